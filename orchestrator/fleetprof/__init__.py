@@ -1,0 +1,1 @@
+"""On-demand profiling for fleets of Python processes."""

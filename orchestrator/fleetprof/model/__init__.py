@@ -1,0 +1,1 @@
+"""What crosses the HTTP API: requests, records and summaries."""

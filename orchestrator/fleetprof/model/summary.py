@@ -1,0 +1,81 @@
+"""The answer read from a profile: `format=summary`."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from fleetprof.model.base import Notice
+
+
+class Frame(BaseModel):
+    function: str
+    file: str
+    line: int
+
+
+class TopFunction(Frame):
+    """One function. `line` is its hottest line, and shares run from 0 to 1."""
+
+    self_value: float
+    total_value: float
+    self_share: float
+    total_share: float
+    application: bool = False
+    caller: Frame | None = None
+
+
+class Quality(BaseModel):
+    """How the samples were taken. `sampling` is pausing, nonpausing, mixed, or tracing for memory."""
+
+    sampling: str
+    rate: float | None = None
+    achieved_rate: float | None = None
+    elapsed: float
+    partial: bool
+
+
+class Finding(BaseModel):
+    code: str
+    detail: str
+    evidence: dict[str, Any] = {}
+
+
+class DumpFrame(Frame):
+    locals: dict[str, str] | None = None
+
+
+class ThreadStack(BaseModel):
+    """One thread in a dump. Frames run innermost first."""
+
+    node_id: str = ""
+    pid: int
+    thread_id: int
+    name: str
+    active: bool
+    owns_gil: bool
+    state: str | None = None
+    wait_channel: str | None = None
+    waits_for: str | None = None
+    frames: list[DumpFrame]
+
+
+class ProcessSummary(BaseModel):
+    node_id: str
+    pid: int
+    command: str
+    python: str
+    total: float
+    cpu_seconds: float | None = None
+
+
+class Summary(BaseModel):
+    kind: str
+    unit: str
+    total: float
+    samples: int
+    top: list[TopFunction]
+    quality: Quality
+    findings: list[Finding] = []
+    warnings: list[Notice] = []
+    processes: list[ProcessSummary] = []
+    threads: list[ThreadStack] = []

@@ -1,0 +1,1 @@
+"""The profile model and pure functions of it. Nothing here does I/O."""

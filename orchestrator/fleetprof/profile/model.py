@@ -1,0 +1,162 @@
+"""The one profile model. Exports, merges, diffs and findings are pure functions of it.
+
+This is stored data: a field may be added with a default, but none may be renamed, removed or change meaning.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from fleetprof.model.base import Kind, Notice
+
+Unit = Literal["seconds", "bytes", "threads"]
+Mode = Literal["pausing", "nonpausing", "tracing"]
+Activity = Literal["running", "gil", "lock", "other"]
+
+
+class Frame(NamedTuple):
+    function: str
+    file: str
+    line: int
+
+
+# Stands in for a sample with no Python frame, so that every stack has at least one.
+NO_FRAME = Frame("<no Python frame>", "", 0)
+
+
+class Run(NamedTuple):
+    """Consecutive samples (or allocations) of one stack. `weight` is their sum, in the profile's unit."""
+
+    stack: int
+    samples: int
+    weight: float
+
+
+class Dump(BaseModel):
+    """A thread at one moment: the whole of a `stacks` capture, and the prelude to a sampled one."""
+
+    stack: int
+    active: bool
+    owns_gil: bool
+    state: str | None = None
+    wait_channel: str | None = None
+    activity: Activity | None = None
+    # One mapping for each frame of the stack, outermost first.
+    locals: list[dict[str, str]] | None = None
+
+
+class Thread(BaseModel):
+    thread_id: int
+    name: str = ""
+    # In time order, except in memory profiles and merged ones.
+    runs: list[Run] = []
+    dump: Dump | None = None
+    cpu_seconds: float | None = None
+    # How many of the kernel's readings found the thread in each activity.
+    readings: dict[Activity, int] = {}
+    # The frame at which the thread waited, where its source line is seen to take a lock.
+    lock_frame: int | None = None
+
+
+class Segment(BaseModel):
+    """A stretch of a capture taken in one mode at one rate. `ticks` counts the times all threads were read."""
+
+    mode: Mode
+    elapsed: float
+    rate: float | None = None
+    ticks: int = 0
+
+
+class Child(BaseModel):
+    """A Python descendant that was not profiled."""
+
+    pid: int
+    command: str
+    cpu_seconds: float
+
+
+class Process(BaseModel):
+    node_id: str = ""
+    pid: int
+    command: str = ""
+    python: str = ""
+    labels: dict[str, str] = {}
+    threads: list[Thread] = []
+    segments: list[Segment] = []
+    # The kernel's own counts over the capture, to hold the samples against.
+    cpu_seconds: float | None = None
+    run_queue_seconds: float | None = None
+    children: list[Child] = []
+
+    @property
+    def elapsed(self) -> float:
+        return sum(segment.elapsed for segment in self.segments)
+
+    @property
+    def total(self) -> float:
+        return sum(run.weight for thread in self.threads for run in thread.runs)
+
+
+class Profile(BaseModel):
+    kind: Kind
+    unit: Unit
+    started_at: datetime | None = None
+    elapsed: float = 0.0
+    partial: bool = False
+    frames: list[Frame] = []
+    # Indexes into `frames`, outermost first, never empty.
+    stacks: list[tuple[int, ...]] = []
+    processes: list[Process] = []
+    warnings: list[Notice] = []
+
+    def threads(self) -> Iterator[tuple[Process, Thread]]:
+        for process in self.processes:
+            for thread in process.threads:
+                yield process, thread
+
+    def frames_of(self, stack: int) -> list[Frame]:
+        """Outermost first."""
+        return [self.frames[index] for index in self.stacks[stack]]
+
+    def totals(self) -> list[Run]:
+        """One run for each distinct stack, over all threads."""
+        return add_up(run for _, thread in self.threads() for run in thread.runs)
+
+
+def add_up(runs: Iterable[Run]) -> list[Run]:
+    """One run for each distinct stack, in order of first appearance."""
+    samples: dict[int, int] = defaultdict(int)
+    weights: dict[int, float] = defaultdict(float)
+    for run in runs:
+        samples[run.stack] += run.samples
+        weights[run.stack] += run.weight
+    return [Run(stack, count, weights[stack]) for stack, count in samples.items()]
+
+
+class StackTable:
+    """Gives each distinct frame and stack one index in a profile that is being built."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._frames = {frame: index for index, frame in enumerate(profile.frames)}
+        self._stacks = {stack: index for index, stack in enumerate(profile.stacks)}
+
+    def frame(self, frame: Frame) -> int:
+        index = self._frames.setdefault(frame, len(self._frames))
+        if index == len(self._profile.frames):
+            self._profile.frames.append(frame)
+        return index
+
+    def stack(self, frames: Iterable[Frame]) -> int:
+        """`frames` run outermost first."""
+        return self.stack_of_indexes(tuple(map(self.frame, frames)))
+
+    def stack_of_indexes(self, indexes: tuple[int, ...]) -> int:
+        indexes = indexes or (self.frame(NO_FRAME),)
+        index = self._stacks.setdefault(indexes, len(self._stacks))
+        if index == len(self._profile.stacks):
+            self._profile.stacks.append(indexes)
+        return index

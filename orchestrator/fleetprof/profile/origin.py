@@ -1,0 +1,25 @@
+"""Where a frame's code comes from, judged by its path alone."""
+
+import re
+from functools import lru_cache
+
+_INSTALL_ROOT = re.compile(r"^.*/(?:(?:site|dist)-packages|lib(?:64)?/python\d\.\d+t?)/")
+_NATIVE = re.compile(r"\.(?:so(?:\.[\w.]+)?|c|cc|cpp|cxx|cu|h|hpp|rs|S|in|inc)$")
+# The wrappers that installers write for console scripts, such as .venv/bin/gunicorn.
+_LAUNCHER = re.compile(r"(?:env[^/]*|/usr|/local|/versions/[^/]+)/bin/[^/.]+$|/bin/python[\d.]*$")
+
+
+@lru_cache(maxsize=65536)
+def is_application(file: str) -> bool:
+    """False for the standard library, installed packages and native code."""
+    if not file or file.startswith("<frozen "):
+        return False
+    return not (_INSTALL_ROOT.match(file) or _NATIVE.search(file) or _LAUNCHER.search(file))
+
+
+@lru_cache(maxsize=65536)
+def short_path(file: str) -> str:
+    """A library's file as it is imported (`json/decoder.py`), and any other by its last two parts."""
+    if root := _INSTALL_ROOT.match(file):
+        return file[root.end() :]
+    return "/".join(file.split("/")[-2:]) if file.count("/") > 2 else file

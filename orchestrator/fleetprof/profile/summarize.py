@@ -1,0 +1,73 @@
+"""From a profile to its summary."""
+
+from fleetprof.model.summary import DumpFrame, ProcessSummary, Quality, Summary, ThreadStack
+from fleetprof.profile.findings import find
+from fleetprof.profile.model import Dump, Process, Profile, Thread
+from fleetprof.profile.top import top_functions
+
+TOP_FUNCTIONS = 200
+
+
+def summarize(profile: Profile) -> Summary:
+    top = top_functions(profile, TOP_FUNCTIONS)
+    totals = profile.totals()
+    return Summary(
+        kind=profile.kind,
+        unit=profile.unit,
+        total=round(sum(run.weight for run in totals), 6),
+        samples=sum(run.samples for run in totals),
+        top=top,
+        quality=_quality(profile),
+        findings=find(profile, top),
+        warnings=profile.warnings,
+        processes=[
+            ProcessSummary(
+                node_id=process.node_id,
+                pid=process.pid,
+                command=process.command,
+                python=process.python,
+                total=round(process.total, 6),
+                cpu_seconds=process.cpu_seconds,
+            )
+            for process in profile.processes
+        ],
+        threads=[
+            _thread_stack(profile, process, thread, thread.dump)
+            for process, thread in profile.threads()
+            if thread.dump and profile.kind == "stacks"
+        ],
+    )
+
+
+def _quality(profile: Profile) -> Quality:
+    segments = [segment for process in profile.processes for segment in process.segments]
+    modes = {segment.mode for segment in segments}
+    quality = Quality(
+        sampling=modes.pop() if len(modes) == 1 else "mixed",
+        elapsed=round(profile.elapsed, 3),
+        partial=profile.partial,
+    )
+    sampled = [segment for segment in segments if segment.rate]
+    if elapsed := sum(segment.elapsed for segment in sampled):
+        quality.rate = round(sum((segment.rate or 0) * segment.elapsed for segment in sampled) / elapsed, 1)
+        quality.achieved_rate = round(sum(segment.ticks for segment in sampled) / elapsed, 1)
+    return quality
+
+
+def _thread_stack(profile: Profile, process: Process, thread: Thread, dump: Dump) -> ThreadStack:
+    frames = [
+        DumpFrame(**frame._asdict(), locals=dump.locals[depth] if dump.locals else None)
+        for depth, frame in enumerate(profile.frames_of(dump.stack))
+    ]
+    return ThreadStack(
+        node_id=process.node_id,
+        pid=process.pid,
+        thread_id=thread.thread_id,
+        name=thread.name,
+        active=dump.active,
+        owns_gil=dump.owns_gil,
+        state=dump.state,
+        wait_channel=dump.wait_channel,
+        waits_for="gil" if dump.activity == "gil" else "lock" if thread.lock_frame is not None else None,
+        frames=frames[::-1],
+    )

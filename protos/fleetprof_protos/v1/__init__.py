@@ -1,0 +1,1 @@
+"""Package fleetprof.v1."""
