@@ -1,0 +1,1 @@
+"""The exports, one file per format. `registry` lists them; clients import only `names` and `wording`."""

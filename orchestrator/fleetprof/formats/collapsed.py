@@ -1,0 +1,39 @@
+"""Collapsed stacks, as flamegraph.pl reads them: `outer;inner 12`, one line for each stack."""
+
+from collections.abc import Iterator
+
+from fleetprof.formats.report import Report
+from fleetprof.formats.wording import frame_label
+from fleetprof.profile.model import Run
+
+# The heaviest sample may outweigh the lightest by this factor and still count as one.
+_SAME_WEIGHT = 1.05
+
+
+def render(report: Report) -> bytes:
+    profile = report.profile
+    # The format has no quoting, so a semicolon is spelled out as control characters are.
+    labels = [frame_label(*frame).replace(";", r"\x3b") for frame in profile.frames]
+    runs = [run for run in profile.totals() if run.weight > 0]
+    values = _sample_counts(runs) if profile.unit == "seconds" else (round(run.weight) for run in runs)
+    lines = [
+        f"{';'.join(labels[frame] for frame in profile.stacks[run.stack])} {value}\n"
+        for run, value in zip(runs, values, strict=True)
+    ]
+    return "".join(sorted(lines)).encode()
+
+
+def _sample_counts(runs: list[Run]) -> Iterator[int]:
+    """The samples taken or, where rates differ, those that the fastest rate would have taken."""
+    sample_weights = [run.weight / max(run.samples, 1) for run in runs]
+    lightest = min(sample_weights, default=0.0)
+    if max(sample_weights, default=0.0) <= _SAME_WEIGHT * lightest:
+        yield from (run.samples for run in runs)
+        return
+    # Each rounding error is carried to the next stack, or many small stacks would all err the same way.
+    carried = 0.0
+    for run in runs:
+        exact = run.weight / lightest + carried
+        count = max(1, round(exact))
+        carried = exact - count
+        yield count

@@ -1,0 +1,70 @@
+"""A profile as a static flame graph, with one box for each function in a call path."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fleetprof.formats import wording
+from fleetprof.formats.flame_layout import Box, lay_out
+from fleetprof.formats.flame_svg import MAX_BOXES, MIN_SHARE, Caption, Look, draw
+from fleetprof.formats.report import Report
+from fleetprof.profile.origin import is_application, short_path
+from fleetprof.text import format_share, format_value, plural, shorten
+
+# Orange against grey-blue stays distinct in every common kind of colour blindness.
+_APPLICATION = ("#f6b35c", "#f3a847", "#f8be74", "#f1ad62")
+_LIBRARY = ("#bfd0e4", "#b2c6de", "#cad8e9", "#b9c8d9")
+_ROOT = "#e2e5ea"
+_LEGEND = ((_APPLICATION[0], "application"), (_LIBRARY[0], "library or native code"))
+_NOTICES_SHOWN = 10
+_NAME_LENGTH = 200
+
+
+def render(report: Report) -> bytes:
+    profile = report.profile
+    runs = profile.totals()
+    # Keys in alphabetical order keep a function in the same place from one graph to the next.
+    key_of = {function: key for key, function in enumerate(sorted({frame[:2] for frame in profile.frames}))}
+    keys = [key_of[frame[:2]] for frame in profile.frames]
+    boxes = lay_out(
+        [[keys[frame] for frame in profile.stacks[run.stack]] for run in runs],
+        [run.weight for run in runs],
+        min_share=MIN_SHARE,
+        max_boxes=MAX_BOXES,
+    )
+
+    def look_of(box: Box) -> Look:
+        value = format_value(box.weight, profile.unit)
+        if profile.unit == "threads":
+            value = plural(round(box.weight), "thread")
+        amount = f"{value}, {format_share(box.weight / boxes[0].weight)}"
+        if box.depth == 0:
+            return Look("all", f"all: {amount}", _ROOT)
+        lines: dict[int, float] = defaultdict(float)
+        for run in map(runs.__getitem__, box.members):
+            lines[profile.stacks[run.stack][box.depth - 1]] += run.weight
+        function, file, line = profile.frames[max(lines, key=lines.__getitem__)]
+        label = wording.frame_label(shorten(function, _NAME_LENGTH), short_path(file), line)
+        shades = _APPLICATION if is_application(file) else _LIBRARY
+        return Look(label, f"{label}: {amount}", shades[zlib.crc32(ascii(function).encode()) % len(shades)])
+
+    return draw(boxes, look_of, list(_captions(report, len(boxes))), _LEGEND)
+
+
+def _captions(report: Report, box_count: int) -> Iterator[Caption]:
+    summary = report.summary
+    yield Caption("title", report.title)
+    for command in wording.commands(summary.processes):
+        yield Caption("plain", command)
+    source = f" Id: {report.source_id}" if report.source_id else ""
+    yield Caption("plain", wording.overview(summary) + source)
+    for finding in summary.findings[:_NOTICES_SHOWN]:
+        yield Caption("finding", f"Finding: {finding.detail}")
+    for warning in summary.warnings[:_NOTICES_SHOWN]:
+        yield Caption("warning", f"Warning: {warning.detail}")
+    if left_out := len(summary.findings[_NOTICES_SHOWN:]) + len(summary.warnings[_NOTICES_SHOWN:]):
+        yield Caption("warning", f"The text format has {left_out:,} more findings and warnings.")
+    if box_count == 0:
+        yield Caption("plain", wording.nothing_captured(summary.kind))
+    elif box_count == MAX_BOXES:
+        yield Caption("warning", f"Only the {MAX_BOXES:,} widest boxes are drawn. The html format has all.")
