@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fleetprof.formats import collapsed, markdown, pprof, speedscope, summary, svg, text
+from fleetprof.formats import collapsed, html, markdown, pprof, speedscope, summary, svg, text
 from fleetprof.formats.names import EXTENSIONS
 from fleetprof.formats.report import Report
+from fleetprof.formats.viewer import data as viewer
 
 
 @dataclass(frozen=True)
@@ -26,5 +27,7 @@ FORMATS: dict[str, Format] = {
         ("collapsed", "text/plain; charset=utf-8", collapsed.render),
         ("pprof", "application/octet-stream", pprof.render),
         ("svg", "image/svg+xml", svg.render),
+        ("html", "text/html; charset=utf-8", html.render),
+        ("viewer", "application/json", viewer.render),
     )
 }

@@ -14,6 +14,8 @@ class Report:
     profile: Profile
     # The profiling_id or batch_id, shown so that a saved file leads back to its capture.
     source_id: str = ""
+    # A merged profile has lost the order of its samples, so the viewer doesn't offer to show it.
+    merged: bool = False
 
     @cached_property
     def summary(self) -> Summary:

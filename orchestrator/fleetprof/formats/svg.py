@@ -56,8 +56,9 @@ def _captions(report: Report, box_count: int) -> Iterator[Caption]:
     yield Caption("title", report.title)
     for command in wording.commands(summary.processes):
         yield Caption("plain", command)
-    source = f" Id: {report.source_id}" if report.source_id else ""
-    yield Caption("plain", wording.overview(summary) + source)
+    yield Caption("plain", wording.overview(summary))
+    if report.source_id:
+        yield Caption("plain", f"Id: {report.source_id}")
     for finding in summary.findings[:_NOTICES_SHOWN]:
         yield Caption("finding", f"Finding: {finding.detail}")
     for warning in summary.warnings[:_NOTICES_SHOWN]:

@@ -4,12 +4,7 @@ from fleetprof.model.summary import Frame, ProcessSummary, Quality, Summary, Thr
 from fleetprof.profile.origin import short_path
 from fleetprof.text import format_value, plural, printable, shorten
 
-_MEASURES = {
-    "cpu": "of CPU time",
-    "wall": "of thread time",
-    "gil": "holding the GIL",
-    "memory": "allocated",
-}
+_MEASURES = {"cpu": "of CPU time", "wall": "of thread time", "gil": "holding the GIL"}
 _SAMPLING = {
     "pausing": "pausing the process for each sample",
     "nonpausing": "without pausing the process",
@@ -57,8 +52,10 @@ def amount_in_words(summary: Summary) -> str:
     """How much the profile holds: `9.80 s of CPU time in 980 samples`."""
     if summary.kind == "stacks":
         return plural(len(summary.threads), "thread")
-    counted = plural(summary.samples, "allocation" if summary.unit == "bytes" else "sample")
-    return f"{format_value(summary.total, summary.unit)} {_MEASURES[summary.kind]} in {counted}"
+    amount = format_value(summary.total, summary.unit)
+    if summary.kind == "memory":
+        return f"{amount} in {plural(summary.samples, 'allocation')}"
+    return f"{amount} {_MEASURES[summary.kind]} in {plural(summary.samples, 'sample')}"
 
 
 def quality_in_words(quality: Quality) -> str:

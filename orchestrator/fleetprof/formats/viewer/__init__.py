@@ -1,0 +1,1 @@
+"""The interactive viewer: its static files, and the data that they draw."""

@@ -1,0 +1,101 @@
+"""What `FleetprofViewer.mount` draws. Every name in it is already printable."""
+
+from typing import Any
+
+from fleetprof.formats import wording
+from fleetprof.formats.json_bytes import json_bytes
+from fleetprof.formats.report import Report
+from fleetprof.model.summary import ThreadStack
+from fleetprof.profile.model import Profile, Thread, add_up
+from fleetprof.profile.origin import is_application, short_path
+from fleetprof.text import printable, shorten
+
+
+def render(report: Report) -> bytes:
+    return json_bytes(viewer_data(report))
+
+
+def viewer_data(report: Report) -> dict[str, Any]:
+    profile, summary = report.profile, report.summary
+    time_ordered = profile.unit == "seconds" and not report.merged
+    # A narrowed profile still lists the stacks it left out, so only those in use are numbered.
+    stack_numbers = {run.stack: number for number, run in enumerate(profile.totals())}
+
+    def thread_data(process: int, thread: Thread) -> dict[str, Any]:
+        runs = thread.runs if time_ordered else add_up(thread.runs)
+        return {
+            "process": process,
+            "name": printable(thread.name) or "unnamed",
+            "label": wording.thread_name(thread.name, thread.thread_id),
+            "stacks": [stack_numbers[run.stack] for run in runs],
+            "weights": [round(run.weight, 9) for run in runs],
+        }
+
+    process_numbers = {(p.node_id, p.pid): number for number, p in enumerate(profile.processes)}
+    return {
+        "title": printable(report.title),
+        "id": printable(report.source_id),
+        "kind": profile.kind,
+        "unit": profile.unit,
+        "started_at": profile.started_at.isoformat() if profile.started_at else None,
+        "commands": wording.commands(summary.processes),
+        "overview": wording.overview(summary),
+        "when_empty": wording.nothing_captured(profile.kind),
+        "findings": [printable(finding.detail) for finding in summary.findings],
+        "warnings": [printable(warning.detail) for warning in summary.warnings],
+        "time_ordered": time_ordered,
+        "processes": [
+            {"name": wording.process_name(p.node_id, p.pid), "command": shorten(printable(p.command), 200)}
+            for p in profile.processes
+        ],
+        "threads": [
+            thread_data(number, thread)
+            for number, process in enumerate(profile.processes)
+            for thread in process.threads
+        ],
+        "dumps": [_dump(process_numbers[t.node_id, t.pid], t) for t in summary.threads],
+        **_tables(profile, list(stack_numbers)),
+    }
+
+
+def _tables(profile: Profile, stacks: list[int]) -> dict[str, Any]:
+    """Stacks list frames, outermost first; a frame is a function and a line."""
+    used = sorted(set().union(*(profile.stacks[stack] for stack in stacks)))
+    frame_numbers = {frame: number for number, frame in enumerate(used)}
+    function_numbers: dict[tuple[str, str], int] = {}
+    frames = [
+        (function_numbers.setdefault((function, file), len(function_numbers)), line)
+        for function, file, line in map(profile.frames.__getitem__, used)
+    ]
+    return {
+        "functions": [_function(function, file) for function, file in function_numbers],
+        "frames": frames,
+        "stacks": [[frame_numbers[frame] for frame in profile.stacks[stack]] for stack in stacks],
+    }
+
+
+def _function(name: str, file: str) -> dict[str, Any]:
+    return {
+        "name": printable(name),
+        "file": printable(file),
+        "short_file": printable(short_path(file)),
+        "application": is_application(file),
+    }
+
+
+def _dump(process: int, thread: ThreadStack) -> dict[str, Any]:
+    return {
+        "process": process,
+        "name": printable(thread.name) or "unnamed",
+        "label": wording.thread_name(thread.name, thread.thread_id),
+        "status": wording.thread_status(thread),
+        "notes": wording.thread_notes(thread),
+        "frames": [
+            {
+                **_function(frame.function, frame.file),
+                "line": frame.line,
+                "locals": [(printable(k), printable(v)) for k, v in (frame.locals or {}).items()],
+            }
+            for frame in thread.frames
+        ],
+    }

@@ -1,0 +1,229 @@
+"""The viewer in real Chromium. Every test also fails on a console error, a dialog or a stray request."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from fleetprof.formats.viewer import assets
+from fleetprof.profile.model import Frame
+from fleetprof.text import printable
+from support.browser import chromium, strict_page
+from unit.formats.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
+
+ROW_HEIGHT = 20
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("viewer")
+
+
+@pytest.fixture
+def page(browser, folder):
+    with strict_page(browser, folder.as_uri()) as opened:
+        yield opened
+
+
+@pytest.fixture
+def show(page, folder):
+    def open_export(profile, fragment=""):
+        file = folder / f"{len(list(folder.iterdir()))}.html"
+        file.write_bytes(render("html", profile))
+        page.goto(file.as_uri() + fragment)
+
+    return open_export
+
+
+def position(page, across, depth):
+    return {"x": page.locator("canvas").bounding_box()["width"] * across, "y": (depth + 0.5) * ROW_HEIGHT}
+
+
+def click_box(page, across, depth):
+    page.locator("canvas").click(position=position(page, across, depth))
+
+
+def tooltip_at(page, across, depth):
+    page.locator("canvas").hover(position=position(page, across, depth))
+    return page.get_by_role("tooltip")
+
+
+def colour_at(page, across, depth):
+    read = "(canvas, {x, y}) => [...canvas.getContext('2d').getImageData(x, y, 1, 1).data]"
+    return page.locator("canvas").evaluate(read, position(page, across, depth))
+
+
+def table_names(page):
+    return page.locator("tbody .fp-name")
+
+
+def test_findings_come_first_and_boxes_zoom(page, show):
+    show(shop())
+    expect(page.locator("header .fp-notice")).to_contain_text(["takes 60%", "fell behind"])
+    expect(tooltip_at(page, 0.3, 3)).to_contain_text("dedupe/srv/shop/pricing.py:7Total0.60 s60.0%")
+    assert colour_at(page, 0.5, 2) != colour_at(page, 0.95, 2)
+
+    click_box(page, 0.9, 1)
+    expect(page.get_by_role("status")).to_have_text("Zoomed to sync: 30.0% (0.30 s)")
+    expect(tooltip_at(page, 0.1, 2)).to_contain_text("loads")
+
+    page.reload()
+    expect(page.get_by_role("status")).to_contain_text("Zoomed to sync")
+    page.get_by_role("button", name="Reset zoom").click()
+    expect(tooltip_at(page, 0.1, 2)).to_contain_text("checkout")
+
+
+def test_search_counts_a_stack_once(page, show):
+    show(shop())
+    plain = colour_at(page, 0.5, 3)
+    page.keyboard.press("/")
+    page.keyboard.type("DEDU")
+    expect(page.get_by_role("status")).to_have_text("Matched 60.0% (0.60 s)")
+    expect(table_names(page)).to_have_text(["dedupe"])
+    assert colour_at(page, 0.5, 3) != plain
+    page.get_by_label("Search").fill("shop/")
+    expect(page.get_by_role("status")).to_have_text("Matched 100.0% (1.00 s)")
+    page.get_by_label("Search").fill("(")
+    expect(page.get_by_role("status")).to_have_text("No match")
+
+
+def test_thread_and_process_filters(page, show):
+    show(shop(pids=(42, 50)))
+    page.get_by_label("Thread").select_option("jobs")
+    expect(table_names(page)).to_have_text(["loads", "sync"])
+    expect(page.get_by_role("status")).to_contain_text("0.60 s in all")
+    page.get_by_label("Process").select_option(label="pid 50 on web-1 · 1.00 s")
+    page.get_by_label("Thread").select_option("MainThread (50)")
+    expect(page.get_by_role("status")).to_contain_text("0.70 s in all")
+
+
+def test_inverted_time_order_and_hidden_libraries(page, show):
+    show(shop())
+    page.get_by_role("button", name="Inverted").click()
+    expect(tooltip_at(page, 0.3, 1)).to_contain_text("dedupe")
+    expect(tooltip_at(page, 0.8, 2)).to_contain_text("sync")
+
+    page.get_by_role("button", name="Time order").click()
+    expect(tooltip_at(page, 0.9, 1)).to_contain_text("jobs (43)")
+    expect(tooltip_at(page, 0.2, 4)).to_contain_text("Total0.40 s")
+    expect(tooltip_at(page, 0.45, 4)).to_be_hidden()
+    expect(tooltip_at(page, 0.6, 4)).to_contain_text("Total0.20 s")
+
+    page.get_by_label("Hide library frames").check()
+    expect(table_names(page)).to_have_text(["dedupe", "sync", "checkout", "<module>"])
+
+
+def test_the_table_sorts_and_shows_callers_and_callees(page, show):
+    show(shop())
+    page.get_by_role("button", name="Function").click()
+    expect(table_names(page)).to_have_text(["<module>", "checkout", "dedupe", "loads", "sync"])
+    page.get_by_role("button", name="Function").click()
+    expect(table_names(page).first).to_have_text("sync")
+    page.get_by_role("table").get_by_role("button", name="checkout").click()
+    expect(page.get_by_role("list", name="Callers")).to_have_text("<module>0.70 s70.0%")
+    expect(page.get_by_role("list", name="Callees")).to_have_text("dedupe0.60 s60.0%")
+
+
+def test_recursion_counts_once(page, show):
+    walk = Frame("walk", "tree.py", 4)
+    show(build("memory", {"main": [([MAIN, walk, walk, walk], 1, 3072), ([MAIN], 1, 1024)]}))
+    expect(page.locator("tbody tr").first).to_contain_text("3.0 KiB75.0%3.0 KiB75.0%walk")
+    expect(page.get_by_role("list", name="Callees")).to_have_text("walk3.0 KiB75.0%")
+    expect(page.get_by_role("button", name="Time order")).to_have_count(0)
+
+
+def test_the_keyboard_moves_and_zooms(page, show):
+    show(shop())
+    page.locator("canvas").focus()
+    for key in ("ArrowDown", "ArrowRight", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("status")).to_contain_text("Zoomed to loads")
+    page.keyboard.press("Backspace")
+    expect(page.get_by_role("status")).to_contain_text("Zoomed to sync")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Reset zoom")).to_be_disabled()
+
+
+def test_calls_too_narrow_to_draw_can_be_zoomed_to(page, show):
+    show(build("cpu", {"main": [([Frame(f"f{n}", "a.py", 1)], 1, 0.01) for n in range(2000)]}))
+    expect(tooltip_at(page, 0.55, 1)).to_contain_text("too narrow")
+    click_box(page, 0.55, 1)
+    expect(page.get_by_role("status")).to_contain_text("Zoomed to part of all")
+    expect(tooltip_at(page, 0.5, 1)).to_contain_text("a.py:1")
+
+
+def test_a_very_deep_stack_scrolls_to_its_end(page, show):
+    show(deep())
+    page.locator(".fp-flame").evaluate("(scroller) => scroller.scrollTo(0, scroller.scrollHeight)")
+    last_row = page.locator("canvas").bounding_box()["height"] / ROW_HEIGHT - 1
+    click_box(page, 0.5, last_row)
+    expect(page.get_by_role("status")).to_contain_text("Zoomed to level1999")
+
+
+def test_a_dump_lists_each_thread(page, show):
+    show(dump())
+    threads = page.get_by_role("region", name="Threads").locator("details")
+    expect(threads).to_contain_text(["MainThread (42)active+gil", "wait channel futex_wait"])
+    expect(threads.first.locator("li")).to_contain_text(["dedupe shop/pricing.py:7rows[1, 2]", "<module>"])
+    page.get_by_label("Search").fill("loads")
+    expect(threads).to_contain_text(["jobs (43)"])
+    expect(threads).to_have_count(1)
+
+
+def test_an_idle_profile_says_what_to_do(page, show):
+    show(idle())
+    expect(page.get_by_text("The process was idle")).to_be_visible()
+    expect(page.get_by_text("A wall profile shows where threads wait.")).to_be_visible()
+
+
+def test_a_mangled_link_shows_the_whole_profile(page, show):
+    show(shop(), "#zoom=9.9.9.9&view=x&process=7&thread=gone&selected=99&sort=constructor")
+    expect(page.get_by_role("status")).to_contain_text("1.00 s in all")
+
+
+@pytest.mark.parametrize("kind", ["cpu", "stacks"])
+def test_names_stay_text_and_fit_a_phone(page, show, kind):
+    name = " ".join(AWKWARD_NAMES)
+    page.set_viewport_size({"width": 360, "height": 740})
+    show(named(name, kind))
+    expect(tooltip_at(page, 0.5, 2).locator(".fp-name")).to_have_text(printable(name))
+    expect(page.locator(".fp-warning span")).to_have_text(printable(name))
+    expect(page.locator("img, main script")).to_have_count(0)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_the_graph_follows_the_theme(page, show):
+    show(shop())
+    light = colour_at(page, 0.5, 2)
+    page.emulate_media(color_scheme="dark")
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    assert sum(colour_at(page, 0.5, 2)) < sum(light)
+
+
+def test_it_mounts_in_a_page_that_allows_nothing_inline(page, folder):
+    (folder / "viewer.js").write_text(assets.script(), encoding="utf-8")
+    (folder / "viewer.css").write_text(assets.stylesheet(), encoding="utf-8")
+    (folder / "host.html").write_text(
+        '<!DOCTYPE html><meta charset="utf-8">'
+        '<meta http-equiv="Content-Security-Policy" content="default-src file:">'
+        '<link rel="stylesheet" href="viewer.css"><script src="viewer.js"></script><main></main>'
+    )
+    page.goto((folder / "host.html").as_uri())
+    page.evaluate(
+        """(data) => {
+            const options = { state: { search: "loads" }, onStateChange: (state) => (window.state = state) };
+            window.mounted = FleetprofViewer.mount(document.querySelector("main"), data, options);
+        }""",
+        json.loads(render("viewer", shop())),
+    )
+    expect(page.get_by_role("status")).to_have_text("Matched 30.0% (0.30 s)")
+    page.get_by_role("button", name="Inverted").click()
+    assert page.evaluate("state") == {"search": "loads", "view": "inverted"}
+    page.evaluate("mounted.destroy()")
+    expect(page.locator("main")).to_be_empty()

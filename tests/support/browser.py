@@ -1,0 +1,62 @@
+"""Real Chromium for tests, and pages that record what must not happen in them."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import Browser, Page, sync_playwright
+
+_QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    """Hold this for one module at most: Playwright's event loop breaks `asyncio.run` while it is open."""
+    path = os.environ.get("FLEETPROF_CHROMIUM") or shutil.which("chromium")
+    if not path:
+        reason = "Chromium is not on PATH; install it or set FLEETPROF_CHROMIUM"
+        if os.environ.get("CI") == "true":
+            pytest.fail(reason)
+        pytest.skip(reason)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=_QUIET) as browser,
+    ):
+        yield browser
+
+
+@contextmanager
+def strict_page(browser: Browser, allowed_prefix: str) -> Iterator[Page]:
+    """A page that fails its test on a console error, a dialog, or a request outside `allowed_prefix`."""
+    problems: list[str] = []
+
+    def on_console(message):
+        if message.type == "error":
+            problems.append(f"console: {message.text}")
+
+    def on_request(request):
+        if not request.url.startswith(allowed_prefix):
+            problems.append(f"request: {request.url}")
+
+    def on_dialog(dialog):
+        problems.append(f"dialog: {dialog.message}")
+        dialog.dismiss()
+
+    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
+        page = context.new_page()
+        page.set_default_timeout(10_000)
+        page.on("console", on_console)
+        page.on("request", on_request)
+        page.on("dialog", on_dialog)
+        page.on("pageerror", lambda error: problems.append(f"exception: {error}"))
+        yield page
+    assert problems == []

@@ -1,0 +1,11 @@
+from hypothesis import given
+
+from fleetprof.model.summary import Summary
+from fleetprof.profile.summarize import summarize
+from unit.formats.profiles import profiles, render, seeded
+
+
+@seeded
+@given(profiles())
+def test_round_trip(profile):
+    assert Summary.model_validate_json(render("summary", profile)) == summarize(profile)

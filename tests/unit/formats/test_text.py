@@ -1,0 +1,89 @@
+import pytest
+
+from fleetprof.formats.wording import quality_in_words
+from fleetprof.model.summary import Quality
+from fleetprof.text import printable
+from unit.formats.profiles import AWKWARD_NAMES, MAIN, build, dump, named, render, shop
+
+
+def text(profile):
+    return render("text", profile).decode()
+
+
+def test_a_profile():
+    assert text(shop()).splitlines() == [
+        "cpu profile of pid 42 on web-1",
+        "python main.py",
+        "1.00 s of CPU time in 100 samples. Sampled for 1.0 s at 100 Hz, without pausing the process.",
+        "",
+        "Findings",
+        "  - dedupe (shop/pricing.py:7) takes 60% of the CPU time.",
+        "",
+        "Warnings",
+        "  - The sampler fell behind.",
+        "",
+        "Top functions (* is the application's own code)",
+        "    self   total   self time    function",
+        "   60.0%   60.0%      0.60 s  * dedupe (shop/pricing.py:7)",
+        "   30.0%   30.0%      0.30 s    loads (json/__init__.py:346)",
+        "                                  called from sync (shop/jobs.py:11)",
+        "   10.0%   70.0%      0.10 s  * checkout (shop/views.py:20)",
+        "",
+        "Id: the-id",
+    ]
+
+
+def test_a_dump_reads_like_py_spy():
+    assert text(dump()).splitlines() == [
+        "Process 42: python main.py",
+        "Python v3.12.1",
+        "Node web-1",
+        "",
+        'Thread 42 (active+gil): "MainThread"',
+        "    dedupe (shop/pricing.py:7)",
+        "        Locals:",
+        "            rows: [1, 2]",
+        "    <module> (shop/main.py:3)",
+        'Thread 43 (idle): "jobs" [sleeping, wait channel futex_wait, waits for a lock]',
+        "    loads (json/__init__.py:346)",
+        "    sync (shop/jobs.py:11)",
+        "",
+        "Findings",
+        "  - 1 thread (jobs) waits for a lock in sync (shop/jobs.py:11).",
+        "",
+        "Warnings",
+        "  - A stack may be torn.",
+        "",
+        "Id: the-id",
+    ]
+
+
+def test_each_thread_of_a_dump_is_under_its_own_process():
+    lines = text(build("stacks", {"": [([MAIN], 1, 1)]}, pids=(1, 2))).splitlines()
+    assert [line for line in lines if line.startswith(("Process", "Thread"))] == [
+        "Process 1: python main.py",
+        "Thread 1 (active+gil)",
+        "Process 2: python main.py",
+        "Thread 2 (active+gil)",
+    ]
+
+
+def test_memory_is_in_bytes():
+    output = text(build("memory", {"MainThread": [([MAIN], 3, 5 * 2**20)]}))
+    assert "5.0 MiB in 3 allocations. Traced for 1.0 s." in output
+
+
+def test_quality_owns_up_to_a_low_rate_and_an_early_end():
+    quality = Quality(sampling="pausing", rate=100, achieved_rate=61, elapsed=4, partial=True)
+    assert quality_in_words(quality) == (
+        "Sampled for 4.0 s at 61 Hz of the 100 Hz intended, pausing the process for each sample. "
+        "The capture ended early."
+    )
+
+
+@pytest.mark.parametrize("kind", ["cpu", "stacks"])
+@pytest.mark.parametrize("name", AWKWARD_NAMES)
+def test_names_add_no_lines(name, kind):
+    output = text(named(name, kind))
+    assert printable(name) in output
+    assert len(output.splitlines()) == len(text(named("plain", kind)).splitlines())
