@@ -64,8 +64,11 @@ def test_round_trip_of_the_data(profile):
     data = json.loads(render("viewer", profile))
     functions = [(function["name"], function["file"]) for function in data["functions"]]
     frames = [(*functions[function], line) for function, line in data["frames"]]
+    stacks = []
+    for shared, *rest in data["stacks"]:
+        stacks.append(stacks[-1][:shared] + rest if stacks else rest)
     weights = Counter()
     for thread in data["threads"]:
         for stack, weight in zip(thread["stacks"], thread["weights"], strict=True):
-            weights[tuple(frames[frame] for frame in data["stacks"][stack])] += weight
+            weights[tuple(frames[frame] for frame in stacks[stack])] += weight
     assert weights == weights_by_stack(profile, lambda f: (printable(f.function), printable(f.file), f.line))

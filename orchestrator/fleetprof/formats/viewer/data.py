@@ -1,5 +1,7 @@
 """What `FleetprofViewer.mount` draws. Every name in it is already printable."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from fleetprof.formats import wording
@@ -19,7 +21,8 @@ def viewer_data(report: Report) -> dict[str, Any]:
     profile, summary = report.profile, report.summary
     time_ordered = profile.unit == "seconds" and not report.merged
     # A narrowed profile still lists the stacks it left out, so only those in use are numbered.
-    stack_numbers = {run.stack: number for number, run in enumerate(profile.totals())}
+    stacks = sorted((run.stack for run in profile.totals()), key=profile.stacks.__getitem__)
+    stack_numbers = {stack: number for number, stack in enumerate(stacks)}
 
     def thread_data(process: int, thread: Thread) -> dict[str, Any]:
         runs = thread.runs if time_ordered else add_up(thread.runs)
@@ -54,13 +57,13 @@ def viewer_data(report: Report) -> dict[str, Any]:
             for thread in process.threads
         ],
         "dumps": [_dump(process_numbers[t.node_id, t.pid], t) for t in summary.threads],
-        **_tables(profile, list(stack_numbers)),
+        **_tables(profile, [profile.stacks[stack] for stack in stacks]),
     }
 
 
-def _tables(profile: Profile, stacks: list[int]) -> dict[str, Any]:
+def _tables(profile: Profile, stacks: list[tuple[int, ...]]) -> dict[str, Any]:
     """Stacks list frames, outermost first; a frame is a function and a line."""
-    used = sorted(set().union(*(profile.stacks[stack] for stack in stacks)))
+    used = sorted(set().union(*stacks))
     frame_numbers = {frame: number for number, frame in enumerate(used)}
     function_numbers: dict[tuple[str, str], int] = {}
     frames = [
@@ -70,8 +73,20 @@ def _tables(profile: Profile, stacks: list[int]) -> dict[str, Any]:
     return {
         "functions": [_function(function, file) for function, file in function_numbers],
         "frames": frames,
-        "stacks": [[frame_numbers[frame] for frame in profile.stacks[stack]] for stack in stacks],
+        "stacks": [[shared, *map(frame_numbers.__getitem__, rest)] for shared, rest in _front_coded(stacks)],
     }
+
+
+def _front_coded(stacks: list[tuple[int, ...]]) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Each stack as the number of frames it shares with the one before, and the rest.
+
+    Sorted stacks share most of their frames, and a big page spends most of its load time being parsed.
+    """
+    for previous, stack in pairwise([(), *stacks]):
+        shared, limit = 0, min(len(previous), len(stack))
+        while shared < limit and previous[shared] == stack[shared]:
+            shared += 1
+        yield shared, stack[shared:]
 
 
 def _function(name: str, file: str) -> dict[str, Any]:

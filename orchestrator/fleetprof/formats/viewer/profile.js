@@ -8,6 +8,7 @@
     constructor(data) {
       this.data = data;
       this.unit = data.unit;
+      this.stacks = expand(data.stacks);
       this.functions = [...data.functions];
       this.functionOf = data.frames.map((frame) => frame[0]);
       this.lineOf = data.frames.map((frame) => frame[1]);
@@ -24,7 +25,7 @@
 
     /** One entry for each distinct stack of the chosen threads. */
     merged(state) {
-      const weightOf = new Float64Array(this.data.stacks.length);
+      const weightOf = new Float64Array(this.stacks.length);
       for (const thread of this.data.threads.filter(chosenBy(state))) {
         thread.stacks.forEach((stack, run) => (weightOf[stack] += thread.weights[run]));
       }
@@ -49,7 +50,7 @@
     }
 
     path(stack, { hideLibrary }) {
-      const frames = this.data.stacks[stack];
+      const frames = this.stacks[stack];
       if (!hideLibrary) return frames;
       const own = frames.filter((frame) => this.functions[this.functionOf[frame]].application);
       return own.length ? own : [this.libraryOnlyFrame];
@@ -68,6 +69,12 @@
     matches(search) {
       return search.trim() ? this.functions.map(foundBy(search)) : null;
     }
+  }
+
+  /** Each stack arrives as the number of frames it shares with the one before, then the rest. */
+  function expand(frontCoded) {
+    let stack = [];
+    return frontCoded.map((coded) => (stack = stack.slice(0, coded[0]).concat(coded.slice(1))));
   }
 
   function add(samples, path, weight) {

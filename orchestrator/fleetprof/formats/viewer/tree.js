@@ -32,13 +32,15 @@
       const { paths, weights } = this.samples;
       const { functionOf } = this.profile;
       const childOf = new Map();
+      let child = null;
       for (const entry of node.entries) {
         if (paths[entry].length === node.depth) {
           node.self += weights[entry];
           continue;
         }
         const fn = functionOf[paths[entry][node.depth]];
-        let child = childOf.get(fn);
+        // Stacks arrive sorted, so most entries go where the last one went.
+        if (child?.fn !== fn) child = childOf.get(fn);
         if (!child) childOf.set(fn, (child = newNode(fn, node)));
         child.entries.push(entry);
         child.value += weights[entry];
