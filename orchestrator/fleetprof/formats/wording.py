@@ -2,7 +2,7 @@
 
 from fleetprof.model.summary import Frame, ProcessSummary, Quality, Summary, ThreadStack, TopFunction
 from fleetprof.profile.origin import short_path
-from fleetprof.text import format_value, plural, printable, shorten
+from fleetprof.text import format_bytes, format_value, plural, printable, shorten
 
 _MEASURES = {"cpu": "of CPU time", "wall": "of thread time", "gil": "holding the GIL"}
 _SAMPLING = {
@@ -54,7 +54,8 @@ def amount_in_words(summary: Summary) -> str:
         return plural(len(summary.threads), "thread")
     amount = format_value(summary.total, summary.unit)
     if summary.kind == "memory":
-        return f"{amount} in {plural(summary.samples, 'allocation')}"
+        when = "not freed" if summary.memory and summary.memory.measure == "leaks" else "at the peak"
+        return f"{amount} {when}, in {plural(summary.samples, 'allocation')}"
     return f"{amount} {_MEASURES[summary.kind]} in {plural(summary.samples, 'sample')}"
 
 
@@ -77,7 +78,10 @@ def overview(summary: Summary) -> str:
     """The amount and the quality, for the line under a title."""
     if summary.kind == "stacks":
         return f"{amount_in_words(summary)} at one moment."
-    return f"{amount_in_words(summary)}. {quality_in_words(summary.quality)}"
+    words = f"{amount_in_words(summary)}. {quality_in_words(summary.quality)}"
+    if (use := summary.memory) and use.rss_before is not None and use.rss_after is not None:
+        words += f" RSS went from {format_bytes(use.rss_before)} to {format_bytes(use.rss_after)}."
+    return words
 
 
 def nothing_captured(kind: str) -> str:

@@ -68,6 +68,14 @@ class ProcessSummary(BaseModel):
     cpu_seconds: float | None = None
 
 
+class MemoryUse(BaseModel):
+    """What a memory profile measures, `peak` or `leaks`, and the resident size around it."""
+
+    measure: str
+    rss_before: int | None = None
+    rss_after: int | None = None
+
+
 class Summary(BaseModel):
     kind: str
     unit: str
@@ -79,3 +87,4 @@ class Summary(BaseModel):
     warnings: list[Notice] = []
     processes: list[ProcessSummary] = []
     threads: list[ThreadStack] = []
+    memory: MemoryUse | None = None

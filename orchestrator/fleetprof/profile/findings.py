@@ -22,6 +22,7 @@ _MIN_READINGS = 8
 _GIL_WAITERS = 0.5
 _LOCK_SHARE = 0.3
 _PROCESSES_NAMED = 5
+_NOTABLE_BYTES = 2**20
 
 
 def find(profile: Profile, top: Sequence[TopFunction]) -> list[Finding]:
@@ -33,6 +34,7 @@ def find(profile: Profile, top: Sequence[TopFunction]) -> list[Finding]:
     findings += _lock_waits(profile)
     findings += _hot_function(profile, top)
     findings += _parked_threads(profile)
+    findings += _top_allocator(profile, top)
     return findings
 
 
@@ -181,3 +183,22 @@ def _parked_threads(profile: Profile) -> Iterator[Finding]:
             "Leave them out with `--fold-idle` (`fold_idle` in the API) to see what the others wait for.",
             evidence={"parked": parked, "threads": len(sampled)},
         )
+
+
+def _top_allocator(profile: Profile, top: Sequence[TopFunction]) -> Iterator[Finding]:
+    if profile.kind != "memory" or not top:
+        return
+    largest = top[0]
+    if largest.self_value < _NOTABLE_BYTES or largest.self_share < _HOT_SHARE:
+        return
+    size = format_value(largest.self_value, "bytes")
+    where = place(largest)
+    if largest.caller and not largest.application:
+        where += f", called from {place(Frame(**largest.caller.model_dump()))},"
+    if profile.leaks:
+        code, detail = "leak", f"{where} allocated {size} that was not freed in {profile.elapsed:.1f} s"
+    else:
+        code, detail = "large_allocation", f"{where} held {size} at the peak"
+    yield Finding(
+        code=code, detail=f"{detail}: {largest.self_share:.0%} of the total.", evidence=largest.model_dump()
+    )

@@ -62,7 +62,7 @@ class Thread(BaseModel):
 
 
 class Segment(BaseModel):
-    """A stretch of a capture taken in one mode at one rate. `ticks` counts the times all threads were read."""
+    """A stretch of a capture taken in one mode at one rate. A tick reads every thread once."""
 
     mode: Mode
     elapsed: float
@@ -90,6 +90,9 @@ class Process(BaseModel):
     cpu_seconds: float | None = None
     run_queue_seconds: float | None = None
     children: list[Child] = []
+    # Memory profiles only, in bytes: when tracing began and when it ended.
+    rss_before: int | None = None
+    rss_after: int | None = None
 
     @property
     def elapsed(self) -> float:
@@ -106,6 +109,8 @@ class Profile(BaseModel):
     started_at: datetime | None = None
     elapsed: float = 0.0
     partial: bool = False
+    # Memory profiles only: what was still allocated at the end, instead of at the peak.
+    leaks: bool = False
     frames: list[Frame] = []
     # Indexes into `frames`, outermost first, never empty.
     stacks: list[tuple[int, ...]] = []

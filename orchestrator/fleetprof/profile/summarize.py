@@ -1,6 +1,6 @@
 """From a profile to its summary."""
 
-from fleetprof.model.summary import DumpFrame, ProcessSummary, Quality, Summary, ThreadStack
+from fleetprof.model.summary import DumpFrame, MemoryUse, ProcessSummary, Quality, Summary, ThreadStack
 from fleetprof.profile.findings import find
 from fleetprof.profile.model import Dump, Process, Profile, Thread
 from fleetprof.profile.top import top_functions
@@ -36,7 +36,18 @@ def summarize(profile: Profile) -> Summary:
             for process, thread in profile.threads()
             if thread.dump and profile.kind == "stacks"
         ],
+        memory=_memory_use(profile) if profile.kind == "memory" else None,
     )
+
+
+def _memory_use(profile: Profile) -> MemoryUse:
+    use = MemoryUse(measure="leaks" if profile.leaks else "peak")
+    before = [process.rss_before for process in profile.processes]
+    after = [process.rss_after for process in profile.processes]
+    # A sum that left some processes out would read as growth or shrinkage.
+    use.rss_before = None if None in before else sum(filter(None, before))
+    use.rss_after = None if None in after else sum(filter(None, after))
+    return use
 
 
 def _quality(profile: Profile) -> Quality:

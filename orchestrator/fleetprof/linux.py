@@ -1,0 +1,33 @@
+"""The few Linux calls that Python doesn't wrap."""
+
+import ctypes
+import os
+import resource
+from contextlib import suppress
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_PTRACER = 0x59616D61
+_PR_SET_PTRACER_ANY = -1
+
+libc = ctypes.CDLL(None, use_errno=True)
+# Looked up now: between fork and exec, the dynamic loader's lock may be held by a thread that is gone.
+_prctl = libc.prctl
+_prctl.argtypes = [ctypes.c_int, ctypes.c_long, ctypes.c_long, ctypes.c_long, ctypes.c_long]
+
+
+def die_with(parent_pid: int, signal_number: int) -> None:
+    """In a new child: get a signal when the parent dies. It also fires when the spawning thread ends."""
+    _prctl(_PR_SET_PDEATHSIG, signal_number, 0, 0, 0)
+    if os.getppid() != parent_pid:
+        os._exit(1)
+
+
+def allow_profiling() -> None:
+    """Under Yama, let this user's other processes attach. It survives exec but not fork."""
+    _prctl(_PR_SET_PTRACER, _PR_SET_PTRACER_ANY, 0, 0, 0)
+
+
+def raise_open_file_limit() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))

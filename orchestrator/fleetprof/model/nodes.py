@@ -1,0 +1,68 @@
+"""Nodes, as agents register them and as users see them."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from fleetprof.model.base import Notice
+from fleetprof.model.requests import Labels, Name
+
+HEARTBEAT_SECONDS = 3.0
+SILENT_AFTER_SECONDS = 12.0
+
+Host = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9:][A-Za-z0-9._:-]*$", max_length=253)]
+Secret = Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=512)]
+
+
+class Registration(BaseModel):
+    """An agent's heartbeat. Unknown fields are ignored, so that agents can be newer than the API."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    instance: Name
+    secret: Secret
+    # Where it is missing, the address that the heartbeat came from.
+    host: Host | None = None
+    port: Annotated[int, Field(ge=1, le=65535)]
+    tls: bool = False
+    labels: Labels = {}
+    versions: Labels = {}
+    kinds: Annotated[list[Name], Field(max_length=32)] = []
+    # The kernel's boot id and the agent's PID namespace, by which a process_key finds its node.
+    boot_id: Annotated[str, StringConstraints(max_length=64)] = ""
+    pid_namespace: int = 0
+    stopping: bool = False
+
+
+class Node(BaseModel):
+    """`status` is online, silent (no recent heartbeat) or stopped."""
+
+    node_id: str
+    status: str
+    ip: str
+    port: int
+    tls: bool = False
+    instance: str
+    labels: dict[str, str] = {}
+    versions: dict[str, str] = {}
+    kinds: list[str] = []
+    last_seen_at: datetime
+
+
+class Check(BaseModel):
+    """`status` is ok, warning or failed. `code` is the error that a capture would fail with."""
+
+    name: str
+    status: str
+    detail: str
+    code: str = ""
+    remedy: str = ""
+
+
+class Diagnosis(BaseModel):
+    node_id: str
+    pid: int | None = None
+    ok: bool
+    checks: list[Check]
+    warnings: list[Notice] = []

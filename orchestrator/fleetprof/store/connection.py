@@ -1,0 +1,68 @@
+"""Connecting to Redis."""
+
+from typing import Annotated, Any, cast
+
+import redis
+import redis.asyncio
+from pydantic import AfterValidator, Field
+from redis.asyncio.retry import Retry as AsyncRetry
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.retry import Retry
+
+from fleetprof.profile.result import newer_format
+from fleetprof.store import keys, scripts
+
+# RESP2 gives the same replies on every version of Redis and Valkey.
+_OPTIONS: dict[str, Any] = {"socket_timeout": 10, "socket_connect_timeout": 2, "protocol": 2}
+
+
+def _is_redis_url(url: str) -> str:
+    try:
+        parse_url(url)  # type: ignore[no-untyped-call]
+    except ValueError:
+        # Not the driver's message, which can quote the password.
+        raise ValueError("should look like redis://:PASSWORD@HOST:6379, rediss://… or unix:///PATH") from None
+    return url
+
+
+RedisUrl = Annotated[
+    str,
+    AfterValidator(_is_redis_url),
+    Field(description="redis://:PASSWORD@HOST:PORT, rediss://… for TLS, or unix:///PATH.", repr=False),
+]
+
+
+def check_format(found: bytes | None) -> None:
+    if found is not None and int(found) > keys.FORMAT_VERSION:
+        raise newer_format("store", int(found), keys.FORMAT_VERSION)
+
+
+def connect(url: str) -> redis.Redis:
+    return redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0), **_OPTIONS)
+
+
+class Database:
+    """The API's connection."""
+
+    def __init__(self, url: str) -> None:
+        # One retry, for a pooled connection that Redis has closed. Every operation is safe to repeat.
+        retry = AsyncRetry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
+        pool = redis.asyncio.BlockingConnectionPool.from_url(url, max_connections=32, retry=retry, **_OPTIONS)
+        self.redis = redis.asyncio.Redis.from_pool(pool)
+        self._script = self.redis.register_script(scripts.SOURCE)
+
+    async def run(self, operation: str, **request: Any) -> Any:
+        with scripts.translated_errors():
+            return await self._script(args=scripts.arguments(operation, request))
+
+    async def command(self, *arguments: str | bytes | int) -> Any:
+        with scripts.translated_errors():
+            return await cast(Any, self.redis).execute_command(*arguments)
+
+    async def check(self) -> None:
+        """Raises unless Redis answers and holds data that this version can read."""
+        check_format(await self.command("GET", keys.FORMAT))
+
+    async def close(self) -> None:
+        await self.redis.aclose()

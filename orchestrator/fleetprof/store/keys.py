@@ -1,0 +1,58 @@
+"""Every Redis key and channel. A name that ends in a colon is a prefix. Lua sees these as `K.NAME`.
+
+Times are microseconds on Redis's own clock, so that the clocks of APIs and workers never matter.
+"""
+
+from rq.job import Job
+from rq.queue import Queue
+from rq.registry import StartedJobRegistry
+
+FORMAT_VERSION = 1
+
+# String: the newest format of anything stored here.
+FORMAT = "fleetprof:format"
+
+# Hash, by id: a profile's or a batch's record. `stored.Stored` describes the fields.
+RECORD = "fleetprof:record:"
+# String, by id: the packed result.
+RESULT = "fleetprof:result:"
+# Sorted set, by "TYPE:TERM", as in "profile:kind=cpu": the positions ("CREATED:ID") of its records.
+INDEX = "fleetprof:index:"
+# String with a day's expiry, by token name and key: "FINGERPRINT:ID".
+IDEMPOTENCY = "fleetprof:idempotency:"
+
+# Sorted sets of ids, scored by time.
+# Held by a worker, until then.
+LEASES = "fleetprof:leases"
+# Held by no worker, and failed then.
+DEADLINES = "fleetprof:deadlines"
+# Final and not pinned, and deleted then.
+EXPIRY = "fleetprof:expiry"
+# Results that may be evicted, by when they were stored.
+EVICTABLE = "fleetprof:evictable"
+# Counter: the size of all results.
+RESULT_BYTES = "fleetprof:result_bytes"
+
+# Hash, by node id: `registration` (JSON, with the agent's secret), `instance`, `stopped` and `seen`.
+NODE = "fleetprof:node:"
+# Sorted set: node ids, by when they were last seen.
+NODES = "fleetprof:nodes"
+# Hashes: a token's description by its SHA-256, and that hash by its name.
+TOKENS = "fleetprof:tokens"
+TOKEN_NAMES = "fleetprof:token_names"
+# String with an expiry: the API that runs the upkeep.
+UPKEEP_LEASE = "fleetprof:upkeep"
+
+# Channels. They only hasten what polling would find, so a lost message loses nothing.
+# The id of a record that became final or was deleted.
+FINAL_CHANNEL = "fleetprof:final"
+# Empty when there are new jobs, else the id of a running capture that should stop.
+WORK_CHANNEL = "fleetprof:work"
+
+# RQ's own keys. A job has its capture's id. Single requests have a queue of their own, which is served first.
+SINGLE_QUEUE = "fleetprof"
+BATCH_QUEUE = "fleetprof-batch"
+RQ_JOB = Job.redis_job_namespace_prefix
+RQ_QUEUE = Queue.redis_queue_namespace_prefix
+RQ_QUEUES = Queue.redis_queues_keys
+RQ_STARTED = StartedJobRegistry.key_template.format("")

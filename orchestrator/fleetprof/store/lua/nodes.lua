@@ -1,0 +1,34 @@
+-- Nodes.
+
+local function is_online(node)
+  return node.stopped == '0' and now - node.seen < K.SILENT_AFTER_SECONDS * SECOND
+end
+
+-- Gives the registration of another instance that is online under this id, unless it is the one to replace.
+function op.register(request)
+  local key = K.NODE .. request.node_id
+  local node = as_table(call('HGETALL', key))
+  if node.instance and node.instance ~= request.instance then
+    if request.stopped == 1 then
+      return nil
+    elseif is_online(node) and node.instance ~= request.replaces then
+      return node.registration
+    end
+  end
+  -- A removal first, so that heartbeats still count when Redis is full.
+  call('ZREM', K.NODES, request.node_id)
+  call('ZADD', K.NODES, digits(now), request.node_id)
+  call('HSET', key, 'registration', request.registration, 'instance', request.instance,
+       'stopped', request.stopped, 'seen', digits(now))
+end
+
+function op.nodes(request)
+  local found = {}
+  for _, node_id in ipairs(request.node_ids or call('ZRANGE', K.NODES, 0, -1)) do
+    local node = as_table(call('HGETALL', K.NODE .. node_id))
+    if node.instance then
+      found[#found + 1] = {node_id, node.registration, node.seen, is_online(node) and 1 or 0}
+    end
+  end
+  return found
+end

@@ -1,0 +1,90 @@
+"""The Lua that makes every transition conditional and atomic, and the errors that come back from Redis."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+import redis
+
+from fleetprof.errors import FleetprofError
+from fleetprof.model.nodes import SILENT_AFTER_SECONDS
+from fleetprof.store import keys
+
+# In the order in which they use each other.
+_FILES = ("base", "lifecycle", "nodes", "tokens", "api", "worker")
+_FREE_SPACE = "Delete or unpin results that you no longer need"
+_REFUSALS = {
+    "idempotency_conflict": (
+        "idempotency_conflict",
+        "This Idempotency-Key was used in the last day for a different request.",
+        "Use a new key for each distinct request.",
+    ),
+    "replay_deleted": (
+        "not_found",
+        "This Idempotency-Key made {}, which has since been deleted.",
+        "Use a new key to capture again.",
+    ),
+    "queue_full": (
+        "overloaded",
+        "The queue has no room for this: its limit is {} captures.",
+        "Try again later, and check that workers are running.",
+    ),
+    "store_full": (
+        "overloaded",
+        "The results are over their budget, and all that are left are pinned or in unfinished batches.",
+        f"{_FREE_SPACE}, or raise --store-budget-bytes.",
+    ),
+}
+
+
+def _source() -> str:
+    constants = {name: value for name, value in vars(keys).items() if name.isupper()}
+    constants["SILENT_AFTER_SECONDS"] = SILENT_AFTER_SECONDS
+    table = ", ".join(f"{name} = {json.dumps(value)}" for name, value in constants.items())
+    parts = [(files("fleetprof.store") / "lua" / f"{name}.lua").read_text() for name in _FILES]
+    return "\n".join(
+        [f"local K, op = {{{table}}}, {{}}", *parts, "return op[ARGV[1]](cjson.decode(ARGV[2]))"]
+    )
+
+
+SOURCE = _source()
+
+
+def arguments(operation: str, request: dict[str, Any], *blobs: bytes) -> list[str | bytes]:
+    # Lua reads a JSON null as a value that is true, so absent values are left out.
+    present = {name: value for name, value in request.items() if value is not None}
+    return [operation, json.dumps(present, separators=(",", ":")), *blobs]
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    """Turns the driver's errors into ours, at the edge."""
+    try:
+        yield
+    except redis.AuthenticationError as error:
+        raise _unavailable("Redis refused the password.", "Correct --redis-url.") from error
+    except redis.OutOfMemoryError as error:
+        raise _out_of_memory() from error
+    except redis.ResponseError as error:
+        _, ours, refusal = str(error).partition("FLEETPROF ")
+        if ours:
+            reason, subject, *_ = [*refusal.split(" "), ""]
+            code, detail, remedy = _REFUSALS[reason]
+            raise FleetprofError(code, detail.format(subject), remedy) from None
+        if "OOM command not allowed" in str(error):
+            raise _out_of_memory() from error
+        if isinstance(error, redis.ReadOnlyError) or str(error).startswith(("MISCONF", "BUSY", "MASTERDOWN")):
+            raise _unavailable(f"Redis can't take writes: {error}", "Check its disk and its role.") from error
+        raise
+    except (redis.ConnectionError, redis.TimeoutError, OSError) as error:
+        raise _unavailable("Redis can't be reached.", "Try again shortly, and check that it runs.") from error
+
+
+def _unavailable(detail: str, remedy: str) -> FleetprofError:
+    return FleetprofError("store_unavailable", detail, remedy)
+
+
+def _out_of_memory() -> FleetprofError:
+    return FleetprofError("overloaded", "Redis has reached its `maxmemory`.", f"{_FREE_SPACE}, or raise it.")

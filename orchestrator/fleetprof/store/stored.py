@@ -1,0 +1,127 @@
+"""A record as Redis holds it. This is stored data: fields may be added, but not renamed or removed."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from fleetprof.errors import Problem
+from fleetprof.model.base import FINAL_STATUSES, Notice
+from fleetprof.model.records import ProcessInfo, ProfileRecord
+from fleetprof.profile.result import newer_format
+from fleetprof.store import keys
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Spec(BaseModel):
+    """What was asked for, by whom, and under which limits. It never changes."""
+
+    # The fields of `CaptureOptions`.
+    options: dict[str, Any]
+    submitted_by: str
+    pid: int | None = None
+    process_key: str | None = None
+    node_labels: dict[str, str] = {}
+    max_result_bytes: int = 0
+    max_unpacked_bytes: int = 0
+
+
+class Outcome(BaseModel):
+    """How it ended. Written once, with the final status."""
+
+    pid: int | None = None
+    process: ProcessInfo | None = None
+    paused_seconds: float | None = None
+    warnings: list[Notice] = []
+    error: Problem | None = None
+
+
+def to_time(microseconds: str | bytes) -> datetime:
+    return _EPOCH + timedelta(microseconds=int(microseconds))
+
+
+def to_microseconds(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
+@dataclass
+class Stored:
+    """The fields of the hash:
+
+    format, type (profile or batch), status, spec, outcome
+    created, started, finished, expires    times
+    node, queue, batch                     where it goes, and what it belongs to
+    start_timeout, retention               seconds, as they were when it was made
+    terms                                  JSON: the indexes that it is in, besides its status
+    worker                                 who holds the lease
+    instance                               the one agent instance that may capture it
+    result_bytes                           present while it has a result
+    cancel, pinned, evicted                present when true
+    """
+
+    id: str
+    fields: dict[str, str]
+
+    @classmethod
+    def parse(cls, reply: list[Any]) -> Self:
+        id, flat = reply
+        pairs = flat.items() if isinstance(flat, dict) else zip(flat[::2], flat[1::2], strict=True)
+        return cls(id.decode(), {name.decode(): value.decode() for name, value in pairs})
+
+    def check_format(self) -> None:
+        if (found := int(self.fields["format"])) > keys.FORMAT_VERSION:
+            raise newer_format("record", found, keys.FORMAT_VERSION)
+
+    @property
+    def type(self) -> str:
+        return self.fields["type"]
+
+    @property
+    def status(self) -> str:
+        return self.fields["status"]
+
+    @property
+    def is_final(self) -> bool:
+        return self.status in FINAL_STATUSES
+
+    @cached_property
+    def spec(self) -> Spec:
+        self.check_format()
+        return Spec.model_validate_json(self.fields["spec"])
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        return Outcome.model_validate_json(self.fields.get("outcome", "{}"))
+
+    def _common(self) -> dict[str, Any]:
+        fields = self.fields
+        times = ("created", "started", "finished", "expires")
+        return {
+            **self.spec.options,
+            **{f"{name}_at": to_time(fields[name]) for name in times if name in fields},
+            "status": self.status,
+            "submitted_by": self.spec.submitted_by,
+            "pinned": "pinned" in fields,
+            "warnings": self.outcome.warnings,
+            "error": self.outcome.error,
+        }
+
+    def as_profile(self) -> ProfileRecord:
+        return ProfileRecord(
+            **self._common(),
+            profiling_id=self.id,
+            has_result="result_bytes" in self.fields,
+            evicted="evicted" in self.fields,
+            node_id=self.fields["node"],
+            pid=self.outcome.pid or self.spec.pid,
+            batch_id=self.fields.get("batch"),
+            process=self.outcome.process,
+            paused_seconds=self.outcome.paused_seconds,
+        )
+
+
+def label_terms(labels: dict[str, str]) -> list[str]:
+    return [f"label={key}={value}" for key, value in labels.items()]

@@ -1,0 +1,114 @@
+"""Real processes for tests. Each is ended by its id when its test, or its fixture, is over."""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from fleetprof.linux import allow_profiling
+
+TARGETS = Path(__file__).parents[1] / "targets"
+
+
+def script(name):
+    """One of the programs installed beside the tests' Python."""
+    return os.path.join(sysconfig.get_path("scripts"), name)
+
+
+def require(available, what):
+    """Under CI a missing tool or right fails the test; elsewhere it skips it."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return available
+
+
+def require_program(name):
+    return require(shutil.which(name), f"`{name}` on PATH")
+
+
+def require_root():
+    require(os.geteuid() == 0, "root")
+
+
+def clean_environment(**variables):
+    """Without the settings of whoever runs the tests."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("FLEETPROF_")}
+    return {**kept, **{name: str(value) for name, value in variables.items()}}
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def read_line(process, timeout=60):
+    """One line from a process that was started with an unbuffered pipe."""
+    line = b""
+    while not line.endswith(b"\n"):
+        assert select.select([process.stdout], [], [], timeout)[0], f"{process.args} printed no line"
+        byte = os.read(process.stdout.fileno(), 1)
+        assert byte, f"{process.args} ended with status {process.wait()}"
+        line += byte
+    return line.decode().strip()
+
+
+class Processes:
+    def __init__(self):
+        self._started = []
+
+    def start(self, argv, *, env=None, **options):
+        """In a session of its own, and open to profiling under Yama."""
+        options.setdefault("stdin", subprocess.DEVNULL)
+        process = subprocess.Popen(
+            [str(argument) for argument in argv],
+            env=clean_environment(**(env or {})),
+            start_new_session=True,
+            preexec_fn=allow_profiling,
+            **options,
+        )
+        self._started.append(process)
+        return process
+
+    def target(self, name, *arguments, python=sys.executable, prefix=(), wait=True, **options):
+        """Runs tests/targets/NAME.py, which prints one line when it is ready: `process.ready`."""
+        argv = [*prefix, python, TARGETS / f"{name}.py", *arguments]
+        process = self.start(argv, stdout=subprocess.PIPE, bufsize=0, **options)
+        if wait:
+            process.ready = read_line(process)
+        return process
+
+    def end(self, process):
+        """Kills it and its descendants."""
+        if process.returncode is None:
+            with suppress(psutil.NoSuchProcess):
+                below = psutil.Process(process.pid).children(recursive=True)
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                for child in below:
+                    with suppress(psutil.NoSuchProcess):
+                        child.kill()
+        process.wait()
+        for pipe in (process.stdin, process.stdout, process.stderr):
+            if pipe:
+                with suppress(OSError):
+                    pipe.close()
+
+    def close(self):
+        while self._started:
+            self.end(self._started.pop())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()

@@ -1,0 +1,76 @@
+"""Registering with the API, over and over: every heartbeat is a whole registration."""
+
+import asyncio
+import logging
+import ssl
+from contextlib import suppress
+
+import httpx
+
+from fleetprof.errors import FleetprofError
+from fleetprof.model.nodes import HEARTBEAT_SECONDS, Registration
+from fleetprof.service import is_loopback
+from fleetprof_workers.agent.settings import AgentSettings
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS = 0.05
+
+
+class Heartbeat:
+    def __init__(self, settings: AgentSettings, registration: Registration) -> None:
+        self._settings, self._registration = settings, registration
+        url = httpx.URL(settings.url)
+        self._http = httpx.AsyncClient(
+            base_url=url,
+            headers={"Authorization": f"Bearer {settings.token}"},
+            timeout=10,
+            verify=ssl.create_default_context(cafile=settings.ca_file) if url.scheme == "https" else False,
+            trust_env=not is_loopback(url.host),
+        )
+        self._has_registered = False
+
+    async def run(self) -> None:
+        """Raises only where the first registration is refused. Later, trouble is logged and outlasted."""
+        pause = _FIRST_RETRY_SECONDS
+        complaint: str | None = ""
+        while True:
+            problem = await self._beat()
+            if problem is None:
+                if complaint is not None:
+                    log.info("registered as %s with %s", self._settings.node_id, self._settings.url)
+                self._has_registered, pause, complaint = True, _FIRST_RETRY_SECONDS, None
+                await asyncio.sleep(HEARTBEAT_SECONDS)
+                continue
+            # The API is often a moment behind us at start, which is not worth a warning.
+            if problem != complaint and pause >= 1:
+                log.warning("can't register with %s, and will keep trying: %s", self._settings.url, problem)
+                complaint = problem
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, HEARTBEAT_SECONDS)
+
+    async def sign_off(self) -> None:
+        self._registration.stopping = True
+        if self._has_registered:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._beat(), 1)
+        await self._http.aclose()
+
+    async def _beat(self) -> str | None:
+        """What went wrong, if anything."""
+        try:
+            response = await self._http.put(
+                f"/api/v1/nodes/{self._settings.node_id}", json=self._registration.model_dump(mode="json")
+            )
+        except httpx.HTTPError as error:
+            return str(error) or type(error).__name__
+        if response.is_success:
+            return None
+        try:
+            body = response.json()
+            refusal = FleetprofError(body["code"], body["detail"], body["remedy"])
+        except (ValueError, KeyError, TypeError):
+            return f"it answered HTTP {response.status_code}, and not as a fleetprof API would"
+        if response.status_code in (401, 403, 409, 422) and not self._has_registered:
+            raise refusal
+        return str(refusal)

@@ -1,0 +1,112 @@
+"""`fleetprof-agent`."""
+
+import asyncio
+import logging
+import platform
+import secrets
+import signal
+import time
+import uuid
+from contextlib import suppress
+from importlib import metadata
+
+import grpc
+
+from fleetprof._version import __version__
+from fleetprof.agents import SERVER_OPTIONS
+from fleetprof.errors import FleetprofError
+from fleetprof.linux import raise_open_file_limit
+from fleetprof.model.nodes import Registration
+from fleetprof.process_key import boot_id, namespace_id
+from fleetprof.service import exit_with, join_address, load_settings
+from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
+from fleetprof_workers.agent.capture import Node
+from fleetprof_workers.agent.heartbeat import Heartbeat
+from fleetprof_workers.agent.reporter import Reporter, RequireSecret
+from fleetprof_workers.agent.runs import first_of
+from fleetprof_workers.agent.settings import AgentSettings
+
+log = logging.getLogger(__name__)
+
+PROGRAM = "fleetprof-agent"
+_SWEEP_SECONDS = 30.0
+# How long workers get to collect the last results.
+_HAND_OVER_SECONDS = 3.0
+
+
+def main() -> None:
+    settings = load_settings(AgentSettings, PROGRAM)
+    raise_open_file_limit()
+    try:
+        asyncio.run(_serve(settings))
+    except FleetprofError as error:
+        exit_with(PROGRAM, str(error), 3 if error.code in ("unauthorized", "forbidden") else 2)
+
+
+async def _serve(settings: AgentSettings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    instance = uuid.uuid4().hex
+    secret = settings.fixed_secret() or secrets.token_urlsafe(32)
+    node = Node.create(settings)
+    reporter = Reporter(node, instance)
+    server = grpc.aio.server(interceptors=[RequireSecret(secret)], options=SERVER_OPTIONS)
+    add_ReporterServiceServicer_to_server(reporter, server)
+    port = _listen(server, settings)
+    node.runner.start()
+    await server.start()
+    log.info("listening on %s", join_address(settings.host, port))
+
+    heartbeat = Heartbeat(settings, _registration(settings, instance, secret, port))
+    beating = asyncio.create_task(heartbeat.run())
+    beating.add_done_callback(lambda _: stop.set())
+    try:
+        while not stop.is_set():
+            await first_of(stop, timeout=_SWEEP_SECONDS)
+            reporter.ledger.sweep()
+        beating.cancel()
+        with suppress(asyncio.CancelledError):
+            await beating
+    finally:
+        await asyncio.gather(heartbeat.sign_off(), reporter.shut_down())
+        deadline = time.monotonic() + _HAND_OVER_SECONDS
+        while reporter.ledger.unclaimed() and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+        await server.stop(1)
+        node.runner.close()
+
+
+def _listen(server: grpc.aio.Server, settings: AgentSettings) -> int:
+    address = join_address(settings.host, settings.port)
+    try:
+        if settings.tls_cert and settings.tls_key:
+            pair = (settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())
+            return server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+        return server.add_insecure_port(address)
+    except (RuntimeError, OSError) as error:
+        raise FleetprofError(
+            "cannot_listen",
+            f"Can't listen on {address}: the port is taken, the address is not this host's, or the TLS files are wrong.",
+            "Give another --host or --port; port 0 picks a free one.",
+        ) from error
+
+
+def _registration(settings: AgentSettings, instance: str, secret: str, port: int) -> Registration:
+    versions = {"fleetprof": __version__, "python": platform.python_version()}
+    for tool in ("py-spy", "memray"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[tool] = metadata.version(tool)
+    return Registration(
+        instance=instance,
+        secret=secret,
+        host=settings.advertise or (None if settings.host in ("0.0.0.0", "::") else settings.host),
+        port=port,
+        tls=settings.tls_cert is not None,
+        labels=settings.labels,
+        versions=versions,
+        kinds=settings.kinds,
+        boot_id=boot_id(),
+        pid_namespace=namespace_id("self"),
+    )

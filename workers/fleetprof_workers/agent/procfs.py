@@ -1,0 +1,165 @@
+"""Readings from /proc. A process can vanish at any moment, so each gives None or nothing if it has."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fleetprof.process_key import ProcessKey, boot_id, namespace_id
+
+CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+CAP_SYS_PTRACE = 1 << 19
+CAP_SYS_ADMIN = 1 << 21
+_MAX_COMMAND_BYTES = 16384
+
+
+class Stat(NamedTuple):
+    name: str
+    state: str
+    parent: int
+    cpu_seconds: float
+    start_ticks: int
+    rss_bytes: int
+
+    @property
+    def age_seconds(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.start_ticks / CLOCK_TICKS
+
+    @property
+    def is_dead(self) -> bool:
+        return self.state in "ZX"
+
+
+class Schedule(NamedTuple):
+    cpu_seconds: float
+    run_queue_seconds: float
+
+
+def read(path: str, limit: int = 4096) -> bytes | None:
+    """One read of a small file, without the cost of a file object."""
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except OSError:
+        return None
+    try:
+        return os.read(fd, limit)
+    except OSError:
+        return None
+    finally:
+        os.close(fd)
+
+
+def read_text(path: str, limit: int = 4096) -> str:
+    return (read(path, limit) or b"").decode(errors="replace")
+
+
+def _folder(pid: int | str, tid: int | None) -> str:
+    return f"/proc/{pid}" if tid is None else f"/proc/{pid}/task/{tid}"
+
+
+def stat(pid: int, tid: int | None = None) -> Stat | None:
+    text = read_text(f"{_folder(pid, tid)}/stat")
+    # The name may hold spaces and brackets; the last bracket ends it.
+    head, _, tail = text.rpartition(") ")
+    fields = tail.split()
+    if len(fields) < 22:
+        return None
+    return Stat(
+        name=head.partition("(")[2],
+        state=fields[0],
+        parent=int(fields[1]),
+        cpu_seconds=(int(fields[11]) + int(fields[12])) / CLOCK_TICKS,
+        start_ticks=int(fields[19]),
+        rss_bytes=int(fields[21]) * PAGE_BYTES,
+    )
+
+
+def status(pid: int | str, tid: int | None = None) -> dict[str, str]:
+    lines = read_text(f"{_folder(pid, tid)}/status", 65536).split("\n")
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines) if name}
+
+
+def capabilities(pid: int | str, which: str = "CapEff") -> int:
+    return int(status(pid).get(which, "0"), 16)
+
+
+def inner_id(pid: int, tid: int | None = None) -> int:
+    """The id that a process or thread has in its own PID namespace."""
+    return int(status(pid, tid).get("NSpid", str(tid or pid)).split()[-1])
+
+
+def process_key(pid: int, start_ticks: int) -> ProcessKey:
+    return ProcessKey(boot_id(), namespace_id(pid), inner_id(pid), start_ticks)
+
+
+def arguments(pid: int) -> list[str]:
+    # A process title pads the rest of the space with NULs.
+    return read_text(f"/proc/{pid}/cmdline", _MAX_COMMAND_BYTES).rstrip("\0 ").split("\0")
+
+
+def maps(pid: int) -> str:
+    """Raises OSError, since a caller must tell "no Python mapped" from "can't see"."""
+    with open(f"/proc/{pid}/maps", errors="replace") as file:
+        return file.read()
+
+
+def thread_ids(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def schedule(pid: int, tid: int) -> Schedule | None:
+    fields = read_text(f"/proc/{pid}/task/{tid}/schedstat").split()
+    if len(fields) == 3 and fields[0] != "0":
+        return Schedule(int(fields[0]) / 1e9, int(fields[1]) / 1e9)
+    # Some kernels keep no scheduler statistics, and then the coarser clock ticks have to do.
+    coarse = stat(pid, tid)
+    return Schedule(coarse.cpu_seconds, 0.0) if coarse else None
+
+
+def cpu_seconds(pid: int) -> float | None:
+    """To the nanosecond, threads that have ended included."""
+    try:
+        # The kernel's encoding of a process's CPU clock, as clock_getcpuclockid builds it.
+        return time.clock_gettime((~pid << 3) | 2)
+    except (OSError, OverflowError):
+        return None
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def descendants(pid: int) -> Iterator[int]:
+    """Nearest first."""
+    by_parent = None if os.path.exists("/proc/thread-self/children") else _children_by_parent()
+    queue = [pid]
+    seen = {pid}
+    for parent in queue:
+        for child in _children(parent) if by_parent is None else by_parent[parent]:
+            if child not in seen:
+                seen.add(child)
+                queue.append(child)
+                yield child
+
+
+def _children(pid: int) -> Iterator[int]:
+    for tid in thread_ids(pid):
+        try:
+            with open(f"/proc/{pid}/task/{tid}/children") as file:
+                listed = file.read()
+        except OSError:
+            continue
+        yield from map(int, listed.split())
+
+
+def _children_by_parent() -> dict[int, list[int]]:
+    children = defaultdict(list)
+    for pid in pids():
+        if found := stat(pid):
+            children[found.parent].append(pid)
+    return children

@@ -1,0 +1,150 @@
+"""The one place where the agent runs programs. Each run is handed to the detached supervisor."""
+
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from fleetprof.errors import FleetprofError
+
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_KEPT_TEXT = 16384
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    # "{output}" stands for the output file. Without it, the file is the program's standard output.
+    argv: list[str]
+    # Until the program has exited or, with `ready_text`, has printed that and catches SIGINT.
+    timeout: float
+    env: dict[str, str] = field(default_factory=dict)
+    ready_text: str = ""
+    # From being ready until SIGINT.
+    duration: float = 0.0
+    # From the first SIGINT until SIGKILL. None never escalates.
+    kill_after: float | None = 1.0
+    # Namespaces to enter, as {"pid": "/proc/42/ns/pid"}.
+    namespaces: dict[str, str] = field(default_factory=dict)
+
+
+class Run:
+    """One supervised program. Times are on the monotonic clock, which the supervisor shares."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, output_fd: int) -> None:
+        self._reader, self._writer, self._output_fd = reader, writer, output_fd
+        self.pid: int | None = None
+        self.ready_at: float | None = None
+        self.stopped_at: float | None = None
+        # None if the program never started, or its supervisor was killed.
+        self.status: int | None = None
+        self.timed_out = False
+        # The end of what it printed.
+        self.text = ""
+        self.ready = asyncio.Event()
+        self.stopping = asyncio.Event()
+        self.done = asyncio.Event()
+
+    def stop(self) -> None:
+        with suppress(OSError, RuntimeError):
+            self._writer.write_eof()
+
+    def output_bytes(self) -> int:
+        return os.fstat(self._output_fd).st_size
+
+    def output(self) -> bytes:
+        with open(self._output_fd, "rb", closefd=False) as file:
+            file.seek(0)
+            return file.read()
+
+    async def follow(self) -> None:
+        with suppress(OSError, ValueError):
+            while line := await self._reader.readline():
+                event = json.loads(line)
+                self.text = (self.text + event.get("text", ""))[-_KEPT_TEXT:]
+                if event["event"] == "ready":
+                    self.pid, self.ready_at = event["pid"], event["at"]
+                    self.ready.set()
+                elif event["event"] == "stopping":
+                    self.stopped_at = event["at"]
+                    self.stopping.set()
+                elif event["event"] == "exit":
+                    self.status, self.timed_out = event["status"], event["timed_out"]
+                    self.stopped_at = self.stopped_at or event["at"]
+                    break
+        self.stopping.set()
+        self.done.set()
+
+
+class Runner:
+    def __init__(self) -> None:
+        self._supervisor: subprocess.Popen[bytes] | None = None
+        self._control: socket.socket | None = None
+
+    def start(self) -> socket.socket:
+        if self._control and self._supervisor and self._supervisor.poll() is None:
+            return self._control
+        self.close()
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(_SUPERVISOR)],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                # Not the agent's variables, which hold its token.
+                env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+                cwd="/",
+                start_new_session=True,
+            )
+        return self._control
+
+    def close(self) -> None:
+        if self._control and self._supervisor:
+            self._control.close()
+            self._supervisor.wait()
+        self._control = self._supervisor = None
+
+    @asynccontextmanager
+    async def running(self, spec: RunSpec, *, hold: Sequence[int] = ()) -> AsyncIterator[Run]:
+        """Leaving the block stops the program and waits for it. `hold` stays open for as long as it runs."""
+        # A file with no name can't be left behind.
+        output_fd = os.memfd_create("fleetprof-output")
+        try:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                try:
+                    message = json.dumps(asdict(spec)).encode()
+                    socket.send_fds(self.start(), [message], [theirs.fileno(), output_fd, *hold])
+                except OSError as error:
+                    ours.close()
+                    raise FleetprofError(
+                        "profiler_failed", f"The agent couldn't start a profiler: {error}.", "Try again."
+                    ) from error
+            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=2**20)
+            run = Run(reader, writer, output_fd)
+            following = asyncio.create_task(run.follow())
+            try:
+                yield run
+            finally:
+                run.stop()
+                try:
+                    await following
+                finally:
+                    writer.close()
+        finally:
+            os.close(output_fd)
+
+
+async def first_of(*events: asyncio.Event, timeout: float | None = None) -> None:
+    """Returns when any of the events is set, or the time is up."""
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

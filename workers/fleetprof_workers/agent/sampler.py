@@ -1,0 +1,232 @@
+"""Sampling one process: a series of py-spy runs, each on the plan that its measured cost allows."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from fleetprof.errors import FleetprofError
+from fleetprof.profile.result import too_large
+from fleetprof_workers.agent import procfs, pyspy
+from fleetprof_workers.agent.capture import Capture
+from fleetprof_workers.agent.dumping import build_threads
+from fleetprof_workers.agent.planning import Plan, Planner, estimate_cost
+from fleetprof_workers.agent.runs import Run, first_of
+from fleetprof_workers.agent.target import Target
+from fleetprof_workers.agent.threads import ThreadWatch
+
+_READING_SECONDS = 0.1
+# Of a core, for reading thread states: a process with many threads is read less often.
+_READING_SHARE = 0.01
+_COST_WINDOW_SECONDS = 2.0
+_MIN_TICKS_FOR_COST = 5
+# A change of plan this near the end would lose more than it gains.
+_MIN_SEGMENT_SECONDS = 0.5
+# py-spy keeps every sample in memory until it ends, so a long capture is taken in pieces.
+_MAX_SEGMENT_SECONDS = 60.0
+# Its progress bar is redrawn 20 times a second, so on average it is half of that behind.
+_BAR_LAG_SECONDS = 0.025
+
+
+@dataclass
+class Stretch:
+    """What one py-spy run gave."""
+
+    plan: Plan
+    # running, all or gil
+    threads: str
+    elapsed: float
+    ticks: int
+    cost: float
+    recording: pyspy.Recording
+
+
+class Sampler:
+    def __init__(self, capture: Capture, target: Target, stop: asyncio.Event) -> None:
+        self._capture, self._node, self._stop = capture, capture.node, stop
+        self._planner = Planner(capture.options, self._node.settings.max_rate, self._node.settings.max_pause)
+        self._cost = 0.0
+        self._may_pause = True
+        self._cpu_at_start: float | None = None
+        self.target = target
+        self.watch = ThreadWatch(target)
+        self.process = capture.new_process(target)
+        self.stretches: list[Stretch] = []
+        self.began_at: float | None = None
+        self.ended_at = 0.0
+        self.was_stopped = False
+        # By pthread id, noted while the target is still there to ask.
+        self.kernel_ids: dict[int, int] = {}
+
+    async def run(self, duration: float, lock: int) -> None:
+        """Samples for `duration` from the first sample, or until told to stop or the target exits."""
+        try:
+            await self._prepare()
+            while not self._stop.is_set():
+                left = duration if self.began_at is None else self.began_at + duration - time.monotonic()
+                if left <= 0:
+                    break
+                try:
+                    goes_on = await self._sample(left, lock)
+                except FleetprofError as error:
+                    if not self.stretches:
+                        raise
+                    if self.target.is_alive():
+                        self._capture.profile.partial = True
+                        self._capture.warn("ended_early", f"Sampling ended early. {error.detail}")
+                    break
+                if not goes_on:
+                    break
+        finally:
+            self._node.budget.release(self)
+
+    async def _prepare(self) -> None:
+        capture, target, options = self._capture, self.target, self._capture.options
+        states = self.watch.snapshot()
+        dumped = await self._node.pyspy.dump(target)
+        self.process.python = target.python
+        self.process.threads = build_threads(capture, self.watch, dumped, states)
+        self.kernel_ids = {
+            one.pthread_id: thread.thread_id for one, thread in zip(dumped, self.process.threads, strict=True)
+        }
+        depths = [len(thread.frames) for thread in dumped]
+        # Pausing stops native threads too, though they have no stack to read.
+        depths += [0] * (len(states) - len(dumped))
+        self._cost = estimate_cost(depths, gil_only=options.kind == "gil", native=options.native)
+
+        if options.native and not self._node.pyspy.knows_thread_ids(target):
+            raise FleetprofError(
+                "permission_denied",
+                f"Native frames need the agent to enter the PID namespace of pid {target.pid}, and it may not.",
+                f"Ask without `native`; `fleetprof doctor --pid {target.pid}` says what the agent lacks.",
+            )
+        if reason := target.reason_not_to_pause():
+            if options.native or options.sampling == "pausing":
+                raise FleetprofError(
+                    "target_unsafe",
+                    f"Pid {target.pid} {reason}, so it can't be paused for sampling.",
+                    "Ask without `native` and with sampling auto, or resume it or detach the tracer first.",
+                )
+            self._may_pause, self.was_stopped = False, True
+            capture.warn("target_stopped", f"Pid {target.pid} {reason}, so it was read without pausing.")
+
+    def _cores(self) -> float:
+        unhindered = self._planner.plan(self._cost, math.inf, may_pause=self._may_pause)
+        return self._node.budget.claim(self, unhindered.rate * self._cost)
+
+    def _threads_to_read(self, plan: Plan) -> str:
+        kind = self._capture.options.kind
+        if kind != "cpu":
+            return "all" if kind == "wall" else "gil"
+        # Otherwise every waiting thread would count as running. The holder of the GIL surely is.
+        return "running" if self._node.pyspy.sees_thread_state(self.target, pausing=plan.pausing) else "gil"
+
+    async def _sample(self, left: float, lock: int) -> bool:
+        """One py-spy run. True if there is more to sample."""
+        plan = self._planner.plan(self._cost, self._cores(), may_pause=self._may_pause)
+        threads = self._threads_to_read(plan)
+        is_last = left < _MAX_SEGMENT_SECONDS + 2
+        duration = left if is_last else _MAX_SEGMENT_SECONDS
+        async with self._node.pyspy.record(
+            self.target,
+            rate=plan.rate,
+            duration=duration,
+            pausing=plan.pausing,
+            threads=threads,
+            native=self._capture.options.native,
+            hold=[lock],
+        ) as run:
+            await first_of(run.ready, run.done, self._stop)
+            changing = run.ready_at is not None and await self._watch(run, plan, run.ready_at + left)
+            run.stop()
+            await run.done.wait()
+            if run.ready_at is None or run.stopped_at is None or not run.output_bytes():
+                if self._stop.is_set():
+                    return False
+                raise pyspy.failure(self.target, run)
+            if run.output_bytes() > self._capture.max_unpacked_bytes:
+                raise too_large(run.output_bytes(), self._capture.max_unpacked_bytes, "unpacked")
+            try:
+                recording = await asyncio.to_thread(pyspy.parse_recording, run.output(), run.text)
+            except ValueError:
+                raise pyspy.failure(self.target, run) from None
+
+        sampled_for = run.stopped_at - run.ready_at
+        shown = pyspy.ticks_shown(run) or 0
+        ticks = shown + int(shown / sampled_for * _BAR_LAG_SECONDS) if sampled_for > 1 else shown
+        ticks = max([ticks, *(len(thread.samples) for thread in recording.threads)])
+        # A stretch also stands for the gap before it, so that the weights add up to the time that passed.
+        elapsed = run.stopped_at - (self.ended_at or run.ready_at)
+        self.ended_at = run.stopped_at
+        self.stretches.append(Stretch(plan, threads, elapsed, ticks, self._cost, recording))
+        return (changing or not is_last) and self.target.is_alive()
+
+    async def _watch(self, run: Run, plan: Plan, ends_at: float) -> bool:
+        """Reads the target and py-spy while the run lasts. True if the plan has to change."""
+        assert run.pid and run.ready_at
+        if self.began_at is None:
+            self.began_at = run.ready_at
+            self._cpu_at_start = procfs.cpu_seconds(self.target.pid)
+            self._capture.began_at(run.ready_at)
+        meter = _CostMeter(run)
+        while True:
+            spent = time.thread_time()
+            self._read_target()
+            spent = time.thread_time() - spent
+            if run.stopping.is_set() or self._stop.is_set():
+                return False
+            measured = meter.cost()
+            self._cost = measured or self._cost
+            options = self._capture.options
+            if (
+                plan.pausing
+                and self.watch.mostly_paused
+                and options.sampling == "auto"
+                and not options.native
+            ):
+                self._may_pause = False
+            change = self._planner.should_change(plan, self._cost, self._cores(), may_pause=self._may_pause)
+            settled = measured or not self._may_pause
+            if change and settled and ends_at - time.monotonic() > _MIN_SEGMENT_SECONDS:
+                return True
+            await first_of(run.stopping, self._stop, timeout=max(_READING_SECONDS, spent / _READING_SHARE))
+
+    def _read_target(self) -> None:
+        self.watch.read()
+        now = procfs.cpu_seconds(self.target.pid)
+        if now is not None and self._cpu_at_start is not None:
+            self.process.cpu_seconds = round(max(now - self._cpu_at_start, self.process.cpu_seconds or 0), 6)
+
+
+class _CostMeter:
+    """py-spy's CPU time for each tick, lately. When it pauses, the target stands still for about as long."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._history: deque[tuple[float, int, float]] = deque()
+        self._cost: float | None = None
+        self._note(0)
+
+    def _note(self, ticks: int) -> None:
+        if (cpu_seconds := procfs.cpu_seconds(self._run.pid or 0)) is not None:
+            self._history.append((time.monotonic(), ticks, cpu_seconds))
+
+    def cost(self) -> float | None:
+        history = self._history
+        ticks = pyspy.ticks_shown(self._run)
+        if not history or ticks is None or ticks == history[-1][1]:
+            return self._cost
+        self._note(ticks)
+        now, _, cpu_seconds = history[-1]
+        while (
+            len(history) > 2
+            and now - history[1][0] > _COST_WINDOW_SECONDS
+            and ticks - history[1][1] >= 4 * _MIN_TICKS_FOR_COST
+        ):
+            history.popleft()
+        then, ticks_then, cpu_then = history[0]
+        # A target that has grown far costlier shows it in the CPU time before it has given many ticks.
+        if ticks - ticks_then >= _MIN_TICKS_FOR_COST or cpu_seconds - cpu_then > 0.25 * (now - then) > 0.05:
+            self._cost = (cpu_seconds - cpu_then) / (ticks - ticks_then)
+        return self._cost

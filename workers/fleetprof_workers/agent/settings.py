@@ -1,0 +1,114 @@
+"""The agent's settings."""
+
+import json
+import os
+import socket
+from pathlib import Path
+from typing import Annotated, Any, Self, get_args
+
+from pydantic import BeforeValidator, Field, FilePath, TypeAdapter, field_validator, model_validator
+
+from fleetprof.model.base import Kind
+from fleetprof.model.nodes import Host, Secret
+from fleetprof.model.requests import Labels, NodeId
+from fleetprof.service import ListenerSettings, is_loopback, read_secret, split_list
+
+Repeatable = BeforeValidator(split_list)
+
+
+def _default_cpu_budget() -> float:
+    return min(max(len(os.sched_getaffinity(0)) / 4, 0.5), 4.0)
+
+
+class AgentSettings(ListenerSettings):
+    """The node agent: registers with the API, and runs py-spy and memray on this node's processes."""
+
+    url: str = Field("", description="The API's address.")
+    token: str = Field("", description="A token with the role `agent`.", repr=False)
+    token_file: Path | None = Field(None, description="A file that holds that token.")
+    join: Path | None = Field(
+        None, description="A client.json from `fleetprof up`, for the URL and the token."
+    )
+    ca_file: FilePath | None = Field(None, description="PEM certificates to verify the API with.")
+    node_id: NodeId = Field(default_factory=socket.gethostname, description="Defaults to the host name.")
+    label: Annotated[list[str], Repeatable] = Field([], description="KEY=VALUE, a label of this node.")
+    port: int = Field(0, ge=0, le=65535, description="The gRPC port; 0 picks a free one.")
+    advertise: Host | None = Field(None, description="The host that workers should dial.")
+    secret_file: Path | None = Field(None, description="Holds the secret that callers present; else random.")
+
+    allow_memory: bool = Field(False, description="Allow kind `memory`, which injects code into the target.")
+    allow_locals: bool = Field(False, description="Allow dumps to show the values of local variables.")
+    allow_kind: Annotated[list[Kind], Repeatable] = Field([], description="Allow only these kinds.")
+    allow_user: Annotated[list[str], Repeatable] = Field([], description="Profile only these users or uids.")
+    allow_command: Annotated[list[str], Repeatable] = Field(
+        [], description="Profile only command lines that match one of these globs."
+    )
+    deny_command: Annotated[list[str], Repeatable] = Field(
+        [], description="Never profile command lines that match this glob."
+    )
+    max_captures: int = Field(64, ge=1, description="How many captures run at once; others wait.")
+    max_subprocesses: int = Field(64, ge=1, description="How many processes one capture may cover.")
+    max_duration: float = Field(600, gt=0, description="The longest capture, in seconds.")
+    max_rate: int = Field(1000, ge=1, description="The highest rate, in samples a second.")
+    max_pause: float = Field(
+        0.5, gt=0, le=1, description="The largest share of a target's time that a request may pause it for."
+    )
+    cpu_budget: float = Field(
+        default_factory=_default_cpu_budget,
+        gt=0,
+        description="Cores that all sampling may use together. Default: a quarter of them, from 0.5 to 4.",
+    )
+    py_spy: str | None = Field(None, description="The py-spy program. Default: the one installed with us.")
+
+    @field_validator("label")
+    @classmethod
+    def _labels_are_pairs(cls, labels: list[str]) -> list[str]:
+        for label in labels:
+            if "=" not in label[1:]:
+                raise ValueError(f"{label!r} is not KEY=VALUE")
+        TypeAdapter(Labels).validate_python(dict(label.split("=", 1) for label in labels))
+        return labels
+
+    @model_validator(mode="after")
+    def _find_the_service(self) -> Self:
+        if self.join:
+            joined = _read_join_file(self.join)
+            self.url, self.token = joined["url"], joined["agent_token"]
+        if self.token_file:
+            self.token = read_secret(self.token_file)
+        if not self.url or not self.token:
+            raise ValueError("give --url with --token or --token-file, or else --join client.json")
+        if not self.url.startswith(("http://", "https://")):
+            raise ValueError(f"--url must begin with http:// or https://, not {self.url!r}")
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise ValueError("the token holds characters that no token has")
+        if self.advertise and not is_loopback(self.advertise) and is_loopback(self.host):
+            raise ValueError(f"nothing would listen at {self.advertise}: give --host too")
+        if "memory" in self.allow_kind and not self.allow_memory:
+            raise ValueError("--allow-kind memory needs --allow-memory too")
+        self.fixed_secret()
+        return self
+
+    def fixed_secret(self) -> str | None:
+        if not self.secret_file:
+            return None
+        try:
+            return TypeAdapter(Secret).validate_python(read_secret(self.secret_file))
+        except ValueError as error:
+            raise ValueError(f"{self.secret_file} must be a readable file with one word of ASCII") from error
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(label.split("=", 1) for label in self.label)
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind in self.allow_kind or get_args(Kind) if kind != "memory" or self.allow_memory]
+
+
+def _read_join_file(path: Path) -> dict[str, Any]:
+    try:
+        joined = json.loads(path.read_bytes())
+        return {"url": str(joined["url"]), "agent_token": str(joined["agent_token"])}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a client.json with `url` and `agent_token`: {error}") from error

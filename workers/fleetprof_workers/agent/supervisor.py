@@ -1,0 +1,199 @@
+"""The detached owner of every profiler run. Run as a script, on the standard library alone.
+
+The agent starts one copy, in a session of its own, and asks it for runs over a socket. It forks for each, so a
+run costs no interpreter start. The fork holds the run's deadline and its file descriptors (the process lock
+among them), and ends the program when the time is up, when the agent says so, or when the agent is gone.
+"""
+
+import ctypes
+import json
+import os
+import pty
+import select
+import signal
+import socket
+import subprocess
+import sys
+import termios
+import time
+from contextlib import suppress
+from typing import Any
+
+# A sampler's first SIGINT can be lost, and so can gdb's.
+_REPEAT_SIGINT_SECONDS = 0.15
+_RELAY_SECONDS = 0.2
+_CLONE_NEWNS, _CLONE_NEWPID = 0x20000, 0x20000000
+_MS_REC_PRIVATE, _MS_NOSUID_NODEV_NOEXEC = 0x44000, 0xE
+_PR_SET_PDEATHSIG = 1
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> None:
+    if result != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+class Run:
+    """`spec` is a `runs.RunSpec` as JSON. `fds` are the channel, the output file, then any others to hold."""
+
+    def __init__(self, spec: dict[str, Any], fds: list[int]) -> None:
+        self.spec = spec
+        self.channel = socket.socket(fileno=fds[0])
+        self.output_fd = fds[1]
+        self.unsent = b""
+        self.text = b""
+
+    def tell(self, event: str, **fields: object) -> None:
+        self.unsent += json.dumps({"event": event, "at": time.monotonic(), **fields}).encode() + b"\n"
+        # Never block: an agent that is stuck must not hold up the deadline.
+        with suppress(OSError):
+            self.unsent = self.unsent[self.channel.send(self.unsent, socket.MSG_DONTWAIT) :]
+
+    def start(self) -> tuple[subprocess.Popen[bytes], int]:
+        spec = self.spec
+        reader, writer = pty.openpty()
+        termios.tcsetwinsize(writer, (24, 32))
+        os.set_blocking(reader, False)
+        for kind, path in spec["namespaces"].items():
+            # After this, children are born in the target's PID namespace, while we stay where we are.
+            _checked(_libc.setns(os.open(path, os.O_RDONLY), _CLONE_NEWPID if kind == "pid" else 0))
+
+        def prepare() -> None:
+            gentle = spec["kill_after"] is None
+            _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGINT if gentle else signal.SIGKILL, 0, 0, 0)
+            if "pid" in spec["namespaces"]:
+                # Our own mounts, so the program is ours, with a /proc that shows the target's pids.
+                _checked(_libc.unshare(_CLONE_NEWNS))
+                _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC_PRIVATE), None))
+                _checked(
+                    _libc.mount(b"proc", b"/proc", b"proc", ctypes.c_ulong(_MS_NOSUID_NODEV_NOEXEC), None)
+                )
+
+        output_path = f"/proc/self/fd/{self.output_fd}"
+        argv = [output_path if argument == "{output}" else argument for argument in spec["argv"]]
+        program = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=writer if output_path in argv else self.output_fd,
+            stderr=writer,
+            pass_fds=[self.output_fd],
+            env=spec["env"],
+            cwd="/",
+            preexec_fn=prepare,
+        )
+        os.close(writer)
+        return program, reader
+
+    def read_text(self, reader: int) -> bool:
+        """Takes what the program has printed. False once it has closed its terminal."""
+        try:
+            while chunk := os.read(reader, 65536):
+                self.text = (self.text + chunk)[-65536:]
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass
+        return False
+
+    def relay_text(self) -> None:
+        if self.text and not self.unsent:
+            self.tell("text", text=self.text.decode(errors="replace"))
+            self.text = b""
+
+    def supervise(self) -> None:
+        spec = self.spec
+        try:
+            program, reader = self.start()
+        except (OSError, subprocess.SubprocessError) as error:
+            self.finish(status=None, text=str(error), timed_out=False)
+            return
+        # The terminal closes as the program exits, which wakes us without pidfd, a late addition to Linux.
+        watched = select.poll()
+        watched.register(self.channel, select.POLLIN)
+        watched.register(reader, select.POLLIN)
+        marker = spec["ready_text"].encode()
+        deadline = time.monotonic() + spec["timeout"]
+        ready = stop_wanted = timed_out = False
+        stopping_since: float | None = None
+        open_terminal = True
+
+        while program.poll() is None:
+            now = time.monotonic()
+            handler_due = bool(marker) and not ready and marker in self.text
+            if handler_due and _catches_sigint(program.pid):
+                # Only now does a SIGINT flush the profile instead of losing it, so the clock starts here.
+                ready, handler_due, deadline = True, False, now + spec["duration"]
+                watched.modify(reader, 0)
+                self.tell("ready", pid=program.pid)
+            if stopping_since is None and (stop_wanted or now >= deadline):
+                stopping_since, timed_out = now, not (ready or stop_wanted)
+                self.tell("stopping")
+            if stopping_since is not None:
+                overdue = spec["kill_after"] is not None and now > stopping_since + spec["kill_after"]
+                program.send_signal(signal.SIGKILL if overdue else signal.SIGINT)
+            # A profiler that someone stops while it has the target paused would freeze the target.
+            with suppress(ChildProcessError):
+                if os.waitid(os.P_PID, program.pid, os.WSTOPPED | os.WNOHANG):
+                    program.send_signal(signal.SIGCONT)
+
+            wait = _REPEAT_SIGINT_SECONDS if stopping_since else min(_RELAY_SECONDS, deadline - now)
+            for fd, _ in watched.poll(1 if handler_due or not open_terminal else max(wait, 0) * 1000):
+                if fd == self.channel.fileno():
+                    stop_wanted = True
+                    watched.unregister(fd)
+            if open_terminal and not self.read_text(reader):
+                open_terminal = False
+                watched.unregister(reader)
+                with suppress(subprocess.TimeoutExpired):
+                    program.wait(0.05)
+            if ready or not marker:
+                self.relay_text()
+
+        self.read_text(reader)
+        self.finish(status=program.returncode, text=self.text.decode(errors="replace"), timed_out=timed_out)
+
+    def finish(self, **fields: object) -> None:
+        # Let go of the lock before saying so, or the agent's next run could find it held.
+        os.closerange(3, self.channel.fileno())
+        os.closerange(self.channel.fileno() + 1, 1024)
+        self.tell("exit", **fields)
+        with suppress(OSError):
+            self.channel.settimeout(10)
+            self.channel.sendall(self.unsent)
+
+
+def _catches_sigint(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/status") as status:
+        for line in status:
+            if line.startswith("SigCgt:"):
+                return bool(int(line.split()[1], 16) & (1 << (signal.SIGINT - 1)))
+    return False
+
+
+def serve(control: socket.socket) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    # A service manager signals every process of the agent's unit. We leave when the agent does, and no sooner.
+    # Handlers, unlike SIG_IGN, are not inherited by the programs.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    while True:
+        message, fds, _, _ = socket.recv_fds(control, 2**17, 8)
+        if not message:
+            return
+        if os.fork() == 0:
+            try:
+                control.close()
+                os.setsid()
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                Run(json.loads(message), fds).supervise()
+            except BaseException:
+                sys.excepthook(*sys.exc_info())
+            finally:
+                os._exit(0)
+        for fd in fds:
+            os.close(fd)
+
+
+if __name__ == "__main__":
+    serve(socket.socket(fileno=0))

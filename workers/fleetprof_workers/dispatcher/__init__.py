@@ -1,0 +1,1 @@
+"""The RQ worker: sends captures to agents, and keeps each job leased until its result is stored."""

@@ -1,0 +1,84 @@
+"""From a record to the agent's request, and from the agent's reply to the record's ending."""
+
+from typing import Any
+
+from fleetprof.errors import FleetprofError, Problem
+from fleetprof.model.base import Notice
+from fleetprof.model.records import ProcessInfo
+from fleetprof.store.leases import Ending, Route
+from fleetprof.store.stored import Outcome
+from fleetprof_protos.v1 import reporter_pb2 as pb
+
+_SAME_NAME = (
+    "kind",
+    "rate",
+    "sampling",
+    "native",
+    "subprocesses",
+    "locals",
+    "leaks",
+    "trace_python_allocators",
+)
+
+
+def request_for(route: Route) -> pb.GetProfilingStatsRequest:
+    record, spec = route.record, route.record.spec
+    options: dict[str, Any] = {name: spec.options.get(name) for name in _SAME_NAME}
+    return pb.GetProfilingStatsRequest(
+        pid=spec.pid or 0,
+        duration=round(spec.options["duration"]),
+        duration_seconds=spec.options["duration"],
+        profiling_id=record.id,
+        agent_instance=record.fields["instance"],
+        process_key=spec.process_key or "",
+        age_seconds=route.age_seconds,
+        in_batch="batch" in record.fields,
+        start_timeout_seconds=float(record.fields["start_timeout"]),
+        max_result_bytes=spec.max_result_bytes,
+        max_unpacked_bytes=spec.max_unpacked_bytes,
+        **options,
+    )
+
+
+def ending_of(profiling_id: str, reply: pb.GetProfilingStatsReply, result: bytes) -> Ending:
+    outcome = Outcome(
+        warnings=[Notice(code=warning.code, detail=warning.detail) for warning in reply.warnings]
+    )
+    if reply.HasField("process"):
+        process = reply.process
+        outcome.pid = process.pid
+        outcome.process = ProcessInfo(
+            command=process.command, python=process.python, labels=dict(process.labels)
+        )
+    if reply.HasField("paused_seconds"):
+        outcome.paused_seconds = round(reply.paused_seconds, 4)
+    if reply.HasField("error"):
+        outcome.error = Problem(code=reply.error.code, detail=reply.error.detail, remedy=reply.error.remedy)
+    elif not (result or reply.cancelled):
+        outcome.error = Problem(
+            code="profiler_failed",
+            detail="The agent sent neither a result nor an error.",
+            remedy="Upgrade it.",
+        )
+    status = "failed" if outcome.error else "cancelled" if reply.cancelled else "finished"
+    return Ending(profiling_id, status, outcome, b"" if outcome.error else result, reply.started_at)
+
+
+def failure(profiling_id: str, error: FleetprofError) -> Ending:
+    return Ending(profiling_id, "failed", Outcome(error=error.problem))
+
+
+def restarted(node_id: str) -> FleetprofError:
+    return FleetprofError(
+        "agent_restarted",
+        f"The agent of node {node_id} restarted after this capture was sent to it, so the capture is lost.",
+        "Submit it again.",
+    )
+
+
+def foreign_job() -> FleetprofError:
+    return FleetprofError(
+        "profiler_failed",
+        "This capture's RQ job was deleted or changed by something other than fleetprof.",
+        "Submit it again, and check what else writes to this Redis.",
+    )
