@@ -70,7 +70,7 @@ def test_each_thread_of_a_dump_is_under_its_own_process():
 
 def test_memory_is_in_bytes():
     output = text(build("memory", {"MainThread": [([MAIN], 3, 5 * 2**20)]}))
-    assert "5.0 MiB in 3 allocations. Traced for 1.0 s." in output
+    assert "5.0 MiB at the peak, in 3 allocations. Traced for 1.0 s." in output
 
 
 def test_quality_owns_up_to_a_low_rate_and_an_early_end():
