@@ -14,6 +14,7 @@ from fleetprof.model.requests import CaptureOptions
 from fleetprof.profile.model import Process, Profile, StackTable, Unit
 from fleetprof_workers.agent import checks, procfs
 from fleetprof_workers.agent.interpreter import python_descendants
+from fleetprof_workers.agent.labels import with_node_labels
 from fleetprof_workers.agent.planning import NodeBudget
 from fleetprof_workers.agent.pyspy import PySpy
 from fleetprof_workers.agent.runs import Runner
@@ -92,7 +93,7 @@ class Capture:
             pid=target.pid,
             command=target.command,
             python=target.python,
-            labels=self.node.settings.labels,
+            labels=with_node_labels(target.labels, self.node.settings.labels),
         )
 
     def new_members(self, seen: set[tuple[int, int]]) -> Iterator[Target]:

@@ -5,6 +5,7 @@ from fleetprof.process_key import ProcessKey, boot_id
 from fleetprof.text import shorten
 from fleetprof_workers.agent import policy, procfs
 from fleetprof_workers.agent.interpreter import python_descendants, recognise
+from fleetprof_workers.agent.labels import labels_of
 from fleetprof_workers.agent.masking import masked_command
 from fleetprof_workers.agent.permissions import check_permission
 from fleetprof_workers.agent.settings import AgentSettings
@@ -36,7 +37,7 @@ def identify(pid: int, request_age: float = 0.0) -> Target:
         raise FleetprofError(
             "no_such_process",
             f"{pid} is the id of a thread of process {owner}, not of a process.",
-            f"Profile pid {owner}; `--thread {procfs.inner_id(owner, pid)}` narrows the result to this thread.",
+            f"Profile pid {owner}; `--thread {procfs.inner_id(owner, pid)}` then shows this thread alone.",
         )
     if stat.is_dead:
         raise FleetprofError(
@@ -59,6 +60,7 @@ def identify(pid: int, request_age: float = 0.0) -> Target:
         arguments=arguments if any(arguments) else [f"[{stat.name}]"],
         interpreter=interpreter,
         python=interpreter.version_text if interpreter else "",
+        labels=labels_of(pid),
     )
 
 

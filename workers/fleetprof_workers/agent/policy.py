@@ -30,6 +30,14 @@ def check_options(settings: AgentSettings, options: CaptureOptions) -> None:
         )
 
 
+def allows(settings: AgentSettings, target: Target) -> bool:
+    try:
+        check_target(settings, target)
+    except FleetprofError:
+        return False
+    return True
+
+
 def check_target(settings: AgentSettings, target: Target) -> None:
     user = user_name(target.uid)
     if settings.allow_user and not {user, str(target.uid)} & set(settings.allow_user):

@@ -13,6 +13,8 @@ PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 CAP_SYS_PTRACE = 1 << 19
 CAP_SYS_ADMIN = 1 << 21
 _MAX_COMMAND_BYTES = 16384
+_PF_FORKNOEXEC = 0x40
+_PF_KTHREAD = 0x200000
 
 
 class Stat(NamedTuple):
@@ -22,6 +24,17 @@ class Stat(NamedTuple):
     cpu_seconds: float
     start_ticks: int
     rss_bytes: int
+    virtual_bytes: int
+    flags: int
+
+    @property
+    def is_fork(self) -> bool:
+        """Forked, and has run no other program since."""
+        return bool(self.flags & _PF_FORKNOEXEC)
+
+    @property
+    def is_kernel_thread(self) -> bool:
+        return bool(self.flags & _PF_KTHREAD)
 
     @property
     def age_seconds(self) -> float:
@@ -63,7 +76,7 @@ def stat(pid: int, tid: int | None = None) -> Stat | None:
     text = read_text(f"{_folder(pid, tid)}/stat")
     # The name may hold spaces and brackets; the last bracket ends it.
     head, _, tail = text.rpartition(") ")
-    fields = tail.split()
+    fields = tail.split(maxsplit=22)
     if len(fields) < 22:
         return None
     return Stat(
@@ -73,6 +86,8 @@ def stat(pid: int, tid: int | None = None) -> Stat | None:
         cpu_seconds=(int(fields[11]) + int(fields[12])) / CLOCK_TICKS,
         start_ticks=int(fields[19]),
         rss_bytes=int(fields[21]) * PAGE_BYTES,
+        virtual_bytes=int(fields[20]),
+        flags=int(fields[6]),
     )
 
 

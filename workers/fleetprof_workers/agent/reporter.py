@@ -15,6 +15,7 @@ from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
 from fleetprof_workers.agent.answering import answer
 from fleetprof_workers.agent.capture import Node
+from fleetprof_workers.agent.discovery import Discovery
 from fleetprof_workers.agent.doctor import diagnose
 from fleetprof_workers.agent.ledger import Ledger
 
@@ -47,6 +48,7 @@ class Reporter(ReporterServiceServicer):
         self._node, self._instance = node, instance
         self._shutting_down = asyncio.Event()
         self._plain_calls: set[asyncio.Event] = set()
+        self._discovery = Discovery(node.settings)
         self.ledger = Ledger()
 
     async def shut_down(self) -> None:
@@ -113,6 +115,11 @@ class Reporter(ReporterServiceServicer):
 
     async def Diagnose(self, request: pb.DiagnoseRequest, context: Context) -> pb.DiagnoseReply:
         return pb.DiagnoseReply(checks=await diagnose(self._node, request.pid))
+
+    async def ListProcesses(
+        self, request: pb.ListProcessesRequest, context: Context
+    ) -> pb.ListProcessesReply:
+        return await self._discovery.list_processes(measure_cpu=request.measure_cpu)
 
 
 def _failure(code: str, detail: str) -> pb.GetProfilingStatsReply:

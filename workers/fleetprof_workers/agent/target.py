@@ -19,6 +19,8 @@ class Target:
     interpreter: Interpreter | None
     # Major and minor at first; the full version once py-spy has read it.
     python: str = ""
+    # Its own, without the node's.
+    labels: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def command(self) -> str:

@@ -1,0 +1,157 @@
+"""Listing the node's Python processes. Rules ask every few seconds, so what is slow to learn is kept."""
+
+import asyncio
+import os
+import threading
+import time
+from dataclasses import dataclass
+
+from fleetprof.text import plural
+from fleetprof_protos.v1 import reporter_pb2 as pb
+from fleetprof_workers.agent import cgroups, policy, procfs
+from fleetprof_workers.agent.interpreter import Interpreter, recognise
+from fleetprof_workers.agent.labels import Heritage, labels_of, with_node_labels
+from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.agent.target import Target, user_name
+
+# `cpu_share` is measured over a time between these two.
+_MIN_CPU_WINDOW_SECONDS = 0.2
+_MAX_CPU_WINDOW_SECONDS = 15.0
+# What a process loads and which groups it is in settle early, so it is looked at less often as it ages.
+_MAX_KEPT_SECONDS = 60.0
+
+
+@dataclass(slots=True)
+class _Known:
+    """One process running one program."""
+
+    start_ticks: int
+    executable: str
+    interpreter: Interpreter | None = None
+    virtual_bytes: int = -1
+    kept_until: float = 0.0
+    # What `listed` was made from. It is None where the operator's policy hides the process.
+    looks: object = None
+    listed: pb.ListedProcess | None = None
+    groups: str = ""
+    cpu_read_at: float = -_MAX_CPU_WINDOW_SECONDS
+    cpu_seconds: float = 0.0
+    cpu_share: float | None = None
+
+    def keep(self, stat: procfs.Stat) -> None:
+        self.kept_until = time.monotonic() + min(stat.age_seconds / 2, _MAX_KEPT_SECONDS)
+
+    def read_cpu(self, pid: int) -> None:
+        now = time.monotonic()
+        window = now - self.cpu_read_at
+        if window >= _MIN_CPU_WINDOW_SECONDS and (used := procfs.cpu_seconds(pid)) is not None:
+            recent = window < _MAX_CPU_WINDOW_SECONDS
+            self.cpu_share = round((used - self.cpu_seconds) / window, 4) if recent else None
+            self.cpu_read_at, self.cpu_seconds = now, used
+
+
+class Discovery:
+    def __init__(self, settings: AgentSettings) -> None:
+        self._settings = settings
+        self._known: dict[int, _Known] = {}
+        # The first keeps waiting callers out of the thread pool; the second outlasts a cancelled caller.
+        self._turn = asyncio.Lock()
+        self._scanning = threading.Lock()
+
+    async def list_processes(self, *, measure_cpu: bool) -> pb.ListProcessesReply:
+        reply = await self._scan_in_thread()
+        if measure_cpu and not all(process.HasField("cpu_share") for process in reply.processes):
+            await asyncio.sleep(_MIN_CPU_WINDOW_SECONDS)
+            reply = await self._scan_in_thread()
+        return reply
+
+    async def _scan_in_thread(self) -> pb.ListProcessesReply:
+        async with self._turn:
+            return await asyncio.to_thread(self.scan)
+
+    def scan(self) -> pb.ListProcessesReply:
+        reply = pb.ListProcessesReply()
+        memory = cgroups.MemoryReader(cgroups.memory_mount())
+        family: dict[int, Heritage | None] = {}
+        closed = 0
+        with self._scanning:
+            before, self._known = self._known, {}
+            for pid in procfs.pids():
+                stat = procfs.stat(pid)
+                if stat is None or stat.is_dead or stat.is_kernel_thread:
+                    continue
+                try:
+                    known = self._known[pid] = _recognised(pid, stat, before.get(pid))
+                    if known.interpreter:
+                        self._describe(pid, stat, known, family)
+                except PermissionError:
+                    closed += self._would_be_allowed(pid, stat)
+                    continue
+                except OSError:
+                    continue
+                if known.listed:
+                    known.read_cpu(pid)
+                    listed = reply.processes.add()
+                    listed.CopyFrom(known.listed)
+                    listed.cpu_seconds, listed.rss_bytes = stat.cpu_seconds, stat.rss_bytes
+                    listed.memory_limit_bytes, listed.memory_used_bytes = memory.of(known.groups)
+                    if known.cpu_share is not None:
+                        listed.cpu_share = known.cpu_share
+        if closed:
+            reply.warnings.add(
+                code="processes_unreadable",
+                detail=f"The agent may not inspect {plural(closed, 'process')} on node "
+                f"{self._settings.node_id}, so any Python among them is not listed. To see them all, run it "
+                "as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH.",
+            )
+        return reply
+
+    def _would_be_allowed(self, pid: int, stat: procfs.Stat) -> bool:
+        try:
+            return policy.allows(self._settings, _target(pid, stat, None))
+        except OSError:
+            return False
+
+    def _describe(
+        self, pid: int, stat: procfs.Stat, known: _Known, family: dict[int, Heritage | None]
+    ) -> None:
+        target = _target(pid, stat, known.interpreter)
+        looks = (target.uid, target.arguments, stat.name, stat.parent)
+        if looks == known.looks and time.monotonic() < known.kept_until:
+            return
+        known.looks, known.listed = looks, None
+        known.keep(stat)
+        if not policy.allows(self._settings, target):
+            return
+        # A bare `python` shows its version only once it has loaded a library.
+        interpreter = known.interpreter = recognise(pid) or known.interpreter
+        known.groups = cgroups.membership(pid)
+        known.listed = pb.ListedProcess(
+            pid=pid,
+            parent_pid=stat.parent,
+            process_key=str(target.key),
+            user=user_name(target.uid),
+            command=target.command,
+            python=interpreter.version_text if interpreter else "",
+            labels=with_node_labels(labels_of(pid, family), self._settings.labels),
+            started_at=round(time.time() - stat.age_seconds, 2),
+            in_agent_namespace=target.shares_namespace("pid"),
+        )
+
+
+def _recognised(pid: int, stat: procfs.Stat, known: _Known | None) -> _Known:
+    executable = os.readlink(f"/proc/{pid}/exe")
+    if known is None or (known.start_ticks, known.executable) != (stat.start_ticks, executable):
+        known = _Known(stat.start_ticks, executable)
+    # A program can load Python later, as uWSGI does with its plugin.
+    grew = known.virtual_bytes != stat.virtual_bytes
+    if not known.interpreter and grew and time.monotonic() >= known.kept_until:
+        known.interpreter, known.virtual_bytes = recognise(pid), stat.virtual_bytes
+        known.keep(stat)
+    return known
+
+
+def _target(pid: int, stat: procfs.Stat, interpreter: Interpreter | None) -> Target:
+    # The folder, unlike the files in it, always belongs to the process's effective user.
+    uid = os.stat(f"/proc/{pid}").st_uid
+    return Target(pid, stat.start_ticks, uid, procfs.arguments(pid), interpreter)

@@ -1,0 +1,106 @@
+"""The part that a process plays in its service, told from its command line, its name and its parent."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+# The variables that say how many workers uvicorn starts.
+VARIABLES = ("UVICORN_WORKERS", "WEB_CONCURRENCY")
+
+_OURS = {
+    "fleetprof-cli": r"fleetprof(\.cli(\.\w+)*)?",
+    "fleetprof-api": r"fleetprof-api|fleetprof\.api(\.\w+)*",
+    "fleetprof-worker": r"fleetprof-worker|fleetprof_workers\.dispatcher(\.\w+)*",
+    "fleetprof-agent": r"fleetprof-agent|fleetprof_workers\.agent(\.\w+)*",
+}
+_LAUNCHER = re.compile(
+    r"torchrun|torch\.distributed\.(run|launch)|deepspeed(\.launcher\.\w+)?|horovodrun"
+    r"|accelerate(-launch|\.commands\.launch)?"
+)
+_HELPER = re.compile(r"from [\w.]+\.(resource_tracker|semaphore_tracker|forkserver) import main")
+_SPAWNED = re.compile(r"from (multiprocess(ing)?|billiard)\.spawn import spawn_main")
+# Ray's title is the name of an actor's class, of a task's function, or IDLE.
+_RAY_ACTOR = re.compile(r"ray::(?!IDLE)_*[A-Z]")
+_POOL_WITHOUT_CHILDREN = re.compile(r" (-P ?|--pool[= ])(solo|threads|gevent|eventlet)\b")
+_WORKER_OF = {
+    "gunicorn-master": "gunicorn-worker",
+    "uvicorn-master": "uvicorn-worker",
+    "celery-master": "celery-worker",
+    "training-launcher": "training-rank",
+    "training-rank": "data-loader",
+}
+
+
+class Clues(NamedTuple):
+    arguments: Sequence[str]
+    # The kernel's short name for it.
+    name: str
+    is_fork: bool
+    variables: Mapping[str, str]
+
+
+def role_of(process: Clues, parent_role: str | None) -> str:
+    """`parent_role` is None unless the parent is a Python process. "" stands for no particular role."""
+    program, rest = _program(process.arguments)
+    if role := _our_role(program, process.arguments):
+        return role
+    forked = process.is_fork and parent_role is not None
+    code = rest[0] if program == "-c" and rest else ""
+    if process.name == "pt_data_worker":
+        return "data-loader"
+    if _HELPER.search(code):
+        # A fork server's children keep its command line.
+        return "multiprocessing-child" if forked else "multiprocessing-helper"
+    if forked or _SPAWNED.search(code) or program.endswith(".popen_loky_posix"):
+        return _WORKER_OF.get(parent_role or "", "multiprocessing-child")
+    if process.name == "pt_elastic" or _LAUNCHER.fullmatch(program):
+        return "training-launcher"
+    if role := _titled_role(process.arguments[0]) or _server_role(program, rest, process.variables):
+        return role
+    return "training-rank" if "RANK" in process.variables or parent_role == "training-launcher" else ""
+
+
+def _program(arguments: Sequence[str]) -> tuple[str, Sequence[str]]:
+    """The module, the script's name or `-c` that an interpreter was told to run, and what follows it."""
+    index = 1
+    while index < len(arguments):
+        argument, rest = arguments[index], arguments[index + 1 :]
+        if not argument.startswith("-"):
+            return os.path.basename(argument), rest
+        if found := re.fullmatch(r"-[a-zA-VYZ]*?([cm])(.*)", argument, re.DOTALL):
+            values = [found[2], *rest] if found[2] else rest
+            return ("-c", values) if found[1] == "c" else ("".join(values[:1]), values[1:])
+        index += 2 if argument in ("-W", "-X", "--check-hash-based-pycs") else 1
+    return "", ()
+
+
+def _our_role(program: str, arguments: Sequence[str]) -> str:
+    if program == "supervisor.py" and any("/fleetprof_workers/agent/" in part for part in arguments):
+        return "fleetprof-agent"
+    return next((role for role, pattern in _OURS.items() if re.fullmatch(pattern, program)), "")
+
+
+def _titled_role(title: str) -> str:
+    if title.startswith("gunicorn: "):
+        return "gunicorn-worker" if title.startswith("gunicorn: worker") else "gunicorn-master"
+    if title.startswith("[celeryd: "):
+        in_charge = ":MainProcess]" in title and not _POOL_WITHOUT_CHILDREN.search(title.replace("(", " "))
+        return "celery-master" if in_charge else "celery-worker"
+    if title.startswith("ray::"):
+        return "ray-actor" if _RAY_ACTOR.match(title) else "ray-worker"
+    return ""
+
+
+def _server_role(program: str, rest: Sequence[str], variables: Mapping[str, str]) -> str:
+    flags = " " + " ".join(rest)
+    if program in ("gunicorn", "gunicorn.app.wsgiapp"):
+        return "gunicorn-master"
+    if program == "celery" and "worker" in rest:
+        return "celery-worker" if _POOL_WITHOUT_CHILDREN.search(flags) else "celery-master"
+    if program in ("uvicorn", "fastapi"):
+        counts = [*re.findall(r" --workers[= ](\d+)", flags)[-1:], *map(variables.get, VARIABLES)]
+        reloads = "--reload" in rest or (program == "fastapi" and "dev" in rest)
+        # With one worker, uvicorn serves requests itself.
+        return "uvicorn-master" if reloads or next(filter(None, counts), "1") != "1" else "uvicorn-worker"
+    return ""
