@@ -1,4 +1,4 @@
-"""A real agent process that tests call over gRPC, as a worker would. Only the API it registers with is fake."""
+"""A real agent that tests call over gRPC, as a worker would. Only the API it registers with is fake."""
 
 import json
 import queue

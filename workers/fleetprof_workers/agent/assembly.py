@@ -22,9 +22,10 @@ def assemble(capture: Capture, samplers: list[Sampler]) -> None:
         _warn_about_totals(capture, sampler, process)
     samples = sum(run.samples for run in capture.profile.totals())
     if 0 < samples < _FEW_SAMPLES:
+        points = min(100, 100 / samples**0.5)
         capture.warn(
             "few_samples",
-            f"Only {plural(samples, 'sample')}: a share can be off by {min(100, 100 / samples**0.5):.0f} points. "
+            f"Only {plural(samples, 'sample')}: a share can be off by {points:.0f} points. "
             "Profile for longer, or while the process is busier.",
         )
 
@@ -60,9 +61,9 @@ def _build_process(capture: Capture, sampler: Sampler) -> Process:
         if capture.options.kind == "cpu":
             _drop_woken_samples(capture, thread, pauses)
     waits = [
-        (thread, stack)
+        (thread, waits_in)
         for thread in process.threads
-        if (stack := _waiting_stack(capture, thread)) is not None
+        if (waits_in := _waiting_stack(capture, thread)) is not None
     ]
     mark_lock_waits(capture, sampler.target, waits)
     return process
@@ -107,8 +108,8 @@ def _warn_about_plans(capture: Capture, sampler: Sampler) -> None:
         )
         capture.warn(
             "torn_stacks",
-            f"Pid {pid} was sampled without pausing{part}{why}. A stack that changed while it was read can mix "
-            "frames of different calls: trust the outer callers more than very short inner ones.",
+            f"Pid {pid} was sampled without pausing{part}{why}. A stack that changed while it was read can "
+            "mix frames of different calls: trust the outer callers more than very short inner ones.",
         )
     if options.rate and (lowest := min(stretch.plan.rate for stretch in stretches)) < options.rate:
         capture.warn(
@@ -134,7 +135,7 @@ def _warn_about_plans(capture: Capture, sampler: Sampler) -> None:
     if errors > max(2, 0.1 * ticks):
         capture.warn(
             "sampling_errors",
-            f"{errors} of {ticks} attempts to read pid {pid} failed, so the profile may miss what it did then.",
+            f"{errors} of {ticks} reads of pid {pid} failed, so the profile may miss what it did then.",
         )
 
 
@@ -147,8 +148,8 @@ def _warn_about_totals(capture: Capture, sampler: Sampler, process: Process) -> 
     ticks = sum(segment.ticks for segment in process.segments)
     noise = 0.2 * counted + (3 * samples**0.5 + 3) * process.elapsed / max(ticks, 1)
     comparison = (
-        f"The samples of pid {process.pid} add up to {format_value(total, 'seconds')}, and the kernel counted "
-        f"{format_value(counted, 'seconds')} of CPU time."
+        f"The samples of pid {process.pid} add up to {format_value(total, 'seconds')}, and the kernel "
+        f"counted {format_value(counted, 'seconds')} of CPU time."
     )
     if any(stretch.threads == "gil" for stretch in sampler.stretches):
         if capture.node.pyspy.knows_thread_ids(sampler.target):

@@ -82,7 +82,7 @@ class Planner:
 
 
 class NodeBudget:
-    """The cores that all sampling on the node may use, shared so that cheap captures leave theirs to others."""
+    """The cores that all sampling on the node may use, shared so that what one leaves goes to others."""
 
     def __init__(self, cores: float) -> None:
         self._cores = cores

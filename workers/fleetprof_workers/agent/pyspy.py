@@ -94,7 +94,7 @@ class PySpy:
         return self._found
 
     def enters_namespace_of(self, target: Target) -> bool:
-        """From outside a PID namespace, py-spy takes every thread for running and can't unwind native stacks."""
+        """From outside a PID namespace, py-spy takes every thread for running and has no native frames."""
         if not self._may_enter or target.shares_namespace("pid"):
             return False
         # Inside, a container that may trace could take over py-spy, and with it our privileges.
@@ -109,7 +109,7 @@ class PySpy:
         """Whether py-spy can tell a running thread from a waiting one. Where it can't, it doesn't say so."""
         if target.version >= (3, 11):
             return self.knows_thread_ids(target)
-        # Older Pythons don't keep the kernel's thread id, so py-spy digs it out of a paused thread's registers.
+        # Older Pythons don't keep the kernel's thread id, so py-spy reads a paused thread's registers.
         same_view = target.shares_namespace("pid") and target.shares_namespace("mnt")
         return pausing and same_view and os.uname().machine == "x86_64"
 
@@ -208,7 +208,7 @@ def failure(target: Target, run: Run) -> FleetprofError:
         return FleetprofError(
             "attach_timeout",
             f"py-spy couldn't read pid {target.pid} in time, and was stopped.",
-            "A thread may be stuck in the kernel, or the node overloaded. Try again with sampling nonpausing.",
+            "A thread may be stuck in the kernel, or the node overloaded. Try sampling nonpausing.",
         )
     if "Unsupported" in text:
         return checks.unsupported(target, f"Python {target.python}".strip())
@@ -221,9 +221,10 @@ def failure(target: Target, run: Run) -> FleetprofError:
     said = [line.strip() for line in text.splitlines() if line.strip() and " INFO " not in line]
     said = [line for line in said if not _TICKS.search(line) and "Sampling process" not in line]
     ending = "couldn't run to its end" if run.status is None else f"ended with status {run.status}"
+    message = printable(shorten(" ".join(said[-6:]), 400)) or "no message"
     return FleetprofError(
         "profiler_failed",
-        f"py-spy {ending} on pid {target.pid}: {printable(shorten(' '.join(said[-6:]), 400)) or 'no message'}",
+        f"py-spy {ending} on pid {target.pid}: {message}",
         f"Try again. If it keeps failing, run `fleetprof doctor --pid {target.pid}`.",
     )
 

@@ -98,7 +98,7 @@ class Sampler:
         if options.native and not self._node.pyspy.knows_thread_ids(target):
             raise FleetprofError(
                 "permission_denied",
-                f"Native frames need the agent to enter the PID namespace of pid {target.pid}, and it may not.",
+                f"For native frames the agent must enter the PID namespace of pid {target.pid}, and may not.",
                 f"Ask without `native`; `fleetprof doctor --pid {target.pid}` says what the agent lacks.",
             )
         if reason := target.reason_not_to_pause():

@@ -32,7 +32,7 @@ class ThreadState(NamedTuple):
 
 
 class ThreadWatch:
-    """Threads are named here by their ids in the target's PID namespace, which are those that py-spy reports."""
+    """Threads are named here by their ids in the target's PID namespace, as py-spy names them."""
 
     def __init__(self, target: Target) -> None:
         self._target = target

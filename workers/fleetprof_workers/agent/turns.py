@@ -23,7 +23,7 @@ class Stopped(Exception):
 
 
 class Slots:
-    """At most so many holders. Single requests go before batch members, and otherwise first come first served."""
+    """At most so many holders. Single requests go before batch members, and otherwise in arrival order."""
 
     def __init__(self, count: int) -> None:
         self._free = count
@@ -59,8 +59,8 @@ class Slots:
 class ProcessLocks:
     """One lock for each process, covering every use of ptrace.
 
-    The lock is a flock on the process's folder in /proc. So it needs no file of ours, other agents on the node
-    respect it, and a supervisor that holds the descriptor keeps it when the agent is killed.
+    The lock is a flock on the process's folder in /proc. So it needs no file of ours, other agents on the
+    node respect it, and a supervisor that holds the descriptor keeps it when the agent is killed.
     """
 
     def __init__(self) -> None:

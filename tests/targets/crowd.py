@@ -1,0 +1,59 @@
+"""One busy thread among parked ones: `crowd.py DEPTH PARKED PARKED_DEPTH`.
+
+Only `left` calls `left_leaf` and only `right` calls `right_leaf`, so any other pair is a torn stack.
+SIGUSR1 adds eight threads parked 100 frames deep.
+"""
+
+import signal
+import sys
+import threading
+import time
+
+
+def left_leaf():
+    for _ in range(1400):
+        pass
+
+
+def right_leaf():
+    for _ in range(600):
+        pass
+
+
+def left():
+    left_leaf()
+
+
+def right():
+    right_leaf()
+
+
+def work():
+    print("ready", flush=True)
+    while True:
+        left()
+        right()
+
+
+def parked(arrived):
+    arrived.release()
+    time.sleep(3600)
+
+
+def descend(depth, then, *arguments):
+    return descend(depth - 1, then, *arguments) if depth > 1 else then(*arguments)
+
+
+def park(count, depth):
+    arrived = threading.Semaphore(0)
+    for _ in range(count):
+        threading.Thread(target=descend, args=(depth, parked, arrived), daemon=True).start()
+        arrived.acquire()
+
+
+depth, count, parked_depth = map(int, sys.argv[1:])
+signal.signal(signal.SIGUSR1, lambda *_: park(8, 100))
+park(count, parked_depth)
+if depth > 4:
+    descend(depth - 4, work)
+work()
