@@ -74,15 +74,20 @@ def _drop_woken_samples(capture: Capture, thread: Thread, pauses: int) -> None:
 
     Such a sample shows the line that the thread sleeps on, in a thread that used no CPU time of its own.
     """
-    if not thread.dump or thread.dump.active or thread.cpu_seconds is None:
-        return
-    if thread.cpu_seconds > _WAKE_SECONDS * pauses:
+    if not thread.runs or thread.cpu_seconds is None or thread.cpu_seconds > _WAKE_SECONDS * pauses:
         return
 
     def in_python(stack: int) -> list[tuple[str, int]]:
         return [frame[1:] for frame in capture.profile.frames_of(stack) if frame.file.endswith(".py")]
 
-    asleep = in_python(thread.dump.stack)
+    commonest = max(add_up(thread.runs), key=lambda run: run.samples)
+    if thread.dump and not thread.dump.active:
+        asleep = in_python(thread.dump.stack)
+    elif commonest.samples >= 3 and commonest.weight > 5 * thread.cpu_seconds:
+        # It started or settled after the first dump, but can't have run there for that long.
+        asleep = in_python(commonest.stack)
+    else:
+        return
     thread.runs = [run for run in thread.runs if in_python(run.stack) != asleep]
 
 
@@ -124,7 +129,7 @@ def _warn_about_plans(capture: Capture, sampler: Sampler) -> None:
             f"Sampling of pid {pid} fell behind: {ticks / elapsed:.0f} Hz of the {planned / elapsed:.0f} Hz "
             "planned. Weights follow the time that really passed, but busy moments may be under-sampled.",
         )
-    paused = sum(stretch.ticks * stretch.cost for stretch in stretches if stretch.plan.pausing) / elapsed
+    paused = sum(stretch.paused_seconds for stretch in stretches) / elapsed
     if paused > 2 * PAUSE_SHARE:
         capture.warn(
             "target_slowed",

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -70,6 +71,7 @@ class Capture:
     def __post_init__(self) -> None:
         self.profile = Profile(kind=self.options.kind, unit=_UNITS.get(self.options.kind, "seconds"))
         self.table = StackTable(self.profile)
+        self._pauses: dict[int, float] = defaultdict(float)
 
     def warn(self, code: str, detail: str) -> None:
         """Keeps the first few warnings of each code, since a tree of processes tends to repeat them."""
@@ -81,6 +83,11 @@ class Capture:
     def began_at(self, monotonic: float) -> None:
         moment = datetime.fromtimestamp(time.time() - (time.monotonic() - monotonic), UTC)
         self.profile.started_at = min(moment, self.profile.started_at or moment)
+
+    def add_pause(self, target: Target, seconds: float) -> None:
+        """Over a tree of processes, `paused_seconds` is that of the one paused longest."""
+        self._pauses[target.pid] += seconds
+        self.paused_seconds = max(self._pauses.values())
 
     def lock(self, target: Target, stop: asyncio.Event | None = None) -> AbstractAsyncContextManager[int]:
         return self.node.locks.hold(

@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 import time
+from collections.abc import Container
 from dataclasses import dataclass
 
 from fleetprof.text import plural
@@ -27,11 +28,15 @@ class _Known:
 
     start_ticks: int
     executable: str
+    # The agent may not inspect it.
+    closed: bool = False
+    looked_at: float = 0.0
+    cpu_when_looked: float | None = None
     interpreter: Interpreter | None = None
     virtual_bytes: int = -1
     kept_until: float = 0.0
-    # What `listed` was made from. It is None where the operator's policy hides the process.
     looks: object = None
+    # None where the operator's policy hides the process.
     listed: pb.ListedProcess | None = None
     groups: str = ""
     cpu_read_at: float = -_MAX_CPU_WINDOW_SECONDS
@@ -39,12 +44,21 @@ class _Known:
     cpu_share: float | None = None
 
     def keep(self, stat: procfs.Stat) -> None:
-        self.kept_until = time.monotonic() + min(stat.age_seconds / 2, _MAX_KEPT_SECONDS)
+        self.kept_until = time.monotonic() + min(2 * stat.age_seconds, _MAX_KEPT_SECONDS)
 
-    def read_cpu(self, pid: int) -> None:
-        now = time.monotonic()
+    def is_current(self, pid: int, stat: procfs.Stat) -> bool:
+        return time.monotonic() < self.kept_until and self.looks == _looks(stat, procfs.arguments(pid))
+
+    def is_unchanged(self, now: float, used: float | None, pids: Container[int]) -> bool:
+        """A process that hasn't run for a nanosecond has changed nothing. What others do to it can wait."""
+        if used is None or used != self.cpu_when_looked or now - self.looked_at > _MAX_KEPT_SECONDS:
+            return False
+        parent = self.listed.parent_pid if self.listed else 0
+        return not parent or parent in pids
+
+    def note_cpu(self, now: float, used: float | None) -> None:
         window = now - self.cpu_read_at
-        if window >= _MIN_CPU_WINDOW_SECONDS and (used := procfs.cpu_seconds(pid)) is not None:
+        if window >= _MIN_CPU_WINDOW_SECONDS and used is not None:
             recent = window < _MAX_CPU_WINDOW_SECONDS
             self.cpu_share = round((used - self.cpu_seconds) / window, 4) if recent else None
             self.cpu_read_at, self.cpu_seconds = now, used
@@ -76,24 +90,20 @@ class Discovery:
         closed = 0
         with self._scanning:
             before, self._known = self._known, {}
-            for pid in procfs.pids():
-                stat = procfs.stat(pid)
-                if stat is None or stat.is_dead or stat.is_kernel_thread:
-                    continue
-                try:
-                    known = self._known[pid] = _recognised(pid, stat, before.get(pid))
-                    if known.interpreter:
-                        self._describe(pid, stat, known, family)
-                except PermissionError:
-                    closed += self._would_be_allowed(pid, stat)
-                    continue
-                except OSError:
-                    continue
+            pids = dict.fromkeys(procfs.pids())
+            for pid in pids:
+                now, used, known = time.monotonic(), procfs.cpu_seconds(pid), before.get(pid)
+                if not (known and known.is_unchanged(now, used, pids)):
+                    known = self._look_at(pid, known, family)
+                    if known is None:
+                        continue
+                    known.looked_at, known.cpu_when_looked = now, used
+                self._known[pid] = known
+                closed += known.closed
                 if known.listed:
-                    known.read_cpu(pid)
+                    known.note_cpu(now, used)
                     listed = reply.processes.add()
                     listed.CopyFrom(known.listed)
-                    listed.cpu_seconds, listed.rss_bytes = stat.cpu_seconds, stat.rss_bytes
                     listed.memory_limit_bytes, listed.memory_used_bytes = memory.of(known.groups)
                     if known.cpu_share is not None:
                         listed.cpu_share = known.cpu_share
@@ -106,6 +116,25 @@ class Discovery:
             )
         return reply
 
+    def _look_at(self, pid: int, known: _Known | None, family: dict[int, Heritage | None]) -> _Known | None:
+        stat = procfs.stat(pid)
+        if stat is None or stat.is_dead:
+            return None
+        if stat.is_kernel_thread:
+            return _Known(stat.start_ticks, "")
+        try:
+            if not (known and known.interpreter and known.is_current(pid, stat)):
+                known = _recognised(pid, stat, known)
+                if known.interpreter:
+                    self._describe(pid, stat, known, family)
+        except PermissionError:
+            return _Known(stat.start_ticks, "", closed=self._would_be_allowed(pid, stat))
+        except OSError:
+            return None
+        if known.listed:
+            known.listed.cpu_seconds, known.listed.rss_bytes = stat.cpu_seconds, stat.rss_bytes
+        return known
+
     def _would_be_allowed(self, pid: int, stat: procfs.Stat) -> bool:
         try:
             return policy.allows(self._settings, _target(pid, stat, None))
@@ -116,15 +145,13 @@ class Discovery:
         self, pid: int, stat: procfs.Stat, known: _Known, family: dict[int, Heritage | None]
     ) -> None:
         target = _target(pid, stat, known.interpreter)
-        looks = (target.uid, target.arguments, stat.name, stat.parent)
-        if looks == known.looks and time.monotonic() < known.kept_until:
-            return
-        known.looks, known.listed = looks, None
+        known.looks, known.listed = _looks(stat, target.arguments), None
         known.keep(stat)
         if not policy.allows(self._settings, target):
             return
         # A bare `python` shows its version only once it has loaded a library.
-        interpreter = known.interpreter = recognise(pid) or known.interpreter
+        if known.interpreter and not known.interpreter.version:
+            known.interpreter = recognise(pid) or known.interpreter
         known.groups = cgroups.membership(pid)
         known.listed = pb.ListedProcess(
             pid=pid,
@@ -132,11 +159,16 @@ class Discovery:
             process_key=str(target.key),
             user=user_name(target.uid),
             command=target.command,
-            python=interpreter.version_text if interpreter else "",
+            python=known.interpreter.version_text if known.interpreter else "",
             labels=with_node_labels(labels_of(pid, family), self._settings.labels),
             started_at=round(time.time() - stat.age_seconds, 2),
             in_agent_namespace=target.shares_namespace("pid"),
         )
+
+
+def _looks(stat: procfs.Stat, arguments: list[str]) -> object:
+    """Changes with a new title, program or parent."""
+    return (stat.start_ticks, stat.name, stat.parent, stat.is_fork, hash(tuple(arguments)))
 
 
 def _recognised(pid: int, stat: procfs.Stat, known: _Known | None) -> _Known:

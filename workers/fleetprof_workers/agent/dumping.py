@@ -7,6 +7,7 @@ from fleetprof.errors import FleetprofError
 from fleetprof.profile.model import Dump, Process, Run, Segment, Thread
 from fleetprof_workers.agent import checks
 from fleetprof_workers.agent.capture import Capture
+from fleetprof_workers.agent.planning import estimate_cost, pause_of
 from fleetprof_workers.agent.pyspy import DumpedThread
 from fleetprof_workers.agent.target import Target
 from fleetprof_workers.agent.threads import ThreadState, ThreadWatch, takes_a_lock
@@ -51,6 +52,8 @@ async def _dump(capture: Capture, target: Target) -> Process:
                 target, lock=None if obstacle else lock, native=native, with_locals=options.locals
             )
 
+    cost = estimate_cost([len(thread.frames) for thread in dumped], gil_only=False, native=native)
+    capture.add_pause(target, 0.0 if obstacle else pause_of(cost))
     if obstacle:
         moving = any(state.state not in "Tt" for state, _ in before.values())
         capture.warn(

@@ -18,18 +18,20 @@ _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
 Reader = Callable[[int, int], bytes]
 
 
-def variables(pid: int, names: Collection[str]) -> dict[str, str] | None:
-    """None where the environment can't be read."""
+def variables(pid: int, names: Collection[str], *, live: bool = False) -> dict[str, str] | None:
+    """None where the environment can't be read. `live` also sees what the process has set itself."""
     block = procfs.read(f"/proc/{pid}/environ", _MAX_BYTES)
     if block is None:
         return None
     entries = block.split(b"\0")
     # setproctitle moves the environment to the heap, and fills its place with the title and NULs.
-    if block.endswith(b"\0\0"):
+    erased = block.endswith(b"\0\0")
+    if erased or live:
         try:
             entries = list(_live_entries(pid, tuple(f"{name}=".encode() for name in names)))
         except (OSError, OverflowError, LookupError, struct.error):
-            return None
+            if erased:
+                return None
     pairs = (entry.decode(errors="replace").partition("=") for entry in entries)
     return {name: value for name, _, value in pairs if name in names}
 

@@ -60,10 +60,13 @@ def _heritage(pid: int, known: dict[int, Heritage | None], ancestors: int) -> He
     if stat is None or not recognise(pid):
         return None
     parent = _heritage(stat.parent, known, ancestors - 1) if ancestors else None
-    variables = environment.variables(pid, _VARIABLES)
+    arguments = procfs.arguments(pid)
+    # The ranks that torch.multiprocessing.spawn starts set RANK themselves.
+    variables = environment.variables(pid, _VARIABLES, live="--multiprocessing-fork" in arguments)
     if variables is None:
         # Only a fork is sure to have started with its parent's environment.
         variables = dict(parent.variables) if parent and stat.is_fork else {}
-    clues = roles.Clues(procfs.arguments(pid), stat.name, stat.is_fork, variables)
+    own_rank = "RANK" in variables and not (parent and "RANK" in parent.variables)
+    clues = roles.Clues(arguments, stat.name, stat.is_fork, variables, own_rank)
     known[pid] = Heritage(roles.role_of(clues, parent.role if parent else None), variables)
     return known[pid]

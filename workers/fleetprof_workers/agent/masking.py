@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from fleetprof.text import shorten
 
@@ -31,6 +32,12 @@ _INSIDE_TEXT = [
 
 
 def masked_command(arguments: Sequence[str]) -> str:
+    return _masked(tuple(arguments))
+
+
+# The workers of a service share one command line, and each listing meets them all again.
+@lru_cache(maxsize=256)
+def _masked(arguments: tuple[str, ...]) -> str:
     shown: list[str] = []
     previous = ""
     length = 0

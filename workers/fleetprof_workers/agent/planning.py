@@ -11,15 +11,15 @@ PAUSE_SHARE = 0.05
 NONPAUSING_CORES = 0.25
 AUTO_RATE = 100
 # Below this, exact stacks are too few to be worth more than many that may be torn.
-USEFUL_PAUSING_RATE = 15
+USEFUL_PAUSING_RATE = 18
 # Plans aim a little under a limit, so that noise in the cost doesn't force a change of course.
 _AIM = 0.92
 
-# Measured with benchmarks/harm.py. They only set the first plan; the measured cost takes over from there.
-_TICK_SECONDS = 120e-6
-_THREAD_SECONDS = 60e-6
-_FRAME_SECONDS = 22e-6
-_NATIVE_THREAD_SECONDS = 1.5e-3
+# py-spy's CPU time on the targets of benchmarks/harm.py. They set the first plan; measured cost takes over.
+_TICK_SECONDS = 140e-6
+_THREAD_SECONDS = 45e-6
+_FRAME_SECONDS = 21e-6
+_NATIVE_THREAD_SECONDS = 400e-6
 
 
 class Plan(NamedTuple):
@@ -32,6 +32,11 @@ def estimate_cost(depths: Sequence[int], *, gil_only: bool, native: bool) -> flo
     read = [max(depths, default=0)] if gil_only else depths
     unwinding = _NATIVE_THREAD_SECONDS * len(read) if native else 0.0
     return _TICK_SECONDS + _THREAD_SECONDS * len(depths) + _FRAME_SECONDS * sum(read) + unwinding
+
+
+def pause_of(cost: float) -> float:
+    """How long a pausing tick of this cost holds the target. Some of the work comes before and after."""
+    return max(cost - _TICK_SECONDS, cost / 2)
 
 
 @dataclass(frozen=True)
@@ -67,14 +72,16 @@ class Planner:
             pausing = affordable >= min(needed, _AIM * cores / cost)
         return Plan(pausing, rate_within(min(self._limit(pausing), cores)))
 
-    def should_change(self, current: Plan, cost: float, cores: float, *, may_pause: bool) -> bool:
+    def should_change(
+        self, current: Plan, cost: float, least_cost: float, cores: float, *, may_pause: bool
+    ) -> bool:
         """A change loses a moment of sampling, so it takes a broken limit or a clear gain."""
         best = self.plan(cost, cores, may_pause=may_pause)
         if best == current:
             return False
         if current.pausing and not may_pause:
             return True
-        if current.rate * cost > 1.1 * min(self._limit(current.pausing), cores):
+        if current.rate * least_cost > 1.05 * min(self._limit(current.pausing), cores):
             return True
         if best.pausing == current.pausing:
             return best.rate >= 1.3 * current.rate

@@ -1,6 +1,7 @@
 """Readings from /proc. A process can vanish at any moment, so each gives None or nothing if it has."""
 
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ CAP_SYS_ADMIN = 1 << 21
 _MAX_COMMAND_BYTES = 16384
 _PF_FORKNOEXEC = 0x40
 _PF_KTHREAD = 0x200000
+_INNER_ID = re.compile(rb"\nNSpid:.*\t(\d+)\n")
 
 
 class Stat(NamedTuple):
@@ -102,7 +104,8 @@ def capabilities(pid: int | str, which: str = "CapEff") -> int:
 
 def inner_id(pid: int, tid: int | None = None) -> int:
     """The id that a process or thread has in its own PID namespace."""
-    return int(status(pid, tid).get("NSpid", str(tid or pid)).split()[-1])
+    found = _INNER_ID.search(read(f"{_folder(pid, tid)}/status", 65536) or b"")
+    return int(found[1]) if found else tid or pid
 
 
 def process_key(pid: int, start_ticks: int) -> ProcessKey:

@@ -38,6 +38,8 @@ class Clues(NamedTuple):
     name: str
     is_fork: bool
     variables: Mapping[str, str]
+    # It has a RANK, and its parent has none.
+    has_own_rank: bool = False
 
 
 def role_of(process: Clues, parent_role: str | None) -> str:
@@ -53,7 +55,8 @@ def role_of(process: Clues, parent_role: str | None) -> str:
         # A fork server's children keep its command line.
         return "multiprocessing-child" if forked else "multiprocessing-helper"
     if forked or _SPAWNED.search(code) or program.endswith(".popen_loky_posix"):
-        return _WORKER_OF.get(parent_role or "", "multiprocessing-child")
+        plain = "training-rank" if process.has_own_rank else "multiprocessing-child"
+        return _WORKER_OF.get(parent_role or "", plain)
     if process.name == "pt_elastic" or _LAUNCHER.fullmatch(program):
         return "training-launcher"
     if role := _titled_role(process.arguments[0]) or _server_role(program, rest, process.variables):

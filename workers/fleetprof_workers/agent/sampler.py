@@ -3,15 +3,15 @@
 import asyncio
 import math
 import time
-from collections import deque
 from dataclasses import dataclass
 
 from fleetprof.errors import FleetprofError
 from fleetprof.profile.result import too_large
-from fleetprof_workers.agent import procfs, pyspy
+from fleetprof_workers.agent import hurry, procfs, pyspy
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.dumping import build_threads
-from fleetprof_workers.agent.planning import Plan, Planner, estimate_cost
+from fleetprof_workers.agent.metering import CostMeter
+from fleetprof_workers.agent.planning import Plan, Planner, estimate_cost, pause_of
 from fleetprof_workers.agent.runs import Run, first_of
 from fleetprof_workers.agent.target import Target
 from fleetprof_workers.agent.threads import ThreadWatch
@@ -19,8 +19,6 @@ from fleetprof_workers.agent.threads import ThreadWatch
 _READING_SECONDS = 0.1
 # Of a core, for reading thread states: a process with many threads is read less often.
 _READING_SHARE = 0.01
-_COST_WINDOW_SECONDS = 2.0
-_MIN_TICKS_FOR_COST = 5
 # A change of plan this near the end would lose more than it gains.
 _MIN_SEGMENT_SECONDS = 0.5
 # py-spy keeps every sample in memory until it ends, so a long capture is taken in pieces.
@@ -40,6 +38,10 @@ class Stretch:
     ticks: int
     cost: float
     recording: pyspy.Recording
+
+    @property
+    def paused_seconds(self) -> float:
+        return min(self.ticks * pause_of(self.cost), self.elapsed) if self.plan.pausing else 0.0
 
 
 class Sampler:
@@ -139,8 +141,7 @@ class Sampler:
         ) as run:
             await first_of(run.ready, run.done, self._stop)
             changing = run.ready_at is not None and await self._watch(run, plan, run.ready_at + left)
-            run.stop()
-            await run.done.wait()
+            await hurry.finish(run)
             if run.ready_at is None or run.stopped_at is None or not run.output_bytes():
                 if self._stop.is_set():
                     return False
@@ -160,6 +161,7 @@ class Sampler:
         elapsed = run.stopped_at - (self.ended_at or run.ready_at)
         self.ended_at = run.stopped_at
         self.stretches.append(Stretch(plan, threads, elapsed, ticks, self._cost, recording))
+        self._capture.add_pause(self.target, self.stretches[-1].paused_seconds)
         return (changing or not is_last) and self.target.is_alive()
 
     async def _watch(self, run: Run, plan: Plan, ends_at: float) -> bool:
@@ -169,15 +171,16 @@ class Sampler:
             self.began_at = run.ready_at
             self._cpu_at_start = procfs.cpu_seconds(self.target.pid)
             self._capture.began_at(run.ready_at)
-        meter = _CostMeter(run)
+        meter = CostMeter(plan.rate, time.monotonic(), procfs.cpu_seconds(run.pid) or 0.0)
         while True:
             spent = time.thread_time()
             self._read_target()
             spent = time.thread_time() - spent
             if run.stopping.is_set() or self._stop.is_set():
                 return False
-            measured = meter.cost()
-            self._cost = measured or self._cost
+            used = procfs.cpu_seconds(run.pid)
+            measured = meter.note(time.monotonic(), pyspy.ticks_shown(run) or 0, used) if used else None
+            self._cost, least = measured or (self._cost, self._cost)
             options = self._capture.options
             if (
                 plan.pausing
@@ -186,7 +189,9 @@ class Sampler:
                 and not options.native
             ):
                 self._may_pause = False
-            change = self._planner.should_change(plan, self._cost, self._cores(), may_pause=self._may_pause)
+            change = self._planner.should_change(
+                plan, self._cost, least, self._cores(), may_pause=self._may_pause
+            )
             settled = measured or not self._may_pause
             if change and settled and ends_at - time.monotonic() > _MIN_SEGMENT_SECONDS:
                 return True
@@ -197,36 +202,3 @@ class Sampler:
         now = procfs.cpu_seconds(self.target.pid)
         if now is not None and self._cpu_at_start is not None:
             self.process.cpu_seconds = round(max(now - self._cpu_at_start, self.process.cpu_seconds or 0), 6)
-
-
-class _CostMeter:
-    """py-spy's CPU time for each tick, lately. When it pauses, the target stands still for about as long."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._history: deque[tuple[float, int, float]] = deque()
-        self._cost: float | None = None
-        self._note(0)
-
-    def _note(self, ticks: int) -> None:
-        if (cpu_seconds := procfs.cpu_seconds(self._run.pid or 0)) is not None:
-            self._history.append((time.monotonic(), ticks, cpu_seconds))
-
-    def cost(self) -> float | None:
-        history = self._history
-        ticks = pyspy.ticks_shown(self._run)
-        if not history or ticks is None or ticks == history[-1][1]:
-            return self._cost
-        self._note(ticks)
-        now, _, cpu_seconds = history[-1]
-        while (
-            len(history) > 2
-            and now - history[1][0] > _COST_WINDOW_SECONDS
-            and ticks - history[1][1] >= 4 * _MIN_TICKS_FOR_COST
-        ):
-            history.popleft()
-        then, ticks_then, cpu_then = history[0]
-        # A target that has grown far costlier shows it in the CPU time before it has given many ticks.
-        if ticks - ticks_then >= _MIN_TICKS_FOR_COST or cpu_seconds - cpu_then > 0.25 * (now - then) > 0.05:
-            self._cost = (cpu_seconds - cpu_then) / (ticks - ticks_then)
-        return self._cost

@@ -1,0 +1,125 @@
+"""What the agent adds to bare py-spy's time, and what it costs a node while rules list its processes.
+
+Run `python benchmarks/agent_cost.py`. It prints a Markdown table, and exits with 1 if a goal is missed.
+"""
+
+import importlib
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from fleetprof_protos.v1 import reporter_pb2 as pb
+from fleetprof_workers.agent import procfs
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+processes = importlib.import_module("support.processes")
+lone_agent = importlib.import_module("support.lone_agent")
+
+LISTED = 200
+LISTINGS = 21
+LISTING_EVERY_SECONDS = 3.0
+DUMPED = 16
+# The costly case: the agent skips a process that hasn't run since the last listing.
+RESTLESS = f"""
+import os, time
+if all(os.fork() for _ in range({LISTED - 1})):
+    print("ready", flush=True)
+while True:
+    time.sleep(1)
+"""
+# A young process is examined more often. This outlasts that, and the listings then span a periodic refresh.
+SETTLE_SECONDS = 30
+
+
+class Row(NamedTuple):
+    what: str
+    value: float
+    unit: str
+    goal: float
+    note: str = ""
+
+
+def seconds_taken(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def capture_all(agent: Any, kind: str, pids: list[int]) -> None:
+    for _, call in [agent.begin(kind, pid, 1.0, in_batch=len(pids) > 1) for pid in pids]:
+        if not call.result().result_bytes:
+            sys.exit(f"The capture failed: {call.result().error}")
+
+
+def beside_py_spy(
+    what: str, ours: Callable[[], object], arguments: list[str], rounds: int, goal: float
+) -> Row:
+    def bare() -> None:
+        subprocess.run([processes.script("py-spy"), *arguments], check=True, capture_output=True)
+
+    # In turns, so that both meet the same noise.
+    pairs = [(seconds_taken(ours), seconds_taken(bare)) for _ in range(rounds)]
+    mine, theirs = map(statistics.median, zip(*pairs, strict=True))
+    return Row(what, mine / theirs, "x py-spy", goal, f"{mine * 1000:.0f} ms against {theirs * 1000:.0f} ms")
+
+
+def captures(started: Any, agent: Any) -> Iterator[Row]:
+    target = started.target("split")
+    pid = target.pid
+    yield beside_py_spy(
+        "One stack dump", lambda: capture_all(agent, "stacks", [pid]), ["dump", "-p", str(pid)], 30, 2.5
+    )
+    with tempfile.NamedTemporaryFile() as output:
+        record = ["record", "-p", str(pid), "-d", "1", "-f", "speedscope", "-o", output.name]
+        yield beside_py_spy("A 1 s CPU profile", lambda: capture_all(agent, "cpu", [pid]), record, 15, 1.15)
+    started.end(target)
+
+
+def crowded_node(started: Any, agent: Any) -> Iterator[Row]:
+    parent = started.start([sys.executable, "-c", RESTLESS], stdout=subprocess.PIPE, bufsize=0)
+    processes.read_line(parent)
+    pids = [child.pid for child in psutil.Process(parent.pid).children()]
+    took = statistics.median(
+        seconds_taken(lambda: capture_all(agent, "stacks", pids[:DUMPED])) for _ in range(5)
+    )
+    yield Row(f"Dumps of {DUMPED} processes", took, "s", 3)
+
+    def listing() -> Any:
+        return agent.stub.ListProcesses(pb.ListProcessesRequest(), metadata=agent.metadata)
+
+    time.sleep(SETTLE_SECONDS)
+    assert set(pids) <= {process.pid for process in listing().processes}
+    pid = agent.process.pid
+    began, cpu_before = time.monotonic(), procfs.cpu_seconds(pid) or 0.0
+    for _ in range(LISTINGS):
+        time.sleep(LISTING_EVERY_SECONDS)
+        listing()
+    share = ((procfs.cpu_seconds(pid) or 0.0) - cpu_before) / (time.monotonic() - began)
+    what = f"Listing {LISTED} processes every {LISTING_EVERY_SECONDS:g} s"
+    yield Row(f"{what}: CPU", 100 * share, "% of a core", 1)
+    itself = psutil.Process(pid)
+    resident = itself.memory_info().rss + sum(child.memory_full_info().uss for child in itself.children())
+    yield Row(f"{what}: memory", resident / 2**20, "MiB", 80, "resident, plus the supervisor's own pages")
+
+
+def main() -> None:
+    print("| Through the agent | Measured | Goal | |\n|---|--:|--:|---|")
+    missed = []
+    with processes.Processes() as started, lone_agent.LoneAgent(started, stderr=subprocess.DEVNULL) as agent:
+        for measure in (captures, crowded_node):
+            for row in measure(started, agent):
+                print(f"| {row.what} | {row.value:.2f} {row.unit} | {row.goal:g} | {row.note} |", flush=True)
+                missed += [row.what] if row.value > row.goal else []
+    if missed:
+        sys.exit("Missed: " + "; ".join(missed))
+
+
+if __name__ == "__main__":
+    main()
