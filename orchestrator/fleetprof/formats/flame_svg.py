@@ -31,6 +31,7 @@ _PROLOG = (
 # Attributes instead of a style sheet, which a Content-Security-Policy may block.
 _CAPTION_STYLES = {
     "title": 'font-size="16" font-weight="bold"',
+    "answer": 'font-weight="bold"',
     "plain": 'fill="#565f6b"',
     "finding": 'fill="#1b2027"',
     "warning": 'fill="#8a4b00"',
@@ -38,7 +39,7 @@ _CAPTION_STYLES = {
 
 
 class Caption(NamedTuple):
-    style: Literal["title", "plain", "finding", "warning"]
+    style: Literal["title", "answer", "plain", "finding", "warning"]
     text: str
 
 

@@ -30,12 +30,16 @@ _PAGE = """<!DOCTYPE html>
 
 
 def render(report: Report) -> bytes:
+    return page(report.title, data.render(report))
+
+
+def page(title: str, viewer_json: bytes) -> bytes:
     return _PAGE.format(
         policy=content_security_policy(),
-        title=escape(printable(report.title)),
+        title=escape(printable(title)),
         style=_style(),
         # With no `<` in the data, no name can end its element or open a comment.
-        data=data.render(report).decode().replace("<", "\\u003c"),
+        data=viewer_json.decode().replace("<", "\\u003c"),
         script=_script(),
     ).encode()
 

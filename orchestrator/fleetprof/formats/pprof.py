@@ -4,6 +4,7 @@ import gzip
 from collections.abc import Iterator
 from enum import IntEnum
 
+from fleetprof.formats import batch_wording
 from fleetprof.formats.protobuf_wire import delimited, integer, packed, varint
 from fleetprof.formats.report import Report
 from fleetprof.profile.model import Process, Profile, Run, Thread, add_up
@@ -122,6 +123,12 @@ class _Encoder:
             yield integer(_Profile.TIME_NANOS, round(profile.started_at.timestamp() * _NANOSECONDS))
         yield integer(_Profile.DURATION_NANOS, round(profile.elapsed * _NANOSECONDS))
         yield self._string(_Profile.COMMENT, self._report.title)
+        if answer := batch_wording.answer(summary):
+            yield self._string(_Profile.COMMENT, answer)
+        for outlier in batch_wording.outliers(summary):
+            yield self._string(_Profile.COMMENT, f"Outlier: {outlier}")
+        for missing in batch_wording.missing(summary.missing):
+            yield self._string(_Profile.COMMENT, f"Missing: {missing}")
         for finding in summary.findings:
             yield self._string(_Profile.COMMENT, f"Finding: {finding.detail}")
         for warning in summary.warnings:
@@ -154,9 +161,11 @@ class _Encoder:
     def _labels(self, process: Process, thread: Thread) -> Iterator[bytes]:
         labels = {
             "node": process.node_id,
-            "pid": str(process.pid),
+            "pid": str(process.pid or ""),
             "thread": thread.name,
-            "thread_id": str(thread.thread_id),
+            "thread_id": str(thread.thread_id) if process.pid else "",
+            "role": process.labels.get("role", ""),
+            "rank": process.labels.get("rank", ""),
         }
         for key, value in labels.items():
             if value:

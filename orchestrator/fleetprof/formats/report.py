@@ -1,12 +1,13 @@
 """What every format renders."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fleetprof.model.summary import Summary
+from fleetprof.formats import wording
+from fleetprof.model.summary import MissingMember, Summary
 from fleetprof.profile.model import Profile
-from fleetprof.profile.summarize import summarize
-from fleetprof.text import plural
+from fleetprof.profile.summarize import summarize, summarize_batch
 
 
 @dataclass
@@ -16,16 +17,13 @@ class Report:
     source_id: str = ""
     # A merged profile has lost the order of its samples, so the viewer doesn't offer to show it.
     merged: bool = False
+    missing: Sequence[MissingMember] = ()
 
     @cached_property
     def summary(self) -> Summary:
-        return summarize(self.profile)
+        return summarize_batch(self.profile, self.missing) if self.merged else summarize(self.profile)
 
     @property
     def title(self) -> str:
-        what = "stacks" if self.profile.kind == "stacks" else f"{self.profile.kind} profile"
-        processes = self.profile.processes
-        if len(processes) != 1:
-            return f"{what} of {plural(len(processes), 'process')}"
-        where = f" on {processes[0].node_id}" if processes[0].node_id else ""
-        return f"{what} of pid {processes[0].pid}{where}"
+        processes = [(process.node_id, process.pid) for process in self.profile.processes]
+        return wording.title(self.profile.kind, processes, len(self.missing))

@@ -1,43 +1,54 @@
 """Speedscope's JSON: one sampled profile for each thread. The agent imports this, so it stays light."""
 
+from collections import defaultdict
 from functools import cache
 
 from fleetprof._version import __version__
 from fleetprof.formats.json_bytes import json_bytes
 from fleetprof.formats.report import Report
 from fleetprof.formats.wording import process_name, thread_name
-from fleetprof.profile.model import Run
+from fleetprof.profile.model import Profile, Run, add_up
+from fleetprof.text import printable
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 _UNITS = {"seconds": "seconds", "bytes": "bytes", "threads": "none"}
+# Of frames over all samples: some 100 MB of JSON, and about all that a browser can load.
+MAX_FRAME_ENTRIES = 25_000_000
 
 
 def render(report: Report) -> bytes:
     profile = report.profile
     # A narrowed profile still lists the frames it left out, so only those in use are numbered.
     frame_numbers: dict[int, int] = {}
+    # As py-spy writes it, since many scripts count entries and ignore weights.
+    one_each = (
+        profile.unit == "seconds" and not report.merged and _frame_entries(profile) <= MAX_FRAME_ENTRIES
+    )
 
     @cache
     def numbered(stack: int) -> list[int]:
         return [frame_numbers.setdefault(frame, len(frame_numbers)) for frame in profile.stacks[stack]]
 
     def sampled(name: str, runs: list[Run]) -> dict[str, object]:
+        samples: list[list[int]] = []
+        weights: list[float] = []
+        for run in runs:
+            count = max(run.samples, 1) if one_each else 1
+            samples += [numbered(run.stack)] * count
+            weights += [round(run.weight / count, 9)] * count
         return {
             "type": "sampled",
             "name": name,
             "unit": _UNITS[profile.unit],
             "startValue": 0,
-            "endValue": sum(run.weight for run in runs),
-            "samples": [numbered(run.stack) for run in runs],
-            "weights": [run.weight for run in runs],
+            "endValue": round(sum(weights), 9),
+            "samples": samples,
+            "weights": weights,
         }
 
-    threads = [(process, thread) for process, thread in profile.threads() if thread.runs]
-    profiles = [
-        sampled(f"{thread_name(t.name, t.thread_id)}, {process_name(p.node_id, p.pid)}", t.runs)
-        for p, t in threads
-    ]
-    totals = [sum(run.weight for run in thread.runs) for _, thread in threads]
+    threads = _by_name(profile) if report.merged else _by_thread(profile)
+    profiles = [sampled(name, runs) for name, runs in threads]
+    totals = [sum(run.weight for run in runs) for _, runs in threads]
     frames = [profile.frames[index] for index in frame_numbers]
     return json_bytes(
         {
@@ -50,3 +61,25 @@ def render(report: Report) -> bytes:
             "profiles": profiles or [sampled("no samples", [])],
         }
     )
+
+
+def _frame_entries(profile: Profile) -> int:
+    return sum(run.samples * len(profile.stacks[run.stack]) for run in profile.totals())
+
+
+def _by_thread(profile: Profile) -> list[tuple[str, list[Run]]]:
+    return [
+        (f"{thread_name(t.name, t.thread_id)}, {process_name(p.node_id, p.pid)}", t.runs)
+        for p, t in profile.threads()
+        if t.runs
+    ]
+
+
+def _by_name(profile: Profile) -> list[tuple[str, list[Run]]]:
+    """Speedscope can't add profiles up, so a merge has one for all the threads of each name."""
+    runs: dict[str, list[Run]] = defaultdict(list)
+    for _, thread in profile.threads():
+        runs[thread.name] += thread.runs
+    return [
+        (f"{printable(name) or 'unnamed'}, all processes", add_up(its)) for name, its in runs.items() if its
+    ]

@@ -4,7 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fleetprof.formats import wording
+from fleetprof.formats import batch_wording, wording
 from fleetprof.formats.flame_layout import Box, lay_out
 from fleetprof.formats.flame_svg import MAX_BOXES, MIN_SHARE, Caption, Look, draw
 from fleetprof.formats.report import Report
@@ -54,6 +54,12 @@ def render(report: Report) -> bytes:
 def _captions(report: Report, box_count: int) -> Iterator[Caption]:
     summary = report.summary
     yield Caption("title", report.title)
+    if answer := batch_wording.answer(summary):
+        yield Caption("answer", answer)
+    for outlier in batch_wording.outliers(summary):
+        yield Caption("finding", f"Outlier: {outlier}")
+    for missing in batch_wording.missing(summary.missing):
+        yield Caption("warning", f"Missing: {missing}")
     for command in wording.commands(summary.processes):
         yield Caption("plain", command)
     yield Caption("plain", wording.overview(summary))

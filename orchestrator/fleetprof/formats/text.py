@@ -1,43 +1,41 @@
-"""The answer in plain text."""
+"""The answer in plain text. It needs only the summary, so a client can print it from the API's JSON."""
 
-from collections.abc import Callable
-
-from fleetprof.formats import wording
+from fleetprof.formats import batch_wording, wording
 from fleetprof.formats.dump import dump_lines
 from fleetprof.formats.report import Report
+from fleetprof.model.summary import Summary
 from fleetprof.text import format_share, format_value, printable
 
 _FUNCTIONS_SHOWN = 20
 
-# A section with nothing to say returns no lines.
-Section = Callable[[Report], list[str]]
-
 
 def render(report: Report) -> bytes:
-    sections = _DUMP_SECTIONS if report.profile.kind == "stacks" else _PROFILE_SECTIONS
-    blocks = ["\n".join(lines) for section in sections if (lines := section(report))]
-    return ("\n\n".join(blocks) + "\n").encode()
+    return summary_text(report.summary, report.source_id).encode()
 
 
-def _heading(report: Report) -> list[str]:
-    summary = report.summary
-    return [printable(report.title), *wording.commands(summary.processes), wording.overview(summary)]
+def summary_text(summary: Summary, source_id: str = "") -> str:
+    answer = batch_wording.answer(summary)
+    batch = (
+        [answer] if answer else [],
+        wording.bullets("Outliers", batch_wording.outliers(summary)),
+        wording.bullets("Missing", batch_wording.missing(summary.missing)),
+    )
+    notices = (
+        wording.bullets("Findings", [finding.detail for finding in summary.findings]),
+        wording.bullets("Warnings", [warning.detail for warning in summary.warnings]),
+    )
+    source = [f"Id: {printable(source_id)}"] if source_id else []
+    if summary.kind == "stacks":
+        return wording.paragraphs(*batch, _dump(summary), *notices, source)
+    return wording.paragraphs(*batch, _heading(summary), *notices, _top_functions(summary), source)
 
 
-def _findings(report: Report) -> list[str]:
-    return _list("Findings", [finding.detail for finding in report.summary.findings])
+def _heading(summary: Summary) -> list[str]:
+    title = wording.title(summary.kind, [(p.node_id, p.pid) for p in summary.processes], len(summary.missing))
+    return [printable(title), *wording.commands(summary.processes), wording.overview(summary)]
 
 
-def _warnings(report: Report) -> list[str]:
-    return _list("Warnings", [warning.detail for warning in report.summary.warnings])
-
-
-def _list(title: str, items: list[str]) -> list[str]:
-    return [title, *(f"  - {printable(item)}" for item in items)] if items else []
-
-
-def _top_functions(report: Report) -> list[str]:
-    summary = report.summary
+def _top_functions(summary: Summary) -> list[str]:
     functions = wording.hottest(summary, _FUNCTIONS_SHOWN)
     if not functions:
         return [wording.nothing_captured(summary.kind)]
@@ -63,13 +61,6 @@ def _row(self_share: str, total_share: str, value: str, name: str) -> str:
     return f"{self_share:>8} {total_share:>7} {value:>11}  {name}"
 
 
-def _dump(report: Report) -> list[str]:
-    return dump_lines(report.summary) or [wording.nothing_captured("stacks")]
-
-
-def _source(report: Report) -> list[str]:
-    return [f"Id: {printable(report.source_id)}"] if report.source_id else []
-
-
-_PROFILE_SECTIONS: tuple[Section, ...] = (_heading, _findings, _warnings, _top_functions, _source)
-_DUMP_SECTIONS: tuple[Section, ...] = (_dump, _findings, _warnings, _source)
+def _dump(summary: Summary) -> list[str]:
+    lines = batch_wording.group_lines(summary) if batch_wording.shows_groups(summary) else dump_lines(summary)
+    return list(lines) or [wording.nothing_captured("stacks")]

@@ -1,5 +1,8 @@
 """Phrases that the exports and the terminal share. Names from targets come out printable."""
 
+from collections.abc import Sequence
+from math import sqrt
+
 from fleetprof.model.summary import Frame, ProcessSummary, Quality, Summary, ThreadStack, TopFunction
 from fleetprof.profile.origin import short_path
 from fleetprof.text import format_bytes, format_value, plural, printable, shorten
@@ -20,8 +23,28 @@ _KERNEL_STATES = {
 }
 _WAITS = {"gil": "waits for the GIL", "lock": "waits for a lock"}
 # A smaller shortfall in the sampling rate is ordinary jitter.
-_RATE_KEPT = 0.95
+_RATE_KEPT = 0.9
+_RATE_DEVIATIONS = 3.5
 _COMMAND_LENGTH = 200
+
+
+def title(kind: str, processes: Sequence[tuple[str, int]], missing: int = 0) -> str:
+    """`processes` are pairs of node id and pid. The title is all that some exports can say of the missing."""
+    what = "stacks" if kind == "stacks" else f"{kind} profile"
+    who = plural(len(processes), "process")
+    if len(processes) == 1:
+        node_id, pid = processes[0]
+        who = f"pid {pid} on {node_id}" if node_id else f"pid {pid}"
+    return f"{what} of {who} ({missing:,} missing)" if missing else f"{what} of {who}"
+
+
+def paragraphs(*blocks: Sequence[str]) -> str:
+    """Blocks of lines, with a blank line between those that have any."""
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
+
+
+def bullets(heading: str, items: list[str]) -> list[str]:
+    return [heading, *(f"  - {printable(item)}" for item in items)] if items else []
 
 
 def location(file: str, line: int) -> str:
@@ -65,13 +88,23 @@ def quality_in_words(quality: Quality) -> str:
         words = f"Traced for {quality.elapsed:.1f} s."
     elif quality.rate:
         rate = f"{quality.rate:g} Hz"
-        if quality.achieved_rate is not None and quality.achieved_rate < _RATE_KEPT * quality.rate:
+        if _fell_behind(quality):
             rate = f"{quality.achieved_rate:g} Hz of the {rate} intended"
         how = f", {_SAMPLING[quality.sampling]}" if quality.sampling in _SAMPLING else ""
         words = f"Sampled for {quality.elapsed:.1f} s at {rate}{how}."
     else:
         words = f"Captured for {quality.elapsed:.1f} s."
     return f"{words} The capture ended early." if quality.partial else words
+
+
+def _fell_behind(quality: Quality) -> bool:
+    """py-spy waits a random time between samples, so their count varies by its square root."""
+    if not quality.rate or quality.achieved_rate is None:
+        return False
+    expected = quality.rate * quality.elapsed
+    return quality.achieved_rate * quality.elapsed < min(
+        _RATE_KEPT * expected, expected - _RATE_DEVIATIONS * sqrt(expected)
+    )
 
 
 def overview(summary: Summary) -> str:
@@ -94,6 +127,8 @@ def nothing_captured(kind: str) -> str:
 
 
 def process_name(node_id: str, pid: int) -> str:
+    if not pid:
+        return "the other processes, pooled"
     return printable(f"pid {pid} on {node_id}" if node_id else f"pid {pid}")
 
 

@@ -66,6 +66,7 @@ class ProcessSummary(BaseModel):
     python: str
     total: float
     cpu_seconds: float | None = None
+    labels: dict[str, str] = {}
 
 
 class MemoryUse(BaseModel):
@@ -74,6 +75,47 @@ class MemoryUse(BaseModel):
     measure: str
     rss_before: int | None = None
     rss_after: int | None = None
+
+
+class Member(BaseModel):
+    """One process of a batch."""
+
+    node_id: str
+    pid: int
+    labels: dict[str, str] = {}
+
+
+class Group(BaseModel):
+    """Processes of one role with the same stacks. `frames` are of the telling thread, innermost first."""
+
+    frames: list[Frame]
+    members: list[Member]
+    role: str = ""
+    function: str = ""
+    thread: str = ""
+    # Whether most of them were running rather than waiting.
+    active: bool = False
+    odd: bool = False
+
+
+class Outlier(Member):
+    """A process unlike the others of its role. `distance` runs from 0 to 1, and the largest comes first."""
+
+    function: str
+    file: str = ""
+    line: int = 0
+    distance: float = 0.0
+    detail: str
+
+
+class MissingMember(BaseModel):
+    """A member of a batch that has no result, or with no pid, a node that couldn't be asked."""
+
+    node_id: str
+    pid: int | None = None
+    profiling_id: str | None = None
+    code: str
+    detail: str = ""
 
 
 class Summary(BaseModel):
@@ -88,3 +130,8 @@ class Summary(BaseModel):
     processes: list[ProcessSummary] = []
     threads: list[ThreadStack] = []
     memory: MemoryUse | None = None
+    # Batches only. `headline` says in a sentence how the members compare.
+    headline: str = ""
+    groups: list[Group] = []
+    outliers: list[Outlier] = []
+    missing: list[MissingMember] = []

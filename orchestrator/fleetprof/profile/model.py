@@ -78,6 +78,15 @@ class Child(BaseModel):
     cpu_seconds: float
 
 
+class Sketch(BaseModel):
+    """What a big merge keeps of a process whose own samples went to the profile's pool."""
+
+    samples: int
+    total: float
+    # Evenly spaced through its samples, so each stands for the same weight. Empty once narrowed.
+    stacks: list[int] = []
+
+
 class Process(BaseModel):
     node_id: str = ""
     pid: int
@@ -93,6 +102,9 @@ class Process(BaseModel):
     # Memory profiles only, in bytes: when tracing began and when it ended.
     rss_before: int | None = None
     rss_after: int | None = None
+    # Merged profiles only. `clumping` is what the order of its samples said before that order was lost.
+    clumping: float | None = None
+    sketch: Sketch | None = None
 
     @property
     def elapsed(self) -> float:
@@ -100,6 +112,8 @@ class Process(BaseModel):
 
     @property
     def total(self) -> float:
+        if self.sketch:
+            return self.sketch.total
         return sum(run.weight for thread in self.threads for run in thread.runs)
 
 
@@ -116,9 +130,15 @@ class Profile(BaseModel):
     stacks: list[tuple[int, ...]] = []
     processes: list[Process] = []
     warnings: list[Notice] = []
+    # Big merges only: the samples of every process that has a sketch, by thread name. Its pid is 0.
+    pool: Process | None = None
+
+    def holders(self) -> list[Process]:
+        """Everything that holds threads: the processes, and the pool if there is one."""
+        return [*self.processes, self.pool] if self.pool else self.processes
 
     def threads(self) -> Iterator[tuple[Process, Thread]]:
-        for process in self.processes:
+        for process in self.holders():
             for thread in process.threads:
                 yield process, thread
 
@@ -158,6 +178,9 @@ class StackTable:
     def stack(self, frames: Iterable[Frame]) -> int:
         """`frames` run outermost first."""
         return self.stack_of_indexes(tuple(map(self.frame, frames)))
+
+    def has(self, indexes: tuple[int, ...]) -> bool:
+        return indexes in self._stacks
 
     def stack_of_indexes(self, indexes: tuple[int, ...]) -> int:
         indexes = indexes or (self.frame(NO_FRAME),)

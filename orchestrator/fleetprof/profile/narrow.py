@@ -1,17 +1,26 @@
 """Narrowing a profile to a function or a thread. The input is never changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from fleetprof.errors import FleetprofError
 from fleetprof.model.base import Notice
-from fleetprof.profile.model import Profile, Thread
+from fleetprof.model.globs import has_labels
+from fleetprof.profile.model import Process, Profile, Sketch, Thread
 from fleetprof.profile.parked import is_parked
+from fleetprof.profile.sketch import sketched_runs
 from fleetprof.text import plural, shorten
 
 
 def narrow(
-    profile: Profile, *, focus: str | None = None, thread: str | None = None, fold_idle: bool = False
+    profile: Profile,
+    *,
+    focus: str | None = None,
+    thread: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    fold_idle: bool = False,
 ) -> Profile:
+    if labels:
+        profile = _only_labelled(profile, labels)
     if thread is not None:
         profile = _only_thread(profile, thread)
     if focus is not None:
@@ -20,11 +29,49 @@ def narrow(
 
 
 def _map_threads(profile: Profile, change: Callable[[Thread], Thread | None], note: Notice) -> Profile:
+    def changed(process: Process) -> Process | None:
+        threads = [kept for thread in process.threads if (kept := change(thread))]
+        return process.model_copy(update={"threads": threads}) if threads else None
+
+    pool = changed(profile.pool) if profile.pool else None
     processes = []
     for process in profile.processes:
-        if threads := [changed for thread in process.threads if (changed := change(thread))]:
-            processes.append(process.model_copy(update={"threads": threads}))
-    return profile.model_copy(update={"processes": processes, "warnings": [*profile.warnings, note]})
+        if process.sketch and pool:
+            # Which of the pool's remaining samples were its own is not known.
+            processes.append(process.model_copy(update={"sketch": Sketch(samples=0, total=0.0)}))
+        elif not process.sketch and (kept := changed(process)):
+            processes.append(kept)
+    warnings = [*profile.warnings, note]
+    return profile.model_copy(update={"processes": processes, "pool": pool, "warnings": warnings})
+
+
+def _only_labelled(profile: Profile, labels: Mapping[str, str]) -> Profile:
+    wanted = shorten(", ".join(f"{key}={value}" for key, value in labels.items()), 200)
+    processes = [process for process in profile.processes if has_labels(process.labels, labels)]
+    if not processes:
+        known = {f"{k}={p.labels[k]}" for p in profile.processes for k in labels if k in p.labels}
+        known = known or {key for process in profile.processes for key in process.labels}
+        raise FleetprofError(
+            "invalid_request",
+            f"No process in this result has the labels {wanted}.",
+            f"Its processes have: {shorten(', '.join(sorted(known)), 300) or 'no labels'}.",
+        )
+    detail = f"Only processes with {wanted} are shown: {len(processes):,} of {len(profile.processes):,}."
+    pool = profile.pool
+    sketched = sum(process.sketch is not None for process in processes)
+    if sketched < sum(process.sketch is not None for process in profile.processes):
+        pool, processes = None, [_from_sketch(process) for process in processes]
+        if sketched:
+            detail += f" The stacks of {sketched:,} of them are estimated from a subset of their samples."
+    warnings = [*profile.warnings, Notice(code="narrowed", detail=detail)]
+    return profile.model_copy(update={"processes": processes, "pool": pool, "warnings": warnings})
+
+
+def _from_sketch(process: Process) -> Process:
+    if not process.sketch:
+        return process
+    thread = Thread(thread_id=process.pid, name="all threads", runs=sketched_runs(process.sketch))
+    return process.model_copy(update={"threads": [thread], "sketch": None})
 
 
 def _only_thread(profile: Profile, wanted: str) -> Profile:

@@ -1,8 +1,21 @@
 """From a profile to its summary."""
 
-from fleetprof.model.summary import DumpFrame, MemoryUse, ProcessSummary, Quality, Summary, ThreadStack
+from collections.abc import Sequence
+
+from fleetprof.model.summary import (
+    DumpFrame,
+    MemoryUse,
+    MissingMember,
+    ProcessSummary,
+    Quality,
+    Summary,
+    ThreadStack,
+)
 from fleetprof.profile.findings import find
+from fleetprof.profile.groups import group_stacks
+from fleetprof.profile.headline import groups_headline, outliers_headline
 from fleetprof.profile.model import Dump, Process, Profile, Thread
+from fleetprof.profile.outliers import find_outliers
 from fleetprof.profile.top import top_functions
 
 TOP_FUNCTIONS = 200
@@ -28,6 +41,7 @@ def summarize(profile: Profile) -> Summary:
                 python=process.python,
                 total=round(process.total, 6),
                 cpu_seconds=process.cpu_seconds,
+                labels=process.labels,
             )
             for process in profile.processes
         ],
@@ -38,6 +52,19 @@ def summarize(profile: Profile) -> Summary:
         ],
         memory=_memory_use(profile) if profile.kind == "memory" else None,
     )
+
+
+def summarize_batch(profile: Profile, missing: Sequence[MissingMember] = ()) -> Summary:
+    """The summary of a merged profile, with how its processes compare."""
+    summary = summarize(profile)
+    summary.missing = list(missing)
+    if profile.kind == "stacks":
+        summary.groups, summary.outliers = group_stacks(profile)
+        summary.headline = groups_headline(summary.groups)
+    else:
+        summary.outliers, compared = find_outliers(profile)
+        summary.headline = outliers_headline(summary.outliers, compared, len(profile.processes))
+    return summary
 
 
 def _memory_use(profile: Profile) -> MemoryUse:

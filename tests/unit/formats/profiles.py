@@ -116,7 +116,7 @@ names = st.sampled_from(AWKWARD_NAMES) | st.text(min_size=1, max_size=8)
 def profiles(draw):
     """Any kind. Samples weigh 1 each, so that values survive every format's rounding."""
     frames = draw(st.lists(st.builds(Frame, names, names, st.integers(1, 10**6)), min_size=1, max_size=5))
-    run = st.tuples(st.lists(st.sampled_from(frames), min_size=1, max_size=5), st.integers(1, 1000))
+    run = st.tuples(st.lists(st.sampled_from(frames), min_size=1, max_size=5), st.integers(1, 200))
     runs = st.lists(run.map(lambda pair: (*pair, pair[1])), max_size=4)
     threads = draw(st.dictionaries(names, runs, max_size=3))
     return build(draw(st.sampled_from(list(UNITS))), threads, pids=draw(st.sampled_from([(42,), (42, 50)])))

@@ -1,16 +1,19 @@
 """What `FleetprofViewer.mount` draws. Every name in it is already printable."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from fleetprof.formats import wording
+from fleetprof.formats import batch_wording, wording
 from fleetprof.formats.json_bytes import json_bytes
 from fleetprof.formats.report import Report
-from fleetprof.model.summary import ThreadStack
-from fleetprof.profile.model import Profile, Thread, add_up
+from fleetprof.model.summary import Group, ThreadStack
+from fleetprof.profile.members import member_name
+from fleetprof.profile.model import Frame, Process, Thread, add_up
 from fleetprof.profile.origin import is_application, short_path
 from fleetprof.text import printable, shorten
+
+_MEMBERS_NAMED = 12
 
 
 def render(report: Report) -> bytes:
@@ -44,34 +47,54 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "commands": wording.commands(summary.processes),
         "overview": wording.overview(summary),
         "when_empty": wording.nothing_captured(profile.kind),
+        "answer": batch_wording.answer(summary),
+        "outliers": [
+            {"detail": printable(one.detail), "process": process_numbers[one.node_id, one.pid]}
+            for one in summary.outliers
+        ],
+        "missing": batch_wording.missing(summary.missing),
+        "groups": [_group(group) for group in batch_wording.odd_first(summary.groups)],
         "findings": [printable(finding.detail) for finding in summary.findings],
         "warnings": [printable(warning.detail) for warning in summary.warnings],
         "time_ordered": time_ordered,
-        "processes": [
-            {"name": wording.process_name(p.node_id, p.pid), "command": shorten(printable(p.command), 200)}
-            for p in profile.processes
-        ],
+        "processes": [_process(process) for process in profile.holders()],
         "threads": [
             thread_data(number, thread)
-            for number, process in enumerate(profile.processes)
+            for number, process in enumerate(profile.holders())
             for thread in process.threads
+            if not process.sketch
         ],
         "dumps": [_dump(process_numbers[t.node_id, t.pid], t) for t in summary.threads],
-        **_tables(profile, [profile.stacks[stack] for stack in stacks]),
+        **tables(profile.frames, [profile.stacks[stack] for stack in stacks]),
     }
 
 
-def _tables(profile: Profile, stacks: list[tuple[int, ...]]) -> dict[str, Any]:
+def _process(process: Process) -> dict[str, Any]:
+    name = member_name(process, with_pid=True) if process.pid else wording.process_name("", 0)
+    return {"name": printable(name), "command": shorten(printable(process.command), 200)}
+
+
+def _group(group: Group) -> dict[str, Any]:
+    return {
+        "title": batch_wording.group_title(group),
+        "members": batch_wording.group_members(group, _MEMBERS_NAMED),
+        "thread": printable(group.thread),
+        "odd": group.odd,
+        "frames": [{**function_data(f.function, f.file), "line": f.line, "locals": []} for f in group.frames],
+    }
+
+
+def tables(all_frames: Sequence[Frame], stacks: list[tuple[int, ...]]) -> dict[str, Any]:
     """Stacks list frames, outermost first; a frame is a function and a line."""
     used = sorted(set().union(*stacks))
     frame_numbers = {frame: number for number, frame in enumerate(used)}
     function_numbers: dict[tuple[str, str], int] = {}
     frames = [
         (function_numbers.setdefault((function, file), len(function_numbers)), line)
-        for function, file, line in map(profile.frames.__getitem__, used)
+        for function, file, line in map(all_frames.__getitem__, used)
     ]
     return {
-        "functions": [_function(function, file) for function, file in function_numbers],
+        "functions": [function_data(function, file) for function, file in function_numbers],
         "frames": frames,
         "stacks": [[shared, *map(frame_numbers.__getitem__, rest)] for shared, rest in _front_coded(stacks)],
     }
@@ -89,7 +112,7 @@ def _front_coded(stacks: list[tuple[int, ...]]) -> Iterator[tuple[int, tuple[int
         yield shared, stack[shared:]
 
 
-def _function(name: str, file: str) -> dict[str, Any]:
+def function_data(name: str, file: str) -> dict[str, Any]:
     return {
         "name": printable(name),
         "file": printable(file),
@@ -107,7 +130,7 @@ def _dump(process: int, thread: ThreadStack) -> dict[str, Any]:
         "notes": wording.thread_notes(thread),
         "frames": [
             {
-                **_function(frame.function, frame.file),
+                **function_data(frame.function, frame.file),
                 "line": frame.line,
                 "locals": [(printable(k), printable(v)) for k, v in (frame.locals or {}).items()],
             }

@@ -1,0 +1,50 @@
+"""What every format of a diff renders."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from fleetprof.model.diff import Diff
+from fleetprof.profile.measured import measure_both
+from fleetprof.profile.model import Frame, Profile
+
+
+class CallPath(NamedTuple):
+    """One stack of functions, outermost first, with its value on each side."""
+
+    functions: tuple[int, ...]
+    base: float
+    new: float
+    # Whether the function that it ends in changed significantly.
+    significant: bool
+
+    @property
+    def width(self) -> float:
+        """The mean, so that code which only one side has can be seen."""
+        return (self.base + self.new) / 2
+
+
+@dataclass
+class DiffReport:
+    diff: Diff
+    base: Profile
+    new: Profile
+
+    @cached_property
+    def graph(self) -> tuple[list[Frame], list[CallPath]]:
+        """The functions in alphabetical order, without lines, and the sorted paths that index them."""
+        sides = measure_both(self.base, self.new)
+        functions = sorted({frame[:2] for side in sides for frame in side.joined})
+        numbers = {function: number for number, function in enumerate(functions)}
+        values: dict[tuple[int, ...], list[float]] = defaultdict(lambda: [0.0, 0.0])
+        for column, side in enumerate(sides):
+            keys = [numbers[frame[:2]] for frame in side.joined]
+            for run in side.runs:
+                path = tuple(map(keys.__getitem__, side.profile.stacks[run.stack]))
+                values[path][column] += side.value(run.weight)
+        changed = {(change.function, change.file) for change in self.diff.changes if change.significant}
+        return [Frame(*function, 0) for function in functions], [
+            CallPath(path, base, new, functions[path[-1]] in changed)
+            for path, (base, new) in sorted(values.items())
+        ]

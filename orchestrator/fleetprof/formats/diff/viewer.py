@@ -1,0 +1,43 @@
+"""What `FleetprofViewer.mount` draws for a diff. Every name in it is already printable."""
+
+from typing import Any
+
+from fleetprof.formats.diff import wording
+from fleetprof.formats.diff.report import DiffReport
+from fleetprof.formats.json_bytes import json_bytes
+from fleetprof.formats.viewer.data import function_data, tables
+from fleetprof.text import printable
+
+
+def render(report: DiffReport) -> bytes:
+    return json_bytes(viewer_data(report))
+
+
+def viewer_data(report: DiffReport) -> dict[str, Any]:
+    diff = report.diff
+    functions, paths = report.graph
+    return {
+        "title": printable(wording.title(diff)),
+        "unit": diff.unit,
+        "verdict": diff.verdict,
+        "answer": wording.verdict(diff),
+        "sides": wording.sides(diff),
+        "missing": wording.missing(diff),
+        "warnings": [printable(warning.detail) for warning in diff.warnings],
+        "explanation": wording.explanation(diff),
+        "columns": [column.capitalize() for column in wording.COLUMNS],
+        "changes": [
+            {
+                **function_data(change.function, change.file),
+                "line": change.line,
+                "direction": (1 if change.points > 0 else -1) if change.significant else 0,
+                "cells": wording.cells(change, diff.unit),
+            }
+            for change in diff.changes
+        ],
+        # One entry for each stack.
+        "base": [round(path.base, 9) for path in paths],
+        "new": [round(path.new, 9) for path in paths],
+        "significant": [int(path.significant) for path in paths],
+        **tables(functions, [path.functions for path in paths]),
+    }

@@ -1,0 +1,73 @@
+"""Phrases that the formats of a diff share."""
+
+from fleetprof.formats import batch_wording
+from fleetprof.model.diff import Change, Diff, Side
+from fleetprof.text import format_bytes, format_share, plural, printable
+
+_CONTEXT_ROWS = 5
+
+
+def title(diff: Diff) -> str:
+    return f"{diff.kind} diff".lstrip()
+
+
+def verdict(diff: Diff) -> str:
+    return printable(f"{diff.verdict.capitalize()}: {diff.detail}")
+
+
+def value(amount: float, unit: str) -> str:
+    if unit == "bytes":
+        return format_bytes(amount)
+    if unit == "seconds":
+        return f"{amount * 1000:,.{1 if 0 < amount < 0.01 else 0}f} ms/s"
+    return f"{amount:,.2f} threads"
+
+
+def sides(diff: Diff) -> list[str]:
+    return [_side("Base", diff.base, diff), _side("New", diff.new, diff)]
+
+
+def _side(name: str, side: Side, diff: Diff) -> str:
+    count = plural(side.samples, "allocation" if diff.unit == "bytes" else "sample")
+    each = " a process" if side.processes > 1 else ""
+    words = f"{name}: {value(side.total, diff.unit)}{each}, in {count} of {plural(side.processes, 'process')}"
+    return printable(f"{words} over {side.elapsed:.1f} s." + (f" Id: {side.id}" if side.id else ""))
+
+
+def missing(diff: Diff) -> list[str]:
+    return [
+        f"{name}: {line}"
+        for name, side in (("Base", diff.base), ("New", diff.new))
+        for line in batch_wording.missing(side.missing)
+    ]
+
+
+def explanation(diff: Diff) -> str:
+    per = "per process and second of capture" if diff.unit == "seconds" else "per process"
+    return f"Self values {per}. A point is 1% of the larger total."
+
+
+def shown(diff: Diff, limit: int) -> list[Change]:
+    """The significant changes, and a few of the others to give a sense of the noise."""
+    return diff.changes[: min(limit, sum(change.significant for change in diff.changes) + _CONTEXT_ROWS)]
+
+
+def judgement(change: Change, unit: str) -> str:
+    if not change.significant:
+        return "noise" if unit == "seconds" else "minor"
+    return "REGRESSED" if change.regressed else "more" if change.points > 0 else "less"
+
+
+def cells(change: Change, unit: str) -> list[str]:
+    """Under `COLUMNS`."""
+    return [
+        f"{change.points:+.1f}",
+        judgement(change, unit),
+        value(change.base_value, unit),
+        value(change.new_value, unit),
+        format_share(change.base_share),
+        format_share(change.new_share),
+    ]
+
+
+COLUMNS = ("points", "change", "base", "new", "base share", "new share")

@@ -1,0 +1,27 @@
+"""A fixed-size stand-in for a process's samples."""
+
+from collections import Counter
+
+from fleetprof.profile.model import Profile, Run, Sketch
+
+SKETCH_STACKS = 200
+
+
+def sketch_of(profile: Profile, runs: list[Run]) -> Sketch:
+    """Sorted stacks keep each call path together, so its share is right to within one part in 200."""
+    sketch = Sketch(samples=sum(run.samples for run in runs), total=sum(run.weight for run in runs))
+    step = sketch.total / SKETCH_STACKS
+    reached = 0.0
+    for run in sorted(runs, key=lambda run: profile.stacks[run.stack]) if step > 0 else ():
+        reached += run.weight
+        sketch.stacks += [run.stack] * (round(reached / step) - len(sketch.stacks))
+    return sketch
+
+
+def sketched_runs(sketch: Sketch) -> list[Run]:
+    runs, done, size = [], 0, len(sketch.stacks)
+    for stack, count in Counter(sketch.stacks).items():
+        samples = round((done + count) * sketch.samples / size) - round(done * sketch.samples / size)
+        runs.append(Run(stack, samples, sketch.total * count / size))
+        done += count
+    return runs

@@ -1,0 +1,65 @@
+"""The verdict of a diff, and the reason for it."""
+
+from fleetprof.model.diff import Diff
+from fleetprof.profile.members import place
+from fleetprof.profile.model import Frame
+from fleetprof.text import format_bytes, plural
+
+MIN_SAMPLES = 100
+# Samples that can't show a change of this many points show nothing.
+_WORST_RESOLUTION = 40
+
+
+def decide(diff: Diff, ticks: int) -> tuple[str, str]:
+    """`ticks` is the fewer of the two sides'. A side that was idle has few samples, but was well observed."""
+    sides = (("base", diff.base), ("new", diff.new))
+    if missing := [
+        f"{plural(len(side.missing), 'member')} of the {name}" for name, side in sides if side.missing
+    ]:
+        return "inconclusive", f"There is no result for {' and '.join(missing)} batch."
+    if diff.kind == "stacks":
+        return "inconclusive", "A dump is one sample of each thread, too few to compare. Use wall profiles."
+
+    name, fewest = min(sides, key=lambda pair: pair[1].samples)
+    observed = diff.unit == "bytes" or max(fewest.samples, ticks) >= MIN_SAMPLES
+    if observed and (regression := _regression(diff)):
+        return "regressed", regression
+    if diff.unit == "bytes":
+        if not fewest.samples:
+            return "inconclusive", f"The {name} profile recorded no allocation. Capture it while it has work."
+    elif fewest.samples < MIN_SAMPLES:
+        return "inconclusive", (
+            f"The {name} profile has {plural(fewest.samples, 'sample')}, and a verdict takes {MIN_SAMPLES}. "
+            "Profile for longer, or while the process is busier."
+        )
+    elif (diff.resolution or 0) > _WORST_RESOLUTION:
+        return "inconclusive", (
+            f"The work came in long phases, so the samples show no change under {diff.resolution:.0f} "
+            "points. Profile for longer."
+        )
+
+    detail = f"No function grew significantly by more than {diff.max_regression:g} points."
+    if diff.resolution and diff.resolution > diff.max_regression:
+        detail += f" With these samples, growth under about {diff.resolution:.0f} points can go unseen."
+    return "pass", detail
+
+
+def _regression(diff: Diff) -> str | None:
+    limit = f"the limit is {diff.max_regression:g}"
+    if regressed := [change for change in diff.changes if change.regressed]:
+        worst = regressed[0]
+        where = place(Frame(worst.function, worst.file, worst.line))
+        others = f" {plural(len(regressed) - 1, 'other function')} passed it too." if regressed[1:] else ""
+        growth = _growth(worst.base_value, worst.new_value, diff.unit)
+        return f"{where} grew by {worst.points:.1f} points, {growth}; {limit}.{others}"
+    # The total of a wall profile is just its number of threads.
+    if diff.kind != "wall" and diff.total_significant and diff.total_points > diff.max_regression:
+        growth = _growth(diff.base.total, diff.new.total, diff.unit)
+        return f"The total grew by {diff.total_points:.1f} points, {growth}; {limit}."
+    return None
+
+
+def _growth(before: float, after: float, unit: str) -> str:
+    if unit == "bytes":
+        return f"from {format_bytes(before)} to {format_bytes(after)}"
+    return f"from {before * 1000:,.0f} to {after * 1000:,.0f} ms a second"
