@@ -14,6 +14,8 @@ from fleetprof_workers.agent import checks, policy
 from fleetprof_workers.agent.capture import Capture, Node
 from fleetprof_workers.agent.dumping import capture_stacks
 from fleetprof_workers.agent.ledger import Outcome
+from fleetprof_workers.agent.memory.capturing import capture_memory
+from fleetprof_workers.agent.memory.reading import RAW_CAPTURE
 from fleetprof_workers.agent.sampling import capture_samples
 from fleetprof_workers.agent.turns import Stopped
 
@@ -25,6 +27,7 @@ _KINDS: dict[str, Callable[[Capture], Awaitable[None]]] = {
     "wall": capture_samples,
     "gil": capture_samples,
     "stacks": capture_stacks,
+    "memory": capture_memory,
 }
 
 
@@ -46,13 +49,7 @@ async def answer(
             cause = "The agent was shut down" if shutting_down.is_set() else "The capture was cancelled"
             capture.warn("stopped_early", f"{cause} after {capture.profile.elapsed:.1f} s.")
             reply.cancelled = not shutting_down.is_set()
-        packed = await asyncio.to_thread(
-            result.pack,
-            capture.profile,
-            capture.attachments,
-            max_bytes=request.max_result_bytes or result.MAX_RESULT_BYTES,
-            max_unpacked_bytes=capture.max_unpacked_bytes,
-        )
+        packed = await asyncio.to_thread(_pack, capture, request.max_result_bytes or result.MAX_RESULT_BYTES)
     except Stopped:
         if shutting_down.is_set():
             detail = "The agent was shut down before the capture began."
@@ -70,6 +67,25 @@ async def answer(
     if capture:
         _describe(capture, reply)
     return reply, packed
+
+
+def _pack(capture: Capture, max_bytes: int) -> bytes:
+    """Gives up attachments, the raw capture first, sooner than lose the profile to the size limit."""
+    attachments = capture.attachments
+    while True:
+        try:
+            return result.pack(
+                capture.profile,
+                attachments,
+                max_bytes=max_bytes,
+                max_unpacked_bytes=capture.max_unpacked_bytes,
+            )
+        except FleetprofError as error:
+            if error.code != "result_too_large" or not attachments:
+                raise
+            name = RAW_CAPTURE if RAW_CAPTURE in attachments else next(iter(attachments))
+            del attachments[name]
+            capture.warn("attachment_dropped", f"The format `{name}` was left out. {error.detail}")
 
 
 def _prepare(node: Node, request: pb.GetProfilingStatsRequest, stop: asyncio.Event) -> Capture:

@@ -1,4 +1,4 @@
-"""`fleetprof doctor`: the checks that come before a capture, each reported, with nothing paused or sampled."""
+"""`fleetprof doctor`: reports each check that comes before a capture, with nothing paused or sampled."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,15 @@ from fleetprof.errors import FleetprofError
 from fleetprof_protos.v1.reporter_pb2 import Check
 from fleetprof_workers.agent import checks, policy
 from fleetprof_workers.agent.capture import Node
+from fleetprof_workers.agent.memory import builds, safety
 from fleetprof_workers.agent.permissions import Rights, check_permission
 from fleetprof_workers.agent.target import Target, user_name
 
 
 async def diagnose(node: Node, pid: int) -> list[Check]:
     found = [_tool(node), _rights(), _ok("kinds", "Allowed: " + ", ".join(node.settings.kinds) + ".")]
+    if "memory" in node.settings.kinds:
+        found += _memory_tools(node)
     if not pid:
         return found
     step = "process"
@@ -28,6 +31,8 @@ async def diagnose(node: Node, pid: int) -> list[Check]:
         threads = await node.pyspy.dump(target)
         found.append(_ok(step, f"py-spy reads Python {target.python} there; threads: {len(threads)}."))
         found += _caveats(node, target)
+        if "memory" in node.settings.kinds:
+            found.append(await _memory(node, target))
     except FleetprofError as error:
         found.append(_failed(step, error))
     return found
@@ -46,6 +51,31 @@ def _tool(node: Node) -> Check:
         return _ok("py-spy", f"Found at {node.pyspy.program()}.")
     except FleetprofError as error:
         return _failed("py-spy", error)
+
+
+def _only_memory_fails(name: str, error: FleetprofError) -> Check:
+    detail = f"Memory profiles would fail. {error.detail}"
+    return Check(name=name, status="warning", code=error.code, detail=detail, remedy=error.remedy)
+
+
+def _memory_tools(node: Node) -> Iterator[Check]:
+    try:
+        yield _ok("gdb", f"Found at {safety.find_gdb(node.settings)}.")
+    except FleetprofError as error:
+        yield _failed("gdb", error)
+    try:
+        pythons = ", ".join(builds.available_pythons(node.settings))
+        yield _ok("memray", f"{builds.own_version()}, for Python {pythons}. `{builds.PREPARE}` adds others.")
+    except FleetprofError as error:
+        yield _failed("memray", error)
+
+
+async def _memory(node: Node, target: Target) -> Check:
+    try:
+        whose = "the agent's" if await safety.check_target(node, target) else "its own"
+    except FleetprofError as error:
+        return _only_memory_fails("memory", error)
+    return _ok("memory", f"A memory profile would use {whose} memray.")
 
 
 def _rights() -> Check:

@@ -31,6 +31,8 @@ class RunSpec:
     kill_after: float | None = 1.0
     # Namespaces to enter, as {"pid": "/proc/42/ns/pid"}.
     namespaces: dict[str, str] = field(default_factory=dict)
+    # Descriptors for the program, by the name of the variable in which it finds each one's number.
+    give: dict[str, int] = field(default_factory=dict)
 
 
 class Run:
@@ -119,7 +121,8 @@ class Runner:
             with theirs:
                 try:
                     message = json.dumps(asdict(spec)).encode()
-                    socket.send_fds(self.start(), [message], [theirs.fileno(), output_fd, *hold])
+                    fds = [theirs.fileno(), output_fd, *spec.give.values(), *hold]
+                    socket.send_fds(self.start(), [message], fds)
                 except OSError as error:
                     ours.close()
                     raise FleetprofError(

@@ -6,6 +6,7 @@ import socket
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
+from platformdirs import user_data_path
 from pydantic import BeforeValidator, Field, FilePath, TypeAdapter, field_validator, model_validator
 
 from fleetprof.model.base import Kind
@@ -18,6 +19,10 @@ Repeatable = BeforeValidator(split_list)
 
 def _default_cpu_budget() -> float:
     return min(max(len(os.sched_getaffinity(0)) / 4, 0.5), 4.0)
+
+
+def default_memray_dir() -> Path:
+    return user_data_path("fleetprof") / "memray"
 
 
 class AgentSettings(ListenerSettings):
@@ -59,6 +64,20 @@ class AgentSettings(ListenerSettings):
         description="Cores that all sampling may use together. Default: a quarter of them, from 0.5 to 4.",
     )
     py_spy: str | None = Field(None, description="The py-spy program. Default: the one installed with us.")
+    gdb: str = Field("gdb", description="The gdb program, which memory profiles need.")
+    memray_dir: Path = Field(
+        default_factory=default_memray_dir,
+        description="Where fleetprof-prepare-memray keeps its builds. Default: in the user's data folder.",
+    )
+    attach_timeout: float = Field(
+        15, gt=0, description="How long a memory profile may take to enter its target, in seconds."
+    )
+    read_timeout: float = Field(
+        120, gt=0, description="How long reading a memory profile's capture file may take, in seconds."
+    )
+    max_capture_bytes: int = Field(
+        256 * 2**20, ge=2**16, description="A memory profile ends early when its capture file is this large."
+    )
 
     @field_validator("label")
     @classmethod

@@ -1,7 +1,7 @@
 """The detached owner of every profiler run. Run as a script, on the standard library alone.
 
-The agent starts one copy, in a session of its own, and asks it for runs over a socket. It forks for each, so a
-run costs no interpreter start. The fork holds the run's deadline and its file descriptors (the process lock
+The agent starts one copy, in a session of its own, and asks it for runs over a socket. It forks for each, so
+a run costs no interpreter start. The fork holds the run's deadline and its file descriptors (the process lock
 among them), and ends the program when the time is up, when the agent says so, or when the agent is gone.
 """
 
@@ -35,12 +35,13 @@ def _checked(result: int) -> None:
 
 
 class Run:
-    """`spec` is a `runs.RunSpec` as JSON. `fds` are the channel, the output file, then any others to hold."""
+    """`spec` is a `runs.RunSpec` as JSON. `fds`: the channel, the output file, those to give, those to hold."""
 
     def __init__(self, spec: dict[str, Any], fds: list[int]) -> None:
         self.spec = spec
         self.channel = socket.socket(fileno=fds[0])
         self.output_fd = fds[1]
+        self.given = dict(zip(spec["give"], fds[2:], strict=False))
         self.unsent = b""
         self.text = b""
 
@@ -77,8 +78,8 @@ class Run:
             stdin=subprocess.DEVNULL,
             stdout=writer if output_path in argv else self.output_fd,
             stderr=writer,
-            pass_fds=[self.output_fd],
-            env=spec["env"],
+            pass_fds=[self.output_fd, *self.given.values()],
+            env=spec["env"] | {name: str(fd) for name, fd in self.given.items()},
             cwd="/",
             preexec_fn=prepare,
         )
@@ -173,12 +174,12 @@ def _catches_sigint(pid: int) -> bool:
 
 def serve(control: socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    # A service manager signals every process of the agent's unit. We leave when the agent does, and no sooner.
+    # A service manager signals every process of the agent's unit. We leave when the agent does, no sooner.
     # Handlers, unlike SIG_IGN, are not inherited by the programs.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     while True:
-        message, fds, _, _ = socket.recv_fds(control, 2**17, 8)
+        message, fds, _, _ = socket.recv_fds(control, 2**17, 16)
         if not message:
             return
         if os.fork() == 0:

@@ -1,0 +1,98 @@
+"""Importing memray from what the agent sent, with no file in the target's file system."""
+
+from __future__ import annotations
+
+import _imp
+import _thread
+import builtins
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def path_of(fd: int) -> str:
+    """The loader remembers a library by its path, so this is one that only this thread would ever use."""
+    return f"/proc/{os.readlink('/proc/thread-self')}/fd/{fd}"
+
+
+def import_threading() -> None:
+    """Before 3.13, `threading` takes the thread that first imports it for the main one.
+
+    The target would then wait for us when it exits, and asyncio would refuse to handle its signals.
+    """
+    if "threading" in sys.modules:
+        return
+    threading: Any = __import__("threading")
+    main = threading._main_thread
+    if main.ident == _thread.get_ident():
+        del threading._active[main.ident]
+        # The newest thread comes first.
+        main._ident, main._native_id = list(sys._current_frames())[-1], os.getpid()
+        threading._active[main.ident] = main
+        getattr(threading, "_shutdown_locks", set()).discard(main._tstate_lock)
+        main._tstate_lock = _thread.allocate_lock()
+        main._tstate_lock.acquire()
+
+
+def _import_for_memray(name: str, *arguments: Any) -> Any:
+    # All that memray takes from typing_extensions is in typing too, and the target may have its own.
+    return __import__("typing" if name == "typing_extensions" else name, *arguments)
+
+
+class Importer:
+    """`sources` maps module names to their text. `libraries` are descriptors; the last is the extension."""
+
+    def __init__(self, sources: dict[str, str], libraries: list[int]) -> None:
+        self._machinery: Any = __import__("importlib.machinery").machinery
+        self._sources = sources
+        *self._dependencies, self._extension = map(path_of, libraries)
+
+    def load(self) -> dict[str, Any]:
+        self._load_dependencies()
+        sys.meta_path.insert(0, self)
+        try:
+            __import__("memray.reporters.module_tools")
+            return {name: sys.modules[name] for name in [*self._sources, "memray._memray"]}
+        except BaseException:
+            for name in [*self._sources, "memray._memray"]:
+                sys.modules.pop(name, None)
+            raise
+        finally:
+            sys.meta_path.remove(self)
+
+    def _load_dependencies(self) -> None:
+        """Once a library is loaded, those that need it find it by its name, so each round gets further."""
+        waiting = self._dependencies
+        while waiting:
+            errors = {path: self._open(path) for path in waiting}
+            failed = [path for path, error in errors.items() if error]
+            if failed == waiting:
+                raise ImportError("; ".join(sorted(set(errors.values()))))
+            waiting = failed
+
+    def _open(self, path: str) -> str:
+        # Not every Python has ctypes. Importing a library that is no module fails, but leaves it loaded.
+        try:
+            _imp.create_dynamic(self._machinery.ModuleSpec("library", None, origin=path))
+        except ImportError as error:
+            return "" if "PyInit_library" in str(error) else str(error)
+        return ""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        machinery = self._machinery
+        if name == "memray._memray":
+            loader = machinery.ExtensionFileLoader(name, self._extension)
+            return machinery.ModuleSpec(name, loader, origin=self._extension)
+        is_package = any(other.startswith(f"{name}.") for other in self._sources)
+        return machinery.ModuleSpec(name, self, is_package=is_package) if name in self._sources else None
+
+    def create_module(self, spec: object) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        module.__builtins__ = {**vars(builtins), "__import__": _import_for_memray}
+        name = module.__name__
+        exec(compile(self._sources[name], f"<{name}>", "exec", dont_inherit=True), vars(module))

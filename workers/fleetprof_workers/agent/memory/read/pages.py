@@ -1,0 +1,45 @@
+"""memray's own flame graph and table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+from memray import FileReader
+from memray.reporters.flamegraph import FlameGraphReporter
+from memray.reporters.table import TableReporter
+from memray.reporters.templates import get_render_environment
+
+REPORTERS: dict[str, Any] = {"FLAMEGRAPH_FD": FlameGraphReporter, "TABLE_FD": TableReporter}
+
+
+def load_templates() -> None:
+    """Into memory, since their files will be out of reach."""
+    environment = get_render_environment()
+    loader = environment.loader
+    assert loader
+    names = environment.list_templates(extensions=["html", "css", "js"])
+    texts = {name: loader.get_source(environment, name)[0] for name in names}
+    environment.loader = jinja2.DictLoader(texts)
+    # Its `include_file` keeps to the first loader.
+    environment.globals["include_file"] = texts.__getitem__
+
+
+def write_page(reporter: Any, fd: int, reader: FileReader, records: Sequence[Any], **options: bool) -> None:
+    report = reporter.from_snapshot(
+        records,
+        memory_records=tuple(reader.get_memory_snapshots()),
+        native_traces=options["native"],
+        merge_threads=True,
+        inverted=False,
+        # Otherwise it quotes a line from every file that the capture names.
+        confidential_files="all",
+    )
+    with open(fd, "w", encoding="utf-8", errors="replace", closefd=False) as file:
+        report.render(
+            outfile=file,
+            metadata=reader.metadata,
+            show_memory_leaks=options["leaks"],
+            merge_threads=True,
+            inverted=False,
+            no_web=True,
+        )
