@@ -4,15 +4,18 @@ import json
 import queue
 import threading
 import uuid
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
+import psutil
 
 from fleetprof.profile.result import Result
 from fleetprof.profile.summarize import summarize
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceStub
 from support.processes import script
+from support.waiting import wait_for
 
 
 class Captured:
@@ -23,6 +26,34 @@ class Captured:
         self.profile = self.result.profile() if packed else None
         self.summary = summarize(self.profile) if packed else None
         self.findings = {finding.code: finding for finding in self.summary.findings} if packed else {}
+
+    def share(self, function):
+        return sum(entry.total_share for entry in self.summary.top if entry.function == function)
+
+
+def py_spies_on(pid):
+    """Every py-spy that names this pid, whoever its parent is by now."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.name() == "py-spy" and process.cmdline()[2:4] == ["--pid", str(pid)]:
+                found.append(process)
+    return found
+
+
+def wait_until_sampling(pid, ticks=5):
+    """Gives the py-spy that records `pid`. Its main thread waits once for each tick."""
+
+    def recorder():
+        for spy in py_spies_on(pid):
+            with suppress(psutil.Error):
+                # The third thread comes with its SIGINT handler.
+                ready = "record" in spy.cmdline() and spy.num_threads() >= 3
+                if ready and spy.num_ctx_switches().voluntary >= ticks + 3:
+                    return spy
+        return None
+
+    return wait_for(recorder, f"py-spy to sample pid {pid}")
 
 
 class LoneAgent:
@@ -72,6 +103,10 @@ class LoneAgent:
         self.stub.CancelProfiling(
             pb.CancelProfilingRequest(profiling_id=profiling_id), metadata=self.metadata
         )
+
+    def listing(self, **fields):
+        reply = self.stub.ListProcesses(pb.ListProcessesRequest(**fields), metadata=self.metadata, timeout=60)
+        return {process.pid: process for process in reply.processes}
 
     def __enter__(self):
         return self

@@ -1,11 +1,14 @@
 """A parent with one child of each multiprocessing start method named. Prints the children's pids."""
 
 import multiprocessing
+import os
 import sys
 import time
 
 
 def child(started):
+    if "RANK_OF_CHILD" in os.environ:
+        os.environ["RANK"] = os.environ["RANK_OF_CHILD"]
     started.send(None)
     time.sleep(600)
 

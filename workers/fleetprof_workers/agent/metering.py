@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 _WINDOW_SECONDS = 2.0
 _WINDOW_TICKS = 20
-_MIN_TICKS = 5
+_MIN_TICKS = 8
 # The count of ticks reaches us through a progress bar and the supervisor, so it is up to this old.
 _COUNT_LAG_SECONDS = 0.15
-# Far more of a core than any automatic plan that pauses takes.
+# Beyond twice the planned share of a core, which ticks that come at random can reach by chance.
 _SURGE_CORES = 0.3
 _SURGE_SECONDS = 0.15
 
@@ -27,8 +27,9 @@ class _Reading(NamedTuple):
 
 
 class CostMeter:
-    def __init__(self, rate: int, at: float, cpu_seconds: float) -> None:
+    def __init__(self, rate: int, planned_cost: float, at: float, cpu_seconds: float) -> None:
         self._rate = rate
+        self._surge_cores = _SURGE_CORES + 2 * rate * planned_cost
         self._history = deque([_Reading(at, 0, cpu_seconds)])
 
     def note(self, at: float, ticks: int, cpu_seconds: float) -> Cost | None:
@@ -40,19 +41,18 @@ class CostMeter:
         usual = self._between(history[0], now)
         lately = next((then for then in reversed(history) if at - then.at >= _SURGE_SECONDS), None)
         # When a target grows far costlier, what it cost before says nothing.
-        if lately and _is_surge(lately, now):
+        if lately and self._is_surge(lately, now):
             recent = self._between(lately, now)
             if recent.likely > 2 * usual.likely and ticks > lately.ticks:
                 return recent
-        return usual if ticks - history[0].ticks >= _MIN_TICKS or _is_surge(history[0], now) else None
+        return usual if ticks - history[0].ticks >= _MIN_TICKS or self._is_surge(history[0], now) else None
 
     def _between(self, then: _Reading, now: _Reading) -> Cost:
         spent, ticks = max(now.cpu_seconds - then.cpu_seconds, 1e-6), max(now.ticks - then.ticks, 1)
-        uncounted = 1 + _COUNT_LAG_SECONDS * min(self._rate, ticks / max(now.at - then.at, 1e-3))
+        uncounted = _COUNT_LAG_SECONDS * min(self._rate, ticks / max(now.at - then.at, 1e-3))
         # Between two counts their lags cancel out, but the first reading has none.
-        return Cost(spent / (ticks + (0 if then.ticks else uncounted / 2)), spent / (ticks + uncounted))
+        return Cost(spent / (ticks + (0 if then.ticks else uncounted / 2)), spent / (ticks + uncounted + 1))
 
-
-def _is_surge(then: _Reading, now: _Reading) -> bool:
-    window = now.at - then.at
-    return window >= _SURGE_SECONDS and now.cpu_seconds - then.cpu_seconds > _SURGE_CORES * window
+    def _is_surge(self, then: _Reading, now: _Reading) -> bool:
+        window = now.at - then.at
+        return window >= _SURGE_SECONDS and now.cpu_seconds - then.cpu_seconds > self._surge_cores * window

@@ -84,7 +84,7 @@ class Planner:
         if current.rate * least_cost > 1.05 * min(self._limit(current.pausing), cores):
             return True
         if best.pausing == current.pausing:
-            return best.rate >= 1.3 * current.rate
+            return best.rate > 1.3 * current.rate + 1
         return best.pausing and self.plan(1.3 * cost, cores).pausing
 
 

@@ -36,12 +36,15 @@ class Stretch:
     threads: str
     elapsed: float
     ticks: int
-    cost: float
+    # py-spy's own.
+    cpu_seconds: float
     recording: pyspy.Recording
 
     @property
     def paused_seconds(self) -> float:
-        return min(self.ticks * pause_of(self.cost), self.elapsed) if self.plan.pausing else 0.0
+        if not (self.plan.pausing and self.ticks):
+            return 0.0
+        return min(self.ticks * pause_of(self.cpu_seconds / self.ticks), self.elapsed)
 
 
 class Sampler:
@@ -49,6 +52,8 @@ class Sampler:
         self._capture, self._node, self._stop = capture, capture.node, stop
         self._planner = Planner(capture.options, self._node.settings.max_rate, self._node.settings.max_pause)
         self._cost = 0.0
+        self._cost_has_jumped = False
+        self._spent_seconds = 0.0
         self._may_pause = True
         self._cpu_at_start: float | None = None
         self.target = target
@@ -65,12 +70,9 @@ class Sampler:
         """Samples for `duration` from the first sample, or until told to stop or the target exits."""
         try:
             await self._prepare()
-            while not self._stop.is_set():
-                left = duration if self.began_at is None else self.began_at + duration - time.monotonic()
-                if left <= 0:
-                    break
+            while not self._stop.is_set() and self._seconds_left(duration) > 0:
                 try:
-                    goes_on = await self._sample(left, lock)
+                    goes_on = await self._sample(duration, lock)
                 except FleetprofError as error:
                     if not self.stretches:
                         raise
@@ -83,20 +85,28 @@ class Sampler:
         finally:
             self._node.budget.release(self)
 
-    async def _prepare(self) -> None:
-        capture, target, options = self._capture, self.target, self._capture.options
+    def _seconds_left(self, duration: float) -> float:
+        return duration if self.began_at is None else self.began_at + duration - time.monotonic()
+
+    async def _survey(self) -> float:
+        """Notes where each new thread is, without pausing, and gives what a tick should cost."""
+        options = self._capture.options
         states = self.watch.snapshot()
-        dumped = await self._node.pyspy.dump(target)
-        self.process.python = target.python
-        self.process.threads = build_threads(capture, self.watch, dumped, states)
-        self.kernel_ids = {
-            one.pthread_id: thread.thread_id for one, thread in zip(dumped, self.process.threads, strict=True)
-        }
+        dumped = await self._node.pyspy.dump(self.target)
+        self.process.python = self.target.python
+        known = {thread.thread_id for thread in self.process.threads}
+        for one, thread in zip(dumped, build_threads(self._capture, self.watch, dumped, states), strict=True):
+            self.kernel_ids[one.pthread_id] = thread.thread_id
+            if thread.thread_id not in known:
+                self.process.threads.append(thread)
         depths = [len(thread.frames) for thread in dumped]
         # Pausing stops native threads too, though they have no stack to read.
         depths += [0] * (len(states) - len(dumped))
-        self._cost = estimate_cost(depths, gil_only=options.kind == "gil", native=options.native)
+        return estimate_cost(depths, gil_only=options.kind == "gil", native=options.native)
 
+    async def _prepare(self) -> None:
+        capture, target, options = self._capture, self.target, self._capture.options
+        self._cost = await self._survey()
         if options.native and not self._node.pyspy.knows_thread_ids(target):
             raise FleetprofError(
                 "permission_denied",
@@ -124,10 +134,15 @@ class Sampler:
         # Otherwise every waiting thread would count as running. The holder of the GIL surely is.
         return "running" if self._node.pyspy.sees_thread_state(self.target, pausing=plan.pausing) else "gil"
 
-    async def _sample(self, left: float, lock: int) -> bool:
+    async def _sample(self, wanted: float, lock: int) -> bool:
         """One py-spy run. True if there is more to sample."""
+        if self._cost_has_jumped:
+            # What was measured mixes the time before the jump with the time after it.
+            self._cost = max(self._cost, await self._survey())
+        planned_cost = self._cost
         plan = self._planner.plan(self._cost, self._cores(), may_pause=self._may_pause)
         threads = self._threads_to_read(plan)
+        left = self._seconds_left(wanted)
         is_last = left < _MAX_SEGMENT_SECONDS + 2
         duration = left if is_last else _MAX_SEGMENT_SECONDS
         async with self._node.pyspy.record(
@@ -160,7 +175,8 @@ class Sampler:
         # A stretch also stands for the gap before it, so that the weights add up to the time that passed.
         elapsed = run.stopped_at - (self.ended_at or run.ready_at)
         self.ended_at = run.stopped_at
-        self.stretches.append(Stretch(plan, threads, elapsed, ticks, self._cost, recording))
+        self.stretches.append(Stretch(plan, threads, elapsed, ticks, self._spent_seconds, recording))
+        self._cost_has_jumped = changing and self._cost > 1.25 * planned_cost
         self._capture.add_pause(self.target, self.stretches[-1].paused_seconds)
         return (changing or not is_last) and self.target.is_alive()
 
@@ -171,14 +187,16 @@ class Sampler:
             self.began_at = run.ready_at
             self._cpu_at_start = procfs.cpu_seconds(self.target.pid)
             self._capture.began_at(run.ready_at)
-        meter = CostMeter(plan.rate, time.monotonic(), procfs.cpu_seconds(run.pid) or 0.0)
+        used_at_start, self._spent_seconds = procfs.cpu_seconds(run.pid) or 0.0, 0.0
+        meter = CostMeter(plan.rate, self._cost, time.monotonic(), used_at_start)
         while True:
             spent = time.thread_time()
             self._read_target()
             spent = time.thread_time() - spent
+            if used := procfs.cpu_seconds(run.pid):
+                self._spent_seconds = used - used_at_start
             if run.stopping.is_set() or self._stop.is_set():
                 return False
-            used = procfs.cpu_seconds(run.pid)
             measured = meter.note(time.monotonic(), pyspy.ticks_shown(run) or 0, used) if used else None
             self._cost, least = measured or (self._cost, self._cost)
             options = self._capture.options

@@ -1,0 +1,108 @@
+import json
+import uuid
+from itertools import pairwise
+
+import grpc
+import pytest
+
+from fleetprof_protos.v1 import reporter_pb2 as pb
+from support.lone_agent import py_spies_on, wait_until_sampling
+from support.waiting import wait_for
+
+
+@pytest.mark.parametrize(
+    "metadata", [[], [("authorization", "Bearer wrong")], [("authorization", "Bearer ")]]
+)
+def test_every_method_needs_the_secret(agent, metadata):
+    for method in pb.DESCRIPTOR.services_by_name["ReporterService"].methods:
+        request = getattr(pb, method.input_type.name)()
+        with pytest.raises(grpc.RpcError) as refusal:
+            next(getattr(agent.stub, method.name)(request, metadata=metadata, timeout=30))
+        assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED, method.name
+
+
+def plain(agent, **fields):
+    return agent.stub.GetProfilingStats.future(pb.GetProfilingStatsRequest(**fields), metadata=agent.metadata)
+
+
+def test_pid_and_duration_alone_give_speedscope(agent, processes):
+    busy, idle = (plain(agent, pid=processes.target(name).pid, duration=1) for name in ("split", "sleeper"))
+    document = json.loads(busy.result().profiling_stats)
+
+    assert "speedscope" in document["$schema"]
+    assert "seventy" in {frame["name"] for frame in document["shared"]["frames"]}
+    assert document["profiles"][0]["samples"]
+    assert busy.result().std_err == ""
+    assert "speedscope" in json.loads(idle.result().profiling_stats)["$schema"]
+
+
+def test_a_plain_call_fails_in_std_err(agent):
+    assert plain(agent, pid=2**32 - 1, duration=1).result().std_err.startswith("no_such_process: ")
+    assert plain(agent, pid=1, duration=-1).result().std_err.startswith("invalid_request: ")
+
+
+def test_a_plain_call_ends_with_its_caller(agent, processes):
+    pid = processes.target("sleeper").pid
+    call = plain(agent, pid=pid, duration=120)
+    wait_until_sampling(pid)
+    call.cancel()
+
+    wait_for(lambda: not py_spies_on(pid), "py-spy to end")
+
+
+def test_a_repeated_call_joins_the_capture_and_then_gets_its_result(agent, processes):
+    pid = processes.target("split").pid
+    profiling_id, abandoned = agent.begin("cpu", pid, 60)
+    spy = wait_until_sampling(pid)
+    abandoned.cancel()
+    _, joined = agent.begin("cpu", pid, 60, profiling_id=profiling_id)
+    assert wait_until_sampling(pid, 30) == spy
+    agent.cancel(profiling_id)
+
+    first = agent.collect(profiling_id, joined)
+    assert first.reply.cancelled
+    assert first.summary.quality.partial
+    assert first.summary.samples > 0
+    assert agent.capture("cpu", pid, 60, profiling_id=profiling_id).reply == first.reply
+    agent.stub.ReleaseResults(pb.ReleaseResultsRequest(profiling_ids=[profiling_id]), metadata=agent.metadata)
+    assert agent.capture("cpu", pid, 60, profiling_id=profiling_id).error.code == "result_lost"
+
+
+def test_a_cancel_may_arrive_first(agent, processes):
+    profiling_id = str(uuid.uuid4())
+    agent.cancel(profiling_id)
+    reply = agent.capture("cpu", processes.target("sleeper").pid, 60, profiling_id=profiling_id).reply
+
+    assert (reply.cancelled, reply.result_bytes, reply.started_at) == (True, 0, 0)
+
+
+def test_a_retry_meant_for_another_instance_captures_nothing(agent, processes):
+    pid = processes.target("sleeper").pid
+
+    assert agent.capture("stacks", pid, agent_instance="earlier").error.code == "agent_restarted"
+    assert agent.capture("stacks", pid, agent_instance=agent.registration["instance"]).profile
+
+
+def test_ten_captures_overlap(agent, processes):
+    parent = processes.target("family", *["fork"] * 10)
+    pids = list(map(int, parent.ready.split()))
+    captures = [agent.collect(*call) for call in [agent.begin("wall", pid, 2) for pid in pids]]
+
+    assert [captured.profile.processes[0].pid for captured in captures] == pids
+    spans = [(c.reply.started_at, c.reply.started_at + c.profile.elapsed) for c in captures]
+    assert max(start for start, _ in spans) < min(end for _, end in spans)
+
+
+def test_captures_of_one_process_take_turns(agent, processes):
+    pid = processes.target("sleeper").pid
+    captures = [agent.collect(*call) for call in [agent.begin("wall", pid, 0.2) for _ in range(3)]]
+
+    spans = sorted((c.reply.started_at, c.reply.started_at + c.profile.elapsed) for c in captures)
+    assert all(end <= start for (_, end), (start, _) in pairwise(spans))
+
+
+def test_a_result_past_the_limit_is_refused(agent, processes):
+    pid = processes.target("sleeper").pid
+
+    assert agent.capture("stacks", pid, max_result_bytes=100).error.code == "result_too_large"
+    assert agent.capture("wall", pid, 0.1, max_unpacked_bytes=100).error.code == "result_too_large"

@@ -1,0 +1,187 @@
+import os
+import shutil
+
+import psutil
+import pytest
+
+from fleetprof_workers.agent import procfs
+from support.processes import require_program, require_root
+from support.waiting import wait_for
+
+
+@pytest.mark.parametrize("kind", ["cpu", "stacks"])
+def test_what_is_not_a_live_process_is_told_apart(agent, processes, kind):
+    zombie = processes.start(["true"])
+    wait_for(lambda: procfs.stat(zombie.pid).state == "Z", "a zombie")
+    threaded = processes.target("crowd", 4, 1, 1).pid
+    (thread,) = set(procfs.thread_ids(threaded)) - {threaded}
+
+    for pid, words in (
+        (2**22 + 1, "No process"),
+        (0, "No process"),
+        (zombie.pid, "zombie"),
+        (thread, "thread"),
+    ):
+        error = agent.capture(kind, pid).error
+        assert error.code == "no_such_process"
+        assert words in error.detail
+        assert error.remedy
+    assert f"Profile pid {threaded}" in error.remedy
+
+
+@pytest.mark.parametrize("kind", ["cpu", "stacks"])
+def test_a_shell_is_not_python_and_names_its_descendants(agent, processes, kind):
+    shell = processes.target("sleeper", "--password", "hunter2", prefix=["sh", "-c", '"$@"; true', "sh"])
+    error = agent.capture(kind, shell.pid).error
+
+    assert error.code == "not_python"
+    assert f"Profile pid {shell.ready}" in error.remedy
+    assert "hunter2" not in str(error)
+
+
+def test_a_tree_without_python_is_not_python(agent, processes):
+    assert (
+        agent.capture("stacks", processes.start(["sleep", "60"]).pid, subprocesses=True).error.code
+        == "not_python"
+    )
+
+
+@pytest.mark.parametrize("name", ["python3.99", "pypy3"])
+def test_an_interpreter_that_py_spy_cannot_read_is_unsupported(agent, processes, tmp_path, name):
+    pid = processes.start(["sleep", "60"], executable=shutil.copy(shutil.which("sleep"), tmp_path / name)).pid
+
+    assert agent.capture("cpu", pid).error.code == "unsupported_python"
+
+
+def test_a_reused_pid_is_refused(agent, processes):
+    one, other = (processes.target("sleeper") for _ in range(2))
+    key = agent.listing()[one.pid].process_key
+
+    assert agent.capture("stacks", one.pid, age_seconds=3600).error.code == "target_changed"
+    assert agent.capture("stacks", other.pid, process_key=key).error.code == "target_changed"
+    assert agent.capture("stacks", 0, process_key=key).reply.process.pid == one.pid
+    processes.end(one)
+    assert agent.capture("stacks", 0, process_key=key).error.code == "no_such_process"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"kind": "heap"},
+        {"duration": float("nan")},
+        {"sampling": "x"},
+        {"native": True, "sampling": "nonpausing"},
+    ],
+)
+def test_a_bad_request_is_refused(agent, fields):
+    assert (
+        agent.capture(**{"kind": "cpu", "pid": agent.process.pid, **fields}).error.code == "invalid_request"
+    )
+
+
+def test_a_missing_py_spy_is_named(start_agent, processes, tmp_path):
+    error = start_agent("--py-spy", tmp_path / "absent").capture("cpu", processes.target("sleeper").pid).error
+
+    assert error.code == "tool_missing"
+    assert "pip install py-spy" in error.remedy
+
+
+def test_a_missing_capability_is_named(start_agent, processes):
+    require_root()
+    agent = start_agent(prefix=[require_program("setpriv"), "--bounding-set=-sys_ptrace"])
+    error = agent.capture("cpu", processes.target("sleeper").pid).error
+
+    assert error.code == "permission_denied"
+    assert "lacks the capability CAP_SYS_PTRACE" in error.detail
+
+
+def test_an_ordinary_user_reads_its_own_processes_only(start_agent, processes):
+    require_root()
+    # The one capability lets it load a Python that is installed in root's home.
+    user = [require_program("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups"]
+    user += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", "env"]
+    agent = start_agent(prefix=user)
+    own, foreign = processes.target("split", prefix=user).pid, processes.target("sleeper").pid
+
+    error = agent.capture("cpu", foreign).error
+    assert error.code == "permission_denied"
+    assert "another user, root" in error.detail
+    assert "fleetprof exec" in error.remedy
+    captured = agent.capture("cpu", own, 0.3)
+    assert captured.summary, captured.error
+    assert captured.share("seventy") > 0
+    assert agent.listing().keys() & {own, foreign} == {own}
+
+
+def test_secrets_stay_on_the_node(agent, processes):
+    target = processes.target(
+        "hostile", "f", "--password", "hunter2", "db://me:hunter2@host", "token=hunter2"
+    )
+
+    for kind in ("cpu", "stacks"):
+        captured = agent.capture(kind, target.pid, 0.1, subprocesses=True)
+        assert "--password ***" in captured.reply.process.command
+        assert "hunter2" not in str(captured.reply.process) + captured.profile.model_dump_json()
+    assert "hunter2" not in agent.listing()[target.pid].command
+    assert agent.capture("stacks", target.pid, locals=True).error.code == "kind_not_allowed"
+
+
+def test_the_operators_limits_hold(start_agent, processes):
+    agent = start_agent(
+        *("--allow-kind", "wall", "--allow-kind", "stacks", "--allow-locals", "--deny-command", "* private"),
+        *(
+            "--allow-user",
+            str(os.geteuid()),
+            "--max-duration",
+            "0.3",
+            "--max-rate",
+            "30",
+            "--max-captures",
+            "1",
+        ),
+    )
+    allowed, denied = processes.target("hostile", "f").pid, processes.target("sleeper", "private").pid
+
+    assert agent.capture("cpu", allowed).error.code == "kind_not_allowed"
+    assert agent.capture("stacks", denied).error.code == "target_not_allowed"
+    assert agent.listing().keys() & {allowed, denied} == {allowed}
+    (thread,) = agent.capture("stacks", allowed, locals=True).summary.threads
+    assert thread.frames[0].locals == {"password": '"hunter2"'}
+
+    calls = [agent.begin("wall", pid, 60, rate=500) for pid in (allowed, processes.target("sleeper").pid)]
+    first, second = sorted((agent.collect(*call) for call in calls), key=lambda one: one.reply.started_at)
+    assert first.summary.quality.rate == 30
+    assert {"duration_capped", "rate_capped"} <= first.warnings.keys()
+    assert second.reply.started_at >= first.reply.started_at + first.profile.elapsed
+
+    parent = processes.target("sleeper", "private", prefix=["sh", "-c", '"$@"; true', "sh"])
+    assert agent.capture("stacks", parent.pid, subprocesses=True).error.code == "target_not_allowed"
+
+
+def contained(processes, *arguments):
+    require_root()
+    unshare = [require_program("unshare"), "--pid", "--fork", "--mount-proc", "--kill-child"]
+    (inside,) = psutil.Process(processes.target(*arguments, prefix=unshare).pid).children()
+    return inside.pid
+
+
+def test_a_container_gets_a_true_cpu_profile(agent, processes):
+    pid = contained(processes, "contended", "native")
+    captured = agent.capture("cpu", pid, 0.6)
+
+    assert captured.share("digest") > 0.9
+    assert "gil_only" not in captured.warnings
+    threads = agent.capture("stacks", pid, native=True).summary.threads
+    assert threads[0].thread_id == 1
+    assert any(not frame.file.endswith(".py") for frame in threads[0].frames)
+    assert not agent.listing()[pid].in_agent_namespace
+
+
+def test_a_container_out_of_reach_gets_a_warning(start_agent, processes):
+    pid = contained(processes, "crowd", 4, 2, 1)
+    agent = start_agent(prefix=[require_program("setpriv"), "--bounding-set=-sys_admin"])
+    captured = agent.capture("cpu", pid, 0.4)
+
+    assert "PID namespace" in captured.warnings["gil_only"]
+    assert (captured.share("work"), captured.share("parked")) == (pytest.approx(1, abs=1e-4), 0)
+    assert agent.capture("cpu", pid, native=True).error.code == "permission_denied"

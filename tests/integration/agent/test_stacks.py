@@ -1,0 +1,63 @@
+import signal
+
+import psutil
+
+from support.lone_agent import wait_until_sampling
+from support.waiting import wait_for
+
+
+def test_a_dump_has_each_threads_state_and_what_it_waits_for(agent, processes):
+    pid = processes.target("contended", "deadlock").pid
+
+    def settled():
+        captured = agent.capture("stacks", pid)
+        return [t.waits_for for t in captured.summary.threads] == [None, "lock", "lock"] and captured
+
+    captured = wait_for(settled, "the deadlock")
+    main, *stuck = captured.summary.threads
+    assert (main.name, main.thread_id) == ("MainThread", pid)
+    for thread in stuck:
+        assert (thread.state, thread.active, thread.frames[0].function) == ("S", False, "transfer")
+        assert "futex" in thread.wait_channel
+    assert "lock_wait" in captured.findings
+    assert 0 < captured.reply.paused_seconds < 0.01
+
+
+def test_a_dump_during_a_capture_is_served_at_once_without_pausing(agent, processes):
+    pid = processes.target("split").pid
+    profiling_id, call = agent.begin("cpu", pid, 60)
+    wait_until_sampling(pid)
+    dumped = agent.capture("stacks", pid, native=True)
+
+    assert not call.done()
+    assert dumped.summary.quality.sampling == "nonpausing"
+    assert "another capture" in dumped.warnings["torn_stacks"]
+    assert "native_unavailable" in dumped.warnings
+    assert dumped.reply.paused_seconds == 0
+    agent.cancel(profiling_id)
+    call.result()
+
+
+def test_subprocesses_dumps_the_python_children_only(agent, processes):
+    parent = processes.target("busy_parent")
+    captured = agent.capture("stacks", parent.pid, subprocesses=True)
+
+    assert [p.pid for p in captured.profile.processes] == [parent.pid, int(parent.ready.split()[0])]
+    assert not captured.warnings
+
+
+def test_native_dumps_have_native_frames(agent, processes):
+    (thread,) = agent.capture("stacks", processes.target("sleeper").pid, native=True).summary.threads
+
+    assert {frame.file.endswith(".py") for frame in thread.frames} == {True, False}
+
+
+def test_a_stopped_target_is_read_and_stays_stopped(agent, processes):
+    target = processes.target("split")
+    target.send_signal(signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(target.pid).status() == psutil.STATUS_STOPPED, "it to stop")
+
+    assert "target_stopped" in agent.capture("stacks", target.pid).warnings
+    assert "target_stopped" in agent.capture("wall", target.pid, 0.2).warnings
+    assert agent.capture("cpu", target.pid, 0.2, native=True).error.code == "target_unsafe"
+    assert psutil.Process(target.pid).status() == psutil.STATUS_STOPPED

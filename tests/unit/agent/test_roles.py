@@ -1,0 +1,58 @@
+import shlex
+
+import pytest
+
+from fleetprof_workers.agent.roles import Clues, role_of
+
+SPAWN = "python -c 'from multiprocessing.spawn import spawn_main; spawn_main()' --multiprocessing-fork"
+
+
+def role(command, parent=None, *, name="python", fork=False, variables=None):
+    arguments = shlex.split(command) if command.startswith("python") else [command]
+    return role_of(Clues(arguments, name, fork, variables or {}), parent)
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("python /venv/bin/gunicorn app:wsgi", "gunicorn-master"),
+        ("python -u -X dev -m gunicorn app:wsgi", "gunicorn-master"),
+        ("gunicorn: worker [app]", "gunicorn-worker"),
+        ("python -m uvicorn app:asgi", "uvicorn-worker"),
+        ("python /venv/bin/uvicorn app:asgi --workers=4", "uvicorn-master"),
+        ("python /venv/bin/celery -A app worker", "celery-master"),
+        ("python /venv/bin/celery -A app worker -P solo", "celery-worker"),
+        ("python /venv/bin/celery -A app beat", ""),
+        ("[celeryd: celery@a:MainProcess] -active- (worker)", "celery-master"),
+        ("[celeryd: celery@a:ForkPoolWorker-1]", "celery-worker"),
+        ("python /venv/bin/torchrun --nproc-per-node 8 train.py", "training-launcher"),
+        ("python -m torch.distributed.run train.py", "training-launcher"),
+        ("ray::Trainer.step", "ray-actor"),
+        ("ray::IDLE", "ray-worker"),
+        ("python /venv/bin/fleetprof cpu --match gunicorn", "fleetprof-cli"),
+        ("python -m fleetprof up", "fleetprof-cli"),
+        ("python /venv/bin/fleetprof-api", "fleetprof-api"),
+        ("python -m fleetprof_workers.dispatcher.main", "fleetprof-worker"),
+        ("python /venv/bin/fleetprof-agent", "fleetprof-agent"),
+        ("python app.py --server gunicorn fleetprof", ""),
+        ("python", ""),
+        ("python -m", ""),
+        ("", ""),
+    ],
+)
+def test_a_role_comes_from_the_program_and_not_its_arguments(command, expected):
+    assert role(command) == expected
+
+
+def test_a_childs_role_comes_from_its_parent():
+    assert role("python gunicorn", "gunicorn-master", fork=True) == "gunicorn-worker"
+    assert role("python gunicorn", "gunicorn-worker", fork=True) == "multiprocessing-child"
+    assert role(SPAWN, "uvicorn-master") == "uvicorn-worker"
+    assert role("python train.py", "training-launcher") == "training-rank"
+    assert role(SPAWN, "training-rank", variables={"RANK": "1"}) == "data-loader"
+    assert role("python train.py", "", name="pt_data_worker", fork=True) == "data-loader"
+    assert role("python tool.py", "gunicorn-master") == ""
+
+
+def test_a_daemon_is_not_taken_for_a_worker():
+    assert role("python gunicorn --daemon", None, fork=True) == "gunicorn-master"
