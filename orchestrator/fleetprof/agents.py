@@ -13,7 +13,8 @@ os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 import grpc
 
 from fleetprof.errors import FleetprofError
-from fleetprof.service import join_address
+from fleetprof.network import join_address
+from fleetprof_protos.v1.reporter_pb2 import PingRequest
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceStub
 
 # The two ends must agree on keepalive, or the server answers a long silent call with GOAWAY.
@@ -38,6 +39,7 @@ SERVER_OPTIONS = [
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
 ]
 _IDLE_SECONDS = 120.0
+_PING_SECONDS = 2.0
 
 
 class Endpoint(NamedTuple):
@@ -109,6 +111,17 @@ class Agents:
         finally:
             call.cancel()
 
+    async def is_gone(self, endpoint: Endpoint) -> bool:
+        """True only on proof: nothing listens at its address, or another instance does."""
+        try:
+            reply = await self.ask(endpoint, "Ping", PingRequest(), _PING_SECONDS)
+        except FleetprofError as failure:
+            error = failure.__cause__
+            return isinstance(error, grpc.RpcError) and (
+                error.code() == grpc.StatusCode.UNAUTHENTICATED or _was_refused(error)
+            )
+        return bool(reply.agent_instance != endpoint.instance)
+
     def close_idle(self) -> None:
         cutoff = time.monotonic() - _IDLE_SECONDS
         for endpoint in [e for e, connection in self._connections.items() if connection.used_at < cutoff]:
@@ -119,11 +132,15 @@ class Agents:
             self._connections.popitem()[1].channel.close()
 
 
+def _was_refused(error: grpc.RpcError) -> bool:
+    return "Connection refused" in (error.details() or "")
+
+
 def describe(error: grpc.RpcError) -> str:
     details = error.details() or ""
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
         return "it didn't answer in time"
-    if "Connection refused" in details:
+    if _was_refused(error):
         return "the connection was refused"
     return f"{error.code().name}: {details[:300]}"
 

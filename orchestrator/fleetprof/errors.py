@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+from fleetprof.model.base import Notice
+
 HTTP_STATUS = {
     "invalid_request": 422,
     "unauthorized": 401,
@@ -30,6 +32,9 @@ class Problem(BaseModel):
     code: str
     detail: str
     remedy: str = ""
+
+    def as_notice(self) -> Notice:
+        return Notice(code=self.code, detail=f"{self.detail} {self.remedy}".rstrip())
 
 
 class FleetprofError(Exception):

@@ -36,3 +36,18 @@ def namespace_id(pid: int | str, kind: str = "pid") -> int:
         return os.stat(f"/proc/{pid}/ns/{kind}").st_ino
     except OSError:
         return 0
+
+
+def key_of(pid: int | str) -> ProcessKey:
+    """Raises OSError where the process is gone."""
+    # The name, in brackets, may hold spaces and brackets itself.
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    status = Path(f"/proc/{pid}/status").read_bytes()
+    pids = status.partition(b"\nNSpid:")[2] or status.partition(b"\nPid:")[2]
+    return ProcessKey(
+        boot_id(), namespace_id(pid), int(pids.partition(b"\n")[0].split()[-1]), int(fields[19])
+    )
+
+
+def own_key() -> ProcessKey:
+    return key_of("self")

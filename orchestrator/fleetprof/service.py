@@ -1,7 +1,6 @@
 """What the API, the worker and the agent share as programs: settings from flags or variables, and logs."""
 
 import argparse
-import ipaddress
 import json
 import logging
 import sys
@@ -16,6 +15,7 @@ from pydantic import Field, FilePath, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fleetprof._version import __version__
+from fleetprof.network import is_loopback
 from fleetprof.text import printable
 
 
@@ -49,17 +49,6 @@ class ListenerSettings(ServiceSettings):
 
 
 Settings = TypeVar("Settings", bound=ServiceSettings)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def split_list(value: object) -> object:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
+from fleetprof.errors import Problem
 from fleetprof.model.base import Notice
 from fleetprof.model.requests import Labels, Name
 
@@ -24,6 +25,9 @@ class Registration(BaseModel):
     secret: Secret
     # Where it is missing, the address that the heartbeat came from.
     host: Host | None = None
+    # Where the heartbeat came from, and the name of its token. The API sets both.
+    source_ip: Annotated[str, StringConstraints(max_length=64)] = ""
+    token_name: Annotated[str, StringConstraints(max_length=64)] = ""
     port: Annotated[int, Field(ge=1, le=65535)]
     tls: bool = False
     labels: Labels = {}
@@ -40,6 +44,7 @@ class Node(BaseModel):
 
     node_id: str
     status: str
+    host: str
     ip: str
     port: int
     tls: bool = False
@@ -48,6 +53,36 @@ class Node(BaseModel):
     versions: dict[str, str] = {}
     kinds: list[str] = []
     last_seen_at: datetime
+
+
+class Process(BaseModel):
+    """A Python process. Its labels include its node's, and `cpu_share` is in cores."""
+
+    node_id: str
+    pid: int
+    parent_pid: int = 0
+    process_key: str
+    user: str = ""
+    command: str = ""
+    python: str = ""
+    labels: dict[str, str] = {}
+    started_at: datetime
+    cpu_seconds: float = 0.0
+    cpu_share: float | None = None
+    rss_bytes: int = 0
+    memory_limit_bytes: int | None = None
+    memory_used_bytes: int | None = None
+
+
+class PlannedTarget(BaseModel):
+    """A member of a batch before its capture. One with an `error` fails without being sent."""
+
+    node_id: str
+    pid: int | None = None
+    process_key: str | None = None
+    command: str = ""
+    labels: dict[str, str] = {}
+    error: Problem | None = None
 
 
 class Check(BaseModel):

@@ -1,12 +1,14 @@
 """What the service knows about a capture."""
 
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
 from fleetprof.errors import Problem
 from fleetprof.model.base import FINAL_STATUSES, Notice
+from fleetprof.model.summary import Frame
 
 Item = TypeVar("Item")
 
@@ -17,6 +19,16 @@ class ProcessInfo(BaseModel):
     command: str = ""
     python: str = ""
     labels: dict[str, str] = {}
+
+
+class TriggerInfo(BaseModel):
+    """A request's `trigger`, as a record shows it."""
+
+    type: str
+    reading: float | None = None
+    frames: list[Frame] = []
+    rule: str | None = None
+    detail: str = ""
 
 
 class Record(BaseModel):
@@ -34,6 +46,7 @@ class Record(BaseModel):
     leaks: bool = False
     trace_python_allocators: bool = False
     tags: dict[str, str] = {}
+    trigger: TriggerInfo | None = None
     submitted_by: str
     web_url: str = ""
     pinned: bool = False
@@ -60,7 +73,29 @@ class ProfileRecord(Record):
     evicted: bool = False
 
 
+class BatchRecord(Record):
+    batch_id: str
+    selector: dict[str, Any] | None = None
+    # Members by status. All are 0 until the selector has been resolved.
+    counts: dict[str, int]
+    total: int
+    # Every member has a result, and no node that might hold more of them was out of reach.
+    complete: bool
+    missing_nodes: list[str] = []
+
+
 class Page(BaseModel, Generic[Item]):
+    """Iterating over it gives its items."""
+
     items: list[Item]
     next_cursor: str | None = None
     warnings: list[Notice] = []
+
+    def __iter__(self) -> Iterator[Item]:  # type: ignore[override]
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: int) -> Item:
+        return self.items[index]

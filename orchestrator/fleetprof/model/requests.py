@@ -62,7 +62,37 @@ class CaptureOptions(Request):
         return self
 
 
-class ProfileRequest(CaptureOptions):
+class TriggerFrame(Request):
+    function: Annotated[str, StringConstraints(max_length=512)]
+    file: Annotated[str, StringConstraints(max_length=1024)]
+    line: Annotated[int, Field(ge=0, le=2**31 - 1), Numeric]
+
+
+class Trigger(Request):
+    """Why a capture was asked for, where no person asked."""
+
+    type: Name = Field(description="`lag`, or the type of a rule's condition.")
+    reading: Annotated[float, Numeric] | None = Field(None, description="What was measured.")
+    frames: Annotated[list[TriggerFrame], Field(max_length=256)] = Field(
+        [], description="The stack at that moment, innermost first."
+    )
+    rule: Name | None = None
+    detail: Annotated[str, StringConstraints(max_length=1000)] = ""
+
+
+class Retention(Request):
+    """Of the captures that one token puts in a group, only the newest `keep` stay."""
+
+    group: Name
+    keep: Annotated[int, Field(ge=1, le=10_000), Numeric]
+
+
+class Submission(CaptureOptions):
+    trigger: Trigger | None = None
+    retention: Retention | None = None
+
+
+class Target(Request):
     node_id: Name | None = Field(None, description="Not needed where just one node is registered.")
     ip: Name | None = Field(None, description="May stand for node_id.")
     pid: Pid | None = None
@@ -72,4 +102,44 @@ class ProfileRequest(CaptureOptions):
     def _names_a_process(self) -> Self:
         if self.pid is None and self.process_key is None:
             raise ValueError("`pid` is missing: give the id of the process to profile")
+        return self
+
+
+class ProfileRequest(Target, Submission):
+    pass
+
+
+class Selector(Request):
+    """A process is selected when it meets every part that is given."""
+
+    match: Annotated[str, StringConstraints(min_length=1, max_length=1024)] | None = Field(
+        None, description="A substring of the command line or title."
+    )
+    labels: Labels = Field({}, description="The values are globs.")
+    nodes: Annotated[list[Name], Field(max_length=1000)] = Field([], description="Globs of node ids.")
+
+    @model_validator(mode="after")
+    def _selects_something(self) -> Self:
+        if not (self.match or self.labels or self.nodes):
+            raise ValueError('give `match`, `labels` or `nodes`; for every process, "nodes": ["*"]')
+        return self
+
+    def __str__(self) -> str:
+        parts = [f"{self.match!r} in the command line"] if self.match else []
+        parts += [f"label {key}={value}" for key, value in self.labels.items()]
+        return " and ".join([*parts, *([f"node {' or '.join(self.nodes)}"] if self.nodes else [])])
+
+
+class BatchRequest(Submission):
+    selector: Selector | None = None
+    targets: Annotated[list[Target], Field(min_length=1)] | None = None
+    sample: Annotated[int, Field(ge=1), Numeric] | None = Field(
+        None, description="At most this many targets, spread across nodes."
+    )
+    dry_run: bool = Field(False, description="Answer with the targets, and capture nothing.")
+
+    @model_validator(mode="after")
+    def _one_way_to_name_targets(self) -> Self:
+        if (self.selector is None) == (self.targets is None):
+            raise ValueError("give either `selector` or `targets`")
         return self

@@ -52,9 +52,9 @@ class Database:
         self.redis = redis.asyncio.Redis.from_pool(pool)
         self._script = self.redis.register_script(scripts.SOURCE)
 
-    async def run(self, operation: str, **request: Any) -> Any:
+    async def run(self, operation: str, *blobs: bytes, **request: Any) -> Any:
         with scripts.translated_errors():
-            return await self._script(args=scripts.arguments(operation, request))
+            return await self._script(args=scripts.arguments(operation, request, *blobs))
 
     async def command(self, *arguments: str | bytes | int) -> Any:
         with scripts.translated_errors():

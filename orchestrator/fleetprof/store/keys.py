@@ -21,25 +21,41 @@ INDEX = "fleetprof:index:"
 # String with a day's expiry, by token name and key: "FINGERPRINT:ID".
 IDEMPOTENCY = "fleetprof:idempotency:"
 
+# List, by batch id: its members' ids.
+MEMBERS = "fleetprof:members:"
+# String, by batch id, until all its members exist: JSON of the request's targets, and then of the plan.
+PLAN = "fleetprof:plan:"
+# Set: deleted batches whose members have yet to be deleted.
+DELETED_BATCHES = "fleetprof:deleted_batches"
+# Sorted set, by "TOKEN_NAME:GROUP:kept" or ":empty": a retention group's final records, by when each was made.
+GROUP = "fleetprof:group:"
+
 # Sorted sets of ids, scored by time.
 # Held by a worker, until then.
 LEASES = "fleetprof:leases"
 # Held by no worker, and failed then.
 DEADLINES = "fleetprof:deadlines"
-# Final and not pinned, and deleted then.
+# Batches that don't have all their members yet. Any API may take one over then.
+UNRESOLVED = "fleetprof:unresolved"
+# Final and not pinned, and deleted then. A batch stands for its members, here and in the next.
 EXPIRY = "fleetprof:expiry"
 # Results that may be evicted, by when they were stored.
 EVICTABLE = "fleetprof:evictable"
 # Counter: the size of all results.
 RESULT_BYTES = "fleetprof:result_bytes"
 
-# Hash, by node id: `registration` (JSON, with the agent's secret), `instance`, `stopped` and `seen`.
+# Hash, by node id: `registration` (JSON, with the agent's secret), `instance`, `proof`, `stopped`, `seen`.
 NODE = "fleetprof:node:"
 # Sorted set: node ids, by when they were last seen.
 NODES = "fleetprof:nodes"
 # Hashes: a token's description by its SHA-256, and that hash by its name.
 TOKENS = "fleetprof:tokens"
 TOKEN_NAMES = "fleetprof:token_names"
+# Stream: who did what, as JSON under `entry`.
+AUDIT = "fleetprof:audit"
+AUDIT_ENTRIES = 200_000
+# String, present while captures are switched off: the name of the token that did it.
+CAPTURES_OFF = "fleetprof:captures_off"
 # String with an expiry: the API that runs the upkeep.
 UPKEEP_LEASE = "fleetprof:upkeep"
 

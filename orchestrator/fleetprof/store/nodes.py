@@ -1,12 +1,18 @@
 """The registered nodes."""
 
+import hashlib
+import ipaddress
 from dataclasses import dataclass
 from datetime import datetime
 
 from fleetprof.agents import Endpoint
 from fleetprof.model.nodes import Node, Registration
+from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Database
 from fleetprof.store.stored import to_time
+
+# Fleets lose nodes all the time. One that has been silent for this long no longer counts as missing.
+_GONE_AFTER_SECONDS = 600
 
 
 def endpoint_of(node_id: str, registration: Registration) -> Endpoint:
@@ -22,6 +28,23 @@ class KnownNode:
     registration: Registration
     seen_at: datetime
     online: bool
+    silent_seconds: float
+
+    @property
+    def is_expected(self) -> bool:
+        """Whether it should be answering: it has neither signed off nor been silent for long."""
+        return not self.registration.stopping and self.silent_seconds < _GONE_AFTER_SECONDS
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.registration.labels
+
+    @property
+    def ip(self) -> str:
+        try:
+            return str(ipaddress.ip_address(self.registration.host or ""))
+        except ValueError:
+            return self.registration.source_ip
 
     @property
     def endpoint(self) -> Endpoint:
@@ -34,10 +57,9 @@ class KnownNode:
     def public(self) -> Node:
         """Without the agent's secret."""
         shown = self.registration.model_dump(
-            include={"port", "tls", "instance", "labels", "versions", "kinds"}
+            include={"host", "port", "tls", "instance", "labels", "versions", "kinds"}
         )
-        ip = self.registration.host or ""
-        return Node(node_id=self.node_id, status=self.status, ip=ip, last_seen_at=self.seen_at, **shown)
+        return Node(node_id=self.node_id, status=self.status, ip=self.ip, last_seen_at=self.seen_at, **shown)
 
 
 class Nodes:
@@ -52,6 +74,7 @@ class Nodes:
             "register",
             node_id=node_id,
             instance=registration.instance,
+            proof=hashlib.sha256(f"{registration.secret} {registration.instance}".encode()).hexdigest(),
             registration=registration.model_dump_json(),
             stopped=int(registration.stopping),
             replaces=replaces,
@@ -64,10 +87,14 @@ class Nodes:
     async def all(self) -> list[KnownNode]:
         return sorted(await self._read(None), key=lambda node: node.node_id)
 
+    async def forget(self, node_id: str, by: str) -> None:
+        await self._database.run(
+            "forget_node", node_id=node_id, audit=audit_entry(by, "forget_node", node_id)
+        )
+
     async def _read(self, node_ids: list[str] | None) -> list[KnownNode]:
+        found = await self._database.run("nodes", node_ids=node_ids)
         return [
-            KnownNode(
-                node_id.decode(), Registration.model_validate_json(registration), to_time(seen), bool(online)
-            )
-            for node_id, registration, seen, online in await self._database.run("nodes", node_ids=node_ids)
+            KnownNode(id.decode(), Registration.model_validate_json(data), to_time(seen), bool(up), age / 1e6)
+            for id, data, seen, up, age in found
         ]

@@ -1,13 +1,15 @@
 """Records and results, as the API uses them."""
 
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from fleetprof.errors import Problem
+from fleetprof.model.requests import Retention
 from fleetprof.store import keys
+from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Database
 from fleetprof.store.jobs import job_fields
 from fleetprof.store.scripts import translated_errors
@@ -37,6 +39,7 @@ class StoreLimits:
     start_timeout: float
     retention: float
     budget_bytes: int
+    captures_off: bool = False
 
 
 class Idempotency(NamedTuple):
@@ -49,8 +52,11 @@ class Records:
     def __init__(self, database: Database, limits: StoreLimits) -> None:
         self._database, self._limits = database, limits
 
-    def new_record(self, spec: Spec, **fields: str) -> dict[str, Any]:
+    def new_record(self, spec: Spec, retention: Retention | None, **fields: str) -> dict[str, Any]:
         """The arguments that the scripts make a record from."""
+        if retention:
+            # Scoped to the token, so that nobody can rotate another's results away.
+            fields.update(group=f"{spec.submitted_by}:{retention.group}", keep=str(retention.keep))
         tags = [f"tag={key}={value}" for key, value in spec.options["tags"].items()]
         return {
             "id": str(uuid.uuid4()),
@@ -63,21 +69,28 @@ class Records:
             },
         }
 
-    def new_capture(self, spec: Spec, node_id: str, queue: str) -> dict[str, Any]:
-        record = self.new_record(spec, node=node_id, queue=queue)
+    def new_capture(
+        self, spec: Spec, node_id: str, queue: str, retention: Retention | None = None, note: str = ""
+    ) -> dict[str, Any]:
+        record = self.new_record(spec, retention, node=node_id, queue=queue)
         record["terms"].append(f"node={node_id}")
-        return {**record, "job": job_fields(record["id"], queue)}
+        what = {"kind": spec.options["kind"], "node_id": node_id, "pid": spec.pid}
+        entry = audit_entry(spec.submitted_by, "capture", record["id"], **what, detail=note)
+        return {**record, "job": job_fields(record["id"], queue), "audit": entry}
 
     def admission(self, idempotency: Idempotency | None) -> dict[str, Any]:
         return {
             "max_queued": self._limits.max_queued,
             "budget": self._limits.budget_bytes,
+            "captures_off": self._limits.captures_off,
             "idempotency_key": idempotency and idempotency.key,
             "fingerprint": idempotency and idempotency.fingerprint,
         }
 
-    async def submit(self, spec: Spec, node_id: str, idempotency: Idempotency | None) -> Stored:
-        capture = self.new_capture(spec, node_id, keys.SINGLE_QUEUE)
+    async def submit(
+        self, spec: Spec, node_id: str, retention: Retention | None, idempotency: Idempotency | None
+    ) -> Stored:
+        capture = self.new_capture(spec, node_id, keys.SINGLE_QUEUE, retention, spec.process_key or "")
         return Stored.parse(await self._database.run("submit", **capture, **self.admission(idempotency)))
 
     async def replay(self, idempotency: Idempotency) -> Stored | None:
@@ -91,11 +104,25 @@ class Records:
         packed: bytes | None = await self._database.command("GET", keys.RESULT + id)
         return packed
 
-    async def cancel(self, id: str) -> Stored | None:
-        return _maybe(await self._database.run("cancel", id=id))
+    async def cancel(self, id: str, by: str) -> Stored | None:
+        record = _maybe(await self._database.run("cancel", id=id, audit=audit_entry(by, "cancel", id)))
+        if record is None or record.type != "batch" or record.is_final:
+            return record
+        for offset in range(0, int(record.fields["members"]), SLICE):
+            await self._database.run("cancel_members", id=id, offset=offset, limit=SLICE)
+        return await self.get(id)
 
-    async def delete(self, id: str) -> None:
-        await self._database.run("delete", id=id)
+    async def delete(self, id: str, by: str) -> None:
+        await self._database.run("delete", id=id, audit=audit_entry(by, "delete", id))
+        while await self._database.run("remove_orphans", limit=SLICE):
+            pass
+
+    async def switch_captures(self, enabled: bool, by: str) -> None:
+        entry = audit_entry(by, "captures_on" if enabled else "captures_off")
+        await self._database.run("switch_captures", enabled=enabled, by=by, audit=entry)
+
+    async def captures_enabled(self) -> bool:
+        return not (self._limits.captures_off or await self._database.command("EXISTS", keys.CAPTURES_OFF))
 
     async def pin(self, id: str, pinned: bool) -> Stored | None:
         return _maybe(await self._database.run("pin", id=id, pinned=pinned))
@@ -109,7 +136,7 @@ class Records:
         since: datetime | None = None,
         until: datetime | None = None,
         chunk: int = SLICE,
-    ) -> AsyncIterator[Stored]:
+    ) -> AsyncGenerator[Stored, None]:
         """Records with all the terms, newest first. `cursor` is the `position` of the last one seen."""
         bounds = [cursor] if cursor else []
         if until:
@@ -164,4 +191,4 @@ def _position_at(time: datetime, microseconds_later: int) -> str:
 
 
 def _maybe(reply: list[Any] | None) -> Stored | None:
-    return Stored.parse(reply) if reply else None
+    return Stored.parse(reply) if reply and reply[1] else None

@@ -13,7 +13,7 @@ from fleetprof.model.nodes import SILENT_AFTER_SECONDS
 from fleetprof.store import keys
 
 # In the order in which they use each other.
-_FILES = ("base", "lifecycle", "nodes", "tokens", "api", "worker")
+_FILES = ("base", "lifecycle", "endings", "nodes", "tokens", "api", "batches", "worker")
 _FREE_SPACE = "Delete or unpin results that you no longer need"
 _REFUSALS = {
     "idempotency_conflict": (
@@ -25,6 +25,16 @@ _REFUSALS = {
         "not_found",
         "This Idempotency-Key made {}, which has since been deleted.",
         "Use a new key to capture again.",
+    ),
+    "captures_off": (
+        "captures_disabled",
+        "An operator has switched new captures off. Results can still be read.",
+        "An admin turns them on with `fleetprof captures on`.",
+    ),
+    "started_without_captures": (
+        "captures_disabled",
+        "An operator has switched new captures off. Results can still be read.",
+        "To turn them on, restart the API without --disable-captures (FLEETPROF_DISABLE_CAPTURES).",
     ),
     "queue_full": (
         "overloaded",

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel
 
 from fleetprof.errors import Problem
-from fleetprof.model.base import FINAL_STATUSES, Notice
-from fleetprof.model.records import ProcessInfo, ProfileRecord
+from fleetprof.model.base import FINAL_STATUSES, Notice, Status
+from fleetprof.model.records import BatchRecord, ProcessInfo, ProfileRecord, TriggerInfo
 from fleetprof.profile.result import newer_format
 from fleetprof.store import keys
 
@@ -27,6 +27,21 @@ class Spec(BaseModel):
     node_labels: dict[str, str] = {}
     max_result_bytes: int = 0
     max_unpacked_bytes: int = 0
+    trigger: TriggerInfo | None = None
+    # The node labels that the token was limited to.
+    scope: dict[str, str] = {}
+    # Batches only.
+    selector: dict[str, Any] | None = None
+
+
+class Resolution(BaseModel):
+    """What came of looking for a batch's members. Written once."""
+
+    warnings: list[Notice] = []
+    # Why each node that might hold members couldn't be asked.
+    missing_nodes: dict[str, str] = {}
+    # The labels that all the members' nodes have.
+    node_labels: dict[str, str] = {}
 
 
 class Outcome(BaseModel):
@@ -59,7 +74,14 @@ class Stored:
     worker                                 who holds the lease
     instance                               the one agent instance that may capture it
     result_bytes                           present while it has a result
-    cancel, pinned, evicted                present when true
+    cancel, pinned, evicted                present when true; a batch's `evicted` counts the members passed
+    group, keep, group_key                 its retention group
+
+    and of a batch:
+
+    resolution, sealed                     present once its members are known, and once they all exist
+    members, n_STATUS, n_results           counts
+    first_failure                          the outcome of the first member that failed
     """
 
     id: str
@@ -96,24 +118,38 @@ class Stored:
     def outcome(self) -> Outcome:
         return Outcome.model_validate_json(self.fields.get("outcome", "{}"))
 
-    def _common(self) -> dict[str, Any]:
+    @cached_property
+    def resolution(self) -> Resolution:
+        return Resolution.model_validate_json(self.fields.get("resolution", "{}"))
+
+    @property
+    def has_result(self) -> bool:
+        return "result_bytes" in self.fields or (self.is_final and self._count("results") > 0)
+
+    def _count(self, what: str) -> int:
+        return int(self.fields.get(f"n_{what}", 0))
+
+    def _common(self, web_url: str) -> dict[str, Any]:
         fields = self.fields
         times = ("created", "started", "finished", "expires")
         return {
             **self.spec.options,
             **{f"{name}_at": to_time(fields[name]) for name in times if name in fields},
             "status": self.status,
+            "has_result": self.has_result,
+            "trigger": self.spec.trigger,
             "submitted_by": self.spec.submitted_by,
+            "web_url": web_url,
             "pinned": "pinned" in fields,
             "warnings": self.outcome.warnings,
             "error": self.outcome.error,
         }
 
-    def as_profile(self) -> ProfileRecord:
+    def as_profile(self, site: str = "") -> ProfileRecord:
+        """`site` is the address that the web pages are under."""
         return ProfileRecord(
-            **self._common(),
+            **self._common(f"{site}/profiles/{self.id}"),
             profiling_id=self.id,
-            has_result="result_bytes" in self.fields,
             evicted="evicted" in self.fields,
             node_id=self.fields["node"],
             pid=self.outcome.pid or self.spec.pid,
@@ -121,6 +157,30 @@ class Stored:
             process=self.outcome.process,
             paused_seconds=self.outcome.paused_seconds,
         )
+
+    def as_batch(self, site: str = "") -> BatchRecord:
+        total, resolution = int(self.fields["members"]), self.resolution
+        whole = self.is_final and 0 < total == self._count("results") and not resolution.missing_nodes
+        overrides = {"warnings": resolution.warnings, "error": self._batch_error(total)}
+        return BatchRecord(
+            **{**self._common(f"{site}/batches/{self.id}"), **overrides},
+            batch_id=self.id,
+            selector=self.spec.selector,
+            counts={status: self._count(status) for status in get_args(Status)},
+            total=total,
+            complete=whole,
+            missing_nodes=list(resolution.missing_nodes),
+        )
+
+    def _batch_error(self, total: int) -> Problem | None:
+        if self.status != "failed" or self.outcome.error:
+            return self.outcome.error
+        first = Outcome.model_validate_json(self.fields.get("first_failure", "{}")).error
+        if first is None:
+            detail = "Every member was cancelled or deleted before it had a result."
+            return Problem(code="no_result", detail=detail, remedy="Submit the batch again.")
+        detail = f"No member of {total:,} gave a result. The first to fail: {first.detail}"
+        return first.model_copy(update={"detail": detail})
 
 
 def label_terms(labels: dict[str, str]) -> list[str]:

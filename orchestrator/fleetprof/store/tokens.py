@@ -1,21 +1,11 @@
 """Named tokens. Only their hashes are stored; they are long and random, so a fast hash is enough."""
 
-import hashlib
-import secrets
 from datetime import UTC, datetime
 
+from fleetprof.credentials import digest, new_secret
 from fleetprof.model.tokens import NewToken, TokenInfo, TokenRequest
 from fleetprof.store import keys
 from fleetprof.store.connection import Database
-
-
-def new_secret() -> str:
-    # The prefix keeps a token from starting with a dash, and lets secret scanners know it.
-    return "fp_" + secrets.token_urlsafe(32)
-
-
-def digest(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
 class Tokens:

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import ssl
+import time
 from contextlib import suppress
 
 import httpx
 
 from fleetprof.errors import FleetprofError
-from fleetprof.model.nodes import HEARTBEAT_SECONDS, Registration
-from fleetprof.service import is_loopback
+from fleetprof.model.nodes import HEARTBEAT_SECONDS, SILENT_AFTER_SECONDS, Registration
+from fleetprof.network import is_loopback
 from fleetprof_workers.agent.settings import AgentSettings
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class Heartbeat:
             trust_env=not is_loopback(url.host),
         )
         self._has_registered = False
+        self._give_up_at = time.monotonic() + SILENT_AFTER_SECONDS + HEARTBEAT_SECONDS
 
     async def run(self) -> None:
         """Raises only where the first registration is refused. Later, trouble is logged and outlasted."""
@@ -71,6 +73,8 @@ class Heartbeat:
             refusal = FleetprofError(body["code"], body["detail"], body["remedy"])
         except (ValueError, KeyError, TypeError):
             return f"it answered HTTP {response.status_code}, and not as a fleetprof API would"
-        if response.status_code in (401, 403, 409, 422) and not self._has_registered:
+        # A dead predecessor's claim on the node id lapses soon.
+        may_pass = refusal.code == "node_conflict" and time.monotonic() < self._give_up_at
+        if response.status_code in (401, 403, 409, 422) and not (self._has_registered or may_pass):
             raise refusal
         return str(refusal)

@@ -16,12 +16,15 @@ local function replay(request)
 end
 
 local function admit(request, captures)
+  if request.captures_off or call('EXISTS', K.CAPTURES_OFF) == 1 then
+    refuse(request.captures_off and 'started_without_captures' or 'captures_off')
+  end
   if call('ZCARD', K.INDEX .. 'profile:status=queued') + captures > request.max_queued then
     refuse('queue_full', request.max_queued)
   end
   -- Redis checks `maxmemory` only until a script's first write, so that write is one that it would refuse.
   call('SETNX', K.FORMAT, K.FORMAT_VERSION)
-  if not evict(request.budget, 20) then
+  if evict(request.budget, 20) == 'over' then
     refuse('store_full')
   end
 end
@@ -46,6 +49,7 @@ function op.submit(request)
   admit(request, 1)
   enqueue(create(request.id, 'profile', request.fields, request.terms), request.job)
   remember(request)
+  audit(request.audit)
   call('PUBLISH', K.WORK_CHANNEL, '')
   return stored(request.id)
 end
@@ -53,7 +57,10 @@ end
 function op.cancel(request)
   local record = load(request.id)
   if record then
-    cancel(record)
+    if not is_final(record) then
+      cancel(record)
+      audit(request.audit)
+    end
     return stored(request.id)
   end
 end
@@ -62,7 +69,26 @@ function op.delete(request)
   local record = load(request.id)
   if record then
     remove(record)
+    audit(request.audit)
   end
+end
+
+function op.remove_orphans(request)
+  return remove_orphans(request.limit)
+end
+
+function op.audit(request)
+  -- A removal first, so that the log has no gap when Redis is full.
+  call('XTRIM', K.AUDIT, 'MAXLEN', '~', K.AUDIT_ENTRIES)
+  audit(request.audit)
+end
+
+function op.switch_captures(request)
+  call('DEL', K.CAPTURES_OFF)
+  if not request.enabled then
+    call('SET', K.CAPTURES_OFF, request.by)
+  end
+  audit(request.audit)
 end
 
 function op.pin(request)
@@ -128,13 +154,14 @@ function op.upkeep(request)
     end
   end
 
-  evict(request.budget, limit)
+  local unfinished = evict(request.budget, limit) == 'more'
+  unfinished = remove_orphans(limit) or unfinished
   local forgotten = digits(now - request.forget_nodes_after * SECOND)
   for _, node_id in ipairs(call('ZRANGEBYSCORE', K.NODES, '-inf', forgotten, 'LIMIT', 0, limit)) do
     call('ZREM', K.NODES, node_id)
     call('DEL', K.NODE .. node_id)
   end
-  return math.max(most, #overdue, #expired) == limit
+  return unfinished or math.max(most, #overdue, #expired) == limit
 end
 
 function op.hold_lease(request)

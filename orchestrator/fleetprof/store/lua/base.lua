@@ -74,3 +74,9 @@ end
 local function due(key, limit)
   return call('ZRANGEBYSCORE', key, '-inf', digits(now), 'LIMIT', 0, limit)
 end
+
+local function audit(entry)
+  if entry then
+    call('XADD', K.AUDIT, 'MAXLEN', '~', K.AUDIT_ENTRIES, '*', 'entry', entry)
+  end
+end

@@ -1,0 +1,3 @@
+from fleetprof.api.main import main
+
+main()

@@ -1,0 +1,88 @@
+"""`fleetprof-api`."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from contextlib import suppress
+
+import uvicorn
+
+from fleetprof.api.app import create_app
+from fleetprof.api.services import Services
+from fleetprof.api.settings import ApiSettings
+from fleetprof.errors import FleetprofError
+from fleetprof.linux import raise_open_file_limit
+from fleetprof.network import join_address, listen
+from fleetprof.service import exit_with, load_settings
+
+log = logging.getLogger(__name__)
+
+PROGRAM = "fleetprof-api"
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, services: Services) -> None:
+        super().__init__(config)
+        self._services = services
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await _check_store(self._services)
+        await super().startup(sockets)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._services.waiters.close()
+        await super().shutdown(sockets)
+
+
+def main() -> None:
+    settings = load_settings(ApiSettings, PROGRAM)
+    raise_open_file_limit()
+    services = Services(settings)
+    config = uvicorn.Config(
+        create_app(services),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        # Longer than clients keep an idle connection, so that they don't reuse one as it closes.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=5,
+        backlog=4096,
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+    )
+    try:
+        config.load()
+    except (ssl.SSLError, OSError) as error:
+        exit_with(PROGRAM, f"--tls-cert and --tls-key are not a PEM certificate and its key: {error}", 2)
+    try:
+        inherited = settings.listen_fd
+        listener = (
+            listen(settings.host, settings.port) if inherited is None else socket.socket(fileno=inherited)
+        )
+        scheme = "https" if settings.tls_cert else "http"
+        log.info("listening on %s://%s", scheme, join_address(*listener.getsockname()[:2]))
+        with suppress(KeyboardInterrupt):
+            _Server(config, services).run([listener])
+    except FleetprofError as error:
+        exit_with(PROGRAM, str(error), 2)
+
+
+async def _check_store(services: Services) -> None:
+    """Refuses to start where it could never work. A Redis that isn't up yet is waited for instead."""
+    try:
+        async with asyncio.timeout(3):
+            await services.database.check()
+            stored = await services.tokens.all()
+    except TimeoutError:
+        return
+    except FleetprofError as error:
+        if error.code == "unsupported_data":
+            raise
+        return
+    if not (services.settings.admin_token or stored):
+        raise FleetprofError(
+            "no_token",
+            "There is no token yet, so nobody could use this API.",
+            "Set FLEETPROF_ADMIN_TOKEN and FLEETPROF_AGENT_TOKEN to two long random words.",
+        )

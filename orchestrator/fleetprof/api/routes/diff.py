@@ -1,0 +1,29 @@
+"""`GET /diff`."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+from starlette.responses import Response
+
+from fleetprof.api.routes.asking import Reader
+from fleetprof.api.routes.downloads import ANY_FORMAT, download
+from fleetprof.api.routes.listing import Text
+from fleetprof.model.diff import Diff
+from fleetprof.model.requests import Request
+
+router = APIRouter(tags=["diff"])
+
+
+class DiffQuery(Request):
+    base: Text
+    new: Text
+    max_regression: float = Field(5, ge=0, description="In points.")
+    format: Text = Field("summary", description="summary, text, markdown, svg or html")
+
+
+@router.get("/diff", response_model=Diff, responses=ANY_FORMAT)
+async def diff(asking: Reader, query: Annotated[DiffQuery, Query()]) -> Response:
+    """Compares two profiles or batches of one kind, function by function."""
+    base, new = await asking.record(query.base), await asking.record(query.new)
+    return download(await asking.services.results.compare(base, new, query.max_regression, query.format))

@@ -1,0 +1,25 @@
+"""`/healthz` and `/readyz`, which need no token."""
+
+from fastapi import APIRouter, Request
+
+from fleetprof.api.services import Services
+from fleetprof.errors import FleetprofError
+
+router = APIRouter(tags=["service"])
+
+
+@router.get("/healthz")
+async def healthz() -> dict[str, str]:
+    """The API's event loop answers."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+async def readyz(request: Request) -> dict[str, str]:
+    """Redis answers too, with data that this version can read."""
+    services: Services = request.app.state.services
+    try:
+        await services.database.check()
+    except FleetprofError as error:
+        raise FleetprofError("store_unavailable", error.detail, error.remedy) from error
+    return {"status": "ready"}

@@ -1,0 +1,145 @@
+"""The routes that profiles and batches have alike."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from pydantic import AfterValidator, Field, StringConstraints
+from starlette.responses import Response
+
+from fleetprof.api.results import View
+from fleetprof.api.routes.asking import Asking, Profiler, Reader
+from fleetprof.api.routes.downloads import ANY_FORMAT, download
+from fleetprof.api.routes.listing import Pairs, Text, as_mapping, json_response, page_response
+from fleetprof.model.base import Kind, Status
+from fleetprof.model.records import BatchRecord, Page, ProfileRecord, Record
+from fleetprof.model.requests import Request
+from fleetprof.store.records import position
+from fleetprof.store.stored import Stored
+
+_LONGEST_WAIT_SECONDS = 300
+# A limited token's page ends early rather than search the whole history for records that it may read.
+_MOST_HIDDEN = 5000
+
+Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+
+
+class HistoryQuery(Request):
+    status: Status | None = None
+    kind: Kind | None = None
+    node_id: Text | None = None
+    batch_id: Text | None = None
+    tag: Pairs = Field([], description="KEY=VALUE")
+    label: Pairs = Field([], description="KEY=VALUE")
+    since: Time | None = None
+    until: Time | None = None
+    fields: Text | None = Field(None, description="The fields to keep in each item, joined by commas.")
+    limit: int = Field(50, ge=1, le=1000)
+    cursor: Annotated[str, StringConstraints(pattern=r"^[0-9]{16}:[0-9a-f-]{36}$")] | None = None
+
+    @property
+    def terms(self) -> list[str]:
+        exact = {"status": self.status, "kind": self.kind, "node": self.node_id, "batch": self.batch_id}
+        return [
+            *(f"{name}={value}" for name, value in exact.items() if value),
+            *(f"tag={pair}" for pair in self.tag),
+            *(f"label={pair}" for pair in self.label),
+        ]
+
+
+class WaitQuery(Request):
+    wait: float = Field(
+        0, ge=0, description=f"Seconds to wait for a final status, up to {_LONGEST_WAIT_SECONDS}."
+    )
+
+
+class ResultQuery(Request):
+    format: Text = Field(
+        "summary", description="summary, text, markdown, speedscope, collapsed, pprof, svg, html, memray"
+    )
+    focus: Text | None = Field(None, description="Only stacks through this function.")
+    thread: Text | None = Field(None, description="Only the thread with this name or id.")
+    label: Pairs = Field([], description="KEY=VALUE: only the processes that have it.")
+    fold_idle: bool = Field(False, description="Leave out threads that only waited for work.")
+
+
+async def _history(asking: Asking, type: str, query: HistoryQuery) -> tuple[list[Stored], str | None]:
+    found: list[Stored] = []
+    hidden = 0
+    records = asking.services.records.scan(
+        type,
+        query.terms,
+        cursor=query.cursor,
+        since=query.since,
+        until=query.until,
+        chunk=min(query.limit + 1, 200),
+    )
+    async with aclosing(records):
+        async for record in records:
+            if not asking.caller.may_read(record):
+                hidden += 1
+                if hidden > _MOST_HIDDEN:
+                    return found, position(record)
+            elif len(found) == query.limit:
+                return found, position(found[-1])
+            else:
+                found.append(record)
+    return found, None
+
+
+def _routes(path: str, type: str, model: Any, show: Callable[[Stored, str], Record]) -> APIRouter:
+    router = APIRouter(prefix=f"/{path}", tags=[path])
+
+    def reply(asking: Asking, record: Stored | None, id: str) -> Response:
+        return json_response(show(asking.checked(record, id, type), asking.site))
+
+    @router.get("", response_model=Page[model], name=f"list_{path}")
+    async def history(asking: Reader, query: Annotated[HistoryQuery, Query()]) -> Response:
+        """Newest first."""
+        found, cursor = await _history(asking, type, query)
+        return page_response(model, [show(record, asking.site) for record in found], query.fields, cursor)
+
+    @router.get("/{id}", response_model=model, name=f"get_{type}")
+    async def get(asking: Reader, id: str, query: Annotated[WaitQuery, Query()]) -> Response:
+        """The record: as soon as its status is final, else as it stands when the wait is over."""
+        record = await asking.record(id, type)
+        if record.is_final or not query.wait:
+            return reply(asking, record, id)
+        seconds = min(query.wait, _LONGEST_WAIT_SECONDS)
+        return reply(asking, await asking.services.waiters.until_final(record.id, seconds), id)
+
+    @router.get("/{id}/result", response_class=Response, responses=ANY_FORMAT, name=f"get_{type}_result")
+    async def result(asking: Reader, id: str, query: Annotated[ResultQuery, Query()]) -> Response:
+        """The result in one format. A batch's is its members' merged."""
+        record = await asking.record(id, type)
+        view = View(query.focus, query.thread, as_mapping(query.label), query.fold_idle)
+        return download(await asking.services.results.render(record, query.format, view))
+
+    @router.post("/{id}/cancel", response_model=model, name=f"cancel_{type}")
+    async def cancel(asking: Profiler, id: str) -> Response:
+        """Queued: cancelled at once. Running: stops, and keeps what it has. Final: no change."""
+        record = await asking.record(id, type)
+        return reply(asking, await asking.services.records.cancel(record.id, asking.caller.name), id)
+
+    @router.delete("/{id}", status_code=204, name=f"delete_{type}")
+    async def delete(asking: Profiler, id: str) -> None:
+        """Also cancels it."""
+        await asking.services.records.delete((await asking.record(id, type)).id, asking.caller.name)
+
+    @router.put("/{id}/pin", response_model=model, name=f"pin_{type}")
+    async def pin(asking: Profiler, id: str) -> Response:
+        """Keeps it from expiring and from being evicted."""
+        return reply(asking, await asking.services.records.pin((await asking.record(id, type)).id, True), id)
+
+    @router.delete("/{id}/pin", response_model=model, name=f"unpin_{type}")
+    async def unpin(asking: Profiler, id: str) -> Response:
+        """Its retention period starts again from now."""
+        return reply(asking, await asking.services.records.pin((await asking.record(id, type)).id, False), id)
+
+    return router
+
+
+profiles = _routes("profiles", "profile", ProfileRecord, Stored.as_profile)
+batches = _routes("batches", "batch", BatchRecord, Stored.as_batch)

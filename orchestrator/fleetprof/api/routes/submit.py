@@ -1,0 +1,52 @@
+"""`POST /profiles` and `POST /batches`."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header
+from starlette.responses import Response
+
+from fleetprof.api.gate import PREFIX
+from fleetprof.api.routes.asking import Profiler
+from fleetprof.api.routes.listing import json_response
+from fleetprof.model.nodes import PlannedTarget
+from fleetprof.model.records import BatchRecord, Page, ProfileRecord
+from fleetprof.model.requests import BatchRequest, ProfileRequest
+
+router = APIRouter()
+
+IdempotencyKey = Annotated[
+    str | None,
+    Header(max_length=255, description="For a day, the same key gives this token the same record."),
+]
+
+
+@router.post("/profiles", status_code=202, response_model=ProfileRecord, tags=["profiles"])
+async def submit_profile(
+    asking: Profiler, request: ProfileRequest, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Queues a capture, and answers at once with its `profiling_id`."""
+    record = await asking.services.submitter.profile(asking.caller, request, idempotency_key)
+    return json_response(record.as_profile(asking.site), 202, {"Location": f"{PREFIX}/profiles/{record.id}"})
+
+
+@router.post(
+    "/batches",
+    status_code=202,
+    response_model=BatchRecord,
+    responses={200: {"model": Page[PlannedTarget], "description": "A dry run's targets"}},
+    tags=["batches"],
+)
+async def submit_batch(
+    asking: Profiler,
+    request: BatchRequest,
+    idempotency_key: IdempotencyKey = None,
+    x_process_key: Annotated[
+        str, Header(max_length=253, description="The asker's own, never selected.")
+    ] = "",
+) -> Response:
+    """Answers at once with a `batch_id`. The selector is resolved afterwards, from fresh process lists."""
+    submitter = asking.services.submitter
+    if request.dry_run:
+        return json_response(await submitter.dry_run(asking.caller, request, x_process_key))
+    record = await submitter.batch(asking.caller, request, idempotency_key, x_process_key)
+    return json_response(record.as_batch(asking.site), 202, {"Location": f"{PREFIX}/batches/{record.id}"})

@@ -1,0 +1,50 @@
+"""Everything that the routes and the upkeep work with, built once from the settings."""
+
+from fleetprof.agents import Agents
+from fleetprof.api.access import Access
+from fleetprof.api.fleet import Fleet
+from fleetprof.api.locating import Locator
+from fleetprof.api.resolving import Resolver
+from fleetprof.api.results import Results
+from fleetprof.api.settings import ApiSettings
+from fleetprof.api.submitting import Submitter
+from fleetprof.api.waiting import Waiters
+from fleetprof.store.audit import Audit
+from fleetprof.store.batches import Batches
+from fleetprof.store.connection import Database
+from fleetprof.store.nodes import Nodes
+from fleetprof.store.records import Records, StoreLimits
+from fleetprof.store.tokens import Tokens
+
+
+class Services:
+    def __init__(self, settings: ApiSettings) -> None:
+        self.settings = settings
+        limits = StoreLimits(
+            max_queued=settings.max_queued,
+            start_timeout=settings.start_timeout,
+            retention=settings.retention,
+            budget_bytes=settings.store_budget_bytes,
+            captures_off=settings.disable_captures,
+        )
+        self.database = Database(settings.redis_url)
+        self.records = Records(self.database, limits)
+        self.batches = Batches(self.database, self.records)
+        self.nodes = Nodes(self.database)
+        self.tokens = Tokens(self.database)
+        self.audit = Audit(self.database)
+
+        self.agents = Agents(settings.agent_ca_file)
+        self.access = Access(settings, self.tokens)
+        self.waiters = Waiters(self.records)
+        self.locator = Locator(self.nodes)
+        self.fleet = Fleet(self.nodes, self.agents, settings.agent_timeout)
+        self.resolver = Resolver(self.batches, self.nodes, self.fleet, settings.max_targets)
+        self.submitter = Submitter(settings, self.records, self.batches, self.locator, self.resolver)
+        self.results = Results(self.records, self.batches)
+
+    async def close(self) -> None:
+        await self.resolver.close()
+        self.results.close()
+        self.agents.close()
+        await self.database.close()

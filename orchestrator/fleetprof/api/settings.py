@@ -1,0 +1,73 @@
+"""The API's settings."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, FilePath, model_validator
+
+from fleetprof.model.requests import MIN_DURATION
+from fleetprof.network import DEFAULT_PORT
+from fleetprof.profile.result import MAX_RESULT_BYTES, MAX_UNPACKED_BYTES
+from fleetprof.service import ListenerSettings
+from fleetprof.store.connection import RedisUrl
+
+
+def _is_token(token: str) -> str:
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()) or " " in token:
+        raise ValueError("should be one word of ASCII, such as `openssl rand -hex 32` prints")
+    return token
+
+
+def _is_site(url: str) -> str:
+    if url and not url.startswith(("http://", "https://")):
+        raise ValueError("should begin with http:// or https://")
+    return url.rstrip("/")
+
+
+Token = Annotated[str, AfterValidator(_is_token), Field(repr=False)]
+
+
+class ApiSettings(ListenerSettings):
+    """The HTTP API: takes requests, keeps their records, and renders their results."""
+
+    redis_url: RedisUrl
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The HTTP port.")
+    listen_fd: int | None = Field(None, description="An inherited socket to serve on, instead of --port.")
+    public_url: Annotated[str, AfterValidator(_is_site)] = Field(
+        "", description="The address that links begin with. Default: the one that each request used."
+    )
+    admin_token: Token = Field("", description="The first admin token. Prefer the variable to the flag.")
+    agent_token: Token = Field("", description="The first agent token. Prefer the variable to the flag.")
+    agent_ca_file: FilePath | None = Field(None, description="PEM certificates to verify agents with.")
+    agent_timeout: float = Field(3, gt=0, description="Seconds that an agent gets to list its processes.")
+    disable_captures: bool = Field(False, description="Refuse all new captures. Results stay readable.")
+
+    max_duration: float = Field(600, ge=MIN_DURATION, description="The longest capture, in seconds.")
+    max_rate: int = Field(1000, ge=1, description="The highest rate, in samples a second.")
+    max_body_bytes: int = Field(2 * 2**20, ge=1024, description="The largest request body, unpacked.")
+    max_targets: int = Field(10_000, ge=1, description="The most members that a batch may have.")
+    max_queued: int = Field(100_000, ge=1, description="The most captures that may wait in the queue.")
+    start_timeout: float = Field(
+        600, gt=0, description="Seconds after which a capture that could have started fails."
+    )
+    max_result_bytes: int = Field(
+        MAX_RESULT_BYTES, ge=1, le=500 * 2**20, description="The largest result, compressed."
+    )
+    max_unpacked_bytes: int = Field(MAX_UNPACKED_BYTES, ge=1, description="The largest result, unpacked.")
+    retention: float = Field(7 * 86400, gt=0, le=3e9, description="Seconds that records and results last.")
+    store_budget_bytes: int = Field(2**30, ge=1, description="Past this, the oldest results are evicted.")
+
+    @model_validator(mode="after")
+    def _tokens_differ(self) -> Self:
+        if self.admin_token and self.admin_token == self.agent_token:
+            raise ValueError(
+                "the admin token and the agent token must differ, or every node would be an admin"
+            )
+        return self
+
+    @property
+    def limits(self) -> dict[str, float]:
+        names = [name for name in type(self).model_fields if name.startswith("max_")]
+        return {
+            name: getattr(self, name) for name in (*names, "start_timeout", "retention", "store_budget_bytes")
+        }

@@ -1,0 +1,16 @@
+"""`fleetprof demo`."""
+
+from typing import Annotated
+
+import typer
+
+
+def demo(
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Afterwards keep both running, to try things on.")
+    ] = False,
+) -> None:
+    """Start a private service and a sample web shop with planted faults, and find them."""
+    from fleetprof.cli.sample import tour
+
+    raise typer.Exit(0 if tour.run(keep=keep) else 1)

@@ -1,0 +1,66 @@
+"""`fleetprof diff`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from fleetprof.cli import arguments, terminal
+from fleetprof.cli.answering import print_text, require_result
+from fleetprof.cli.connecting import connect
+from fleetprof.cli.following import follow
+from fleetprof.client import flows
+from fleetprof.client.session import write_file
+from fleetprof.formats.names import format_for_path
+
+_EXIT_STATUS = {"pass": 0, "regressed": 4}
+
+
+def diff(
+    base: Annotated[str, typer.Argument(help="The id of a profile or a batch.", show_default=False)],
+    new: Annotated[str, typer.Argument(help="One of the same kind.", show_default=False)],
+    max_regression: Annotated[
+        float, typer.Option(metavar="POINTS", help="How much a function may grow, in percent of the total.")
+    ] = 5,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Save it as .html, .svg, .md, .txt or .json."),
+    ] = None,
+    format: Annotated[
+        str | None, typer.Option("--format", "-f", metavar="F", help="For -o, or else for stdout.")
+    ] = None,
+    as_json: arguments.AsJson = False,
+) -> None:
+    """Compare two captures. Exits with 0 for pass, 4 for regressed and 1 for inconclusive.
+
+    Example:
+      fleetprof diff BASE NEW --max-regression 3 -o diff.html
+    """
+    if output and not format:
+        format = "summary" if output.lower().endswith(".json") else format_for_path(output)
+    with connect() as connection:
+        sides = [follow(connection, connection.find(id), ours=False) for id in (base, new)]
+        for side in sides:
+            require_result(side, as_json)
+        query = {
+            "base": flows.id_of(sides[0]),
+            "new": flows.id_of(sides[1]),
+            "max_regression": max_regression,
+        }
+
+        def rendered(format: str) -> bytes:
+            return connection.call(
+                "GET", "/diff", {**query, "format": format}, extra_seconds=flows.RENDER_SECONDS
+            )
+
+        changes = json.loads(rendered("summary"))
+        if as_json:
+            terminal.print_json(changes)
+        elif format and not output:
+            terminal.write_bytes(rendered(format))
+        else:
+            print_text(rendered("text").decode(errors="replace"))
+        if output and format:
+            write_file(output, rendered(format))
+            terminal.note(f"Saved {output}")
+    raise typer.Exit(_EXIT_STATUS.get(changes["verdict"], 1))

@@ -1,0 +1,40 @@
+"""`fleetprof doctor`."""
+
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from fleetprof.cli import arguments, terminal
+from fleetprof.cli.connecting import connect_or_start
+from fleetprof.text import printable
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
+
+
+def doctor(
+    node: Annotated[
+        str | None, typer.Option("--node", "-n", help="Not needed where there is just one.")
+    ] = None,
+    pid: Annotated[int | None, typer.Option("--pid", "-p", help="Check this process too.")] = None,
+    as_json: arguments.AsJson = False,
+) -> None:
+    """Run the checks that come before a capture, on the node, without profiling. Exits with 1 if one fails.
+
+    Example:
+      fleetprof doctor --node web-1 --pid 4242
+    """
+    with connect_or_start(allow_memory=True, allow_locals=False) as connection:
+        diagnosis = connection.json("GET", "/doctor", {"node_id": node, "pid": pid})
+    if as_json:
+        terminal.print_json(diagnosis)
+    else:
+        terminal.say(f"Node {diagnosis['node_id']}" + (f", pid {pid}" if pid else ""), "bold")
+        width = max(len(check["name"]) for check in diagnosis["checks"])
+        for check in diagnosis["checks"]:
+            detail = f"{check['code']}: {check['detail']}" if check["code"] else check["detail"]
+            status = (f"{printable(check['status']):<9}", _STYLES.get(check["status"], ""))
+            terminal.out.print(Text.assemble(status, printable(f"{check['name']:<{width}}  {detail}")))
+            if check["remedy"]:
+                terminal.say(" " * (width + 11) + check["remedy"])
+    raise typer.Exit(0 if diagnosis["ok"] else 1)

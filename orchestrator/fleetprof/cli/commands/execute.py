@@ -1,0 +1,28 @@
+"""`fleetprof exec`."""
+
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+
+def execute(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", show_default=False)]) -> None:
+    """Run a command so that its Python processes, forks included, can be profiled without root.
+
+    Under Yama (Ubuntu's default) a process must opt in. Only the same user's processes gain anything by it.
+
+    Example:
+      fleetprof exec -- gunicorn app:wsgi
+    """
+    from fleetprof.cli.launching import cannot_run, profilable_environment
+    from fleetprof.linux import allow_profiling
+
+    allow_profiling()
+    # Python ignores these, and an ignored signal stays ignored across exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, profilable_environment())
+    except OSError as error:
+        raise cannot_run(command, error) from error

@@ -1,0 +1,172 @@
+"""Starting a command so that it can be profiled, from its first moments and without root."""
+
+import os
+import secrets
+import select
+import socket
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from fleetprof.cli import terminal
+from fleetprof.cli.arguments import wrong
+from fleetprof.errors import FleetprofError, ProfilingFailed
+from fleetprof.process_key import key_of
+
+_BOOTSTRAP = Path(__file__).with_name("bootstrap")
+# A Python that hasn't announced itself by this age was started with -I, -E or -S, and never will.
+_SILENT_PYTHON_SECONDS = 0.5
+_ATTACH_SECONDS = 10.0
+_END_SECONDS = 5.0
+
+
+def profilable_environment() -> dict[str, str]:
+    paths = [str(_BOOTSTRAP), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+
+
+def cannot_run(command: Sequence[str], error: OSError) -> FleetprofError:
+    remedy = f"Perhaps `python {command[0]}`?" if command[0].endswith(".py") else "Check its name and PATH."
+    return wrong(f"`{command[0]}` can't be run: {error.strerror}.", remedy)
+
+
+class Launched:
+    """A command whose first Python process waits at its start until `release`."""
+
+    def __init__(self, command: Sequence[str], *, stdout_is_ours: bool, keep_running: bool) -> None:
+        from fleetprof.linux import allow_profiling
+
+        self._name, self._keep_running = command[0], keep_running
+        address = f"fleetprof-{secrets.token_hex(12)}"
+        self._listener, self._held = socket.socket(socket.AF_UNIX), None
+        self._listener.bind("\0" + address)
+        self._listener.listen()
+        try:
+            self._process = subprocess.Popen(
+                command,
+                env={**profilable_environment(), "FLEETPROF_HOLD": address},
+                stdout=sys.stderr if stdout_is_ours else None,
+                preexec_fn=allow_profiling,
+            )
+        except OSError as error:
+            self._listener.close()
+            raise cannot_run(command, error) from error
+        self._pid = 0
+
+    def find_python(self) -> str:
+        """The process_key of the command's first Python process, which may be behind a shell or `uv run`."""
+        seen: dict[int, float] = {}
+        while self._process.poll() is None and not self._pid:
+            family = self._family()
+            if select.select([self._listener], [], [], 0.05)[0]:
+                line, _ = self._listener.accept()
+                pid, _, _ = struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+                # Anyone on this machine can connect to the socket.
+                if any(process.pid == pid for process in self._family()):
+                    self._held, self._pid = line, pid
+                else:
+                    line.close()
+                continue
+            for process in filter(_is_python, family):
+                if time.monotonic() - seen.setdefault(process.pid, time.monotonic()) > _SILENT_PYTHON_SECONDS:
+                    self._pid = self._pid or process.pid
+        self._listener.close()
+        with suppress(OSError):
+            return str(key_of(self._pid))
+        raise ProfilingFailed(
+            "not_python",
+            f"`{self._name}` ended with status {self._process.wait()} before a Python process of it could be profiled.",
+            "Give a command that runs Python, such as `-- python app.py`.",
+        )
+
+    def release_when_attached(self, kind: str, has_ended: Callable[[], bool]) -> None:
+        """A record doesn't say when sampling begins, so this looks for the profiler itself."""
+        deadline = time.monotonic() + _ATTACH_SECONDS
+        attached = _is_traced_by_memray if kind == "memory" else _is_sampled
+        while self._held and time.monotonic() < deadline and not attached(self._pid) and not has_ended():
+            time.sleep(0.01)
+        self.release()
+
+    def release(self) -> None:
+        if self._held:
+            self._held.close()
+            self._held = None
+
+    def runs_for(self, seconds: float) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+        return self._process.returncode is None
+
+    def _family(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            first = psutil.Process(self._process.pid)
+            return [first, *first.children(recursive=True)]
+        return []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._listener.close()
+        self.release()
+        if not self.runs_for(0.5):
+            if self._process.returncode:
+                terminal.note(f"The command ended with status {self._process.returncode}.", "yellow")
+        elif self._keep_running:
+            terminal.note(f"The command goes on, as pid {self._process.pid}.")
+            self._process.wait()
+        else:
+            terminal.note("Ending the command. With --keep-running it would go on.")
+            self._end()
+
+    def _end(self) -> None:
+        family = self._family()
+        for end in (psutil.Process.terminate, psutil.Process.kill):
+            for process in family:
+                with suppress(psutil.Error):
+                    end(process)
+            deadline = time.monotonic() + _END_SECONDS
+            while (family := list(filter(_is_alive, family))) and time.monotonic() < deadline:
+                time.sleep(0.02)
+        self._process.poll()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _is_python(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return os.path.basename(process.exe()).startswith("python")
+    return False
+
+
+def _is_sampled(pid: int) -> bool:
+    """py-spy installs its SIGINT handler just before it takes its first sample."""
+    for process in psutil.process_iter(["name"]):
+        with suppress(psutil.Error, OSError):
+            if process.info["name"] == "py-spy" and {"record", str(pid)} <= set(process.cmdline()):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                return bool(int(status.partition("SigCgt:")[2].split()[0], 16) & 2)
+    return False
+
+
+def _is_traced_by_memray(pid: int) -> bool:
+    """The tracker has a thread of its own, and the process stands still while gdb is attached."""
+    with suppress(psutil.Error, OSError):
+        traced = "TracerPid:\t0\n" not in Path(f"/proc/{pid}/status").read_text()
+        return (
+            not traced
+            and psutil.Process(pid).num_threads() > 2
+            and "_memray" in Path(f"/proc/{pid}/maps").read_text()
+        )
+    return False

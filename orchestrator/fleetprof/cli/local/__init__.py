@@ -1,0 +1,1 @@
+"""Running a whole service on this machine, as children of one command."""

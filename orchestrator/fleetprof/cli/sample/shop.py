@@ -1,0 +1,51 @@
+"""A small web shop with three planted faults: a slow function, a leak, and a call that can hang."""
+
+import json
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+ORDERS = [
+    {"id": number, "customer": f"customer-{number % 900}", "total": number % 97} for number in range(1500)
+]
+RECEIPTS: list[bytes] = []
+
+
+def dedupe_customers(orders: list[dict[str, Any]]) -> list[str]:
+    seen: list[str] = []
+    for order in orders:
+        # A set would make this instant.
+        if order["customer"] not in seen:
+            seen.append(order["customer"])
+    return seen
+
+
+def list_customers() -> dict[str, Any]:
+    customers = dedupe_customers(ORDERS)
+    return {"customers": len(customers), "orders": len(json.dumps(ORDERS))}
+
+
+def render_receipt() -> bytes:
+    # Nothing ever takes a receipt out of the list.
+    RECEIPTS.append(b"receipt " * 12_500)
+    return RECEIPTS[-1]
+
+
+def ask_payment_gateway() -> bytes:
+    with socket.create_connection(("127.0.0.1", int(os.environ["GATEWAY_PORT"]))) as gateway:
+        # There is no timeout.
+        return gateway.recv(100)
+
+
+async def app(
+    scope: dict[str, Any], receive: object, send: Callable[[dict[str, Any]], Awaitable[None]]
+) -> None:
+    if scope["path"] == "/customers":
+        list_customers()
+    elif scope["path"] == "/checkout":
+        render_receipt()
+    elif scope["path"] == "/refund":
+        ask_payment_gateway()
+    await send({"type": "http.response.start", "status": 200})
+    await send({"type": "http.response.body", "body": str(os.getpid()).encode()})

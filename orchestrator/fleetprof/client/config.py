@@ -1,0 +1,78 @@
+"""Where the service is: the arguments, else the environment, else the client.json of `fleetprof up`."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import platformdirs
+
+from fleetprof.errors import RequestRefused, ServiceUnavailable
+
+CLIENT_FILE = "client.json"
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    token: str = field(repr=False)
+    ca_file: str | None = None
+    # Taken from a client.json, which outlives an `up` that was killed.
+    from_file: bool = False
+
+
+def data_dir() -> Path:
+    return Path(os.environ.get("FLEETPROF_DATA_DIR") or platformdirs.user_data_dir("fleetprof")).expanduser()
+
+
+def find_address(
+    url: str | None = None, token: str | None = None, ca_file: str | os.PathLike[str] | None = None
+) -> Address:
+    url = (url or os.environ.get("FLEETPROF_URL", "")).strip().rstrip("/")
+    token = (token or os.environ.get("FLEETPROF_TOKEN", "")).strip()
+    from_file = not url
+    if not (url and token):
+        saved = _read(data_dir() / CLIENT_FILE)
+        url = url or saved.get("url", "")
+        # The saved token goes to no address but its own.
+        token = token or (saved.get("token", "") if saved.get("url") == url else "")
+    if not url:
+        raise ServiceUnavailable(
+            "no_service",
+            f"No service is configured: FLEETPROF_URL is not set, and {data_dir()} has no {CLIENT_FILE}.",
+            "Run `fleetprof up`, or set FLEETPROF_URL and FLEETPROF_TOKEN.",
+        )
+    _check_url(url)
+    if not (token.isascii() and token.isprintable()):
+        raise RequestRefused(
+            "invalid_request", "The token holds characters that no token has.", "Copy it again."
+        )
+    ca_file = ca_file or os.environ.get("FLEETPROF_CA_FILE")
+    return Address(url.removesuffix("/api/v1"), token, os.fspath(ca_file) if ca_file else None, from_file)
+
+
+def _check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+    except ValueError:
+        sound = False
+    if not sound or parts.password or parts.query:
+        # The URL isn't quoted, since it may hold a password.
+        detail = "The service's URL should look like https://HOST:PORT, with no password in it."
+        raise RequestRefused("invalid_request", detail, "Correct FLEETPROF_URL.")
+
+
+def _read(path: Path) -> dict[str, str]:
+    try:
+        saved = json.loads(path.read_bytes())
+        return {"url": str(saved["url"]).rstrip("/"), "token": str(saved["token"])}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise RequestRefused(
+            "invalid_request",
+            f"{path} can't be read as JSON with `url` and `token`: {error}.",
+            "Start `fleetprof up` again to rewrite it, or set FLEETPROF_URL and FLEETPROF_TOKEN.",
+        ) from error

@@ -1,0 +1,237 @@
+"""Handles on what was submitted: one capture, or a batch."""
+
+import json
+import math
+import os
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
+
+from fleetprof.client import flows
+from fleetprof.client.calls import Flow, Write
+from fleetprof.client.flows import Json
+from fleetprof.client.session import AsyncSession, Session, awaitable, blocking
+from fleetprof.errors import Problem
+from fleetprof.formats.names import format_for_path
+from fleetprof.model.base import FINAL_STATUSES, Notice
+from fleetprof.model.records import BatchRecord, ProfileRecord, Record
+from fleetprof.model.summary import Summary
+
+
+class View(TypedDict, total=False):
+    """How a result is narrowed."""
+
+    focus: str
+    thread: str
+    labels: Mapping[str, str]
+    fold_idle: bool
+
+
+class Handle:
+    """Its properties are as of the last call that asked the service."""
+
+    _session: Any
+
+    def __init__(self, session: Session | AsyncSession, record: Json) -> None:
+        self._session, self._api, self._json = session, session.api, record
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} {self.status}>"
+
+    @property
+    def id(self) -> str:
+        return flows.id_of(self._json)
+
+    @property
+    def record(self) -> Record:
+        return flows.parse(Record, self._json)
+
+    @property
+    def status(self) -> str:
+        return str(self._json["status"])
+
+    @property
+    def has_result(self) -> bool:
+        return bool(self._json["has_result"])
+
+    @property
+    def error(self) -> Problem | None:
+        return self.record.error
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return self.record.warnings
+
+    def _change(self, method: str, suffix: str = "") -> Flow[None]:
+        self._json = yield from self._api.json(method, flows.path_of(self._json) + suffix)
+
+    def _wait(self, timeout: float | None) -> Flow[None]:
+        self._json = yield from flows.until_final(self._api, self._json, timeout)
+        flows.raise_for_failure(self._json)
+
+    def _result(self, format: str = "summary", **view: Unpack[View]) -> Flow[bytes]:
+        """The result in a format. It waits for the capture to end."""
+        yield from self._wait(None)
+        params: Json = {**view, "labels": None, "label": flows.pairs(view.get("labels"))}
+        return (yield from flows.result(self._api, self._json, format, params))
+
+    def _summary(self, **view: Unpack[View]) -> Flow[Summary]:
+        """The answer. It waits for the capture to end."""
+        return flows.parse(Summary, json.loads((yield from self._result("summary", **view))))
+
+    def _save(
+        self, path: str | os.PathLike[str], format: str | None = None, **view: Unpack[View]
+    ) -> Flow[Path]:
+        """Writes the result to a file, by default in the format that its extension stands for."""
+        content = yield from self._result(format or format_for_path(path), **view)
+        yield Write(flows.file_path(path), content)
+        return Path(flows.file_path(path))
+
+    def _delete(self) -> Flow[None]:
+        """Also cancels it."""
+        yield from self._api.call("DELETE", flows.path_of(self._json))
+
+    def _next_members(self, seen: set[str], timeout: float | None, began: float) -> Flow[list[Json] | None]:
+        """None when all have been seen."""
+        deadline = math.inf if timeout is None else began + timeout
+        self._json, members = yield from flows.newly_final(self._api, self._json, seen, deadline)
+        if self.status in FINAL_STATUSES:
+            if not self._json["total"]:
+                flows.raise_for_failure(self._json)
+            return members or None
+        if not members and time.monotonic() >= deadline:
+            raise flows.timed_out(self._json, timeout)
+        return members
+
+    def _members(self) -> Flow[list[Json]]:
+        page = yield from flows.listing(self._api, "/profiles", {"batch_id": self.id})
+        return sorted(page["items"], key=lambda member: (member["node_id"], member["pid"] or 0))
+
+
+class _Blocking(Handle):
+    _session: Session
+
+    result = blocking(Handle._result)
+    summary = blocking(Handle._summary)
+    save = blocking(Handle._save)
+    delete = blocking(Handle._delete)
+
+    def _then(self, flow: Flow[None]) -> Self:
+        self._session.run(flow)
+        return self
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Raises `ProfilingFailed` if it ends without a result, and `WaitTimeout` if it is still going."""
+        return self._then(self._wait(timeout))
+
+    def refresh(self) -> Self:
+        return self._then(self._change("GET"))
+
+    def cancel(self) -> Self:
+        """A running capture stops and keeps what it has. `wait` for that."""
+        return self._then(self._change("POST", "/cancel"))
+
+    def pin(self) -> Self:
+        return self._then(self._change("PUT", "/pin"))
+
+    def unpin(self) -> Self:
+        return self._then(self._change("DELETE", "/pin"))
+
+
+class _Async(Handle):
+    _session: AsyncSession
+
+    result = awaitable(Handle._result)
+    summary = awaitable(Handle._summary)
+    save = awaitable(Handle._save)
+    delete = awaitable(Handle._delete)
+
+    async def _then(self, flow: Flow[None]) -> Self:
+        await self._session.run(flow)
+        return self
+
+    async def wait(self, timeout: float | None = None) -> Self:
+        """Raises `ProfilingFailed` if it ends without a result, and `WaitTimeout` if it is still going."""
+        return await self._then(self._wait(timeout))
+
+    async def refresh(self) -> Self:
+        return await self._then(self._change("GET"))
+
+    async def cancel(self) -> Self:
+        """A running capture stops and keeps what it has. `wait` for that."""
+        return await self._then(self._change("POST", "/cancel"))
+
+    async def pin(self) -> Self:
+        return await self._then(self._change("PUT", "/pin"))
+
+    async def unpin(self) -> Self:
+        return await self._then(self._change("DELETE", "/pin"))
+
+
+class _OfProfile(Handle):
+    @property
+    def record(self) -> ProfileRecord:
+        return flows.parse(ProfileRecord, self._json)
+
+    @property
+    def profiling_id(self) -> str:
+        return self.id
+
+    @property
+    def node_id(self) -> str:
+        return self.record.node_id
+
+    @property
+    def pid(self) -> int | None:
+        return self.record.pid
+
+
+class _OfBatch(Handle):
+    @property
+    def record(self) -> BatchRecord:
+        return flows.parse(BatchRecord, self._json)
+
+    @property
+    def batch_id(self) -> str:
+        return self.id
+
+
+class Job(_OfProfile, _Blocking):
+    """One capture."""
+
+
+class AsyncJob(_OfProfile, _Async):
+    """One capture."""
+
+
+class Batch(_OfBatch, _Blocking):
+    """Many captures. Its result is theirs merged."""
+
+    def jobs(self) -> list[Job]:
+        """The members so far: none until the selector has been resolved."""
+        return [Job(self._session, member) for member in self._session.run(self._members())]
+
+    def as_completed(self, timeout: float | None = None) -> Iterator[Job]:
+        """Each member as it ends, failed ones too. Raises `ProfilingFailed` if the batch has none."""
+        seen: set[str] = set()
+        began = time.monotonic()
+        while (members := self._session.run(self._next_members(seen, timeout, began))) is not None:
+            for member in members:
+                yield Job(self._session, member)
+
+
+class AsyncBatch(_OfBatch, _Async):
+    """Many captures. Its result is theirs merged."""
+
+    async def jobs(self) -> list[AsyncJob]:
+        """The members so far: none until the selector has been resolved."""
+        return [AsyncJob(self._session, member) for member in await self._session.run(self._members())]
+
+    async def as_completed(self, timeout: float | None = None) -> AsyncIterator[AsyncJob]:
+        """Each member as it ends, failed ones too. Raises `ProfilingFailed` if the batch has none."""
+        seen: set[str] = set()
+        began = time.monotonic()
+        while (members := await self._session.run(self._next_members(seen, timeout, began))) is not None:
+            for member in members:
+                yield AsyncJob(self._session, member)

@@ -1,0 +1,97 @@
+"""The keyword arguments of the clients' methods, and the requests that they become."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, TypeAlias, TypedDict
+
+from fleetprof.client.flows import Json, pairs, timestamp
+from fleetprof.errors import RequestRefused
+
+# `(node_id, pid)`, a mapping with the API's fields, or an object that has them, such as a `Process`.
+TargetLike: TypeAlias = tuple[str, int] | Mapping[str, Any] | Any
+_TARGET_FIELDS = ("node_id", "ip", "pid", "process_key")
+
+
+class Options(TypedDict, total=False):
+    duration: float
+    rate: int | None
+    sampling: str
+    native: bool
+    subprocesses: bool
+    locals: bool
+    leaks: bool
+    trace_python_allocators: bool
+    tags: Mapping[str, str]
+    trigger: Mapping[str, Any] | None
+    retention: Mapping[str, Any] | None
+    # By default each call makes its own, which covers that call's retries.
+    idempotency_key: str | None
+
+
+class ProfileOptions(Options, total=False):
+    pid: int | None
+    node_id: str | None
+    ip: str | None
+    process_key: str | None
+
+
+class BatchOptions(Options, total=False):
+    match: str | None
+    labels: Mapping[str, str] | None
+    nodes: str | Sequence[str] | None
+    targets: Iterable[TargetLike] | None
+    sample: int | None
+
+
+class Filters(TypedDict, total=False):
+    status: str
+    kind: str
+    node_id: str
+    batch_id: str
+    tags: Mapping[str, str]
+    labels: Mapping[str, str]
+    since: datetime
+    until: datetime
+
+
+def request_body(kind: str, options: Mapping[str, Any]) -> Json:
+    """Names that the API doesn't know are passed on, for it to refuse."""
+    body = {"kind": kind, **options, "idempotency_key": None}
+    return {name: dict(value) if isinstance(value, Mapping) else value for name, value in body.items()}
+
+
+def batch_body(kind: str, options: Mapping[str, Any]) -> Json:
+    body = request_body(kind, options)
+    selector = {name: value for name in ("match", "labels", "nodes") if (value := body.pop(name, None))}
+    if "nodes" in selector:
+        selector["nodes"] = globs(selector["nodes"])
+    if body.get("targets") is not None:
+        body["targets"] = [_target(target) for target in body["targets"]]
+    if selector or body.get("targets") is None:
+        body.setdefault("selector", selector)
+    return body
+
+
+def globs(nodes: str | Sequence[str] | None) -> list[str]:
+    return [nodes] if isinstance(nodes, str) else list(nodes or [])
+
+
+def history_params(filters: Filters) -> Json:
+    params: Json = {name: value for name, value in filters.items() if name not in ("tags", "labels")}
+    params.update(tag=pairs(filters.get("tags")), label=pairs(filters.get("labels")))
+    params.update(since=timestamp(filters.get("since")), until=timestamp(filters.get("until")))
+    return params
+
+
+def _target(target: TargetLike) -> Json:
+    if isinstance(target, Mapping):
+        return dict(target)
+    if hasattr(target, "pid"):
+        return {name: value for name in _TARGET_FIELDS if (value := getattr(target, name, None)) is not None}
+    if isinstance(target, tuple | list) and len(target) == 2:
+        return {"node_id": target[0], "pid": target[1]}
+    raise RequestRefused(
+        "invalid_request",
+        f"{target!r:.60} is not a target.",
+        'Give (node_id, pid), or {"node_id": …, "pid": …}.',
+    )

@@ -1,0 +1,148 @@
+"""Driving flows over a connection, blocking or async."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import httpx
+
+from fleetprof._version import __version__
+from fleetprof.client.calls import Api, Flow, Send, Sleep, Step, Write
+from fleetprof.client.config import Address
+from fleetprof.errors import RequestRefused
+from fleetprof.network import is_loopback
+
+Value = TypeVar("Value")
+Owner = TypeVar("Owner")
+Arguments = ParamSpec("Arguments")
+
+TIMEOUT_SECONDS = 30.0
+RETRY_SECONDS = 30.0
+_CONNECT_SECONDS = 5.0
+
+
+def _http_options(address: Address) -> dict[str, Any]:
+    url = httpx.URL(address.url)
+    headers = {"User-Agent": f"fleetprof/{__version__}"}
+    if address.token:
+        headers["Authorization"] = f"Bearer {address.token}"
+    try:
+        # Loading the trusted certificates is slow, and plain HTTP has no use for them.
+        verify = ssl.create_default_context(cafile=address.ca_file) if url.scheme == "https" else False
+    except OSError as error:
+        detail = f"{address.ca_file} can't be read as PEM certificates: {error}."
+        raise RequestRefused("invalid_request", detail, "Correct FLEETPROF_CA_FILE.") from error
+    return {
+        "base_url": url,
+        "headers": headers,
+        "verify": verify,
+        # A proxy from the environment would be sent the token of a local service.
+        "trust_env": not is_loopback(url.host),
+        # Each long poll holds a connection.
+        "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
+    }
+
+
+def _request(step: Send) -> dict[str, Any]:
+    timeout = httpx.Timeout(step.timeout, connect=min(step.timeout, _CONNECT_SECONDS))
+    return {"params": step.params, "content": step.content, "headers": step.headers, "timeout": timeout}
+
+
+def write_file(path: str | Path, content: bytes) -> None:
+    try:
+        Path(path).write_bytes(content)
+    except OSError as error:
+        detail = f"{path} can't be written: {error.strerror}."
+        raise RequestRefused(
+            "invalid_request", detail, "The result is still stored. Save it elsewhere."
+        ) from error
+
+
+class Session:
+    def __init__(
+        self, address: Address, timeout: float = TIMEOUT_SECONDS, retry_for: float = RETRY_SECONDS
+    ) -> None:
+        self.api = Api(address.url, timeout, retry_for)
+        self._http = httpx.Client(**_http_options(address))
+
+    def run(self, flow: Flow[Value]) -> Value:
+        outcome = None
+        while True:
+            try:
+                step = flow.send(outcome)
+            except StopIteration as done:
+                value: Value = done.value
+                return value
+            outcome = self._take(step)
+
+    def _take(self, step: Step) -> Any:
+        if isinstance(step, Sleep):
+            return time.sleep(step.seconds)
+        if isinstance(step, Write):
+            return write_file(step.path, step.content)
+        try:
+            return self._http.request(step.method, step.path, **_request(step))
+        except httpx.RequestError as error:
+            return error
+
+    def close(self) -> None:
+        self._http.close()
+
+
+class AsyncSession:
+    def __init__(self, address: Address, timeout: float, retry_for: float) -> None:
+        self.api = Api(address.url, timeout, retry_for)
+        self._http = httpx.AsyncClient(**_http_options(address))
+
+    async def run(self, flow: Flow[Value]) -> Value:
+        outcome = None
+        while True:
+            try:
+                step = flow.send(outcome)
+            except StopIteration as done:
+                value: Value = done.value
+                return value
+            outcome = await self._take(step)
+
+    async def _take(self, step: Step) -> Any:
+        if isinstance(step, Sleep):
+            return await asyncio.sleep(step.seconds)
+        if isinstance(step, Write):
+            return await asyncio.to_thread(write_file, step.path, step.content)
+        try:
+            return await self._http.request(step.method, step.path, **_request(step))
+        except httpx.RequestError as error:
+            return error
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+
+def blocking(
+    flow: Callable[Concatenate[Owner, Arguments], Flow[Value]],
+) -> Callable[Concatenate[Owner, Arguments], Value]:
+    """Makes a flow into a method of a class whose `_session` is a `Session`."""
+
+    @wraps(flow)
+    def method(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
+        value: Value = self._session.run(flow(self, *args, **kwargs))
+        return value
+
+    return method
+
+
+def awaitable(
+    flow: Callable[Concatenate[Owner, Arguments], Flow[Value]],
+) -> Callable[Concatenate[Owner, Arguments], Coroutine[Any, Any, Value]]:
+    """The same, for an `AsyncSession`."""
+
+    @wraps(flow)
+    async def method(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
+        value: Value = await self._session.run(flow(self, *args, **kwargs))
+        return value
+
+    return method

@@ -1,0 +1,13 @@
+"""Making tokens, and the hashes that they are known by."""
+
+import hashlib
+import secrets
+
+
+def new_secret() -> str:
+    # The prefix keeps a token from starting with a dash, and lets secret scanners know it.
+    return "fp_" + secrets.token_urlsafe(32)
+
+
+def digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()

@@ -1,0 +1,3 @@
+from fleetprof_workers.agent.main import main
+
+main()

@@ -1,0 +1,3 @@
+from fleetprof_workers.dispatcher.main import main
+
+main()
