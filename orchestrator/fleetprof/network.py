@@ -25,8 +25,9 @@ def listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=4096)
     except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise FleetprofError(
             "cannot_listen",
-            f"Can't listen on {join_address(host, port)}: {os.strerror(error.errno) if (error.errno or 0) > 0 else error}.",
+            f"Can't listen on {join_address(host, port)}: {reason}.",
             "Give another --host or --port; port 0 picks a free one.",
         ) from error

@@ -122,7 +122,7 @@ def _locate_all(directory: Directory, targets: list[Target]) -> list[PlannedTarg
 
 
 def _spread(members: list[PlannedTarget], size: int) -> list[PlannedTarget]:
-    """One from each node in turn, at random, so that no node or kind of process is always the one left out."""
+    """One from each node in turn, at random, so that no node or process is always left out."""
     by_node = defaultdict(list)
     for index in random.sample(range(len(members)), len(members)):
         by_node[members[index].node_id].append(index)

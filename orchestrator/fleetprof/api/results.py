@@ -24,7 +24,7 @@ from fleetprof.text import shorten
 
 Value = TypeVar("Value")
 
-# Rendering holds the GIL, so more threads would only slow the event loop. Two let a small job pass a large one.
+# Rendering holds the GIL, so more threads would only slow the event loop. Two let a small job pass.
 _THREADS = 2
 # The formats that were made on the node: media type and extension.
 _ATTACHMENTS = {

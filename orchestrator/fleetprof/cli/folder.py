@@ -72,6 +72,6 @@ def _as_csv(rows: list[Json]) -> bytes:
 
 
 def _cell(value: object) -> str:
-    """A spreadsheet would run a cell that begins like a formula. In some locales a semicolon begins a cell too."""
+    """A spreadsheet would run a cell that begins like a formula. In some locales `;` begins a cell."""
     text = "" if value is None else printable(str(value))
     return re.sub(r'(^|;)(?=[\s"]*[=+@-])', r"\1'", text)

@@ -45,7 +45,8 @@ class Launched:
 
         self._name, self._keep_running = command[0], keep_running
         address = f"fleetprof-{secrets.token_hex(12)}"
-        self._listener, self._held = socket.socket(socket.AF_UNIX), None
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._held: socket.socket | None = None
         self._listener.bind("\0" + address)
         self._listener.listen()
         try:
@@ -82,7 +83,7 @@ class Launched:
             return str(key_of(self._pid))
         raise ProfilingFailed(
             "not_python",
-            f"`{self._name}` ended with status {self._process.wait()} before a Python process of it could be profiled.",
+            f"`{self._name}` ended with status {self._process.wait()} before any Python was seen in it.",
             "Give a command that runs Python, such as `-- python app.py`.",
         )
 

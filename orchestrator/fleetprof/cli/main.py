@@ -75,7 +75,8 @@ def _fleetprof(
 
     The service is at FLEETPROF_URL, with FLEETPROF_TOKEN, or else it is the one that `fleetprof up` runs.
 
-    Exit status: 0 done, 1 a capture failed or a diff is inconclusive, 2 wrong usage or input, 3 the service can't be reached or refused the token, 4 a regression.
+    Exit status: 0 done, 1 a capture failed or a diff is inconclusive, 2 wrong usage or input,
+    3 the service can't be reached or refused the token, 4 a regression.
     """
 
 

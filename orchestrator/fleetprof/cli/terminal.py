@@ -55,7 +55,7 @@ def write_bytes(content: bytes) -> None:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line for each row, so that ids stay whole for copying and grep. A column named `>X` aligns right."""
+    """One line a row, so that ids stay whole for copying and grep. A column named `>X` aligns right."""
     cells = [[column.lstrip(">") for column in columns]]
     cells += [["-" if cell is None or cell == "" else printable(str(cell)) for cell in row] for row in rows]
     widths = [max(cell_len(row[index]) for row in cells) for index in range(len(columns) - 1)]

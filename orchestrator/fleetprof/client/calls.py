@@ -1,4 +1,4 @@
-"""One call to the API, with its retries. There is no I/O here: a flow yields steps, and a session takes them."""
+"""One call to the API, with its retries. No I/O happens here: a session takes the steps of a flow."""
 
 import json
 import math
@@ -123,7 +123,7 @@ class Api:
         cause: BaseException | None = error
         while cause and not isinstance(cause, ssl.SSLCertVerificationError):
             cause = cause.__cause__ or cause.__context__
-        if cause:
+        if isinstance(cause, ssl.SSLCertVerificationError):
             detail = f"The certificate of {self.url} can't be trusted: {cause.verify_message}."
             return ServiceUnavailable(
                 "service_unreachable", detail, "Set FLEETPROF_CA_FILE to its CA's PEM file."

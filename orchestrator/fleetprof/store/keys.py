@@ -27,7 +27,7 @@ MEMBERS = "fleetprof:members:"
 PLAN = "fleetprof:plan:"
 # Set: deleted batches whose members have yet to be deleted.
 DELETED_BATCHES = "fleetprof:deleted_batches"
-# Sorted set, by "TOKEN_NAME:GROUP:kept" or ":empty": a retention group's final records, by when each was made.
+# Sorted set, by "TOKEN_NAME:GROUP:kept" or ":empty": a retention group's final records, by age.
 GROUP = "fleetprof:group:"
 
 # Sorted sets of ids, scored by time.

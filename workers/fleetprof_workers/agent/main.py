@@ -89,7 +89,8 @@ def _listen(server: grpc.aio.Server, settings: AgentSettings) -> int:
     except (RuntimeError, OSError) as error:
         raise FleetprofError(
             "cannot_listen",
-            f"Can't listen on {address}: the port is taken, the address is not this host's, or the TLS files are wrong.",
+            f"Can't listen on {address}: the port is taken, the address is not this host's, "
+            "or the TLS files are wrong.",
             "Give another --host or --port; port 0 picks a free one.",
         ) from error
 

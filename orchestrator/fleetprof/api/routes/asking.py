@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import Request, Security
+from fastapi import Security
 from fastapi.security import HTTPBearer
+from starlette.requests import HTTPConnection
 
 from fleetprof.api.access import Caller
 from fleetprof.api.services import Services
@@ -18,7 +19,7 @@ _PLURALS = {"profile": "profiles", "batch": "batches"}
 
 @dataclass
 class Asking:
-    request: Request
+    request: HTTPConnection
     services: Services
     caller: Caller
 
@@ -54,7 +55,7 @@ class _NeedsRole(HTTPBearer):
         super().__init__(scheme_name="token")
         self._role = role
 
-    async def __call__(self, request: Request) -> Any:
+    async def __call__(self, request: HTTPConnection) -> Any:
         services: Services = request.app.state.services
         caller = request.scope.get("caller") or await services.access.identify(
             request.headers.get("authorization")

@@ -75,7 +75,8 @@ async def register_node(asking: Agent, node_id: NodeId, registration: Registrati
         raise FleetprofError(
             "node_conflict",
             f"Another agent is online as node {node_id}.",
-            f"Give this one another --node-id, or stop the other. A dead one's id is free after {SILENT_AFTER_SECONDS:g} s.",
+            "Give this one another --node-id, or stop the other. "
+            f"A dead one's id is free after {SILENT_AFTER_SECONDS:g} s.",
         )
     asking.services.locator.forget(node_id)
 

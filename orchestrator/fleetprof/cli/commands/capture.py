@@ -88,7 +88,7 @@ def _capture(
             "--duration",
             "-d",
             metavar="TIME",
-            help="Default: 10s, or for a command the longest allowed. For the stacks of a command, how long to wait first.",
+            help="Default: 10s; for a command, the longest allowed. For stacks, the wait before the dump.",
         ),
     ] = None,
     rate: Annotated[

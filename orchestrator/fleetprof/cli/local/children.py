@@ -29,7 +29,7 @@ class Child:
     _restart_at: float | None = None
 
     def start(self) -> None:
-        """From the main thread only: the signal for a parent's death also comes when the spawning thread ends."""
+        """From the main thread only: the parent-death signal also comes when the spawning thread ends."""
         with open(self.log or os.devnull, "ab") as log:
             self.process = subprocess.Popen(
                 self.argv,
@@ -58,7 +58,7 @@ class Child:
         return " / ".join(lines[-3:])
 
     def revive(self) -> str | None:
-        """Says what happened when it first finds the child dead. One that keeps dying is retried more slowly."""
+        """Says what happened when it first finds the child dead. One that keeps dying is retried slowly."""
         now = time.monotonic()
         if self._restart_at is not None and now >= self._restart_at:
             self._restart_at = None

@@ -24,7 +24,7 @@ class DataFolder:
             self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
             cleanup.callback(os.close, self.fd)
             self._lock("up.lock", 0)
-            # Redis inherits this one, so the Redis of an `up` that was killed has finished writing before ours starts.
+            # Redis inherits this one, so that of a killed `up` has finished writing before ours starts.
             self.redis_lock = self._lock("redis.lock", _REDIS_EXIT_SECONDS)
             self.withdraw()
             self._state = self._read_state()

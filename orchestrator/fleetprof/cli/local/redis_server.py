@@ -59,9 +59,9 @@ class RedisServer:
         return False
 
     def advice(self) -> str:
-        """For when it doesn't start. Redis and Valkey can't read each other's newer files, nor their own."""
+        """For when it doesn't start. Neither engine reads the files of a newer Redis or Valkey."""
         if self._earlier not in ("", self._engine):
-            return f"This folder was written by {self._earlier}, and this is {self._engine}. Install that one again."
+            return f"The folder was written by {self._earlier}, not {self._engine}. Install that again."
         return f"Its log is {self.child.log}."
 
 

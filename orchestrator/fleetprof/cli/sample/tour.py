@@ -134,7 +134,5 @@ def _verdict(
     if not ranked or ranked[0]["function"] != planted:
         return False, f"MISSED the {fault}: it is in {planted}, which the answer above doesn't put first."
     first = ranked[0]
-    return (
-        True,
-        f"Found the {fault}: {first['function']} ({Path(first['file']).name}:{first['line']}), {measure(first)}.",
-    )
+    place = f"{Path(first['file']).name}:{first['line']}"
+    return True, f"Found the {fault}: {first['function']} ({place}), {measure(first)}."
