@@ -5,11 +5,18 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from fleetprof.formats import html
+from fleetprof.formats.diff import DIFF_FORMATS, DiffReport
+from fleetprof.formats.report import Report
 from fleetprof.formats.viewer import assets
+from fleetprof.model.summary import MissingMember
+from fleetprof.profile.diff import diff
+from fleetprof.profile.merge import merge
 from fleetprof.profile.model import Frame
 from fleetprof.text import printable
 from support.browser import chromium, strict_page
 from unit.formats.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
+from unit.profile.fleet import counted, hung_job
 
 ROW_HEIGHT = 20
 
@@ -32,13 +39,18 @@ def page(browser, folder):
 
 
 @pytest.fixture
-def show(page, folder):
-    def open_export(profile, fragment=""):
+def show_bytes(page, folder):
+    def open_page(content, fragment=""):
         file = folder / f"{len(list(folder.iterdir()))}.html"
-        file.write_bytes(render("html", profile))
+        file.write_bytes(content)
         page.goto(file.as_uri() + fragment)
 
-    return open_export
+    return open_page
+
+
+@pytest.fixture
+def show(show_bytes):
+    return lambda profile, fragment="": show_bytes(render("html", profile), fragment)
 
 
 def position(page, across, depth):
@@ -227,3 +239,38 @@ def test_it_mounts_in_a_page_that_allows_nothing_inline(page, folder):
     assert page.evaluate("state") == {"search": "loads", "view": "inverted"}
     page.evaluate("mounted.destroy()")
     expect(page.locator("main")).to_be_empty()
+
+
+def test_a_batch_opens_on_its_answer_and_leads_to_the_odd_member(page, show_bytes):
+    missing = [MissingMember(node_id="node-9", code="agent_unreachable")]
+    show_bytes(html.render(Report(merge("stacks", hung_job()), merged=True, missing=missing)))
+    expect(page.locator(".fp-answer")).to_contain_text(
+        "63 wait in all_reduce; rank 17 on node-4 is in load_batch"
+    )
+    expect(page.locator("header .fp-warning")).to_contain_text("node-9: agent_unreachable")
+    expect(page.get_by_label("Groups").locator("summary strong")).to_contain_text(
+        ["load_batch", "all_reduce"]
+    )
+    page.get_by_role("button", name="Show only it").click()
+    expect(page.get_by_label("Threads").locator(".fp-name")).to_have_text(
+        ["SocketIO.readinto", "load_batch", "train"]
+    )
+
+
+def test_a_diff_is_red_and_blue_and_keeps_its_state(page, show_bytes):
+    base = counted({"grows": 200, "goes": 300, "stays": 500})
+    new = counted({"grows": 500, AWKWARD_NAMES[2]: 1, "stays": 499})
+    show_bytes(DIFF_FORMATS["html"].render(DiffReport(diff(base, new), base, new)))
+    expect(page.locator(".fp-answer")).to_contain_text("Regressed: grows")
+    expect(table_names(page)).to_have_text(["grows", "goes", AWKWARD_NAMES[2], "stays"])
+    # From the left: stays, grows, goes.
+    tints = [red - blue for red, _, blue, _ in (colour_at(page, across, 2) for across in (0.45, 0.8, 0.97))]
+    assert abs(tints[0]) < 20 and tints[1] > 80 and tints[2] < -80
+    expect(tooltip_at(page, 0.8, 2)).to_contain_text("Base200 ms/s20.0%New500 ms/s50.0%")
+
+    page.get_by_role("button", name="Base", exact=True).click()
+    page.get_by_label("Search").fill("goes")
+    click_box(page, 0.6, 2)
+    page.reload()
+    expect(table_names(page)).to_have_text(["goes"])
+    expect(tooltip_at(page, 0.05, 2)).to_contain_text("Base300 ms/s30.0%New0 ms/s0.0%")

@@ -1,8 +1,10 @@
 """Reading a file of targets, in whatever form a person or a program saved it."""
 
 import codecs
+import re
+from itertools import islice
 
-from fleetprof.client.targets_fields import MAX_TARGETS, Entry, bad_input, target_of
+from fleetprof.client.targets_fields import Entry, bad_input, is_total, target_of
 from fleetprof.client.targets_json import json_entries, looks_like_json
 from fleetprof.client.targets_table import table_entries
 from fleetprof.errors import RequestRefused
@@ -10,8 +12,13 @@ from fleetprof.model.requests import Target
 from fleetprof.text import format_bytes, printable
 
 MAX_BYTES = 32 * 2**20
+# Ten times what a batch takes by default, since an operator can raise that.
+MAX_TARGETS = 100_000
 
 _PROBLEMS_NAMED = 5
+_SPLIT = "Split it, or use a selector."
+# Around text that was copied from a chat or a ticket.
+_FENCE = re.compile(r"^[ \t]*```[a-z]*[ \t]*$", re.MULTILINE)
 # UTF-32's marks begin with UTF-16's, so they come first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -34,7 +41,10 @@ def read_targets(data: bytes, name: str) -> list[Target]:
     name = "standard input" if name == "-" else printable(name)
     try:
         text = _decode(data)
-        entries = json_entries(text) if looks_like_json(text) else table_entries(text)
+        found = json_entries(text) if looks_like_json(text) else table_entries(text)
+        entries = list(islice(found, MAX_TARGETS + 1))
+        if len(entries) > MAX_TARGETS:
+            raise bad_input(None, f"it has more than {MAX_TARGETS:,} targets.", _SPLIT)
         return _targets(entries)
     except RequestRefused as error:
         raise RequestRefused(error.code, f"{name}: {error.detail}", error.remedy) from None
@@ -42,7 +52,7 @@ def read_targets(data: bytes, name: str) -> list[Target]:
 
 def _decode(data: bytes) -> str:
     if len(data) > MAX_BYTES:
-        raise bad_input(None, f"it is larger than {format_bytes(MAX_BYTES)}.", "Split it, or use a selector.")
+        raise bad_input(None, f"it is larger than {format_bytes(MAX_BYTES)}.", _SPLIT)
     for start, what in _NOT_TEXT.items():
         if data.startswith(start):
             raise bad_input(None, f"it is {what}.", "Save it as plain CSV.")
@@ -56,30 +66,25 @@ def _decode(data: bytes) -> str:
     text = text.replace("\ufeff", "").rstrip("\x1a\x00")
     if "\x00" in text:
         raise bad_input(None, "it is not a text file.", "Save it as CSV, in UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return _FENCE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _targets(entries: list[Entry]) -> list[Target]:
-    targets: dict[tuple[str | None, str | None, int | None], Target] = {}
+    targets: list[Target] = []
     problems: list[RequestRefused] = []
     for entry in entries:
+        if entry is entries[-1] and is_total(entry, targets):
+            break
         try:
-            target = target_of(entry)
+            targets.append(target_of(entry))
         except RequestRefused as problem:
             problems.append(problem)
-        else:
-            targets.setdefault((target.node_id, target.ip, target.pid), target)
-        if len(targets) > MAX_TARGETS:
-            raise bad_input(
-                None, f"it has more than {MAX_TARGETS:,} targets.", "Split it, or use a selector."
-            )
         if len(problems) > _PROBLEMS_NAMED:
             break
     if problems:
         details = " Also ".join(problem.detail for problem in problems[:_PROBLEMS_NAMED])
-        raise bad_input(
-            None, details + (" There are more." if problems[_PROBLEMS_NAMED:] else ""), problems[0].remedy
-        )
+        more = " There are more." if problems[_PROBLEMS_NAMED:] else ""
+        raise bad_input(None, details + more, problems[0].remedy)
     if not targets:
         raise bad_input(None, "it has no targets.")
-    return list(targets.values())
+    return list({(target.node_id, target.ip, target.pid): target for target in targets}.values())

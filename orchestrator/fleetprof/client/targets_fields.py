@@ -10,8 +10,6 @@ from fleetprof.errors import RequestRefused
 from fleetprof.model.requests import Target
 from fleetprof.text import printable, shorten
 
-# Ten times what a batch takes by default, since an operator can raise that.
-MAX_TARGETS = 100_000
 FORMS = "Give CSV with the columns node_id (or ip) and pid, JSON, JSON Lines, or one node:pid on each line."
 
 # Without case, spaces or punctuation. Where a file has several, the first listed wins.
@@ -27,6 +25,8 @@ _NODE = re.compile(r"[A-Za-z0-9:][A-Za-z0-9._:%-]{0,252}")
 _PLAIN = re.compile(r"\+?([0-9]{1,12})(?:[.,]0{1,2})?")
 _GROUPED = re.compile(r"([1-9][0-9]{0,2}(?:([,. '\u2019])[0-9]{3})(?:\2[0-9]{3}){0,2})(?:[.,]0{1,2})?")
 _AMBIGUOUS = re.compile(r"[0-9]{1,3}\.000")
+_EXPONENT = re.compile(r"([1-9])[.,]?([0-9]*)[eE]\+?([0-9]{1,2})")
+_TOTALS = ("total", "totals", "sum", "grand total", "count")
 _BLANKS = ("", "null", "none", "n/a", "#n/a", "nan", "-")
 
 
@@ -85,6 +85,17 @@ def target_of(entry: Entry) -> Target:
     raise bad_input(line, f"pid {pid} has no node_id or ip.", "Name the node of every target.")
 
 
+def is_total(entry: Entry, others: list[Target]) -> bool:
+    """Whether a last row is a spreadsheet's sum or count of the others, and not a node of that name."""
+    names = (
+        clean(str(entry.fields.get(field, ""))).lower().rstrip(":") for field in ("node_id", "ip", "node")
+    )
+    if not any(name in _TOTALS for name in names):
+        return False
+    digits = re.sub(r"\D", "", str(entry.fields.get("pid", "")))
+    return digits in ("", str(len(others)), str(sum(target.pid or 0 for target in others)))
+
+
 def _is_address(name: str) -> bool:
     try:
         ipaddress.ip_address(name)
@@ -102,6 +113,11 @@ def _pid(line: int, value: object) -> int:
         raise bad_input(
             line, f"the pid {quoted(value)} can be read in two ways.", "Write it in digits alone."
         )
+    if exponent := _EXPONENT.fullmatch(text):
+        digits, length = exponent[1] + exponent[2], int(exponent[3]) + 1
+        if len(digits) < length:
+            raise bad_input(line, f"the pid {quoted(value)} may have been rounded.", "Write it in full.")
+        text = text if digits[length:].strip("0") else digits[:length]
     found = _PLAIN.fullmatch(text) or (_GROUPED.fullmatch(text) if isinstance(value, str) else None)
     pid = int(re.sub(r"\D", "", found[1])) if found else 0
     if not 1 <= pid <= _MAX_PID:

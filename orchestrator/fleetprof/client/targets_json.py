@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from fleetprof.client.targets_fields import MAX_TARGETS, Entry, bad_input, columns_of, quoted, split_pair
+from fleetprof.client.targets_fields import Entry, bad_input, columns_of, quoted, split_pair
 
 _COMMENT = re.compile(r"^[ \t]*(?:#|//).*$", re.MULTILINE)
 # An IPv6 address in brackets starts like a list, and so does a title such as [production].
@@ -19,10 +19,10 @@ def looks_like_json(text: str) -> bool:
     return _START.match(_COMMENT.sub("", text)) is not None
 
 
-def json_entries(text: str) -> list[Entry]:
+def json_entries(text: str) -> Iterator[Entry]:
     reader = _Reader(_COMMENT.sub("", text))
     try:
-        return list(reader.entries())
+        yield from reader.entries()
     except json.JSONDecodeError as error:
         raise bad_input(
             error.lineno, f"this is not valid JSON ({error.msg}, column {error.colno})."
@@ -38,7 +38,6 @@ class _Reader:
         self._text = text
         self._at = 0
         self._counted, self._line = 0, 1
-        self._values = 0
         self._decoder = json.JSONDecoder(object_pairs_hook=_Object)
 
     def line(self) -> int:
@@ -73,11 +72,6 @@ class _Reader:
         return self._text[self._at : self._at + 1]
 
     def _value(self) -> Any:
-        self._values += 1
-        if self._values > 2 * MAX_TARGETS:
-            raise bad_input(
-                None, f"it has more than {MAX_TARGETS:,} targets.", "Split it, or use a selector."
-            )
         value, self._at = self._decoder.raw_decode(self._text, self._at)
         return value
 

@@ -3,10 +3,9 @@
 import csv
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile
 
 from fleetprof.client.targets_fields import (
-    MAX_TARGETS,
     Entry,
     bad_input,
     clean,
@@ -19,20 +18,22 @@ from fleetprof.client.targets_fields import (
 _DELIMITERS = ",;\t| "
 _HEADER_LINES = 200
 _COMMENT = re.compile(r"\s*\"?(?:#|//)")
-_TRAILING_COMMENT = re.compile(r"\s+#.*")
+_TRAILING_COMMENT = re.compile(r"\s#.*")
 # Blank but for delimiters, or the rule under a Markdown table's header.
 _NO_CONTENT = re.compile(r"[\s,;|\"':=+-]*")
-_PAIR = re.compile(r"([^\s,;|]+?)[\s,;|]+([^\s,;|]+)")
+# A single colon makes the first part a `node:pid` of its own; an IPv6 address has more.
+_TWO_COLUMNS = re.compile(r"([^\s,;|:]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:]*)[\s,;|]+([^\s,;|:]+)")
+# Under the limit of the csv module.
+_MAX_LINE = 100_000
 
 
-def table_entries(text: str) -> list[Entry]:
+def table_entries(text: str) -> Iterator[Entry]:
     lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
+        if len(line) > _MAX_LINE:
+            raise bad_input(number, f"it is longer than {_MAX_LINE:,} characters.")
     header = _find_header(lines)
-    entries = _rows(lines, *header) if header else _pairs(lines)
-    found = list(islice(entries, 2 * MAX_TARGETS + 1))
-    if len(found) > 2 * MAX_TARGETS:
-        raise bad_input(None, f"it has more than {MAX_TARGETS:,} targets.", "Split it, or use a selector.")
-    return found
+    return _rows(lines, *header) if header else _pairs(lines)
 
 
 def _is_skipped(line: str) -> bool:
@@ -55,7 +56,9 @@ def _is_header(cells: list[str]) -> bool:
 
 def _find_header(lines: list[str]) -> tuple[int, str] | None:
     """The header's index and its delimiter. Titles and notes may stand above it."""
-    candidates = [(index, line) for index, line in enumerate(lines[:_HEADER_LINES]) if "id" in line.lower()]
+    candidates = [
+        (index, line) for index, line in enumerate(lines[:_HEADER_LINES]) if "id" in clean(line).lower()
+    ]
     # A title or a comment may well have the words node and pid in it, so it counts only as a last resort.
     for commented, delimiters in ((False, _DELIMITERS[:-1]), (False, " "), (True, _DELIMITERS[:-1])):
         for index, line in candidates:
@@ -95,7 +98,7 @@ def _rows(lines: list[str], header_index: int, delimiter: str) -> Iterator[Entry
 def _may_have_shifted(cells: list[str], columns: dict[str, int]) -> bool:
     """A stray delimiter is harmless in a note after the columns that are read, unless it split the pid."""
     last = max(columns.values())
-    return last >= len(columns) or re.fullmatch(r"[0-9]{3}(\.0+)?", clean(cells[last + 1])) is not None
+    return last >= len(columns) or clean(cells[last + 1])[:1].isdigit()
 
 
 def _columns(number: int, header: list[str]) -> dict[str, int]:
@@ -108,32 +111,25 @@ def _columns(number: int, header: list[str]) -> dict[str, int]:
 
 def _records(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each record with the number of its first line. A quoted cell may go on over several."""
-    rest = enumerate(islice(lines, start, None), start + 1)
+    index = start
+    while index < len(lines):
+        number, line, length = index + 1, lines[index], 1
+        if not _is_skipped(line):
+            cells = _cells(line + "\n", delimiter)
+            if cells and cells[-1].endswith("\n"):
+                cells, length = _long_record(lines, index, delimiter)
+            yield number, cells
+        index += length
 
-    def record_from(number: int, first: str) -> Iterator[str]:
-        yield first + "\n"
-        for _, line in rest:
-            # Left alone, an unclosed quote would swallow the targets below it, up to the next quote.
-            cells = line.split(delimiter)
-            if len(cells) >= width and any(cell.strip('" ').isdigit() for cell in cells):
-                break
-            yield line + "\n"
-        raise bad_input(number, "a quote is opened and not closed.", "Close it, or remove it.")
 
-    width = len(_cells(lines[start - 1], delimiter))
-    for number, line in rest:
-        if _is_skipped(line):
-            continue
-        if delimiter == " ":
-            yield number, line.split()
-            continue
-        try:
-            yield (
-                number,
-                next(csv.reader(record_from(number, line), delimiter=delimiter, skipinitialspace=True)),
-            )
-        except csv.Error as error:
-            raise bad_input(number, f"this is not valid CSV ({error}).") from None
+def _long_record(lines: list[str], index: int, delimiter: str) -> tuple[list[str], int]:
+    """Read strictly, or a quote left open would swallow the targets below it, up to the next quote."""
+    rest = (lines[at] + "\n" for at in range(index, len(lines)))
+    reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        return next(reader), reader.line_num
+    except csv.Error:
+        raise bad_input(index + 1, "a quote is opened and not closed.", "Close it, or remove it.") from None
 
 
 def _pairs(lines: list[str]) -> Iterator[Entry]:
@@ -143,14 +139,13 @@ def _pairs(lines: list[str]) -> Iterator[Entry]:
         for number, line in enumerate(lines, 1)
         if not _is_skipped(line)
     )
-    for position, (number, line) in enumerate(content):
-        if position == 0 and _is_title(line):
-            continue
-        columns = _PAIR.fullmatch(line) if not re.search(r":\s|\s:", line) else None
-        if columns and not re.search(r":[0-9]+$", columns[1] if columns[1].count(":") == 1 else ""):
+    for position, (number, line) in enumerate(dropwhile(lambda pair: _is_title(pair[1]), content)):
+        if position == 0:
+            _refuse_half_header(number, line)
+        if columns := _TWO_COLUMNS.fullmatch(line):
             yield Entry(number, {"node": columns[1], "pid": columns[2]})
         else:
-            yield Entry(number, split_pair(line) or {"problem": _not_a_pair(line, position)})
+            yield Entry(number, split_pair(line) or {"problem": f"{quoted(line)} is not node:pid."})
 
 
 def _is_title(line: str) -> bool:
@@ -160,7 +155,11 @@ def _is_title(line: str) -> bool:
     return " " in line and not re.search(r"[,;|\t]|^\S+\s*:|^\S+\s+\S*[0-9]\S*$|:\s*[0-9]+$", line)
 
 
-def _not_a_pair(line: str, position: int) -> str:
-    if position == 0 and re.search(r"[,;|\t]", line):
-        return f"{quoted(line)} is not a header with the columns node_id (or ip) and pid."
-    return f"{quoted(line)} is not node:pid."
+def _refuse_half_header(number: int, line: str) -> None:
+    cells = re.split(r"[,;|\t]", line)
+    if any(clean(cell).isdigit() for cell in cells):
+        if len(cells) > 2:
+            raise bad_input(number, f"it has {len(cells)} columns, and no header says which is which.")
+    elif columns := columns_of(cells):
+        lacking = "node_id or ip" if "pid" in columns else "pid"
+        raise bad_input(number, f"the header {quoted(line)} has no {lacking} column.")

@@ -10,7 +10,8 @@ from fleetprof.text import plural, printable, shorten
 
 _OUTLIERS_SHOWN = 10
 _GROUPS_SHOWN = 20
-_MEMBERS_NAMED = 8
+_MEMBERS_NAMED = 4
+_MISSING_NAMED = 20
 _DETAIL_LENGTH = 300
 
 
@@ -40,12 +41,12 @@ def missing(members: Sequence[MissingMember]) -> list[str]:
         detail = (
             those[0].detail and f"{'' if same else 'The first: '}{shorten(those[0].detail, _DETAIL_LENGTH)}"
         )
-        lines.append(printable(f"{_names(those, _MEMBERS_NAMED)}: {code}. {detail}".rstrip()))
+        lines.append(printable(f"{_names(those, _MISSING_NAMED)}: {code}. {detail}".rstrip()))
     return lines
 
 
 def _names(members: Sequence[MissingMember], limit: int) -> str:
-    names = [f"pid {m.pid} on {m.node_id}" if m.pid else f"node {m.node_id}" for m in members[:limit]]
+    names = [f"pid {m.pid} on {m.node_id}" if m.pid else m.node_id for m in members[:limit]]
     return ", ".join(names) + (f" and {len(members) - limit:,} more" if len(members) > limit else "")
 
 

@@ -114,7 +114,7 @@ def overview(summary: Summary) -> str:
     words = f"{amount_in_words(summary)}. {quality_in_words(summary.quality)}"
     if (use := summary.memory) and use.rss_before is not None and use.rss_after is not None:
         words += f" RSS went from {format_bytes(use.rss_before)} to {format_bytes(use.rss_after)}."
-    return words
+    return f"{words} {use.note}" if use else words
 
 
 def nothing_captured(kind: str) -> str:

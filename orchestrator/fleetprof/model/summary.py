@@ -75,6 +75,7 @@ class MemoryUse(BaseModel):
     measure: str
     rss_before: int | None = None
     rss_after: int | None = None
+    note: str = "Only allocations made during the capture are seen, not memory that the process already held."
 
 
 class Member(BaseModel):
@@ -119,6 +120,10 @@ class MissingMember(BaseModel):
 
 
 class Summary(BaseModel):
+    # Of the record that it comes from.
+    profiling_id: str | None = None
+    batch_id: str | None = None
+    status: str | None = None
     kind: str
     unit: str
     total: float

@@ -39,7 +39,7 @@ class Measured:
         room = sum(count * span for count, span in zip(counts, spans, strict=True))
         self.threads = max(room, self.total) / self.exposure if self.exposure else 1.0
         self._independent_weight = self._sample_weight() * self._clumping()
-        self.on_core = self._on_core()
+        self.kernel_totals = self._kernel_totals()
 
     def value(self, weight: float) -> float:
         return weight / self.exposure if self.exposure else 0.0
@@ -60,16 +60,15 @@ class Measured:
         whole = sum(total for _, total in totals)
         return sum(clumping(self.profile, p) * total for p, total in totals) / whole if whole else 1.0
 
-    def _on_core(self) -> float | None:
-        """Of the time that threads were ready to run, the part in which they had a core."""
+    def _kernel_totals(self) -> tuple[float, float] | None:
+        """The seconds that the kernel counted on a core, and on a core or waiting for one."""
         processes = self.profile.processes
-        if self.profile.kind == "wall" or any(
-            None in (p.cpu_seconds, p.run_queue_seconds) for p in processes
-        ):
+        if self.profile.kind != "cpu" or any(process.cpu_seconds is None for process in processes):
             return None
         ran = sum(process.cpu_seconds or 0.0 for process in processes)
         waited = sum(process.run_queue_seconds or 0.0 for process in processes)
-        return ran / (ran + waited) if ran else None
+        # Where threads that run no Python use most of it, the count says little about the samples.
+        return (ran, ran + waited) if 0 < ran < 2 * self.total else None
 
 
 def measure_both(base: Profile, new: Profile) -> tuple[Measured, Measured]:

@@ -125,6 +125,8 @@ class Profile(BaseModel):
     partial: bool = False
     # Memory profiles only: what was still allocated at the end, instead of at the peak.
     leaks: bool = False
+    # Some threads or stacks were left out, so a process's total is not all that it did.
+    narrowed: bool = False
     frames: list[Frame] = []
     # Indexes into `frames`, outermost first, never empty.
     stacks: list[tuple[int, ...]] = []

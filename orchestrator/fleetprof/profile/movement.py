@@ -132,4 +132,4 @@ def _lines(movement: Movement) -> Iterator[str]:
     if movement.unknown:
         yield f"Missing from a dump: {member_names(movement.unknown, _MEMBERS_NAMED, with_pid=True)}."
     if still:
-        yield "A loop that spends most of its time at one line looks the same; `--locals` can tell them apart."
+        yield "A loop that is nearly always at one line looks the same; `--locals` can tell them apart."

@@ -42,7 +42,9 @@ def _map_threads(profile: Profile, change: Callable[[Thread], Thread | None], no
         elif not process.sketch and (kept := changed(process)):
             processes.append(kept)
     warnings = [*profile.warnings, note]
-    return profile.model_copy(update={"processes": processes, "pool": pool, "warnings": warnings})
+    return profile.model_copy(
+        update={"processes": processes, "pool": pool, "warnings": warnings, "narrowed": True}
+    )
 
 
 def _only_labelled(profile: Profile, labels: Mapping[str, str]) -> Profile:

@@ -9,6 +9,8 @@ _BLOCKS = 12
 _MIN_BLOCK_SAMPLES = 5
 # Rarer functions are tested together, since the statistic needs a few expected in every block.
 _MIN_EXPECTED = 1.0
+# About how long a thread waits for a core each time, on a node with a few busy threads to each.
+_WAIT_SECONDS = 0.01
 
 
 def clumping(profile: Profile, process: Process) -> float:
@@ -24,7 +26,19 @@ def clumping(profile: Profile, process: Process) -> float:
     measured = [_variation(profile, thread) for thread in process.threads]
     statistic, freedom = sum(pair[0] for pair in measured), sum(pair[1] for pair in measured)
     # Independent samples give a statistic near `freedom`, give or take the root of twice that.
-    return statistic / freedom if freedom and statistic > freedom + sqrt(2 * freedom) else 1.0
+    if not freedom or statistic <= freedom + sqrt(2 * freedom):
+        return _from_starvation(process)
+    # The ratio is itself a rough estimate, and one that is too low raises false alarms.
+    return max(_from_starvation(process), statistic / freedom * (1 + sqrt(0.5 / freedom)))
+
+
+def _from_starvation(process: Process) -> float:
+    """The least that waiting for a core explains, which a short capture's own variation can miss."""
+    waited, ran = process.run_queue_seconds or 0.0, process.cpu_seconds or 0.0
+    if not waited or not process.elapsed:
+        return 1.0
+    rate = sum(segment.ticks for segment in process.segments) / process.elapsed
+    return 1 + 2 * waited / (waited + ran) * rate * _WAIT_SECONDS
 
 
 def _variation(profile: Profile, thread: Thread) -> tuple[float, int]:
@@ -73,7 +87,7 @@ def chance(hits: float, trials: float, other_hits: float, other_trials: float) -
 
 
 def holm_threshold(chances: list[float], alpha: float) -> float:
-    """The largest p-value that counts, such that any false alarm at all has a chance of `alpha` at most."""
+    """The largest of these p-values that counts, for a chance of `alpha` at most of any false alarm."""
     threshold = -1.0
     for rank, value in enumerate(sorted(chances)):
         if value > alpha / (len(chances) - rank):

@@ -139,7 +139,7 @@ def _other_shape(profile: Profile, members: list[_Member]) -> Iterator[tuple[_Me
 
 def _other_load(profile: Profile, members: list[_Member]) -> Iterator[tuple[_Member, Outlier]]:
     """One that is idle among busy peers, or busy among idle ones. Lesser imbalance is ordinary."""
-    if profile.kind == "wall":
+    if profile.kind == "wall" or profile.narrowed:
         return
     timed = [member for member in members if sum(s.ticks for s in member.process.segments) >= _MIN_SAMPLES]
     if len(timed) < MIN_PEERS:

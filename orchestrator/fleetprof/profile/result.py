@@ -33,7 +33,9 @@ def pack(
 ) -> bytes:
     parts = {_PROFILE: profile.model_dump_json().encode(), **(attachments or {})}
     _check_size(sum(map(len, parts.values())), max_unpacked_bytes, "unpacked")
-    compressed = {name: zstandard.compress(part) for name, part in parts.items()}
+    # Without a checksum, a damaged byte can unpack to a valid profile with other numbers.
+    compressor = zstandard.ZstdCompressor(write_checksum=True)
+    compressed = {name: compressor.compress(part) for name, part in parts.items()}
     index = json.dumps([[name, len(part)] for name, part in compressed.items()]).encode()
     packed = b"".join([_HEADER.pack(_MAGIC, FORMAT_VERSION, len(index)), index, *compressed.values()])
     _check_size(len(packed), max_bytes, "compressed")

@@ -49,14 +49,22 @@ def _regression(diff: Diff) -> str | None:
     if regressed := [change for change in diff.changes if change.regressed]:
         worst = regressed[0]
         where = place(Frame(worst.function, worst.file, worst.line))
-        others = f" {plural(len(regressed) - 1, 'other function')} passed it too." if regressed[1:] else ""
+        others = f" {plural(len(regressed) - 1, 'other function')} grew past it too." if regressed[1:] else ""
         growth = _growth(worst.base_value, worst.new_value, diff.unit)
-        return f"{where} grew by {worst.points:.1f} points, {growth}; {limit}.{others}"
+        return f"{where} grew by {worst.points:.1f} points, {growth}; {limit}.{others}{_or_faster(diff)}"
     # The total of a wall profile is just its number of threads.
     if diff.kind != "wall" and diff.total_significant and diff.total_points > diff.max_regression:
         growth = _growth(diff.base.total, diff.new.total, diff.unit)
         return f"The total grew by {diff.total_points:.1f} points, {growth}; {limit}."
     return None
+
+
+def _or_faster(diff: Diff) -> str:
+    """A process that is always busy gives what one function saves to all the others."""
+    fallen = min(diff.changes, key=lambda change: change.points)
+    if diff.unit != "seconds" or diff.total_significant or -fallen.points < 1.25 * diff.changes[0].points:
+        return ""
+    return f" The total is unchanged, so check whether {fallen.function} got faster instead."
 
 
 def _growth(before: float, after: float, unit: str) -> str:

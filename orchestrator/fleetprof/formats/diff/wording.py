@@ -4,6 +4,7 @@ from fleetprof.formats import batch_wording
 from fleetprof.model.diff import Change, Diff, Side
 from fleetprof.text import format_bytes, format_share, plural, printable
 
+COLUMNS = ("points", "change", "base", "new", "base share", "new share")
 _CONTEXT_ROWS = 5
 
 
@@ -59,7 +60,7 @@ def judgement(change: Change, unit: str) -> str:
 
 
 def cells(change: Change, unit: str) -> list[str]:
-    """Under `COLUMNS`."""
+    """One for each of `COLUMNS`."""
     return [
         f"{change.points:+.1f}",
         judgement(change, unit),
@@ -68,6 +69,3 @@ def cells(change: Change, unit: str) -> list[str]:
         format_share(change.base_share),
         format_share(change.new_share),
     ]
-
-
-COLUMNS = ("points", "change", "base", "new", "base share", "new share")

@@ -19,9 +19,20 @@ _SCRIPTS = (
     "heading.js",
     "toolbar.js",
     "state.js",
+    "attach.js",
+    "diff.js",
     "mount.js",
 )
-_STYLESHEETS = ("theme.css", "base.css", "heading.css", "graph.css", "table.css", "dumps.css", "narrow.css")
+_STYLESHEETS = (
+    "theme.css",
+    "base.css",
+    "heading.css",
+    "graph.css",
+    "table.css",
+    "dumps.css",
+    "diff.css",
+    "narrow.css",
+)
 
 
 @cache

@@ -13,7 +13,7 @@ from fleetprof.profile.model import Frame, Process, Thread, add_up
 from fleetprof.profile.origin import is_application, short_path
 from fleetprof.text import printable, shorten
 
-_MEMBERS_NAMED = 12
+_MEMBERS_NAMED = 6
 
 
 def render(report: Report) -> bytes:

@@ -9,11 +9,15 @@
   const ROWS_KEPT_ABOVE_ZOOM = 3;
   const HELP = "Flame graph. Arrow keys move, Enter zooms in, Backspace zooms out and Escape resets.";
 
-  function createFlame({ onZoom }) {
+  /**
+   * To show something other than a profile: `colourOf(node)` gives a colour's name and an opacity, and
+   * `amountsOf(node)` gives the tooltip's rows, each a label, a value and a share.
+   */
+  function createFlame({ onZoom, colourOf, amountsOf }) {
     const canvas = element("canvas", { tabindex: 0, role: "application", "aria-label": HELP });
     const sheet = element("div", {}, canvas);
     const scroller = element("div", { class: "fp-flame", tabindex: -1 }, sheet);
-    const tooltip = viewer.createTooltip();
+    const tooltip = viewer.createTooltip(amountsOf);
     let view = null;
     let rows = [];
     let width = 0;
@@ -50,6 +54,7 @@
         functions: view.tree.profile.functions,
         zoom: view.zoom,
         matches: view.matches,
+        colourOf,
         outlined: [hovered, canvas.matches(":focus-visible") && cursor],
         top: scroller.scrollTop,
         height: Math.min(scroller.clientHeight, rows.length * ROW_HEIGHT),

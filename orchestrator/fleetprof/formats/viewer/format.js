@@ -24,6 +24,13 @@
       : `${twoDecimals.format(amount)} s`;
   }
 
+  /** A diff's value, which for time is per second of capture. */
+  function rate(amount, unit) {
+    if (unit === "bytes") return bytes(amount);
+    if (unit === "threads") return `${twoDecimals.format(amount)} threads`;
+    return `${(amount * 1000).toFixed(amount > 0 && amount < 0.01 ? 1 : 0)} ms/s`;
+  }
+
   function share(part, total) {
     const percent = total ? (100 * part) / total : 0;
     return percent > 0 && percent < 0.05 ? "<0.1%" : `${percent.toFixed(1)}%`;
@@ -33,5 +40,5 @@
     return file && line ? `${file}:${line}` : file;
   }
 
-  viewer.format = { plural, value, share, location };
+  viewer.format = { plural, value, rate, share, location };
 })(globalThis.FleetprofViewer);

@@ -2,40 +2,48 @@
 (function (viewer) {
   "use strict";
 
-  const { element } = viewer.dom;
+  const { element, button } = viewer.dom;
   const NOTICES_SHOWN = 5;
 
-  function createHeading(data) {
+  function createHeading(data, { onProcess }) {
     const started = data.started_at && `${new Date(data.started_at).toISOString().slice(0, 19)} UTC`;
     const source = [started?.replace("T", " "), data.id].filter(Boolean).join(" · ");
+    const sampled = new Set(data.threads.map((thread) => thread.process));
+    const outliers = data.outliers.map(({ detail, process }) => [
+      `${detail} `,
+      sampled.has(process) && button({ class: "fp-link", onclick: () => onProcess(process) }, "Show only it"),
+    ]);
     return element(
       "header",
       { class: "fp-heading" },
       element("div", { class: "fp-title" }, element("h1", {}, data.title), element("span", {}, source)),
+      data.answer !== "" && element("p", { class: "fp-answer" }, data.answer),
+      notices(outliers, "Outlier", "finding"),
+      notices(data.missing, "Missing", "warning"),
       data.commands.map((command) => element("code", {}, command)),
       element("p", { class: "fp-muted" }, data.overview),
-      notices(data.findings, "Finding"),
-      notices(data.warnings, "Warning"),
+      notices(data.findings, "Finding", "finding"),
+      notices(data.warnings, "Warning", "warning"),
     );
   }
 
   /** A batch can have a warning for every member, which must not push the graph out of sight. */
-  function notices(details, label) {
-    const noun = label.toLowerCase();
+  function notices(details, label, style) {
     const notice = (detail) =>
       element(
         "p",
-        { class: `fp-notice fp-${noun}` },
+        { class: `fp-notice fp-${style}` },
         element("strong", {}, label),
         element("span", {}, detail),
       );
     const rest = details.slice(NOTICES_SHOWN);
-    const more = element("summary", {}, viewer.format.plural(rest.length, `more ${noun}`));
+    const more = element("summary", {}, `${rest.length} more`);
     return [
       ...details.slice(0, NOTICES_SHOWN).map(notice),
       rest.length > 0 && element("details", {}, more, rest.map(notice)),
     ];
   }
 
+  viewer.notices = notices;
   viewer.createHeading = createHeading;
 })(globalThis.FleetprofViewer);

@@ -2,18 +2,19 @@
 (function (viewer) {
   "use strict";
 
-  const { element, fill, button, functionName } = viewer.dom;
+  const { element, button, functionName } = viewer.dom;
   const { format } = viewer;
   // A change in any of these makes a new tree, in which the old zoom means nothing.
   const TREE_KEYS = ["process", "thread", "hideLibrary", "view"];
 
   /**
-   * Shows `data` (the `viewer` format) in `container`.
+   * Shows `data` (the `viewer` format of a profile, a batch or a diff) in `container`.
    *
    * `options.state` is a flat object of strings, as last given to `options.onStateChange`.
    * Returns `{setState, repaint, destroy}`. Call `repaint` after changing the page's `color-scheme`.
    */
   function mount(container, data, options = {}) {
+    if (data.verdict) return viewer.mountDiff(container, data, options);
     const profile = new viewer.profile.Profile(data);
     const select = (selected) => change({ selected });
     const toolbar = viewer.createToolbar(data, change);
@@ -35,7 +36,8 @@
     const root = element(
       "div",
       { class: "fp-viewer" },
-      viewer.createHeading(data),
+      viewer.createHeading(data, { onProcess: (process) => change({ process, thread: "" }) }),
+      viewer.createGroups(data),
       element("section", { class: "fp-card fp-graph" }, toolbar.root, flame.root, empty, footer),
       data.kind === "stacks" ? dumps.root : element("div", { class: "fp-columns" }, table.root, calls.root),
     );
@@ -126,29 +128,8 @@
       calls.show(samples, row);
     }
 
-    function focusSearchOnSlash(event) {
-      if (event.key !== "/" || event.target.closest?.("input, textarea, select, [contenteditable]")) return;
-      event.preventDefault();
-      toolbar.focusSearch();
-    }
-
-    const listening = new AbortController();
-    const { signal } = listening;
-    document.addEventListener("keydown", focusSearchOnSlash, { signal });
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", flame.repaint, { signal });
-
     const setState = (encoded) => update(viewer.state.decode(encoded, data));
-    fill(container, root);
-    setState(options.state);
-    return {
-      setState,
-      repaint: flame.repaint,
-      destroy() {
-        listening.abort();
-        flame.destroy();
-        root.remove();
-      },
-    };
+    return viewer.attach(container, { root, flame, setState, focusSearch: toolbar.focusSearch }, options);
   }
 
   viewer.mount = mount;

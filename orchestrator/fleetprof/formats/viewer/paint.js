@@ -4,7 +4,7 @@
 
   const ROW_HEIGHT = 20;
   const PADDING = 5;
-  const COLOURS = ["application", "library", "neutral", "match", "text", "on-match"];
+  const COLOURS = ["application", "library", "neutral", "more", "less", "match", "text", "on-match"];
   // Opacities that tell neighbours of one colour apart.
   const SHADES = [1, 0.91, 0.82];
   const FADED = 0.35;
@@ -20,7 +20,7 @@
     return palette;
   }
 
-  /** `scene` is `{rows, functions, zoom, matches, outlined, top, width, height}`, in CSS pixels. */
+  /** `scene` is `{rows, functions, zoom, matches, colourOf, outlined, top, width, height}`, in CSS pixels. */
   function paint(canvas, scene) {
     const { rows, top, width, height } = scene;
     const palette = readPalette(canvas);
@@ -49,14 +49,17 @@
     context.fillRect(box.x, y, box.width > 3 ? box.width - 1 : box.width, ROW_HEIGHT / 2);
   }
 
-  function paintBox(context, palette, { functions, zoom, matches, outlined }, { node, x, width }, y) {
+  function paintBox(context, palette, scene, { node, x, width }, y) {
+    const { functions, zoom, matches, colourOf, outlined } = scene;
     const fn = functions[node.fn];
-    const matched = matches?.[node.fn];
-    const faded = matches ? !matched : node.depth < zoom.node.depth;
+    // Where colour has a meaning of its own, a search only fades the rest.
+    const matched = !colourOf && matches?.[node.fn];
+    const faded = matches ? !matches[node.fn] : node.depth < zoom.node.depth;
     const drawnWidth = width > 3 ? width - 1 : width;
     const origin = !fn || fn.synthetic ? "neutral" : fn.application ? "application" : "library";
-    context.fillStyle = palette[matched ? "match" : origin];
-    context.globalAlpha = faded ? FADED : fn && !matched ? SHADES[node.fn % SHADES.length] : 1;
+    const [colour, shade] = colourOf?.(node) ?? [origin, fn ? SHADES[node.fn % SHADES.length] : 1];
+    context.fillStyle = palette[matched ? "match" : colour];
+    context.globalAlpha = matched ? 1 : faded ? FADED * shade : shade;
     context.fillRect(x, y, drawnWidth, ROW_HEIGHT - 1);
 
     if (outlined.includes(node)) {

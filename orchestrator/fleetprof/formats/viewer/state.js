@@ -27,11 +27,15 @@
       thread: data.threads.some(viewer.profile.chosenBy(chosen)) ? chosen.thread : "",
       hideLibrary: text("hideLibrary") === "true",
       search: text("search"),
-      zoom: /^\d+(\.\d+)+$/.test(text("zoom")) ? text("zoom") : "",
+      zoom: decodeZoom(text("zoom")),
       selected: indexIn("selected", data.functions),
       sort: oneOf("sort", ["total", "name"]),
       reversed: text("reversed") === "true",
     };
+  }
+
+  function decodeZoom(address) {
+    return /^\d+(\.\d+)+$/.test(address) ? address : "";
   }
 
   /** Only what differs from the defaults. */
@@ -40,5 +44,5 @@
     return Object.fromEntries(chosen.map(([key, value]) => [key, String(value)]));
   }
 
-  viewer.state = { decode, encode };
+  viewer.state = { decode, decodeZoom, encode };
 })(globalThis.FleetprofViewer);

@@ -26,14 +26,7 @@
       type: "checkbox",
       onchange: () => change({ hideLibrary: hideLibrary.checked }),
     });
-    const search = element("input", {
-      type: "search",
-      placeholder: "Search functions and files",
-      "aria-label": "Search",
-      "aria-keyshortcuts": "/",
-      spellcheck: "false",
-      oninput: () => change({ search: search.value }),
-    });
+    const search = createSearch((text) => change({ search: text }));
     const root = element(
       "div",
       { class: "fp-toolbar" },
@@ -89,5 +82,17 @@
     return { root, show, focusSearch: () => search.focus() };
   }
 
+  function createSearch(onInput) {
+    return element("input", {
+      type: "search",
+      placeholder: "Search functions and files",
+      "aria-label": "Search",
+      "aria-keyshortcuts": "/",
+      spellcheck: "false",
+      oninput: (event) => onInput(event.target.value),
+    });
+  }
+
+  viewer.createSearch = createSearch;
   viewer.createToolbar = createToolbar;
 })(globalThis.FleetprofViewer);

@@ -7,13 +7,16 @@
   const GAP = 14;
   const EDGE = 8;
 
-  function createTooltip() {
+  function createTooltip(amountsOf) {
     const root = element("div", { class: "fp-tooltip", role: "tooltip", "aria-live": "polite", hidden: "" });
     let shown = null;
 
     /** `x` and `y` are in the window's coordinates. */
     function show(tree, box, x, y, { inverted }) {
-      if (box !== shown) fill(root, box.crowd ? describeCrowd() : describe(tree, box.node, inverted));
+      if (box !== shown) {
+        const amounts = () => amountsOf?.(box.node) ?? ownAmounts(tree, box.node, inverted);
+        fill(root, box.crowd ? describeCrowd() : [describe(tree, box.node), amounts().map(amountRow)]);
+      }
       shown = box;
       root.hidden = false;
       const { clientWidth, clientHeight } = document.documentElement;
@@ -33,28 +36,32 @@
     return element("div", { class: "fp-muted" }, "Calls too narrow to draw. Click to see them.");
   }
 
-  function describe(tree, node, inverted) {
-    const { functions, unit } = tree.profile;
-    const amount = (label, value) =>
-      element(
-        "div",
-        { class: "fp-amount" },
-        element("span", { class: "fp-muted" }, label),
-        element("span", {}, format.value(value, unit)),
-        element("strong", {}, format.share(value, tree.root.value)),
-      );
-    const fn = functions[node.fn];
-    if (!fn || fn.synthetic) return [element("strong", {}, fn?.name ?? "all"), amount("Total", node.value)];
-
+  function describe(tree, node) {
+    const fn = tree.profile.functions[node.fn];
+    if (!fn || fn.synthetic) return element("strong", {}, fn?.name ?? "all");
     const lines = tree.linesOf(node);
     const others = lines.length > 1 ? ` and ${format.plural(lines.length - 1, "other line")}` : "";
-    return [
-      functionName(fn),
-      element("div", { class: "fp-where" }, format.location(fn.file, lines[0][0]) + others),
-      // Upside down, the first row is where stacks end, and the rows below split that by caller.
-      amount(inverted && node.depth === 1 ? "Self" : "Total", node.value),
-      !inverted && amount("Self", node.self),
-    ];
+    const where = element("div", { class: "fp-where" }, format.location(fn.file, lines[0][0]) + others);
+    return [functionName(fn), where];
+  }
+
+  function ownAmounts(tree, node, inverted) {
+    const { functions, unit } = tree.profile;
+    const amount = (label, value) => [label, format.value(value, unit), format.share(value, tree.root.value)];
+    if (!functions[node.fn] || functions[node.fn].synthetic) return [amount("Total", node.value)];
+    // Upside down, the first row is where stacks end, and the rows below split that by caller.
+    if (inverted) return [amount(node.depth === 1 ? "Self" : "Total", node.value)];
+    return [amount("Total", node.value), amount("Self", node.self)];
+  }
+
+  function amountRow([label, value, share]) {
+    return element(
+      "div",
+      { class: "fp-amount" },
+      element("span", { class: "fp-muted" }, label),
+      element("span", {}, value),
+      element("strong", {}, share),
+    );
   }
 
   viewer.createTooltip = createTooltip;

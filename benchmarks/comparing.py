@@ -1,0 +1,123 @@
+"""How often diffs and outliers are right on simulated profiles, and what a big merge costs.
+
+Run `python benchmarks/comparing.py [--members N]`. It exits with 1 if a figure misses its target.
+"""
+
+import argparse
+import random
+import resource
+import sys
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+from fleetprof.formats.registry import FORMATS
+from fleetprof.formats.report import Report
+from fleetprof.profile.diff import diff
+from fleetprof.profile.merge import Merger, merge
+from fleetprof.profile.model import Frame, Process, Profile, Run, Segment, StackTable, Thread
+from fleetprof.profile.outliers import find_outliers
+from fleetprof.profile.result import Result, pack
+from fleetprof.text import format_bytes
+
+PAIRS = 1000
+FLEETS = 1000
+RATE = 100
+# Merging, as a multiple of just unpacking the same members.
+MAX_MERGE_RATIO = 10
+
+Stack = tuple[Frame, ...]
+
+
+def profile_of(runs: list[tuple[Stack, int]], pid: int = 1) -> Profile:
+    samples = sum(count for _, count in runs)
+    profile = Profile(kind="cpu", unit="seconds", elapsed=samples / RATE)
+    table = StackTable(profile)
+    thread = Thread(thread_id=pid, runs=[Run(table.stack(stack), n, n / RATE) for stack, n in runs])
+    segment = Segment(mode="pausing", elapsed=profile.elapsed, rate=RATE, ticks=samples)
+    profile.processes.append(Process(pid=pid, threads=[thread], segments=[segment]))
+    return profile
+
+
+def drawn(seed: random.Random, shares: Mapping[str, float], samples: int, pid: int = 1) -> Profile:
+    counts = Counter(seed.choices(list(shares), list(shares.values()), k=samples))
+    return profile_of([((Frame(name, "/srv/app.py", 1),), count) for name, count in counts.items()], pid)
+
+
+def fifty(hot: float) -> dict[str, float]:
+    return {"hot": hot, **{f"f{number}": (1 - hot) / 49 for number in range(49)}}
+
+
+def diffs(seed: random.Random) -> bool:
+    false_alarms = caught = 0
+    for _ in range(PAIRS):
+        base, equal, shifted = (drawn(seed, fifty(hot), 1000) for hot in (0.2, 0.2, 0.3))
+        false_alarms += any(change.significant for change in diff(base, equal).changes)
+        caught += any(change.regressed for change in diff(base, shifted).changes if change.function == "hot")
+    print(
+        f"diff: false alarms in {false_alarms / PAIRS:.1%} of equal pairs; {caught / PAIRS:.1%} of shifts caught"
+    )
+    return false_alarms <= 0.05 * PAIRS and caught >= 0.95 * PAIRS
+
+
+def outliers(seed: random.Random) -> bool:
+    usual = {"parse": 20.0, "price": 50.0, "render": 30.0}
+    false_alarms = found = 0
+    for _ in range(FLEETS):
+        fleet = [drawn(seed, usual, 300, pid) for pid in range(1, 9)]
+        false_alarms += bool(find_outliers(merge("cpu", fleet))[0])
+        fleet[-1] = drawn(seed, {**usual, "extra": 25}, 300, 8)
+        found += [(one.pid, one.function) for one in find_outliers(merge("cpu", fleet))[0]] == [(8, "extra")]
+    print(
+        f"outliers: named in {false_alarms / FLEETS:.1%} of equal fleets; {found / FLEETS:.1%} of planted found"
+    )
+    return false_alarms <= 0.01 * FLEETS and found >= 0.95 * FLEETS
+
+
+def packed_members(seed: random.Random) -> list[bytes]:
+    """Twenty members of 1,000 samples, from 5,000 stacks 30 frames deep, under four install paths."""
+    paths = [[*range(20), *(seed.randrange(20, 600) for _ in range(10))] for _ in range(5000)]
+    weights = [1 / rank for rank in range(1, len(paths) + 1)]
+    members = []
+    for number in range(20):
+        frames = [Frame(f"f{n}", f"/srv/release-{number % 4}/app/m{n % 60}.py", n) for n in range(600)]
+        runs = [(tuple(map(frames.__getitem__, path)), 1) for path in seed.choices(paths, weights, k=1000)]
+        members.append(pack(profile_of(runs)))
+    return members
+
+
+def merging(seed: random.Random, count: int) -> bool:
+    members = packed_members(seed)
+    peak_before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    merger = Merger("cpu")
+    unpacking = adding = 0.0
+    for number in range(count):
+        began = time.process_time()
+        profile = Result(members[number % len(members)]).profile()
+        profile.processes[0].pid = number + 1
+        unpacked = time.process_time()
+        merger.add(profile)
+        unpacking, adding = unpacking + unpacked - began, adding + time.process_time() - unpacked
+    began = time.process_time()
+    FORMATS["text"].render(Report(merger.result(), merged=True))
+    growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak_before) * 1024
+    print(
+        f"merge of {count:,}: {adding:.1f} s, {adding / unpacking:.1f} times the {unpacking:.1f} s of unpacking; "
+        f"{time.process_time() - began:.1f} s for the summary; peak RSS grew by {format_bytes(growth)}"
+    )
+    return adding <= MAX_MERGE_RATIO * unpacking
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--members", type=int, default=1000)
+    count = parser.parse_args().members
+    return (
+        0
+        if all([merging(random.Random(1), count), diffs(random.Random(1)), outliers(random.Random(1))])
+        else 1
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

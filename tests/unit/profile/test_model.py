@@ -1,0 +1,28 @@
+from fleetprof.profile.model import NO_FRAME, Profile, Run, StackTable, add_up
+from unit.formats.profiles import CHECKOUT, MAIN, shop
+
+
+def test_a_table_numbers_each_frame_and_stack_once():
+    profile = Profile(kind="cpu", unit="seconds")
+    table = StackTable(profile)
+    assert [table.stack(frames) for frames in ([MAIN, CHECKOUT], [MAIN], [MAIN, CHECKOUT])] == [0, 1, 0]
+    assert (profile.frames, profile.stacks) == ([MAIN, CHECKOUT], [(0, 1), (0,)])
+    assert StackTable(profile).stack([MAIN]) == 1
+
+
+def test_no_stack_is_empty():
+    profile = Profile(kind="cpu", unit="seconds")
+    assert profile.frames_of(StackTable(profile).stack([])) == [NO_FRAME]
+
+
+def test_runs_add_up_in_order_of_appearance():
+    assert add_up([Run(5, 1, 0.5), Run(2, 2, 1.0), Run(5, 3, 2.0)]) == [Run(5, 4, 2.5), Run(2, 2, 1.0)]
+
+
+def test_totals_span_threads_and_processes():
+    assert [run.samples for run in shop(pids=(1, 5)).totals()] == [120, 20, 60]
+
+
+def test_stored_data_with_fewer_or_more_fields_still_reads():
+    stored = '{"kind": "cpu", "unit": "seconds", "later": 1, "processes": [{"pid": 3, "later": 2}]}'
+    assert Profile.model_validate_json(stored).processes[0].total == 0

@@ -1,0 +1,70 @@
+import pytest
+
+from fleetprof.errors import FleetprofError
+from fleetprof.profile.merge import merge
+from fleetprof.profile.narrow import narrow
+from fleetprof.profile.summarize import summarize
+from unit.formats.profiles import shop
+from unit.profile.fleet import EVENT_WAIT, app, counted, process
+
+
+def fleet():
+    zones = ["eu-1", "eu-2", "us-1"]
+    return merge(
+        "cpu",
+        [
+            counted({zone: 100}, pid=n, labels={"zone": zone, "env": "prod"})
+            for n, zone in enumerate(zones, 1)
+        ],
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "samples"),
+    [
+        ({"thread": "jobs"}, 30),
+        ({"thread": "42"}, 70),
+        ({"focus": "checkout"}, 70),
+        ({"focus": "dedupe"}, 60),
+    ],
+)
+def test_narrowing_says_so_and_leaves_its_input(options, samples):
+    profile = shop()
+    summary = summarize(narrow(profile, **options))
+    assert (summary.samples, summary.warnings[-1].code) == (samples, "narrowed")
+    assert profile == shop()
+
+
+def test_focus_takes_a_method_without_its_class():
+    profile = process({"t": [([app("Cart.total")], 3), ([app("subtotal")], 5)]})
+    assert summarize(narrow(profile, focus="total")).samples == 3
+
+
+@pytest.mark.parametrize(
+    ("labels", "pids"), [({"zone": "us-1"}, [3]), ({"zone": "eu-*", "env": "prod"}, [1, 2]), ({}, [1, 2, 3])]
+)
+def test_labels_take_globs_and_all_must_match(labels, pids):
+    summary = summarize(narrow(fleet(), labels=labels))
+    assert ([each.pid for each in summary.processes], summary.samples) == (pids, 100 * len(pids))
+
+
+@pytest.mark.parametrize(
+    ("options", "hint"),
+    [
+        ({"thread": "other"}, "It has: MainThread"),
+        ({"focus": "other"}, "as the summary shows it"),
+        ({"labels": {"zone": "ap-*"}}, "zone=eu-1, zone=eu-2, zone=us-1"),
+        ({"labels": {"team": "*"}}, "env, zone"),
+    ],
+)
+def test_narrowing_to_nothing_is_refused_with_what_there_is(options, hint):
+    with pytest.raises(FleetprofError) as refusal:
+        narrow(fleet(), **options)
+    assert refusal.value.code == "invalid_request"
+    assert hint in refusal.value.remedy
+
+
+def test_parked_threads_are_folded_unless_they_are_all_there_is():
+    parked = {"pool": [(EVENT_WAIT, 100)]}
+    assert summarize(narrow(process({**parked, "t": [([app("f")], 7)]}), fold_idle=True)).samples == 7
+    assert summarize(narrow(process(parked), fold_idle=True)).samples == 100
