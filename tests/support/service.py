@@ -3,6 +3,7 @@
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ import httpx
 import redis
 
 from fleetprof import AsyncClient, Client
-from support.processes import Processes, clean_environment, require, script
+from support.processes import Processes, clean_environment, read_line, require, script
 from support.waiting import wait_for
 
 ADMIN_TOKEN = "test-admin-token"
@@ -87,6 +88,15 @@ class Service:
                 90,
             )
         return self.agents[node_id]
+
+    def start_simulated_agents(self, count, *flags, prefix=()):
+        """Nodes sim-0, sim-1 and so on. `simulated_agents.py --help` has the flags."""
+        program = [sys.executable, "-P", Path(__file__).with_name("simulated_agents.py")]
+        argv = [*prefix, *program, "--url", self.url, "--token", AGENT_TOKEN, "--count", count, *flags]
+        with open(self.folder / "simulated.log", "ab") as log:
+            process = self.processes.start(argv, stdout=subprocess.PIPE, stderr=log, bufsize=0)
+        read_line(process, 90)
+        return process
 
     def node(self, node_id):
         with suppress(httpx.TransportError):
