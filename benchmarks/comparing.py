@@ -54,9 +54,7 @@ def diffs(seed: random.Random) -> bool:
         base, equal, shifted = (drawn(seed, fifty(hot), 1000) for hot in (0.2, 0.2, 0.3))
         false_alarms += any(change.significant for change in diff(base, equal).changes)
         caught += any(change.regressed for change in diff(base, shifted).changes if change.function == "hot")
-    print(
-        f"diff: false alarms in {false_alarms / PAIRS:.1%} of equal pairs; {caught / PAIRS:.1%} of shifts caught"
-    )
+    print(f"diff: {false_alarms / PAIRS:.1%} false alarms; {caught / PAIRS:.1%} of shifts caught")
     return false_alarms <= 0.05 * PAIRS and caught >= 0.95 * PAIRS
 
 
@@ -68,9 +66,7 @@ def outliers(seed: random.Random) -> bool:
         false_alarms += bool(find_outliers(merge("cpu", fleet))[0])
         fleet[-1] = drawn(seed, {**usual, "extra": 25}, 300, 8)
         found += [(one.pid, one.function) for one in find_outliers(merge("cpu", fleet))[0]] == [(8, "extra")]
-    print(
-        f"outliers: named in {false_alarms / FLEETS:.1%} of equal fleets; {found / FLEETS:.1%} of planted found"
-    )
+    print(f"outliers: {false_alarms / FLEETS:.1%} false alarms; {found / FLEETS:.1%} of planted found")
     return false_alarms <= 0.01 * FLEETS and found >= 0.95 * FLEETS
 
 
@@ -102,7 +98,7 @@ def merging(seed: random.Random, count: int) -> bool:
     FORMATS["text"].render(Report(merger.result(), merged=True))
     growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak_before) * 1024
     print(
-        f"merge of {count:,}: {adding:.1f} s, {adding / unpacking:.1f} times the {unpacking:.1f} s of unpacking; "
+        f"merge of {count:,}: {adding:.1f} s, {adding / unpacking:.1f} times the cost of unpacking; "
         f"{time.process_time() - began:.1f} s for the summary; peak RSS grew by {format_bytes(growth)}"
     )
     return adding <= MAX_MERGE_RATIO * unpacking

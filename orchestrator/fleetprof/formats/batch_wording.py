@@ -23,6 +23,11 @@ def answer(summary: Summary) -> str:
     return printable(f"{summary.headline} No result from {names}.".lstrip())
 
 
+def is_news(summary: Summary) -> bool:
+    """Whether `answer` deserves the first place. That nobody stands out in a sampled batch doesn't."""
+    return bool(summary.outliers or summary.missing or summary.groups)
+
+
 def outliers(summary: Summary) -> list[str]:
     lines = [printable(outlier.detail) for outlier in summary.outliers[:_OUTLIERS_SHOWN]]
     if rest := len(summary.outliers) - len(lines):

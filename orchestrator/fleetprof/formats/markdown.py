@@ -17,7 +17,7 @@ def render(report: Report) -> bytes:
     answer = batch_wording.answer(summary)
     return wording.paragraphs(
         [f"### {prose(report.title)}"],
-        [f"**{prose(answer)}**"] if answer else [],
+        [f"**{prose(answer)}**" if batch_wording.is_news(summary) else prose(answer)] if answer else [],
         bullets("Outliers", batch_wording.outliers(summary)),
         bullets("Missing", batch_wording.missing(summary.missing)),
         [wording.overview(summary)],

@@ -55,7 +55,7 @@ def _captions(report: Report, box_count: int) -> Iterator[Caption]:
     summary = report.summary
     yield Caption("title", report.title)
     if answer := batch_wording.answer(summary):
-        yield Caption("answer", answer)
+        yield Caption("answer" if batch_wording.is_news(summary) else "plain", answer)
     for outlier in batch_wording.outliers(summary):
         yield Caption("finding", f"Outlier: {outlier}")
     for missing in batch_wording.missing(summary.missing):

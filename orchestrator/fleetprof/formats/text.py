@@ -27,7 +27,9 @@ def summary_text(summary: Summary, source_id: str = "") -> str:
     source = [f"Id: {printable(source_id)}"] if source_id else []
     if summary.kind == "stacks":
         return wording.paragraphs(*batch, _dump(summary), *notices, source)
-    return wording.paragraphs(*batch, _heading(summary), *notices, _top_functions(summary), source)
+    if batch_wording.is_news(summary):
+        return wording.paragraphs(*batch, _heading(summary), *notices, _top_functions(summary), source)
+    return wording.paragraphs(_heading(summary) + batch[0], *notices, _top_functions(summary), source)
 
 
 def _heading(summary: Summary) -> list[str]:

@@ -1,5 +1,6 @@
 """Phrases that the exports and the terminal share. Names from targets come out printable."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from math import sqrt
 
@@ -26,6 +27,8 @@ _WAITS = {"gil": "waits for the GIL", "lock": "waits for a lock"}
 _RATE_KEPT = 0.9
 _RATE_DEVIATIONS = 3.5
 _COMMAND_LENGTH = 200
+_ALWAYS_SHOWN = 5
+_NOTABLE_SHARE = 0.005
 
 
 def title(kind: str, processes: Sequence[tuple[str, int]], missing: int = 0) -> str:
@@ -67,8 +70,9 @@ def application_caller(function: TopFunction) -> Frame | None:
 
 
 def hottest(summary: Summary, limit: int) -> list[TopFunction]:
-    """The top functions, without those that only call others."""
-    return [function for function in summary.top if function.self_value > 0][:limit]
+    """The top functions, without those that only call others or that are lost in the noise."""
+    own = [function for function in summary.top if function.self_value > 0][:limit]
+    return own[:_ALWAYS_SHOWN] + [each for each in own[_ALWAYS_SHOWN:] if each.self_share >= _NOTABLE_SHARE]
 
 
 def amount_in_words(summary: Summary) -> str:
@@ -137,9 +141,16 @@ def thread_name(name: str, thread_id: int) -> str:
 
 
 def commands(processes: list[ProcessSummary], limit: int = 3) -> list[str]:
-    """The distinct command lines, those of the heaviest processes first."""
-    heaviest_first = sorted(processes, key=lambda process: -process.total)
-    distinct = list(dict.fromkeys(process.command for process in heaviest_first if process.command))
+    """The distinct command lines, the heaviest first. One stands for a role, whose own differ in details."""
+    alike: dict[tuple[str, str], list[ProcessSummary]] = defaultdict(list)
+    for process in sorted(processes, key=lambda process: -process.total):
+        role = process.labels.get("role", "") if len(processes) > 1 else ""
+        if process.command:
+            alike[role, "" if role else process.command].append(process)
+    distinct = [
+        f"{plural(len(those), role)}: {those[0].command}" if role else command
+        for (role, command), those in alike.items()
+    ]
     lines = [shorten(printable(command), _COMMAND_LENGTH) for command in distinct[:limit]]
     if len(distinct) > limit:
         lines.append(f"and {plural(len(distinct) - limit, 'other command')}")

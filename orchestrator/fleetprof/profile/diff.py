@@ -8,10 +8,10 @@ from fleetprof.model.base import Notice
 from fleetprof.model.diff import DEFAULT_MAX_REGRESSION, Change, Diff, Side
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.measured import Measured, measure_both
+from fleetprof.profile.members import awaits_work
 from fleetprof.profile.merge import measure
 from fleetprof.profile.model import Profile
 from fleetprof.profile.origin import is_application
-from fleetprof.profile.parked import is_idle_frame
 from fleetprof.profile.same_code import Function
 from fleetprof.profile.significance import Significance
 from fleetprof.profile.verdict import decide
@@ -76,8 +76,8 @@ def _change(base: Measured, new: Measured, function: Function, significant: bool
     before, after = base.weights.get(function, 0.0), new.weights.get(function, 0.0)
     frame = new.frames.get(function) or base.frames[function]
     points = _points(base, new, before, after)
-    # Faster code leaves more time to wait for work. A wait in `threading` may be for a lock, though.
-    spare = base.profile.kind == "wall" and is_idle_frame(frame) and not frame.file.endswith("/threading.py")
+    # Faster code leaves more time to wait for work.
+    spare = base.profile.kind == "wall" and awaits_work(frame)
     return Change(
         **frame._asdict(),
         application=is_application(frame.file),

@@ -7,7 +7,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fleetprof.model import summary
-from fleetprof.profile.members import MIN_PEERS, by_role, member_name, member_of, place, telling_frame
+from fleetprof.profile.members import (
+    MIN_PEERS,
+    by_role,
+    joins_threads,
+    member_name,
+    member_of,
+    place,
+    telling_frame,
+)
 from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile
 from fleetprof.profile.origin import is_application
 from fleetprof.profile.parked import is_idle_frame
@@ -50,15 +58,26 @@ class _Cluster:
             )
         return typical
 
-    def telling_stack(self, other: "_Cluster | None") -> _Stack:
-        """A thread that `other` has nowhere, if there is one; of those, one that isn't only parked."""
+    @property
+    def main(self) -> _Stack:
+        return next(iter(self.stacks.values()))
 
-        def rank(path: Path) -> tuple[bool, bool, bool]:
+    def telling_stack(self, other: "_Cluster | None") -> _Stack:
+        """A thread that `other` has nowhere, if there is one. The main one comes first, unless it joins."""
+
+        def rank(path: Path) -> tuple[bool, bool, bool, bool]:
             stack, theirs = self.stacks[path], other.stacks.get(path) if other else None
-            moved = theirs is not None and not stack.active and theirs.frames != stack.frames
-            return theirs is not None, not moved, is_idle_frame(stack.frames[-1])
+            moved = theirs is not None and not stack.owns_gil and theirs.frames != stack.frames
+            leads = stack is self.main and not joins_threads(stack.frames)
+            return theirs is not None, not moved, not leads, is_idle_frame(stack.frames[-1])
 
         return self.stacks[min(self.stacks, key=rank)]
+
+    def counterpart(self, other: "_Cluster") -> _Stack:
+        """What these processes have in place of the thread that tells `other` from them."""
+        if other.telling_stack(self) is other.main and other.main.frames != self.main.frames:
+            return self.main
+        return self.telling_stack(other)
 
 
 def group_stacks(profile: Profile) -> tuple[list[summary.Group], list[summary.Outlier]]:
@@ -67,11 +86,11 @@ def group_stacks(profile: Profile) -> tuple[list[summary.Group], list[summary.Ou
     for role, processes in by_role(profile).items():
         clusters = _clusters([_dumped(profile, process) for process in processes])
         largest = clusters[0]
-        usual = largest.telling_stack(clusters[1] if len(clusters) > 1 else None)
+        usual = largest.counterpart(clusters[-1]) if clusters[1:] else largest.telling_stack(None)
         odd_size = _largest_odd_size([len(cluster.members) for cluster in clusters])
         for cluster in clusters:
             stack = usual if cluster is largest else cluster.telling_stack(largest)
-            peers = usual if cluster is largest else largest.telling_stack(cluster)
+            peers = usual if cluster is largest else largest.counterpart(cluster)
             shared = None if cluster is largest else _shared_depth(stack, peers)
             frame = telling_frame(stack.frames, shared)
             # Two threads that both run Python code are expected to be in different places.

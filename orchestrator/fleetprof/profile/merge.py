@@ -113,9 +113,9 @@ class Merger:
         self, thread: Thread, runs: list[Run], renumber: Callable[[int, bool], int], frames: dict[int, int]
     ) -> Thread:
         whole = self._merged.kind == "stacks"
-        kept = thread.model_copy(
-            update={"runs": add_up(Run(renumber(run.stack, whole), run.samples, run.weight) for run in runs)}
-        )
+        runs = [Run(renumber(stack, whole), samples, weight) for stack, samples, weight in runs]
+        collided = len({run.stack for run in runs}) < len(runs)
+        kept = thread.model_copy(update={"runs": add_up(runs) if collided else runs})
         if thread.dump:
             kept.dump = thread.dump.model_copy(update={"stack": renumber(thread.dump.stack, True)})
         if thread.lock_frame is not None:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from fleetprof.errors import FleetprofError
 from fleetprof.model import summary
 from fleetprof.model.summary import Member, Summary, ThreadStack
-from fleetprof.profile.members import member_names, place, telling_frame
+from fleetprof.profile.members import awaits_work, joins_threads, member_names, place, telling_frame
 from fleetprof.profile.model import NO_FRAME, Frame
 from fleetprof.profile.parked import is_idle_frame
 from fleetprof.text import plural, printable
@@ -86,16 +86,16 @@ def _still(member: Member, seen: list[dict[int, ThreadStack]]) -> Unmoved | None
     moved = {i for dump in seen for i in dump if any(position(d.get(i)) != position(dump[i]) for d in seen)}
     threads = sorted(first.values(), key=lambda t: (t.thread_id != member.pid, t.name != "MainThread"))
     main = threads[0]
-    parked = is_idle_frame(_stack(main)[-1])
-    # A parked main thread has left the work to the others.
-    if main.thread_id in moved or (parked and moved):
+    joins = joins_threads(_stack(main))
+    # Such a main thread has left the work to the others.
+    if main.thread_id in moved or (moved and (joins or awaits_work(_stack(main)[-1]))):
         return None
-    thread = next((each for each in threads if not is_idle_frame(_stack(each)[-1])), main)
+    thread = next((each for each in threads if joins and not is_idle_frame(_stack(each)[-1])), main)
     stack = _stack(thread)
     state: Literal["waiting", "running", "idle"] = "waiting"
     if all(dump[thread.thread_id].active for dump in seen):
         state = "running"
-    elif is_idle_frame(stack[-1]) and not stack[-1].file.endswith("/threading.py"):
+    elif awaits_work(stack[-1]):
         state = "idle"
     return Unmoved(
         **member.model_dump(),

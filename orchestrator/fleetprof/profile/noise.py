@@ -1,6 +1,6 @@
 """Sampling noise: how much a profile's samples are worth, and whether two counts differ by more."""
 
-from collections import Counter
+from collections import defaultdict
 from math import erfc, log, sqrt
 
 from fleetprof.profile.model import Process, Profile, Thread
@@ -49,16 +49,15 @@ def _variation(profile: Profile, thread: Thread) -> tuple[float, int]:
     if count < 2 or len({run.stack for run in thread.runs}) == len(thread.runs):
         return 0.0, 0
     size = samples // count
-    blocks: list[Counter[tuple[str, str]]] = [Counter() for _ in range(count)]
+    counts: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0] * count)
     position = 0
     for stack, left, _ in thread.runs:
-        function = profile.frames[profile.stacks[stack][-1]][:2]
+        row = counts[profile.frames[profile.stacks[stack][-1]][:2]]
         while left and position < size * count:
             taken = min(left, size - position % size)
-            blocks[position // size][function] += taken
+            row[position // size] += taken
             position, left = position + taken, left - taken
-    totals = sum(blocks, Counter[tuple[str, str]]())
-    rows = [[block[f] for block in blocks] for f, total in totals.items() if total >= _MIN_EXPECTED * count]
+    rows = [row for row in counts.values() if sum(row) >= _MIN_EXPECTED * count]
     rest = [size - sum(row[block] for row in rows) for block in range(count)]
     if sum(rest) >= _MIN_EXPECTED * count:
         rows.append(rest)

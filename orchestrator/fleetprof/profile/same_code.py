@@ -83,6 +83,7 @@ def _common(one: Iterable[str], other: Iterable[str]) -> int:
     return count
 
 
+@lru_cache(maxsize=4096)
 def _shared_tail(file: str, known: str) -> int:
     """How many parts the paths share at their ends; 0 if they can't be the same module."""
     shared = _common(reversed(_parts(file)), reversed(_parts(known)))

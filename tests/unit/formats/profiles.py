@@ -92,7 +92,7 @@ def deep(kind="cpu"):
 
 def named(name, kind="cpu"):
     """`name` in every place where a target chooses the text, and through those in a finding."""
-    profile = build(kind, {name: [([MAIN, Frame(name, name, 5)], 100, 1)]})
+    profile = build(kind, {name: [([MAIN, Frame(name, f"/{name}", 5)], 100, 1)]})
     process = profile.processes[0]
     process.command = process.node_id = process.python = name
     profile.warnings = [Notice(code="odd", detail=name)]

@@ -39,7 +39,8 @@ def readable(name, report):
 
 def test_text_gives_the_answer_then_each_stack_once():
     assert readable("text", hung()) == (
-        "63 wait in all_reduce; rank 17 on node-4 is in load_batch. No result from pid 77 on node-9, node-8.\n"
+        "63 wait in all_reduce; rank 17 on node-4 is in load_batch. "
+        "No result from pid 77 on node-9, node-8.\n"
         "\n"
         "Outliers\n"
         f"  - {hung().summary.outliers[0].detail}\n"
@@ -80,6 +81,18 @@ def test_speedscope_can_say_only_how_many_are_missing():
 def test_a_client_gets_the_same_text_from_the_json(report):
     summary = Summary.model_validate_json(readable("summary", report()))
     assert summary_text(summary, "the-id") == readable("text", report())
+
+
+def test_with_no_outlier_the_text_leads_with_the_profile_and_one_command_for_a_role():
+    counts = {"serve": 990, **{f"rare{number}": 1 for number in range(10)}}
+    members = [
+        counted(counts, pid=pid, labels={"role": "worker"}, command=f"spawn {pid}") for pid in (1, 2, 3)
+    ]
+    text = readable("text", Report(merge("cpu", members), merged=True))
+    title, command, _, answer = text.splitlines()[:4]
+    assert (title, command) == ("cpu profile of 3 processes", "3 workers: spawn 1")
+    assert answer == "None of the 3 processes stands out from its peers."
+    assert text.count("* rare") == 4
 
 
 def test_locals_are_not_hidden_by_groups():

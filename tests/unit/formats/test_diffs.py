@@ -34,7 +34,8 @@ def render(name, report):
 def test_text():
     assert render("text", release(base_id="old")) == (
         "Regressed: grows (v2/main.py:7) grew by 30.0 points, from 200 to 500 ms a second; the limit is 5. "
-        "1 other function grew past it too. The total is unchanged, so check whether goes got faster instead.\n"
+        "1 other function grew past it too. "
+        "The total is unchanged, so check whether goes got faster instead.\n"
         "\n"
         "cpu diff\n"
         "Base: 1,000 ms/s, in 1,000 samples of 1 process over 10.0 s. Id: old\n"

@@ -71,6 +71,7 @@ EVENT_WAIT = [
     Frame("Event.wait", f"{STDLIB}/threading.py", 629),
     Frame("Condition.wait", f"{STDLIB}/threading.py", 327),
 ]
+JOIN = [app("main"), Frame("Thread.join", f"{STDLIB}/threading.py", 1147)]
 ALL_REDUCE = [app("train", 30), Frame("all_reduce", f"{SITE}/torch/distributed/distributed_c10d.py", 2050)]
 LOAD_BATCH = [app("train", 28), app("load_batch", 12), Frame("SocketIO.readinto", f"{STDLIB}/socket.py", 707)]
 

@@ -3,10 +3,9 @@ import pytest
 from fleetprof.profile.merge import merge
 from fleetprof.profile.model import Frame
 from fleetprof.profile.summarize import summarize_batch
-from unit.profile.fleet import ALL_REDUCE, EVENT_WAIT, LOAD_BATCH, SITE, STDLIB, app, dumped, hung_job
+from unit.profile.fleet import ALL_REDUCE, EVENT_WAIT, JOIN, LOAD_BATCH, SITE, STDLIB, app, dumped, hung_job
 
 BOOTSTRAP = Frame("Thread._bootstrap", f"{STDLIB}/threading.py", 1030)
-JOIN = [app("main"), Frame("Thread.join", f"{STDLIB}/threading.py", 1147)]
 
 
 def batch(*groups):
@@ -104,3 +103,13 @@ def test_libraries_own_threads_make_no_difference():
 def test_a_data_loader_is_not_called_by_its_parents_rank():
     loader = {"labels": {"role": "data-loader", "rank": "3"}}
     assert "pid 8 on node-1 is in" in batch((7, ALL_REDUCE, loader), (1, LOAD_BATCH, loader)).headline
+
+
+def test_peers_are_described_by_the_thread_that_differs_and_not_by_a_side_thread():
+    select = [Frame("run", f"{SITE}/uvicorn/server.py", 66), Frame("select", f"{STDLIB}/selectors.py", 468)]
+    pong = {"others": {"ping": [BOOTSTRAP, Frame("pong", f"{SITE}/uvicorn/supervisors/multiprocess.py", 50)]}}
+    assert batch((3, select, pong), (1, LOAD_BATCH, pong)).headline.startswith("3 wait in run; pid 4")
+    assert batch((3, select, pong)).headline.startswith("All 3 wait in run.")
+    beating = {"others": {"beat": [BOOTSTRAP, app("heartbeat")]}}
+    assert batch((3, [app("barrier"), *EVENT_WAIT], beating)).headline.startswith("All 3 wait in barrier.")
+    assert batch((3, JOIN, beating)).headline.startswith("All 3 wait in heartbeat.")

@@ -5,7 +5,7 @@ from fleetprof.model.summary import Summary
 from fleetprof.profile.merge import merge
 from fleetprof.profile.movement import unmoved
 from fleetprof.profile.summarize import summarize, summarize_batch
-from unit.profile.fleet import EVENT_WAIT, LOAD_BATCH, app, counted, dumped, hung_job
+from unit.profile.fleet import EVENT_WAIT, JOIN, LOAD_BATCH, app, counted, dumped, hung_job
 
 
 def as_a_client_has_it(members):
@@ -49,7 +49,8 @@ def test_other_threads_count_only_when_the_main_one_is_parked():
         return unmoved([summarize(dumped(main, pid=1, others={"t": [app("beat", line)]})) for line in (1, 2)])
 
     assert with_worker(LOAD_BATCH).lines()[1].endswith("though other threads moved")
-    assert with_worker([app("main"), *EVENT_WAIT]).lines() == ["The process moved between the 2 dumps."]
+    assert with_worker([app("barrier"), *EVENT_WAIT]).unmoved[0].function == "barrier"
+    assert with_worker(JOIN).lines() == ["The process moved between the 2 dumps."]
 
 
 def test_changed_locals_are_progress():

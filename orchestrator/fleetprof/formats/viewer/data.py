@@ -48,6 +48,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "overview": wording.overview(summary),
         "when_empty": wording.nothing_captured(profile.kind),
         "answer": batch_wording.answer(summary),
+        "answer_is_news": batch_wording.is_news(summary),
         "outliers": [
             {"detail": printable(one.detail), "process": process_numbers[one.node_id, one.pid]}
             for one in summary.outliers

@@ -17,11 +17,11 @@
       "header",
       { class: "fp-heading" },
       element("div", { class: "fp-title" }, element("h1", {}, data.title), element("span", {}, source)),
-      data.answer !== "" && element("p", { class: "fp-answer" }, data.answer),
+      data.answer_is_news && element("p", { class: "fp-answer" }, data.answer),
       notices(outliers, "Outlier", "finding"),
       notices(data.missing, "Missing", "warning"),
       data.commands.map((command) => element("code", {}, command)),
-      element("p", { class: "fp-muted" }, data.overview),
+      element("p", { class: "fp-muted" }, data.overview, !data.answer_is_news && ` ${data.answer}`),
       notices(data.findings, "Finding", "finding"),
       notices(data.warnings, "Warning", "warning"),
     );
