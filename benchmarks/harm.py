@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleetprof.profile.model import Frame
-from fleetprof_workers.agent import procfs, pyspy
+from fleetprof_workers.agent import procfs
+from fleetprof_workers.agent.pyspy_output import parse_recording
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 processes = importlib.import_module("support.processes")
@@ -87,7 +88,7 @@ def with_py_spy(pausing: bool, pid: int, seconds: int) -> Taken:
         began = time.monotonic()
         subprocess.run(argv, check=True, capture_output=True)
         took = time.monotonic() - began
-        recording = pyspy.parse_recording(output.read(), "")
+        recording = parse_recording(output.read(), "")
     samples = [[recording.frames[i] for i in stack] for one in recording.threads for stack in one.samples]
     return Taken(f"{'pausing' if pausing else 'nonpausing'}, 100 Hz", samples, took)
 

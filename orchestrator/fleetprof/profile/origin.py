@@ -7,12 +7,14 @@ _INSTALL_ROOT = re.compile(r"^.*/(?:(?:site|dist)-packages|lib(?:64)?/python\d\.
 _NATIVE = re.compile(r"\.(?:so(?:\.[\w.]+)?|c|cc|cpp|cxx|cu|h|hpp|rs|S|in|inc)$")
 # The wrappers that installers write for console scripts, such as .venv/bin/gunicorn.
 _LAUNCHER = re.compile(r"(?:env[^/]*|/usr|/local|/versions/[^/]+)/bin/[^/.]+$|/bin/python[\d.]*$")
+# Frozen modules, and code made at run time: a dataclass's methods, the line that starts a child process.
+_MADE_UP = ("<frozen ", "<string>", "<attrs generated ", "<decorator-gen-", "<__array_function__ ")
 
 
 @lru_cache(maxsize=65536)
 def is_application(file: str) -> bool:
     """False for the standard library, installed packages and native code."""
-    if not file or file.startswith("<frozen "):
+    if not file or file.startswith(_MADE_UP):
         return False
     return not (_INSTALL_ROOT.match(file) or _NATIVE.search(file) or _LAUNCHER.search(file))
 

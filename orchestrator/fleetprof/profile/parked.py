@@ -1,12 +1,18 @@
 """Threads that wait for work in frames known to be idle."""
 
-from fleetprof.profile.model import Frame, Profile, Thread
+from collections.abc import Sequence
+
+from fleetprof.profile.model import Frame, Profile, Thread, add_up
 
 _IDLE_FRAMES = {
     "threading.py": {"wait", "_wait_for_tstate_lock", "join", "_shutdown"},
     "selectors.py": {"select"},
     "socket.py": {"accept"},
     "concurrent/futures/thread.py": {"_worker"},
+    "multiprocessing/connection.py": {"_recv"},
+    "multiprocessing/queues.py": {"get"},
+    "billiard/connection.py": {"_recv", "_poll"},
+    "billiard/queues.py": {"get", "get_payload"},
     "multiprocessing/pool.py": {"worker", "_handle_tasks"},
     "multiprocessing/resource_tracker.py": {"main"},
     # uvloop's loop is native, so an idle one shows the frame that started it.
@@ -16,6 +22,7 @@ _IDLE_FRAMES = {
     "gevent/hub.py": {"run"},
     "grpc/_server.py": {"_serve"},
 }
+_LOCK_WRAPPERS = ("/multiprocessing/synchronize.py", "/billiard/synchronize.py")
 _PARKED_SHARE = 0.98
 
 
@@ -25,10 +32,21 @@ def is_idle_frame(frame: Frame) -> bool:
     return any(name in names and frame.file.endswith("/" + file) for file, names in _IDLE_FRAMES.items())
 
 
+def past_lock_wrappers(frames: Sequence[Frame]) -> Sequence[Frame]:
+    """Without the innermost frames of multiprocessing's locks, whose caller says what the wait is for."""
+    while len(frames) > 1 and frames[-1].file.endswith(_LOCK_WRAPPERS):
+        frames = frames[:-1]
+    return frames
+
+
+def is_idle_stack(frames: Sequence[Frame]) -> bool:
+    """`frames` run outermost first. Native ones below the last Python frame don't count."""
+    in_python = [frame for frame in frames if frame.file.endswith((".py", ">"))]
+    return bool(in_python) and is_idle_frame(past_lock_wrappers(in_python)[-1])
+
+
 def is_parked(profile: Profile, thread: Thread) -> bool:
     """True of a thread that spent nearly all of its samples in idle frames."""
     total = sum(run.weight for run in thread.runs)
-    idle = sum(
-        run.weight for run in thread.runs if is_idle_frame(profile.frames[profile.stacks[run.stack][-1]])
-    )
+    idle = sum(run.weight for run in add_up(thread.runs) if is_idle_stack(profile.frames_of(run.stack)))
     return total > 0 and idle >= _PARKED_SHARE * total

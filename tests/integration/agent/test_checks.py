@@ -4,6 +4,7 @@ import shutil
 import psutil
 import pytest
 
+from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent import procfs
 from support.processes import require_program, require_root
 from support.waiting import wait_for
@@ -111,6 +112,8 @@ def test_an_ordinary_user_reads_its_own_processes_only(start_agent, processes):
     assert captured.summary, captured.error
     assert captured.share("seventy") > 0
     assert agent.listing().keys() & {own, foreign} == {own}
+    (warning,) = agent.stub.ListProcesses(pb.ListProcessesRequest(), metadata=agent.metadata).warnings
+    assert "would need root" in warning.detail
 
 
 def test_secrets_stay_on_the_node(agent, processes):

@@ -101,6 +101,41 @@ def test_a_target_stopped_during_a_capture_stays_stopped(agent, processes):
     assert_left_running(target.pid)
 
 
+def wedge(target):
+    target.send_signal(signal.SIGUSR1)
+    pid = target.pid
+    wait_for(
+        lambda: any(procfs.stat(pid, t).state == "D" for t in procfs.thread_ids(pid)),
+        "an uninterruptible wait",
+    )
+
+
+def test_a_target_with_a_wedged_thread_is_never_paused(agent, processes, tmp_path):
+    target = processes.target("wedged", tmp_path / "fifo")
+    wedge(target)
+    sampled, dumped = agent.capture("cpu", target.pid, 0.3), agent.capture("stacks", target.pid)
+
+    assert (sampled.summary.quality.sampling, sampled.reply.paused_seconds) == ("nonpausing", 0)
+    assert "uninterruptible" in dumped.warnings["torn_stacks"]
+    assert [t.frames[0].function for t in dumped.summary.threads if t.state == "D"] == ["wedge"]
+    assert agent.capture("cpu", target.pid, native=True).error.code == "target_unsafe"
+
+
+def test_a_thread_that_wedges_during_a_capture_does_not_freeze_the_others(agent, processes, tmp_path):
+    target = processes.target("wedged", tmp_path / "fifo")
+    call = agent.begin("cpu", target.pid, 60)
+    pausing = wait_until_sampling(target.pid, 20)
+    wedge(target)
+    wait_for(lambda: not pausing.is_running(), "py-spy to let go")
+    wait_until_sampling(target.pid, 20)
+    agent.cancel(call[0])
+    captured = agent.collect(*call)
+
+    assert captured.summary.quality.sampling == ("mixed" if hurry.SUPPORTED else "nonpausing")
+    assert captured.share("work") > 0.9
+    assert {procfs.status(target.pid, tid)["TracerPid"] for tid in procfs.thread_ids(target.pid)} == {"0"}
+
+
 def test_a_shutdown_keeps_what_was_sampled(start_agent, processes):
     agent = start_agent()
     pid = processes.target("split").pid

@@ -2,6 +2,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -139,6 +140,22 @@ def test_a_target_that_exits_gives_its_partial_profile(agent, processes):
     assert "target_exited" in captured.warnings
     assert not captured.reply.cancelled
     assert captured.share("seventy") > 0
+
+
+def test_sampling_follows_the_target_into_another_program(agent, processes):
+    code = "import os, sys; print(flush=True); sys.stdin.read(); os.execv(sys.executable, sys.argv[1:])"
+    argv = [sys.executable, "-c", code, sys.executable, TARGETS / "split.py"]
+    target = processes.start(argv, stdin=PIPE, stdout=PIPE)
+    target.stdout.readline()
+    call = agent.begin("cpu", target.pid, 60)
+    first = wait_until_sampling(target.pid)
+    target.stdin.close()
+    target.stdout.readline()
+    wait_for(lambda: not first.is_running(), "the first py-spy to end")
+    wait_until_sampling(target.pid, 20)
+    agent.cancel(call[0])
+
+    assert agent.collect(*call).share("seventy") > 0
 
 
 def test_an_idle_parent_names_its_busy_children(agent, processes):

@@ -1,4 +1,5 @@
 import signal
+import sys
 
 import psutil
 
@@ -44,6 +45,18 @@ def test_subprocesses_dumps_the_python_children_only(agent, processes):
 
     assert [p.pid for p in captured.profile.processes] == [parent.pid, int(parent.ready.split()[0])]
     assert not captured.warnings
+
+
+def test_a_process_pool_that_waits_for_work_has_no_lock_wait(agent, processes):
+    code = "import multiprocessing as m, time; pool = m.get_context('fork').Pool(3); time.sleep(600)"
+    pid = processes.start([sys.executable, "-c", code]).pid
+
+    def settled():
+        captured = agent.capture("stacks", pid, subprocesses=True)
+        waiting = [t for t in captured.summary.threads if t.frames[0].function == "SemLock.__enter__"]
+        return len([thread for thread in waiting if not thread.active]) == 2 and captured
+
+    assert not wait_for(settled, "the pool to start").findings
 
 
 def test_native_dumps_have_native_frames(agent, processes):

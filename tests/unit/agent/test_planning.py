@@ -3,7 +3,7 @@ import math
 import pytest
 
 from fleetprof.model.requests import CaptureOptions
-from fleetprof_workers.agent.metering import CostMeter
+from fleetprof_workers.agent.metering import Cost, CostMeter
 from fleetprof_workers.agent.planning import NodeBudget, Plan, Planner, estimate_cost
 
 COSTS = [50e-6 * 1.3**step for step in range(30)]
@@ -11,6 +11,11 @@ COSTS = [50e-6 * 1.3**step for step in range(30)]
 
 def planner(**options):
     return Planner(CaptureOptions(**options), max_rate=1000, max_pause=0.5)
+
+
+def changes(plan, cost, cores=math.inf, **state):
+    state = {"may_pause": True, "settled": True, "may_gain": True, **state}
+    return planner().should_change(plan, Cost(cost, cost), cores, **state)
 
 
 @pytest.mark.parametrize("cost", COSTS)
@@ -21,7 +26,7 @@ def test_an_automatic_plan_keeps_its_limits_and_is_stable(cost):
     assert plan.rate * cost <= (0.05 if plan.pausing else 0.25)
     assert plan.rate >= 18 or not plan.pausing
     for noise in (0.9, 1.1):
-        assert not planner().should_change(plan, noise * cost, noise * cost, math.inf, may_pause=True)
+        assert not changes(plan, noise * cost)
 
 
 def test_deeper_targets_get_a_lower_rate_and_then_no_pauses():
@@ -46,9 +51,16 @@ def test_explicit_choices_are_honoured_within_the_caps():
 
 
 def test_a_broken_limit_changes_the_plan():
-    assert planner().should_change(Plan(True, 100), 2e-3, 2e-3, math.inf, may_pause=True)
-    assert planner().should_change(Plan(True, 100), 2e-4, 2e-4, 0.01, may_pause=True)
-    assert planner().should_change(Plan(True, 100), 2e-4, 2e-4, math.inf, may_pause=False)
+    assert changes(Plan(True, 100), 2e-3, settled=False)
+    assert changes(Plan(True, 100), 2e-4, cores=0.01)
+    assert changes(Plan(True, 100), 2e-4, may_pause=False)
+
+
+def test_a_small_excess_or_a_gain_has_to_last():
+    assert changes(Plan(True, 100), 6e-4)
+    assert not changes(Plan(True, 100), 6e-4, settled=False)
+    assert changes(Plan(False, 12), 2e-4)
+    assert not changes(Plan(False, 12), 2e-4, may_gain=False)
 
 
 def test_the_nodes_budget_goes_to_those_who_need_it():

@@ -122,6 +122,8 @@ def test_the_top_allocator_is_named_when_it_is_large(leaks, code):
         ("/srv/.venv/lib/python3.12/site-packages/flask/app.py", False, "flask/app.py"),
         (f"{LIBRARY}/json/decoder.py", False, "json/decoder.py"),
         ("/srv/.venv/bin/gunicorn", False, "bin/gunicorn"),
+        ("<string>", False, "<string>"),
+        ("<ipython-input-3>", True, "<ipython-input-3>"),
         ("libc.so.6", False, "libc.so.6"),
         ("<frozen runpy>", False, "<frozen runpy>"),
     ],

@@ -8,10 +8,9 @@ from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.dumping import mark_lock_waits
 from fleetprof_workers.agent.planning import PAUSE_SHARE
 from fleetprof_workers.agent.sampler import Sampler
+from fleetprof_workers.agent.woken import without_woken_samples
 
 _FEW_SAMPLES = 50
-# The CPU time that a parked thread spends on being woken for one pause, at most.
-_WAKE_SECONDS = 100e-6
 
 
 def assemble(capture: Capture, samplers: list[Sampler]) -> None:
@@ -59,7 +58,9 @@ def _build_process(capture: Capture, sampler: Sampler) -> Process:
         thread.cpu_seconds = watch.cpu_seconds(thread.thread_id)
         thread.readings = dict(watch.readings.get(thread.thread_id, {}))
         if capture.options.kind == "cpu":
-            _drop_woken_samples(capture, thread, pauses)
+            thread.runs = without_woken_samples(
+                capture.profile, thread, pauses=pauses, elapsed=process.elapsed
+            )
     waits = [
         (thread, waits_in)
         for thread in process.threads
@@ -67,28 +68,6 @@ def _build_process(capture: Capture, sampler: Sampler) -> Process:
     ]
     mark_lock_waits(capture, sampler.target, waits)
     return process
-
-
-def _drop_woken_samples(capture: Capture, thread: Thread, pauses: int) -> None:
-    """Each pause wakes a parked thread, and the next tick may find it still runnable and count it.
-
-    Such a sample shows the line that the thread sleeps on, in a thread that used no CPU time of its own.
-    """
-    if not thread.runs or thread.cpu_seconds is None or thread.cpu_seconds > _WAKE_SECONDS * pauses:
-        return
-
-    def in_python(stack: int) -> list[tuple[str, int]]:
-        return [frame[1:] for frame in capture.profile.frames_of(stack) if frame.file.endswith(".py")]
-
-    commonest = max(add_up(thread.runs), key=lambda run: run.samples)
-    if thread.dump and not thread.dump.active:
-        asleep = in_python(thread.dump.stack)
-    elif commonest.samples >= 3 and commonest.weight > 5 * thread.cpu_seconds:
-        # It started or settled after the first dump, but can't have run there for that long.
-        asleep = in_python(commonest.stack)
-    else:
-        return
-    thread.runs = [run for run in thread.runs if in_python(run.stack) != asleep]
 
 
 def _waiting_stack(capture: Capture, thread: Thread) -> int | None:
@@ -164,7 +143,7 @@ def _warn_about_totals(capture: Capture, sampler: Sampler, process: Process) -> 
         capture.warn(
             "gil_only",
             f"py-spy can't tell running threads from waiting ones {why}. So only the holder of the GIL was "
-            f"sampled, and native code that releases it is missing. {comparison}",
+            f"sampled, and native code that releases it is missing; kind `wall` shows it. {comparison}",
         )
     elif total > counted + noise:
         starved = (process.run_queue_seconds or 0) > (total - counted) / 2

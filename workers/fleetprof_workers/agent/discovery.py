@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import threading
 import time
 from collections.abc import Container
@@ -12,6 +13,7 @@ from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent import cgroups, policy, procfs
 from fleetprof_workers.agent.interpreter import Interpreter, recognise
 from fleetprof_workers.agent.labels import Heritage, labels_of, with_node_labels
+from fleetprof_workers.agent.permissions import Rights
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.target import Target, user_name
 
@@ -20,6 +22,7 @@ _MIN_CPU_WINDOW_SECONDS = 0.2
 _MAX_CPU_WINDOW_SECONDS = 15.0
 # What a process loads and which groups it is in settle early, so it is looked at less often as it ages.
 _MAX_KEPT_SECONDS = 60.0
+_LOOKS_LIKE_PYTHON = re.compile(r"(.*/)?python[\d.]*t?$|gunicorn: |\[celeryd: |ray::")
 
 
 @dataclass(slots=True)
@@ -28,7 +31,7 @@ class _Known:
 
     start_ticks: int
     executable: str
-    # The agent may not inspect it.
+    # The agent may not inspect it, and it looks like Python.
     closed: bool = False
     looked_at: float = 0.0
     cpu_when_looked: float | None = None
@@ -108,12 +111,7 @@ class Discovery:
                     if known.cpu_share is not None:
                         listed.cpu_share = known.cpu_share
         if closed:
-            reply.warnings.add(
-                code="processes_unreadable",
-                detail=f"The agent may not inspect {plural(closed, 'process')} on node "
-                f"{self._settings.node_id}, so any Python among them is not listed. To see them all, run it "
-                "as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH.",
-            )
+            reply.warnings.add(code="processes_unreadable", detail=_unreadable(closed))
         return reply
 
     def _look_at(self, pid: int, known: _Known | None, family: dict[int, Heritage | None]) -> _Known | None:
@@ -128,18 +126,20 @@ class Discovery:
                 if known.interpreter:
                     self._describe(pid, stat, known, family)
         except PermissionError:
-            return _Known(stat.start_ticks, "", closed=self._would_be_allowed(pid, stat))
+            return _Known(stat.start_ticks, "", closed=self._is_missed(pid, stat))
         except OSError:
             return None
         if known.listed:
             known.listed.cpu_seconds, known.listed.rss_bytes = stat.cpu_seconds, stat.rss_bytes
         return known
 
-    def _would_be_allowed(self, pid: int, stat: procfs.Stat) -> bool:
+    def _is_missed(self, pid: int, stat: procfs.Stat) -> bool:
+        """Of a process that the agent may not inspect, only the command line is there to go by."""
         try:
-            return policy.allows(self._settings, _target(pid, stat, None))
+            target = _target(pid, stat, None)
         except OSError:
             return False
+        return bool(_LOOKS_LIKE_PYTHON.match(target.arguments[0])) and policy.allows(self._settings, target)
 
     def _describe(
         self, pid: int, stat: procfs.Stat, known: _Known, family: dict[int, Heritage | None]
@@ -164,6 +164,14 @@ class Discovery:
             started_at=round(time.time() - stat.age_seconds, 2),
             in_agent_namespace=target.shares_namespace("pid"),
         )
+
+
+def _unreadable(count: int) -> str:
+    if Rights.current().may_trace_any:
+        cause = "a security policy or a user namespace keeps the agent out"
+    else:
+        cause = "the agent would need root, or CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+    return f"{plural(count, 'process')} that may be Python can't be listed: {cause}."
 
 
 def _looks(stat: procfs.Stat, arguments: list[str]) -> object:

@@ -5,10 +5,11 @@ import time
 
 from fleetprof.errors import FleetprofError
 from fleetprof.profile.model import Dump, Process, Run, Segment, Thread
-from fleetprof_workers.agent import checks
+from fleetprof.profile.parked import past_lock_wrappers
+from fleetprof_workers.agent import checks, stalls
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.planning import estimate_cost, pause_of
-from fleetprof_workers.agent.pyspy import DumpedThread
+from fleetprof_workers.agent.pyspy_output import DumpedThread
 from fleetprof_workers.agent.target import Target
 from fleetprof_workers.agent.threads import ThreadState, ThreadWatch, takes_a_lock
 
@@ -48,9 +49,15 @@ async def _dump(capture: Capture, target: Target) -> Process:
         with node.locks.try_hold(target) as lock:
             obstacle = _obstacle(capture, target, lock, before)
             native = options.native and not obstacle and node.pyspy.knows_thread_ids(target)
-            dumped = await node.pyspy.dump(
-                target, lock=None if obstacle else lock, native=native, with_locals=options.locals
-            )
+            try:
+                dumped = await node.pyspy.dump(
+                    target, lock=None if obstacle else lock, native=native, with_locals=options.locals
+                )
+            except FleetprofError as error:
+                if error.code != "target_unsafe":
+                    raise
+                obstacle, native = f"it {stalls.REASON}", False
+                dumped = await node.pyspy.dump(target, with_locals=options.locals)
 
     cost = estimate_cost([len(thread.frames) for thread in dumped], gil_only=False, native=native)
     capture.add_pause(target, 0.0 if obstacle else pause_of(cost))
@@ -88,9 +95,8 @@ def _obstacle(capture: Capture, target: Target, lock: int | None, states: Snapsh
         return "another capture of it is running"
     if reason := target.reason_not_to_pause():
         return f"it {reason}"
-    # py-spy would stop the other threads, and then wait for this one for as long as it is stuck.
     if any(state.state == "D" for state, _ in states.values()):
-        return "one of its threads is in an uninterruptible wait"
+        return f"it {stalls.REASON}"
     return None
 
 
@@ -116,10 +122,10 @@ def mark_lock_waits(capture: Capture, target: Target, waits: list[tuple[Thread, 
     profile = capture.profile
     verdicts: dict[int, bool] = {}
     for thread, stack in waits:
-        in_python = [index for index in profile.stacks[stack] if profile.frames[index].file.endswith(".py")]
+        in_python = [frame for frame in profile.frames_of(stack) if frame.file.endswith(".py")]
         if not in_python:
             continue
-        innermost = in_python[-1]
+        innermost = capture.table.frame(past_lock_wrappers(in_python)[-1])
         if innermost not in verdicts:
             verdicts[innermost] = takes_a_lock(target, profile.frames[innermost])
         if verdicts[innermost]:

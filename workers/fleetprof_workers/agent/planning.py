@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fleetprof.model.requests import CaptureOptions
+from fleetprof_workers.agent.metering import Cost
 
 # What a capture may cost unless the request asks for more: of the target's time, and of a core.
 PAUSE_SHARE = 0.05
@@ -46,14 +47,14 @@ class Planner:
     max_pause: float
 
     @property
-    def _must_pause(self) -> bool:
+    def must_pause(self) -> bool:
         return self.options.native or self.options.sampling == "pausing"
 
     def _limit(self, pausing: bool) -> float:
         """The cores that a plan may use, which when pausing is also the share of the target's time."""
         if not pausing:
             return 1.0 if self.options.rate else NONPAUSING_CORES
-        asked_for = self.options.rate and self._must_pause
+        asked_for = self.options.rate and self.must_pause
         return self.max_pause if asked_for else min(PAUSE_SHARE, self.max_pause)
 
     def plan(self, cost: float, cores: float, *, may_pause: bool = True) -> Plan:
@@ -63,8 +64,8 @@ class Planner:
         def rate_within(limit: float) -> int:
             return max(1, min(wanted, int(_AIM * limit / cost)))
 
-        if self._must_pause or self.options.sampling == "nonpausing" or not may_pause:
-            pausing = self._must_pause and may_pause
+        if self.must_pause or self.options.sampling == "nonpausing" or not may_pause:
+            pausing = self.must_pause and may_pause
         else:
             needed = wanted if self.options.rate else min(wanted, USEFUL_PAUSING_RATE)
             affordable = _AIM * self._limit(True) / cost
@@ -73,19 +74,24 @@ class Planner:
         return Plan(pausing, rate_within(min(self._limit(pausing), cores)))
 
     def should_change(
-        self, current: Plan, cost: float, least_cost: float, cores: float, *, may_pause: bool
+        self, current: Plan, cost: Cost, cores: float, *, may_pause: bool, settled: bool, may_gain: bool
     ) -> bool:
-        """A change loses a moment of sampling, so it takes a broken limit or a clear gain."""
-        best = self.plan(cost, cores, may_pause=may_pause)
+        """A change loses a moment of sampling, so it takes a broken limit or a clear gain.
+
+        Until a run has `settled`, py-spy's first and slowest ticks weigh too much to act on a small excess.
+        """
+        best = self.plan(cost.likely, cores, may_pause=may_pause)
         if best == current:
             return False
         if current.pausing and not may_pause:
             return True
-        if current.rate * least_cost > 1.05 * min(self._limit(current.pausing), cores):
+        if current.rate * cost.least > (1.05 if settled else 1.75) * min(self._limit(current.pausing), cores):
             return True
+        if not may_gain:
+            return False
         if best.pausing == current.pausing:
             return best.rate > 1.3 * current.rate + 1
-        return best.pausing and self.plan(1.3 * cost, cores).pausing
+        return best.pausing and self.plan(1.3 * cost.likely, cores).pausing
 
 
 class NodeBudget:

@@ -117,6 +117,11 @@ def arguments(pid: int) -> list[str]:
     return read_text(f"/proc/{pid}/cmdline", _MAX_COMMAND_BYTES).rstrip("\0 ").split("\0")
 
 
+def image_id(pid: int) -> bytes | None:
+    """Changes when the process runs another program, since it holds that program's random addresses."""
+    return read(f"/proc/{pid}/auxv") or None
+
+
 def maps(pid: int) -> str:
     """Raises OSError, since a caller must tell "no Python mapped" from "can't see"."""
     with open(f"/proc/{pid}/maps", errors="replace") as file:

@@ -1,7 +1,6 @@
-"""Running py-spy and reading what it writes."""
+"""Running py-spy."""
 
 import asyncio
-import json
 import os
 import re
 import shutil
@@ -9,14 +8,12 @@ import sys
 import sysconfig
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from fleetprof.errors import FleetprofError
-from fleetprof.profile.model import Frame
 from fleetprof.text import printable, shorten
-from fleetprof_workers.agent import checks, procfs
+from fleetprof_workers.agent import checks, procfs, stalls
 from fleetprof_workers.agent.permissions import Rights, explain_refusal
+from fleetprof_workers.agent.pyspy_output import DumpedThread, parse_dump
 from fleetprof_workers.agent.runs import Run, Runner, RunSpec
 from fleetprof_workers.agent.target import Target
 
@@ -29,37 +26,8 @@ _STARTING_AGE_SECONDS = 3.0
 # py-spy's own --duration counts samples, so we stop it ourselves. Giving one makes it show its tick count.
 _NEVER = 86400 * 7
 _TICKS = re.compile(rf"(\d+)/{_NEVER}")
-_ERRORS = re.compile(r"Samples: \d+ Errors: (\d+)")
 _VERSION = re.compile(r"python version (\d+\.\d+\.\w+)")
-_THREAD_TITLE = re.compile(r'Thread (\w+) "(.*)"', re.DOTALL)
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-
-
-@dataclass
-class DumpedThread:
-    # The kernel's id in the target's PID namespace; before Python 3.11, often unknown.
-    kernel_id: int | None
-    pthread_id: int
-    name: str
-    active: bool
-    owns_gil: bool
-    # Outermost first.
-    frames: list[Frame]
-    locals: list[dict[str, str]] | None
-
-
-class SampledThread(NamedTuple):
-    # The kernel's id where py-spy knew it, else the pthread id.
-    thread_id: int
-    name: str
-    # Indexes into the recording's frames, outermost first.
-    samples: list[list[int]]
-
-
-class Recording(NamedTuple):
-    frames: list[Frame]
-    threads: list[SampledThread]
-    errors: int
 
 
 def find_program(name: str) -> str | None:
@@ -136,11 +104,16 @@ class PySpy:
                 namespaces=namespaces,
             )
             async with self._runner.running(spec, hold=[] if lock is None else [lock]) as run:
+                if lock is not None:
+                    watch = stalls.Stalls(target.pid, stalls.BRIEF_SECONDS)
+                    await watch.wait(run.done)
+                    if watch.is_stuck:
+                        raise stalls.unsafe_to_pause(target.pid, stalls.REASON)
                 await run.done.wait()
                 if version := _VERSION.search(run.text):
                     target.python = version[1]
                 if run.status == 0:
-                    return _parse_dump(run.output())
+                    return parse_dump(run.output())
             if run.status is None and namespaces and target.is_alive():
                 # A security policy can forbid what our capabilities allow.
                 self._may_enter = False
@@ -221,44 +194,12 @@ def failure(target: Target, run: Run) -> FleetprofError:
     said = [line.strip() for line in text.splitlines() if line.strip() and " INFO " not in line]
     said = [line for line in said if not _TICKS.search(line) and "Sampling process" not in line]
     ending = "couldn't run to its end" if run.status is None else f"ended with status {run.status}"
+    remedy = f"Try again. If it keeps failing, run `fleetprof doctor --pid {target.pid}`."
+    if "Failed to find a python interpreter" in text:
+        remedy += " py-spy also says this of a process with a stack more than 4,096 frames deep."
     message = printable(shorten(" ".join(said[-6:]), 400)) or "no message"
     return FleetprofError(
         "profiler_failed",
         f"py-spy {ending} on pid {target.pid}: {message}",
-        f"Try again. If it keeps failing, run `fleetprof doctor --pid {target.pid}`.",
+        remedy,
     )
-
-
-def _parse_dump(output: bytes) -> list[DumpedThread]:
-    threads = []
-    for thread in json.loads(output):
-        frames = thread["frames"][::-1]
-        values = [
-            {local["name"]: local["repr"] or "?" for local in frame["locals"] or ()} for frame in frames
-        ]
-        threads.append(
-            DumpedThread(
-                kernel_id=thread["os_thread_id"],
-                pthread_id=thread["thread_id"],
-                name=thread["thread_name"] or "",
-                active=thread["active"],
-                owns_gil=thread["owns_gil"],
-                frames=[Frame(frame["name"], frame["filename"], frame["line"]) for frame in frames],
-                locals=values if any(values) else None,
-            )
-        )
-    # py-spy lists the newest thread first.
-    return threads[::-1]
-
-
-def parse_recording(output: bytes, text: str) -> Recording:
-    document = json.loads(output)
-    threads = []
-    for profile in document["profiles"]:
-        title = _THREAD_TITLE.fullmatch(profile["name"])
-        if not title:
-            raise ValueError(f"unexpected thread title {profile['name']!r}")
-        threads.append(SampledThread(int(title[1], 0), title[2], profile["samples"]))
-    errors = _ERRORS.search(text)
-    frames = [Frame(f["name"], f["file"] or "", f["line"] or 0) for f in document["shared"]["frames"]]
-    return Recording(frames, threads, int(errors[1]) if errors else 0)

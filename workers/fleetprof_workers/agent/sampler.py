@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from fleetprof.errors import FleetprofError
 from fleetprof.profile.result import too_large
-from fleetprof_workers.agent import hurry, procfs, pyspy
+from fleetprof_workers.agent import checks, hurry, procfs, pyspy, stalls
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.dumping import build_threads
-from fleetprof_workers.agent.metering import CostMeter
+from fleetprof_workers.agent.metering import Cost, CostMeter
 from fleetprof_workers.agent.planning import Plan, Planner, estimate_cost, pause_of
+from fleetprof_workers.agent.pyspy_output import Recording, parse_recording
 from fleetprof_workers.agent.runs import Run, first_of
 from fleetprof_workers.agent.target import Target
 from fleetprof_workers.agent.threads import ThreadWatch
@@ -21,6 +22,7 @@ _READING_SECONDS = 0.1
 _READING_SHARE = 0.01
 # A change of plan this near the end would lose more than it gains.
 _MIN_SEGMENT_SECONDS = 0.5
+_SETTLE_SECONDS = 1.0
 # py-spy keeps every sample in memory until it ends, so a long capture is taken in pieces.
 _MAX_SEGMENT_SECONDS = 60.0
 # Its progress bar is redrawn 20 times a second, so on average it is half of that behind.
@@ -38,7 +40,7 @@ class Stretch:
     ticks: int
     # py-spy's own.
     cpu_seconds: float
-    recording: pyspy.Recording
+    recording: Recording
 
     @property
     def paused_seconds(self) -> float:
@@ -54,7 +56,10 @@ class Sampler:
         self._cost = 0.0
         self._cost_has_jumped = False
         self._spent_seconds = 0.0
+        self._image = procfs.image_id(target.pid)
         self._may_pause = True
+        patience = stalls.TOLERATED_SECONDS if self._planner.must_pause else stalls.BRIEF_SECONDS
+        self._stalls = stalls.Stalls(target.pid, patience)
         self._cpu_at_start: float | None = None
         self.target = target
         self.watch = ThreadWatch(target)
@@ -114,14 +119,16 @@ class Sampler:
                 f"Ask without `native`; `fleetprof doctor --pid {target.pid}` says what the agent lacks.",
             )
         if reason := target.reason_not_to_pause():
-            if options.native or options.sampling == "pausing":
-                raise FleetprofError(
-                    "target_unsafe",
-                    f"Pid {target.pid} {reason}, so it can't be paused for sampling.",
-                    "Ask without `native` and with sampling auto, or resume it or detach the tracer first.",
-                )
-            self._may_pause, self.was_stopped = False, True
+            self._stop_pausing(reason)
+            self.was_stopped = True
             capture.warn("target_stopped", f"Pid {target.pid} {reason}, so it was read without pausing.")
+        elif options.sampling != "nonpausing":
+            await self._stalls.is_stuck_already()
+
+    def _stop_pausing(self, reason: str) -> None:
+        if self._planner.must_pause:
+            raise stalls.unsafe_to_pause(self.target.pid, reason)
+        self._may_pause = False
 
     def _cores(self) -> float:
         unhindered = self._planner.plan(self._cost, math.inf, may_pause=self._may_pause)
@@ -136,7 +143,13 @@ class Sampler:
 
     async def _sample(self, wanted: float, lock: int) -> bool:
         """One py-spy run. True if there is more to sample."""
-        if self._cost_has_jumped:
+        if self._stalls.is_stuck:
+            self._stop_pausing(stalls.REASON)
+        if self.stretches and (image := procfs.image_id(self.target.pid)) != self._image:
+            # It runs another program, which has to pass the checks like any other.
+            self.target, self._image = checks.admit(self._node.settings, self.target.pid), image
+            self._cost = await self._survey()
+        elif self._cost_has_jumped:
             # What was measured mixes the time before the jump with the time after it.
             self._cost = max(self._cost, await self._survey())
         planned_cost = self._cost
@@ -154,17 +167,20 @@ class Sampler:
             native=self._capture.options.native,
             hold=[lock],
         ) as run:
-            await first_of(run.ready, run.done, self._stop)
+            # py-spy's first pause comes before it says that it is ready.
+            await (self._stalls.wait if plan.pausing else first_of)(run.ready, run.done, self._stop)
             changing = run.ready_at is not None and await self._watch(run, plan, run.ready_at + left)
-            await hurry.finish(run)
+            await hurry.finish(run, self._stalls if plan.pausing else None)
             if run.ready_at is None or run.stopped_at is None or not run.output_bytes():
                 if self._stop.is_set():
                     return False
+                if plan.pausing and self._stalls.is_stuck:
+                    return self._go_on_after_loss(run)
                 raise pyspy.failure(self.target, run)
             if run.output_bytes() > self._capture.max_unpacked_bytes:
                 raise too_large(run.output_bytes(), self._capture.max_unpacked_bytes, "unpacked")
             try:
-                recording = await asyncio.to_thread(pyspy.parse_recording, run.output(), run.text)
+                recording = await asyncio.to_thread(parse_recording, run.output(), run.text)
             except ValueError:
                 raise pyspy.failure(self.target, run) from None
 
@@ -177,8 +193,17 @@ class Sampler:
         self.ended_at = run.stopped_at
         self.stretches.append(Stretch(plan, threads, elapsed, ticks, self._spent_seconds, recording))
         self._cost_has_jumped = changing and self._cost > 1.25 * planned_cost
-        self._capture.add_pause(self.target, self.stretches[-1].paused_seconds)
+        held_up = self._stalls.longest_seconds if plan.pausing else 0.0
+        self._capture.add_pause(self.target, self.stretches[-1].paused_seconds + held_up)
         return (changing or not is_last) and self.target.is_alive()
+
+    def _go_on_after_loss(self, run: Run) -> bool:
+        self._stop_pausing(stalls.REASON)
+        if run.ready_at and run.stopped_at:
+            self.ended_at = run.stopped_at
+            lost = f"{run.stopped_at - run.ready_at:.1f} s of samples of pid {self.target.pid} were given up"
+            self._capture.warn("sampling_errors", f"{lost}, since it {stalls.REASON}.")
+        return True
 
     async def _watch(self, run: Run, plan: Plan, ends_at: float) -> bool:
         """Reads the target and py-spy while the run lasts. True if the plan has to change."""
@@ -192,28 +217,40 @@ class Sampler:
         while True:
             spent = time.thread_time()
             self._read_target()
+            stuck = plan.pausing and self._stalls.check()
             spent = time.thread_time() - spent
             if used := procfs.cpu_seconds(run.pid):
                 self._spent_seconds = used - used_at_start
             if run.stopping.is_set() or self._stop.is_set():
                 return False
-            measured = meter.note(time.monotonic(), pyspy.ticks_shown(run) or 0, used) if used else None
-            self._cost, least = measured or (self._cost, self._cost)
-            options = self._capture.options
+            if stuck or procfs.image_id(self.target.pid) not in (self._image, None):
+                return True
+            now = time.monotonic()
+            measured = meter.note(now, pyspy.ticks_shown(run) or 0, used) if used else None
             if (
-                plan.pausing
-                and self.watch.mostly_paused
-                and options.sampling == "auto"
-                and not options.native
+                self._needs_new_plan(plan, measured, now - run.ready_at)
+                and ends_at - now > _MIN_SEGMENT_SECONDS
             ):
-                self._may_pause = False
-            change = self._planner.should_change(
-                plan, self._cost, least, self._cores(), may_pause=self._may_pause
-            )
-            settled = measured or not self._may_pause
-            if change and settled and ends_at - time.monotonic() > _MIN_SEGMENT_SECONDS:
                 return True
             await first_of(run.stopping, self._stop, timeout=max(_READING_SECONDS, spent / _READING_SHARE))
+
+    def _needs_new_plan(self, plan: Plan, measured: Cost | None, age_seconds: float) -> bool:
+        if plan.pausing and self._stalls.are_frequent and not self._planner.must_pause:
+            self._may_pause = False
+            return True
+        if measured is None:
+            return False
+        self._cost = measured.likely
+        # Each change makes the next gain wait longer, or a target near a threshold would flip to and fro.
+        patience = _SETTLE_SECONDS * 3 ** min(len(self.stretches), 3)
+        return self._planner.should_change(
+            plan,
+            measured,
+            self._cores(),
+            may_pause=self._may_pause,
+            settled=age_seconds > _SETTLE_SECONDS,
+            may_gain=age_seconds > patience,
+        )
 
     def _read_target(self) -> None:
         self.watch.read()

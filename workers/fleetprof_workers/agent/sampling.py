@@ -34,6 +34,8 @@ async def capture_samples(capture: Capture) -> None:
             samplers = [await _sample_alone(capture, lock)]
 
     samplers = [sampler for sampler in samplers if sampler.stretches]
+    if not samplers and not capture.stop.is_set():
+        raise FleetprofError("profiler_failed", f"Pid {target.pid} gave no samples in time.", "Try again.")
     if not samplers:
         raise Stopped
     began = min(sampler.began_at or 0.0 for sampler in samplers)

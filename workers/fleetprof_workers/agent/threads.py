@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import sys
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -41,7 +41,6 @@ class ThreadWatch:
         self._first: dict[int, procfs.Schedule] = {}
         self._last: dict[int, procfs.Schedule] = {}
         self._has_read = False
-        self._recent_pauses: deque[bool] = deque(maxlen=10)
         self.readings: dict[int, Counter[Activity]] = defaultdict(Counter)
 
     @cached_property
@@ -87,24 +86,16 @@ class ThreadWatch:
 
     def read(self) -> None:
         """Takes one reading of every thread."""
-        paused = False
         for inner, tid in self._threads().items():
             state, schedule = self._state(tid), procfs.schedule(self._target.pid, tid)
             if state is None or schedule is None:
                 continue
-            paused |= state.state == "t"
             if state.activity:
                 self.readings[inner][state.activity] += 1
             # A thread that starts during the capture has spent all of its time in it.
             self._first.setdefault(inner, procfs.Schedule(0.0, 0.0) if self._has_read else schedule)
             self._last[inner] = schedule
         self._has_read = True
-        self._recent_pauses.append(paused)
-
-    @property
-    def mostly_paused(self) -> bool:
-        """As when py-spy has stopped most threads and waits for one that is deep in the kernel."""
-        return sum(self._recent_pauses) >= 6
 
     def cpu_seconds(self, thread_id: int) -> float | None:
         if thread_id not in self._last:

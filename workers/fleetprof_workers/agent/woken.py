@@ -1,0 +1,56 @@
+"""Taking threads that had only just been woken out of a CPU profile.
+
+py-spy counts a thread as running while it waits for a core. One that has just been woken, by work or by the
+last pause, still shows the line that it slept on. The kernel's count of its CPU time says how many of those
+samples can be true.
+"""
+
+from fleetprof.profile.model import Frame, Profile, Run, Thread, add_up
+from fleetprof.profile.parked import is_idle_stack
+
+# The CPU time that a parked thread spends on being woken for one pause, at most.
+_WAKE_SECONDS = 100e-6
+# A busier thread waits for a core wherever it is preempted, which favours no line.
+_MAX_RUNNING_SHARE = 0.6
+
+
+def without_woken_samples(profile: Profile, thread: Thread, *, pauses: int, elapsed: float) -> list[Run]:
+    totals = add_up(thread.runs)
+    sampled = sum(run.weight for run in totals)
+    if not totals or thread.cpu_seconds is None:
+        return thread.runs
+    only_woken = thread.cpu_seconds <= _WAKE_SECONDS * pauses
+    if not only_woken and sampled > _MAX_RUNNING_SHARE * elapsed:
+        return thread.runs
+
+    def in_python(stack: int) -> list[Frame]:
+        return [frame for frame in profile.frames_of(stack) if frame.file.endswith(".py")]
+
+    def place(stack: int) -> list[tuple[str, int]]:
+        return [frame[1:] for frame in in_python(stack)]
+
+    commonest = max(totals, key=lambda run: run.samples)
+    sleeps_at = None
+    if thread.dump and not thread.dump.active and (only_woken or thread.dump.activity != "gil"):
+        sleeps_at = place(thread.dump.stack)
+    elif only_woken and commonest.samples >= 3 and commonest.weight > 5 * thread.cpu_seconds:
+        # It started or settled after the first dump, but can't have run there for that long.
+        sleeps_at = place(commonest.stack)
+    asleep = {r.stack for r in totals if place(r.stack) == sleeps_at or is_idle_stack(in_python(r.stack))}
+    suspect = sum(run.weight for run in totals if run.stack in asleep)
+    excess = suspect if only_woken else min(sampled - thread.cpu_seconds, suspect)
+    return _thinned(thread.runs, asleep, 1 - excess / suspect) if excess > 0 else thread.runs
+
+
+def _thinned(runs: list[Run], stacks: set[int], keep: float) -> list[Run]:
+    """Keeps that share of the samples of `stacks`, spread evenly over time."""
+    kept, owed = [], 0.5
+    for run in runs:
+        if run.stack not in stacks:
+            kept.append(run)
+            continue
+        owed += keep * run.samples
+        if count := int(owed):
+            owed -= count
+            kept.append(Run(run.stack, count, round(run.weight * count / run.samples, 7)))
+    return kept
