@@ -12,7 +12,8 @@ from pydantic import BeforeValidator, Field, FilePath, TypeAdapter, field_valida
 from fleetprof.model.base import Kind
 from fleetprof.model.nodes import Host, Secret
 from fleetprof.model.requests import Labels, NodeId
-from fleetprof.service import ListenerSettings, is_loopback, read_secret, split_list
+from fleetprof.network import is_loopback
+from fleetprof.service import ListenerSettings, read_secret, split_list
 
 Repeatable = BeforeValidator(split_list)
 

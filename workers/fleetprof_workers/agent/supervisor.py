@@ -35,7 +35,7 @@ def _checked(result: int) -> None:
 
 
 class Run:
-    """`spec` is a `runs.RunSpec` as JSON. `fds`: the channel, the output file, those to give, those to hold."""
+    """`spec` is a `runs.RunSpec` as JSON. `fds`: the channel, the output, those to give, those to hold."""
 
     def __init__(self, spec: dict[str, Any], fds: list[int]) -> None:
         self.spec = spec

@@ -28,10 +28,8 @@ _MODULES = (
     "memray._stats",
     "memray._thread_name_interceptor",
     "memray._version",
-    "memray.reporters",
-    "memray.reporters.module_tools",
 )
-_FREE_THREADED = re.compile(r"/(?:lib)?python3\.\d+t\b")
+_FREE_THREADED = re.compile(r"/(?:lib)?python3\.\d+td?(?:\.so[\d.]*)?(?: \(deleted\))?$", re.MULTILINE)
 _SITE_PACKAGES = re.compile(r" (/.*?/(?:site|dist)-packages)/")
 _SEALS = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
 
@@ -67,7 +65,6 @@ def series() -> str:
 
 
 def prepared_folder(memray_dir: Path, python: str) -> Path:
-    """`python` is like 3.12, or 3.14t for a free-threaded one."""
     return memray_dir / series() / python
 
 
@@ -79,14 +76,19 @@ def extension_in(package: Path, python: str) -> Path | None:
 def available_pythons(settings: AgentSettings) -> list[str]:
     prepared = prepared_folder(settings.memray_dir, "")
     found = {path.parent.name for path in prepared.glob("*/memray") if extension_in(path, path.parent.name)}
-    own = sysconfig.get_python_version() + ("t" if sysconfig.get_config_var("Py_GIL_DISABLED") else "")
-    return sorted(found | {own}, key=lambda python: (len(python), python))
+    return sorted(found | {sysconfig.get_python_version()}, key=lambda python: (len(python), python))
 
 
 def locate(settings: AgentSettings, target: Target) -> Path | None:
     """The extension module to send, or None if the target has a memray of its own that will do."""
     mapped = procfs.maps(target.pid)
-    python = ".".join(map(str, target.version)) + ("t" if _FREE_THREADED.search(mapped) else "")
+    python = ".".join(map(str, target.version))
+    if _FREE_THREADED.search(mapped):
+        raise FleetprofError(
+            "target_unsafe",
+            f"Pid {target.pid} runs a free-threaded Python, which can deadlock when memray starts or stops.",
+            "Run it on a Python with the GIL for this.",
+        )
     if target.version < OLDEST_PYTHON:
         raise FleetprofError(
             "memray_unavailable",

@@ -17,6 +17,7 @@ from fleetprof_workers.agent.memory.channel import Channel
 from fleetprof_workers.agent.memory.entering import enter
 from fleetprof_workers.agent.memory.reading import Reading, read, standing_of
 from fleetprof_workers.agent.memory.watching import Window, watch
+from fleetprof_workers.agent.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.runs import Runner
 from fleetprof_workers.agent.turns import Slots
 
@@ -57,12 +58,14 @@ async def capture_memory(capture: Capture) -> None:
                 standing = files.enter_context(standing_of(target))
                 file = files.enter_context(capture_file(target, node.settings.max_capture_bytes))
                 async with Channel(target, capture.options, build, file.fd) as channel:
-                    await enter(capture, channel, lock, turns.attaching)
-                    window = await watch(capture, channel, file)
+                    started = await enter(capture, channel, lock, turns.attaching)
+                    window = await watch(capture, channel, file, started)
             except (FileNotFoundError, ProcessLookupError):
                 if target.is_alive():
                     raise
                 raise checks.exited(target) from None
+            except PermissionError:
+                raise explain_refusal(target, Rights.current()) from None
         if window.finished:
             # A fork of the target may still have the file open, and would keep its space in use.
             files.callback(os.ftruncate, file.fd, 0)
@@ -83,7 +86,8 @@ def _assemble(capture: Capture, window: Window, reading: Reading) -> None:
     if window.before and window.after:
         process.rss_before, process.rss_after = window.before.total_bytes, window.after.total_bytes
         growth = window.after.anonymous_bytes - window.before.anonymous_bytes
-        if detail := explain_growth(capture.options, growth, reading.peak_bytes, window.new_objects):
+        new_objects = window.after.small_objects - window.before.small_objects
+        if detail := explain_growth(capture.options, growth, reading.peak_bytes, new_objects):
             capture.warn("unexplained_growth", detail)
 
 

@@ -4,6 +4,8 @@ memray's injector fetches our code from a loopback port. That code calls back on
 kernel names the caller, and only there is it handed any file. Both live in the target's network namespace.
 """
 
+import __future__
+
 import asyncio
 import errno
 import os
@@ -24,10 +26,11 @@ from fleetprof_workers.agent.target import Target
 
 _CLONE_NEWNET = 0x40000000
 _PORT_ATTEMPTS = 20
+_SERVE_SECONDS = 2.0
 
 
 class Message(NamedTuple):
-    """`started`, `ended REASON NEW_OBJECTS` or `failed CAUSE TEXT`, if the target is honest."""
+    """`started now USAGE`, `ended REASON USAGE` or `failed CAUSE TEXT`, if the target is honest."""
 
     event: str
     cause: str = ""
@@ -38,7 +41,10 @@ class Message(NamedTuple):
 def _inside_code() -> str:
     folder = Path(__file__).with_name("inside")
     texts = [(folder / name).read_text("utf-8") for name in ("loading.py", "tracing.py")]
-    return "".join(f"exec(compile({text!r}, '<fleetprof>', 'exec'))\n" for text in texts)
+    # The flag in place of the statement, which is one more import that could fail.
+    flag = __future__.annotations.compiler_flag
+    texts = [text.replace("from __future__ import annotations", "") for text in texts]
+    return "".join(f"exec(compile({text!a}, '<fleetprof>', 'exec', {flag}))\n" for text in texts)
 
 
 class Channel:
@@ -57,7 +63,7 @@ class Channel:
         }
         # Any process on the node could fetch this, so it holds no secret.
         self.code = f"{_inside_code()}main({orders!a})\n".encode()
-        self.messages: asyncio.Queue[Message] = asyncio.Queue()
+        self._messages: asyncio.Queue[Message] = asyncio.Queue()
         # Empty where the target's loopback interface is down.
         self.ports: list[socket.socket] = []
         self.called_back = False
@@ -130,8 +136,12 @@ class Channel:
         while True:
             caller, _ = await loop.sock_accept(port)
             with caller, suppress(OSError):
-                async with asyncio.timeout(1):
+                async with asyncio.timeout(_SERVE_SECONDS):
                     await loop.sock_sendall(caller, self.code)
+                    caller.shutdown(socket.SHUT_WR)
+                    # The injector answers only if our code couldn't even be started.
+                    if (complaint := await loop.sock_recv(caller, 500)) and not self.called_back:
+                        self._heard(b"failed cannot_load " + complaint)
 
     async def _converse(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -150,12 +160,15 @@ class Channel:
             for _ in range(3):
                 if not (data := await loop.sock_recv(self._peer, 4096)):
                     break
-                words = printable(shorten(data.decode(errors="replace"), 500)).split(" ", 2)
-                self.messages.put_nowait(Message(*words))
-        self.messages.put_nowait(Message("closed"))
+                self._heard(data)
+        self._heard(b"closed")
+
+    def _heard(self, data: bytes) -> None:
+        words = printable(shorten(data.decode(errors="replace"), 500)).split(" ", 2)
+        self._messages.put_nowait(Message(*words))
 
     async def next_message(self, timeout: float) -> Message | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                return await self.messages.get()
+                return await self._messages.get()
         return None

@@ -10,7 +10,7 @@ from fleetprof.text import printable, shorten
 from fleetprof_workers.agent import checks
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.memory import builds, safety
-from fleetprof_workers.agent.memory.channel import Channel
+from fleetprof_workers.agent.memory.channel import Channel, Message
 from fleetprof_workers.agent.memory.programs import program
 from fleetprof_workers.agent.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.runs import first_of
@@ -30,8 +30,8 @@ _FAILURES = {
     "cannot_load": (
         "memray_unavailable",
         "Pid {pid} can't load memray: {text}.",
-        "It needs /proc, libstdc++ and zlib, an interpreter that can load extension modules, and a security "
-        "policy that lets it map code from memory.",
+        "It needs /proc, libstdc++, zlib, read access to its own standard library, and a security policy "
+        "that lets it map code from memory.",
     ),
     "missing": (
         "memray_unavailable",
@@ -63,8 +63,8 @@ _FAILURES = {
 _OTHER_FAILURE = ("profiler_failed", "memray couldn't be started in pid {pid}: {text}", _TRY_AGAIN)
 
 
-async def enter(capture: Capture, channel: Channel, lock: int, turns: Slots) -> None:
-    """Returns once tracing has begun. `turns` lets one target on the node be paused at a time."""
+async def enter(capture: Capture, channel: Channel, lock: int, turns: Slots) -> Message:
+    """Gives the word that tracing has begun. `turns` lets one target on the node be paused at a time."""
     target = capture.target
     left = capture.node.settings.attach_timeout
     rest = _FIRST_RETRY_SECONDS
@@ -89,6 +89,7 @@ async def enter(capture: Capture, channel: Channel, lock: int, turns: Slots) -> 
             raise _timeout(capture, _why_silent(channel))
     if message.event != "started":
         raise _failure(target, message.cause, message.text or "it hung up")
+    return message
 
 
 async def _attach(capture: Capture, channel: Channel, lock: int, timeout: float) -> bool:

@@ -17,7 +17,7 @@ from fleetprof_workers.agent.memory import builds
 from fleetprof_workers.agent.settings import default_memray_dir
 
 _USUAL_PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
-_PYTHON = re.compile(r"3\.([1-9]\d?)t?")
+_PYTHON = re.compile(r"3\.([1-9]\d?)")
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
         nargs="*",
         type=_python,
         metavar="PYTHON",
-        help=f"Like 3.12, or 3.14t for free threading. Default: {' '.join(_USUAL_PYTHONS)}.",
+        help=f"Like 3.12. Default: {' '.join(_USUAL_PYTHONS)}.",
     )
     parser.add_argument(
         "--memray-dir",
@@ -89,9 +89,9 @@ def prepare(python: str, memray_dir: Path) -> str:
 
 
 def _command(python: str, folder: Path) -> list[str]:
-    version, machine = python.removesuffix("t"), os.uname().machine
+    machine = os.uname().machine
     shared = ["install", "--quiet", "--no-deps", "--only-binary=:all:", f"--target={folder}"]
-    shared += [f"--python-version={version}", f"memray=={builds.own_version()}"]
+    shared += [f"--python-version={python}", f"memray=={builds.own_version()}"]
     for_pip = [f"--abi=cp{python.replace('.', '')}", "--no-compile", "--no-user"]
     for_pip += [f"--platform=manylinux{glibc}_{machine}" for glibc in ("2014", "_2_28")]
     if util.find_spec("pip"):

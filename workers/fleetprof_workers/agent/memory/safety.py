@@ -1,5 +1,6 @@
 """What is checked before anything is injected."""
 
+import asyncio
 import os
 import re
 from contextlib import suppress
@@ -7,8 +8,9 @@ from pathlib import Path
 
 from fleetprof.errors import FleetprofError
 from fleetprof.text import format_bytes
-from fleetprof_workers.agent import cgroups, checks, procfs
+from fleetprof_workers.agent import cgroups, checks, policy, procfs
 from fleetprof_workers.agent.capture import Node
+from fleetprof_workers.agent.interpreter import recognise
 from fleetprof_workers.agent.memory import builds
 from fleetprof_workers.agent.pyspy import find_program
 from fleetprof_workers.agent.settings import AgentSettings
@@ -19,6 +21,7 @@ NEEDED_BYTES = 48 * 2**20
 _CAP_SETGID, _CAP_SETUID = 1 << 6, 1 << 7
 _MACHINES = ("x86_64", "aarch64")
 _SECCOMP_STRICT = "1"
+_LAUNCH_SECONDS = 3.0
 
 
 def find_gdb(settings: AgentSettings) -> str:
@@ -39,6 +42,8 @@ async def check_target(node: Node, target: Target) -> Path | None:
             f"Memory profiles work only on {' and '.join(_MACHINES)}.",
             "Use another kind.",
         )
+    await _wait_for_launcher(target)
+    policy.check_target(node.settings, target)
     try:
         # It waits for an interpreter that is still starting, and learns the version.
         await node.pyspy.dump(target)
@@ -53,6 +58,16 @@ async def check_target(node: Node, target: Target) -> Path | None:
     check_state(target)
     _check_room(target)
     return extension
+
+
+async def _wait_for_launcher(target: Target) -> None:
+    """A command that has just been started may be a script that is about to exec Python."""
+    while not target.interpreter and (stat := procfs.stat(target.pid)) and stat.age_seconds < _LAUNCH_SECONDS:
+        await asyncio.sleep(0.02)
+        if recognise(target.pid) and target.is_alive():
+            now = checks.identify(target.pid)
+            target.interpreter, target.python = now.interpreter, now.python
+            target.arguments, target.uid = now.arguments, now.uid
 
 
 def _check_rights(target: Target) -> None:

@@ -1,5 +1,7 @@
 """Watching a target while it is traced, until tracing is over."""
 
+import asyncio
+import re
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,54 +10,62 @@ from fleetprof.text import format_bytes
 from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.memory.capture_file import CaptureFile
-from fleetprof_workers.agent.memory.channel import Channel
+from fleetprof_workers.agent.memory.channel import Channel, Message
+from fleetprof_workers.agent.target import Target
 
 _POLL_SECONDS = 0.05
 # How long the target gets to stop tracing, for which it needs the GIL.
 _STOP_SECONDS = 5.0
 # From hanging up without a word until the process is seen to be dead.
 _DYING_SECONDS = 1.0
+_USAGE = re.compile(r"(\d{1,12}) \d+ ([1-9]\d{0,11}) (\d{1,12}) ")
+_UNTIL_THEN = "This is what was recorded until then."
 
 
-class Resident(NamedTuple):
+class Usage(NamedTuple):
     total_bytes: int
     # Without mapped files, among them the capture file.
     anonymous_bytes: int
+    # Only the target can count them; 0 where it didn't.
+    small_objects: int
 
 
 @dataclass
 class Window:
-    began_at: float
-    before: Resident | None
-    after: Resident | None
+    before: Usage | None
+    after: Usage | None
     elapsed: float = 0.0
     # Whether the target is known to have stopped writing the capture file.
     finished: bool = False
-    # How many more small objects Python holds than before.
-    new_objects: int = 0
 
 
-def _resident(pid: int) -> Resident | None:
-    """None once the process has let go of its memory."""
-    pages = [int(field) for field in procfs.read_text(f"/proc/{pid}/statm").split()]
-    if len(pages) < 3 or not pages[1]:
+def _parse_usage(text: str) -> Usage | None:
+    """A count of small objects, then a statm."""
+    if not (found := _USAGE.match(text)):
         return None
-    return Resident(pages[1] * procfs.PAGE_BYTES, (pages[1] - pages[2]) * procfs.PAGE_BYTES)
+    objects, resident, shared = map(int, found.groups())
+    return Usage(resident * procfs.PAGE_BYTES, (resident - shared) * procfs.PAGE_BYTES, objects)
 
 
-async def watch(capture: Capture, channel: Channel, file: CaptureFile) -> Window:
+def _usage_of(target: Target) -> Usage | None:
+    """None once the process has let go of its memory."""
+    usage = _parse_usage("0 " + procfs.read_text(f"/proc/{target.pid}/statm"))
+    return usage if target.is_alive() else None
+
+
+async def watch(capture: Capture, channel: Channel, file: CaptureFile, started: Message) -> Window:
     target, duration = capture.target, capture.options.duration
-    first = _resident(target.pid)
-    window = Window(time.monotonic(), first, first)
-    capture.began_at(window.began_at)
+    began = time.monotonic()
+    capture.began_at(began)
+    window = Window(_parse_usage(started.text), _usage_of(target))
     asked_at: float | None = None
     too_large = False
     while True:
-        message = await channel.next_message(_POLL_SECONDS)
-        window.elapsed = time.monotonic() - window.began_at
-        if message or not target.is_alive():
+        last = await channel.next_message(_POLL_SECONDS)
+        window.elapsed = time.monotonic() - began
+        if last or not (usage := _usage_of(target)):
             break
-        window.after = _resident(target.pid) or window.after
+        window.after = usage
         if asked_at is None:
             too_large = file.size >= file.limit_bytes
             if too_large or capture.stop.is_set() or window.elapsed > duration + _POLL_SECONDS:
@@ -65,44 +75,51 @@ async def watch(capture: Capture, channel: Channel, file: CaptureFile) -> Window
             break
 
     # Its last words may have come just before its death.
-    message = message or await channel.next_message(_POLL_SECONDS)
-    ended = message is not None and message.event == "ended"
-    if message and not ended:
-        deadline = time.monotonic() + _DYING_SECONDS
-        while target.is_alive() and _resident(target.pid) and time.monotonic() < deadline:
-            await channel.next_message(0.01)
-    dead = not (target.is_alive() and _resident(target.pid))
-    window.finished = ended or dead
-    capture.profile.partial = window.elapsed < duration - 2 * _POLL_SECONDS or not ended
-    if message and ended and message.text.isdecimal():
-        window.new_objects = int(message.text)
-    when = f"after {window.elapsed:.1f} s"
-    if message and ended and message.cause == "exit":
-        capture.warn("target_exited", f"Pid {target.pid} exited {when} of tracing.")
-    elif ended:
-        window.after = _resident(target.pid) or window.after
-    elif dead:
+    last = last or await channel.next_message(_POLL_SECONDS)
+    if last and last.event == "ended":
+        window.finished = True
+        window.after = _parse_usage(last.text) or window.after
+        capture.profile.partial = window.elapsed < duration - _POLL_SECONDS and last.cause != "time"
+        if last.cause == "exit":
+            capture.warn("target_exited", f"Pid {target.pid} exited after {window.elapsed:.1f} s of tracing.")
+    else:
+        window.finished = await _dies(target, _DYING_SECONDS if last else 0.0)
+        capture.profile.partial = window.elapsed < duration
+        _warn_of_no_ending(capture, window, hung_up=last is not None)
+    if too_large:
+        capture.warn(
+            "capture_too_large",
+            f"Tracing ended after {window.elapsed:.1f} s, when the capture file reached "
+            f"{format_bytes(file.limit_bytes)} ({file.limited_by}).",
+        )
+    return window
+
+
+async def _dies(target: Target, within_seconds: float) -> bool:
+    deadline = time.monotonic() + within_seconds
+    while _usage_of(target):
+        if time.monotonic() >= deadline:
+            return False
+        await asyncio.sleep(0.01)
+    return True
+
+
+def _warn_of_no_ending(capture: Capture, window: Window, *, hung_up: bool) -> None:
+    pid, when = capture.target.pid, f"after {window.elapsed:.1f} s"
+    if window.finished:
         capture.warn(
             "target_exited",
-            f"Pid {target.pid} died {when} of tracing, without running its exit handlers: it was killed, as "
-            "by the OOM killer, or it crashed or called os._exit. This is what was recorded until then.",
+            f"Pid {pid} died {when} of tracing, without running its exit handlers: it was killed, as by the "
+            f"OOM killer, or it crashed or called os._exit. {_UNTIL_THEN}",
         )
-    elif message:
+    elif hung_up:
         capture.warn(
             "tracing_interrupted",
-            f"Pid {target.pid} broke off {when}, as when a process runs another program or closes all its "
-            "files. This is what was recorded until then.",
+            f"Pid {pid} broke off {when}, as when a process runs another program. {_UNTIL_THEN}",
         )
     else:
         capture.warn(
             "still_tracing",
-            f"Pid {target.pid} had not stopped tracing {when}, because it is stopped or a thread keeps the "
-            "GIL. It will when it runs Python code again. This is what was recorded until now.",
+            f"Pid {pid} had not stopped tracing {when}, because it is stopped or a thread keeps the GIL. "
+            f"It will when it runs Python code again. {_UNTIL_THEN}",
         )
-    if too_large:
-        capture.warn(
-            "capture_too_large",
-            f"Tracing ended {when}, when the capture file reached {format_bytes(file.limit_bytes)} "
-            f"({file.limited_by}).",
-        )
-    return window

@@ -53,11 +53,15 @@ class Borrowed:
         try:
             yield
         finally:
-            with suppress(GdbError):
+            with suppress(GdbError, OSError):
                 gdb.write(errno_at, saved_errno)
                 # Python acts on a signal when the system call fails with EINTR. The handler ran during one of
                 # our calls, so the kernel would resume the wait instead.
-                if _X86 and gdb.handled_signal and gdb.evaluate("$orig_rax < 0 ? 0 : $rax") in _RESTARTS:
+                if (
+                    _X86
+                    and gdb.ran_signal_handler()
+                    and gdb.evaluate("$orig_rax < 0 ? 0 : $rax") in _RESTARTS
+                ):
                     gdb.evaluate(f"$rax = {-errno.EINTR}")
 
     def start_client(self, injector: bytes, port: int, visible_pid: int) -> None:

@@ -8,9 +8,11 @@ import sys
 import threading
 from contextlib import suppress
 
+from fleetprof_workers.agent.memory.attach import safe_points
+
 # The one signal that makes gdb abandon a call. Programs hardly ever use it.
 _GIVE_UP = signal.SIGPWR
-_CALL_SECONDS = 3.0
+_STUCK_SECONDS = 1.5
 _SETTINGS = [
     # The target's files are not to be trusted, and reading symbols is what makes attaching slow.
     "set auto-load off",
@@ -26,7 +28,8 @@ _SETTINGS = [
     f"handle {_GIVE_UP.name} stop nopass",
 ]
 _THREAD = re.compile(r'id="(\d+)",target-id="[^"]*?(?:LWP|process) (\d+)')
-_FIELD = re.compile(r'\^\w+,(?:value|msg)="(.*)"')
+_FIELD = re.compile(r',(?:value|msg)="((?:[^"\\]|\\.)*)"')
+_SIGNAL = re.compile(r'(?:signal-name="|received signal )SIG(\w+)')
 
 
 class GdbError(Exception):
@@ -48,8 +51,8 @@ class Gdb:
     def __init__(self, program: str, pid: int) -> None:
         self._pid = pid
         self._tid = pid
-        # Whether the borrowed thread ran a signal handler of the target's.
-        self.handled_signal = False
+        # The signals that were passed on to the target since attaching.
+        self._signals: set[str] = set()
         settings = [f"-iex={setting}" for setting in _SETTINGS[:3]] + [f"-ex={one}" for one in _SETTINGS[3:]]
         self._process = subprocess.Popen(
             [program, "-nx", "-q", "--readnever", "--interpreter=mi", *settings, f"/proc/{pid}/exe"],
@@ -72,18 +75,25 @@ class Gdb:
             self._process.stdin.flush()
         last = ""
         for line in self._process.stdout:
+            self._signals.update(_SIGNAL.findall(line))
             if line.startswith("7^error"):
                 raise GdbError(_field(line))
             if line.startswith("7^done"):
                 return line
-            if 'reason="signal-received"' in line or " received signal " in line:
-                self.handled_signal = True
             last = line.strip()
         raise GdbError(f"gdb ended with status {self._process.wait()}. {last}")
 
     def attach(self) -> None:
         self.command(f"-target-attach {self._pid}")
-        self.handled_signal = False
+        self._signals.clear()
+
+    def ran_signal_handler(self) -> bool:
+        with open(f"/proc/{self._pid}/status", errors="replace") as file:
+            caught = next(int(line.split()[1], 16) for line in file if line.startswith("SigCgt:"))
+        numbers = [
+            int(name) if name.isdigit() else getattr(signal, f"SIG{name}", 0) for name in self._signals
+        ]
+        return any(number and caught >> (number - 1) & 1 for number in numbers)
 
     def detach(self) -> None:
         # It fails only if the target is gone.
@@ -106,22 +116,29 @@ class Gdb:
 
     def call(self, function: int, *arguments: int, returns: str = "long") -> int:
         """Runs a function on the selected thread, while the target's other threads run as usual."""
-        stuck = threading.Event()
-
-        def give_up() -> None:
-            stuck.set()
-            _signal_thread(self._pid, self._tid, _GIVE_UP)
-
-        # Only a wait for a lock that the borrowed thread would have to release can take this long.
-        watchdog = threading.Timer(_CALL_SECONDS, give_up)
-        watchdog.start()
+        over, stuck = threading.Event(), threading.Event()
+        threading.Thread(target=self._watch_call, args=(over, stuck)).start()
         signature = f"{returns} (*)({', '.join(['long'] * len(arguments)) or 'void'})"
         try:
             return self.evaluate(f"(({signature}) {function:#x})({', '.join(map(str, arguments))})")
         except GdbError as error:
             raise CallStuck(str(error)) if stuck.is_set() else error from None
         finally:
-            watchdog.cancel()
+            over.set()
+
+    def _watch_call(self, over: threading.Event, stuck: threading.Event) -> None:
+        """Another thread may hold the loader's lock while it waits for the borrowed one, as for its GIL.
+
+        A call that is merely slow is left alone: abandoned halfway, it could leave locks of its own held.
+        """
+        before = None
+        while not over.wait(_STUCK_SECONDS):
+            now = safe_points.lock_wait(self._pid, self._tid)
+            if now and now == before:
+                stuck.set()
+                _signal_thread(self._pid, self._tid, _GIVE_UP)
+                return
+            before = now
 
     def close(self) -> None:
         self._process.communicate()

@@ -51,6 +51,11 @@ def _position(pid: int, tid: int) -> Position | None:
     return Position(int(fields[0]), arguments, sp, pc)
 
 
+def lock_wait(pid: int, tid: int) -> Position | None:
+    position = _position(pid, tid)
+    return position if position and position.syscall == _FUTEX else None
+
+
 def thread_states(pid: int) -> dict[int, str]:
     """The main thread comes first."""
     tids = sorted(map(int, os.listdir(f"/proc/{pid}/task")), key=lambda tid: (tid != pid, tid))
@@ -64,14 +69,15 @@ def sleepers(pid: int, states: dict[int, str]) -> dict[int, Position]:
 
 
 def choose(image: Image, tids: list[int], slept: dict[int, Position]) -> int | None:
-    """Among the threads of a stopped process."""
+    """Among the threads of a stopped process. A sleeper is best: the holder of the GIL goes on meanwhile."""
     interpreter, c_library = image.code_of(image.interpreter), image.code_of(C_LIBRARY)
+    running = None
     for tid in tids:
         now, before = _position(image.pid, tid), slept.get(tid)
         if now is None:
             continue
-        if _within(now.pc, interpreter):
-            return tid
+        if running is None and _within(now.pc, interpreter):
+            running = tid
         # On some architectures the kernel has already stepped back to repeat the call.
         still_asleep = before and now.sp == before.sp and before.pc - now.pc in (0, 4)
         # A native library's own thread may have a tiny stack, or belong to an allocator.
@@ -81,7 +87,7 @@ def choose(image: Image, tids: list[int], slept: dict[int, Position]) -> int | N
             and (tid == image.pid or _came_from_python(image, now))
         ):
             return tid
-    return None
+    return running
 
 
 def _came_from_python(image: Image, position: Position) -> bool:

@@ -4,13 +4,29 @@ from __future__ import annotations
 
 import _imp
 import _thread
-import builtins
 import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+_HURRIED_SWITCH_SECONDS = 0.0001
+
+
+class Hurry:
+    """Each file that an import opens gives up the GIL, which a busy thread then keeps for an interval."""
+
+    def __init__(self) -> None:
+        self._usual = sys.getswitchinterval()
+        sys.setswitchinterval(_HURRIED_SWITCH_SECONDS)
+        self._ours: float | None = sys.getswitchinterval()
+
+    def end(self) -> None:
+        if sys.getswitchinterval() == self._ours != self._usual:
+            # It is kept in whole microseconds, rounded down.
+            sys.setswitchinterval(self._usual + 1e-7)
+        self._ours = None
 
 
 def path_of(fd: int) -> str:
@@ -37,9 +53,14 @@ def import_threading() -> None:
         main._tstate_lock.acquire()
 
 
-def _import_for_memray(name: str, *arguments: Any) -> Any:
-    # All that memray takes from typing_extensions is in typing too, and the target may have its own.
-    return __import__("typing" if name == "typing_extensions" else name, *arguments)
+def search_paths() -> dict[str, Any]:
+    """What memray writes into a capture, to tell the standard library and packages from the application."""
+    paths = [path for path in sys.path if isinstance(path, str) and path]
+    return {
+        "stdlib": os.path.dirname(getattr(os, "__file__", "")),
+        "site_packages": [path for path in paths if path.endswith(("site-packages", "dist-packages"))],
+        "sys_path": paths,
+    }
 
 
 class Importer:
@@ -54,7 +75,7 @@ class Importer:
         self._load_dependencies()
         sys.meta_path.insert(0, self)
         try:
-            __import__("memray.reporters.module_tools")
+            __import__("memray")
             return {name: sys.modules[name] for name in [*self._sources, "memray._memray"]}
         except BaseException:
             for name in [*self._sources, "memray._memray"]:
@@ -93,6 +114,5 @@ class Importer:
         return None
 
     def exec_module(self, module: Any) -> None:
-        module.__builtins__ = {**vars(builtins), "__import__": _import_for_memray}
         name = module.__name__
         exec(compile(self._sources[name], f"<{name}>", "exec", dont_inherit=True), vars(module))

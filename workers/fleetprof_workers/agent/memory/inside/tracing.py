@@ -18,13 +18,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from fleetprof_workers.agent.memory.inside.loading import Importer, import_threading, path_of
+    from fleetprof_workers.agent.memory.inside.loading import (
+        Hurry,
+        Importer,
+        import_threading,
+        path_of,
+        search_paths,
+    )
 
 # Outlives a capture: an extension module can be loaded only once.
 _STATE = "_fleetprof_memory"
-_EXTENSION = "memray._memray"
-# Every file that an import opens gives up the GIL, and a busy thread then keeps it for a whole interval.
-_LOADING_SWITCH_SECONDS = 0.0001
+# The longest that the target's exit or fork waits for us to finish starting or stopping.
+_PATIENCE_SECONDS = 2.0
+_LOG_ERRORS_ONLY = 40
+_TOOLS = "memray.reporters.module_tools"
 _Module = type(sys)
 
 
@@ -33,15 +40,7 @@ class Refusal(Exception):
 
 
 def main(orders: dict[str, Any]) -> None:
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(min(interval, _LOADING_SWITCH_SECONDS))
-    shortened = sys.getswitchinterval()
-
-    def restore_interval() -> None:
-        if sys.getswitchinterval() == shortened != interval:
-            # It is kept in whole microseconds, rounded down.
-            sys.setswitchinterval(interval + 1e-7)
-
+    hurry = Hurry()
     agent = None
     try:
         agent = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
@@ -49,8 +48,7 @@ def main(orders: dict[str, Any]) -> None:
         agent.connect(orders["address"])
         session = Session(orders, agent)
         try:
-            session.start()
-            restore_interval()
+            session.start(hurry)
             session.wait()
         finally:
             session.end("asked")
@@ -58,7 +56,7 @@ def main(orders: dict[str, Any]) -> None:
         cause, text = error.args if isinstance(error, Refusal) else ("error", repr(error))
         _tell(agent, f"failed {cause} {text}")
     finally:
-        restore_interval()
+        hurry.end()
         if agent:
             agent.close()
 
@@ -71,46 +69,60 @@ def _tell(agent: _socket.socket | None, message: str) -> None:
         return
 
 
+def _usage() -> str:
+    """The count of small objects, then the process's statm."""
+    fd = os.open("/proc/self/statm", os.O_RDONLY)
+    try:
+        return f"{sys.getallocatedblocks()} {os.read(fd, 200).decode().strip()}"
+    finally:
+        os.close(fd)
+
+
 def _state() -> Any:
     if _STATE not in sys.modules:
         state: Any = _Module(_STATE)
-        state.modules, state.session = {}, None
+        state.modules, state.extensions, state.session = {}, [], None
         sys.modules[_STATE] = state
         atexit.register(lambda: state.session and state.session.end("exit"))
-        os.register_at_fork(after_in_child=lambda: state.session and state.session.leave_child())
+        os.register_at_fork(
+            before=lambda: state.session and state.session.wait_until_steady(),
+            after_in_child=lambda: state.session and state.session.leave_child(None),
+        )
     return sys.modules[_STATE]
 
 
 class Session:
     def __init__(self, orders: dict[str, Any], agent: _socket.socket) -> None:
         self._orders, self._agent, self._state = orders, agent, _state()
+        self._pid = os.getpid()
         self._fds: list[int] = []
         self._lent: dict[str, Any] = {}
+        self._extension: Any = None
         self._tracker: Any = None
-        self._objects_before = 0
         self._over = False
-        # Between this thread and the one that runs the exit handlers.
+        # Held while starting or stopping.
         self._lock = _thread.RLock()
 
-    def start(self) -> None:
+    def start(self, hurry: Hurry) -> None:
         command = self._receive()
-        if self._state.session:
-            raise Refusal("busy", "")
-        self._state.session = self
-        import_threading()
-        memray = self._import_memray()
         with self._lock:
-            if self._over or self._agent_spoke(0):
-                raise Refusal("late", "")
+            if self._state.session:
+                raise Refusal("busy", "")
+            self._state.session = self
+            import_threading()
+            memray = self._import_memray()
             tracker = self._new_tracker(memray, command)
             self._close_fds()
-            objects = sys.getallocatedblocks()
+            if self._over or self._agent_spoke(0):
+                raise Refusal("late", "")
+            before = _usage()
             try:
                 tracker.__enter__()
             except RuntimeError as error:
                 raise Refusal("tracked", str(error)) from None
-            self._tracker, self._objects_before = tracker, objects
-        _tell(self._agent, "started")
+            self._tracker = tracker
+            _tell(self._agent, f"started now {before}")
+            hurry.end()
 
     def _receive(self) -> bytes:
         """The capture file, then memray's libraries. Whoever else took the address can't have these files."""
@@ -124,11 +136,18 @@ class Session:
         return command
 
     def _import_memray(self) -> Any:
-        if "memray" not in sys.modules and self._state.modules:
-            self._lent = self._state.modules
+        state = self._state
+        if "memray" not in sys.modules and not state.modules and self._orders["sources"]:
+            try:
+                self._lent = state.modules = Importer(self._orders["sources"], self._fds[1:]).load()
+            except ImportError as error:
+                raise Refusal("cannot_load", str(error)) from None
+            # Its warnings would go to the target's standard error.
+            state.modules["memray"].set_log_level(_LOG_ERRORS_ONLY)
+            state.modules["memray._memray"].print_greenlet_warning = lambda: None
+        elif "memray" not in sys.modules:
+            self._lent = state.modules
             sys.modules.update(self._lent)
-        elif "memray" not in sys.modules and self._orders["sources"]:
-            self._lent = self._state.modules = Importer(self._orders["sources"], self._fds[1:]).load()
         try:
             memray = __import__("memray")
         except ImportError as error:
@@ -136,14 +155,22 @@ class Session:
         version = str(getattr(memray, "__version__", "?"))
         if not version.startswith(self._orders["series"] + "."):
             raise Refusal("version", version)
+        self._extension = extension = memray._memray
+        if extension not in state.extensions:
+            state.extensions.append(extension)
+            # Must run after memray's own handler, before which stopping a tracker hangs the child.
+            os.register_at_fork(after_in_child=lambda: state.session and state.session.leave_child(extension))
         return memray
 
     def _new_tracker(self, memray: Any, command: bytes) -> Any:
         # memray writes sys.argv into the capture. It gets the agent's version, with secrets masked.
-        extension: Any = sys.modules[_EXTENSION]
-        stand_in: Any = _Module("sys")
+        stand_in = _Module("sys")
         vars(stand_in).update(vars(sys), argv=[command.decode(errors="replace")])
-        extension.sys = stand_in
+        self._extension.sys = stand_in
+        # The real one needs typing_extensions, and fails in a worker that can't look into its master's home.
+        tools, real_tools = _Module(_TOOLS), sys.modules.get(_TOOLS)
+        vars(tools).update(get_python_path_info=search_paths)
+        sys.modules[_TOOLS] = tools
         try:
             # Compressing would hold the GIL. Aggregating would leave nothing if the target were killed.
             file = memray.FileDestination(path_of(self._fds[0]), overwrite=True, compress_on_exit=False)
@@ -153,7 +180,10 @@ class Session:
                 trace_python_allocators=self._orders["trace_python_allocators"],
             )
         finally:
-            extension.sys = sys
+            self._extension.sys = sys
+            del sys.modules[_TOOLS]
+            if real_tools:
+                sys.modules[_TOOLS] = real_tools
 
     def _agent_spoke(self, timeout: float) -> bool:
         """All that it ever says is that it has hung up."""
@@ -170,18 +200,27 @@ class Session:
         self.end("asked" if self._agent_spoke(self._orders["duration"]) else "time")
 
     def end(self, reason: str) -> None:
-        with self._lock:
+        self._over = True
+        if os.getpid() != self._pid or not self._lock.acquire(timeout=_PATIENCE_SECONDS):
+            return
+        try:
             traced = self._tracker is not None
-            self._over = True
             self._release()
             if traced:
-                _tell(self._agent, f"ended {reason} {sys.getallocatedblocks() - self._objects_before}")
+                _tell(self._agent, f"ended {reason} {_usage()}")
+        finally:
+            self._lock.release()
 
-    def leave_child(self) -> None:
+    def wait_until_steady(self) -> None:
+        """A fork in the middle of our imports would leave the child with modules that stay half loaded."""
+        if self._lock.acquire(timeout=_PATIENCE_SECONDS):
+            self._lock.release()
+
+    def leave_child(self, extension: object) -> None:
         """memray has stopped tracing in the fork, but its hooks would stay, and slow it for good."""
-        self._lock, self._over = _thread.RLock(), True
-        self._release()
-        self._agent.close()
+        if extension is self._extension:
+            self._release()
+            self._agent.close()
 
     def _release(self) -> None:
         tracker, self._tracker = self._tracker, None

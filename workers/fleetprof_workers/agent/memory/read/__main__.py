@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import traceback
 from typing import Any
@@ -14,6 +15,8 @@ from fleetprof_workers.agent.memory.read.confinement import confine
 
 # Innermost first.
 Stack = list[tuple[str, str, int]]
+# Native frames that would top every list: those of stripped libraries, and of Python's own allocator.
+_SAYS_NOTHING = re.compile(r"<unknown>|_?Py(Mem|Object)_\w*(alloc|Alloc)")
 
 
 class Allocations:
@@ -38,11 +41,15 @@ def _allocations(reader: FileReader, leaks: bool, native: bool) -> list[Allocati
     return [Allocations(one, native) for one in snapshot(merge_threads=False) if one.tid != ours and one.size]
 
 
+def _says_something(frame: tuple[str, str, int]) -> bool:
+    return not _SAYS_NOTHING.fullmatch(frame[0]) and not is_cpython_internal(frame)
+
+
 def _tabulate(allocations: list[Allocations]) -> dict[str, Any]:
     frames: dict[tuple[str, str, int], int] = {}
     stacks = []
     for one in allocations:
-        shown = [frame for frame in reversed(one.stack_trace()) if not is_cpython_internal(frame)]
+        shown = [frame for frame in reversed(one.stack_trace()) if _says_something(frame)]
         stacks.append(
             ([frames.setdefault(frame, len(frames)) for frame in shown], one.n_allocations, one.size)
         )

@@ -52,18 +52,43 @@ def _same_file(fd: int, path: str) -> bool:
 
 
 def _enter(root_fd: int, mounts_fd: int) -> bool:
-    """A copy of the target's mounts, with no network or other process in sight. False if not allowed."""
-    if _libc.setns(mounts_fd, _CLONE_NEWNS):
-        return False
-    os.fchdir(root_fd)
-    _checked(_libc.unshare(_CLONE_NEWNS | _CLONE_NEWPID | _CLONE_NEWNET | _CLONE_NEWIPC))
-    _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC_PRIVATE), None))
-    os.chroot(".")
+    """Goes on as a child inside, or else as this process and gives False.
+
+    A security policy can forbid any of the steps, and there is no way back from half of them.
+    """
+    heard, said = os.pipe()
     if child := os.fork():
-        os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) & 0xFF)
-    # memray opens the capture again through /proc/self, which the target's own /proc may not have for us.
-    _checked(_libc.mount(b"proc", b"/proc", b"proc", ctypes.c_ulong(_MS_RDONLY_NOSUID_NODEV_NOEXEC), None))
+        os.close(said)
+        status = _wait_for(child)
+        # Not by its exit status, which a hostile capture could choose so as to be read outside.
+        if os.read(heard, 1):
+            os._exit(status)
+        return False
+    os.close(heard)
+    try:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        # A copy of the target's mounts, with no network and no other process in sight.
+        _checked(_libc.setns(mounts_fd, _CLONE_NEWNS))
+        os.fchdir(root_fd)
+        _checked(_libc.unshare(_CLONE_NEWNS | _CLONE_NEWPID | _CLONE_NEWNET | _CLONE_NEWIPC))
+        _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC_PRIVATE), None))
+        os.chroot(".")
+        if child := os.fork():
+            os._exit(_wait_for(child))
+        # memray opens the capture again through /proc/self, which the target's own /proc may not have for us.
+        _checked(
+            _libc.mount(b"proc", b"/proc", b"proc", ctypes.c_ulong(_MS_RDONLY_NOSUID_NODEV_NOEXEC), None)
+        )
+    except OSError:
+        os._exit(1)
+    os.write(said, b"+")
+    os.close(said)
     return True
+
+
+def _wait_for(child: int) -> int:
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return status if status >= 0 else 128 - status
 
 
 def _become(uid: int, gid: int, groups: list[int]) -> None:

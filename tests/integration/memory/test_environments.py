@@ -1,0 +1,191 @@
+"""Targets that are unlike the agent: in version, user, namespaces or memray."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import memray
+import pytest
+
+from support.processes import require, require_program, require_root, script
+from support.tracing import ask, capture_file_of, start_leaker, wait_until_started, was_injected
+
+NOBODY = 65534
+# The capability lets that user run the tests' Python, wherever it is installed.
+AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+AS_NOBODY += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+IN_NAMESPACES = ["unshare", "--pid", "--mount", "--net", "--fork", "--mount-proc", "--kill-child"]
+# Brings the loopback interface up, which takes no `ip`.
+LOOPBACK_UP = (
+    "__import__('fcntl').ioctl(__import__('socket').socket(), 0x8914, b'lo'.ljust(16, bytes(1)) + "
+    "(1).to_bytes(24, sys.byteorder)) and 0"
+)
+
+
+@pytest.fixture(scope="module")
+def other_python():
+    """Its version and its path."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"), "versions")
+    for version in {"3.9", "3.10", "3.11", "3.12", "3.13", "3.14"} - {sysconfig.get_python_version()}:
+        for path in [*pyenv.glob(f"{version}.*/bin/python"), shutil.which(f"python{version}")]:
+            if path and subprocess.run([path, "-c", ""], capture_output=True).returncode == 0:
+                return version, path
+    return require(None, "a second Python version, 3.9 or later")
+
+
+def assert_finds_the_leak(captured):
+    assert captured.result, captured.error
+    assert captured.summary.top[0].function == "leak"
+
+
+def inner_pid(process):
+    return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+
+
+def test_another_python_version_works_after_the_command_that_the_error_names(agent, processes, other_python):
+    version, python = other_python
+    leaker = start_leaker(processes, "leak", python=python)
+    error = agent.capture("memory", leaker.pid).error
+    assert error.code == "memray_unavailable"
+    assert not was_injected(leaker.pid)
+
+    program, *arguments = shlex.split(error.remedy.split("`")[1])
+    assert (program, arguments[0]) == ("fleetprof-prepare-memray", version)
+    done = subprocess.run([script(program), *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
+
+
+def test_a_targets_own_memray_serves_where_the_agent_has_none(
+    own_agent, processes, other_python, memray_dir, tmp_path
+):
+    version, python = other_python
+    subprocess.run([script("fleetprof-prepare-memray"), version, "--memray-dir", memray_dir], check=True)
+    subprocess.run([python, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    site = tmp_path / f"venv/lib/python{version}/site-packages"
+    for installed in memray_dir.glob(f"*/{version}/memray*"):
+        (site / installed.name).symlink_to(installed)
+    leaker = start_leaker(processes, "leak", python=tmp_path / "venv/bin/python")
+    with own_agent("--memray-dir", tmp_path / "empty") as agent:
+        assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
+
+
+def test_another_memray_version_is_left_alone_and_refused_once_imported(agent, processes, tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": tmp_path}))
+    (site / "memray.py").write_text("__version__ = '1.10.0'\n")
+    leaker = start_leaker(processes, "leak", python=tmp_path / "bin/python")
+    assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.2, leaks=True))
+
+    assert ask(leaker, "__import__('memray').__version__") == "1.10.0"
+    error = agent.capture("memory", leaker.pid).error
+    assert (error.code, "memray 1.10.0" in error.detail) == ("memray_unavailable", True)
+
+
+def test_a_tracker_of_the_targets_own_is_left_running(agent, processes, tmp_path):
+    leaker = start_leaker(processes, "idle")
+    ask(leaker, f"kept.append(__import__('memray').Tracker({str(tmp_path / 'theirs.bin')!r}).__enter__())")
+    assert agent.capture("memory", leaker.pid).error.code == "target_unsafe"
+    ask(leaker, "spike(), kept.pop().__exit__(None, None, None)")
+    with memray.FileReader(tmp_path / "theirs.bin") as theirs:
+        assert theirs.metadata.peak_memory >= 5_000_000
+    assert agent.capture("memory", leaker.pid, 0.1).result
+
+
+def test_another_user_in_its_own_namespaces_who_cannot_see_the_agents_files(agent, processes):
+    require_root()
+    site = shlex.quote(sysconfig.get_path("purelib"))
+    hiding = ["sh", "-c", f'mount -t tmpfs -o ro none {site} && exec "$@"', "sh"]
+    wrapper = start_leaker(
+        processes, "leak", prefix=[require_program("unshare"), *IN_NAMESPACES[1:], *hiding]
+    )
+    assert wrapper.ready == "1"
+    ask(wrapper, LOOPBACK_UP)
+    # As a server does, it imports what it needs and then gives up root. The rest of its Python may be closed.
+    needed = "dataclasses", "datetime", "pathlib", "platform", "threading", "typing"
+    ask(wrapper, f"[__import__(name) for name in {(*needed, '__future__', 'importlib.machinery')}] and None")
+    ask(wrapper, f"os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY})")
+    assert_finds_the_leak(agent.capture("memory", inner_pid(wrapper), 0.3, leaks=True))
+
+
+def test_a_container_with_no_loopback_gets_native_frames_from_its_own_files(agent, processes):
+    require_root()
+    wrapper = start_leaker(processes, "leak", prefix=[require_program("unshare"), *IN_NAMESPACES[1:]])
+    captured = agent.capture("memory", inner_pid(wrapper), 0.3, leaks=True, native=True)
+    assert captured.result, captured.error
+    assert "native_unavailable" not in captured.warnings
+    assert "bytearray" in captured.summary.top[0].function.lower()
+
+
+def test_an_ordinary_user_profiles_their_own_process(own_agent, processes):
+    prefix = [require_program("setpriv"), *AS_NOBODY[1:]] if os.geteuid() == 0 else []
+    leaker = start_leaker(processes, "leak", prefix=prefix)
+    with own_agent(prefix=prefix) as agent:
+        assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
+
+
+def test_a_command_that_has_yet_to_become_python_is_waited_for(agent, processes):
+    launcher = start_leaker(processes, "leak", prefix=["sh", "-c", 'sleep 0.2; exec "$@"', "sh"], wait=False)
+    assert_finds_the_leak(agent.capture("memory", launcher.pid, 0.3, leaks=True))
+
+
+def test_names_in_the_capture_reveal_no_file_and_stay_text(agent, processes, tmp_path):
+    secret = tmp_path / "secret.py"
+    secret.write_text("TOKEN = 'only-for-root'\n")
+    hostile = "</script><script>alert(1)</script>.py"
+    leaker = start_leaker(processes, "idle", "<img src=x onerror=alert(2)>")
+    profiling_id, call = agent.begin("memory", leaker.pid, 60, leaks=True)
+    wait_until_started(leaker)
+    for name in (str(secret), hostile):
+        ask(leaker, f"exec(compile('kept.append(bytearray(10**6))', {name!r}, 'exec'))")
+    agent.cancel(profiling_id)
+    captured = agent.collect(profiling_id, call)
+    assert {str(secret), hostile} <= {frame.file for frame in captured.profile.frames}
+    for name in ("memray-flamegraph", "memray-table"):
+        page = captured.result.attachment(name)
+        assert b"secret.py" in page
+        for text in (b"only-for-root", b"<script>alert(1)", b"<img src=x"):
+            assert text not in page
+
+
+def test_a_damaged_capture_fails_cleanly(agent, processes):
+    leaker = start_leaker(processes, "idle")
+    begun = agent.begin("memory", leaker.pid, 60)
+    wait_until_started(leaker)
+    ask(leaker, "leak()")
+    with capture_file_of(leaker.pid).open("r+b") as opened:
+        opened.write(b"not a capture")
+    leaker.kill()
+    error = agent.collect(*begun).error
+    assert (error.code, "can't be read" in error.detail) == ("profiler_failed", True)
+
+
+@pytest.mark.parametrize("uid", [NOBODY, 0])
+def test_the_reader_has_no_more_rights_than_the_target(processes, tmp_path, uid):
+    require_root()
+    # One file that only its owner's rights open, and one that is hidden from the target's mounts.
+    closed, hidden = tmp_path / "closed", tmp_path / "hidden"
+    closed.touch(0o600)
+    os.chown(closed, 4242, 4242)
+    hidden.mkdir()
+    (hidden / "file").touch()
+    hiding = ["sh", "-c", f'mount -t tmpfs none {shlex.quote(str(hidden))} && exec "$@"', "sh"]
+    target = start_leaker(processes, "idle", prefix=[require_program("unshare"), "--mount", *hiding])
+    code = f"""
+import os
+from fleetprof_workers.agent.memory.read.confinement import confine
+orders = dict(uid={uid}, gid={uid}, groups=[], cpu_seconds=10, max_output_bytes=1000)
+os.chdir("/proc/{target.pid}")
+entered = confine(orders, os.open("root", os.O_PATH), os.open("ns/mnt", os.O_RDONLY))
+capabilities = [line.split()[1] for line in open("/proc/self/status") if line.startswith("CapPrm")]
+others = [name for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()]
+print(entered, os.getresuid(), int(capabilities[0], 16), others)
+print(os.access({str(closed)!r}, os.R_OK), os.path.exists({str(hidden / "file")!r}))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.splitlines() == [f"True {(uid, uid, uid)} 0 []", "False False"], done.stderr

@@ -1,0 +1,266 @@
+"""Whatever happens to the capture, the target carries on."""
+
+import os
+import signal
+import struct
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+
+from fleetprof_protos.v1 import reporter_pb2 as pb
+from fleetprof_workers.agent import cgroups
+from support.lone_agent import LoneAgent
+from support.processes import Processes, read_line, require, require_program, require_root
+from support.tracing import (
+    ask,
+    capture_file_of,
+    has_hooks,
+    is_tracing,
+    start_leaker,
+    status_of,
+    tracer_of,
+    wait_until_attaching,
+    wait_until_started,
+    was_injected,
+)
+from support.waiting import wait_for
+
+
+@pytest.fixture(scope="module")
+def impatient():
+    require_program("gdb")
+    with Processes() as started, LoneAgent(started, "--allow-memory", "--attach-timeout", "1") as agent:
+        yield agent
+
+
+def start_blocked(processes, how, *arguments):
+    return processes.target("blocked", how, *arguments, stdin=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+
+def assert_carries_on(blocked):
+    wait_for(lambda: not tracer_of(blocked.pid), "gdb to let go")
+    blocked.stdin.write(b"x")
+    assert read_line(blocked) == "woke 1000"
+    wait_for(lambda: status_of(blocked.pid, "Threads") == "1", "our thread to end")
+    assert not is_tracing(blocked.pid)
+    assert blocked.poll() is None
+
+
+def test_a_blocked_target_survives_an_attach_timeout(impatient, processes):
+    blocked = start_blocked(processes, "holding_the_gil")
+    captured = impatient.capture("memory", blocked.pid)
+    assert captured.error.code == "attach_timeout"
+    assert captured.reply.HasField("paused_seconds")
+    assert_carries_on(blocked)
+
+
+def test_a_target_in_an_endless_c_loop_is_not_entered(impatient, processes, tmp_path):
+    lock = tmp_path / "lock"
+    lock.write_bytes(bytes(4))
+    blocked = start_blocked(processes, "in_a_c_loop", lock)
+    unlocked = int(read_line(blocked))
+    spun = psutil.Process(blocked.pid).cpu_times().user
+    wait_for(lambda: psutil.Process(blocked.pid).cpu_times().user > spun + 0.02, "it to spin")
+    assert impatient.capture("memory", blocked.pid).error.code == "attach_timeout"
+    assert not was_injected(blocked.pid)
+    with lock.open("r+b") as file:
+        file.write(struct.pack("i", unlocked))
+    assert_carries_on(blocked)
+
+
+def test_a_call_that_waits_for_one_of_the_targets_locks_is_abandoned(agent, processes, tmp_path):
+    source = """#include <unistd.h>
+        __attribute__((constructor)) void f(void) { char c; write(1, "in\\n", 3); read(0, &c, 1); }"""
+    compiler = [require_program("gcc"), "-w", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "slow.so"]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    blocked = start_blocked(processes, "holding_the_loaders_lock", tmp_path / "slow.so")
+    assert read_line(blocked) == "in"
+    assert agent.capture("memory", blocked.pid).error.code == "attach_timeout"
+    assert_carries_on(blocked)
+
+
+def test_a_blocked_target_survives_a_cancel_during_attach(agent, processes):
+    blocked = start_blocked(processes, "holding_the_gil")
+    profiling_id, call = agent.begin("memory", blocked.pid)
+    wait_until_attaching(blocked.pid)
+    agent.cancel(profiling_id)
+    captured = agent.collect(profiling_id, call)
+    assert captured.reply.cancelled
+    assert not captured.result
+    assert_carries_on(blocked)
+
+
+def test_a_blocked_target_survives_a_sigkill_of_the_agents_group_during_attach(own_agent, processes):
+    blocked = start_blocked(processes, "holding_the_gil")
+    with own_agent() as agent:
+        _, call = agent.begin("memory", blocked.pid)
+        wait_until_attaching(blocked.pid)
+        os.killpg(agent.process.pid, signal.SIGKILL)
+        assert call.exception()
+    wait_for(lambda: not tracer_of(blocked.pid), "gdb to let go")
+    blocked.stdin.write(b"x")
+    # memray's injector complains if it finds the agent gone.
+    wait_for(lambda: read_line(blocked) == "woke 1000", "it to carry on")
+    wait_for(lambda: status_of(blocked.pid, "Threads") == "1", "our thread to end")
+    assert blocked.poll() is None
+
+
+def test_an_agent_whose_whole_unit_is_told_to_stop_lets_go_first(own_agent, processes):
+    blocked = start_blocked(processes, "holding_the_gil")
+    with own_agent() as agent:
+        begun = agent.begin("memory", blocked.pid)
+        wait_until_attaching(blocked.pid)
+        # As systemd does, and gdb first.
+        for pid in filter(None, [tracer_of(blocked.pid)]):
+            os.kill(pid, signal.SIGTERM)
+        for process in [*psutil.Process(agent.process.pid).children(recursive=True), agent.process]:
+            try:
+                process.terminate()
+            except psutil.NoSuchProcess:
+                continue
+        assert agent.collect(*begun).error.code == "agent_restarted"
+        release = pb.ReleaseResultsRequest(profiling_ids=begun[:1])
+        agent.stub.ReleaseResults.future(release, metadata=agent.metadata).exception()
+        assert agent.process.wait(30) == 0
+    assert not tracer_of(blocked.pid)
+    assert_carries_on(blocked)
+
+
+def test_a_signal_that_comes_during_attach_still_wakes_the_target(agent, processes):
+    blocked = start_blocked(processes, "asleep")
+    begun = agent.begin("memory", blocked.pid, 0.1)
+    wait_until_attaching(blocked.pid)
+    blocked.send_signal(signal.SIGUSR1)
+    assert read_line(blocked, 20) == "signalled"
+    assert agent.collect(*begun).result
+    assert_carries_on(blocked)
+
+
+def test_tracing_ends_when_the_agent_dies(own_agent, processes):
+    leaker = start_leaker(processes, "spike")
+    with own_agent() as agent:
+        _, call = agent.begin("memory", leaker.pid, 600)
+        wait_until_started(leaker)
+        os.killpg(agent.process.pid, signal.SIGKILL)
+        assert call.exception()
+    wait_for(lambda: status_of(leaker.pid, "Threads") == "1", "tracing to end")
+    assert not is_tracing(leaker.pid)
+    assert not has_hooks(leaker)
+
+
+@pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("os.kill(os.getpid(), 9)", -9)])
+def test_a_target_that_ends_mid_capture_does_so_at_once_and_leaves_its_data(agent, processes, ending, status):
+    leaker = start_leaker(processes, "idle")
+    begun = agent.begin("memory", leaker.pid, 600, leaks=True)
+    wait_until_started(leaker)
+    ask(leaker, "len([leak() for _ in range(30)])")
+    leaker.stdin.write(ending.encode() + b"\n")
+    assert leaker.wait(30) == status
+    captured = agent.collect(*begun)
+    assert captured.summary.top[0].function == "leak"
+    assert captured.summary.top[0].self_value == pytest.approx(3_000_000, rel=0.05)
+    assert captured.summary.quality.partial
+    assert ("OOM killer" in captured.warnings["target_exited"]) == (status < 0)
+
+
+def test_a_fork_during_a_capture_is_free_of_it_and_can_be_profiled(agent, processes):
+    leaker = start_leaker(processes, "spike")
+    profiling_id, call = agent.begin("memory", leaker.pid, 600)
+    wait_until_started(leaker)
+    assert has_hooks(leaker)
+    # The parent stays out of the conversation from here on.
+    child = ask(leaker, "os.wait() if os.fork() else os.getpid()")
+    assert not has_hooks(leaker)
+    agent.cancel(profiling_id)
+    assert agent.collect(profiling_id, call).result
+    assert agent.capture("memory", child, 0.2).summary.top[0].function == "spike"
+
+
+def test_the_capture_file_is_private_capped_and_nameless(own_agent, processes, tmp_path):
+    leaker = start_leaker(processes, "idle")
+    with own_agent("--max-capture-bytes", "100000", env={"TMPDIR": tmp_path}) as agent:
+        begun = agent.begin("memory", leaker.pid, 600)
+        wait_until_started(leaker)
+        file = capture_file_of(leaker.pid)
+        assert (file.stat().st_mode & 0o777, file.stat().st_nlink) == (0o600, 0)
+        assert not list(tmp_path.iterdir())
+        ask(leaker, "len([churn() for _ in range(3)])")
+        captured = agent.collect(*begun)
+    assert "--max-capture-bytes" in captured.warnings["capture_too_large"]
+    assert captured.summary.quality.partial
+
+
+def test_a_stopped_target_is_refused(agent, processes):
+    leaker = start_leaker(processes, "idle")
+    leaker.send_signal(signal.SIGSTOP)
+    wait_for(lambda: status_of(leaker.pid, "State") == "T", "it to stop")
+    error = agent.capture("memory", leaker.pid).error
+    assert (error.code, "is stopped" in error.detail) == ("target_unsafe", True)
+    assert status_of(leaker.pid, "State") == "T"
+    assert not was_injected(leaker.pid)
+
+
+def test_a_traced_target_is_refused(agent, processes):
+    leaker = start_leaker(processes, "idle")
+    argv = ["gdb", "-nx", "--readnever", "-iex=set auto-solib-add off", "-p", leaker.pid]
+    gdb = processes.start(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    wait_for(lambda: tracer_of(leaker.pid), "gdb to attach")
+    error = agent.capture("memory", leaker.pid).error
+    assert (error.code, f"traced by pid {gdb.pid}" in error.detail) == ("target_unsafe", True)
+
+
+@pytest.fixture
+def small_cgroup():
+    """Below the tests' own group, with a limit of 32 MiB."""
+    require_root()
+    mount = require(cgroups.memory_mount(), "a cgroup file system")
+    own = next(cgroups._folders(mount, cgroups.membership(os.getpid())), mount.folder)
+    # Version 2 lets only a group with no processes of its own hand out the controller.
+    folder = Path(own if mount.filesystem == "cgroup" else mount.folder, f"fleetprof-test-{uuid.uuid4().hex}")
+    require(os.access(folder.parent, os.W_OK), "a writable memory cgroup")
+    folder.mkdir()
+    try:
+        (folder / ("memory.limit_in_bytes" if mount.filesystem == "cgroup" else "memory.max")).write_text(
+            "32M"
+        )
+        yield folder
+    finally:
+        wait_for(lambda: not (folder / "cgroup.procs").read_text(), "the cgroup to empty")
+        folder.rmdir()
+
+
+def test_a_target_near_its_memory_limit_is_refused(agent, small_cgroup, processes):
+    leaker = start_leaker(processes, "idle")
+    (small_cgroup / "cgroup.procs").write_text(str(leaker.pid))
+    error = agent.capture("memory", leaker.pid).error
+    assert (error.code, "memory limit" in error.detail) == ("target_unsafe", True)
+    assert not was_injected(leaker.pid)
+
+
+def test_the_workers_of_a_service_are_paused_one_at_a_time(agent, processes):
+    pids = [start_leaker(processes, "idle").pid for _ in range(3)]
+    begun = [agent.begin("memory", pid, 0.1, in_batch=True) for pid in pids]
+    while not all(call.done() for _, call in begun):
+        # Reading them twice rules out one that was let go just before the next was taken.
+        first, second = ({pid for pid in pids if tracer_of(pid)} for _ in range(2))
+        assert len(first & second) <= 1
+        time.sleep(0.002)
+    assert all(agent.collect(*one).result for one in begun)
+
+
+def test_without_gdb_it_says_so(own_agent, processes):
+    with own_agent("--gdb", "no-such-gdb") as agent:
+        error = agent.capture("memory", start_leaker(processes, "idle").pid).error
+    assert (error.code, "install gdb" in error.remedy) == ("tool_missing", True)
+
+
+def test_reading_has_a_deadline_of_its_own(own_agent, processes):
+    leaker = start_leaker(processes, "idle")
+    with own_agent("--read-timeout", "0.01") as agent:
+        error = agent.capture("memory", leaker.pid, 0.1).error
+    assert (error.code, "--read-timeout" in error.remedy) == ("profiler_failed", True)
+    assert not has_hooks(leaker)
