@@ -8,7 +8,6 @@ from fleetprof.model.base import Notice
 from fleetprof.model.diff import DEFAULT_MAX_REGRESSION, Change, Diff, Side
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.measured import Measured, measure_both
-from fleetprof.profile.members import awaits_work
 from fleetprof.profile.merge import measure
 from fleetprof.profile.model import Profile
 from fleetprof.profile.origin import is_application
@@ -68,7 +67,7 @@ def _check(base: Profile, new: Profile, limit: float) -> None:
 
 
 def _points(base: Measured, new: Measured, before: float, after: float) -> float:
-    larger = max(base.value(base.total), new.value(new.total))
+    larger = max(base.value(base.scale), new.value(new.scale))
     return (round(100 * (new.value(after) - base.value(before)) / larger, 2) or 0.0) if larger else 0.0
 
 
@@ -76,8 +75,8 @@ def _change(base: Measured, new: Measured, function: Function, significant: bool
     before, after = base.weights.get(function, 0.0), new.weights.get(function, 0.0)
     frame = new.frames.get(function) or base.frames[function]
     points = _points(base, new, before, after)
-    # Faster code leaves more time to wait for work.
-    spare = base.profile.kind == "wall" and awaits_work(frame)
+    # Faster code leaves more time to wait for work, which is no regression.
+    gated = _points(base, new, before - base.spare.get(function, 0.0), after - new.spare.get(function, 0.0))
     return Change(
         **frame._asdict(),
         application=is_application(frame.file),
@@ -87,7 +86,7 @@ def _change(base: Measured, new: Measured, function: Function, significant: bool
         new_share=round(after / new.total, 6) if new.total else 0.0,
         points=points,
         significant=significant,
-        regressed=significant and points > limit and not spare,
+        regressed=significant and min(points, gated) > limit,
     )
 
 

@@ -10,7 +10,6 @@ from fleetprof.model import summary
 from fleetprof.profile.members import (
     MIN_PEERS,
     by_role,
-    joins_threads,
     member_name,
     member_of,
     place,
@@ -18,7 +17,8 @@ from fleetprof.profile.members import (
 )
 from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile
 from fleetprof.profile.origin import is_application
-from fleetprof.profile.parked import is_idle_frame
+from fleetprof.profile.parked import is_idle_stack
+from fleetprof.profile.waits import is_queue_get, joins_threads, up_to_queue
 
 # A stack without its line numbers.
 Path = tuple[tuple[str, str], ...]
@@ -69,7 +69,7 @@ class _Cluster:
             stack, theirs = self.stacks[path], other.stacks.get(path) if other else None
             moved = theirs is not None and not stack.owns_gil and theirs.frames != stack.frames
             leads = stack is self.main and not joins_threads(stack.frames)
-            return theirs is not None, not moved, not leads, is_idle_frame(stack.frames[-1])
+            return theirs is not None, not moved, not leads, is_idle_stack(stack.frames)
 
         return self.stacks[min(self.stacks, key=rank)]
 
@@ -113,14 +113,14 @@ def group_stacks(profile: Profile) -> tuple[list[summary.Group], list[summary.Ou
 def _dumped(profile: Profile, process: Process) -> _Dumped:
     threads = sorted(process.threads, key=lambda t: (t.thread_id != process.pid, t.name != "MainThread"))
     stacks = [
-        _Stack(tuple(profile.frames_of(t.dump.stack)), t.name, t.dump.active, t.dump.owns_gil)
+        _Stack(tuple(up_to_queue(profile.frames_of(t.dump.stack))), t.name, t.dump.active, t.dump.owns_gil)
         for t in threads
         if t.dump
     ] or [_Stack((NO_FRAME,), "", False, False)]
     # Libraries' own threads come and go, and often only the first rank has them.
     others = [stack for stack in stacks[1:] if any(is_application(frame.file) for frame in stack.frames)]
-    if not others and is_idle_frame(stacks[0].frames[-1]):
-        others = [stack for stack in stacks[1:] if not is_idle_frame(stack.frames[-1])]
+    if not others and is_idle_stack(stacks[0].frames):
+        others = [stack for stack in stacks[1:] if not is_idle_stack(stack.frames)]
     paths: dict[Path, _Stack] = {}
     for stack in [stacks[0], *sorted(others)]:
         paths.setdefault(tuple(frame[:2] for frame in stack.frames), stack)
@@ -149,7 +149,8 @@ def _split_by_line(cluster: _Cluster) -> Iterator[_Cluster]:
     parts: dict[tuple[Frame, ...], list[_Dumped]] = defaultdict(list)
     for member in cluster.members:
         stack = member.stacks[path]
-        differing = sum(ours != theirs for ours, theirs in zip(stack.frames, usual.frames, strict=True))
+        pairs = zip(stack.frames, usual.frames, strict=True)
+        differing = sum(ours != theirs and not is_queue_get(ours) for ours, theirs in pairs)
         elsewhere = differing == 1 and not (stack.active and stack.owns_gil) and not usual.owns_gil
         parts[stack.frames if elsewhere else usual.frames].append(member)
     return map(_Cluster, parts.values())

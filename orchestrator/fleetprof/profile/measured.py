@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
-from fleetprof.profile.model import Frame, Profile
+from fleetprof.profile.model import Frame, Process, Profile
 from fleetprof.profile.noise import clumping
 from fleetprof.profile.same_code import CodeIndex, Function
+from fleetprof.profile.waits import awaits_work
 
 
 class Measured:
@@ -20,8 +21,13 @@ class Measured:
         ]
 
         own: dict[int, float] = defaultdict(float)
+        # Wall profiles only: the part of each self weight that was spent waiting for work.
+        self.spare: dict[Function, float] = defaultdict(float)
         for run in self.runs:
-            own[profile.stacks[run.stack][-1]] += run.weight
+            innermost = profile.stacks[run.stack][-1]
+            own[innermost] += run.weight
+            if profile.kind == "wall" and awaits_work(profile.frames_of(run.stack)):
+                self.spare[self.joined[innermost][:2]] += run.weight
         # Self weights, and each function's hottest line.
         self.weights: dict[Function, float] = defaultdict(float)
         self.frames: dict[Function, Frame] = {}
@@ -35,9 +41,13 @@ class Measured:
         # What a weight is divided by: seconds of capture over all processes, or just processes.
         self.exposure = sum(spans) if profile.unit == "seconds" else float(len(processes))
         # How many threads a tick can find in one function. Only one at a time holds the GIL.
-        counts = [1 if profile.kind == "gil" else max(1, len(process.threads)) for process in processes]
+        counts = [1 if profile.kind == "gil" else _sampled_threads(process) for process in processes]
         room = sum(count * span for count, span in zip(counts, spans, strict=True))
         self.threads = max(room, self.total) / self.exposure if self.exposure else 1.0
+        # The weight that is 100 points. Parked threads must not shrink every change in a wall profile.
+        self.scale = self.total
+        if self.spare:
+            self.scale = max(self.total - sum(self.spare.values()), min(self.total, self.exposure))
         self._independent_weight = self._sample_weight() * self._clumping()
         self.kernel_totals = self._kernel_totals()
 
@@ -69,6 +79,10 @@ class Measured:
         waited = sum(process.run_queue_seconds or 0.0 for process in processes)
         # Where threads that run no Python use most of it, the count says little about the samples.
         return (ran, ran + waited) if 0 < ran < 2 * self.total else None
+
+
+def _sampled_threads(process: Process) -> int:
+    return max(1, sum(bool(thread.runs or process.sketch) for thread in process.threads))
 
 
 def measure_both(base: Profile, new: Profile) -> tuple[Measured, Measured]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from fleetprof.model.summary import Member
 from fleetprof.profile.model import Frame, Process, Profile
 from fleetprof.profile.origin import is_application, short_path
-from fleetprof.profile.parked import is_idle_frame
 
 # With two, neither is the odd one.
 MIN_PEERS = 3
@@ -43,19 +42,6 @@ def place(frame: Frame) -> str:
     if not frame.file:
         return frame.function
     return f"{frame.function} ({short_path(frame.file)}{f':{frame.line}' if frame.line else ''})"
-
-
-def awaits_work(frame: Frame) -> bool:
-    """A wait in `threading` doesn't count, since it may be for a lock or for a result that never comes."""
-    return is_idle_frame(frame) and not frame.file.endswith("/threading.py")
-
-
-def joins_threads(stack: Sequence[Frame]) -> bool:
-    """Whether a thread only waits for others to end, so that they say more than it does."""
-    return any(
-        frame.file.endswith("/threading.py") and frame.function.rpartition(".")[2] in ("join", "_shutdown")
-        for frame in stack
-    )
 
 
 def telling_frame(stack: Sequence[Frame], shared: int | None = None) -> Frame:

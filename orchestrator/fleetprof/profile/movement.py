@@ -9,9 +9,10 @@ from pydantic import BaseModel
 from fleetprof.errors import FleetprofError
 from fleetprof.model import summary
 from fleetprof.model.summary import Member, Summary, ThreadStack
-from fleetprof.profile.members import awaits_work, joins_threads, member_names, place, telling_frame
+from fleetprof.profile.members import member_names, place, telling_frame
 from fleetprof.profile.model import NO_FRAME, Frame
-from fleetprof.profile.parked import is_idle_frame
+from fleetprof.profile.parked import is_idle_stack
+from fleetprof.profile.waits import awaits_work, joins_threads
 from fleetprof.text import plural, printable
 
 _MEMBERS_NAMED = 4
@@ -88,14 +89,14 @@ def _still(member: Member, seen: list[dict[int, ThreadStack]]) -> Unmoved | None
     main = threads[0]
     joins = joins_threads(_stack(main))
     # Such a main thread has left the work to the others.
-    if main.thread_id in moved or (moved and (joins or awaits_work(_stack(main)[-1]))):
+    if main.thread_id in moved or (moved and (joins or awaits_work(_stack(main)))):
         return None
-    thread = next((each for each in threads if joins and not is_idle_frame(_stack(each)[-1])), main)
+    thread = next((each for each in threads if joins and not is_idle_stack(_stack(each))), main)
     stack = _stack(thread)
     state: Literal["waiting", "running", "idle"] = "waiting"
     if all(dump[thread.thread_id].active for dump in seen):
         state = "running"
-    elif awaits_work(stack[-1]):
+    elif awaits_work(stack):
         state = "idle"
     return Unmoved(
         **member.model_dump(),

@@ -15,6 +15,7 @@ from fleetprof.profile.origin import is_application
 from fleetprof.profile.parked import is_parked
 from fleetprof.profile.same_code import Function
 from fleetprof.profile.sketch import sketched_runs
+from fleetprof.profile.waits import is_queue_get, up_to_queue
 from fleetprof.text import format_bytes
 
 # The chance that sampling noise alone names anyone in a role.
@@ -51,9 +52,13 @@ def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
 
     @cache
     def functions_in(stack: int) -> tuple[Function, ...]:
-        return tuple({functions[index] for index in profile.stacks[stack]})
+        indexes = profile.stacks[stack]
+        if not queues.isdisjoint(indexes):
+            indexes = indexes[: len(up_to_queue(profile.frames_of(stack)))]
+        return tuple({functions[index] for index in indexes})
 
     functions = [frame[:2] for frame in profile.frames]
+    queues = {index for index, frame in enumerate(profile.frames) if is_queue_get(frame)}
     outliers: list[Outlier] = []
     compared = 0
     for processes in by_role(profile).values():

@@ -46,7 +46,7 @@ class Significance:
         self.set_aside = (self.changed, self.total_changed) != (seeming, total_seems)
 
     def resolution(self) -> float | None:
-        samples = [side.hits(side.total) for side in (self._base, self._new)]
+        samples = [side.hits(side.scale) for side in (self._base, self._new)]
         if not self._sampled or not all(samples):
             return None
         deviation = sqrt(_HOT_SHARE * (1 - _HOT_SHARE) * sum(1 / count for count in samples))

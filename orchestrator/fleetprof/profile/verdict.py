@@ -21,7 +21,7 @@ def decide(diff: Diff, ticks: int) -> tuple[str, str]:
         return "inconclusive", "A dump is one sample of each thread, too few to compare. Use wall profiles."
 
     name, fewest = min(sides, key=lambda pair: pair[1].samples)
-    observed = diff.unit == "bytes" or max(fewest.samples, ticks) >= MIN_SAMPLES
+    observed = diff.unit == "bytes" or (ticks or fewest.samples) >= MIN_SAMPLES
     if observed and (regression := _regression(diff)):
         return "regressed", regression
     if diff.unit == "bytes":
@@ -31,6 +31,11 @@ def decide(diff: Diff, ticks: int) -> tuple[str, str]:
         return "inconclusive", (
             f"The {name} profile has {plural(fewest.samples, 'sample')}, and a verdict takes {MIN_SAMPLES}. "
             "Profile for longer, or while the process is busier."
+        )
+    elif 0 < ticks < MIN_SAMPLES:
+        return "inconclusive", (
+            f"One side read its threads only {plural(ticks, 'time')}, and a verdict takes {MIN_SAMPLES}. "
+            "Profile for longer."
         )
     elif (diff.resolution or 0) > _WORST_RESOLUTION:
         return "inconclusive", (
@@ -62,7 +67,11 @@ def _regression(diff: Diff) -> str | None:
 def _or_faster(diff: Diff) -> str:
     """A process that is always busy gives what one function saves to all the others."""
     fallen = min(diff.changes, key=lambda change: change.points)
-    if diff.unit != "seconds" or diff.total_significant or -fallen.points < 1.25 * diff.changes[0].points:
+    if (
+        diff.kind not in ("cpu", "gil")
+        or diff.total_significant
+        or -fallen.points < 1.25 * diff.changes[0].points
+    ):
         return ""
     return f" The total is unchanged, so check whether {fallen.function} got faster instead."
 

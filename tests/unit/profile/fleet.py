@@ -86,3 +86,12 @@ def hung_job(ranks=64, stuck=17):
         )
         for rank in range(ranks)
     ]
+
+
+def idle_pool_worker(reads):
+    """The one that holds the queue's lock reads it, and the others wait for that lock."""
+    get = Frame("SimpleQueue.get", f"{STDLIB}/multiprocessing/queues.py", 365 if reads else 364)
+    inner = Frame("SemLock.__enter__", f"{STDLIB}/multiprocessing/synchronize.py", 95)
+    if reads:
+        inner = Frame("Connection._recv", f"{STDLIB}/multiprocessing/connection.py", 395)
+    return [app("main"), Frame("worker", f"{STDLIB}/multiprocessing/pool.py", 114), get, inner]

@@ -10,7 +10,7 @@ from fleetprof.profile.diff import diff
 from fleetprof.profile.merge import merge
 from fleetprof.profile.model import Frame
 from unit.formats.profiles import profiles, seeded
-from unit.profile.fleet import STDLIB, app, counted, drawn, dumped, in_order, process
+from unit.profile.fleet import EVENT_WAIT, STDLIB, app, counted, drawn, dumped, in_order, process
 
 MIB = 2**20
 BASE = {"parse": 200, "price": 500, "render": 300}
@@ -138,6 +138,24 @@ def test_more_spare_time_in_a_wall_profile_is_not_a_regression():
         return process({"MainThread": [([app("query")], busy), ([select], 1000 - busy)]}, kind="wall")
 
     assert (diff(wall(600), wall(200)).verdict, diff(wall(200), wall(600)).verdict) == ("pass", "regressed")
+
+
+def with_parked_threads(counts, parked, ticks=1000):
+    pool = {f"pool{number}": [(EVENT_WAIT, ticks)] for number in range(parked)}
+    main = [([app(name)], count) for name, count in counts.items()]
+    return process({"MainThread": main, **pool}, kind="wall", elapsed=ticks / 100)
+
+
+def test_parked_threads_neither_hide_a_regression_nor_are_one():
+    base = with_parked_threads(BASE, 20)
+    result = diff(base, with_parked_threads(SLOWED, 20))
+    assert (result.verdict, result.changes[0].points) == ("regressed", 30)
+    assert diff(base, with_parked_threads(BASE, 30)).verdict == "pass"
+
+
+def test_many_threads_do_not_make_up_for_few_ticks():
+    brief = with_parked_threads({"parse": 50}, 20, ticks=50)
+    assert diff(brief, brief).verdict == "inconclusive"
 
 
 def test_memory_is_compared_in_bytes():

@@ -3,7 +3,18 @@ import pytest
 from fleetprof.profile.merge import merge
 from fleetprof.profile.model import Frame
 from fleetprof.profile.summarize import summarize_batch
-from unit.profile.fleet import ALL_REDUCE, EVENT_WAIT, JOIN, LOAD_BATCH, SITE, STDLIB, app, dumped, hung_job
+from unit.profile.fleet import (
+    ALL_REDUCE,
+    EVENT_WAIT,
+    JOIN,
+    LOAD_BATCH,
+    SITE,
+    STDLIB,
+    app,
+    dumped,
+    hung_job,
+    idle_pool_worker,
+)
 
 BOOTSTRAP = Frame("Thread._bootstrap", f"{STDLIB}/threading.py", 1030)
 
@@ -113,3 +124,7 @@ def test_peers_are_described_by_the_thread_that_differs_and_not_by_a_side_thread
     beating = {"others": {"beat": [BOOTSTRAP, app("heartbeat")]}}
     assert batch((3, [app("barrier"), *EVENT_WAIT], beating)).headline.startswith("All 3 wait in barrier.")
     assert batch((3, JOIN, beating)).headline.startswith("All 3 wait in heartbeat.")
+
+
+def test_an_idle_pool_is_one_group_though_one_worker_reads_its_queue():
+    assert len(batch((7, idle_pool_worker(False), {}), (1, idle_pool_worker(True), {})).groups) == 1

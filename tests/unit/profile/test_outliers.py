@@ -6,7 +6,7 @@ from fleetprof.profile.merge import merge
 from fleetprof.profile.model import Dump, Frame, StackTable
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summarize import summarize_batch
-from unit.profile.fleet import EVENT_WAIT, STDLIB, app, counted, drawn, in_order, process
+from unit.profile.fleet import EVENT_WAIT, STDLIB, app, counted, drawn, idle_pool_worker, in_order, process
 
 USUAL = {"parse": 20, "price": 50, "render": 30}
 MIB = 2**20
@@ -103,3 +103,8 @@ def test_memory_is_compared_in_bytes():
     assert named(usual) == []
     (outlier,) = summary_of([*usual, counted({"cache": 90 * MIB}, kind="memory")]).outliers
     assert "holds 90.0 MiB from cache" in outlier.detail
+
+
+def test_the_worker_that_reads_an_idle_pools_queue_is_no_outlier():
+    pool = [process({"MainThread": [(idle_pool_worker(n == 0), 1000)]}, kind="wall") for n in range(8)]
+    assert named(pool) == []

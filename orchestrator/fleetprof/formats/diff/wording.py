@@ -45,7 +45,8 @@ def missing(diff: Diff) -> list[str]:
 
 def explanation(diff: Diff) -> str:
     per = "per process and second of capture" if diff.unit == "seconds" else "per process"
-    return f"Self values {per}. A point is 1% of the larger total."
+    idle = ", without threads that only wait for work" if diff.kind == "wall" else ""
+    return f"Self values {per}. A point is 1% of the larger total{idle}."
 
 
 def shown(diff: Diff, limit: int) -> list[Change]:
