@@ -3,7 +3,7 @@
 from typing import Any, NoReturn
 
 from redis import Redis
-from rq.exceptions import DeserializationError, NoSuchJobError
+from rq.exceptions import DeserializationError
 from rq.job import Job, JobStatus
 from rq.queue import Queue
 from rq.serializers import JSONSerializer
@@ -54,7 +54,8 @@ class CaptureJob(Job):
                 [self.id],
                 {},
             )
-        except (DeserializationError, NoSuchJobError, ValueError, TypeError):
+        except Exception:
+            # RQ raises all sorts for fields that it didn't write.
             return False
 
 

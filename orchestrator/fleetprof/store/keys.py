@@ -6,6 +6,7 @@ Times are microseconds on Redis's own clock, so that the clocks of APIs and work
 from rq.job import Job
 from rq.queue import Queue
 from rq.registry import StartedJobRegistry
+from rq.worker import Worker
 
 FORMAT_VERSION = 1
 
@@ -51,6 +52,15 @@ NODES = "fleetprof:nodes"
 # Hashes: a token's description by its SHA-256, and that hash by its name.
 TOKENS = "fleetprof:tokens"
 TOKEN_NAMES = "fleetprof:token_names"
+# Strings with an expiry, by the SHA-256 of a cookie or of a link's code: a `sessions.Grant`.
+# Under the same prefixes, by "of:" and a token's SHA-256: a list of that token's keys, newest first.
+SESSION = "fleetprof:session:"
+SIGN_IN_LINK = "fleetprof:sign_in_link:"
+# Hash with an expiry, by "TYPE:ID" of an API, worker or agent: `vitals` (zlib of JSON) and `seen`.
+# An agent's also has its `proof`, and `beat`, the time of the heartbeat before.
+VITALS = "fleetprof:vitals:"
+# Sorted set: those names of the APIs and workers, by when they last reported.
+PARTS = "fleetprof:parts"
 # Stream: who did what, as JSON under `entry`.
 AUDIT = "fleetprof:audit"
 AUDIT_ENTRIES = 200_000
@@ -71,4 +81,5 @@ BATCH_QUEUE = "fleetprof-batch"
 RQ_JOB = Job.redis_job_namespace_prefix
 RQ_QUEUE = Queue.redis_queue_namespace_prefix
 RQ_QUEUES = Queue.redis_queues_keys
+RQ_WORKER = Worker.redis_worker_namespace_prefix
 RQ_STARTED = StartedJobRegistry.key_template.format("")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import redis
-from rq.job import JobStatus
 from rq.utils import now, utcformat
 
 from fleetprof.agents import Endpoint
@@ -74,8 +73,6 @@ class Leases:
                 log.warning(
                     "refused job %s, which is not one of fleetprof's captures", id.decode(errors="replace")
                 )
-                with scripts.translated_errors():
-                    self._redis.hset(keys.RQ_JOB.encode() + id, "status", JobStatus.FAILED.value)
         return claims
 
     def reroute(self, captures: Sequence[tuple[str, str]]) -> list[Route | None]:
@@ -116,7 +113,10 @@ class Leases:
             channel.subscribe(keys.WORK_CHANNEL)
             while True:
                 if message := channel.get_message(timeout=5):
-                    yield message["data"].decode() if message["type"] == "message" else ""
+                    yield message["data"].decode(errors="replace") if message["type"] == "message" else ""
+                else:
+                    # Only writing shows that the other end of an idle connection has gone.
+                    channel.ping()
 
 
 def _route(reply: list[Any]) -> Route:

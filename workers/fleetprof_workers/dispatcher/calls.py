@@ -6,9 +6,9 @@ Everything here runs on the worker's one thread. Callbacks only post to it, sinc
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,13 +20,15 @@ from fleetprof.profile.result import MAX_RESULT_BYTES, too_large
 from fleetprof.store.leases import Ending, Route
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.dispatcher import messages
+from fleetprof_workers.dispatcher.contacts import SHORT_CALL_SECONDS, Contacts, Post
 from fleetprof_workers.dispatcher.settings import WorkerSettings
-from fleetprof_workers.dispatcher.transfers import Transfers
+from fleetprof_workers.dispatcher.transfers import Transfer, Transfers
 
 log = logging.getLogger(__name__)
 
-_SHORT_CALL_SECONDS = 5.0
-_Post = Callable[[Callable[[], None]], None]
+_TRANSFER_ATTEMPTS = 5
+# A longer gap between two checks means that this worker stood still, and agents aren't blamed for it.
+_STOOD_STILL_SECONDS = 2.5
 
 
 @dataclass(slots=True, eq=False)
@@ -34,40 +36,34 @@ class Call:
     id: str
     claimed_at: float
     endpoint: Endpoint | None = None
+    in_batch: bool = False
     max_result_bytes: int = MAX_RESULT_BYTES
     future: "grpc.Future[pb.GetProfilingStatsReply] | None" = None
     # Whether an agent may have started on it.
     sent: bool = False
-    transferring: bool = False
+    transfer: Transfer | None = None
+    failed_transfers: int = 0
     ending: Ending | None = None
+    # The worker ended it, so the agent may still be capturing.
+    given_up: bool = False
     # Why the last attempt failed, and when the first of an unbroken series did.
     trouble: str = "it has stopped, or has sent no heartbeat lately"
     failing_since: float | None = None
 
     @property
     def needs_route(self) -> bool:
-        return not (self.future or self.transferring or self.ending)
-
-
-@dataclass
-class Contact:
-    """What pings say of an agent. A capture has no deadline of its own: it may wait its turn on the node."""
-
-    answered_at: float = 0.0
-    instance: str = ""
-    trouble: str = ""
-    ping: Any = field(default=None, repr=False)
+        return not (self.future or self.transfer or self.ending)
 
 
 class Calls:
-    def __init__(self, settings: WorkerSettings, post: _Post) -> None:
+    def __init__(self, settings: WorkerSettings, post: Post) -> None:
         self._patience, self._post = settings.unreachable_after, post
         self._agents = Agents(settings.agent_ca_file)
-        self._transfers = Transfers(self._agents, settings.transfer_budget_bytes)
-        self._contacts: dict[Endpoint, Contact] = defaultdict(Contact)
+        self._transfers = Transfers(self._agents, settings.transfer_budget_bytes, post)
+        self._contacts = Contacts(self._agents, self._patience, post)
         # gRPC cancels a call whose future nobody holds.
         self._errands: set[Any] = set()
-        self._awake_since = time.monotonic()
+        self._awake_since = self._checked_at = time.monotonic()
         self.held: dict[str, Call] = {}
         self.ended: dict[str, Call] = {}
 
@@ -82,12 +78,15 @@ class Calls:
 
     def send(self, call: Call, route: Route) -> None:
         fields, endpoint = route.record.fields, route.endpoint
+        is_bound = "instance" in fields
+        if call.endpoint and (endpoint != call.endpoint or is_bound != call.sent):
+            self._contacts[call.endpoint].has_news = True
         if endpoint is None:
-            gone = f"Node {fields['node']} is no longer registered."
-            self._fail(call, FleetprofError("agent_unreachable", gone, "Start its agent, and submit again."))
+            self._fail(call, messages.unregistered(fields["node"]))
             return
         call.endpoint = endpoint
-        if "instance" not in fields:
+        if not is_bound:
+            call.failing_since = call.claimed_at
             return
         if fields["instance"] != endpoint.instance:
             self._fail(call, messages.restarted(endpoint.node_id))
@@ -97,8 +96,9 @@ class Calls:
         except FleetprofError as error:
             self._fail(call, error)
             return
-        call.max_result_bytes = request.max_result_bytes or MAX_RESULT_BYTES
-        call.sent = True
+        call.in_batch, call.max_result_bytes = request.in_batch, request.max_result_bytes or MAX_RESULT_BYTES
+        if not call.sent:
+            call.sent, call.claimed_at, call.failing_since = True, time.monotonic(), None
         if "cancel" in fields:
             self.cancel(call)
         call.future = self._agents.stub(endpoint).GetProfilingStats.future(
@@ -107,13 +107,20 @@ class Calls:
         call.future.add_done_callback(lambda _: self._post(partial(self._answered, call)))
 
     def unrouted(self) -> list[tuple[Call, str]]:
-        """Calls to send again, each with the agent instance that has lately answered a ping from its node."""
-        recently = time.monotonic() - self._patience / 2
-        found = []
+        """Calls to send again, each with the agent instance that has just answered a ping from its node.
+
+        Of those that wait for an agent in trouble, one goes as a scout: thousands would starve other nodes.
+        """
+        waiting = defaultdict(list)
         for call in self.held.values():
             if call.needs_route and call.endpoint:
-                contact = self._contacts[call.endpoint]
-                found.append((call, contact.instance if contact.answered_at > recently else ""))
+                waiting[call.endpoint].append(call)
+        found: list[tuple[Call, str]] = []
+        for endpoint, calls in waiting.items():
+            contact = self._contacts[endpoint]
+            instance = "" if contact.trouble else contact.instance
+            found += [(call, instance) for call in (calls if instance or contact.has_news else calls[:1])]
+            contact.has_news = False
         return found
 
     def cancel(self, call: Call) -> None:
@@ -122,43 +129,44 @@ class Calls:
 
     def forget(self, calls: Iterable[Call], *, release: bool) -> None:
         """With `release`, agents drop their results. Without it, another worker can collect them."""
-        released = defaultdict(list)
+        released, transfers = defaultdict(list), []
         for call in calls:
             del self.held[call.id]
             self.ended.pop(call.id, None)
-            self._transfers.release(call.id)
+            if call.transfer:
+                transfers.append(call.transfer)
             if call.future:
                 call.future.cancel()
             if release and call.sent and call.endpoint:
                 released[call.endpoint].append(call.id)
+                # Only now, since a worker that has lost its lease must not stop what another waits for.
+                if call.given_up:
+                    self.cancel(call)
+            # Breaks the cycles through callbacks, so that a large result is freed at once.
+            call.transfer = call.ending = None
+        self._transfers.release(transfers)
         for endpoint, ids in released.items():
             self._errand(endpoint, "ReleaseResults", pb.ReleaseResultsRequest(profiling_ids=ids))
-
-    def woke_up(self) -> None:
-        """Says that this worker stood still, so that agents aren't blamed for the silence."""
-        self._awake_since = time.monotonic()
 
     def check_agents(self) -> None:
         """Pings the agents that have kept us waiting, and gives up on those silent for too long."""
         now = time.monotonic()
+        if now - self._checked_at > max(_STOOD_STILL_SECONDS, self._patience / 4):
+            self._awake_since = now
+        self._checked_at = now
         waited_for: set[Endpoint] = set()
-        for call in list(self.held.values()):
+        for call in self.held.values():
             if call.ending or call.endpoint is None:
                 continue
             contact = self._contacts[call.endpoint]
-            if call.needs_route and not call.sent:
-                call.failing_since = call.failing_since or call.claimed_at
+            under_way = call.transfer or (call.future and not call.future.done())
+            if call.failing_since and under_way and contact.answered_at > call.failing_since:
+                call.failing_since = None
             heard_at = call.failing_since or max(call.claimed_at, contact.answered_at)
             if now - max(heard_at, self._awake_since) > self._patience:
-                self.cancel(call)
                 self._fail(call, unreachable(call.endpoint, contact.trouble or call.trouble))
-            elif call.future and contact.answered_at > (call.failing_since or now) and not call.future.done():
-                call.failing_since = None
             waited_for.add(call.endpoint)
-        for endpoint in self._contacts.keys() - waited_for:
-            del self._contacts[endpoint]
-        for endpoint in waited_for:
-            self._ping(endpoint, self._contacts[endpoint], now)
+        self._contacts.keep_up(waited_for)
         self._agents.close_idle()
 
     def close(self) -> None:
@@ -168,30 +176,10 @@ class Calls:
         self._transfers.close()
         self._agents.close()
 
-    def _ping(self, endpoint: Endpoint, contact: Contact, now: float) -> None:
-        if contact.ping or now - contact.answered_at < min(2.0, self._patience / 4):
-            return
-
-        def answered() -> None:
-            ping, contact.ping = contact.ping, None
-            if error := ping.exception():
-                contact.trouble = describe(error)
-            else:
-                contact.answered_at, contact.instance, contact.trouble = (
-                    time.monotonic(),
-                    ping.result().agent_instance,
-                    "",
-                )
-
-        timeout = min(_SHORT_CALL_SECONDS, self._patience / 2)
-        stub = self._agents.stub(endpoint)
-        contact.ping = stub.Ping.future(pb.PingRequest(), timeout=timeout, metadata=endpoint.metadata)
-        contact.ping.add_done_callback(lambda _: self._post(answered))
-
     def _errand(self, endpoint: Endpoint, method: str, request: object) -> None:
         """A call whose failure costs nothing: a cancel is sent again at each renewal, and spools expire."""
         errand = getattr(self._agents.stub(endpoint), method).future(
-            request, timeout=_SHORT_CALL_SECONDS, metadata=endpoint.metadata
+            request, timeout=SHORT_CALL_SECONDS, metadata=endpoint.metadata
         )
         self._errands.add(errand)
         errand.add_done_callback(lambda _: self._post(partial(self._errands.discard, errand)))
@@ -203,42 +191,43 @@ class Calls:
         future, call.future = call.future, None
         if not (future and call.endpoint and self._is_open(call)):
             return
-        try:
-            reply = future.result()
-        except grpc.RpcError as error:
-            self._try_again(call, describe(error))
+        if error := future.exception():
+            self._try_again(call, error)
             return
-        if reply.result_bytes > call.max_result_bytes:
-            self._fail(call, too_large(reply.result_bytes, call.max_result_bytes, "compressed"))
-        elif reply.result_bytes > len(reply.result):
-            call.transferring = True
-            self._transfers.fetch(
-                call.id,
-                call.endpoint,
-                reply.result_bytes,
-                lambda download: self._post(partial(self._fetched, call, reply, download)),
-            )
+        reply = future.result()
+        if (size := max(reply.result_bytes, len(reply.result))) > call.max_result_bytes:
+            self._fail(call, too_large(size, call.max_result_bytes, "compressed"))
+        elif size > len(reply.result):
+            call.transfer = Transfer(call.id, call.endpoint, size, partial(self._fetched, call, reply))
+            self._transfers.fetch(call.transfer, urgent=not call.in_batch)
         else:
             self._end(call, messages.ending_of(call.id, reply, reply.result))
 
     def _fetched(self, call: Call, reply: pb.GetProfilingStatsReply, download: Future[bytes]) -> None:
-        call.transferring = False
-        error = download.exception()
-        if self._is_open(call) and error is None:
+        if not (call.transfer and call.endpoint and self._is_open(call)):
+            return
+        if (error := download.exception()) is None:
             self._end(call, messages.ending_of(call.id, reply, download.result()))
             return
-        self._transfers.release(call.id)
-        if self._is_open(call):
-            self._try_again(call, describe(error) if isinstance(error, grpc.RpcError) else str(error))
+        self._transfers.release([call.transfer])
+        call.transfer = None
+        call.failed_transfers += 1
+        self._try_again(call, error)
+        if call.failed_transfers == _TRANSFER_ATTEMPTS:
+            self._fail(call, unreachable(call.endpoint, f"fetching the result kept failing: {call.trouble}"))
 
-    def _try_again(self, call: Call, trouble: str) -> None:
+    def _try_again(self, call: Call, error: BaseException) -> None:
         """Safe however often: the agent captures each id once, and another instance of it not at all."""
-        if call.failing_since is None:
-            call.failing_since = time.monotonic()
-            log.info("will call the agent again: %s", trouble, extra={"profiling_id": call.id})
-        call.trouble = trouble
+        assert call.endpoint
+        contact = self._contacts[call.endpoint]
+        call.trouble = describe(error) if isinstance(error, grpc.RpcError) else str(error)
+        if not (contact.trouble or call.failing_since):
+            log.info("will call the agent of node %s again: %s", call.endpoint.node_id, call.trouble)
+        contact.trouble = call.trouble
+        call.failing_since = call.failing_since or time.monotonic()
 
     def _fail(self, call: Call, error: FleetprofError) -> None:
+        call.given_up = True
         self._end(call, messages.failure(call.id, error))
 
     def _end(self, call: Call, ending: Ending) -> None:

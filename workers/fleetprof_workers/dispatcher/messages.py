@@ -1,5 +1,6 @@
 """From a record to the agent's request, and from the agent's reply to the record's ending."""
 
+import math
 from typing import Any
 
 from fleetprof.errors import FleetprofError, Problem
@@ -7,8 +8,10 @@ from fleetprof.model.base import Notice
 from fleetprof.model.records import ProcessInfo
 from fleetprof.store.leases import Ending, Route
 from fleetprof.store.stored import Outcome
+from fleetprof.text import printable, shorten
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
+_LAST_TIME = 2**33
 _SAME_NAME = (
     "kind",
     "rate",
@@ -22,6 +25,15 @@ _SAME_NAME = (
 
 
 def request_for(route: Route) -> pb.GetProfilingStatsRequest:
+    try:
+        return _request_for(route)
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
+        # Or this one job would end every worker that takes it.
+        detail = f"The request can't be put to an agent: {shorten(printable(str(error)), 200)}."
+        raise FleetprofError("invalid_request", detail, "Submit it again with smaller values.") from error
+
+
+def _request_for(route: Route) -> pb.GetProfilingStatsRequest:
     record, spec = route.record, route.record.spec
     options: dict[str, Any] = {name: spec.options.get(name) for name in _SAME_NAME}
     return pb.GetProfilingStatsRequest(
@@ -50,7 +62,7 @@ def ending_of(profiling_id: str, reply: pb.GetProfilingStatsReply, result: bytes
         outcome.process = ProcessInfo(
             command=process.command, python=process.python, labels=dict(process.labels)
         )
-    if reply.HasField("paused_seconds"):
+    if reply.HasField("paused_seconds") and math.isfinite(reply.paused_seconds):
         outcome.paused_seconds = round(reply.paused_seconds, 4)
     if reply.HasField("error"):
         outcome.error = Problem(code=reply.error.code, detail=reply.error.detail, remedy=reply.error.remedy)
@@ -61,11 +73,19 @@ def ending_of(profiling_id: str, reply: pb.GetProfilingStatsReply, result: bytes
             remedy="Upgrade it.",
         )
     status = "failed" if outcome.error else "cancelled" if reply.cancelled else "finished"
-    return Ending(profiling_id, status, outcome, b"" if outcome.error else result, reply.started_at)
+    # A time that isn't one would make the record, and every list that holds it, unreadable.
+    started_at = reply.started_at if 0 < reply.started_at < _LAST_TIME else 0.0
+    return Ending(profiling_id, status, outcome, b"" if outcome.error else result, started_at)
 
 
 def failure(profiling_id: str, error: FleetprofError) -> Ending:
     return Ending(profiling_id, "failed", Outcome(error=error.problem))
+
+
+def unregistered(node_id: str) -> FleetprofError:
+    return FleetprofError(
+        "agent_unreachable", f"Node {node_id} is no longer registered.", "Start its agent, and submit again."
+    )
 
 
 def restarted(node_id: str) -> FleetprofError:

@@ -5,6 +5,7 @@ capture could still be lost. Here a job stays `started`, on a lease, until its r
 """
 
 import logging
+import math
 import queue
 import signal
 import threading
@@ -19,11 +20,13 @@ from rq.worker import SimpleWorker, WorkerStatus
 from fleetprof.errors import FleetprofError
 from fleetprof.store import keys
 from fleetprof.store.connection import connect
+from fleetprof.store.health import WorkerReports
 from fleetprof.store.jobs import CaptureJob, CaptureQueue
 from fleetprof.store.leases import SLICE, Leases
 from fleetprof.store.scripts import translated_errors
 from fleetprof_workers.dispatcher.calls import Call, Calls
 from fleetprof_workers.dispatcher.settings import WorkerSettings
+from fleetprof_workers.dispatcher.vitals import WorkerVitals
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +49,7 @@ class CaptureWorker(SimpleWorker):
         self._leases = Leases(self.connection, self.name, settings.lease_seconds)
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._calls = Calls(settings, self._inbox.put)
+        self._vitals = WorkerVitals(WorkerReports(self.connection, self.name))
         self._may_have_work = True
         self._to_recheck: set[str] = set()
         self._next_tick = self._next_renewal = 0.0
@@ -77,6 +81,7 @@ class CaptureWorker(SimpleWorker):
             while self._calls.ended:
                 self._store_endings()
             self._leases.hand_back(list(self._calls.held))
+            self._vitals.withdraw()
             self.register_death()  # type: ignore[no-untyped-call]
         self._calls.close()
 
@@ -84,20 +89,20 @@ class CaptureWorker(SimpleWorker):
         while True:
             with suppress(FleetprofError):
                 for profiling_id in self._leases.announcements():
+                    # Said here, so that a new request needn't wait behind the replies in the inbox.
+                    self._may_have_work = True
                     self._inbox.put(partial(self._announced, profiling_id))
             time.sleep(_TICK_SECONDS)
 
     def _announced(self, profiling_id: str) -> None:
-        if not profiling_id:
-            self._may_have_work = True
-        elif profiling_id in self._calls.held:
+        if profiling_id in self._calls.held:
             self._to_recheck.add(profiling_id)
 
     def _take_events(self) -> None:
         busy = (self._may_have_work or self._calls.ended) and not self._store_trouble
         with suppress(queue.Empty):
             self._inbox.get(timeout=0 if busy else max(self._next_tick - time.monotonic(), 0))()
-            for _ in range(self._inbox.qsize()):
+            for _ in range(min(self._inbox.qsize(), SLICE)):
                 self._inbox.get_nowait()()
 
     def _step(self) -> None:
@@ -106,10 +111,9 @@ class CaptureWorker(SimpleWorker):
             return
         try:
             if now >= self._next_tick:
-                if now > self._next_tick + 4 * _TICK_SECONDS:
-                    self._calls.woke_up()
                 self._next_tick = now + _TICK_SECONDS
-                self._tick(now)
+                with self._vitals.tick(self._next_tick):
+                    self._tick(now)
             if self._to_recheck:
                 self._renew([id for id in self._to_recheck if id in self._calls.held])
                 self._to_recheck.clear()
@@ -123,7 +127,6 @@ class CaptureWorker(SimpleWorker):
                 log.warning("%s Will keep trying.", error.detail)
             self._store_trouble = error.detail
             self._next_renewal = 0.0
-            self._calls.woke_up()
         else:
             if self._store_trouble:
                 log.info("Redis is back")
@@ -132,11 +135,15 @@ class CaptureWorker(SimpleWorker):
     def _tick(self, now: float) -> None:
         if now >= self._next_renewal:
             self._leases.check()
-            self._renew(list(self._calls.held))
+            with self._vitals.phase("renew"):
+                self._renew(list(self._calls.held))
             self._report_to_rq()
             self._next_renewal = now + self._settings.lease_seconds / 4
-        self._leases.requeue_expired()
-        self._calls.check_agents()
+        self._vitals.report_if_due(now, len(self._calls.held))
+        with self._vitals.phase("requeue"):
+            self._leases.requeue_expired()
+        with self._vitals.phase("agents"):
+            self._calls.check_agents()
         unrouted = self._calls.unrouted()
         for start in range(0, len(unrouted), SLICE):
             some = unrouted[start : start + SLICE]
@@ -168,7 +175,8 @@ class CaptureWorker(SimpleWorker):
             call = self._calls.held[id]
             if state in ("cancel", "deleted") and not call.ending:
                 self._calls.cancel(call)
-            if state in ("lost", "deleted"):
+            # An ending goes to the store all the same, which knows whether it still counts.
+            if state in ("lost", "deleted") and not call.ending:
                 self._calls.forget([call], release=state == "deleted")
 
     def _store_endings(self) -> None:
@@ -183,23 +191,29 @@ class CaptureWorker(SimpleWorker):
         if not calls:
             return
         endings = [call.ending for call in calls if call.ending]
-        settled = self._leases.finish(endings)
+        with self._vitals.phase("store"):
+            settled = self._leases.finish(endings)
         for ending, done in zip(endings, settled, strict=True):
             if done:
                 code = ending.outcome.error.code if ending.outcome.error else ""
-                log.info("%s %s", ending.status, code, extra={"profiling_id": ending.profiling_id})
+                log.info(f"{ending.status} {code}".strip(), extra={"profiling_id": ending.profiling_id})
         for release in (True, False):
             self._calls.forget(
                 [c for c, done in zip(calls, settled, strict=True) if done == release], release=release
             )
-        self._may_have_work |= len(self._calls.held) + len(calls) >= self._settings.max_in_flight
+        if len(self._calls.held) + len(calls) >= self._settings.max_in_flight:
+            self._may_have_work = True
 
     def _claim(self) -> None:
         if not self._may_have_work:
             return
         held, most = len(self._calls.held), self._settings.max_in_flight
-        singles, members = min(SLICE, int(most * _SINGLE_HEADROOM) - held), min(SLICE, most - held)
-        claims = self._leases.claim(singles, members) if singles > 0 else []
-        self._may_have_work = len(claims) == SLICE
+        singles, members = min(SLICE, math.ceil(most * _SINGLE_HEADROOM) - held), min(SLICE, most - held)
+        self._may_have_work = False
+        with self._vitals.phase("claim"):
+            claims = self._leases.claim(singles, members) if singles > 0 else []
+        self._vitals.queue_waits.extend(claim.route.age_seconds for claim in claims)
+        if len(claims) == SLICE:
+            self._may_have_work = True
         for claim in claims:
             self._calls.add(claim.route, job_is_ours=claim.job_is_ours)

@@ -1,4 +1,4 @@
--- Operations of a worker. Each checks that the worker still holds the lease.
+-- Operations of a worker. None touches a job that another worker holds.
 
 local function held(id, worker)
   local record = load(id)
@@ -13,8 +13,10 @@ local function route(record, answered_instance)
   local node = as_table(call('HGETALL', K.NODE .. record.node))
   if not record.instance and node.instance then
     if is_online(node) or (node.stopped == '0' and node.instance == answered_instance) then
-      set(record, 'instance', node.instance)
+      -- A removal first, so that a full Redis doesn't stop the work that it has accepted.
+      set(record, 'started', nil)
       set(record, 'started', digits(now))
+      set(record, 'instance', node.instance)
       set_status(record, 'running')
     end
   end
@@ -24,8 +26,13 @@ end
 local function take(id, queue, request)
   local record = load(id)
   local job = call('HGETALL', K.RQ_JOB .. id)
-  if not record then
-    return #job > 0 and {id, job, false} or nil
+  if not record or record.type ~= 'profile' then
+    if #job == 0 then
+      return nil
+    end
+    call('HSET', K.RQ_JOB .. id, 'status', 'failed')
+    call('EXPIRE', K.RQ_JOB .. id, 60)
+    return {id, {}, false}
   elseif is_final(record) or record.worker then
     return nil
   end
@@ -81,12 +88,20 @@ function op.renew(request)
 end
 
 -- For each id, 1 if the agent's copy is no longer needed.
+-- A result whose lease ran out, as it does while Redis is down, counts until another worker has taken the job:
+-- it is the one that the other would fetch, and its agent may be gone by then.
 function op.finish(request)
   local settled = {}
   for i, ending in ipairs(request.endings) do
     local record = load(ending.id)
-    if record and record.worker == request.worker then
-      finalize(record, ending.status, ending.outcome, ARGV[2 + i])
+    local result = ARGV[2 + i]
+    local is_orphan = record and record.status == 'running' and not record.worker and #result > 0
+    if is_orphan or (record and record.worker == request.worker) then
+      finalize(record, ending.status, ending.outcome, result)
+      if call('EXISTS', K.RQ_WORKER .. request.worker) == 1 then
+        local counter = ending.status == 'failed' and 'failed_job_count' or 'successful_job_count'
+        call('HINCRBY', K.RQ_WORKER .. request.worker, counter, 1)
+      end
       set(record, 'started', ending.started)
       add_terms(record, ending.terms)
     end
