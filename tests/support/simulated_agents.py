@@ -1,6 +1,6 @@
 """Many agents in one process, for load and faults. They profile nothing: any pid gets a small made-up result.
 
-The secret, the heartbeat, the ledger of ids and the turns on a node are the real agent's.
+The secret, the ledger of ids and the turns on a node are the real agent's.
 
     python tests/support/simulated_agents.py --url URL --token AGENT_TOKEN --count 100
 
@@ -10,7 +10,6 @@ It prints `ready` once nodes sim-0, sim-1 and so on have all registered, and run
 import argparse
 import asyncio
 import json
-import os
 import random
 import secrets
 import time
@@ -20,20 +19,19 @@ from datetime import UTC, datetime
 from functools import partial
 
 import grpc
+import httpx
 
 from fleetprof.agents import SERVER_OPTIONS
 from fleetprof.linux import raise_open_file_limit
-from fleetprof.model.nodes import Registration
+from fleetprof.model.nodes import HEARTBEAT_SECONDS, Registration
 from fleetprof.network import join_address
 from fleetprof.process_key import ProcessKey
 from fleetprof.profile import model
 from fleetprof.profile.result import pack
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
-from fleetprof_workers.agent.heartbeat import Heartbeat
 from fleetprof_workers.agent.ledger import Ledger
 from fleetprof_workers.agent.reporter import Reporter, RequireSecret
-from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.turns import Slots, Stopped
 
 COMMAND = "python simulated.py"
@@ -71,6 +69,7 @@ class SimulatedReporter(Reporter):
         self._instance = uuid.uuid4().hex
         self._slots = Slots(options.max_captures)
         self.ledger = Ledger()
+        self.has_registered = False
 
     async def GetProfilingStats(self, request, context):
         if request.agent_instance != self._instance:
@@ -119,7 +118,7 @@ class SimulatedReporter(Reporter):
         return pb.ListProcessesReply(processes=listed)
 
     async def start(self):
-        """Gives its heartbeat, which has yet to be run."""
+        """Gives its registration."""
         options, secret = self._options, secrets.token_urlsafe()
         self._server = grpc.aio.server(interceptors=[RequireSecret(secret)], options=SERVER_OPTIONS)
         add_ReporterServiceServicer_to_server(self, self._server)
@@ -135,19 +134,35 @@ class SimulatedReporter(Reporter):
             boot_id=self._instance,
             pid_namespace=1,
         )
-        settings = AgentSettings(url=options.url, token=options.token, node_id=self.node_id)
-        return Heartbeat(settings, registration)
+        return registration.model_dump(mode="json")
+
+    async def keep_registered(self, http):
+        registration = await self.start()
+        while True:
+            with suppress(httpx.HTTPError):
+                reply = await http.put(f"/api/v1/nodes/{self.node_id}", json=registration)
+                if reply.is_client_error:
+                    raise SystemExit(reply.text)
+                self.has_registered |= reply.is_success
+            await asyncio.sleep(HEARTBEAT_SECONDS if self.has_registered else 0.2)
 
 
 async def serve(options):
     reporters = [SimulatedReporter(f"{options.prefix}-{n}", options) for n in range(options.count)]
-    heartbeats = [await reporter.start() for reporter in reporters]
-    beating = asyncio.gather(*(heartbeat.run() for heartbeat in heartbeats))
-    while not (beating.done() or all(heartbeat._has_registered for heartbeat in heartbeats)):
-        await asyncio.sleep(0.02)
-    if not beating.done():
-        print("ready", flush=True)
-    await beating
+    headers = {"Authorization": f"Bearer {options.token}"}
+    async with httpx.AsyncClient(
+        base_url=options.url,
+        headers=headers,
+        trust_env=False,
+        limits=httpx.Limits(max_connections=8),
+        timeout=30,
+    ) as http:
+        beating = asyncio.gather(*(reporter.keep_registered(http) for reporter in reporters))
+        while not (beating.done() or all(reporter.has_registered for reporter in reporters)):
+            await asyncio.sleep(0.02)
+        if not beating.done():
+            print("ready", flush=True)
+        await beating
 
 
 def main():
@@ -166,8 +181,6 @@ def main():
         help="Gets a line of JSON as each capture begins: profiling_id, node_id, pid, at.",
     )
     options = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith("FLEETPROF_")]:
-        del os.environ[name]
     raise_open_file_limit()
     asyncio.run(serve(options))
 
