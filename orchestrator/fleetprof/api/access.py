@@ -27,6 +27,7 @@ FIRST_TOKENS: tuple[Role, ...] = ("admin", "agent")
 @dataclass(frozen=True)
 class Caller:
     token: TokenInfo
+    token_digest: str = ""
 
     @property
     def name(self) -> str:
@@ -100,7 +101,7 @@ class Access:
     async def by_digest(self, token_digest: str) -> Caller:
         """Tokens are looked up by their hashes, so the time that it takes says nothing about them."""
         if first := self.first.get(token_digest):
-            return Caller(first)
+            return Caller(first, token_digest)
         until, info = self._remembered.get(token_digest, (0.0, None))
         if info is None or time.monotonic() > until:
             info = await self._tokens.find(token_digest)
@@ -108,7 +109,7 @@ class Access:
                 self._remembered.pop(token_digest, None)
                 raise unauthorized("The token is unknown, or has been revoked.")
             self._remembered[token_digest] = (time.monotonic() + _REMEMBER_SECONDS, info)
-        return Caller(info)
+        return Caller(info, token_digest)
 
     def forget_all(self) -> None:
         self._remembered.clear()

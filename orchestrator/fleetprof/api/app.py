@@ -14,6 +14,7 @@ from fleetprof.api.gate import OPENAPI_PATH, PREFIX, Gate
 from fleetprof.api.problems import MEDIA_TYPE, ProblemReply, problem_response
 from fleetprof.api.routes import (
     diff,
+    health,
     nodes,
     pprof,
     probes,
@@ -22,12 +23,14 @@ from fleetprof.api.routes import (
     ray_older,
     records,
     service,
+    sessions,
     submit,
     tokens,
 )
 from fleetprof.api.services import Services
 from fleetprof.api.upkeep import run_upkeep
 from fleetprof.errors import FleetprofError
+from fleetprof.web import routes as pages
 
 _PROBLEM = {"description": "A problem", "content": {MEDIA_TYPE: {"schema": ProblemReply.model_json_schema()}}}
 
@@ -64,10 +67,13 @@ def create_app(services: Services) -> FastAPI:
         processes.router,
         tokens.router,
         service.router,
+        health.router,
+        sessions.router,
     ):
         app.include_router(router, prefix=PREFIX, responses={"4XX": _PROBLEM, "5XX": _PROBLEM})
-    for router in (probes.router, ray.router, ray_older.router, pprof.router):
+    for router in (probes.router, health.unprefixed, ray.router, ray_older.router, pprof.router):
         app.include_router(router)
+    app.include_router(pages.router)
     for kind in (FleetprofError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _answer_with_problem)
     app.add_middleware(Gate, services=services)

@@ -3,6 +3,7 @@
 import zlib
 
 from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fleetprof.api.problems import problem_response
@@ -35,10 +36,13 @@ class Gate:
                     headers.append((b"cache-control", b"no-store"))
             await send(message)
 
+        self._services.monitor.requests_in_flight += 1
         try:
             headers = Headers(scope=scope)
             if scope["path"].startswith(PREFIX) and scope["path"] != OPENAPI_PATH:
-                scope["caller"] = await self._services.access.identify(headers.get("authorization"))
+                # Only here does a cookie count. Routes outside the prefix start captures by GET.
+                route = scope["path"].removeprefix(PREFIX)
+                scope["caller"] = await self._services.sessions.identify(HTTPConnection(scope), route)
             if scope["method"] not in ("GET", "HEAD"):
                 receive = await self._take_body(scope, headers, receive)
             await self._app(scope, receive, send_with_headers)
@@ -46,6 +50,8 @@ class Gate:
             if started:
                 raise
             await problem_response(error)(scope, receive, send_with_headers)
+        finally:
+            self._services.monitor.requests_in_flight -= 1
 
     async def _take_body(self, scope: Scope, headers: Headers, receive: Receive) -> Receive:
         limit = self._services.settings.max_body_bytes

@@ -3,17 +3,21 @@
 from fleetprof.agents import Agents
 from fleetprof.api.access import Access
 from fleetprof.api.fleet import Fleet
+from fleetprof.api.health.monitor import Monitor
 from fleetprof.api.locating import Locator
 from fleetprof.api.resolving import Resolver
 from fleetprof.api.results import Results
+from fleetprof.api.sessions import Sessions
 from fleetprof.api.settings import ApiSettings
 from fleetprof.api.submitting import Submitter
 from fleetprof.api.waiting import Waiters
 from fleetprof.store.audit import Audit
 from fleetprof.store.batches import Batches
 from fleetprof.store.connection import Database
+from fleetprof.store.health import HealthStore
 from fleetprof.store.nodes import Nodes
 from fleetprof.store.records import Records, StoreLimits
+from fleetprof.store.sessions import Grants
 from fleetprof.store.tokens import Tokens
 
 
@@ -36,12 +40,14 @@ class Services:
 
         self.agents = Agents(settings.agent_ca_file)
         self.access = Access(settings, self.tokens)
+        self.sessions = Sessions(self.access, Grants(self.database))
         self.waiters = Waiters(self.records)
         self.locator = Locator(self.nodes)
         self.fleet = Fleet(self.nodes, self.agents, settings.agent_timeout)
         self.resolver = Resolver(self.batches, self.nodes, self.fleet, settings.max_targets)
         self.submitter = Submitter(settings, self.records, self.batches, self.locator, self.resolver)
         self.results = Results(self.records, self.batches)
+        self.monitor = Monitor(settings, HealthStore(self.database), self.nodes, self.records)
 
     async def close(self) -> None:
         await self.resolver.close()

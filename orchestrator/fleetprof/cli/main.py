@@ -17,6 +17,7 @@ from fleetprof.cli.commands import (
     diff,
     doctor,
     execute,
+    health,
     history,
     manage,
     nodes,
@@ -24,7 +25,9 @@ from fleetprof.cli.commands import (
     results,
     tokens,
     up,
+    workers,
 )
+from fleetprof.cli.commands.open import open_page
 from fleetprof.cli.stopping import raise_on_termination
 from fleetprof.errors import AccessDenied, FleetprofError, ProfilingFailed, ServiceUnavailable
 
@@ -35,12 +38,14 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "list": history.history,
         "show": results.show,
         "get": results.get,
+        "open": open_page,
         "diff": diff.diff,
         "cancel": manage.cancel,
         "delete": manage.delete,
         "pin": manage.pin,
     },
     "Fleet": {"nodes": nodes.nodes, "ps": ps.ps, "doctor": doctor.doctor},
+    "Service": {"health": health.health, "workers": workers.workers},
     "Administration": {"captures": captures.captures, "audit": tokens.audit},
 }
 _GROUPS = {"tokens": tokens.app}
@@ -75,8 +80,12 @@ def _fleetprof(
 
     The service is at FLEETPROF_URL, with FLEETPROF_TOKEN, or else it is the one that `fleetprof up` runs.
 
-    Exit status: 0 done, 1 a capture failed or a diff is inconclusive, 2 wrong usage or input,
-    3 the service can't be reached or refused the token, 4 a regression.
+    Exit status:
+      0 done
+      1 a capture failed, or a diff is inconclusive
+      2 wrong usage or input
+      3 the service can't be reached, or refused the token
+      4 a regression
     """
 
 

@@ -13,7 +13,7 @@ from fleetprof.model.nodes import SILENT_AFTER_SECONDS
 from fleetprof.store import keys
 
 # In the order in which they use each other.
-_FILES = ("base", "lifecycle", "endings", "nodes", "tokens", "api", "batches", "worker")
+_FILES = ("base", "lifecycle", "endings", "nodes", "tokens", "sessions", "api", "batches", "worker", "health")
 _FREE_SPACE = "Delete or unpin results that you no longer need"
 _REFUSALS = {
     "idempotency_conflict": (

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from fleetprof.cli import terminal
+from fleetprof.cli.commands.open import announce_web_page
 from fleetprof.cli.stopping import Terminated
 from fleetprof.client import config
 from fleetprof.network import DEFAULT_PORT
@@ -74,5 +75,6 @@ def up(
             terminal.say(
                 f"For other commands to find it: export FLEETPROF_DATA_DIR={shlex.quote(str(folder))}"
             )
+        announce_web_page(stack.address)
         terminal.say("Try `fleetprof ps`, then `fleetprof cpu --pid PID`. Ctrl-C stops it.")
         stack.supervise()

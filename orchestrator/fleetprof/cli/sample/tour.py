@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fleetprof.cli import terminal
 from fleetprof.cli.answering import print_text
+from fleetprof.cli.commands.open import announce_web_page
 from fleetprof.cli.connecting import Connection, connect
 from fleetprof.cli.following import follow
 from fleetprof.cli.local.stack import Stack, StackOptions
@@ -124,6 +125,7 @@ class _Tour:
         terminal.say("Both keep running until Ctrl-C. In another terminal, try:")
         terminal.say(f"  export FLEETPROF_DATA_DIR={shlex.quote(str(folder))}")
         terminal.say("  fleetprof ps")
+        announce_web_page(stack.address)
         with suppress(KeyboardInterrupt, Terminated), load(list(self._workers.values()), "/customers", 0.05):
             stack.supervise()
 

@@ -1,0 +1,71 @@
+"""`fleetprof open`, and the sign-in link that `up` and `demo` print."""
+
+import os
+import sys
+import webbrowser
+from typing import Annotated
+
+import typer
+
+from fleetprof.cli import arguments, terminal
+from fleetprof.cli.connecting import Connection, connect
+from fleetprof.client.config import Address
+from fleetprof.client.flows import Json
+from fleetprof.errors import FleetprofError
+
+_OPEN_MINUTES = 5
+# Long enough to start a target and come back, and dead by the time that a scrollback is pasted anywhere.
+_START_MINUTES = 15
+
+
+def open_page(
+    id: Annotated[
+        str | None,
+        typer.Argument(metavar="[ID]", help="A profile's or a batch's. Default: the list of processes."),
+    ] = None,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False,
+    as_json: arguments.AsJson = False,
+) -> None:
+    """Open the web page, by a link that signs you in once.
+
+    Examples:
+      fleetprof open
+      fleetprof open ID --no-browser
+    """
+    with connect() as connection:
+        page = connection.find(id)["web_url"] if id is not None else None
+        link = _link(connection, _OPEN_MINUTES, page)
+    if as_json:
+        terminal.print_json(link)
+        return
+    terminal.say(link["url"])
+    terminal.note(
+        f"It signs one browser in as you, within {_OPEN_MINUTES} minutes. To share it, leave out #sign-in=…"
+    )
+    if not no_browser and terminal.out.is_terminal and _has_desktop():
+        webbrowser.open(link["url"])
+
+
+def announce_web_page(address: Address) -> None:
+    """The link is as good as the admin token, so it goes only to a terminal and never into a log."""
+    if not sys.stdout.isatty():
+        terminal.say("For the web page, `fleetprof open` gives a link that signs you in.")
+        return
+    try:
+        with connect(address) as connection:
+            link = _link(connection, _START_MINUTES)
+    except FleetprofError as error:
+        terminal.note(f"No sign-in link could be made: {error.detail} Try `fleetprof open`.", "yellow")
+        return
+    terminal.say(f"Web page: {link['url']}", "bold")
+    terminal.say(f"  It signs you in once, within {_START_MINUTES} minutes. `fleetprof open` gives another.")
+
+
+def _link(connection: Connection, minutes: int, page: str | None = None) -> Json:
+    link: Json = connection.json("POST", "/session/links", body={"duration": minutes * 60})
+    return {**link, "url": f"{page}#{link['url'].partition('#')[2]}"} if page else link
+
+
+def _has_desktop() -> bool:
+    """Without one, Python would start a text browser, which can't run the page."""
+    return sys.platform != "linux" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))

@@ -1,0 +1,59 @@
+"""What is served: the files under static/, the viewer that the html export has too, and the document."""
+
+import gzip
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import PurePosixPath
+
+from fleetprof.formats.viewer import assets as viewer
+
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".html": "text/html"}
+
+
+@dataclass(frozen=True)
+class File:
+    plain: bytes
+    gzipped: bytes
+    media_type: str
+    etag: str
+
+
+def _file(name: str, text: str) -> File:
+    plain = text.encode()
+    etag = f'W/"{hashlib.sha256(plain).hexdigest()[:20]}"'
+    return File(plain, gzip.compress(plain, mtime=0), _MEDIA_TYPES[PurePosixPath(name).suffix], etag)
+
+
+def _sources(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_dir():
+            yield from _sources(entry, f"{prefix}{entry.name}/")
+        elif PurePosixPath(entry.name).suffix in _MEDIA_TYPES:
+            yield prefix + entry.name, entry.read_text(encoding="utf-8")
+
+
+@cache
+def static_files() -> dict[str, File]:
+    """By their names under /static. Requests are looked up here, and never reach the file system."""
+    sources = dict(_sources(files("fleetprof.web") / "static"))
+    sources |= {"viewer.js": viewer.script(), "viewer.css": viewer.stylesheet()}
+    return {name: _file(name, text) for name, text in sources.items()}
+
+
+@cache
+def document(depth: int) -> File:
+    """For a page `depth` folders down. All its addresses are relative, so a proxy may add a prefix."""
+    # Preloading fetches the modules at once instead of import by import.
+    modules = [f'<link rel="modulepreload" href="static/{name}">' for name in _named(".js")]
+    styles = [f'<link rel="stylesheet" href="static/{name}">' for name in _named(".css")]
+    template = (files("fleetprof.web") / "document.html").read_text(encoding="utf-8")
+    text = template.format(base="../" * depth or "./", links="\n".join(styles + modules))
+    return _file("document.html", text)
+
+
+def _named(suffix: str) -> list[str]:
+    return [name for name in static_files() if name.endswith(suffix) and name != f"viewer{suffix}"]

@@ -1,0 +1,47 @@
+"""What the pages' addresses serve, before any script runs."""
+
+import re
+from urllib.parse import urljoin
+
+import pytest
+
+from fleetprof.formats.viewer import assets
+from fleetprof.web.routes import PAGES
+
+
+@pytest.fixture
+def anyone(service):
+    with service.http_as(None) as http:
+        yield http
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_finds_its_files_under_any_prefix(service, anyone, page):
+    path = page.format(id="anything")
+    reply = anyone.get(service.url + path)
+    assert reply.headers["content-type"] == "text/html; charset=utf-8"
+    policy = reply.headers["content-security-policy"]
+    assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+    assert reply.headers["referrer-policy"] == "no-referrer"
+    base, *files = re.findall(r'(?:href|src)="([^"]+)"', reply.text)
+    assert urljoin(f"https://proxy.example/tools{path}", base) == "https://proxy.example/tools/"
+    assert "static/main.js" in files
+    assert all(file.startswith("static/") for file in files)
+
+
+def test_the_viewer_is_the_exports(service, anyone):
+    assert anyone.get(f"{service.url}/static/viewer.js").text == assets.script()
+
+
+def test_a_file_is_sent_again_only_when_it_has_changed(service, anyone):
+    url = f"{service.url}/static/main.js"
+    first = anyone.get(url)
+    assert (first.headers["content-encoding"], first.headers["cache-control"]) == ("gzip", "no-cache")
+    assert anyone.get(url, headers={"If-None-Match": first.headers["etag"]}).status_code == 304
+    plain = anyone.get(url, headers={"If-None-Match": '"older"', "Accept-Encoding": "identity"})
+    assert (plain.content, "content-encoding" in plain.headers) == (first.content, False)
+
+
+@pytest.mark.parametrize("name", ["", "pages", "..%2Ffiles.py", "%2Fetc%2Fpasswd", "main.js%00"])
+def test_nothing_else_is_served(service, anyone, name):
+    assert anyone.get(f"{service.url}/static/{name}").json()["code"] == "not_found"
