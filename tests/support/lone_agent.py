@@ -74,7 +74,11 @@ class LoneAgent:
         url = f"http://127.0.0.1:{self._registry.server_port}"
         argv = [script("fleetprof-agent"), "--url", url, "--token", "test", "--node-id", "lone", *flags]
         self.process = processes.start([*prefix, *argv], **options)
-        self.registration = registrations.get(timeout=60)
+        wait_for(
+            lambda: registrations.qsize() or self.process.poll() is not None, "the agent to register", 60
+        )
+        assert registrations.qsize(), f"the agent ended with status {self.process.returncode}"
+        self.registration = registrations.get()
         self.metadata = [("authorization", f"Bearer {self.registration['secret']}")]
         self._channel = grpc.insecure_channel(
             f"127.0.0.1:{self.registration['port']}", [("grpc.enable_http_proxy", 0)]

@@ -5,6 +5,7 @@ from fleetprof_workers.agent.woken import without_woken_samples
 
 LOOP = Frame("Runner.run", "/usr/lib/python3.12/asyncio/runners.py", 118)
 NAP = Frame("poll", "/srv/app.py", 3)
+SLEEP = Frame("main", "/srv/app.py", 5)
 WORK = Frame("handle", "/srv/app.py", 9)
 
 
@@ -15,7 +16,7 @@ def kept(samples, cpu_seconds, dumped_at=None, activity="other"):
     runs = [Run(table.stack([frame]), 1, 0.01) for frame, count in samples.items() for _ in range(count)]
     dump = dumped_at and Dump(stack=table.stack([dumped_at]), active=False, owns_gil=False, activity=activity)
     thread = Thread(thread_id=1, runs=runs, dump=dump, cpu_seconds=cpu_seconds)
-    left = without_woken_samples(profile, thread, pauses=1000, elapsed=10)
+    left = without_woken_samples(profile, thread, pauses=1000, elapsed=10, only_sleeps=SLEEP.__eq__)
     assert sum(run.weight for run in left) == pytest.approx(0.01 * sum(run.samples for run in left))
     return {frame: sum(r.samples for r in left if r.stack == table.stack([frame])) for frame in samples}
 
@@ -29,6 +30,10 @@ def test_a_mostly_idle_thread_loses_only_what_its_cpu_time_rules_out():
     assert kept({LOOP: 60, WORK: 50}, 0.6) == {LOOP: 10, WORK: 50}
     assert kept({NAP: 60, WORK: 90}, 0.6, NAP) == {NAP: 0, WORK: 90}
     assert kept({LOOP: 60, WORK: 50}, 1.2) == {LOOP: 60, WORK: 50}
+
+
+def test_a_line_that_only_sleeps_never_stands_in_for_work_that_was_missed():
+    assert kept({SLEEP: 60, WORK: 10}, 0.6, SLEEP) == {SLEEP: 0, WORK: 10}
 
 
 def test_work_is_never_taken_for_sleep():

@@ -1,9 +1,11 @@
 """From py-spy's recordings and the kernel's readings to the profile model, with what limits trust in it."""
 
+from functools import cache, partial
 from itertools import groupby
 
 from fleetprof.profile.model import Process, Run, Segment, Thread, add_up
 from fleetprof.text import format_value, plural
+from fleetprof_workers.agent import sources
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.dumping import mark_lock_waits
 from fleetprof_workers.agent.planning import PAUSE_SHARE
@@ -54,12 +56,13 @@ def _build_process(capture: Capture, sampler: Sampler) -> Process:
     process.threads = list(threads.values())
     process.run_queue_seconds = round(watch.run_queue_seconds(), 6)
     pauses = sum(stretch.ticks for stretch in sampler.stretches if stretch.plan.pausing)
+    only_sleeps = cache(partial(sources.only_sleeps, sampler.target))
     for thread in process.threads:
         thread.cpu_seconds = watch.cpu_seconds(thread.thread_id)
         thread.readings = dict(watch.readings.get(thread.thread_id, {}))
         if capture.options.kind == "cpu":
             thread.runs = without_woken_samples(
-                capture.profile, thread, pauses=pauses, elapsed=process.elapsed
+                capture.profile, thread, pauses=pauses, elapsed=process.elapsed, only_sleeps=only_sleeps
             )
     waits = [
         (thread, waits_in)
@@ -152,5 +155,6 @@ def _warn_about_totals(capture: Capture, sampler: Sampler, process: Process) -> 
     elif total < counted - noise - 0.02 * process.elapsed:
         capture.warn(
             "undercounted",
-            f"{comparison} The rest was spent in threads that run no Python code, or in waking up.",
+            f"{comparison} The rest was spent in threads that run no Python code, in waking up, or in bursts "
+            "that were over before py-spy got a core.",
         )

@@ -25,6 +25,7 @@ from fleetprof_workers.agent.turns import ProcessLocks, Slots
 
 _UNITS: dict[str, Unit] = {"stacks": "threads", "memory": "bytes"}
 _DUMPS_AT_ONCE = 8
+_SPARE_SLOTS = 4
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class Node:
             PySpy(runner, settings.py_spy),
             ProcessLocks(),
             NodeBudget(settings.cpu_budget),
-            Slots(settings.max_captures),
-            Slots(_DUMPS_AT_ONCE),
+            Slots(settings.max_captures, spare=_SPARE_SLOTS),
+            Slots(_DUMPS_AT_ONCE, spare=_SPARE_SLOTS),
         )
 
 

@@ -10,8 +10,9 @@ from fleetprof_workers.agent import checks, stalls
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.planning import estimate_cost, pause_of
 from fleetprof_workers.agent.pyspy_output import DumpedThread
+from fleetprof_workers.agent.sources import takes_a_lock
 from fleetprof_workers.agent.target import Target
-from fleetprof_workers.agent.threads import ThreadState, ThreadWatch, takes_a_lock
+from fleetprof_workers.agent.threads import ThreadState, ThreadWatch
 
 Snapshot = dict[int, tuple[ThreadState, str | None]]
 

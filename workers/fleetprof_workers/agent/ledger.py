@@ -1,6 +1,7 @@
 """The agent's memory of each `profiling_id`, which makes it capture at most once."""
 
 import asyncio
+import math
 import tempfile
 import time
 from collections.abc import Callable, Coroutine, Iterator
@@ -16,6 +17,8 @@ _CHUNK_BYTES = 2**20
 # Longer than any outage of workers or Redis that a record outlives.
 _KEEP_SECONDS = 3600.0
 _SPOOL_BYTES = 2**30
+# After that only a hash of the id is kept, in about 100 bytes.
+_MAX_RETIRED = 20_000
 
 Outcome = tuple[pb.GetProfilingStatsReply, bytes]
 
@@ -49,6 +52,9 @@ class Entry:
 class Ledger:
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {}
+        # When each ended, in the order of the sweeps.
+        self._retired: dict[int, float] = {}
+        self._forgotten_up_to = -math.inf
 
     def get(self, profiling_id: str) -> Entry | None:
         return self._entries.get(profiling_id)
@@ -68,9 +74,16 @@ class Ledger:
             entry.drop_result()
 
     async def capture_once(
-        self, profiling_id: str, capture: Callable[[asyncio.Event], Coroutine[None, None, Outcome]]
+        self,
+        profiling_id: str,
+        capture: Callable[[asyncio.Event], Coroutine[None, None, Outcome]],
+        *,
+        age_seconds: float = 0.0,
     ) -> pb.GetProfilingStatsReply | None:
         """None if it was captured before and the result is no longer here."""
+        may_be_forgotten = time.monotonic() - age_seconds <= self._forgotten_up_to
+        if hash(profiling_id) in self._retired or (may_be_forgotten and profiling_id not in self._entries):
+            return None
         entry = self._entries.setdefault(profiling_id, Entry())
         if entry.task is None:
             entry.task = asyncio.create_task(self._keep(entry, capture(entry.stop)))
@@ -103,6 +116,10 @@ class Ledger:
                 entry.drop_result()
             if entry.idle_since < cutoff:
                 del self._entries[profiling_id]
+                if entry.task:
+                    self._retired[hash(profiling_id)] = entry.idle_since
+        for key in list(self._retired)[:-_MAX_RETIRED]:
+            self._forgotten_up_to = max(self._forgotten_up_to, self._retired.pop(key))
 
 
 def _spool(result: bytes) -> IO[bytes]:

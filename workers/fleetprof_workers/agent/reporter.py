@@ -67,7 +67,7 @@ class Reporter(ReporterServiceServicer):
         if request.agent_instance not in ("", self._instance):
             return _failure("agent_restarted", "The agent restarted after this capture was sent to it.")
         capture = partial(answer, self._node, request, shutting_down=self._shutting_down)
-        reply = await self.ledger.capture_once(request.profiling_id, capture)
+        reply = await self.ledger.capture_once(request.profiling_id, capture, age_seconds=request.age_seconds)
         return reply or _failure("result_lost", "The agent made this capture, but no longer has its result.")
 
     async def _plain_profile(self, request: pb.GetProfilingStatsRequest) -> pb.GetProfilingStatsReply:

@@ -1,17 +1,13 @@
 """What the kernel says a target's threads are doing. Reading it neither pauses nor wakes them."""
 
 import os
-import re
-import stat
 import sys
 from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
 
-from fleetprof.profile.model import Activity, Frame
-from fleetprof.profile.parked import is_idle_frame
+from fleetprof.profile.model import Activity
 from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.interpreter import static_data
 from fleetprof_workers.agent.target import Target
@@ -21,8 +17,6 @@ _MACHINE = os.uname().machine
 _FUTEX, _RESTART = {"x86_64": ("202", "219"), "aarch64": ("98", "128")}.get(_MACHINE, ("", ""))
 # Where a pthread keeps the kernel's id: in glibc, then in musl.
 _KERNEL_ID_OFFSETS = {"x86_64": (0x2D0, 0x30), "aarch64": (0xD0, 0x20)}.get(_MACHINE, ())
-_TAKES_A_LOCK = re.compile(rb"^\s*with\s|acquire\w*\(|__enter__\(")
-_MAX_SOURCE_BYTES = 4 * 2**20
 
 
 class ThreadState(NamedTuple):
@@ -121,26 +115,3 @@ class ThreadWatch:
                 if found in known:
                     return found
         return thread_id
-
-
-def takes_a_lock(target: Target, frame: Frame) -> bool:
-    """Whether a source line takes a lock, as opposed to waiting on a queue. Only this bit leaves the node."""
-    if is_idle_frame(frame) or not frame.file.endswith(".py") or frame.line < 1:
-        return False
-    base = "root" if frame.file.startswith("/") else "cwd"
-    with suppress(OSError, ValueError):
-        # The target chose this path. O_PATH opens nothing, so a device or a pipe is refused untouched.
-        handle = os.open(f"/proc/{target.pid}/{base}/{frame.file}", os.O_PATH)
-        try:
-            found = os.fstat(handle)
-            theirs_to_read = found.st_uid == target.uid or found.st_mode & stat.S_IROTH or target.uid == 0
-            if not (
-                stat.S_ISREG(found.st_mode) and 0 < found.st_size <= _MAX_SOURCE_BYTES and theirs_to_read
-            ):
-                return False
-            with open(f"/proc/self/fd/{handle}", "rb") as source:
-                line = next(islice(source, frame.line - 1, None), b"")
-        finally:
-            os.close(handle)
-        return bool(_TAKES_A_LOCK.search(line))
-    return False

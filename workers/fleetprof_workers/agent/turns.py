@@ -23,10 +23,15 @@ class Stopped(Exception):
 
 
 class Slots:
-    """At most so many holders. Single requests go before batch members, and otherwise in arrival order."""
+    """At most so many holders. Single requests go before batch members, and otherwise in arrival order.
 
-    def __init__(self, count: int) -> None:
-        self._free = count
+    So that a long batch can't keep them waiting, up to `spare` single requests run beyond the count.
+    """
+
+    def __init__(self, count: int, *, spare: int = 0) -> None:
+        self._count, self._spare = count, spare
+        # By whether they are batch members.
+        self._holders = {False: 0, True: 0}
         self._waiting: list[tuple[bool, int, asyncio.Event]] = []
         self._arrivals = itertools.count()
 
@@ -43,17 +48,21 @@ class Slots:
             yield
         finally:
             if granted.is_set():
-                self._free += 1
+                self._holders[in_batch] -= 1
             # Marks an entry that is still in the heap as abandoned.
             granted.set()
             self._grant()
 
     def _grant(self) -> None:
-        while self._free and self._waiting:
-            _, _, granted = heapq.heappop(self._waiting)
+        while self._waiting:
+            in_batch, _, granted = self._waiting[0]
             if not granted.is_set():
-                self._free -= 1
+                spare = 0 if in_batch else min(self._spare, self._holders[True])
+                if sum(self._holders.values()) >= self._count + spare:
+                    return
+                self._holders[in_batch] += 1
                 granted.set()
+            heapq.heappop(self._waiting)
 
 
 class ProcessLocks:

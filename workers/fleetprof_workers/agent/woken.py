@@ -5,6 +5,8 @@ last pause, still shows the line that it slept on. The kernel's count of its CPU
 samples can be true.
 """
 
+from collections.abc import Callable
+
 from fleetprof.profile.model import Frame, Profile, Run, Thread, add_up
 from fleetprof.profile.parked import is_idle_stack
 
@@ -12,9 +14,12 @@ from fleetprof.profile.parked import is_idle_stack
 _WAKE_SECONDS = 100e-6
 # A busier thread waits for a core wherever it is preempted, which favours no line.
 _MAX_RUNNING_SHARE = 0.6
+_PURE_WAITS = ("/threading.py", "/selectors.py", "/concurrent/futures/thread.py")
 
 
-def without_woken_samples(profile: Profile, thread: Thread, *, pauses: int, elapsed: float) -> list[Run]:
+def without_woken_samples(
+    profile: Profile, thread: Thread, *, pauses: int, elapsed: float, only_sleeps: Callable[[Frame], bool]
+) -> list[Run]:
     totals = add_up(thread.runs)
     sampled = sum(run.weight for run in totals)
     if not totals or thread.cpu_seconds is None:
@@ -37,9 +42,17 @@ def without_woken_samples(profile: Profile, thread: Thread, *, pauses: int, elap
         # It started or settled after the first dump, but can't have run there for that long.
         sleeps_at = place(commonest.stack)
     asleep = {r.stack for r in totals if place(r.stack) == sleeps_at or is_idle_stack(in_python(r.stack))}
-    suspect = sum(run.weight for run in totals if run.stack in asleep)
-    excess = suspect if only_woken else min(sampled - thread.cpu_seconds, suspect)
-    return _thinned(thread.runs, asleep, 1 - excess / suspect) if excess > 0 else thread.runs
+
+    def does_no_work(stack: int) -> bool:
+        frames = in_python(stack)
+        return bool(frames) and (frames[-1].file.endswith(_PURE_WAITS) or only_sleeps(frames[-1]))
+
+    # Other lines that a thread sleeps on can work too: a read copies data, and uvloop runs in C.
+    false = {stack for stack in asleep if only_woken or does_no_work(stack)}
+    runs = [run for run in thread.runs if run.stack not in false]
+    suspect = sum(run.weight for run in runs if run.stack in asleep)
+    excess = min(sum(run.weight for run in runs) - thread.cpu_seconds, suspect)
+    return _thinned(runs, asleep, 1 - excess / suspect) if excess > 0 else runs
 
 
 def _thinned(runs: list[Run], stacks: set[int], keep: float) -> list[Run]:

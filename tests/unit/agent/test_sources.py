@@ -1,0 +1,33 @@
+import os
+
+import pytest
+
+from fleetprof.profile.model import Frame
+from fleetprof_workers.agent.sources import only_sleeps, takes_a_lock
+from fleetprof_workers.agent.target import Target
+
+ME = Target(os.getpid(), 0, os.geteuid(), [], None)
+
+
+@pytest.mark.parametrize(
+    ("line", "locks", "sleeps"),
+    [
+        ("    with self._lock:", True, False),
+        ("mutex.acquire(timeout=3)", True, False),
+        ("    time.sleep(max(0, due - now))  # poll", False, True),
+        ("time.sleep(1); total = sum(values)", False, False),
+        ("item = jobs.get()", False, False),
+    ],
+)
+def test_a_line_is_judged_by_its_text(tmp_path, line, locks, sleeps):
+    (tmp_path / "app.py").write_text(f"pass\n{line}\n")
+    frame = Frame("f", str(tmp_path / "app.py"), 2)
+
+    assert (takes_a_lock(ME, frame), only_sleeps(ME, frame)) == (locks, sleeps)
+
+
+def test_a_source_that_is_missing_or_no_file_says_nothing(tmp_path):
+    os.mkfifo(tmp_path / "pipe.py")
+
+    for name in ("pipe.py", "gone.py", "nul\0.py"):
+        assert not takes_a_lock(ME, Frame("f", f"{tmp_path}/{name}", 1))
