@@ -1,8 +1,7 @@
-"""The loop that one API at a time runs: timeouts, retention, and batches that another API left half made."""
+"""The API's control loop. One API at a time sees to timeouts, retention, half-made batches and rules."""
 
 import asyncio
 import logging
-import uuid
 
 from fleetprof.api.services import Services
 from fleetprof.errors import FleetprofError
@@ -15,15 +14,21 @@ _LEASE_SECONDS = 5.0
 
 
 async def run_upkeep(services: Services) -> None:
-    holder = uuid.uuid4().hex
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(services.monitor.readings.probe_event_loop())
+            tasks.create_task(_keep_turning(services))
+    finally:
+        await services.monitor.withdraw()
+
+
+async def _keep_turning(services: Services) -> None:
+    readings = services.monitor.readings
     trouble = None
     while True:
         try:
-            await services.database.check()
-            if await services.records.hold_upkeep_lease(holder, _LEASE_SECONDS):
-                await services.records.upkeep()
-                await services.resolver.take_over()
-            services.agents.close_idle()
+            with readings.loop():
+                await _turn(services)
         except FleetprofError as error:
             if error.detail != trouble:
                 log.warning("%s Will keep trying.", error.detail)
@@ -34,4 +39,19 @@ async def run_upkeep(services: Services) -> None:
             if trouble:
                 log.info("Redis is back")
             trouble = None
-        await asyncio.sleep(_PERIOD_SECONDS)
+        await readings.sleep(_PERIOD_SECONDS)
+
+
+async def _turn(services: Services) -> None:
+    phase = services.monitor.readings.phase
+    with phase("check"):
+        await services.database.check()
+        is_ours = await services.records.hold_upkeep_lease(services.monitor.id, _LEASE_SECONDS)
+    with phase("readings"):
+        await services.monitor.take_readings()
+    if is_ours:
+        with phase("upkeep"):
+            await services.records.upkeep()
+        with phase("batches"):
+            await services.resolver.take_over()
+    services.agents.close_idle()

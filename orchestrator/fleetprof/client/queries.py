@@ -12,6 +12,7 @@ from fleetprof.client.jobs import Handle
 from fleetprof.client.options import BatchOptions, Filters, batch_body, globs, history_params
 from fleetprof.formats.names import format_for_path
 from fleetprof.model.diff import Diff
+from fleetprof.model.health import Health, Part
 from fleetprof.model.nodes import Diagnosis, Node, PlannedTarget, Process
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord
 
@@ -35,6 +36,14 @@ class Queries:
     def _nodes(self, *, labels: Mapping[str, str] | None = None) -> Flow[Page[Node]]:
         page = yield from flows.listing(self._api, "/nodes", {"label": flows.pairs(labels)}, page=STATE_PAGE)
         return flows.parse(Page[Node], page)
+
+    def _workers(self) -> Flow[Page[Part]]:
+        page = yield from flows.listing(self._api, "/workers", {}, page=STATE_PAGE)
+        return flows.parse(Page[Part], page)
+
+    def _health(self) -> Flow[Health]:
+        """What is wrong with the service, and the recent readings of its parts."""
+        return flows.parse(Health, (yield from self._api.json("GET", "/health")))
 
     def _processes(
         self,

@@ -1,4 +1,4 @@
-"""Registering with the API, over and over: every heartbeat is a whole registration."""
+"""The agent's control loop. Every heartbeat is a whole registration, and its readings follow."""
 
 import asyncio
 import logging
@@ -9,18 +9,26 @@ from contextlib import suppress
 import httpx
 
 from fleetprof.errors import FleetprofError
+from fleetprof.model.health import AgentVitals
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, SILENT_AFTER_SECONDS, Registration
 from fleetprof.network import is_loopback
 from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.agent.vitals import MeasuredReporter
 
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS = 0.05
+_SWEEP_SECONDS = 30.0
 
 
 class Heartbeat:
-    def __init__(self, settings: AgentSettings, registration: Registration) -> None:
-        self._settings, self._registration = settings, registration
+    def __init__(
+        self, settings: AgentSettings, registration: Registration, reporter: MeasuredReporter
+    ) -> None:
+        self._settings, self._registration, self._reporter = settings, registration, reporter
+        self._readings = reporter.readings
+        self._next_sweep = 0.0
+        self._answered_at: float | None = None
         url = httpx.URL(settings.url)
         self._http = httpx.AsyncClient(
             base_url=url,
@@ -37,18 +45,19 @@ class Heartbeat:
         pause = _FIRST_RETRY_SECONDS
         complaint: str | None = ""
         while True:
-            problem = await self._beat()
+            with self._readings.loop():
+                problem = await self._turn()
             if problem is None:
                 if complaint is not None:
                     log.info("registered as %s with %s", self._settings.node_id, self._settings.url)
                 self._has_registered, pause, complaint = True, _FIRST_RETRY_SECONDS, None
-                await asyncio.sleep(HEARTBEAT_SECONDS)
+                await self._readings.sleep(HEARTBEAT_SECONDS)
                 continue
             # The API is often a moment behind us at start, which is not worth a warning.
             if problem != complaint and pause >= 1:
                 log.warning("can't register with %s, and will keep trying: %s", self._settings.url, problem)
                 complaint = problem
-            await asyncio.sleep(pause)
+            await self._readings.sleep(pause)
             pause = min(pause * 1.2, HEARTBEAT_SECONDS)
 
     async def sign_off(self) -> None:
@@ -57,6 +66,33 @@ class Heartbeat:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._beat(), 1)
         await self._http.aclose()
+
+    async def _turn(self) -> str | None:
+        if time.monotonic() >= self._next_sweep:
+            with self._readings.phase("sweep"):
+                self._reporter.ledger.sweep()
+            self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+        with self._readings.phase("heartbeat"):
+            problem = await self._beat()
+        if problem is None:
+            now = time.monotonic()
+            if self._answered_at is not None:
+                self._readings.heartbeat_delays.append(now - self._answered_at - HEARTBEAT_SECONDS)
+            self._answered_at = now
+            with self._readings.phase("report"):
+                await self._report()
+        return problem
+
+    async def _report(self) -> None:
+        """Apart from the heartbeat, so that a refusal of the readings never takes the node offline."""
+        ours = self._registration
+        report = AgentVitals(instance=ours.instance, secret=ours.secret, vitals=self._reporter.vitals())
+        with suppress(httpx.HTTPError):
+            await self._http.put(
+                f"/api/v1/nodes/{self._settings.node_id}/vitals",
+                content=report.model_dump_json(),
+                timeout=HEARTBEAT_SECONDS,
+            )
 
     async def _beat(self) -> str | None:
         """What went wrong, if anything."""

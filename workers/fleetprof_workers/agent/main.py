@@ -23,14 +23,13 @@ from fleetprof.service import exit_with, load_settings
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
 from fleetprof_workers.agent.capture import Node
 from fleetprof_workers.agent.heartbeat import Heartbeat
-from fleetprof_workers.agent.reporter import Reporter, RequireSecret
-from fleetprof_workers.agent.runs import first_of
+from fleetprof_workers.agent.reporter import RequireSecret
 from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.agent.vitals import MeasuredReporter
 
 log = logging.getLogger(__name__)
 
 PROGRAM = "fleetprof-agent"
-_SWEEP_SECONDS = 30.0
 # How long workers get to collect the last results.
 _HAND_OVER_SECONDS = 3.0
 
@@ -52,7 +51,7 @@ async def _serve(settings: AgentSettings) -> None:
     instance = uuid.uuid4().hex
     secret = settings.fixed_secret() or secrets.token_urlsafe(32)
     node = Node.create(settings)
-    reporter = Reporter(node, instance)
+    reporter = MeasuredReporter(node, instance)
     server = grpc.aio.server(interceptors=[RequireSecret(secret)], options=SERVER_OPTIONS)
     add_ReporterServiceServicer_to_server(reporter, server)
     port = _listen(server, settings)
@@ -60,13 +59,13 @@ async def _serve(settings: AgentSettings) -> None:
     await server.start()
     log.info("listening on %s", join_address(settings.host, port))
 
-    heartbeat = Heartbeat(settings, _registration(settings, instance, secret, port))
+    heartbeat = Heartbeat(settings, _registration(settings, instance, secret, port), reporter)
+    probing = asyncio.create_task(reporter.readings.probe_event_loop())
     beating = asyncio.create_task(heartbeat.run())
     beating.add_done_callback(lambda _: stop.set())
     try:
-        while not stop.is_set():
-            await first_of(stop, timeout=_SWEEP_SECONDS)
-            reporter.ledger.sweep()
+        await stop.wait()
+        probing.cancel()
         beating.cancel()
         with suppress(asyncio.CancelledError):
             await beating

@@ -1,0 +1,72 @@
+"""`/health`, `/workers` and `/metrics`."""
+
+import asyncio
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+from starlette.responses import PlainTextResponse, Response
+
+from fleetprof.api.health import metrics
+from fleetprof.api.routes.asking import Agent, Reader
+from fleetprof.api.routes.listing import ListQuery, Text, json_response, page_of
+from fleetprof.errors import FleetprofError
+from fleetprof.model.base import Notice
+from fleetprof.model.globs import matches_any
+from fleetprof.model.health import AgentVitals, Health, Part
+from fleetprof.model.records import Page
+from fleetprof.model.requests import NodeId, Request
+
+router = APIRouter(tags=["health"])
+unprefixed = APIRouter(tags=["health"])
+
+_Globs = Annotated[list[Text], Field(max_length=100)]
+
+
+class HealthQuery(Request):
+    node_id: _Globs = Field([], description="Globs. They narrow the list of agents.")
+    limit: int = Field(100, ge=0, le=10_000, description="The most agents to list. Troubled ones come first.")
+
+
+class WorkersQuery(ListQuery):
+    id: _Globs = Field([], description="Globs.")
+    host: _Globs = Field([], description="Globs.")
+    status: Literal["online", "silent"] | None = None
+
+
+@router.get("/health", response_model=Health)
+async def health(asking: Reader, query: Annotated[HealthQuery, Query()]) -> Response:
+    """What is wrong, and the recent readings of every part. The reply is 200 whatever they say."""
+    return json_response(await asking.services.monitor.health(asking.caller, query.node_id, query.limit))
+
+
+@router.get("/workers", response_model=Page[Part])
+async def list_workers(asking: Reader, query: Annotated[WorkersQuery, Query()]) -> Response:
+    """Each as it last reported. One that stops is gone at once, and a silent one after 10 minutes."""
+    everyone = await asking.services.monitor.workers(asking.caller)
+    workers = [
+        worker
+        for worker in everyone
+        if matches_any(worker.id, query.id or ["*"])
+        and matches_any(worker.host, query.host or ["*"])
+        and query.status in (None, worker.status)
+    ]
+    warnings = []
+    if not any(worker.status == "online" for worker in everyone):
+        warnings.append(Notice(code="no_worker", detail="No worker is running, so no capture can start."))
+    return page_of(Part, workers, lambda worker: worker.id, query, warnings)
+
+
+@router.put("/nodes/{node_id}/vitals", status_code=204)
+async def report_vitals(asking: Agent, node_id: NodeId, report: AgentVitals) -> None:
+    """An agent's readings, which follow each of its heartbeats."""
+    if not await asking.services.monitor.hear_from_agent(node_id, report):
+        detail = f"This agent is not the one registered as node {node_id}."
+        raise FleetprofError("node_conflict", detail, "Register first.")
+
+
+@unprefixed.get("/metrics", response_class=PlainTextResponse)
+async def prometheus(asking: Reader) -> Response:
+    """The health of the whole service, for Prometheus. Every API gives the same, so scrape one address."""
+    found = await asking.services.monitor.health(asking.caller, limit=None)
+    return Response(await asyncio.to_thread(metrics.render, found), media_type=metrics.MEDIA_TYPE)

@@ -1,0 +1,40 @@
+"""The worker's readings of itself. Its control loop is the tick, and its event loop is its one thread."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fleetprof.readings import Readings
+from fleetprof.store.health import REPORT_SECONDS, WorkerReports
+
+
+class WorkerVitals(Readings):
+    def __init__(self, reports: WorkerReports) -> None:
+        super().__init__()
+        self._reports = reports
+        self._tick_ended: float | None = None
+        self._next_tick = self._next_report = 0.0
+
+    @contextmanager
+    def tick(self, next_tick: float) -> Iterator[None]:
+        if self._tick_ended is not None:
+            self.ran_late(time.monotonic() - self._next_tick)
+            self.slept(max(self._next_tick - self._tick_ended, 0), time.monotonic() - self._tick_ended)
+        try:
+            with self.loop():
+                yield
+        finally:
+            self._tick_ended, self._next_tick = time.monotonic(), next_tick
+
+    def report_if_due(self, now: float, calls_in_flight: int) -> None:
+        """`now` is when the tick began, so that reports keep step with the ticks."""
+        if now < self._next_report:
+            return
+        with self.phase("report"):
+            self._reports.report(self.vitals(calls_in_flight=calls_in_flight))
+        if self._next_report:
+            self.heartbeat_delays.append(time.monotonic() - self._next_report)
+        self._next_report = now + REPORT_SECONDS
+
+    def withdraw(self) -> None:
+        self._reports.withdraw()
