@@ -17,6 +17,8 @@ from fleetprof.client.targets_fields import (
 # A space stands for any run of blanks, as in the output of `column -t`.
 _DELIMITERS = ",;\t| "
 _HEADER_LINES = 200
+_MAX_COLUMNS = 500
+_NAMES_PID = re.compile(r"p\W?i\W?d|process", re.IGNORECASE)
 _COMMENT = re.compile(r"\s*\"?(?:#|//)")
 _TRAILING_COMMENT = re.compile(r"\s#.*")
 # Blank but for delimiters, or the rule under a Markdown table's header.
@@ -25,9 +27,14 @@ _NO_CONTENT = re.compile(r"[\s,;|\"':=+-]*")
 _TWO_COLUMNS = re.compile(r"([^\s,;|:]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:]*)[\s,;|]+([^\s,;|:]+)")
 # Under the limit of the csv module.
 _MAX_LINE = 100_000
+_MAX_LINES = 200_000
+# Longer than any node:pid, and short enough that no pattern here is slow on it.
+_MAX_PAIR = 300
 
 
 def table_entries(text: str) -> Iterator[Entry]:
+    if text.count("\n") > _MAX_LINES:
+        raise bad_input(None, f"it has more than {_MAX_LINES:,} lines.", "Split it, or use a selector.")
     lines = text.split("\n")
     for number, line in enumerate(lines, 1):
         if len(line) > _MAX_LINE:
@@ -50,14 +57,14 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _is_header(cells: list[str]) -> bool:
-    columns = columns_of(cells)
+    columns = columns_of(cells[:_MAX_COLUMNS])
     return "pid" in columns and len(columns) > 1
 
 
 def _find_header(lines: list[str]) -> tuple[int, str] | None:
     """The header's index and its delimiter. Titles and notes may stand above it."""
     candidates = [
-        (index, line) for index, line in enumerate(lines[:_HEADER_LINES]) if "id" in clean(line).lower()
+        (index, line) for index, line in enumerate(lines[:_HEADER_LINES]) if _NAMES_PID.search(clean(line))
     ]
     # A title or a comment may well have the words node and pid in it, so it counts only as a last resort.
     for commented, delimiters in ((False, _DELIMITERS[:-1]), (False, " "), (True, _DELIMITERS[:-1])):
@@ -142,7 +149,9 @@ def _pairs(lines: list[str]) -> Iterator[Entry]:
     for position, (number, line) in enumerate(dropwhile(lambda pair: _is_title(pair[1]), content)):
         if position == 0:
             _refuse_half_header(number, line)
-        if columns := _TWO_COLUMNS.fullmatch(line):
+        if len(line) > _MAX_PAIR:
+            yield Entry(number, {"problem": f"{quoted(line)} is not node:pid."})
+        elif columns := _TWO_COLUMNS.fullmatch(line):
             yield Entry(number, {"node": columns[1], "pid": columns[2]})
         else:
             yield Entry(number, split_pair(line) or {"problem": f"{quoted(line)} is not node:pid."})
@@ -150,6 +159,8 @@ def _pairs(lines: list[str]) -> Iterator[Entry]:
 
 def _is_title(line: str) -> bool:
     """Only what can't be a mistyped target: `node:pid` itself, or several words that don't end in a pid."""
+    if len(line) > _MAX_PAIR:
+        return False
     if _is_header(line.split(":")):
         return True
     return " " in line and not re.search(r"[,;|\t]|^\S+\s*:|^\S+\s+\S*[0-9]\S*$|:\s*[0-9]+$", line)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from math import sqrt
 
 from fleetprof.model.summary import Frame, ProcessSummary, Quality, Summary, ThreadStack, TopFunction
+from fleetprof.profile.members import count_of_role
 from fleetprof.profile.origin import short_path
 from fleetprof.text import format_bytes, format_value, plural, printable, shorten
 
@@ -148,7 +149,7 @@ def commands(processes: list[ProcessSummary], limit: int = 3) -> list[str]:
         if process.command:
             alike[role, "" if role else process.command].append(process)
     distinct = [
-        f"{plural(len(those), role)}: {those[0].command}" if role else command
+        f"{count_of_role(len(those), role)}: {those[0].command}" if role else command
         for (role, command), those in alike.items()
     ]
     lines = [shorten(printable(command), _COMMAND_LENGTH) for command in distinct[:limit]]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fleetprof.model.summary import Group, Outlier
-from fleetprof.profile.members import MIN_PEERS, member_name, member_names
+from fleetprof.profile.members import MIN_PEERS, count_of_role, member_name, member_names
 from fleetprof.text import plural
 
 _GROUPS_NAMED = 3
@@ -38,7 +38,7 @@ def _usual_clause(group: Group, with_role: bool, alone: bool) -> str:
     if count == 1:
         role = f" ({group.role})" if with_role and group.role else ""
         return f"{member_name(group.members[0])}{role} {verb}s in {group.function}"
-    who = plural(count, group.role) if with_role and group.role else f"{count:,}"
+    who = count_of_role(count, group.role) if with_role and group.role else f"{count:,}"
     return f"{'All ' if alone else ''}{who} {verb} in {group.function}"
 
 

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from fleetprof.model.summary import Member
 from fleetprof.profile.model import Frame, Process, Profile
 from fleetprof.profile.origin import is_application, short_path
+from fleetprof.text import plural
 
 # With two, neither is the odd one.
 MIN_PEERS = 3
+_FORKS = ("/multiprocessing/popen_fork.py", "/billiard/popen_fork.py")
 
 
 def by_role(profile: Profile) -> dict[str, list[Process]]:
@@ -38,6 +40,11 @@ def member_names(members: Sequence[Member], limit: int, *, with_pid: bool = Fals
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
+def count_of_role(count: int, role: str) -> str:
+    """`4 celery-workers`"""
+    return f"{count:,} {role}ren" if count != 1 and role.endswith("child") else plural(count, role)
+
+
 def place(frame: Frame) -> str:
     if not frame.file:
         return frame.function
@@ -50,11 +57,13 @@ def telling_frame(stack: Sequence[Frame], shared: int | None = None) -> Frame:
     Many different waits end in the same few functions of the standard library, so those come last. Past
     the `shared` frames that its peers have too, the application's own code comes first.
     """
-    own = stack[shared:] if shared is not None else ()
+    # A forked child still has the frames of its parent's call, which say nothing of its own work.
+    start = max((depth for depth, frame in enumerate(stack) if frame.file.endswith(_FORKS)), default=0)
+    own = stack[max(start, shared) :] if shared is not None else ()
     for frame in reversed(own):
         if is_application(frame.file):
             return frame
-    for frame in reversed(stack):
+    for frame in reversed(stack[start:]):
         if is_application(frame.file) or ("-packages/" in frame.file and frame.file.endswith(".py")):
             return frame
     return stack[-1]

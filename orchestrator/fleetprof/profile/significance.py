@@ -22,6 +22,8 @@ _MIN_BYTES = 256 * 2**10
 _HOT_SHARE = 0.25
 _COLD_SHARE = 0.05
 _ALWAYS_BUSY = 0.9
+# Of the time that threads were ready to run, the part in which they had a core.
+_UNCROWDED = 0.9
 
 
 class Significance:
@@ -84,7 +86,11 @@ class Significance:
         if not base.kernel_totals or not new.kernel_totals:
             return True
         grew = new.value(after) > base.value(before)
-        if _is_waking(base, before, new, after) if grew else _is_waking(new, after, base, before):
+        if (
+            _crowding_explains(base, before, new, after)
+            if grew
+            else _crowding_explains(new, after, base, before)
+        ):
             return False
         shares = before / base.total, after / new.total
         hits = base.hits(before), base.hits(base.total), new.hits(after), new.hits(new.total)
@@ -102,17 +108,17 @@ class Significance:
         )
 
 
-def _is_waking(less: Measured, smaller: float, more: Measured, larger: float) -> bool:
-    """A thread that wakes on a crowded node waits for a core at the line where it slept.
-
-    That line then seems to run, though it hardly did before and the process uses no more CPU.
-    """
+def _crowding_explains(less: Measured, smaller: float, more: Measured, larger: float) -> bool:
+    """For a process that often sleeps, a crowded node also skews shares, in two ways."""
     assert less.kernel_totals and more.kernel_totals
     ran, ready = map(less.value, less.kernel_totals)
     now_ran, now_ready = map(more.value, more.kernel_totals)
-    sleeps = now_ready < _ALWAYS_BUSY * more.threads
-    cold = smaller < _COLD_SHARE * less.total
+    if now_ready >= _ALWAYS_BUSY * more.threads:
+        return False
+    growth = more.value(larger) - less.value(smaller)
+    # The sampler's turns on a core fall in step with the target's. Real growth would cut into its sleep.
+    if min(ran / ready, now_ran / now_ready) < _UNCROWDED and now_ready - ready < growth / 4:
+        return True
+    # A thread that wakes waits for a core at the line where it slept, which then seems to run.
     more_waiting = (now_ready - now_ran) - (ready - ran)
-    return (
-        sleeps and cold and now_ran <= ran and more.value(larger) - less.value(smaller) < 1.5 * more_waiting
-    )
+    return smaller < _COLD_SHARE * less.total and now_ran <= ran and growth < 1.5 * more_waiting

@@ -8,6 +8,8 @@ from fleetprof.text import format_bytes, plural
 MIN_SAMPLES = 100
 # Samples that can't show a change of this many points show nothing.
 _WORST_RESOLUTION = 40
+# In points. Growth of this size that is not significant says that the samples are poor, not that all is well.
+_TOO_LARGE_TO_PASS = 20
 
 
 def decide(diff: Diff, ticks: int) -> tuple[str, str]:
@@ -41,6 +43,18 @@ def decide(diff: Diff, ticks: int) -> tuple[str, str]:
         return "inconclusive", (
             f"The work came in long phases, so the samples show no change under {diff.resolution:.0f} "
             "points. Profile for longer."
+        )
+
+    largest = max(diff.changes, key=lambda change: 0 if change.significant else change.points, default=None)
+    if (
+        diff.unit == "seconds"
+        and largest
+        and not largest.significant
+        and largest.points > max(diff.max_regression, _TOO_LARGE_TO_PASS)
+    ):
+        return "inconclusive", (
+            f"{largest.function} seems to have grown by {largest.points:.0f} points, but the samples are too "
+            "noisy to be sure. Profile for longer, or on a quieter node."
         )
 
     detail = f"No function grew significantly by more than {diff.max_regression:g} points."

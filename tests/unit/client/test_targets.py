@@ -138,6 +138,8 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(targets, "MAX_TARGETS", 10)
     assert len(read("".join(f"a:{pid}\n" for pid in range(1, 11)))) == 10
     assert "more than 10 targets" in refusal("".join(f"a:{pid}\n" for pid in range(1, 12)))
+    assert "more than 200,000 lines" in refusal("\n" * 200_001)
+    assert "line 2: it is longer than" in refusal("a:1\n" + "a" * 100_001)
     assert "larger than 32.0 MiB" in refusal(b" " * (targets.MAX_BYTES + 1))
 
 

@@ -94,4 +94,5 @@ def idle_pool_worker(reads):
     inner = Frame("SemLock.__enter__", f"{STDLIB}/multiprocessing/synchronize.py", 95)
     if reads:
         inner = Frame("Connection._recv", f"{STDLIB}/multiprocessing/connection.py", 395)
-    return [app("main"), Frame("worker", f"{STDLIB}/multiprocessing/pool.py", 114), get, inner]
+    fork = Frame("Popen._launch", f"{STDLIB}/multiprocessing/popen_fork.py", 71)
+    return [app("main"), fork, Frame("worker", f"{STDLIB}/multiprocessing/pool.py", 114), get, inner]

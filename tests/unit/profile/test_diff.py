@@ -116,10 +116,11 @@ def test_dumps_never_pass():
 
 def test_waiting_for_a_core_is_not_a_regression_but_more_cpu_time_is():
     def load(factor, **kernel):
-        return counted({name: count * factor // 10 for name, count in BASE.items()}, **kernel)
+        return counted({name: round(count * factor / 10) for name, count in BASE.items()}, **kernel)
 
     base = load(3, cpu_seconds=3.0, run_queue_seconds=0.0)
-    crowded = diff(base, load(7, cpu_seconds=3.0, run_queue_seconds=4.0))
+    assert diff(base, load(9, cpu_seconds=3.0, run_queue_seconds=6.0)).verdict == "inconclusive"
+    crowded = diff(base, load(4.8, cpu_seconds=3.0, run_queue_seconds=1.8))
     assert (crowded.verdict, [warning.code for warning in crowded.warnings]) == ("pass", ["crowded_node"])
     assert diff(base, load(7, cpu_seconds=7.0, run_queue_seconds=0.0)).verdict == "regressed"
     assert diff(base, counted(SLOWED, cpu_seconds=2.0, run_queue_seconds=8.0)).verdict == "regressed"
@@ -130,6 +131,24 @@ def test_waking_on_a_crowded_node_is_not_a_regression_but_new_work_is():
     counts = {"work": 550, "other": 100}
     assert diff(base, counted(counts, cpu_seconds=5.5, run_queue_seconds=1.0)).verdict == "pass"
     assert diff(base, counted(counts, cpu_seconds=6.5, run_queue_seconds=0.0)).verdict == "regressed"
+
+
+def test_skewed_shares_of_a_crowded_sleeper_need_the_kernels_word():
+    base = counted({"a": 100, "b": 400}, cpu_seconds=4.0, run_queue_seconds=1.0)
+    assert (
+        diff(base, counted({"a": 300, "b": 200}, cpu_seconds=4.0, run_queue_seconds=1.0)).verdict
+        == "inconclusive"
+    )
+    assert (
+        diff(base, counted({"a": 300, "b": 400}, cpu_seconds=5.6, run_queue_seconds=1.4)).verdict
+        == "regressed"
+    )
+
+
+def test_large_growth_in_noisy_samples_does_not_pass():
+    base, new = counted(BASE, clumping=40.0), counted(SLOWED, clumping=20.0)
+    assert diff(base, new).verdict == "inconclusive"
+    assert "parse seems to have grown by 30 points" in diff(base, new).detail
 
 
 def test_more_spare_time_in_a_wall_profile_is_not_a_regression():

@@ -127,4 +127,6 @@ def test_peers_are_described_by_the_thread_that_differs_and_not_by_a_side_thread
 
 
 def test_an_idle_pool_is_one_group_though_one_worker_reads_its_queue():
-    assert len(batch((7, idle_pool_worker(False), {}), (1, idle_pool_worker(True), {})).groups) == 1
+    child = {"labels": {"role": "multiprocessing-child"}}
+    summary = batch((7, idle_pool_worker(False), child), (1, idle_pool_worker(True), child), (1, JOIN, {}))
+    assert summary.headline.startswith("8 multiprocessing-children wait in SimpleQueue.get;")
