@@ -1,1 +1,88 @@
-// The pages.
+// Picks the page for the address, once it is known who is signed in.
+
+import { currentParams, currentPath, go, pathOf, reload } from "./lib/address.js";
+import { Problem, SESSION_KEY } from "./lib/api.js";
+import { button, element, fill, link } from "./lib/dom.js";
+import { loading, report } from "./lib/feedback.js";
+import { listenToKeys } from "./lib/keys.js";
+import { describeService, forgetSession, hasSession, signIn, takeLinkCode } from "./lib/session.js";
+import { buildShell, main, showAccount, showSection } from "./lib/shell.js";
+import { actions } from "./lib/widgets.js";
+import { showDiff } from "./pages/diff.js";
+import { showFleet } from "./pages/fleet.js";
+import { showHealth } from "./pages/health.js";
+import { showHistory } from "./pages/history.js";
+import { showRecord } from "./pages/record.js";
+import { showRules } from "./pages/rules.js";
+import { showSignIn } from "./pages/sign-in.js";
+
+// web/routes.py has the same list.
+const PAGES = [
+  { pattern: /^$/, section: "", show: showFleet },
+  { pattern: /^history$/, section: "history", show: showHistory },
+  { pattern: /^diff$/, section: "history", show: showDiff },
+  { pattern: /^rules$/, section: "rules", show: showRules },
+  { pattern: /^health$/, section: "health", show: showHealth },
+  { pattern: /^(profiles|batches)\/[^/]+$/, section: "history", show: showRecord },
+];
+const pageAt = (path) => (path === null ? undefined : PAGES.find(({ pattern }) => pattern.test(path)));
+
+let leaving = new AbortController();
+
+/** Ends what the last page was doing. What it still draws goes to an element that is no longer shown. */
+function newPage() {
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  const root = element("div", { class: "page" }, loading("Loading…"));
+  for (const open of document.querySelectorAll("dialog")) open.close();
+  fill(main, root);
+  const setTitle = (title) => signal.aborted || (document.title = `${title} · fleetprof`);
+  return { root, signal, setTitle, path: currentPath(), params: currentParams() };
+}
+
+async function route() {
+  const code = takeLinkCode();
+  const page = newPage();
+  try {
+    if (code !== null) await signIn("Link", code).catch(unlessSignedIn);
+    if (!hasSession()) return askToSignIn();
+    const { section, show } = pageAt(page.path);
+    const service = await describeService(page.signal);
+    showAccount(service);
+    showSection(section);
+    await show({ ...page, service });
+  } catch (error) {
+    const ways = actions(button({ onclick: reload }, "Try again"), link("./history", "See the history"));
+    report(error, (box) => fill(page.root, box, ways));
+  }
+}
+
+/** A link that is opened twice should just show its page the second time. */
+function unlessSignedIn(error) {
+  if (!(error instanceof Problem && hasSession())) throw error;
+}
+
+function askToSignIn(problem) {
+  forgetSession();
+  showAccount(null);
+  showSignIn(newPage(), problem);
+}
+
+function followLink(event) {
+  const anchor = event.target.closest("a[href]");
+  if (!anchor || event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  if (!pageAt(pathOf(new URL(anchor.href)))) return;
+  event.preventDefault();
+  go(anchor.href);
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+buildShell();
+listenToKeys();
+document.addEventListener("click", followLink);
+addEventListener("popstate", route);
+addEventListener("signed-out", (event) => askToSignIn(event.detail));
+// Another tab has signed in or out.
+addEventListener("storage", (event) => event.key === SESSION_KEY && route());
+route();

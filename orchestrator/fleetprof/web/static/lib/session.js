@@ -1,0 +1,39 @@
+// Signing in and out, and what the signed-in token may do. api/sessions.py explains the key.
+
+import { SESSION_KEY, call, get } from "./api.js";
+
+export const hasSession = () => localStorage.getItem(SESSION_KEY) !== null;
+export const forgetSession = () => localStorage.removeItem(SESSION_KEY);
+
+/** `scheme` is Bearer for a token, or Link for a link's code. */
+export async function signIn(scheme, secret) {
+  // A header can't hold anything else, and no secret does.
+  const sendable = /^[!-~]+$/.test(secret) ? secret : "unknown";
+  const { key } = await call("POST", "session", { headers: { Authorization: `${scheme} ${sendable}` } });
+  localStorage.setItem(SESSION_KEY, key);
+}
+
+export async function signOut() {
+  await call("DELETE", "session");
+  forgetSession();
+}
+
+/** Takes a sign-in link's code out of the address, so that what is copied from there is safe to share. */
+export function takeLinkCode() {
+  const code = new URLSearchParams(location.hash.slice(1)).get("sign-in");
+  if (code !== null) history.replaceState(null, "", location.href.split("#")[0]);
+  return code;
+}
+
+export async function describeService(signal) {
+  const service = await get("service", {}, signal);
+  const { role, kinds } = service.token;
+  const mayManage = role === "profile" || role === "admin";
+  return {
+    ...service,
+    isAdmin: role === "admin",
+    mayManage,
+    mayCapture: mayManage && service.captures_enabled,
+    allowsKind: (kind) => !kinds.length || kinds.includes(kind),
+  };
+}

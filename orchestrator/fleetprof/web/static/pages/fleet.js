@@ -1,0 +1,140 @@
+// Nodes and their processes: find some, choose them, and capture.
+
+import { remember } from "../lib/address.js";
+import { everything, get } from "../lib/api.js";
+import { button, checkbox, code, element, fill, input, muted, option, prose } from "../lib/dom.js";
+import { action, emptyState, keepFresh, loading, warnings } from "../lib/feedback.js";
+import { pageHead } from "../lib/widgets.js";
+import { plural } from "../lib/words.js";
+import { createCaptureForm } from "./fleet/capture-form.js";
+import { arrange, isOurs, matcher, SORTS } from "./fleet/finding.js";
+import { createProcessTable } from "./fleet/process-table.js";
+
+// Every refresh asks every agent, so a large fleet is asked less often.
+const refreshSeconds = (nodes) => Math.max(5, nodes / 4);
+
+export async function showFleet({ root, params, signal, service, setTitle }) {
+  const state = {
+    q: params.q ?? "",
+    sort: Object.hasOwn(SORTS, params.sort) ? params.sort : "",
+    ours: Boolean(params.ours),
+  };
+  const chosen = new Set();
+  let nodes, processes;
+
+  const search = input({
+    type: "search",
+    value: state.q,
+    placeholder: "Search commands, pids, nodes, or label=value",
+    "aria-label": "Search processes",
+    "data-search": "",
+    oninput: () => change({ q: search.value }),
+  });
+  const ours = checkbox({ onchange: () => change({ ours: ours.checked }) }, state.ours);
+  const total = muted();
+  const [trouble, missed, notes, empty] = [1, 2, 3, 4].map(() => element("div", { class: "slot" }));
+  const form = service.mayCapture ? createCaptureForm(service, { signal, onClear: clear }) : null;
+  const table = createProcessTable({
+    chosen: form && chosen,
+    onChoose: draw,
+    onEnter: () => form?.submit(),
+    onSort: (sort) => change({ sort: sort === state.sort ? "" : sort }),
+    onLabel: (pair) => change({ q: (search.value = `${state.q} ${quoted(pair)}`.trim()) }),
+  });
+
+  function change(changes) {
+    remember(Object.assign(state, changes));
+    draw();
+  }
+
+  function clear() {
+    chosen.clear();
+    draw();
+    search.focus();
+  }
+
+  async function load() {
+    const [known, listed] = await Promise.all([
+      everything("nodes", {}, signal),
+      everything("processes", {}, signal),
+    ]);
+    nodes = new Map(known.items.map((node) => [node.node_id, node]));
+    processes = listed.items;
+    fill(notes, listed.warnings.length > 0 && warnings(listed.warnings));
+  }
+
+  function draw() {
+    const listed = processes.filter((process) => state.ours || !isOurs(process));
+    const matching = listed.filter(matcher(state.q));
+    const part = matching.length < listed.length ? `${matching.length.toLocaleString("en")} of ` : "";
+    total.textContent = `${part}${plural(listed.length, "process")} on ${plural(nodes.size, "node")}`;
+    table.show(arrange(nodes, matching, state), matching, state.sort);
+    fill(empty, !matching.length && whenEmpty(listed));
+    const picked = processes.filter((process) => chosen.has(process.process_key));
+    const inSight = matching.filter((process) => chosen.has(process.process_key));
+    form?.show(picked, picked.length - inSight.length, nodes);
+  }
+
+  function whenEmpty(listed) {
+    if (!nodes.size) {
+      const command = code(`fleetprof-agent --url ${document.baseURI.replace(/\/$/, "")} --token TOKEN`);
+      return emptyState(
+        "No node has registered yet",
+        "Start an agent on each machine, with an agent token:",
+        command,
+      );
+    }
+    if (!listed.length) {
+      const advice =
+        "Start one, and it appears here. Without root, start it as `fleetprof exec -- python app.py`.";
+      return emptyState("No Python process is in sight", prose(advice));
+    }
+    const reset = button({ onclick: () => change({ q: (search.value = "") }) }, "Clear the search");
+    return emptyState("No process matches", "Every word has to match. A label's value may hold a *.", reset);
+  }
+
+  /** Chooses what an earlier capture looked at, for the user to confirm: a pid may mean another process now. */
+  async function chooseAgain(id, collection) {
+    const record = await get(`${collection}/${encodeURIComponent(id)}`, {}, signal);
+    const asked = { batch_id: id, fields: "node_id,pid,process", limit: 1000 };
+    const targets = collection === "batches" ? (await everything("profiles", asked, signal)).items : [record];
+    const byPlace = new Map(processes.map((process) => [`${process.node_id} ${process.pid}`, process]));
+    const found = targets
+      .map((target) => byPlace.get(`${target.node_id} ${target.pid}`))
+      .filter((process) => process && Date.parse(process.started_at) <= Date.parse(record.finished_at));
+    for (const process of found) chosen.add(process.process_key);
+    ours.checked = state.ours ||= found.some(isOurs);
+    form.takeOptionsOf(record);
+    const gone = targets.length - found.length;
+    const detail = found.length
+      ? `${gone} of that capture's ${targets.length} processes can't be found now. The others are chosen.`
+      : "What that capture looked at is no longer running. Choose what has taken its place.";
+    fill(missed, (gone > 0 || !found.length) && warnings([{ detail }]));
+  }
+
+  setTitle("Fleet");
+  fill(root, pageHead("Fleet"), loading("Asking the nodes for their processes…"));
+  await load();
+  if (params.again && form) await chooseAgain(params.again, params.of === "batches" ? "batches" : "profiles");
+  const refresh = action({}, "Refresh", () => load().then(draw));
+  fill(
+    root,
+    pageHead("Fleet", total),
+    element("div", { class: "filters" }, search, option(ours, "Show fleetprof's own"), refresh),
+    trouble,
+    missed,
+    notes,
+    element("section", { class: "fp-card listing" }, table.root, empty),
+    form?.root,
+    !service.mayManage && muted(`The token ${service.token.name} can read, but not capture.`),
+  );
+  draw();
+  keepFresh({ seconds: () => refreshSeconds(nodes.size), signal, trouble }, async () => {
+    // Sorted rows would move under the pointer.
+    if (state.sort && table.root.matches(":hover") && matchMedia("(hover: hover)").matches) return;
+    await load();
+    draw();
+  });
+}
+
+const quoted = (term) => (/\s/.test(term) ? `"${term}"` : term);

@@ -1,0 +1,64 @@
+// Which processes a search means, and the order that they are listed in.
+
+import { pairs } from "../../lib/words.js";
+
+export const SORTS = {
+  cpu: (process) => process.cpu_share ?? 0,
+  rss: (process) => process.rss_bytes,
+  age: (process) => -Date.parse(process.started_at),
+};
+
+export const isOurs = (process) => process.labels.role?.startsWith("fleetprof-") ?? false;
+
+/** Every term must match. `KEY=GLOB` is a whole label, node, pid or user, so rank=1 is not rank=10. */
+export function matcher(search) {
+  const terms = (search.match(/"[^"]*"?|\S+/g) ?? []).map((term) => term.replace(/^"|"$/g, "").toLowerCase());
+  return (process) => {
+    if (!terms.length) return true;
+    const { node_id: node, pid, user, command, labels } = process;
+    const named = [...pairs(labels), ...pairs({ node, pid, user })].map((pair) => pair.toLowerCase());
+    const text = [command, node, pid, user, ...pairs(labels)].join("\n").toLowerCase();
+    return terms.every((term) => {
+      const key = term.slice(0, term.indexOf("=") + 1);
+      const candidates = key && key !== term ? named.filter((pair) => pair.startsWith(key)) : [];
+      return candidates.length ? candidates.some((pair) => globMatches(pair, term)) : text.includes(term);
+    });
+  };
+}
+
+function globMatches(text, glob) {
+  const [first, ...rest] = glob.split("*");
+  if (!rest.length) return text === glob;
+  const last = rest.pop();
+  let at = first.length;
+  for (const part of rest) {
+    const found = text.indexOf(part, at);
+    if (found < 0) return false;
+    at = found + part.length;
+  }
+  return text.startsWith(first) && text.endsWith(last) && at <= text.length - last.length;
+}
+
+/** Rows: `{node, members}` heads a node, and `{process, node, depth}` is a process. Sorted, there is no tree. */
+export function arrange(nodes, processes, { q, sort }) {
+  if (sort) {
+    const sorted = processes.toSorted((a, b) => SORTS[sort](b) - SORTS[sort](a));
+    return sorted.map((process) => ({ process, node: nodes.get(process.node_id), depth: 0 }));
+  }
+  const byNode = Map.groupBy(processes, (process) => process.node_id);
+  return [...nodes.values()].flatMap((node) => {
+    const members = byNode.get(node.node_id) ?? [];
+    return members.length || !q.trim() ? [{ node, members }, ...tree(node, members)] : [];
+  });
+}
+
+function tree(node, processes) {
+  const pids = new Set(processes.map((process) => process.pid));
+  const children = Map.groupBy(processes, ({ parent_pid: parent }) => (pids.has(parent) ? parent : null));
+  const below = (pid, depth) =>
+    (children.get(pid) ?? []).flatMap((process) => [
+      { process, node, depth },
+      ...below(process.pid, depth + 1),
+    ]);
+  return below(null, 0);
+}

@@ -1,0 +1,178 @@
+// The table of processes. Rows are kept between refreshes, so that focus and selected text stay.
+
+import { pageUrl } from "../../lib/address.js";
+import { button, cell, checkbox, element, fill, isPlainClick, muted, table } from "../../lib/dom.js";
+import { chips, status, when } from "../../lib/widgets.js";
+import { bytes, count, plural, printable, secondsSince, shortCommand, span, utc } from "../../lib/words.js";
+
+const PAGE = 300;
+const DEEPEST_INDENT = 8;
+const NEAR_LIMIT = 0.85;
+const cores = (share) => (share === null ? "" : `${(100 * share).toFixed(0)}%`);
+const sum = (processes, name) => processes.reduce((total, process) => total + (process[name] ?? 0), 0);
+
+/** `chosen` is the set of chosen process keys, or null where nothing can be chosen. */
+export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel }) {
+  const body = element("tbody", {});
+  const all = pickBox("Choose every matching process", () => shown.matching);
+  const sorter = (sort, label, title) => button({ value: sort, title, onclick: () => onSort(sort) }, label);
+  const sorters = [
+    sorter("cpu", "CPU", "Of one core. Click to sort the whole fleet by it."),
+    sorter("rss", "RSS", "Resident memory. Click to sort the whole fleet by it."),
+    sorter("age", "Age", "Click to sort the whole fleet by it."),
+  ];
+  const columns = [
+    [all, "pick"],
+    ["PID", "number"],
+    ["Command", "wide"],
+    ["User", "roomy"],
+    ["Python", "roomy"],
+    [sorters[0], "number"],
+    [sorters[1], "number"],
+    [sorters[2], "number roomy"],
+  ];
+  const more = button({ class: "more", onclick: showMore });
+  const listing = table("Processes", columns, body);
+  let made = new Map();
+  let limit = PAGE;
+  let shown, anchor;
+
+  function pickBox(label, members) {
+    if (!chosen) return null;
+    const box = checkbox({
+      "aria-label": label,
+      onclick: (event) => choose(members(), box.checked, event.shiftKey),
+      onkeydown: (event) => event.key === "Enter" && enter(members()),
+    });
+    return box;
+  }
+
+  function enter(members) {
+    if (!chosen.size) choose(members, true, false);
+    onEnter();
+  }
+
+  function choose(processes, on, range) {
+    const order = shown.rows.filter((row) => row.process).map((row) => row.process.process_key);
+    let keys = processes.map((process) => process.process_key);
+    const ends = [order.indexOf(anchor), order.indexOf(keys[0])].sort((a, b) => a - b);
+    if (range && keys.length === 1 && ends[0] >= 0) keys = order.slice(ends[0], ends[1] + 1);
+    else anchor = keys[0];
+    for (const key of keys) chosen[on ? "add" : "delete"](key);
+    onChoose();
+  }
+
+  function tick(box, processes) {
+    if (!box) return;
+    const picked = processes.filter((process) => chosen.has(process.process_key)).length;
+    box.checked = picked > 0 && picked === processes.length;
+    box.indeterminate = picked > 0 && !box.checked;
+    box.disabled = !processes.length;
+  }
+
+  function nodeRow({ node: { node_id: id } }) {
+    let members;
+    const box = pickBox(`Choose every matching process on ${id}`, () => members);
+    const [about, cpu, rss] = [
+      element("th", { colspan: 2, scope: "rowgroup" }),
+      cell("number"),
+      cell("number"),
+    ];
+    const cells = [cell("pick", box), about, cell("roomy"), cell("roomy"), cpu, rss, cell("roomy")];
+    function update({ node, members: now }) {
+      members = now;
+      tick(box, members);
+      const away = node.status !== "online";
+      redraw(about, [node.status, node.labels, members.length, away && node.last_seen_at], () => [
+        element("strong", {}, id),
+        away ? status(node.status, [`${node.status}, last seen `, when(node.last_seen_at)]) : null,
+        (members.length > 0 || !away) && muted(plural(members.length, "process")),
+        ...chips(node.labels, onLabel),
+        element("a", { href: pageUrl("history", { node: id }), class: "aside" }, "history"),
+      ]);
+      cpu.textContent = members.length ? cores(sum(members, "cpu_share")) : "";
+      rss.textContent = members.length ? bytes(sum(members, "rss_bytes")) : "";
+    }
+    return { root: element("tr", { class: "node" }, cells), update };
+  }
+
+  function processRow({ process }) {
+    const box = pickBox(`Choose pid ${process.pid} on ${process.node_id}`, () => [process]);
+    box?.setAttribute("data-row", "");
+    const [about, cpu, rss, age] = [cell("wide"), cell("number load"), cell("number"), cell("number roomy")];
+    const onclick = (event) => box && isPlainClick(event) && choose([process], !box.checked, event.shiftKey);
+    // Shift would select the text between the rows instead.
+    const onmousedown = (event) => event.shiftKey && event.preventDefault();
+    const root = element("tr", { class: box && "pickable", onclick, onmousedown }, [
+      cell("pick", box),
+      cell("number pid", process.pid),
+      about,
+      cell("roomy fp-muted", printable(process.user)),
+      cell("roomy fp-muted", printable(process.python)),
+      cpu,
+      rss,
+      age,
+    ]);
+    age.title = `Started ${utc(process.started_at)}`;
+
+    function update({ process: now, node, depth }) {
+      tick(box, [now]);
+      const own = Object.entries(now.labels).filter(([key]) => !Object.hasOwn(node?.labels ?? {}, key));
+      const fullness = now.memory_limit_bytes ? now.memory_used_bytes / now.memory_limit_bytes : 0;
+      const nearLimit = fullness >= NEAR_LIMIT && `${cores(fullness)} of its memory limit`;
+      redraw(about, [now.command, own, depth, shown.sort, nearLimit], () => {
+        const line = element("div", { class: depth ? "command-line child" : "command-line" }, [
+          shown.sort ? element("strong", {}, now.node_id) : null,
+          element("span", { class: "command", title: printable(now.command) }, shortCommand(now.command)),
+          nearLimit && status("warning", nearLimit),
+          chips(Object.fromEntries(own), onLabel),
+        ]);
+        line.style.setProperty("--depth", Math.min(depth, DEEPEST_INDENT));
+        return [line];
+      });
+      cpu.textContent = cores(now.cpu_share);
+      cpu.style.setProperty("--share", Math.min(now.cpu_share ?? 0, 1));
+      rss.textContent = bytes(now.rss_bytes);
+      age.textContent = span(secondsSince(now.started_at));
+    }
+    return { root, update };
+  }
+
+  function showMore() {
+    limit += PAGE;
+    show(shown.rows, shown.matching, shown.sort);
+  }
+
+  function show(rows, matching, sort) {
+    shown = { rows, matching, sort };
+    const earlier = made;
+    made = new Map();
+    for (const row of rows.slice(0, limit)) {
+      const key = row.process?.process_key ?? `node ${row.node.node_id}`;
+      made.set(key, earlier.get(key) ?? (row.process ? processRow(row) : nodeRow(row)));
+      made.get(key).update(row);
+    }
+    const roots = [...made.values()].map((row) => row.root);
+    if (roots.length !== body.rows.length || roots.some((root, index) => root !== body.rows[index])) {
+      const focused = document.activeElement;
+      fill(body, roots);
+      if (body.contains(focused)) focused.focus({ preventScroll: true });
+    }
+    tick(all, matching);
+    for (const each of sorters) each.parentElement.ariaSort = each.value === sort ? "descending" : null;
+    listing.hidden = !rows.length;
+    more.hidden = rows.length <= limit;
+    more.textContent = `Show more (${count(rows.length - limit)} rows left)`;
+  }
+
+  return { root: element("div", {}, listing, more), show };
+}
+
+const drawnFrom = new WeakMap();
+
+/** Fills a cell again only when what it shows has changed. */
+function redraw(node, inputs, children) {
+  const now = JSON.stringify(inputs);
+  if (drawnFrom.get(node) !== now) fill(node, children());
+  drawnFrom.set(node, now);
+}

@@ -1,0 +1,89 @@
+// The service's own health: what is wrong in words, and then the figures.
+
+import { remember } from "../lib/address.js";
+import { get } from "../lib/api.js";
+import { element, fill, isInUse, muted, refill } from "../lib/dom.js";
+import { keepFresh, problemBox } from "../lib/feedback.js";
+import { bar, pageHead, status } from "../lib/widgets.js";
+import { bytes, count, delay, plural, utc } from "../lib/words.js";
+import { partsTable } from "./health/parts.js";
+import { sparkline } from "./health/sparkline.js";
+
+const REFRESH_SECONDS = 3;
+const GROUPS = { apis: "APIs", workers: "Workers", agents: "Agents" };
+
+export async function showHealth({ root, params, signal, setTitle }) {
+  const [trouble, content] = ["slot", "page"].map((style) => element("div", { class: style }));
+  let opened = params.part ?? "";
+  let health = await get("health", {}, signal);
+
+  function onOpen(part) {
+    opened = part;
+    remember({ part });
+    draw();
+  }
+
+  function draw() {
+    const { problems, agents, agent_counts: counts } = health;
+    const verdict = problems.length ? plural(problems.length, "problem") : "All is well";
+    const unlisted = Object.values(counts).reduce((sum, number) => sum + number, 0) - agents.length;
+    setTitle(problems.length ? `${verdict} · Health` : "Health");
+    refill(
+      content,
+      pageHead("Health", status(health.status, verdict), muted(`as of ${utc(health.checked_at)}`)),
+      problems.map((problem) => problemBox(problem, problem.severity === "error" ? "error" : "warning")),
+      element("div", { class: "tiles" }, tiles(health)),
+      Object.entries(GROUPS).map(
+        ([key, title]) => health[key].length > 0 && partsTable(title, health[key], { opened, onOpen }),
+      ),
+      unlisted > 0 && muted(`${plural(unlisted, "more agent")} left out. Troubled ones are listed first.`),
+    );
+  }
+
+  fill(root, trouble, content);
+  draw();
+  keepFresh({ seconds: () => REFRESH_SECONDS, signal, trouble }, async () => {
+    health = await get("health", {}, signal);
+    if (!isInUse(content)) draw();
+  });
+}
+
+function tile(title, figure, note, chart) {
+  return element(
+    "section",
+    { class: "fp-card tile" },
+    muted(title),
+    element("strong", {}, figure),
+    muted(note),
+    chart,
+  );
+}
+
+function tiles({ queue, store, workers, agent_counts: agents }) {
+  const working = workers.filter((worker) => worker.status === "online").length;
+  const away = ["silent", "stopped"]
+    .filter((name) => agents[name])
+    .map((name) => `${count(agents[name])} ${name}`);
+  const waited =
+    queue?.depth && queue.oldest_wait ? `the oldest for ${delay(queue.oldest_wait)}` : "none waiting";
+  return [
+    queue && tile("Queued", count(queue.depth), waited, sparkline(queue.recent, 5, count)),
+    queue && tile("In flight", count(queue.in_flight), `on ${plural(working, "worker")}`),
+    tile("Agents online", count(agents.online ?? 0), away.join(", ") || "none missing"),
+    store &&
+      tile(
+        "Results",
+        bytes(store.result_bytes),
+        `of ${bytes(store.budget_bytes)} · ${plural(store.profiles, "profile")}`,
+        bar({ busy: store.result_bytes / store.budget_bytes }),
+      ),
+    store?.memory_bytes
+      ? tile(
+          "Redis memory",
+          bytes(store.memory_bytes),
+          store.max_memory_bytes ? `of ${bytes(store.max_memory_bytes)}` : "no limit is set",
+          store.max_memory_bytes ? bar({ busy: store.memory_bytes / store.max_memory_bytes }) : null,
+        )
+      : null,
+  ];
+}

@@ -1,0 +1,101 @@
+// The table of APIs, workers or agents. A row opens to show all of that part's statistics.
+
+import { button, cell, element, muted, table } from "../../lib/dom.js";
+import { facts, status, when } from "../../lib/widgets.js";
+import { bytes, count, delay, printable, span } from "../../lib/words.js";
+import { sparkline } from "./sparkline.js";
+
+const SERIES = {
+  loop_duration: "Loop",
+  event_loop_delay: "Event-loop delay",
+  queue_wait: "Queue wait",
+  heartbeat_delay: "Heartbeat delay",
+};
+// Delays under this are drawn as the nothing that they are.
+const CHART_FLOOR_SECONDS = 0.02;
+const MEASURES = ["mean", "stddev", "min", "p95", "max"];
+
+export const keyOf = (part) => `${part.type}:${part.id}`;
+const chart = (series) => sparkline(series.recent, CHART_FLOOR_SECONDS, delay);
+
+export function partsTable(title, parts, { opened, onOpen }) {
+  const shown = Object.keys(SERIES).filter((name) => parts.some((part) => part[name]?.count));
+  const columns = [
+    [title, "wide"],
+    ["Status"],
+    ...shown.map((name, index) => [`${SERIES[name]}, p95`, index ? "number roomy" : "number"]),
+    ["In flight", "number roomy"],
+    ["Memory", "number roomy"],
+    ["Up", "number roomy"],
+  ];
+  const rows = parts.map((part) => {
+    const open = keyOf(part) === opened;
+    const about = {
+      class: "fp-link opener",
+      "aria-expanded": String(open),
+      "data-key": keyOf(part),
+      "data-row": "",
+    };
+    const figures = shown.map((name, index) =>
+      cell(
+        index ? "number roomy" : "number",
+        element("div", { class: "reading" }, [
+          part[name] && chart(part[name]),
+          element("span", {}, delay(part[name]?.p95 ?? null)),
+        ]),
+      ),
+    );
+    return [
+      element("tr", {}, [
+        cell(
+          "wide",
+          button({ ...about, onclick: () => onOpen(open ? "" : keyOf(part)) }, printable(part.id)),
+        ),
+        cell(null, status(part.status)),
+        figures,
+        cell("number roomy", count(part.calls_in_flight ?? 0)),
+        cell("number roomy", bytes(part.memory_bytes)),
+        cell("number roomy", part.uptime === null ? "" : span(part.uptime)),
+      ]),
+      open &&
+        element("tr", {}, element("td", { colspan: columns.length, class: "opened" }, statistics(part))),
+    ];
+  });
+  return element("section", { class: "fp-card listing" }, table(title, columns, element("tbody", {}, rows)));
+}
+
+function statistics(part) {
+  const series = [
+    ["Loop", part.loop_duration],
+    ...Object.entries(part.phases).map(([name, phase]) => [muted(`└ ${printable(name)}`), phase]),
+    ...Object.entries(SERIES)
+      .slice(1)
+      .map(([name, label]) => [label, part[name]]),
+  ].filter(([, each]) => each?.count);
+  const style = (name) => (["p95", "max"].includes(name) ? "number" : "number roomy");
+  const columns = [
+    ["", "wide"],
+    ["", "roomy"],
+    ["count", "number roomy"],
+    ...MEASURES.map((name) => [name, style(name)]),
+  ];
+  const rows = series.map(([label, each]) =>
+    element("tr", {}, cell("wide", label), cell("roomy", chart(each)), cell("number roomy", each.count), [
+      MEASURES.map((name) => cell(style(name), delay(each[name]))),
+    ]),
+  );
+  return element("div", { class: "statistics" }, [
+    facts({
+      Where: printable([part.host, part.pid && `pid ${part.pid}`].filter(Boolean).join(", ")),
+      Version: printable(part.version),
+      Started: part.started_at && when(part.started_at),
+      "Last seen": when(part.last_seen_at),
+      Loops:
+        part.loops_per_second && `${count(part.loop_count)}, ${part.loops_per_second.toFixed(1)} a second`,
+      "Last loop": part.last_loop_at && when(part.last_loop_at),
+      Sleep: part.actual_sleep && `${delay(part.actual_sleep)}, of ${delay(part.expected_sleep)} expected`,
+      "asyncio tasks": part.asyncio_tasks && count(part.asyncio_tasks),
+    }),
+    rows.length > 0 && table("Statistics", columns, element("tbody", {}, rows)),
+  ]);
+}

@@ -1,0 +1,33 @@
+// A small chart of recent readings. It starts at zero, so that noise looks like noise.
+
+const [WIDTH, HEIGHT] = [100, 24];
+
+function shape(tag, attributes) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  return node;
+}
+
+/** `floor` is the least that the chart's top stands for, and `words` writes a reading. */
+export function sparkline(readings, floor, words) {
+  if (!readings || readings.length < 2) return null;
+  const top = Math.max(floor, ...readings);
+  const points = readings.map((reading, index) => {
+    const y = HEIGHT - 1 - ((HEIGHT - 2) * Math.max(reading, 0)) / top;
+    return `${((WIDTH * index) / (readings.length - 1)).toFixed(1)},${y.toFixed(1)}`;
+  });
+  const title = shape("title", {});
+  title.textContent = `The last ${readings.length} readings: at most ${words(Math.max(...readings))}`;
+  const chart = shape("svg", {
+    class: "sparkline",
+    role: "img",
+    viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+    preserveAspectRatio: "none",
+  });
+  chart.append(
+    title,
+    shape("polygon", { points: `0,${HEIGHT} ${points.join(" ")} ${WIDTH},${HEIGHT}` }),
+    shape("polyline", { points: points.join(" ") }),
+  );
+  return chart;
+}

@@ -1,0 +1,73 @@
+// The history's filters: their controls, and what they ask of the API.
+
+import { serverNow } from "../../lib/api.js";
+import { checkbox, element, input, option, select } from "../../lib/dom.js";
+import { KINDS, pairs, parseDuration, parsePairs } from "../../lib/words.js";
+
+const STATUSES = ["queued", "running", "finished", "failed", "cancelled"];
+const CHOICES = {
+  kind: ["Kind", { "": "Any kind", ...KINDS }],
+  status: ["Status", { "": "Any status", ...Object.fromEntries(STATUSES.map((name) => [name, name])) }],
+  since: [
+    "Time",
+    { "": "Any time", "1h": "Last hour", "6h": "Last 6 hours", "1d": "Last day", "7d": "Last week" },
+  ],
+  of: ["Type", { "": "Profiles and batches", batches: "Batches", profiles: "Profiles, members too" }],
+};
+const TEXTS = { node: "Node", tag: "Tag: key=value", label: "Label: key=value" };
+
+export function createFilters(params, onChange) {
+  const controls = {};
+  for (const [name, placeholder] of Object.entries(TEXTS)) {
+    const about = {
+      type: "search",
+      placeholder,
+      "aria-label": placeholder,
+      "data-search": name === "node" && "",
+    };
+    controls[name] = input({ ...about, value: params[name] });
+    // Emptying it counts at once; anything else waits for Enter, since a half-typed value matches nothing.
+    controls[name].addEventListener("input", ({ target }) => target.value || onChange());
+  }
+  for (const [name, [label, choices]] of Object.entries(CHOICES)) {
+    controls[name] = select({ "aria-label": label }, choices, params[name]);
+  }
+  const pinned = checkbox({}, Boolean(params.pinned));
+  return {
+    root: element(
+      "div",
+      { class: "filters", onchange: onChange },
+      Object.values(controls),
+      option(pinned, "Pinned"),
+    ),
+    values: () => ({
+      ...Object.fromEntries(Object.entries(controls).map(([name, control]) => [name, control.value.trim()])),
+      pinned: pinned.checked,
+    }),
+    set(name, value) {
+      controls[name].value = value;
+      onChange();
+    },
+  };
+}
+
+/** `{collection: params}`, and the test for what the API can't filter by. */
+export function sourcesFor({ kind, status, since, of, node, tag, label, pinned }) {
+  const params = {
+    kind,
+    status,
+    node_id: node,
+    tag: pairs(parsePairs(tag, "Tag")),
+    label: pairs(parsePairs(label, "Label")),
+    since: since && new Date(serverNow() - 1000 * parseDuration(since, "Time")).toISOString(),
+  };
+  // A batch stands for its members, except where only a member can show what is asked for.
+  const members = of === "profiles" || Boolean(label) || pinned;
+  const sources = {
+    ...(of !== "batches" && { profiles: params }),
+    ...(of !== "profiles" && { batches: params }),
+  };
+  const keep = (record) =>
+    (record.pinned || !pinned) && (members || !(record.profiling_id && record.batch_id));
+  return [sources, keep];
+}

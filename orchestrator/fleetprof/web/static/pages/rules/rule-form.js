@@ -1,0 +1,89 @@
+// The form for a new rule. Amounts go to the API as they are typed, such as 10m, 200MiB or 90%.
+
+import { call } from "../../lib/api.js";
+import { button, element, field, fill, input, select } from "../../lib/dom.js";
+import { report } from "../../lib/feedback.js";
+import { actions } from "../../lib/widgets.js";
+import { KINDS, parseDuration, parsePairs } from "../../lib/words.js";
+
+// Each condition's name, and its fields' labels and first values.
+const CONDITIONS = {
+  cpu: ["CPU stays high", { above_cores: ["Above (cores)", "0.9"], for: ["For", "30s"] }],
+  rss_growth: ["Memory grows", { by_bytes: ["By", "200MiB"], within: ["Within", "10m"] }],
+  memory_limit: ["Memory nears its limit", { above_share: ["Above", "90%"] }],
+  interval: ["On a schedule", { every: ["Every", "1h"] }],
+};
+
+/** `onClose` is told whether a rule was made. */
+export function createRuleForm(onClose) {
+  const name = input({ required: "", placeholder: "hot-web-workers" });
+  const [match, labels, nodes] = ["gunicorn", "env=prod", "web-*"].map((placeholder) =>
+    input({ placeholder }),
+  );
+  const names = Object.fromEntries(Object.entries(CONDITIONS).map(([type, [label]]) => [type, label]));
+  const type = select({ onchange: showCondition }, names);
+  const kind = select({ onchange: () => (length.disabled = kind.value === "stacks") }, KINDS);
+  const [length, cooldown] = ["10s", "10m"].map((value) => input({ value, required: "" }));
+  const condition = element("div", { class: "fields" });
+  const trouble = element("div", { class: "slot" });
+  const typeField = field("When", type);
+  let amounts;
+
+  function showCondition() {
+    const fields = Object.entries(CONDITIONS[type.value][1]);
+    amounts = fields.map(([key, [, value]]) => [key, input({ value, required: "" })]);
+    while (condition.children.length > 1) condition.lastChild.remove();
+    condition.append(...fields.map(([, [label]], index) => field(label, amounts[index][1])));
+  }
+
+  function rule() {
+    return {
+      name: name.value.trim(),
+      selector: {
+        match: match.value.trim() || null,
+        labels: parsePairs(labels.value, "Labels"),
+        nodes: nodes.value.split(/[\s,]+/).filter(Boolean),
+      },
+      condition: {
+        type: type.value,
+        ...Object.fromEntries(amounts.map(([key, box]) => [key, box.value.trim()])),
+      },
+      capture: {
+        kind: kind.value,
+        ...(!length.disabled && { duration: parseDuration(length.value, "Duration") }),
+      },
+      cooldown: parseDuration(cooldown.value, "Rest"),
+    };
+  }
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    try {
+      await call("POST", "rules", { body: rule() });
+      await onClose(true);
+    } catch (error) {
+      report(error, (box) => fill(trouble, box));
+    }
+  }
+
+  condition.append(typeField);
+  showCondition();
+  const row = (fields) =>
+    element(
+      "div",
+      { class: "fields" },
+      Object.entries(fields).map(([label, control]) => field(label, control)),
+    );
+  return element("form", { class: "fp-card panel", "aria-label": "New rule", onsubmit }, [
+    element("h2", {}, "New rule"),
+    row({ Name: name }),
+    row({ "Command contains": match, Labels: labels, Nodes: nodes }),
+    condition,
+    row({ Capture: kind, Duration: length, "Then rest for": cooldown }),
+    trouble,
+    actions(
+      element("button", { class: "primary" }, "Add the rule"),
+      button({ onclick: () => onClose(false) }, "Cancel"),
+    ),
+  ]);
+}
