@@ -40,6 +40,12 @@ SERVER_OPTIONS = [
 ]
 _IDLE_SECONDS = 120.0
 _PING_SECONDS = 2.0
+_UNTRUSTED = "its certificate can't be trusted"
+_REMEDY = "Check that it runs (`fleetprof nodes`), and that workers and the API can dial that address."
+_TLS_REMEDY = (
+    "Give workers and the API its CA as --agent-ca-file. The certificate must hold the address that the "
+    "agent advertises, or else their --agent-tls-name."
+)
 
 
 class Endpoint(NamedTuple):
@@ -71,7 +77,8 @@ class _Connection:
 class Agents:
     """Keeps one channel for each agent, since every busy channel costs a thread. For use from one thread."""
 
-    def __init__(self, ca_file: Path | None = None) -> None:
+    def __init__(self, ca_file: Path | None = None, tls_name: str | None = None) -> None:
+        self._tls_options = [("grpc.ssl_target_name_override", tls_name)] if tls_name else []
         self._roots = ca_file.read_bytes() if ca_file else None
         self._connections: dict[Endpoint, _Connection] = {}
 
@@ -82,7 +89,7 @@ class Agents:
             target = f"dns:///{endpoint.address}"
             if endpoint.tls:
                 channel = grpc.secure_channel(
-                    target, grpc.ssl_channel_credentials(self._roots), _CHANNEL_OPTIONS
+                    target, grpc.ssl_channel_credentials(self._roots), [*_CHANNEL_OPTIONS, *self._tls_options]
                 )
             else:
                 channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
@@ -142,6 +149,11 @@ def describe(error: grpc.RpcError) -> str:
         return "it didn't answer in time"
     if _was_refused(error):
         return "the connection was refused"
+    if "Hostname Verification Check failed" in details or "is not in peer certificate" in details:
+        return f"{_UNTRUSTED}, since it is for another name"
+    if "CERTIFICATE_VERIFY_FAILED" in details:
+        why = details.rpartition("CERTIFICATE_VERIFY_FAILED")[2].strip(":) ")[:200]
+        return f"{_UNTRUSTED} ({why})" if why else _UNTRUSTED
     return f"{error.code().name}: {details[:300]}"
 
 
@@ -149,5 +161,5 @@ def unreachable(endpoint: Endpoint, reason: str) -> FleetprofError:
     return FleetprofError(
         "agent_unreachable",
         f"The agent of node {endpoint.node_id}, at {endpoint.address}, can't be reached: {reason}.",
-        "Check that it runs (`fleetprof nodes`), and that workers and the API can dial that address.",
+        _TLS_REMEDY if _UNTRUSTED in reason else _REMEDY,
     )

@@ -9,14 +9,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, NoReturn, Self, TypeVar
+from typing import Annotated, Literal, NoReturn, Self, TypeVar
 
-from pydantic import Field, FilePath, ValidationError, model_validator
+from pydantic import AfterValidator, Field, FilePath, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fleetprof._version import __version__
 from fleetprof.network import is_loopback
 from fleetprof.text import printable
+from fleetprof.tls import check_ca_file, check_key_pair
+
+CaFile = Annotated[FilePath, AfterValidator(check_ca_file)]
 
 
 class ServiceSettings(BaseSettings):
@@ -40,6 +43,8 @@ class ListenerSettings(ServiceSettings):
     def _closed_by_default(self) -> Self:
         if bool(self.tls_cert) != bool(self.tls_key):
             raise ValueError("--tls-cert and --tls-key go together")
+        if self.tls_cert and self.tls_key:
+            check_key_pair(self.tls_cert, self.tls_key)
         if not (is_loopback(self.host) or self.tls_cert or self.insecure):
             raise ValueError(
                 f"listening on {self.host} would send secrets over the network in the clear: "

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import socket
-import ssl
 from contextlib import suppress
 
 import uvicorn
@@ -51,10 +50,6 @@ def main() -> None:
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
     )
-    try:
-        config.load()
-    except (ssl.SSLError, OSError) as error:
-        exit_with(PROGRAM, f"--tls-cert and --tls-key are not a PEM certificate and its key: {error}", 2)
     try:
         inherited = settings.listen_fd
         listener = (

@@ -3,7 +3,6 @@
 import json
 import math
 import random
-import ssl
 import time
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import httpx
 
+from fleetprof import tls
 from fleetprof.errors import AccessDenied, FleetprofError, RequestRefused, ServiceUnavailable
 
 Value = TypeVar("Value")
@@ -120,21 +120,20 @@ class Api:
 
     def _unreachable(self, error: Exception) -> tuple[FleetprofError, bool]:
         """The error, and whether it may pass."""
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, ssl.SSLCertVerificationError):
-            cause = cause.__cause__ or cause.__context__
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            detail = f"The certificate of {self.url} can't be trusted: {cause.verify_message}."
-            return ServiceUnavailable(
-                "service_unreachable", detail, "Set FLEETPROF_CA_FILE to its CA's PEM file."
-            ), False
+        if trouble := tls.explain(error, self.url, "FLEETPROF_CA_FILE"):
+            return ServiceUnavailable("service_unreachable", *trouble), False
         reason = (
             "it didn't answer in time"
             if isinstance(error, httpx.TimeoutException)
             else str(error) or "no reply"
         )
         detail = f"The service at {self.url} can't be reached: {reason.rstrip('.')}."
-        return ServiceUnavailable("service_unreachable", detail, "Check that it runs, and the URL."), True
+        # This is how a server that expects TLS answers plain HTTP.
+        hung_up = isinstance(error, httpx.RemoteProtocolError | httpx.ReadError) and not self.has_answered
+        hint = " If it serves TLS, use https://." if hung_up and self.url.startswith("http:") else ""
+        return ServiceUnavailable(
+            "service_unreachable", detail, f"Check that it runs, and the URL.{hint}"
+        ), True
 
 
 def _encode(body: object) -> bytes:

@@ -1,5 +1,6 @@
 """Connecting to Redis."""
 
+from pathlib import Path
 from typing import Annotated, Any, cast
 
 import redis
@@ -12,6 +13,7 @@ from redis.retry import Retry
 
 from fleetprof.profile.result import newer_format
 from fleetprof.store import keys, scripts
+from fleetprof.tls import check_ca_file
 
 # RESP2 gives the same replies on every version of Redis and Valkey.
 _OPTIONS: dict[str, Any] = {"socket_timeout": 10, "socket_connect_timeout": 2, "protocol": 2}
@@ -19,10 +21,17 @@ _OPTIONS: dict[str, Any] = {"socket_timeout": 10, "socket_connect_timeout": 2, "
 
 def _is_redis_url(url: str) -> str:
     try:
-        parse_url(url)  # type: ignore[no-untyped-call]
+        options = parse_url(url)  # type: ignore[no-untyped-call]
     except ValueError:
         # Not the driver's message, which can quote the password.
         raise ValueError("should look like redis://:PASSWORD@HOST:6379, rediss://… or unix:///PATH") from None
+    try:
+        # This connects to nothing. The driver would find a wrong option only when it does.
+        redis.ConnectionPool(**options).make_connection()
+    except (TypeError, redis.RedisError) as error:
+        raise ValueError(f"has an option that doesn't go with its scheme: {error}") from None
+    if ca_file := options.get("ssl_ca_certs"):
+        check_ca_file(Path(ca_file))
     return url
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import httpx
 
+from fleetprof import tls
 from fleetprof.errors import FleetprofError
 from fleetprof.model.health import AgentVitals
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, SILENT_AFTER_SECONDS, Registration
@@ -101,7 +102,11 @@ class Heartbeat:
                 f"/api/v1/nodes/{self._settings.node_id}", json=self._registration.model_dump(mode="json")
             )
         except httpx.HTTPError as error:
-            return str(error) or type(error).__name__
+            if not (trouble := tls.explain(error, self._settings.url, "--ca-file")):
+                return str(error) or type(error).__name__
+            if self._has_registered:
+                return " ".join(trouble)
+            raise FleetprofError("service_unreachable", *trouble) from error
         if response.is_success:
             return None
         try:

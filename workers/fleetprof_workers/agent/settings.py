@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 from platformdirs import user_data_path
-from pydantic import BeforeValidator, Field, FilePath, TypeAdapter, field_validator, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from fleetprof.model.base import Kind
 from fleetprof.model.nodes import Host, Secret
 from fleetprof.model.requests import Labels, NodeId
 from fleetprof.network import is_loopback
-from fleetprof.service import ListenerSettings, read_secret, split_list
+from fleetprof.service import CaFile, ListenerSettings, read_secret, split_list
 
 Repeatable = BeforeValidator(split_list)
 
@@ -35,7 +35,7 @@ class AgentSettings(ListenerSettings):
     join: Path | None = Field(
         None, description="A client.json from `fleetprof up`, for the URL and the token."
     )
-    ca_file: FilePath | None = Field(None, description="PEM certificates to verify the API with.")
+    ca_file: CaFile | None = Field(None, description="PEM certificates to verify the API with.")
     node_id: NodeId = Field(default_factory=socket.gethostname, description="Defaults to the host name.")
     label: Annotated[list[str], Repeatable] = Field([], description="KEY=VALUE, a label of this node.")
     port: int = Field(0, ge=0, le=65535, description="The gRPC port; 0 picks a free one.")

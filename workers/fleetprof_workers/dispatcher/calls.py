@@ -58,7 +58,7 @@ class Call:
 class Calls:
     def __init__(self, settings: WorkerSettings, post: Post) -> None:
         self._patience, self._post = settings.unreachable_after, post
-        self._agents = Agents(settings.agent_ca_file)
+        self._agents = Agents(settings.agent_ca_file, settings.agent_tls_name)
         self._transfers = Transfers(self._agents, settings.transfer_budget_bytes, post)
         self._contacts = Contacts(self._agents, self._patience, post)
         # gRPC cancels a call whose future nobody holds.

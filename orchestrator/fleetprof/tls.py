@@ -1,0 +1,54 @@
+"""Checking TLS files at the start, and saying why a handshake failed."""
+
+import ssl
+from pathlib import Path
+from typing import NamedTuple
+
+# OpenSSL's X509_V_ERR_* numbers.
+_OUT_OF_DATE = (9, 10)
+_WRONG_NAME = (62, 64)
+# What a peer that answers a handshake in plain text comes to.
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
+
+
+class TlsTrouble(NamedTuple):
+    detail: str
+    remedy: str
+
+
+def check_ca_file(path: Path) -> Path:
+    try:
+        ssl.create_default_context(cafile=path)
+    except OSError as error:
+        raise ValueError(f"{path} can't be read as PEM certificates: {error.strerror}") from error
+    return path
+
+
+def check_key_pair(cert: Path, key: Path) -> None:
+    def refuse_to_ask() -> str:
+        raise ValueError(f"--tls-key {key} is encrypted: give one without a passphrase")
+
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, refuse_to_ask)
+    except OSError as error:
+        detail = f"--tls-cert and --tls-key are not a PEM certificate and its key: {error.strerror}"
+        raise ValueError(detail) from error
+
+
+def explain(error: BaseException | None, peer: str, ca_setting: str) -> TlsTrouble | None:
+    """None unless TLS is set up wrongly, so that trying again won't help."""
+    while error and not isinstance(error, ssl.SSLError):
+        error = error.__cause__ or error.__context__
+    if isinstance(error, ssl.SSLCertVerificationError):
+        detail = f"The certificate of {peer} can't be trusted: {error.verify_message.rstrip('.')}."
+        if error.verify_code in _WRONG_NAME:
+            return TlsTrouble(detail, "Use a name that the certificate holds, or add this one to it.")
+        if error.verify_code in _OUT_OF_DATE:
+            return TlsTrouble(detail, "Renew it, and check this host's clock.")
+        return TlsTrouble(detail, f"Set {ca_setting} to its CA's PEM file.")
+    reason = getattr(error, "reason", None)
+    if reason in _NOT_TLS:
+        return TlsTrouble(f"{peer} doesn't speak TLS.", "Give it a certificate, or correct the URL's scheme.")
+    if reason == "TLSV13_ALERT_CERTIFICATE_REQUIRED":
+        return TlsTrouble(f"{peer} asks for a client certificate.", "Give one, or have it stop asking.")
+    return None
