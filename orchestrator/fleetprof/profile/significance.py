@@ -113,7 +113,8 @@ def _crowding_explains(less: Measured, smaller: float, more: Measured, larger: f
     assert less.kernel_totals and more.kernel_totals
     ran, ready = map(less.value, less.kernel_totals)
     now_ran, now_ready = map(more.value, more.kernel_totals)
-    if now_ready >= _ALWAYS_BUSY * more.threads:
+    # On a very crowded node the kernel's counts fall short even for a process that never sleeps.
+    if max(now_ready, more.value(more.total)) >= _ALWAYS_BUSY * more.threads:
         return False
     growth = more.value(larger) - less.value(smaller)
     # The sampler's turns on a core fall in step with the target's. Real growth would cut into its sleep.

@@ -1,6 +1,7 @@
 """Merging, outliers and diffs on what a real agent captures, on however crowded a machine."""
 
 import subprocess
+from statistics import median
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from fleetprof.profile.diff import diff
 from fleetprof.profile.merge import merge
 from fleetprof.profile.movement import unmoved
+from fleetprof.profile.noise import clumping
 from fleetprof.profile.summarize import summarize_batch
 from support.lone_agent import LoneAgent
 from support.processes import Processes, read_line
@@ -26,6 +28,18 @@ def capture_together(agent, kind, replicas, duration=1.0):
     return [agent.collect(*call).profile for call in calls]
 
 
+def sample_until_enough(agent, replicas):
+    """On a loaded machine samples repeat each other, so it takes longer to get as many that count."""
+    duration = 3.0
+    while True:
+        profiles = capture_together(agent, "cpu", replicas, duration)
+        worth = median(sum(run.samples for run in p.totals()) / clumping(p, p.processes[0]) for p in profiles)
+        if worth >= 60:
+            return profiles
+        assert duration < 60, f"{duration} s gave only {worth} independent samples"
+        duration = min(60, duration * 90 / max(worth, 1))
+
+
 def dump_once_settled(agent, replicas):
     def dump():
         summary = summarize_batch(merge("stacks", capture_together(agent, "stacks", replicas)))
@@ -39,7 +53,7 @@ def captured():
     with Processes() as processes, LoneAgent(processes, stderr=subprocess.DEVNULL) as agent:
         waiting = start(processes, *["waits"] * 15, "stuck")
         busy = start(processes, *["plain"] * 8, "extra", "slowed", "slowed")
-        profiles = capture_together(agent, "cpu", busy, 3)
+        profiles = sample_until_enough(agent, busy)
         for replica in busy:
             processes.end(replica)
         return SimpleNamespace(

@@ -145,6 +145,11 @@ def test_skewed_shares_of_a_crowded_sleeper_need_the_kernels_word():
     )
 
 
+def test_a_process_that_is_always_running_is_no_sleeper_whatever_the_kernel_counted():
+    kernel = {"cpu_seconds": 0.5, "run_queue_seconds": 6.5}
+    assert diff(counted(BASE, **kernel), counted(SLOWED, **kernel)).verdict == "regressed"
+
+
 def test_large_growth_in_noisy_samples_does_not_pass():
     base, new = counted(BASE, clumping=40.0), counted(SLOWED, clumping=20.0)
     assert diff(base, new).verdict == "inconclusive"
