@@ -1,0 +1,208 @@
+"""TLS on every hop, with real certificates."""
+
+import json
+import shutil
+import socket
+import ssl
+import subprocess
+from types import SimpleNamespace
+
+import httpx
+import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization
+
+from fleetprof import Client, FleetprofError
+from support.processes import clean_environment, require, script
+from support.service import ADMIN_TOKEN, AGENT_TOKEN, Service, run_cli
+from support.waiting import wait_for
+
+SHARED_NAME = "fleetprof-agent"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    authority = trustme.CA()
+    made = SimpleNamespace(ca=folder / "ca.pem", wrong_ca=folder / "wrong.pem", junk=folder / "junk.pem")
+    authority.cert_pem.write_to_path(made.ca)
+    trustme.CA().cert_pem.write_to_path(made.wrong_ca)
+    made.junk.write_text("not a certificate\n")
+    for name, holds in (("local", "127.0.0.1"), ("shared", SHARED_NAME)):
+        issued, cert, key = authority.issue_cert(holds), folder / f"{name}.crt", folder / f"{name}.key"
+        issued.cert_chain_pems[0].write_to_path(cert)
+        issued.private_key_pem.write_to_path(key)
+        setattr(made, name, SimpleNamespace(cert=cert, key=key, flags=("--tls-cert", cert, "--tls-key", key)))
+    made.encrypted_key = folder / "encrypted.key"
+    made.encrypted_key.write_bytes(
+        serialization.load_pem_private_key(made.local.key.read_bytes(), None).private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.BestAvailableEncryption(b"passphrase"),
+        )
+    )
+    return made
+
+
+@pytest.fixture(scope="module")
+def _secured(files):
+    with Service() as service:
+        port, local = free_port(), files.local
+        program = require(shutil.which("redis-server") or shutil.which("valkey-server"), "Redis on PATH")
+        banner = subprocess.run([program, "--tls-port", "x"], capture_output=True, text=True).stderr
+        require("Bad directive" not in banner, "a Redis built with TLS")
+        service.start_redis(
+            *("--bind", "127.0.0.1", "--tls-port", port, "--tls-auth-clients", "no"),
+            *("--tls-cert-file", local.cert, "--tls-key-file", local.key),
+        )
+        # The least that the docs say it needs.
+        rights = "on >a-password +@all -@admin ~fleetprof:* ~rq:* &fleetprof:*"
+        service.redis.execute_command("ACL", "SETUSER", "fleetprof", *rights.split())
+        service.bare_redis_url = f"rediss://fleetprof:a-password@127.0.0.1:{port}"
+        service.redis_url = f"{service.bare_redis_url}?ssl_ca_certs={files.ca}"
+        service.url = service.url.replace("http:", "https:")
+        service.http.close()
+        service.http = service.http_as(ADMIN_TOKEN)
+        service.start_api(*local.flags, "--agent-ca-file", files.ca, wait=False)
+        service.start_agent("alpha", *local.flags, "--ca-file", files.ca, wait=False)
+        service.start_agent("shared", *files.shared.flags, "--ca-file", files.ca, wait=False)
+        wait_for(lambda: service.is_ready() and service.node("alpha") and service.node("shared"), "all", 90)
+        yield service
+
+
+@pytest.fixture
+def secured(_secured):
+    """With no worker. The certificate of node `alpha` holds its address, and that of `shared` a name."""
+    _secured.worker = None
+    yield _secured
+    if _secured.worker:
+        _secured.worker.terminate()
+        _secured.worker.wait()
+
+
+def run(program, *arguments):
+    argv = [script(program), *map(str, arguments)]
+    done = subprocess.run(argv, env=clean_environment(), capture_output=True, text=True, timeout=90)
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def test_a_capture_crosses_all_three_hops(secured, files, processes):
+    secured.start_worker("--agent-ca-file", files.ca)
+    pid = processes.target("sleeper").pid
+    with secured.client(ca_file=files.ca) as client:
+        job = client.submit("stacks", node_id="alpha", pid=pid)
+        job.wait(timeout=60)
+        assert job.summary().threads[0].frames[0].function == "nap"
+        assert client.doctor(node_id="alpha").checks[0].status == "ok"
+    shown = secured.cli("show", job.profiling_id, env={"FLEETPROF_CA_FILE": files.ca})
+    assert "nap" in shown.stdout
+
+    trusting = ssl.create_default_context(cafile=files.ca)
+    trusting.set_alpn_protocols(["h2"])
+    with (
+        socket.create_connection(("127.0.0.1", secured.node("alpha")["port"])) as plain,
+        trusting.wrap_socket(plain, server_hostname="127.0.0.1") as agent,
+    ):
+        assert agent.version() in ("TLSv1.2", "TLSv1.3")
+    assert "ACL" not in secured.log("api") + secured.log("worker")
+
+
+def test_a_client_says_what_is_wrong_with_the_apis_certificate(secured, files, service):
+    by_name = secured.url.replace("127.0.0.1", "localhost")
+    for url, ca_file, words in (
+        (secured.url, None, "Set FLEETPROF_CA_FILE"),
+        (secured.url, files.wrong_ca, "can't be trusted"),
+        (secured.url, files.junk, "can't be read as PEM"),
+        (secured.url, files.ca.with_name("absent.pem"), "No such file"),
+        (by_name, files.ca, "Use a name that the certificate holds"),
+        (secured.url.replace("https:", "http:"), None, "use https://"),
+        (service.url.replace("http:", "https:"), files.ca, "doesn't speak TLS"),
+    ):
+        with (
+            pytest.raises(FleetprofError) as raised,
+            Client(url, ADMIN_TOKEN, ca_file=ca_file, retry_for=0) as client,
+        ):
+            client.nodes()
+        assert words in f"{raised.value.detail} {raised.value.remedy}"
+    done = secured.cli("nodes")
+    assert (done.returncode, "FLEETPROF_CA_FILE" in done.stderr) == (3, True)
+
+
+def test_an_agent_that_cannot_trust_the_api_says_so_and_exits(secured, files):
+    for flags in ((), ("--ca-file", files.wrong_ca)):
+        done = run("fleetprof-agent", "--url", secured.url, "--token", AGENT_TOKEN, "--node-id", "x", *flags)
+        assert (done.returncode, "Set --ca-file" in done.stderr) == (2, True)
+    assert not secured.node("x")
+
+
+@pytest.mark.parametrize("has_ca", [False, True])
+def test_a_worker_that_cannot_trust_an_agent_fails_the_capture(secured, files, processes, has_ca):
+    secured.start_worker("--unreachable-after", 2, *(("--agent-ca-file", files.wrong_ca) if has_ca else ()))
+    error = secured.capture(kind="stacks", node_id="alpha", pid=processes.target("sleeper").pid)["error"]
+    assert error["code"] == "agent_unreachable"
+    assert "its certificate can't be trusted" in error["detail"]
+    assert "--agent-ca-file" in error["remedy"]
+
+
+def test_agents_can_share_a_certificate_that_holds_a_name(secured, files, processes):
+    (check,) = secured.http.get("/doctor", params={"node_id": "shared"}).json()["checks"]
+    assert "is for another name" in check["detail"]
+    assert "--agent-tls-name" in check["remedy"]
+
+    secured.start_worker("--agent-ca-file", files.ca, "--agent-tls-name", SHARED_NAME)
+    assert secured.capture(kind="stacks", node_id="shared", pid=processes.target("sleeper").pid)["has_result"]
+
+
+@pytest.mark.parametrize("has_ca", [False, True])
+def test_parts_that_cannot_trust_redis_say_so(secured, files, own_service, has_ca):
+    own_service.redis_url = secured.bare_redis_url + (f"?ssl_ca_certs={files.wrong_ca}" if has_ca else "")
+    own_service.start_worker()
+    own_service.start_api(wait=False)
+    wait_for(lambda: all("ssl_ca_certs" in own_service.log(part) for part in ("worker", "api")), "logs", 90)
+    reply = httpx.get(f"{own_service.url}/readyz", trust_env=False)
+    assert (reply.status_code, "certificate of Redis can't be trusted" in reply.text) == (503, True)
+    assert "a-password" not in reply.text + own_service.log("worker") + own_service.log("api")
+
+
+def test_wrong_files_are_refused_at_the_start(files, capsys):
+    from fleetprof.api.settings import ApiSettings
+    from fleetprof.service import load_settings
+    from fleetprof_workers.agent.settings import AgentSettings
+    from fleetprof_workers.dispatcher.settings import WorkerSettings
+
+    redis, api = ("--redis-url", "redis://127.0.0.1"), ("--url", "https://127.0.0.1", "--token", "t")
+    cert = ("--tls-cert", files.local.cert)
+    for settings, flags, words in (
+        (ApiSettings, (*redis, *cert), "go together"),
+        (ApiSettings, (*redis, *cert, "--tls-key", files.shared.key), "not a PEM certificate and its key"),
+        (ApiSettings, (*redis, *cert, "--tls-key", files.encrypted_key), "is encrypted"),
+        (ApiSettings, (*redis, "--agent-ca-file", files.junk), "--agent-ca-file: "),
+        (AgentSettings, (*api, *cert, "--tls-key", files.junk), "not a PEM certificate and its key"),
+        (AgentSettings, (*api, "--ca-file", files.junk), "can't be read as PEM"),
+        (WorkerSettings, (*redis, "--agent-ca-file", files.ca.with_name("absent")), "--agent-ca-file: "),
+        (WorkerSettings, ("--redis-url", f"rediss://127.0.0.1?ssl_ca_certs={files.junk}"), "read as PEM"),
+        (WorkerSettings, ("--redis-url", f"redis://127.0.0.1?ssl_ca_certs={files.ca}"), "its scheme"),
+    ):
+        with pytest.raises(SystemExit, match="2"):
+            load_settings(settings, "program", list(map(str, flags)))
+        assert words in capsys.readouterr().err
+
+
+def test_up_serves_tls_and_its_own_agent_trusts_it(files, processes, tmp_path):
+    up = ["up", "--data-dir", tmp_path, "--port", 0, *files.local.flags]
+    untrusted = run_cli(*up, env={})
+    assert (untrusted.returncode in (2, 3), "can't be trusted" in untrusted.stderr) == (True, True)
+
+    env = {"FLEETPROF_CA_FILE": files.ca, "FLEETPROF_DATA_DIR": tmp_path}
+    running = processes.start([script("fleetprof"), *up], env=env)
+    wait_for((tmp_path / "client.json").exists, "up to be ready", 90)
+    assert json.loads((tmp_path / "client.json").read_text())["url"].startswith("https://127.0.0.1:")
+    assert "nap" in run_cli("stacks", "--pid", processes.target("sleeper").pid, env=env).stdout
+    running.terminate()
+    assert running.wait(60) == 0
