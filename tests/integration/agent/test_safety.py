@@ -36,6 +36,7 @@ def test_captures_cancelled_at_random_moments_leave_nothing_behind(start_agent, 
         captured = agent.collect(*call)
 
         assert captured.reply.cancelled, captured.error
+        assert not captured.profile or 0 <= captured.profile.elapsed < 60
         assert_left_running(pid)
     assert not list(tmp_path.iterdir())
     assert psutil.Process(agent.process.pid).num_fds() <= open_files + 2

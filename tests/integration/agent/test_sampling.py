@@ -34,6 +34,7 @@ def test_a_70_30_split_reads_within_8_points(agent, processes):
     assert 0 < captured.reply.paused_seconds < 0.055 * quality.elapsed
     assert captured.findings["hot_function"].evidence["function"] == "seventy"
     assert "torn_stacks" not in captured.warnings
+    assert [thread.name for _, thread in captured.profile.threads()] == ["MainThread"]
 
 
 @pytest.mark.parametrize(("version", "python"), other_pythons())

@@ -1,8 +1,10 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 
 from fleetprof.model.requests import CaptureOptions
+from fleetprof_workers.agent import metering, procfs
 from fleetprof_workers.agent.metering import Cost, CostMeter
 from fleetprof_workers.agent.planning import NodeBudget, Plan, Planner, estimate_cost
 
@@ -75,7 +77,7 @@ def test_the_nodes_budget_goes_to_those_who_need_it():
 
 
 def test_the_meter_allows_for_a_count_that_lags():
-    meter = CostMeter(100, 300e-6, 0.0, 0.0)
+    meter = CostMeter(100, 300e-6, 0.0)
 
     assert meter.note(0.1, 0, 0.004) is None
     for tenths in range(3, 50):
@@ -85,8 +87,23 @@ def test_the_meter_allows_for_a_count_that_lags():
 
 
 def test_the_meter_forgets_the_past_when_the_cost_surges():
-    meter = CostMeter(100, 300e-6, 0.0, 0.0)
+    meter = CostMeter(100, 300e-6, 0.0)
     for tenths in range(1, 31):
         meter.note(tenths / 10, 10 * tenths, tenths * 0.003)
 
     assert meter.note(3.2, 312, 0.09 + 0.18).likely == pytest.approx(0.015)
+
+
+@pytest.mark.parametrize(("runnable", "expected"), [(0.0, 0.11), (0.95, 0.05), (1.0, 0.01)])
+def test_waiting_for_a_core_counts_as_far_as_the_target_can_have_been_paused(monkeypatch, runnable, expected):
+    clock = [0]
+    threads = {1: [1, 2], 9: [9]}
+    rates = {1: (0.0, 0.5), 2: (0.01, 0.2), 9: (runnable / 2, runnable / 2)}
+    monkeypatch.setattr(metering, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(procfs, "thread_ids", threads.get)
+    monkeypatch.setattr(procfs, "cpu_seconds", lambda _: 0.01 * clock[0])
+    monkeypatch.setattr(procfs, "schedule", lambda _, t: procfs.Schedule(*(r * clock[0] for r in rates[t])))
+    pausing, nonpausing = (metering.Expense(1, 9, pausing=mode) for mode in (True, False))
+    clock[0] = 1
+
+    assert (pausing.read(), nonpausing.read()) == pytest.approx((expected, 0.01))

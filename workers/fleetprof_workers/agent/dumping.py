@@ -114,7 +114,9 @@ def build_threads(
             (dump.state, dump.activity), dump.wait_channel = states[thread_id]
             # py-spy calls a thread active whenever it can't find its state.
             dump.active = dump.state == "R" or (one.active and one.owns_gil and dump.activity == "gil")
-        threads.append(Thread(thread_id=thread_id, name=one.name, dump=dump))
+        # Threads have names only once the program has imported `threading`.
+        name = one.name or ("MainThread" if thread_id == watch.main_thread_id else "")
+        threads.append(Thread(thread_id=thread_id, name=name, dump=dump))
     return threads
 
 

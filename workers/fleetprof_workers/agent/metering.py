@@ -1,7 +1,10 @@
-"""What a tick costs lately, from py-spy's CPU time. A pause lasts a little less, on a loaded node too."""
+"""Measuring what sampling costs."""
 
+import time
 from collections import deque
 from typing import NamedTuple
+
+from fleetprof_workers.agent import procfs
 
 _WINDOW_SECONDS = 2.0
 _WINDOW_TICKS = 20
@@ -23,18 +26,20 @@ class Cost(NamedTuple):
 class _Reading(NamedTuple):
     at: float
     ticks: int
-    cpu_seconds: float
+    spent_seconds: float
 
 
 class CostMeter:
-    def __init__(self, rate: int, planned_cost: float, at: float, cpu_seconds: float) -> None:
+    """What a tick has cost lately, from readings of an `Expense`."""
+
+    def __init__(self, rate: int, planned_cost: float, at: float) -> None:
         self._rate = rate
         self._surge_cores = _SURGE_CORES + 2 * rate * planned_cost
-        self._history = deque([_Reading(at, 0, cpu_seconds)])
+        self._history = deque([_Reading(at, 0, 0.0)])
 
-    def note(self, at: float, ticks: int, cpu_seconds: float) -> Cost | None:
+    def note(self, at: float, ticks: int, spent_seconds: float) -> Cost | None:
         """None until there is enough to go by."""
-        history, now = self._history, _Reading(at, ticks, cpu_seconds)
+        history, now = self._history, _Reading(at, ticks, spent_seconds)
         history.append(now)
         while at - history[1].at > _WINDOW_SECONDS and ticks - history[1].ticks >= _WINDOW_TICKS:
             history.popleft()
@@ -48,11 +53,54 @@ class CostMeter:
         return usual if ticks - history[0].ticks >= _MIN_TICKS or self._is_surge(history[0], now) else None
 
     def _between(self, then: _Reading, now: _Reading) -> Cost:
-        spent, ticks = max(now.cpu_seconds - then.cpu_seconds, 1e-6), max(now.ticks - then.ticks, 1)
+        spent, ticks = max(now.spent_seconds - then.spent_seconds, 1e-6), max(now.ticks - then.ticks, 1)
         uncounted = _COUNT_LAG_SECONDS * min(self._rate, ticks / max(now.at - then.at, 1e-3))
         # Between two counts their lags cancel out, but the first reading has none.
         return Cost(spent / (ticks + (0 if then.ticks else uncounted / 2)), spent / (ticks + uncounted + 1))
 
     def _is_surge(self, then: _Reading, now: _Reading) -> bool:
         window = now.at - then.at
-        return window >= _SURGE_SECONDS and now.cpu_seconds - then.cpu_seconds > self._surge_cores * window
+        return (
+            window >= _SURGE_SECONDS and now.spent_seconds - then.spent_seconds > self._surge_cores * window
+        )
+
+
+class Expense:
+    """What a run has cost so far: py-spy's CPU time, or on a crowded node the longer time of its pauses.
+
+    There py-spy waits for a core, about half of the time with the target stopped. No pause can have
+    lasted longer than the time in which the target's busiest thread was not runnable.
+    """
+
+    def __init__(self, spy_pid: int, target_pid: int, *, pausing: bool) -> None:
+        self._spy_pid, self._target_pid, self._pausing = spy_pid, target_pid, pausing
+        self._began = time.monotonic()
+        self._cpu_before = procfs.cpu_seconds(spy_pid) or 0.0
+        self._spy_before = _schedules(spy_pid)
+        self._target_before = _schedules(target_pid) if pausing else {}
+        self.seconds = 0.0
+
+    def read(self) -> float:
+        if (used := procfs.cpu_seconds(self._spy_pid)) is None:
+            return self.seconds
+        spent = used - self._cpu_before
+        if self._pausing:
+            # The main thread only files samples.
+            waited = sum(
+                now.run_queue_seconds - self._spy_before[tid].run_queue_seconds
+                for tid, now in _schedules(self._spy_pid).items()
+                if tid != self._spy_pid and tid in self._spy_before
+            )
+            if waited > spent / 2:
+                spent = max(spent, min(spent + waited / 2, self._not_runnable_seconds()))
+        self.seconds = max(self.seconds, spent)
+        return self.seconds
+
+    def _not_runnable_seconds(self) -> float:
+        now, before = _schedules(self._target_pid), self._target_before
+        runnable = max((sum(now[tid]) - sum(before[tid]) for tid in now.keys() & before.keys()), default=0.0)
+        return time.monotonic() - self._began - runnable
+
+
+def _schedules(pid: int) -> dict[int, procfs.Schedule]:
+    return {tid: found for tid in procfs.thread_ids(pid) if (found := procfs.schedule(pid, tid))}

@@ -3,17 +3,17 @@
 import asyncio
 import math
 import time
-from dataclasses import dataclass
 
 from fleetprof.errors import FleetprofError
 from fleetprof.profile.result import too_large
 from fleetprof_workers.agent import checks, hurry, procfs, pyspy, stalls
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.dumping import build_threads
-from fleetprof_workers.agent.metering import Cost, CostMeter
-from fleetprof_workers.agent.planning import Plan, Planner, estimate_cost, pause_of
-from fleetprof_workers.agent.pyspy_output import Recording, parse_recording
+from fleetprof_workers.agent.metering import Cost, CostMeter, Expense
+from fleetprof_workers.agent.planning import Plan, Planner, estimate_cost
+from fleetprof_workers.agent.pyspy_output import parse_recording
 from fleetprof_workers.agent.runs import Run, first_of
+from fleetprof_workers.agent.stretch import Stretch, count_ticks
 from fleetprof_workers.agent.target import Target
 from fleetprof_workers.agent.threads import ThreadWatch
 
@@ -25,28 +25,6 @@ _MIN_SEGMENT_SECONDS = 0.5
 _SETTLE_SECONDS = 1.0
 # py-spy keeps every sample in memory until it ends, so a long capture is taken in pieces.
 _MAX_SEGMENT_SECONDS = 60.0
-# Its progress bar is redrawn 20 times a second, so on average it is half of that behind.
-_BAR_LAG_SECONDS = 0.025
-
-
-@dataclass
-class Stretch:
-    """What one py-spy run gave."""
-
-    plan: Plan
-    # running, all or gil
-    threads: str
-    elapsed: float
-    ticks: int
-    # py-spy's own.
-    cpu_seconds: float
-    recording: Recording
-
-    @property
-    def paused_seconds(self) -> float:
-        if not (self.plan.pausing and self.ticks):
-            return 0.0
-        return min(self.ticks * pause_of(self.cpu_seconds / self.ticks), self.elapsed)
 
 
 class Sampler:
@@ -152,7 +130,7 @@ class Sampler:
         elif self._cost_has_jumped:
             # What was measured mixes the time before the jump with the time after it.
             self._cost = max(self._cost, await self._survey())
-        planned_cost = self._cost
+        planned_cost, self._spent_seconds = self._cost, 0.0
         plan = self._planner.plan(self._cost, self._cores(), may_pause=self._may_pause)
         threads = self._threads_to_read(plan)
         left = self._seconds_left(wanted)
@@ -184,10 +162,9 @@ class Sampler:
             except ValueError:
                 raise pyspy.failure(self.target, run) from None
 
-        sampled_for = run.stopped_at - run.ready_at
-        shown = pyspy.ticks_shown(run) or 0
-        ticks = shown + int(shown / sampled_for * _BAR_LAG_SECONDS) if sampled_for > 1 else shown
-        ticks = max([ticks, *(len(thread.samples) for thread in recording.threads)])
+        # A run that was told to stop as it became ready has not been watched.
+        self._begin(run.ready_at)
+        ticks = count_ticks(pyspy.ticks_shown(run) or 0, run.stopped_at - run.ready_at, recording)
         # A stretch also stands for the gap before it, so that the weights add up to the time that passed.
         elapsed = run.stopped_at - (self.ended_at or run.ready_at)
         self.ended_at = run.stopped_at
@@ -205,28 +182,30 @@ class Sampler:
             self._capture.warn("sampling_errors", f"{lost}, since it {stalls.REASON}.")
         return True
 
+    def _begin(self, moment: float) -> None:
+        if self.began_at is None:
+            self.began_at = moment
+            self._cpu_at_start = procfs.cpu_seconds(self.target.pid)
+            self._capture.began_at(moment)
+
     async def _watch(self, run: Run, plan: Plan, ends_at: float) -> bool:
         """Reads the target and py-spy while the run lasts. True if the plan has to change."""
         assert run.pid and run.ready_at
-        if self.began_at is None:
-            self.began_at = run.ready_at
-            self._cpu_at_start = procfs.cpu_seconds(self.target.pid)
-            self._capture.began_at(run.ready_at)
-        used_at_start, self._spent_seconds = procfs.cpu_seconds(run.pid) or 0.0, 0.0
-        meter = CostMeter(plan.rate, self._cost, time.monotonic(), used_at_start)
+        self._begin(run.ready_at)
+        expense = Expense(run.pid, self.target.pid, pausing=plan.pausing)
+        meter = CostMeter(plan.rate, self._cost, time.monotonic())
         while True:
             spent = time.thread_time()
             self._read_target()
             stuck = plan.pausing and self._stalls.check()
+            self._spent_seconds = expense.read()
             spent = time.thread_time() - spent
-            if used := procfs.cpu_seconds(run.pid):
-                self._spent_seconds = used - used_at_start
             if run.stopping.is_set() or self._stop.is_set():
                 return False
             if stuck or procfs.image_id(self.target.pid) not in (self._image, None):
                 return True
             now = time.monotonic()
-            measured = meter.note(now, pyspy.ticks_shown(run) or 0, used) if used else None
+            measured = meter.note(now, pyspy.ticks_shown(run) or 0, self._spent_seconds)
             if (
                 self._needs_new_plan(plan, measured, now - run.ready_at)
                 and ends_at - now > _MIN_SEGMENT_SECONDS
@@ -242,7 +221,7 @@ class Sampler:
             return False
         self._cost = measured.likely
         # Each change makes the next gain wait longer, or a target near a threshold would flip to and fro.
-        patience = _SETTLE_SECONDS * 3 ** min(len(self.stretches), 3)
+        patience = _SETTLE_SECONDS * 5 ** min(len(self.stretches), 2)
         return self._planner.should_change(
             plan,
             measured,

@@ -31,6 +31,7 @@ class ThreadWatch:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._translate = not target.shares_namespace("pid")
+        self.main_thread_id = procfs.inner_id(target.pid) if self._translate else target.pid
         self._inner_ids: dict[int, int] = {}
         self._first: dict[int, procfs.Schedule] = {}
         self._last: dict[int, procfs.Schedule] = {}
