@@ -1,0 +1,8 @@
+# Lets the agent take memory profiles, which inject code into their targets.
+#   docker compose -f docker-compose.yml -f deploy/compose.memory.yml up --build --detach --wait
+services:
+  agent:
+    # gdb writes to the target's memory, and a capture is read as the target's user, among its files.
+    cap_add: [DAC_OVERRIDE, SETUID, SETGID, KILL, SYS_CHROOT]
+    environment:
+      FLEETPROF_ALLOW_MEMORY: "true"

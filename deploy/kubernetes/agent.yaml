@@ -1,0 +1,74 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: fleetprof-agent
+spec:
+  selector:
+    matchLabels: {app: fleetprof-agent}
+  updateStrategy:
+    # No surge: two agents can't be one node.
+    rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
+  template:
+    metadata:
+      labels: {app: fleetprof-agent}
+    spec:
+      automountServiceAccountToken: false
+      # They would arrive as FLEETPROF_* variables.
+      enableServiceLinks: false
+      hostPID: true
+      nodeSelector: {kubernetes.io/os: linux}
+      # GPU nodes are usually tainted.
+      tolerations:
+        - operator: Exists
+      # After this the kubelet kills whatever is left, which must never be gdb.
+      terminationGracePeriodSeconds: 180
+      containers:
+        - name: agent
+          image: fleetprof
+          # In the node's cgroup namespace, or other pods' memory limits would be out of sight.
+          command: [nsenter, --target, "1", --cgroup, outlast, fleetprof-agent]
+          env:
+            - {name: FLEETPROF_URL, value: "https://fleetprof-api:8470"}
+            - {name: FLEETPROF_CA_FILE, value: /run/ca/ca.crt}
+            - name: FLEETPROF_TOKEN
+              valueFrom: {secretKeyRef: {name: fleetprof-agent-token, key: value}}
+            - name: FLEETPROF_NODE_ID
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: FLEETPROF_ADVERTISE
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - {name: FLEETPROF_HOST, value: 0.0.0.0}
+            - {name: FLEETPROF_PORT, value: "8471"}
+            - {name: FLEETPROF_TLS_CERT, value: /run/tls/tls.crt}
+            - {name: FLEETPROF_TLS_KEY, value: /run/tls/tls.key}
+            - {name: FLEETPROF_LOG_FORMAT, value: json}
+          ports:
+            - {name: grpc, containerPort: 8471}
+          readinessProbe:
+            tcpSocket: {port: 8471}
+          # No limits. Passing one on memory kills the whole container, and a profiler that is throttled
+          # keeps its target paused. The agent has a --cpu-budget of its own.
+          resources:
+            requests: {cpu: 50m, memory: 128Mi}
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN]
+            seccompProfile: {type: RuntimeDefault}
+            # The default policies forbid reading processes outside the container.
+            appArmorProfile: {type: Unconfined}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: ca, mountPath: /run/ca, readOnly: true}
+            - {name: tls, mountPath: /run/tls, readOnly: true}
+            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+            # The names of these links say which pod each container is in. The logs themselves aren't mounted.
+            - {name: containers, mountPath: /var/log/containers, readOnly: true}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        - {name: ca, configMap: {name: fleetprof-ca}}
+        - {name: tls, secret: {secretName: fleetprof-agent-tls}}
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup}}
+        - {name: containers, hostPath: {path: /var/log/containers}}

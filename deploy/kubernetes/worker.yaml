@@ -1,0 +1,48 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fleetprof-worker
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: fleetprof-worker}
+  template:
+    metadata:
+      labels: {app: fleetprof-worker}
+    spec:
+      automountServiceAccountToken: false
+      # They would arrive as FLEETPROF_* variables.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: worker
+          image: fleetprof
+          command: [fleetprof-worker]
+          env:
+            - name: REDIS_PASSWORD
+              valueFrom: {secretKeyRef: {name: fleetprof-redis-password, key: value}}
+            - name: FLEETPROF_REDIS_URL
+              value: rediss://:$(REDIS_PASSWORD)@fleetprof-redis:6379?ssl_ca_certs=/run/ca/ca.crt
+            - {name: FLEETPROF_AGENT_CA_FILE, value: /run/ca/ca.crt}
+            - {name: FLEETPROF_AGENT_TLS_NAME, value: fleetprof-agent}
+            - {name: FLEETPROF_LOG_FORMAT, value: json}
+          # Not a liveness probe: a worker that is waiting for Redis holds results that it has yet to store.
+          readinessProbe:
+            exec:
+              command: [python, -m, fleetprof_workers.dispatcher.probe]
+            periodSeconds: 30
+            timeoutSeconds: 15
+          resources:
+            requests: {cpu: 250m, memory: 512Mi}
+            limits: {memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: ca, mountPath: /run/ca, readOnly: true}
+      volumes:
+        - {name: ca, configMap: {name: fleetprof-ca}}

@@ -1,0 +1,187 @@
+"""The deployment files, as far as they can be run without Docker, Kubernetes or a running systemd."""
+
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+import yaml
+
+from fleetprof import Client, FleetprofError
+from support import deployments
+from support.containers import ROOT, Host
+from support.networks import two_hosts
+from support.ordinary import as_ordinary_user
+from support.processes import Processes, is_alive, read_line, require_program, require_root, script
+from support.tracing import ask, start_leaker, tracer_of
+from support.waiting import wait_for
+
+SECRETS = {
+    f"FLEETPROF_{name}": f"a-{name.lower()}" for name in ("REDIS_PASSWORD", "ADMIN_TOKEN", "AGENT_TOKEN")
+}
+IN_A_CONTAINER = ["unshare", "--pid", "--mount", "--net", "--fork", "--mount-proc", "--kill-child"]
+IN_A_CONTAINER += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+@pytest.fixture
+def host(tmp_path):
+    require_root()
+    # For a network in which the files' own ports are free.
+    with two_hosts(), Processes() as processes:
+        made = Host(tmp_path, processes, ["redis", "api", "fleetprof-redis", "fleetprof-api"])
+        yield made
+        # pytest shows it if the test has failed.
+        print(made.logs())
+        assert "Traceback" not in made.logs()
+
+
+@pytest.fixture
+def foreign_leaker(host, processes):
+    """Another user's process, in namespaces of its own: the process, and its pid on the host."""
+    leaker = start_leaker(processes, "leak", prefix=[*IN_A_CONTAINER, *as_ordinary_user()])
+    return leaker, psutil.Process(leaker.pid).children()[0].pid
+
+
+def bring_up(host, containers):
+    started = {name: host.start(name, container) for name, container in containers.items()}
+    for name in ("redis", "api", "worker", "agent"):
+
+        def is_healthy(name=name):
+            assert started[name].poll() is None, host.logs()
+            return host.is_healthy(containers[name])
+
+        wait_for(is_healthy, f"the health check of {name}", 90)
+    return started
+
+
+def wait_for_node(client, node_id):
+    def is_online():
+        with suppress(FleetprofError):
+            return any((node.node_id, node.status) == (node_id, "online") for node in client.nodes())
+        return False
+
+    wait_for(is_online, f"node {node_id}", 90)
+
+
+def assert_profiles(client, node_id, pid, *, memory):
+    job = client.submit("wall", node_id=node_id, pid=pid, duration=0.5, native=True)
+    job.wait(timeout=90)
+    # These are how an agent says that it couldn't enter the target's PID namespace.
+    assert not {warning.code for warning in job.record.warnings} & {"native_unavailable", "gil_only"}
+    assert job.summary().samples
+    job = client.submit("memory", node_id=node_id, pid=pid, duration=0.5, leaks=True)
+    if memory:
+        job.wait(timeout=90)
+        assert job.summary().top[0].function == "leak"
+    else:
+        with pytest.raises(FleetprofError, match="allow-memory"):
+            job.wait(timeout=90)
+
+
+@pytest.mark.parametrize("missing", SECRETS)
+def test_compose_has_no_default_for_a_secret(missing):
+    done = deployments.compose_config({name: value for name, value in SECRETS.items() if name != missing})
+    assert (done.returncode != 0, missing in done.stderr) == (True, True)
+
+
+def test_the_compose_services_work_together(host, foreign_leaker):
+    require_program("gdb")
+    leaker, pid = foreign_leaker
+    containers = deployments.from_compose(SECRETS, "deploy/compose.memory.yml")
+    started = bring_up(host, containers)
+    with socket.create_connection(("127.0.0.1", 6379)) as stranger:
+        stranger.sendall(b"PING\r\n")
+        assert stranger.recv(100).startswith(b"-NOAUTH")
+
+    with Client("http://127.0.0.1:8470", SECRETS["FLEETPROF_ADMIN_TOKEN"]) as client:
+        wait_for_node(client, socket.gethostname())
+        assert_profiles(client, socket.gethostname(), pid, memory=True)
+
+        # An agent that crashes with gdb at work leaves the runtime nothing to kill.
+        client.submit("memory", pid=pid, duration=60)
+        first = psutil.Process(started["agent"].pid)
+        wait_for(lambda: "gdb" in names_of(first.children(recursive=True)), "gdb")
+        agent, *others = first.children(recursive=True)
+        agent.kill()
+        assert started["agent"].wait(60) == 128 + signal.SIGKILL
+        assert not any(is_alive(other.pid) for other in others)
+        assert (tracer_of(pid), ask(leaker, "1 + 1")) == (0, 2)
+
+    for name in ("worker", "api", "redis"):
+        started[name].terminate()
+        assert started[name].wait(60) in (0, -signal.SIGTERM)
+        assert not host.is_healthy(containers[name])
+    assert not host.is_healthy(containers["agent"])
+
+
+def names_of(processes):
+    with suppress(psutil.NoSuchProcess):
+        return [process.name() for process in processes]
+    return []
+
+
+def test_the_kubernetes_pods_and_the_systemd_unit_work_together(host, foreign_leaker, tmp_path):
+    require_program("gdb")
+    require_program("openssl")
+    _, pid = foreign_leaker
+    secrets = tmp_path / "secrets"
+    subprocess.run([ROOT / "deploy" / "make-secrets", secrets], check=True)
+    assert {file.stat().st_mode & 0o077 for file in secrets.iterdir()} == {0}
+    started = bring_up(host, deployments.from_kubernetes(secrets))
+
+    token = (secrets / "admin-token").read_text()
+    with Client("https://localhost:8470", token, ca_file=secrets / "ca.crt") as client:
+        wait_for_node(client, "node-1")
+        assert_profiles(client, "node-1", pid, memory=False)
+        started["agent"].terminate()
+        assert started["agent"].wait(60) == 0
+
+        host.start("unit", deployments.from_systemd(secrets, "memory.conf"))
+        wait_for_node(client, socket.gethostname())
+        assert_profiles(client, socket.gethostname(), pid, memory=True)
+
+
+def test_all_three_give_the_agent_the_same_capabilities():
+    def in_pod(item):
+        return item["spec"]["template"]["spec"]["containers"][0]["securityContext"]["capabilities"]["add"]
+
+    (daemon_set,) = (item for item in deployments.manifests()[1] if item["kind"] == "DaemonSet")
+    patch = yaml.safe_load((ROOT / "deploy" / "kubernetes" / "memory.yaml").read_text())
+    for pod, overrides, drop_ins in (
+        (daemon_set, [], []),
+        (patch, ["deploy/compose.memory.yml"], ["memory.conf"]),
+    ):
+        unit = deployments.unit_settings("fleetprof-agent.service", *drop_ins)["CapabilityBoundingSet"]
+        compose = deployments.from_compose(SECRETS, *overrides)["agent"].capabilities
+        assert set(in_pod(pod)) == set(compose) == {name.removeprefix("CAP_") for name in unit}
+
+
+def test_the_unit_signals_only_the_agent(tmp_path):
+    name = "fleetprof-agent.service"
+    unit = deployments.unit_settings(name)
+    assert (unit["KillMode"], unit["OOMPolicy"]) == (["process"], ["continue"])
+    if shutil.which("systemd-analyze"):
+        text = (ROOT / "deploy" / "systemd" / name).read_text()
+        (tmp_path / name).write_text(text.replace(unit["ExecStart"][0], script("fleetprof-agent")))
+        (tmp_path / f"{name}.d").mkdir()
+        shutil.copy(ROOT / "deploy" / "systemd" / "memory.conf", tmp_path / f"{name}.d")
+        done = subprocess.run(["systemd-analyze", "verify", tmp_path / name], capture_output=True, text=True)
+        assert (done.returncode, "fleetprof" in done.stderr) == (0, False), done.stderr
+
+
+def test_outlast_signals_only_its_command_and_waits_for_what_that_leaves(processes):
+    command = 'exec 3<&0; trap "exit 7" TERM; setsid cat <&3 & echo $$; wait'
+    argv = [sys.executable, ROOT / "deploy" / "outlast", "sh", "-c", command]
+    outlast = processes.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    shell = int(read_line(outlast))
+    outlast.terminate()
+    wait_for(lambda: not is_alive(shell), "the command to end")
+    outlast.terminate()
+    outlast.stdin.write(b"still here\n")
+    assert (read_line(outlast), outlast.poll()) == ("still here", None)
+    outlast.stdin.close()
+    assert outlast.wait(30) == 7

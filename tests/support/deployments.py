@@ -1,0 +1,120 @@
+"""Reading docker-compose.yml, the Kubernetes manifests and the systemd unit into `Container`s."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+from collections import defaultdict
+
+import yaml
+
+from support.containers import ROOT, Container
+from support.processes import clean_environment, require_program
+
+
+def compose_config(variables, *overrides):
+    files = [part for file in ("docker-compose.yml", *overrides) for part in ("-f", ROOT / file)]
+    argv = [require_program("docker-compose"), *files, "--env-file", os.devnull, "config", "--format", "json"]
+    return subprocess.run(argv, env=clean_environment(**variables), capture_output=True, text=True)
+
+
+def from_compose(variables, *overrides):
+    done = compose_config(variables, *overrides)
+    assert (done.returncode, done.stderr) == (0, "")
+    containers = {}
+    for name, service in json.loads(done.stdout.replace("$$", "$"))["services"].items():
+        assert service["cap_drop"] == ["ALL"]
+        mounted = [*service.get("tmpfs", []), *(volume["target"] for volume in service.get("volumes", []))]
+        containers[name] = Container(
+            service["command"],
+            service["environment"],
+            service["cap_add"] if service.get("user") == "0" else None,
+            writable_tmp="/tmp" if "/tmp" in mounted else None,
+            health_check=service["healthcheck"]["test"][1:],
+        )
+    return containers
+
+
+def manifests():
+    folder = ROOT / "deploy" / "kubernetes"
+    kustomization = yaml.safe_load((folder / "kustomization.yaml").read_text())
+    resources = [(folder / name).read_text() for name in kustomization["resources"]]
+    return kustomization, [item for text in resources for item in yaml.safe_load_all(text)]
+
+
+def from_kubernetes(secrets):
+    """`secrets` is the folder that deploy/make-secrets has filled."""
+    kustomization, items = manifests()
+    stores = defaultdict(dict)
+    for generated in kustomization["secretGenerator"] + kustomization["configMapGenerator"]:
+        for entry in generated["files"]:
+            key, _, path = entry.rpartition("=")
+            file = secrets / path.removeprefix("secrets/")
+            stores[generated["name"]][key or file.name] = file
+    pods = [item["spec"]["template"]["spec"] for item in items if "template" in item.get("spec", {})]
+    return {pod["containers"][0]["name"]: _from_pod(pod, stores) for pod in pods}
+
+
+def _from_pod(pod, stores):
+    (container,) = pod["containers"]
+    environment = {}
+    for variable in container["env"]:
+        match variable:
+            case {"value": text}:
+                value = re.sub(r"\$\((\w+)\)", lambda found: environment[found[1]], text)
+            case {"valueFrom": {"secretKeyRef": {"name": name, "key": key}}}:
+                value = stores[name][key].read_text()
+            case {"valueFrom": {"fieldRef": {"fieldPath": path}}}:
+                value = {"spec.nodeName": "node-1", "status.podIP": "127.0.0.1"}[path]
+        environment[variable["name"]] = value
+    mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+    files = {}
+    for volume in pod["volumes"]:
+        match volume:
+            case {"secret": {"secretName": name}} | {"configMap": {"name": name}}:
+                files |= {f"{mounts[volume['name']]}/{key}": file for key, file in stores[name].items()}
+    rights = container["securityContext"]
+    # The tests stand in for the node's first process.
+    command = [str(os.getpid()) if word == "1" else word for word in container["command"]]
+    return Container(
+        command,
+        environment,
+        rights["capabilities"]["add"] if rights.get("runAsUser") == 0 else None,
+        files,
+        "/tmp" if "/tmp" in mounts.values() else None,
+        _probe(container.get("startupProbe") or container["readinessProbe"]),
+    )
+
+
+def _probe(probe):
+    match probe:
+        case {"exec": {"command": command}}:
+            return command
+        case {"httpGet": {"scheme": scheme, "port": port, "path": path}}:
+            return [require_program("curl"), "-fsk", "-o", os.devnull, f"{scheme}://127.0.0.1:{port}{path}"]
+        case {"tcpSocket": {"port": port}}:
+            return ["python", "-c", f"import socket; socket.create_connection(('127.0.0.1', {port}))"]
+    raise AssertionError(probe)
+
+
+def unit_settings(*names):
+    """The words given for each key, in these files of deploy/systemd."""
+    settings = defaultdict(list)
+    for name in names:
+        for key, value in re.findall(r"(?m)^(\w+)=(.*)", (ROOT / "deploy" / "systemd" / name).read_text()):
+            settings[key] += shlex.split(value)
+    return settings
+
+
+def from_systemd(secrets, *drop_ins):
+    unit = unit_settings("fleetprof-agent.service", *drop_ins)
+    environment = dict(pair.split("=", 1) for pair in unit["Environment"])
+    files = {}
+    for name, (value,) in unit_settings("agent.env").items():
+        environment[name] = value.replace("/etc/fleetprof/", "/run/")
+        if environment[name] != value:
+            files[environment[name]] = secrets / os.path.basename(value)
+    program, *arguments = unit["ExecStart"]
+    command = [os.path.basename(program), *arguments]
+    return Container(command, environment, unit["CapabilityBoundingSet"], files, environment["TMPDIR"])
