@@ -1,0 +1,36 @@
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+from fleetprof.store import keys
+from support.waiting import wait_for
+
+
+def test_a_waiting_client_and_a_half_made_batch_outlive_the_api(fleet, pace, figure):
+    duration, count = pace.pick(1, 5), pace.pick(1000, 10_000)
+    fleet.start_worker()
+    id, pid = fleet.begin(duration)
+    with fleet.client(retry_for=90) as client, ThreadPoolExecutor() as pool:
+        job = client.get(id)
+        waiting = pool.submit(job.wait, timeout=120)
+        targets = [{"node_id": f"sim-{n % 4}", "pid": n + 1} for n in range(count)]
+        batch = fleet.submit("batches", targets=targets, duration=0.1)
+        while not fleet.redis.llen(keys.MEMBERS + batch) and fleet.api.poll() is None:
+            pass
+        fleet.stop(fleet.api, signal.SIGKILL)
+        made = fleet.redis.llen(keys.MEMBERS + batch)
+        wait_for(lambda: fleet.redis.exists(keys.RESULT + id), "the result, with no API alive")
+        fleet.start_api()
+        if not pace.is_long:
+            # No flag shortens the dead API's hold on the batch.
+            fleet.redis.zadd(keys.UNRESOLVED, {batch: 0}, xx=True)
+        waiting.result()
+        assert job.summary().top[0].function == "nap"
+    fleet.assert_whole(id, pid, duration)
+    figure("API killed", "A waiting client gets its result from the next")
+
+    record = fleet.final(batch, "batches")
+    assert (record["total"], record["complete"]) == (count, True)
+    starts = fleet.simulated_starts()
+    assert {starts[member.decode()] for member in fleet.redis.lrange(keys.MEMBERS + batch, 0, -1)} == {1}
+    fleet.assert_settled()
+    figure(f"API killed with {made:,} of a batch's {count:,} members made", "Complete, each captured once")

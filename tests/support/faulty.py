@@ -1,0 +1,131 @@
+"""A service to do harm to, with evidence of what was captured and how often."""
+
+import json
+import shlex
+import signal
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from fleetprof.store import keys
+from support.processes import script
+from support.service import Service
+from support.waiting import wait_for
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The test suite shortens the waits by flags. benchmarks/faults.py runs the same tests with none."""
+
+    is_long: bool
+
+    def pick(self, short, long):
+        return long if self.is_long else short
+
+    def flags(self, *short):
+        return self.pick(short, ())
+
+
+def moment(record, name):
+    return datetime.fromisoformat(record[f"{name}_at"]).timestamp()
+
+
+class FaultyService(Service):
+    def __init__(self, pace):
+        super().__init__()
+        self.pace = pace
+        self.workers = []
+        # Agents run py-spy through this, so no attach goes unrecorded, whatever their logs say.
+        self._py_spy, self._py_spy_runs = self.folder / "py-spy", self.folder / "py-spy.runs"
+        self._py_spy_runs.touch()
+        runs, real = shlex.quote(str(self._py_spy_runs)), shlex.quote(script("py-spy"))
+        self._py_spy.write_text(f'#!/bin/sh\necho "$1 $3" >>{runs}\nexec {real} "$@"\n')
+        self._py_spy.chmod(0o755)
+        self._starts = self.folder / "starts"
+
+    def start_agent(self, node_id, *flags, **options):
+        return super().start_agent(node_id, "--py-spy", self._py_spy, *flags, **options)
+
+    def start_simulated_agents(self, count, *flags, **options):
+        return super().start_simulated_agents(count, "--starts-file", self._starts, *flags, **options)
+
+    def start_worker(self, *flags):
+        self.workers.append(super().start_worker(*self.pace.flags("--lease-seconds", 1.5), *flags))
+        return self.worker
+
+    def name_of(self, worker):
+        """Waits until it has registered with RQ."""
+
+        def registered():
+            assert worker.poll() is None, self.log("worker")
+            for key in self.redis.scan_iter(keys.RQ_WORKER + "*", count=10**5, _type="hash"):
+                if self.redis.hget(key, "pid") == str(worker.pid).encode():
+                    return key.decode().removeprefix(keys.RQ_WORKER)
+            return None
+
+        return wait_for(registered, "a worker to register", 60)
+
+    def end_workers(self):
+        while self.workers:
+            self.processes.end(self.workers.pop())
+
+    def clear_away(self):
+        """Whatever a test that failed has left unfinished, so that it fails no other."""
+        for collection in ("batches", "profiles"):
+            for status in ("queued", "running"):
+                for record in self.http.get(f"/{collection}", params={"status": status}).json()["items"]:
+                    self.http.delete(f"/{collection}/{record.get('profiling_id') or record['batch_id']}")
+
+    def stop(self, process, number=signal.SIGTERM):
+        process.send_signal(number)
+        return process.wait(60)
+
+    def record(self, id, collection="profiles"):
+        return self.http.get(f"/{collection}/{id}").raise_for_status().json()
+
+    def holder(self, id):
+        return (self.redis.hget(keys.RECORD + id, "worker") or b"").decode()
+
+    def begin(self, duration, node_id="alpha"):
+        """A real capture of a target of its own, once py-spy has been started on it: the id and the pid."""
+        pid = self.processes.target("sleeper").pid
+        # With both of these given, the agent has no reason to start py-spy again part-way.
+        id = self.submit(
+            kind="wall", node_id=node_id, pid=pid, duration=duration, rate=20, sampling="pausing"
+        )
+        wait_for(lambda: self.attaches(pid), "py-spy to start", 60)
+        return id, pid
+
+    def attaches(self, pid):
+        return self._py_spy_runs.read_text().splitlines().count(f"record {pid}")
+
+    def assert_whole(self, id, pid, duration):
+        """Gives the record."""
+        record = self.final(id)
+        assert (record["status"], record["error"]) == ("finished", None), record
+        summary = self.summary(id)
+        assert summary["top"][0]["function"] == "nap"
+        assert not summary["quality"]["partial"]
+        assert summary["quality"]["elapsed"] >= duration * 0.95
+        assert self.attaches(pid) == 1, self._py_spy_runs.read_text()
+        return record
+
+    def simulated_starts(self):
+        """How often each id was begun."""
+        whole_lines = self._starts.read_text().split("\n")[:-1]
+        return Counter(json.loads(line)["profiling_id"] for line in whole_lines)
+
+    def assert_settled(self):
+        """Nothing is left half done, and the count of bytes is that of the results."""
+        waiting = [keys.RQ_QUEUE + queue for queue in (keys.SINGLE_QUEUE, keys.BATCH_QUEUE)]
+        waiting += [keys.RQ_STARTED + queue for queue in (keys.SINGLE_QUEUE, keys.BATCH_QUEUE)]
+        waiting += [f"{keys.INDEX}profile:status={status}" for status in ("queued", "running")]
+        waiting += [keys.LEASES, keys.DEADLINES, keys.UNRESOLVED]
+        left = [key for key in waiting if self.redis.exists(key)]
+        assert not left, left
+        results = set(self.redis.scan_iter(keys.RESULT + "*", count=10**5))
+        assert sum(map(self.redis.strlen, results)) == int(self.redis.get(keys.RESULT_BYTES) or 0)
+
+    def assert_no_crash(self):
+        for log in self.folder.glob("*.log"):
+            assert "Traceback" not in log.read_text(errors="replace"), self.log(log.stem)[-4000:]
