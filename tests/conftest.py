@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 from support.processes import Processes
 from support.service import Service
+
+# With a channel open, gRPC's fork handlers can abort a child before its exec. Set before grpc loads.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import redis
 
 from fleetprof import AsyncClient, Client
@@ -104,6 +105,14 @@ class Service:
                 iter(self.http.get("/nodes", params={"node_id": node_id}).json().get("items", [])), None
             )
         return None
+
+    def is_sampling(self, pid):
+        """Whether a py-spy is recording that process."""
+        for process in psutil.process_iter(["name"]):
+            with suppress(psutil.Error):
+                if process.info["name"] == "py-spy" and {"record", str(pid)} <= set(process.cmdline()):
+                    return True
+        return False
 
     def is_ready(self):
         assert self.api.poll() is None, self.log("api")

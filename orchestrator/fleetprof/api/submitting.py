@@ -37,6 +37,7 @@ class Submitter:
             # The nodes may have changed since the first try was accepted.
             if idempotency and (earlier := await self._records.replay(idempotency)):
                 return earlier
+            await self._records.require_captures_on()
             raise
         spec.pid, spec.process_key, spec.node_labels = request.pid, request.process_key, node.labels
         record = await self._records.submit(spec, node.node_id, request.retention, idempotency)

@@ -88,10 +88,15 @@ class Launched:
         )
 
     def release_when_attached(self, kind: str, has_ended: Callable[[], bool]) -> None:
-        """A record doesn't say when sampling begins, so this looks for the profiler itself."""
+        """A record doesn't say when sampling begins, so this looks for the profiler itself.
+
+        Where the capture has failed by then, the command isn't let go: half a run could do harm.
+        """
         deadline = time.monotonic() + _ATTACH_SECONDS
         attached = _is_traced_by_memray if kind == "memory" else _is_sampled
-        while self._held and time.monotonic() < deadline and not attached(self._pid) and not has_ended():
+        while self._held and time.monotonic() < deadline and not attached(self._pid):
+            if has_ended():
+                return
             time.sleep(0.01)
         self.release()
 
@@ -116,8 +121,11 @@ class Launched:
 
     def __exit__(self, *_: object) -> None:
         self._listener.close()
-        self.release()
-        if not self.runs_for(0.5):
+        if self._held:
+            terminal.note("The command was ended before it ran any of its own code.")
+            self._end()
+            self.release()
+        elif not self.runs_for(0.5):
             if self._process.returncode:
                 terminal.note(f"The command ended with status {self._process.returncode}.", "yellow")
         elif self._keep_running:

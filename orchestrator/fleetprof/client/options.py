@@ -50,6 +50,8 @@ class Filters(TypedDict, total=False):
     batch_id: str
     tags: Mapping[str, str]
     labels: Mapping[str, str]
+    pinned: bool
+    in_batch: bool
     since: datetime
     until: datetime
 

@@ -57,10 +57,12 @@ class Records:
         if retention:
             # Scoped to the token, so that nobody can rotate another's results away.
             fields.update(group=f"{spec.submitted_by}:{retention.group}", keep=str(retention.keep))
+        place = "member" if fields.get("queue") == keys.BATCH_QUEUE else "alone"
+        terms = ["all", place, f"kind={spec.options['kind']}"]
         tags = [f"tag={key}={value}" for key, value in spec.options["tags"].items()]
         return {
             "id": str(uuid.uuid4()),
-            "terms": ["all", f"kind={spec.options['kind']}", *tags, *label_terms(spec.node_labels)],
+            "terms": [*terms, *tags, *label_terms(spec.node_labels)],
             "fields": {
                 "spec": spec.model_dump_json(exclude_defaults=True),
                 "start_timeout": self._limits.start_timeout,
@@ -120,6 +122,9 @@ class Records:
     async def switch_captures(self, enabled: bool, by: str) -> None:
         entry = audit_entry(by, "captures_on" if enabled else "captures_off")
         await self._database.run("switch_captures", enabled=enabled, by=by, audit=entry)
+
+    async def require_captures_on(self) -> None:
+        await self._database.run("require_captures_on", **self.admission(None))
 
     async def captures_enabled(self) -> bool:
         return not (self._limits.captures_off or await self._database.command("EXISTS", keys.CAPTURES_OFF))

@@ -8,13 +8,28 @@ from typing import Any
 
 import redis
 
+from fleetprof import tls
 from fleetprof.errors import FleetprofError
 from fleetprof.model.nodes import SILENT_AFTER_SECONDS
+from fleetprof.profile.result import newer_format
 from fleetprof.store import keys
 
 # In the order in which they use each other.
-_FILES = ("base", "lifecycle", "endings", "nodes", "tokens", "sessions", "api", "batches", "worker", "health")
+_FILES = (
+    "base",
+    "lifecycle",
+    "endings",
+    "nodes",
+    "tokens",
+    "sessions",
+    "api",
+    "batches",
+    "worker",
+    "health",
+    "rules",
+)
 _FREE_SPACE = "Delete or unpin results that you no longer need"
+_ACL_REMEDY = "Give its user all commands but @admin, on the keys and channels fleetprof:* and rq:*."
 _REFUSALS = {
     "idempotency_conflict": (
         "idempotency_conflict",
@@ -81,14 +96,20 @@ def translated_errors() -> Iterator[None]:
         _, ours, refusal = str(error).partition("FLEETPROF ")
         if ours:
             reason, subject, *_ = [*refusal.split(" "), ""]
+            if reason == "newer_format":
+                raise newer_format("store", int(subject), keys.FORMAT_VERSION) from None
             code, detail, remedy = _REFUSALS[reason]
             raise FleetprofError(code, detail.format(subject), remedy) from None
+        if isinstance(error, redis.exceptions.NoPermissionError) or "can't run this command" in str(error):
+            raise _unavailable("Redis's ACL forbids what fleetprof needs.", _ACL_REMEDY) from error
         if "OOM command not allowed" in str(error):
             raise _out_of_memory() from error
         if isinstance(error, redis.ReadOnlyError) or str(error).startswith(("MISCONF", "BUSY", "MASTERDOWN")):
             raise _unavailable(f"Redis can't take writes: {error}", "Check its disk and its role.") from error
         raise
     except (redis.ConnectionError, redis.TimeoutError, OSError) as error:
+        if trouble := tls.explain(error, "Redis", "`?ssl_ca_certs=` in --redis-url"):
+            raise _unavailable(*trouble) from error
         raise _unavailable("Redis can't be reached.", "Try again shortly, and check that it runs.") from error
 
 

@@ -70,7 +70,7 @@ class Stored:
     created, started, finished, expires    times
     node, queue, batch                     where it goes, and what it belongs to
     start_timeout, retention               seconds, as they were when it was made
-    terms                                  JSON: the indexes that it is in, besides its status
+    terms                                  JSON: the indexes that it is in, besides status and pinned
     worker                                 who holds the lease
     instance                               the one agent instance that may capture it
     result_bytes                           present while it has a result

@@ -33,6 +33,8 @@ class HistoryQuery(Request):
     batch_id: Text | None = None
     tag: Pairs = Field([], description="KEY=VALUE")
     label: Pairs = Field([], description="KEY=VALUE")
+    pinned: bool | None = None
+    in_batch: bool | None = None
     since: Time | None = None
     until: Time | None = None
     fields: Text | None = Field(None, description="The fields to keep in each item, joined by commas.")
@@ -44,6 +46,8 @@ class HistoryQuery(Request):
         exact = {"status": self.status, "kind": self.kind, "node": self.node_id, "batch": self.batch_id}
         return [
             *(f"{name}={value}" for name, value in exact.items() if value),
+            *(["pinned"] if self.pinned else []),
+            *([] if self.in_batch is None else ["member" if self.in_batch else "alone"]),
             *(f"tag={pair}" for pair in self.tag),
             *(f"label={pair}" for pair in self.label),
         ]
@@ -78,7 +82,7 @@ async def _history(asking: Asking, type: str, query: HistoryQuery) -> tuple[list
     )
     async with aclosing(records):
         async for record in records:
-            if not asking.caller.may_read(record):
+            if not asking.caller.may_read(record) or query.pinned not in (None, "pinned" in record.fields):
                 hidden += 1
                 if hidden > _MOST_HIDDEN:
                     return found, position(record)

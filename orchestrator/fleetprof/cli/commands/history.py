@@ -23,6 +23,7 @@ def history(
     batch: Annotated[str | None, typer.Option(metavar="ID", help="Only this batch's members.")] = None,
     tag: Annotated[list[str] | None, typer.Option("--tag", metavar="K=V", help="Repeatable.")] = None,
     label: arguments.Labels = None,
+    pinned: Annotated[bool, typer.Option("--pinned", help="Only pinned ones.")] = False,
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Such as 2h, or 2026-03-01T14:00.")
     ] = None,
@@ -43,6 +44,7 @@ def history(
         "batch_id": batch and flows.checked_id(batch),
         "tag": tag,
         "label": label,
+        "pinned": pinned or None,
         "since": arguments.moment(since, "--since"),
         "until": arguments.moment(until, "--until"),
         "fields": fields,

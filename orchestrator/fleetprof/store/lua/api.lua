@@ -15,10 +15,14 @@ local function replay(request)
   return id
 end
 
-local function admit(request, captures)
+function op.require_captures_on(request)
   if request.captures_off or call('EXISTS', K.CAPTURES_OFF) == 1 then
     refuse(request.captures_off and 'started_without_captures' or 'captures_off')
   end
+end
+
+local function admit(request, captures)
+  op.require_captures_on(request)
   if call('ZCARD', K.INDEX .. 'profile:status=queued') + captures > request.max_queued then
     refuse('queue_full', request.max_queued)
   end
@@ -98,7 +102,10 @@ function op.pin(request)
   end
   if (record.pinned ~= nil) ~= request.pinned then
     -- A removal first, so that a full Redis still lets people unpin.
-    call('ZREM', K.EXPIRY, record.id)
+    call('ZREM', index_key(record, 'pinned'), position(record))
+    if request.pinned then
+      call('ZADD', index_key(record, 'pinned'), 0, position(record))
+    end
     set(record, 'pinned', request.pinned and 1 or nil)
     schedule_removal(record)
   end

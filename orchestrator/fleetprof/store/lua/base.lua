@@ -16,6 +16,12 @@ local function refuse(code, detail)
   error({err = 'FLEETPROF ' .. code .. ' ' .. (detail or '')})
 end
 
+-- Once a later version has written here, this one changes nothing.
+local stored_format = call('GET', K.FORMAT)
+if stored_format and tonumber(stored_format) > K.FORMAT_VERSION then
+  refuse('newer_format', stored_format)
+end
+
 local function as_table(flat)
   local fields = {}
   for i = 1, #flat, 2 do

@@ -127,6 +127,7 @@ function remove(record)
     call('ZREM', record.group_key, record.id)
   end
   call('ZREM', index_key(record, 'status=' .. record.status), position(record))
+  call('ZREM', index_key(record, 'pinned'), position(record))
   for _, term in ipairs(cjson.decode(record.terms)) do
     call('ZREM', index_key(record, term), position(record))
   end

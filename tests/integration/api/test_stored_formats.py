@@ -1,0 +1,85 @@
+"""tests/fixtures/format-N.json is a store of format N, with what its API answered. Never rewrite one."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from fleetprof.formats.registry import FORMATS
+from support import stored_data
+from support.problems import assert_problem
+from support.processes import clean_environment, script
+from support.service import Service
+
+FORMAT_1 = json.loads((Path(__file__).parents[2] / "fixtures/format-1.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def reopened():
+    with Service() as service:
+        service.start_redis()
+        stored_data.load(service.redis, FORMAT_1["commands"])
+        service.start_api("--public-url", "https://fleetprof.example")
+        yield service
+
+
+def holds(found, expected):
+    """Later versions may add fields."""
+    if isinstance(expected, dict):
+        return isinstance(found, dict) and all(
+            name in found and holds(found[name], v) for name, v in expected.items()
+        )
+    if isinstance(expected, list):
+        return isinstance(found, list) and len(found) == len(expected) and all(map(holds, found, expected))
+    return found == (pytest.approx(expected) if isinstance(expected, float) else expected)
+
+
+@pytest.mark.parametrize("path", FORMAT_1["answers"])
+def test_format_1_gives_the_answers_that_it_gave(reopened, path):
+    found = reopened.http.get(path).json()
+    assert holds(found, FORMAT_1["answers"][path]), found
+
+
+def test_its_results_open_in_every_format_and_its_token_works(reopened):
+    results = [path for path in FORMAT_1["answers"] if path.endswith("/result")]
+    assert len(results) >= 6
+    with reopened.http_as(FORMAT_1["token"]) as http:
+        for path in results:
+            for format in FORMATS:
+                assert http.get(path, params={"format": format}).is_success, (path, format)
+
+
+def test_a_capture_that_it_left_queued_is_still_made(own_service):
+    own_service.start_redis()
+    stored_data.load(own_service.redis, FORMAT_1["commands"])
+    own_service.start_api()
+    own_service.start_agent("alpha")
+    own_service.start_worker()
+    # Its pid is one that no process can have, and only the agent can say so.
+    assert own_service.final(FORMAT_1["queued"])["error"]["code"] == "no_such_process"
+
+
+def test_newer_data_is_refused_clearly_and_left_alone(own_service):
+    service = own_service
+    service.start_redis()
+    stored_data.load(service.redis, FORMAT_1["commands"])
+    service.start_api()
+    newer_record, newer_result = (
+        r["profiling_id"] for r in service.http.get("/profiles?status=finished&limit=2").json()["items"]
+    )
+    service.redis.hset(f"fleetprof:record:{newer_record}", mapping={"format": 2, "spec": "of another shape"})
+    service.redis.setrange(f"fleetprof:result:{newer_result}", 4, b"\x02")
+    for path in (f"/profiles/{newer_record}", f"/profiles/{newer_result}/result", "/profiles"):
+        assert_problem(service.http.get(path), 409, "unsupported_data", "format 2", "Upgrade")
+
+    service.redis.set("fleetprof:format", 2)
+    assert_problem(service.http.get(f"{service.url}/readyz"), 503, "store_unavailable", "format 2")
+    assert_problem(
+        service.http.post("/batches", json={"selector": {"match": "x"}}), 409, "unsupported_data", "Upgrade"
+    )
+    for program, *flags in (["fleetprof-api", "--port", "0"], ["fleetprof-worker"]):
+        argv = [script(program), "--redis-url", service.redis_url, *flags]
+        done = subprocess.run(argv, env=clean_environment(), capture_output=True, text=True, timeout=60)
+        assert (done.returncode, "format 2" in done.stderr) == (2, True)
+    assert service.redis.hget(f"fleetprof:record:{newer_record}", "spec") == b"of another shape"

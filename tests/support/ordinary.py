@@ -1,0 +1,18 @@
+"""Running things as a user who isn't root, where the tests themselves run as root."""
+
+import os
+import sys
+from pathlib import Path
+
+from support.processes import require_program
+
+NOBODY = 65534
+
+
+def as_ordinary_user():
+    """A command prefix. Where this Python is under a private home, the user may also read any file."""
+    if os.geteuid() != 0:
+        return []
+    needed = any(not folder.stat().st_mode & 1 for folder in Path(sys.executable).resolve().parents)
+    read_any = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"] if needed else []
+    return [require_program("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *read_any]

@@ -1,0 +1,54 @@
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fleetprof import RequestRefused
+from fleetprof.cli.arguments import mapping, moment, seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("10", 10),
+        ("10s", 10),
+        (".5s", 0.5),
+        ("500ms", 0.5),
+        ("2m", 120),
+        (" 2 MIN ", 120),
+        ("1m30s", 90),
+        ("1d", 86400),
+    ],
+)
+def test_durations(text, expected):
+    assert seconds(text, "-d") == expected
+
+
+@pytest.mark.parametrize("text", ["", "s", "-1", "1 2", "1x", "1e3", "nan", "1..2", "1,5s"])
+def test_what_is_not_a_duration(text):
+    with pytest.raises(RequestRefused, match="not a duration"):
+        seconds(text, "-d")
+
+
+def test_times_are_absolute_or_so_long_ago():
+    assert moment("2026-03-01T14:00+02:00", "--since") == "2026-03-01T12:00:00+00:00"
+    age = datetime.now(UTC) - datetime.fromisoformat(moment("2h", "--since"))
+    assert age.total_seconds() == pytest.approx(7200, abs=60)
+
+
+def test_pairs():
+    assert mapping(["a=b=c", "d=", "d="], "--tag") == {"a": "b=c", "d": ""}
+    for pairs in (["a"], ["=b"], ["a=1", "a=2"]):
+        with pytest.raises(RequestRefused, match="--tag"):
+            mapping(pairs, "--tag")
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(st.text() | st.text("0123456789.-:+TZ msdh"))
+def test_any_text_is_read_or_refused(text):
+    for read, kind in ((seconds, float), (moment, str)):
+        try:
+            assert isinstance(read(text, "--flag"), kind)
+        except RequestRefused as error:
+            assert error.detail.startswith("--flag: ")
