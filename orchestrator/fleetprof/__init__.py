@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         ServiceUnavailable,
         WaitTimeout,
     )
+    from fleetprof.lag import watch_lag
     from fleetprof.model.diff import Diff
     from fleetprof.model.nodes import Node, Process
     from fleetprof.model.records import BatchRecord, Page, ProfileRecord
@@ -45,6 +46,7 @@ __all__ = [
     "Summary",
     "WaitTimeout",
     "__version__",
+    "watch_lag",
 ]
 
 # Loaded on first use, since the agent and its children import this package too and must stay small.
@@ -59,6 +61,7 @@ _MODULES = {
         "ServiceUnavailable",
         "WaitTimeout",
     ),
+    "lag": ("watch_lag",),
     "model.diff": ("Diff",),
     "model.nodes": ("Node", "Process"),
     "model.records": ("BatchRecord", "Page", "ProfileRecord"),

@@ -22,6 +22,7 @@ from fleetprof.api.routes import (
     ray,
     ray_older,
     records,
+    rules,
     service,
     sessions,
     submit,
@@ -68,6 +69,7 @@ def create_app(services: Services) -> FastAPI:
         tokens.router,
         service.router,
         health.router,
+        rules.router,
         sessions.router,
     ):
         app.include_router(router, prefix=PREFIX, responses={"4XX": _PROBLEM, "5XX": _PROBLEM})

@@ -16,7 +16,7 @@ from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff import diff
 from fleetprof.profile.model import Profile
 from fleetprof.profile.narrow import narrow
-from fleetprof.profile.triggers import explain_trigger
+from fleetprof.profile.triggers import explain_trigger, without_watcher
 from fleetprof.store.batches import Batches
 from fleetprof.store.records import Records
 from fleetprof.store.stored import Stored
@@ -75,7 +75,7 @@ class Results:
         chosen = FORMATS[format]
 
         def work() -> bytes:
-            narrowed = narrow(profile, **vars(view))
+            narrowed = narrow(without_watcher(profile, record.spec.trigger), **vars(view))
             report = Report(narrowed, record.id, merged=record.type == "batch", missing=missing)
             _add_context(report, record)
             return chosen.render(report)

@@ -7,6 +7,9 @@ from fleetprof.api.health.monitor import Monitor
 from fleetprof.api.locating import Locator
 from fleetprof.api.resolving import Resolver
 from fleetprof.api.results import Results
+from fleetprof.api.rules.book import RuleBook
+from fleetprof.api.rules.engine import Engine
+from fleetprof.api.rules.firing import Firer
 from fleetprof.api.sessions import Sessions
 from fleetprof.api.settings import ApiSettings
 from fleetprof.api.submitting import Submitter
@@ -17,6 +20,7 @@ from fleetprof.store.connection import Database
 from fleetprof.store.health import HealthStore
 from fleetprof.store.nodes import Nodes
 from fleetprof.store.records import Records, StoreLimits
+from fleetprof.store.rules import RuleStore
 from fleetprof.store.sessions import Grants
 from fleetprof.store.tokens import Tokens
 
@@ -38,7 +42,7 @@ class Services:
         self.tokens = Tokens(self.database)
         self.audit = Audit(self.database)
 
-        self.agents = Agents(settings.agent_ca_file)
+        self.agents = Agents(settings.agent_ca_file, settings.agent_tls_name)
         self.access = Access(settings, self.tokens)
         self.sessions = Sessions(self.access, Grants(self.database))
         self.waiters = Waiters(self.records)
@@ -47,7 +51,13 @@ class Services:
         self.resolver = Resolver(self.batches, self.nodes, self.fleet, settings.max_targets)
         self.submitter = Submitter(settings, self.records, self.batches, self.locator, self.resolver)
         self.results = Results(self.records, self.batches)
-        self.monitor = Monitor(settings, HealthStore(self.database), self.nodes, self.records)
+        rule_store = RuleStore(self.database)
+        self.rules = RuleBook(settings, rule_store, self.records)
+        self.monitor = Monitor(settings, HealthStore(self.database), self.nodes, self.records, self.rules)
+        firer = Firer(rule_store, self.submitter)
+        self.rule_engine = Engine(
+            rule_store, self.nodes, self.fleet, firer, self.monitor.readings, settings.rule_period
+        )
 
     async def close(self) -> None:
         await self.resolver.close()

@@ -2,12 +2,13 @@
 
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, FilePath, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from fleetprof.model.nodes import Host
 from fleetprof.model.requests import MIN_DURATION
 from fleetprof.network import DEFAULT_PORT
 from fleetprof.profile.result import MAX_RESULT_BYTES, MAX_UNPACKED_BYTES
-from fleetprof.service import ListenerSettings
+from fleetprof.service import CaFile, ListenerSettings
 from fleetprof.store.connection import RedisUrl
 
 
@@ -38,8 +39,15 @@ class ApiSettings(ListenerSettings):
     )
     admin_token: Token = Field("", description="The first admin token. Prefer the variable to the flag.")
     agent_token: Token = Field("", description="The first agent token. Prefer the variable to the flag.")
-    agent_ca_file: FilePath | None = Field(None, description="PEM certificates to verify agents with.")
+    agent_ca_file: CaFile | None = Field(None, description="PEM certificates to verify agents with.")
+    agent_tls_name: Host | None = Field(
+        None, description="The name in every agent's certificate. Default: each agent's address."
+    )
     agent_timeout: float = Field(3, gt=0, description="Seconds that an agent gets to list its processes.")
+    rule_period: float = Field(3, ge=0.25, le=10, description="Seconds between checks of the rules.")
+    watch_lag: float | None = Field(
+        None, ge=0.01, le=3600, description="Profile this API when its event loop is this many seconds late."
+    )
     disable_captures: bool = Field(False, description="Refuse all new captures. Results stay readable.")
 
     max_duration: float = Field(600, ge=MIN_DURATION, description="The longest capture, in seconds.")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from fleetprof.api.self_watch import watch_self
 from fleetprof.api.services import Services
 from fleetprof.errors import FleetprofError
 
@@ -17,6 +18,8 @@ async def run_upkeep(services: Services) -> None:
     try:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(services.monitor.readings.probe_event_loop())
+            tasks.create_task(services.rule_engine.run())
+            tasks.create_task(watch_self(services.settings))
             tasks.create_task(_keep_turning(services))
     finally:
         await services.monitor.withdraw()
@@ -30,8 +33,9 @@ async def _keep_turning(services: Services) -> None:
             with readings.loop():
                 await _turn(services)
         except FleetprofError as error:
+            services.rule_engine.lose_turn()
             if error.detail != trouble:
-                log.warning("%s Will keep trying.", error.detail)
+                log.warning("%s %s Will keep trying.", error.detail, error.remedy)
             trouble = error.detail
         except Exception:
             log.exception("the upkeep hit an error of its own")
@@ -50,8 +54,11 @@ async def _turn(services: Services) -> None:
     with phase("readings"):
         await services.monitor.take_readings()
     if is_ours:
+        services.rule_engine.take_turn()
         with phase("upkeep"):
             await services.records.upkeep()
         with phase("batches"):
             await services.resolver.take_over()
+    else:
+        services.rule_engine.lose_turn()
     services.agents.close_idle()

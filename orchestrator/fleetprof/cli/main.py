@@ -23,6 +23,7 @@ from fleetprof.cli.commands import (
     nodes,
     ps,
     results,
+    rules,
     tokens,
     up,
     workers,
@@ -48,7 +49,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Service": {"health": health.health, "workers": workers.workers},
     "Administration": {"captures": captures.captures, "audit": tokens.audit},
 }
-_GROUPS = {"tokens": tokens.app}
+_GROUPS = {"rules": rules.app, "tokens": tokens.app}
 _NO_RESULT = ("no_result", "not_ready", "result_evicted")
 
 app = typer.Typer(

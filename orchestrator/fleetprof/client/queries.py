@@ -15,6 +15,7 @@ from fleetprof.model.diff import Diff
 from fleetprof.model.health import Health, Part
 from fleetprof.model.nodes import Diagnosis, Node, PlannedTarget, Process
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord
+from fleetprof.model.rules import Rule, RuleChanges
 
 # Each page of processes asks every agent again, so they are as large as the API allows.
 STATE_PAGE = 10_000
@@ -44,6 +45,15 @@ class Queries:
     def _health(self) -> Flow[Health]:
         """What is wrong with the service, and the recent readings of its parts."""
         return flows.parse(Health, (yield from self._api.json("GET", "/health")))
+
+    def _rules(self) -> Flow[Page[Rule]]:
+        """The rules, and what each has done lately."""
+        return flows.parse(Page[Rule], (yield from flows.listing(self._api, "/rules", {})))
+
+    def _apply_rules(self, rules: Sequence[Json], *, prune: bool = False) -> Flow[RuleChanges]:
+        """Creates or replaces these rules, all or none. `prune` deletes all others."""
+        changes = yield from self._api.json("PUT", "/rules", body={"rules": list(rules), "prune": prune})
+        return flows.parse(RuleChanges, changes)
 
     def _processes(
         self,

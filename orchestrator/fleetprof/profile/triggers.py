@@ -3,31 +3,48 @@
 from fleetprof.model.base import Notice
 from fleetprof.model.records import TriggerInfo
 from fleetprof.model.summary import Finding, Frame, Summary
+from fleetprof.profile.model import Process, Profile
 from fleetprof.profile.origin import is_application, short_path
+
+_WATCHER_THREADS = "fleetprof-lag"
+
+
+def without_watcher(profile: Profile, trigger: TriggerInfo | None) -> Profile:
+    """A lag watcher's own threads only wait, and would take most of a small application's wall time."""
+    if trigger is None or trigger.type != "lag":
+        return profile
+
+    def without(process: Process) -> Process:
+        threads = [thread for thread in process.threads if not thread.name.startswith(_WATCHER_THREADS)]
+        return process.model_copy(update={"threads": threads or process.threads})
+
+    return profile.model_copy(update={"processes": [without(process) for process in profile.processes]})
 
 
 def explain_trigger(summary: Summary, trigger: TriggerInfo) -> None:
-    evidence = trigger.model_dump(exclude={"detail"}, exclude_defaults=True)
-    if trigger.type != "lag":
-        subject = (
-            f"Rule {trigger.rule} fired ({trigger.type})." if trigger.rule else f"Trigger: {trigger.type}."
-        )
-        detail = f"{subject} {trigger.detail or _reading(trigger)}".rstrip()
-        summary.findings.insert(
-            0, Finding(code="rule" if trigger.rule else "trigger", detail=detail, evidence=evidence)
-        )
+    if trigger.type == "lag" and not trigger.frames:
+        summary.warnings.insert(0, Notice(code="lag_unattributed", detail=describe_lag(trigger)))
         return
-    late = "was late" if trigger.reading is None else f"was {trigger.reading:.2f} s late"
-    if trigger.frames:
-        detail = f"The event loop {late}, and was in {_where(trigger.frames)}. {trigger.detail}".rstrip()
-        summary.findings.insert(0, Finding(code="lag", detail=detail, evidence=evidence))
+    if trigger.type == "lag":
+        code, detail = "lag", describe_lag(trigger)
+    elif trigger.rule:
+        code, detail = "rule", f"Rule {trigger.rule} fired. {_why(trigger)}"
     else:
-        detail = f"The event loop {late}, and no function can be blamed. {trigger.detail}".rstrip()
-        summary.warnings.insert(0, Notice(code="lag_unattributed", detail=detail))
+        code, detail = "trigger", f"This capture was triggered by {trigger.type}. {_why(trigger)}"
+    evidence = trigger.model_dump(exclude={"detail"}, exclude_defaults=True)
+    summary.findings.insert(0, Finding(code=code, detail=detail.rstrip(), evidence=evidence))
 
 
-def _reading(trigger: TriggerInfo) -> str:
-    return "" if trigger.reading is None else f"The reading was {trigger.reading:g}."
+def describe_lag(trigger: TriggerInfo) -> str:
+    late = "late" if trigger.reading is None else f"{trigger.reading:.2f} s late"
+    if trigger.frames:
+        where = _where(trigger.frames)
+        return f"The event loop was held up in {where}, and was already {late}. {trigger.detail}".rstrip()
+    return f"The event loop was {late}, and no function can be blamed. {trigger.detail}".rstrip()
+
+
+def _why(trigger: TriggerInfo) -> str:
+    return trigger.detail or ("" if trigger.reading is None else f"The reading was {trigger.reading:g}.")
 
 
 def _where(frames: list[Frame]) -> str:

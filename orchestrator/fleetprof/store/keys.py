@@ -61,6 +61,12 @@ SIGN_IN_LINK = "fleetprof:sign_in_link:"
 VITALS = "fleetprof:vitals:"
 # Sorted set: those names of the APIs and workers, by when they last reported.
 PARTS = "fleetprof:parts"
+# Set: the names of the rules. Hash, by name: a rule. `rules.StoredRule` describes the fields.
+RULES = "fleetprof:rules"
+RULE = "fleetprof:rule:"
+# Sorted sets, by a rule's name, scored by time: its last hour's firings, and the process_keys in cooldown.
+RULE_FIRINGS = "fleetprof:rule_firings:"
+RULE_RESTING = "fleetprof:rule_resting:"
 # Stream: who did what, as JSON under `entry`.
 AUDIT = "fleetprof:audit"
 AUDIT_ENTRIES = 200_000

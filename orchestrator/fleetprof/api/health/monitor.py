@@ -4,12 +4,13 @@ import asyncio
 import time
 import uuid
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from fleetprof.api.access import Caller
 from fleetprof.api.health import judging
+from fleetprof.api.rules.book import RuleBook
 from fleetprof.api.settings import ApiSettings
 from fleetprof.errors import FleetprofError
 from fleetprof.model.globs import matches_any
@@ -36,14 +37,16 @@ _STORE_SECONDS = 5.0
 
 
 class Monitor:
-    def __init__(self, settings: ApiSettings, store: HealthStore, nodes: Nodes, records: Records) -> None:
+    def __init__(
+        self, settings: ApiSettings, store: HealthStore, nodes: Nodes, records: Records, rules: RuleBook
+    ) -> None:
+        self._rules = rules
         self._settings, self._store, self._nodes, self._records = settings, store, nodes, records
         self._depths: deque[int] = deque(maxlen=WINDOW)
         self._next_report = 0.0
         self.id = uuid.uuid4().hex
         self.readings = Readings()
         self.requests_in_flight = 0
-        self.more_checks: list[Callable[[Caller], Awaitable[list[HealthProblem]]]] = []
 
     async def take_readings(self) -> None:
         """Once in each turn of the upkeep."""
@@ -122,9 +125,8 @@ class Monitor:
             *judging.of_lost_parts(health.apis),
             *judging.of_event_loops([*health.apis, *health.workers, *health.agents]),
             *judging.of_switch(await self._records.captures_enabled()),
+            *await self._rules.problems(caller),
         ]
-        for check in self.more_checks:
-            health.problems += await check(caller)
 
     def _vitals(self) -> Vitals:
         return self.readings.vitals(

@@ -1,0 +1,1 @@
+"""Keeping rules, watching their conditions, and firing them."""

@@ -1,0 +1,124 @@
+"""Whether a rule's condition holds for a process, judged from one listing after another. No I/O."""
+
+from collections import deque
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fleetprof.model.amounts import format_seconds
+from fleetprof.model.nodes import Process
+from fleetprof.model.rules import Condition, CpuCondition, MemoryLimitCondition, RssGrowthCondition
+from fleetprof.text import format_bytes
+
+# However long `within` is, about this many sizes are kept of a process.
+_SIZES_KEPT = 30
+
+
+class Reading(NamedTuple):
+    process: Process
+    value: float
+    # In words, and only where the condition holds.
+    breach: str = ""
+
+
+@dataclass(slots=True)
+class _History:
+    node_id: str
+    # The unbroken run of CPU readings above the level.
+    busy_since: float | None = None
+    busy_total: float = 0.0
+    busy_readings: int = 0
+    # Times and resident sizes, both rising: the first is the lowest within reach.
+    lows: deque[tuple[float, int]] = field(default_factory=deque)
+
+
+class Watch:
+    """Of one rule. Times are seconds since the epoch."""
+
+    def __init__(self, condition: Condition) -> None:
+        self.condition = condition
+        self._histories: dict[str, _History] = {}
+
+    def observe(
+        self, processes: Sequence[Process], now: float, unheard: Container[str] = ()
+    ) -> list[Reading]:
+        """The highest comes first. `unheard` are the nodes that didn't answer, whose processes may live on."""
+        before = self._histories
+        self._histories = {
+            key: _History(history.node_id, lows=history.lows)
+            for key, history in before.items()
+            if history.node_id in unheard
+        }
+        condition, readings = self.condition, []
+        if isinstance(condition, MemoryLimitCondition):
+            readings = [_nearness(condition, process) for process in _largest_of_each_cgroup(processes)]
+        elif isinstance(condition, CpuCondition | RssGrowthCondition):
+            for process in processes:
+                history = before.get(process.process_key) or _History(process.node_id)
+                self._histories[process.process_key] = history
+                readings.append(
+                    _cpu(condition, process, history, now)
+                    if isinstance(condition, CpuCondition)
+                    else _growth(condition, process, history, now)
+                )
+        return sorted(filter(None, readings), key=lambda reading: reading.value, reverse=True)
+
+    def fired(self, process: Process, now: float) -> None:
+        """The condition has to be met anew."""
+        lows = deque([(now, process.rss_bytes)])
+        self._histories[process.process_key] = _History(process.node_id, lows=lows)
+
+
+def _cpu(condition: CpuCondition, process: Process, history: _History, now: float) -> Reading | None:
+    cores = process.cpu_share
+    if cores is None or cores <= condition.above_cores:
+        history.busy_since, history.busy_total, history.busy_readings = None, 0.0, 0
+        return None if cores is None else Reading(process, cores)
+    history.busy_since = now if history.busy_since is None else history.busy_since
+    history.busy_total += cores
+    history.busy_readings += 1
+    held, mean = now - history.busy_since, history.busy_total / history.busy_readings
+    if held < condition.for_:
+        return Reading(process, cores)
+    span = f" on average for {format_seconds(held)}" if history.busy_readings > 1 else ""
+    breach = f"The process used {mean:.2f} cores{span}, above the rule's {condition.above_cores:g}."
+    return Reading(process, round(mean, 4), breach)
+
+
+def _growth(condition: RssGrowthCondition, process: Process, history: _History, now: float) -> Reading | None:
+    if condition.warm_up and now - process.started_at.timestamp() < condition.warm_up:
+        return None
+    lows, size = history.lows, process.rss_bytes
+    while lows and lows[0][0] < now - condition.within:
+        lows.popleft()
+    while lows and lows[-1][1] >= size:
+        lows.pop()
+    if not lows or now - lows[-1][0] >= condition.within / _SIZES_KEPT:
+        lows.append((now, size))
+    then, lowest = lows[0]
+    growth = size - lowest
+    if growth < condition.by_bytes:
+        return Reading(process, growth)
+    span = format_seconds(now - then)
+    return Reading(
+        process,
+        growth,
+        f"The process's RSS grew by {format_bytes(growth)} in {span}, to {format_bytes(size)}.",
+    )
+
+
+def _largest_of_each_cgroup(processes: Sequence[Process]) -> list[Process]:
+    """A listing reads each cgroup once, so its processes have the very same figures."""
+    by_size = sorted(processes, key=lambda process: process.rss_bytes)
+    return list({(p.node_id, p.memory_limit_bytes, p.memory_used_bytes): p for p in by_size}.values())
+
+
+def _nearness(condition: MemoryLimitCondition, process: Process) -> Reading | None:
+    used, limit = process.memory_used_bytes, process.memory_limit_bytes
+    if not (used and limit):
+        return None
+    breach = (
+        f"The process's cgroup used {format_bytes(used)}, {used / limit:.0%} of its limit of "
+        f"{format_bytes(limit)}. The process's own RSS was {format_bytes(process.rss_bytes)}."
+    )
+    return Reading(process, round(used / limit, 4), breach if used / limit > condition.above_share else "")

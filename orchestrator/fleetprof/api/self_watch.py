@@ -1,0 +1,46 @@
+"""The API as a lag watcher of itself. Its own loop is the stalled one, so it goes to the store directly."""
+
+import asyncio
+import logging
+import threading
+from functools import partial
+
+from fleetprof.api.access import Caller
+from fleetprof.api.services import Services
+from fleetprof.api.settings import ApiSettings
+from fleetprof.errors import FleetprofError
+from fleetprof.lag.capturing import in_words, request_for
+from fleetprof.lag.options import LagOptions
+from fleetprof.lag.stalls import Stall
+from fleetprof.lag.watcher import Watcher
+from fleetprof.model.requests import ProfileRequest
+from fleetprof.model.tokens import TokenInfo
+
+log = logging.getLogger(__name__)
+
+_CALLER = Caller(TokenInfo(name="api:lag", role="profile"))
+
+
+async def watch_self(settings: ApiSettings) -> None:
+    if settings.watch_lag:
+        options = LagOptions(settings.watch_lag, duration=min(LagOptions.duration, settings.max_duration))
+        async with Watcher(options, partial(_report, settings, options)):
+            await asyncio.Event().wait()
+
+
+def _report(settings: ApiSettings, options: LagOptions, stall: Stall, _: threading.Event) -> None:
+    try:
+        id = asyncio.run(_submit(settings, ProfileRequest(kind="wall", **request_for(stall, options))))
+    except FleetprofError as error:
+        log.warning("%s No profile was taken: %s", in_words(stall), error)
+    else:
+        log.warning("%s", in_words(stall), extra={"profiling_id": id})
+
+
+async def _submit(settings: ApiSettings, request: ProfileRequest) -> str:
+    # Connections belong to one loop, so this thread needs its own.
+    services = Services(settings)
+    try:
+        return (await services.submitter.profile(_CALLER, request)).id
+    finally:
+        await services.close()

@@ -1,0 +1,205 @@
+"""Rules: captures that the service starts by itself. `RuleSpec` is also stored data."""
+
+import math
+from collections import Counter
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from fleetprof.errors import Problem
+from fleetprof.model.amounts import Bytes, Seconds, Share, format_seconds
+from fleetprof.model.requests import (
+    DEFAULT_DURATION,
+    MIN_DURATION,
+    CaptureOptions,
+    Numeric,
+    Request,
+    Selector,
+)
+from fleetprof.text import format_bytes
+
+MAX_RULES = 200
+_DAY = 86400
+_COOLDOWN_SECONDS = 600.0
+_MAX_PER_HOUR = 12
+_OUR_TAGS = ("rule", "trigger")
+_MOST_TAGS = 30
+
+
+def _is_name(name: str) -> str:
+    plain = name.isascii() and name.translate(str.maketrans("", "", "._-")).isalnum()
+    if not (plain and name[0].isalnum()):
+        raise ValueError("should be letters, digits, `.`, `_` and `-`, and begin with a letter or digit")
+    return name
+
+
+RuleName = Annotated[str, StringConstraints(max_length=56), AfterValidator(_is_name)]
+
+
+class CpuCondition(Request):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    type: Literal["cpu"]
+    above_cores: Share = Field(gt=0, le=4096, description="1 is one busy core.")
+    for_: Seconds = Field(30, ge=0, le=_DAY, alias="for", description="Every reading in this time is above.")
+
+    def __str__(self) -> str:
+        held = f" for {format_seconds(self.for_)}" if self.for_ else ""
+        return f"CPU above {self.above_cores:g} {'core' if self.above_cores == 1 else 'cores'}{held}"
+
+
+class RssGrowthCondition(Request):
+    type: Literal["rss_growth"]
+    by_bytes: Bytes = Field(ge=10**6, le=2**50)
+    within: Seconds = Field(600, ge=1, le=7 * _DAY)
+    warm_up: Seconds = Field(
+        0, ge=0, le=_DAY, description="Growth in a process's first seconds doesn't count."
+    )
+
+    def __str__(self) -> str:
+        after = f", after the first {format_seconds(self.warm_up)}" if self.warm_up else ""
+        return f"RSS up by {format_bytes(self.by_bytes)} within {format_seconds(self.within)}{after}"
+
+
+class MemoryLimitCondition(Request):
+    type: Literal["memory_limit"]
+    above_share: Share = Field(0.9, gt=0, le=1, description="Of the cgroup's limit.")
+
+    def __str__(self) -> str:
+        return f"memory above {self.above_share * 100:g}% of the cgroup's limit"
+
+
+class IntervalCondition(Request):
+    type: Literal["interval"]
+    every: Seconds = Field(ge=1, le=366 * _DAY)
+    jitter: Seconds = Field(0, ge=0, description="Each is up to this late. Default: a tenth of `every`.")
+    sample: Annotated[int, Field(ge=1, le=2**31), Numeric] | None = Field(
+        None, description="At most this many processes, spread across nodes."
+    )
+
+    @model_validator(mode="after")
+    def _jitter_fits(self) -> Self:
+        if "jitter" not in self.model_fields_set:
+            self.jitter = self.every / 10
+        if self.jitter > self.every:
+            raise ValueError("`jitter` can't be longer than `every`")
+        return self
+
+    def __str__(self) -> str:
+        late = f", up to {format_seconds(self.jitter)} late" if self.jitter else ""
+        return f"every {format_seconds(self.every)}{late}"
+
+
+Condition = CpuCondition | RssGrowthCondition | MemoryLimitCondition | IntervalCondition
+
+
+class RuleCapture(CaptureOptions):
+    duration: Seconds = Field(DEFAULT_DURATION, ge=MIN_DURATION)
+
+    @model_validator(mode="after")
+    def _leaves_room_for_our_tags(self) -> Self:
+        if len(self.tags) > _MOST_TAGS or any(tag in self.tags for tag in _OUR_TAGS):
+            raise ValueError(
+                f"give at most {_MOST_TAGS} `tags`, and not `rule` or `trigger`, which the rule sets"
+            )
+        return self
+
+
+class RuleSpec(Request):
+    name: RuleName
+    enabled: bool = True
+    selector: Selector
+    condition: Annotated[Condition, Field(discriminator="type")]
+    capture: RuleCapture = Field(default_factory=RuleCapture)
+    cooldown: Seconds = Field(
+        _COOLDOWN_SECONDS, ge=0, le=366 * _DAY, description="For each process. An interval's default is 0."
+    )
+    keep: Annotated[int, Numeric] = Field(10, ge=1, le=10_000, description="Only the newest so many stay.")
+    max_per_hour: Annotated[int, Numeric] = Field(
+        _MAX_PER_HOUR, ge=1, le=4000, description="An interval's default is as many as it needs."
+    )
+
+    @model_validator(mode="after")
+    def _fits_its_interval(self) -> Self:
+        if isinstance(self.condition, IntervalCondition):
+            every, capture = self.condition.every, self.capture
+            if capture.kind != "stacks" and capture.duration > every:
+                raise ValueError(
+                    f"the capture's `duration`, {capture.duration:g} s, is longer than `every`, {every:g} s"
+                )
+            if "cooldown" not in self.model_fields_set:
+                self.cooldown = 0.0
+            if "max_per_hour" not in self.model_fields_set:
+                self.max_per_hour = math.ceil(3600 / every) + 1
+        return self
+
+
+class RuleSet(Request):
+    rules: Annotated[list[RuleSpec], Field(max_length=MAX_RULES)]
+    prune: bool = Field(False, description="Delete the rules that aren't among these.")
+    dry_run: bool = Field(False, description="Answer with what would change, and change nothing.")
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        for name, count in Counter(rule.name for rule in self.rules).items():
+            if count > 1:
+                raise ValueError(f"{count} rules are named {name}")
+        return self
+
+
+class RuleSwitch(Request):
+    enabled: bool
+
+
+class RuleChanges(BaseModel):
+    """The names of the rules."""
+
+    created: list[str] = []
+    updated: list[str] = []
+    unchanged: list[str] = []
+    deleted: list[str] = []
+
+
+class Firing(BaseModel):
+    """An interval makes a batch, and any other condition a profile."""
+
+    time: datetime
+    profiling_id: str | None = None
+    batch_id: str | None = None
+    node_id: str | None = None
+    pid: int | None = None
+    reading: float | None = None
+    detail: str = ""
+
+
+class RuleState(BaseModel):
+    checked_at: datetime | None = None
+    # How many processes the selector picked then.
+    matching: int | None = None
+    # The highest reading among them, in the unit of the condition's level.
+    reading: float | None = None
+    fired_last_hour: int = 0
+    next_at: datetime | None = None
+    last_firing: Firing | None = None
+    # What keeps it from firing, or why its last capture failed.
+    problem: Problem | None = None
+
+
+class Rule(BaseModel):
+    """A rule as it is shown. Its parts are plain mappings, so that those of newer versions still parse."""
+
+    name: str
+    enabled: bool
+    selector: dict[str, Any]
+    condition: dict[str, Any]
+    capture: dict[str, Any]
+    cooldown: float
+    keep: int
+    max_per_hour: int
+    # The condition in words.
+    description: str
+    updated_at: datetime
+    updated_by: str
+    # Hidden from tokens that are limited to labels, since it tells of any node.
+    state: RuleState | None = None

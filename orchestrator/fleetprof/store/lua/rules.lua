@@ -1,0 +1,127 @@
+-- Rules. Whoever watches them, a firing is claimed here first, so it happens once.
+
+local HOUR = 3600 * SECOND
+
+local function delete_rule(name)
+  call('SREM', K.RULES, name)
+  call('DEL', K.RULE .. name, K.RULE_FIRINGS .. name, K.RULE_RESTING .. name)
+end
+
+-- All or nothing. Gives each name with what became of it, or a word for why nothing was done.
+function op.apply_rules(request)
+  local changes, given, total = {}, {}, call('SCARD', K.RULES)
+  for i, rule in ipairs(request.rules) do
+    local spec = call('HGET', K.RULE .. rule.name, 'spec')
+    changes[i] = {rule.name, not spec and 'created' or spec == rule.spec and 'unchanged' or 'updated'}
+    given[rule.name] = rule
+    total = total + (spec and 0 or 1)
+    if request.expected and request.expected ~= (spec or '') and spec ~= rule.spec then
+      return 'unexpected'
+    end
+  end
+  for _, name in ipairs(request.prune and call('SMEMBERS', K.RULES) or {}) do
+    if not given[name] then
+      changes[#changes + 1] = {name, 'deleted'}
+      total = total - 1
+    end
+  end
+  if total > request.max_rules then
+    return 'too_many'
+  end
+  for _, change in ipairs(request.dry_run and {} or changes) do
+    local name, what = unpack(change)
+    if what == 'deleted' then
+      delete_rule(name)
+      audit(cjson.encode({by = request.by, action = 'delete_rule', subject = name}))
+    elseif what ~= 'unchanged' then
+      -- A removal first, so that a rule can be switched off when Redis is full.
+      call('HDEL', K.RULE .. name, 'checked', 'check')
+      call('HSET', K.RULE .. name, 'spec', given[name].spec, 'updated', digits(now), 'by', request.by)
+      call('SADD', K.RULES, name)
+      local action = what == 'created' and 'create_rule' or 'update_rule'
+      audit(cjson.encode({by = request.by, action = action, subject = name, detail = given[name].note}))
+    end
+  end
+  return changes
+end
+
+function op.delete_rule(request)
+  if call('EXISTS', K.RULE .. request.name) == 1 then
+    delete_rule(request.name)
+    audit(request.audit)
+    return true
+  end
+end
+
+function op.read_rules(request)
+  local found = {}
+  for _, name in ipairs(request.names or call('SMEMBERS', K.RULES)) do
+    local fields = call('HGETALL', K.RULE .. name)
+    if #fields > 0 then
+      found[#found + 1] = {name, fields, call('ZCOUNT', K.RULE_FIRINGS .. name, digits(now - HOUR), '+inf')}
+    end
+  end
+  return {digits(now), found}
+end
+
+function op.note_checks(request)
+  for _, check in ipairs(request.checks) do
+    if call('HGET', K.RULE .. check.name, 'spec') == check.spec then
+      call('HDEL', K.RULE .. check.name, 'check')
+      call('HSET', K.RULE .. check.name, 'check', check.check, 'checked', digits(now))
+    end
+  end
+end
+
+-- Takes the first subject that isn't resting. Gives it, or `capped`, or nothing.
+function op.claim_firing(request)
+  local key, firings, resting = K.RULE .. request.name, K.RULE_FIRINGS .. request.name, K.RULE_RESTING .. request.name
+  local rule = as_table(call('HGETALL', key))
+  if rule.claim == request.claim then
+    -- The connection broke after an earlier run of this very call.
+    return rule.subject
+  elseif rule.spec ~= request.spec then
+    return nil
+  elseif request.every and rule.slot and now < rule.slot + (request.every + rule.luck * request.jitter) * SECOND then
+    return nil
+  end
+  call('ZREMRANGEBYSCORE', firings, '-inf', digits(now - HOUR))
+  call('ZREMRANGEBYSCORE', resting, '-inf', digits(now - request.cooldown * SECOND))
+  for _, subject in ipairs(request.subjects) do
+    if not call('ZSCORE', resting, subject) then
+      if call('ZCARD', firings) >= request.max_per_hour then
+        return 'capped'
+      end
+      call('ZADD', firings, digits(now), request.claim)
+      call('ZADD', resting, digits(now), subject)
+      call('HSET', key, 'claim', request.claim, 'subject', subject)
+      if request.every then
+        -- Slots keep their phase, so neither jitter nor downtime shifts the time of day.
+        local slot = rule.slot and now - (now - rule.slot) % (request.every * SECOND) or now
+        call('HSET', key, 'slot', digits(slot), 'luck', request.luck, 'slot_before', rule.slot or '')
+      end
+      return subject
+    end
+  end
+end
+
+-- Ends a claim: with the firing that came of it, or else by giving it back.
+function op.settle_firing(request)
+  local key = K.RULE .. request.name
+  local rule = as_table(call('HGETALL', key))
+  if rule.claim ~= request.claim then
+    return nil
+  end
+  call('HDEL', key, 'claim', 'subject', 'slot_before')
+  if request.firing then
+    call('HSET', key, 'firing', request.firing)
+    return nil
+  end
+  call('ZREM', K.RULE_FIRINGS .. request.name, request.claim)
+  call('ZREM', K.RULE_RESTING .. request.name, rule.subject)
+  if rule.slot_before == '' then
+    call('HDEL', key, 'slot')
+  elseif rule.slot_before then
+    call('HSET', key, 'slot', rule.slot_before, 'luck', 0)
+  end
+end

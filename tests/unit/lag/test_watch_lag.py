@@ -1,0 +1,77 @@
+import asyncio
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from fleetprof import watch_lag
+from fleetprof.lag.capturing import in_words
+from fleetprof.lag.stalls import Place, Stall
+from support.waiting import wait_for
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"on_lag": 0},
+        {"on_lag": float("nan")},
+        {"on_lag": "1"},
+        {"duration": -1},
+        {"cooldown": float("inf")},
+        {"keep": 0},
+        {"keep": True},
+        {"tags": {"release": 1}},
+    ],
+)
+def test_a_wrong_argument_is_named_at_once(wrong):
+    with pytest.raises(ValueError, match=f"`{next(iter(wrong))}`"):
+        watch_lag(**wrong)
+
+
+def test_importing_it_loads_nothing_heavy_and_starts_no_thread():
+    code = (
+        "import sys, threading; from fleetprof import watch_lag\n"
+        "print(threading.active_count(), {'httpx', 'pydantic', 'grpc', 'redis', 'fastapi'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1 set()\n"
+
+
+def test_without_a_service_the_stall_is_logged_with_its_cause(caplog, monkeypatch, tmp_path):
+    monkeypatch.delenv("FLEETPROF_URL", raising=False)
+    monkeypatch.setenv("FLEETPROF_DATA_DIR", str(tmp_path))
+
+    async def main():
+        async with watch_lag(on_lag=0.05):
+            wait_for(lambda: "No profile was taken: no_service" in caplog.text, "the log")
+
+    asyncio.run(main())
+    assert "held up in wait_for" in caplog.text
+
+
+def test_a_service_that_hangs_holds_up_neither_the_loop_nor_the_exit():
+    async def main(listener):
+        async with watch_lag(on_lag=0.05, url=f"http://127.0.0.1:{listener.getsockname()[1]}", token="t"):
+            connection, _ = listener.accept()
+            began = time.monotonic()
+        return connection, time.monotonic() - began
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        connection, leaving = asyncio.run(main(listener))
+        with connection:
+            assert connection.recv(100).startswith(b"POST /api/v1/profiles")
+            connection.sendall(b"HTTP/1.1 400 No\r\ncontent-length: 0\r\n\r\n")
+    # The request's own timeout is 10 s.
+    assert leaving < 8
+
+
+def test_a_stall_in_a_library_names_the_applications_caller_and_any_name_is_safe():
+    frames = [
+        Place("recv", "/v/site-packages/db/wire.py", 5),
+        Place("load\x1b\udcff" + "x" * 600, "/srv/app.py", 9),
+    ]
+    words = in_words(Stall(0.3, frames))
+    assert "held up in recv (db/wire.py:5), called from load\\x1b?x" in words
+    assert "(/srv/app.py:9), and was already 0.30 s late." in words
