@@ -94,7 +94,7 @@ def test_the_meter_forgets_the_past_when_the_cost_surges():
     assert meter.note(3.2, 312, 0.09 + 0.18).likely == pytest.approx(0.015)
 
 
-@pytest.mark.parametrize(("runnable", "expected"), [(0.0, 0.11), (0.95, 0.05), (1.0, 0.01)])
+@pytest.mark.parametrize(("runnable", "expected"), [(0.0, 0.10), (0.95, 0.05), (1.0, 0.01)])
 def test_waiting_for_a_core_counts_as_far_as_the_target_can_have_been_paused(monkeypatch, runnable, expected):
     clock = [0]
     threads = {1: [1, 2], 9: [9]}

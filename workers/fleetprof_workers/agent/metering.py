@@ -68,8 +68,8 @@ class CostMeter:
 class Expense:
     """What a run has cost so far: py-spy's CPU time, or on a crowded node the longer time of its pauses.
 
-    There py-spy waits for a core, about half of the time with the target stopped. No pause can have
-    lasted longer than the time in which the target's busiest thread was not runnable.
+    Under moderate load py-spy waits for a core between pauses, for up to twice its CPU time. Of any more,
+    half is taken to be within them, though never more than the target's busiest thread was not runnable.
     """
 
     def __init__(self, spy_pid: int, target_pid: int, *, pausing: bool) -> None:
@@ -91,8 +91,8 @@ class Expense:
                 for tid, now in _schedules(self._spy_pid).items()
                 if tid != self._spy_pid and tid in self._spy_before
             )
-            if waited > spent / 2:
-                spent = max(spent, min(spent + waited / 2, self._not_runnable_seconds()))
+            if (excess := waited - 2 * spent) > 0:
+                spent = max(spent, min(spent + excess / 2, self._not_runnable_seconds()))
         self.seconds = max(self.seconds, spent)
         return self.seconds
 
