@@ -51,6 +51,12 @@ class Storm:
         self.fleet.stop(self.fleet.redis_process, signal.SIGKILL)
         self.fleet.start_redis()
 
+    def pause_redis(self):
+        """At length, past the time-outs of its callers: their commands are run, and the replies lost."""
+        self.fleet.redis_process.send_signal(signal.SIGSTOP)
+        self.calm.wait(self.fleet.pace.pick(0.2, 12))
+        self.fleet.redis_process.send_signal(signal.SIGCONT)
+
     def let_pass(self, requests):
         goal = len(self.accepted) + requests
         wait_for(lambda: len(self.accepted) >= goal, "requests to be accepted", 90)
@@ -58,8 +64,9 @@ class Storm:
 
 def test_every_accepted_id_gets_its_own_result_once(fleet, pace, figure):
     storm = Storm(fleet)
-    kinds = [storm.kill_worker, storm.stop_worker, storm.pause_worker, storm.kill_api, storm.kill_redis]
-    faults = kinds * pace.pick(1, 8)
+    kinds = [storm.kill_worker, storm.stop_worker, storm.pause_worker, storm.kill_api]
+    kinds += [storm.kill_redis, storm.pause_redis]
+    faults = kinds * pace.pick(1, 5)
     storm.random.shuffle(faults)
     with ThreadPoolExecutor() as pool:
         asking = pool.submit(storm.keep_asking)
