@@ -41,6 +41,12 @@ def start_blocked(processes, how, *arguments):
     return processes.target("blocked", how, *arguments, stdin=subprocess.PIPE, stderr=subprocess.STDOUT)
 
 
+def compile_library(source, folder):
+    compiler = [require_program("gcc"), "-w", "-shared", "-fPIC", "-xc", "-", "-o", folder / "library.so"]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    return folder / "library.so"
+
+
 def assert_carries_on(blocked):
     wait_for(lambda: not tracer_of(blocked.pid), "gdb to let go")
     blocked.stdin.write(b"x")
@@ -75,11 +81,37 @@ def test_a_target_in_an_endless_c_loop_is_not_entered(impatient, processes, tmp_
 def test_a_call_that_waits_for_one_of_the_targets_locks_is_abandoned(agent, processes, tmp_path):
     source = """#include <unistd.h>
         __attribute__((constructor)) void f(void) { char c; write(1, "in\\n", 3); read(0, &c, 1); }"""
-    compiler = [require_program("gcc"), "-w", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "slow.so"]
-    subprocess.run(compiler, input=source, text=True, check=True)
-    blocked = start_blocked(processes, "holding_the_loaders_lock", tmp_path / "slow.so")
+    blocked = start_blocked(processes, "holding_the_loaders_lock", compile_library(source, tmp_path))
     assert read_line(blocked) == "in"
     assert agent.capture("memory", blocked.pid).error.code == "attach_timeout"
+    assert_carries_on(blocked)
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the fault is gdb's on x86-64")
+def test_a_gdb_that_cannot_write_vector_registers_still_enters_a_sleeper(own_agent, processes, tmp_path):
+    # What gdb before 14 meets on a processor with AMX: PTRACE_SETREGSET of NT_X86_XSTATE fails.
+    source = """#include <dlfcn.h>
+        #include <errno.h>
+        #include <unistd.h>
+        long ptrace(int request, int pid, long address, long data) {
+            if (request == 0x4205 && address == 0x202) { unlink(MARK); errno = EFAULT; return -1; }
+            return ((long (*)(int, int, long, long)) dlsym(RTLD_NEXT, "ptrace"))(request, pid, address, data);
+        }"""
+    mark, gdb = tmp_path / "never-refused", tmp_path / "gdb"
+    mark.touch()
+    library = compile_library(f'#define _GNU_SOURCE\n#define MARK "{mark}"\n{source}', tmp_path)
+    gdb.write_text(f'#!/bin/sh\nLD_PRELOAD={library} exec {require_program("gdb")} "$@"\n')
+    gdb.chmod(0o755)
+    blocked = start_blocked(processes, "asleep")
+    syscall = Path(f"/proc/{blocked.pid}/syscall")
+    in_read = wait_for(lambda: (fields := syscall.read_text().split())[0] == "0" and fields, "it to read")
+    # Leftovers below the stack pointer look like frames to gdb.
+    with open(f"/proc/{blocked.pid}/mem", "r+b") as memory:
+        os.pwrite(memory.fileno(), b"\x11" * 300, int(in_read[-2], 16) - 300)
+    with own_agent("--gdb", gdb) as agent:
+        captured = agent.capture("memory", blocked.pid, 0.1)
+    assert captured.result, captured.error
+    assert not mark.exists()
     assert_carries_on(blocked)
 
 

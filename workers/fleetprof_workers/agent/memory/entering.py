@@ -24,6 +24,10 @@ _PENDING_CALL = """\
 (lambda start: type(start) is type(len) and start(exec, ({code!a}, {{}})))(
     __import__("_thread").start_new_thread)
 """
+_NO_THREAD = {
+    "none_safe": "no thread came out of native code or the kernel",
+    "none_asleep": "no thread slept, and on this processor only gdb 14 or later can enter a running one",
+}
 _TRY_AGAIN = "Try again. If it keeps failing, run `fleetprof doctor --pid {pid}`."
 # By the cause that the attach program or the target gives: the code, the detail and the remedy.
 _FAILURES = {
@@ -49,11 +53,6 @@ _FAILURES = {
         "Wait until that is over, or end it with `memray detach {pid}`.",
     ),
     "busy": ("target_unsafe", "Pid {pid} has not yet ended an earlier memory profile.", "Try again."),
-    "old_gdb": (
-        "tool_missing",
-        "This gdb can't restore the registers of this processor, so nothing was injected: {text}",
-        "Install gdb 14 or later on the node.",
-    ),
     "stuck": (
         "attach_timeout",
         "Pid {pid} held a lock that loading memray needs, so the attempt was abandoned.",
@@ -67,18 +66,19 @@ async def enter(capture: Capture, channel: Channel, lock: int, turns: Slots) -> 
     """Gives the word that tracing has begun. `turns` lets one target on the node be paused at a time."""
     target = capture.target
     left = capture.node.settings.attach_timeout
-    rest = _FIRST_RETRY_SECONDS
+    rest, cause = _FIRST_RETRY_SECONDS, "none_safe"
     while True:
         async with turns.hold(capture.stop, in_batch=capture.in_batch):
             # The wait for a turn is not the target's fault.
             deadline = time.monotonic() + left
             safety.check_state(target)
-            if await _attach(capture, channel, lock, left):
-                break
+            cause = await _attach(capture, channel, lock, left) or cause
+        if cause == "entered":
+            break
         await first_of(capture.stop, timeout=min(rest, deadline - time.monotonic()))
         left, rest = deadline - time.monotonic(), rest * 2
         if left <= 0 and not capture.stop.is_set():
-            raise _timeout(capture, "no thread came out of native code or the kernel")
+            raise _timeout(capture, _NO_THREAD[cause])
 
     while not (message := await channel.next_message(_POLL_SECONDS)):
         if capture.stop.is_set():
@@ -92,8 +92,8 @@ async def enter(capture: Capture, channel: Channel, lock: int, turns: Slots) -> 
     return message
 
 
-async def _attach(capture: Capture, channel: Channel, lock: int, timeout: float) -> bool:
-    """False if the target was at no safe point, and is as it was."""
+async def _attach(capture: Capture, channel: Channel, lock: int, timeout: float) -> str | None:
+    """Gives `entered`, or why no thread was borrowed, or None if it was stopped before it had looked."""
     target = capture.target
     orders: dict[str, object] = {
         "gdb": safety.find_gdb(capture.node.settings),
@@ -118,12 +118,12 @@ async def _attach(capture: Capture, channel: Channel, lock: int, timeout: float)
             output = run.output()
     if not output:
         if capture.stop.is_set() or run.timed_out:
-            return False
+            return None
         raise _failure(target, "failed", run.text[-300:])
     outcome = json.loads(output)
     capture.paused_seconds = round((capture.paused_seconds or 0.0) + outcome["paused_seconds"], 4)
-    if outcome["cause"] in ("entered", "not_now"):
-        return bool(outcome["cause"] == "entered")
+    if outcome["cause"] in ("entered", *_NO_THREAD):
+        return str(outcome["cause"])
     safety.check_state(target)
     if outcome["cause"] == "denied":
         raise explain_refusal(target, Rights.current())

@@ -1,6 +1,7 @@
 """Takes its orders as JSON in its argument, and prints its outcome as JSON.
 
-The outcome's `cause` is `entered`, `not_now` (nothing was done, so try again), or that of a failure.
+The outcome's `cause` is `entered`, that of a failure, or `none_safe` or `none_asleep`: no thread could be
+borrowed, so nothing was done.
 """
 
 import json
@@ -27,6 +28,7 @@ class Attempt:
         self._pid: int = orders["pid"]
         self._stop_wanted = False
         self.paused_seconds = 0.0
+        self.only_sleepers = False
         # A signal never cuts a look short: the target is whole only between them.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, self._want_stop)
@@ -56,7 +58,10 @@ class Attempt:
         gdb.attach()
         try:
             numbers = gdb.threads()
-            tid = safe_points.choose(image, [tid for tid in states if tid in numbers], slept)
+            gdb.try_vector_registers()
+            self.only_sleepers = gdb.loses_vector_registers
+            tids = [tid for tid in states if tid in numbers]
+            tid = safe_points.choose(image, tids, slept, only_sleepers=self.only_sleepers)
             if tid is None:
                 return False
             gdb.select(tid, numbers[tid])
@@ -82,7 +87,8 @@ class Attempt:
 def main() -> None:
     attempt = Attempt(json.loads(sys.argv[1]))
     try:
-        cause, text = "entered" if attempt.run() else "not_now", ""
+        entered = attempt.run()
+        cause, text = "entered" if entered else "none_asleep" if attempt.only_sleepers else "none_safe", ""
     except Refused as refusal:
         cause, text = refusal.cause, refusal.text
     except CallStuck as error:

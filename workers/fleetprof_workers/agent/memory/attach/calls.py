@@ -40,14 +40,6 @@ class Borrowed:
     def undisturbed(self) -> Iterator[None]:
         """gdb restores the registers after each call. This sees to the rest."""
         gdb = self._gdb
-        if _X86:
-            # gdb before 14 can't write the vector registers of a processor with AMX, and would find that out
-            # only when it came to restore them.
-            try:
-                for _ in range(2):
-                    gdb.evaluate("$xmm15.v2_int64[0] ^= 1")
-            except GdbError as error:
-                raise Refused("old_gdb", str(error)) from None
         errno_at = self._libc("__errno_location")
         saved_errno = self._image.read(errno_at, 4)
         try:

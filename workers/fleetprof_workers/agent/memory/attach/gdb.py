@@ -50,10 +50,14 @@ class Gdb:
 
     def __init__(self, program: str, pid: int) -> None:
         self._pid = pid
-        self._tid = pid
+        self._token = 0
+        self._tid, self._number = pid, 1
+        # Where this is so, only a thread that sleeps in a system call can make calls.
+        self.loses_vector_registers = False
         # The signals that were passed on to the target since attaching.
         self._signals: set[str] = set()
         settings = [f"-iex={setting}" for setting in _SETTINGS[:3]] + [f"-ex={one}" for one in _SETTINGS[3:]]
+        settings.append(f"-x={os.path.dirname(__file__)}/plain_call.gdb")
         self._process = subprocess.Popen(
             [program, "-nx", "-q", "--readnever", "--interpreter=mi", *settings, f"/proc/{pid}/exe"],
             stdin=subprocess.PIPE,
@@ -70,15 +74,16 @@ class Gdb:
     def command(self, text: str) -> str:
         """Gives the result record."""
         assert self._process.stdin and self._process.stdout
+        self._token += 1
         with suppress(OSError):
-            self._process.stdin.write(f"7{text}\n")
+            self._process.stdin.write(f"{self._token}{text}\n")
             self._process.stdin.flush()
         last = ""
         for line in self._process.stdout:
             self._signals.update(_SIGNAL.findall(line))
-            if line.startswith("7^error"):
+            if line.startswith(f"{self._token}^error"):
                 raise GdbError(_field(line))
-            if line.startswith("7^done"):
+            if line.startswith((f"{self._token}^done", f"{self._token}^running")):
                 return line
             last = line.strip()
         raise GdbError(f"gdb ended with status {self._process.wait()}. {last}")
@@ -86,6 +91,14 @@ class Gdb:
     def attach(self) -> None:
         self.command(f"-target-attach {self._pid}")
         self._signals.clear()
+
+    def try_vector_registers(self) -> None:
+        """gdb would otherwise find out that it can't write them only when it came to restore them."""
+        try:
+            for _ in range(2 if os.uname().machine == "x86_64" else 0):
+                self.evaluate("$xmm15.v2_int64[0] ^= 1")
+        except GdbError:
+            self.loses_vector_registers = True
 
     def ran_signal_handler(self) -> bool:
         with open(f"/proc/{self._pid}/status", errors="replace") as file:
@@ -106,7 +119,7 @@ class Gdb:
 
     def select(self, tid: int, number: int) -> None:
         self.command(f"-thread-select {number}")
-        self._tid = tid
+        self._tid, self._number = tid, number
 
     def evaluate(self, expression: str) -> int:
         return int(_field(self.command(f'-data-evaluate-expression "(long)({expression})"')))
@@ -120,11 +133,20 @@ class Gdb:
         threading.Thread(target=self._watch_call, args=(over, stuck)).start()
         signature = f"{returns} (*)({', '.join(['long'] * len(arguments)) or 'void'})"
         try:
+            if self.loses_vector_registers:
+                return self._plain_call(function, arguments, returns)
             return self.evaluate(f"(({signature}) {function:#x})({', '.join(map(str, arguments))})")
         except GdbError as error:
             raise CallStuck(str(error)) if stuck.is_set() else error from None
         finally:
             over.set()
+
+    def _plain_call(self, function: int, arguments: tuple[int, ...], returns: str) -> int:
+        first, second, *_ = *arguments, 0, 0
+        self.command(f'-interpreter-exec console "plain-call {self._number} {function} {first} {second}"')
+        if not self.evaluate("$returned"):
+            raise GdbError("the call was interrupted")
+        return self.evaluate(f"({returns}) $result")
 
     def _watch_call(self, over: threading.Event, stuck: threading.Event) -> None:
         """Another thread may hold the loader's lock while it waits for the borrowed one, as for its GIL.

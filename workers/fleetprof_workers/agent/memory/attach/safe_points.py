@@ -68,7 +68,7 @@ def sleepers(pid: int, states: dict[int, str]) -> dict[int, Position]:
     return {tid: position for tid, position in found.items() if position and not position.may_hold_a_lock}
 
 
-def choose(image: Image, tids: list[int], slept: dict[int, Position]) -> int | None:
+def choose(image: Image, tids: list[int], slept: dict[int, Position], *, only_sleepers: bool) -> int | None:
     """Among the threads of a stopped process. A sleeper is best: the holder of the GIL goes on meanwhile."""
     interpreter, c_library = image.code_of(image.interpreter), image.code_of(C_LIBRARY)
     running = None
@@ -87,7 +87,7 @@ def choose(image: Image, tids: list[int], slept: dict[int, Position]) -> int | N
             and (tid == image.pid or _came_from_python(image, now))
         ):
             return tid
-    return running
+    return None if only_sleepers else running
 
 
 def _came_from_python(image: Image, position: Position) -> bool:
