@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import pytest
@@ -35,12 +35,15 @@ def chromium() -> Iterator[Browser]:
 
 
 @contextmanager
-def strict_page(browser: Browser, allowed_prefix: str) -> Iterator[Page]:
-    """A page that fails its test on a console error, a dialog, or a request outside `allowed_prefix`."""
+def strict_page(browser: Browser, allowed_prefix: str, expected: Sequence[str] = ()) -> Iterator[Page]:
+    """A page that fails its test on a console error, a dialog, or a request outside `allowed_prefix`.
+
+    Chromium logs every refused request as an error, so those that hold any of `expected` pass.
+    """
     problems: list[str] = []
 
     def on_console(message):
-        if message.type == "error":
+        if message.type == "error" and not any(text in message.text for text in expected):
             problems.append(f"console: {message.text}")
 
     def on_request(request):
@@ -59,4 +62,4 @@ def strict_page(browser: Browser, allowed_prefix: str) -> Iterator[Page]:
         page.on("dialog", on_dialog)
         page.on("pageerror", lambda error: problems.append(f"exception: {error}"))
         yield page
-    assert problems == []
+    assert problems == [], problems

@@ -59,7 +59,7 @@ async function send(url, options) {
     throw unreachable("The service can't be reached.", true);
   }
   const type = reply.headers.get("Content-Type") ?? "";
-  if (reply.ok) return type.includes("json") ? JSON.parse(text) : text;
+  if (reply.ok) return text && type.includes("json") ? JSON.parse(text) : text;
   const passing = PASSING_STATUSES.includes(reply.status);
   if (type.includes("problem+json")) throw new Problem(JSON.parse(text), passing);
   throw unreachable(`Something in front of the service answered HTTP ${reply.status}.`, passing);

@@ -21,7 +21,7 @@ export function plural(number, noun) {
 /** To a glance's precision. */
 export function span(seconds) {
   const unit = ["d", "h", "min"].find((each) => seconds >= 2 * UNITS[each]) ?? "s";
-  return `${Math.floor(Math.max(seconds, 0) / UNITS[unit])} ${unit}`;
+  return `${Math.round(Math.max(seconds, 0) / UNITS[unit])} ${unit}`;
 }
 
 /** A length that someone chose, exactly. */
@@ -48,7 +48,7 @@ export function printable(text) {
 }
 
 /** Without the interpreter's folder, which would push the telling part out of sight. */
-export const shortCommand = (command) => printable(command.replace(/^\/\S*\/(?=[^\s/]+(\s|$))/, ""));
+export const shortCommand = (command) => printable(command.replace(/^[^\s:]*\/(?=[^\s/]+(\s|$))/, ""));
 
 export function selectorText({ match, labels, nodes }) {
   const parts = [match && `“${match}”`, ...pairs(labels ?? {}), nodes?.length && `on ${nodes.join(", ")}`];

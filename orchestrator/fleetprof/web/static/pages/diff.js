@@ -49,7 +49,6 @@ export async function showDiff({ root, params, signal, setTitle }) {
   );
   try {
     const data = await get("diff", { ...asked, format: "viewer" }, signal);
-    setTitle(data.title);
     mountViewer(answer, data, { state, kept: () => asked, signal });
   } catch (error) {
     report(error, (box) => fill(answer, pageHead("Diff"), box));

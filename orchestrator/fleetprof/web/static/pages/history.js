@@ -24,7 +24,6 @@ import { timeline } from "./history/timeline.js";
 import { pinButton } from "./record/actions.js";
 import { statusOf, targetOf } from "./record/describing.js";
 
-const PAGE = 50;
 const COLUMNS = [
   ["", "pick"],
   ["When"],
@@ -64,8 +63,8 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
   }
 
   async function readFirst() {
-    const mine = (read = timeline(...sourcesFor(filters.values()), signal));
-    const found = await mine(PAGE);
+    const mine = (read = timeline(sourcesFor(filters.values()), signal));
+    const found = await mine();
     if (mine !== read) return;
     [records, more.hidden, paged] = [found.records, !found.more, false];
     draw();
@@ -74,7 +73,7 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
   async function readMore() {
     paged = true;
     const mine = read;
-    const found = await mine(PAGE);
+    const found = await mine();
     if (mine !== read) return;
     [records, more.hidden] = [[...records, ...found.records], !found.more];
     draw();
@@ -92,7 +91,7 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
   function draw() {
     refill(body, records.map(row));
     listing.hidden = !records.length;
-    fill(empty, !records.length && whenEmpty(Object.values(filters.values()).some(Boolean), !more.hidden));
+    fill(empty, !records.length && whenEmpty(Object.values(filters.values()).some(Boolean)));
     comparing.hidden = !chosen.length && records.length < 2;
     refill(
       comparing,
@@ -182,8 +181,7 @@ function comparison(chosen, onClear) {
   ];
 }
 
-function whenEmpty(filtered, more) {
-  if (more) return emptyState("None among the newest", "“Show more” searches further back.");
+function whenEmpty(filtered) {
   if (filtered)
     return emptyState(
       "Nothing matches",

@@ -2,9 +2,9 @@
 
 import { go, isBatch, pageUrl, recordPath, remember } from "../lib/address.js";
 import { Problem, get, sleep } from "../lib/api.js";
-import { checkbox, element, fill, input, link, option } from "../lib/dom.js";
+import { checkbox, element, fill, input, link, muted, option } from "../lib/dom.js";
 import { action, emptyState, loading, problemBox, report, warnings } from "../lib/feedback.js";
-import { actions, pageHead } from "../lib/widgets.js";
+import { actions, chips, pageHead, when } from "../lib/widgets.js";
 import { pairs, parsePairs } from "../lib/words.js";
 import { recordActions } from "./record/actions.js";
 import { details, titleOf } from "./record/describing.js";
@@ -37,7 +37,11 @@ export async function showRecord(page) {
     const controls = record.has_result ? narrowingControls(record, view, narrow) : [];
     const batch =
       !isBatch(record) && record.batch_id && link(pageUrl(`batches/${record.batch_id}`), "← Its batch");
-    fill(top, actions(batch, controls), recordActions(record, service, narrowing, showAround));
+    const origin = [
+      muted(when(record.created_at), ` by ${record.submitted_by}`),
+      ...chips(record.tags).slice(0, 3),
+    ];
+    fill(top, actions(batch, origin, controls), recordActions(record, service, narrowing, showAround));
     if (focused) top.querySelector(`[data-key="${focused}"]`)?.focus();
     fill(about, details(record));
   }
@@ -140,6 +144,6 @@ function narrowingControls(record, view, narrow) {
   });
   return [
     isBatch(record) && label,
-    ["wall", "stacks"].includes(record.kind) && option(idle, "Hide idle threads"),
+    ["wall", "stacks"].includes(record.kind) && option(idle, "Hide threads that wait for work"),
   ];
 }

@@ -16,6 +16,8 @@ const CHART_FLOOR_SECONDS = 0.02;
 const MEASURES = ["mean", "stddev", "min", "p95", "max"];
 
 export const keyOf = (part) => `${part.type}:${part.id}`;
+// An API's or a worker's id is random, and tells nobody where to look.
+const nameOf = ({ type, id, host, pid }) => printable(type === "agent" || !host ? id : `${host}, pid ${pid}`);
 const chart = (series) => sparkline(series.recent, CHART_FLOOR_SECONDS, delay);
 
 export function partsTable(title, parts, { opened, onOpen }) {
@@ -47,10 +49,7 @@ export function partsTable(title, parts, { opened, onOpen }) {
     );
     return [
       element("tr", {}, [
-        cell(
-          "wide",
-          button({ ...about, onclick: () => onOpen(open ? "" : keyOf(part)) }, printable(part.id)),
-        ),
+        cell("wide", button({ ...about, onclick: () => onOpen(open ? "" : keyOf(part)) }, nameOf(part))),
         cell(null, status(part.status)),
         figures,
         cell("number roomy", count(part.calls_in_flight ?? 0)),
@@ -86,6 +85,7 @@ function statistics(part) {
   );
   return element("div", { class: "statistics" }, [
     facts({
+      Id: printable(part.id),
       Where: printable([part.host, part.pid && `pid ${part.pid}`].filter(Boolean).join(", ")),
       Version: printable(part.version),
       Started: part.started_at && when(part.started_at),

@@ -51,11 +51,12 @@ export function createFilters(params, onChange) {
   };
 }
 
-/** `{collection: params}`, and the test for what the API can't filter by. */
+/** `{collection: params}`. */
 export function sourcesFor({ kind, status, since, of, node, tag, label, pinned }) {
   const params = {
     kind,
     status,
+    pinned,
     node_id: node,
     tag: pairs(parsePairs(tag, "Tag")),
     label: pairs(parsePairs(label, "Label")),
@@ -63,11 +64,6 @@ export function sourcesFor({ kind, status, since, of, node, tag, label, pinned }
   };
   // A batch stands for its members, except where only a member can show what is asked for.
   const members = of === "profiles" || Boolean(label) || pinned;
-  const sources = {
-    ...(of !== "batches" && { profiles: params }),
-    ...(of !== "profiles" && { batches: params }),
-  };
-  const keep = (record) =>
-    (record.pinned || !pinned) && (members || !(record.profiling_id && record.batch_id));
-  return [sources, keep];
+  const profiles = { ...params, in_batch: members ? "" : "false" };
+  return { ...(of !== "batches" && { profiles }), ...(of !== "profiles" && { batches: params }) };
 }

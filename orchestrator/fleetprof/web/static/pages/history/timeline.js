@@ -2,12 +2,10 @@
 
 import { get } from "../../lib/api.js";
 
-const PAGE = 100;
-// A search for something rare stops this soon, and says that it can go on.
-const MOST_CALLS = 12;
+const PAGE = 50;
 
-/** `sources` is `{collection: params}`. Gives a function that reads up to `wanted` more records. */
-export function timeline(sources, keep, signal) {
+/** `sources` is `{collection: params}`. Gives a function that reads the next page, as `{records, more}`. */
+export function timeline(sources, signal) {
   const lists = Object.entries(sources).map(([path, params]) => ({
     path,
     params,
@@ -17,25 +15,17 @@ export function timeline(sources, keep, signal) {
 
   async function readOn(list) {
     const page = await get(list.path, { ...list.params, limit: PAGE, cursor: list.cursor }, signal);
-    Object.assign(list, {
-      records: page.items.filter(keep),
-      cursor: page.next_cursor,
-      ended: !page.next_cursor,
-    });
+    Object.assign(list, { records: page.items, cursor: page.next_cursor, ended: !page.next_cursor });
   }
 
-  return async function read(wanted) {
+  return async function read() {
     const records = [];
-    for (let calls = 0; records.length < wanted && calls < MOST_CALLS;) {
+    while (records.length < PAGE) {
       const dry = lists.filter((list) => !list.records.length && !list.ended);
-      calls += dry.length;
-      if (dry.length) {
-        await Promise.all(dry.map(readOn));
-        continue;
-      }
       const [newest] = lists.filter((list) => list.records.length).sort((a, b) => time(b) - time(a));
-      if (!newest) break;
-      records.push(newest.records.shift());
+      if (dry.length) await Promise.all(dry.map(readOn));
+      else if (newest) records.push(newest.records.shift());
+      else break;
     }
     return { records, more: lists.some((list) => list.records.length || !list.ended) };
   };

@@ -2,7 +2,7 @@
 
 import { pageUrl, recordPath } from "../../lib/address.js";
 import { get } from "../../lib/api.js";
-import { button, cell, element, fill, muted, refill, table } from "../../lib/dom.js";
+import { button, cell, element, fill, muted, prose, refill, table } from "../../lib/dom.js";
 import { action, report } from "../../lib/feedback.js";
 import { chips } from "../../lib/widgets.js";
 import { count, printable, shortCommand } from "../../lib/words.js";
@@ -71,7 +71,7 @@ function row(member) {
   const { error, process, profiling_id: id } = member;
   const { role, rank } = process?.labels ?? {};
   const about = error
-    ? element("span", {}, printable(error.detail), " ", muted(printable(error.remedy)))
+    ? element("span", {}, printable(error.detail), " ", muted(prose(printable(error.remedy))))
     : element("div", { class: "command-line" }, [
         element("span", { class: "command" }, shortCommand(process?.command ?? "")),
         chips({ ...(role && { role }), ...(rank && { rank }) }),

@@ -5,6 +5,7 @@ import { apiUrl, get } from "../../lib/api.js";
 import { element, muted } from "../../lib/dom.js";
 import { action, copy } from "../../lib/feedback.js";
 import { menu } from "../../lib/widgets.js";
+import { kindName } from "../../lib/words.js";
 
 const FORMATS = {
   html: "This viewer, in one file",
@@ -27,10 +28,17 @@ export const DIFF_FORMATS = ["html", "svg", "markdown", "text", "summary"];
 /** `kept()` gives the page's own part of the address, which the viewer's state is added to. */
 export function mountViewer(container, data, { state, kept, signal }) {
   const onStateChange = (chosen) => remember({ ...kept(), ...chosen });
-  const mounted = FleetprofViewer.mount(container, data, { state, onStateChange });
+  const mounted = FleetprofViewer.mount(
+    container,
+    { ...data, title: capitalised(data.title) },
+    { state, onStateChange },
+  );
   addEventListener("theme", () => mounted.repaint(), { signal });
   signal.addEventListener("abort", mounted.destroy);
 }
+
+/** The viewer's titles begin with a kind, as it is typed in a command. */
+const capitalised = (title) => title.replace(/^\w+/, kindName);
 
 export const copyLink = () => action({}, "Copy link", () => copy(location.href, "the link"));
 

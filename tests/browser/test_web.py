@@ -1,0 +1,373 @@
+"""What an engineer does in the web pages, on real processes."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from support.browser import chromium
+from support.service import ADMIN_TOKEN
+from support.web import click_box, follow, new_label, press, visit
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+NO_SUCH_PID = 2**31 - 1
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def visitor(browser, service):
+    with visit(browser, service) as opened:
+        yield opened
+
+
+@pytest.fixture
+def label():
+    return new_label()
+
+
+@pytest.fixture
+def start(processes, label):
+    def start_target(*arguments, **variables):
+        return processes.target(*arguments, env={"FLEETPROF_LABELS": label, **variables})
+
+    return start_target
+
+
+def rows(page, name):
+    return page.get_by_role("table", name=name).locator("tbody tr.pickable")
+
+
+def choose(page, process):
+    page.get_by_label(f"Choose pid {process.pid} on alpha").check()
+
+
+def test_sign_in_profile_zoom_search_and_share(visitor, service, start, label, processes):
+    target, page = start("split"), visitor.page
+    page.goto(service.url)
+    page.get_by_label("Token").fill(ADMIN_TOKEN)
+    page.keyboard.press("Enter")
+    page.get_by_label("Search processes").fill(f"split {label}")
+    expect(rows(page, "Processes")).to_have_text([re.compile(rf"{target.pid}.*split\.py.*\d+%.*MiB")])
+    choose(page, target)
+    page.get_by_label("Duration").fill("1500ms")
+    press(page, "Profile")
+
+    expect(page.get_by_role("progressbar")).to_be_visible()
+    expect(page.locator(".fp-finding").first).to_contain_text("seventy")
+    processes.end(target)
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"CPU profile of pid {target.pid} on alpha")
+    id = page.url.rpartition("/")[2]
+    hot = service.summary(id)["top"][0]
+    assert (hot["function"], service.final(id)["duration"]) == ("seventy", 1.5)
+
+    click_box(page, 0.2, 2)
+    expect(page.locator(".fp-status")).to_contain_text("Zoomed to seventy")
+    page.keyboard.press("/")
+    page.keyboard.type("sevent")
+    shown = page.locator(".fp-status").inner_text()
+    assert float(re.match(r"Matched ([\d.]+)%", shown)[1]) == pytest.approx(
+        100 * hot["total_share"], abs=0.06
+    )
+
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    press(page, "Copy link")
+    expect(page.get_by_text("Copied the link.")).to_be_visible()
+    page.goto(page.evaluate("navigator.clipboard.readText()"))
+    expect(page.locator(".fp-status")).to_have_text(shown)
+
+    page.get_by_text("Download", exact=True).click()
+    offered = page.locator("a[download]").evaluate_all("links => links.map((link) => link.href)")
+    assert len(offered) == 8 and all(page.request.get(url).ok for url in offered)
+    with page.expect_download() as download:
+        page.get_by_role("link", name="summary").click()
+    assert download.value.suggested_filename == f"cpu-{id}.summary.json"
+    assert json.loads(download.value.path().read_text())["top"][0] == hot
+
+
+def test_a_batch_puts_the_odd_process_on_top(visitor, start, label):
+    ranks = [start("replica", "stuck" if rank == 2 else "waits", RANK=rank) for rank in range(4)]
+    page = visitor.enter(f"/?q={label}")
+    expect(rows(page, "Processes")).to_have_count(4)
+    rows(page, "Processes").first.click(position={"x": 70, "y": 10})
+    rows(page, "Processes").last.click(position={"x": 70, "y": 10}, modifiers=["Shift"])
+    page.get_by_role("radio", name="Stacks").check()
+    press(page, "Dump stacks")
+
+    expect(page.locator(".fp-answer")).to_contain_text("rank 2 on alpha is in load_batch")
+    groups = page.get_by_role("region", name="Groups").locator("summary")
+    expect(groups).to_contain_text([re.compile("load_batch.*odd"), "all_reduce"])
+    page.get_by_label("Only processes with these labels").fill("rank=2")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("region", name="Threads")).not_to_contain_text("all_reduce")
+    expect(page.get_by_role("region", name="Threads")).to_contain_text("load_batch")
+    assert "label=rank%3D2" in page.url
+
+    follow(page, f"pid {ranks[2].pid} on alpha")
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Stacks of pid {ranks[2].pid} on alpha")
+    follow(page, "← Its batch")
+    ranks[0].kill()
+    ranks[0].wait()
+    follow(page, "Run again")
+    expect(page.get_by_text("1 of that capture's 4 processes can't be found now")).to_be_visible()
+    expect(page.locator(".capture-who")).to_contain_text("3 processes")
+    expect(page.get_by_role("radio", name="Stacks")).to_be_checked()
+
+
+def test_history_filters_pins_compares_and_deletes(visitor, service, start, label, processes):
+    targets = [start("replica"), start("replica", "extra")]
+    tags = dict([label.split("=")])
+    base, new = (service.submit(pid=target.pid, duration=2, tags=tags) for target in targets)
+    batch = service.capture("batches", kind="stacks", targets=[{"pid": t.pid} for t in targets], tags=tags)
+    page = visitor.enter(f"/history?tag={label}")
+    history = rows(page, "History")
+    expect(history).to_contain_text([re.compile("2 processes.*finished"), "finished", "finished"])
+    processes.close()
+
+    history.nth(2).get_by_role("button", name="Pin").click()
+    expect(history.nth(2)).to_contain_text("Pinned")
+    assert service.final(base)["pinned"]
+    page.get_by_label("Pinned").check()
+    expect(history).to_contain_text([f"pid {targets[0].pid}"])
+    expect(history).to_have_count(1)
+    page.get_by_label("Pinned").uncheck()
+    page.get_by_label("Type").select_option("profiles")
+    expect(history).to_have_count(4)
+    page.get_by_label("Type").select_option("")
+    expect(history).to_have_count(3)
+
+    history.nth(1).get_by_role("checkbox").check()
+    expect(history.first.get_by_role("checkbox")).to_be_disabled()
+    history.nth(2).get_by_role("checkbox").check()
+    page.reload()
+    follow(page, "Compare")
+    expect(page).to_have_url(f"{service.url}/diff?base={base}&new={new}")
+    verdict = service.http.get("/diff", params={"base": base, "new": new}).json()
+    expect(page.locator(".fp-answer")).to_have_attribute("data-verdict", verdict["verdict"])
+    grown = page.get_by_role("row").filter(has_text="recompute_cache").get_by_role("cell").first
+    expect(grown).to_have_text(re.compile(r"^\+"))
+    follow(page, "Swap")
+    expect(grown).to_have_text(re.compile(r"^[-−]"))
+
+    follow(page, "New")
+    press(page, "Delete")
+    expect(page.get_by_role("dialog")).to_contain_text("Delete this pinned profile?")
+    page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    expect(page).to_have_url(f"{service.url}/history")
+    assert service.http.get(f"/profiles/{base}").status_code == 404
+
+    visitor.expected.append("status of 404")
+    page.goto(f"{service.url}/profiles/{batch['batch_id']}")
+    expect(page).to_have_url(batch["web_url"])
+    page.goto(f"{service.url}/profiles/{base}")
+    expect(page.get_by_role("alert")).to_contain_text("expired or been deleted")
+
+
+def test_a_long_history_is_read_page_by_page_in_order(visitor, service, label):
+    key, value = label.split("=")
+    asked, target = {"kind": "stacks", "tags": {key: value}}, {"node_id": "alpha", "pid": NO_SUCH_PID}
+    paths = [
+        f"./batches/{service.submit('batches', targets=[target], **asked)}"
+        if number % 20 == 0
+        else f"./profiles/{service.submit(**target, **asked)}"
+        for number in range(56)
+    ]
+    page = visitor.enter(f"/history?tag={label}")
+    expect(rows(page, "History")).to_have_count(50)
+    press(page, "Show more")
+    expect(rows(page, "History")).to_have_count(56)
+    shown = page.locator("a[data-row]").evaluate_all("links => links.map((a) => a.getAttribute('href'))")
+    assert shown == paths[::-1]
+    expect(page.get_by_role("button", name="Show more")).to_be_hidden()
+
+
+def test_names_from_targets_stay_text(visitor, service, processes, label):
+    target = processes.target("hostile", HOSTILE, env={"FLEETPROF_LABELS": f"{label},note={HOSTILE}"})
+    page = visitor.enter(f"/?q={label}")
+
+    def shows_as_text(selector):
+        expect(page.locator(selector).filter(has_text=HOSTILE).first).to_be_visible()
+        assert page.locator("main img").count() == 0
+
+    shows_as_text(".command")
+    page.get_by_role("button", name=f"note={HOSTILE}").click()
+    choose(page, target)
+    press(page, "Options")
+    page.get_by_label("Tags").fill(f"{label}, why=<b>bold</b>")
+    page.get_by_label("Duration").fill("0.5")
+    page.keyboard.press("Enter")
+    for selector in (".fp-functions .fp-name", ".fp-finding", ".fp-calls", ".facts .code", ".facts .chip"):
+        shows_as_text(selector)
+    page.goto(f"{service.url}/history?tag={label}")
+    shows_as_text(".command")
+    expect(page.get_by_role("button", name="why=<b>bold</b>")).to_be_visible()
+
+    visitor.expected.append("TrustedHTML")
+    refusal = page.evaluate("() => { try { document.body.innerHTML = '<p>' } catch (e) { return e.name } }")
+    assert refusal == "TypeError"
+
+
+def test_the_keyboard_is_enough_and_stopping_keeps_the_samples(visitor, service, start, label):
+    target = start("split")
+    page = visitor.enter("/history")
+    page.keyboard.type("gf")
+    expect(page.get_by_role("table", name="Processes")).to_be_visible()
+    page.keyboard.type(f"/{label}")
+    page.get_by_label("Duration").fill("5m")
+    page.get_by_label("Search processes").press("ArrowDown")
+    page.keyboard.press("Space")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text(re.compile("Capturing: about [1-9].* of 5 min"))).to_be_visible()
+    page.get_by_role("button", name="Stop and keep what it has").press("Enter")
+    expect(page.locator(".facts")).to_contain_text("cancelled")
+    record = service.final(page.url.rpartition("/")[2])
+    assert (record["status"], record["pid"]) == ("cancelled", target.pid)
+    # On a loaded machine it can be stopped before its first sample.
+    expect(page.locator(".fp-graph" if record["has_result"] else ".empty")).to_be_visible()
+
+
+def test_the_fleet_is_a_tree_that_can_be_searched_and_sorted(visitor, start, label):
+    parent, busy = start("family", "fork", RANK=1), start("split", RANK=10)
+    page = visitor.enter(f"/?q={label}")
+    listed = rows(page, "Processes")
+    expect(listed).to_have_count(3)
+    expect(listed.filter(has=page.locator(".child")).locator(".pid")).to_have_text(parent.ready.split()[-1:])
+    press(page, "CPU")
+    expect(listed.first.locator(".pid")).to_have_text(str(busy.pid))
+    choose(page, busy)
+    for search, found in (("rank=1", 2), ("rank=1*", 3), ("NODE=al*a family.py", 2), ("rank=2", 0)):
+        page.get_by_label("Search processes").fill(f"{label} {search}")
+        expect(listed).to_have_count(found)
+    expect(page.get_by_text("No process matches")).to_be_visible()
+    expect(page.locator(".capture-who")).to_contain_text("(1 out of sight)")
+
+    page.get_by_label("Duration").fill("soon")
+    press(page, "Profile")
+    expect(page.get_by_role("alert")).to_contain_text("“soon” is not a duration")
+    visitor.expected.append("status of 422")
+    page.get_by_label("Duration").fill("2h")
+    press(page, "Profile")
+    expect(page.get_by_role("alert")).to_contain_text("600")
+
+
+def test_a_lost_reply_makes_no_second_capture_and_a_failure_shows_its_remedy(visitor, service, start, label):
+    target = start("sleeper")
+    page = visitor.enter(f"/?q={label}")
+    choose(page, target)
+    press(page, "Options")
+    page.get_by_label("Tags").fill(label)
+
+    def lose_the_reply(route):
+        target.kill()
+        target.wait()
+        route.fetch()
+        route.abort()
+
+    visitor.expected.append("ERR_FAILED")
+    page.route("**/api/v1/profiles", lose_the_reply, times=1)
+    press(page, "Profile")
+    expect(page).to_have_url(re.compile("/profiles/"))
+    (submitted,) = service.http.get("/profiles", params={"tag": label}).json()["items"]
+    error = service.final(submitted["profiling_id"])["error"]
+    expect(page.get_by_role("alert")).to_contain_text(error["remedy"].replace("`", ""))
+    press(page, "Check permissions")
+    expect(page.get_by_role("dialog")).to_contain_text("can't be profiled")
+
+
+def test_rules_are_made_switched_and_deleted(visitor, service, label):
+    name, page = label.replace("=", "-"), visitor.enter("/rules")
+    press(page, "New rule")
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("When").select_option("rss_growth")
+    visitor.expected.append("status of 422")
+    press(page, "Add the rule")
+    expect(page.get_by_role("alert")).to_contain_text("selector")
+    page.get_by_label("Labels").fill(label)
+    try:
+        for condition in ("cpu", "memory_limit", "interval", "rss_growth"):
+            page.get_by_label("When").select_option(condition)
+            press(page, "Add the rule")
+            card = page.locator(".rules section").filter(has_text=name)
+            expect(card).to_contain_text(label)
+            rule = service.http.get(f"/rules/{name}").json()
+            assert rule["condition"]["type"] == condition
+            expect(card).to_contain_text(rule["description"])
+            press(card, "Turn off")
+            expect(card.get_by_role("button", name="Turn on")).to_be_focused()
+            assert not service.http.get(f"/rules/{name}").json()["enabled"]
+            press(card, "Delete")
+            press(page.get_by_role("dialog"), "Delete")
+            expect(card).to_have_count(0)
+            press(page, "New rule")
+            page.get_by_label("Name").fill(name)
+            page.get_by_label("Labels").fill(label)
+    finally:
+        service.http.delete(f"/rules/{name}")
+
+
+def test_every_page_fits_a_phone_and_follows_the_theme(visitor, service, start, label):
+    targets = [{"pid": start("sleeper", "x" * 300).pid}, {"pid": NO_SUCH_PID}]
+    batch = service.capture("batches", kind="stacks", targets=targets, tags={"long": "y" * 250})["batch_id"]
+    visitor.page.set_viewport_size({"width": 360, "height": 700})
+    page = visitor.enter()
+    ready = {
+        f"/?q={label}": ".pickable",
+        "/history": ".pickable",
+        "/rules": ".rules > *",
+        "/health?part=agent:alpha": ".statistics",
+        f"/diff?base={batch}&new={batch}": "canvas",
+        f"/batches/{batch}": "canvas",
+    }
+    for path, selector in ready.items():
+        page.goto(service.url + path)
+        expect(page.locator(selector).first).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        clipped = "cards => cards.filter((card) => card.scrollWidth > card.clientWidth).length"
+        assert page.locator(".listing").evaluate_all(clipped) == 0, path
+
+    corner = "(canvas) => [...canvas.getContext('2d').getImageData(2, 2, 1, 1).data].slice(0, 3)"
+    assert min(page.locator("canvas").evaluate(corner)) > 128
+    page.locator(".account summary").click()
+    press(page, "Dark")
+    assert max(page.locator("canvas").evaluate(corner)) < 128
+    page.reload()
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+
+def test_a_service_in_trouble_says_what_to_do(browser, own_service):
+    service = own_service.start(worker=False, agent=False)
+    with visit(browser, service) as visitor:
+        page = visitor.enter()
+        expect(page.locator(".empty")).to_contain_text(f"fleetprof-agent --url {service.url} --token")
+        for name, advice in (("History", "Nothing has been captured yet"), ("Rules", "No rules yet")):
+            follow(page, name)
+            expect(page.locator(".empty")).to_contain_text(advice)
+
+        # Nothing dials it, since there is no worker.
+        node = {"instance": "one", "secret": "secret", "port": service.port}
+        with service.http_as("test-agent-token") as agent:
+            agent.put("/nodes/beta", json=node).raise_for_status()
+        id = service.submit(pid=1, node_id="beta")
+        follow(page, "Health")
+        expect(page.locator(".problem").filter(has_text="no_worker")).to_be_visible()
+
+        page.goto(f"{service.url}/profiles/{id}")
+        expect(page.get_by_text("Queued: waiting for a worker")).to_be_visible()
+        visitor.expected.append("ERR_CONNECTION_REFUSED")
+        page.route("**/api/v1/**", lambda route: route.abort("connectionrefused"))
+        expect(page.get_by_text("The capture is not lost")).to_be_visible()
+        page.unroute("**/api/v1/**")
+        expect(page.locator(".problem").filter(has_text="no_worker")).to_be_visible()
+        press(page, "Cancel")
+        expect(page.get_by_text("It was cancelled before it had a result")).to_be_visible()
+
+        service.http.put("/captures", json={"enabled": False}).raise_for_status()
+        page.reload()
+        expect(page.get_by_text("New captures are switched off")).to_be_visible()
+        expect(page.get_by_role("button", name="Pin")).to_be_visible()
+        expect(page.get_by_role("link", name="Run again")).to_have_count(0)
