@@ -170,12 +170,9 @@ def _is_sampled(pid: int) -> bool:
 
 
 def _is_traced_by_memray(pid: int) -> bool:
-    """The tracker has a thread of its own, and the process stands still while gdb is attached."""
+    """The tracker maps its capture file, which has no name, and starts a thread beside the agent's."""
     with suppress(psutil.Error, OSError):
-        traced = "TracerPid:\t0\n" not in Path(f"/proc/{pid}/status").read_text()
-        return (
-            not traced
-            and psutil.Process(pid).num_threads() > 2
-            and "_memray" in Path(f"/proc/{pid}/maps").read_text()
-        )
+        lines = Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines()
+        mapped = any(line.split()[1] == "-w-s" and line.endswith("(deleted)") for line in lines)
+        return mapped and psutil.Process(pid).num_threads() > 2
     return False

@@ -41,6 +41,7 @@ def other_python():
 def assert_finds_the_leak(captured):
     assert captured.result, captured.error
     assert captured.summary.top[0].function == "leak"
+    assert not captured.warnings
 
 
 def inner_pid(process):
@@ -127,6 +128,20 @@ def test_an_ordinary_user_profiles_their_own_process(own_agent, processes):
     leaker = start_leaker(processes, "leak", prefix=prefix)
     with own_agent(prefix=prefix) as agent:
         assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "lacking"), [("", "CAP_SETUID"), (",+setuid,+setgid", "CAP_DAC_OVERRIDE")]
+)
+def test_an_agent_that_lacks_a_capability_names_it(own_agent, processes, capabilities, lacking):
+    require_root()
+    leaker = start_leaker(processes, "idle", prefix=[require_program("setpriv"), *AS_NOBODY[1:]])
+    with own_agent(
+        prefix=["setpriv", f"--bounding-set=-all,+sys_ptrace,+dac_read_search{capabilities}"]
+    ) as agent:
+        error = agent.capture("memory", leaker.pid).error
+    assert (error.code, lacking in error.remedy) == ("permission_denied", True)
+    assert not was_injected(leaker.pid)
 
 
 def test_a_command_that_has_yet_to_become_python_is_waited_for(agent, processes):

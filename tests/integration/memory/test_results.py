@@ -107,13 +107,14 @@ def test_the_peak_is_the_default_and_comes_with_memrays_own_formats(agent, proce
         assert not re.search(r"<(script|link)[^>]* (src|href)=\"http", page)
 
 
-def test_native_frames_come_only_when_asked_for(agent, processes):
-    leaker = start_leaker(processes, "leak")
-    captured = agent.capture("memory", leaker.pid, 0.3, native=True, leaks=True)
+def test_a_target_that_lives_in_native_code_is_entered_and_has_native_frames(agent, processes):
+    # It is almost always inside a library, as numerical programs are.
+    target = processes.target("compressing")
+    captured = agent.capture("memory", target.pid, 0.3, native=True)
+    assert not captured.warnings
     largest = max(captured.profile.totals(), key=lambda run: run.weight)
     functions = [frame.function for frame in captured.profile.frames_of(largest.stack)]
-    assert "leak" in functions
-    assert "bytearray" in " ".join(functions[functions.index("leak") :]).lower()
+    assert "squeeze" in functions[1:-1]
 
 
 def test_small_objects_are_pointed_out_and_then_found(agent, processes):

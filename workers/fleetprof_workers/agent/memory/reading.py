@@ -1,6 +1,7 @@
 """Having the capture file read by a child. What the child gives back is as untrusted as the file."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,8 @@ from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.memory.capture_file import CaptureFile
 from fleetprof_workers.agent.memory.programs import program
 from fleetprof_workers.agent.target import Target
+
+log = logging.getLogger(__name__)
 
 RAW_CAPTURE = "memray"
 _PAGES = {"memray-flamegraph": "FLAMEGRAPH_FD", "memray-table": "TABLE_FD"}
@@ -105,6 +108,8 @@ async def read(capture: Capture, file: CaptureFile, standing: Standing) -> Readi
                 f"The capture of pid {capture.target.pid} can't be read: {printable(shorten(said[0], 300))}",
                 "Try again, with a shorter duration if the target allocates a great deal.",
             ) from error
+        if reading.missing:
+            log.warning("memray couldn't make its pages: %s", run.text[-2000:])
         for name, variable in _PAGES.items():
             if variable in reading.missing:
                 capture.warn("attachment_dropped", f"memray couldn't make the format `{name}`.")

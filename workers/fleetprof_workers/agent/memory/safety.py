@@ -52,9 +52,9 @@ async def check_target(node: Node, target: Target) -> Path | None:
             raise
     try:
         extension = builds.locate(node.settings, target)
+        _check_rights(target)
     except (FileNotFoundError, ProcessLookupError):
         raise checks.exited(target) from None
-    _check_rights(target)
     check_state(target)
     _check_room(target)
     return extension
@@ -79,6 +79,14 @@ def _check_rights(target: Target) -> None:
             "and the agent can't change user.",
             "Give the agent CAP_SETUID and CAP_SETGID.",
         )
+    try:
+        os.close(os.open(f"/proc/{target.pid}/mem", os.O_RDWR))
+    except PermissionError:
+        raise FleetprofError(
+            "permission_denied",
+            f"The agent may read pid {target.pid} but not write to its memory, as gdb must.",
+            "Give the agent CAP_DAC_OVERRIDE.",
+        ) from None
     if not target.shares_namespace("net") and not held & procfs.CAP_SYS_ADMIN:
         raise no_way_into_network(target)
 

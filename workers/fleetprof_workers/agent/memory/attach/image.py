@@ -34,6 +34,7 @@ class Image:
                 if path:
                     addresses = range(*(int(address, 16) for address in span.split("-")))
                     self._mappings.append(Mapping(addresses, "x" in permissions, int(offset, 16), path[0]))
+        self.main_stack = next((one.addresses for one in self._mappings if one.path == "[stack]"), range(0))
         if any(_LIBPYTHON.search(mapping.path) for mapping in self._mappings):
             self.interpreter = _LIBPYTHON
         else:
@@ -47,6 +48,9 @@ class Image:
 
     def code_of(self, library: re.Pattern[str]) -> list[range]:
         return [one.addresses for one in self._mappings if one.executable and library.search(one.path)]
+
+    def path_of_code(self, address: int) -> str | None:
+        return next((one.path for one in self._mappings if one.executable and address in one.addresses), None)
 
     def function(self, library: re.Pattern[str], name: str) -> int | None:
         code = self.code_of(library)

@@ -1,10 +1,12 @@
 """Which thread can be borrowed for a few calls into the C library.
 
 The calls take malloc's locks and the loader's, so the thread must hold none of them. That is so when it runs
-the interpreter's own code, or sleeps in a system call that is not a wait for one of the C library's locks.
+the code of the interpreter or of an ordinary library, or sleeps in a system call that is not a wait for one
+of the C library's locks.
 """
 
 import os
+import re
 from array import array
 from typing import NamedTuple
 
@@ -14,7 +16,9 @@ _FUTEX = {"x86_64": 202, "aarch64": 98}.get(os.uname().machine)
 _FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_COMMAND = 0, 9, 0x7F
 # What the word of one of glibc's internal locks holds while a thread waits for it.
 _CONTENDED = 2
-_STACK_BYTES_SEARCHED = 4096
+_STACK_BYTES_SEARCHED = 2**15
+# Besides allocators: what our calls use, and what runs under the loader's lock or on an allocator's behalf.
+_DELICATE = re.compile(r"^\[|/ld-[^/]*$|/lib(gcc_s|stdc\+\+|unwind)[^/]*$|/_memray\.|^/memfd:fleetprof")
 
 
 class Position(NamedTuple):
@@ -70,27 +74,33 @@ def sleepers(pid: int, states: dict[int, str]) -> dict[int, Position]:
 
 def choose(image: Image, tids: list[int], slept: dict[int, Position], *, only_sleepers: bool) -> int | None:
     """Among the threads of a stopped process. A sleeper is best: the holder of the GIL goes on meanwhile."""
-    interpreter, c_library = image.code_of(image.interpreter), image.code_of(C_LIBRARY)
+    c_library = image.code_of(C_LIBRARY)
     running = None
     for tid in tids:
         now, before = _position(image.pid, tid), slept.get(tid)
         if now is None:
             continue
-        if running is None and _within(now.pc, interpreter):
+        if running is None and _in_ordinary_code(image, now) and _is_pythons(image, tid, now):
             running = tid
         # On some architectures the kernel has already stepped back to repeat the call.
         still_asleep = before and now.sp == before.sp and before.pc - now.pc in (0, 4)
-        # A native library's own thread may have a tiny stack, or belong to an allocator.
-        if (
-            still_asleep
-            and _within(now.pc, c_library)
-            and (tid == image.pid or _came_from_python(image, now))
-        ):
+        if still_asleep and _within(now.pc, c_library) and _is_pythons(image, tid, now):
             return tid
     return None if only_sleepers else running
 
 
-def _came_from_python(image: Image, position: Position) -> bool:
+def _in_ordinary_code(image: Image, position: Position) -> bool:
+    path = image.path_of_code(position.pc)
+    if path is None or C_LIBRARY.search(path) or _DELICATE.search(path):
+        return False
+    # jemalloc, tcmalloc and their like, under any name or linked into the program.
+    return image.function(re.compile(f"^{re.escape(path)}$"), "malloc") is None
+
+
+def _is_pythons(image: Image, tid: int, position: Position) -> bool:
+    """A native library's own thread may have a tiny stack, or belong to an allocator."""
+    if tid == image.pid and position.sp in image.main_stack:
+        return True
     interpreter = image.code_of(image.interpreter)
     stack = image.read(position.sp & ~7, _STACK_BYTES_SEARCHED)
     return any(_within(word, interpreter) for word in array("Q", stack[: len(stack) & ~7]))

@@ -29,8 +29,7 @@ def confine(orders: dict[str, Any], root_fd: int, mounts_fd: int) -> bool:
     """True if paths now mean what they mean to the target."""
     same_files = _same_file(root_fd, "/") and _same_file(mounts_fd, "/proc/self/ns/mnt")
     # From here on, an import could run the target's code.
-    sys.path.clear()
-    sys.path_importer_cache.clear()
+    sys.meta_path.clear()
     same_files = _enter(root_fd, mounts_fd) or same_files
     os.close(root_fd)
     os.close(mounts_fd)

@@ -1,5 +1,6 @@
 """memray's own flame graph and table."""
 
+import codecs
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ def load_templates() -> None:
     environment.loader = jinja2.DictLoader(texts)
     # Its `include_file` keeps to the first loader.
     environment.globals["include_file"] = texts.__getitem__
+    # Jinja would import it on first use.
+    codecs.lookup("unicode-escape")
 
 
 def write_page(reporter: Any, fd: int, reader: FileReader, records: Sequence[Any], **options: bool) -> None:
