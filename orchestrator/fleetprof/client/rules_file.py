@@ -56,7 +56,8 @@ def _decode(data: bytes) -> str:
     text = re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").rstrip("\x1a\x00"))
     if "\x00" in text:
         raise ValueError("it is not UTF-8 text. Save it as UTF-8.")
-    return text
+    # Pasted from a chat or a page. The fences' lines stay, so that the others keep their numbers.
+    return re.sub(r"(?m)^```\w*[ \t]*$", "", text) if text.lstrip().startswith("```") else text
 
 
 class _Document:

@@ -44,7 +44,7 @@ def missed(late_seconds: float, on_lag: float) -> Stall:
 
 
 def examine(pulse: Pulse, due: float, on_lag: float, overslept: float) -> Stall:
-    """The beat of `due` is over `on_lag` late, and this thread got here `overslept` later than it meant to."""
+    """The beat of `due` is over `on_lag` late, and this thread woke `overslept` later than it meant to."""
     late = time.monotonic() - due
     places, callback = _look(pulse)
     if overslept <= _FIRST_LOOK_SLACK_SECONDS and pulse.due == due:

@@ -30,7 +30,7 @@ _MOST_TAGS = 30
 def _is_name(name: str) -> str:
     plain = name.isascii() and name.translate(str.maketrans("", "", "._-")).isalnum()
     if not (plain and name[0].isalnum()):
-        raise ValueError("should be letters, digits, `.`, `_` and `-`, and begin with a letter or digit")
+        raise ValueError("should be ASCII letters and digits, with any `.`, `_` and `-` after the first")
     return name
 
 

@@ -1,6 +1,8 @@
 import json
+import re
 import signal
 import time
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -56,6 +58,12 @@ def test_every_part_reports_every_reading(service, processes):
     for part in (api, worker, agent):
         assert scraped["fleetprof_parts", part["type"], "online"] == 1
         assert all(scraped["fleetprof_readings", part["type"], f"phase_{name}"] for name in part["phases"])
+
+
+def test_the_manual_names_exactly_the_metrics(service):
+    manual = (Path(__file__).parents[3] / "docs/monitoring.md").read_text()
+    served = re.findall(r"(?m)^# TYPE (\w+)", service.http.get(f"{service.url}/metrics").text)
+    assert set(re.findall(r"`(fleetprof_[a-z_]+)", manual)) == set(served)
 
 
 def test_workers_are_listed_with_filters_and_fields(service):

@@ -33,7 +33,8 @@ def test_a_wrong_argument_is_named_at_once(wrong):
 def test_importing_it_loads_nothing_heavy_and_starts_no_thread():
     code = (
         "import sys, threading; from fleetprof import watch_lag\n"
-        "print(threading.active_count(), {'httpx', 'pydantic', 'grpc', 'redis', 'fastapi'} & set(sys.modules))"
+        "heavy = {'httpx', 'pydantic', 'grpc', 'redis', 'fastapi'}\n"
+        "print(threading.active_count(), heavy & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1 set()\n"
 

@@ -55,7 +55,7 @@ def test_amounts_and_defaults_however_the_file_was_saved(encoding, newline):
 
 def test_the_example_and_the_manual_are_right():
     assert len(read_rules((ROOT / "examples/rules.toml").read_bytes(), "-")) == 4
-    (shown,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/rules.md").read_text(), re.DOTALL)
+    (shown,) = re.findall(r"```toml\n.*?```", (ROOT / "docs/rules.md").read_text(), re.DOTALL)
     assert read_rules(shown.encode(), "-")
 
 
@@ -81,7 +81,7 @@ def test_the_example_and_the_manual_are_right():
         ('"web-*",', "7,", "line 11, rule hot: `selector.nodes.0`: should be text, in quotes"),
         ('name = "hot"\n', "", "line 7, rule number 2: `name` is missing"),
         ('"hot"', '"first"', "line 8, rule first: an earlier rule has the same name"),
-        ('"hot"', '"a\\u001b b"', "line 8, rule a\\x1b b: `name`: should be letters"),
+        ('"hot"', '"a\\u001b b"', "line 8, rule a\\x1b b: `name`: should be ASCII letters"),
         ('"hot"', "“hot”", "curly quotes"),
         ('"1h30m"', '"5s"', "line 2, rule first: the capture's `duration`, 10 s, is longer than `every`"),
         ('"1h30m"', '"1m", jitter = "2m"', "line 5, rule first: `condition`: `jitter` can't be longer"),

@@ -46,15 +46,12 @@ def of_workers(workers: Sequence[Part], queue: QueueHealth) -> Problems:
 
 
 def of_lost_parts(parts: Sequence[Part]) -> Problems:
-    """APIs or workers that went silent. A restart has a new id, so each later start makes up for one."""
-    starts = sorted(part.started_at for part in parts if part.status == "online" and part.started_at)
-    silent = sorted((part for part in parts if part.status == "silent"), key=lambda part: part.last_seen_at)
-    for part in reversed(silent):
-        if starts and starts[-1] > part.last_seen_at:
-            # It also stands for the earlier lives of one that keeps crashing.
-            if len(starts) > 1:
-                starts.pop()
-            continue
+    """APIs or workers that went silent. A restart has a new id, so any later start counts as theirs."""
+    starts = [part.started_at for part in parts if part.status == "online" and part.started_at]
+    lost = [
+        part for part in parts if part.status == "silent" and all(at < part.last_seen_at for at in starts)
+    ]
+    for part in lost[:_NAMED]:
         yield warning(
             f"{part.type}_silent",
             f"The {_name(part)} has been silent for {_silence(part):.0f} s. The others carry on.",

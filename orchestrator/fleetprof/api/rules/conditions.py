@@ -42,7 +42,7 @@ class Watch:
     def observe(
         self, processes: Sequence[Process], now: float, unheard: Container[str] = ()
     ) -> list[Reading]:
-        """The highest comes first. `unheard` are the nodes that didn't answer, whose processes may live on."""
+        """The highest comes first. `unheard` are nodes that didn't answer, whose processes may live on."""
         before = self._histories
         self._histories = {
             key: _History(history.node_id, lows=history.lows)
