@@ -43,7 +43,7 @@ def test_canary(service, processes, tmp_path):
 def test_a_hung_training_job(own_service, processes, tmp_path):
     service = own_service.start(agent=False)
     (tmp_path / "client.json").write_text(json.dumps({"url": service.url, "agent_token": AGENT_TOKEN}))
-    job = uuid.uuid4().hex
+    job = uuid.uuid4().int % 10**9
     env = {
         "PATH": f"{Path(script('fleetprof')).parent}:{os.environ['PATH']}",
         "FLEETPROF_DATA_DIR": tmp_path,

@@ -1,0 +1,1 @@
+"""The speed of the whole service. Each figure stands beside a baseline from the same run."""

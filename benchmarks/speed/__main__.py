@@ -1,0 +1,36 @@
+"""Run `python -m benchmarks.speed [NAME...]` from the checkout. It exits with 1 if a goal is missed."""
+
+import sys
+
+from benchmarks.speed import dispatching, latency, scale, submitting
+
+MEASURES = {
+    measure.__name__: measure
+    for measure in (
+        latency.dump,
+        latency.profile,
+        submitting.submits,
+        dispatching.dispatches,
+        dispatching.fan_out,
+        dispatching.in_flight,
+        scale.batch,
+        scale.history,
+        submitting.long_polls,
+        latency.idle_agent,
+    )
+}
+
+
+def main() -> int:
+    if unknown := set(sys.argv[1:]) - set(MEASURES):
+        sys.exit(f"There is no {', '.join(unknown)}. Choose from: {', '.join(MEASURES)}.")
+    print("| Figure | Measured | Baseline | Result | Goal | |\n|---|--:|--:|--:|--:|---|")
+    missed = False
+    for name in sys.argv[1:] or MEASURES:
+        for row in MEASURES[name]():
+            print("|", " | ".join([*row[:-1], "met" if row.met else "**missed**"]), "|", flush=True)
+            missed |= not row.met
+    return int(missed)
+
+
+sys.exit(main())

@@ -1,0 +1,84 @@
+"""How fast one API accepts requests. No worker runs, so that the API and Redis have the cores."""
+
+import asyncio
+import json
+import statistics
+import time
+from collections.abc import Iterator
+
+import uvloop
+from benchmarks.speed.rig import Line, Row, at_most, support
+
+from fleetprof.linux import raise_open_file_limit
+
+SUBMIT = ("/api/v1/profiles", {"node_id": "sim-0", "pid": 1, "duration": 10})
+_CONNECTIONS = 32
+_TURNS = 5
+_POLLS = 1000
+
+
+async def rate(port: int, path: str, body: object = None, seconds: float = 2.0) -> float:
+    lines = [await Line.open(port) for _ in range(_CONNECTIONS)]
+    began = time.perf_counter()
+
+    async def keep_asking(line: Line) -> int:
+        count = 0
+        while time.perf_counter() - began < seconds:
+            await line.ask(path, body)
+            count += 1
+        line.close()
+        return count
+
+    return sum(await asyncio.gather(*map(keep_asking, lines))) / (time.perf_counter() - began)
+
+
+def submits() -> Iterator[Row]:
+    with support.Service() as service:
+        service.start(worker=False, agent=False).start_simulated_agents(1)
+        turns = [
+            (uvloop.run(rate(service.port, *SUBMIT)), uvloop.run(rate(service.port, "/healthz")))
+            for _ in range(_TURNS)
+        ]
+    ours, empty = map(statistics.median, zip(*turns, strict=True))
+    yield Row(
+        "Accepted submits",
+        f"{ours:,.0f}/s",
+        f"{empty:,.0f}/s, `/healthz`",
+        f"{ours / empty:.0%}",
+        "20% or more",
+        ours >= 0.2 * empty,
+    )
+
+
+async def _latency(line: Line, seconds: float) -> float:
+    times = []
+    deadline = time.perf_counter() + seconds
+    while (began := time.perf_counter()) < deadline:
+        await line.ask(*SUBMIT)
+        times.append(time.perf_counter() - began)
+        await asyncio.sleep(0.002)
+    # The mean, which a few long delays show in.
+    return statistics.mean(times)
+
+
+async def _with_and_without_polls(port: int) -> tuple[float, float]:
+    line = await Line.open(port)
+    ids = [json.loads(await line.ask(*SUBMIT))["profiling_id"] for _ in range(_POLLS)]
+    alone = await _latency(line, 6)
+    polls = [await Line.open(port) for _ in ids]
+    for poll, id in zip(polls, ids, strict=True):
+        poll.send(f"/api/v1/profiles/{id}?wait=300")
+    await asyncio.sleep(2)
+    # Long enough for every waiting poll to read its record again.
+    beside = await _latency(line, 12)
+    for each in (line, *polls):
+        each.close()
+    return beside, alone
+
+
+def long_polls() -> Iterator[Row]:
+    raise_open_file_limit()
+    with support.Service() as service:
+        service.start(worker=False, agent=False).start_simulated_agents(1)
+        beside, alone = uvloop.run(_with_and_without_polls(service.port))
+    yield at_most("A submit beside 1,000 waiting long polls", beside, alone, "none waiting", 2)
