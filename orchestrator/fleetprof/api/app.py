@@ -59,6 +59,8 @@ def create_app(services: Services) -> FastAPI:
         lifespan=lifespan,
     )
     app.state.services = services
+    # Routes are tried in order, so the commonest come first.
+    app.include_router(probes.router)
     for router in (
         submit.router,
         records.profiles,
@@ -73,7 +75,7 @@ def create_app(services: Services) -> FastAPI:
         sessions.router,
     ):
         app.include_router(router, prefix=PREFIX, responses={"4XX": _PROBLEM, "5XX": _PROBLEM})
-    for router in (probes.router, health.unprefixed, ray.router, ray_older.router, pprof.router):
+    for router in (health.unprefixed, ray.router, ray_older.router, pprof.router):
         app.include_router(router)
     app.include_router(pages.router)
     for kind in (FleetprofError, RequestValidationError, HTTPException):

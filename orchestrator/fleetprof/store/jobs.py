@@ -1,5 +1,6 @@
 """RQ's side of a capture: a JSON job that can name one function and nothing else."""
 
+from functools import cache
 from typing import Any, NoReturn
 
 from redis import Redis
@@ -7,13 +8,16 @@ from rq.exceptions import DeserializationError
 from rq.job import Job, JobStatus
 from rq.queue import Queue
 from rq.serializers import JSONSerializer
-from rq.utils import now
+from rq.utils import now, utcformat
+
+from fleetprof.store import keys
 
 # Only the worker knows what this name means. It is never imported.
 CAPTURE = "fleetprof.capture"
 
 # RQ wants a connection to build a job, though building one sends nothing.
 _NOT_CONNECTED = Redis()
+_ANY_ID = "ANY-ID"
 
 
 class CaptureJob(Job):
@@ -44,20 +48,6 @@ class CaptureJob(Job):
         super().restore(raw_data)
         self.webhooks = []
 
-    def is_capture(self, raw_data: dict[bytes, bytes]) -> bool:
-        """Reads the stored job, and says whether it is a capture of its own id."""
-        try:
-            self.restore(raw_data)
-            return (self.func_name, self.instance, list(self.args), self.kwargs) == (
-                CAPTURE,
-                None,
-                [self.id],
-                {},
-            )
-        except Exception:
-            # RQ raises all sorts for fields that it didn't write.
-            return False
-
 
 class CaptureQueue(Queue):
     """For RQ's own tools: `rq info --queue-class fleetprof.store.jobs.CaptureQueue`."""
@@ -68,18 +58,42 @@ class CaptureQueue(Queue):
         super().__init__(*args, **{**kwargs, "job_class": CaptureJob, "serializer": JSONSerializer})
 
 
-def job_fields(profiling_id: str, queue: str) -> list[str]:
-    """The hash of a queued job, flattened, for the script that writes it together with its record."""
+@cache
+def _template(queue: str) -> dict[str, str]:
+    """RQ's own idea of a queued job. Building one is slow, so it is done once."""
     job = CaptureJob.create(
         CAPTURE,
-        args=(profiling_id,),
-        id=profiling_id,
+        args=(_ANY_ID,),
+        id=_ANY_ID,
         origin=queue,
         status=JobStatus.QUEUED,
         description="capture",
         connection=_NOT_CONNECTED,
     )
-    job.enqueued_at = now()
     # RQ reads the data with or without its compression, and without it the hash is all text.
     fields = {**job.to_dict(), "data": job.data.decode(), "status": JobStatus.QUEUED.value}
-    return [str(part) for pair in fields.items() if pair[1] for part in pair]
+    return {name: str(value) for name, value in fields.items() if value}
+
+
+def _data(profiling_id: str) -> str:
+    return _template(keys.SINGLE_QUEUE)["data"].replace(_ANY_ID, profiling_id)
+
+
+def job_fields(profiling_id: str, queue: str) -> list[str]:
+    """The hash of a queued job, flattened, for the script that writes it together with its record."""
+    time = utcformat(now())
+    fields = {**_template(queue), "data": _data(profiling_id), "created_at": time, "enqueued_at": time}
+    return [part for pair in fields.items() for part in pair]
+
+
+def is_capture(profiling_id: str, raw_data: dict[bytes, bytes]) -> bool:
+    """Whether a stored job is a capture of its own id. One that is as we wrote it needn't be parsed."""
+    if raw_data.get(b"data") == _data(profiling_id).encode():
+        return True
+    job = CaptureJob(profiling_id, _NOT_CONNECTED)
+    try:
+        job.restore(raw_data)
+        return (job.func_name, job.instance, list(job.args), job.kwargs) == (CAPTURE, None, [job.id], {})
+    except Exception:
+        # RQ raises all sorts for fields that it didn't write.
+        return False

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import redis
@@ -12,7 +13,7 @@ from fleetprof.agents import Endpoint
 from fleetprof.model.nodes import Registration
 from fleetprof.store import keys, scripts
 from fleetprof.store.connection import check_format
-from fleetprof.store.jobs import CaptureJob
+from fleetprof.store.jobs import is_capture
 from fleetprof.store.nodes import endpoint_of
 from fleetprof.store.stored import Outcome, Stored, label_terms
 
@@ -65,10 +66,8 @@ class Leases:
         claims = []
         for id, flat, route in self._run("claim", queues=queues, started_at=utcformat(now())):
             if route:
-                job = CaptureJob(id.decode(), self._redis)
-                claims.append(
-                    Claim(_route(route), job.is_capture(dict(zip(flat[::2], flat[1::2], strict=True))))
-                )
+                job = dict(zip(flat[::2], flat[1::2], strict=True))
+                claims.append(Claim(_route(route), is_capture(id.decode(), job)))
             else:
                 log.warning(
                     "refused job %s, which is not one of fleetprof's captures", id.decode(errors="replace")
@@ -122,9 +121,10 @@ class Leases:
 def _route(reply: list[Any]) -> Route:
     stored, registration, age = reply
     record = Stored.parse(stored)
-    endpoint = (
-        endpoint_of(record.fields["node"], Registration.model_validate_json(registration))
-        if registration
-        else None
-    )
+    endpoint = _endpoint(record.fields["node"], registration) if registration else None
     return Route(record, endpoint, int(age) / 1e6)
+
+
+@lru_cache(maxsize=4096)
+def _endpoint(node_id: str, registration: bytes) -> Endpoint:
+    return endpoint_of(node_id, Registration.model_validate_json(registration))
