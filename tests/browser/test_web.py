@@ -96,6 +96,10 @@ def test_a_batch_puts_the_odd_process_on_top(visitor, start, label):
     expect(rows(page, "Processes")).to_have_count(4)
     rows(page, "Processes").first.click(position={"x": 70, "y": 10})
     rows(page, "Processes").last.click(position={"x": 70, "y": 10}, modifiers=["Shift"])
+    page.get_by_role("radio", name="Memory").check()
+    press(page, "Profile")
+    expect(page.get_by_role("dialog")).to_contain_text("Capture from 4 processes?")
+    press(page, "Go back")
     page.get_by_role("radio", name="Stacks").check()
     press(page, "Dump stacks")
 

@@ -15,7 +15,8 @@ from support.web import follow, new_label, press, sign_in_link, visit
 NO_SUCH_PID = 2**31 - 1
 # What a script in a result could try. Each must be refused.
 REACH_FOR_THE_SESSION = """async (url) => {
-  const tries = [() => document.cookie, () => localStorage.length, () => fetch(url, {credentials: "include"})];
+  const call = () => fetch(url, {credentials: "include"});
+  const tries = [() => document.cookie, () => localStorage.length, call];
   const refusals = await Promise.all(tries.map(async (each) => {
     try { await each(); return "reached"; } catch (error) { return error.name; }
   }));

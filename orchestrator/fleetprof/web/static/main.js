@@ -3,7 +3,7 @@
 import { currentParams, currentPath, go, pathOf, reload } from "./lib/address.js";
 import { Problem, SESSION_KEY } from "./lib/api.js";
 import { button, element, fill, link } from "./lib/dom.js";
-import { loading, report } from "./lib/feedback.js";
+import { emptyState, loading, report } from "./lib/feedback.js";
 import { listenToKeys } from "./lib/keys.js";
 import { describeService, forgetSession, hasSession, signIn, takeLinkCode } from "./lib/session.js";
 import { buildShell, main, showAccount, showSection } from "./lib/shell.js";
@@ -78,11 +78,20 @@ function followLink(event) {
   scrollTo(0, 0);
 }
 
-buildShell();
-listenToKeys();
-document.addEventListener("click", followLink);
-addEventListener("popstate", route);
-addEventListener("signed-out", (event) => askToSignIn(event.detail));
-// Another tab has signed in or out.
-addEventListener("storage", (event) => event.key === SESSION_KEY && route());
-route();
+function start() {
+  buildShell();
+  listenToKeys();
+  document.addEventListener("click", followLink);
+  addEventListener("popstate", route);
+  addEventListener("signed-out", (event) => askToSignIn(event.detail));
+  // Another tab has signed in or out.
+  addEventListener("storage", (event) => event.key === SESSION_KEY && route());
+  route();
+}
+
+try {
+  start();
+} catch (error) {
+  if (error.name !== "SecurityError") throw error;
+  fill(document.body, emptyState("This browser blocks the site's data", "Allow cookies for it, to sign in."));
+}

@@ -28,11 +28,11 @@ export function checkbox(attributes, checked = false) {
 export const field = (label, control) => element("label", { class: "field" }, muted(label), control);
 export const option = (box, label) => element("label", { class: "option" }, box, label);
 
-/** `columns` is `[title, class]` pairs. */
-export function table(label, columns, body) {
+/** `columns` is `[title, class]` pairs. On a phone, a folding table gives its `wide` cell a line of its own. */
+export function table(label, columns, body, { folding = false } = {}) {
   const headers = columns.map(([title, style]) => element("th", { scope: "col", class: style }, title));
   const head = element("thead", {}, element("tr", {}, headers));
-  return element("table", { class: "table", "aria-label": label }, head, body);
+  return element("table", { class: folding ? "table folding" : "table", "aria-label": label }, head, body);
 }
 
 export const cell = (style, ...children) => element("td", { class: style }, ...children);

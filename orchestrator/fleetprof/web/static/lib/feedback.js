@@ -62,7 +62,7 @@ export function dialog(title, content, buttons = [element("button", {}, "Close")
 
 export async function confirmed(title, consequence, verb) {
   const buttons = [
-    element("button", {}, "Keep it"),
+    element("button", {}, "Go back"),
     element("button", { value: "yes", class: "danger" }, verb),
   ];
   return (await dialog(title, element("p", {}, consequence), buttons)) === "yes";

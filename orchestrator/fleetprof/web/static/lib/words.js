@@ -10,7 +10,11 @@ export const KINDS = { cpu: "CPU", wall: "Wall", gil: "GIL", stacks: "Stacks", m
 export const kindName = (kind) => KINDS[kind] ?? kind;
 export const bytes = (size) => (size === null ? "" : format.value(size, "bytes"));
 export const count = (number) => number.toLocaleString("en");
-export const pairs = (mapping) => Object.entries(mapping).map(([key, value]) => `${key}=${value}`);
+/** Sorted, since an agent's labels come in no fixed order. */
+export const pairs = (mapping) =>
+  Object.entries(mapping)
+    .map(([key, value]) => `${key}=${value}`)
+    .sort();
 export const secondsSince = (time) => (serverNow() - Date.parse(time)) / 1000;
 export const utc = (time) => `${new Date(time).toISOString().slice(0, 19).replace("T", " ")} UTC`;
 

@@ -120,7 +120,7 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
   fill(
     root,
     pageHead("Fleet", total),
-    element("div", { class: "filters" }, search, option(ours, "Show fleetprof's own"), refresh),
+    element("div", { class: "filters one-search" }, search, option(ours, "Show fleetprof's own"), refresh),
     trouble,
     missed,
     notes,

@@ -29,7 +29,7 @@ const COLUMNS = [
   ["When"],
   ["Kind"],
   ["Of", "wide"],
-  ["Status"],
+  ["Status", "last"],
   ["By", "roomy"],
   ["", "roomy"],
 ];
@@ -37,7 +37,7 @@ const COLUMNS = [
 export async function showHistory({ root, params, signal, service, setTitle }) {
   const filters = createFilters(params, search);
   const body = element("tbody", {});
-  const listing = table("History", COLUMNS, body);
+  const listing = table("History", COLUMNS, body, { folding: true });
   const [trouble, empty] = [1, 2].map(() => element("div", { class: "slot" }));
   const comparing = element("div", { class: "fp-card capture capture-row" });
   const more = action({ class: "more", hidden: "" }, "Show more", readMore);
@@ -130,7 +130,7 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
           chips(record.tags, (pair) => filters.set("tag", pair)),
         ]),
       ),
-      cell(null, statusOf(record)),
+      cell("last", statusOf(record)),
       cell("roomy fp-muted", record.submitted_by),
       cell(
         "roomy",

@@ -66,6 +66,7 @@ function ruleCard(rule, service, reload) {
   };
   const matching =
     typeof state?.matching === "number" && muted(` · ${plural(state.matching, "process")} now`);
+  const rest = rule.cooldown ? ` · rests ${duration(rule.cooldown)}` : "";
   const length = capture.kind === "stacks" ? "" : ` for ${duration(capture.duration)}`;
   return card(
     element("div", { class: "page-head" }, [
@@ -79,9 +80,7 @@ function ruleCard(rule, service, reload) {
       In: [selectorText(rule.selector), matching],
       Takes: [
         `${kindName(capture.kind)}${length}`,
-        muted(
-          ` · rests ${duration(rule.cooldown)} · at most ${rule.max_per_hour} an hour · keeps ${rule.keep}`,
-        ),
+        muted(`${rest} · at most ${rule.max_per_hour} an hour · keeps ${rule.keep}`),
       ],
       "Last fired": state && lastFiring(state),
       Next: rule.enabled && state?.next_at && when(state.next_at),
@@ -94,5 +93,5 @@ function lastFiring({ last_firing: last, fired_last_hour: lately }) {
   const record = last.profiling_id ? last : { ...last, counts: {} };
   const time =
     last.profiling_id || last.batch_id ? link(pageUrl(recordPath(record)), when(last.time)) : when(last.time);
-  return [time, ` ${printable(last.detail)}`, muted(` · ${plural(lately, "time")} in the last hour`)];
+  return [time, ` · ${printable(last.detail)}`, muted(` · ${plural(lately, "time")} in the last hour`)];
 }

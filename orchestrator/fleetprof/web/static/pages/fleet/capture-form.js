@@ -14,11 +14,13 @@ import {
   prose,
   select,
 } from "../../lib/dom.js";
-import { action, report } from "../../lib/feedback.js";
+import { action, confirmed, report } from "../../lib/feedback.js";
 import { KINDS, count, duration, pairs, parseDuration, parsePairs, plural } from "../../lib/words.js";
 import { showDoctor } from "../record/doctor.js";
 
 const SAMPLED = ["cpu", "wall", "gil"];
+// One click chooses a whole fleet, so more than this many are asked about first.
+const UNASKED = { memory: 1, other: 200 };
 const PURPOSES = {
   cpu: "Where running threads spend their time. For a process that is busy.",
   wall: "Where all threads spend their time, waiting too. For a process that is slow but not busy.",
@@ -140,20 +142,31 @@ export function createCaptureForm(service, { signal, onClear }) {
     };
   }
 
+  function isMeant({ kind, targets = [] }) {
+    if (targets.length <= (UNASKED[kind] ?? UNASKED.other)) return true;
+    const cost =
+      kind === "memory"
+        ? "Each has code injected, and is slowed while it is traced."
+        : "Each may be paused briefly.";
+    return confirmed(`Capture from ${plural(targets.length, "process")}?`, cost, "Capture");
+  }
+
   async function onsubmit(event) {
     event.preventDefault();
     if (start.disabled || start.ariaBusy) return;
     start.ariaBusy = "true";
     try {
       const body = request();
+      if (!(await isMeant(body))) return;
       // A request whose reply was lost may have arrived, so the same one keeps its key.
       if (lastTry.text !== JSON.stringify(body)) lastTry = { text: JSON.stringify(body), key: randomKey() };
       const record = await submit(body.targets ? "batches" : "profiles", body, lastTry.key);
       if (!signal.aborted) go(pageUrl(recordPath(record)));
     } catch (error) {
       report(error, (box) => fill(trouble, box));
+    } finally {
+      start.ariaBusy = null;
     }
-    start.ariaBusy = null;
   }
 
   return {

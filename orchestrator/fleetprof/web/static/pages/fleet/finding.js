@@ -15,15 +15,26 @@ export function matcher(search) {
   const terms = (search.match(/"[^"]*"?|\S+/g) ?? []).map((term) => term.replace(/^"|"$/g, "").toLowerCase());
   return (process) => {
     if (!terms.length) return true;
-    const { node_id: node, pid, user, command, labels } = process;
-    const named = [...pairs(labels), ...pairs({ node, pid, user })].map((pair) => pair.toLowerCase());
-    const text = [command, node, pid, user, ...pairs(labels)].join("\n").toLowerCase();
+    const { named, text } = searchable(process);
     return terms.every((term) => {
       const key = term.slice(0, term.indexOf("=") + 1);
       const candidates = key && key !== term ? named.filter((pair) => pair.startsWith(key)) : [];
       return candidates.length ? candidates.some((pair) => globMatches(pair, term)) : text.includes(term);
     });
   };
+}
+
+const prepared = new WeakMap();
+
+/** Kept, since a large fleet is searched again at every key. */
+function searchable(process) {
+  if (!prepared.has(process)) {
+    const { node_id: node, pid, user, command, labels } = process;
+    const named = [...pairs(labels), ...pairs({ node, pid, user })].map((pair) => pair.toLowerCase());
+    const text = [command, node, pid, user, ...pairs(labels)].join("\n").toLowerCase();
+    prepared.set(process, { named, text });
+  }
+  return prepared.get(process);
 }
 
 function globMatches(text, glob) {
@@ -39,11 +50,14 @@ function globMatches(text, glob) {
   return text.startsWith(first) && text.endsWith(last) && at <= text.length - last.length;
 }
 
-/** Rows: `{node, members}` heads a node, and `{process, node, depth}` is a process. Sorted, there is no tree. */
+/**
+ * Rows: `{node, members}` heads a node, and `{process, above, depth}` is a process, where `above` is the
+ * node or process that it is listed under. Sorted, there is no tree.
+ */
 export function arrange(nodes, processes, { q, sort }) {
   if (sort) {
     const sorted = processes.toSorted((a, b) => SORTS[sort](b) - SORTS[sort](a));
-    return sorted.map((process) => ({ process, node: nodes.get(process.node_id), depth: 0 }));
+    return sorted.map((process) => ({ process, above: nodes.get(process.node_id), depth: 0 }));
   }
   const byNode = Map.groupBy(processes, (process) => process.node_id);
   return [...nodes.values()].flatMap((node) => {
@@ -55,10 +69,10 @@ export function arrange(nodes, processes, { q, sort }) {
 function tree(node, processes) {
   const pids = new Set(processes.map((process) => process.pid));
   const children = Map.groupBy(processes, ({ parent_pid: parent }) => (pids.has(parent) ? parent : null));
-  const below = (pid, depth) =>
-    (children.get(pid) ?? []).flatMap((process) => [
-      { process, node, depth },
-      ...below(process.pid, depth + 1),
+  const below = (above, depth) =>
+    (children.get(above.pid ?? null) ?? []).flatMap((process) => [
+      { process, above, depth },
+      ...below(process, depth + 1),
     ]);
-  return below(null, 0);
+  return below(node, 0);
 }

@@ -3,10 +3,21 @@
 import { pageUrl } from "../../lib/address.js";
 import { button, cell, checkbox, element, fill, isPlainClick, muted, table } from "../../lib/dom.js";
 import { chips, status, when } from "../../lib/widgets.js";
-import { bytes, count, plural, printable, secondsSince, shortCommand, span, utc } from "../../lib/words.js";
+import {
+  bytes,
+  count,
+  pairs,
+  plural,
+  printable,
+  secondsSince,
+  shortCommand,
+  span,
+  utc,
+} from "../../lib/words.js";
 
-const PAGE = 300;
+const PAGE = 150;
 const DEEPEST_INDENT = 8;
+const HOT_CORES = 0.5;
 const NEAR_LIMIT = 0.85;
 const cores = (share) => (share === null ? "" : `${(100 * share).toFixed(0)}%`);
 const sum = (processes, name) => processes.reduce((total, process) => total + (process[name] ?? 0), 0);
@@ -32,7 +43,7 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
     [sorters[2], "number roomy"],
   ];
   const more = button({ class: "more", onclick: showMore });
-  const listing = table("Processes", columns, body);
+  const listing = table("Processes", columns, body, { folding: true });
   let made = new Map();
   let limit = PAGE;
   let shown, anchor;
@@ -48,7 +59,7 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
   }
 
   function enter(members) {
-    if (!chosen.size) choose(members, true, false);
+    if (!chosen.size && members.length === 1) choose(members, true, false);
     onEnter();
   }
 
@@ -83,7 +94,7 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
       members = now;
       tick(box, members);
       const away = node.status !== "online";
-      redraw(about, [node.status, node.labels, members.length, away && node.last_seen_at], () => [
+      redraw(about, [node.status, pairs(node.labels), members.length, away && node.last_seen_at], () => [
         element("strong", {}, id),
         away ? status(node.status, [`${node.status}, last seen `, when(node.last_seen_at)]) : null,
         (members.length > 0 || !away) && muted(plural(members.length, "process")),
@@ -115,9 +126,12 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
     ]);
     age.title = `Started ${utc(process.started_at)}`;
 
-    function update({ process: now, node, depth }) {
+    function update({ process: now, above, depth }) {
       tick(box, [now]);
-      const own = Object.entries(now.labels).filter(([key]) => !Object.hasOwn(node?.labels ?? {}, key));
+      // What the row above already says is not repeated.
+      const own = Object.entries(now.labels)
+        .filter(([key, value]) => above?.labels[key] !== value || key === "role")
+        .sort();
       const fullness = now.memory_limit_bytes ? now.memory_used_bytes / now.memory_limit_bytes : 0;
       const nearLimit = fullness >= NEAR_LIMIT && `${cores(fullness)} of its memory limit`;
       redraw(about, [now.command, own, depth, shown.sort, nearLimit], () => {
@@ -131,6 +145,7 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
         return [line];
       });
       cpu.textContent = cores(now.cpu_share);
+      cpu.classList.toggle("hot", now.cpu_share >= HOT_CORES);
       cpu.style.setProperty("--share", Math.min(now.cpu_share ?? 0, 1));
       rss.textContent = bytes(now.rss_bytes);
       age.textContent = span(secondsSince(now.started_at));

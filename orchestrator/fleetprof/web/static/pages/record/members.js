@@ -24,7 +24,7 @@ export function createMembers(batch_id, signal) {
     "section",
     { class: "fp-card listing" },
     head,
-    table("Members", COLUMNS, body),
+    table("Members", COLUMNS, body, { folding: true }),
     more,
     trouble,
   );

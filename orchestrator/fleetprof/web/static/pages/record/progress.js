@@ -84,5 +84,6 @@ function ofBatch(record) {
   const done = ENDINGS.reduce((sum, name) => sum + record.counts[name], 0);
   // Members start at different times, so the running ones count for less than the clock says.
   const share = (done + 0.8 * elapsedShare(record) * record.counts.running) / record.total;
-  return [share, `${count(done)} of ${count(record.total)} done`];
+  const together = !done && !record.counts.queued && record.kind !== "stacks";
+  return [share, together ? ofProfile(record)[1] : `${count(done)} of ${count(record.total)} done`];
 }

@@ -17,8 +17,8 @@ const FORMATS = {
   text: "As the terminal shows it",
   summary: "JSON",
   memray: "The raw capture",
-  "memray-flamegraph": "memray's page, in a new tab",
-  "memray-table": "memray's page, in a new tab",
+  "memray-flamegraph": "In a new tab",
+  "memray-table": "In a new tab",
 };
 const ALL = Object.keys(FORMATS);
 export const MEMRAY_FORMATS = ALL.filter((format) => format.startsWith("memray"));

@@ -30,6 +30,7 @@ export function createRuleForm(onClose) {
   let amounts;
 
   function showCondition() {
+    cooldown.disabled = type.value === "interval";
     const fields = Object.entries(CONDITIONS[type.value][1]);
     amounts = fields.map(([key, [, value]]) => [key, input({ value, required: "" })]);
     while (condition.children.length > 1) condition.lastChild.remove();
@@ -52,7 +53,7 @@ export function createRuleForm(onClose) {
         kind: kind.value,
         ...(!length.disabled && { duration: parseDuration(length.value, "Duration") }),
       },
-      cooldown: parseDuration(cooldown.value, "Rest"),
+      ...(!cooldown.disabled && { cooldown: parseDuration(cooldown.value, "Rest") }),
     };
   }
 
