@@ -74,6 +74,10 @@ class Readings:
     def ran_late(self, seconds: float) -> None:
         self._worst_delay = max(seconds, self._worst_delay)
 
+    @property
+    def last_delay(self) -> float:
+        return self._loop_delays[-1] if self._loop_delays else 0.0
+
     def vitals(self, *, calls_in_flight: int, asyncio_tasks: int | None = None) -> Vitals:
         now, ends = time.monotonic(), self._loop_ends
         return Vitals(

@@ -50,6 +50,11 @@ class AgentVitals(BaseModel):
     vitals: Vitals
 
 
+class VitalsReceipt(BaseModel):
+    # How long the agent should wait before it reports again, unless it stalls.
+    pause: _Amount
+
+
 class Statistics(BaseModel):
     """Of the last 100 readings, which `recent` holds, oldest first."""
 

@@ -35,7 +35,11 @@ class Reported:
 
     @cached_property
     def vitals(self) -> Vitals:
-        return Vitals.model_validate_json(zlib.decompress(self.packed))
+        try:
+            return Vitals.model_validate_json(zlib.decompress(self.packed))
+        except (ValueError, zlib.error):
+            # A newer version's. That the part is alive is known all the same.
+            return Vitals()
 
 
 class Sizes(NamedTuple):
@@ -54,7 +58,7 @@ class RedisMemory(NamedTuple):
 
 
 def _pack(vitals: Vitals) -> bytes:
-    # Every agent's go to the append-only file with every heartbeat.
+    # They all go to Redis's append-only file.
     return zlib.compress(vitals.model_dump_json(exclude_defaults=True).encode(), 1)
 
 
@@ -70,16 +74,16 @@ class HealthStore:
     async def withdraw_api(self, id: str) -> None:
         await self._database.run("withdraw_part", name=f"api:{id}")
 
-    async def report_agent(self, node_id: str, report: AgentVitals) -> float | None:
-        """Seconds between its last two heartbeats, or 0. None if it is not the node's agent."""
-        gap = await self._database.run(
+    async def report_agent(self, node_id: str, report: AgentVitals) -> int | None:
+        """How many agents have been heard lately. None if this one is not the node's."""
+        agents: int | None = await self._database.run(
             "report_agent",
             _pack(report.vitals),
             node_id=node_id,
             proof=hashlib.sha256(f"{report.secret} {report.instance}".encode()).hexdigest(),
             forget_after=_FORGET_AFTER_SECONDS,
         )
-        return None if gap is None else int(gap) / 1e6
+        return agents
 
     async def apis_and_workers(self) -> list[Reported]:
         return await self._read(None)

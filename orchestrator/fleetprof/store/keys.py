@@ -57,7 +57,6 @@ TOKEN_NAMES = "fleetprof:token_names"
 SESSION = "fleetprof:session:"
 SIGN_IN_LINK = "fleetprof:sign_in_link:"
 # Hash with an expiry, by "TYPE:ID" of an API, worker or agent: `vitals` (zlib of JSON) and `seen`.
-# An agent's also has its `proof`, and `beat`, the time of the heartbeat before.
 VITALS = "fleetprof:vitals:"
 # Sorted set: those names of the APIs and workers, by when they last reported.
 PARTS = "fleetprof:parts"

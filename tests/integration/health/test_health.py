@@ -109,8 +109,23 @@ def test_only_a_nodes_own_agent_reports_for_it(service):
         assert agent.put("/nodes/alpha/vitals", json=too_many).status_code == 422
 
 
+def test_a_large_fleet_is_asked_to_report_less_often_and_its_troubled_agents_come_first(own_service):
+    service = own_service.start(worker=False, agent=False)
+    identity = {"instance": "i", "secret": "s"}
+    with service.http_as(AGENT_TOKEN) as agent:
+        for number in range(100):
+            agent.put(f"/nodes/n{number}", json={**identity, "port": service.port}).raise_for_status()
+        receipt = agent.put("/nodes/n77/vitals", json={**identity, "vitals": {"event_loop_delay": [2]}})
+    assert receipt.json() == {"pause": 5}
+    found = service.http.get("/health", params={"limit": 2}).json()
+    assert [each["id"] for each in found["agents"]] == ["n77", "n0"]
+    narrowed = service.http.get("/health", params={"node_id": "n1?"}).json()
+    assert (len(narrowed["agents"]), narrowed["agent_counts"]["online"]) == (10, 100)
+    assert "agent of node n77" in narrowed["problems"][-1]["detail"]
+
+
 def test_health_says_what_is_wrong_as_a_service_falls_apart(own_service, processes):
-    service = own_service.start("--watch-lag", "0.7")
+    service = own_service.start("--watch-lag", "0.7", "--max-duration", "1", "--log-format", "json")
     target = processes.target("sleeper")
     wait_for(lambda: health(service)["status"] != "error", "a healthy service")
 
@@ -135,6 +150,9 @@ def test_health_says_what_is_wrong_as_a_service_falls_apart(own_service, process
     )
     own = service.final(own[0]["profiling_id"])
     assert (own["status"], own["pid"], own["submitted_by"]) == ("finished", service.api.pid, "api:lag")
+    logged = [json.loads(line) for line in service.log("api").splitlines()]
+    assert own["profiling_id"] in [line.get("profiling_id") for line in logged]
+    assert f"profiling_id={own['profiling_id']}" in service.log("alpha")
 
     for process in stalled[1:]:
         process.kill()

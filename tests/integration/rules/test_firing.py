@@ -22,10 +22,11 @@ BUSY = {"type": "cpu", "above_cores": 0.02, "for": 0.5}
 def fleet():
     """With two APIs and two workers."""
     with Service() as service:
-        service.start(*QUICK)
+        service.start(*QUICK, agent=False)
         argv = [script("fleetprof-api"), "--redis-url", service.redis_url, "--port", "0", *QUICK]
         service.spawn("api", argv, env={"FLEETPROF_ADMIN_TOKEN": ADMIN_TOKEN})
         service.start_worker()
+        service.start_agent("alpha")
         wait_for(lambda: len(service.http.get("/health").json()["apis"]) == 2, "the second API", 90)
         yield service
         assert "Traceback" not in service.log("api")
@@ -140,14 +141,11 @@ def test_an_interval_waits_for_a_process_and_then_makes_a_batch_for_each_slot(fl
 
 
 def test_a_capture_that_fails_shows_in_the_rule_and_in_health(fleet, rule):
-    fleet.start_agent("strict")
     rule.start()
-    selector = {"match": rule.name, "nodes": ["strict"]}
-    rule.apply({"type": "interval", "every": "1h"}, selector=selector, capture={"kind": "memory"})
+    rule.apply({"type": "interval", "every": "1h"}, capture={"kind": "memory"})
     wait_for(lambda: rule.problem() == "kind_not_allowed", "the failure")
     (problem,) = [p for p in fleet.http.get("/health").json()["problems"] if p["code"] == "rule_failing"]
     assert problem["detail"].startswith(f"Rule {rule.name}: Its last capture failed.")
-    fleet.agents["strict"].terminate()
 
 
 @pytest.mark.parametrize("condition", [BUSY, {"type": "interval", "every": "1h"}], ids=["cpu", "interval"])

@@ -10,7 +10,7 @@ import httpx
 
 from fleetprof import tls
 from fleetprof.errors import FleetprofError
-from fleetprof.model.health import AgentVitals
+from fleetprof.model.health import AgentVitals, VitalsReceipt
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, SILENT_AFTER_SECONDS, Registration
 from fleetprof.network import is_loopback
 from fleetprof_workers.agent.settings import AgentSettings
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS = 0.05
 _SWEEP_SECONDS = 30.0
+# A stall this long is reported at once, whatever pause the API has asked for.
+_STALL_SECONDS = 1.0
 
 
 class Heartbeat:
@@ -28,7 +30,7 @@ class Heartbeat:
     ) -> None:
         self._settings, self._registration, self._reporter = settings, registration, reporter
         self._readings = reporter.readings
-        self._next_sweep = 0.0
+        self._next_sweep = self._next_report = 0.0
         self._answered_at: float | None = None
         url = httpx.URL(settings.url)
         self._http = httpx.AsyncClient(
@@ -80,20 +82,22 @@ class Heartbeat:
             if self._answered_at is not None:
                 self._readings.heartbeat_delays.append(now - self._answered_at - HEARTBEAT_SECONDS)
             self._answered_at = now
-            with self._readings.phase("report"):
-                await self._report()
+            if now >= self._next_report or self._readings.last_delay >= _STALL_SECONDS:
+                with self._readings.phase("report"):
+                    await self._report()
         return problem
 
     async def _report(self) -> None:
         """Apart from the heartbeat, so that a refusal of the readings never takes the node offline."""
         ours = self._registration
         report = AgentVitals(instance=ours.instance, secret=ours.secret, vitals=self._reporter.vitals())
-        with suppress(httpx.HTTPError):
-            await self._http.put(
+        with suppress(httpx.HTTPError, ValueError):
+            reply = await self._http.put(
                 f"/api/v1/nodes/{self._settings.node_id}/vitals",
                 content=report.model_dump_json(),
                 timeout=HEARTBEAT_SECONDS,
             )
+            self._next_report = time.monotonic() + VitalsReceipt.model_validate_json(reply.content).pause
 
     async def _beat(self) -> str | None:
         """What went wrong, if anything."""

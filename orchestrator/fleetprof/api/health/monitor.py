@@ -6,10 +6,11 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from fleetprof.api.access import Caller
 from fleetprof.api.health import judging
+from fleetprof.api.health.parts import agent_part, own_part, reported_part
 from fleetprof.api.rules.book import RuleBook
 from fleetprof.api.settings import ApiSettings
 from fleetprof.errors import FleetprofError
@@ -21,17 +22,18 @@ from fleetprof.model.health import (
     HealthProblem,
     Part,
     QueueHealth,
-    Statistics,
     StoreHealth,
     Vitals,
+    VitalsReceipt,
 )
-from fleetprof.model.nodes import HEARTBEAT_SECONDS
 from fleetprof.readings import Readings
 from fleetprof.store.health import REPORT_SECONDS, HealthStore, Reported
 from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof.store.records import Records
 
-SERIES = ("loop_duration", "queue_wait", "heartbeat_delay", "event_loop_delay")
+# For the whole fleet, so that its size doesn't slow the API. A small one reports with every heartbeat.
+_AGENT_REPORTS_PER_SECOND = 20
+_LONGEST_PAUSE_SECONDS = 300.0
 # Health is asked for when things are bad, so it doesn't wait as long as other requests for a hung Redis.
 _STORE_SECONDS = 5.0
 
@@ -40,8 +42,8 @@ class Monitor:
     def __init__(
         self, settings: ApiSettings, store: HealthStore, nodes: Nodes, records: Records, rules: RuleBook
     ) -> None:
-        self._rules = rules
-        self._settings, self._store, self._nodes, self._records = settings, store, nodes, records
+        self._settings, self._store, self._nodes = settings, store, nodes
+        self._records, self._rules = records, rules
         self._depths: deque[int] = deque(maxlen=WINDOW)
         self._next_report = 0.0
         self.id = uuid.uuid4().hex
@@ -61,36 +63,39 @@ class Monitor:
         with suppress(FleetprofError, TimeoutError):
             await asyncio.wait_for(self._store.withdraw_api(self.id), 1)
 
-    async def hear_from_agent(self, node_id: str, report: AgentVitals) -> bool:
-        """False if it is not from the node's agent."""
-        gap = await self._store.report_agent(node_id, report)
-        if gap:
-            self.readings.heartbeat_delays.append(gap - HEARTBEAT_SECONDS)
-        return gap is not None
+    async def hear_from_agent(self, node_id: str, report: AgentVitals) -> VitalsReceipt | None:
+        """None if it is not from the node's agent."""
+        agents = await self._store.report_agent(node_id, report)
+        if agents is None:
+            return None
+        self.readings.heartbeat_delays.extend(report.vitals.heartbeat_delay[-1:])
+        return VitalsReceipt(pause=min(agents / _AGENT_REPORTS_PER_SECOND, _LONGEST_PAUSE_SECONDS))
 
     async def workers(self, caller: Caller) -> list[Part]:
         reports = await self._store.apis_and_workers()
-        return [_reported_part(report, caller) for report in reports if report.type == "worker"]
+        return [reported_part(report, caller) for report in reports if report.type == "worker"]
 
     async def health(self, caller: Caller, node_ids: Sequence[str] = (), limit: int | None = 100) -> Health:
         """`node_ids`, which are globs, and `limit` narrow the list of agents, but not the problems."""
         now = datetime.now(UTC)
-        own = _part("api", self.id, "online", now, self._vitals(), now, caller)
+        own = own_part(self.id, self._vitals(), now, caller)
         health = Health(status="ok", checked_at=now, apis=[own])
         try:
             async with asyncio.timeout(_STORE_SECONDS):
-                await self._fill(health, caller)
+                nodes = [node for node in await self._nodes.all() if caller.allows_node(node)]
+                reports = await self._store.agents([node.node_id for node in nodes])
+                await self._fill(health, nodes, caller)
         except FleetprofError as error:
             health.problems = [HealthProblem(severity="error", **error.problem.model_dump())]
         except TimeoutError:
             health.problems = [judging.store_hangs(_STORE_SECONDS)]
+        else:
+            await asyncio.to_thread(_add_agents, health, nodes, reports, node_ids, limit)
         health.problems.sort(key=lambda problem: problem.severity != "error")
         health.status = health.problems[0].severity if health.problems else "ok"
-        wanted = [agent for agent in health.agents if not node_ids or matches_any(agent.id, node_ids)]
-        health.agents = sorted(wanted, key=judging.troubled_first)[:limit]
         return health
 
-    async def _fill(self, health: Health, caller: Caller) -> None:
+    async def _fill(self, health: Health, nodes: list[KnownNode], caller: Caller) -> None:
         sizes, memory = await self._store.sizes(), await self._store.memory()
         depth = sizes.singles + sizes.batch_members
         queue = health.queue = QueueHealth(
@@ -108,14 +113,9 @@ class Monitor:
         for report in await self._store.apis_and_workers():
             parts = {"api": health.apis, "worker": health.workers}.get(report.type)
             if parts is not None and report.id != self.id:
-                parts.append(_reported_part(report, caller))
+                parts.append(reported_part(report, caller))
         for parts in (health.apis, health.workers):
             parts.sort(key=lambda part: (part.status != "online", part.id))
-        nodes = [node for node in await self._nodes.all() if caller.allows_node(node)]
-        reports = await self._store.agents([node.node_id for node in nodes])
-        health.agents = await asyncio.to_thread(
-            lambda: [_agent_part(node, reports.get(node.node_id), caller) for node in nodes]
-        )
         health.agent_counts = {"online": 0, "silent": 0, "stopped": 0, **Counter(n.status for n in nodes)}
         health.problems = [
             *judging.of_workers(health.workers, queue),
@@ -123,7 +123,6 @@ class Monitor:
             *judging.of_queue(queue),
             *judging.of_store(store, memory.policy),
             *judging.of_lost_parts(health.apis),
-            *judging.of_event_loops([*health.apis, *health.workers, *health.agents]),
             *judging.of_switch(await self._records.captures_enabled()),
             *await self._rules.problems(caller),
         ]
@@ -134,33 +133,17 @@ class Monitor:
         )
 
 
-def _reported_part(report: Reported, caller: Caller) -> Part:
-    status = "online" if report.online else "silent"
-    return _part(report.type, report.id, status, report.seen_at, report.vitals, report.seen_at, caller)
-
-
-def _agent_part(node: KnownNode, report: Reported | None, caller: Caller) -> Part:
-    vitals, as_of = (report.vitals, report.seen_at) if report else (Vitals(), node.seen_at)
-    return _part("agent", node.node_id, node.status, node.seen_at, vitals, as_of, caller)
-
-
-def _part(
-    type: str, id: str, status: str, seen_at: datetime, vitals: Vitals, as_of: datetime, caller: Caller
-) -> Part:
-    def ago(seconds: float | None) -> datetime | None:
-        return None if seconds is None else as_of - timedelta(seconds=seconds)
-
-    fields = {**dict(vitals), **{name: Statistics.of(getattr(vitals, name)) for name in SERIES}}
-    fields["phases"] = {name: Statistics.of(readings) for name, readings in vitals.phases.items()}
-    if caller.token.labels and type != "agent":
-        # Its host may be a node that this token isn't meant to know of.
-        fields.update(host="", pid=None)
-    return Part(
-        **fields,
-        type=type,
-        id=id,
-        status=status,
-        last_seen_at=seen_at,
-        started_at=ago(vitals.uptime),
-        last_loop_at=ago(vitals.since_last_loop),
-    )
+def _add_agents(
+    health: Health,
+    nodes: list[KnownNode],
+    reports: dict[str, Reported],
+    globs: Sequence[str],
+    limit: int | None,
+) -> None:
+    """All are judged, but only those that are listed get all their statistics worked out."""
+    by_id = {node.node_id: node for node in nodes}
+    everyone = [agent_part(node, reports.get(node.node_id), brief=True) for node in nodes]
+    health.problems += judging.of_event_loops([*health.apis, *health.workers, *everyone])
+    wanted = [agent for agent in everyone if not globs or matches_any(agent.id, globs)]
+    listed = sorted(wanted, key=judging.troubled_first)[:limit]
+    health.agents = [agent_part(by_id[agent.id], reports.get(agent.id)) for agent in listed]

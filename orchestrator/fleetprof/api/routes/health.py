@@ -13,7 +13,7 @@ from fleetprof.api.routes.listing import ListQuery, Text, json_response, page_of
 from fleetprof.errors import FleetprofError
 from fleetprof.model.base import Notice
 from fleetprof.model.globs import matches_any
-from fleetprof.model.health import AgentVitals, Health, Part
+from fleetprof.model.health import AgentVitals, Health, Part, VitalsReceipt
 from fleetprof.model.records import Page
 from fleetprof.model.requests import NodeId, Request
 
@@ -57,12 +57,14 @@ async def list_workers(asking: Reader, query: Annotated[WorkersQuery, Query()]) 
     return page_of(Part, workers, lambda worker: worker.id, query, warnings)
 
 
-@router.put("/nodes/{node_id}/vitals", status_code=204)
-async def report_vitals(asking: Agent, node_id: NodeId, report: AgentVitals) -> None:
-    """An agent's readings, which follow each of its heartbeats."""
-    if not await asking.services.monitor.hear_from_agent(node_id, report):
+@router.put("/nodes/{node_id}/vitals")
+async def report_vitals(asking: Agent, node_id: NodeId, report: AgentVitals) -> VitalsReceipt:
+    """An agent's readings of itself."""
+    receipt = await asking.services.monitor.hear_from_agent(node_id, report)
+    if receipt is None:
         detail = f"This agent is not the one registered as node {node_id}."
         raise FleetprofError("node_conflict", detail, "Register first.")
+    return receipt
 
 
 @unprefixed.get("/metrics", response_class=PlainTextResponse)

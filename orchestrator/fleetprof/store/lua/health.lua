@@ -6,7 +6,6 @@ local function store_vitals(name, request)
   call('HDEL', key, 'vitals')
   call('HSET', key, 'vitals', ARGV[3], 'seen', digits(now))
   call('EXPIRE', key, request.forget_after)
-  return key
 end
 
 function op.report_part(request)
@@ -20,16 +19,12 @@ function op.withdraw_part(request)
   call('DEL', K.VITALS .. request.name)
 end
 
--- Nothing for another than the node's agent. Else the time between its last two heartbeats, or 0.
+-- Nothing for another than the node's agent. Else how many nodes have been heard lately.
 function op.report_agent(request)
-  local proof, beat = unpack(call('HMGET', K.NODE .. request.node_id, 'proof', 'seen'))
-  if proof ~= request.proof then
-    return nil
+  if call('HGET', K.NODE .. request.node_id, 'proof') == request.proof then
+    store_vitals('agent:' .. request.node_id, request)
+    return call('ZCOUNT', K.NODES, digits(now - K.SILENT_AFTER_SECONDS * SECOND), '+inf')
   end
-  local key = store_vitals('agent:' .. request.node_id, request)
-  local earlier_proof, earlier_beat = unpack(call('HMGET', key, 'proof', 'beat'))
-  call('HSET', key, 'proof', proof, 'beat', beat)
-  return earlier_proof == proof and beat - earlier_beat or 0
 end
 
 function op.read_vitals(request)

@@ -1,0 +1,49 @@
+"""From what a part reported to what callers see of it."""
+
+from datetime import datetime, timedelta
+
+from fleetprof.api.access import Caller
+from fleetprof.model.health import Part, Statistics, Vitals
+from fleetprof.store.health import Reported
+from fleetprof.store.nodes import KnownNode
+
+_SERIES = ("loop_duration", "queue_wait", "heartbeat_delay", "event_loop_delay")
+
+
+def own_part(id: str, vitals: Vitals, now: datetime, caller: Caller) -> Part:
+    return _for(caller, _part("api", id, "online", now, vitals, now))
+
+
+def reported_part(report: Reported, caller: Caller) -> Part:
+    status = "online" if report.online else "silent"
+    return _for(caller, _part(report.type, report.id, status, report.seen_at, report.vitals, report.seen_at))
+
+
+def agent_part(node: KnownNode, report: Reported | None, *, brief: bool = False) -> Part:
+    """A brief one has only the event-loop delay."""
+    vitals, as_of = (report.vitals, report.seen_at) if report else (Vitals(), node.seen_at)
+    if brief:
+        vitals = Vitals(event_loop_delay=vitals.event_loop_delay)
+    return _part("agent", node.node_id, node.status, node.seen_at, vitals, as_of)
+
+
+def _for(caller: Caller, part: Part) -> Part:
+    # The host of an API or a worker may be a node that a limited token isn't meant to know of.
+    return part.model_copy(update={"host": "", "pid": None}) if caller.token.labels else part
+
+
+def _part(type: str, id: str, status: str, seen_at: datetime, vitals: Vitals, as_of: datetime) -> Part:
+    def ago(seconds: float | None) -> datetime | None:
+        return None if seconds is None else as_of - timedelta(seconds=seconds)
+
+    fields = {**vars(vitals), **{name: Statistics.of(getattr(vitals, name)) for name in _SERIES}}
+    fields["phases"] = {name: Statistics.of(readings) for name, readings in vitals.phases.items()}
+    return Part(
+        **fields,
+        type=type,
+        id=id,
+        status=status,
+        last_seen_at=seen_at,
+        started_at=ago(vitals.uptime),
+        last_loop_at=ago(vitals.since_last_loop),
+    )
