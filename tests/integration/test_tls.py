@@ -13,6 +13,12 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 from fleetprof import Client, FleetprofError
+from fleetprof.api.settings import ApiSettings
+from fleetprof.service import load_settings
+from fleetprof.store.connection import connect
+from fleetprof.store.scripts import translated_errors
+from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.dispatcher.settings import WorkerSettings
 from support.processes import clean_environment, require, script
 from support.service import ADMIN_TOKEN, AGENT_TOKEN, Service, run_cli
 from support.waiting import wait_for
@@ -170,12 +176,23 @@ def test_parts_that_cannot_trust_redis_say_so(secured, files, own_service, has_c
     assert "a-password" not in reply.text + own_service.log("worker") + own_service.log("api")
 
 
-def test_wrong_files_are_refused_at_the_start(files, capsys):
-    from fleetprof.api.settings import ApiSettings
-    from fleetprof.service import load_settings
-    from fleetprof_workers.agent.settings import AgentSettings
-    from fleetprof_workers.dispatcher.settings import WorkerSettings
+def test_redis_can_ask_for_a_client_certificate(secured, files):
+    def ping(url):
+        with translated_errors(), connect(url) as connection:
+            return connection.ping()
 
+    secured.redis.config_set("tls-ca-cert-file", str(files.ca))
+    secured.redis.config_set("tls-auth-clients", "yes")
+    try:
+        with pytest.raises(FleetprofError, match=r"client certificate|can't be reached"):
+            # Which, depends on whether its alert or its reset comes first.
+            ping(secured.redis_url)
+        assert ping(f"{secured.redis_url}&ssl_certfile={files.local.cert}&ssl_keyfile={files.local.key}")
+    finally:
+        secured.redis.config_set("tls-auth-clients", "no")
+
+
+def test_wrong_files_are_refused_at_the_start(files, capsys):
     redis, api = ("--redis-url", "redis://127.0.0.1"), ("--url", "https://127.0.0.1", "--token", "t")
     cert = ("--tls-cert", files.local.cert)
     for settings, flags, words in (
