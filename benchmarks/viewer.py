@@ -1,4 +1,4 @@
-"""How fast a big profile is exported, and how fast the html export draws and zooms in Chromium.
+"""How fast a big profile is exported, and how fast the html export and the web page draw and zoom it.
 
 Run `python benchmarks/viewer.py`. It exits with 1 if drawing or zooming misses its target.
 """
@@ -7,19 +7,30 @@ import argparse
 import os
 import random
 import shutil
+import socket
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
+import uvicorn
+from fastapi import FastAPI, Response
 from playwright.sync_api import Page, sync_playwright
 
 from fleetprof.formats.registry import FORMATS
 from fleetprof.formats.report import Report
+from fleetprof.model.records import ProfileRecord
+from fleetprof.model.service import ServiceInfo
+from fleetprof.model.tokens import TokenInfo
 from fleetprof.profile.model import Frame, Process, Profile, Run, Segment, StackTable, Thread
 from fleetprof.text import format_bytes
+from fleetprof.web import routes as pages
 
 TARGETS_MS = {"draw": 1000, "zoom": 100}
 LOADS = 5
@@ -29,7 +40,15 @@ ROW_HEIGHT = 20
 
 # A timer set in an animation frame fires once that frame has been painted.
 PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
-NOTE_FIRST_PAINT = f"addEventListener('DOMContentLoaded', () => (window.firstPaint = {PAINTED}))"
+NOTE_FIRST_PAINT = f"""window.firstPaint = new Promise((drawn) => {{
+    const observer = new MutationObserver(() => {{
+      if (!document.querySelector("canvas")) return;
+      observer.disconnect();
+      drawn({PAINTED});
+    }});
+    observer.observe(document, {{ childList: true, subtree: true }});
+}})"""
+SIGNED_IN = "localStorage.setItem('fleetprof.session', 'any')"
 CLICK_CANVAS = f"""const canvas = document.querySelector("canvas");
     const {{ left, top }} = canvas.getBoundingClientRect();
     const clientY = top + (argument + 0.5) * {ROW_HEIGHT};
@@ -76,19 +95,53 @@ def time_action_ms(page: Page, action: str, argument: object) -> float:
     return float(page.evaluate(program, argument))
 
 
-def time_viewer_ms(chromium: str, file: Path) -> dict[str, list[float]]:
-    """`draw` runs from the start of navigation, so it includes reading and parsing the file."""
+@contextmanager
+def served(data: bytes) -> Iterator[str]:
+    """The address of the real web page, whose API has `data` ready: rendering is timed as format `viewer`."""
+    now = datetime.now(UTC)
+    record = ProfileRecord(
+        profiling_id="big",
+        node_id="node",
+        pid=1,
+        kind="cpu",
+        duration=600,
+        status="finished",
+        has_result=True,
+        submitted_by="admin",
+        created_at=now,
+        finished_at=now,
+    )
+    token = TokenInfo(name="admin", role="admin")
+    app = FastAPI()
+    app.include_router(pages.router)
+    app.get("/api/v1/service")(lambda: ServiceInfo(version="", captures_enabled=True, limits={}, token=token))
+    app.get("/api/v1/profiles/big")(lambda: record)
+    app.get("/api/v1/profiles/big/result")(lambda: Response(data, media_type="application/json"))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/profiles/big"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def time_viewer_ms(chromium: str, url: str) -> dict[str, list[float]]:
+    """`draw` runs from the start of navigation with an empty cache, so it includes loading and parsing."""
     times: dict[str, list[float]] = defaultdict(list)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
         for _ in range(LOADS):
             page = browser.new_page(viewport={"width": 1440, "height": 900})
             page.add_init_script(NOTE_FIRST_PAINT)
-            page.goto(file.as_uri())
+            page.add_init_script(SIGNED_IN)
+            page.goto(url)
             times["draw"].append(page.evaluate("firstPaint"))
             for depth in (2, 6, 12, 20):
                 times["zoom"].append(time_action_ms(page, CLICK_CANVAS, depth))
-                if "Zoomed" not in page.get_by_role("status").inner_text():
+                if "Zoomed" not in page.locator(".fp-status").inner_text():
                     raise RuntimeError(f"The click at depth {depth} missed every box.")
                 times["reset"].append(time_action_ms(page, CLICK_BUTTON, "Reset zoom"))
             times["search"].append(time_action_ms(page, SEARCH, "function_12"))
@@ -97,6 +150,15 @@ def time_viewer_ms(chromium: str, file: Path) -> dict[str, list[float]]:
             page.close()
         browser.close()
     return times
+
+
+def report(title: str, times: dict[str, list[float]]) -> bool:
+    """Whether the targets are met."""
+    print(f"\n{title}")
+    for action, values in times.items():
+        target = f"  (target {TARGETS_MS[action]} ms)" if action in TARGETS_MS else ""
+        print(f"{action:<12}median {statistics.median(values):5.0f} ms, worst {max(values):5.0f} ms{target}")
+    return all(statistics.median(times[action]) < limit for action, limit in TARGETS_MS.items())
 
 
 def main() -> int:
@@ -111,12 +173,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "profile.html")
         file.write_bytes(outputs["html"])
-        times = time_viewer_ms(chromium, file)
-    print()
-    for action, values in times.items():
-        target = f"  (target {TARGETS_MS[action]} ms)" if action in TARGETS_MS else ""
-        print(f"{action:<12}median {statistics.median(values):5.0f} ms, worst {max(values):5.0f} ms{target}")
-    return int(any(statistics.median(times[action]) >= limit for action, limit in TARGETS_MS.items()))
+        in_file = report("html export", time_viewer_ms(chromium, file.as_uri()))
+    with served(outputs["viewer"]) as url:
+        in_page = report("web page", time_viewer_ms(chromium, url))
+    return 0 if in_file and in_page else 1
 
 
 if __name__ == "__main__":
