@@ -63,9 +63,11 @@ class Target:
         return int(rounds), float(longest)
 
     def rounds_a_second(self) -> float:
-        began, (before, _) = time.monotonic(), self.reading()
-        time.sleep(0.5)
-        return (self.reading()[0] - before) / (time.monotonic() - began)
+        """Of its own CPU time, so that other load on the machine counts for little."""
+        process = psutil.Process(self.pid)
+        before, used = self.reading()[0], sum(process.cpu_times()[:2])
+        time.sleep(0.6)
+        return (self.reading()[0] - before) / (sum(process.cpu_times()[:2]) - used)
 
 
 @contextmanager
@@ -184,7 +186,7 @@ def main() -> None:
         ]
         for (name, form), mine, theirs in zip(rows, new, old, strict=True):
             print(f"| {name} | {form.format(mine)} | {form.format(theirs)} | {mine / theirs:.2f} |")
-        print("\n| A loop that only allocates takes | While traced | Afterwards |\n|---|---|---|")
+        print("\n| CPU time of a loop that only allocates | While traced | Afterwards |\n|---|---|---|")
         for option in ("", "native", "trace_python_allocators"):
             during, after = medians([slowdown(ours, {option: True} if option else {}) for _ in trials])
             print(f"| {f'with `{option}`' if option else 'by default'} | {during:.1f}x | {after:.2f}x |")

@@ -29,9 +29,9 @@ LOOPBACK_UP = (
 
 @pytest.fixture(scope="module")
 def other_python():
-    """Its version and its path."""
+    """The oldest that memray supports and this machine has: its version and its path."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"), "versions")
-    for version in {"3.9", "3.10", "3.11", "3.12", "3.13", "3.14"} - {sysconfig.get_python_version()}:
+    for version in [f"3.{minor}" for minor in range(9, 15) if minor != sys.version_info.minor]:
         for path in [*pyenv.glob(f"{version}.*/bin/python"), shutil.which(f"python{version}")]:
             if path and subprocess.run([path, "-c", ""], capture_output=True).returncode == 0:
                 return version, path

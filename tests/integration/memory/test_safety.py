@@ -284,12 +284,6 @@ def test_the_workers_of_a_service_are_paused_one_at_a_time(agent, processes):
     assert all(agent.collect(*one).result for one in begun)
 
 
-def test_without_gdb_it_says_so(own_agent, processes):
-    with own_agent("--gdb", "no-such-gdb") as agent:
-        error = agent.capture("memory", start_leaker(processes, "idle").pid).error
-    assert (error.code, "install gdb" in error.remedy) == ("tool_missing", True)
-
-
 def test_reading_has_a_deadline_of_its_own(own_agent, processes):
     leaker = start_leaker(processes, "idle")
     with own_agent("--read-timeout", "0.01") as agent:

@@ -1,7 +1,9 @@
 """Which memray a target gets, and what is said about a result."""
 
+import ast
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -9,7 +11,7 @@ from pydantic import ValidationError
 from fleetprof.errors import FleetprofError
 from fleetprof.model.requests import CaptureOptions
 from fleetprof_workers.agent import procfs
-from fleetprof_workers.agent.memory import builds
+from fleetprof_workers.agent.memory import builds, safety
 from fleetprof_workers.agent.memory.capturing import explain_growth
 from fleetprof_workers.agent.memory.reading import Reading
 from fleetprof_workers.agent.settings import AgentSettings
@@ -36,6 +38,17 @@ def test_a_target_that_no_build_suits_is_told_why(monkeypatch, tmp_path, python,
         builds.locate(settings, Target(0, 0, 0, ["python"], None, python))
     assert refusal.value.code == code
     assert words in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["loading.py", "tracing.py"])
+def test_the_code_sent_to_targets_suits_the_oldest_python(name):
+    source = Path(builds.__file__).with_name("inside").joinpath(name).read_text()
+    assert ast.parse(source, feature_version=builds.OLDEST_PYTHON).body
+
+
+def test_without_gdb_it_says_so():
+    with pytest.raises(FleetprofError, match=r"tool_missing.*install gdb"):
+        safety.find_gdb(AgentSettings(url="http://api", token="t", gdb="no-such-gdb"))
 
 
 def test_the_copy_that_targets_get_cannot_be_changed():
