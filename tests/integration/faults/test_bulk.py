@@ -1,3 +1,5 @@
+import time
+
 from fleetprof.profile.result import Result
 from fleetprof.store import keys
 from support.faulty import moment
@@ -41,8 +43,11 @@ def test_a_single_request_goes_ahead_of_a_batch_of_10_000(fleet, pace, figure):
     assert {record["status"] for record in singles} == {"finished"}
     counts = fleet.record(batch, "batches")["counts"]
     assert counts["queued"] + counts["running"] == 10_000
+    cancelled_at = time.time()
     fleet.http.post(f"/batches/{batch}/cancel").raise_for_status()
-    assert fleet.final(batch, "batches")["counts"]["cancelled"] == 10_000
+    record = fleet.final(batch, "batches")
+    assert record["counts"]["cancelled"] == 10_000
+    figure("A batch of 10,000 is cancelled", "Final after", moment(record, "finished") - cancelled_at)
     fleet.assert_settled()
     waits = sorted(moment(record, "started") - moment(record, "created") for record in singles)
     figure(

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import grpc
 
@@ -20,7 +19,8 @@ from fleetprof.profile.result import MAX_RESULT_BYTES, too_large
 from fleetprof.store.leases import Ending, Route
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.dispatcher import messages
-from fleetprof_workers.dispatcher.contacts import SHORT_CALL_SECONDS, Contacts, Post
+from fleetprof_workers.dispatcher.contacts import Contacts, Post
+from fleetprof_workers.dispatcher.errands import Errand, Errands
 from fleetprof_workers.dispatcher.settings import WorkerSettings
 from fleetprof_workers.dispatcher.transfers import Transfer, Transfers
 
@@ -41,6 +41,7 @@ class Call:
     future: "grpc.Future[pb.GetProfilingStatsReply] | None" = None
     # Whether an agent may have started on it.
     sent: bool = False
+    cancel_sent: bool = False
     transfer: Transfer | None = None
     failed_transfers: int = 0
     ending: Ending | None = None
@@ -61,8 +62,7 @@ class Calls:
         self._agents = Agents(settings.agent_ca_file, settings.agent_tls_name)
         self._transfers = Transfers(self._agents, settings.transfer_budget_bytes, post)
         self._contacts = Contacts(self._agents, self._patience, post)
-        # gRPC cancels a call whose future nobody holds.
-        self._errands: set[Any] = set()
+        self._errands = Errands(self._agents, post)
         self._awake_since = self._checked_at = time.monotonic()
         self.held: dict[str, Call] = {}
         self.ended: dict[str, Call] = {}
@@ -124,8 +124,15 @@ class Calls:
         return found
 
     def cancel(self, call: Call) -> None:
-        if call.endpoint and call.sent:
-            self._errand(call.endpoint, "CancelProfiling", pb.CancelProfilingRequest(profiling_id=call.id))
+        """Does nothing while an earlier cancel is on its way or has arrived."""
+
+        def failed() -> None:
+            call.cancel_sent = False
+
+        if call.endpoint and call.sent and not call.cancel_sent:
+            call.cancel_sent = True
+            errand = Errand("CancelProfiling", pb.CancelProfilingRequest(profiling_id=call.id), failed)
+            self._errands.run(call.endpoint, errand, urgent=not call.in_batch)
 
     def forget(self, calls: Iterable[Call], *, release: bool) -> None:
         """With `release`, agents drop their results. Without it, another worker can collect them."""
@@ -146,7 +153,8 @@ class Calls:
             call.transfer = call.ending = None
         self._transfers.release(transfers)
         for endpoint, ids in released.items():
-            self._errand(endpoint, "ReleaseResults", pb.ReleaseResultsRequest(profiling_ids=ids))
+            errand = Errand("ReleaseResults", pb.ReleaseResultsRequest(profiling_ids=ids))
+            self._errands.run(endpoint, errand, urgent=False)
 
     def check_agents(self) -> None:
         """Pings the agents that have kept us waiting, and gives up on those silent for too long."""
@@ -170,19 +178,9 @@ class Calls:
         self._agents.close_idle()
 
     def close(self) -> None:
-        deadline = time.monotonic() + 0.5
-        while any(not errand.done() for errand in self._errands) and time.monotonic() < deadline:
-            time.sleep(0.01)
+        self._errands.close()
         self._transfers.close()
         self._agents.close()
-
-    def _errand(self, endpoint: Endpoint, method: str, request: object) -> None:
-        """A call whose failure costs nothing: a cancel is sent again at each renewal, and spools expire."""
-        errand = getattr(self._agents.stub(endpoint), method).future(
-            request, timeout=SHORT_CALL_SECONDS, metadata=endpoint.metadata
-        )
-        self._errands.add(errand)
-        errand.add_done_callback(lambda _: self._post(partial(self._errands.discard, errand)))
 
     def _is_open(self, call: Call) -> bool:
         return self.held.get(call.id) is call and not call.ending
