@@ -130,17 +130,13 @@ def test_an_ordinary_user_profiles_their_own_process(own_agent, processes):
         assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
 
 
-@pytest.mark.parametrize(
-    ("capabilities", "lacking"), [("", "CAP_SETUID"), (",+setuid,+setgid", "CAP_DAC_OVERRIDE")]
-)
-def test_an_agent_that_lacks_a_capability_names_it(own_agent, processes, capabilities, lacking):
+@pytest.mark.parametrize("lacking", ["setuid", "dac_override", "kill"])
+def test_an_agent_that_lacks_a_capability_names_it(own_agent, processes, lacking):
     require_root()
     leaker = start_leaker(processes, "idle", prefix=[require_program("setpriv"), *AS_NOBODY[1:]])
-    with own_agent(
-        prefix=["setpriv", f"--bounding-set=-all,+sys_ptrace,+dac_read_search{capabilities}"]
-    ) as agent:
+    with own_agent(prefix=["setpriv", f"--bounding-set=-{lacking}"]) as agent:
         error = agent.capture("memory", leaker.pid).error
-    assert (error.code, lacking in error.remedy) == ("permission_denied", True)
+    assert (error.code, f"CAP_{lacking.upper()}" in error.remedy) == ("permission_denied", True)
     assert not was_injected(leaker.pid)
 
 

@@ -87,6 +87,15 @@ def _check_rights(target: Target) -> None:
             f"The agent may read pid {target.pid} but not write to its memory, as gdb must.",
             "Give the agent CAP_DAC_OVERRIDE.",
         ) from None
+    try:
+        os.kill(target.pid, 0)
+    except PermissionError:
+        # gdb would stop one thread, and then wait for ever for the others.
+        raise FleetprofError(
+            "permission_denied",
+            f"The agent may not signal pid {target.pid}, which is how gdb stops its threads.",
+            "Give the agent CAP_KILL.",
+        ) from None
     if not target.shares_namespace("net") and not held & procfs.CAP_SYS_ADMIN:
         raise no_way_into_network(target)
 
