@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from fleetprof.client.clients import Client
@@ -61,7 +62,12 @@ def _trigger(stall: Stall) -> dict[str, Any]:
 
 def _group() -> str:
     """The same for an application's workers and restarts on one host, and another for any other."""
-    identity = ascii((socket.gethostname(), sys.executable, sys.orig_argv[1:]))
+    # Unlike `orig_argv`, `argv` is the parent's in a worker that multiprocessing has spawned.
+    command = sys.orig_argv if sys.argv[:1] == ["-c"] else sys.argv
+    folder = ""
+    with suppress(OSError):
+        folder = os.getcwd()
+    identity = ascii((socket.gethostname(), folder, command))
     return f"lag-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
 
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from fleetprof import watch_lag
-from fleetprof.lag.capturing import in_words
+from fleetprof.lag.capturing import _group, in_words
 from fleetprof.lag.stalls import Place, Stall
 from support.waiting import wait_for
 
@@ -66,6 +66,20 @@ def test_a_service_that_hangs_holds_up_neither_the_loop_nor_the_exit():
             connection.sendall(b"HTTP/1.1 400 No\r\ncontent-length: 0\r\n\r\n")
     # The request's own timeout is 10 s.
     assert leaving < 8
+
+
+def test_an_applications_workers_share_keep_and_other_applications_do_not(monkeypatch, tmp_path):
+    def group(argv, orig_argv):
+        monkeypatch.setattr(sys, "argv", argv)
+        monkeypatch.setattr(sys, "orig_argv", orig_argv)
+        return _group()
+
+    shop = group(["uvicorn", "shop:app"], ["python", "-c", "spawn_main(pipe_handle=7)"])
+    assert group(["uvicorn", "shop:app"], ["python", "-c", "spawn_main(pipe_handle=9)"]) == shop
+    assert group(["uvicorn", "blog:app"], ["python", "-c", "spawn_main(pipe_handle=7)"]) != shop
+    assert group(["-c"], ["python", "-c", "one"]) != group(["-c"], ["python", "-c", "two"])
+    monkeypatch.chdir(tmp_path)
+    assert group(["uvicorn", "shop:app"], []) != shop
 
 
 def test_a_stall_in_a_library_names_the_applications_caller_and_any_name_is_safe():
