@@ -34,7 +34,7 @@ def recognise(pid: int) -> Interpreter | None:
         return None
     if found := _LIBRARY.search(mapped) or _EXTENSION.search(mapped):
         return Interpreter("cpython", (int(found[1]), int(found[2])))
-    if other := _OTHER_IMPLEMENTATION.search(mapped):
+    if other := _OTHER_IMPLEMENTATION.search(f"/{executable}\n{mapped}"):
         return Interpreter(other[1], None)
     return Interpreter("cpython", None) if named else None
 
