@@ -98,7 +98,7 @@ def load_settings(cls: type[Settings], program: str, argv: Sequence[str] | None 
         elif typing.get_origin(field.annotation) is list:
             parser.add_argument(flag_of(name), action="append", help=f"{text} Repeatable.")
         else:
-            shown = field.default is not None and not field.is_required() and not field.default_factory
+            shown = field.default not in (None, "") and not field.is_required() and not field.default_factory
             parser.add_argument(flag_of(name), help=f"{text} Default: {field.default}." if shown else text)
     try:
         settings = cls(**vars(parser.parse_args(argv)))
