@@ -226,6 +226,28 @@ def test_the_capture_file_is_private_capped_and_nameless(own_agent, processes, t
     assert captured.summary.quality.partial
 
 
+def test_a_start_that_fails_halfway_leaves_no_hooks(agent, processes):
+    leaker = start_leaker(processes, "idle")
+    # memray can't encode the name of this frame, in which the target waits for a line.
+    waiting = "print(0, flush=True) or sys.stdin.readline()"
+    ask(leaker, f"eval(compile({waiting!r}, 'a\\udcff.py', 'eval'))")
+    assert agent.capture("memory", leaker.pid).error.code == "profiler_failed"
+    assert ask(leaker, "") == "\n"
+    assert not has_hooks(leaker)
+    assert not is_tracing(leaker.pid)
+
+
+def test_a_thread_that_blocks_faults_is_not_borrowed_at_the_cost_of_their_handler(impatient, processes):
+    leaker = start_leaker(processes, "idle")
+    ask(
+        leaker,
+        "__import__('faulthandler').enable(), __import__('signal').pthread_sigmask(0, [11]) and 0 or 0",
+    )
+    handlers = status_of(leaker.pid, "SigCgt")
+    assert impatient.capture("memory", leaker.pid).error.code == "attach_timeout"
+    assert status_of(leaker.pid, "SigCgt") == handlers
+
+
 def test_a_stopped_target_is_refused(agent, processes):
     leaker = start_leaker(processes, "idle")
     leaker.send_signal(signal.SIGSTOP)

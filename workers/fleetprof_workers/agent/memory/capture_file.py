@@ -6,6 +6,7 @@ for a link, nobody else can open it, and nothing stays behind whoever dies.
 
 import ctypes
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 from fleetprof.errors import FleetprofError
 from fleetprof.linux import libc
+from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.memory import safety
 from fleetprof_workers.agent.target import Target
 
@@ -52,6 +54,8 @@ def capture_file(target: Target, max_bytes: int) -> Iterator[CaptureFile]:
             (max_bytes, "--max-capture-bytes"),
             (disk.f_bavail * disk.f_frsize // 2, "half of the free space in the agent's temporary folder"),
         ]
+        if own := re.search(r"Max file size +(\d+)", procfs.read_text(f"/proc/{target.pid}/limits")):
+            limits.append((int(own[1]) // 2, "half of the target's own limit on the size of a file"))
         # Such pages count against the cgroup of whoever writes them, and can't be reclaimed.
         if _is_in_memory(fd) and (room := safety.room_bytes(target)) is not None:
             limits.append((room // 4, "a quarter of the target's free memory, as TMPDIR is a tmpfs"))

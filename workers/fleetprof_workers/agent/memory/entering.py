@@ -25,7 +25,7 @@ _PENDING_CALL = """\
     __import__("_thread").start_new_thread)
 """
 _NO_THREAD = {
-    "none_safe": "no thread came out of native code or the kernel",
+    "none_safe": "no thread came to a point at which it is safe to borrow",
     "none_asleep": "no thread slept, and on this processor only gdb 14 or later can enter a running one",
 }
 _TRY_AGAIN = "Try again. If it keeps failing, run `fleetprof doctor --pid {pid}`."

@@ -7,6 +7,7 @@ of the C library's locks.
 
 import os
 import re
+import signal
 from array import array
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ _FUTEX = {"x86_64": 202, "aarch64": 98}.get(os.uname().machine)
 _FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_COMMAND = 0, 9, 0x7F
 # What the word of one of glibc's internal locks holds while a thread waits for it.
 _CONTENDED = 2
+_ENDINGS = 1 << signal.SIGSEGV - 1 | 1 << signal.SIGTRAP - 1
 _STACK_BYTES_SEARCHED = 2**15
 # Besides allocators: what our calls use, and what runs under the loader's lock or on an allocator's behalf.
 _DELICATE = re.compile(r"^\[|/ld-[^/]*$|/lib(gcc_s|stdc\+\+|unwind)[^/]*$|/_memray\.|^/memfd:fleetprof")
@@ -78,7 +80,7 @@ def choose(image: Image, tids: list[int], slept: dict[int, Position], *, only_sl
     running = None
     for tid in tids:
         now, before = _position(image.pid, tid), slept.get(tid)
-        if now is None:
+        if now is None or _would_lose_handler(image.pid, tid):
             continue
         if running is None and _in_ordinary_code(image, now) and _is_pythons(image, tid, now):
             running = tid
@@ -87,6 +89,12 @@ def choose(image: Image, tids: list[int], slept: dict[int, Position], *, only_sl
         if still_asleep and _within(now.pc, c_library) and _is_pythons(image, tid, now):
             return tid
     return None if only_sleepers else running
+
+
+def _would_lose_handler(pid: int, tid: int) -> bool:
+    """A call ends in a fault or a trap. Where that signal is blocked, the kernel drops its handler."""
+    masks = dict(re.findall(r"(?m)^Sig(Blk|Cgt):\s(\w+)", _read(pid, tid, "status")))
+    return bool(int(masks.get("Blk", "0"), 16) & int(masks.get("Cgt", "0"), 16) & _ENDINGS)
 
 
 def _in_ordinary_code(image: Image, position: Position) -> bool:

@@ -99,7 +99,7 @@ class Session:
         self._lent: dict[str, Any] = {}
         self._extension: Any = None
         self._tracker: Any = None
-        self._over = False
+        self._traced = self._over = False
         # Held while starting or stopping.
         self._lock = _thread.RLock()
 
@@ -116,11 +116,13 @@ class Session:
             if self._over or self._agent_spoke(0):
                 raise Refusal("late", "")
             before = _usage()
-            try:
-                tracker.__enter__()
-            except RuntimeError as error:
-                raise Refusal("tracked", str(error)) from None
+            # memray's mark. Ending our tracker would end theirs.
+            if hasattr(self._extension.threading.Thread, "_name"):
+                raise Refusal("tracked", "")
+            # Set first, since a start that fails leaves hooks behind too.
             self._tracker = tracker
+            tracker.__enter__()
+            self._traced = True
             _tell(self._agent, f"started now {before}")
             hurry.end()
 
@@ -204,7 +206,7 @@ class Session:
         if os.getpid() != self._pid or not self._lock.acquire(timeout=_PATIENCE_SECONDS):
             return
         try:
-            traced = self._tracker is not None
+            traced, self._traced = self._traced, False
             self._release()
             if traced:
                 _tell(self._agent, f"ended {reason} {_usage()}")
