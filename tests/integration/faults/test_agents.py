@@ -17,7 +17,12 @@ def test_a_killed_agent_fails_its_own_captures_and_no_others(fleet, pace, figure
     count = pace.pick(500, 5000)
     targets = [{"node_id": "doomed", "pid": 2**30 + n} for n in range(count)]
     batch = fleet.submit("batches", targets=targets)
-    wait_for(lambda: fleet.record(batch, "batches")["counts"]["running"] == count, "the batch to be sent")
+
+    def is_sent():
+        record = fleet.record(batch, "batches")
+        return record["total"] == count and not record["counts"]["queued"]
+
+    wait_for(is_sent, "the batch to be sent")
     meanwhile = fleet.capture(node_id="sim-1", pid=1, duration=0.1)
 
     record = fleet.final(id)

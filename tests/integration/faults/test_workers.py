@@ -8,7 +8,7 @@ from support.waiting import wait_for
 
 
 def test_another_worker_finishes_what_a_killed_one_began(fleet, pace, figure):
-    duration = pace.pick(1, 3)
+    duration = pace.pick(2, 3)
     doomed = fleet.start_worker()
     id, pid = fleet.begin(duration)
     fleet.stop(doomed, signal.SIGKILL)
@@ -79,7 +79,7 @@ def test_a_cancel_that_comes_while_no_worker_holds_the_capture_is_not_lost(fleet
 
 def test_requests_time_out_with_no_worker_alive(pace, figure):
     # The default is ten minutes, which even the long run doesn't wait for.
-    timeout = pace.pick(1, 10)
+    timeout = pace.pick(1.5, 10)
     with FaultyService(pace) as fleet:
         fleet.start("--start-timeout", timeout, agent=False)
         fleet.start_simulated_agents(1)

@@ -124,7 +124,7 @@ class CaptureWorker(SimpleWorker):
                 raise
             # Calls go on meanwhile, and their endings wait here until they can be stored.
             if self._store_trouble != error.detail:
-                log.warning("%s Will keep trying.", error.detail)
+                log.warning("%s %s Will keep trying.", error.detail, error.remedy)
             self._store_trouble = error.detail
             self._next_renewal = 0.0
         else:
