@@ -5,12 +5,13 @@ import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import chromium
+from support.browser import chromium, strict_page
 from support.processes import require_program
-from support.web import follow, new_label, press, sign_in_link, visit
+from support.web import PATIENCE_SECONDS, follow, new_label, press, sign_in_link, visit
 
 NO_SUCH_PID = 2**31 - 1
 # What a script in a result could try. Each must be refused.
@@ -44,19 +45,28 @@ def new_token(service):
 
 
 @pytest.fixture
-def neighbour():
-    """Another server's page on the same host, which browsers count as the same site."""
+def neighbour(service):
+    """Another server on the same host, which browsers count as the same site. It proxies /tools/."""
 
-    class Blank(BaseHTTPRequestHandler):
+    class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Type", "text/html")
+            reply = httpx.Response(200, html="")
+            if self.path.startswith("/tools/"):
+                headers = {name: value for name, value in self.headers.items() if name != "Host"}
+                url = service.url + self.path.removeprefix("/tools")
+                reply = upstream.send(httpx.Request(self.command, url, headers=headers))
+            self.send_response(reply.status_code)
+            for name in {"content-type", "content-security-policy", "set-cookie"} & set(reply.headers):
+                self.send_header(name, reply.headers[name])
             self.end_headers()
+            self.wfile.write(reply.content)
+
+        do_POST = do_GET
 
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Blank) as server:
+    with service.http_as(None) as upstream, ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         yield f"http://127.0.0.1:{server.server_port}/"
         server.shutdown()
@@ -130,6 +140,19 @@ def test_a_page_on_another_port_cant_use_the_session(visitor, service, neighbour
         other.evaluate("(url) => { location = url }", f"{service.url}/debug/pprof/profile?pid={NO_SUCH_PID}")
     assert started.value.status == 401
     assert service.http.get("/profiles", params={"tag": f"{key}={value}"}).json()["items"] == []
+
+
+def test_the_pages_work_under_a_proxys_prefix(browser, service, neighbour):
+    id = service.capture(kind="stacks", pid=NO_SUCH_PID)["profiling_id"]
+    root = f"{neighbour}tools"
+    with strict_page(browser, f"{root}/") as page:
+        page.goto(sign_in_link(service, f"/profiles/{id}").replace(service.url, root))
+        expect(page.get_by_role("alert")).to_contain_text("no_such_process", timeout=PATIENCE_SECONDS * 1000)
+        assert [cookie["path"] for cookie in page.context.cookies()] == ["/tools/api/v1"]
+        follow(page, "History")
+        expect(page).to_have_url(f"{root}/history")
+        page.locator(f"a[href$='{id}']").click()
+        expect(page).to_have_url(f"{root}/profiles/{id}")
 
 
 def test_results_with_scripts_work_but_cant_reach_the_session(visitor, service, processes):

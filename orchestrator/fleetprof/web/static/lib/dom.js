@@ -50,6 +50,15 @@ export function isInUse(node) {
   return node.matches(":active") || (!selection.isCollapsed && node.contains(selection.anchorNode));
 }
 
+const AIMING_SECONDS = 5;
+let lastMove = -Infinity;
+addEventListener("pointermove", (event) => (lastMove = event.timeStamp), { passive: true });
+
+/** Whether the pointer may be about to click in it. One that was left lying there holds nothing up. */
+export function isAimedAt(node) {
+  return node.matches(":hover") && performance.now() - lastMove < AIMING_SECONDS * 1000;
+}
+
 /** A click anywhere in a row counts, except on its own controls or to select text. */
 export function isPlainClick(event) {
   return !event.target.closest("a, button, input, label") && getSelection().isCollapsed;

@@ -2,7 +2,7 @@
 
 import { remember } from "../lib/address.js";
 import { everything, get } from "../lib/api.js";
-import { button, checkbox, code, element, fill, input, muted, option, prose } from "../lib/dom.js";
+import { button, checkbox, code, element, fill, input, isAimedAt, muted, option, prose } from "../lib/dom.js";
 import { action, emptyState, keepFresh, loading, warnings } from "../lib/feedback.js";
 import { pageHead } from "../lib/widgets.js";
 import { plural } from "../lib/words.js";
@@ -131,7 +131,7 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
   draw();
   keepFresh({ seconds: () => refreshSeconds(nodes.size), signal, trouble }, async () => {
     // Sorted rows would move under the pointer.
-    if (state.sort && table.root.matches(":hover") && matchMedia("(hover: hover)").matches) return;
+    if (state.sort && isAimedAt(table.root)) return;
     await load();
     draw();
   });

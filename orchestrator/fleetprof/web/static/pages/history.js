@@ -8,6 +8,7 @@ import {
   checkbox,
   element,
   fill,
+  isAimedAt,
   isInUse,
   isPlainClick,
   link,
@@ -44,7 +45,7 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
   let chosen = await chosenIn(params, signal);
   let records = [];
   let paged = false;
-  let searched, read;
+  let searched, read, newest;
 
   const keepInAddress = () => remember({ ...filters.values(), chosen: chosen.map(recordPath).join(",") });
 
@@ -58,15 +59,15 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
     } catch (error) {
       report(error, (box) => fill(trouble, box));
       listing.hidden = more.hidden = true;
-      read = null;
+      read = newest = null;
     }
   }
 
   async function readFirst() {
-    const mine = (read = timeline(sourcesFor(filters.values()), signal));
+    const mine = (newest = timeline(sourcesFor(filters.values()), signal));
     const found = await mine();
-    if (mine !== read) return;
-    [records, more.hidden, paged] = [found.records, !found.more, false];
+    if (mine !== newest) return;
+    [read, records, more.hidden, paged] = [mine, found.records, !found.more, false];
     draw();
   }
 
@@ -146,7 +147,7 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
   const seconds = () => (records.some((record) => !record.finished_at) ? 2 : 10);
   keepFresh({ seconds, signal, trouble }, () => {
     // New rows would shift the others under the pointer, and a longer list would shrink to its first page.
-    const pointedAt = body.matches(":hover") && matchMedia("(hover: hover)").matches && seconds() > 2;
+    const pointedAt = isAimedAt(body) && records.every((record) => record.finished_at);
     return !read || paged || pointedAt || isInUse(body) || readFirst();
   });
 }

@@ -1,11 +1,11 @@
 // A profile or a batch: its progress while it runs, and then its answer or its failure.
 
 import { go, isBatch, pageUrl, recordPath, remember } from "../lib/address.js";
-import { Problem, get, sleep } from "../lib/api.js";
+import { Problem, call, get, sleep } from "../lib/api.js";
 import { checkbox, element, fill, input, link, muted, option } from "../lib/dom.js";
 import { action, emptyState, loading, problemBox, report, warnings } from "../lib/feedback.js";
 import { actions, chips, pageHead, when } from "../lib/widgets.js";
-import { pairs, parsePairs } from "../lib/words.js";
+import { pairs, parsePairs, printable } from "../lib/words.js";
 import { recordActions } from "./record/actions.js";
 import { details, titleOf } from "./record/describing.js";
 import { showDoctor } from "./record/doctor.js";
@@ -59,6 +59,9 @@ export async function showRecord(page) {
     fill(answer, loading(members ? "Merging the results…" : "Loading the result…"));
     try {
       const data = await get(`${path}/result`, { format: "viewer", ...narrowing() }, until);
+      // A batch's own warnings are among the merged result's, in other words.
+      const own = members ? [] : record.warnings.map((warning) => printable(warning.detail));
+      data.warnings = [...new Set([...data.warnings, ...own])];
       if (record.status === "cancelled" && !data.warnings.length)
         data.warnings.push("It was cancelled early.");
       mountViewer(answer, data, { state, kept: () => view, signal: until });
@@ -97,7 +100,7 @@ async function follow({ root, path, signal, service, setTitle }, record, members
     try {
       // Only the end cuts a wait short, so other changes are seen by asking again.
       const quiet = document.hidden || (record.status === "running" && !members);
-      record = await get(path, { wait: quiet ? 10 : 0.5 }, signal);
+      record = await call("GET", path, { params: { wait: quiet ? 10 : 0.5 }, signal, repeatable: false });
       fill(trouble);
     } catch (error) {
       if (!(error instanceof Problem && error.passing)) throw error;
@@ -105,7 +108,7 @@ async function follow({ root, path, signal, service, setTitle }, record, members
         trouble,
         warnings([{ detail: `${error.detail} The capture is not lost, and this page keeps trying.` }]),
       );
-      await sleep(2, signal);
+      await sleep(1, signal);
     }
   }
   progress.stop();
