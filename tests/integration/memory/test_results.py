@@ -173,11 +173,12 @@ def test_ten_in_a_row_and_two_at_once_leave_the_target_as_it_was(agent, processe
     assert "_memray" not in Path(f"/proc/{agent.process.pid}/maps").read_text()
 
 
-def test_a_result_over_the_limit_loses_its_attachments_and_not_its_profile(agent, processes):
+def test_a_result_over_the_limit_loses_its_largest_attachments_and_not_its_profile(agent, processes):
     leaker = start_leaker(processes, "spike")
     captured = agent.capture("memory", leaker.pid, 0.2, max_result_bytes=100_000)
     assert captured.summary.top[0].function == "spike"
     assert captured.result.attachment("memray-flamegraph") is None
+    assert captured.result.attachment("memray")
     assert "attachment_dropped" in captured.warnings
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
+import zstandard
 from pydantic import ValidationError
 
 from fleetprof.errors import FleetprofError
@@ -15,7 +16,6 @@ from fleetprof_workers.agent.capture import Capture, Node
 from fleetprof_workers.agent.dumping import capture_stacks
 from fleetprof_workers.agent.ledger import Outcome
 from fleetprof_workers.agent.memory.capturing import capture_memory
-from fleetprof_workers.agent.memory.reading import RAW_CAPTURE
 from fleetprof_workers.agent.sampling import capture_samples
 from fleetprof_workers.agent.turns import Stopped
 
@@ -70,7 +70,7 @@ async def answer(
 
 
 def _pack(capture: Capture, max_bytes: int) -> bytes:
-    """Gives up attachments, the raw capture first, sooner than lose the profile to the size limit."""
+    """Gives up attachments, the largest first, sooner than lose the profile to the size limit."""
     attachments = capture.attachments
     while True:
         try:
@@ -83,7 +83,13 @@ def _pack(capture: Capture, max_bytes: int) -> bytes:
         except FleetprofError as error:
             if error.code != "result_too_large" or not attachments:
                 raise
-            name = RAW_CAPTURE if RAW_CAPTURE in attachments else next(iter(attachments))
+            # In the form whose limit was passed.
+            unpacked = sum(map(len, attachments.values())) > capture.max_unpacked_bytes
+            sizes = {
+                name: len(part if unpacked else zstandard.compress(part))
+                for name, part in attachments.items()
+            }
+            name = max(sizes, key=sizes.__getitem__)
             del attachments[name]
             capture.warn("attachment_dropped", f"The format `{name}` was left out. {error.detail}")
 
