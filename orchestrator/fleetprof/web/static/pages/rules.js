@@ -5,10 +5,15 @@ import { call, everything } from "../lib/api.js";
 import { button, element, fill, isInUse, link, muted, prose, refill } from "../lib/dom.js";
 import { action, confirmed, emptyState, keepFresh, problemBox } from "../lib/feedback.js";
 import { actions, card, facts, pageHead, status, when } from "../lib/widgets.js";
-import { duration, kindName, plural, printable, selectorText } from "../lib/words.js";
+import { bytes, duration, kindName, plural, printable, selectorText } from "../lib/words.js";
 import { createRuleForm } from "./rules/rule-form.js";
 
 const REFRESH_SECONDS = 5;
+const READINGS = {
+  cpu: (cores) => `${cores.toFixed(2)} cores`,
+  rss_growth: (grown) => bytes(Math.max(grown, 0)),
+  memory_limit: (share) => `${(100 * share).toFixed(0)}%`,
+};
 
 export async function showRules({ root, signal, service, setTitle }) {
   const [trouble, editor] = [1, 2].map(() => element("div", { class: "slot" }));
@@ -76,7 +81,7 @@ function ruleCard(rule, service, reload) {
     ]),
     state?.problem ? problemBox(state.problem, "warning") : null,
     facts({
-      When: element("strong", {}, printable(rule.description)),
+      When: [element("strong", {}, printable(rule.description)), nearness(rule)],
       In: [selectorText(rule.selector), matching],
       Takes: [
         `${kindName(capture.kind)}${length}`,
@@ -86,6 +91,14 @@ function ruleCard(rule, service, reload) {
       Next: rule.enabled && state?.next_at && when(state.next_at),
     }),
   );
+}
+
+/** How near the rule is to firing. */
+function nearness({ condition, state }) {
+  const words = READINGS[condition.type];
+  return words && typeof state?.reading === "number"
+    ? muted(` · the highest now: ${words(state.reading)}`)
+    : null;
 }
 
 function lastFiring({ last_firing: last, fired_last_hour: lately }) {
