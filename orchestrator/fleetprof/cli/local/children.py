@@ -55,7 +55,7 @@ class Child:
 
     def last_words(self) -> str:
         lines = self.log.read_text(errors="replace").strip().splitlines() if self.log else []
-        return " / ".join(lines[-3:])
+        return lines[-1] if lines else ""
 
     def revive(self) -> str | None:
         """Says what happened when it first finds the child dead. One that keeps dying is retried slowly."""
