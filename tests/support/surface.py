@@ -16,6 +16,7 @@ from fleetprof.api.app import create_app
 from fleetprof.api.services import Services
 from fleetprof.api.settings import ApiSettings
 from fleetprof.cli.main import app
+from fleetprof.client.jobs import Handle
 from fleetprof.service import flag_of
 from fleetprof_protos.v1 import reporter_pb2
 from fleetprof_workers.agent.settings import AgentSettings
@@ -45,9 +46,9 @@ def python():
             yield from (f"python {name}.{field}" for field in value.model_fields)
         elif inspect.isclass(value):
             for member, attribute in inspect.getmembers(value):
-                if (member[0] != "_" or member == "__init__") and not (
-                    member[0] != "_" and hasattr(Exception, member)
-                ):
+                # Jobs and batches come from a client, so only clients and errors are made by hand.
+                made_by_hand = member == "__init__" and not issubclass(value, Handle)
+                if made_by_hand or not (member.startswith("_") or hasattr(OSError, member)):
                     arguments = ", ".join(parameters(attribute)) if inspect.isfunction(attribute) else None
                     yield f"python {name}.{member}" + ("" if arguments is None else f"({arguments})")
         elif callable(value):

@@ -196,6 +196,14 @@ class _OfBatch(Handle):
     def batch_id(self) -> str:
         return self.id
 
+    @property
+    def counts(self) -> dict[str, int]:
+        return self.record.counts
+
+    @property
+    def complete(self) -> bool:
+        return self.record.complete
+
 
 class Job(_OfProfile, _Blocking):
     """One capture."""

@@ -94,6 +94,7 @@ def test_a_batch_gives_each_member_once_as_it_ends(client, processes):
         (pid, "finished"),
     ]
     assert [member.pid for member in client.get(batch.batch_id).summary().missing] == [NO_SUCH_PID]
+    assert (batch.counts["failed"], batch.complete) == (1, False)
     assert [job.pid for job in batch.jobs()] == [pid, NO_SUCH_PID]
     assert client.diff(batch, batch.batch_id).verdict == "inconclusive"
 
