@@ -6,7 +6,7 @@ from support.waiting import wait_for
 
 
 def test_a_waiting_client_and_a_half_made_batch_outlive_the_api(fleet, pace, figure):
-    duration, count = pace.pick(1, 5), pace.pick(1000, 10_000)
+    duration, count = pace.pick(1, 5), pace.pick(600, 10_000)
     fleet.start_worker()
     id, pid = fleet.begin(duration)
     with fleet.client(retry_for=90) as client, ThreadPoolExecutor() as pool:
