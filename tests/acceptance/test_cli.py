@@ -34,6 +34,7 @@ def test_a_capture_is_printed_saved_listed_pinned_and_deleted(service, sleeper, 
     [id] = re.findall(r"Id: (\S+)", done.stdout)
 
     assert json.loads(service.cli("show", id, "--json").stdout) == service.summary(id)
+    assert json.loads(service.cli("get", id, "--json", "-o", "-").stdout) == service.summary(id)
     assert "nap" in service.cli("get", id, "--format", "collapsed").stdout
     assert service.cli("pin", id).stdout == "Pinned.\n"
     row = service.cli("list", "--tag", tag, "--since", "1h").stdout.splitlines()[1].split()
@@ -61,6 +62,7 @@ def test_a_capture_is_printed_saved_listed_pinned_and_deleted(service, sleeper, 
         (["cpu", "--targets", "/no/such/file"], 2, "can't be read"),
         (["cpu", "--", "no-such-program"], 2, "can't be run"),
         (["cpu", "--", "true"], 1, "not_python"),
+        (["tokens", "revoke", "\udce9/.."], 2, "not_found"),
         (["show", "1234"], 2, "not an id"),
     ],
 )
@@ -132,7 +134,9 @@ def test_a_command_is_profiled_from_its_start_through_a_shell(service, tmp_path)
 
 
 def test_a_command_that_outlasts_the_duration_is_ended(service):
-    done = service.cli("cpu", "-d", "1s", "--json", "--", sys.executable, "-I", TARGETS / "split.py")
+    """Its launcher has gone by then."""
+    launcher = ["sh", "-c", '"$@" & sleep 1.5', "-"]
+    done = service.cli("cpu", "-d", "1.5s", "--json", *launcher, sys.executable, "-I", TARGETS / "split.py")
     summary = json.loads(done.stdout)
     assert summary["top"][0]["function"] in ("seventy", "thirty")
     assert not is_alive(summary["processes"][0]["pid"])
@@ -218,8 +222,8 @@ def test_ps_shows_a_tree_and_repeat_says_who_has_not_moved(service, processes):
     ]
     assert len(service.cli("cpu", "--label", label, "--dry-run", "--sample", 2).stdout.splitlines()) == 3
     assert (
-        "3 of 3 processes haven't moved"
-        in service.cli("stacks", "--label", label, "--repeat", 2, "--interval", "0.1").stdout
+        "2 of 2 processes haven't moved"
+        in service.cli("stacks", "--label", label, "--sample", 2, "--repeat", 5, "--interval", "0.1").stdout
     )
 
 

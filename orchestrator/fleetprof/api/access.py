@@ -60,8 +60,7 @@ class Caller:
         if record.type == "profile":
             if has_labels(record.spec.node_labels, self.token.labels):
                 return True
-        # What a batch says of nodes that it missed or searched isn't covered by its members' labels.
-        elif not record.resolution.missing_nodes and has_labels(
+        elif not record.resolution.names_other_nodes and has_labels(
             record.resolution.node_labels, self.token.labels
         ):
             return True

@@ -37,19 +37,18 @@ class Survey:
         return found
 
     def select(self, selector: Selector, asker: str = "") -> list[Process]:
+        nodes = {node_id for node_id, node in self.nodes.items() if may_hold(node, selector)}
         return once_each(
             process
             for process in self.processes
-            if process.process_key != asker and meets(process, selector) and not _is_ours(process, selector)
+            if process.node_id in nodes and process.process_key != asker
+            if meets(process, selector) and not _is_ours(process, selector)
         )
 
 
 def meets(process: Process, selector: Selector) -> bool:
-    return (
-        (selector.match or "") in process.command
-        and has_labels(process.labels, selector.labels)
-        and (not selector.nodes or matches_any(process.node_id, selector.nodes))
-    )
+    """For a process on a node that `may_hold` it."""
+    return (selector.match or "") in process.command and has_labels(process.labels, selector.labels)
 
 
 def _is_ours(process: Process, selector: Selector) -> bool:

@@ -97,6 +97,8 @@ class Resolver:
             problem = too_many_targets(len(members), self._max_targets).problem
         used = [nodes[node_id] for node_id in {member.node_id for member in members} if node_id in nodes]
         resolution.node_labels = _shared_labels(used)
+        warned = any(warning.code != "sampled" for warning in resolution.warnings)
+        resolution.names_other_nodes = warned or any(member.error for member in members)
         return Plan(members=members, node_labels={n.node_id: n.labels for n in used}), resolution, problem
 
 

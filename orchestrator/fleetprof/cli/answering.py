@@ -71,7 +71,8 @@ class Delivery:
     def deliver(self, connection: Connection, record: Json, *, show: bool = True) -> None:
         require_result(record, self.as_json)
         if self.to_stdout:
-            terminal.write_bytes(connection.result(record, self.format or "text", self.view))
+            format = self.format or ("summary" if self.as_json else "text")
+            terminal.write_bytes(connection.result(record, format, self.view))
         elif self.as_json and show:
             terminal.print_json(json.loads(connection.result(record, "summary", self.view)))
         elif show:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
+from urllib.parse import quote
 
 import typer
 
@@ -98,3 +99,8 @@ def read_input(name: str, limit: int) -> bytes:
             return file.read(limit + 1)
     except OSError as error:
         raise wrong(f"{name} can't be read: {error.strerror}.", "Check its name.") from error
+
+
+def in_path(name: str) -> str:
+    """A name as one segment of a URL's path, whatever it holds. httpx would resolve `..` before sending."""
+    return quote(name, safe="", errors="replace").replace(".", "%2E")

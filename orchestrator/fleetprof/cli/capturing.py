@@ -65,6 +65,8 @@ class Order:
 
     def _capture(self, connection: Connection, collection: str, body: Json) -> list[Json]:
         records: list[Json] = []
+        if self.repeat > 1 and self.who.sample:
+            body = _with_sample_drawn(connection, body)
         for turn in range(self.repeat):
             time.sleep(self.interval if turn else 0)
             records.append(follow(connection, self._submit(connection, collection, body), ours=True))
@@ -155,3 +157,13 @@ class Order:
         terminal.warn(page["warnings"])
         if not page["items"]:
             raise typer.Exit(1)
+
+
+def _with_sample_drawn(connection: Connection, body: Json) -> Json:
+    """So that every turn dumps the same processes."""
+    drawn = connection.run(flows.submit(connection.api, "batches", {**body, "dry_run": True}))
+    if not drawn["items"]:
+        return body
+    terminal.warn(drawn["warnings"])
+    targets = [{name: item[name] for name in ("node_id", "pid", "process_key")} for item in drawn["items"]]
+    return {**body, "selector": None, "sample": None, "targets": targets}

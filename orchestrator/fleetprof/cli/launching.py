@@ -1,5 +1,6 @@
 """Starting a command so that it can be profiled, from its first moments and without root."""
 
+import math
 import os
 import secrets
 import select
@@ -60,6 +61,8 @@ class Launched:
             self._listener.close()
             raise cannot_run(command, error) from error
         self._pid = 0
+        # The command, and its Python, which may outlive a launcher that started it in the background.
+        self._heads = [psutil.Process(self._process.pid)]
 
     def find_python(self) -> str:
         """The process_key of the command's first Python process, which may be behind a shell or `uv run`."""
@@ -79,7 +82,8 @@ class Launched:
                 if time.monotonic() - seen.setdefault(process.pid, time.monotonic()) > _SILENT_PYTHON_SECONDS:
                     self._pid = self._pid or process.pid
         self._listener.close()
-        with suppress(OSError):
+        with suppress(OSError, psutil.Error):
+            self._heads.append(psutil.Process(self._pid))
             return str(key_of(self._pid))
         raise ProfilingFailed(
             "not_python",
@@ -106,15 +110,21 @@ class Launched:
             self._held = None
 
     def runs_for(self, seconds: float) -> bool:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
-        return self._process.returncode is None
+        deadline = time.monotonic() + seconds
+        while self._process.poll() is None or any(map(_is_alive, self._heads)):
+            if time.monotonic() >= deadline:
+                return True
+            time.sleep(0.02)
+        return False
 
     def _family(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            first = psutil.Process(self._process.pid)
-            return [first, *first.children(recursive=True)]
-        return []
+        family: list[psutil.Process] = []
+        for head in filter(_is_alive, self._heads):
+            with suppress(psutil.Error):
+                family += [
+                    process for process in (head, *head.children(recursive=True)) if process not in family
+                ]
+        return family
 
     def __enter__(self) -> Self:
         return self
@@ -129,8 +139,8 @@ class Launched:
             if self._process.returncode:
                 terminal.note(f"The command ended with status {self._process.returncode}.", "yellow")
         elif self._keep_running:
-            terminal.note(f"The command goes on, as pid {self._process.pid}.")
-            self._process.wait()
+            terminal.note(f"The command goes on, as pid {self._pid or self._process.pid}.")
+            self.runs_for(math.inf)
         else:
             terminal.note("Ending the command. With --keep-running it would go on.")
             self._end()

@@ -64,7 +64,11 @@ class Who:
         elif self.targets:
             who = {"targets": read_targets(read_input(self.targets, MAX_BYTES), self.targets)}
         else:
-            who = {"match": self.match, "labels": mapping(self.labels, "--label"), "nodes": self.nodes}
+            who = {
+                "match": self.match,
+                "labels": mapping(self.labels, "--label"),
+                "nodes": self.nodes or None,
+            }
         return "batches", batch_body(
             kind, {**options, **who, "sample": self.sample, "dry_run": self.dry_run or None}
         )

@@ -12,6 +12,7 @@ import httpx
 
 from fleetprof import tls
 from fleetprof.errors import AccessDenied, FleetprofError, RequestRefused, ServiceUnavailable
+from fleetprof.text import well_formed
 
 Value = TypeVar("Value")
 
@@ -68,6 +69,7 @@ class Api:
     ) -> Flow[httpx.Response]:
         """`extra_seconds` is how long the API may rightly take. Retries end at `deadline` at the latest."""
         query = {name: value for name, value in (params or {}).items() if value not in (None, [])}
+        _check_encodable(query)
         content = None if body is None else _encode(body)
         sent = {**({"Content-Type": "application/json"} if content else {}), **(headers or {})}
         failing_since, pause, may_have_arrived = None, 0.05, False
@@ -144,3 +146,13 @@ def _encode(body: object) -> bytes:
         raise RequestRefused(
             "invalid_request", detail, "Use text, finite numbers, lists and mappings."
         ) from error
+
+
+def _check_encodable(query: dict[str, Any]) -> None:
+    """Python carries an argument's undecodable bytes as lone surrogates, which no URL can hold."""
+    for name, value in query.items():
+        for text in map(str, value if isinstance(value, list) else [value]):
+            if well_formed(text) != text:
+                raise RequestRefused(
+                    "invalid_request", f"`{name}` is not valid Unicode.", "Give it as UTF-8."
+                )

@@ -64,7 +64,7 @@ def submit(api: Api, collection: str, body: Json, idempotency_key: str | None = 
     if not (key.isascii() and key.isprintable()):
         raise RequestRefused("invalid_request", "An idempotency key must be printable ASCII.", "Hash it.")
     headers = {"Idempotency-Key": key.strip()}
-    if "selector" in body:
+    if body.get("selector"):
         with suppress(OSError):
             headers["X-Process-Key"] = str(own_key())
     present = {name: value for name, value in body.items() if value is not None}

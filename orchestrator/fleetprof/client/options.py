@@ -9,6 +9,7 @@ from fleetprof.errors import RequestRefused
 
 # `(node_id, pid)`, a mapping with the API's fields, or an object that has them, such as a `Process`.
 TargetLike: TypeAlias = tuple[str, int] | Mapping[str, Any] | Any
+_SELECTOR_FIELDS = ("match", "labels", "nodes")
 _TARGET_FIELDS = ("node_id", "ip", "pid", "process_key")
 
 
@@ -64,9 +65,12 @@ def request_body(kind: str, options: Mapping[str, Any]) -> Json:
 
 def batch_body(kind: str, options: Mapping[str, Any]) -> Json:
     body = request_body(kind, options)
-    selector = {name: value for name in ("match", "labels", "nodes") if (value := body.pop(name, None))}
+    selector = {name: value for name in _SELECTOR_FIELDS if (value := body.pop(name, None)) is not None}
     if "nodes" in selector:
         selector["nodes"] = globs(selector["nodes"])
+        if not selector["nodes"]:
+            detail = "`nodes` is empty, which would mean every node."
+            raise RequestRefused("invalid_request", detail, "Name some, or leave it out.")
     if body.get("targets") is not None:
         body["targets"] = [_target(target) for target in body["targets"]]
     if selector or body.get("targets") is None:

@@ -4,9 +4,13 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
 
+def has_wildcard(glob: str) -> bool:
+    return "*" in glob or "?" in glob or "[" in glob
+
+
 def matches(value: str, glob: str) -> bool:
     # A value with brackets in it still matches itself.
-    return value == glob or fnmatchcase(value, glob)
+    return value == glob or (has_wildcard(glob) and fnmatchcase(value, glob))
 
 
 def matches_any(value: str, globs: Iterable[str]) -> bool:

@@ -15,7 +15,7 @@ WINDOW = 100
 
 _Amount = Annotated[float, Field(ge=0, le=1e10)]
 _Count = Annotated[int, Field(ge=0, le=2**53)]
-_Window = Annotated[list[_Amount], Field(max_length=WINDOW)]
+_Window = Annotated[list[_Amount], Field(max_length=WINDOW, fail_fast=True)]
 _Word = Annotated[str, StringConstraints(max_length=253)]
 
 

@@ -32,7 +32,7 @@ class Registration(BaseModel):
     tls: bool = False
     labels: Labels = {}
     versions: Labels = {}
-    kinds: Annotated[list[Name], Field(max_length=32)] = []
+    kinds: Annotated[list[Name], Field(max_length=32, fail_fast=True)] = []
     # The kernel's boot id and the agent's PID namespace, by which a process_key finds its node.
     boot_id: Annotated[str, StringConstraints(max_length=64)] = ""
     pid_namespace: int = 0

@@ -50,6 +50,8 @@ class Record(BaseModel):
     submitted_by: str
     web_url: str = ""
     pinned: bool = False
+    # For a batch, some or all of its members' results.
+    evicted: bool = False
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
@@ -70,7 +72,6 @@ class ProfileRecord(Record):
     process: ProcessInfo | None = None
     # How long the target stood still in all: measured for memory, estimated for sampling.
     paused_seconds: float | None = None
-    evicted: bool = False
 
 
 class BatchRecord(Record):

@@ -2,12 +2,23 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
 from fleetprof.model.base import Kind
+from fleetprof.model.globs import has_wildcard
 
 DEFAULT_DURATION = 10.0
 MIN_DURATION = 0.1
+_MOST_FIELDS = 100
+_MOST_WILDCARDS = 32
 
 
 def _not_boolean(value: object) -> object:
@@ -16,12 +27,21 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+def _few_wildcards(globs: list[str]) -> list[str]:
+    if sum(map(has_wildcard, globs)) > _MOST_WILDCARDS:
+        raise ValueError(f"at most {_MOST_WILDCARDS} may have wildcards")
+    return globs
+
+
 Numeric = BeforeValidator(_not_boolean)
 Pid = Annotated[int, Field(ge=1, le=2**31 - 1), Numeric]
 NodeId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:-]*$", max_length=253)]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=253)]
+Globs = Annotated[list[Name], Field(max_length=1000, fail_fast=True), AfterValidator(_few_wildcards)]
 LabelKey = Annotated[str, StringConstraints(pattern=r"^[^=\x00-\x1f]+$", max_length=128)]
-Labels = Annotated[dict[LabelKey, Annotated[str, StringConstraints(max_length=256)]], Field(max_length=32)]
+Labels = Annotated[
+    dict[LabelKey, Annotated[str, StringConstraints(max_length=256)]], Field(max_length=32, fail_fast=True)
+]
 Sampling = Literal["auto", "pausing", "nonpausing"]
 
 _SAMPLED = ("cpu", "wall", "gil")
@@ -35,7 +55,16 @@ _KINDS_OF_OPTION = {
 
 
 class Request(BaseModel):
+    """Each mistake costs time to describe, so collections stop at their first, and fields are counted."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_fields(cls, given: object) -> object:
+        if isinstance(given, dict) and len(given) > _MOST_FIELDS:
+            raise ValueError(f"there are {len(given):,} fields, far more than are known")
+        return given
 
 
 class CaptureOptions(Request):
@@ -73,7 +102,7 @@ class Trigger(Request):
 
     type: Name = Field(description="`lag`, or the type of a rule's condition.")
     reading: Annotated[float, Numeric] | None = Field(None, description="What was measured.")
-    frames: Annotated[list[TriggerFrame], Field(max_length=256)] = Field(
+    frames: Annotated[list[TriggerFrame], Field(max_length=256, fail_fast=True)] = Field(
         [], description="The stack at that moment, innermost first."
     )
     rule: Name | None = None
@@ -116,7 +145,7 @@ class Selector(Request):
         None, description="A substring of the command line or title."
     )
     labels: Labels = Field({}, description="The values are globs.")
-    nodes: Annotated[list[Name], Field(max_length=1000)] = Field([], description="Globs of node ids.")
+    nodes: Globs = Field([], description="Globs of node ids.")
 
     @model_validator(mode="after")
     def _selects_something(self) -> Self:
@@ -132,7 +161,7 @@ class Selector(Request):
 
 class BatchRequest(Submission):
     selector: Selector | None = None
-    targets: Annotated[list[Target], Field(min_length=1)] | None = None
+    targets: Annotated[list[Target], Field(min_length=1, fail_fast=True)] | None = None
     sample: Annotated[int, Field(ge=1), Numeric] | None = Field(
         None, description="At most this many targets, spread across nodes."
     )

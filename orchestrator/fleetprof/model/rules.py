@@ -136,7 +136,7 @@ class RuleSpec(Request):
 
 
 class RuleSet(Request):
-    rules: Annotated[list[RuleSpec], Field(max_length=MAX_RULES)]
+    rules: Annotated[list[RuleSpec], Field(max_length=MAX_RULES, fail_fast=True)]
     prune: bool = Field(False, description="Delete the rules that aren't among these.")
     dry_run: bool = Field(False, description="Answer with what would change, and change nothing.")
 

@@ -16,7 +16,9 @@ class TokenRequest(Request):
     name: TokenName
     role: Role
     labels: Labels = Field({}, description="Only nodes with these labels. The values are globs.")
-    kinds: Annotated[list[Kind], Field(max_length=5)] = Field([], description="Only these kinds.")
+    kinds: Annotated[list[Kind], Field(max_length=5, fail_fast=True)] = Field(
+        [], description="Only these kinds."
+    )
 
     @model_validator(mode="after")
     def _limits_can_hold(self) -> Self:

@@ -80,8 +80,13 @@ class Batches:
         )
 
     async def fail(self, id: str, error: Problem, resolution: Resolution) -> None:
-        failure = Outcome(error=error).model_dump_json()
-        await self._run("plan_batch", id=id, resolution=resolution.model_dump_json(), failure=failure)
+        await self._run(
+            "fail_batch",
+            id=id,
+            resolution=resolution.model_dump_json(),
+            failure=Outcome(error=error).model_dump_json(),
+            crashed=error.code == "internal_error",
+        )
 
     async def add_members(self, batch: Stored, plan: Plan) -> None:
         offset: int | None = int(batch.fields["members"])
@@ -92,12 +97,15 @@ class Batches:
             )
 
     def _member(self, batch: Stored, plan: Plan, target: PlannedTarget) -> dict[str, Any]:
+        trigger = batch.spec.trigger
         spec = batch.spec.model_copy(
             update={
                 "pid": target.pid,
                 "process_key": target.process_key,
                 "node_labels": plan.node_labels.get(target.node_id, {}),
                 "selector": None,
+                # A stack can be long, and the batch has it.
+                "trigger": trigger and trigger.model_copy(update={"frames": []}),
             }
         )
         member = self._records.new_capture(spec, target.node_id, keys.BATCH_QUEUE, note=target.command[:200])

@@ -71,6 +71,8 @@ AUDIT = "fleetprof:audit"
 AUDIT_ENTRIES = 200_000
 # String, present while captures are switched off: the name of the token that did it.
 CAPTURES_OFF = "fleetprof:captures_off"
+# String with an expiry, present while a worker holds all the captures that it may.
+WORKER_FULL = "fleetprof:worker_full"
 # String with an expiry: the API that runs the upkeep.
 UPKEEP_LEASE = "fleetprof:upkeep"
 

@@ -102,6 +102,10 @@ class Leases:
         for end in range(len(ids), 0, -SLICE):
             self._run("hand_back", ids=ids[max(end - SLICE, 0) : end])
 
+    def say_full(self) -> None:
+        """For the length of a lease, what waits in the queue doesn't time out."""
+        self._run("say_full")
+
     def requeue_expired(self) -> None:
         while self._run("requeue_expired", limit=SLICE) == SLICE:
             pass

@@ -69,9 +69,8 @@ def _source() -> str:
     constants["SILENT_AFTER_SECONDS"] = SILENT_AFTER_SECONDS
     table = ", ".join(f"{name} = {json.dumps(value)}" for name, value in constants.items())
     parts = [(files("fleetprof.store") / "lua" / f"{name}.lua").read_text() for name in _FILES]
-    return "\n".join(
-        [f"local K, op = {{{table}}}, {{}}", *parts, "return op[ARGV[1]](cjson.decode(ARGV[2]))"]
-    )
+    run = ["local reply = op[ARGV[1]](cjson.decode(ARGV[2]))", "close_up_queues()", "return reply"]
+    return "\n".join([f"local K, op = {{{table}}}, {{}}", *parts, *run])
 
 
 SOURCE = _source()

@@ -42,6 +42,8 @@ class Resolution(BaseModel):
     missing_nodes: dict[str, str] = {}
     # The labels that all the members' nodes have.
     node_labels: dict[str, str] = {}
+    # Whether a warning or a member's error may speak of a node that those labels don't cover.
+    names_other_nodes: bool = False
 
 
 class Outcome(BaseModel):
@@ -141,6 +143,7 @@ class Stored:
             "submitted_by": self.spec.submitted_by,
             "web_url": web_url,
             "pinned": "pinned" in fields,
+            "evicted": "evicted" in fields,
             "warnings": self.outcome.warnings,
             "error": self.outcome.error,
         }
@@ -150,7 +153,6 @@ class Stored:
         return ProfileRecord(
             **self._common(f"{site}/profiles/{self.id}"),
             profiling_id=self.id,
-            evicted="evicted" in self.fields,
             node_id=self.fields["node"],
             pid=self.outcome.pid or self.spec.pid,
             batch_id=self.fields.get("batch"),

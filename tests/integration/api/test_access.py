@@ -32,7 +32,7 @@ def fleet():
 
 def role_needed(method, path):
     route = f"{method} {path}"
-    if route == "put /api/v1/nodes/{node_id}":
+    if route.startswith("put /api/v1/nodes/"):
         return "agent"
     return "admin" if ADMIN_ONLY.match(route) else "profile" if CAPTURING.match(route) else "read"
 
@@ -91,6 +91,8 @@ def test_a_limited_token_neither_captures_nor_reads_beyond_its_limits(fleet, pro
     both = [{"node_id": node, "pid": pid} for node in ("alpha", "beta")]
     mixed = fleet.capture("batches", kind="stacks", targets=both, tags=tags)["batch_id"]
     within = fleet.capture("batches", kind="stacks", targets=both[1:], tags=tags)["batch_id"]
+    # Its member's error asks "Did you mean alpha?".
+    fleet.capture("batches", kind="stacks", targets=[both[1], {"node_id": "alpah", "pid": 1}], tags=tags)
 
     with fleet.http_as(
         fleet.new_token("prod-dumps", "profile", labels={"env": "pr*"}, kinds=["stacks"])

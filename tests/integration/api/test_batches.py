@@ -126,3 +126,14 @@ def test_a_diff_refuses_different_kinds_and_never_passes_on_missing_members(serv
     changes = service.http.get("/diff", params={"base": whole, "new": partly}).json()
     assert (changes["verdict"], len(changes["new"]["missing"])) == ("inconclusive", 1)
     assert "<svg" in service.http.get("/diff", params={"base": whole, "new": whole, "format": "svg"}).text
+
+
+def test_members_do_not_repeat_the_stack_of_their_batchs_trigger(service):
+    trigger = {"type": "lag", "frames": [{"function": "f", "file": "f.py", "line": 1}]}
+    record = service.capture("batches", targets=[{"pid": NO_SUCH_PID}], trigger=trigger)
+    [member] = members_of(service, record["batch_id"])
+    assert (record["trigger"]["frames"], member["trigger"]["type"], member["trigger"]["frames"]) == (
+        trigger["frames"],
+        "lag",
+        [],
+    )

@@ -143,3 +143,20 @@ def test_a_body_over_the_limit_is_refused_however_it_is_sent(service):
 def test_too_many_targets(service):
     targets = [{"node_id": "alpha", "pid": 2**22 + number} for number in range(10_001)]
     assert_problem(service.http.post("/batches", json={"targets": targets}), 413, "too_large", "10,000")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"targets": [{}] * 100_000},
+        {"targets": [{"pid": 1}], "tags": dict.fromkeys(map(str, range(50_000)), 1)},
+        {"selector": {"nodes": [1] * 100_000}},
+        {"selector": {"nodes": [f"{number}*" for number in range(33)]}},
+        {"targets": [{"pid": 1}], "trigger": {"type": "lag", "frames": [1] * 100_000}},
+        dict.fromkeys(map(str, range(50_000))),
+    ],
+)
+def test_a_flood_of_mistakes_is_not_gone_through(service, body):
+    reply = service.http.post("/batches", json=body)
+    assert_problem(reply, 422, "invalid_request")
+    assert ";" not in reply.json()["detail"]

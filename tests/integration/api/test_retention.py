@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from support.problems import assert_problem
@@ -120,3 +122,55 @@ def test_the_operators_limits_on_results_and_members(own_service, processes, dum
         processes.target("sleeper", "too-many-of-these")
     record = service.capture("batches", kind="stacks", selector={"match": "too-many-of-these"})
     assert (record["status"], record["error"]["code"], record["total"]) == ("failed", "too_large", 0)
+
+
+def test_a_member_that_was_pinned_when_eviction_passed_can_go_once_unpinned(own_service, processes):
+    service = own_service.start()
+    batch = service.capture("batches", kind="stacks", targets=[{"pid": processes.target("sleeper").pid}])[
+        "batch_id"
+    ]
+    [member] = [
+        item["profiling_id"]
+        for item in service.http.get("/profiles", params={"batch_id": batch}).json()["items"]
+    ]
+    service.http.put(f"/profiles/{member}/pin")
+    service.api.terminate()
+    service.api.wait()
+    service.start_api("--store-budget-bytes", 1)
+    assert_problem(service.http.post("/profiles", json={"pid": 1}), 429, "overloaded")
+    service.http.delete(f"/profiles/{member}/pin")
+    service.submit(pid=2**22 + 1)
+    assert service.final(member)["evicted"] and service.final(batch, "batches")["evicted"]
+
+
+def test_waiting_behind_a_full_worker_is_not_a_start_timeout(own_service):
+    service = own_service.start("--start-timeout", 1.5, worker=False, agent=False)
+    service.start_worker("--max-in-flight", 2)
+    service.start_simulated_agents(1)
+    wait_for(lambda: service.http.get("/workers").json()["items"], "the worker")
+    assert service.capture("batches", duration=3, targets=[{"pid": pid} for pid in (1, 2, 3)])["complete"]
+
+
+def test_cancelling_takes_just_its_own_jobs_out_of_the_queue(own_service):
+    service = own_service.start(worker=False, agent=False)
+    service.start_simulated_agents(1)
+    batches = []
+    for _ in range(3):
+        batches.append(service.submit("batches", targets=[{"pid": pid} for pid in range(1, 301)]))
+        wait_for(lambda: service.http.get(f"/batches/{batches[-1]}").json()["total"] == 300, "the members")
+    queue = service.redis.lrange("rq:queue:fleetprof-batch", 0, -1)
+    service.http.post(f"/profiles/{queue[400].decode()}/cancel")
+    service.http.post(f"/batches/{batches[1]}/cancel")
+    assert service.redis.lrange("rq:queue:fleetprof-batch", 0, -1) == queue[:300] + queue[600:]
+    service.http.delete(f"/batches/{batches[2]}")
+    assert service.redis.lrange("rq:queue:fleetprof-batch", 0, -1) == queue[:300]
+
+
+def test_a_batch_accepted_before_captures_go_off_still_runs(own_service):
+    service = own_service.start("--agent-timeout", 60, agent=False)
+    agents = service.start_simulated_agents(1)
+    agents.send_signal(signal.SIGSTOP)
+    batch = service.submit("batches", duration=0.1, selector={"nodes": ["sim-0"]})
+    service.http.put("/captures", json={"enabled": False})
+    agents.send_signal(signal.SIGCONT)
+    assert service.final(batch, "batches")["complete"]

@@ -139,6 +139,8 @@ class CaptureWorker(SimpleWorker):
                 self._renew(list(self._calls.held))
             self._report_to_rq()
             self._next_renewal = now + self._settings.lease_seconds / 4
+        if len(self._calls.held) >= self._settings.max_in_flight:
+            self._leases.say_full()
         self._vitals.report_if_due(now, len(self._calls.held))
         with self._vitals.phase("requeue"):
             self._leases.requeue_expired()

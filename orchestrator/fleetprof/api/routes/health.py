@@ -9,28 +9,26 @@ from starlette.responses import PlainTextResponse, Response
 
 from fleetprof.api.health import metrics
 from fleetprof.api.routes.asking import Agent, Reader
-from fleetprof.api.routes.listing import ListQuery, Text, json_response, page_of
+from fleetprof.api.routes.listing import ListQuery, json_response, page_of
 from fleetprof.errors import FleetprofError
 from fleetprof.model.base import Notice
 from fleetprof.model.globs import matches_any
 from fleetprof.model.health import AgentVitals, Health, Part, VitalsReceipt
 from fleetprof.model.records import Page
-from fleetprof.model.requests import NodeId, Request
+from fleetprof.model.requests import Globs, NodeId, Request
 
 router = APIRouter(tags=["health"])
 unprefixed = APIRouter(tags=["health"])
 
-_Globs = Annotated[list[Text], Field(max_length=100)]
-
 
 class HealthQuery(Request):
-    node_id: _Globs = Field([], description="Globs. They narrow the list of agents.")
+    node_id: Globs = Field([], description="Globs. They narrow the list of agents.")
     limit: int = Field(100, ge=0, le=10_000, description="The most agents to list. Troubled ones come first.")
 
 
 class WorkersQuery(ListQuery):
-    id: _Globs = Field([], description="Globs.")
-    host: _Globs = Field([], description="Globs.")
+    id: Globs = Field([], description="Globs.")
+    host: Globs = Field([], description="Globs.")
     status: Literal["online", "silent"] | None = None
 
 

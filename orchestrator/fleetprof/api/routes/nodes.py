@@ -7,13 +7,13 @@ from pydantic import Field
 from starlette.responses import Response
 
 from fleetprof.api.routes.asking import Admin, Agent, Profiler, Reader
-from fleetprof.api.routes.listing import ListQuery, Pairs, Text, as_mapping, page_of
+from fleetprof.api.routes.listing import ListQuery, Pairs, as_mapping, page_of
 from fleetprof.errors import FleetprofError
 from fleetprof.model.base import Notice
 from fleetprof.model.globs import has_labels, matches_any
 from fleetprof.model.nodes import SILENT_AFTER_SECONDS, Check, Diagnosis, Node, Registration
 from fleetprof.model.records import Page
-from fleetprof.model.requests import Name, NodeId, Pid, Request
+from fleetprof.model.requests import Globs, Name, NodeId, Pid, Request
 from fleetprof.store.nodes import endpoint_of
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
@@ -23,7 +23,7 @@ _DIAGNOSE_SECONDS = 20.0
 
 
 class NodesQuery(ListQuery):
-    node_id: list[Text] = Field([], description="Globs.")
+    node_id: Globs = Field([], description="Globs.")
     label: Pairs = Field([], description="KEY=GLOB")
     status: Literal["online", "silent", "stopped"] | None = None
 

@@ -9,16 +9,17 @@ from starlette.responses import Response
 from fleetprof.api.fleet import meets, once_each
 from fleetprof.api.routes.asking import Reader
 from fleetprof.api.routes.listing import ListQuery, Pairs, Text, as_mapping, page_of
+from fleetprof.model.globs import has_wildcard
 from fleetprof.model.nodes import Process
 from fleetprof.model.records import Page
-from fleetprof.model.requests import Selector
+from fleetprof.model.requests import Globs, Selector
 
 router = APIRouter(tags=["nodes"])
 
 
 class ProcessesQuery(ListQuery):
     match: Text | None = Field(None, description="A substring of the command line or title.")
-    node_id: list[Text] = Field([], description="Globs.")
+    node_id: Globs = Field([], description="Globs.")
     label: Pairs = Field([], description="KEY=GLOB")
     user: Text | None = None
     pid: int | None = None
@@ -30,9 +31,10 @@ async def list_processes(asking: Reader, query: Annotated[ProcessesQuery, Query(
     selector = Selector.model_construct(
         match=query.match, labels=as_mapping(query.label), nodes=query.node_id
     )
-    for name in query.node_id:
-        if not set(name) & set("*?["):
-            (await asking.services.locator.directory(asking.caller)).named(name)
+    if names := [name for name in query.node_id if not has_wildcard(name)]:
+        directory = await asking.services.locator.directory(asking.caller)
+        for name in names:
+            directory.named(name)
     survey = await asking.services.fleet.survey(selector, asking.caller.token.labels, measure_cpu=True)
     found = once_each(
         process

@@ -88,7 +88,8 @@ def _capture(
             "--duration",
             "-d",
             metavar="TIME",
-            help="Default: 10s; for a command, the longest allowed. For stacks, the wait before the dump.",
+            help="Default: 10s; for a command, the longest allowed. "
+            "The stacks of a command are taken after this long, and others at once.",
         ),
     ] = None,
     rate: Annotated[

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
@@ -27,7 +26,7 @@ def nodes(
     """The nodes whose agents have registered."""
     with connect() as connection:
         if forget:
-            connection.call("DELETE", f"/nodes/{quote(forget, safe='')}")
+            connection.call("DELETE", f"/nodes/{arguments.in_path(forget)}")
         page = connection.listing(
             "/nodes", {"node_id": node, "label": label, "status": status, "fields": fields}, limit
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
@@ -124,7 +123,7 @@ def _path(name: str) -> str:
     # Other names would lead to another route.
     if not name.strip(".") or "/" in name:
         raise arguments.wrong(f"{name!r} is not the name of a rule.", "`fleetprof rules` lists them.")
-    return f"/rules/{quote(name, safe='', errors='replace')}"
+    return f"/rules/{arguments.in_path(name)}"
 
 
 def _rows(rules: list[Json]) -> Iterator[tuple[object, ...]]:

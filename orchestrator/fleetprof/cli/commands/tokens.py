@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
@@ -71,7 +70,7 @@ def create(
 def revoke(name: Annotated[str, typer.Argument(show_default=False)]) -> None:
     """Stop a token from working."""
     with connect() as connection:
-        connection.call("DELETE", f"/tokens/{quote(name, safe='')}")
+        connection.call("DELETE", f"/tokens/{arguments.in_path(name)}")
     terminal.say("Revoked.")
 
 

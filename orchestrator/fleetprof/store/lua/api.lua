@@ -22,7 +22,6 @@ function op.require_captures_on(request)
 end
 
 local function admit(request, captures)
-  op.require_captures_on(request)
   if call('ZCARD', K.INDEX .. 'profile:status=queued') + captures > request.max_queued then
     refuse('queue_full', request.max_queued)
   end
@@ -50,6 +49,7 @@ function op.submit(request)
   if earlier then
     return stored(earlier)
   end
+  op.require_captures_on(request)
   admit(request, 1)
   enqueue(create(request.id, 'profile', request.fields, request.terms), request.job)
   remember(request)
@@ -108,6 +108,14 @@ function op.pin(request)
     end
     set(record, 'pinned', request.pinned and 1 or nil)
     schedule_removal(record)
+    -- Eviction goes through a batch's members once, and may have passed this one while it was pinned.
+    local batch = not request.pinned and batch_of(record)
+    if batch and batch.evicted then
+      set(batch, 'evicted', 0)
+      if is_final(batch) and not batch.pinned then
+        call('ZADD', K.EVICTABLE, batch.finished, batch.id)
+      end
+    end
   end
   return stored(request.id)
 end
@@ -145,9 +153,14 @@ function op.upkeep(request)
 
   local overdue = due(K.DEADLINES, limit)
   for _, id in ipairs(overdue) do
-    call('ZREM', K.DEADLINES, id)
     local record = load(id)
-    if record and not is_final(record) then
+    if not record or is_final(record) then
+      call('ZREM', K.DEADLINES, id)
+    elseif call('EXISTS', K.WORKER_FULL) == 1 then
+      -- It couldn't have started: it waits its turn behind a worker that is alive.
+      call('ZREM', K.DEADLINES, id)
+      start_deadline(record)
+    else
       finalize(record, 'failed', request.timeouts[record.status])
     end
   end

@@ -9,6 +9,7 @@ function op.submit_batch(request)
   if earlier then
     return stored(earlier)
   end
+  op.require_captures_on(request)
   admit(request, request.captures)
   for _, counter in ipairs({'members', 'n_queued', 'n_running', 'n_results'}) do
     request.fields[counter] = 0
@@ -42,16 +43,22 @@ function op.plan_batch(request)
   if not batch or batch.sealed or batch.resolution then
     return nil
   end
-  if request.failure then
-    seal(batch)
-    set(batch, 'resolution', request.resolution)
-    finalize(batch, 'failed', request.failure)
-    return nil
-  end
   admit(request, request.captures)
   call('SET', K.PLAN .. batch.id, ARGV[3])
   set(batch, 'resolution', request.resolution)
   add_terms(batch, request.terms)
+end
+
+-- A batch that can't get its members fails. Any that it has by then run to their end.
+function op.fail_batch(request)
+  local batch = load(request.id)
+  -- Another API may have made a plan meanwhile, and only a crash overrules that.
+  if not batch or batch.sealed or (batch.resolution and not request.crashed) then
+    return nil
+  end
+  seal(batch)
+  set(batch, 'resolution', batch.resolution or request.resolution)
+  finalize(batch, 'failed', request.failure)
 end
 
 -- Gives how many members the batch now has, or nothing if it takes no more.

@@ -63,13 +63,34 @@ local function requeue(record)
   call('PUBLISH', K.WORK_CHANNEL, '')
 end
 
-local function end_job(record, job_status)
-  if record.worker then
-    end_lease(record)
-  else
-    call('LREM', K.RQ_QUEUE .. record.queue, 1, record.id)
+-- By queue: how many ids this run has blanked, and where the last one was.
+local blanked = {}
+
+-- Finding an id means scanning the queue. A batch's members stand in a row, so one scan finds them all, as long
+-- as none moves: they are blanked here, and `close_up_queues` takes them out at the end of the run.
+local function unqueue(record)
+  local key = K.RQ_QUEUE .. record.queue
+  local earlier = blanked[key] or {count = 0, at = -1}
+  local at = call('LINDEX', key, earlier.at + 1) == record.id and earlier.at + 1 or call('LPOS', key, record.id)
+  if at then
+    call('LSET', key, at, '')
+    blanked[key] = {count = earlier.count + 1, at = at}
   end
-  call('ZREM', K.DEADLINES, record.id)
+end
+
+local function close_up_queues()
+  for key, blanks in pairs(blanked) do
+    call('LREM', key, blanks.count, '')
+  end
+end
+
+local function end_job(record, job_status)
+  -- Only a job that waits in a queue has a deadline.
+  if call('ZREM', K.DEADLINES, record.id) == 1 then
+    unqueue(record)
+  elseif record.worker then
+    end_lease(record)
+  end
   -- The record is the history. RQ's copy lingers only for someone who is watching with RQ's tools.
   if call('EXPIRE', K.RQ_JOB .. record.id, 60) == 1 then
     call('HSET', K.RQ_JOB .. record.id, 'status', job_status)

@@ -122,3 +122,8 @@ end
 function op.requeue_expired(request)
   return requeue_expired(request.limit)
 end
+
+function op.say_full(request)
+  call('DEL', K.WORKER_FULL)
+  call('SET', K.WORKER_FULL, request.worker, 'PX', digits(request.lease * 1000))
+end
