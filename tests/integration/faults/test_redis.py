@@ -11,8 +11,8 @@ from support.waiting import wait_for
 def test_results_that_complete_while_redis_is_down_are_stored(fleet, pace, figure):
     seconds = pace.pick(2, 45)
     fleet.start_worker()
-    earlier = fleet.capture(node_id="sim-0", pid=1, duration=0.1)
     leaving = fleet.start_agent("leaving")
+    earlier = fleet.capture(node_id="sim-0", pid=1, duration=0.1)
     ongoing = fleet.submit(node_id="sim-0", pid=2, duration=300)
     captures = [fleet.begin(1.5, node_id) for node_id in ("alpha", "leaving")]
     fleet.stop(fleet.redis_process, signal.SIGKILL)

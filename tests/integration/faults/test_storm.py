@@ -40,7 +40,7 @@ class Storm:
         worker = self.workers[0]
         self.fleet.name_of(worker)
         worker.send_signal(signal.SIGSTOP)
-        self.let_pass(self.fleet.pace.pick(50, 400))
+        self.let_pass(self.fleet.pace.pick(45, 400))
         worker.send_signal(signal.SIGCONT)
 
     def kill_api(self):
@@ -72,7 +72,7 @@ def test_every_accepted_id_gets_its_own_result_once(fleet, pace, figure):
         asking = pool.submit(storm.keep_asking)
         try:
             for fault in faults:
-                storm.let_pass(storm.random.randint(5, pace.pick(15, 60)))
+                storm.let_pass(storm.random.randint(5, pace.pick(8, 60)))
                 fault()
         finally:
             storm.calm.set()
