@@ -3,7 +3,7 @@
 import statistics
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import psutil
@@ -12,36 +12,41 @@ from benchmarks.speed.rig import Row, at_most, script, support, timed
 _IDLE_SECONDS = 30
 
 
-def _in_turns(kind: str, format: str, bare: list[str], turns: int) -> tuple[float, float]:
-    """Medians of ours, through the Python client, and of py-spy's. Taking turns evens out the noise."""
-    with support.Service() as service, service.start().client() as client:
-        pid = service.processes.target("split").pid
-        argv = [script("py-spy"), *bare, "--pid", str(pid)]
-        ours, theirs = [], []
-        for _ in range(turns):
-            ours.append(
-                timed(lambda: client.submit(kind, pid=pid, node_id="alpha", duration=1).result(format))
-            )
+def _in_turns(ways: list[Callable[[], object]], bare: list[str], pid: int, turns: int) -> list[float]:
+    """The median time of each way, and last of bare py-spy. Taking turns evens out the noise."""
+    argv = [script("py-spy"), *bare, "--pid", str(pid)]
+    ways = [*ways, lambda: subprocess.run(argv, check=True, capture_output=True)]
+    times: list[list[float]] = [[] for _ in ways]
+    for _ in range(turns):
+        for way, taken in zip(ways, times, strict=True):
+            taken.append(timed(way))
             time.sleep(0.05)
-            theirs.append(timed(lambda: subprocess.run(argv, check=True, capture_output=True)))
-            time.sleep(0.05)
-    return statistics.median(ours), statistics.median(theirs)
+    return list(map(statistics.median, times))
 
 
 def dump() -> Iterator[Row]:
-    yield at_most(
-        "Stack dump, submit to result", *_in_turns("stacks", "text", ["dump"], 61), "`py-spy dump`", 2.5
-    )
+    with support.Service() as service, service.start().client() as client:
+        pid = service.processes.target("split").pid
+        url = f"{service.url}/worker/traceback?node_id=alpha&pid={pid}"
+        ways = [
+            lambda: client.submit("stacks", pid=pid, node_id="alpha").result("text"),
+            lambda: service.http.get(url).raise_for_status(),
+        ]
+        by_client, by_route, bare = _in_turns(ways, ["dump"], pid, 101)
+    yield at_most("Stack dump with the client: submit, wait, read", by_client, bare, "`py-spy dump`", 2.5)
+    yield at_most("The same in one request, `/worker/traceback`", by_route, bare, "`py-spy dump`", 2.5)
 
 
 def profile() -> Iterator[Row]:
-    bare = ["record", "--duration", "1", "--format", "speedscope", "--output", "/dev/null"]
-    yield at_most(
-        "1 s CPU profile, submit to result",
-        *_in_turns("cpu", "speedscope", bare, 21),
-        "`py-spy record`",
-        1.15,
-    )
+    with support.Service() as service, service.start().client() as client:
+        pid = service.processes.target("split").pid
+        ours, bare = _in_turns(
+            [lambda: client.submit("cpu", pid=pid, node_id="alpha", duration=1).result("speedscope")],
+            ["record", "--duration", "1", "--format", "speedscope", "--output", "/dev/null"],
+            pid,
+            21,
+        )
+    yield at_most("1 s CPU profile, submit to result", ours, bare, "`py-spy record`", 1.15)
 
 
 def idle_agent() -> Iterator[Row]:

@@ -255,3 +255,28 @@ def test_tokens_doctor_and_the_audit_log(service, sleeper):
     assert re.search(rf"{name} +profile .* stacks", service.cli("tokens").stdout)
     assert service.cli("tokens", "revoke", name).returncode == 0
     assert re.search(rf"admin +revoke_token .* {name}", service.cli("audit", "--limit", 5).stdout)
+
+
+def test_each_step_of_a_script_is_profiled_and_runs_to_its_end(service, tmp_path):
+    for step in ("prepare", "train"):
+        (tmp_path / f"{step}.py").write_text(f"import time\ndef {step}(): time.sleep(1.5)\n{step}()")
+    script = f"{sys.executable} prepare.py; {sys.executable} train.py; echo all done"
+    shown = service.cli("wall", "--", "sh", "-c", script, cwd=tmp_path).stdout
+    assert "* prepare (" in shown and "* train (" in shown and "all done" in shown
+    assert "_wait_for_the_profiler" not in shown and "ended early" not in shown and "exited" not in shown
+    first_only = service.cli("wall", "--no-subprocesses", "--", "sh", "-c", script, cwd=tmp_path).stdout
+    assert "* train (" not in first_only and "all done" in first_only
+
+
+def test_the_file_is_saved_though_nobody_reads_the_output(service, processes, sleeper, tmp_path):
+    argv = [script("fleetprof"), "stacks", "--pid", sleeper, "-o", tmp_path / "dump.txt"]
+    cli = processes.start(argv, env=service.environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    cli.stdout.close()
+    assert (cli.wait(60), "nap" in (tmp_path / "dump.txt").read_text()) == (0, True)
+
+
+def test_a_deadlock_is_the_first_thing_said(service, processes):
+    deadlocked, healthy = (processes.target("contended", mode).pid for mode in ("deadlock", "lock"))
+    expected = f"Findings\n  - Pid {deadlocked} may be deadlocked"
+    wait_for(lambda: service.cli("stacks", "--pid", deadlocked).stdout.startswith(expected), "the finding")
+    assert "deadlocked" not in service.cli("stacks", "--pid", healthy).stdout

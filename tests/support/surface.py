@@ -15,7 +15,7 @@ import fleetprof
 from fleetprof.api.app import create_app
 from fleetprof.api.services import Services
 from fleetprof.api.settings import ApiSettings
-from fleetprof.cli.main import app
+from fleetprof.cli.app import app
 from fleetprof.client.jobs import Handle
 from fleetprof.service import flag_of
 from fleetprof_protos.v1 import reporter_pb2

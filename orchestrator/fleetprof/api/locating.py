@@ -64,7 +64,9 @@ class Directory:
         return max(here, key=fitness)
 
     def _unknown(self, detail: str) -> FleetprofError:
-        remedy = "`fleetprof nodes` lists them." if self._by_id else "Start `fleetprof-agent` on the node."
+        remedy = "`fleetprof nodes` lists them."
+        if not self._by_id:
+            remedy = "Start `fleetprof-agent` on the node, or check that the token isn't limited to others."
         return FleetprofError("unknown_node", detail, remedy)
 
 

@@ -18,7 +18,7 @@ from fleetprof.text import printable, shorten
 log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
-_KNOWN_FIELDS = sorted({*ProfileRequest.model_fields, *BatchRequest.model_fields, *Selector.model_fields})
+_KNOWN_FIELDS = sorted({*ProfileRequest.model_fields, *BatchRequest.model_fields})
 _MISTAKES_SHOWN = 5
 
 
@@ -70,11 +70,20 @@ def _describe(error: Any) -> str:
         return "The body should be one JSON object"
     name = shorten(printable(".".join(map(str, path))), 100)
     if error["type"] == "extra_forbidden":
-        near = difflib.get_close_matches(str(path[-1])[:100], _KNOWN_FIELDS, 1)
-        hint = f" (did you mean `{near[0]}`?)" if near and near[0] != path[-1] and source == "body" else ""
+        hint = _hint(path) if source == "body" else ""
         return f"`{name}` is not a known {'parameter' if source == 'query' else 'field'}{hint}"
     message = printable(error["msg"].removeprefix("Value error, ").removeprefix("Input "))
     return f"`{name}`: {message}" if name else message
+
+
+def _hint(path: list[object]) -> str:
+    name = str(path[-1])[:100]
+    if len(path) == 1 and name in Selector.model_fields:
+        return " (it goes inside a batch's `selector`)"
+    near = difflib.get_close_matches(
+        name, Selector.model_fields if path[0] == "selector" else _KNOWN_FIELDS, 1
+    )
+    return f" (did you mean `{near[0]}`?)" if near and near[0] != name else ""
 
 
 def status_of(error: FleetprofError) -> int:

@@ -10,11 +10,11 @@ from fleetprof.api.fleet import Fleet, Survey
 from fleetprof.api.locating import Directory
 from fleetprof.errors import FleetprofError, Problem
 from fleetprof.model.base import Notice
-from fleetprof.model.globs import has_labels
+from fleetprof.model.globs import has_labels, shared_labels
 from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.requests import Selector, Target
 from fleetprof.store.batches import Batches, Plan, Wish
-from fleetprof.store.nodes import KnownNode, Nodes
+from fleetprof.store.nodes import Nodes
 from fleetprof.store.stored import Resolution, Spec
 from fleetprof.text import plural, shorten
 
@@ -96,7 +96,7 @@ class Resolver:
         if len(members) > self._max_targets:
             problem = too_many_targets(len(members), self._max_targets).problem
         used = [nodes[node_id] for node_id in {member.node_id for member in members} if node_id in nodes]
-        resolution.node_labels = _shared_labels(used)
+        resolution.node_labels = shared_labels(node.labels for node in used)
         warned = any(warning.code != "sampled" for warning in resolution.warnings)
         resolution.names_other_nodes = warned or any(member.error for member in members)
         return Plan(members=members, node_labels={n.node_id: n.labels for n in used}), resolution, problem
@@ -130,10 +130,6 @@ def _spread(members: list[PlannedTarget], size: int) -> list[PlannedTarget]:
         by_node[members[index].node_id].append(index)
     in_turn = [index for turn in zip_longest(*by_node.values()) for index in turn if index is not None]
     return [members[index] for index in sorted(in_turn[:size])]
-
-
-def _shared_labels(nodes: list[KnownNode]) -> dict[str, str]:
-    return dict(set.intersection(*(set(node.labels.items()) for node in nodes))) if nodes else {}
 
 
 def _no_match(selector: Selector, survey: Survey) -> Problem:

@@ -110,7 +110,7 @@ class Results:
             raise FleetprofError(
                 "invalid_request",
                 f"Format {format} is memray's own, so only the whole memory profile of one process has it.",
-                "Ask for another format, such as html, or ask one member of the batch.",
+                "Ask for another format, such as html.",
             )
         body = await self._off_loop(open_result(record, await self._packed(record)).attachment, format)
         if body is None:

@@ -18,6 +18,8 @@ from fleetprof.client.flows import Json
 from fleetprof.client.session import write_file
 from fleetprof.errors import ProfilingFailed
 from fleetprof.formats.names import FORMAT_NAMES, format_for_path
+from fleetprof.formats.text import summary_text
+from fleetprof.model.summary import Summary
 from fleetprof.text import printable, shorten
 
 _BINARY_FORMATS = ("pprof", "memray")
@@ -39,6 +41,7 @@ class Delivery:
     format: str | None = None
     view: Json = field(default_factory=dict)
     as_json: bool = False
+    of_command: bool = False
 
     def check(self, kind: str, *, batch: bool) -> None:
         if self.format and self.format not in _FORMATS:
@@ -76,8 +79,13 @@ class Delivery:
         elif self.as_json and show:
             terminal.print_json(json.loads(connection.result(record, "summary", self.view)))
         elif show:
-            text = connection.result(record, "text", self.view).decode(errors="replace")
-            print_text(text, without_id=connection.private)
+            summary = flows.parse(Summary, json.loads(connection.result(record, "summary", self.view)))
+            if self.of_command:
+                _take_exit_for_granted(summary)
+            # A private service's ids lead nowhere once this command has ended.
+            print_text(
+                summary_text(summary, "" if connection.private else flows.id_of(record), answer_first=True)
+            )
         for output in self.outputs:
             if "counts" in record and _is_folder(output):
                 save_folder(connection, record, Path(output), self.format, self.view)
@@ -86,6 +94,13 @@ class Delivery:
                     output, connection.result(record, self.format or format_for_path(output), self.view)
                 )
                 terminal.note(f"Saved {output}")
+
+
+def _take_exit_for_granted(summary: Summary) -> None:
+    """A command that ran to its end has been profiled whole."""
+    others = [warning for warning in summary.warnings if warning.code != "target_exited"]
+    if others != summary.warnings:
+        summary.warnings, summary.quality.partial = others, False
 
 
 def require_result(record: Json, as_json: bool) -> None:
@@ -98,10 +113,9 @@ def require_result(record: Json, as_json: bool) -> None:
         raise typer.Exit(1) from None
 
 
-def print_text(text: str, *, without_id: bool = False) -> None:
-    lines = [line for line in text.split("\n") if not (without_id and line.startswith("Id: "))]
+def print_text(text: str) -> None:
     page = Text()
-    for number, line in enumerate(lines):
+    for number, line in enumerate(text.split("\n")):
         style = next((style for pattern, style in _STYLES if pattern.match(line)), "" if number else "bold")
         page.append(printable(line) + "\n", style)
     page.rstrip()

@@ -1,6 +1,7 @@
 """A capture from the command line: submit, follow, answer."""
 
 import json
+import os
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -79,23 +80,24 @@ class Order:
 
         service = connection.json("GET", "/service")
         stdout_is_ours = self.delivery.as_json or self.delivery.to_stdout
-        with Launched(
-            self.who.command, stdout_is_ours=stdout_is_ours, keep_running=self.keep_running
-        ) as command:
-            body["process_key"] = command.find_python()
-            if self.kind != "memory" and body.get("subprocesses") is None:
-                body["subprocesses"] = True
+        self.delivery.of_command = True
+        if self.kind != "memory" and body.get("subprocesses") is None:
+            body["subprocesses"] = True
+        with Launched(self.who.command, stdout_is_ours=stdout_is_ours) as command:
+            body["process_key"] = command.find_python(whole_tree=bool(body.get("subprocesses")))
             if self.kind == "stacks":
                 command.release()
                 after = body.pop("duration", None) or DEFAULT_DURATION
                 if not command.runs_for(after):
                     detail = f"The command ended within {after:g} s, before its stacks were due."
                     raise ProfilingFailed("no_such_process", detail, "-d says how long to wait.")
-                self._answer(connection, self._capture(connection, "profiles", body))
+                records = self._capture(connection, "profiles", body)
+                command.time_is_up = not self.keep_running
+                self._answer(connection, records)
                 return
             if body.get("duration") is None:
                 body["duration"] = service["limits"]["max_duration"]
-            record = self._submit(connection, "profiles", body)
+            began, record = time.monotonic(), self._submit(connection, "profiles", body)
 
             def has_ended() -> bool:
                 return connection.json("GET", flows.path_of(record))["status"] in FINAL_STATUSES
@@ -108,6 +110,13 @@ class Order:
                 bar=False,
                 first=lambda: command.release_when_attached(self.kind, has_ended),
             )
+            # A Ctrl-C at a terminal has reached the command too, and it may be saving its work.
+            interrupted = final["status"] == "cancelled" and not _has_the_terminal()
+            exited = any(warning["code"] == "target_exited" for warning in final["warnings"])
+            ran_out = (
+                final["status"] == "finished" and time.monotonic() - began >= body["duration"] and not exited
+            )
+            command.time_is_up = (ran_out or interrupted) and not self.keep_running
             self._answer(connection, [final])
 
     def _answer(self, connection: Connection, records: list[Json]) -> None:
@@ -116,8 +125,8 @@ class Order:
             self.delivery.deliver(connection, last)
         else:
             require_result(last, self.delivery.as_json)
-            self.delivery.deliver(connection, last, show=not self.delivery.as_json)
             self._show_movement(connection, records)
+            self.delivery.deliver(connection, last, show=not self.delivery.as_json)
         if self.require_all and not last.get("complete", True):
             terminal.complain("incomplete", "Some members have no result, or some nodes couldn't be asked.")
             raise typer.Exit(1)
@@ -130,8 +139,8 @@ class Order:
         if self.delivery.as_json:
             terminal.print_json({**dumps[-1], "movement": movement.model_dump(mode="json")})
             return
-        for number, line in enumerate(["", *movement.lines()]):
-            (terminal.note if self.delivery.to_stdout else terminal.say)(line, "bold" if number == 1 else "")
+        for number, line in enumerate([*movement.lines(), ""]):
+            (terminal.note if self.delivery.to_stdout else terminal.say)(line, "" if number else "bold")
 
     def _show_id(self, record: Json) -> None:
         if self.delivery.as_json:
@@ -167,3 +176,11 @@ def _with_sample_drawn(connection: Connection, body: Json) -> Json:
     terminal.warn(drawn["warnings"])
     targets = [{name: item[name] for name in ("node_id", "pid", "process_key")} for item in drawn["items"]]
     return {**body, "selector": None, "sample": None, "targets": targets}
+
+
+def _has_the_terminal() -> bool:
+    try:
+        with open("/dev/tty") as tty:
+            return os.tcgetpgrp(tty.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -51,7 +51,7 @@ def _watch(connection: Connection, record: Json, bar: bool) -> Json:
     began = time.monotonic()
     running_since, mentioned = None, False
     with progress_bar(shown=bar and record["status"] not in FINAL_STATUSES) as progress:
-        task = progress.add_task(record["kind"], total=None, state="queued")
+        task = progress.add_task(record["kind"], total=None, state=record["status"])
         while record["status"] not in FINAL_STATUSES:
             record = connection.run(
                 flows.poll(connection.api, record, 2.0 if progress.disable else _POLL_SECONDS)

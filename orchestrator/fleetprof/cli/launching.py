@@ -18,6 +18,7 @@ import psutil
 
 from fleetprof.cli import terminal
 from fleetprof.cli.arguments import wrong
+from fleetprof.cli.stopping import Terminated
 from fleetprof.errors import FleetprofError, ProfilingFailed
 from fleetprof.process_key import key_of
 
@@ -34,17 +35,25 @@ def profilable_environment() -> dict[str, str]:
 
 
 def cannot_run(command: Sequence[str], error: OSError) -> FleetprofError:
-    remedy = f"Perhaps `python {command[0]}`?" if command[0].endswith(".py") else "Check its name and PATH."
+    remedy = "Check its name and PATH."
+    if " " in command[0]:
+        remedy = "Give the command as separate words, without quotes around it."
+    elif "=" in command[0]:
+        remedy = "To set a variable, put `env` before it."
+    elif command[0].endswith(".py"):
+        remedy = f"Perhaps `python {command[0]}`?"
     return wrong(f"`{command[0]}` can't be run: {error.strerror}.", remedy)
 
 
 class Launched:
     """A command whose first Python process waits at its start until `release`."""
 
-    def __init__(self, command: Sequence[str], *, stdout_is_ours: bool, keep_running: bool) -> None:
+    def __init__(self, command: Sequence[str], *, stdout_is_ours: bool) -> None:
         from fleetprof.linux import allow_profiling
 
-        self._name, self._keep_running = command[0], keep_running
+        self._name = command[0]
+        # Only then, or when we are told to stop, is it ended. A failure of ours doesn't cost its work.
+        self.time_is_up = False
         address = f"fleetprof-{secrets.token_hex(12)}"
         self._listener = socket.socket(socket.AF_UNIX)
         self._held: socket.socket | None = None
@@ -64,8 +73,11 @@ class Launched:
         # The command, and its Python, which may outlive a launcher that started it in the background.
         self._heads = [psutil.Process(self._process.pid)]
 
-    def find_python(self) -> str:
-        """The process_key of the command's first Python process, which may be behind a shell or `uv run`."""
+    def find_python(self, *, whole_tree: bool) -> str:
+        """Waits for the first Python process, which may be behind a shell or `uv run`.
+
+        Gives its process_key or, for the `whole_tree`, the command's, which takes in a script's later steps.
+        """
         seen: dict[int, float] = {}
         while self._process.poll() is None and not self._pid:
             family = self._family()
@@ -84,7 +96,9 @@ class Launched:
         self._listener.close()
         with suppress(OSError, psutil.Error):
             self._heads.append(psutil.Process(self._pid))
-            return str(key_of(self._pid))
+            return str(
+                key_of(self._process.pid if whole_tree and self._process.poll() is None else self._pid)
+            )
         raise ProfilingFailed(
             "not_python",
             f"`{self._name}` ended with status {self._process.wait()} before any Python was seen in it.",
@@ -129,21 +143,28 @@ class Launched:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._listener.close()
         if self._held:
             terminal.note("The command was ended before it ran any of its own code.")
             self._end()
             self.release()
-        elif not self.runs_for(0.5):
-            if self._process.returncode:
-                terminal.note(f"The command ended with status {self._process.returncode}.", "yellow")
-        elif self._keep_running:
-            terminal.note(f"The command goes on, as pid {self._pid or self._process.pid}.")
-            self.runs_for(math.inf)
-        else:
-            terminal.note("Ending the command. With --keep-running it would go on.")
+        elif (kind is Terminated or self.time_is_up) and self.runs_for(0.5):
+            terminal.note("Ending the command." + " With --keep-running it would go on." * self.time_is_up)
             self._end()
+        else:
+            self._wait()
+
+    def _wait(self) -> None:
+        try:
+            if self.runs_for(1):
+                terminal.note("The capture is over. Waiting for the command to end.")
+                self.runs_for(math.inf)
+        except (KeyboardInterrupt, Terminated):
+            self._end()
+            raise
+        if self._process.returncode:
+            terminal.note(f"The command ended with status {self._process.returncode}.", "yellow")
 
     def _end(self) -> None:
         family = self._family()

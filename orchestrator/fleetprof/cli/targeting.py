@@ -69,6 +69,5 @@ class Who:
                 "labels": mapping(self.labels, "--label"),
                 "nodes": self.nodes or None,
             }
-        return "batches", batch_body(
-            kind, {**options, **who, "sample": self.sample, "dry_run": self.dry_run or None}
-        )
+        body = batch_body(kind, {**options, **who, "sample": self.sample})
+        return "batches", {**body, "dry_run": self.dry_run or None}

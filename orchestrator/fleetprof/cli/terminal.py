@@ -1,6 +1,7 @@
 """Printing. Data goes to stdout and everything else to stderr, and nobody's text is taken for markup."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -12,8 +13,22 @@ from rich.text import Text
 
 from fleetprof.text import printable, shorten
 
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+class _Console(Console):
+    hides_cursor = False
+
+    def on_broken_pipe(self) -> None:
+        """Goes on in silence, where Rich would exit: after `| head` there may still be a file to save."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+    def show_cursor(self, show: bool = True) -> bool:
+        self.hides_cursor = not show
+        return super().show_cursor(show)
+
+
+out = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 _STATUS_STYLES = {
     "failed": "red",
@@ -22,6 +37,12 @@ _STATUS_STYLES = {
     "stopped": "yellow",
     "warning": "yellow",
 }
+
+
+def restore_cursor() -> None:
+    """A Ctrl-C can come as a progress bar starts or stops."""
+    if err.hides_cursor:
+        err.show_cursor()
 
 
 def say(text: str, style: str = "") -> None:

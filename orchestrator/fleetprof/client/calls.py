@@ -52,6 +52,8 @@ class Api:
     url: str
     timeout: float
     retry_for: float
+    # For when it can't be reached.
+    remedy: str
     on_retry: Callable[[FleetprofError], None] = lambda _: None
     has_answered: bool = field(default=False, init=False)
 
@@ -133,9 +135,7 @@ class Api:
         # This is how a server that expects TLS answers plain HTTP.
         hung_up = isinstance(error, httpx.RemoteProtocolError | httpx.ReadError) and not self.has_answered
         hint = " If it serves TLS, use https://." if hung_up and self.url.startswith("http:") else ""
-        return ServiceUnavailable(
-            "service_unreachable", detail, f"Check that it runs, and the URL.{hint}"
-        ), True
+        return ServiceUnavailable("service_unreachable", detail, self.remedy + hint), True
 
 
 def _encode(body: object) -> bytes:

@@ -21,6 +21,12 @@ class Address:
     # Taken from a client.json, which outlives an `up` that was killed.
     from_file: bool = False
 
+    @property
+    def remedy(self) -> str:
+        if self.from_file:
+            return f"That is from {data_dir() / CLIENT_FILE}. Run `fleetprof up`, or set FLEETPROF_URL."
+        return "Check that it runs, and the URL."
+
 
 def data_dir() -> Path:
     return Path(os.environ.get("FLEETPROF_DATA_DIR") or platformdirs.user_data_dir("fleetprof")).expanduser()
@@ -61,7 +67,7 @@ def _check_url(url: str) -> None:
     if not sound or parts.password or parts.query:
         # The URL isn't quoted, since it may hold a password.
         detail = "The service's URL should look like https://HOST:PORT, with no password in it."
-        raise RequestRefused("invalid_request", detail, "Correct FLEETPROF_URL.")
+        raise RequestRefused("invalid_request", detail, "Correct the URL that you gave, or FLEETPROF_URL.")
 
 
 def _read(path: Path) -> dict[str, str]:

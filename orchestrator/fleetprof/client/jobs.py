@@ -11,6 +11,7 @@ from typing import Any, Self, TypedDict, Unpack
 from fleetprof.client import flows
 from fleetprof.client.calls import Flow, Write
 from fleetprof.client.flows import Json
+from fleetprof.client.options import refuse_unknown
 from fleetprof.client.session import AsyncSession, Session, awaitable, blocking
 from fleetprof.errors import Problem
 from fleetprof.formats.names import format_for_path
@@ -72,6 +73,7 @@ class Handle:
 
     def _result(self, format: str = "summary", **view: Unpack[View]) -> Flow[bytes]:
         """The result in a format. It waits for the capture to end."""
+        refuse_unknown(view, View.__annotations__)
         yield from self._wait(None)
         params: Json = {**view, "labels": None, "label": flows.pairs(view.get("labels"))}
         return (yield from flows.result(self._api, self._json, format, params))

@@ -64,6 +64,10 @@ def request_body(kind: str, options: Mapping[str, Any]) -> Json:
 
 
 def batch_body(kind: str, options: Mapping[str, Any]) -> Json:
+    if options.get("dry_run"):
+        raise RequestRefused(
+            "invalid_request", "A dry run makes no batch.", "Call `dry_run` with the same arguments."
+        )
     body = request_body(kind, options)
     selector = {name: value for name in _SELECTOR_FIELDS if (value := body.pop(name, None)) is not None}
     if "nodes" in selector:
@@ -82,7 +86,16 @@ def globs(nodes: str | Sequence[str] | None) -> list[str]:
     return [nodes] if isinstance(nodes, str) else list(nodes or [])
 
 
+def refuse_unknown(given: Mapping[str, Any], known: Iterable[str]) -> None:
+    """For arguments that are renamed on their way, where the API couldn't tell."""
+    for name in given.keys() - set(known):
+        raise RequestRefused(
+            "invalid_request", f"There is no argument `{name}` here.", f"There are: {', '.join(known)}."
+        )
+
+
 def history_params(filters: Filters) -> Json:
+    refuse_unknown(filters, Filters.__annotations__)
     params: Json = {name: value for name, value in filters.items() if name not in ("tags", "labels")}
     params.update(tag=pairs(filters.get("tags")), label=pairs(filters.get("labels")))
     params.update(since=timestamp(filters.get("since")), until=timestamp(filters.get("until")))

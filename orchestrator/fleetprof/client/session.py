@@ -52,6 +52,12 @@ def _request(step: Send) -> dict[str, Any]:
     return {"params": step.params, "content": step.content, "headers": step.headers, "timeout": timeout}
 
 
+def _require_open(http: httpx.Client | httpx.AsyncClient) -> None:
+    if http.is_closed:
+        remedy = "Use its jobs inside its `with` block, or `get` them from another client."
+        raise RequestRefused("invalid_request", "This client has been closed.", remedy)
+
+
 def write_file(path: str | Path, content: bytes) -> None:
     try:
         Path(path).write_bytes(content)
@@ -66,7 +72,7 @@ class Session:
     def __init__(
         self, address: Address, timeout: float = TIMEOUT_SECONDS, retry_for: float = RETRY_SECONDS
     ) -> None:
-        self.api = Api(address.url, timeout, retry_for)
+        self.api = Api(address.url, timeout, retry_for, address.remedy)
         self._http = httpx.Client(**_http_options(address))
 
     def run(self, flow: Flow[Value]) -> Value:
@@ -84,6 +90,7 @@ class Session:
             return time.sleep(step.seconds)
         if isinstance(step, Write):
             return write_file(step.path, step.content)
+        _require_open(self._http)
         try:
             return self._http.request(step.method, step.path, **_request(step))
         except httpx.RequestError as error:
@@ -95,7 +102,7 @@ class Session:
 
 class AsyncSession:
     def __init__(self, address: Address, timeout: float, retry_for: float) -> None:
-        self.api = Api(address.url, timeout, retry_for)
+        self.api = Api(address.url, timeout, retry_for, address.remedy)
         self._http = httpx.AsyncClient(**_http_options(address))
 
     async def run(self, flow: Flow[Value]) -> Value:
@@ -113,6 +120,7 @@ class AsyncSession:
             return await asyncio.sleep(step.seconds)
         if isinstance(step, Write):
             return await asyncio.to_thread(write_file, step.path, step.content)
+        _require_open(self._http)
         try:
             return await self._http.request(step.method, step.path, **_request(step))
         except httpx.RequestError as error:

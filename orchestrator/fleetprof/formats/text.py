@@ -13,7 +13,8 @@ def render(report: Report) -> bytes:
     return summary_text(report.summary, report.source_id).encode()
 
 
-def summary_text(summary: Summary, source_id: str = "") -> str:
+def summary_text(summary: Summary, source_id: str = "", *, answer_first: bool = False) -> str:
+    """A dump begins as `py-spy dump` does, for scripts that read it, unless it is `answer_first`."""
     answer = batch_wording.answer(summary)
     batch = (
         [answer] if answer else [],
@@ -26,7 +27,8 @@ def summary_text(summary: Summary, source_id: str = "") -> str:
     )
     source = [f"Id: {printable(source_id)}"] if source_id else []
     if summary.kind == "stacks":
-        return wording.paragraphs(*batch, _dump(summary), *notices, source)
+        parts = (notices[0], _dump(summary)) if answer_first else (_dump(summary), notices[0])
+        return wording.paragraphs(*batch, *parts, notices[1], source)
     if batch_wording.is_news(summary):
         return wording.paragraphs(*batch, _heading(summary), *notices, _top_functions(summary), source)
     return wording.paragraphs(_heading(summary) + batch[0], *notices, _top_functions(summary), source)

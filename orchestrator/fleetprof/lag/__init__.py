@@ -7,6 +7,7 @@ import asyncio
 import math
 import os
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
@@ -49,7 +50,11 @@ def watch_lag(
 
 @asynccontextmanager
 async def _watching(options: LagOptions, url: str | None, token: str | None) -> AsyncIterator[None]:
-    async with Watcher(options, await asyncio.to_thread(_prepare, options, url, token)):
+    # Not the loop's own executor, whose thread would stay, and show in every profile as the application's.
+    starter = ThreadPoolExecutor(1, thread_name_prefix="fleetprof-lag-start")
+    preparing = starter.submit(_prepare, options, url, token)
+    starter.shutdown(wait=False)
+    async with Watcher(options, await asyncio.wrap_future(preparing)):
         yield
 
 

@@ -19,3 +19,9 @@ def matches_any(value: str, globs: Iterable[str]) -> bool:
 
 def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
     return all(key in labels and matches(labels[key], glob) for key, glob in wanted.items())
+
+
+def shared_labels(each: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """The labels that all have alike."""
+    sets = [set(labels.items()) for labels in each]
+    return dict(set.intersection(*sets)) if sets else {}

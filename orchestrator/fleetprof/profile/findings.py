@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fleetprof.model.summary import Finding, TopFunction
-from fleetprof.profile.model import Activity, Frame, Process, Profile, Thread
+from fleetprof.profile.model import Activity, Frame, Process, Profile, Thread, add_up
 from fleetprof.profile.origin import is_application, short_path
 from fleetprof.profile.parked import is_parked
 from fleetprof.text import format_value, plural, shorten
@@ -31,6 +31,7 @@ def find(profile: Profile, top: Sequence[TopFunction]) -> list[Finding]:
         findings += _busy_children(profile)
         findings.append(_idle(profile))
     findings += _gil_contention(profile)
+    findings += _possible_deadlocks(profile)
     findings += _lock_waits(profile)
     findings += _hot_function(profile, top)
     findings += _parked_threads(profile)
@@ -49,11 +50,18 @@ def _is_idle(process: Process) -> bool:
     return process.cpu_seconds < _IDLE_CPU * process.elapsed + _WAKE_SECONDS * pauses * len(process.threads)
 
 
+def _where_it_waits(profile: Profile, thread: Thread) -> int | None:
+    """A dump is of the first moment only. A wall profile knows where most of the time went."""
+    if profile.kind == "wall" and thread.runs:
+        return max(add_up(thread.runs), key=lambda run: run.weight).stack
+    return thread.dump.stack if thread.dump else None
+
+
 def _idle(profile: Profile) -> Finding:
     waits = [
-        (process, thread, profile.frames_of(thread.dump.stack)[::-1])
+        (process, thread, profile.frames_of(stack)[::-1])
         for process, thread in profile.threads()
-        if thread.dump
+        if (stack := _where_it_waits(profile, thread)) is not None
     ]
     cpu_seconds = sum(process.cpu_seconds or 0.0 for process in profile.processes)
     subject = "The process was" if len(profile.processes) == 1 else "Every process was"
@@ -63,6 +71,8 @@ def _idle(profile: Profile) -> Finding:
         detail += f" {thread.name or 'Its first thread'} waits in {place(frames[0])}"
         caller = next((frame for frame in frames if is_application(frame.file)), frames[0])
         detail += "." if caller == frames[0] else f", called from {place(caller)}."
+    if len(profile.processes) == 1 and (children := profile.processes[0].children):
+        detail += f" `subprocesses` would add {plural(len(children), 'Python descendant')}."
     threads = [
         {
             "pid": process.pid,
@@ -129,6 +139,24 @@ def _gil_contention(profile: Profile) -> Iterator[Finding]:
     )
 
 
+def _possible_deadlocks(profile: Profile) -> Iterator[Finding]:
+    if profile.kind != "stacks":
+        return
+    for process in list(filter(_is_wedged, profile.processes))[:_PROCESSES_NAMED]:
+        yield Finding(
+            code="possible_deadlock",
+            detail=f"Pid {process.pid} may be deadlocked: several threads wait for locks, and every other "
+            "waits for a thread too. A wait with a timeout looks the same; `--repeat 3` shows if it moves.",
+            evidence={"pid": process.pid, "threads": len(process.threads)},
+        )
+
+
+def _is_wedged(process: Process) -> bool:
+    """No thread runs, sleeps or does I/O, so none is left to release a lock."""
+    on_locks = sum(thread.lock_frame is not None for thread in process.threads)
+    return on_locks >= 2 and all(thread.dump and thread.dump.activity == "lock" for thread in process.threads)
+
+
 def _lock_waits(profile: Profile) -> Iterator[Finding]:
     waiting_at: dict[int, list[tuple[Process, Thread]]] = defaultdict(list)
     for process, thread in profile.threads():
@@ -166,6 +194,8 @@ def _hot_function(profile: Profile, top: Sequence[TopFunction]) -> Iterator[Find
     detail = f"{place(hottest)} takes {hottest.self_share:.0%} of the {profile.kind.upper()} time"
     if hottest.caller and not hottest.application:
         detail += f", called from {place(Frame(**hottest.caller.model_dump()))}"
+    if any(warning.code == "overcounted" for warning in profile.warnings):
+        detail += ". That includes time spent waiting to run"
     yield Finding(
         code="hot_function", detail=detail + ".", evidence={**hottest.model_dump(), "samples": samples}
     )

@@ -22,6 +22,9 @@ def without_watcher(profile: Profile, trigger: TriggerInfo | None) -> Profile:
 
 
 def explain_trigger(summary: Summary, trigger: TriggerInfo) -> None:
+    if trigger.type == "lag":
+        # A loop that is blocked uses no CPU either.
+        summary.findings = [finding for finding in summary.findings if finding.code != "idle"]
     if trigger.type == "lag" and not trigger.frames:
         summary.warnings.insert(0, Notice(code="lag_unattributed", detail=describe_lag(trigger)))
         return

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from fleetprof.errors import Problem
+from fleetprof.model.globs import shared_labels
 from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.requests import Retention, Target
 from fleetprof.store import keys
@@ -44,6 +45,7 @@ class Batches:
         self, spec: Spec, wish: Wish, retention: Retention | None, idempotency: Idempotency | None, note: str
     ) -> Stored:
         record = self._records.new_record(spec, retention)
+        record["terms"].append(f"batch={record['id']}")
         reply = await self._run(
             "submit_batch",
             wish.model_dump_json(exclude_defaults=True).encode(),
@@ -74,7 +76,12 @@ class Batches:
             plan.model_dump_json(exclude_defaults=True).encode(),
             id=id,
             resolution=resolution.model_dump_json(),
-            terms=[*label_terms(resolution.node_labels), *(f"node={node}" for node in plan.node_labels)],
+            terms=[
+                *label_terms(
+                    shared_labels(member.labels for member in plan.members) | resolution.node_labels
+                ),
+                *(f"node={node}" for node in plan.node_labels),
+            ],
             captures=len(plan.members),
             **self._records.admission(None),
         )

@@ -75,13 +75,24 @@ def test_the_deadline_holds_while_the_agent_is_frozen(agent, processes):
     assert agent.collect(*call).profile.elapsed == pytest.approx(1, abs=0.5)
 
 
-def test_a_stopped_py_spy_is_resumed_and_a_killed_one_is_reported(agent, processes):
+def test_a_stopped_py_spy_does_not_hold_its_target(agent, processes):
     pid = processes.target("split").pid
     call = agent.begin("cpu", pid, 60)
     spy = wait_until_sampling(pid)
+    switches = spy.num_ctx_switches().voluntary
     spy.suspend()
-    wait_until_sampling(pid, spy.num_ctx_switches().voluntary + 10)
-    spy.kill()
+    # It is resumed, and may then be replaced, since its pauses have dragged on.
+    wait_until_sampling(pid, switches + 10)
+    agent.cancel(call[0])
+
+    assert agent.collect(*call).summary.samples > 0
+    assert_left_running(pid)
+
+
+def test_a_killed_py_spy_is_reported(agent, processes):
+    pid = processes.target("split").pid
+    call = agent.begin("cpu", pid, 60, rate=20, sampling="pausing")
+    wait_until_sampling(pid).kill()
 
     assert agent.collect(*call).error.code == "profiler_failed"
     assert_left_running(pid)

@@ -64,7 +64,8 @@ def test_no_match_says_what_was_searched(service, marker):
 
 def test_a_selector_a_dry_run_a_sample_and_a_label(service, processes, marker):
     pids = [
-        processes.target("sleeper", marker, env={"FLEETPROF_LABELS": f"shard=s{n}"}).pid for n in range(3)
+        processes.target("sleeper", marker, env={"FLEETPROF_LABELS": f"shard=s{n},team=all"}).pid
+        for n in range(3)
     ]
 
     def would_profile(selector, **more):
@@ -86,6 +87,8 @@ def test_a_selector_a_dry_run_a_sample_and_a_label(service, processes, marker):
     assert service.http.get("/batches", params={"tag": f"run={marker}", "node_id": "alpha"}).json()[
         "items"
     ] == [record]
+    by_id = {"batch_id": record["batch_id"], "label": "team=all"}
+    assert service.http.get("/batches", params=by_id).json()["items"] == [record]
     narrowed = service.summary(record["batch_id"], "batches", label="shard=s1")
     assert [process["pid"] for process in narrowed["processes"]] == [pids[1]]
 

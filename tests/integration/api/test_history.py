@@ -45,6 +45,7 @@ def test_filters_combine(service, history):
     assert found("n==6") == ids(records[:1])
     assert found(status="finished") == found(label="env=prod") == found(node_id="beta") == []
     assert found(since=records[4]["created_at"], until=records[2]["created_at"]) == ids(records[2:5])
+    assert found(since=records[1]["created_at"].replace("Z", " 00:00")) == ids(records[:2])
     assert found(since="0001-01-01T00:00:00", until="9999-12-31T00:00:00Z") == ids(records)
 
 

@@ -19,6 +19,8 @@ LIMIT = 2 * 2**20
         ({"pid": 2**31}, ["pid"]),
         ({"pid": "abc"}, ["pid"]),
         ({"pid": 1, "duraton": 5}, ["`duraton`", "did you mean `duration`"]),
+        ({"pid": 1, "node": "alpha"}, ["did you mean `node_id`"]),
+        ({"pid": 1, "match": "x"}, ["`selector`"]),
         ({"pid": 1, "duration": 0.09}, ["duration", "0.1"]),
         ({"pid": 1, "duration": 601}, ["duration", "600"]),
         ({"pid": 1, "duration": float("nan")}, ["duration"]),

@@ -59,6 +59,8 @@ def test_submit_wait_read_save_and_find_again(client, processes, tmp_path):
 
 def test_each_failure_has_its_class_code_and_remedy(service, client, processes, tmp_path):
     done = client.submit("stacks", pid=processes.target("sleeper").pid)
+    closed = service.client()
+    closed.close()
     with service.client("wrong") as stranger:
         for action, kind, code in [
             (lambda: client.submit(pid=NO_SUCH_PID).summary(), ProfilingFailed, "no_such_process"),
@@ -69,6 +71,10 @@ def test_each_failure_has_its_class_code_and_remedy(service, client, processes, 
             (lambda: client.dry_run(match="", nodes="*"), RequestRefused, "invalid_request"),
             (lambda: client.dry_run(match="x", nodes=[]), RequestRefused, "invalid_request"),
             (lambda: client.processes(match="caf\udce9"), RequestRefused, "invalid_request"),
+            (lambda: client.profiles(tag="a=b"), RequestRefused, "invalid_request"),
+            (lambda: done.summary(label="a=b"), RequestRefused, "invalid_request"),
+            (lambda: client.submit_batch(match="x", dry_run=True), RequestRefused, "invalid_request"),
+            (closed.nodes, RequestRefused, "invalid_request"),
             (lambda: client.submit_batch(), RequestRefused, "invalid_request"),
             (lambda: client.get("../tokens"), RequestRefused, "not_found"),
             (lambda: client.get(str(uuid.uuid4())), RequestRefused, "not_found"),

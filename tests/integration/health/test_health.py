@@ -28,7 +28,8 @@ def samples(text):
     }
 
 
-def test_every_part_reports_every_reading(service, processes):
+def test_every_part_reports_every_reading(own_service, processes):
+    service = own_service.start()
     service.capture(kind="wall", duration=0.1, pid=processes.target("sleeper").pid)
 
     def complete():

@@ -3,7 +3,8 @@
 from functools import cache, partial
 from itertools import groupby
 
-from fleetprof.profile.model import Process, Run, Segment, Thread, add_up
+from fleetprof.profile.model import Process, Profile, Run, Segment, Thread, add_up
+from fleetprof.profile.origin import BOOTSTRAP_FILE
 from fleetprof.text import format_value, plural
 from fleetprof_workers.agent import sources
 from fleetprof_workers.agent.capture import Capture
@@ -60,6 +61,7 @@ def _build_process(capture: Capture, sampler: Sampler) -> Process:
     for thread in process.threads:
         thread.cpu_seconds = watch.cpu_seconds(thread.thread_id)
         thread.readings = dict(watch.readings.get(thread.thread_id, {}))
+        _leave_out_the_hold(capture.profile, thread)
         if capture.options.kind == "cpu":
             thread.runs = without_woken_samples(
                 capture.profile, thread, pauses=pauses, elapsed=process.elapsed, only_sleeps=only_sleeps
@@ -71,6 +73,18 @@ def _build_process(capture: Capture, sampler: Sampler) -> Process:
     ]
     mark_lock_waits(capture, sampler.target, waits)
     return process
+
+
+def _leave_out_the_hold(profile: Profile, thread: Thread) -> None:
+    """A command that the CLI starts waits for the profiler, and that wait is not the program's."""
+
+    def is_held(stack: int) -> bool:
+        frame = profile.frames[profile.stacks[stack][-1]]
+        return frame.function == "_wait_for_the_profiler" and frame.file.endswith(BOOTSTRAP_FILE)
+
+    if thread.dump and is_held(thread.dump.stack):
+        thread.dump = None
+        thread.runs = [run for run in thread.runs if not is_held(run.stack)]
 
 
 def _waiting_stack(capture: Capture, thread: Thread) -> int | None:

@@ -79,12 +79,8 @@ async def _dump(capture: Capture, target: Target) -> Process:
     for thread in process.threads:
         assert thread.dump
         thread.runs = [Run(thread.dump.stack, 1, 1.0)]
-    await asyncio.to_thread(
-        mark_lock_waits,
-        capture,
-        target,
-        [(t, t.dump.stack) for t in process.threads if t.dump and t.dump.activity == "lock"],
-    )
+    if waits := [(t, t.dump.stack) for t in process.threads if t.dump and t.dump.activity == "lock"]:
+        await asyncio.to_thread(mark_lock_waits, capture, target, waits)
     return process
 
 

@@ -1,12 +1,13 @@
 """The routes that profiles and batches have alike."""
 
+import re
 from collections.abc import Callable
 from contextlib import aclosing
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from starlette.responses import Response
 
 from fleetprof.api.results import View
@@ -23,7 +24,17 @@ _LONGEST_WAIT_SECONDS = 300
 # A limited token's page ends early rather than search the whole history for records that it may read.
 _MOST_HIDDEN = 5000
 
-Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+
+def _restore_plus(text: object) -> object:
+    """An offset's `+` that wasn't escaped in the URL arrives as a space."""
+    return re.sub(r"(?<=:\d\d)(\.\d+)? (\d\d:?\d\d)$", r"\1+\2", text) if isinstance(text, str) else text
+
+
+Time = Annotated[
+    datetime,
+    BeforeValidator(_restore_plus),
+    AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC)),
+]
 
 
 class HistoryQuery(Request):

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from fleetprof.cli import terminal
-from fleetprof.cli.answering import print_text
+from fleetprof.cli.answering import Delivery
 from fleetprof.cli.commands.open import announce_web_page
 from fleetprof.cli.connecting import Connection, connect
 from fleetprof.cli.following import follow
@@ -109,7 +109,7 @@ class _Tour:
         )
         record = follow(connection, submitted, ours=False)
         flows.raise_for_failure(record)
-        print_text(connection.result(record, "text").decode(), without_id=connection.private)
+        Delivery().deliver(connection, record)
         return record, json.loads(connection.result(record, "summary"))
 
     def save_report(self) -> Path:
