@@ -1,4 +1,4 @@
-"""Run `python -m benchmarks.speed [NAME...]` from the checkout. It exits with 1 if a goal is missed."""
+"""Run `python -m benchmarks.speed [NAME...]` as root, from the checkout. It exits with 1 if a goal is missed."""
 
 import sys
 
@@ -9,6 +9,7 @@ MEASURES = {
     for measure in (
         latency.dump,
         latency.profile,
+        latency.stuck_rank,
         submitting.submits,
         dispatching.dispatches,
         dispatching.fan_out,

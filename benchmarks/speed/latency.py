@@ -49,6 +49,26 @@ def profile() -> Iterator[Row]:
     yield at_most("1 s CPU profile, submit to result", ours, bare, "`py-spy record`", 1.15)
 
 
+def stuck_rank() -> Iterator[Row]:
+    """The whole command, its own start included. It needs root, for a PID namespace on each node."""
+    with support.Service() as service:
+        service.start(agent=False)
+        for node in range(3):
+            agent = service.start_agent(f"node-{node}", prefix=support.OWN_PID_NAMESPACE)
+            inside = ["nsenter", "--target", psutil.Process(agent.pid).children()[0].pid, "--pid", "--mount"]
+            for rank in range(node, 16, 3):
+                state = "stuck" if rank == 7 else "waits"
+                service.processes.target("replica", state, prefix=inside, env={"RANK": rank})
+
+        def ask() -> None:
+            if "rank 7 on node-1 is in load_batch" not in service.cli("stacks", "--match", "replica.py").stdout:
+                raise RuntimeError("the stuck rank was not named")
+
+        seconds = statistics.median(timed(ask) for _ in range(5))
+    figure = "`fleetprof stacks --match` names the stuck one of 16, on 3 nodes"
+    yield Row(figure, f"{seconds:.2f} s", "", "", "under 3 s", seconds < 3)
+
+
 def idle_agent() -> Iterator[Row]:
     with support.Service() as service:
         service.start()
