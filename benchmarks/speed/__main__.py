@@ -1,4 +1,4 @@
-"""Run `python -m benchmarks.speed [NAME...]` as root, from the checkout. It exits with 1 if a goal is missed."""
+"""Run `python -m benchmarks.speed [NAME...]` as root, from the checkout. Exits with 1 on a missed goal."""
 
 import sys
 

@@ -61,7 +61,8 @@ def stuck_rank() -> Iterator[Row]:
                 service.processes.target("replica", state, prefix=inside, env={"RANK": rank})
 
         def ask() -> None:
-            if "rank 7 on node-1 is in load_batch" not in service.cli("stacks", "--match", "replica.py").stdout:
+            answer = service.cli("stacks", "--match", "replica.py").stdout
+            if "rank 7 on node-1 is in load_batch" not in answer:
                 raise RuntimeError("the stuck rank was not named")
 
         seconds = statistics.median(timed(ask) for _ in range(5))
