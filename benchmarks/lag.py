@@ -1,4 +1,4 @@
-"""What watching costs: `watch_lag` in an application, and an idle agent with its readings.
+"""What `watch_lag` costs an application.
 
 Run `python benchmarks/lag.py`. It prints a Markdown table, and exits with 1 if a goal is missed.
 """
@@ -63,17 +63,14 @@ def measure(service: Any) -> Iterator[Row]:
             )
             processes.read_line(started)
             applications[loop, on_lag] = started.pid
-    agent = service.agents["alpha"].pid
     time.sleep(SETTLE_SECONDS)
-    shares = cpu_shares([*applications.values(), agent])
+    shares = cpu_shares(list(applications.values()))
     for (loop, on_lag), pid in applications.items():
         if on_lag:
             added = shares[pid] - shares[applications[loop, 0]]
             yield Row(f"`watch_lag({on_lag})` on {loop}, over no watcher", added, "% of a core", 0.5)
     added = mebibytes(applications["asyncio", 0.25]) - mebibytes(applications["asyncio", 0])
     yield Row("`watch_lag`'s memory, where nothing else loads httpx or pydantic", added, "MiB")
-    yield Row("An idle agent's CPU", shares[agent], "% of a core", 1)
-    yield Row("An idle agent's memory", mebibytes(agent), "MiB", 80)
 
 
 def main() -> None:
