@@ -150,6 +150,7 @@ def test_a_slow_or_dead_node_is_named_beside_the_others_answers(fleet, processes
     ]
 
 
+@pytest.mark.alone
 def test_50_captures_over_five_agents_overlap_and_each_names_its_own_function(own_service, processes):
     service = own_service.start(agent=False)
     nodes = [f"agent-{number}" for number in range(5)]

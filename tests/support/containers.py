@@ -7,6 +7,7 @@ seccomp, AppArmor or cgroup settings. All share one network namespace, in which 
 import os
 import shlex
 import subprocess
+import sys
 import sysconfig
 import tempfile
 from dataclasses import dataclass, field
@@ -27,6 +28,16 @@ class Container:
     files: dict[str, Path] = field(default_factory=dict)
     writable_tmp: str | None = "/tmp"
     health_check: list[str] | None = None
+
+
+def _covering(folder, scratch):
+    """Steps that put `scratch` at `folder`. The checkout and Python, as the image, stay in sight."""
+    for kept in sorted({ROOT, Path(sys.prefix), Path(sys.base_prefix)}):
+        if kept.is_relative_to(folder):
+            inside = scratch / kept.relative_to(folder)
+            yield ["mkdir", "-p", inside]
+            yield ["mount", "--bind", "-o", "ro", kept, inside]
+    yield ["mount", "--rbind", scratch, folder]
 
 
 class Host:
@@ -54,7 +65,7 @@ class Host:
             *(["install", "-D", "-m", "644", source, path] for path, source in container.files.items()),
             ["install", "-d", "-m", "777", "/run/data"],
             ["cd", "/run/data"],
-            *([["mount", "--bind", scratch, container.writable_tmp]] if container.writable_tmp else []),
+            *(_covering(container.writable_tmp, scratch) if container.writable_tmp else []),
             ["mount", "-o", "remount,bind,ro", "/"],
         ]
         set_up = " && ".join(shlex.join(map(str, step)) for step in steps)

@@ -10,9 +10,10 @@ NOBODY = 65534
 
 
 def as_ordinary_user():
-    """A command prefix. Where this Python is under a private home, the user may also read any file."""
+    """A command prefix. Where this Python or checkout is in a private folder, the user may also read any file."""
     if os.geteuid() != 0:
         return []
-    needed = any(not folder.stat().st_mode & 1 for folder in Path(sys.executable).resolve().parents)
+    ours = (Path(sys.executable).resolve(), Path(sys.executable), Path(__file__))
+    needed = any(not folder.stat().st_mode & 1 for path in ours for folder in path.parents)
     read_any = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"] if needed else []
     return [require_program("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *read_any]
