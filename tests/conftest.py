@@ -9,7 +9,7 @@ from support.turns import turn
 
 # With a channel open, gRPC's fork handlers can abort a child before its exec. Set before grpc loads.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-# A shell starts background jobs with SIGINT ignored, and the programs that tests interrupt would inherit that.
+# A shell starts background jobs with SIGINT ignored, which the programs that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
