@@ -1,6 +1,8 @@
 """The viewer in real Chromium. Every test also fails on a console error, a dialog or a stray request."""
 
 import json
+import random
+from collections import Counter
 
 import pytest
 from playwright.sync_api import expect
@@ -129,6 +131,43 @@ def test_inverted_time_order_and_hidden_libraries(page, show):
 
     page.get_by_label("Hide library frames").check()
     expect(table_names(page)).to_have_text(["dedupe", "sync", "checkout", "<module>"])
+
+
+@pytest.mark.parametrize("inverted", [False, True])
+def test_each_box_has_exactly_the_stacks_that_pass_through_it(page, show, inverted):
+    generator = random.Random(1)
+    # Two lines in each function, so that sorting by frame leaves a function's stacks apart.
+    frames = [Frame(name, "/srv/app.py", line) for line in (1, 2) for name in "abc"]
+    stacks = {tuple(generator.choices(frames, k=generator.randint(1, 5))) for _ in range(400)}
+    weights = {stack: generator.randint(1, 9) for stack in sorted(stacks)}
+    profile = build("cpu", {"main": [(stack, weight, weight) for stack, weight in weights.items()]})
+    show(profile)
+    boxes = page.evaluate(
+        """([data, inverted]) => {
+          const viewer = FleetprofViewer;
+          const profile = new viewer.profile.Profile(data);
+          const merged = profile.merged({ process: -1 });
+          const samples = inverted ? viewer.profile.inverted(merged) : merged;
+          const tree = new viewer.Tree(profile, samples);
+          const name = (fn) => profile.functions[fn].name;
+          const nodes = [[tree.root, ""]];
+          for (const [node, path] of nodes) {
+            for (const child of tree.childrenOf(node)) nodes.push([child, path + name(child.fn)]);
+          }
+          const pathOf = (entry) =>
+            [...samples.paths[entry]].map((frame) => name(profile.functionOf[frame])).join("");
+          return nodes.map(([node, path]) => [path, node.value, [...node.entries].map(pathOf)]);
+        }""",
+        [json.loads(render("viewer", profile)), inverted],
+    )
+    paths = [
+        ("".join(f.function for f in stack)[:: -1 if inverted else 1], w) for stack, w in weights.items()
+    ]
+    assert sorted(box[0] for box in boxes) == sorted({p[:n] for p, _ in paths for n in range(len(p) + 1)})
+    for prefix, value, entries in boxes:
+        through = [(path, weight) for path, weight in paths if path.startswith(prefix)]
+        assert Counter(entries) == Counter(path for path, _ in through)
+        assert value == sum(weight for _, weight in through)
 
 
 def test_the_table_sorts_and_shows_callers_and_callees(page, show):

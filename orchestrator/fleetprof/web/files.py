@@ -40,7 +40,9 @@ def _sources(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]
 def static_files() -> dict[str, File]:
     """By their names under /static. Requests are looked up here, and never reach the file system."""
     sources = dict(_sources(files("fleetprof.web") / "static"))
-    sources |= {"viewer.js": viewer.script(), "viewer.css": viewer.stylesheet()}
+    styles = [sources.pop(name) for name in list(sources) if name.endswith(".css")]
+    # One request for all styles, with the viewer's first so that the pages' own override them.
+    sources |= {"viewer.js": viewer.script(), "styles.css": "\n".join([viewer.stylesheet(), *styles])}
     return {name: _file(name, text) for name, text in sources.items()}
 
 
@@ -48,12 +50,8 @@ def static_files() -> dict[str, File]:
 def document(depth: int) -> File:
     """For a page `depth` folders down. All its addresses are relative, so a proxy may add a prefix."""
     # Preloading fetches the modules at once instead of import by import.
-    modules = [f'<link rel="modulepreload" href="static/{name}">' for name in _named(".js")]
-    styles = [f'<link rel="stylesheet" href="static/{name}">' for name in _named(".css")]
+    modules = [name for name in static_files() if name.endswith(".js") and name != "viewer.js"]
+    links = "\n".join(f'<link rel="modulepreload" href="static/{name}">' for name in modules)
     template = (files("fleetprof.web") / "document.html").read_text(encoding="utf-8")
-    text = template.format(base="../" * depth or "./", links="\n".join(styles + modules))
+    text = template.format(base="../" * depth or "./", links=links)
     return _file("document.html", text)
-
-
-def _named(suffix: str) -> list[str]:
-    return [name for name in static_files() if name.endswith(suffix) and name != f"viewer{suffix}"]

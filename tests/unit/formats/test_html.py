@@ -64,9 +64,11 @@ def test_round_trip_of_the_data(profile):
     data = json.loads(render("viewer", profile))
     functions = [(function["name"], function["file"]) for function in data["functions"]]
     frames = [(*functions[function], line) for function, line in data["frames"]]
-    stacks = []
-    for shared, *rest in data["stacks"]:
-        stacks.append(stacks[-1][:shared] + rest if stacks else rest)
+    stacks, stack, rest = [], [], iter(data["stacks"]["rest"])
+    for length, shared in zip(data["stacks"]["lengths"], data["stacks"]["shared"], strict=True):
+        stack = stack[:shared] + [next(rest) for _ in range(length - shared)]
+        stacks.append(stack)
+    assert list(rest) == []
     weights = Counter()
     for thread in data["threads"]:
         for stack, weight in zip(thread["stacks"], thread["weights"], strict=True):

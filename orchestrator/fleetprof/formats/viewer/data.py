@@ -1,6 +1,6 @@
 """What `FleetprofViewer.mount` draws. Every name in it is already printable."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -97,20 +97,24 @@ def tables(all_frames: Sequence[Frame], stacks: list[tuple[int, ...]]) -> dict[s
     return {
         "functions": [function_data(function, file) for function, file in function_numbers],
         "frames": frames,
-        "stacks": [[shared, *map(frame_numbers.__getitem__, rest)] for shared, rest in _front_coded(stacks)],
+        "stacks": _front_coded(stacks, frame_numbers),
     }
 
 
-def _front_coded(stacks: list[tuple[int, ...]]) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Each stack as the number of frames it shares with the one before, and the rest.
+def _front_coded(stacks: list[tuple[int, ...]], frame_numbers: dict[int, int]) -> dict[str, list[int]]:
+    """How many frames each stack has and shares with the one before, and all the other frames in one list.
 
-    Sorted stacks share most of their frames, and a big page spends most of its load time being parsed.
+    Sorted stacks share most of their frames, and a big page spends much of its load time being parsed.
     """
+    shares: list[int] = []
+    rest: list[int] = []
     for previous, stack in pairwise([(), *stacks]):
         shared, limit = 0, min(len(previous), len(stack))
         while shared < limit and previous[shared] == stack[shared]:
             shared += 1
-        yield shared, stack[shared:]
+        shares.append(shared)
+        rest += map(frame_numbers.__getitem__, stack[shared:])
+    return {"lengths": list(map(len, stacks)), "shared": shares, "rest": rest}
 
 
 def function_data(name: str, file: str) -> dict[str, Any]:

@@ -9,7 +9,8 @@
     const frameTotal = new Float64Array(functionOf.length);
     const lastSeenIn = new Int32Array(functions.length).fill(-1);
     paths.forEach((path, entry) => {
-      for (const frame of path) {
+      for (let depth = 0; depth < path.length; depth++) {
+        const frame = path[depth];
         if (lastSeenIn[functionOf[frame]] === entry) continue;
         lastSeenIn[functionOf[frame]] = entry;
         frameTotal[frame] += weights[entry];
@@ -66,8 +67,13 @@
 
   /** The weight of the stacks that pass through at least one matching function. */
   function matchedValue({ functionOf }, { paths, weights }, matches) {
-    const isMatch = (frame) => matches[functionOf[frame]];
-    return paths.reduce((sum, path, entry) => (path.some(isMatch) ? sum + weights[entry] : sum), 0);
+    let sum = 0;
+    paths.forEach((path, entry) => {
+      let depth = 0;
+      while (depth < path.length && !matches[functionOf[path[depth]]]) depth++;
+      if (depth < path.length) sum += weights[entry];
+    });
+    return sum;
   }
 
   viewer.functions = { totals, neighbours, matchedValue };

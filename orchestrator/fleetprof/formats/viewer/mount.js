@@ -104,10 +104,10 @@
     }
 
     function showGraph() {
-      toolbar.root.hidden = !data.stacks.length;
+      toolbar.root.hidden = !profile.stacks.length;
       flame.root.hidden = footer.hidden = !samples.total;
       empty.hidden = samples.total > 0;
-      empty.textContent = data.stacks.length ? "The chosen threads have no samples." : data.when_empty;
+      empty.textContent = profile.stacks.length ? "The chosen threads have no samples." : data.when_empty;
       const zoomed = zoom.node.depth > 0 || zoom.crowd;
       reset.disabled = !zoomed;
       const target = `${zoom.crowd ? "part of " : ""}${profile.functions[zoom.node.fn]?.name ?? "all"}`;

@@ -42,7 +42,7 @@
         const prefix = threads.length > 1 ? [this.threadFrame(thread)] : [];
         const paths = new Map();
         thread.stacks.forEach((stack, run) => {
-          if (!paths.has(stack)) paths.set(stack, prefix.concat(this.path(stack, state)));
+          if (!paths.has(stack)) paths.set(stack, joined(prefix, this.path(stack, state)));
           add(samples, paths.get(stack), thread.weights[run]);
         });
       }
@@ -52,7 +52,7 @@
     path(stack, { hideLibrary }) {
       const frames = this.stacks[stack];
       if (!hideLibrary) return frames;
-      const own = frames.filter((frame) => this.functions[this.functionOf[frame]].application);
+      const own = keep(frames, (frame) => this.functions[this.functionOf[frame]].application);
       return own.length ? own : [this.libraryOnlyFrame];
     }
 
@@ -71,10 +71,34 @@
     }
   }
 
-  /** Each stack arrives as the number of frames it shares with the one before, then the rest. */
-  function expand(frontCoded) {
-    let stack = [];
-    return frontCoded.map((coded) => (stack = stack.slice(0, coded[0]).concat(coded.slice(1))));
+  /** A stack begins with `shared` frames of the one before, and takes the others from `rest`. */
+  function expand({ lengths, shared, rest }) {
+    const stacks = allocate(lengths);
+    let next = 0;
+    stacks.forEach((stack, number) => {
+      let depth = 0;
+      for (; depth < shared[number]; depth++) stack[depth] = stacks[number - 1][depth];
+      for (; depth < stack.length; depth++) stack[depth] = rest[next++];
+    });
+    return stacks;
+  }
+
+  /** Paths as views of one buffer, so that the garbage collector doesn't copy millions of frames. */
+  function allocate(lengths) {
+    const frames = new Int32Array(lengths.reduce((sum, length) => sum + length, 0));
+    let end = 0;
+    return lengths.map((length) => frames.subarray(end, (end += length)));
+  }
+
+  /** A typed array's own `filter` would allocate a buffer for each path. */
+  const keep = (frames, test) => Array.prototype.filter.call(frames, test);
+
+  function joined(prefix, frames) {
+    if (!prefix.length) return frames;
+    const path = new Array(prefix.length + frames.length);
+    for (let depth = 0; depth < prefix.length; depth++) path[depth] = prefix[depth];
+    for (let depth = 0; depth < frames.length; depth++) path[prefix.length + depth] = frames[depth];
+    return path;
   }
 
   function add(samples, path, weight) {
@@ -85,7 +109,12 @@
   }
 
   function inverted(samples) {
-    return { ...samples, paths: samples.paths.map((path) => path.slice().reverse()) };
+    const paths = allocate(samples.paths.map((path) => path.length));
+    paths.forEach((path, entry) => {
+      path.set(samples.paths[entry]);
+      path.reverse();
+    });
+    return { ...samples, paths };
   }
 
   /** A test for threads and dumps. A thread's name chooses all threads so named; its label, just the one. */

@@ -7,9 +7,22 @@
   // Of the graph's width, so that zooming to a crowd magnifies it at least tenfold.
   const WIDEST_CROWD = 0.1;
 
-  function newNode(fn, parent) {
-    const depth = parent ? parent.depth + 1 : 0;
-    return { fn, parent, depth, start: 0, value: 0, self: 0, entries: [], children: null };
+  /** Its entries are `count` neighbours in `order`, one list that the whole tree shares. */
+  class CallNode {
+    constructor(fn, parent, order, first) {
+      this.fn = fn;
+      this.parent = parent;
+      this.depth = parent ? parent.depth + 1 : 0;
+      this.order = order;
+      this.first = first;
+      this.count = 0;
+      this.start = this.value = this.self = 0;
+      this.children = null;
+    }
+
+    get entries() {
+      return this.order.subarray(this.first, this.first + this.count);
+    }
   }
 
   class Tree {
@@ -18,9 +31,12 @@
       this.profile = profile;
       this.samples = samples;
       this.keepOrder = keepOrder;
-      this.root = newNode(ROOT, null);
+      const order = new Int32Array(samples.paths.length).map((_, entry) => entry);
+      this.root = new CallNode(ROOT, null, order, 0);
       this.root.value = samples.total;
-      this.root.entries = samples.paths.map((_, entry) => entry);
+      this.root.count = order.length;
+      // The latest node of each function, which saves each split a map of its own.
+      this.latest = new Array(profile.functions.length).fill(null);
     }
 
     childrenOf(node) {
@@ -31,21 +47,28 @@
     splitByFunction(node) {
       const { paths, weights } = this.samples;
       const { functionOf } = this.profile;
-      const childOf = new Map();
-      let child = null;
-      for (const entry of node.entries) {
-        if (paths[entry].length === node.depth) {
-          node.self += weights[entry];
+      const { depth, order, first, count } = node;
+      const children = [];
+      let scattered = false;
+      for (let index = first; index < first + count; index++) {
+        const path = paths[order[index]];
+        if (path.length === depth) {
+          node.self += weights[order[index]];
           continue;
         }
-        const fn = functionOf[paths[entry][node.depth]];
-        // Stacks arrive sorted, so most entries go where the last one went.
-        if (child?.fn !== fn) child = childOf.get(fn);
-        if (!child) childOf.set(fn, (child = newNode(fn, node)));
-        child.entries.push(entry);
-        child.value += weights[entry];
+        const fn = functionOf[path[depth]];
+        let child = this.latest[fn];
+        if (child?.parent !== node) {
+          child = this.latest[fn] = new CallNode(fn, node, order, index);
+          children.push(child);
+        }
+        // Stacks arrive sorted, so a child's entries are mostly neighbours already.
+        scattered ||= index !== child.first + child.count;
+        child.count++;
+        child.value += weights[order[index]];
       }
-      const children = [...childOf.values()].sort((a, b) => b.value - a.value || a.fn - b.fn);
+      if (scattered) this.gather(node, children);
+      if (children.length > 1) children.sort((a, b) => b.value - a.value || a.fn - b.fn);
       let start = node.start;
       for (const child of children) {
         child.start = start;
@@ -54,23 +77,42 @@
       return children;
     }
 
+    /** Reorders the node's entries: those of each child together, and then its own. */
+    gather(node, children) {
+      const { depth, order } = node;
+      let next = node.first;
+      for (const child of children) {
+        child.first = next;
+        next += child.count;
+        child.count = 0;
+      }
+      const entries = node.entries.slice();
+      for (let index = 0; index < entries.length; index++) {
+        const path = this.samples.paths[entries[index]];
+        const child = path.length > depth && this.latest[this.profile.functionOf[path[depth]]];
+        order[child ? child.first + child.count++ : next++] = entries[index];
+      }
+    }
+
     splitInOrder(node) {
       const { paths, weights } = this.samples;
       const { functionOf } = this.profile;
+      const { depth, order, first, count } = node;
       const children = [];
       let child = null;
       let start = node.start;
-      for (const entry of node.entries) {
-        if (paths[entry].length === node.depth) {
+      for (let index = first; index < first + count; index++) {
+        const entry = order[index];
+        if (paths[entry].length === depth) {
           node.self += weights[entry];
           child = null;
         } else {
-          const fn = functionOf[paths[entry][node.depth]];
+          const fn = functionOf[paths[entry][depth]];
           if (child?.fn !== fn) {
-            children.push((child = newNode(fn, node)));
+            children.push((child = new CallNode(fn, node, order, index)));
             child.start = start;
           }
-          child.entries.push(entry);
+          child.count++;
           child.value += weights[entry];
         }
         start += weights[entry];
