@@ -57,12 +57,14 @@ def wait_until_sampling(pid, ticks=5):
 
 
 class LoneAgent:
-    def __init__(self, processes, *flags, prefix=(), **options):
-        registrations = queue.SimpleQueue()
+    def __init__(self, processes, *flags, prefix=(), answer=True, **options):
+        registrations = self.registrations = queue.SimpleQueue()
 
         class Registry(BaseHTTPRequestHandler):
             def do_PUT(self):
                 registrations.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                if not answer:
+                    return
                 self.send_response(204)
                 self.end_headers()
 

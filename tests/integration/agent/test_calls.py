@@ -21,6 +21,14 @@ def test_every_method_needs_the_secret(agent, metadata):
         assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED, method.name
 
 
+def test_it_signs_off_though_its_registration_was_never_answered(start_agent):
+    agent = start_agent(answer=False)
+    agent.process.terminate()
+    assert agent.process.wait(30) == 0
+    later = [agent.registrations.get() for _ in range(agent.registrations.qsize())]
+    assert [one["stopping"] for one in later].count(True) == 1
+
+
 def plain(agent, **fields):
     return agent.stub.GetProfilingStats.future(pb.GetProfilingStatsRequest(**fields), metadata=agent.metadata)
 

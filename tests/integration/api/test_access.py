@@ -228,6 +228,15 @@ def test_the_switch_turns_off_every_route_that_captures(fleet, processes):
     assert fleet.capture(kind="stacks", **target)["has_result"]
 
 
+def test_a_late_heartbeat_does_not_undo_a_sign_off(fleet):
+    heartbeat = {"instance": uuid.uuid4().hex, "secret": "s" * 32, "port": fleet.port}
+    with fleet.http_as(AGENT_TOKEN) as http:
+        for stopping in (False, True, False):
+            http.put("/nodes/leaving", json={**heartbeat, "stopping": stopping}).raise_for_status()
+    assert fleet.node("leaving")["status"] == "stopped"
+    assert fleet.http.delete("/nodes/leaving").status_code == 204
+
+
 def test_a_killed_agent_can_come_back_at_once_and_a_stopped_one_can_be_forgotten(fleet):
     fleet.processes.end(fleet.agents["beta"])
     agent = fleet.start_agent("beta", "--label", "env=prod")

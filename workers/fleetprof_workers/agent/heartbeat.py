@@ -65,9 +65,9 @@ class Heartbeat:
 
     async def sign_off(self) -> None:
         self._registration.stopping = True
-        if self._has_registered:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._beat(), 1)
+        # Even where none was answered: a first registration may have arrived all the same.
+        with suppress(TimeoutError, FleetprofError):
+            await asyncio.wait_for(self._beat(), 1)
         await self._http.aclose()
 
     async def _turn(self) -> str | None:

@@ -15,6 +15,9 @@ function op.register(request)
     elseif is_online(node) and node.instance ~= request.replaces then
       return node.registration
     end
+  elseif node.stopped == '1' then
+    -- A heartbeat that its own sign-off has overtaken.
+    return nil
   end
   -- A removal first, so that heartbeats still count when Redis is full.
   call('ZREM', K.NODES, request.node_id)
