@@ -16,17 +16,11 @@ from fleetprof.profile.diff import diff
 from fleetprof.profile.merge import merge
 from fleetprof.profile.model import Frame
 from fleetprof.text import printable
-from support.browser import chromium, strict_page
+from support.browser import strict_page
 from unit.formats.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
 from unit.profile.fleet import counted, hung_job
 
 ROW_HEIGHT = 20
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 @pytest.fixture(scope="module")

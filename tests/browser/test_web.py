@@ -6,24 +6,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import chromium
 from support.service import ADMIN_TOKEN
 from support.web import click_box, follow, new_label, press, visit
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 NO_SUCH_PID = 2**31 - 1
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def visitor(browser, service):
-    with visit(browser, service) as opened:
-        yield opened
 
 
 @pytest.fixture

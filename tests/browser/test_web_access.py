@@ -9,9 +9,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import chromium, strict_page
+from support.browser import strict_page
 from support.processes import require_program
-from support.web import PATIENCE_SECONDS, follow, new_label, press, sign_in_link, visit
+from support.web import PATIENCE_SECONDS, follow, new_label, press, sign_in_link
 
 NO_SUCH_PID = 2**31 - 1
 # What a script in a result could try. Each must be refused.
@@ -23,18 +23,6 @@ REACH_FOR_THE_SESSION = """async (url) => {
   }));
   return [origin, opener, ...refusals];
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def visitor(browser, service):
-    with visit(browser, service) as opened:
-        yield opened
 
 
 @pytest.fixture

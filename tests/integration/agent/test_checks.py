@@ -6,6 +6,7 @@ import pytest
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent import procfs
+from support.ordinary import as_ordinary_user
 from support.processes import require_program, require_root
 from support.waiting import wait_for
 
@@ -98,9 +99,7 @@ def test_a_missing_capability_is_named(start_agent, processes):
 
 def test_an_ordinary_user_reads_its_own_processes_only(start_agent, processes):
     require_root()
-    # The one capability lets it load a Python that is installed in root's home.
-    user = [require_program("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups"]
-    user += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", "env"]
+    user = [*as_ordinary_user(), "env"]
     agent = start_agent(prefix=user)
     own, foreign = processes.target("split", prefix=user).pid, processes.target("sleeper").pid
 
