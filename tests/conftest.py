@@ -5,19 +5,11 @@ import pytest
 
 from support.processes import Processes
 from support.service import Service
-from support.turns import turn
 
 # With a channel open, gRPC's fork handlers can abort a child before its exec. Set before grpc loads.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 # A shell starts background jobs with SIGINT ignored, which the programs that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-# Outermost, so that waiting for a turn doesn't count toward the test's timeout.
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_protocol(item):
-    with turn(item.config, alone=item.get_closest_marker("alone") is not None):
-        return (yield)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ MEASURES = {
         latency.dump,
         latency.profile,
         latency.stuck_rank,
+        latency.overlap,
         submitting.submits,
         dispatching.dispatches,
         dispatching.fan_out,

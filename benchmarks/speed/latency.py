@@ -1,9 +1,10 @@
-"""One real capture from submit to result, beside bare py-spy, and what an idle agent costs."""
+"""Real captures from submit to result, beside bare py-spy, and what an idle agent costs."""
 
 import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Any
 
 import psutil
@@ -67,6 +68,31 @@ def stuck_rank() -> Iterator[Row]:
 
         seconds = statistics.median(timed(ask) for _ in range(5))
     figure = "`fleetprof stacks --match` names the stuck one of 16, on 3 nodes"
+    yield Row(figure, f"{seconds:.2f} s", "", "", "under 3 s", seconds < 3)
+
+
+def overlap() -> Iterator[Row]:
+    """Five agents and their 50 profilers share this machine's cores, which sets how soon the last starts."""
+    with support.Service() as service:
+        service.start(agent=False)
+        for node in range(5):
+            service.start_agent(f"node-{node}")
+        pids = service.processes.target("planted", 50).ready.split()
+
+        def spread() -> float:
+            ids = [
+                service.submit(kind="wall", node_id=f"node-{number % 5}", pid=int(pid), duration=3)
+                for number, pid in enumerate(pids)
+            ]
+            starts = [datetime.fromisoformat(service.final(id)["started_at"]) for id in ids]
+            if [service.summary(id)["top"][0]["function"] for id in ids] != [
+                f"planted_{n}" for n in range(50)
+            ]:
+                raise RuntimeError("a result doesn't name its own function")
+            return (max(starts) - min(starts)).total_seconds()
+
+        seconds = statistics.median(spread() for _ in range(3))
+    figure = "50 real captures of 3 s on 5 agents: first start to last"
     yield Row(figure, f"{seconds:.2f} s", "", "", "under 3 s", seconds < 3)
 
 

@@ -3,11 +3,11 @@
 import json
 import signal
 import uuid
-from datetime import datetime, timedelta
 
 import psutil
 import pytest
 
+from support.lone_agent import wait_until_sampling
 from support.processes import TARGETS, read_line, require_root, script
 from support.service import OWN_PID_NAMESPACE, Service
 from support.waiting import wait_for
@@ -150,8 +150,8 @@ def test_a_slow_or_dead_node_is_named_beside_the_others_answers(fleet, processes
     ]
 
 
-@pytest.mark.alone
 def test_50_captures_over_five_agents_overlap_and_each_names_its_own_function(own_service, processes):
+    """None ends before it is cancelled. How soon they all start is timed in benchmarks/speed."""
     service = own_service.start(agent=False)
     nodes = [f"agent-{number}" for number in range(5)]
     for node in nodes:
@@ -159,9 +159,13 @@ def test_50_captures_over_five_agents_overlap_and_each_names_its_own_function(ow
     pids = processes.target("planted", 50).ready.split()
     wait_for(lambda: all(map(service.node, nodes)), "the nodes", 90)
     ids = [
-        service.submit(kind="wall", node_id=nodes[n % 5], pid=int(pid), duration=3)
+        service.submit(kind="wall", node_id=nodes[n % 5], pid=int(pid), duration=300)
         for n, pid in enumerate(pids)
     ]
-    starts = [datetime.fromisoformat(service.final(id)["started_at"]) for id in ids]
-    assert max(starts) < min(starts) + timedelta(seconds=3)
+    for pid in pids:
+        wait_until_sampling(int(pid))
+    assert {service.http.get(f"/profiles/{id}").json()["status"] for id in ids} == {"running"}
+    for id in ids:
+        service.http.post(f"/profiles/{id}/cancel").raise_for_status()
+    assert all(service.final(id)["has_result"] for id in ids)
     assert [service.summary(id)["top"][0]["function"] for id in ids] == [f"planted_{n}" for n in range(50)]
