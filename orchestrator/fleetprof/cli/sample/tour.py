@@ -22,6 +22,7 @@ from fleetprof.client.session import write_file
 from fleetprof.errors import ProfilingFailed, RequestRefused
 
 _REPORT = "fleetprof-demo.html"
+_MAX_DUMPS = 3
 # Where the machine can't take memory profiles at all, that part is left out rather than failed.
 _NOT_ON_THIS_MACHINE = ("tool_missing", "memray_unavailable", "target_unsafe", "permission_denied")
 
@@ -90,11 +91,13 @@ class _Tour:
 
     def hung(self) -> tuple[bool, str]:
         self._shop.hang(self._workers.popitem()[1])
-        _, summary = self._ask(
-            "One worker has stopped answering. Which, and where?",
-            f"stacks {self._flags}",
-            {"kind": "stacks", **self._selector},
-        )
+        question = "One worker has stopped answering. Which, and where?"
+        for _ in range(_MAX_DUMPS):
+            _, summary = self._ask(question, f"stacks {self._flags}", {"kind": "stacks", **self._selector})
+            # With a healthy worker caught in uvicorn's timer, too few are alike for one to be odd.
+            if len(summary["groups"]) <= 2:
+                break
+            question = "More than one worker was busy at that moment. Which of them stays where it is?"
         return _verdict(
             "hang", "ask_payment_gateway", summary["outliers"], lambda odd: f"in pid {odd['pid']}"
         )
