@@ -12,13 +12,10 @@ from pathlib import Path
 import memray
 import pytest
 
+from support.ordinary import NOBODY, as_ordinary_user
 from support.processes import require, require_program, require_root, script
 from support.tracing import ask, capture_file_of, start_leaker, wait_until_started, was_injected
 
-NOBODY = 65534
-# The capability lets that user run the tests' Python, wherever it is installed.
-AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-AS_NOBODY += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 IN_NAMESPACES = ["unshare", "--pid", "--mount", "--net", "--fork", "--mount-proc", "--kill-child"]
 # Brings the loopback interface up, which takes no `ip`.
 LOOPBACK_UP = (
@@ -124,7 +121,7 @@ def test_a_container_with_no_loopback_gets_native_frames_from_its_own_files(agen
 
 
 def test_an_ordinary_user_profiles_their_own_process(own_agent, processes):
-    prefix = [require_program("setpriv"), *AS_NOBODY[1:]] if os.geteuid() == 0 else []
+    prefix = as_ordinary_user()
     leaker = start_leaker(processes, "leak", prefix=prefix)
     with own_agent(prefix=prefix) as agent:
         assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
@@ -133,7 +130,7 @@ def test_an_ordinary_user_profiles_their_own_process(own_agent, processes):
 @pytest.mark.parametrize("lacking", ["setuid", "dac_override", "kill"])
 def test_an_agent_that_lacks_a_capability_names_it(own_agent, processes, lacking):
     require_root()
-    leaker = start_leaker(processes, "idle", prefix=[require_program("setpriv"), *AS_NOBODY[1:]])
+    leaker = start_leaker(processes, "idle", prefix=as_ordinary_user())
     with own_agent(prefix=["setpriv", f"--bounding-set=-{lacking}"]) as agent:
         error = agent.capture("memory", leaker.pid).error
     assert (error.code, f"CAP_{lacking.upper()}" in error.remedy) == ("permission_denied", True)
