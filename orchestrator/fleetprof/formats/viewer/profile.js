@@ -39,10 +39,10 @@
       const threads = this.data.threads.filter(chosenBy(state)).filter((thread) => thread.stacks.length);
       const samples = { paths: [], weights: [], total: 0 };
       for (const thread of threads) {
-        const prefix = threads.length > 1 ? [this.threadFrame(thread)] : [];
+        const root = threads.length > 1 ? this.threadFrame(thread) : null;
         const paths = new Map();
         thread.stacks.forEach((stack, run) => {
-          if (!paths.has(stack)) paths.set(stack, joined(prefix, this.path(stack, state)));
+          if (!paths.has(stack)) paths.set(stack, under(root, this.path(stack, state)));
           add(samples, paths.get(stack), thread.weights[run]);
         });
       }
@@ -93,11 +93,11 @@
   /** A typed array's own `filter` would allocate a buffer for each path. */
   const keep = (frames, test) => Array.prototype.filter.call(frames, test);
 
-  function joined(prefix, frames) {
-    if (!prefix.length) return frames;
-    const path = new Array(prefix.length + frames.length);
-    for (let depth = 0; depth < prefix.length; depth++) path[depth] = prefix[depth];
-    for (let depth = 0; depth < frames.length; depth++) path[prefix.length + depth] = frames[depth];
+  function under(root, frames) {
+    if (root === null) return frames;
+    const path = new Array(frames.length + 1);
+    path[0] = root;
+    for (let depth = 0; depth < frames.length; depth++) path[depth + 1] = frames[depth];
     return path;
   }
 
