@@ -11,14 +11,14 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from fleetprof.formats.registry import FORMATS
+from fleetprof.common.text import format_bytes
+from fleetprof.formats.catalog import FORMATS
 from fleetprof.formats.report import Report
-from fleetprof.profile.diff import diff
-from fleetprof.profile.merge import Merger, merge
+from fleetprof.profile.diff.compare import diff
+from fleetprof.profile.fleet.merge import Merger, merge
+from fleetprof.profile.fleet.outliers import find_outliers
 from fleetprof.profile.model import Frame, Process, Profile, Run, Segment, StackTable, Thread
-from fleetprof.profile.outliers import find_outliers
 from fleetprof.profile.result import Result, pack
-from fleetprof.text import format_bytes
 
 PAIRS = 1000
 FLEETS = 1000

@@ -23,13 +23,13 @@ import uvicorn
 from fastapi import FastAPI, Response
 from playwright.sync_api import Page, sync_playwright
 
-from fleetprof.formats.registry import FORMATS
+from fleetprof.common.text import format_bytes
+from fleetprof.formats.catalog import FORMATS
 from fleetprof.formats.report import Report
 from fleetprof.model.records import ProfileRecord
 from fleetprof.model.service import ServiceInfo
 from fleetprof.model.tokens import TokenInfo
 from fleetprof.profile.model import Frame, Process, Profile, Run, Segment, StackTable, Thread
-from fleetprof.text import format_bytes
 from fleetprof.web import routes as pages
 
 TARGETS_MS = {"draw": 1000, "zoom": 100}

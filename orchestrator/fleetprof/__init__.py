@@ -11,7 +11,7 @@ from fleetprof._version import __version__
 if TYPE_CHECKING:
     from fleetprof.client.clients import AsyncClient, Client
     from fleetprof.client.jobs import AsyncBatch, AsyncJob, Batch, Job
-    from fleetprof.errors import (
+    from fleetprof.common.errors import (
         AccessDenied,
         FleetprofError,
         ProfilingFailed,
@@ -53,7 +53,7 @@ __all__ = [
 _MODULES = {
     "client.clients": ("AsyncClient", "Client"),
     "client.jobs": ("AsyncBatch", "AsyncJob", "Batch", "Job"),
-    "errors": (
+    "common.errors": (
         "AccessDenied",
         "FleetprofError",
         "ProfilingFailed",

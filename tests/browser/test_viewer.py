@@ -7,15 +7,15 @@ from collections import Counter
 import pytest
 from playwright.sync_api import expect
 
+from fleetprof.common.text import printable
 from fleetprof.formats import html
 from fleetprof.formats.diff import DIFF_FORMATS, DiffReport
 from fleetprof.formats.report import Report
-from fleetprof.formats.viewer import assets
 from fleetprof.model.summary import MissingMember
-from fleetprof.profile.diff import diff
-from fleetprof.profile.merge import merge
+from fleetprof.profile.diff.compare import diff
+from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame
-from fleetprof.text import printable
+from fleetprof.viewer import assets
 from support.browser import strict_page
 from unit.formats.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
 from unit.profile.fleet import counted, hung_job

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 
 from fleetprof import Client, FleetprofError
 from fleetprof.api.settings import ApiSettings
-from fleetprof.service import load_settings
+from fleetprof.runtime.settings import load_settings
 from fleetprof.store.connection import connect
 from fleetprof.store.scripts import translated_errors
 from fleetprof_workers.agent.settings import AgentSettings

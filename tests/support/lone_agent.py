@@ -11,7 +11,7 @@ import grpc
 import psutil
 
 from fleetprof.profile.result import Result
-from fleetprof.profile.summarize import summarize
+from fleetprof.profile.summary.summarize import summarize
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceStub
 from support.processes import script

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fleetprof.linux import allow_profiling
+from fleetprof.common.linux import allow_profiling
 
 TARGETS = Path(__file__).parents[1] / "targets"
 

@@ -21,11 +21,11 @@ from functools import partial
 import grpc
 import httpx
 
-from fleetprof.agents import SERVER_OPTIONS
-from fleetprof.linux import raise_open_file_limit
+from fleetprof.agent_client import SERVER_OPTIONS
+from fleetprof.common.linux import raise_open_file_limit
+from fleetprof.common.network import join_address
+from fleetprof.common.process_key import ProcessKey
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, Registration
-from fleetprof.network import join_address
-from fleetprof.process_key import ProcessKey
 from fleetprof.profile import model
 from fleetprof.profile.result import pack
 from fleetprof_protos.v1 import reporter_pb2 as pb

@@ -12,12 +12,12 @@ import pydantic
 import typer
 
 import fleetprof
-from fleetprof.api.app import create_app
+from fleetprof.api.http.app import create_app
 from fleetprof.api.services import Services
 from fleetprof.api.settings import ApiSettings
 from fleetprof.cli.app import app
 from fleetprof.client.jobs import Handle
-from fleetprof.service import flag_of
+from fleetprof.runtime.settings import flag_of
 from fleetprof_protos.v1 import reporter_pb2
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.dispatcher.settings import WorkerSettings

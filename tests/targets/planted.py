@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-from fleetprof.linux import allow_profiling
+from fleetprof.common.linux import allow_profiling
 
 pids = []
 for number in range(int(sys.argv[1])):

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from fleetprof.service import flag_of
+from fleetprof.runtime.settings import flag_of
 from support.surface import SETTINGS, surface
 
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 import uvicorn
 
-from fleetprof.api.app import create_app
+from fleetprof.api.http.app import create_app
 from fleetprof.api.services import Services
 from fleetprof.api.settings import ApiSettings
-from fleetprof.errors import FleetprofError
-from fleetprof.linux import raise_open_file_limit
-from fleetprof.network import join_address, listen
-from fleetprof.service import exit_with, load_settings
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.linux import raise_open_file_limit
+from fleetprof.common.network import join_address, listen
+from fleetprof.runtime.settings import exit_with, load_settings
 
 log = logging.getLogger(__name__)
 

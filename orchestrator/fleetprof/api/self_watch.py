@@ -5,11 +5,11 @@ import logging
 import threading
 from functools import partial
 
-from fleetprof.api.access import Caller
+from fleetprof.api.auth.access import Caller
 from fleetprof.api.services import Services
 from fleetprof.api.settings import ApiSettings
-from fleetprof.errors import FleetprofError
-from fleetprof.lag.capturing import in_words, request_for
+from fleetprof.common.errors import FleetprofError
+from fleetprof.lag.capturer import in_words, request_for
 from fleetprof.lag.options import LagOptions
 from fleetprof.lag.stalls import Stall
 from fleetprof.lag.watcher import Watcher

@@ -4,11 +4,11 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from fleetprof.common.network import DEFAULT_PORT
 from fleetprof.model.nodes import Host
 from fleetprof.model.requests import MIN_DURATION
-from fleetprof.network import DEFAULT_PORT
 from fleetprof.profile.result import MAX_RESULT_BYTES, MAX_UNPACKED_BYTES
-from fleetprof.service import CaFile, ListenerSettings
+from fleetprof.runtime.settings import CaFile, ListenerSettings
 from fleetprof.store.connection import RedisUrl
 
 

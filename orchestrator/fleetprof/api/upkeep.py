@@ -5,7 +5,7 @@ import logging
 
 from fleetprof.api.self_watch import watch_self
 from fleetprof.api.services import Services
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 
 log = logging.getLogger(__name__)
 

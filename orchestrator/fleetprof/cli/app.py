@@ -8,29 +8,25 @@ from typing import Annotated
 import typer
 
 from fleetprof._version import __version__
-from fleetprof.cli import terminal
-from fleetprof.cli.arguments import Output
 from fleetprof.cli.commands import (
     capture,
-    captures,
     demo,
     diff,
     doctor,
     execute,
-    health,
     history,
     manage,
     nodes,
     ps,
     results,
-    rules,
-    tokens,
     up,
-    workers,
 )
+from fleetprof.cli.commands.admin import captures, health, rules, tokens, workers
 from fleetprof.cli.commands.open import open_page
-from fleetprof.cli.stopping import raise_on_termination
-from fleetprof.errors import AccessDenied, FleetprofError, ProfilingFailed, ServiceUnavailable
+from fleetprof.cli.inputs.arguments import Output
+from fleetprof.cli.output import terminal
+from fleetprof.cli.signals import raise_on_termination
+from fleetprof.common.errors import AccessDenied, FleetprofError, ProfilingFailed, ServiceUnavailable
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Start": {"demo": demo.demo, "up": up.up, "exec": execute.execute},

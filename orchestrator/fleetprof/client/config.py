@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
-from fleetprof.errors import RequestRefused, ServiceUnavailable
+from fleetprof.common.errors import RequestRefused, ServiceUnavailable
 
 CLIENT_FILE = "client.json"
 

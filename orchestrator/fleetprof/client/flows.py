@@ -11,11 +11,11 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from fleetprof.client.calls import Api, Flow
-from fleetprof.errors import ProfilingFailed, RequestRefused, ServiceUnavailable, WaitTimeout
+from fleetprof.client.api import Api, Flow
+from fleetprof.common.errors import ProfilingFailed, RequestRefused, ServiceUnavailable, WaitTimeout
+from fleetprof.common.process_key import own_key
+from fleetprof.common.text import shorten
 from fleetprof.model.base import FINAL_STATUSES
-from fleetprof.process_key import own_key
-from fleetprof.text import shorten
 
 Json: TypeAlias = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
 from fleetprof.client import flows
-from fleetprof.client.calls import Flow, Write
+from fleetprof.client.api import Flow, Write
 from fleetprof.client.flows import Json
 from fleetprof.client.options import refuse_unknown
 from fleetprof.client.session import AsyncSession, Session, awaitable, blocking
-from fleetprof.errors import Problem
-from fleetprof.formats.names import format_for_path
+from fleetprof.common.errors import Problem
 from fleetprof.model.base import FINAL_STATUSES, Notice
+from fleetprof.model.formats import format_for_path
 from fleetprof.model.records import BatchRecord, ProfileRecord, Record
 from fleetprof.model.summary import Summary
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, TypeAlias, TypedDict
 
 from fleetprof.client.flows import Json, pairs, timestamp
-from fleetprof.errors import RequestRefused
+from fleetprof.common.errors import RequestRefused
 
 # `(node_id, pid)`, a mapping with the API's fields, or an object that has them, such as a `Process`.
 TargetLike: TypeAlias = tuple[str, int] | Mapping[str, Any] | Any

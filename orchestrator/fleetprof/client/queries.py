@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Unpack
 
 from fleetprof.client import flows
-from fleetprof.client.calls import Api, Flow, Write
+from fleetprof.client.api import Api, Flow, Write
 from fleetprof.client.flows import Json
 from fleetprof.client.jobs import Handle
 from fleetprof.client.options import BatchOptions, Filters, batch_body, globs, history_params
-from fleetprof.formats.names import format_for_path
 from fleetprof.model.diff import Diff
+from fleetprof.model.formats import format_for_path
 from fleetprof.model.health import Health, Part
 from fleetprof.model.nodes import Diagnosis, Node, PlannedTarget, Process
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord

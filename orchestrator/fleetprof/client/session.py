@@ -11,10 +11,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import httpx
 
 from fleetprof._version import __version__
-from fleetprof.client.calls import Api, Flow, Send, Sleep, Step, Write
+from fleetprof.client.api import Api, Flow, Send, Sleep, Step, Write
 from fleetprof.client.config import Address
-from fleetprof.errors import RequestRefused
-from fleetprof.network import is_loopback
+from fleetprof.common.errors import RequestRefused
+from fleetprof.common.network import is_loopback
 
 Value = TypeVar("Value")
 Owner = TypeVar("Owner")

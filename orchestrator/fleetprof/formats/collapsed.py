@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fleetprof.formats.report import Report
-from fleetprof.formats.wording import frame_label
+from fleetprof.formats.shared.wording import frame_label
 from fleetprof.profile.model import Run
 
 # The heaviest sample may outweigh the lightest by this factor and still count as one.

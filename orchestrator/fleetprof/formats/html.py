@@ -5,9 +5,10 @@ import hashlib
 from functools import cache
 from html import escape
 
+from fleetprof.common.text import printable
+from fleetprof.formats import viewer
 from fleetprof.formats.report import Report
-from fleetprof.formats.viewer import assets, data
-from fleetprof.text import printable
+from fleetprof.viewer import assets
 
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -30,7 +31,7 @@ _PAGE = """<!DOCTYPE html>
 
 
 def render(report: Report) -> bytes:
-    return page(report.title, data.render(report))
+    return page(report.title, viewer.render(report))
 
 
 def page(title: str, viewer_json: bytes) -> bytes:

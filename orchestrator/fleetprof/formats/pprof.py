@@ -4,11 +4,11 @@ import gzip
 from collections.abc import Iterator
 from enum import IntEnum
 
-from fleetprof.formats import batch_wording
+from fleetprof.common.text import printable
 from fleetprof.formats.protobuf_wire import delimited, integer, packed, varint
 from fleetprof.formats.report import Report
+from fleetprof.formats.shared import batch_wording
 from fleetprof.profile.model import Process, Profile, Run, Thread, add_up
-from fleetprof.text import printable
 
 
 class _Profile(IntEnum):

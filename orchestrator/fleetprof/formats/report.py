@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fleetprof.formats import wording
+from fleetprof.formats.shared import wording
 from fleetprof.model.summary import MissingMember, Summary
 from fleetprof.profile.model import Profile
-from fleetprof.profile.summarize import summarize, summarize_batch
+from fleetprof.profile.summary.summarize import summarize, summarize_batch
 
 
 @dataclass

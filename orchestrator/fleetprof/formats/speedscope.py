@@ -4,11 +4,11 @@ from collections import defaultdict
 from functools import cache
 
 from fleetprof._version import __version__
-from fleetprof.formats.json_bytes import json_bytes
+from fleetprof.common.text import printable
 from fleetprof.formats.report import Report
-from fleetprof.formats.wording import process_name, thread_name
+from fleetprof.formats.shared.json_bytes import json_bytes
+from fleetprof.formats.shared.wording import process_name, thread_name
 from fleetprof.profile.model import Profile, Run, add_up
-from fleetprof.text import printable
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 _UNITS = {"seconds": "seconds", "bytes": "bytes", "threads": "none"}

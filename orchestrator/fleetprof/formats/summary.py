@@ -1,7 +1,7 @@
 """The summary as JSON."""
 
-from fleetprof.formats.json_bytes import json_bytes
 from fleetprof.formats.report import Report
+from fleetprof.formats.shared.json_bytes import json_bytes
 
 
 def render(report: Report) -> bytes:

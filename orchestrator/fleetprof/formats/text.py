@@ -1,10 +1,10 @@
 """The answer in plain text. It needs only the summary, so a client can print it from the API's JSON."""
 
-from fleetprof.formats import batch_wording, wording
-from fleetprof.formats.dump import dump_lines
+from fleetprof.common.text import format_share, format_value, printable
 from fleetprof.formats.report import Report
+from fleetprof.formats.shared import batch_wording, wording
+from fleetprof.formats.shared.thread_dump import dump_lines
 from fleetprof.model.summary import Summary
-from fleetprof.text import format_share, format_value, printable
 
 _FUNCTIONS_SHOWN = 20
 

@@ -59,7 +59,7 @@ async def _watching(options: LagOptions, url: str | None, token: str | None) -> 
 
 
 def _prepare(options: LagOptions, url: str | None, token: str | None) -> Report:
-    from fleetprof.lag.capturing import Capturer
+    from fleetprof.lag.capturer import Capturer
 
     capturer = Capturer(options, url, token)
     capturer.check()

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, StringConstraints
 
-from fleetprof.errors import Problem
+from fleetprof.common.errors import Problem
 from fleetprof.model.nodes import Secret
 from fleetprof.model.requests import Name
 

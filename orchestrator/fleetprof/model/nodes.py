@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from fleetprof.errors import Problem
+from fleetprof.common.errors import Problem
 from fleetprof.model.base import Notice
 from fleetprof.model.requests import Labels, Name
 

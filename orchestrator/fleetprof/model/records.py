@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from fleetprof.errors import Problem
+from fleetprof.common.errors import Problem
 from fleetprof.model.base import FINAL_STATUSES, Notice
 from fleetprof.model.summary import Frame
 

@@ -12,8 +12,8 @@ from pydantic import (
     model_validator,
 )
 
+from fleetprof.common.globs import has_wildcard
 from fleetprof.model.base import Kind
-from fleetprof.model.globs import has_wildcard
 
 DEFAULT_DURATION = 10.0
 MIN_DURATION = 0.1

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from fleetprof.errors import Problem
-from fleetprof.model.amounts import Bytes, Seconds, Share, format_seconds
+from fleetprof.common.amounts import Bytes, Seconds, Share, format_seconds
+from fleetprof.common.errors import Problem
+from fleetprof.common.text import format_bytes
 from fleetprof.model.requests import (
     DEFAULT_DURATION,
     MIN_DURATION,
@@ -17,7 +18,6 @@ from fleetprof.model.requests import (
     Request,
     Selector,
 )
-from fleetprof.text import format_bytes
 
 MAX_RULES = 200
 _DAY = 86400

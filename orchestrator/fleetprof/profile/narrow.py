@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.globs import has_labels
+from fleetprof.common.text import plural, shorten
 from fleetprof.model.base import Notice
-from fleetprof.model.globs import has_labels
+from fleetprof.profile.frames.idle import is_parked
 from fleetprof.profile.model import Process, Profile, Sketch, Thread
-from fleetprof.profile.parked import is_parked
 from fleetprof.profile.sketch import sketched_runs
-from fleetprof.text import plural, shorten
 
 
 def narrow(

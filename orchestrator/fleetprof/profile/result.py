@@ -11,9 +11,9 @@ from collections.abc import Mapping
 import zstandard
 from pydantic import ValidationError
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import format_bytes
 from fleetprof.profile.model import Profile
-from fleetprof.text import format_bytes
 
 FORMAT_VERSION = 1
 MAX_RESULT_BYTES = 64 * 2**20

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fleetprof.errors import Problem
-from fleetprof.model.globs import shared_labels
+from fleetprof.common.errors import Problem
+from fleetprof.common.globs import shared_labels
 from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.requests import Retention, Target
 from fleetprof.store import keys

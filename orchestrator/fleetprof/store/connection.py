@@ -11,9 +11,9 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
+from fleetprof.common.tls import check_ca_file
 from fleetprof.profile.result import newer_format
 from fleetprof.store import keys, scripts
-from fleetprof.tls import check_ca_file
 
 # RESP2 gives the same replies on every version of Redis and Valkey.
 _OPTIONS: dict[str, Any] = {"socket_timeout": 10, "socket_connect_timeout": 2, "protocol": 2}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import redis
 from rq.utils import now, utcformat
 
-from fleetprof.agents import Endpoint
+from fleetprof.agent_client import Endpoint
 from fleetprof.model.nodes import Registration
 from fleetprof.store import keys, scripts
 from fleetprof.store.connection import check_format

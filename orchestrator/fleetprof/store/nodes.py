@@ -5,7 +5,7 @@ import ipaddress
 from dataclasses import dataclass
 from datetime import datetime
 
-from fleetprof.agents import Endpoint
+from fleetprof.agent_client import Endpoint
 from fleetprof.model.nodes import Node, Registration
 from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Database

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from fleetprof.errors import Problem
+from fleetprof.common.errors import Problem
 from fleetprof.model.requests import Retention
 from fleetprof.store import keys
 from fleetprof.store.audit import audit_entry

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.rules import MAX_RULES, Firing, IntervalCondition, RuleChanges, RuleSpec, RuleState
 from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Database

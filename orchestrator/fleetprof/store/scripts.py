@@ -8,8 +8,8 @@ from typing import Any
 
 import redis
 
-from fleetprof import tls
-from fleetprof.errors import FleetprofError
+from fleetprof.common import tls
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.nodes import SILENT_AFTER_SECONDS
 from fleetprof.profile.result import newer_format
 from fleetprof.store import keys

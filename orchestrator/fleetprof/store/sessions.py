@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from fleetprof.credentials import digest
+from fleetprof.runtime.credentials import digest
 from fleetprof.store import keys
 from fleetprof.store.connection import Database
 

@@ -7,7 +7,7 @@ from typing import Any, Self, get_args
 
 from pydantic import BaseModel
 
-from fleetprof.errors import Problem
+from fleetprof.common.errors import Problem
 from fleetprof.model.base import FINAL_STATUSES, Notice, Status
 from fleetprof.model.records import BatchRecord, ProcessInfo, ProfileRecord, TriggerInfo
 from fleetprof.profile.result import newer_format

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from fleetprof.credentials import digest, new_secret
 from fleetprof.model.tokens import NewToken, TokenInfo, TokenRequest
+from fleetprof.runtime.credentials import digest, new_secret
 from fleetprof.store import keys
 from fleetprof.store.connection import Database
 

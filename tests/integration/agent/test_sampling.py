@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from fleetprof.profile.narrow import narrow
-from fleetprof.profile.summarize import summarize
+from fleetprof.profile.summary.summarize import summarize
 from support.lone_agent import wait_until_sampling
 from support.processes import TARGETS, require
 from support.waiting import wait_for

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleetprof.profile.diff import diff
-from fleetprof.profile.merge import merge
-from fleetprof.profile.movement import unmoved
+from fleetprof.profile.diff.compare import diff
+from fleetprof.profile.fleet.merge import merge
+from fleetprof.profile.fleet.movement import unmoved
 from fleetprof.profile.noise import clumping
-from fleetprof.profile.summarize import summarize_batch
+from fleetprof.profile.summary.summarize import summarize_batch
 from support.lone_agent import LoneAgent
 from support.processes import Processes, read_line
 from support.waiting import wait_for

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetprof.formats.registry import FORMATS
+from fleetprof.formats.catalog import FORMATS
 from support import stored_data
 from support.problems import assert_problem
 from support.processes import clean_environment, script

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.store import keys
 from fleetprof.store.connection import Database
 from fleetprof.store.rules import RuleStore

@@ -5,7 +5,7 @@ from urllib.parse import urljoin
 
 import pytest
 
-from fleetprof.formats.viewer import assets
+from fleetprof.viewer import assets
 from fleetprof.web.routes import PAGES
 
 

@@ -11,7 +11,7 @@ import uuid
 import httpx
 import pytest
 
-from fleetprof.credentials import digest
+from fleetprof.runtime.credentials import digest
 from fleetprof.store import keys
 from fleetprof.store.sessions import KEPT_PER_TOKEN
 from support.processes import script

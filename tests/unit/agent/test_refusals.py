@@ -1,6 +1,6 @@
 import pytest
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof_workers.agent import policy
 from fleetprof_workers.agent.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.settings import AgentSettings

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetprof import RequestRefused
-from fleetprof.cli.arguments import mapping, moment, seconds
+from fleetprof.cli.inputs.arguments import mapping, moment, seconds
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from fleetprof.cli.sample.tour import _Tour
+from fleetprof.cli.demo.tour import _Tour
 
 HUNG = {"function": "ask_payment_gateway", "file": "shop.py", "line": 38, "pid": 7}
 CLEAR = {"groups": ["idle", "hung"], "outliers": [HUNG]}

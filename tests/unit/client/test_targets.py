@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetprof.client import targets
-from fleetprof.client.targets import read_targets
-from fleetprof.errors import FleetprofError
+from fleetprof.cli.inputs import targets_file
+from fleetprof.cli.inputs.targets_file import read_targets
+from fleetprof.common.errors import FleetprofError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 BOTH = [("web-1", None, 4242), ("web-2", None, 17)]
@@ -135,12 +135,12 @@ def test_only_the_first_problems_are_named():
 
 
 def test_limits(monkeypatch):
-    monkeypatch.setattr(targets, "MAX_TARGETS", 10)
+    monkeypatch.setattr(targets_file, "MAX_TARGETS", 10)
     assert len(read("".join(f"a:{pid}\n" for pid in range(1, 11)))) == 10
     assert "more than 10 targets" in refusal("".join(f"a:{pid}\n" for pid in range(1, 12)))
     assert "more than 200,000 lines" in refusal("\n" * 200_001)
     assert "line 2: it is longer than" in refusal("a:1\n" + "a" * 100_001)
-    assert "larger than 32.0 MiB" in refusal(b" " * (targets.MAX_BYTES + 1))
+    assert "larger than 32.0 MiB" in refusal(b" " * (targets_file.MAX_BYTES + 1))
 
 
 def as_csv(rows, delimiter):

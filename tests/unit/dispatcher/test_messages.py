@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.store.leases import Route
 from fleetprof.store.stored import Spec, Stored
 from fleetprof_protos.v1 import reporter_pb2 as pb

@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import settings
 from hypothesis import strategies as st
 
-from fleetprof.formats.registry import FORMATS
+from fleetprof.formats.catalog import FORMATS
 from fleetprof.formats.report import Report
 from fleetprof.model.base import Notice
 from fleetprof.profile.model import Dump, Frame, Process, Profile, Run, Segment, StackTable, Thread

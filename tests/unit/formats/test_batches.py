@@ -3,12 +3,12 @@ import json
 
 import pytest
 
-from fleetprof.formats.registry import FORMATS
+from fleetprof.common.text import printable
+from fleetprof.formats.catalog import FORMATS
 from fleetprof.formats.report import Report
 from fleetprof.formats.text import summary_text
 from fleetprof.model.summary import MissingMember, Summary
-from fleetprof.profile.merge import Merger, merge
-from fleetprof.text import printable
+from fleetprof.profile.fleet.merge import Merger, merge
 from unit.formats.profiles import AWKWARD_NAMES, dump, weights_by_stack
 from unit.profile.fleet import ALL_REDUCE, app, counted, dumped, hung_job
 

@@ -2,8 +2,8 @@ from collections import Counter
 
 from hypothesis import given
 
+from fleetprof.common.text import printable
 from fleetprof.profile.model import NO_FRAME, Frame
-from fleetprof.text import printable
 from unit.formats.profiles import DEDUPE, MAIN, build, profiles, render, seeded, shop, weights_by_stack
 
 

@@ -4,12 +4,12 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from fleetprof.common.text import printable
 from fleetprof.formats.diff import DIFF_FORMATS, DiffReport, diff_text, svg
 from fleetprof.model.diff import Diff
 from fleetprof.model.summary import MissingMember
-from fleetprof.profile.diff import diff
+from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.model import Profile
-from fleetprof.text import printable
 from unit.formats.profiles import AWKWARD_NAMES, UNITS
 from unit.profile.fleet import counted
 

@@ -9,9 +9,9 @@ from html.parser import HTMLParser
 import pytest
 from hypothesis import given
 
+from fleetprof.common.text import printable
 from fleetprof.formats.report import Report
-from fleetprof.formats.viewer.data import viewer_data
-from fleetprof.text import printable
+from fleetprof.formats.viewer import viewer_data
 from unit.formats.profiles import AWKWARD_NAMES, named, profiles, render, seeded, shop, weights_by_stack
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from markdown_it import MarkdownIt
 
-from fleetprof.text import printable
+from fleetprof.common.text import printable
 from unit.formats.profiles import AWKWARD_NAMES, dump, named, names, render, seeded, shop
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])

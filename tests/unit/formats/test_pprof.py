@@ -8,7 +8,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from hypothesis import given
 
-from fleetprof.text import printable
+from fleetprof.common.text import printable
 from unit.formats.profiles import MAIN, build, profiles, render, seeded, shop, weights_by_stack
 
 

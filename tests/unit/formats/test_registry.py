@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from fleetprof.errors import RequestRefused
-from fleetprof.formats.names import EXTENSIONS, FORMAT_NAMES, format_for_path
-from fleetprof.formats.registry import FORMATS
+from fleetprof.common.errors import RequestRefused
+from fleetprof.common.text import printable
+from fleetprof.formats.catalog import FORMATS
+from fleetprof.model.formats import EXTENSIONS, FORMAT_NAMES, format_for_path
 from fleetprof.profile.model import Profile
 from fleetprof.profile.narrow import narrow
-from fleetprof.text import printable
 from unit.formats.profiles import AWKWARD_NAMES, UNITS, deep, idle, named, render, shop
 
 
@@ -49,11 +49,11 @@ def test_an_unknown_extension_is_refused_with_the_known_ones(path):
 
 def test_what_clients_and_agents_import_stays_light():
     program = (
-        "import sys, fleetprof.formats.names, fleetprof.formats.wording, fleetprof.formats.speedscope;"
+        "import sys, fleetprof.model.formats, fleetprof.formats.shared.wording, fleetprof.formats.speedscope;"
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert {"jinja2", "google.protobuf", "fleetprof.formats.registry"}.isdisjoint(loaded)
+    assert {"jinja2", "google.protobuf", "fleetprof.formats.catalog"}.isdisjoint(loaded)
 
 
 @pytest.mark.parametrize("name", FORMATS)

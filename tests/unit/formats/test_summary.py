@@ -1,7 +1,7 @@
 from hypothesis import given
 
 from fleetprof.model.summary import Summary
-from fleetprof.profile.summarize import summarize
+from fleetprof.profile.summary.summarize import summarize
 from unit.formats.profiles import profiles, render, seeded
 
 

@@ -3,10 +3,10 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import given
 
-from fleetprof.formats.flame_layout import lay_out
-from fleetprof.formats.flame_svg import MAX_BOXES
+from fleetprof.common.text import printable
+from fleetprof.formats.shared.flame_layout import lay_out
+from fleetprof.formats.shared.flame_svg import MAX_BOXES
 from fleetprof.profile.model import Frame
-from fleetprof.text import printable
 from unit.formats.profiles import (
     AWKWARD_NAMES,
     DEDUPE,

@@ -1,8 +1,8 @@
 import pytest
 
-from fleetprof.formats.wording import quality_in_words
+from fleetprof.common.text import printable
+from fleetprof.formats.shared.wording import quality_in_words
 from fleetprof.model.summary import Quality
-from fleetprof.text import printable
 from unit.formats.profiles import AWKWARD_NAMES, MAIN, build, dump, named, render, shop
 
 

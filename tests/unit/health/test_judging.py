@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from fleetprof.api.health import judging, metrics
+from fleetprof.api.health import metrics, problems
 from fleetprof.model.health import Health, Part, QueueHealth, Statistics, StoreHealth
 
 
@@ -47,7 +47,7 @@ def codes(problems):
     ],
 )
 def test_a_backlog_is_told_from_a_burst_and_from_one_that_drains(state, expected):
-    assert codes(judging.of_queue(state)) == expected
+    assert codes(problems.of_queue(state)) == expected
 
 
 @pytest.mark.parametrize(
@@ -64,23 +64,23 @@ def test_the_store(results, memory, most, policy, expected):
     store = StoreHealth(
         profiles=1, result_bytes=results, budget_bytes=100, memory_bytes=memory, max_memory_bytes=most
     )
-    assert codes(judging.of_store(store, policy)) == expected
+    assert codes(problems.of_store(store, policy)) == expected
 
 
 def test_a_silent_worker_is_a_problem_until_another_has_started():
     lost = [part(status="silent", seen=seen) for seen in (30, 60)]
-    assert codes(judging.of_workers(lost, queue(0))) == ["error no_worker"]
-    assert codes(judging.of_workers([lost[0], part()], queue(0))) == ["warning worker_silent"]
-    assert codes(judging.of_workers([*lost, part(started=20)], queue(0))) == []
-    assert codes(judging.of_workers([*lost, part(), part(started=20)], queue(0))) == []
+    assert codes(problems.of_workers(lost, queue(0))) == ["error no_worker"]
+    assert codes(problems.of_workers([lost[0], part()], queue(0))) == ["warning worker_silent"]
+    assert codes(problems.of_workers([*lost, part(started=20)], queue(0))) == []
+    assert codes(problems.of_workers([*lost, part(), part(started=20)], queue(0))) == []
 
 
 def test_an_old_stall_stays_a_reading_but_is_no_longer_a_problem():
     def agent(*delays):
         return part("agent", event_loop_delay=Statistics.of(delays))
 
-    assert codes(judging.of_event_loops([agent(0, 2, 0)])) == ["warning event_loop_stalled"]
-    assert codes(judging.of_event_loops([agent(2, *[0] * 20), agent(0.9)])) == []
+    assert codes(problems.of_event_loops([agent(0, 2, 0)])) == ["warning event_loop_stalled"]
+    assert codes(problems.of_event_loops([agent(2, *[0] * 20), agent(0.9)])) == []
 
 
 def test_the_set_of_series_does_not_grow_with_the_fleet():
@@ -103,7 +103,7 @@ def test_the_set_of_series_does_not_grow_with_the_fleet():
 def test_every_problem_has_a_series_and_is_documented():
     raised = set(
         re.findall(
-            r'"((?:no|agent|queue|store|event|captures)_[a-z_]+)",', Path(judging.__file__).read_text()
+            r'"((?:no|agent|queue|store|event|captures)_[a-z_]+)",', Path(problems.__file__).read_text()
         )
     )
     assert len(raised) >= 10

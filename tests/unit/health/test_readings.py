@@ -6,7 +6,7 @@ import time
 import pytest
 
 from fleetprof.model.health import Statistics
-from fleetprof.readings import Readings
+from fleetprof.runtime.readings import Readings
 
 
 def test_statistics_agree_with_the_standard_library():

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from fleetprof import watch_lag
-from fleetprof.lag.capturing import _group, in_words
+from fleetprof.lag.capturer import _group, in_words
 from fleetprof.lag.stalls import Place, Stall
 from support.waiting import wait_for
 

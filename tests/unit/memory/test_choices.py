@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.requests import CaptureOptions
 from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.memory import builds, safety

@@ -3,11 +3,11 @@ import random
 import pytest
 from hypothesis import given
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.diff import Diff
 from fleetprof.model.summary import MissingMember
-from fleetprof.profile.diff import diff
-from fleetprof.profile.merge import merge
+from fleetprof.profile.diff.compare import diff
+from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame
 from unit.formats.profiles import profiles, seeded
 from unit.profile.fleet import EVENT_WAIT, STDLIB, app, counted, drawn, dumped, in_order, process

@@ -1,8 +1,8 @@
 import pytest
 
+from fleetprof.profile.frames.origin import is_application, short_path
 from fleetprof.profile.model import Child, Dump, Frame, Process, Profile, Run, Segment, StackTable, Thread
-from fleetprof.profile.origin import is_application, short_path
-from fleetprof.profile.summarize import summarize
+from fleetprof.profile.summary.summarize import summarize
 
 LIBRARY = "/usr/lib/python3.12"
 WAIT = Frame("Condition.wait", f"{LIBRARY}/threading.py", 355)

@@ -1,8 +1,8 @@
 import pytest
 
-from fleetprof.profile.merge import merge
+from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame
-from fleetprof.profile.summarize import summarize_batch
+from fleetprof.profile.summary.summarize import summarize_batch
 from unit.profile.fleet import (
     ALL_REDUCE,
     EVENT_WAIT,

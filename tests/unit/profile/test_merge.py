@@ -6,13 +6,13 @@ from collections import Counter
 import pytest
 from hypothesis import given
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.base import Notice
-from fleetprof.profile.merge import RARE_CALLERS, Merger, merge
+from fleetprof.profile.fleet.merge import RARE_CALLERS, Merger, merge
 from fleetprof.profile.model import Frame
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.result import Result, pack
-from fleetprof.profile.summarize import summarize, summarize_batch
+from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from unit.formats.profiles import dump, profiles, seeded, weights_by_stack
 from unit.profile.fleet import SITE, app, counted, drawn, in_order, process
 

@@ -1,10 +1,10 @@
 import pytest
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.summary import Summary
-from fleetprof.profile.merge import merge
-from fleetprof.profile.movement import unmoved
-from fleetprof.profile.summarize import summarize, summarize_batch
+from fleetprof.profile.fleet.merge import merge
+from fleetprof.profile.fleet.movement import unmoved
+from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from unit.profile.fleet import EVENT_WAIT, JOIN, LOAD_BATCH, app, counted, dumped, hung_job
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from fleetprof.errors import FleetprofError
-from fleetprof.profile.merge import merge
+from fleetprof.common.errors import FleetprofError
+from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.narrow import narrow
-from fleetprof.profile.summarize import summarize
+from fleetprof.profile.summary.summarize import summarize
 from unit.formats.profiles import shop
 from unit.profile.fleet import EVENT_WAIT, app, counted, process
 

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from fleetprof.profile.merge import merge
+from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Dump, Frame, StackTable
 from fleetprof.profile.narrow import narrow
-from fleetprof.profile.summarize import summarize_batch
+from fleetprof.profile.summary.summarize import summarize_batch
 from unit.profile.fleet import EVENT_WAIT, STDLIB, app, counted, drawn, idle_pool_worker, in_order, process
 
 USUAL = {"parse": 20, "price": 50, "render": 30}

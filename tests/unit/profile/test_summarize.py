@@ -1,11 +1,11 @@
 import pytest
 from hypothesis import given
 
-from fleetprof.formats.wording import quality_in_words
+from fleetprof.formats.shared.wording import quality_in_words
 from fleetprof.model.summary import Quality, Summary
-from fleetprof.profile.merge import merge
+from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Segment
-from fleetprof.profile.summarize import summarize, summarize_batch
+from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from unit.formats.profiles import dump, profiles, seeded, shop
 from unit.profile.fleet import counted
 

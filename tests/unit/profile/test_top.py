@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given
 
-from fleetprof.profile.top import top_functions
+from fleetprof.profile.summary.top import top_functions
 from unit.formats.profiles import LOADS, profiles, seeded, shop
 from unit.profile.fleet import app, process
 

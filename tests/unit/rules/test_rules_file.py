@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from fleetprof.client.rules_file import MAX_BYTES, read_rules
-from fleetprof.errors import RequestRefused
+from fleetprof.cli.inputs.rules_file import MAX_BYTES, read_rules
+from fleetprof.common.errors import RequestRefused
 
 ROOT = Path(__file__).parents[3]
 RULE = """\

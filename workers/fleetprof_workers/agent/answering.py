@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 import zstandard
 from pydantic import ValidationError
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.requests import DEFAULT_DURATION, CaptureOptions
 from fleetprof.profile import result
 from fleetprof_protos.v1 import reporter_pb2 as pb

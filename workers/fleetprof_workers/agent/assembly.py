@@ -3,9 +3,9 @@
 from functools import cache, partial
 from itertools import groupby
 
+from fleetprof.common.text import format_value, plural
+from fleetprof.profile.frames.origin import BOOTSTRAP_FILE
 from fleetprof.profile.model import Process, Profile, Run, Segment, Thread, add_up
-from fleetprof.profile.origin import BOOTSTRAP_FILE
-from fleetprof.text import format_value, plural
 from fleetprof_workers.agent import sources
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.dumping import mark_lock_waits

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Self
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.base import Notice
 from fleetprof.model.requests import CaptureOptions
 from fleetprof.profile.model import Process, Profile, StackTable, Unit

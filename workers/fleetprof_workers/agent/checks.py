@@ -1,8 +1,8 @@
 """The checks that come before attaching. Each failure names the real obstacle."""
 
-from fleetprof.errors import FleetprofError
-from fleetprof.process_key import ProcessKey, boot_id
-from fleetprof.text import shorten
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.process_key import ProcessKey, boot_id
+from fleetprof.common.text import shorten
 from fleetprof_workers.agent import policy, procfs
 from fleetprof_workers.agent.interpreter import python_descendants, recognise
 from fleetprof_workers.agent.labels import labels_of

@@ -8,7 +8,7 @@ import time
 from collections.abc import Container
 from dataclasses import dataclass
 
-from fleetprof.text import plural
+from fleetprof.common.text import plural
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent import cgroups, policy, procfs
 from fleetprof_workers.agent.interpreter import Interpreter, recognise

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof_protos.v1.reporter_pb2 import Check
 from fleetprof_workers.agent import checks, policy
 from fleetprof_workers.agent.capture import Node

@@ -3,9 +3,9 @@
 import asyncio
 import time
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
+from fleetprof.profile.frames.idle import past_lock_wrappers
 from fleetprof.profile.model import Dump, Process, Run, Segment, Thread
-from fleetprof.profile.parked import past_lock_wrappers
 from fleetprof_workers.agent import checks, stalls
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.planning import estimate_cost, pause_of

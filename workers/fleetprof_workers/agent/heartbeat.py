@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import httpx
 
-from fleetprof import tls
-from fleetprof.errors import FleetprofError
+from fleetprof.common import tls
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.network import is_loopback
 from fleetprof.model.health import AgentVitals, VitalsReceipt
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, SILENT_AFTER_SECONDS, Registration
-from fleetprof.network import is_loopback
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.vitals import MeasuredReporter
 

@@ -13,7 +13,7 @@ import signal
 import time
 from contextlib import suppress
 
-from fleetprof.linux import libc
+from fleetprof.common.linux import libc
 from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.runs import Run, first_of
 from fleetprof_workers.agent.stalls import Stalls

@@ -13,13 +13,13 @@ from importlib import metadata
 import grpc
 
 from fleetprof._version import __version__
-from fleetprof.agents import SERVER_OPTIONS
-from fleetprof.errors import FleetprofError
-from fleetprof.linux import raise_open_file_limit
+from fleetprof.agent_client import SERVER_OPTIONS
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.linux import raise_open_file_limit
+from fleetprof.common.network import join_address
+from fleetprof.common.process_key import boot_id, namespace_id
 from fleetprof.model.nodes import Registration
-from fleetprof.network import join_address
-from fleetprof.process_key import boot_id, namespace_id
-from fleetprof.service import exit_with, load_settings
+from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
 from fleetprof_workers.agent.capture import Node
 from fleetprof_workers.agent.heartbeat import Heartbeat

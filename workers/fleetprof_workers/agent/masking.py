@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from fleetprof.text import shorten
+from fleetprof.common.text import shorten
 
 MASK = "***"
 _MAX_LENGTH = 2000

@@ -5,8 +5,8 @@ import errno
 import os
 from dataclasses import dataclass
 
-from fleetprof.errors import FleetprofError
-from fleetprof.linux import libc
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.linux import libc
 from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.target import Target, user_name
 

@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.requests import CaptureOptions
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.target import Target, user_name

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fleetprof.process_key import ProcessKey, boot_id, namespace_id
+from fleetprof.common.process_key import ProcessKey, boot_id, namespace_id
 
 CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")

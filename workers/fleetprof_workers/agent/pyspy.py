@@ -9,8 +9,8 @@ import sysconfig
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 
-from fleetprof.errors import FleetprofError
-from fleetprof.text import printable, shorten
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import printable, shorten
 from fleetprof_workers.agent import checks, procfs, stalls
 from fleetprof_workers.agent.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.pyspy_output import DumpedThread, parse_dump

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _KEPT_TEXT = 16384

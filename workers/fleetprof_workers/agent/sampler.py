@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.profile.result import too_large
 from fleetprof_workers.agent import checks, hurry, procfs, pyspy, stalls
 from fleetprof_workers.agent.capture import Capture

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.profile.model import Child
 from fleetprof_workers.agent import checks, procfs
 from fleetprof_workers.agent.assembly import assemble

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Self, get_args
 from platformdirs import user_data_path
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
+from fleetprof.common.network import is_loopback
 from fleetprof.model.base import Kind
 from fleetprof.model.nodes import Host, Secret
 from fleetprof.model.requests import Labels, NodeId
-from fleetprof.network import is_loopback
-from fleetprof.service import CaFile, ListenerSettings, read_secret, split_list
+from fleetprof.runtime.settings import CaFile, ListenerSettings, read_secret, split_list
 
 Repeatable = BeforeValidator(split_list)
 

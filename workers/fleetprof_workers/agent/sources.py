@@ -7,8 +7,8 @@ import threading
 from contextlib import suppress
 from itertools import islice
 
+from fleetprof.profile.frames.idle import is_idle_frame
 from fleetprof.profile.model import Frame
-from fleetprof.profile.parked import is_idle_frame
 from fleetprof_workers.agent.target import Target
 
 _TAKES_A_LOCK = re.compile(rb"^\s*with\s|acquire\w*\(|__enter__\(")

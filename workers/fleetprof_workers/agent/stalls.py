@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections import deque
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.runs import first_of
 

@@ -4,7 +4,7 @@ import pwd
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
-from fleetprof.process_key import ProcessKey, namespace_id
+from fleetprof.common.process_key import ProcessKey, namespace_id
 from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.interpreter import Interpreter
 from fleetprof_workers.agent.masking import masked_command

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from weakref import WeakValueDictionary
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof_workers.agent.checks import exited
 from fleetprof_workers.agent.runs import first_of
 from fleetprof_workers.agent.target import Target

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from fleetprof.model.health import Vitals
-from fleetprof.readings import Readings
+from fleetprof.runtime.readings import Readings
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.capture import Node
 from fleetprof_workers.agent.reporter import Context, Reporter

@@ -7,8 +7,8 @@ samples can be true.
 
 from collections.abc import Callable
 
+from fleetprof.profile.frames.idle import is_idle_stack
 from fleetprof.profile.model import Frame, Profile, Run, Thread, add_up
-from fleetprof.profile.parked import is_idle_stack
 
 # The CPU time that a parked thread spends on being woken for one pause, at most.
 _WAKE_SECONDS = 100e-6

@@ -13,8 +13,8 @@ from functools import partial
 
 import grpc
 
-from fleetprof.agents import Agents, Endpoint, describe, unreachable
-from fleetprof.errors import FleetprofError
+from fleetprof.agent_client import Agents, Endpoint, describe, unreachable
+from fleetprof.common.errors import FleetprofError
 from fleetprof.profile.result import MAX_RESULT_BYTES, too_large
 from fleetprof.store.leases import Ending, Route
 from fleetprof_protos.v1 import reporter_pb2 as pb

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from fleetprof.agents import Agents, Endpoint, describe
+from fleetprof.agent_client import Agents, Endpoint, describe
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
 SHORT_CALL_SECONDS = 5.0

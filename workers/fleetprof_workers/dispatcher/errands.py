@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from fleetprof.agents import Agents, Endpoint
+from fleetprof.agent_client import Agents, Endpoint
 from fleetprof_workers.dispatcher.contacts import SHORT_CALL_SECONDS, Post
 
 # Thousands at once, as when a batch is cancelled, would all pass their deadlines, and hold up its pings.

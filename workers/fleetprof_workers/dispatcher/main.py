@@ -1,8 +1,8 @@
 """`fleetprof-worker`."""
 
-from fleetprof.errors import FleetprofError
-from fleetprof.linux import raise_open_file_limit
-from fleetprof.service import exit_with, load_settings
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.linux import raise_open_file_limit
+from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof_workers.dispatcher.settings import WorkerSettings
 from fleetprof_workers.dispatcher.worker import CaptureWorker
 

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from fleetprof.errors import FleetprofError, Problem
+from fleetprof.common.errors import FleetprofError, Problem
+from fleetprof.common.text import printable, shorten
 from fleetprof.model.base import Notice
 from fleetprof.model.records import ProcessInfo
 from fleetprof.store.leases import Ending, Route
 from fleetprof.store.stored import Outcome
-from fleetprof.text import printable, shorten
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
 _LAST_TIME = 2**33

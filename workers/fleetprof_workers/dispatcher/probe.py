@@ -5,8 +5,8 @@ from typing import Any
 
 from rq.worker import Worker
 
-from fleetprof.errors import FleetprofError
-from fleetprof.service import exit_with, load_settings
+from fleetprof.common.errors import FleetprofError
+from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof.store.connection import connect
 from fleetprof.store.scripts import translated_errors
 from fleetprof_workers.dispatcher.settings import WorkerSettings

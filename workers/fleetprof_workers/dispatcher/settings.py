@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from fleetprof.model.nodes import Host
-from fleetprof.service import CaFile, ServiceSettings
+from fleetprof.runtime.settings import CaFile, ServiceSettings
 from fleetprof.store.connection import RedisUrl
 
 

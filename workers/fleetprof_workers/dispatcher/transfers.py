@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fleetprof.agents import Agents, Endpoint
+from fleetprof.agent_client import Agents, Endpoint
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.dispatcher.contacts import Post
 

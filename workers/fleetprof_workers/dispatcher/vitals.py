@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fleetprof.readings import Readings
+from fleetprof.runtime.readings import Readings
 from fleetprof.store.health import REPORT_SECONDS, WorkerReports
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from rq.worker import SimpleWorker, WorkerStatus
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.store import keys
 from fleetprof.store.connection import connect
 from fleetprof.store.health import WorkerReports

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from fleetprof.api.access import Caller
-from fleetprof.api.health import judging
+from fleetprof.api.auth.access import Caller
+from fleetprof.api.health import problems
 from fleetprof.api.health.parts import agent_part, own_part, reported_part
-from fleetprof.api.rules.book import RuleBook
+from fleetprof.api.rules.rulebook import RuleBook
 from fleetprof.api.settings import ApiSettings
-from fleetprof.errors import FleetprofError
-from fleetprof.model.globs import matches_any
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.globs import matches_any
 from fleetprof.model.health import (
     WINDOW,
     AgentVitals,
@@ -26,7 +26,7 @@ from fleetprof.model.health import (
     Vitals,
     VitalsReceipt,
 )
-from fleetprof.readings import Readings
+from fleetprof.runtime.readings import Readings
 from fleetprof.store.health import REPORT_SECONDS, HealthStore, Reported
 from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof.store.records import Records
@@ -88,7 +88,7 @@ class Monitor:
         except FleetprofError as error:
             health.problems = [HealthProblem(severity="error", **error.problem.model_dump())]
         except TimeoutError:
-            health.problems = [judging.store_hangs(_STORE_SECONDS)]
+            health.problems = [problems.store_hangs(_STORE_SECONDS)]
         else:
             await asyncio.to_thread(_add_agents, health, nodes, reports, node_ids, limit)
         health.problems.sort(key=lambda problem: problem.severity != "error")
@@ -118,12 +118,12 @@ class Monitor:
             parts.sort(key=lambda part: (part.status != "online", part.id))
         health.agent_counts = {"online": 0, "silent": 0, "stopped": 0, **Counter(n.status for n in nodes)}
         health.problems = [
-            *judging.of_workers(health.workers, queue),
-            *judging.of_nodes(nodes),
-            *judging.of_queue(queue),
-            *judging.of_store(store, memory.policy),
-            *judging.of_lost_parts(health.apis),
-            *judging.of_switch(await self._records.captures_enabled()),
+            *problems.of_workers(health.workers, queue),
+            *problems.of_nodes(nodes),
+            *problems.of_queue(queue),
+            *problems.of_store(store, memory.policy),
+            *problems.of_lost_parts(health.apis),
+            *problems.of_switch(await self._records.captures_enabled()),
             *await self._rules.problems(caller),
         ]
 
@@ -143,7 +143,7 @@ def _add_agents(
     """All are judged, but only those that are listed get all their statistics worked out."""
     by_id = {node.node_id: node for node in nodes}
     everyone = [agent_part(node, reports.get(node.node_id), brief=True) for node in nodes]
-    health.problems += judging.of_event_loops([*health.apis, *health.workers, *everyone])
+    health.problems += problems.of_event_loops([*health.apis, *health.workers, *everyone])
     wanted = [agent for agent in everyone if not globs or matches_any(agent.id, globs)]
-    listed = sorted(wanted, key=judging.troubled_first)[:limit]
+    listed = sorted(wanted, key=problems.troubled_first)[:limit]
     health.agents = [agent_part(by_id[agent.id], reports.get(agent.id)) for agent in listed]

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from starlette.responses import Response
 
-from fleetprof.api.routes.asking import Reader
+from fleetprof.api.routes.context import Reader
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
-from fleetprof.api.routes.listing import Text
+from fleetprof.api.routes.lists import Text
 from fleetprof.model.diff import Diff
 from fleetprof.model.requests import Request
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from fleetprof.api.results import Rendered
+from fleetprof.api.results.renderer import Rendered
 
 # A result holds text from its target, and memray's pages are made on a node. The sandbox gives each an origin
 # of its own, so that no script in one can reach the user's session, and the rest keeps it off the network.

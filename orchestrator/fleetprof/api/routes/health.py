@@ -8,11 +8,11 @@ from pydantic import Field
 from starlette.responses import PlainTextResponse, Response
 
 from fleetprof.api.health import metrics
-from fleetprof.api.routes.asking import Agent, Reader
-from fleetprof.api.routes.listing import ListQuery, json_response, page_of
-from fleetprof.errors import FleetprofError
+from fleetprof.api.routes.context import Agent, Reader
+from fleetprof.api.routes.lists import ListQuery, json_response, page_of
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.globs import matches_any
 from fleetprof.model.base import Notice
-from fleetprof.model.globs import matches_any
 from fleetprof.model.health import AgentVitals, Health, Part, VitalsReceipt
 from fleetprof.model.records import Page
 from fleetprof.model.requests import Globs, NodeId, Request

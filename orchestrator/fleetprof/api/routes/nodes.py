@@ -6,11 +6,11 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from starlette.responses import Response
 
-from fleetprof.api.routes.asking import Admin, Agent, Profiler, Reader
-from fleetprof.api.routes.listing import ListQuery, Pairs, as_mapping, page_of
-from fleetprof.errors import FleetprofError
+from fleetprof.api.routes.context import Admin, Agent, Profiler, Reader
+from fleetprof.api.routes.lists import ListQuery, Pairs, as_mapping, page_of
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.globs import has_labels, matches_any
 from fleetprof.model.base import Notice
-from fleetprof.model.globs import has_labels, matches_any
 from fleetprof.model.nodes import SILENT_AFTER_SECONDS, Check, Diagnosis, Node, Registration
 from fleetprof.model.records import Page
 from fleetprof.model.requests import Globs, Name, NodeId, Pid, Request

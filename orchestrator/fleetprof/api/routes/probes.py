@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request
 
 from fleetprof.api.services import Services
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 
 router = APIRouter(tags=["service"])
 

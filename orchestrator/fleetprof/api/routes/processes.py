@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from starlette.responses import Response
 
-from fleetprof.api.fleet import meets, once_each
-from fleetprof.api.routes.asking import Reader
-from fleetprof.api.routes.listing import ListQuery, Pairs, Text, as_mapping, page_of
-from fleetprof.model.globs import has_wildcard
+from fleetprof.api.fleet.processes import meets, once_each
+from fleetprof.api.routes.context import Reader
+from fleetprof.api.routes.lists import ListQuery, Pairs, Text, as_mapping, page_of
+from fleetprof.common.globs import has_wildcard
 from fleetprof.model.nodes import Process
 from fleetprof.model.records import Page
 from fleetprof.model.requests import Globs, Selector

@@ -10,10 +10,10 @@ from fastapi import APIRouter, Query
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from starlette.responses import Response
 
-from fleetprof.api.results import View
-from fleetprof.api.routes.asking import Asking, Profiler, Reader
+from fleetprof.api.results.renderer import View
+from fleetprof.api.routes.context import Asking, Profiler, Reader
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
-from fleetprof.api.routes.listing import Pairs, Text, as_mapping, json_response, page_response
+from fleetprof.api.routes.lists import Pairs, Text, as_mapping, json_response, page_response
 from fleetprof.model.base import Kind, Status
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord, Record
 from fleetprof.model.requests import Request

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from starlette.responses import Response
 
-from fleetprof.api.routes.asking import Admin, Reader
-from fleetprof.api.routes.listing import ListQuery, page_of
+from fleetprof.api.routes.context import Admin, Reader
+from fleetprof.api.routes.lists import ListQuery, page_of
 from fleetprof.model.records import Page
 from fleetprof.model.rules import Rule, RuleChanges, RuleName, RuleSet, RuleSpec, RuleSwitch
 

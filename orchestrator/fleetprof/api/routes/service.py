@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from fleetprof._version import __version__
-from fleetprof.api.routes.asking import Admin, Reader
-from fleetprof.errors import FleetprofError
+from fleetprof.api.routes.context import Admin, Reader
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.service import CaptureSwitch, ServiceInfo
 
 router = APIRouter(tags=["service"])

@@ -7,9 +7,9 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from fleetprof.api.routes.asking import Asking, Reader
-from fleetprof.api.routes.listing import json_response
-from fleetprof.api.sessions import KEY_HEADER, SESSION_SECONDS, cookie_place
+from fleetprof.api.auth.sessions import KEY_HEADER, SESSION_SECONDS, cookie_place
+from fleetprof.api.routes.context import Asking, Reader
+from fleetprof.api.routes.lists import json_response
 from fleetprof.model.requests import Numeric, Request
 
 router = APIRouter(prefix="/session", tags=["access"])

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Header
 from starlette.responses import Response
 
-from fleetprof.api.gate import PREFIX
-from fleetprof.api.routes.asking import Profiler
-from fleetprof.api.routes.listing import json_response
+from fleetprof.api.http.middleware import PREFIX
+from fleetprof.api.routes.context import Profiler
+from fleetprof.api.routes.lists import json_response
 from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord
 from fleetprof.model.requests import BatchRequest, ProfileRequest

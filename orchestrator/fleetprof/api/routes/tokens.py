@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query
 from pydantic import Field, StringConstraints
 from starlette.responses import Response
 
-from fleetprof.api.access import FIRST_TOKENS
-from fleetprof.api.routes.asking import Admin
-from fleetprof.api.routes.listing import ListQuery, Text, page_of, page_response
-from fleetprof.errors import FleetprofError
+from fleetprof.api.auth.access import FIRST_TOKENS
+from fleetprof.api.routes.context import Admin
+from fleetprof.api.routes.lists import ListQuery, Text, page_of, page_response
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.records import Page
 from fleetprof.model.requests import Request
 from fleetprof.model.tokens import AuditEntry, NewToken, TokenInfo, TokenName, TokenRequest

@@ -5,10 +5,10 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fleetprof.model.amounts import format_seconds
+from fleetprof.common.amounts import format_seconds
+from fleetprof.common.text import format_bytes
 from fleetprof.model.nodes import Process
 from fleetprof.model.rules import Condition, CpuCondition, MemoryLimitCondition, RssGrowthCondition
-from fleetprof.text import format_bytes
 
 # However long `within` is, about this many sizes are kept of a process.
 _SIZES_KEPT = 30

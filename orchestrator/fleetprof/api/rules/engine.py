@@ -6,14 +6,14 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fleetprof.api.fleet import Fleet, Survey, may_hold
+from fleetprof.api.fleet.processes import Fleet, Survey, may_hold
 from fleetprof.api.rules.conditions import Watch
-from fleetprof.api.rules.firing import Firer
-from fleetprof.errors import FleetprofError, Problem
+from fleetprof.api.rules.firer import Firer
+from fleetprof.common.errors import FleetprofError, Problem
 from fleetprof.model.nodes import Process
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import IntervalCondition, MemoryLimitCondition, RuleSpec, RuleState
-from fleetprof.readings import Readings
+from fleetprof.runtime.readings import Readings
 from fleetprof.store.nodes import Nodes
 from fleetprof.store.rules import RuleStore, StoredRule
 

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from fleetprof.cli import arguments
-from fleetprof.cli.answering import Delivery
-from fleetprof.cli.capturing import Order
-from fleetprof.cli.targeting import Who
+from fleetprof.cli.capture.workflow import Order
+from fleetprof.cli.inputs import arguments
+from fleetprof.cli.inputs.target_flags import Who
+from fleetprof.cli.output.delivery import Delivery
 
 _SAMPLED = ("cpu", "wall", "gil")
 # The flags that only some kinds have.

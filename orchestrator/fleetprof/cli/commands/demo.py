@@ -11,6 +11,6 @@ def demo(
     ] = False,
 ) -> None:
     """Start a private service and a sample web shop with planted faults, and find them."""
-    from fleetprof.cli.sample import tour
+    from fleetprof.cli.demo import tour
 
     raise typer.Exit(0 if tour.run(keep=keep) else 1)

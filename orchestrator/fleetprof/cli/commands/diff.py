@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli import arguments, terminal
-from fleetprof.cli.answering import print_text, require_result
-from fleetprof.cli.connecting import connect
-from fleetprof.cli.following import follow
+from fleetprof.cli.capture.progress import follow
+from fleetprof.cli.connection import connect
+from fleetprof.cli.inputs import arguments
+from fleetprof.cli.output import terminal
+from fleetprof.cli.output.delivery import print_text, require_result
 from fleetprof.client import flows
 from fleetprof.client.session import write_file
-from fleetprof.formats.names import format_for_path
+from fleetprof.model.formats import format_for_path
 
 _EXIT_STATUS = {"pass": 0, "regressed": 4}
 

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from fleetprof.cli import arguments, terminal
-from fleetprof.cli.connecting import connect_or_start
-from fleetprof.text import printable
+from fleetprof.cli.connection import connect_or_start
+from fleetprof.cli.inputs import arguments
+from fleetprof.cli.output import terminal
+from fleetprof.common.text import printable
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 

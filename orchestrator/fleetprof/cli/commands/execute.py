@@ -15,8 +15,8 @@ def execute(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", s
     Example:
       fleetprof exec -- gunicorn app:wsgi
     """
-    from fleetprof.cli.launching import cannot_run, profilable_environment
-    from fleetprof.linux import allow_profiling
+    from fleetprof.cli.capture.launcher import cannot_run, profilable_environment
+    from fleetprof.common.linux import allow_profiling
 
     allow_profiling()
     # Python ignores these, and an ignored signal stays ignored across exec.

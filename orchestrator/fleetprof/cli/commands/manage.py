@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli import arguments, terminal
-from fleetprof.cli.connecting import connect
+from fleetprof.cli.connection import connect
+from fleetprof.cli.inputs import arguments
+from fleetprof.cli.output import terminal
 from fleetprof.client.flows import path_of
 from fleetprof.model.base import FINAL_STATUSES
 

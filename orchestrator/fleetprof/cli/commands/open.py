@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli import arguments, terminal
-from fleetprof.cli.connecting import Connection, connect
+from fleetprof.cli.connection import Connection, connect
+from fleetprof.cli.inputs import arguments
+from fleetprof.cli.output import terminal
 from fleetprof.client.config import Address
 from fleetprof.client.flows import Json
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 
 _OPEN_MINUTES = 5
 # Long enough to start a target and come back, and dead by the time that a scrollback is pasted anywhere.

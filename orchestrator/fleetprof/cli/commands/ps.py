@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli import arguments, terminal
-from fleetprof.cli.connecting import connect
-from fleetprof.cli.listings import print_page
+from fleetprof.cli.connection import connect
+from fleetprof.cli.inputs import arguments
+from fleetprof.cli.output import terminal
+from fleetprof.cli.output.listings import print_page
 from fleetprof.client.flows import Json
 from fleetprof.client.queries import STATE_PAGE
-from fleetprof.text import format_bytes
+from fleetprof.common.text import format_bytes
 
 
 def ps(

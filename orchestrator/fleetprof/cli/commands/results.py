@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli import arguments, terminal
-from fleetprof.cli.answering import Delivery
-from fleetprof.cli.connecting import connect
-from fleetprof.cli.following import follow
+from fleetprof.cli.capture.progress import follow
+from fleetprof.cli.connection import connect
+from fleetprof.cli.inputs import arguments
+from fleetprof.cli.output import terminal
+from fleetprof.cli.output.delivery import Delivery
 from fleetprof.model.base import FINAL_STATUSES
 
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from fleetprof.cli import terminal
 from fleetprof.cli.commands.open import announce_web_page
-from fleetprof.cli.stopping import Terminated
+from fleetprof.cli.output import terminal
+from fleetprof.cli.signals import Terminated
 from fleetprof.client import config
-from fleetprof.network import DEFAULT_PORT
+from fleetprof.common.network import DEFAULT_PORT
 
 
 def _flag(name: str, help: str, **settings: Any) -> Any:

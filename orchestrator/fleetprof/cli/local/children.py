@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from fleetprof.linux import die_with
+from fleetprof.common.linux import die_with
 
 _LONGEST_PAUSE_SECONDS = 10.0
 _STOP_SECONDS = 15.0

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from fleetprof.client.config import CLIENT_FILE
-from fleetprof.credentials import new_secret
-from fleetprof.errors import RequestRefused
+from fleetprof.common.errors import RequestRefused
+from fleetprof.runtime.credentials import new_secret
 
 _STATE_FILE = "service.json"
 _REDIS_EXIT_SECONDS = 20.0

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from fleetprof.cli.local.children import Child
-from fleetprof.errors import ServiceUnavailable
+from fleetprof.common.errors import ServiceUnavailable
 
 _PROGRAMS = ("redis-server", "valkey-server")
 _OLDEST = (6, 2)

@@ -11,15 +11,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn, Self
 
-from fleetprof.cli import terminal
 from fleetprof.cli.local.children import Child, stop
 from fleetprof.cli.local.data_folder import DataFolder
 from fleetprof.cli.local.redis_server import RedisServer
-from fleetprof.cli.stopping import stop_on_interrupt, uninterrupted
+from fleetprof.cli.output import terminal
+from fleetprof.cli.signals import stop_on_interrupt, uninterrupted
 from fleetprof.client.config import Address
 from fleetprof.client.session import Session
-from fleetprof.errors import FleetprofError, RequestRefused, ServiceUnavailable
-from fleetprof.network import DEFAULT_PORT, is_loopback, join_address, listen
+from fleetprof.common.errors import FleetprofError, RequestRefused, ServiceUnavailable
+from fleetprof.common.network import DEFAULT_PORT, is_loopback, join_address, listen
 
 _START_SECONDS = 120.0
 # Variables that several parts would read, and that here are ours to give to the right one.

@@ -7,8 +7,8 @@ from fleetprof.formats import html
 from fleetprof.formats.diff import markdown, svg, viewer, wording
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.diff.text import diff_text
-from fleetprof.formats.json_bytes import json_bytes
-from fleetprof.formats.names import EXTENSIONS
+from fleetprof.formats.shared.json_bytes import json_bytes
+from fleetprof.model.formats import EXTENSIONS
 
 __all__ = ["DIFF_FORMATS", "DiffFormat", "DiffReport", "diff_text"]
 

@@ -2,9 +2,9 @@
 
 from fleetprof.formats.diff import wording
 from fleetprof.formats.diff.report import DiffReport
-from fleetprof.formats.markup import bullets, code, prose, row
-from fleetprof.formats.wording import location, paragraphs
-from fleetprof.profile.origin import short_path
+from fleetprof.formats.shared.markup import bullets, code, prose, row
+from fleetprof.formats.shared.wording import location, paragraphs
+from fleetprof.profile.frames.origin import short_path
 
 _CHANGES_SHOWN = 10
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fleetprof.model.diff import Diff
-from fleetprof.profile.measured import measure_both
+from fleetprof.profile.diff.sides import measure_both
 from fleetprof.profile.model import Frame, Profile
 
 

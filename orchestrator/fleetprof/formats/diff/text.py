@@ -1,9 +1,9 @@
 """A diff in plain text."""
 
 from fleetprof.formats.diff import wording
-from fleetprof.formats.wording import bullets, frame_label, paragraphs
+from fleetprof.formats.shared.wording import bullets, frame_label, paragraphs
 from fleetprof.model.diff import Diff
-from fleetprof.profile.origin import short_path
+from fleetprof.profile.frames.origin import short_path
 
 _CHANGES_SHOWN = 20
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from fleetprof.common.text import printable
 from fleetprof.formats.diff import wording
 from fleetprof.formats.diff.report import DiffReport
-from fleetprof.formats.json_bytes import json_bytes
-from fleetprof.formats.viewer.data import function_data, tables
-from fleetprof.text import printable
+from fleetprof.formats.shared.json_bytes import json_bytes
+from fleetprof.formats.viewer import function_data, tables
 
 
 def render(report: DiffReport) -> bytes:

@@ -1,8 +1,8 @@
 """Phrases that the formats of a diff share."""
 
-from fleetprof.formats import batch_wording
+from fleetprof.common.text import format_bytes, format_share, plural, printable
+from fleetprof.formats.shared import batch_wording
 from fleetprof.model.diff import Change, Diff, Side
-from fleetprof.text import format_bytes, format_share, plural, printable
 
 COLUMNS = ("points", "change", "base", "new", "base share", "new share")
 _CONTEXT_ROWS = 5

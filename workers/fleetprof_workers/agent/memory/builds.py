@@ -11,7 +11,7 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import NamedTuple
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.memory import elf
 from fleetprof_workers.agent.settings import AgentSettings, default_memray_dir

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fleetprof.errors import FleetprofError
-from fleetprof.linux import libc
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.linux import libc
 from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.memory import safety
 from fleetprof_workers.agent.target import Target

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 from functools import cache
 from typing import NamedTuple
 
+from fleetprof.common.text import format_bytes
 from fleetprof.model.requests import CaptureOptions
 from fleetprof.profile.model import Segment, Thread
-from fleetprof.text import format_bytes
 from fleetprof_workers.agent import checks
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.memory import builds, safety

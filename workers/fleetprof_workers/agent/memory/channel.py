@@ -18,9 +18,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from fleetprof.linux import libc
+from fleetprof.common.linux import libc
+from fleetprof.common.text import printable, shorten
 from fleetprof.model.requests import CaptureOptions
-from fleetprof.text import printable, shorten
 from fleetprof_workers.agent.memory import builds, safety
 from fleetprof_workers.agent.target import Target
 

@@ -5,8 +5,8 @@ import os
 import time
 from contextlib import ExitStack
 
-from fleetprof.errors import FleetprofError
-from fleetprof.text import printable, shorten
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import printable, shorten
 from fleetprof_workers.agent import checks
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.memory import builds, safety

@@ -11,8 +11,8 @@ from importlib import util
 from pathlib import Path
 
 from fleetprof._version import __version__
-from fleetprof.errors import FleetprofError
-from fleetprof.service import exit_with
+from fleetprof.common.errors import FleetprofError
+from fleetprof.runtime.settings import exit_with
 from fleetprof_workers.agent.memory import builds
 from fleetprof_workers.agent.settings import default_memray_dir
 

@@ -9,9 +9,9 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, model_validator
 
-from fleetprof.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import format_bytes, printable, shorten
 from fleetprof.profile.model import Frame, Run, StackTable, add_up
-from fleetprof.text import format_bytes, printable, shorten
 from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.memory.capture_file import CaptureFile

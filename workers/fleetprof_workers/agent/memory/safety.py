@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from fleetprof.errors import FleetprofError
-from fleetprof.text import format_bytes
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import format_bytes
 from fleetprof_workers.agent import cgroups, checks, policy, procfs
 from fleetprof_workers.agent.capture import Node
 from fleetprof_workers.agent.interpreter import recognise

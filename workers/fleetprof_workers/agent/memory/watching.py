@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fleetprof.text import format_bytes
+from fleetprof.common.text import format_bytes
 from fleetprof_workers.agent import procfs
 from fleetprof_workers.agent.capture import Capture
 from fleetprof_workers.agent.memory.capture_file import CaptureFile

@@ -1,0 +1,165 @@
+"""The one gRPC client, for the API and the worker. Only addresses that agents registered are dialled."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+
+import grpc
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.network import join_address
+from fleetprof_protos.v1.reporter_pb2 import PingRequest
+from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceStub
+
+# The two ends must agree on keepalive, or the server answers a long silent call with GOAWAY.
+_CHANNEL_OPTIONS = [
+    ("grpc.keepalive_time_ms", 15_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    ("grpc.max_receive_message_length", 32 * 2**20),
+    ("grpc.enable_http_proxy", 0),
+    # Or channels to one address would share a connection's back-off with an agent that has since restarted.
+    ("grpc.use_local_subchannel_pool", 1),
+]
+SERVER_OPTIONS = [
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    # Or a second agent could bind the same port, and take half of the calls.
+    ("grpc.so_reuseport", 0),
+    # A batch arrives as thousands of calls at once, and past these gRPC would refuse some at random.
+    ("grpc.server.max_pending_requests", 20_000),
+    ("grpc.server.max_pending_requests_hard_limit", 30_000),
+]
+_IDLE_SECONDS = 120.0
+_PING_SECONDS = 2.0
+_UNTRUSTED = "its certificate can't be trusted"
+_REMEDY = "Check that it runs (`fleetprof nodes`), and that workers and the API can dial that address."
+_TLS_REMEDY = (
+    "Give workers and the API its CA as --agent-ca-file. The certificate must hold the address that the "
+    "agent advertises, or else their --agent-tls-name."
+)
+
+
+class Endpoint(NamedTuple):
+    """One instance of an agent, and how to call it."""
+
+    node_id: str
+    instance: str
+    host: str
+    port: int
+    tls: bool
+    secret: str
+
+    @property
+    def address(self) -> str:
+        return join_address(self.host, self.port)
+
+    @property
+    def metadata(self) -> tuple[tuple[str, str]]:
+        return (("authorization", f"Bearer {self.secret}"),)
+
+
+@dataclass
+class _Connection:
+    channel: grpc.Channel
+    stub: ReporterServiceStub
+    used_at: float
+
+
+class Agents:
+    """Keeps one channel for each agent, since every busy channel costs a thread. For use from one thread."""
+
+    def __init__(self, ca_file: Path | None = None, tls_name: str | None = None) -> None:
+        self._tls_options = [("grpc.ssl_target_name_override", tls_name)] if tls_name else []
+        self._roots = ca_file.read_bytes() if ca_file else None
+        self._connections: dict[Endpoint, _Connection] = {}
+
+    def stub(self, endpoint: Endpoint) -> ReporterServiceStub:
+        connection = self._connections.get(endpoint)
+        if connection is None:
+            # The scheme keeps a host named `unix` from being read as a path.
+            target = f"dns:///{endpoint.address}"
+            if endpoint.tls:
+                channel = grpc.secure_channel(
+                    target, grpc.ssl_channel_credentials(self._roots), [*_CHANNEL_OPTIONS, *self._tls_options]
+                )
+            else:
+                channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+            connection = self._connections[endpoint] = _Connection(channel, ReporterServiceStub(channel), 0.0)
+        connection.used_at = time.monotonic()
+        return connection.stub
+
+    async def ask(self, endpoint: Endpoint, method: str, request: Any, timeout: float) -> Any:
+        """A short call from an event loop, which holds no thread while it waits."""
+        loop = asyncio.get_running_loop()
+        done = asyncio.Event()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(done.set)
+
+        call = getattr(self.stub(endpoint), method).future(
+            request, timeout=timeout, metadata=endpoint.metadata
+        )
+        call.add_done_callback(wake)
+        try:
+            await done.wait()
+            return call.result()
+        except grpc.RpcError as error:
+            raise unreachable(endpoint, describe(error)) from error
+        finally:
+            call.cancel()
+
+    async def is_gone(self, endpoint: Endpoint) -> bool:
+        """True only on proof: nothing listens at its address, or another instance does."""
+        try:
+            reply = await self.ask(endpoint, "Ping", PingRequest(), _PING_SECONDS)
+        except FleetprofError as failure:
+            error = failure.__cause__
+            return isinstance(error, grpc.RpcError) and (
+                error.code() == grpc.StatusCode.UNAUTHENTICATED or _was_refused(error)
+            )
+        return bool(reply.agent_instance != endpoint.instance)
+
+    def close_idle(self) -> None:
+        cutoff = time.monotonic() - _IDLE_SECONDS
+        for endpoint in [e for e, connection in self._connections.items() if connection.used_at < cutoff]:
+            self._connections.pop(endpoint).channel.close()
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].channel.close()
+
+
+def _was_refused(error: grpc.RpcError) -> bool:
+    return "Connection refused" in (error.details() or "")
+
+
+def describe(error: grpc.RpcError) -> str:
+    details = error.details() or ""
+    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return "it didn't answer in time"
+    if _was_refused(error):
+        return "the connection was refused"
+    if "Hostname Verification Check failed" in details or "is not in peer certificate" in details:
+        return f"{_UNTRUSTED}, since it is for another name"
+    if "CERTIFICATE_VERIFY_FAILED" in details:
+        why = details.rpartition("CERTIFICATE_VERIFY_FAILED")[2].strip(":) ")[:200]
+        return f"{_UNTRUSTED} ({why})" if why else _UNTRUSTED
+    return f"{error.code().name}: {details[:300]}"
+
+
+def unreachable(endpoint: Endpoint, reason: str) -> FleetprofError:
+    return FleetprofError(
+        "agent_unreachable",
+        f"The agent of node {endpoint.node_id}, at {endpoint.address}, can't be reached: {reason}.",
+        _TLS_REMEDY if _UNTRUSTED in reason else _REMEDY,
+    )

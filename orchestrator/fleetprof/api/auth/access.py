@@ -1,0 +1,123 @@
+"""Who is asking, and what their token allows."""
+
+import time
+from dataclasses import dataclass
+
+from fleetprof.api.settings import ApiSettings
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.globs import has_labels
+from fleetprof.model.tokens import Role, TokenInfo
+from fleetprof.runtime.credentials import digest
+from fleetprof.store.nodes import KnownNode
+from fleetprof.store.stored import Stored
+from fleetprof.store.tokens import Tokens
+
+# How long a revoked token may still work on the other APIs.
+_REMEMBER_SECONDS = 1.0
+_ROLES_THAT_MAY: dict[Role, tuple[Role, ...]] = {
+    "read": ("read", "profile", "admin"),
+    "profile": ("profile", "admin"),
+    "admin": ("admin",),
+    "agent": ("agent",),
+}
+# The names of the tokens that come from the settings.
+FIRST_TOKENS: tuple[Role, ...] = ("admin", "agent")
+
+
+@dataclass(frozen=True)
+class Caller:
+    token: TokenInfo
+    token_digest: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.token.name
+
+    def require_role(self, role: Role) -> None:
+        if self.token.role not in _ROLES_THAT_MAY[role]:
+            needed = " or ".join(_ROLES_THAT_MAY[role])
+            raise self._forbidden(f"has the role {self.token.role}, and this needs {needed}")
+
+    def allows_kind(self, kind: str) -> bool:
+        return not self.token.kinds or kind in self.token.kinds
+
+    def require_kind(self, kind: str) -> None:
+        if not self.allows_kind(kind):
+            raise self._forbidden(f"is limited to kind {' or '.join(self.token.kinds)}")
+
+    def allows_node(self, node: KnownNode) -> bool:
+        return has_labels(node.labels, self.token.labels)
+
+    def require_labels(self, labels: dict[str, str]) -> None:
+        if not has_labels(labels, self.token.labels):
+            raise self._limited_to_labels()
+
+    def may_read(self, record: Stored) -> bool:
+        if not (self.token.kinds or self.token.labels):
+            return True
+        if not self.allows_kind(record.spec.options["kind"]):
+            return False
+        if record.type == "profile":
+            if has_labels(record.spec.node_labels, self.token.labels):
+                return True
+        elif not record.resolution.names_other_nodes and has_labels(
+            record.resolution.node_labels, self.token.labels
+        ):
+            return True
+        # It was made with a token that saw no more than this one.
+        return self.token.labels.items() <= record.spec.scope.items()
+
+    def require_readable(self, record: Stored) -> None:
+        if not self.may_read(record):
+            self.require_kind(record.spec.options["kind"])
+            raise self._limited_to_labels()
+
+    def _limited_to_labels(self) -> FleetprofError:
+        labels = ", ".join(f"{key}={value}" for key, value in self.token.labels.items())
+        return self._forbidden(f"is limited to nodes labelled {labels}")
+
+    def _forbidden(self, reason: str) -> FleetprofError:
+        return FleetprofError(
+            "forbidden",
+            f"The token `{self.name}` {reason}.",
+            "An admin makes others with `fleetprof tokens create`.",
+        )
+
+
+class Access:
+    def __init__(self, settings: ApiSettings, tokens: Tokens) -> None:
+        self._tokens = tokens
+        given = zip((settings.admin_token, settings.agent_token), FIRST_TOKENS, strict=True)
+        self.first = {digest(token): TokenInfo(name=role, role=role) for token, role in given if token}
+        self._remembered: dict[str, tuple[float, TokenInfo]] = {}
+
+    async def identify(self, authorization: str | None) -> Caller:
+        scheme, _, token = (authorization or "").strip().partition(" ")
+        if scheme.lower() != "bearer" or not token.strip():
+            raise unauthorized("The request has no token.")
+        return await self.by_digest(digest(token.strip()))
+
+    async def by_digest(self, token_digest: str) -> Caller:
+        """Tokens are looked up by their hashes, so the time that it takes says nothing about them."""
+        if first := self.first.get(token_digest):
+            return Caller(first, token_digest)
+        until, info = self._remembered.get(token_digest, (0.0, None))
+        if info is None or time.monotonic() > until:
+            info = await self._tokens.find(token_digest)
+            if info is None:
+                self._remembered.pop(token_digest, None)
+                raise unauthorized("The token is unknown, or has been revoked.")
+            self._remembered[token_digest] = (time.monotonic() + _REMEMBER_SECONDS, info)
+        return Caller(info, token_digest)
+
+    def forget_all(self) -> None:
+        self._remembered.clear()
+
+
+def unauthorized(detail: str) -> FleetprofError:
+    return FleetprofError(
+        "unauthorized",
+        detail,
+        "Send `Authorization: Bearer TOKEN`. The CLI and the client take it from FLEETPROF_TOKEN, "
+        "or from the client.json that `fleetprof up` writes.",
+    )

@@ -1,0 +1,119 @@
+"""Signing a browser in, and knowing it again.
+
+A session has two secrets. The cookie lets a browser read, so that a plain link can download a result. A
+change also needs the key, which the page keeps in its origin's storage and sends as a header. No other site
+can send that header, and a server on another port of this host, which does get the cookie, never learns it.
+"""
+
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from starlette.requests import HTTPConnection
+
+from fleetprof.api.auth.access import Access, Caller
+from fleetprof.common.errors import FleetprofError
+from fleetprof.runtime.credentials import digest, new_secret
+from fleetprof.store.sessions import Grant, Grants
+
+SESSION_SECONDS = 7 * 86400
+KEY_HEADER = "X-Session-Key"
+_COOKIE_PREFIX = "fleetprof_session_"
+# Browsers keep no more than 180 cookies for a host.
+_MOST_COOKIES = 200
+# What makes or shows credentials takes a token, so that a session can't outlive itself.
+_TOKEN_ONLY = ("/tokens", "/session/links")
+_SIGN_IN_AGAIN = "Run `fleetprof open` for a new sign-in link, or sign in with a token."
+
+
+@dataclass(frozen=True)
+class CookiePlace:
+    name: str
+    secure: bool
+
+
+class Sessions:
+    def __init__(self, access: Access, grants: Grants) -> None:
+        self._access, self._grants = access, grants
+
+    async def identify(self, request: HTTPConnection, route: str) -> Caller:
+        """The caller of `route`, a path under /api/v1: by a token, a sign-in link or a session."""
+        authorization = request.headers.get("authorization")
+        scheme, _, credential = (authorization or "").strip().partition(" ")
+        signing_in = (request.scope["method"], route) == ("POST", "/session")
+        if signing_in and scheme.lower() == "link":
+            return await self._by_link(credential.strip())
+        # A proxy in front may have a browser send Basic credentials of its own with every request.
+        by_token = scheme.lower() == "bearer" or signing_in or route.startswith(_TOKEN_ONLY)
+        if by_token or not _cookies(request):
+            return await self._access.identify(authorization)
+        return await self._by_session(request)
+
+    async def new_link(self, caller: Caller, seconds: float) -> str:
+        code = new_secret()
+        await self._grants.add_link(code, Grant(token_digest=caller.token_digest), seconds)
+        return code
+
+    async def begin(self, request: HTTPConnection, caller: Caller) -> tuple[str, str]:
+        """The new session's cookie and key. It ends the one whose cookie it replaces."""
+        cookie, key = new_secret(), new_secret()
+        grant = Grant(token_digest=caller.token_digest, key_digest=digest(key))
+        await self._grants.add_session(cookie, grant, SESSION_SECONDS)
+        await self.end(request)
+        return cookie, key
+
+    async def end(self, request: HTTPConnection) -> None:
+        if cookie := request.scope.get("session_cookie") or request.cookies.get(cookie_place(request).name):
+            await self._grants.end_session(cookie)
+
+    async def _by_link(self, code: str) -> Caller:
+        grant = await self._grants.take_link(code)
+        if grant is None:
+            detail = "This sign-in link has been used, or has expired."
+            raise FleetprofError("unauthorized", detail, _SIGN_IN_AGAIN)
+        return await self._caller(grant)
+
+    async def _by_session(self, request: HTTPConnection) -> Caller:
+        # `none` is an address that the user typed. Other ports and subdomains count as `same-site`.
+        if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+            raise _from_elsewhere("This request came from another site's page.")
+        key = request.headers.get(KEY_HEADER)
+        for cookie, grant in (await self._grants.sessions(_cookies(request))).items():
+            if key is None and request.scope["method"] not in ("GET", "HEAD"):
+                raise _from_elsewhere(f"A session changes nothing without its {KEY_HEADER}.")
+            if key is None or digest(key) == grant.key_digest:
+                request.scope["session_cookie"] = cookie
+                return await self._caller(grant)
+        raise FleetprofError("unauthorized", "The session has ended.", _SIGN_IN_AGAIN)
+
+    async def _caller(self, grant: Grant) -> Caller:
+        try:
+            return await self._access.by_digest(grant.token_digest)
+        except FleetprofError as error:
+            if error.code != "unauthorized":
+                raise
+            detail = "The token behind this sign-in has been revoked."
+            raise FleetprofError("unauthorized", detail, _SIGN_IN_AGAIN) from None
+
+
+def cookie_place(request: HTTPConnection) -> CookiePlace:
+    """Cookies ignore ports, so the name holds the port. Behind a proxy, `Origin` has the browser's."""
+    try:
+        origin = urlsplit(request.headers.get("origin", ""))
+        address = origin if origin.hostname else urlsplit(str(request.base_url))
+        secure, port = address.scheme == "https", address.port
+    except ValueError:
+        secure, port = request.scope["scheme"] == "https", None
+    return CookiePlace(f"{_COOKIE_PREFIX}{port or (443 if secure else 80)}", secure)
+
+
+def _cookies(request: HTTPConnection) -> list[str]:
+    """Of every fleetprof on this host, this port's first. Only Redis can tell which are ours."""
+    names = [name for name in request.cookies if name.startswith(_COOKIE_PREFIX)]
+    if len(names) > 1:
+        own = cookie_place(request).name
+        names.sort(key=lambda name: name != own)
+    return [request.cookies[name] for name in names[:_MOST_COOKIES]]
+
+
+def _from_elsewhere(detail: str) -> FleetprofError:
+    return FleetprofError("forbidden", detail, "Use fleetprof's own pages, or send a token instead.")

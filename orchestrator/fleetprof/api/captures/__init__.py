@@ -1,0 +1,1 @@
+"""Accepting captures, resolving a batch to its members, and long polls."""

@@ -1,0 +1,105 @@
+"""Accepting captures. Every route and rule that starts one comes through here."""
+
+import hashlib
+import json
+import logging
+
+from fleetprof.api.auth.access import Caller
+from fleetprof.api.captures.batch_resolver import Resolver, too_many_targets
+from fleetprof.api.fleet.locator import Locator
+from fleetprof.api.settings import ApiSettings
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import plural
+from fleetprof.model.nodes import PlannedTarget
+from fleetprof.model.records import Page, TriggerInfo
+from fleetprof.model.requests import BatchRequest, CaptureOptions, ProfileRequest, Submission
+from fleetprof.store.batches import Batches, Wish
+from fleetprof.store.records import Idempotency, Records
+from fleetprof.store.stored import Spec, Stored
+
+log = logging.getLogger(__name__)
+
+_OPTIONS = tuple(CaptureOptions.model_fields)
+
+
+class Submitter:
+    def __init__(
+        self, settings: ApiSettings, records: Records, batches: Batches, locator: Locator, resolver: Resolver
+    ) -> None:
+        self._settings, self._records, self._batches = settings, records, batches
+        self._locator, self._resolver = locator, resolver
+
+    async def profile(self, caller: Caller, request: ProfileRequest, key: str | None = None) -> Stored:
+        spec, idempotency = self._spec(caller, request), _idempotency(caller, request, key)
+        try:
+            node = await self._locator.locate(caller, request)
+        except FleetprofError:
+            # The nodes may have changed since the first try was accepted.
+            if idempotency and (earlier := await self._records.replay(idempotency)):
+                return earlier
+            await self._records.require_captures_on()
+            raise
+        spec.pid, spec.process_key, spec.node_labels = request.pid, request.process_key, node.labels
+        record = await self._records.submit(spec, node.node_id, request.retention, idempotency)
+        log.debug("accepted from %s", caller.name, extra={"profiling_id": record.id})
+        return record
+
+    async def batch(
+        self, caller: Caller, request: BatchRequest, key: str | None = None, asker: str = ""
+    ) -> Stored:
+        spec, wish = self._batch_spec(caller, request, asker)
+        note = str(request.selector)[:500] if request.selector else plural(len(wish.targets), "target")
+        record = await self._batches.submit(
+            spec, wish, request.retention, _idempotency(caller, request, key), note
+        )
+        log.info("accepted from %s: %s", caller.name, note, extra={"batch_id": record.id})
+        self._resolver.begin(record.id)
+        return record
+
+    async def dry_run(self, caller: Caller, request: BatchRequest, asker: str = "") -> Page[PlannedTarget]:
+        plan, resolution, problem = await self._resolver.plan(*self._batch_spec(caller, request, asker))
+        page = Page[PlannedTarget](items=plan.members, warnings=resolution.warnings)
+        if problem:
+            page.warnings.insert(0, problem.as_notice())
+        return page
+
+    def _batch_spec(self, caller: Caller, request: BatchRequest, asker: str) -> tuple[Spec, Wish]:
+        spec = self._spec(caller, request)
+        spec.selector = request.selector.model_dump() if request.selector else None
+        wish = Wish(targets=request.targets or [], sample=request.sample, asker=asker)
+        if (count := min(len(wish.targets), wish.sample or len(wish.targets))) > self._settings.max_targets:
+            raise too_many_targets(count, self._settings.max_targets)
+        return spec, wish
+
+    def _spec(self, caller: Caller, request: Submission) -> Spec:
+        settings = self._settings
+        caller.require_kind(request.kind)
+        options = {name: getattr(request, name) for name in _OPTIONS}
+        if "duration" not in request.model_fields_set:
+            options["duration"] = min(request.duration, settings.max_duration)
+        for name, limit, unit in (
+            ("duration", settings.max_duration, "s"),
+            ("rate", settings.max_rate, "Hz"),
+        ):
+            if (options[name] or 0) > limit:
+                raise FleetprofError(
+                    "invalid_request",
+                    f"`{name}`: should be at most {limit:g} {unit}.",
+                    f"Ask for less, or have the operator raise --max-{name}.",
+                )
+        return Spec(
+            options=options,
+            submitted_by=caller.name,
+            scope=caller.token.labels,
+            trigger=TriggerInfo(**request.trigger.model_dump()) if request.trigger else None,
+            max_result_bytes=settings.max_result_bytes,
+            max_unpacked_bytes=settings.max_unpacked_bytes,
+        )
+
+
+def _idempotency(caller: Caller, request: Submission, key: str | None) -> Idempotency | None:
+    if not key:
+        return None
+    canonical = json.dumps(request.model_dump(exclude_defaults=True), sort_keys=True)
+    fingerprint = hashlib.sha256(f"{type(request).__name__} {canonical}".encode()).hexdigest()
+    return Idempotency(f"{caller.name}:{key}", fingerprint)

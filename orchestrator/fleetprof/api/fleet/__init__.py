@@ -1,0 +1,1 @@
+"""Finding nodes, and listing their processes."""

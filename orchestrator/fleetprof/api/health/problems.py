@@ -1,0 +1,164 @@
+"""What is wrong with the service, in words."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from fleetprof.common.text import format_bytes, plural
+from fleetprof.model.health import HealthProblem, Part, QueueHealth, StoreHealth
+from fleetprof.store.nodes import KnownNode
+
+Problems = Iterator[HealthProblem]
+
+_NEARLY_FULL = 0.9
+# A burst that workers clear sooner than this is no backlog.
+_BACKLOG_SECONDS = 5.0
+_STALL_SECONDS = 1.0
+# How many turns of the control loop a stall stays a problem for: about 30 s.
+_STALL_READINGS = {"api": 60, "worker": 60, "agent": 10}
+_NAMED = 10
+_TITLES = {"api": "API", "worker": "worker", "agent": "agent"}
+_CHECK_WORKERS = "Check the workers with `fleetprof workers`. If they are at --max-in-flight, start more."
+
+
+def error(code: str, detail: str, remedy: str) -> HealthProblem:
+    return HealthProblem(severity="error", code=code, detail=detail, remedy=remedy)
+
+
+def warning(code: str, detail: str, remedy: str) -> HealthProblem:
+    return HealthProblem(severity="warning", code=code, detail=detail, remedy=remedy)
+
+
+def store_hangs(seconds: float) -> HealthProblem:
+    detail = f"Redis didn't answer within {seconds:g} s."
+    return error("store_unavailable", detail, "Check its load, and the network.")
+
+
+def of_workers(workers: Sequence[Part], queue: QueueHealth) -> Problems:
+    if any(worker.status == "online" for worker in workers):
+        yield from of_lost_parts(workers)
+        return
+    detail = "No worker is running, so no capture can start."
+    if workers:
+        detail += f" The last one went silent {min(map(_silence, workers)):.0f} s ago."
+    if queue.depth:
+        detail += f" {plural(queue.depth, 'capture')} {'is' if queue.depth == 1 else 'are'} waiting."
+    yield error("no_worker", detail, "Start `fleetprof-worker`, with the API's --redis-url.")
+
+
+def of_lost_parts(parts: Sequence[Part]) -> Problems:
+    """APIs or workers that went silent. A restart has a new id, so any later start counts as theirs."""
+    starts = [part.started_at for part in parts if part.status == "online" and part.started_at]
+    lost = [
+        part for part in parts if part.status == "silent" and all(at < part.last_seen_at for at in starts)
+    ]
+    for part in lost[:_NAMED]:
+        yield warning(
+            f"{part.type}_silent",
+            f"The {_name(part)} has been silent for {_silence(part):.0f} s. The others carry on.",
+            "Check its log, and start it again. It is forgotten after 10 minutes.",
+        )
+
+
+def of_nodes(nodes: Sequence[KnownNode]) -> Problems:
+    if not any(node.online for node in nodes):
+        detail = "No agent is online, so there is nothing to profile."
+        yield error("no_agent", detail, "Start `fleetprof-agent` on each node.")
+    silent = [node for node in nodes if node.status == "silent" and node.is_expected]
+    for node in silent[:_NAMED]:
+        yield warning(
+            "agent_silent",
+            f"The agent of node {node.node_id} is silent: no heartbeat for {node.silent_seconds:.0f} s.",
+            f"Check it and its network. If it is gone for good: `fleetprof nodes --forget {node.node_id}`.",
+        )
+    if silent[_NAMED:]:
+        detail = f"{len(silent):,} agents are silent in all."
+        yield warning("agent_silent", detail, "`fleetprof nodes --status silent` lists them.")
+
+
+def of_queue(queue: QueueHealth) -> Problems:
+    if queue.depth >= _NEARLY_FULL * queue.limit:
+        full = queue.depth >= queue.limit
+        yield (error if full else warning)(
+            "queue_full",
+            f"The queue is {'full' if full else 'nearly full'}: {queue.depth:,} of {queue.limit:,} captures.",
+            f"{_CHECK_WORKERS} Or raise --max-queued.",
+        )
+    # One that is a tenth below its recent peak is draining.
+    if queue.oldest_wait < _BACKLOG_SECONDS or queue.depth < 0.9 * max(queue.recent, default=0):
+        return
+    waited = f"The oldest has waited {queue.oldest_wait:.0f} s."
+    lowest = min(queue.recent, default=queue.depth)
+    if queue.depth > lowest:
+        detail = f"The queue is growing: from {lowest:,} to {plural(queue.depth, 'capture')}. {waited}"
+        yield warning("queue_growing", detail, _CHECK_WORKERS)
+    elif queue.depth == max(queue.recent, default=queue.depth):
+        detail = f"The queue is not moving: it stays at {plural(queue.depth, 'capture')}. {waited}"
+        yield warning("queue_stuck", detail, _CHECK_WORKERS)
+
+
+def of_store(store: StoreHealth, eviction_policy: str) -> Problems:
+    used, most = store.memory_bytes or 0, store.max_memory_bytes
+    if most and used >= _NEARLY_FULL * most:
+        yield (error if used >= most else warning)(
+            "store_nearly_full",
+            f"The store is {'full' if used >= most else 'nearly full'}: Redis uses {_of(used, most)} "
+            "`maxmemory`. At the limit, new captures are refused.",
+            "Raise `maxmemory`, or lower --store-budget-bytes or --retention.",
+        )
+    if store.result_bytes >= _NEARLY_FULL * store.budget_bytes:
+        yield warning(
+            "store_nearly_full",
+            f"The store is nearly full: results take {_of(store.result_bytes, store.budget_bytes)} budget. "
+            "At the limit, the oldest are evicted before they expire.",
+            "Pin those that must stay. Raise --store-budget-bytes, or lower --retention.",
+        )
+    if most and eviction_policy not in ("", "noeviction"):
+        yield warning(
+            "store_evicts",
+            f"Redis's `maxmemory-policy` is {eviction_policy}, so a full Redis drops requests and results.",
+            "Set it to noeviction.",
+        )
+
+
+def of_event_loops(parts: Sequence[Part]) -> Problems:
+    stalled = sorted((part for part in parts if _stall(part)), key=_stall, reverse=True)
+    for part in stalled[:_NAMED]:
+        how = "Start it with --watch-lag to get a profile of its next stall. " if part.type == "api" else ""
+        yield warning(
+            "event_loop_stalled",
+            f"The event loop of the {_name(part)} has lately stalled for {_stall(part):.1f} s.",
+            f"{how}Check whether its machine is short of CPU or memory.",
+        )
+
+
+def of_switch(captures_enabled: bool) -> Problems:
+    if not captures_enabled:
+        yield warning(
+            "captures_disabled",
+            "New captures are switched off, also for rules and lag watchers.",
+            "An admin runs `fleetprof captures on`, or restarts the API without --disable-captures.",
+        )
+
+
+def troubled_first(agent: Part) -> tuple[bool, bool, float, str]:
+    return agent.status != "silent", agent.status != "online", -_stall(agent), agent.id
+
+
+def _stall(part: Part) -> float:
+    """The worst recent delay, or 0 if it is too short to matter."""
+    worst = max(part.event_loop_delay.recent[-_STALL_READINGS[part.type] :], default=0.0)
+    return worst if worst >= _STALL_SECONDS and part.status == "online" else 0.0
+
+
+def _name(part: Part) -> str:
+    if part.type == "agent":
+        return f"agent of node {part.id}"
+    return f"{_TITLES[part.type]} {part.id[:8]}" + (f" (pid {part.pid} on {part.host})" if part.host else "")
+
+
+def _silence(part: Part) -> float:
+    return max((datetime.now(UTC) - part.last_seen_at).total_seconds(), 0)
+
+
+def _of(used: int, most: int) -> str:
+    return f"{format_bytes(used)}, {used / most:.0%} of the {format_bytes(most)}"

@@ -1,0 +1,1 @@
+"""The FastAPI application, its middleware and its error replies."""

@@ -1,0 +1,86 @@
+"""The application: its routes, its middleware and its background tasks."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from fleetprof._version import __version__
+from fleetprof.api.http.middleware import OPENAPI_PATH, PREFIX, Gate
+from fleetprof.api.http.problems import MEDIA_TYPE, ProblemReply, problem_response
+from fleetprof.api.routes import (
+    diff,
+    health,
+    nodes,
+    probes,
+    processes,
+    records,
+    rules,
+    service,
+    sessions,
+    submit,
+    tokens,
+)
+from fleetprof.api.routes.compat import pprof, ray, ray_legacy
+from fleetprof.api.services import Services
+from fleetprof.api.upkeep import run_upkeep
+from fleetprof.common.errors import FleetprofError
+from fleetprof.web import routes as pages
+
+_PROBLEM = {"description": "A problem", "content": {MEDIA_TYPE: {"schema": ProblemReply.model_json_schema()}}}
+
+
+def create_app(services: Services) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        tasks = [asyncio.create_task(job) for job in (services.waiters.listen(), run_upkeep(services))]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=2)
+            await services.close()
+
+    app = FastAPI(
+        title="fleetprof",
+        summary="On-demand profiling for fleets of Python processes.",
+        version=__version__,
+        openapi_url=OPENAPI_PATH,
+        # Those pages load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+    )
+    app.state.services = services
+    # Routes are tried in order, so the commonest come first.
+    app.include_router(probes.router)
+    for router in (
+        submit.router,
+        records.profiles,
+        records.batches,
+        diff.router,
+        nodes.router,
+        processes.router,
+        tokens.router,
+        service.router,
+        health.router,
+        rules.router,
+        sessions.router,
+    ):
+        app.include_router(router, prefix=PREFIX, responses={"4XX": _PROBLEM, "5XX": _PROBLEM})
+    for router in (health.unprefixed, ray.router, ray_legacy.router, pprof.router):
+        app.include_router(router)
+    app.include_router(pages.router)
+    for kind in (FleetprofError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _answer_with_problem)
+    app.add_middleware(Gate, services=services)
+    return app
+
+
+async def _answer_with_problem(request: Request, error: Exception) -> Response:
+    return problem_response(error)

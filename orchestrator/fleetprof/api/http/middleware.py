@@ -1,0 +1,112 @@
+"""What every request passes before its route: the token first, and then the body, within its limit."""
+
+import zlib
+
+from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fleetprof.api.http.problems import problem_response
+from fleetprof.api.services import Services
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import format_bytes, shorten
+
+PREFIX = "/api/v1"
+OPENAPI_PATH = f"{PREFIX}/openapi.json"
+_ALWAYS = [(b"x-content-type-options", b"nosniff"), (b"referrer-policy", b"no-referrer")]
+_REPLACED = (b"content-type", b"content-length", b"content-encoding", b"transfer-encoding")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, services: Services) -> None:
+        self._app, self._services = app, services
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started = False
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal started
+            if message["type"] == "http.response.start":
+                started = True
+                headers = message["headers"] = [*message["headers"], *_ALWAYS]
+                if not any(name == b"cache-control" for name, _ in headers):
+                    headers.append((b"cache-control", b"no-store"))
+            await send(message)
+
+        self._services.monitor.requests_in_flight += 1
+        try:
+            headers = Headers(scope=scope)
+            if scope["path"].startswith(PREFIX) and scope["path"] != OPENAPI_PATH:
+                # Only here does a cookie count. Routes outside the prefix start captures by GET.
+                route = scope["path"].removeprefix(PREFIX)
+                scope["caller"] = await self._services.sessions.identify(HTTPConnection(scope), route)
+            if scope["method"] not in ("GET", "HEAD"):
+                receive = await self._take_body(scope, headers, receive)
+            await self._app(scope, receive, send_with_headers)
+        except Exception as error:
+            if started:
+                raise
+            await problem_response(error)(scope, receive, send_with_headers)
+        finally:
+            self._services.monitor.requests_in_flight -= 1
+
+    async def _take_body(self, scope: Scope, headers: Headers, receive: Receive) -> Receive:
+        limit = self._services.settings.max_body_bytes
+        declared = headers.get("content-length", "0")
+        if declared.isdigit() and (len(declared) > 18 or int(declared) > limit):
+            raise _too_large(limit)
+        body = bytearray()
+        while True:
+            message = await receive()
+            if message["type"] != "http.request":
+                raise FleetprofError("invalid_request", "The body was cut short.", "Send it again.")
+            body += message.get("body", b"")
+            if len(body) > limit:
+                raise _too_large(limit)
+            if not message.get("more_body"):
+                break
+        plain = _unpack(bytes(body), headers.get("content-encoding", "identity").lower(), limit)
+        # Every body is JSON, whatever it is labelled: `curl -d` calls it a form.
+        kept = [(name, value) for name, value in scope["headers"] if name not in _REPLACED]
+        scope["headers"] = [*kept, (b"content-type", b"application/json")]
+        pending: list[Message] = [{"type": "http.request", "body": plain}]
+
+        async def replay() -> Message:
+            return pending.pop() if pending else await receive()
+
+        return replay
+
+
+def _unpack(body: bytes, encoding: str, limit: int) -> bytes:
+    if encoding == "identity" or not body:
+        return body
+    if encoding not in ("gzip", "deflate"):
+        detail = f"The body's Content-Encoding, {shorten(encoding, 40)!r}, is not supported."
+        raise FleetprofError("invalid_request", detail, "Send it plain, or with gzip or deflate.")
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    try:
+        plain = unpacker.decompress(body, limit + 1)
+    except zlib.error as error:
+        raise _damaged(encoding) from error
+    if len(plain) > limit:
+        raise _too_large(limit)
+    if not unpacker.eof or unpacker.unused_data:
+        raise _damaged(encoding)
+    return plain
+
+
+def _damaged(encoding: str) -> FleetprofError:
+    return FleetprofError(
+        "invalid_request", f"The body is not one whole {encoding} stream.", "Send it again, or send it plain."
+    )
+
+
+def _too_large(limit: int) -> FleetprofError:
+    return FleetprofError(
+        "too_large",
+        f"The request's body is over the limit of {format_bytes(limit)}.",
+        "Split the targets into several batches, or use a selector.",
+    )

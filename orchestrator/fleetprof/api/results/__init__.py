@@ -1,0 +1,1 @@
+"""Opening, merging and rendering stored results."""

@@ -1,0 +1,156 @@
+"""From stored results to what a caller asked to see. The work is done off the event loop."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from fleetprof.api.results.batch_merges import Merges
+from fleetprof.api.results.stored_result import evicted, open_result, why_no_result
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import shorten
+from fleetprof.formats.catalog import FORMATS
+from fleetprof.formats.diff import DIFF_FORMATS, DiffReport
+from fleetprof.formats.report import Report
+from fleetprof.model.summary import MissingMember
+from fleetprof.profile.diff.compare import diff
+from fleetprof.profile.model import Profile
+from fleetprof.profile.narrow import narrow
+from fleetprof.profile.summary.triggers import explain_trigger, without_watcher
+from fleetprof.store.batches import Batches
+from fleetprof.store.records import Records
+from fleetprof.store.stored import Stored
+
+Value = TypeVar("Value")
+
+# Rendering holds the GIL, so more threads would only slow the event loop. Two let a small job pass.
+_THREADS = 2
+# The formats that were made on the node: media type and extension.
+_ATTACHMENTS = {
+    "memray": ("application/octet-stream", ".bin"),
+    "memray-flamegraph": ("text/html; charset=utf-8", ".flamegraph.html"),
+    "memray-table": ("text/html; charset=utf-8", ".table.html"),
+}
+
+
+class Rendered(NamedTuple):
+    body: bytes
+    media_type: str
+    file_name: str
+
+
+@dataclass(frozen=True)
+class View:
+    """How a result is narrowed."""
+
+    focus: str | None = None
+    thread: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    fold_idle: bool = False
+
+
+class Results:
+    def __init__(self, records: Records, batches: Batches) -> None:
+        self._records = records
+        self._merges = Merges(batches, self._off_loop)
+        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="render")
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _off_loop(self, work: Callable[..., Value], *arguments: object) -> Value:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+    @staticmethod
+    def require_result(record: Stored) -> None:
+        if not record.has_result:
+            raise why_no_result(record)
+
+    async def render(self, record: Stored, format: str, view: View) -> Rendered:
+        _check_format(format, [*FORMATS, *_ATTACHMENTS])
+        if format in _ATTACHMENTS:
+            return await self._attachment(record, format, view)
+        profile, missing = await self._load(record, view.labels)
+        chosen = FORMATS[format]
+
+        def work() -> bytes:
+            narrowed = narrow(without_watcher(profile, record.spec.trigger), **vars(view))
+            report = Report(narrowed, record.id, merged=record.type == "batch", missing=missing)
+            _add_context(report, record)
+            return chosen.render(report)
+
+        return Rendered(await self._off_loop(work), chosen.media_type, _file_name(record, chosen.extension))
+
+    async def compare(self, base: Stored, new: Stored, max_regression: float, format: str) -> Rendered:
+        _check_format(format, DIFF_FORMATS)
+        (before, before_missing), (after, after_missing) = (
+            await self._load(base, {}),
+            await self._load(new, {}),
+        )
+        chosen = DIFF_FORMATS[format]
+
+        def work() -> bytes:
+            changes = diff(
+                before,
+                after,
+                max_regression=max_regression,
+                base_missing=before_missing,
+                new_missing=after_missing,
+                base_id=base.id,
+                new_id=new.id,
+            )
+            return chosen.render(DiffReport(changes, before, after))
+
+        name = f"diff-{base.id[:8]}-{new.id[:8]}{chosen.extension}"
+        return Rendered(await self._off_loop(work), chosen.media_type, name)
+
+    async def _attachment(self, record: Stored, format: str, view: View) -> Rendered:
+        if record.spec.options["kind"] != "memory" or record.type != "profile" or view != View():
+            raise FleetprofError(
+                "invalid_request",
+                f"Format {format} is memray's own, so only the whole memory profile of one process has it.",
+                "Ask for another format, such as html.",
+            )
+        body = await self._off_loop(open_result(record, await self._packed(record)).attachment, format)
+        if body is None:
+            detail = f"This result was stored without format {format}."
+            raise FleetprofError("no_result", detail, "Its warnings say why. The other formats are there.")
+        media_type, extension = _ATTACHMENTS[format]
+        return Rendered(body, media_type, _file_name(record, extension))
+
+    async def _packed(self, record: Stored) -> bytes:
+        self.require_result(record)
+        packed = await self._records.result(record.id)
+        if packed is None:
+            raise evicted()
+        return packed
+
+    async def _load(self, record: Stored, labels: dict[str, str]) -> tuple[Profile, list[MissingMember]]:
+        if record.type == "profile":
+            return await self._off_loop(open_result(record, await self._packed(record)).profile), []
+        self.require_result(record)
+        merged = await self._merges.of(record)
+        return merged.profile, merged.missing(labels)
+
+
+def _add_context(report: Report, record: Stored) -> None:
+    """What the record knows and the profile doesn't."""
+    summary = report.summary
+    summary.status = record.status
+    if record.spec.trigger:
+        explain_trigger(summary, record.spec.trigger)
+    if record.type == "batch":
+        summary.batch_id = record.id
+    else:
+        summary.profiling_id, summary.batch_id = record.id, record.fields.get("batch")
+
+
+def _check_format(format: str, known: Iterable[str]) -> None:
+    if format not in known:
+        detail = f"`format`: there is no format {shorten(format, 60)!r} here."
+        raise FleetprofError("invalid_request", detail, f"Use one of: {', '.join(known)}.")
+
+
+def _file_name(record: Stored, extension: str) -> str:
+    return f"{record.spec.options['kind']}-{record.id}{extension}"

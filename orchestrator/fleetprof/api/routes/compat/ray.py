@@ -1,0 +1,76 @@
+"""The profiling routes of Ray's dashboard."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from starlette.responses import PlainTextResponse, Response
+
+from fleetprof.api.results.renderer import View
+from fleetprof.api.routes.compat.shared import AdaptedRoute, TargetQuery, capture, is_on
+from fleetprof.api.routes.context import Profiler
+from fleetprof.api.routes.downloads import ANY_FORMAT, download
+
+_TEXT = "text/plain; charset=utf-8"
+_CPU_FORMATS = {
+    "flamegraph": ("svg", "image/svg+xml"),
+    "raw": ("collapsed", _TEXT),
+    "speedscope": ("speedscope", _TEXT),
+}
+
+
+class _RayRoute(AdaptedRoute):
+    def failure(self, message: str, status: int) -> Response:
+        return PlainTextResponse(f"Failed to execute: {message}", status)
+
+
+router = APIRouter(tags=["ray"], route_class=_RayRoute, default_response_class=Response, responses=ANY_FORMAT)
+
+
+class TracebackQuery(TargetQuery):
+    native: str = "0"
+    subprocesses: str = "0"
+
+
+class CpuQuery(TracebackQuery):
+    duration: float = 5
+    format: Literal["flamegraph", "raw", "speedscope"] = "flamegraph"
+    idle: str = "0"
+
+
+class MemoryQuery(TargetQuery):
+    duration: float = 10
+    format: Literal["flamegraph", "table"] = "flamegraph"
+    leaks: str = "0"
+    native: str = "0"
+    trace_python_allocators: str = "0"
+
+
+def _flags(query: TargetQuery, *names: str) -> dict[str, bool]:
+    return {name: is_on(getattr(query, name)) for name in names}
+
+
+@router.get("/worker/traceback")
+async def traceback(asking: Profiler, query: Annotated[TracebackQuery, Query()]) -> Response:
+    """A stack dump, laid out like `py-spy dump`."""
+    record = await capture(asking, query, "ray", kind="stacks", **_flags(query, "native", "subprocesses"))
+    return download(await asking.services.results.render(record, "text", View()))
+
+
+@router.get("/worker/cpu_profile")
+async def cpu_profile(asking: Profiler, query: Annotated[CpuQuery, Query()]) -> Response:
+    """A CPU profile, or with `idle` a wall profile."""
+    kind = "wall" if is_on(query.idle) else "cpu"
+    flags = _flags(query, "native", "subprocesses")
+    record = await capture(asking, query, "ray", kind=kind, duration=query.duration, **flags)
+    format, media_type = _CPU_FORMATS[query.format]
+    return download(await asking.services.results.render(record, format, View()), media_type)
+
+
+@router.get("/memory_profile")
+async def memory_profile(asking: Profiler, query: Annotated[MemoryQuery, Query()]) -> Response:
+    """memray's own page."""
+    flags = _flags(query, "leaks", "native", "trace_python_allocators")
+    record = await capture(asking, query, "ray", kind="memory", duration=query.duration, **flags)
+    return download(
+        await asking.services.results.render(record, f"memray-{query.format}", View()), "text/html"
+    )

@@ -1,0 +1,209 @@
+"""Starting a command so that it can be profiled, from its first moments and without root."""
+
+import math
+import os
+import secrets
+import select
+import socket
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from fleetprof.cli.inputs.arguments import wrong
+from fleetprof.cli.output import terminal
+from fleetprof.cli.signals import Terminated
+from fleetprof.common.errors import FleetprofError, ProfilingFailed
+from fleetprof.common.process_key import key_of
+
+_BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
+# A Python that hasn't announced itself by this age was started with -I, -E or -S, and never will.
+_SILENT_PYTHON_SECONDS = 0.5
+_ATTACH_SECONDS = 10.0
+_END_SECONDS = 5.0
+
+
+def profilable_environment() -> dict[str, str]:
+    paths = [str(_BOOTSTRAP), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+
+
+def cannot_run(command: Sequence[str], error: OSError) -> FleetprofError:
+    remedy = "Check its name and PATH."
+    if " " in command[0]:
+        remedy = "Give the command as separate words, without quotes around it."
+    elif "=" in command[0]:
+        remedy = "To set a variable, put `env` before it."
+    elif command[0].endswith(".py"):
+        remedy = f"Perhaps `python {command[0]}`?"
+    return wrong(f"`{command[0]}` can't be run: {error.strerror}.", remedy)
+
+
+class Launched:
+    """A command whose first Python process waits at its start until `release`."""
+
+    def __init__(self, command: Sequence[str], *, stdout_is_ours: bool) -> None:
+        from fleetprof.common.linux import allow_profiling
+
+        self._name = command[0]
+        # Only then, or when we are told to stop, is it ended. A failure of ours doesn't cost its work.
+        self.time_is_up = False
+        address = f"fleetprof-{secrets.token_hex(12)}"
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._held: socket.socket | None = None
+        self._listener.bind("\0" + address)
+        self._listener.listen()
+        try:
+            self._process = subprocess.Popen(
+                command,
+                env={**profilable_environment(), "FLEETPROF_HOLD": address},
+                stdout=sys.stderr if stdout_is_ours else None,
+                preexec_fn=allow_profiling,
+            )
+        except OSError as error:
+            self._listener.close()
+            raise cannot_run(command, error) from error
+        self._pid = 0
+        # The command, and its Python, which may outlive a launcher that started it in the background.
+        self._heads = [psutil.Process(self._process.pid)]
+
+    def find_python(self, *, whole_tree: bool) -> str:
+        """Waits for the first Python process, which may be behind a shell or `uv run`.
+
+        Gives its process_key or, for the `whole_tree`, the command's, which takes in a script's later steps.
+        """
+        seen: dict[int, float] = {}
+        while self._process.poll() is None and not self._pid:
+            family = self._family()
+            if select.select([self._listener], [], [], 0.05)[0]:
+                line, _ = self._listener.accept()
+                pid, _, _ = struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+                # Anyone on this machine can connect to the socket.
+                if any(process.pid == pid for process in self._family()):
+                    self._held, self._pid = line, pid
+                else:
+                    line.close()
+                continue
+            for process in filter(_is_python, family):
+                if time.monotonic() - seen.setdefault(process.pid, time.monotonic()) > _SILENT_PYTHON_SECONDS:
+                    self._pid = self._pid or process.pid
+        self._listener.close()
+        with suppress(OSError, psutil.Error):
+            self._heads.append(psutil.Process(self._pid))
+            return str(
+                key_of(self._process.pid if whole_tree and self._process.poll() is None else self._pid)
+            )
+        raise ProfilingFailed(
+            "not_python",
+            f"`{self._name}` ended with status {self._process.wait()} before any Python was seen in it.",
+            "Give a command that runs Python, such as `-- python app.py`.",
+        )
+
+    def release_when_attached(self, kind: str, has_ended: Callable[[], bool]) -> None:
+        """A record doesn't say when sampling begins, so this looks for the profiler itself.
+
+        Where the capture has failed by then, the command isn't let go: half a run could do harm.
+        """
+        deadline = time.monotonic() + _ATTACH_SECONDS
+        attached = _is_traced_by_memray if kind == "memory" else _is_sampled
+        while self._held and time.monotonic() < deadline and not attached(self._pid):
+            if has_ended():
+                return
+            time.sleep(0.01)
+        self.release()
+
+    def release(self) -> None:
+        if self._held:
+            self._held.close()
+            self._held = None
+
+    def runs_for(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self._process.poll() is None or any(map(_is_alive, self._heads)):
+            if time.monotonic() >= deadline:
+                return True
+            time.sleep(0.02)
+        return False
+
+    def _family(self) -> list[psutil.Process]:
+        family: list[psutil.Process] = []
+        for head in filter(_is_alive, self._heads):
+            with suppress(psutil.Error):
+                family += [
+                    process for process in (head, *head.children(recursive=True)) if process not in family
+                ]
+        return family
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._listener.close()
+        if self._held:
+            terminal.note("The command was ended before it ran any of its own code.")
+            self._end()
+            self.release()
+        elif (kind is Terminated or self.time_is_up) and self.runs_for(0.5):
+            terminal.note("Ending the command." + " With --keep-running it would go on." * self.time_is_up)
+            self._end()
+        else:
+            self._wait()
+
+    def _wait(self) -> None:
+        try:
+            if self.runs_for(1):
+                terminal.note("The capture is over. Waiting for the command to end.")
+                self.runs_for(math.inf)
+        except (KeyboardInterrupt, Terminated):
+            self._end()
+            raise
+        if self._process.returncode:
+            terminal.note(f"The command ended with status {self._process.returncode}.", "yellow")
+
+    def _end(self) -> None:
+        family = self._family()
+        for end in (psutil.Process.terminate, psutil.Process.kill):
+            for process in family:
+                with suppress(psutil.Error):
+                    end(process)
+            deadline = time.monotonic() + _END_SECONDS
+            while (family := list(filter(_is_alive, family))) and time.monotonic() < deadline:
+                time.sleep(0.02)
+        self._process.poll()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _is_python(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return os.path.basename(process.exe()).startswith("python")
+    return False
+
+
+def _is_sampled(pid: int) -> bool:
+    """py-spy installs its SIGINT handler just before it takes its first sample."""
+    for process in psutil.process_iter(["name"]):
+        with suppress(psutil.Error, OSError):
+            if process.info["name"] == "py-spy" and {"record", str(pid)} <= set(process.cmdline()):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                return bool(int(status.partition("SigCgt:")[2].split()[0], 16) & 2)
+    return False
+
+
+def _is_traced_by_memray(pid: int) -> bool:
+    """The tracker maps its capture file, which has no name, and starts a thread beside the agent's."""
+    with suppress(psutil.Error, OSError):
+        lines = Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines()
+        mapped = any(line.split()[1] == "-w-s" and line.endswith("(deleted)") for line in lines)
+        return mapped and psutil.Process(pid).num_threads() > 2
+    return False

@@ -1,0 +1,1 @@
+"""`fleetprof demo`: a sample web shop with planted faults, and the captures that find them."""

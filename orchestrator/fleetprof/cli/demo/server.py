@@ -1,0 +1,116 @@
+"""Running the sample shop on uvicorn, and sending it requests."""
+
+import http.client
+import secrets
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from fleetprof.cli.capture.launcher import profilable_environment
+from fleetprof.cli.local.children import Child, stop
+from fleetprof.common.errors import ProfilingFailed
+from fleetprof.common.network import listen
+
+WORKERS = 4
+_START_SECONDS = 60.0
+
+
+class Shop:
+    def __init__(self, folder: Path, cleanup: ExitStack) -> None:
+        # Out of the installed package, it reads as an application's own code.
+        shutil.copy(Path(__file__).with_name("shop.py"), folder)
+        listener = cleanup.enter_context(listen("127.0.0.1", 0))
+        self._port = listener.getsockname()[1]
+        # It never answers. A worker that waits for it wakes when this process ends, however it ends.
+        self._gateway = listen("127.0.0.1", 0)
+        # Other demos may be running, and each profiles only its own.
+        self.labels = {"shop": secrets.token_hex(3), "role": "uvicorn-worker"}
+        flags = {
+            "app-dir": folder,
+            "fd": listener.fileno(),
+            "workers": WORKERS,
+            "lifespan": "off",
+            "log-level": "warning",
+        }
+        flags.update({"timeout-keep-alive": 600, "timeout-worker-healthcheck": 60})
+        self._server = Child(
+            "sample shop",
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "uvicorn",
+                "shop:app",
+                *(f"--{name}={value}" for name, value in flags.items()),
+            ],
+            {
+                **profilable_environment(),
+                "FLEETPROF_LABELS": f"shop={self.labels['shop']}",
+                "GATEWAY_PORT": str(self._gateway.getsockname()[1]),
+            },
+            pass_fds=(listener.fileno(),),
+            log=folder / "shop.log",
+        )
+        self._cleanup = cleanup
+        cleanup.callback(stop, [self._server])
+        cleanup.callback(self._gateway.close)
+        self._server.start()
+
+    def connect(self) -> dict[int, http.client.HTTPConnection]:
+        """An open connection to each worker, by its pid."""
+        connections: dict[int, http.client.HTTPConnection] = {}
+        deadline = time.monotonic() + _START_SECONDS
+        while len(connections) < WORKERS:
+            if self._server.has_died or time.monotonic() > deadline:
+                detail = f"The sample shop didn't start. {self._server.last_words()}"
+                raise ProfilingFailed("start_failed", detail, "Please report it.")
+            # The kernel favours one idle worker, so the known ones are kept busy meanwhile.
+            for known in connections.values():
+                known.request("GET", "/customers")
+            connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=30)
+            try:
+                pid = _get(connection, "/")
+            except (OSError, http.client.HTTPException):
+                pid = None
+            for known in connections.values():
+                known.getresponse().read()
+            if pid and pid not in connections:
+                connections[pid] = connection
+                self._cleanup.callback(connection.close)
+            else:
+                connection.close()
+        return connections
+
+    def hang(self, connection: http.client.HTTPConnection) -> None:
+        connection.request("GET", "/refund")
+        self._gateway.settimeout(30)
+        self._cleanup.enter_context(self._gateway.accept()[0])
+
+
+def _get(connection: http.client.HTTPConnection, path: str) -> int:
+    connection.request("GET", path)
+    return int(connection.getresponse().read())
+
+
+@contextmanager
+def load(connections: list[http.client.HTTPConnection], path: str, pause: float) -> Iterator[None]:
+    done = threading.Event()
+
+    def send(connection: http.client.HTTPConnection) -> None:
+        with suppress(OSError, http.client.HTTPException):
+            while not done.wait(pause):
+                _get(connection, path)
+
+    threads = [threading.Thread(target=send, args=(connection,), daemon=True) for connection in connections]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()

@@ -1,0 +1,1 @@
+"""Reading what the user gives: arguments, targets files and rules files."""

@@ -1,0 +1,1 @@
+"""Printing to the terminal, and saving results to files and folders."""

@@ -1,0 +1,105 @@
+"""Printing. Data goes to stdout and everything else to stderr, and nobody's text is taken for markup."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from fleetprof.common.text import printable, shorten
+
+
+class _Console(Console):
+    hides_cursor = False
+
+    def on_broken_pipe(self) -> None:
+        """Goes on in silence, where Rich would exit: after `| head` there may still be a file to save."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+    def show_cursor(self, show: bool = True) -> bool:
+        self.hides_cursor = not show
+        return super().show_cursor(show)
+
+
+out = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+_STATUS_STYLES = {
+    "failed": "red",
+    "silent": "red",
+    "cancelled": "yellow",
+    "stopped": "yellow",
+    "warning": "yellow",
+}
+
+
+def restore_cursor() -> None:
+    """A Ctrl-C can come as a progress bar starts or stops."""
+    if err.hides_cursor:
+        err.show_cursor()
+
+
+def say(text: str, style: str = "") -> None:
+    out.print(Text(printable(text), style))
+
+
+def note(text: str, style: str = "dim") -> None:
+    err.print(Text(printable(text), style))
+
+
+def warn(warnings: Iterable[dict[str, Any]]) -> None:
+    for warning in warnings:
+        note(f"Warning: {warning['detail']}", "yellow")
+
+
+def complain(code: str, detail: str, remedy: str = "") -> None:
+    err.print(Text.assemble((f"{printable(code)}: ", "bold red"), printable(detail)))
+    if remedy:
+        note(remedy, "")
+
+
+def print_json(data: object) -> None:
+    # As ASCII, so that no control character reaches a terminal.
+    print(json.dumps(data, indent=2), flush=True)
+
+
+def write_bytes(content: bytes) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(content)
+    sys.stdout.buffer.flush()
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line a row, so that ids stay whole for copying and grep. A column named `>X` aligns right."""
+    cells = [[column.lstrip(">") for column in columns]]
+    cells += [["-" if cell is None or cell == "" else printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(cell_len(row[index]) for row in cells) for index in range(len(columns) - 1)]
+    room = max(out.width - sum(widths) - 2 * len(widths), 30) if out.is_terminal else sys.maxsize
+    page = Text()
+    for number, row in enumerate(cells):
+        for column, cell, width in zip(columns, row, widths, strict=False):
+            padding = " " * (width - cell_len(cell))
+            style = "bold" if number == 0 else _STATUS_STYLES.get(cell, "")
+            page.append(f"{padding}{cell}  " if column.startswith(">") else f"{cell}{padding}  ", style)
+        page.append(shorten(row[-1], room) + "\n", "bold" if number == 0 else "")
+    out.print(page, end="")
+
+
+def ago(time: str | None) -> str:
+    if not time:
+        return ""
+    seconds = max((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds(), 0)
+    unit, size = next(
+        (u, s) for u, s in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if seconds >= 2 * s or s == 1
+    )
+    return f"{seconds // size:.0f}{unit} ago"
+
+
+def show_pairs(pairs: dict[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in sorted(pairs.items()))

@@ -1,1 +1,0 @@
-"""The sample service of `fleetprof demo`."""

@@ -1,0 +1,1 @@
+"""Wording, escaping and layout that several formats use."""

@@ -1,0 +1,91 @@
+"""Phrases for how the members of a batch compare, and for those that are missing."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from fleetprof.common.text import plural, printable, shorten
+from fleetprof.formats.shared import wording
+from fleetprof.model.summary import Group, MissingMember, Summary
+from fleetprof.profile.fleet.members import member_names
+
+_OUTLIERS_SHOWN = 10
+_GROUPS_SHOWN = 20
+_MEMBERS_NAMED = 4
+_MISSING_NAMED = 20
+_DETAIL_LENGTH = 300
+
+
+def answer(summary: Summary) -> str:
+    """The headline, which must not be read as being about members that didn't answer."""
+    if not summary.missing:
+        return printable(summary.headline)
+    names = _names(summary.missing, 3)
+    return printable(f"{summary.headline} No result from {names}.".lstrip())
+
+
+def is_news(summary: Summary) -> bool:
+    """Whether `answer` deserves the first place. That nobody stands out in a sampled batch doesn't."""
+    return bool(summary.outliers or summary.missing or summary.groups)
+
+
+def outliers(summary: Summary) -> list[str]:
+    lines = [printable(outlier.detail) for outlier in summary.outliers[:_OUTLIERS_SHOWN]]
+    if rest := len(summary.outliers) - len(lines):
+        lines.append(f"{rest:,} more are in the summary format.")
+    return lines
+
+
+def missing(members: Sequence[MissingMember]) -> list[str]:
+    """One line for each cause."""
+    causes: dict[str, list[MissingMember]] = defaultdict(list)
+    for member in members:
+        causes[member.code].append(member)
+    lines = []
+    for code, those in causes.items():
+        same = all(member.detail == those[0].detail for member in those)
+        detail = (
+            those[0].detail and f"{'' if same else 'The first: '}{shorten(those[0].detail, _DETAIL_LENGTH)}"
+        )
+        lines.append(printable(f"{_names(those, _MISSING_NAMED)}: {code}. {detail}".rstrip()))
+    return lines
+
+
+def _names(members: Sequence[MissingMember], limit: int) -> str:
+    names = [f"pid {m.pid} on {m.node_id}" if m.pid else m.node_id for m in members[:limit]]
+    return ", ".join(names) + (f" and {len(members) - limit:,} more" if len(members) > limit else "")
+
+
+def odd_first(groups: Sequence[Group]) -> list[Group]:
+    return sorted(groups, key=lambda group: not group.odd)
+
+
+def group_title(group: Group) -> str:
+    """`63 processes (training-rank) waiting in all_reduce`"""
+    role = f" ({group.role})" if group.role else ""
+    state = "running" if group.active else "waiting"
+    return printable(f"{plural(len(group.members), 'process')}{role} {state} in {group.function}")
+
+
+def group_members(group: Group, limit: int = _MEMBERS_NAMED) -> str:
+    return printable(member_names(group.members, limit, with_pid=True))
+
+
+def group_lines(summary: Summary) -> Iterator[str]:
+    """Each group's stack once, laid out as in a dump."""
+    for number, group in enumerate(odd_first(summary.groups)[:_GROUPS_SHOWN]):
+        if number:
+            yield ""
+        yield group_title(group) + (" [odd]" if group.odd else "")
+        yield f"  {group_members(group)}"
+        if group.thread not in ("", "MainThread"):
+            yield f'  Thread "{printable(group.thread)}"'
+        yield from (f"    {wording.short_label(frame)}" for frame in group.frames)
+    if len(summary.groups) > _GROUPS_SHOWN:
+        yield ""
+        yield f"The html format has {plural(len(summary.groups) - _GROUPS_SHOWN, 'more group')}."
+
+
+def shows_groups(summary: Summary) -> bool:
+    """Groups replace the threads' own stacks, unless there is nothing to group or locals would be lost."""
+    has_locals = any(frame.locals for thread in summary.threads for frame in thread.frames)
+    return bool(summary.groups) and len(summary.processes) > 1 and not has_locals

@@ -1,0 +1,46 @@
+"""Thread stacks laid out like `py-spy dump`, so that eyes and scripts that know it can read them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fleetprof.common.text import printable
+from fleetprof.formats.shared import wording
+from fleetprof.model.summary import ProcessSummary, Summary, ThreadStack
+
+
+def dump_lines(summary: Summary) -> list[str]:
+    threads_of: dict[tuple[str, int], list[ThreadStack]] = defaultdict(list)
+    for thread in summary.threads:
+        threads_of[thread.node_id, thread.pid].append(thread)
+    lines: list[str] = []
+    for process in summary.processes:
+        if lines:
+            lines.append("")
+        lines += _process_heading(process)
+        for thread in threads_of.pop((process.node_id, process.pid), []):
+            lines += _thread(thread)
+    return lines
+
+
+def _process_heading(process: ProcessSummary) -> Iterator[str]:
+    yield f"Process {process.pid}: {printable(process.command)}"
+    if process.python:
+        yield f"Python v{printable(process.python)}"
+    if process.node_id:
+        yield f"Node {printable(process.node_id)}"
+    yield ""
+
+
+def _thread(thread: ThreadStack) -> Iterator[str]:
+    heading = f"Thread {thread.thread_id} ({wording.thread_status(thread)})"
+    if thread.name:
+        heading += f': "{printable(thread.name)}"'
+    if notes := wording.thread_notes(thread):
+        heading += f" [{', '.join(notes)}]"
+    yield heading
+    for frame in thread.frames:
+        yield f"    {wording.short_label(frame)}"
+        if frame.locals:
+            yield "        Locals:"
+            for name, value in frame.locals.items():
+                yield f"            {printable(name)}: {printable(value)}"

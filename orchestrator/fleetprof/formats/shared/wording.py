@@ -1,0 +1,179 @@
+"""Phrases that the exports and the terminal share. Names from targets come out printable."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import sqrt
+
+from fleetprof.common.text import format_bytes, format_value, plural, printable, shorten
+from fleetprof.model.summary import Frame, ProcessSummary, Quality, Summary, ThreadStack, TopFunction
+from fleetprof.profile.fleet.members import count_of_role
+from fleetprof.profile.frames.origin import short_path
+
+_MEASURES = {"cpu": "of CPU time", "wall": "of thread time", "gil": "holding the GIL"}
+_SAMPLING = {
+    "pausing": "pausing the process for each sample",
+    "nonpausing": "without pausing the process",
+    "mixed": "partly pausing the process",
+}
+_KERNEL_STATES = {
+    "R": "running",
+    "S": "sleeping",
+    "D": "in uninterruptible sleep",
+    "T": "stopped",
+    "t": "stopped by a tracer",
+    "Z": "zombie",
+}
+_WAITS = {"gil": "waits for the GIL", "lock": "waits for a lock"}
+# A smaller shortfall in the sampling rate is ordinary jitter.
+_RATE_KEPT = 0.9
+_RATE_DEVIATIONS = 3.5
+_COMMAND_LENGTH = 200
+_ALWAYS_SHOWN = 5
+_NOTABLE_SHARE = 0.005
+
+
+def title(kind: str, processes: Sequence[tuple[str, int]], missing: int = 0) -> str:
+    """`processes` are pairs of node id and pid. The title is all that some exports can say of the missing."""
+    what = "stacks" if kind == "stacks" else f"{kind} profile"
+    who = plural(len(processes), "process")
+    if len(processes) == 1:
+        node_id, pid = processes[0]
+        who = f"pid {pid} on {node_id}" if node_id else f"pid {pid}"
+    return f"{what} of {who} ({missing:,} missing)" if missing else f"{what} of {who}"
+
+
+def paragraphs(*blocks: Sequence[str]) -> str:
+    """Blocks of lines, with a blank line between those that have any."""
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
+
+
+def bullets(heading: str, items: list[str]) -> list[str]:
+    return [heading, *(f"  - {printable(item)}" for item in items)] if items else []
+
+
+def location(file: str, line: int) -> str:
+    """`file:line`. Native frames may have no line."""
+    return printable(f"{file}:{line}" if file and line else file)
+
+
+def frame_label(function: str, file: str, line: int) -> str:
+    """`function (file:line)`, as py-spy writes it."""
+    return f"{printable(function)} ({location(file, line)})" if file else printable(function)
+
+
+def short_label(frame: Frame) -> str:
+    return frame_label(frame.function, short_path(frame.file), frame.line)
+
+
+def application_caller(function: TopFunction) -> Frame | None:
+    """Where the application calls a library function: the line that its author can change."""
+    return None if function.application else function.caller
+
+
+def hottest(summary: Summary, limit: int) -> list[TopFunction]:
+    """The top functions, without those that only call others or that are lost in the noise."""
+    own = [function for function in summary.top if function.self_value > 0][:limit]
+    return own[:_ALWAYS_SHOWN] + [each for each in own[_ALWAYS_SHOWN:] if each.self_share >= _NOTABLE_SHARE]
+
+
+def amount_in_words(summary: Summary) -> str:
+    """How much the profile holds: `9.80 s of CPU time in 980 samples`."""
+    if summary.kind == "stacks":
+        return plural(len(summary.threads), "thread")
+    amount = format_value(summary.total, summary.unit)
+    if summary.kind == "memory":
+        when = "not freed" if summary.memory and summary.memory.measure == "leaks" else "at the peak"
+        return f"{amount} {when}, in {plural(summary.samples, 'allocation')}"
+    return f"{amount} {_MEASURES[summary.kind]} in {plural(summary.samples, 'sample')}"
+
+
+def quality_in_words(quality: Quality) -> str:
+    """How it was taken: `Sampled for 10.0 s at 100 Hz, without pausing the process.`"""
+    if quality.sampling == "tracing":
+        words = f"Traced for {quality.elapsed:.1f} s."
+    elif quality.rate:
+        rate = f"{quality.rate:g} Hz"
+        if _fell_behind(quality):
+            rate = f"{quality.achieved_rate:g} Hz of the {rate} intended"
+        how = f", {_SAMPLING[quality.sampling]}" if quality.sampling in _SAMPLING else ""
+        words = f"Sampled for {quality.elapsed:.1f} s at {rate}{how}."
+    else:
+        words = f"Captured for {quality.elapsed:.1f} s."
+    return f"{words} The capture ended early." if quality.partial else words
+
+
+def _fell_behind(quality: Quality) -> bool:
+    """py-spy waits a random time between samples, so their count varies by its square root."""
+    if not quality.rate or quality.achieved_rate is None:
+        return False
+    expected = quality.rate * quality.elapsed
+    return quality.achieved_rate * quality.elapsed < min(
+        _RATE_KEPT * expected, expected - _RATE_DEVIATIONS * sqrt(expected)
+    )
+
+
+def overview(summary: Summary) -> str:
+    """The amount and the quality, for the line under a title."""
+    if summary.kind == "stacks":
+        return f"{amount_in_words(summary)} at one moment."
+    words = f"{amount_in_words(summary)}. {quality_in_words(summary.quality)}"
+    if (use := summary.memory) and use.rss_before is not None and use.rss_after is not None:
+        words += f" RSS went from {format_bytes(use.rss_before)} to {format_bytes(use.rss_after)}."
+    return f"{words} {use.note}" if use else words
+
+
+def nothing_captured(kind: str) -> str:
+    """What an empty profile means, and what to try next."""
+    return {
+        "cpu": "No thread was running when sampled. A wall profile shows where threads wait.",
+        "gil": "No thread held the GIL when sampled. A wall profile shows where threads wait.",
+        "memory": "No allocation was recorded. Try a longer capture, while the process has work to do.",
+    }.get(kind, "No Python thread was seen.")
+
+
+def process_name(node_id: str, pid: int) -> str:
+    if not pid:
+        return "the other processes, pooled"
+    return printable(f"pid {pid} on {node_id}" if node_id else f"pid {pid}")
+
+
+def thread_name(name: str, thread_id: int) -> str:
+    return printable(f"{name} ({thread_id})" if name else f"thread {thread_id}")
+
+
+def commands(processes: list[ProcessSummary], limit: int = 3) -> list[str]:
+    """The distinct command lines, the heaviest first. One stands for a role, whose own differ in details."""
+    alike: dict[tuple[str, str], list[ProcessSummary]] = defaultdict(list)
+    for process in sorted(processes, key=lambda process: -process.total):
+        role = process.labels.get("role", "") if len(processes) > 1 else ""
+        if process.command:
+            alike[role, "" if role else process.command].append(process)
+    distinct = [
+        f"{count_of_role(len(those), role)}: {those[0].command}" if role else command
+        for (role, command), those in alike.items()
+    ]
+    lines = [shorten(printable(command), _COMMAND_LENGTH) for command in distinct[:limit]]
+    if len(distinct) > limit:
+        lines.append(f"and {plural(len(distinct) - limit, 'other command')}")
+    return lines
+
+
+def thread_status(thread: ThreadStack) -> str:
+    """The status as `py-spy dump` spells it."""
+    if not thread.active:
+        return "idle"
+    return "active+gil" if thread.owns_gil else "active"
+
+
+def thread_notes(thread: ThreadStack) -> list[str]:
+    """What is known of a thread beyond its status: the kernel's view, and what it waits for."""
+    notes = []
+    if thread.state:
+        notes.append(_KERNEL_STATES.get(thread.state, thread.state))
+    if thread.wait_channel:
+        notes.append(f"wait channel {thread.wait_channel}")
+    if thread.waits_for:
+        notes.append(_WAITS.get(thread.waits_for, f"waits for {thread.waits_for}"))
+    if thread.owns_gil and not thread.active:
+        notes.append("holds the GIL")
+    return [printable(note) for note in notes]

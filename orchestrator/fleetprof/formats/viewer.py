@@ -1,0 +1,144 @@
+"""What `FleetprofViewer.mount` draws. Every name in it is already printable."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from fleetprof.common.text import printable, shorten
+from fleetprof.formats.report import Report
+from fleetprof.formats.shared import batch_wording, wording
+from fleetprof.formats.shared.json_bytes import json_bytes
+from fleetprof.model.summary import Group, ThreadStack
+from fleetprof.profile.fleet.members import member_name
+from fleetprof.profile.frames.origin import is_application, short_path
+from fleetprof.profile.model import Frame, Process, Thread, add_up
+
+_MEMBERS_NAMED = 6
+
+
+def render(report: Report) -> bytes:
+    return json_bytes(viewer_data(report))
+
+
+def viewer_data(report: Report) -> dict[str, Any]:
+    profile, summary = report.profile, report.summary
+    time_ordered = profile.unit == "seconds" and not report.merged
+    # A narrowed profile still lists the stacks it left out, so only those in use are numbered.
+    stacks = sorted((run.stack for run in profile.totals()), key=profile.stacks.__getitem__)
+    stack_numbers = {stack: number for number, stack in enumerate(stacks)}
+
+    def thread_data(process: int, thread: Thread) -> dict[str, Any]:
+        runs = thread.runs if time_ordered else add_up(thread.runs)
+        return {
+            "process": process,
+            "name": printable(thread.name) or "unnamed",
+            "label": wording.thread_name(thread.name, thread.thread_id),
+            "stacks": [stack_numbers[run.stack] for run in runs],
+            "weights": [round(run.weight, 9) for run in runs],
+        }
+
+    process_numbers = {(p.node_id, p.pid): number for number, p in enumerate(profile.processes)}
+    return {
+        "title": printable(report.title),
+        "id": printable(report.source_id),
+        "kind": profile.kind,
+        "unit": profile.unit,
+        "started_at": profile.started_at.isoformat() if profile.started_at else None,
+        "commands": wording.commands(summary.processes),
+        "overview": wording.overview(summary),
+        "when_empty": wording.nothing_captured(profile.kind),
+        "answer": batch_wording.answer(summary),
+        "answer_is_news": batch_wording.is_news(summary),
+        "outliers": [
+            {"detail": printable(one.detail), "process": process_numbers[one.node_id, one.pid]}
+            for one in summary.outliers
+        ],
+        "missing": batch_wording.missing(summary.missing),
+        "groups": [_group(group) for group in batch_wording.odd_first(summary.groups)],
+        "findings": [printable(finding.detail) for finding in summary.findings],
+        "warnings": [printable(warning.detail) for warning in summary.warnings],
+        "time_ordered": time_ordered,
+        "processes": [_process(process) for process in profile.holders()],
+        "threads": [
+            thread_data(number, thread)
+            for number, process in enumerate(profile.holders())
+            for thread in process.threads
+            if not process.sketch
+        ],
+        "dumps": [_dump(process_numbers[t.node_id, t.pid], t) for t in summary.threads],
+        **tables(profile.frames, [profile.stacks[stack] for stack in stacks]),
+    }
+
+
+def _process(process: Process) -> dict[str, Any]:
+    name = member_name(process, with_pid=True) if process.pid else wording.process_name("", 0)
+    return {"name": printable(name), "command": shorten(printable(process.command), 200)}
+
+
+def _group(group: Group) -> dict[str, Any]:
+    return {
+        "title": batch_wording.group_title(group),
+        "members": batch_wording.group_members(group, _MEMBERS_NAMED),
+        "thread": printable(group.thread),
+        "odd": group.odd,
+        "frames": [{**function_data(f.function, f.file), "line": f.line, "locals": []} for f in group.frames],
+    }
+
+
+def tables(all_frames: Sequence[Frame], stacks: list[tuple[int, ...]]) -> dict[str, Any]:
+    """Stacks list frames, outermost first; a frame is a function and a line."""
+    used = sorted(set().union(*stacks))
+    frame_numbers = {frame: number for number, frame in enumerate(used)}
+    function_numbers: dict[tuple[str, str], int] = {}
+    frames = [
+        (function_numbers.setdefault((function, file), len(function_numbers)), line)
+        for function, file, line in map(all_frames.__getitem__, used)
+    ]
+    return {
+        "functions": [function_data(function, file) for function, file in function_numbers],
+        "frames": frames,
+        "stacks": _front_coded(stacks, frame_numbers),
+    }
+
+
+def _front_coded(stacks: list[tuple[int, ...]], frame_numbers: dict[int, int]) -> dict[str, list[int]]:
+    """How many frames each stack has and shares with the one before, and all the other frames in one list.
+
+    Sorted stacks share most of their frames, and a big page spends much of its load time being parsed.
+    """
+    shares: list[int] = []
+    rest: list[int] = []
+    for previous, stack in pairwise([(), *stacks]):
+        shared, limit = 0, min(len(previous), len(stack))
+        while shared < limit and previous[shared] == stack[shared]:
+            shared += 1
+        shares.append(shared)
+        rest += map(frame_numbers.__getitem__, stack[shared:])
+    return {"lengths": list(map(len, stacks)), "shared": shares, "rest": rest}
+
+
+def function_data(name: str, file: str) -> dict[str, Any]:
+    return {
+        "name": printable(name),
+        "file": printable(file),
+        "short_file": printable(short_path(file)),
+        "application": is_application(file),
+    }
+
+
+def _dump(process: int, thread: ThreadStack) -> dict[str, Any]:
+    return {
+        "process": process,
+        "name": printable(thread.name) or "unnamed",
+        "label": wording.thread_name(thread.name, thread.thread_id),
+        "status": wording.thread_status(thread),
+        "notes": wording.thread_notes(thread),
+        "frames": [
+            {
+                **function_data(frame.function, frame.file),
+                "line": frame.line,
+                "locals": [(printable(k), printable(v)) for k, v in (frame.locals or {}).items()],
+            }
+            for frame in thread.frames
+        ],
+    }

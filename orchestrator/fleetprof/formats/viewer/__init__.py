@@ -1,1 +1,0 @@
-"""The interactive viewer: its static files, and the data that they draw."""

@@ -1,0 +1,112 @@
+"""Asking the service for a profile of this process, and collecting it."""
+
+import hashlib
+import logging
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from fleetprof.client.clients import Client
+from fleetprof.client.jobs import Job
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.process_key import own_key
+from fleetprof.common.text import printable, well_formed
+from fleetprof.lag.files import save_and_rotate
+from fleetprof.lag.options import LagOptions
+from fleetprof.lag.stalls import Stall
+from fleetprof.model.records import TriggerInfo
+from fleetprof.profile.summary.triggers import describe_lag
+
+log = logging.getLogger("fleetprof.lag")
+
+# A profile that starts much later would be of something else.
+_PATIENCE_SECONDS = 10.0
+_RESULT_SECONDS = 120.0
+
+
+def request_for(stall: Stall, options: LagOptions) -> dict[str, Any]:
+    """The body of the request, but for its kind. It also lets the agent attach where Yama would forbid it."""
+    if sys.platform != "linux":
+        raise FleetprofError("target_not_allowed", "Only processes on Linux can be profiled.")
+    from fleetprof.common.linux import allow_profiling
+
+    try:
+        key = own_key()
+    except OSError as error:
+        raise FleetprofError("no_such_process", f"This process can't read its own /proc: {error}.") from error
+    allow_profiling()
+    return {
+        "process_key": str(key),
+        "duration": options.duration,
+        "tags": {**options.tags, "trigger": "lag"},
+        "trigger": _trigger(stall),
+        "retention": {"group": _group(), "keep": options.keep},
+    }
+
+
+def in_words(stall: Stall) -> str:
+    return printable(describe_lag(TriggerInfo(**_trigger(stall))))
+
+
+def _trigger(stall: Stall) -> dict[str, Any]:
+    frames = [
+        {"function": well_formed(function)[:512], "file": well_formed(file)[-1024:], "line": line}
+        for function, file, line in stall.frames
+    ]
+    return {"type": "lag", "reading": round(stall.late_seconds, 3), "frames": frames, "detail": stall.detail}
+
+
+def _group() -> str:
+    """The same for an application's workers and restarts on one host, and another for any other."""
+    # Unlike `orig_argv`, `argv` is the parent's in a worker that multiprocessing has spawned.
+    command = sys.orig_argv if sys.argv[:1] == ["-c"] else sys.argv
+    folder = ""
+    with suppress(OSError):
+        folder = os.getcwd()
+    identity = ascii((socket.gethostname(), folder, command))
+    return f"lag-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+
+
+class Capturer:
+    def __init__(self, options: LagOptions, url: str | None, token: str | None) -> None:
+        self._options, self._url, self._token = options, url, token
+
+    def check(self) -> None:
+        """Sends nothing. It also loads what the first request would, so that no stall waits for that."""
+        try:
+            self._client().close()
+        except Exception as error:
+            log.warning("fleetprof can't ask for lag profiles yet, and will only log stalls. %s", error)
+
+    def report(self, stall: Stall, asked: threading.Event) -> None:
+        what = in_words(stall)
+        try:
+            with self._client() as client:
+                job = client.submit("wall", **request_for(stall, self._options))
+                context = {"profiling_id": job.profiling_id}
+                log.warning("%s See `fleetprof show %s`.", what, job.profiling_id, extra=context)
+                asked.set()
+                self._collect(job, context)
+        except FleetprofError as error:
+            log.warning("%s No profile was taken: %s", what, printable(str(error)))
+
+    def _collect(self, job: Job, context: dict[str, str]) -> None:
+        options = self._options
+        try:
+            # A long poll's deep stack would make every sample pause the application for longer.
+            time.sleep(options.duration)
+            job.wait(timeout=_RESULT_SECONDS)
+            if options.directory:
+                began = job.record.started_at or job.record.created_at
+                path = save_and_rotate(options.directory, job.result("svg"), began, os.getpid(), options.keep)
+                log.info("The lag profile is saved as %s.", path, extra=context)
+        except (FleetprofError, OSError) as error:
+            log.warning("Lag profile %s: %s", job.profiling_id, printable(str(error)), extra=context)
+
+    def _client(self) -> Client:
+        # A new one each time, so that a fork shares no connection, and a service that has moved is found.
+        return Client(self._url, self._token, timeout=_PATIENCE_SECONDS, retry_for=_PATIENCE_SECONDS)

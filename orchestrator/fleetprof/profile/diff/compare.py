@@ -1,0 +1,134 @@
+"""Comparing two profiles by function, and deciding whether the new one is worse."""
+
+from collections.abc import Iterator, Sequence
+from math import isfinite
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.model.base import Notice
+from fleetprof.model.diff import DEFAULT_MAX_REGRESSION, Change, Diff, Side
+from fleetprof.model.summary import MissingMember
+from fleetprof.profile.diff.sides import Measured, measure_both
+from fleetprof.profile.diff.significance import Significance
+from fleetprof.profile.diff.verdict import decide
+from fleetprof.profile.fleet.merge import measure
+from fleetprof.profile.frames.origin import is_application
+from fleetprof.profile.frames.same_code import Function
+from fleetprof.profile.model import Profile
+
+_OTHER_CHANGES = 200
+
+
+def diff(
+    base: Profile,
+    new: Profile,
+    *,
+    max_regression: float | None = None,
+    base_missing: Sequence[MissingMember] = (),
+    new_missing: Sequence[MissingMember] = (),
+    base_id: str = "",
+    new_id: str = "",
+) -> Diff:
+    limit = DEFAULT_MAX_REGRESSION if max_regression is None else max_regression
+    _check(base, new, limit)
+    before, after = measure_both(base, new)
+    tests = Significance(before, after)
+    functions = sorted(before.weights.keys() | after.weights.keys())
+    changes = [_change(before, after, function, function in tests.changed, limit) for function in functions]
+    changes.sort(key=lambda each: (not each.regressed, not each.significant, -abs(each.points), -each.points))
+    result = Diff(
+        verdict="",
+        kind=base.kind,
+        unit=base.unit,
+        max_regression=limit,
+        resolution=tests.resolution(),
+        base=_side(before, base_id, base_missing),
+        new=_side(after, new_id, new_missing),
+        total_points=_points(before, after, before.total, after.total),
+        total_significant=tests.total_changed,
+        functions=len(functions),
+        changes=changes[: len(tests.changed) + _OTHER_CHANGES],
+        warnings=list(_warnings(before, after, tests.set_aside)),
+    )
+    result.verdict, result.detail = decide(result, min(before.ticks, after.ticks))
+    return result
+
+
+def _check(base: Profile, new: Profile, limit: float) -> None:
+    if measure(base) != measure(new):
+        raise FleetprofError(
+            "invalid_request",
+            f"The base is a {measure(base)} profile and the new one is a {measure(new)} profile.",
+            "Compare profiles or batches of one kind.",
+        )
+    if not isfinite(limit) or limit < 0:
+        raise FleetprofError(
+            "invalid_request", f"`max_regression` is {limit}.", "Give a number of points, 0 or more."
+        )
+
+
+def _points(base: Measured, new: Measured, before: float, after: float) -> float:
+    larger = max(base.value(base.scale), new.value(new.scale))
+    return (round(100 * (new.value(after) - base.value(before)) / larger, 2) or 0.0) if larger else 0.0
+
+
+def _change(base: Measured, new: Measured, function: Function, significant: bool, limit: float) -> Change:
+    before, after = base.weights.get(function, 0.0), new.weights.get(function, 0.0)
+    frame = new.frames.get(function) or base.frames[function]
+    points = _points(base, new, before, after)
+    # Faster code leaves more time to wait for work, which is no regression.
+    gated = _points(base, new, before - base.spare.get(function, 0.0), after - new.spare.get(function, 0.0))
+    return Change(
+        **frame._asdict(),
+        application=is_application(frame.file),
+        base_value=round(base.value(before), 6),
+        new_value=round(new.value(after), 6),
+        base_share=round(before / base.total, 6) if base.total else 0.0,
+        new_share=round(after / new.total, 6) if new.total else 0.0,
+        points=points,
+        significant=significant,
+        regressed=significant and min(points, gated) > limit,
+    )
+
+
+def _side(side: Measured, source_id: str, missing: Sequence[MissingMember]) -> Side:
+    return Side(
+        id=source_id,
+        samples=side.samples,
+        total=round(side.value(side.total), 6),
+        processes=len(side.profile.processes),
+        elapsed=round(side.profile.elapsed, 3),
+        missing=list(missing),
+    )
+
+
+def _warnings(base: Measured, new: Measured, set_aside: bool) -> Iterator[Notice]:
+    if set_aside:
+        yield Notice(
+            code="crowded_node",
+            detail="Some values changed in a way that a crowded node explains, and that the kernel's "
+            "count of CPU time doesn't bear out. Those changes are not marked significant.",
+        )
+    for name, side in (("base", base), ("new", new)):
+        if side.profile.partial:
+            yield Notice(code="partial", detail=f"The {name} capture ended early.")
+    counts = len(base.profile.processes), len(new.profile.processes)
+    if counts[0] != counts[1]:
+        yield Notice(
+            code="process_counts_differ",
+            detail=f"The base has {counts[0]:,} processes and the new one {counts[1]:,}. Values are per "
+            "process, so they are comparable only if each process had the same load.",
+        )
+    shorter, longer = sorted((base.profile.elapsed, new.profile.elapsed))
+    if base.profile.unit == "bytes" and longer > 1.25 * shorter:
+        yield Notice(
+            code="durations_differ",
+            detail=f"The captures took {base.profile.elapsed:.1f} s and {new.profile.elapsed:.1f} s. "
+            "Sizes are not scaled by time, and a longer capture sees more allocations.",
+        )
+    modes = [{s.mode for p in side.profile.processes for s in p.segments} for side in (base, new)]
+    if base.profile.unit == "seconds" and all(modes) and modes[0] != modes[1]:
+        yield Notice(
+            code="sampling_differs",
+            detail="One side was sampled with pausing and the other, at least in part, without. "
+            "That can move time between very short functions and their callers.",
+        )

@@ -1,0 +1,1 @@
+"""Many processes at once: merges, groups of equal stacks, and outliers."""

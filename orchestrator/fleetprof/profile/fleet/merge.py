@@ -1,0 +1,176 @@
+"""Merging profiles one at a time, in memory that doesn't grow with their samples."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import plural
+from fleetprof.model.base import Kind, Notice
+from fleetprof.profile.frames.origin import is_application
+from fleetprof.profile.frames.same_code import CodeIndex
+from fleetprof.profile.model import Frame, Process, Profile, Run, StackTable, Thread, Unit, add_up
+from fleetprof.profile.noise import clumping
+from fleetprof.profile.sketch import sketch_of
+
+# Pairs of a thread and a stack that are kept apart. Later processes go to the pool.
+MAX_RUNS = 100_000
+MAX_STACKS = 200_000
+RARE_CALLERS = Frame("<callers left out>", "", 0)
+
+_UNITS: dict[str, Unit] = {"memory": "bytes", "stacks": "threads"}
+_POOLED_THREAD_NAMES = 32
+_FEW_SAMPLES = 50
+
+
+class Merger:
+    """Every stack's total is exact, whatever the order of adding. Inputs are never changed or kept."""
+
+    def __init__(self, kind: Kind, *, max_runs: int = MAX_RUNS, max_stacks: int = MAX_STACKS) -> None:
+        self._merged = Profile(kind=kind, unit=_UNITS.get(kind, "seconds"))
+        self._table = StackTable(self._merged)
+        self._code = CodeIndex()
+        self._runs_left = max_runs
+        self._max_stacks = max_stacks
+        self._pool: dict[str, dict[int, Run]] = {}
+        self._shortened = False
+        self._samples = 0
+        self._members = 0
+        self._warnings: dict[str, Notice] = {}
+        self._warned: Counter[str] = Counter()
+
+    def add(self, profile: Profile) -> None:
+        merged = self._merged
+        if profile.kind != merged.kind or (self._members and profile.leaks != merged.leaks):
+            raise FleetprofError(
+                "invalid_request",
+                f"A {measure(profile)} profile can't be merged with {measure(merged)} ones.",
+                "Merge profiles of one kind.",
+            )
+        if profile.pool:
+            raise FleetprofError(
+                "invalid_request", "A pooled merge can't be merged again.", "Add its members."
+            )
+        self._members += 1
+        merged.leaks = profile.leaks
+        merged.partial |= profile.partial
+        merged.elapsed = max(merged.elapsed, profile.elapsed)
+        merged.started_at = min(filter(None, (merged.started_at, profile.started_at)), default=None)
+        for process in profile.processes:
+            self._add_process(profile, process)
+        for code, warning in {warning.code: warning for warning in reversed(profile.warnings)}.items():
+            self._warned[code] += 1
+            self._warnings.setdefault(code, warning)
+
+    def result(self) -> Profile:
+        """What has been added so far."""
+        merged = self._merged
+        threads = [
+            Thread(thread_id=number, name=name, runs=list(runs.values()))
+            for number, (name, runs) in enumerate(self._pool.items())
+        ]
+        return merged.model_copy(
+            update={
+                "frames": list(merged.frames),
+                "stacks": list(merged.stacks),
+                "processes": list(merged.processes),
+                "pool": Process(pid=0, threads=threads) if threads else None,
+                "warnings": list(self._merged_warnings()),
+            }
+        )
+
+    def _add_process(self, profile: Profile, process: Process) -> None:
+        added_up = [add_up(thread.runs) for thread in process.threads]
+        used = {run.stack for runs in added_up for run in runs}
+        used.update(thread.dump.stack for thread in process.threads if thread.dump)
+        frames = set().union(*map(profile.stacks.__getitem__, used))
+        frames.update(thread.lock_frame for thread in process.threads if thread.lock_frame is not None)
+        files = self._code.join(profile.frames[index] for index in sorted(frames))
+        frame_numbers = {}
+        for index in sorted(frames):
+            function, file, line = profile.frames[index]
+            frame_numbers[index] = self._table.frame(Frame(function, files[function, file], line))
+
+        @cache
+        def renumber(stack: int, whole: bool = False) -> int:
+            return self._stack(tuple(map(frame_numbers.__getitem__, profile.stacks[stack])), whole)
+
+        threads = [
+            self._thread(thread, runs, renumber, frame_numbers)
+            for thread, runs in zip(process.threads, added_up, strict=True)
+        ]
+        kept = process.model_copy(update={"threads": threads, "clumping": clumping(profile, process)})
+        self._samples += sum(run.samples for thread in threads for run in thread.runs)
+        size = sum(len(thread.runs) for thread in threads)
+        # A dump has one stack for each thread, and its groups need them all.
+        if size > self._runs_left and profile.kind != "stacks":
+            self._move_to_pool(kept)
+        else:
+            self._runs_left = max(0, self._runs_left - size)
+        self._merged.processes.append(kept)
+
+    def _thread(
+        self, thread: Thread, runs: list[Run], renumber: Callable[[int, bool], int], frames: dict[int, int]
+    ) -> Thread:
+        whole = self._merged.kind == "stacks"
+        runs = [Run(renumber(stack, whole), samples, weight) for stack, samples, weight in runs]
+        collided = len({run.stack for run in runs}) < len(runs)
+        kept = thread.model_copy(update={"runs": add_up(runs) if collided else runs})
+        if thread.dump:
+            kept.dump = thread.dump.model_copy(update={"stack": renumber(thread.dump.stack, True)})
+        if thread.lock_frame is not None:
+            kept.lock_frame = frames[thread.lock_frame]
+        return kept
+
+    def _stack(self, frames: tuple[int, ...], whole: bool) -> int:
+        if not whole and len(self._merged.stacks) >= self._max_stacks and not self._table.has(frames):
+            # Self values, and the application's line that is to blame, survive.
+            self._shortened = True
+            callers = (index for index in frames[-2::-1] if is_application(self._merged.frames[index].file))
+            caller = next(callers, None)
+            frames = (self._table.frame(RARE_CALLERS), *([] if caller is None else [caller]), frames[-1])
+        return self._table.stack_of_indexes(frames)
+
+    def _move_to_pool(self, process: Process) -> None:
+        process.sketch = sketch_of(self._merged, [run for thread in process.threads for run in thread.runs])
+        for thread in process.threads:
+            if not thread.runs:
+                continue
+            has_room = thread.name in self._pool or len(self._pool) < _POOLED_THREAD_NAMES
+            pooled = self._pool.setdefault(thread.name if has_room else "other threads", {})
+            for run in thread.runs:
+                stack, samples, weight = pooled.get(run.stack) or (run.stack, 0, 0.0)
+                pooled[stack] = Run(stack, samples + run.samples, weight + run.weight)
+            thread.runs = []
+
+    def _merged_warnings(self) -> Iterable[Notice]:
+        """One of each code: a thousand members mostly have the same things to say."""
+        for code, warning in self._warnings.items():
+            if code == "few_samples" and self._samples >= _FEW_SAMPLES:
+                continue
+            if self._members == 1:
+                yield warning
+            else:
+                count = self._warned[code]
+                who = f"{count:,} of {plural(self._members, 'member')}{', such as' if count > 1 else ''}"
+                yield Notice(code=code, detail=f"In {who}: {warning.detail}")
+        if self._shortened:
+            yield Notice(
+                code="stacks_shortened",
+                detail=f"Past {self._max_stacks:,} distinct stacks, new ones were cut short under "
+                f"{RARE_CALLERS.function}. Self values are exact; callers' totals are too low.",
+            )
+
+
+def measure(profile: Profile) -> str:
+    """The kind, and for memory what was counted. Profiles are comparable if this is the same."""
+    if profile.kind != "memory":
+        return profile.kind
+    return "memory (leaks)" if profile.leaks else "memory (peak)"
+
+
+def merge(kind: Kind, profiles: Iterable[Profile]) -> Profile:
+    merger = Merger(kind)
+    for profile in profiles:
+        merger.add(profile)
+    return merger.result()

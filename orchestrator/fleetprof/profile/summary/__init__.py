@@ -1,0 +1,1 @@
+"""A profile's summary: its top functions and its findings."""

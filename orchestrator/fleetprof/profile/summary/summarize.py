@@ -1,0 +1,111 @@
+"""From a profile to its summary."""
+
+from collections.abc import Sequence
+
+from fleetprof.model.summary import (
+    DumpFrame,
+    MemoryUse,
+    MissingMember,
+    ProcessSummary,
+    Quality,
+    Summary,
+    ThreadStack,
+)
+from fleetprof.profile.fleet.groups import group_stacks
+from fleetprof.profile.fleet.headline import groups_headline, outliers_headline
+from fleetprof.profile.fleet.outliers import find_outliers
+from fleetprof.profile.model import Dump, Process, Profile, Thread
+from fleetprof.profile.summary.findings import find
+from fleetprof.profile.summary.top import top_functions
+
+TOP_FUNCTIONS = 200
+
+
+def summarize(profile: Profile) -> Summary:
+    top = top_functions(profile, TOP_FUNCTIONS)
+    totals = profile.totals()
+    return Summary(
+        kind=profile.kind,
+        unit=profile.unit,
+        total=round(sum(run.weight for run in totals), 6),
+        samples=sum(run.samples for run in totals),
+        top=top,
+        quality=_quality(profile),
+        findings=find(profile, top),
+        warnings=profile.warnings,
+        processes=[
+            ProcessSummary(
+                node_id=process.node_id,
+                pid=process.pid,
+                command=process.command,
+                python=process.python,
+                total=round(process.total, 6),
+                cpu_seconds=process.cpu_seconds,
+                labels=process.labels,
+            )
+            for process in profile.processes
+        ],
+        threads=[
+            _thread_stack(profile, process, thread, thread.dump)
+            for process, thread in profile.threads()
+            if thread.dump and profile.kind == "stacks"
+        ],
+        memory=_memory_use(profile) if profile.kind == "memory" else None,
+    )
+
+
+def summarize_batch(profile: Profile, missing: Sequence[MissingMember] = ()) -> Summary:
+    """The summary of a merged profile, with how its processes compare."""
+    summary = summarize(profile)
+    summary.missing = list(missing)
+    if profile.kind == "stacks":
+        summary.groups, summary.outliers = group_stacks(profile)
+        summary.headline = groups_headline(summary.groups)
+    else:
+        summary.outliers, compared = find_outliers(profile)
+        summary.headline = outliers_headline(summary.outliers, compared, len(profile.processes))
+    return summary
+
+
+def _memory_use(profile: Profile) -> MemoryUse:
+    use = MemoryUse(measure="leaks" if profile.leaks else "peak")
+    before = [process.rss_before for process in profile.processes]
+    after = [process.rss_after for process in profile.processes]
+    # A sum that left some processes out would read as growth or shrinkage.
+    use.rss_before = None if None in before else sum(filter(None, before))
+    use.rss_after = None if None in after else sum(filter(None, after))
+    return use
+
+
+def _quality(profile: Profile) -> Quality:
+    segments = [segment for process in profile.processes for segment in process.segments]
+    modes = {segment.mode for segment in segments}
+    quality = Quality(
+        sampling=modes.pop() if len(modes) == 1 else "mixed",
+        elapsed=round(profile.elapsed, 3),
+        partial=profile.partial,
+    )
+    sampled = [segment for segment in segments if segment.rate]
+    if elapsed := sum(segment.elapsed for segment in sampled):
+        quality.rate = round(sum((segment.rate or 0) * segment.elapsed for segment in sampled) / elapsed, 1)
+        quality.achieved_rate = round(sum(segment.ticks for segment in sampled) / elapsed, 1)
+    return quality
+
+
+def _thread_stack(profile: Profile, process: Process, thread: Thread, dump: Dump) -> ThreadStack:
+    frames = [
+        DumpFrame(**frame._asdict(), locals=dump.locals[depth] if dump.locals else None)
+        for depth, frame in enumerate(profile.frames_of(dump.stack))
+    ]
+    return ThreadStack(
+        node_id=process.node_id,
+        pid=process.pid,
+        thread_id=thread.thread_id,
+        name=thread.name,
+        active=dump.active,
+        owns_gil=dump.owns_gil,
+        state=dump.state,
+        wait_channel=dump.wait_channel,
+        waits_for="gil" if dump.activity == "gil" else "lock" if thread.lock_frame is not None else None,
+        frames=frames[::-1],
+    )

@@ -1,0 +1,54 @@
+"""The viewer's script and style sheet, each joined from its files, to be inlined or served."""
+
+from functools import cache
+from importlib.resources import files
+
+# Each script uses only those before it.
+_SCRIPTS = (
+    "dom.js",
+    "model/format.js",
+    "model/profile.js",
+    "model/tree.js",
+    "model/functions.js",
+    "views/paint.js",
+    "views/tooltip.js",
+    "views/flame.js",
+    "views/calls.js",
+    "views/table.js",
+    "views/dumps.js",
+    "views/heading.js",
+    "views/toolbar.js",
+    "state.js",
+    "attach.js",
+    "views/diff.js",
+    "mount.js",
+)
+_STYLESHEETS = (
+    "theme.css",
+    "base.css",
+    "heading.css",
+    "graph.css",
+    "table.css",
+    "dumps.css",
+    "diff.css",
+    "narrow.css",
+)
+
+
+@cache
+def read(name: str) -> str:
+    return (
+        files("fleetprof.viewer")
+        .joinpath("styles" if name.endswith(".css") else "scripts", name)
+        .read_text(encoding="utf-8")
+    )
+
+
+def script() -> str:
+    """Defines the one global, `FleetprofViewer`."""
+    return "\n".join(map(read, _SCRIPTS))
+
+
+def stylesheet() -> str:
+    """Styles nothing outside the element that the viewer is mounted in."""
+    return "\n".join(map(read, _STYLESHEETS))
