@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent import procfs
+from fleetprof_workers.agent.linux import procfs
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 processes = importlib.import_module("support.processes")

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleetprof.profile.model import Frame
-from fleetprof_workers.agent import procfs
-from fleetprof_workers.agent.pyspy_output import parse_recording
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.samplers.pyspy.output import parse_recording
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 processes = importlib.import_module("support.processes")

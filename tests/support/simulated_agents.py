@@ -30,9 +30,9 @@ from fleetprof.profile import model
 from fleetprof.profile.result import pack
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
-from fleetprof_workers.agent.ledger import Ledger
-from fleetprof_workers.agent.reporter import Reporter, RequireSecret
-from fleetprof_workers.agent.turns import Slots, Stopped
+from fleetprof_workers.agent.capture.locks import Slots, Stopped
+from fleetprof_workers.agent.rpc.ledger import Ledger
+from fleetprof_workers.agent.rpc.service import Reporter, RequireSecret
 
 COMMAND = "python simulated.py"
 BALLAST = "ballast"

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent import procfs
+from fleetprof_workers.agent.linux import procfs
 from support.ordinary import as_ordinary_user
 from support.processes import require_program, require_root
 from support.waiting import wait_for

@@ -6,7 +6,8 @@ import time
 import psutil
 import pytest
 
-from fleetprof_workers.agent import hurry, procfs
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.samplers.pyspy import shutdown
 from support.lone_agent import py_spies_on, wait_until_sampling
 from support.waiting import wait_for
 
@@ -143,7 +144,7 @@ def test_a_thread_that_wedges_during_a_capture_does_not_freeze_the_others(agent,
     agent.cancel(call[0])
     captured = agent.collect(*call)
 
-    assert captured.summary.quality.sampling == ("mixed" if hurry.SUPPORTED else "nonpausing")
+    assert captured.summary.quality.sampling == ("mixed" if shutdown.SUPPORTED else "nonpausing")
     assert captured.share("work") > 0.9
     assert {procfs.status(target.pid, tid)["TracerPid"] for tid in procfs.thread_ids(target.pid)} == {"0"}
 
@@ -173,7 +174,7 @@ def test_two_agents_share_a_processs_lock(agent, start_agent, processes):
     assert other.collect(*waiting).reply.started_at > call.result().started_at
 
 
-@pytest.mark.skipif(not hurry.SUPPORTED, reason="py-spy's sleeps are cut short on x86-64 only")
+@pytest.mark.skipif(not shutdown.SUPPORTED, reason="py-spy's sleeps are cut short on x86-64 only")
 def test_a_slow_rate_does_not_hold_the_answer_back(agent, processes):
     pids = processes.target("family", *["fork"] * 8).ready.split()
     calls = [agent.begin("wall", int(pid), 0.2, rate=1) for pid in pids]

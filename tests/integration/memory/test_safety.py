@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent import cgroups
+from fleetprof_workers.agent.linux import cgroups
 from support.lone_agent import LoneAgent
 from support.processes import Processes, read_line, require, require_program, require_root
 from support.tracing import (

@@ -2,8 +2,8 @@ import pytest
 from pydantic import TypeAdapter
 
 from fleetprof.model.requests import Labels
-from fleetprof_workers.agent.cgroups import Memory, MemoryReader, Mount, labels_in
-from fleetprof_workers.agent.labels import declared, with_node_labels
+from fleetprof_workers.agent.linux.cgroups import Memory, MemoryReader, Mount, labels_in
+from fleetprof_workers.agent.process.labels import declared, with_node_labels
 
 ID = "0123456789ab" + "c" * 52
 

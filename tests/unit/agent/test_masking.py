@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from fleetprof_workers.agent.masking import masked_command
+from fleetprof_workers.agent.process.masking import masked_command
 
 SECRETS = [
     "app --password hunter2",

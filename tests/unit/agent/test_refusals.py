@@ -1,10 +1,10 @@
 import pytest
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof_workers.agent import policy
-from fleetprof_workers.agent.permissions import Rights, explain_refusal
+from fleetprof_workers.agent.preflight import policy
+from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
+from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
-from fleetprof_workers.agent.target import Target
 
 TARGET = Target(pid=42, start_ticks=1, uid=54321, arguments=["python", "web.py"], interpreter=None)
 

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from fleetprof_workers.agent.roles import Clues, role_of
+from fleetprof_workers.agent.process.roles import Clues, role_of
 
 SPAWN = "python -c 'from multiprocessing.spawn import spawn_main; spawn_main()' --multiprocessing-fork"
 

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from fleetprof.profile.model import Frame
-from fleetprof_workers.agent.sources import only_sleeps, takes_a_lock
-from fleetprof_workers.agent.target import Target
+from fleetprof_workers.agent.process.sources import only_sleeps, takes_a_lock
+from fleetprof_workers.agent.process.target import Target
 
 ME = Target(os.getpid(), 0, os.geteuid(), [], None)
 

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent.ledger import Ledger
-from fleetprof_workers.agent.turns import Slots, Stopped
+from fleetprof_workers.agent.capture.locks import Slots, Stopped
+from fleetprof_workers.agent.rpc.ledger import Ledger
 
 
 def test_single_requests_go_ahead_of_batch_members_and_the_stopped_give_up_their_place():

@@ -1,7 +1,7 @@
 import pytest
 
 from fleetprof.profile.model import Dump, Frame, Profile, Run, StackTable, Thread
-from fleetprof_workers.agent.woken import without_woken_samples
+from fleetprof_workers.agent.samplers.pyspy.wakeup_filter import without_woken_samples
 
 LOOP = Frame("Runner.run", "/usr/lib/python3.12/asyncio/runners.py", 118)
 NAP = Frame("poll", "/srv/app.py", 3)

@@ -10,12 +10,12 @@ from pydantic import ValidationError
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.requests import CaptureOptions
-from fleetprof_workers.agent import procfs
-from fleetprof_workers.agent.memory import builds, safety
-from fleetprof_workers.agent.memory.capturing import explain_growth
-from fleetprof_workers.agent.memory.reading import Reading
+from fleetprof_workers.agent.kinds.memory import builds, safety
+from fleetprof_workers.agent.kinds.memory.capture import explain_growth
+from fleetprof_workers.agent.kinds.memory.results import Reading
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
-from fleetprof_workers.agent.target import Target
 from support.processes import script
 
 MIB = 2**20
@@ -40,7 +40,7 @@ def test_a_target_that_no_build_suits_is_told_why(monkeypatch, tmp_path, python,
     assert words in str(refusal.value)
 
 
-@pytest.mark.parametrize("name", ["loading.py", "tracing.py"])
+@pytest.mark.parametrize("name", ["importer.py", "tracer.py"])
 def test_the_code_sent_to_targets_suits_the_oldest_python(name):
     source = Path(builds.__file__).with_name("inside").joinpath(name).read_text()
     assert ast.parse(source, feature_version=builds.OLDEST_PYTHON).body

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from fleetprof_workers.agent.memory import elf
-from fleetprof_workers.agent.memory.attach.image import C_LIBRARY, Image
+from fleetprof_workers.agent.kinds.memory.attach.image import C_LIBRARY, Image
+from fleetprof_workers.agent.linux import elf
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from fleetprof_workers.agent.memory.attach.safe_points import _FUTEX, Position
+from fleetprof_workers.agent.kinds.memory.attach.safe_points import _FUTEX, Position
 
 PRIVATE, REALTIME = 128, 256
 

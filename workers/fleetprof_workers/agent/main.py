@@ -21,11 +21,11 @@ from fleetprof.common.process_key import boot_id, namespace_id
 from fleetprof.model.nodes import Registration
 from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
-from fleetprof_workers.agent.capture import Node
-from fleetprof_workers.agent.heartbeat import Heartbeat
-from fleetprof_workers.agent.reporter import RequireSecret
+from fleetprof_workers.agent.capture.context import Node
+from fleetprof_workers.agent.rpc.heartbeat import Heartbeat
+from fleetprof_workers.agent.rpc.service import RequireSecret
+from fleetprof_workers.agent.rpc.vitals import MeasuredReporter
 from fleetprof_workers.agent.settings import AgentSettings
-from fleetprof_workers.agent.vitals import MeasuredReporter
 
 log = logging.getLogger(__name__)
 

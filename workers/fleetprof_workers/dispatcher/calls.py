@@ -19,8 +19,8 @@ from fleetprof.profile.result import MAX_RESULT_BYTES, too_large
 from fleetprof.store.leases import Ending, Route
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.dispatcher import messages
-from fleetprof_workers.dispatcher.contacts import Contacts, Post
-from fleetprof_workers.dispatcher.errands import Errand, Errands
+from fleetprof_workers.dispatcher.best_effort_calls import Errand, Errands
+from fleetprof_workers.dispatcher.reachability import Contacts, Post
 from fleetprof_workers.dispatcher.settings import WorkerSettings
 from fleetprof_workers.dispatcher.transfers import Transfer, Transfers
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fleetprof.agent_client import Agents, Endpoint
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.dispatcher.contacts import Post
+from fleetprof_workers.dispatcher.reachability import Post
 
 _THREADS = 16
 # So that an agent that has gone silent holds up few of the threads, and little of the budget.

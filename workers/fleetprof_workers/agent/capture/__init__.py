@@ -1,0 +1,1 @@
+"""What every capture works with: its context, its locks and the node's budgets."""

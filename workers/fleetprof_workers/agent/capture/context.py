@@ -1,0 +1,132 @@
+"""What every kind of capture is given, and what it builds."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Self
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.model.base import Notice
+from fleetprof.model.requests import CaptureOptions
+from fleetprof.profile.model import Process, Profile, StackTable, Unit
+from fleetprof_workers.agent.capture.locks import ProcessLocks, Slots
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.process.interpreter import python_descendants
+from fleetprof_workers.agent.process.labels import with_node_labels
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.samplers.pyspy.planner import NodeBudget
+from fleetprof_workers.agent.samplers.pyspy.program import PySpy
+from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.agent.supervised.runner import Runner
+
+_UNITS: dict[str, Unit] = {"stacks": "threads", "memory": "bytes"}
+_DUMPS_AT_ONCE = 8
+_SPARE_SLOTS = 4
+
+
+@dataclass(frozen=True)
+class Node:
+    """What captures on one node share."""
+
+    settings: AgentSettings
+    runner: Runner
+    pyspy: PySpy
+    locks: ProcessLocks
+    budget: NodeBudget
+    capture_slots: Slots
+    # Dumps have their own, so that they are served at once while long captures fill the others.
+    dump_slots: Slots
+
+    @classmethod
+    def create(cls, settings: AgentSettings) -> Self:
+        runner = Runner()
+        return cls(
+            settings,
+            runner,
+            PySpy(runner, settings.py_spy),
+            ProcessLocks(),
+            NodeBudget(settings.cpu_budget),
+            Slots(settings.max_captures, spare=_SPARE_SLOTS),
+            Slots(_DUMPS_AT_ONCE, spare=_SPARE_SLOTS),
+        )
+
+
+@dataclass
+class Capture:
+    node: Node
+    target: Target
+    options: CaptureOptions
+    in_batch: bool
+    start_timeout: float
+    max_unpacked_bytes: int
+    # Set to end the capture early. It keeps what it has, or raises `Stopped` if that is nothing.
+    stop: asyncio.Event
+    attachments: dict[str, bytes] = field(default_factory=dict)
+    # How long the target stood still for this capture, failed or not.
+    paused_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        self.profile = Profile(kind=self.options.kind, unit=_UNITS.get(self.options.kind, "seconds"))
+        self.table = StackTable(self.profile)
+        self._pauses: dict[int, float] = defaultdict(float)
+
+    def warn(self, code: str, detail: str) -> None:
+        """Keeps the first few warnings of each code, since a tree of processes tends to repeat them."""
+        notice = Notice(code=code, detail=detail)
+        same_code = [warning for warning in self.profile.warnings if warning.code == code]
+        if notice not in same_code and len(same_code) < 3:
+            self.profile.warnings.append(notice)
+
+    def began_at(self, monotonic: float) -> None:
+        moment = datetime.fromtimestamp(time.time() - (time.monotonic() - monotonic), UTC)
+        self.profile.started_at = min(moment, self.profile.started_at or moment)
+
+    def add_pause(self, target: Target, seconds: float) -> None:
+        """Over a tree of processes, `paused_seconds` is that of the one paused longest."""
+        self._pauses[target.pid] += seconds
+        self.paused_seconds = max(self._pauses.values())
+
+    def lock(self, target: Target, stop: asyncio.Event | None = None) -> AbstractAsyncContextManager[int]:
+        return self.node.locks.hold(
+            target, stop or self.stop, in_batch=self.in_batch, timeout=self.start_timeout
+        )
+
+    def new_process(self, target: Target) -> Process:
+        return Process(
+            node_id=self.node.settings.node_id,
+            pid=target.pid,
+            command=target.command,
+            python=target.python,
+            labels=with_node_labels(target.labels, self.node.settings.labels),
+        )
+
+    def new_members(self, seen: set[tuple[int, int]]) -> Iterator[Target]:
+        """The Python processes of the target's tree that aren't in `seen`, which this adds them to."""
+        for pid in [self.target.pid, *python_descendants(self.target.pid)] if self.target.is_alive() else []:
+            stat = procfs.stat(pid)
+            if stat is None or (pid, stat.start_ticks) in seen:
+                continue
+            try:
+                member = checks.admit(self.node.settings, pid)
+            except FleetprofError as error:
+                seen.add((pid, stat.start_ticks))
+                self.skip(pid, error)
+                continue
+            # A shell at the root may yet exec Python, so it is looked at again.
+            if member.interpreter:
+                seen.add((pid, stat.start_ticks))
+                yield member
+
+    def skip(self, pid: int, error: FleetprofError) -> None:
+        # Children come and go; one that has gone is no gap in the profile.
+        if error.code != "no_such_process":
+            self.warn("process_skipped", f"Pid {pid} is left out: {error.detail}")
+
+    def skip_for_limit(self) -> None:
+        limit = self.node.settings.max_subprocesses
+        self.warn("process_skipped", f"Only {limit} processes at once are covered (--max-subprocesses).")

@@ -1,0 +1,120 @@
+"""Taking turns: on a process, and on the node."""
+
+import asyncio
+import fcntl
+import heapq
+import itertools
+import os
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from weakref import WeakValueDictionary
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof_workers.agent.preflight.checks import exited
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.supervised.runner import first_of
+
+_POLL_SECONDS = 0.05
+
+
+class Stopped(Exception):
+    """The capture was told to stop before it had anything to keep."""
+
+
+class Slots:
+    """At most so many holders. Single requests go before batch members, and otherwise in arrival order.
+
+    So that a long batch can't keep them waiting, up to `spare` single requests run beyond the count.
+    """
+
+    def __init__(self, count: int, *, spare: int = 0) -> None:
+        self._count, self._spare = count, spare
+        # By whether they are batch members.
+        self._holders = {False: 0, True: 0}
+        self._waiting: list[tuple[bool, int, asyncio.Event]] = []
+        self._arrivals = itertools.count()
+
+    @asynccontextmanager
+    async def hold(self, stop: asyncio.Event, *, in_batch: bool) -> AsyncIterator[None]:
+        granted = asyncio.Event()
+        heapq.heappush(self._waiting, (in_batch, next(self._arrivals), granted))
+        self._grant()
+        try:
+            if not granted.is_set():
+                await first_of(granted, stop)
+            if stop.is_set():
+                raise Stopped
+            yield
+        finally:
+            if granted.is_set():
+                self._holders[in_batch] -= 1
+            # Marks an entry that is still in the heap as abandoned.
+            granted.set()
+            self._grant()
+
+    def _grant(self) -> None:
+        while self._waiting:
+            in_batch, _, granted = self._waiting[0]
+            if not granted.is_set():
+                spare = 0 if in_batch else min(self._spare, self._holders[True])
+                if sum(self._holders.values()) >= self._count + spare:
+                    return
+                self._holders[in_batch] += 1
+                granted.set()
+            heapq.heappop(self._waiting)
+
+
+class ProcessLocks:
+    """One lock for each process, covering every use of ptrace.
+
+    The lock is a flock on the process's folder in /proc. So it needs no file of ours, other agents on the
+    node respect it, and a supervisor that holds the descriptor keeps it when the agent is killed.
+    """
+
+    def __init__(self) -> None:
+        self._queues: WeakValueDictionary[tuple[int, int], Slots] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def hold(
+        self, target: Target, stop: asyncio.Event, *, in_batch: bool, timeout: float
+    ) -> AsyncIterator[int]:
+        """Waits for this agent's earlier captures however long they take, and for others' until `timeout`."""
+        queue = self._queues.setdefault((target.pid, target.start_ticks), Slots(1))
+        async with queue.hold(stop, in_batch=in_batch):
+            deadline = time.monotonic() + timeout
+            while not stop.is_set():
+                with self.try_hold(target) as fd:
+                    if fd is not None:
+                        yield fd
+                        return
+                if time.monotonic() > deadline:
+                    raise FleetprofError(
+                        "start_timeout",
+                        f"Something else held the lock on pid {target.pid} for {timeout:.0f} s.",
+                        "Another agent on this node is probably profiling it; `lslocks` names the holder.",
+                    )
+                await first_of(stop, timeout=_POLL_SECONDS)
+            raise Stopped
+
+    @contextmanager
+    def try_hold(self, target: Target) -> Iterator[int | None]:
+        """Gives the lock's descriptor, or None if it is taken."""
+        try:
+            fd = os.open(f"/proc/{target.pid}", os.O_RDONLY | os.O_DIRECTORY)
+        except (FileNotFoundError, ProcessLookupError):
+            raise exited(target) from None
+        try:
+            if not target.is_alive():
+                raise exited(target)
+            yield fd if _try_flock(fd) else None
+        finally:
+            os.close(fd)
+
+
+def _try_flock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,180 @@
+"""gdb, driven one command at a time through its machine interface."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+from fleetprof_workers.agent.kinds.memory.attach import safe_points
+
+# The one signal that makes gdb abandon a call. Programs hardly ever use it.
+_GIVE_UP = signal.SIGPWR
+_STUCK_SECONDS = 1.5
+_SETTINGS = [
+    # The target's files are not to be trusted, and reading symbols is what makes attaching slow.
+    "set auto-load off",
+    "set auto-solib-add off",
+    "set sysroot /dev/null",
+    "set confirm off",
+    "set language c",
+    "set print thread-events off",
+    "set unwindonsignal on",
+    # `all` leaves out SIGINT.
+    "handle all nostop print pass",
+    "handle SIGINT nostop print pass",
+    f"handle {_GIVE_UP.name} stop nopass",
+]
+_THREAD = re.compile(r'id="(\d+)",target-id="[^"]*?(?:LWP|process) (\d+)')
+_FIELD = re.compile(r',(?:value|msg)="((?:[^"\\]|\\.)*)"')
+_SIGNAL = re.compile(r'(?:signal-name="|received signal )SIG(\w+)')
+
+
+class GdbError(Exception):
+    pass
+
+
+class CallStuck(GdbError):
+    pass
+
+
+def _shield() -> None:
+    # A gdb that a signal ends in the middle of a call takes the target with it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE})
+
+
+class Gdb:
+    """If this process dies, gdb finishes its command, finds its input closed, and detaches."""
+
+    def __init__(self, program: str, pid: int) -> None:
+        self._pid = pid
+        self._token = 0
+        self._tid, self._number = pid, 1
+        # Where this is so, only a thread that sleeps in a system call can make calls.
+        self.loses_vector_registers = False
+        # The signals that were passed on to the target since attaching.
+        self._signals: set[str] = set()
+        settings = [f"-iex={setting}" for setting in _SETTINGS[:3]] + [f"-ex={one}" for one in _SETTINGS[3:]]
+        settings.append(f"-x={os.path.dirname(__file__)}/plain_call.gdb")
+        self._process = subprocess.Popen(
+            [program, "-nx", "-q", "--readnever", "--interpreter=mi", *settings, f"/proc/{pid}/exe"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+            preexec_fn=_shield,
+        )
+        # Its start is then over, and doesn't count as part of the pause.
+        self.command("-list-features")
+
+    def command(self, text: str) -> str:
+        """Gives the result record."""
+        assert self._process.stdin and self._process.stdout
+        self._token += 1
+        with suppress(OSError):
+            self._process.stdin.write(f"{self._token}{text}\n")
+            self._process.stdin.flush()
+        last = ""
+        for line in self._process.stdout:
+            self._signals.update(_SIGNAL.findall(line))
+            if line.startswith(f"{self._token}^error"):
+                raise GdbError(_field(line))
+            if line.startswith((f"{self._token}^done", f"{self._token}^running")):
+                return line
+            last = line.strip()
+        raise GdbError(f"gdb ended with status {self._process.wait()}. {last}")
+
+    def attach(self) -> None:
+        self.command(f"-target-attach {self._pid}")
+        self._signals.clear()
+
+    def try_vector_registers(self) -> None:
+        """gdb would otherwise find out that it can't write them only when it came to restore them."""
+        try:
+            for _ in range(2 if os.uname().machine == "x86_64" else 0):
+                self.evaluate("$xmm15.v2_int64[0] ^= 1")
+        except GdbError:
+            self.loses_vector_registers = True
+
+    def ran_signal_handler(self) -> bool:
+        with open(f"/proc/{self._pid}/status", errors="replace") as file:
+            caught = next(int(line.split()[1], 16) for line in file if line.startswith("SigCgt:"))
+        numbers = [
+            int(name) if name.isdigit() else getattr(signal, f"SIG{name}", 0) for name in self._signals
+        ]
+        return any(number and caught >> (number - 1) & 1 for number in numbers)
+
+    def detach(self) -> None:
+        # It fails only if the target is gone.
+        with suppress(GdbError):
+            self.command("-target-detach")
+
+    def threads(self) -> dict[int, int]:
+        """gdb's number for each thread id."""
+        return {int(tid): int(number) for number, tid in _THREAD.findall(self.command("-thread-info"))}
+
+    def select(self, tid: int, number: int) -> None:
+        self.command(f"-thread-select {number}")
+        self._tid, self._number = tid, number
+
+    def evaluate(self, expression: str) -> int:
+        return int(_field(self.command(f'-data-evaluate-expression "(long)({expression})"')))
+
+    def write(self, address: int, data: bytes) -> None:
+        self.command(f"-data-write-memory-bytes {address:#x} {data.hex()}")
+
+    def call(self, function: int, *arguments: int, returns: str = "long") -> int:
+        """Runs a function on the selected thread, while the target's other threads run as usual."""
+        over, stuck = threading.Event(), threading.Event()
+        threading.Thread(target=self._watch_call, args=(over, stuck)).start()
+        signature = f"{returns} (*)({', '.join(['long'] * len(arguments)) or 'void'})"
+        try:
+            if self.loses_vector_registers:
+                return self._plain_call(function, arguments, returns)
+            return self.evaluate(f"(({signature}) {function:#x})({', '.join(map(str, arguments))})")
+        except GdbError as error:
+            raise CallStuck(str(error)) if stuck.is_set() else error from None
+        finally:
+            over.set()
+
+    def _plain_call(self, function: int, arguments: tuple[int, ...], returns: str) -> int:
+        first, second, *_ = *arguments, 0, 0
+        self.command(f'-interpreter-exec console "plain-call {self._number} {function} {first} {second}"')
+        if not self.evaluate("$returned"):
+            raise GdbError("the call was interrupted")
+        return self.evaluate(f"({returns}) $result")
+
+    def _watch_call(self, over: threading.Event, stuck: threading.Event) -> None:
+        """Another thread may hold the loader's lock while it waits for the borrowed one, as for its GIL.
+
+        A call that is merely slow is left alone: abandoned halfway, it could leave locks of its own held.
+        """
+        before = None
+        while not over.wait(_STUCK_SECONDS):
+            now = safe_points.lock_wait(self._pid, self._tid)
+            if now and now == before:
+                stuck.set()
+                _signal_thread(self._pid, self._tid, _GIVE_UP)
+                return
+            before = now
+
+    def close(self) -> None:
+        self._process.communicate()
+
+
+def _field(line: str) -> str:
+    found = _FIELD.search(line)
+    return found[1].replace("\\n", " ").replace('\\"', '"') if found else line
+
+
+def _signal_thread(pid: int, tid: int, number: int) -> None:
+    # Imported here to keep it out of every start.
+    import ctypes
+
+    tgkill = {"x86_64": 234, "aarch64": 131}[os.uname().machine]
+    if ctypes.CDLL(None).syscall(tgkill, pid, tid, int(number)):
+        print(f"can't signal thread {tid}", file=sys.stderr)

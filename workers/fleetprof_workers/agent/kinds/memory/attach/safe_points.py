@@ -1,0 +1,118 @@
+"""Which thread can be borrowed for a few calls into the C library.
+
+The calls take malloc's locks and the loader's, so the thread must hold none of them. That is so when it runs
+the code of the interpreter or of an ordinary library, or sleeps in a system call that is not a wait for one
+of the C library's locks.
+"""
+
+import os
+import re
+import signal
+from array import array
+from typing import NamedTuple
+
+from fleetprof_workers.agent.kinds.memory.attach.image import C_LIBRARY, Image
+
+_FUTEX = {"x86_64": 202, "aarch64": 98}.get(os.uname().machine)
+_FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_COMMAND = 0, 9, 0x7F
+# What the word of one of glibc's internal locks holds while a thread waits for it.
+_CONTENDED = 2
+_ENDINGS = 1 << signal.SIGSEGV - 1 | 1 << signal.SIGTRAP - 1
+_STACK_BYTES_SEARCHED = 2**15
+# Besides allocators: what our calls use, and what runs under the loader's lock or on an allocator's behalf.
+_DELICATE = re.compile(r"^\[|/ld-[^/]*$|/lib(gcc_s|stdc\+\+|unwind)[^/]*$|/_memray\.|^/memfd:fleetprof")
+
+
+class Position(NamedTuple):
+    """A line of /proc/PID/task/TID/syscall."""
+
+    # -1 outside a system call.
+    syscall: int
+    arguments: list[int]
+    sp: int
+    pc: int
+
+    @property
+    def may_hold_a_lock(self) -> bool:
+        if self.syscall != _FUTEX:
+            return self.syscall < 0
+        command, value = self.arguments[1] & _FUTEX_COMMAND, self.arguments[2] & 0xFFFFFFFF
+        return not (command == _FUTEX_WAIT_BITSET or (command == _FUTEX_WAIT and value != _CONTENDED))
+
+
+def _read(pid: int, tid: int, name: str) -> str:
+    try:
+        with open(f"/proc/{pid}/task/{tid}/{name}", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _position(pid: int, tid: int) -> Position | None:
+    """None while the thread runs."""
+    fields = _read(pid, tid, "syscall").split()
+    if len(fields) < 3:
+        return None
+    *arguments, sp, pc = (int(field, 16) for field in fields[1:])
+    return Position(int(fields[0]), arguments, sp, pc)
+
+
+def lock_wait(pid: int, tid: int) -> Position | None:
+    position = _position(pid, tid)
+    return position if position and position.syscall == _FUTEX else None
+
+
+def thread_states(pid: int) -> dict[int, str]:
+    """The main thread comes first."""
+    tids = sorted(map(int, os.listdir(f"/proc/{pid}/task")), key=lambda tid: (tid != pid, tid))
+    return {tid: _read(pid, tid, "stat").rpartition(") ")[2][:1] for tid in tids}
+
+
+def sleepers(pid: int, states: dict[int, str]) -> dict[int, Position]:
+    """Must be read before the stop, after which a blocked call looks like one that was about to return."""
+    found = {tid: _position(pid, tid) for tid, state in states.items() if state == "S"}
+    return {tid: position for tid, position in found.items() if position and not position.may_hold_a_lock}
+
+
+def choose(image: Image, tids: list[int], slept: dict[int, Position], *, only_sleepers: bool) -> int | None:
+    """Among the threads of a stopped process. A sleeper is best: the holder of the GIL goes on meanwhile."""
+    c_library = image.code_of(C_LIBRARY)
+    running = None
+    for tid in tids:
+        now, before = _position(image.pid, tid), slept.get(tid)
+        if now is None or _would_lose_handler(image.pid, tid):
+            continue
+        if running is None and _in_ordinary_code(image, now) and _is_pythons(image, tid, now):
+            running = tid
+        # On some architectures the kernel has already stepped back to repeat the call.
+        still_asleep = before and now.sp == before.sp and before.pc - now.pc in (0, 4)
+        if still_asleep and _within(now.pc, c_library) and _is_pythons(image, tid, now):
+            return tid
+    return None if only_sleepers else running
+
+
+def _would_lose_handler(pid: int, tid: int) -> bool:
+    """A call ends in a fault or a trap. Where that signal is blocked, the kernel drops its handler."""
+    masks = dict(re.findall(r"(?m)^Sig(Blk|Cgt):\s(\w+)", _read(pid, tid, "status")))
+    return bool(int(masks.get("Blk", "0"), 16) & int(masks.get("Cgt", "0"), 16) & _ENDINGS)
+
+
+def _in_ordinary_code(image: Image, position: Position) -> bool:
+    path = image.path_of_code(position.pc)
+    if path is None or C_LIBRARY.search(path) or _DELICATE.search(path):
+        return False
+    # jemalloc, tcmalloc and their like, under any name or linked into the program.
+    return image.function(re.compile(f"^{re.escape(path)}$"), "malloc") is None
+
+
+def _is_pythons(image: Image, tid: int, position: Position) -> bool:
+    """A native library's own thread may have a tiny stack, or belong to an allocator."""
+    if tid == image.pid and position.sp in image.main_stack:
+        return True
+    interpreter = image.code_of(image.interpreter)
+    stack = image.read(position.sp & ~7, _STACK_BYTES_SEARCHED)
+    return any(_within(word, interpreter) for word in array("Q", stack[: len(stack) & ~7]))
+
+
+def _within(address: int, code: list[range]) -> bool:
+    return any(address in addresses for addresses in code)

@@ -1,0 +1,172 @@
+"""Finding a memray that suits a target: the agent's own, a prepared one, or the target's."""
+
+import fcntl
+import os
+import re
+import shlex
+import sysconfig
+from contextlib import suppress
+from functools import cache
+from importlib import metadata, util
+from pathlib import Path
+from typing import NamedTuple
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof_workers.agent.linux import elf, procfs
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.settings import AgentSettings, default_memray_dir
+
+PREPARE = "fleetprof-prepare-memray"
+OLDEST_PYTHON = (3, 9)
+# The Python modules that a Tracker needs.
+_MODULES = (
+    "memray",
+    "memray._destination",
+    "memray._ipython",
+    "memray._metadata",
+    "memray._stats",
+    "memray._thread_name_interceptor",
+    "memray._version",
+)
+_FREE_THREADED = re.compile(r"/(?:lib)?python3\.\d+td?(?:\.so[\d.]*)?(?: \(deleted\))?$", re.MULTILINE)
+_SITE_PACKAGES = re.compile(r" (/.*?/(?:site|dist)-packages)/")
+_SEALS = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
+
+
+class Build(NamedTuple):
+    """What a target is sent. Empty where it is to import its own memray."""
+
+    sources: dict[str, str]
+    # Sealed copies, with the extension module last.
+    libraries: list[int]
+
+
+def own_package() -> Path:
+    spec = util.find_spec("memray")
+    if spec is None or spec.origin is None:
+        raise FleetprofError(
+            "tool_missing",
+            "memray is not installed in the agent's environment.",
+            "Install fleetprof there again, with its dependencies.",
+        )
+    return Path(spec.origin).parent
+
+
+@cache
+def own_version() -> str:
+    own_package()
+    return metadata.version("memray")
+
+
+def series() -> str:
+    """A capture file can be read only by a memray of the same minor version."""
+    return ".".join(own_version().split(".")[:2])
+
+
+def prepared_folder(memray_dir: Path, python: str) -> Path:
+    return memray_dir / series() / python
+
+
+def extension_in(package: Path, python: str) -> Path | None:
+    pattern = f"_memray.cpython-{python.replace('.', '')}-{os.uname().machine}-linux-gnu.so"
+    return next(package.glob(pattern), None)
+
+
+def available_pythons(settings: AgentSettings) -> list[str]:
+    prepared = prepared_folder(settings.memray_dir, "")
+    found = {path.parent.name for path in prepared.glob("*/memray") if extension_in(path, path.parent.name)}
+    return sorted(found | {sysconfig.get_python_version()}, key=lambda python: (len(python), python))
+
+
+def locate(settings: AgentSettings, target: Target) -> Path | None:
+    """The extension module to send, or None if the target has a memray of its own that will do."""
+    mapped = procfs.maps(target.pid)
+    python = ".".join(map(str, target.version))
+    if _FREE_THREADED.search(mapped):
+        raise FleetprofError(
+            "target_unsafe",
+            f"Pid {target.pid} runs a free-threaded Python, which can deadlock when memray starts or stops.",
+            "Run it on a Python with the GIL for this.",
+        )
+    if target.version < OLDEST_PYTHON:
+        raise FleetprofError(
+            "memray_unavailable",
+            f"Pid {target.pid} runs Python {python}, for which memray {series()} doesn't exist.",
+            f"Run it on Python 3.9 or later; `{PREPARE}` has builds for those.",
+        )
+    if "/ld-musl-" in mapped:
+        raise FleetprofError(
+            "memray_unavailable",
+            f"Pid {target.pid} uses the musl C library, as on Alpine. `{PREPARE}` has only builds for glibc.",
+            "Run it in an image with glibc, such as python:slim.",
+        )
+    for package in (own_package(), prepared_folder(settings.memray_dir, python) / "memray"):
+        if extension := extension_in(package, python):
+            return extension
+    theirs = _installed_versions(target, python, mapped)
+    if any(version.startswith(series() + ".") for version in theirs):
+        return None
+    command = f"{PREPARE} {python}"
+    if settings.memray_dir != default_memray_dir():
+        command += f" --memray-dir {shlex.quote(str(settings.memray_dir))}"
+    other = f" Its own memray is {theirs[0]}, and the agent reads only {series()}." if theirs else ""
+    raise FleetprofError(
+        "memray_unavailable",
+        f"Pid {target.pid} runs Python {python}, and node {settings.node_id} has no memray for that.{other}",
+        f"Run `{command}` on that node, as the agent's user. Nothing needs a restart.",
+    )
+
+
+def _installed_versions(target: Target, python: str, mapped: str) -> list[str]:
+    """Judged by folder names alone, near the interpreter, the script and the loaded extension modules."""
+    programs = target.arguments[:2]
+    with suppress(OSError):
+        programs.append(os.readlink(f"/proc/{target.pid}/exe"))
+    folders = [
+        f"{os.path.dirname(program)}/../lib/python{python}/site-packages"
+        for program in programs
+        if "/" in program
+    ]
+    versions = []
+    for folder in dict.fromkeys(folders + _SITE_PACKAGES.findall(mapped)):
+        start = "root" if folder.startswith("/") else "cwd"
+        with suppress(OSError):
+            names = os.listdir(f"/proc/{target.pid}/{start}/{folder}")
+            versions += re.findall(r"(?m)^memray-(\d[\w.]{0,20})\.dist-info$", "\n".join(names))
+    return versions
+
+
+@cache
+def injector() -> int:
+    """It uses only Python's stable interface, so the agent's copy suits every version."""
+    return _sealed_copy(next(own_package().glob("_inject*.so")))
+
+
+@cache
+def load(extension: Path | None) -> Build:
+    """Kept for the agent's life, so that all targets share the pages of one copy."""
+    if extension is None:
+        return Build({}, [])
+    site = extension.parent.parent
+    sources = {}
+    for name in _MODULES:
+        path = site / name.replace(".", "/")
+        sources[name] = (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text(
+            "utf-8"
+        )
+    return Build(sources, [_sealed_copy(path) for path in [*sorted(site.glob("memray.libs/*")), extension]])
+
+
+def _sealed_copy(library: Path) -> int:
+    """A target that was given the real file could reopen it for writing. Debug information is left out."""
+    fd = os.memfd_create("fleetprof-memray", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    try:
+        with open(library, "rb") as file:
+            for segment in elf.segments(lambda at, size: os.pread(file.fileno(), size, at)):
+                if segment.kind == elf.PT_LOAD:
+                    os.pwrite(fd, os.pread(file.fileno(), segment.file_bytes, segment.offset), segment.offset)
+        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _SEALS)
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd

@@ -1,0 +1,68 @@
+"""The file that the target writes its capture to.
+
+It has no name. The agent makes it and hands the target a descriptor, so no path could be swapped
+for a link, nobody else can open it, and nothing stays behind whoever dies.
+"""
+
+import ctypes
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.linux import libc
+from fleetprof_workers.agent.kinds.memory import safety
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.process.target import Target
+
+_TMPFS = 0x01021994
+
+
+class CaptureFile(NamedTuple):
+    fd: int
+    limit_bytes: int
+    # What set the limit, in words.
+    limited_by: str
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.fd).st_size
+
+
+@contextmanager
+def capture_file(target: Target, max_bytes: int) -> Iterator[CaptureFile]:
+    try:
+        file = tempfile.TemporaryFile(prefix="fleetprof-")  # noqa: SIM115 - closed just below
+    except OSError as error:
+        raise FleetprofError(
+            "profiler_failed",
+            f"The agent can't make a capture file in its temporary folder: {error}.",
+            "Point TMPDIR at a folder on a disk with free space.",
+        ) from error
+    with file:
+        fd = file.fileno()
+        # memray opens it again, through /proc and as the target's user.
+        try:
+            os.fchown(fd, target.uid, -1)
+        except OSError:
+            os.fchmod(fd, 0o666)
+        disk = os.fstatvfs(fd)
+        limits = [
+            (max_bytes, "--max-capture-bytes"),
+            (disk.f_bavail * disk.f_frsize // 2, "half of the free space in the agent's temporary folder"),
+        ]
+        if own := re.search(r"Max file size +(\d+)", procfs.read_text(f"/proc/{target.pid}/limits")):
+            limits.append((int(own[1]) // 2, "half of the target's own limit on the size of a file"))
+        # Such pages count against the cgroup of whoever writes them, and can't be reclaimed.
+        if _is_in_memory(fd) and (room := safety.room_bytes(target)) is not None:
+            limits.append((room // 4, "a quarter of the target's free memory, as TMPDIR is a tmpfs"))
+        yield CaptureFile(fd, *min(limits))
+
+
+def _is_in_memory(fd: int) -> bool:
+    # The first field of `struct statfs` is the type.
+    fields = (ctypes.c_long * 32)()
+    return bool(libc.fstatfs(fd, fields) == 0 and fields[0] == _TMPFS)

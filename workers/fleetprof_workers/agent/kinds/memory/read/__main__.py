@@ -1,0 +1,84 @@
+"""Takes its orders as JSON in its argument, writes the pages, and prints a `reading.Reading` as JSON."""
+
+import json
+import os
+import re
+import sys
+import traceback
+from typing import Any
+
+from memray import AllocationRecord, FileReader
+from memray.reporters.frame_tools import is_cpython_internal
+
+from fleetprof_workers.agent.kinds.memory.read import pages
+from fleetprof_workers.agent.kinds.memory.read.confinement import confine
+
+# Innermost first.
+Stack = list[tuple[str, str, int]]
+# Native frames that would top every list: those of stripped libraries, and of Python's own allocator.
+_SAYS_NOTHING = re.compile(r"<unknown>|_?Py(Mem|Object)_\w*(alloc|Alloc)")
+
+
+class Allocations:
+    """Stands in for an AllocationRecord: of no one thread, and with its stack worked out only once."""
+
+    tid = -1
+
+    def __init__(self, record: AllocationRecord, native: bool) -> None:
+        self.size, self.n_allocations, self.allocator = record.size, record.n_allocations, record.allocator
+        self._stack: Stack = list(record.hybrid_stack_trace() if native else record.stack_trace())
+
+    def stack_trace(self, max_stacks: int | None = None) -> Stack:
+        return self._stack[:max_stacks]
+
+    hybrid_stack_trace = stack_trace
+
+
+def _allocations(reader: FileReader, leaks: bool, native: bool) -> list[Allocations]:
+    snapshot = reader.get_leaked_allocation_records if leaks else reader.get_high_watermark_allocation_records
+    # To memray, the main thread is the one that started tracing: ours.
+    ours = reader.metadata.main_thread_id
+    return [Allocations(one, native) for one in snapshot(merge_threads=False) if one.tid != ours and one.size]
+
+
+def _says_something(frame: tuple[str, str, int]) -> bool:
+    return not _SAYS_NOTHING.fullmatch(frame[0]) and not is_cpython_internal(frame)
+
+
+def _tabulate(allocations: list[Allocations]) -> dict[str, Any]:
+    frames: dict[tuple[str, str, int], int] = {}
+    stacks = []
+    for one in allocations:
+        shown = [frame for frame in reversed(one.stack_trace()) if _says_something(frame)]
+        stacks.append(
+            ([frames.setdefault(frame, len(frames)) for frame in shown], one.n_allocations, one.size)
+        )
+    return {"frames": list(frames), "stacks": stacks}
+
+
+def main() -> None:
+    orders = json.loads(sys.argv[1])
+    fds = {name: int(value) for name, value in os.environ.items() if name.endswith("_FD")}
+    pages.load_templates()
+    sees_libraries = confine(orders, fds["ROOT_FD"], fds["MOUNTS_FD"])
+
+    reader = FileReader(f"/proc/self/fd/{fds['CAPTURE_FD']}")
+    native = bool(orders["native"] and sees_libraries and reader.metadata.has_native_traces)
+    allocations = _allocations(reader, orders["leaks"], native)
+    missing = []
+    for name, reporter in pages.REPORTERS.items():
+        try:
+            pages.write_page(reporter, fds[name], reader, allocations, native=native, leaks=orders["leaks"])
+        except Exception:
+            traceback.print_exc()
+            missing.append(name)
+    facts = {"peak_bytes": reader.metadata.peak_memory, "native": native, "missing": missing}
+    sys.stdout.buffer.write(
+        json.dumps(_tabulate(allocations) | facts, ensure_ascii=False).encode(errors="replace")
+    )
+    sys.stdout.flush()
+    # Tearing down memray's tables can take as long as building them did.
+    os._exit(0)
+
+
+main()

@@ -1,0 +1,149 @@
+"""What is checked before anything is injected."""
+
+import asyncio
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import format_bytes
+from fleetprof_workers.agent.capture.context import Node
+from fleetprof_workers.agent.kinds.memory import builds
+from fleetprof_workers.agent.linux import cgroups, procfs
+from fleetprof_workers.agent.preflight import checks, policy
+from fleetprof_workers.agent.process.interpreter import recognise
+from fleetprof_workers.agent.process.target import Target, user_name
+from fleetprof_workers.agent.samplers.pyspy.program import find_program
+from fleetprof_workers.agent.settings import AgentSettings
+
+# For memray and the modules that it imports, the part of the capture file that it maps, and a margin.
+NEEDED_BYTES = 48 * 2**20
+_CAP_SETGID, _CAP_SETUID = 1 << 6, 1 << 7
+_MACHINES = ("x86_64", "aarch64")
+_SECCOMP_STRICT = "1"
+_LAUNCH_SECONDS = 3.0
+
+
+def find_gdb(settings: AgentSettings) -> str:
+    if found := find_program(settings.gdb):
+        return found
+    raise FleetprofError(
+        "tool_missing",
+        f"The agent can't find the program `{settings.gdb}`, which memory profiles need.",
+        "Install it on the node, as with `apt-get install gdb`, or give its path with --gdb.",
+    )
+
+
+async def check_target(node: Node, target: Target) -> Path | None:
+    """Gives the memray to send, as `builds.locate` does. The target is not paused."""
+    if os.uname().machine not in _MACHINES:
+        raise FleetprofError(
+            "kind_not_allowed",
+            f"Memory profiles work only on {' and '.join(_MACHINES)}.",
+            "Use another kind.",
+        )
+    await _wait_for_launcher(target)
+    policy.check_target(node.settings, target)
+    try:
+        # It waits for an interpreter that is still starting, and learns the version.
+        await node.pyspy.dump(target)
+    except FleetprofError as error:
+        if error.code not in ("profiler_failed", "tool_missing") or not target.version:
+            raise
+    try:
+        extension = builds.locate(node.settings, target)
+        _check_rights(target)
+    except (FileNotFoundError, ProcessLookupError):
+        raise checks.exited(target) from None
+    check_state(target)
+    _check_room(target)
+    return extension
+
+
+async def _wait_for_launcher(target: Target) -> None:
+    """A command that has just been started may be a script that is about to exec Python."""
+    while not target.interpreter and (stat := procfs.stat(target.pid)) and stat.age_seconds < _LAUNCH_SECONDS:
+        await asyncio.sleep(0.02)
+        if recognise(target.pid) and target.is_alive():
+            now = checks.identify(target.pid)
+            target.interpreter, target.python = now.interpreter, now.python
+            target.arguments, target.uid = now.arguments, now.uid
+
+
+def _check_rights(target: Target) -> None:
+    held = procfs.capabilities("self")
+    if target.uid != os.geteuid() and ~held & (_CAP_SETUID | _CAP_SETGID):
+        raise FleetprofError(
+            "permission_denied",
+            f"The capture of pid {target.pid} must be read as its own user, {user_name(target.uid)}, "
+            "and the agent can't change user.",
+            "Give the agent CAP_SETUID and CAP_SETGID.",
+        )
+    try:
+        os.close(os.open(f"/proc/{target.pid}/mem", os.O_RDWR))
+    except PermissionError:
+        raise FleetprofError(
+            "permission_denied",
+            f"The agent may read pid {target.pid} but not write to its memory, as gdb must.",
+            "Give the agent CAP_DAC_OVERRIDE.",
+        ) from None
+    try:
+        os.kill(target.pid, 0)
+    except PermissionError:
+        # gdb would stop one thread, and then wait for ever for the others.
+        raise FleetprofError(
+            "permission_denied",
+            f"The agent may not signal pid {target.pid}, which is how gdb stops its threads.",
+            "Give the agent CAP_KILL.",
+        ) from None
+    if not target.shares_namespace("net") and not held & procfs.CAP_SYS_ADMIN:
+        raise no_way_into_network(target)
+
+
+def no_way_into_network(target: Target) -> FleetprofError:
+    return FleetprofError(
+        "permission_denied",
+        f"Pid {target.pid} has its own network namespace, which the agent must enter to talk to it.",
+        "Give the agent CAP_SYS_ADMIN, or run an agent in the target's pod.",
+    )
+
+
+def _unsafe(target: Target, reason: str, remedy: str) -> FleetprofError:
+    return FleetprofError("target_unsafe", f"Pid {target.pid} {reason}, so nothing was injected.", remedy)
+
+
+def check_state(target: Target) -> None:
+    if not target.is_alive():
+        raise checks.exited(target)
+    if reason := target.reason_not_to_pause():
+        raise _unsafe(target, reason, "Resume it, or wait until the tracer has detached. A dump still works.")
+    if re.search("freezer|refrigerator", procfs.read_text(f"/proc/{target.pid}/wchan")):
+        raise _unsafe(target, "is frozen", "Thaw its cgroup, as with `docker unpause`.")
+    if procfs.status(target.pid).get("Seccomp") == _SECCOMP_STRICT:
+        raise _unsafe(target, "is in seccomp's strict mode, which would kill it", "Use another kind.")
+
+
+def room_bytes(target: Target) -> int | None:
+    """What is left under its cgroup's limit, if it has one."""
+    memory = cgroups.MemoryReader(cgroups.memory_mount()).of(cgroups.membership(target.pid))
+    return max(memory.limit_bytes - memory.used_bytes, 0) if memory.limit_bytes else None
+
+
+def _check_room(target: Target) -> None:
+    room = room_bytes(target)
+    if room is not None and room < NEEDED_BYTES:
+        raise _unsafe(
+            target,
+            f"is within {format_bytes(room)} of its cgroup's memory limit, and memray needs up to "
+            f"{format_bytes(NEEDED_BYTES)}",
+            "Raise the limit for a while, or profile a younger process before it grows this far.",
+        )
+
+
+def visible_pid(target: Target) -> int:
+    """The pid under which the target finds itself in its own /proc."""
+    with suppress(OSError):
+        if os.stat(f"/proc/{target.pid}/root/proc").st_dev == os.stat("/proc").st_dev:
+            return target.pid
+    return target.key.inner_pid if not target.shares_namespace("pid") else target.pid

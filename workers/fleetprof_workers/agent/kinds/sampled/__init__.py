@@ -1,0 +1,1 @@
+"""Kinds `cpu`, `wall` and `gil`."""

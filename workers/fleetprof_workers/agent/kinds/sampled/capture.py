@@ -1,0 +1,135 @@
+"""Kinds `cpu`, `wall` and `gil`: one sampler for the target, or one for each Python process in its tree."""
+
+import asyncio
+import time
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.profile.model import Child
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.capture.locks import Stopped
+from fleetprof_workers.agent.kinds.sampled.results import assemble
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.process.interpreter import python_descendants
+from fleetprof_workers.agent.process.masking import masked_command
+from fleetprof_workers.agent.samplers.pyspy.recorder import Sampler
+from fleetprof_workers.agent.supervised.runner import first_of
+
+# How often a tree is searched for new processes: soon at first, for a command that has just been started.
+_FIRST_SEARCH_SECONDS = 0.02
+_SEARCH_SECONDS = 0.25
+# How long a shell or launcher gets to start its first Python process, counted from its own start.
+_LAUNCH_SECONDS = 10.0
+
+
+async def capture_samples(capture: Capture) -> None:
+    target, duration = capture.target, capture.options.duration
+    # The lock before the slot, so that a queue for one process doesn't fill the node.
+    async with (
+        capture.lock(target) as lock,
+        capture.node.capture_slots.hold(capture.stop, in_batch=capture.in_batch),
+    ):
+        if capture.options.subprocesses:
+            samplers = await _Tree(capture, lock).sample()
+        else:
+            samplers = [await _sample_alone(capture, lock)]
+
+    samplers = [sampler for sampler in samplers if sampler.stretches]
+    if not samplers and not capture.stop.is_set():
+        raise FleetprofError("profiler_failed", f"Pid {target.pid} gave no samples in time.", "Try again.")
+    if not samplers:
+        raise Stopped
+    began = min(sampler.began_at or 0.0 for sampler in samplers)
+    profile = capture.profile
+    profile.elapsed = max(sampler.ended_at for sampler in samplers) - began
+    if profile.elapsed < duration - 0.05 and not target.is_alive():
+        profile.partial = True
+        capture.warn("target_exited", f"Pid {target.pid} exited after {profile.elapsed:.1f} s of sampling.")
+    elif profile.elapsed < duration - 0.05 and capture.stop.is_set():
+        profile.partial = True
+    await asyncio.to_thread(assemble, capture, samplers)
+
+
+async def _sample_alone(capture: Capture, lock: int) -> Sampler:
+    sampler = Sampler(capture, capture.target, capture.stop)
+    # So that an idle parent can name its busy children.
+    before = {pid: procfs.cpu_seconds(pid) for pid in python_descendants(capture.target.pid)}
+    await sampler.run(capture.options.duration, lock)
+    for pid in python_descendants(capture.target.pid):
+        if (now := procfs.cpu_seconds(pid)) is not None:
+            used = round(now - (before.get(pid) or 0.0), 3)
+            command = masked_command(procfs.arguments(pid))
+            sampler.process.children.append(Child(pid=pid, command=command, cpu_seconds=used))
+    return sampler
+
+
+class _Tree:
+    """Follows a process's Python descendants as they come and go.
+
+    py-spy's own --subprocesses would bypass the locks, the operator's policy and the budget of each child,
+    and writes whole command lines, secrets included, into the profile.
+    """
+
+    def __init__(self, capture: Capture, root_lock: int) -> None:
+        self._capture, self._root_lock = capture, root_lock
+        self._samplers: list[Sampler] = []
+        self._errors: list[tuple[int, FleetprofError]] = []
+        self._running = 0
+        self._over = asyncio.Event()
+
+    def _seconds_left(self) -> float:
+        began = [sampler.began_at for sampler in self._samplers if sampler.began_at]
+        return self._capture.options.duration - (time.monotonic() - min(began) if began else 0.0)
+
+    def _has_more_to_wait_for(self) -> bool:
+        if self._running:
+            return True
+        root = procfs.stat(self._capture.target.pid)
+        if root is None or not self._capture.target.is_alive():
+            return False
+        sampled = any(sampler.stretches for sampler in self._samplers)
+        return sampled or (not self._errors and root.age_seconds < _LAUNCH_SECONDS)
+
+    async def sample(self) -> list[Sampler]:
+        capture = self._capture
+        seen: set[tuple[int, int]] = set()
+        pause = _FIRST_SEARCH_SECONDS
+        async with asyncio.TaskGroup() as group:
+            while not capture.stop.is_set() and self._seconds_left() > 0:
+                for member in capture.new_members(seen):
+                    if self._running >= capture.node.settings.max_subprocesses:
+                        capture.skip_for_limit()
+                        continue
+                    self._samplers.append(Sampler(capture, member, self._over))
+                    self._running += 1
+                    group.create_task(self._follow(self._samplers[-1]))
+                if not self._has_more_to_wait_for():
+                    break
+                await first_of(capture.stop, timeout=min(pause, self._seconds_left()))
+                pause = min(pause * 1.2, _SEARCH_SECONDS)
+            self._over.set()
+
+        if not capture.stop.is_set() and not any(sampler.stretches for sampler in self._samplers):
+            if self._errors:
+                raise self._errors[0][1]
+            raise (checks.not_python if capture.target.is_alive() else checks.exited)(capture.target)
+        for pid, error in self._errors:
+            capture.skip(pid, error)
+        return self._samplers
+
+    async def _follow(self, sampler: Sampler) -> None:
+        member = sampler.target
+        try:
+            if member.pid == self._capture.target.pid:
+                await sampler.run(self._seconds_left(), self._root_lock)
+            else:
+                async with self._capture.lock(member, self._over) as lock:
+                    await sampler.run(self._seconds_left(), lock)
+        except Stopped:
+            self._capture.warn("process_skipped", f"Pid {member.pid} is left out: another capture held it.")
+        except FleetprofError as error:
+            self._errors.append((member.pid, error))
+        finally:
+            self._running -= 1
+            if member.pid == self._capture.target.pid:
+                self._capture.target.python = member.python

@@ -1,0 +1,1 @@
+"""Linux's own interfaces: /proc, cgroups and ELF."""

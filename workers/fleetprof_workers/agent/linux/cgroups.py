@@ -1,0 +1,124 @@
+"""What a process's control groups say about it: its container, unit and job, and its memory limit."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from fleetprof_workers.agent.linux import procfs
+
+# The kubelet keeps a link here for each container, named POD_NAMESPACE_CONTAINER-ID.log.
+CONTAINER_LOGS = "/var/log/containers"
+_CONTAINER = re.compile(r"[/:-]([0-9a-f]{64})(?:\.scope)?(?=/|$)", re.MULTILINE)
+_UNIT = re.compile(r"/([^/\n]+\.(?:service|scope))(?=/|$)", re.MULTILINE)
+_SLURM_JOB = re.compile(r"slurm[^\n]*?/job_(\d+)")
+# Version 1 writes "no limit" as a number near 2**63.
+_UNLIMITED = 2**60
+# The limit, the usage, and the line of memory.stat for the cache that is reclaimed first.
+_MEMORY_FILES = {
+    "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    "cgroup2": ("memory.max", "memory.current", "inactive_file"),
+}
+
+
+class Memory(NamedTuple):
+    limit_bytes: int = 0
+    used_bytes: int = 0
+
+
+class Mount(NamedTuple):
+    # cgroup or cgroup2
+    filesystem: str
+    # The group that shows at `folder`.
+    root: str
+    folder: str
+
+
+def membership(pid: int) -> str:
+    return procfs.read_text(f"/proc/{pid}/cgroup", 16384)
+
+
+def labels_in(groups: str, container_logs: str = CONTAINER_LOGS) -> dict[str, str]:
+    labels = {}
+    if containers := _CONTAINER.findall(groups):
+        labels["container"] = containers[-1][:12]
+        labels |= _pod_of(containers[-1], container_logs)
+    elif units := _UNIT.findall(groups):
+        labels["unit"] = units[-1]
+    if job := _SLURM_JOB.search(groups):
+        labels["slurm_job"] = job[1]
+    return labels
+
+
+def _pod_of(container: str, container_logs: str) -> dict[str, str]:
+    try:
+        names = os.listdir(container_logs)
+    except OSError:
+        return {}
+    for name in names:
+        if name.endswith(f"-{container}.log") and name.count("_") == 2:
+            pod, namespace, _ = name.split("_")
+            return {"k8s_namespace": namespace, "k8s_pod": pod}
+    return {}
+
+
+@cache
+def memory_mount() -> Mount | None:
+    try:
+        with open("/proc/self/mountinfo", errors="replace") as file:
+            rows = [line.split() for line in file]
+    except OSError:
+        return None
+    mounts = [
+        Mount(row[-3], row[3], row[4])
+        for row in rows
+        if row[-3] == "cgroup2" or (row[-3] == "cgroup" and "memory" in row[-1].split(","))
+    ]
+    # Where both versions are mounted, the memory controller belongs to the older one.
+    return min(mounts, key=lambda mount: mount.filesystem, default=None)
+
+
+class MemoryReader:
+    """For one listing: reads each group once, however many processes share it."""
+
+    def __init__(self, mount: Mount | None) -> None:
+        self._mount = mount
+        self._by_membership: dict[str, Memory] = {}
+        self._limits: dict[str, int] = {}
+
+    def of(self, groups: str) -> Memory:
+        """The tightest limit from the process's own group upwards, and what the group that has it uses."""
+        if self._mount and groups not in self._by_membership:
+            self._by_membership[groups] = self._read(self._mount, groups)
+        return self._by_membership.get(groups, Memory())
+
+    def _read(self, mount: Mount, groups: str) -> Memory:
+        limit_file, usage_file, cache_line = _MEMORY_FILES[mount.filesystem]
+        folders = list(_folders(mount, groups))
+        for folder in folders:
+            if folder not in self._limits:
+                self._limits[folder] = _number(f"{folder}/{limit_file}") or _UNLIMITED
+        tightest = min(folders, key=self._limits.__getitem__, default=None)
+        if tightest is None or self._limits[tightest] >= _UNLIMITED:
+            return Memory()
+        cached = re.search(rf"(?m)^{cache_line} (\d+)", procfs.read_text(f"{tightest}/memory.stat", 8192))
+        used = _number(f"{tightest}/{usage_file}") - (int(cached[1]) if cached else 0)
+        return Memory(self._limits[tightest], max(used, 0))
+
+
+def _folders(mount: Mount, groups: str) -> Iterator[str]:
+    controller = "memory" if mount.filesystem == "cgroup" else ""
+    for controllers, group in re.findall(r"(?m)^\d+:([^:\n]*):(.*)", groups):
+        path = PurePosixPath(group)
+        if controller in controllers.split(",") and path.is_relative_to(mount.root):
+            below = path.relative_to(mount.root)
+            # A group outside our cgroup namespace is out of our sight.
+            if ".." not in below.parts:
+                yield from (f"{mount.folder}/{folder}" for folder in (below, *below.parents))
+
+
+def _number(path: str) -> int:
+    text = procfs.read_text(path).strip()
+    return int(text) if text.isdigit() else 0

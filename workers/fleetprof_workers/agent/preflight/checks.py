@@ -1,0 +1,121 @@
+"""The checks that come before attaching. Each failure names the real obstacle."""
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.process_key import ProcessKey, boot_id
+from fleetprof.common.text import shorten
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.preflight import policy
+from fleetprof_workers.agent.preflight.permissions import check_permission
+from fleetprof_workers.agent.process.interpreter import python_descendants, recognise
+from fleetprof_workers.agent.process.labels import labels_of
+from fleetprof_workers.agent.process.masking import masked_command
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.settings import AgentSettings
+
+NEWEST_PYTHON = (3, 15)
+# Covers the 10 ms grain of a process's start time, and a small step of the store's clock.
+_AGE_SLACK_SECONDS = 0.1
+_FIND_THE_PID = "List the node's Python processes with `fleetprof ps`, and use a pid from there."
+
+
+def admit(settings: AgentSettings, pid: int, *, process_key: str = "", request_age: float = 0.0) -> Target:
+    """A live process that we may read. It need not be Python: `subprocesses` can start from a shell."""
+    target = identify(_pid_of(process_key, pid) if process_key else pid, request_age)
+    policy.check_target(settings, target)
+    check_permission(target)
+    return target
+
+
+def identify(pid: int, request_age: float = 0.0) -> Target:
+    stat, status = procfs.stat(pid), procfs.status(pid)
+    if stat is None or "Uid" not in status:
+        raise FleetprofError(
+            "no_such_process",
+            f"No process has pid {pid} on this node.",
+            f"{_FIND_THE_PID} A process in a container has another pid on the node than inside it.",
+        )
+    if (owner := int(status["Tgid"])) != pid:
+        raise FleetprofError(
+            "no_such_process",
+            f"{pid} is the id of a thread of process {owner}, not of a process.",
+            f"Profile pid {owner}; `--thread {procfs.inner_id(owner, pid)}` then shows this thread alone.",
+        )
+    if stat.is_dead:
+        raise FleetprofError(
+            "no_such_process",
+            f"Pid {pid} is a zombie: it has exited, and its parent, pid {stat.parent}, has not collected it.",
+            f"Nothing is left to profile. If zombies pile up, look at pid {stat.parent}.",
+        )
+    if stat.age_seconds + _AGE_SLACK_SECONDS < request_age:
+        raise FleetprofError(
+            "target_changed",
+            f"Pid {pid} was reused: the process that has it now started after the request was made.",
+            _FIND_THE_PID,
+        )
+    interpreter = recognise(pid)
+    arguments = procfs.arguments(pid)
+    return Target(
+        pid=pid,
+        start_ticks=stat.start_ticks,
+        uid=int(status["Uid"].split()[1]),
+        arguments=arguments if any(arguments) else [f"[{stat.name}]"],
+        interpreter=interpreter,
+        python=interpreter.version_text if interpreter else "",
+        labels=labels_of(pid),
+    )
+
+
+def _pid_of(text: str, likely_pid: int) -> int:
+    key = ProcessKey.parse(text)
+    if key and key.boot_id == boot_id():
+        for pid in [likely_pid] if likely_pid else procfs.pids():
+            stat = procfs.stat(pid)
+            if (
+                stat
+                and stat.start_ticks == key.start_ticks
+                and procfs.process_key(pid, key.start_ticks) == key
+            ):
+                return pid
+    if likely_pid and procfs.stat(likely_pid):
+        raise FleetprofError(
+            "target_changed",
+            f"Pid {likely_pid} belongs to another process than the one that the request named.",
+            _FIND_THE_PID,
+        )
+    raise FleetprofError("no_such_process", "The process that the request named has exited.", _FIND_THE_PID)
+
+
+def exited(target: Target) -> FleetprofError:
+    return FleetprofError(
+        "no_such_process", f"Pid {target.pid} exited before it could be read.", _FIND_THE_PID
+    )
+
+
+def check_supported(target: Target) -> None:
+    interpreter = target.interpreter
+    if interpreter and interpreter.implementation != "cpython":
+        raise unsupported(target, interpreter.implementation)
+    if interpreter and interpreter.version and interpreter.version > NEWEST_PYTHON:
+        raise unsupported(target, f"Python {interpreter.version_text}")
+
+
+def unsupported(target: Target, what: str) -> FleetprofError:
+    return FleetprofError(
+        "unsupported_python",
+        f"Pid {target.pid} runs {what}, which py-spy can't read.",
+        f"Run it on CPython 3.8 to {NEWEST_PYTHON[0]}.{NEWEST_PYTHON[1]}, or upgrade the agent.",
+    )
+
+
+def not_python(target: Target) -> FleetprofError:
+    detail = f"Pid {target.pid} is not a Python process: it runs `{shorten(target.command, 120)}`."
+    below = python_descendants(target.pid)
+    if not below:
+        return FleetprofError("not_python", detail, _FIND_THE_PID)
+    named = "; ".join(f"{pid} (`{shorten(masked_command(procfs.arguments(pid)), 80)}`)" for pid in below[:10])
+    more = f" and {len(below) - 10} more" if len(below) > 10 else ""
+    return FleetprofError(
+        "not_python",
+        f"{detail} Its Python descendants: {named}{more}.",
+        f"Profile pid {below[0]}, or all of them with `subprocesses`.",
+    )

@@ -1,0 +1,83 @@
+"""Whether the kernel lets us read a process, and if not, which of its rules is in the way."""
+
+import ctypes
+import errno
+import os
+from dataclasses import dataclass
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.linux import libc
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.process.target import Target, user_name
+
+_GIVE_CAPABILITY = (
+    "give the agent CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH (`cap_add` in Docker, "
+    "`securityContext.capabilities` in Kubernetes, `AmbientCapabilities` in systemd)"
+)
+
+
+@dataclass(frozen=True)
+class Rights:
+    """The agent's own standing with the kernel."""
+
+    uid: int
+    may_trace_any: bool
+    # Yama's ptrace_scope; 0 where Yama is absent.
+    yama_scope: int
+
+    @classmethod
+    def current(cls) -> "Rights":
+        scope = procfs.read_text("/proc/sys/kernel/yama/ptrace_scope").strip()
+        return cls(os.geteuid(), bool(procfs.capabilities("self") & procfs.CAP_SYS_PTRACE), int(scope or 0))
+
+
+def check_permission(target: Target) -> None:
+    # Address 0 is never mapped, so this reads nothing: it fails with EFAULT if allowed and EPERM if not.
+    buffer = ctypes.create_string_buffer(1)
+    local = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), 1)
+    remote = (ctypes.c_size_t * 2)(0, 1)
+    one, flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
+    refused = libc.process_vm_readv(target.pid, local, one, remote, one, flags) < 0
+    if refused and ctypes.get_errno() in (errno.EPERM, errno.EACCES, errno.ENOSYS):
+        raise explain_refusal(target, Rights.current())
+
+
+def explain_refusal(target: Target, rights: Rights) -> FleetprofError:
+    pid = target.pid
+    me, owner = user_name(rights.uid), user_name(target.uid)
+    if rights.yama_scope >= 3:
+        detail = "Yama's ptrace_scope is 3 on this node, which forbids attaching to any process."
+        remedy = (
+            "Set kernel.yama.ptrace_scope to 2 or lower and reboot; the kernel can't lower it while running."
+        )
+    elif rights.may_trace_any:
+        detail = f"The agent has CAP_SYS_PTRACE, yet the kernel refused access to pid {pid}."
+        remedy = (
+            "A security policy is in the way: allow ptrace and process_vm_readv in the agent's AppArmor, "
+            "SELinux or seccomp profile, and run it in the host's user namespace."
+        )
+    elif rights.uid == 0:
+        detail = f"The agent runs as root but lacks the capability CAP_SYS_PTRACE, which pid {pid} calls for."
+        remedy = f"Start it again, and {_GIVE_CAPABILITY}."
+    elif rights.uid != target.uid:
+        detail = f"Pid {pid} belongs to another user, {owner}, and the agent runs as {me}."
+        remedy = (
+            f"Run the agent as root, or {_GIVE_CAPABILITY}. Without root, run an agent as {owner} and "
+            "start the program with `fleetprof exec -- COMMAND`."
+        )
+    elif rights.yama_scope == 2:
+        detail = "Yama's ptrace_scope is 2 on this node, so only a holder of CAP_SYS_PTRACE may attach."
+        remedy = f"Run the agent as root, or {_GIVE_CAPABILITY}."
+    elif rights.yama_scope == 1:
+        detail = f"Yama's ptrace_scope is 1 on this node, and pid {pid} has not opted in to being profiled."
+        remedy = "Start the program with `fleetprof exec -- COMMAND`, or run the agent as root."
+    else:
+        detail = (
+            f"Pid {pid} runs as {owner}, as the agent does, but is closed to its own user: it changed user "
+            "or group, holds capabilities, or made itself undumpable."
+        )
+        remedy = (
+            f"Run the agent as root, or {_GIVE_CAPABILITY}. Or start the program directly as {owner}, "
+            "with `fleetprof exec -- COMMAND`."
+        )
+    return FleetprofError("permission_denied", detail, remedy)

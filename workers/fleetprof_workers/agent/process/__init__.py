@@ -1,0 +1,1 @@
+"""What is known of a process: its interpreter, labels, role, threads and masked command line."""

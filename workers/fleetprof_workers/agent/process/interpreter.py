@@ -1,0 +1,66 @@
+"""Recognising a Python process by its executable and mapped libraries, never by its name."""
+
+import os
+import re
+from typing import NamedTuple
+
+from fleetprof_workers.agent.linux import procfs
+
+_EXECUTABLE = re.compile(r"(?:platform-)?python(?:(\d)(?:\.(\d+))?)?[tdmu]*(?:-dbg)?")
+_LIBRARY = re.compile(r"/libpython(\d)\.(\d+)[tdmu]*\.so")
+_EXTENSION = re.compile(r"\.cpython-(\d)(\d+)[tdmu]*-[\w-]+\.so")
+_OTHER_IMPLEMENTATION = re.compile(r"/(?:lib)?(pypy|graalpy)[\d.]*(?:-c)?(?:\.so)?$", re.MULTILINE)
+
+
+class Interpreter(NamedTuple):
+    implementation: str
+    # Major and minor, where the files' names tell.
+    version: tuple[int, int] | None
+
+    @property
+    def version_text(self) -> str:
+        return ".".join(map(str, self.version)) if self.version else ""
+
+
+def recognise(pid: int) -> Interpreter | None:
+    """None where the process isn't Python, is gone, or isn't ours to inspect."""
+    try:
+        executable = os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
+        named = _EXECUTABLE.fullmatch(executable)
+        if named and named[2]:
+            return Interpreter("cpython", (int(named[1]), int(named[2])))
+        mapped = procfs.maps(pid)
+    except OSError:
+        return None
+    if found := _LIBRARY.search(mapped) or _EXTENSION.search(mapped):
+        return Interpreter("cpython", (int(found[1]), int(found[2])))
+    if other := _OTHER_IMPLEMENTATION.search(f"/{executable}\n{mapped}"):
+        return Interpreter(other[1], None)
+    return Interpreter("cpython", None) if named else None
+
+
+def python_descendants(pid: int) -> list[int]:
+    return [child for child in procfs.descendants(pid) if recognise(child)]
+
+
+def static_data(pid: int) -> list[range]:
+    """The interpreter's own writable data, where the GIL lives. Locks that programs make are elsewhere."""
+    try:
+        executable = os.readlink(f"/proc/{pid}/exe")
+        lines = procfs.maps(pid).splitlines()
+    except OSError:
+        return []
+    embedded = any(_LIBRARY.search(line) for line in lines)
+    ranges: list[range] = []
+    after_data = False
+    for line in lines:
+        span, permissions, *_, path = [*line.split(maxsplit=5), ""][:6]
+        start, end = (int(address, 16) for address in span.split("-"))
+        ours = bool(_LIBRARY.search(path)) if embedded else path == executable
+        if ours and "w" in permissions:
+            ranges.append(range(start, end))
+        elif after_data and not path and start == ranges[-1].stop:
+            # The zero-filled rest of the data. The kernel may have joined a later mapping to its end.
+            ranges.append(range(start, min(end, start + 2**19)))
+        after_data = ours and "w" in permissions
+    return ranges

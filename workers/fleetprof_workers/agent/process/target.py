@@ -1,0 +1,59 @@
+"""The process that a capture is aimed at."""
+
+import pwd
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+from fleetprof.common.process_key import ProcessKey, namespace_id
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.process.interpreter import Interpreter
+from fleetprof_workers.agent.process.masking import masked_command
+
+
+@dataclass
+class Target:
+    pid: int
+    start_ticks: int
+    uid: int
+    arguments: list[str] = field(repr=False)
+    interpreter: Interpreter | None
+    # Major and minor at first; the full version once py-spy has read it.
+    python: str = ""
+    # Its own, without the node's.
+    labels: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def command(self) -> str:
+        return masked_command(self.arguments)
+
+    @cached_property
+    def key(self) -> ProcessKey:
+        return procfs.process_key(self.pid, self.start_ticks)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in self.python.split(".")[:2] if part.isdigit())
+
+    def is_alive(self) -> bool:
+        now = procfs.stat(self.pid)
+        return now is not None and now.start_ticks == self.start_ticks and not now.is_dead
+
+    def shares_namespace(self, kind: str) -> bool:
+        return namespace_id(self.pid, kind) == namespace_id("self", kind)
+
+    def reason_not_to_pause(self) -> str | None:
+        """Why ptrace can't be used now, in words that follow "it"."""
+        status = procfs.status(self.pid)
+        if (tracer := status.get("TracerPid", "0")) != "0":
+            return f"is being traced by pid {tracer}"
+        if status.get("State", "").startswith(("T", "t")):
+            return "is stopped"
+        return None
+
+
+@lru_cache(maxsize=1024)
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)

@@ -1,0 +1,160 @@
+"""From a capture request to its reply, whatever happens on the way."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+import zstandard
+from pydantic import ValidationError
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.model.requests import DEFAULT_DURATION, CaptureOptions
+from fleetprof.profile import result
+from fleetprof_protos.v1 import reporter_pb2 as pb
+from fleetprof_workers.agent.capture.context import Capture, Node
+from fleetprof_workers.agent.capture.locks import Stopped
+from fleetprof_workers.agent.kinds.memory.capture import capture_memory
+from fleetprof_workers.agent.kinds.sampled.capture import capture_samples
+from fleetprof_workers.agent.kinds.stacks.capture import capture_stacks
+from fleetprof_workers.agent.preflight import checks, policy
+from fleetprof_workers.agent.rpc.ledger import Outcome
+
+log = logging.getLogger(__name__)
+
+_START_TIMEOUT_SECONDS = 600.0
+_KINDS: dict[str, Callable[[Capture], Awaitable[None]]] = {
+    "cpu": capture_samples,
+    "wall": capture_samples,
+    "gil": capture_samples,
+    "stacks": capture_stacks,
+    "memory": capture_memory,
+}
+
+
+async def answer(
+    node: Node, request: pb.GetProfilingStatsRequest, stop: asyncio.Event, shutting_down: asyncio.Event
+) -> Outcome:
+    """Never raises: a failure is classified here at the latest, and travels in the reply."""
+    reply = pb.GetProfilingStatsReply()
+    context = {"profiling_id": request.profiling_id}
+    capture = None
+    packed = b""
+    try:
+        if stop.is_set() or shutting_down.is_set():
+            raise Stopped
+        capture = _prepare(node, request, stop)
+        log.info("capturing %s of pid %d", capture.options.kind, capture.target.pid, extra=context)
+        await _KINDS[capture.options.kind](capture)
+        if stop.is_set() and capture.profile.partial:
+            cause = "The agent was shut down" if shutting_down.is_set() else "The capture was cancelled"
+            capture.warn("stopped_early", f"{cause} after {capture.profile.elapsed:.1f} s.")
+            reply.cancelled = not shutting_down.is_set()
+        packed = await asyncio.to_thread(_pack, capture, request.max_result_bytes or result.MAX_RESULT_BYTES)
+    except Stopped:
+        if shutting_down.is_set():
+            detail = "The agent was shut down before the capture began."
+            reply.error.CopyFrom(pb.Problem(code="agent_restarted", detail=detail, remedy="Submit it again."))
+        else:
+            reply.cancelled = True
+    except FleetprofError as error:
+        log.info("capture failed: %s: %s", error.code, error.detail, extra=context)
+        reply.error.CopyFrom(pb.Problem(**error.problem.model_dump()))
+    except Exception as error:
+        log.exception("capture crashed", extra=context)
+        detail = f"The agent hit an error of its own ({type(error).__name__})."
+        remedy = "Its log has the traceback under this profiling_id. Please report it."
+        reply.error.CopyFrom(pb.Problem(code="profiler_failed", detail=detail, remedy=remedy))
+    if capture:
+        _describe(capture, reply)
+    return reply, packed
+
+
+def _pack(capture: Capture, max_bytes: int) -> bytes:
+    """Gives up attachments, the largest first, sooner than lose the profile to the size limit."""
+    attachments = capture.attachments
+    while True:
+        try:
+            return result.pack(
+                capture.profile,
+                attachments,
+                max_bytes=max_bytes,
+                max_unpacked_bytes=capture.max_unpacked_bytes,
+            )
+        except FleetprofError as error:
+            if error.code != "result_too_large" or not attachments:
+                raise
+            # In the form whose limit was passed.
+            unpacked = sum(map(len, attachments.values())) > capture.max_unpacked_bytes
+            sizes = {
+                name: len(part if unpacked else zstandard.compress(part))
+                for name, part in attachments.items()
+            }
+            name = max(sizes, key=sizes.__getitem__)
+            del attachments[name]
+            capture.warn("attachment_dropped", f"The format `{name}` was left out. {error.detail}")
+
+
+def _prepare(node: Node, request: pb.GetProfilingStatsRequest, stop: asyncio.Event) -> Capture:
+    settings = node.settings
+    options = _options(request)
+    policy.check_options(settings, options)
+    if options.kind not in _KINDS:
+        raise FleetprofError(
+            "kind_not_allowed", f"This agent can't capture kind {options.kind}.", "Upgrade it."
+        )
+    asked = options.duration
+    options.duration = min(asked, settings.max_duration)
+    capture = Capture(
+        node=node,
+        target=checks.admit(
+            settings, request.pid, process_key=request.process_key, request_age=request.age_seconds
+        ),
+        options=options,
+        in_batch=request.in_batch,
+        start_timeout=request.start_timeout_seconds or _START_TIMEOUT_SECONDS,
+        max_unpacked_bytes=request.max_unpacked_bytes or result.MAX_UNPACKED_BYTES,
+        stop=stop,
+    )
+    if options.duration < asked and options.kind != "stacks":
+        capture.warn(
+            "duration_capped", f"This node allows {options.duration:g} s, not {asked:g} (--max-duration)."
+        )
+    return capture
+
+
+def _options(request: pb.GetProfilingStatsRequest) -> CaptureOptions:
+    try:
+        return CaptureOptions.model_validate(
+            {
+                "kind": request.kind or "cpu",
+                "duration": request.duration_seconds or request.duration or DEFAULT_DURATION,
+                "rate": request.rate or None,
+                "sampling": request.sampling or "auto",
+                "native": request.native,
+                "subprocesses": request.subprocesses,
+                "locals": request.locals,
+                "leaks": request.leaks,
+                "trace_python_allocators": request.trace_python_allocators,
+            }
+        )
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise FleetprofError(
+            "invalid_request",
+            f"The agent refused the request: {' '.join(map(str, first['loc']))} {first['msg']}.",
+            "Correct it, or upgrade the agent if it is older than the API.",
+        ) from error
+
+
+def _describe(capture: Capture, reply: pb.GetProfilingStatsReply) -> None:
+    target, profile = capture.target, capture.profile
+    process = capture.new_process(target)
+    python = target.python or next((member.python for member in profile.processes), "")
+    reply.process.CopyFrom(
+        pb.Process(pid=target.pid, command=process.command, python=python, labels=process.labels)
+    )
+    reply.warnings.extend(pb.Notice(code=warning.code, detail=warning.detail) for warning in profile.warnings)
+    if capture.paused_seconds is not None:
+        reply.paused_seconds = capture.paused_seconds
+    if profile.started_at:
+        reply.started_at = profile.started_at.timestamp()

@@ -1,0 +1,116 @@
+"""`fleetprof doctor`: reports each check that comes before a capture, with nothing paused or sampled."""
+
+from collections.abc import Iterator
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof_protos.v1.reporter_pb2 import Check
+from fleetprof_workers.agent.capture.context import Node
+from fleetprof_workers.agent.kinds.memory import builds, safety
+from fleetprof_workers.agent.preflight import checks, policy
+from fleetprof_workers.agent.preflight.permissions import Rights, check_permission
+from fleetprof_workers.agent.process.target import Target, user_name
+
+
+async def diagnose(node: Node, pid: int) -> list[Check]:
+    found = [_tool(node), _rights(), _ok("kinds", "Allowed: " + ", ".join(node.settings.kinds) + ".")]
+    if "memory" in node.settings.kinds:
+        found += _memory_tools(node)
+    if not pid:
+        return found
+    step = "process"
+    try:
+        target = checks.identify(pid)
+        step = "policy"
+        policy.check_target(node.settings, target)
+        found.append(_ok("process", f"Pid {pid} runs `{target.command}` as {user_name(target.uid)}."))
+        found.append(_ok(step, "The operator's limits allow it."))
+        step = "permission"
+        check_permission(target)
+        found.append(_ok(step, "The kernel lets the agent read it."))
+        step = "python"
+        threads = await node.pyspy.dump(target)
+        found.append(_ok(step, f"py-spy reads Python {target.python} there; threads: {len(threads)}."))
+        found += _caveats(node, target)
+        if "memory" in node.settings.kinds:
+            found.append(await _memory(node, target))
+    except FleetprofError as error:
+        found.append(_failed(step, error))
+    return found
+
+
+def _ok(name: str, detail: str) -> Check:
+    return Check(name=name, status="ok", detail=detail)
+
+
+def _failed(name: str, error: FleetprofError) -> Check:
+    return Check(name=name, status="failed", code=error.code, detail=error.detail, remedy=error.remedy)
+
+
+def _tool(node: Node) -> Check:
+    try:
+        return _ok("py-spy", f"Found at {node.pyspy.program()}.")
+    except FleetprofError as error:
+        return _failed("py-spy", error)
+
+
+def _only_memory_fails(name: str, error: FleetprofError) -> Check:
+    detail = f"Memory profiles would fail. {error.detail}"
+    return Check(name=name, status="warning", code=error.code, detail=detail, remedy=error.remedy)
+
+
+def _memory_tools(node: Node) -> Iterator[Check]:
+    try:
+        yield _ok("gdb", f"Found at {safety.find_gdb(node.settings)}.")
+    except FleetprofError as error:
+        yield _failed("gdb", error)
+    try:
+        pythons = ", ".join(builds.available_pythons(node.settings))
+        yield _ok("memray", f"{builds.own_version()}, for Python {pythons}. `{builds.PREPARE}` adds others.")
+    except FleetprofError as error:
+        yield _failed("memray", error)
+
+
+async def _memory(node: Node, target: Target) -> Check:
+    try:
+        whose = "the agent's" if await safety.check_target(node, target) else "its own"
+    except FleetprofError as error:
+        return _only_memory_fails("memory", error)
+    return _ok("memory", f"A memory profile would use {whose} memray.")
+
+
+def _rights() -> Check:
+    rights = Rights.current()
+    me = user_name(rights.uid)
+    if rights.yama_scope >= 3 or (rights.yama_scope == 2 and not rights.may_trace_any):
+        detail = f"Yama's ptrace_scope is {rights.yama_scope}, so this agent can attach to nothing."
+        remedy = "Lower kernel.yama.ptrace_scope or, at 2, run the agent as root."
+        return _failed("rights", FleetprofError("permission_denied", detail, remedy))
+    if rights.may_trace_any:
+        return _ok(
+            "rights", f"The agent runs as {me} with CAP_SYS_PTRACE, so it can read any user's processes."
+        )
+    detail = f"The agent lacks CAP_SYS_PTRACE, so it can read only processes of {me}"
+    remedy = "Run it as root to read the others."
+    if rights.yama_scope:
+        detail += ", and under Yama only those that opted in"
+        remedy = "Start programs with `fleetprof exec -- COMMAND`, or run the agent as root."
+    return Check(name="rights", status="warning", detail=detail + ".", remedy=remedy)
+
+
+def _caveats(node: Node, target: Target) -> Iterator[Check]:
+    if reason := target.reason_not_to_pause():
+        yield Check(
+            name="pausing",
+            status="warning",
+            detail=f"It {reason}, so it can be read only without pausing, and without native frames.",
+            remedy="Resume it, or wait until the tracer has detached.",
+        )
+    if not node.pyspy.knows_thread_ids(target):
+        yield Check(
+            name="namespace",
+            status="warning",
+            detail="It has its own PID namespace, which the agent won't enter. CPU profiles cover only the "
+            "holder of the GIL, and there are no native frames.",
+            remedy="Give the agent CAP_SYS_ADMIN. It stays out of containers that have CAP_SYS_PTRACE, "
+            "which could take over a profiler inside them.",
+        )

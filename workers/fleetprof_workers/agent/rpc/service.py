@@ -1,0 +1,126 @@
+"""The agent's gRPC service."""
+
+import asyncio
+import hmac
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import grpc
+
+from fleetprof.formats import speedscope
+from fleetprof.formats.report import Report
+from fleetprof.profile.result import Result
+from fleetprof_protos.v1 import reporter_pb2 as pb
+from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
+from fleetprof_workers.agent.capture.context import Node
+from fleetprof_workers.agent.rpc.capture_handler import answer
+from fleetprof_workers.agent.rpc.discovery import Discovery
+from fleetprof_workers.agent.rpc.doctor import diagnose
+from fleetprof_workers.agent.rpc.ledger import Ledger
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class RequireSecret(grpc.aio.ServerInterceptor):
+    """Stands before every method, so that none can be added without it."""
+
+    def __init__(self, secret: str) -> None:
+        self._expected = f"Bearer {secret}".encode()
+
+    async def intercept_service(
+        self, continuation: Any, handler_call_details: grpc.HandlerCallDetails
+    ) -> Any:
+        given = dict(handler_call_details.invocation_metadata or ()).get("authorization", "")
+        if hmac.compare_digest(given.encode() if isinstance(given, str) else given, self._expected):
+            return await continuation(handler_call_details)
+        return grpc.unary_unary_rpc_method_handler(_refuse)
+
+
+async def _refuse(request: object, context: Context) -> None:
+    await context.abort(
+        grpc.StatusCode.UNAUTHENTICATED, "Send the agent's secret as `authorization: Bearer SECRET`."
+    )
+
+
+class Reporter(ReporterServiceServicer):
+    def __init__(self, node: Node, instance: str) -> None:
+        self._node, self._instance = node, instance
+        self._shutting_down = asyncio.Event()
+        self._plain_calls: set[asyncio.Event] = set()
+        self._discovery = Discovery(node.settings)
+        self.ledger = Ledger()
+
+    async def shut_down(self) -> None:
+        """Ends every capture early, so that each keeps what it has and lets go of its target."""
+        self._shutting_down.set()
+        running = self.ledger.running()
+        for stop in [*self._plain_calls, *(entry.stop for entry in running)]:
+            stop.set()
+        await asyncio.gather(*(entry.task for entry in running if entry.task))
+
+    async def GetProfilingStats(
+        self, request: pb.GetProfilingStatsRequest, context: Context
+    ) -> pb.GetProfilingStatsReply:
+        if not request.profiling_id:
+            return await self._plain_profile(request)
+        if request.agent_instance not in ("", self._instance):
+            return _failure("agent_restarted", "The agent restarted after this capture was sent to it.")
+        capture = partial(answer, self._node, request, shutting_down=self._shutting_down)
+        reply = await self.ledger.capture_once(request.profiling_id, capture, age_seconds=request.age_seconds)
+        return reply or _failure("result_lost", "The agent made this capture, but no longer has its result.")
+
+    async def _plain_profile(self, request: pb.GetProfilingStatsRequest) -> pb.GetProfilingStatsReply:
+        """The original call: speedscope JSON in the reply, and nothing kept."""
+        stop = asyncio.Event()
+        self._plain_calls.add(stop)
+        try:
+            reply, packed = await asyncio.shield(answer(self._node, request, stop, self._shutting_down))
+        finally:
+            # Nobody else can collect it, so it ends with its caller.
+            stop.set()
+            self._plain_calls.discard(stop)
+        if packed:
+            rendered = await asyncio.to_thread(lambda: speedscope.render(Report(Result(packed).profile())))
+            reply.profiling_stats = rendered.decode()
+        reply.std_out = "\n".join(warning.detail for warning in reply.warnings)
+        if reply.HasField("error"):
+            reply.std_err = f"{reply.error.code}: {reply.error.detail} {reply.error.remedy}"
+        return reply
+
+    async def CancelProfiling(
+        self, request: pb.CancelProfilingRequest, context: Context
+    ) -> pb.CancelProfilingReply:
+        self.ledger.cancel(request.profiling_id)
+        return pb.CancelProfilingReply()
+
+    async def FetchResult(
+        self, request: pb.FetchResultRequest, context: Context
+    ) -> AsyncIterator[pb.FetchResultReply]:
+        entry = self.ledger.get(request.profiling_id)
+        if entry is None or entry.spool is None:
+            await context.abort(grpc.StatusCode.NOT_FOUND, "No result is spooled under that id.")
+        for chunk in entry.chunks():
+            yield pb.FetchResultReply(chunk=chunk)
+
+    async def ReleaseResults(
+        self, request: pb.ReleaseResultsRequest, context: Context
+    ) -> pb.ReleaseResultsReply:
+        for profiling_id in request.profiling_ids:
+            self.ledger.release(profiling_id)
+        return pb.ReleaseResultsReply()
+
+    async def Ping(self, request: pb.PingRequest, context: Context) -> pb.PingReply:
+        return pb.PingReply(agent_instance=self._instance)
+
+    async def Diagnose(self, request: pb.DiagnoseRequest, context: Context) -> pb.DiagnoseReply:
+        return pb.DiagnoseReply(checks=await diagnose(self._node, request.pid))
+
+    async def ListProcesses(
+        self, request: pb.ListProcessesRequest, context: Context
+    ) -> pb.ListProcessesReply:
+        return await self._discovery.list_processes(measure_cpu=request.measure_cpu)
+
+
+def _failure(code: str, detail: str) -> pb.GetProfilingStatsReply:
+    return pb.GetProfilingStatsReply(error=pb.Problem(code=code, detail=detail, remedy="Submit it again."))

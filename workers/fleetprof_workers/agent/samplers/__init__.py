@@ -1,0 +1,1 @@
+"""What reads stacks from a process. `base` is the interface."""

@@ -1,0 +1,1 @@
+"""The py-spy sampler, with its workarounds."""

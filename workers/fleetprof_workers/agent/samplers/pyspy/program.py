@@ -1,0 +1,207 @@
+"""Running py-spy."""
+
+import asyncio
+import os
+import re
+import shutil
+import sys
+import sysconfig
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import printable, shorten
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.samplers.pyspy import stalls
+from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread, parse_dump
+from fleetprof_workers.agent.supervised.runner import Run, Runner, RunSpec
+
+_START_SECONDS = 20.0
+# A dump that pauses holds the target for as long as it takes, so it gets less time.
+_PAUSING_DUMP_SECONDS = 5.0
+_DUMP_ATTEMPTS = 5
+# An interpreter this young may not have set itself up yet.
+_STARTING_AGE_SECONDS = 3.0
+# py-spy's own --duration counts samples, so we stop it ourselves. Giving one makes it show its tick count.
+_NEVER = 86400 * 7
+_TICKS = re.compile(rf"(\d+)/{_NEVER}")
+_VERSION = re.compile(r"python version (\d+\.\d+\.\w+)")
+_ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+def find_program(name: str) -> str | None:
+    """Prefers the copy installed beside us, whose folder is often not on PATH."""
+    beside_us = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable), os.path.dirname(sys.argv[0])]
+    found = shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, beside_us))) or shutil.which(name)
+    return found and os.path.abspath(found)
+
+
+def ticks_shown(run: Run) -> int | None:
+    """How many times py-spy has read the target, as its progress bar last said: at most 50 ms ago."""
+    counts = [int(count) for count in _TICKS.findall(run.text[-2048:])]
+    return max((count for count in counts if count != _NEVER), default=None)
+
+
+class PySpy:
+    def __init__(self, runner: Runner, program: str | None) -> None:
+        self._runner = runner
+        self._name = program or "py-spy"
+        self._found = find_program(self._name)
+        self._may_enter = bool(procfs.capabilities("self") & procfs.CAP_SYS_ADMIN)
+
+    def program(self) -> str:
+        if not (self._found and os.access(self._found, os.X_OK)):
+            self._found = find_program(self._name)
+        if not self._found:
+            raise FleetprofError(
+                "tool_missing",
+                f"The agent can't find the program `{self._name}`.",
+                "Run `pip install py-spy` in the agent's environment, or give its path with --py-spy.",
+            )
+        return self._found
+
+    def enters_namespace_of(self, target: Target) -> bool:
+        """From outside a PID namespace, py-spy takes every thread for running and has no native frames."""
+        if not self._may_enter or target.shares_namespace("pid"):
+            return False
+        # Inside, a container that may trace could take over py-spy, and with it our privileges.
+        theirs = procfs.capabilities(target.pid, "CapBnd")
+        could_gain = theirs & procfs.CAP_SYS_PTRACE and procfs.capabilities("self") & ~theirs
+        return not (could_gain and target.shares_namespace("user"))
+
+    def knows_thread_ids(self, target: Target) -> bool:
+        return target.shares_namespace("pid") or self.enters_namespace_of(target)
+
+    def sees_thread_state(self, target: Target, *, pausing: bool) -> bool:
+        """Whether py-spy can tell a running thread from a waiting one. Where it can't, it doesn't say so."""
+        if target.version >= (3, 11):
+            return self.knows_thread_ids(target)
+        # Older Pythons don't keep the kernel's thread id, so py-spy reads a paused thread's registers.
+        same_view = target.shares_namespace("pid") and target.shares_namespace("mnt")
+        return pausing and same_view and os.uname().machine == "x86_64"
+
+    def _command(self, target: Target, verb: str, flags: dict[str, bool]) -> tuple[list[str], dict[str, str]]:
+        inside = self.enters_namespace_of(target)
+        pid = target.key.inner_pid if inside else target.pid
+        argv = [self.program(), verb, "--pid", str(pid), "--full-filenames"]
+        argv += [flag for flag, wanted in flags.items() if wanted]
+        return argv, {"pid": f"/proc/{target.pid}/ns/pid"} if inside else {}
+
+    async def dump(
+        self, target: Target, *, lock: int | None = None, native: bool = False, with_locals: bool = False
+    ) -> list[DumpedThread]:
+        """Pauses the target only if given its `lock`. Fills in `target.python`."""
+        checks.check_supported(target)
+        flags = {"--json": True, "--nonblocking": lock is None, "--native": native, "--locals": with_locals}
+        attempts = 0
+        while True:
+            argv, namespaces = self._command(target, "dump", flags)
+            spec = RunSpec(
+                argv,
+                timeout=_START_SECONDS if lock is None or native else _PAUSING_DUMP_SECONDS,
+                env={"RUST_LOG": "py_spy::python_spy=info"},
+                namespaces=namespaces,
+            )
+            async with self._runner.running(spec, hold=[] if lock is None else [lock]) as run:
+                if lock is not None:
+                    watch = stalls.Stalls(target.pid, stalls.BRIEF_SECONDS)
+                    await watch.wait(run.done)
+                    if watch.is_stuck:
+                        raise stalls.unsafe_to_pause(target.pid, stalls.REASON)
+                await run.done.wait()
+                if version := _VERSION.search(run.text):
+                    target.python = version[1]
+                if run.status == 0:
+                    return parse_dump(run.output())
+            if run.status is None and namespaces and target.is_alive():
+                # A security policy can forbid what our capabilities allow.
+                self._may_enter = False
+                continue
+            stat = procfs.stat(target.pid)
+            starting = stat and stat.age_seconds < _STARTING_AGE_SECONDS
+            attempts += 1
+            # Without a pause, a stack that changes under py-spy can make the whole read fail.
+            retry = target.interpreter and (starting or attempts < _DUMP_ATTEMPTS) and not run.timed_out
+            if not retry or not target.is_alive():
+                raise failure(target, run)
+            await asyncio.sleep(0.02)
+
+    def record(
+        self,
+        target: Target,
+        *,
+        rate: int,
+        duration: float,
+        pausing: bool,
+        threads: str,
+        native: bool,
+        hold: Sequence[int],
+    ) -> AbstractAsyncContextManager[Run]:
+        """`threads` is running, all or gil."""
+        flags = {
+            "--nonblocking": not pausing,
+            "--native": native,
+            "--idle": threads == "all",
+            "--gil": threads == "gil",
+            # Turns the progress bar on.
+            "--capture": True,
+        }
+        argv, namespaces = self._command(target, "record", flags)
+        # Its other formats corrupt names that hold a semicolon or a newline.
+        argv += [
+            "--format",
+            "speedscope",
+            "--output",
+            "{output}",
+            "--rate",
+            str(rate),
+            "--duration",
+            str(_NEVER),
+        ]
+        spec = RunSpec(
+            argv,
+            timeout=_START_SECONDS,
+            env={"TERM": "xterm"},
+            ready_text="Sampling process",
+            duration=duration,
+            # It sleeps through two more random intervals before it writes, and writing takes time too.
+            kill_after=10 + 20 / rate,
+            namespaces=namespaces,
+        )
+        return self._runner.running(spec, hold=hold)
+
+
+def failure(target: Target, run: Run) -> FleetprofError:
+    """Classifies a run that gave nothing."""
+    text = _ESCAPES.sub("", run.text)
+    if not target.is_alive():
+        return checks.exited(target)
+    if run.timed_out:
+        return FleetprofError(
+            "attach_timeout",
+            f"py-spy couldn't read pid {target.pid} in time, and was stopped.",
+            "A thread may be stuck in the kernel, or the node overloaded. Try sampling nonpausing.",
+        )
+    if "Unsupported" in text:
+        return checks.unsupported(target, f"Python {target.python}".strip())
+    if target.interpreter is None:
+        return checks.not_python(target)
+    if re.search("Permission [Dd]enied|Operation not permitted|EPERM", text):
+        return explain_refusal(target, Rights.current())
+    if "Failed to find python version" in text:
+        return checks.not_python(target)
+    said = [line.strip() for line in text.splitlines() if line.strip() and " INFO " not in line]
+    said = [line for line in said if not _TICKS.search(line) and "Sampling process" not in line]
+    ending = "couldn't run to its end" if run.status is None else f"ended with status {run.status}"
+    remedy = f"Try again. If it keeps failing, run `fleetprof doctor --pid {target.pid}`."
+    if "Failed to find a python interpreter" in text:
+        remedy += " py-spy also says this of a process with a stack more than 4,096 frames deep."
+    message = printable(shorten(" ".join(said[-6:]), 400)) or "no message"
+    return FleetprofError(
+        "profiler_failed",
+        f"py-spy {ending} on pid {target.pid}: {message}",
+        remedy,
+    )

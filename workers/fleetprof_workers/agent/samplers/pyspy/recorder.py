@@ -1,0 +1,240 @@
+"""Sampling one process: a series of py-spy runs, each on the plan that its measured cost allows."""
+
+import asyncio
+import math
+import time
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.profile.result import too_large
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.kinds.stacks.capture import build_threads
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.threads import ThreadWatch
+from fleetprof_workers.agent.samplers.pyspy import program, shutdown, stalls
+from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost, CostMeter, Expense
+from fleetprof_workers.agent.samplers.pyspy.output import parse_recording
+from fleetprof_workers.agent.samplers.pyspy.planner import Plan, Planner, estimate_cost
+from fleetprof_workers.agent.samplers.pyspy.segment import Stretch, count_ticks
+from fleetprof_workers.agent.supervised.runner import Run, first_of
+
+_READING_SECONDS = 0.1
+# Of a core, for reading thread states: a process with many threads is read less often.
+_READING_SHARE = 0.01
+# A change of plan this near the end would lose more than it gains.
+_MIN_SEGMENT_SECONDS = 0.5
+_SETTLE_SECONDS = 1.0
+# py-spy keeps every sample in memory until it ends, so a long capture is taken in pieces.
+_MAX_SEGMENT_SECONDS = 60.0
+
+
+class Sampler:
+    def __init__(self, capture: Capture, target: Target, stop: asyncio.Event) -> None:
+        self._capture, self._node, self._stop = capture, capture.node, stop
+        self._planner = Planner(capture.options, self._node.settings.max_rate, self._node.settings.max_pause)
+        self._cost = 0.0
+        self._cost_has_jumped = False
+        self._spent_seconds = 0.0
+        self._image = procfs.image_id(target.pid)
+        self._may_pause = True
+        patience = stalls.TOLERATED_SECONDS if self._planner.must_pause else stalls.BRIEF_SECONDS
+        self._stalls = stalls.Stalls(target.pid, patience)
+        self._cpu_at_start: float | None = None
+        self.target = target
+        self.watch = ThreadWatch(target)
+        self.process = capture.new_process(target)
+        self.stretches: list[Stretch] = []
+        self.began_at: float | None = None
+        self.ended_at = 0.0
+        self.was_stopped = False
+        # By pthread id, noted while the target is still there to ask.
+        self.kernel_ids: dict[int, int] = {}
+
+    async def run(self, duration: float, lock: int) -> None:
+        """Samples for `duration` from the first sample, or until told to stop or the target exits."""
+        try:
+            await self._prepare()
+            while not self._stop.is_set() and self._seconds_left(duration) > 0:
+                try:
+                    goes_on = await self._sample(duration, lock)
+                except FleetprofError as error:
+                    if not self.stretches:
+                        raise
+                    if self.target.is_alive():
+                        self._capture.profile.partial = True
+                        self._capture.warn("ended_early", f"Sampling ended early. {error.detail}")
+                    break
+                if not goes_on:
+                    break
+        finally:
+            self._node.budget.release(self)
+
+    def _seconds_left(self, duration: float) -> float:
+        return duration if self.began_at is None else self.began_at + duration - time.monotonic()
+
+    async def _survey(self) -> float:
+        """Notes where each new thread is, without pausing, and gives what a tick should cost."""
+        options = self._capture.options
+        states = self.watch.snapshot()
+        dumped = await self._node.pyspy.dump(self.target)
+        self.process.python = self.target.python
+        known = {thread.thread_id for thread in self.process.threads}
+        for one, thread in zip(dumped, build_threads(self._capture, self.watch, dumped, states), strict=True):
+            self.kernel_ids[one.pthread_id] = thread.thread_id
+            if thread.thread_id not in known:
+                self.process.threads.append(thread)
+        depths = [len(thread.frames) for thread in dumped]
+        # Pausing stops native threads too, though they have no stack to read.
+        depths += [0] * (len(states) - len(dumped))
+        return estimate_cost(depths, gil_only=options.kind == "gil", native=options.native)
+
+    async def _prepare(self) -> None:
+        capture, target, options = self._capture, self.target, self._capture.options
+        self._cost = await self._survey()
+        if options.native and not self._node.pyspy.knows_thread_ids(target):
+            raise FleetprofError(
+                "permission_denied",
+                f"For native frames the agent must enter the PID namespace of pid {target.pid}, and may not.",
+                f"Ask without `native`; `fleetprof doctor --pid {target.pid}` says what the agent lacks.",
+            )
+        if reason := target.reason_not_to_pause():
+            self._stop_pausing(reason)
+            self.was_stopped = True
+            capture.warn("target_stopped", f"Pid {target.pid} {reason}, so it was read without pausing.")
+        elif options.sampling != "nonpausing":
+            await self._stalls.is_stuck_already()
+
+    def _stop_pausing(self, reason: str) -> None:
+        if self._planner.must_pause:
+            raise stalls.unsafe_to_pause(self.target.pid, reason)
+        self._may_pause = False
+
+    def _cores(self) -> float:
+        unhindered = self._planner.plan(self._cost, math.inf, may_pause=self._may_pause)
+        return self._node.budget.claim(self, unhindered.rate * self._cost)
+
+    def _threads_to_read(self, plan: Plan) -> str:
+        kind = self._capture.options.kind
+        if kind != "cpu":
+            return "all" if kind == "wall" else "gil"
+        # Otherwise every waiting thread would count as running. The holder of the GIL surely is.
+        return "running" if self._node.pyspy.sees_thread_state(self.target, pausing=plan.pausing) else "gil"
+
+    async def _sample(self, wanted: float, lock: int) -> bool:
+        """One py-spy run. True if there is more to sample."""
+        if self._stalls.is_stuck:
+            self._stop_pausing(stalls.REASON)
+        if self.stretches and (image := procfs.image_id(self.target.pid)) != self._image:
+            # It runs another program, which has to pass the checks like any other.
+            self.target, self._image = checks.admit(self._node.settings, self.target.pid), image
+            self._cost = await self._survey()
+        elif self._cost_has_jumped:
+            # What was measured mixes the time before the jump with the time after it.
+            self._cost = max(self._cost, await self._survey())
+        planned_cost, self._spent_seconds = self._cost, 0.0
+        plan = self._planner.plan(self._cost, self._cores(), may_pause=self._may_pause)
+        threads = self._threads_to_read(plan)
+        left = self._seconds_left(wanted)
+        is_last = left < _MAX_SEGMENT_SECONDS + 2
+        duration = left if is_last else _MAX_SEGMENT_SECONDS
+        async with self._node.pyspy.record(
+            self.target,
+            rate=plan.rate,
+            duration=duration,
+            pausing=plan.pausing,
+            threads=threads,
+            native=self._capture.options.native,
+            hold=[lock],
+        ) as run:
+            # py-spy's first pause comes before it says that it is ready.
+            await (self._stalls.wait if plan.pausing else first_of)(run.ready, run.done, self._stop)
+            changing = run.ready_at is not None and await self._watch(run, plan, run.ready_at + left)
+            await shutdown.finish(run, self._stalls if plan.pausing else None)
+            if run.ready_at is None or run.stopped_at is None or not run.output_bytes():
+                if self._stop.is_set():
+                    return False
+                if plan.pausing and self._stalls.is_stuck:
+                    return self._go_on_after_loss(run)
+                raise program.failure(self.target, run)
+            if run.output_bytes() > self._capture.max_unpacked_bytes:
+                raise too_large(run.output_bytes(), self._capture.max_unpacked_bytes, "unpacked")
+            try:
+                recording = await asyncio.to_thread(parse_recording, run.output(), run.text)
+            except ValueError:
+                raise program.failure(self.target, run) from None
+
+        # A run that was told to stop as it became ready has not been watched.
+        self._begin(run.ready_at)
+        ticks = count_ticks(program.ticks_shown(run) or 0, run.stopped_at - run.ready_at, recording)
+        # A stretch also stands for the gap before it, so that the weights add up to the time that passed.
+        elapsed = run.stopped_at - (self.ended_at or run.ready_at)
+        self.ended_at = run.stopped_at
+        self.stretches.append(Stretch(plan, threads, elapsed, ticks, self._spent_seconds, recording))
+        self._cost_has_jumped = changing and self._cost > 1.25 * planned_cost
+        held_up = self._stalls.longest_seconds if plan.pausing else 0.0
+        self._capture.add_pause(self.target, self.stretches[-1].paused_seconds + held_up)
+        return (changing or not is_last) and self.target.is_alive()
+
+    def _go_on_after_loss(self, run: Run) -> bool:
+        self._stop_pausing(stalls.REASON)
+        if run.ready_at and run.stopped_at:
+            self.ended_at = run.stopped_at
+            lost = f"{run.stopped_at - run.ready_at:.1f} s of samples of pid {self.target.pid} were given up"
+            self._capture.warn("sampling_errors", f"{lost}, since it {stalls.REASON}.")
+        return True
+
+    def _begin(self, moment: float) -> None:
+        if self.began_at is None:
+            self.began_at = moment
+            self._cpu_at_start = procfs.cpu_seconds(self.target.pid)
+            self._capture.began_at(moment)
+
+    async def _watch(self, run: Run, plan: Plan, ends_at: float) -> bool:
+        """Reads the target and py-spy while the run lasts. True if the plan has to change."""
+        assert run.pid and run.ready_at
+        self._begin(run.ready_at)
+        expense = Expense(run.pid, self.target.pid, pausing=plan.pausing)
+        meter = CostMeter(plan.rate, self._cost, time.monotonic())
+        while True:
+            spent = time.thread_time()
+            self._read_target()
+            stuck = plan.pausing and self._stalls.check()
+            self._spent_seconds = expense.read()
+            spent = time.thread_time() - spent
+            if run.stopping.is_set() or self._stop.is_set():
+                return False
+            if stuck or procfs.image_id(self.target.pid) not in (self._image, None):
+                return True
+            now = time.monotonic()
+            measured = meter.note(now, program.ticks_shown(run) or 0, self._spent_seconds)
+            if (
+                self._needs_new_plan(plan, measured, now - run.ready_at)
+                and ends_at - now > _MIN_SEGMENT_SECONDS
+            ):
+                return True
+            await first_of(run.stopping, self._stop, timeout=max(_READING_SECONDS, spent / _READING_SHARE))
+
+    def _needs_new_plan(self, plan: Plan, measured: Cost | None, age_seconds: float) -> bool:
+        if plan.pausing and self._stalls.are_frequent and not self._planner.must_pause:
+            self._may_pause = False
+            return True
+        if measured is None:
+            return False
+        self._cost = measured.likely
+        # Each change makes the next gain wait longer, or a target near a threshold would flip to and fro.
+        patience = _SETTLE_SECONDS * 5 ** min(len(self.stretches), 2)
+        return self._planner.should_change(
+            plan,
+            measured,
+            self._cores(),
+            may_pause=self._may_pause,
+            settled=age_seconds > _SETTLE_SECONDS,
+            may_gain=age_seconds > patience,
+        )
+
+    def _read_target(self) -> None:
+        self.watch.read()
+        now = procfs.cpu_seconds(self.target.pid)
+        if now is not None and self._cpu_at_start is not None:
+            self.process.cpu_seconds = round(max(now - self._cpu_at_start, self.process.cpu_seconds or 0), 6)

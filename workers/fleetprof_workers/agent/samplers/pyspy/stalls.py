@@ -1,0 +1,75 @@
+"""Noticing a pause that drags on.
+
+py-spy stops a target's threads one by one. A thread in an uninterruptible wait (a disk, NFS, a GPU driver)
+can't stop until the wait is over, and py-spy holds the others for as long as that takes.
+"""
+
+import asyncio
+import time
+from collections import deque
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.supervised.runner import first_of
+
+REASON = "has a thread in an uninterruptible wait"
+# How long one such wait may last: by default, and where the request insists on pausing.
+BRIEF_SECONDS = 0.08
+TOLERATED_SECONDS = 0.5
+_CHECK_SECONDS = 0.05
+
+
+class Stalls:
+    def __init__(self, pid: int, limit_seconds: float) -> None:
+        self._pid, self._limit_seconds = pid, limit_seconds
+        # By thread and its CPU time, which tells one long wait from many short ones.
+        self._waiting_since: dict[tuple[int, float], float] = {}
+        self._paused: deque[bool] = deque(maxlen=10)
+        self._held_up: deque[bool] = deque(maxlen=10)
+        self.longest_seconds = 0.0
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.longest_seconds >= self._limit_seconds
+
+    def check(self) -> bool:
+        """Takes a reading, and gives `is_stuck`."""
+        now, before, paused = time.monotonic(), self._waiting_since, False
+        self._waiting_since = {}
+        for tid in procfs.thread_ids(self._pid):
+            stat = procfs.stat(self._pid, tid)
+            paused |= bool(stat and stat.state == "t")
+            if stat and stat.state == "D" and (schedule := procfs.schedule(self._pid, tid)):
+                wait = (tid, schedule.cpu_seconds)
+                self._waiting_since[wait] = before.get(wait, now)
+        self._paused.append(paused)
+        self._held_up.append(paused and bool(self._waiting_since))
+        self.longest_seconds = now - min(self._waiting_since.values(), default=now)
+        return self.is_stuck
+
+    @property
+    def are_frequent(self) -> bool:
+        """The target is found paused far more often than py-spy's own work explains."""
+        return sum(self._held_up) >= 3 or sum(self._paused) >= 6
+
+    async def is_stuck_already(self) -> bool:
+        """Takes time only if a thread is in such a wait now."""
+        deadline = time.monotonic() + self._limit_seconds + _CHECK_SECONDS
+        while not self.check() and self._waiting_since and time.monotonic() < deadline:
+            await asyncio.sleep(_CHECK_SECONDS)
+        return self.is_stuck
+
+    async def wait(self, *events: asyncio.Event) -> None:
+        """Until one of the events is set, or a thread is stuck."""
+        while True:
+            await first_of(*events, timeout=_CHECK_SECONDS)
+            if any(event.is_set() for event in events) or self.check():
+                return
+
+
+def unsafe_to_pause(pid: int, reason: str) -> FleetprofError:
+    return FleetprofError(
+        "target_unsafe",
+        f"Pid {pid} {reason}, so it can't be paused for sampling.",
+        "Ask without `native` and with sampling auto, or try again when that is over.",
+    )

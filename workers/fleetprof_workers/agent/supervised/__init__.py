@@ -1,0 +1,1 @@
+"""Running child programs that can't outlive their deadline or the agent."""
