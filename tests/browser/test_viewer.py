@@ -17,8 +17,8 @@ from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame
 from fleetprof.viewer import assets
 from support.browser import strict_page
-from unit.formats.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
-from unit.profile.fleet import counted, hung_job
+from support.fleet_profiles import counted, hung_job
+from support.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
 
 ROW_HEIGHT = 20
 

@@ -4,7 +4,7 @@ from hypothesis import given
 
 from fleetprof.common.text import printable
 from fleetprof.profile.model import NO_FRAME, Frame
-from unit.formats.profiles import DEDUPE, MAIN, build, profiles, render, seeded, shop, weights_by_stack
+from support.profiles import DEDUPE, MAIN, build, profiles, render, seeded, shop, weights_by_stack
 
 
 def read(profile):

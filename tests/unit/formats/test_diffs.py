@@ -10,8 +10,8 @@ from fleetprof.model.diff import Diff
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.model import Profile
-from unit.formats.profiles import AWKWARD_NAMES, UNITS
-from unit.profile.fleet import counted
+from support.fleet_profiles import counted
+from support.profiles import AWKWARD_NAMES, UNITS
 
 SVG = "{http://www.w3.org/2000/svg}"
 

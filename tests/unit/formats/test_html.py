@@ -12,7 +12,7 @@ from hypothesis import given
 from fleetprof.common.text import printable
 from fleetprof.formats.report import Report
 from fleetprof.formats.viewer import viewer_data
-from unit.formats.profiles import AWKWARD_NAMES, named, profiles, render, seeded, shop, weights_by_stack
+from support.profiles import AWKWARD_NAMES, named, profiles, render, seeded, shop, weights_by_stack
 
 
 class Document(HTMLParser):

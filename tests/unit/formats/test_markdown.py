@@ -3,7 +3,7 @@ from hypothesis import given
 from markdown_it import MarkdownIt
 
 from fleetprof.common.text import printable
-from unit.formats.profiles import AWKWARD_NAMES, dump, named, names, render, seeded, shop
+from support.profiles import AWKWARD_NAMES, dump, named, names, render, seeded, shop
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

@@ -9,7 +9,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from hypothesis import given
 
 from fleetprof.common.text import printable
-from unit.formats.profiles import MAIN, build, profiles, render, seeded, shop, weights_by_stack
+from support.profiles import MAIN, build, profiles, render, seeded, shop, weights_by_stack
 
 
 def fields(message):

@@ -5,7 +5,7 @@ from hypothesis import given
 from fleetprof.formats import speedscope
 from fleetprof.formats.report import Report
 from fleetprof.profile.model import Frame
-from unit.formats.profiles import idle, profiles, render, seeded, shop
+from support.profiles import idle, profiles, render, seeded, shop
 
 
 def test_structure():

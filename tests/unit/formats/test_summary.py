@@ -2,7 +2,7 @@ from hypothesis import given
 
 from fleetprof.model.summary import Summary
 from fleetprof.profile.summary.summarize import summarize
-from unit.formats.profiles import profiles, render, seeded
+from support.profiles import profiles, render, seeded
 
 
 @seeded

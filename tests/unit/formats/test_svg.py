@@ -7,7 +7,7 @@ from fleetprof.common.text import printable
 from fleetprof.formats.shared.flame_layout import lay_out
 from fleetprof.formats.shared.flame_svg import MAX_BOXES
 from fleetprof.profile.model import Frame
-from unit.formats.profiles import (
+from support.profiles import (
     AWKWARD_NAMES,
     DEDUPE,
     MAIN,

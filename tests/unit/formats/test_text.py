@@ -3,7 +3,7 @@ import pytest
 from fleetprof.common.text import printable
 from fleetprof.formats.shared.wording import quality_in_words
 from fleetprof.model.summary import Quality
-from unit.formats.profiles import AWKWARD_NAMES, MAIN, build, dump, named, render, shop
+from support.profiles import AWKWARD_NAMES, MAIN, build, dump, named, render, shop
 
 
 def text(profile):

@@ -1,5 +1,5 @@
 from fleetprof.profile.model import NO_FRAME, Profile, Run, StackTable, add_up
-from unit.formats.profiles import CHECKOUT, MAIN, shop
+from support.profiles import CHECKOUT, MAIN, shop
 
 
 def test_a_table_numbers_each_frame_and_stack_once():

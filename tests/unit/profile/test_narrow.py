@@ -4,8 +4,8 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize
-from unit.formats.profiles import shop
-from unit.profile.fleet import EVENT_WAIT, app, counted, process
+from support.fleet_profiles import EVENT_WAIT, app, counted, process
+from support.profiles import shop
 
 
 def fleet():

@@ -4,7 +4,7 @@ from math import comb
 import pytest
 
 from fleetprof.profile.noise import chance, clumping, holm_threshold
-from unit.profile.fleet import app, in_order, process
+from support.fleet_profiles import app, in_order, process
 
 
 def fisher(hits, trials, other_hits, other_trials):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.profile.result import Result, pack
-from unit.formats.profiles import profiles, seeded, shop
+from support.profiles import profiles, seeded, shop
 
 PACKED = pack(shop(), {"page": b"x" * 10_000})
 

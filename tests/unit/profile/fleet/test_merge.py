@@ -13,8 +13,8 @@ from fleetprof.profile.model import Frame
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.result import Result, pack
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
-from unit.formats.profiles import dump, profiles, seeded, weights_by_stack
-from unit.profile.fleet import SITE, app, counted, drawn, in_order, process
+from support.fleet_profiles import SITE, app, counted, drawn, in_order, process
+from support.profiles import dump, profiles, seeded, weights_by_stack
 
 
 def running(*frames):

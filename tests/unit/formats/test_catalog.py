@@ -10,7 +10,7 @@ from fleetprof.formats.catalog import FORMATS
 from fleetprof.model.formats import EXTENSIONS, FORMAT_NAMES, format_for_path
 from fleetprof.profile.model import Profile
 from fleetprof.profile.narrow import narrow
-from unit.formats.profiles import AWKWARD_NAMES, UNITS, deep, idle, named, render, shop
+from support.profiles import AWKWARD_NAMES, UNITS, deep, idle, named, render, shop
 
 
 def readable(name, profile):

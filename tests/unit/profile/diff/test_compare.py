@@ -9,8 +9,8 @@ from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame
-from unit.formats.profiles import profiles, seeded
-from unit.profile.fleet import EVENT_WAIT, STDLIB, app, counted, drawn, dumped, in_order, process
+from support.fleet_profiles import EVENT_WAIT, STDLIB, app, counted, drawn, dumped, in_order, process
+from support.profiles import profiles, seeded
 
 MIB = 2**20
 BASE = {"parse": 200, "price": 500, "render": 300}

@@ -3,7 +3,7 @@ import pytest
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame
 from fleetprof.profile.summary.summarize import summarize_batch
-from unit.profile.fleet import (
+from support.fleet_profiles import (
     ALL_REDUCE,
     EVENT_WAIT,
     JOIN,

@@ -6,7 +6,16 @@ from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Dump, Frame, StackTable
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize_batch
-from unit.profile.fleet import EVENT_WAIT, STDLIB, app, counted, drawn, idle_pool_worker, in_order, process
+from support.fleet_profiles import (
+    EVENT_WAIT,
+    STDLIB,
+    app,
+    counted,
+    drawn,
+    idle_pool_worker,
+    in_order,
+    process,
+)
 
 USUAL = {"parse": 20, "price": 50, "render": 30}
 MIB = 2**20

@@ -6,7 +6,7 @@ import pytest
 from fleetprof.cli.inputs.rules_file import MAX_BYTES, read_rules
 from fleetprof.common.errors import RequestRefused
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[4]
 RULE = """\
 # A comment.
 [[rules]]

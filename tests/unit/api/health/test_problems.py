@@ -108,5 +108,5 @@ def test_every_problem_has_a_series_and_is_documented():
     )
     assert len(raised) >= 10
     assert raised <= set(metrics.PROBLEM_CODES)
-    manual = (Path(__file__).parents[3] / "docs/monitoring.md").read_text()
+    manual = (Path(__file__).parents[4] / "docs/monitoring.md").read_text()
     assert [code for code in metrics.PROBLEM_CODES if f"`{code}`" not in manual] == []

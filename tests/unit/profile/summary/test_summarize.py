@@ -6,8 +6,8 @@ from fleetprof.model.summary import Quality, Summary
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Segment
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
-from unit.formats.profiles import dump, profiles, seeded, shop
-from unit.profile.fleet import counted
+from support.fleet_profiles import counted
+from support.profiles import dump, profiles, seeded, shop
 
 
 def test_totals_and_no_batch_parts_for_one_profile():

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 
 from fleetprof.profile.summary.top import top_functions
-from unit.formats.profiles import LOADS, profiles, seeded, shop
-from unit.profile.fleet import app, process
+from support.fleet_profiles import app, process
+from support.profiles import LOADS, profiles, seeded, shop
 
 
 def test_functions_come_by_self_value_then_total():

@@ -5,7 +5,7 @@ from fleetprof.model.summary import Summary
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.fleet.movement import unmoved
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
-from unit.profile.fleet import EVENT_WAIT, JOIN, LOAD_BATCH, app, counted, dumped, hung_job
+from support.fleet_profiles import EVENT_WAIT, JOIN, LOAD_BATCH, app, counted, dumped, hung_job
 
 
 def as_a_client_has_it(members):
