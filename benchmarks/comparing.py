@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from fleetprof.common.text import format_bytes
-from fleetprof.formats.catalog import FORMATS
+from fleetprof.formats.catalog import RENDERERS
 from fleetprof.formats.report import Report
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import Merger, merge
@@ -95,7 +95,7 @@ def merging(seed: random.Random, count: int) -> bool:
         merger.add(profile)
         unpacking, adding = unpacking + unpacked - began, adding + time.process_time() - unpacked
     began = time.process_time()
-    FORMATS["text"].render(Report(merger.result(), merged=True))
+    RENDERERS["text"](Report(merger.result(), merged=True))
     growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak_before) * 1024
     print(
         f"merge of {count:,}: {adding:.1f} s, {adding / unpacking:.1f} times the cost of unpacking; "

@@ -24,7 +24,7 @@ from fastapi import FastAPI, Response
 from playwright.sync_api import Page, sync_playwright
 
 from fleetprof.common.text import format_bytes
-from fleetprof.formats.catalog import FORMATS
+from fleetprof.formats.catalog import RENDERERS
 from fleetprof.formats.report import Report
 from fleetprof.model.records import ProfileRecord
 from fleetprof.model.service import ServiceInfo
@@ -83,9 +83,9 @@ def big_profile(distinct_stacks: int) -> Profile:
 
 def time_exports(profile: Profile) -> dict[str, bytes]:
     outputs = {}
-    for name, export in FORMATS.items():
+    for name, render in RENDERERS.items():
         started = time.perf_counter()
-        outputs[name] = export.render(Report(profile))
+        outputs[name] = render(Report(profile))
         print(f"{name:<12}{time.perf_counter() - started:6.2f} s {format_bytes(len(outputs[name])):>12}")
     return outputs
 

@@ -14,6 +14,7 @@ import grpc
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.network import join_address
+from fleetprof.model.codes import ErrorCode
 from fleetprof_protos.v1.reporter_pb2 import PingRequest
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceStub
 
@@ -159,7 +160,7 @@ def describe(error: grpc.RpcError) -> str:
 
 def unreachable(endpoint: Endpoint, reason: str) -> FleetprofError:
     return FleetprofError(
-        "agent_unreachable",
+        ErrorCode.AGENT_UNREACHABLE,
         f"The agent of node {endpoint.node_id}, at {endpoint.address}, can't be reached: {reason}.",
         _TLS_REMEDY if _UNTRUSTED in reason else _REMEDY,
     )

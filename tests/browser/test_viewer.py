@@ -9,7 +9,8 @@ from playwright.sync_api import expect
 
 from fleetprof.common.text import printable
 from fleetprof.formats import html
-from fleetprof.formats.diff import DIFF_FORMATS, DiffReport
+from fleetprof.formats.catalog import DIFF_RENDERERS
+from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.report import Report
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
@@ -293,7 +294,7 @@ def test_a_batch_opens_on_its_answer_and_leads_to_the_odd_member(page, show_byte
 def test_a_diff_is_red_and_blue_and_keeps_its_state(page, show_bytes):
     base = counted({"grows": 200, "goes": 300, "stays": 500})
     new = counted({"grows": 500, AWKWARD_NAMES[2]: 1, "stays": 499})
-    show_bytes(DIFF_FORMATS["html"].render(DiffReport(diff(base, new), base, new)))
+    show_bytes(DIFF_RENDERERS["html"](DiffReport(diff(base, new), base, new)))
     expect(page.locator(".fp-answer")).to_contain_text("Regressed: grows")
     expect(table_names(page)).to_have_text(["grows", "goes", AWKWARD_NAMES[2], "stays"])
     # From the left: stays, grows, goes.

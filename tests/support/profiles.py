@@ -5,9 +5,9 @@ from collections import Counter
 from hypothesis import settings
 from hypothesis import strategies as st
 
-from fleetprof.formats.catalog import FORMATS
+from fleetprof.common.errors import Notice
+from fleetprof.formats.catalog import RENDERERS
 from fleetprof.formats.report import Report
-from fleetprof.model.base import Notice
 from fleetprof.profile.model import Dump, Frame, Process, Profile, Run, Segment, StackTable, Thread
 
 MAIN = Frame("<module>", "/srv/shop/main.py", 3)
@@ -33,7 +33,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=2
 
 
 def render(name, profile):
-    return FORMATS[name].render(Report(profile, "the-id"))
+    return RENDERERS[name](Report(profile, "the-id"))
 
 
 def build(kind, threads, *, pids=(42,)):

@@ -12,8 +12,10 @@ from fleetprof.api.services import Services
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.linux import raise_open_file_limit
-from fleetprof.common.network import join_address, listen
+from fleetprof.common.network import join_address
+from fleetprof.model.codes import ErrorCode
 from fleetprof.runtime.settings import exit_with, load_settings
+from fleetprof.runtime.sockets import listen
 
 log = logging.getLogger(__name__)
 
@@ -72,12 +74,12 @@ async def _check_store(services: Services) -> None:
     except TimeoutError:
         return
     except FleetprofError as error:
-        if error.code == "unsupported_data":
+        if error.code == ErrorCode.UNSUPPORTED_DATA:
             raise
         return
     if not (services.settings.admin_token or stored):
         raise FleetprofError(
-            "no_token",
+            ErrorCode.NO_TOKEN,
             "There is no token yet, so nobody could use this API.",
             "Set FLEETPROF_ADMIN_TOKEN and FLEETPROF_AGENT_TOKEN to two long random words.",
         )

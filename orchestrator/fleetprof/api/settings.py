@@ -5,8 +5,9 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from fleetprof.common.network import DEFAULT_PORT
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Host
-from fleetprof.model.requests import MIN_DURATION
+from fleetprof.model.options import MIN_DURATION
 from fleetprof.profile.result import MAX_RESULT_BYTES, MAX_UNPACKED_BYTES
 from fleetprof.runtime.settings import CaFile, ListenerSettings
 from fleetprof.store.connection import RedisUrl
@@ -77,5 +78,6 @@ class ApiSettings(ListenerSettings):
     def limits(self) -> dict[str, float]:
         names = [name for name in type(self).model_fields if name.startswith("max_")]
         return {
-            name: getattr(self, name) for name in (*names, "start_timeout", "retention", "store_budget_bytes")
+            name: getattr(self, name)
+            for name in (*names, ErrorCode.START_TIMEOUT, "retention", "store_budget_bytes")
         }

@@ -27,6 +27,7 @@ from fleetprof.cli.inputs.arguments import Output
 from fleetprof.cli.output import terminal
 from fleetprof.cli.signals import raise_on_termination
 from fleetprof.common.errors import AccessDenied, FleetprofError, ProfilingFailed, ServiceUnavailable
+from fleetprof.model.codes import ErrorCode
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Start": {"demo": demo.demo, "up": up.up, "exec": execute.execute},
@@ -46,7 +47,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Administration": {"captures": captures.captures, "audit": tokens.audit},
 }
 _GROUPS = {"rules": rules.app, "tokens": tokens.app}
-_NO_RESULT = ("no_result", "not_ready", "result_evicted")
+_NO_RESULT = (ErrorCode.NO_RESULT, ErrorCode.NOT_READY, ErrorCode.RESULT_EVICTED)
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -13,6 +13,7 @@ import httpx
 from fleetprof.common import tls
 from fleetprof.common.errors import AccessDenied, FleetprofError, RequestRefused, ServiceUnavailable
 from fleetprof.common.text import well_formed
+from fleetprof.model.codes import ErrorCode
 
 Value = TypeVar("Value")
 
@@ -119,13 +120,13 @@ class Api:
     def _stranger(self, reply: httpx.Response) -> FleetprofError:
         detail = f"{self.url} answered HTTP {reply.status_code}, and not as a fleetprof API would."
         return ServiceUnavailable(
-            "service_unreachable", detail, "Check the URL, and any proxy in front of it."
+            ErrorCode.SERVICE_UNREACHABLE, detail, "Check the URL, and any proxy in front of it."
         )
 
     def _unreachable(self, error: Exception) -> tuple[FleetprofError, bool]:
         """The error, and whether it may pass."""
         if trouble := tls.explain(error, self.url, "FLEETPROF_CA_FILE"):
-            return ServiceUnavailable("service_unreachable", *trouble), False
+            return ServiceUnavailable(ErrorCode.SERVICE_UNREACHABLE, *trouble), False
         reason = (
             "it didn't answer in time"
             if isinstance(error, httpx.TimeoutException)
@@ -135,7 +136,7 @@ class Api:
         # This is how a server that expects TLS answers plain HTTP.
         hung_up = isinstance(error, httpx.RemoteProtocolError | httpx.ReadError) and not self.has_answered
         hint = " If it serves TLS, use https://." if hung_up and self.url.startswith("http:") else ""
-        return ServiceUnavailable("service_unreachable", detail, self.remedy + hint), True
+        return ServiceUnavailable(ErrorCode.SERVICE_UNREACHABLE, detail, self.remedy + hint), True
 
 
 def _encode(body: object) -> bytes:
@@ -144,7 +145,7 @@ def _encode(body: object) -> bytes:
     except (TypeError, ValueError) as error:
         detail = f"The request can't be written as JSON: {error}."
         raise RequestRefused(
-            "invalid_request", detail, "Use text, finite numbers, lists and mappings."
+            ErrorCode.INVALID_REQUEST, detail, "Use text, finite numbers, lists and mappings."
         ) from error
 
 
@@ -154,5 +155,5 @@ def _check_encodable(query: dict[str, Any]) -> None:
         for text in map(str, value if isinstance(value, list) else [value]):
             if well_formed(text) != text:
                 raise RequestRefused(
-                    "invalid_request", f"`{name}` is not valid Unicode.", "Give it as UTF-8."
+                    ErrorCode.INVALID_REQUEST, f"`{name}` is not valid Unicode.", "Give it as UTF-8."
                 )

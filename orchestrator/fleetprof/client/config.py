@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import platformdirs
 
 from fleetprof.common.errors import RequestRefused, ServiceUnavailable
+from fleetprof.model.codes import ErrorCode
 
 CLIENT_FILE = "client.json"
 
@@ -45,14 +46,13 @@ def find_address(
         token = token or (saved.get("token", "") if saved.get("url") == url else "")
     if not url:
         raise ServiceUnavailable(
-            "no_service",
+            ErrorCode.NO_SERVICE,
             f"No service is configured: FLEETPROF_URL is not set, and {data_dir()} has no {CLIENT_FILE}.",
-            "Run `fleetprof up`, or set FLEETPROF_URL and FLEETPROF_TOKEN.",
         )
     _check_url(url)
     if not (token.isascii() and token.isprintable()):
         raise RequestRefused(
-            "invalid_request", "The token holds characters that no token has.", "Copy it again."
+            ErrorCode.INVALID_REQUEST, "The token holds characters that no token has.", "Copy it again."
         )
     ca_file = ca_file or os.environ.get("FLEETPROF_CA_FILE")
     return Address(url.removesuffix("/api/v1"), token, os.fspath(ca_file) if ca_file else None, from_file)
@@ -67,7 +67,9 @@ def _check_url(url: str) -> None:
     if not sound or parts.password or parts.query:
         # The URL isn't quoted, since it may hold a password.
         detail = "The service's URL should look like https://HOST:PORT, with no password in it."
-        raise RequestRefused("invalid_request", detail, "Correct the URL that you gave, or FLEETPROF_URL.")
+        raise RequestRefused(
+            ErrorCode.INVALID_REQUEST, detail, "Correct the URL that you gave, or FLEETPROF_URL."
+        )
 
 
 def _read(path: Path) -> dict[str, str]:
@@ -78,7 +80,7 @@ def _read(path: Path) -> dict[str, str]:
         return {}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RequestRefused(
-            "invalid_request",
+            ErrorCode.INVALID_REQUEST,
             f"{path} can't be read as JSON with `url` and `token`: {error}.",
             "Start `fleetprof up` again to rewrite it, or set FLEETPROF_URL and FLEETPROF_TOKEN.",
         ) from error

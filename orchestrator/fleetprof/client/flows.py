@@ -16,6 +16,7 @@ from fleetprof.common.errors import ProfilingFailed, RequestRefused, ServiceUnav
 from fleetprof.common.process_key import own_key
 from fleetprof.common.text import shorten
 from fleetprof.model.base import FINAL_STATUSES
+from fleetprof.model.codes import ErrorCode
 
 Json: TypeAlias = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -31,7 +32,7 @@ def parse(model: type[Model], data: object) -> Model:
         return model.model_validate(data)
     except ValidationError as error:
         detail = f"The service's reply is not a {model.__name__}: {error.errors()[0]['msg']}."
-        raise ServiceUnavailable("service_unreachable", detail, "Check the URL.") from error
+        raise ServiceUnavailable(ErrorCode.SERVICE_UNREACHABLE, detail, "Check the URL.") from error
 
 
 def id_of(record: Json) -> str:
@@ -47,7 +48,7 @@ def checked_id(id: str | uuid.UUID) -> str:
         return str(uuid.UUID(str(id).strip()))
     except ValueError:
         detail = f"{shorten(str(id), 60)!r} is not an id. An id is a whole uuid."
-        raise RequestRefused("not_found", detail, "`fleetprof list` shows the history.") from None
+        raise RequestRefused(ErrorCode.NOT_FOUND, detail, "`fleetprof list` shows the history.") from None
 
 
 def pairs(mapping: Mapping[str, str] | None) -> list[str]:
@@ -62,7 +63,9 @@ def timestamp(time: datetime | None) -> str | None:
 def submit(api: Api, collection: str, body: Json, idempotency_key: str | None = None) -> Flow[Json]:
     key = idempotency_key or uuid.uuid4().hex
     if not (key.isascii() and key.isprintable()):
-        raise RequestRefused("invalid_request", "An idempotency key must be printable ASCII.", "Hash it.")
+        raise RequestRefused(
+            ErrorCode.INVALID_REQUEST, "An idempotency key must be printable ASCII.", "Hash it."
+        )
     headers = {"Idempotency-Key": key.strip()}
     if body.get("selector"):
         with suppress(OSError):
@@ -80,10 +83,10 @@ def find(api: Api, id: str | uuid.UUID) -> Flow[Json]:
             record: Json = yield from api.json("GET", f"/{collection}/{id}")
             return record
         except RequestRefused as error:
-            if error.code != "not_found":
+            if error.code != ErrorCode.NOT_FOUND:
                 raise
     remedy = "It may have expired or been deleted. `fleetprof list` shows the history."
-    raise RequestRefused("not_found", f"No profile or batch has the id {id}.", remedy)
+    raise RequestRefused(ErrorCode.NOT_FOUND, f"No profile or batch has the id {id}.", remedy)
 
 
 def poll(api: Api, record: Json, seconds: float, deadline: float = math.inf) -> Flow[Json]:
@@ -105,7 +108,7 @@ def until_final(api: Api, record: Json, timeout: float | None = None) -> Flow[Js
 
 def timed_out(record: Json, timeout: float | None) -> WaitTimeout:
     detail = f"{id_of(record)} is still {record['status']} after {timeout:g} s."
-    return WaitTimeout("wait_timeout", detail, "It goes on. Wait again, or cancel it.")
+    return WaitTimeout(ErrorCode.WAIT_TIMEOUT, detail)
 
 
 def raise_for_failure(record: Json) -> None:
@@ -113,7 +116,7 @@ def raise_for_failure(record: Json) -> None:
     if error := record.get("error"):
         raise ProfilingFailed(error["code"], error["detail"], error.get("remedy", ""))
     if record["status"] == "cancelled" and not (record["has_result"] or record.get("evicted")):
-        raise ProfilingFailed("no_result", "It was cancelled before it had a result.", "Submit it again.")
+        raise ProfilingFailed(ErrorCode.NO_RESULT, "It was cancelled before it had a result.")
 
 
 def result(api: Api, record: Json, format: str, view: Mapping[str, Any] | None = None) -> Flow[bytes]:

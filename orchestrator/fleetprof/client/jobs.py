@@ -13,8 +13,8 @@ from fleetprof.client.api import Flow, Write
 from fleetprof.client.flows import Json
 from fleetprof.client.options import refuse_unknown
 from fleetprof.client.session import AsyncSession, Session, awaitable, blocking
-from fleetprof.common.errors import Problem
-from fleetprof.model.base import FINAL_STATUSES, Notice
+from fleetprof.common.errors import Notice, Problem
+from fleetprof.model.base import FINAL_STATUSES
 from fleetprof.model.formats import format_for_path
 from fleetprof.model.records import BatchRecord, ProfileRecord, Record
 from fleetprof.model.summary import Summary

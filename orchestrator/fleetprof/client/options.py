@@ -6,6 +6,8 @@ from typing import Any, TypeAlias, TypedDict
 
 from fleetprof.client.flows import Json, pairs, timestamp
 from fleetprof.common.errors import RequestRefused
+from fleetprof.model.codes import ErrorCode
+from fleetprof.model.options import OptionArguments
 
 # `(node_id, pid)`, a mapping with the API's fields, or an object that has them, such as a `Process`.
 TargetLike: TypeAlias = tuple[str, int] | Mapping[str, Any] | Any
@@ -13,15 +15,7 @@ _SELECTOR_FIELDS = ("match", "labels", "nodes")
 _TARGET_FIELDS = ("node_id", "ip", "pid", "process_key")
 
 
-class Options(TypedDict, total=False):
-    duration: float
-    rate: int | None
-    sampling: str
-    native: bool
-    subprocesses: bool
-    locals: bool
-    leaks: bool
-    trace_python_allocators: bool
+class Options(OptionArguments, total=False):
     tags: Mapping[str, str]
     trigger: Mapping[str, Any] | None
     retention: Mapping[str, Any] | None
@@ -66,7 +60,7 @@ def request_body(kind: str, options: Mapping[str, Any]) -> Json:
 def batch_body(kind: str, options: Mapping[str, Any]) -> Json:
     if options.get("dry_run"):
         raise RequestRefused(
-            "invalid_request", "A dry run makes no batch.", "Call `dry_run` with the same arguments."
+            ErrorCode.INVALID_REQUEST, "A dry run makes no batch.", "Call `dry_run` with the same arguments."
         )
     body = request_body(kind, options)
     selector = {name: value for name in _SELECTOR_FIELDS if (value := body.pop(name, None)) is not None}
@@ -74,7 +68,7 @@ def batch_body(kind: str, options: Mapping[str, Any]) -> Json:
         selector["nodes"] = globs(selector["nodes"])
         if not selector["nodes"]:
             detail = "`nodes` is empty, which would mean every node."
-            raise RequestRefused("invalid_request", detail, "Name some, or leave it out.")
+            raise RequestRefused(ErrorCode.INVALID_REQUEST, detail, "Name some, or leave it out.")
     if body.get("targets") is not None:
         body["targets"] = [_target(target) for target in body["targets"]]
     if selector or body.get("targets") is None:
@@ -90,7 +84,9 @@ def refuse_unknown(given: Mapping[str, Any], known: Iterable[str]) -> None:
     """For arguments that are renamed on their way, where the API couldn't tell."""
     for name in given.keys() - set(known):
         raise RequestRefused(
-            "invalid_request", f"There is no argument `{name}` here.", f"There are: {', '.join(known)}."
+            ErrorCode.INVALID_REQUEST,
+            f"There is no argument `{name}` here.",
+            f"There are: {', '.join(known)}.",
         )
 
 
@@ -110,7 +106,7 @@ def _target(target: TargetLike) -> Json:
     if isinstance(target, tuple | list) and len(target) == 2:
         return {"node_id": target[0], "pid": target[1]}
     raise RequestRefused(
-        "invalid_request",
+        ErrorCode.INVALID_REQUEST,
         f"{target!r:.60} is not a target.",
         'Give (node_id, pid), or {"node_id": …, "pid": …}.',
     )

@@ -15,6 +15,7 @@ from fleetprof.client.api import Api, Flow, Send, Sleep, Step, Write
 from fleetprof.client.config import Address
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.network import is_loopback
+from fleetprof.model.codes import ErrorCode
 
 Value = TypeVar("Value")
 Owner = TypeVar("Owner")
@@ -35,7 +36,7 @@ def _http_options(address: Address) -> dict[str, Any]:
         verify = ssl.create_default_context(cafile=address.ca_file) if url.scheme == "https" else False
     except OSError as error:
         detail = f"{address.ca_file} can't be read as PEM certificates: {error}."
-        raise RequestRefused("invalid_request", detail, "Correct FLEETPROF_CA_FILE.") from error
+        raise RequestRefused(ErrorCode.INVALID_REQUEST, detail, "Correct FLEETPROF_CA_FILE.") from error
     return {
         "base_url": url,
         "headers": headers,
@@ -55,7 +56,7 @@ def _request(step: Send) -> dict[str, Any]:
 def _require_open(http: httpx.Client | httpx.AsyncClient) -> None:
     if http.is_closed:
         remedy = "Use its jobs inside its `with` block, or `get` them from another client."
-        raise RequestRefused("invalid_request", "This client has been closed.", remedy)
+        raise RequestRefused(ErrorCode.INVALID_REQUEST, "This client has been closed.", remedy)
 
 
 def write_file(path: str | Path, content: bytes) -> None:
@@ -64,7 +65,7 @@ def write_file(path: str | Path, content: bytes) -> None:
     except OSError as error:
         detail = f"{path} can't be written: {error.strerror}."
         raise RequestRefused(
-            "invalid_request", detail, "The result is still stored. Save it elsewhere."
+            ErrorCode.INVALID_REQUEST, detail, "The result is still stored. Save it elsewhere."
         ) from error
 
 

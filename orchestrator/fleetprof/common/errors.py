@@ -1,29 +1,28 @@
 """Failures. Each is classified once, where it happens, and keeps its code, detail and remedy from there."""
 
+from enum import StrEnum
+from typing import Self
+
 from pydantic import BaseModel
 
-from fleetprof.model.base import Notice
 
-HTTP_STATUS = {
-    "invalid_request": 422,
-    "unauthorized": 401,
-    "forbidden": 403,
-    "captures_disabled": 403,
-    "not_found": 404,
-    "unknown_node": 404,
-    "method_not_allowed": 405,
-    "not_ready": 409,
-    "no_result": 409,
-    "idempotency_conflict": 409,
-    "node_conflict": 409,
-    "unsupported_data": 409,
-    "result_evicted": 410,
-    "too_large": 413,
-    "overloaded": 429,
-    "internal_error": 500,
-    "agent_unreachable": 502,
-    "store_unavailable": 503,
-}
+class BaseErrorCode(StrEnum):
+    """The columns of the table of errors, which is `fleetprof.model.codes.ErrorCode`."""
+
+    http_status: int | None
+    default_remedy: str
+
+    def __new__(cls, code: str, http_status: int | None = None, default_remedy: str = "") -> Self:
+        member = str.__new__(cls, code)
+        member._value_, member.http_status, member.default_remedy = code, http_status, default_remedy
+        return member
+
+
+class Notice(BaseModel):
+    """A warning about a result's accuracy or coverage."""
+
+    code: str
+    detail: str
 
 
 class Problem(BaseModel):
@@ -41,6 +40,9 @@ class FleetprofError(Exception):
     """The base of every error that fleetprof raises."""
 
     def __init__(self, code: str, detail: str, remedy: str = "") -> None:
+        if isinstance(code, BaseErrorCode):
+            remedy = remedy or code.default_remedy
+            code = code.value
         super().__init__(code, detail, remedy)
         self.code = code
         self.detail = detail

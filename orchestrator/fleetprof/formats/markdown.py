@@ -1,12 +1,12 @@
 """The answer in GitHub-flavoured Markdown, to paste in a chat or a ticket."""
 
+from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_share, format_value
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, wording
 from fleetprof.formats.shared.markup import bullets, code, code_block, prose, row
 from fleetprof.formats.shared.thread_dump import dump_lines
 from fleetprof.model.summary import Summary, TopFunction
-from fleetprof.profile.frames.origin import short_path
 
 _FUNCTIONS_SHOWN = 10
 

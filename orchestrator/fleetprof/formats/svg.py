@@ -4,12 +4,12 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 
+from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.common.text import format_share, format_value, plural, shorten
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, wording
 from fleetprof.formats.shared.flame_layout import Box, lay_out
 from fleetprof.formats.shared.flame_svg import MAX_BOXES, MIN_SHARE, Caption, Look, draw
-from fleetprof.profile.frames.origin import is_application, short_path
 
 # Orange against grey-blue stays distinct in every common kind of colour blindness.
 _APPLICATION = ("#f6b35c", "#f3a847", "#f8be74", "#f1ad62")

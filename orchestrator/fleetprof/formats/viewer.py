@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.common.text import printable, shorten
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, wording
 from fleetprof.formats.shared.json_bytes import json_bytes
 from fleetprof.model.summary import Group, ThreadStack
 from fleetprof.profile.fleet.members import member_name
-from fleetprof.profile.frames.origin import is_application, short_path
 from fleetprof.profile.model import Frame, Process, Thread, add_up
 
 _MEMBERS_NAMED = 6

@@ -18,8 +18,8 @@ from fleetprof.common.text import printable, well_formed
 from fleetprof.lag.files import save_and_rotate
 from fleetprof.lag.options import LagOptions
 from fleetprof.lag.stalls import Stall
-from fleetprof.model.records import TriggerInfo
-from fleetprof.profile.summary.triggers import describe_lag
+from fleetprof.model.codes import ErrorCode
+from fleetprof.model.triggers import TriggerInfo, describe_lag
 
 log = logging.getLogger("fleetprof.lag")
 
@@ -31,13 +31,15 @@ _RESULT_SECONDS = 120.0
 def request_for(stall: Stall, options: LagOptions) -> dict[str, Any]:
     """The body of the request, but for its kind. It also lets the agent attach where Yama would forbid it."""
     if sys.platform != "linux":
-        raise FleetprofError("target_not_allowed", "Only processes on Linux can be profiled.")
+        raise FleetprofError(ErrorCode.TARGET_NOT_ALLOWED, "Only processes on Linux can be profiled.")
     from fleetprof.common.linux import allow_profiling
 
     try:
         key = own_key()
     except OSError as error:
-        raise FleetprofError("no_such_process", f"This process can't read its own /proc: {error}.") from error
+        raise FleetprofError(
+            ErrorCode.NO_SUCH_PROCESS, f"This process can't read its own /proc: {error}."
+        ) from error
     allow_profiling()
     return {
         "process_key": str(key),

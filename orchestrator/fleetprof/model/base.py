@@ -1,16 +1,56 @@
-"""Types that requests, records and summaries share."""
+"""Types that requests and records share."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
-Kind = Literal["cpu", "wall", "gil", "stacks", "memory"]
+from fleetprof.common.globs import has_wildcard
+
 Status = Literal["queued", "running", "finished", "failed", "cancelled"]
 FINAL_STATUSES = frozenset({"finished", "failed", "cancelled"})
+_MOST_FIELDS = 100
+_MOST_WILDCARDS = 32
 
 
-class Notice(BaseModel):
-    """A warning: something that limits how far a result can be trusted."""
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value
 
-    code: str
-    detail: str
+
+def _few_wildcards(globs: list[str]) -> list[str]:
+    if sum(map(has_wildcard, globs)) > _MOST_WILDCARDS:
+        raise ValueError(f"at most {_MOST_WILDCARDS} may have wildcards")
+    return globs
+
+
+Numeric = BeforeValidator(_not_boolean)
+Pid = Annotated[int, Field(ge=1, le=2**31 - 1), Numeric]
+NodeId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:-]*$", max_length=253)]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=253)]
+Globs = Annotated[list[Name], Field(max_length=1000, fail_fast=True), AfterValidator(_few_wildcards)]
+LabelKey = Annotated[str, StringConstraints(pattern=r"^[^=\x00-\x1f]+$", max_length=128)]
+Labels = Annotated[
+    dict[LabelKey, Annotated[str, StringConstraints(max_length=256)]], Field(max_length=32, fail_fast=True)
+]
+
+
+class Request(BaseModel):
+    """Each mistake costs time to describe, so collections stop at their first, and fields are counted."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_fields(cls, given: object) -> object:
+        if isinstance(given, dict) and len(given) > _MOST_FIELDS:
+            raise ValueError(f"there are {len(given):,} fields, far more than are known")
+        return given

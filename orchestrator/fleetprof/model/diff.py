@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from fleetprof.model.base import Notice
+from fleetprof.common.errors import Notice
 from fleetprof.model.summary import MissingMember
 
 DEFAULT_MAX_REGRESSION = 5.0

@@ -8,8 +8,8 @@ from typing import Annotated, Self
 from pydantic import BaseModel, Field, StringConstraints
 
 from fleetprof.common.errors import Problem
+from fleetprof.model.base import Name
 from fleetprof.model.nodes import Secret
-from fleetprof.model.requests import Name
 
 WINDOW = 100
 

@@ -5,9 +5,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from fleetprof.common.errors import Problem
-from fleetprof.model.base import Notice
-from fleetprof.model.requests import Labels, Name
+from fleetprof.common.errors import Notice, Problem
+from fleetprof.model.base import Labels, Name
 
 HEARTBEAT_SECONDS = 3.0
 SILENT_AFTER_SECONDS = 12.0

@@ -6,9 +6,10 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from fleetprof.common.errors import Problem
-from fleetprof.model.base import FINAL_STATUSES, Notice
-from fleetprof.model.summary import Frame
+from fleetprof.common.errors import Notice, Problem
+from fleetprof.model.base import FINAL_STATUSES
+from fleetprof.model.options import Switches
+from fleetprof.model.triggers import TriggerInfo
 
 Item = TypeVar("Item")
 
@@ -21,30 +22,19 @@ class ProcessInfo(BaseModel):
     labels: dict[str, str] = {}
 
 
-class TriggerInfo(BaseModel):
-    """A request's `trigger`, as a record shows it."""
-
-    type: str
-    reading: float | None = None
-    frames: list[Frame] = []
-    rule: str | None = None
-    detail: str = ""
-
-
-class Record(BaseModel):
-    """What profiles and batches have in common. Statuses and kinds are text, so that new ones still parse."""
-
+class _RecordHead(BaseModel):
     status: str
     has_result: bool
     kind: str
     duration: float
     rate: int | None = None
     sampling: str = "auto"
-    native: bool = False
-    subprocesses: bool = False
-    locals: bool = False
-    leaks: bool = False
-    trace_python_allocators: bool = False
+
+
+# pydantic lists the last base's fields first.
+class Record(Switches, _RecordHead):
+    """What profiles and batches have in common. Statuses and kinds are text, so that new ones still parse."""
+
     tags: dict[str, str] = {}
     trigger: TriggerInfo | None = None
     submitted_by: str

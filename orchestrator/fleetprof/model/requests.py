@@ -1,112 +1,16 @@
 """What a caller asks for. Unknown fields are refused by name."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     StringConstraints,
     model_validator,
 )
 
-from fleetprof.common.globs import has_wildcard
-from fleetprof.model.base import Kind
-
-DEFAULT_DURATION = 10.0
-MIN_DURATION = 0.1
-_MOST_FIELDS = 100
-_MOST_WILDCARDS = 32
-
-
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("should be a number, not true or false")
-    return value
-
-
-def _few_wildcards(globs: list[str]) -> list[str]:
-    if sum(map(has_wildcard, globs)) > _MOST_WILDCARDS:
-        raise ValueError(f"at most {_MOST_WILDCARDS} may have wildcards")
-    return globs
-
-
-Numeric = BeforeValidator(_not_boolean)
-Pid = Annotated[int, Field(ge=1, le=2**31 - 1), Numeric]
-NodeId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:-]*$", max_length=253)]
-Name = Annotated[str, StringConstraints(min_length=1, max_length=253)]
-Globs = Annotated[list[Name], Field(max_length=1000, fail_fast=True), AfterValidator(_few_wildcards)]
-LabelKey = Annotated[str, StringConstraints(pattern=r"^[^=\x00-\x1f]+$", max_length=128)]
-Labels = Annotated[
-    dict[LabelKey, Annotated[str, StringConstraints(max_length=256)]], Field(max_length=32, fail_fast=True)
-]
-Sampling = Literal["auto", "pausing", "nonpausing"]
-
-_SAMPLED = ("cpu", "wall", "gil")
-_KINDS_OF_OPTION = {
-    "rate": _SAMPLED,
-    "subprocesses": (*_SAMPLED, "stacks"),
-    "locals": ("stacks",),
-    "leaks": ("memory",),
-    "trace_python_allocators": ("memory",),
-}
-
-
-class Request(BaseModel):
-    """Each mistake costs time to describe, so collections stop at their first, and fields are counted."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_few_fields(cls, given: object) -> object:
-        if isinstance(given, dict) and len(given) > _MOST_FIELDS:
-            raise ValueError(f"there are {len(given):,} fields, far more than are known")
-        return given
-
-
-class CaptureOptions(Request):
-    kind: Kind = "cpu"
-    duration: Annotated[float, Field(ge=MIN_DURATION), Numeric] = DEFAULT_DURATION
-    rate: Annotated[int, Field(ge=1), Numeric] | None = Field(None, description="Samples a second.")
-    sampling: Sampling = "auto"
-    native: bool = False
-    subprocesses: bool = False
-    locals: bool = False
-    leaks: bool = False
-    trace_python_allocators: bool = False
-    tags: Labels = {}
-
-    @model_validator(mode="after")
-    def _options_fit_the_kind(self) -> Self:
-        for option, kinds in _KINDS_OF_OPTION.items():
-            if getattr(self, option) and self.kind not in kinds:
-                raise ValueError(f"`{option}` goes with kind {' or '.join(kinds)}, not {self.kind}")
-        if self.kind == "memory" and self.sampling != "auto":
-            raise ValueError("`sampling` doesn't go with kind memory, which traces every allocation")
-        if self.native and self.sampling == "nonpausing":
-            raise ValueError("`native` has to pause the target, so it can't go with sampling nonpausing")
-        return self
-
-
-class TriggerFrame(Request):
-    function: Annotated[str, StringConstraints(max_length=512)]
-    file: Annotated[str, StringConstraints(max_length=1024)]
-    line: Annotated[int, Field(ge=0, le=2**31 - 1), Numeric]
-
-
-class Trigger(Request):
-    """Why a capture was asked for, where no person asked."""
-
-    type: Name = Field(description="`lag`, or the type of a rule's condition.")
-    reading: Annotated[float, Numeric] | None = Field(None, description="What was measured.")
-    frames: Annotated[list[TriggerFrame], Field(max_length=256, fail_fast=True)] = Field(
-        [], description="The stack at that moment, innermost first."
-    )
-    rule: Name | None = None
-    detail: Annotated[str, StringConstraints(max_length=1000)] = ""
+from fleetprof.model.base import Globs, Labels, Name, Numeric, Pid, Request
+from fleetprof.model.options import CaptureOptions
+from fleetprof.model.triggers import Trigger
 
 
 class Retention(Request):

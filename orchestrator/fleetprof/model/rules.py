@@ -10,14 +10,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 from fleetprof.common.amounts import Bytes, Seconds, Share, format_seconds
 from fleetprof.common.errors import Problem
 from fleetprof.common.text import format_bytes
-from fleetprof.model.requests import (
-    DEFAULT_DURATION,
-    MIN_DURATION,
-    CaptureOptions,
-    Numeric,
-    Request,
-    Selector,
-)
+from fleetprof.model.base import Numeric, Request
+from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.options import DEFAULT_DURATION, MIN_DURATION, CaptureOptions
+from fleetprof.model.requests import Selector
 
 MAX_RULES = 200
 _DAY = 86400
@@ -124,7 +120,7 @@ class RuleSpec(Request):
     def _fits_its_interval(self) -> Self:
         if isinstance(self.condition, IntervalCondition):
             every, capture = self.condition.every, self.capture
-            if capture.kind != "stacks" and capture.duration > every:
+            if capture.kind not in DUMP_KINDS and capture.duration > every:
                 raise ValueError(
                     f"the capture's `duration`, {capture.duration:g} s, is longer than `every`, {every:g} s"
                 )

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from fleetprof.model.requests import Request
+from fleetprof.model.base import Request
 from fleetprof.model.tokens import TokenInfo
 
 

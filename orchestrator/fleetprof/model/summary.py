@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fleetprof.model.base import Notice
+from fleetprof.common.errors import Notice
 
 
 class Frame(BaseModel):

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, StringConstraints, model_validator
 
-from fleetprof.model.base import Kind
-from fleetprof.model.requests import Labels, Request
+from fleetprof.model.base import Labels, Request
+from fleetprof.model.kinds import KINDS, Kind
 
 Role = Literal["read", "profile", "admin", "agent"]
 TokenName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@-]*$", max_length=64)]
@@ -16,7 +16,7 @@ class TokenRequest(Request):
     name: TokenName
     role: Role
     labels: Labels = Field({}, description="Only nodes with these labels. The values are globs.")
-    kinds: Annotated[list[Kind], Field(max_length=5, fail_fast=True)] = Field(
+    kinds: Annotated[list[Kind], Field(max_length=len(KINDS), fail_fast=True)] = Field(
         [], description="Only these kinds."
     )
 

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from fleetprof.model.base import Kind, Notice
+from fleetprof.common.errors import Notice
+from fleetprof.model.kinds import Kind, Unit
 
-Unit = Literal["seconds", "bytes", "threads"]
 Mode = Literal["pausing", "nonpausing", "tracing"]
 Activity = Literal["running", "gil", "lock", "other"]
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from fleetprof.common.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import has_labels
 from fleetprof.common.text import plural, shorten
-from fleetprof.model.base import Notice
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.frames.idle import is_parked
 from fleetprof.profile.model import Process, Profile, Sketch, Thread
 from fleetprof.profile.sketch import sketched_runs
@@ -54,7 +54,7 @@ def _only_labelled(profile: Profile, labels: Mapping[str, str]) -> Profile:
         known = {f"{k}={p.labels[k]}" for p in profile.processes for k in labels if k in p.labels}
         known = known or {key for process in profile.processes for key in process.labels}
         raise FleetprofError(
-            "invalid_request",
+            ErrorCode.INVALID_REQUEST,
             f"No process in this result has the labels {wanted}.",
             f"Its processes have: {shorten(', '.join(sorted(known)), 300) or 'no labels'}.",
         )
@@ -65,7 +65,7 @@ def _only_labelled(profile: Profile, labels: Mapping[str, str]) -> Profile:
         pool, processes = None, [_from_sketch(process) for process in processes]
         if sketched:
             detail += f" The stacks of {sketched:,} of them are estimated from a subset of their samples."
-    warnings = [*profile.warnings, Notice(code="narrowed", detail=detail)]
+    warnings = [*profile.warnings, Notice(code=WarningCode.NARROWED, detail=detail)]
     return profile.model_copy(update={"processes": processes, "pool": pool, "warnings": warnings})
 
 
@@ -80,12 +80,14 @@ def _only_thread(profile: Profile, wanted: str) -> Profile:
     narrowed = _map_threads(
         profile,
         lambda thread: thread if wanted in (thread.name, str(thread.thread_id)) else None,
-        Notice(code="narrowed", detail=f"Only thread {wanted} is shown; shares are of that thread."),
+        Notice(
+            code=WarningCode.NARROWED, detail=f"Only thread {wanted} is shown; shares are of that thread."
+        ),
     )
     if not narrowed.processes:
         known = dict.fromkeys(thread.name or str(thread.thread_id) for _, thread in profile.threads())
         raise FleetprofError(
-            "invalid_request",
+            ErrorCode.INVALID_REQUEST,
             f"This profile has no thread {shorten(wanted, 100)!r}.",
             f"Give a thread's name or id. It has: {shorten(', '.join(known), 300) or 'none'}.",
         )
@@ -104,11 +106,13 @@ def _focus(profile: Profile, function: str) -> Profile:
         runs = [run for run in thread.runs if run.stack in stacks]
         return thread.model_copy(update={"runs": runs}) if runs else None
 
-    note = Notice(code="narrowed", detail=f"Only stacks through {function} are shown; shares are of those.")
+    note = Notice(
+        code=WarningCode.NARROWED, detail=f"Only stacks through {function} are shown; shares are of those."
+    )
     narrowed = _map_threads(profile, keep_focused, note)
     if not narrowed.processes:
         raise FleetprofError(
-            "invalid_request",
+            ErrorCode.INVALID_REQUEST,
             f"No sample in this profile passes through a function named {shorten(function, 100)!r}.",
             "Give `focus` a function's name as the summary shows it.",
         )
@@ -122,6 +126,7 @@ def _fold_idle(profile: Profile) -> Profile:
     if len(parked) in (0, len(sampled)):
         return profile
     note = Notice(
-        code="narrowed", detail=f"Left out: {plural(len(parked), 'thread')} that only waited for work."
+        code=WarningCode.NARROWED,
+        detail=f"Left out: {plural(len(parked), 'thread')} that only waited for work.",
     )
     return _map_threads(profile, lambda thread: None if id(thread) in parked else thread, note)

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes
+from fleetprof.model.codes import ErrorCode
 from fleetprof.profile.model import Profile
 
 FORMAT_VERSION = 1
@@ -44,7 +45,7 @@ def pack(
 
 def too_large(size: int, limit: int, form: str) -> FleetprofError:
     return FleetprofError(
-        "result_too_large",
+        ErrorCode.RESULT_TOO_LARGE,
         f"The result is {format_bytes(size)} {form}; the limit is {format_bytes(limit)}.",
         "Ask for a shorter duration or a lower rate.",
     )
@@ -95,7 +96,7 @@ class Result:
 
 def newer_format(what: str, found: int, known: int) -> FleetprofError:
     return FleetprofError(
-        "unsupported_data",
+        ErrorCode.UNSUPPORTED_DATA,
         f"This {what} has format {found}; this version of fleetprof reads formats up to {known}.",
         "Upgrade fleetprof on this host.",
     )
@@ -103,5 +104,5 @@ def newer_format(what: str, found: int, known: int) -> FleetprofError:
 
 def _damaged(reason: object) -> FleetprofError:
     return FleetprofError(
-        "unsupported_data", f"The stored result can't be read: {reason}.", "Capture it again."
+        ErrorCode.UNSUPPORTED_DATA, f"The stored result can't be read: {reason}.", "Capture it again."
     )

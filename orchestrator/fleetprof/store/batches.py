@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from fleetprof.common.errors import Problem
 from fleetprof.common.globs import shared_labels
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.requests import Retention, Target
 from fleetprof.store import keys
@@ -92,7 +93,7 @@ class Batches:
             id=id,
             resolution=resolution.model_dump_json(),
             failure=Outcome(error=error).model_dump_json(),
-            crashed=error.code == "internal_error",
+            crashed=error.code == ErrorCode.INTERNAL_ERROR,
         )
 
     async def add_members(self, batch: Stored, plan: Plan) -> None:

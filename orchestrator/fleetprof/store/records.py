@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from fleetprof.common.errors import Problem
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.requests import Retention
 from fleetprof.store import keys
 from fleetprof.store.audit import audit_entry
@@ -21,12 +22,12 @@ _SCAN = 2000
 _FORGET_NODES_AFTER_SECONDS = 86400
 _TIMEOUTS = {
     "queued": Problem(
-        code="start_timeout",
+        code=ErrorCode.START_TIMEOUT,
         detail="No worker took this capture in time.",
         remedy="Check that a worker is running (`fleetprof health`), then submit it again.",
     ),
     "running": Problem(
-        code="result_lost",
+        code=ErrorCode.RESULT_LOST,
         detail="The worker that held this capture went away, and no other took it over in time.",
         remedy="Check that a worker is running (`fleetprof health`), then submit it again.",
     ),
@@ -65,7 +66,7 @@ class Records:
             "terms": [*terms, *tags, *label_terms(spec.node_labels)],
             "fields": {
                 "spec": spec.model_dump_json(exclude_defaults=True),
-                "start_timeout": self._limits.start_timeout,
+                ErrorCode.START_TIMEOUT: self._limits.start_timeout,
                 "retention": self._limits.retention,
                 **fields,
             },

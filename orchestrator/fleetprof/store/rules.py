@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.rules import MAX_RULES, Firing, IntervalCondition, RuleChanges, RuleSpec, RuleState
 from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Database
@@ -111,7 +112,7 @@ class RuleStore:
             return None
         if reply == b"too_many":
             raise FleetprofError(
-                "too_large",
+                ErrorCode.TOO_LARGE,
                 f"There can be at most {MAX_RULES} rules.",
                 "Delete some, or widen their selectors.",
             )
@@ -153,7 +154,7 @@ class RuleStore:
         )
         if subject == b"capped":
             detail = f"Its condition holds, but it has reached its cap of {spec.max_per_hour} an hour."
-            raise FleetprofError("capped", detail, "Wait, or raise `max_per_hour`.")
+            raise FleetprofError(ErrorCode.CAPPED, detail)
         return Claim(id, subject.decode()) if subject else None
 
     async def settle(self, rule: StoredRule, claim: Claim, firing: Firing | None) -> None:

@@ -10,6 +10,7 @@ import redis
 
 from fleetprof.common import tls
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import SILENT_AFTER_SECONDS
 from fleetprof.profile.result import newer_format
 from fleetprof.store import keys
@@ -32,32 +33,32 @@ _FREE_SPACE = "Delete or unpin results that you no longer need"
 _ACL_REMEDY = "Give its user all commands but @admin, on the keys and channels fleetprof:* and rq:*."
 _REFUSALS = {
     "idempotency_conflict": (
-        "idempotency_conflict",
+        ErrorCode.IDEMPOTENCY_CONFLICT,
         "This Idempotency-Key was used in the last day for a different request.",
         "Use a new key for each distinct request.",
     ),
     "replay_deleted": (
-        "not_found",
+        ErrorCode.NOT_FOUND,
         "This Idempotency-Key made {}, which has since been deleted.",
         "Use a new key to capture again.",
     ),
     "captures_off": (
-        "captures_disabled",
+        ErrorCode.CAPTURES_DISABLED,
         "An operator has switched new captures off. Results can still be read.",
         "An admin turns them on with `fleetprof captures on`.",
     ),
     "started_without_captures": (
-        "captures_disabled",
+        ErrorCode.CAPTURES_DISABLED,
         "An operator has switched new captures off. Results can still be read.",
         "To turn them on, restart the API without --disable-captures (FLEETPROF_DISABLE_CAPTURES).",
     ),
     "queue_full": (
-        "overloaded",
+        ErrorCode.OVERLOADED,
         "The queue has no room for this: its limit is {} captures.",
         "Try again later, and check that workers are running.",
     ),
     "store_full": (
-        "overloaded",
+        ErrorCode.OVERLOADED,
         "The results are over their budget, and all that are left are pinned or in unfinished batches.",
         f"{_FREE_SPACE}, or raise --store-budget-bytes.",
     ),
@@ -113,8 +114,10 @@ def translated_errors() -> Iterator[None]:
 
 
 def _unavailable(detail: str, remedy: str) -> FleetprofError:
-    return FleetprofError("store_unavailable", detail, remedy)
+    return FleetprofError(ErrorCode.STORE_UNAVAILABLE, detail, remedy)
 
 
 def _out_of_memory() -> FleetprofError:
-    return FleetprofError("overloaded", "Redis has reached its `maxmemory`.", f"{_FREE_SPACE}, or raise it.")
+    return FleetprofError(
+        ErrorCode.OVERLOADED, "Redis has reached its `maxmemory`.", f"{_FREE_SPACE}, or raise it."
+    )

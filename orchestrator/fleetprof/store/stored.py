@@ -7,9 +7,11 @@ from typing import Any, Self, get_args
 
 from pydantic import BaseModel
 
-from fleetprof.common.errors import Problem
-from fleetprof.model.base import FINAL_STATUSES, Notice, Status
-from fleetprof.model.records import BatchRecord, ProcessInfo, ProfileRecord, TriggerInfo
+from fleetprof.common.errors import Notice, Problem
+from fleetprof.model.base import FINAL_STATUSES, Status
+from fleetprof.model.codes import ErrorCode
+from fleetprof.model.records import BatchRecord, ProcessInfo, ProfileRecord
+from fleetprof.model.triggers import TriggerInfo
 from fleetprof.profile.result import newer_format
 from fleetprof.store import keys
 
@@ -180,7 +182,7 @@ class Stored:
         first = Outcome.model_validate_json(self.fields.get("first_failure", "{}")).error
         if first is None:
             detail = "Every member was cancelled or deleted before it had a result."
-            return Problem(code="no_result", detail=detail, remedy="Submit the batch again.")
+            return Problem(code=ErrorCode.NO_RESULT, detail=detail, remedy="Submit the batch again.")
         detail = f"No member of {total:,} gave a result. The first to fail: {first.detail}"
         return first.model_copy(update={"detail": detail})
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetprof.formats.catalog import FORMATS
+from fleetprof.formats.catalog import RENDERERS
 from support import stored_data
 from support.problems import assert_problem
 from support.processes import clean_environment, script
@@ -46,7 +46,7 @@ def test_its_results_open_in_every_format_and_its_token_works(reopened):
     assert len(results) >= 6
     with reopened.http_as(FORMAT_1["token"]) as http:
         for path in results:
-            for format in FORMATS:
+            for format in RENDERERS:
                 assert http.get(path, params={"format": format}).is_success, (path, format)
 
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from fleetprof.common.text import printable
-from fleetprof.formats.catalog import FORMATS
+from fleetprof.formats.catalog import RENDERERS
 from fleetprof.formats.report import Report
 from fleetprof.formats.text import summary_text
 from fleetprof.model.summary import MissingMember, Summary
@@ -18,7 +18,7 @@ GONE = [
     ),
     MissingMember(node_id="node-8", code="agent_unreachable"),
 ]
-WITH_WORDS = sorted(set(FORMATS) - {"collapsed", "speedscope"})
+WITH_WORDS = sorted(set(RENDERERS) - {"collapsed", "speedscope"})
 
 
 def hung(missing=GONE):
@@ -33,7 +33,7 @@ def busy(**limits):
 
 
 def readable(name, report):
-    output = FORMATS[name].render(report)
+    output = RENDERERS[name](report)
     return gzip.decompress(output).decode(errors="ignore") if name == "pprof" else output.decode()
 
 
@@ -99,7 +99,7 @@ def test_locals_are_not_hidden_by_groups():
     assert "rows: [1, 2]" in readable("text", Report(merge("stacks", [dump(), dump()]), merged=True))
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", RENDERERS)
 def test_a_pooled_merge_loses_nothing(name):
     pooled, whole = busy(max_runs=4), busy()
     assert weights_by_stack(pooled.profile) == weights_by_stack(whole.profile)
@@ -109,7 +109,7 @@ def test_a_pooled_merge_loses_nothing(name):
         assert readable(name, pooled) == readable(name, whole)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", RENDERERS)
 @pytest.mark.parametrize("kind", ["cpu", "stacks", "memory"])
 def test_a_batch_with_no_result_renders(name, kind):
     output = readable(name, Report(merge(kind, []), merged=True, missing=GONE))
@@ -123,7 +123,7 @@ def awkward_batch(text):
     return Report(merge("stacks", members), merged=True, missing=missing)
 
 
-@pytest.mark.parametrize("name", sorted(set(FORMATS) - {"pprof"}))
+@pytest.mark.parametrize("name", sorted(set(RENDERERS) - {"pprof"}))
 def test_members_names_are_safe_on_a_terminal(name):
     output = readable(name, awkward_batch("".join(AWKWARD_NAMES))).replace("\n", "")
     assert printable(output) == output

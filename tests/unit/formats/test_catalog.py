@@ -6,8 +6,8 @@ import pytest
 
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import printable
-from fleetprof.formats.catalog import FORMATS
-from fleetprof.model.formats import EXTENSIONS, FORMAT_NAMES, format_for_path
+from fleetprof.formats.catalog import RENDERERS
+from fleetprof.model.formats import FORMATS, format_for_path
 from fleetprof.profile.model import Profile
 from fleetprof.profile.narrow import narrow
 from support.profiles import AWKWARD_NAMES, UNITS, deep, idle, named, render, shop
@@ -18,14 +18,10 @@ def readable(name, profile):
     return gzip.decompress(output).decode(errors="ignore") if name == "pprof" else output.decode()
 
 
-def test_every_name_but_memray_has_a_renderer():
-    assert set(FORMAT_NAMES) == {*FORMATS, "memray"}
-
-
 @pytest.mark.parametrize(
     ("path", "name"),
     [
-        *((f"out{extension}", name) for name, extension in EXTENSIONS.items()),
+        *((f"out{format.extension}", name) for name, format in FORMATS.items() if format.by_extension),
         ("CPU.SVG", "svg"),
         ("a.svg/b.htm", "html"),
         ("cpu.json", "speedscope"),
@@ -56,33 +52,33 @@ def test_what_clients_and_agents_import_stays_light():
     assert {"jinja2", "google.protobuf", "fleetprof.formats.catalog"}.isdisjoint(loaded)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", RENDERERS)
 @pytest.mark.parametrize("kind", ["cpu", "memory", "stacks"])
 def test_a_very_deep_stack_keeps_its_innermost_frame(name, kind):
     assert "level1999" in readable(name, deep(kind))
 
 
-@pytest.mark.parametrize("name", sorted(set(FORMATS) - {"collapsed", "speedscope"}))
+@pytest.mark.parametrize("name", sorted(set(RENDERERS) - {"collapsed", "speedscope"}))
 def test_an_idle_profile_shows_its_findings_and_warnings(name):
     output = readable(name, idle())
     assert "The process was idle" in output
     assert "The sampler fell behind." in output
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", RENDERERS)
 def test_a_profile_of_no_process_renders(name):
     for kind, unit in UNITS.items():
         assert bool(render(name, Profile(kind=kind, unit=unit))) == (name != "collapsed")
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", RENDERERS)
 def test_what_narrowing_left_out_is_not_exported(name):
     output = readable(name, narrow(shop(), thread="jobs"))
     assert "loads" in output
     assert "dedupe" not in output
 
 
-@pytest.mark.parametrize("name", sorted(set(FORMATS) - {"pprof"}))
+@pytest.mark.parametrize("name", sorted(set(RENDERERS) - {"pprof"}))
 @pytest.mark.parametrize("kind", ["cpu", "stacks"])
 def test_output_is_safe_on_a_terminal(name, kind):
     for awkward in AWKWARD_NAMES:

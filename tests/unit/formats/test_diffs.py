@@ -5,7 +5,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from fleetprof.common.text import printable
-from fleetprof.formats.diff import DIFF_FORMATS, DiffReport, diff_text, svg
+from fleetprof.formats.catalog import DIFF_RENDERERS
+from fleetprof.formats.diff import svg
+from fleetprof.formats.diff.report import DiffReport
+from fleetprof.formats.diff.text import diff_text
 from fleetprof.model.diff import Diff
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
@@ -28,7 +31,7 @@ def release(added="added", **options):
 
 
 def render(name, report):
-    return DIFF_FORMATS[name].render(report).decode()
+    return DIFF_RENDERERS[name](report).decode()
 
 
 def test_text():
@@ -71,13 +74,13 @@ def test_the_svg_is_red_for_more_blue_for_less_and_grey_for_noise():
     assert float(boxes["goes"].get("width")) == pytest.approx(0.2 * float(boxes["all:"].get("width")), abs=2)
 
 
-@pytest.mark.parametrize("name", DIFF_FORMATS)
+@pytest.mark.parametrize("name", DIFF_RENDERERS)
 def test_every_format_has_the_verdict_and_the_missing(name):
     output = render(name, release(new_missing=[MissingMember(node_id="node-8", code="agent_unreachable")]))
     assert all(word in output.lower() for word in ("inconclusive", "node-8", "grows"))
 
 
-@pytest.mark.parametrize("name", DIFF_FORMATS)
+@pytest.mark.parametrize("name", DIFF_RENDERERS)
 def test_empty_sides_render(name):
     for kind, unit in UNITS.items():
         empty = Profile(kind=kind, unit=unit)
@@ -88,7 +91,7 @@ def test_empty_sides_render(name):
 @pytest.mark.parametrize("awkward", AWKWARD_NAMES)
 def test_names_stay_text(awkward):
     report = compared(counted({"f": 1000}), counted({awkward: 1000}), base_id=awkward)
-    for name in DIFF_FORMATS:
+    for name in DIFF_RENDERERS:
         output = render(name, report).replace("\n", "")
         assert printable(output) == output
     assert json.loads(render("summary", report))["changes"][0]["function"] == awkward

@@ -18,6 +18,7 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.common.linux import raise_open_file_limit
 from fleetprof.common.network import join_address
 from fleetprof.common.process_key import boot_id, namespace_id
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Registration
 from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
@@ -40,7 +41,9 @@ def main() -> None:
     try:
         asyncio.run(_serve(settings))
     except FleetprofError as error:
-        exit_with(PROGRAM, str(error), 3 if error.code in ("unauthorized", "forbidden") else 2)
+        exit_with(
+            PROGRAM, str(error), 3 if error.code in (ErrorCode.UNAUTHORIZED, ErrorCode.FORBIDDEN) else 2
+        )
 
 
 async def _serve(settings: AgentSettings) -> None:
@@ -87,10 +90,9 @@ def _listen(server: grpc.aio.Server, settings: AgentSettings) -> int:
         return server.add_insecure_port(address)
     except (RuntimeError, OSError) as error:
         raise FleetprofError(
-            "cannot_listen",
+            ErrorCode.CANNOT_LISTEN,
             f"Can't listen on {address}: the port is taken, the address is not this host's, "
             "or the TLS files are wrong.",
-            "Give another --host or --port; port 0 picks a free one.",
         ) from error
 
 

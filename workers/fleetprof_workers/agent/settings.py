@@ -4,15 +4,15 @@ import json
 import os
 import socket
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Self
 
 from platformdirs import user_data_path
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from fleetprof.common.network import is_loopback
-from fleetprof.model.base import Kind
+from fleetprof.model.base import Labels, NodeId
+from fleetprof.model.kinds import KINDS, Kind, Permission
 from fleetprof.model.nodes import Host, Secret
-from fleetprof.model.requests import Labels, NodeId
 from fleetprof.runtime.settings import CaFile, ListenerSettings, read_secret, split_list
 
 Repeatable = BeforeValidator(split_list)
@@ -104,8 +104,9 @@ class AgentSettings(ListenerSettings):
             raise ValueError("the token holds characters that no token has")
         if self.advertise and not is_loopback(self.advertise) and is_loopback(self.host):
             raise ValueError(f"nothing would listen at {self.advertise}: give --host too")
-        if "memory" in self.allow_kind and not self.allow_memory:
-            raise ValueError("--allow-kind memory needs --allow-memory too")
+        for kind in self.allow_kind:
+            if (needed := KINDS[kind].permission) and not self.grants(needed):
+                raise ValueError(f"--allow-kind {kind} needs {needed.flag} too")
         self.fixed_secret()
         return self
 
@@ -123,7 +124,10 @@ class AgentSettings(ListenerSettings):
 
     @property
     def kinds(self) -> list[str]:
-        return [kind for kind in self.allow_kind or get_args(Kind) if kind != "memory" or self.allow_memory]
+        return [kind for kind in self.allow_kind or KINDS if self.grants(KINDS[kind].permission)]
+
+    def grants(self, permission: Permission | None) -> bool:
+        return permission is None or bool(getattr(self, permission.setting))
 
 
 def _read_join_file(path: Path) -> dict[str, Any]:

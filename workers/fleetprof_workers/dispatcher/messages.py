@@ -3,25 +3,16 @@
 import math
 from typing import Any
 
-from fleetprof.common.errors import FleetprofError, Problem
+from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.common.text import printable, shorten
-from fleetprof.model.base import Notice
+from fleetprof.model.codes import ErrorCode
+from fleetprof.model.options import OPTIONS
 from fleetprof.model.records import ProcessInfo
 from fleetprof.store.leases import Ending, Route
 from fleetprof.store.stored import Outcome
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
 _LAST_TIME = 2**33
-_SAME_NAME = (
-    "kind",
-    "rate",
-    "sampling",
-    "native",
-    "subprocesses",
-    "locals",
-    "leaks",
-    "trace_python_allocators",
-)
 
 
 def request_for(route: Route) -> pb.GetProfilingStatsRequest:
@@ -30,12 +21,14 @@ def request_for(route: Route) -> pb.GetProfilingStatsRequest:
     except (ValueError, TypeError, KeyError, OverflowError) as error:
         # Or this one job would end every worker that takes it.
         detail = f"The request can't be put to an agent: {shorten(printable(str(error)), 200)}."
-        raise FleetprofError("invalid_request", detail, "Submit it again with smaller values.") from error
+        raise FleetprofError(
+            ErrorCode.INVALID_REQUEST, detail, "Submit it again with smaller values."
+        ) from error
 
 
 def _request_for(route: Route) -> pb.GetProfilingStatsRequest:
     record, spec = route.record, route.record.spec
-    options: dict[str, Any] = {name: spec.options.get(name) for name in _SAME_NAME}
+    options: dict[str, Any] = {name: spec.options.get(name) for name in ("kind", *OPTIONS)}
     return pb.GetProfilingStatsRequest(
         pid=spec.pid or 0,
         duration=round(spec.options["duration"]),
@@ -45,7 +38,7 @@ def _request_for(route: Route) -> pb.GetProfilingStatsRequest:
         process_key=spec.process_key or "",
         age_seconds=route.age_seconds,
         in_batch="batch" in record.fields,
-        start_timeout_seconds=float(record.fields["start_timeout"]),
+        start_timeout_seconds=float(record.fields[ErrorCode.START_TIMEOUT]),
         max_result_bytes=spec.max_result_bytes,
         max_unpacked_bytes=spec.max_unpacked_bytes,
         **options,
@@ -68,7 +61,7 @@ def ending_of(profiling_id: str, reply: pb.GetProfilingStatsReply, result: bytes
         outcome.error = Problem(code=reply.error.code, detail=reply.error.detail, remedy=reply.error.remedy)
     elif not (result or reply.cancelled):
         outcome.error = Problem(
-            code="profiler_failed",
+            code=ErrorCode.PROFILER_FAILED,
             detail="The agent sent neither a result nor an error.",
             remedy="Upgrade it.",
         )
@@ -84,21 +77,22 @@ def failure(profiling_id: str, error: FleetprofError) -> Ending:
 
 def unregistered(node_id: str) -> FleetprofError:
     return FleetprofError(
-        "agent_unreachable", f"Node {node_id} is no longer registered.", "Start its agent, and submit again."
+        ErrorCode.AGENT_UNREACHABLE,
+        f"Node {node_id} is no longer registered.",
+        "Start its agent, and submit again.",
     )
 
 
 def restarted(node_id: str) -> FleetprofError:
     return FleetprofError(
-        "agent_restarted",
+        ErrorCode.AGENT_RESTARTED,
         f"The agent of node {node_id} restarted after this capture was sent to it, so the capture is lost.",
-        "Submit it again.",
     )
 
 
 def foreign_job() -> FleetprofError:
     return FleetprofError(
-        "profiler_failed",
+        ErrorCode.PROFILER_FAILED,
         "This capture's RQ job was deleted or changed by something other than fleetprof.",
         "Submit it again, and check what else writes to this Redis.",
     )

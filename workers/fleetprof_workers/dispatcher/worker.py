@@ -18,6 +18,7 @@ from typing import Any
 from rq.worker import SimpleWorker, WorkerStatus
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof.store import keys
 from fleetprof.store.connection import connect
 from fleetprof.store.health import WorkerReports
@@ -120,7 +121,7 @@ class CaptureWorker(SimpleWorker):
             self._store_endings()
             self._claim()
         except FleetprofError as error:
-            if error.code == "unsupported_data":
+            if error.code == ErrorCode.UNSUPPORTED_DATA:
                 raise
             # Calls go on meanwhile, and their endings wait here until they can be stored.
             if self._store_trouble != error.detail:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import has_labels
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.tokens import Role, TokenInfo
 from fleetprof.runtime.credentials import digest
 from fleetprof.store.nodes import KnownNode
@@ -78,7 +79,7 @@ class Caller:
 
     def _forbidden(self, reason: str) -> FleetprofError:
         return FleetprofError(
-            "forbidden",
+            ErrorCode.FORBIDDEN,
             f"The token `{self.name}` {reason}.",
             "An admin makes others with `fleetprof tokens create`.",
         )
@@ -116,7 +117,7 @@ class Access:
 
 def unauthorized(detail: str) -> FleetprofError:
     return FleetprofError(
-        "unauthorized",
+        ErrorCode.UNAUTHORIZED,
         detail,
         "Send `Authorization: Bearer TOKEN`. The CLI and the client take it from FLEETPROF_TOKEN, "
         "or from the client.json that `fleetprof up` writes.",

@@ -12,6 +12,7 @@ from starlette.requests import HTTPConnection
 
 from fleetprof.api.auth.access import Access, Caller
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof.runtime.credentials import digest, new_secret
 from fleetprof.store.sessions import Grant, Grants
 
@@ -69,7 +70,7 @@ class Sessions:
         grant = await self._grants.take_link(code)
         if grant is None:
             detail = "This sign-in link has been used, or has expired."
-            raise FleetprofError("unauthorized", detail, _SIGN_IN_AGAIN)
+            raise FleetprofError(ErrorCode.UNAUTHORIZED, detail, _SIGN_IN_AGAIN)
         return await self._caller(grant)
 
     async def _by_session(self, request: HTTPConnection) -> Caller:
@@ -83,16 +84,16 @@ class Sessions:
             if key is None or digest(key) == grant.key_digest:
                 request.scope["session_cookie"] = cookie
                 return await self._caller(grant)
-        raise FleetprofError("unauthorized", "The session has ended.", _SIGN_IN_AGAIN)
+        raise FleetprofError(ErrorCode.UNAUTHORIZED, "The session has ended.", _SIGN_IN_AGAIN)
 
     async def _caller(self, grant: Grant) -> Caller:
         try:
             return await self._access.by_digest(grant.token_digest)
         except FleetprofError as error:
-            if error.code != "unauthorized":
+            if error.code != ErrorCode.UNAUTHORIZED:
                 raise
             detail = "The token behind this sign-in has been revoked."
-            raise FleetprofError("unauthorized", detail, _SIGN_IN_AGAIN) from None
+            raise FleetprofError(ErrorCode.UNAUTHORIZED, detail, _SIGN_IN_AGAIN) from None
 
 
 def cookie_place(request: HTTPConnection) -> CookiePlace:
@@ -116,4 +117,4 @@ def _cookies(request: HTTPConnection) -> list[str]:
 
 
 def _from_elsewhere(detail: str) -> FleetprofError:
-    return FleetprofError("forbidden", detail, "Use fleetprof's own pages, or send a token instead.")
+    return FleetprofError(ErrorCode.FORBIDDEN, detail, "Use fleetprof's own pages, or send a token instead.")

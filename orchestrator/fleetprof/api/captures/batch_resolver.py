@@ -8,10 +8,10 @@ from itertools import zip_longest
 
 from fleetprof.api.fleet.locator import Directory
 from fleetprof.api.fleet.processes import Fleet, Survey
-from fleetprof.common.errors import FleetprofError, Problem
+from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.common.globs import has_labels, shared_labels
 from fleetprof.common.text import plural, shorten
-from fleetprof.model.base import Notice
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.requests import Selector, Target
 from fleetprof.store.batches import Batches, Plan, Wish
@@ -59,7 +59,7 @@ class Resolver:
                 "Its log has the traceback. Please report it.",
             )
             await self._batches.fail(
-                batch_id, Problem(code="internal_error", detail=detail, remedy=remedy), Resolution()
+                batch_id, Problem(code=ErrorCode.INTERNAL_ERROR, detail=detail, remedy=remedy), Resolution()
             )
 
     async def _store_plan(self, batch_id: str, spec: Spec, wish: Wish) -> None:
@@ -69,7 +69,7 @@ class Resolver:
                 await self._batches.set_plan(batch_id, plan, resolution)
                 return
             except FleetprofError as error:
-                if error.code == "store_unavailable":
+                if error.code == ErrorCode.STORE_UNAVAILABLE:
                     raise
                 problem = error.problem
         await self._batches.fail(batch_id, problem, resolution)
@@ -91,20 +91,20 @@ class Resolver:
             detail = (
                 f"This is a sample of {wish.sample:,} of {len(members):,} processes, spread across nodes."
             )
-            resolution.warnings.append(Notice(code="sampled", detail=detail))
+            resolution.warnings.append(Notice(code=WarningCode.SAMPLED, detail=detail))
             members = _spread(members, wish.sample)
         if len(members) > self._max_targets:
             problem = too_many_targets(len(members), self._max_targets).problem
         used = [nodes[node_id] for node_id in {member.node_id for member in members} if node_id in nodes]
         resolution.node_labels = shared_labels(node.labels for node in used)
-        warned = any(warning.code != "sampled" for warning in resolution.warnings)
+        warned = any(warning.code != WarningCode.SAMPLED for warning in resolution.warnings)
         resolution.names_other_nodes = warned or any(member.error for member in members)
         return Plan(members=members, node_labels={n.node_id: n.labels for n in used}), resolution, problem
 
 
 def too_many_targets(count: int, limit: int) -> FleetprofError:
     return FleetprofError(
-        "too_large",
+        ErrorCode.TOO_LARGE,
         f"This batch would have {count:,} members; the limit is {limit:,}.",
         "Take a `sample` (--sample N), or split it.",
     )
@@ -143,4 +143,6 @@ def _no_match(selector: Selector, survey: Survey) -> Problem:
         detail += "No node that could hold one is online."
     if survey.missing_nodes:
         detail += f" Out of reach: {shorten(', '.join(survey.missing_nodes), 200)}."
-    return Problem(code="no_match", detail=detail, remedy="`fleetprof ps` lists what the agents can see.")
+    return Problem(
+        code=ErrorCode.NO_MATCH, detail=detail, remedy="`fleetprof ps` lists what the agents can see."
+    )

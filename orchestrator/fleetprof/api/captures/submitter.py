@@ -10,9 +10,12 @@ from fleetprof.api.fleet.locator import Locator
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import PlannedTarget
-from fleetprof.model.records import Page, TriggerInfo
-from fleetprof.model.requests import BatchRequest, CaptureOptions, ProfileRequest, Submission
+from fleetprof.model.options import CaptureOptions
+from fleetprof.model.records import Page
+from fleetprof.model.requests import BatchRequest, ProfileRequest, Submission
+from fleetprof.model.triggers import TriggerInfo
 from fleetprof.store.batches import Batches, Wish
 from fleetprof.store.records import Idempotency, Records
 from fleetprof.store.stored import Spec, Stored
@@ -83,7 +86,7 @@ class Submitter:
         ):
             if (options[name] or 0) > limit:
                 raise FleetprofError(
-                    "invalid_request",
+                    ErrorCode.INVALID_REQUEST,
                     f"`{name}`: should be at most {limit:g} {unit}.",
                     f"Ask for less, or have the operator raise --max-{name}.",
                 )

@@ -9,6 +9,7 @@ from fleetprof.api.auth.access import Caller
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.process_key import ProcessKey
 from fleetprof.common.text import shorten
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.requests import Target
 from fleetprof.store.nodes import KnownNode, Nodes
 
@@ -67,7 +68,7 @@ class Directory:
         remedy = "`fleetprof nodes` lists them."
         if not self._by_id:
             remedy = "Start `fleetprof-agent` on the node, or check that the token isn't limited to others."
-        return FleetprofError("unknown_node", detail, remedy)
+        return FleetprofError(ErrorCode.UNKNOWN_NODE, detail, remedy)
 
 
 def _present(nodes: Iterable[KnownNode]) -> list[KnownNode]:
@@ -79,7 +80,9 @@ def _present(nodes: Iterable[KnownNode]) -> list[KnownNode]:
 def _only(nodes: list[KnownNode], trouble: str) -> KnownNode:
     if len(nodes) > 1:
         names = shorten(", ".join(node.node_id for node in nodes[:50]), 200)
-        raise FleetprofError("invalid_request", f"{trouble}: {names}.", "Name one with `node_id` (--node).")
+        raise FleetprofError(
+            ErrorCode.INVALID_REQUEST, f"{trouble}: {names}.", "Name one with `node_id` (--node)."
+        )
     return nodes[0]
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from fleetprof.agent_client import Agents
-from fleetprof.common.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import has_labels, matches, matches_any
-from fleetprof.model.base import Notice
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.nodes import Process
 from fleetprof.model.requests import Selector
 from fleetprof.store.nodes import KnownNode, Nodes
@@ -29,10 +29,14 @@ class Survey:
 
     @property
     def warnings(self) -> list[Notice]:
-        missing = [Notice(code="agent_unreachable", detail=why) for why in self.missing_nodes.values()]
+        missing = [
+            Notice(code=ErrorCode.AGENT_UNREACHABLE, detail=why) for why in self.missing_nodes.values()
+        ]
         found = [*missing, *self.notes]
         if len(found) > _WARNINGS_SHOWN:
-            rest = Notice(code="more_warnings", detail=f"{len(found) - _WARNINGS_SHOWN:,} more are left out.")
+            rest = Notice(
+                code=WarningCode.MORE_WARNINGS, detail=f"{len(found) - _WARNINGS_SHOWN:,} more are left out."
+            )
             return [*found[:_WARNINGS_SHOWN], rest]
         return found
 

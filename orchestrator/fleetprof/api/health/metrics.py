@@ -12,15 +12,11 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from fleetprof.model.codes import HealthCode
 from fleetprof.model.health import Health, Part, Statistics
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-PROBLEM_CODES = (
-    *("no_worker", "no_agent", "api_silent", "worker_silent", "agent_silent", "event_loop_stalled"),
-    *("queue_growing", "queue_stuck", "queue_full", "captures_disabled", "rule_failing"),
-    *("store_unavailable", "store_nearly_full", "store_evicts"),
-)
 # Parts report their phases' names, and one of another version could bring any number of them.
 _PHASES = {
     "api": ("check", "upkeep", "batches", "readings", "rules"),
@@ -63,7 +59,7 @@ class _Metrics(Collector):
         health = self._health
         codes = Counter(problem.code for problem in health.problems)
         yield _gauge("healthy", "1 unless a problem is an error.", (), [((), health.status != "error")])
-        yield _gauge("problems", "Problems that health reports.", ("code",), _counts(codes, PROBLEM_CODES))
+        yield _gauge("problems", "Problems that health reports.", ("code",), _counts(codes, list(HealthCode)))
         yield from _of_queue_and_store(health)
         everyone = {"api": health.apis, "worker": health.workers, "agent": health.agents}
         rows = [

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from fleetprof.common.text import format_bytes, plural
+from fleetprof.model.codes import HealthCode
 from fleetprof.model.health import HealthProblem, Part, QueueHealth, StoreHealth
 from fleetprof.store.nodes import KnownNode
 
@@ -20,17 +21,17 @@ _TITLES = {"api": "API", "worker": "worker", "agent": "agent"}
 _CHECK_WORKERS = "Check the workers with `fleetprof workers`. If they are at --max-in-flight, start more."
 
 
-def error(code: str, detail: str, remedy: str) -> HealthProblem:
+def error(code: HealthCode, detail: str, remedy: str) -> HealthProblem:
     return HealthProblem(severity="error", code=code, detail=detail, remedy=remedy)
 
 
-def warning(code: str, detail: str, remedy: str) -> HealthProblem:
+def warning(code: HealthCode, detail: str, remedy: str) -> HealthProblem:
     return HealthProblem(severity="warning", code=code, detail=detail, remedy=remedy)
 
 
 def store_hangs(seconds: float) -> HealthProblem:
     detail = f"Redis didn't answer within {seconds:g} s."
-    return error("store_unavailable", detail, "Check its load, and the network.")
+    return error(HealthCode.STORE_UNAVAILABLE, detail, "Check its load, and the network.")
 
 
 def of_workers(workers: Sequence[Part], queue: QueueHealth) -> Problems:
@@ -42,7 +43,7 @@ def of_workers(workers: Sequence[Part], queue: QueueHealth) -> Problems:
         detail += f" The last one went silent {min(map(_silence, workers)):.0f} s ago."
     if queue.depth:
         detail += f" {plural(queue.depth, 'capture')} {'is' if queue.depth == 1 else 'are'} waiting."
-    yield error("no_worker", detail, "Start `fleetprof-worker`, with the API's --redis-url.")
+    yield error(HealthCode.NO_WORKER, detail, "Start `fleetprof-worker`, with the API's --redis-url.")
 
 
 def of_lost_parts(parts: Sequence[Part]) -> Problems:
@@ -53,7 +54,7 @@ def of_lost_parts(parts: Sequence[Part]) -> Problems:
     ]
     for part in lost[:_NAMED]:
         yield warning(
-            f"{part.type}_silent",
+            HealthCode.API_SILENT if part.type == "api" else HealthCode.WORKER_SILENT,
             f"The {_name(part)} has been silent for {_silence(part):.0f} s. The others carry on.",
             "Check its log, and start it again. It is forgotten after 10 minutes.",
         )
@@ -62,24 +63,24 @@ def of_lost_parts(parts: Sequence[Part]) -> Problems:
 def of_nodes(nodes: Sequence[KnownNode]) -> Problems:
     if not any(node.online for node in nodes):
         detail = "No agent is online, so there is nothing to profile."
-        yield error("no_agent", detail, "Start `fleetprof-agent` on each node.")
+        yield error(HealthCode.NO_AGENT, detail, "Start `fleetprof-agent` on each node.")
     silent = [node for node in nodes if node.status == "silent" and node.is_expected]
     for node in silent[:_NAMED]:
         yield warning(
-            "agent_silent",
+            HealthCode.AGENT_SILENT,
             f"The agent of node {node.node_id} is silent: no heartbeat for {node.silent_seconds:.0f} s.",
             f"Check it and its network. If it is gone for good: `fleetprof nodes --forget {node.node_id}`.",
         )
     if silent[_NAMED:]:
         detail = f"{len(silent):,} agents are silent in all."
-        yield warning("agent_silent", detail, "`fleetprof nodes --status silent` lists them.")
+        yield warning(HealthCode.AGENT_SILENT, detail, "`fleetprof nodes --status silent` lists them.")
 
 
 def of_queue(queue: QueueHealth) -> Problems:
     if queue.depth >= _NEARLY_FULL * queue.limit:
         full = queue.depth >= queue.limit
         yield (error if full else warning)(
-            "queue_full",
+            HealthCode.QUEUE_FULL,
             f"The queue is {'full' if full else 'nearly full'}: {queue.depth:,} of {queue.limit:,} captures.",
             f"{_CHECK_WORKERS} Or raise --max-queued.",
         )
@@ -90,31 +91,31 @@ def of_queue(queue: QueueHealth) -> Problems:
     lowest = min(queue.recent, default=queue.depth)
     if queue.depth > lowest:
         detail = f"The queue is growing: from {lowest:,} to {plural(queue.depth, 'capture')}. {waited}"
-        yield warning("queue_growing", detail, _CHECK_WORKERS)
+        yield warning(HealthCode.QUEUE_GROWING, detail, _CHECK_WORKERS)
     elif queue.depth == max(queue.recent, default=queue.depth):
         detail = f"The queue is not moving: it stays at {plural(queue.depth, 'capture')}. {waited}"
-        yield warning("queue_stuck", detail, _CHECK_WORKERS)
+        yield warning(HealthCode.QUEUE_STUCK, detail, _CHECK_WORKERS)
 
 
 def of_store(store: StoreHealth, eviction_policy: str) -> Problems:
     used, most = store.memory_bytes or 0, store.max_memory_bytes
     if most and used >= _NEARLY_FULL * most:
         yield (error if used >= most else warning)(
-            "store_nearly_full",
+            HealthCode.STORE_NEARLY_FULL,
             f"The store is {'full' if used >= most else 'nearly full'}: Redis uses {_of(used, most)} "
             "`maxmemory`. At the limit, new captures are refused.",
             "Raise `maxmemory`, or lower --store-budget-bytes or --retention.",
         )
     if store.result_bytes >= _NEARLY_FULL * store.budget_bytes:
         yield warning(
-            "store_nearly_full",
+            HealthCode.STORE_NEARLY_FULL,
             f"The store is nearly full: results take {_of(store.result_bytes, store.budget_bytes)} budget. "
             "At the limit, the oldest are evicted before they expire.",
             "Pin those that must stay. Raise --store-budget-bytes, or lower --retention.",
         )
     if most and eviction_policy not in ("", "noeviction"):
         yield warning(
-            "store_evicts",
+            HealthCode.STORE_EVICTS,
             f"Redis's `maxmemory-policy` is {eviction_policy}, so a full Redis drops requests and results.",
             "Set it to noeviction.",
         )
@@ -125,7 +126,7 @@ def of_event_loops(parts: Sequence[Part]) -> Problems:
     for part in stalled[:_NAMED]:
         how = "Start it with --watch-lag to get a profile of its next stall. " if part.type == "api" else ""
         yield warning(
-            "event_loop_stalled",
+            HealthCode.EVENT_LOOP_STALLED,
             f"The event loop of the {_name(part)} has lately stalled for {_stall(part):.1f} s.",
             f"{how}Check whether its machine is short of CPU or memory.",
         )
@@ -134,7 +135,7 @@ def of_event_loops(parts: Sequence[Part]) -> Problems:
 def of_switch(captures_enabled: bool) -> Problems:
     if not captures_enabled:
         yield warning(
-            "captures_disabled",
+            HealthCode.CAPTURES_DISABLED,
             "New captures are switched off, also for rules and lag watchers.",
             "An admin runs `fleetprof captures on`, or restarts the API without --disable-captures.",
         )

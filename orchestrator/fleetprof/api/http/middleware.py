@@ -10,6 +10,7 @@ from fleetprof.api.http.problems import problem_response
 from fleetprof.api.services import Services
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes, shorten
+from fleetprof.model.codes import ErrorCode
 
 PREFIX = "/api/v1"
 OPENAPI_PATH = f"{PREFIX}/openapi.json"
@@ -62,7 +63,7 @@ class Gate:
         while True:
             message = await receive()
             if message["type"] != "http.request":
-                raise FleetprofError("invalid_request", "The body was cut short.", "Send it again.")
+                raise FleetprofError(ErrorCode.INVALID_REQUEST, "The body was cut short.", "Send it again.")
             body += message.get("body", b"")
             if len(body) > limit:
                 raise _too_large(limit)
@@ -85,7 +86,7 @@ def _unpack(body: bytes, encoding: str, limit: int) -> bytes:
         return body
     if encoding not in ("gzip", "deflate"):
         detail = f"The body's Content-Encoding, {shorten(encoding, 40)!r}, is not supported."
-        raise FleetprofError("invalid_request", detail, "Send it plain, or with gzip or deflate.")
+        raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, "Send it plain, or with gzip or deflate.")
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
     try:
         plain = unpacker.decompress(body, limit + 1)
@@ -100,13 +101,15 @@ def _unpack(body: bytes, encoding: str, limit: int) -> bytes:
 
 def _damaged(encoding: str) -> FleetprofError:
     return FleetprofError(
-        "invalid_request", f"The body is not one whole {encoding} stream.", "Send it again, or send it plain."
+        ErrorCode.INVALID_REQUEST,
+        f"The body is not one whole {encoding} stream.",
+        "Send it again, or send it plain.",
     )
 
 
 def _too_large(limit: int) -> FleetprofError:
     return FleetprofError(
-        "too_large",
+        ErrorCode.TOO_LARGE,
         f"The request's body is over the limit of {format_bytes(limit)}.",
         "Split the targets into several batches, or use a selector.",
     )

@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from fleetprof.common.errors import HTTP_STATUS, FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import printable, shorten
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.requests import BatchRequest, ProfileRequest, Selector
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,12 @@ log = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
 _KNOWN_FIELDS = sorted({*ProfileRequest.model_fields, *BatchRequest.model_fields})
 _MISTAKES_SHOWN = 5
+_HEADERS: dict[str, dict[str, str]] = {
+    ErrorCode.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    ErrorCode.STORE_UNAVAILABLE: {"Retry-After": "1"},
+    ErrorCode.OVERLOADED: {"Retry-After": "5"},
+}
+_STATUSES = {code.value: code.http_status for code in ErrorCode}
 
 
 class ProblemReply(BaseModel):
@@ -39,14 +46,16 @@ def classify(error: Exception) -> FleetprofError:
     if isinstance(error, HTTPException):
         remedy = "/api/v1/openapi.json lists the routes."
         if error.status_code == 404:
-            return FleetprofError("not_found", "There is no such route.", remedy)
+            return FleetprofError(ErrorCode.NOT_FOUND, "There is no such route.", remedy)
         if error.status_code == 405:
-            return FleetprofError("method_not_allowed", "This route doesn't take that method.", remedy)
-        return FleetprofError("invalid_request", "The body can't be read as JSON.", "Send one JSON object.")
+            return FleetprofError(
+                ErrorCode.METHOD_NOT_ALLOWED, "This route doesn't take that method.", remedy
+            )
+        return FleetprofError(
+            ErrorCode.INVALID_REQUEST, "The body can't be read as JSON.", "Send one JSON object."
+        )
     log.error("a request hit an error of our own", exc_info=error)
-    return FleetprofError(
-        "internal_error", "The API hit an error of its own.", "Its log has the traceback. Please report it."
-    )
+    return FleetprofError(ErrorCode.INTERNAL_ERROR, "The API hit an error of its own.")
 
 
 def invalid(errors: Sequence[Any]) -> FleetprofError:
@@ -54,7 +63,7 @@ def invalid(errors: Sequence[Any]) -> FleetprofError:
     if len(errors) > len(mistakes):
         mistakes.append(f"and {len(errors) - len(mistakes):,} more")
     return FleetprofError(
-        "invalid_request",
+        ErrorCode.INVALID_REQUEST,
         "; ".join(mistakes) + ".",
         "Correct the request. /api/v1/openapi.json describes every field.",
     )
@@ -86,16 +95,13 @@ def _hint(path: list[object]) -> str:
     return f" (did you mean `{near[0]}`?)" if near and near[0] != name else ""
 
 
-def status_of(error: FleetprofError) -> int:
-    return HTTP_STATUS.get(error.code, 500)
+def status_of(error: FleetprofError, default: int = 500) -> int:
+    """`default` is for a code without a status, such as one from a later version."""
+    return _STATUSES.get(error.code) or default
 
 
 def headers_of(error: FleetprofError) -> dict[str, str]:
-    return {
-        "unauthorized": {"WWW-Authenticate": "Bearer"},
-        "store_unavailable": {"Retry-After": "1"},
-        "overloaded": {"Retry-After": "5"},
-    }.get(error.code, {})
+    return _HEADERS.get(error.code, {})
 
 
 def problem_response(error: Exception) -> Response:

@@ -8,6 +8,7 @@ from typing import Any
 from fleetprof.api.results.stored_result import evicted, open_result, why_no_result
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import has_labels
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.fleet.merge import Merger
 from fleetprof.profile.model import Profile
@@ -29,7 +30,10 @@ class Merged:
     def missing(self, labels: dict[str, str]) -> list[MissingMember]:
         nodes = self.missing_nodes.items()
         return [
-            *(MissingMember(node_id=node_id, code="agent_unreachable", detail=why) for node_id, why in nodes),
+            *(
+                MissingMember(node_id=node_id, code=ErrorCode.AGENT_UNREACHABLE, detail=why)
+                for node_id, why in nodes
+            ),
             *(_missing(member, why) for member, why in self.absent if _may_have(member, labels)),
         ]
 
@@ -58,11 +62,15 @@ class Merges:
             read += len(members)
             absent += await self._off_loop(_merge_into, merger, members)
         if read < int(batch.fields["members"]):
-            raise FleetprofError("not_found", "The batch was deleted as it was read.", "Submit it again.")
+            raise FleetprofError(
+                ErrorCode.NOT_FOUND, "The batch was deleted as it was read.", "Submit it again."
+            )
         if read == len(absent):
-            raise next((why for _, why in absent if why.code == "unsupported_data"), evicted())
+            raise next((why for _, why in absent if why.code == ErrorCode.UNSUPPORTED_DATA), evicted())
         profile = await self._off_loop(merger.result)
-        profile.warnings += [note for note in batch.resolution.warnings if note.code != "agent_unreachable"]
+        profile.warnings += [
+            note for note in batch.resolution.warnings if note.code != ErrorCode.AGENT_UNREACHABLE
+        ]
         return Merged(profile, batch.resolution.missing_nodes, absent)
 
 
@@ -82,7 +90,7 @@ def _merge_into(
 
 def _why_missing(member: Stored) -> FleetprofError:
     if not member.fields:
-        return FleetprofError("not_found", "It has been deleted.")
+        return FleetprofError(ErrorCode.NOT_FOUND, "It has been deleted.")
     if error := member.outcome.error:
         return FleetprofError(error.code, error.detail)
     return why_no_result(member)

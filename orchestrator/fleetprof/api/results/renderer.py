@@ -10,9 +10,11 @@ from fleetprof.api.results.batch_merges import Merges
 from fleetprof.api.results.stored_result import evicted, open_result, why_no_result
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import shorten
-from fleetprof.formats.catalog import FORMATS
-from fleetprof.formats.diff import DIFF_FORMATS, DiffReport
+from fleetprof.formats.catalog import DIFF_RENDERERS, RENDERERS
+from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.report import Report
+from fleetprof.model.codes import ErrorCode
+from fleetprof.model.formats import FORMATS
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.model import Profile
@@ -26,12 +28,6 @@ Value = TypeVar("Value")
 
 # Rendering holds the GIL, so more threads would only slow the event loop. Two let a small job pass.
 _THREADS = 2
-# The formats that were made on the node: media type and extension.
-_ATTACHMENTS = {
-    "memray": ("application/octet-stream", ".bin"),
-    "memray-flamegraph": ("text/html; charset=utf-8", ".flamegraph.html"),
-    "memray-table": ("text/html; charset=utf-8", ".table.html"),
-}
 
 
 class Rendered(NamedTuple):
@@ -68,8 +64,8 @@ class Results:
             raise why_no_result(record)
 
     async def render(self, record: Stored, format: str, view: View) -> Rendered:
-        _check_format(format, [*FORMATS, *_ATTACHMENTS])
-        if format in _ATTACHMENTS:
+        _check_format(format, FORMATS)
+        if FORMATS[format].attachment:
             return await self._attachment(record, format, view)
         profile, missing = await self._load(record, view.labels)
         chosen = FORMATS[format]
@@ -78,17 +74,17 @@ class Results:
             narrowed = narrow(without_watcher(profile, record.spec.trigger), **vars(view))
             report = Report(narrowed, record.id, merged=record.type == "batch", missing=missing)
             _add_context(report, record)
-            return chosen.render(report)
+            return RENDERERS[format](report)
 
         return Rendered(await self._off_loop(work), chosen.media_type, _file_name(record, chosen.extension))
 
     async def compare(self, base: Stored, new: Stored, max_regression: float, format: str) -> Rendered:
-        _check_format(format, DIFF_FORMATS)
+        _check_format(format, DIFF_RENDERERS)
         (before, before_missing), (after, after_missing) = (
             await self._load(base, {}),
             await self._load(new, {}),
         )
-        chosen = DIFF_FORMATS[format]
+        chosen = FORMATS[format]
 
         def work() -> bytes:
             changes = diff(
@@ -100,24 +96,26 @@ class Results:
                 base_id=base.id,
                 new_id=new.id,
             )
-            return chosen.render(DiffReport(changes, before, after))
+            return DIFF_RENDERERS[format](DiffReport(changes, before, after))
 
         name = f"diff-{base.id[:8]}-{new.id[:8]}{chosen.extension}"
         return Rendered(await self._off_loop(work), chosen.media_type, name)
 
     async def _attachment(self, record: Stored, format: str, view: View) -> Rendered:
-        if record.spec.options["kind"] != "memory" or record.type != "profile" or view != View():
+        chosen = FORMATS[format]
+        if record.spec.options["kind"] not in chosen.kinds or record.type != "profile" or view != View():
             raise FleetprofError(
-                "invalid_request",
+                ErrorCode.INVALID_REQUEST,
                 f"Format {format} is memray's own, so only the whole memory profile of one process has it.",
                 "Ask for another format, such as html.",
             )
         body = await self._off_loop(open_result(record, await self._packed(record)).attachment, format)
         if body is None:
             detail = f"This result was stored without format {format}."
-            raise FleetprofError("no_result", detail, "Its warnings say why. The other formats are there.")
-        media_type, extension = _ATTACHMENTS[format]
-        return Rendered(body, media_type, _file_name(record, extension))
+            raise FleetprofError(
+                ErrorCode.NO_RESULT, detail, "Its warnings say why. The other formats are there."
+            )
+        return Rendered(body, chosen.media_type, _file_name(record, chosen.extension))
 
     async def _packed(self, record: Stored) -> bytes:
         self.require_result(record)
@@ -149,7 +147,7 @@ def _add_context(report: Report, record: Stored) -> None:
 def _check_format(format: str, known: Iterable[str]) -> None:
     if format not in known:
         detail = f"`format`: there is no format {shorten(format, 60)!r} here."
-        raise FleetprofError("invalid_request", detail, f"Use one of: {', '.join(known)}.")
+        raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, f"Use one of: {', '.join(known)}.")
 
 
 def _file_name(record: Stored, extension: str) -> str:

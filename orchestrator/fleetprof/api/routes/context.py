@@ -11,6 +11,7 @@ from fleetprof.api.auth.access import Caller
 from fleetprof.api.services import Services
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import shorten
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.tokens import Role
 from fleetprof.store.stored import Stored
 
@@ -36,14 +37,14 @@ class Asking:
     def checked(self, record: Stored | None, id: str, type: str | None = None) -> Stored:
         if record is None:
             raise FleetprofError(
-                "not_found",
+                ErrorCode.NOT_FOUND,
                 f"No {type or 'profile or batch'} has the id {shorten(id, 60)!r}.",
                 "It may have expired or been deleted. `fleetprof list` shows the history.",
             )
         record.check_format()
         if type not in (None, record.type):
             remedy = f"Use /api/v1/{_PLURALS[record.type]}/{id}."
-            raise FleetprofError("not_found", f"{id} is a {record.type}, not a {type}.", remedy)
+            raise FleetprofError(ErrorCode.NOT_FOUND, f"{id} is a {record.type}, not a {type}.", remedy)
         self.caller.require_readable(record)
         return record
 

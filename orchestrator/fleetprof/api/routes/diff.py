@@ -9,8 +9,8 @@ from starlette.responses import Response
 from fleetprof.api.routes.context import Reader
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
 from fleetprof.api.routes.lists import Text
+from fleetprof.model.base import Request
 from fleetprof.model.diff import Diff
-from fleetprof.model.requests import Request
 
 router = APIRouter(tags=["diff"])
 

@@ -10,12 +10,12 @@ from starlette.responses import PlainTextResponse, Response
 from fleetprof.api.health import metrics
 from fleetprof.api.routes.context import Agent, Reader
 from fleetprof.api.routes.lists import ListQuery, json_response, page_of
-from fleetprof.common.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import matches_any
-from fleetprof.model.base import Notice
+from fleetprof.model.base import Globs, NodeId, Request
+from fleetprof.model.codes import ErrorCode, HealthCode
 from fleetprof.model.health import AgentVitals, Health, Part, VitalsReceipt
 from fleetprof.model.records import Page
-from fleetprof.model.requests import Globs, NodeId, Request
 
 router = APIRouter(tags=["health"])
 unprefixed = APIRouter(tags=["health"])
@@ -51,7 +51,9 @@ async def list_workers(asking: Reader, query: Annotated[WorkersQuery, Query()]) 
     ]
     warnings = []
     if not any(worker.status == "online" for worker in everyone):
-        warnings.append(Notice(code="no_worker", detail="No worker is running, so no capture can start."))
+        warnings.append(
+            Notice(code=HealthCode.NO_WORKER, detail="No worker is running, so no capture can start.")
+        )
     return page_of(Part, workers, lambda worker: worker.id, query, warnings)
 
 
@@ -61,7 +63,7 @@ async def report_vitals(asking: Agent, node_id: NodeId, report: AgentVitals) -> 
     receipt = await asking.services.monitor.hear_from_agent(node_id, report)
     if receipt is None:
         detail = f"This agent is not the one registered as node {node_id}."
-        raise FleetprofError("node_conflict", detail, "Register first.")
+        raise FleetprofError(ErrorCode.NODE_CONFLICT, detail, "Register first.")
     return receipt
 
 

@@ -6,11 +6,11 @@ from typing import Annotated, TypeVar
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints
 from starlette.responses import Response
 
-from fleetprof.common.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.text import shorten
-from fleetprof.model.base import Notice
+from fleetprof.model.base import Request
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.records import Page
-from fleetprof.model.requests import Request
 
 Item = TypeVar("Item", bound=BaseModel)
 Text = Annotated[str, StringConstraints(max_length=1024)]
@@ -51,7 +51,9 @@ def page_response(
     for name in wanted:
         if name not in model.model_fields:
             detail = f"`fields`: these items have no field {shorten(name, 60)!r}."
-            raise FleetprofError("invalid_request", detail, f"They have: {', '.join(model.model_fields)}.")
+            raise FleetprofError(
+                ErrorCode.INVALID_REQUEST, detail, f"They have: {', '.join(model.model_fields)}."
+            )
     trimmed = [item.model_dump(include=set(wanted) or None) for item in items]
     return json_response(Page(items=trimmed, next_cursor=cursor, warnings=list(warnings)))
 

@@ -8,12 +8,12 @@ from starlette.responses import Response
 
 from fleetprof.api.routes.context import Admin, Agent, Profiler, Reader
 from fleetprof.api.routes.lists import ListQuery, Pairs, as_mapping, page_of
-from fleetprof.common.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import has_labels, matches_any
-from fleetprof.model.base import Notice
+from fleetprof.model.base import Globs, Name, NodeId, Pid, Request
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import SILENT_AFTER_SECONDS, Check, Diagnosis, Node, Registration
 from fleetprof.model.records import Page
-from fleetprof.model.requests import Globs, Name, NodeId, Pid, Request
 from fleetprof.store.nodes import endpoint_of
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
@@ -47,7 +47,7 @@ async def list_nodes(asking: Reader, query: Annotated[NodesQuery, Query()]) -> R
     silent = [node for node in nodes if node.status == "silent" and node.is_expected]
     warnings = [
         Notice(
-            code="agent_unreachable",
+            code=ErrorCode.AGENT_UNREACHABLE,
             detail=f"Node {n.node_id} has sent no heartbeat for {n.silent_seconds:.0f} s.",
         )
         for n in silent[:50]
@@ -73,7 +73,7 @@ async def register_node(asking: Agent, node_id: NodeId, registration: Registrati
         rival = await nodes.register(node_id, registration, replaces=rival.instance)
     if rival:
         raise FleetprofError(
-            "node_conflict",
+            ErrorCode.NODE_CONFLICT,
             f"Another agent is online as node {node_id}.",
             "Give this one another --node-id, or stop the other. "
             f"A dead one's id is free after {SILENT_AFTER_SECONDS:g} s.",

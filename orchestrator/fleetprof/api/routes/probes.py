@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request
 
 from fleetprof.api.services import Services
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 
 router = APIRouter(tags=["service"])
 
@@ -21,5 +22,5 @@ async def readyz(request: Request) -> dict[str, str]:
     try:
         await services.database.check()
     except FleetprofError as error:
-        raise FleetprofError("store_unavailable", error.detail, error.remedy) from error
+        raise FleetprofError(ErrorCode.STORE_UNAVAILABLE, error.detail, error.remedy) from error
     return {"status": "ready"}

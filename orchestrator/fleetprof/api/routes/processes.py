@@ -10,9 +10,10 @@ from fleetprof.api.fleet.processes import meets, once_each
 from fleetprof.api.routes.context import Reader
 from fleetprof.api.routes.lists import ListQuery, Pairs, Text, as_mapping, page_of
 from fleetprof.common.globs import has_wildcard
+from fleetprof.model.base import Globs
 from fleetprof.model.nodes import Process
 from fleetprof.model.records import Page
-from fleetprof.model.requests import Globs, Selector
+from fleetprof.model.requests import Selector
 
 router = APIRouter(tags=["nodes"])
 

@@ -14,9 +14,9 @@ from fleetprof.api.results.renderer import View
 from fleetprof.api.routes.context import Asking, Profiler, Reader
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
 from fleetprof.api.routes.lists import Pairs, Text, as_mapping, json_response, page_response
-from fleetprof.model.base import Kind, Status
+from fleetprof.model.base import Request, Status
+from fleetprof.model.kinds import Kind
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord, Record
-from fleetprof.model.requests import Request
 from fleetprof.store.records import position
 from fleetprof.store.stored import Stored
 

@@ -5,6 +5,7 @@ from fastapi import APIRouter
 from fleetprof._version import __version__
 from fleetprof.api.routes.context import Admin, Reader
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.service import CaptureSwitch, ServiceInfo
 
 router = APIRouter(tags=["service"])
@@ -26,7 +27,9 @@ async def switch_captures(asking: Admin, switch: CaptureSwitch) -> CaptureSwitch
     """Turns new captures off or on, on every API. Those already accepted run, and results stay readable."""
     if switch.enabled and asking.services.settings.disable_captures:
         raise FleetprofError(
-            "captures_disabled", "This API was started with --disable-captures.", "Restart it without."
+            ErrorCode.CAPTURES_DISABLED,
+            "This API was started with --disable-captures.",
+            "Restart it without.",
         )
     await asking.services.records.switch_captures(switch.enabled, asking.caller.name)
     return switch

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from fleetprof.api.auth.sessions import KEY_HEADER, SESSION_SECONDS, cookie_place
 from fleetprof.api.routes.context import Asking, Reader
 from fleetprof.api.routes.lists import json_response
-from fleetprof.model.requests import Numeric, Request
+from fleetprof.model.base import Numeric, Request
 
 router = APIRouter(prefix="/session", tags=["access"])
 

@@ -10,8 +10,9 @@ from fleetprof.api.auth.access import FIRST_TOKENS
 from fleetprof.api.routes.context import Admin
 from fleetprof.api.routes.lists import ListQuery, Text, page_of, page_response
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.base import Request
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.records import Page
-from fleetprof.model.requests import Request
 from fleetprof.model.tokens import AuditEntry, NewToken, TokenInfo, TokenName, TokenRequest
 
 router = APIRouter(tags=["access"])
@@ -42,7 +43,7 @@ async def create_token(asking: Admin, request: TokenRequest) -> NewToken:
     created = None if request.name in FIRST_TOKENS else await asking.services.tokens.create(request)
     if created is None:
         raise FleetprofError(
-            "invalid_request",
+            ErrorCode.INVALID_REQUEST,
             f"`name`: there is a token named {request.name} already.",
             "Choose another name.",
         )
@@ -56,9 +57,13 @@ async def revoke_token(asking: Admin, name: TokenName) -> None:
     """It stops working at once on this API, and within a second on the others."""
     if name in FIRST_TOKENS:
         remedy = f"Change FLEETPROF_{name.upper()}_TOKEN, and restart the API."
-        raise FleetprofError("invalid_request", f"The token {name} comes from the API's settings.", remedy)
+        raise FleetprofError(
+            ErrorCode.INVALID_REQUEST, f"The token {name} comes from the API's settings.", remedy
+        )
     if not await asking.services.tokens.revoke(name):
-        raise FleetprofError("not_found", f"No token is named {name}.", "`fleetprof tokens list` shows them.")
+        raise FleetprofError(
+            ErrorCode.NOT_FOUND, f"No token is named {name}.", "`fleetprof tokens list` shows them."
+        )
     asking.services.access.forget_all()
     await asking.services.audit.add(asking.caller.name, "revoke_token", name)
 

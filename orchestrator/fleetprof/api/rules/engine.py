@@ -10,6 +10,7 @@ from fleetprof.api.fleet.processes import Fleet, Survey, may_hold
 from fleetprof.api.rules.conditions import Watch
 from fleetprof.api.rules.firer import Firer
 from fleetprof.common.errors import FleetprofError, Problem
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Process
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import IntervalCondition, MemoryLimitCondition, RuleSpec, RuleState
@@ -118,12 +119,14 @@ def _blind_spot(spec: RuleSpec, processes: Sequence[Process], survey: Survey) ->
         # A silent node is reported as such already.
         if survey.nodes[node_id].online and may_hold(survey.nodes[node_id], spec.selector):
             return Problem(
-                code="agent_unreachable", detail=why, remedy=f"Try `fleetprof doctor --node {node_id}`."
+                code=ErrorCode.AGENT_UNREACHABLE,
+                detail=why,
+                remedy=f"Try `fleetprof doctor --node {node_id}`.",
             )
     unlimited = processes and not any(process.memory_limit_bytes for process in processes)
     if unlimited and isinstance(spec.condition, MemoryLimitCondition):
         return Problem(
-            code="no_memory_limit",
+            code=ErrorCode.NO_MEMORY_LIMIT,
             detail="None of the processes that it selects is in a cgroup with a memory limit.",
             remedy="Give them one, or use the condition rss_growth.",
         )

@@ -8,10 +8,12 @@ from fleetprof.api.auth.access import Caller
 from fleetprof.api.captures.submitter import Submitter
 from fleetprof.api.rules.conditions import Reading
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Process
-from fleetprof.model.requests import BatchRequest, ProfileRequest, Retention, Trigger
+from fleetprof.model.requests import BatchRequest, ProfileRequest, Retention
 from fleetprof.model.rules import Firing, IntervalCondition, RuleSpec
 from fleetprof.model.tokens import TokenInfo
+from fleetprof.model.triggers import Trigger
 from fleetprof.store.rules import Claim, RuleStore, StoredRule
 from fleetprof.store.stored import Stored, to_time
 
@@ -54,7 +56,7 @@ class Firer:
             record = await submitting
         except FleetprofError as error:
             # Where Redis went away, the capture may have been stored all the same.
-            if error.code != "store_unavailable":
+            if error.code != ErrorCode.STORE_UNAVAILABLE:
                 await self._store.settle(rule, claim, None)
             raise
         trigger = record.spec.trigger

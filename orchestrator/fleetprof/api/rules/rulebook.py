@@ -7,6 +7,7 @@ from fleetprof.api.auth.access import Caller
 from fleetprof.api.health.problems import warning
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError, Problem
+from fleetprof.model.codes import ErrorCode, HealthCode
 from fleetprof.model.health import HealthProblem
 from fleetprof.model.rules import Firing, Rule, RuleChanges, RuleSet, RuleSpec
 from fleetprof.store.records import Records
@@ -14,9 +15,15 @@ from fleetprof.store.rules import RuleStore, StoredRule
 from fleetprof.store.stored import to_time
 
 # Not for health: a process that ended first, a cap that does its job, a switch that it names anyway.
-_HARMLESS = ("no_such_process", "target_changed", "no_match", "capped", "captures_disabled")
+_HARMLESS = (
+    ErrorCode.NO_SUCH_PROCESS,
+    ErrorCode.TARGET_CHANGED,
+    ErrorCode.NO_MATCH,
+    ErrorCode.CAPPED,
+    ErrorCode.CAPTURES_DISABLED,
+)
 _FROM_THE_FUTURE = Problem(
-    code="unsupported_data",
+    code=ErrorCode.UNSUPPORTED_DATA,
     detail="A newer version of fleetprof wrote it, and this API doesn't run it.",
     remedy="Upgrade the API, or apply the rule again.",
 )
@@ -51,7 +58,7 @@ class RuleBook:
         self._check_limits([spec])
         if not await self._store.apply([spec], caller.name, expected=""):
             raise FleetprofError(
-                "invalid_request",
+                ErrorCode.INVALID_REQUEST,
                 f"`name`: there is another rule named {spec.name} already.",
                 "Choose another name, or replace it with PUT /rules.",
             )
@@ -72,7 +79,7 @@ class RuleBook:
 
     async def problems(self, caller: Caller) -> list[HealthProblem]:
         return [
-            warning("rule_failing", f"Rule {rule.name}: {problem.detail}", problem.remedy)
+            warning(HealthCode.RULE_FAILING, f"Rule {rule.name}: {problem.detail}", problem.remedy)
             for rule in await self.visible(caller)
             if rule.enabled
             and rule.state
@@ -87,7 +94,7 @@ class RuleBook:
             for option, limit, unit in limits:
                 if (getattr(spec.capture, option) or 0) > limit:
                     raise FleetprofError(
-                        "invalid_request",
+                        ErrorCode.INVALID_REQUEST,
                         f"Rule {spec.name}: `capture.{option}` should be at most {limit:g} {unit}.",
                         f"Ask for less, or have the operator raise --max-{option}.",
                     )
@@ -123,4 +130,4 @@ def _may_see(caller: Caller, rule: Rule) -> bool:
 
 
 def _no_such_rule(name: str) -> FleetprofError:
-    return FleetprofError("not_found", f"No rule is named {name}.", "`fleetprof rules` lists them.")
+    return FleetprofError(ErrorCode.NOT_FOUND, f"No rule is named {name}.", "`fleetprof rules` lists them.")

@@ -21,6 +21,7 @@ from fleetprof.cli.output import terminal
 from fleetprof.cli.signals import Terminated
 from fleetprof.common.errors import FleetprofError, ProfilingFailed
 from fleetprof.common.process_key import key_of
+from fleetprof.model.codes import ErrorCode
 
 _BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
 # A Python that hasn't announced itself by this age was started with -I, -E or -S, and never will.
@@ -100,7 +101,7 @@ class Launched:
                 key_of(self._process.pid if whole_tree and self._process.poll() is None else self._pid)
             )
         raise ProfilingFailed(
-            "not_python",
+            ErrorCode.NOT_PYTHON,
             f"`{self._name}` ended with status {self._process.wait()} before any Python was seen in it.",
             "Give a command that runs Python, such as `-- python app.py`.",
         )

@@ -19,7 +19,8 @@ from fleetprof.client.flows import Json
 from fleetprof.common.errors import ProfilingFailed
 from fleetprof.common.text import plural
 from fleetprof.model.base import FINAL_STATUSES
-from fleetprof.model.requests import DEFAULT_DURATION
+from fleetprof.model.codes import ErrorCode, WarningCode
+from fleetprof.model.options import DEFAULT_DURATION
 from fleetprof.model.summary import Summary
 
 
@@ -90,7 +91,7 @@ class Order:
                 after = body.pop("duration", None) or DEFAULT_DURATION
                 if not command.runs_for(after):
                     detail = f"The command ended within {after:g} s, before its stacks were due."
-                    raise ProfilingFailed("no_such_process", detail, "-d says how long to wait.")
+                    raise ProfilingFailed(ErrorCode.NO_SUCH_PROCESS, detail, "-d says how long to wait.")
                 records = self._capture(connection, "profiles", body)
                 command.time_is_up = not self.keep_running
                 self._answer(connection, records)
@@ -112,7 +113,7 @@ class Order:
             )
             # A Ctrl-C at a terminal has reached the command too, and it may be saving its work.
             interrupted = final["status"] == "cancelled" and not _has_the_terminal()
-            exited = any(warning["code"] == "target_exited" for warning in final["warnings"])
+            exited = any(warning["code"] == WarningCode.TARGET_EXITED for warning in final["warnings"])
             ran_out = (
                 final["status"] == "finished" and time.monotonic() - began >= body["duration"] and not exited
             )
@@ -128,7 +129,9 @@ class Order:
             self._show_movement(connection, records)
             self.delivery.deliver(connection, last, show=not self.delivery.as_json)
         if self.require_all and not last.get("complete", True):
-            terminal.complain("incomplete", "Some members have no result, or some nodes couldn't be asked.")
+            terminal.complain(
+                ErrorCode.INCOMPLETE, "Some members have no result, or some nodes couldn't be asked."
+            )
             raise typer.Exit(1)
 
     def _show_movement(self, connection: Connection, records: list[Json]) -> None:

@@ -13,7 +13,8 @@ from pathlib import Path
 from fleetprof.cli.capture.launcher import profilable_environment
 from fleetprof.cli.local.children import Child, stop
 from fleetprof.common.errors import ProfilingFailed
-from fleetprof.common.network import listen
+from fleetprof.model.codes import ErrorCode
+from fleetprof.runtime.sockets import listen
 
 WORKERS = 4
 _START_SECONDS = 60.0
@@ -67,7 +68,7 @@ class Shop:
         while len(connections) < WORKERS:
             if self._server.has_died or time.monotonic() > deadline:
                 detail = f"The sample shop didn't start. {self._server.last_words()}"
-                raise ProfilingFailed("start_failed", detail, "Please report it.")
+                raise ProfilingFailed(ErrorCode.START_FAILED, detail, "Please report it.")
             # The kernel favours one idle worker, so the known ones are kept busy meanwhile.
             for known in connections.values():
                 known.request("GET", "/customers")

@@ -20,11 +20,17 @@ from fleetprof.client import flows
 from fleetprof.client.flows import Json
 from fleetprof.client.session import write_file
 from fleetprof.common.errors import ProfilingFailed, RequestRefused
+from fleetprof.model.codes import ErrorCode
 
 _REPORT = "fleetprof-demo.html"
 _MAX_DUMPS = 3
 # Where the machine can't take memory profiles at all, that part is left out rather than failed.
-_NOT_ON_THIS_MACHINE = ("tool_missing", "memray_unavailable", "target_unsafe", "permission_denied")
+_NOT_ON_THIS_MACHINE = (
+    ErrorCode.TOOL_MISSING,
+    ErrorCode.MEMRAY_UNAVAILABLE,
+    ErrorCode.TARGET_UNSAFE,
+    ErrorCode.PERMISSION_DENIED,
+)
 
 
 def run(*, keep: bool) -> bool:

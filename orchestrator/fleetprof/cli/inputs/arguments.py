@@ -11,6 +11,7 @@ import typer
 
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import shorten
+from fleetprof.model.codes import ErrorCode
 
 _SECONDS = {"ms": 0.001, "s": 1, "": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _AMOUNT = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|sec|s|min|m|h|d|)\s*")
@@ -47,7 +48,7 @@ FoldIdle = Annotated[bool, typer.Option("--fold-idle", help="Leave out threads t
 
 
 def wrong(detail: str, remedy: str = "") -> RequestRefused:
-    return RequestRefused("invalid_request", detail, remedy)
+    return RequestRefused(ErrorCode.INVALID_REQUEST, detail, remedy)
 
 
 def seconds(text: str, flag: str) -> float:

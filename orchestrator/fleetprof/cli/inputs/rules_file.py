@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import format_bytes, printable, shorten
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import MAX_RULES, Condition, RuleCapture, RuleSpec
 
@@ -39,7 +40,7 @@ def read_rules(data: bytes, name: str) -> list[RuleSpec]:
         text = _decode(data)
         return _Document(text).rules()
     except ValueError as error:
-        raise RequestRefused("invalid_request", f"{name}: {error}", "Nothing was changed.") from None
+        raise RequestRefused(ErrorCode.INVALID_REQUEST, f"{name}: {error}", "Nothing was changed.") from None
 
 
 def _decode(data: bytes) -> str:

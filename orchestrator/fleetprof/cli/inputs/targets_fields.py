@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import printable, shorten
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.requests import Target
 
 FORMS = "Give CSV with the columns node_id (or ip) and pid, JSON, JSON Lines, or one node:pid on each line."
@@ -38,7 +39,9 @@ class Entry(NamedTuple):
 
 
 def bad_input(line: int | None, detail: str, remedy: str = FORMS) -> RequestRefused:
-    return RequestRefused("invalid_request", detail if line is None else f"line {line}: {detail}", remedy)
+    return RequestRefused(
+        ErrorCode.INVALID_REQUEST, detail if line is None else f"line {line}: {detail}", remedy
+    )
 
 
 def quoted(value: object) -> str:

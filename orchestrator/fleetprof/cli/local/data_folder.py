@@ -10,6 +10,7 @@ from typing import Any
 
 from fleetprof.client.config import CLIENT_FILE
 from fleetprof.common.errors import RequestRefused
+from fleetprof.model.codes import ErrorCode
 from fleetprof.runtime.credentials import new_secret
 
 _STATE_FILE = "service.json"
@@ -30,7 +31,7 @@ class DataFolder:
             self._state = self._read_state()
         except OSError as error:
             detail = f"{path} can't be the data folder: {error.strerror}."
-            raise RequestRefused("invalid_request", detail, "Give another --data-dir.") from error
+            raise RequestRefused(ErrorCode.INVALID_REQUEST, detail, "Give another --data-dir.") from error
         self.admin_token: str = os.environ.get("FLEETPROF_ADMIN_TOKEN") or self._state["admin_token"]
         self.agent_token: str = os.environ.get("FLEETPROF_AGENT_TOKEN") or self._state["agent_token"]
         self.last_port: int | None = self._state.get("port")
@@ -54,9 +55,7 @@ class DataFolder:
             except BlockingIOError:
                 if time.monotonic() >= deadline:
                     detail = f"Another `fleetprof up` is running in {self.path}."
-                    raise RequestRefused(
-                        "already_running", detail, "Use that one, or give another --data-dir."
-                    ) from None
+                    raise RequestRefused(ErrorCode.ALREADY_RUNNING, detail) from None
                 time.sleep(0.05)
 
     def _read_state(self) -> dict[str, Any]:
@@ -68,7 +67,7 @@ class DataFolder:
         except (ValueError, KeyError, TypeError) as error:
             remedy = "Delete it to get new tokens. The results are not affected."
             raise RequestRefused(
-                "invalid_request", f"{self.path / _STATE_FILE} is damaged.", remedy
+                ErrorCode.INVALID_REQUEST, f"{self.path / _STATE_FILE} is damaged.", remedy
             ) from error
 
     def _write(self, name: str, content: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from fleetprof.cli.local.children import Child
 from fleetprof.common.errors import ServiceUnavailable
+from fleetprof.model.codes import ErrorCode
 
 _PROGRAMS = ("redis-server", "valkey-server")
 _OLDEST = (6, 2)
@@ -76,5 +77,5 @@ def _find(earlier: str) -> tuple[str, str]:
             if tuple(map(int, version.split(".")[:2])) >= _OLDEST:
                 return program, f"{name} {version}"
     raise ServiceUnavailable(
-        "tool_missing", "No redis-server (6.2 or later) or valkey-server is on PATH.", _INSTALL
+        ErrorCode.TOOL_MISSING, "No redis-server (6.2 or later) or valkey-server is on PATH.", _INSTALL
     )

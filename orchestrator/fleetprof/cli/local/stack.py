@@ -19,7 +19,9 @@ from fleetprof.cli.signals import stop_on_interrupt, uninterrupted
 from fleetprof.client.config import Address
 from fleetprof.client.session import Session
 from fleetprof.common.errors import FleetprofError, RequestRefused, ServiceUnavailable
-from fleetprof.common.network import DEFAULT_PORT, is_loopback, join_address, listen
+from fleetprof.common.network import DEFAULT_PORT, is_loopback, join_address
+from fleetprof.model.codes import ErrorCode
+from fleetprof.runtime.sockets import listen
 
 _START_SECONDS = 120.0
 # Variables that several parts would read, and that here are ours to give to the right one.
@@ -64,7 +66,7 @@ class Stack:
         options = self._options
         if not (is_loopback(options.host) or options.tls_cert or options.insecure):
             raise RequestRefused(
-                "invalid_request",
+                ErrorCode.INVALID_REQUEST,
                 f"Listening on {options.host} would send tokens over the network in the clear.",
                 "Give --tls-cert and --tls-key, or --insecure on a network that you trust.",
             )
@@ -196,9 +198,9 @@ class Stack:
                         if child.process and child.process.returncode == 2
                         else ServiceUnavailable
                     )
-                    raise failure("start_failed", detail, advice())
+                    raise failure(ErrorCode.START_FAILED, detail, advice())
             if time.monotonic() > deadline:
                 raise ServiceUnavailable(
-                    "start_failed", f"The service wasn't ready within {_START_SECONDS:g} s.", advice()
+                    ErrorCode.START_FAILED, f"The service wasn't ready within {_START_SECONDS:g} s.", advice()
                 )
             time.sleep(0.02)

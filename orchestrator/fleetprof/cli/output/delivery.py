@@ -19,11 +19,10 @@ from fleetprof.client.session import write_file
 from fleetprof.common.errors import ProfilingFailed
 from fleetprof.common.text import printable, shorten
 from fleetprof.formats.text import summary_text
-from fleetprof.model.formats import FORMAT_NAMES, format_for_path
+from fleetprof.model.codes import WarningCode
+from fleetprof.model.formats import FORMATS, format_for_path
 from fleetprof.model.summary import Summary
 
-_BINARY_FORMATS = ("pprof", "memray")
-_FORMATS = (*FORMAT_NAMES, "memray-flamegraph", "memray-table")
 # The text format is the one layout. These only colour its lines.
 _STYLES = [
     (re.compile(r"Findings$|Top functions|Process \d|Outliers|Groups"), "bold"),
@@ -44,14 +43,14 @@ class Delivery:
     of_command: bool = False
 
     def check(self, kind: str, *, batch: bool) -> None:
-        if self.format and self.format not in _FORMATS:
+        if self.format and self.format not in FORMATS:
             raise wrong(
                 f"--format: there is no format {shorten(self.format, 40)!r}.",
-                f"Use one of: {', '.join(_FORMATS)}.",
+                f"Use one of: {', '.join(FORMATS)}.",
             )
         if self.as_json and self.to_stdout and self.format not in (None, "summary"):
             raise wrong("--json and --format would both write to stdout.", "Give -o FILE for the format.")
-        if self.to_stdout and self.format in _BINARY_FORMATS and terminal.out.is_terminal:
+        if self.to_stdout and self.format and FORMATS[self.format].is_binary and terminal.out.is_terminal:
             raise wrong(f"Format {self.format} is binary, and stdout is a terminal.", "Give -o FILE.")
         formats = [self.format or ""]
         for output in self.outputs:
@@ -98,7 +97,7 @@ class Delivery:
 
 def _take_exit_for_granted(summary: Summary) -> None:
     """A command that ran to its end has been profiled whole."""
-    others = [warning for warning in summary.warnings if warning.code != "target_exited"]
+    others = [warning for warning in summary.warnings if warning.code != WarningCode.TARGET_EXITED]
     if others != summary.warnings:
         summary.warnings, summary.quality.partial = others, False
 

@@ -14,7 +14,7 @@ from fleetprof.client.flows import Json
 from fleetprof.client.session import write_file
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import plural, printable
-from fleetprof.model.formats import EXTENSIONS
+from fleetprof.model.formats import FORMATS
 
 _COLUMNS = ("node_id", "pid", "status", "file", "profiling_id", "error", "detail", "command")
 
@@ -27,7 +27,7 @@ def save_folder(connection: Connection, batch: Json, folder: Path, format: str |
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise wrong(f"{folder} can't be made: {error.strerror}.", "The results are still stored.") from error
-    merged = f"merged{EXTENSIONS[merged_format]}"
+    merged = f"merged{FORMATS[merged_format].extension}"
     if batch["has_result"]:
         write_file(folder / merged, connection.result(batch, merged_format, view))
     members = connection.listing("/profiles", {"batch_id": batch["batch_id"]})["items"]
@@ -49,7 +49,8 @@ def _save_member(connection: Connection, member: Json, folder: Path, format: str
     error, file = member["error"] or {}, None
     if member["has_result"]:
         node = re.sub(r"[^\w.-]", "_", member["node_id"])[:150]
-        file = f"{node}-{member['pid']}-{member['profiling_id'][:8]}{EXTENSIONS.get(format, '.html')}"
+        extension = FORMATS[format].extension if FORMATS[format].by_extension else ".html"
+        file = f"{node}-{member['pid']}-{member['profiling_id'][:8]}{extension}"
         try:
             content = connection.result(member, format, view)
         except RequestRefused as refusal:

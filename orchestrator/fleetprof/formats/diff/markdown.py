@@ -1,10 +1,10 @@
 """A diff in GitHub-flavoured Markdown, for a pull request or a chat."""
 
+from fleetprof.common.source_paths import short_path
 from fleetprof.formats.diff import wording
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.shared.markup import bullets, code, prose, row
 from fleetprof.formats.shared.wording import location, paragraphs
-from fleetprof.profile.frames.origin import short_path
 
 _CHANGES_SHOWN = 10
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import shorten
 from fleetprof.formats.diff import wording
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.shared.flame_layout import Box, lay_out
 from fleetprof.formats.shared.flame_svg import MAX_BOXES, MIN_SHARE, Caption, Look, draw
 from fleetprof.formats.shared.wording import frame_label
-from fleetprof.profile.frames.origin import short_path
 
 # From a small change to a large one, all light enough for dark text.
 RED = ("#f9d3ce", "#f5a9a0", "#ee7b6e")

@@ -1,11 +1,16 @@
 """A diff in plain text."""
 
+from fleetprof.common.source_paths import short_path
 from fleetprof.formats.diff import wording
+from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.shared.wording import bullets, frame_label, paragraphs
 from fleetprof.model.diff import Diff
-from fleetprof.profile.frames.origin import short_path
 
 _CHANGES_SHOWN = 20
+
+
+def render(report: DiffReport) -> bytes:
+    return diff_text(report.diff).encode()
 
 
 def diff_text(diff: Diff) -> str:

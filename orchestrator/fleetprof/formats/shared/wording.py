@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import sqrt
 
+from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_bytes, format_value, plural, printable, shorten
 from fleetprof.model.summary import Frame, ProcessSummary, Quality, Summary, ThreadStack, TopFunction
 from fleetprof.profile.fleet.members import count_of_role
-from fleetprof.profile.frames.origin import short_path
 
 _MEASURES = {"cpu": "of CPU time", "wall": "of thread time", "gil": "holding the GIL"}
 _SAMPLING = {

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from math import isfinite
 
-from fleetprof.common.errors import FleetprofError
-from fleetprof.model.base import Notice
+from fleetprof.common.errors import FleetprofError, Notice
+from fleetprof.common.source_paths import is_application
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.diff import DEFAULT_MAX_REGRESSION, Change, Diff, Side
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.sides import Measured, measure_both
 from fleetprof.profile.diff.significance import Significance
 from fleetprof.profile.diff.verdict import decide
 from fleetprof.profile.fleet.merge import measure
-from fleetprof.profile.frames.origin import is_application
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.model import Profile
 
@@ -56,13 +56,13 @@ def diff(
 def _check(base: Profile, new: Profile, limit: float) -> None:
     if measure(base) != measure(new):
         raise FleetprofError(
-            "invalid_request",
+            ErrorCode.INVALID_REQUEST,
             f"The base is a {measure(base)} profile and the new one is a {measure(new)} profile.",
             "Compare profiles or batches of one kind.",
         )
     if not isfinite(limit) or limit < 0:
         raise FleetprofError(
-            "invalid_request", f"`max_regression` is {limit}.", "Give a number of points, 0 or more."
+            ErrorCode.INVALID_REQUEST, f"`max_regression` is {limit}.", "Give a number of points, 0 or more."
         )
 
 
@@ -104,31 +104,31 @@ def _side(side: Measured, source_id: str, missing: Sequence[MissingMember]) -> S
 def _warnings(base: Measured, new: Measured, set_aside: bool) -> Iterator[Notice]:
     if set_aside:
         yield Notice(
-            code="crowded_node",
+            code=WarningCode.CROWDED_NODE,
             detail="Some values changed in a way that a crowded node explains, and that the kernel's "
             "count of CPU time doesn't bear out. Those changes are not marked significant.",
         )
     for name, side in (("base", base), ("new", new)):
         if side.profile.partial:
-            yield Notice(code="partial", detail=f"The {name} capture ended early.")
+            yield Notice(code=WarningCode.PARTIAL, detail=f"The {name} capture ended early.")
     counts = len(base.profile.processes), len(new.profile.processes)
     if counts[0] != counts[1]:
         yield Notice(
-            code="process_counts_differ",
+            code=WarningCode.PROCESS_COUNTS_DIFFER,
             detail=f"The base has {counts[0]:,} processes and the new one {counts[1]:,}. Values are per "
             "process, so they are comparable only if each process had the same load.",
         )
     shorter, longer = sorted((base.profile.elapsed, new.profile.elapsed))
     if base.profile.unit == "bytes" and longer > 1.25 * shorter:
         yield Notice(
-            code="durations_differ",
+            code=WarningCode.DURATIONS_DIFFER,
             detail=f"The captures took {base.profile.elapsed:.1f} s and {new.profile.elapsed:.1f} s. "
             "Sizes are not scaled by time, and a longer capture sees more allocations.",
         )
     modes = [{s.mode for p in side.profile.processes for s in p.segments} for side in (base, new)]
     if base.profile.unit == "seconds" and all(modes) and modes[0] != modes[1]:
         yield Notice(
-            code="sampling_differs",
+            code=WarningCode.SAMPLING_DIFFERS,
             detail="One side was sampled with pausing and the other, at least in part, without. "
             "That can move time between very short functions and their callers.",
         )

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from fleetprof.common.source_paths import is_application
 from fleetprof.model import summary
 from fleetprof.profile.fleet.members import MIN_PEERS, by_role, member_name, member_of, place, telling_frame
 from fleetprof.profile.frames.idle import is_idle_stack
-from fleetprof.profile.frames.origin import is_application
 from fleetprof.profile.frames.waits import is_queue_get, joins_threads, up_to_queue
 from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile
 

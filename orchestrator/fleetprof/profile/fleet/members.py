@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.common.text import plural
 from fleetprof.model.summary import Member
-from fleetprof.profile.frames.origin import is_application, short_path
 from fleetprof.profile.model import Frame, Process, Profile
 
 # With two, neither is the odd one.

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from fleetprof.common.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError, Notice
+from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import plural
-from fleetprof.model.base import Kind, Notice
-from fleetprof.profile.frames.origin import is_application
+from fleetprof.model.codes import ErrorCode, WarningCode
+from fleetprof.model.kinds import Kind, Unit
 from fleetprof.profile.frames.same_code import CodeIndex
-from fleetprof.profile.model import Frame, Process, Profile, Run, StackTable, Thread, Unit, add_up
+from fleetprof.profile.model import Frame, Process, Profile, Run, StackTable, Thread, add_up
 from fleetprof.profile.noise import clumping
 from fleetprof.profile.sketch import sketch_of
 
@@ -43,13 +44,13 @@ class Merger:
         merged = self._merged
         if profile.kind != merged.kind or (self._members and profile.leaks != merged.leaks):
             raise FleetprofError(
-                "invalid_request",
+                ErrorCode.INVALID_REQUEST,
                 f"A {measure(profile)} profile can't be merged with {measure(merged)} ones.",
                 "Merge profiles of one kind.",
             )
         if profile.pool:
             raise FleetprofError(
-                "invalid_request", "A pooled merge can't be merged again.", "Add its members."
+                ErrorCode.INVALID_REQUEST, "A pooled merge can't be merged again.", "Add its members."
             )
         self._members += 1
         merged.leaks = profile.leaks
@@ -146,7 +147,7 @@ class Merger:
     def _merged_warnings(self) -> Iterable[Notice]:
         """One of each code: a thousand members mostly have the same things to say."""
         for code, warning in self._warnings.items():
-            if code == "few_samples" and self._samples >= _FEW_SAMPLES:
+            if code == WarningCode.FEW_SAMPLES and self._samples >= _FEW_SAMPLES:
                 continue
             if self._members == 1:
                 yield warning
@@ -156,7 +157,7 @@ class Merger:
                 yield Notice(code=code, detail=f"In {who}: {warning.detail}")
         if self._shortened:
             yield Notice(
-                code="stacks_shortened",
+                code=WarningCode.STACKS_SHORTENED,
                 detail=f"Past {self._max_stacks:,} distinct stacks, new ones were cut short under "
                 f"{RARE_CALLERS.function}. Self values are exact; callers' totals are too low.",
             )

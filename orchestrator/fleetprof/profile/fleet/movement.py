@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural, printable
 from fleetprof.model import summary
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.summary import Member, Summary, ThreadStack
 from fleetprof.profile.fleet.members import member_names, place, telling_frame
 from fleetprof.profile.frames.idle import is_idle_stack
@@ -47,7 +48,9 @@ class Movement(BaseModel):
 def unmoved(summaries: Sequence[Summary]) -> Movement:
     """`summaries` are dumps of one process or one batch, in the order taken."""
     if len(summaries) < 2 or any(each.kind != "stacks" for each in summaries):
-        raise FleetprofError("invalid_request", "It takes two or more `stacks` dumps to tell what has moved.")
+        raise FleetprofError(
+            ErrorCode.INVALID_REQUEST, "It takes two or more `stacks` dumps to tell what has moved."
+        )
     dumps = [_threads_by_process(each) for each in summaries]
     members = {(p.node_id, p.pid): p.labels for each in summaries for p in each.processes}
     for missing in (member for each in summaries for member in each.missing):

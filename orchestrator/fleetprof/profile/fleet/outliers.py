@@ -7,11 +7,11 @@ from functools import cache
 from itertools import chain
 from statistics import median
 
+from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import format_bytes
 from fleetprof.model.summary import Outlier
 from fleetprof.profile.fleet.members import MIN_PEERS, by_role, member_name, member_of, place, telling_frame
 from fleetprof.profile.frames.idle import is_parked
-from fleetprof.profile.frames.origin import is_application
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.frames.waits import is_queue_get, up_to_queue
 from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, Run

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
-from fleetprof.profile.frames.origin import is_application, short_path
+from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.profile.model import Frame
 
 Function = tuple[str, str]

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from fleetprof.common.source_paths import is_application
 from fleetprof.profile.frames.idle import is_idle_stack
-from fleetprof.profile.frames.origin import is_application
 from fleetprof.profile.model import Frame
 
 _QUEUES = ("/multiprocessing/queues.py", "/billiard/queues.py")

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.common.text import format_value, plural, shorten
+from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.summary import Finding, TopFunction
 from fleetprof.profile.frames.idle import is_parked
-from fleetprof.profile.frames.origin import is_application, short_path
 from fleetprof.profile.model import Activity, Frame, Process, Profile, Thread, add_up
 
 _SAMPLED_KINDS = ("cpu", "wall", "gil")
@@ -82,7 +83,9 @@ def _idle(profile: Profile) -> Finding:
         }
         for process, thread, frames in waits[:100]
     ]
-    return Finding(code="idle", detail=detail, evidence={"cpu_seconds": cpu_seconds, "threads": threads})
+    return Finding(
+        code=FindingCode.IDLE, detail=detail, evidence={"cpu_seconds": cpu_seconds, "threads": threads}
+    )
 
 
 def _busy_children(profile: Profile) -> Iterator[Finding]:
@@ -97,7 +100,7 @@ def _busy_children(profile: Profile) -> Iterator[Finding]:
         )
         more = f" and {len(busy) - _PROCESSES_NAMED} more" if len(busy) > _PROCESSES_NAMED else ""
         yield Finding(
-            code="busy_children",
+            code=FindingCode.BUSY_CHILDREN,
             detail=f"Pid {process.pid} is idle, but its Python children are busy: {named}{more}. "
             "Profile one of them, or all of them with `subprocesses`.",
             evidence={"pid": process.pid, "children": [child.model_dump() for child in busy]},
@@ -125,7 +128,7 @@ def _gil_contention(profile: Profile) -> Iterator[Finding]:
     waiters = sorted((t for t in process.threads if t.readings.get("gil")), key=lambda t: -_share(t, "gil"))
     others = f" So it is in {plural(len(contended) - 1, 'other process')}." if len(contended) > 1 else ""
     yield Finding(
-        code="gil_contention",
+        code=FindingCode.GIL_CONTENTION,
         detail=f"Threads of pid {process.pid} compete for the GIL: on average {waiting:.1f} were waiting for "
         f"it.{others} More threads won't make this faster; use processes, or code that releases the GIL.",
         evidence={
@@ -144,7 +147,7 @@ def _possible_deadlocks(profile: Profile) -> Iterator[Finding]:
         return
     for process in list(filter(_is_wedged, profile.processes))[:_PROCESSES_NAMED]:
         yield Finding(
-            code="possible_deadlock",
+            code=FindingCode.POSSIBLE_DEADLOCK,
             detail=f"Pid {process.pid} may be deadlocked: several threads wait for locks, and every other "
             "waits for a thread too. A wait with a timeout looks the same; `--repeat 3` shows if it moves.",
             evidence={"pid": process.pid, "threads": len(process.threads)},
@@ -179,7 +182,7 @@ def _lock_waits(profile: Profile) -> Iterator[Finding]:
             share = sum(_share(thread, "lock") for _, thread in waiters) / len(waiters)
             evidence["waiting_share"] = round(share, 2)
             detail = f"{who} waited for a lock {share:.0%} of the time, in {place(frame)}."
-        yield Finding(code="lock_wait", detail=detail, evidence=evidence)
+        yield Finding(code=FindingCode.LOCK_WAIT, detail=detail, evidence=evidence)
 
 
 def _hot_function(profile: Profile, top: Sequence[TopFunction]) -> Iterator[Finding]:
@@ -194,10 +197,12 @@ def _hot_function(profile: Profile, top: Sequence[TopFunction]) -> Iterator[Find
     detail = f"{place(hottest)} takes {hottest.self_share:.0%} of the {profile.kind.upper()} time"
     if hottest.caller and not hottest.application:
         detail += f", called from {place(Frame(**hottest.caller.model_dump()))}"
-    if any(warning.code == "overcounted" for warning in profile.warnings):
+    if any(warning.code == WarningCode.OVERCOUNTED for warning in profile.warnings):
         detail += ". That includes time spent waiting to run"
     yield Finding(
-        code="hot_function", detail=detail + ".", evidence={**hottest.model_dump(), "samples": samples}
+        code=FindingCode.HOT_FUNCTION,
+        detail=detail + ".",
+        evidence={**hottest.model_dump(), "samples": samples},
     )
 
 
@@ -208,7 +213,7 @@ def _parked_threads(profile: Profile) -> Iterator[Finding]:
     parked = sum(is_parked(profile, thread) for thread in sampled)
     if len(sampled) > parked >= max(2, len(sampled) / 2):
         yield Finding(
-            code="parked_threads",
+            code=FindingCode.PARKED_THREADS,
             detail=f"{parked} of {len(sampled)} threads only waited for work. "
             "Leave them out with `--fold-idle` (`fold_idle` in the API) to see what the others wait for.",
             evidence={"parked": parked, "threads": len(sampled)},
@@ -226,9 +231,12 @@ def _top_allocator(profile: Profile, top: Sequence[TopFunction]) -> Iterator[Fin
     if largest.caller and not largest.application:
         where += f", called from {place(Frame(**largest.caller.model_dump()))},"
     if profile.leaks:
-        code, detail = "leak", f"{where} allocated {size} that was not freed in {profile.elapsed:.1f} s"
+        code, detail = (
+            FindingCode.LEAK,
+            f"{where} allocated {size} that was not freed in {profile.elapsed:.1f} s",
+        )
     else:
-        code, detail = "large_allocation", f"{where} held {size} at the peak"
+        code, detail = FindingCode.LARGE_ALLOCATION, f"{where} held {size} at the peak"
     yield Finding(
         code=code, detail=f"{detail}: {largest.self_share:.0%} of the total.", evidence=largest.model_dump()
     )

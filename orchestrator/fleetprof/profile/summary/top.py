@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
+from fleetprof.common.source_paths import is_application
 from fleetprof.model import summary
-from fleetprof.profile.frames.origin import is_application
 from fleetprof.profile.model import Frame, Profile
 
 Function = tuple[str, str]

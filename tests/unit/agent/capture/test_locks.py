@@ -76,8 +76,8 @@ def test_a_large_result_is_spooled_until_it_is_released():
 
 
 def test_an_id_is_not_captured_again_after_its_entry_is_swept(monkeypatch):
-    monkeypatch.setattr("fleetprof_workers.agent.ledger._KEEP_SECONDS", -1)
-    monkeypatch.setattr("fleetprof_workers.agent.ledger._MAX_RETIRED", 1)
+    monkeypatch.setattr("fleetprof_workers.agent.rpc.ledger._KEEP_SECONDS", -1)
+    monkeypatch.setattr("fleetprof_workers.agent.rpc.ledger._MAX_RETIRED", 1)
 
     async def capture(stop):
         return pb.GetProfilingStatsReply(), b"result"

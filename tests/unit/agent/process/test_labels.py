@@ -1,7 +1,7 @@
 import pytest
 from pydantic import TypeAdapter
 
-from fleetprof.model.requests import Labels
+from fleetprof.model.base import Labels
 from fleetprof_workers.agent.linux.cgroups import Memory, MemoryReader, Mount, labels_in
 from fleetprof_workers.agent.process.labels import declared, with_node_labels
 

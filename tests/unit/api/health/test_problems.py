@@ -1,6 +1,4 @@
-import re
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -98,15 +96,3 @@ def test_the_set_of_series_does_not_grow_with_the_fleet():
     assert few.keys() == many.keys()
     assert many["fleetprof_loop_duration_seconds", "agent", "mean"] == pytest.approx(0.2)
     assert many["fleetprof_readings", "agent", "phase_heartbeat"] == 100
-
-
-def test_every_problem_has_a_series_and_is_documented():
-    raised = set(
-        re.findall(
-            r'"((?:no|agent|queue|store|event|captures)_[a-z_]+)",', Path(problems.__file__).read_text()
-        )
-    )
-    assert len(raised) >= 10
-    assert raised <= set(metrics.PROBLEM_CODES)
-    manual = (Path(__file__).parents[4] / "docs/monitoring.md").read_text()
-    assert [code for code in metrics.PROBLEM_CODES if f"`{code}`" not in manual] == []

@@ -189,7 +189,7 @@ def test_any_input_gives_targets_or_a_refusal(content):
 
 
 def test_what_the_command_line_imports_stays_light():
-    modules = "client.targets", "formats.text", "formats.diff", "profile.movement"
+    modules = "cli.app", "formats.text", "formats.diff.text", "profile.fleet.movement"
     program = f"import sys, {', '.join('fleetprof.' + name for name in modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert {"grpc", "google.protobuf", "redis", "rq", "fastapi"}.isdisjoint(loaded)

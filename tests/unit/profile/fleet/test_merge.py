@@ -6,8 +6,7 @@ from collections import Counter
 import pytest
 from hypothesis import given
 
-from fleetprof.common.errors import FleetprofError
-from fleetprof.model.base import Notice
+from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.profile.fleet.merge import RARE_CALLERS, Merger, merge
 from fleetprof.profile.model import Frame
 from fleetprof.profile.narrow import narrow

@@ -1,6 +1,6 @@
 import pytest
 
-from fleetprof.profile.frames.origin import is_application, short_path
+from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.profile.model import Child, Dump, Frame, Process, Profile, Run, Segment, StackTable, Thread
 from fleetprof.profile.summary.summarize import summarize
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Self
 
-from fleetprof.common.errors import FleetprofError
-from fleetprof.model.base import Notice
-from fleetprof.model.requests import CaptureOptions
-from fleetprof.profile.model import Process, Profile, StackTable, Unit
+from fleetprof.common.errors import FleetprofError, Notice
+from fleetprof.model.codes import ErrorCode, WarningCode
+from fleetprof.model.kinds import KINDS
+from fleetprof.model.options import CaptureOptions
+from fleetprof.profile.model import Process, Profile, StackTable
 from fleetprof_workers.agent.capture.locks import ProcessLocks, Slots
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
@@ -24,7 +25,6 @@ from fleetprof_workers.agent.samplers.pyspy.program import PySpy
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.supervised.runner import Runner
 
-_UNITS: dict[str, Unit] = {"stacks": "threads", "memory": "bytes"}
 _DUMPS_AT_ONCE = 8
 _SPARE_SLOTS = 4
 
@@ -71,11 +71,11 @@ class Capture:
     paused_seconds: float | None = None
 
     def __post_init__(self) -> None:
-        self.profile = Profile(kind=self.options.kind, unit=_UNITS.get(self.options.kind, "seconds"))
+        self.profile = Profile(kind=self.options.kind, unit=KINDS[self.options.kind].unit)
         self.table = StackTable(self.profile)
         self._pauses: dict[int, float] = defaultdict(float)
 
-    def warn(self, code: str, detail: str) -> None:
+    def warn(self, code: WarningCode, detail: str) -> None:
         """Keeps the first few warnings of each code, since a tree of processes tends to repeat them."""
         notice = Notice(code=code, detail=detail)
         same_code = [warning for warning in self.profile.warnings if warning.code == code]
@@ -124,9 +124,11 @@ class Capture:
 
     def skip(self, pid: int, error: FleetprofError) -> None:
         # Children come and go; one that has gone is no gap in the profile.
-        if error.code != "no_such_process":
-            self.warn("process_skipped", f"Pid {pid} is left out: {error.detail}")
+        if error.code != ErrorCode.NO_SUCH_PROCESS:
+            self.warn(WarningCode.PROCESS_SKIPPED, f"Pid {pid} is left out: {error.detail}")
 
     def skip_for_limit(self) -> None:
         limit = self.node.settings.max_subprocesses
-        self.warn("process_skipped", f"Only {limit} processes at once are covered (--max-subprocesses).")
+        self.warn(
+            WarningCode.PROCESS_SKIPPED, f"Only {limit} processes at once are covered (--max-subprocesses)."
+        )

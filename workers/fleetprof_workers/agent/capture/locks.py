@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, contextmanager
 from weakref import WeakValueDictionary
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.preflight.checks import exited
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.supervised.runner import first_of
@@ -90,7 +91,7 @@ class ProcessLocks:
                         return
                 if time.monotonic() > deadline:
                     raise FleetprofError(
-                        "start_timeout",
+                        ErrorCode.START_TIMEOUT,
                         f"Something else held the lock on pid {target.pid} for {timeout:.0f} s.",
                         "Another agent on this node is probably profiling it; `lslocks` names the holder.",
                     )

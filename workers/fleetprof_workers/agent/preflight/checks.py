@@ -3,6 +3,7 @@
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.process_key import ProcessKey, boot_id
 from fleetprof.common.text import shorten
+from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import policy
 from fleetprof_workers.agent.preflight.permissions import check_permission
@@ -15,7 +16,6 @@ from fleetprof_workers.agent.settings import AgentSettings
 NEWEST_PYTHON = (3, 15)
 # Covers the 10 ms grain of a process's start time, and a small step of the store's clock.
 _AGE_SLACK_SECONDS = 0.1
-_FIND_THE_PID = "List the node's Python processes with `fleetprof ps`, and use a pid from there."
 
 
 def admit(settings: AgentSettings, pid: int, *, process_key: str = "", request_age: float = 0.0) -> Target:
@@ -30,27 +30,27 @@ def identify(pid: int, request_age: float = 0.0) -> Target:
     stat, status = procfs.stat(pid), procfs.status(pid)
     if stat is None or "Uid" not in status:
         raise FleetprofError(
-            "no_such_process",
+            ErrorCode.NO_SUCH_PROCESS,
             f"No process has pid {pid} on this node.",
-            f"{_FIND_THE_PID} A process in a container has another pid on the node than inside it.",
+            f"{ErrorCode.NO_SUCH_PROCESS.default_remedy} "
+            "A process in a container has another pid on the node than inside it.",
         )
     if (owner := int(status["Tgid"])) != pid:
         raise FleetprofError(
-            "no_such_process",
+            ErrorCode.NO_SUCH_PROCESS,
             f"{pid} is the id of a thread of process {owner}, not of a process.",
             f"Profile pid {owner}; `--thread {procfs.inner_id(owner, pid)}` then shows this thread alone.",
         )
     if stat.is_dead:
         raise FleetprofError(
-            "no_such_process",
+            ErrorCode.NO_SUCH_PROCESS,
             f"Pid {pid} is a zombie: it has exited, and its parent, pid {stat.parent}, has not collected it.",
             f"Nothing is left to profile. If zombies pile up, look at pid {stat.parent}.",
         )
     if stat.age_seconds + _AGE_SLACK_SECONDS < request_age:
         raise FleetprofError(
-            "target_changed",
+            ErrorCode.TARGET_CHANGED,
             f"Pid {pid} was reused: the process that has it now started after the request was made.",
-            _FIND_THE_PID,
         )
     interpreter = recognise(pid)
     arguments = procfs.arguments(pid)
@@ -78,17 +78,14 @@ def _pid_of(text: str, likely_pid: int) -> int:
                 return pid
     if likely_pid and procfs.stat(likely_pid):
         raise FleetprofError(
-            "target_changed",
+            ErrorCode.TARGET_CHANGED,
             f"Pid {likely_pid} belongs to another process than the one that the request named.",
-            _FIND_THE_PID,
         )
-    raise FleetprofError("no_such_process", "The process that the request named has exited.", _FIND_THE_PID)
+    raise FleetprofError(ErrorCode.NO_SUCH_PROCESS, "The process that the request named has exited.")
 
 
 def exited(target: Target) -> FleetprofError:
-    return FleetprofError(
-        "no_such_process", f"Pid {target.pid} exited before it could be read.", _FIND_THE_PID
-    )
+    return FleetprofError(ErrorCode.NO_SUCH_PROCESS, f"Pid {target.pid} exited before it could be read.")
 
 
 def check_supported(target: Target) -> None:
@@ -101,7 +98,7 @@ def check_supported(target: Target) -> None:
 
 def unsupported(target: Target, what: str) -> FleetprofError:
     return FleetprofError(
-        "unsupported_python",
+        ErrorCode.UNSUPPORTED_PYTHON,
         f"Pid {target.pid} runs {what}, which py-spy can't read.",
         f"Run it on CPython 3.8 to {NEWEST_PYTHON[0]}.{NEWEST_PYTHON[1]}, or upgrade the agent.",
     )
@@ -111,11 +108,11 @@ def not_python(target: Target) -> FleetprofError:
     detail = f"Pid {target.pid} is not a Python process: it runs `{shorten(target.command, 120)}`."
     below = python_descendants(target.pid)
     if not below:
-        return FleetprofError("not_python", detail, _FIND_THE_PID)
+        return FleetprofError(ErrorCode.NOT_PYTHON, detail)
     named = "; ".join(f"{pid} (`{shorten(masked_command(procfs.arguments(pid)), 80)}`)" for pid in below[:10])
     more = f" and {len(below) - 10} more" if len(below) > 10 else ""
     return FleetprofError(
-        "not_python",
+        ErrorCode.NOT_PYTHON,
         f"{detail} Its Python descendants: {named}{more}.",
         f"Profile pid {below[0]}, or all of them with `subprocesses`.",
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.linux import libc
+from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.target import Target, user_name
 
@@ -80,4 +81,4 @@ def explain_refusal(target: Target, rights: Rights) -> FleetprofError:
             f"Run the agent as root, or {_GIVE_CAPABILITY}. Or start the program directly as {owner}, "
             "with `fleetprof exec -- COMMAND`."
         )
-    return FleetprofError("permission_denied", detail, remedy)
+    return FleetprofError(ErrorCode.PERMISSION_DENIED, detail, remedy)

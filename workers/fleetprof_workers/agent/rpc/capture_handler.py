@@ -8,7 +8,9 @@ import zstandard
 from pydantic import ValidationError
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.model.requests import DEFAULT_DURATION, CaptureOptions
+from fleetprof.model.codes import ErrorCode, WarningCode
+from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.options import DEFAULT_DURATION, OPTIONS, CaptureOptions
 from fleetprof.profile import result
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.capture.context import Capture, Node
@@ -47,13 +49,15 @@ async def answer(
         await _KINDS[capture.options.kind](capture)
         if stop.is_set() and capture.profile.partial:
             cause = "The agent was shut down" if shutting_down.is_set() else "The capture was cancelled"
-            capture.warn("stopped_early", f"{cause} after {capture.profile.elapsed:.1f} s.")
+            capture.warn(WarningCode.STOPPED_EARLY, f"{cause} after {capture.profile.elapsed:.1f} s.")
             reply.cancelled = not shutting_down.is_set()
         packed = await asyncio.to_thread(_pack, capture, request.max_result_bytes or result.MAX_RESULT_BYTES)
     except Stopped:
         if shutting_down.is_set():
             detail = "The agent was shut down before the capture began."
-            reply.error.CopyFrom(pb.Problem(code="agent_restarted", detail=detail, remedy="Submit it again."))
+            reply.error.CopyFrom(
+                pb.Problem(code=ErrorCode.AGENT_RESTARTED, detail=detail, remedy="Submit it again.")
+            )
         else:
             reply.cancelled = True
     except FleetprofError as error:
@@ -63,7 +67,7 @@ async def answer(
         log.exception("capture crashed", extra=context)
         detail = f"The agent hit an error of its own ({type(error).__name__})."
         remedy = "Its log has the traceback under this profiling_id. Please report it."
-        reply.error.CopyFrom(pb.Problem(code="profiler_failed", detail=detail, remedy=remedy))
+        reply.error.CopyFrom(pb.Problem(code=ErrorCode.PROFILER_FAILED, detail=detail, remedy=remedy))
     if capture:
         _describe(capture, reply)
     return reply, packed
@@ -81,7 +85,7 @@ def _pack(capture: Capture, max_bytes: int) -> bytes:
                 max_unpacked_bytes=capture.max_unpacked_bytes,
             )
         except FleetprofError as error:
-            if error.code != "result_too_large" or not attachments:
+            if error.code != ErrorCode.RESULT_TOO_LARGE or not attachments:
                 raise
             # In the form whose limit was passed.
             unpacked = sum(map(len, attachments.values())) > capture.max_unpacked_bytes
@@ -91,7 +95,7 @@ def _pack(capture: Capture, max_bytes: int) -> bytes:
             }
             name = max(sizes, key=sizes.__getitem__)
             del attachments[name]
-            capture.warn("attachment_dropped", f"The format `{name}` was left out. {error.detail}")
+            capture.warn(WarningCode.ATTACHMENT_DROPPED, f"The format `{name}` was left out. {error.detail}")
 
 
 def _prepare(node: Node, request: pb.GetProfilingStatsRequest, stop: asyncio.Event) -> Capture:
@@ -100,7 +104,7 @@ def _prepare(node: Node, request: pb.GetProfilingStatsRequest, stop: asyncio.Eve
     policy.check_options(settings, options)
     if options.kind not in _KINDS:
         raise FleetprofError(
-            "kind_not_allowed", f"This agent can't capture kind {options.kind}.", "Upgrade it."
+            ErrorCode.KIND_NOT_ALLOWED, f"This agent can't capture kind {options.kind}.", "Upgrade it."
         )
     asked = options.duration
     options.duration = min(asked, settings.max_duration)
@@ -115,32 +119,24 @@ def _prepare(node: Node, request: pb.GetProfilingStatsRequest, stop: asyncio.Eve
         max_unpacked_bytes=request.max_unpacked_bytes or result.MAX_UNPACKED_BYTES,
         stop=stop,
     )
-    if options.duration < asked and options.kind != "stacks":
+    if options.duration < asked and options.kind not in DUMP_KINDS:
         capture.warn(
-            "duration_capped", f"This node allows {options.duration:g} s, not {asked:g} (--max-duration)."
+            WarningCode.DURATION_CAPPED,
+            f"This node allows {options.duration:g} s, not {asked:g} (--max-duration).",
         )
     return capture
 
 
 def _options(request: pb.GetProfilingStatsRequest) -> CaptureOptions:
+    # In proto3 a field that was left out reads as zero or empty.
+    given = {name: value for name in ("kind", *OPTIONS) if (value := getattr(request, name))}
+    given["duration"] = request.duration_seconds or request.duration or DEFAULT_DURATION
     try:
-        return CaptureOptions.model_validate(
-            {
-                "kind": request.kind or "cpu",
-                "duration": request.duration_seconds or request.duration or DEFAULT_DURATION,
-                "rate": request.rate or None,
-                "sampling": request.sampling or "auto",
-                "native": request.native,
-                "subprocesses": request.subprocesses,
-                "locals": request.locals,
-                "leaks": request.leaks,
-                "trace_python_allocators": request.trace_python_allocators,
-            }
-        )
+        return CaptureOptions.model_validate(given)
     except ValidationError as error:
         first = error.errors()[0]
         raise FleetprofError(
-            "invalid_request",
+            ErrorCode.INVALID_REQUEST,
             f"The agent refused the request: {' '.join(map(str, first['loc']))} {first['msg']}.",
             "Correct it, or upgrade the agent if it is older than the API.",
         ) from error

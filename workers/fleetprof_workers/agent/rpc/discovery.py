@@ -9,6 +9,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from fleetprof.common.text import plural
+from fleetprof.model.codes import WarningCode
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import policy
@@ -112,7 +113,7 @@ class Discovery:
                     if known.cpu_share is not None:
                         listed.cpu_share = known.cpu_share
         if closed:
-            reply.warnings.add(code="processes_unreadable", detail=_unreadable(closed))
+            reply.warnings.add(code=WarningCode.PROCESSES_UNREADABLE, detail=_unreadable(closed))
         return reply
 
     def _look_at(self, pid: int, known: _Known | None, family: dict[int, Heritage | None]) -> _Known | None:

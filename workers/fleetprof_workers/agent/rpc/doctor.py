@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof_protos.v1.reporter_pb2 import Check
 from fleetprof_workers.agent.capture.context import Node
 from fleetprof_workers.agent.kinds.memory import builds, safety
@@ -84,7 +85,7 @@ def _rights() -> Check:
     if rights.yama_scope >= 3 or (rights.yama_scope == 2 and not rights.may_trace_any):
         detail = f"Yama's ptrace_scope is {rights.yama_scope}, so this agent can attach to nothing."
         remedy = "Lower kernel.yama.ptrace_scope or, at 2, run the agent as root."
-        return _failed("rights", FleetprofError("permission_denied", detail, remedy))
+        return _failed("rights", FleetprofError(ErrorCode.PERMISSION_DENIED, detail, remedy))
     if rights.may_trace_any:
         return _ok(
             "rights", f"The agent runs as {me} with CAP_SYS_PTRACE, so it can read any user's processes."

@@ -11,6 +11,7 @@ import httpx
 from fleetprof.common import tls
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.network import is_loopback
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.health import AgentVitals, VitalsReceipt
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, SILENT_AFTER_SECONDS, Registration
 from fleetprof_workers.agent.rpc.vitals import MeasuredReporter
@@ -110,7 +111,7 @@ class Heartbeat:
                 return str(error) or type(error).__name__
             if self._has_registered:
                 return " ".join(trouble)
-            raise FleetprofError("service_unreachable", *trouble) from error
+            raise FleetprofError(ErrorCode.SERVICE_UNREACHABLE, *trouble) from error
         if response.is_success:
             return None
         try:
@@ -119,7 +120,7 @@ class Heartbeat:
         except (ValueError, KeyError, TypeError):
             return f"it answered HTTP {response.status_code}, and not as a fleetprof API would"
         # A dead predecessor's claim on the node id lapses soon.
-        may_pass = refusal.code == "node_conflict" and time.monotonic() < self._give_up_at
+        may_pass = refusal.code == ErrorCode.NODE_CONFLICT and time.monotonic() < self._give_up_at
         if response.status_code in (401, 403, 409, 422) and not (self._has_registered or may_pass):
             raise refusal
         return str(refusal)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from os import pread
 from typing import IO
 
+from fleetprof.model.codes import ErrorCode
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
 # A worker holds thousands of replies at once, so they must be small. The rest is streamed.
@@ -100,7 +101,7 @@ class Ledger:
                 entry.spool = await asyncio.to_thread(_spool, result)
                 reply.result_bytes = len(result)
             except OSError as error:
-                reply.error.code = "profiler_failed"
+                reply.error.code = ErrorCode.PROFILER_FAILED
                 reply.error.detail = f"The agent couldn't keep the result in its temporary folder: {error}."
                 reply.error.remedy = "Free some space there, or point TMPDIR at another folder."
         entry.reply, entry.idle_since = reply, time.monotonic()

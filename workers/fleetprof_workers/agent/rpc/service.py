@@ -10,6 +10,7 @@ import grpc
 
 from fleetprof.formats import speedscope
 from fleetprof.formats.report import Report
+from fleetprof.model.codes import ErrorCode
 from fleetprof.profile.result import Result
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
@@ -65,10 +66,14 @@ class Reporter(ReporterServiceServicer):
         if not request.profiling_id:
             return await self._plain_profile(request)
         if request.agent_instance not in ("", self._instance):
-            return _failure("agent_restarted", "The agent restarted after this capture was sent to it.")
+            return _failure(
+                ErrorCode.AGENT_RESTARTED, "The agent restarted after this capture was sent to it."
+            )
         capture = partial(answer, self._node, request, shutting_down=self._shutting_down)
         reply = await self.ledger.capture_once(request.profiling_id, capture, age_seconds=request.age_seconds)
-        return reply or _failure("result_lost", "The agent made this capture, but no longer has its result.")
+        return reply or _failure(
+            ErrorCode.RESULT_LOST, "The agent made this capture, but no longer has its result."
+        )
 
     async def _plain_profile(self, request: pb.GetProfilingStatsRequest) -> pb.GetProfilingStatsReply:
         """The original call: speedscope JSON in the reply, and nothing kept."""

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _KEPT_TEXT = 16384
@@ -126,7 +127,7 @@ class Runner:
                 except OSError as error:
                     ours.close()
                     raise FleetprofError(
-                        "profiler_failed", f"The agent couldn't start a profiler: {error}.", "Try again."
+                        ErrorCode.PROFILER_FAILED, f"The agent couldn't start a profiler: {error}."
                     ) from error
             reader, writer = await asyncio.open_unix_connection(sock=ours, limit=2**20)
             run = Run(reader, writer, output_fd)

@@ -12,6 +12,7 @@ from fleetprof.api.routes.context import Profiler, Reader
 from fleetprof.api.routes.downloads import download
 from fleetprof.api.routes.lists import Text
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 
 
 class _OlderRoute(AdaptedRoute):
@@ -51,7 +52,7 @@ async def check_profiling_status(asking: Reader, profiling_id: Text) -> dict[str
             return _envelope({"status": "pending"})
         asking.services.results.require_result(record)
     except FleetprofError as error:
-        if error.code in ("forbidden", "store_unavailable"):
+        if error.code in (ErrorCode.FORBIDDEN, ErrorCode.STORE_UNAVAILABLE):
             raise
         return _envelope({"status": "error", "error": f"{error.detail} {error.remedy}"})
     return _envelope({"status": "finished"})

@@ -8,27 +8,14 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.responses import Response
 
-from fleetprof.api.http.problems import classify, headers_of, invalid
+from fleetprof.api.http.problems import classify, headers_of, invalid, status_of
 from fleetprof.api.routes.context import Asking
-from fleetprof.common.errors import HTTP_STATUS, FleetprofError
+from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import printable
-from fleetprof.model.requests import Name, Pid, ProfileRequest
+from fleetprof.model.base import Name, Pid
+from fleetprof.model.codes import ErrorCode
+from fleetprof.model.requests import ProfileRequest
 from fleetprof.store.stored import Stored
-
-# The codes of failed captures, which the main routes give in a record instead of a status.
-_CAPTURE_STATUS = {
-    "no_such_process": 404,
-    "not_python": 422,
-    "unsupported_python": 422,
-    "permission_denied": 403,
-    "target_not_allowed": 403,
-    "kind_not_allowed": 403,
-    "target_changed": 409,
-    "target_unsafe": 409,
-    "result_too_large": 413,
-    "attach_timeout": 504,
-    "start_timeout": 504,
-}
 
 
 class TargetQuery(BaseModel):
@@ -57,7 +44,7 @@ class AdaptedRoute(APIRoute):
                 response = await handle(request)
             except Exception as raised:
                 error = classify(raised)
-                status = HTTP_STATUS.get(error.code) or _CAPTURE_STATUS.get(error.code, 502)
+                status = status_of(error, default=502)
                 response = self.failure(printable(f"{error.detail} {error.remedy}".rstrip()), status)
                 response.headers.update({**headers_of(error), **self.headers, "X-Error-Code": error.code})
             if profiling_id := request.scope.get("profiling_id"):
@@ -81,7 +68,7 @@ async def launch(asking: Asking, target: TargetQuery, route: str, **options: Any
     try:
         record = await asking.services.submitter.profile(asking.caller, request)
     except FleetprofError as error:
-        if error.code != "unknown_node" or not (target.node_id or target.ip):
+        if error.code != ErrorCode.UNKNOWN_NODE or not (target.node_id or target.ip):
             raise
         # Ray's own words, which scripts look for.
         detail = f"no agent address found for node {target.node_id or f'IP {target.ip}'}"
@@ -96,7 +83,7 @@ async def capture(asking: Asking, target: TargetQuery, route: str, **options: An
     record = asking.checked(await asking.services.waiters.until_final(id, float("inf"), patient=True), id)
     if not record.is_final:
         detail = "The API is shutting down, but the capture goes on."
-        raise FleetprofError("store_unavailable", detail, f"Collect it with `fleetprof get {id}`.")
+        raise FleetprofError(ErrorCode.STORE_UNAVAILABLE, detail, f"Collect it with `fleetprof get {id}`.")
     if error := record.outcome.error:
         raise FleetprofError(error.code, error.detail, error.remedy)
     return record

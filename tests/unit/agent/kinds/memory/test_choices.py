@@ -9,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.model.requests import CaptureOptions
+from fleetprof.model.options import CaptureOptions
 from fleetprof_workers.agent.kinds.memory import builds, safety
 from fleetprof_workers.agent.kinds.memory.capture import explain_growth
 from fleetprof_workers.agent.kinds.memory.results import Reading

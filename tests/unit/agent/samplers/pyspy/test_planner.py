@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleetprof.model.requests import CaptureOptions
+from fleetprof.model.options import CaptureOptions
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.samplers.pyspy import cost_meter
 from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost, CostMeter

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import elf, procfs
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings, default_memray_dir
@@ -45,7 +46,7 @@ def own_package() -> Path:
     spec = util.find_spec("memray")
     if spec is None or spec.origin is None:
         raise FleetprofError(
-            "tool_missing",
+            ErrorCode.TOOL_MISSING,
             "memray is not installed in the agent's environment.",
             "Install fleetprof there again, with its dependencies.",
         )
@@ -84,19 +85,19 @@ def locate(settings: AgentSettings, target: Target) -> Path | None:
     python = ".".join(map(str, target.version))
     if _FREE_THREADED.search(mapped):
         raise FleetprofError(
-            "target_unsafe",
+            ErrorCode.TARGET_UNSAFE,
             f"Pid {target.pid} runs a free-threaded Python, which can deadlock when memray starts or stops.",
             "Run it on a Python with the GIL for this.",
         )
     if target.version < OLDEST_PYTHON:
         raise FleetprofError(
-            "memray_unavailable",
+            ErrorCode.MEMRAY_UNAVAILABLE,
             f"Pid {target.pid} runs Python {python}, for which memray {series()} doesn't exist.",
             f"Run it on Python 3.9 or later; `{PREPARE}` has builds for those.",
         )
     if "/ld-musl-" in mapped:
         raise FleetprofError(
-            "memray_unavailable",
+            ErrorCode.MEMRAY_UNAVAILABLE,
             f"Pid {target.pid} uses the musl C library, as on Alpine. `{PREPARE}` has only builds for glibc.",
             "Run it in an image with glibc, such as python:slim.",
         )
@@ -111,7 +112,7 @@ def locate(settings: AgentSettings, target: Target) -> Path | None:
         command += f" --memray-dir {shlex.quote(str(settings.memray_dir))}"
     other = f" Its own memray is {theirs[0]}, and the agent reads only {series()}." if theirs else ""
     raise FleetprofError(
-        "memray_unavailable",
+        ErrorCode.MEMRAY_UNAVAILABLE,
         f"Pid {target.pid} runs Python {python}, and node {settings.node_id} has no memray for that.{other}",
         f"Run `{command}` on that node, as the agent's user. Nothing needs a restart.",
     )

@@ -7,7 +7,8 @@ from functools import cache
 from typing import NamedTuple
 
 from fleetprof.common.text import format_bytes
-from fleetprof.model.requests import CaptureOptions
+from fleetprof.model.codes import WarningCode
+from fleetprof.model.options import CaptureOptions
 from fleetprof.profile.model import Segment, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots
@@ -88,7 +89,7 @@ def _assemble(capture: Capture, window: Window, reading: Reading) -> None:
         growth = window.after.anonymous_bytes - window.before.anonymous_bytes
         new_objects = window.after.small_objects - window.before.small_objects
         if detail := explain_growth(capture.options, growth, reading.peak_bytes, new_objects):
-            capture.warn("unexplained_growth", detail)
+            capture.warn(WarningCode.UNEXPLAINED_GROWTH, detail)
 
 
 def explain_growth(options: CaptureOptions, growth: int, traced: int, new_objects: int) -> str | None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.linux import libc
+from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.kinds.memory import safety
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.target import Target
@@ -38,7 +39,7 @@ def capture_file(target: Target, max_bytes: int) -> Iterator[CaptureFile]:
         file = tempfile.TemporaryFile(prefix="fleetprof-")  # noqa: SIM115 - closed just below
     except OSError as error:
         raise FleetprofError(
-            "profiler_failed",
+            ErrorCode.PROFILER_FAILED,
             f"The agent can't make a capture file in its temporary folder: {error}.",
             "Point TMPDIR at a folder on a disk with free space.",
         ) from error

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from fleetprof.common.linux import libc
 from fleetprof.common.text import printable, shorten
-from fleetprof.model.requests import CaptureOptions
+from fleetprof.model.options import CaptureOptions
 from fleetprof_workers.agent.kinds.memory import builds, safety
 from fleetprof_workers.agent.process.target import Target
 

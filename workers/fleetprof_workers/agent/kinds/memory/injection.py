@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import printable, shorten
+from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots, Stopped
 from fleetprof_workers.agent.kinds.memory import builds, safety
@@ -32,34 +33,34 @@ _TRY_AGAIN = "Try again. If it keeps failing, run `fleetprof doctor --pid {pid}`
 # By the cause that the attach program or the target gives: the code, the detail and the remedy.
 _FAILURES = {
     "cannot_load": (
-        "memray_unavailable",
+        ErrorCode.MEMRAY_UNAVAILABLE,
         "Pid {pid} can't load memray: {text}.",
         "It needs /proc, libstdc++, zlib, read access to its own standard library, and a security policy "
         "that lets it map code from memory.",
     ),
     "missing": (
-        "memray_unavailable",
+        ErrorCode.MEMRAY_UNAVAILABLE,
         "Pid {pid} can't import the memray that seemed to be in its environment: {text}.",
         f"Run `{builds.PREPARE} {{python}}` on its node, as the agent's user.",
     ),
     "version": (
-        "memray_unavailable",
+        ErrorCode.MEMRAY_UNAVAILABLE,
         "Pid {pid} has imported memray {text}, and the agent works only with {series}.",
         "Install memray {series} in its environment, or stop it from importing memray.",
     ),
     "tracked": (
-        "target_unsafe",
+        ErrorCode.TARGET_UNSAFE,
         "Pid {pid} is already being traced by a memray of its own, which was left running.",
         "Wait until that is over, or end it with `memray detach {pid}`.",
     ),
-    "busy": ("target_unsafe", "Pid {pid} has not yet ended an earlier memory profile.", "Try again."),
+    "busy": (ErrorCode.TARGET_UNSAFE, "Pid {pid} has not yet ended an earlier memory profile.", "Try again."),
     "stuck": (
-        "attach_timeout",
+        ErrorCode.ATTACH_TIMEOUT,
         "Pid {pid} held a lock that loading memray needs, so the attempt was abandoned.",
         "Try again.",
     ),
 }
-_OTHER_FAILURE = ("profiler_failed", "memray couldn't be started in pid {pid}: {text}", _TRY_AGAIN)
+_OTHER_FAILURE = (ErrorCode.PROFILER_FAILED, "memray couldn't be started in pid {pid}: {text}", _TRY_AGAIN)
 
 
 async def enter(capture: Capture, channel: Channel, lock: int, turns: Slots) -> Message:
@@ -140,7 +141,7 @@ def _why_silent(channel: Channel) -> str:
 
 def _timeout(capture: Capture, reason: str) -> FleetprofError:
     return FleetprofError(
-        "attach_timeout",
+        ErrorCode.ATTACH_TIMEOUT,
         f"Pid {capture.target.pid} couldn't be entered in {capture.node.settings.attach_timeout:g} s: "
         f"{reason}. It is unharmed.",
         f"`fleetprof stacks --pid {capture.target.pid} --native` shows where it is. Try again when it has "

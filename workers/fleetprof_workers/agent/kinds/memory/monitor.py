@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fleetprof.common.text import format_bytes
+from fleetprof.model.codes import WarningCode
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.memory.capture_file import CaptureFile
 from fleetprof_workers.agent.kinds.memory.channel import Channel, Message
@@ -81,14 +82,16 @@ async def watch(capture: Capture, channel: Channel, file: CaptureFile, started: 
         window.after = _parse_usage(last.text) or window.after
         capture.profile.partial = window.elapsed < duration - _POLL_SECONDS and last.cause != "time"
         if last.cause == "exit":
-            capture.warn("target_exited", f"Pid {target.pid} exited after {window.elapsed:.1f} s of tracing.")
+            capture.warn(
+                WarningCode.TARGET_EXITED, f"Pid {target.pid} exited after {window.elapsed:.1f} s of tracing."
+            )
     else:
         window.finished = await _dies(target, _DYING_SECONDS if last else 0.0)
         capture.profile.partial = window.elapsed < duration
         _warn_of_no_ending(capture, window, hung_up=last is not None)
     if too_large:
         capture.warn(
-            "capture_too_large",
+            WarningCode.CAPTURE_TOO_LARGE,
             f"Tracing ended after {window.elapsed:.1f} s, when the capture file reached "
             f"{format_bytes(file.limit_bytes)} ({file.limited_by}).",
         )
@@ -108,18 +111,18 @@ def _warn_of_no_ending(capture: Capture, window: Window, *, hung_up: bool) -> No
     pid, when = capture.target.pid, f"after {window.elapsed:.1f} s"
     if window.finished:
         capture.warn(
-            "target_exited",
+            WarningCode.TARGET_EXITED,
             f"Pid {pid} died {when} of tracing, without running its exit handlers: it was killed, as by the "
             f"OOM killer, or it crashed or called os._exit. {_UNTIL_THEN}",
         )
     elif hung_up:
         capture.warn(
-            "tracing_interrupted",
+            WarningCode.TRACING_INTERRUPTED,
             f"Pid {pid} broke off {when}, as when a process runs another program. {_UNTIL_THEN}",
         )
     else:
         capture.warn(
-            "still_tracing",
+            WarningCode.STILL_TRACING,
             f"Pid {pid} had not stopped tracing {when}, because it is stopped or a thread keeps the GIL. "
             f"It will when it runs Python code again. {_UNTIL_THEN}",
         )

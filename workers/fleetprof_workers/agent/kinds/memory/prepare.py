@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fleetprof._version import __version__
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof.runtime.settings import exit_with
 from fleetprof_workers.agent.kinds.memory import builds
 from fleetprof_workers.agent.settings import default_memray_dir
@@ -79,7 +80,7 @@ def prepare(python: str, memray_dir: Path) -> str:
         if done.returncode or not builds.extension_in(download / "memray", python):
             said = " ".join(done.stderr.strip().splitlines()[-2:]) or "the installer gave another build"
             raise FleetprofError(
-                "memray_unavailable",
+                ErrorCode.MEMRAY_UNAVAILABLE,
                 f"memray {builds.own_version()} couldn't be downloaded: {said}.",
                 "Check that the package index can be reached, and that it has a wheel for this version.",
             )
@@ -101,5 +102,5 @@ def _command(python: str, folder: Path) -> list[str]:
     if uv := shutil.which("uv"):
         return [uv, "pip", *shared, f"--python={sys.executable}"]
     raise FleetprofError(
-        "tool_missing", "Neither pip nor uv was found.", f"Run `{sys.executable} -m ensurepip` first."
+        ErrorCode.TOOL_MISSING, "Neither pip nor uv was found.", f"Run `{sys.executable} -m ensurepip` first."
     )

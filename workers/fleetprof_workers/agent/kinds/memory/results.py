@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, model_va
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes, printable, shorten
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.model import Frame, Run, StackTable, add_up
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.memory.capture_file import CaptureFile
@@ -95,7 +96,7 @@ async def read(capture: Capture, file: CaptureFile, standing: Standing) -> Readi
             output = run.output()
         if run.timed_out:
             raise FleetprofError(
-                "profiler_failed",
+                ErrorCode.PROFILER_FAILED,
                 f"Reading the capture, of {format_bytes(file.size)}, took longer than {timeout:g} s.",
                 "Ask for a shorter duration, or raise the agent's --read-timeout.",
             )
@@ -104,7 +105,7 @@ async def read(capture: Capture, file: CaptureFile, standing: Standing) -> Readi
         except ValidationError as error:
             said = run.text.strip().splitlines()[-1:] or [f"its reader ended with status {run.status}"]
             raise FleetprofError(
-                "profiler_failed",
+                ErrorCode.PROFILER_FAILED,
                 f"The capture of pid {capture.target.pid} can't be read: {printable(shorten(said[0], 300))}",
                 "Try again, with a shorter duration if the target allocates a great deal.",
             ) from error
@@ -112,7 +113,7 @@ async def read(capture: Capture, file: CaptureFile, standing: Standing) -> Readi
             log.warning("memray couldn't make its pages: %s", run.text[-2000:])
         for name, variable in _PAGES.items():
             if variable in reading.missing:
-                capture.warn("attachment_dropped", f"memray couldn't make the format `{name}`.")
+                capture.warn(WarningCode.ATTACHMENT_DROPPED, f"memray couldn't make the format `{name}`.")
             else:
                 capture.attachments[name] = _content(pages[variable], _MAX_OUTPUT_BYTES)
 
@@ -121,10 +122,12 @@ async def read(capture: Capture, file: CaptureFile, standing: Standing) -> Readi
         capture.attachments[RAW_CAPTURE] = await asyncio.to_thread(_content, file.fd, file.size)
     else:
         size = format_bytes(file.size)
-        capture.warn("attachment_dropped", f"The format `{RAW_CAPTURE}` was left out: it is {size}.")
+        capture.warn(
+            WarningCode.ATTACHMENT_DROPPED, f"The format `{RAW_CAPTURE}` was left out: it is {size}."
+        )
     if options.native and not reading.native:
         capture.warn(
-            "native_unavailable",
+            WarningCode.NATIVE_UNAVAILABLE,
             f"Pid {capture.target.pid} has no native frames, because the agent can't enter its file system "
             "to read its libraries. That takes CAP_SYS_ADMIN and CAP_SYS_CHROOT.",
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes
+from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.capture.context import Node
 from fleetprof_workers.agent.kinds.memory import builds
 from fleetprof_workers.agent.linux import cgroups, procfs
@@ -29,7 +30,7 @@ def find_gdb(settings: AgentSettings) -> str:
     if found := find_program(settings.gdb):
         return found
     raise FleetprofError(
-        "tool_missing",
+        ErrorCode.TOOL_MISSING,
         f"The agent can't find the program `{settings.gdb}`, which memory profiles need.",
         "Install it on the node, as with `apt-get install gdb`, or give its path with --gdb.",
     )
@@ -39,7 +40,7 @@ async def check_target(node: Node, target: Target) -> Path | None:
     """Gives the memray to send, as `builds.locate` does. The target is not paused."""
     if os.uname().machine not in _MACHINES:
         raise FleetprofError(
-            "kind_not_allowed",
+            ErrorCode.KIND_NOT_ALLOWED,
             f"Memory profiles work only on {' and '.join(_MACHINES)}.",
             "Use another kind.",
         )
@@ -49,7 +50,7 @@ async def check_target(node: Node, target: Target) -> Path | None:
         # It waits for an interpreter that is still starting, and learns the version.
         await node.pyspy.dump(target)
     except FleetprofError as error:
-        if error.code not in ("profiler_failed", "tool_missing") or not target.version:
+        if error.code not in (ErrorCode.PROFILER_FAILED, ErrorCode.TOOL_MISSING) or not target.version:
             raise
     try:
         extension = builds.locate(node.settings, target)
@@ -75,7 +76,7 @@ def _check_rights(target: Target) -> None:
     held = procfs.capabilities("self")
     if target.uid != os.geteuid() and ~held & (_CAP_SETUID | _CAP_SETGID):
         raise FleetprofError(
-            "permission_denied",
+            ErrorCode.PERMISSION_DENIED,
             f"The capture of pid {target.pid} must be read as its own user, {user_name(target.uid)}, "
             "and the agent can't change user.",
             "Give the agent CAP_SETUID and CAP_SETGID.",
@@ -84,7 +85,7 @@ def _check_rights(target: Target) -> None:
         os.close(os.open(f"/proc/{target.pid}/mem", os.O_RDWR))
     except PermissionError:
         raise FleetprofError(
-            "permission_denied",
+            ErrorCode.PERMISSION_DENIED,
             f"The agent may read pid {target.pid} but not write to its memory, as gdb must.",
             "Give the agent CAP_DAC_OVERRIDE.",
         ) from None
@@ -93,7 +94,7 @@ def _check_rights(target: Target) -> None:
     except PermissionError:
         # gdb would stop one thread, and then wait for ever for the others.
         raise FleetprofError(
-            "permission_denied",
+            ErrorCode.PERMISSION_DENIED,
             f"The agent may not signal pid {target.pid}, which is how gdb stops its threads.",
             "Give the agent CAP_KILL.",
         ) from None
@@ -103,14 +104,16 @@ def _check_rights(target: Target) -> None:
 
 def no_way_into_network(target: Target) -> FleetprofError:
     return FleetprofError(
-        "permission_denied",
+        ErrorCode.PERMISSION_DENIED,
         f"Pid {target.pid} has its own network namespace, which the agent must enter to talk to it.",
         "Give the agent CAP_SYS_ADMIN, or run an agent in the target's pod.",
     )
 
 
 def _unsafe(target: Target, reason: str, remedy: str) -> FleetprofError:
-    return FleetprofError("target_unsafe", f"Pid {target.pid} {reason}, so nothing was injected.", remedy)
+    return FleetprofError(
+        ErrorCode.TARGET_UNSAFE, f"Pid {target.pid} {reason}, so nothing was injected.", remedy
+    )
 
 
 def check_state(target: Target) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.model import Child
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Stopped
@@ -36,7 +37,7 @@ async def capture_samples(capture: Capture) -> None:
 
     samplers = [sampler for sampler in samplers if sampler.stretches]
     if not samplers and not capture.stop.is_set():
-        raise FleetprofError("profiler_failed", f"Pid {target.pid} gave no samples in time.", "Try again.")
+        raise FleetprofError(ErrorCode.PROFILER_FAILED, f"Pid {target.pid} gave no samples in time.")
     if not samplers:
         raise Stopped
     began = min(sampler.began_at or 0.0 for sampler in samplers)
@@ -44,7 +45,9 @@ async def capture_samples(capture: Capture) -> None:
     profile.elapsed = max(sampler.ended_at for sampler in samplers) - began
     if profile.elapsed < duration - 0.05 and not target.is_alive():
         profile.partial = True
-        capture.warn("target_exited", f"Pid {target.pid} exited after {profile.elapsed:.1f} s of sampling.")
+        capture.warn(
+            WarningCode.TARGET_EXITED, f"Pid {target.pid} exited after {profile.elapsed:.1f} s of sampling."
+        )
     elif profile.elapsed < duration - 0.05 and capture.stop.is_set():
         profile.partial = True
     await asyncio.to_thread(assemble, capture, samplers)
@@ -126,7 +129,9 @@ class _Tree:
                 async with self._capture.lock(member, self._over) as lock:
                     await sampler.run(self._seconds_left(), lock)
         except Stopped:
-            self._capture.warn("process_skipped", f"Pid {member.pid} is left out: another capture held it.")
+            self._capture.warn(
+                WarningCode.PROCESS_SKIPPED, f"Pid {member.pid} is left out: another capture held it."
+            )
         except FleetprofError as error:
             self._errors.append((member.pid, error))
         finally:

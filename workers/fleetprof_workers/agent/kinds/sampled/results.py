@@ -3,8 +3,9 @@
 from functools import cache, partial
 from itertools import groupby
 
+from fleetprof.common.source_paths import BOOTSTRAP_FILE
 from fleetprof.common.text import format_value, plural
-from fleetprof.profile.frames.origin import BOOTSTRAP_FILE
+from fleetprof.model.codes import WarningCode
 from fleetprof.profile.model import Process, Profile, Run, Segment, Thread, add_up
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.stacks.capture import mark_lock_waits
@@ -26,7 +27,7 @@ def assemble(capture: Capture, samplers: list[Sampler]) -> None:
     if 0 < samples < _FEW_SAMPLES:
         points = min(100, 100 / samples**0.5)
         capture.warn(
-            "few_samples",
+            WarningCode.FEW_SAMPLES,
             f"Only {plural(samples, 'sample')}: a share can be off by {points:.0f} points. "
             "Profile for longer, or while the process is busier.",
         )
@@ -108,34 +109,34 @@ def _warn_about_plans(capture: Capture, sampler: Sampler) -> None:
             "" if options.sampling == "nonpausing" or sampler.was_stopped else ", to keep it running at speed"
         )
         capture.warn(
-            "torn_stacks",
+            WarningCode.TORN_STACKS,
             f"Pid {pid} was sampled without pausing{part}{why}. A stack that changed while it was read can "
             "mix frames of different calls: trust the outer callers more than very short inner ones.",
         )
     if options.rate and (lowest := min(stretch.plan.rate for stretch in stretches)) < options.rate:
         capture.warn(
-            "rate_capped",
+            WarningCode.RATE_CAPPED,
             f"Pid {pid} was sampled at {lowest} Hz, not {options.rate} Hz, to stay within this node's limits "
             "(--max-rate, --max-pause, --cpu-budget).",
         )
     # Ticks come at random times, so their count varies by its square root even when py-spy keeps up.
     if ticks < min(0.8 * planned, planned - 4 * planned**0.5):
         capture.warn(
-            "sampling_lag",
+            WarningCode.SAMPLING_LAG,
             f"Sampling of pid {pid} fell behind: {ticks / elapsed:.0f} Hz of the {planned / elapsed:.0f} Hz "
             "planned. Weights follow the time that really passed, but busy moments may be under-sampled.",
         )
     paused = sum(stretch.paused_seconds for stretch in stretches) / elapsed
     if paused > 2 * PAUSE_SHARE:
         capture.warn(
-            "target_slowed",
+            WarningCode.TARGET_SLOWED,
             f"Sampling paused pid {pid} for about {min(paused, 1):.0%} of the time. "
             "With the default `rate` and `sampling`, it is held to 5%.",
         )
     errors = sum(stretch.recording.errors for stretch in stretches)
     if errors > max(2, 0.1 * ticks):
         capture.warn(
-            "sampling_errors",
+            WarningCode.SAMPLING_ERRORS,
             f"{errors} of {ticks} reads of pid {pid} failed, so the profile may miss what it did then.",
         )
 
@@ -158,17 +159,17 @@ def _warn_about_totals(capture: Capture, sampler: Sampler, process: Process) -> 
         else:
             why = "from outside its PID namespace, which the agent may not enter (see `fleetprof doctor`)"
         capture.warn(
-            "gil_only",
+            WarningCode.GIL_ONLY,
             f"py-spy can't tell running threads from waiting ones {why}. So only the holder of the GIL was "
             f"sampled, and native code that releases it is missing; kind `wall` shows it. {comparison}",
         )
     elif total > counted + noise:
         starved = (process.run_queue_seconds or 0) > (total - counted) / 2
         cause = "waiting for a free core" if starved else "briefly woken, as when they compete for the GIL,"
-        capture.warn("overcounted", f"{comparison} Threads that are {cause} count as running too.")
+        capture.warn(WarningCode.OVERCOUNTED, f"{comparison} Threads that are {cause} count as running too.")
     elif total < counted - noise - 0.02 * process.elapsed:
         capture.warn(
-            "undercounted",
+            WarningCode.UNDERCOUNTED,
             f"{comparison} The rest was spent in threads that run no Python code, in waking up, or in bursts "
             "that were over before py-spy got a core.",
         )

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.frames.idle import past_lock_wrappers
 from fleetprof.profile.model import Dump, Process, Run, Segment, Thread
 from fleetprof_workers.agent.capture.context import Capture
@@ -56,7 +57,7 @@ async def _dump(capture: Capture, target: Target) -> Process:
                     target, lock=None if obstacle else lock, native=native, with_locals=options.locals
                 )
             except FleetprofError as error:
-                if error.code != "target_unsafe":
+                if error.code != ErrorCode.TARGET_UNSAFE:
                     raise
                 obstacle, native = f"it {stalls.REASON}", False
                 dumped = await node.pyspy.dump(target, with_locals=options.locals)
@@ -66,13 +67,13 @@ async def _dump(capture: Capture, target: Target) -> Process:
     if obstacle:
         moving = any(state.state not in "Tt" for state, _ in before.values())
         capture.warn(
-            "torn_stacks" if moving else "target_stopped",
+            WarningCode.TORN_STACKS if moving else WarningCode.TARGET_STOPPED,
             f"Pid {target.pid} was read without pausing it, because {obstacle}."
             + (" The stack of a running thread may mix frames from different moments." if moving else ""),
         )
     if options.native and not native:
         why = obstacle or "the agent can't enter its PID namespace"
-        capture.warn("native_unavailable", f"Pid {target.pid} has no native frames, because {why}.")
+        capture.warn(WarningCode.NATIVE_UNAVAILABLE, f"Pid {target.pid} has no native frames, because {why}.")
 
     process = capture.new_process(target)
     process.segments = [Segment(mode="nonpausing" if obstacle else "pausing", elapsed=0.0, ticks=1)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fleetprof.model.requests import CaptureOptions
+from fleetprof.model.options import CaptureOptions
 from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost
 
 # What a capture may cost unless the request asks for more: of the target's time, and of a core.

@@ -11,6 +11,7 @@ from contextlib import AbstractAsyncContextManager
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import printable, shorten
+from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
@@ -57,7 +58,7 @@ class PySpy:
             self._found = find_program(self._name)
         if not self._found:
             raise FleetprofError(
-                "tool_missing",
+                ErrorCode.TOOL_MISSING,
                 f"The agent can't find the program `{self._name}`.",
                 "Run `pip install py-spy` in the agent's environment, or give its path with --py-spy.",
             )
@@ -181,7 +182,7 @@ def failure(target: Target, run: Run) -> FleetprofError:
         return checks.exited(target)
     if run.timed_out:
         return FleetprofError(
-            "attach_timeout",
+            ErrorCode.ATTACH_TIMEOUT,
             f"py-spy couldn't read pid {target.pid} in time, and was stopped.",
             "A thread may be stuck in the kernel, or the node overloaded. Try sampling nonpausing.",
         )
@@ -201,7 +202,7 @@ def failure(target: Target, run: Run) -> FleetprofError:
         remedy += " py-spy also says this of a process with a stack more than 4,096 frames deep."
     message = printable(shorten(" ".join(said[-6:]), 400)) or "no message"
     return FleetprofError(
-        "profiler_failed",
+        ErrorCode.PROFILER_FAILED,
         f"py-spy {ending} on pid {target.pid}: {message}",
         remedy,
     )

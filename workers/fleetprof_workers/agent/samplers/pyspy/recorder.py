@@ -5,6 +5,7 @@ import math
 import time
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.result import too_large
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.stacks.capture import build_threads
@@ -63,7 +64,7 @@ class Sampler:
                         raise
                     if self.target.is_alive():
                         self._capture.profile.partial = True
-                        self._capture.warn("ended_early", f"Sampling ended early. {error.detail}")
+                        self._capture.warn(WarningCode.ENDED_EARLY, f"Sampling ended early. {error.detail}")
                     break
                 if not goes_on:
                     break
@@ -94,14 +95,16 @@ class Sampler:
         self._cost = await self._survey()
         if options.native and not self._node.pyspy.knows_thread_ids(target):
             raise FleetprofError(
-                "permission_denied",
+                ErrorCode.PERMISSION_DENIED,
                 f"For native frames the agent must enter the PID namespace of pid {target.pid}, and may not.",
                 f"Ask without `native`; `fleetprof doctor --pid {target.pid}` says what the agent lacks.",
             )
         if reason := target.reason_not_to_pause():
             self._stop_pausing(reason)
             self.was_stopped = True
-            capture.warn("target_stopped", f"Pid {target.pid} {reason}, so it was read without pausing.")
+            capture.warn(
+                WarningCode.TARGET_STOPPED, f"Pid {target.pid} {reason}, so it was read without pausing."
+            )
         elif options.sampling != "nonpausing":
             await self._stalls.is_stuck_already()
 
@@ -181,7 +184,7 @@ class Sampler:
         if run.ready_at and run.stopped_at:
             self.ended_at = run.stopped_at
             lost = f"{run.stopped_at - run.ready_at:.1f} s of samples of pid {self.target.pid} were given up"
-            self._capture.warn("sampling_errors", f"{lost}, since it {stalls.REASON}.")
+            self._capture.warn(WarningCode.SAMPLING_ERRORS, f"{lost}, since it {stalls.REASON}.")
         return True
 
     def _begin(self, moment: float) -> None:

@@ -9,6 +9,7 @@ import time
 from collections import deque
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.supervised.runner import first_of
 
@@ -69,7 +70,7 @@ class Stalls:
 
 def unsafe_to_pause(pid: int, reason: str) -> FleetprofError:
     return FleetprofError(
-        "target_unsafe",
+        ErrorCode.TARGET_UNSAFE,
         f"Pid {pid} {reason}, so it can't be paused for sampling.",
         "Ask without `native` and with sampling auto, or try again when that is over.",
     )

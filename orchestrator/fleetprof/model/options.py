@@ -1,0 +1,109 @@
+"""The options of a capture, each declared once.
+
+Requests, records, the CLI's flags, the web form and the agent's checks all come from these declarations.
+The worker sends each option in the field of the same name in `GetProfilingStatsRequest`.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self, TypedDict
+
+from pydantic import BaseModel, Field, model_validator
+
+from fleetprof.model.base import Labels, Numeric, Request
+from fleetprof.model.kinds import DUMP_KINDS, KINDS, SAMPLED_KINDS, TRACED_KINDS, Kind, Permission
+
+DEFAULT_DURATION = 10.0
+MIN_DURATION = 0.1
+Sampling = Literal["auto", "pausing", "nonpausing"]
+
+_STACK_KINDS = (*SAMPLED_KINDS, *DUMP_KINDS)
+
+
+@dataclass(frozen=True)
+class Option:
+    # For the web form.
+    label: str
+    # For the CLI's --help.
+    help: str
+    # Other kinds refuse any value but the default.
+    kinds: tuple[str, ...] = tuple(KINDS)
+    permission: Permission | None = None
+
+
+class Switches(BaseModel):
+    """The options that are on or off. Requests and records both inherit them."""
+
+    native: Annotated[bool, Option("Native frames", "Include C, C++ and Rust frames.")] = False
+    subprocesses: Annotated[bool, Option("Child processes", "Include Python children.", _STACK_KINDS)] = False
+    locals: Annotated[
+        bool,
+        Option(
+            "Local variables",
+            "Include local variables, if the agent allows it.",
+            DUMP_KINDS,
+            Permission("allow_locals", "Local variables", "they can hold secrets"),
+        ),
+    ] = False
+    leaks: Annotated[
+        bool,
+        Option(
+            "Only what is not freed", "What was allocated and not freed, instead of the peak.", TRACED_KINDS
+        ),
+    ] = False
+    trace_python_allocators: Annotated[
+        bool,
+        Option(
+            "Small objects too (slower)", "Trace small objects too. It slows the target more.", TRACED_KINDS
+        ),
+    ] = False
+
+
+class _Values(Request):
+    kind: Kind = "cpu"
+    duration: Annotated[float, Field(ge=MIN_DURATION), Numeric] = DEFAULT_DURATION
+    rate: Annotated[
+        Annotated[int, Field(ge=1), Numeric] | None,
+        Option("Samples a second", "Default: as many as the target's budget allows.", SAMPLED_KINDS),
+    ] = Field(None, description="Samples a second.")
+    sampling: Annotated[
+        Sampling, Option("Sampling", "auto (the default), pausing or nonpausing.", _STACK_KINDS)
+    ] = "auto"
+
+
+# pydantic lists the last base's fields first.
+class CaptureOptions(Switches, _Values):
+    tags: Labels = {}
+
+    @model_validator(mode="after")
+    def _options_fit_the_kind(self) -> Self:
+        for name, option in OPTIONS.items():
+            if self.kind not in option.kinds and self.uses(name):
+                raise ValueError(f"`{name}` goes with kind {' or '.join(option.kinds)}, not {self.kind}")
+        if self.native and self.sampling == "nonpausing":
+            raise ValueError("`native` has to pause the target, so it can't go with sampling nonpausing")
+        return self
+
+    def uses(self, option: str) -> bool:
+        return bool(getattr(self, option) != _DEFAULTS[option])
+
+
+OPTIONS = {
+    name: option
+    for name, field in CaptureOptions.model_fields.items()
+    for option in field.metadata
+    if isinstance(option, Option)
+}
+_DEFAULTS = {name: CaptureOptions.model_fields[name].default for name in OPTIONS}
+
+
+class OptionArguments(TypedDict, total=False):
+    """Type hints for the options as the client's keyword arguments. A test checks that none is missing."""
+
+    duration: float
+    rate: int | None
+    sampling: str
+    native: bool
+    subprocesses: bool
+    locals: bool
+    leaks: bool
+    trace_python_allocators: bool
