@@ -1,0 +1,35 @@
+"""The other Pythons that targets run on. `./run test` installs them, and under CI a missing one fails."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.processes import require
+
+_TOOLS = Path(__file__).parents[2] / ".tools"
+_OWN = f"3.{sys.version_info.minor}"
+# Keep both lists the same as in `run`.
+QUICK = ("3.9", "3.11", "3.13")
+ALL = ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
+
+
+def python_of(version):
+    """The program for a version such as "3.9": our own, else from `./run test`, pyenv or the system."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    candidates = [
+        *([Path(sys.executable)] if version == _OWN else []),
+        _TOOLS / f"python{version}/bin/python{version}",
+        *pyenv.glob(f"versions/*/bin/python{version}"),
+        Path(f"/usr/bin/python{version}"),
+    ]
+    return require(next((path for path in candidates if path.exists()), None), f"Python {version}")
+
+
+def versions(oldest="3.8"):
+    """For `parametrize`. Those outside QUICK run only with --all."""
+    return [
+        pytest.param(version, marks=() if version in QUICK else pytest.mark.long)
+        for version in ALL[ALL.index(oldest) :]
+    ]
