@@ -14,14 +14,13 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import KINDS
 from fleetprof.model.options import CaptureOptions
 from fleetprof.profile.model import Process, Profile, StackTable
+from fleetprof_workers.agent.capture.budget import NodeBudget
 from fleetprof_workers.agent.capture.locks import ProcessLocks, Slots
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.interpreter import python_descendants
 from fleetprof_workers.agent.process.labels import with_node_labels
 from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.pyspy.planner import NodeBudget
-from fleetprof_workers.agent.samplers.pyspy.program import PySpy
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.supervised.runner import Runner
 
@@ -35,7 +34,6 @@ class Node:
 
     settings: AgentSettings
     runner: Runner
-    pyspy: PySpy
     locks: ProcessLocks
     budget: NodeBudget
     capture_slots: Slots
@@ -44,11 +42,9 @@ class Node:
 
     @classmethod
     def create(cls, settings: AgentSettings) -> Self:
-        runner = Runner()
         return cls(
             settings,
-            runner,
-            PySpy(runner, settings.py_spy),
+            Runner(),
             ProcessLocks(),
             NodeBudget(settings.cpu_budget),
             Slots(settings.max_captures, spare=_SPARE_SLOTS),

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.kinds import DUMP_KINDS, KINDS
 from fleetprof.model.options import DEFAULT_DURATION, OPTIONS, CaptureOptions
 from fleetprof.profile import result
 from fleetprof_protos.v1 import reporter_pb2 as pb
@@ -20,21 +20,25 @@ from fleetprof_workers.agent.kinds.sampled.capture import capture_samples
 from fleetprof_workers.agent.kinds.stacks.capture import capture_stacks
 from fleetprof_workers.agent.preflight import checks, policy
 from fleetprof_workers.agent.rpc.ledger import Outcome
+from fleetprof_workers.agent.samplers.base import Sampler
 
 log = logging.getLogger(__name__)
 
 _START_TIMEOUT_SECONDS = 600.0
-_KINDS: dict[str, Callable[[Capture], Awaitable[None]]] = {
-    "cpu": capture_samples,
-    "wall": capture_samples,
-    "gil": capture_samples,
-    "stacks": capture_stacks,
-    "memory": capture_memory,
+# By the `method` in the table of kinds.
+_METHODS: dict[str, Callable[[Capture, Sampler], Awaitable[None]]] = {
+    "sampled": capture_samples,
+    "dump": capture_stacks,
+    "traced": capture_memory,
 }
 
 
-async def answer(
-    node: Node, request: pb.GetProfilingStatsRequest, stop: asyncio.Event, shutting_down: asyncio.Event
+async def handle_capture(
+    node: Node,
+    sampler: Sampler,
+    request: pb.GetProfilingStatsRequest,
+    stop: asyncio.Event,
+    shutting_down: asyncio.Event,
 ) -> Outcome:
     """Never raises: a failure is classified here at the latest, and travels in the reply."""
     reply = pb.GetProfilingStatsReply()
@@ -46,7 +50,7 @@ async def answer(
             raise Stopped
         capture = _prepare(node, request, stop)
         log.info("capturing %s of pid %d", capture.options.kind, capture.target.pid, extra=context)
-        await _KINDS[capture.options.kind](capture)
+        await _METHODS[KINDS[capture.options.kind].method](capture, sampler)
         if stop.is_set() and capture.profile.partial:
             cause = "The agent was shut down" if shutting_down.is_set() else "The capture was cancelled"
             capture.warn(WarningCode.STOPPED_EARLY, f"{cause} after {capture.profile.elapsed:.1f} s.")
@@ -102,10 +106,6 @@ def _prepare(node: Node, request: pb.GetProfilingStatsRequest, stop: asyncio.Eve
     settings = node.settings
     options = _options(request)
     policy.check_options(settings, options)
-    if options.kind not in _KINDS:
-        raise FleetprofError(
-            ErrorCode.KIND_NOT_ALLOWED, f"This agent can't capture kind {options.kind}.", "Upgrade it."
-        )
     asked = options.duration
     options.duration = min(asked, settings.max_duration)
     capture = Capture(

@@ -10,10 +10,11 @@ from fleetprof_workers.agent.kinds.memory import builds, safety
 from fleetprof_workers.agent.preflight import checks, policy
 from fleetprof_workers.agent.preflight.permissions import Rights, check_permission
 from fleetprof_workers.agent.process.target import Target, user_name
+from fleetprof_workers.agent.samplers.base import Sampler
 
 
-async def diagnose(node: Node, pid: int) -> list[Check]:
-    found = [_tool(node), _rights(), _ok("kinds", "Allowed: " + ", ".join(node.settings.kinds) + ".")]
+async def diagnose(node: Node, sampler: Sampler, pid: int) -> list[Check]:
+    found = [_tool(sampler), _rights(), _ok("kinds", "Allowed: " + ", ".join(node.settings.kinds) + ".")]
     if "memory" in node.settings.kinds:
         found += _memory_tools(node)
     if not pid:
@@ -29,11 +30,11 @@ async def diagnose(node: Node, pid: int) -> list[Check]:
         check_permission(target)
         found.append(_ok(step, "The kernel lets the agent read it."))
         step = "python"
-        threads = await node.pyspy.dump(target)
-        found.append(_ok(step, f"py-spy reads Python {target.python} there; threads: {len(threads)}."))
-        found += _caveats(node, target)
+        threads = await sampler.probe(target)
+        found.append(_ok(step, f"{sampler.name} reads Python {target.python} there; threads: {threads}."))
+        found += _caveats(sampler, target)
         if "memory" in node.settings.kinds:
-            found.append(await _memory(node, target))
+            found.append(await _memory(node, sampler, target))
     except FleetprofError as error:
         found.append(_failed(step, error))
     return found
@@ -47,11 +48,11 @@ def _failed(name: str, error: FleetprofError) -> Check:
     return Check(name=name, status="failed", code=error.code, detail=error.detail, remedy=error.remedy)
 
 
-def _tool(node: Node) -> Check:
+def _tool(sampler: Sampler) -> Check:
     try:
-        return _ok("py-spy", f"Found at {node.pyspy.program()}.")
+        return _ok(sampler.name, f"Found at {sampler.locate()}.")
     except FleetprofError as error:
-        return _failed("py-spy", error)
+        return _failed(sampler.name, error)
 
 
 def _only_memory_fails(name: str, error: FleetprofError) -> Check:
@@ -71,9 +72,9 @@ def _memory_tools(node: Node) -> Iterator[Check]:
         yield _failed("memray", error)
 
 
-async def _memory(node: Node, target: Target) -> Check:
+async def _memory(node: Node, sampler: Sampler, target: Target) -> Check:
     try:
-        whose = "the agent's" if await safety.check_target(node, target) else "its own"
+        whose = "the agent's" if await safety.check_target(node, sampler, target) else "its own"
     except FleetprofError as error:
         return _only_memory_fails("memory", error)
     return _ok("memory", f"A memory profile would use {whose} memray.")
@@ -98,7 +99,7 @@ def _rights() -> Check:
     return Check(name="rights", status="warning", detail=detail + ".", remedy=remedy)
 
 
-def _caveats(node: Node, target: Target) -> Iterator[Check]:
+def _caveats(sampler: Sampler, target: Target) -> Iterator[Check]:
     if reason := target.reason_not_to_pause():
         yield Check(
             name="pausing",
@@ -106,12 +107,5 @@ def _caveats(node: Node, target: Target) -> Iterator[Check]:
             detail=f"It {reason}, so it can be read only without pausing, and without native frames.",
             remedy="Resume it, or wait until the tracer has detached.",
         )
-    if not node.pyspy.knows_thread_ids(target):
-        yield Check(
-            name="namespace",
-            status="warning",
-            detail="It has its own PID namespace, which the agent won't enter. CPU profiles cover only the "
-            "holder of the GIL, and there are no native frames.",
-            remedy="Give the agent CAP_SYS_ADMIN. It stays out of containers that have CAP_SYS_PTRACE, "
-            "which could take over a profiler inside them.",
-        )
+    for caveat in sampler.caveats(target):
+        yield Check(status="warning", **caveat._asdict())

@@ -15,10 +15,11 @@ from fleetprof.profile.result import Result
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
 from fleetprof_workers.agent.capture.context import Node
-from fleetprof_workers.agent.rpc.capture_handler import answer
+from fleetprof_workers.agent.rpc.capture_handler import handle_capture
 from fleetprof_workers.agent.rpc.discovery import Discovery
 from fleetprof_workers.agent.rpc.doctor import diagnose
 from fleetprof_workers.agent.rpc.ledger import Ledger
+from fleetprof_workers.agent.samplers.pyspy.sampler import PySpySampler
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -47,6 +48,7 @@ async def _refuse(request: object, context: Context) -> None:
 class Reporter(ReporterServiceServicer):
     def __init__(self, node: Node, instance: str) -> None:
         self._node, self._instance = node, instance
+        self._sampler = PySpySampler(node.runner, node.settings.py_spy)
         self._shutting_down = asyncio.Event()
         self._plain_calls: set[asyncio.Event] = set()
         self._discovery = Discovery(node.settings)
@@ -69,7 +71,9 @@ class Reporter(ReporterServiceServicer):
             return _failure(
                 ErrorCode.AGENT_RESTARTED, "The agent restarted after this capture was sent to it."
             )
-        capture = partial(answer, self._node, request, shutting_down=self._shutting_down)
+        capture = partial(
+            handle_capture, self._node, self._sampler, request, shutting_down=self._shutting_down
+        )
         reply = await self.ledger.capture_once(request.profiling_id, capture, age_seconds=request.age_seconds)
         return reply or _failure(
             ErrorCode.RESULT_LOST, "The agent made this capture, but no longer has its result."
@@ -80,7 +84,9 @@ class Reporter(ReporterServiceServicer):
         stop = asyncio.Event()
         self._plain_calls.add(stop)
         try:
-            reply, packed = await asyncio.shield(answer(self._node, request, stop, self._shutting_down))
+            reply, packed = await asyncio.shield(
+                handle_capture(self._node, self._sampler, request, stop, self._shutting_down)
+            )
         finally:
             # Nobody else can collect it, so it ends with its caller.
             stop.set()
@@ -119,7 +125,7 @@ class Reporter(ReporterServiceServicer):
         return pb.PingReply(agent_instance=self._instance)
 
     async def Diagnose(self, request: pb.DiagnoseRequest, context: Context) -> pb.DiagnoseReply:
-        return pb.DiagnoseReply(checks=await diagnose(self._node, request.pid))
+        return pb.DiagnoseReply(checks=await diagnose(self._node, self._sampler, request.pid))
 
     async def ListProcesses(
         self, request: pb.ListProcessesRequest, context: Context

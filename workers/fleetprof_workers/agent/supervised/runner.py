@@ -3,9 +3,11 @@
 import asyncio
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -19,7 +21,7 @@ _KEPT_TEXT = 16384
 
 
 @dataclass(frozen=True)
-class RunSpec:
+class ChildSpec:
     # "{output}" stands for the output file. Without it, the file is the program's standard output.
     argv: list[str]
     # Until the program has exited or, with `ready_text`, has printed that and catches SIGINT.
@@ -36,7 +38,7 @@ class RunSpec:
     give: dict[str, int] = field(default_factory=dict)
 
 
-class Run:
+class Child:
     """One supervised program. Times are on the monotonic clock, which the supervisor shares."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, output_fd: int) -> None:
@@ -113,7 +115,7 @@ class Runner:
         self._control = self._supervisor = None
 
     @asynccontextmanager
-    async def running(self, spec: RunSpec, *, hold: Sequence[int] = ()) -> AsyncIterator[Run]:
+    async def running(self, spec: ChildSpec, *, hold: Sequence[int] = ()) -> AsyncIterator[Child]:
         """Leaving the block stops the program and waits for it. `hold` stays open for as long as it runs."""
         # A file with no name can't be left behind.
         output_fd = os.memfd_create("fleetprof-output")
@@ -130,7 +132,7 @@ class Runner:
                         ErrorCode.PROFILER_FAILED, f"The agent couldn't start a profiler: {error}."
                     ) from error
             reader, writer = await asyncio.open_unix_connection(sock=ours, limit=2**20)
-            run = Run(reader, writer, output_fd)
+            run = Child(reader, writer, output_fd)
             following = asyncio.create_task(run.follow())
             try:
                 yield run
@@ -152,3 +154,10 @@ async def first_of(*events: asyncio.Event, timeout: float | None = None) -> None
     finally:
         for wait in waits:
             wait.cancel()
+
+
+def find_program(name: str) -> str | None:
+    """Prefers the copy installed beside us, whose folder is often not on PATH."""
+    beside_us = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable), os.path.dirname(sys.argv[0])]
+    found = shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, beside_us))) or shutil.which(name)
+    return found and os.path.abspath(found)

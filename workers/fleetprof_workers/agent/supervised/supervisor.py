@@ -1,4 +1,4 @@
-"""The detached owner of every profiler run. Run as a script, on the standard library alone.
+"""The detached owner of every profiler run. Supervision as a script, on the standard library alone.
 
 The agent starts one copy, in a session of its own, and asks it for runs over a socket. It forks for each, so
 a run costs no interpreter start. The fork holds the run's deadline and its file descriptors (the process lock
@@ -34,8 +34,8 @@ def _checked(result: int) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-class Run:
-    """`spec` is a `runs.RunSpec` as JSON. `fds`: the channel, the output, those to give, those to hold."""
+class Supervision:
+    """`spec` is a `runner.ChildSpec` as JSON. `fds`: channel, output, those to pass, those held."""
 
     def __init__(self, spec: dict[str, Any], fds: list[int]) -> None:
         self.spec = spec
@@ -187,7 +187,7 @@ def serve(control: socket.socket) -> None:
                 control.close()
                 os.setsid()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                Run(json.loads(message), fds).supervise()
+                Supervision(json.loads(message), fds).supervise()
             except BaseException:
                 sys.excepthook(*sys.exc_info())
             finally:

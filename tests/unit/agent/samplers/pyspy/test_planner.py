@@ -4,10 +4,11 @@ from types import SimpleNamespace
 import pytest
 
 from fleetprof.model.options import CaptureOptions
+from fleetprof_workers.agent.capture.budget import NodeBudget
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.samplers.pyspy import cost_meter
 from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost, CostMeter
-from fleetprof_workers.agent.samplers.pyspy.planner import NodeBudget, Plan, Planner, estimate_cost
+from fleetprof_workers.agent.samplers.pyspy.planner import Plan, Planner, estimate_cost
 
 COSTS = [50e-6 * 1.3**step for step in range(30)]
 
@@ -104,7 +105,7 @@ def test_waiting_for_a_core_counts_as_far_as_the_target_can_have_been_paused(mon
     monkeypatch.setattr(procfs, "thread_ids", threads.get)
     monkeypatch.setattr(procfs, "cpu_seconds", lambda _: 0.01 * clock[0])
     monkeypatch.setattr(procfs, "schedule", lambda _, t: procfs.Schedule(*(r * clock[0] for r in rates[t])))
-    pausing, nonpausing = (cost_meter.Expense(1, 9, pausing=mode) for mode in (True, False))
+    pausing, nonpausing = (cost_meter.RunCost(1, 9, pausing=mode) for mode in (True, False))
     clock[0] = 1
 
     assert (pausing.read(), nonpausing.read()) == pytest.approx((expected, 0.01))

@@ -20,6 +20,7 @@ from fleetprof_workers.agent.kinds.memory.monitor import Window, watch
 from fleetprof_workers.agent.kinds.memory.results import Reading, read, standing_of
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
+from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.supervised.runner import Runner
 
 _READERS_AT_ONCE = 2
@@ -42,7 +43,7 @@ def _turns_of(runner: Runner) -> _Turns:
     return _Turns(Slots(1), Slots(_READERS_AT_ONCE), asyncio.Lock())
 
 
-async def capture_memory(capture: Capture) -> None:
+async def capture_memory(capture: Capture, sampler: Sampler) -> None:
     node, target = capture.node, capture.target
     turns = _turns_of(node.runner)
     capture.paused_seconds = 0.0
@@ -52,7 +53,7 @@ async def capture_memory(capture: Capture) -> None:
             capture.lock(target) as lock,
             node.capture_slots.hold(capture.stop, in_batch=capture.in_batch),
         ):
-            extension = await safety.check_target(node, target)
+            extension = await safety.check_target(node, sampler, target)
             async with turns.loading:
                 build = await asyncio.to_thread(builds.load, extension)
             try:

@@ -4,14 +4,14 @@ import json
 import os
 import sys
 
-from fleetprof_workers.agent.supervised.runner import RunSpec
+from fleetprof_workers.agent.supervised.runner import ChildSpec
 
 
 def program(
     name: str, orders: dict[str, object], *, timeout: float, kill_after: float | None, give: dict[str, int]
-) -> RunSpec:
+) -> ChildSpec:
     # They get the agent's import path, and none of its variables, which hold its token.
     env = {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path)), "PYTHONUTF8": "1"}
     env |= {name: value for name, value in os.environ.items() if name in ("LD_LIBRARY_PATH", "TZ")}
     argv = [sys.executable, "-S", "-P", "-m", f"{__package__}.{name}", json.dumps(orders)]
-    return RunSpec(argv, timeout=timeout, env=env, kill_after=kill_after, give=give)
+    return ChildSpec(argv, timeout=timeout, env=env, kill_after=kill_after, give=give)

@@ -15,8 +15,9 @@ from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import checks, policy
 from fleetprof_workers.agent.process.interpreter import recognise
 from fleetprof_workers.agent.process.target import Target, user_name
-from fleetprof_workers.agent.samplers.pyspy.program import find_program
+from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.agent.supervised.runner import find_program
 
 # For memray and the modules that it imports, the part of the capture file that it maps, and a margin.
 NEEDED_BYTES = 48 * 2**20
@@ -36,7 +37,7 @@ def find_gdb(settings: AgentSettings) -> str:
     )
 
 
-async def check_target(node: Node, target: Target) -> Path | None:
+async def check_target(node: Node, sampler: Sampler, target: Target) -> Path | None:
     """Gives the memray to send, as `builds.locate` does. The target is not paused."""
     if os.uname().machine not in _MACHINES:
         raise FleetprofError(
@@ -48,7 +49,7 @@ async def check_target(node: Node, target: Target) -> Path | None:
     policy.check_target(node.settings, target)
     try:
         # It waits for an interpreter that is still starting, and learns the version.
-        await node.pyspy.dump(target)
+        await sampler.probe(target)
     except FleetprofError as error:
         if error.code not in (ErrorCode.PROFILER_FAILED, ErrorCode.TOOL_MISSING) or not target.version:
             raise

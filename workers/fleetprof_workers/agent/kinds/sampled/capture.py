@@ -1,4 +1,4 @@
-"""Kinds `cpu`, `wall` and `gil`: one sampler for the target, or one for each Python process in its tree."""
+"""Kinds `cpu`, `wall` and `gil`: one recorder for the target, or one for each Python process in its tree."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.interpreter import python_descendants
 from fleetprof_workers.agent.process.masking import masked_command
-from fleetprof_workers.agent.samplers.pyspy.recorder import Sampler
+from fleetprof_workers.agent.samplers.base import Recorder, Sampler
 from fleetprof_workers.agent.supervised.runner import first_of
 
 # How often a tree is searched for new processes: soon at first, for a command that has just been started.
@@ -23,7 +23,7 @@ _SEARCH_SECONDS = 0.25
 _LAUNCH_SECONDS = 10.0
 
 
-async def capture_samples(capture: Capture) -> None:
+async def capture_samples(capture: Capture, sampler: Sampler) -> None:
     target, duration = capture.target, capture.options.duration
     # The lock before the slot, so that a queue for one process doesn't fill the node.
     async with (
@@ -31,18 +31,18 @@ async def capture_samples(capture: Capture) -> None:
         capture.node.capture_slots.hold(capture.stop, in_batch=capture.in_batch),
     ):
         if capture.options.subprocesses:
-            samplers = await _Tree(capture, lock).sample()
+            recorders = await _Tree(capture, sampler, lock).sample()
         else:
-            samplers = [await _sample_alone(capture, lock)]
+            recorders = [await _sample_alone(capture, sampler, lock)]
 
-    samplers = [sampler for sampler in samplers if sampler.stretches]
-    if not samplers and not capture.stop.is_set():
+    recorders = [recorder for recorder in recorders if recorder.has_samples]
+    if not recorders and not capture.stop.is_set():
         raise FleetprofError(ErrorCode.PROFILER_FAILED, f"Pid {target.pid} gave no samples in time.")
-    if not samplers:
+    if not recorders:
         raise Stopped
-    began = min(sampler.began_at or 0.0 for sampler in samplers)
+    began = min(recorder.began_at or 0.0 for recorder in recorders)
     profile = capture.profile
-    profile.elapsed = max(sampler.ended_at for sampler in samplers) - began
+    profile.elapsed = max(recorder.ended_at for recorder in recorders) - began
     if profile.elapsed < duration - 0.05 and not target.is_alive():
         profile.partial = True
         capture.warn(
@@ -50,20 +50,20 @@ async def capture_samples(capture: Capture) -> None:
         )
     elif profile.elapsed < duration - 0.05 and capture.stop.is_set():
         profile.partial = True
-    await asyncio.to_thread(assemble, capture, samplers)
+    await asyncio.to_thread(assemble, capture, recorders)
 
 
-async def _sample_alone(capture: Capture, lock: int) -> Sampler:
-    sampler = Sampler(capture, capture.target, capture.stop)
+async def _sample_alone(capture: Capture, sampler: Sampler, lock: int) -> Recorder:
+    recorder = sampler.recorder(capture, capture.target, capture.stop)
     # So that an idle parent can name its busy children.
     before = {pid: procfs.cpu_seconds(pid) for pid in python_descendants(capture.target.pid)}
-    await sampler.run(capture.options.duration, lock)
+    await recorder.run(capture.options.duration, lock)
     for pid in python_descendants(capture.target.pid):
         if (now := procfs.cpu_seconds(pid)) is not None:
             used = round(now - (before.get(pid) or 0.0), 3)
             command = masked_command(procfs.arguments(pid))
-            sampler.process.children.append(Child(pid=pid, command=command, cpu_seconds=used))
-    return sampler
+            recorder.process.children.append(Child(pid=pid, command=command, cpu_seconds=used))
+    return recorder
 
 
 class _Tree:
@@ -73,15 +73,15 @@ class _Tree:
     and writes whole command lines, secrets included, into the profile.
     """
 
-    def __init__(self, capture: Capture, root_lock: int) -> None:
-        self._capture, self._root_lock = capture, root_lock
-        self._samplers: list[Sampler] = []
+    def __init__(self, capture: Capture, sampler: Sampler, root_lock: int) -> None:
+        self._capture, self._sampler, self._root_lock = capture, sampler, root_lock
+        self._recorders: list[Recorder] = []
         self._errors: list[tuple[int, FleetprofError]] = []
         self._running = 0
         self._over = asyncio.Event()
 
     def _seconds_left(self) -> float:
-        began = [sampler.began_at for sampler in self._samplers if sampler.began_at]
+        began = [recorder.began_at for recorder in self._recorders if recorder.began_at]
         return self._capture.options.duration - (time.monotonic() - min(began) if began else 0.0)
 
     def _has_more_to_wait_for(self) -> bool:
@@ -90,10 +90,10 @@ class _Tree:
         root = procfs.stat(self._capture.target.pid)
         if root is None or not self._capture.target.is_alive():
             return False
-        sampled = any(sampler.stretches for sampler in self._samplers)
+        sampled = any(recorder.has_samples for recorder in self._recorders)
         return sampled or (not self._errors and root.age_seconds < _LAUNCH_SECONDS)
 
-    async def sample(self) -> list[Sampler]:
+    async def sample(self) -> list[Recorder]:
         capture = self._capture
         seen: set[tuple[int, int]] = set()
         pause = _FIRST_SEARCH_SECONDS
@@ -103,31 +103,31 @@ class _Tree:
                     if self._running >= capture.node.settings.max_subprocesses:
                         capture.skip_for_limit()
                         continue
-                    self._samplers.append(Sampler(capture, member, self._over))
+                    self._recorders.append(self._sampler.recorder(capture, member, self._over))
                     self._running += 1
-                    group.create_task(self._follow(self._samplers[-1]))
+                    group.create_task(self._follow(self._recorders[-1]))
                 if not self._has_more_to_wait_for():
                     break
                 await first_of(capture.stop, timeout=min(pause, self._seconds_left()))
                 pause = min(pause * 1.2, _SEARCH_SECONDS)
             self._over.set()
 
-        if not capture.stop.is_set() and not any(sampler.stretches for sampler in self._samplers):
+        if not capture.stop.is_set() and not any(recorder.has_samples for recorder in self._recorders):
             if self._errors:
                 raise self._errors[0][1]
             raise (checks.not_python if capture.target.is_alive() else checks.exited)(capture.target)
         for pid, error in self._errors:
             capture.skip(pid, error)
-        return self._samplers
+        return self._recorders
 
-    async def _follow(self, sampler: Sampler) -> None:
-        member = sampler.target
+    async def _follow(self, recorder: Recorder) -> None:
+        member = recorder.target
         try:
             if member.pid == self._capture.target.pid:
-                await sampler.run(self._seconds_left(), self._root_lock)
+                await recorder.run(self._seconds_left(), self._root_lock)
             else:
                 async with self._capture.lock(member, self._over) as lock:
-                    await sampler.run(self._seconds_left(), lock)
+                    await recorder.run(self._seconds_left(), lock)
         except Stopped:
             self._capture.warn(
                 WarningCode.PROCESS_SKIPPED, f"Pid {member.pid} is left out: another capture held it."

@@ -30,7 +30,7 @@ class _Reading(NamedTuple):
 
 
 class CostMeter:
-    """What a tick has cost lately, from readings of an `Expense`."""
+    """What a tick has cost lately, from readings of an `RunCost`."""
 
     def __init__(self, rate: int, planned_cost: float, at: float) -> None:
         self._rate = rate
@@ -65,7 +65,7 @@ class CostMeter:
         )
 
 
-class Expense:
+class RunCost:
     """What a run has cost so far: py-spy's CPU time, or on a crowded node the longer time of its pauses.
 
     Under moderate load py-spy waits for a core between pauses, for up to twice its CPU time. Of any more,

@@ -92,26 +92,3 @@ class Planner:
         if best.pausing == current.pausing:
             return best.rate > 1.3 * current.rate + 1
         return best.pausing and self.plan(1.3 * cost.likely, cores).pausing
-
-
-class NodeBudget:
-    """The cores that all sampling on the node may use, shared so that what one leaves goes to others."""
-
-    def __init__(self, cores: float) -> None:
-        self._cores = cores
-        self._demands: dict[object, float] = {}
-
-    def claim(self, holder: object, demand: float) -> float:
-        """Notes what `holder` would like, and gives the most that it may use."""
-        self._demands[holder] = demand
-        left = self._cores
-        others = sorted(wanted for other, wanted in self._demands.items() if other is not holder)
-        for served, wanted in enumerate(others):
-            even_share = left / (len(others) - served + 1)
-            if wanted > even_share:
-                return even_share
-            left -= wanted
-        return left
-
-    def release(self, holder: object) -> None:
-        self._demands.pop(holder, None)

@@ -3,9 +3,6 @@
 import asyncio
 import os
 import re
-import shutil
-import sys
-import sysconfig
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 
@@ -18,7 +15,7 @@ from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusa
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.pyspy import stalls
 from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread, parse_dump
-from fleetprof_workers.agent.supervised.runner import Run, Runner, RunSpec
+from fleetprof_workers.agent.supervised.runner import Child, ChildSpec, Runner, find_program
 
 _START_SECONDS = 20.0
 # A dump that pauses holds the target for as long as it takes, so it gets less time.
@@ -33,14 +30,7 @@ _VERSION = re.compile(r"python version (\d+\.\d+\.\w+)")
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-def find_program(name: str) -> str | None:
-    """Prefers the copy installed beside us, whose folder is often not on PATH."""
-    beside_us = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable), os.path.dirname(sys.argv[0])]
-    found = shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, beside_us))) or shutil.which(name)
-    return found and os.path.abspath(found)
-
-
-def ticks_shown(run: Run) -> int | None:
+def ticks_shown(run: Child) -> int | None:
     """How many times py-spy has read the target, as its progress bar last said: at most 50 ms ago."""
     counts = [int(count) for count in _TICKS.findall(run.text[-2048:])]
     return max((count for count in counts if count != _NEVER), default=None)
@@ -100,7 +90,7 @@ class PySpy:
         attempts = 0
         while True:
             argv, namespaces = self._command(target, "dump", flags)
-            spec = RunSpec(
+            spec = ChildSpec(
                 argv,
                 timeout=_START_SECONDS if lock is None or native else _PAUSING_DUMP_SECONDS,
                 env={"RUST_LOG": "py_spy::python_spy=info"},
@@ -108,7 +98,7 @@ class PySpy:
             )
             async with self._runner.running(spec, hold=[] if lock is None else [lock]) as run:
                 if lock is not None:
-                    watch = stalls.Stalls(target.pid, stalls.BRIEF_SECONDS)
+                    watch = stalls.StallWatch(target.pid, stalls.BRIEF_SECONDS)
                     await watch.wait(run.done)
                     if watch.is_stuck:
                         raise stalls.unsafe_to_pause(target.pid, stalls.REASON)
@@ -140,7 +130,7 @@ class PySpy:
         threads: str,
         native: bool,
         hold: Sequence[int],
-    ) -> AbstractAsyncContextManager[Run]:
+    ) -> AbstractAsyncContextManager[Child]:
         """`threads` is running, all or gil."""
         flags = {
             "--nonblocking": not pausing,
@@ -162,7 +152,7 @@ class PySpy:
             "--duration",
             str(_NEVER),
         ]
-        spec = RunSpec(
+        spec = ChildSpec(
             argv,
             timeout=_START_SECONDS,
             env={"TERM": "xterm"},
@@ -175,7 +165,7 @@ class PySpy:
         return self._runner.running(spec, hold=hold)
 
 
-def failure(target: Target, run: Run) -> FleetprofError:
+def failure(target: Target, run: Child) -> FleetprofError:
     """Classifies a run that gave nothing."""
     text = _ESCAPES.sub("", run.text)
     if not target.is_alive():

@@ -8,17 +8,19 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.result import too_large
 from fleetprof_workers.agent.capture.context import Capture
-from fleetprof_workers.agent.kinds.stacks.capture import build_threads
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.process.threads import ThreadWatch
-from fleetprof_workers.agent.samplers.pyspy import program, shutdown, stalls
-from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost, CostMeter, Expense
+from fleetprof_workers.agent.samplers.base import Recorder
+from fleetprof_workers.agent.samplers.pyspy import program, results, shutdown, stalls
+from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost, CostMeter, RunCost
+from fleetprof_workers.agent.samplers.pyspy.dump import build_threads
 from fleetprof_workers.agent.samplers.pyspy.output import parse_recording
 from fleetprof_workers.agent.samplers.pyspy.planner import Plan, Planner, estimate_cost
-from fleetprof_workers.agent.samplers.pyspy.segment import Stretch, count_ticks
-from fleetprof_workers.agent.supervised.runner import Run, first_of
+from fleetprof_workers.agent.samplers.pyspy.program import PySpy
+from fleetprof_workers.agent.samplers.pyspy.segment import RecordedSegment, count_ticks
+from fleetprof_workers.agent.supervised.runner import Child, first_of
 
 _READING_SECONDS = 0.1
 # Of a core, for reading thread states: a process with many threads is read less often.
@@ -30,9 +32,10 @@ _SETTLE_SECONDS = 1.0
 _MAX_SEGMENT_SECONDS = 60.0
 
 
-class Sampler:
-    def __init__(self, capture: Capture, target: Target, stop: asyncio.Event) -> None:
-        self._capture, self._node, self._stop = capture, capture.node, stop
+class PySpyRecorder(Recorder):
+    def __init__(self, pyspy: PySpy, capture: Capture, target: Target, stop: asyncio.Event) -> None:
+        super().__init__(capture, target, stop)
+        self._pyspy, self._node = pyspy, capture.node
         self._planner = Planner(capture.options, self._node.settings.max_rate, self._node.settings.max_pause)
         self._cost = 0.0
         self._cost_has_jumped = False
@@ -40,27 +43,33 @@ class Sampler:
         self._image = procfs.image_id(target.pid)
         self._may_pause = True
         patience = stalls.TOLERATED_SECONDS if self._planner.must_pause else stalls.BRIEF_SECONDS
-        self._stalls = stalls.Stalls(target.pid, patience)
+        self._stalls = stalls.StallWatch(target.pid, patience)
         self._cpu_at_start: float | None = None
-        self.target = target
         self.watch = ThreadWatch(target)
-        self.process = capture.new_process(target)
-        self.stretches: list[Stretch] = []
-        self.began_at: float | None = None
-        self.ended_at = 0.0
+        self.segments: list[RecordedSegment] = []
         self.was_stopped = False
         # By pthread id, noted while the target is still there to ask.
         self.kernel_ids: dict[int, int] = {}
 
+    @property
+    def has_samples(self) -> bool:
+        return bool(self.segments)
+
+    def finish(self) -> None:
+        capture, process = self._capture, self.process
+        results.add_samples(capture, self.target, process, self.segments, self.watch, self.kernel_ids)
+        results.warn_about_plans(capture, process.pid, self.segments, was_stopped=self.was_stopped)
+        knows_thread_ids = self._pyspy.knows_thread_ids(self.target)
+        results.warn_about_totals(capture, process, self.segments, knows_thread_ids=knows_thread_ids)
+
     async def run(self, duration: float, lock: int) -> None:
-        """Samples for `duration` from the first sample, or until told to stop or the target exits."""
         try:
             await self._prepare()
             while not self._stop.is_set() and self._seconds_left(duration) > 0:
                 try:
                     goes_on = await self._sample(duration, lock)
                 except FleetprofError as error:
-                    if not self.stretches:
+                    if not self.segments:
                         raise
                     if self.target.is_alive():
                         self._capture.profile.partial = True
@@ -78,7 +87,7 @@ class Sampler:
         """Notes where each new thread is, without pausing, and gives what a tick should cost."""
         options = self._capture.options
         states = self.watch.snapshot()
-        dumped = await self._node.pyspy.dump(self.target)
+        dumped = await self._pyspy.dump(self.target)
         self.process.python = self.target.python
         known = {thread.thread_id for thread in self.process.threads}
         for one, thread in zip(dumped, build_threads(self._capture, self.watch, dumped, states), strict=True):
@@ -93,7 +102,7 @@ class Sampler:
     async def _prepare(self) -> None:
         capture, target, options = self._capture, self.target, self._capture.options
         self._cost = await self._survey()
-        if options.native and not self._node.pyspy.knows_thread_ids(target):
+        if options.native and not self._pyspy.knows_thread_ids(target):
             raise FleetprofError(
                 ErrorCode.PERMISSION_DENIED,
                 f"For native frames the agent must enter the PID namespace of pid {target.pid}, and may not.",
@@ -122,13 +131,13 @@ class Sampler:
         if kind != "cpu":
             return "all" if kind == "wall" else "gil"
         # Otherwise every waiting thread would count as running. The holder of the GIL surely is.
-        return "running" if self._node.pyspy.sees_thread_state(self.target, pausing=plan.pausing) else "gil"
+        return "running" if self._pyspy.sees_thread_state(self.target, pausing=plan.pausing) else "gil"
 
     async def _sample(self, wanted: float, lock: int) -> bool:
         """One py-spy run. True if there is more to sample."""
         if self._stalls.is_stuck:
             self._stop_pausing(stalls.REASON)
-        if self.stretches and (image := procfs.image_id(self.target.pid)) != self._image:
+        if self.segments and (image := procfs.image_id(self.target.pid)) != self._image:
             # It runs another program, which has to pass the checks like any other.
             self.target, self._image = checks.admit(self._node.settings, self.target.pid), image
             self._cost = await self._survey()
@@ -141,7 +150,7 @@ class Sampler:
         left = self._seconds_left(wanted)
         is_last = left < _MAX_SEGMENT_SECONDS + 2
         duration = left if is_last else _MAX_SEGMENT_SECONDS
-        async with self._node.pyspy.record(
+        async with self._pyspy.record(
             self.target,
             rate=plan.rate,
             duration=duration,
@@ -170,16 +179,16 @@ class Sampler:
         # A run that was told to stop as it became ready has not been watched.
         self._begin(run.ready_at)
         ticks = count_ticks(program.ticks_shown(run) or 0, run.stopped_at - run.ready_at, recording)
-        # A stretch also stands for the gap before it, so that the weights add up to the time that passed.
+        # A segment also stands for the gap before it, so that the weights add up to the time that passed.
         elapsed = run.stopped_at - (self.ended_at or run.ready_at)
         self.ended_at = run.stopped_at
-        self.stretches.append(Stretch(plan, threads, elapsed, ticks, self._spent_seconds, recording))
+        self.segments.append(RecordedSegment(plan, threads, elapsed, ticks, self._spent_seconds, recording))
         self._cost_has_jumped = changing and self._cost > 1.25 * planned_cost
         held_up = self._stalls.longest_seconds if plan.pausing else 0.0
-        self._capture.add_pause(self.target, self.stretches[-1].paused_seconds + held_up)
+        self._capture.add_pause(self.target, self.segments[-1].paused_seconds + held_up)
         return (changing or not is_last) and self.target.is_alive()
 
-    def _go_on_after_loss(self, run: Run) -> bool:
+    def _go_on_after_loss(self, run: Child) -> bool:
         self._stop_pausing(stalls.REASON)
         if run.ready_at and run.stopped_at:
             self.ended_at = run.stopped_at
@@ -193,11 +202,11 @@ class Sampler:
             self._cpu_at_start = procfs.cpu_seconds(self.target.pid)
             self._capture.began_at(moment)
 
-    async def _watch(self, run: Run, plan: Plan, ends_at: float) -> bool:
+    async def _watch(self, run: Child, plan: Plan, ends_at: float) -> bool:
         """Reads the target and py-spy while the run lasts. True if the plan has to change."""
         assert run.pid and run.ready_at
         self._begin(run.ready_at)
-        expense = Expense(run.pid, self.target.pid, pausing=plan.pausing)
+        expense = RunCost(run.pid, self.target.pid, pausing=plan.pausing)
         meter = CostMeter(plan.rate, self._cost, time.monotonic())
         while True:
             spent = time.thread_time()
@@ -226,7 +235,7 @@ class Sampler:
             return False
         self._cost = measured.likely
         # Each change makes the next gain wait longer, or a target near a threshold would flip to and fro.
-        patience = _SETTLE_SECONDS * 5 ** min(len(self.stretches), 2)
+        patience = _SETTLE_SECONDS * 5 ** min(len(self.segments), 2)
         return self._planner.should_change(
             plan,
             measured,

@@ -10,7 +10,7 @@ _BAR_LAG_SECONDS = 0.025
 
 
 @dataclass
-class Stretch:
+class RecordedSegment:
     """What one py-spy run gave."""
 
     plan: Plan
@@ -18,7 +18,7 @@ class Stretch:
     threads: str
     elapsed: float
     ticks: int
-    # Its `Expense`.
+    # Its `RunCost`.
     spent_seconds: float
     recording: Recording
 

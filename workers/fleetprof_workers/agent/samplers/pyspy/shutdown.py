@@ -15,8 +15,8 @@ from contextlib import suppress
 
 from fleetprof.common.linux import libc
 from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.samplers.pyspy.stalls import Stalls
-from fleetprof_workers.agent.supervised.runner import Run, first_of
+from fleetprof_workers.agent.samplers.pyspy.stalls import StallWatch
+from fleetprof_workers.agent.supervised.runner import Child, first_of
 
 # Registers and call numbers are those of x86-64.
 SUPPORTED = os.uname().machine == "x86_64"
@@ -37,7 +37,7 @@ _KILL_STUCK_SECONDS = 1.0
 _ptrace = ctypes.CFUNCTYPE(*[ctypes.c_long] * 5)(("ptrace", libc))
 
 
-async def finish(run: Run, stalls: Stalls | None) -> None:
+async def finish(run: Child, stalls: StallWatch | None) -> None:
     """Stops a recording, and returns when py-spy has gone. `stalls` is given if it pauses its target."""
     run.stop()
     await run.stopping.wait()

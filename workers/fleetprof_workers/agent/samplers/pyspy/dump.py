@@ -1,0 +1,83 @@
+"""A stack dump by py-spy, joined with the kernel's view of each thread."""
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode, WarningCode
+from fleetprof.profile.model import Dump, Process, Segment, Thread
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.threads import ThreadState, ThreadWatch
+from fleetprof_workers.agent.samplers.pyspy import stalls
+from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread
+from fleetprof_workers.agent.samplers.pyspy.planner import estimate_cost, pause_of
+from fleetprof_workers.agent.samplers.pyspy.program import PySpy
+
+Snapshot = dict[int, tuple[ThreadState, str | None]]
+
+
+async def dump_process(pyspy: PySpy, capture: Capture, target: Target) -> Process:
+    node, options = capture.node, capture.options
+    watch = ThreadWatch(target)
+    # Taken first: a pause wakes every thread, and would leave them all looking busy.
+    before = watch.snapshot()
+    with node.locks.try_hold(target) as lock:
+        obstacle = _obstacle(capture, target, lock, before)
+        native = options.native and not obstacle and pyspy.knows_thread_ids(target)
+        try:
+            dumped = await pyspy.dump(
+                target, lock=None if obstacle else lock, native=native, with_locals=options.locals
+            )
+        except FleetprofError as error:
+            if error.code != ErrorCode.TARGET_UNSAFE:
+                raise
+            obstacle, native = f"it {stalls.REASON}", False
+            dumped = await pyspy.dump(target, with_locals=options.locals)
+
+    cost = estimate_cost([len(thread.frames) for thread in dumped], gil_only=False, native=native)
+    capture.add_pause(target, 0.0 if obstacle else pause_of(cost))
+    if obstacle:
+        moving = any(state.state not in "Tt" for state, _ in before.values())
+        capture.warn(
+            WarningCode.TORN_STACKS if moving else WarningCode.TARGET_STOPPED,
+            f"Pid {target.pid} was read without pausing it, because {obstacle}."
+            + (" The stack of a running thread may mix frames from different moments." if moving else ""),
+        )
+    if options.native and not native:
+        why = obstacle or "the agent can't enter its PID namespace"
+        capture.warn(WarningCode.NATIVE_UNAVAILABLE, f"Pid {target.pid} has no native frames, because {why}.")
+
+    process = capture.new_process(target)
+    process.segments = [Segment(mode="nonpausing" if obstacle else "pausing", elapsed=0.0, ticks=1)]
+    process.threads = build_threads(capture, watch, dumped, before)
+    return process
+
+
+def _obstacle(capture: Capture, target: Target, lock: int | None, states: Snapshot) -> str | None:
+    """Why this dump won't pause the target."""
+    if capture.options.sampling == "nonpausing":
+        return "the request said so"
+    if lock is None:
+        return "another capture of it is running"
+    if reason := target.reason_not_to_pause():
+        return f"it {reason}"
+    if any(state.state == "D" for state, _ in states.values()):
+        return f"it {stalls.REASON}"
+    return None
+
+
+def build_threads(
+    capture: Capture, watch: ThreadWatch, dumped: list[DumpedThread], states: Snapshot
+) -> list[Thread]:
+    threads = []
+    for one in dumped:
+        thread_id = one.kernel_id or watch.kernel_id(one.pthread_id)
+        dump = Dump(
+            stack=capture.table.stack(one.frames), active=one.active, owns_gil=one.owns_gil, locals=one.locals
+        )
+        if thread_id in states:
+            (dump.state, dump.activity), dump.wait_channel = states[thread_id]
+            # py-spy calls a thread active whenever it can't find its state.
+            dump.active = dump.state == "R" or (one.active and one.owns_gil and dump.activity == "gil")
+        # Threads have names only once the program has imported `threading`.
+        name = one.name or ("MainThread" if thread_id == watch.main_thread_id else "")
+        threads.append(Thread(thread_id=thread_id, name=name, dump=dump))
+    return threads

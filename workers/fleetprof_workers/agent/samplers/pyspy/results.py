@@ -1,0 +1,136 @@
+"""Turns py-spy's recordings into a process's threads, with warnings about their accuracy."""
+
+from functools import cache, partial
+from itertools import groupby
+
+from fleetprof.common.text import format_value
+from fleetprof.model.codes import WarningCode
+from fleetprof.profile.model import Process, Run, Segment, Thread
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.process import sources
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.threads import ThreadWatch
+from fleetprof_workers.agent.samplers.pyspy.planner import PAUSE_SHARE
+from fleetprof_workers.agent.samplers.pyspy.segment import RecordedSegment
+from fleetprof_workers.agent.samplers.pyspy.wakeup_filter import without_woken_samples
+
+
+def add_samples(
+    capture: Capture,
+    target: Target,
+    process: Process,
+    segments: list[RecordedSegment],
+    watch: ThreadWatch,
+    kernel_ids: dict[int, int],
+) -> None:
+    threads = {thread.thread_id: thread for thread in process.threads}
+    for segment in segments:
+        plan, recording = segment.plan, segment.recording
+        mode = "pausing" if plan.pausing else "nonpausing"
+        process.segments.append(
+            Segment(mode=mode, elapsed=segment.elapsed, rate=plan.rate, ticks=segment.ticks)
+        )
+        # py-spy would weigh a sample as 1/rate even when it lags. A failed tick stands for no time.
+        good_ticks = max([segment.ticks - recording.errors, 1, *(len(t.samples) for t in recording.threads)])
+        weight = segment.elapsed / good_ticks
+        frames = [capture.table.frame(frame) for frame in recording.frames]
+        for sampled in recording.threads:
+            thread_id = kernel_ids.get(sampled.thread_id) or watch.kernel_id(sampled.thread_id)
+            thread = threads.setdefault(thread_id, Thread(thread_id=thread_id))
+            thread.name = thread.name or sampled.name
+            for stack, repeats in groupby(sampled.samples):
+                count = sum(1 for _ in repeats)
+                index = capture.table.stack_of_indexes(tuple(frames[frame] for frame in stack))
+                thread.runs.append(Run(index, count, round(count * weight, 7)))
+
+    process.threads = list(threads.values())
+    process.run_queue_seconds = round(watch.run_queue_seconds(), 6)
+    pauses = sum(segment.ticks for segment in segments if segment.plan.pausing)
+    only_sleeps = cache(partial(sources.only_sleeps, target))
+    for thread in process.threads:
+        thread.cpu_seconds = watch.cpu_seconds(thread.thread_id)
+        thread.readings = dict(watch.readings.get(thread.thread_id, {}))
+        if capture.options.kind == "cpu":
+            thread.runs = without_woken_samples(
+                capture.profile, thread, pauses=pauses, elapsed=process.elapsed, only_sleeps=only_sleeps
+            )
+
+
+def warn_about_plans(
+    capture: Capture, pid: int, segments: list[RecordedSegment], *, was_stopped: bool
+) -> None:
+    options = capture.options
+    elapsed = sum(segment.elapsed for segment in segments) or 1e-9
+    ticks = sum(segment.ticks for segment in segments)
+    planned = sum(segment.plan.rate * segment.elapsed for segment in segments)
+
+    if unpaused := sum(segment.elapsed for segment in segments if not segment.plan.pausing):
+        part = "" if unpaused == elapsed else f" for {unpaused:.1f} of {elapsed:.1f} s"
+        why = "" if options.sampling == "nonpausing" or was_stopped else ", to keep it running at speed"
+        capture.warn(
+            WarningCode.TORN_STACKS,
+            f"Pid {pid} was sampled without pausing{part}{why}. A stack that changed while it was read can "
+            "mix frames of different calls: trust the outer callers more than very short inner ones.",
+        )
+    if options.rate and (lowest := min(segment.plan.rate for segment in segments)) < options.rate:
+        capture.warn(
+            WarningCode.RATE_CAPPED,
+            f"Pid {pid} was sampled at {lowest} Hz, not {options.rate} Hz, to stay within this node's limits "
+            "(--max-rate, --max-pause, --cpu-budget).",
+        )
+    # Ticks come at random times, so their count varies by its square root even when py-spy keeps up.
+    if ticks < min(0.8 * planned, planned - 4 * planned**0.5):
+        capture.warn(
+            WarningCode.SAMPLING_LAG,
+            f"Sampling of pid {pid} fell behind: {ticks / elapsed:.0f} Hz of the {planned / elapsed:.0f} Hz "
+            "planned. Weights follow the time that really passed, but busy moments may be under-sampled.",
+        )
+    paused = sum(segment.paused_seconds for segment in segments) / elapsed
+    if paused > 2 * PAUSE_SHARE:
+        capture.warn(
+            WarningCode.TARGET_SLOWED,
+            f"Sampling paused pid {pid} for about {min(paused, 1):.0%} of the time. "
+            "With the default `rate` and `sampling`, it is held to 5%.",
+        )
+    errors = sum(segment.recording.errors for segment in segments)
+    if errors > max(2, 0.1 * ticks):
+        capture.warn(
+            WarningCode.SAMPLING_ERRORS,
+            f"{errors} of {ticks} reads of pid {pid} failed, so the profile may miss what it did then.",
+        )
+
+
+def warn_about_totals(
+    capture: Capture, process: Process, segments: list[RecordedSegment], *, knows_thread_ids: bool
+) -> None:
+    """Holds a CPU profile against the CPU time that the kernel counted."""
+    if capture.options.kind != "cpu" or process.cpu_seconds is None:
+        return
+    total, counted = process.total, process.cpu_seconds
+    samples = sum(run.samples for thread in process.threads for run in thread.runs)
+    ticks = sum(segment.ticks for segment in process.segments)
+    noise = 0.2 * counted + (3 * samples**0.5 + 3) * process.elapsed / max(ticks, 1)
+    comparison = (
+        f"The samples of pid {process.pid} add up to {format_value(total, 'seconds')}, and the kernel "
+        f"counted {format_value(counted, 'seconds')} of CPU time."
+    )
+    if any(segment.threads == "gil" for segment in segments):
+        if knows_thread_ids:
+            why = f"with Python {process.python} in this mode"
+        else:
+            why = "from outside its PID namespace, which the agent may not enter (see `fleetprof doctor`)"
+        capture.warn(
+            WarningCode.GIL_ONLY,
+            f"py-spy can't tell running threads from waiting ones {why}. So only the holder of the GIL was "
+            f"sampled, and native code that releases it is missing; kind `wall` shows it. {comparison}",
+        )
+    elif total > counted + noise:
+        starved = (process.run_queue_seconds or 0) > (total - counted) / 2
+        cause = "waiting for a free core" if starved else "briefly woken, as when they compete for the GIL,"
+        capture.warn(WarningCode.OVERCOUNTED, f"{comparison} Threads that are {cause} count as running too.")
+    elif total < counted - noise - 0.02 * process.elapsed:
+        capture.warn(
+            WarningCode.UNDERCOUNTED,
+            f"{comparison} The rest was spent in threads that run no Python code, in waking up, or in bursts "
+            "that were over before py-spy got a core.",
+        )
