@@ -16,8 +16,8 @@ from fleetprof.common.globs import has_wildcard
 
 Status = Literal["queued", "running", "finished", "failed", "cancelled"]
 FINAL_STATUSES = frozenset({"finished", "failed", "cancelled"})
-_MOST_FIELDS = 100
-_MOST_WILDCARDS = 32
+_MAX_FIELDS = 100
+_MAX_WILDCARDS = 32
 
 
 def _not_boolean(value: object) -> object:
@@ -27,8 +27,8 @@ def _not_boolean(value: object) -> object:
 
 
 def _few_wildcards(globs: list[str]) -> list[str]:
-    if sum(map(has_wildcard, globs)) > _MOST_WILDCARDS:
-        raise ValueError(f"at most {_MOST_WILDCARDS} may have wildcards")
+    if sum(map(has_wildcard, globs)) > _MAX_WILDCARDS:
+        raise ValueError(f"at most {_MAX_WILDCARDS} may have wildcards")
     return globs
 
 
@@ -44,13 +44,13 @@ Labels = Annotated[
 
 
 class Request(BaseModel):
-    """Each mistake costs time to describe, so collections stop at their first, and fields are counted."""
+    """Describing each error takes time, so collections stop at their first and the fields are limited."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _has_few_fields(cls, given: object) -> object:
-        if isinstance(given, dict) and len(given) > _MOST_FIELDS:
+        if isinstance(given, dict) and len(given) > _MAX_FIELDS:
             raise ValueError(f"there are {len(given):,} fields, far more than are known")
         return given

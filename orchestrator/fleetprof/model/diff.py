@@ -44,7 +44,7 @@ class Diff(BaseModel):
     kind: str = ""
     unit: str
     max_regression: float = DEFAULT_MAX_REGRESSION
-    # About the smallest growth, in points, that these samples can tell from noise in a hot function.
+    # Roughly the smallest growth of a hot function, in points, that is significant with these samples.
     resolution: float | None = None
     base: Side
     new: Side

@@ -1,4 +1,4 @@
-"""How the service itself is doing. Durations are seconds."""
+"""The health of the service itself. A part is an API, a worker or an agent. Durations are in seconds."""
 
 import math
 from collections.abc import Sequence
@@ -20,12 +20,12 @@ _Word = Annotated[str, StringConstraints(max_length=253)]
 
 
 class Vitals(BaseModel):
-    """What a part reports of itself. This is stored data, and other versions send and read it."""
+    """A part's own measurements. This is stored data, and other versions send and read it."""
 
     host: _Word = ""
     pid: _Count | None = None
     version: _Word = ""
-    # Ages rather than times, so that the part's clock never matters.
+    # Ages rather than times, so that a wrong clock on the part's host doesn't matter.
     uptime: _Amount | None = None
     since_last_loop: _Amount | None = None
     loop_count: _Count = 0
@@ -51,12 +51,12 @@ class AgentVitals(BaseModel):
 
 
 class VitalsReceipt(BaseModel):
-    # How long the agent should wait before it reports again, unless it stalls.
+    # Seconds until the agent should report again. It reports sooner if its event loop stalls.
     pause: _Amount
 
 
 class Statistics(BaseModel):
-    """Of the last 100 readings, which `recent` holds, oldest first."""
+    """Statistics of the last 100 readings. `recent` holds them, oldest first."""
 
     count: int = 0
     mean: float | None = None
@@ -120,12 +120,12 @@ class QueueHealth(BaseModel):
     in_flight: int
     oldest_wait: float
     limit: int
-    # The depth as the answering API has seen it lately, oldest first.
+    # Recent depths, as the API that answers has seen them, oldest first.
     recent: list[int] = []
 
 
 class StoreHealth(BaseModel):
-    """The memory is Redis's own, where Redis tells."""
+    """The memory figures are Redis's own, and are missing if it refuses INFO."""
 
     profiles: int
     result_bytes: int
@@ -146,7 +146,7 @@ class Health(BaseModel):
     status: str
     checked_at: datetime
     problems: list[HealthProblem] = []
-    # Neither is known while Redis is away.
+    # Both are None while Redis is unreachable.
     queue: QueueHealth | None = None
     store: StoreHealth | None = None
     agent_counts: dict[str, int] = {}

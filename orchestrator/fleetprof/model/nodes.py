@@ -22,7 +22,7 @@ class Registration(BaseModel):
 
     instance: Name
     secret: Secret
-    # Where it is missing, the address that the heartbeat came from.
+    # Defaults to the address that the heartbeat came from.
     host: Host | None = None
     # Where the heartbeat came from, and the name of its token. The API sets both.
     source_ip: Annotated[str, StringConstraints(max_length=64)] = ""
@@ -32,7 +32,7 @@ class Registration(BaseModel):
     labels: Labels = {}
     versions: Labels = {}
     kinds: Annotated[list[Name], Field(max_length=32, fail_fast=True)] = []
-    # The kernel's boot id and the agent's PID namespace, by which a process_key finds its node.
+    # The kernel's boot id and the agent's PID namespace, which match a process_key to its node.
     boot_id: Annotated[str, StringConstraints(max_length=64)] = ""
     pid_namespace: int = 0
     stopping: bool = False

@@ -63,7 +63,7 @@ class _Values(Request):
     duration: Annotated[float, Field(ge=MIN_DURATION), Numeric] = DEFAULT_DURATION
     rate: Annotated[
         Annotated[int, Field(ge=1), Numeric] | None,
-        Option("Samples a second", "Default: as many as the target's budget allows.", SAMPLED_KINDS),
+        Option("Samples a second", "Default: up to 100, as the cost to the target allows.", SAMPLED_KINDS),
     ] = Field(None, description="Samples a second.")
     sampling: Annotated[
         Sampling, Option("Sampling", "auto (the default), pausing or nonpausing.", _STACK_KINDS)

@@ -1,4 +1,4 @@
-"""What the service knows about a capture."""
+"""Records: what the service knows about a capture."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -40,7 +40,7 @@ class Record(Switches, _RecordHead):
     submitted_by: str
     web_url: str = ""
     pinned: bool = False
-    # For a batch, some or all of its members' results.
+    # The result was evicted. For a batch, the result of at least one member was.
     evicted: bool = False
     created_at: datetime
     started_at: datetime | None = None
@@ -60,7 +60,7 @@ class ProfileRecord(Record):
     pid: int | None
     batch_id: str | None = None
     process: ProcessInfo | None = None
-    # How long the target stood still in all: measured for memory, estimated for sampling.
+    # The total time that the target was paused: measured for memory, estimated for sampling.
     paused_seconds: float | None = None
 
 
@@ -70,7 +70,7 @@ class BatchRecord(Record):
     # Members by status. All are 0 until the selector has been resolved.
     counts: dict[str, int]
     total: int
-    # Every member has a result, and no node that might hold more of them was out of reach.
+    # Every member has a result, and every node that could hold a member answered.
     complete: bool
     missing_nodes: list[str] = []
 

@@ -14,7 +14,7 @@ from fleetprof.model.triggers import Trigger
 
 
 class Retention(Request):
-    """Of the captures that one token puts in a group, only the newest `keep` stay."""
+    """Of the captures that one token puts in a group, only the newest `keep` are kept."""
 
     group: Name
     keep: Annotated[int, Field(ge=1, le=10_000), Numeric]
@@ -29,7 +29,7 @@ class Target(Request):
     node_id: Name | None = Field(None, description="Not needed where just one node is registered.")
     ip: Name | None = Field(None, description="May stand for node_id.")
     pid: Pid | None = None
-    process_key: Name | None = Field(None, description="This very process, whatever becomes of its pid.")
+    process_key: Name | None = Field(None, description="Names one process, even if its pid is reused.")
 
     @model_validator(mode="after")
     def _names_a_process(self) -> Self:

@@ -20,7 +20,7 @@ _DAY = 86400
 _COOLDOWN_SECONDS = 600.0
 _MAX_PER_HOUR = 12
 _OUR_TAGS = ("rule", "trigger")
-_MOST_TAGS = 30
+_MAX_TAGS = 30
 
 
 def _is_name(name: str) -> str:
@@ -38,7 +38,7 @@ class CpuCondition(Request):
 
     type: Literal["cpu"]
     above_cores: Share = Field(gt=0, le=4096, description="1 is one busy core.")
-    for_: Seconds = Field(30, ge=0, le=_DAY, alias="for", description="Every reading in this time is above.")
+    for_: Seconds = Field(30, ge=0, le=_DAY, alias="for", description="How long it must stay above.")
 
     def __str__(self) -> str:
         held = f" for {format_seconds(self.for_)}" if self.for_ else ""
@@ -69,7 +69,7 @@ class MemoryLimitCondition(Request):
 class IntervalCondition(Request):
     type: Literal["interval"]
     every: Seconds = Field(ge=1, le=366 * _DAY)
-    jitter: Seconds = Field(0, ge=0, description="Each is up to this late. Default: a tenth of `every`.")
+    jitter: Seconds = Field(0, ge=0, description="The longest random delay. Default: `every` / 10.")
     sample: Annotated[int, Field(ge=1, le=2**31), Numeric] | None = Field(
         None, description="At most this many processes, spread across nodes."
     )
@@ -95,9 +95,9 @@ class RuleCapture(CaptureOptions):
 
     @model_validator(mode="after")
     def _leaves_room_for_our_tags(self) -> Self:
-        if len(self.tags) > _MOST_TAGS or any(tag in self.tags for tag in _OUR_TAGS):
+        if len(self.tags) > _MAX_TAGS or any(tag in self.tags for tag in _OUR_TAGS):
             raise ValueError(
-                f"give at most {_MOST_TAGS} `tags`, and not `rule` or `trigger`, which the rule sets"
+                f"give at most {_MAX_TAGS} `tags`, and not `rule` or `trigger`, which the rule sets"
             )
         return self
 
@@ -111,9 +111,9 @@ class RuleSpec(Request):
     cooldown: Seconds = Field(
         _COOLDOWN_SECONDS, ge=0, le=366 * _DAY, description="For each process. An interval's default is 0."
     )
-    keep: Annotated[int, Numeric] = Field(10, ge=1, le=10_000, description="Only the newest so many stay.")
+    keep: Annotated[int, Numeric] = Field(10, ge=1, le=10_000, description="How many captures to keep.")
     max_per_hour: Annotated[int, Numeric] = Field(
-        _MAX_PER_HOUR, ge=1, le=4000, description="An interval's default is as many as it needs."
+        _MAX_PER_HOUR, ge=1, le=4000, description="For an interval, the default allows every firing."
     )
 
     @model_validator(mode="after")
@@ -149,7 +149,7 @@ class RuleSwitch(Request):
 
 
 class RuleChanges(BaseModel):
-    """The names of the rules."""
+    """Each list holds names of rules."""
 
     created: list[str] = []
     updated: list[str] = []
@@ -158,7 +158,7 @@ class RuleChanges(BaseModel):
 
 
 class Firing(BaseModel):
-    """An interval makes a batch, and any other condition a profile."""
+    """An interval rule starts a batch. Any other rule starts a single profile."""
 
     time: datetime
     profiling_id: str | None = None
@@ -171,14 +171,14 @@ class Firing(BaseModel):
 
 class RuleState(BaseModel):
     checked_at: datetime | None = None
-    # How many processes the selector picked then.
+    # How many processes the selector matched at the last check.
     matching: int | None = None
-    # The highest reading among them, in the unit of the condition's level.
+    # The highest reading among them, in the unit of the condition's threshold.
     reading: float | None = None
     fired_last_hour: int = 0
     next_at: datetime | None = None
     last_firing: Firing | None = None
-    # What keeps it from firing, or why its last capture failed.
+    # Why it can't fire, or why its last capture failed.
     problem: Problem | None = None
 
 
@@ -197,5 +197,5 @@ class Rule(BaseModel):
     description: str
     updated_at: datetime
     updated_by: str
-    # Hidden from tokens that are limited to labels, since it tells of any node.
+    # Hidden from tokens that are limited to labels, since it can name any node.
     state: RuleState | None = None

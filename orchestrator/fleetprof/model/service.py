@@ -1,4 +1,4 @@
-"""What a service says about itself."""
+"""The service's version, limits and capture switch."""
 
 from pydantic import BaseModel
 
@@ -10,7 +10,7 @@ class ServiceInfo(BaseModel):
     version: str
     captures_enabled: bool
     limits: dict[str, float]
-    # The token that asked.
+    # The caller's token.
     token: TokenInfo
 
 

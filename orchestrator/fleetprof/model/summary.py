@@ -87,7 +87,7 @@ class Member(BaseModel):
 
 
 class Group(BaseModel):
-    """Processes of one role with the same stacks. `frames` are of the telling thread, innermost first."""
+    """Processes of one role with the same stacks. `frames` are its key thread's, innermost first."""
 
     frames: list[Frame]
     members: list[Member]
@@ -110,7 +110,7 @@ class Outlier(Member):
 
 
 class MissingMember(BaseModel):
-    """A member of a batch that has no result, or with no pid, a node that couldn't be asked."""
+    """A member of a batch that has no result, or, without a pid, a node that didn't answer."""
 
     node_id: str
     pid: int | None = None
@@ -120,7 +120,7 @@ class MissingMember(BaseModel):
 
 
 class Summary(BaseModel):
-    # Of the record that it comes from.
+    # These three come from the record.
     profiling_id: str | None = None
     batch_id: str | None = None
     status: str | None = None

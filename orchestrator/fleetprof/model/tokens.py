@@ -38,7 +38,7 @@ class TokenInfo(BaseModel):
 
 
 class NewToken(TokenInfo):
-    """The only time that the token itself is shown."""
+    """The reply to creating a token, which is the only time that its secret is shown."""
 
     token: str
 

@@ -63,11 +63,11 @@ class GetProfilingStatsRequest(_message.Message):
     leaks: _builtins.bool
     trace_python_allocators: _builtins.bool
     process_key: _builtins.str
-    """Names one process whatever becomes of its pid. With it, `pid` may be 0."""
+    """Names one process, even if its pid is reused. With it, `pid` may be 0."""
     age_seconds: _builtins.float
     """How long ago the request was made. A younger process has been given a reused pid."""
     in_batch: _builtins.bool
-    """A member of a batch gives way to single requests."""
+    """Single requests are served before members of a batch."""
     start_timeout_seconds: _builtins.float
     """0 means the default, for each of these."""
     max_result_bytes: _builtins.int
@@ -129,7 +129,7 @@ class GetProfilingStatsReply(_message.Message):
     started_at: _builtins.float
     """When the capture itself began, in Unix seconds; 0 if it never did."""
     paused_seconds: _builtins.float
-    """How long the target stood still in all."""
+    """The total time that the target was paused."""
     @_builtins.property
     def error(self) -> Global___Problem:
         """Set if the capture failed."""

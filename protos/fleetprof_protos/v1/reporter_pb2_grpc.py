@@ -84,7 +84,7 @@ class ReporterServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CancelProfiling(self, request, context):
-        """Stops a capture, which keeps what it has. May arrive before the capture does.
+        """Stops a capture early, keeping its samples. May arrive before the capture does.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

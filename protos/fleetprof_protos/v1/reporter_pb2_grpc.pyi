@@ -36,7 +36,7 @@ class ReporterServiceStub:
     GetProfilingStats: _grpc.UnaryUnaryMultiCallable[_reporter_pb2.GetProfilingStatsRequest, _reporter_pb2.GetProfilingStatsReply]
     """Captures one profile, and answers when the capture is over. A failed capture is an answer too."""
     CancelProfiling: _grpc.UnaryUnaryMultiCallable[_reporter_pb2.CancelProfilingRequest, _reporter_pb2.CancelProfilingReply]
-    """Stops a capture, which keeps what it has. May arrive before the capture does."""
+    """Stops a capture early, keeping its samples. May arrive before the capture does."""
     FetchResult: _grpc.UnaryStreamMultiCallable[_reporter_pb2.FetchResultRequest, _reporter_pb2.FetchResultReply]
     """Streams a result that was too large for its reply."""
     ReleaseResults: _grpc.UnaryUnaryMultiCallable[_reporter_pb2.ReleaseResultsRequest, _reporter_pb2.ReleaseResultsReply]
@@ -55,7 +55,7 @@ class ReporterServiceAsyncStub(ReporterServiceStub):
     GetProfilingStats: _aio.UnaryUnaryMultiCallable[_reporter_pb2.GetProfilingStatsRequest, _reporter_pb2.GetProfilingStatsReply]  # type: ignore[assignment]
     """Captures one profile, and answers when the capture is over. A failed capture is an answer too."""
     CancelProfiling: _aio.UnaryUnaryMultiCallable[_reporter_pb2.CancelProfilingRequest, _reporter_pb2.CancelProfilingReply]  # type: ignore[assignment]
-    """Stops a capture, which keeps what it has. May arrive before the capture does."""
+    """Stops a capture early, keeping its samples. May arrive before the capture does."""
     FetchResult: _aio.UnaryStreamMultiCallable[_reporter_pb2.FetchResultRequest, _reporter_pb2.FetchResultReply]  # type: ignore[assignment]
     """Streams a result that was too large for its reply."""
     ReleaseResults: _aio.UnaryUnaryMultiCallable[_reporter_pb2.ReleaseResultsRequest, _reporter_pb2.ReleaseResultsReply]  # type: ignore[assignment]
@@ -83,7 +83,7 @@ class ReporterServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _reporter_pb2.CancelProfilingRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_reporter_pb2.CancelProfilingReply, _abc.Awaitable[_reporter_pb2.CancelProfilingReply]]:
-        """Stops a capture, which keeps what it has. May arrive before the capture does."""
+        """Stops a capture early, keeping its samples. May arrive before the capture does."""
 
     @_abc_1.abstractmethod
     def FetchResult(

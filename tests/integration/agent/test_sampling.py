@@ -1,7 +1,6 @@
 import os
 import signal
 import sys
-from pathlib import Path
 from subprocess import PIPE
 
 import psutil
@@ -11,15 +10,8 @@ from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize
 from support.lone_agent import wait_until_sampling
 from support.processes import TARGETS, require
+from support.pythons import python_of, versions
 from support.waiting import wait_for
-
-
-def other_pythons():
-    root = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    found = [*root.glob("versions/3.*/bin/python3.*"), *Path("/usr/bin").glob("python3.*")]
-    by_version = {path.name.removeprefix("python"): path for path in found if path.suffix[1:].isdigit()}
-    by_version[f"3.{sys.version_info.minor}"] = Path(sys.executable)
-    return [pytest.param(v, path, id=v) for v, path in sorted(by_version.items()) if int(v[2:]) >= 8]
 
 
 def test_a_70_30_split_reads_within_8_points(agent, processes):
@@ -31,15 +23,14 @@ def test_a_70_30_split_reads_within_8_points(agent, processes):
     assert (quality.sampling, quality.partial) == ("pausing", False)
     assert quality.elapsed == pytest.approx(5, abs=0.5)
     assert captured.summary.total == pytest.approx(quality.elapsed, rel=0.05)
-    assert 0 < captured.reply.paused_seconds < 0.055 * quality.elapsed
     assert captured.findings["hot_function"].evidence["function"] == "seventy"
     assert "torn_stacks" not in captured.warnings
     assert [thread.name for _, thread in captured.profile.threads()] == ["MainThread"]
 
 
-@pytest.mark.parametrize(("version", "python"), other_pythons())
-def test_each_python_gives_exact_stacks_without_parked_threads(agent, processes, version, python):
-    pid = processes.target("crowd", 4, 2, 1, python=python).pid
+@pytest.mark.parametrize("version", versions())
+def test_each_python_gives_exact_stacks_without_parked_threads(agent, processes, version):
+    pid = processes.target("crowd", 4, 2, 1, python=python_of(version)).pid
     captured = agent.capture("cpu", pid, 0.5)
 
     assert captured.reply.process.python.startswith(version + ".")

@@ -2,6 +2,7 @@ import signal
 import sys
 
 import psutil
+import pytest
 
 from support.lone_agent import wait_until_sampling
 from support.waiting import wait_for
@@ -21,7 +22,17 @@ def test_a_dump_has_each_threads_state_and_what_it_waits_for(agent, processes):
         assert (thread.state, thread.active, thread.frames[0].function) == ("S", False, "transfer")
         assert "futex" in thread.wait_channel
     assert "lock_wait" in captured.findings
-    assert 0 < captured.reply.paused_seconds < 0.01
+
+
+@pytest.mark.parametrize("sampling", ["auto", "nonpausing"])
+def test_a_dump_reports_a_pause_only_if_the_kernel_saw_one(agent, processes, sampling):
+    pid = processes.target("sleeper").pid
+    wait_for(lambda: psutil.Process(pid).status() == psutil.STATUS_SLEEPING, "it to sleep")
+    switches = psutil.Process(pid).num_ctx_switches()
+    captured = agent.capture("stacks", pid, sampling=sampling)
+    was_woken = psutil.Process(pid).num_ctx_switches() != switches
+
+    assert was_woken == (sampling == "auto") == (captured.reply.paused_seconds > 0)
 
 
 def test_a_dump_during_a_capture_is_served_at_once_without_pausing(agent, processes):

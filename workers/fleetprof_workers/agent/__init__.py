@@ -3,8 +3,8 @@
 import os
 import sys
 
-# Read when grpc loads. Its fork handlers have deadlocked servers that start subprocesses.
+# grpc reads this on import. Its fork handlers have deadlocked servers that start subprocesses.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-# httpx loads its command line, with click, Rich and Pygments, unless that import fails: 5 MiB on every node.
+# httpx imports its own CLI, with click, Rich and Pygments, unless that import fails. Blocking it saves 5 MiB.
 sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]

@@ -2,14 +2,14 @@
 
 
 class NodeBudget:
-    """The cores that all sampling on the node may use, shared so that what one leaves goes to others."""
+    """Max-min fair shares: what one holder doesn't need is divided among the others."""
 
     def __init__(self, cores: float) -> None:
         self._cores = cores
         self._demands: dict[object, float] = {}
 
     def claim(self, holder: object, demand: float) -> float:
-        """Notes what `holder` would like, and gives the most that it may use."""
+        """Records the cores that `holder` wants, and returns the most that it may use."""
         self._demands[holder] = demand
         left = self._cores
         others = sorted(wanted for other, wanted in self._demands.items() if other is not holder)

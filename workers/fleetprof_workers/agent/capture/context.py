@@ -1,4 +1,4 @@
-"""What every kind of capture is given, and what it builds."""
+"""The context of a capture: the node's shared resources, the request, and the profile being built."""
 
 import asyncio
 import time
@@ -37,7 +37,7 @@ class Node:
     locks: ProcessLocks
     budget: NodeBudget
     capture_slots: Slots
-    # Dumps have their own, so that they are served at once while long captures fill the others.
+    # Dumps have separate slots, so that they don't wait behind long captures.
     dump_slots: Slots
 
     @classmethod
@@ -60,10 +60,10 @@ class Capture:
     in_batch: bool
     start_timeout: float
     max_unpacked_bytes: int
-    # Set to end the capture early. It keeps what it has, or raises `Stopped` if that is nothing.
+    # Set to end the capture early. It keeps its samples, or raises `Stopped` if it has none.
     stop: asyncio.Event
     attachments: dict[str, bytes] = field(default_factory=dict)
-    # How long the target stood still for this capture, failed or not.
+    # The total time that the target was paused, even if the capture failed.
     paused_seconds: float | None = None
 
     def __post_init__(self) -> None:
@@ -102,7 +102,7 @@ class Capture:
         )
 
     def new_members(self, seen: set[tuple[int, int]]) -> Iterator[Target]:
-        """The Python processes of the target's tree that aren't in `seen`, which this adds them to."""
+        """Yields the Python processes of the target's tree that aren't in `seen`, and adds them to it."""
         for pid in [self.target.pid, *python_descendants(self.target.pid)] if self.target.is_alive() else []:
             stat = procfs.stat(pid)
             if stat is None or (pid, stat.start_ticks) in seen:
@@ -113,13 +113,13 @@ class Capture:
                 seen.add((pid, stat.start_ticks))
                 self.skip(pid, error)
                 continue
-            # A shell at the root may yet exec Python, so it is looked at again.
+            # A shell at the root may still exec Python, so it is checked again next time.
             if member.interpreter:
                 seen.add((pid, stat.start_ticks))
                 yield member
 
     def skip(self, pid: int, error: FleetprofError) -> None:
-        # Children come and go; one that has gone is no gap in the profile.
+        # A child that has already exited needs no warning.
         if error.code != ErrorCode.NO_SUCH_PROCESS:
             self.warn(WarningCode.PROCESS_SKIPPED, f"Pid {pid} is left out: {error.detail}")
 

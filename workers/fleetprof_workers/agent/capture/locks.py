@@ -1,4 +1,4 @@
-"""Taking turns: on a process, and on the node."""
+"""The per-process ptrace lock, and the node's capture slots."""
 
 import asyncio
 import fcntl
@@ -20,18 +20,18 @@ _POLL_SECONDS = 0.05
 
 
 class Stopped(Exception):
-    """The capture was told to stop before it had anything to keep."""
+    """The capture was cancelled before it had any result."""
 
 
 class Slots:
-    """At most so many holders. Single requests go before batch members, and otherwise in arrival order.
+    """A semaphore that serves single requests before batch members, and otherwise in arrival order.
 
-    So that a long batch can't keep them waiting, up to `spare` single requests run beyond the count.
+    Up to `spare` single requests may exceed the count, so that a long batch can't keep them waiting.
     """
 
     def __init__(self, count: int, *, spare: int = 0) -> None:
         self._count, self._spare = count, spare
-        # By whether they are batch members.
+        # Counts of holders, by whether they are batch members.
         self._holders = {False: 0, True: 0}
         self._waiting: list[tuple[bool, int, asyncio.Event]] = []
         self._arrivals = itertools.count()
@@ -80,7 +80,7 @@ class ProcessLocks:
     async def hold(
         self, target: Target, stop: asyncio.Event, *, in_batch: bool, timeout: float
     ) -> AsyncIterator[int]:
-        """Waits for this agent's earlier captures however long they take, and for others' until `timeout`."""
+        """Waits without limit for this agent's earlier captures, and up to `timeout` for other agents'."""
         queue = self._queues.setdefault((target.pid, target.start_ticks), Slots(1))
         async with queue.hold(stop, in_batch=in_batch):
             deadline = time.monotonic() + timeout
@@ -100,7 +100,7 @@ class ProcessLocks:
 
     @contextmanager
     def try_hold(self, target: Target) -> Iterator[int | None]:
-        """Gives the lock's descriptor, or None if it is taken."""
+        """Yields the lock's descriptor, or None if it is taken."""
         try:
             fd = os.open(f"/proc/{target.pid}", os.O_RDONLY | os.O_DIRECTORY)
         except (FileNotFoundError, ProcessLookupError):

@@ -8,7 +8,7 @@ from fleetprof_workers.agent.process.target import Target
 
 
 def mark_lock_waits(capture: Capture, target: Target, waits: list[tuple[Thread, int]]) -> None:
-    """Given threads that wait on a futex and the stack that each waits in, marks those that take a lock."""
+    """Sets `lock_frame` where the source line takes a lock. `waits` has each waiting thread's stack."""
     profile = capture.profile
     verdicts: dict[int, bool] = {}
     for thread, stack in waits:

@@ -1,4 +1,4 @@
-"""Readings from /proc. A process can vanish at any moment, so each gives None or nothing if it has."""
+"""Readings from /proc. A process can vanish at any moment, and then each returns None or an empty value."""
 
 import os
 import re
@@ -123,7 +123,7 @@ def image_id(pid: int) -> bytes | None:
 
 
 def maps(pid: int) -> str:
-    """Raises OSError, since a caller must tell "no Python mapped" from "can't see"."""
+    """Raises OSError, so that a caller can tell "no Python is mapped" from "no permission"."""
     with open(f"/proc/{pid}/maps", errors="replace") as file:
         return file.read()
 
@@ -139,13 +139,13 @@ def schedule(pid: int, tid: int) -> Schedule | None:
     fields = read_text(f"/proc/{pid}/task/{tid}/schedstat").split()
     if len(fields) == 3 and fields[0] != "0":
         return Schedule(int(fields[0]) / 1e9, int(fields[1]) / 1e9)
-    # Some kernels keep no scheduler statistics, and then the coarser clock ticks have to do.
+    # Some kernels keep no scheduler statistics, so fall back to the coarser clock ticks.
     coarse = stat(pid, tid)
     return Schedule(coarse.cpu_seconds, 0.0) if coarse else None
 
 
 def cpu_seconds(pid: int) -> float | None:
-    """To the nanosecond, threads that have ended included."""
+    """Exact to the nanosecond, and includes threads that have ended."""
     try:
         # The kernel's encoding of a process's CPU clock, as clock_getcpuclockid builds it.
         return time.clock_gettime((~pid << 3) | 2)

@@ -1,4 +1,4 @@
-"""The checks that come before attaching. Each failure names the real obstacle."""
+"""The checks that come before attaching. Each failure names its cause."""
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.process_key import ProcessKey, boot_id
@@ -14,12 +14,12 @@ from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
 
 NEWEST_PYTHON = (3, 15)
-# Covers the 10 ms grain of a process's start time, and a small step of the store's clock.
+# Covers the 10 ms resolution of a process's start time, and a small step of the store's clock.
 _AGE_SLACK_SECONDS = 0.1
 
 
 def admit(settings: AgentSettings, pid: int, *, process_key: str = "", request_age: float = 0.0) -> Target:
-    """A live process that we may read. It need not be Python: `subprocesses` can start from a shell."""
+    """Returns a live process that we may read. It need not be Python: `subprocesses` can start at a shell."""
     target = identify(_pid_of(process_key, pid) if process_key else pid, request_age)
     policy.check_target(settings, target)
     check_permission(target)

@@ -14,7 +14,7 @@ _OTHER_IMPLEMENTATION = re.compile(r"/(?:lib)?(pypy|graalpy)[\d.]*(?:-c)?(?:\.so
 
 class Interpreter(NamedTuple):
     implementation: str
-    # Major and minor, where the files' names tell.
+    # Major and minor, if the file names show it.
     version: tuple[int, int] | None
 
     @property
@@ -23,7 +23,7 @@ class Interpreter(NamedTuple):
 
 
 def recognise(pid: int) -> Interpreter | None:
-    """None where the process isn't Python, is gone, or isn't ours to inspect."""
+    """None if the process isn't Python, has exited, or may not be inspected."""
     try:
         executable = os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
         named = _EXECUTABLE.fullmatch(executable)
@@ -44,7 +44,7 @@ def python_descendants(pid: int) -> list[int]:
 
 
 def static_data(pid: int) -> list[range]:
-    """The interpreter's own writable data, where the GIL lives. Locks that programs make are elsewhere."""
+    """The interpreter's own writable data, where the GIL lives. A program's own locks are elsewhere."""
     try:
         executable = os.readlink(f"/proc/{pid}/exe")
         lines = procfs.maps(pid).splitlines()

@@ -1,4 +1,4 @@
-"""The process that a capture is aimed at."""
+"""The process that a capture profiles."""
 
 import pwd
 from dataclasses import dataclass, field
@@ -17,9 +17,9 @@ class Target:
     uid: int
     arguments: list[str] = field(repr=False)
     interpreter: Interpreter | None
-    # Major and minor at first; the full version once py-spy has read it.
+    # Major and minor at first; the full version once a sampler has read it.
     python: str = ""
-    # Its own, without the node's.
+    # The process's own labels, without the node's.
     labels: dict[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -42,7 +42,7 @@ class Target:
         return namespace_id(self.pid, kind) == namespace_id("self", kind)
 
     def reason_not_to_pause(self) -> str | None:
-        """Why ptrace can't be used now, in words that follow "it"."""
+        """Why ptrace can't be used now, as a phrase that can follow "it"."""
         status = procfs.status(self.pid)
         if (tracer := status.get("TracerPid", "0")) != "0":
             return f"is being traced by pid {tracer}"

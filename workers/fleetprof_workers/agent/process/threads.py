@@ -1,4 +1,4 @@
-"""What the kernel says a target's threads are doing. Reading it neither pauses nor wakes them."""
+"""The states of a target's threads, from /proc. Reading them neither pauses nor wakes a thread."""
 
 import os
 import sys
@@ -21,12 +21,12 @@ _KERNEL_ID_OFFSETS = {"x86_64": (0x2D0, 0x30), "aarch64": (0xD0, 0x20)}.get(_MAC
 
 class ThreadState(NamedTuple):
     state: str
-    # None while it is stopped, or where the kernel won't tell.
+    # None while it is stopped, or if the kernel doesn't show its system call.
     activity: Activity | None
 
 
 class ThreadWatch:
-    """Threads are named here by their ids in the target's PID namespace, as py-spy names them."""
+    """Thread ids here are those of the target's PID namespace, which the target itself sees."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -43,7 +43,7 @@ class ThreadWatch:
         return static_data(self._target.pid)
 
     def _threads(self) -> dict[int, int]:
-        """The id that we see each thread under, by its own."""
+        """Maps each thread's id in the target's namespace to its id in ours."""
         tids = procfs.thread_ids(self._target.pid)
         if not self._translate:
             return {tid: tid for tid in tids}

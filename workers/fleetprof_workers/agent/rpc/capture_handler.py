@@ -1,4 +1,4 @@
-"""From a capture request to its reply, whatever happens on the way."""
+"""Handles one capture request: checks it, runs it, and builds the reply."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ async def handle_capture(
     stop: asyncio.Event,
     shutting_down: asyncio.Event,
 ) -> Outcome:
-    """Never raises: a failure is classified here at the latest, and travels in the reply."""
+    """Never raises. A failure gets its code here at the latest, and is returned in the reply."""
     reply = pb.GetProfilingStatsReply()
     context = {"profiling_id": request.profiling_id}
     capture = None
@@ -69,7 +69,7 @@ async def handle_capture(
         reply.error.CopyFrom(pb.Problem(**error.problem.model_dump()))
     except Exception as error:
         log.exception("capture crashed", extra=context)
-        detail = f"The agent hit an error of its own ({type(error).__name__})."
+        detail = f"The agent had an internal error ({type(error).__name__})."
         remedy = "Its log has the traceback under this profiling_id. Please report it."
         reply.error.CopyFrom(pb.Problem(code=ErrorCode.PROFILER_FAILED, detail=detail, remedy=remedy))
     if capture:
@@ -78,7 +78,7 @@ async def handle_capture(
 
 
 def _pack(capture: Capture, max_bytes: int) -> bytes:
-    """Gives up attachments, the largest first, sooner than lose the profile to the size limit."""
+    """If the result is too large, drops attachments, the largest first, to keep the profile."""
     attachments = capture.attachments
     while True:
         try:
@@ -91,7 +91,7 @@ def _pack(capture: Capture, max_bytes: int) -> bytes:
         except FleetprofError as error:
             if error.code != ErrorCode.RESULT_TOO_LARGE or not attachments:
                 raise
-            # In the form whose limit was passed.
+            # Compare packed or unpacked sizes, whichever limit was exceeded.
             unpacked = sum(map(len, attachments.values())) > capture.max_unpacked_bytes
             sizes = {
                 name: len(part if unpacked else zstandard.compress(part))

@@ -1,4 +1,4 @@
-"""`fleetprof doctor`: reports each check that comes before a capture, with nothing paused or sampled."""
+"""`fleetprof doctor`: runs the checks that come before a capture, without pausing the target."""
 
 from collections.abc import Iterator
 

@@ -25,7 +25,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class RequireSecret(grpc.aio.ServerInterceptor):
-    """Stands before every method, so that none can be added without it."""
+    """Checks the secret before every method, so a new method can't be left open."""
 
     def __init__(self, secret: str) -> None:
         self._expected = f"Bearer {secret}".encode()
@@ -55,7 +55,7 @@ class Reporter(ReporterServiceServicer):
         self.ledger = Ledger()
 
     async def shut_down(self) -> None:
-        """Ends every capture early, so that each keeps what it has and lets go of its target."""
+        """Ends every capture early, so that each keeps its samples and detaches from its target."""
         self._shutting_down.set()
         running = self.ledger.running()
         for stop in [*self._plain_calls, *(entry.stop for entry in running)]:
@@ -80,7 +80,7 @@ class Reporter(ReporterServiceServicer):
         )
 
     async def _plain_profile(self, request: pb.GetProfilingStatsRequest) -> pb.GetProfilingStatsReply:
-        """The original call: speedscope JSON in the reply, and nothing kept."""
+        """A call without a profiling_id. The reply holds speedscope JSON, and nothing is kept."""
         stop = asyncio.Event()
         self._plain_calls.add(stop)
         try:
@@ -88,7 +88,7 @@ class Reporter(ReporterServiceServicer):
                 handle_capture(self._node, self._sampler, request, stop, self._shutting_down)
             )
         finally:
-            # Nobody else can collect it, so it ends with its caller.
+            # Nobody else can collect the result, so the capture ends when the call does.
             stop.set()
             self._plain_calls.discard(stop)
         if packed:
@@ -133,5 +133,5 @@ class Reporter(ReporterServiceServicer):
         return await self._discovery.list_processes(measure_cpu=request.measure_cpu)
 
 
-def _failure(code: str, detail: str) -> pb.GetProfilingStatsReply:
-    return pb.GetProfilingStatsReply(error=pb.Problem(code=code, detail=detail, remedy="Submit it again."))
+def _failure(code: ErrorCode, detail: str) -> pb.GetProfilingStatsReply:
+    return pb.GetProfilingStatsReply(error=pb.Problem(code=code, detail=detail, remedy=code.default_remedy))

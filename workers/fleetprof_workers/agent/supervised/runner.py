@@ -1,4 +1,4 @@
-"""The one place where the agent runs programs. Each run is handed to the detached supervisor."""
+"""The one place where the agent runs programs. The detached supervisor starts and owns each child."""
 
 import asyncio
 import json
@@ -24,17 +24,17 @@ _KEPT_TEXT = 16384
 class ChildSpec:
     # "{output}" stands for the output file. Without it, the file is the program's standard output.
     argv: list[str]
-    # Until the program has exited or, with `ready_text`, has printed that and catches SIGINT.
+    # Seconds until the program exits or, with `ready_text`, until it prints that and handles SIGINT.
     timeout: float
     env: dict[str, str] = field(default_factory=dict)
     ready_text: str = ""
-    # From being ready until SIGINT.
+    # Seconds from being ready until SIGINT.
     duration: float = 0.0
-    # From the first SIGINT until SIGKILL. None never escalates.
+    # Seconds from the first SIGINT until SIGKILL. With None, it is never killed.
     kill_after: float | None = 1.0
     # Namespaces to enter, as {"pid": "/proc/42/ns/pid"}.
     namespaces: dict[str, str] = field(default_factory=dict)
-    # Descriptors for the program, by the name of the variable in which it finds each one's number.
+    # Descriptors to pass. Each key is an environment variable that gets the descriptor's number.
     give: dict[str, int] = field(default_factory=dict)
 
 
@@ -101,7 +101,7 @@ class Runner:
                 [sys.executable, "-I", "-S", str(_SUPERVISOR)],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                # Not the agent's variables, which hold its token.
+                # The agent's environment holds its token, so it is not passed on.
                 env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
                 cwd="/",
                 start_new_session=True,

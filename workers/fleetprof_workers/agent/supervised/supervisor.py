@@ -1,8 +1,8 @@
-"""The detached owner of every profiler run. Supervision as a script, on the standard library alone.
+"""The detached parent of every program that the agent runs. A script, on the standard library alone.
 
-The agent starts one copy, in a session of its own, and asks it for runs over a socket. It forks for each, so
-a run costs no interpreter start. The fork holds the run's deadline and its file descriptors (the process lock
-among them), and ends the program when the time is up, when the agent says so, or when the agent is gone.
+The agent starts one copy, in a session of its own, and sends it requests over a socket. It forks for each,
+which is cheaper than starting an interpreter. The fork holds the deadline and the file descriptors, including
+the process lock. It ends the program when the time is up, when the agent asks, or when the agent is gone.
 """
 
 import ctypes
@@ -19,7 +19,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-# A sampler's first SIGINT can be lost, and so can gdb's.
+# py-spy and gdb can both lose a first SIGINT.
 _REPEAT_SIGINT_SECONDS = 0.15
 _RELAY_SECONDS = 0.2
 _CLONE_NEWNS, _CLONE_NEWPID = 0x20000, 0x20000000
@@ -45,7 +45,7 @@ class Supervision:
         self.unsent = b""
         self.text = b""
 
-    def tell(self, event: str, **fields: object) -> None:
+    def report(self, event: str, **fields: object) -> None:
         self.unsent += json.dumps({"event": event, "at": time.monotonic(), **fields}).encode() + b"\n"
         # Never block: an agent that is stuck must not hold up the deadline.
         with suppress(OSError):
@@ -64,7 +64,7 @@ class Supervision:
             gentle = spec["kill_after"] is None
             _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGINT if gentle else signal.SIGKILL, 0, 0, 0)
             if "pid" in spec["namespaces"]:
-                # Our own mounts, so the program is ours, with a /proc that shows the target's pids.
+                # Keep our mounts, so that we run our own program, but with the target's /proc.
                 _checked(_libc.unshare(_CLONE_NEWNS))
                 _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC_PRIVATE), None))
                 _checked(
@@ -87,7 +87,7 @@ class Supervision:
         return program, reader
 
     def read_text(self, reader: int) -> bool:
-        """Takes what the program has printed. False once it has closed its terminal."""
+        """Reads what the program has printed. Returns False once it has closed its terminal."""
         try:
             while chunk := os.read(reader, 65536):
                 self.text = (self.text + chunk)[-65536:]
@@ -99,7 +99,7 @@ class Supervision:
 
     def relay_text(self) -> None:
         if self.text and not self.unsent:
-            self.tell("text", text=self.text.decode(errors="replace"))
+            self.report("text", text=self.text.decode(errors="replace"))
             self.text = b""
 
     def supervise(self) -> None:
@@ -109,7 +109,7 @@ class Supervision:
         except (OSError, subprocess.SubprocessError) as error:
             self.finish(status=None, text=str(error), timed_out=False)
             return
-        # The terminal closes as the program exits, which wakes us without pidfd, a late addition to Linux.
+        # The terminal closes as the program exits, which wakes us. Older kernels have no pidfd.
         watched = select.poll()
         watched.register(self.channel, select.POLLIN)
         watched.register(reader, select.POLLIN)
@@ -126,10 +126,10 @@ class Supervision:
                 # Only now does a SIGINT flush the profile instead of losing it, so the clock starts here.
                 ready, handler_due, deadline = True, False, now + spec["duration"]
                 watched.modify(reader, 0)
-                self.tell("ready", pid=program.pid)
+                self.report("ready", pid=program.pid)
             if stopping_since is None and (stop_wanted or now >= deadline):
                 stopping_since, timed_out = now, not (ready or stop_wanted)
-                self.tell("stopping")
+                self.report("stopping")
             if stopping_since is not None:
                 overdue = spec["kill_after"] is not None and now > stopping_since + spec["kill_after"]
                 program.send_signal(signal.SIGKILL if overdue else signal.SIGINT)
@@ -155,10 +155,10 @@ class Supervision:
         self.finish(status=program.returncode, text=self.text.decode(errors="replace"), timed_out=timed_out)
 
     def finish(self, **fields: object) -> None:
-        # Let go of the lock before saying so, or the agent's next run could find it held.
+        # Release the lock before reporting the exit, or the agent's next child could find it held.
         os.closerange(3, self.channel.fileno())
         os.closerange(self.channel.fileno() + 1, 1024)
-        self.tell("exit", **fields)
+        self.report("exit", **fields)
         with suppress(OSError):
             self.channel.settimeout(10)
             self.channel.sendall(self.unsent)
@@ -174,7 +174,7 @@ def _catches_sigint(pid: int) -> bool:
 
 def serve(control: socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    # A service manager signals every process of the agent's unit. We leave when the agent does, no sooner.
+    # A service manager signals every process of the agent's unit. We must outlast the agent, so ignore it.
     # Handlers, unlike SIG_IGN, are not inherited by the programs.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)

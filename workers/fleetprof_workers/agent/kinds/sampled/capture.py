@@ -1,4 +1,4 @@
-"""Kinds `cpu`, `wall` and `gil`: one recorder for the target, or one for each Python process in its tree."""
+"""Kinds `cpu`, `wall` and `gil`: one recorder for the target, or for each Python process in its tree."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from fleetprof_workers.agent.process.masking import masked_command
 from fleetprof_workers.agent.samplers.base import Recorder, Sampler
 from fleetprof_workers.agent.supervised.runner import first_of
 
-# How often a tree is searched for new processes: soon at first, for a command that has just been started.
+# How often a tree is searched for new processes: more often at first, for a command that just started.
 _FIRST_SEARCH_SECONDS = 0.02
 _SEARCH_SECONDS = 0.25
 # How long a shell or launcher gets to start its first Python process, counted from its own start.
@@ -25,7 +25,7 @@ _LAUNCH_SECONDS = 10.0
 
 async def capture_samples(capture: Capture, sampler: Sampler) -> None:
     target, duration = capture.target, capture.options.duration
-    # The lock before the slot, so that a queue for one process doesn't fill the node.
+    # Take the lock before the slot, so that requests queued for one process don't hold all the slots.
     async with (
         capture.lock(target) as lock,
         capture.node.capture_slots.hold(capture.stop, in_batch=capture.in_batch),
@@ -55,7 +55,7 @@ async def capture_samples(capture: Capture, sampler: Sampler) -> None:
 
 async def _sample_alone(capture: Capture, sampler: Sampler, lock: int) -> Recorder:
     recorder = sampler.recorder(capture, capture.target, capture.stop)
-    # So that an idle parent can name its busy children.
+    # Measure the children's CPU time, for the finding `busy_children`.
     before = {pid: procfs.cpu_seconds(pid) for pid in python_descendants(capture.target.pid)}
     await recorder.run(capture.options.duration, lock)
     for pid in python_descendants(capture.target.pid):
@@ -67,7 +67,7 @@ async def _sample_alone(capture: Capture, sampler: Sampler, lock: int) -> Record
 
 
 class _Tree:
-    """Follows a process's Python descendants as they come and go.
+    """Samples a process's Python descendants as they start and exit.
 
     py-spy's own --subprocesses would bypass the locks, the operator's policy and the budget of each child,
     and writes whole command lines, secrets included, into the profile.

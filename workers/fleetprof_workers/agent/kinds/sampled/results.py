@@ -17,7 +17,7 @@ def assemble(capture: Capture, recorders: list[Recorder]) -> None:
         process = recorder.process
         capture.profile.processes.append(process)
         for thread in process.threads:
-            _leave_out_the_hold(capture.profile, thread)
+            _drop_launch_wait(capture.profile, thread)
         waits = [
             (thread, waits_in)
             for thread in process.threads
@@ -34,8 +34,8 @@ def assemble(capture: Capture, recorders: list[Recorder]) -> None:
         )
 
 
-def _leave_out_the_hold(profile: Profile, thread: Thread) -> None:
-    """A command that the CLI starts waits for the profiler, and that wait is not the program's."""
+def _drop_launch_wait(profile: Profile, thread: Thread) -> None:
+    """A command that the CLI launches first waits for the profiler. Leave that wait out of its profile."""
 
     def is_held(stack: int) -> bool:
         frame = profile.frames[profile.stacks[stack][-1]]
@@ -47,7 +47,7 @@ def _leave_out_the_hold(profile: Profile, thread: Thread) -> None:
 
 
 def _waiting_stack(capture: Capture, thread: Thread) -> int | None:
-    """Where a thread that was seen waiting on a futex waits, as far as this capture shows."""
+    """The stack in which a thread waited on a futex, if this capture shows it."""
     if not thread.readings.get("lock"):
         return None
     if capture.options.kind == "wall" and thread.runs:

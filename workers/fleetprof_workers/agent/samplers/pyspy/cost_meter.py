@@ -17,7 +17,7 @@ _SURGE_SECONDS = 0.15
 
 
 class Cost(NamedTuple):
-    """Seconds a tick. Slowing down goes by the least it can be, so that noise changes no plan."""
+    """Seconds per tick. The rate is lowered only by `least`, so that noise doesn't change the plan."""
 
     likely: float
     least: float
@@ -30,7 +30,7 @@ class _Reading(NamedTuple):
 
 
 class CostMeter:
-    """What a tick has cost lately, from readings of an `RunCost`."""
+    """What a tick has cost lately, from readings of a `RunCost`."""
 
     def __init__(self, rate: int, planned_cost: float, at: float) -> None:
         self._rate = rate
@@ -38,14 +38,14 @@ class CostMeter:
         self._history = deque([_Reading(at, 0, 0.0)])
 
     def note(self, at: float, ticks: int, spent_seconds: float) -> Cost | None:
-        """None until there is enough to go by."""
+        """Returns None until there are enough readings."""
         history, now = self._history, _Reading(at, ticks, spent_seconds)
         history.append(now)
         while at - history[1].at > _WINDOW_SECONDS and ticks - history[1].ticks >= _WINDOW_TICKS:
             history.popleft()
         usual = self._between(history[0], now)
         lately = next((then for then in reversed(history) if at - then.at >= _SURGE_SECONDS), None)
-        # When a target grows far costlier, what it cost before says nothing.
+        # When a target grows far costlier, its earlier cost no longer applies.
         if lately and self._is_surge(lately, now):
             recent = self._between(lately, now)
             if recent.likely > 2 * usual.likely and ticks > lately.ticks:
@@ -68,8 +68,8 @@ class CostMeter:
 class RunCost:
     """What a run has cost so far: py-spy's CPU time, or on a crowded node the longer time of its pauses.
 
-    Under moderate load py-spy waits for a core between pauses, for up to twice its CPU time. Of any more,
-    half is taken to be within them, though never more than the target's busiest thread was not runnable.
+    Under moderate load py-spy waits for a core between pauses, for up to twice its CPU time. Half of any
+    further wait counts as pauses, up to the time that the target's busiest thread was not runnable.
     """
 
     def __init__(self, spy_pid: int, target_pid: int, *, pausing: bool) -> None:
@@ -85,7 +85,7 @@ class RunCost:
             return self.seconds
         spent = used - self._cpu_before
         if self._pausing:
-            # The main thread only files samples.
+            # py-spy's main thread only stores samples, and pauses nothing.
             waited = sum(
                 now.run_queue_seconds - self._spy_before[tid].run_queue_seconds
                 for tid, now in _schedules(self._spy_pid).items()

@@ -11,9 +11,9 @@ from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost
 PAUSE_SHARE = 0.05
 NONPAUSING_CORES = 0.25
 AUTO_RATE = 100
-# Below this, exact stacks are too few to be worth more than many that may be torn.
+# Below this rate, many stacks that may be torn are more useful than a few exact ones.
 USEFUL_PAUSING_RATE = 18
-# Plans aim a little under a limit, so that noise in the cost doesn't force a change of course.
+# Plans aim a little under a limit, so that noise in the cost doesn't force a new plan.
 _AIM = 0.92
 
 # py-spy's CPU time on the targets of benchmarks/harm.py. They set the first plan; measured cost takes over.
@@ -69,14 +69,14 @@ class Planner:
         else:
             needed = wanted if self.options.rate else min(wanted, USEFUL_PAUSING_RATE)
             affordable = _AIM * self._limit(True) / cost
-            # Where the node's budget is what holds the rate down, not pausing would gain nothing.
+            # If the node's budget is what limits the rate, not pausing would gain nothing.
             pausing = affordable >= min(needed, _AIM * cores / cost)
         return Plan(pausing, rate_within(min(self._limit(pausing), cores)))
 
     def should_change(
         self, current: Plan, cost: Cost, cores: float, *, may_pause: bool, settled: bool, may_gain: bool
     ) -> bool:
-        """A change loses a moment of sampling, so it takes a broken limit or a clear gain.
+        """A change loses a moment of sampling, so change only for an exceeded limit or a clear gain.
 
         Until a run has `settled`, py-spy's first and slowest ticks weigh too much to act on a small excess.
         """

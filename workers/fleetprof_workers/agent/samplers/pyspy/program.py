@@ -58,7 +58,7 @@ class PySpy:
         """From outside a PID namespace, py-spy takes every thread for running and has no native frames."""
         if not self._may_enter or target.shares_namespace("pid"):
             return False
-        # Inside, a container that may trace could take over py-spy, and with it our privileges.
+        # Inside, a container with CAP_SYS_PTRACE could take over py-spy and gain our privileges.
         theirs = procfs.capabilities(target.pid, "CapBnd")
         could_gain = theirs & procfs.CAP_SYS_PTRACE and procfs.capabilities("self") & ~theirs
         return not (could_gain and target.shares_namespace("user"))
@@ -166,7 +166,7 @@ class PySpy:
 
 
 def failure(target: Target, run: Child) -> FleetprofError:
-    """Classifies a run that gave nothing."""
+    """The error for a py-spy run that produced no output."""
     text = _ESCAPES.sub("", run.text)
     if not target.is_alive():
         return checks.exited(target)

@@ -1,4 +1,4 @@
-"""Sampling one process: a series of py-spy runs, each on the plan that its measured cost allows."""
+"""Samples one process in a series of py-spy runs. The mode and rate of each follow the measured cost."""
 
 import asyncio
 import math
@@ -23,7 +23,7 @@ from fleetprof_workers.agent.samplers.pyspy.segment import RecordedSegment, coun
 from fleetprof_workers.agent.supervised.runner import Child, first_of
 
 _READING_SECONDS = 0.1
-# Of a core, for reading thread states: a process with many threads is read less often.
+# The share of a core for reading thread states. A process with many threads is read less often.
 _READING_SHARE = 0.01
 # A change of plan this near the end would lose more than it gains.
 _MIN_SEGMENT_SECONDS = 0.5
@@ -48,7 +48,7 @@ class PySpyRecorder(Recorder):
         self.watch = ThreadWatch(target)
         self.segments: list[RecordedSegment] = []
         self.was_stopped = False
-        # By pthread id, noted while the target is still there to ask.
+        # By pthread id, read while the target is still alive.
         self.kernel_ids: dict[int, int] = {}
 
     @property
@@ -84,7 +84,7 @@ class PySpyRecorder(Recorder):
         return duration if self.began_at is None else self.began_at + duration - time.monotonic()
 
     async def _survey(self) -> float:
-        """Notes where each new thread is, without pausing, and gives what a tick should cost."""
+        """Dumps the threads without pausing, and returns the estimated cost of a tick in seconds."""
         options = self._capture.options
         states = self.watch.snapshot()
         dumped = await self._pyspy.dump(self.target)
@@ -130,7 +130,7 @@ class PySpyRecorder(Recorder):
         kind = self._capture.options.kind
         if kind != "cpu":
             return "all" if kind == "wall" else "gil"
-        # Otherwise every waiting thread would count as running. The holder of the GIL surely is.
+        # Otherwise every waiting thread would count as running. The GIL's holder always is running.
         return "running" if self._pyspy.sees_thread_state(self.target, pausing=plan.pausing) else "gil"
 
     async def _sample(self, wanted: float, lock: int) -> bool:
@@ -192,7 +192,7 @@ class PySpyRecorder(Recorder):
         self._stop_pausing(stalls.REASON)
         if run.ready_at and run.stopped_at:
             self.ended_at = run.stopped_at
-            lost = f"{run.stopped_at - run.ready_at:.1f} s of samples of pid {self.target.pid} were given up"
+            lost = f"{run.stopped_at - run.ready_at:.1f} s of samples of pid {self.target.pid} were discarded"
             self._capture.warn(WarningCode.SAMPLING_ERRORS, f"{lost}, since it {stalls.REASON}.")
         return True
 
@@ -234,7 +234,7 @@ class PySpyRecorder(Recorder):
         if measured is None:
             return False
         self._cost = measured.likely
-        # Each change makes the next gain wait longer, or a target near a threshold would flip to and fro.
+        # Back off after each change, or a target near a threshold would keep switching plans.
         patience = _SETTLE_SECONDS * 5 ** min(len(self.segments), 2)
         return self._planner.should_change(
             plan,

@@ -103,7 +103,7 @@ def warn_about_plans(
 def warn_about_totals(
     capture: Capture, process: Process, segments: list[RecordedSegment], *, knows_thread_ids: bool
 ) -> None:
-    """Holds a CPU profile against the CPU time that the kernel counted."""
+    """Compares a CPU profile with the CPU time that the kernel counted."""
     if capture.options.kind != "cpu" or process.cpu_seconds is None:
         return
     total, counted = process.total, process.cpu_seconds

@@ -1,4 +1,4 @@
-"""Cutting py-spy's last waits short.
+"""Makes py-spy exit promptly.
 
 After SIGINT it sleeps through two more random intervals before it writes: 2 s on average at 1 Hz, and now and
 then far longer. And while it waits for a stuck thread to stop, it doesn't notice SIGINT at all. Both waits
@@ -51,7 +51,7 @@ async def finish(run: Child, stalls: StallWatch | None) -> None:
         waiting = _waiting_threads(run.pid, _ALL_WAITS if stuck else _SLEEPS) if SUPPORTED else []
         for tid in waiting:
             await asyncio.to_thread(_end_wait, tid, _ALL_WAITS if stuck else _SLEEPS)
-        # Where ptrace is no help, the recording is the price of letting the target go.
+        # If ptrace can't end the wait, kill py-spy and lose the recording, to release the target.
         if stuck and (not SUPPORTED or (waiting and waited > _KILL_STUCK_SECONDS)) and not run.done.is_set():
             with suppress(ProcessLookupError):
                 os.kill(run.pid, signal.SIGKILL)
@@ -78,5 +78,5 @@ def _end_wait(tid: int, calls: dict[int, int]) -> None:
         call, result = (_ptrace(_PEEK, tid, register, 0) for register in (_CALL_REGISTER, _RESULT_REGISTER))
         if call in calls and result in _WILL_RESUME:
             _ptrace(_POKE, tid, _RESULT_REGISTER, calls[call])
-        # If a signal stopped it before we did, it is still owed that signal.
+        # If a signal stopped it before we did, deliver that signal.
         _ptrace(_DETACH, tid, 0, 0 if status >> 16 else os.WSTOPSIG(status))

@@ -1,4 +1,4 @@
-"""Noticing a pause that drags on.
+"""Detects a pause by py-spy that lasts too long.
 
 py-spy stops a target's threads one by one. A thread in an uninterruptible wait (a disk, NFS, a GPU driver)
 can't stop until the wait is over, and py-spy holds the others for as long as that takes.
@@ -14,7 +14,7 @@ from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.supervised.runner import first_of
 
 REASON = "has a thread in an uninterruptible wait"
-# How long one such wait may last: by default, and where the request insists on pausing.
+# How long one such wait may last: by default, and if the request requires pausing.
 BRIEF_SECONDS = 0.08
 TOLERATED_SECONDS = 0.5
 _CHECK_SECONDS = 0.05
@@ -34,7 +34,7 @@ class StallWatch:
         return self.longest_seconds >= self._limit_seconds
 
     def check(self) -> bool:
-        """Takes a reading, and gives `is_stuck`."""
+        """Takes a reading, and returns `is_stuck`."""
         now, before, paused = time.monotonic(), self._waiting_since, False
         self._waiting_since = {}
         for tid in procfs.thread_ids(self._pid):

@@ -1,4 +1,4 @@
-"""Taking threads that had only just been woken out of a CPU profile.
+"""Removes samples of threads that had only just been woken from a CPU profile.
 
 py-spy counts a thread as running while it waits for a core. One that has just been woken, by work or by the
 last pause, still shows the line that it slept on. The kernel's count of its CPU time says how many of those
