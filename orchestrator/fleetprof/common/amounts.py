@@ -1,6 +1,7 @@
-"""Durations, sizes and shares as people write them."""
+"""Durations, sizes and shares as people write them, in flags, rules files and requests."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import BeforeValidator
@@ -8,7 +9,7 @@ from pydantic import BeforeValidator
 from fleetprof.common.text import shorten
 
 _SECONDS = {
-    **dict.fromkeys(("ms",), 0.001),
+    "ms": 0.001,
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
@@ -20,30 +21,40 @@ _BYTES = {"b": 1} | {
     for power, letter in enumerate("kmgt", 1)
     for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
 }
-_AMOUNT = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z%]*)\s*")
-_LONGEST = 40
+_TERM = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z%]*)\s*")
+# Short enough that no number overflows a float.
+_MAX_LENGTH = 200
 
 
-def _reader(
-    units: dict[str, float] | dict[str, int], example: str, *, most_terms: int = 1
-) -> BeforeValidator:
-    def read(value: object) -> object:
-        if isinstance(value, int | float) and not isinstance(value, bool):
-            return value
-        text = value.strip().lower() if isinstance(value, str) and len(value) <= _LONGEST else ""
-        terms = _AMOUNT.findall(text)
-        known = all(unit in units or (not unit and len(terms) == 1) for _, unit in terms)
-        if not (known and 0 < len(terms) <= most_terms) or _AMOUNT.sub("", text):
-            raise ValueError(f"should be {example}, not {shorten(repr(value), _LONGEST)}")
-        total = round(sum(float(number) * units.get(unit, 1) for number, unit in terms), 9)
-        return round(total) if units is _BYTES else total
-
-    return BeforeValidator(read)
+def _parse(value: object, units: Mapping[str, float], expected: str, *, add_terms: bool = False) -> float:
+    """A number with an optional unit. With `add_terms`, several of them; only the last may omit its unit."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return value
+    text = value.strip().lower() if isinstance(value, str) and len(value) <= _MAX_LENGTH else ""
+    terms = _TERM.findall(text)
+    units_are_known = all(unit in units for _, unit in terms[:-1]) and terms and terms[-1][1] in ("", *units)
+    if not units_are_known or _TERM.sub("", text) or (len(terms) > 1 and not add_terms):
+        raise ValueError(f"should be {expected}, not {shorten(repr(value), 40)}")
+    return round(sum(float(number) * units.get(unit, 1) for number, unit in terms), 9)
 
 
-Seconds = Annotated[float, _reader(_SECONDS, 'seconds, or a duration like "30s" or "1h30m"', most_terms=4)]
-Bytes = Annotated[int, _reader(_BYTES, 'bytes, or a size like "200MiB"')]
-Share = Annotated[float, _reader({"%": 0.01}, 'a number like 0.9, or a percentage like "90%"')]
+def parse_seconds(value: object) -> float:
+    """Reads `90`, `500ms`, `30 seconds`, `1h30m` or `1m30`. Raises ValueError for anything else."""
+    return _parse(value, _SECONDS, 'seconds, or a duration like "30s" or "1h30m"', add_terms=True)
+
+
+def _parse_bytes(value: object) -> float:
+    size = _parse(value, _BYTES, 'bytes, or a size like "200MiB"')
+    return round(size) if isinstance(value, str) else size
+
+
+def _parse_share(value: object) -> float:
+    return _parse(value, {"%": 0.01}, 'a number like 0.9, or a percentage like "90%"')
+
+
+Seconds = Annotated[float, BeforeValidator(parse_seconds)]
+Bytes = Annotated[int, BeforeValidator(_parse_bytes)]
+Share = Annotated[float, BeforeValidator(_parse_share)]
 
 
 def format_seconds(seconds: float | None) -> str:

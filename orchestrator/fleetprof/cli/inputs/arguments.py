@@ -1,6 +1,5 @@
 """Arguments that several commands take, and how their text is read."""
 
-import re
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -9,12 +8,10 @@ from urllib.parse import quote
 
 import typer
 
+from fleetprof.common.amounts import parse_seconds
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
-
-_SECONDS = {"ms": 0.001, "s": 1, "": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_AMOUNT = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|sec|s|min|m|h|d|)\s*")
 
 
 class Output:
@@ -52,12 +49,11 @@ def wrong(detail: str, remedy: str = "") -> RequestRefused:
 
 
 def seconds(text: str, flag: str) -> float:
-    """`10`, `10s`, `500ms`, `2m` or `1m30s`."""
-    lowered = text.strip().lower()
-    amounts = _AMOUNT.findall(lowered)
-    if not amounts or _AMOUNT.sub("", lowered) or any(not unit for _, unit in amounts[:-1]):
-        raise wrong(f"{flag}: {shorten(text, 40)!r} is not a duration.", "Write it like 10s, 500ms or 2m.")
-    return sum(float(number) * _SECONDS[unit] for number, unit in amounts)
+    try:
+        return parse_seconds(text)
+    except ValueError:
+        detail = f"{flag}: {shorten(text, 40)!r} is not a duration."
+        raise wrong(detail, "Write it like 10s, 500ms or 2m.") from None
 
 
 def moment(text: str | None, flag: str) -> str | None:

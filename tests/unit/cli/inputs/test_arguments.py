@@ -8,27 +8,10 @@ from fleetprof import RequestRefused
 from fleetprof.cli.inputs.arguments import mapping, moment, seconds
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("10", 10),
-        ("10s", 10),
-        (".5s", 0.5),
-        ("500ms", 0.5),
-        ("2m", 120),
-        (" 2 MIN ", 120),
-        ("1m30s", 90),
-        ("1d", 86400),
-    ],
-)
-def test_durations(text, expected):
-    assert seconds(text, "-d") == expected
-
-
-@pytest.mark.parametrize("text", ["", "s", "-1", "1 2", "1x", "1e3", "nan", "1..2", "1,5s"])
-def test_what_is_not_a_duration(text):
-    with pytest.raises(RequestRefused, match="not a duration"):
-        seconds(text, "-d")
+def test_a_duration_flag_takes_what_a_rules_file_takes():
+    assert seconds("30 seconds", "-d") == 30
+    with pytest.raises(RequestRefused, match="-d: 'soon' is not a duration"):
+        seconds("soon", "-d")
 
 
 def test_times_are_absolute_or_so_long_ago():

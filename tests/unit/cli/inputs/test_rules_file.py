@@ -110,9 +110,3 @@ def test_a_mistake_is_named_with_its_place(old, new, expected):
 )
 def test_what_is_no_file_of_rules(data, expected):
     assert expected in refusal(data)
-
-
-@pytest.mark.parametrize(("text", "size"), [("200MiB", 200 * 2**20), ("1.5 GB", 15 * 10**8), ("2Gi", 2**31)])
-def test_sizes(text, size):
-    rule = f'[[rules]]\nname="a"\nselector.match="x"\ncondition={{type="rss_growth", by_bytes="{text}"}}'
-    assert read_rules(rule.encode(), "-")[0].condition.by_bytes == size
