@@ -12,7 +12,7 @@ ENV FLEETPROF_MEMRAY_DIR=/opt/fleetprof/memray \
     PIP_ROOT_USER_ACTION=ignore
 
 COPY . /src
-# The last step fetches memray for the other Python versions that targets may run.
+# The last command downloads memray for the other Python versions that targets may run.
 RUN pip install -c /src/constraints.txt /src \
     && install -m 755 /src/deploy/outlast /usr/local/bin/outlast \
     && fleetprof-prepare-memray

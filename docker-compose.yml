@@ -1,4 +1,4 @@
-# fleetprof for one Linux host. docs/operating.md has the rest.
+# Runs fleetprof on one Linux host. See docs/operating.md for details.
 #
 #   (umask 077; for name in REDIS_PASSWORD ADMIN_TOKEN AGENT_TOKEN; do
 #     echo "FLEETPROF_$name=$(openssl rand -hex 32)"; done >.env)
@@ -23,7 +23,7 @@ services:
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
-    # On standard input, since anyone on the host can read a command line.
+    # The password goes on standard input, because anyone on the host can read a command line.
     command:
       - sh
       - -c
@@ -53,7 +53,7 @@ services:
       FLEETPROF_ADMIN_TOKEN: ${FLEETPROF_ADMIN_TOKEN:?set it in .env, as the top of docker-compose.yml shows}
       FLEETPROF_AGENT_TOKEN: *agent-token
       FLEETPROF_HOST: 0.0.0.0
-      # Nothing leaves this host: the network is Compose's own, and the port is published on loopback.
+      # No TLS is needed: the network is private to Compose, and the port is published only on loopback.
       FLEETPROF_INSECURE: "true"
     ports: ["127.0.0.1:${FLEETPROF_PORT:-8470}:8470"]
     tmpfs: [/tmp]
@@ -68,7 +68,7 @@ services:
       interval: 10s
       start_period: 30s
 
-  # For more: docker compose up --detach --scale worker=3
+  # For more workers: docker compose up --detach --scale worker=3
   worker:
     <<: *part
     command: [fleetprof-worker]
@@ -87,7 +87,7 @@ services:
     <<: *part
     command: [outlast, fleetprof-agent]
     user: "0"
-    # The host's processes, their memory limits, and its name as the node id.
+    # These let the agent see the host's processes, their memory limits, and the host name (the node id).
     pid: host
     cgroup: host
     uts: host
@@ -101,9 +101,10 @@ services:
       FLEETPROF_PORT: "8471"
       FLEETPROF_INSECURE: "true"
     volumes: ["agent-tmp:/tmp"]
-    # After this Docker kills whatever is left, which must never be gdb. Nor should it get a memory limit.
+    # After this period Docker kills every process in the container, and killing gdb can kill its target.
+    # For the same reason, don't give this container a memory limit.
     stop_grace_period: 3m
-    # So that it stops first, and hands its last results to a worker.
+    # Makes the agent stop first, so that a worker can still collect its last results.
     depends_on:
       api: {condition: service_healthy}
       worker: {condition: service_started}

@@ -6,26 +6,26 @@ spec:
   selector:
     matchLabels: {app: fleetprof-agent}
   updateStrategy:
-    # No surge: two agents can't be one node.
+    # No surge, because two agents can't register with the same node id.
     rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
   template:
     metadata:
       labels: {app: fleetprof-agent}
     spec:
       automountServiceAccountToken: false
-      # They would arrive as FLEETPROF_* variables.
+      # Service links would set FLEETPROF_* variables, which fleetprof reads as settings.
       enableServiceLinks: false
       hostPID: true
       nodeSelector: {kubernetes.io/os: linux}
       # GPU nodes are usually tainted.
       tolerations:
         - operator: Exists
-      # After this the kubelet kills whatever is left, which must never be gdb.
+      # After this period the kubelet kills every process in the pod, and killing gdb can kill its target.
       terminationGracePeriodSeconds: 180
       containers:
         - name: agent
           image: fleetprof
-          # In the node's cgroup namespace, or other pods' memory limits would be out of sight.
+          # The agent joins the node's cgroup namespace, so that it can read other pods' memory limits.
           command: [nsenter, --target, "1", --cgroup, outlast, fleetprof-agent]
           env:
             - {name: FLEETPROF_URL, value: "https://fleetprof-api:8470"}
@@ -45,8 +45,8 @@ spec:
             - {name: grpc, containerPort: 8471}
           readinessProbe:
             tcpSocket: {port: 8471}
-          # No limits. Passing one on memory kills the whole container, and a profiler that is throttled
-          # keeps its target paused. The agent has a --cpu-budget of its own.
+          # Set no limits. Exceeding a memory limit kills the whole container, and a CPU limit throttles
+          # the profiler while its target is paused. The agent limits itself with --cpu-budget.
           resources:
             requests: {cpu: 50m, memory: 128Mi}
           securityContext:

@@ -20,7 +20,7 @@ spec:
       labels: {app: fleetprof-api}
     spec:
       automountServiceAccountToken: false
-      # They would arrive as FLEETPROF_* variables.
+      # Service links would set FLEETPROF_* variables, which fleetprof reads as settings.
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -52,7 +52,7 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 3
             failureThreshold: 150
-          # Not /readyz: while Redis is down, clients should get the API's 503 with its Retry-After.
+          # Not /readyz. While Redis is down, clients should still reach the API and get its 503 with Retry-After.
           readinessProbe:
             httpGet: {scheme: HTTPS, port: 8470, path: /healthz}
             timeoutSeconds: 5

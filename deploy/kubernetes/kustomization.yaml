@@ -1,4 +1,4 @@
-# docs/operating.md has the rest.
+# Runs fleetprof on Kubernetes. See docs/operating.md for details.
 #   deploy/make-secrets deploy/kubernetes/secrets
 #   kubectl apply -k deploy/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1
@@ -7,7 +7,7 @@ namespace: fleetprof
 
 resources: [namespace.yaml, redis.yaml, api.yaml, worker.yaml, agent.yaml, network.yaml]
 
-# Build the Dockerfile, push it, and name it here.
+# Build the image from the Dockerfile, push it, and put its name here.
 images:
   - {name: fleetprof, newName: registry.example/fleetprof, newTag: "1"}
 
@@ -18,7 +18,7 @@ images:
 configMapGenerator:
   - {name: fleetprof-ca, files: [secrets/ca.crt]}
 
-# One secret for each, since a node can read the whole of any secret that its pods use.
+# Each credential is a separate secret, because a node can read all of any secret that its pods use.
 secretGenerator:
   - {name: fleetprof-admin-token, files: [value=secrets/admin-token]}
   - {name: fleetprof-agent-token, files: [value=secrets/agent-token]}

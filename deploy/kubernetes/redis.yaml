@@ -30,7 +30,7 @@ spec:
         - name: redis
           image: redis:7.2-alpine
           workingDir: /data
-          # On standard input, since anyone on the node can read a command line.
+          # The password goes on standard input, because anyone on the node can read a command line.
           command:
             - sh
             - -c
@@ -59,7 +59,7 @@ spec:
             timeoutSeconds: 3
           resources:
             requests: {cpu: 250m, memory: 2Gi}
-            # Rewriting the append-only file can take as much again as the data.
+            # Rewriting the append-only file can double the memory that Redis uses.
             limits: {memory: 4Gi}
           securityContext:
             allowPrivilegeEscalation: false

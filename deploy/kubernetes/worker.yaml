@@ -11,7 +11,7 @@ spec:
       labels: {app: fleetprof-worker}
     spec:
       automountServiceAccountToken: false
-      # They would arrive as FLEETPROF_* variables.
+      # Service links would set FLEETPROF_* variables, which fleetprof reads as settings.
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -29,7 +29,7 @@ spec:
             - {name: FLEETPROF_AGENT_CA_FILE, value: /run/ca/ca.crt}
             - {name: FLEETPROF_AGENT_TLS_NAME, value: fleetprof-agent}
             - {name: FLEETPROF_LOG_FORMAT, value: json}
-          # Not a liveness probe: a worker that is waiting for Redis holds results that it has yet to store.
+          # No liveness probe. A worker that waits for Redis holds unstored results, so it must not be restarted.
           readinessProbe:
             exec:
               command: [python, -m, fleetprof_workers.dispatcher.probe]
