@@ -3,7 +3,7 @@ from pydantic import TypeAdapter
 
 from fleetprof.model.base import Labels
 from fleetprof_workers.agent.linux.cgroups import Memory, MemoryReader, Mount, labels_in
-from fleetprof_workers.agent.process.labels import declared, with_node_labels
+from fleetprof_workers.agent.process.labels import parse_labels, with_node_labels
 
 ID = "0123456789ab" + "c" * 52
 
@@ -36,7 +36,7 @@ def test_a_pod_is_found_by_its_containers_log(tmp_path):
 
 
 def test_declared_labels_leave_out_what_is_malformed_or_reserved():
-    assert declared("a=1, b = x=y ,,=2,c,k8s_pod=theirs,\x1b=3") == {"a": "1", "b": "x=y"}
+    assert parse_labels("a=1, b = x=y ,,=2,c,k8s_pod=theirs,\x1b=3") == {"a": "1", "b": "x=y"}
 
 
 def test_a_process_cannot_replace_or_crowd_out_the_nodes_labels():

@@ -2,14 +2,14 @@ import shlex
 
 import pytest
 
-from fleetprof_workers.agent.process.roles import Clues, role_of
+from fleetprof_workers.agent.process.roles import ProcessInfo, role_of
 
 SPAWN = "python -c 'from multiprocessing.spawn import spawn_main; spawn_main()' --multiprocessing-fork"
 
 
 def role(command, parent=None, *, name="python", fork=False, variables=None):
     arguments = shlex.split(command) if command.startswith("python") else [command]
-    return role_of(Clues(arguments, name, fork, variables or {}), parent)
+    return role_of(ProcessInfo(arguments, name, fork, variables or {}), parent)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What a process's control groups say about it: its container, unit and job, and its memory limit."""
+"""Reads a process's container, systemd unit, Slurm job and memory limit from its cgroups."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _UNIT = re.compile(r"/([^/\n]+\.(?:service|scope))(?=/|$)", re.MULTILINE)
 _SLURM_JOB = re.compile(r"slurm[^\n]*?/job_(\d+)")
 # Version 1 writes "no limit" as a number near 2**63.
 _UNLIMITED = 2**60
-# The limit, the usage, and the line of memory.stat for the cache that is reclaimed first.
+# By cgroup version: the limit's file, the usage's file, and the memory.stat key for reclaimable cache.
 _MEMORY_FILES = {
     "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
     "cgroup2": ("memory.max", "memory.current", "inactive_file"),
@@ -31,12 +31,13 @@ class Memory(NamedTuple):
 class Mount(NamedTuple):
     # cgroup or cgroup2
     filesystem: str
-    # The group that shows at `folder`.
+    # The cgroup that is mounted at `folder`.
     root: str
     folder: str
 
 
 def membership(pid: int) -> str:
+    """The text of /proc/PID/cgroup. The other functions take it as `groups`."""
     return procfs.read_text(f"/proc/{pid}/cgroup", 16384)
 
 
@@ -76,12 +77,12 @@ def memory_mount() -> Mount | None:
         for row in rows
         if row[-3] == "cgroup2" or (row[-3] == "cgroup" and "memory" in row[-1].split(","))
     ]
-    # Where both versions are mounted, the memory controller belongs to the older one.
+    # Where both versions are mounted, the memory controller belongs to version 1, which sorts first.
     return min(mounts, key=lambda mount: mount.filesystem, default=None)
 
 
 class MemoryReader:
-    """For one listing: reads each group once, however many processes share it."""
+    """Reads each cgroup once, however many processes share it. Make a new reader for each listing."""
 
     def __init__(self, mount: Mount | None) -> None:
         self._mount = mount
@@ -89,7 +90,7 @@ class MemoryReader:
         self._limits: dict[str, int] = {}
 
     def of(self, groups: str) -> Memory:
-        """The tightest limit from the process's own group upwards, and what the group that has it uses."""
+        """The lowest limit among the process's cgroup and its ancestors, and the usage of that cgroup."""
         if self._mount and groups not in self._by_membership:
             self._by_membership[groups] = self._read(self._mount, groups)
         return self._by_membership.get(groups, Memory())
@@ -100,12 +101,12 @@ class MemoryReader:
         for folder in folders:
             if folder not in self._limits:
                 self._limits[folder] = _number(f"{folder}/{limit_file}") or _UNLIMITED
-        tightest = min(folders, key=self._limits.__getitem__, default=None)
-        if tightest is None or self._limits[tightest] >= _UNLIMITED:
+        lowest = min(folders, key=self._limits.__getitem__, default=None)
+        if lowest is None or self._limits[lowest] >= _UNLIMITED:
             return Memory()
-        cached = re.search(rf"(?m)^{cache_line} (\d+)", procfs.read_text(f"{tightest}/memory.stat", 8192))
-        used = _number(f"{tightest}/{usage_file}") - (int(cached[1]) if cached else 0)
-        return Memory(self._limits[tightest], max(used, 0))
+        cached = re.search(rf"(?m)^{cache_line} (\d+)", procfs.read_text(f"{lowest}/memory.stat", 8192))
+        used = _number(f"{lowest}/{usage_file}") - (int(cached[1]) if cached else 0)
+        return Memory(self._limits[lowest], max(used, 0))
 
 
 def _folders(mount: Mount, groups: str) -> Iterator[str]:
@@ -114,7 +115,7 @@ def _folders(mount: Mount, groups: str) -> Iterator[str]:
         path = PurePosixPath(group)
         if controller in controllers.split(",") and path.is_relative_to(mount.root):
             below = path.relative_to(mount.root)
-            # A group outside our cgroup namespace is out of our sight.
+            # A path with ".." is outside the agent's cgroup namespace, so its files can't be read.
             if ".." not in below.parts:
                 yield from (f"{mount.folder}/{folder}" for folder in (below, *below.parents))
 

@@ -1,4 +1,4 @@
-"""Whether the kernel lets us read a process, and if not, which of its rules is in the way."""
+"""Checks that the kernel lets the agent read a process, and explains a refusal."""
 
 import ctypes
 import errno
@@ -19,9 +19,10 @@ _GIVE_CAPABILITY = (
 
 @dataclass(frozen=True)
 class Rights:
-    """The agent's own standing with the kernel."""
+    """The agent's privileges, as far as they affect ptrace."""
 
     uid: int
+    # The agent has CAP_SYS_PTRACE.
     may_trace_any: bool
     # Yama's ptrace_scope; 0 where Yama is absent.
     yama_scope: int
@@ -45,7 +46,7 @@ def check_permission(target: Target) -> None:
 
 def explain_refusal(target: Target, rights: Rights) -> FleetprofError:
     pid = target.pid
-    me, owner = user_name(rights.uid), user_name(target.uid)
+    agent_user, owner = user_name(rights.uid), user_name(target.uid)
     if rights.yama_scope >= 3:
         detail = "Yama's ptrace_scope is 3 on this node, which forbids attaching to any process."
         remedy = (
@@ -54,28 +55,28 @@ def explain_refusal(target: Target, rights: Rights) -> FleetprofError:
     elif rights.may_trace_any:
         detail = f"The agent has CAP_SYS_PTRACE, yet the kernel refused access to pid {pid}."
         remedy = (
-            "A security policy is in the way: allow ptrace and process_vm_readv in the agent's AppArmor, "
+            "A security policy blocks it. Allow ptrace and process_vm_readv in the agent's AppArmor, "
             "SELinux or seccomp profile, and run it in the host's user namespace."
         )
     elif rights.uid == 0:
-        detail = f"The agent runs as root but lacks the capability CAP_SYS_PTRACE, which pid {pid} calls for."
-        remedy = f"Start it again, and {_GIVE_CAPABILITY}."
+        detail = f"The agent runs as root but lacks the capability CAP_SYS_PTRACE, needed for pid {pid}."
+        remedy = f"Restart the agent, and {_GIVE_CAPABILITY}."
     elif rights.uid != target.uid:
-        detail = f"Pid {pid} belongs to another user, {owner}, and the agent runs as {me}."
+        detail = f"Pid {pid} belongs to another user, {owner}, and the agent runs as {agent_user}."
         remedy = (
             f"Run the agent as root, or {_GIVE_CAPABILITY}. Without root, run an agent as {owner} and "
             "start the program with `fleetprof exec -- COMMAND`."
         )
     elif rights.yama_scope == 2:
-        detail = "Yama's ptrace_scope is 2 on this node, so only a holder of CAP_SYS_PTRACE may attach."
+        detail = "Yama's ptrace_scope is 2 on this node, so attaching needs CAP_SYS_PTRACE."
         remedy = f"Run the agent as root, or {_GIVE_CAPABILITY}."
     elif rights.yama_scope == 1:
         detail = f"Yama's ptrace_scope is 1 on this node, and pid {pid} has not opted in to being profiled."
         remedy = "Start the program with `fleetprof exec -- COMMAND`, or run the agent as root."
     else:
         detail = (
-            f"Pid {pid} runs as {owner}, as the agent does, but is closed to its own user: it changed user "
-            "or group, holds capabilities, or made itself undumpable."
+            f"Pid {pid} and the agent both run as {owner}, but the kernel refused access. The process has "
+            "changed user or group, holds capabilities, or made itself undumpable."
         )
         remedy = (
             f"Run the agent as root, or {_GIVE_CAPABILITY}. Or start the program directly as {owner}, "

@@ -1,4 +1,4 @@
-"""Masking secrets in command lines before they leave the node."""
+"""Masks secrets in command lines before they leave the node."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _QUOTED = r"""'[^']*'?|"[^"]*"?"""
 _SECRET_FLAG = re.compile(rf"--?[\w.-]*{_NAME}", re.IGNORECASE)
 _WHOLE_ASSIGNMENT = re.compile(rf"([\w.-]*{_NAME}=).+", re.IGNORECASE | re.DOTALL)
 _INSIDE_TEXT = [
-    # Up to the last @ of the authority, since passwords often hold one that nobody escaped.
+    # A URL's password. It runs to the last @, because passwords often contain an unescaped @.
     re.compile(r"(://[^\s:/@]*:)\S*(?=@)"),
     re.compile(r"(://)[^\s:/@]+(?=@)"),
     re.compile(r"(\b(?:bearer|authorization:\s*\w+)\s+)[^\s'\"]+", re.IGNORECASE),
@@ -35,7 +35,7 @@ def masked_command(arguments: Sequence[str]) -> str:
     return _masked(tuple(arguments))
 
 
-# The workers of a service share one command line, and each listing meets them all again.
+# Cached because the workers of a service share one command line, which every listing masks again.
 @lru_cache(maxsize=256)
 def _masked(arguments: tuple[str, ...]) -> str:
     shown: list[str] = []

@@ -1,4 +1,4 @@
-"""The part that a process plays in its service, told from its command line, its name and its parent."""
+"""A process's role, such as `gunicorn-worker`, inferred from its command line, its name and its parent."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from typing import NamedTuple
 # The variables that say how many workers uvicorn starts.
 VARIABLES = ("UVICORN_WORKERS", "WEB_CONCURRENCY")
 
-_OURS = {
+_FLEETPROF_PROGRAMS = {
     "fleetprof-cli": r"fleetprof(\.cli(\.\w+)*)?",
     "fleetprof-api": r"fleetprof-api|fleetprof\.api(\.\w+)*",
     "fleetprof-worker": r"fleetprof-worker|fleetprof_workers\.dispatcher(\.\w+)*",
@@ -20,10 +20,10 @@ _LAUNCHER = re.compile(
 )
 _HELPER = re.compile(r"from [\w.]+\.(resource_tracker|semaphore_tracker|forkserver) import main")
 _SPAWNED = re.compile(r"from (multiprocess(ing)?|billiard)\.spawn import spawn_main")
-# Ray's title is the name of an actor's class, of a task's function, or IDLE.
+# Ray sets the process title to the actor's class, the task's function, or IDLE.
 _RAY_ACTOR = re.compile(r"ray::(?!IDLE)_*[A-Z]")
 _POOL_WITHOUT_CHILDREN = re.compile(r" (-P ?|--pool[= ])(solo|threads|gevent|eventlet)\b")
-_WORKER_OF = {
+_CHILD_ROLES = {
     "gunicorn-master": "gunicorn-worker",
     "uvicorn-master": "uvicorn-worker",
     "celery-master": "celery-worker",
@@ -32,20 +32,20 @@ _WORKER_OF = {
 }
 
 
-class Clues(NamedTuple):
+class ProcessInfo(NamedTuple):
     arguments: Sequence[str]
-    # The kernel's short name for it.
+    # From /proc/PID/comm.
     name: str
     is_fork: bool
     variables: Mapping[str, str]
-    # It has a RANK, and its parent has none.
+    # The process has the variable RANK, and its parent doesn't.
     has_own_rank: bool = False
 
 
-def role_of(process: Clues, parent_role: str | None) -> str:
-    """`parent_role` is None unless the parent is a Python process. "" stands for no particular role."""
+def role_of(process: ProcessInfo, parent_role: str | None) -> str:
+    """`parent_role` is None unless the parent is a Python process. Returns "" for no known role."""
     program, rest = _program(process.arguments)
-    if role := _our_role(program, process.arguments):
+    if role := _fleetprof_role(program, process.arguments):
         return role
     forked = process.is_fork and parent_role is not None
     code = rest[0] if program == "-c" and rest else ""
@@ -55,17 +55,17 @@ def role_of(process: Clues, parent_role: str | None) -> str:
         # A fork server's children keep its command line.
         return "multiprocessing-child" if forked else "multiprocessing-helper"
     if forked or _SPAWNED.search(code) or program.endswith(".popen_loky_posix"):
-        plain = "training-rank" if process.has_own_rank else "multiprocessing-child"
-        return _WORKER_OF.get(parent_role or "", plain)
+        default = "training-rank" if process.has_own_rank else "multiprocessing-child"
+        return _CHILD_ROLES.get(parent_role or "", default)
     if process.name == "pt_elastic" or _LAUNCHER.fullmatch(program):
         return "training-launcher"
-    if role := _titled_role(process.arguments[0]) or _server_role(program, rest, process.variables):
+    if role := _role_from_title(process.arguments[0]) or _server_role(program, rest, process.variables):
         return role
     return "training-rank" if "RANK" in process.variables or parent_role == "training-launcher" else ""
 
 
 def _program(arguments: Sequence[str]) -> tuple[str, Sequence[str]]:
-    """The module, the script's name or `-c` that an interpreter was told to run, and what follows it."""
+    """What the interpreter runs (a module, a script's name or `-c`), and the arguments after it."""
     index = 1
     while index < len(arguments):
         argument, rest = arguments[index], arguments[index + 1 :]
@@ -78,18 +78,18 @@ def _program(arguments: Sequence[str]) -> tuple[str, Sequence[str]]:
     return "", ()
 
 
-def _our_role(program: str, arguments: Sequence[str]) -> str:
+def _fleetprof_role(program: str, arguments: Sequence[str]) -> str:
     if program == "supervisor.py" and any("/fleetprof_workers/agent/" in part for part in arguments):
         return "fleetprof-agent"
-    return next((role for role, pattern in _OURS.items() if re.fullmatch(pattern, program)), "")
+    return next((role for role, pattern in _FLEETPROF_PROGRAMS.items() if re.fullmatch(pattern, program)), "")
 
 
-def _titled_role(title: str) -> str:
+def _role_from_title(title: str) -> str:
     if title.startswith("gunicorn: "):
         return "gunicorn-worker" if title.startswith("gunicorn: worker") else "gunicorn-master"
     if title.startswith("[celeryd: "):
-        in_charge = ":MainProcess]" in title and not _POOL_WITHOUT_CHILDREN.search(title.replace("(", " "))
-        return "celery-master" if in_charge else "celery-worker"
+        is_master = ":MainProcess]" in title and not _POOL_WITHOUT_CHILDREN.search(title.replace("(", " "))
+        return "celery-master" if is_master else "celery-worker"
     if title.startswith("ray::"):
         return "ray-actor" if _RAY_ACTOR.match(title) else "ray-worker"
     return ""

@@ -1,4 +1,4 @@
-"""What a line of the target's source does. Only a yes or no leaves the node."""
+"""Classifies a line of the target's source code. Only the yes or no leaves the node, never the text."""
 
 import os
 import re
@@ -14,13 +14,14 @@ from fleetprof_workers.agent.process.target import Target
 _TAKES_A_LOCK = re.compile(rb"^\s*with\s|acquire\w*\(|__enter__\(")
 _ONLY_SLEEPS = re.compile(rb"\s*(?:_?time\.)?sleep\([^;]*\)\s*(?:#.*)?\s*")
 _MAX_SOURCE_BYTES = 4 * 2**20
-# The source may be on the very mount that the target hangs on. A reader that is stuck there keeps its place.
+# The source may be on the same hung mount that blocks the target, so it is read in a thread with a timeout.
+# A stuck thread keeps its semaphore slot, which limits how many can pile up.
 _READ_SECONDS = 1.0
 _readers = threading.Semaphore(8)
 
 
 def takes_a_lock(target: Target, frame: Frame) -> bool:
-    """As opposed to waiting on a queue."""
+    """Whether the line acquires a lock. An idle wait, as on a queue, doesn't count."""
     return not is_idle_frame(frame) and bool(_TAKES_A_LOCK.search(_line(target, frame)))
 
 
@@ -48,12 +49,12 @@ def _line(target: Target, frame: Frame) -> bytes:
 
 def _read_line(target: Target, frame: Frame) -> bytes:
     base = "root" if frame.file.startswith("/") else "cwd"
-    # The target chose this path. O_PATH opens nothing, so a device or a pipe is refused untouched.
+    # The target chose this path. O_PATH lets us reject a device or a pipe without really opening it.
     handle = os.open(f"/proc/{target.pid}/{base}/{frame.file}", os.O_PATH)
     try:
         found = os.fstat(handle)
-        theirs_to_read = found.st_uid == target.uid or found.st_mode & stat.S_IROTH or target.uid == 0
-        if not (stat.S_ISREG(found.st_mode) and 0 < found.st_size <= _MAX_SOURCE_BYTES and theirs_to_read):
+        target_may_read = target.uid in (0, found.st_uid) or found.st_mode & stat.S_IROTH
+        if not (stat.S_ISREG(found.st_mode) and 0 < found.st_size <= _MAX_SOURCE_BYTES and target_may_read):
             return b""
         with open(f"/proc/self/fd/{handle}", "rb") as source:
             return next(islice(source, frame.line - 1, None), b"")[:1000]

@@ -1,4 +1,4 @@
-"""The agent's memory of each `profiling_id`, which makes it capture at most once."""
+"""The agent's record of each `profiling_id` and its result. It ensures that no id is captured twice."""
 
 import asyncio
 import math
@@ -12,13 +12,14 @@ from typing import IO
 from fleetprof.model.codes import ErrorCode
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
-# A worker holds thousands of replies at once, so they must be small. The rest is streamed.
+# A worker holds thousands of replies at once, so they must be small. Larger results are streamed.
 INLINE_RESULT_BYTES = 32 * 1024
 _CHUNK_BYTES = 2**20
-# Longer than any outage of workers or Redis that a record outlives.
+# How long an entry is kept. After an outage of the workers or Redis this long, its record has timed out.
 _KEEP_SECONDS = 3600.0
+# The total size of stored results. Beyond it, the oldest are dropped.
 _SPOOL_BYTES = 2**30
-# After that only a hash of the id is kept, in about 100 bytes.
+# An expired entry is "retired": only the hash of its id is kept, in about 100 bytes.
 _MAX_RETIRED = 20_000
 
 Outcome = tuple[pb.GetProfilingStatsReply, bytes]
@@ -28,9 +29,9 @@ Outcome = tuple[pb.GetProfilingStatsReply, bytes]
 class Entry:
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] | None = None
-    # None once it has been released or dropped.
+    # None once the result has been released or dropped.
     reply: pb.GetProfilingStatsReply | None = None
-    # A file with no name, so that nothing is left behind if the agent is killed.
+    # Holds a large result. The file has no name, so nothing is left behind if the agent is killed.
     spool: IO[bytes] | None = None
     idle_since: float = field(default_factory=time.monotonic)
 
@@ -53,8 +54,9 @@ class Entry:
 class Ledger:
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {}
-        # When each ended, in the order of the sweeps.
+        # The time at which each retired capture ended, by the hash of its id, in the order of retirement.
         self._retired: dict[int, float] = {}
+        # A request created before this time may have been captured already, with even its hash dropped.
         self._forgotten_up_to = -math.inf
 
     def get(self, profiling_id: str) -> Entry | None:
@@ -64,6 +66,7 @@ class Ledger:
         return [entry for entry in self._entries.values() if entry.is_running]
 
     def unclaimed(self) -> int:
+        """How many captures are running, or have a result that no worker has released yet."""
         return sum(entry.is_running or entry.reply is not None for entry in self._entries.values())
 
     def cancel(self, profiling_id: str) -> None:
@@ -81,18 +84,18 @@ class Ledger:
         *,
         age_seconds: float = 0.0,
     ) -> pb.GetProfilingStatsReply | None:
-        """None if it was captured before and the result is no longer here."""
+        """Starts the capture or joins it. Returns None if it has already run and its result is gone."""
         may_be_forgotten = time.monotonic() - age_seconds <= self._forgotten_up_to
         if hash(profiling_id) in self._retired or (may_be_forgotten and profiling_id not in self._entries):
             return None
         entry = self._entries.setdefault(profiling_id, Entry())
         if entry.task is None:
-            entry.task = asyncio.create_task(self._keep(entry, capture(entry.stop)))
-        # The capture outlives a caller that goes away: another worker will come for it.
+            entry.task = asyncio.create_task(self._run_and_store(entry, capture(entry.stop)))
+        # The capture continues if the caller disconnects, because another worker will retry the call.
         await asyncio.shield(entry.task)
         return entry.reply
 
-    async def _keep(self, entry: Entry, capture: Coroutine[None, None, Outcome]) -> None:
+    async def _run_and_store(self, entry: Entry, capture: Coroutine[None, None, Outcome]) -> None:
         reply, result = await capture
         if len(result) <= INLINE_RESULT_BYTES:
             reply.result, reply.result_bytes = result, len(result)
@@ -102,18 +105,19 @@ class Ledger:
                 reply.result_bytes = len(result)
             except OSError as error:
                 reply.error.code = ErrorCode.PROFILER_FAILED
-                reply.error.detail = f"The agent couldn't keep the result in its temporary folder: {error}."
+                reply.error.detail = f"The agent couldn't store the result in its temporary folder: {error}."
                 reply.error.remedy = "Free some space there, or point TMPDIR at another folder."
         entry.reply, entry.idle_since = reply, time.monotonic()
 
     def sweep(self) -> None:
+        """Applies the limits on age, size and count."""
         cutoff = time.monotonic() - _KEEP_SECONDS
-        kept_bytes = 0
+        stored_bytes = 0
         for profiling_id, entry in reversed(list(self._entries.items())):
             if entry.is_running:
                 continue
-            kept_bytes += entry.reply.result_bytes if entry.reply else 0
-            if kept_bytes > _SPOOL_BYTES or entry.idle_since < cutoff:
+            stored_bytes += entry.reply.result_bytes if entry.reply else 0
+            if stored_bytes > _SPOOL_BYTES or entry.idle_since < cutoff:
                 entry.drop_result()
             if entry.idle_since < cutoff:
                 del self._entries[profiling_id]

@@ -1,4 +1,4 @@
-"""The agent's readings of itself."""
+"""The gRPC service, extended with the health metrics that the agent sends in its heartbeat."""
 
 import asyncio
 import time
@@ -25,7 +25,7 @@ class MeasuredReporter(Reporter):
             reply = await super().GetProfilingStats(request, context)
         finally:
             self._calls_in_flight -= 1
-        # A repeated call, which joins a capture that has begun, didn't wait for it.
+        # A retried call joins a capture that has already started, so it has no queue wait.
         if reply.started_at >= arrived_at:
             self.readings.queue_waits.append(reply.started_at - arrived_at)
         return reply
