@@ -15,7 +15,7 @@ from typing import Any
 from fleetprof_workers.agent.kinds.memory.attach import safe_points
 from fleetprof_workers.agent.kinds.memory.attach.calls import Borrowed, Refused
 from fleetprof_workers.agent.kinds.memory.attach.gdb import CallStuck, Gdb, GdbError
-from fleetprof_workers.agent.kinds.memory.attach.image import Image
+from fleetprof_workers.agent.linux.address_space import AddressSpace
 
 _LOOKS = 6
 # The target runs for at least this long between looks, and for three times as long as it was paused.
@@ -42,13 +42,13 @@ class Attempt:
                 if self._stop_wanted:
                     break
                 before = self.paused_seconds
-                with closing(Image(self._pid)) as image:
-                    if self._look(gdb, image):
+                with closing(AddressSpace(self._pid)) as memory:
+                    if self._look(gdb, memory):
                         return True
                 time.sleep(max(_REST_SECONDS, 3 * (self.paused_seconds - before)))
         return False
 
-    def _look(self, gdb: Gdb, image: Image) -> bool:
+    def _look(self, gdb: Gdb, memory: AddressSpace) -> bool:
         states = safe_points.thread_states(self._pid)
         # gdb would stop the other threads, and then wait for one that is stuck in the kernel.
         if {"D", "T", "t"} & set(states.values()) or not self._is_the_target():
@@ -61,11 +61,11 @@ class Attempt:
             gdb.try_vector_registers()
             self.only_sleepers = gdb.loses_vector_registers
             tids = [tid for tid in states if tid in numbers]
-            tid = safe_points.choose(image, tids, slept, only_sleepers=self.only_sleepers)
+            tid = safe_points.choose(memory, tids, slept, only_sleepers=self.only_sleepers)
             if tid is None:
                 return False
             gdb.select(tid, numbers[tid])
-            self._enter(Borrowed(gdb, image))
+            self._enter(Borrowed(gdb, memory))
             return True
         finally:
             gdb.detach()

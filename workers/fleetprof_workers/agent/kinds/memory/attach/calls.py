@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from fleetprof_workers.agent.kinds.memory.attach.gdb import CallStuck, Gdb, GdbError
-from fleetprof_workers.agent.kinds.memory.attach.image import C_LIBRARY, Image
+from fleetprof_workers.agent.kinds.memory.attach.safe_points import C_LIBRARY
+from fleetprof_workers.agent.linux.address_space import AddressSpace
 
 _INJECTOR_NAME = "fleetprof-injector"
 _INJECTOR = re.compile(f"^/memfd:{_INJECTOR_NAME}")
@@ -24,11 +25,11 @@ class Refused(Exception):
 
 
 class Borrowed:
-    def __init__(self, gdb: Gdb, image: Image) -> None:
-        self._gdb, self._image = gdb, image
+    def __init__(self, gdb: Gdb, memory: AddressSpace) -> None:
+        self._gdb, self._memory = gdb, memory
 
     def _address(self, library: re.Pattern[str], name: str) -> int:
-        address = self._image.function(library, name)
+        address = self._memory.function_address(library, name)
         if address is None:
             raise Refused("cannot_load", f"it has no function {name}")
         return address
@@ -41,7 +42,7 @@ class Borrowed:
         """gdb restores the registers after each call. This sees to the rest."""
         gdb = self._gdb
         errno_at = self._libc("__errno_location")
-        saved_errno = self._image.read(errno_at, 4)
+        saved_errno = self._memory.read(errno_at, 4)
         try:
             yield
         finally:
@@ -58,7 +59,7 @@ class Borrowed:
 
     def start_client(self, injector: bytes, port: int, visible_pid: int) -> None:
         """memray's injector starts a thread that runs the Python source served on the loopback port."""
-        if not self._image.code_of(_INJECTOR):
+        if not self._memory.code_ranges(_INJECTOR):
             self._load(injector, visible_pid)
         status = self._gdb.call(self._address(_INJECTOR, "memray_spawn_client"), port, returns="int")
         if status:
@@ -66,8 +67,8 @@ class Borrowed:
 
     def queue_source(self, source: bytes) -> None:
         """The main thread will run it when it next runs Python code. The text is never freed."""
-        run = self._address(self._image.interpreter, "PyRun_SimpleString")
-        add = self._address(self._image.interpreter, "Py_AddPendingCall")
+        run = self._address(self._memory.interpreter, "PyRun_SimpleString")
+        add = self._address(self._memory.interpreter, "Py_AddPendingCall")
         text = self._allocate(len(source) + 1)
         self._gdb.write(text, source + b"\0")
         if self._gdb.call(add, run, text, returns="int"):
@@ -90,7 +91,7 @@ class Borrowed:
             # The loader remembers a library by its path, so avoid one that the target might use itself.
             self._gdb.write(text, f"/proc/self/task/{visible_pid}/fd/{fd}\0".encode())
             if not self._libc("dlopen", text, os.RTLD_NOW):
-                message = self._image.read(self._libc("dlerror"), 300).partition(b"\0")[0]
+                message = self._memory.read(self._libc("dlerror"), 300).partition(b"\0")[0]
                 raise Refused("cannot_load", message.decode(errors="replace"))
         except CallStuck:
             # `free` might wait for the same lock.
@@ -99,11 +100,11 @@ class Borrowed:
         finally:
             self._libc("close", fd)
             self._libc("free", text)
-        self._image.refresh()
+        self._memory.refresh()
 
     def _fill(self, fd: int, content: bytes) -> None:
         # The target says which descriptor it is, so look before opening it for writing with our rights.
-        handle = os.open(f"/proc/{self._image.pid}/fd/{fd}", os.O_PATH)
+        handle = os.open(f"/proc/{self._memory.pid}/fd/{fd}", os.O_PATH)
         try:
             path = f"/proc/self/fd/{handle}"
             found = os.fstat(handle)

@@ -11,8 +11,10 @@ import signal
 from array import array
 from typing import NamedTuple
 
-from fleetprof_workers.agent.kinds.memory.attach.image import C_LIBRARY, Image
+from fleetprof_workers.agent.linux.address_space import AddressSpace
 
+# Before glibc 2.34, dlopen and the thread functions had libraries of their own.
+C_LIBRARY = re.compile(r"/lib(?:c|dl|pthread)(?:-[\d.]+)?\.so")
 _FUTEX = {"x86_64": 202, "aarch64": 98}.get(os.uname().machine)
 _FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_COMMAND = 0, 9, 0x7F
 # What the word of one of glibc's internal locks holds while a thread waits for it.
@@ -74,19 +76,21 @@ def sleepers(pid: int, states: dict[int, str]) -> dict[int, Position]:
     return {tid: position for tid, position in found.items() if position and not position.may_hold_a_lock}
 
 
-def choose(image: Image, tids: list[int], slept: dict[int, Position], *, only_sleepers: bool) -> int | None:
+def choose(
+    memory: AddressSpace, tids: list[int], slept: dict[int, Position], *, only_sleepers: bool
+) -> int | None:
     """Among the threads of a stopped process. A sleeper is best: the holder of the GIL goes on meanwhile."""
-    c_library = image.code_of(C_LIBRARY)
+    c_library = memory.code_ranges(C_LIBRARY)
     running = None
     for tid in tids:
-        now, before = _position(image.pid, tid), slept.get(tid)
-        if now is None or _would_lose_handler(image.pid, tid):
+        now, before = _position(memory.pid, tid), slept.get(tid)
+        if now is None or _would_lose_handler(memory.pid, tid):
             continue
-        if running is None and _in_ordinary_code(image, now) and _is_pythons(image, tid, now):
+        if running is None and _in_ordinary_code(memory, now) and _is_pythons(memory, tid, now):
             running = tid
         # On some architectures the kernel has already stepped back to repeat the call.
         still_asleep = before and now.sp == before.sp and before.pc - now.pc in (0, 4)
-        if still_asleep and _within(now.pc, c_library) and _is_pythons(image, tid, now):
+        if still_asleep and _within(now.pc, c_library) and _is_pythons(memory, tid, now):
             return tid
     return None if only_sleepers else running
 
@@ -97,20 +101,20 @@ def _would_lose_handler(pid: int, tid: int) -> bool:
     return bool(int(masks.get("Blk", "0"), 16) & int(masks.get("Cgt", "0"), 16) & _ENDINGS)
 
 
-def _in_ordinary_code(image: Image, position: Position) -> bool:
-    path = image.path_of_code(position.pc)
+def _in_ordinary_code(memory: AddressSpace, position: Position) -> bool:
+    path = memory.path_of_code(position.pc)
     if path is None or C_LIBRARY.search(path) or _DELICATE.search(path):
         return False
     # jemalloc, tcmalloc and their like, under any name or linked into the program.
-    return image.function(re.compile(f"^{re.escape(path)}$"), "malloc") is None
+    return memory.function_address(re.compile(f"^{re.escape(path)}$"), "malloc") is None
 
 
-def _is_pythons(image: Image, tid: int, position: Position) -> bool:
+def _is_pythons(memory: AddressSpace, tid: int, position: Position) -> bool:
     """A native library's own thread may have a tiny stack, or belong to an allocator."""
-    if tid == image.pid and position.sp in image.main_stack:
+    if tid == memory.pid and position.sp in memory.main_stack:
         return True
-    interpreter = image.code_of(image.interpreter)
-    stack = image.read(position.sp & ~7, _STACK_BYTES_SEARCHED)
+    interpreter = memory.code_ranges(memory.interpreter)
+    stack = memory.read(position.sp & ~7, _STACK_BYTES_SEARCHED)
     return any(_within(word, interpreter) for word in array("Q", stack[: len(stack) & ~7]))
 
 
