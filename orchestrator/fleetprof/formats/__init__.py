@@ -1,1 +1,1 @@
-"""The exports, one file per format. `registry` lists them; clients import only `names` and `wording`."""
+"""The renderers, one file for each format in `fleetprof.model.formats`. `catalog` finds them."""

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared.wording import frame_label
+from fleetprof.model.kinds import SAMPLED_KINDS
 from fleetprof.profile.model import Run
 
-# The heaviest sample may outweigh the lightest by this factor and still count as one.
+# Samples count as equal if their weights differ by at most this factor.
 _SAME_WEIGHT = 1.05
 
 
 def render(report: Report) -> bytes:
     profile = report.profile
-    # The format has no quoting, so a semicolon is spelled out as control characters are.
+    # The format has no quoting, so a semicolon is escaped like a control character.
     labels = [frame_label(*frame).replace(";", r"\x3b") for frame in profile.frames]
     runs = [run for run in profile.totals() if run.weight > 0]
-    values = _sample_counts(runs) if profile.unit == "seconds" else (round(run.weight) for run in runs)
+    values = _sample_counts(runs) if profile.kind in SAMPLED_KINDS else (round(run.weight) for run in runs)
     lines = [
         f"{';'.join(labels[frame] for frame in profile.stacks[run.stack])} {value}\n"
         for run, value in zip(runs, values, strict=True)
@@ -24,13 +25,13 @@ def render(report: Report) -> bytes:
 
 
 def _sample_counts(runs: list[Run]) -> Iterator[int]:
-    """The samples taken or, where rates differ, those that the fastest rate would have taken."""
+    """Each stack's number of samples. If rates differ, the number that the fastest rate would have taken."""
     sample_weights = [run.weight / max(run.samples, 1) for run in runs]
     lightest = min(sample_weights, default=0.0)
     if max(sample_weights, default=0.0) <= _SAME_WEIGHT * lightest:
         yield from (run.samples for run in runs)
         return
-    # Each rounding error is carried to the next stack, or many small stacks would all err the same way.
+    # Each rounding error is carried to the next stack, or the errors of many small stacks would add up.
     carried = 0.0
     for run in runs:
         exact = run.weight / lightest + carried

@@ -1,4 +1,4 @@
-"""The answer in GitHub-flavoured Markdown, to paste in a chat or a ticket."""
+"""The summary in GitHub-flavoured Markdown, to paste in a chat or a ticket."""
 
 from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_share, format_value
@@ -6,6 +6,7 @@ from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, wording
 from fleetprof.formats.shared.markup import bullets, code, code_block, prose, row
 from fleetprof.formats.shared.thread_dump import dump_lines
+from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Summary, TopFunction
 
 _FUNCTIONS_SHOWN = 10
@@ -13,11 +14,13 @@ _FUNCTIONS_SHOWN = 10
 
 def render(report: Report) -> bytes:
     summary = report.summary
-    is_dump = summary.kind == "stacks"
+    is_dump = summary.kind in DUMP_KINDS
     answer = batch_wording.answer(summary)
     return wording.paragraphs(
         [f"### {prose(report.title)}"],
-        [f"**{prose(answer)}**" if batch_wording.is_news(summary) else prose(answer)] if answer else [],
+        [f"**{prose(answer)}**" if batch_wording.has_notable_answer(summary) else prose(answer)]
+        if answer
+        else [],
         bullets("Outliers", batch_wording.outliers(summary)),
         bullets("Missing", batch_wording.missing(summary.missing)),
         [wording.overview(summary)],
@@ -59,5 +62,4 @@ def _function_row(function: TopFunction, unit: str) -> str:
 
 
 def _dump(summary: Summary) -> list[str]:
-    lines = batch_wording.group_lines(summary) if batch_wording.shows_groups(summary) else dump_lines(summary)
-    return code_block(list(lines)) or [wording.nothing_captured("stacks")]
+    return code_block(dump_lines(summary)) or [wording.nothing_captured(summary.kind)]

@@ -1,4 +1,4 @@
-"""What every format renders."""
+"""The input of every renderer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from fleetprof.profile.summary.summarize import summarize, summarize_batch
 @dataclass
 class Report:
     profile: Profile
-    # The profiling_id or batch_id, shown so that a saved file leads back to its capture.
+    # The profiling_id or batch_id, shown so that a saved file can be traced to its capture.
     source_id: str = ""
     # A merged profile has lost the order of its samples, so the viewer doesn't offer to show it.
     merged: bool = False

@@ -1,4 +1,4 @@
-"""Speedscope's JSON: one sampled profile for each thread. The agent imports this, so it stays light."""
+"""Speedscope's JSON: one sampled profile for each thread. The agent imports this, so keep it light."""
 
 from collections import defaultdict
 from functools import cache
@@ -8,11 +8,12 @@ from fleetprof.common.text import printable
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared.json_bytes import json_bytes
 from fleetprof.formats.shared.wording import process_name, thread_name
+from fleetprof.model.kinds import SAMPLED_KINDS
 from fleetprof.profile.model import Profile, Run, add_up
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 _UNITS = {"seconds": "seconds", "bytes": "bytes", "threads": "none"}
-# Of frames over all samples: some 100 MB of JSON, and about all that a browser can load.
+# The most frames over all samples. That is about 100 MB of JSON, near the most that a browser can load.
 MAX_FRAME_ENTRIES = 25_000_000
 
 
@@ -20,9 +21,9 @@ def render(report: Report) -> bytes:
     profile = report.profile
     # A narrowed profile still lists the frames it left out, so only those in use are numbered.
     frame_numbers: dict[int, int] = {}
-    # As py-spy writes it, since many scripts count entries and ignore weights.
-    one_each = (
-        profile.unit == "seconds" and not report.merged and _frame_entries(profile) <= MAX_FRAME_ENTRIES
+    # One entry for each sample, as py-spy writes it, because many scripts count entries and ignore weights.
+    entry_per_sample = (
+        profile.kind in SAMPLED_KINDS and not report.merged and _frame_entries(profile) <= MAX_FRAME_ENTRIES
     )
 
     @cache
@@ -33,7 +34,7 @@ def render(report: Report) -> bytes:
         samples: list[list[int]] = []
         weights: list[float] = []
         for run in runs:
-            count = max(run.samples, 1) if one_each else 1
+            count = max(run.samples, 1) if entry_per_sample else 1
             samples += [numbered(run.stack)] * count
             weights += [round(run.weight / count, 9)] * count
         return {
@@ -57,7 +58,7 @@ def render(report: Report) -> bytes:
             "exporter": f"fleetprof@{__version__}",
             "activeProfileIndex": totals.index(max(totals)) if totals else 0,
             "shared": {"frames": [{"name": f.function, "file": f.file, "line": f.line} for f in frames]},
-            # `activeProfileIndex` has to point at something.
+            # `activeProfileIndex` must be a valid index.
             "profiles": profiles or [sampled("no samples", [])],
         }
     )
@@ -81,5 +82,7 @@ def _by_name(profile: Profile) -> list[tuple[str, list[Run]]]:
     for _, thread in profile.threads():
         runs[thread.name] += thread.runs
     return [
-        (f"{printable(name) or 'unnamed'}, all processes", add_up(its)) for name, its in runs.items() if its
+        (f"{printable(name) or 'unnamed'}, all processes", add_up(merged))
+        for name, merged in runs.items()
+        if merged
     ]

@@ -8,8 +8,8 @@ from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.common.text import format_share, format_value, plural, shorten
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, wording
-from fleetprof.formats.shared.flame_layout import Box, lay_out
-from fleetprof.formats.shared.flame_svg import MAX_BOXES, MIN_SHARE, Caption, Look, draw
+from fleetprof.formats.shared.flame_layout import Box
+from fleetprof.formats.shared.flame_svg import MAX_NAME_LENGTH, BoxStyle, Caption, draw, visible_boxes
 
 # Orange against grey-blue stays distinct in every common kind of colour blindness.
 _APPLICATION = ("#f6b35c", "#f3a847", "#f8be74", "#f1ad62")
@@ -17,7 +17,6 @@ _LIBRARY = ("#bfd0e4", "#b2c6de", "#cad8e9", "#b9c8d9")
 _ROOT = "#e2e5ea"
 _LEGEND = ((_APPLICATION[0], "application"), (_LIBRARY[0], "library or native code"))
 _NOTICES_SHOWN = 10
-_NAME_LENGTH = 200
 
 
 def render(report: Report) -> bytes:
@@ -26,36 +25,34 @@ def render(report: Report) -> bytes:
     # Keys in alphabetical order keep a function in the same place from one graph to the next.
     key_of = {function: key for key, function in enumerate(sorted({frame[:2] for frame in profile.frames}))}
     keys = [key_of[frame[:2]] for frame in profile.frames]
-    boxes = lay_out(
-        [[keys[frame] for frame in profile.stacks[run.stack]] for run in runs],
-        [run.weight for run in runs],
-        min_share=MIN_SHARE,
-        max_boxes=MAX_BOXES,
-    )
+    stacks = [[keys[frame] for frame in profile.stacks[run.stack]] for run in runs]
+    boxes = visible_boxes(stacks, [run.weight for run in runs])
 
-    def look_of(box: Box) -> Look:
+    def style_of(box: Box) -> BoxStyle:
         value = format_value(box.weight, profile.unit)
         if profile.unit == "threads":
             value = plural(round(box.weight), "thread")
         amount = f"{value}, {format_share(box.weight / boxes[0].weight)}"
         if box.depth == 0:
-            return Look("all", f"all: {amount}", _ROOT)
+            return BoxStyle("all", f"all: {amount}", _ROOT)
         lines: dict[int, float] = defaultdict(float)
         for run in map(runs.__getitem__, box.members):
             lines[profile.stacks[run.stack][box.depth - 1]] += run.weight
         function, file, line = profile.frames[max(lines, key=lines.__getitem__)]
-        label = wording.frame_label(shorten(function, _NAME_LENGTH), short_path(file), line)
+        label = wording.frame_label(shorten(function, MAX_NAME_LENGTH), short_path(file), line)
         shades = _APPLICATION if is_application(file) else _LIBRARY
-        return Look(label, f"{label}: {amount}", shades[zlib.crc32(ascii(function).encode()) % len(shades)])
+        return BoxStyle(
+            label, f"{label}: {amount}", shades[zlib.crc32(ascii(function).encode()) % len(shades)]
+        )
 
-    return draw(boxes, look_of, list(_captions(report, len(boxes))), _LEGEND)
+    return draw(boxes, style_of, list(_captions(report, len(boxes))), _LEGEND)
 
 
 def _captions(report: Report, box_count: int) -> Iterator[Caption]:
     summary = report.summary
     yield Caption("title", report.title)
     if answer := batch_wording.answer(summary):
-        yield Caption("answer" if batch_wording.is_news(summary) else "plain", answer)
+        yield Caption("answer" if batch_wording.has_notable_answer(summary) else "plain", answer)
     for outlier in batch_wording.outliers(summary):
         yield Caption("finding", f"Outlier: {outlier}")
     for missing in batch_wording.missing(summary.missing):
@@ -73,5 +70,3 @@ def _captions(report: Report, box_count: int) -> Iterator[Caption]:
         yield Caption("warning", f"The text format has {left_out:,} more findings and warnings.")
     if box_count == 0:
         yield Caption("plain", wording.nothing_captured(summary.kind))
-    elif box_count == MAX_BOXES:
-        yield Caption("warning", f"Only the {MAX_BOXES:,} widest boxes are drawn. The html format has all.")

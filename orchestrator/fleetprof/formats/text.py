@@ -1,9 +1,10 @@
-"""The answer in plain text. It needs only the summary, so a client can print it from the API's JSON."""
+"""The summary in plain text. A client can print it from the API's JSON, without the profile."""
 
 from fleetprof.common.text import format_share, format_value, printable
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, wording
 from fleetprof.formats.shared.thread_dump import dump_lines
+from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Summary
 
 _FUNCTIONS_SHOWN = 20
@@ -14,7 +15,7 @@ def render(report: Report) -> bytes:
 
 
 def summary_text(summary: Summary, source_id: str = "", *, answer_first: bool = False) -> str:
-    """A dump begins as `py-spy dump` does, for scripts that read it, unless it is `answer_first`."""
+    """A dump starts like `py-spy dump`, for scripts that read it. `answer_first` puts findings above it."""
     answer = batch_wording.answer(summary)
     batch = (
         [answer] if answer else [],
@@ -26,10 +27,11 @@ def summary_text(summary: Summary, source_id: str = "", *, answer_first: bool = 
         wording.bullets("Warnings", [warning.detail for warning in summary.warnings]),
     )
     source = [f"Id: {printable(source_id)}"] if source_id else []
-    if summary.kind == "stacks":
-        parts = (notices[0], _dump(summary)) if answer_first else (_dump(summary), notices[0])
+    if summary.kind in DUMP_KINDS:
+        dump = dump_lines(summary) or [wording.nothing_captured(summary.kind)]
+        parts = (notices[0], dump) if answer_first else (dump, notices[0])
         return wording.paragraphs(*batch, *parts, notices[1], source)
-    if batch_wording.is_news(summary):
+    if batch_wording.has_notable_answer(summary):
         return wording.paragraphs(*batch, _heading(summary), *notices, _top_functions(summary), source)
     return wording.paragraphs(_heading(summary) + batch[0], *notices, _top_functions(summary), source)
 
@@ -63,8 +65,3 @@ def _top_functions(summary: Summary) -> list[str]:
 
 def _row(self_share: str, total_share: str, value: str, name: str) -> str:
     return f"{self_share:>8} {total_share:>7} {value:>11}  {name}"
-
-
-def _dump(summary: Summary) -> list[str]:
-    lines = batch_wording.group_lines(summary) if batch_wording.shows_groups(summary) else dump_lines(summary)
-    return list(lines) or [wording.nothing_captured("stacks")]

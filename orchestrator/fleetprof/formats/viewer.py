@@ -1,4 +1,4 @@
-"""What `FleetprofViewer.mount` draws. Every name in it is already printable."""
+"""The data that `FleetprofViewer.mount` draws. Every name in it is already printable."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -9,6 +9,7 @@ from fleetprof.common.text import printable, shorten
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, wording
 from fleetprof.formats.shared.json_bytes import json_bytes
+from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS
 from fleetprof.model.summary import Group, ThreadStack
 from fleetprof.profile.fleet.members import member_name
 from fleetprof.profile.model import Frame, Process, Thread, add_up
@@ -22,7 +23,7 @@ def render(report: Report) -> bytes:
 
 def viewer_data(report: Report) -> dict[str, Any]:
     profile, summary = report.profile, report.summary
-    time_ordered = profile.unit == "seconds" and not report.merged
+    time_ordered = profile.kind in SAMPLED_KINDS and not report.merged
     # A narrowed profile still lists the stacks it left out, so only those in use are numbered.
     stacks = sorted((run.stack for run in profile.totals()), key=profile.stacks.__getitem__)
     stack_numbers = {stack: number for number, stack in enumerate(stacks)}
@@ -30,9 +31,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
     def thread_data(process: int, thread: Thread) -> dict[str, Any]:
         runs = thread.runs if time_ordered else add_up(thread.runs)
         return {
-            "process": process,
-            "name": printable(thread.name) or "unnamed",
-            "label": wording.thread_name(thread.name, thread.thread_id),
+            **_thread_names(process, thread),
             "stacks": [stack_numbers[run.stack] for run in runs],
             "weights": [round(run.weight, 9) for run in runs],
         }
@@ -42,13 +41,14 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "title": printable(report.title),
         "id": printable(report.source_id),
         "kind": profile.kind,
+        "is_dump": profile.kind in DUMP_KINDS,
         "unit": profile.unit,
         "started_at": profile.started_at.isoformat() if profile.started_at else None,
         "commands": wording.commands(summary.processes),
         "overview": wording.overview(summary),
         "when_empty": wording.nothing_captured(profile.kind),
         "answer": batch_wording.answer(summary),
-        "answer_is_news": batch_wording.is_news(summary),
+        "answer_is_news": batch_wording.has_notable_answer(summary),
         "outliers": [
             {"detail": printable(one.detail), "process": process_numbers[one.node_id, one.pid]}
             for one in summary.outliers
@@ -58,16 +58,21 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "findings": [printable(finding.detail) for finding in summary.findings],
         "warnings": [printable(warning.detail) for warning in summary.warnings],
         "time_ordered": time_ordered,
-        "processes": [_process(process) for process in profile.holders()],
+        "processes": [_process(process) for process in profile.processes_and_pool()],
         "threads": [
             thread_data(number, thread)
-            for number, process in enumerate(profile.holders())
+            for number, process in enumerate(profile.processes_and_pool())
             for thread in process.threads
             if not process.sketch
         ],
         "dumps": [_dump(process_numbers[t.node_id, t.pid], t) for t in summary.threads],
         **tables(profile.frames, [profile.stacks[stack] for stack in stacks]),
     }
+
+
+def _thread_names(process: int, thread: Thread | ThreadStack) -> dict[str, Any]:
+    label = wording.thread_name(thread.name, thread.thread_id)
+    return {"process": process, "name": printable(thread.name) or "unnamed", "label": label}
 
 
 def _process(process: Process) -> dict[str, Any]:
@@ -102,9 +107,9 @@ def tables(all_frames: Sequence[Frame], stacks: list[tuple[int, ...]]) -> dict[s
 
 
 def _front_coded(stacks: list[tuple[int, ...]], frame_numbers: dict[int, int]) -> dict[str, list[int]]:
-    """How many frames each stack has and shares with the one before, and all the other frames in one list.
+    """For each stack, its length and the prefix that it shares with the previous one; then all other frames.
 
-    Sorted stacks share most of their frames, and a big page spends much of its load time being parsed.
+    Sorted stacks share most of their frames, and parsing takes much of a large page's load time.
     """
     shares: list[int] = []
     rest: list[int] = []
@@ -128,9 +133,7 @@ def function_data(name: str, file: str) -> dict[str, Any]:
 
 def _dump(process: int, thread: ThreadStack) -> dict[str, Any]:
     return {
-        "process": process,
-        "name": printable(thread.name) or "unnamed",
-        "label": wording.thread_name(thread.name, thread.thread_id),
+        **_thread_names(process, thread),
         "status": wording.thread_status(thread),
         "notes": wording.thread_notes(thread),
         "frames": [

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fleetprof.common.errors import Notice
 from fleetprof.model.kinds import Kind, Unit
@@ -23,7 +23,7 @@ class Frame(NamedTuple):
     line: int
 
 
-# Stands in for a sample with no Python frame, so that every stack has at least one.
+# Used for a sample with no Python frame, so that every stack has at least one frame.
 NO_FRAME = Frame("<no Python frame>", "", 0)
 
 
@@ -36,7 +36,7 @@ class Run(NamedTuple):
 
 
 class Dump(BaseModel):
-    """A thread at one moment: the whole of a `stacks` capture, and the prelude to a sampled one."""
+    """A thread at one moment. A `stacks` capture has only this, and a sampled capture begins with one."""
 
     stack: int
     active: bool
@@ -57,12 +57,12 @@ class Thread(BaseModel):
     cpu_seconds: float | None = None
     # How many of the kernel's readings found the thread in each activity.
     readings: dict[Activity, int] = {}
-    # The frame at which the thread waited, where its source line is seen to take a lock.
+    # The frame at which the thread waited, if that frame's source line takes a lock.
     lock_frame: int | None = None
 
 
 class Segment(BaseModel):
-    """A stretch of a capture taken in one mode at one rate. A tick reads every thread once."""
+    """A part of a capture with one mode and one rate. A tick is one reading of every thread."""
 
     mode: Mode
     elapsed: float
@@ -79,15 +79,15 @@ class Child(BaseModel):
 
 
 class Sketch(BaseModel):
-    """What a big merge keeps of a process whose own samples went to the profile's pool."""
+    """A subset of a process's samples. A large merge keeps it when it moves the samples to its pool."""
 
     samples: int
     total: float
-    # Evenly spaced through its samples, so each stands for the same weight. Empty once narrowed.
+    # Evenly spaced through the samples, so each represents the same weight. Empty in a narrowed profile.
     stacks: list[int] = []
 
 
-class Process(BaseModel):
+class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
     node_id: str = ""
     pid: int
     command: str = ""
@@ -95,15 +95,15 @@ class Process(BaseModel):
     labels: dict[str, str] = {}
     threads: list[Thread] = []
     segments: list[Segment] = []
-    # The kernel's own counts over the capture, to hold the samples against.
+    # The kernel's counts over the capture, used to check the samples.
     cpu_seconds: float | None = None
     run_queue_seconds: float | None = None
     children: list[Child] = []
     # Memory profiles only, in bytes: when tracing began and when it ended.
     rss_before: int | None = None
     rss_after: int | None = None
-    # Merged profiles only. `clumping` is what the order of its samples said before that order was lost.
-    clumping: float | None = None
+    # Merged profiles only. `noise.variance_inflation` needs the order of the samples, which a merge loses.
+    variance_inflation: float | None = Field(default=None, alias="clumping")
     sketch: Sketch | None = None
 
     @property
@@ -125,7 +125,7 @@ class Profile(BaseModel):
     partial: bool = False
     # Memory profiles only: what was still allocated at the end, instead of at the peak.
     leaks: bool = False
-    # Some threads or stacks were left out, so a process's total is not all that it did.
+    # Some threads or stacks were left out, so the totals are incomplete.
     narrowed: bool = False
     frames: list[Frame] = []
     # Indexes into `frames`, outermost first, never empty.
@@ -135,12 +135,11 @@ class Profile(BaseModel):
     # Big merges only: the samples of every process that has a sketch, by thread name. Its pid is 0.
     pool: Process | None = None
 
-    def holders(self) -> list[Process]:
-        """Everything that holds threads: the processes, and the pool if there is one."""
+    def processes_and_pool(self) -> list[Process]:
         return [*self.processes, self.pool] if self.pool else self.processes
 
     def threads(self) -> Iterator[tuple[Process, Thread]]:
-        for process in self.holders():
+        for process in self.processes_and_pool():
             for thread in process.threads:
                 yield process, thread
 
@@ -178,7 +177,7 @@ class StackTable:
         return index
 
     def stack(self, frames: Iterable[Frame]) -> int:
-        """`frames` run outermost first."""
+        """`frames` are outermost first."""
         return self.stack_of_indexes(tuple(map(self.frame, frames)))
 
     def has(self, indexes: tuple[int, ...]) -> bool:

@@ -1,4 +1,4 @@
-"""Narrowing a profile to a function or a thread. The input is never changed."""
+"""Filters that narrow a profile by label, thread or function. The input is never changed."""
 
 from collections.abc import Callable, Mapping
 
@@ -20,15 +20,15 @@ def narrow(
     fold_idle: bool = False,
 ) -> Profile:
     if labels:
-        profile = _only_labelled(profile, labels)
+        profile = _filter_by_labels(profile, labels)
     if thread is not None:
-        profile = _only_thread(profile, thread)
+        profile = _filter_by_thread(profile, thread)
     if focus is not None:
         profile = _focus(profile, focus)
     return _fold_idle(profile) if fold_idle else profile
 
 
-def _map_threads(profile: Profile, change: Callable[[Thread], Thread | None], note: Notice) -> Profile:
+def _map_threads(profile: Profile, change: Callable[[Thread], Thread | None], warning: Notice) -> Profile:
     def changed(process: Process) -> Process | None:
         threads = [kept for thread in process.threads if (kept := change(thread))]
         return process.model_copy(update={"threads": threads}) if threads else None
@@ -37,17 +37,17 @@ def _map_threads(profile: Profile, change: Callable[[Thread], Thread | None], no
     processes = []
     for process in profile.processes:
         if process.sketch and pool:
-            # Which of the pool's remaining samples were its own is not known.
+            # We can't tell which of the pool's remaining samples belong to this process.
             processes.append(process.model_copy(update={"sketch": Sketch(samples=0, total=0.0)}))
         elif not process.sketch and (kept := changed(process)):
             processes.append(kept)
-    warnings = [*profile.warnings, note]
+    warnings = [*profile.warnings, warning]
     return profile.model_copy(
         update={"processes": processes, "pool": pool, "warnings": warnings, "narrowed": True}
     )
 
 
-def _only_labelled(profile: Profile, labels: Mapping[str, str]) -> Profile:
+def _filter_by_labels(profile: Profile, labels: Mapping[str, str]) -> Profile:
     wanted = shorten(", ".join(f"{key}={value}" for key, value in labels.items()), 200)
     processes = [process for process in profile.processes if has_labels(process.labels, labels)]
     if not processes:
@@ -76,7 +76,7 @@ def _from_sketch(process: Process) -> Process:
     return process.model_copy(update={"threads": [thread], "sketch": None})
 
 
-def _only_thread(profile: Profile, wanted: str) -> Profile:
+def _filter_by_thread(profile: Profile, wanted: str) -> Profile:
     narrowed = _map_threads(
         profile,
         lambda thread: thread if wanted in (thread.name, str(thread.thread_id)) else None,
@@ -106,10 +106,10 @@ def _focus(profile: Profile, function: str) -> Profile:
         runs = [run for run in thread.runs if run.stack in stacks]
         return thread.model_copy(update={"runs": runs}) if runs else None
 
-    note = Notice(
+    warning = Notice(
         code=WarningCode.NARROWED, detail=f"Only stacks through {function} are shown; shares are of those."
     )
-    narrowed = _map_threads(profile, keep_focused, note)
+    narrowed = _map_threads(profile, keep_focused, warning)
     if not narrowed.processes:
         raise FleetprofError(
             ErrorCode.INVALID_REQUEST,
@@ -122,11 +122,11 @@ def _focus(profile: Profile, function: str) -> Profile:
 def _fold_idle(profile: Profile) -> Profile:
     sampled = [thread for _, thread in profile.threads() if thread.runs]
     parked = {id(thread) for thread in sampled if is_parked(profile, thread)}
-    # With nothing else to show, where the threads are parked is the answer.
+    # If every thread is parked, keep them all: where they wait is the only information.
     if len(parked) in (0, len(sampled)):
         return profile
-    note = Notice(
+    warning = Notice(
         code=WarningCode.NARROWED,
         detail=f"Left out: {plural(len(parked), 'thread')} that only waited for work.",
     )
-    return _map_threads(profile, lambda thread: None if id(thread) in parked else thread, note)
+    return _map_threads(profile, lambda thread: None if id(thread) in parked else thread, warning)

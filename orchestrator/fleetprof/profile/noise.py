@@ -1,4 +1,4 @@
-"""Sampling noise: how much a profile's samples are worth, and whether two counts differ by more."""
+"""Sampling noise: how independent a profile's samples are, and whether two counts differ significantly."""
 
 from collections import defaultdict
 from math import erfc, log, sqrt
@@ -7,33 +7,33 @@ from fleetprof.profile.model import Process, Profile, Thread
 
 _BLOCKS = 12
 _MIN_BLOCK_SAMPLES = 5
-# Rarer functions are tested together, since the statistic needs a few expected in every block.
+# Rarer functions are tested together, because the chi-squared test needs this expected count in each block.
 _MIN_EXPECTED = 1.0
-# About how long a thread waits for a core each time, on a node with a few busy threads to each.
+# The typical length of one wait for a core, on a node with a few busy threads for each core.
 _WAIT_SECONDS = 0.01
 
 
-def clumping(profile: Profile, process: Process) -> float:
-    """How many of a process's samples are worth one independent sample: 1 or more.
+def variance_inflation(profile: Profile, process: Process) -> float:
+    """How many of a process's samples carry as much information as one independent sample: 1 or more.
 
-    A thread that waits for a core, or works in long phases, shows one stack many times running. Its
-    functions' shares then vary between stretches of the capture by more than chance, and this is the ratio.
+    A thread that waits for a core, or works in long phases, shows the same stack many times in a row. Its
+    functions' shares then vary more between blocks of the capture than chance explains. This is that ratio.
     """
-    if process.clumping is not None:
-        return process.clumping
+    if process.variance_inflation is not None:
+        return process.variance_inflation
     if profile.unit != "seconds":
         return 1.0
-    measured = [_variation(profile, thread) for thread in process.threads]
+    measured = [_chi_squared(profile, thread) for thread in process.threads]
     statistic, freedom = sum(pair[0] for pair in measured), sum(pair[1] for pair in measured)
-    # Independent samples give a statistic near `freedom`, give or take the root of twice that.
+    # For independent samples, the statistic has mean `freedom` and variance `2 * freedom`.
     if not freedom or statistic <= freedom + sqrt(2 * freedom):
-        return _from_starvation(process)
-    # The ratio is itself a rough estimate, and one that is too low raises false alarms.
-    return max(_from_starvation(process), statistic / freedom * (1 + sqrt(0.5 / freedom)))
+        return _inflation_from_run_queue(process)
+    # Add a margin: the ratio is a rough estimate, and too low a value causes false alarms.
+    return max(_inflation_from_run_queue(process), statistic / freedom * (1 + sqrt(0.5 / freedom)))
 
 
-def _from_starvation(process: Process) -> float:
-    """The least that waiting for a core explains, which a short capture's own variation can miss."""
+def _inflation_from_run_queue(process: Process) -> float:
+    """A lower bound from the time spent waiting for a core. A short capture's variation can miss it."""
     waited, ran = process.run_queue_seconds or 0.0, process.cpu_seconds or 0.0
     if not waited or not process.elapsed:
         return 1.0
@@ -41,11 +41,11 @@ def _from_starvation(process: Process) -> float:
     return 1 + 2 * waited / (waited + ran) * rate * _WAIT_SECONDS
 
 
-def _variation(profile: Profile, thread: Thread) -> tuple[float, int]:
-    """Pearson's statistic for innermost function against stretch of time, and its degrees of freedom."""
+def _chi_squared(profile: Profile, thread: Thread) -> tuple[float, int]:
+    """Pearson's statistic for innermost function against block of time, and its degrees of freedom."""
     samples = sum(run.samples for run in thread.runs)
     count = min(_BLOCKS, samples // _MIN_BLOCK_SAMPLES)
-    # Runs that never return to a stack may have been added up, and then their order says nothing.
+    # If no stack appears twice, the runs may have been added up, and then their order means nothing.
     if count < 2 or len({run.stack for run in thread.runs}) == len(thread.runs):
         return 0.0, 0
     size = samples // count
@@ -65,7 +65,7 @@ def _variation(profile: Profile, thread: Thread) -> tuple[float, int]:
     return (statistic, (len(rows) - 1) * (count - 1)) if len(rows) > 1 else (0.0, 0)
 
 
-def chance(hits: float, trials: float, other_hits: float, other_trials: float) -> float:
+def p_value(hits: float, trials: float, other_hits: float, other_trials: float) -> float:
     """The two-sided p-value that both come from one proportion: a G-test with Yates's correction."""
     if trials <= 0 or other_trials <= 0:
         return 1.0
@@ -85,11 +85,11 @@ def chance(hits: float, trials: float, other_hits: float, other_trials: float) -
     return erfc(sqrt(max(deviance, 0.0) / 2))
 
 
-def holm_threshold(chances: list[float], alpha: float) -> float:
-    """The largest of these p-values that counts, for a chance of `alpha` at most of any false alarm."""
+def holm_threshold(p_values: list[float], alpha: float) -> float:
+    """Holm's method: the largest significant p-value, if the chance of any false alarm is at most `alpha`."""
     threshold = -1.0
-    for rank, value in enumerate(sorted(chances)):
-        if value > alpha / (len(chances) - rank):
+    for rank, value in enumerate(sorted(p_values)):
+        if value > alpha / (len(p_values) - rank):
             break
         threshold = value
     return threshold

@@ -1,4 +1,4 @@
-"""A result as it travels and is stored: a profile and named attachments, each compressed on its own.
+"""A result as it is sent and stored: a profile and named attachments, each compressed separately.
 
 Layout: the magic, one byte of format version, a four-byte length, a JSON index of `[name, size]` pairs,
 then the zstd frames in that order.
@@ -86,7 +86,7 @@ class Result:
         if part is None:
             return None
         try:
-            # The decompressor allocates what the frame's header claims, so check the claim first.
+            # The decompressor allocates the size in the frame's header, so check that size first.
             if zstandard.frame_content_size(part) > self._max_unpacked_bytes:
                 raise _damaged(f"it unpacks to more than {format_bytes(self._max_unpacked_bytes)}")
             return zstandard.decompress(part, max_output_size=self._max_unpacked_bytes)

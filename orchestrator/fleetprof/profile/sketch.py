@@ -1,4 +1,4 @@
-"""A fixed-size stand-in for a process's samples."""
+"""A sketch is a fixed-size subset of a process's samples."""
 
 from collections import Counter
 
@@ -8,7 +8,7 @@ SKETCH_STACKS = 200
 
 
 def sketch_of(profile: Profile, runs: list[Run]) -> Sketch:
-    """Sorted stacks keep each call path together, so its share is right to within one part in 200."""
+    """Sorting keeps the stacks of each call path together, so its share is accurate to 1/200."""
     sketch = Sketch(samples=sum(run.samples for run in runs), total=sum(run.weight for run in runs))
     step = sketch.total / SKETCH_STACKS
     reached = 0.0

@@ -9,7 +9,7 @@ import pytest
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.fleet.movement import unmoved
-from fleetprof.profile.noise import clumping
+from fleetprof.profile.noise import variance_inflation
 from fleetprof.profile.summary.summarize import summarize_batch
 from support.lone_agent import LoneAgent
 from support.processes import Processes, read_line
@@ -33,7 +33,7 @@ def sample_until_enough(agent, replicas):
     duration = 3.0
     while True:
         profiles = capture_together(agent, "cpu", replicas, duration)
-        worth = median(sum(run.samples for run in p.totals()) / clumping(p, p.processes[0]) for p in profiles)
+        worth = median(sum(run.samples for run in p.totals()) / variance_inflation(p, p.processes[0]) for p in profiles)
         if worth >= 60:
             return profiles
         assert duration < 60, f"{duration} s gave only {worth} independent samples"

@@ -66,7 +66,7 @@ def test_text_gives_the_answer_then_each_stack_once():
 
 
 @pytest.mark.parametrize("name", WITH_WORDS)
-def test_formats_with_words_name_the_odd_and_the_missing(name):
+def test_formats_with_text_name_outliers_and_missing_members(name):
     assert "63 wait in all_reduce; rank 17 on node-4 is in load_batch" in readable(name, hung())
     output = readable(name, busy())
     assert "pid 8 on node-1 spends 50% of its time in rebuild" in output

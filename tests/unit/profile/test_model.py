@@ -26,3 +26,9 @@ def test_totals_span_threads_and_processes():
 def test_stored_data_with_fewer_or_more_fields_still_reads():
     stored = '{"kind": "cpu", "unit": "seconds", "later": 1, "processes": [{"pid": 3, "later": 2}]}'
     assert Profile.model_validate_json(stored).processes[0].total == 0
+
+
+def test_variance_inflation_is_stored_under_its_released_name():
+    stored = Process(pid=1, variance_inflation=2.5).model_dump_json()
+    assert '"clumping":2.5' in stored
+    assert Process.model_validate_json(stored).variance_inflation == 2.5

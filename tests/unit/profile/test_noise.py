@@ -3,7 +3,7 @@ from math import comb
 
 import pytest
 
-from fleetprof.profile.noise import chance, clumping, holm_threshold
+from fleetprof.profile.noise import holm_threshold, p_value, variance_inflation
 from support.fleet_profiles import app, in_order, process
 
 
@@ -17,13 +17,13 @@ def fisher(hits, trials, other_hits, other_trials):
 @pytest.mark.parametrize(
     "table", [(300, 1000, 200, 1000), (30, 100, 12, 100), (12, 50, 40, 500), (10, 300, 0, 300)]
 )
-def test_chance_is_near_fishers_exact_test(table):
-    assert 0.7 < chance(*table) / fisher(*table) < 1.4
+def test_the_p_value_is_near_fishers_exact_test(table):
+    assert 0.7 < p_value(*table) / fisher(*table) < 1.4
 
 
 @pytest.mark.parametrize("table", [(0, 10, 0, 10), (10, 10, 10, 10), (0, 0, 5, 10), (20, 100, 40, 200)])
 def test_equal_or_empty_counts_are_no_evidence(table):
-    assert chance(*table) == 1
+    assert p_value(*table) == 1
 
 
 def test_holm_steps_down_and_stops_at_the_first_miss():
@@ -32,10 +32,10 @@ def test_holm_steps_down_and_stops_at_the_first_miss():
 
 
 def measured(profile):
-    return clumping(profile, profile.processes[0])
+    return variance_inflation(profile, profile.processes[0])
 
 
-def test_clumping_follows_how_often_samples_repeat():
+def test_variance_inflation_follows_how_often_samples_repeat():
     seed = random.Random(1)
 
     def mean(repeat):
@@ -46,5 +46,5 @@ def test_clumping_follows_how_often_samples_repeat():
     assert 7 < mean(0.8) < 12
 
 
-def test_a_steady_cycle_is_not_clumped():
+def test_a_steady_cycle_has_no_variance_inflation():
     assert measured(process({"MainThread": [([app("a")], 2), ([app("b")], 8)] * 100})) == 1

@@ -13,7 +13,7 @@ def render(report: DiffReport) -> bytes:
     diff = report.diff
     rows = [
         row([*wording.cells(c, diff.unit), code(c.function), code(location(short_path(c.file), c.line))])
-        for c in wording.shown(diff, _CHANGES_SHOWN)
+        for c in wording.shown_changes(diff, _CHANGES_SHOWN)
     ]
     header = [
         row(map(str.capitalize, [*wording.COLUMNS, "function", "where"])),

@@ -1,4 +1,4 @@
-"""What every format of a diff renders."""
+"""The input of every diff renderer."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fleetprof.model.diff import Diff
-from fleetprof.profile.diff.sides import measure_both
+from fleetprof.profile.diff.sides import side_stats
 from fleetprof.profile.model import Frame, Profile
 
 
@@ -21,7 +21,7 @@ class CallPath(NamedTuple):
 
     @property
     def width(self) -> float:
-        """The mean, so that code which only one side has can be seen."""
+        """The mean of both sides, so that code that only one side has is visible."""
         return (self.base + self.new) / 2
 
 
@@ -34,12 +34,12 @@ class DiffReport:
     @cached_property
     def graph(self) -> tuple[list[Frame], list[CallPath]]:
         """The functions in alphabetical order, without lines, and the sorted paths that index them."""
-        sides = measure_both(self.base, self.new)
-        functions = sorted({frame[:2] for side in sides for frame in side.joined})
+        sides = side_stats(self.base, self.new)
+        functions = sorted({frame[:2] for side in sides for frame in side.unified_frames})
         numbers = {function: number for number, function in enumerate(functions)}
         values: dict[tuple[int, ...], list[float]] = defaultdict(lambda: [0.0, 0.0])
         for column, side in enumerate(sides):
-            keys = [numbers[frame[:2]] for frame in side.joined]
+            keys = [numbers[frame[:2]] for frame in side.unified_frames]
             for run in side.runs:
                 path = tuple(map(keys.__getitem__, side.profile.stacks[run.stack]))
                 values[path][column] += side.value(run.weight)

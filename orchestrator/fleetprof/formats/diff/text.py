@@ -24,7 +24,7 @@ def diff_text(diff: Diff) -> str:
 
 
 def _table(diff: Diff) -> list[str]:
-    changes = wording.shown(diff, _CHANGES_SHOWN)
+    changes = wording.shown_changes(diff, _CHANGES_SHOWN)
     if not changes:
         return []
     rows = [list(wording.COLUMNS), *(wording.cells(change, diff.unit) for change in changes)]

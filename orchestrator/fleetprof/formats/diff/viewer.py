@@ -1,4 +1,4 @@
-"""What `FleetprofViewer.mount` draws for a diff. Every name in it is already printable."""
+"""The data that `FleetprofViewer.mount` draws for a diff. Every name in it is already printable."""
 
 from typing import Any
 

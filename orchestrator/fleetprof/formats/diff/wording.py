@@ -49,8 +49,8 @@ def explanation(diff: Diff) -> str:
     return f"Self values {per}. A point is 1% of the larger total{idle}."
 
 
-def shown(diff: Diff, limit: int) -> list[Change]:
-    """The significant changes, and a few of the others to give a sense of the noise."""
+def shown_changes(diff: Diff, limit: int) -> list[Change]:
+    """The significant changes, and a few others that show the level of noise."""
     return diff.changes[: min(limit, sum(change.significant for change in diff.changes) + _CONTEXT_ROWS)]
 
 

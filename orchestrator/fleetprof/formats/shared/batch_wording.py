@@ -1,4 +1,4 @@
-"""Phrases for how the members of a batch compare, and for those that are missing."""
+"""Phrases for how the members of a batch compare, and for affected that are missing."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,15 +16,15 @@ _DETAIL_LENGTH = 300
 
 
 def answer(summary: Summary) -> str:
-    """The headline, which must not be read as being about members that didn't answer."""
+    """The headline, followed by the missing members, because the headline doesn't cover those."""
     if not summary.missing:
         return printable(summary.headline)
     names = _names(summary.missing, 3)
     return printable(f"{summary.headline} No result from {names}.".lstrip())
 
 
-def is_news(summary: Summary) -> bool:
-    """Whether `answer` deserves the first place. That nobody stands out in a sampled batch doesn't."""
+def has_notable_answer(summary: Summary) -> bool:
+    """Whether to show `answer` first. "No process stands out" in a sampled batch is not shown first."""
     return bool(summary.outliers or summary.missing or summary.groups)
 
 
@@ -41,17 +41,18 @@ def missing(members: Sequence[MissingMember]) -> list[str]:
     for member in members:
         causes[member.code].append(member)
     lines = []
-    for code, those in causes.items():
-        same = all(member.detail == those[0].detail for member in those)
+    for code, affected in causes.items():
+        same = all(member.detail == affected[0].detail for member in affected)
         detail = (
-            those[0].detail and f"{'' if same else 'The first: '}{shorten(those[0].detail, _DETAIL_LENGTH)}"
+            affected[0].detail
+            and f"{'' if same else 'The first: '}{shorten(affected[0].detail, _DETAIL_LENGTH)}"
         )
-        lines.append(printable(f"{_names(those, _MISSING_NAMED)}: {code}. {detail}".rstrip()))
+        lines.append(printable(f"{_names(affected, _MISSING_NAMED)}: {code}. {detail}".rstrip()))
     return lines
 
 
 def _names(members: Sequence[MissingMember], limit: int) -> str:
-    names = [f"pid {m.pid} on {m.node_id}" if m.pid else m.node_id for m in members[:limit]]
+    names = [wording.process_name(m.node_id, m.pid) if m.pid else m.node_id for m in members[:limit]]
     return ", ".join(names) + (f" and {len(members) - limit:,} more" if len(members) > limit else "")
 
 
@@ -86,6 +87,6 @@ def group_lines(summary: Summary) -> Iterator[str]:
 
 
 def shows_groups(summary: Summary) -> bool:
-    """Groups replace the threads' own stacks, unless there is nothing to group or locals would be lost."""
+    """Groups replace the threads' own stacks, if there are several processes and no local variables."""
     has_locals = any(frame.locals for thread in summary.threads for frame in thread.frames)
     return bool(summary.groups) and len(summary.processes) > 1 and not has_locals

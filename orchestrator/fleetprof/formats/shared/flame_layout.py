@@ -1,4 +1,4 @@
-"""From weighted stacks to the boxes of a flame graph. It knows nothing of frames, colours or pixels."""
+"""The layout of a flame graph: turns weighted stacks into boxes, without frames or colours."""
 
 import heapq
 from collections import defaultdict
@@ -12,18 +12,18 @@ class Box(NamedTuple):
     depth: int
     start: float
     weight: float
-    # Indexes into the stacks that were laid out. From these a caller works out any other value of
-    # the box, such as its hottest line or its weight in another profile.
+    # Indexes into the input stacks. A caller can compute other values of the box from them,
+    # such as its hottest line or its weight in another profile.
     members: list[int]
 
 
 def lay_out(
     stacks: Sequence[Sequence[int]], weights: Sequence[float], *, min_share: float, max_boxes: int
 ) -> list[Box]:
-    """The widest boxes, the root first and each after its parent. Siblings lie in the order of their keys.
+    """The widest boxes, the root first and each after its parent. Siblings are ordered by their keys.
 
-    A stack's keys run outermost first. Boxes too narrow to be kept are never split, so the work
-    follows the size of the picture more than that of the profile.
+    A stack's keys are outermost first. Boxes that are too narrow to keep are never split, so the cost
+    depends more on the size of the picture than on the size of the profile.
     """
     root = Box(0, 0.0, sum(weights), list(range(len(stacks))))
     if root.weight <= 0:

@@ -1,4 +1,4 @@
-"""Draws laid-out boxes as an SVG that needs no script. The caller says what each box shows."""
+"""Draws a flame graph as an SVG without scripts. The caller supplies each box's label and colour."""
 
 import html
 import textwrap
@@ -7,21 +7,20 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from fleetprof.common.text import printable, shorten
-from fleetprof.formats.shared.flame_layout import Box
+from fleetprof.formats.shared.flame_layout import Box, lay_out
 
 _WIDTH = 1200
 _MARGIN = 12
 _GRAPH_WIDTH = _WIDTH - 2 * _MARGIN
 _ROW_HEIGHT = 18
 _LINE_HEIGHT = 19
-# Of the 11-pixel monospaced font in the boxes.
+# For the 11-pixel monospaced font in the boxes.
 _CHARACTER_WIDTH = 6.7
 _CAPTION_COLUMNS = 150
 _CAPTION_LINES = 4
 _TOOLTIP_LENGTH = 500
-
-# What to ask of `lay_out`: nothing narrower than half a pixel, and a file of a few megabytes at most.
-MIN_SHARE = 0.5 / _GRAPH_WIDTH
+MAX_NAME_LENGTH = 200
+# This keeps a file to a few megabytes.
 MAX_BOXES = 8000
 
 _PROLOG = (
@@ -43,19 +42,27 @@ class Caption(NamedTuple):
     text: str
 
 
-class Look(NamedTuple):
+class BoxStyle(NamedTuple):
     label: str
     tooltip: str
     colour: str
 
 
+def visible_boxes(stacks: Sequence[Sequence[int]], weights: Sequence[float]) -> list[Box]:
+    """The boxes that are at least half a pixel wide."""
+    return lay_out(stacks, weights, min_share=0.5 / _GRAPH_WIDTH, max_boxes=MAX_BOXES)
+
+
 def draw(
     boxes: Sequence[Box],
-    look_of: Callable[[Box], Look],
+    style_of: Callable[[Box], BoxStyle],
     captions: Sequence[Caption],
     legend: Sequence[tuple[str, str]],
 ) -> bytes:
-    """The root is at the top, so a deep graph opens on its captions. `legend` pairs colours with meanings."""
+    """The root is at the top, next to the captions. `legend` has pairs of a colour and its meaning."""
+    if len(boxes) == MAX_BOXES:
+        cut = f"Only the {MAX_BOXES:,} widest boxes are drawn. The html format has all."
+        captions = [*captions, Caption("warning", cut)]
     body = []
     y = _MARGIN
     for caption in captions:
@@ -67,7 +74,7 @@ def draw(
         body += _legend(legend, y)
         y += _LINE_HEIGHT
         body.append('<g font-family="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="11">')
-        body += (_box(box, look_of(box), _GRAPH_WIDTH / boxes[0].weight, y) for box in boxes)
+        body += (_box(box, style_of(box), _GRAPH_WIDTH / boxes[0].weight, y) for box in boxes)
         body.append("</g>")
         y += (max(box.depth for box in boxes) + 1) * _ROW_HEIGHT
     height = y + _MARGIN
@@ -92,15 +99,15 @@ def _legend(legend: Sequence[tuple[str, str]], y: int) -> Iterator[str]:
         x += 32 + 6 * len(meaning)
 
 
-def _box(box: Box, look: Look, scale: float, top: int) -> str:
+def _box(box: Box, style: BoxStyle, scale: float, top: int) -> str:
     x, y, width = _MARGIN + box.start * scale, top + box.depth * _ROW_HEIGHT, box.weight * scale
-    label = _fit(printable(look.label), int((width - 7) / _CHARACTER_WIDTH))
+    label = _fit(printable(style.label), int((width - 7) / _CHARACTER_WIDTH))
     text = f'<text x="{x + 4:.1f}" y="{y + 12}">{_xml(label)}</text>' if label else ""
     gap = 1 if width > 3 else 0
     return (
-        f"<g><title>{_xml(shorten(look.tooltip, _TOOLTIP_LENGTH))}</title>"
+        f"<g><title>{_xml(shorten(style.tooltip, _TOOLTIP_LENGTH))}</title>"
         f'<rect x="{x:.1f}" y="{y}" width="{width - gap:.1f}" height="{_ROW_HEIGHT - 1}" '
-        f'fill="{_xml(look.colour)}"/>{text}</g>'
+        f'fill="{_xml(style.colour)}"/>{text}</g>'
     )
 
 

@@ -1,4 +1,4 @@
-"""Putting a target's text in Markdown so that it stays text."""
+"""Markdown escaping, so that text from a target is never read as markup."""
 
 import html
 import re

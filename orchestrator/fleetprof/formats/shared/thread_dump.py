@@ -1,14 +1,16 @@
-"""Thread stacks laid out like `py-spy dump`, so that eyes and scripts that know it can read them."""
+"""Thread stacks in the layout of `py-spy dump`, which people and scripts already know."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from fleetprof.common.text import printable
-from fleetprof.formats.shared import wording
+from fleetprof.formats.shared import batch_wording, wording
 from fleetprof.model.summary import ProcessSummary, Summary, ThreadStack
 
 
 def dump_lines(summary: Summary) -> list[str]:
+    if batch_wording.shows_groups(summary):
+        return list(batch_wording.group_lines(summary))
     threads_of: dict[tuple[str, int], list[ThreadStack]] = defaultdict(list)
     for thread in summary.threads:
         threads_of[thread.node_id, thread.pid].append(thread)

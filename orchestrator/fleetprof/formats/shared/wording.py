@@ -1,4 +1,4 @@
-"""Phrases that the exports and the terminal share. Names from targets come out printable."""
+"""Phrases that the formats and the terminal share. Control characters in targets' names are escaped."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from math import sqrt
 
 from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_bytes, format_value, plural, printable, shorten
+from fleetprof.model.kinds import DUMP_KINDS, TRACED_KINDS
 from fleetprof.model.summary import Frame, ProcessSummary, Quality, Summary, ThreadStack, TopFunction
 from fleetprof.profile.fleet.members import count_of_role
 
@@ -25,7 +26,7 @@ _KERNEL_STATES = {
 }
 _WAITS = {"gil": "waits for the GIL", "lock": "waits for a lock"}
 # A smaller shortfall in the sampling rate is ordinary jitter.
-_RATE_KEPT = 0.9
+_MIN_RATE_SHARE = 0.9
 _RATE_DEVIATIONS = 3.5
 _COMMAND_LENGTH = 200
 _ALWAYS_SHOWN = 5
@@ -33,17 +34,17 @@ _NOTABLE_SHARE = 0.005
 
 
 def title(kind: str, processes: Sequence[tuple[str, int]], missing: int = 0) -> str:
-    """`processes` are pairs of node id and pid. The title is all that some exports can say of the missing."""
-    what = "stacks" if kind == "stacks" else f"{kind} profile"
-    who = plural(len(processes), "process")
+    """`processes` are (node id, pid) pairs. Some formats can mention missing members only in the title."""
+    what = kind if kind in DUMP_KINDS else f"{kind} profile"
+    subject = plural(len(processes), "process")
     if len(processes) == 1:
         node_id, pid = processes[0]
-        who = f"pid {pid} on {node_id}" if node_id else f"pid {pid}"
-    return f"{what} of {who} ({missing:,} missing)" if missing else f"{what} of {who}"
+        subject = f"pid {pid} on {node_id}" if node_id else f"pid {pid}"
+    return f"{what} of {subject} ({missing:,} missing)" if missing else f"{what} of {subject}"
 
 
 def paragraphs(*blocks: Sequence[str]) -> str:
-    """Blocks of lines, with a blank line between those that have any."""
+    """Blocks of lines, with a blank line between group that have any."""
     return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
 
 
@@ -71,17 +72,17 @@ def application_caller(function: TopFunction) -> Frame | None:
 
 
 def hottest(summary: Summary, limit: int) -> list[TopFunction]:
-    """The top functions, without those that only call others or that are lost in the noise."""
+    """The top functions, without group that only call others or that have a tiny share."""
     own = [function for function in summary.top if function.self_value > 0][:limit]
     return own[:_ALWAYS_SHOWN] + [each for each in own[_ALWAYS_SHOWN:] if each.self_share >= _NOTABLE_SHARE]
 
 
 def amount_in_words(summary: Summary) -> str:
     """How much the profile holds: `9.80 s of CPU time in 980 samples`."""
-    if summary.kind == "stacks":
+    if summary.kind in DUMP_KINDS:
         return plural(len(summary.threads), "thread")
     amount = format_value(summary.total, summary.unit)
-    if summary.kind == "memory":
+    if summary.kind in TRACED_KINDS:
         when = "not freed" if summary.memory and summary.memory.measure == "leaks" else "at the peak"
         return f"{amount} {when}, in {plural(summary.samples, 'allocation')}"
     return f"{amount} {_MEASURES[summary.kind]} in {plural(summary.samples, 'sample')}"
@@ -108,13 +109,13 @@ def _fell_behind(quality: Quality) -> bool:
         return False
     expected = quality.rate * quality.elapsed
     return quality.achieved_rate * quality.elapsed < min(
-        _RATE_KEPT * expected, expected - _RATE_DEVIATIONS * sqrt(expected)
+        _MIN_RATE_SHARE * expected, expected - _RATE_DEVIATIONS * sqrt(expected)
     )
 
 
 def overview(summary: Summary) -> str:
     """The amount and the quality, for the line under a title."""
-    if summary.kind == "stacks":
+    if summary.kind in DUMP_KINDS:
         return f"{amount_in_words(summary)} at one moment."
     words = f"{amount_in_words(summary)}. {quality_in_words(summary.quality)}"
     if (use := summary.memory) and use.rss_before is not None and use.rss_after is not None:
@@ -142,15 +143,15 @@ def thread_name(name: str, thread_id: int) -> str:
 
 
 def commands(processes: list[ProcessSummary], limit: int = 3) -> list[str]:
-    """The distinct command lines, the heaviest first. One stands for a role, whose own differ in details."""
+    """The distinct command lines, the heaviest first. All processes of one role share a line."""
     alike: dict[tuple[str, str], list[ProcessSummary]] = defaultdict(list)
     for process in sorted(processes, key=lambda process: -process.total):
         role = process.labels.get("role", "") if len(processes) > 1 else ""
         if process.command:
             alike[role, "" if role else process.command].append(process)
     distinct = [
-        f"{count_of_role(len(those), role)}: {those[0].command}" if role else command
-        for (role, command), those in alike.items()
+        f"{count_of_role(len(group), role)}: {group[0].command}" if role else command
+        for (role, command), group in alike.items()
     ]
     lines = [shorten(printable(command), _COMMAND_LENGTH) for command in distinct[:limit]]
     if len(distinct) > limit:
@@ -159,14 +160,14 @@ def commands(processes: list[ProcessSummary], limit: int = 3) -> list[str]:
 
 
 def thread_status(thread: ThreadStack) -> str:
-    """The status as `py-spy dump` spells it."""
+    """The status as `py-spy dump` writes it."""
     if not thread.active:
         return "idle"
     return "active+gil" if thread.owns_gil else "active"
 
 
 def thread_notes(thread: ThreadStack) -> list[str]:
-    """What is known of a thread beyond its status: the kernel's view, and what it waits for."""
+    """Details beyond the thread's status: its state in the kernel, and what it waits for."""
     notes = []
     if thread.state:
         notes.append(_KERNEL_STATES.get(thread.state, thread.state))

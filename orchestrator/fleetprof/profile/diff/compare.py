@@ -7,15 +7,16 @@ from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.source_paths import is_application
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.diff import DEFAULT_MAX_REGRESSION, Change, Diff, Side
+from fleetprof.model.kinds import SAMPLED_KINDS, TRACED_KINDS
 from fleetprof.model.summary import MissingMember
-from fleetprof.profile.diff.sides import Measured, measure_both
+from fleetprof.profile.diff.sides import SideStats, side_stats
 from fleetprof.profile.diff.significance import Significance
 from fleetprof.profile.diff.verdict import decide
-from fleetprof.profile.fleet.merge import measure
+from fleetprof.profile.fleet.merge import describe_kind
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.model import Profile
 
-_OTHER_CHANGES = 200
+_MAX_INSIGNIFICANT_CHANGES = 200
 
 
 def diff(
@@ -30,34 +31,36 @@ def diff(
 ) -> Diff:
     limit = DEFAULT_MAX_REGRESSION if max_regression is None else max_regression
     _check(base, new, limit)
-    before, after = measure_both(base, new)
-    tests = Significance(before, after)
+    before, after = side_stats(base, new)
+    significance = Significance(before, after)
     functions = sorted(before.weights.keys() | after.weights.keys())
-    changes = [_change(before, after, function, function in tests.changed, limit) for function in functions]
+    changes = [
+        _change(before, after, function, function in significance.changed, limit) for function in functions
+    ]
     changes.sort(key=lambda each: (not each.regressed, not each.significant, -abs(each.points), -each.points))
     result = Diff(
         verdict="",
         kind=base.kind,
         unit=base.unit,
         max_regression=limit,
-        resolution=tests.resolution(),
+        resolution=significance.resolution(),
         base=_side(before, base_id, base_missing),
         new=_side(after, new_id, new_missing),
         total_points=_points(before, after, before.total, after.total),
-        total_significant=tests.total_changed,
+        total_significant=significance.total_changed,
         functions=len(functions),
-        changes=changes[: len(tests.changed) + _OTHER_CHANGES],
-        warnings=list(_warnings(before, after, tests.set_aside)),
+        changes=changes[: len(significance.changed) + _MAX_INSIGNIFICANT_CHANGES],
+        warnings=list(_warnings(before, after, significance.has_unconfirmed)),
     )
     result.verdict, result.detail = decide(result, min(before.ticks, after.ticks))
     return result
 
 
 def _check(base: Profile, new: Profile, limit: float) -> None:
-    if measure(base) != measure(new):
+    if describe_kind(base) != describe_kind(new):
         raise FleetprofError(
             ErrorCode.INVALID_REQUEST,
-            f"The base is a {measure(base)} profile and the new one is a {measure(new)} profile.",
+            f"The base is a {describe_kind(base)} profile and the new one is a {describe_kind(new)} profile.",
             "Compare profiles or batches of one kind.",
         )
     if not isfinite(limit) or limit < 0:
@@ -66,17 +69,19 @@ def _check(base: Profile, new: Profile, limit: float) -> None:
         )
 
 
-def _points(base: Measured, new: Measured, before: float, after: float) -> float:
+def _points(base: SideStats, new: SideStats, before: float, after: float) -> float:
     larger = max(base.value(base.scale), new.value(new.scale))
     return (round(100 * (new.value(after) - base.value(before)) / larger, 2) or 0.0) if larger else 0.0
 
 
-def _change(base: Measured, new: Measured, function: Function, significant: bool, limit: float) -> Change:
+def _change(base: SideStats, new: SideStats, function: Function, significant: bool, limit: float) -> Change:
     before, after = base.weights.get(function, 0.0), new.weights.get(function, 0.0)
-    frame = new.frames.get(function) or base.frames[function]
+    frame = new.hottest_frames.get(function) or base.hottest_frames[function]
     points = _points(base, new, before, after)
-    # Faster code leaves more time to wait for work, which is no regression.
-    gated = _points(base, new, before - base.spare.get(function, 0.0), after - new.spare.get(function, 0.0))
+    # Faster code spends more time waiting for work. That growth is not a regression.
+    gated = _points(
+        base, new, before - base.idle_weights.get(function, 0.0), after - new.idle_weights.get(function, 0.0)
+    )
     return Change(
         **frame._asdict(),
         application=is_application(frame.file),
@@ -90,7 +95,7 @@ def _change(base: Measured, new: Measured, function: Function, significant: bool
     )
 
 
-def _side(side: Measured, source_id: str, missing: Sequence[MissingMember]) -> Side:
+def _side(side: SideStats, source_id: str, missing: Sequence[MissingMember]) -> Side:
     return Side(
         id=source_id,
         samples=side.samples,
@@ -101,12 +106,12 @@ def _side(side: Measured, source_id: str, missing: Sequence[MissingMember]) -> S
     )
 
 
-def _warnings(base: Measured, new: Measured, set_aside: bool) -> Iterator[Notice]:
-    if set_aside:
+def _warnings(base: SideStats, new: SideStats, has_unconfirmed: bool) -> Iterator[Notice]:
+    if has_unconfirmed:
         yield Notice(
             code=WarningCode.CROWDED_NODE,
-            detail="Some values changed in a way that a crowded node explains, and that the kernel's "
-            "count of CPU time doesn't bear out. Those changes are not marked significant.",
+            detail="Some changes can be explained by a crowded node, and the kernel's count of CPU time "
+            "doesn't confirm them. They are not marked significant.",
         )
     for name, side in (("base", base), ("new", new)):
         if side.profile.partial:
@@ -119,16 +124,16 @@ def _warnings(base: Measured, new: Measured, set_aside: bool) -> Iterator[Notice
             "process, so they are comparable only if each process had the same load.",
         )
     shorter, longer = sorted((base.profile.elapsed, new.profile.elapsed))
-    if base.profile.unit == "bytes" and longer > 1.25 * shorter:
+    if base.profile.kind in TRACED_KINDS and longer > 1.25 * shorter:
         yield Notice(
             code=WarningCode.DURATIONS_DIFFER,
             detail=f"The captures took {base.profile.elapsed:.1f} s and {new.profile.elapsed:.1f} s. "
             "Sizes are not scaled by time, and a longer capture sees more allocations.",
         )
     modes = [{s.mode for p in side.profile.processes for s in p.segments} for side in (base, new)]
-    if base.profile.unit == "seconds" and all(modes) and modes[0] != modes[1]:
+    if base.profile.kind in SAMPLED_KINDS and all(modes) and modes[0] != modes[1]:
         yield Notice(
             code=WarningCode.SAMPLING_DIFFERS,
-            detail="One side was sampled with pausing and the other, at least in part, without. "
+            detail="The two sides were not sampled in the same mode (pausing or nonpausing). "
             "That can move time between very short functions and their callers.",
         )

@@ -1,83 +1,87 @@
-"""One side of a diff: its weights by function, and what they are weights of."""
+"""The statistics of one side of a diff: weights by function, and how many samples support them."""
 
 from collections import defaultdict
 
 from fleetprof.profile.frames.same_code import CodeIndex, Function
 from fleetprof.profile.frames.waits import awaits_work
 from fleetprof.profile.model import Frame, Process, Profile
-from fleetprof.profile.noise import clumping
+from fleetprof.profile.noise import variance_inflation
 
 
-class Measured:
+class SideStats:
     def __init__(self, profile: Profile, code: CodeIndex) -> None:
         self.profile = profile
         self.runs = profile.totals()
         self.samples = sum(run.samples for run in self.runs)
         self.total = sum(run.weight for run in self.runs)
         files = code.join(profile.frames)
-        # The profile's frames, under the paths that both sides agree on.
-        self.joined = [
+        # The profile's frames, with one path for each function that both sides have.
+        self.unified_frames = [
             Frame(function, files[function, file], line) for function, file, line in profile.frames
         ]
 
-        own: dict[int, float] = defaultdict(float)
+        self_weights: dict[int, float] = defaultdict(float)
         # Wall profiles only: the part of each self weight that was spent waiting for work.
-        self.spare: dict[Function, float] = defaultdict(float)
+        self.idle_weights: dict[Function, float] = defaultdict(float)
         for run in self.runs:
             innermost = profile.stacks[run.stack][-1]
-            own[innermost] += run.weight
+            self_weights[innermost] += run.weight
             if profile.kind == "wall" and awaits_work(profile.frames_of(run.stack)):
-                self.spare[self.joined[innermost][:2]] += run.weight
+                self.idle_weights[self.unified_frames[innermost][:2]] += run.weight
         # Self weights, and each function's hottest line.
         self.weights: dict[Function, float] = defaultdict(float)
-        self.frames: dict[Function, Frame] = {}
-        for index in sorted(own, key=own.__getitem__):
-            self.weights[self.joined[index][:2]] += own[index]
-            self.frames[self.joined[index][:2]] = self.joined[index]
+        self.hottest_frames: dict[Function, Frame] = {}
+        for index in sorted(self_weights, key=self_weights.__getitem__):
+            self.weights[self.unified_frames[index][:2]] += self_weights[index]
+            self.hottest_frames[self.unified_frames[index][:2]] = self.unified_frames[index]
 
         processes = profile.processes
-        spans = [process.elapsed or profile.elapsed for process in processes]
+        durations = [process.elapsed or profile.elapsed for process in processes]
         self.ticks = sum(segment.ticks for process in processes for segment in process.segments)
-        # What a weight is divided by: seconds of capture over all processes, or just processes.
-        self.exposure = sum(spans) if profile.unit == "seconds" else float(len(processes))
-        # How many threads a tick can find in one function. Only one at a time holds the GIL.
+        # The divisor of every weight: seconds of capture over all processes, or the number of processes.
+        self.exposure = sum(durations) if profile.unit == "seconds" else float(len(processes))
+        # How many threads can be in one function at one tick. Only one at a time holds the GIL.
         counts = [1 if profile.kind == "gil" else _sampled_threads(process) for process in processes]
-        room = sum(count * span for count, span in zip(counts, spans, strict=True))
-        self.threads = max(room, self.total) / self.exposure if self.exposure else 1.0
-        # The weight that is 100 points. Parked threads must not shrink every change in a wall profile.
+        capacity = sum(count * duration for count, duration in zip(counts, durations, strict=True))
+        self.threads = max(capacity, self.total) / self.exposure if self.exposure else 1.0
+        # The weight that equals 100 points. Idle time is left out, or it would make every change look small.
         self.scale = self.total
-        if self.spare:
-            self.scale = max(self.total - sum(self.spare.values()), min(self.total, self.exposure))
-        self._independent_weight = self._sample_weight() * self._clumping()
+        if self.idle_weights:
+            self.scale = max(self.total - sum(self.idle_weights.values()), min(self.total, self.exposure))
+        self._independent_weight = self._sample_weight() * self._variance_inflation()
         self.kernel_totals = self._kernel_totals()
 
     def value(self, weight: float) -> float:
         return weight / self.exposure if self.exposure else 0.0
 
-    def hits(self, weight: float) -> float:
-        """The independent samples that a weight amounts to."""
+    def effective_samples(self, weight: float) -> float:
+        """The number of independent samples that a weight represents."""
         return weight / self._independent_weight if self._independent_weight else 0.0
 
     def _sample_weight(self) -> float:
-        """Where rates differ the heavy samples make most of the noise, so the mean is weighted by weight."""
+        """The mean weight of a sample, weighted by weight: if rates differ, heavy samples add most noise."""
         if not self.total:
             return self.exposure / self.ticks if self.ticks else 0.0
         runs = (run for _, thread in self.profile.threads() for run in thread.runs)
         return sum(run.weight**2 / max(run.samples, 1) for run in runs) / self.total
 
-    def _clumping(self) -> float:
+    def _variance_inflation(self) -> float:
         totals = [(process, process.total) for process in self.profile.processes]
-        whole = sum(total for _, total in totals)
-        return sum(clumping(self.profile, p) * total for p, total in totals) / whole if whole else 1.0
+        overall = sum(total for _, total in totals)
+        return (
+            sum(variance_inflation(self.profile, p) * total for p, total in totals) / overall
+            if overall
+            else 1.0
+        )
 
     def _kernel_totals(self) -> tuple[float, float] | None:
-        """The seconds that the kernel counted on a core, and on a core or waiting for one."""
+        """The kernel's counts in seconds: running, and running or waiting for a core."""
         processes = self.profile.processes
         if self.profile.kind != "cpu" or any(process.cpu_seconds is None for process in processes):
             return None
         ran = sum(process.cpu_seconds or 0.0 for process in processes)
         waited = sum(process.run_queue_seconds or 0.0 for process in processes)
-        # Where threads that run no Python use most of it, the count says little about the samples.
+        # If threads without Python code use most of the CPU time, the counts can't confirm the samples.
         return (ran, ran + waited) if 0 < ran < 2 * self.total else None
 
 
@@ -85,8 +89,8 @@ def _sampled_threads(process: Process) -> int:
     return max(1, sum(bool(thread.runs or process.sketch) for thread in process.threads))
 
 
-def measure_both(base: Profile, new: Profile) -> tuple[Measured, Measured]:
-    """Functions on both sides go by the new side's paths, which are the ones that a reader will edit."""
+def side_stats(base: Profile, new: Profile) -> tuple[SideStats, SideStats]:
+    """A function that both sides have gets the new side's path, which is the file that a reader will edit."""
     code = CodeIndex()
-    measured_new = Measured(new, code)
-    return Measured(base, code), measured_new
+    new_stats = SideStats(new, code)
+    return SideStats(base, code), new_stats

@@ -3,73 +3,80 @@
 from math import sqrt
 from statistics import NormalDist
 
-from fleetprof.profile.diff.sides import Measured
+from fleetprof.model.kinds import SAMPLED_KINDS
+from fleetprof.profile.diff.sides import SideStats
 from fleetprof.profile.frames.same_code import Function
-from fleetprof.profile.noise import chance, holm_threshold
+from fleetprof.profile.noise import holm_threshold, p_value
 
 # The chance that two profiles of the same code show any significant change.
 _ALPHA = 0.05
-# No one test is laxer than this, however few there are: a gate that fails one run in twenty gets removed.
+# The highest level for a single test, even if there are few. A CI gate can't fail one run in twenty.
 _ALPHA_EACH = 0.002
 _ALPHA_CONFIRMING = 0.02
-# A function with fewer independent samples on both sides together is not tested, and doesn't make the test
-# of the others stricter.
+# A function with fewer independent samples, on both sides together, is not tested. It also doesn't count
+# in the correction for multiple tests.
 _MIN_TESTED = 5
-# Of the larger value. The length of a capture and its count of ticks are known no better than this.
+# As a share of the larger value. A capture's duration and tick count are only this accurate.
 _MIN_CHANGE = 0.05
 _MIN_BYTES = 256 * 2**10
-# The share at which the resolution is given.
+# The resolution is stated for a function with this share of the time.
 _HOT_SHARE = 0.25
 _COLD_SHARE = 0.05
 _ALWAYS_BUSY = 0.9
-# Of the time that threads were ready to run, the part in which they had a core.
-_UNCROWDED = 0.9
+# A node is crowded if threads had a core for less than this share of the time that they were runnable.
+_MIN_UNCROWDED_SHARE = 0.9
 
 
 class Significance:
-    """`changed` holds the functions whose self value differs. `set_aside` says that more seemed to."""
+    """`changed` holds the functions whose self value differs significantly.
 
-    def __init__(self, base: Measured, new: Measured) -> None:
+    `has_unconfirmed` means that some other changes were dropped, because a crowded node explains them.
+    """
+
+    def __init__(self, base: SideStats, new: SideStats) -> None:
         self._base, self._new = base, new
-        self._sampled = base.profile.unit == "seconds"
+        self._sampled = base.profile.kind in SAMPLED_KINDS
         self._alpha = _ALPHA_EACH
         weights = {
             function: (base.weights.get(function, 0.0), new.weights.get(function, 0.0))
             for function in base.weights.keys() | new.weights.keys()
         }
         totals = base.total, new.total
-        seeming = {function for function, pair in weights.items() if self._is_large(*pair)}
-        total_seems = self._is_large(*totals)
+        candidates = {function for function, pair in weights.items() if self._is_large(*pair)}
+        total_is_candidate = self._is_large(*totals)
         if self._sampled:
-            seeming &= self._beyond_noise(weights)
-            total_seems = total_seems and self._chance(*totals) <= _ALPHA_EACH
-        self.changed = {function for function in seeming if self._is_confirmed(*weights[function])}
-        self.total_changed = total_seems and self._is_confirmed(*totals)
-        self.set_aside = (self.changed, self.total_changed) != (seeming, total_seems)
+            candidates &= self._beyond_noise(weights)
+            total_is_candidate = total_is_candidate and self._p_value(*totals) <= _ALPHA_EACH
+        self.changed = {function for function in candidates if self._is_confirmed(*weights[function])}
+        self.total_changed = total_is_candidate and self._is_confirmed(*totals)
+        self.has_unconfirmed = (self.changed, self.total_changed) != (candidates, total_is_candidate)
 
     def resolution(self) -> float | None:
-        samples = [side.hits(side.scale) for side in (self._base, self._new)]
+        samples = [side.effective_samples(side.scale) for side in (self._base, self._new)]
         if not self._sampled or not all(samples):
             return None
         deviation = sqrt(_HOT_SHARE * (1 - _HOT_SHARE) * sum(1 / count for count in samples))
         return round(100 * min(1.0, NormalDist().inv_cdf(1 - self._alpha / 2) * deviation), 1)
 
     def _beyond_noise(self, weights: dict[Function, tuple[float, float]]) -> set[Function]:
-        chances = {
-            function: self._chance(before, after)
+        p_values = {
+            function: self._p_value(before, after)
             for function, (before, after) in weights.items()
-            if self._base.hits(before) + self._new.hits(after) >= _MIN_TESTED
+            if self._base.effective_samples(before) + self._new.effective_samples(after) >= _MIN_TESTED
         }
-        self._alpha = min(_ALPHA_EACH, _ALPHA / max(len(chances), 1))
-        threshold = min(_ALPHA_EACH, holm_threshold(list(chances.values()), _ALPHA))
-        return {function for function, value in chances.items() if value <= threshold}
+        self._alpha = min(_ALPHA_EACH, _ALPHA / max(len(p_values), 1))
+        threshold = min(_ALPHA_EACH, holm_threshold(list(p_values.values()), _ALPHA))
+        return {function for function, value in p_values.items() if value <= threshold}
 
-    def _chance(self, before: float, after: float) -> float:
+    def _p_value(self, before: float, after: float) -> float:
         """Each tick is a trial for each thread that could have been in the function."""
         base, new = self._base, self._new
         threads = max(base.threads, new.threads)
-        trials = base.hits(threads * base.exposure), new.hits(threads * new.exposure)
-        return chance(base.hits(before), trials[0], new.hits(after), trials[1])
+        trials = (
+            base.effective_samples(threads * base.exposure),
+            new.effective_samples(threads * new.exposure),
+        )
+        return p_value(base.effective_samples(before), trials[0], new.effective_samples(after), trials[1])
 
     def _is_large(self, before: float, after: float) -> bool:
         unit = self._base.profile.unit
@@ -77,10 +84,10 @@ class Significance:
         return unit != "threads" and high - low > max(_MIN_CHANGE * high, _MIN_BYTES * (unit == "bytes"))
 
     def _is_confirmed(self, before: float, after: float) -> bool:
-        """On a crowded node all values rise or fall together: a thread that waits for a core is sampled as
-        running, and the sampler may get a core only when the target leaves it.
+        """A change must also show in the function's share, or else in both of the kernel's counts.
 
-        So a change must show in the function's share too, or else in both of the kernel's counts.
+        On a crowded node all values rise or fall together. A thread that waits for a core is sampled as
+        running, and the sampler may get a core only when the target gives it up.
         """
         base, new = self._base, self._new
         if not base.kernel_totals or not new.kernel_totals:
@@ -93,8 +100,13 @@ class Significance:
         ):
             return False
         shares = before / base.total, after / new.total
-        hits = base.hits(before), base.hits(base.total), new.hits(after), new.hits(new.total)
-        if (shares[1] > shares[0]) == grew and chance(*hits) <= _ALPHA_CONFIRMING:
+        counts = (
+            base.effective_samples(before),
+            base.effective_samples(base.total),
+            new.effective_samples(after),
+            new.effective_samples(new.total),
+        )
+        if (shares[1] > shares[0]) == grew and p_value(*counts) <= _ALPHA_CONFIRMING:
             return True
         counted = [
             (shares[0] * was, shares[1] * now)
@@ -103,23 +115,23 @@ class Significance:
         return all(
             (new.value(now) > base.value(was)) == grew
             and self._is_large(was, now)
-            and self._chance(was, now) <= _ALPHA_CONFIRMING
+            and self._p_value(was, now) <= _ALPHA_CONFIRMING
             for was, now in counted
         )
 
 
-def _crowding_explains(less: Measured, smaller: float, more: Measured, larger: float) -> bool:
+def _crowding_explains(less: SideStats, smaller: float, more: SideStats, larger: float) -> bool:
     """For a process that often sleeps, a crowded node also skews shares, in two ways."""
     assert less.kernel_totals and more.kernel_totals
     ran, ready = map(less.value, less.kernel_totals)
     now_ran, now_ready = map(more.value, more.kernel_totals)
-    # On a very crowded node the kernel's counts fall short even for a process that never sleeps.
+    # On a very crowded node the kernel's counts are too low, even for a process that never sleeps.
     if max(now_ready, more.value(more.total)) >= _ALWAYS_BUSY * more.threads:
         return False
     growth = more.value(larger) - less.value(smaller)
-    # The sampler's turns on a core fall in step with the target's. Real growth would cut into its sleep.
-    if min(ran / ready, now_ran / now_ready) < _UNCROWDED and now_ready - ready < growth / 4:
+    # The sampler and the target are scheduled in step. Real growth would also shorten the target's sleep.
+    if min(ran / ready, now_ran / now_ready) < _MIN_UNCROWDED_SHARE and now_ready - ready < growth / 4:
         return True
-    # A thread that wakes waits for a core at the line where it slept, which then seems to run.
+    # A woken thread waits for a core at the line where it slept, so that line is sampled as running.
     more_waiting = (now_ready - now_ran) - (ready - ran)
     return smaller < _COLD_SHARE * less.total and now_ran <= ran and growth < 1.5 * more_waiting

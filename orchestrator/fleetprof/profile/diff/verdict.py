@@ -2,41 +2,42 @@
 
 from fleetprof.common.text import format_bytes, plural
 from fleetprof.model.diff import Diff
-from fleetprof.profile.fleet.members import place
+from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS, TRACED_KINDS
+from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.model import Frame
 
 MIN_SAMPLES = 100
-# Samples that can't show a change of this many points show nothing.
+# In points. If the samples can't show a change of this size, the verdict is inconclusive.
 _WORST_RESOLUTION = 40
-# In points. Growth of this size that is not significant says that the samples are poor, not that all is well.
+# In points. If growth of this size is not significant, the samples are too noisy for a pass.
 _TOO_LARGE_TO_PASS = 20
 
 
 def decide(diff: Diff, ticks: int) -> tuple[str, str]:
-    """`ticks` is the fewer of the two sides'. A side that was idle has few samples, but was well observed."""
+    """`ticks` is the lower of the two sides' counts. An idle side has few samples, but enough ticks."""
     sides = (("base", diff.base), ("new", diff.new))
     if missing := [
         f"{plural(len(side.missing), 'member')} of the {name}" for name, side in sides if side.missing
     ]:
         return "inconclusive", f"There is no result for {' and '.join(missing)} batch."
-    if diff.kind == "stacks":
+    if diff.kind in DUMP_KINDS:
         return "inconclusive", "A dump is one sample of each thread, too few to compare. Use wall profiles."
 
     name, fewest = min(sides, key=lambda pair: pair[1].samples)
-    observed = diff.unit == "bytes" or (ticks or fewest.samples) >= MIN_SAMPLES
+    observed = diff.kind in TRACED_KINDS or (ticks or fewest.samples) >= MIN_SAMPLES
     if observed and (regression := _regression(diff)):
         return "regressed", regression
-    if diff.unit == "bytes":
+    if diff.kind in TRACED_KINDS:
         if not fewest.samples:
             return "inconclusive", f"The {name} profile recorded no allocation. Capture it while it has work."
     elif fewest.samples < MIN_SAMPLES:
         return "inconclusive", (
-            f"The {name} profile has {plural(fewest.samples, 'sample')}, and a verdict takes {MIN_SAMPLES}. "
+            f"The {name} profile has {plural(fewest.samples, 'sample')}, and a verdict needs {MIN_SAMPLES}. "
             "Profile for longer, or while the process is busier."
         )
     elif 0 < ticks < MIN_SAMPLES:
         return "inconclusive", (
-            f"One side read its threads only {plural(ticks, 'time')}, and a verdict takes {MIN_SAMPLES}. "
+            f"One side read its threads only {plural(ticks, 'time')}, and a verdict needs {MIN_SAMPLES}. "
             "Profile for longer."
         )
     elif (diff.resolution or 0) > _WORST_RESOLUTION:
@@ -47,7 +48,7 @@ def decide(diff: Diff, ticks: int) -> tuple[str, str]:
 
     largest = max(diff.changes, key=lambda change: 0 if change.significant else change.points, default=None)
     if (
-        diff.unit == "seconds"
+        diff.kind in SAMPLED_KINDS
         and largest
         and not largest.significant
         and largest.points > max(diff.max_regression, _TOO_LARGE_TO_PASS)
@@ -67,10 +68,10 @@ def _regression(diff: Diff) -> str | None:
     limit = f"the limit is {diff.max_regression:g}"
     if regressed := [change for change in diff.changes if change.regressed]:
         worst = regressed[0]
-        where = place(Frame(worst.function, worst.file, worst.line))
+        where = describe_frame(Frame(worst.function, worst.file, worst.line))
         others = f" {plural(len(regressed) - 1, 'other function')} grew past it too." if regressed[1:] else ""
         growth = _growth(worst.base_value, worst.new_value, diff.unit)
-        return f"{where} grew by {worst.points:.1f} points, {growth}; {limit}.{others}{_or_faster(diff)}"
+        return f"{where} grew by {worst.points:.1f} points, {growth}; {limit}.{others}{_speedup_hint(diff)}"
     # The total of a wall profile is just its number of threads.
     if diff.kind != "wall" and diff.total_significant and diff.total_points > diff.max_regression:
         growth = _growth(diff.base.total, diff.new.total, diff.unit)
@@ -78,16 +79,16 @@ def _regression(diff: Diff) -> str | None:
     return None
 
 
-def _or_faster(diff: Diff) -> str:
-    """A process that is always busy gives what one function saves to all the others."""
-    fallen = min(diff.changes, key=lambda change: change.points)
+def _speedup_hint(diff: Diff) -> str:
+    """In a process that is always busy, time saved in one function shows as growth in all the others."""
+    most_reduced = min(diff.changes, key=lambda change: change.points)
     if (
         diff.kind not in ("cpu", "gil")
         or diff.total_significant
-        or -fallen.points < 1.25 * diff.changes[0].points
+        or -most_reduced.points < 1.25 * diff.changes[0].points
     ):
         return ""
-    return f" The total is unchanged, so check whether {fallen.function} got faster instead."
+    return f" The total is unchanged, so check whether {most_reduced.function} got faster instead."
 
 
 def _growth(before: float, after: float, unit: str) -> str:

@@ -17,7 +17,7 @@ def groups_headline(groups: Sequence[Group]) -> str:
         return ""
     odd = [group for group in groups if group.odd]
     roles = {group.role for group in odd}
-    # Where someone is odd, the other roles are beside the point.
+    # If any group is odd, only its role is described.
     usual = [group for group in groups if not group.odd and (not odd or group.role in roles)]
     with_role = len({group.role for group in groups}) > 1
     clauses = [_usual_clause(group, with_role, len(groups) == 1) for group in usual[:_GROUPS_NAMED]]
@@ -38,19 +38,19 @@ def _usual_clause(group: Group, with_role: bool, alone: bool) -> str:
     if count == 1:
         role = f" ({group.role})" if with_role and group.role else ""
         return f"{member_name(group.members[0])}{role} {verb}s in {group.function}"
-    who = count_of_role(count, group.role) if with_role and group.role else f"{count:,}"
-    return f"{'All ' if alone else ''}{who} {verb} in {group.function}"
+    subject = count_of_role(count, group.role) if with_role and group.role else f"{count:,}"
+    return f"{'All ' if alone else ''}{subject} {verb} in {group.function}"
 
 
 def _odd_clause(group: Group, usual: Sequence[Group]) -> str:
-    who = f"{member_names(group.members, _MEMBERS_NAMED)} {'is' if len(group.members) == 1 else 'are'}"
+    subject = f"{member_names(group.members, _MEMBERS_NAMED)} {'is' if len(group.members) == 1 else 'are'}"
     peers = next(
         (other for other in usual if (other.role, other.function) == (group.role, group.function)), None
     )
     if peers is None:
-        return f"{who} in {group.function}"
+        return f"{subject} in {group.function}"
     how = "with other threads" if peers.frames == group.frames else "but by another call"
-    return f"{who} in {group.function} too, {how}"
+    return f"{subject} in {group.function} too, {how}"
 
 
 def outliers_headline(outliers: Sequence[Outlier], compared: int, processes: int) -> str:
@@ -68,4 +68,4 @@ def outliers_headline(outliers: Sequence[Outlier], compared: int, processes: int
         )
     if processes < MIN_PEERS:
         return ""
-    return f"The processes were not compared: that takes {MIN_PEERS} of one role with enough samples."
+    return f"The processes were not compared: that needs {MIN_PEERS} of one role with enough samples."

@@ -1,4 +1,4 @@
-"""Merging profiles one at a time, in memory that doesn't grow with their samples."""
+"""The merge of many profiles. They are added one at a time, and memory use is bounded."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -8,27 +8,26 @@ from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.model.kinds import Kind, Unit
+from fleetprof.model.kinds import DUMP_KINDS, KINDS, TRACED_KINDS, Kind
 from fleetprof.profile.frames.same_code import CodeIndex
 from fleetprof.profile.model import Frame, Process, Profile, Run, StackTable, Thread, add_up
-from fleetprof.profile.noise import clumping
+from fleetprof.profile.noise import variance_inflation
 from fleetprof.profile.sketch import sketch_of
 
-# Pairs of a thread and a stack that are kept apart. Later processes go to the pool.
+# The most (thread, stack) pairs that are kept separately. Later processes are added to the shared pool.
 MAX_RUNS = 100_000
 MAX_STACKS = 200_000
-RARE_CALLERS = Frame("<callers left out>", "", 0)
+OMITTED_CALLERS = Frame("<callers left out>", "", 0)
 
-_UNITS: dict[str, Unit] = {"memory": "bytes", "stacks": "threads"}
 _POOLED_THREAD_NAMES = 32
 _FEW_SAMPLES = 50
 
 
 class Merger:
-    """Every stack's total is exact, whatever the order of adding. Inputs are never changed or kept."""
+    """Every stack's total is exact, in any order of adding. Inputs are never changed or kept."""
 
     def __init__(self, kind: Kind, *, max_runs: int = MAX_RUNS, max_stacks: int = MAX_STACKS) -> None:
-        self._merged = Profile(kind=kind, unit=_UNITS.get(kind, "seconds"))
+        self._merged = Profile(kind=kind, unit=KINDS[kind].unit)
         self._table = StackTable(self._merged)
         self._code = CodeIndex()
         self._runs_left = max_runs
@@ -38,14 +37,14 @@ class Merger:
         self._samples = 0
         self._members = 0
         self._warnings: dict[str, Notice] = {}
-        self._warned: Counter[str] = Counter()
+        self._warning_counts: Counter[str] = Counter()
 
     def add(self, profile: Profile) -> None:
         merged = self._merged
         if profile.kind != merged.kind or (self._members and profile.leaks != merged.leaks):
             raise FleetprofError(
                 ErrorCode.INVALID_REQUEST,
-                f"A {measure(profile)} profile can't be merged with {measure(merged)} ones.",
+                f"A {describe_kind(profile)} profile can't be merged with {describe_kind(merged)} ones.",
                 "Merge profiles of one kind.",
             )
         if profile.pool:
@@ -60,7 +59,7 @@ class Merger:
         for process in profile.processes:
             self._add_process(profile, process)
         for code, warning in {warning.code: warning for warning in reversed(profile.warnings)}.items():
-            self._warned[code] += 1
+            self._warning_counts[code] += 1
             self._warnings.setdefault(code, warning)
 
     def result(self) -> Profile:
@@ -93,18 +92,20 @@ class Merger:
             frame_numbers[index] = self._table.frame(Frame(function, files[function, file], line))
 
         @cache
-        def renumber(stack: int, whole: bool = False) -> int:
-            return self._stack(tuple(map(frame_numbers.__getitem__, profile.stacks[stack])), whole)
+        def renumber(stack: int, keep_all_frames: bool = False) -> int:
+            return self._stack(tuple(map(frame_numbers.__getitem__, profile.stacks[stack])), keep_all_frames)
 
         threads = [
             self._thread(thread, runs, renumber, frame_numbers)
             for thread, runs in zip(process.threads, added_up, strict=True)
         ]
-        kept = process.model_copy(update={"threads": threads, "clumping": clumping(profile, process)})
+        kept = process.model_copy(
+            update={"threads": threads, "variance_inflation": variance_inflation(profile, process)}
+        )
         self._samples += sum(run.samples for thread in threads for run in thread.runs)
         size = sum(len(thread.runs) for thread in threads)
         # A dump has one stack for each thread, and its groups need them all.
-        if size > self._runs_left and profile.kind != "stacks":
+        if size > self._runs_left and profile.kind not in DUMP_KINDS:
             self._move_to_pool(kept)
         else:
             self._runs_left = max(0, self._runs_left - size)
@@ -113,8 +114,8 @@ class Merger:
     def _thread(
         self, thread: Thread, runs: list[Run], renumber: Callable[[int, bool], int], frames: dict[int, int]
     ) -> Thread:
-        whole = self._merged.kind == "stacks"
-        runs = [Run(renumber(stack, whole), samples, weight) for stack, samples, weight in runs]
+        keep_all_frames = self._merged.kind in DUMP_KINDS
+        runs = [Run(renumber(stack, keep_all_frames), samples, weight) for stack, samples, weight in runs]
         collided = len({run.stack for run in runs}) < len(runs)
         kept = thread.model_copy(update={"runs": add_up(runs) if collided else runs})
         if thread.dump:
@@ -123,13 +124,17 @@ class Merger:
             kept.lock_frame = frames[thread.lock_frame]
         return kept
 
-    def _stack(self, frames: tuple[int, ...], whole: bool) -> int:
-        if not whole and len(self._merged.stacks) >= self._max_stacks and not self._table.has(frames):
-            # Self values, and the application's line that is to blame, survive.
+    def _stack(self, frames: tuple[int, ...], keep_all_frames: bool) -> int:
+        if (
+            not keep_all_frames
+            and len(self._merged.stacks) >= self._max_stacks
+            and not self._table.has(frames)
+        ):
+            # Keep the innermost frame, so that self values stay exact, and its caller in the application.
             self._shortened = True
             callers = (index for index in frames[-2::-1] if is_application(self._merged.frames[index].file))
             caller = next(callers, None)
-            frames = (self._table.frame(RARE_CALLERS), *([] if caller is None else [caller]), frames[-1])
+            frames = (self._table.frame(OMITTED_CALLERS), *([] if caller is None else [caller]), frames[-1])
         return self._table.stack_of_indexes(frames)
 
     def _move_to_pool(self, process: Process) -> None:
@@ -145,29 +150,29 @@ class Merger:
             thread.runs = []
 
     def _merged_warnings(self) -> Iterable[Notice]:
-        """One of each code: a thousand members mostly have the same things to say."""
+        """One warning for each code, because the members of a large batch mostly have the same ones."""
         for code, warning in self._warnings.items():
             if code == WarningCode.FEW_SAMPLES and self._samples >= _FEW_SAMPLES:
                 continue
             if self._members == 1:
                 yield warning
             else:
-                count = self._warned[code]
-                who = f"{count:,} of {plural(self._members, 'member')}{', such as' if count > 1 else ''}"
-                yield Notice(code=code, detail=f"In {who}: {warning.detail}")
+                count = self._warning_counts[code]
+                members = f"{count:,} of {plural(self._members, 'member')}{', such as' if count > 1 else ''}"
+                yield Notice(code=code, detail=f"In {members}: {warning.detail}")
         if self._shortened:
             yield Notice(
                 code=WarningCode.STACKS_SHORTENED,
                 detail=f"Past {self._max_stacks:,} distinct stacks, new ones were cut short under "
-                f"{RARE_CALLERS.function}. Self values are exact; callers' totals are too low.",
+                f"{OMITTED_CALLERS.function}. Self values are exact; callers' totals are too low.",
             )
 
 
-def measure(profile: Profile) -> str:
-    """The kind, and for memory what was counted. Profiles are comparable if this is the same."""
-    if profile.kind != "memory":
+def describe_kind(profile: Profile) -> str:
+    """The kind and, for memory, what was counted. Two profiles are comparable if this is equal."""
+    if profile.kind not in TRACED_KINDS:
         return profile.kind
-    return "memory (leaks)" if profile.leaks else "memory (peak)"
+    return f"{profile.kind} ({'leaks' if profile.leaks else 'peak'})"
 
 
 def merge(kind: Kind, profiles: Iterable[Profile]) -> Profile:

@@ -10,9 +10,11 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural, printable
 from fleetprof.model import summary
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Member, Summary, ThreadStack
-from fleetprof.profile.fleet.members import member_names, place, telling_frame
+from fleetprof.profile.fleet.members import member_names
 from fleetprof.profile.frames.idle import is_idle_stack
+from fleetprof.profile.frames.location import describe_frame, representative_frame
 from fleetprof.profile.frames.waits import awaits_work, joins_threads
 from fleetprof.profile.model import NO_FRAME, Frame
 
@@ -22,13 +24,13 @@ _STATES = {"waiting": "waiting in", "running": "running at one line of", "idle":
 
 
 class Unmoved(Member):
-    """A process whose main thread was at the same lines in every dump. Frames run innermost first."""
+    """A process whose main thread was at the same lines in every dump. Frames are innermost first."""
 
     function: str
     file: str
     line: int
     frames: list[summary.Frame]
-    # `idle` is waiting for work, as far as can be told.
+    # `idle` means that the stack looks like a wait for work.
     state: Literal["waiting", "running", "idle"]
     other_threads_moved: bool
 
@@ -37,19 +39,19 @@ class Movement(BaseModel):
     dumps: int
     unmoved: list[Unmoved]
     moved: list[Member]
-    # Absent from some dump, so nothing can be said.
+    # Missing from at least one dump.
     unknown: list[Member]
 
     def lines(self) -> list[str]:
-        """For a terminal: the answer, then who stays where, the rarest place first."""
+        """For a terminal: the result, then where the unmoved processes are, the rarest place first."""
         return [printable(line) for line in _lines(self)]
 
 
 def unmoved(summaries: Sequence[Summary]) -> Movement:
     """`summaries` are dumps of one process or one batch, in the order taken."""
-    if len(summaries) < 2 or any(each.kind != "stacks" for each in summaries):
+    if len(summaries) < 2 or any(each.kind not in DUMP_KINDS for each in summaries):
         raise FleetprofError(
-            ErrorCode.INVALID_REQUEST, "It takes two or more `stacks` dumps to tell what has moved."
+            ErrorCode.INVALID_REQUEST, "Two or more `stacks` dumps are needed to tell what has moved."
         )
     dumps = [_threads_by_process(each) for each in summaries]
     members = {(p.node_id, p.pid): p.labels for each in summaries for p in each.processes}
@@ -62,8 +64,8 @@ def unmoved(summaries: Sequence[Summary]) -> Movement:
         seen = [dump.get((node_id, pid), {}) for dump in dumps]
         if not all(seen):
             movement.unknown.append(member)
-        elif still := _still(member, seen):
-            movement.unmoved.append(still)
+        elif entry := _if_unmoved(member, seen):
+            movement.unmoved.append(entry)
         else:
             movement.moved.append(member)
     return movement
@@ -80,10 +82,10 @@ def _stack(thread: ThreadStack) -> list[Frame]:
     return [Frame(frame.function, frame.file, frame.line) for frame in reversed(thread.frames)] or [NO_FRAME]
 
 
-def _still(member: Member, seen: list[dict[int, ThreadStack]]) -> Unmoved | None:
+def _if_unmoved(member: Member, seen: list[dict[int, ThreadStack]]) -> Unmoved | None:
     def position(thread: ThreadStack | None) -> object:
-        # Not the file: which install path a batch shows can differ between dumps. Locals that changed are
-        # progress, even at the same line.
+        # The file is ignored, because the install path that a batch shows can differ between dumps.
+        # A changed local variable counts as progress, even at the same line.
         return thread and [(frame.function, frame.line, frame.locals) for frame in thread.frames]
 
     first = seen[0]
@@ -91,7 +93,7 @@ def _still(member: Member, seen: list[dict[int, ThreadStack]]) -> Unmoved | None
     threads = sorted(first.values(), key=lambda t: (t.thread_id != member.pid, t.name != "MainThread"))
     main = threads[0]
     joins = joins_threads(_stack(main))
-    # Such a main thread has left the work to the others.
+    # If the main thread only joins or waits for work, the other threads show whether there is progress.
     if main.thread_id in moved or (moved and (joins or awaits_work(_stack(main)))):
         return None
     thread = next((each for each in threads if joins and not is_idle_stack(_stack(each))), main)
@@ -103,7 +105,7 @@ def _still(member: Member, seen: list[dict[int, ThreadStack]]) -> Unmoved | None
         state = "idle"
     return Unmoved(
         **member.model_dump(),
-        **telling_frame(stack)._asdict(),
+        **representative_frame(stack)._asdict(),
         frames=[summary.Frame(**frame._asdict()) for frame in reversed(stack)],
         state=state,
         other_threads_moved=bool(moved),
@@ -111,29 +113,29 @@ def _still(member: Member, seen: list[dict[int, ThreadStack]]) -> Unmoved | None
 
 
 def _lines(movement: Movement) -> Iterator[str]:
-    still, count = len(movement.unmoved), len(movement.unmoved) + len(movement.moved)
+    unmoved_count, count = len(movement.unmoved), len(movement.unmoved) + len(movement.moved)
     dumps = f"{movement.dumps} dumps"
     if not count:
         yield f"No process is in all {dumps}."
-    elif not still:
+    elif not unmoved_count:
         yield f"{'The process' if count == 1 else f'All {count:,} processes'} moved between the {dumps}."
     elif count == 1:
         yield f"The process hasn't moved in {dumps}:"
     else:
-        verb = "hasn't" if still == 1 else "haven't"
-        yield f"{still:,} of {plural(count, 'process')} {verb} moved in {dumps}:"
+        verb = "hasn't" if unmoved_count == 1 else "haven't"
+        yield f"{unmoved_count:,} of {plural(count, 'process')} {verb} moved in {dumps}:"
     places: dict[str, list[Unmoved]] = defaultdict(list)
     for member in movement.unmoved:
-        where = f"{_STATES[member.state]} {place(Frame(member.function, member.file, member.line))}"
+        where = f"{_STATES[member.state]} {describe_frame(Frame(member.function, member.file, member.line))}"
         places[where + (", though other threads moved" if member.other_threads_moved else "")].append(member)
     ranked = sorted(places.items(), key=lambda item: (item[1][0].state == "idle", len(item[1])))
     for where, members in ranked[:_PLACES_SHOWN]:
         yield f"  {member_names(members, _MEMBERS_NAMED, with_pid=True)}: {where}"
     if ranked[_PLACES_SHOWN:]:
         yield f"  and others in {plural(len(ranked) - _PLACES_SHOWN, 'more place')}"
-    if still and 0 < len(movement.moved) <= _MEMBERS_NAMED:
+    if unmoved_count and 0 < len(movement.moved) <= _MEMBERS_NAMED:
         yield f"Moved: {member_names(movement.moved, _MEMBERS_NAMED, with_pid=True)}."
     if movement.unknown:
         yield f"Missing from a dump: {member_names(movement.unknown, _MEMBERS_NAMED, with_pid=True)}."
-    if still:
+    if unmoved_count:
         yield "A loop that is nearly always at one line looks the same; `--locals` can tell them apart."

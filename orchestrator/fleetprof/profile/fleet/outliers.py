@@ -9,24 +9,26 @@ from statistics import median
 
 from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import format_bytes
+from fleetprof.model.kinds import TRACED_KINDS
 from fleetprof.model.summary import Outlier
-from fleetprof.profile.fleet.members import MIN_PEERS, by_role, member_name, member_of, place, telling_frame
+from fleetprof.profile.fleet.members import MIN_PEERS, by_role, member_name, member_of
 from fleetprof.profile.frames.idle import is_parked
+from fleetprof.profile.frames.location import describe_frame, representative_frame
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.frames.waits import is_queue_get, up_to_queue
 from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, Run
-from fleetprof.profile.noise import chance, clumping
+from fleetprof.profile.noise import p_value, variance_inflation
 from fleetprof.profile.sketch import sketched_runs
 
-# The chance that sampling noise alone names anyone in a role.
+# The chance that sampling noise alone produces any outlier in a role.
 _ALPHA = 0.002
 _MIN_SAMPLES = 20
 _MIN_GAP = 0.1
 # In median absolute deviations of the peers; about four standard deviations.
 _MIN_DEVIATIONS = 6
-_KEPT_SHARE = 0.01
-# A function that explains this much of the widest gap is as good an answer, if it is more specific.
-_EXPLAINS = 0.75
+_MIN_SHARE = 0.01
+# A more specific function is preferred if it explains this share of the widest gap.
+_EXPLAINED_SHARE = 0.75
 _BUSY_CORES = 0.5
 _LOAD_RATIO = 10
 _MIN_BYTES = 4 * 2**20
@@ -38,9 +40,9 @@ class _Member:
     process: Process
     samples: int
     total: float
-    # The part of its total that is in each function or in what that calls.
+    # Each function's share of the total, including its callees.
     shares: dict[Function, float]
-    worth: float
+    effective_samples: float
 
     @property
     def cores(self) -> float:
@@ -48,7 +50,7 @@ class _Member:
 
 
 def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
-    """The outliers, the farthest first, and how many processes had the peers and samples to be compared."""
+    """The outliers, the farthest first, and how many processes had enough peers and samples to compare."""
 
     @cache
     def functions_in(stack: int) -> tuple[Function, ...]:
@@ -66,14 +68,14 @@ def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
         if len(known) < MIN_PEERS:
             continue
         members = [_member(profile, process, functions_in) for process in known]
-        if profile.unit == "bytes":
-            outliers += _larger(profile, members)
+        if profile.kind in TRACED_KINDS:
+            outliers += _memory_outliers(profile, members)
             compared += len(members)
             continue
-        found = {id(m): outlier for m, outlier in _other_load(profile, members)}
+        found = {id(m): outlier for m, outlier in _load_outliers(profile, members)}
         sampled = [member for member in members if member.samples >= _MIN_SAMPLES]
         if len(sampled) >= MIN_PEERS:
-            found |= {id(m): outlier for m, outlier in _other_shape(profile, sampled)}
+            found |= {id(m): outlier for m, outlier in _share_outliers(profile, sampled)}
             compared += len(found.keys() | map(id, sampled))
         elif found:
             compared += len(members)
@@ -85,8 +87,8 @@ def _runs(profile: Profile, process: Process) -> list[Run]:
     if process.sketch:
         return sketched_runs(process.sketch)
     threads = process.threads
-    # Parked threads would dilute every share, by however many a pool happens to have. A sketch has them
-    # mixed in, so where there are sketches they stay in for everyone.
+    # Parked threads are left out, or every share would depend on the size of a thread pool. A sketch can't
+    # leave them out, so if any process has a sketch, they stay in for all processes.
     if profile.kind == "wall" and not profile.pool:
         threads = [t for t in threads if t is threads[0] or not is_parked(profile, t)]
     return [run for thread in threads for run in thread.runs]
@@ -97,53 +99,54 @@ def _member(
 ) -> _Member:
     runs = _runs(profile, process)
     total, samples = sum(run.weight for run in runs), sum(run.samples for run in runs)
-    # Most runs weigh the same as many others, and counting those together is several times faster.
-    stacks_weighing: dict[float, list[int]] = defaultdict(list)
+    # Many runs have equal weights, and counting those together is several times faster.
+    stacks_by_weight: dict[float, list[int]] = defaultdict(list)
     for run in runs:
-        stacks_weighing[run.weight].append(run.stack)
+        stacks_by_weight[run.weight].append(run.stack)
     weights: dict[Function, float] = defaultdict(float)
-    for weight, stacks in stacks_weighing.items():
+    for weight, stacks in stacks_by_weight.items():
         for function, count in Counter(chain.from_iterable(map(functions_in, stacks))).items():
             weights[function] += weight * count
-    shares = {f: weight / total for f, weight in weights.items() if weight > _KEPT_SHARE * total}
-    worth = samples / clumping(profile, process)
+    shares = {f: weight / total for f, weight in weights.items() if weight > _MIN_SHARE * total}
+    effective_samples = samples / variance_inflation(profile, process)
     if process.sketch:
-        worth = min(worth, len(process.sketch.stacks))
-    return _Member(process, samples, total, shares, worth)
+        effective_samples = min(effective_samples, len(process.sketch.stacks))
+    return _Member(process, samples, total, shares, effective_samples)
 
 
-def _usual(values: list[float]) -> tuple[float, float]:
+def _median_and_spread(values: list[float]) -> tuple[float, float]:
     """The median, and how far above it a value must lie to be outside the spread of the rest."""
     middle = median(values)
     return middle, _MIN_DEVIATIONS * median(abs(value - middle) for value in values)
 
 
-def _other_shape(profile: Profile, members: list[_Member]) -> Iterator[tuple[_Member, Outlier]]:
+def _share_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_Member, Outlier]]:
     candidates = {f for member in members for f, share in member.shares.items() if share >= _MIN_GAP}
-    usual = {f: _usual([member.shares.get(f, 0.0) for member in members]) for f in candidates}
+    usual = {f: _median_and_spread([member.shares.get(f, 0.0) for member in members]) for f in candidates}
     threshold = _ALPHA / (len(members) * max(len(candidates), 1))
-    worth = sum(member.worth for member in members)
+    all_samples = sum(member.effective_samples for member in members)
     for member in members:
+        own = member.effective_samples
         # A median is about as precise as the mean of two thirds as many samples.
-        peers = (worth - member.worth) * 2 / 3
+        peers = (all_samples - own) * 2 / 3
         gaps = {}
         for function in candidates.intersection(member.shares):
             share, (middle, spread) = member.shares[function], usual[function]
             if share - middle < max(_MIN_GAP, spread):
                 continue
-            if chance(share * member.worth, member.worth, middle * peers, peers) <= threshold:
+            if p_value(share * own, own, middle * peers, peers) <= threshold:
                 gaps[function] = share - middle
         if gaps:
-            frame, way = _responsible(profile, member, gaps)
-            words = (
-                f"spends {member.shares[frame[:2]]:.0%} of its time in {place(frame)}{way}; "
+            frame, caller = _cause(profile, member, gaps)
+            detail = (
+                f"spends {member.shares[frame[:2]]:.0%} of its time in {describe_frame(frame)}{caller}; "
                 f"its peers spend {usual[frame[:2]][0]:.0%}."
             )
-            yield member, _outlier(member, frame, max(gaps.values()), words)
+            yield member, _outlier(member, frame, max(gaps.values()), detail)
 
 
-def _other_load(profile: Profile, members: list[_Member]) -> Iterator[tuple[_Member, Outlier]]:
-    """One that is idle among busy peers, or busy among idle ones. Lesser imbalance is ordinary."""
+def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_Member, Outlier]]:
+    """A process that is idle among busy peers, or busy among idle ones. A smaller imbalance is normal."""
     if profile.kind == "wall" or profile.narrowed:
         return
     timed = [member for member in members if sum(s.ticks for s in member.process.segments) >= _MIN_SAMPLES]
@@ -160,20 +163,24 @@ def _other_load(profile: Profile, members: list[_Member]) -> Iterator[tuple[_Mem
             own = Counter[int]()
             for run in runs:
                 own[run.stack] += run.samples
-            frame = telling_frame(profile.frames_of(own.most_common(1)[0][0]), 0)
-            words = f"is busy in {place(frame)}: it ran {high:.0%} of the time, and its peers {low:.0%}."
+            frame = representative_frame(profile.frames_of(own.most_common(1)[0][0]), 0)
+            detail = (
+                f"is busy in {describe_frame(frame)}: it ran {high:.0%} of the time, and its peers {low:.0%}."
+            )
         else:
-            frame = telling_frame(profile.frames_of(dumps[0].stack), 0) if dumps else NO_FRAME
-            where = f" in {place(frame)}" if dumps else ""
-            words = f"is idle{where}: it ran {low:.0%} of the time, and its peers {high:.0%}."
-        yield member, _outlier(member, frame, 1 - low / high, words)
+            frame = representative_frame(profile.frames_of(dumps[0].stack), 0) if dumps else NO_FRAME
+            where = f" in {describe_frame(frame)}" if dumps else ""
+            detail = f"is idle{where}: it ran {low:.0%} of the time, and its peers {high:.0%}."
+        yield member, _outlier(member, frame, 1 - low / high, detail)
 
 
-def _larger(profile: Profile, members: list[_Member]) -> Iterator[Outlier]:
+def _memory_outliers(profile: Profile, members: list[_Member]) -> Iterator[Outlier]:
     """Allocations are counted, not sampled, so only the size of a difference matters."""
     sizes = [{f: share * member.total for f, share in member.shares.items()} for member in members]
     candidates = {function for own in sizes for function, size in own.items() if size >= _MIN_BYTES}
-    usual = {function: _usual([own.get(function, 0.0) for own in sizes]) for function in candidates}
+    usual = {
+        function: _median_and_spread([own.get(function, 0.0) for own in sizes]) for function in candidates
+    }
     for member, own in zip(members, sizes, strict=True):
         gaps = {}
         for function in candidates.intersection(own):
@@ -182,18 +189,18 @@ def _larger(profile: Profile, members: list[_Member]) -> Iterator[Outlier]:
             if own[function] - middle >= least:
                 gaps[function] = own[function] - middle
         if gaps:
-            frame, way = _responsible(profile, member, gaps)
-            words = (
-                f"holds {format_bytes(own[frame[:2]])} from {place(frame)}{way}; "
+            frame, caller = _cause(profile, member, gaps)
+            detail = (
+                f"holds {format_bytes(own[frame[:2]])} from {describe_frame(frame)}{caller}; "
                 f"its peers hold {format_bytes(usual[frame[:2]][0])}."
             )
-            yield _outlier(member, frame, max(gaps.values()) / member.total, words)
+            yield _outlier(member, frame, max(gaps.values()) / member.total, detail)
 
 
-def _responsible(profile: Profile, member: _Member, gaps: dict[Function, float]) -> tuple[Frame, str]:
-    """Of the functions that explain the gap, the application's innermost, and words for the way to it."""
+def _cause(profile: Profile, member: _Member, gaps: dict[Function, float]) -> tuple[Frame, str]:
+    """The application's innermost function that explains the gap, and a phrase that names its caller."""
     widest = max(gaps.values())
-    explaining = {function for function, gap in gaps.items() if gap >= _EXPLAINS * widest}
+    explaining = {function for function, gap in gaps.items() if gap >= _EXPLAINED_SHARE * widest}
     weights: dict[tuple[Frame, Frame], float] = defaultdict(float)
     for run in _runs(profile, member.process):
         if frames := [frame for frame in profile.frames_of(run.stack) if frame[:2] in explaining]:
@@ -203,13 +210,13 @@ def _responsible(profile: Profile, member: _Member, gaps: dict[Function, float])
     for (_, inner), weight in weights.items():
         by_function[inner[:2]] += weight
     outer, inner = max(weights, key=lambda pair: (by_function[pair[1][:2]], weights[pair]))
-    return inner, "" if outer[:2] == inner[:2] else f", under {place(outer)}"
+    return inner, "" if outer[:2] == inner[:2] else f", under {describe_frame(outer)}"
 
 
-def _outlier(member: _Member, frame: Frame, distance: float, words: str) -> Outlier:
+def _outlier(member: _Member, frame: Frame, distance: float, detail: str) -> Outlier:
     return Outlier(
         **member_of(member.process).model_dump(),
         **frame._asdict(),
         distance=round(min(distance, 1.0), 4),
-        detail=f"{member_name(member.process, with_pid=True)} {words}",
+        detail=f"{member_name(member.process, with_pid=True)} {detail}",
     )

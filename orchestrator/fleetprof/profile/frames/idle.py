@@ -1,4 +1,4 @@
-"""Threads that wait for work in frames known to be idle."""
+"""Frames in which a thread is known to wait for work. A thread that stays in them is "parked"."""
 
 from collections.abc import Sequence
 
@@ -33,20 +33,20 @@ def is_idle_frame(frame: Frame) -> bool:
 
 
 def past_lock_wrappers(frames: Sequence[Frame]) -> Sequence[Frame]:
-    """Without the innermost frames of multiprocessing's locks, whose caller says what the wait is for."""
+    """Drops the innermost frames of multiprocessing's locks. Their caller shows what the wait is for."""
     while len(frames) > 1 and frames[-1].file.endswith(_LOCK_WRAPPERS):
         frames = frames[:-1]
     return frames
 
 
 def is_idle_stack(frames: Sequence[Frame]) -> bool:
-    """`frames` run outermost first. Native ones below the last Python frame don't count."""
+    """`frames` are outermost first. Native frames below the last Python frame are ignored."""
     in_python = [frame for frame in frames if frame.file.endswith((".py", ">"))]
     return bool(in_python) and is_idle_frame(past_lock_wrappers(in_python)[-1])
 
 
 def is_parked(profile: Profile, thread: Thread) -> bool:
-    """True of a thread that spent nearly all of its samples in idle frames."""
+    """Whether a thread spent nearly all of its samples in idle frames."""
     total = sum(run.weight for run in thread.runs)
     idle = sum(run.weight for run in add_up(thread.runs) if is_idle_stack(profile.frames_of(run.stack)))
     return total > 0 and idle >= _PARKED_SHARE * total

@@ -10,15 +10,15 @@ from fleetprof.profile.model import Frame
 Function = tuple[str, str]
 Parts = tuple[str, ...]
 
-# Bounds the work for a name that very many different files of one name define.
+# Limits the work when very many files have the same name and define the same function.
 _MAX_CANDIDATES = 64
 
 
 class CodeIndex:
     """Remembers the first path under which each function was seen.
 
-    Two functions are the same if they share their name and their file's name, no process has both, and
-    nothing in their paths says that they are different modules of one tree.
+    Two functions are the same if they have the same name and file name, no process has both, and their
+    paths don't show that they are different modules of one source tree.
     """
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class CodeIndex:
         self._files: dict[tuple[str, str], list[str]] = defaultdict(list)
 
     def join(self, frames: Iterable[Frame]) -> dict[Function, str]:
-        """Takes the frames of one process, and gives the file to use for each of its functions."""
+        """Takes the frames of one process, and returns the path to use for each of its functions."""
         lines = {frame[:2]: frame.line for frame in frames}
         joined = {function: function[1] for function in lines if function in self._first_lines}
         if len(joined) < len(lines):
@@ -43,7 +43,7 @@ class CodeIndex:
     def _join_moved(self, lines: dict[Function, int], joined: dict[Function, str]) -> None:
         taken = set(joined)
         file_pairs = {(file, file) for _, file in joined}
-        anchors = {(_parts(file)[:-1],) * 2 for file, _ in file_pairs if is_application(file)}
+        matched_folders = {(_parts(file)[:-1],) * 2 for file, _ in file_pairs if is_application(file)}
         named_files = {file for name, file in lines if not name.startswith("<")}
         candidates = [
             (shared, name, file, known)
@@ -51,7 +51,7 @@ class CodeIndex:
             for known in self._files.get((name, _parts(file)[-1]), ())
             if (shared := _shared_tail(file, known))
         ]
-        # The surest first, since each match is evidence for or against the next.
+        # The most certain matches go first, because each match is evidence for or against later ones.
         candidates.sort(key=lambda c: (-c[0], c[1].startswith("<"), len(_parts(c[2])), c[1:]))
         for shared, name, file, known in candidates:
             if (name, file) in joined or (name, known) in taken:
@@ -61,9 +61,9 @@ class CodeIndex:
                 anonymous = name.startswith("<") and shared == 1 and file in named_files
                 if anonymous and lines[name, file] != self._first_lines[name, known]:
                     continue
-                if _are_neighbours(_parts(file), _parts(known), shared, anchors):
+                if _in_sibling_folders(_parts(file), _parts(known), shared, matched_folders):
                     continue
-                anchors.add((_parts(file)[:-1], _parts(known)[:-1]))
+                matched_folders.add((_parts(file)[:-1], _parts(known)[:-1]))
             joined[name, file] = known
             taken.add((name, known))
             file_pairs.add((file, known))
@@ -74,7 +74,7 @@ def _parts(file: str) -> Parts:
     return tuple(file.split("/"))
 
 
-def _common(one: Iterable[str], other: Iterable[str]) -> int:
+def _common_length(one: Iterable[str], other: Iterable[str]) -> int:
     count = 0
     for left, right in zip(one, other, strict=False):
         if left != right:
@@ -86,23 +86,25 @@ def _common(one: Iterable[str], other: Iterable[str]) -> int:
 @lru_cache(maxsize=4096)
 def _shared_tail(file: str, known: str) -> int:
     """How many parts the paths share at their ends; 0 if they can't be the same module."""
-    shared = _common(reversed(_parts(file)), reversed(_parts(known)))
+    shared = _common_length(reversed(_parts(file)), reversed(_parts(known)))
     imported = [
         short_path(path) for path in (file, known) if path.endswith(".py") and not is_application(path)
     ]
     if len(imported) == 2:
         return shared if imported[0] == imported[1] else 0
-    # A checkout is the installed package only if it has the package's whole path.
+    # A file in a checkout matches an installed one only if it ends with the module's whole import path.
     return shared if not imported or shared >= max(2, len(_parts(imported[0]))) else 0
 
 
-def _are_neighbours(file: Parts, known: Parts, shared: int, anchors: Iterable[tuple[Parts, ...]]) -> bool:
-    """Whether folders already matched place the two files apart in one tree, as orders/ and billing/."""
+def _in_sibling_folders(
+    file: Parts, known: Parts, shared: int, matched_folders: Iterable[tuple[Parts, ...]]
+) -> bool:
+    """Whether earlier matches show that the files are in different folders of one tree."""
     differing = [path[-shared - 1] for path in (file, known) if len(path) > shared]
     if len(differing) < 2 or not all(map(str.isidentifier, differing)):
         return False
-    for folder, known_folder in anchors:
-        depth, known_depth = _common(file, folder), _common(known, known_folder)
+    for folder, known_folder in matched_folders:
+        depth, known_depth = _common_length(file, folder), _common_length(known, known_folder)
         same_tree = min(depth, known_depth) > 1 and folder[depth:] == known_folder[known_depth:]
         if same_tree and file[depth:] != known[known_depth:]:
             return True

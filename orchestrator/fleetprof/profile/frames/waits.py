@@ -1,4 +1,4 @@
-"""Telling waits apart by their stacks, which run outermost first."""
+"""What a stack is waiting for. All stacks here are outermost first."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ def _name(frame: Frame) -> str:
 
 
 def awaits_work(stack: Sequence[Frame]) -> bool:
-    """The application's own waits in `threading` don't count: one may be for a result that never comes."""
+    """The application's own waits in `threading` are excluded: they may be waits for a result, and hang."""
     if not is_idle_stack(stack):
         return False
     in_python = [frame for frame in stack if frame.file.endswith(".py")]
@@ -23,7 +23,7 @@ def awaits_work(stack: Sequence[Frame]) -> bool:
 
 
 def joins_threads(stack: Sequence[Frame]) -> bool:
-    """Whether a thread only waits for others to end, so that they say more than it does."""
+    """Whether a thread only waits for other threads to end."""
     return any(f.file.endswith("/threading.py") and _name(f) in ("join", "_shutdown") for f in stack)
 
 
@@ -32,6 +32,6 @@ def is_queue_get(frame: Frame) -> bool:
 
 
 def up_to_queue(stack: Sequence[Frame]) -> Sequence[Frame]:
-    """Of a pool's idle workers one reads the queue and the rest wait for its lock, which is no difference."""
+    """Makes a pool's idle workers look equal, though one reads the queue and the rest wait for its lock."""
     depth = next((depth for depth, frame in enumerate(stack) if is_queue_get(frame)), None)
     return stack[: depth + 1] if depth is not None and is_idle_stack(stack) else stack

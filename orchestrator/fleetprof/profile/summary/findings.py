@@ -1,17 +1,18 @@
-"""Findings: plain rules over a profile, each with the evidence it rests on."""
+"""Findings: simple rules that are applied to a profile. Each finding includes its evidence."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from fleetprof.common.source_paths import is_application, short_path
+from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import format_value, plural, shorten
 from fleetprof.model.codes import FindingCode, WarningCode
+from fleetprof.model.kinds import DUMP_KINDS, KINDS, SAMPLED_KINDS, TRACED_KINDS
 from fleetprof.model.summary import Finding, TopFunction
 from fleetprof.profile.frames.idle import is_parked
-from fleetprof.profile.model import Activity, Frame, Process, Profile, Thread, add_up
+from fleetprof.profile.frames.location import describe_frame
+from fleetprof.profile.model import Activity, Process, Profile, Thread, add_up
 
-_SAMPLED_KINDS = ("cpu", "wall", "gil")
-# Of one core. Waking a thread to pause it costs it CPU time too, which must not make it look busy.
+# As a share of one core. Each pause also costs a thread CPU time, which must not make it look busy.
 _IDLE_CPU = 0.01
 _WAKE_SECONDS = 40e-6
 _BUSY_CHILD_CPU = 0.05
@@ -19,16 +20,16 @@ _HOT_SHARE = 0.4
 _HOT_CPU = 0.1
 _MIN_SAMPLES = 20
 _MIN_READINGS = 8
-# In threads waiting at any moment, on average.
+# The average number of threads that wait for the GIL.
 _GIL_WAITERS = 0.5
 _LOCK_SHARE = 0.3
 _PROCESSES_NAMED = 5
 _NOTABLE_BYTES = 2**20
 
 
-def find(profile: Profile, top: Sequence[TopFunction]) -> list[Finding]:
+def findings_of(profile: Profile, top: Sequence[TopFunction]) -> list[Finding]:
     findings: list[Finding] = []
-    if profile.kind in _SAMPLED_KINDS and profile.processes and all(map(_is_idle, profile.processes)):
+    if profile.kind in SAMPLED_KINDS and profile.processes and all(map(_is_idle, profile.processes)):
         findings += _busy_children(profile)
         findings.append(_idle(profile))
     findings += _gil_contention(profile)
@@ -40,8 +41,13 @@ def find(profile: Profile, top: Sequence[TopFunction]) -> list[Finding]:
     return findings
 
 
-def place(frame: Frame | TopFunction) -> str:
-    return f"{frame.function} ({short_path(frame.file)}:{frame.line})"
+def _called_from(function: TopFunction) -> str:
+    """For a library function, a clause that names its caller in the application."""
+    return (
+        f", called from {describe_frame(function.caller)}"
+        if function.caller and not function.application
+        else ""
+    )
 
 
 def _is_idle(process: Process) -> bool:
@@ -52,7 +58,7 @@ def _is_idle(process: Process) -> bool:
 
 
 def _where_it_waits(profile: Profile, thread: Thread) -> int | None:
-    """A dump is of the first moment only. A wall profile knows where most of the time went."""
+    """A wall profile shows where most of the time went. Other kinds have only the dump from their start."""
     if profile.kind == "wall" and thread.runs:
         return max(add_up(thread.runs), key=lambda run: run.weight).stack
     return thread.dump.stack if thread.dump else None
@@ -69,9 +75,9 @@ def _idle(profile: Profile) -> Finding:
     detail = f"{subject} idle: {format_value(cpu_seconds, 'seconds')} of CPU in {profile.elapsed:.1f} s."
     if waits:
         _, thread, frames = waits[0]
-        detail += f" {thread.name or 'Its first thread'} waits in {place(frames[0])}"
+        detail += f" {thread.name or 'Its first thread'} waits in {describe_frame(frames[0])}"
         caller = next((frame for frame in frames if is_application(frame.file)), frames[0])
-        detail += "." if caller == frames[0] else f", called from {place(caller)}."
+        detail += "." if caller == frames[0] else f", called from {describe_frame(caller)}."
     if len(profile.processes) == 1 and (children := profile.processes[0].children):
         detail += f" `subprocesses` would add {plural(len(children), 'Python descendant')}."
     threads = [
@@ -126,7 +132,9 @@ def _gil_contention(profile: Profile) -> Iterator[Finding]:
         return
     waiting, process = max(contended, key=lambda pair: pair[0])
     waiters = sorted((t for t in process.threads if t.readings.get("gil")), key=lambda t: -_share(t, "gil"))
-    others = f" So it is in {plural(len(contended) - 1, 'other process')}." if len(contended) > 1 else ""
+    others = (
+        f" The same happens in {plural(len(contended) - 1, 'other process')}." if len(contended) > 1 else ""
+    )
     yield Finding(
         code=FindingCode.GIL_CONTENTION,
         detail=f"Threads of pid {process.pid} compete for the GIL: on average {waiting:.1f} were waiting for "
@@ -143,18 +151,18 @@ def _gil_contention(profile: Profile) -> Iterator[Finding]:
 
 
 def _possible_deadlocks(profile: Profile) -> Iterator[Finding]:
-    if profile.kind != "stacks":
+    if profile.kind not in DUMP_KINDS:
         return
-    for process in list(filter(_is_wedged, profile.processes))[:_PROCESSES_NAMED]:
+    for process in list(filter(_looks_deadlocked, profile.processes))[:_PROCESSES_NAMED]:
         yield Finding(
             code=FindingCode.POSSIBLE_DEADLOCK,
-            detail=f"Pid {process.pid} may be deadlocked: several threads wait for locks, and every other "
-            "waits for a thread too. A wait with a timeout looks the same; `--repeat 3` shows if it moves.",
+            detail=f"Pid {process.pid} may be deadlocked: several threads wait for locks, and the rest wait "
+            "for other threads. A wait with a timeout looks the same; `--repeat 3` shows if it moves.",
             evidence={"pid": process.pid, "threads": len(process.threads)},
         )
 
 
-def _is_wedged(process: Process) -> bool:
+def _looks_deadlocked(process: Process) -> bool:
     """No thread runs, sleeps or does I/O, so none is left to release a lock."""
     on_locks = sum(thread.lock_frame is not None for thread in process.threads)
     return on_locks >= 2 and all(thread.dump and thread.dump.activity == "lock" for thread in process.threads)
@@ -166,22 +174,24 @@ def _lock_waits(profile: Profile) -> Iterator[Finding]:
         if thread.lock_frame is None:
             continue
         enough = sum(thread.readings.values()) >= _MIN_READINGS
-        if profile.kind == "stacks" or (enough and _share(thread, "lock") >= _LOCK_SHARE):
+        if profile.kind in DUMP_KINDS or (enough and _share(thread, "lock") >= _LOCK_SHARE):
             waiting_at[thread.lock_frame].append((process, thread))
     for index, waiters in sorted(waiting_at.items(), key=lambda item: -len(item[1]))[:3]:
         frame = profile.frames[index]
         names = shorten(", ".join(thread.name or str(thread.thread_id) for _, thread in waiters), 80)
-        who = f"{plural(len(waiters), 'thread')} ({names})"
+        subject = f"{plural(len(waiters), 'thread')} ({names})"
         evidence: dict[str, object] = {
             **frame._asdict(),
             "threads": [{"pid": p.pid, "thread_id": t.thread_id, "name": t.name} for p, t in waiters[:100]],
         }
-        if profile.kind == "stacks":
-            detail = f"{who} {'waits' if len(waiters) == 1 else 'wait'} for a lock in {place(frame)}."
+        if profile.kind in DUMP_KINDS:
+            detail = (
+                f"{subject} {'waits' if len(waiters) == 1 else 'wait'} for a lock in {describe_frame(frame)}."
+            )
         else:
             share = sum(_share(thread, "lock") for _, thread in waiters) / len(waiters)
             evidence["waiting_share"] = round(share, 2)
-            detail = f"{who} waited for a lock {share:.0%} of the time, in {place(frame)}."
+            detail = f"{subject} waited for a lock {share:.0%} of the time, in {describe_frame(frame)}."
         yield Finding(code=FindingCode.LOCK_WAIT, detail=detail, evidence=evidence)
 
 
@@ -190,13 +200,14 @@ def _hot_function(profile: Profile, top: Sequence[TopFunction]) -> Iterator[Find
         return
     hottest = top[0]
     samples = sum(run.samples for run in profile.totals())
-    # A function that takes most of almost no CPU time is nobody's problem.
+    # A large share of very little CPU time is not a problem.
     heavy = hottest.self_value >= _HOT_CPU * profile.elapsed
     if samples < _MIN_SAMPLES or hottest.self_share < _HOT_SHARE or not heavy:
         return
-    detail = f"{place(hottest)} takes {hottest.self_share:.0%} of the {profile.kind.upper()} time"
-    if hottest.caller and not hottest.application:
-        detail += f", called from {place(Frame(**hottest.caller.model_dump()))}"
+    detail = (
+        f"{describe_frame(hottest)} takes {hottest.self_share:.0%} of the {KINDS[profile.kind].label} time"
+    )
+    detail += _called_from(hottest)
     if any(warning.code == WarningCode.OVERCOUNTED for warning in profile.warnings):
         detail += ". That includes time spent waiting to run"
     yield Finding(
@@ -221,22 +232,18 @@ def _parked_threads(profile: Profile) -> Iterator[Finding]:
 
 
 def _top_allocator(profile: Profile, top: Sequence[TopFunction]) -> Iterator[Finding]:
-    if profile.kind != "memory" or not top:
+    if profile.kind not in TRACED_KINDS or not top:
         return
     largest = top[0]
     if largest.self_value < _NOTABLE_BYTES or largest.self_share < _HOT_SHARE:
         return
     size = format_value(largest.self_value, "bytes")
-    where = place(largest)
-    if largest.caller and not largest.application:
-        where += f", called from {place(Frame(**largest.caller.model_dump()))},"
+    caller = _called_from(largest)
+    where = describe_frame(largest) + (caller and f"{caller},")
+    code, detail = FindingCode.LARGE_ALLOCATION, f"{where} held {size} at the peak"
     if profile.leaks:
-        code, detail = (
-            FindingCode.LEAK,
-            f"{where} allocated {size} that was not freed in {profile.elapsed:.1f} s",
-        )
-    else:
-        code, detail = FindingCode.LARGE_ALLOCATION, f"{where} held {size} at the peak"
+        code = FindingCode.LEAK
+        detail = f"{where} allocated {size} that was not freed in {profile.elapsed:.1f} s"
     yield Finding(
         code=code, detail=f"{detail}: {largest.self_share:.0%} of the total.", evidence=largest.model_dump()
     )

@@ -1,7 +1,8 @@
-"""From a profile to its summary."""
+"""Builds the summary of a profile or of a batch."""
 
 from collections.abc import Sequence
 
+from fleetprof.model.kinds import DUMP_KINDS, TRACED_KINDS
 from fleetprof.model.summary import (
     DumpFrame,
     MemoryUse,
@@ -15,7 +16,7 @@ from fleetprof.profile.fleet.groups import group_stacks
 from fleetprof.profile.fleet.headline import groups_headline, outliers_headline
 from fleetprof.profile.fleet.outliers import find_outliers
 from fleetprof.profile.model import Dump, Process, Profile, Thread
-from fleetprof.profile.summary.findings import find
+from fleetprof.profile.summary.findings import findings_of
 from fleetprof.profile.summary.top import top_functions
 
 TOP_FUNCTIONS = 200
@@ -31,7 +32,7 @@ def summarize(profile: Profile) -> Summary:
         samples=sum(run.samples for run in totals),
         top=top,
         quality=_quality(profile),
-        findings=find(profile, top),
+        findings=findings_of(profile, top),
         warnings=profile.warnings,
         processes=[
             ProcessSummary(
@@ -48,9 +49,9 @@ def summarize(profile: Profile) -> Summary:
         threads=[
             _thread_stack(profile, process, thread, thread.dump)
             for process, thread in profile.threads()
-            if thread.dump and profile.kind == "stacks"
+            if thread.dump and profile.kind in DUMP_KINDS
         ],
-        memory=_memory_use(profile) if profile.kind == "memory" else None,
+        memory=_memory_use(profile) if profile.kind in TRACED_KINDS else None,
     )
 
 
@@ -58,7 +59,7 @@ def summarize_batch(profile: Profile, missing: Sequence[MissingMember] = ()) -> 
     """The summary of a merged profile, with how its processes compare."""
     summary = summarize(profile)
     summary.missing = list(missing)
-    if profile.kind == "stacks":
+    if profile.kind in DUMP_KINDS:
         summary.groups, summary.outliers = group_stacks(profile)
         summary.headline = groups_headline(summary.groups)
     else:
@@ -71,7 +72,7 @@ def _memory_use(profile: Profile) -> MemoryUse:
     use = MemoryUse(measure="leaks" if profile.leaks else "peak")
     before = [process.rss_before for process in profile.processes]
     after = [process.rss_after for process in profile.processes]
-    # A sum that left some processes out would read as growth or shrinkage.
+    # A sum that left some processes out would look like a change in memory use.
     use.rss_before = None if None in before else sum(filter(None, before))
     use.rss_after = None if None in after else sum(filter(None, after))
     return use

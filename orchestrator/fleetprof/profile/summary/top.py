@@ -1,12 +1,11 @@
-"""The functions that a profile's weight falls in."""
+"""A profile's top functions, with their self and total values."""
 
 from collections import defaultdict
 
 from fleetprof.common.source_paths import is_application
 from fleetprof.model import summary
+from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.model import Frame, Profile
-
-Function = tuple[str, str]
 
 
 def top_functions(profile: Profile, limit: int | None = None) -> list[summary.TopFunction]:

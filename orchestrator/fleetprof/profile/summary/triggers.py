@@ -1,4 +1,4 @@
-"""Why a capture was taken, where no person asked, as the first thing that its summary says."""
+"""For an automatic capture, the first finding says what triggered it."""
 
 from fleetprof.common.errors import Notice
 from fleetprof.model.codes import FindingCode, WarningCode
@@ -10,7 +10,7 @@ _WATCHER_THREADS = "fleetprof-lag"
 
 
 def without_watcher(profile: Profile, trigger: TriggerInfo | None) -> Profile:
-    """A lag watcher's own threads only wait, and would take most of a small application's wall time."""
+    """Drops the lag watcher's threads. They only wait, and would dominate a small application's wall time."""
     if trigger is None or trigger.type != "lag":
         return profile
 
@@ -23,7 +23,7 @@ def without_watcher(profile: Profile, trigger: TriggerInfo | None) -> Profile:
 
 def explain_trigger(summary: Summary, trigger: TriggerInfo) -> None:
     if trigger.type == "lag":
-        # A loop that is blocked uses no CPU either.
+        # A blocked event loop uses no CPU, so it would be reported as idle.
         summary.findings = [finding for finding in summary.findings if finding.code != FindingCode.IDLE]
     if trigger.type == "lag" and not trigger.frames:
         summary.warnings.insert(0, Notice(code=WarningCode.LAG_UNATTRIBUTED, detail=describe_lag(trigger)))
@@ -31,12 +31,15 @@ def explain_trigger(summary: Summary, trigger: TriggerInfo) -> None:
     if trigger.type == "lag":
         code, detail = FindingCode.LAG, describe_lag(trigger)
     elif trigger.rule:
-        code, detail = FindingCode.RULE, f"Rule {trigger.rule} fired. {_why(trigger)}"
+        code, detail = FindingCode.RULE, f"Rule {trigger.rule} fired. {_reason(trigger)}"
     else:
-        code, detail = FindingCode.TRIGGER, f"This capture was triggered by {trigger.type}. {_why(trigger)}"
+        code, detail = (
+            FindingCode.TRIGGER,
+            f"This capture was triggered by {trigger.type}. {_reason(trigger)}",
+        )
     evidence = trigger.model_dump(exclude={"detail"}, exclude_defaults=True)
     summary.findings.insert(0, Finding(code=code, detail=detail.rstrip(), evidence=evidence))
 
 
-def _why(trigger: TriggerInfo) -> str:
+def _reason(trigger: TriggerInfo) -> str:
     return trigger.detail or ("" if trigger.reading is None else f"The reading was {trigger.reading:g}.")

@@ -25,16 +25,17 @@ def significant(result):
     return [change.function for change in result.changes if change.significant]
 
 
-def test_false_alarms_and_power_over_a_thousand_pairs():
+@pytest.mark.parametrize("pairs", [200, pytest.param(1000, marks=pytest.mark.long)])
+def test_false_alarms_and_power(pairs):
     seed = random.Random(1)
     false_alarms = caught = 0
-    for _ in range(1000):
+    for _ in range(pairs):
         base, equal, shifted = (drawn(seed, fifty(hot)) for hot in (0.2, 0.2, 0.3))
         same, changed = diff(base, equal), diff(base, shifted)
         false_alarms += bool(significant(same)) or same.verdict != "pass"
         caught += "hot" in significant(changed) and changed.verdict == "regressed"
-    assert false_alarms <= 50
-    assert caught >= 950
+    assert false_alarms <= 0.05 * pairs
+    assert caught >= 0.95 * pairs
 
 
 def test_samples_that_repeat_each_other_count_for_less():
@@ -96,7 +97,7 @@ def test_a_speed_up_of_a_saturated_process_is_pointed_out():
 def test_too_few_samples_never_pass(new):
     result = diff(counted(BASE), counted(new, elapsed=1), max_regression=100)
     assert result.verdict == "inconclusive"
-    assert "a verdict takes 100" in result.detail
+    assert "a verdict needs 100" in result.detail
 
 
 def test_a_pass_says_what_it_could_not_have_seen():
@@ -133,7 +134,7 @@ def test_waking_on_a_crowded_node_is_not_a_regression_but_new_work_is():
     assert diff(base, counted(counts, cpu_seconds=6.5, run_queue_seconds=0.0)).verdict == "regressed"
 
 
-def test_skewed_shares_of_a_crowded_sleeper_need_the_kernels_word():
+def test_skewed_shares_of_a_crowded_sleeper_need_the_kernels_counts():
     base = counted({"a": 100, "b": 400}, cpu_seconds=4.0, run_queue_seconds=1.0)
     assert (
         diff(base, counted({"a": 300, "b": 200}, cpu_seconds=4.0, run_queue_seconds=1.0)).verdict
@@ -151,12 +152,12 @@ def test_a_process_that_is_always_running_is_no_sleeper_whatever_the_kernel_coun
 
 
 def test_large_growth_in_noisy_samples_does_not_pass():
-    base, new = counted(BASE, clumping=40.0), counted(SLOWED, clumping=20.0)
+    base, new = counted(BASE, variance_inflation=40.0), counted(SLOWED, variance_inflation=20.0)
     assert diff(base, new).verdict == "inconclusive"
     assert "parse seems to have grown by 30 points" in diff(base, new).detail
 
 
-def test_more_spare_time_in_a_wall_profile_is_not_a_regression():
+def test_more_idle_time_in_a_wall_profile_is_not_a_regression():
     def wall(busy):
         select = Frame("EpollSelector.select", f"{STDLIB}/selectors.py", 468)
         return process({"MainThread": [([app("query")], busy), ([select], 1000 - busy)]}, kind="wall")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 from fleetprof.common.errors import FleetprofError, Notice
-from fleetprof.profile.fleet.merge import RARE_CALLERS, Merger, merge
+from fleetprof.profile.fleet.merge import OMITTED_CALLERS, Merger, merge
 from fleetprof.profile.model import Frame
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.result import Result, pack
@@ -54,7 +54,7 @@ def test_different_modules_stay_apart(one, other):
 
 
 @pytest.mark.parametrize("root", ["/srv/site", "/opt/new/site"])
-def test_namesakes_in_one_tree_stay_apart_though_no_process_ran_both(root):
+def test_same_named_files_in_one_tree_stay_apart_though_no_process_ran_both(root):
     first = running(
         Frame("main", "/srv/site/conf/wsgi.py", 1), Frame("index", "/srv/site/orders/views.py", 1)
     )
@@ -66,14 +66,14 @@ def test_namesakes_in_one_tree_stay_apart_though_no_process_ran_both(root):
     }
 
 
-def test_namesakes_each_find_their_own_match():
+def test_same_named_files_each_find_their_own_match():
     def release(root):
         return running(*(Frame("index", f"{root}/{name}/views.py", 1) for name in ("orders", "billing")))
 
     assert set(functions(release("/v1"), release("/v2")).values()) == {2.0}
 
 
-def test_two_programs_are_not_one_for_both_having_a_main_py():
+def test_two_programs_with_a_main_py_stay_apart():
     orders = running(Frame("<module>", "/srv/orders/main.py", 5), Frame("ship", "/srv/orders/main.py", 1))
     billing = running(Frame("<module>", "/srv/billing/main.py", 9), Frame("bill", "/srv/billing/main.py", 1))
     assert len(functions(orders, billing)) == 4
@@ -107,7 +107,7 @@ def test_kinds_are_not_mixed():
         merge("memory", [counted({"a": 1}, kind="memory"), leaks])
 
 
-def test_warnings_are_folded_and_those_that_merging_cures_are_dropped():
+def test_warnings_are_combined_and_few_samples_is_dropped_once_there_are_enough():
     members = [counted({"a": 30}, pid=pid) for pid in (1, 2, 3)]
     for member in members[1:]:
         member.warnings = [Notice(code="lag", detail="It lagged."), Notice(code="few_samples", detail="Few.")]
@@ -170,6 +170,6 @@ def test_past_the_limit_of_stacks_self_values_and_callers_stay():
     merger.add(process({"MainThread": runs}))
     merged = merger.result()
     assert len(merged.stacks) == 11
-    assert merged.frames_of(10) == [RARE_CALLERS, app("parse"), loads]
+    assert merged.frames_of(10) == [OMITTED_CALLERS, app("parse"), loads]
     assert Counter(run.samples for run in merged.totals()) == {1: 10, 90: 1}
     assert [warning.code for warning in merged.warnings] == ["stacks_shortened"]

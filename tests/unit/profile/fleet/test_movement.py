@@ -12,7 +12,7 @@ def as_a_client_has_it(members):
     return Summary.model_validate_json(summarize_batch(merge("stacks", members)).model_dump_json())
 
 
-def test_the_one_that_stays_is_named():
+def test_the_unmoved_process_is_named():
     dumps = [
         as_a_client_has_it([dumped([app("step", line)], pid=1), dumped(LOAD_BATCH, pid=2)])
         for line in (5, 6, 5)
@@ -33,7 +33,7 @@ def test_in_a_hung_job_the_rare_place_comes_first():
     assert "and 59 more: waiting in all_reduce" in lines[2]
 
 
-def test_a_member_missing_from_a_dump_is_neither():
+def test_a_member_missing_from_a_dump_is_unknown():
     both = [dumped(LOAD_BATCH, pid=1), dumped(LOAD_BATCH, pid=2)]
     movement = unmoved([as_a_client_has_it(both), as_a_client_has_it(both[:1])])
     assert ([m.pid for m in movement.unmoved], movement.moved, [m.pid for m in movement.unknown]) == (
@@ -65,6 +65,6 @@ def test_names_are_safe_on_a_terminal():
 
 
 @pytest.mark.parametrize("profiles", [[dumped(LOAD_BATCH, pid=1)], [counted({"a": 1})] * 2])
-def test_it_takes_two_dumps(profiles):
-    with pytest.raises(FleetprofError, match="two or more"):
+def test_two_dumps_are_needed(profiles):
+    with pytest.raises(FleetprofError, match="Two or more"):
         unmoved([summarize(profile) for profile in profiles])
