@@ -2,7 +2,7 @@
 
 import { Problem, sleep } from "./api.js";
 import { button, element, fill, prose } from "./dom.js";
-import { printable } from "./words.js";
+import { printable } from "./text.js";
 
 const TOAST_SECONDS = 4;
 export const toasts = element("div", { class: "toasts", role: "status" });

@@ -6,7 +6,7 @@ import { action, toasts } from "./feedback.js";
 import { showKeys } from "./keys.js";
 import { signOut } from "./session.js";
 import { menu } from "./widgets.js";
-import { pairs } from "./words.js";
+import { pairs } from "./text.js";
 
 const THEME_KEY = "fleetprof.theme";
 const THEMES = { "": "Follow the system", light: "Light", dark: "Dark" };

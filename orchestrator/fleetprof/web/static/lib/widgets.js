@@ -1,7 +1,7 @@
 // Small pieces that several pages show.
 
 import { button, element } from "./dom.js";
-import { pairs, printable, relative, utc } from "./words.js";
+import { pairs, printable, relative, utc } from "./text.js";
 
 // Each has a shape and a word of its own, so that none rests on colour.
 const MARKS = {

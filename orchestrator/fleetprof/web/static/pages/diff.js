@@ -5,7 +5,7 @@ import { get } from "../lib/api.js";
 import { element, fill, input, link, muted } from "../lib/dom.js";
 import { emptyState, loading, report } from "../lib/feedback.js";
 import { actions, pageHead } from "../lib/widgets.js";
-import { DIFF_FORMATS, copyLink, exportMenu, mountViewer } from "./record/viewing.js";
+import { DIFF_FORMATS, copyLink, exportMenu, mountViewer } from "./record/result.js";
 
 export async function showDiff({ root, params, signal, setTitle }) {
   const { base, new: newer, max_regression, ...state } = params;

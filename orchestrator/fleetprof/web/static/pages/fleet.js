@@ -5,9 +5,9 @@ import { everything, get } from "../lib/api.js";
 import { button, checkbox, code, element, fill, input, isAimedAt, muted, option, prose } from "../lib/dom.js";
 import { action, emptyState, keepFresh, loading, warnings } from "../lib/feedback.js";
 import { pageHead } from "../lib/widgets.js";
-import { plural } from "../lib/words.js";
+import { plural } from "../lib/text.js";
 import { createCaptureForm } from "./fleet/capture-form.js";
-import { arrange, isOurs, matcher, SORTS } from "./fleet/finding.js";
+import { arrange, isOurs, matcher, SORTS } from "./fleet/search.js";
 import { createProcessTable } from "./fleet/process-table.js";
 
 // Every refresh asks every agent, so a large fleet is asked less often.

@@ -5,7 +5,7 @@ import { get } from "../lib/api.js";
 import { element, fill, isInUse, muted, refill } from "../lib/dom.js";
 import { keepFresh, problemBox } from "../lib/feedback.js";
 import { bar, pageHead, status } from "../lib/widgets.js";
-import { bytes, count, delay, plural, utc } from "../lib/words.js";
+import { bytes, count, delay, plural, utc } from "../lib/text.js";
 import { partsTable } from "./health/parts.js";
 import { sparkline } from "./health/sparkline.js";
 

@@ -19,11 +19,11 @@ import {
 } from "../lib/dom.js";
 import { action, emptyState, keepFresh, report } from "../lib/feedback.js";
 import { chips, pageHead, when } from "../lib/widgets.js";
-import { count, duration, kindName, printable, selectorText, shortCommand, utc } from "../lib/words.js";
+import { count, duration, kindName, printable, selectorText, shortCommand, utc } from "../lib/text.js";
 import { createFilters, sourcesFor } from "./history/filters.js";
 import { timeline } from "./history/timeline.js";
 import { pinButton } from "./record/actions.js";
-import { statusOf, targetOf } from "./record/describing.js";
+import { statusOf, targetOf } from "./record/description.js";
 
 const COLUMNS = [
   ["", "pick"],

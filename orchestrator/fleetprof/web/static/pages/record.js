@@ -5,13 +5,13 @@ import { Problem, call, get, sleep } from "../lib/api.js";
 import { checkbox, element, fill, input, link, muted, option } from "../lib/dom.js";
 import { action, emptyState, loading, problemBox, report, warnings } from "../lib/feedback.js";
 import { actions, chips, pageHead, when } from "../lib/widgets.js";
-import { pairs, parsePairs, printable } from "../lib/words.js";
+import { pairs, parsePairs, printable } from "../lib/text.js";
 import { recordActions } from "./record/actions.js";
-import { details, titleOf } from "./record/describing.js";
+import { details, titleOf } from "./record/description.js";
 import { showDoctor } from "./record/doctor.js";
 import { createMembers } from "./record/members.js";
 import { createProgress } from "./record/progress.js";
-import { mountViewer } from "./record/viewing.js";
+import { mountViewer } from "./record/result.js";
 
 const isFinal = (record) => Boolean(record.finished_at);
 

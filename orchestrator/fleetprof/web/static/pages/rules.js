@@ -5,7 +5,7 @@ import { call, everything } from "../lib/api.js";
 import { button, element, fill, isInUse, link, muted, prose, refill } from "../lib/dom.js";
 import { action, confirmed, emptyState, keepFresh, problemBox } from "../lib/feedback.js";
 import { actions, card, facts, pageHead, status, when } from "../lib/widgets.js";
-import { bytes, duration, kindName, plural, printable, selectorText } from "../lib/words.js";
+import { bytes, duration, kindName, plural, printable, selectorText } from "../lib/text.js";
 import { createRuleForm } from "./rules/rule-form.js";
 
 const REFRESH_SECONDS = 5;

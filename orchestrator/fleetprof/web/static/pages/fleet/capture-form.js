@@ -15,7 +15,7 @@ import {
   select,
 } from "../../lib/dom.js";
 import { action, confirmed, report } from "../../lib/feedback.js";
-import { KINDS, count, duration, pairs, parseDuration, parsePairs, plural } from "../../lib/words.js";
+import { KINDS, count, duration, pairs, parseDuration, parsePairs, plural } from "../../lib/text.js";
 import { showDoctor } from "../record/doctor.js";
 
 const SAMPLED = ["cpu", "wall", "gil"];

@@ -13,7 +13,7 @@ import {
   shortCommand,
   span,
   utc,
-} from "../../lib/words.js";
+} from "../../lib/text.js";
 
 const PAGE = 150;
 const DEEPEST_INDENT = 8;

@@ -2,7 +2,7 @@
 
 import { button, cell, element, muted, table } from "../../lib/dom.js";
 import { facts, status, when } from "../../lib/widgets.js";
-import { bytes, count, delay, printable, span } from "../../lib/words.js";
+import { bytes, count, delay, printable, span } from "../../lib/text.js";
 import { sparkline } from "./sparkline.js";
 
 const SERIES = {

@@ -2,7 +2,7 @@
 
 import { serverNow } from "../../lib/api.js";
 import { checkbox, element, input, option, select } from "../../lib/dom.js";
-import { KINDS, pairs, parseDuration, parsePairs } from "../../lib/words.js";
+import { KINDS, pairs, parseDuration, parsePairs } from "../../lib/text.js";
 
 const STATUSES = ["queued", "running", "finished", "failed", "cancelled"];
 const CHOICES = {

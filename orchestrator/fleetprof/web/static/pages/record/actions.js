@@ -5,8 +5,8 @@ import { Problem, call } from "../../lib/api.js";
 import { element } from "../../lib/dom.js";
 import { action, confirmed, toast } from "../../lib/feedback.js";
 import { actions } from "../../lib/widgets.js";
-import { plural } from "../../lib/words.js";
-import { MEMRAY_FORMATS, PROFILE_FORMATS, copyLink, exportMenu } from "./viewing.js";
+import { plural } from "../../lib/text.js";
+import { MEMRAY_FORMATS, PROFILE_FORMATS, copyLink, exportMenu } from "./result.js";
 
 /** `narrowing()` gives the parameters that the shown result was narrowed by. */
 export function recordActions(record, service, narrowing, onChange) {

@@ -4,7 +4,7 @@ import { get } from "../../lib/api.js";
 import { element, prose } from "../../lib/dom.js";
 import { dialog } from "../../lib/feedback.js";
 import { status } from "../../lib/widgets.js";
-import { printable } from "../../lib/words.js";
+import { printable } from "../../lib/text.js";
 
 export async function showDoctor({ node_id, pid }) {
   const { ok, checks } = await get("doctor", { node_id, pid });

@@ -5,8 +5,8 @@ import { get } from "../../lib/api.js";
 import { button, cell, element, fill, muted, prose, refill, table } from "../../lib/dom.js";
 import { action, report } from "../../lib/feedback.js";
 import { chips } from "../../lib/widgets.js";
-import { count, printable, shortCommand } from "../../lib/words.js";
-import { statusOf, targetOf } from "./describing.js";
+import { count, printable, shortCommand } from "../../lib/text.js";
+import { statusOf, targetOf } from "./description.js";
 
 const PAGE = 50;
 const COLUMNS = [["Status"], ["Process"], ["Command or failure", "wide"]];

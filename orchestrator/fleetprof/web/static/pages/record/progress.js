@@ -5,8 +5,8 @@ import { call, get } from "../../lib/api.js";
 import { element, fill } from "../../lib/dom.js";
 import { action, problemBox } from "../../lib/feedback.js";
 import { actions, bar, card, status } from "../../lib/widgets.js";
-import { count, duration, secondsSince } from "../../lib/words.js";
-import { copyLink } from "./viewing.js";
+import { count, duration, secondsSince } from "../../lib/text.js";
+import { copyLink } from "./result.js";
 
 const TICK_SECONDS = 0.2;
 // Past this, a queued capture is waiting for a reason, which the service's health may know.

@@ -4,7 +4,7 @@ import { call } from "../../lib/api.js";
 import { button, element, field, fill, input, select } from "../../lib/dom.js";
 import { report } from "../../lib/feedback.js";
 import { actions } from "../../lib/widgets.js";
-import { KINDS, parseDuration, parsePairs } from "../../lib/words.js";
+import { KINDS, parseDuration, parsePairs } from "../../lib/text.js";
 
 // Each condition's name, and its fields' labels and first values.
 const CONDITIONS = {

@@ -3,7 +3,7 @@
 import { idOf, isBatch, pageUrl } from "../../lib/address.js";
 import { code, element, link, muted } from "../../lib/dom.js";
 import { card, chips, facts, status, when } from "../../lib/widgets.js";
-import * as words from "../../lib/words.js";
+import * as words from "../../lib/text.js";
 
 const SWITCHES = ["native", "subprocesses", "locals", "leaks", "trace_python_allocators"];
 

@@ -1,6 +1,6 @@
 // Which processes a search means, and the order that they are listed in.
 
-import { pairs } from "../../lib/words.js";
+import { pairs } from "../../lib/text.js";
 
 export const SORTS = {
   cpu: (process) => process.cpu_share ?? 0,

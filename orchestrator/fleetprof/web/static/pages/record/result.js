@@ -5,7 +5,7 @@ import { apiUrl, get } from "../../lib/api.js";
 import { element, muted } from "../../lib/dom.js";
 import { action, copy } from "../../lib/feedback.js";
 import { menu } from "../../lib/widgets.js";
-import { kindName } from "../../lib/words.js";
+import { kindName } from "../../lib/text.js";
 
 const FORMATS = {
   html: "This viewer, in one file",
