@@ -20,8 +20,7 @@ from fleetprof.viewer import assets
 from support.browser import strict_page
 from support.fleet_profiles import counted, hung_job
 from support.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
-
-ROW_HEIGHT = 20
+from support.web import ROW_HEIGHT, click_box, position
 
 
 @pytest.fixture(scope="module")
@@ -48,14 +47,6 @@ def show_bytes(page, folder):
 @pytest.fixture
 def show(show_bytes):
     return lambda profile, fragment="": show_bytes(render("html", profile), fragment)
-
-
-def position(page, across, depth):
-    return {"x": page.locator("canvas").bounding_box()["width"] * across, "y": (depth + 0.5) * ROW_HEIGHT}
-
-
-def click_box(page, across, depth):
-    page.locator("canvas").click(position=position(page, across, depth))
 
 
 def tooltip_at(page, across, depth):
@@ -106,10 +97,10 @@ def test_thread_and_process_filters(page, show):
     show(shop(pids=(42, 50)))
     page.get_by_label("Thread").select_option("jobs")
     expect(table_names(page)).to_have_text(["loads", "sync"])
-    expect(page.get_by_role("status")).to_contain_text("0.60 s in all")
+    expect(page.get_by_role("status")).to_contain_text("0.60 s in total")
     page.get_by_label("Process").select_option(label="pid 50 on web-1 · 1.00 s")
     page.get_by_label("Thread").select_option("MainThread (50)")
-    expect(page.get_by_role("status")).to_contain_text("0.70 s in all")
+    expect(page.get_by_role("status")).to_contain_text("0.70 s in total")
 
 
 def test_inverted_time_order_and_hidden_libraries(page, show):
@@ -230,7 +221,7 @@ def test_an_idle_profile_says_what_to_do(page, show):
 
 def test_a_mangled_link_shows_the_whole_profile(page, show):
     show(shop(), "#zoom=9.9.9.9&view=x&process=7&thread=gone&selected=99&sort=constructor")
-    expect(page.get_by_role("status")).to_contain_text("1.00 s in all")
+    expect(page.get_by_role("status")).to_contain_text("1.00 s in total")
 
 
 @pytest.mark.parametrize("kind", ["cpu", "stacks"])
@@ -285,7 +276,7 @@ def test_a_batch_opens_on_its_answer_and_leads_to_the_odd_member(page, show_byte
     expect(page.get_by_label("Groups").locator("summary strong")).to_contain_text(
         ["load_batch", "all_reduce"]
     )
-    page.get_by_role("button", name="Show only it").click()
+    page.get_by_role("button", name="Show only this one").click()
     expect(page.get_by_label("Threads").locator(".fp-name")).to_have_text(
         ["SocketIO.readinto", "load_batch", "train"]
     )

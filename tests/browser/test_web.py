@@ -6,11 +6,12 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from fleetprof.common.amounts import parse_seconds
+from fleetprof.model.options import OPTIONS, Switches
 from support.service import ADMIN_TOKEN
-from support.web import click_box, follow, new_label, press, visit
+from support.web import NO_SUCH_PID, click_box, follow, new_label, press, visit
 
 HOSTILE = "<img src=x onerror=alert(1)>"
-NO_SUCH_PID = 2**31 - 1
 
 
 @pytest.fixture
@@ -101,12 +102,12 @@ def test_a_batch_puts_the_odd_process_on_top(visitor, start, label):
 
     follow(page, f"pid {ranks[2].pid} on alpha")
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Stacks of pid {ranks[2].pid} on alpha")
-    follow(page, "← Its batch")
+    follow(page, "← Back to the batch")
     ranks[0].kill()
     ranks[0].wait()
     follow(page, "Run again")
     expect(page.get_by_text("1 of that capture's 4 processes can't be found now")).to_be_visible()
-    expect(page.locator(".capture-who")).to_contain_text("3 processes")
+    expect(page.locator(".capture-targets")).to_contain_text("3 processes")
     expect(page.get_by_role("radio", name="Stacks")).to_be_checked()
 
 
@@ -214,7 +215,7 @@ def test_the_keyboard_is_enough_and_stopping_keeps_the_samples(visitor, service,
     page.keyboard.press("Space")
     page.keyboard.press("Enter")
     expect(page.get_by_text(re.compile("Capturing: about [1-9].* of 5 min"))).to_be_visible()
-    page.get_by_role("button", name="Stop and keep what it has").press("Enter")
+    page.get_by_role("button", name="Stop and keep the result").press("Enter")
     expect(page.locator(".facts")).to_contain_text("cancelled")
     record = service.final(page.url.rpartition("/")[2])
     assert (record["status"], record["pid"]) == ("cancelled", target.pid)
@@ -235,7 +236,7 @@ def test_the_fleet_is_a_tree_that_can_be_searched_and_sorted(visitor, start, lab
         page.get_by_label("Search processes").fill(f"{label} {search}")
         expect(listed).to_have_count(found)
     expect(page.get_by_text("No process matches")).to_be_visible()
-    expect(page.locator(".capture-who")).to_contain_text("(1 out of sight)")
+    expect(page.locator(".capture-targets")).to_contain_text("(1 hidden by the search)")
 
     page.get_by_label("Duration").fill("soon")
     press(page, "Profile")
@@ -330,7 +331,7 @@ def test_every_page_fits_a_phone_and_follows_the_theme(visitor, service, start, 
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
 
 
-def test_a_service_in_trouble_says_what_to_do(browser, own_service):
+def test_an_empty_or_failing_service_says_what_to_do(browser, own_service):
     service = own_service.start(worker=False, agent=False)
     with visit(browser, service) as visitor:
         page = visitor.enter()
@@ -339,7 +340,7 @@ def test_a_service_in_trouble_says_what_to_do(browser, own_service):
             follow(page, name)
             expect(page.locator(".empty")).to_contain_text(advice)
 
-        # Nothing dials it, since there is no worker.
+        # Nothing connects to this node, because there is no worker.
         node = {"instance": "one", "secret": "secret", "port": service.port}
         with service.http_as("test-agent-token") as agent:
             agent.put("/nodes/beta", json=node).raise_for_status()
@@ -362,3 +363,57 @@ def test_a_service_in_trouble_says_what_to_do(browser, own_service):
         expect(page.get_by_text("New captures are switched off")).to_be_visible()
         expect(page.get_by_role("button", name="Pin")).to_be_visible()
         expect(page.get_by_role("link", name="Run again")).to_have_count(0)
+
+
+def test_durations_are_parsed_as_in_python(visitor):
+    valid = ["90", "1.5", ".5", "5.", "500ms", "30 seconds", " 2 Min ", "1h30m", "1m30", "1d 2hrs 3m 4s 5ms"]
+    invalid = [
+        "",
+        "soon",
+        "s",
+        "-1",
+        "1e3",
+        "1 2",
+        "1 2s",
+        "5%",
+        "1w",
+        "1,5",
+        "1.2.3",
+        "1h and 2m",
+        "1 constructor",
+    ]
+
+    def in_python(text):
+        try:
+            return parse_seconds(text)
+        except ValueError:
+            return None
+
+    in_browser = visitor.enter("/rules").evaluate(
+        """async (texts) => {
+          const { parseDuration } = await import("./static/lib/text.js");
+          return texts.map((text) => { try { return parseDuration(text, "") } catch { return null } });
+        }""",
+        valid + invalid,
+    )
+    assert in_browser == list(map(in_python, valid + invalid))
+    assert [seconds is not None for seconds in in_browser] == [True] * len(valid) + [False] * len(invalid)
+
+
+def test_the_form_offers_each_kinds_options_and_run_again_keeps_them(visitor, service, start, label):
+    target = start("sleeper")
+    page = visitor.enter(f"/?q={label}")
+    choose(page, target)
+    press(page, "Options")
+    for kind in ("memory", "cpu", "stacks"):
+        page.locator(f"[name=kind][value={kind}]").check()
+        offered = [OPTIONS[name].label for name in Switches.model_fields if kind in OPTIONS[name].kinds]
+        expect(page.locator(".capture-options .option:visible")).to_have_text(offered)
+        expect(page.get_by_label(OPTIONS["rate"].label)).to_be_visible(visible=kind == "cpu")
+        expect(page.get_by_label("Duration")).to_be_visible(visible=kind != "stacks")
+
+    page.get_by_label(OPTIONS["locals"].label).check()
+    press(page, "Dump stacks")
+    expect(page.locator(".facts")).to_contain_text("Stacks, locals")
+    follow(page, "Run again")
+    expect(page.locator(".capture-options .option:has(:checked)")).to_have_text([OPTIONS["locals"].label])

@@ -1,4 +1,4 @@
-"""Sessions in a real browser: links, roles, other sites, and results that hold scripts."""
+"""Sessions in a real browser: links, roles, other sites, and results that contain scripts."""
 
 import json
 import subprocess
@@ -11,9 +11,8 @@ from playwright.sync_api import expect
 
 from support.browser import strict_page
 from support.processes import require_program
-from support.web import PATIENCE_SECONDS, follow, new_label, press, sign_in_link
+from support.web import NO_SUCH_PID, TIMEOUT_SECONDS, follow, new_label, press, sign_in_link
 
-NO_SUCH_PID = 2**31 - 1
 # What a script in a result could try. Each must be refused.
 REACH_FOR_THE_SESSION = """async (url) => {
   const call = () => fetch(url, {credentials: "include"});
@@ -135,7 +134,7 @@ def test_the_pages_work_under_a_proxys_prefix(browser, service, neighbour):
     root = f"{neighbour}tools"
     with strict_page(browser, f"{root}/") as page:
         page.goto(sign_in_link(service, f"/profiles/{id}").replace(service.url, root))
-        expect(page.get_by_role("alert")).to_contain_text("no_such_process", timeout=PATIENCE_SECONDS * 1000)
+        expect(page.get_by_role("alert")).to_contain_text("no_such_process", timeout=TIMEOUT_SECONDS * 1000)
         assert [cookie["path"] for cookie in page.context.cookies()] == ["/tools/api/v1"]
         follow(page, "History")
         expect(page).to_have_url(f"{root}/history")

@@ -1,14 +1,27 @@
-"""Real Chromium for tests, and pages that record what must not happen in them."""
+"""Real Chromium for tests, and pages that fail their test on errors and stray requests."""
 
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import Browser, Page, sync_playwright
 
-_QUIET = [
+from support.processes import require
+
+# Chromium uses only the last --disable-features, so this replaces Playwright's own list.
+_DISABLED_FEATURES = [
+    # Parts of the browser's own interface. Loading them doubles the CPU time of each new window.
+    *("InitialWebUI", "PreloadTopChromeWebUI", "WebUIOmniboxPopup", "WebUIOmniboxAimPopup"),
+    *("RenderDocument", "SpareRendererForSitePerProcess"),
+    # From Playwright's list: these use the network, change URLs or delay input.
+    *("AimEnabled", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints", "PreconnectToSearch"),
+    *("HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "LensOverlay", "PaintHolding"),
+]
+_FLAGS = [
+    f"--disable-features={','.join(_DISABLED_FEATURES)}",
+    "--disable-software-rasterizer",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",
@@ -22,14 +35,10 @@ _QUIET = [
 def chromium() -> Iterator[Browser]:
     """Hold this for one module at most: Playwright's event loop breaks `asyncio.run` while it is open."""
     path = os.environ.get("FLEETPROF_CHROMIUM") or shutil.which("chromium")
-    if not path:
-        reason = "Chromium is not on PATH; install it or set FLEETPROF_CHROMIUM"
-        if os.environ.get("CI") == "true":
-            pytest.fail(reason)
-        pytest.skip(reason)
+    require(path, "Chromium on PATH, or FLEETPROF_CHROMIUM")
     with (
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=path, args=_QUIET) as browser,
+        playwright.chromium.launch(executable_path=path, args=_FLAGS) as browser,
     ):
         yield browser
 
@@ -38,7 +47,7 @@ def chromium() -> Iterator[Browser]:
 def strict_page(browser: Browser, allowed_prefix: str, expected: Sequence[str] = ()) -> Iterator[Page]:
     """A page that fails its test on a console error, a dialog, or a request outside `allowed_prefix`.
 
-    Chromium logs every refused request as an error, so those that hold any of `expected` pass.
+    Chromium logs every refused request as an error, so errors with any text in `expected` are allowed.
     """
     problems: list[str] = []
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from itertools import groupby
 
+from fleetprof.model.kinds import KINDS
 from fleetprof.profile.model import Dump, Frame, Process, Profile, Run, Segment, StackTable, Thread
 
 STDLIB = "/usr/lib/python3.12"
 SITE = "/srv/venv/lib/python3.12/site-packages"
-UNITS = {"memory": "bytes", "stacks": "threads"}
 
 
 def app(function, line=1, root="/srv/app"):
@@ -16,7 +16,7 @@ def app(function, line=1, root="/srv/app"):
 
 def process(threads, *, kind="cpu", pid=1, elapsed=10.0, rate=100, labels=None, node="node-1", **fields):
     """`threads` maps a name to its runs, each `(frames, samples)`, or for memory `(frames, bytes)`."""
-    profile = Profile(kind=kind, unit=UNITS.get(kind, "seconds"), elapsed=elapsed)
+    profile = Profile(kind=kind, unit=KINDS[kind].unit, elapsed=elapsed)
     table = StackTable(profile)
     segment = Segment(mode="pausing", elapsed=elapsed, rate=rate, ticks=round(elapsed * rate))
     if kind == "memory":
@@ -47,7 +47,7 @@ def drawn(random, shares, samples=1000, **options):
 
 
 def in_order(random, shares, samples=1000, repeat=0.0, **options):
-    """As `drawn`, in time order. Each sample is just the last one again with the chance `repeat`."""
+    """Like `drawn`, in time order. Each sample repeats the previous one with probability `repeat`."""
     names = random.choices(list(shares), list(shares.values()), k=samples)
     for index in range(1, samples):
         if random.random() < repeat:
@@ -89,7 +89,7 @@ def hung_job(ranks=64, stuck=17):
 
 
 def idle_pool_worker(reads):
-    """The one that holds the queue's lock reads it, and the others wait for that lock."""
+    """The worker that holds the queue's lock reads the queue, and the others wait for that lock."""
     get = Frame("SimpleQueue.get", f"{STDLIB}/multiprocessing/queues.py", 365 if reads else 364)
     inner = Frame("SemLock.__enter__", f"{STDLIB}/multiprocessing/synchronize.py", 95)
     if reads:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from fleetprof.common.errors import Notice
 from fleetprof.formats.catalog import RENDERERS
 from fleetprof.formats.report import Report
+from fleetprof.model.kinds import KINDS
 from fleetprof.profile.model import Dump, Frame, Process, Profile, Run, Segment, StackTable, Thread
 
 MAIN = Frame("<module>", "/srv/shop/main.py", 3)
@@ -16,7 +17,7 @@ DEDUPE = Frame("dedupe", "/srv/shop/pricing.py", 7)
 SYNC = Frame("sync", "/srv/shop/jobs.py", 11)
 LOADS = Frame("loads", "/usr/lib/python3.12/json/__init__.py", 346)
 
-UNITS = {"cpu": "seconds", "wall": "seconds", "gil": "seconds", "memory": "bytes", "stacks": "threads"}
+UNITS = {name: kind.unit for name, kind in KINDS.items()}
 AWKWARD_NAMES = [
     "a;b 12",
     "\"double\" 'single' \\",
@@ -91,7 +92,7 @@ def deep(kind="cpu"):
 
 
 def named(name, kind="cpu"):
-    """`name` in every place where a target chooses the text, and through those in a finding."""
+    """A profile with `name` in every text that a target controls, and therefore also in a finding."""
     profile = build(kind, {name: [([MAIN, Frame(name, f"/{name}", 5)], 100, 1)]})
     process = profile.processes[0]
     process.command = process.node_id = process.python = name

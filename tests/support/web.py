@@ -9,8 +9,9 @@ from support.browser import strict_page
 from support.service import ADMIN_TOKEN
 
 # Long enough for a capture on a loaded machine.
-PATIENCE_SECONDS = 60
-_ROW_HEIGHT = 20
+TIMEOUT_SECONDS = 60
+ROW_HEIGHT = 20
+NO_SUCH_PID = 2**31 - 1
 
 
 def sign_in_link(service, path="/", token=ADMIN_TOKEN):
@@ -33,14 +34,14 @@ class Visitor:
 @contextmanager
 def visit(browser, service):
     expected = []
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    expect.set_options(timeout=TIMEOUT_SECONDS * 1000)
     with strict_page(browser, f"{service.url}/", expected) as page:
-        page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        page.set_default_timeout(TIMEOUT_SECONDS * 1000)
         yield Visitor(page, service, expected)
 
 
 def new_label():
-    """By which a test finds its own targets among all that run on the machine."""
+    """A unique label, so that a test can find its own targets among all processes on the machine."""
     return f"web={uuid.uuid4().hex[:8]}"
 
 
@@ -52,6 +53,10 @@ def follow(page, name):
     page.get_by_role("link", name=name, exact=True).click()
 
 
+def position(page, across, depth):
+    """A point in the flame graph: `across` is a share of its width, and `depth` is a row."""
+    return {"x": page.locator("canvas").bounding_box()["width"] * across, "y": (depth + 0.5) * ROW_HEIGHT}
+
+
 def click_box(page, across, depth):
-    canvas = page.locator("canvas")
-    canvas.click(position={"x": canvas.bounding_box()["width"] * across, "y": (depth + 0.5) * _ROW_HEIGHT})
+    page.locator("canvas").click(position=position(page, across, depth))

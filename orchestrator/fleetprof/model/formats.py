@@ -1,5 +1,6 @@
 """The formats of a result. The table is here, apart from the renderers, because the client needs it too."""
 
+from functools import partial
 from os import PathLike
 from pathlib import PurePath
 from typing import NamedTuple
@@ -19,6 +20,8 @@ class Format(NamedTuple):
     media_type: str
     # The first is the preferred one.
     extensions: tuple[str, ...]
+    # Describes it in the web pages' Download menu. A format without a label is not listed there.
+    label: str
     # Whether a diff has this format too.
     diff: bool = False
     kinds: tuple[str, ...] = tuple(KINDS)
@@ -36,22 +39,23 @@ class Format(NamedTuple):
         return self.media_type == _BINARY
 
 
-# Each but the attachments is rendered by the module of its name in `fleetprof.formats`.
+_memray_format = partial(Format, kinds=TRACED_KINDS, attachment=True)
+
+# In the order of the Download menu. Each format that is not an attachment is rendered by the module of the
+# same name in `fleetprof.formats`.
 FORMATS = {
-    "summary": Format(_JSON, (".summary.json",), diff=True),
-    "text": Format(_TEXT, (".txt",), diff=True),
-    "markdown": Format("text/markdown; charset=utf-8", (".md",), diff=True),
-    "speedscope": Format(_JSON, (".speedscope.json", ".speedscope", ".json")),
-    "collapsed": Format(_TEXT, (".collapsed", ".folded")),
-    "pprof": Format(_BINARY, (".pb.gz", ".pprof")),
-    "svg": Format("image/svg+xml", (".svg",), diff=True),
-    "html": Format(_HTML, (".html", ".htm"), diff=True),
-    "viewer": Format(_JSON, (".viewer.json",), diff=True),
-    "memray": Format(_BINARY, (".bin", ".memray"), kinds=TRACED_KINDS, attachment=True),
-    "memray-flamegraph": Format(
-        _HTML, (".flamegraph.html",), kinds=TRACED_KINDS, attachment=True, by_extension=False
-    ),
-    "memray-table": Format(_HTML, (".table.html",), kinds=TRACED_KINDS, attachment=True, by_extension=False),
+    "html": Format(_HTML, (".html", ".htm"), "This viewer, in one file", diff=True),
+    "svg": Format("image/svg+xml", (".svg",), "A flame graph", diff=True),
+    "speedscope": Format(_JSON, (".speedscope.json", ".speedscope", ".json"), "For speedscope"),
+    "pprof": Format(_BINARY, (".pb.gz", ".pprof"), "For go tool pprof"),
+    "collapsed": Format(_TEXT, (".collapsed", ".folded"), "For flamegraph.pl"),
+    "markdown": Format("text/markdown; charset=utf-8", (".md",), "For a chat or ticket", diff=True),
+    "text": Format(_TEXT, (".txt",), "As the terminal shows it", diff=True),
+    "summary": Format(_JSON, (".summary.json",), "JSON", diff=True),
+    "viewer": Format(_JSON, (".viewer.json",), "", diff=True),
+    "memray": _memray_format(_BINARY, (".bin", ".memray"), "The raw capture"),
+    "memray-flamegraph": _memray_format(_HTML, (".flamegraph.html",), "In a new tab", by_extension=False),
+    "memray-table": _memray_format(_HTML, (".table.html",), "In a new tab", by_extension=False),
 }
 _FORMAT_OF_EXTENSION = {
     extension: name

@@ -1,9 +1,9 @@
-"""The viewer's script and style sheet, each joined from its files, to be inlined or served."""
+"""The viewer's script and style sheet. Each is concatenated from its files, to be inlined or served."""
 
 from functools import cache
 from importlib.resources import files
 
-# Each script uses only those before it.
+# Each script has its own scope, and shares what it defines through `viewer`. It may use only earlier scripts.
 _SCRIPTS = (
     "dom.js",
     "model/format.js",
@@ -37,11 +37,10 @@ _STYLESHEETS = (
 
 @cache
 def read(name: str) -> str:
-    return (
-        files("fleetprof.viewer")
-        .joinpath("styles" if name.endswith(".css") else "scripts", name)
-        .read_text(encoding="utf-8")
-    )
+    if name.endswith(".css"):
+        return (files("fleetprof.viewer") / "styles" / name).read_text(encoding="utf-8")
+    source = (files("fleetprof.viewer") / "scripts" / name).read_text(encoding="utf-8")
+    return f'(function (viewer) {{\n"use strict";\n{source}}})((globalThis.FleetprofViewer ??= {{}}));\n'
 
 
 def script() -> str:
@@ -50,5 +49,5 @@ def script() -> str:
 
 
 def stylesheet() -> str:
-    """Styles nothing outside the element that the viewer is mounted in."""
+    """Affects only the element that the viewer is mounted in."""
     return "\n".join(map(read, _STYLESHEETS))

@@ -1,4 +1,4 @@
-"""What is served: the files under static/, the viewer that the html export has too, and the document."""
+"""The served files: those under static/, the viewer, the generated tables, and the HTML document."""
 
 import gzip
 import hashlib
@@ -10,6 +10,7 @@ from importlib.resources.abc import Traversable
 from pathlib import PurePosixPath
 
 from fleetprof.viewer import assets as viewer
+from fleetprof.web.tables import tables_module
 
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".html": "text/html"}
 
@@ -38,18 +39,19 @@ def _sources(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]
 
 @cache
 def static_files() -> dict[str, File]:
-    """By their names under /static. Requests are looked up here, and never reach the file system."""
+    """Keyed by path under /static. Requests are looked up here, so they never reach the file system."""
     sources = dict(_sources(files("fleetprof.web") / "static"))
     styles = [sources.pop(name) for name in list(sources) if name.endswith(".css")]
     # One request for all styles, with the viewer's first so that the pages' own override them.
     sources |= {"viewer.js": viewer.script(), "styles.css": "\n".join([viewer.stylesheet(), *styles])}
+    sources["lib/tables.js"] = tables_module()
     return {name: _file(name, text) for name, text in sources.items()}
 
 
 @cache
 def document(depth: int) -> File:
-    """For a page `depth` folders down. All its addresses are relative, so a proxy may add a prefix."""
-    # Preloading fetches the modules at once instead of import by import.
+    """The document for a URL `depth` folders deep. Its links are relative, so a proxy may add a prefix."""
+    # Preloading fetches the modules in parallel, instead of one import at a time.
     modules = [name for name in static_files() if name.endswith(".js") and name != "viewer.js"]
     links = "\n".join(f'<link rel="modulepreload" href="static/{name}">' for name in modules)
     template = (files("fleetprof.web") / "document.html").read_text(encoding="utf-8")

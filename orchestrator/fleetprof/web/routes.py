@@ -1,4 +1,4 @@
-"""The pages' addresses. They need no token, since the document and its files hold no data."""
+"""The routes of the pages. They need no token, because the document and its files hold no data."""
 
 from fastapi import APIRouter, Request
 from starlette.exceptions import HTTPException
@@ -10,13 +10,13 @@ from fleetprof.web.files import File, document, static_files
 PAGES = ("/", "/history", "/diff", "/rules", "/health", "/profiles/{id}", "/batches/{id}")
 
 _HEADERS = {
-    # Trusted Types with no policy: the browser refuses to make markup of any string.
+    # Trusted Types with no policy: the browser refuses to parse any string as HTML.
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
         "base-uri 'self'; form-action 'none'; frame-ancestors 'none'; "
         "require-trusted-types-for 'script'; trusted-types 'none'"
     ),
-    # Checked on each load, so that an upgrade never leaves a browser with a mix of versions.
+    # Revalidated on each load, so that an upgrade never leaves a browser with a mix of versions.
     "Cache-Control": "no-cache",
     "Vary": "Accept-Encoding",
 }

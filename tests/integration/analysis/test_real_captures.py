@@ -1,4 +1,4 @@
-"""Merging, outliers and diffs on what a real agent captures, on however crowded a machine."""
+"""Merges, outliers and diffs of real captures. The tests must pass on a crowded machine too."""
 
 import subprocess
 from statistics import median
@@ -28,16 +28,20 @@ def capture_together(agent, kind, replicas, duration=1.0):
     return [agent.collect(*call).profile for call in calls]
 
 
+def independent_samples(profile):
+    return sum(run.samples for run in profile.totals()) / variance_inflation(profile, profile.processes[0])
+
+
 def sample_until_enough(agent, replicas):
-    """On a loaded machine samples repeat each other, so it takes longer to get as many that count."""
+    """On a crowded machine samples repeat each other, so it takes longer to get enough independent ones."""
     duration = 3.0
     while True:
         profiles = capture_together(agent, "cpu", replicas, duration)
-        worth = median(sum(run.samples for run in p.totals()) / variance_inflation(p, p.processes[0]) for p in profiles)
-        if worth >= 60:
+        independent = median(map(independent_samples, profiles))
+        if independent >= 60:
             return profiles
-        assert duration < 60, f"{duration} s gave only {worth} independent samples"
-        duration = min(60, duration * 90 / max(worth, 1))
+        assert duration < 60, f"{duration} s gave only {independent} independent samples"
+        duration = min(60, duration * 90 / max(independent, 1))
 
 
 def dump_once_settled(agent, replicas):
@@ -48,18 +52,21 @@ def dump_once_settled(agent, replicas):
     return wait_for(dump, "every replica to wait")
 
 
-@pytest.fixture(scope="module")
-def captured():
+@pytest.fixture(scope="module", params=[4, pytest.param(8, marks=pytest.mark.long)])
+def captured(request):
+    """The parameter is the number of equal busy replicas. Twice as many others wait."""
+    size = request.param
     with Processes() as processes, LoneAgent(processes, stderr=subprocess.DEVNULL) as agent:
-        waiting = start(processes, *["waits"] * 15, "stuck")
-        busy = start(processes, *["plain"] * 8, "extra", "slowed", "slowed")
+        waiting = start(processes, *["waits"] * (2 * size - 1), "stuck")
+        busy = start(processes, *["plain"] * size, "extra", "slowed", "slowed")
         profiles = sample_until_enough(agent, busy)
         for replica in busy:
             processes.end(replica)
         return SimpleNamespace(
-            equal=profiles[:8],
-            extra=profiles[8],
-            slowed=profiles[9:],
+            size=size,
+            equal=profiles[:size],
+            extra=profiles[size],
+            slowed=profiles[size + 1 :],
             dumps=[dump_once_settled(agent, waiting) for _ in range(2)],
             stuck_pid=waiting[-1].pid,
         )
@@ -67,24 +74,22 @@ def captured():
 
 def test_equal_busy_replicas_have_no_outlier(captured):
     summary = summarize_batch(merge("cpu", captured.equal))
-    assert summary.headline == "None of the 8 processes stands out from its peers."
+    assert summary.headline == f"None of the {captured.size} processes stands out from its peers."
 
 
 def test_an_extra_hot_path_is_found(captured):
-    (outlier,) = summarize_batch(merge("cpu", [*captured.equal[:7], captured.extra])).outliers
+    (outlier,) = summarize_batch(merge("cpu", [*captured.equal[1:], captured.extra])).outliers
     assert (outlier.pid, outlier.function) == (captured.extra.processes[0].pid, "recompute_cache")
 
 
 def test_equal_code_passes_and_slowed_code_regresses(captured):
-    base, equal, slowed = (
-        merge("cpu", each) for each in (captured.equal[:4], captured.equal[4:], captured.slowed)
-    )
-    assert diff(base, equal).verdict == "pass"
-    regression = diff(base, slowed)
+    halves = merge("cpu", captured.equal[::2]), merge("cpu", captured.equal[1::2])
+    assert diff(*halves).verdict == "pass"
+    regression = diff(merge("cpu", captured.equal), merge("cpu", captured.slowed))
     assert (regression.verdict, regression.changes[0].function) == ("regressed", "parse")
 
 
-def test_the_stuck_one_of_sixteen_is_named(captured):
-    headline = captured.dumps[0].headline
-    assert headline == f"15 wait in all_reduce; pid {captured.stuck_pid} on lone is in load_batch."
-    assert len(unmoved(captured.dumps).unmoved) == 16
+def test_the_stuck_process_is_named(captured):
+    total, stuck = 2 * captured.size, f"pid {captured.stuck_pid} on lone"
+    assert captured.dumps[0].headline == f"{total - 1} wait in all_reduce; {stuck} is in load_batch."
+    assert len(unmoved(captured.dumps).unmoved) == total

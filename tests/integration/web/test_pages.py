@@ -1,4 +1,4 @@
-"""What the pages' addresses serve, before any script runs."""
+"""The pages' routes and static files, tested without a browser."""
 
 import re
 from urllib.parse import urljoin
@@ -29,7 +29,7 @@ def test_a_page_finds_its_files_under_any_prefix(service, anyone, page):
     assert all(file.startswith("static/") for file in files)
 
 
-def test_the_viewer_is_the_exports(service, anyone):
+def test_the_viewer_is_the_same_as_in_the_html_format(service, anyone):
     assert anyone.get(f"{service.url}/static/viewer.js").text == assets.script()
 
 

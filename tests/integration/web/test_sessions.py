@@ -36,7 +36,7 @@ def token(service):
 
 
 def sign_in(browser, authorization=f"Bearer {ADMIN_TOKEN}", **headers):
-    """The header that changes need."""
+    """Returns the header that requests need in order to change anything."""
     reply = browser.post("/session", headers={"Authorization": authorization, **headers})
     assert reply.status_code == 201, reply.text
     return {"X-Session-Key": reply.json()["key"]}
@@ -64,7 +64,7 @@ def test_the_cookie_is_hidden_from_scripts_and_other_sites(service, browser):
     ("origin", "port", "secure"),
     [("https://prof.example", 443, True), ("http://localhost:9", 9, False), ("http://[", 80, False)],
 )
-def test_the_cookie_suits_the_address_that_the_browser_sees(browser, origin, port, secure):
+def test_the_cookie_matches_the_address_that_the_browser_sees(browser, origin, port, secure):
     reply = browser.post("/session", headers={"Authorization": f"Bearer {ADMIN_TOKEN}", "Origin": origin})
     assert reply.headers["set-cookie"].startswith(f"fleetprof_session_{port}=")
     assert ("; Secure" in reply.headers["set-cookie"]) == secure
@@ -103,7 +103,7 @@ def test_a_link_expires(service, browser):
     assert 200 < service.redis.ttl(keys.SIGN_IN_LINK + digest(usual)) <= 300
 
 
-def test_a_token_has_only_so_many_links(service, token):
+def test_a_tokens_links_are_limited(service, token):
     with service.http_as(token[1]) as owner:
         first = keys.SIGN_IN_LINK + digest(new_code(owner))
         listed = f"{keys.SIGN_IN_LINK}of:{digest(token[1])}"
@@ -119,7 +119,7 @@ def test_only_a_readers_token_signs_in(browser, secret, status):
     assert (reply.status_code, "set-cookie" in reply.headers) == (status, False)
 
 
-def test_a_change_needs_the_key_whatever_the_body_is_called(service, browser, token):
+def test_a_change_needs_the_key_for_any_content_type(service, browser, token):
     name, secret = token
     key = sign_in(browser, f"Bearer {secret}")
     for media_type in ("text/plain", "application/x-www-form-urlencoded", "application/json"):
@@ -133,7 +133,7 @@ def test_a_change_needs_the_key_whatever_the_body_is_called(service, browser, to
     assert len(submitted_by(service, name)) == 1
 
 
-def test_the_key_is_nothing_without_the_cookie(browser):
+def test_the_key_is_refused_without_the_cookie(browser):
     key = sign_in(browser)
     browser.cookies.clear()
     assert browser.get("/service", headers=key).status_code == 401
@@ -147,7 +147,7 @@ def test_other_sites_cant_even_read(browser, site, status):
     assert browser.get("/service", headers={"Sec-Fetch-Site": site}).status_code == status
 
 
-def test_other_sites_get_no_leave_to_send_the_key(service, browser):
+def test_cors_does_not_let_other_sites_send_the_key(service, browser):
     asked = {"Origin": "http://127.0.0.1:9", "Access-Control-Request-Method": "POST"}
     for path in ("/session", "/profiles"):
         reply = browser.options(path, headers=asked)
@@ -186,7 +186,7 @@ def test_revoking_a_token_ends_its_sessions_and_links(service, browser, token):
     with service.http_as(secret) as owner:
         code = new_code(owner)
     service.http.delete(f"/tokens/{name}").raise_for_status()
-    # Nor does a new token of the same name bring them back.
+    # A new token with the same name must not restore them.
     service.new_token(name, "profile")
     assert "revoked" in browser.get("/service").json()["detail"]
     assert browser.post("/session", headers={"Authorization": f"Link {code}"}).status_code == 401
@@ -203,7 +203,7 @@ def test_signing_out_or_in_again_ends_the_session_itself(browser):
         assert browser.get("/service", headers={"Cookie": cookie}).status_code == 401
 
 
-def test_a_token_outranks_the_cookie_and_a_proxys_password_does_not(browser, token):
+def test_a_token_overrides_the_cookie_and_a_proxys_password_does_not(browser, token):
     sign_in(browser)
     as_token = browser.get("/service", headers={"Authorization": f"Bearer {token[1]}"})
     assert as_token.json()["token"]["name"] == token[0]
@@ -250,7 +250,7 @@ def test_open_prints_a_link_to_the_record(service, browser):
 
 
 @pytest.mark.parametrize("terminal", [True, False])
-def test_a_start_prints_its_link_only_to_a_terminal(service, processes, browser, terminal):
+def test_up_prints_its_link_only_to_a_terminal(service, processes, browser, terminal):
     program = (
         "import sys; from fleetprof.cli.commands.open import *; announce_web_page(Address(*sys.argv[1:]))"
     )

@@ -1,4 +1,4 @@
-from fleetprof.profile.model import NO_FRAME, Profile, Run, StackTable, add_up
+from fleetprof.profile.model import NO_FRAME, Process, Profile, Run, StackTable, add_up
 from support.profiles import CHECKOUT, MAIN, shop
 
 

@@ -34,9 +34,8 @@ def diff(
     before, after = side_stats(base, new)
     significance = Significance(before, after)
     functions = sorted(before.weights.keys() | after.weights.keys())
-    changes = [
-        _change(before, after, function, function in significance.changed, limit) for function in functions
-    ]
+    changed = significance.changed
+    changes = [_change(before, after, function, function in changed, limit) for function in functions]
     changes.sort(key=lambda each: (not each.regressed, not each.significant, -abs(each.points), -each.points))
     result = Diff(
         verdict="",
@@ -49,7 +48,7 @@ def diff(
         total_points=_points(before, after, before.total, after.total),
         total_significant=significance.total_changed,
         functions=len(functions),
-        changes=changes[: len(significance.changed) + _MAX_INSIGNIFICANT_CHANGES],
+        changes=changes[: len(changed) + _MAX_INSIGNIFICANT_CHANGES],
         warnings=list(_warnings(before, after, significance.has_unconfirmed)),
     )
     result.verdict, result.detail = decide(result, min(before.ticks, after.ticks))
@@ -79,9 +78,8 @@ def _change(base: SideStats, new: SideStats, function: Function, significant: bo
     frame = new.hottest_frames.get(function) or base.hottest_frames[function]
     points = _points(base, new, before, after)
     # Faster code spends more time waiting for work. That growth is not a regression.
-    gated = _points(
-        base, new, before - base.idle_weights.get(function, 0.0), after - new.idle_weights.get(function, 0.0)
-    )
+    idle_before, idle_after = (side.idle_weights.get(function, 0.0) for side in (base, new))
+    gated = _points(base, new, before - idle_before, after - idle_after)
     return Change(
         **frame._asdict(),
         application=is_application(frame.file),

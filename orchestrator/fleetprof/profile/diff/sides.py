@@ -1,6 +1,7 @@
 """The statistics of one side of a diff: weights by function, and how many samples support them."""
 
 from collections import defaultdict
+from statistics import fmean
 
 from fleetprof.profile.frames.same_code import CodeIndex, Function
 from fleetprof.profile.frames.waits import awaits_work
@@ -54,8 +55,8 @@ class SideStats:
     def value(self, weight: float) -> float:
         return weight / self.exposure if self.exposure else 0.0
 
-    def effective_samples(self, weight: float) -> float:
-        """The number of independent samples that a weight represents."""
+    def sample_count(self, weight: float) -> float:
+        """The effective sample count: how many independent samples a weight represents."""
         return weight / self._independent_weight if self._independent_weight else 0.0
 
     def _sample_weight(self) -> float:
@@ -66,13 +67,10 @@ class SideStats:
         return sum(run.weight**2 / max(run.samples, 1) for run in runs) / self.total
 
     def _variance_inflation(self) -> float:
-        totals = [(process, process.total) for process in self.profile.processes]
-        overall = sum(total for _, total in totals)
-        return (
-            sum(variance_inflation(self.profile, p) * total for p, total in totals) / overall
-            if overall
-            else 1.0
-        )
+        """The mean over the processes, weighted by their totals."""
+        totals = [process.total for process in self.profile.processes]
+        inflations = [variance_inflation(self.profile, process) for process in self.profile.processes]
+        return fmean(inflations, totals) if any(totals) else 1.0
 
     def _kernel_totals(self) -> tuple[float, float] | None:
         """The kernel's counts in seconds: running, and running or waiting for a core."""

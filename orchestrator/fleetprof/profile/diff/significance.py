@@ -52,7 +52,7 @@ class Significance:
         self.has_unconfirmed = (self.changed, self.total_changed) != (candidates, total_is_candidate)
 
     def resolution(self) -> float | None:
-        samples = [side.effective_samples(side.scale) for side in (self._base, self._new)]
+        samples = [side.sample_count(side.scale) for side in (self._base, self._new)]
         if not self._sampled or not all(samples):
             return None
         deviation = sqrt(_HOT_SHARE * (1 - _HOT_SHARE) * sum(1 / count for count in samples))
@@ -62,7 +62,7 @@ class Significance:
         p_values = {
             function: self._p_value(before, after)
             for function, (before, after) in weights.items()
-            if self._base.effective_samples(before) + self._new.effective_samples(after) >= _MIN_TESTED
+            if self._base.sample_count(before) + self._new.sample_count(after) >= _MIN_TESTED
         }
         self._alpha = min(_ALPHA_EACH, _ALPHA / max(len(p_values), 1))
         threshold = min(_ALPHA_EACH, holm_threshold(list(p_values.values()), _ALPHA))
@@ -72,11 +72,8 @@ class Significance:
         """Each tick is a trial for each thread that could have been in the function."""
         base, new = self._base, self._new
         threads = max(base.threads, new.threads)
-        trials = (
-            base.effective_samples(threads * base.exposure),
-            new.effective_samples(threads * new.exposure),
-        )
-        return p_value(base.effective_samples(before), trials[0], new.effective_samples(after), trials[1])
+        trials = (base.sample_count(threads * base.exposure), new.sample_count(threads * new.exposure))
+        return p_value(base.sample_count(before), trials[0], new.sample_count(after), trials[1])
 
     def _is_large(self, before: float, after: float) -> bool:
         unit = self._base.profile.unit
@@ -101,10 +98,10 @@ class Significance:
             return False
         shares = before / base.total, after / new.total
         counts = (
-            base.effective_samples(before),
-            base.effective_samples(base.total),
-            new.effective_samples(after),
-            new.effective_samples(new.total),
+            base.sample_count(before),
+            base.sample_count(base.total),
+            new.sample_count(after),
+            new.sample_count(new.total),
         )
         if (shares[1] > shares[0]) == grew and p_value(*counts) <= _ALPHA_CONFIRMING:
             return True

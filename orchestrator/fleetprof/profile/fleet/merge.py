@@ -92,16 +92,15 @@ class Merger:
             frame_numbers[index] = self._table.frame(Frame(function, files[function, file], line))
 
         @cache
-        def renumber(stack: int, keep_all_frames: bool = False) -> int:
-            return self._stack(tuple(map(frame_numbers.__getitem__, profile.stacks[stack])), keep_all_frames)
+        def renumber(stack: int, uncut: bool = False) -> int:
+            return self._stack(tuple(map(frame_numbers.__getitem__, profile.stacks[stack])), uncut)
 
         threads = [
             self._thread(thread, runs, renumber, frame_numbers)
             for thread, runs in zip(process.threads, added_up, strict=True)
         ]
-        kept = process.model_copy(
-            update={"threads": threads, "variance_inflation": variance_inflation(profile, process)}
-        )
+        kept = process.model_copy(update={"threads": threads})
+        kept.variance_inflation = variance_inflation(profile, process)
         self._samples += sum(run.samples for thread in threads for run in thread.runs)
         size = sum(len(thread.runs) for thread in threads)
         # A dump has one stack for each thread, and its groups need them all.
@@ -114,8 +113,8 @@ class Merger:
     def _thread(
         self, thread: Thread, runs: list[Run], renumber: Callable[[int, bool], int], frames: dict[int, int]
     ) -> Thread:
-        keep_all_frames = self._merged.kind in DUMP_KINDS
-        runs = [Run(renumber(stack, keep_all_frames), samples, weight) for stack, samples, weight in runs]
+        uncut = self._merged.kind in DUMP_KINDS
+        runs = [Run(renumber(stack, uncut), samples, weight) for stack, samples, weight in runs]
         collided = len({run.stack for run in runs}) < len(runs)
         kept = thread.model_copy(update={"runs": add_up(runs) if collided else runs})
         if thread.dump:
@@ -124,12 +123,8 @@ class Merger:
             kept.lock_frame = frames[thread.lock_frame]
         return kept
 
-    def _stack(self, frames: tuple[int, ...], keep_all_frames: bool) -> int:
-        if (
-            not keep_all_frames
-            and len(self._merged.stacks) >= self._max_stacks
-            and not self._table.has(frames)
-        ):
+    def _stack(self, frames: tuple[int, ...], uncut: bool) -> int:
+        if not uncut and len(self._merged.stacks) >= self._max_stacks and not self._table.has(frames):
             # Keep the innermost frame, so that self values stay exact, and its caller in the application.
             self._shortened = True
             callers = (index for index in frames[-2::-1] if is_application(self._merged.frames[index].file))

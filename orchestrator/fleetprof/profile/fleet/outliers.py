@@ -164,13 +164,11 @@ def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_
             for run in runs:
                 own[run.stack] += run.samples
             frame = representative_frame(profile.frames_of(own.most_common(1)[0][0]), 0)
-            detail = (
-                f"is busy in {describe_frame(frame)}: it ran {high:.0%} of the time, and its peers {low:.0%}."
-            )
+            state, ran, peers_ran = f"is busy in {describe_frame(frame)}", high, low
         else:
             frame = representative_frame(profile.frames_of(dumps[0].stack), 0) if dumps else NO_FRAME
-            where = f" in {describe_frame(frame)}" if dumps else ""
-            detail = f"is idle{where}: it ran {low:.0%} of the time, and its peers {high:.0%}."
+            state, ran, peers_ran = f"is idle in {describe_frame(frame)}" if dumps else "is idle", low, high
+        detail = f"{state}: it ran {ran:.0%} of the time, and its peers {peers_ran:.0%}."
         yield member, _outlier(member, frame, 1 - low / high, detail)
 
 

@@ -43,7 +43,7 @@ class CodeIndex:
     def _join_moved(self, lines: dict[Function, int], joined: dict[Function, str]) -> None:
         taken = set(joined)
         file_pairs = {(file, file) for _, file in joined}
-        matched_folders = {(_parts(file)[:-1],) * 2 for file, _ in file_pairs if is_application(file)}
+        matched = {(_parts(file)[:-1],) * 2 for file, _ in file_pairs if is_application(file)}
         named_files = {file for name, file in lines if not name.startswith("<")}
         candidates = [
             (shared, name, file, known)
@@ -61,9 +61,9 @@ class CodeIndex:
                 anonymous = name.startswith("<") and shared == 1 and file in named_files
                 if anonymous and lines[name, file] != self._first_lines[name, known]:
                     continue
-                if _in_sibling_folders(_parts(file), _parts(known), shared, matched_folders):
+                if _in_sibling_folders(_parts(file), _parts(known), shared, matched):
                     continue
-                matched_folders.add((_parts(file)[:-1], _parts(known)[:-1]))
+                matched.add((_parts(file)[:-1], _parts(known)[:-1]))
             joined[name, file] = known
             taken.add((name, known))
             file_pairs.add((file, known))
@@ -96,14 +96,12 @@ def _shared_tail(file: str, known: str) -> int:
     return shared if not imported or shared >= max(2, len(_parts(imported[0]))) else 0
 
 
-def _in_sibling_folders(
-    file: Parts, known: Parts, shared: int, matched_folders: Iterable[tuple[Parts, ...]]
-) -> bool:
+def _in_sibling_folders(file: Parts, known: Parts, shared: int, matched: Iterable[tuple[Parts, ...]]) -> bool:
     """Whether earlier matches show that the files are in different folders of one tree."""
     differing = [path[-shared - 1] for path in (file, known) if len(path) > shared]
     if len(differing) < 2 or not all(map(str.isidentifier, differing)):
         return False
-    for folder, known_folder in matched_folders:
+    for folder, known_folder in matched:
         depth, known_depth = _common_length(file, folder), _common_length(known, known_folder)
         same_tree = min(depth, known_depth) > 1 and folder[depth:] == known_folder[known_depth:]
         if same_tree and file[depth:] != known[known_depth:]:

@@ -43,11 +43,8 @@ def findings_of(profile: Profile, top: Sequence[TopFunction]) -> list[Finding]:
 
 def _called_from(function: TopFunction) -> str:
     """For a library function, a clause that names its caller in the application."""
-    return (
-        f", called from {describe_frame(function.caller)}"
-        if function.caller and not function.application
-        else ""
-    )
+    caller = None if function.application else function.caller
+    return f", called from {describe_frame(caller)}" if caller else ""
 
 
 def _is_idle(process: Process) -> bool:
@@ -132,9 +129,7 @@ def _gil_contention(profile: Profile) -> Iterator[Finding]:
         return
     waiting, process = max(contended, key=lambda pair: pair[0])
     waiters = sorted((t for t in process.threads if t.readings.get("gil")), key=lambda t: -_share(t, "gil"))
-    others = (
-        f" The same happens in {plural(len(contended) - 1, 'other process')}." if len(contended) > 1 else ""
-    )
+    others = f" This is also true of {plural(len(contended) - 1, 'other process')}." if contended[1:] else ""
     yield Finding(
         code=FindingCode.GIL_CONTENTION,
         detail=f"Threads of pid {process.pid} compete for the GIL: on average {waiting:.1f} were waiting for "
@@ -185,9 +180,8 @@ def _lock_waits(profile: Profile) -> Iterator[Finding]:
             "threads": [{"pid": p.pid, "thread_id": t.thread_id, "name": t.name} for p, t in waiters[:100]],
         }
         if profile.kind in DUMP_KINDS:
-            detail = (
-                f"{subject} {'waits' if len(waiters) == 1 else 'wait'} for a lock in {describe_frame(frame)}."
-            )
+            verb = "waits" if len(waiters) == 1 else "wait"
+            detail = f"{subject} {verb} for a lock in {describe_frame(frame)}."
         else:
             share = sum(_share(thread, "lock") for _, thread in waiters) / len(waiters)
             evidence["waiting_share"] = round(share, 2)
@@ -204,9 +198,8 @@ def _hot_function(profile: Profile, top: Sequence[TopFunction]) -> Iterator[Find
     heavy = hottest.self_value >= _HOT_CPU * profile.elapsed
     if samples < _MIN_SAMPLES or hottest.self_share < _HOT_SHARE or not heavy:
         return
-    detail = (
-        f"{describe_frame(hottest)} takes {hottest.self_share:.0%} of the {KINDS[profile.kind].label} time"
-    )
+    label = KINDS[profile.kind].label
+    detail = f"{describe_frame(hottest)} takes {hottest.self_share:.0%} of the {label} time"
     detail += _called_from(hottest)
     if any(warning.code == WarningCode.OVERCOUNTED for warning in profile.warnings):
         detail += ". That includes time spent waiting to run"

@@ -28,18 +28,12 @@ def explain_trigger(summary: Summary, trigger: TriggerInfo) -> None:
     if trigger.type == "lag" and not trigger.frames:
         summary.warnings.insert(0, Notice(code=WarningCode.LAG_UNATTRIBUTED, detail=describe_lag(trigger)))
         return
+    reason = trigger.detail or ("" if trigger.reading is None else f"The reading was {trigger.reading:g}.")
     if trigger.type == "lag":
         code, detail = FindingCode.LAG, describe_lag(trigger)
     elif trigger.rule:
-        code, detail = FindingCode.RULE, f"Rule {trigger.rule} fired. {_reason(trigger)}"
+        code, detail = FindingCode.RULE, f"Rule {trigger.rule} fired. {reason}"
     else:
-        code, detail = (
-            FindingCode.TRIGGER,
-            f"This capture was triggered by {trigger.type}. {_reason(trigger)}",
-        )
+        code, detail = FindingCode.TRIGGER, f"This capture was triggered by {trigger.type}. {reason}"
     evidence = trigger.model_dump(exclude={"detail"}, exclude_defaults=True)
     summary.findings.insert(0, Finding(code=code, detail=detail.rstrip(), evidence=evidence))
-
-
-def _reason(trigger: TriggerInfo) -> str:
-    return trigger.detail or ("" if trigger.reading is None else f"The reading was {trigger.reading:g}.")

@@ -1,31 +1,28 @@
-// What every mounted view needs from the page around it, and gives back when it is destroyed.
-(function (viewer) {
-  "use strict";
+// Adds a view to the page with its global listeners, and removes both when the view is destroyed.
 
-  function attach(container, { root, flame, setState, focusSearch }, options) {
-    function focusSearchOnSlash(event) {
-      if (event.key !== "/" || event.target.closest?.("input, textarea, select, [contenteditable]")) return;
-      event.preventDefault();
-      focusSearch();
-    }
-
-    const listening = new AbortController();
-    const { signal } = listening;
-    document.addEventListener("keydown", focusSearchOnSlash, { signal });
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", flame.repaint, { signal });
-
-    viewer.dom.fill(container, root);
-    setState(options.state);
-    return {
-      setState,
-      repaint: flame.repaint,
-      destroy() {
-        listening.abort();
-        flame.destroy();
-        root.remove();
-      },
-    };
+function attach(container, { root, flame, setState, focusSearch }, options) {
+  function focusSearchOnSlash(event) {
+    if (event.key !== "/" || event.target.closest?.("input, textarea, select, [contenteditable]")) return;
+    event.preventDefault();
+    focusSearch();
   }
 
-  viewer.attach = attach;
-})(globalThis.FleetprofViewer);
+  const listeners = new AbortController();
+  const { signal } = listeners;
+  document.addEventListener("keydown", focusSearchOnSlash, { signal });
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", flame.repaint, { signal });
+
+  viewer.dom.fill(container, root);
+  setState(options.state);
+  return {
+    setState,
+    repaint: flame.repaint,
+    destroy() {
+      listeners.abort();
+      flame.destroy();
+      root.remove();
+    },
+  };
+}
+
+viewer.attach = attach;

@@ -1,136 +1,126 @@
-// The entry point: puts the parts together and keeps them in step with the state.
-(function (viewer) {
-  "use strict";
+// The entry point: creates the viewer's components, and updates them when the state changes.
 
-  const { element, button, functionName } = viewer.dom;
-  const { format } = viewer;
-  // A change in any of these makes a new tree, in which the old zoom means nothing.
-  const TREE_KEYS = ["process", "thread", "hideLibrary", "view"];
+const { div, element, button, functionName } = viewer.dom;
+const { format } = viewer;
+// A change in any of these builds a new tree, so the old zoom no longer applies.
+const TREE_KEYS = ["process", "thread", "hideLibrary", "view"];
 
-  /**
-   * Shows `data` (the `viewer` format of a profile, a batch or a diff) in `container`.
-   *
-   * `options.state` is a flat object of strings, as last given to `options.onStateChange`.
-   * Returns `{setState, repaint, destroy}`. Call `repaint` after changing the page's `color-scheme`.
-   */
-  function mount(container, data, options = {}) {
-    if (data.verdict) return viewer.mountDiff(container, data, options);
-    const profile = new viewer.profile.Profile(data);
-    const select = (selected) => change({ selected });
-    const toolbar = viewer.createToolbar(data, change);
-    const flame = viewer.createFlame({ onZoom: zoomTo });
-    const table = viewer.createTable(profile, { onSort: sortBy, onSelect: selectAndReveal });
-    const calls = viewer.createCalls(profile, { onSelect: select });
-    const dumps = viewer.createDumps(data);
-    const status = element("span", { class: "fp-status", role: "status" });
-    const reset = button({ onclick: () => change({ zoom: "" }) }, "Reset zoom");
-    const legend = [{ name: "application", application: true }, { name: "library" }].map(functionName);
-    const empty = element("p", { class: "fp-empty" });
-    const footer = element(
-      "div",
-      { class: "fp-footer" },
-      element("span", { class: "fp-legend" }, legend),
-      status,
-      reset,
-    );
-    const root = element(
-      "div",
-      { class: "fp-viewer" },
-      viewer.createHeading(data, { onProcess: (process) => change({ process, thread: "" }) }),
-      viewer.createGroups(data),
-      element("section", { class: "fp-card fp-graph" }, toolbar.root, flame.root, empty, footer),
-      data.kind === "stacks" ? dumps.root : element("div", { class: "fp-columns" }, table.root, calls.root),
-    );
+/**
+ * Shows `data` (the `viewer` format of a profile, a batch or a diff) in `container`.
+ *
+ * `options.state` is a flat object of strings, as last given to `options.onStateChange`.
+ * Returns `{setState, repaint, destroy}`. Call `repaint` after changing the page's `color-scheme`.
+ */
+function mount(container, data, options = {}) {
+  if (data.verdict) return viewer.mountDiff(container, data, options);
+  const profile = new viewer.profile.Profile(data);
+  const select = (selected) => change({ selected });
+  const toolbar = viewer.createToolbar(data, change);
+  const flame = viewer.createFlame({ onZoom: zoomTo });
+  const table = viewer.createTable(profile, { onSort: sortBy, onSelect: selectAndReveal });
+  const calls = viewer.createCalls(profile, { onSelect: select });
+  const dumps = viewer.createDumps(data);
+  const status = element("span", { class: "fp-status", role: "status" });
+  const reset = button({ onclick: () => change({ zoom: "" }) }, "Reset zoom");
+  const legend = [{ name: "application", application: true }, { name: "library" }].map(functionName);
+  const empty = element("p", { class: "fp-empty" });
+  const footer = div("fp-footer", element("span", { class: "fp-legend" }, legend), status, reset);
+  const root = div(
+    "fp-viewer",
+    viewer.createHeading(data, { onProcess: (process) => change({ process, thread: "" }) }),
+    viewer.createGroups(data),
+    element("section", { class: "fp-card fp-graph" }, toolbar.root, flame.root, empty, footer),
+    data.is_dump ? dumps.root : div("fp-columns", table.root, calls.root),
+  );
 
-    let state = {};
-    let samples, rows, tree, matches, matchedValue, zoom;
+  let state = {};
+  let samples, rows, tree, matches, matchedValue, zoom;
 
-    function change(changes) {
-      const newTree = TREE_KEYS.some((key) => key in changes && changes[key] !== state[key]);
-      update({ ...state, ...(newTree && { zoom: "" }), ...changes });
-      options.onStateChange?.(viewer.state.encode(state));
-    }
-
-    function zoomTo(node, crowd) {
-      const isCode = node.depth > 0 && !profile.functions[node.fn].synthetic;
-      change({ zoom: tree.addressOf(node, crowd), selected: isCode ? node.fn : -1 });
-    }
-
-    /** On a narrow screen the panel lies below the table, out of sight. */
-    function selectAndReveal(fn) {
-      select(fn);
-      calls.root.scrollIntoView({ block: "nearest" });
-    }
-
-    function sortBy(sort) {
-      change({ sort, reversed: sort === state.sort && !state.reversed });
-    }
-
-    /** Redoes only the work that depends on what changed. */
-    function update(next) {
-      const previous = state;
-      const changed = (...keys) => keys.some((key) => next[key] !== previous[key]);
-      state = next;
-
-      const newSamples = changed("process", "thread", "hideLibrary");
-      if (newSamples) {
-        samples = profile.merged(state);
-        rows = viewer.functions.totals(profile, samples);
-      }
-      if (changed(...TREE_KEYS)) tree = buildTree();
-      if (changed(...TREE_KEYS, "zoom")) zoom = tree.zoomAt(state.zoom);
-      const newMatches = newSamples || changed("search");
-      if (newMatches) {
-        matches = profile.matches(state.search);
-        matchedValue = matches ? viewer.functions.matchedValue(profile, samples, matches) : 0;
-      }
-
-      toolbar.show(state);
-      showGraph();
-      if (data.kind === "stacks") {
-        if (newMatches) dumps.show(state);
-      } else if (newMatches || changed("sort", "reversed")) {
-        table.root.hidden = !samples.total;
-        table.show(matches ? rows.filter((row) => matches[row.fn]) : rows, samples.total, state);
-        showSelected();
-      } else if (changed("selected")) {
-        showSelected();
-      }
-    }
-
-    function buildTree() {
-      if (state.view === "time") return new viewer.Tree(profile, profile.inTimeOrder(state), true);
-      return new viewer.Tree(profile, state.view === "inverted" ? viewer.profile.inverted(samples) : samples);
-    }
-
-    function showGraph() {
-      toolbar.root.hidden = !profile.stacks.length;
-      flame.root.hidden = footer.hidden = !samples.total;
-      empty.hidden = samples.total > 0;
-      empty.textContent = profile.stacks.length ? "The chosen threads have no samples." : data.when_empty;
-      const zoomed = zoom.node.depth > 0 || zoom.crowd;
-      reset.disabled = !zoomed;
-      const target = `${zoom.crowd ? "part of " : ""}${profile.functions[zoom.node.fn]?.name ?? "all"}`;
-
-      const amount = (value) => `${format.share(value, samples.total)} (${format.value(value, data.unit)})`;
-      const facts = [
-        matches && (matchedValue ? `Matched ${amount(matchedValue)}` : "No match"),
-        zoomed && `Zoomed to ${target}: ${amount(zoom.value)}`,
-      ];
-      const hint = `${format.value(samples.total, data.unit)} in all. Click a box to zoom.`;
-      status.textContent = facts.filter(Boolean).join(" · ") || hint;
-      flame.show({ tree, zoom, matches, inverted: state.view === "inverted" });
-    }
-
-    function showSelected() {
-      const row = rows.find((each) => each.fn === state.selected) ?? table.first();
-      table.select(row?.fn);
-      calls.show(samples, row);
-    }
-
-    const setState = (encoded) => update(viewer.state.decode(encoded, data));
-    return viewer.attach(container, { root, flame, setState, focusSearch: toolbar.focusSearch }, options);
+  function change(changes) {
+    const newTree = TREE_KEYS.some((key) => key in changes && changes[key] !== state[key]);
+    update({ ...state, ...(newTree && { zoom: "" }), ...changes });
+    options.onStateChange?.(viewer.state.encode(state));
   }
 
-  viewer.mount = mount;
-})(globalThis.FleetprofViewer);
+  function zoomTo(node, strip) {
+    const isCode = node.depth > 0 && !profile.functions[node.fn].synthetic;
+    change({ zoom: tree.addressOf(node, strip), selected: isCode ? node.fn : -1 });
+  }
+
+  /** On a narrow screen the panel is below the table, off screen. */
+  function selectAndReveal(fn) {
+    select(fn);
+    calls.root.scrollIntoView({ block: "nearest" });
+  }
+
+  function sortBy(sort) {
+    change({ sort, reversed: sort === state.sort && !state.reversed });
+  }
+
+  /** Redoes only the work that depends on what changed. */
+  function update(next) {
+    const previous = state;
+    const changed = (...keys) => keys.some((key) => next[key] !== previous[key]);
+    state = next;
+
+    const newSamples = changed("process", "thread", "hideLibrary");
+    if (newSamples) {
+      samples = profile.merged(state);
+      rows = viewer.functions.totals(profile, samples);
+    }
+    if (changed(...TREE_KEYS)) tree = buildTree();
+    if (changed(...TREE_KEYS, "zoom")) zoom = tree.zoomAt(state.zoom);
+    const newMatches = newSamples || changed("search");
+    if (newMatches) {
+      matches = profile.matches(state.search);
+      matchedValue = matches ? viewer.functions.matchedValue(profile, samples, matches) : 0;
+    }
+
+    toolbar.show(state);
+    showGraph();
+    if (data.is_dump) {
+      if (newMatches) dumps.show(state);
+    } else if (newMatches || changed("sort", "reversed")) {
+      table.root.hidden = !samples.total;
+      table.show(matches ? rows.filter((row) => matches[row.fn]) : rows, samples.total, state);
+      showSelected();
+    } else if (changed("selected")) {
+      showSelected();
+    }
+  }
+
+  function buildTree() {
+    if (state.view === "time") return new viewer.Tree(profile, profile.inTimeOrder(state), true);
+    return new viewer.Tree(profile, state.view === "inverted" ? viewer.profile.inverted(samples) : samples);
+  }
+
+  function showGraph() {
+    toolbar.root.hidden = !profile.stacks.length;
+    flame.root.hidden = footer.hidden = !samples.total;
+    empty.hidden = samples.total > 0;
+    empty.textContent = profile.stacks.length ? "The chosen threads have no samples." : data.when_empty;
+    const zoomed = zoom.node.depth > 0 || zoom.strip;
+    reset.disabled = !zoomed;
+    const target = `${zoom.strip ? "part of " : ""}${profile.functions[zoom.node.fn]?.name ?? "all"}`;
+
+    const amount = (value) => `${format.share(value, samples.total)} (${format.value(value, data.unit)})`;
+    const facts = [
+      matches && (matchedValue ? `Matched ${amount(matchedValue)}` : "No match"),
+      zoomed && `Zoomed to ${target}: ${amount(zoom.value)}`,
+    ];
+    const hint = `${format.value(samples.total, data.unit)} in total. Click a box to zoom.`;
+    status.textContent = facts.filter(Boolean).join(" · ") || hint;
+    flame.show({ tree, zoom, matches, inverted: state.view === "inverted" });
+  }
+
+  function showSelected() {
+    const row = rows.find((each) => each.fn === state.selected) ?? table.first();
+    table.select(row?.fn);
+    calls.show(samples, row);
+  }
+
+  const setState = (encoded) => update(viewer.state.decode(encoded, data));
+  return viewer.attach(container, { root, flame, setState, focusSearch: toolbar.focusSearch }, options);
+}
+
+viewer.mount = mount;

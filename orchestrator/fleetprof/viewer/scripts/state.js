@@ -1,48 +1,54 @@
-// All that the user has chosen, as a flat object of strings that fits in a URL's query.
-(function (viewer) {
-  "use strict";
+// The user's choices, encoded as a flat object of strings that fits in a URL's query.
 
-  const DEFAULTS = Object.freeze({
-    view: "merged",
-    process: -1,
-    thread: "",
-    hideLibrary: false,
-    search: "",
-    zoom: "",
-    selected: -1,
-    sort: "self",
-    reversed: false,
-  });
+const DEFAULTS = Object.freeze({
+  view: "merged",
+  process: -1,
+  thread: "",
+  hideLibrary: false,
+  search: "",
+  zoom: "",
+  selected: -1,
+  sort: "self",
+  reversed: false,
+});
 
-  /** A link may have been edited, or made for another profile: what doesn't fit gets its default. */
-  function decode(encoded, data) {
-    const text = (key) => String(encoded?.[key] ?? "");
-    const oneOf = (key, choices) => (choices.includes(text(key)) ? text(key) : DEFAULTS[key]);
-    const indexIn = (key, list) =>
-      /^\d+$/.test(text(key)) && text(key) < list.length ? Number(text(key)) : -1;
-    const chosen = { process: indexIn("process", data.processes), thread: text("thread") };
-    return {
-      view: oneOf("view", data.time_ordered ? ["inverted", "time"] : ["inverted"]),
-      process: chosen.process,
-      thread: data.threads.some(viewer.profile.chosenBy(chosen)) ? chosen.thread : "",
-      hideLibrary: text("hideLibrary") === "true",
-      search: text("search"),
-      zoom: decodeZoom(text("zoom")),
-      selected: indexIn("selected", data.functions),
-      sort: oneOf("sort", ["total", "name"]),
-      reversed: text("reversed") === "true",
-    };
+/** A link may have been edited, or made for another profile, so invalid values get their defaults. */
+function decode(encoded, data) {
+  const text = (key) => String(encoded?.[key] ?? "");
+  const oneOf = (key, choices) => (choices.includes(text(key)) ? text(key) : DEFAULTS[key]);
+  const indexIn = (key, list) =>
+    /^\d+$/.test(text(key)) && text(key) < list.length ? Number(text(key)) : -1;
+  const chosen = { process: indexIn("process", data.processes), thread: text("thread") };
+  return {
+    view: oneOf("view", data.time_ordered ? ["inverted", "time"] : ["inverted"]),
+    process: chosen.process,
+    thread: data.threads.some(viewer.profile.chosenBy(chosen)) ? chosen.thread : "",
+    hideLibrary: text("hideLibrary") === "true",
+    search: text("search"),
+    zoom: decodeZoom(text("zoom")),
+    selected: indexIn("selected", data.functions),
+    sort: oneOf("sort", ["total", "name"]),
+    reversed: text("reversed") === "true",
+  };
+}
+
+function decodeZoom(address) {
+  return /^\d+(\.\d+)+$/.test(address) ? address : "";
+}
+
+/** Only what differs from the defaults. */
+function encode(state) {
+  const chosen = Object.entries(state).filter(([key, value]) => value !== DEFAULTS[key]);
+  return Object.fromEntries(chosen.map(([key, value]) => [key, String(value)]));
+}
+
+function replaceUrl(url) {
+  try {
+    history.replaceState(null, "", url);
+  } catch (error) {
+    // Sandboxed pages may not change their history, and Safari limits how often any page may.
+    if (error.name !== "SecurityError") throw error;
   }
+}
 
-  function decodeZoom(address) {
-    return /^\d+(\.\d+)+$/.test(address) ? address : "";
-  }
-
-  /** Only what differs from the defaults. */
-  function encode(state) {
-    const chosen = Object.entries(state).filter(([key, value]) => value !== DEFAULTS[key]);
-    return Object.fromEntries(chosen.map(([key, value]) => [key, String(value)]));
-  }
-
-  viewer.state = { decode, decodeZoom, encode };
-})(globalThis.FleetprofViewer);
+viewer.state = { decode, decodeZoom, encode, replaceUrl };

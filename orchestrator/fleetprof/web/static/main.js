@@ -1,8 +1,8 @@
-// Picks the page for the address, once it is known who is signed in.
+// The router: checks the session, then shows the page for the URL.
 
 import { currentParams, currentPath, go, pathOf, reload } from "./lib/address.js";
 import { Problem, SESSION_KEY } from "./lib/api.js";
-import { button, element, fill, link } from "./lib/dom.js";
+import { button, div, fill, link } from "./lib/dom.js";
 import { emptyState, loading, report } from "./lib/feedback.js";
 import { listenToKeys } from "./lib/keys.js";
 import { describeService, forgetSession, hasSession, signIn, takeLinkCode } from "./lib/session.js";
@@ -27,13 +27,13 @@ const PAGES = [
 ];
 const pageAt = (path) => (path === null ? undefined : PAGES.find(({ pattern }) => pattern.test(path)));
 
-let leaving = new AbortController();
+let pageAbort = new AbortController();
 
-/** Ends what the last page was doing. What it still draws goes to an element that is no longer shown. */
+/** Aborts the previous page's work. Anything that it still draws goes to a detached element. */
 function newPage() {
-  leaving.abort();
-  const { signal } = (leaving = new AbortController());
-  const root = element("div", { class: "page" }, loading("Loading…"));
+  pageAbort.abort();
+  const { signal } = (pageAbort = new AbortController());
+  const root = div("page", loading("Loading…"));
   for (const open of document.querySelectorAll("dialog")) open.close();
   fill(main, root);
   const setTitle = (title) => signal.aborted || (document.title = `${title} · fleetprof`);
@@ -52,12 +52,12 @@ async function route() {
     showSection(section);
     await show({ ...page, service });
   } catch (error) {
-    const ways = actions(button({ onclick: reload }, "Try again"), link("./history", "See the history"));
-    report(error, (box) => fill(page.root, box, ways));
+    const nextSteps = actions(button({ onclick: reload }, "Try again"), link("./history", "See the history"));
+    report(error, (box) => fill(page.root, box, nextSteps));
   }
 }
 
-/** A link that is opened twice should just show its page the second time. */
+/** A used sign-in link is not an error if this browser is already signed in. */
 function unlessSignedIn(error) {
   if (!(error instanceof Problem && hasSession())) throw error;
 }

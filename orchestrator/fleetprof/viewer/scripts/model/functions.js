@@ -1,80 +1,77 @@
-// Values for each function over some samples. A recursive function counts once in a stack.
-(function (viewer) {
-  "use strict";
+// Statistics for each function. A recursive function counts once in a stack.
 
-  /** `{fn, self, total, line}` for each function. `line` is its hottest, as in the summary. */
-  function totals(profile, { paths, weights }) {
-    const { functionOf, lineOf, functions } = profile;
-    const frameSelf = new Float64Array(functionOf.length);
-    const frameTotal = new Float64Array(functionOf.length);
-    const lastSeenIn = new Int32Array(functions.length).fill(-1);
-    paths.forEach((path, entry) => {
-      for (let depth = 0; depth < path.length; depth++) {
-        const frame = path[depth];
-        if (lastSeenIn[functionOf[frame]] === entry) continue;
-        lastSeenIn[functionOf[frame]] = entry;
-        frameTotal[frame] += weights[entry];
-      }
-      frameSelf[path[path.length - 1]] += weights[entry];
-    });
-
-    const rows = new Map();
-    functionOf.forEach((fn, frame) => {
-      if (!frameSelf[frame] && !frameTotal[frame]) return;
-      if (!rows.has(fn)) rows.set(fn, { fn, self: 0, total: 0, hottest: frame });
-      const row = rows.get(fn);
-      row.self += frameSelf[frame];
-      row.total += frameTotal[frame];
-      const hotter = frameSelf[frame] - frameSelf[row.hottest] || frameTotal[frame] - frameTotal[row.hottest];
-      if (hotter > 0) row.hottest = frame;
-    });
-    return [...rows.values()].map(({ hottest, ...row }) => ({ ...row, line: lineOf[hottest] }));
-  }
-
-  /** One function's callers, callees and lines, each as `[key, value]` with the heaviest first. */
-  function neighbours(profile, { paths, weights }, fn) {
-    const { functionOf, lineOf } = profile;
-    const [callers, callees, lines] = [new Tally(), new Tally(), new Tally()];
-    paths.forEach((path, entry) => {
-      for (let depth = 0; depth < path.length; depth++) {
-        if (functionOf[path[depth]] !== fn) continue;
-        lines.add(lineOf[path[depth]], entry, weights[entry]);
-        if (depth > 0) callers.add(functionOf[path[depth - 1]], entry, weights[entry]);
-        if (depth + 1 < path.length) callees.add(functionOf[path[depth + 1]], entry, weights[entry]);
-      }
-    });
-    return { callers: callers.ranked(), callees: callees.ranked(), lines: lines.ranked() };
-  }
-
-  /** Sums weights by key, taking each entry at most once for a key. */
-  class Tally {
-    sums = new Map();
-
-    add(key, entry, weight) {
-      const sum = this.sums.get(key);
-      if (!sum) {
-        this.sums.set(key, { value: weight, entry });
-      } else if (sum.entry !== entry) {
-        sum.value += weight;
-        sum.entry = entry;
-      }
+/** `{fn, self, total, line}` for each function. `line` is its hottest line, as in the summary. */
+function totals(profile, { paths, weights }) {
+  const { functionOf, lineOf, functions } = profile;
+  const frameSelf = new Float64Array(functionOf.length);
+  const frameTotal = new Float64Array(functionOf.length);
+  const lastSeenIn = new Int32Array(functions.length).fill(-1);
+  paths.forEach((path, entry) => {
+    for (let depth = 0; depth < path.length; depth++) {
+      const frame = path[depth];
+      if (lastSeenIn[functionOf[frame]] === entry) continue;
+      lastSeenIn[functionOf[frame]] = entry;
+      frameTotal[frame] += weights[entry];
     }
+    frameSelf[path[path.length - 1]] += weights[entry];
+  });
 
-    ranked() {
-      return [...this.sums].map(([key, sum]) => [key, sum.value]).sort((a, b) => b[1] - a[1]);
+  const rows = new Map();
+  functionOf.forEach((fn, frame) => {
+    if (!frameSelf[frame] && !frameTotal[frame]) return;
+    if (!rows.has(fn)) rows.set(fn, { fn, self: 0, total: 0, hottest: frame });
+    const row = rows.get(fn);
+    row.self += frameSelf[frame];
+    row.total += frameTotal[frame];
+    const hotter = frameSelf[frame] - frameSelf[row.hottest] || frameTotal[frame] - frameTotal[row.hottest];
+    if (hotter > 0) row.hottest = frame;
+  });
+  return [...rows.values()].map(({ hottest, ...row }) => ({ ...row, line: lineOf[hottest] }));
+}
+
+/** One function's callers, callees and lines, each as `[key, value]` with the heaviest first. */
+function neighbours(profile, { paths, weights }, fn) {
+  const { functionOf, lineOf } = profile;
+  const [callers, callees, lines] = [new Tally(), new Tally(), new Tally()];
+  paths.forEach((path, entry) => {
+    for (let depth = 0; depth < path.length; depth++) {
+      if (functionOf[path[depth]] !== fn) continue;
+      lines.add(lineOf[path[depth]], entry, weights[entry]);
+      if (depth > 0) callers.add(functionOf[path[depth - 1]], entry, weights[entry]);
+      if (depth + 1 < path.length) callees.add(functionOf[path[depth + 1]], entry, weights[entry]);
+    }
+  });
+  return { callers: callers.ranked(), callees: callees.ranked(), lines: lines.ranked() };
+}
+
+/** Sums weights by key, taking each entry at most once for a key. */
+class Tally {
+  sums = new Map();
+
+  add(key, entry, weight) {
+    const sum = this.sums.get(key);
+    if (!sum) {
+      this.sums.set(key, { value: weight, entry });
+    } else if (sum.entry !== entry) {
+      sum.value += weight;
+      sum.entry = entry;
     }
   }
 
-  /** The weight of the stacks that pass through at least one matching function. */
-  function matchedValue({ functionOf }, { paths, weights }, matches) {
-    let sum = 0;
-    paths.forEach((path, entry) => {
-      let depth = 0;
-      while (depth < path.length && !matches[functionOf[path[depth]]]) depth++;
-      if (depth < path.length) sum += weights[entry];
-    });
-    return sum;
+  ranked() {
+    return [...this.sums].map(([key, sum]) => [key, sum.value]).sort((a, b) => b[1] - a[1]);
   }
+}
 
-  viewer.functions = { totals, neighbours, matchedValue };
-})(globalThis.FleetprofViewer);
+/** The weight of the stacks that pass through at least one matching function. */
+function matchedValue({ functionOf }, { paths, weights }, matches) {
+  let sum = 0;
+  paths.forEach((path, entry) => {
+    let depth = 0;
+    while (depth < path.length && !matches[functionOf[path[depth]]]) depth++;
+    if (depth < path.length) sum += weights[entry];
+  });
+  return sum;
+}
+
+viewer.functions = { totals, neighbours, matchedValue };

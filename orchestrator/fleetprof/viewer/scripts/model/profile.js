@@ -1,136 +1,133 @@
-// The profile's data, and the samples of it that a view selects.
+// The profile's data, and the samples that the current filters select from it.
 //
 // Samples are `{paths, weights, total}`: parallel lists of entries, where a path is a list of frames.
-(function (viewer) {
-  "use strict";
 
-  class Profile {
-    constructor(data) {
-      this.data = data;
-      this.unit = data.unit;
-      this.stacks = expand(data.stacks);
-      this.functions = [...data.functions];
-      this.functionOf = data.frames.map((frame) => frame[0]);
-      this.lineOf = data.frames.map((frame) => frame[1]);
-      this.libraryOnlyFrame = this.addFrame("(library code only)");
-      this.threadFrames = new Map();
+class Profile {
+  constructor(data) {
+    this.data = data;
+    this.unit = data.unit;
+    this.stacks = expand(data.stacks);
+    this.functions = [...data.functions];
+    this.functionOf = data.frames.map((frame) => frame[0]);
+    this.lineOf = data.frames.map((frame) => frame[1]);
+    this.libraryOnlyFrame = this.addFrame("(library code only)");
+    this.threadFrames = new Map();
+  }
+
+  /** Adds a synthetic frame, such as a thread's name. */
+  addFrame(name) {
+    this.functions.push({ name, file: "", short_file: "", application: false, synthetic: true });
+    this.lineOf.push(0);
+    return this.functionOf.push(this.functions.length - 1) - 1;
+  }
+
+  /** One entry for each distinct stack of the chosen threads. */
+  merged(state) {
+    const weightOf = new Float64Array(this.stacks.length);
+    for (const thread of this.data.threads.filter(chosenBy(state))) {
+      thread.stacks.forEach((stack, run) => (weightOf[stack] += thread.weights[run]));
     }
+    const samples = { paths: [], weights: [], total: 0 };
+    weightOf.forEach((weight, stack) => add(samples, weight > 0 && this.path(stack, state), weight));
+    return samples;
+  }
 
-    /** A frame that stands for something other than code. */
-    addFrame(name) {
-      this.functions.push({ name, file: "", short_file: "", application: false, synthetic: true });
-      this.lineOf.push(0);
-      return this.functionOf.push(this.functions.length - 1) - 1;
+  /** One entry for each run of samples. Threads are side by side, each withRoot its name. */
+  inTimeOrder(state) {
+    const threads = this.data.threads.filter(chosenBy(state)).filter((thread) => thread.stacks.length);
+    const samples = { paths: [], weights: [], total: 0 };
+    for (const thread of threads) {
+      const root = threads.length > 1 ? this.threadFrame(thread) : null;
+      const paths = new Map();
+      thread.stacks.forEach((stack, run) => {
+        if (!paths.has(stack)) paths.set(stack, withRoot(root, this.path(stack, state)));
+        add(samples, paths.get(stack), thread.weights[run]);
+      });
     }
+    return samples;
+  }
 
-    /** One entry for each distinct stack of the chosen threads. */
-    merged(state) {
-      const weightOf = new Float64Array(this.stacks.length);
-      for (const thread of this.data.threads.filter(chosenBy(state))) {
-        thread.stacks.forEach((stack, run) => (weightOf[stack] += thread.weights[run]));
-      }
-      const samples = { paths: [], weights: [], total: 0 };
-      weightOf.forEach((weight, stack) => add(samples, weight > 0 && this.path(stack, state), weight));
-      return samples;
+  path(stack, { hideLibrary }) {
+    const frames = this.stacks[stack];
+    if (!hideLibrary) return frames;
+    const own = filterFrames(frames, (frame) => this.functions[this.functionOf[frame]].application);
+    return own.length ? own : [this.libraryOnlyFrame];
+  }
+
+  threadFrame(thread) {
+    if (!this.threadFrames.has(thread)) {
+      const { processes } = this.data;
+      const where = processes.length > 1 ? `, ${processes[thread.process].name}` : "";
+      this.threadFrames.set(thread, this.addFrame(thread.label + where));
     }
-
-    /** One entry for each run of samples. Several threads lie side by side, each under its name. */
-    inTimeOrder(state) {
-      const threads = this.data.threads.filter(chosenBy(state)).filter((thread) => thread.stacks.length);
-      const samples = { paths: [], weights: [], total: 0 };
-      for (const thread of threads) {
-        const root = threads.length > 1 ? this.threadFrame(thread) : null;
-        const paths = new Map();
-        thread.stacks.forEach((stack, run) => {
-          if (!paths.has(stack)) paths.set(stack, under(root, this.path(stack, state)));
-          add(samples, paths.get(stack), thread.weights[run]);
-        });
-      }
-      return samples;
-    }
-
-    path(stack, { hideLibrary }) {
-      const frames = this.stacks[stack];
-      if (!hideLibrary) return frames;
-      const own = keep(frames, (frame) => this.functions[this.functionOf[frame]].application);
-      return own.length ? own : [this.libraryOnlyFrame];
-    }
-
-    threadFrame(thread) {
-      if (!this.threadFrames.has(thread)) {
-        const { processes } = this.data;
-        const where = processes.length > 1 ? `, ${processes[thread.process].name}` : "";
-        this.threadFrames.set(thread, this.addFrame(thread.label + where));
-      }
-      return this.threadFrames.get(thread);
-    }
-
-    /** For each function, whether the search finds it. Null when there is no search. */
-    matches(search) {
-      return search.trim() ? this.functions.map(foundBy(search)) : null;
-    }
+    return this.threadFrames.get(thread);
   }
 
-  /** A stack begins with `shared` frames of the one before, and takes the others from `rest`. */
-  function expand({ lengths, shared, rest }) {
-    const stacks = allocate(lengths);
-    let next = 0;
-    stacks.forEach((stack, number) => {
-      let depth = 0;
-      for (; depth < shared[number]; depth++) stack[depth] = stacks[number - 1][depth];
-      for (; depth < stack.length; depth++) stack[depth] = rest[next++];
-    });
-    return stacks;
+  /** For each function, whether it matches the search. Null when there is no search. */
+  matches(search) {
+    return search.trim() ? this.functions.map(foundBy(search)) : null;
   }
+}
 
-  /** Paths as views of one buffer, so that the garbage collector doesn't copy millions of frames. */
-  function allocate(lengths) {
-    const frames = new Int32Array(lengths.reduce((sum, length) => sum + length, 0));
-    let end = 0;
-    return lengths.map((length) => frames.subarray(end, (end += length)));
-  }
+/** A stack starts with `shared` frames of the previous stack, and takes the others from `rest`. */
+function expand({ lengths, shared, rest }) {
+  const stacks = allocate(lengths);
+  let next = 0;
+  stacks.forEach((stack, number) => {
+    let depth = 0;
+    for (; depth < shared[number]; depth++) stack[depth] = stacks[number - 1][depth];
+    for (; depth < stack.length; depth++) stack[depth] = rest[next++];
+  });
+  return stacks;
+}
 
-  /** A typed array's own `filter` would allocate a buffer for each path. */
-  const keep = (frames, test) => Array.prototype.filter.call(frames, test);
+/** Paths as views of one buffer, so that the garbage collector doesn't copy millions of frames. */
+function allocate(lengths) {
+  const frames = new Int32Array(lengths.reduce((sum, length) => sum + length, 0));
+  let end = 0;
+  return lengths.map((length) => frames.subarray(end, (end += length)));
+}
 
-  function under(root, frames) {
-    if (root === null) return frames;
-    const path = new Array(frames.length + 1);
-    path[0] = root;
-    for (let depth = 0; depth < frames.length; depth++) path[depth + 1] = frames[depth];
-    return path;
-  }
+/** A typed array's own `filter` would allocate a buffer for each path. */
+const filterFrames = (frames, test) => Array.prototype.filter.call(frames, test);
 
-  function add(samples, path, weight) {
-    if (weight <= 0) return;
-    samples.paths.push(path);
-    samples.weights.push(weight);
-    samples.total += weight;
-  }
+function withRoot(root, frames) {
+  if (root === null) return frames;
+  const path = new Array(frames.length + 1);
+  path[0] = root;
+  for (let depth = 0; depth < frames.length; depth++) path[depth + 1] = frames[depth];
+  return path;
+}
 
-  function inverted(samples) {
-    const paths = allocate(samples.paths.map((path) => path.length));
-    paths.forEach((path, entry) => {
-      path.set(samples.paths[entry]);
-      path.reverse();
-    });
-    return { ...samples, paths };
-  }
+function add(samples, path, weight) {
+  if (weight <= 0) return;
+  samples.paths.push(path);
+  samples.weights.push(weight);
+  samples.total += weight;
+}
 
-  /** A test for threads and dumps. A thread's name chooses all threads so named; its label, just the one. */
-  function chosenBy({ process, thread: wanted }) {
-    return (thread) =>
-      (process < 0 || thread.process === process) &&
-      (!wanted || thread.name === wanted || thread.label === wanted);
-  }
+function inverted(samples) {
+  const paths = allocate(samples.paths.map((path) => path.length));
+  paths.forEach((path, entry) => {
+    path.set(samples.paths[entry]);
+    path.reverse();
+  });
+  return { ...samples, paths };
+}
 
-  function foundBy(search) {
-    const wanted = search.trim().toLowerCase();
-    return (fn) =>
-      wanted !== "" &&
-      !fn.synthetic &&
-      (fn.name.toLowerCase().includes(wanted) || fn.short_file.toLowerCase().includes(wanted));
-  }
+/** A filter for threads and dumps. A name selects all threads with that name; a label selects one thread. */
+function chosenBy({ process, thread: wanted }) {
+  return (thread) =>
+    (process < 0 || thread.process === process) &&
+    (!wanted || thread.name === wanted || thread.label === wanted);
+}
 
-  viewer.profile = { Profile, inverted, chosenBy, foundBy };
-})(globalThis.FleetprofViewer);
+function foundBy(search) {
+  const wanted = search.trim().toLowerCase();
+  return (fn) =>
+    wanted !== "" &&
+    !fn.synthetic &&
+    (fn.name.toLowerCase().includes(wanted) || fn.short_file.toLowerCase().includes(wanted));
+}
+
+viewer.profile = { Profile, inverted, chosenBy, foundBy };

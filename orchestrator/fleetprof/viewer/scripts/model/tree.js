@@ -1,200 +1,198 @@
-// The call tree of some samples. A node is split only when it is wide enough to be drawn, so the cost
-// of a view follows its pixels more than the size of the profile.
-(function (viewer) {
-  "use strict";
+// The call tree of a set of samples. A node is split into children only when it is wide enough to draw,
+// so the cost of a view depends more on its pixels than on the size of the profile.
+// A "strip" is one box that replaces adjacent siblings that are too narrow to draw.
 
-  const ROOT = -1;
-  // Of the graph's width, so that zooming to a crowd magnifies it at least tenfold.
-  const WIDEST_CROWD = 0.1;
+const ROOT = -1;
+// As a share of the graph's width. Zooming to a strip then magnifies it at least ten times.
+const MAX_STRIP_WIDTH = 0.1;
 
-  /** Its entries are `count` neighbours in `order`, one list that the whole tree shares. */
-  class CallNode {
-    constructor(fn, parent, order, first) {
-      this.fn = fn;
-      this.parent = parent;
-      this.depth = parent ? parent.depth + 1 : 0;
-      this.order = order;
-      this.first = first;
-      this.count = 0;
-      this.start = this.value = this.self = 0;
-      this.children = null;
+/** A node's entries are `count` consecutive items of `order`, a list that the whole tree shares. */
+class CallNode {
+  constructor(fn, parent, order, first) {
+    this.fn = fn;
+    this.parent = parent;
+    this.depth = parent ? parent.depth + 1 : 0;
+    this.order = order;
+    this.first = first;
+    this.count = 0;
+    this.start = this.value = this.self = 0;
+    this.children = null;
+  }
+
+  get entries() {
+    return this.order.subarray(this.first, this.first + this.count);
+  }
+}
+
+class Tree {
+  /** With `keepOrder`, only consecutive entries merge. Otherwise all do, with the heaviest on the left. */
+  constructor(profile, samples, keepOrder) {
+    this.profile = profile;
+    this.samples = samples;
+    this.keepOrder = keepOrder;
+    const order = new Int32Array(samples.paths.length).map((_, entry) => entry);
+    this.root = new CallNode(ROOT, null, order, 0);
+    this.root.value = samples.total;
+    this.root.count = order.length;
+    // The latest node of each function. Reusing this array avoids allocating a map for each split.
+    this.latest = new Array(profile.functions.length).fill(null);
+  }
+
+  childrenOf(node) {
+    node.children ??= this.keepOrder ? this.splitInOrder(node) : this.splitByFunction(node);
+    return node.children;
+  }
+
+  splitByFunction(node) {
+    const { paths, weights } = this.samples;
+    const { functionOf } = this.profile;
+    const { depth, order, first, count } = node;
+    const children = [];
+    let scattered = false;
+    for (let index = first; index < first + count; index++) {
+      const path = paths[order[index]];
+      if (path.length === depth) {
+        node.self += weights[order[index]];
+        continue;
+      }
+      const fn = functionOf[path[depth]];
+      let child = this.latest[fn];
+      if (child?.parent !== node) {
+        child = this.latest[fn] = new CallNode(fn, node, order, index);
+        children.push(child);
+      }
+      // Stacks arrive sorted, so a child's entries are usually consecutive already.
+      scattered ||= index !== child.first + child.count;
+      child.count++;
+      child.value += weights[order[index]];
     }
+    if (scattered) this.gather(node, children);
+    if (children.length > 1) children.sort((a, b) => b.value - a.value || a.fn - b.fn);
+    let start = node.start;
+    for (const child of children) {
+      child.start = start;
+      start += child.value;
+    }
+    return children;
+  }
 
-    get entries() {
-      return this.order.subarray(this.first, this.first + this.count);
+  /** Reorders the node's entries: each child's entries together, then the node's own. */
+  gather(node, children) {
+    const { depth, order } = node;
+    let next = node.first;
+    for (const child of children) {
+      child.first = next;
+      next += child.count;
+      child.count = 0;
+    }
+    const entries = node.entries.slice();
+    for (let index = 0; index < entries.length; index++) {
+      const path = this.samples.paths[entries[index]];
+      const child = path.length > depth && this.latest[this.profile.functionOf[path[depth]]];
+      order[child ? child.first + child.count++ : next++] = entries[index];
     }
   }
 
-  class Tree {
-    /** With `keepOrder`, only neighbouring entries merge. Otherwise all do, the heaviest on the left. */
-    constructor(profile, samples, keepOrder) {
-      this.profile = profile;
-      this.samples = samples;
-      this.keepOrder = keepOrder;
-      const order = new Int32Array(samples.paths.length).map((_, entry) => entry);
-      this.root = new CallNode(ROOT, null, order, 0);
-      this.root.value = samples.total;
-      this.root.count = order.length;
-      // The latest node of each function, which saves each split a map of its own.
-      this.latest = new Array(profile.functions.length).fill(null);
-    }
-
-    childrenOf(node) {
-      node.children ??= this.keepOrder ? this.splitInOrder(node) : this.splitByFunction(node);
-      return node.children;
-    }
-
-    splitByFunction(node) {
-      const { paths, weights } = this.samples;
-      const { functionOf } = this.profile;
-      const { depth, order, first, count } = node;
-      const children = [];
-      let scattered = false;
-      for (let index = first; index < first + count; index++) {
-        const path = paths[order[index]];
-        if (path.length === depth) {
-          node.self += weights[order[index]];
-          continue;
+  splitInOrder(node) {
+    const { paths, weights } = this.samples;
+    const { functionOf } = this.profile;
+    const { depth, order, first, count } = node;
+    const children = [];
+    let child = null;
+    let start = node.start;
+    for (let index = first; index < first + count; index++) {
+      const entry = order[index];
+      if (paths[entry].length === depth) {
+        node.self += weights[entry];
+        child = null;
+      } else {
+        const fn = functionOf[paths[entry][depth]];
+        if (child?.fn !== fn) {
+          children.push((child = new CallNode(fn, node, order, index)));
+          child.start = start;
         }
-        const fn = functionOf[path[depth]];
-        let child = this.latest[fn];
-        if (child?.parent !== node) {
-          child = this.latest[fn] = new CallNode(fn, node, order, index);
-          children.push(child);
-        }
-        // Stacks arrive sorted, so a child's entries are mostly neighbours already.
-        scattered ||= index !== child.first + child.count;
         child.count++;
-        child.value += weights[order[index]];
+        child.value += weights[entry];
       }
-      if (scattered) this.gather(node, children);
-      if (children.length > 1) children.sort((a, b) => b.value - a.value || a.fn - b.fn);
-      let start = node.start;
-      for (const child of children) {
-        child.start = start;
-        start += child.value;
-      }
-      return children;
+      start += weights[entry];
     }
-
-    /** Reorders the node's entries: those of each child together, and then its own. */
-    gather(node, children) {
-      const { depth, order } = node;
-      let next = node.first;
-      for (const child of children) {
-        child.first = next;
-        next += child.count;
-        child.count = 0;
-      }
-      const entries = node.entries.slice();
-      for (let index = 0; index < entries.length; index++) {
-        const path = this.samples.paths[entries[index]];
-        const child = path.length > depth && this.latest[this.profile.functionOf[path[depth]]];
-        order[child ? child.first + child.count++ : next++] = entries[index];
-      }
-    }
-
-    splitInOrder(node) {
-      const { paths, weights } = this.samples;
-      const { functionOf } = this.profile;
-      const { depth, order, first, count } = node;
-      const children = [];
-      let child = null;
-      let start = node.start;
-      for (let index = first; index < first + count; index++) {
-        const entry = order[index];
-        if (paths[entry].length === depth) {
-          node.self += weights[entry];
-          child = null;
-        } else {
-          const fn = functionOf[paths[entry][depth]];
-          if (child?.fn !== fn) {
-            children.push((child = new CallNode(fn, node, order, index)));
-            child.start = start;
-          }
-          child.count++;
-          child.value += weights[entry];
-        }
-        start += weights[entry];
-      }
-      return children;
-    }
-
-    /**
-     * A name for a zoom that is short enough for a URL: the node's depth, one entry that passes
-     * through it and, for a crowd, the first and last of the node's children to show.
-     */
-    addressOf(node, crowd) {
-      if (!node.depth && !crowd) return "";
-      return [node.depth, node.entries[0], ...(crowd ?? [])].join(".");
-    }
-
-    /** `{node, crowd, start, value}`: what fills the width. All of it, if the address names nothing here. */
-    zoomAt(address) {
-      const [depth, entry, first, last] = address.split(".").map(Number);
-      let node = this.root;
-      while (node && node.depth < depth) {
-        node = this.childrenOf(node).find((child) => child.entries.includes(entry));
-      }
-      node ??= this.root;
-      const children = this.childrenOf(node);
-      if (!(first <= last && last < children.length)) return { node, start: node.start, value: node.value };
-      const { start } = children[first];
-      return {
-        node,
-        crowd: [first, last],
-        start,
-        value: children[last].start + children[last].value - start,
-      };
-    }
-
-    /** `[line, value]` for each line of the node's function, the heaviest first. */
-    linesOf(node) {
-      const { paths, weights } = this.samples;
-      const values = new Map();
-      for (const entry of node.entries) {
-        const line = this.profile.lineOf[paths[entry][node.depth - 1]];
-        values.set(line, (values.get(line) ?? 0) + weights[entry]);
-      }
-      return [...values].sort((a, b) => b[1] - a[1]);
-    }
-
-    /**
-     * The boxes `{node, x, width}` of each row, from left to right. Neighbours too thin to draw become
-     * one box, whose `node` is their parent and whose `crowd` is the first and last of their indexes.
-     */
-    layOut(zoom, width, minWidth) {
-      const rows = [];
-      for (let node = zoom.node; node; node = node.parent) rows[node.depth] = [{ node, x: 0, width }];
-      const scale = width / zoom.value;
-      for (let depth = zoom.node.depth; ; depth++) {
-        const row = [];
-        for (const parent of rows[depth]) {
-          if (parent.crowd) continue;
-          const children = this.childrenOf(parent.node);
-          const [first, last] = (parent.node === zoom.node && zoom.crowd) || [0, children.length - 1];
-          let open = null;
-          for (let index = first; index <= last; index++) {
-            const node = children[index];
-            const x = (node.start - zoom.start) * scale;
-            const boxWidth = node.value * scale;
-            if (boxWidth >= minWidth) {
-              row.push({ node, x, width: boxWidth });
-              open = null;
-            } else if (open && x - open.x - open.width < minWidth && open.width < WIDEST_CROWD * width) {
-              open.width = x + boxWidth - open.x;
-              open.crowd[1] = index;
-            } else {
-              open = { node: parent.node, x, width: boxWidth, crowd: [index, index] };
-              row.push(open);
-            }
-          }
-        }
-        if (!row.length) return rows;
-        rows.push(row);
-      }
-    }
+    return children;
   }
 
-  viewer.Tree = Tree;
-})(globalThis.FleetprofViewer);
+  /**
+   * Identifies a zoom in few enough characters for a URL: the node's depth, one entry that passes
+   * through it and, for a strip, the indexes of the first and last child to show.
+   */
+  addressOf(node, strip) {
+    if (!node.depth && !strip) return "";
+    return [node.depth, node.entries[0], ...(strip ?? [])].join(".");
+  }
+
+  /** The zoom at an address, as `{node, strip, start, value}`. An invalid address gives the whole tree. */
+  zoomAt(address) {
+    const [depth, entry, first, last] = address.split(".").map(Number);
+    let node = this.root;
+    while (node && node.depth < depth) {
+      node = this.childrenOf(node).find((child) => child.entries.includes(entry));
+    }
+    node ??= this.root;
+    const children = this.childrenOf(node);
+    if (!(first <= last && last < children.length)) return { node, start: node.start, value: node.value };
+    const { start } = children[first];
+    return {
+      node,
+      strip: [first, last],
+      start,
+      value: children[last].start + children[last].value - start,
+    };
+  }
+
+  /** `[line, value]` for each line of the node's function, the heaviest first. */
+  linesOf(node) {
+    const { paths, weights } = this.samples;
+    const values = new Map();
+    for (const entry of node.entries) {
+      const line = this.profile.lineOf[paths[entry][node.depth - 1]];
+      values.set(line, (values.get(line) ?? 0) + weights[entry]);
+    }
+    return [...values].sort((a, b) => b[1] - a[1]);
+  }
+
+  /**
+   * The boxes `{node, x, width}` of each row, from left to right. In a strip, `node` is the parent,
+   * and `strip` holds the indexes of the first and last child.
+   */
+  layOut(zoom, width, minWidth) {
+    const rows = [];
+    for (let node = zoom.node; node; node = node.parent) rows[node.depth] = [{ node, x: 0, width }];
+    const scale = width / zoom.value;
+    for (let depth = zoom.node.depth; ; depth++) {
+      const row = [];
+      for (const parent of rows[depth]) {
+        if (parent.strip) continue;
+        const children = this.childrenOf(parent.node);
+        const [first, last] = (parent.node === zoom.node && zoom.strip) || [0, children.length - 1];
+        let open = null;
+        for (let index = first; index <= last; index++) {
+          const node = children[index];
+          const x = (node.start - zoom.start) * scale;
+          const boxWidth = node.value * scale;
+          if (boxWidth >= minWidth) {
+            row.push({ node, x, width: boxWidth });
+            open = null;
+          } else if (open && x - open.x - open.width < minWidth && open.width < MAX_STRIP_WIDTH * width) {
+            open.width = x + boxWidth - open.x;
+            open.strip[1] = index;
+          } else {
+            open = { node: parent.node, x, width: boxWidth, strip: [index, index] };
+            row.push(open);
+          }
+        }
+      }
+      if (!row.length) return rows;
+      rows.push(row);
+    }
+  }
+}
+
+viewer.Tree = Tree;

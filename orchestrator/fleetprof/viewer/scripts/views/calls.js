@@ -1,75 +1,72 @@
 // The panel beside the table: one function's callers, callees and lines.
-(function (viewer) {
-  "use strict";
 
-  const { element, fill, button, functionName } = viewer.dom;
-  const { format } = viewer;
-  const ITEMS_SHOWN = 8;
+const { div, element, fill, button, functionName } = viewer.dom;
+const { format } = viewer;
+const ITEMS_SHOWN = 8;
 
-  function createCalls(profile, { onSelect }) {
-    const root = element("aside", {
-      class: "fp-card fp-calls",
-      tabindex: -1,
-      "aria-label": "Chosen function",
-    });
+function createCalls(profile, { onSelect }) {
+  const root = element("aside", {
+    class: "fp-card fp-calls",
+    tabindex: -1,
+    "aria-label": "Chosen function",
+  });
 
-    /** `row` is one of `functions.totals`. */
-    function show(samples, row) {
-      root.hidden = !row;
-      if (!row) return;
-      const fn = profile.functions[row.fn];
-      const { callers, callees, lines } = viewer.functions.neighbours(profile, samples, row.fn);
+  /** `row` is an item from `functions.totals`. */
+  function show(samples, row) {
+    root.hidden = !row;
+    if (!row) return;
+    const fn = profile.functions[row.fn];
+    const { callers, callees, lines } = viewer.functions.neighbours(profile, samples, row.fn);
 
-      const item = (label, value) =>
-        element(
-          "li",
-          {},
-          label,
-          element("span", { class: "fp-number fp-muted" }, format.value(value, profile.unit)),
-          element("span", { class: "fp-number" }, format.share(value, samples.total)),
-        );
-      const list = (title, ranked, label) =>
-        ranked.length > 0 && [
-          element("h3", {}, title),
-          element(
-            "ul",
-            { "aria-label": title },
-            ranked.slice(0, ITEMS_SHOWN).map(([key, value]) => item(label(key), value)),
-            ranked.length > ITEMS_SHOWN &&
-              element(
-                "li",
-                { class: "fp-muted" },
-                `and ${format.plural(ranked.length - ITEMS_SHOWN, "other")}`,
-              ),
-          ),
-        ];
-
-      fill(
-        root,
-        element("h2", {}, functionName(fn)),
-        element("div", { class: "fp-where" }, fn.file),
-        list("Callers", callers, link),
-        list("Callees", callees, link),
-        list(
-          "Lines",
-          lines.filter(([line]) => line),
-          (line) => element("span", {}, `line ${line}`),
-        ),
+    const item = (label, value) =>
+      element(
+        "li",
+        {},
+        label,
+        element("span", { class: "fp-number fp-muted" }, format.value(value, profile.unit)),
+        element("span", { class: "fp-number" }, format.share(value, samples.total)),
       );
-    }
+    const list = (title, ranked, label) =>
+      ranked.length > 0 && [
+        element("h3", {}, title),
+        element(
+          "ul",
+          { "aria-label": title },
+          ranked.slice(0, ITEMS_SHOWN).map(([key, value]) => item(label(key), value)),
+          ranked.length > ITEMS_SHOWN &&
+            element(
+              "li",
+              { class: "fp-muted" },
+              `and ${format.plural(ranked.length - ITEMS_SHOWN, "other")}`,
+            ),
+        ),
+      ];
 
-    function link(index) {
-      const fn = profile.functions[index];
-      const follow = () => {
-        onSelect(index);
-        // The button is gone by now, and the keyboard's place would go with it.
-        root.focus({ preventScroll: true });
-      };
-      return button({ class: "fp-link", title: fn.file, onclick: follow }, functionName(fn));
-    }
-
-    return { root, show };
+    fill(
+      root,
+      element("h2", {}, functionName(fn)),
+      div("fp-where", fn.file),
+      list("Callers", callers, link),
+      list("Callees", callees, link),
+      list(
+        "Lines",
+        lines.filter(([line]) => line),
+        (line) => element("span", {}, `line ${line}`),
+      ),
+    );
   }
 
-  viewer.createCalls = createCalls;
-})(globalThis.FleetprofViewer);
+  function link(index) {
+    const fn = profile.functions[index];
+    const follow = () => {
+      onSelect(index);
+      // Selecting removed the button, so the keyboard focus must move somewhere.
+      root.focus({ preventScroll: true });
+    };
+    return button({ class: "fp-link", title: fn.file, onclick: follow }, functionName(fn));
+  }
+
+  return { root, show };
+}
+
+viewer.createCalls = createCalls;

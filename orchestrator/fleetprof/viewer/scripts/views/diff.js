@@ -1,174 +1,170 @@
 // A diff: its verdict, a red and blue flame graph, and the table of changes.
-(function (viewer) {
-  "use strict";
 
-  const { element, fill, button, functionName } = viewer.dom;
-  const { format } = viewer;
-  // Of a box's larger value: where each shade begins. The svg format has the same steps.
-  const SHADE_STEPS = [0.05, 0.2, 0.5];
-  const SHADES = [0.35, 0.65, 1];
-  const PAGE = 25;
-  const WIDTHS = [
-    ["both", "Both", "Widths are the mean of both sides, so that code only one has can be seen"],
-    ["base", "Base", "Widths are the base profile's"],
-    ["new", "New", "Widths are the new profile's"],
-  ];
+const { div, element, fill, button, functionName } = viewer.dom;
+const { format } = viewer;
+// Where each shade begins, as a share of the box's larger value. The svg format has the same steps.
+const SHADE_STEPS = [0.05, 0.2, 0.5];
+const SHADES = [0.35, 0.65, 1];
+const PAGE = 25;
+const WIDTHS = [
+  ["both", "Both", "Widths are the mean of both sides, so that code in only one side is visible"],
+  ["base", "Base", "Widths come from the base profile"],
+  ["new", "New", "Widths come from the new profile"],
+];
 
-  /** As `mount`, which hands a diff's data over to this. */
-  function mountDiff(container, data, options = {}) {
-    const profile = new viewer.profile.Profile(data);
-    const flame = viewer.createFlame({
-      onZoom: (node, crowd) => change({ zoom: tree.addressOf(node, crowd) }),
-      colourOf,
-      amountsOf,
-    });
-    const widths = WIDTHS.map(([value, label, title]) =>
-      button({ title, value, onclick: () => change({ widths: value, zoom: "" }) }, label),
-    );
-    const search = viewer.createSearch((text) => change({ search: text }));
-    const reset = button({ onclick: () => change({ zoom: "" }) }, "Reset zoom");
-    const empty = element("p", { class: "fp-empty" }, "No samples.");
-    const table = createChanges(data, (name) => change({ search: state.search === name ? "" : name }));
-    const legend = Object.entries({ more: "more", less: "less", same: "no significant change" }).map(
-      ([name, label]) => element("span", { class: `fp-name fp-${name}` }, label),
-    );
-    const root = element(
-      "div",
-      { class: "fp-viewer" },
-      heading(data),
-      element(
-        "section",
-        { class: "fp-card fp-graph" },
-        element(
-          "div",
-          { class: "fp-toolbar" },
-          element("div", { class: "fp-views", role: "group", "aria-label": "Widths" }, widths),
-          search,
-        ),
-        flame.root,
-        empty,
-        element("div", { class: "fp-footer" }, element("span", { class: "fp-legend" }, legend), reset),
-      ),
-      table.root,
-    );
-
-    let state = {};
-    let tree, zoom;
-
-    function change(changes) {
-      update({ ...state, ...changes });
-      const chosen = Object.entries(state).filter(([, value]) => value && value !== "both");
-      options.onStateChange?.(Object.fromEntries(chosen));
-    }
-
-    function update(next) {
-      const previous = state;
-      state = next;
-      if (state.widths !== previous.widths) tree = new viewer.Tree(profile, samplesFor(state.widths));
-      if (state.widths !== previous.widths || state.zoom !== previous.zoom) zoom = tree.zoomAt(state.zoom);
-      if (state.search !== previous.search) table.show(state.search);
-      for (const each of widths) each.setAttribute("aria-pressed", each.value === state.widths);
-      if (search.value !== state.search) search.value = state.search;
-      reset.disabled = !zoom.node.depth && !zoom.crowd;
-      flame.root.hidden = !tree.root.value;
-      empty.hidden = tree.root.value > 0;
-      flame.show({ tree, zoom, matches: profile.matches(state.search) });
-    }
-
-    /** Every stack is an entry, even with no width, so that a box's values are whole on both sides. */
-    function samplesFor(side) {
-      const weights = data[side] ?? data.base.map((value, stack) => (value + data.new[stack]) / 2);
-      return { paths: profile.stacks, weights, total: weights.reduce((sum, weight) => sum + weight, 0) };
-    }
-
-    function valuesOf(node) {
-      if (node.values) return node.values;
-      const values = { base: 0, new: 0, significant: 0 };
-      for (const stack of node.entries) {
-        values.base += data.base[stack];
-        values.new += data.new[stack];
-        if (data.significant[stack]) values.significant += data.new[stack] - data.base[stack];
-      }
-      return (node.values = values);
-    }
-
-    /** Only growth that significant changes account for, and that the whole box shows too, has colour. */
-    function colourOf(node) {
-      const values = valuesOf(node);
-      const growth = values.new - values.base;
-      const size = growth * values.significant > 0 ? Math.min(Math.abs(growth), Math.abs(values.significant)) : 0;
-      const steps = SHADE_STEPS.filter((step) => size >= step * Math.max(values.base, values.new)).length;
-      return steps ? [growth > 0 ? "more" : "less", SHADES[steps - 1]] : ["neutral", 1];
-    }
-
-    function amountsOf(node) {
-      const [values, all] = [valuesOf(node), valuesOf(tree.root)];
-      const amount = (side) => [format.rate(values[side], data.unit), format.share(values[side], all[side])];
-      return [
-        ["Base", ...amount("base")],
-        ["New", ...amount("new")],
-      ];
-    }
-
-    function setState(encoded) {
-      const text = (key) => String(encoded?.[key] ?? "");
-      update({
-        widths: ["base", "new"].includes(text("widths")) ? text("widths") : "both",
-        zoom: viewer.state.decodeZoom(text("zoom")),
-        search: text("search"),
-      });
-    }
-
-    return viewer.attach(container, { root, flame, setState, focusSearch: () => search.focus() }, options);
-  }
-
-  function heading(data) {
-    return element(
-      "header",
-      { class: "fp-heading" },
-      element("div", { class: "fp-title" }, element("h1", {}, data.title)),
-      element("p", { class: "fp-answer", "data-verdict": data.verdict }, data.answer),
-      data.sides.map((side) => element("p", { class: "fp-muted" }, side)),
-      viewer.notices(data.missing, "Missing", "warning"),
-      viewer.notices(data.warnings, "Warning", "warning"),
-    );
-  }
-
-  function createChanges(data, onChoose) {
-    const body = element("tbody", {});
-    const more = button({ onclick: showMore }, "Show more");
-    const headers = [...data.columns, "Function"].map((title) => element("th", { scope: "col" }, title));
-    const root = element(
+/** Like `mount`, which calls this for a diff's data. */
+function mountDiff(container, data, options = {}) {
+  const profile = new viewer.profile.Profile(data);
+  const flame = viewer.createFlame({
+    onZoom: (node, strip) => change({ zoom: tree.addressOf(node, strip) }),
+    colourOf,
+    amountsOf,
+  });
+  const widths = WIDTHS.map(([value, label, title]) =>
+    button({ title, value, onclick: () => change({ widths: value, zoom: "" }) }, label),
+  );
+  const search = viewer.createSearch((text) => change({ search: text }));
+  const reset = button({ onclick: () => change({ zoom: "" }) }, "Reset zoom");
+  const empty = element("p", { class: "fp-empty" }, "No samples.");
+  const table = createChanges(data, (name) => change({ search: state.search === name ? "" : name }));
+  const legend = Object.entries({ more: "more", less: "less", same: "no significant change" }).map(
+    ([name, label]) => element("span", { class: `fp-name fp-${name}` }, label),
+  );
+  const root = div(
+    "fp-viewer",
+    heading(data),
+    element(
       "section",
-      { class: "fp-card fp-functions fp-changes" },
-      element("table", { "aria-label": "Changes" }, element("thead", {}, element("tr", {}, headers)), body),
-      element("div", { class: "fp-footer" }, element("span", {}, data.explanation), more),
-    );
-    let changes = [];
+      { class: "fp-card fp-graph" },
+      div(
+        "fp-toolbar",
+        element("div", { class: "fp-views", role: "group", "aria-label": "Widths" }, widths),
+        search,
+      ),
+      flame.root,
+      empty,
+      div("fp-footer", element("span", { class: "fp-legend" }, legend), reset),
+    ),
+    table.root,
+  );
 
-    function show(search) {
-      changes = search.trim() ? data.changes.filter(viewer.profile.foundBy(search)) : data.changes;
-      fill(body);
-      showMore();
-    }
+  let state = {};
+  let tree, zoom;
 
-    function showMore() {
-      body.append(...changes.slice(body.rows.length, body.rows.length + PAGE).map(row));
-      more.hidden = body.rows.length === changes.length;
-    }
-
-    function row(change) {
-      const where = element("span", { class: "fp-where" }, format.location(change.short_file, change.line));
-      return element(
-        "tr",
-        { "data-direction": change.direction, onclick: () => onChoose(change.name) },
-        change.cells.map((cell) => element("td", {}, element("span", { class: "fp-number" }, cell))),
-        element("td", { title: change.file }, button({ class: "fp-link" }, functionName(change)), " ", where),
-      );
-    }
-
-    return { root, show };
+  function change(changes) {
+    update({ ...state, ...changes });
+    const chosen = Object.entries(state).filter(([, value]) => value && value !== "both");
+    options.onStateChange?.(Object.fromEntries(chosen));
   }
 
-  viewer.mountDiff = mountDiff;
-})(globalThis.FleetprofViewer);
+  function update(next) {
+    const previous = state;
+    state = next;
+    if (state.widths !== previous.widths) tree = new viewer.Tree(profile, samplesFor(state.widths));
+    if (state.widths !== previous.widths || state.zoom !== previous.zoom) zoom = tree.zoomAt(state.zoom);
+    if (state.search !== previous.search) table.show(state.search);
+    for (const each of widths) each.setAttribute("aria-pressed", each.value === state.widths);
+    if (search.value !== state.search) search.value = state.search;
+    reset.disabled = !zoom.node.depth && !zoom.strip;
+    flame.root.hidden = !tree.root.value;
+    empty.hidden = tree.root.value > 0;
+    flame.show({ tree, zoom, matches: profile.matches(state.search) });
+  }
+
+  /** Stacks with no width are included, so that a box's values are complete on both sides. */
+  function samplesFor(side) {
+    const weights = data[side] ?? data.base.map((value, stack) => (value + data.new[stack]) / 2);
+    return { paths: profile.stacks, weights, total: weights.reduce((sum, weight) => sum + weight, 0) };
+  }
+
+  function valuesOf(node) {
+    if (node.values) return node.values;
+    const values = { base: 0, new: 0, significant: 0 };
+    for (const stack of node.entries) {
+      values.base += data.base[stack];
+      values.new += data.new[stack];
+      if (data.significant[stack]) values.significant += data.new[stack] - data.base[stack];
+    }
+    return (node.values = values);
+  }
+
+  /** A box has colour only if its total and its significant changes move in the same direction. */
+  function colourOf(node) {
+    const values = valuesOf(node);
+    const growth = values.new - values.base;
+    const size =
+      growth * values.significant > 0 ? Math.min(Math.abs(growth), Math.abs(values.significant)) : 0;
+    const steps = SHADE_STEPS.filter((step) => size >= step * Math.max(values.base, values.new)).length;
+    return steps ? [growth > 0 ? "more" : "less", SHADES[steps - 1]] : ["neutral", 1];
+  }
+
+  function amountsOf(node) {
+    const [values, all] = [valuesOf(node), valuesOf(tree.root)];
+    const amount = (side) => [format.rate(values[side], data.unit), format.share(values[side], all[side])];
+    return [
+      ["Base", ...amount("base")],
+      ["New", ...amount("new")],
+    ];
+  }
+
+  function setState(encoded) {
+    const text = (key) => String(encoded?.[key] ?? "");
+    update({
+      widths: ["base", "new"].includes(text("widths")) ? text("widths") : "both",
+      zoom: viewer.state.decodeZoom(text("zoom")),
+      search: text("search"),
+    });
+  }
+
+  return viewer.attach(container, { root, flame, setState, focusSearch: () => search.focus() }, options);
+}
+
+function heading(data) {
+  return element(
+    "header",
+    { class: "fp-heading" },
+    div("fp-title", element("h1", {}, data.title)),
+    element("p", { class: "fp-answer", "data-verdict": data.verdict }, data.answer),
+    data.sides.map((side) => element("p", { class: "fp-muted" }, side)),
+    viewer.notices(data.missing, "Missing", "warning"),
+    viewer.notices(data.warnings, "Warning", "warning"),
+  );
+}
+
+function createChanges(data, onChoose) {
+  const body = element("tbody", {});
+  const more = button({ onclick: showMore }, "Show more");
+  const headers = [...data.columns, "Function"].map((title) => element("th", { scope: "col" }, title));
+  const root = element(
+    "section",
+    { class: "fp-card fp-functions fp-changes" },
+    element("table", { "aria-label": "Changes" }, element("thead", {}, element("tr", {}, headers)), body),
+    div("fp-footer", element("span", {}, data.explanation), more),
+  );
+  let changes = [];
+
+  function show(search) {
+    changes = search.trim() ? data.changes.filter(viewer.profile.foundBy(search)) : data.changes;
+    fill(body);
+    showMore();
+  }
+
+  function showMore() {
+    body.append(...changes.slice(body.rows.length, body.rows.length + PAGE).map(row));
+    more.hidden = body.rows.length === changes.length;
+  }
+
+  function row(change) {
+    const where = element("span", { class: "fp-where" }, format.location(change.short_file, change.line));
+    return element(
+      "tr",
+      { "data-direction": change.direction, onclick: () => onChoose(change.name) },
+      change.cells.map((cell) => element("td", {}, element("span", { class: "fp-number" }, cell))),
+      element("td", { title: change.file }, button({ class: "fp-link" }, functionName(change)), " ", where),
+    );
+  }
+
+  return { root, show };
+}
+
+viewer.mountDiff = mountDiff;

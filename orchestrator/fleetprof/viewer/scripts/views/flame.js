@@ -1,147 +1,142 @@
-// The flame graph: scrolling, pointer and keyboard. The canvas is only as tall as the part in view,
-// because browsers refuse one as tall as a very deep stack.
-(function (viewer) {
-  "use strict";
+// The flame graph: scrolling, pointer and keyboard. The canvas is only as tall as the visible part,
+// because a very deep stack would exceed the browser's limit on canvas size.
 
-  const { element } = viewer.dom;
-  const { ROW_HEIGHT, paint } = viewer.paint;
-  const MIN_BOX_WIDTH = 1;
-  const ROWS_KEPT_ABOVE_ZOOM = 3;
-  const HELP = "Flame graph. Arrow keys move, Enter zooms in, Backspace zooms out and Escape resets.";
+const { element } = viewer.dom;
+const { ROW_HEIGHT, paint } = viewer.paint;
+const MIN_BOX_WIDTH = 1;
+const ROWS_KEPT_ABOVE_ZOOM = 3;
+const HELP = "Flame graph. Arrow keys move, Enter zooms in, Backspace zooms out and Escape resets.";
 
-  /**
-   * To show something other than a profile: `colourOf(node)` gives a colour's name and an opacity, and
-   * `amountsOf(node)` gives the tooltip's rows, each a label, a value and a share.
-   */
-  function createFlame({ onZoom, colourOf, amountsOf }) {
-    const canvas = element("canvas", { tabindex: 0, role: "application", "aria-label": HELP });
-    const sheet = element("div", {}, canvas);
-    const scroller = element("div", { class: "fp-flame", tabindex: -1 }, sheet);
-    const tooltip = viewer.createTooltip(amountsOf);
-    let view = null;
-    let rows = [];
-    let width = 0;
-    let hovered = null;
-    let cursor = null;
+/**
+ * To show something other than a profile: `colourOf(node)` gives a colour's name and an opacity, and
+ * `amountsOf(node)` gives the tooltip's rows, each a label, a value and a share.
+ */
+function createFlame({ onZoom, colourOf, amountsOf }) {
+  const canvas = element("canvas", { tabindex: 0, role: "application", "aria-label": HELP });
+  const sheet = element("div", {}, canvas);
+  const scroller = element("div", { class: "fp-flame", tabindex: -1 }, sheet);
+  const tooltip = viewer.createTooltip(amountsOf);
+  let view = null;
+  let rows = [];
+  let width = 0;
+  let hovered = null;
+  let cursor = null;
 
-    /** `next` is `{tree, zoom, matches, inverted}`. */
-    function show(next) {
-      const moved = next.zoom !== view?.zoom;
-      view = next;
-      if (!moved) return repaint();
-      hovered = null;
-      cursor = view.zoom.node;
-      tooltip.hide();
-      layOut();
-      const zoomedTop = cursor.depth * ROW_HEIGHT - scroller.scrollTop;
-      if (zoomedTop < 0 || zoomedTop > scroller.clientHeight / 2) {
-        scroller.scrollTop = (cursor.depth - ROWS_KEPT_ABOVE_ZOOM) * ROW_HEIGHT;
-      }
-      repaint();
+  /** `next` is `{tree, zoom, matches, inverted}`. */
+  function show(next) {
+    const moved = next.zoom !== view?.zoom;
+    view = next;
+    if (!moved) return repaint();
+    hovered = null;
+    cursor = view.zoom.node;
+    tooltip.hide();
+    layOut();
+    const zoomedTop = cursor.depth * ROW_HEIGHT - scroller.scrollTop;
+    if (zoomedTop < 0 || zoomedTop > scroller.clientHeight / 2) {
+      scroller.scrollTop = (cursor.depth - ROWS_KEPT_ABOVE_ZOOM) * ROW_HEIGHT;
     }
-
-    function layOut() {
-      width = sheet.clientWidth;
-      rows = width && view.tree.root.value ? view.tree.layOut(view.zoom, width, MIN_BOX_WIDTH) : [];
-      sheet.style.height = `${rows.length * ROW_HEIGHT}px`;
-    }
-
-    function repaint() {
-      if (!view) return;
-      paint(canvas, {
-        rows,
-        width,
-        functions: view.tree.profile.functions,
-        zoom: view.zoom,
-        matches: view.matches,
-        colourOf,
-        outlined: [hovered, canvas.matches(":focus-visible") && cursor],
-        top: scroller.scrollTop,
-        height: Math.min(scroller.clientHeight, rows.length * ROW_HEIGHT),
-      });
-    }
-
-    function boxAt({ clientX, clientY }) {
-      const { left, top } = sheet.getBoundingClientRect();
-      const x = clientX - left;
-      return rows[Math.floor((clientY - top) / ROW_HEIGHT)]?.find(
-        (box) => x >= box.x && x < box.x + box.width,
-      );
-    }
-
-    function hover(box, event) {
-      if (box) tooltip.show(view.tree, box, event.clientX, event.clientY, view);
-      else tooltip.hide();
-      canvas.style.cursor = box ? "pointer" : "";
-      const node = box && !box.crowd ? box.node : null;
-      if (node === hovered) return;
-      hovered = node;
-      repaint();
-    }
-
-    function drawnBoxes(depth) {
-      return (rows[depth] ?? []).filter((box) => !box.crowd);
-    }
-
-    function boxTowards(key) {
-      const row = drawnBoxes(cursor.depth);
-      const index = row.findIndex((box) => box.node === cursor);
-      if (key === "ArrowLeft") return row[index - 1];
-      if (key === "ArrowRight") return row[index + 1];
-      if (key === "ArrowUp") return drawnBoxes(cursor.depth - 1).find((box) => box.node === cursor.parent);
-      return drawnBoxes(cursor.depth + 1).find((box) => box.node.parent === cursor);
-    }
-
-    function moveCursor(box) {
-      if (!box) return;
-      cursor = box.node;
-      const bottom = (cursor.depth + 1) * ROW_HEIGHT;
-      const leastScroll = bottom - scroller.clientHeight;
-      scroller.scrollTop = Math.max(leastScroll, Math.min(scroller.scrollTop, bottom - ROW_HEIGHT));
-      const { left, top } = sheet.getBoundingClientRect();
-      tooltip.show(view.tree, box, left + box.x, top + bottom - ROW_HEIGHT / 2, view);
-      repaint();
-    }
-
-    function zoomOut() {
-      const { node, crowd } = view.zoom;
-      onZoom(crowd ? node : (node.parent ?? node));
-    }
-
-    canvas.addEventListener("keydown", (event) => {
-      if (event.altKey || event.ctrlKey || event.metaKey) return;
-      if (event.key.startsWith("Arrow")) moveCursor(boxTowards(event.key));
-      else if (event.key === "Enter" || event.key === " ") onZoom(cursor);
-      else if (event.key === "Backspace") zoomOut();
-      else if (event.key === "Escape") onZoom(view.tree.root);
-      else return;
-      event.preventDefault();
-    });
-    canvas.addEventListener("click", (event) => {
-      const box = boxAt(event);
-      if (box) onZoom(box.node, box.crowd);
-    });
-    canvas.addEventListener("pointermove", (event) => hover(boxAt(event), event));
-    canvas.addEventListener("pointerleave", () => hover(null));
-    canvas.addEventListener("focus", repaint);
-    canvas.addEventListener("blur", () => {
-      tooltip.hide();
-      repaint();
-    });
-    scroller.addEventListener("scroll", repaint);
-
-    // Laying out changes the height, which an observer's own callback must not do.
-    const resizes = new ResizeObserver(() =>
-      requestAnimationFrame(() => {
-        if (view && sheet.clientWidth !== width) layOut();
-        repaint();
-      }),
-    );
-    resizes.observe(scroller);
-
-    const root = element("div", {}, scroller, tooltip.root);
-    return { root, show, repaint, destroy: () => resizes.disconnect() };
+    repaint();
   }
 
-  viewer.createFlame = createFlame;
-})(globalThis.FleetprofViewer);
+  function layOut() {
+    width = sheet.clientWidth;
+    rows = width && view.tree.root.value ? view.tree.layOut(view.zoom, width, MIN_BOX_WIDTH) : [];
+    sheet.style.height = `${rows.length * ROW_HEIGHT}px`;
+  }
+
+  function repaint() {
+    if (!view) return;
+    paint(canvas, {
+      rows,
+      width,
+      functions: view.tree.profile.functions,
+      zoom: view.zoom,
+      matches: view.matches,
+      colourOf,
+      outlined: [hovered, canvas.matches(":focus-visible") && cursor],
+      top: scroller.scrollTop,
+      height: Math.min(scroller.clientHeight, rows.length * ROW_HEIGHT),
+    });
+  }
+
+  function boxAt({ clientX, clientY }) {
+    const { left, top } = sheet.getBoundingClientRect();
+    const x = clientX - left;
+    return rows[Math.floor((clientY - top) / ROW_HEIGHT)]?.find((box) => x >= box.x && x < box.x + box.width);
+  }
+
+  function hover(box, event) {
+    if (box) tooltip.show(view.tree, box, event.clientX, event.clientY, view);
+    else tooltip.hide();
+    canvas.style.cursor = box ? "pointer" : "";
+    const node = box && !box.strip ? box.node : null;
+    if (node === hovered) return;
+    hovered = node;
+    repaint();
+  }
+
+  function drawnBoxes(depth) {
+    return (rows[depth] ?? []).filter((box) => !box.strip);
+  }
+
+  function boxTowards(key) {
+    const row = drawnBoxes(cursor.depth);
+    const index = row.findIndex((box) => box.node === cursor);
+    if (key === "ArrowLeft") return row[index - 1];
+    if (key === "ArrowRight") return row[index + 1];
+    if (key === "ArrowUp") return drawnBoxes(cursor.depth - 1).find((box) => box.node === cursor.parent);
+    return drawnBoxes(cursor.depth + 1).find((box) => box.node.parent === cursor);
+  }
+
+  function moveCursor(box) {
+    if (!box) return;
+    cursor = box.node;
+    const bottom = (cursor.depth + 1) * ROW_HEIGHT;
+    const leastScroll = bottom - scroller.clientHeight;
+    scroller.scrollTop = Math.max(leastScroll, Math.min(scroller.scrollTop, bottom - ROW_HEIGHT));
+    const { left, top } = sheet.getBoundingClientRect();
+    tooltip.show(view.tree, box, left + box.x, top + bottom - ROW_HEIGHT / 2, view);
+    repaint();
+  }
+
+  function zoomOut() {
+    const { node, strip } = view.zoom;
+    onZoom(strip ? node : (node.parent ?? node));
+  }
+
+  canvas.addEventListener("keydown", (event) => {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    if (event.key.startsWith("Arrow")) moveCursor(boxTowards(event.key));
+    else if (event.key === "Enter" || event.key === " ") onZoom(cursor);
+    else if (event.key === "Backspace") zoomOut();
+    else if (event.key === "Escape") onZoom(view.tree.root);
+    else return;
+    event.preventDefault();
+  });
+  canvas.addEventListener("click", (event) => {
+    const box = boxAt(event);
+    if (box) onZoom(box.node, box.strip);
+  });
+  canvas.addEventListener("pointermove", (event) => hover(boxAt(event), event));
+  canvas.addEventListener("pointerleave", () => hover(null));
+  canvas.addEventListener("focus", repaint);
+  canvas.addEventListener("blur", () => {
+    tooltip.hide();
+    repaint();
+  });
+  scroller.addEventListener("scroll", repaint);
+
+  // Laying out changes the height, which is not allowed inside a ResizeObserver's callback.
+  const resizes = new ResizeObserver(() =>
+    requestAnimationFrame(() => {
+      if (view && sheet.clientWidth !== width) layOut();
+      repaint();
+    }),
+  );
+  resizes.observe(scroller);
+
+  const root = element("div", {}, scroller, tooltip.root);
+  return { root, show, repaint, destroy: () => resizes.disconnect() };
+}
+
+viewer.createFlame = createFlame;

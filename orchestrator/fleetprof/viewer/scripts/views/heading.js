@@ -1,49 +1,46 @@
-// What comes before the graph: the title, how the profile was taken, its findings and its warnings.
-(function (viewer) {
-  "use strict";
+// The header above the graph: the title, how the profile was taken, its findings and its warnings.
 
-  const { element, button } = viewer.dom;
-  const NOTICES_SHOWN = 5;
+const { div, element, button } = viewer.dom;
+const NOTICES_SHOWN = 5;
 
-  function createHeading(data, { onProcess }) {
-    const started = data.started_at && `${new Date(data.started_at).toISOString().slice(0, 19)} UTC`;
-    const source = [started?.replace("T", " "), data.id].filter(Boolean).join(" · ");
-    const sampled = new Set(data.threads.map((thread) => thread.process));
-    const outliers = data.outliers.map(({ detail, process }) => [
-      `${detail} `,
-      sampled.has(process) && button({ class: "fp-link", onclick: () => onProcess(process) }, "Show only it"),
-    ]);
-    return element(
-      "header",
-      { class: "fp-heading" },
-      element("div", { class: "fp-title" }, element("h1", {}, data.title), element("span", {}, source)),
-      data.answer_is_news && element("p", { class: "fp-answer" }, data.answer),
-      notices(outliers, "Outlier", "finding"),
-      notices(data.missing, "Missing", "warning"),
-      data.commands.map((command) => element("code", {}, command)),
-      element("p", { class: "fp-muted" }, data.overview, !data.answer_is_news && ` ${data.answer}`),
-      notices(data.findings, "Finding", "finding"),
-      notices(data.warnings, "Warning", "warning"),
+function createHeading(data, { onProcess }) {
+  const source = [data.started_at && viewer.format.utc(data.started_at), data.id].filter(Boolean).join(" · ");
+  const sampled = new Set(data.threads.map((thread) => thread.process));
+  const outliers = data.outliers.map(({ detail, process }) => [
+    `${detail} `,
+    sampled.has(process) &&
+      button({ class: "fp-link", onclick: () => onProcess(process) }, "Show only this one"),
+  ]);
+  return element(
+    "header",
+    { class: "fp-heading" },
+    div("fp-title", element("h1", {}, data.title), element("span", {}, source)),
+    data.answer_is_news && element("p", { class: "fp-answer" }, data.answer),
+    notices(outliers, "Outlier", "finding"),
+    notices(data.missing, "Missing", "warning"),
+    data.commands.map((command) => element("code", {}, command)),
+    element("p", { class: "fp-muted" }, data.overview, !data.answer_is_news && ` ${data.answer}`),
+    notices(data.findings, "Finding", "finding"),
+    notices(data.warnings, "Warning", "warning"),
+  );
+}
+
+/** A batch can have a warning for every member, so most are folded to keep the graph on screen. */
+function notices(details, label, style) {
+  const notice = (detail) =>
+    element(
+      "p",
+      { class: `fp-notice fp-${style}` },
+      element("strong", {}, label),
+      element("span", {}, detail),
     );
-  }
+  const rest = details.slice(NOTICES_SHOWN);
+  const more = element("summary", {}, `${rest.length} more`);
+  return [
+    ...details.slice(0, NOTICES_SHOWN).map(notice),
+    rest.length > 0 && element("details", {}, more, rest.map(notice)),
+  ];
+}
 
-  /** A batch can have a warning for every member, which must not push the graph out of sight. */
-  function notices(details, label, style) {
-    const notice = (detail) =>
-      element(
-        "p",
-        { class: `fp-notice fp-${style}` },
-        element("strong", {}, label),
-        element("span", {}, detail),
-      );
-    const rest = details.slice(NOTICES_SHOWN);
-    const more = element("summary", {}, `${rest.length} more`);
-    return [
-      ...details.slice(0, NOTICES_SHOWN).map(notice),
-      rest.length > 0 && element("details", {}, more, rest.map(notice)),
-    ];
-  }
-
-  viewer.notices = notices;
-  viewer.createHeading = createHeading;
-})(globalThis.FleetprofViewer);
+viewer.notices = notices;
+viewer.createHeading = createHeading;

@@ -1,90 +1,83 @@
 // The sortable table of functions.
-(function (viewer) {
-  "use strict";
 
-  const { element, fill, button, functionName } = viewer.dom;
-  const { format } = viewer;
-  const FIRST_PAGE = 25;
-  const NEXT_PAGE = 200;
-  const COLUMNS = { self: "Self", total: "Total", name: "Function" };
+const { div, element, fill, button, functionName } = viewer.dom;
+const { format } = viewer;
+const FIRST_PAGE = 25;
+const NEXT_PAGE = 200;
+const COLUMNS = { self: "Self", total: "Total", name: "Function" };
 
-  function createTable(profile, { onSort, onSelect }) {
-    const byName = (a, b) => profile.functions[a.fn].name.localeCompare(profile.functions[b.fn].name);
-    const comparisons = {
-      self: (a, b) => b.self - a.self || b.total - a.total,
-      total: (a, b) => b.total - a.total || b.self - a.self,
-      name: byName,
-    };
-    const headers = Object.entries(COLUMNS).map(([column, title]) =>
-      element(
-        "th",
-        { scope: "col", "data-column": column },
-        button({ onclick: () => onSort(column) }, title),
-      ),
-    );
-    const body = element("tbody", {});
-    const footer = element("div", { class: "fp-footer" });
-    const head = element("thead", {}, element("tr", {}, headers));
-    const table = element("table", { "aria-label": "Functions" }, head, body);
-    const root = element("section", { class: "fp-card fp-functions" }, table, footer);
-    let sorted = [];
-    let total = 0;
-    let selected = -1;
+function createTable(profile, { onSort, onSelect }) {
+  const byName = (a, b) => profile.functions[a.fn].name.localeCompare(profile.functions[b.fn].name);
+  const comparisons = {
+    self: (a, b) => b.self - a.self || b.total - a.total,
+    total: (a, b) => b.total - a.total || b.self - a.self,
+    name: byName,
+  };
+  const headers = Object.entries(COLUMNS).map(([column, title]) =>
+    element("th", { scope: "col", "data-column": column }, button({ onclick: () => onSort(column) }, title)),
+  );
+  const body = element("tbody", {});
+  const footer = div("fp-footer");
+  const head = element("thead", {}, element("tr", {}, headers));
+  const table = element("table", { "aria-label": "Functions" }, head, body);
+  const root = element("section", { class: "fp-card fp-functions" }, table, footer);
+  let sorted = [];
+  let total = 0;
+  let selected = -1;
 
-    function show(rows, wholeValue, { sort, reversed }) {
-      sorted = rows.slice().sort(comparisons[sort]);
-      if (reversed) sorted.reverse();
-      total = wholeValue;
-      const direction = (sort === "name") === reversed ? "descending" : "ascending";
-      for (const header of headers) {
-        header.setAttribute("aria-sort", header.dataset.column === sort ? direction : "none");
-      }
-      fill(body);
-      showMore(FIRST_PAGE);
+  function show(rows, wholeValue, { sort, reversed }) {
+    sorted = rows.slice().sort(comparisons[sort]);
+    if (reversed) sorted.reverse();
+    total = wholeValue;
+    const direction = (sort === "name") === reversed ? "descending" : "ascending";
+    for (const header of headers) {
+      header.setAttribute("aria-sort", header.dataset.column === sort ? direction : "none");
     }
-
-    function showMore(count) {
-      body.append(...sorted.slice(body.rows.length, body.rows.length + count).map(rowElement));
-      select(selected);
-      const all = format.plural(sorted.length, "function");
-      const complete = body.rows.length === sorted.length;
-      fill(
-        footer,
-        element("span", {}, complete ? all : `${body.rows.length} of ${all}`),
-        !complete && button({ onclick: () => showMore(NEXT_PAGE) }, "Show more"),
-      );
-    }
-
-    function select(fn) {
-      selected = fn;
-      for (const row of body.rows) row.setAttribute("aria-current", sorted[row.sectionRowIndex].fn === fn);
-    }
-
-    function rowElement(row) {
-      const fn = profile.functions[row.fn];
-      const where = element("span", { class: "fp-where" }, format.location(fn.short_file, row.line));
-      return element(
-        "tr",
-        { onclick: () => onSelect(row.fn) },
-        valueCell(row.self),
-        valueCell(row.total),
-        element("td", { title: fn.file }, button({ class: "fp-link" }, functionName(fn)), " ", where),
-      );
-    }
-
-    function valueCell(value) {
-      const cell = element(
-        "td",
-        { class: value ? "fp-value" : "fp-value fp-muted" },
-        element("span", { class: "fp-number fp-muted" }, format.value(value, profile.unit)),
-        element("span", { class: "fp-number" }, format.share(value, total)),
-      );
-      cell.style.setProperty("--fp-share", value / total);
-      return cell;
-    }
-
-    return { root, show, select, first: () => sorted[0] };
+    fill(body);
+    showMore(FIRST_PAGE);
   }
 
-  viewer.createTable = createTable;
-})(globalThis.FleetprofViewer);
+  function showMore(count) {
+    body.append(...sorted.slice(body.rows.length, body.rows.length + count).map(rowElement));
+    select(selected);
+    const all = format.plural(sorted.length, "function");
+    const complete = body.rows.length === sorted.length;
+    fill(
+      footer,
+      element("span", {}, complete ? all : `${body.rows.length} of ${all}`),
+      !complete && button({ onclick: () => showMore(NEXT_PAGE) }, "Show more"),
+    );
+  }
+
+  function select(fn) {
+    selected = fn;
+    for (const row of body.rows) row.setAttribute("aria-current", sorted[row.sectionRowIndex].fn === fn);
+  }
+
+  function rowElement(row) {
+    const fn = profile.functions[row.fn];
+    const where = element("span", { class: "fp-where" }, format.location(fn.short_file, row.line));
+    return element(
+      "tr",
+      { onclick: () => onSelect(row.fn) },
+      valueCell(row.self),
+      valueCell(row.total),
+      element("td", { title: fn.file }, button({ class: "fp-link" }, functionName(fn)), " ", where),
+    );
+  }
+
+  function valueCell(value) {
+    const cell = element(
+      "td",
+      { class: value ? "fp-value" : "fp-value fp-muted" },
+      element("span", { class: "fp-number fp-muted" }, format.value(value, profile.unit)),
+      element("span", { class: "fp-number" }, format.share(value, total)),
+    );
+    cell.style.setProperty("--fp-share", value / total);
+    return cell;
+  }
+
+  return { root, show, select, first: () => sorted[0] };
+}
+
+viewer.createTable = createTable;

@@ -1,98 +1,94 @@
-// The controls above the graph. They ask for changes of state, and show the state they are given.
-(function (viewer) {
-  "use strict";
+// The controls above the graph. They request changes with `change`, and hold no state themselves.
 
-  const { element, fill, button } = viewer.dom;
-  const { format } = viewer;
-  const VIEWS = [
-    ["merged", "Top down", "Callers above callees, the heaviest on the left"],
-    ["inverted", "Inverted", "The functions where stacks end, above their callers"],
-    ["time", "Time order", "Each thread's samples from first to last"],
-  ];
+const { div, element, fill, button } = viewer.dom;
+const { format } = viewer;
+const VIEWS = [
+  ["merged", "Top down", "Callers above callees, the heaviest on the left"],
+  ["inverted", "Inverted", "The functions where stacks end, above their callers"],
+  ["time", "Time order", "Each thread's samples from first to last"],
+];
 
-  function createToolbar(data, change) {
-    const views = VIEWS.filter(([view]) => view !== "time" || data.time_ordered).map(([view, label, title]) =>
-      button({ title, value: view, onclick: () => change({ view }) }, label),
-    );
-    const process = element("select", {
-      "aria-label": "Process",
-      onchange: () => change({ process: Number(process.value), thread: "" }),
-    });
-    const thread = element("select", {
-      "aria-label": "Thread",
-      onchange: () => change({ thread: thread.value }),
-    });
-    const hideLibrary = element("input", {
-      type: "checkbox",
-      onchange: () => change({ hideLibrary: hideLibrary.checked }),
-    });
-    const search = createSearch((text) => change({ search: text }));
-    const root = element(
-      "div",
-      { class: "fp-toolbar" },
-      element("div", { class: "fp-views", role: "group", "aria-label": "View" }, views),
-      data.processes.length > 1 && process,
-      thread,
-      element("label", {}, hideLibrary, "Hide library frames"),
-      search,
-    );
+function createToolbar(data, change) {
+  const views = VIEWS.filter(([view]) => view !== "time" || data.time_ordered).map(([view, label, title]) =>
+    button({ title, value: view, onclick: () => change({ view }) }, label),
+  );
+  const process = element("select", {
+    "aria-label": "Process",
+    onchange: () => change({ process: Number(process.value), thread: "" }),
+  });
+  const thread = element("select", {
+    "aria-label": "Thread",
+    onchange: () => change({ thread: thread.value }),
+  });
+  const hideLibrary = element("input", {
+    type: "checkbox",
+    onchange: () => change({ hideLibrary: hideLibrary.checked }),
+  });
+  const search = createSearch((text) => change({ search: text }));
+  const root = div(
+    "fp-toolbar",
+    element("div", { class: "fp-views", role: "group", "aria-label": "View" }, views),
+    data.processes.length > 1 && process,
+    thread,
+    element("label", {}, hideLibrary, "Hide library frames"),
+    search,
+  );
 
-    const processOptions = ranked(data.threads, (each) => each.process).map(([index, amount]) => {
-      const { name, command } = data.processes[index];
-      return element("option", { value: index, title: command }, `${name} · ${amount}`);
-    });
-    fill(process, element("option", { value: -1 }, "All processes"), processOptions);
-    let threadsListedFor = null;
+  const processOptions = ranked(data.threads, (each) => each.process).map(([index, amount]) => {
+    const { name, command } = data.processes[index];
+    return element("option", { value: index, title: command }, `${name} · ${amount}`);
+  });
+  fill(process, element("option", { value: -1 }, "All processes"), processOptions);
+  let threadsListedFor = null;
 
-    /** `[key, amount in words]` for threads grouped by a key, the heaviest first. */
-    function ranked(threads, keyOf) {
-      const values = new Map();
-      for (const each of threads) {
-        const key = keyOf(each);
-        values.set(
-          key,
-          each.weights.reduce((sum, weight) => sum + weight, values.get(key) ?? 0),
-        );
-      }
-      return [...values]
-        .sort((a, b) => b[1] - a[1])
-        .map(([key, value]) => [key, format.value(value, data.unit)]);
-    }
-
-    function listThreads(chosenProcess) {
-      const threads = data.threads.filter(viewer.profile.chosenBy({ process: chosenProcess }));
-      // Across processes a thread's id means nothing, but its name does.
-      const byName = chosenProcess < 0 && data.processes.length > 1;
-      const options = ranked(threads, (each) => (byName ? each.name : each.label)).map(([key, amount]) =>
-        element("option", { value: key }, `${key} · ${amount}`),
+  /** `[key, formatted amount]` for threads grouped by a key, the heaviest first. */
+  function ranked(threads, keyOf) {
+    const values = new Map();
+    for (const each of threads) {
+      const key = keyOf(each);
+      values.set(
+        key,
+        each.weights.reduce((sum, weight) => sum + weight, values.get(key) ?? 0),
       );
-      fill(thread, element("option", { value: "" }, "All threads"), options);
-      threadsListedFor = chosenProcess;
     }
-
-    function show(state) {
-      if (state.process !== threadsListedFor) listThreads(state.process);
-      for (const view of views) view.setAttribute("aria-pressed", view.value === state.view);
-      process.value = state.process;
-      thread.value = state.thread;
-      hideLibrary.checked = state.hideLibrary;
-      if (search.value !== state.search) search.value = state.search;
-    }
-
-    return { root, show, focusSearch: () => search.focus() };
+    return [...values]
+      .sort((a, b) => b[1] - a[1])
+      .map(([key, value]) => [key, format.value(value, data.unit)]);
   }
 
-  function createSearch(onInput) {
-    return element("input", {
-      type: "search",
-      placeholder: "Search functions and files",
-      "aria-label": "Search",
-      "aria-keyshortcuts": "/",
-      spellcheck: "false",
-      oninput: (event) => onInput(event.target.value),
-    });
+  function listThreads(chosenProcess) {
+    const threads = data.threads.filter(viewer.profile.chosenBy({ process: chosenProcess }));
+    // Thread ids can't be compared across processes, but names can.
+    const byName = chosenProcess < 0 && data.processes.length > 1;
+    const options = ranked(threads, (each) => (byName ? each.name : each.label)).map(([key, amount]) =>
+      element("option", { value: key }, `${key} · ${amount}`),
+    );
+    fill(thread, element("option", { value: "" }, "All threads"), options);
+    threadsListedFor = chosenProcess;
   }
 
-  viewer.createSearch = createSearch;
-  viewer.createToolbar = createToolbar;
-})(globalThis.FleetprofViewer);
+  function show(state) {
+    if (state.process !== threadsListedFor) listThreads(state.process);
+    for (const view of views) view.setAttribute("aria-pressed", view.value === state.view);
+    process.value = state.process;
+    thread.value = state.thread;
+    hideLibrary.checked = state.hideLibrary;
+    if (search.value !== state.search) search.value = state.search;
+  }
+
+  return { root, show, focusSearch: () => search.focus() };
+}
+
+function createSearch(onInput) {
+  return element("input", {
+    type: "search",
+    placeholder: "Search functions and files",
+    "aria-label": "Search",
+    "aria-keyshortcuts": "/",
+    spellcheck: "false",
+    oninput: (event) => onInput(event.target.value),
+  });
+}
+
+viewer.createSearch = createSearch;
+viewer.createToolbar = createToolbar;

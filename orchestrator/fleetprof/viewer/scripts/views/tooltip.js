@@ -1,68 +1,64 @@
-// What the flame graph says about the box under the pointer or the keyboard's cursor.
-(function (viewer) {
-  "use strict";
+// The tooltip for the box under the pointer or the keyboard's cursor.
 
-  const { element, fill, functionName } = viewer.dom;
-  const { format } = viewer;
-  const GAP = 14;
-  const EDGE = 8;
+const { div, element, fill, functionName } = viewer.dom;
+const { format } = viewer;
+const GAP = 14;
+const EDGE = 8;
 
-  function createTooltip(amountsOf) {
-    const root = element("div", { class: "fp-tooltip", role: "tooltip", "aria-live": "polite", hidden: "" });
-    let shown = null;
+function createTooltip(amountsOf) {
+  const root = element("div", { class: "fp-tooltip", role: "tooltip", "aria-live": "polite", hidden: "" });
+  let shown = null;
 
-    /** `x` and `y` are in the window's coordinates. */
-    function show(tree, box, x, y, { inverted }) {
-      if (box !== shown) {
-        const amounts = () => amountsOf?.(box.node) ?? ownAmounts(tree, box.node, inverted);
-        fill(root, box.crowd ? describeCrowd() : [describe(tree, box.node), amounts().map(amountRow)]);
-      }
-      shown = box;
-      root.hidden = false;
-      const { clientWidth, clientHeight } = document.documentElement;
-      const fitsBelow = y + GAP + root.offsetHeight + EDGE < clientHeight;
-      const left = Math.max(EDGE, Math.min(x + GAP, clientWidth - root.offsetWidth - EDGE));
-      root.style.translate = `${left}px ${fitsBelow ? y + GAP : y - GAP - root.offsetHeight}px`;
+  /** `x` and `y` are in the window's coordinates. */
+  function show(tree, box, x, y, { inverted }) {
+    if (box !== shown) {
+      const amounts = () => amountsOf?.(box.node) ?? ownAmounts(tree, box.node, inverted);
+      fill(root, box.strip ? describeStrip() : [describe(tree, box.node), amounts().map(amountRow)]);
     }
-
-    function hide() {
-      root.hidden = true;
-    }
-
-    return { root, show, hide };
+    shown = box;
+    root.hidden = false;
+    const { clientWidth, clientHeight } = document.documentElement;
+    const fitsBelow = y + GAP + root.offsetHeight + EDGE < clientHeight;
+    const left = Math.max(EDGE, Math.min(x + GAP, clientWidth - root.offsetWidth - EDGE));
+    root.style.translate = `${left}px ${fitsBelow ? y + GAP : y - GAP - root.offsetHeight}px`;
   }
 
-  function describeCrowd() {
-    return element("div", { class: "fp-muted" }, "Calls too narrow to draw. Click to see them.");
+  function hide() {
+    root.hidden = true;
   }
 
-  function describe(tree, node) {
-    const fn = tree.profile.functions[node.fn];
-    if (!fn || fn.synthetic) return element("strong", {}, fn?.name ?? "all");
-    const lines = tree.linesOf(node);
-    const others = lines.length > 1 ? ` and ${format.plural(lines.length - 1, "other line")}` : "";
-    const where = element("div", { class: "fp-where" }, format.location(fn.file, lines[0][0]) + others);
-    return [functionName(fn), where];
-  }
+  return { root, show, hide };
+}
 
-  function ownAmounts(tree, node, inverted) {
-    const { functions, unit } = tree.profile;
-    const amount = (label, value) => [label, format.value(value, unit), format.share(value, tree.root.value)];
-    if (!functions[node.fn] || functions[node.fn].synthetic) return [amount("Total", node.value)];
-    // Upside down, the first row is where stacks end, and the rows below split that by caller.
-    if (inverted) return [amount(node.depth === 1 ? "Self" : "Total", node.value)];
-    return [amount("Total", node.value), amount("Self", node.self)];
-  }
+function describeStrip() {
+  return div("fp-muted", "Calls too narrow to draw. Click to see them.");
+}
 
-  function amountRow([label, value, share]) {
-    return element(
-      "div",
-      { class: "fp-amount" },
-      element("span", { class: "fp-muted" }, label),
-      element("span", {}, value),
-      element("strong", {}, share),
-    );
-  }
+function describe(tree, node) {
+  const fn = tree.profile.functions[node.fn];
+  if (!fn || fn.synthetic) return element("strong", {}, fn?.name ?? "all");
+  const lines = tree.linesOf(node);
+  const others = lines.length > 1 ? ` and ${format.plural(lines.length - 1, "other line")}` : "";
+  const where = div("fp-where", format.location(fn.file, lines[0][0]) + others);
+  return [functionName(fn), where];
+}
 
-  viewer.createTooltip = createTooltip;
-})(globalThis.FleetprofViewer);
+function ownAmounts(tree, node, inverted) {
+  const { functions, unit } = tree.profile;
+  const amount = (label, value) => [label, format.value(value, unit), format.share(value, tree.root.value)];
+  if (!functions[node.fn] || functions[node.fn].synthetic) return [amount("Total", node.value)];
+  // In the inverted view, the first row is where stacks end, and the rows below split that by caller.
+  if (inverted) return [amount(node.depth === 1 ? "Self" : "Total", node.value)];
+  return [amount("Total", node.value), amount("Self", node.self)];
+}
+
+function amountRow([label, value, share]) {
+  return div(
+    "fp-amount",
+    element("span", { class: "fp-muted" }, label),
+    element("span", {}, value),
+    element("strong", {}, share),
+  );
+}
+
+viewer.createTooltip = createTooltip;

@@ -1,8 +1,8 @@
-// The address bar holds all of a view's state. Addresses are relative to the document's base.
+// URLs. The address bar holds all of a view's state. URLs are relative to the document's base.
 
 import { query } from "./api.js";
 
-// The base is relative too, and must not move with the address.
+// The base is relative too. Make it absolute, so that it doesn't change when the URL does.
 const root = new URL(document.baseURI);
 document.querySelector("base").href = root;
 
@@ -10,7 +10,7 @@ export const currentPath = () => location.pathname.slice(root.pathname.length);
 export const currentParams = () => Object.fromEntries(new URLSearchParams(location.search));
 export const pageUrl = (path, params = {}) => `./${path}${query(params)}`;
 
-/** The path of an address under our root, or null. */
+/** The path of a URL under our root, or null. */
 export function pathOf(url) {
   return url.href.startsWith(root.href) ? url.pathname.slice(root.pathname.length) : null;
 }
@@ -22,17 +22,12 @@ export function go(href, { replace = false } = {}) {
 
 export const reload = () => go(location.href, { replace: true });
 
-/** Records a choice that the page has already acted on. */
-export function remember(params) {
-  try {
-    history.replaceState(null, "", new URL(pageUrl(currentPath(), params), root));
-  } catch (error) {
-    // Safari limits how often a page may do this.
-    if (error.name !== "SecurityError") throw error;
-  }
+/** Updates the URL's query without reloading the page. */
+export function saveInUrl(params) {
+  FleetprofViewer.state.replaceUrl(new URL(pageUrl(currentPath(), params), root));
 }
 
 export const isBatch = (record) => "counts" in record;
 export const idOf = (record) => record.profiling_id ?? record.batch_id;
-/** The same under /api/v1 and among the pages. */
+/** A record has the same path under /api/v1 and in the pages. */
 export const recordPath = (record) => `${isBatch(record) ? "batches" : "profiles"}/${idOf(record)}`;

@@ -1,19 +1,19 @@
 // Calls to /api/v1.
 
 export const SESSION_KEY = "fleetprof.session";
-const PASSING_STATUSES = [502, 503, 504];
+const TRANSIENT_STATUSES = [502, 503, 504];
 const RETRY_SECONDS = [0.3, 1, 3];
 let clockOffset = 0;
 
 /** A failure, with the service's own code, detail and remedy. */
 export class Problem extends Error {
-  constructor({ code, detail, remedy = "" }, passing = false) {
+  constructor({ code, detail, remedy = "" }, transient = false) {
     super(detail);
-    Object.assign(this, { code, detail, remedy, passing });
+    Object.assign(this, { code, detail, remedy, transient });
   }
 }
 
-/** The service's clock, which records' times are on. */
+/** The time on the service's clock, which is the clock of the records' timestamps. */
 export const serverNow = () => Date.now() + clockOffset;
 
 /** Parameters that are empty are left out, and arrays are repeated. */
@@ -26,13 +26,9 @@ export function query(params) {
 export const apiUrl = (path, params = {}) => `api/v1/${path}${query(params)}`;
 export const get = (path, params, signal) => call("GET", path, { params, signal });
 
-/** Gives the reply's JSON, or its text if it is not JSON. */
-export async function call(
-  method,
-  path,
-  { params, body, headers, signal, repeatable = method === "GET" } = {},
-) {
-  for (const pause of [...(repeatable ? RETRY_SECONDS : []), null]) {
+/** Returns the reply's JSON, or its text if it is not JSON. */
+export async function call(method, path, { params, body, headers, signal, retry = method === "GET" } = {}) {
+  for (const pause of [...(retry ? RETRY_SECONDS : []), null]) {
     try {
       return await send(apiUrl(path, params), {
         method,
@@ -41,7 +37,7 @@ export async function call(
         body: body && JSON.stringify(body),
       });
     } catch (error) {
-      if (!error.passing || pause === null) throw error;
+      if (!error.transient || pause === null) throw error;
       await sleep(pause, signal);
     }
   }
@@ -52,7 +48,7 @@ async function send(url, options) {
   let reply, text;
   try {
     reply = await fetch(url, { ...options, headers });
-    noteClock(reply);
+    updateClockOffset(reply);
     text = await reply.text();
   } catch {
     options.signal?.throwIfAborted();
@@ -60,32 +56,32 @@ async function send(url, options) {
   }
   const type = reply.headers.get("Content-Type") ?? "";
   if (reply.ok) return text && type.includes("json") ? JSON.parse(text) : text;
-  const passing = PASSING_STATUSES.includes(reply.status);
-  if (type.includes("problem+json")) throw new Problem(JSON.parse(text), passing);
-  throw unreachable(`Something in front of the service answered HTTP ${reply.status}.`, passing);
+  const transient = TRANSIENT_STATUSES.includes(reply.status);
+  if (type.includes("problem+json")) throw new Problem(JSON.parse(text), transient);
+  throw unreachable(`A proxy in front of the service answered HTTP ${reply.status}.`, transient);
 }
 
-function unreachable(detail, passing) {
-  const remedy = "Check that it runs, and your connection.";
-  return new Problem({ code: "service_unreachable", detail, remedy }, passing);
+function unreachable(detail, transient) {
+  const remedy = "Check that the service is running, and check your connection.";
+  return new Problem({ code: "service_unreachable", detail, remedy }, transient);
 }
 
-/** The header has whole seconds, so a small difference says nothing. */
-function noteClock(reply) {
+/** The Date header has whole seconds, so a small difference is ignored. */
+function updateClockOffset(reply) {
   const offset = Date.parse(reply.headers.get("Date")) + 500 - Date.now();
   if (!Number.isNaN(offset)) clockOffset = Math.abs(offset) > 3000 ? offset : 0;
 }
 
-/** Queues a capture. The key makes a retry give the same record. */
+/** Queues a capture. A retry with the same key returns the same record. */
 export function submit(collection, body, key) {
-  return call("POST", collection, { body, headers: { "Idempotency-Key": key }, repeatable: true });
+  return call("POST", collection, { body, headers: { "Idempotency-Key": key }, retry: true });
 }
 
 /** `crypto.randomUUID` is missing on plain HTTP. */
 export const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /** Every page of a list, as `{items, warnings}`. */
-export async function everything(path, params, signal) {
+export async function getAllPages(path, params, signal) {
   const pages = [];
   do {
     pages.push(await get(path, { limit: 10_000, ...params, cursor: pages.at(-1)?.next_cursor }, signal));

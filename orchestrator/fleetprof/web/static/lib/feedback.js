@@ -1,7 +1,7 @@
-// Telling the user: problems, notices, empty states, toasts and dialogs.
+// Feedback to the user: problems, notices, empty states, toasts and dialogs.
 
 import { Problem, sleep } from "./api.js";
-import { button, element, fill, prose } from "./dom.js";
+import { button, div, element, fill, prose } from "./dom.js";
 import { printable } from "./text.js";
 
 const TOAST_SECONDS = 4;
@@ -17,19 +17,15 @@ export function problemBox({ code, detail, remedy }, severity = "error") {
   );
 }
 
-/** Anything with a `detail`, in the viewer's style. */
+/** Shows objects that have a `detail`, in the style of the viewer's warnings. */
 export function warnings(list) {
   const details = list.map(({ detail }) => prose(printable(detail)));
-  return element(
-    "div",
-    { class: "fp-heading notices" },
-    FleetprofViewer.notices(details, "Warning", "warning"),
-  );
+  return div("fp-heading notices", FleetprofViewer.notices(details, "Warning", "warning"));
 }
 
 export function emptyState(title, ...advice) {
   const lines = advice.filter(Boolean).map((line) => element("p", {}, line));
-  return element("div", { class: "empty" }, element("h2", {}, title), lines);
+  return div("empty", element("h2", {}, title), lines);
 }
 
 export const loading = (text) => element("p", { class: "loading", role: "status" }, text);
@@ -68,15 +64,15 @@ export async function confirmed(title, consequence, verb) {
   return (await dialog(title, element("p", {}, consequence), buttons)) === "yes";
 }
 
-/** Shows a Problem with `show`. Leaving the page and losing the session are not the caller's to handle. */
-export function report(error, show = (box) => dialog("That didn't work", box)) {
+/** Shows a Problem with `show`. An aborted request is ignored. An ended session opens the sign-in form. */
+export function report(error, show = (box) => dialog("The request failed", box)) {
   if (error.name === "AbortError") return;
   if (!(error instanceof Problem)) throw error;
   if (error.code === "unauthorized") dispatchEvent(new CustomEvent("signed-out", { detail: error }));
   else show(problemBox(error));
 }
 
-/** A button that ignores clicks while its work is under way, and reports that work's failure. */
+/** A button that ignores clicks while `work` runs, and reports its failure. */
 export function action(attributes, label, work) {
   async function onclick() {
     if (node.ariaBusy) return;
@@ -93,7 +89,7 @@ export async function copy(text, what) {
     await navigator.clipboard.writeText(text);
     toast(`Copied ${what}.`);
   } catch {
-    // Browsers have no clipboard for plain HTTP.
+    // Browsers don't offer the clipboard API on plain HTTP.
     const area = element("textarea", { class: "input", rows: 8, readonly: "", "aria-label": what }, text);
     dialog(`Copy ${what}`, area);
     area.select();
@@ -101,10 +97,10 @@ export async function copy(text, what) {
 }
 
 /**
- * Runs `work` every `seconds()` while the tab is in sight, until `signal` aborts.
- * Stale figures must not pass for fresh ones, so a failure stays in `trouble` until the next success.
+ * Runs `work` every `seconds()` while the tab is visible, until `signal` aborts.
+ * After a failure, `errorSlot` says that the page is out of date, until the next success.
  */
-export async function keepFresh({ seconds, signal, trouble }, work) {
+export async function poll({ seconds, signal, errorSlot }, work) {
   while (!signal.aborted) {
     try {
       await sleep(seconds(), signal);
@@ -114,10 +110,10 @@ export async function keepFresh({ seconds, signal, trouble }, work) {
         );
       }
       await work();
-      fill(trouble);
+      fill(errorSlot);
     } catch (error) {
-      const stale = { detail: `This is out of date. ${error.detail} It is being tried again.` };
-      report(error, () => fill(trouble, warnings([stale])));
+      const stale = { detail: `This page is out of date. ${error.detail} Retrying…` };
+      report(error, () => fill(errorSlot, warnings([stale])));
     }
   }
 }

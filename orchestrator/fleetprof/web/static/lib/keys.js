@@ -1,11 +1,11 @@
-// The keyboard.
+// Keyboard shortcuts.
 
 import { go } from "./address.js";
-import { element } from "./dom.js";
+import { div } from "./dom.js";
 import { dialog } from "./feedback.js";
 import { facts } from "./widgets.js";
 
-const PLACES = { f: "./", h: "./history", r: "./rules", s: "./health" };
+const PAGE_KEYS = { f: "./", h: "./history", r: "./rules", s: "./health" };
 const STEPS = { j: 1, ArrowDown: 1, k: -1, ArrowUp: -1 };
 const HELP = {
   "g f": "Go to the fleet",
@@ -20,7 +20,7 @@ const HELP = {
   "?": "This list",
 };
 
-export const showKeys = () => dialog("Keyboard", element("div", { class: "keys" }, facts(HELP)));
+export const showKeys = () => dialog("Keyboard", div("keys", facts(HELP)));
 
 export function listenToKeys() {
   let previous = "";
@@ -33,7 +33,7 @@ export function listenToKeys() {
     if (typing && !fromSearch) return;
     const search = document.querySelector("[data-search]");
 
-    if (previous === "g" && Object.hasOwn(PLACES, key)) go(PLACES[key]);
+    if (previous === "g" && Object.hasOwn(PAGE_KEYS, key)) go(PAGE_KEYS[key]);
     else if (key === "?") showKeys();
     else if (key === "/" && search) {
       event.preventDefault();

@@ -1,4 +1,4 @@
-// Signing in and out, and what the signed-in token may do. api/sessions.py explains the key.
+// Signing in and out, and what the signed-in token may do. api/auth/sessions.py explains the key.
 
 import { SESSION_KEY, call, get } from "./api.js";
 
@@ -7,7 +7,7 @@ export const forgetSession = () => localStorage.removeItem(SESSION_KEY);
 
 /** `scheme` is Bearer for a token, or Link for a link's code. */
 export async function signIn(scheme, secret) {
-  // A header can't hold anything else, and no secret does.
+  // A header can hold only printable ASCII. Any other text can't be a valid secret.
   const sendable = /^[!-~]+$/.test(secret) ? secret : "unknown";
   const { key } = await call("POST", "session", { headers: { Authorization: `${scheme} ${sendable}` } });
   localStorage.setItem(SESSION_KEY, key);
@@ -18,7 +18,7 @@ export async function signOut() {
   forgetSession();
 }
 
-/** Takes a sign-in link's code out of the address, so that what is copied from there is safe to share. */
+/** Removes a sign-in link's code from the URL and returns it, so that the URL is safe to share. */
 export function takeLinkCode() {
   const code = new URLSearchParams(location.hash.slice(1)).get("sign-in");
   if (code !== null) history.replaceState(null, "", location.href.split("#")[0]);

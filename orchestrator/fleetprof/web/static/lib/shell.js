@@ -1,7 +1,7 @@
-// What is around every page: the bar at the top, and the theme.
+// The frame around every page: the top bar and the theme.
 
 import { pageUrl, reload } from "./address.js";
-import { button, element, fill, muted, prose } from "./dom.js";
+import { button, div, element, fill, muted, prose } from "./dom.js";
 import { action, toasts } from "./feedback.js";
 import { showKeys } from "./keys.js";
 import { signOut } from "./session.js";
@@ -16,7 +16,7 @@ const links = Object.entries(SECTIONS).map(([path, name]) =>
   element("a", { href: pageUrl(path), "data-section": path }, name),
 );
 const nav = element("nav", { "aria-label": "Pages", hidden: "" }, links);
-const account = element("div", { class: "account" });
+const account = div("account");
 const banner = element("p", { class: "banner", hidden: "" });
 export const main = element("main", { class: "main", tabindex: -1 });
 

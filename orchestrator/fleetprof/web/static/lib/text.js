@@ -1,13 +1,17 @@
-// Times, sizes and names in words, and words back into values.
+// Formatting of times, sizes and names, and parsing of what the user types.
 
 import { Problem, serverNow } from "./api.js";
+import { KINDS, SECONDS_PER_UNIT } from "./tables.js";
 
 const { format } = FleetprofViewer;
-const UNITS = { d: 86400, h: 3600, min: 60, m: 60, s: 1, ms: 0.001 };
-const IRREGULAR = { process: "processes", batch: "batches" };
 
-export const KINDS = { cpu: "CPU", wall: "Wall", gil: "GIL", stacks: "Stacks", memory: "Memory" };
-export const kindName = (kind) => KINDS[kind] ?? kind;
+export const KIND_LABELS = Object.fromEntries(
+  Object.entries(KINDS).map(([kind, { label }]) => [kind, label]),
+);
+/** A record from a later version may have a kind that is not in the table. */
+export const kindName = (kind) => KIND_LABELS[kind] ?? kind;
+/** A dump is taken at one moment, so it has no duration. */
+export const isDump = (kind) => Boolean(KINDS[kind]?.isDump);
 export const bytes = (size) => (size === null ? "" : format.value(size, "bytes"));
 export const count = (number) => number.toLocaleString("en");
 /** Sorted, since an agent's labels come in no fixed order. */
@@ -16,22 +20,18 @@ export const pairs = (mapping) =>
     .map(([key, value]) => `${key}=${value}`)
     .sort();
 export const secondsSince = (time) => (serverNow() - Date.parse(time)) / 1000;
-export const utc = (time) => `${new Date(time).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+export const { plural, utc } = format;
 
-export function plural(number, noun) {
-  return `${count(number)} ${number === 1 ? noun : (IRREGULAR[noun] ?? `${noun}s`)}`;
+/** Rounded to a whole number of one unit. */
+export function roughTime(seconds) {
+  const unit = ["d", "h", "min"].find((each) => seconds >= 2 * SECONDS_PER_UNIT[each]) ?? "s";
+  return `${Math.round(Math.max(seconds, 0) / SECONDS_PER_UNIT[unit])} ${unit}`;
 }
 
-/** To a glance's precision. */
-export function span(seconds) {
-  const unit = ["d", "h", "min"].find((each) => seconds >= 2 * UNITS[each]) ?? "s";
-  return `${Math.round(Math.max(seconds, 0) / UNITS[unit])} ${unit}`;
-}
-
-/** A length that someone chose, exactly. */
+/** Exact, for a duration that a user chose. */
 export function duration(seconds) {
-  const unit = ["d", "h", "min"].find((each) => seconds && seconds % UNITS[each] === 0) ?? "s";
-  return `${seconds / UNITS[unit]} ${unit}`;
+  const unit = ["d", "h", "min"].find((each) => seconds && seconds % SECONDS_PER_UNIT[each] === 0) ?? "s";
+  return `${seconds / SECONDS_PER_UNIT[unit]} ${unit}`;
 }
 
 export function delay(seconds) {
@@ -42,16 +42,16 @@ export function delay(seconds) {
 
 export function relative(time) {
   const seconds = secondsSince(time);
-  return seconds < -2 ? `in ${span(-seconds)}` : seconds < 2 ? "just now" : `${span(seconds)} ago`;
+  return seconds < -2 ? `in ${roughTime(-seconds)}` : seconds < 2 ? "just now" : `${roughTime(seconds)} ago`;
 }
 
-/** Control characters, and those that reorder text, could make one name pass for another. */
+/** Control characters, and those that reorder text, could make one name look like another. */
 export function printable(text) {
   const escape = (character) => `\\u${character.codePointAt(0).toString(16).padStart(4, "0")}`;
   return text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, escape);
 }
 
-/** Without the interpreter's folder, which would push the telling part out of sight. */
+/** Without the interpreter's folder, which would push the useful part off screen. */
 export const shortCommand = (command) => printable(command.replace(/^[^\s:]*\/(?=[^\s/]+(\s|$))/, ""));
 
 export function selectorText({ match, labels, nodes }) {
@@ -59,24 +59,30 @@ export function selectorText({ match, labels, nodes }) {
   return printable(parts.filter(Boolean).join(" "));
 }
 
-/** `10`, `10s`, `500ms` or `2m`. */
+/** `90`, `500ms`, `30 seconds`, `1h30m` or `1m30`: the grammar of `fleetprof.common.amounts.Seconds`. */
 export function parseDuration(text, name) {
-  const [, number, unit] = /^(\d+\.?\d*|\.\d+) *(ms|s|min|m|h|d)?$/.exec(text.trim().toLowerCase()) ?? [];
-  if (!number) throw mistake(`${name}: “${text}” is not a duration.`, "Write it like 10s, 500ms or 2m.");
-  return number * UNITS[unit ?? "s"];
+  const term = /(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*/g;
+  const typed = text.trim().toLowerCase();
+  const terms = [...typed.matchAll(term)];
+  // Only the last term may omit its unit. A missing or unknown unit elsewhere makes the sum NaN.
+  const unitOf = ([, , unit], index) => SECONDS_PER_UNIT[unit || (index === terms.length - 1 && "s")];
+  const seconds = terms.reduce((sum, each, index) => sum + each[1] * unitOf(each, index), 0);
+  if (!terms.length || Number.isNaN(seconds) || typed.replace(term, ""))
+    throw invalidInput(`${name}: “${text}” is not a duration.`, "Write it like 10s, 500ms or 1h30m.");
+  return Number(seconds.toFixed(9));
 }
 
-/** Pairs are parted by a comma or a space that comes before the next key, so a value may hold either. */
+/** A comma or space separates pairs only before the next key, so a value may contain either. */
 export function parsePairs(text, name) {
   const found = new Map();
   for (const pair of text.trim() ? text.trim().split(/[\s,]+(?=[^\s,=]+=)/) : []) {
     const [, key, value] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
-    if (!key) throw mistake(`${name}: “${pair}” is not KEY=VALUE.`, "Write it like env=prod, team=web.");
+    if (!key) throw invalidInput(`${name}: “${pair}” is not KEY=VALUE.`, "Write it like env=prod, team=web.");
     if ((found.get(key) ?? value) !== value)
-      throw mistake(`${name}: ${key} has two values.`, "Give it once.");
+      throw invalidInput(`${name}: ${key} has two values.`, "Give it once.");
     found.set(key, value);
   }
   return Object.fromEntries(found);
 }
 
-const mistake = (detail, remedy) => new Problem({ code: "invalid_request", detail, remedy });
+const invalidInput = (detail, remedy) => new Problem({ code: "invalid_request", detail, remedy });

@@ -1,13 +1,13 @@
-// Small pieces that several pages show.
+// Small components that several pages use.
 
-import { button, element } from "./dom.js";
+import { button, div, element } from "./dom.js";
 import { pairs, printable, relative, utc } from "./text.js";
 
-// Each has a shape and a word of its own, so that none rests on colour.
+// Each status has its own symbol and word, so that none depends on colour alone.
 const MARKS = {
   good: ["✓", ["finished", "online", "ok"]],
   bad: ["✕", ["failed", "error"]],
-  doubtful: ["▲", ["silent", "warning", "incomplete"]],
+  degraded: ["▲", ["silent", "warning", "incomplete"]],
   busy: ["●", ["running"]],
   waiting: ["○", ["queued"]],
 };
@@ -22,7 +22,7 @@ export function status(name, text = name) {
 
 export const when = (time) => element("time", { datetime: time, title: utc(time) }, relative(time));
 
-/** With `onChoose`, each is a button that gives its `KEY=VALUE`. */
+/** With `onChoose`, each chip is a button that passes its `KEY=VALUE` to it. */
 export function chips(mapping, onChoose) {
   return pairs(mapping).map((pair) =>
     onChoose
@@ -51,16 +51,25 @@ export function menu(label, items) {
   return node;
 }
 
-/** `rows` is `{term: description}`. Those with nothing to say are left out. */
+/** `rows` is `{term: description}`. Rows with an empty description are left out. */
 export function facts(rows) {
-  const said = Object.entries(rows).filter(([, value]) => value && value.length !== 0);
-  const items = said.map(([term, value]) => [element("dt", {}, term), element("dd", {}, value)]);
+  const filled = Object.entries(rows).filter(([, value]) => value && value.length !== 0);
+  const items = filled.map(([term, value]) => [element("dt", {}, term), element("dd", {}, value)]);
   return element("dl", { class: "facts" }, items);
 }
 
-export function pageHead(title, ...rest) {
-  return element("div", { class: "page-head" }, element("h1", {}, title), ...rest);
+/** `columns` is `[title, class]` pairs. On a phone, a folding table puts its `wide` cell on its own line. */
+export function table(label, columns, body, { folding = false } = {}) {
+  const headers = columns.map(([title, style]) => element("th", { scope: "col", class: style }, title));
+  const head = element("thead", {}, element("tr", {}, headers));
+  return element("table", { class: folding ? "table folding" : "table", "aria-label": label }, head, body);
 }
 
-export const actions = (...children) => element("div", { class: "actions" }, ...children);
+export const cell = (style, ...children) => element("td", { class: style }, ...children);
+
+export function pageHead(title, ...rest) {
+  return div("page-head", element("h1", {}, title), ...rest);
+}
+
+export const actions = (...children) => div("actions", ...children);
 export const card = (...children) => element("section", { class: "fp-card panel" }, ...children);

@@ -1,23 +1,19 @@
-// Two captures compared.
+// The diff page: a comparison of two captures.
 
 import { go, pageUrl } from "../lib/address.js";
 import { get } from "../lib/api.js";
-import { element, fill, input, link, muted } from "../lib/dom.js";
+import { div, element, fill, input, link, muted } from "../lib/dom.js";
 import { emptyState, loading, report } from "../lib/feedback.js";
 import { actions, pageHead } from "../lib/widgets.js";
-import { DIFF_FORMATS, copyLink, exportMenu, mountViewer } from "./record/result.js";
+import { copyLink, exportMenu, mountViewer } from "./record/result.js";
 
 export async function showDiff({ root, params, signal, setTitle }) {
   const { base, new: newer, max_regression, ...state } = params;
-  const asked = { base, new: newer, max_regression };
+  const query = { base, new: newer, max_regression };
   setTitle("Diff");
   if (!base || !newer) {
     const advice = ["Choose two captures of one kind in ", link("./history", "the history"), "."];
-    return fill(
-      root,
-      pageHead("Diff"),
-      element("div", { class: "fp-card" }, emptyState("Nothing to compare", advice)),
-    );
+    return fill(root, pageHead("Diff"), div("fp-card", emptyState("Nothing to compare", advice)));
   }
 
   const limit = input({
@@ -26,30 +22,32 @@ export async function showDiff({ root, params, signal, setTitle }) {
     min: 0,
     step: "any",
     value: max_regression ?? 5,
-    onchange: () => go(pageUrl("diff", { ...asked, max_regression: limit.value }), { replace: true }),
+    onchange: () => go(pageUrl("diff", { ...query, max_regression: limit.value }), { replace: true }),
   });
   const side = (id, label) => link(pageUrl(`profiles/${encodeURIComponent(id)}`), label);
   const swap = element(
     "a",
-    { class: "button", href: pageUrl("diff", { ...asked, base: newer, new: base }) },
+    { class: "button", href: pageUrl("diff", { ...query, base: newer, new: base }) },
     "Swap",
   );
-  const answer = element("div", { class: "page" }, loading("Comparing…"));
+  const answer = div("page", loading("Comparing…"));
   fill(
     root,
-    element(
-      "div",
-      { class: "record-top" },
+    div(
+      "record-top",
       actions(side(base, "Base"), muted("→"), side(newer, "New"), swap, [
         element("label", { class: "option" }, muted("Allowed growth"), limit, muted("points")),
       ]),
-      actions(copyLink(), exportMenu("diff", asked, DIFF_FORMATS)),
+      actions(
+        copyLink(),
+        exportMenu("diff", query, (format) => format.diff),
+      ),
     ),
     answer,
   );
   try {
-    const data = await get("diff", { ...asked, format: "viewer" }, signal);
-    mountViewer(answer, data, { state, kept: () => asked, signal });
+    const data = await get("diff", { ...query, format: "viewer" }, signal);
+    mountViewer(answer, data, { state, kept: () => query, signal });
   } catch (error) {
     report(error, (box) => fill(answer, pageHead("Diff"), box));
   }

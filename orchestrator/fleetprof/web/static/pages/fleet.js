@@ -1,16 +1,17 @@
-// Nodes and their processes: find some, choose them, and capture.
+// The fleet page: find processes, choose some, and start a capture.
 
-import { remember } from "../lib/address.js";
-import { everything, get } from "../lib/api.js";
-import { button, checkbox, code, element, fill, input, isAimedAt, muted, option, prose } from "../lib/dom.js";
-import { action, emptyState, keepFresh, loading, warnings } from "../lib/feedback.js";
+import { saveInUrl } from "../lib/address.js";
+import { getAllPages, get } from "../lib/api.js";
+import { button, checkbox, code, div, element, fill, input, muted, option, prose, slot } from "../lib/dom.js";
+import { isPointerActive } from "../lib/interaction.js";
+import { action, emptyState, poll, loading, warnings } from "../lib/feedback.js";
 import { pageHead } from "../lib/widgets.js";
 import { plural } from "../lib/text.js";
 import { createCaptureForm } from "./fleet/capture-form.js";
 import { arrange, isOurs, matcher, SORTS } from "./fleet/search.js";
 import { createProcessTable } from "./fleet/process-table.js";
 
-// Every refresh asks every agent, so a large fleet is asked less often.
+// Each refresh calls every agent, so a large fleet is refreshed less often.
 const refreshSeconds = (nodes) => Math.max(5, nodes / 4);
 
 export async function showFleet({ root, params, signal, service, setTitle }) {
@@ -32,7 +33,7 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
   });
   const ours = checkbox({ onchange: () => change({ ours: ours.checked }) }, state.ours);
   const total = muted();
-  const [trouble, missed, notes, empty] = [1, 2, 3, 4].map(() => element("div", { class: "slot" }));
+  const [errorSlot, goneNotice, notes, empty] = [slot(), slot(), slot(), slot()];
   const form = service.mayCapture ? createCaptureForm(service, { signal, onClear: clear }) : null;
   const table = createProcessTable({
     chosen: form && chosen,
@@ -43,7 +44,7 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
   });
 
   function change(changes) {
-    remember(Object.assign(state, changes));
+    saveInUrl(Object.assign(state, changes));
     draw();
   }
 
@@ -55,8 +56,8 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
 
   async function load() {
     const [known, listed] = await Promise.all([
-      everything("nodes", {}, signal),
-      everything("processes", {}, signal),
+      getAllPages("nodes", {}, signal),
+      getAllPages("processes", {}, signal),
     ]);
     nodes = new Map(known.items.map((node) => [node.node_id, node]));
     processes = listed.items;
@@ -71,8 +72,8 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
     table.show(arrange(nodes, matching, state), matching, state.sort);
     fill(empty, !matching.length && whenEmpty(listed));
     const picked = processes.filter((process) => chosen.has(process.process_key));
-    const inSight = matching.filter((process) => chosen.has(process.process_key));
-    form?.show(picked, picked.length - inSight.length, nodes);
+    const visible = matching.filter((process) => chosen.has(process.process_key));
+    form?.show(picked, picked.length - visible.length, nodes);
   }
 
   function whenEmpty(listed) {
@@ -87,17 +88,18 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
     if (!listed.length) {
       const advice =
         "Start one, and it appears here. Without root, start it as `fleetprof exec -- python app.py`.";
-      return emptyState("No Python process is in sight", prose(advice));
+      return emptyState("No Python process was found", prose(advice));
     }
     const reset = button({ onclick: () => change({ q: (search.value = "") }) }, "Clear the search");
-    return emptyState("No process matches", "Every word has to match. A label's value may hold a *.", reset);
+    return emptyState("No process matches", "Every word must match. A label's value may contain a *.", reset);
   }
 
-  /** Chooses what an earlier capture looked at, for the user to confirm: a pid may mean another process now. */
+  /** For "Run again": chooses a record's processes. The user confirms, because a pid may have been reused. */
   async function chooseAgain(id, collection) {
     const record = await get(`${collection}/${encodeURIComponent(id)}`, {}, signal);
-    const asked = { batch_id: id, fields: "node_id,pid,process", limit: 1000 };
-    const targets = collection === "batches" ? (await everything("profiles", asked, signal)).items : [record];
+    const query = { batch_id: id, fields: "node_id,pid,process", limit: 1000 };
+    const targets =
+      collection === "batches" ? (await getAllPages("profiles", query, signal)).items : [record];
     const byPlace = new Map(processes.map((process) => [`${process.node_id} ${process.pid}`, process]));
     const found = targets
       .map((target) => byPlace.get(`${target.node_id} ${target.pid}`))
@@ -108,8 +110,8 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
     const gone = targets.length - found.length;
     const detail = found.length
       ? `${gone} of that capture's ${targets.length} processes can't be found now. The others are chosen.`
-      : "What that capture looked at is no longer running. Choose what has taken its place.";
-    fill(missed, (gone > 0 || !found.length) && warnings([{ detail }]));
+      : "That capture's processes are no longer running. Choose the ones that replaced them.";
+    fill(goneNotice, (gone > 0 || !found.length) && warnings([{ detail }]));
   }
 
   setTitle("Fleet");
@@ -120,18 +122,18 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
   fill(
     root,
     pageHead("Fleet", total),
-    element("div", { class: "filters one-search" }, search, option(ours, "Show fleetprof's own"), refresh),
-    trouble,
-    missed,
+    div("filters one-search", search, option(ours, "Show fleetprof's processes"), refresh),
+    errorSlot,
+    goneNotice,
     notes,
     element("section", { class: "fp-card listing" }, table.root, empty),
     form?.root,
     !service.mayManage && muted(`The token ${service.token.name} can read, but not capture.`),
   );
   draw();
-  keepFresh({ seconds: () => refreshSeconds(nodes.size), signal, trouble }, async () => {
+  poll({ seconds: () => refreshSeconds(nodes.size), signal, errorSlot }, async () => {
     // Sorted rows would move under the pointer.
-    if (state.sort && isAimedAt(table.root)) return;
+    if (state.sort && isPointerActive(table.root)) return;
     await load();
     draw();
   });

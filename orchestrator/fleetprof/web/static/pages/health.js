@@ -1,9 +1,10 @@
-// The service's own health: what is wrong in words, and then the figures.
+// The health page: the service's problems first, then its statistics.
 
-import { remember } from "../lib/address.js";
+import { saveInUrl } from "../lib/address.js";
 import { get } from "../lib/api.js";
-import { element, fill, isInUse, muted, refill } from "../lib/dom.js";
-import { keepFresh, problemBox } from "../lib/feedback.js";
+import { div, element, fill, muted, refill } from "../lib/dom.js";
+import { poll, problemBox } from "../lib/feedback.js";
+import { isInUse } from "../lib/interaction.js";
 import { bar, pageHead, status } from "../lib/widgets.js";
 import { bytes, count, delay, plural, utc } from "../lib/text.js";
 import { partsTable } from "./health/parts.js";
@@ -13,36 +14,37 @@ const REFRESH_SECONDS = 3;
 const GROUPS = { apis: "APIs", workers: "Workers", agents: "Agents" };
 
 export async function showHealth({ root, params, signal, setTitle }) {
-  const [trouble, content] = ["slot", "page"].map((style) => element("div", { class: style }));
+  const [errorSlot, content] = ["slot", "page"].map((style) => div(style));
   let opened = params.part ?? "";
   let health = await get("health", {}, signal);
 
   function onOpen(part) {
     opened = part;
-    remember({ part });
+    saveInUrl({ part });
     draw();
   }
 
   function draw() {
     const { problems, agents, agent_counts: counts } = health;
-    const verdict = problems.length ? plural(problems.length, "problem") : "All is well";
+    const verdict = problems.length ? plural(problems.length, "problem") : "No problems";
     const unlisted = Object.values(counts).reduce((sum, number) => sum + number, 0) - agents.length;
     setTitle(problems.length ? `${verdict} · Health` : "Health");
     refill(
       content,
       pageHead("Health", status(health.status, verdict), muted(`as of ${utc(health.checked_at)}`)),
       problems.map((problem) => problemBox(problem, problem.severity === "error" ? "error" : "warning")),
-      element("div", { class: "tiles" }, tiles(health)),
+      div("tiles", tiles(health)),
       Object.entries(GROUPS).map(
         ([key, title]) => health[key].length > 0 && partsTable(title, health[key], { opened, onOpen }),
       ),
-      unlisted > 0 && muted(`${plural(unlisted, "more agent")} left out. Troubled ones are listed first.`),
+      unlisted > 0 &&
+        muted(`${plural(unlisted, "more agent")} left out. Agents with problems are listed first.`),
     );
   }
 
-  fill(root, trouble, content);
+  fill(root, errorSlot, content);
   draw();
-  keepFresh({ seconds: () => REFRESH_SECONDS, signal, trouble }, async () => {
+  poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot }, async () => {
     health = await get("health", {}, signal);
     if (!isInUse(content)) draw();
   });
@@ -61,7 +63,7 @@ function tile(title, figure, note, chart) {
 
 function tiles({ queue, store, workers, agent_counts: agents }) {
   const working = workers.filter((worker) => worker.status === "online").length;
-  const away = ["silent", "stopped"]
+  const offline = ["silent", "stopped"]
     .filter((name) => agents[name])
     .map((name) => `${count(agents[name])} ${name}`);
   const waited =
@@ -69,7 +71,7 @@ function tiles({ queue, store, workers, agent_counts: agents }) {
   return [
     queue && tile("Queued", count(queue.depth), waited, sparkline(queue.recent, 5, count)),
     queue && tile("In flight", count(queue.in_flight), `on ${plural(working, "worker")}`),
-    tile("Agents online", count(agents.online ?? 0), away.join(", ") || "none missing"),
+    tile("Agents online", count(agents.online ?? 0), offline.join(", ") || "none missing"),
     store &&
       tile(
         "Results",

@@ -1,11 +1,11 @@
-// A profile or a batch: its progress while it runs, and then its answer or its failure.
+// The page of a profile or a batch: its progress while it runs, then its result or its failure.
 
-import { go, isBatch, pageUrl, recordPath, remember } from "../lib/address.js";
+import { go, isBatch, pageUrl, recordPath, saveInUrl } from "../lib/address.js";
 import { Problem, call, get, sleep } from "../lib/api.js";
-import { checkbox, element, fill, input, link, muted, option } from "../lib/dom.js";
+import { checkbox, div, fill, input, link, muted, option, slot } from "../lib/dom.js";
 import { action, emptyState, loading, problemBox, report, warnings } from "../lib/feedback.js";
 import { actions, chips, pageHead, when } from "../lib/widgets.js";
-import { pairs, parsePairs, printable } from "../lib/text.js";
+import { isDump, pairs, parsePairs, printable } from "../lib/text.js";
 import { recordActions } from "./record/actions.js";
 import { details, titleOf } from "./record/description.js";
 import { showDoctor } from "./record/doctor.js";
@@ -25,41 +25,41 @@ export async function showRecord(page) {
 
   const { label = "", fold_idle = "", ...viewerState } = page.params;
   const view = { label, fold_idle };
-  const [top, answer, about] = ["record-top", "page", "slot"].map((style) =>
-    element("div", { class: style }),
-  );
+  const [top, answer, about] = ["record-top", "page", "slot"].map((style) => div(style));
   const narrowing = () => ({ label: pairs(parsePairs(view.label, "Label")), fold_idle: view.fold_idle });
-  let showing = new AbortController();
+  let resultAbort = new AbortController();
 
-  function showAround(now) {
+  function showRecordInfo(now) {
     record = now;
     const focused = document.activeElement.dataset.key;
     const controls = record.has_result ? narrowingControls(record, view, narrow) : [];
     const batch =
-      !isBatch(record) && record.batch_id && link(pageUrl(`batches/${record.batch_id}`), "← Its batch");
+      !isBatch(record) &&
+      record.batch_id &&
+      link(pageUrl(`batches/${record.batch_id}`), "← Back to the batch");
     const origin = [
       muted(when(record.created_at), ` by ${record.submitted_by}`),
       ...chips(record.tags).slice(0, 3),
     ];
-    fill(top, actions(batch, origin, controls), recordActions(record, service, narrowing, showAround));
+    fill(top, actions(batch, origin, controls), recordActions(record, service, narrowing, showRecordInfo));
     if (focused) top.querySelector(`[data-key="${focused}"]`)?.focus();
     fill(about, details(record));
   }
 
   function narrow(changes) {
-    remember(Object.assign(view, changes));
-    showAround(record);
-    showAnswer({});
+    saveInUrl(Object.assign(view, changes));
+    showRecordInfo(record);
+    showResult({});
   }
 
-  async function showAnswer(state) {
-    showing.abort();
-    showing = new AbortController();
-    const until = AbortSignal.any([signal, showing.signal]);
+  async function showResult(state) {
+    resultAbort.abort();
+    resultAbort = new AbortController();
+    const until = AbortSignal.any([signal, resultAbort.signal]);
     fill(answer, loading(members ? "Merging the results…" : "Loading the result…"));
     try {
       const data = await get(`${path}/result`, { format: "viewer", ...narrowing() }, until);
-      // A batch's own warnings are among the merged result's, in other words.
+      // The merged result already includes a batch's own warnings.
       const own = members ? [] : record.warnings.map((warning) => printable(warning.detail));
       data.warnings = [...new Set([...data.warnings, ...own])];
       if (record.status === "cancelled" && !data.warnings.length)
@@ -70,10 +70,10 @@ export async function showRecord(page) {
     }
   }
 
-  showAround(record);
+  showRecordInfo(record);
   fill(root, top, answer, members?.root, about);
   members?.show(record);
-  if (record.has_result) await showAnswer(viewerState);
+  if (record.has_result) await showResult(viewerState);
   else fill(answer, pageHead(titleOf(record)), withoutResult(record, service));
 }
 
@@ -88,24 +88,24 @@ async function find(path, signal) {
   }
 }
 
-/** Shows progress until the record is final. An outage doesn't end the wait, as it doesn't end the capture. */
+/** Shows progress until the record is final. It retries during an outage, because the capture continues. */
 async function follow({ root, path, signal, service, setTitle }, record, members) {
   const progress = createProgress(path, service, signal);
-  const trouble = element("div", { class: "slot" });
-  fill(root, pageHead(titleOf(record)), trouble, progress.root, members?.root, details(record));
+  const errorSlot = slot();
+  fill(root, pageHead(titleOf(record)), errorSlot, progress.root, members?.root, details(record));
   while (!isFinal(record)) {
     setTitle(`${record.status} · ${titleOf(record)}`);
     progress.show(record);
     members?.show(record);
     try {
-      // Only the end cuts a wait short, so other changes are seen by asking again.
+      // A long poll returns early only when the record is final, so other changes need short polls.
       const quiet = document.hidden || (record.status === "running" && !members);
-      record = await call("GET", path, { params: { wait: quiet ? 10 : 0.5 }, signal, repeatable: false });
-      fill(trouble);
+      record = await call("GET", path, { params: { wait: quiet ? 10 : 0.5 }, signal, retry: false });
+      fill(errorSlot);
     } catch (error) {
-      if (!(error instanceof Problem && error.passing)) throw error;
+      if (!(error instanceof Problem && error.transient)) throw error;
       fill(
-        trouble,
+        errorSlot,
         warnings([{ detail: `${error.detail} The capture is not lost, and this page keeps trying.` }]),
       );
       await sleep(1, signal);
@@ -125,14 +125,11 @@ function withoutResult(record, service) {
   const [title, advice] =
     record.status === "cancelled" && !record.evicted
       ? ["It was cancelled before it had a result", "“Run again” chooses the same processes and options."]
-      : [
-          "Its result is gone",
-          "It was evicted to keep the store within its budget. Pinned results never are.",
-        ];
-  return [notes, element("div", { class: "fp-card" }, emptyState(title, advice))];
+      : ["The result was evicted", "The store was over its budget. Pinned results are never evicted."];
+  return [notes, div("fp-card", emptyState(title, advice))];
 }
 
-/** What the service narrows, since the viewer's data doesn't tell. Downloads follow these too. */
+/** Filters that the service applies, because the viewer's data can't. They also apply to downloads. */
 function narrowingControls(record, view, narrow) {
   const idle = checkbox(
     { "data-key": "idle", onchange: () => narrow({ fold_idle: idle.checked }) },
@@ -140,13 +137,13 @@ function narrowingControls(record, view, narrow) {
   );
   const label = input({
     value: view.label,
-    placeholder: "Only label=value",
+    placeholder: "Filter by label=value",
     "aria-label": "Only processes with these labels",
     "data-key": "label",
     onchange: () => queueMicrotask(() => narrow({ label: label.value.trim() })),
   });
   return [
     isBatch(record) && label,
-    ["wall", "stacks"].includes(record.kind) && option(idle, "Hide threads that wait for work"),
+    (record.kind === "wall" || isDump(record.kind)) && option(idle, "Hide threads that wait for work"),
   ];
 }

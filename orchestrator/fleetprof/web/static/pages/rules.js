@@ -1,11 +1,12 @@
-// Rules: captures that start by themselves.
+// The rules page. A rule starts captures automatically.
 
 import { pageUrl, recordPath } from "../lib/address.js";
-import { call, everything } from "../lib/api.js";
-import { button, element, fill, isInUse, link, muted, prose, refill } from "../lib/dom.js";
-import { action, confirmed, emptyState, keepFresh, problemBox } from "../lib/feedback.js";
+import { call, getAllPages } from "../lib/api.js";
+import { button, div, element, fill, link, muted, prose, refill, slot } from "../lib/dom.js";
+import { action, confirmed, emptyState, poll, problemBox } from "../lib/feedback.js";
+import { isInUse } from "../lib/interaction.js";
 import { actions, card, facts, pageHead, status, when } from "../lib/widgets.js";
-import { bytes, duration, kindName, plural, printable, selectorText } from "../lib/text.js";
+import { bytes, duration, isDump, kindName, plural, printable, selectorText } from "../lib/text.js";
 import { createRuleForm } from "./rules/rule-form.js";
 
 const REFRESH_SECONDS = 5;
@@ -16,11 +17,11 @@ const READINGS = {
 };
 
 export async function showRules({ root, signal, service, setTitle }) {
-  const [trouble, editor] = [1, 2].map(() => element("div", { class: "slot" }));
-  const list = element("div", { class: "rules" });
+  const [errorSlot, editor] = [slot(), slot()];
+  const list = div("rules");
 
   async function load() {
-    const { items } = await everything("rules", {}, signal);
+    const { items } = await getAllPages("rules", {}, signal);
     refill(list, items.length ? items.map((rule) => ruleCard(rule, service, load)) : whenEmpty(service));
   }
 
@@ -38,19 +39,19 @@ export async function showRules({ root, signal, service, setTitle }) {
   const add = button({ class: "primary", onclick: open }, "New rule");
   setTitle("Rules");
   await load();
-  const head = pageHead("Rules", muted("Captures that start by themselves"), service.isAdmin && actions(add));
-  fill(root, head, trouble, editor, list);
-  keepFresh({ seconds: () => REFRESH_SECONDS, signal, trouble }, () => isInUse(list) || load());
+  const head = pageHead("Rules", muted("Captures that start automatically"), service.isAdmin && actions(add));
+  fill(root, head, errorSlot, editor, list);
+  poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot }, () => isInUse(list) || load());
 }
 
 function whenEmpty(service) {
   const how = service.isAdmin ? "Add one with “New rule”, or" : "An admin adds them here, or";
   const state = emptyState(
     "No rules yet",
-    "A rule takes a profile while nobody is watching: when CPU stays high, when memory grows, or on a schedule.",
+    "A rule takes a profile automatically: when CPU stays high, when memory grows, or on a schedule.",
     prose(`${how} from a file with \`fleetprof rules apply rules.toml\`.`),
   );
-  return element("div", { class: "fp-card" }, state);
+  return div("fp-card", state);
 }
 
 function ruleCard(rule, service, reload) {
@@ -60,7 +61,7 @@ function ruleCard(rule, service, reload) {
     call("PATCH", path, { body: { enabled: !rule.enabled } }).then(reload),
   );
   const remove = action({ "data-key": `delete-${name}` }, "Delete", async () => {
-    if (await confirmed(`Delete the rule ${name}?`, "What it has captured stays.", "Delete")) {
+    if (await confirmed(`Delete the rule ${name}?`, "Its captures are kept.", "Delete")) {
       await call("DELETE", path).then(reload);
     }
   });
@@ -71,21 +72,21 @@ function ruleCard(rule, service, reload) {
   };
   const matching =
     typeof state?.matching === "number" && muted(` · ${plural(state.matching, "process")} now`);
-  const rest = rule.cooldown ? ` · rests ${duration(rule.cooldown)}` : "";
-  const length = capture.kind === "stacks" ? "" : ` for ${duration(capture.duration)}`;
+  const cooldown = rule.cooldown ? ` · cooldown ${duration(rule.cooldown)}` : "";
+  const length = isDump(capture.kind) ? "" : ` for ${duration(capture.duration)}`;
   return card(
-    element("div", { class: "page-head" }, [
+    div("page-head", [
       element("h2", {}, name),
       rule.enabled ? status("ok", "on") : status("off"),
-      actions(element("a", captures, "Its captures"), service.isAdmin && [toggle, remove]),
+      actions(element("a", captures, "Show captures"), service.isAdmin && [toggle, remove]),
     ]),
     state?.problem ? problemBox(state.problem, "warning") : null,
     facts({
-      When: [element("strong", {}, printable(rule.description)), nearness(rule)],
-      In: [selectorText(rule.selector), matching],
-      Takes: [
+      When: [element("strong", {}, printable(rule.description)), currentReading(rule)],
+      Selector: [selectorText(rule.selector), matching],
+      Capture: [
         `${kindName(capture.kind)}${length}`,
-        muted(`${rest} · at most ${rule.max_per_hour} an hour · keeps ${rule.keep}`),
+        muted(`${cooldown} · at most ${rule.max_per_hour} an hour · keeps ${rule.keep}`),
       ],
       "Last fired": state && lastFiring(state),
       Next: rule.enabled && state?.next_at && when(state.next_at),
@@ -93,18 +94,18 @@ function ruleCard(rule, service, reload) {
   );
 }
 
-/** How near the rule is to firing. */
-function nearness({ condition, state }) {
-  const words = READINGS[condition.type];
-  return words && typeof state?.reading === "number"
-    ? muted(` · the highest now: ${words(state.reading)}`)
+/** The highest current reading, which shows how close the rule is to firing. */
+function currentReading({ condition, state }) {
+  const format = READINGS[condition.type];
+  return format && typeof state?.reading === "number"
+    ? muted(` · highest reading now: ${format(state.reading)}`)
     : null;
 }
 
-function lastFiring({ last_firing: last, fired_last_hour: lately }) {
+function lastFiring({ last_firing: last, fired_last_hour: recentCount }) {
   if (!last) return muted("not yet");
   const record = last.profiling_id ? last : { ...last, counts: {} };
   const time =
     last.profiling_id || last.batch_id ? link(pageUrl(recordPath(record)), when(last.time)) : when(last.time);
-  return [time, ` · ${printable(last.detail)}`, muted(` · ${plural(lately, "time")} in the last hour`)];
+  return [time, ` · ${printable(last.detail)}`, muted(` · ${plural(recentCount, "time")} in the last hour`)];
 }

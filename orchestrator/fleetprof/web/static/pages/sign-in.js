@@ -1,14 +1,14 @@
-// The form for a token. The address stays as it is, so that a pasted link leads on to its page.
+// The sign-in form. The URL doesn't change, so a shared link opens its page after signing in.
 
 import { reload } from "../lib/address.js";
 import { Problem } from "../lib/api.js";
-import { element, field, fill, input, prose } from "../lib/dom.js";
+import { element, field, fill, input, prose, slot } from "../lib/dom.js";
 import { problemBox } from "../lib/feedback.js";
 import { signIn } from "../lib/session.js";
 
 export function showSignIn({ root, setTitle }, problem) {
   const token = input({ type: "password", name: "token", required: "", autocomplete: "current-password" });
-  const trouble = element("div", { class: "slot" }, problem && problemBox(problem, "warning"));
+  const errorSlot = slot(problem && problemBox(problem, "warning"));
 
   async function onsubmit(event) {
     event.preventDefault();
@@ -17,8 +17,8 @@ export function showSignIn({ root, setTitle }, problem) {
       reload();
     } catch (error) {
       if (!(error instanceof Problem)) throw error;
-      // The service's remedy is for scripts.
-      fill(trouble, problemBox(error.code === "unauthorized" ? { ...error, remedy: "" } : error));
+      // The service's remedy is written for scripts, so it is not shown.
+      fill(errorSlot, problemBox(error.code === "unauthorized" ? { ...error, remedy: "" } : error));
       token.select();
     }
   }
@@ -30,11 +30,11 @@ export function showSignIn({ root, setTitle }, problem) {
       "form",
       { class: "fp-card sign-in", onsubmit },
       element("h1", {}, "Sign in"),
-      trouble,
+      errorSlot,
       element("p", {}, prose("Run `fleetprof open` for a link that signs you in, or paste a token.")),
       field("Token", token),
       element("button", { class: "primary" }, "Sign in"),
-      element("p", { class: "fp-muted" }, prose("An admin makes tokens with `fleetprof tokens create`.")),
+      element("p", { class: "fp-muted" }, prose("An admin creates tokens with `fleetprof tokens create`.")),
     ),
   );
   token.focus();

@@ -1,10 +1,11 @@
-// The bar under the fleet: what to capture from the chosen processes.
+// The capture form, at the bottom of the fleet page. Its kinds and options come from the service's tables.
 
 import { go, pageUrl, recordPath } from "../../lib/address.js";
 import { randomKey, submit } from "../../lib/api.js";
 import {
   button,
   checkbox,
+  div,
   element,
   field,
   fill,
@@ -13,27 +14,17 @@ import {
   option,
   prose,
   select,
+  slot,
 } from "../../lib/dom.js";
 import { action, confirmed, report } from "../../lib/feedback.js";
-import { KINDS, count, duration, pairs, parseDuration, parsePairs, plural } from "../../lib/text.js";
+import { KINDS, OPTIONS, SWITCHES } from "../../lib/tables.js";
+import { count, duration, pairs, parseDuration, parsePairs, plural } from "../../lib/text.js";
 import { showDoctor } from "../record/doctor.js";
 
-const SAMPLED = ["cpu", "wall", "gil"];
-// One click chooses a whole fleet, so more than this many are asked about first.
-const UNASKED = { memory: 1, other: 200 };
-const PURPOSES = {
-  cpu: "Where running threads spend their time. For a process that is busy.",
-  wall: "Where all threads spend their time, waiting too. For a process that is slow but not busy.",
-  gil: "Where the holder of the GIL spends its time.",
-  stacks: "Every thread's stack, now. For a process that hangs.",
-  memory: "What allocates memory. It injects code into the process, and slows it while it runs.",
-};
-const SWITCHES = {
-  native: ["Native frames", Object.keys(KINDS)],
-  subprocesses: ["Child processes", [...SAMPLED, "stacks"]],
-  locals: ["Local variables", ["stacks"]],
-  leaks: ["Only what is not freed", ["memory"]],
-  trace_python_allocators: ["Small objects too (slower)", ["memory"]],
+// One click can choose a whole fleet, so the user must confirm a capture of more than `above` processes.
+const CONFIRMATIONS = {
+  traced: { above: 1, cost: "Code is injected into each process, and slows it while it is traced." },
+  other: { above: 200, cost: "Each process may be paused briefly." },
 };
 const SAMPLING = {
   auto: "Automatic",
@@ -54,42 +45,34 @@ export function createCaptureForm(service, { signal, onClear }) {
   const rate = input({ type: "number", min: 1, max: service.limits.max_rate, placeholder: "automatic" });
   const sampling = select({}, SAMPLING);
   const tags = input({ placeholder: "release=1.4" });
-  const switches = Object.entries(SWITCHES).map(([name, [label, goesWith]]) => {
-    const box = checkbox({ name });
-    return { name, box, goesWith, root: option(box, label) };
-  });
-  const [lengthField, rateField, samplingField] = [
-    element("label", { class: "option" }, muted("for"), length),
-    field("Samples a second", rate),
-    field("Sampling", sampling),
-  ];
+  const switches = SWITCHES.map((name) => checkbox({ name }));
+  const lengthField = element("label", { class: "option" }, muted("for"), length);
+  const fields = {
+    rate: field(OPTIONS.rate.label, rate),
+    sampling: field(OPTIONS.sampling.label, sampling),
+    ...Object.fromEntries(switches.map((box) => [box.name, option(box, OPTIONS[box.name].label)])),
+  };
   const check = action({}, "Check permissions", () => showDoctor(targets[0]));
   const options = element("div", { class: "capture-options", hidden: "" }, [
     field("Tags", tags),
-    rateField,
-    samplingField,
-    switches.map((each) => each.root),
+    Object.values(fields),
     check,
   ]);
   const toggle = button({ "aria-expanded": "false", onclick: () => showOptions(options.hidden) }, "Options");
-  const [who, purpose, trouble] = [
-    element("span", { role: "status" }),
-    muted(),
-    element("div", { class: "slot" }),
-  ];
+  const [targetsLabel, purpose, errorSlot] = [element("span", { role: "status" }), muted(), slot()];
   const clear = button({ class: "quiet", onclick: onClear }, "Clear");
   const start = element("button", { class: "primary" }, "Profile");
   const choices = radios.map((radio) =>
-    element("label", { title: PURPOSES[radio.value] }, radio, KINDS[radio.value]),
+    element("label", { title: KINDS[radio.value].purpose }, radio, KINDS[radio.value].label),
   );
   const root = element(
     "form",
     { class: "fp-card capture", "aria-label": "Capture", novalidate: "", onsubmit },
     [
-      trouble,
+      errorSlot,
       options,
-      element("div", { class: "capture-row" }, [
-        element("div", { class: "capture-who" }, who, clear),
+      div("capture-row", [
+        div("capture-targets", targetsLabel, clear),
         element("div", { class: "segments", role: "radiogroup", "aria-label": "Kind" }, choices),
         lengthField,
         toggle,
@@ -101,7 +84,7 @@ export function createCaptureForm(service, { signal, onClear }) {
   radios[0].checked = true;
   let targets = [];
   let nodes = new Map();
-  let lastTry = {};
+  let lastAttempt = {};
 
   const kind = () => radios.find((radio) => radio.checked).value;
 
@@ -112,42 +95,37 @@ export function createCaptureForm(service, { signal, onClear }) {
 
   function draw() {
     const refusing = targets.filter((target) => nodes.get(target.node_id)?.kinds.includes(kind()) === false);
-    const flag = kind() === "memory" ? "--allow-memory" : `--allow-kind ${kind()}`;
+    const { agentFlag, isDump } = KINDS[kind()];
     const where = refusing.length < targets.length ? `${count(refusing.length)} of these will fail. ` : "";
     const refusal = () =>
-      `${where}The agent of ${refusing[0].node_id} takes this kind only with \`${flag}\`.`;
-    fill(purpose, prose(refusing.length ? refusal() : PURPOSES[kind()]));
+      `${where}The agent on ${refusing[0].node_id} allows this kind only with \`${agentFlag}\`.`;
+    fill(purpose, prose(refusing.length ? refusal() : KINDS[kind()].purpose));
     purpose.className = refusing.length ? "caution" : "fp-muted";
     start.disabled = refusing.length === targets.length;
-    start.textContent = kind() === "stacks" ? "Dump stacks" : "Profile";
-    lengthField.hidden = kind() === "stacks";
-    rateField.hidden = !SAMPLED.includes(kind());
-    samplingField.hidden = kind() === "memory";
-    for (const each of switches) each.root.hidden = !each.goesWith.includes(kind());
+    start.textContent = isDump ? "Dump stacks" : "Profile";
+    lengthField.hidden = isDump;
+    for (const [name, each] of Object.entries(fields)) each.hidden = !OPTIONS[name].kinds.includes(kind());
     check.hidden = targets.length !== 1;
     clear.hidden = !targets.length;
   }
 
   function request() {
     const named = targets.map(({ node_id, pid, process_key }) => ({ node_id, pid, process_key }));
-    const on = switches.filter((each) => each.box.checked && !each.root.hidden);
+    const on = switches.filter((box) => box.checked && !fields[box.name].hidden);
     return {
       kind: kind(),
       ...(named.length > 1 ? { targets: named } : named[0]),
       ...(!lengthField.hidden && { duration: parseDuration(length.value, "Duration") }),
-      ...(!rateField.hidden && rate.value && { rate: Number(rate.value) }),
-      ...(!samplingField.hidden && { sampling: sampling.value }),
+      ...(!fields.rate.hidden && rate.value && { rate: Number(rate.value) }),
+      ...(!fields.sampling.hidden && { sampling: sampling.value }),
       ...Object.fromEntries(on.map((each) => [each.name, true])),
       tags: parsePairs(tags.value, "Tags"),
     };
   }
 
-  function isMeant({ kind, targets = [] }) {
-    if (targets.length <= (UNASKED[kind] ?? UNASKED.other)) return true;
-    const cost =
-      kind === "memory"
-        ? "Each has code injected, and is slowed while it is traced."
-        : "Each may be paused briefly.";
+  function isConfirmed({ kind, targets = [] }) {
+    const { above, cost } = CONFIRMATIONS[KINDS[kind].isTraced ? "traced" : "other"];
+    if (targets.length <= above) return true;
     return confirmed(`Capture from ${plural(targets.length, "process")}?`, cost, "Capture");
   }
 
@@ -157,13 +135,14 @@ export function createCaptureForm(service, { signal, onClear }) {
     start.ariaBusy = "true";
     try {
       const body = request();
-      if (!(await isMeant(body))) return;
-      // A request whose reply was lost may have arrived, so the same one keeps its key.
-      if (lastTry.text !== JSON.stringify(body)) lastTry = { text: JSON.stringify(body), key: randomKey() };
-      const record = await submit(body.targets ? "batches" : "profiles", body, lastTry.key);
+      if (!(await isConfirmed(body))) return;
+      // A request whose reply was lost may have arrived, so an identical request reuses its key.
+      if (lastAttempt.text !== JSON.stringify(body))
+        lastAttempt = { text: JSON.stringify(body), key: randomKey() };
+      const record = await submit(body.targets ? "batches" : "profiles", body, lastAttempt.key);
       if (!signal.aborted) go(pageUrl(recordPath(record)));
     } catch (error) {
-      report(error, (box) => fill(trouble, box));
+      report(error, (box) => fill(errorSlot, box));
     } finally {
       start.ariaBusy = null;
     }
@@ -172,16 +151,16 @@ export function createCaptureForm(service, { signal, onClear }) {
   return {
     root,
     submit: () => root.requestSubmit(),
-    /** `hidden` is how many of them the search hides. */
+    /** `hidden` is how many of the chosen processes the search hides. */
     show(chosen, hidden, allNodes) {
       [targets, nodes] = [chosen, allNodes];
       const [first] = targets;
       const named =
         targets.length === 1 ? `pid ${first.pid} on ${first.node_id}` : plural(targets.length, "process");
       const text = targets.length
-        ? `${named}${hidden ? ` (${count(hidden)} out of sight)` : ""}`
+        ? `${named}${hidden ? ` (${count(hidden)} hidden by the search)` : ""}`
         : "Choose processes";
-      if (who.textContent !== text) who.textContent = text;
+      if (targetsLabel.textContent !== text) targetsLabel.textContent = text;
       draw();
     },
     takeOptionsOf(record) {
@@ -191,12 +170,12 @@ export function createCaptureForm(service, { signal, onClear }) {
         record.rate ?? "",
         record.sampling,
       ];
-      // These would pass it off as one that a rule or a watcher took.
+      // Drop the tags that would make the new capture look like one from a rule or a lag watcher.
       const { trigger, rule, route, ...own } = record.tags;
       tags.value = pairs(own).join(", ");
-      for (const each of switches) each.box.checked = record[each.name];
+      for (const box of switches) box.checked = record[box.name];
       showOptions(
-        Boolean(tags.value || rate.value || sampling.value !== "auto" || switches.some((s) => s.box.checked)),
+        Boolean(tags.value || rate.value || sampling.value !== "auto" || switches.some((box) => box.checked)),
       );
     },
   };

@@ -1,8 +1,9 @@
-// The table of processes. Rows are kept between refreshes, so that focus and selected text stay.
+// The table of processes. Rows are reused between refreshes, to keep the focus and selected text.
 
 import { pageUrl } from "../../lib/address.js";
-import { button, cell, checkbox, element, fill, isPlainClick, muted, table } from "../../lib/dom.js";
-import { chips, status, when } from "../../lib/widgets.js";
+import { button, checkbox, element, fill, muted } from "../../lib/dom.js";
+import { isPlainClick } from "../../lib/interaction.js";
+import { cell, chips, status, table, when } from "../../lib/widgets.js";
 import {
   bytes,
   count,
@@ -11,7 +12,7 @@ import {
   printable,
   secondsSince,
   shortCommand,
-  span,
+  roughTime,
   utc,
 } from "../../lib/text.js";
 
@@ -28,7 +29,7 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
   const all = pickBox("Choose every matching process", () => shown.matching);
   const sorter = (sort, label, title) => button({ value: sort, title, onclick: () => onSort(sort) }, label);
   const sorters = [
-    sorter("cpu", "CPU", "Of one core. Click to sort the whole fleet by it."),
+    sorter("cpu", "CPU", "Percent of one core. Click to sort the whole fleet by it."),
     sorter("rss", "RSS", "Resident memory. Click to sort the whole fleet by it."),
     sorter("age", "Age", "Click to sort the whole fleet by it."),
   ];
@@ -36,15 +37,15 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
     [all, "pick"],
     ["PID", "number"],
     ["Command", "wide"],
-    ["User", "roomy"],
-    ["Python", "roomy"],
+    ["User", "desktop"],
+    ["Python", "desktop"],
     [sorters[0], "number"],
     [sorters[1], "number"],
-    [sorters[2], "number roomy"],
+    [sorters[2], "number desktop"],
   ];
   const more = button({ class: "more", onclick: showMore });
   const listing = table("Processes", columns, body, { folding: true });
-  let made = new Map();
+  let rowsByKey = new Map();
   let limit = PAGE;
   let shown, anchor;
 
@@ -73,7 +74,7 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
     onChoose();
   }
 
-  function tick(box, processes) {
+  function updateCheckbox(box, processes) {
     if (!box) return;
     const picked = processes.filter((process) => chosen.has(process.process_key)).length;
     box.checked = picked > 0 && picked === processes.length;
@@ -89,15 +90,15 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
       cell("number"),
       cell("number"),
     ];
-    const cells = [cell("pick", box), about, cell("roomy"), cell("roomy"), cpu, rss, cell("roomy")];
+    const cells = [cell("pick", box), about, cell("desktop"), cell("desktop"), cpu, rss, cell("desktop")];
     function update({ node, members: now }) {
       members = now;
-      tick(box, members);
-      const away = node.status !== "online";
-      redraw(about, [node.status, pairs(node.labels), members.length, away && node.last_seen_at], () => [
+      updateCheckbox(box, members);
+      const offline = node.status !== "online";
+      redraw(about, [node.status, pairs(node.labels), members.length, offline && node.last_seen_at], () => [
         element("strong", {}, id),
-        away ? status(node.status, [`${node.status}, last seen `, when(node.last_seen_at)]) : null,
-        (members.length > 0 || !away) && muted(plural(members.length, "process")),
+        offline ? status(node.status, [`${node.status}, last seen `, when(node.last_seen_at)]) : null,
+        (members.length > 0 || !offline) && muted(plural(members.length, "process")),
         ...chips(node.labels, onLabel),
         element("a", { href: pageUrl("history", { node: id }), class: "aside" }, "history"),
       ]);
@@ -110,16 +111,21 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
   function processRow({ process }) {
     const box = pickBox(`Choose pid ${process.pid} on ${process.node_id}`, () => [process]);
     box?.setAttribute("data-row", "");
-    const [about, cpu, rss, age] = [cell("wide"), cell("number load"), cell("number"), cell("number roomy")];
+    const [about, cpu, rss, age] = [
+      cell("wide"),
+      cell("number load"),
+      cell("number"),
+      cell("number desktop"),
+    ];
     const onclick = (event) => box && isPlainClick(event) && choose([process], !box.checked, event.shiftKey);
-    // Shift would select the text between the rows instead.
+    // By default, Shift-click would select the text between the rows.
     const onmousedown = (event) => event.shiftKey && event.preventDefault();
     const root = element("tr", { class: box && "pickable", onclick, onmousedown }, [
       cell("pick", box),
       cell("number pid", process.pid),
       about,
-      cell("roomy fp-muted", printable(process.user)),
-      cell("roomy fp-muted", printable(process.python)),
+      cell("desktop fp-muted", printable(process.user)),
+      cell("desktop fp-muted", printable(process.python)),
       cpu,
       rss,
       age,
@@ -127,8 +133,8 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
     age.title = `Started ${utc(process.started_at)}`;
 
     function update({ process: now, above, depth }) {
-      tick(box, [now]);
-      // What the row above already says is not repeated.
+      updateCheckbox(box, [now]);
+      // Labels that the parent row shows are not repeated.
       const own = Object.entries(now.labels)
         .filter(([key, value]) => above?.labels[key] !== value || key === "role")
         .sort();
@@ -148,7 +154,7 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
       cpu.classList.toggle("hot", now.cpu_share >= HOT_CORES);
       cpu.style.setProperty("--share", Math.min(now.cpu_share ?? 0, 1));
       rss.textContent = bytes(now.rss_bytes);
-      age.textContent = span(secondsSince(now.started_at));
+      age.textContent = roughTime(secondsSince(now.started_at));
     }
     return { root, update };
   }
@@ -160,20 +166,20 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
 
   function show(rows, matching, sort) {
     shown = { rows, matching, sort };
-    const earlier = made;
-    made = new Map();
+    const earlier = rowsByKey;
+    rowsByKey = new Map();
     for (const row of rows.slice(0, limit)) {
       const key = row.process?.process_key ?? `node ${row.node.node_id}`;
-      made.set(key, earlier.get(key) ?? (row.process ? processRow(row) : nodeRow(row)));
-      made.get(key).update(row);
+      rowsByKey.set(key, earlier.get(key) ?? (row.process ? processRow(row) : nodeRow(row)));
+      rowsByKey.get(key).update(row);
     }
-    const roots = [...made.values()].map((row) => row.root);
+    const roots = [...rowsByKey.values()].map((row) => row.root);
     if (roots.length !== body.rows.length || roots.some((root, index) => root !== body.rows[index])) {
       const focused = document.activeElement;
       fill(body, roots);
       if (body.contains(focused)) focused.focus({ preventScroll: true });
     }
-    tick(all, matching);
+    updateCheckbox(all, matching);
     for (const each of sorters) each.parentElement.ariaSort = each.value === sort ? "descending" : null;
     listing.hidden = !rows.length;
     more.hidden = rows.length <= limit;

@@ -1,4 +1,4 @@
-// Which processes a search means, and the order that they are listed in.
+// The search over processes, and the order of the rows.
 
 import { pairs } from "../../lib/text.js";
 
@@ -10,7 +10,7 @@ export const SORTS = {
 
 export const isOurs = (process) => process.labels.role?.startsWith("fleetprof-") ?? false;
 
-/** Every term must match. `KEY=GLOB` is a whole label, node, pid or user, so rank=1 is not rank=10. */
+/** Every term must match. `KEY=GLOB` matches a whole label, node, pid or user, so rank=1 skips rank=10. */
 export function matcher(search) {
   const terms = (search.match(/"[^"]*"?|\S+/g) ?? []).map((term) => term.replace(/^"|"$/g, "").toLowerCase());
   return (process) => {
@@ -26,7 +26,7 @@ export function matcher(search) {
 
 const prepared = new WeakMap();
 
-/** Kept, since a large fleet is searched again at every key. */
+/** Cached, because a large fleet is searched again at every keystroke. */
 function searchable(process) {
   if (!prepared.has(process)) {
     const { node_id: node, pid, user, command, labels } = process;
@@ -51,8 +51,8 @@ function globMatches(text, glob) {
 }
 
 /**
- * Rows: `{node, members}` heads a node, and `{process, above, depth}` is a process, where `above` is the
- * node or process that it is listed under. Sorted, there is no tree.
+ * The table's rows: `{node, members}` for a node's heading, and `{process, above, depth}` for a process.
+ * `above` is the node or process that it is listed under. With `sort`, the list is flat.
  */
 export function arrange(nodes, processes, { q, sort }) {
   if (sort) {

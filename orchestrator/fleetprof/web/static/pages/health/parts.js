@@ -1,8 +1,8 @@
 // The table of APIs, workers or agents. A row opens to show all of that part's statistics.
 
-import { button, cell, element, muted, table } from "../../lib/dom.js";
-import { facts, status, when } from "../../lib/widgets.js";
-import { bytes, count, delay, printable, span } from "../../lib/text.js";
+import { button, div, element, muted } from "../../lib/dom.js";
+import { cell, facts, status, table, when } from "../../lib/widgets.js";
+import { bytes, count, delay, printable, roughTime } from "../../lib/text.js";
 import { sparkline } from "./sparkline.js";
 
 const SERIES = {
@@ -11,12 +11,12 @@ const SERIES = {
   queue_wait: "Queue wait",
   heartbeat_delay: "Heartbeat delay",
 };
-// Delays under this are drawn as the nothing that they are.
+// The chart's scale is at least this, so that tiny delays look flat.
 const CHART_FLOOR_SECONDS = 0.02;
 const MEASURES = ["mean", "stddev", "min", "p95", "max"];
 
 export const keyOf = (part) => `${part.type}:${part.id}`;
-// An API's or a worker's id is random, and tells nobody where to look.
+// An API's or a worker's id is random, so its host and pid are shown instead.
 const nameOf = ({ type, id, host, pid }) => printable(type === "agent" || !host ? id : `${host}, pid ${pid}`);
 const chart = (series) => sparkline(series.recent, CHART_FLOOR_SECONDS, delay);
 
@@ -25,10 +25,10 @@ export function partsTable(title, parts, { opened, onOpen }) {
   const columns = [
     [title, "wide"],
     ["Status"],
-    ...shown.map((name, index) => [`${SERIES[name]}, p95`, index ? "number roomy" : "number"]),
-    ["In flight", "number roomy"],
-    ["Memory", "number roomy"],
-    ["Up", "number roomy"],
+    ...shown.map((name, index) => [`${SERIES[name]}, p95`, index ? "number desktop" : "number"]),
+    ["In flight", "number desktop"],
+    ["Memory", "number desktop"],
+    ["Up", "number desktop"],
   ];
   const rows = parts.map((part) => {
     const open = keyOf(part) === opened;
@@ -40,8 +40,8 @@ export function partsTable(title, parts, { opened, onOpen }) {
     };
     const figures = shown.map((name, index) =>
       cell(
-        index ? "number roomy" : "number",
-        element("div", { class: "reading" }, [
+        index ? "number desktop" : "number",
+        div("reading", [
           part[name] && chart(part[name]),
           element("span", {}, delay(part[name]?.p95 ?? null)),
         ]),
@@ -52,9 +52,9 @@ export function partsTable(title, parts, { opened, onOpen }) {
         cell("wide", button({ ...about, onclick: () => onOpen(open ? "" : keyOf(part)) }, nameOf(part))),
         cell(null, status(part.status)),
         figures,
-        cell("number roomy", count(part.calls_in_flight ?? 0)),
-        cell("number roomy", bytes(part.memory_bytes)),
-        cell("number roomy", part.uptime === null ? "" : span(part.uptime)),
+        cell("number desktop", count(part.calls_in_flight ?? 0)),
+        cell("number desktop", bytes(part.memory_bytes)),
+        cell("number desktop", part.uptime === null ? "" : roughTime(part.uptime)),
       ]),
       open &&
         element("tr", {}, element("td", { colspan: columns.length, class: "opened" }, statistics(part))),
@@ -71,19 +71,19 @@ function statistics(part) {
       .slice(1)
       .map(([name, label]) => [label, part[name]]),
   ].filter(([, each]) => each?.count);
-  const style = (name) => (["p95", "max"].includes(name) ? "number" : "number roomy");
+  const style = (name) => (["p95", "max"].includes(name) ? "number" : "number desktop");
   const columns = [
     ["", "wide"],
-    ["", "roomy"],
-    ["count", "number roomy"],
+    ["", "desktop"],
+    ["count", "number desktop"],
     ...MEASURES.map((name) => [name, style(name)]),
   ];
   const rows = series.map(([label, each]) =>
-    element("tr", {}, cell("wide", label), cell("roomy", chart(each)), cell("number roomy", each.count), [
+    element("tr", {}, cell("wide", label), cell("desktop", chart(each)), cell("number desktop", each.count), [
       MEASURES.map((name) => cell(style(name), delay(each[name]))),
     ]),
   );
-  return element("div", { class: "statistics" }, [
+  return div("statistics", [
     facts({
       Id: printable(part.id),
       Where: printable([part.host, part.pid && `pid ${part.pid}`].filter(Boolean).join(", ")),

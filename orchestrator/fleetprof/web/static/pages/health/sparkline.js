@@ -1,4 +1,4 @@
-// A small chart of recent readings. It starts at zero, so that noise looks like noise.
+// A small chart of recent readings. Its axis starts at zero, so that noise is not magnified.
 
 const [WIDTH, HEIGHT] = [100, 24];
 
@@ -8,8 +8,8 @@ function shape(tag, attributes) {
   return node;
 }
 
-/** `floor` is the least that the chart's top stands for, and `words` writes a reading. */
-export function sparkline(readings, floor, words) {
+/** `floor` is the lowest value for the top of the axis, and `format` turns a reading into text. */
+export function sparkline(readings, floor, format) {
   if (!readings || readings.length < 2) return null;
   const top = Math.max(floor, ...readings);
   const points = readings.map((reading, index) => {
@@ -17,7 +17,7 @@ export function sparkline(readings, floor, words) {
     return `${((WIDTH * index) / (readings.length - 1)).toFixed(1)},${y.toFixed(1)}`;
   });
   const title = shape("title", {});
-  title.textContent = `The last ${readings.length} readings: at most ${words(Math.max(...readings))}`;
+  title.textContent = `The last ${readings.length} readings: at most ${format(Math.max(...readings))}`;
   const chart = shape("svg", {
     class: "sparkline",
     role: "img",

@@ -1,18 +1,18 @@
-// The history's filters: their controls, and what they ask of the API.
+// The history's filters: their controls, and the API parameters that they give.
 
 import { serverNow } from "../../lib/api.js";
 import { checkbox, element, input, option, select } from "../../lib/dom.js";
-import { KINDS, pairs, parseDuration, parsePairs } from "../../lib/text.js";
+import { KIND_LABELS, pairs, parseDuration, parsePairs } from "../../lib/text.js";
 
 const STATUSES = ["queued", "running", "finished", "failed", "cancelled"];
 const CHOICES = {
-  kind: ["Kind", { "": "Any kind", ...KINDS }],
+  kind: ["Kind", { "": "Any kind", ...KIND_LABELS }],
   status: ["Status", { "": "Any status", ...Object.fromEntries(STATUSES.map((name) => [name, name])) }],
   since: [
     "Time",
     { "": "Any time", "1h": "Last hour", "6h": "Last 6 hours", "1d": "Last day", "7d": "Last week" },
   ],
-  of: ["Type", { "": "Profiles and batches", batches: "Batches", profiles: "Profiles, members too" }],
+  of: ["Type", { "": "Profiles and batches", batches: "Batches", profiles: "Profiles, with batch members" }],
 };
 const TEXTS = { node: "Node", tag: "Tag: key=value", label: "Label: key=value" };
 
@@ -26,7 +26,7 @@ export function createFilters(params, onChange) {
       "data-search": name === "node" && "",
     };
     controls[name] = input({ ...about, value: params[name] });
-    // Emptying it counts at once; anything else waits for Enter, since a half-typed value matches nothing.
+    // Clearing the field applies at once. Other edits wait for Enter, because a partial value matches nothing.
     controls[name].addEventListener("input", ({ target }) => target.value || onChange());
   }
   for (const [name, [label, choices]] of Object.entries(CHOICES)) {
@@ -62,7 +62,7 @@ export function sourcesFor({ kind, status, since, of, node, tag, label, pinned }
     label: pairs(parsePairs(label, "Label")),
     since: since && new Date(serverNow() - 1000 * parseDuration(since, "Time")).toISOString(),
   };
-  // A batch stands for its members, except where only a member can show what is asked for.
+  // Members of a batch are not listed, unless a filter applies to single members.
   const members = of === "profiles" || Boolean(label) || pinned;
   const profiles = { ...params, in_batch: members ? "" : "false" };
   return { ...(of !== "batches" && { profiles }), ...(of !== "profiles" && { batches: params }) };

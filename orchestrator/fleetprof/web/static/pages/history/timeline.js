@@ -4,7 +4,7 @@ import { get } from "../../lib/api.js";
 
 const PAGE = 50;
 
-/** `sources` is `{collection: params}`. Gives a function that reads the next page, as `{records, more}`. */
+/** `sources` is `{collection: params}`. Returns a function that reads the next page, as `{records, more}`. */
 export function timeline(sources, signal) {
   const lists = Object.entries(sources).map(([path, params]) => ({
     path,
@@ -13,7 +13,7 @@ export function timeline(sources, signal) {
     ended: false,
   }));
 
-  async function readOn(list) {
+  async function fetchPage(list) {
     const page = await get(list.path, { ...list.params, limit: PAGE, cursor: list.cursor }, signal);
     Object.assign(list, { records: page.items, cursor: page.next_cursor, ended: !page.next_cursor });
   }
@@ -21,9 +21,9 @@ export function timeline(sources, signal) {
   return async function read() {
     const records = [];
     while (records.length < PAGE) {
-      const dry = lists.filter((list) => !list.records.length && !list.ended);
+      const drained = lists.filter((list) => !list.records.length && !list.ended);
       const [newest] = lists.filter((list) => list.records.length).sort((a, b) => time(b) - time(a));
-      if (dry.length) await Promise.all(dry.map(readOn));
+      if (drained.length) await Promise.all(drained.map(fetchPage));
       else if (newest) records.push(newest.records.shift());
       else break;
     }

@@ -1,4 +1,4 @@
-// What can be done with a final record.
+// The buttons on a final record.
 
 import { go, idOf, isBatch, pageUrl, recordPath } from "../../lib/address.js";
 import { Problem, call } from "../../lib/api.js";
@@ -6,7 +6,7 @@ import { element } from "../../lib/dom.js";
 import { action, confirmed, toast } from "../../lib/feedback.js";
 import { actions } from "../../lib/widgets.js";
 import { plural } from "../../lib/text.js";
-import { MEMRAY_FORMATS, PROFILE_FORMATS, copyLink, exportMenu } from "./result.js";
+import { copyLink, exportMenu } from "./result.js";
 
 /** `narrowing()` gives the parameters that the shown result was narrowed by. */
 export function recordActions(record, service, narrowing, onChange) {
@@ -23,11 +23,11 @@ export function recordActions(record, service, narrowing, onChange) {
 }
 
 function downloads(record, narrowing) {
-  const extra = record.kind === "memory" && !isBatch(record) ? MEMRAY_FORMATS : [];
+  const isOffered = (format) => format.kinds.includes(record.kind) && !(format.attachment && isBatch(record));
   try {
-    return exportMenu(`${recordPath(record)}/result`, narrowing(), [...PROFILE_FORMATS, ...extra]);
+    return exportMenu(`${recordPath(record)}/result`, narrowing(), isOffered);
   } catch (error) {
-    // The page says what is wrong with the narrowing, in place of the result.
+    // The page shows the invalid filter's error in place of the result.
     if (error instanceof Problem) return null;
     throw error;
   }
@@ -48,9 +48,11 @@ export function pinButton(record, onChange, attributes = {}) {
 
 async function remove(record) {
   const what = `${record.pinned ? "pinned " : ""}${isBatch(record) ? "batch" : "profile"}`;
-  const members = isBatch(record) ? ` So are the results of its ${plural(record.total, "member")}.` : "";
-  if (!(await confirmed(`Delete this ${what}?`, `It is gone for everyone, for good.${members}`, "Delete")))
-    return;
+  const members = isBatch(record)
+    ? ` This includes the results of its ${plural(record.total, "member")}.`
+    : "";
+  const consequence = `It will be permanently deleted for all users.${members}`;
+  if (!(await confirmed(`Delete this ${what}?`, consequence, "Delete"))) return;
   await call("DELETE", recordPath(record));
   toast("Deleted.");
   go("./history", { replace: true });

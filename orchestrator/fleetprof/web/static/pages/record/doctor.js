@@ -1,4 +1,4 @@
-// The checks that come before a capture, run on the node without profiling.
+// The "Check permissions" dialog: runs a capture's preflight checks on the node, without profiling.
 
 import { get } from "../../lib/api.js";
 import { element, prose } from "../../lib/dom.js";

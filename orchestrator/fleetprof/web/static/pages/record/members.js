@@ -1,10 +1,10 @@
-// A batch's members, each with its own page.
+// The list of a batch's members, with links to their pages.
 
 import { pageUrl, recordPath } from "../../lib/address.js";
 import { get } from "../../lib/api.js";
-import { button, cell, element, fill, muted, prose, refill, table } from "../../lib/dom.js";
+import { button, div, element, fill, muted, prose, refill } from "../../lib/dom.js";
 import { action, report } from "../../lib/feedback.js";
-import { chips } from "../../lib/widgets.js";
+import { actions, cell, chips, table } from "../../lib/widgets.js";
 import { count, printable, shortCommand } from "../../lib/text.js";
 import { statusOf, targetOf } from "./description.js";
 
@@ -13,34 +13,30 @@ const COLUMNS = [["Status"], ["Process"], ["Command or failure", "wide"]];
 const byPlace = (a, b) => a.node_id.localeCompare(b.node_id, "en", { numeric: true }) || a.pid - b.pid;
 
 export function createMembers(batch_id, signal) {
-  const [body, filters, trouble] = [
-    element("tbody", {}),
-    element("div", { class: "actions" }),
-    element("div", {}),
-  ];
+  const [body, filters, errorSlot] = [element("tbody", {}), actions(), element("div", {})];
   const more = action({ class: "more", hidden: "" }, "Show more", () => load(cursor));
-  const head = element("div", { class: "listing-head" }, element("h2", {}, "Members"), filters);
+  const head = div("listing-head", element("h2", {}, "Members"), filters);
   const root = element(
     "section",
     { class: "fp-card listing" },
     head,
     table("Members", COLUMNS, body, { folding: true }),
     more,
-    trouble,
+    errorSlot,
   );
   let members = [];
   let wanted = "";
-  let asked = 0;
+  let latestRequest = 0;
   let cursor, counts;
 
   async function load(from) {
-    const turn = ++asked;
+    const request = ++latestRequest;
     const page = await get("profiles", { batch_id, status: wanted, limit: PAGE, cursor: from }, signal);
-    if (turn !== asked) return;
+    if (request !== latestRequest) return;
     members = [...(from ? members : []), ...page.items.sort(byPlace)];
     cursor = page.next_cursor;
     more.hidden = !cursor;
-    fill(trouble);
+    fill(errorSlot);
     refill(body, members.map(row));
   }
 
@@ -51,10 +47,10 @@ export function createMembers(batch_id, signal) {
     const choice = ([each, number]) =>
       button(
         { "aria-pressed": String(each === wanted), "data-key": `of-${each}`, onclick: () => choose(each) },
-        `${count(number)} ${each || "in all"}`,
+        `${count(number)} ${each || "in total"}`,
       );
     refill(filters, (present.length > 1 || wanted !== "") && [["", total], ...present].map(choice));
-    load().catch((error) => report(error, (box) => fill(trouble, box)));
+    load().catch((error) => report(error, (box) => fill(errorSlot, box)));
   }
 
   function show(batch) {
@@ -72,7 +68,7 @@ function row(member) {
   const { role, rank } = process?.labels ?? {};
   const about = error
     ? element("span", {}, printable(error.detail), " ", muted(prose(printable(error.remedy))))
-    : element("div", { class: "command-line" }, [
+    : div("command-line", [
         element("span", { class: "command" }, shortCommand(process?.command ?? "")),
         chips({ ...(role && { role }), ...(rank && { rank }) }),
       ]);

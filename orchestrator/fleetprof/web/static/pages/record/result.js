@@ -1,33 +1,16 @@
-// The viewer inside a page, and the ways to take what it shows elsewhere.
+// A result in a page: the viewer, the Download menu and the Copy link button.
 
-import { remember } from "../../lib/address.js";
+import { saveInUrl } from "../../lib/address.js";
 import { apiUrl, get } from "../../lib/api.js";
 import { element, muted } from "../../lib/dom.js";
 import { action, copy } from "../../lib/feedback.js";
+import { FORMATS } from "../../lib/tables.js";
 import { menu } from "../../lib/widgets.js";
 import { kindName } from "../../lib/text.js";
 
-const FORMATS = {
-  html: "This viewer, in one file",
-  svg: "A flame graph",
-  speedscope: "For speedscope",
-  pprof: "For go tool pprof",
-  collapsed: "For flamegraph.pl",
-  markdown: "For a chat or ticket",
-  text: "As the terminal shows it",
-  summary: "JSON",
-  memray: "The raw capture",
-  "memray-flamegraph": "In a new tab",
-  "memray-table": "In a new tab",
-};
-const ALL = Object.keys(FORMATS);
-export const MEMRAY_FORMATS = ALL.filter((format) => format.startsWith("memray"));
-export const PROFILE_FORMATS = ALL.filter((format) => !MEMRAY_FORMATS.includes(format));
-export const DIFF_FORMATS = ["html", "svg", "markdown", "text", "summary"];
-
-/** `kept()` gives the page's own part of the address, which the viewer's state is added to. */
+/** `kept()` returns the page's own URL parameters, to which the viewer's state is added. */
 export function mountViewer(container, data, { state, kept, signal }) {
-  const onStateChange = (chosen) => remember({ ...kept(), ...chosen });
+  const onStateChange = (chosen) => saveInUrl({ ...kept(), ...chosen });
   const mounted = FleetprofViewer.mount(
     container,
     { ...data, title: capitalised(data.title) },
@@ -37,24 +20,21 @@ export function mountViewer(container, data, { state, kept, signal }) {
   signal.addEventListener("abort", mounted.destroy);
 }
 
-/** The viewer's titles begin with a kind, as it is typed in a command. */
+/** The viewer's titles begin with a kind's name, such as `cpu`. This replaces it with the label. */
 const capitalised = (title) => title.replace(/^\w+/, kindName);
 
 export const copyLink = () => action({}, "Copy link", () => copy(location.href, "the link"));
 
-export function exportMenu(path, params, formats) {
-  const links = formats.map((format) => {
-    const how = format.startsWith("memray-") ? { target: "_blank", rel: "noopener" } : { download: "" };
-    return element(
-      "a",
-      { href: apiUrl(path, { ...params, format }), ...how },
-      format,
-      muted(FORMATS[format]),
-    );
+/** Lists the formats for which `isOffered(format)` is true. */
+export function exportMenu(path, params, isOffered) {
+  const links = FORMATS.filter(isOffered).map(({ name, label, attachment, media_type }) => {
+    const inNewTab = attachment && media_type.startsWith("text/html");
+    const how = inNewTab ? { target: "_blank", rel: "noopener" } : { download: "" };
+    return element("a", { href: apiUrl(path, { ...params, format: name }), ...how }, name, muted(label));
   });
   const asMarkdown = action({}, "Copy as Markdown", async () => {
     const text = await get(path, { ...params, format: "markdown" });
-    await copy(`${text.trimEnd()}\n\n${location.href}\n`, "the answer and its link");
+    await copy(`${text.trimEnd()}\n\n${location.href}\n`, "the summary and its link");
   });
   return menu("Download", [element("div", {}, links), asMarkdown]);
 }

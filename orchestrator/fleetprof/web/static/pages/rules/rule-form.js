@@ -1,12 +1,12 @@
 // The form for a new rule. Amounts go to the API as they are typed, such as 10m, 200MiB or 90%.
 
 import { call } from "../../lib/api.js";
-import { button, element, field, fill, input, select } from "../../lib/dom.js";
+import { button, div, element, field, fill, input, select, slot } from "../../lib/dom.js";
 import { report } from "../../lib/feedback.js";
 import { actions } from "../../lib/widgets.js";
-import { KINDS, parseDuration, parsePairs } from "../../lib/text.js";
+import { KIND_LABELS, isDump, parseDuration, parsePairs } from "../../lib/text.js";
 
-// Each condition's name, and its fields' labels and first values.
+// Each condition's name, and its fields' labels and default values.
 const CONDITIONS = {
   cpu: ["CPU stays high", { above_cores: ["Above (cores)", "0.9"], for: ["For", "30s"] }],
   rss_growth: ["Memory grows", { by_bytes: ["By", "200MiB"], within: ["Within", "10m"] }],
@@ -14,7 +14,7 @@ const CONDITIONS = {
   interval: ["On a schedule", { every: ["Every", "1h"] }],
 };
 
-/** `onClose` is told whether a rule was made. */
+/** `onClose` receives whether a rule was created. */
 export function createRuleForm(onClose) {
   const name = input({ required: "", placeholder: "hot-web-workers" });
   const [match, labels, nodes] = ["gunicorn", "env=prod", "web-*"].map((placeholder) =>
@@ -22,10 +22,10 @@ export function createRuleForm(onClose) {
   );
   const names = Object.fromEntries(Object.entries(CONDITIONS).map(([type, [label]]) => [type, label]));
   const type = select({ onchange: showCondition }, names);
-  const kind = select({ onchange: () => (length.disabled = kind.value === "stacks") }, KINDS);
+  const kind = select({ onchange: () => (length.disabled = isDump(kind.value)) }, KIND_LABELS);
   const [length, cooldown] = ["10s", "10m"].map((value) => input({ value, required: "" }));
-  const condition = element("div", { class: "fields" });
-  const trouble = element("div", { class: "slot" });
+  const condition = div("fields");
+  const errorSlot = slot();
   const typeField = field("When", type);
   let amounts;
 
@@ -53,7 +53,7 @@ export function createRuleForm(onClose) {
         kind: kind.value,
         ...(!length.disabled && { duration: parseDuration(length.value, "Duration") }),
       },
-      ...(!cooldown.disabled && { cooldown: parseDuration(cooldown.value, "Rest") }),
+      ...(!cooldown.disabled && { cooldown: parseDuration(cooldown.value, "Cooldown") }),
     };
   }
 
@@ -63,16 +63,15 @@ export function createRuleForm(onClose) {
       await call("POST", "rules", { body: rule() });
       await onClose(true);
     } catch (error) {
-      report(error, (box) => fill(trouble, box));
+      report(error, (box) => fill(errorSlot, box));
     }
   }
 
   condition.append(typeField);
   showCondition();
   const row = (fields) =>
-    element(
-      "div",
-      { class: "fields" },
+    div(
+      "fields",
       Object.entries(fields).map(([label, control]) => field(label, control)),
     );
   return element("form", { class: "fp-card panel", "aria-label": "New rule", onsubmit }, [
@@ -80,8 +79,8 @@ export function createRuleForm(onClose) {
     row({ Name: name }),
     row({ "Command contains": match, Labels: labels, Nodes: nodes }),
     condition,
-    row({ Capture: kind, Duration: length, "Then rest for": cooldown }),
-    trouble,
+    row({ Capture: kind, Duration: length, Cooldown: cooldown }),
+    errorSlot,
     actions(
       element("button", { class: "primary" }, "Add the rule"),
       button({ onclick: () => onClose(false) }, "Cancel"),

@@ -1,0 +1,29 @@
+"""The tables of kinds, options, formats and duration units, as a JavaScript module for the pages."""
+
+import json
+
+from fleetprof.common.amounts import _SECONDS
+from fleetprof.model.formats import FORMATS
+from fleetprof.model.kinds import DUMP_KINDS, KINDS, TRACED_KINDS
+from fleetprof.model.options import OPTIONS, Switches
+
+
+def tables_module() -> str:
+    kinds = {
+        name: {
+            "label": kind.label,
+            "purpose": kind.purpose,
+            "isDump": name in DUMP_KINDS,
+            "isTraced": name in TRACED_KINDS,
+            "agentFlag": kind.permission.flag if kind.permission else f"--allow-kind {name}",
+        }
+        for name, kind in KINDS.items()
+    }
+    tables = {
+        "KINDS": kinds,
+        "OPTIONS": {name: {"label": option.label, "kinds": option.kinds} for name, option in OPTIONS.items()},
+        "SWITCHES": list(Switches.model_fields),
+        "FORMATS": [{"name": name, **format._asdict()} for name, format in FORMATS.items() if format.label],
+        "SECONDS_PER_UNIT": _SECONDS,
+    }
+    return "".join(f"export const {name} = {json.dumps(table)};\n" for name, table in tables.items())
