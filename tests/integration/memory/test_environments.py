@@ -186,7 +186,7 @@ def test_the_reader_has_no_more_rights_than_the_target(processes, tmp_path, uid)
     target = start_leaker(processes, "idle", prefix=[require_program("unshare"), "--mount", *hiding])
     code = f"""
 import os
-from fleetprof_workers.agent.kinds.memory.read.confinement import confine
+from fleetprof_workers.agent.kinds.memory.reader.confinement import confine
 orders = dict(uid={uid}, gid={uid}, groups=[], cpu_seconds=10, max_output_bytes=1000)
 os.chdir("/proc/{target.pid}")
 entered = confine(orders, os.open("root", os.O_PATH), os.open("ns/mnt", os.O_RDONLY))

@@ -42,7 +42,7 @@ def test_a_target_that_no_build_suits_is_told_why(monkeypatch, tmp_path, python,
 
 @pytest.mark.parametrize("name", ["importer.py", "tracer.py"])
 def test_the_code_sent_to_targets_suits_the_oldest_python(name):
-    source = Path(builds.__file__).with_name("inside").joinpath(name).read_text()
+    source = Path(builds.__file__).with_name("injected").joinpath(name).read_text()
     assert ast.parse(source, feature_version=builds.OLDEST_PYTHON).body
 
 

@@ -39,7 +39,7 @@ class Message(NamedTuple):
 
 @cache
 def _inside_code() -> str:
-    folder = Path(__file__).with_name("inside")
+    folder = Path(__file__).with_name("injected")
     texts = [(folder / name).read_text("utf-8") for name in ("importer.py", "tracer.py")]
     # The flag in place of the statement, which is one more import that could fail.
     flag = __future__.annotations.compiler_flag

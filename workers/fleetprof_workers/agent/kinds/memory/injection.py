@@ -12,7 +12,7 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots, Stopped
 from fleetprof_workers.agent.kinds.memory import builds, safety
 from fleetprof_workers.agent.kinds.memory.channel import Channel, Message
-from fleetprof_workers.agent.kinds.memory.programs import program
+from fleetprof_workers.agent.kinds.memory.subprograms import program
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.process.target import Target

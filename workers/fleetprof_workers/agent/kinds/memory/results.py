@@ -15,7 +15,7 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.model import Frame, Run, StackTable, add_up
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.memory.capture_file import CaptureFile
-from fleetprof_workers.agent.kinds.memory.programs import program
+from fleetprof_workers.agent.kinds.memory.subprograms import program
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.target import Target
 
@@ -90,7 +90,7 @@ async def read(capture: Capture, file: CaptureFile, standing: Standing) -> Readi
         for fd in pages.values():
             stack.callback(os.close, fd)
         give = {"CAPTURE_FD": file.fd, **standing.fds, **pages}
-        spec = program("read", orders, timeout=timeout, kill_after=0, give=give)
+        spec = program("reader", orders, timeout=timeout, kill_after=0, give=give)
         async with capture.node.runner.running(spec) as run:
             await run.done.wait()
             output = run.output()

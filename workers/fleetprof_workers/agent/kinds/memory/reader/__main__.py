@@ -10,8 +10,8 @@ from typing import Any
 from memray import AllocationRecord, FileReader
 from memray.reporters.frame_tools import is_cpython_internal
 
-from fleetprof_workers.agent.kinds.memory.read import pages
-from fleetprof_workers.agent.kinds.memory.read.confinement import confine
+from fleetprof_workers.agent.kinds.memory.reader import pages
+from fleetprof_workers.agent.kinds.memory.reader.confinement import confine
 
 # Innermost first.
 Stack = list[tuple[str, str, int]]

@@ -18,7 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from fleetprof_workers.agent.kinds.memory.inside.importer import (
+    from fleetprof_workers.agent.kinds.memory.injected.importer import (
         Hurry,
         Importer,
         import_threading,
