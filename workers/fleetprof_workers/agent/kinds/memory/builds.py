@@ -1,4 +1,4 @@
-"""Finding a memray that suits a target: the agent's own, a prepared one, or the target's."""
+"""Chooses the memray for a target: the agent's own, a prepared build, or the target's own."""
 
 import fcntl
 import os
@@ -35,10 +35,10 @@ _SEALS = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_S
 
 
 class Build(NamedTuple):
-    """What a target is sent. Empty where it is to import its own memray."""
+    """The memray that is sent to a target. It is empty if the target will import its own."""
 
     sources: dict[str, str]
-    # Sealed copies, with the extension module last.
+    # Descriptors of read-only copies, with the extension module last.
     libraries: list[int]
 
 
@@ -60,7 +60,7 @@ def own_version() -> str:
 
 
 def series() -> str:
-    """A capture file can be read only by a memray of the same minor version."""
+    """memray's major and minor version. Only a memray of the same series can read a capture file."""
     return ".".join(own_version().split(".")[:2])
 
 
@@ -80,14 +80,14 @@ def available_pythons(settings: AgentSettings) -> list[str]:
 
 
 def locate(settings: AgentSettings, target: Target) -> Path | None:
-    """The extension module to send, or None if the target has a memray of its own that will do."""
+    """Returns the extension module to send, or None if the target's own memray is compatible."""
     mapped = procfs.maps(target.pid)
     python = ".".join(map(str, target.version))
     if _FREE_THREADED.search(mapped):
         raise FleetprofError(
             ErrorCode.TARGET_UNSAFE,
             f"Pid {target.pid} runs a free-threaded Python, which can deadlock when memray starts or stops.",
-            "Run it on a Python with the GIL for this.",
+            "To profile its memory, run it on a Python with the GIL.",
         )
     if target.version < OLDEST_PYTHON:
         raise FleetprofError(
@@ -104,13 +104,13 @@ def locate(settings: AgentSettings, target: Target) -> Path | None:
     for package in (own_package(), prepared_folder(settings.memray_dir, python) / "memray"):
         if extension := extension_in(package, python):
             return extension
-    theirs = _installed_versions(target, python, mapped)
-    if any(version.startswith(series() + ".") for version in theirs):
+    installed = _installed_versions(target, python, mapped)
+    if any(version.startswith(series() + ".") for version in installed):
         return None
     command = f"{PREPARE} {python}"
     if settings.memray_dir != default_memray_dir():
         command += f" --memray-dir {shlex.quote(str(settings.memray_dir))}"
-    other = f" Its own memray is {theirs[0]}, and the agent reads only {series()}." if theirs else ""
+    other = f" Its own memray is {installed[0]}, and the agent reads only {series()}." if installed else ""
     raise FleetprofError(
         ErrorCode.MEMRAY_UNAVAILABLE,
         f"Pid {target.pid} runs Python {python}, and node {settings.node_id} has no memray for that.{other}",
@@ -119,7 +119,7 @@ def locate(settings: AgentSettings, target: Target) -> Path | None:
 
 
 def _installed_versions(target: Target, python: str, mapped: str) -> list[str]:
-    """Judged by folder names alone, near the interpreter, the script and the loaded extension modules."""
+    """Looks for memray's dist-info folder near the interpreter, the script and the loaded extensions."""
     programs = target.arguments[:2]
     with suppress(OSError):
         programs.append(os.readlink(f"/proc/{target.pid}/exe"))
@@ -139,27 +139,26 @@ def _installed_versions(target: Target, python: str, mapped: str) -> list[str]:
 
 @cache
 def injector() -> int:
-    """It uses only Python's stable interface, so the agent's copy suits every version."""
+    """A descriptor of memray's injector library. It uses Python's stable ABI, so it suits every version."""
     return _sealed_copy(next(own_package().glob("_inject*.so")))
 
 
 @cache
 def load(extension: Path | None) -> Build:
-    """Kept for the agent's life, so that all targets share the pages of one copy."""
+    """Cached for the agent's life, so that all targets share the pages of one copy."""
     if extension is None:
         return Build({}, [])
     site = extension.parent.parent
     sources = {}
     for name in _MODULES:
         path = site / name.replace(".", "/")
-        sources[name] = (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text(
-            "utf-8"
-        )
+        file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+        sources[name] = file.read_text("utf-8")
     return Build(sources, [_sealed_copy(path) for path in [*sorted(site.glob("memray.libs/*")), extension]])
 
 
 def _sealed_copy(library: Path) -> int:
-    """A target that was given the real file could reopen it for writing. Debug information is left out."""
+    """A read-only copy, without debug information. A target could reopen the real file for writing."""
     fd = os.memfd_create("fleetprof-memray", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
     try:
         with open(library, "rb") as file:

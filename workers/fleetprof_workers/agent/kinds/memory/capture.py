@@ -1,10 +1,8 @@
-"""One memory profile, from the checks to the finished profile."""
+"""Runs one memory capture, from the checks to the finished profile."""
 
 import asyncio
 import os
 from contextlib import AsyncExitStack
-from functools import cache
-from typing import NamedTuple
 
 from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import WarningCode
@@ -15,37 +13,26 @@ from fleetprof_workers.agent.capture.locks import Slots
 from fleetprof_workers.agent.kinds.memory import builds, safety
 from fleetprof_workers.agent.kinds.memory.capture_file import capture_file
 from fleetprof_workers.agent.kinds.memory.channel import Channel
-from fleetprof_workers.agent.kinds.memory.injection import enter
-from fleetprof_workers.agent.kinds.memory.monitor import Window, watch
-from fleetprof_workers.agent.kinds.memory.results import Reading, read, standing_of
+from fleetprof_workers.agent.kinds.memory.injection import inject
+from fleetprof_workers.agent.kinds.memory.monitor import TraceOutcome, wait_for_end
+from fleetprof_workers.agent.kinds.memory.results import ReaderOutput, open_access, run_reader
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.samplers.base import Sampler
-from fleetprof_workers.agent.supervised.runner import Runner
 
-_READERS_AT_ONCE = 2
-# Growth of RSS below this, or below so many times what was traced, needs no explaining.
+# RSS growth gets a warning if it is at least this large, and at least this many times the traced bytes.
 _NOTABLE_GROWTH_BYTES = 4 * 2**20
 _UNEXPLAINED_FACTOR = 2
-# About a pool's worth.
+# Roughly the number of small objects that fill one of Python's pools.
 _NOTABLE_OBJECTS = 20_000
 
-
-class _Turns(NamedTuple):
-    attaching: Slots
-    reading: Slots
-    loading: asyncio.Lock
-
-
-@cache
-def _turns_of(runner: Runner) -> _Turns:
-    """An agent has one runner."""
-    return _Turns(Slots(1), Slots(_READERS_AT_ONCE), asyncio.Lock())
+# Shared by all memory captures on the node.
+_reader_slots = Slots(2)
+_build_lock = asyncio.Lock()
 
 
 async def capture_memory(capture: Capture, sampler: Sampler) -> None:
     node, target = capture.node, capture.target
-    turns = _turns_of(node.runner)
     capture.paused_seconds = 0.0
     safety.find_gdb(node.settings)
     async with AsyncExitStack() as files:
@@ -54,42 +41,42 @@ async def capture_memory(capture: Capture, sampler: Sampler) -> None:
             node.capture_slots.hold(capture.stop, in_batch=capture.in_batch),
         ):
             extension = await safety.check_target(node, sampler, target)
-            async with turns.loading:
+            async with _build_lock:
                 build = await asyncio.to_thread(builds.load, extension)
             try:
-                standing = files.enter_context(standing_of(target))
+                access = files.enter_context(open_access(target))
                 file = files.enter_context(capture_file(target, node.settings.max_capture_bytes))
                 async with Channel(target, capture.options, build, file.fd) as channel:
-                    started = await enter(capture, channel, lock, turns.attaching)
-                    window = await watch(capture, channel, file, started)
+                    started = await inject(capture, channel, lock)
+                    outcome = await wait_for_end(capture, channel, file, started)
             except (FileNotFoundError, ProcessLookupError):
                 if target.is_alive():
                     raise
                 raise checks.exited(target) from None
             except PermissionError:
                 raise explain_refusal(target, Rights.current()) from None
-        if window.finished:
+        if outcome.finished:
             # A fork of the target may still have the file open, and would keep its space in use.
             files.callback(os.ftruncate, file.fd, 0)
-        # A cancel doesn't reach this far: what was recorded is kept.
-        async with turns.reading.hold(asyncio.Event(), in_batch=capture.in_batch):
-            reading = await read(capture, file, standing)
-    await asyncio.to_thread(_assemble, capture, window, reading)
+        # A cancel doesn't stop this step, so what was recorded is kept.
+        async with _reader_slots.hold(asyncio.Event(), in_batch=capture.in_batch):
+            parsed = await run_reader(capture, file, access)
+    await asyncio.to_thread(_assemble, capture, outcome, parsed)
 
 
-def _assemble(capture: Capture, window: Window, reading: Reading) -> None:
+def _assemble(capture: Capture, outcome: TraceOutcome, parsed: ReaderOutput) -> None:
     profile = capture.profile
-    profile.leaks, profile.elapsed = capture.options.leaks, window.elapsed
+    profile.leaks, profile.elapsed = capture.options.leaks, outcome.elapsed
     process = capture.new_process(capture.target)
-    process.segments = [Segment(mode="tracing", elapsed=window.elapsed)]
-    # memray numbers threads in a way of its own, which matches nothing that a user could look up.
-    process.threads = [Thread(thread_id=0, name="all threads", runs=reading.runs(capture.table))]
+    process.segments = [Segment(mode="tracing", elapsed=outcome.elapsed)]
+    # memray's thread ids match nothing that a user could look up, so all threads are merged.
+    process.threads = [Thread(thread_id=0, name="all threads", runs=parsed.runs(capture.table))]
     profile.processes.append(process)
-    if window.before and window.after:
-        process.rss_before, process.rss_after = window.before.total_bytes, window.after.total_bytes
-        growth = window.after.anonymous_bytes - window.before.anonymous_bytes
-        new_objects = window.after.small_objects - window.before.small_objects
-        if detail := explain_growth(capture.options, growth, reading.peak_bytes, new_objects):
+    if outcome.before and outcome.after:
+        process.rss_before, process.rss_after = outcome.before.total_bytes, outcome.after.total_bytes
+        growth = outcome.after.anonymous_bytes - outcome.before.anonymous_bytes
+        new_objects = outcome.after.small_objects - outcome.before.small_objects
+        if detail := explain_growth(capture.options, growth, parsed.peak_bytes, new_objects):
             capture.warn(WarningCode.UNEXPLAINED_GROWTH, detail)
 
 
@@ -100,7 +87,7 @@ def explain_growth(options: CaptureOptions, growth: int, traced: int, new_object
     elsewhere = "memory that was reserved before tracing began, or by an allocator that memray can't see"
     if options.trace_python_allocators:
         return f"{facts} The rest is {elsewhere}." if unexplained else None
-    again = "Ask again with `trace_python_allocators`."
+    again = "Profile again with `trace_python_allocators`."
     if unexplained:
         return f"{facts} The rest is small objects in Python's own pools, or {elsewhere}. {again}"
     if new_objects >= _NOTABLE_OBJECTS:

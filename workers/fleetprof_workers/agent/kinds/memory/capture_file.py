@@ -1,7 +1,7 @@
 """The file that the target writes its capture to.
 
-It has no name. The agent makes it and hands the target a descriptor, so no path could be swapped
-for a link, nobody else can open it, and nothing stays behind whoever dies.
+The agent creates it without a name, and sends the target a descriptor. So there is no path to replace with a
+symlink, nobody else can open the file, and it disappears even if the agent or the target is killed.
 """
 
 import ctypes
@@ -25,7 +25,7 @@ _TMPFS = 0x01021994
 class CaptureFile(NamedTuple):
     fd: int
     limit_bytes: int
-    # What set the limit, in words.
+    # Which limit was the lowest, for the warning.
     limited_by: str
 
     @property
@@ -40,12 +40,12 @@ def capture_file(target: Target, max_bytes: int) -> Iterator[CaptureFile]:
     except OSError as error:
         raise FleetprofError(
             ErrorCode.PROFILER_FAILED,
-            f"The agent can't make a capture file in its temporary folder: {error}.",
+            f"The agent can't create a capture file in its temporary folder: {error}.",
             "Point TMPDIR at a folder on a disk with free space.",
         ) from error
     with file:
         fd = file.fileno()
-        # memray opens it again, through /proc and as the target's user.
+        # memray reopens the file, through /proc and as the target's user.
         try:
             os.fchown(fd, target.uid, -1)
         except OSError:
@@ -57,9 +57,9 @@ def capture_file(target: Target, max_bytes: int) -> Iterator[CaptureFile]:
         ]
         if own := re.search(r"Max file size +(\d+)", procfs.read_text(f"/proc/{target.pid}/limits")):
             limits.append((int(own[1]) // 2, "half of the target's own limit on the size of a file"))
-        # Such pages count against the cgroup of whoever writes them, and can't be reclaimed.
-        if _is_in_memory(fd) and (room := safety.room_bytes(target)) is not None:
-            limits.append((room // 4, "a quarter of the target's free memory, as TMPDIR is a tmpfs"))
+        # Pages of a tmpfs count against the writer's cgroup, and can't be reclaimed.
+        if _is_in_memory(fd) and (free := safety.free_memory_bytes(target)) is not None:
+            limits.append((free // 4, "a quarter of the target's free memory, as TMPDIR is a tmpfs"))
         yield CaptureFile(fd, *min(limits))
 
 

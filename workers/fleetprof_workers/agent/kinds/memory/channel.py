@@ -1,7 +1,7 @@
-"""The agent's end of the conversation with the target.
+"""The agent's end of the connection to the target.
 
-memray's injector fetches our code from a loopback port. That code calls back on a Unix socket, where the
-kernel names the caller, and only there is it handed any file. Both live in the target's network namespace.
+memray's injector fetches our code from a loopback port. That code connects back to a Unix socket, where the
+kernel reports the peer's pid. Files are sent only there. Both sockets are in the target's network namespace.
 """
 
 import __future__
@@ -30,7 +30,7 @@ _SERVE_SECONDS = 2.0
 
 
 class Message(NamedTuple):
-    """`started now USAGE`, `ended REASON USAGE` or `failed CAUSE TEXT`, if the target is honest."""
+    """`started now USAGE`, `ended REASON USAGE` or `failed CAUSE TEXT`. A hostile target may lie."""
 
     event: str
     cause: str = ""
@@ -38,10 +38,10 @@ class Message(NamedTuple):
 
 
 @cache
-def _inside_code() -> str:
+def _injected_code() -> str:
     folder = Path(__file__).with_name("injected")
     texts = [(folder / name).read_text("utf-8") for name in ("importer.py", "tracer.py")]
-    # The flag in place of the statement, which is one more import that could fail.
+    # The compiler flag replaces the `__future__` import, which could fail in the target.
     flag = __future__.annotations.compiler_flag
     texts = [text.replace("from __future__ import annotations", "") for text in texts]
     return "".join(f"exec(compile({text!a}, '<fleetprof>', 'exec', {flag}))\n" for text in texts)
@@ -52,7 +52,7 @@ class Channel:
         self._target = target
         self._files = [capture_fd, *build.libraries]
         self._address = f"\0fleetprof-{secrets.token_hex(16)}"
-        orders = {
+        request = {
             "address": self._address,
             "files": [(found.st_dev, found.st_ino) for found in map(os.fstat, self._files)],
             "sources": build.sources,
@@ -62,36 +62,36 @@ class Channel:
             "trace_python_allocators": options.trace_python_allocators,
         }
         # Any process on the node could fetch this, so it holds no secret.
-        self.code = f"{_inside_code()}main({orders!a})\n".encode()
+        self.code = f"{_injected_code()}main({request!a})\n".encode()
         self._messages: asyncio.Queue[Message] = asyncio.Queue()
         # Empty where the target's loopback interface is down.
         self.ports: list[socket.socket] = []
-        self.called_back = False
+        self.connected = False
         self._peer: socket.socket | None = None
         self._sockets = ExitStack()
         self._tasks: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> "Channel":
         try:
-            # Only the calling thread enters a namespace, so it is one that ends afterwards.
+            # setns moves only the calling thread, so use a temporary thread.
             with ThreadPoolExecutor(1) as thread:
                 listener = thread.submit(self._listen).result()
         except BaseException:
             self._sockets.close()
             raise
         self._tasks = [asyncio.create_task(self._serve_code(port)) for port in self.ports]
-        self._tasks.append(asyncio.create_task(self._converse(listener)))
+        self._tasks.append(asyncio.create_task(self._serve_target(listener)))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.hang_up()
+        self.request_stop()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._sockets.close()
 
-    def hang_up(self) -> None:
-        """Tells the target to stop tracing. It can still answer."""
+    def request_stop(self) -> None:
+        """Closes our half of the connection, which tells the target to stop tracing. It can still reply."""
         with suppress(OSError):
             if self._peer:
                 self._peer.shutdown(socket.SHUT_WR)
@@ -107,7 +107,7 @@ class Channel:
         if not self._target.shares_namespace("net"):
             with open(f"/proc/{self._target.pid}/ns/net") as namespace:
                 if libc.setns(namespace.fileno(), _CLONE_NEWNET):
-                    raise safety.no_way_into_network(self._target)
+                    raise safety.missing_capability(self._target, "CAP_SYS_ADMIN")
         for _ in range(_PORT_ATTEMPTS):
             try:
                 self.ports = self._listen_on_loopback()
@@ -123,7 +123,7 @@ class Channel:
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
             # Sends nothing, and fails if the interface is down.
             probe.connect(address)
-        # The injector tries ::1 first. Whoever listened there could run code in the target.
+        # The injector tries ::1 first. Another process that listened there could run code in the target.
         try:
             ports.append(self._socket(socket.AF_INET6, socket.SOCK_STREAM, ("::1", address[1])))
         except OSError as error:
@@ -134,36 +134,36 @@ class Channel:
     async def _serve_code(self, port: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         while True:
-            caller, _ = await loop.sock_accept(port)
-            with caller, suppress(OSError):
+            client, _ = await loop.sock_accept(port)
+            with client, suppress(OSError):
                 async with asyncio.timeout(_SERVE_SECONDS):
-                    await loop.sock_sendall(caller, self.code)
-                    caller.shutdown(socket.SHUT_WR)
+                    await loop.sock_sendall(client, self.code)
+                    client.shutdown(socket.SHUT_WR)
                     # The injector answers only if our code couldn't even be started.
-                    if (complaint := await loop.sock_recv(caller, 500)) and not self.called_back:
-                        self._heard(b"failed cannot_load " + complaint)
+                    if (error := await loop.sock_recv(client, 500)) and not self.connected:
+                        self._queue_message(b"failed cannot_load " + error)
 
-    async def _converse(self, listener: socket.socket) -> None:
+    async def _serve_target(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         while self._peer is None:
-            caller, _ = await loop.sock_accept(listener)
-            pid, _, _ = struct.unpack("3i", caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            client, _ = await loop.sock_accept(listener)
+            pid, _, _ = struct.unpack("3i", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             if pid == self._target.pid:
-                self._peer = self._sockets.enter_context(caller)
+                self._peer = self._sockets.enter_context(client)
             else:
-                caller.close()
-        self.called_back = True
+                client.close()
+        self.connected = True
         with suppress(OSError):
             command = shorten(self._target.command, 1000).encode(errors="replace") or b"?"
             socket.send_fds(self._peer, [command], self._files)
-            # It has no more than this to say.
+            # The target sends at most three messages. The limit stops a hostile one from flooding the queue.
             for _ in range(3):
                 if not (data := await loop.sock_recv(self._peer, 4096)):
                     break
-                self._heard(data)
-        self._heard(b"closed")
+                self._queue_message(data)
+        self._queue_message(b"closed")
 
-    def _heard(self, data: bytes) -> None:
+    def _queue_message(self, data: bytes) -> None:
         words = printable(shorten(data.decode(errors="replace"), 500)).split(" ", 2)
         self._messages.put_nowait(Message(*words))
 

@@ -1,4 +1,4 @@
-"""Getting tracing started in the target, or saying why that failed."""
+"""Starts tracing in the target by running the attach program, and explains each way that this can fail."""
 
 import json
 import os
@@ -20,17 +20,18 @@ from fleetprof_workers.agent.supervised.runner import first_of
 
 _POLL_SECONDS = 0.05
 _FIRST_RETRY_SECONDS = 0.1
-# For a target with no loopback. Under gevent the new thread would be a greenlet, and block the rest.
+# Starts our thread in a target whose loopback interface is down. It does nothing if gevent has patched
+# `start_new_thread`, because the thread would be a greenlet and would block all the others.
 _PENDING_CALL = """\
 (lambda start: type(start) is type(len) and start(exec, ({code!a}, {{}})))(
     __import__("_thread").start_new_thread)
 """
-_NO_THREAD = {
-    "none_safe": "no thread came to a point at which it is safe to borrow",
-    "none_asleep": "no thread slept, and on this processor only gdb 14 or later can enter a running one",
+_NO_SAFE_THREAD = {
+    "none_safe": "no thread reached a point where gdb can safely use it",
+    "none_asleep": "no thread was sleeping, and on this processor only gdb 14 or later can use a running one",
 }
 _TRY_AGAIN = "Try again. If it keeps failing, run `fleetprof doctor --pid {pid}`."
-# By the cause that the attach program or the target gives: the code, the detail and the remedy.
+# The code, detail and remedy for each cause that the attach program or the target reports.
 _FAILURES = {
     "cannot_load": (
         ErrorCode.MEMRAY_UNAVAILABLE,
@@ -50,8 +51,8 @@ _FAILURES = {
     ),
     "tracked": (
         ErrorCode.TARGET_UNSAFE,
-        "Pid {pid} is already being traced by a memray of its own, which was left running.",
-        "Wait until that is over, or end it with `memray detach {pid}`.",
+        "Pid {pid} is already being traced by its own memray, which was left running.",
+        "Wait until that trace ends, or end it with `memray detach {pid}`.",
     ),
     "busy": (ErrorCode.TARGET_UNSAFE, "Pid {pid} has not yet ended an earlier memory profile.", "Try again."),
     "stuck": (
@@ -60,26 +61,29 @@ _FAILURES = {
         "Try again.",
     ),
 }
-_OTHER_FAILURE = (ErrorCode.PROFILER_FAILED, "memray couldn't be started in pid {pid}: {text}", _TRY_AGAIN)
+_UNKNOWN_FAILURE = (ErrorCode.PROFILER_FAILED, "memray couldn't be started in pid {pid}: {text}", _TRY_AGAIN)
+
+# Only one target on the node is paused at a time, so a service's workers never all stop together.
+_attach_slot = Slots(1)
 
 
-async def enter(capture: Capture, channel: Channel, lock: int, turns: Slots) -> Message:
-    """Gives the word that tracing has begun. `turns` lets one target on the node be paused at a time."""
+async def inject(capture: Capture, channel: Channel, lock: int) -> Message:
+    """Returns the target's `started` message."""
     target = capture.target
-    left = capture.node.settings.attach_timeout
-    rest, cause = _FIRST_RETRY_SECONDS, "none_safe"
+    remaining = capture.node.settings.attach_timeout
+    backoff, cause = _FIRST_RETRY_SECONDS, "none_safe"
     while True:
-        async with turns.hold(capture.stop, in_batch=capture.in_batch):
-            # The wait for a turn is not the target's fault.
-            deadline = time.monotonic() + left
+        async with _attach_slot.hold(capture.stop, in_batch=capture.in_batch):
+            # Time spent waiting for the slot doesn't count against the timeout.
+            deadline = time.monotonic() + remaining
             safety.check_state(target)
-            cause = await _attach(capture, channel, lock, left) or cause
-        if cause == "entered":
+            cause = await _attach(capture, channel, lock, remaining) or cause
+        if cause == "injected":
             break
-        await first_of(capture.stop, timeout=min(rest, deadline - time.monotonic()))
-        left, rest = deadline - time.monotonic(), rest * 2
-        if left <= 0 and not capture.stop.is_set():
-            raise _timeout(capture, _NO_THREAD[cause])
+        await first_of(capture.stop, timeout=min(backoff, deadline - time.monotonic()))
+        remaining, backoff = deadline - time.monotonic(), backoff * 2
+        if remaining <= 0 and not capture.stop.is_set():
+            raise _timeout(capture, _NO_SAFE_THREAD[cause])
 
     while not (message := await channel.next_message(_POLL_SECONDS)):
         if capture.stop.is_set():
@@ -87,16 +91,16 @@ async def enter(capture: Capture, channel: Channel, lock: int, turns: Slots) -> 
         if not target.is_alive():
             raise checks.exited(target)
         if time.monotonic() > deadline:
-            raise _timeout(capture, _why_silent(channel))
+            raise _timeout(capture, _why_not_started(channel))
     if message.event != "started":
-        raise _failure(target, message.cause, message.text or "it hung up")
+        raise _failure(target, message.cause, message.text or "it disconnected")
     return message
 
 
 async def _attach(capture: Capture, channel: Channel, lock: int, timeout: float) -> str | None:
-    """Gives `entered`, or why no thread was borrowed, or None if it was stopped before it had looked."""
+    """Returns `injected`, a key of `_NO_SAFE_THREAD`, or None if the program was stopped before it tried."""
     target = capture.target
-    orders: dict[str, object] = {
+    request: dict[str, object] = {
         "gdb": safety.find_gdb(capture.node.settings),
         "pid": target.pid,
         "start_ticks": target.start_ticks,
@@ -109,21 +113,22 @@ async def _attach(capture: Capture, channel: Channel, lock: int, timeout: float)
             content = os.memfd_create("fleetprof-code")
             stack.callback(os.close, content)
             os.write(content, _PENDING_CALL.format(code=channel.code).encode())
-        # Never killed: it ends only when gdb has let go. The ports stay ours that long, agent or no agent.
-        spec = program("attach", orders, timeout=timeout, kill_after=None, give={"CONTENT_FD": content})
+        # The program is never killed, and ends only after gdb has detached. The supervisor holds the lock and
+        # the ports until then, even if the agent dies.
+        spec = program("attach", request, timeout=timeout, kill_after=None, give={"CONTENT_FD": content})
         hold = [lock, *(port.fileno() for port in channel.ports)]
-        async with capture.node.runner.running(spec, hold=hold) as run:
-            await first_of(run.done, capture.stop)
-            run.stop()
-            await run.done.wait()
-            output = run.output()
+        async with capture.node.runner.running(spec, hold=hold) as child:
+            await first_of(child.done, capture.stop)
+            child.stop()
+            await child.done.wait()
+            output = child.output()
     if not output:
-        if capture.stop.is_set() or run.timed_out:
+        if capture.stop.is_set() or child.timed_out:
             return None
-        raise _failure(target, "failed", run.text[-300:])
+        raise _failure(target, "failed", child.text[-300:])
     outcome = json.loads(output)
     capture.paused_seconds = round((capture.paused_seconds or 0.0) + outcome["paused_seconds"], 4)
-    if outcome["cause"] in ("entered", *_NO_THREAD):
+    if outcome["cause"] in ("injected", *_NO_SAFE_THREAD):
         return str(outcome["cause"])
     safety.check_state(target)
     if outcome["cause"] == "denied":
@@ -131,32 +136,32 @@ async def _attach(capture: Capture, channel: Channel, lock: int, timeout: float)
     raise _failure(target, outcome["cause"], outcome["text"])
 
 
-def _why_silent(channel: Channel) -> str:
-    if channel.called_back:
+def _why_not_started(channel: Channel) -> str:
+    if channel.connected:
         return "memray was still loading"
     if channel.ports:
-        return "one of its threads never let go of the GIL, as in a long call into C"
-    return "its main thread ran no Python code, which it must where the loopback interface is down"
+        return "one of its threads never released the GIL, as in a long call into C"
+    return "its loopback interface is down, so its main thread must run Python code, and it ran none"
 
 
 def _timeout(capture: Capture, reason: str) -> FleetprofError:
+    pid, timeout = capture.target.pid, capture.node.settings.attach_timeout
     return FleetprofError(
         ErrorCode.ATTACH_TIMEOUT,
-        f"Pid {capture.target.pid} couldn't be entered in {capture.node.settings.attach_timeout:g} s: "
-        f"{reason}. It is unharmed.",
-        f"`fleetprof stacks --pid {capture.target.pid} --native` shows where it is. Try again when it has "
-        "moved on, or raise the agent's --attach-timeout.",
+        f"Tracing didn't start in pid {pid} within {timeout:g} s: {reason}. The process is unharmed.",
+        f"`fleetprof stacks --pid {pid} --native` shows what it is doing. Try again later, or raise the "
+        "agent's --attach-timeout.",
     )
 
 
 def _failure(target: Target, cause: str, text: str) -> FleetprofError:
     if not target.is_alive():
         return checks.exited(target)
-    words = {
+    fields = {
         "pid": target.pid,
         "text": printable(shorten(" ".join(text.split()), 400)),
         "series": builds.series(),
         "python": ".".join(map(str, target.version)),
     }
-    code, detail, remedy = _FAILURES.get(cause, _OTHER_FAILURE)
-    return FleetprofError(code, detail.format(**words), remedy.format(**words))
+    code, detail, remedy = _FAILURES.get(cause, _UNKNOWN_FAILURE)
+    return FleetprofError(code, detail.format(**fields), remedy.format(**fields))

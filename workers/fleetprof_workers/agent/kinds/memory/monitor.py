@@ -1,4 +1,4 @@
-"""Watching a target while it is traced, until tracing is over."""
+"""Watches the target and the capture file's size until tracing ends, and records how it ended."""
 
 import asyncio
 import re
@@ -17,22 +17,22 @@ from fleetprof_workers.agent.process.target import Target
 _POLL_SECONDS = 0.05
 # How long the target gets to stop tracing, for which it needs the GIL.
 _STOP_SECONDS = 5.0
-# From hanging up without a word until the process is seen to be dead.
-_DYING_SECONDS = 1.0
+# After the target disconnects without a message, how long to wait to see whether it has died.
+_EXIT_SECONDS = 1.0
 _USAGE = re.compile(r"(\d{1,12}) \d+ ([1-9]\d{0,11}) (\d{1,12}) ")
-_UNTIL_THEN = "This is what was recorded until then."
+_PARTIAL = "The profile has what was recorded until then."
 
 
 class Usage(NamedTuple):
     total_bytes: int
-    # Without mapped files, among them the capture file.
+    # Excludes mapped files, such as the capture file.
     anonymous_bytes: int
-    # Only the target can count them; 0 where it didn't.
+    # Only the target can count these. It is 0 in the agent's own readings.
     small_objects: int
 
 
 @dataclass
-class Window:
+class TraceOutcome:
     before: Usage | None
     after: Usage | None
     elapsed: float = 0.0
@@ -41,7 +41,7 @@ class Window:
 
 
 def _parse_usage(text: str) -> Usage | None:
-    """A count of small objects, then a statm."""
+    """Parses a count of small objects, followed by the text of /proc/PID/statm."""
     if not (found := _USAGE.match(text)):
         return None
     objects, resident, shared = map(int, found.groups())
@@ -49,56 +49,59 @@ def _parse_usage(text: str) -> Usage | None:
 
 
 def _usage_of(target: Target) -> Usage | None:
-    """None once the process has let go of its memory."""
+    """Returns None once the process is exiting and has released its memory."""
     usage = _parse_usage("0 " + procfs.read_text(f"/proc/{target.pid}/statm"))
     return usage if target.is_alive() else None
 
 
-async def watch(capture: Capture, channel: Channel, file: CaptureFile, started: Message) -> Window:
+async def wait_for_end(
+    capture: Capture, channel: Channel, file: CaptureFile, started: Message
+) -> TraceOutcome:
     target, duration = capture.target, capture.options.duration
     began = time.monotonic()
     capture.began_at(began)
-    window = Window(_parse_usage(started.text), _usage_of(target))
-    asked_at: float | None = None
+    outcome = TraceOutcome(_parse_usage(started.text), _usage_of(target))
+    stop_requested_at: float | None = None
     too_large = False
     while True:
         last = await channel.next_message(_POLL_SECONDS)
-        window.elapsed = time.monotonic() - began
+        outcome.elapsed = time.monotonic() - began
         if last or not (usage := _usage_of(target)):
             break
-        window.after = usage
-        if asked_at is None:
+        outcome.after = usage
+        if stop_requested_at is None:
             too_large = file.size >= file.limit_bytes
-            if too_large or capture.stop.is_set() or window.elapsed > duration + _POLL_SECONDS:
-                asked_at = window.elapsed
-                channel.hang_up()
-        elif window.elapsed > asked_at + _STOP_SECONDS:
+            if too_large or capture.stop.is_set() or outcome.elapsed > duration + _POLL_SECONDS:
+                stop_requested_at = outcome.elapsed
+                channel.request_stop()
+        elif outcome.elapsed > stop_requested_at + _STOP_SECONDS:
             break
 
-    # Its last words may have come just before its death.
+    # The target may have sent a message just before it died.
     last = last or await channel.next_message(_POLL_SECONDS)
     if last and last.event == "ended":
-        window.finished = True
-        window.after = _parse_usage(last.text) or window.after
-        capture.profile.partial = window.elapsed < duration - _POLL_SECONDS and last.cause != "time"
+        outcome.finished = True
+        outcome.after = _parse_usage(last.text) or outcome.after
+        capture.profile.partial = outcome.elapsed < duration - _POLL_SECONDS and last.cause != "time"
         if last.cause == "exit":
             capture.warn(
-                WarningCode.TARGET_EXITED, f"Pid {target.pid} exited after {window.elapsed:.1f} s of tracing."
+                WarningCode.TARGET_EXITED,
+                f"Pid {target.pid} exited after {outcome.elapsed:.1f} s of tracing.",
             )
     else:
-        window.finished = await _dies(target, _DYING_SECONDS if last else 0.0)
-        capture.profile.partial = window.elapsed < duration
-        _warn_of_no_ending(capture, window, hung_up=last is not None)
+        outcome.finished = await _exits(target, _EXIT_SECONDS if last else 0.0)
+        capture.profile.partial = outcome.elapsed < duration
+        _warn_of_unclean_end(capture, outcome, disconnected=last is not None)
     if too_large:
         capture.warn(
             WarningCode.CAPTURE_TOO_LARGE,
-            f"Tracing ended after {window.elapsed:.1f} s, when the capture file reached "
+            f"Tracing ended after {outcome.elapsed:.1f} s, when the capture file reached "
             f"{format_bytes(file.limit_bytes)} ({file.limited_by}).",
         )
-    return window
+    return outcome
 
 
-async def _dies(target: Target, within_seconds: float) -> bool:
+async def _exits(target: Target, within_seconds: float) -> bool:
     deadline = time.monotonic() + within_seconds
     while _usage_of(target):
         if time.monotonic() >= deadline:
@@ -107,22 +110,22 @@ async def _dies(target: Target, within_seconds: float) -> bool:
     return True
 
 
-def _warn_of_no_ending(capture: Capture, window: Window, *, hung_up: bool) -> None:
-    pid, when = capture.target.pid, f"after {window.elapsed:.1f} s"
-    if window.finished:
+def _warn_of_unclean_end(capture: Capture, outcome: TraceOutcome, *, disconnected: bool) -> None:
+    pid, when = capture.target.pid, f"after {outcome.elapsed:.1f} s"
+    if outcome.finished:
         capture.warn(
             WarningCode.TARGET_EXITED,
             f"Pid {pid} died {when} of tracing, without running its exit handlers: it was killed, as by the "
-            f"OOM killer, or it crashed or called os._exit. {_UNTIL_THEN}",
+            f"OOM killer, or it crashed or called os._exit. {_PARTIAL}",
         )
-    elif hung_up:
+    elif disconnected:
         capture.warn(
             WarningCode.TRACING_INTERRUPTED,
-            f"Pid {pid} broke off {when}, as when a process runs another program. {_UNTIL_THEN}",
+            f"Pid {pid} disconnected {when}, as a process does when it calls exec. {_PARTIAL}",
         )
     else:
         capture.warn(
             WarningCode.STILL_TRACING,
             f"Pid {pid} had not stopped tracing {when}, because it is stopped or a thread keeps the GIL. "
-            f"It will when it runs Python code again. {_UNTIL_THEN}",
+            f"Tracing will stop when it runs Python code again. {_PARTIAL}",
         )

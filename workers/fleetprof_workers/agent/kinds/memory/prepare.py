@@ -1,4 +1,4 @@
-"""`fleetprof-prepare-memray`."""
+"""The command `fleetprof-prepare-memray`, which downloads memray for other Python versions."""
 
 import argparse
 import os
@@ -17,7 +17,7 @@ from fleetprof.runtime.settings import exit_with
 from fleetprof_workers.agent.kinds.memory import builds
 from fleetprof_workers.agent.settings import default_memray_dir
 
-_USUAL_PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
+_DEFAULT_PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
 _PYTHON = re.compile(r"3\.([1-9]\d?)")
 
 
@@ -35,7 +35,7 @@ def main() -> None:
         nargs="*",
         type=_python,
         metavar="PYTHON",
-        help=f"Like 3.12. Default: {' '.join(_USUAL_PYTHONS)}.",
+        help=f"Like 3.12. Default: {' '.join(_DEFAULT_PYTHONS)}.",
     )
     parser.add_argument(
         "--memray-dir",
@@ -45,7 +45,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     failures = []
-    for python in arguments.pythons or _USUAL_PYTHONS:
+    for python in arguments.pythons or _DEFAULT_PYTHONS:
         try:
             print(f"Python {python}: {prepare(python, arguments.memray_dir.absolute())}", flush=True)
         except FleetprofError as error:
@@ -66,22 +66,22 @@ def _python(text: str) -> str:
 
 
 def prepare(python: str, memray_dir: Path) -> str:
-    """Says what it did."""
+    """Returns a description of what was done."""
     if builds.extension_in(builds.own_package(), python):
-        return "the agent's own memray serves it"
+        return "the agent's own memray supports it"
     folder = builds.prepared_folder(memray_dir, python)
     if builds.extension_in(folder / "memray", python):
         return f"already in {folder}"
     folder.parent.mkdir(parents=True, exist_ok=True)
-    # Moved into place whole, so that a running agent never finds half a build.
+    # The folder is renamed into place, so a running agent never sees a partial build.
     with tempfile.TemporaryDirectory(prefix=".download-", dir=folder.parent) as scratch:
         download = Path(scratch, "build")
         done = subprocess.run(_command(python, download), capture_output=True, text=True, errors="replace")
         if done.returncode or not builds.extension_in(download / "memray", python):
-            said = " ".join(done.stderr.strip().splitlines()[-2:]) or "the installer gave another build"
+            reason = " ".join(done.stderr.strip().splitlines()[-2:]) or "it got the wrong wheel"
             raise FleetprofError(
                 ErrorCode.MEMRAY_UNAVAILABLE,
-                f"memray {builds.own_version()} couldn't be downloaded: {said}.",
+                f"memray {builds.own_version()} couldn't be downloaded: {reason}.",
                 "Check that the package index can be reached, and that it has a wheel for this version.",
             )
         shutil.rmtree(folder, ignore_errors=True)

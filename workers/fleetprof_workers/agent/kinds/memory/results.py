@@ -1,4 +1,4 @@
-"""Having the capture file read by a child. What the child gives back is as untrusted as the file."""
+"""Runs the reader program on the capture file, and validates its output. Both are untrusted."""
 
 import asyncio
 import logging
@@ -27,13 +27,13 @@ _MAX_OUTPUT_BYTES = 128 * 2**20
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class Reading(BaseModel):
+class ReaderOutput(BaseModel):
     frames: list[Frame]
-    # The indexes of the frames, outermost first; how many allocations; their bytes.
+    # Each is the indexes of its frames (outermost first), the number of allocations, and their total bytes.
     stacks: list[tuple[list[NonNegativeInt], _Count, _Count]]
     peak_bytes: _Count
     native: bool
-    # Pages that couldn't be made.
+    # The HTML pages that couldn't be rendered.
     missing: list[str]
 
     @model_validator(mode="after")
@@ -50,15 +50,15 @@ class Reading(BaseModel):
         )
 
 
-class Standing(NamedTuple):
-    """Who the target is and which files it sees, taken early so as to outlive it."""
+class TargetAccess(NamedTuple):
+    """The target's user, groups and file system. Taken before tracing, because the target may exit."""
 
     identity: dict[str, object]
     fds: dict[str, int]
 
 
 @contextmanager
-def standing_of(target: Target) -> Iterator[Standing]:
+def open_access(target: Target) -> Iterator[TargetAccess]:
     status = procfs.status(target.pid)
     if "Gid" not in status:
         raise ProcessLookupError
@@ -72,14 +72,14 @@ def standing_of(target: Target) -> Iterator[Standing]:
             "gid": int(status["Gid"].split()[1]),
             "groups": [int(group) for group in status.get("Groups", "").split()],
         }
-        yield Standing(identity, fds)
+        yield TargetAccess(identity, fds)
 
 
-async def read(capture: Capture, file: CaptureFile, standing: Standing) -> Reading:
-    """Fills in the capture's attachments too."""
+async def run_reader(capture: Capture, file: CaptureFile, access: TargetAccess) -> ReaderOutput:
+    """Also adds memray's own formats to `capture.attachments`."""
     options, timeout = capture.options, capture.node.settings.read_timeout
-    orders: dict[str, object] = {
-        **standing.identity,
+    request: dict[str, object] = {
+        **access.identity,
         "leaks": options.leaks,
         "native": options.native,
         "max_output_bytes": _MAX_OUTPUT_BYTES,
@@ -89,35 +89,36 @@ async def read(capture: Capture, file: CaptureFile, standing: Standing) -> Readi
         pages = {variable: os.memfd_create("fleetprof-page") for variable in _PAGES.values()}
         for fd in pages.values():
             stack.callback(os.close, fd)
-        give = {"CAPTURE_FD": file.fd, **standing.fds, **pages}
-        spec = program("reader", orders, timeout=timeout, kill_after=0, give=give)
-        async with capture.node.runner.running(spec) as run:
-            await run.done.wait()
-            output = run.output()
-        if run.timed_out:
+        give = {"CAPTURE_FD": file.fd, **access.fds, **pages}
+        spec = program("reader", request, timeout=timeout, kill_after=0, give=give)
+        async with capture.node.runner.running(spec) as child:
+            await child.done.wait()
+            output = child.output()
+        if child.timed_out:
             raise FleetprofError(
                 ErrorCode.PROFILER_FAILED,
                 f"Reading the capture, of {format_bytes(file.size)}, took longer than {timeout:g} s.",
                 "Ask for a shorter duration, or raise the agent's --read-timeout.",
             )
         try:
-            reading = await asyncio.to_thread(Reading.model_validate_json, output)
+            parsed = await asyncio.to_thread(ReaderOutput.model_validate_json, output)
         except ValidationError as error:
-            said = run.text.strip().splitlines()[-1:] or [f"its reader ended with status {run.status}"]
+            lines = child.text.strip().splitlines() or [f"its reader ended with status {child.status}"]
+            reason = printable(shorten(lines[-1], 300))
             raise FleetprofError(
                 ErrorCode.PROFILER_FAILED,
-                f"The capture of pid {capture.target.pid} can't be read: {printable(shorten(said[0], 300))}",
+                f"The capture of pid {capture.target.pid} can't be read: {reason}",
                 "Try again, with a shorter duration if the target allocates a great deal.",
             ) from error
-        if reading.missing:
-            log.warning("memray couldn't make its pages: %s", run.text[-2000:])
+        if parsed.missing:
+            log.warning("memray couldn't render its pages: %s", child.text[-2000:])
         for name, variable in _PAGES.items():
-            if variable in reading.missing:
-                capture.warn(WarningCode.ATTACHMENT_DROPPED, f"memray couldn't make the format `{name}`.")
+            if variable in parsed.missing:
+                capture.warn(WarningCode.ATTACHMENT_DROPPED, f"memray couldn't render the format `{name}`.")
             else:
                 capture.attachments[name] = _content(pages[variable], _MAX_OUTPUT_BYTES)
 
-    # It overshoots the limit by what the target writes while it is being told to stop.
+    # The file can exceed its limit, because the target keeps writing until it has stopped tracing.
     if file.size <= min(2 * file.limit_bytes + 2**24, capture.max_unpacked_bytes):
         capture.attachments[RAW_CAPTURE] = await asyncio.to_thread(_content, file.fd, file.size)
     else:
@@ -125,13 +126,13 @@ async def read(capture: Capture, file: CaptureFile, standing: Standing) -> Readi
         capture.warn(
             WarningCode.ATTACHMENT_DROPPED, f"The format `{RAW_CAPTURE}` was left out: it is {size}."
         )
-    if options.native and not reading.native:
+    if options.native and not parsed.native:
         capture.warn(
             WarningCode.NATIVE_UNAVAILABLE,
             f"Pid {capture.target.pid} has no native frames, because the agent can't enter its file system "
             "to read its libraries. That takes CAP_SYS_ADMIN and CAP_SYS_CHROOT.",
         )
-    return reading
+    return parsed
 
 
 def _content(fd: int, limit: int) -> bytes:

@@ -1,4 +1,4 @@
-"""What is checked before anything is injected."""
+"""The checks that a target must pass before anything is injected into it."""
 
 import asyncio
 import os
@@ -25,6 +25,12 @@ _CAP_SETGID, _CAP_SETUID = 1 << 6, 1 << 7
 _MACHINES = ("x86_64", "aarch64")
 _SECCOMP_STRICT = "1"
 _LAUNCH_SECONDS = 3.0
+_WITHOUT_CAPABILITY = {
+    "CAP_SETUID and CAP_SETGID": "The agent can't switch to user {user} to read the capture of pid {pid}.",
+    "CAP_DAC_OVERRIDE": "The agent may read pid {pid}, but gdb also needs to write to its memory.",
+    "CAP_KILL": "The agent may not signal pid {pid}, which is how gdb stops its threads.",
+    "CAP_SYS_ADMIN": "Pid {pid} has its own network namespace, which the agent must enter to talk to it.",
+}
 
 
 def find_gdb(settings: AgentSettings) -> str:
@@ -38,7 +44,7 @@ def find_gdb(settings: AgentSettings) -> str:
 
 
 async def check_target(node: Node, sampler: Sampler, target: Target) -> Path | None:
-    """Gives the memray to send, as `builds.locate` does. The target is not paused."""
+    """Returns the result of `builds.locate`. The target is not paused."""
     if os.uname().machine not in _MACHINES:
         raise FleetprofError(
             ErrorCode.KIND_NOT_ALLOWED,
@@ -48,18 +54,18 @@ async def check_target(node: Node, sampler: Sampler, target: Target) -> Path | N
     await _wait_for_launcher(target)
     policy.check_target(node.settings, target)
     try:
-        # It waits for an interpreter that is still starting, and learns the version.
+        # The probe waits for an interpreter that is still starting, and reads its version.
         await sampler.probe(target)
     except FleetprofError as error:
         if error.code not in (ErrorCode.PROFILER_FAILED, ErrorCode.TOOL_MISSING) or not target.version:
             raise
     try:
         extension = builds.locate(node.settings, target)
-        _check_rights(target)
+        _check_capabilities(target)
     except (FileNotFoundError, ProcessLookupError):
         raise checks.exited(target) from None
     check_state(target)
-    _check_room(target)
+    _check_free_memory(target)
     return extension
 
 
@@ -73,42 +79,27 @@ async def _wait_for_launcher(target: Target) -> None:
             target.arguments, target.uid = now.arguments, now.uid
 
 
-def _check_rights(target: Target) -> None:
+def _check_capabilities(target: Target) -> None:
     held = procfs.capabilities("self")
     if target.uid != os.geteuid() and ~held & (_CAP_SETUID | _CAP_SETGID):
-        raise FleetprofError(
-            ErrorCode.PERMISSION_DENIED,
-            f"The capture of pid {target.pid} must be read as its own user, {user_name(target.uid)}, "
-            "and the agent can't change user.",
-            "Give the agent CAP_SETUID and CAP_SETGID.",
-        )
+        raise missing_capability(target, "CAP_SETUID and CAP_SETGID")
     try:
         os.close(os.open(f"/proc/{target.pid}/mem", os.O_RDWR))
     except PermissionError:
-        raise FleetprofError(
-            ErrorCode.PERMISSION_DENIED,
-            f"The agent may read pid {target.pid} but not write to its memory, as gdb must.",
-            "Give the agent CAP_DAC_OVERRIDE.",
-        ) from None
+        raise missing_capability(target, "CAP_DAC_OVERRIDE") from None
     try:
         os.kill(target.pid, 0)
     except PermissionError:
-        # gdb would stop one thread, and then wait for ever for the others.
-        raise FleetprofError(
-            ErrorCode.PERMISSION_DENIED,
-            f"The agent may not signal pid {target.pid}, which is how gdb stops its threads.",
-            "Give the agent CAP_KILL.",
-        ) from None
+        # gdb would stop one thread, and then wait forever for the others.
+        raise missing_capability(target, "CAP_KILL") from None
     if not target.shares_namespace("net") and not held & procfs.CAP_SYS_ADMIN:
-        raise no_way_into_network(target)
+        raise missing_capability(target, "CAP_SYS_ADMIN")
 
 
-def no_way_into_network(target: Target) -> FleetprofError:
-    return FleetprofError(
-        ErrorCode.PERMISSION_DENIED,
-        f"Pid {target.pid} has its own network namespace, which the agent must enter to talk to it.",
-        "Give the agent CAP_SYS_ADMIN, or run an agent in the target's pod.",
-    )
+def missing_capability(target: Target, capability: str) -> FleetprofError:
+    detail = _WITHOUT_CAPABILITY[capability].format(pid=target.pid, user=user_name(target.uid))
+    alternative = ", or run an agent in the target's pod" if capability == "CAP_SYS_ADMIN" else ""
+    return FleetprofError(ErrorCode.PERMISSION_DENIED, detail, f"Give the agent {capability}{alternative}.")
 
 
 def _unsafe(target: Target, reason: str, remedy: str) -> FleetprofError:
@@ -128,18 +119,18 @@ def check_state(target: Target) -> None:
         raise _unsafe(target, "is in seccomp's strict mode, which would kill it", "Use another kind.")
 
 
-def room_bytes(target: Target) -> int | None:
-    """What is left under its cgroup's limit, if it has one."""
+def free_memory_bytes(target: Target) -> int | None:
+    """The bytes left under the target's cgroup limit, or None if it has no limit."""
     memory = cgroups.MemoryReader(cgroups.memory_mount()).of(cgroups.membership(target.pid))
     return max(memory.limit_bytes - memory.used_bytes, 0) if memory.limit_bytes else None
 
 
-def _check_room(target: Target) -> None:
-    room = room_bytes(target)
-    if room is not None and room < NEEDED_BYTES:
+def _check_free_memory(target: Target) -> None:
+    free = free_memory_bytes(target)
+    if free is not None and free < NEEDED_BYTES:
         raise _unsafe(
             target,
-            f"is within {format_bytes(room)} of its cgroup's memory limit, and memray needs up to "
+            f"is within {format_bytes(free)} of its cgroup's memory limit, and memray needs up to "
             f"{format_bytes(NEEDED_BYTES)}",
             "Raise the limit for a while, or profile a younger process before it grows this far.",
         )

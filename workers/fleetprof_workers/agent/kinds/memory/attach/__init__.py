@@ -1,6 +1,6 @@
-"""The program that starts a thread in the target. It runs on the standard library alone, to start quickly.
+"""The subprogram that starts a thread in the target. It uses only the standard library, to start quickly.
 
-`memray attach` plants breakpoints and waits for the target to hit one, which a blocked target never does, and
-a gdb that is killed meanwhile leaves them behind to kill the target. This plants none and never waits: it
-stops the target, borrows a thread if one is at a safe point, and lets go.
+`memray attach` sets breakpoints and waits for the target to hit one. A blocked target never does, and if gdb
+is killed meanwhile, the breakpoints stay and kill the target. This program sets none and never waits. It
+stops the target, makes a few calls on a thread that is at a safe point, if there is one, and detaches.
 """

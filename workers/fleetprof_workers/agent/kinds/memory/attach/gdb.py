@@ -11,10 +11,10 @@ from contextlib import suppress
 from fleetprof_workers.agent.kinds.memory.attach import safe_points
 
 # The one signal that makes gdb abandon a call. Programs hardly ever use it.
-_GIVE_UP = signal.SIGPWR
+_ABORT_SIGNAL = signal.SIGPWR
 _STUCK_SECONDS = 1.5
 _SETTINGS = [
-    # The target's files are not to be trusted, and reading symbols is what makes attaching slow.
+    # The target's files are untrusted, and reading their symbols would make attaching slow.
     "set auto-load off",
     "set auto-solib-add off",
     "set sysroot /dev/null",
@@ -25,7 +25,7 @@ _SETTINGS = [
     # `all` leaves out SIGINT.
     "handle all nostop print pass",
     "handle SIGINT nostop print pass",
-    f"handle {_GIVE_UP.name} stop nopass",
+    f"handle {_ABORT_SIGNAL.name} stop nopass",
 ]
 _THREAD = re.compile(r'id="(\d+)",target-id="[^"]*?(?:LWP|process) (\d+)')
 _FIELD = re.compile(r',(?:value|msg)="((?:[^"\\]|\\.)*)"')
@@ -40,8 +40,8 @@ class CallStuck(GdbError):
     pass
 
 
-def _shield() -> None:
-    # A gdb that a signal ends in the middle of a call takes the target with it.
+def _block_signals() -> None:
+    # If a signal kills gdb in the middle of a call, the target dies too.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE})
 
 
@@ -52,7 +52,7 @@ class Gdb:
         self._pid = pid
         self._token = 0
         self._tid, self._number = pid, 1
-        # Where this is so, only a thread that sleeps in a system call can make calls.
+        # If true, gdb can't restore them, so only a thread that sleeps in a system call can make calls.
         self.loses_vector_registers = False
         # The signals that were passed on to the target since attaching.
         self._signals: set[str] = set()
@@ -66,13 +66,13 @@ class Gdb:
             text=True,
             errors="replace",
             start_new_session=True,
-            preexec_fn=_shield,
+            preexec_fn=_block_signals,
         )
-        # Its start is then over, and doesn't count as part of the pause.
+        # Waits until gdb has started, so that its start-up time is not part of the target's pause.
         self.command("-list-features")
 
     def command(self, text: str) -> str:
-        """Gives the result record."""
+        """Runs a command, and returns gdb's result record."""
         assert self._process.stdin and self._process.stdout
         self._token += 1
         with suppress(OSError):
@@ -93,7 +93,7 @@ class Gdb:
         self._signals.clear()
 
     def try_vector_registers(self) -> None:
-        """gdb would otherwise find out that it can't write them only when it came to restore them."""
+        """Tests that gdb can write them. Otherwise it would fail only when restoring them after a call."""
         try:
             for _ in range(2 if os.uname().machine == "x86_64" else 0):
                 self.evaluate("$xmm15.v2_int64[0] ^= 1")
@@ -129,8 +129,8 @@ class Gdb:
 
     def call(self, function: int, *arguments: int, returns: str = "long") -> int:
         """Runs a function on the selected thread, while the target's other threads run as usual."""
-        over, stuck = threading.Event(), threading.Event()
-        threading.Thread(target=self._watch_call, args=(over, stuck)).start()
+        finished, stuck = threading.Event(), threading.Event()
+        threading.Thread(target=self._watch_call, args=(finished, stuck)).start()
         signature = f"{returns} (*)({', '.join(['long'] * len(arguments)) or 'void'})"
         try:
             if self.loses_vector_registers:
@@ -139,7 +139,7 @@ class Gdb:
         except GdbError as error:
             raise CallStuck(str(error)) if stuck.is_set() else error from None
         finally:
-            over.set()
+            finished.set()
 
     def _plain_call(self, function: int, arguments: tuple[int, ...], returns: str) -> int:
         first, second, *_ = *arguments, 0, 0
@@ -148,17 +148,17 @@ class Gdb:
             raise GdbError("the call was interrupted")
         return self.evaluate(f"({returns}) $result")
 
-    def _watch_call(self, over: threading.Event, stuck: threading.Event) -> None:
-        """Another thread may hold the loader's lock while it waits for the borrowed one, as for its GIL.
+    def _watch_call(self, finished: threading.Event, stuck: threading.Event) -> None:
+        """Aborts a deadlocked call, as when the holder of the loader's lock needs the borrowed thread's GIL.
 
-        A call that is merely slow is left alone: abandoned halfway, it could leave locks of its own held.
+        A call that is only slow is left to finish, because aborting it could leave its own locks held.
         """
         before = None
-        while not over.wait(_STUCK_SECONDS):
+        while not finished.wait(_STUCK_SECONDS):
             now = safe_points.lock_wait(self._pid, self._tid)
             if now and now == before:
                 stuck.set()
-                _signal_thread(self._pid, self._tid, _GIVE_UP)
+                _signal_thread(self._pid, self._tid, _ABORT_SIGNAL)
                 return
             before = now
 
@@ -172,7 +172,7 @@ def _field(line: str) -> str:
 
 
 def _signal_thread(pid: int, tid: int, number: int) -> None:
-    # Imported here to keep it out of every start.
+    # Rarely needed, and importing it would slow every start.
     import ctypes
 
     tgkill = {"x86_64": 234, "aarch64": 131}[os.uname().machine]

@@ -1,12 +1,12 @@
 # plain-call THREAD FUNCTION FIRST SECOND: a call that leaves the vector registers alone. x86-64 only.
 #
-# gdb before 14 can't write them on a processor with AMX, so its own calls fail halfway there. They need no
-# restoring in a thread that is inside a system call of the C library. This is one command so that gdb finishes
-# it even if its driver dies. It sets $returned and $result.
+# On a processor with AMX, gdb before 14 can't write those registers, so its own calls fail halfway. A thread
+# that is inside a system call of the C library doesn't need them restored. This is a single command, so gdb
+# finishes it even if the attach program dies. It sets $returned and $result.
 
 define plain-call
-  # After an assignment gdb selects whichever frame now looks like the one before. Were that an outer one, the
-  # next assignment would go to the stack instead of the register.
+  # After an assignment, gdb selects whichever frame looks like the previously selected one. If that were an
+  # outer frame, the next assignment would write to the stack instead of the register.
   set backtrace limit 1
   set $was_rax = $rax, $was_rbx = $rbx, $was_rcx = $rcx, $was_rdx = $rdx, $was_rsi = $rsi, $was_rdi = $rdi
   set $was_r8 = $r8, $was_r9 = $r9, $was_r10 = $r10, $was_r11 = $r11

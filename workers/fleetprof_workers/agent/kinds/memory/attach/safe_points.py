@@ -1,8 +1,8 @@
-"""Which thread can be borrowed for a few calls into the C library.
+"""Chooses a thread that can be borrowed: used by gdb for a few calls into the C library, and then resumed.
 
-The calls take malloc's locks and the loader's, so the thread must hold none of them. That is so when it runs
-the code of the interpreter or of an ordinary library, or sleeps in a system call that is not a wait for one
-of the C library's locks.
+The calls take the locks of malloc and of the dynamic loader, so the thread must hold none of them. It is at
+such a safe point when it runs the code of the interpreter or of an ordinary library, or when it sleeps in a
+system call that is not a wait for one of the C library's locks.
 """
 
 import os
@@ -17,12 +17,13 @@ from fleetprof_workers.agent.linux.address_space import AddressSpace
 C_LIBRARY = re.compile(r"/lib(?:c|dl|pthread)(?:-[\d.]+)?\.so")
 _FUTEX = {"x86_64": 202, "aarch64": 98}.get(os.uname().machine)
 _FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_COMMAND = 0, 9, 0x7F
-# What the word of one of glibc's internal locks holds while a thread waits for it.
+# The futex value of one of glibc's internal locks while a thread waits for it.
 _CONTENDED = 2
-_ENDINGS = 1 << signal.SIGSEGV - 1 | 1 << signal.SIGTRAP - 1
+_CALL_END_SIGNALS = 1 << signal.SIGSEGV - 1 | 1 << signal.SIGTRAP - 1
 _STACK_BYTES_SEARCHED = 2**15
-# Besides allocators: what our calls use, and what runs under the loader's lock or on an allocator's behalf.
-_DELICATE = re.compile(r"^\[|/ld-[^/]*$|/lib(gcc_s|stdc\+\+|unwind)[^/]*$|/_memray\.|^/memfd:fleetprof")
+# Code that our calls use, or that runs under the loader's lock or for an allocator. Allocators themselves are
+# recognised by their `malloc`.
+_UNSAFE_CODE = re.compile(r"^\[|/ld-[^/]*$|/lib(gcc_s|stdc\+\+|unwind)[^/]*$|/_memray\.|^/memfd:fleetprof")
 
 
 class Position(NamedTuple):
@@ -51,7 +52,7 @@ def _read(pid: int, tid: int, name: str) -> str:
 
 
 def _position(pid: int, tid: int) -> Position | None:
-    """None while the thread runs."""
+    """Returns None while the thread is running."""
     fields = _read(pid, tid, "syscall").split()
     if len(fields) < 3:
         return None
@@ -71,45 +72,45 @@ def thread_states(pid: int) -> dict[int, str]:
 
 
 def sleepers(pid: int, states: dict[int, str]) -> dict[int, Position]:
-    """Must be read before the stop, after which a blocked call looks like one that was about to return."""
+    """Call this before gdb attaches. Afterwards, a blocked call looks like one that was about to return."""
     found = {tid: _position(pid, tid) for tid, state in states.items() if state == "S"}
     return {tid: position for tid, position in found.items() if position and not position.may_hold_a_lock}
 
 
 def choose(
-    memory: AddressSpace, tids: list[int], slept: dict[int, Position], *, only_sleepers: bool
+    memory: AddressSpace, tids: list[int], asleep: dict[int, Position], *, only_sleepers: bool
 ) -> int | None:
-    """Among the threads of a stopped process. A sleeper is best: the holder of the GIL goes on meanwhile."""
+    """The process must be stopped. Prefers a sleeping thread, so the GIL's holder runs during our calls."""
     c_library = memory.code_ranges(C_LIBRARY)
     running = None
     for tid in tids:
-        now, before = _position(memory.pid, tid), slept.get(tid)
+        now, before = _position(memory.pid, tid), asleep.get(tid)
         if now is None or _would_lose_handler(memory.pid, tid):
             continue
-        if running is None and _in_ordinary_code(memory, now) and _is_pythons(memory, tid, now):
+        if running is None and _in_ordinary_code(memory, now) and _is_python_thread(memory, tid, now):
             running = tid
-        # On some architectures the kernel has already stepped back to repeat the call.
+        # On some architectures the kernel has already moved the pc back, to restart the call.
         still_asleep = before and now.sp == before.sp and before.pc - now.pc in (0, 4)
-        if still_asleep and _within(now.pc, c_library) and _is_pythons(memory, tid, now):
+        if still_asleep and _within(now.pc, c_library) and _is_python_thread(memory, tid, now):
             return tid
     return None if only_sleepers else running
 
 
 def _would_lose_handler(pid: int, tid: int) -> bool:
-    """A call ends in a fault or a trap. Where that signal is blocked, the kernel drops its handler."""
+    """gdb ends a call with SIGSEGV or SIGTRAP. If the thread blocks it, the kernel resets its handler."""
     masks = dict(re.findall(r"(?m)^Sig(Blk|Cgt):\s(\w+)", _read(pid, tid, "status")))
-    return bool(int(masks.get("Blk", "0"), 16) & int(masks.get("Cgt", "0"), 16) & _ENDINGS)
+    return bool(int(masks.get("Blk", "0"), 16) & int(masks.get("Cgt", "0"), 16) & _CALL_END_SIGNALS)
 
 
 def _in_ordinary_code(memory: AddressSpace, position: Position) -> bool:
     path = memory.path_of_code(position.pc)
-    if path is None or C_LIBRARY.search(path) or _DELICATE.search(path):
+    if path is None or C_LIBRARY.search(path) or _UNSAFE_CODE.search(path):
         return False
-    # jemalloc, tcmalloc and their like, under any name or linked into the program.
+    # This detects allocators such as jemalloc and tcmalloc, under any name or linked into the program.
     return memory.function_address(re.compile(f"^{re.escape(path)}$"), "malloc") is None
 
 
-def _is_pythons(memory: AddressSpace, tid: int, position: Position) -> bool:
+def _is_python_thread(memory: AddressSpace, tid: int, position: Position) -> bool:
     """A native library's own thread may have a tiny stack, or belong to an allocator."""
     if tid == memory.pid and position.sp in memory.main_stack:
         return True

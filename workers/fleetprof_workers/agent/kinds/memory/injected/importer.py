@@ -1,4 +1,4 @@
-"""Importing memray from what the agent sent, with no file in the target's file system."""
+"""Imports memray from the sources and descriptors that the agent sent. Needs no file in the target."""
 
 from __future__ import annotations
 
@@ -11,33 +11,36 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_HURRIED_SWITCH_SECONDS = 0.0001
+_FAST_SWITCH_SECONDS = 0.0001
 
 
-class Hurry:
-    """Each file that an import opens gives up the GIL, which a busy thread then keeps for an interval."""
+class FastSwitching:
+    """Shortens the GIL's switch interval, so that our imports are quick in a busy target.
+
+    An import releases the GIL for each file that it opens, and a busy thread then keeps it for an interval.
+    """
 
     def __init__(self) -> None:
-        self._usual = sys.getswitchinterval()
-        sys.setswitchinterval(_HURRIED_SWITCH_SECONDS)
-        self._ours: float | None = sys.getswitchinterval()
+        self._original = sys.getswitchinterval()
+        sys.setswitchinterval(_FAST_SWITCH_SECONDS)
+        self._shortened: float | None = sys.getswitchinterval()
 
     def end(self) -> None:
-        if sys.getswitchinterval() == self._ours != self._usual:
-            # It is kept in whole microseconds, rounded down.
-            sys.setswitchinterval(self._usual + 1e-7)
-        self._ours = None
+        if sys.getswitchinterval() == self._shortened != self._original:
+            # Python rounds the interval down to whole microseconds.
+            sys.setswitchinterval(self._original + 1e-7)
+        self._shortened = None
 
 
 def path_of(fd: int) -> str:
-    """The loader remembers a library by its path, so this is one that only this thread would ever use."""
+    """The loader caches libraries by path, so this returns a path that no other thread would use."""
     return f"/proc/{os.readlink('/proc/thread-self')}/fd/{fd}"
 
 
 def import_threading() -> None:
-    """Before 3.13, `threading` takes the thread that first imports it for the main one.
+    """Before 3.13, `threading` treats the thread that first imports it as the main thread. This corrects it.
 
-    The target would then wait for us when it exits, and asyncio would refuse to handle its signals.
+    Otherwise the target would wait for our thread when it exits, and asyncio would refuse to handle signals.
     """
     if "threading" in sys.modules:
         return
@@ -85,7 +88,7 @@ class Importer:
             sys.meta_path.remove(self)
 
     def _load_dependencies(self) -> None:
-        """Once a library is loaded, those that need it find it by its name, so each round gets further."""
+        """A library loads only after those that it depends on, so this retries while it makes progress."""
         waiting = self._dependencies
         while waiting:
             errors = {path: self._open(path) for path in waiting}
@@ -95,7 +98,7 @@ class Importer:
             waiting = failed
 
     def _open(self, path: str) -> str:
-        # Not every Python has ctypes. Importing a library that is no module fails, but leaves it loaded.
+        # Not every Python has ctypes. Importing a library that isn't a module fails, but leaves it loaded.
         try:
             _imp.create_dynamic(self._machinery.ModuleSpec("library", None, origin=path))
         except ImportError as error:

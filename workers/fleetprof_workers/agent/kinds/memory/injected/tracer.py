@@ -1,9 +1,9 @@
-"""One capture, as the target sees it.
+"""The target's side of one capture.
 
-It prints nothing, raises nothing, and does nothing at all unless the agent is still there when it starts.
-It ends when its time is up, when the agent hangs up or dies, or when the target exits.
+It never prints or raises, and does nothing if the agent has gone before it starts. It ends when the duration
+is over, when the agent disconnects or dies, or when the target exits.
 
-It uses `_socket` and `_thread`, since gevent and eventlet replace what is built on them.
+It uses `_socket` and `_thread`, because gevent and eventlet patch `socket` and `threading`.
 """
 
 from __future__ import annotations
@@ -19,49 +19,50 @@ if TYPE_CHECKING:
     from typing import Any
 
     from fleetprof_workers.agent.kinds.memory.injected.importer import (
-        Hurry,
+        FastSwitching,
         Importer,
         import_threading,
         path_of,
         search_paths,
     )
 
-# Outlives a capture: an extension module can be loaded only once.
+# The module that keeps state between captures, because an extension module can be loaded only once. Handlers
+# that an earlier agent version registered may use it, so keep its attributes and the methods that they call.
 _STATE = "_fleetprof_memory"
 # The longest that the target's exit or fork waits for us to finish starting or stopping.
-_PATIENCE_SECONDS = 2.0
+_LOCK_TIMEOUT_SECONDS = 2.0
 _LOG_ERRORS_ONLY = 40
 _TOOLS = "memray.reporters.module_tools"
 _Module = type(sys)
 
 
-class Refusal(Exception):
-    """Its arguments are a cause that the agent knows, and some text."""
+class StartError(Exception):
+    """Its arguments are a cause, which `injection._FAILURES` turns into a message, and a detail."""
 
 
-def main(orders: dict[str, Any]) -> None:
-    hurry = Hurry()
+def main(request: dict[str, Any]) -> None:
+    fast_switching = FastSwitching()
     agent = None
     try:
         agent = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         agent.settimeout(10)
-        agent.connect(orders["address"])
-        session = Session(orders, agent)
+        agent.connect(request["address"])
+        session = Session(request, agent)
         try:
-            session.start(hurry)
+            session.start(fast_switching)
             session.wait()
         finally:
-            session.end("asked")
+            session.end("requested")
     except BaseException as error:
-        cause, text = error.args if isinstance(error, Refusal) else ("error", repr(error))
-        _tell(agent, f"failed {cause} {text}")
+        cause, text = error.args if isinstance(error, StartError) else ("error", repr(error))
+        _send(agent, f"failed {cause} {text}")
     finally:
-        hurry.end()
+        fast_switching.end()
         if agent:
             agent.close()
 
 
-def _tell(agent: _socket.socket | None, message: str) -> None:
+def _send(agent: _socket.socket | None, message: str) -> None:
     try:
         if agent:
             agent.send(message[:1000].encode(errors="replace"), _socket.MSG_NOSIGNAL)
@@ -92,84 +93,84 @@ def _state() -> Any:
 
 
 class Session:
-    def __init__(self, orders: dict[str, Any], agent: _socket.socket) -> None:
-        self._orders, self._agent, self._state = orders, agent, _state()
+    def __init__(self, request: dict[str, Any], agent: _socket.socket) -> None:
+        self._request, self._agent, self._state = request, agent, _state()
         self._pid = os.getpid()
         self._fds: list[int] = []
-        self._lent: dict[str, Any] = {}
+        self._added_modules: dict[str, Any] = {}
         self._extension: Any = None
         self._tracker: Any = None
-        self._traced = self._over = False
+        self._traced = self._ended = False
         # Held while starting or stopping.
         self._lock = _thread.RLock()
 
-    def start(self, hurry: Hurry) -> None:
+    def start(self, fast_switching: FastSwitching) -> None:
         command = self._receive()
         with self._lock:
             if self._state.session:
-                raise Refusal("busy", "")
+                raise StartError("busy", "")
             self._state.session = self
             import_threading()
             memray = self._import_memray()
             tracker = self._new_tracker(memray, command)
             self._close_fds()
-            if self._over or self._agent_spoke(0):
-                raise Refusal("late", "")
+            if self._ended or self._agent_disconnected(0):
+                raise StartError("late", "")
             before = _usage()
-            # memray's mark. Ending our tracker would end theirs.
+            # memray sets this while it traces. Stopping our tracker would also end the target's own.
             if hasattr(self._extension.threading.Thread, "_name"):
-                raise Refusal("tracked", "")
-            # Set first, since a start that fails leaves hooks behind too.
+                raise StartError("tracked", "")
+            # Set first, because a failed start also leaves hooks that must be removed.
             self._tracker = tracker
             tracker.__enter__()
             self._traced = True
-            _tell(self._agent, f"started now {before}")
-            hurry.end()
+            _send(self._agent, f"started now {before}")
+            fast_switching.end()
 
     def _receive(self) -> bytes:
-        """The capture file, then memray's libraries. Whoever else took the address can't have these files."""
-        expected = self._orders["files"]
+        """Receives the capture file, then memray's libraries. An impostor could not send these same files."""
+        expected = self._request["files"]
         command, controls, _, _ = self._agent.recvmsg(
             4096, _socket.CMSG_SPACE(4 * len(expected)), _socket.MSG_CMSG_CLOEXEC
         )
         self._fds = [fd for _, _, data in controls for fd in memoryview(data).cast("i")]
         if [(found.st_dev, found.st_ino) for found in map(os.fstat, self._fds)] != expected:
-            raise Refusal("error", "it couldn't take the agent's files, and may have too many open")
+            raise StartError("error", "it couldn't receive the agent's files, and may have too many open")
         return command
 
     def _import_memray(self) -> Any:
         state = self._state
-        if "memray" not in sys.modules and not state.modules and self._orders["sources"]:
+        if "memray" not in sys.modules and not state.modules and self._request["sources"]:
             try:
-                self._lent = state.modules = Importer(self._orders["sources"], self._fds[1:]).load()
+                self._added_modules = state.modules = Importer(self._request["sources"], self._fds[1:]).load()
             except ImportError as error:
-                raise Refusal("cannot_load", str(error)) from None
-            # Its warnings would go to the target's standard error.
+                raise StartError("cannot_load", str(error)) from None
+            # memray's warnings would go to the target's standard error.
             state.modules["memray"].set_log_level(_LOG_ERRORS_ONLY)
             state.modules["memray._memray"].print_greenlet_warning = lambda: None
         elif "memray" not in sys.modules:
-            self._lent = state.modules
-            sys.modules.update(self._lent)
+            self._added_modules = state.modules
+            sys.modules.update(self._added_modules)
         try:
             memray = __import__("memray")
         except ImportError as error:
-            raise Refusal("missing", str(error)) from None
+            raise StartError("missing", str(error)) from None
         version = str(getattr(memray, "__version__", "?"))
-        if not version.startswith(self._orders["series"] + "."):
-            raise Refusal("version", version)
+        if not version.startswith(self._request["series"] + "."):
+            raise StartError("version", version)
         self._extension = extension = memray._memray
         if extension not in state.extensions:
             state.extensions.append(extension)
-            # Must run after memray's own handler, before which stopping a tracker hangs the child.
+            # This must run after memray's own fork handler. Stopping a tracker before that hangs the child.
             os.register_at_fork(after_in_child=lambda: state.session and state.session.leave_child(extension))
         return memray
 
     def _new_tracker(self, memray: Any, command: bytes) -> Any:
-        # memray writes sys.argv into the capture. It gets the agent's version, with secrets masked.
-        stand_in = _Module("sys")
-        vars(stand_in).update(vars(sys), argv=[command.decode(errors="replace")])
-        self._extension.sys = stand_in
-        # The real one needs typing_extensions, and fails in a worker that can't look into its master's home.
+        # memray writes sys.argv into the capture. Give it the agent's copy, in which secrets are masked.
+        fake_sys = _Module("sys")
+        vars(fake_sys).update(vars(sys), argv=[command.decode(errors="replace")])
+        self._extension.sys = fake_sys
+        # The real module needs typing_extensions, and fails in a worker that can't read its master's home.
         tools, real_tools = _Module(_TOOLS), sys.modules.get(_TOOLS)
         vars(tools).update(get_python_path_info=search_paths)
         sys.modules[_TOOLS] = tools
@@ -178,8 +179,8 @@ class Session:
             file = memray.FileDestination(path_of(self._fds[0]), overwrite=True, compress_on_exit=False)
             return memray.Tracker(
                 destination=file,
-                native_traces=self._orders["native"],
-                trace_python_allocators=self._orders["trace_python_allocators"],
+                native_traces=self._request["native"],
+                trace_python_allocators=self._request["trace_python_allocators"],
             )
         finally:
             self._extension.sys = sys
@@ -187,8 +188,8 @@ class Session:
             if real_tools:
                 sys.modules[_TOOLS] = real_tools
 
-    def _agent_spoke(self, timeout: float) -> bool:
-        """All that it ever says is that it has hung up."""
+    def _agent_disconnected(self, timeout: float) -> bool:
+        """Waits up to `timeout`. The agent sends nothing more, so any event means that it disconnected."""
         self._agent.settimeout(timeout)
         try:
             self._agent.recv(1)
@@ -199,27 +200,27 @@ class Session:
         return True
 
     def wait(self) -> None:
-        self.end("asked" if self._agent_spoke(self._orders["duration"]) else "time")
+        self.end("requested" if self._agent_disconnected(self._request["duration"]) else "time")
 
     def end(self, reason: str) -> None:
-        self._over = True
-        if os.getpid() != self._pid or not self._lock.acquire(timeout=_PATIENCE_SECONDS):
+        self._ended = True
+        if os.getpid() != self._pid or not self._lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS):
             return
         try:
             traced, self._traced = self._traced, False
             self._release()
             if traced:
-                _tell(self._agent, f"ended {reason} {_usage()}")
+                _send(self._agent, f"ended {reason} {_usage()}")
         finally:
             self._lock.release()
 
     def wait_until_steady(self) -> None:
-        """A fork in the middle of our imports would leave the child with modules that stay half loaded."""
-        if self._lock.acquire(timeout=_PATIENCE_SECONDS):
+        """Runs before a fork. A fork during our imports would leave the child with half-loaded modules."""
+        if self._lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS):
             self._lock.release()
 
     def leave_child(self, extension: object) -> None:
-        """memray has stopped tracing in the fork, but its hooks would stay, and slow it for good."""
+        """Runs in a forked child. memray stops tracing there, but its hooks would stay and slow the child."""
         if extension is self._extension:
             self._release()
             self._agent.close()
@@ -232,10 +233,10 @@ class Session:
         finally:
             self._close_fds()
             # So that the target's own `import memray` finds what it would have found without us.
-            for name, module in self._lent.items():
+            for name, module in self._added_modules.items():
                 if sys.modules.get(name) is module:
                     del sys.modules[name]
-            self._lent = {}
+            self._added_modules = {}
             if self._state.session is self:
                 self._state.session = None
 

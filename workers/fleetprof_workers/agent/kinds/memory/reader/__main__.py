@@ -1,4 +1,4 @@
-"""Takes its orders as JSON in its argument, writes the pages, and prints a `reading.Reading` as JSON."""
+"""Takes a request as JSON in its argument, writes the HTML pages, and prints a `results.ReaderOutput`."""
 
 import json
 import os
@@ -16,11 +16,11 @@ from fleetprof_workers.agent.kinds.memory.reader.confinement import confine
 # Innermost first.
 Stack = list[tuple[str, str, int]]
 # Native frames that would top every list: those of stripped libraries, and of Python's own allocator.
-_SAYS_NOTHING = re.compile(r"<unknown>|_?Py(Mem|Object)_\w*(alloc|Alloc)")
+_NOISE_FUNCTIONS = re.compile(r"<unknown>|_?Py(Mem|Object)_\w*(alloc|Alloc)")
 
 
 class Allocations:
-    """Stands in for an AllocationRecord: of no one thread, and with its stack worked out only once."""
+    """Replaces memray's AllocationRecord. It belongs to no thread, and computes its stack only once."""
 
     tid = -1
 
@@ -36,20 +36,20 @@ class Allocations:
 
 def _allocations(reader: FileReader, leaks: bool, native: bool) -> list[Allocations]:
     snapshot = reader.get_leaked_allocation_records if leaks else reader.get_high_watermark_allocation_records
-    # To memray, the main thread is the one that started tracing: ours.
+    # memray's "main thread" is the one that started tracing, which is the thread that we injected.
     ours = reader.metadata.main_thread_id
     return [Allocations(one, native) for one in snapshot(merge_threads=False) if one.tid != ours and one.size]
 
 
-def _says_something(frame: tuple[str, str, int]) -> bool:
-    return not _SAYS_NOTHING.fullmatch(frame[0]) and not is_cpython_internal(frame)
+def _is_shown(frame: tuple[str, str, int]) -> bool:
+    return not _NOISE_FUNCTIONS.fullmatch(frame[0]) and not is_cpython_internal(frame)
 
 
 def _tabulate(allocations: list[Allocations]) -> dict[str, Any]:
     frames: dict[tuple[str, str, int], int] = {}
     stacks = []
     for one in allocations:
-        shown = [frame for frame in reversed(one.stack_trace()) if _says_something(frame)]
+        shown = [frame for frame in reversed(one.stack_trace()) if _is_shown(frame)]
         stacks.append(
             ([frames.setdefault(frame, len(frames)) for frame in shown], one.n_allocations, one.size)
         )
@@ -57,18 +57,18 @@ def _tabulate(allocations: list[Allocations]) -> dict[str, Any]:
 
 
 def main() -> None:
-    orders = json.loads(sys.argv[1])
+    request = json.loads(sys.argv[1])
     fds = {name: int(value) for name, value in os.environ.items() if name.endswith("_FD")}
     pages.load_templates()
-    sees_libraries = confine(orders, fds["ROOT_FD"], fds["MOUNTS_FD"])
+    sees_libraries = confine(request, fds["ROOT_FD"], fds["MOUNTS_FD"])
 
     reader = FileReader(f"/proc/self/fd/{fds['CAPTURE_FD']}")
-    native = bool(orders["native"] and sees_libraries and reader.metadata.has_native_traces)
-    allocations = _allocations(reader, orders["leaks"], native)
+    native = bool(request["native"] and sees_libraries and reader.metadata.has_native_traces)
+    allocations = _allocations(reader, request["leaks"], native)
     missing = []
     for name, reporter in pages.REPORTERS.items():
         try:
-            pages.write_page(reporter, fds[name], reader, allocations, native=native, leaks=orders["leaks"])
+            pages.write_page(reporter, fds[name], reader, allocations, native=native, leaks=request["leaks"])
         except Exception:
             traceback.print_exc()
             missing.append(name)

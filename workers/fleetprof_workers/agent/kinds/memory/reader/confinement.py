@@ -1,4 +1,4 @@
-"""Giving up every right that the target doesn't have."""
+"""The reader's sandbox. It drops every privilege that the target doesn't have."""
 
 import ctypes
 import os
@@ -25,24 +25,24 @@ def _prctl(option: int, value: int) -> None:
     _checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
-def confine(orders: dict[str, Any], root_fd: int, mounts_fd: int) -> bool:
-    """True if paths now mean what they mean to the target."""
+def confine(request: dict[str, Any], root_fd: int, mounts_fd: int) -> bool:
+    """Returns whether this process now sees the same files as the target."""
     same_files = _same_file(root_fd, "/") and _same_file(mounts_fd, "/proc/self/ns/mnt")
     # From here on, an import could run the target's code.
     sys.meta_path.clear()
-    same_files = _enter(root_fd, mounts_fd) or same_files
+    same_files = _enter_sandbox(root_fd, mounts_fd) or same_files
     os.close(root_fd)
     os.close(mounts_fd)
     for limit, value in (
         (resource.RLIMIT_CORE, 0),
-        (resource.RLIMIT_CPU, orders["cpu_seconds"]),
+        (resource.RLIMIT_CPU, request["cpu_seconds"]),
         (resource.RLIMIT_DATA, _MAX_DATA_BYTES),
-        (resource.RLIMIT_FSIZE, orders["max_output_bytes"]),
+        (resource.RLIMIT_FSIZE, request["max_output_bytes"]),
     ):
         _, hard = resource.getrlimit(limit)
         lowest = value if hard == resource.RLIM_INFINITY else min(value, hard)
         resource.setrlimit(limit, (lowest, lowest))
-    _become(orders["uid"], orders["gid"], orders["groups"])
+    _drop_privileges(request["uid"], request["gid"], request["groups"])
     return same_files
 
 
@@ -50,23 +50,23 @@ def _same_file(fd: int, path: str) -> bool:
     return os.path.samestat(os.fstat(fd), os.stat(path))
 
 
-def _enter(root_fd: int, mounts_fd: int) -> bool:
-    """Goes on as a child inside, or else as this process and gives False.
+def _enter_sandbox(root_fd: int, mounts_fd: int) -> bool:
+    """Returns True in a child that is inside the sandbox, or False in this process if that failed.
 
-    A security policy can forbid any of the steps, and there is no way back from half of them.
+    It forks because a security policy can forbid any of the steps, and the earlier ones can't be undone.
     """
-    heard, said = os.pipe()
+    ready_read, ready_write = os.pipe()
     if child := os.fork():
-        os.close(said)
+        os.close(ready_write)
         status = _wait_for(child)
-        # Not by its exit status, which a hostile capture could choose so as to be read outside.
-        if os.read(heard, 1):
+        # Don't rely on the exit status. A hostile capture could choose it, to be parsed outside the sandbox.
+        if os.read(ready_read, 1):
             os._exit(status)
         return False
-    os.close(heard)
+    os.close(ready_read)
     try:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        # A copy of the target's mounts, with no network and no other process in sight.
+        # A copy of the target's mounts, with no network and no other processes.
         _checked(_libc.setns(mounts_fd, _CLONE_NEWNS))
         os.fchdir(root_fd)
         _checked(_libc.unshare(_CLONE_NEWNS | _CLONE_NEWPID | _CLONE_NEWNET | _CLONE_NEWIPC))
@@ -74,14 +74,14 @@ def _enter(root_fd: int, mounts_fd: int) -> bool:
         os.chroot(".")
         if child := os.fork():
             os._exit(_wait_for(child))
-        # memray opens the capture again through /proc/self, which the target's own /proc may not have for us.
+        # memray reopens the capture through /proc/self, and the target's own /proc may not list this process.
         _checked(
             _libc.mount(b"proc", b"/proc", b"proc", ctypes.c_ulong(_MS_RDONLY_NOSUID_NODEV_NOEXEC), None)
         )
     except OSError:
         os._exit(1)
-    os.write(said, b"+")
-    os.close(said)
+    os.write(ready_write, b"+")
+    os.close(ready_write)
     return True
 
 
@@ -90,12 +90,12 @@ def _wait_for(child: int) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _become(uid: int, gid: int, groups: list[int]) -> None:
+def _drop_privileges(uid: int, gid: int, groups: list[int]) -> None:
     try:
         os.setgroups(groups)
         os.setresgid(gid, gid, gid)
     except PermissionError:
-        # An ordinary user's agent. The kernel lets it trace only processes of its own user and group.
+        # The agent is not root. The kernel lets it trace only processes of its own user and group anyway.
         if uid != os.geteuid():
             raise
     os.setresuid(uid, uid, uid)
@@ -103,5 +103,5 @@ def _become(uid: int, gid: int, groups: list[int]) -> None:
     _checked(_libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()))
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     _prctl(_PR_SET_DUMPABLE, 0)
-    # A change of user clears it.
+    # Changing user cleared this setting.
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""memray's own flame graph and table."""
+"""Renders memray's own HTML pages: the flame graph and the table."""
 
 import codecs
 from collections.abc import Sequence
@@ -14,14 +14,14 @@ REPORTERS: dict[str, Any] = {"FLAMEGRAPH_FD": FlameGraphReporter, "TABLE_FD": Ta
 
 
 def load_templates() -> None:
-    """Into memory, since their files will be out of reach."""
+    """Loads them into memory, because their files can't be read from the sandbox."""
     environment = get_render_environment()
     loader = environment.loader
     assert loader
     names = environment.list_templates(extensions=["html", "css", "js"])
     texts = {name: loader.get_source(environment, name)[0] for name in names}
     environment.loader = jinja2.DictLoader(texts)
-    # Its `include_file` keeps to the first loader.
+    # memray's `include_file` would keep using the original loader.
     environment.globals["include_file"] = texts.__getitem__
     # Jinja would import it on first use.
     codecs.lookup("unicode-escape")
@@ -34,7 +34,7 @@ def write_page(reporter: Any, fd: int, reader: FileReader, records: Sequence[Any
         native_traces=options["native"],
         merge_threads=True,
         inverted=False,
-        # Otherwise it quotes a line from every file that the capture names.
+        # Otherwise memray quotes a line from every file that the capture names.
         confidential_files="all",
     )
     with open(fd, "w", encoding="utf-8", errors="replace", closefd=False) as file:
