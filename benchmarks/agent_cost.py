@@ -1,6 +1,6 @@
-"""What the agent adds to bare py-spy's time, and what it costs a node while rules list its processes.
+"""Measures the agent's time against py-spy alone, and its CPU and memory use while rules list processes.
 
-Run `python benchmarks/agent_cost.py`. It prints a Markdown table, and exits with 1 if a goal is missed.
+Run `python benchmarks/agent_cost.py`. It prints a Markdown table, and exits with 1 if a limit is exceeded.
 """
 
 import importlib
@@ -26,15 +26,15 @@ LISTED = 200
 LISTINGS = 21
 LISTING_EVERY_SECONDS = 3.0
 DUMPED = 16
-# The costly case: the agent skips a process that hasn't run since the last listing.
-RESTLESS = f"""
+# These wake between listings, which is the costly case. The agent skips a process that hasn't run.
+WAKING_PROCESSES = f"""
 import os, time
 if all(os.fork() for _ in range({LISTED - 1})):
     print("ready", flush=True)
 while True:
     time.sleep(1)
 """
-# A young process is examined more often. This outlasts that, and the listings then span a periodic refresh.
+# The agent inspects young processes more often, so wait first. The listings still span one cache refresh.
 SETTLE_SECONDS = 30
 
 
@@ -42,7 +42,7 @@ class Row(NamedTuple):
     what: str
     value: float
     unit: str
-    goal: float
+    limit: float
     note: str = ""
 
 
@@ -58,32 +58,34 @@ def capture_all(agent: Any, kind: str, pids: list[int]) -> None:
             sys.exit(f"The capture failed: {call.result().error}")
 
 
-def beside_py_spy(
-    what: str, ours: Callable[[], object], arguments: list[str], rounds: int, goal: float
+def compare_with_py_spy(
+    what: str, ours: Callable[[], object], arguments: list[str], rounds: int, limit: float
 ) -> Row:
     def bare() -> None:
         subprocess.run([processes.script("py-spy"), *arguments], check=True, capture_output=True)
 
-    # In turns, so that both meet the same noise.
+    # Alternate them, so that both see the same noise.
     pairs = [(seconds_taken(ours), seconds_taken(bare)) for _ in range(rounds)]
     mine, theirs = map(statistics.median, zip(*pairs, strict=True))
-    return Row(what, mine / theirs, "x py-spy", goal, f"{mine * 1000:.0f} ms against {theirs * 1000:.0f} ms")
+    return Row(what, mine / theirs, "x py-spy", limit, f"{mine * 1000:.0f} ms against {theirs * 1000:.0f} ms")
 
 
 def captures(started: Any, agent: Any) -> Iterator[Row]:
     target = started.target("split")
     pid = target.pid
-    yield beside_py_spy(
+    yield compare_with_py_spy(
         "One stack dump", lambda: capture_all(agent, "stacks", [pid]), ["dump", "-p", str(pid)], 30, 2.5
     )
     with tempfile.NamedTemporaryFile() as output:
         record = ["record", "-p", str(pid), "-d", "1", "-f", "speedscope", "-o", output.name]
-        yield beside_py_spy("A 1 s CPU profile", lambda: capture_all(agent, "cpu", [pid]), record, 15, 1.15)
+        yield compare_with_py_spy(
+            "A 1 s CPU profile", lambda: capture_all(agent, "cpu", [pid]), record, 15, 1.15
+        )
     started.end(target)
 
 
 def crowded_node(started: Any, agent: Any) -> Iterator[Row]:
-    parent = started.start([sys.executable, "-c", RESTLESS], stdout=subprocess.PIPE, bufsize=0)
+    parent = started.start([sys.executable, "-c", WAKING_PROCESSES], stdout=subprocess.PIPE, bufsize=0)
     processes.read_line(parent)
     pids = [child.pid for child in psutil.Process(parent.pid).children()]
     took = statistics.median(
@@ -110,15 +112,15 @@ def crowded_node(started: Any, agent: Any) -> Iterator[Row]:
 
 
 def main() -> None:
-    print("| Through the agent | Measured | Goal | |\n|---|--:|--:|---|")
-    missed = []
+    print("| Through the agent | Measured | Limit | |\n|---|--:|--:|---|")
+    exceeded = []
     with processes.Processes() as started, lone_agent.LoneAgent(started, stderr=subprocess.DEVNULL) as agent:
         for measure in (captures, crowded_node):
             for row in measure(started, agent):
-                print(f"| {row.what} | {row.value:.2f} {row.unit} | {row.goal:g} | {row.note} |", flush=True)
-                missed += [row.what] if row.value > row.goal else []
-    if missed:
-        sys.exit("Missed: " + "; ".join(missed))
+                print(f"| {row.what} | {row.value:.2f} {row.unit} | {row.limit:g} | {row.note} |", flush=True)
+                exceeded += [row.what] if row.value > row.limit else []
+    if exceeded:
+        sys.exit("Over the limit: " + "; ".join(exceeded))
 
 
 if __name__ == "__main__":
