@@ -17,7 +17,7 @@ from support.containers import ROOT, Host
 from support.networks import two_hosts
 from support.ordinary import as_ordinary_user
 from support.processes import Processes, is_alive, read_line, require_program, require_root, script
-from support.tracing import ask, start_leaker, tracer_of
+from support.tracing import evaluate, start_leaker, tracer_of
 from support.waiting import wait_for
 
 SECRETS = {
@@ -30,7 +30,7 @@ IN_A_CONTAINER += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 @pytest.fixture
 def host(tmp_path):
     require_root()
-    # For a network in which the files' own ports are free.
+    # A new network namespace, in which the ports that the files name are free.
     with two_hosts(), Processes() as processes:
         made = Host(tmp_path, processes, ["redis", "api", "fleetprof-redis", "fleetprof-api"])
         yield made
@@ -40,14 +40,18 @@ def host(tmp_path):
 
 
 @pytest.fixture
-def foreign_leaker(host, processes):
-    """Another user's process, in namespaces of its own: the process, and its pid on the host."""
+def contained_leaker(host, processes):
+    """Another user's process in its own namespaces. Returns the process and its pid on the host."""
     leaker = start_leaker(processes, "leak", prefix=[*IN_A_CONTAINER, *as_ordinary_user()])
     return leaker, psutil.Process(leaker.pid).children()[0].pid
 
 
-def bring_up(host, containers):
-    started = {name: host.start(name, container) for name, container in containers.items()}
+def start_all(host, containers):
+    return {name: host.start(name, container) for name, container in containers.items()}
+
+
+def assert_healthy(host, containers, started):
+    """Call this once the node is online. Most checks start a Python, so polling them earlier is costly."""
     for name in ("redis", "api", "worker", "agent"):
 
         def is_healthy(name=name):
@@ -55,7 +59,6 @@ def bring_up(host, containers):
             return host.is_healthy(containers[name])
 
         wait_for(is_healthy, f"the health check of {name}", 90)
-    return started
 
 
 def wait_for_node(client, node_id):
@@ -70,7 +73,7 @@ def wait_for_node(client, node_id):
 def assert_profiles(client, node_id, pid, *, memory):
     job = client.submit("wall", node_id=node_id, pid=pid, duration=0.5, native=True)
     job.wait(timeout=90)
-    # These are how an agent says that it couldn't enter the target's PID namespace.
+    # These warnings would mean that the agent couldn't enter the target's PID namespace.
     assert not {warning.code for warning in job.record.warnings} & {"native_unavailable", "gil_only"}
     assert job.summary().samples
     job = client.submit("memory", node_id=node_id, pid=pid, duration=0.5, leaks=True)
@@ -88,20 +91,21 @@ def test_compose_has_no_default_for_a_secret(missing):
     assert (done.returncode != 0, missing in done.stderr) == (True, True)
 
 
-def test_the_compose_services_work_together(host, foreign_leaker):
+def test_the_compose_services_work_together(host, contained_leaker):
     require_program("gdb")
-    leaker, pid = foreign_leaker
+    leaker, pid = contained_leaker
     containers = deployments.from_compose(SECRETS, "deploy/compose.memory.yml")
-    started = bring_up(host, containers)
-    with socket.create_connection(("127.0.0.1", 6379)) as stranger:
-        stranger.sendall(b"PING\r\n")
-        assert stranger.recv(100).startswith(b"-NOAUTH")
+    started = start_all(host, containers)
 
     with Client("http://127.0.0.1:8470", SECRETS["FLEETPROF_ADMIN_TOKEN"]) as client:
         wait_for_node(client, socket.gethostname())
+        assert_healthy(host, containers, started)
+        with socket.create_connection(("127.0.0.1", 6379)) as connection:
+            connection.sendall(b"PING\r\n")
+            assert connection.recv(100).startswith(b"-NOAUTH")
         assert_profiles(client, socket.gethostname(), pid, memory=True)
 
-        # An agent that crashes with gdb at work leaves the runtime nothing to kill.
+        # If the agent crashes while gdb runs, the container exits only after all its processes have ended.
         client.submit("memory", pid=pid, duration=60)
         first = psutil.Process(started["agent"].pid)
         wait_for(lambda: "gdb" in names_of(first.children(recursive=True)), "gdb")
@@ -109,7 +113,7 @@ def test_the_compose_services_work_together(host, foreign_leaker):
         agent.kill()
         assert started["agent"].wait(60) == 128 + signal.SIGKILL
         assert not any(is_alive(other.pid) for other in others)
-        assert (tracer_of(pid), ask(leaker, "1 + 1")) == (0, 2)
+        assert (tracer_of(pid), evaluate(leaker, "1 + 1")) == (0, 2)
 
     for name in ("worker", "api", "redis"):
         started[name].terminate()
@@ -124,18 +128,20 @@ def names_of(processes):
     return []
 
 
-def test_the_kubernetes_pods_and_the_systemd_unit_work_together(host, foreign_leaker, tmp_path):
+def test_the_kubernetes_pods_and_the_systemd_unit_work_together(host, contained_leaker, tmp_path):
     require_program("gdb")
     require_program("openssl")
-    _, pid = foreign_leaker
+    _, pid = contained_leaker
     secrets = tmp_path / "secrets"
     subprocess.run([ROOT / "deploy" / "make-secrets", secrets], check=True)
     assert {file.stat().st_mode & 0o077 for file in secrets.iterdir()} == {0}
-    started = bring_up(host, deployments.from_kubernetes(secrets))
+    containers = deployments.from_kubernetes(secrets)
+    started = start_all(host, containers)
 
     token = (secrets / "admin-token").read_text()
     with Client("https://localhost:8470", token, ca_file=secrets / "ca.crt") as client:
         wait_for_node(client, "node-1")
+        assert_healthy(host, containers, started)
         assert_profiles(client, "node-1", pid, memory=False)
         started["agent"].terminate()
         assert started["agent"].wait(60) == 0
@@ -145,7 +151,7 @@ def test_the_kubernetes_pods_and_the_systemd_unit_work_together(host, foreign_le
         assert_profiles(client, socket.gethostname(), pid, memory=True)
 
 
-def test_all_three_give_the_agent_the_same_capabilities():
+def test_all_deployments_give_the_agent_the_same_capabilities():
     def in_pod(item):
         return item["spec"]["template"]["spec"]["containers"][0]["securityContext"]["capabilities"]["add"]
 
@@ -160,20 +166,24 @@ def test_all_three_give_the_agent_the_same_capabilities():
         assert set(in_pod(pod)) == set(compose) == {name.removeprefix("CAP_") for name in unit}
 
 
-def test_the_unit_signals_only_the_agent(tmp_path):
-    name = "fleetprof-agent.service"
-    unit = deployments.unit_settings(name)
+def test_the_unit_signals_only_the_agent():
+    unit = deployments.unit_settings("fleetprof-agent.service")
     assert (unit["KillMode"], unit["OOMPolicy"]) == (["process"], ["continue"])
-    if shutil.which("systemd-analyze"):
-        text = (ROOT / "deploy" / "systemd" / name).read_text()
-        (tmp_path / name).write_text(text.replace(unit["ExecStart"][0], script("fleetprof-agent")))
-        (tmp_path / f"{name}.d").mkdir()
-        shutil.copy(ROOT / "deploy" / "systemd" / "memory.conf", tmp_path / f"{name}.d")
-        done = subprocess.run(["systemd-analyze", "verify", tmp_path / name], capture_output=True, text=True)
-        assert (done.returncode, "fleetprof" in done.stderr) == (0, False), done.stderr
 
 
-def test_outlast_signals_only_its_command_and_waits_for_what_that_leaves(processes):
+def test_systemd_accepts_the_unit_and_its_drop_in(tmp_path):
+    analyze, name = require_program("systemd-analyze"), "fleetprof-agent.service"
+    text = (ROOT / "deploy" / "systemd" / name).read_text()
+    # systemd-analyze checks that the program exists.
+    program = deployments.unit_settings(name)["ExecStart"][0]
+    (tmp_path / name).write_text(text.replace(program, script("fleetprof-agent")))
+    (tmp_path / f"{name}.d").mkdir()
+    shutil.copy(ROOT / "deploy" / "systemd" / "memory.conf", tmp_path / f"{name}.d")
+    done = subprocess.run([analyze, "verify", tmp_path / name], capture_output=True, text=True)
+    assert (done.returncode, "fleetprof" in done.stderr) == (0, False), done.stderr
+
+
+def test_outlast_signals_only_its_command_and_waits_for_its_orphans(processes):
     command = 'exec 3<&0; trap "exit 7" TERM; setsid cat <&3 & echo $$; wait'
     argv = [sys.executable, ROOT / "deploy" / "outlast", "sh", "-c", command]
     outlast = processes.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)

@@ -1,7 +1,8 @@
-"""What a deployment file says of a service, run as a plain process: no engine is needed, only root.
+"""Runs a service from a deployment file as a plain process. This needs root, but no container engine.
 
-Each gets its command, variables, user, capabilities and files, on a read-only root. Not its image, nor its
-seccomp, AppArmor or cgroup settings. All share one network namespace, in which their names lead to loopback.
+Each service gets its command, variables, user, capabilities and files, on a read-only root. Its image and its
+seccomp, AppArmor and cgroup settings are not applied. All services share one network namespace, in which
+their host names resolve to loopback.
 """
 
 import os
@@ -30,8 +31,8 @@ class Container:
     health_check: list[str] | None = None
 
 
-def _covering(folder, scratch):
-    """Steps that put `scratch` at `folder`. The checkout and Python, as the image, stay in sight."""
+def _mount_over(folder, scratch):
+    """Commands that mount `scratch` at `folder`, but keep the checkout and Python visible."""
     for kept in sorted({ROOT, Path(sys.prefix), Path(sys.base_prefix)}):
         if kept.is_relative_to(folder):
             inside = scratch / kept.relative_to(folder)
@@ -65,7 +66,7 @@ class Host:
             *(["install", "-D", "-m", "644", source, path] for path, source in container.files.items()),
             ["install", "-d", "-m", "777", "/run/data"],
             ["cd", "/run/data"],
-            *(_covering(container.writable_tmp, scratch) if container.writable_tmp else []),
+            *(_mount_over(container.writable_tmp, scratch) if container.writable_tmp else []),
             ["mount", "-o", "remount,bind,ro", "/"],
         ]
         set_up = " && ".join(shlex.join(map(str, step)) for step in steps)

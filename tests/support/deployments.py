@@ -1,4 +1,4 @@
-"""Reading docker-compose.yml, the Kubernetes manifests and the systemd unit into `Container`s."""
+"""Reads docker-compose.yml, the Kubernetes manifests and the systemd unit into `Container`s."""
 
 import json
 import os
@@ -75,7 +75,7 @@ def _from_pod(pod, stores):
             case {"secret": {"secretName": name}} | {"configMap": {"name": name}}:
                 files |= {f"{mounts[volume['name']]}/{key}": file for key, file in stores[name].items()}
     rights = container["securityContext"]
-    # The tests stand in for the node's first process.
+    # The test process takes the place of the node's pid 1.
     command = [str(os.getpid()) if word == "1" else word for word in container["command"]]
     return Container(
         command,
@@ -99,7 +99,7 @@ def _probe(probe):
 
 
 def unit_settings(*names):
-    """The words given for each key, in these files of deploy/systemd."""
+    """All the values of each key in these files of deploy/systemd."""
     settings = defaultdict(list)
     for name in names:
         for key, value in re.findall(r"(?m)^(\w+)=(.*)", (ROOT / "deploy" / "systemd" / name).read_text()):

@@ -1,4 +1,4 @@
-"""For tests of memory profiles: talking to tests/targets/leaker.py, and seeing what is done to a target."""
+"""Helpers for tests of memory profiles. They control tests/targets/leaker.py and inspect a target."""
 
 import ast
 import subprocess
@@ -13,14 +13,15 @@ def start_leaker(processes, step, *arguments, **options):
     return processes.target("leaker", step, *arguments, stdin=subprocess.PIPE, **options)
 
 
-def ask(leaker, expression):
+def evaluate(leaker, expression):
+    """Evaluates the expression inside the leaker, and returns its value."""
     leaker.stdin.write(expression.encode() + b"\n")
     return ast.literal_eval(read_line(leaker))
 
 
 def has_hooks(leaker):
     """Whether memray is hooked into the target's `threading`."""
-    return ask(leaker, "hasattr(__import__('threading').Thread, '_name')")
+    return evaluate(leaker, "hasattr(__import__('threading').Thread, '_name')")
 
 
 def line_marked(target, comment):
@@ -58,13 +59,13 @@ def wait_until_tracing(pid):
 
 
 def wait_until_started(leaker):
-    """And the agent has been told, after which the switch interval is restored."""
+    """Also waits until the target has told the agent. It restores its switch interval just after that."""
     wait_until_tracing(leaker.pid)
-    wait_for(lambda: ask(leaker, "sys.getswitchinterval()") == 0.005, "the start to be over")
+    wait_for(lambda: evaluate(leaker, "sys.getswitchinterval()") == 0.005, "start-up to finish")
 
 
 def wait_until_attaching(pid):
-    """Polls without rest, since gdb stays for only milliseconds."""
+    """Polls very often, because gdb stays attached for only milliseconds."""
     deadline = time.monotonic() + 30
     while not (tracer_of(pid) or was_injected(pid)):
         assert time.monotonic() < deadline, "gdb never attached"

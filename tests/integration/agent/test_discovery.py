@@ -1,3 +1,5 @@
+"""The agent's list of Python processes, with their labels and roles."""
+
 import shutil
 import signal
 import sys
@@ -54,7 +56,7 @@ def test_a_listing_follows_exec_new_titles_and_exits(agent, processes):
     shell.send_signal(signal.SIGUSR1)
     wait_for(lambda: agent.listing()[shell.pid].command == "renamed", "the new title")
     shell.kill()
-    wait_for(lambda: shell.pid not in agent.listing(), "the zombie to be left out")
+    wait_for(lambda: shell.pid not in agent.listing(), "the zombie to leave the listing")
 
 
 @pytest.mark.parametrize("target", [("sleeper",), ("titled", "a title long enough to erase things " * 200)])
@@ -92,7 +94,9 @@ def test_a_ranks_forks_are_data_loaders_and_a_spawned_rank_is_a_rank(agent, proc
     assert (listing[spawned].labels["role"], listing[spawned].labels["rank"]) == ("training-rank", "5")
 
 
-@pytest.mark.parametrize("titles", [True, False], ids=["titled", "untitled"])
+@pytest.mark.parametrize(
+    "titles", [True, pytest.param(False, marks=pytest.mark.long)], ids=["titled", "untitled"]
+)
 def test_real_servers_have_masters_and_workers(agent, processes, tmp_path, titles):
     if not titles:
         (tmp_path / "setproctitle.py").write_text("raise ImportError")
@@ -102,15 +106,7 @@ def test_real_servers_have_masters_and_workers(agent, processes, tmp_path, title
         "celery": ["-A", "services", "worker", "-c", 2, "--without-mingle", "--without-gossip"],
     }
     if titles:
-        commands["uvicorn"] = [
-            "--workers",
-            2,
-            "--uds",
-            tmp_path / "u.sock",
-            "--lifespan",
-            "off",
-            "services:asgi",
-        ]
+        commands["uvicorn"] = ["--workers", 2, f"--uds={tmp_path}/u.sock", "--lifespan=off", "services:asgi"]
     masters = {
         name: processes.start(
             [script(name), *arguments],

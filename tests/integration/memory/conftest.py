@@ -18,6 +18,6 @@ def agent(memray_dir):
 
 @pytest.fixture
 def own_agent(processes):
-    """Starts an agent for one test, with other flags or to be killed."""
+    """Starts an agent for one test, which needs other flags or kills the agent."""
     require_program("gdb")
     return lambda *flags, **options: LoneAgent(processes, "--allow-memory", *flags, **options)

@@ -1,8 +1,7 @@
-"""Targets that are unlike the agent: in version, user, namespaces or memray."""
+"""Targets that differ from the agent in Python version, user, namespaces or memray."""
 
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -12,27 +11,24 @@ from pathlib import Path
 import memray
 import pytest
 
+from fleetprof_workers.agent.kinds.memory.prepare import prepare
 from support.ordinary import NOBODY, as_ordinary_user
-from support.processes import require, require_program, require_root, script
-from support.tracing import ask, capture_file_of, start_leaker, wait_until_started, was_injected
+from support.processes import require_program, require_root, script
+from support.pythons import ALL, python_of
+from support.tracing import capture_file_of, evaluate, start_leaker, wait_until_started, was_injected
 
-IN_NAMESPACES = ["unshare", "--pid", "--mount", "--net", "--fork", "--mount-proc", "--kill-child"]
-# Brings the loopback interface up, which takes no `ip`.
+# The default tier uses the oldest Python that memray supports, which is never the agent's own.
+OLDEST = "3.9"
+MEMRAY_PYTHONS = [
+    pytest.param(version, marks=() if version == OLDEST else pytest.mark.long)
+    for version in ALL[ALL.index(OLDEST) :]
+]
+NEW_NAMESPACES = ["--pid", "--mount", "--net", "--fork", "--mount-proc", "--kill-child"]
+# Brings the loopback interface up without the `ip` program.
 LOOPBACK_UP = (
     "__import__('fcntl').ioctl(__import__('socket').socket(), 0x8914, b'lo'.ljust(16, bytes(1)) + "
     "(1).to_bytes(24, sys.byteorder)) and 0"
 )
-
-
-@pytest.fixture(scope="module")
-def other_python():
-    """The oldest that memray supports and this machine has: its version and its path."""
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"), "versions")
-    for version in [f"3.{minor}" for minor in range(9, 15) if minor != sys.version_info.minor]:
-        for path in [*pyenv.glob(f"{version}.*/bin/python"), shutil.which(f"python{version}")]:
-            if path and subprocess.run([path, "-c", ""], capture_output=True).returncode == 0:
-                return version, path
-    return require(None, "a second Python version, 3.9 or later")
 
 
 def assert_finds_the_leak(captured):
@@ -45,32 +41,30 @@ def inner_pid(process):
     return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
 
 
-def test_another_python_version_works_after_the_command_that_the_error_names(agent, processes, other_python):
-    version, python = other_python
-    leaker = start_leaker(processes, "leak", python=python)
-    error = agent.capture("memory", leaker.pid).error
-    assert error.code == "memray_unavailable"
-    assert not was_injected(leaker.pid)
+@pytest.mark.parametrize("version", MEMRAY_PYTHONS)
+def test_a_python_version_works_after_the_command_that_the_error_names(agent, processes, version):
+    leaker = start_leaker(processes, "leak", python=python_of(version))
+    # The agent's own version needs no command.
+    if version != sysconfig.get_python_version():
+        error = agent.capture("memory", leaker.pid).error
+        assert error.code == "memray_unavailable"
+        assert not was_injected(leaker.pid)
 
-    program, *arguments = shlex.split(error.remedy.split("`")[1])
-    assert (program, arguments[0]) == ("fleetprof-prepare-memray", version)
-    done = subprocess.run([script(program), *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+        program, *arguments = shlex.split(error.remedy.split("`")[1])
+        assert (program, arguments[0]) == ("fleetprof-prepare-memray", version)
+        done = subprocess.run([script(program), *arguments], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
     assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
 
 
-def test_a_targets_own_memray_serves_where_the_agent_has_none(
-    own_agent, processes, other_python, memray_dir, tmp_path
-):
-    version, python = other_python
-    subprocess.run([script("fleetprof-prepare-memray"), version, "--memray-dir", memray_dir], check=True)
-    subprocess.run([python, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    site = tmp_path / f"venv/lib/python{version}/site-packages"
-    for installed in memray_dir.glob(f"*/{version}/memray*"):
-        (site / installed.name).symlink_to(installed)
-    leaker = start_leaker(processes, "leak", python=tmp_path / "venv/bin/python")
-    with own_agent("--memray-dir", tmp_path / "empty") as agent:
-        assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
+def test_the_targets_own_memray_is_used_if_the_agent_has_no_build(agent, processes, memray_dir, tmp_path):
+    prepare(OLDEST, memray_dir)
+    subprocess.run([python_of(OLDEST), "-m", "venv", "--without-pip", tmp_path], check=True)
+    # Moving the build installs it for the target, and takes it away from the agent.
+    (build,) = memray_dir.glob(f"*/{OLDEST}")
+    build.replace(tmp_path / f"lib/python{OLDEST}/site-packages")
+    leaker = start_leaker(processes, "leak", python=tmp_path / "bin/python")
+    assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
 
 
 def test_another_memray_version_is_left_alone_and_refused_once_imported(agent, processes, tmp_path):
@@ -80,16 +74,18 @@ def test_another_memray_version_is_left_alone_and_refused_once_imported(agent, p
     leaker = start_leaker(processes, "leak", python=tmp_path / "bin/python")
     assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.2, leaks=True))
 
-    assert ask(leaker, "__import__('memray').__version__") == "1.10.0"
+    assert evaluate(leaker, "__import__('memray').__version__") == "1.10.0"
     error = agent.capture("memory", leaker.pid).error
     assert (error.code, "memray 1.10.0" in error.detail) == ("memray_unavailable", True)
 
 
-def test_a_tracker_of_the_targets_own_is_left_running(agent, processes, tmp_path):
+def test_the_targets_own_tracker_is_left_running(agent, processes, tmp_path):
     leaker = start_leaker(processes, "idle")
-    ask(leaker, f"kept.append(__import__('memray').Tracker({str(tmp_path / 'theirs.bin')!r}).__enter__())")
+    evaluate(
+        leaker, f"kept.append(__import__('memray').Tracker({str(tmp_path / 'theirs.bin')!r}).__enter__())"
+    )
     assert agent.capture("memory", leaker.pid).error.code == "target_unsafe"
-    ask(leaker, "spike(), kept.pop().__exit__(None, None, None)")
+    evaluate(leaker, "spike(), kept.pop().__exit__(None, None, None)")
     with memray.FileReader(tmp_path / "theirs.bin") as theirs:
         assert theirs.metadata.peak_memory >= 5_000_000
     assert agent.capture("memory", leaker.pid, 0.1).result
@@ -99,21 +95,21 @@ def test_another_user_in_its_own_namespaces_who_cannot_see_the_agents_files(agen
     require_root()
     site = shlex.quote(sysconfig.get_path("purelib"))
     hiding = ["sh", "-c", f'mount -t tmpfs -o ro none {site} && exec "$@"', "sh"]
-    wrapper = start_leaker(
-        processes, "leak", prefix=[require_program("unshare"), *IN_NAMESPACES[1:], *hiding]
-    )
+    wrapper = start_leaker(processes, "leak", prefix=[require_program("unshare"), *NEW_NAMESPACES, *hiding])
     assert wrapper.ready == "1"
-    ask(wrapper, LOOPBACK_UP)
-    # As a server does, it imports what it needs and then gives up root. The rest of its Python may be closed.
+    evaluate(wrapper, LOOPBACK_UP)
+    # Like a server, it imports what it needs and then drops root. Later imports may lack read permission.
     needed = "dataclasses", "datetime", "pathlib", "platform", "threading", "typing"
-    ask(wrapper, f"[__import__(name) for name in {(*needed, '__future__', 'importlib.machinery')}] and None")
-    ask(wrapper, f"os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY})")
+    evaluate(
+        wrapper, f"[__import__(name) for name in {(*needed, '__future__', 'importlib.machinery')}] and None"
+    )
+    evaluate(wrapper, f"os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY})")
     assert_finds_the_leak(agent.capture("memory", inner_pid(wrapper), 0.3, leaks=True))
 
 
 def test_a_container_with_no_loopback_gets_native_frames_from_its_own_files(agent, processes):
     require_root()
-    wrapper = start_leaker(processes, "leak", prefix=[require_program("unshare"), *IN_NAMESPACES[1:]])
+    wrapper = start_leaker(processes, "leak", prefix=[require_program("unshare"), *NEW_NAMESPACES])
     captured = agent.capture("memory", inner_pid(wrapper), 0.3, leaks=True, native=True)
     assert captured.result, captured.error
     assert "native_unavailable" not in captured.warnings
@@ -127,7 +123,9 @@ def test_an_ordinary_user_profiles_their_own_process(own_agent, processes):
         assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
 
 
-@pytest.mark.parametrize("lacking", ["setuid", "dac_override", "kill"])
+@pytest.mark.parametrize(
+    "lacking", ["setuid", *(pytest.param(name, marks=pytest.mark.long) for name in ("dac_override", "kill"))]
+)
 def test_an_agent_that_lacks_a_capability_names_it(own_agent, processes, lacking):
     require_root()
     leaker = start_leaker(processes, "idle", prefix=as_ordinary_user())
@@ -137,12 +135,12 @@ def test_an_agent_that_lacks_a_capability_names_it(own_agent, processes, lacking
     assert not was_injected(leaker.pid)
 
 
-def test_a_command_that_has_yet_to_become_python_is_waited_for(agent, processes):
+def test_the_agent_waits_for_a_launcher_to_exec_python(agent, processes):
     launcher = start_leaker(processes, "leak", prefix=["sh", "-c", 'sleep 0.2; exec "$@"', "sh"], wait=False)
     assert_finds_the_leak(agent.capture("memory", launcher.pid, 0.3, leaks=True))
 
 
-def test_names_in_the_capture_reveal_no_file_and_stay_text(agent, processes, tmp_path):
+def test_memrays_pages_quote_no_source_and_escape_names(agent, processes, tmp_path):
     secret = tmp_path / "secret.py"
     secret.write_text("TOKEN = 'only-for-root'\n")
     hostile = "</script><script>alert(1)</script>.py"
@@ -150,7 +148,7 @@ def test_names_in_the_capture_reveal_no_file_and_stay_text(agent, processes, tmp
     profiling_id, call = agent.begin("memory", leaker.pid, 60, leaks=True)
     wait_until_started(leaker)
     for name in (str(secret), hostile):
-        ask(leaker, f"exec(compile('kept.append(bytearray(10**6))', {name!r}, 'exec'))")
+        evaluate(leaker, f"exec(compile('kept.append(bytearray(10**6))', {name!r}, 'exec'))")
     agent.cancel(profiling_id)
     captured = agent.collect(profiling_id, call)
     assert {str(secret), hostile} <= {frame.file for frame in captured.profile.frames}
@@ -165,7 +163,7 @@ def test_a_damaged_capture_fails_cleanly(agent, processes):
     leaker = start_leaker(processes, "idle")
     begun = agent.begin("memory", leaker.pid, 60)
     wait_until_started(leaker)
-    ask(leaker, "leak()")
+    evaluate(leaker, "leak()")
     with capture_file_of(leaker.pid).open("r+b") as opened:
         opened.write(b"not a capture")
     leaker.kill()
@@ -176,7 +174,7 @@ def test_a_damaged_capture_fails_cleanly(agent, processes):
 @pytest.mark.parametrize("uid", [NOBODY, 0])
 def test_the_reader_has_no_more_rights_than_the_target(processes, tmp_path, uid):
     require_root()
-    # One file that only its owner's rights open, and one that is hidden from the target's mounts.
+    # One file that only its owner may read, and one that a mount hides from the target.
     closed, hidden = tmp_path / "closed", tmp_path / "hidden"
     closed.touch(0o600)
     os.chown(closed, 4242, 4242)
@@ -187,9 +185,9 @@ def test_the_reader_has_no_more_rights_than_the_target(processes, tmp_path, uid)
     code = f"""
 import os
 from fleetprof_workers.agent.kinds.memory.reader.confinement import confine
-orders = dict(uid={uid}, gid={uid}, groups=[], cpu_seconds=10, max_output_bytes=1000)
+request = dict(uid={uid}, gid={uid}, groups=[], cpu_seconds=10, max_output_bytes=1000)
 os.chdir("/proc/{target.pid}")
-entered = confine(orders, os.open("root", os.O_PATH), os.open("ns/mnt", os.O_RDONLY))
+entered = confine(request, os.open("root", os.O_PATH), os.open("ns/mnt", os.O_RDONLY))
 capabilities = [line.split()[1] for line in open("/proc/self/status") if line.startswith("CapPrm")]
 others = [name for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()]
 print(entered, os.getresuid(), int(capabilities[0], 16), others)

@@ -1,4 +1,4 @@
-"""What a memory profile says."""
+"""The contents of a memory profile."""
 
 import importlib.util
 import re
@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
+import time
 import venv
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from fleetprof_protos.v1 import reporter_pb2 as pb
 from support.lone_agent import LoneAgent
 from support.processes import TARGETS
 from support.tracing import (
-    ask,
+    evaluate,
     has_hooks,
     is_tracing,
     line_marked,
@@ -57,6 +58,7 @@ def test_a_gunicorn_workers_leak_is_on_top_at_its_true_size(agent, gunicorn):
     assert idle.result, idle.error
     assert idle.summary.total < 100_000
 
+    began = time.monotonic()
     profiling_id, call = agent.begin("memory", gunicorn.worker, 60, leaks=True)
     wait_until_tracing(gunicorn.worker)
     for _ in range(100):
@@ -76,7 +78,7 @@ def test_a_gunicorn_workers_leak_is_on_top_at_its_true_size(agent, gunicorn):
     assert captured.reply.cancelled
     assert captured.summary.quality.partial
     assert set(captured.warnings) == {"stopped_early"}
-    assert 0 < captured.reply.paused_seconds < captured.profile.elapsed + 5
+    assert 0 < captured.reply.paused_seconds < time.monotonic() - began - captured.profile.elapsed
     assert b"flamegraph report (memory leaks)" in captured.result.attachment("memray-flamegraph")
     assert sorted(gunicorn.site.iterdir()) == installed
 
@@ -107,7 +109,7 @@ def test_the_peak_is_the_default_and_comes_with_memrays_own_formats(agent, proce
         assert not re.search(r"<(script|link)[^>]* (src|href)=\"http", page)
 
 
-def test_a_target_that_lives_in_native_code_is_entered_and_has_native_frames(agent, processes):
+def test_a_target_that_runs_native_code_is_traced_with_native_frames(agent, processes):
     # It is almost always inside a library, as numerical programs are.
     target = processes.target("compressing")
     captured = agent.capture("memory", target.pid, 0.3, native=True)
@@ -117,13 +119,13 @@ def test_a_target_that_lives_in_native_code_is_entered_and_has_native_frames(age
     assert "squeeze" in functions[1:-1]
 
 
-def test_small_objects_are_pointed_out_and_then_found(agent, processes):
+def test_small_objects_cause_a_warning_and_trace_python_allocators_finds_them(agent, processes):
     leaker = start_leaker(processes, "idle")
 
     def profile(**options):
         profiling_id, call = agent.begin("memory", leaker.pid, 60, leaks=True, **options)
         wait_until_started(leaker)
-        ask(leaker, "len([small_objects() for _ in range(10)])")
+        evaluate(leaker, "len([small_objects() for _ in range(10)])")
         agent.cancel(profiling_id)
         return agent.collect(profiling_id, call)
 
@@ -134,22 +136,23 @@ def test_small_objects_are_pointed_out_and_then_found(agent, processes):
     assert traced.summary.samples > 60_000
 
 
-def test_growth_that_no_allocation_explains_is_pointed_out(agent, processes):
+def test_growth_that_no_allocation_explains_causes_a_warning(agent, processes):
     leaker = start_leaker(processes, "idle")
-    ask(leaker, "kept.append(__import__('mmap').mmap(-1, 2**25, flags=2))")
+    evaluate(leaker, "kept.append(__import__('mmap').mmap(-1, 2**25, flags=2))")
     profiling_id, call = agent.begin("memory", leaker.pid, 60)
     wait_until_started(leaker)
-    ask(leaker, "len([kept[0].write(b'x' * 4096) for _ in range(8192)])")
+    evaluate(leaker, "len([kept[0].write(b'x' * 4096) for _ in range(8192)])")
     agent.cancel(profiling_id)
     warning = agent.collect(profiling_id, call).warnings["unexplained_growth"]
     assert "RSS grew by" in warning
     assert "trace_python_allocators" in warning
 
 
-def test_ten_in_a_row_and_two_at_once_leave_the_target_as_it_was(agent, processes):
+@pytest.mark.parametrize("in_a_row", [1, pytest.param(10, marks=pytest.mark.long)])
+def test_repeated_and_concurrent_captures_leave_the_target_unchanged(agent, processes, in_a_row):
     leaker = start_leaker(processes, "spike", stderr=subprocess.PIPE)
     process = psutil.Process(leaker.pid)
-    for _ in range(10):
+    for _ in range(in_a_row):
         captured = agent.capture("memory", leaker.pid, 0.1)
         assert captured.result, captured.error
     for begun in [agent.begin("memory", leaker.pid, 0.3) for _ in range(2)]:
@@ -162,10 +165,10 @@ def test_ten_in_a_row_and_two_at_once_leave_the_target_as_it_was(agent, processe
     assert process.num_fds() <= 5
     assert not is_tracing(leaker.pid)
     state = "sys.getswitchinterval(), [name for name in sys.modules if 'memray' in name]"
-    assert ask(leaker, state) == (0.005, [])
+    assert evaluate(leaker, state) == (0.005, [])
     assert not has_hooks(leaker)
-    assert ask(leaker, "(t := __import__('threading')).current_thread() is t.main_thread()")
-    # py-spy still finds its way among the libraries that have no file.
+    assert evaluate(leaker, "(t := __import__('threading')).current_thread() is t.main_thread()")
+    # py-spy still works, although some of the target's libraries now have no file.
     assert agent.capture("stacks", leaker.pid, native=True).summary.threads
     leaker.stdin.write(b"sys.exit()\n")
     assert leaker.communicate(timeout=30) == (b"", b"")
@@ -182,7 +185,7 @@ def test_a_result_over_the_limit_loses_its_largest_attachments_and_not_its_profi
     assert "attachment_dropped" in captured.warnings
 
 
-def test_it_is_off_by_default(processes):
+def test_memory_profiles_are_off_by_default(processes):
     leaker = start_leaker(processes, "idle")
     with LoneAgent(processes) as agent:
         error = agent.capture("memory", leaker.pid).error

@@ -1,4 +1,4 @@
-"""Whatever happens to the capture, the target carries on."""
+"""The target keeps running, whatever happens to the capture."""
 
 import os
 import signal
@@ -13,11 +13,12 @@ import pytest
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import cgroups
+from support.compiler import compile_library
 from support.lone_agent import LoneAgent
 from support.processes import Processes, read_line, require, require_program, require_root
 from support.tracing import (
-    ask,
     capture_file_of,
+    evaluate,
     has_hooks,
     is_tracing,
     start_leaker,
@@ -31,7 +32,7 @@ from support.waiting import wait_for
 
 
 @pytest.fixture(scope="module")
-def impatient():
+def short_timeout_agent():
     require_program("gdb")
     with Processes() as started, LoneAgent(started, "--allow-memory", "--attach-timeout", "1") as agent:
         yield agent
@@ -41,14 +42,8 @@ def start_blocked(processes, how, *arguments):
     return processes.target("blocked", how, *arguments, stdin=subprocess.PIPE, stderr=subprocess.STDOUT)
 
 
-def compile_library(source, folder):
-    compiler = [require_program("gcc"), "-w", "-shared", "-fPIC", "-xc", "-", "-o", folder / "library.so"]
-    subprocess.run(compiler, input=source, text=True, check=True)
-    return folder / "library.so"
-
-
-def assert_carries_on(blocked):
-    wait_for(lambda: not tracer_of(blocked.pid), "gdb to let go")
+def assert_continues(blocked):
+    wait_for(lambda: not tracer_of(blocked.pid), "gdb to detach")
     blocked.stdin.write(b"x")
     assert read_line(blocked) == "woke 1000"
     wait_for(lambda: status_of(blocked.pid, "Threads") == "1", "our thread to end")
@@ -56,26 +51,26 @@ def assert_carries_on(blocked):
     assert blocked.poll() is None
 
 
-def test_a_blocked_target_survives_an_attach_timeout(impatient, processes):
+def test_a_blocked_target_survives_an_attach_timeout(short_timeout_agent, processes):
     blocked = start_blocked(processes, "holding_the_gil")
-    captured = impatient.capture("memory", blocked.pid)
+    captured = short_timeout_agent.capture("memory", blocked.pid)
     assert captured.error.code == "attach_timeout"
     assert captured.reply.HasField("paused_seconds")
-    assert_carries_on(blocked)
+    assert_continues(blocked)
 
 
-def test_a_target_in_an_endless_c_loop_is_not_entered(impatient, processes, tmp_path):
+def test_a_target_in_an_endless_c_loop_is_not_injected(short_timeout_agent, processes, tmp_path):
     lock = tmp_path / "lock"
     lock.write_bytes(bytes(4))
     blocked = start_blocked(processes, "in_a_c_loop", lock)
     unlocked = int(read_line(blocked))
     spun = psutil.Process(blocked.pid).cpu_times().user
     wait_for(lambda: psutil.Process(blocked.pid).cpu_times().user > spun + 0.02, "it to spin")
-    assert impatient.capture("memory", blocked.pid).error.code == "attach_timeout"
+    assert short_timeout_agent.capture("memory", blocked.pid).error.code == "attach_timeout"
     assert not was_injected(blocked.pid)
     with lock.open("r+b") as file:
         file.write(struct.pack("i", unlocked))
-    assert_carries_on(blocked)
+    assert_continues(blocked)
 
 
 def test_a_call_that_waits_for_one_of_the_targets_locks_is_abandoned(agent, processes, tmp_path):
@@ -84,12 +79,14 @@ def test_a_call_that_waits_for_one_of_the_targets_locks_is_abandoned(agent, proc
     blocked = start_blocked(processes, "holding_the_loaders_lock", compile_library(source, tmp_path))
     assert read_line(blocked) == "in"
     assert agent.capture("memory", blocked.pid).error.code == "attach_timeout"
-    assert_carries_on(blocked)
+    assert_continues(blocked)
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="the fault is gdb's on x86-64")
-def test_a_gdb_that_cannot_write_vector_registers_still_enters_a_sleeper(own_agent, processes, tmp_path):
-    # What gdb before 14 meets on a processor with AMX: PTRACE_SETREGSET of NT_X86_XSTATE fails.
+def test_a_gdb_that_cannot_write_vector_registers_still_uses_a_sleeping_thread(
+    own_agent, processes, tmp_path
+):
+    # Simulates gdb before 14 on a processor with AMX, where PTRACE_SETREGSET of NT_X86_XSTATE fails.
     source = """#include <dlfcn.h>
         #include <errno.h>
         #include <unistd.h>
@@ -112,7 +109,7 @@ def test_a_gdb_that_cannot_write_vector_registers_still_enters_a_sleeper(own_age
         captured = agent.capture("memory", blocked.pid, 0.1)
     assert captured.result, captured.error
     assert not mark.exists()
-    assert_carries_on(blocked)
+    assert_continues(blocked)
 
 
 def test_a_blocked_target_survives_a_cancel_during_attach(agent, processes):
@@ -123,30 +120,38 @@ def test_a_blocked_target_survives_a_cancel_during_attach(agent, processes):
     captured = agent.collect(profiling_id, call)
     assert captured.reply.cancelled
     assert not captured.result
-    assert_carries_on(blocked)
+    assert_continues(blocked)
 
 
-def test_a_blocked_target_survives_a_sigkill_of_the_agents_group_during_attach(own_agent, processes):
-    blocked = start_blocked(processes, "holding_the_gil")
+def test_a_sigkill_of_the_agents_group_harms_no_target_during_attach_or_tracing(own_agent, processes):
+    traced, blocked = start_leaker(processes, "spike"), start_blocked(processes, "holding_the_gil")
     with own_agent() as agent:
-        _, call = agent.begin("memory", blocked.pid)
+        _, tracing = agent.begin("memory", traced.pid, 600)
+        wait_until_started(traced)
+        _, attaching = agent.begin("memory", blocked.pid)
         wait_until_attaching(blocked.pid)
         os.killpg(agent.process.pid, signal.SIGKILL)
-        assert call.exception()
-    wait_for(lambda: not tracer_of(blocked.pid), "gdb to let go")
+        assert tracing.exception()
+        assert attaching.exception()
+
+    wait_for(lambda: status_of(traced.pid, "Threads") == "1", "tracing to end")
+    assert not is_tracing(traced.pid)
+    assert not has_hooks(traced)
+
+    wait_for(lambda: not tracer_of(blocked.pid), "gdb to detach")
     blocked.stdin.write(b"x")
-    # memray's injector complains if it finds the agent gone.
-    wait_for(lambda: read_line(blocked) == "woke 1000", "it to carry on")
+    # memray's injector may first print an error, because the agent is gone.
+    wait_for(lambda: read_line(blocked) == "woke 1000", "the target to continue")
     wait_for(lambda: status_of(blocked.pid, "Threads") == "1", "our thread to end")
     assert blocked.poll() is None
 
 
-def test_an_agent_whose_whole_unit_is_told_to_stop_lets_go_first(own_agent, processes):
+def test_gdb_detaches_cleanly_when_the_whole_unit_gets_sigterm(own_agent, processes):
     blocked = start_blocked(processes, "holding_the_gil")
     with own_agent() as agent:
         begun = agent.begin("memory", blocked.pid)
         wait_until_attaching(blocked.pid)
-        # As systemd does, and gdb first.
+        # Signal every process, as systemd does by default, starting with gdb.
         for pid in filter(None, [tracer_of(blocked.pid)]):
             os.kill(pid, signal.SIGTERM)
         for process in [*psutil.Process(agent.process.pid).children(recursive=True), agent.process]:
@@ -159,7 +164,7 @@ def test_an_agent_whose_whole_unit_is_told_to_stop_lets_go_first(own_agent, proc
         agent.stub.ReleaseResults.future(release, metadata=agent.metadata).exception()
         assert agent.process.wait(30) == 0
     assert not tracer_of(blocked.pid)
-    assert_carries_on(blocked)
+    assert_continues(blocked)
 
 
 def test_a_signal_that_comes_during_attach_still_wakes_the_target(agent, processes):
@@ -169,27 +174,15 @@ def test_a_signal_that_comes_during_attach_still_wakes_the_target(agent, process
     blocked.send_signal(signal.SIGUSR1)
     assert read_line(blocked, 20) == "signalled"
     assert agent.collect(*begun).result
-    assert_carries_on(blocked)
-
-
-def test_tracing_ends_when_the_agent_dies(own_agent, processes):
-    leaker = start_leaker(processes, "spike")
-    with own_agent() as agent:
-        _, call = agent.begin("memory", leaker.pid, 600)
-        wait_until_started(leaker)
-        os.killpg(agent.process.pid, signal.SIGKILL)
-        assert call.exception()
-    wait_for(lambda: status_of(leaker.pid, "Threads") == "1", "tracing to end")
-    assert not is_tracing(leaker.pid)
-    assert not has_hooks(leaker)
+    assert_continues(blocked)
 
 
 @pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("os.kill(os.getpid(), 9)", -9)])
-def test_a_target_that_ends_mid_capture_does_so_at_once_and_leaves_its_data(agent, processes, ending, status):
+def test_a_target_can_exit_mid_capture_and_its_data_is_kept(agent, processes, ending, status):
     leaker = start_leaker(processes, "idle")
     begun = agent.begin("memory", leaker.pid, 600, leaks=True)
     wait_until_started(leaker)
-    ask(leaker, "len([leak() for _ in range(30)])")
+    evaluate(leaker, "len([leak() for _ in range(30)])")
     leaker.stdin.write(ending.encode() + b"\n")
     assert leaker.wait(30) == status
     captured = agent.collect(*begun)
@@ -199,13 +192,13 @@ def test_a_target_that_ends_mid_capture_does_so_at_once_and_leaves_its_data(agen
     assert ("OOM killer" in captured.warnings["target_exited"]) == (status < 0)
 
 
-def test_a_fork_during_a_capture_is_free_of_it_and_can_be_profiled(agent, processes):
+def test_a_child_forked_during_a_capture_is_not_traced_and_can_be_profiled(agent, processes):
     leaker = start_leaker(processes, "spike")
     profiling_id, call = agent.begin("memory", leaker.pid, 600)
     wait_until_started(leaker)
     assert has_hooks(leaker)
-    # The parent stays out of the conversation from here on.
-    child = ask(leaker, "os.wait() if os.fork() else os.getpid()")
+    # From here on the parent waits, and the child answers.
+    child = evaluate(leaker, "os.wait() if os.fork() else os.getpid()")
     assert not has_hooks(leaker)
     agent.cancel(profiling_id)
     assert agent.collect(profiling_id, call).result
@@ -220,7 +213,7 @@ def test_the_capture_file_is_private_capped_and_nameless(own_agent, processes, t
         file = capture_file_of(leaker.pid)
         assert (file.stat().st_mode & 0o777, file.stat().st_nlink) == (0o600, 0)
         assert not list(tmp_path.iterdir())
-        ask(leaker, "len([churn() for _ in range(3)])")
+        evaluate(leaker, "len([churn() for _ in range(3)])")
         captured = agent.collect(*begun)
     assert "--max-capture-bytes" in captured.warnings["capture_too_large"]
     assert captured.summary.quality.partial
@@ -230,21 +223,21 @@ def test_a_start_that_fails_halfway_leaves_no_hooks(agent, processes):
     leaker = start_leaker(processes, "idle")
     # memray can't encode the name of this frame, in which the target waits for a line.
     waiting = "print(0, flush=True) or sys.stdin.readline()"
-    ask(leaker, f"eval(compile({waiting!r}, 'a\\udcff.py', 'eval'))")
+    evaluate(leaker, f"eval(compile({waiting!r}, 'a\\udcff.py', 'eval'))")
     assert agent.capture("memory", leaker.pid).error.code == "profiler_failed"
-    assert ask(leaker, "") == "\n"
+    assert evaluate(leaker, "") == "\n"
     assert not has_hooks(leaker)
     assert not is_tracing(leaker.pid)
 
 
-def test_a_thread_that_blocks_faults_is_not_borrowed_at_the_cost_of_their_handler(impatient, processes):
+def test_a_thread_that_blocks_faults_is_not_borrowed_and_keeps_its_handler(short_timeout_agent, processes):
     leaker = start_leaker(processes, "idle")
-    ask(
+    evaluate(
         leaker,
         "__import__('faulthandler').enable(), __import__('signal').pthread_sigmask(0, [11]) and 0 or 0",
     )
     handlers = status_of(leaker.pid, "SigCgt")
-    assert impatient.capture("memory", leaker.pid).error.code == "attach_timeout"
+    assert short_timeout_agent.capture("memory", leaker.pid).error.code == "attach_timeout"
     assert status_of(leaker.pid, "SigCgt") == handlers
 
 
@@ -269,11 +262,11 @@ def test_a_traced_target_is_refused(agent, processes):
 
 @pytest.fixture
 def small_cgroup():
-    """Below the tests' own group, with a limit of 32 MiB."""
+    """A child of the tests' own cgroup, with a limit of 32 MiB."""
     require_root()
     mount = require(cgroups.memory_mount(), "a cgroup file system")
     own = next(cgroups._folders(mount, cgroups.membership(os.getpid())), mount.folder)
-    # Version 2 lets only a group with no processes of its own hand out the controller.
+    # In version 2, only a cgroup with no processes of its own can enable the controller for its children.
     folder = Path(own if mount.filesystem == "cgroup" else mount.folder, f"fleetprof-test-{uuid.uuid4().hex}")
     require(os.access(folder.parent, os.W_OK), "a writable memory cgroup")
     folder.mkdir()
@@ -299,7 +292,7 @@ def test_the_workers_of_a_service_are_paused_one_at_a_time(agent, processes):
     pids = [start_leaker(processes, "idle").pid for _ in range(3)]
     begun = [agent.begin("memory", pid, 0.1, in_batch=True) for pid in pids]
     while not all(call.done() for _, call in begun):
-        # Reading them twice rules out one that was let go just before the next was taken.
+        # One pass could see a target just before gdb detaches, and the next just after it attaches.
         first, second = ({pid for pid in pids if tracer_of(pid)} for _ in range(2))
         assert len(first & second) <= 1
         time.sleep(0.002)

@@ -15,7 +15,8 @@ import pytest
 
 from fleetprof_workers.agent.linux import elf
 from fleetprof_workers.agent.linux.address_space import AddressSpace
-from support.processes import read_line, require_program
+from support.compiler import compile_c, compile_library
+from support.processes import read_line
 from support.pythons import python_of, versions
 
 C_LIBRARY = re.compile(r"/lib(?:c|dl)[.-]")
@@ -48,15 +49,9 @@ def own_memory():
         yield memory
 
 
-def compile_c(source, output, *flags):
-    argv = [require_program("gcc"), "-xc", "-", "-xnone", "-Wl,--hash-style=gnu", "-o", output, *flags]
-    subprocess.run(argv, input=source, text=True, check=True)
-    return output
-
-
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    return compile_c(LIBRARY, tmp_path_factory.mktemp("elf") / "libsample.so", "-shared", "-fPIC")
+    return compile_library(LIBRARY, tmp_path_factory.mktemp("elf"))
 
 
 @pytest.mark.parametrize("name", ["dlopen", "dlerror", "close", "memfd_create", "__errno_location"])

@@ -41,7 +41,7 @@ def settings(**limits):
         ({"allow_command": ["*"], "deny_command": ["*web*"]}, "--deny-command"),
     ],
 )
-def test_the_policy_names_the_flag_in_the_way(limits, flag):
+def test_the_policy_names_the_flag_that_refuses_the_target(limits, flag):
     with pytest.raises(FleetprofError, match=f"target_not_allowed.*{flag}"):
         policy.check_target(settings(**limits), TARGET)
 

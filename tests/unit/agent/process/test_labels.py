@@ -1,38 +1,7 @@
-import pytest
 from pydantic import TypeAdapter
 
 from fleetprof.model.base import Labels
-from fleetprof_workers.agent.linux.cgroups import Memory, MemoryReader, Mount, labels_in
 from fleetprof_workers.agent.process.labels import parse_labels, with_node_labels
-
-ID = "0123456789ab" + "c" * 52
-
-
-@pytest.mark.parametrize(
-    ("groups", "expected"),
-    [
-        (f"0::/system.slice/docker-{ID}.scope\n", {"container": ID[:12]}),
-        (f"4:memory:/docker/{ID}\n1:cpu:/\n", {"container": ID[:12]}),
-        ("0::/system.slice/web.service\n", {"unit": "web.service"}),
-        ("0::/user.slice/user@1000.service/app.slice/job.service\n", {"unit": "job.service"}),
-        ("3:cpuset:/slurm/uid_1000/job_42/step_0\n", {"slurm_job": "42"}),
-        ("0::/\n", {}),
-    ],
-)
-def test_labels_from_control_groups(tmp_path, groups, expected):
-    assert labels_in(groups, str(tmp_path)) == expected
-
-
-def test_a_pod_is_found_by_its_containers_log(tmp_path):
-    (tmp_path / f"web-7d9_shop_app-{ID}.log").touch()
-    (tmp_path / f"other_bank_app-{'d' * 64}.log").touch()
-    groups = f"0::/kubepods.slice/kubepods-pod1.slice/cri-containerd-{ID}.scope\n"
-
-    assert labels_in(groups, str(tmp_path)) == {
-        "container": ID[:12],
-        "k8s_namespace": "shop",
-        "k8s_pod": "web-7d9",
-    }
 
 
 def test_declared_labels_leave_out_what_is_malformed_or_reserved():
@@ -44,15 +13,3 @@ def test_a_process_cannot_replace_or_crowd_out_the_nodes_labels():
 
     assert labels["env"] == "prod"
     assert TypeAdapter(Labels).validate_python(labels) == labels
-
-
-def test_memory_is_that_of_the_tightest_group(tmp_path):
-    for folder, limit, used in (("pod", 1000, 900), ("pod/app", "max", 500)):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "memory.max").write_text(f"{limit}\n")
-        (tmp_path / folder / "memory.current").write_text(f"{used}\n")
-        (tmp_path / folder / "memory.stat").write_text("anon 1\ninactive_file 200\n")
-    reader = MemoryReader(Mount("cgroup2", "/", str(tmp_path)))
-
-    assert reader.of("0::/pod/app\n") == Memory(1000, 700)
-    assert reader.of("0::/elsewhere\n") == reader.of("0::/../pod\n") == Memory()

@@ -26,7 +26,7 @@ def test_a_line_is_judged_by_its_text(tmp_path, line, locks, sleeps):
     assert (takes_a_lock(ME, frame), only_sleeps(ME, frame)) == (locks, sleeps)
 
 
-def test_a_source_that_is_missing_or_no_file_says_nothing(tmp_path):
+def test_a_source_that_is_missing_or_not_a_regular_file_is_ignored(tmp_path):
     os.mkfifo(tmp_path / "pipe.py")
 
     for name in ("pipe.py", "gone.py", "nul\0.py"):
