@@ -44,7 +44,7 @@ async def capture_memory(capture: Capture, sampler: Sampler) -> None:
             async with _build_lock:
                 build = await asyncio.to_thread(builds.load, extension)
             try:
-                access = files.enter_context(open_access(target))
+                access = open_access(target, files)
                 file = files.enter_context(capture_file(target, node.settings.max_capture_bytes))
                 async with Channel(target, capture.options, build, file.fd) as channel:
                     started = await inject(capture, channel, lock)

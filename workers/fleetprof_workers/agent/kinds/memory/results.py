@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, model_validator
@@ -57,22 +56,17 @@ class TargetAccess(NamedTuple):
     fds: dict[str, int]
 
 
-@contextmanager
-def open_access(target: Target) -> Iterator[TargetAccess]:
+def open_access(target: Target, stack: AsyncExitStack) -> TargetAccess:
+    """`stack` closes the descriptors."""
     status = procfs.status(target.pid)
     if "Gid" not in status:
         raise ProcessLookupError
-    with ExitStack() as stack:
-        fds = {}
-        for name, path, flags in (("ROOT_FD", "root", os.O_PATH), ("MOUNTS_FD", "ns/mnt", os.O_RDONLY)):
-            fds[name] = os.open(f"/proc/{target.pid}/{path}", flags)
-            stack.callback(os.close, fds[name])
-        identity: dict[str, object] = {
-            "uid": target.uid,
-            "gid": int(status["Gid"].split()[1]),
-            "groups": [int(group) for group in status.get("Groups", "").split()],
-        }
-        yield TargetAccess(identity, fds)
+    fds = {}
+    for name, path, flags in (("ROOT_FD", "root", os.O_PATH), ("MOUNTS_FD", "ns/mnt", os.O_RDONLY)):
+        fds[name] = os.open(f"/proc/{target.pid}/{path}", flags)
+        stack.callback(os.close, fds[name])
+    groups = [int(group) for group in status.get("Groups", "").split()]
+    return TargetAccess({"uid": target.uid, "gid": int(status["Gid"].split()[1]), "groups": groups}, fds)
 
 
 async def run_reader(capture: Capture, file: CaptureFile, access: TargetAccess) -> ReaderOutput:

@@ -15,6 +15,7 @@ from typing import Any
 from fleetprof_workers.agent.kinds.memory.attach import safe_points
 from fleetprof_workers.agent.kinds.memory.attach.calls import LoadError, RemoteCalls
 from fleetprof_workers.agent.kinds.memory.attach.gdb import CallStuck, Gdb, GdbError
+from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 
 _ATTEMPTS = 6
@@ -28,7 +29,6 @@ class Injector:
         self._pid: int = request["pid"]
         self._stop_requested = False
         self.paused_seconds = 0.0
-        self.only_sleepers = False
         # A signal takes effect only between attempts. During one, the target's registers may be modified.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, self._request_stop)
@@ -36,7 +36,7 @@ class Injector:
     def _request_stop(self, *_: object) -> None:
         self._stop_requested = True
 
-    def run(self) -> bool:
+    def run(self) -> str:
         with closing(Gdb(self._request["gdb"], self._pid)) as gdb:
             for _ in range(_ATTEMPTS):
                 if self._stop_requested:
@@ -44,9 +44,9 @@ class Injector:
                 before = self.paused_seconds
                 with closing(AddressSpace(self._pid)) as memory:
                     if self._try_once(gdb, memory):
-                        return True
+                        return "injected"
                 time.sleep(max(_RETRY_SECONDS, 3 * (self.paused_seconds - before)))
-        return False
+            return "none_asleep" if gdb.loses_vector_registers else "none_safe"
 
     def _try_once(self, gdb: Gdb, memory: AddressSpace) -> bool:
         states = safe_points.thread_states(self._pid)
@@ -59,9 +59,8 @@ class Injector:
         try:
             numbers = gdb.threads()
             gdb.try_vector_registers()
-            self.only_sleepers = gdb.loses_vector_registers
             tids = [tid for tid in states if tid in numbers]
-            tid = safe_points.choose(memory, tids, sleepers, only_sleepers=self.only_sleepers)
+            tid = safe_points.choose(memory, tids, sleepers, only_sleepers=gdb.loses_vector_registers)
             if tid is None:
                 return False
             gdb.select(tid, numbers[tid])
@@ -72,9 +71,9 @@ class Injector:
             self.paused_seconds += time.monotonic() - began
 
     def _is_the_target(self) -> bool:
-        """False if the pid has been reused."""
-        with open(f"/proc/{self._pid}/stat", errors="replace") as file:
-            return bool(int(file.read().rpartition(") ")[2].split()[19]) == self._request["start_ticks"])
+        """False if the target has exited, or its pid has been reused."""
+        stat = procfs.stat(self._pid)
+        return stat is not None and stat.start_ticks == self._request["start_ticks"]
 
     def _inject(self, calls: RemoteCalls) -> None:
         content = os.pread(int(os.environ["CONTENT_FD"]), 2**24, 0)
@@ -88,9 +87,7 @@ class Injector:
 def main() -> None:
     injector = Injector(json.loads(sys.argv[1]))
     try:
-        injected = injector.run()
-        cause = "injected" if injected else "none_asleep" if injector.only_sleepers else "none_safe"
-        text = ""
+        cause, text = injector.run(), ""
     except LoadError as error:
         cause, text = "cannot_load", str(error)
     except CallStuck as error:

@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 
 from fleetprof_workers.agent.kinds.memory.attach import safe_points
+from fleetprof_workers.agent.linux import procfs
 
 # The one signal that makes gdb abandon a call. Programs hardly ever use it.
 _ABORT_SIGNAL = signal.SIGPWR
@@ -101,8 +102,7 @@ class Gdb:
             self.loses_vector_registers = True
 
     def ran_signal_handler(self) -> bool:
-        with open(f"/proc/{self._pid}/status", errors="replace") as file:
-            caught = next(int(line.split()[1], 16) for line in file if line.startswith("SigCgt:"))
+        caught = int(procfs.status(self._pid).get("SigCgt", "0"), 16)
         numbers = [
             int(name) if name.isdigit() else getattr(signal, f"SIG{name}", 0) for name in self._signals
         ]

@@ -11,6 +11,7 @@ import signal
 from array import array
 from typing import NamedTuple
 
+from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 
 # Before glibc 2.34, dlopen and the thread functions had libraries of their own.
@@ -43,17 +44,9 @@ class Position(NamedTuple):
         return not (command == _FUTEX_WAIT_BITSET or (command == _FUTEX_WAIT and value != _CONTENDED))
 
 
-def _read(pid: int, tid: int, name: str) -> str:
-    try:
-        with open(f"/proc/{pid}/task/{tid}/{name}", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
-
-
 def _position(pid: int, tid: int) -> Position | None:
     """Returns None while the thread is running."""
-    fields = _read(pid, tid, "syscall").split()
+    fields = procfs.read_text(f"/proc/{pid}/task/{tid}/syscall").split()
     if len(fields) < 3:
         return None
     *arguments, sp, pc = (int(field, 16) for field in fields[1:])
@@ -67,8 +60,8 @@ def lock_wait(pid: int, tid: int) -> Position | None:
 
 def thread_states(pid: int) -> dict[int, str]:
     """The main thread comes first."""
-    tids = sorted(map(int, os.listdir(f"/proc/{pid}/task")), key=lambda tid: (tid != pid, tid))
-    return {tid: _read(pid, tid, "stat").rpartition(") ")[2][:1] for tid in tids}
+    tids = sorted(procfs.thread_ids(pid), key=lambda tid: (tid != pid, tid))
+    return {tid: stat.state for tid in tids if (stat := procfs.stat(pid, tid))}
 
 
 def sleepers(pid: int, states: dict[int, str]) -> dict[int, Position]:
@@ -98,8 +91,8 @@ def choose(
 
 def _would_lose_handler(pid: int, tid: int) -> bool:
     """gdb ends a call with SIGSEGV or SIGTRAP. If the thread blocks it, the kernel resets its handler."""
-    masks = dict(re.findall(r"(?m)^Sig(Blk|Cgt):\s(\w+)", _read(pid, tid, "status")))
-    return bool(int(masks.get("Blk", "0"), 16) & int(masks.get("Cgt", "0"), 16) & _CALL_END_SIGNALS)
+    status = procfs.status(pid, tid)
+    return bool(int(status.get("SigBlk", "0"), 16) & int(status.get("SigCgt", "0"), 16) & _CALL_END_SIGNALS)
 
 
 def _in_ordinary_code(memory: AddressSpace, position: Position) -> bool:
