@@ -17,7 +17,7 @@ from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame
 from fleetprof.viewer import assets
-from support.browser import strict_page
+from support.browser import VIEWPORT, new_page, strict
 from support.fleet_profiles import counted, hung_job
 from support.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
 from support.web import ROW_HEIGHT, click_box, position
@@ -28,10 +28,20 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("viewer")
 
 
-@pytest.fixture
-def page(browser, folder):
-    with strict_page(browser, folder.as_uri()) as opened:
+@pytest.fixture(scope="module")
+def shared_page(browser):
+    """A new page costs more than most tests. The viewer keeps no state outside its document and URL."""
+    with new_page(browser) as opened:
         yield opened
+
+
+@pytest.fixture
+def page(shared_page, folder):
+    shared_page.set_viewport_size(VIEWPORT)
+    shared_page.emulate_media(color_scheme="light")
+    shared_page.mouse.move(0, 0)
+    with strict(shared_page, folder.as_uri()):
+        yield shared_page
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 import pytest
 from playwright.sync_api import expect
@@ -114,12 +115,13 @@ def test_a_batch_puts_the_odd_process_on_top(visitor, start, label):
 def test_history_filters_pins_compares_and_deletes(visitor, service, start, label, processes):
     targets = [start("replica"), start("replica", "extra")]
     tags = dict([label.split("=")])
-    base, new = (service.submit(pid=target.pid, duration=2, tags=tags) for target in targets)
+    base, new = (service.submit(pid=target.pid, duration=1, tags=tags) for target in targets)
     batch = service.capture("batches", kind="stacks", targets=[{"pid": t.pid} for t in targets], tags=tags)
+    assert [service.final(id)["status"] for id in (base, new)] == ["finished", "finished"]
+    processes.close()
     page = visitor.enter(f"/history?tag={label}")
     history = rows(page, "History")
     expect(history).to_contain_text([re.compile("2 processes.*finished"), "finished", "finished"])
-    processes.close()
 
     history.nth(2).get_by_role("button", name="Pin").click()
     expect(history.nth(2)).to_contain_text("Pinned")
@@ -195,6 +197,7 @@ def test_names_from_targets_stay_text(visitor, service, processes, label):
     page.keyboard.press("Enter")
     for selector in (".fp-functions .fp-name", ".fp-finding", ".fp-calls", ".facts .code", ".facts .chip"):
         shows_as_text(selector)
+    processes.end(target)
     page.goto(f"{service.url}/history?tag={label}")
     shows_as_text(".command")
     expect(page.get_by_role("button", name="why=<b>bold</b>")).to_be_visible()
@@ -205,8 +208,8 @@ def test_names_from_targets_stay_text(visitor, service, processes, label):
 
 
 def test_the_keyboard_is_enough_and_stopping_keeps_the_samples(visitor, service, start, label):
-    target = start("split")
     page = visitor.enter("/history")
+    target = start("replica", "paced")
     page.keyboard.type("gf")
     expect(page.get_by_role("table", name="Processes")).to_be_visible()
     page.keyboard.type(f"/{label}")
@@ -232,6 +235,8 @@ def test_the_fleet_is_a_tree_that_can_be_searched_and_sorted(visitor, start, lab
     press(page, "CPU")
     expect(listed.first.locator(".pid")).to_have_text(str(busy.pid))
     choose(page, busy)
+    # It must stay in the list, but needn't use a core any longer.
+    busy.send_signal(signal.SIGSTOP)
     for search, found in (("rank=1", 2), ("rank=1*", 3), ("NODE=al*a family.py", 2), ("rank=2", 0)):
         page.get_by_label("Search processes").fill(f"{label} {search}")
         expect(listed).to_have_count(found)
@@ -271,52 +276,57 @@ def test_a_lost_reply_makes_no_second_capture_and_a_failure_shows_its_remedy(vis
     expect(page.get_by_role("dialog")).to_contain_text("can't be profiled")
 
 
-def test_rules_are_made_switched_and_deleted(visitor, service, label):
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "rss_growth",
+        *(pytest.param(each, marks=pytest.mark.long) for each in ("cpu", "memory_limit", "interval")),
+    ],
+)
+def test_rules_are_made_switched_and_deleted(visitor, service, label, condition):
     name, page = label.replace("=", "-"), visitor.enter("/rules")
     press(page, "New rule")
     page.get_by_label("Name").fill(name)
-    page.get_by_label("When").select_option("rss_growth")
+    page.get_by_label("When").select_option(condition)
     visitor.expected.append("status of 422")
     press(page, "Add the rule")
     expect(page.get_by_role("alert")).to_contain_text("selector")
     page.get_by_label("Labels").fill(label)
     try:
-        for condition in ("cpu", "memory_limit", "interval", "rss_growth"):
-            page.get_by_label("When").select_option(condition)
-            press(page, "Add the rule")
-            card = page.locator(".rules section").filter(has_text=name)
-            expect(card).to_contain_text(label)
-            rule = service.http.get(f"/rules/{name}").json()
-            assert rule["condition"]["type"] == condition
-            expect(card).to_contain_text(rule["description"])
-            press(card, "Turn off")
-            expect(card.get_by_role("button", name="Turn on")).to_be_focused()
-            assert not service.http.get(f"/rules/{name}").json()["enabled"]
-            press(card, "Delete")
-            press(page.get_by_role("dialog"), "Delete")
-            expect(card).to_have_count(0)
-            press(page, "New rule")
-            page.get_by_label("Name").fill(name)
-            page.get_by_label("Labels").fill(label)
+        press(page, "Add the rule")
+        card = page.locator(".rules section").filter(has_text=name)
+        expect(card).to_contain_text(label)
+        rule = service.http.get(f"/rules/{name}").json()
+        assert rule["condition"]["type"] == condition
+        expect(card).to_contain_text(rule["description"])
+        press(card, "Turn off")
+        expect(card.get_by_role("button", name="Turn on")).to_be_focused()
+        assert not service.http.get(f"/rules/{name}").json()["enabled"]
+        press(card, "Delete")
+        press(page.get_by_role("dialog"), "Delete")
+        expect(card).to_have_count(0)
     finally:
         service.http.delete(f"/rules/{name}")
 
 
-def test_every_page_fits_a_phone_and_follows_the_theme(visitor, service, start, label):
+@pytest.mark.parametrize("every_page", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_pages_fit_a_phone_and_follow_the_theme(visitor, service, start, label, every_page):
     targets = [{"pid": start("sleeper", "x" * 300).pid}, {"pid": NO_SUCH_PID}]
     batch = service.capture("batches", kind="stacks", targets=targets, tags={"long": "y" * 250})["batch_id"]
     visitor.page.set_viewport_size({"width": 360, "height": 700})
-    page = visitor.enter()
-    ready = {
-        f"/?q={label}": ".pickable",
+    other_pages = {
         "/history": ".pickable",
         "/rules": ".rules > *",
         "/health?part=agent:alpha": ".statistics",
         f"/diff?base={batch}&new={batch}": "canvas",
+    }
+    ready = {
+        f"/?q={label}": ".pickable",
+        **(other_pages if every_page else {}),
         f"/batches/{batch}": "canvas",
     }
     for path, selector in ready.items():
-        page.goto(service.url + path)
+        page = visitor.enter(path)
         expect(page.locator(selector).first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
         clipped = "cards => cards.filter((card) => card.scrollWidth > card.clientWidth).length"
@@ -347,6 +357,8 @@ def test_an_empty_or_failing_service_says_what_to_do(browser, own_service):
         id = service.submit(pid=1, node_id="beta")
         follow(page, "Health")
         expect(page.locator(".problem").filter(has_text="no_worker")).to_be_visible()
+        page.locator(".opener").first.click()
+        expect(page.locator(".statistics")).to_contain_text("Last seen")
 
         page.goto(f"{service.url}/profiles/{id}")
         expect(page.get_by_text("Queued: waiting for a worker")).to_be_visible()

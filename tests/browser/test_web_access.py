@@ -9,7 +9,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import strict_page
+from support.browser import new_page, strict
 from support.processes import require_program
 from support.web import NO_SUCH_PID, TIMEOUT_SECONDS, follow, new_label, press, sign_in_link
 
@@ -132,7 +132,7 @@ def test_a_page_on_another_port_cant_use_the_session(visitor, service, neighbour
 def test_the_pages_work_under_a_proxys_prefix(browser, service, neighbour):
     id = service.capture(kind="stacks", pid=NO_SUCH_PID)["profiling_id"]
     root = f"{neighbour}tools"
-    with strict_page(browser, f"{root}/") as page:
+    with new_page(browser) as page, strict(page, f"{root}/"):
         page.goto(sign_in_link(service, f"/profiles/{id}").replace(service.url, root))
         expect(page.get_by_role("alert")).to_contain_text("no_such_process", timeout=TIMEOUT_SECONDS * 1000)
         assert [cookie["path"] for cookie in page.context.cookies()] == ["/tools/api/v1"]

@@ -9,6 +9,7 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 from support.processes import require
 
+VIEWPORT = {"width": 1280, "height": 800}
 # Chromium uses only the last --disable-features, so this replaces Playwright's own list.
 _DISABLED_FEATURES = [
     # Parts of the browser's own interface. Loading them doubles the CPU time of each new window.
@@ -44,8 +45,17 @@ def chromium() -> Iterator[Browser]:
 
 
 @contextmanager
-def strict_page(browser: Browser, allowed_prefix: str, expected: Sequence[str] = ()) -> Iterator[Page]:
-    """A page that fails its test on a console error, a dialog, or a request outside `allowed_prefix`.
+def new_page(browser: Browser) -> Iterator[Page]:
+    """A page with its own cookies and storage."""
+    with browser.new_context(viewport=VIEWPORT) as context:
+        page = context.new_page()
+        page.set_default_timeout(10_000)
+        yield page
+
+
+@contextmanager
+def strict(page: Page, allowed_prefix: str, expected: Sequence[str] = ()) -> Iterator[None]:
+    """Fails the test on a console error, a dialog, or a request outside `allowed_prefix`.
 
     Chromium logs every refused request as an error, so errors with any text in `expected` are allowed.
     """
@@ -63,12 +73,15 @@ def strict_page(browser: Browser, allowed_prefix: str, expected: Sequence[str] =
         problems.append(f"dialog: {dialog.message}")
         dialog.dismiss()
 
-    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
-        page = context.new_page()
-        page.set_default_timeout(10_000)
-        page.on("console", on_console)
-        page.on("request", on_request)
-        page.on("dialog", on_dialog)
-        page.on("pageerror", lambda error: problems.append(f"exception: {error}"))
-        yield page
+    def on_exception(error):
+        problems.append(f"exception: {error}")
+
+    listeners = {"console": on_console, "request": on_request, "dialog": on_dialog, "pageerror": on_exception}
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    yield
+    # A round trip to the browser delivers the events that are still on their way.
+    page.evaluate("0")
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
     assert problems == [], problems

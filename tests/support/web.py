@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
-from support.browser import strict_page
+from support.browser import new_page, strict
 from support.service import ADMIN_TOKEN
 
 # Long enough for a capture on a loaded machine.
@@ -35,7 +35,7 @@ class Visitor:
 def visit(browser, service):
     expected = []
     expect.set_options(timeout=TIMEOUT_SECONDS * 1000)
-    with strict_page(browser, f"{service.url}/", expected) as page:
+    with new_page(browser) as page, strict(page, f"{service.url}/", expected):
         page.set_default_timeout(TIMEOUT_SECONDS * 1000)
         yield Visitor(page, service, expected)
 

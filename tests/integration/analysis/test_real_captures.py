@@ -34,7 +34,7 @@ def independent_samples(profile):
 
 def sample_until_enough(agent, replicas):
     """On a crowded machine samples repeat each other, so it takes longer to get enough independent ones."""
-    duration = 3.0
+    duration = 4.0
     while True:
         profiles = capture_together(agent, "cpu", replicas, duration)
         independent = median(map(independent_samples, profiles))

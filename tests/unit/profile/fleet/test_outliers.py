@@ -31,7 +31,10 @@ def named(members):
     return [(outlier.pid, outlier.function) for outlier in summary_of(members).outliers]
 
 
-@pytest.mark.parametrize(("size", "samples", "repeat"), [(3, 30, 0), (8, 100, 0), (8, 300, 0.7), (40, 60, 0)])
+@pytest.mark.parametrize(
+    ("size", "samples", "repeat"),
+    [(3, 30, 0), (8, 100, 0), (8, 300, 0.7), pytest.param(40, 60, 0, marks=pytest.mark.long)],
+)
 def test_identical_replicas_have_no_outlier(size, samples, repeat):
     seed = random.Random(size)
     fleets = ([in_order(seed, USUAL, samples, repeat) for _ in range(size)] for _ in range(25))
