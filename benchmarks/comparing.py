@@ -23,7 +23,7 @@ from fleetprof.profile.result import Result, pack
 PAIRS = 1000
 FLEETS = 1000
 RATE = 100
-# Merging, as a multiple of just unpacking the same members.
+# The limit on the time to merge, as a multiple of the time to unpack the same members.
 MAX_MERGE_RATIO = 10
 
 Stack = tuple[Frame, ...]
@@ -39,51 +39,57 @@ def profile_of(runs: list[tuple[Stack, int]], pid: int = 1) -> Profile:
     return profile
 
 
-def drawn(seed: random.Random, shares: Mapping[str, float], samples: int, pid: int = 1) -> Profile:
-    counts = Counter(seed.choices(list(shares), list(shares.values()), k=samples))
+def sampled_profile(
+    generator: random.Random, shares: Mapping[str, float], samples: int, pid: int = 1
+) -> Profile:
+    counts = Counter(generator.choices(list(shares), list(shares.values()), k=samples))
     return profile_of([((Frame(name, "/srv/app.py", 1),), count) for name, count in counts.items()], pid)
 
 
-def fifty(hot: float) -> dict[str, float]:
+def fifty_functions(hot: float) -> dict[str, float]:
     return {"hot": hot, **{f"f{number}": (1 - hot) / 49 for number in range(49)}}
 
 
-def diffs(seed: random.Random) -> bool:
+def measure_diffs(generator: random.Random) -> bool:
     false_alarms = caught = 0
     for _ in range(PAIRS):
-        base, equal, shifted = (drawn(seed, fifty(hot), 1000) for hot in (0.2, 0.2, 0.3))
+        base, equal, shifted = (
+            sampled_profile(generator, fifty_functions(hot), 1000) for hot in (0.2, 0.2, 0.3)
+        )
         false_alarms += any(change.significant for change in diff(base, equal).changes)
         caught += any(change.regressed for change in diff(base, shifted).changes if change.function == "hot")
     print(f"diff: {false_alarms / PAIRS:.1%} false alarms; {caught / PAIRS:.1%} of shifts caught")
     return false_alarms <= 0.05 * PAIRS and caught >= 0.95 * PAIRS
 
 
-def outliers(seed: random.Random) -> bool:
+def measure_outliers(generator: random.Random) -> bool:
     usual = {"parse": 20.0, "price": 50.0, "render": 30.0}
     false_alarms = found = 0
     for _ in range(FLEETS):
-        fleet = [drawn(seed, usual, 300, pid) for pid in range(1, 9)]
+        fleet = [sampled_profile(generator, usual, 300, pid) for pid in range(1, 9)]
         false_alarms += bool(find_outliers(merge("cpu", fleet))[0])
-        fleet[-1] = drawn(seed, {**usual, "extra": 25}, 300, 8)
+        fleet[-1] = sampled_profile(generator, {**usual, "extra": 25}, 300, 8)
         found += [(one.pid, one.function) for one in find_outliers(merge("cpu", fleet))[0]] == [(8, "extra")]
     print(f"outliers: {false_alarms / FLEETS:.1%} false alarms; {found / FLEETS:.1%} of planted found")
     return false_alarms <= 0.01 * FLEETS and found >= 0.95 * FLEETS
 
 
-def packed_members(seed: random.Random) -> list[bytes]:
+def packed_members(generator: random.Random) -> list[bytes]:
     """Twenty members of 1,000 samples, from 5,000 stacks 30 frames deep, under four install paths."""
-    paths = [[*range(20), *(seed.randrange(20, 600) for _ in range(10))] for _ in range(5000)]
+    paths = [[*range(20), *(generator.randrange(20, 600) for _ in range(10))] for _ in range(5000)]
     weights = [1 / rank for rank in range(1, len(paths) + 1)]
     members = []
     for number in range(20):
         frames = [Frame(f"f{n}", f"/srv/release-{number % 4}/app/m{n % 60}.py", n) for n in range(600)]
-        runs = [(tuple(map(frames.__getitem__, path)), 1) for path in seed.choices(paths, weights, k=1000)]
+        runs = [
+            (tuple(map(frames.__getitem__, path)), 1) for path in generator.choices(paths, weights, k=1000)
+        ]
         members.append(pack(profile_of(runs)))
     return members
 
 
-def merging(seed: random.Random, count: int) -> bool:
-    members = packed_members(seed)
+def measure_merge(generator: random.Random, count: int) -> bool:
+    members = packed_members(generator)
     peak_before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     merger = Merger("cpu")
     unpacking = adding = 0.0
@@ -108,11 +114,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--members", type=int, default=1000)
     count = parser.parse_args().members
-    return (
-        0
-        if all([merging(random.Random(1), count), diffs(random.Random(1)), outliers(random.Random(1))])
-        else 1
-    )
+    within_targets = [
+        measure_merge(random.Random(1), count),
+        measure_diffs(random.Random(1)),
+        measure_outliers(random.Random(1)),
+    ]
+    return 0 if all(within_targets) else 1
 
 
 if __name__ == "__main__":

@@ -97,7 +97,7 @@ def time_action_ms(page: Page, action: str, argument: object) -> float:
 
 @contextmanager
 def served(data: bytes) -> Iterator[str]:
-    """The address of the real web page, whose API has `data` ready: rendering is timed as format `viewer`."""
+    """Serves the real web page and yields its URL. `data` is already rendered, so that is not timed here."""
     now = datetime.now(UTC)
     record = ProfileRecord(
         profiling_id="big",
