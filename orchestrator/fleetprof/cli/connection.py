@@ -66,7 +66,7 @@ def connect_or_start(*, allow_memory: bool, allow_locals: bool) -> Iterator[Conn
         with connect(address) as connection:
             yield connection
         return
-    from fleetprof.cli.local.stack import Stack, StackOptions
+    from fleetprof.cli.local.service import Stack, StackOptions
 
     terminal.note(
         "No service is running, so this command starts a private one. `fleetprof up` keeps results."

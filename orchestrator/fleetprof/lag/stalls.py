@@ -4,7 +4,7 @@ import time
 from types import FrameType
 from typing import NamedTuple
 
-from fleetprof.lag.pulse import Pulse
+from fleetprof.lag.loop_timer import Pulse
 
 # A thread that wakes later than this was kept from running, most likely by the GIL.
 _FIRST_LOOK_SLACK_SECONDS = 0.02

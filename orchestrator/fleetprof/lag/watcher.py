@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from typing import TypeAlias
 
+from fleetprof.lag.loop_timer import Pulse
 from fleetprof.lag.options import LagOptions
-from fleetprof.lag.pulse import Pulse
 from fleetprof.lag.stalls import Stall, examine, missed
 
 log = logging.getLogger("fleetprof.lag")

@@ -13,7 +13,7 @@ from fleetprof.cli.connection import Connection, connect, connect_or_start
 from fleetprof.cli.inputs.arguments import wrong
 from fleetprof.cli.inputs.target_flags import Who
 from fleetprof.cli.output import terminal
-from fleetprof.cli.output.delivery import Delivery, require_result
+from fleetprof.cli.output.results import Delivery, require_result
 from fleetprof.client import flows
 from fleetprof.client.flows import Json
 from fleetprof.common.errors import ProfilingFailed

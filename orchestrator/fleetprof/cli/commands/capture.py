@@ -9,7 +9,7 @@ import typer
 from fleetprof.cli.capture.workflow import Order
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.inputs.target_flags import Who
-from fleetprof.cli.output.delivery import Delivery
+from fleetprof.cli.output.results import Delivery
 
 _SAMPLED = ("cpu", "wall", "gil")
 # The flags that only some kinds have.

@@ -9,7 +9,7 @@ from fleetprof.cli.capture.progress import follow
 from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
-from fleetprof.cli.output.delivery import print_text, require_result
+from fleetprof.cli.output.results import print_text, require_result
 from fleetprof.client import flows
 from fleetprof.client.session import write_file
 from fleetprof.model.formats import format_for_path

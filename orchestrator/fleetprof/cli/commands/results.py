@@ -8,7 +8,7 @@ from fleetprof.cli.capture.progress import follow
 from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
-from fleetprof.cli.output.delivery import Delivery
+from fleetprof.cli.output.results import Delivery
 from fleetprof.model.base import FINAL_STATUSES
 
 

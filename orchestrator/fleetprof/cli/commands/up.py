@@ -52,7 +52,7 @@ def up(
       fleetprof up --allow-memory
       fleetprof up --data-dir /shared/fleetprof --host 0.0.0.0 --insecure
     """
-    from fleetprof.cli.local.stack import Stack, StackOptions
+    from fleetprof.cli.local.service import Stack, StackOptions
 
     folder = (data_dir or config.data_dir()).expanduser().absolute()
     options = StackOptions(

@@ -12,9 +12,9 @@ from fleetprof.cli.capture.progress import follow
 from fleetprof.cli.commands.open import announce_web_page
 from fleetprof.cli.connection import Connection, connect
 from fleetprof.cli.demo.server import WORKERS, Shop, load
-from fleetprof.cli.local.stack import Stack, StackOptions
+from fleetprof.cli.local.service import Stack, StackOptions
 from fleetprof.cli.output import terminal
-from fleetprof.cli.output.delivery import Delivery
+from fleetprof.cli.output.results import Delivery
 from fleetprof.cli.signals import Terminated
 from fleetprof.client import flows
 from fleetprof.client.flows import Json
