@@ -1,4 +1,4 @@
-"""Failures. Each is classified once, where it happens, and keeps its code, detail and remedy from there."""
+"""The exceptions. An error gets its code, detail and remedy where it happens, and keeps them to the user."""
 
 from enum import StrEnum
 from typing import Self
@@ -73,4 +73,4 @@ class ProfilingFailed(FleetprofError):
 
 
 class WaitTimeout(FleetprofError, TimeoutError):
-    """The wait ran out. The capture goes on, and can be waited for again."""
+    """The wait timed out. The capture continues, and you can wait for it again."""

@@ -22,6 +22,6 @@ def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
 
 
 def shared_labels(each: Iterable[Mapping[str, str]]) -> dict[str, str]:
-    """The labels that all have alike."""
+    """The labels that have the same value in every mapping."""
     sets = [set(labels.items()) for labels in each]
     return dict(set.intersection(*sets)) if sets else {}

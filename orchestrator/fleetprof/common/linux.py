@@ -16,14 +16,14 @@ _prctl.argtypes = [ctypes.c_int, ctypes.c_long, ctypes.c_long, ctypes.c_long, ct
 
 
 def die_with(parent_pid: int, signal_number: int) -> None:
-    """In a new child: get a signal when the parent dies. It also fires when the spawning thread ends."""
+    """Called in a new child, to get a signal when the parent dies or its spawning thread ends."""
     _prctl(_PR_SET_PDEATHSIG, signal_number, 0, 0, 0)
     if os.getppid() != parent_pid:
         os._exit(1)
 
 
 def allow_profiling() -> None:
-    """Under Yama, let this user's other processes attach. It survives exec but not fork."""
+    """Under Yama, lets this user's other processes attach. The permission survives exec but not fork."""
     _prctl(_PR_SET_PTRACER, _PR_SET_PTRACER_ANY, 0, 0, 0)
 
 

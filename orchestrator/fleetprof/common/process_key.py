@@ -1,4 +1,4 @@
-"""A name for one process that is the same from every PID namespace and is never given to another."""
+"""A process key: an id that is the same in every PID namespace and, unlike a pid, is never reused."""
 
 import os
 from functools import cache
@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 class ProcessKey(NamedTuple):
     boot_id: str
     pid_namespace: int
-    # The pid that the process sees itself as having.
+    # The pid inside the process's own PID namespace.
     inner_pid: int
     start_ticks: int
 
@@ -31,7 +31,7 @@ def boot_id() -> str:
 
 
 def namespace_id(pid: int | str, kind: str = "pid") -> int:
-    """0 where the process is gone or not ours to inspect."""
+    """Returns 0 if the process is gone, or if we may not inspect it."""
     try:
         return os.stat(f"/proc/{pid}/ns/{kind}").st_ino
     except OSError:
@@ -39,14 +39,13 @@ def namespace_id(pid: int | str, kind: str = "pid") -> int:
 
 
 def key_of(pid: int | str) -> ProcessKey:
-    """Raises OSError where the process is gone."""
-    # The name, in brackets, may hold spaces and brackets itself.
+    """Raises OSError if the process is gone."""
+    # The command name is in parentheses, and may itself contain spaces and parentheses.
     fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     status = Path(f"/proc/{pid}/status").read_bytes()
     pids = status.partition(b"\nNSpid:")[2] or status.partition(b"\nPid:")[2]
-    return ProcessKey(
-        boot_id(), namespace_id(pid), int(pids.partition(b"\n")[0].split()[-1]), int(fields[19])
-    )
+    inner_pid = int(pids.partition(b"\n")[0].split()[-1])
+    return ProcessKey(boot_id(), namespace_id(pid), inner_pid, int(fields[19]))
 
 
 def own_key() -> ProcessKey:

@@ -1,4 +1,4 @@
-"""Wording shared by the terminal and the exports."""
+"""Making text safe to show, and formatting numbers, for the terminal and the exports."""
 
 import re
 
@@ -9,12 +9,12 @@ _UNPRINTABLE = re.compile(
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that could move a cursor, end a line or reorder what is shown."""
+    """Escapes the characters that could move a cursor, end a line or reorder what is shown."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def well_formed(text: str) -> str:
-    """Replace the lone surrogates that Python uses for undecodable bytes, which JSON can't store."""
+    """Replaces the lone surrogates that Python uses for undecodable bytes, which JSON can't store."""
     return text.encode("utf-8", "replace").decode()
 
 

@@ -1,4 +1,4 @@
-"""Checking TLS files at the start, and saying why a handshake failed."""
+"""Checking TLS files at start-up, and explaining why a handshake failed."""
 
 import ssl
 from pathlib import Path
@@ -7,11 +7,11 @@ from typing import NamedTuple
 # OpenSSL's X509_V_ERR_* numbers.
 _OUT_OF_DATE = (9, 10)
 _WRONG_NAME = (62, 64)
-# What a peer that answers a handshake in plain text comes to.
+# OpenSSL's reasons when the peer answers the handshake in plain text.
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 
 
-class TlsTrouble(NamedTuple):
+class TlsProblem(NamedTuple):
     detail: str
     remedy: str
 
@@ -25,30 +25,30 @@ def check_ca_file(path: Path) -> Path:
 
 
 def check_key_pair(cert: Path, key: Path) -> None:
-    def refuse_to_ask() -> str:
+    def refuse_passphrase() -> str:
         raise ValueError(f"--tls-key {key} is encrypted: give one without a passphrase")
 
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, refuse_to_ask)
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, refuse_passphrase)
     except OSError as error:
         detail = f"--tls-cert and --tls-key are not a PEM certificate and its key: {error.strerror}"
         raise ValueError(detail) from error
 
 
-def explain(error: BaseException | None, peer: str, ca_setting: str) -> TlsTrouble | None:
-    """None unless TLS is set up wrongly, so that trying again won't help."""
+def explain(error: BaseException | None, peer: str, ca_setting: str) -> TlsProblem | None:
+    """Describes a TLS misconfiguration, which a retry won't fix. Returns None for any other error."""
     while error and not isinstance(error, ssl.SSLError):
         error = error.__cause__ or error.__context__
     if isinstance(error, ssl.SSLCertVerificationError):
         detail = f"The certificate of {peer} can't be trusted: {error.verify_message.rstrip('.')}."
         if error.verify_code in _WRONG_NAME:
-            return TlsTrouble(detail, "Use a name that the certificate holds, or add this one to it.")
+            return TlsProblem(detail, "Use a name that the certificate holds, or add this one to it.")
         if error.verify_code in _OUT_OF_DATE:
-            return TlsTrouble(detail, "Renew it, and check this host's clock.")
-        return TlsTrouble(detail, f"Set {ca_setting} to its CA's PEM file.")
+            return TlsProblem(detail, "Renew it, and check this host's clock.")
+        return TlsProblem(detail, f"Set {ca_setting} to its CA's PEM file.")
     reason = getattr(error, "reason", None)
     if reason in _NOT_TLS:
-        return TlsTrouble(f"{peer} doesn't speak TLS.", "Give it a certificate, or correct the URL's scheme.")
+        return TlsProblem(f"{peer} doesn't speak TLS.", "Give it a certificate, or correct the URL's scheme.")
     if reason == "TLSV13_ALERT_CERTIFICATE_REQUIRED":
-        return TlsTrouble(f"{peer} asks for a client certificate.", "Give one, or have it stop asking.")
+        return TlsProblem(f"{peer} asks for a client certificate.", "Give one, or turn that check off.")
     return None

@@ -1,6 +1,6 @@
 """`watch_lag`: an application asks for a profile of itself when its event loop runs late.
 
-Only `capturing` imports more than the standard library, and it is loaded off the loop.
+Only `capturer` imports more than the standard library, and it is imported in another thread.
 """
 
 import asyncio
@@ -28,9 +28,9 @@ def watch_lag(
 ) -> AbstractAsyncContextManager[None]:
     """Within `async with`, asks for a wall profile of this process when the loop is `on_lag` seconds late.
 
-    The profile lasts `duration`, and the watcher then rests for `cooldown`. The newest `keep` stay, in the
+    The profile lasts `duration`, and stalls are then ignored for `cooldown`. The newest `keep` stay, in the
     service and, as flame graphs, in `directory`. The service is found as `Client` finds it. Wrong arguments
-    raise `ValueError` at once. Any later trouble is only logged, to `fleetprof.lag`.
+    raise `ValueError` at once. Later errors are only logged, to `fleetprof.lag`.
     """
     for name, value, least in (
         ("on_lag", on_lag, 0.01),
@@ -43,14 +43,14 @@ def watch_lag(
         raise ValueError(f"`keep` should be a whole number from 1 to 10,000, not {keep!r}")
     if not all(isinstance(text, str) for pair in (tags or {}).items() for text in pair):
         raise ValueError("the keys and values of `tags` should be text")
-    # Fixed now, since the application may change its working directory.
+    # Made absolute now, since the application may change its working directory.
     folder = None if directory is None else Path(directory).expanduser().absolute()
     return _watching(LagOptions(on_lag, duration, cooldown, keep, folder, dict(tags or {})), url, token)
 
 
 @asynccontextmanager
 async def _watching(options: LagOptions, url: str | None, token: str | None) -> AsyncIterator[None]:
-    # Not the loop's own executor, whose thread would stay, and show in every profile as the application's.
+    # The loop's default executor would keep its thread, which would then show in every profile.
     starter = ThreadPoolExecutor(1, thread_name_prefix="fleetprof-lag-start")
     preparing = starter.submit(_prepare, options, url, token)
     starter.shutdown(wait=False)

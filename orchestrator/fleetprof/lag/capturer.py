@@ -23,13 +23,13 @@ from fleetprof.model.triggers import TriggerInfo, describe_lag
 
 log = logging.getLogger("fleetprof.lag")
 
-# A profile that starts much later would be of something else.
-_PATIENCE_SECONDS = 10.0
+# A profile that starts much later would miss the stall.
+_REQUEST_TIMEOUT_SECONDS = 10.0
 _RESULT_SECONDS = 120.0
 
 
 def request_for(stall: Stall, options: LagOptions) -> dict[str, Any]:
-    """The body of the request, but for its kind. It also lets the agent attach where Yama would forbid it."""
+    """The body of the request, without its kind. It also opts in to being attached to, for Yama."""
     if sys.platform != "linux":
         raise FleetprofError(ErrorCode.TARGET_NOT_ALLOWED, "Only processes on Linux can be profiled.")
     from fleetprof.common.linux import allow_profiling
@@ -37,16 +37,15 @@ def request_for(stall: Stall, options: LagOptions) -> dict[str, Any]:
     try:
         key = own_key()
     except OSError as error:
-        raise FleetprofError(
-            ErrorCode.NO_SUCH_PROCESS, f"This process can't read its own /proc: {error}."
-        ) from error
+        detail = f"This process can't read its own /proc: {error}."
+        raise FleetprofError(ErrorCode.NO_SUCH_PROCESS, detail) from error
     allow_profiling()
     return {
         "process_key": str(key),
         "duration": options.duration,
         "tags": {**options.tags, "trigger": "lag"},
         "trigger": _trigger(stall),
-        "retention": {"group": _group(), "keep": options.keep},
+        "retention": {"group": _retention_group(), "keep": options.keep},
     }
 
 
@@ -62,8 +61,8 @@ def _trigger(stall: Stall) -> dict[str, Any]:
     return {"type": "lag", "reading": round(stall.late_seconds, 3), "frames": frames, "detail": stall.detail}
 
 
-def _group() -> str:
-    """The same for an application's workers and restarts on one host, and another for any other."""
+def _retention_group() -> str:
+    """The retention group. An application's workers and restarts on one host share it."""
     # Unlike `orig_argv`, `argv` is the parent's in a worker that multiprocessing has spawned.
     command = sys.orig_argv if sys.argv[:1] == ["-c"] else sys.argv
     folder = ""
@@ -78,20 +77,20 @@ class Capturer:
         self._options, self._url, self._token = options, url, token
 
     def check(self) -> None:
-        """Sends nothing. It also loads what the first request would, so that no stall waits for that."""
+        """Checks the settings without sending anything, and loads what the first request will need."""
         try:
             self._client().close()
         except Exception as error:
             log.warning("fleetprof can't ask for lag profiles yet, and will only log stalls. %s", error)
 
-    def report(self, stall: Stall, asked: threading.Event) -> None:
+    def report(self, stall: Stall, submitted: threading.Event) -> None:
         what = in_words(stall)
         try:
             with self._client() as client:
                 job = client.submit("wall", **request_for(stall, self._options))
                 context = {"profiling_id": job.profiling_id}
                 log.warning("%s See `fleetprof show %s`.", what, job.profiling_id, extra=context)
-                asked.set()
+                submitted.set()
                 self._collect(job, context)
         except FleetprofError as error:
             log.warning("%s No profile was taken: %s", what, printable(str(error)))
@@ -111,4 +110,6 @@ class Capturer:
 
     def _client(self) -> Client:
         # A new one each time, so that a fork shares no connection, and a service that has moved is found.
-        return Client(self._url, self._token, timeout=_PATIENCE_SECONDS, retry_for=_PATIENCE_SECONDS)
+        return Client(
+            self._url, self._token, timeout=_REQUEST_TIMEOUT_SECONDS, retry_for=_REQUEST_TIMEOUT_SECONDS
+        )

@@ -1,12 +1,12 @@
-"""A folder of flame graphs, which other files and other processes may share."""
+"""Saving and rotating flame graphs in a folder, which may hold other files and be shared by processes."""
 
 import itertools
 import re
 from datetime import UTC, datetime
 from pathlib import Path
 
-# Only what has exactly this form is ever deleted.
-_OURS = re.compile(r"lag-(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d\.\d{3})Z-pid\d+(?:-(\d+))?\.svg", re.ASCII)
+# Only files with exactly such a name are ever deleted.
+_FILE_NAME = re.compile(r"lag-(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d\.\d{3})Z-pid\d+(?:-(\d+))?\.svg", re.ASCII)
 
 
 def save_and_rotate(folder: Path, svg: bytes, time: datetime, pid: int, keep: int) -> Path:
@@ -17,7 +17,7 @@ def save_and_rotate(folder: Path, svg: bytes, time: datetime, pid: int, keep: in
     others = [
         (found[1], int(found[2] or 0), path)
         for path in folder.iterdir()
-        if (found := _OURS.fullmatch(path.name))
+        if (found := _FILE_NAME.fullmatch(path.name))
         and path != saved
         and path.is_file()
         and not path.is_symlink()
@@ -38,7 +38,7 @@ def _write_new(folder: Path, stem: str, content: bytes) -> Path:
     try:
         path.write_bytes(content)
     except OSError:
-        # Half a file must not count as one of those to keep.
+        # A partly written file must not count towards `keep`.
         path.unlink(missing_ok=True)
         raise
     return path

@@ -1,4 +1,4 @@
-"""The part of a watcher that runs on the loop: a timer, whose lateness another thread can see."""
+"""A repeating timer on the event loop. The watcher's thread reads how late it is."""
 
 import asyncio
 import sys
@@ -9,41 +9,41 @@ from types import FrameType
 from typing import NamedTuple
 
 
-class Lapse(NamedTuple):
+class LateTick(NamedTuple):
     due: float
     seconds: float
 
 
-class Pulse:
+class LoopTimer:
     """Only the loop's thread writes here, one whole value at a time, so no lock is needed."""
 
-    def __init__(self, period: float, on_lag: float, on_beat: Callable[[], None]) -> None:
+    def __init__(self, period: float, on_lag: float, on_tick: Callable[[], None]) -> None:
         self.loop = asyncio.get_running_loop()
-        self._period, self._on_lag, self._on_beat = period, on_lag, on_beat
+        self._period, self._on_lag, self._on_tick = period, on_lag, on_tick
         self._thread_id = threading.get_ident()
         # How many frames the loop itself has below a callback. asyncio and uvloop differ.
         self._own_depth: int | None = None
-        # When the next beat should come, on the monotonic clock.
+        # When the next tick should come, on the monotonic clock.
         self.due = time.monotonic()
-        # The last beat that came more than `on_lag` late.
-        self.lapse: Lapse | None = None
-        self._timer: asyncio.Handle = self.loop.call_soon(self._beat)
+        # The last tick that came more than `on_lag` late.
+        self.late_tick: LateTick | None = None
+        self._handle: asyncio.Handle = self.loop.call_soon(self._tick)
 
     def stop(self) -> None:
-        self._timer.cancel()
-        self._move_on(float("inf"))
+        self._handle.cancel()
+        self._advance(float("inf"))
 
-    def _beat(self) -> None:
+    def _tick(self) -> None:
         if self._own_depth is None:
             self._own_depth = len(_stack_from(sys._getframe())) - 1
-        self._move_on(self._period)
-        self._timer = self.loop.call_later(self._period, self._beat)
-        self._on_beat()
+        self._advance(self._period)
+        self._handle = self.loop.call_later(self._period, self._tick)
+        self._on_tick()
 
-    def _move_on(self, period: float) -> None:
+    def _advance(self, period: float) -> None:
         now = time.monotonic()
         if now - self.due > self._on_lag:
-            self.lapse = Lapse(self.due, now - self.due)
+            self.late_tick = LateTick(self.due, now - self.due)
         self.due = now + period
 
     def callback_frames(self) -> list[FrameType]:

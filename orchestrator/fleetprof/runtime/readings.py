@@ -1,4 +1,4 @@
-"""The rolling readings that an API, a worker or an agent keeps of itself."""
+"""The recent timings that an API, a worker or an agent records about itself."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ from fleetprof._version import __version__
 from fleetprof.common.text import well_formed
 from fleetprof.model.health import WINDOW, Vitals
 
-# A stall reads as up to this much shorter than it was.
+# A measured stall can be up to this much shorter than the real one.
 _PROBE_SECONDS = 0.1
 
 
@@ -22,10 +22,10 @@ def _window() -> deque[float]:
 
 
 class Readings:
-    """For one thread."""
+    """Not thread-safe."""
 
     def __init__(self) -> None:
-        self._born = time.monotonic()
+        self._started_at = time.monotonic()
         self._loop_count = 0
         self._loop_ends, self._loop_durations, self._loop_delays = _window(), _window(), _window()
         self._phases: dict[str, deque[float]] = defaultdict(_window)
@@ -36,7 +36,7 @@ class Readings:
 
     @contextmanager
     def loop(self) -> Iterator[None]:
-        """One turn of the control loop, without its sleep."""
+        """Times one iteration of the control loop, without its sleep."""
         began = time.monotonic()
         try:
             yield
@@ -59,7 +59,7 @@ class Readings:
         self.slept(seconds, time.monotonic() - began)
 
     def slept(self, expected: float, actual: float) -> None:
-        """Also takes a reading of the event-loop delay: the worst since the turn before."""
+        """Records the sleep, and the worst event-loop delay since the previous iteration."""
         self._expected_sleep, self._actual_sleep = expected, actual
         self._loop_delays.append(max(actual - expected, self._worst_delay))
         self._worst_delay = 0.0
@@ -84,7 +84,7 @@ class Readings:
             host=well_formed(socket.gethostname()),
             pid=os.getpid(),
             version=__version__,
-            uptime=now - self._born,
+            uptime=now - self._started_at,
             since_last_loop=now - ends[-1] if ends else None,
             loop_count=self._loop_count,
             loops_per_second=(len(ends) - 1) / (ends[-1] - ends[0]) if ends and ends[-1] > ends[0] else None,
@@ -110,7 +110,7 @@ def _resident_bytes() -> int:
     try:
         return int(Path("/proc/self/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     except OSError:
-        # Imported only here: it would cost an agent, which always has /proc, a megabyte.
+        # Imported only here. It costs a megabyte, and an agent always has /proc.
         import psutil
 
         return psutil.Process().memory_info().rss

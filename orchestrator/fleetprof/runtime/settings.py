@@ -1,13 +1,11 @@
-"""What the API, the worker and the agent share as programs: settings from flags or variables, and logs."""
+"""The settings that the API, the worker and the agent share, and reading them from flags or variables."""
 
 import argparse
 import json
-import logging
 import sys
 import typing
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn, Self, TypeVar
 
@@ -18,6 +16,7 @@ from fleetprof._version import __version__
 from fleetprof.common.network import is_loopback
 from fleetprof.common.text import printable
 from fleetprof.common.tls import check_ca_file, check_key_pair
+from fleetprof.runtime.logs import set_up_logging
 
 CaFile = Annotated[FilePath, AfterValidator(check_ca_file)]
 
@@ -28,19 +27,17 @@ class ServiceSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="FLEETPROF_", env_ignore_empty=True, enable_decoding=False)
 
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="How much to log.")
-    log_format: Literal["text", "json"] = Field(
-        "text", description="`text` or `json`, a line for each event."
-    )
+    log_format: Literal["text", "json"] = Field("text", description="`text` or `json`, a line per event.")
 
 
 class ListenerSettings(ServiceSettings):
     host: str = Field("127.0.0.1", description="Where to listen. Beyond loopback needs TLS or --insecure.")
     tls_cert: FilePath | None = Field(None, description="A PEM certificate chain to serve TLS with.")
-    tls_key: FilePath | None = Field(None, description="Its private key.")
+    tls_key: FilePath | None = Field(None, description="The private key of --tls-cert.")
     insecure: bool = Field(False, description="Listen beyond loopback without TLS.")
 
     @model_validator(mode="after")
-    def _closed_by_default(self) -> Self:
+    def _check_tls(self) -> Self:
         if bool(self.tls_cert) != bool(self.tls_key):
             raise ValueError("--tls-cert and --tls-key go together")
         if self.tls_cert and self.tls_key:
@@ -82,6 +79,8 @@ def flag_of(field: str) -> str:
 
 def load_settings(cls: type[Settings], program: str, argv: Sequence[str] | None = None) -> Settings:
     """Reads the settings and sets up logging, or exits with status 2 and the cause."""
+    # Not pydantic-settings' CliSettingsSource: it splits the value of a repeatable flag at each comma, so
+    # `--deny-command '*a,b*'` would become two other globs.
     parser = argparse.ArgumentParser(
         prog=program,
         description=cls.__doc__,
@@ -109,39 +108,10 @@ def load_settings(cls: type[Settings], program: str, argv: Sequence[str] | None 
             for item in error.errors()
         ]
         exit_with(program, "; ".join(problems), 2)
-    _set_up_logging(program, settings)
+    set_up_logging(program, settings.log_level, as_json=settings.log_format == "json")
     return settings
 
 
 def exit_with(program: str, message: str, status: int) -> NoReturn:
     print(f"{program}: {printable(message)}", file=sys.stderr)
     raise SystemExit(status)
-
-
-class _Formatter(logging.Formatter):
-    def __init__(self, program: str, as_json: bool) -> None:
-        super().__init__()
-        self._program = program
-        self._as_json = as_json
-
-    def format(self, record: logging.LogRecord) -> str:
-        fields = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "service": self._program,
-            "message": record.getMessage(),
-        }
-        context = {key: vars(record)[key] for key in ("profiling_id", "batch_id") if vars(record).get(key)}
-        trace = self.formatException(record.exc_info) if record.exc_info else ""
-        if self._as_json:
-            return json.dumps({**fields, **context, **({"exception": trace} if trace else {})})
-        line = " ".join([*fields.values(), *(f"{key}={value}" for key, value in context.items())])
-        return f"{printable(line)}\n{trace}".rstrip()
-
-
-def _set_up_logging(program: str, settings: ServiceSettings) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(program, settings.log_format == "json"))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    for ours in ("fleetprof", "fleetprof_workers"):
-        logging.getLogger(ours).setLevel(settings.log_level.upper())

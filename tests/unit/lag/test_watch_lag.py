@@ -2,18 +2,18 @@ import asyncio
 import socket
 import subprocess
 import sys
-import time
+import threading
 
 import pytest
 
 from fleetprof import watch_lag
-from fleetprof.lag.capturer import _group, in_words
-from fleetprof.lag.stalls import Place, Stall
+from fleetprof.lag.capturer import _retention_group, in_words
+from fleetprof.lag.stalls import Frame, Stall
 from support.waiting import wait_for
 
 
 @pytest.mark.parametrize(
-    "wrong",
+    "invalid",
     [
         {"on_lag": 0},
         {"on_lag": float("nan")},
@@ -25,9 +25,9 @@ from support.waiting import wait_for
         {"tags": {"release": 1}},
     ],
 )
-def test_a_wrong_argument_is_named_at_once(wrong):
-    with pytest.raises(ValueError, match=f"`{next(iter(wrong))}`"):
-        watch_lag(**wrong)
+def test_a_wrong_argument_is_named_at_once(invalid):
+    with pytest.raises(ValueError, match=f"`{next(iter(invalid))}`"):
+        watch_lag(**invalid)
 
 
 def test_importing_it_loads_nothing_heavy_and_starts_no_thread():
@@ -51,28 +51,28 @@ def test_without_a_service_the_stall_is_logged_with_its_cause(caplog, monkeypatc
     assert "held up in wait_for" in caplog.text
 
 
-def test_a_service_that_hangs_holds_up_neither_the_loop_nor_the_exit():
+def test_a_service_that_hangs_holds_up_neither_the_loop_nor_the_exit(caplog):
     async def main(listener):
         async with watch_lag(on_lag=0.05, url=f"http://127.0.0.1:{listener.getsockname()[1]}", token="t"):
             connection, _ = listener.accept()
-            began = time.monotonic()
-        return connection, time.monotonic() - began
+        return connection
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(30)
-        connection, leaving = asyncio.run(main(listener))
+        connection = asyncio.run(main(listener))
         with connection:
             assert connection.recv(100).startswith(b"POST /api/v1/profiles")
+            # The block was left while the request was still waiting for its reply.
+            assert "fleetprof-lag-report" in [thread.name for thread in threading.enumerate()]
+            assert "No profile was taken" not in caplog.text
             connection.sendall(b"HTTP/1.1 400 No\r\ncontent-length: 0\r\n\r\n")
-    # The request's own timeout is 10 s.
-    assert leaving < 8
 
 
 def test_an_applications_workers_share_keep_and_other_applications_do_not(monkeypatch, tmp_path):
     def group(argv, orig_argv):
         monkeypatch.setattr(sys, "argv", argv)
         monkeypatch.setattr(sys, "orig_argv", orig_argv)
-        return _group()
+        return _retention_group()
 
     shop = group(["uvicorn", "shop:app"], ["python", "-c", "spawn_main(pipe_handle=7)"])
     assert group(["uvicorn", "shop:app"], ["python", "-c", "spawn_main(pipe_handle=9)"]) == shop
@@ -84,8 +84,8 @@ def test_an_applications_workers_share_keep_and_other_applications_do_not(monkey
 
 def test_a_stall_in_a_library_names_the_applications_caller_and_any_name_is_safe():
     frames = [
-        Place("recv", "/v/site-packages/db/wire.py", 5),
-        Place("load\x1b\udcff" + "x" * 600, "/srv/app.py", 9),
+        Frame("recv", "/v/site-packages/db/wire.py", 5),
+        Frame("load\x1b\udcff" + "x" * 600, "/srv/app.py", 9),
     ]
     words = in_words(Stall(0.3, frames))
     assert "held up in recv (db/wire.py:5), called from load\\x1b?x" in words

@@ -31,11 +31,11 @@ class Reports(list):
         await asyncio.to_thread(self.block_until_reported)
 
 
-def watched(run, scenario, on_lag=0.1, rest=600):
+def watched(run, scenario, on_lag=0.1, cooldown=600):
     reports = Reports()
 
     async def main():
-        async with Watcher(LagOptions(on_lag, duration=0, cooldown=rest), reports):
+        async with Watcher(LagOptions(on_lag, duration=0, cooldown=cooldown), reports):
             await scenario(reports)
 
     run(main())
@@ -105,14 +105,14 @@ def test_many_short_callbacks_are_not_called_a_block():
     assert stall.detail in (stalls._MANY_CALLBACKS, stalls._NO_CALLBACK)
 
 
-def test_an_endless_stall_is_blamed_again_after_each_rest():
+def test_an_endless_stall_is_blamed_again_after_each_cooldown():
     async def handler(reports):
         began = time.monotonic()
         for _ in range(3):
             reports.block_until_reported()
         assert time.monotonic() - began >= 0.1 + 2 * 0.2
 
-    reports = watched(asyncio.run, handler, rest=0.2)
+    reports = watched(asyncio.run, handler, cooldown=0.2)
     assert all(stall.frames for stall in reports[:3])
 
 
