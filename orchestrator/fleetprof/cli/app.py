@@ -2,54 +2,79 @@
 
 import io
 import sys
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from fleetprof._version import __version__
-from fleetprof.cli.commands import (
-    capture,
-    demo,
-    diff,
-    doctor,
-    execute,
-    history,
-    manage,
-    nodes,
-    ps,
-    results,
-    up,
-)
-from fleetprof.cli.commands.admin import captures, health, rules, tokens, workers
-from fleetprof.cli.commands.open import open_page
-from fleetprof.cli.inputs.arguments import Output
 from fleetprof.cli.output import terminal
 from fleetprof.cli.signals import raise_on_termination
 from fleetprof.common.errors import AccessDenied, FleetprofError, ProfilingFailed, ServiceUnavailable
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.kinds import KINDS
 
-_COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
-    "Start": {"demo": demo.demo, "up": up.up, "exec": execute.execute},
-    "Capture": {kind: capture.command_for(kind) for kind in capture.HELP},
-    "Results": {
-        "list": history.history,
-        "show": results.show,
-        "get": results.get,
-        "open": open_page,
-        "diff": diff.diff,
-        "cancel": manage.cancel,
-        "delete": manage.delete,
-        "pin": manage.pin,
-    },
-    "Fleet": {"nodes": nodes.nodes, "ps": ps.ps, "doctor": doctor.doctor},
-    "Service": {"health": health.health, "workers": workers.workers},
-    "Administration": {"captures": captures.captures, "audit": tokens.audit},
+# Each command's panel in --help, and its function or group as `module:name` under `commands`.
+_COMMANDS = {
+    "demo": ("Start", "demo:demo"),
+    "up": ("Start", "up:up"),
+    "exec": ("Start", "execute:execute"),
+    **dict.fromkeys(KINDS, ("Capture", "capture:command_for")),
+    "list": ("Results", "history:history"),
+    "show": ("Results", "results:show"),
+    "get": ("Results", "results:get"),
+    "open": ("Results", "open:open_page"),
+    "diff": ("Results", "diff:diff"),
+    "cancel": ("Results", "manage:cancel"),
+    "delete": ("Results", "manage:delete"),
+    "pin": ("Results", "manage:pin"),
+    "nodes": ("Fleet", "nodes:nodes"),
+    "ps": ("Fleet", "ps:ps"),
+    "doctor": ("Fleet", "doctor:doctor"),
+    "health": ("Service", "admin.health:health"),
+    "workers": ("Service", "admin.workers:workers"),
+    "captures": ("Administration", "admin.captures:captures"),
+    "audit": ("Administration", "admin.tokens:audit"),
+    "rules": ("Administration", "admin.rules:app"),
+    "tokens": ("Administration", "admin.tokens:app"),
 }
-_GROUPS = {"rules": rules.app, "tokens": tokens.app}
 _NO_RESULT = (ErrorCode.NO_RESULT, ErrorCode.NOT_READY, ErrorCode.RESULT_EVICTED)
 
+
+class _LazyCommands(Mapping[str, Any]):
+    """Imports and builds a command only when it is looked up, which keeps the start-up short."""
+
+    def __getitem__(self, name: str) -> Any:
+        panel, place = _COMMANDS[name]
+        module, _, attribute = place.partition(":")
+        found = getattr(import_module(f"fleetprof.cli.commands.{module}"), attribute)
+        parent = typer.Typer(rich_markup_mode="rich")
+        if isinstance(found, typer.Typer):
+            parent.add_typer(found, name=name, rich_help_panel=panel)
+        else:
+            # In `fleetprof cpu python -m app`, the flags after `python` belong to that program.
+            settings = {"allow_interspersed_args": name not in (*KINDS, "exec")}
+            function = found(name) if name in KINDS else found
+            parent.command(name, rich_help_panel=panel, context_settings=settings)(function)
+        return typer.main.get_group(parent).commands[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COMMANDS)
+
+    def __len__(self) -> int:
+        return len(_COMMANDS)
+
+
+class _Group(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        settings["commands"] = _LazyCommands()
+        super().__init__(**settings)
+
+
 app = typer.Typer(
+    cls=_Group,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode="rich",
@@ -66,7 +91,7 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _fleetprof(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """On-demand profiling for fleets of Python processes.
@@ -76,7 +101,7 @@ def _fleetprof(
       fleetprof cpu --pid 4242            profile a running process
       fleetprof stacks --match train.py   find the stuck one among many
 
-    The service is at FLEETPROF_URL, with FLEETPROF_TOKEN, or else it is the one that `fleetprof up` runs.
+    Commands use FLEETPROF_URL and FLEETPROF_TOKEN, or else the service that `fleetprof up` runs.
 
     Exit status:
       0 done
@@ -85,15 +110,6 @@ def _fleetprof(
       3 the service can't be reached, or refused the token
       4 a regression
     """
-
-
-for _panel, _commands in _COMMANDS.items():
-    for _name, _command in _commands.items():
-        # Flags after a command's first word are that command's own.
-        _settings = {"allow_interspersed_args": _panel != "Capture" and _name != "exec"}
-        app.command(_name, rich_help_panel=_panel, context_settings=_settings)(_command)
-for _name, _group in _GROUPS.items():
-    app.add_typer(_group, name=_name, rich_help_panel="Administration")
 
 
 def run() -> None:
@@ -105,9 +121,9 @@ def run() -> None:
     try:
         app(prog_name="fleetprof")
     except FleetprofError as error:
-        if Output.as_json:
+        if terminal.JsonMode.enabled:
             terminal.print_json(error.problem.model_dump())
-        terminal.complain(error.code, error.detail, error.remedy)
+        terminal.print_error(error.code, error.detail, error.remedy)
         raise SystemExit(_exit_status(error)) from None
     finally:
         terminal.restore_cursor()

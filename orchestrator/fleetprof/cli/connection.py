@@ -1,4 +1,4 @@
-"""The CLI's connection to a service."""
+"""The CLI's client, and the private service that it starts if none is running."""
 
 import socket
 import sys
@@ -6,77 +6,52 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import httpx
 
 from fleetprof.cli.output import terminal
-from fleetprof.client import flows
 from fleetprof.client.config import Address, find_address
-from fleetprof.client.flows import Json
-from fleetprof.client.session import Session
+from fleetprof.client.internal import InternalClient
 from fleetprof.common.errors import FleetprofError, ServiceUnavailable
+from fleetprof.model.kinds import Permission
 
 
-class Connection(Session):
-    def __init__(self, address: Address, *, private: bool = False) -> None:
-        super().__init__(address)
-        # Its results go when this command ends.
+class CliClient(InternalClient):
+    """Tells the user when it retries."""
+
+    def __init__(self, address: Address | None = None, *, private: bool = False) -> None:
+        super().__init__(address or find_address())
+        # A private service, and its results, last only as long as this command.
         self.private = private
-        self._last_trouble = ""
-        self.api.on_retry = self._mention
+        self._last_retry_code = ""
+        self._api.on_retry = self._note_retry
 
-    def _mention(self, error: FleetprofError) -> None:
-        if self.api.has_answered and error.code != self._last_trouble:
+    def _note_retry(self, error: FleetprofError) -> None:
+        if self._api.has_answered and error.code != self._last_retry_code:
             terminal.note(f"{error.detail} Trying again.", "yellow")
-            self._last_trouble = error.code
-
-    def json(
-        self, method: str, path: str, params: Json | None = None, body: object = None, **options: Any
-    ) -> Any:
-        return self.run(self.api.json(method, path, params, body, **options))
-
-    def call(self, method: str, path: str, params: Json | None = None, **options: Any) -> bytes:
-        return self.run(self.api.call(method, path, params, **options)).content
-
-    def find(self, id: str) -> Json:
-        return self.run(flows.find(self.api, id))
-
-    def result(self, record: Json, format: str, view: Json | None = None) -> bytes:
-        return self.run(flows.result(self.api, record, format, view))
-
-    def listing(self, path: str, params: Json, limit: int | None = None, page: int = 1000) -> Json:
-        return self.run(flows.listing(self.api, path, params, limit, page))
+            self._last_retry_code = error.code
 
 
 @contextmanager
-def connect(address: Address | None = None, *, private: bool = False) -> Iterator[Connection]:
-    connection = Connection(address or find_address(), private=private)
-    try:
-        yield connection
-    finally:
-        connection.close()
-
-
-@contextmanager
-def connect_or_start(*, allow_memory: bool, allow_locals: bool) -> Iterator[Connection]:
-    """Where no service is configured or running, starts a private one for the length of the command."""
+def connect_or_start(*permissions: Permission | None) -> Iterator[CliClient]:
+    """If no service is configured or running, starts a private one whose agent has these permissions."""
     address = _running_service()
     if address or sys.platform != "linux":
-        with connect(address) as connection:
-            yield connection
+        with CliClient(address) as client:
+            yield client
         return
-    from fleetprof.cli.local.service import Stack, StackOptions
+    from fleetprof.cli.local.service import LocalService
 
     terminal.note(
         "No service is running, so this command starts a private one. `fleetprof up` keeps results."
     )
-    with tempfile.TemporaryDirectory(prefix="fleetprof-") as folder:
-        options = StackOptions(
-            Path(folder), port=0, allow_memory=allow_memory, allow_locals=allow_locals, quiet=True
-        )
-        with Stack(options) as stack, connect(stack.address, private=True) as connection:
-            yield connection
+    allowed = {permission.setting: True for permission in permissions if permission}
+    with (
+        tempfile.TemporaryDirectory(prefix="fleetprof-") as folder,
+        LocalService(Path(folder), port=0, agent_settings=allowed, quiet=True) as service,
+        CliClient(service.address, private=True) as client,
+    ):
+        yield client
 
 
 def _running_service() -> Address | None:
@@ -85,6 +60,7 @@ def _running_service() -> Address | None:
     except ServiceUnavailable:
         return None
     url = httpx.URL(address.url)
+    # A `fleetprof up` that was killed leaves its client.json behind.
     if address.from_file and url.port:
         try:
             socket.create_connection((url.host, url.port), timeout=5).close()

@@ -29,9 +29,9 @@ def stop_on_interrupt() -> None:
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """For clean-up that a second Ctrl-C would leave half done."""
-    earlier = [signal.signal(number, signal.SIG_IGN) for number in _STOP_SIGNALS]
+    previous = [signal.signal(number, signal.SIG_IGN) for number in _STOP_SIGNALS]
     try:
         yield
     finally:
-        for number, handler in zip(_STOP_SIGNALS, earlier, strict=True):
+        for number, handler in zip(_STOP_SIGNALS, previous, strict=True):
             signal.signal(number, handler)

@@ -1,4 +1,4 @@
-"""Where the service is: the arguments, else the environment, else the client.json of `fleetprof up`."""
+"""The service's address: from the arguments, else the environment, else the client.json of `fleetprof up`."""
 
 import json
 import os
@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
-from fleetprof.common.errors import RequestRefused, ServiceUnavailable
+from fleetprof.client.errors import invalid_request
+from fleetprof.common.errors import ServiceUnavailable
 from fleetprof.model.codes import ErrorCode
 
 CLIENT_FILE = "client.json"
@@ -19,14 +20,17 @@ class Address:
     url: str
     token: str = field(repr=False)
     ca_file: str | None = None
-    # Taken from a client.json, which outlives an `up` that was killed.
+    # The URL is from a client.json. That file is stale if `fleetprof up` was killed.
     from_file: bool = False
+    # The name of the setting for `ca_file`, for error messages.
+    ca_setting: str = "FLEETPROF_CA_FILE"
 
     @property
     def remedy(self) -> str:
+        """What to do if the service can't be reached."""
         if self.from_file:
-            return f"That is from {data_dir() / CLIENT_FILE}. Run `fleetprof up`, or set FLEETPROF_URL."
-        return "Check that it runs, and the URL."
+            return f"The URL is from {data_dir() / CLIENT_FILE}. Run `fleetprof up`, or set FLEETPROF_URL."
+        return "Check the URL, and that the service is running."
 
 
 def data_dir() -> Path:
@@ -42,7 +46,7 @@ def find_address(
     if not (url and token):
         saved = _read(data_dir() / CLIENT_FILE)
         url = url or saved.get("url", "")
-        # The saved token goes to no address but its own.
+        # Never send the saved token to another URL than the one it was saved with.
         token = token or (saved.get("token", "") if saved.get("url") == url else "")
     if not url:
         raise ServiceUnavailable(
@@ -51,9 +55,7 @@ def find_address(
         )
     _check_url(url)
     if not (token.isascii() and token.isprintable()):
-        raise RequestRefused(
-            ErrorCode.INVALID_REQUEST, "The token holds characters that no token has.", "Copy it again."
-        )
+        raise invalid_request("The token is not printable ASCII.", "Copy it again.")
     ca_file = ca_file or os.environ.get("FLEETPROF_CA_FILE")
     return Address(url.removesuffix("/api/v1"), token, os.fspath(ca_file) if ca_file else None, from_file)
 
@@ -61,15 +63,15 @@ def find_address(
 def _check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
-    except ValueError:
-        sound = False
-    if not sound or parts.password or parts.query:
-        # The URL isn't quoted, since it may hold a password.
-        detail = "The service's URL should look like https://HOST:PORT, with no password in it."
-        raise RequestRefused(
-            ErrorCode.INVALID_REQUEST, detail, "Correct the URL that you gave, or FLEETPROF_URL."
+        is_valid = (
+            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
         )
+    except ValueError:
+        is_valid = False
+    if not is_valid or parts.password or parts.query:
+        # The message leaves out the URL, since it may hold a password.
+        detail = "The service's URL should look like https://HOST:PORT, with no password in it."
+        raise invalid_request(detail, "Correct the URL that you gave, or FLEETPROF_URL.")
 
 
 def _read(path: Path) -> dict[str, str]:
@@ -79,8 +81,7 @@ def _read(path: Path) -> dict[str, str]:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise RequestRefused(
-            ErrorCode.INVALID_REQUEST,
+        raise invalid_request(
             f"{path} can't be read as JSON with `url` and `token`: {error}.",
             "Start `fleetprof up` again to rewrite it, or set FLEETPROF_URL and FLEETPROF_TOKEN.",
         ) from error

@@ -1,7 +1,6 @@
-"""What the clients and the CLI do with the API, in terms of its JSON."""
+"""The flows that submit, follow and fetch captures. They take and return the API's JSON."""
 
 import math
-import os
 import time
 import uuid
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from fleetprof.client.api import Api, Flow
+from fleetprof.client.errors import invalid_request
 from fleetprof.common.errors import ProfilingFailed, RequestRefused, ServiceUnavailable, WaitTimeout
 from fleetprof.common.process_key import own_key
 from fleetprof.common.text import shorten
@@ -24,7 +24,10 @@ Model = TypeVar("Model", bound=BaseModel)
 _POLL_SECONDS = 30.0
 # Merging a large batch, or comparing two, takes a while.
 RENDER_SECONDS = 270.0
-_PAGE = 1000
+_PAGE_SIZE = 1000
+# The API builds these lists anew for each page (for processes it asks every agent), so use its largest size.
+_LARGE_PAGE_PATHS = ("/processes", "/nodes", "/workers")
+_LARGE_PAGE_SIZE = 10_000
 
 
 def parse(model: type[Model], data: object) -> Model:
@@ -47,7 +50,7 @@ def checked_id(id: str | uuid.UUID) -> str:
     try:
         return str(uuid.UUID(str(id).strip()))
     except ValueError:
-        detail = f"{shorten(str(id), 60)!r} is not an id. An id is a whole uuid."
+        detail = f"{shorten(str(id), 60)!r} is not an id. An id is a full UUID."
         raise RequestRefused(ErrorCode.NOT_FOUND, detail, "`fleetprof list` shows the history.") from None
 
 
@@ -60,17 +63,17 @@ def timestamp(time: datetime | None) -> str | None:
     return time.astimezone().isoformat() if time else None
 
 
-def submit(api: Api, collection: str, body: Json, idempotency_key: str | None = None) -> Flow[Json]:
-    key = idempotency_key or uuid.uuid4().hex
+def submit(api: Api, collection: str, body: Json) -> Flow[Json]:
+    """An `idempotency_key` in the body is sent as a header instead."""
+    present = {name: value for name, value in body.items() if value is not None}
+    key = present.pop("idempotency_key", None) or uuid.uuid4().hex
     if not (key.isascii() and key.isprintable()):
-        raise RequestRefused(
-            ErrorCode.INVALID_REQUEST, "An idempotency key must be printable ASCII.", "Hash it."
-        )
+        raise invalid_request("An idempotency key must be printable ASCII.", "Use a hash of it.")
     headers = {"Idempotency-Key": key.strip()}
     if body.get("selector"):
+        # Keeps the selector from matching the process that sends it.
         with suppress(OSError):
             headers["X-Process-Key"] = str(own_key())
-    present = {name: value for name, value in body.items() if value is not None}
     record: Json = yield from api.json("POST", f"/{collection}", body=present, headers=headers)
     return record
 
@@ -112,26 +115,19 @@ def timed_out(record: Json, timeout: float | None) -> WaitTimeout:
 
 
 def raise_for_failure(record: Json) -> None:
-    """For a final record. One that was cancelled part-way has a result, and is no failure."""
+    """Takes a final record. A capture that was cancelled with a partial result is not a failure."""
     if error := record.get("error"):
         raise ProfilingFailed(error["code"], error["detail"], error.get("remedy", ""))
     if record["status"] == "cancelled" and not (record["has_result"] or record.get("evicted")):
-        raise ProfilingFailed(ErrorCode.NO_RESULT, "It was cancelled before it had a result.")
+        raise ProfilingFailed(ErrorCode.NO_RESULT, "The capture was cancelled before it had a result.")
 
 
-def result(api: Api, record: Json, format: str, view: Mapping[str, Any] | None = None) -> Flow[bytes]:
-    params = {"format": format, **(view or {})}
-    reply = yield from api.call("GET", f"{path_of(record)}/result", params, extra_seconds=RENDER_SECONDS)
-    return reply.content
-
-
-def listing(
-    api: Api, path: str, params: Mapping[str, Any], limit: int | None = None, page: int = _PAGE
-) -> Flow[Json]:
-    """Follows the pages, to `limit` items or to the end."""
+def list_all(api: Api, path: str, params: Mapping[str, Any], limit: int | None = None) -> Flow[Json]:
+    """Joins the pages of a list into one, up to `limit` items."""
     whole: Json = {"items": [], "next_cursor": params.get("cursor"), "warnings": []}
+    page_size = _LARGE_PAGE_SIZE if path in _LARGE_PAGE_PATHS else _PAGE_SIZE
     while True:
-        size = page if limit is None else min(limit - len(whole["items"]), page)
+        size = page_size if limit is None else min(limit - len(whole["items"]), page_size)
         part = yield from api.json("GET", path, {**params, "limit": size, "cursor": whole["next_cursor"]})
         whole["items"] += part["items"]
         whole["warnings"] += [warning for warning in part["warnings"] if warning not in whole["warnings"]]
@@ -143,19 +139,17 @@ def listing(
 def newly_final(
     api: Api, batch: Json, seen: set[str], deadline: float = math.inf
 ) -> Flow[tuple[Json, list[Json]]]:
-    """One round of following a batch: its record, and the members that have ended and aren't in `seen`."""
-    # A round reads every member that has ended, so a larger batch gets fewer rounds.
+    """Polls a batch once. Returns its record and the ended members not in `seen`, and adds them to `seen`."""
+    # Each poll reads every member that has ended, so a larger batch is polled less often.
     pause = min(0.2 + batch["total"] / 2000, max(deadline - time.monotonic(), 0))
     batch = yield from poll(api, batch, pause, deadline)
     members: list[Json] = []
     if sum(batch["counts"][status] for status in FINAL_STATUSES) > len(seen):
         for status in sorted(FINAL_STATUSES):
             if batch["counts"][status]:
-                page = yield from listing(api, "/profiles", {"batch_id": batch["batch_id"], "status": status})
+                page = yield from list_all(
+                    api, "/profiles", {"batch_id": batch["batch_id"], "status": status}
+                )
                 members += [member for member in page["items"] if member["profiling_id"] not in seen]
     seen.update(member["profiling_id"] for member in members)
     return batch, sorted(members, key=lambda member: member["finished_at"])
-
-
-def file_path(path: str | os.PathLike[str]) -> str:
-    return os.path.expanduser(os.fspath(path))

@@ -1,4 +1,4 @@
-"""Handles on what was submitted: one capture, or a batch."""
+"""`Job` and `Batch`, the handles on what was submitted, and their async versions."""
 
 import json
 import math
@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from fleetprof.client import flows
 from fleetprof.client.api import Flow, Write
@@ -19,9 +19,11 @@ from fleetprof.model.formats import format_for_path
 from fleetprof.model.records import BatchRecord, ProfileRecord, Record
 from fleetprof.model.summary import Summary
 
+AnyHandle = TypeVar("AnyHandle", bound="Handle")
+
 
 class View(TypedDict, total=False):
-    """How a result is narrowed."""
+    """The filters that narrow a result."""
 
     focus: str
     thread: str
@@ -30,7 +32,7 @@ class View(TypedDict, total=False):
 
 
 class Handle:
-    """Its properties are as of the last call that asked the service."""
+    """The properties show the record that was last fetched. Only the methods call the service."""
 
     _session: Any
 
@@ -64,22 +66,40 @@ class Handle:
     def warnings(self) -> list[Notice]:
         return self.record.warnings
 
-    def _change(self, method: str, suffix: str = "") -> Flow[None]:
+    def _update(self: AnyHandle, method: str, suffix: str = "") -> Flow[AnyHandle]:
         self._json = yield from self._api.json(method, flows.path_of(self._json) + suffix)
+        return self
 
-    def _wait(self, timeout: float | None) -> Flow[None]:
+    def _refresh(self: AnyHandle) -> Flow[AnyHandle]:
+        return self._update("GET")
+
+    def _cancel(self: AnyHandle) -> Flow[AnyHandle]:
+        """Asks the capture to stop. A running one keeps its partial result, which `wait` waits for."""
+        return self._update("POST", "/cancel")
+
+    def _pin(self: AnyHandle) -> Flow[AnyHandle]:
+        return self._update("PUT", "/pin")
+
+    def _unpin(self: AnyHandle) -> Flow[AnyHandle]:
+        return self._update("DELETE", "/pin")
+
+    def _wait(self: AnyHandle, timeout: float | None = None) -> Flow[AnyHandle]:
+        """Raises `ProfilingFailed` if it ends without a result, and `WaitTimeout` if it is still going."""
         self._json = yield from flows.until_final(self._api, self._json, timeout)
         flows.raise_for_failure(self._json)
+        return self
 
     def _result(self, format: str = "summary", **view: Unpack[View]) -> Flow[bytes]:
         """The result in a format. It waits for the capture to end."""
         refuse_unknown(view, View.__annotations__)
-        yield from self._wait(None)
-        params: Json = {**view, "labels": None, "label": flows.pairs(view.get("labels"))}
-        return (yield from flows.result(self._api, self._json, format, params))
+        yield from self._wait()
+        params: Json = {"format": format, **view, "labels": None, "label": flows.pairs(view.get("labels"))}
+        path = f"{flows.path_of(self._json)}/result"
+        reply = yield from self._api.call("GET", path, params, extra_seconds=flows.RENDER_SECONDS)
+        return reply.content
 
     def _summary(self, **view: Unpack[View]) -> Flow[Summary]:
-        """The answer. It waits for the capture to end."""
+        """The findings and top functions. It waits for the capture to end."""
         return flows.parse(Summary, json.loads((yield from self._result("summary", **view))))
 
     def _save(
@@ -87,15 +107,15 @@ class Handle:
     ) -> Flow[Path]:
         """Writes the result to a file, by default in the format that its extension stands for."""
         content = yield from self._result(format or format_for_path(path), **view)
-        yield Write(flows.file_path(path), content)
-        return Path(flows.file_path(path))
+        yield Write(path := os.path.expanduser(path), content)
+        return Path(path)
 
     def _delete(self) -> Flow[None]:
-        """Also cancels it."""
+        """Deletes the capture and its result. A running capture is cancelled first."""
         yield from self._api.call("DELETE", flows.path_of(self._json))
 
     def _next_members(self, seen: set[str], timeout: float | None, began: float) -> Flow[list[Json] | None]:
-        """None when all have been seen."""
+        """The members that have ended since the last call, or None when all have been seen."""
         deadline = math.inf if timeout is None else began + timeout
         self._json, members = yield from flows.newly_final(self._api, self._json, seen, deadline)
         if self.status in FINAL_STATUSES:
@@ -107,7 +127,7 @@ class Handle:
         return members
 
     def _members(self) -> Flow[list[Json]]:
-        page = yield from flows.listing(self._api, "/profiles", {"batch_id": self.id})
+        page = yield from flows.list_all(self._api, "/profiles", {"batch_id": self.id})
         return sorted(page["items"], key=lambda member: (member["node_id"], member["pid"] or 0))
 
 
@@ -118,27 +138,11 @@ class _Blocking(Handle):
     summary = blocking(Handle._summary)
     save = blocking(Handle._save)
     delete = blocking(Handle._delete)
-
-    def _then(self, flow: Flow[None]) -> Self:
-        self._session.run(flow)
-        return self
-
-    def wait(self, timeout: float | None = None) -> Self:
-        """Raises `ProfilingFailed` if it ends without a result, and `WaitTimeout` if it is still going."""
-        return self._then(self._wait(timeout))
-
-    def refresh(self) -> Self:
-        return self._then(self._change("GET"))
-
-    def cancel(self) -> Self:
-        """A running capture stops and keeps what it has. `wait` for that."""
-        return self._then(self._change("POST", "/cancel"))
-
-    def pin(self) -> Self:
-        return self._then(self._change("PUT", "/pin"))
-
-    def unpin(self) -> Self:
-        return self._then(self._change("DELETE", "/pin"))
+    wait = blocking(Handle._wait)
+    refresh = blocking(Handle._refresh)
+    cancel = blocking(Handle._cancel)
+    pin = blocking(Handle._pin)
+    unpin = blocking(Handle._unpin)
 
 
 class _Async(Handle):
@@ -148,27 +152,11 @@ class _Async(Handle):
     summary = awaitable(Handle._summary)
     save = awaitable(Handle._save)
     delete = awaitable(Handle._delete)
-
-    async def _then(self, flow: Flow[None]) -> Self:
-        await self._session.run(flow)
-        return self
-
-    async def wait(self, timeout: float | None = None) -> Self:
-        """Raises `ProfilingFailed` if it ends without a result, and `WaitTimeout` if it is still going."""
-        return await self._then(self._wait(timeout))
-
-    async def refresh(self) -> Self:
-        return await self._then(self._change("GET"))
-
-    async def cancel(self) -> Self:
-        """A running capture stops and keeps what it has. `wait` for that."""
-        return await self._then(self._change("POST", "/cancel"))
-
-    async def pin(self) -> Self:
-        return await self._then(self._change("PUT", "/pin"))
-
-    async def unpin(self) -> Self:
-        return await self._then(self._change("DELETE", "/pin"))
+    wait = awaitable(Handle._wait)
+    refresh = awaitable(Handle._refresh)
+    cancel = awaitable(Handle._cancel)
+    pin = awaitable(Handle._pin)
+    unpin = awaitable(Handle._unpin)
 
 
 class _OfProfile(Handle):
@@ -216,14 +204,14 @@ class AsyncJob(_OfProfile, _Async):
 
 
 class Batch(_OfBatch, _Blocking):
-    """Many captures. Its result is theirs merged."""
+    """Many captures, whose results are merged into one."""
 
     def jobs(self) -> list[Job]:
         """The members so far: none until the selector has been resolved."""
         return [Job(self._session, member) for member in self._session.run(self._members())]
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Job]:
-        """Each member as it ends, failed ones too. Raises `ProfilingFailed` if the batch has none."""
+        """Yields each member as it ends, failed ones too. Raises `ProfilingFailed` if there are none."""
         seen: set[str] = set()
         began = time.monotonic()
         while (members := self._session.run(self._next_members(seen, timeout, began))) is not None:
@@ -232,14 +220,14 @@ class Batch(_OfBatch, _Blocking):
 
 
 class AsyncBatch(_OfBatch, _Async):
-    """Many captures. Its result is theirs merged."""
+    """Many captures, whose results are merged into one."""
 
     async def jobs(self) -> list[AsyncJob]:
         """The members so far: none until the selector has been resolved."""
         return [AsyncJob(self._session, member) for member in await self._session.run(self._members())]
 
     async def as_completed(self, timeout: float | None = None) -> AsyncIterator[AsyncJob]:
-        """Each member as it ends, failed ones too. Raises `ProfilingFailed` if the batch has none."""
+        """Yields each member as it ends, failed ones too. Raises `ProfilingFailed` if there are none."""
         seen: set[str] = set()
         began = time.monotonic()
         while (members := await self._session.run(self._next_members(seen, timeout, began))) is not None:

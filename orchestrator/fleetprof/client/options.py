@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeAlias, TypedDict
 
+from fleetprof.client.errors import invalid_request
 from fleetprof.client.flows import Json, pairs, timestamp
-from fleetprof.common.errors import RequestRefused
-from fleetprof.model.codes import ErrorCode
 from fleetprof.model.options import OptionArguments
 
 # `(node_id, pid)`, a mapping with the API's fields, or an object that has them, such as a `Process`.
@@ -19,7 +18,7 @@ class Options(OptionArguments, total=False):
     tags: Mapping[str, str]
     trigger: Mapping[str, Any] | None
     retention: Mapping[str, Any] | None
-    # By default each call makes its own, which covers that call's retries.
+    # By default each call makes a new key, so its retries never start a second capture.
     idempotency_key: str | None
 
 
@@ -52,23 +51,21 @@ class Filters(TypedDict, total=False):
 
 
 def request_body(kind: str, options: Mapping[str, Any]) -> Json:
-    """Names that the API doesn't know are passed on, for it to refuse."""
-    body = {"kind": kind, **options, "idempotency_key": None}
+    """Unknown options are passed on, and the API refuses them by name."""
+    body = {"kind": kind, **options}
     return {name: dict(value) if isinstance(value, Mapping) else value for name, value in body.items()}
 
 
 def batch_body(kind: str, options: Mapping[str, Any]) -> Json:
     if options.get("dry_run"):
-        raise RequestRefused(
-            ErrorCode.INVALID_REQUEST, "A dry run makes no batch.", "Call `dry_run` with the same arguments."
-        )
+        raise invalid_request("A dry run makes no batch.", "Call `dry_run` with the same arguments.")
     body = request_body(kind, options)
     selector = {name: value for name in _SELECTOR_FIELDS if (value := body.pop(name, None)) is not None}
     if "nodes" in selector:
         selector["nodes"] = globs(selector["nodes"])
         if not selector["nodes"]:
             detail = "`nodes` is empty, which would mean every node."
-            raise RequestRefused(ErrorCode.INVALID_REQUEST, detail, "Name some, or leave it out.")
+            raise invalid_request(detail, "Name some nodes, or leave it out.")
     if body.get("targets") is not None:
         body["targets"] = [_target(target) for target in body["targets"]]
     if selector or body.get("targets") is None:
@@ -81,12 +78,10 @@ def globs(nodes: str | Sequence[str] | None) -> list[str]:
 
 
 def refuse_unknown(given: Mapping[str, Any], known: Iterable[str]) -> None:
-    """For arguments that are renamed on their way, where the API couldn't tell."""
+    """For arguments that we rename before sending, so that the API can't check their names."""
     for name in given.keys() - set(known):
-        raise RequestRefused(
-            ErrorCode.INVALID_REQUEST,
-            f"There is no argument `{name}` here.",
-            f"There are: {', '.join(known)}.",
+        raise invalid_request(
+            f"There is no argument `{name}` here.", f"The arguments are: {', '.join(known)}."
         )
 
 
@@ -105,8 +100,7 @@ def _target(target: TargetLike) -> Json:
         return {name: value for name in _TARGET_FIELDS if (value := getattr(target, name, None)) is not None}
     if isinstance(target, tuple | list) and len(target) == 2:
         return {"node_id": target[0], "pid": target[1]}
-    raise RequestRefused(
-        ErrorCode.INVALID_REQUEST,
+    raise invalid_request(
         f"{target!r:.60} is not a target.",
         'Give (node_id, pid), or {"node_id": …, "pid": …}.',
     )

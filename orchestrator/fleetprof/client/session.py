@@ -1,6 +1,7 @@
-"""Driving flows over a connection, blocking or async."""
+"""The sessions, blocking and async, that hold the connections and perform the steps of flows."""
 
 import asyncio
+import json
 import ssl
 import time
 from collections.abc import Callable, Coroutine
@@ -13,9 +14,8 @@ import httpx
 from fleetprof._version import __version__
 from fleetprof.client.api import Api, Flow, Send, Sleep, Step, Write
 from fleetprof.client.config import Address
-from fleetprof.common.errors import RequestRefused
+from fleetprof.client.errors import invalid_request
 from fleetprof.common.network import is_loopback
-from fleetprof.model.codes import ErrorCode
 
 Value = TypeVar("Value")
 Owner = TypeVar("Owner")
@@ -36,7 +36,7 @@ def _http_options(address: Address) -> dict[str, Any]:
         verify = ssl.create_default_context(cafile=address.ca_file) if url.scheme == "https" else False
     except OSError as error:
         detail = f"{address.ca_file} can't be read as PEM certificates: {error}."
-        raise RequestRefused(ErrorCode.INVALID_REQUEST, detail, "Correct FLEETPROF_CA_FILE.") from error
+        raise invalid_request(detail, f"Correct {address.ca_setting}.") from error
     return {
         "base_url": url,
         "headers": headers,
@@ -48,15 +48,23 @@ def _http_options(address: Address) -> dict[str, Any]:
     }
 
 
-def _request(step: Send) -> dict[str, Any]:
-    timeout = httpx.Timeout(step.timeout, connect=min(step.timeout, _CONNECT_SECONDS))
-    return {"params": step.params, "content": step.content, "headers": step.headers, "timeout": timeout}
-
-
-def _require_open(http: httpx.Client | httpx.AsyncClient) -> None:
+def _build_request(http: httpx.Client | httpx.AsyncClient, step: Send) -> httpx.Request:
     if http.is_closed:
         remedy = "Use its jobs inside its `with` block, or `get` them from another client."
-        raise RequestRefused(ErrorCode.INVALID_REQUEST, "This client has been closed.", remedy)
+        raise invalid_request("This client has been closed.", remedy)
+    try:
+        content = None if step.body is None else json.dumps(step.body, allow_nan=False, separators=(",", ":"))
+    except (TypeError, ValueError) as error:
+        detail = f"The request can't be written as JSON: {error}."
+        raise invalid_request(detail, "Use text, finite numbers, lists and mappings.") from error
+    return http.build_request(
+        step.method,
+        f"/api/v1{step.path}",
+        params=step.params,
+        content=content,
+        headers={"Content-Type": "application/json", **step.headers} if content else step.headers,
+        timeout=httpx.Timeout(step.timeout, connect=min(step.timeout, _CONNECT_SECONDS)),
+    )
 
 
 def write_file(path: str | Path, content: bytes) -> None:
@@ -64,16 +72,12 @@ def write_file(path: str | Path, content: bytes) -> None:
         Path(path).write_bytes(content)
     except OSError as error:
         detail = f"{path} can't be written: {error.strerror}."
-        raise RequestRefused(
-            ErrorCode.INVALID_REQUEST, detail, "The result is still stored. Save it elsewhere."
-        ) from error
+        raise invalid_request(detail, "The result is still stored. Save it to another path.") from error
 
 
 class Session:
-    def __init__(
-        self, address: Address, timeout: float = TIMEOUT_SECONDS, retry_for: float = RETRY_SECONDS
-    ) -> None:
-        self.api = Api(address.url, timeout, retry_for, address.remedy)
+    def __init__(self, address: Address, timeout: float, retry_for: float) -> None:
+        self.api = Api(address, timeout, retry_for)
         self._http = httpx.Client(**_http_options(address))
 
     def run(self, flow: Flow[Value]) -> Value:
@@ -84,16 +88,15 @@ class Session:
             except StopIteration as done:
                 value: Value = done.value
                 return value
-            outcome = self._take(step)
+            outcome = self._perform(step)
 
-    def _take(self, step: Step) -> Any:
+    def _perform(self, step: Step) -> Any:
         if isinstance(step, Sleep):
             return time.sleep(step.seconds)
         if isinstance(step, Write):
             return write_file(step.path, step.content)
-        _require_open(self._http)
         try:
-            return self._http.request(step.method, step.path, **_request(step))
+            return self._http.send(_build_request(self._http, step))
         except httpx.RequestError as error:
             return error
 
@@ -103,7 +106,7 @@ class Session:
 
 class AsyncSession:
     def __init__(self, address: Address, timeout: float, retry_for: float) -> None:
-        self.api = Api(address.url, timeout, retry_for, address.remedy)
+        self.api = Api(address, timeout, retry_for)
         self._http = httpx.AsyncClient(**_http_options(address))
 
     async def run(self, flow: Flow[Value]) -> Value:
@@ -114,16 +117,15 @@ class AsyncSession:
             except StopIteration as done:
                 value: Value = done.value
                 return value
-            outcome = await self._take(step)
+            outcome = await self._perform(step)
 
-    async def _take(self, step: Step) -> Any:
+    async def _perform(self, step: Step) -> Any:
         if isinstance(step, Sleep):
             return await asyncio.sleep(step.seconds)
         if isinstance(step, Write):
             return await asyncio.to_thread(write_file, step.path, step.content)
-        _require_open(self._http)
         try:
-            return await self._http.request(step.method, step.path, **_request(step))
+            return await self._http.send(_build_request(self._http, step))
         except httpx.RequestError as error:
             return error
 
@@ -134,7 +136,7 @@ class AsyncSession:
 def blocking(
     flow: Callable[Concatenate[Owner, Arguments], Flow[Value]],
 ) -> Callable[Concatenate[Owner, Arguments], Value]:
-    """Makes a flow into a method of a class whose `_session` is a `Session`."""
+    """Turns a flow into a method that runs it. The class must have a `Session` in `_session`."""
 
     @wraps(flow)
     def method(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
@@ -147,7 +149,7 @@ def blocking(
 def awaitable(
     flow: Callable[Concatenate[Owner, Arguments], Flow[Value]],
 ) -> Callable[Concatenate[Owner, Arguments], Coroutine[Any, Any, Value]]:
-    """The same, for an `AsyncSession`."""
+    """Like `blocking`, for a class that has an `AsyncSession`."""
 
     @wraps(flow)
     async def method(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:

@@ -27,25 +27,28 @@ def _allow_profiling() -> None:
 
 
 def _wait_for_the_profiler() -> None:
-    """The first Python process of a profiled command waits, so that its first moments are in the profile."""
+    """A command's first Python process waits here, so that its start is in the profile. The agent drops
+    this frame from results by its name.
+    """
     name = os.environ.pop("FLEETPROF_HOLD", "")
     if not name:
         return
-    # Not `socket`, whose imports would then be missing from the program's own profile.
+    # Importing `socket` here would remove that import's time from the program's profile.
     import _socket
 
-    line = _socket.socket(_socket.AF_UNIX)
+    connection = _socket.socket(_socket.AF_UNIX)
     try:
-        line.settimeout(_HOLD_SECONDS)
-        line.connect("\0" + name)
-        line.recv(1)
+        connection.settimeout(_HOLD_SECONDS)
+        connection.connect("\0" + name)
+        connection.recv(1)
     except OSError:
         pass
     finally:
-        line.close()
+        connection.close()
 
 
-def _run_the_hidden_sitecustomize() -> None:
+def _run_shadowed_sitecustomize() -> None:
+    """This file comes first on the path, so it hides any sitecustomize that the user has."""
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
     ours = sys.modules.pop("sitecustomize")
@@ -60,4 +63,4 @@ def _run_the_hidden_sitecustomize() -> None:
 
 _allow_profiling()
 _wait_for_the_profiler()
-_run_the_hidden_sitecustomize()
+_run_shadowed_sitecustomize()

@@ -1,4 +1,4 @@
-"""Starting a command so that it can be profiled, from its first moments and without root."""
+"""Starting a command so that it can be profiled from its first line, without root."""
 
 import math
 import os
@@ -16,15 +16,16 @@ from typing import Self
 
 import psutil
 
-from fleetprof.cli.inputs.arguments import wrong
 from fleetprof.cli.output import terminal
 from fleetprof.cli.signals import Terminated
+from fleetprof.client.errors import invalid_request
 from fleetprof.common.errors import FleetprofError, ProfilingFailed
 from fleetprof.common.process_key import key_of
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.kinds import TRACED_KINDS
 
 _BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
-# A Python that hasn't announced itself by this age was started with -I, -E or -S, and never will.
+# A Python that hasn't connected to us by this age never will: -I, -E and -S skip our sitecustomize.
 _SILENT_PYTHON_SECONDS = 0.5
 _ATTACH_SECONDS = 10.0
 _END_SECONDS = 5.0
@@ -43,28 +44,28 @@ def cannot_run(command: Sequence[str], error: OSError) -> FleetprofError:
         remedy = "To set a variable, put `env` before it."
     elif command[0].endswith(".py"):
         remedy = f"Perhaps `python {command[0]}`?"
-    return wrong(f"`{command[0]}` can't be run: {error.strerror}.", remedy)
+    return invalid_request(f"`{command[0]}` can't be run: {error.strerror}.", remedy)
 
 
-class Launched:
+class LaunchedCommand:
     """A command whose first Python process waits at its start until `release`."""
 
-    def __init__(self, command: Sequence[str], *, stdout_is_ours: bool) -> None:
+    def __init__(self, command: Sequence[str], *, redirect_stdout: bool) -> None:
         from fleetprof.common.linux import allow_profiling
 
         self._name = command[0]
-        # Only then, or when we are told to stop, is it ended. A failure of ours doesn't cost its work.
-        self.time_is_up = False
+        # Otherwise we wait for the command, unless we get SIGTERM. Our own failure must not lose its work.
+        self.end_on_exit = False
         address = f"fleetprof-{secrets.token_hex(12)}"
         self._listener = socket.socket(socket.AF_UNIX)
-        self._held: socket.socket | None = None
+        self._held_connection: socket.socket | None = None
         self._listener.bind("\0" + address)
         self._listener.listen()
         try:
             self._process = subprocess.Popen(
                 command,
                 env={**profilable_environment(), "FLEETPROF_HOLD": address},
-                stdout=sys.stderr if stdout_is_ours else None,
+                stdout=sys.stderr if redirect_stdout else None,
                 preexec_fn=allow_profiling,
             )
         except OSError as error:
@@ -72,31 +73,34 @@ class Launched:
             raise cannot_run(command, error) from error
         self._pid = 0
         # The command, and its Python, which may outlive a launcher that started it in the background.
-        self._heads = [psutil.Process(self._process.pid)]
+        self._roots = [psutil.Process(self._process.pid)]
 
     def find_python(self, *, whole_tree: bool) -> str:
         """Waits for the first Python process, which may be behind a shell or `uv run`.
 
-        Gives its process_key or, for the `whole_tree`, the command's, which takes in a script's later steps.
+        Returns its process_key. With `whole_tree` it returns the key of the command itself, so that the
+        capture also covers a script's later steps.
         """
         seen: dict[int, float] = {}
         while self._process.poll() is None and not self._pid:
-            family = self._family()
+            processes = self._processes()
             if select.select([self._listener], [], [], 0.05)[0]:
-                line, _ = self._listener.accept()
-                pid, _, _ = struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+                connection, _ = self._listener.accept()
+                pid, _, _ = struct.unpack(
+                    "3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+                )
                 # Anyone on this machine can connect to the socket.
-                if any(process.pid == pid for process in self._family()):
-                    self._held, self._pid = line, pid
+                if any(process.pid == pid for process in self._processes()):
+                    self._held_connection, self._pid = connection, pid
                 else:
-                    line.close()
+                    connection.close()
                 continue
-            for process in filter(_is_python, family):
+            for process in filter(_is_python, processes):
                 if time.monotonic() - seen.setdefault(process.pid, time.monotonic()) > _SILENT_PYTHON_SECONDS:
                     self._pid = self._pid or process.pid
         self._listener.close()
         with suppress(OSError, psutil.Error):
-            self._heads.append(psutil.Process(self._pid))
+            self._roots.append(psutil.Process(self._pid))
             return str(
                 key_of(self._process.pid if whole_tree and self._process.poll() is None else self._pid)
             )
@@ -107,51 +111,51 @@ class Launched:
         )
 
     def release_when_attached(self, kind: str, has_ended: Callable[[], bool]) -> None:
-        """A record doesn't say when sampling begins, so this looks for the profiler itself.
+        """The record doesn't say when sampling begins, so this looks for the profiler in /proc.
 
-        Where the capture has failed by then, the command isn't let go: half a run could do harm.
+        If the capture fails first, the command is not released, since a partial run could do harm.
         """
         deadline = time.monotonic() + _ATTACH_SECONDS
-        attached = _is_traced_by_memray if kind == "memory" else _is_sampled
-        while self._held and time.monotonic() < deadline and not attached(self._pid):
+        attached = _is_traced_by_memray if kind in TRACED_KINDS else _is_sampled
+        while self._held_connection and time.monotonic() < deadline and not attached(self._pid):
             if has_ended():
                 return
             time.sleep(0.01)
         self.release()
 
     def release(self) -> None:
-        if self._held:
-            self._held.close()
-            self._held = None
+        if self._held_connection:
+            self._held_connection.close()
+            self._held_connection = None
 
     def runs_for(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while self._process.poll() is None or any(map(_is_alive, self._heads)):
+        while self._process.poll() is None or any(map(_is_alive, self._roots)):
             if time.monotonic() >= deadline:
                 return True
             time.sleep(0.02)
         return False
 
-    def _family(self) -> list[psutil.Process]:
-        family: list[psutil.Process] = []
-        for head in filter(_is_alive, self._heads):
+    def _processes(self) -> list[psutil.Process]:
+        processes: list[psutil.Process] = []
+        for root in filter(_is_alive, self._roots):
             with suppress(psutil.Error):
-                family += [
-                    process for process in (head, *head.children(recursive=True)) if process not in family
+                processes += [
+                    process for process in (root, *root.children(recursive=True)) if process not in processes
                 ]
-        return family
+        return processes
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._listener.close()
-        if self._held:
+        if self._held_connection:
             terminal.note("The command was ended before it ran any of its own code.")
             self._end()
             self.release()
-        elif (kind is Terminated or self.time_is_up) and self.runs_for(0.5):
-            terminal.note("Ending the command." + " With --keep-running it would go on." * self.time_is_up)
+        elif (kind is Terminated or self.end_on_exit) and self.runs_for(0.5):
+            terminal.note("Ending the command." + " With --keep-running it would go on." * self.end_on_exit)
             self._end()
         else:
             self._wait()
@@ -168,13 +172,13 @@ class Launched:
             terminal.note(f"The command ended with status {self._process.returncode}.", "yellow")
 
     def _end(self) -> None:
-        family = self._family()
+        processes = self._processes()
         for end in (psutil.Process.terminate, psutil.Process.kill):
-            for process in family:
+            for process in processes:
                 with suppress(psutil.Error):
                     end(process)
             deadline = time.monotonic() + _END_SECONDS
-            while (family := list(filter(_is_alive, family))) and time.monotonic() < deadline:
+            while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
                 time.sleep(0.02)
         self._process.poll()
 
@@ -202,7 +206,7 @@ def _is_sampled(pid: int) -> bool:
 
 
 def _is_traced_by_memray(pid: int) -> bool:
-    """The tracker maps its capture file, which has no name, and starts a thread beside the agent's."""
+    """memray's tracker maps an unlinked capture file, and starts a thread beside the one we inject."""
     with suppress(psutil.Error, OSError):
         lines = Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines()
         mapped = any(line.split()[1] == "-w-s" and line.endswith("(deleted)") for line in lines)

@@ -5,15 +5,16 @@ from collections.abc import Callable
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from fleetprof.cli.connection import Connection
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.output import terminal
-from fleetprof.client import flows
-from fleetprof.client.flows import Json
+from fleetprof.client.jobs import Batch, Job
 from fleetprof.common.text import plural
 from fleetprof.model.base import FINAL_STATUSES
+from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.records import BatchRecord, Record
 
 _POLL_SECONDS = 0.25
-_QUEUED_FOR_LONG_SECONDS = 5.0
+_QUEUE_WARNING_SECONDS = 5.0
 
 
 def progress_bar(*, shown: bool = True) -> Progress:
@@ -29,54 +30,50 @@ def progress_bar(*, shown: bool = True) -> Progress:
 
 
 def follow(
-    connection: Connection,
-    record: Json,
+    client: CliClient,
+    job: Job | Batch,
     *,
-    ours: bool,
-    bar: bool = True,
-    first: Callable[[], None] = lambda: None,
-) -> Json:
-    """The final record. Ctrl-C cancels a capture that is `ours`, and a second one stops waiting for it."""
+    cancel_on_interrupt: bool = False,
+    show_bar: bool = True,
+    before: Callable[[], None] = lambda: None,
+) -> Job | Batch:
+    """Calls `before`, then waits for the job to end. A second Ctrl-C, after a cancel, stops the waiting."""
     try:
-        first()
-        return _watch(connection, record, bar)
+        before()
+        _wait(client, job, show_bar)
     except KeyboardInterrupt:
-        if not ours:
+        if not cancel_on_interrupt:
             raise
         terminal.note("Cancelling. What was captured so far is kept.")
-        return _watch(connection, connection.json("POST", f"{flows.path_of(record)}/cancel"), bar)
+        _wait(client, job.cancel(), show_bar)
+    return job
 
 
-def _watch(connection: Connection, record: Json, bar: bool) -> Json:
+def _wait(client: CliClient, job: Job | Batch, show_bar: bool) -> None:
     began = time.monotonic()
-    running_since, mentioned = None, False
-    with progress_bar(shown=bar and record["status"] not in FINAL_STATUSES) as progress:
-        task = progress.add_task(record["kind"], total=None, state=record["status"])
-        while record["status"] not in FINAL_STATUSES:
-            record = connection.run(
-                flows.poll(connection.api, record, 2.0 if progress.disable else _POLL_SECONDS)
-            )
+    running_since, warned = None, False
+    with progress_bar(shown=show_bar and job.status not in FINAL_STATUSES) as progress:
+        task = progress.add_task(job.record.kind, total=None, state=job.status)
+        while job.status not in FINAL_STATUSES:
+            client.poll(job, 2.0 if progress.disable else _POLL_SECONDS)
             now = time.monotonic()
-            if record["status"] == "running":
+            if job.status == "running":
                 running_since = running_since or now - _POLL_SECONDS
-                done, total, state = _state(record, now - running_since)
+                done, total, state = _state(job.record, now - running_since)
                 progress.update(task, completed=done, total=total, state=state)
-            elif record["status"] == "queued" and now - began > _QUEUED_FOR_LONG_SECONDS and not mentioned:
-                mentioned = True
-                terminal.note(
-                    "It is still queued. `fleetprof health` says whether a worker and its agent are up.",
-                    "yellow",
-                )
-    return record
+            elif job.status == "queued" and now - began > _QUEUE_WARNING_SECONDS and not warned:
+                warned = True
+                hint = "`fleetprof health` shows whether a worker and the node's agent are up."
+                terminal.note(f"The capture is still queued. {hint}", "yellow")
 
 
-def _state(record: Json, elapsed: float) -> tuple[float, float, str]:
-    duration = 0 if record["kind"] == "stacks" else record["duration"]
-    counts = record.get("counts")
+def _state(record: Record, elapsed: float) -> tuple[float, float, str]:
+    """The bar's position, its length, and the text beside it."""
+    duration = 0 if record.kind in DUMP_KINDS else record.duration
     if elapsed < duration:
-        members = f", {plural(record['total'], 'process')}" if counts else ""
+        members = f", {plural(record.total, 'process')}" if isinstance(record, BatchRecord) else ""
         return elapsed, duration, f"{elapsed:.0f} of {duration:g} s{members}"
-    if counts:
-        ended = record["total"] - counts["queued"] - counts["running"]
-        return ended, record["total"], f"{ended:,} of {record['total']:,} done"
+    if isinstance(record, BatchRecord):
+        ended = record.total - record.counts["queued"] - record.counts["running"]
+        return ended, record.total, f"{ended:,} of {record.total:,} done"
     return 1, 1, "waiting for the result"

@@ -1,1 +1,1 @@
-"""One file for each command, or for a few that are one idea."""
+"""One file for each command, or for a few closely related ones."""

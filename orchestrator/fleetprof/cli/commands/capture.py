@@ -1,61 +1,41 @@
-"""`fleetprof cpu`, `wall`, `gil`, `stacks` and `memory`."""
+"""The capture commands, one for each kind: `fleetprof cpu`, `stacks` and so on."""
 
-import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from fleetprof.cli.capture.workflow import Order
+from fleetprof.cli.capture.workflow import CaptureWorkflow
 from fleetprof.cli.inputs import arguments
-from fleetprof.cli.inputs.target_flags import Who
-from fleetprof.cli.output.results import Delivery
+from fleetprof.cli.inputs.target_flags import TargetFlags
+from fleetprof.cli.output.results import ResultOutput
+from fleetprof.model.kinds import DUMP_KINDS, KINDS
+from fleetprof.model.options import OPTIONS, Switches
 
-_SAMPLED = ("cpu", "wall", "gil")
 # The flags that only some kinds have.
 _KINDS_OF_FLAG = {
-    "rate": _SAMPLED,
-    "sampling": (*_SAMPLED, "stacks"),
-    "subprocesses": (*_SAMPLED, "stacks"),
-    "fold_idle": ("wall", "stacks"),
-    "show_locals": ("stacks",),
-    "repeat": ("stacks",),
-    "interval": ("stacks",),
-    "leaks": ("memory",),
-    "trace_python_allocators": ("memory",),
+    **{name: option.kinds for name, option in OPTIONS.items()},
+    "fold_idle": ("wall", *DUMP_KINDS),
+    "repeat": DUMP_KINDS,
+    "interval": DUMP_KINDS,
 }
-HELP = {
+# For --help. A kind need not be listed.
+_EXAMPLES = {
     "cpu": (
-        "Where running threads spend their time. For a process that is busy.",
         "--pid 4242 -d 10s -o cpu.html",
         "--match gunicorn --label env=prod",
         "--targets hosts.csv -o results/",
         "-- python train.py",
     ),
-    "wall": (
-        "Where all threads spend their time, waiting too. For a process that is slow but not busy.",
-        "--pid 4242 --node web-1 --fold-idle",
-    ),
-    "gil": ("Where the holder of the GIL spends its time.", "--pid 4242 -d 30s"),
-    "stacks": (
-        "Every thread's stack, now. For a process that hangs.",
-        "--pid 4242",
-        "--match train.py --repeat 3",
-        "-d 60s -- python -m pytest",
-    ),
-    "memory": (
-        "What allocates memory, traced with memray. It injects code, so the agent needs --allow-memory.",
-        "--pid 4242 -d 30s --leaks",
-    ),
+    "wall": ("--pid 4242 --node web-1 --fold-idle",),
+    "gil": ("--pid 4242 -d 30s",),
+    "stacks": ("--pid 4242", "--match train.py --repeat 3", "-d 60s -- python -m pytest"),
+    "memory": ("--pid 4242 -d 30s --leaks",),
 }
 
-
-def _who(*names: str, **settings: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="Who", **settings)
-
-
-def _how(*names: str, **settings: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="How", **settings)
+_target = partial(typer.Option, rich_help_panel="Targets")
+_option = partial(typer.Option, rich_help_panel="Capture")
 
 
 def _capture(
@@ -64,63 +44,56 @@ def _capture(
         list[str] | None,
         typer.Argument(metavar="[-- COMMAND]", help="Run this, and profile it until it exits."),
     ] = None,
-    pid: Annotated[list[int] | None, _who("--pid", "-p", metavar="P", help="A process. Repeatable.")] = None,
+    pid: Annotated[
+        list[int] | None, _target("--pid", "-p", metavar="P", help="A process. Repeatable.")
+    ] = None,
     node: Annotated[
         list[str] | None,
-        _who("--node", "-n", metavar="N", help="The pid's node. Without --pid, a glob of nodes."),
+        _target("--node", "-n", metavar="N", help="The pid's node. Without --pid, a glob of nodes."),
     ] = None,
     match: Annotated[
-        str | None, _who("--match", "-m", metavar="TEXT", help="All with this in their command line.")
+        str | None,
+        _target("--match", "-m", metavar="TEXT", help="Processes with this in their command line."),
     ] = None,
     label: Annotated[
-        list[str] | None, _who("--label", "-l", metavar="K=GLOB", help="All with this label. Repeatable.")
+        list[str] | None,
+        _target("--label", "-l", metavar="K=GLOB", help="Processes with this label. Repeatable."),
     ] = None,
     targets: Annotated[
-        str | None, _who(metavar="FILE", help="CSV, JSON or node:pid lines. `-` is stdin.")
+        str | None, _target(metavar="FILE", help="CSV, JSON or node:pid lines. `-` is stdin.")
     ] = None,
     sample: Annotated[
-        int | None, _who(min=1, metavar="N", help="At most N of them, spread across nodes.")
+        int | None, _target(min=1, metavar="N", help="At most N targets, spread across nodes.")
     ] = None,
-    dry_run: Annotated[bool, _who("--dry-run", help="Show who would be profiled.")] = False,
+    dry_run: Annotated[bool, _target("--dry-run", help="Only list the targets.")] = False,
     duration: Annotated[
         str | None,
-        _how(
+        _option(
             "--duration",
             "-d",
             metavar="TIME",
             help="Default: 10s; for a command, the longest allowed. "
-            "The stacks of a command are taken after this long, and others at once.",
+            "For `stacks`, how long a command runs before its dump.",
         ),
     ] = None,
-    rate: Annotated[
-        int | None, _how("--rate", "-r", metavar="HZ", help="Default: what the target can bear.")
-    ] = None,
-    sampling: Annotated[
-        str | None, _how(metavar="MODE", help="auto (the default), pausing or nonpausing.")
-    ] = None,
-    native: Annotated[bool, _how("--native", help="Include C, C++ and Rust frames.")] = False,
+    rate: Annotated[int | None, _option("--rate", "-r", metavar="HZ", help=OPTIONS["rate"].help)] = None,
+    sampling: Annotated[str | None, _option(metavar="MODE", help=OPTIONS["sampling"].help)] = None,
+    # Unlike the other switches it can be turned off, since it is on by default for a command.
     subprocesses: Annotated[
         bool | None,
-        _how("--subprocesses/--no-subprocesses", "-s", help="Include Python children. On for a command."),
+        _option(
+            "--subprocesses/--no-subprocesses", "-s", help=f"{OPTIONS['subprocesses'].help} On for a command."
+        ),
     ] = None,
-    show_locals: Annotated[
-        bool, _how("--locals", help="Include local variables, if the agent allows it.")
-    ] = False,
     repeat: Annotated[
-        int, _how(min=1, max=100, metavar="N", help="Dump N times, and say who hasn't moved.")
+        int, _option(min=1, max=100, metavar="N", help="Dump N times, and show what hasn't moved.")
     ] = 1,
-    interval: Annotated[str, _how(metavar="TIME", help="Between repeated dumps.")] = "1s",
-    leaks: Annotated[
-        bool, _how("--leaks", help="What was allocated and not freed, instead of the peak.")
-    ] = False,
-    trace_python_allocators: Annotated[
-        bool, _how("--trace-python-allocators", help="Trace small objects too. It slows the target more.")
-    ] = False,
+    interval: Annotated[str, _option(metavar="TIME", help="The time between dumps.")] = "1s",
     tag: Annotated[
-        list[str] | None, _how("--tag", metavar="K=V", help="To find it by later. Repeatable.")
+        list[str] | None, _option("--tag", metavar="K=V", help="For `fleetprof list --tag`. Repeatable.")
     ] = None,
     keep_running: Annotated[
-        bool, _how("--keep-running", help="Don't end a command that outlasts the capture.")
+        bool, _option("--keep-running", help="Don't end a command that outlasts the capture.")
     ] = False,
     output: Annotated[
         list[str] | None,
@@ -128,37 +101,34 @@ def _capture(
             "--output",
             "-o",
             metavar="FILE",
-            help="Save it. The extension picks the format. A batch takes a folder too.",
+            help="Save the result. The extension picks the format. A batch takes a folder too.",
         ),
     ] = None,
-    format: Annotated[
-        str | None, typer.Option("--format", "-f", metavar="F", help="For -o, or else for stdout.")
-    ] = None,
+    format: arguments.Format = None,
     focus: arguments.Focus = None,
     thread: arguments.Thread = None,
     fold_idle: arguments.FoldIdle = False,
-    no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the id, and leave.")] = False,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the id, and exit at once.")] = False,
     require_all: Annotated[
-        bool, typer.Option("--require-all", help="Exit with 1 if a batch lacks any member.")
+        bool, typer.Option("--require-all", help="Exit with 1 if a batch is incomplete.")
     ] = False,
     as_json: arguments.AsJson = False,
+    **switches: bool,
 ) -> None:
-    options = {
+    options: dict[str, Any] = {
         "duration": None if duration is None else arguments.seconds(duration, "--duration"),
         "rate": rate,
         "sampling": sampling,
-        "native": native,
         "subprocesses": subprocesses,
-        "locals": show_locals,
-        "leaks": leaks,
-        "trace_python_allocators": trace_python_allocators,
         "tags": arguments.mapping(tag, "--tag"),
+        # Those that are off are left out, since an older API would refuse a name that it doesn't know.
+        **{name: True for name, is_on in switches.items() if is_on},
     }
-    Order(
+    CaptureWorkflow(
         kind,
-        Who(pid or [], node or [], match, label or [], targets, command or [], sample, dry_run),
+        TargetFlags(pid or [], node or [], match, label or [], targets, command or [], sample, dry_run),
         options,
-        Delivery(output or [], format, arguments.view(focus, thread, fold_idle), as_json),
+        ResultOutput(output or [], format, arguments.view(focus, thread, fold_idle), as_json),
         wait=not no_wait,
         require_all=require_all,
         keep_running=keep_running,
@@ -168,21 +138,16 @@ def _capture(
 
 
 def command_for(kind: str) -> Callable[..., None]:
-    """`_capture` for one kind, showing only that kind's flags."""
-
-    def command(**given: Any) -> None:
-        _capture(kind, **given)
-
-    signature = inspect.signature(_capture)
-    kept = [
-        p
-        for name, p in signature.parameters.items()
-        if name != "kind" and kind in _KINDS_OF_FLAG.get(name, kind)
-    ]
-    command.__signature__ = signature.replace(parameters=kept)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in kept}
-    summary, *examples = HELP[kind]
-    command.__doc__ = "\n".join(
-        [summary, "", "Examples:", *(f"  fleetprof {kind} {flags}" for flags in examples)]
-    )
+    """`_capture` for one kind, with only that kind's flags."""
+    switches = {
+        name: _option(f"--{name.replace('_', '-')}", help=OPTIONS[name].help)
+        for name in Switches.model_fields
+        if name != "subprocesses"
+    }
+    hidden = [name for name, kinds in _KINDS_OF_FLAG.items() if kind not in kinds]
+    command = arguments.build_command(partial(_capture, kind), switches, hidden)
+    spec = KINDS[kind]
+    needs = f" The agent needs {spec.permission.flag}." if spec.permission else ""
+    examples = [f"  fleetprof {kind} {flags}" for flags in _EXAMPLES.get(kind, ["--pid 4242"])]
+    command.__doc__ = "\n".join([spec.purpose + needs, "", "Examples:", *examples])
     return command

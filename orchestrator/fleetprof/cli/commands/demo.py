@@ -7,7 +7,7 @@ import typer
 
 def demo(
     keep: Annotated[
-        bool, typer.Option("--keep", help="Afterwards keep both running, to try things on.")
+        bool, typer.Option("--keep", help="Keep the service and the shop running afterwards.")
     ] = False,
 ) -> None:
     """Start a private service and a sample web shop with planted faults, and find them."""

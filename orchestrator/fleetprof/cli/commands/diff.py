@@ -6,30 +6,28 @@ from typing import Annotated
 import typer
 
 from fleetprof.cli.capture.progress import follow
-from fleetprof.cli.connection import connect
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.results import print_text, require_result
 from fleetprof.client import flows
 from fleetprof.client.session import write_file
-from fleetprof.model.formats import format_for_path
+from fleetprof.model.formats import FORMATS, format_for_path
 
+_EXTENSIONS = ", ".join(format.extension for format in FORMATS.values() if format.diff)
 _EXIT_STATUS = {"pass": 0, "regressed": 4}
 
 
 def diff(
     base: Annotated[str, typer.Argument(help="The id of a profile or a batch.", show_default=False)],
-    new: Annotated[str, typer.Argument(help="One of the same kind.", show_default=False)],
+    new: Annotated[str, typer.Argument(help="The id of another of the same kind.", show_default=False)],
     max_regression: Annotated[
         float, typer.Option(metavar="POINTS", help="How much a function may grow, in percent of the total.")
     ] = 5,
     output: Annotated[
-        str | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Save it as .html, .svg, .md, .txt or .json."),
+        str | None, typer.Option("--output", "-o", metavar="FILE", help=f"Save it as {_EXTENSIONS}.")
     ] = None,
-    format: Annotated[
-        str | None, typer.Option("--format", "-f", metavar="F", help="For -o, or else for stdout.")
-    ] = None,
+    format: arguments.Format = None,
     as_json: arguments.AsJson = False,
 ) -> None:
     """Compare two captures. Exits with 0 for pass, 4 for regressed and 1 for inconclusive.
@@ -39,18 +37,14 @@ def diff(
     """
     if output and not format:
         format = "summary" if output.lower().endswith(".json") else format_for_path(output)
-    with connect() as connection:
-        sides = [follow(connection, connection.find(id), ours=False) for id in (base, new)]
-        for side in sides:
-            require_result(side, as_json)
-        query = {
-            "base": flows.id_of(sides[0]),
-            "new": flows.id_of(sides[1]),
-            "max_regression": max_regression,
-        }
+    with CliClient() as client:
+        jobs = [follow(client, client.get(id)) for id in (base, new)]
+        for job in jobs:
+            require_result(job)
+        query = {"base": jobs[0].id, "new": jobs[1].id, "max_regression": max_regression}
 
         def rendered(format: str) -> bytes:
-            return connection.call(
+            return client.call(
                 "GET", "/diff", {**query, "format": format}, extra_seconds=flows.RENDER_SECONDS
             )
 

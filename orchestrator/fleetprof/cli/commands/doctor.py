@@ -9,14 +9,13 @@ from fleetprof.cli.connection import connect_or_start
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.common.text import printable
+from fleetprof.model.kinds import KINDS
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 
 def doctor(
-    node: Annotated[
-        str | None, typer.Option("--node", "-n", help="Not needed where there is just one.")
-    ] = None,
+    node: Annotated[str | None, typer.Option("--node", "-n", help="Not needed if there is only one.")] = None,
     pid: Annotated[int | None, typer.Option("--pid", "-p", help="Check this process too.")] = None,
     as_json: arguments.AsJson = False,
 ) -> None:
@@ -25,8 +24,8 @@ def doctor(
     Example:
       fleetprof doctor --node web-1 --pid 4242
     """
-    with connect_or_start(allow_memory=True, allow_locals=False) as connection:
-        diagnosis = connection.json("GET", "/doctor", {"node_id": node, "pid": pid})
+    with connect_or_start(*(spec.permission for spec in KINDS.values())) as client:
+        diagnosis = client.json("GET", "/doctor", {"node_id": node, "pid": pid})
     if as_json:
         terminal.print_json(diagnosis)
     else:

@@ -10,7 +10,7 @@ import typer
 def execute(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", show_default=False)]) -> None:
     """Run a command so that its Python processes, forks included, can be profiled without root.
 
-    Under Yama (Ubuntu's default) a process must opt in. Only the same user's processes gain anything by it.
+    Under Yama (Ubuntu's default) a process must opt in. This lets only the same user's processes attach.
 
     Example:
       fleetprof exec -- gunicorn app:wsgi

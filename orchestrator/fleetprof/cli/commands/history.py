@@ -1,17 +1,17 @@
 """`fleetprof list`."""
 
-from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import connect
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
 from fleetprof.client import flows
 from fleetprof.client.flows import Json
 from fleetprof.common.text import plural
+from fleetprof.model.kinds import KINDS
 
 
 def history(
@@ -19,7 +19,7 @@ def history(
     status: Annotated[
         str | None, typer.Option(help="queued, running, finished, failed or cancelled.")
     ] = None,
-    kind: Annotated[str | None, typer.Option(help="cpu, wall, gil, stacks or memory.")] = None,
+    kind: Annotated[str | None, typer.Option(help=f"One of {', '.join(KINDS)}.")] = None,
     node: Annotated[str | None, typer.Option("--node", "-n", help="Only this node's.")] = None,
     batch: Annotated[str | None, typer.Option(metavar="ID", help="Only this batch's members.")] = None,
     tag: Annotated[list[str] | None, typer.Option("--tag", metavar="K=V", help="Repeatable.")] = None,
@@ -29,7 +29,7 @@ def history(
         str | None, typer.Option(metavar="TIME", help="Such as 2h, or 2026-03-01T14:00.")
     ] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME")] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 20,
+    limit: arguments.Limit = 20,
     fields: arguments.Fields = None,
     as_json: arguments.AsJson = False,
 ) -> None:
@@ -46,37 +46,34 @@ def history(
         "tag": tag,
         "label": label,
         "pinned": pinned or None,
-        "since": arguments.moment(since, "--since"),
-        "until": arguments.moment(until, "--until"),
+        "since": arguments.timestamp(since, "--since"),
+        "until": arguments.timestamp(until, "--until"),
         "fields": fields,
     }
-    with connect() as connection:
-        page = connection.listing("/batches" if batches else "/profiles", params, limit)
+    with CliClient() as client:
+        page = client.list_all("/batches" if batches else "/profiles", params, limit)
     empty = "Nothing matches." if any(params.values()) else "Nothing yet. Try `fleetprof cpu --pid PID`."
-    columns = ("ID", "KIND", "STATUS", "TARGET", ">WHEN", "BY", "NOTES")
-    print_page(page, columns, _rows, empty=empty, as_json=as_json, fields=fields)
+    print_page(page, _row, empty, fields)
     if not as_json and not (batches or batch) and any(record.get("batch_id") for record in page["items"]):
-        terminal.note("Some are members of batches. --batches lists those.")
+        terminal.note("Some are members of batches. --batches lists the batches.")
 
 
-def _rows(records: list[Json]) -> Iterator[tuple[object, ...]]:
-    for record in records:
-        if "counts" in record:
-            target, about = plural(record["total"], "process"), (record["selector"] or {}).get("match")
-        else:
-            target, about = (
-                f"{record['node_id']}:{record['pid'] or '?'}",
-                (record["process"] or {}).get("command"),
-            )
-        marks = [mark for mark in ("pinned", "evicted") if record.get(mark)]
-        notes = [(record["error"] or {}).get("code"), *marks, terminal.show_pairs(record["tags"]), about]
-        when, by = terminal.ago(record["created_at"]), record["submitted_by"]
-        yield (
-            flows.id_of(record),
-            record["kind"],
-            record["status"],
-            target,
-            when,
-            by,
-            "  ".join(filter(None, notes)),
+def _row(record: Json) -> terminal.Row:
+    if "counts" in record:
+        target, about = plural(record["total"], "process"), (record["selector"] or {}).get("match")
+    else:
+        target, about = (
+            f"{record['node_id']}:{record['pid'] or '?'}",
+            (record["process"] or {}).get("command"),
         )
+    marks = [mark for mark in ("pinned", "evicted") if record.get(mark)]
+    notes = [(record["error"] or {}).get("code"), *marks, terminal.format_pairs(record["tags"]), about]
+    return {
+        "ID": flows.id_of(record),
+        "KIND": record["kind"],
+        "STATUS": record["status"],
+        "TARGET": target,
+        ">WHEN": terminal.ago(record["created_at"]),
+        "BY": record["submitted_by"],
+        "NOTES": "  ".join(filter(None, notes)),
+    }

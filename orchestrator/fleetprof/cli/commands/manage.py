@@ -4,37 +4,33 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import connect
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
-from fleetprof.client.flows import path_of
-from fleetprof.model.base import FINAL_STATUSES
+from fleetprof.client.internal import record_json
 
 _STOP_SECONDS = 15
 
 
 def cancel(id: arguments.Id, as_json: arguments.AsJson = False) -> None:
-    """Stop a capture. One that is running keeps what it has."""
-    with connect() as connection:
-        before = connection.find(id)
-        connection.json("POST", f"{path_of(before)}/cancel")
-        record = connection.json("GET", path_of(before), {"wait": _STOP_SECONDS}, extra_seconds=_STOP_SECONDS)
-    if as_json:
-        terminal.print_json(record)
-    elif before["status"] in FINAL_STATUSES or record["status"] in ("finished", "failed"):
-        terminal.say(f"It had already ended, as {record['status']}.")
-    elif record["status"] not in FINAL_STATUSES:
-        terminal.say("It has been asked to stop, and hasn't yet.")
+    """Stop a capture. A running one keeps its partial result."""
+    with CliClient() as client:
+        job = client.get(id)
+        had_ended = job.record.is_final
+        client.poll(job.cancel(), _STOP_SECONDS)
+    if had_ended or job.status in ("finished", "failed"):
+        text = f"It had already ended, as {job.status}."
+    elif not job.record.is_final:
+        text = "It has been asked to stop, but is still running."
     else:
-        terminal.say(
-            "Cancelled." + (" `fleetprof show` has what was captured." if record["has_result"] else "")
-        )
+        text = "Cancelled." + (" `fleetprof show` has what was captured." if job.has_result else "")
+    terminal.print_json_or_text(record_json(job), text)
 
 
 def delete(id: arguments.Id) -> None:
     """Delete a capture and its result, or a batch and its members. It is cancelled first."""
-    with connect() as connection:
-        connection.call("DELETE", path_of(connection.find(id)))
+    with CliClient() as client:
+        client.get(id).delete()
     terminal.say("Deleted.")
 
 
@@ -44,9 +40,6 @@ def pin(
     as_json: arguments.AsJson = False,
 ) -> None:
     """Keep a capture from expiring and from being evicted."""
-    with connect() as connection:
-        record = connection.json("DELETE" if remove else "PUT", f"{path_of(connection.find(id))}/pin")
-    if as_json:
-        terminal.print_json(record)
-    else:
-        terminal.say("Pinned." if record["pinned"] else "Unpinned.")
+    with CliClient() as client:
+        job = client.get(id).unpin() if remove else client.get(id).pin()
+    terminal.print_json_or_text(record_json(job), "Pinned." if job.record.pinned else "Unpinned.")

@@ -1,11 +1,10 @@
 """`fleetprof nodes`."""
 
-from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import connect
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
@@ -17,33 +16,31 @@ def nodes(
     node: arguments.Nodes = None,
     label: arguments.Labels = None,
     status: Annotated[str | None, typer.Option(help="online, silent or stopped.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1)] = None,
+    limit: arguments.Limit = None,
     fields: arguments.Fields = None,
     forget: Annotated[
-        str | None, typer.Option(metavar="NODE", help="First drop a node that is gone for good.")
+        str | None, typer.Option(metavar="NODE", help="First remove a node that won't come back.")
     ] = None,
     as_json: arguments.AsJson = False,
 ) -> None:
     """The nodes whose agents have registered."""
-    with connect() as connection:
+    with CliClient() as client:
         if forget:
-            connection.call("DELETE", f"/nodes/{arguments.in_path(forget)}")
-        page = connection.listing(
+            client.call("DELETE", f"/nodes/{arguments.path_segment(forget)}")
+        page = client.list_all(
             "/nodes", {"node_id": node, "label": label, "status": status, "fields": fields}, limit
         )
     empty = "No node matches." if node or label or status else "No node yet. Start `fleetprof-agent` on one."
-    columns = ("NODE", "STATUS", "ADDRESS", ">SEEN", "VERSION", "KINDS", "LABELS")
-    print_page(page, columns, _rows, empty=empty, as_json=as_json, fields=fields)
+    print_page(page, _row, empty, fields)
 
 
-def _rows(nodes: list[Json]) -> Iterator[tuple[object, ...]]:
-    for node in nodes:
-        yield (
-            node["node_id"],
-            node["status"],
-            join_address(node["host"], node["port"]),
-            terminal.ago(node["last_seen_at"]),
-            node["versions"].get("fleetprof"),
-            ",".join(node["kinds"]),
-            terminal.show_pairs(node["labels"]),
-        )
+def _row(node: Json) -> terminal.Row:
+    return {
+        "NODE": node["node_id"],
+        "STATUS": node["status"],
+        "ADDRESS": join_address(node["host"], node["port"]),
+        ">SEEN": terminal.ago(node["last_seen_at"]),
+        "VERSION": node["versions"].get("fleetprof"),
+        "KINDS": ",".join(node["kinds"]),
+        "LABELS": terminal.format_pairs(node["labels"]),
+    }

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import Connection, connect
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.client.config import Address
@@ -15,27 +15,27 @@ from fleetprof.client.flows import Json
 from fleetprof.common.errors import FleetprofError
 
 _OPEN_MINUTES = 5
-# Long enough to start a target and come back, and dead by the time that a scrollback is pasted anywhere.
+# Long enough to start a target and come back, but likely to expire before the terminal's output is shared.
 _START_MINUTES = 15
 
 
 def open_page(
     id: Annotated[
         str | None,
-        typer.Argument(metavar="[ID]", help="A profile's or a batch's. Default: the list of processes."),
+        typer.Argument(metavar="[ID]", help="A profile or a batch. Default: the list of processes."),
     ] = None,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False,
     as_json: arguments.AsJson = False,
 ) -> None:
-    """Open the web page, by a link that signs you in once.
+    """Open the web page, with a link that signs you in once.
 
     Examples:
       fleetprof open
       fleetprof open ID --no-browser
     """
-    with connect() as connection:
-        page = connection.find(id)["web_url"] if id is not None else None
-        link = _link(connection, _OPEN_MINUTES, page)
+    with CliClient() as client:
+        page = client.get(id).record.web_url if id is not None else None
+        link = _link(client, _OPEN_MINUTES, page)
     if as_json:
         terminal.print_json(link)
         return
@@ -48,13 +48,13 @@ def open_page(
 
 
 def announce_web_page(address: Address) -> None:
-    """The link is as good as the admin token, so it goes only to a terminal and never into a log."""
+    """The link gives admin rights, so it is printed only to a terminal and never to a log."""
     if not sys.stdout.isatty():
         terminal.say("For the web page, `fleetprof open` gives a link that signs you in.")
         return
     try:
-        with connect(address) as connection:
-            link = _link(connection, _START_MINUTES)
+        with CliClient(address) as client:
+            link = _link(client, _START_MINUTES)
     except FleetprofError as error:
         terminal.note(f"No sign-in link could be made: {error.detail} Try `fleetprof open`.", "yellow")
         return
@@ -62,11 +62,11 @@ def announce_web_page(address: Address) -> None:
     terminal.say(f"  It signs you in once, within {_START_MINUTES} minutes. `fleetprof open` gives another.")
 
 
-def _link(connection: Connection, minutes: int, page: str | None = None) -> Json:
-    link: Json = connection.json("POST", "/session/links", body={"duration": minutes * 60})
+def _link(client: CliClient, minutes: int, page: str | None = None) -> Json:
+    link: Json = client.json("POST", "/session/links", body={"duration": minutes * 60})
     return {**link, "url": f"{page}#{link['url'].partition('#')[2]}"} if page else link
 
 
 def _has_desktop() -> bool:
-    """Without one, Python would start a text browser, which can't run the page."""
+    """Without a desktop, Python would start a text browser, which can't run the page."""
     return sys.platform != "linux" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))

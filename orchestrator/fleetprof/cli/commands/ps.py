@@ -6,12 +6,11 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import connect
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
 from fleetprof.client.flows import Json
-from fleetprof.client.queries import STATE_PAGE
 from fleetprof.common.text import format_bytes
 
 
@@ -26,7 +25,7 @@ def ps(
     show_labels: Annotated[
         bool, typer.Option("--show-labels", help="Show every label, not only the role.")
     ] = False,
-    limit: Annotated[int | None, typer.Option(min=1)] = None,
+    limit: arguments.Limit = None,
     fields: arguments.Fields = None,
     as_json: arguments.AsJson = False,
 ) -> None:
@@ -36,52 +35,43 @@ def ps(
       fleetprof ps --node 'web-*' --label role=gunicorn-worker
     """
     params = {"match": match, "node_id": node, "label": label, "user": user, "fields": fields}
-    with connect() as connection:
-        page = connection.listing("/processes", params, limit, STATE_PAGE)
+    with CliClient() as client:
+        page = client.list_all("/processes", params, limit)
 
-    def rows(processes: list[Json]) -> Iterator[tuple[object, ...]]:
-        for branch, process in _as_trees(processes):
-            labels, share = process["labels"], process["cpu_share"]
-            role = " ".join(filter(None, [labels.get("role"), labels.get("rank")]))
-            yield (
-                process["node_id"],
-                process["pid"],
-                process["user"],
-                process["python"],
-                None if share is None else f"{share:.0%}",
-                format_bytes(process["rss_bytes"]),
-                terminal.ago(process["started_at"]).removesuffix(" ago"),
-                terminal.show_pairs(labels) if show_labels else role,
-                branch + process["command"],
-            )
+    def row(process: Json) -> terminal.Row:
+        labels, share = process["labels"], process["cpu_share"]
+        role = " ".join(filter(None, [labels.get("role"), labels.get("rank")]))
+        return {
+            "NODE": process["node_id"],
+            ">PID": process["pid"],
+            "USER": process["user"],
+            "PYTHON": process["python"],
+            ">CPU": None if share is None else f"{share:.0%}",
+            ">RSS": format_bytes(process["rss_bytes"]),
+            ">AGE": terminal.ago(process["started_at"]).removesuffix(" ago"),
+            **({"LABELS": terminal.format_pairs(labels)} if show_labels else {"ROLE": role}),
+            "COMMAND": process["command"],
+        }
 
-    columns = (
-        "NODE",
-        ">PID",
-        "USER",
-        "PYTHON",
-        ">CPU",
-        ">RSS",
-        ">AGE",
-        "LABELS" if show_labels else "ROLE",
-        "COMMAND",
+    if not (as_json or (fields or "").strip(", ")):
+        page["items"] = list(_as_trees(page["items"]))
+    print_page(
+        page, row, "No Python process matches. `fleetprof nodes` shows which agents are online.", fields
     )
-    empty = "No Python process matches. `fleetprof nodes` shows which agents are online."
-    print_page(page, columns, rows, empty=empty, as_json=as_json, fields=fields)
 
 
-def _as_trees(processes: list[Json]) -> Iterator[tuple[str, Json]]:
-    """Each process after its parent, with the lines that join them."""
+def _as_trees(processes: list[Json]) -> Iterator[Json]:
+    """Yields each process after its parent, with the tree's lines put before its command."""
     known = {(process["node_id"], process["pid"]) for process in processes}
     children = defaultdict(list)
     for process in processes:
         parent = (process["node_id"], process["parent_pid"])
         children[parent if parent in known else None].append(process)
-    waiting = [("", "", root) for root in reversed(children[None])]
-    while waiting:
-        branch, indent, process = waiting.pop()
-        yield branch, process
+    pending = [("", "", root) for root in reversed(children[None])]
+    while pending:
+        branch, indent, process = pending.pop()
+        yield {**process, "command": branch + process["command"]}
         for index, child in enumerate(reversed(children[process["node_id"], process["pid"]])):
-            waiting.append(
+            pending.append(
                 (indent + ("├─ " if index else "└─ "), indent + ("│  " if index else "   "), child)
             )

@@ -5,11 +5,13 @@ from typing import Annotated
 import typer
 
 from fleetprof.cli.capture.progress import follow
-from fleetprof.cli.connection import connect
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
-from fleetprof.cli.output.results import Delivery
-from fleetprof.model.base import FINAL_STATUSES
+from fleetprof.cli.output.results import ResultOutput
+from fleetprof.client.internal import record_json
+from fleetprof.client.jobs import Batch
+from fleetprof.model.formats import FORMATS
 
 
 def show(
@@ -23,33 +25,24 @@ def show(
     ] = False,
     as_json: arguments.AsJson = False,
 ) -> None:
-    """Print a capture's answer, once it has one.
+    """Wait for a capture to end, and print its summary.
 
     Example:
       fleetprof show ID --focus handle_request
     """
-    with connect() as connection:
-        record = connection.find(id)
-        if no_wait and record["status"] not in FINAL_STATUSES:
-            if as_json:
-                terminal.print_json(record)
-            else:
-                terminal.say(record["status"])
-            return
-        delivery = Delivery(view=arguments.view(focus, thread, fold_idle, label), as_json=as_json)
-        delivery.deliver(connection, follow(connection, record, ours=False))
+    with CliClient() as client:
+        job = client.get(id)
+        if no_wait and not job.record.is_final:
+            terminal.print_json_or_text(record_json(job), job.status)
+        else:
+            view = arguments.view(focus, thread, fold_idle, label)
+            ResultOutput(view=view, as_json=as_json).write(follow(client, job))
 
 
 def get(
     id: arguments.Id,
     format: Annotated[
-        str | None,
-        typer.Option(
-            "--format",
-            "-f",
-            metavar="F",
-            help="summary, text, markdown, speedscope, collapsed, pprof, svg, html or memray.",
-        ),
+        str | None, typer.Option("--format", "-f", metavar="F", help=f"One of {', '.join(FORMATS)}.")
     ] = None,
     output: Annotated[
         list[str] | None,
@@ -68,8 +61,8 @@ def get(
       fleetprof get ID --format markdown
     """
     view = arguments.view(focus, thread, fold_idle, label)
-    delivery = Delivery(output or [], format or (None if output else "summary"), view, as_json)
-    with connect() as connection:
-        record = connection.find(id)
-        delivery.check(record["kind"], batch="counts" in record)
-        delivery.deliver(connection, follow(connection, record, ours=False), show=as_json)
+    destination = ResultOutput(output or [], format or (None if output else "summary"), view, as_json)
+    with CliClient() as client:
+        job = client.get(id)
+        destination.check(job.record.kind, batch=isinstance(job, Batch))
+        destination.write(follow(client, job), show=as_json)

@@ -22,32 +22,19 @@ _START_SECONDS = 60.0
 
 class Shop:
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
-        # Out of the installed package, it reads as an application's own code.
+        # Copied out of site-packages, so that results show it as the application's own code.
         shutil.copy(Path(__file__).with_name("shop.py"), folder)
         listener = cleanup.enter_context(listen("127.0.0.1", 0))
         self._port = listener.getsockname()[1]
-        # It never answers. A worker that waits for it wakes when this process ends, however it ends.
+        # The payment gateway never answers. A worker that waits for it is freed when this process ends.
         self._gateway = listen("127.0.0.1", 0)
         # Other demos may be running, and each profiles only its own.
         self.labels = {"shop": secrets.token_hex(3), "role": "uvicorn-worker"}
-        flags = {
-            "app-dir": folder,
-            "fd": listener.fileno(),
-            "workers": WORKERS,
-            "lifespan": "off",
-            "log-level": "warning",
-        }
-        flags.update({"timeout-keep-alive": 600, "timeout-worker-healthcheck": 60})
+        flags = [f"--app-dir={folder}", f"--fd={listener.fileno()}", f"--workers={WORKERS}", "--lifespan=off"]
+        flags += ["--log-level=warning", "--timeout-keep-alive=600", "--timeout-worker-healthcheck=60"]
         self._server = Child(
             "sample shop",
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "uvicorn",
-                "shop:app",
-                *(f"--{name}={value}" for name, value in flags.items()),
-            ],
+            [sys.executable, "-P", "-m", "uvicorn", "shop:app", *flags],
             {
                 **profilable_environment(),
                 "FLEETPROF_LABELS": f"shop={self.labels['shop']}",
@@ -67,7 +54,7 @@ class Shop:
         deadline = time.monotonic() + _START_SECONDS
         while len(connections) < WORKERS:
             if self._server.has_died or time.monotonic() > deadline:
-                detail = f"The sample shop didn't start. {self._server.last_words()}"
+                detail = f"The sample shop didn't start. {self._server.last_log_line()}"
                 raise ProfilingFailed(ErrorCode.START_FAILED, detail, "Please report it.")
             # The kernel favours one idle worker, so the known ones are kept busy meanwhile.
             for known in connections.values():

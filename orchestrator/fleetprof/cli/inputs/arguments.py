@@ -1,33 +1,35 @@
 """Arguments that several commands take, and how their text is read."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, cast
 from urllib.parse import quote
 
 import typer
 
+from fleetprof.cli.output.terminal import JsonMode
+from fleetprof.client.errors import invalid_request
+from fleetprof.client.jobs import View
 from fleetprof.common.amounts import parse_seconds
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import shorten
-from fleetprof.model.codes import ErrorCode
-
-
-class Output:
-    """Whether this run was asked for JSON, which a failure is then printed as too."""
-
-    as_json = False
 
 
 def _remember_json(asked: bool) -> bool:
-    Output.as_json = asked
+    JsonMode.enabled = asked
     return asked
 
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print the API's JSON alone.", callback=_remember_json)]
-Id = Annotated[str, typer.Argument(metavar="ID", help="A profile's or a batch's.", show_default=False)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only the API's JSON.", callback=_remember_json)]
+Id = Annotated[str, typer.Argument(metavar="ID", help="The id of a profile or a batch.", show_default=False)]
 Fields = Annotated[str | None, typer.Option(metavar="A,B", help="Show only these fields.")]
+Limit = Annotated[int | None, typer.Option(min=1, help="Show at most this many.")]
+Format = Annotated[
+    str | None,
+    typer.Option("--format", "-f", metavar="F", help="The format for -o, or without -o for stdout."),
+]
 Labels = Annotated[
     list[str] | None,
     typer.Option("--label", "-l", metavar="K=V", help="Only those with this label. Repeatable."),
@@ -44,8 +46,28 @@ Thread = Annotated[
 FoldIdle = Annotated[bool, typer.Option("--fold-idle", help="Leave out threads that only waited for work.")]
 
 
-def wrong(detail: str, remedy: str = "") -> RequestRefused:
-    return RequestRefused(ErrorCode.INVALID_REQUEST, detail, remedy)
+def build_command(
+    function: Callable[..., None], switches: Mapping[str, Any], hidden: Container[str] = ()
+) -> Callable[..., None]:
+    """Wraps `function` in the signature that Typer reads its flags from.
+
+    The `switches` are Typer options by name. Each adds a boolean flag, which is passed in the function's
+    `**kwargs`. The `hidden` parameters get no flag.
+    """
+
+    def command(**given: Any) -> None:
+        function(**given)
+
+    *parameters, _kwargs = signature(function).parameters.values()
+    for name, option in switches.items():
+        parameters.append(
+            Parameter(name, Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, option])
+        )
+    shown = [parameter for parameter in parameters if parameter.name not in hidden]
+    command.__signature__ = Signature(shown)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
+    command.__doc__ = function.__doc__
+    return command
 
 
 def seconds(text: str, flag: str) -> float:
@@ -53,11 +75,11 @@ def seconds(text: str, flag: str) -> float:
         return parse_seconds(text)
     except ValueError:
         detail = f"{flag}: {shorten(text, 40)!r} is not a duration."
-        raise wrong(detail, "Write it like 10s, 500ms or 2m.") from None
+        raise invalid_request(detail, "Write it like 10s, 500ms or 2m.") from None
 
 
-def moment(text: str | None, flag: str) -> str | None:
-    """A time, local unless it says otherwise, or a duration that stands for so long ago."""
+def timestamp(text: str | None, flag: str) -> str | None:
+    """Reads a time, local unless it has an offset, or a duration, which means that long ago."""
     if text is None:
         return None
     try:
@@ -66,7 +88,7 @@ def moment(text: str | None, flag: str) -> str | None:
         return (datetime.now(UTC) - timedelta(seconds=seconds(text, flag))).isoformat()
     except (ValueError, OverflowError, RequestRefused):
         remedy = "Write it like 2026-03-01T14:00, or like 2h for two hours ago."
-        raise wrong(f"{flag}: {shorten(text, 40)!r} is not a time.", remedy) from None
+        raise invalid_request(f"{flag}: {shorten(text, 40)!r} is not a time.", remedy) from None
 
 
 def mapping(pairs: Sequence[str] | None, flag: str) -> dict[str, str]:
@@ -74,30 +96,32 @@ def mapping(pairs: Sequence[str] | None, flag: str) -> dict[str, str]:
     for pair in pairs or []:
         key, equals, value = pair.partition("=")
         if not (key and equals):
-            raise wrong(f"{flag}: {shorten(pair, 60)!r} is not KEY=VALUE.", f"Write it like {flag} env=prod.")
+            raise invalid_request(
+                f"{flag}: {shorten(pair, 60)!r} is not KEY=VALUE.", f"Write it like {flag} env=prod."
+            )
         if found.setdefault(key, value) != value:
-            raise wrong(f"{flag}: {shorten(key, 60)} is given two values.", "Give each key once.")
+            raise invalid_request(f"{flag}: {shorten(key, 60)} is given two values.", "Give each key once.")
     return found
 
 
-def view(
-    focus: str | None, thread: str | None, fold_idle: bool, labels: list[str] | None = None
-) -> dict[str, Any]:
-    """The query that narrows a result."""
-    return {"focus": focus, "thread": thread, "fold_idle": fold_idle or None, "label": labels}
+def view(focus: str | None, thread: str | None, fold_idle: bool, labels: Sequence[str] | None = None) -> View:
+    # If a key is repeated, its last value is used, as in the API.
+    pairs = {key: value for label in labels or [] for key, value in mapping([label], "--label").items()}
+    given = {"focus": focus, "thread": thread, "fold_idle": fold_idle or None, "labels": pairs}
+    return cast(View, {name: value for name, value in given.items() if value is not None})
 
 
 def read_input(name: str, limit: int) -> bytes:
-    """A file's content, or stdin's for `-`. One byte past the limit is read, for the parser to refuse."""
+    """Reads a file, or stdin for `-`. It reads one byte past the limit, so that the parser can refuse it."""
     try:
         if name == "-":
             return sys.stdin.buffer.read(limit + 1)
         with open(name, "rb") as file:
             return file.read(limit + 1)
     except OSError as error:
-        raise wrong(f"{name} can't be read: {error.strerror}.", "Check its name.") from error
+        raise invalid_request(f"{name} can't be read: {error.strerror}.", "Check its name.") from error
 
 
-def in_path(name: str) -> str:
-    """A name as one segment of a URL's path, whatever it holds. httpx would resolve `..` before sending."""
+def path_segment(name: str) -> str:
+    """Escapes a name for a URL's path. Dots are escaped too, since httpx would resolve `..`."""
     return quote(name, safe="", errors="replace").replace(".", "%2E")

@@ -1,6 +1,5 @@
-"""Reading a TOML file of rules. Each mistake is named with its line."""
+"""Reading a TOML file of rules. Each mistake is reported with its line number."""
 
-import codecs
 import difflib
 import re
 import tomllib
@@ -11,9 +10,9 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from fleetprof.common.errors import RequestRefused
+from fleetprof.cli.inputs.decoding import decode
+from fleetprof.client.errors import invalid_request
 from fleetprof.common.text import format_bytes, printable, shorten
-from fleetprof.model.codes import ErrorCode
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import MAX_RULES, Condition, RuleCapture, RuleSpec
 
@@ -22,42 +21,34 @@ MAX_BYTES = 256 * 1024
 Path = Sequence[str | int]
 
 _MISTAKES_SHOWN = 5
-_MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _CONDITIONS: dict[str, type[BaseModel]] = {
     get_args(model.model_fields["type"].annotation)[0]: model for model in get_args(Condition)
 }
 _SECTIONS: dict[str, type[BaseModel]] = {"selector": Selector, "capture": RuleCapture}
-# How far a value may run on, for its line still to be found.
+# The line number of a value that spans more lines than this may be reported wrongly.
 _LONGEST_VALUE_LINES = 40
 _LOOKALIKES = {"\u201c\u201d\u2018\u2019": "curly quotes", "\u00a0\u200b\u202f": "a special space"}
-_FORM = "Each rule begins with a line `[[rules]]`; `fleetprof rules apply --help` shows one."
+_FORMAT_HINT = "Each rule begins with a line `[[rules]]`; `fleetprof rules apply --help` shows one."
 
 
 def read_rules(data: bytes, name: str) -> list[RuleSpec]:
-    """Raises `RequestRefused` (`invalid_request`) unless every rule is right. `name` is for messages."""
+    """Raises `RequestRefused` (`invalid_request`) unless every rule is valid. `name` is for messages."""
     name = "standard input" if name == "-" else printable(name)
     try:
-        text = _decode(data)
-        return _Document(text).rules()
+        return _Document(_text_of(data)).rules()
     except ValueError as error:
-        raise RequestRefused(ErrorCode.INVALID_REQUEST, f"{name}: {error}", "Nothing was changed.") from None
+        raise invalid_request(f"{name}: {error}", "Nothing was changed.") from None
 
 
-def _decode(data: bytes) -> str:
+def _text_of(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than {format_bytes(MAX_BYTES)}. Split it.")
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8")
-    try:
-        text = data.decode(encoding)
-    except UnicodeError as error:
-        # A guess at a legacy code page could silently change what a selector matches.
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise ValueError(f"line {line}: it is not UTF-8 text. Save the file as UTF-8.") from None
-    # Joined files have marks in the middle, and old Windows tools end a file with Ctrl-Z.
-    text = re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").rstrip("\x1a\x00"))
-    if "\x00" in text:
-        raise ValueError("it is not UTF-8 text. Save it as UTF-8.")
-    # Pasted from a chat or a page. The fences' lines stay, so that the others keep their numbers.
+    text, is_unicode = decode(data)
+    if not is_unicode or "\x00" in text:
+        # A wrong guess at a code page would silently change what a selector matches.
+        line = re.split(r"[^\x01-\x7f]", text, maxsplit=1)[0].count("\n") + 1
+        raise ValueError(f"line {line}: it is not UTF-8 text. Save the file as UTF-8.")
+    # Text pasted from a chat may have Markdown fences. They become blank lines, to keep the line numbers.
     return re.sub(r"(?m)^```\w*[ \t]*$", "", text) if text.lstrip().startswith("```") else text
 
 
@@ -74,12 +65,16 @@ class _Document:
     def rules(self) -> list[RuleSpec]:
         for key in self._data:
             if key != "rules":
-                raise ValueError(f"line {self._line_of([key])}: `{_shown(key)}` is not known here. {_FORM}")
+                raise ValueError(
+                    f"line {self._line_of([key])}: `{_shown(key)}` is not known here. {_FORMAT_HINT}"
+                )
         tables = self._data.get("rules")
         if tables is None:
-            raise ValueError(f"it has no rules. {_FORM} For none at all, write `rules = []`.")
+            raise ValueError(f"it has no rules. {_FORMAT_HINT} To have no rules, write `rules = []`.")
         if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
-            raise ValueError(f"line {self._line_of(['rules'])}: `rules` is not a list of tables. {_FORM}")
+            raise ValueError(
+                f"line {self._line_of(['rules'])}: `rules` is not a list of tables. {_FORMAT_HINT}"
+            )
         if len(tables) > MAX_RULES:
             raise ValueError(f"it has {len(tables):,} rules, and the limit is {MAX_RULES}.")
         specs: dict[str, RuleSpec] = {}
@@ -93,34 +88,33 @@ class _Document:
             if specs.setdefault(spec.name, spec) is not spec:
                 mistakes.append((index, ["name"], "an earlier rule has the same name"))
         if mistakes:
-            raise ValueError(self._list(mistakes))
+            raise ValueError(self._describe(mistakes))
         return list(specs.values())
 
-    def _list(self, mistakes: Sequence[tuple[int, Path, str]]) -> str:
+    def _describe(self, mistakes: Sequence[tuple[int, Path, str]]) -> str:
         placed = []
         for index, path, message in mistakes[:_MISTAKES_SHOWN]:
             line, name = self._line_of(["rules", index, *path]), self._data["rules"][index].get("name")
             rule = f"rule {_shown(name)}" if name and isinstance(name, str) else f"rule number {index + 1}"
             placed.append((line, f"line {line}, {rule}: {message}"))
         more = len(mistakes) - len(placed)
-        return (
-            "; ".join([*(text for _, text in sorted(placed)), *([f"and {more:,} more"] if more else [])])
-            + "."
-        )
+        return "; ".join(text for _, text in sorted(placed)) + (f"; and {more:,} more." if more else ".")
 
     def _line_of(self, path: Path) -> int:
-        """The first line with which the file has the path, or as much of it as it ever has."""
+        """The line that defines the path, or its nearest parent. tomllib doesn't report positions, so this
+        searches for the shortest beginning of the file that has the path.
+        """
         while not _has(self._data, path):
             path = path[:-1]
 
-        def is_begun(line: int) -> bool:
-            # A file that is cut inside a value doesn't parse, so it is cut where that value ends.
+        def is_defined_by(line: int) -> bool:
+            # A file that is cut inside a value doesn't parse, so add lines until it does.
             for end in range(line, line + _LONGEST_VALUE_LINES):
                 with suppress(tomllib.TOMLDecodeError):
                     return _has(tomllib.loads("\n".join(self._lines[:end])), path)
             return True
 
-        return bisect_left(range(len(self._lines)), True, lo=1, key=is_begun)
+        return bisect_left(range(len(self._lines)), True, lo=1, key=is_defined_by)
 
     def _syntax_mistake(self, message: str) -> str:
         what, _, place = message.rpartition(" (at ")
@@ -162,7 +156,7 @@ def _hint(key: str, model: type[BaseModel]) -> str:
         return " (it belongs to the rule itself, so put it right below `[[rules]]`)"
     names = [field.alias or name for name, field in model.model_fields.items()]
     near = difflib.get_close_matches(key.lower()[:100], names, 1)
-    return f" (did you mean `{near[0]}`?)" if near else f" (here are {', '.join(names)})"
+    return f" (did you mean `{near[0]}`?)" if near else f" (the known keys are {', '.join(names)})"
 
 
 def _has(data: Any, path: Path) -> bool:

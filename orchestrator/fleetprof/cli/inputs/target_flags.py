@@ -1,16 +1,14 @@
-"""From the flags that say who to profile to the fields of a request."""
+"""The flags that name the targets of a capture."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from fleetprof.cli.inputs.arguments import mapping, read_input, wrong
-from fleetprof.cli.inputs.targets_file import MAX_BYTES, read_targets
+from fleetprof.cli.inputs.arguments import mapping, read_input
+from fleetprof.client.errors import invalid_request
 from fleetprof.client.flows import Json
-from fleetprof.client.options import batch_body, request_body
 
 
 @dataclass
-class Who:
+class TargetFlags:
     pids: list[int]
     nodes: list[str]
     match: str | None
@@ -30,44 +28,44 @@ class Who:
         }
         given = [way for way, value in ways.items() if value]
         if len(given) > 1:
-            raise wrong(f"There is both {given[0]} and {given[1]}.", "Say who to profile in one way.")
+            raise invalid_request(
+                f"Both {given[0]} and {given[1]} are given.", "Name the targets in one way."
+            )
         if not (given or self.nodes):
-            raise wrong(
-                "Say who to profile: --pid P, --match TEXT, --label K=V, --targets FILE, or -- COMMAND.",
+            raise invalid_request(
+                "Name the targets: --pid P, --match TEXT, --label K=V, --targets FILE, or -- COMMAND.",
                 "`fleetprof ps` lists the processes.",
             )
         if self.match == "":
-            raise wrong("--match is empty, which would select every process.", "For that, give --node '*'.")
+            raise invalid_request(
+                "--match is empty, which would select every process.", "For that, give --node '*'."
+            )
         if self.command and self.command[0].isdigit():
-            raise wrong(
+            raise invalid_request(
                 f"{self.command[0]} is not a command.", f"For a process, give --pid {self.command[0]}."
             )
         if self.nodes and (self.targets or ((self.pids or self.command) and len(self.nodes) > 1)):
-            raise wrong("--node doesn't fit here.", "A pid is on one node, and a targets file names its own.")
+            raise invalid_request(
+                "--node can't be used like this.", "Give one node for a pid, and none with --targets."
+            )
         if (self.sample or self.dry_run) and self.command:
-            raise wrong("--sample and --dry-run don't go with a command.", "Leave them out.")
+            raise invalid_request("--sample and --dry-run don't go with a command.", "Leave them out.")
 
     @property
     def is_batch(self) -> bool:
         return self.dry_run or bool(self.sample) or not (self.command or len(self.pids) == 1)
 
-    def request(self, kind: str, options: dict[str, Any]) -> tuple[str, Json]:
-        """The collection to post to, and the body."""
+    def client_arguments(self) -> Json:
+        """The arguments for `Client.submit`, or for `Client.submit_batch` if `is_batch`."""
         node_id = next(iter(self.nodes), None)
         if not self.is_batch:
-            return "profiles", request_body(
-                kind, {**options, "node_id": node_id, "pid": next(iter(self.pids), None)}
-            )
-        who: dict[str, Any]
+            return {"node_id": node_id, "pid": next(iter(self.pids), None)}
         if self.pids:
-            who = {"targets": [{"node_id": node_id, "pid": pid} for pid in self.pids]}
-        elif self.targets:
-            who = {"targets": read_targets(read_input(self.targets, MAX_BYTES), self.targets)}
-        else:
-            who = {
-                "match": self.match,
-                "labels": mapping(self.labels, "--label"),
-                "nodes": self.nodes or None,
-            }
-        body = batch_body(kind, {**options, **who, "sample": self.sample})
-        return "batches", {**body, "dry_run": self.dry_run or None}
+            return {"targets": [{"node_id": node_id, "pid": pid} for pid in self.pids], "sample": self.sample}
+        if self.targets:
+            from fleetprof.cli.inputs.targets_file import MAX_BYTES, read_targets
+
+            targets = read_targets(read_input(self.targets, MAX_BYTES), self.targets)
+            return {"targets": targets, "sample": self.sample}
+        labels = mapping(self.labels, "--label")
+        return {"match": self.match, "labels": labels, "nodes": self.nodes or None, "sample": self.sample}

@@ -1,4 +1,4 @@
-"""What the forms of a targets file share: the names of its columns, and the rules for their values."""
+"""The column names and the value rules that every format of targets file shares."""
 
 import ipaddress
 import json
@@ -6,14 +6,17 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+from fleetprof.client.errors import invalid_request
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import printable, shorten
-from fleetprof.model.codes import ErrorCode
 from fleetprof.model.requests import Target
 
-FORMS = "Give CSV with the columns node_id (or ip) and pid, JSON, JSON Lines, or one node:pid on each line."
+SPLIT_IT = "Split it, or use a selector."
+_FORMATS_HINT = (
+    "Give CSV with the columns node_id (or ip) and pid, JSON, JSON Lines, or a node:pid on each line."
+)
 
-# Without case, spaces or punctuation. Where a file has several, the first listed wins.
+# Compared without case, spaces or punctuation. If a file has several names for a field, the first one wins.
 _NAMES = {
     "node_id": ("nodeid", "node", "nodename", "hostname", "host"),
     "ip": ("ip", "ipaddress", "nodeip", "ipaddr"),
@@ -32,16 +35,14 @@ _BLANKS = ("", "null", "none", "n/a", "#n/a", "nan", "-")
 
 
 class Entry(NamedTuple):
-    """One row or object, not yet checked. Its `node` may be an id or an address; a `problem` refuses it."""
+    """One row or object, not yet checked. The field `node` is an id or an address; `problem` is an error."""
 
     line: int
     fields: dict[str, object]
 
 
-def bad_input(line: int | None, detail: str, remedy: str = FORMS) -> RequestRefused:
-    return RequestRefused(
-        ErrorCode.INVALID_REQUEST, detail if line is None else f"line {line}: {detail}", remedy
-    )
+def bad_input(line: int | None, detail: str, remedy: str = _FORMATS_HINT) -> RequestRefused:
+    return invalid_request(detail if line is None else f"line {line}: {detail}", remedy)
 
 
 def quoted(value: object) -> str:
@@ -49,14 +50,14 @@ def quoted(value: object) -> str:
 
 
 def clean(text: str) -> str:
-    """Without what spreadsheets and chat programs add unseen: odd spaces, `="…"`, a leading apostrophe."""
+    """Removes what spreadsheets and chat programs add: special spaces, `="…"`, a leading apostrophe."""
     if not text.isascii():
         text = "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
     return text.strip().removeprefix("=").strip("\"'`\u201c\u201d\u2018\u2019").strip()
 
 
 def columns_of(names: list[str]) -> dict[str, list[int]]:
-    """For each field that `names` has, the positions of its best name: more than one if that is repeated."""
+    """The position of each field among the column names. A repeated name gives several positions."""
     plain = [re.sub(r"[\W_]", "", clean(name)).lower() for name in names]
     columns = {}
     for field, known in _NAMES.items():
@@ -66,7 +67,7 @@ def columns_of(names: list[str]) -> dict[str, list[int]]:
 
 
 def split_pair(text: str) -> dict[str, object] | None:
-    """`node:pid`. The last colon counts, since an IPv6 address has others."""
+    """`node:pid`. It splits at the last colon, since an IPv6 address has colons too."""
     node, colon, pid = clean(text).rpartition(":")
     return {"node": node.strip().removeprefix("[").removesuffix("]"), "pid": pid} if colon else None
 

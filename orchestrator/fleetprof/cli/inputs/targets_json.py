@@ -36,13 +36,13 @@ class _Reader:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self._at = 0
+        self._position = 0
         self._counted, self._line = 0, 1
         self._decoder = json.JSONDecoder(object_pairs_hook=_Object)
 
     def line(self) -> int:
-        self._line += self._text.count("\n", self._counted, self._at)
-        self._counted = self._at
+        self._line += self._text.count("\n", self._counted, self._position)
+        self._counted = self._position
         return self._line
 
     def entries(self) -> Iterator[Entry]:
@@ -50,49 +50,49 @@ class _Reader:
             if start == "[":
                 yield from self._list()
                 continue
-            line, began = self.line(), self._at
+            line, began = self.line(), self._position
             value = self._value()
             keys = [key.lower() for key, _ in value.pairs] if isinstance(value, _Object) else []
-            if holder := next((name for name in _LISTS if name in keys), None):
+            if list_key := next((name for name in _LISTS if name in keys), None):
                 self._check_complete(line, value)
-                end, self._at = self._at, began
-                yield from self._list_in_object(holder)
-                self._at = end
+                end, self._position = self._position, began
+                yield from self._list_in_object(list_key)
+                self._position = end
             else:
                 yield Entry(line, _fields(value))
 
-    def _check_complete(self, line: int, holder: "_Object") -> None:
-        if any(key == "next_cursor" and value for key, value in holder.pairs):
+    def _check_complete(self, line: int, page: "_Object") -> None:
+        if any(key == "next_cursor" and value for key, value in page.pairs):
             raise bad_input(line, "this is one page of a longer list.", "List them all, or use a selector.")
 
     def _skip(self, pattern: re.Pattern[str]) -> str:
-        """Gives the next character, or nothing at the end."""
-        if found := pattern.match(self._text, self._at):
-            self._at = found.end()
-        return self._text[self._at : self._at + 1]
+        """Skips past the pattern. Returns the next character, or an empty string at the end."""
+        if found := pattern.match(self._text, self._position):
+            self._position = found.end()
+        return self._text[self._position : self._position + 1]
 
     def _value(self) -> Any:
-        value, self._at = self._decoder.raw_decode(self._text, self._at)
+        value, self._position = self._decoder.raw_decode(self._text, self._position)
         return value
 
     def _list(self) -> Iterator[Entry]:
-        self._at += 1
+        self._position += 1
         while (start := self._skip(_BETWEEN)) != "]":
             if not start:
                 raise bad_input(
                     self.line(), "the file ends in the middle of a list.", "Check that it is complete."
                 )
             yield Entry(self.line(), _fields(self._value()))
-        self._at += 1
+        self._position += 1
 
     def _list_in_object(self, name: str) -> Iterator[Entry]:
         """The object is known to be valid, and to have that key."""
-        self._at += 1
+        self._position += 1
         while True:
             self._skip(_BETWEEN)
             key = self._value()
             self._skip(_SPACE)
-            self._at += 1
+            self._position += 1
             start = self._skip(_SPACE)
             if key.lower() == name:
                 if start != "[":
@@ -103,7 +103,7 @@ class _Reader:
 
 
 class _Object:
-    """Keeps repeated keys, which a dict would settle in silence."""
+    """A JSON object that keeps repeated keys. A dict would silently keep only the last."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         self.pairs = pairs

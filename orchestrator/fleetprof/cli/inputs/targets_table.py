@@ -5,7 +5,15 @@ import re
 from collections.abc import Iterator
 from itertools import dropwhile
 
-from fleetprof.cli.inputs.targets_fields import Entry, bad_input, clean, columns_of, quoted, split_pair
+from fleetprof.cli.inputs.targets_fields import (
+    SPLIT_IT,
+    Entry,
+    bad_input,
+    clean,
+    columns_of,
+    quoted,
+    split_pair,
+)
 
 # A space stands for any run of blanks, as in the output of `column -t`.
 _DELIMITERS = ",;\t| "
@@ -14,9 +22,9 @@ _MAX_COLUMNS = 500
 _NAMES_PID = re.compile(r"p\W?i\W?d|process", re.IGNORECASE)
 _COMMENT = re.compile(r"\s*\"?(?:#|//)")
 _TRAILING_COMMENT = re.compile(r"\s#.*")
-# Blank but for delimiters, or the rule under a Markdown table's header.
+# A line of only delimiters, or the line under a Markdown table's header.
 _NO_CONTENT = re.compile(r"[\s,;|\"':=+-]*")
-# A single colon makes the first part a `node:pid` of its own; an IPv6 address has more.
+# A node and a pid. A first column with one colon is itself a `node:pid`; an IPv6 address has more colons.
 _TWO_COLUMNS = re.compile(r"([^\s,;|:]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:]*)[\s,;|]+([^\s,;|:]+)")
 # Under the limit of the csv module.
 _MAX_LINE = 100_000
@@ -27,7 +35,7 @@ _MAX_PAIR = 300
 
 def table_entries(text: str) -> Iterator[Entry]:
     if text.count("\n") > _MAX_LINES:
-        raise bad_input(None, f"it has more than {_MAX_LINES:,} lines.", "Split it, or use a selector.")
+        raise bad_input(None, f"it has more than {_MAX_LINES:,} lines.", SPLIT_IT)
     lines = text.split("\n")
     for number, line in enumerate(lines, 1):
         if len(line) > _MAX_LINE:
@@ -55,11 +63,11 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _find_header(lines: list[str]) -> tuple[int, str] | None:
-    """The header's index and its delimiter. Titles and notes may stand above it."""
+    """The header's index and its delimiter. Titles and notes may come before it."""
     candidates = [
         (index, line) for index, line in enumerate(lines[:_HEADER_LINES]) if _NAMES_PID.search(clean(line))
     ]
-    # A title or a comment may well have the words node and pid in it, so it counts only as a last resort.
+    # A title or a comment may contain the words node and pid, so such lines are tried last.
     for commented, delimiters in ((False, _DELIMITERS[:-1]), (False, " "), (True, _DELIMITERS[:-1])):
         for index, line in candidates:
             if bool(_COMMENT.match(line)) != commented and not (line.startswith(("#,", "#;", "#\t"))):
@@ -77,13 +85,11 @@ def _find_header(lines: list[str]) -> tuple[int, str] | None:
 def _rows(lines: list[str], header_index: int, delimiter: str) -> Iterator[Entry]:
     for number, line in enumerate(lines[:header_index], 1):
         if not _is_skipped(line) and re.fullmatch(r"[^\s,;|]+[:,;|\t][0-9]+", line.strip()):
-            yield Entry(
-                number, {"problem": f"{quoted(line)} looks like a target, but stands above the header."}
-            )
+            yield Entry(number, {"problem": f"{quoted(line)} looks like a target, but is above the header."})
     header = _cells(lines[header_index], delimiter)
     columns = _columns(header_index + 1, header)
     for number, cells in _records(lines, header_index + 1, delimiter):
-        # Files that were joined repeat their header, perhaps in another order.
+        # Concatenated files repeat their header, perhaps in another order.
         if not any(map(str.isdigit, cells)) and _is_header(cells):
             header, columns = cells, _columns(number, cells)
         elif delimiter != " " and any(map(clean, cells[len(header) :])) and _may_have_shifted(cells, columns):
@@ -110,20 +116,20 @@ def _columns(number: int, header: list[str]) -> dict[str, int]:
 
 
 def _records(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record with the number of its first line. A quoted cell may go on over several."""
+    """Yields each record with the number of its first line. A quoted cell may span several lines."""
     index = start
     while index < len(lines):
         number, line, length = index + 1, lines[index], 1
         if not _is_skipped(line):
             cells = _cells(line + "\n", delimiter)
             if cells and cells[-1].endswith("\n"):
-                cells, length = _long_record(lines, index, delimiter)
+                cells, length = _multiline_record(lines, index, delimiter)
             yield number, cells
         index += length
 
 
-def _long_record(lines: list[str], index: int, delimiter: str) -> tuple[list[str], int]:
-    """Read strictly, or a quote left open would swallow the targets below it, up to the next quote."""
+def _multiline_record(lines: list[str], index: int, delimiter: str) -> tuple[list[str], int]:
+    """Parses strictly. Otherwise an unclosed quote would hide the targets below it, up to the next quote."""
     rest = (lines[at] + "\n" for at in range(index, len(lines)))
     reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
@@ -141,7 +147,7 @@ def _pairs(lines: list[str]) -> Iterator[Entry]:
     )
     for position, (number, line) in enumerate(dropwhile(lambda pair: _is_title(pair[1]), content)):
         if position == 0:
-            _refuse_half_header(number, line)
+            _refuse_incomplete_header(number, line)
         if len(line) > _MAX_PAIR:
             yield Entry(number, {"problem": f"{quoted(line)} is not node:pid."})
         elif columns := _TWO_COLUMNS.fullmatch(line):
@@ -151,7 +157,7 @@ def _pairs(lines: list[str]) -> Iterator[Entry]:
 
 
 def _is_title(line: str) -> bool:
-    """Only what can't be a mistyped target: `node:pid` itself, or several words that don't end in a pid."""
+    """True only if it can't be a mistyped target: the text `node:pid`, or words that don't end in a pid."""
     if len(line) > _MAX_PAIR:
         return False
     if _is_header(line.split(":")):
@@ -159,7 +165,7 @@ def _is_title(line: str) -> bool:
     return " " in line and not re.search(r"[,;|\t]|^\S+\s*:|^\S+\s+\S*[0-9]\S*$|:\s*[0-9]+$", line)
 
 
-def _refuse_half_header(number: int, line: str) -> None:
+def _refuse_incomplete_header(number: int, line: str) -> None:
     cells = re.split(r"[,;|\t]", line)
     if any(clean(cell).isdigit() for cell in cells):
         if len(cells) > 2:

@@ -1,4 +1,4 @@
-"""The folder of one `up`: its locks, the tokens and port that it keeps between runs, and client.json."""
+"""The data folder of `fleetprof up`: its locks, client.json, and the tokens and port kept between runs."""
 
 import fcntl
 import json
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fleetprof.client.config import CLIENT_FILE
+from fleetprof.client.errors import invalid_request
 from fleetprof.common.errors import RequestRefused
 from fleetprof.model.codes import ErrorCode
 from fleetprof.runtime.credentials import new_secret
@@ -25,29 +26,29 @@ class DataFolder:
             self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
             cleanup.callback(os.close, self.fd)
             self._lock("up.lock", 0)
-            # Redis inherits this one, so that of a killed `up` has finished writing before ours starts.
+            # Redis inherits this lock. After `up` is killed, the next one waits for the old Redis to exit.
             self.redis_lock = self._lock("redis.lock", _REDIS_EXIT_SECONDS)
-            self.withdraw()
+            self.remove_client_file()
             self._state = self._read_state()
         except OSError as error:
             detail = f"{path} can't be the data folder: {error.strerror}."
-            raise RequestRefused(ErrorCode.INVALID_REQUEST, detail, "Give another --data-dir.") from error
+            raise invalid_request(detail, "Give another --data-dir.") from error
         self.admin_token: str = os.environ.get("FLEETPROF_ADMIN_TOKEN") or self._state["admin_token"]
         self.agent_token: str = os.environ.get("FLEETPROF_AGENT_TOKEN") or self._state["agent_token"]
         self.last_port: int | None = self._state.get("port")
 
     def publish(self, url: str, port: int) -> None:
-        """client.json is there only while the service is ready, so scripts can wait for it."""
+        """Writes client.json. It exists only while the service is ready, so scripts can wait for it."""
         self._write(_STATE_FILE, {**self._state, "port": port})
         self._write(CLIENT_FILE, {"url": url, "token": self.admin_token, "agent_token": self.agent_token})
 
-    def withdraw(self) -> None:
+    def remove_client_file(self) -> None:
         (self.path / CLIENT_FILE).unlink(missing_ok=True)
 
-    def _lock(self, name: str, patience: float) -> int:
+    def _lock(self, name: str, timeout: float) -> int:
         fd = os.open(self.path / name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         self._cleanup.callback(os.close, fd)
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while True:
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -66,15 +67,13 @@ class DataFolder:
             return {"admin_token": new_secret(), "agent_token": new_secret()}
         except (ValueError, KeyError, TypeError) as error:
             remedy = "Delete it to get new tokens. The results are not affected."
-            raise RequestRefused(
-                ErrorCode.INVALID_REQUEST, f"{self.path / _STATE_FILE} is damaged.", remedy
-            ) from error
+            raise invalid_request(f"{self.path / _STATE_FILE} is damaged.", remedy) from error
 
     def _write(self, name: str, content: dict[str, Any]) -> None:
-        draft = self.path / f".{name}.new"
-        draft.unlink(missing_ok=True)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        temporary = self.path / f".{name}.new"
+        temporary.unlink(missing_ok=True)
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
             json.dump(content, file, indent=2)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(self.path / name)
+        temporary.replace(self.path / name)

@@ -26,8 +26,8 @@ class RedisServer:
         data = folder / "redis"
         data.mkdir(mode=0o700, exist_ok=True)
         self._engine_file = data / "engine"
-        self._earlier = self._engine_file.read_text().strip() if self._engine_file.exists() else ""
-        program, self._engine = _find(self._earlier)
+        self._previous_engine = self._engine_file.read_text().strip() if self._engine_file.exists() else ""
+        program, self._engine = _find(self._previous_engine)
         settings = {
             "port": "0",
             # Relative to `dir`. A socket's whole path may not be longer than 107 bytes.
@@ -50,29 +50,29 @@ class RedisServer:
         return f"unix://{quote(self._path)}"
 
     def is_ready(self) -> bool:
-        with suppress(OSError), socket.socket(socket.AF_UNIX) as line:
-            line.settimeout(2)
-            line.connect(self._path)
-            line.sendall(b"PING\r\n")
-            if line.recv(64).startswith(b"+PONG"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(2)
+            connection.connect(self._path)
+            connection.sendall(b"PING\r\n")
+            if connection.recv(64).startswith(b"+PONG"):
                 self._engine_file.write_text(self._engine + "\n")
                 return True
         return False
 
-    def advice(self) -> str:
-        """For when it doesn't start. Neither engine reads the files of a newer Redis or Valkey."""
-        if self._earlier not in ("", self._engine):
-            return f"The folder was written by {self._earlier}, not {self._engine}. Install that again."
+    def remedy(self) -> str:
+        """What to do if it doesn't start. Neither Redis nor Valkey reads files from a newer version."""
+        if self._previous_engine not in ("", self._engine):
+            return (
+                f"The folder was written by {self._previous_engine}, not {self._engine}. Install that again."
+            )
         return f"Its log is {self.child.log}."
 
 
-def _find(earlier: str) -> tuple[str, str]:
-    """The program, preferring the kind that wrote the data, and its name and version."""
-    for name in sorted(_PROGRAMS, key=lambda name: not earlier.startswith(name)):
+def _find(previous_engine: str) -> tuple[str, str]:
+    """Returns the program's path, and its name and version. It prefers the engine that wrote the data."""
+    for name in sorted(_PROGRAMS, key=lambda name: not previous_engine.startswith(name)):
         if program := shutil.which(name):
-            banner = subprocess.run(
-                [program, "--version"], capture_output=True, text=True, check=False
-            ).stdout
+            banner = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
             version = found[1] if (found := re.search(r"v=(\d+\.\d+[\d.]*)", banner)) else "0.0"
             if tuple(map(int, version.split(".")[:2])) >= _OLDEST:
                 return program, f"{name} {version}"

@@ -4,10 +4,11 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NoReturn, Self
 
@@ -17,15 +18,16 @@ from fleetprof.cli.local.redis_server import RedisServer
 from fleetprof.cli.output import terminal
 from fleetprof.cli.signals import stop_on_interrupt, uninterrupted
 from fleetprof.client.config import Address
-from fleetprof.client.session import Session
+from fleetprof.client.errors import invalid_request
+from fleetprof.client.internal import InternalClient
 from fleetprof.common.errors import FleetprofError, RequestRefused, ServiceUnavailable
 from fleetprof.common.network import DEFAULT_PORT, is_loopback, join_address
 from fleetprof.model.codes import ErrorCode
 from fleetprof.runtime.sockets import listen
 
 _START_SECONDS = 120.0
-# Variables that several parts would read, and that here are ours to give to the right one.
-_OURS = {
+# The parts don't inherit these variables. Several would read them, so we give each to the right part only.
+_NOT_INHERITED = {
     f"FLEETPROF_{name}"
     for names in (
         ("HOST", "PORT", "TLS_CERT", "TLS_KEY", "INSECURE", "ADVERTISE"),
@@ -36,13 +38,14 @@ _OURS = {
 
 
 @dataclass
-class StackOptions:
+class LocalService:
+    """Entering it starts every part, and waits until a capture would work."""
+
     folder: Path
     port: int | None = None
     workers: int = 1
     agent: bool = True
-    allow_memory: bool = False
-    allow_locals: bool = False
+    agent_settings: Mapping[str, object] = field(default_factory=dict)
     host: str = "127.0.0.1"
     public_url: str = ""
     tls_cert: Path | None = None
@@ -50,24 +53,14 @@ class StackOptions:
     insecure: bool = False
     # The parts log to files in the folder instead of to the terminal.
     quiet: bool = False
-
-
-class Stack:
-    """Entering it starts everything and waits until a capture would work."""
-
-    address: Address
-
-    def __init__(self, options: StackOptions) -> None:
-        self._options = options
-        self._cleanup = ExitStack()
-        self._children: list[Child] = []
+    address: Address = field(init=False)
+    _cleanup: ExitStack = field(init=False, default_factory=ExitStack)
+    _children: list[Child] = field(init=False, default_factory=list)
 
     def __enter__(self) -> Self:
-        options = self._options
-        if not (is_loopback(options.host) or options.tls_cert or options.insecure):
-            raise RequestRefused(
-                ErrorCode.INVALID_REQUEST,
-                f"Listening on {options.host} would send tokens over the network in the clear.",
+        if not (is_loopback(self.host) or self.tls_cert or self.insecure):
+            raise invalid_request(
+                f"Listening on {self.host} would send tokens over the network in the clear.",
                 "Give --tls-cert and --tls-key, or --insecure on a network that you trust.",
             )
         stop_on_interrupt()
@@ -86,12 +79,12 @@ class Stack:
         while True:
             time.sleep(0.1)
             for child in self._children:
-                if news := child.revive():
-                    terminal.note(news, "yellow")
+                if message := child.restart_if_dead():
+                    terminal.note(message, "yellow")
 
     def _start(self) -> None:
-        options, began = self._options, datetime.now(UTC)
-        folder = DataFolder(options.folder, self._cleanup)
+        began = datetime.now(UTC)
+        folder = DataFolder(self.folder, self._cleanup)
         redis = RedisServer(folder.path, folder.redis_lock, folder.fd)
         # We hold the socket, so the port stays ours and requests wait while the API restarts.
         listener = self._cleanup.enter_context(self._listen(folder.last_port))
@@ -101,67 +94,47 @@ class Stack:
 
         # They stop in the reverse order: the agent hands its last results to a worker, which stores them.
         self._launch([redis.child])
-        self._wait_until(redis.is_ready, redis.advice)
-        api = self._part(
-            "API",
-            "fleetprof.api",
-            redis_url=redis.url,
-            listen_fd=listener.fileno(),
-            admin_token=folder.admin_token,
-            agent_token=folder.agent_token,
-            **{
-                name: getattr(options, name)
-                for name in ("host", "public_url", "tls_cert", "tls_key", "insecure")
-            },
-        )
+        self._wait_until(redis.is_ready, redis.remedy)
+        settings = {
+            name: getattr(self, name) for name in ("host", "public_url", "tls_cert", "tls_key", "insecure")
+        }
+        settings |= {"admin_token": folder.admin_token, "agent_token": folder.agent_token}
+        api = self._part("API", "fleetprof.api", redis_url=redis.url, listen_fd=listener.fileno(), **settings)
         api.pass_fds = (listener.fileno(),)
-        workers = [
-            self._part("worker", "fleetprof_workers.dispatcher", redis_url=redis.url)
-            for _ in range(options.workers)
-        ]
-        self._launch([api, *workers])
-        if options.agent:
-            allowed = {"allow_memory": options.allow_memory, "allow_locals": options.allow_locals}
-            self._launch(
-                [
-                    self._part(
-                        "agent", "fleetprof_workers.agent", url=local_url, token=folder.agent_token, **allowed
-                    )
-                ]
-            )
-        session = Session(self.address, timeout=1, retry_for=0)
-        try:
-            self._wait_until(lambda: self._is_ready(session, began), lambda: "")
-        finally:
-            session.close()
-        self._cleanup.callback(folder.withdraw)
+        worker = partial(self._part, "worker", "fleetprof_workers.dispatcher", redis_url=redis.url)
+        self._launch([api, *(worker() for _ in range(self.workers))])
+        if self.agent:
+            settings = {"url": local_url, "token": folder.agent_token, **self.agent_settings}
+            self._launch([self._part("agent", "fleetprof_workers.agent", **settings)])
+        with InternalClient(self.address, timeout=1, retry_for=0) as client:
+            self._wait_until(lambda: self._is_ready(client, began), lambda: "")
+        self._cleanup.callback(folder.remove_client_file)
         folder.publish(url, port)
 
     def _listen(self, last_port: int | None) -> socket.socket:
-        host, port = self._options.host, self._options.port
-        for usual in (last_port, DEFAULT_PORT) if port is None else ():
+        host, port = self.host, self.port
+        for preferred in (last_port, DEFAULT_PORT) if port is None else ():
             with suppress(FleetprofError):
-                return listen(host, usual or DEFAULT_PORT)
+                return listen(host, preferred or DEFAULT_PORT)
         return listen(host, port or 0)
 
     def _urls(self, port: int) -> tuple[str, str]:
-        """For everyone, and for this machine."""
-        options = self._options
-        scheme = "https" if options.tls_cert else "http"
-        loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host)
+        """The URL for other machines, and the URL for this one."""
+        scheme = "https" if self.tls_cert else "http"
+        loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host)
         url = (
-            options.public_url.rstrip("/")
-            or f"{scheme}://{join_address(socket.gethostname() if loopback else options.host, port)}"
+            self.public_url.rstrip("/")
+            or f"{scheme}://{join_address(socket.gethostname() if loopback else self.host, port)}"
         )
-        # A certificate is for the public name.
-        return url, url if options.tls_cert else f"http://{join_address(loopback or options.host, port)}"
+        # With TLS this machine must use the public URL too, since the certificate is for that name.
+        return url, url if self.tls_cert else f"http://{join_address(loopback or self.host, port)}"
 
     def _part(self, name: str, module: str, **settings: object) -> Child:
-        """Settings go by variables, since anyone on the machine can read a command line."""
-        inherited = {key: value for key, value in os.environ.items() if key not in _OURS}
+        """Passes settings in variables, since anyone on the machine can read a command line."""
+        inherited = {key: value for key, value in os.environ.items() if key not in _NOT_INHERITED}
         given = {f"FLEETPROF_{key.upper()}": str(value) for key, value in settings.items() if value}
-        log = self._options.folder / f"{name.lower()}.log" if self._options.quiet else None
-        # -P keeps the current folder's packages from standing in for ours.
+        log = self.folder / f"{name.lower()}.log" if self.quiet else None
+        # With -P, a package in the current folder can't shadow one of ours.
         argv = [sys.executable, "-P", "-m", module]
         return Child(name, argv, {"FLEETPROF_LOG_LEVEL": "warning", **inherited, **given}, log=log)
 
@@ -171,36 +144,30 @@ class Stack:
         for child in children:
             child.start()
 
-    def _is_ready(self, session: Session, began: datetime) -> bool:
+    def _is_ready(self, client: InternalClient, began: datetime) -> bool:
         try:
-            nodes = session.run(session.api.json("GET", "/nodes", {"status": "online", "limit": 10_000}))[
-                "items"
-            ]
+            nodes = client.list_all("/nodes", {"status": "online"})["items"]
         except ServiceUnavailable as error:
             if "certificate" in error.detail:
                 raise
             return False
         node_id = os.environ.get("FLEETPROF_NODE_ID") or socket.gethostname()
         # The last run's registration may still be in the store.
-        return not self._options.agent or any(
+        return not self.agent or any(
             node["node_id"] == node_id and datetime.fromisoformat(node["last_seen_at"]) > began
             for node in nodes
         )
 
-    def _wait_until(self, is_ready: Callable[[], bool], advice: Callable[[], str]) -> None:
+    def _wait_until(self, is_ready: Callable[[], bool], remedy: Callable[[], str]) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while not is_ready():
             for child in self._children:
                 if child.has_died:
-                    detail = f"The {child.name} {child.ending} as it started. {child.last_words()}".rstrip()
-                    failure = (
-                        RequestRefused
-                        if child.process and child.process.returncode == 2
-                        else ServiceUnavailable
-                    )
-                    raise failure(ErrorCode.START_FAILED, detail, advice())
+                    detail = f"The {child.name} {child.exit_reason} as it started. {child.last_log_line()}"
+                    # A part exits with 2 if its settings are wrong.
+                    failure = RequestRefused if child.exit_status == 2 else ServiceUnavailable
+                    raise failure(ErrorCode.START_FAILED, detail.rstrip(), remedy())
             if time.monotonic() > deadline:
-                raise ServiceUnavailable(
-                    ErrorCode.START_FAILED, f"The service wasn't ready within {_START_SECONDS:g} s.", advice()
-                )
+                detail = f"The service wasn't ready within {_START_SECONDS:g} s."
+                raise ServiceUnavailable(ErrorCode.START_FAILED, detail, remedy())
             time.sleep(0.02)

@@ -7,62 +7,68 @@ import re
 from pathlib import Path
 
 from fleetprof.cli.capture.progress import progress_bar
-from fleetprof.cli.connection import Connection
-from fleetprof.cli.inputs.arguments import wrong
 from fleetprof.cli.output import terminal
+from fleetprof.client.errors import invalid_request
 from fleetprof.client.flows import Json
+from fleetprof.client.internal import record_json
+from fleetprof.client.jobs import Batch, Job, View
 from fleetprof.client.session import write_file
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import plural, printable
 from fleetprof.model.formats import FORMATS
+from fleetprof.model.kinds import DUMP_KINDS
 
 _COLUMNS = ("node_id", "pid", "status", "file", "profiling_id", "error", "detail", "command")
 
 
-def save_folder(connection: Connection, batch: Json, folder: Path, format: str | None, view: Json) -> None:
-    format = format or ("text" if batch["kind"] == "stacks" else "html")
-    # memray's formats exist only for single processes.
-    merged_format = "html" if format.startswith("memray") else format
+def save_folder(batch: Batch, folder: Path, format: str | None, view: View) -> None:
+    format = format or ("text" if batch.record.kind in DUMP_KINDS else "html")
+    # An attachment exists only for a single process.
+    merged_format = "html" if FORMATS[format].attachment else format
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise wrong(f"{folder} can't be made: {error.strerror}.", "The results are still stored.") from error
+        raise invalid_request(
+            f"{folder} can't be made: {error.strerror}.", "The results are still stored."
+        ) from error
     merged = f"merged{FORMATS[merged_format].extension}"
-    if batch["has_result"]:
-        write_file(folder / merged, connection.result(batch, merged_format, view))
-    members = connection.listing("/profiles", {"batch_id": batch["batch_id"]})["items"]
-    members.sort(key=lambda member: (member["node_id"], member["pid"] or 0))
+    if batch.has_result:
+        write_file(folder / merged, batch.result(merged_format, **view))
+    members = batch.jobs()
     rows = []
     with progress_bar() as progress:
         task = progress.add_task("saving", total=len(members), state="")
         for member in members:
-            rows.append(_save_member(connection, member, folder, format, view))
+            rows.append(_save_member(member, folder, format, view))
             progress.update(task, advance=1, state=f"{len(rows):,} of {len(members):,}")
-    index = {"batch": batch, "merged": merged if batch["has_result"] else None, "members": rows}
+    index = {"batch": record_json(batch), "merged": merged if batch.has_result else None, "members": rows}
     write_file(folder / "index.json", json.dumps(index, indent=2).encode())
     write_file(folder / "index.csv", _as_csv(rows))
     saved = sum(bool(row["file"]) for row in rows)
     terminal.note(f"Saved {plural(saved, 'result')}, {merged}, index.csv and index.json in {folder}")
 
 
-def _save_member(connection: Connection, member: Json, folder: Path, format: str, view: Json) -> Json:
-    error, file = member["error"] or {}, None
-    if member["has_result"]:
-        node = re.sub(r"[^\w.-]", "_", member["node_id"])[:150]
-        extension = FORMATS[format].extension if FORMATS[format].by_extension else ".html"
-        file = f"{node}-{member['pid']}-{member['profiling_id'][:8]}{extension}"
+def _save_member(member: Job, folder: Path, format: str, view: View) -> Json:
+    """Returns the member's row of the index."""
+    record, file = member.record, None
+    error = record.error
+    if record.has_result:
+        node = re.sub(r"[^\w.-]", "_", record.node_id)[:150]
+        spec = FORMATS[format]
+        extension = spec.extension if spec.by_extension else Path(spec.extension).suffix
         try:
-            content = connection.result(member, format, view)
+            content = member.result(format, **view)
         except RequestRefused as refusal:
-            error, file = {"code": refusal.code, "detail": refusal.detail}, None
+            error = refusal.problem
         else:
+            file = f"{node}-{record.pid}-{member.id[:8]}{extension}"
             write_file(folder / file, content)
     return {
-        **{name: member[name] for name in ("node_id", "pid", "status", "profiling_id")},
+        **{name: getattr(record, name) for name in ("node_id", "pid", "status", "profiling_id")},
         "file": file,
-        "error": error.get("code"),
-        "detail": error.get("detail"),
-        "command": (member["process"] or {}).get("command"),
+        "error": error and error.code,
+        "detail": error and error.detail,
+        "command": record.process and record.process.command,
     }
 
 
@@ -73,6 +79,6 @@ def _as_csv(rows: list[Json]) -> bytes:
 
 
 def _cell(value: object) -> str:
-    """A spreadsheet would run a cell that begins like a formula. In some locales `;` begins a cell."""
+    """Escapes text that a spreadsheet would run as a formula. In some locales `;` also starts a cell."""
     text = "" if value is None else printable(str(value))
     return re.sub(r'(^|;)(?=[\s"]*[=+@-])', r"\1'", text)

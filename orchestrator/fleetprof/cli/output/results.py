@@ -1,4 +1,4 @@
-"""Printing and saving a final record's answer."""
+"""Printing and saving the result of a capture."""
 
 import json
 import os
@@ -9,21 +9,19 @@ from pathlib import Path
 import typer
 from rich.text import Text
 
-from fleetprof.cli.connection import Connection
-from fleetprof.cli.inputs.arguments import wrong
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.folder import save_folder
-from fleetprof.client import flows
-from fleetprof.client.flows import Json
-from fleetprof.client.session import write_file
+from fleetprof.client.errors import invalid_request
+from fleetprof.client.internal import record_json
+from fleetprof.client.jobs import Batch, Job, View
 from fleetprof.common.errors import ProfilingFailed
 from fleetprof.common.text import printable, shorten
-from fleetprof.formats.text import summary_text
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.formats import FORMATS, format_for_path
+from fleetprof.model.kinds import KINDS
 from fleetprof.model.summary import Summary
 
-# The text format is the one layout. These only colour its lines.
+# The terminal shows the `text` format, and these patterns only colour its lines.
 _STYLES = [
     (re.compile(r"Findings$|Top functions|Process \d|Outliers|Groups"), "bold"),
     (re.compile(r"Warnings$|Missing"), "bold yellow"),
@@ -33,82 +31,84 @@ _STYLES = [
 
 
 @dataclass
-class Delivery:
-    """What to do with a result. It is checked before the capture, so that a typo doesn't cost one."""
+class ResultOutput:
+    """Where a result goes, and in what format."""
 
-    outputs: list[str] = field(default_factory=list)
+    # The values of -o: files, folders, or `-` for stdout.
+    paths: list[str] = field(default_factory=list)
     format: str | None = None
-    view: Json = field(default_factory=dict)
+    view: View = field(default_factory=View)
     as_json: bool = False
-    of_command: bool = False
-
-    def check(self, kind: str, *, batch: bool) -> None:
-        if self.format and self.format not in FORMATS:
-            raise wrong(
-                f"--format: there is no format {shorten(self.format, 40)!r}.",
-                f"Use one of: {', '.join(FORMATS)}.",
-            )
-        if self.as_json and self.to_stdout and self.format not in (None, "summary"):
-            raise wrong("--json and --format would both write to stdout.", "Give -o FILE for the format.")
-        if self.to_stdout and self.format and FORMATS[self.format].is_binary and terminal.out.is_terminal:
-            raise wrong(f"Format {self.format} is binary, and stdout is a terminal.", "Give -o FILE.")
-        formats = [self.format or ""]
-        for output in self.outputs:
-            if batch and _is_folder(output):
-                _check_writable(Path(output), folder=True)
-                formats[0] = "" if formats[0].startswith("memray") and kind == "memory" else formats[0]
-            elif output != "-":
-                _check_writable(Path(output), folder=False)
-                formats.append(self.format or format_for_path(output))
-        if any(format.startswith("memray") for format in formats) and (kind != "memory" or batch):
-            raise wrong(
-                "Only the memory profile of one process has memray's formats.",
-                "Choose another, such as html.",
-            )
+    target_is_command: bool = False
 
     @property
     def to_stdout(self) -> bool:
-        return "-" in self.outputs or bool(self.format and not self.outputs)
+        return "-" in self.paths or bool(self.format and not self.paths)
 
-    def deliver(self, connection: Connection, record: Json, *, show: bool = True) -> None:
-        require_result(record, self.as_json)
+    def check(self, kind: str, *, batch: bool) -> None:
+        """Called before the capture, so that a typo doesn't waste one."""
+        if self.format and self.format not in FORMATS:
+            detail = f"--format: there is no format {shorten(self.format, 40)!r}."
+            raise invalid_request(detail, f"Use one of: {', '.join(FORMATS)}.")
+        if self.to_stdout and self.format:
+            if self.as_json and self.format != "summary":
+                raise invalid_request("--json and --format would both write to stdout.", "Give -o FILE.")
+            if FORMATS[self.format].is_binary and terminal.out.is_terminal:
+                detail = f"Format {self.format} is binary, and stdout is a terminal."
+                raise invalid_request(detail, "Give -o FILE.")
+            _check_format(self.format, kind, merged=batch)
+        for path in (path for path in self.paths if path != "-"):
+            folder = batch and _is_folder(path)
+            _check_writable(Path(path), folder=folder)
+            if self.format or not folder:
+                _check_format(self.format or format_for_path(path), kind, merged=batch and not folder)
+
+    def write(self, job: Job | Batch, *, show: bool = True, show_id: bool = True) -> None:
+        """Prints and saves the result of a job that has ended."""
+        require_result(job)
         if self.to_stdout:
             format = self.format or ("summary" if self.as_json else "text")
-            terminal.write_bytes(connection.result(record, format, self.view))
+            terminal.write_bytes(job.result(format, **self.view))
         elif self.as_json and show:
-            terminal.print_json(json.loads(connection.result(record, "summary", self.view)))
+            terminal.print_json(json.loads(job.result(**self.view)))
         elif show:
-            summary = flows.parse(Summary, json.loads(connection.result(record, "summary", self.view)))
-            if self.of_command:
-                _take_exit_for_granted(summary)
-            # A private service's ids lead nowhere once this command has ended.
-            print_text(
-                summary_text(summary, "" if connection.private else flows.id_of(record), answer_first=True)
-            )
-        for output in self.outputs:
-            if "counts" in record and _is_folder(output):
-                save_folder(connection, record, Path(output), self.format, self.view)
-            elif output != "-":
-                write_file(
-                    output, connection.result(record, self.format or format_for_path(output), self.view)
-                )
-                terminal.note(f"Saved {output}")
+            from fleetprof.formats.text import summary_text
+
+            summary = job.summary(**self.view)
+            if self.target_is_command:
+                _drop_exit_warning(summary)
+            print_text(summary_text(summary, job.id if show_id else "", answer_first=True))
+        for path in self.paths:
+            if isinstance(job, Batch) and _is_folder(path):
+                save_folder(job, Path(path), self.format, self.view)
+            elif path != "-":
+                job.save(path, self.format, **self.view)
+                terminal.note(f"Saved {path}")
 
 
-def _take_exit_for_granted(summary: Summary) -> None:
-    """A command that ran to its end has been profiled whole."""
+def _check_format(name: str, kind: str, *, merged: bool) -> None:
+    format = FORMATS[name]
+    # A kind from a later version is left for the API to check.
+    if (kind in KINDS and kind not in format.kinds) or (merged and format.attachment):
+        needed = f"a {' or '.join(format.kinds)} profile{' of one process' if format.attachment else ''}"
+        raise invalid_request(f"Format {name} exists only for {needed}.", "Choose another, such as html.")
+
+
+def _drop_exit_warning(summary: Summary) -> None:
+    """A command is expected to exit, and its profile is then complete."""
     others = [warning for warning in summary.warnings if warning.code != WarningCode.TARGET_EXITED]
     if others != summary.warnings:
         summary.warnings, summary.quality.partial = others, False
 
 
-def require_result(record: Json, as_json: bool) -> None:
+def require_result(job: Job | Batch) -> None:
+    """Exits with 1 if the job has no result. With --json, it prints the record instead of the error."""
     try:
-        flows.raise_for_failure(record)
+        job.wait()
     except ProfilingFailed as error:
-        if as_json:
-            terminal.print_json(record)
-        terminal.complain(error.code, error.detail, error.remedy)
+        if terminal.JsonMode.enabled:
+            terminal.print_json(record_json(job))
+        terminal.print_error(error.code, error.detail, error.remedy)
         raise typer.Exit(1) from None
 
 
@@ -121,22 +121,20 @@ def print_text(text: str) -> None:
     terminal.out.print(page)
 
 
-def _is_folder(output: str) -> bool:
-    return output != "-" and (output.endswith("/") or os.path.isdir(output) or not Path(output).suffix)
+def _is_folder(path: str) -> bool:
+    return path != "-" and (path.endswith("/") or os.path.isdir(path) or not Path(path).suffix)
 
 
 def _check_writable(path: Path, *, folder: bool) -> None:
-    if folder:
-        nearest = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
-        trouble = "" if nearest.is_dir() else f"{nearest} is not a folder"
+    existing = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
+    if folder and not existing.is_dir():
+        reason = f"{existing} is not a folder"
+    elif not folder and os.path.isdir(path):
+        reason = "it is a folder"
+    elif not folder and not os.path.isdir(path.parent):
+        reason = "its folder doesn't exist"
+    elif not os.access(existing, os.W_OK):
+        reason = "permission denied"
     else:
-        nearest = path if os.path.exists(path) else path.parent
-        trouble = (
-            "it is a folder"
-            if os.path.isdir(path)
-            else ""
-            if os.path.isdir(path.parent)
-            else "its folder doesn't exist"
-        )
-    if trouble or not os.access(nearest, os.W_OK):
-        raise wrong(f"{path} can't be written: {trouble or 'permission denied'}.", "Give another -o.")
+        return
+    raise invalid_request(f"{path} can't be written: {reason}.", "Give another -o.")

@@ -1,11 +1,11 @@
-"""Printing. Data goes to stdout and everything else to stderr, and nobody's text is taken for markup."""
+"""Printing. Data goes to stdout and messages go to stderr. No text is ever interpreted as markup."""
 
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeAlias
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -13,12 +13,21 @@ from rich.text import Text
 
 from fleetprof.common.text import printable, shorten
 
+# A row of a table, by column heading. A heading that begins with `>` aligns its column to the right.
+Row: TypeAlias = Mapping[str, object]
+
+
+class JsonMode:
+    """Whether `--json` was given. If so, an error is printed as JSON too."""
+
+    enabled = False
+
 
 class _Console(Console):
     hides_cursor = False
 
     def on_broken_pipe(self) -> None:
-        """Goes on in silence, where Rich would exit: after `| head` there may still be a file to save."""
+        """Rich would exit here. We continue silently, since after `| head` there may be a file to save."""
         self.quiet = True
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
@@ -40,7 +49,7 @@ _STATUS_STYLES = {
 
 
 def restore_cursor() -> None:
-    """A Ctrl-C can come as a progress bar starts or stops."""
+    """A Ctrl-C while a progress bar starts or stops can leave the cursor hidden."""
     if err.hides_cursor:
         err.show_cursor()
 
@@ -58,7 +67,7 @@ def warn(warnings: Iterable[dict[str, Any]]) -> None:
         note(f"Warning: {warning['detail']}", "yellow")
 
 
-def complain(code: str, detail: str, remedy: str = "") -> None:
+def print_error(code: str, detail: str, remedy: str = "") -> None:
     err.print(Text.assemble((f"{printable(code)}: ", "bold red"), printable(detail)))
     if remedy:
         note(remedy, "")
@@ -69,16 +78,26 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2), flush=True)
 
 
+def print_json_or_text(data: object, text: str) -> None:
+    if JsonMode.enabled:
+        print_json(data)
+    else:
+        say(text)
+
+
 def write_bytes(content: bytes) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(content)
     sys.stdout.buffer.flush()
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line a row, so that ids stay whole for copying and grep. A column named `>X` aligns right."""
+def table(rows: Iterable[Row]) -> None:
+    """Rows are never wrapped, so that ids stay whole for copying and grep."""
+    if not (rows := list(rows)):
+        return
+    columns = list(rows[0])
     cells = [[column.lstrip(">") for column in columns]]
-    cells += [["-" if cell is None or cell == "" else printable(str(cell)) for cell in row] for row in rows]
+    cells += [["-" if cell in (None, "") else printable(str(cell)) for cell in row.values()] for row in rows]
     widths = [max(cell_len(row[index]) for row in cells) for index in range(len(columns) - 1)]
     room = max(out.width - sum(widths) - 2 * len(widths), 30) if out.is_terminal else sys.maxsize
     page = Text()
@@ -101,5 +120,5 @@ def ago(time: str | None) -> str:
     return f"{seconds // size:.0f}{unit} ago"
 
 
-def show_pairs(pairs: dict[str, str]) -> str:
+def format_pairs(pairs: dict[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in sorted(pairs.items()))

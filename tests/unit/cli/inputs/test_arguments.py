@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetprof import RequestRefused
-from fleetprof.cli.inputs.arguments import mapping, moment, seconds
+from fleetprof.cli.inputs.arguments import mapping, seconds, timestamp
 
 
 def test_a_duration_flag_takes_what_a_rules_file_takes():
@@ -15,8 +15,8 @@ def test_a_duration_flag_takes_what_a_rules_file_takes():
 
 
 def test_times_are_absolute_or_so_long_ago():
-    assert moment("2026-03-01T14:00+02:00", "--since") == "2026-03-01T12:00:00+00:00"
-    age = datetime.now(UTC) - datetime.fromisoformat(moment("2h", "--since"))
+    assert timestamp("2026-03-01T14:00+02:00", "--since") == "2026-03-01T12:00:00+00:00"
+    age = datetime.now(UTC) - datetime.fromisoformat(timestamp("2h", "--since"))
     assert age.total_seconds() == pytest.approx(7200, abs=60)
 
 
@@ -30,7 +30,7 @@ def test_pairs():
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)
 @given(st.text() | st.text("0123456789.-:+TZ msdh"))
 def test_any_text_is_read_or_refused(text):
-    for read, kind in ((seconds, float), (moment, str)):
+    for read, kind in ((seconds, float), (timestamp, str)):
         try:
             assert isinstance(read(text, "--flag"), kind)
         except RequestRefused as error:

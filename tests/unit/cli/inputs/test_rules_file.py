@@ -105,6 +105,7 @@ def test_a_mistake_is_named_with_its_place(old, new, expected):
         ("[[rules]]\n" * 201, "the limit is 200"),
         ("[[rules]]\n" * 3, "and 4 more"),
         (RULE.encode("cp1252"), "line 4: it is not UTF-8"),
+        (RULE.replace("é", "e").encode("utf-16-le"), "line 1: it is not UTF-8"),
     ],
     ids=lambda value: str(value)[:20],
 )

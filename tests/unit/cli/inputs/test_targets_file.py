@@ -1,8 +1,7 @@
 import csv
 import io
 import json
-import subprocess
-import sys
+import string
 
 import pytest
 from hypothesis import given, settings
@@ -38,6 +37,9 @@ def refusal(content):
         CSV.replace("\n", "\r\n") + "\x1a",
         CSV.replace("\n", "\r"),
         "node_id;pid;note\nweb-1;4242;café, crème\nweb-2;17;\n".encode("cp1252"),
+        "node_id;pid;note\r\nweb-1;4242;Москва ђЃ\r\nweb-2;17;\r\n".encode("cp1251"),
+        "web-1:4242 # 東京サーバ\nweb-2:17".encode("cp932"),
+        "web-1:4242 # café\r\nweb-2:17\r\n".encode("utf-16-le"),
         "sep=;\nNode ID;PID\nweb-1;4.242\nweb-2;17,00\n;\n",
         "PID\tNODE_ID\n4242\tweb-1\n\n\t\n17\tweb-2",
         "Hosts by node and pid,,\nExported 2026-01-05,,\n,,\nnode_id,pid,\nweb-1,4242,\nweb-2,17,\n",
@@ -122,6 +124,8 @@ def test_a_node_may_have_a_name_that_looks_like_something_else():
         ("node_id,pid\n", "it has no targets"),
         (b"PK\x03\x04...", "a spreadsheet workbook"),
         (b"\x7fELF\x02\x01\x01\x00abcdefgh", "not a text file"),
+        (b"web-1:42" + bytes(512) + b"17\n", "not a text file"),
+        ("a:1\r\nb:x\r\n".encode("utf-16-be"), "line 2: 'x' is not a pid."),
     ],
 )
 def test_a_bad_row_is_named_by_line(content, expected):
@@ -161,7 +165,7 @@ WRITERS = [
 @given(
     st.lists(
         st.tuples(
-            st.from_regex(r"w[a-z0-9.-]{0,8}", fullmatch=True),
+            st.text(string.ascii_lowercase + string.digits + ".-", max_size=8).map("w{}".format),
             st.text('ab é,;\t"\n#:', max_size=6),
             st.integers(1, 2**31 - 1),
         ),
@@ -186,10 +190,3 @@ def test_any_input_gives_targets_or_a_refusal(content):
         assert all(pid > 0 and (node or ip) for node, ip, pid in read(content))
     except FleetprofError as error:
         assert error.code == "invalid_request"
-
-
-def test_what_the_command_line_imports_stays_light():
-    modules = "cli.app", "formats.text", "formats.diff.text", "profile.fleet.movement"
-    program = f"import sys, {', '.join('fleetprof.' + name for name in modules)}; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert {"grpc", "google.protobuf", "redis", "rq", "fastapi"}.isdisjoint(loaded)

@@ -1,16 +1,17 @@
-"""The agent's control loop. Every heartbeat is a whole registration, and its readings follow."""
+"""The agent's control loop. Each heartbeat sends the node's full registration, and then its readings."""
 
 import asyncio
 import logging
-import ssl
 import time
 from contextlib import suppress
 
 import httpx
+from pydantic import BaseModel
 
-from fleetprof.common import tls
-from fleetprof.common.errors import FleetprofError
-from fleetprof.common.network import is_loopback
+from fleetprof.client.api import Failure, Send
+from fleetprof.client.config import Address
+from fleetprof.client.session import AsyncSession
+from fleetprof.common.errors import FleetprofError, ServiceUnavailable
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.health import AgentVitals, VitalsReceipt
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, SILENT_AFTER_SECONDS, Registration
@@ -19,9 +20,10 @@ from fleetprof_workers.agent.settings import AgentSettings
 
 log = logging.getLogger(__name__)
 
+_TIMEOUT_SECONDS = 10.0
 _FIRST_RETRY_SECONDS = 0.05
 _SWEEP_SECONDS = 30.0
-# A stall this long is reported at once, whatever pause the API has asked for.
+# An event-loop stall this long is reported at once, even if the API asked for a pause between reports.
 _STALL_SECONDS = 1.0
 
 
@@ -33,45 +35,41 @@ class Heartbeat:
         self._readings = reporter.readings
         self._next_sweep = self._next_report = 0.0
         self._answered_at: float | None = None
-        url = httpx.URL(settings.url)
-        self._http = httpx.AsyncClient(
-            base_url=url,
-            headers={"Authorization": f"Bearer {settings.token}"},
-            timeout=10,
-            verify=ssl.create_default_context(cafile=settings.ca_file) if url.scheme == "https" else False,
-            trust_env=not is_loopback(url.host),
-        )
+        ca_file = str(settings.ca_file) if settings.ca_file else None
+        address = Address(settings.url, settings.token, ca_file, ca_setting="--ca-file")
+        # The control loop does the retrying.
+        self._session = AsyncSession(address, _TIMEOUT_SECONDS, retry_for=0)
         self._has_registered = False
         self._give_up_at = time.monotonic() + SILENT_AFTER_SECONDS + HEARTBEAT_SECONDS
 
     async def run(self) -> None:
-        """Raises only where the first registration is refused. Later, trouble is logged and outlasted."""
+        """Raises only if the first registration is refused. Later failures are logged and retried."""
         pause = _FIRST_RETRY_SECONDS
-        complaint: str | None = ""
+        logged: str | None = ""
         while True:
             with self._readings.loop():
-                problem = await self._turn()
+                problem = await self._iterate()
             if problem is None:
-                if complaint is not None:
+                if logged is not None:
                     log.info("registered as %s with %s", self._settings.node_id, self._settings.url)
-                self._has_registered, pause, complaint = True, _FIRST_RETRY_SECONDS, None
+                self._has_registered, pause, logged = True, _FIRST_RETRY_SECONDS, None
                 await self._readings.sleep(HEARTBEAT_SECONDS)
                 continue
-            # The API is often a moment behind us at start, which is not worth a warning.
-            if problem != complaint and pause >= 1:
+            # The API often starts a moment after the agent, so the first retries are not logged.
+            if problem != logged and pause >= 1:
                 log.warning("can't register with %s, and will keep trying: %s", self._settings.url, problem)
-                complaint = problem
+                logged = problem
             await self._readings.sleep(pause)
             pause = min(pause * 1.2, HEARTBEAT_SECONDS)
 
     async def sign_off(self) -> None:
         self._registration.stopping = True
-        # Even where none was answered: a first registration may have arrived all the same.
+        # Send it even if no heartbeat was answered, since one may still have reached the API.
         with suppress(TimeoutError, FleetprofError):
             await asyncio.wait_for(self._beat(), 1)
-        await self._http.aclose()
+        await self._session.close()
 
-    async def _turn(self) -> str | None:
+    async def _iterate(self) -> str | None:
         if time.monotonic() >= self._next_sweep:
             with self._readings.phase("sweep"):
                 self._reporter.ledger.sweep()
@@ -89,38 +87,34 @@ class Heartbeat:
         return problem
 
     async def _report(self) -> None:
-        """Apart from the heartbeat, so that a refusal of the readings never takes the node offline."""
+        """A request of its own, so that the node stays online even if the API refuses the readings."""
         ours = self._registration
         report = AgentVitals(instance=ours.instance, secret=ours.secret, vitals=self._reporter.vitals())
-        with suppress(httpx.HTTPError, ValueError):
-            reply = await self._http.put(
-                f"/api/v1/nodes/{self._settings.node_id}/vitals",
-                content=report.model_dump_json(),
-                timeout=HEARTBEAT_SECONDS,
-            )
-            self._next_report = time.monotonic() + VitalsReceipt.model_validate_json(reply.content).pause
+        with suppress(FleetprofError, ValueError):
+            reply = await self._put("/vitals", report, HEARTBEAT_SECONDS)
+            if not isinstance(reply, Failure):
+                self._next_report = time.monotonic() + VitalsReceipt.model_validate_json(reply.content).pause
 
     async def _beat(self) -> str | None:
-        """What went wrong, if anything."""
-        try:
-            response = await self._http.put(
-                f"/api/v1/nodes/{self._settings.node_id}", json=self._registration.model_dump(mode="json")
-            )
-        except httpx.HTTPError as error:
-            if not (trouble := tls.explain(error, self._settings.url, "--ca-file")):
-                return str(error) or type(error).__name__
-            if self._has_registered:
-                return " ".join(trouble)
-            raise FleetprofError(ErrorCode.SERVICE_UNREACHABLE, *trouble) from error
-        if response.is_success:
+        """Returns why the heartbeat failed, or None."""
+        outcome = await self._put("", self._registration, _TIMEOUT_SECONDS)
+        if not isinstance(outcome, Failure):
             return None
-        try:
-            body = response.json()
-            refusal = FleetprofError(body["code"], body["detail"], body["remedy"])
-        except (ValueError, KeyError, TypeError):
-            return f"it answered HTTP {response.status_code}, and not as a fleetprof API would"
-        # A dead predecessor's claim on the node id lapses soon.
-        may_pass = refusal.code == ErrorCode.NODE_CONFLICT and time.monotonic() < self._give_up_at
-        if response.status_code in (401, 403, 409, 422) and not (self._has_registered or may_pass):
-            raise refusal
-        return str(refusal)
+        if not self._has_registered and self._is_permanent(outcome):
+            raise outcome.error
+        return outcome.reason
+
+    def _is_permanent(self, failure: Failure) -> bool:
+        if not failure.reply:
+            return not failure.retryable
+        # If a dead agent still holds this node id, its claim expires soon.
+        if failure.error.code == ErrorCode.NODE_CONFLICT and time.monotonic() < self._give_up_at:
+            return False
+        is_from_api = not isinstance(failure.error, ServiceUnavailable)
+        return is_from_api and failure.reply.status_code in (401, 403, 409, 422)
+
+    async def _put(self, suffix: str, body: BaseModel, timeout: float) -> httpx.Response | Failure:
+        request = Send(
+            "PUT", f"/nodes/{self._settings.node_id}{suffix}", timeout, body.model_dump(mode="json")
+        )
+        return await self._session.run(self._session.api.attempt(request))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import connect
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.client import flows
@@ -14,23 +14,19 @@ from fleetprof.common.text import format_bytes, plural
 from fleetprof.model.health import Health, Part, Statistics
 
 _STYLES = {"error": "bold red", "warning": "yellow"}
-_COLUMNS = (
-    *("PART", "ID", "STATUS", ">UP", ">LOOPS/S", ">LOOP P95", ">DELAY MAX", ">WAIT P95", ">BEAT P95"),
-    *(">CALLS", ">MEMORY", "HOST"),
-)
 
 
 def health(
     node: arguments.Nodes = None,
     limit: Annotated[
-        int, typer.Option(min=0, help="The most agents to list. Troubled ones come first.")
+        int, typer.Option(min=0, help="The most agents to list. Those with problems come first.")
     ] = 20,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Every statistic of each part.")] = False,
     as_json: arguments.AsJson = False,
 ) -> None:
     """What is wrong with the service, and how each part is doing. Exits with 1 on an error."""
-    with connect() as connection:
-        reply = connection.json("GET", "/health", {"node_id": node, "limit": limit})
+    with CliClient() as client:
+        reply = client.json("GET", "/health", {"node_id": node, "limit": limit})
     if as_json:
         terminal.print_json(reply)
     else:
@@ -38,28 +34,26 @@ def health(
     raise typer.Exit(1 if reply["status"] == "error" else 0)
 
 
-def _print(found: Health, verbose: bool) -> None:
-    if not found.problems:
+def _print(health: Health, verbose: bool) -> None:
+    if not health.problems:
         terminal.say("All is well.", "green")
-    for problem in found.problems:
+    for problem in health.problems:
         terminal.say(f"{problem.severity.capitalize()}: {problem.detail}", _STYLES.get(problem.severity, ""))
         terminal.say(f"  {problem.remedy}")
     terminal.say("")
-    for line in _totals(found):
+    for line in _totals(health):
         terminal.say(line)
-    parts = [*found.apis, *found.workers, *found.agents]
-    terminal.table(_COLUMNS, map(_row, parts))
+    parts = [*health.apis, *health.workers, *health.agents]
+    terminal.table(map(_row, parts))
     if verbose:
         for part in parts:
             _print_part(part)
     else:
-        terminal.note(
-            "DELAY is the event loop's, WAIT the queue's, BEAT the heartbeats' delay. -v shows more."
-        )
+        terminal.note("DELAY: event-loop delay. WAIT: queue wait. BEAT: heartbeat delay. -v shows more.")
 
 
-def _totals(found: Health) -> Iterator[str]:
-    queue, store = found.queue, found.store
+def _totals(health: Health) -> Iterator[str]:
+    queue, store = health.queue, health.store
     if not (queue and store):
         return
     oldest = f", the oldest for {format_seconds(queue.oldest_wait)}" if queue.depth else ""
@@ -68,27 +62,29 @@ def _totals(found: Health) -> Iterator[str]:
     redis = f"; Redis uses {format_bytes(store.memory_bytes)}" if store.memory_bytes else ""
     most = f" of {format_bytes(store.max_memory_bytes)}" if store.max_memory_bytes else ""
     yield f"Store   {plural(store.profiles, 'profile')}; {results}{redis}{most}"
-    counts = ", ".join(f"{count:,} {status}" for status, count in found.agent_counts.items() if count)
-    listed = f"; {len(found.agents):,} listed" if len(found.agents) < sum(found.agent_counts.values()) else ""
+    counts = ", ".join(f"{count:,} {status}" for status, count in health.agent_counts.items() if count)
+    listed = (
+        f"; {len(health.agents):,} listed" if len(health.agents) < sum(health.agent_counts.values()) else ""
+    )
     yield f"Agents  {counts or 'none'}{listed}"
     yield ""
 
 
-def _row(part: Part) -> tuple[object, ...]:
-    return (
-        part.type,
-        part.id if part.type == "agent" else part.id[:8],
-        part.status,
-        format_seconds(part.uptime),
-        part.loops_per_second and f"{part.loops_per_second:.2f}",
-        format_seconds(part.loop_duration.p95),
-        format_seconds(part.event_loop_delay.max),
-        format_seconds(part.queue_wait.p95),
-        format_seconds(part.heartbeat_delay.p95),
-        part.calls_in_flight,
-        part.memory_bytes and format_bytes(part.memory_bytes),
-        part.host,
-    )
+def _row(part: Part) -> terminal.Row:
+    return {
+        "PART": part.type,
+        "ID": part.id if part.type == "agent" else part.id[:8],
+        "STATUS": part.status,
+        ">UP": format_seconds(part.uptime),
+        ">LOOPS/S": part.loops_per_second and f"{part.loops_per_second:.2f}",
+        ">LOOP P95": format_seconds(part.loop_duration.p95),
+        ">DELAY MAX": format_seconds(part.event_loop_delay.max),
+        ">WAIT P95": format_seconds(part.queue_wait.p95),
+        ">BEAT P95": format_seconds(part.heartbeat_delay.p95),
+        ">CALLS": part.calls_in_flight,
+        ">MEMORY": part.memory_bytes and format_bytes(part.memory_bytes),
+        "HOST": part.host,
+    }
 
 
 def _print_part(part: Part) -> None:
@@ -113,9 +109,13 @@ def _print_part(part: Part) -> None:
         "heartbeat delay": part.heartbeat_delay,
         "event-loop delay": part.event_loop_delay,
     }
-    columns = ("READING", ">COUNT", ">MEAN", ">STDDEV", ">MIN", ">P95", "MAX")
-    terminal.table(columns, ((name, *_cells(statistics)) for name, statistics in series.items()))
+    terminal.table(_statistics_row(name, statistics) for name, statistics in series.items())
 
 
-def _cells(of: Statistics) -> tuple[object, ...]:
-    return of.count, *map(format_seconds, (of.mean, of.stddev, of.min, of.p95, of.max))
+def _statistics_row(name: str, of: Statistics) -> terminal.Row:
+    seconds = {">MEAN": of.mean, ">STDDEV": of.stddev, ">MIN": of.min, ">P95": of.p95, "MAX": of.max}
+    return {
+        "READING": name,
+        ">COUNT": of.count,
+        **{key: format_seconds(value) for key, value in seconds.items()},
+    }

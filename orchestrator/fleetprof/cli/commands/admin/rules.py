@@ -5,22 +5,24 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import connect
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.inputs import arguments, rules_file
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
 from fleetprof.client import flows
+from fleetprof.client.errors import invalid_request
 from fleetprof.client.flows import Json
 from fleetprof.common.amounts import format_seconds
 from fleetprof.common.text import format_bytes, plural
+from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import Rule, RuleState
 
-app = typer.Typer(help="Captures that start by themselves: on CPU, on memory, or at an interval.")
+app = typer.Typer(help="Rules that start captures on high CPU, on high memory, or at an interval.")
 
-Name = Annotated[str, typer.Argument(help="The rule's.", show_default=False)]
+Name = Annotated[str, typer.Argument(help="The rule's name.", show_default=False)]
 
-_NONE = "No rule yet. `fleetprof rules apply --help` shows how to make one."
+_NO_RULES = "No rule yet. `fleetprof rules apply --help` shows how to make one."
 
 
 @app.callback(invoke_without_command=True)
@@ -32,10 +34,9 @@ def _list_by_default(context: typer.Context, as_json: arguments.AsJson = False) 
 @app.command("list")
 def list_rules(fields: arguments.Fields = None, as_json: arguments.AsJson = False) -> None:
     """The rules, and what they have done lately."""
-    with connect() as connection:
-        page = connection.listing("/rules", {"fields": fields})
-    columns = ("RULE", "STATUS", "CAPTURE", ">MATCHES", ">FIRED", ">THIS HOUR", "CONDITION")
-    print_page(page, columns, _rows, empty=_NONE, as_json=as_json, fields=fields)
+    with CliClient() as client:
+        page = client.list_all("/rules", {"fields": fields})
+    print_page(page, _row, _NO_RULES, fields)
     for rule in [] if as_json or fields else page["items"]:
         if problem := (rule["state"] or {}).get("problem"):
             terminal.note(f"{rule['name']}: {problem['detail']} {problem['remedy']}", "yellow")
@@ -44,8 +45,8 @@ def list_rules(fields: arguments.Fields = None, as_json: arguments.AsJson = Fals
 @app.command()
 def show(name: Name, as_json: arguments.AsJson = False) -> None:
     """One rule in full, and its last capture."""
-    with connect() as connection:
-        reply = connection.json("GET", _path(name))
+    with CliClient() as client:
+        reply = client.json("GET", _path(name))
     if as_json:
         terminal.print_json(reply)
         return
@@ -80,68 +81,67 @@ def apply(
     """
     specs = rules_file.read_rules(arguments.read_input(file, rules_file.MAX_BYTES), file)
     body = {"rules": [spec.model_dump(mode="json") for spec in specs], "prune": prune, "dry_run": dry_run}
-    with connect() as connection:
-        changes = connection.json("PUT", "/rules", body=body)
+    with CliClient() as client:
+        changes = client.json("PUT", "/rules", body=body)
     if as_json:
         terminal.print_json(changes)
         return
     about = {spec.name: (spec.capture.kind, spec.condition, spec.selector) for spec in specs}
-    rows = [
-        (name, change, *about.get(name, ("", "", "")))
+    columns = ("RULE", "WOULD BE" if dry_run else "CHANGE", "CAPTURE", "CONDITION", "PROCESSES")
+    terminal.table(
+        dict(zip(columns, (name, change, *about.get(name, ("", "", ""))), strict=True))
         for change in ("created", "updated", "unchanged", "deleted")
         for name in changes[change]
-    ]
-    terminal.table(("RULE", "WOULD BE" if dry_run else "CHANGE", "CAPTURE", "CONDITION", "PROCESSES"), rows)
+    )
 
 
 @app.command()
 def enable(name: Name) -> None:
     """Turn a rule on."""
-    _switch(name, enabled=True)
+    _set_enabled(name, enabled=True)
 
 
 @app.command()
 def disable(name: Name) -> None:
     """Turn a rule off, until it is enabled or applied again."""
-    _switch(name, enabled=False)
+    _set_enabled(name, enabled=False)
 
 
 @app.command()
 def delete(name: Name) -> None:
     """Delete a rule. Its captures stay until they expire."""
-    with connect() as connection:
-        connection.call("DELETE", _path(name))
+    with CliClient() as client:
+        client.call("DELETE", _path(name))
     terminal.say("Deleted.")
 
 
-def _switch(name: str, *, enabled: bool) -> None:
-    with connect() as connection:
-        connection.json("PATCH", _path(name), body={"enabled": enabled})
+def _set_enabled(name: str, *, enabled: bool) -> None:
+    with CliClient() as client:
+        client.json("PATCH", _path(name), body={"enabled": enabled})
     terminal.say("Enabled." if enabled else "Disabled.")
 
 
 def _path(name: str) -> str:
-    # Other names would lead to another route.
+    # A name of only dots, or with a slash, would reach another route.
     if not name.strip(".") or "/" in name:
-        raise arguments.wrong(f"{name!r} is not the name of a rule.", "`fleetprof rules` lists them.")
-    return f"/rules/{arguments.in_path(name)}"
+        raise invalid_request(f"{name!r} is not the name of a rule.", "`fleetprof rules` lists them.")
+    return f"/rules/{arguments.path_segment(name)}"
 
 
-def _rows(rules: list[Json]) -> Iterator[tuple[object, ...]]:
-    for rule in rules:
-        state = rule["state"] or {}
-        yield (
-            rule["name"],
-            "off" if not rule["enabled"] else "warning" if state.get("problem") else "on",
-            rule["capture"]["kind"],
-            state.get("matching"),
-            terminal.ago((state.get("last_firing") or {}).get("time")),
-            f"{state['fired_last_hour']}/{rule['max_per_hour']}" if state else None,
-            rule["description"],
-        )
+def _row(rule: Json) -> terminal.Row:
+    state = rule["state"] or {}
+    return {
+        "RULE": rule["name"],
+        "STATUS": "off" if not rule["enabled"] else "warning" if state.get("problem") else "on",
+        "CAPTURE": rule["capture"]["kind"],
+        ">MATCHES": state.get("matching"),
+        ">FIRED": terminal.ago((state.get("last_firing") or {}).get("time")),
+        ">THIS HOUR": f"{state['fired_last_hour']}/{rule['max_per_hour']}" if state else None,
+        "CONDITION": rule["description"],
+    }
 
 
-def _found(rule: Rule, state: RuleState) -> str:
+def _describe_check(rule: Rule, state: RuleState) -> str:
     selected = plural(state.matching or 0, "process")
     if state.reading is None:
         return selected
@@ -153,10 +153,10 @@ def _found(rule: Rule, state: RuleState) -> str:
     return f"{selected}; the highest reading was {highest}"
 
 
-def _capture(options: Json) -> str:
+def _describe_capture(options: Json) -> str:
     kind = options["kind"]
-    words = [kind if kind == "stacks" else f"{kind} for {format_seconds(options['duration'])}"]
-    for name, value in {**options, "tags": terminal.show_pairs(options["tags"])}.items():
+    words = [kind if kind in DUMP_KINDS else f"{kind} for {format_seconds(options['duration'])}"]
+    for name, value in {**options, "tags": terminal.format_pairs(options["tags"])}.items():
         if name not in ("kind", "duration") and value and value != "auto":
             words.append(name if value is True else f"{name} {value}")
     return ", ".join(words)
@@ -167,13 +167,13 @@ def _facts(rule: Rule) -> Iterator[tuple[str, str]]:
     yield "Rule", f"{rule.name}, {'on' if rule.enabled else 'off'}; {changed}"
     yield "Processes", str(Selector.model_construct(**rule.selector))
     yield "Condition", rule.description
-    yield "Capture", _capture(rule.capture)
-    rest = f"cooldown {format_seconds(rule.cooldown)}"
-    yield "Limits", f"{rest}, at most {rule.max_per_hour} an hour, keeps {rule.keep}"
+    yield "Capture", _describe_capture(rule.capture)
+    cooldown = f"cooldown {format_seconds(rule.cooldown)}"
+    yield "Limits", f"{cooldown}, at most {rule.max_per_hour} an hour, keeps {rule.keep}"
     if not (state := rule.state):
         return
     if state.checked_at:
-        yield "Checked", f"{terminal.ago(state.checked_at.isoformat())}: {_found(rule, state)}"
+        yield "Checked", f"{terminal.ago(state.checked_at.isoformat())}: {_describe_check(rule, state)}"
     if state.next_at:
         yield "Next", f"{state.next_at:%Y-%m-%d %H:%M:%SZ}"
     if firing := state.last_firing:

@@ -1,12 +1,11 @@
 """`fleetprof tokens` and `audit`."""
 
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import connect
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
@@ -23,22 +22,20 @@ def _list_by_default(context: typer.Context, as_json: arguments.AsJson = False) 
 
 @app.command("list")
 def list_tokens(as_json: arguments.AsJson = False) -> None:
-    """Their names and limits."""
-    with connect() as connection:
-        page = connection.listing("/tokens", {})
+    """The tokens' names, roles and limits."""
+    with CliClient() as client:
+        page = client.list_all("/tokens", {})
 
-    def rows(tokens: list[Json]) -> Iterator[tuple[object, ...]]:
-        for token in tokens:
-            made = terminal.ago(token["created_at"]) or "settings"
-            yield (
-                token["name"],
-                token["role"],
-                made,
-                ",".join(token["kinds"]),
-                terminal.show_pairs(token["labels"]),
-            )
+    def row(token: Json) -> terminal.Row:
+        return {
+            "NAME": token["name"],
+            "ROLE": token["role"],
+            "MADE": terminal.ago(token["created_at"]) or "settings",
+            "KINDS": ",".join(token["kinds"]),
+            "NODE LABELS": terminal.format_pairs(token["labels"]),
+        }
 
-    print_page(page, ("NAME", "ROLE", "MADE", "KINDS", "NODE LABELS"), rows, empty="None.", as_json=as_json)
+    print_page(page, row, "There are no tokens.")
 
 
 @app.command()
@@ -47,19 +44,19 @@ def create(
     role: Annotated[str, typer.Option(help="read, profile, admin or agent.")] = "read",
     label: Annotated[
         list[str] | None,
-        typer.Option("--label", "-l", metavar="K=GLOB", help="Only nodes with it. Repeatable."),
+        typer.Option("--label", "-l", metavar="K=GLOB", help="Only nodes with this label. Repeatable."),
     ] = None,
     kind: Annotated[list[str] | None, typer.Option("--kind", help="Only this kind. Repeatable.")] = None,
     as_json: arguments.AsJson = False,
 ) -> None:
-    """Print a new token. It can't be shown again.
+    """Create a token and print it. It can't be shown again.
 
     Example:
       fleetprof tokens create ml-oncall --role profile --label team=ml --kind cpu --kind stacks
     """
     body = {"name": name, "role": role, "labels": arguments.mapping(label, "--label"), "kinds": kind or []}
-    with connect() as connection:
-        created = connection.json("POST", "/tokens", body=body, repeatable=False)
+    with CliClient() as client:
+        created = client.json("POST", "/tokens", body=body, idempotent=False)
     if as_json:
         terminal.print_json(created)
     else:
@@ -70,26 +67,27 @@ def create(
 @app.command()
 def revoke(name: Annotated[str, typer.Argument(show_default=False)]) -> None:
     """Stop a token from working."""
-    with connect() as connection:
-        connection.call("DELETE", f"/tokens/{arguments.in_path(name)}")
+    with CliClient() as client:
+        client.call("DELETE", f"/tokens/{arguments.path_segment(name)}")
     terminal.say("Revoked.")
 
 
 def audit(
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Only what this token did.")] = None,
     node: Annotated[str | None, typer.Option("--node", "-n", help="Only captures on this node.")] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 50,
+    limit: arguments.Limit = 50,
     as_json: arguments.AsJson = False,
 ) -> None:
     """Who profiled what, and who changed access. Newest first."""
-    with connect() as connection:
-        page = connection.listing("/audit", {"by": by, "node_id": node}, limit)
+    with CliClient() as client:
+        page = client.list_all("/audit", {"by": by, "node_id": node}, limit)
 
-    def rows(entries: list[Json]) -> Iterator[tuple[object, ...]]:
-        for entry in entries:
-            time = datetime.fromisoformat(entry["time"]).strftime("%Y-%m-%d %H:%M:%SZ")
-            target = entry["node_id"] and f"{entry['node_id']}:{entry['pid'] or '?'}"
-            yield time, entry["by"], entry["action"], entry["kind"], target, entry["subject"], entry["detail"]
+    def row(entry: Json) -> terminal.Row:
+        return {
+            "TIME": datetime.fromisoformat(entry["time"]).strftime("%Y-%m-%d %H:%M:%SZ"),
+            **{name.upper(): entry[name] for name in ("by", "action", "kind")},
+            "TARGET": entry["node_id"] and f"{entry['node_id']}:{entry['pid'] or '?'}",
+            **{name.upper(): entry[name] for name in ("subject", "detail")},
+        }
 
-    columns = ("TIME", "BY", "ACTION", "KIND", "TARGET", "SUBJECT", "DETAIL")
-    print_page(page, columns, rows, empty="The log has nothing of the kind.", as_json=as_json)
+    print_page(page, row, "No entry in the audit log matches.")

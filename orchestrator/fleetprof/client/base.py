@@ -1,15 +1,17 @@
-"""The clients' methods that return plain data. Each is written once, as a flow."""
+"""What `Client` and `AsyncClient` share: their constructor, and the flows that return plain data."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any, ClassVar, Unpack
 
 from fleetprof.client import flows
 from fleetprof.client.api import Api, Flow, Write
+from fleetprof.client.config import find_address
 from fleetprof.client.flows import Json
 from fleetprof.client.jobs import Handle
 from fleetprof.client.options import BatchOptions, Filters, batch_body, globs, history_params
+from fleetprof.client.session import RETRY_SECONDS, TIMEOUT_SECONDS, AsyncSession, Session
 from fleetprof.model.diff import Diff
 from fleetprof.model.formats import format_for_path
 from fleetprof.model.health import Health, Part
@@ -17,29 +19,41 @@ from fleetprof.model.nodes import Diagnosis, Node, PlannedTarget, Process
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord
 from fleetprof.model.rules import Rule, RuleChanges
 
-# Each page of processes asks every agent again, so they are as large as the API allows.
-STATE_PAGE = 10_000
 
+class BaseClient:
+    _session_class: ClassVar[type[Session | AsyncSession]]
 
-class Queries:
-    _api: Api
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        ca_file: str | os.PathLike[str] | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+        retry_for: float = RETRY_SECONDS,
+    ) -> None:
+        self._session = self._session_class(find_address(url, token, ca_file), timeout, retry_for)
+
+    @property
+    def _api(self) -> Api:
+        return self._session.api
 
     def _profiles(self, *, limit: int | None = 50, **filters: Unpack[Filters]) -> Flow[Page[ProfileRecord]]:
         """The history, newest first. `limit=None` reads all of it."""
-        page = yield from flows.listing(self._api, "/profiles", history_params(filters), limit)
+        page = yield from flows.list_all(self._api, "/profiles", history_params(filters), limit)
         return flows.parse(Page[ProfileRecord], page)
 
     def _batches(self, *, limit: int | None = 50, **filters: Unpack[Filters]) -> Flow[Page[BatchRecord]]:
         """The history of batches, newest first."""
-        page = yield from flows.listing(self._api, "/batches", history_params(filters), limit)
+        page = yield from flows.list_all(self._api, "/batches", history_params(filters), limit)
         return flows.parse(Page[BatchRecord], page)
 
     def _nodes(self, *, labels: Mapping[str, str] | None = None) -> Flow[Page[Node]]:
-        page = yield from flows.listing(self._api, "/nodes", {"label": flows.pairs(labels)}, page=STATE_PAGE)
+        page = yield from flows.list_all(self._api, "/nodes", {"label": flows.pairs(labels)})
         return flows.parse(Page[Node], page)
 
     def _workers(self) -> Flow[Page[Part]]:
-        page = yield from flows.listing(self._api, "/workers", {}, page=STATE_PAGE)
+        page = yield from flows.list_all(self._api, "/workers", {})
         return flows.parse(Page[Part], page)
 
     def _health(self) -> Flow[Health]:
@@ -48,7 +62,7 @@ class Queries:
 
     def _rules(self) -> Flow[Page[Rule]]:
         """The rules, and what each has done lately."""
-        return flows.parse(Page[Rule], (yield from flows.listing(self._api, "/rules", {})))
+        return flows.parse(Page[Rule], (yield from flows.list_all(self._api, "/rules", {})))
 
     def _apply_rules(self, rules: Sequence[Json], *, prune: bool = False) -> Flow[RuleChanges]:
         """Creates or replaces these rules, all or none. `prune` deletes all others."""
@@ -64,16 +78,19 @@ class Queries:
     ) -> Flow[Page[Process]]:
         """Python processes as they are now. A node that doesn't answer is among the `warnings`."""
         params = {"match": match, "label": flows.pairs(labels), "node_id": globs(nodes)}
-        page = yield from flows.listing(self._api, "/processes", params, page=STATE_PAGE)
+        page = yield from flows.list_all(self._api, "/processes", params)
         return flows.parse(Page[Process], page)
 
     def _dry_run(self, kind: str = "cpu", **options: Unpack[BatchOptions]) -> Flow[Page[PlannedTarget]]:
-        """Who `submit_batch` would profile."""
-        page = yield from flows.submit(self._api, "batches", {**batch_body(kind, options), "dry_run": True})
-        return flows.parse(Page[PlannedTarget], page)
+        """The processes that `submit_batch` would profile."""
+        return flows.parse(Page[PlannedTarget], (yield from self._dry_run_json(kind, options)))
+
+    def _dry_run_json(self, kind: str, options: Mapping[str, Any]) -> Flow[Json]:
+        body = {**batch_body(kind, options), "dry_run": True, "idempotency_key": None}
+        return flows.submit(self._api, "batches", body)
 
     def _doctor(self, *, node_id: str | None = None, pid: int | None = None) -> Flow[Diagnosis]:
-        """The checks that come before a capture, run on the node without profiling."""
+        """Runs on the node the checks that come before a capture, without profiling."""
         found = yield from self._api.json("GET", "/doctor", {"node_id": node_id, "pid": pid})
         return flows.parse(Diagnosis, found)
 
@@ -94,21 +111,16 @@ class Queries:
         max_regression: float | None = None,
     ) -> Flow[Path]:
         """Writes the comparison to a .txt, .md, .svg, .html or .summary.json file."""
-        params = {
-            "format": format_for_path(path),
-            **(yield from self._diff_params(base, new, max_regression)),
-        }
+        format, path = format_for_path(path), os.path.expanduser(path)
+        params = {"format": format, **(yield from self._diff_params(base, new, max_regression))}
         reply = yield from self._api.call("GET", "/diff", params, extra_seconds=flows.RENDER_SECONDS)
-        yield Write(flows.file_path(path), reply.content)
-        return Path(flows.file_path(path))
+        yield Write(path, reply.content)
+        return Path(path)
 
     def _diff_params(self, base: str | Handle, new: str | Handle, max_regression: float | None) -> Flow[Json]:
-        ids = [side.id if isinstance(side, Handle) else side for side in (base, new)]
-        for id in ids:
-            record = yield from flows.find(self._api, id)
+        params: Json = {"max_regression": max_regression}
+        for name, side in (("base", base), ("new", new)):
+            record = yield from flows.find(self._api, side.id if isinstance(side, Handle) else side)
             flows.raise_for_failure((yield from flows.until_final(self._api, record)))
-        return {
-            "base": flows.checked_id(ids[0]),
-            "new": flows.checked_id(ids[1]),
-            "max_regression": max_regression,
-        }
+            params[name] = flows.id_of(record)
+        return params
