@@ -8,9 +8,11 @@ import subprocess
 import sys
 import uuid
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
+from support.cli import call_cli
 from support.processes import TARGETS, is_alive, require_program, script
 from support.service import run_cli
 from support.waiting import wait_for
@@ -20,35 +22,39 @@ HOSTILE = "a;b\"'<script>[bold]\x1b[2J\x9b\né☃"
 
 
 @pytest.fixture
+def cli(service):
+    return partial(call_cli, service)
+
+
+@pytest.fixture
 def sleeper(processes):
     return processes.target("sleeper").pid
 
 
-def test_a_capture_is_printed_saved_listed_pinned_and_deleted(service, sleeper, tmp_path):
+def test_a_capture_is_printed_saved_listed_pinned_and_deleted(service, cli, sleeper, tmp_path):
     tag = f"run={uuid.uuid4().hex}"
-    done = service.cli(
-        "wall", "--pid", sleeper, "-d", "500ms", "--tag", tag, "-o", "a.svg", "-o", "a.md", cwd=tmp_path
+    done = cli(
+        "wall", "--pid", sleeper, "-d", "0.5 seconds", "--tag", tag, "-o", "a.svg", "-o", "a.md", cwd=tmp_path
     )
     assert (done.returncode, "* nap (targets/sleeper.py:8)" in done.stdout) == (0, True)
     assert "<!DOCTYPE svg" in (tmp_path / "a.svg").read_text() and "nap" in (tmp_path / "a.md").read_text()
     [id] = re.findall(r"Id: (\S+)", done.stdout)
 
-    assert json.loads(service.cli("show", id, "--json").stdout) == service.summary(id)
-    assert json.loads(service.cli("get", id, "--json", "-o", "-").stdout) == service.summary(id)
-    assert "nap" in service.cli("get", id, "--format", "collapsed").stdout
-    assert service.cli("pin", id).stdout == "Pinned.\n"
-    row = service.cli("list", "--tag", tag, "--since", "1h").stdout.splitlines()[1].split()
+    assert json.loads(cli("show", id, "--json").stdout) == service.summary(id)
+    assert json.loads(cli("get", id, "--json", "-o", "-").stdout) == service.summary(id)
+    assert "nap" in cli("get", id, "--format", "collapsed").stdout
+    assert cli("pin", id).stdout == "Pinned.\n"
+    row = cli("list", "--tag", tag, "--since", "1h").stdout.splitlines()[1].split()
     assert (row[:4], "pinned" in row) == ([id, "wall", "finished", f"alpha:{sleeper}"], True)
-    assert "already ended" in service.cli("cancel", id).stdout
-    assert service.cli("delete", id).returncode == 0
-    assert json.loads(service.cli("list", "--tag", tag, "--json").stdout)["items"] == []
+    assert "already ended" in cli("cancel", id).stdout
+    assert cli("delete", id).returncode == 0
+    assert json.loads(cli("list", "--tag", tag, "--json").stdout)["items"] == []
 
 
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
         (["cpu", "--pid", NO_SUCH_PID], 1, "no_such_process"),
-        (["cpu", "--match", "matches-nothing-but-this-command"], 1, "no_match"),
         (["doctor", "--pid", NO_SUCH_PID], 1, "no_such_process"),
         (["cpu"], 2, "--pid P"),
         (["cpu", "4242"], 2, "--pid 4242"),
@@ -60,37 +66,49 @@ def test_a_capture_is_printed_saved_listed_pinned_and_deleted(service, sleeper, 
         (["cpu", "--pid", 1, "-o", "/no/such/folder/out.svg"], 2, "doesn't exist"),
         (["cpu", "--pid", 1, "--format", "memray"], 2, "memory profile"),
         (["cpu", "--targets", "/no/such/file"], 2, "can't be read"),
-        (["cpu", "--", "no-such-program"], 2, "can't be run"),
-        (["cpu", "--", "true"], 1, "not_python"),
+        (["memory", "--match", "x", "-o", "out.bin"], 2, "of one process"),
         (["tokens", "revoke", "\udce9/.."], 2, "not_found"),
         (["show", "1234"], 2, "not an id"),
     ],
 )
-def test_each_mistake_has_its_status_and_cause(service, arguments, status, words):
-    done = service.cli(*arguments)
+def test_each_mistake_has_its_status_and_cause(cli, arguments, status, words):
+    done = cli(*arguments)
     assert (done.returncode, words in done.stdout + done.stderr) == (status, True), done.stderr
 
 
-def test_a_service_that_refuses_or_is_away_gives_3(service, own_service):
-    refused = service.cli("nodes", "--json", env={"FLEETPROF_TOKEN": "wrong"})
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["--match", "matches-nothing-but-this-command"], 1, "no_match"),
+        (["--", "no-such-program"], 2, "can't be run"),
+        (["--", "true"], 1, "not_python"),
+    ],
+)
+def test_mistakes_that_involve_the_clis_own_process(service, arguments, status, words):
+    done = service.cli("cpu", *arguments)
+    assert (done.returncode, words in done.stderr) == (status, True), done.stderr
+
+
+def test_a_refused_token_or_an_unreachable_service_exits_with_3(cli, own_service):
+    refused = cli("nodes", "--json", env={"FLEETPROF_TOKEN": "wrong"})
     assert (refused.returncode, json.loads(refused.stdout)["code"]) == (3, "unauthorized")
-    away = own_service.cli("cpu", "--pid", 1)
+    away = call_cli(own_service, "cpu", "--pid", 1)
     assert (away.returncode, own_service.url in away.stderr) == (3, True)
 
 
-def test_json_of_a_failed_capture_is_its_record(service):
-    done = service.cli("stacks", "--pid", NO_SUCH_PID, "--json")
+def test_json_of_a_failed_capture_is_its_record(cli):
+    done = cli("stacks", "--pid", NO_SUCH_PID, "--json")
     assert (done.returncode, json.loads(done.stdout)["error"]["code"]) == (1, "no_such_process")
 
 
-def test_a_targets_text_stays_text(service, processes):
+def test_control_characters_from_a_target_are_escaped(service, cli, processes):
     pid = processes.target("hostile", HOSTILE).pid
     for arguments in (
         ["stacks", "--pid", pid],
         ["wall", "--pid", pid, "-d", "0.3"],
         ["ps", "--match", "hostile.py"],
     ):
-        shown = service.cli(*arguments).stdout
+        shown = cli(*arguments).stdout
         assert "<script>[bold]" in shown and "é☃" in shown
         assert "\x1b" not in shown and "\x9b" not in shown
     assert "\\u2603" in service.cli("stacks", "--pid", pid, env={"PYTHONIOENCODING": "ascii"}).stdout
@@ -134,7 +152,7 @@ def test_a_command_is_profiled_from_its_start_through_a_shell(service, tmp_path)
 
 
 def test_a_command_that_outlasts_the_duration_is_ended(service):
-    """Its launcher has gone by then."""
+    """The shell that started it in the background has exited by then."""
     launcher = ["sh", "-c", '"$@" & sleep 1.5', "-"]
     done = service.cli("cpu", "-d", "1.5s", "--json", *launcher, sys.executable, "-I", TARGETS / "split.py")
     summary = json.loads(done.stdout)
@@ -180,7 +198,7 @@ def test_exec_opts_in_each_fork(tmp_path):
     assert len(set(opted_in)) == 2
 
 
-def test_a_targets_file_is_saved_to_a_folder_with_an_index(service, processes, tmp_path):
+def test_a_targets_file_is_saved_to_a_folder_with_an_index(service, cli, processes, tmp_path):
     title = ("bash", "-c", 'exec -a "=1+1;@x" "$@"', "-")
     pids = [
         processes.target("sleeper").pid,
@@ -188,7 +206,7 @@ def test_a_targets_file_is_saved_to_a_folder_with_an_index(service, processes, t
     ]
     rows = "".join(f"alpha;{pid};note\r\n" for pid in (*pids, NO_SUCH_PID))
     (tmp_path / "hosts.csv").write_text(f"Node_ID;PID;Why\r\n{rows}", "utf-16")
-    done = service.cli("wall", "--targets", "hosts.csv", "-d", "0.3", "-o", "out", "-f", "svg", cwd=tmp_path)
+    done = cli("wall", "--targets", "hosts.csv", "-d", "0.3", "-o", "out", "-f", "svg", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     with (tmp_path / "out/index.csv").open(newline="") as file:
         index = {int(row["pid"]): row for row in csv.DictReader(file)}
@@ -199,35 +217,40 @@ def test_a_targets_file_is_saved_to_a_folder_with_an_index(service, processes, t
     for name in ("merged.svg", *(index[pid]["file"] for pid in pids)):
         assert "nap" in (tmp_path / "out" / name).read_text()
 
-    strict = service.cli(
-        "stacks", "--targets", "-", "--require-all", input=f"alpha:{pids[0]}\nalpha:{NO_SUCH_PID}\n"
-    )
+    strict = cli("stacks", "--targets", "-", "--require-all", input=f"alpha:{pids[0]}\nalpha:{NO_SUCH_PID}\n")
     assert (strict.returncode, "nap" in strict.stdout) == (1, True)
     before = service.http.get("/batches", params={"limit": 1}).json()["items"]
-    bad = service.cli("stacks", "--targets", "-", input=f"alpha:{pids[0]}\nalpha:oops\n")
+    bad = cli("stacks", "--targets", "-", input=f"alpha:{pids[0]}\nalpha:oops\n")
     assert (bad.returncode, "line 2" in bad.stderr.lower()) == (2, True)
     assert service.http.get("/batches", params={"limit": 1}).json()["items"] == before
 
 
-def test_ps_shows_a_tree_and_repeat_says_who_has_not_moved(service, processes):
+def test_ps_shows_a_tree_and_repeat_shows_what_has_not_moved(cli, processes):
     label = f"run={uuid.uuid4().hex}"
     parent = processes.target("family", "fork", "fork", env={"FLEETPROF_LABELS": label})
-    rows = service.cli("ps", "--label", label).stdout.splitlines()[1:]
+    rows = cli("ps", "--label", label).stdout.splitlines()[1:]
     assert [row.split()[1] for row in rows] == [str(parent.pid), *parent.ready.split()]
     assert ("├─" in rows[1], "└─" in rows[2]) == (True, True)
-    assert service.cli("ps", "--label", label, "--fields", "pid").stdout.split() == [
+    assert cli("ps", "--label", label, "--fields", "pid").stdout.split() == [
         "PID",
         str(parent.pid),
         *parent.ready.split(),
     ]
-    assert len(service.cli("cpu", "--label", label, "--dry-run", "--sample", 2).stdout.splitlines()) == 3
+    assert len(cli("cpu", "--label", label, "--dry-run", "--sample", 2).stdout.splitlines()) == 3
     assert (
         "2 of 2 processes haven't moved"
-        in service.cli("stacks", "--label", label, "--sample", 2, "--repeat", 5, "--interval", "0.1").stdout
+        in cli("stacks", "--label", label, "--sample", 2, "--repeat", 5, "--interval", "0.1").stdout
     )
 
 
-def test_diff_gates_on_real_captures(service, processes, tmp_path):
+def test_repeat_stops_at_the_first_failure(cli):
+    tag = f"run={uuid.uuid4().hex}"
+    done = cli("stacks", "--pid", NO_SUCH_PID, "--repeat", 3, "--interval", 0, "--tag", tag)
+    assert (done.returncode, "no_such_process" in done.stderr) == (1, True)
+    assert len(json.loads(cli("list", "--tag", tag, "--json").stdout)["items"]) == 1
+
+
+def test_diff_gates_on_real_captures(service, cli, processes, tmp_path):
     def profile(*options):
         target = processes.target("replica", *options)
         id = service.capture(kind="gil", pid=target.pid, duration=2, rate=400)["profiling_id"]
@@ -235,26 +258,26 @@ def test_diff_gates_on_real_captures(service, processes, tmp_path):
         return id
 
     base, same, slowed = profile(), profile(), profile("slowed")
-    assert service.cli("diff", base, same, "--max-regression", 15).returncode == 0
-    regressed = service.cli("diff", base, slowed, "--max-regression", 15, "-o", "diff.svg", cwd=tmp_path)
+    assert cli("diff", base, same, "--max-regression", 15).returncode == 0
+    regressed = cli("diff", base, slowed, "--max-regression", 15, "-o", "diff.svg", cwd=tmp_path)
     assert (
         regressed.returncode,
         "parse" in regressed.stdout,
         "parse" in (tmp_path / "diff.svg").read_text(),
     ) == (4, True, True)
     brief = service.capture(kind="gil", pid=processes.target("replica").pid, duration=0.1)["profiling_id"]
-    inconclusive = service.cli("diff", base, brief, "--json")
+    inconclusive = cli("diff", base, brief, "--json")
     assert (inconclusive.returncode, json.loads(inconclusive.stdout)["verdict"]) == (1, "inconclusive")
 
 
-def test_tokens_doctor_and_the_audit_log(service, sleeper):
+def test_tokens_doctor_and_the_audit_log(cli, sleeper):
     name = f"cli-{uuid.uuid4().hex}"
-    token = service.cli("tokens", "create", name, "--role", "profile", "--kind", "stacks").stdout.strip()
-    assert service.cli("doctor", "--pid", sleeper, env={"FLEETPROF_TOKEN": token}).returncode == 0
-    assert service.cli("cpu", "--pid", sleeper, env={"FLEETPROF_TOKEN": token}).returncode == 3
-    assert re.search(rf"{name} +profile .* stacks", service.cli("tokens").stdout)
-    assert service.cli("tokens", "revoke", name).returncode == 0
-    assert re.search(rf"admin +revoke_token .* {name}", service.cli("audit", "--limit", 5).stdout)
+    token = cli("tokens", "create", name, "--role", "profile", "--kind", "stacks").stdout.strip()
+    assert cli("doctor", "--pid", sleeper, env={"FLEETPROF_TOKEN": token}).returncode == 0
+    assert cli("cpu", "--pid", sleeper, env={"FLEETPROF_TOKEN": token}).returncode == 3
+    assert re.search(rf"{name} +profile .* stacks", cli("tokens").stdout)
+    assert cli("tokens", "revoke", name).returncode == 0
+    assert re.search(rf"admin +revoke_token .* {name}", cli("audit", "--limit", 5).stdout)
 
 
 def test_each_step_of_a_script_is_profiled_and_runs_to_its_end(service, tmp_path):
@@ -268,15 +291,15 @@ def test_each_step_of_a_script_is_profiled_and_runs_to_its_end(service, tmp_path
     assert "* train (" not in first_only and "all done" in first_only
 
 
-def test_the_file_is_saved_though_nobody_reads_the_output(service, processes, sleeper, tmp_path):
+def test_the_file_is_saved_even_if_stdout_is_closed(service, processes, sleeper, tmp_path):
     argv = [script("fleetprof"), "stacks", "--pid", sleeper, "-o", tmp_path / "dump.txt"]
     cli = processes.start(argv, env=service.environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     cli.stdout.close()
     assert (cli.wait(60), "nap" in (tmp_path / "dump.txt").read_text()) == (0, True)
 
 
-def test_a_deadlock_is_the_first_thing_said(service, processes):
+def test_a_deadlock_is_printed_first(cli, processes):
     deadlocked, healthy = (processes.target("contended", mode).pid for mode in ("deadlock", "lock"))
     expected = f"Findings\n  - Pid {deadlocked} may be deadlocked"
-    wait_for(lambda: service.cli("stacks", "--pid", deadlocked).stdout.startswith(expected), "the finding")
-    assert "deadlocked" not in service.cli("stacks", "--pid", healthy).stdout
+    wait_for(lambda: cli("stacks", "--pid", deadlocked).stdout.startswith(expected), "the finding")
+    assert "deadlocked" not in cli("stacks", "--pid", healthy).stdout

@@ -5,6 +5,7 @@ import sys
 import uuid
 from pathlib import Path
 
+from support.cli import call_cli
 from support.processes import TARGETS, clean_environment, read_line, require_program, script
 from support.service import AGENT_TOKEN
 from support.waiting import wait_for
@@ -62,5 +63,5 @@ def test_a_hung_training_job(own_service, processes, tmp_path):
         read_line(started)
     wait_for(lambda: all(service.node(f"gpu-{rank}") for rank in range(3)), "the agents", 90)
     selector = ["--label", "role=training-rank", "--label", f"slurm_job={job}"]
-    shown = service.cli("stacks", *selector, "--repeat", 3, "--interval", "0.1").stdout
+    shown = call_cli(service, "stacks", *selector, "--repeat", 3, "--interval", "0.1").stdout
     assert "2 wait in all_reduce; rank 1 on " in shown and "3 of 3 processes haven't moved" in shown

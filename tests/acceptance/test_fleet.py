@@ -7,6 +7,7 @@ import uuid
 import psutil
 import pytest
 
+from support.cli import call_cli
 from support.lone_agent import wait_until_sampling
 from support.processes import TARGETS, read_line, require_root, script
 from support.service import OWN_PID_NAMESPACE, Service
@@ -32,12 +33,12 @@ def agent_of(fleet, node):
 
 
 def on(fleet, node):
-    """A command prefix."""
+    """A command prefix that runs the command in the node's PID namespace."""
     return ["nsenter", "--target", agent_of(fleet, node).pid, "--pid", "--mount"]
 
 
 def start_replicas(fleet, processes, options):
-    """One for each list of options, dealt across the nodes, with its index as its rank."""
+    """Starts a replica for each list of options, on each node in turn. Its index is its rank."""
     marker = uuid.uuid4().hex
     started = [
         processes.target(
@@ -50,8 +51,8 @@ def start_replicas(fleet, processes, options):
     return marker
 
 
-def answer(fleet, *arguments):
-    done = fleet.cli(*arguments, "--json")
+def cli_json(fleet, *arguments):
+    done = call_cli(fleet, *arguments, "--json")
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -61,7 +62,7 @@ def test_one_merged_answer_for_gunicorn(fleet, processes):
         loaded_gunicorn(processes, 1, prefix=on(fleet, "node-1")),
         loaded_gunicorn(processes, 2, prefix=on(fleet, "node-2")),
     ):
-        summary = answer(fleet, "cpu", "--match", "gunicorn", "-d", "1.5s")
+        summary = cli_json(fleet, "cpu", "--match", "gunicorn", "-d", "1.5s")
     assert (summary["top"][0]["function"], summary["missing"]) == ("rank_products", [])
     roles = sorted((process["node_id"], process["labels"]["role"]) for process in summary["processes"])
     assert roles == [
@@ -91,7 +92,7 @@ def test_one_merged_answer_for_celery(fleet, processes, tmp_path):
     env = {"BROKER_FOLDER": tmp_path / "broker", "MARKER_FOLDER": tmp_path / "markers", "C_FORCE_ROOT": 1}
     processes.start([*on(fleet, "node-3"), *celery, "--without-mingle", "--without-gossip"], env=env)
     wait_for(lambda: len(list((tmp_path / "markers").iterdir())) == 2, "both tasks to run", 90)
-    summary = answer(fleet, "cpu", "--match", "celery", "-d", "1.5s")
+    summary = cli_json(fleet, "cpu", "--match", "celery", "-d", "1.5s")
     assert summary["top"][0]["function"] == "rank_products"
     assert sorted(p["labels"]["role"] for p in summary["processes"]) == [
         "celery-master",
@@ -103,29 +104,36 @@ def test_the_stuck_one_of_16_is_named(fleet, processes):
     marker = start_replicas(fleet, processes, [["stuck" if rank == 7 else "waits"] for rank in range(16)])
     assert (
         "15 wait in all_reduce; rank 7 on node-2 is in load_batch"
-        in fleet.cli("stacks", "--match", marker).stdout
+        in call_cli(fleet, "stacks", "--match", marker).stdout
     )
-    [odd] = answer(fleet, "stacks", "--match", marker)["outliers"]
-    assert (odd["labels"]["rank"], odd["function"]) == ("7", "load_batch")
-    assert answer(fleet, "stacks", "--match", f"{marker} waits")["outliers"] == []
-    sample = answer(fleet, "stacks", "--match", marker, "--sample", 3, "--dry-run")["items"]
+    [outlier] = cli_json(fleet, "stacks", "--match", marker)["outliers"]
+    assert (outlier["labels"]["rank"], outlier["function"]) == ("7", "load_batch")
+    assert cli_json(fleet, "stacks", "--match", f"{marker} waits")["outliers"] == []
+    sample = cli_json(fleet, "stacks", "--match", marker, "--sample", 3, "--dry-run")["items"]
     assert [target["node_id"] for target in sample] == list(NODES)
 
 
-def test_the_replica_with_an_extra_hot_path_is_named_and_none_among_equals(fleet, processes):
+def test_the_replica_with_an_extra_hot_path_is_named(fleet, processes):
     marker = start_replicas(fleet, processes, [["extra" if rank == 5 else "plain"] for rank in range(8)])
-    [odd] = answer(fleet, "cpu", "--match", marker, "-d", "4s")["outliers"]
-    assert (odd["labels"]["rank"], odd["function"]) == ("5", "recompute_cache")
-    assert answer(fleet, "cpu", "--match", f"{marker} plain", "-d", "3s")["outliers"] == []
+    [outlier] = cli_json(fleet, "cpu", "--match", marker, "-d", "4s")["outliers"]
+    assert (outlier["labels"]["rank"], outlier["function"]) == ("5", "recompute_cache")
+
+
+@pytest.mark.long
+def test_no_outlier_is_named_among_equal_busy_replicas(fleet, processes):
+    marker = start_replicas(fleet, processes, [["plain"]] * 7)
+    assert cli_json(fleet, "cpu", "--match", marker, "-d", "3s")["outliers"] == []
 
 
 def test_a_process_that_two_agents_see_is_profiled_once(fleet, processes):
     marker = start_replicas(fleet, processes, [["waits"]] * 3)
     host = fleet.start_agent("host")
     try:
-        assert len(answer(fleet, "ps", "--match", marker, "--node", "host")["items"]) == 3
-        assert [p["node_id"] for p in answer(fleet, "ps", "--match", marker)["items"]] == list(NODES)
-        assert [p["node_id"] for p in answer(fleet, "stacks", "--match", marker)["processes"]] == list(NODES)
+        assert len(cli_json(fleet, "ps", "--match", marker, "--node", "host")["items"]) == 3
+        assert [p["node_id"] for p in cli_json(fleet, "ps", "--match", marker)["items"]] == list(NODES)
+        assert [p["node_id"] for p in cli_json(fleet, "stacks", "--match", marker)["processes"]] == list(
+            NODES
+        )
     finally:
         host.terminate()
         host.wait()
@@ -136,7 +144,7 @@ def test_a_slow_or_dead_node_is_named_beside_the_others_answers(fleet, processes
     agent = agent_of(fleet, "node-3")
     for number in (signal.SIGSTOP, signal.SIGKILL):
         agent.send_signal(number)
-        listed = answer(fleet, "ps", "--match", marker)
+        listed = cli_json(fleet, "ps", "--match", marker)
         assert [process["node_id"] for process in listed["items"]] == ["node-1", "node-2"]
         assert [(w["code"], "node-3" in w["detail"]) for w in listed["warnings"]] == [
             ("agent_unreachable", True)
@@ -144,22 +152,31 @@ def test_a_slow_or_dead_node_is_named_beside_the_others_answers(fleet, processes
     record = fleet.capture("batches", kind="stacks", selector={"match": marker})
     assert (record["status"], record["total"], record["complete"]) == ("finished", 2, False)
     assert record["missing_nodes"] == ["node-3"]
-    assert "node-3" in fleet.cli("show", record["batch_id"]).stdout
+    assert "node-3" in call_cli(fleet, "show", record["batch_id"]).stdout
     assert fleet.capture("batches", kind="stacks", selector={"match": marker, "nodes": ["node-[12]"]})[
         "complete"
     ]
 
 
+def test_captures_on_one_agent_overlap_and_each_names_its_own_function(service, processes):
+    check_overlapping_captures(service, processes, ["alpha"], 4)
+
+
+@pytest.mark.long
 def test_50_captures_over_five_agents_overlap_and_each_names_its_own_function(own_service, processes):
-    """None ends before it is cancelled. How soon they all start is timed in benchmarks/speed."""
     service = own_service.start(agent=False)
     nodes = [f"agent-{number}" for number in range(5)]
     for node in nodes:
         service.start_agent(node, wait=False)
-    pids = processes.target("planted", 50).ready.split()
     wait_for(lambda: all(map(service.node, nodes)), "the nodes", 90)
+    check_overlapping_captures(service, processes, nodes, 50)
+
+
+def check_overlapping_captures(service, processes, nodes, count):
+    """No capture ends before it is cancelled. How soon they all start is timed in benchmarks/speed."""
+    pids = processes.target("planted", count).ready.split()
     ids = [
-        service.submit(kind="wall", node_id=nodes[n % 5], pid=int(pid), duration=300)
+        service.submit(kind="wall", node_id=nodes[n % len(nodes)], pid=int(pid), duration=300)
         for n, pid in enumerate(pids)
     ]
     for pid in pids:
@@ -168,4 +185,4 @@ def test_50_captures_over_five_agents_overlap_and_each_names_its_own_function(ow
     for id in ids:
         service.http.post(f"/profiles/{id}/cancel").raise_for_status()
     assert all(service.final(id)["has_result"] for id in ids)
-    assert [service.summary(id)["top"][0]["function"] for id in ids] == [f"planted_{n}" for n in range(50)]
+    assert [service.summary(id)["top"][0]["function"] for id in ids] == [f"planted_{n}" for n in range(count)]

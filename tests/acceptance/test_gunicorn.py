@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 
+from support.cli import call_cli
 from support.processes import Processes, require_program
 from support.service import ADMIN_TOKEN
 from support.webshop import loaded_gunicorn
@@ -44,6 +45,6 @@ def test_with_the_client(service, worker):
 def test_with_the_cli(service, worker):
     id = service.cli("cpu", "--pid", worker, "-d", "1s", "--no-wait").stdout.strip()
     assert uuid.UUID(id)
-    shown = service.cli("show", id).stdout
+    shown = call_cli(service, "show", id).stdout
     assert "* rank_products (targets/webshop.py:" in shown
     assert id in shown

@@ -4,38 +4,54 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
-from support.processes import clean_environment, script
+import psutil
+import pytest
+
+from support.ordinary import run_as_ordinary_user, world_writable_folder
+from support.processes import script
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_demo_works_from_a_wheel_beside_an_application_with_the_same_package_names(tmp_path):
-    """The dependencies are borrowed from this environment, without its link to the checkout."""
-    subprocess.run(
-        [script("hatchling"), "build", "-t", "wheel", "-d", tmp_path],
-        cwd=ROOT,
-        check=True,
-        capture_output=True,
-    )
-    [wheel] = tmp_path.glob("*.whl")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    [packages] = tmp_path.glob("venv/lib/python*/site-packages")
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(packages)
-        tops = {name.split("/")[0] for name in archive.namelist() if ".dist-info" not in name}
-    assert tops == {"fleetprof", "fleetprof_workers", "fleetprof_protos"}
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    (tmp_path / "venv/bin/py-spy").symlink_to(script("py-spy"))
-    application = tmp_path / "application"
-    for name in ("workers", "protos", "orchestrator"):
-        (application / name).mkdir(parents=True)
-        (application / name / "__init__.py").write_text("raise ImportError('the application has its own')")
+@pytest.fixture
+def installed():
+    """A folder with the wheel in `venv`, and an `application` whose packages have our source roots' names.
 
-    def python(*arguments):
-        argv = [tmp_path / "venv/bin/python", *arguments]
-        env = clean_environment(PYTHONPATH=application)
-        return subprocess.run(argv, cwd=application, env=env, capture_output=True, text=True, timeout=170)
+    The dependencies are borrowed from this environment, without its link to the checkout.
+    """
+    with world_writable_folder() as folder:
+        build = [script("hatchling"), "build", "-t", "wheel", "-d", folder]
+        subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+        [wheel] = folder.glob("*.whl")
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+        [packages] = folder.glob("venv/lib/python*/site-packages")
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(packages)
+            tops = {name.split("/")[0] for name in archive.namelist() if ".dist-info" not in name}
+        assert tops == {"fleetprof", "fleetprof_workers", "fleetprof_protos"}
+        # As pip does. The ordinary user can't write the bytecode, so every part would compile it again.
+        subprocess.run([sys.executable, "-m", "compileall", "-q", packages], check=True)
+        (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+        (folder / "venv/bin/py-spy").symlink_to(script("py-spy"))
+        for name in ("workers", "protos", "orchestrator"):
+            (folder / "application" / name).mkdir(parents=True)
+            (folder / "application" / name / "__init__.py").write_text("raise ImportError('not fleetprof')")
+        yield folder
 
-    assert python("-c", "import fleetprof; print(fleetprof.__file__)").stdout.startswith(str(packages))
-    done = python("-m", "fleetprof", "demo")
-    assert (done.returncode, done.stdout.count("Found the")) == (0, 3), done.stdout + done.stderr
+
+def test_the_demo_finds_its_three_faults_from_a_wheel_and_without_root(installed):
+    with world_writable_folder() as home:
+
+        def python(*arguments):
+            argv = [installed / "venv/bin/python", *arguments]
+            return run_as_ordinary_user(argv, home, PYTHONPATH=installed / "application")
+
+        assert python("-c", "import fleetprof; print(fleetprof.__file__)").stdout.startswith(str(installed))
+        done = python("-m", "fleetprof", "demo")
+        assert done.returncode == 0, done.stdout + done.stderr
+        for found in ("slow function: dedupe_customers", "leak: render_receipt", "hang: ask_payment_gateway"):
+            assert f"Found the {found}" in done.stdout
+        [report] = home.iterdir()
+        assert "dedupe_customers" in report.read_text()
+        left = [p for p in psutil.process_iter(["cwd"]) if (p.info["cwd"] or "").startswith(str(home))]
+        assert left == []

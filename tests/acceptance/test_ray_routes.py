@@ -8,20 +8,17 @@ import httpx
 import psutil
 import pytest
 
-from support.processes import Processes
 from support.service import ADMIN_TOKEN
 from support.waiting import wait_for
 
 NO_SUCH_PID = 2**22 + 1
 BY_NODE, BY_IP = {"node_id": "alpha"}, {"ip": "127.0.0.1"}
-either_way = pytest.mark.parametrize("node", [BY_NODE, BY_IP], ids=["by node", "by ip"])
 ROUTES = ("/worker/traceback", "/worker/cpu_profile", "/memory_profile")
 
 
-@pytest.fixture(scope="module")
-def busy():
-    with Processes() as processes:
-        yield processes.target("compressing").pid
+@pytest.fixture
+def busy(processes):
+    return processes.target("compressing").pid
 
 
 @pytest.fixture
@@ -38,7 +35,7 @@ def functions_in(speedscope):
     return {frame["name"] for frame in speedscope["shared"]["frames"]}
 
 
-@either_way
+@pytest.mark.parametrize("node", [BY_NODE, BY_IP], ids=["by node", "by ip"])
 @pytest.mark.parametrize("native", ["0", "1"])
 def test_traceback(service, get, busy, node, native):
     reply = get("/worker/traceback", pid=busy, native=native, **node)
@@ -49,7 +46,7 @@ def test_traceback(service, get, busy, node, native):
     assert record_of(service, reply)["kind"] == "stacks"
 
 
-@either_way
+@pytest.mark.parametrize("node", [BY_NODE, pytest.param(BY_IP, marks=pytest.mark.long)])
 def test_cpu_profile_in_each_format(get, busy, node):
     asked = {"pid": busy, "duration": 0.4, **node}
     graph = get("/worker/cpu_profile", **asked)
@@ -107,13 +104,13 @@ def test_failures(service, get, route):
     reply = get(route, pid=NO_SUCH_PID, **BY_NODE)
     error = record_of(service, reply)["error"]
     assert failure(reply) == (404, f"Failed to execute: {error['detail']} {error['remedy']}")
-    wrong = [{}, {"pid": "x"}] + [
+    invalid = [{}, {"pid": "x"}] + [
         {"pid": 1, **more} for more in ({"duration": 601}, {"duration": 0}, {"format": "png"})
     ]
-    for params in wrong[: 2 if "traceback" in route else None]:
+    for params in invalid[: 2 if "traceback" in route else None]:
         assert failure(get(route, **BY_NODE, **params))[0] == 422
-    with service.http_as(None) as stranger:
-        assert failure(stranger.get(service.url + route, params={"pid": 1}))[0] == 401
+    with service.http_as(None) as anonymous:
+        assert failure(anonymous.get(service.url + route, params={"pid": 1}))[0] == 401
 
 
 def test_a_client_that_disconnects_loses_nothing(service, processes):

@@ -19,11 +19,15 @@ from fleetprof.store.connection import connect
 from fleetprof.store.scripts import translated_errors
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.dispatcher.settings import WorkerSettings
+from support.cli import call_cli
 from support.processes import clean_environment, require, script
 from support.service import ADMIN_TOKEN, AGENT_TOKEN, Service, run_cli
 from support.waiting import wait_for
 
 SHARED_NAME = "fleetprof-agent"
+with_no_ca_or_a_wrong_one = pytest.mark.parametrize(
+    "has_ca", [pytest.param(False, marks=pytest.mark.long), True]
+)
 
 
 def free_port():
@@ -66,7 +70,7 @@ def _secured(files):
             *("--bind", "127.0.0.1", "--tls-port", port, "--tls-auth-clients", "no"),
             *("--tls-cert-file", local.cert, "--tls-key-file", local.key),
         )
-        # The least that the docs say it needs.
+        # The minimum rights that the docs list.
         rights = "on >a-password +@all -@admin ~fleetprof:* ~rq:* &fleetprof:*"
         service.redis.execute_command("ACL", "SETUSER", "fleetprof", *rights.split())
         service.bare_redis_url = f"rediss://fleetprof:a-password@127.0.0.1:{port}"
@@ -106,7 +110,7 @@ def test_a_capture_crosses_all_three_hops(secured, files, processes):
         job.wait(timeout=60)
         assert job.summary().threads[0].frames[0].function == "nap"
         assert client.doctor(node_id="alpha").checks[0].status == "ok"
-    shown = secured.cli("show", job.profiling_id, env={"FLEETPROF_CA_FILE": files.ca})
+    shown = call_cli(secured, "show", job.profiling_id, env={"FLEETPROF_CA_FILE": files.ca})
     assert "nap" in shown.stdout
 
     trusting = ssl.create_default_context(cafile=files.ca)
@@ -136,18 +140,19 @@ def test_a_client_says_what_is_wrong_with_the_apis_certificate(secured, files, s
         ):
             client.nodes()
         assert words in f"{raised.value.detail} {raised.value.remedy}"
-    done = secured.cli("nodes")
+    done = call_cli(secured, "nodes")
     assert (done.returncode, "FLEETPROF_CA_FILE" in done.stderr) == (3, True)
 
 
-def test_an_agent_that_cannot_trust_the_api_says_so_and_exits(secured, files):
-    for flags in ((), ("--ca-file", files.wrong_ca)):
-        done = run("fleetprof-agent", "--url", secured.url, "--token", AGENT_TOKEN, "--node-id", "x", *flags)
-        assert (done.returncode, "Set --ca-file" in done.stderr) == (2, True)
+@with_no_ca_or_a_wrong_one
+def test_an_agent_that_cannot_trust_the_api_says_so_and_exits(secured, files, has_ca):
+    flags = ("--ca-file", files.wrong_ca) if has_ca else ()
+    done = run("fleetprof-agent", "--url", secured.url, "--token", AGENT_TOKEN, "--node-id", "x", *flags)
+    assert (done.returncode, "Set --ca-file" in done.stderr) == (2, True)
     assert not secured.node("x")
 
 
-@pytest.mark.parametrize("has_ca", [False, True])
+@with_no_ca_or_a_wrong_one
 def test_a_worker_that_cannot_trust_an_agent_fails_the_capture(secured, files, processes, has_ca):
     secured.start_worker("--unreachable-after", 2, *(("--agent-ca-file", files.wrong_ca) if has_ca else ()))
     error = secured.capture(kind="stacks", node_id="alpha", pid=processes.target("sleeper").pid)["error"]
@@ -165,7 +170,7 @@ def test_agents_can_share_a_certificate_that_holds_a_name(secured, files, proces
     assert secured.capture(kind="stacks", node_id="shared", pid=processes.target("sleeper").pid)["has_result"]
 
 
-@pytest.mark.parametrize("has_ca", [False, True])
+@with_no_ca_or_a_wrong_one
 def test_parts_that_cannot_trust_redis_say_so(secured, files, own_service, has_ca):
     own_service.redis_url = secured.bare_redis_url + (f"?ssl_ca_certs={files.wrong_ca}" if has_ca else "")
     own_service.start_worker()
@@ -185,7 +190,7 @@ def test_redis_can_ask_for_a_client_certificate(secured, files):
     secured.redis.config_set("tls-auth-clients", "yes")
     try:
         with pytest.raises(FleetprofError, match=r"client certificate|can't be reached"):
-            # Which, depends on whether its alert or its reset comes first.
+            # The message depends on whether Redis's TLS alert or its TCP reset arrives first.
             ping(secured.redis_url)
         assert ping(f"{secured.redis_url}&ssl_certfile={files.local.cert}&ssl_keyfile={files.local.key}")
     finally:
@@ -213,7 +218,7 @@ def test_wrong_files_are_refused_at_the_start(files, capsys):
 
 def test_up_serves_tls_and_its_own_agent_trusts_it(files, processes, tmp_path):
     up = ["up", "--data-dir", tmp_path, "--port", 0, *files.local.flags]
-    untrusted = run_cli(*up, env={})
+    untrusted = run_cli(*up, "--workers", 0, "--no-agent", env={})
     assert (untrusted.returncode in (2, 3), "can't be trusted" in untrusted.stderr) == (True, True)
 
     env = {"FLEETPROF_CA_FILE": files.ca, "FLEETPROF_DATA_DIR": tmp_path}

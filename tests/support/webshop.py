@@ -12,7 +12,7 @@ from support.waiting import wait_for
 
 @contextmanager
 def loaded_gunicorn(processes, workers, *flags, prefix=()):
-    """Gives the pids, as they see them, of workers that are kept busy."""
+    """Starts gunicorn and keeps its workers busy. Yields their pids, as seen in their own PID namespace."""
     pids, done = set(), threading.Event()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -61,7 +61,7 @@ def test_each_failure_has_its_class_code_and_remedy(service, client, processes, 
     done = client.submit("stacks", pid=processes.target("sleeper").pid)
     closed = service.client()
     closed.close()
-    with service.client("wrong") as stranger:
+    with service.client("wrong") as unauthorized:
         for action, kind, code in [
             (lambda: client.submit(pid=NO_SUCH_PID).summary(), ProfilingFailed, "no_such_process"),
             (lambda: client.submit(pid=1, node_id="nowhere"), RequestRefused, "unknown_node"),
@@ -85,7 +85,7 @@ def test_each_failure_has_its_class_code_and_remedy(service, client, processes, 
                 ProfilingFailed,
                 "no_match",
             ),
-            (stranger.nodes, AccessDenied, "unauthorized"),
+            (unauthorized.nodes, AccessDenied, "unauthorized"),
         ]:
             with pytest.raises(kind) as raised:
                 action()
@@ -137,7 +137,7 @@ def test_the_async_client_does_the_same(service, processes, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["Client", "Job", "Batch"])
-def test_the_twins_have_the_same_methods(name):
+def test_the_blocking_and_async_classes_have_the_same_methods(name):
     def methods(cls):
         found = inspect.getmembers(cls, inspect.isfunction)
         return {
@@ -150,7 +150,7 @@ def test_the_twins_have_the_same_methods(name):
 
 
 def test_a_submit_whose_reply_is_lost_is_made_once(service):
-    """A proxy passes every request on, and hangs up on the first and fails the second."""
+    """A proxy forwards every request. It drops the first reply, and turns the second into a 502."""
     marker, tries = uuid.uuid4().hex, []
 
     class Proxy(BaseHTTPRequestHandler):

@@ -11,7 +11,7 @@ from support.service import OWN_PID_NAMESPACE
 from support.waiting import wait_for
 
 
-class Laggard:
+class LaggingApp:
     def __init__(self, service, processes, loop="asyncio", prefix=(), **options):
         self.service, self.tag = service, uuid.uuid4().hex
         options = json.dumps({"duration": 0.3, "tags": {"test": self.tag}, **options})
@@ -40,8 +40,8 @@ class Laggard:
         assert record["status"] == "finished", record
         return record, self.service.summary(record["profiling_id"])
 
-    def leave(self):
-        """What it logged."""
+    def stop(self):
+        """Returns what it logged."""
         self.process.stdin.close()
         assert self.process.wait(60) == 0
         return self.process.stderr.read().decode()
@@ -49,7 +49,7 @@ class Laggard:
 
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
 def test_one_short_stall_gets_a_profile_that_names_its_cause(service, processes, loop):
-    app = Laggard(service, processes, loop)
+    app = LaggingApp(service, processes, loop)
     app.do("block")
     record, summary = app.only_profile()
     assert (record["kind"], record["node_id"], record["pid"]) == ("wall", "alpha", app.process.pid)
@@ -58,18 +58,18 @@ def test_one_short_stall_gets_a_profile_that_names_its_cause(service, processes,
     assert summary["findings"][0]["code"] == "lag"
     assert "held up in read_report_from_disk (targets/laggard.py:" in summary["findings"][0]["detail"]
     assert not [entry for entry in summary["top"] if "/fleetprof/lag/" in entry["file"]]
-    assert f"fleetprof show {record['profiling_id']}" in app.leave()
+    assert f"fleetprof show {record['profiling_id']}" in app.stop()
 
 
 def test_the_capture_begins_during_a_long_stall(service, processes):
-    app = Laggard(service, processes)
+    app = LaggingApp(service, processes)
     app.process.stdin.write(b"hang\n")
     _, summary = app.only_profile()
     assert "wait_for_a_lost_reply" in [entry["function"] for entry in summary["top"]]
 
 
 def test_a_stall_that_held_the_gil_gets_a_warning_and_blames_nothing(service, processes):
-    app = Laggard(service, processes)
+    app = LaggingApp(service, processes)
     app.do("hold_gil")
     record, summary = app.only_profile()
     assert record["trigger"]["frames"] == []
@@ -79,23 +79,23 @@ def test_a_stall_that_held_the_gil_gets_a_warning_and_blames_nothing(service, pr
 
 
 def test_a_healthy_application_gets_none(service, processes):
-    app = Laggard(service, processes, "uvloop", on_lag=0.5)
+    app = LaggingApp(service, processes, "uvloop", on_lag=0.5)
     app.do("work")
-    assert app.leave() == ""
+    assert app.stop() == ""
     assert app.records() == []
 
 
 def test_stalls_every_second_get_what_the_cooldown_allows_rotated_to_keep(service, processes, tmp_path):
     (tmp_path / "notes.svg").touch()
-    # Stalls can be seen from 0.3 to 0.6 s into each second, so a rest of 1.65 s skips every other one.
-    app = Laggard(service, processes, cooldown=1.35, keep=2, directory=str(tmp_path))
+    # Stalls can be seen from 0.3 to 0.6 s into each second, so a 1.65 s pause skips every other one.
+    app = LaggingApp(service, processes, cooldown=1.35, keep=2, directory=str(tmp_path))
     app.do("block_every_second")
     entries = service.http.get("/audit", params={"limit": 1000}).json()["items"]
-    asked = [entry for entry in entries if f".{app.process.pid}." in entry["detail"]]
-    assert len(asked) == 3
-    times = [datetime.fromisoformat(entry["time"]) for entry in asked]
+    submitted = [entry for entry in entries if f".{app.process.pid}." in entry["detail"]]
+    assert len(submitted) == 3
+    times = [datetime.fromisoformat(entry["time"]) for entry in submitted]
     assert all((later - earlier).total_seconds() > 1 for later, earlier in pairwise(times))
-    newest = [entry["subject"] for entry in asked[:2]]
+    newest = [entry["subject"] for entry in submitted[:2]]
     wait_for(lambda: [record["profiling_id"] for record in app.records()] == newest, "the rotation")
 
     def saved():
@@ -110,7 +110,7 @@ def test_stalls_every_second_get_what_the_cooldown_allows_rotated_to_keep(servic
 def test_it_finds_itself_from_inside_a_pid_namespace(service, processes):
     require_root()
     require_program("unshare")
-    app = Laggard(service, processes, prefix=OWN_PID_NAMESPACE)
+    app = LaggingApp(service, processes, prefix=OWN_PID_NAMESPACE)
     assert app.process.ready == "1"
     app.do("block")
     record, _ = app.only_profile()
@@ -120,7 +120,7 @@ def test_it_finds_itself_from_inside_a_pid_namespace(service, processes):
 
 @pytest.mark.parametrize("how", ["fork_to_new_loop", "fork_to_same_loop"])
 def test_a_forked_child_profiles_itself_and_not_its_parent(service, processes, how):
-    app = Laggard(service, processes)
+    app = LaggingApp(service, processes)
     child = int(app.do(how))
     record, summary = app.only_profile()
     assert record["pid"] == child
