@@ -42,7 +42,7 @@ class Row(NamedTuple):
 
 
 def cpu_shares(pids: list[int]) -> dict[int, float]:
-    """All over the same time, so that they meet the same noise."""
+    """Measures all processes over the same period, so that noise affects them equally."""
     began, before = time.monotonic(), {pid: procfs.cpu_seconds(pid) or 0.0 for pid in pids}
     time.sleep(SECONDS)
     elapsed = time.monotonic() - began

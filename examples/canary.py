@@ -2,7 +2,7 @@
 
     python canary.py track=stable track=canary --seconds 30
 
-Workers get their `track` from their node's --label, or from FLEETPROF_LABELS. Both must get like traffic.
+Workers get their `track` from their node's --label, or from FLEETPROF_LABELS. Both must get similar traffic.
 """
 
 import argparse

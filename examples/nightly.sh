@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A nightly profile of a service, with curl and jq alone. Saves the flame graph, and compares with the last run.
+# A nightly profile of a service, using only curl and jq. Saves the flame graph, and compares with the last run.
 #   FLEETPROF_URL=... FLEETPROF_TOKEN=... nightly.sh MATCH [SECONDS]
 set -euo pipefail
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs one node's part of a training job with an agent beside it, without root, so that a hang can be looked into.
+# Runs one node's part of a training job with an agent beside it, without root, so that a hang can be investigated.
 #
 # On the login node, with a folder that all nodes share:
 #   export FLEETPROF_DATA_DIR=~/fleetprof
