@@ -216,11 +216,14 @@ def test_wrong_files_are_refused_at_the_start(files, capsys):
         assert words in capsys.readouterr().err
 
 
+@pytest.mark.long
+def test_up_fails_if_it_cannot_trust_its_own_certificate(files, tmp_path):
+    done = run_cli("up", "--data-dir", tmp_path, "--port", 0, *files.local.flags, env={})
+    assert (done.returncode in (2, 3), "can't be trusted" in done.stderr) == (True, True)
+
+
 def test_up_serves_tls_and_its_own_agent_trusts_it(files, processes, tmp_path):
     up = ["up", "--data-dir", tmp_path, "--port", 0, *files.local.flags]
-    untrusted = run_cli(*up, "--workers", 0, "--no-agent", env={})
-    assert (untrusted.returncode in (2, 3), "can't be trusted" in untrusted.stderr) == (True, True)
-
     env = {"FLEETPROF_CA_FILE": files.ca, "FLEETPROF_DATA_DIR": tmp_path}
     running = processes.start([script("fleetprof"), *up], env=env)
     wait_for((tmp_path / "client.json").exists, "up to be ready", 90)

@@ -33,6 +33,7 @@ _EXAMPLES = {
     "stacks": ("--pid 4242", "--match train.py --repeat 3", "-d 60s -- python -m pytest"),
     "memory": ("--pid 4242 -d 30s --leaks",),
 }
+_DURATION_HELP = "Default: 10s; for a command, the longest allowed. For a command's dump, the delay."
 
 _target = partial(typer.Option, rich_help_panel="Targets")
 _option = partial(typer.Option, rich_help_panel="Capture")
@@ -66,16 +67,7 @@ def _capture(
         int | None, _target(min=1, metavar="N", help="At most N targets, spread across nodes.")
     ] = None,
     dry_run: Annotated[bool, _target("--dry-run", help="Only list the targets.")] = False,
-    duration: Annotated[
-        str | None,
-        _option(
-            "--duration",
-            "-d",
-            metavar="TIME",
-            help="Default: 10s; for a command, the longest allowed. "
-            "For `stacks`, how long a command runs before its dump.",
-        ),
-    ] = None,
+    duration: Annotated[str | None, _option("--duration", "-d", metavar="TIME", help=_DURATION_HELP)] = None,
     rate: Annotated[int | None, _option("--rate", "-r", metavar="HZ", help=OPTIONS["rate"].help)] = None,
     sampling: Annotated[str | None, _option(metavar="MODE", help=OPTIONS["sampling"].help)] = None,
     # Unlike the other switches it can be turned off, since it is on by default for a command.
@@ -95,15 +87,7 @@ def _capture(
     keep_running: Annotated[
         bool, _option("--keep-running", help="Don't end a command that outlasts the capture.")
     ] = False,
-    output: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="Save the result. The extension picks the format. A batch takes a folder too.",
-        ),
-    ] = None,
+    output: arguments.Outputs = None,
     format: arguments.Format = None,
     focus: arguments.Focus = None,
     thread: arguments.Thread = None,

@@ -27,7 +27,9 @@ def diff(
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help=f"Save it as {_EXTENSIONS}.")
     ] = None,
-    format: arguments.Format = None,
+    format: Annotated[
+        str | None, typer.Option("--format", "-f", metavar="F", help="For -o, or else for stdout.")
+    ] = None,
     as_json: arguments.AsJson = False,
 ) -> None:
     """Compare two captures. Exits with 0 for pass, 4 for regressed and 1 for inconclusive.

@@ -11,7 +11,6 @@ from fleetprof.cli.output import terminal
 from fleetprof.cli.output.results import ResultOutput
 from fleetprof.client.internal import record_json
 from fleetprof.client.jobs import Batch
-from fleetprof.model.formats import FORMATS
 
 
 def show(
@@ -41,20 +40,15 @@ def show(
 
 def get(
     id: arguments.Id,
-    format: Annotated[
-        str | None, typer.Option("--format", "-f", metavar="F", help=f"One of {', '.join(FORMATS)}.")
-    ] = None,
-    output: Annotated[
-        list[str] | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Default: stdout. A batch takes a folder too."),
-    ] = None,
+    format: arguments.Format = None,
+    output: arguments.Outputs = None,
     focus: arguments.Focus = None,
     thread: arguments.Thread = None,
     label: arguments.Labels = None,
     fold_idle: arguments.FoldIdle = False,
     as_json: arguments.AsJson = False,
 ) -> None:
-    """Write a capture's result in a format, by default the one that the file's extension stands for.
+    """Write a capture's result to stdout or a file. Without --format, the file's extension picks the format.
 
     Examples:
       fleetprof get ID -o cpu.html

@@ -15,6 +15,7 @@ from fleetprof.client.jobs import View
 from fleetprof.common.amounts import parse_seconds
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import shorten
+from fleetprof.model.formats import FORMATS
 
 
 def _remember_json(asked: bool) -> bool:
@@ -28,7 +29,11 @@ Fields = Annotated[str | None, typer.Option(metavar="A,B", help="Show only these
 Limit = Annotated[int | None, typer.Option(min=1, help="Show at most this many.")]
 Format = Annotated[
     str | None,
-    typer.Option("--format", "-f", metavar="F", help="The format for -o, or without -o for stdout."),
+    typer.Option("--format", "-f", metavar="F", help=f"For -o, or else for stdout: {', '.join(FORMATS)}."),
+]
+Outputs = Annotated[
+    list[str] | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Save to this file, or a batch to a folder."),
 ]
 Labels = Annotated[
     list[str] | None,

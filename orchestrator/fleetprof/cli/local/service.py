@@ -1,6 +1,7 @@
 """A whole service as children of this process: Redis, the API, workers and an agent."""
 
 import os
+import re
 import socket
 import sys
 import time
@@ -27,14 +28,10 @@ from fleetprof.runtime.sockets import listen
 
 _START_SECONDS = 120.0
 # The parts don't inherit these variables. Several would read them, so we give each to the right part only.
-_NOT_INHERITED = {
-    f"FLEETPROF_{name}"
-    for names in (
-        ("HOST", "PORT", "TLS_CERT", "TLS_KEY", "INSECURE", "ADVERTISE"),
-        ("URL", "TOKEN", "TOKEN_FILE", "JOIN", "ADMIN_TOKEN", "AGENT_TOKEN", "REDIS_URL"),
-    )
-    for name in names
-}
+_NOT_INHERITED = re.compile(
+    "FLEETPROF_(HOST|PORT|TLS_CERT|TLS_KEY|INSECURE|ADVERTISE"
+    "|URL|TOKEN|TOKEN_FILE|JOIN|ADMIN_TOKEN|AGENT_TOKEN|REDIS_URL)"
+)
 
 
 @dataclass
@@ -131,7 +128,7 @@ class LocalService:
 
     def _part(self, name: str, module: str, **settings: object) -> Child:
         """Passes settings in variables, since anyone on the machine can read a command line."""
-        inherited = {key: value for key, value in os.environ.items() if key not in _NOT_INHERITED}
+        inherited = {key: value for key, value in os.environ.items() if not _NOT_INHERITED.fullmatch(key)}
         given = {f"FLEETPROF_{key.upper()}": str(value) for key, value in settings.items() if value}
         log = self.folder / f"{name.lower()}.log" if self.quiet else None
         # With -P, a package in the current folder can't shadow one of ours.
