@@ -1,7 +1,7 @@
 """Everything that the routes and the upkeep work with, built once from the settings."""
 
 from fleetprof.agent_client import Agents
-from fleetprof.api.auth.access import Access
+from fleetprof.api.auth.callers import Access
 from fleetprof.api.auth.sessions import Sessions
 from fleetprof.api.captures.batch_resolver import Resolver
 from fleetprof.api.captures.long_polls import Waiters
@@ -12,7 +12,7 @@ from fleetprof.api.health.monitor import Monitor
 from fleetprof.api.results.renderer import Results
 from fleetprof.api.rules.engine import Engine
 from fleetprof.api.rules.firer import Firer
-from fleetprof.api.rules.rulebook import RuleBook
+from fleetprof.api.rules.manager import RuleBook
 from fleetprof.api.settings import ApiSettings
 from fleetprof.store.audit import Audit
 from fleetprof.store.batches import Batches

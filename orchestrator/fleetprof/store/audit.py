@@ -5,7 +5,7 @@ import json
 from fleetprof.model.tokens import AuditEntry
 from fleetprof.store import keys
 from fleetprof.store.connection import Database
-from fleetprof.store.stored import to_time
+from fleetprof.store.stored_record import to_time
 
 
 def audit_entry(by: str, action: str, subject: str = "", **more: str | int | None) -> str:

@@ -14,7 +14,7 @@ from fleetprof.store import keys
 from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Database
 from fleetprof.store.records import SLICE, Idempotency, Records
-from fleetprof.store.stored import Outcome, Resolution, Spec, Stored, label_terms
+from fleetprof.store.stored_record import Outcome, Resolution, Spec, Stored, label_terms
 
 # Longer than asking every agent for its processes takes.
 _RESOLVE_LEASE_SECONDS = 10

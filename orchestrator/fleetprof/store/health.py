@@ -14,7 +14,7 @@ from fleetprof.model.nodes import SILENT_AFTER_SECONDS
 from fleetprof.store import scripts
 from fleetprof.store.connection import Database
 from fleetprof.store.records import SLICE
-from fleetprof.store.stored import to_time
+from fleetprof.store.stored_record import to_time
 
 # How often an API or a worker reports.
 REPORT_SECONDS = 2.0

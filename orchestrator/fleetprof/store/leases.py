@@ -15,7 +15,7 @@ from fleetprof.store import keys, scripts
 from fleetprof.store.connection import check_format
 from fleetprof.store.jobs import is_capture
 from fleetprof.store.nodes import endpoint_of
-from fleetprof.store.stored import Outcome, Stored, label_terms
+from fleetprof.store.stored_record import Outcome, Stored, label_terms
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from fleetprof.agent_client import Endpoint
 from fleetprof.model.nodes import Node, Registration
 from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Database
-from fleetprof.store.stored import to_time
+from fleetprof.store.stored_record import to_time
 
 # Fleets lose nodes all the time. One that has been silent for this long no longer counts as missing.
 _GONE_AFTER_SECONDS = 600

@@ -14,7 +14,7 @@ from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Database
 from fleetprof.store.jobs import job_fields
 from fleetprof.store.scripts import translated_errors
-from fleetprof.store.stored import Outcome, Spec, Stored, label_terms, to_microseconds
+from fleetprof.store.stored_record import Outcome, Spec, Stored, label_terms, to_microseconds
 
 # How much one script does, so that Redis is never held up for long.
 SLICE = 200

@@ -16,7 +16,7 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof.model.rules import MAX_RULES, Firing, IntervalCondition, RuleChanges, RuleSpec, RuleState
 from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Database
-from fleetprof.store.stored import to_time
+from fleetprof.store.stored_record import to_time
 
 
 @lru_cache(maxsize=2 * MAX_RULES)

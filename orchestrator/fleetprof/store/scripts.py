@@ -19,7 +19,7 @@ from fleetprof.store import keys
 _FILES = (
     "base",
     "lifecycle",
-    "endings",
+    "finalization",
     "nodes",
     "tokens",
     "sessions",

@@ -4,7 +4,7 @@ import pytest
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.store.leases import Route
-from fleetprof.store.stored import Spec, Stored
+from fleetprof.store.stored_record import Spec, Stored
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.dispatcher import messages
 

@@ -9,7 +9,7 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof.model.options import OPTIONS
 from fleetprof.model.records import ProcessInfo
 from fleetprof.store.leases import Ending, Route
-from fleetprof.store.stored import Outcome
+from fleetprof.store.stored_record import Outcome
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
 _LAST_TIME = 2**33

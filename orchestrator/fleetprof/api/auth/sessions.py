@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
 
-from fleetprof.api.auth.access import Access, Caller
+from fleetprof.api.auth.callers import Access, Caller
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.runtime.credentials import digest, new_secret

@@ -16,7 +16,7 @@ from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.requests import Selector, Target
 from fleetprof.store.batches import Batches, Plan, Wish
 from fleetprof.store.nodes import Nodes
-from fleetprof.store.stored import Resolution, Spec
+from fleetprof.store.stored_record import Resolution, Spec
 
 log = logging.getLogger(__name__)
 

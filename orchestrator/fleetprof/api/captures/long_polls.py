@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.store.records import Records
-from fleetprof.store.stored import Stored
+from fleetprof.store.stored_record import Stored
 
 # Notifications only hasten a read that would happen anyway.
 _REREAD_SECONDS = 5.0

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 
-from fleetprof.api.auth.access import Caller
+from fleetprof.api.auth.callers import Caller
 from fleetprof.api.captures.batch_resolver import Resolver, too_many_targets
 from fleetprof.api.fleet.locator import Locator
 from fleetprof.api.settings import ApiSettings
@@ -18,7 +18,7 @@ from fleetprof.model.requests import BatchRequest, ProfileRequest, Submission
 from fleetprof.model.triggers import TriggerInfo
 from fleetprof.store.batches import Batches, Wish
 from fleetprof.store.records import Idempotency, Records
-from fleetprof.store.stored import Spec, Stored
+from fleetprof.store.stored_record import Spec, Stored
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fleetprof.api.auth.access import Caller
+from fleetprof.api.auth.callers import Caller
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.process_key import ProcessKey
 from fleetprof.common.text import shorten

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from fleetprof.api.auth.access import Caller
+from fleetprof.api.auth.callers import Caller
 from fleetprof.api.health import problems
 from fleetprof.api.health.parts import agent_part, own_part, reported_part
-from fleetprof.api.rules.rulebook import RuleBook
+from fleetprof.api.rules.manager import RuleBook
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import matches_any

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from fleetprof.api.auth.access import Caller
+from fleetprof.api.auth.callers import Caller
 from fleetprof.model.health import Part, Statistics, Vitals
 from fleetprof.store.health import Reported
 from fleetprof.store.nodes import KnownNode

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from fleetprof._version import __version__
+from fleetprof.api.control_loop import run_upkeep
 from fleetprof.api.http.middleware import OPENAPI_PATH, PREFIX, Gate
 from fleetprof.api.http.problems import MEDIA_TYPE, ProblemReply, problem_response
 from fleetprof.api.routes import (
@@ -27,7 +28,6 @@ from fleetprof.api.routes import (
 )
 from fleetprof.api.routes.compat import pprof, ray, ray_legacy
 from fleetprof.api.services import Services
-from fleetprof.api.upkeep import run_upkeep
 from fleetprof.common.errors import FleetprofError
 from fleetprof.web import routes as pages
 

@@ -13,7 +13,7 @@ from fleetprof.model.summary import MissingMember
 from fleetprof.profile.fleet.merge import Merger
 from fleetprof.profile.model import Profile
 from fleetprof.store.batches import Batches
-from fleetprof.store.stored import Stored
+from fleetprof.store.stored_record import Stored
 
 # People ask for a batch in several formats in a row, and merging a thousand members takes seconds.
 _KEPT_MERGES = 2

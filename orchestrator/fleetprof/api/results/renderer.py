@@ -22,7 +22,7 @@ from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.triggers import explain_trigger, without_watcher
 from fleetprof.store.batches import Batches
 from fleetprof.store.records import Records
-from fleetprof.store.stored import Stored
+from fleetprof.store.stored_record import Stored
 
 Value = TypeVar("Value")
 

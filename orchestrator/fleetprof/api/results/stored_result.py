@@ -3,7 +3,7 @@
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.profile.result import MAX_UNPACKED_BYTES, Result
-from fleetprof.store.stored import Stored
+from fleetprof.store.stored_record import Stored
 
 
 def open_result(record: Stored, packed: bytes) -> Result:

@@ -7,13 +7,13 @@ from fastapi import Security
 from fastapi.security import HTTPBearer
 from starlette.requests import HTTPConnection
 
-from fleetprof.api.auth.access import Caller
+from fleetprof.api.auth.callers import Caller
 from fleetprof.api.services import Services
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.tokens import Role
-from fleetprof.store.stored import Stored
+from fleetprof.store.stored_record import Stored
 
 _PLURALS = {"profile": "profiles", "batch": "batches"}
 

@@ -18,7 +18,7 @@ from fleetprof.model.base import Request, Status
 from fleetprof.model.kinds import Kind
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord, Record
 from fleetprof.store.records import position
-from fleetprof.store.stored import Stored
+from fleetprof.store.stored_record import Stored
 
 _LONGEST_WAIT_SECONDS = 300
 # A limited token's page ends early rather than search the whole history for records that it may read.

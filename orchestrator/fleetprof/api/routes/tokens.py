@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field, StringConstraints
 from starlette.responses import Response
 
-from fleetprof.api.auth.access import FIRST_TOKENS
+from fleetprof.api.auth.callers import FIRST_TOKENS
 from fleetprof.api.routes.context import Admin
 from fleetprof.api.routes.lists import ListQuery, Text, page_of, page_response
 from fleetprof.common.errors import FleetprofError

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
-from fleetprof.api.auth.access import Caller
+from fleetprof.api.auth.callers import Caller
 from fleetprof.api.captures.submitter import Submitter
 from fleetprof.api.rules.conditions import Reading
 from fleetprof.common.errors import FleetprofError
@@ -15,7 +15,7 @@ from fleetprof.model.rules import Firing, IntervalCondition, RuleSpec
 from fleetprof.model.tokens import TokenInfo
 from fleetprof.model.triggers import Trigger
 from fleetprof.store.rules import Claim, RuleStore, StoredRule
-from fleetprof.store.stored import Stored, to_time
+from fleetprof.store.stored_record import Stored, to_time
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from fleetprof.common.text import printable
 from fleetprof.model.base import Name, Pid
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.requests import ProfileRequest
-from fleetprof.store.stored import Stored
+from fleetprof.store.stored_record import Stored
 
 
 class TargetQuery(BaseModel):

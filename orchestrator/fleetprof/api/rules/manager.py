@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from fleetprof.api.auth.access import Caller
+from fleetprof.api.auth.callers import Caller
 from fleetprof.api.health.problems import warning
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError, Problem
@@ -12,7 +12,7 @@ from fleetprof.model.health import HealthProblem
 from fleetprof.model.rules import Firing, Rule, RuleChanges, RuleSet, RuleSpec
 from fleetprof.store.records import Records
 from fleetprof.store.rules import RuleStore, StoredRule
-from fleetprof.store.stored import to_time
+from fleetprof.store.stored_record import to_time
 
 # Not for health: a process that ended first, a cap that does its job, a switch that it names anyway.
 _HARMLESS = (

@@ -5,7 +5,7 @@ import logging
 import threading
 from functools import partial
 
-from fleetprof.api.auth.access import Caller
+from fleetprof.api.auth.callers import Caller
 from fleetprof.api.services import Services
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError

@@ -10,7 +10,7 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof.model.tokens import Role, TokenInfo
 from fleetprof.runtime.credentials import digest
 from fleetprof.store.nodes import KnownNode
-from fleetprof.store.stored import Stored
+from fleetprof.store.stored_record import Stored
 from fleetprof.store.tokens import Tokens
 
 # How long a revoked token may still work on the other APIs.

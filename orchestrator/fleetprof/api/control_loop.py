@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from fleetprof.api.self_watch import watch_self
+from fleetprof.api.lag_watcher import watch_self
 from fleetprof.api.services import Services
 from fleetprof.common.errors import FleetprofError
 
