@@ -1,8 +1,9 @@
-"""The one gRPC client, for the API and the worker. Only addresses that agents registered are dialled."""
+"""The gRPC client of the API and the worker. It dials only addresses that agents have registered."""
 
 import asyncio
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,20 +28,22 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1_000),
     ("grpc.max_receive_message_length", 32 * 2**20),
     ("grpc.enable_http_proxy", 0),
-    # Or channels to one address would share a connection's back-off with an agent that has since restarted.
+    # A shared connection would pass an old agent's reconnect back-off on to its restarted instance.
     ("grpc.use_local_subchannel_pool", 1),
 ]
 SERVER_OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     ("grpc.keepalive_permit_without_calls", 1),
-    # Or a second agent could bind the same port, and take half of the calls.
+    # Otherwise a second agent could bind the same port, and take half of the calls.
     ("grpc.so_reuseport", 0),
-    # A batch arrives as thousands of calls at once, and past these gRPC would refuse some at random.
+    # A batch arrives as thousands of calls at once, and gRPC refuses some at random above these limits.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
 ]
 _IDLE_SECONDS = 120.0
 _PING_SECONDS = 2.0
+# Takes a finished future.
+Callback = Callable[[Any], None]
 _UNTRUSTED = "its certificate can't be trusted"
 _REMEDY = "Check that it runs (`fleetprof nodes`), and that workers and the API can dial that address."
 _TLS_REMEDY = (
@@ -76,7 +79,7 @@ class _Connection:
 
 
 class Agents:
-    """Keeps one channel for each agent, since every busy channel costs a thread. For use from one thread."""
+    """One channel for each agent, because every busy channel costs a thread. Use it from one thread only."""
 
     def __init__(self, ca_file: Path | None = None, tls_name: str | None = None) -> None:
         self._tls_options = [("grpc.ssl_target_name_override", tls_name)] if tls_name else []
@@ -98,8 +101,17 @@ class Agents:
         connection.used_at = time.monotonic()
         return connection.stub
 
-    async def ask(self, endpoint: Endpoint, method: str, request: Any, timeout: float) -> Any:
-        """A short call from an event loop, which holds no thread while it waits."""
+    def start_call(
+        self, endpoint: Endpoint, method: str, request: Any, timeout: float | None, on_done: Callback
+    ) -> Any:
+        """Returns the call's future. `on_done` gets it too, usually on one of gRPC's threads."""
+        rpc = getattr(self.stub(endpoint), method)
+        future = rpc.future(request, timeout=timeout, metadata=endpoint.metadata)
+        future.add_done_callback(on_done)
+        return future
+
+    async def call(self, endpoint: Endpoint, method: str, request: Any, timeout: float) -> Any:
+        """Makes a short call from an event loop, without holding a thread while it waits."""
         loop = asyncio.get_running_loop()
         done = asyncio.Event()
 
@@ -107,10 +119,7 @@ class Agents:
             with suppress(RuntimeError):
                 loop.call_soon_threadsafe(done.set)
 
-        call = getattr(self.stub(endpoint), method).future(
-            request, timeout=timeout, metadata=endpoint.metadata
-        )
-        call.add_done_callback(wake)
+        call = self.start_call(endpoint, method, request, timeout, wake)
         try:
             await done.wait()
             return call.result()
@@ -120,9 +129,9 @@ class Agents:
             call.cancel()
 
     async def is_gone(self, endpoint: Endpoint) -> bool:
-        """True only on proof: nothing listens at its address, or another instance does."""
+        """True only if it is certain: nothing listens at the address, or another instance does."""
         try:
-            reply = await self.ask(endpoint, "Ping", PingRequest(), _PING_SECONDS)
+            reply = await self.call(endpoint, "Ping", PingRequest(), _PING_SECONDS)
         except FleetprofError as failure:
             error = failure.__cause__
             return isinstance(error, grpc.RpcError) and (

@@ -1,1 +1,1 @@
-"""The HTTP API. It keeps no state of its own, so any number can run."""
+"""The HTTP API. It keeps no state of its own, so any number of instances can run."""

@@ -1,4 +1,4 @@
-"""The API as a lag watcher of itself. Its own loop is the stalled one, so it goes to the store directly."""
+"""Profiles the API when its own event loop lags. That loop is stalled, so the submit skips HTTP."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _CALLER = Caller(TokenInfo(name="api:lag", role="profile"))
 
 
-async def watch_self(settings: ApiSettings) -> None:
+async def watch_own_lag(settings: ApiSettings) -> None:
     if settings.watch_lag:
         options = LagOptions(settings.watch_lag, duration=min(LagOptions.duration, settings.max_duration))
         async with Watcher(options, partial(_report, settings, options)):

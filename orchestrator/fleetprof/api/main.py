@@ -32,7 +32,7 @@ class _Server(uvicorn.Server):
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._services.waiters.close()
+        self._services.long_polls.close()
         await super().shutdown(sockets)
 
 
@@ -66,15 +66,13 @@ def main() -> None:
 
 
 async def _check_store(services: Services) -> None:
-    """Refuses to start where it could never work. A Redis that isn't up yet is waited for instead."""
+    """Refuses to start if the API could never work. If Redis is not up yet, the API starts anyway."""
     try:
         async with asyncio.timeout(3):
             await services.database.check()
             stored = await services.tokens.all()
-    except TimeoutError:
-        return
-    except FleetprofError as error:
-        if error.code == ErrorCode.UNSUPPORTED_DATA:
+    except (TimeoutError, FleetprofError) as error:
+        if isinstance(error, FleetprofError) and error.code == ErrorCode.UNSUPPORTED_DATA:
             raise
         return
     if not (services.settings.admin_token or stored):

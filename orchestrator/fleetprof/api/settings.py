@@ -1,9 +1,10 @@
 """The API's settings."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from fleetprof.common.errors import FleetprofError
 from fleetprof.common.network import DEFAULT_PORT
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Host
@@ -74,10 +75,19 @@ class ApiSettings(ListenerSettings):
             )
         return self
 
+    def check_limits(self, options: dict[str, Any], field_format: str = "`{}`:") -> None:
+        """Refuses capture options above this API's limits. `field_format` names the option in the message."""
+        for name, limit, unit in (("duration", self.max_duration, "s"), ("rate", self.max_rate, "Hz")):
+            if (options[name] or 0) > limit:
+                raise FleetprofError(
+                    ErrorCode.INVALID_REQUEST,
+                    f"{field_format.format(name)} should be at most {limit:g} {unit}.",
+                    f"Ask for less, or have the operator raise --max-{name}.",
+                )
+
     @property
     def limits(self) -> dict[str, float]:
         names = [name for name in type(self).model_fields if name.startswith("max_")]
         return {
-            name: getattr(self, name)
-            for name in (*names, ErrorCode.START_TIMEOUT, "retention", "store_budget_bytes")
+            name: getattr(self, name) for name in (*names, "start_timeout", "retention", "store_budget_bytes")
         }

@@ -1,1 +1,1 @@
-"""All of Redis. `keys` maps every key, and each change of a record is one Lua script."""
+"""All access to Redis. `keys` lists every key, and each change of a record is one atomic Lua operation."""

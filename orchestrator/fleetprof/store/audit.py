@@ -4,7 +4,7 @@ import json
 
 from fleetprof.model.tokens import AuditEntry
 from fleetprof.store import keys
-from fleetprof.store.connection import Database
+from fleetprof.store.connection import Repository
 from fleetprof.store.stored_record import to_time
 
 
@@ -13,15 +13,12 @@ def audit_entry(by: str, action: str, subject: str = "", **more: str | int | Non
     return json.dumps({name: value for name, value in entry.items() if value}, separators=(",", ":"))
 
 
-class Audit:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Audit(Repository):
     async def add(self, by: str, action: str, subject: str, detail: str = "") -> None:
         await self._database.run("audit", audit=audit_entry(by, action, subject, detail=detail))
 
     async def read(self, cursor: str | None, limit: int) -> list[tuple[str, AuditEntry]]:
-        """Newest first, each with the cursor that continues after it."""
+        """Returns entries newest first, each with the cursor that continues after it."""
         start = f"({cursor}" if cursor else "+"
         found = await self._database.command("XREVRANGE", keys.AUDIT, start, "-", "COUNT", limit)
         return [

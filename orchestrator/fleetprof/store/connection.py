@@ -1,4 +1,4 @@
-"""Connecting to Redis."""
+"""The connections to Redis: asynchronous for the API, and blocking for the worker."""
 
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -23,10 +23,10 @@ def _is_redis_url(url: str) -> str:
     try:
         options = parse_url(url)  # type: ignore[no-untyped-call]
     except ValueError:
-        # Not the driver's message, which can quote the password.
+        # redis-py's own message can contain the password.
         raise ValueError("should look like redis://:PASSWORD@HOST:6379, rediss://… or unix:///PATH") from None
     try:
-        # This connects to nothing. The driver would find a wrong option only when it does.
+        # This opens no socket. It finds a wrong option now, instead of at the first command.
         redis.ConnectionPool(**options).make_connection()
     except (TypeError, redis.RedisError) as error:
         raise ValueError(f"has an option that doesn't go with its scheme: {error}") from None
@@ -42,9 +42,9 @@ RedisUrl = Annotated[
 ]
 
 
-def check_format(found: bytes | None) -> None:
+def check_format(subject: str, found: bytes | int | None) -> None:
     if found is not None and int(found) > keys.FORMAT_VERSION:
-        raise newer_format("store", int(found), keys.FORMAT_VERSION)
+        raise newer_format(subject, int(found), keys.FORMAT_VERSION)
 
 
 def connect(url: str) -> redis.Redis:
@@ -71,7 +71,14 @@ class Database:
 
     async def check(self) -> None:
         """Raises unless Redis answers and holds data that this version can read."""
-        check_format(await self.command("GET", keys.FORMAT))
+        check_format("store", await self.command("GET", keys.FORMAT))
 
     async def close(self) -> None:
         await self.redis.aclose()
+
+
+class Repository:
+    """The base of the classes that each read and write one kind of data."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database

@@ -1,28 +1,26 @@
 """The vitals of every part, and the size of the queue and the store."""
 
-import hashlib
 import zlib
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import redis
 
 from fleetprof.model.health import AgentVitals, Vitals
 from fleetprof.model.nodes import SILENT_AFTER_SECONDS
-from fleetprof.store import scripts
-from fleetprof.store.connection import Database
+from fleetprof.store.connection import Repository
+from fleetprof.store.nodes import agent_proof
 from fleetprof.store.records import SLICE
 from fleetprof.store.stored_record import to_time
 
 # How often an API or a worker reports.
 REPORT_SECONDS = 2.0
-_FORGET_AFTER_SECONDS = 600
 
 
 @dataclass
-class Reported:
+class PartReport:
     type: str
     id: str
     packed: bytes
@@ -38,7 +36,7 @@ class Reported:
         try:
             return Vitals.model_validate_json(zlib.decompress(self.packed))
         except (ValueError, zlib.error):
-            # A newer version's. That the part is alive is known all the same.
+            # A newer version wrote them. The report still shows that the part is alive.
             return Vitals()
 
 
@@ -57,38 +55,30 @@ class RedisMemory(NamedTuple):
     policy: str = ""
 
 
-def _pack(vitals: Vitals) -> bytes:
-    # They all go to Redis's append-only file.
+def pack_vitals(vitals: Vitals) -> bytes:
+    # Compressed, because every report is also written to Redis's append-only file.
     return zlib.compress(vitals.model_dump_json(exclude_defaults=True).encode(), 1)
 
 
-class HealthStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class HealthStore(Repository):
     async def report_api(self, id: str, vitals: Vitals) -> None:
-        await self._database.run(
-            "report_part", _pack(vitals), name=f"api:{id}", forget_after=_FORGET_AFTER_SECONDS
-        )
+        await self._database.run("report_part", pack_vitals(vitals), name=f"api:{id}")
 
     async def withdraw_api(self, id: str) -> None:
         await self._database.run("withdraw_part", name=f"api:{id}")
 
     async def report_agent(self, node_id: str, report: AgentVitals) -> int | None:
-        """How many agents have been heard lately. None if this one is not the node's."""
-        agents: int | None = await self._database.run(
-            "report_agent",
-            _pack(report.vitals),
-            node_id=node_id,
-            proof=hashlib.sha256(f"{report.secret} {report.instance}".encode()).hexdigest(),
-            forget_after=_FORGET_AFTER_SECONDS,
+        """Returns how many agents sent a recent heartbeat, or None if this agent is not the node's."""
+        proof = agent_proof(report.secret, report.instance)
+        agents = await self._database.run(
+            "report_agent", pack_vitals(report.vitals), node_id=node_id, proof=proof
         )
-        return agents
+        return cast(int | None, agents)
 
-    async def apis_and_workers(self) -> list[Reported]:
+    async def apis_and_workers(self) -> list[PartReport]:
         return await self._read(None)
 
-    async def agents(self, node_ids: list[str]) -> dict[str, Reported]:
+    async def agents(self, node_ids: list[str]) -> dict[str, PartReport]:
         names = [f"agent:{node_id}" for node_id in node_ids]
         return {
             reported.id: reported
@@ -110,26 +100,9 @@ class HealthStore:
             info.get("used_memory"), info.get("maxmemory") or None, info.get("maxmemory_policy", "")
         )
 
-    async def _read(self, names: list[str] | None) -> list[Reported]:
+    async def _read(self, names: list[str] | None) -> list[PartReport]:
         found = []
         for name, packed, seen, age in await self._database.run("read_vitals", names=names):
             type, _, id = name.decode().partition(":")
-            found.append(Reported(type, id, packed, to_time(seen), age / 1e6))
+            found.append(PartReport(type, id, packed, to_time(seen), age / 1e6))
         return found
-
-
-class WorkerReports:
-    """A worker's side."""
-
-    def __init__(self, connection: redis.Redis, worker: str) -> None:
-        self._script, self._name = connection.register_script(scripts.SOURCE), f"worker:{worker}"
-
-    def report(self, vitals: Vitals) -> None:
-        self._run("report_part", _pack(vitals), forget_after=_FORGET_AFTER_SECONDS)
-
-    def withdraw(self) -> None:
-        self._run("withdraw_part")
-
-    def _run(self, operation: str, *blobs: bytes, **request: Any) -> None:
-        with scripts.translated_errors():
-            self._script(args=scripts.arguments(operation, {"name": self._name, **request}, *blobs))

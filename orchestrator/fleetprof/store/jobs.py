@@ -1,4 +1,4 @@
-"""RQ's side of a capture: a JSON job that can name one function and nothing else."""
+"""The RQ job of a capture. It is JSON, and never makes a worker import or call anything."""
 
 from functools import cache
 from typing import Any, NoReturn
@@ -12,16 +12,18 @@ from rq.utils import now, utcformat
 
 from fleetprof.store import keys
 
-# Only the worker knows what this name means. It is never imported.
+# The function name in every job. It is only compared, never imported.
 CAPTURE = "fleetprof.capture"
 
-# RQ wants a connection to build a job, though building one sends nothing.
+# RQ needs a connection object to build a job, but sends nothing on it.
 _NOT_CONNECTED = Redis()
 _ANY_ID = "ANY-ID"
 
 
 class CaptureJob(Job):
     """Stock RQ imports and calls whatever a job names, as function or callback. This class doesn't."""
+
+    success_callback = failure_callback = stopped_callback = None
 
     def __init__(
         self, id: str | None = None, connection: Redis | None = None, serializer: Any = None
@@ -31,18 +33,6 @@ class CaptureJob(Job):
     @property
     def func(self) -> NoReturn:
         raise DeserializationError("fleetprof's jobs are run only by fleetprof-worker")
-
-    @property
-    def success_callback(self) -> None:
-        return None
-
-    @property
-    def failure_callback(self) -> None:
-        return None
-
-    @property
-    def stopped_callback(self) -> None:
-        return None
 
     def restore(self, raw_data: Any) -> None:
         super().restore(raw_data)
@@ -60,7 +50,7 @@ class CaptureQueue(Queue):
 
 @cache
 def _template(queue: str) -> dict[str, str]:
-    """RQ's own idea of a queued job. Building one is slow, so it is done once."""
+    """The hash of a queued job, as RQ builds it. Cached, because building one is slow."""
     job = CaptureJob.create(
         CAPTURE,
         args=(_ANY_ID,),
@@ -70,7 +60,7 @@ def _template(queue: str) -> dict[str, str]:
         description="capture",
         connection=_NOT_CONNECTED,
     )
-    # RQ reads the data with or without its compression, and without it the hash is all text.
+    # RQ also reads uncompressed data, which keeps the hash all text.
     fields = {**job.to_dict(), "data": job.data.decode(), "status": JobStatus.QUEUED.value}
     return {name: str(value) for name, value in fields.items() if value}
 
@@ -87,7 +77,7 @@ def job_fields(profiling_id: str, queue: str) -> list[str]:
 
 
 def is_capture(profiling_id: str, raw_data: dict[bytes, bytes]) -> bool:
-    """Whether a stored job is a capture of its own id. One that is as we wrote it needn't be parsed."""
+    """Whether a stored job is the capture with this id. A job that is unchanged needs no parsing."""
     if raw_data.get(b"data") == _data(profiling_id).encode():
         return True
     job = CaptureJob(profiling_id, _NOT_CONNECTED)
@@ -95,5 +85,5 @@ def is_capture(profiling_id: str, raw_data: dict[bytes, bytes]) -> bool:
         job.restore(raw_data)
         return (job.func_name, job.instance, list(job.args), job.kwargs) == (CAPTURE, None, [job.id], {})
     except Exception:
-        # RQ raises all sorts for fields that it didn't write.
+        # RQ raises many types of exception for fields that it didn't write.
         return False

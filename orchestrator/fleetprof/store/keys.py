@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 # String: the newest format of anything stored here.
 FORMAT = "fleetprof:format"
 
-# Hash, by id: a profile's or a batch's record. `stored.Stored` describes the fields.
+# Hash, by id: a profile's or a batch's record. `StoredRecord` describes the fields.
 RECORD = "fleetprof:record:"
 # String, by id: the packed result.
 RESULT = "fleetprof:result:"
@@ -32,13 +32,13 @@ DELETED_BATCHES = "fleetprof:deleted_batches"
 GROUP = "fleetprof:group:"
 
 # Sorted sets of ids, scored by time.
-# Held by a worker, until then.
+# Captures that a worker holds, by when the lease expires.
 LEASES = "fleetprof:leases"
-# Held by no worker, and failed then.
+# Captures that no worker holds, by when they time out.
 DEADLINES = "fleetprof:deadlines"
-# Batches that don't have all their members yet. Any API may take one over then.
+# Batches that don't have all their members yet, by when another API may take them over.
 UNRESOLVED = "fleetprof:unresolved"
-# Final and not pinned, and deleted then. A batch stands for its members, here and in the next.
+# Final records that aren't pinned, by when they expire. Here and in EVICTABLE, a batch covers its members.
 EXPIRY = "fleetprof:expiry"
 # Results that may be evicted, by when they were stored.
 EVICTABLE = "fleetprof:evictable"
@@ -60,29 +60,29 @@ SIGN_IN_LINK = "fleetprof:sign_in_link:"
 VITALS = "fleetprof:vitals:"
 # Sorted set: those names of the APIs and workers, by when they last reported.
 PARTS = "fleetprof:parts"
-# Set: the names of the rules. Hash, by name: a rule. `rules.StoredRule` describes the fields.
+# Set: the names of the rules. Hash, by name: a rule. `StoredRule` describes the fields.
 RULES = "fleetprof:rules"
 RULE = "fleetprof:rule:"
 # Sorted sets, by a rule's name, scored by time: its last hour's firings, and the process_keys in cooldown.
 RULE_FIRINGS = "fleetprof:rule_firings:"
-RULE_RESTING = "fleetprof:rule_resting:"
+RULE_COOLDOWNS = "fleetprof:rule_resting:"
 # Stream: who did what, as JSON under `entry`.
 AUDIT = "fleetprof:audit"
 AUDIT_ENTRIES = 200_000
 # String, present while captures are switched off: the name of the token that did it.
 CAPTURES_OFF = "fleetprof:captures_off"
-# String with an expiry, present while a worker holds all the captures that it may.
+# String with an expiry, present while a worker is at its --max-in-flight.
 WORKER_FULL = "fleetprof:worker_full"
-# String with an expiry: the API that runs the upkeep.
-UPKEEP_LEASE = "fleetprof:upkeep"
+# String with an expiry: the id of the leader, the one API that runs the sweep and the rules.
+LEADER_LEASE = "fleetprof:upkeep"
 
-# Channels. They only hasten what polling would find, so a lost message loses nothing.
+# Channels. Polling finds the same changes a little later, so a lost message does no harm.
 # The id of a record that became final or was deleted.
 FINAL_CHANNEL = "fleetprof:final"
 # Empty when there are new jobs, else the id of a running capture that should stop.
 WORK_CHANNEL = "fleetprof:work"
 
-# RQ's own keys. A job has its capture's id. Single requests have a queue of their own, which is served first.
+# RQ's keys; see lua/rq.lua. Single requests have their own queue, which workers serve first.
 SINGLE_QUEUE = "fleetprof"
 BATCH_QUEUE = "fleetprof-batch"
 RQ_JOB = Job.redis_job_namespace_prefix

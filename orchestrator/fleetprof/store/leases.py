@@ -1,43 +1,39 @@
-"""A worker's side of the store: taking jobs, keeping them leased, and storing how they ended."""
+"""The worker's side of the store: claiming jobs, renewing their leases, and storing their outcomes."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import redis
 from rq.utils import now, utcformat
 
 from fleetprof.agent_client import Endpoint
+from fleetprof.model.health import Vitals
 from fleetprof.model.nodes import Registration
 from fleetprof.store import keys, scripts
 from fleetprof.store.connection import check_format
+from fleetprof.store.health import pack_vitals
 from fleetprof.store.jobs import is_capture
 from fleetprof.store.nodes import endpoint_of
-from fleetprof.store.stored_record import Outcome, Stored, label_terms
+from fleetprof.store.records import SLICE
+from fleetprof.store.stored_record import Outcome, StoredRecord, as_dict, label_terms
 
 log = logging.getLogger(__name__)
 
-SLICE = 200
 
-
-class Route(NamedTuple):
-    """A leased capture, and where its node's agent is now."""
-
-    record: Stored
+class LeasedCapture(NamedTuple):
+    record: StoredRecord
+    # The current agent of its node. None if the node is no longer registered.
     endpoint: Endpoint | None
     age_seconds: float
-
-
-class Claim(NamedTuple):
-    route: Route
-    # False where someone has changed the job to name something else.
-    job_is_ours: bool
+    # False if something other than fleetprof has changed or deleted its RQ job.
+    job_is_ours: bool = True
 
 
 @dataclass
-class Ending:
+class Completion:
     profiling_id: str
     status: str
     outcome: Outcome
@@ -45,7 +41,7 @@ class Ending:
     started_at: float = 0.0
 
 
-class Leases:
+class WorkerStore:
     def __init__(self, connection: redis.Redis, worker: str, lease_seconds: float) -> None:
         self._redis, self._worker, self._lease_seconds = connection, worker, lease_seconds
         self._script = connection.register_script(scripts.SOURCE)
@@ -57,76 +53,83 @@ class Leases:
 
     def check(self) -> None:
         with scripts.translated_errors():
-            found: Any = self._redis.get(keys.FORMAT)
-        check_format(found)
+            check_format("store", cast(Any, self._redis.get(keys.FORMAT)))
 
-    def claim(self, singles: int, members: int) -> list[Claim]:
-        """Up to `singles` single requests, then batch members until there are `members` in all."""
+    def report_vitals(self, vitals: Vitals) -> None:
+        self._run("report_part", pack_vitals(vitals), name=f"worker:{self._worker}")
+
+    def withdraw_vitals(self) -> None:
+        self._run("withdraw_part", name=f"worker:{self._worker}")
+
+    def claim(self, singles: int, members: int) -> list[LeasedCapture]:
+        """Claims up to `singles` single requests, then batch members until it has `members` in total."""
         queues = [[keys.SINGLE_QUEUE, singles], [keys.BATCH_QUEUE, members]]
         claims = []
-        for id, flat, route in self._run("claim", queues=queues, started_at=utcformat(now())):
-            if route:
-                job = dict(zip(flat[::2], flat[1::2], strict=True))
-                claims.append(Claim(_route(route), is_capture(id.decode(), job)))
+        for id, job, reply in self._run("claim", queues=queues, started_at=utcformat(now())):
+            if reply:
+                claims.append(_leased(reply, job_is_ours=is_capture(id.decode(), as_dict(job))))
             else:
                 log.warning(
                     "refused job %s, which is not one of fleetprof's captures", id.decode(errors="replace")
                 )
         return claims
 
-    def reroute(self, captures: Sequence[tuple[str, str]]) -> list[Route | None]:
-        """Takes ids, each with the instance that last answered from its node. None for a lost lease."""
-        return [_route(route) if route else None for route in self._run("reroute", captures=captures)]
+    def refresh(self, captures: Sequence[tuple[str, str]]) -> list[LeasedCapture | None]:
+        """Takes ids, each with the agent instance that answered a ping. Returns None for a lost lease."""
+        return [_leased(reply) if reply else None for reply in self._run("refresh", captures=captures)]
 
     def renew(self, ids: Sequence[str]) -> Iterator[tuple[str, str]]:
-        """Each id with its state: held, cancel, lost or deleted."""
+        """Yields each id with its state: held, cancel, lost or deleted."""
         for start in range(0, len(ids), 5 * SLICE):
             some = ids[start : start + 5 * SLICE]
             yield from zip(some, (state.decode() for state in self._run("renew", ids=some)), strict=True)
 
-    def finish(self, endings: Sequence[Ending]) -> list[bool]:
-        """For each, whether the record is now final or gone, so that the agent may drop its copy."""
+    def finish(self, completions: Sequence[Completion]) -> list[bool]:
+        """Returns for each whether its record is now final or deleted, so the agent may drop its copy."""
         described = [
             {
-                "id": ending.profiling_id,
-                "status": ending.status,
-                "outcome": ending.outcome.model_dump_json(exclude_defaults=True),
-                "terms": label_terms(ending.outcome.process.labels) if ending.outcome.process else [],
-                **({"started": f"{ending.started_at * 1e6:.0f}"} if ending.started_at else {}),
+                "id": completion.profiling_id,
+                "status": completion.status,
+                "outcome": completion.outcome.model_dump_json(exclude_defaults=True),
+                "terms": label_terms(completion.outcome.process.labels) if completion.outcome.process else [],
+                **({"started": f"{completion.started_at * 1e6:.0f}"} if completion.started_at else {}),
             }
-            for ending in endings
+            for completion in completions
         ]
-        return [bool(done) for done in self._run("finish", *(e.result for e in endings), endings=described)]
+        return [
+            bool(done)
+            for done in self._run("finish", *(e.result for e in completions), completions=described)
+        ]
 
     def hand_back(self, ids: Sequence[str]) -> None:
         for end in range(len(ids), 0, -SLICE):
             self._run("hand_back", ids=ids[max(end - SLICE, 0) : end])
 
-    def say_full(self) -> None:
-        """For the length of a lease, what waits in the queue doesn't time out."""
-        self._run("say_full")
+    def mark_full(self) -> None:
+        """Keeps queued captures from timing out, for the length of one lease."""
+        self._run("mark_full")
 
     def requeue_expired(self) -> None:
         while self._run("requeue_expired", limit=SLICE) == SLICE:
             pass
 
     def announcements(self) -> Iterator[str]:
-        """Empty when there may be new jobs, else the id of a capture that may have been cancelled."""
+        """Yields "" when there may be new jobs, or the id of a capture that may have been cancelled."""
         with scripts.translated_errors(), self._redis.pubsub() as channel:
             channel.subscribe(keys.WORK_CHANNEL)
             while True:
                 if message := channel.get_message(timeout=5):
                     yield message["data"].decode(errors="replace") if message["type"] == "message" else ""
                 else:
-                    # Only writing shows that the other end of an idle connection has gone.
+                    # Only a write detects that an idle connection is dead.
                     channel.ping()
 
 
-def _route(reply: list[Any]) -> Route:
+def _leased(reply: list[Any], *, job_is_ours: bool = True) -> LeasedCapture:
     stored, registration, age = reply
-    record = Stored.parse(stored)
-    endpoint = _endpoint(record.fields["node"], registration) if registration else None
-    return Route(record, endpoint, int(age) / 1e6)
+    record = StoredRecord.parse(stored)
+    endpoint = _endpoint(record.node, registration) if registration else None
+    return LeasedCapture(record, endpoint, int(age) / 1e6, job_is_ours)
 
 
 @lru_cache(maxsize=4096)

@@ -1,18 +1,22 @@
 """The registered nodes."""
 
-import hashlib
 import ipaddress
 from dataclasses import dataclass
 from datetime import datetime
 
 from fleetprof.agent_client import Endpoint
 from fleetprof.model.nodes import Node, Registration
+from fleetprof.runtime.credentials import digest
 from fleetprof.store.audit import audit_entry
-from fleetprof.store.connection import Database
+from fleetprof.store.connection import Repository
 from fleetprof.store.stored_record import to_time
 
-# Fleets lose nodes all the time. One that has been silent for this long no longer counts as missing.
+# Nodes often leave a fleet for good. After this much silence, a node is no longer reported as missing.
 _GONE_AFTER_SECONDS = 600
+
+
+def agent_proof(secret: str, instance: str) -> str:
+    return digest(f"{secret} {instance}")
 
 
 def endpoint_of(node_id: str, registration: Registration) -> Endpoint:
@@ -55,31 +59,28 @@ class KnownNode:
         return "online" if self.online else "stopped" if self.registration.stopping else "silent"
 
     def public(self) -> Node:
-        """Without the agent's secret."""
+        """The node as the API shows it, without the agent's secret."""
         shown = self.registration.model_dump(
             include={"host", "port", "tls", "instance", "labels", "versions", "kinds"}
         )
         return Node(node_id=self.node_id, status=self.status, ip=self.ip, last_seen_at=self.seen_at, **shown)
 
 
-class Nodes:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Nodes(Repository):
     async def register(
         self, node_id: str, registration: Registration, replaces: str = ""
     ) -> Registration | None:
-        """Gives the rival instead, where another instance is online under this id and isn't `replaces`."""
-        rival = await self._database.run(
+        """If another instance holds this id, and is not `replaces`, returns its registration instead."""
+        holder = await self._database.run(
             "register",
             node_id=node_id,
             instance=registration.instance,
-            proof=hashlib.sha256(f"{registration.secret} {registration.instance}".encode()).hexdigest(),
+            proof=agent_proof(registration.secret, registration.instance),
             registration=registration.model_dump_json(),
             stopped=int(registration.stopping),
             replaces=replaces,
         )
-        return Registration.model_validate_json(rival) if rival else None
+        return Registration.model_validate_json(holder) if holder else None
 
     async def get(self, node_id: str) -> KnownNode | None:
         return next(iter(await self._read([node_id])), None)

@@ -1,22 +1,21 @@
-"""The rules, and what each has done lately."""
+"""The stored rules, with their latest checks and firings."""
 
 import json
 import random
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.rules import MAX_RULES, Firing, IntervalCondition, RuleChanges, RuleSpec, RuleState
 from fleetprof.store.audit import audit_entry
-from fleetprof.store.connection import Database
-from fleetprof.store.stored_record import to_time
+from fleetprof.store.connection import Repository
+from fleetprof.store.stored_record import Time, decode_hash
 
 
 @lru_cache(maxsize=2 * MAX_RULES)
@@ -27,47 +26,47 @@ def _parse(spec: str) -> RuleSpec | None:
         return None
 
 
-@dataclass(frozen=True)
-class StoredRule:
-    """The fields of the hash:
-
-    spec, updated, by            the rule as JSON, and when and by whom it was last changed
-    check, checked               JSON of `matching`, `reading` and `problem`, and when they were found
-    firing                       JSON of the last one
-    slot, luck                   an interval's last time without jitter, and the next one's share of it
-    claim, subject, slot_before  present while a firing is under way
-    """
+class StoredRule(BaseModel):
+    """A rule's hash. Lua also keeps `claim`, `subject` and `slot_before` in it while a firing is claimed."""
 
     name: str
-    fields: dict[str, str]
+    spec_json: str = Field(alias="spec")
+    updated: Time
+    by: str
+    # JSON of `matching`, `reading` and `problem` at the last check.
+    check: str = "{}"
+    checked: Time | None = None
+    # JSON of the last `Firing`.
+    firing: str | None = None
+    # Intervals only: the last firing's time without jitter, and the share of the jitter that delays the next.
+    slot: Time | None = None
+    luck: float = 0
+    # These two are not in the hash. The time is from Redis's clock.
     fired_last_hour: int
-    # Redis's time.
-    read_at: datetime
+    read_at: Time
 
     @property
     def spec(self) -> RuleSpec | None:
-        """None where a newer version wrote it, with something that this one doesn't know."""
-        return _parse(self.fields["spec"])
+        """None if a newer version wrote a rule that this version can't parse."""
+        return _parse(self.spec_json)
 
     @property
     def next_at(self) -> datetime | None:
         condition = self.spec.condition if self.spec and self.spec.enabled else None
         if not isinstance(condition, IntervalCondition):
             return None
-        if "slot" not in self.fields:
-            return to_time(self.fields["updated"])
-        wait = condition.every + float(self.fields["luck"]) * condition.jitter
-        return to_time(self.fields["slot"]) + timedelta(seconds=wait)
+        if self.slot is None:
+            return self.updated
+        return self.slot + timedelta(seconds=condition.every + self.luck * condition.jitter)
 
     @property
     def state(self) -> RuleState:
-        fields = self.fields
         return RuleState(
-            **json.loads(fields.get("check", "{}")),
-            checked_at=to_time(fields["checked"]) if "checked" in fields else None,
+            **json.loads(self.check),
+            checked_at=self.checked,
             fired_last_hour=self.fired_last_hour,
             next_at=self.next_at,
-            last_firing=Firing.model_validate_json(fields["firing"]) if "firing" in fields else None,
+            last_firing=Firing.model_validate_json(self.firing) if self.firing else None,
         )
 
 
@@ -76,17 +75,13 @@ class Claim(NamedTuple):
     subject: str
 
 
-class RuleStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class RuleStore(Repository):
     async def read(self, name: str | None = None) -> list[StoredRule]:
         now, found = await self._database.run("read_rules", names=None if name is None else [name])
-        rules = []
-        for stored_name, flat, fired in sorted(found):
-            fields = {key.decode(): value.decode() for key, value in zip(flat[::2], flat[1::2], strict=True)}
-            rules.append(StoredRule(stored_name.decode(), fields, fired, to_time(now)))
-        return rules
+        return [
+            StoredRule(**decode_hash(fields), name=stored_name, fired_last_hour=fired, read_at=now)
+            for stored_name, fields, fired in sorted(found)
+        ]
 
     async def apply(
         self,
@@ -97,8 +92,8 @@ class RuleStore:
         dry_run: bool = False,
         expected: str | None = None,
     ) -> RuleChanges | None:
-        """None if a rule is not stored as `expected`: its JSON, or empty for one that shouldn't exist yet."""
-        rules = [{"name": spec.name, "spec": _json(spec), "note": _note(spec)} for spec in specs]
+        """Returns None if a stored rule differs from `expected`: its JSON, or "" if it must not exist yet."""
+        rules = [{"name": spec.name, "spec": _json(spec), "note": _audit_detail(spec)} for spec in specs]
         reply = await self._database.run(
             "apply_rules",
             rules=rules,
@@ -126,25 +121,25 @@ class RuleStore:
             await self._database.run("delete_rule", name=name, audit=audit_entry(by, "delete_rule", name))
         )
 
-    async def note_checks(self, checks: Sequence[tuple[StoredRule, RuleState]]) -> None:
-        noted = [
+    async def store_checks(self, checks: Sequence[tuple[StoredRule, RuleState]]) -> None:
+        described = [
             {
                 "name": rule.name,
-                "spec": rule.fields["spec"],
+                "spec": rule.spec_json,
                 "check": state.model_dump_json(include={"matching", "reading", "problem"}),
             }
             for rule, state in checks
         ]
-        await self._database.run("note_checks", checks=noted)
+        await self._database.run("store_checks", checks=described)
 
     async def claim(self, rule: StoredRule, subjects: Sequence[str]) -> Claim | None:
-        """The right to fire, for the first subject that isn't resting. Raises if only the cap forbids it."""
+        """Claims a firing for the first subject not in cooldown. Raises if only the cap prevents it."""
         spec, id = rule.spec, uuid.uuid4().hex
         assert spec
         subject = await self._database.run(
             "claim_firing",
             name=rule.name,
-            spec=rule.fields["spec"],
+            spec=rule.spec_json,
             claim=id,
             subjects=subjects,
             cooldown=spec.cooldown,
@@ -157,21 +152,18 @@ class RuleStore:
             raise FleetprofError(ErrorCode.CAPPED, detail)
         return Claim(id, subject.decode()) if subject else None
 
-    async def settle(self, rule: StoredRule, claim: Claim, firing: Firing | None) -> None:
-        """Without a firing, the claim is given back."""
+    async def end_claim(self, rule: StoredRule, claim: Claim, firing: Firing | None) -> None:
+        """Records the firing, or undoes the claim if there is none."""
         fired = firing.model_dump_json() if firing else None
-        await self._database.run("settle_firing", name=rule.name, claim=claim.id, firing=fired)
+        await self._database.run("end_claim", name=rule.name, claim=claim.id, firing=fired)
 
 
 def _json(spec: RuleSpec) -> str:
-    # Through a second reading, so that 30 and 30.0, or a default and its value, give the same text.
-    settled = RuleSpec.model_validate_json(spec.model_dump_json())
-    return json.dumps(settled.model_dump(mode="json"), sort_keys=True, separators=(",", ":"))
+    # Parse it again, so that 30 and 30.0, or a default and its explicit value, give the same text.
+    normalized = RuleSpec.model_validate_json(spec.model_dump_json())
+    return json.dumps(normalized.model_dump(mode="json"), sort_keys=True, separators=(",", ":"))
 
 
-def _note(spec: RuleSpec) -> str:
-    return (
-        f"{'' if spec.enabled else 'disabled: '}{spec.capture.kind} on {spec.condition}, of {spec.selector}"[
-            :500
-        ]
-    )
+def _audit_detail(spec: RuleSpec) -> str:
+    prefix = "" if spec.enabled else "disabled: "
+    return f"{prefix}{spec.capture.kind} on {spec.condition}, of {spec.selector}"[:500]

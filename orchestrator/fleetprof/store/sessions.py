@@ -7,23 +7,20 @@ from pydantic import BaseModel
 
 from fleetprof.runtime.credentials import digest
 from fleetprof.store import keys
-from fleetprof.store.connection import Database
+from fleetprof.store.connection import Repository
 
 KEPT_PER_TOKEN = 1000
 
 
 class Grant(BaseModel):
-    """The right to act as a token, for as long as that token lasts. This is stored data."""
+    """The right to act as a token, until that token is revoked. This is stored data."""
 
     token_digest: str
-    # Sessions only: the hash of the second secret, which changes need.
+    # Sessions only: the hash of the session key, which a request needs in order to change anything.
     key_digest: str = ""
 
 
-class Grants:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Grants(Repository):
     async def add_link(self, code: str, grant: Grant, seconds: float) -> None:
         await self._add(keys.SIGN_IN_LINK, code, grant, seconds)
 
@@ -35,7 +32,7 @@ class Grants:
         await self._add(keys.SESSION, cookie, grant, seconds)
 
     async def sessions(self, cookies: Sequence[str]) -> dict[str, Grant]:
-        """Those of the cookies that are this service's and still last."""
+        """Returns the grant of each cookie that belongs to a live session of this service."""
         if not cookies:
             return {}
         found = await self._database.command("MGET", *(keys.SESSION + digest(each) for each in cookies))

@@ -1,19 +1,18 @@
 """A record as Redis holds it. This is stored data: fields may be added, but not renamed or removed."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, Self, get_args
+from typing import Annotated, Any, Self, cast, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from fleetprof.common.errors import Notice, Problem
+from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.model.base import FINAL_STATUSES, Status
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.kinds import Kind
 from fleetprof.model.records import BatchRecord, ProcessInfo, ProfileRecord
 from fleetprof.model.triggers import TriggerInfo
-from fleetprof.profile.result import newer_format
-from fleetprof.store import keys
+from fleetprof.store.connection import check_format
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -35,21 +34,25 @@ class Spec(BaseModel):
     # Batches only.
     selector: dict[str, Any] | None = None
 
+    @property
+    def kind(self) -> Kind:
+        return cast(Kind, self.options["kind"])
+
 
 class Resolution(BaseModel):
-    """What came of looking for a batch's members. Written once."""
+    """The outcome of resolving a batch's members. Written once."""
 
     warnings: list[Notice] = []
-    # Why each node that might hold members couldn't be asked.
+    # Why each node that might have members didn't answer.
     missing_nodes: dict[str, str] = {}
     # The labels that all the members' nodes have.
     node_labels: dict[str, str] = {}
-    # Whether a warning or a member's error may speak of a node that those labels don't cover.
+    # Whether a warning or a member's error may name a node that those labels don't cover.
     names_other_nodes: bool = False
 
 
 class Outcome(BaseModel):
-    """How it ended. Written once, with the final status."""
+    """How a capture or a batch ended. Written once, with the final status."""
 
     pid: int | None = None
     process: ProcessInfo | None = None
@@ -66,125 +69,151 @@ def to_microseconds(time: datetime) -> int:
     return (time - _EPOCH) // timedelta(microseconds=1)
 
 
-@dataclass
-class Stored:
-    """The fields of the hash:
+Time = Annotated[datetime, BeforeValidator(to_time)]
 
-    format, type (profile or batch), status, spec, outcome
-    created, started, finished, expires    times
-    node, queue, batch                     where it goes, and what it belongs to
-    start_timeout, retention               seconds, as they were when it was made
-    terms                                  JSON: the indexes that it is in, besides status and pinned
-    worker                                 who holds the lease
-    instance                               the one agent instance that may capture it
-    result_bytes                           present while it has a result
-    cancel, pinned, evicted                present when true; a batch's `evicted` counts the members passed
-    group, keep, group_key                 its retention group
 
-    and of a batch:
+def as_dict(reply: list[bytes] | dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """Lua returns a hash as a flat list, and redis-py returns it as a dict."""
+    return reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
 
-    resolution, sealed                     present once its members are known, and once they all exist
-    members, n_STATUS, n_results           counts
-    first_failure                          the outcome of the first member that failed
+
+def decode_hash(reply: list[bytes] | dict[bytes, bytes]) -> dict[str, Any]:
+    return {name.decode(): value for name, value in as_dict(reply).items()}
+
+
+class StoredRecord(BaseModel):
+    """The hash of a profile or a batch. Its JSON fields are parsed on first use.
+
+    Only Lua reads the other fields: `queue`, `worker` (the lease holder), `retention`, `terms` (its indexes
+    besides status and pinned), `group`, `keep`, `group_key`, and a batch's `sealed` (it has all its members).
     """
 
     id: str
-    fields: dict[str, str]
+    format: int
+    # `profile` or `batch`.
+    type: str
+    status: str
+    spec_json: bytes = Field(alias="spec")
+    outcome_json: bytes = Field(b"{}", alias="outcome")
+    created: Time
+    started: Time | None = None
+    finished: Time | None = None
+    expires: Time | None = None
+    start_timeout: float
+    cancel: bool = False
+    pinned: bool = False
+    # Set once a result was evicted. In a batch, it counts the members that eviction has visited.
+    evicted: int | None = None
+
+    # Profiles only. `instance` is the one agent instance that may capture it.
+    node: str = ""
+    batch: str | None = None
+    instance: str | None = None
+    result_bytes: int | None = None
+
+    # Batches only. The counts are of members.
+    resolution_json: bytes | None = Field(None, alias="resolution")
+    first_failure_json: bytes = Field(b"{}", alias="first_failure")
+    members: int = 0
+    n_queued: int = 0
+    n_running: int = 0
+    n_finished: int = 0
+    n_failed: int = 0
+    n_cancelled: int = 0
+    n_results: int = 0
 
     @classmethod
     def parse(cls, reply: list[Any]) -> Self:
-        id, flat = reply
-        pairs = flat.items() if isinstance(flat, dict) else zip(flat[::2], flat[1::2], strict=True)
-        return cls(id.decode(), {name.decode(): value.decode() for name, value in pairs})
-
-    def check_format(self) -> None:
-        if (found := int(self.fields["format"])) > keys.FORMAT_VERSION:
-            raise newer_format("record", found, keys.FORMAT_VERSION)
-
-    @property
-    def type(self) -> str:
-        return self.fields["type"]
-
-    @property
-    def status(self) -> str:
-        return self.fields["status"]
+        fields = decode_hash(reply[1])
+        try:
+            return cls(id=reply[0], **fields)
+        except ValidationError:
+            # A newer format may have other fields.
+            check_format("record", fields.get("format"))
+            raise
 
     @property
     def is_final(self) -> bool:
         return self.status in FINAL_STATUSES
 
+    @property
+    def has_result(self) -> bool:
+        return self.result_bytes is not None or (self.is_final and self.n_results > 0)
+
+    @property
+    def position(self) -> str:
+        """Its entry in the indexes, which is also the cursor of a list."""
+        return f"{to_microseconds(self.created)}:{self.id}"
+
     @cached_property
     def spec(self) -> Spec:
-        self.check_format()
-        return Spec.model_validate_json(self.fields["spec"])
+        check_format("record", self.format)
+        return Spec.model_validate_json(self.spec_json)
 
     @cached_property
     def outcome(self) -> Outcome:
-        return Outcome.model_validate_json(self.fields.get("outcome", "{}"))
+        return Outcome.model_validate_json(self.outcome_json)
 
     @cached_property
     def resolution(self) -> Resolution:
-        return Resolution.model_validate_json(self.fields.get("resolution", "{}"))
+        return Resolution.model_validate_json(self.resolution_json or b"{}")
 
     @property
-    def has_result(self) -> bool:
-        return "result_bytes" in self.fields or (self.is_final and self._count("results") > 0)
+    def error(self) -> Problem | None:
+        """A batch that failed because no member had a result reports its first member's failure."""
+        if self.type != "batch" or self.status != "failed" or self.outcome.error:
+            return self.outcome.error
+        first = Outcome.model_validate_json(self.first_failure_json).error
+        if first is None:
+            detail = "Every member was cancelled or deleted before it had a result."
+            return FleetprofError(ErrorCode.NO_RESULT, detail).problem
+        detail = f"No member of {self.members:,} gave a result. The first to fail: {first.detail}"
+        return first.model_copy(update={"detail": detail})
 
-    def _count(self, what: str) -> int:
-        return int(self.fields.get(f"n_{what}", 0))
-
-    def _common(self, web_url: str) -> dict[str, Any]:
-        fields = self.fields
-        times = ("created", "started", "finished", "expires")
+    def _shared_fields(self) -> dict[str, Any]:
         return {
             **self.spec.options,
-            **{f"{name}_at": to_time(fields[name]) for name in times if name in fields},
+            **{f"{name}_at": getattr(self, name) for name in ("created", "started", "finished", "expires")},
             "status": self.status,
             "has_result": self.has_result,
             "trigger": self.spec.trigger,
             "submitted_by": self.spec.submitted_by,
-            "web_url": web_url,
-            "pinned": "pinned" in fields,
-            "evicted": "evicted" in fields,
-            "warnings": self.outcome.warnings,
-            "error": self.outcome.error,
+            "pinned": self.pinned,
+            "evicted": self.evicted is not None,
+            "error": self.error,
         }
 
-    def as_profile(self, site: str = "") -> ProfileRecord:
-        """`site` is the address that the web pages are under."""
+    def as_profile(self, site: str) -> ProfileRecord:
+        """`site` is the base URL of the web pages."""
         return ProfileRecord(
-            **self._common(f"{site}/profiles/{self.id}"),
+            **self._shared_fields(),
+            web_url=f"{site}/profiles/{self.id}",
+            warnings=self.outcome.warnings,
             profiling_id=self.id,
-            node_id=self.fields["node"],
+            node_id=self.node,
             pid=self.outcome.pid or self.spec.pid,
-            batch_id=self.fields.get("batch"),
+            batch_id=self.batch,
             process=self.outcome.process,
             paused_seconds=self.outcome.paused_seconds,
         )
 
-    def as_batch(self, site: str = "") -> BatchRecord:
-        total, resolution = int(self.fields["members"]), self.resolution
-        whole = self.is_final and 0 < total == self._count("results") and not resolution.missing_nodes
-        overrides = {"warnings": resolution.warnings, "error": self._batch_error(total)}
+    def as_batch(self, site: str) -> BatchRecord:
+        missing_nodes = list(self.resolution.missing_nodes)
         return BatchRecord(
-            **{**self._common(f"{site}/batches/{self.id}"), **overrides},
+            **self._shared_fields(),
+            web_url=f"{site}/batches/{self.id}",
+            warnings=self.resolution.warnings,
             batch_id=self.id,
             selector=self.spec.selector,
-            counts={status: self._count(status) for status in get_args(Status)},
-            total=total,
-            complete=whole,
-            missing_nodes=list(resolution.missing_nodes),
+            counts={status: getattr(self, f"n_{status}") for status in get_args(Status)},
+            total=self.members,
+            complete=self.is_final and 0 < self.members == self.n_results and not missing_nodes,
+            missing_nodes=missing_nodes,
         )
 
-    def _batch_error(self, total: int) -> Problem | None:
-        if self.status != "failed" or self.outcome.error:
-            return self.outcome.error
-        first = Outcome.model_validate_json(self.fields.get("first_failure", "{}")).error
-        if first is None:
-            detail = "Every member was cancelled or deleted before it had a result."
-            return Problem(code=ErrorCode.NO_RESULT, detail=detail, remedy="Submit the batch again.")
-        detail = f"No member of {total:,} gave a result. The first to fail: {first.detail}"
-        return first.model_copy(update={"detail": detail})
+
+def parse_if_found(reply: list[Any] | None) -> StoredRecord | None:
+    return StoredRecord.parse(reply) if reply and reply[1] else None
 
 
 def label_terms(labels: dict[str, str]) -> list[str]:

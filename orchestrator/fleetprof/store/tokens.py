@@ -5,15 +5,12 @@ from datetime import UTC, datetime
 from fleetprof.model.tokens import NewToken, TokenInfo, TokenRequest
 from fleetprof.runtime.credentials import digest, new_secret
 from fleetprof.store import keys
-from fleetprof.store.connection import Database
+from fleetprof.store.connection import Repository
 
 
-class Tokens:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Tokens(Repository):
     async def create(self, request: TokenRequest) -> NewToken | None:
-        """None if the name is taken."""
+        """Returns None if the name is taken."""
         token = new_secret()
         info = TokenInfo(**request.model_dump(), created_at=datetime.now(UTC))
         created = await self._database.run(

@@ -32,7 +32,7 @@ def fleet():
         assert "Traceback" not in service.log("api")
 
 
-class Ruled:
+class RuleUnderTest:
     """A rule, and the processes that only it selects."""
 
     def __init__(self, fleet, processes):
@@ -58,14 +58,14 @@ class Ruled:
     def records(self, collection="profiles"):
         return self.fleet.http.get(f"/{collection}", params={"tag": f"rule={self.name}"}).json()["items"]
 
-    def rounds(self, count):
+    def wait_for_checks(self, count):
         seen = {self.state()["checked_at"]}
-        wait_for(lambda: seen.add(self.state()["checked_at"]) or len(seen) > count, "more rounds")
+        wait_for(lambda: seen.add(self.state()["checked_at"]) or len(seen) > count, "more checks")
 
 
 @pytest.fixture
 def rule(fleet, processes):
-    return Ruled(fleet, processes)
+    return RuleUnderTest(fleet, processes)
 
 
 def test_a_cpu_rule_catches_a_later_process_once_and_only_when_it_spins(fleet, rule):
@@ -85,7 +85,7 @@ def test_a_cpu_rule_catches_a_later_process_once_and_only_when_it_spins(fleet, r
     assert summary["top"][0]["function"] == "spin_forever"
     reading = f"{record['trigger']['reading']:.2f}"[:3]
     assert summary["findings"][0]["detail"].startswith(f"Rule {rule.name} fired. The process used {reading}")
-    rule.rounds(4)
+    rule.wait_for_checks(4)
     assert len(rule.records()) == 1
     assert f"fleetprof show {record['profiling_id']}" in fleet.cli("rules", "show", rule.name).stdout
 
@@ -103,7 +103,7 @@ def test_the_cap_holds_across_changes_and_only_the_newest_stay(rule):
 def test_growth_fires_for_each_process_that_grows_and_waits_while_captures_are_off(fleet, rule):
     rule.apply({"type": "rss_growth", "by_bytes": "20MB"})
     *growing, _ = (rule.start() for _ in range(3))
-    rule.rounds(2)
+    rule.wait_for_checks(2)
     fleet.http.put("/captures", json={"enabled": False})
     try:
         for process in growing:
@@ -149,7 +149,7 @@ def test_a_capture_that_fails_shows_in_the_rule_and_in_health(fleet, rule):
 
 
 @pytest.mark.parametrize("condition", [BUSY, {"type": "interval", "every": "1h"}], ids=["cpu", "interval"])
-def test_of_many_that_claim_one_firing_one_wins_until_it_gives_it_back(fleet, rule, condition):
+def test_only_one_of_many_concurrent_claims_wins_until_it_is_undone(fleet, rule, condition):
     rule.apply(condition)
 
     async def race():
@@ -160,7 +160,7 @@ def test_of_many_that_claim_one_firing_one_wins_until_it_gives_it_back(fleet, ru
             for _ in range(2):
                 claims = await asyncio.gather(*(store.claim(stored, ["one"]) for _ in range(10)))
                 (won,) = filter(None, claims)
-                await store.settle(stored, won, None)
+                await store.end_claim(stored, won, None)
             rule.apply(condition, enabled=False)
             assert await store.claim(stored, ["one"]) is None
         finally:

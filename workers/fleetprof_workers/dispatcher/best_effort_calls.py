@@ -1,4 +1,4 @@
-"""Short calls to agents whose failure costs little: a cancel is sent again later, and spools expire."""
+"""Short calls to agents that may fail: a cancel is sent again later, and an unreleased result expires."""
 
 import time
 from collections import deque
@@ -8,61 +8,58 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fleetprof.agent_client import Agents, Endpoint
-from fleetprof_workers.dispatcher.reachability import SHORT_CALL_SECONDS, Post
+from fleetprof_workers.dispatcher.reachability import SHORT_CALL_SECONDS, Defer
 
-# Thousands at once, as when a batch is cancelled, would all pass their deadlines, and hold up its pings.
-_AT_ONCE_PER_AGENT = 64
+# Cancelling a batch makes thousands of calls. Sent at once, they would all time out and delay the pings.
+_MAX_IN_FLIGHT_PER_AGENT = 64
 _CLOSE_SECONDS = 0.5
 
 
-class Errand(NamedTuple):
+class BestEffortCall(NamedTuple):
     method: str
     request: object
     on_failure: Callable[[], None] = lambda: None
 
 
 @dataclass
-class _Line:
-    waiting: deque[Errand] = field(default_factory=deque)
+class _AgentQueue:
+    waiting: deque[BestEffortCall] = field(default_factory=deque)
     # gRPC cancels a call whose future nobody holds.
-    under_way: set[Any] = field(default_factory=set)
+    in_flight: set[Any] = field(default_factory=set)
 
 
-class Errands:
-    def __init__(self, agents: Agents, post: Post) -> None:
-        self._agents, self._post = agents, post
-        self._lines: dict[Endpoint, _Line] = {}
+class BestEffortCalls:
+    def __init__(self, agents: Agents, defer: Defer) -> None:
+        self._agents, self._defer = agents, defer
+        self._queues: dict[Endpoint, _AgentQueue] = {}
 
-    def run(self, endpoint: Endpoint, errand: Errand, *, urgent: bool) -> None:
-        line = self._lines.setdefault(endpoint, _Line())
-        (line.waiting.appendleft if urgent else line.waiting.append)(errand)
-        self._start_what_fits(endpoint, line)
+    def send(self, endpoint: Endpoint, call: BestEffortCall, *, urgent: bool) -> None:
+        queue = self._queues.setdefault(endpoint, _AgentQueue())
+        (queue.waiting.appendleft if urgent else queue.waiting.append)(call)
+        self._start_waiting(endpoint, queue)
 
     def close(self) -> None:
         deadline = time.monotonic() + _CLOSE_SECONDS
-        futures = [future for line in self._lines.values() for future in line.under_way]
+        futures = [future for queue in self._queues.values() for future in queue.in_flight]
         while not all(future.done() for future in futures) and time.monotonic() < deadline:
             time.sleep(0.01)
 
-    def _start_what_fits(self, endpoint: Endpoint, line: _Line) -> None:
-        while line.waiting and len(line.under_way) < _AT_ONCE_PER_AGENT:
-            self._start(endpoint, line, line.waiting.popleft())
-        if not line.under_way:
-            del self._lines[endpoint]
+    def _start_waiting(self, endpoint: Endpoint, queue: _AgentQueue) -> None:
+        while queue.waiting and len(queue.in_flight) < _MAX_IN_FLIGHT_PER_AGENT:
+            call = queue.waiting.popleft()
+            on_done = self._defer(partial(self._on_done, endpoint, call))
+            queue.in_flight.add(
+                self._agents.start_call(endpoint, call.method, call.request, SHORT_CALL_SECONDS, on_done)
+            )
+        if not queue.in_flight:
+            del self._queues[endpoint]
 
-    def _start(self, endpoint: Endpoint, line: _Line, errand: Errand) -> None:
-        future = getattr(self._agents.stub(endpoint), errand.method).future(
-            errand.request, timeout=SHORT_CALL_SECONDS, metadata=endpoint.metadata
-        )
-        line.under_way.add(future)
-        future.add_done_callback(lambda done: self._post(partial(self._ended, endpoint, errand, done)))
-
-    def _ended(self, endpoint: Endpoint, errand: Errand, future: Any) -> None:
-        line = self._lines[endpoint]
-        line.under_way.remove(future)
+    def _on_done(self, endpoint: Endpoint, call: BestEffortCall, future: Any) -> None:
+        queue = self._queues[endpoint]
+        queue.in_flight.remove(future)
         if future.exception():
-            # Those behind it would fare no better.
-            for failed in (errand, *line.waiting):
+            # The waiting calls would fail in the same way.
+            for failed in (call, *queue.waiting):
                 failed.on_failure()
-            line.waiting.clear()
-        self._start_what_fits(endpoint, line)
+            queue.waiting.clear()
+        self._start_waiting(endpoint, queue)

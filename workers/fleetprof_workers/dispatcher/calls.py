@@ -1,6 +1,6 @@
-"""The captures that a worker holds, from being sent to their agents until each has an ending.
+"""The gRPC call of each capture that a worker holds, from sending it to its completion.
 
-Everything here runs on the worker's one thread. Callbacks only post to it, since gRPC swallows their errors.
+All of this runs on the worker's main thread. Callbacks are moved there too, because gRPC hides their errors.
 """
 
 import logging
@@ -15,20 +15,27 @@ import grpc
 
 from fleetprof.agent_client import Agents, Endpoint, describe, unreachable
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
 from fleetprof.profile.result import MAX_RESULT_BYTES, too_large
-from fleetprof.store.leases import Ending, Route
+from fleetprof.store.leases import Completion, LeasedCapture
+from fleetprof.store.stored_record import Outcome
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.dispatcher import messages
-from fleetprof_workers.dispatcher.best_effort_calls import Errand, Errands
-from fleetprof_workers.dispatcher.reachability import Contacts, Post
+from fleetprof_workers.dispatcher.best_effort_calls import BestEffortCall, BestEffortCalls
+from fleetprof_workers.dispatcher.reachability import Defer, Pinger
 from fleetprof_workers.dispatcher.settings import WorkerSettings
 from fleetprof_workers.dispatcher.transfers import Transfer, Transfers
 
 log = logging.getLogger(__name__)
 
 _TRANSFER_ATTEMPTS = 5
-# A longer gap between two checks means that this worker stood still, and agents aren't blamed for it.
-_STOOD_STILL_SECONDS = 2.5
+# A longer gap between two checks means that this worker was stalled. That time doesn't count against agents.
+_STALL_SECONDS = 2.5
+_FOREIGN_JOB = FleetprofError(
+    ErrorCode.PROFILER_FAILED,
+    "This capture's RQ job was deleted or changed by something other than fleetprof.",
+    "Submit it again, and check what else writes to this Redis.",
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -39,195 +46,204 @@ class Call:
     in_batch: bool = False
     max_result_bytes: int = MAX_RESULT_BYTES
     future: "grpc.Future[pb.GetProfilingStatsReply] | None" = None
-    # Whether an agent may have started on it.
+    # Whether an agent may have started the capture.
     sent: bool = False
     cancel_sent: bool = False
     transfer: Transfer | None = None
     failed_transfers: int = 0
-    ending: Ending | None = None
-    # The worker ended it, so the agent may still be capturing.
+    completion: Completion | None = None
+    # The worker failed the capture itself, so the agent may still be running it.
     given_up: bool = False
-    # Why the last attempt failed, and when the first of an unbroken series did.
-    trouble: str = "it has stopped, or has sent no heartbeat lately"
+    # Why the last attempt failed, and when the current series of failures began.
+    last_error: str = "it has stopped, or has sent no heartbeat lately"
     failing_since: float | None = None
 
     @property
-    def needs_route(self) -> bool:
-        return not (self.future or self.transfer or self.ending)
+    def needs_sending(self) -> bool:
+        return not (self.future or self.transfer or self.completion)
 
 
 class Calls:
-    def __init__(self, settings: WorkerSettings, post: Post) -> None:
-        self._patience, self._post = settings.unreachable_after, post
+    def __init__(self, settings: WorkerSettings, defer: Defer) -> None:
+        self._unreachable_after, self._defer = settings.unreachable_after, defer
         self._agents = Agents(settings.agent_ca_file, settings.agent_tls_name)
-        self._transfers = Transfers(self._agents, settings.transfer_budget_bytes, post)
-        self._contacts = Contacts(self._agents, self._patience, post)
-        self._errands = Errands(self._agents, post)
+        self._transfers = Transfers(self._agents, settings.transfer_budget_bytes, defer)
+        self._pinger = Pinger(self._agents, self._unreachable_after, defer)
+        self._best_effort = BestEffortCalls(self._agents, defer)
         self._awake_since = self._checked_at = time.monotonic()
         self.held: dict[str, Call] = {}
-        self.ended: dict[str, Call] = {}
+        self.completed: dict[str, Call] = {}
 
-    def add(self, route: Route, *, job_is_ours: bool) -> None:
-        id = route.record.id
-        # It may be here already, if our lease ran out and we took the job again.
+    def add(self, capture: LeasedCapture) -> None:
+        id = capture.record.id
+        # We may hold it already, if our lease expired and we claimed the job again.
         call = self.held.setdefault(id, Call(id, time.monotonic()))
-        if not job_is_ours and not call.ending:
-            self._fail(call, messages.foreign_job())
-        elif call.needs_route:
-            self.send(call, route)
+        if not capture.job_is_ours and not call.completion:
+            self._fail(call, _FOREIGN_JOB)
+        elif call.needs_sending:
+            self.send(call, capture)
 
-    def send(self, call: Call, route: Route) -> None:
-        fields, endpoint = route.record.fields, route.endpoint
-        is_bound = "instance" in fields
+    def send(self, call: Call, capture: LeasedCapture) -> None:
+        record, endpoint = capture.record, capture.endpoint
+        is_bound = record.instance is not None
         if call.endpoint and (endpoint != call.endpoint or is_bound != call.sent):
-            self._contacts[call.endpoint].has_news = True
+            self._pinger[call.endpoint].registration_changed = True
         if endpoint is None:
-            self._fail(call, messages.unregistered(fields["node"]))
+            detail = f"Node {record.node} is no longer registered."
+            self._fail(
+                call, FleetprofError(ErrorCode.AGENT_UNREACHABLE, detail, "Start its agent, and try again.")
+            )
             return
         call.endpoint = endpoint
         if not is_bound:
             call.failing_since = call.claimed_at
             return
-        if fields["instance"] != endpoint.instance:
-            self._fail(call, messages.restarted(endpoint.node_id))
+        if record.instance != endpoint.instance:
+            detail = f"The agent of node {record.node} restarted after this capture was sent, so it is lost."
+            self._fail(call, FleetprofError(ErrorCode.AGENT_RESTARTED, detail))
             return
         try:
-            request = messages.request_for(route)
+            request = messages.request_for(capture)
         except FleetprofError as error:
             self._fail(call, error)
             return
         call.in_batch, call.max_result_bytes = request.in_batch, request.max_result_bytes or MAX_RESULT_BYTES
         if not call.sent:
             call.sent, call.claimed_at, call.failing_since = True, time.monotonic(), None
-        if "cancel" in fields:
+        if record.cancel:
             self.cancel(call)
-        call.future = self._agents.stub(endpoint).GetProfilingStats.future(
-            request, metadata=endpoint.metadata
-        )
-        call.future.add_done_callback(lambda _: self._post(partial(self._answered, call)))
+        on_done = self._defer(lambda _: self._on_reply(call))
+        call.future = self._agents.start_call(endpoint, "GetProfilingStats", request, None, on_done)
 
-    def unrouted(self) -> list[tuple[Call, str]]:
-        """Calls to send again, each with the agent instance that has just answered a ping from its node.
+    def due_for_retry(self) -> list[tuple[Call, str]]:
+        """Returns the calls to send again, each with the agent instance that has just answered a ping.
 
-        Of those that wait for an agent in trouble, one goes as a scout: thousands would starve other nodes.
+        While an agent is unreachable, only one of its calls is retried, as a probe. Retrying thousands would
+        delay the captures on other nodes.
         """
         waiting = defaultdict(list)
         for call in self.held.values():
-            if call.needs_route and call.endpoint:
+            if call.needs_sending and call.endpoint:
                 waiting[call.endpoint].append(call)
         found: list[tuple[Call, str]] = []
         for endpoint, calls in waiting.items():
-            contact = self._contacts[endpoint]
-            instance = "" if contact.trouble else contact.instance
-            found += [(call, instance) for call in (calls if instance or contact.has_news else calls[:1])]
-            contact.has_news = False
+            ping = self._pinger[endpoint]
+            instance = "" if ping.last_error else ping.instance
+            found += [
+                (call, instance) for call in (calls if instance or ping.registration_changed else calls[:1])
+            ]
+            ping.registration_changed = False
         return found
 
     def cancel(self, call: Call) -> None:
-        """Does nothing while an earlier cancel is on its way or has arrived."""
+        """Does nothing if an earlier cancel is in flight or has arrived."""
 
         def failed() -> None:
             call.cancel_sent = False
 
         if call.endpoint and call.sent and not call.cancel_sent:
             call.cancel_sent = True
-            errand = Errand("CancelProfiling", pb.CancelProfilingRequest(profiling_id=call.id), failed)
-            self._errands.run(call.endpoint, errand, urgent=not call.in_batch)
+            request = BestEffortCall(
+                "CancelProfiling", pb.CancelProfilingRequest(profiling_id=call.id), failed
+            )
+            self._best_effort.send(call.endpoint, request, urgent=not call.in_batch)
 
     def forget(self, calls: Iterable[Call], *, release: bool) -> None:
         """With `release`, agents drop their results. Without it, another worker can collect them."""
         released, transfers = defaultdict(list), []
         for call in calls:
             del self.held[call.id]
-            self.ended.pop(call.id, None)
+            self.completed.pop(call.id, None)
             if call.transfer:
                 transfers.append(call.transfer)
             if call.future:
                 call.future.cancel()
             if release and call.sent and call.endpoint:
                 released[call.endpoint].append(call.id)
-                # Only now, since a worker that has lost its lease must not stop what another waits for.
+                # Not earlier: a worker that has lost its lease must not stop another worker's capture.
                 if call.given_up:
                     self.cancel(call)
             # Breaks the cycles through callbacks, so that a large result is freed at once.
-            call.transfer = call.ending = None
+            call.transfer = call.completion = None
         self._transfers.release(transfers)
         for endpoint, ids in released.items():
-            errand = Errand("ReleaseResults", pb.ReleaseResultsRequest(profiling_ids=ids))
-            self._errands.run(endpoint, errand, urgent=False)
+            request = BestEffortCall("ReleaseResults", pb.ReleaseResultsRequest(profiling_ids=ids))
+            self._best_effort.send(endpoint, request, urgent=False)
 
     def check_agents(self) -> None:
-        """Pings the agents that have kept us waiting, and gives up on those silent for too long."""
+        """Pings the agents that have open calls, and fails the calls of those that stay silent too long."""
         now = time.monotonic()
-        if now - self._checked_at > max(_STOOD_STILL_SECONDS, self._patience / 4):
+        if now - self._checked_at > max(_STALL_SECONDS, self._unreachable_after / 4):
             self._awake_since = now
         self._checked_at = now
         waited_for: set[Endpoint] = set()
         for call in self.held.values():
-            if call.ending or call.endpoint is None:
+            if call.completion or call.endpoint is None:
                 continue
-            contact = self._contacts[call.endpoint]
-            under_way = call.transfer or (call.future and not call.future.done())
-            if call.failing_since and under_way and contact.answered_at > call.failing_since:
+            ping = self._pinger[call.endpoint]
+            in_flight = call.transfer or (call.future and not call.future.done())
+            if call.failing_since and in_flight and ping.answered_at > call.failing_since:
                 call.failing_since = None
-            heard_at = call.failing_since or max(call.claimed_at, contact.answered_at)
-            if now - max(heard_at, self._awake_since) > self._patience:
-                self._fail(call, unreachable(call.endpoint, contact.trouble or call.trouble))
+            heard_at = call.failing_since or max(call.claimed_at, ping.answered_at)
+            if now - max(heard_at, self._awake_since) > self._unreachable_after:
+                self._fail(call, unreachable(call.endpoint, ping.last_error or call.last_error))
             waited_for.add(call.endpoint)
-        self._contacts.keep_up(waited_for)
+        self._pinger.ping_due(waited_for)
         self._agents.close_idle()
 
     def close(self) -> None:
-        self._errands.close()
+        self._best_effort.close()
         self._transfers.close()
         self._agents.close()
 
     def _is_open(self, call: Call) -> bool:
-        return self.held.get(call.id) is call and not call.ending
+        return self.held.get(call.id) is call and not call.completion
 
-    def _answered(self, call: Call) -> None:
+    def _on_reply(self, call: Call) -> None:
         future, call.future = call.future, None
         if not (future and call.endpoint and self._is_open(call)):
             return
         if error := future.exception():
-            self._try_again(call, error)
+            self._retry_later(call, error)
             return
         reply = future.result()
         if (size := max(reply.result_bytes, len(reply.result))) > call.max_result_bytes:
             self._fail(call, too_large(size, call.max_result_bytes, "compressed"))
         elif size > len(reply.result):
-            call.transfer = Transfer(call.id, call.endpoint, size, partial(self._fetched, call, reply))
+            call.transfer = Transfer(call.id, call.endpoint, size, partial(self._on_fetched, call, reply))
             self._transfers.fetch(call.transfer, urgent=not call.in_batch)
         else:
-            self._end(call, messages.ending_of(call.id, reply, reply.result))
+            self._end(call, messages.completion_of(call.id, reply, reply.result))
 
-    def _fetched(self, call: Call, reply: pb.GetProfilingStatsReply, download: Future[bytes]) -> None:
+    def _on_fetched(self, call: Call, reply: pb.GetProfilingStatsReply, download: Future[bytes]) -> None:
         if not (call.transfer and call.endpoint and self._is_open(call)):
             return
         if (error := download.exception()) is None:
-            self._end(call, messages.ending_of(call.id, reply, download.result()))
+            self._end(call, messages.completion_of(call.id, reply, download.result()))
             return
         self._transfers.release([call.transfer])
         call.transfer = None
         call.failed_transfers += 1
-        self._try_again(call, error)
+        self._retry_later(call, error)
         if call.failed_transfers == _TRANSFER_ATTEMPTS:
-            self._fail(call, unreachable(call.endpoint, f"fetching the result kept failing: {call.trouble}"))
+            self._fail(
+                call, unreachable(call.endpoint, f"fetching the result kept failing: {call.last_error}")
+            )
 
-    def _try_again(self, call: Call, error: BaseException) -> None:
-        """Safe however often: the agent captures each id once, and another instance of it not at all."""
+    def _retry_later(self, call: Call, error: BaseException) -> None:
+        """Retries are safe: an agent captures each id once, and another instance refuses the id."""
         assert call.endpoint
-        contact = self._contacts[call.endpoint]
-        call.trouble = describe(error) if isinstance(error, grpc.RpcError) else str(error)
-        if not (contact.trouble or call.failing_since):
-            log.info("will call the agent of node %s again: %s", call.endpoint.node_id, call.trouble)
-        contact.trouble = call.trouble
+        ping = self._pinger[call.endpoint]
+        call.last_error = describe(error) if isinstance(error, grpc.RpcError) else str(error)
+        if not (ping.last_error or call.failing_since):
+            log.info("will call the agent of node %s again: %s", call.endpoint.node_id, call.last_error)
+        ping.last_error = call.last_error
         call.failing_since = call.failing_since or time.monotonic()
 
     def _fail(self, call: Call, error: FleetprofError) -> None:
         call.given_up = True
-        self._end(call, messages.failure(call.id, error))
+        self._end(call, Completion(call.id, "failed", Outcome(error=error.problem)))
 
-    def _end(self, call: Call, ending: Ending) -> None:
-        call.ending = ending
-        self.ended[call.id] = call
+    def _end(self, call: Call, completion: Completion) -> None:
+        call.completion = completion
+        self.completed[call.id] = call

@@ -1,4 +1,4 @@
-"""A container's health check: exits 0 if a worker on this host has lately told Redis that it is alive."""
+"""A container's health check: exits 0 if a worker on this host has sent a recent heartbeat to Redis."""
 
 import socket
 from typing import Any
@@ -25,7 +25,7 @@ def main() -> None:
     except FleetprofError as error:
         exit_with(PROGRAM, str(error), 1)
     if socket.gethostname().encode() not in hosts:
-        exit_with(PROGRAM, "No worker on this host has sent a heartbeat lately.", 1)
+        exit_with(PROGRAM, "No worker on this host has sent a recent heartbeat.", 1)
 
 
 if __name__ == "__main__":

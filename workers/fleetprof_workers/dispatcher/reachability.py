@@ -1,6 +1,6 @@
-"""What pings say of the agents that a worker waits for.
+"""Pings that show whether the agents that a worker waits for are reachable.
 
-A capture has no deadline of its own, since it may wait its turn on the node. Its agent must answer instead.
+A capture has no deadline, because it may queue on its node. Instead, its agent must keep answering pings.
 """
 
 import time
@@ -9,54 +9,53 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from fleetprof.agent_client import Agents, Endpoint, describe
+from fleetprof.agent_client import Agents, Callback, Endpoint, describe
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
 SHORT_CALL_SECONDS = 5.0
 
-# Has something run on the worker's one thread.
-Post = Callable[[Callable[[], None]], None]
+# Wraps a future's callback, so that it runs on the worker's main thread instead of the calling thread.
+Defer = Callable[[Callback], Callback]
 
 
 @dataclass
-class Contact:
+class PingState:
     answered_at: float = 0.0
     instance: str = ""
-    # Why the last call to it failed, until a ping is answered.
-    trouble: str = ""
-    # Its node's registration has changed, so every call that waits for it is worth another look.
-    has_news: bool = False
+    # Why the last call failed. An answered ping clears it.
+    last_error: str = ""
+    # When set, every call that waits for this agent is retried, not only one probe.
+    registration_changed: bool = False
     ping: Any = field(default=None, repr=False)
 
 
-class Contacts:
-    def __init__(self, agents: Agents, patience: float, post: Post) -> None:
-        self._agents, self._patience, self._post = agents, patience, post
-        self._contacts: dict[Endpoint, Contact] = defaultdict(Contact)
+class Pinger:
+    def __init__(self, agents: Agents, unreachable_after: float, defer: Defer) -> None:
+        self._agents, self._unreachable_after, self._defer = agents, unreachable_after, defer
+        self._states: dict[Endpoint, PingState] = defaultdict(PingState)
 
-    def __getitem__(self, endpoint: Endpoint) -> Contact:
-        return self._contacts[endpoint]
+    def __getitem__(self, endpoint: Endpoint) -> PingState:
+        return self._states[endpoint]
 
-    def keep_up(self, endpoints: set[Endpoint]) -> None:
-        """Pings these where it is due, and forgets all others."""
-        for endpoint in self._contacts.keys() - endpoints:
-            del self._contacts[endpoint]
-        due = time.monotonic() - min(2.0, self._patience / 4)
+    def ping_due(self, endpoints: set[Endpoint]) -> None:
+        """Pings those of these agents that are due, and forgets all other agents."""
+        for endpoint in self._states.keys() - endpoints:
+            del self._states[endpoint]
+        due = time.monotonic() - min(2.0, self._unreachable_after / 4)
         for endpoint in endpoints:
-            contact = self._contacts[endpoint]
-            if not contact.ping and (contact.trouble or contact.answered_at < due):
-                self._ping(endpoint, contact)
+            state = self._states[endpoint]
+            if not state.ping and (state.last_error or state.answered_at < due):
+                self._ping(endpoint, state)
 
-    def _ping(self, endpoint: Endpoint, contact: Contact) -> None:
-        def answered() -> None:
-            ping, contact.ping = contact.ping, None
+    def _ping(self, endpoint: Endpoint, state: PingState) -> None:
+        def on_done(ping: Any) -> None:
+            state.ping = None
             if error := ping.exception():
-                contact.trouble = describe(error)
+                state.last_error = describe(error)
             else:
-                contact.answered_at, contact.trouble = time.monotonic(), ""
-                contact.instance = ping.result().agent_instance
+                state.answered_at, state.last_error = time.monotonic(), ""
+                state.instance = ping.result().agent_instance
 
-        timeout = min(SHORT_CALL_SECONDS, self._patience / 2)
-        stub = self._agents.stub(endpoint)
-        contact.ping = stub.Ping.future(pb.PingRequest(), timeout=timeout, metadata=endpoint.metadata)
-        contact.ping.add_done_callback(lambda _: self._post(answered))
+        timeout = min(SHORT_CALL_SECONDS, self._unreachable_after / 2)
+        callback = self._defer(on_done)
+        state.ping = self._agents.start_call(endpoint, "Ping", pb.PingRequest(), timeout, callback)

@@ -1,4 +1,4 @@
-"""Streaming large results from agents, under a budget of bytes for the whole worker."""
+"""Transfers of large results from agents, within one byte budget for the whole worker."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -9,12 +9,12 @@ from typing import Any
 
 from fleetprof.agent_client import Agents, Endpoint
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.dispatcher.reachability import Post
+from fleetprof_workers.dispatcher.reachability import Defer
 
 _THREADS = 16
-# So that an agent that has gone silent holds up few of the threads, and little of the budget.
+# Keeps one silent agent from occupying most of the threads or of the budget.
 _STREAMS_PER_AGENT = 2
-# Generous, since only an agent that still answers pings gets this long.
+# Long, because a transfer is cancelled much sooner if its agent stops answering pings.
 _TIMEOUT_SECONDS = 300.0
 
 
@@ -23,30 +23,30 @@ class Transfer:
     profiling_id: str
     endpoint: Endpoint
     size: int
-    # Called on the worker's thread, unless the transfer has been released.
+    # Called on the worker's main thread, unless the transfer has been released.
     done: Callable[[Future[bytes]], None]
     stream: Any = None
     released: bool = False
 
 
 class Transfers:
-    """A result counts against the budget from the start of its transfer until `release`. For one thread."""
+    """A result counts against the budget from the start of its transfer until `release`. Not thread-safe."""
 
-    def __init__(self, agents: Agents, budget_bytes: int, post: Post) -> None:
-        self._agents, self._budget_bytes, self._post = agents, budget_bytes, post
+    def __init__(self, agents: Agents, budget_bytes: int, defer: Defer) -> None:
+        self._agents, self._budget_bytes, self._defer = agents, budget_bytes, defer
         self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="transfer")
         self._waiting: dict[Endpoint, deque[Transfer]] = {}
         self._streaming: list[Transfer] = []
         self._held_bytes = 0
 
     def fetch(self, transfer: Transfer, *, urgent: bool) -> None:
-        line = self._waiting.setdefault(transfer.endpoint, deque())
+        queue = self._waiting.setdefault(transfer.endpoint, deque())
         if urgent:
-            line.appendleft(transfer)
-            self._waiting = {transfer.endpoint: line, **self._waiting}
+            queue.appendleft(transfer)
+            self._waiting = {transfer.endpoint: queue, **self._waiting}
         else:
-            line.append(transfer)
-        self._start_what_fits()
+            queue.append(transfer)
+        self._start_waiting()
 
     def release(self, transfers: Iterable[Transfer]) -> None:
         for transfer in transfers:
@@ -55,32 +55,32 @@ class Transfers:
                 transfer.stream.cancel()
                 transfer.stream = None
                 self._held_bytes -= transfer.size
-        self._start_what_fits()
+        self._start_waiting()
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def _start_what_fits(self) -> None:
+    def _start_waiting(self) -> None:
         while len(self._streaming) < _THREADS and (transfer := self._next()):
-            # A result larger than the whole budget goes alone.
+            # A result larger than the whole budget is transferred alone.
             if self._held_bytes and self._held_bytes + transfer.size > self._budget_bytes:
                 return
-            # Agents take turns.
-            line = self._waiting.pop(transfer.endpoint)
-            line.popleft()
-            if line:
-                self._waiting[transfer.endpoint] = line
+            # Round robin: this agent's queue moves to the back.
+            queue = self._waiting.pop(transfer.endpoint)
+            queue.popleft()
+            if queue:
+                self._waiting[transfer.endpoint] = queue
             self._start(transfer)
 
     def _next(self) -> Transfer | None:
         busy = [transfer.endpoint for transfer in self._streaming]
-        for endpoint, line in list(self._waiting.items()):
-            while line and line[0].released:
-                line.popleft()
-            if not line:
+        for endpoint, queue in list(self._waiting.items()):
+            while queue and queue[0].released:
+                queue.popleft()
+            if not queue:
                 del self._waiting[endpoint]
             elif busy.count(endpoint) < _STREAMS_PER_AGENT:
-                return line[0]
+                return queue[0]
         return None
 
     def _start(self, transfer: Transfer) -> None:
@@ -92,13 +92,13 @@ class Transfers:
             metadata=transfer.endpoint.metadata,
         )
         download = self._pool.submit(_download, transfer.stream, transfer.size)
-        download.add_done_callback(lambda done: self._post(partial(self._downloaded, transfer, done)))
+        download.add_done_callback(self._defer(partial(self._on_done, transfer)))
 
-    def _downloaded(self, transfer: Transfer, download: Future[bytes]) -> None:
+    def _on_done(self, transfer: Transfer, download: Future[bytes]) -> None:
         self._streaming.remove(transfer)
         if not transfer.released:
             transfer.done(download)
-        self._start_what_fits()
+        self._start_waiting()
 
 
 def _download(stream: Any, size: int) -> bytes:

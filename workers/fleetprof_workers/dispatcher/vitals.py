@@ -1,17 +1,18 @@
-"""The worker's readings of itself. Its control loop is the tick, and its event loop is its one thread."""
+"""The worker's own readings. A tick counts as its control loop, and its main thread as its event loop."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fleetprof.runtime.readings import Readings
-from fleetprof.store.health import REPORT_SECONDS, WorkerReports
+from fleetprof.store.health import REPORT_SECONDS
+from fleetprof.store.leases import WorkerStore
 
 
 class WorkerVitals(Readings):
-    def __init__(self, reports: WorkerReports) -> None:
+    def __init__(self, store: WorkerStore) -> None:
         super().__init__()
-        self._reports = reports
+        self._store = store
         self._tick_ended: float | None = None
         self._next_tick = self._next_report = 0.0
 
@@ -27,14 +28,11 @@ class WorkerVitals(Readings):
             self._tick_ended, self._next_tick = time.monotonic(), next_tick
 
     def report_if_due(self, now: float, calls_in_flight: int) -> None:
-        """`now` is when the tick began, so that reports keep step with the ticks."""
+        """`now` is when the tick began, so that reports don't drift against the ticks."""
         if now < self._next_report:
             return
         with self.phase("report"):
-            self._reports.report(self.vitals(calls_in_flight=calls_in_flight))
+            self._store.report_vitals(self.vitals(calls_in_flight=calls_in_flight))
         if self._next_report:
             self.heartbeat_delays.append(time.monotonic() - self._next_report)
         self._next_report = now + REPORT_SECONDS
-
-    def withdraw(self) -> None:
-        self._reports.withdraw()

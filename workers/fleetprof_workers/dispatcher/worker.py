@@ -1,7 +1,7 @@
 """An RQ worker that holds many jobs at once.
 
-RQ's own workers run one job at a time, and a job that only fired a future would count as finished while its
-capture could still be lost. Here a job stays `started`, on a lease, until its result is in Redis.
+RQ's own workers run one job at a time. A job that only started a gRPC call would count as finished while its
+capture could still be lost. So here a job stays `started`, under a lease, until its result is in Redis.
 """
 
 import logging
@@ -17,13 +17,14 @@ from typing import Any
 
 from rq.worker import SimpleWorker, WorkerStatus
 
+from fleetprof.agent_client import Callback
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.store import keys
 from fleetprof.store.connection import connect
-from fleetprof.store.health import WorkerReports
 from fleetprof.store.jobs import CaptureJob, CaptureQueue
-from fleetprof.store.leases import SLICE, Leases
+from fleetprof.store.leases import Completion, WorkerStore
+from fleetprof.store.records import SLICE
 from fleetprof.store.scripts import translated_errors
 from fleetprof_workers.dispatcher.calls import Call, Calls
 from fleetprof_workers.dispatcher.settings import WorkerSettings
@@ -47,14 +48,14 @@ class CaptureWorker(SimpleWorker):
             serializer="json",
         )
         self._settings = settings
-        self._leases = Leases(self.connection, self.name, settings.lease_seconds)
+        self._store = WorkerStore(self.connection, self.name, settings.lease_seconds)
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._calls = Calls(settings, self._inbox.put)
-        self._vitals = WorkerVitals(WorkerReports(self.connection, self.name))
+        self._calls = Calls(settings, self._defer)
+        self._vitals = WorkerVitals(self._store)
         self._may_have_work = True
         self._to_recheck: set[str] = set()
         self._next_tick = self._next_renewal = 0.0
-        self._store_trouble: str | None = None
+        self._store_error: str | None = None
 
     def _set_ip_address(self, connection: Any) -> None:
         # RQ would ask Redis, which may not be up yet.
@@ -79,18 +80,21 @@ class CaptureWorker(SimpleWorker):
 
     def teardown(self) -> None:
         with suppress(FleetprofError), translated_errors():
-            while self._calls.ended:
-                self._store_endings()
-            self._leases.hand_back(list(self._calls.held))
-            self._vitals.withdraw()
+            while self._calls.completed:
+                self._store_completions()
+            self._store.hand_back(list(self._calls.held))
+            self._store.withdraw_vitals()
             self.register_death()  # type: ignore[no-untyped-call]
         self._calls.close()
+
+    def _defer(self, callback: Callback) -> Callback:
+        return lambda future: self._inbox.put(partial(callback, future))
 
     def _listen(self) -> None:
         while True:
             with suppress(FleetprofError):
-                for profiling_id in self._leases.announcements():
-                    # Said here, so that a new request needn't wait behind the replies in the inbox.
+                for profiling_id in self._store.announcements():
+                    # Set on this thread, so that a new request doesn't wait behind the replies in the inbox.
                     self._may_have_work = True
                     self._inbox.put(partial(self._announced, profiling_id))
             time.sleep(_TICK_SECONDS)
@@ -100,7 +104,7 @@ class CaptureWorker(SimpleWorker):
             self._to_recheck.add(profiling_id)
 
     def _take_events(self) -> None:
-        busy = (self._may_have_work or self._calls.ended) and not self._store_trouble
+        busy = (self._may_have_work or self._calls.completed) and not self._store_error
         with suppress(queue.Empty):
             self._inbox.get(timeout=0 if busy else max(self._next_tick - time.monotonic(), 0))()
             for _ in range(min(self._inbox.qsize(), SLICE)):
@@ -108,7 +112,7 @@ class CaptureWorker(SimpleWorker):
 
     def _step(self) -> None:
         now = time.monotonic()
-        if self._store_trouble and now < self._next_tick:
+        if self._store_error and now < self._next_tick:
             return
         try:
             if now >= self._next_tick:
@@ -118,49 +122,49 @@ class CaptureWorker(SimpleWorker):
             if self._to_recheck:
                 self._renew([id for id in self._to_recheck if id in self._calls.held])
                 self._to_recheck.clear()
-            self._store_endings()
+            self._store_completions()
             self._claim()
         except FleetprofError as error:
             if error.code == ErrorCode.UNSUPPORTED_DATA:
                 raise
-            # Calls go on meanwhile, and their endings wait here until they can be stored.
-            if self._store_trouble != error.detail:
+            # Calls continue, and their completions stay in memory until Redis accepts them.
+            if self._store_error != error.detail:
                 log.warning("%s %s Will keep trying.", error.detail, error.remedy)
-            self._store_trouble = error.detail
+            self._store_error = error.detail
             self._next_renewal = 0.0
         else:
-            if self._store_trouble:
+            if self._store_error:
                 log.info("Redis is back")
-            self._store_trouble = None
+            self._store_error = None
 
     def _tick(self, now: float) -> None:
         if now >= self._next_renewal:
-            self._leases.check()
+            self._store.check()
             with self._vitals.phase("renew"):
                 self._renew(list(self._calls.held))
             self._report_to_rq()
             self._next_renewal = now + self._settings.lease_seconds / 4
         if len(self._calls.held) >= self._settings.max_in_flight:
-            self._leases.say_full()
+            self._store.mark_full()
         self._vitals.report_if_due(now, len(self._calls.held))
         with self._vitals.phase("requeue"):
-            self._leases.requeue_expired()
+            self._store.requeue_expired()
         with self._vitals.phase("agents"):
             self._calls.check_agents()
-        unrouted = self._calls.unrouted()
-        for start in range(0, len(unrouted), SLICE):
-            some = unrouted[start : start + SLICE]
-            routes = self._leases.reroute([(call.id, instance) for call, instance in some])
-            for (call, _), route in zip(some, routes, strict=True):
-                if route:
-                    self._calls.send(call, route)
+        retries = self._calls.due_for_retry()
+        for start in range(0, len(retries), SLICE):
+            some = retries[start : start + SLICE]
+            captures = self._store.refresh([(call.id, instance) for call, instance in some])
+            for (call, _), capture in zip(some, captures, strict=True):
+                if capture:
+                    self._calls.send(call, capture)
                 else:
                     self._to_recheck.add(call.id)
         self._may_have_work = True
 
     def _report_to_rq(self) -> None:
-        """Keeps this worker in `rq info`. It registers anew each time, in case Redis has lost it."""
-        # A full Redis refuses this, which must not stop the work that would free it.
+        """Keeps this worker listed in `rq info`, and registers it again if Redis has lost it."""
+        # A full Redis refuses these writes, and the worker must keep running anyway.
         with suppress(FleetprofError), translated_errors():
             if not self.connection.hexists(self.key, "birth"):
                 self.connection.delete(self.key)
@@ -174,49 +178,50 @@ class CaptureWorker(SimpleWorker):
                 pipeline.execute()
 
     def _renew(self, ids: list[str]) -> None:
-        for id, state in list(self._leases.renew(ids)):
+        for id, state in list(self._store.renew(ids)):
             call = self._calls.held[id]
-            if state in ("cancel", "deleted") and not call.ending:
+            if state in ("cancel", "deleted") and not call.completion:
                 self._calls.cancel(call)
-            # An ending goes to the store all the same, which knows whether it still counts.
-            if state in ("lost", "deleted") and not call.ending:
+            # A completed call is still sent to the store, which decides whether to accept it.
+            if state in ("lost", "deleted") and not call.completion:
                 self._calls.forget([call], release=state == "deleted")
 
-    def _store_endings(self) -> None:
-        calls: list[Call] = []
+    def _store_completions(self) -> None:
+        completions: list[Completion] = []
         size = 0
-        for call in self._calls.ended.values():
-            assert call.ending
-            if calls and (len(calls) == SLICE or size + len(call.ending.result) > _WRITE_BYTES):
+        for call in self._calls.completed.values():
+            assert call.completion
+            size += len(call.completion.result)
+            if completions and (len(completions) == SLICE or size > _WRITE_BYTES):
                 break
-            calls.append(call)
-            size += len(call.ending.result)
-        if not calls:
+            completions.append(call.completion)
+        if not completions:
             return
-        endings = [call.ending for call in calls if call.ending]
         with self._vitals.phase("store"):
-            settled = self._leases.finish(endings)
-        for ending, done in zip(endings, settled, strict=True):
-            if done:
-                code = ending.outcome.error.code if ending.outcome.error else ""
-                log.info(f"{ending.status} {code}".strip(), extra={"profiling_id": ending.profiling_id})
-        for release in (True, False):
-            self._calls.forget(
-                [c for c, done in zip(calls, settled, strict=True) if done == release], release=release
-            )
-        if len(self._calls.held) + len(calls) >= self._settings.max_in_flight:
+            stored = self._store.finish(completions)
+        calls: dict[bool, list[Call]] = {True: [], False: []}
+        for completion, is_stored in zip(completions, stored, strict=True):
+            calls[is_stored].append(self._calls.held[completion.profiling_id])
+            if is_stored:
+                code = completion.outcome.error.code if completion.outcome.error else ""
+                log.info(
+                    f"{completion.status} {code}".strip(), extra={"profiling_id": completion.profiling_id}
+                )
+        self._calls.forget(calls[True], release=True)
+        self._calls.forget(calls[False], release=False)
+        if len(self._calls.held) + len(completions) >= self._settings.max_in_flight:
             self._may_have_work = True
 
     def _claim(self) -> None:
         if not self._may_have_work:
             return
-        held, most = len(self._calls.held), self._settings.max_in_flight
-        singles, members = min(SLICE, math.ceil(most * _SINGLE_HEADROOM) - held), min(SLICE, most - held)
+        held, limit = len(self._calls.held), self._settings.max_in_flight
+        singles, members = min(SLICE, math.ceil(limit * _SINGLE_HEADROOM) - held), min(SLICE, limit - held)
         self._may_have_work = False
         with self._vitals.phase("claim"):
-            claims = self._leases.claim(singles, members) if singles > 0 else []
-        self._vitals.queue_waits.extend(claim.route.age_seconds for claim in claims)
+            claims = self._store.claim(singles, members) if singles > 0 else []
+        self._vitals.queue_waits.extend(claim.age_seconds for claim in claims)
         if len(claims) == SLICE:
             self._may_have_work = True
         for claim in claims:
-            self._calls.add(claim.route, job_is_ours=claim.job_is_ours)
+            self._calls.add(claim)

@@ -1,4 +1,4 @@
-"""Who is asking, and what their token allows."""
+"""Identifies a caller by its token, and checks what the token allows."""
 
 import time
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof.model.tokens import Role, TokenInfo
 from fleetprof.runtime.credentials import digest
 from fleetprof.store.nodes import KnownNode
-from fleetprof.store.stored_record import Stored
+from fleetprof.store.stored_record import StoredRecord
 from fleetprof.store.tokens import Tokens
 
 # How long a revoked token may still work on the other APIs.
-_REMEMBER_SECONDS = 1.0
-_ROLES_THAT_MAY: dict[Role, tuple[Role, ...]] = {
+_CACHE_SECONDS = 1.0
+_SUFFICIENT_ROLES: dict[Role, tuple[Role, ...]] = {
     "read": ("read", "profile", "admin"),
     "profile": ("profile", "admin"),
     "admin": ("admin",),
@@ -35,8 +35,8 @@ class Caller:
         return self.token.name
 
     def require_role(self, role: Role) -> None:
-        if self.token.role not in _ROLES_THAT_MAY[role]:
-            needed = " or ".join(_ROLES_THAT_MAY[role])
+        if self.token.role not in _SUFFICIENT_ROLES[role]:
+            needed = " or ".join(_SUFFICIENT_ROLES[role])
             raise self._forbidden(f"has the role {self.token.role}, and this needs {needed}")
 
     def allows_kind(self, kind: str) -> bool:
@@ -53,24 +53,26 @@ class Caller:
         if not has_labels(labels, self.token.labels):
             raise self._limited_to_labels()
 
-    def may_read(self, record: Stored) -> bool:
+    def may_read(self, record: StoredRecord) -> bool:
         if not (self.token.kinds or self.token.labels):
             return True
-        if not self.allows_kind(record.spec.options["kind"]):
+        if not self.allows_kind(record.spec.kind):
             return False
         if record.type == "profile":
-            if has_labels(record.spec.node_labels, self.token.labels):
-                return True
-        elif not record.resolution.names_other_nodes and has_labels(
-            record.resolution.node_labels, self.token.labels
-        ):
+            node_labels, names_other_nodes = record.spec.node_labels, False
+        else:
+            node_labels, names_other_nodes = (
+                record.resolution.node_labels,
+                record.resolution.names_other_nodes,
+            )
+        if not names_other_nodes and has_labels(node_labels, self.token.labels):
             return True
-        # It was made with a token that saw no more than this one.
+        # It may also read what was submitted by a token with the same or narrower label limits.
         return self.token.labels.items() <= record.spec.scope.items()
 
-    def require_readable(self, record: Stored) -> None:
+    def require_readable(self, record: StoredRecord) -> None:
         if not self.may_read(record):
-            self.require_kind(record.spec.options["kind"])
+            self.require_kind(record.spec.kind)
             raise self._limited_to_labels()
 
     def _limited_to_labels(self) -> FleetprofError:
@@ -81,16 +83,16 @@ class Caller:
         return FleetprofError(
             ErrorCode.FORBIDDEN,
             f"The token `{self.name}` {reason}.",
-            "An admin makes others with `fleetprof tokens create`.",
+            "An admin can create another token with `fleetprof tokens create`.",
         )
 
 
-class Access:
+class Authenticator:
     def __init__(self, settings: ApiSettings, tokens: Tokens) -> None:
         self._tokens = tokens
         given = zip((settings.admin_token, settings.agent_token), FIRST_TOKENS, strict=True)
-        self.first = {digest(token): TokenInfo(name=role, role=role) for token, role in given if token}
-        self._remembered: dict[str, tuple[float, TokenInfo]] = {}
+        self.configured = {digest(token): TokenInfo(name=role, role=role) for token, role in given if token}
+        self._cache: dict[str, tuple[float, TokenInfo]] = {}
 
     async def identify(self, authorization: str | None) -> Caller:
         scheme, _, token = (authorization or "").strip().partition(" ")
@@ -99,20 +101,20 @@ class Access:
         return await self.by_digest(digest(token.strip()))
 
     async def by_digest(self, token_digest: str) -> Caller:
-        """Tokens are looked up by their hashes, so the time that it takes says nothing about them."""
-        if first := self.first.get(token_digest):
-            return Caller(first, token_digest)
-        until, info = self._remembered.get(token_digest, (0.0, None))
+        """The lookup is by hash, so its timing reveals nothing about the token."""
+        if configured := self.configured.get(token_digest):
+            return Caller(configured, token_digest)
+        until, info = self._cache.get(token_digest, (0.0, None))
         if info is None or time.monotonic() > until:
             info = await self._tokens.find(token_digest)
             if info is None:
-                self._remembered.pop(token_digest, None)
+                self._cache.pop(token_digest, None)
                 raise unauthorized("The token is unknown, or has been revoked.")
-            self._remembered[token_digest] = (time.monotonic() + _REMEMBER_SECONDS, info)
+            self._cache[token_digest] = (time.monotonic() + _CACHE_SECONDS, info)
         return Caller(info, token_digest)
 
-    def forget_all(self) -> None:
-        self._remembered.clear()
+    def clear_cache(self) -> None:
+        self._cache.clear()
 
 
 def unauthorized(detail: str) -> FleetprofError:

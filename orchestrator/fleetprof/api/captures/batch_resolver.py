@@ -1,4 +1,4 @@
-"""From a batch's selector or targets to its members, after the batch has been accepted."""
+"""Resolves an accepted batch's selector or targets to its members."""
 
 import asyncio
 import logging
@@ -6,24 +6,25 @@ import random
 from collections import defaultdict
 from itertools import zip_longest
 
-from fleetprof.api.fleet.locator import Directory
-from fleetprof.api.fleet.processes import Fleet, Survey
+from fleetprof.api.fleet.locator import NodeIndex
+from fleetprof.api.fleet.processes import ProcessLister, ProcessListing
+from fleetprof.api.http.problems import internal_error
 from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.common.globs import has_labels, shared_labels
 from fleetprof.common.text import plural, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.requests import Selector, Target
-from fleetprof.store.batches import Batches, Plan, Wish
+from fleetprof.store.batches import Batches, PendingTargets, Plan
 from fleetprof.store.nodes import Nodes
 from fleetprof.store.stored_record import Resolution, Spec
 
 log = logging.getLogger(__name__)
 
 
-class Resolver:
-    def __init__(self, batches: Batches, nodes: Nodes, fleet: Fleet, max_targets: int) -> None:
-        self._batches, self._nodes, self._fleet, self._max_targets = batches, nodes, fleet, max_targets
+class BatchResolver:
+    def __init__(self, batches: Batches, nodes: Nodes, lister: ProcessLister, max_targets: int) -> None:
+        self._batches, self._nodes, self._lister, self._max_targets = batches, nodes, lister, max_targets
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     def begin(self, batch_id: str) -> None:
@@ -36,7 +37,7 @@ class Resolver:
             self.begin(batch_id)
 
     async def close(self) -> None:
-        """What isn't done in a moment is left for another API."""
+        """Waits briefly. Another API takes over any batch that is still unresolved."""
         if self._tasks:
             _, unfinished = await asyncio.wait(self._tasks.values(), timeout=2)
             for task in unfinished:
@@ -54,16 +55,10 @@ class Resolver:
             log.warning("will resolve it later: %s", error.detail, extra={"batch_id": batch_id})
         except Exception:
             log.exception("resolving crashed", extra={"batch_id": batch_id})
-            detail, remedy = (
-                "The API hit an error of its own.",
-                "Its log has the traceback. Please report it.",
-            )
-            await self._batches.fail(
-                batch_id, Problem(code=ErrorCode.INTERNAL_ERROR, detail=detail, remedy=remedy), Resolution()
-            )
+            await self._batches.fail(batch_id, internal_error().problem, Resolution())
 
-    async def _store_plan(self, batch_id: str, spec: Spec, wish: Wish) -> None:
-        plan, resolution, problem = await self.plan(spec, wish)
+    async def _store_plan(self, batch_id: str, spec: Spec, pending: PendingTargets) -> None:
+        plan, resolution, problem = await self.plan(spec, pending)
         if problem is None:
             try:
                 await self._batches.set_plan(batch_id, plan, resolution)
@@ -74,25 +69,25 @@ class Resolver:
                 problem = error.problem
         await self._batches.fail(batch_id, problem, resolution)
 
-    async def plan(self, spec: Spec, wish: Wish) -> tuple[Plan, Resolution, Problem | None]:
-        """Who would be profiled, and why that can't be done, if it can't."""
+    async def plan(self, spec: Spec, pending: PendingTargets) -> tuple[Plan, Resolution, Problem | None]:
+        """Returns the members, how they were found, and the problem that fails the batch, if any."""
         problem, resolution = None, Resolution()
         if spec.selector is None:
             nodes = {n.node_id: n for n in await self._nodes.all() if has_labels(n.labels, spec.scope)}
-            members = await asyncio.to_thread(_locate_all, Directory(nodes.values()), wish.targets)
+            members = await asyncio.to_thread(_locate_all, NodeIndex(nodes.values()), pending.targets)
         else:
             selector = Selector.model_validate(spec.selector)
-            survey = await self._fleet.survey(selector, spec.scope)
-            nodes = survey.nodes
-            members = [PlannedTarget(**dict(process)) for process in survey.select(selector, wish.asker)]
-            resolution = Resolution(warnings=survey.warnings, missing_nodes=survey.missing_nodes)
-            problem = None if members else _no_match(selector, survey)
-        if wish.sample and wish.sample < len(members):
+            listing = await self._lister.collect([selector], spec.scope)
+            nodes = listing.nodes
+            members = [PlannedTarget(**dict(process)) for process in listing.select(selector, pending.asker)]
+            resolution = Resolution(warnings=listing.warnings, missing_nodes=listing.missing_nodes)
+            problem = None if members else _no_match(selector, listing)
+        if pending.sample and pending.sample < len(members):
             detail = (
-                f"This is a sample of {wish.sample:,} of {len(members):,} processes, spread across nodes."
+                f"This is a sample of {pending.sample:,} of {len(members):,} processes, spread across nodes."
             )
             resolution.warnings.append(Notice(code=WarningCode.SAMPLED, detail=detail))
-            members = _spread(members, wish.sample)
+            members = _spread(members, pending.sample)
         if len(members) > self._max_targets:
             problem = too_many_targets(len(members), self._max_targets).problem
         used = [nodes[node_id] for node_id in {member.node_id for member in members} if node_id in nodes]
@@ -110,12 +105,12 @@ def too_many_targets(count: int, limit: int) -> FleetprofError:
     )
 
 
-def _locate_all(directory: Directory, targets: list[Target]) -> list[PlannedTarget]:
+def _locate_all(node_index: NodeIndex, targets: list[Target]) -> list[PlannedTarget]:
     """A target that is listed twice is profiled once."""
     members: dict[tuple[str, int | None, str | None], PlannedTarget] = {}
     for target in targets:
         try:
-            node_id, error = directory.locate(target).node_id, None
+            node_id, error = node_index.locate(target).node_id, None
         except FleetprofError as failure:
             node_id, error = target.node_id or target.ip or "", failure.problem
         member = PlannedTarget(node_id=node_id, pid=target.pid, process_key=target.process_key, error=error)
@@ -124,25 +119,23 @@ def _locate_all(directory: Directory, targets: list[Target]) -> list[PlannedTarg
 
 
 def _spread(members: list[PlannedTarget], size: int) -> list[PlannedTarget]:
-    """One from each node in turn, at random, so that no node or process is always left out."""
+    """Samples at random, round robin over the nodes, so that no node or process is always left out."""
     by_node = defaultdict(list)
     for index in random.sample(range(len(members)), len(members)):
         by_node[members[index].node_id].append(index)
-    in_turn = [index for turn in zip_longest(*by_node.values()) for index in turn if index is not None]
-    return [members[index] for index in sorted(in_turn[:size])]
+    interleaved = [index for row in zip_longest(*by_node.values()) for index in row if index is not None]
+    return [members[index] for index in sorted(interleaved[:size])]
 
 
-def _no_match(selector: Selector, survey: Survey) -> Problem:
-    answered = [node_id for node_id in survey.nodes if node_id not in survey.missing_nodes]
-    searched = len({process.process_key for process in survey.processes})
+def _no_match(selector: Selector, listing: ProcessListing) -> Problem:
+    answered = [node_id for node_id in listing.nodes if node_id not in listing.missing_nodes]
+    searched = len({process.process_key for process in listing.processes})
     detail = f"No Python process has {shorten(str(selector), 300)}. "
     if answered:
         names = shorten(", ".join(answered), 200)
         detail += f"Searched {plural(searched, 'process')} on {plural(len(answered), 'node')} ({names})."
     else:
-        detail += "No node that could hold one is online."
-    if survey.missing_nodes:
-        detail += f" Out of reach: {shorten(', '.join(survey.missing_nodes), 200)}."
-    return Problem(
-        code=ErrorCode.NO_MATCH, detail=detail, remedy="`fleetprof ps` lists what the agents can see."
-    )
+        detail += "No node that could match is online."
+    if listing.missing_nodes:
+        detail += f" Unreachable: {shorten(', '.join(listing.missing_nodes), 200)}."
+    return FleetprofError(ErrorCode.NO_MATCH, detail).problem

@@ -8,15 +8,15 @@ from contextlib import suppress
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.store.records import Records
-from fleetprof.store.stored_record import Stored
+from fleetprof.store.stored_record import StoredRecord
 
-# Notifications only hasten a read that would happen anyway.
+# A record is read again at about this interval, in case a notification was lost.
 _REREAD_SECONDS = 5.0
 _RECONNECT_SECONDS = 0.25
 _OUTAGE_SECONDS = 30.0
 
 
-class Waiters:
+class LongPolls:
     def __init__(self, records: Records) -> None:
         self._records = records
         self._waiting: dict[str, set[asyncio.Event]] = defaultdict(set)
@@ -26,7 +26,7 @@ class Waiters:
         while True:
             with suppress(FleetprofError):
                 async for id in self._records.final_ids():
-                    # What was announced before the subscription began has been missed.
+                    # None marks a new subscription. It wakes every poll, since messages may have been missed.
                     self._wake(id)
             await asyncio.sleep(_RECONNECT_SECONDS)
 
@@ -40,31 +40,31 @@ class Waiters:
             for event in events:
                 event.set()
 
-    async def until_final(self, id: str, seconds: float, *, patient: bool = False) -> Stored | None:
-        """The record once it is final, or as it stands when the time is up. None if there is none.
+    async def until_final(self, id: str, seconds: float, *, retry: bool = False) -> StoredRecord | None:
+        """Returns the record once it is final or the time is up, or None if it doesn't exist.
 
-        `patient` outlasts a short outage of Redis, for a client that would ask for a new capture instead.
+        `retry` waits out a short outage of Redis. It is for clients that would capture again after an error.
         """
         deadline = time.monotonic() + seconds
-        woken = asyncio.Event()
-        self._waiting[id].add(woken)
+        changed = asyncio.Event()
+        self._waiting[id].add(changed)
         try:
             while True:
-                woken.clear()
-                record = await (self._read_patiently(id) if patient else self._records.get(id))
+                changed.clear()
+                record = await self._read(id, _OUTAGE_SECONDS if retry else 0)
                 left = deadline - time.monotonic()
                 if record is None or record.is_final or left <= 0 or self._closing:
                     return record
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(left, _REREAD_SECONDS * random.uniform(1, 2))):
-                        await woken.wait()
+                        await changed.wait()
         finally:
-            self._waiting[id].discard(woken)
+            self._waiting[id].discard(changed)
             if not self._waiting[id]:
                 del self._waiting[id]
 
-    async def _read_patiently(self, id: str) -> Stored | None:
-        deadline = time.monotonic() + _OUTAGE_SECONDS
+    async def _read(self, id: str, retry_seconds: float) -> StoredRecord | None:
+        deadline = time.monotonic() + retry_seconds
         while time.monotonic() < deadline and not self._closing:
             with suppress(FleetprofError):
                 return await self._records.get(id)

@@ -1,43 +1,45 @@
-"""Accepting captures. Every route and rule that starts one comes through here."""
+"""Accepts captures. Every route and rule that starts a capture does it through this module."""
 
 import hashlib
 import json
 import logging
 
 from fleetprof.api.auth.callers import Caller
-from fleetprof.api.captures.batch_resolver import Resolver, too_many_targets
+from fleetprof.api.captures.batch_resolver import BatchResolver, too_many_targets
 from fleetprof.api.fleet.locator import Locator
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural
-from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.options import CaptureOptions
 from fleetprof.model.records import Page
 from fleetprof.model.requests import BatchRequest, ProfileRequest, Submission
 from fleetprof.model.triggers import TriggerInfo
-from fleetprof.store.batches import Batches, Wish
+from fleetprof.store.batches import Batches, PendingTargets
 from fleetprof.store.records import Idempotency, Records
-from fleetprof.store.stored_record import Spec, Stored
+from fleetprof.store.stored_record import Spec, StoredRecord
 
 log = logging.getLogger(__name__)
-
-_OPTIONS = tuple(CaptureOptions.model_fields)
 
 
 class Submitter:
     def __init__(
-        self, settings: ApiSettings, records: Records, batches: Batches, locator: Locator, resolver: Resolver
+        self,
+        settings: ApiSettings,
+        records: Records,
+        batches: Batches,
+        locator: Locator,
+        resolver: BatchResolver,
     ) -> None:
         self._settings, self._records, self._batches = settings, records, batches
         self._locator, self._resolver = locator, resolver
 
-    async def profile(self, caller: Caller, request: ProfileRequest, key: str | None = None) -> Stored:
+    async def profile(self, caller: Caller, request: ProfileRequest, key: str | None = None) -> StoredRecord:
         spec, idempotency = self._spec(caller, request), _idempotency(caller, request, key)
         try:
             node = await self._locator.locate(caller, request)
         except FleetprofError:
-            # The nodes may have changed since the first try was accepted.
+            # The nodes may have changed since the first attempt was accepted.
             if idempotency and (earlier := await self._records.replay(idempotency)):
                 return earlier
             await self._records.require_captures_on()
@@ -48,48 +50,45 @@ class Submitter:
         return record
 
     async def batch(
-        self, caller: Caller, request: BatchRequest, key: str | None = None, asker: str = ""
-    ) -> Stored:
-        spec, wish = self._batch_spec(caller, request, asker)
-        note = str(request.selector)[:500] if request.selector else plural(len(wish.targets), "target")
+        self, caller: Caller, request: BatchRequest, key: str | None = None, caller_key: str = ""
+    ) -> StoredRecord:
+        spec, pending = self._batch_spec(caller, request, caller_key)
+        note = str(request.selector)[:500] if request.selector else plural(len(pending.targets), "target")
         record = await self._batches.submit(
-            spec, wish, request.retention, _idempotency(caller, request, key), note
+            spec, pending, request.retention, _idempotency(caller, request, key), note
         )
         log.info("accepted from %s: %s", caller.name, note, extra={"batch_id": record.id})
         self._resolver.begin(record.id)
         return record
 
-    async def dry_run(self, caller: Caller, request: BatchRequest, asker: str = "") -> Page[PlannedTarget]:
-        plan, resolution, problem = await self._resolver.plan(*self._batch_spec(caller, request, asker))
+    async def dry_run(
+        self, caller: Caller, request: BatchRequest, caller_key: str = ""
+    ) -> Page[PlannedTarget]:
+        plan, resolution, problem = await self._resolver.plan(*self._batch_spec(caller, request, caller_key))
         page = Page[PlannedTarget](items=plan.members, warnings=resolution.warnings)
         if problem:
             page.warnings.insert(0, problem.as_notice())
         return page
 
-    def _batch_spec(self, caller: Caller, request: BatchRequest, asker: str) -> tuple[Spec, Wish]:
+    def _batch_spec(
+        self, caller: Caller, request: BatchRequest, caller_key: str
+    ) -> tuple[Spec, PendingTargets]:
         spec = self._spec(caller, request)
         spec.selector = request.selector.model_dump() if request.selector else None
-        wish = Wish(targets=request.targets or [], sample=request.sample, asker=asker)
-        if (count := min(len(wish.targets), wish.sample or len(wish.targets))) > self._settings.max_targets:
+        pending = PendingTargets(targets=request.targets or [], sample=request.sample, asker=caller_key)
+        if (
+            count := min(len(pending.targets), pending.sample or len(pending.targets))
+        ) > self._settings.max_targets:
             raise too_many_targets(count, self._settings.max_targets)
-        return spec, wish
+        return spec, pending
 
     def _spec(self, caller: Caller, request: Submission) -> Spec:
         settings = self._settings
         caller.require_kind(request.kind)
-        options = {name: getattr(request, name) for name in _OPTIONS}
+        options = {name: getattr(request, name) for name in CaptureOptions.model_fields}
         if "duration" not in request.model_fields_set:
             options["duration"] = min(request.duration, settings.max_duration)
-        for name, limit, unit in (
-            ("duration", settings.max_duration, "s"),
-            ("rate", settings.max_rate, "Hz"),
-        ):
-            if (options[name] or 0) > limit:
-                raise FleetprofError(
-                    ErrorCode.INVALID_REQUEST,
-                    f"`{name}`: should be at most {limit:g} {unit}.",
-                    f"Ask for less, or have the operator raise --max-{name}.",
-                )
+        settings.check_limits(options)
         return Spec(
             options=options,
             submitted_by=caller.name,

@@ -1,7 +1,7 @@
-"""Asking agents for their processes, all at once, and picking those that a selector means."""
+"""Lists the processes of many agents concurrently, and filters them by a selector."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -18,12 +18,12 @@ _WARNINGS_SHOWN = 50
 
 
 @dataclass
-class Survey:
-    """What the nodes answered. Where two agents see one process it is here twice, its own agent's first."""
+class ProcessListing:
+    """The nodes' replies. A process that two agents see is listed twice, its own agent's entry first."""
 
     nodes: dict[str, KnownNode] = field(default_factory=dict)
     processes: list[Process] = field(default_factory=list)
-    # Why each node that didn't answer didn't.
+    # By node id: why the node didn't answer.
     missing_nodes: dict[str, str] = field(default_factory=dict)
     notes: list[Notice] = field(default_factory=list)
 
@@ -40,78 +40,77 @@ class Survey:
             return [*found[:_WARNINGS_SHOWN], rest]
         return found
 
-    def select(self, selector: Selector, asker: str = "") -> list[Process]:
-        nodes = {node_id for node_id, node in self.nodes.items() if may_hold(node, selector)}
-        return once_each(
+    def select(self, selector: Selector, caller_key: str = "") -> list[Process]:
+        nodes = {node_id for node_id, node in self.nodes.items() if node_may_match(node, selector)}
+        return deduplicate(
             process
             for process in self.processes
-            if process.node_id in nodes and process.process_key != asker
-            if meets(process, selector) and not _is_ours(process, selector)
+            if process.node_id in nodes and process.process_key != caller_key
+            if process_matches(process, selector) and not _is_excluded_own_process(process, selector)
         )
 
 
-def meets(process: Process, selector: Selector) -> bool:
-    """For a process on a node that `may_hold` it."""
+def process_matches(process: Process, selector: Selector) -> bool:
+    """Checks the command and the labels. `node_may_match` checks the node."""
     return (selector.match or "") in process.command and has_labels(process.labels, selector.labels)
 
 
-def _is_ours(process: Process, selector: Selector) -> bool:
-    """fleetprof's own processes are selected only by name. A CLI's command line holds the `match` itself."""
+def _is_excluded_own_process(process: Process, selector: Selector) -> bool:
+    """fleetprof's own processes are selected only by name. The CLI's command line contains `match` itself."""
     role = process.labels.get("role", "")
     if not role.startswith("fleetprof-") or selector.labels.get("role", "").startswith("fleetprof"):
         return False
     return role == "fleetprof-cli" or not (selector.match or "").startswith("fleetprof")
 
 
-def once_each(processes: Iterable[Process]) -> list[Process]:
+def deduplicate(processes: Iterable[Process]) -> list[Process]:
     first: dict[str, Process] = {}
     for process in processes:
         first.setdefault(process.process_key, process)
     return sorted(first.values(), key=lambda process: (process.node_id, process.pid))
 
 
-def may_hold(node: KnownNode, selector: Selector | None) -> bool:
+def node_may_match(node: KnownNode, selector: Selector) -> bool:
     """A process can add labels to its node's, but can't change them."""
-    if selector is None:
-        return True
     return (not selector.nodes or matches_any(node.node_id, selector.nodes)) and all(
         matches(node.labels[key], glob) for key, glob in selector.labels.items() if key in node.labels
     )
 
 
-class Fleet:
+class ProcessLister:
     def __init__(self, nodes: Nodes, agents: Agents, timeout: float) -> None:
         self._nodes, self._agents, self._timeout = nodes, agents, timeout
 
-    async def survey(
-        self, selector: Selector | None, scope: dict[str, str], *, measure_cpu: bool = False
-    ) -> Survey:
-        """Asks the nodes that have the labels of `scope` and may hold what the selector means."""
+    async def collect(
+        self, selectors: Sequence[Selector], scope: dict[str, str], *, measure_cpu: bool = False
+    ) -> ProcessListing:
+        """Asks each node that has the labels in `scope` and may match any of the selectors, once."""
         asked = [
             node
             for node in await self._nodes.all()
-            if node.is_expected and has_labels(node.labels, scope) and may_hold(node, selector)
+            if node.is_expected and has_labels(node.labels, scope)
+            if any(node_may_match(node, selector) for selector in selectors)
         ]
-        survey = Survey(nodes={node.node_id: node for node in asked})
+        listing = ProcessListing(nodes={node.node_id: node for node in asked})
         seen: list[tuple[bool, Process]] = []
-        replies = await asyncio.gather(*(self._ask(node, measure_cpu) for node in asked))
+        replies = await asyncio.gather(*(self._list_node(node, measure_cpu) for node in asked))
         for node, reply in zip(asked, replies, strict=True):
             if isinstance(reply, FleetprofError):
-                survey.missing_nodes[node.node_id] = reply.detail
+                listing.missing_nodes[node.node_id] = reply.detail
                 continue
-            survey.notes += [
+            listing.notes += [
                 Notice(code=n.code, detail=f"Node {node.node_id}: {n.detail}") for n in reply.warnings
             ]
             seen += [(not listed.in_agent_namespace, _process(node, listed)) for listed in reply.processes]
-        survey.processes = [process for _, process in sorted(seen, key=lambda pair: pair[0])]
-        return survey
+        listing.processes = [process for _, process in sorted(seen, key=lambda pair: pair[0])]
+        return listing
 
-    async def _ask(self, node: KnownNode, measure_cpu: bool) -> pb.ListProcessesReply | FleetprofError:
-        # A silent node is still tried, since it may be only its heartbeats that are lost.
+    async def _list_node(self, node: KnownNode, measure_cpu: bool) -> pb.ListProcessesReply | FleetprofError:
+        # A silent node is still tried, because only its heartbeats may be lost.
         timeout = self._timeout if node.online else min(self._timeout, 1.0)
         request = pb.ListProcessesRequest(measure_cpu=measure_cpu)
         try:
-            reply: pb.ListProcessesReply = await self._agents.ask(
+            reply: pb.ListProcessesReply = await self._agents.call(
                 node.endpoint, "ListProcesses", request, timeout
             )
         except FleetprofError as error:
@@ -120,19 +119,8 @@ class Fleet:
 
 
 def _process(node: KnownNode, listed: pb.ListedProcess) -> Process:
-    return Process(
-        node_id=node.node_id,
-        pid=listed.pid,
-        parent_pid=listed.parent_pid,
-        process_key=listed.process_key,
-        user=listed.user,
-        command=listed.command,
-        python=listed.python,
-        labels={**listed.labels, **node.labels},
-        started_at=datetime.fromtimestamp(listed.started_at, UTC),
-        cpu_seconds=listed.cpu_seconds,
-        cpu_share=listed.cpu_share if listed.HasField("cpu_share") else None,
-        rss_bytes=listed.rss_bytes,
-        memory_limit_bytes=listed.memory_limit_bytes or None,
-        memory_used_bytes=listed.memory_used_bytes or None,
-    )
+    # Only the fields that the agent set, so that a missing reading is None and not 0.
+    fields = {field.name: value for field, value in listed.ListFields()}
+    fields.update(pid=listed.pid, process_key=listed.process_key, labels={**listed.labels, **node.labels})
+    fields["started_at"] = datetime.fromtimestamp(listed.started_at, UTC)
+    return Process(node_id=node.node_id, **fields)

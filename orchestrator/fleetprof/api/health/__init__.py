@@ -1,1 +1,1 @@
-"""Gathering the health of the service, judging it, and writing it for Prometheus."""
+"""The health of the service: readings, problems and Prometheus metrics."""

@@ -17,7 +17,7 @@ from fleetprof.model.health import Health, Part, Statistics
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-# Parts report their phases' names, and one of another version could bring any number of them.
+# Fixed here, because a part of another version could report any number of phase names.
 _PHASES = {
     "api": ("check", "upkeep", "batches", "readings", "rules"),
     "worker": ("renew", "requeue", "agents", "report", "store", "claim"),
@@ -25,22 +25,22 @@ _PHASES = {
 }
 _STATS = ("mean", "stddev", "min", "max", "p95")
 _SERIES = {
-    "loop_duration": "How long a turn of the control loop takes",
+    "loop_duration": "How long an iteration of the control loop takes",
     "queue_wait": "How long captures wait",
     "heartbeat_delay": "How late heartbeats are",
     "event_loop_delay": "How late the event loop runs",
 }
-# The field of a part, the metric, how the parts of one type are joined, and its help.
-_JOINED: tuple[tuple[str, str, Callable[[list[Any]], Any], str], ...] = (
-    ("started_at", "start_time_seconds", max, "When the newest started."),
+# Each row: a part's field, the metric's name, how to aggregate the parts of one type, and the help text.
+_AGGREGATED: tuple[tuple[str, str, Callable[[list[Any]], Any], str], ...] = (
+    ("started_at", "start_time_seconds", max, "When the newest part started."),
     ("uptime", "uptime_seconds", min, "The shortest uptime."),
-    ("loop_count", "loops", sum, "Turns of the control loops since their starts, in all."),
-    ("loops_per_second", "loops_per_second", min, "Of the slowest control loop."),
-    ("last_loop_at", "last_loop_time_seconds", min, "When the stalest control loop last turned."),
-    ("expected_sleep", "expected_sleep_seconds", max, "The longest last sleep that was asked for."),
-    ("actual_sleep", "actual_sleep_seconds", max, "The longest last sleep."),
-    ("asyncio_tasks", "asyncio_tasks", sum, "In all."),
-    ("calls_in_flight", "calls_in_flight", sum, "In all."),
+    ("loop_count", "loops", sum, "Total iterations of the control loops."),
+    ("loops_per_second", "loops_per_second", min, "The rate of the slowest control loop."),
+    ("last_loop_at", "last_loop_time_seconds", min, "When the least recent control loop last ran."),
+    ("expected_sleep", "expected_sleep_seconds", max, "The longest of the parts' last requested sleeps."),
+    ("actual_sleep", "actual_sleep_seconds", max, "The longest of the parts' last actual sleeps."),
+    ("asyncio_tasks", "asyncio_tasks", sum, "Total asyncio tasks."),
+    ("calls_in_flight", "calls_in_flight", sum, "Total requests or captures in progress."),
     ("memory_bytes", "memory_bytes", max, "The largest resident size."),
 )
 
@@ -58,18 +58,19 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         health = self._health
         codes = Counter(problem.code for problem in health.problems)
+        by_code = [((code,), codes[code]) for code in HealthCode]
         yield _gauge("healthy", "1 unless a problem is an error.", (), [((), health.status != "error")])
-        yield _gauge("problems", "Problems that health reports.", ("code",), _counts(codes, list(HealthCode)))
+        yield _gauge("problems", "Problems that health reports.", ("code",), by_code)
         yield from _of_queue_and_store(health)
-        everyone = {"api": health.apis, "worker": health.workers, "agent": health.agents}
+        by_type = {"api": health.apis, "worker": health.workers, "agent": health.agents}
         rows = [
             ((type, status), sum(part.status == status for part in parts))
-            for type, parts in everyone.items()
+            for type, parts in by_type.items()
             for status in ("online", "silent", "stopped")
         ]
-        # With Redis away the others are unknown, which is not the same as none.
+        # While Redis is down the counts are unknown, so they are left out instead of reported as zero.
         yield _gauge("parts", "APIs, workers and agents.", ("part", "status"), rows if health.queue else [])
-        yield from _of_parts({type: [p for p in ps if p.status == "online"] for type, ps in everyone.items()})
+        yield from _of_parts({type: [p for p in ps if p.status == "online"] for type, ps in by_type.items()})
 
 
 def _of_queue_and_store(health: Health) -> Iterator[Metric]:
@@ -92,12 +93,14 @@ def _of_queue_and_store(health: Health) -> Iterator[Metric]:
 
 
 def _of_parts(online: Mapping[str, list[Part]]) -> Iterator[Metric]:
-    for field, name, join, help in _JOINED:
+    for field, name, aggregate, help in _AGGREGATED:
         known = {
             type: [value for part in parts if (value := getattr(part, field)) is not None]
             for type, parts in online.items()
         }
-        yield _gauge(name, help, ("part",), [((type,), join(some)) for type, some in known.items() if some])
+        yield _gauge(
+            name, help, ("part",), [((type,), aggregate(some)) for type, some in known.items() if some]
+        )
     counts = []
     for name, help in _SERIES.items():
         pooled: dict[tuple[str, ...], Statistics] = {
@@ -113,7 +116,7 @@ def _of_parts(online: Mapping[str, list[Part]]) -> Iterator[Metric]:
     counts += [((type, f"phase_{phase}"), statistics.count) for (type, phase), statistics in pooled.items()]
     help = "How long a phase of the control loop takes, over recent readings."
     yield _gauge("loop_phase_seconds", help, ("part", "phase", "stat"), _stats(pooled))
-    yield _gauge("readings", "How many readings the statistics rest on.", ("part", "series"), counts)
+    yield _gauge("readings", "How many readings the statistics are based on.", ("part", "series"), counts)
 
 
 def _pool(each: Iterable[Statistics]) -> Statistics:
@@ -122,10 +125,6 @@ def _pool(each: Iterable[Statistics]) -> Statistics:
 
 def _stats(pooled: Mapping[tuple[str, ...], Statistics]) -> _Rows:
     return [((*labels, stat), getattr(some, stat)) for labels, some in pooled.items() for stat in _STATS]
-
-
-def _counts(counter: Counter[str], names: Sequence[str]) -> _Rows:
-    return [((name,), counter[name]) for name in names]
 
 
 def _gauge(name: str, help: str, labels: Sequence[str], rows: _Rows) -> Metric:

@@ -1,4 +1,4 @@
-"""This API's own readings, and the health of the whole service as one caller may see it."""
+"""This API's own readings, and the health of the whole service, limited to what a caller may see."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from fleetprof.api.auth.callers import Caller
 from fleetprof.api.health import problems
 from fleetprof.api.health.parts import agent_part, own_part, reported_part
-from fleetprof.api.rules.manager import RuleBook
+from fleetprof.api.rules.manager import RuleManager
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import matches_any
@@ -27,20 +27,20 @@ from fleetprof.model.health import (
     VitalsReceipt,
 )
 from fleetprof.runtime.readings import Readings
-from fleetprof.store.health import REPORT_SECONDS, HealthStore, Reported
+from fleetprof.store.health import REPORT_SECONDS, HealthStore, PartReport
 from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof.store.records import Records
 
-# For the whole fleet, so that its size doesn't slow the API. A small one reports with every heartbeat.
+# The total for the fleet, so that a large fleet doesn't slow the API. A small one reports on every heartbeat.
 _AGENT_REPORTS_PER_SECOND = 20
 _LONGEST_PAUSE_SECONDS = 300.0
-# Health is asked for when things are bad, so it doesn't wait as long as other requests for a hung Redis.
+# Shorter than other requests' timeout, because health must answer even when Redis hangs.
 _STORE_SECONDS = 5.0
 
 
 class Monitor:
     def __init__(
-        self, settings: ApiSettings, store: HealthStore, nodes: Nodes, records: Records, rules: RuleBook
+        self, settings: ApiSettings, store: HealthStore, nodes: Nodes, records: Records, rules: RuleManager
     ) -> None:
         self._settings, self._store, self._nodes = settings, store, nodes
         self._records, self._rules = records, rules
@@ -51,7 +51,7 @@ class Monitor:
         self.requests_in_flight = 0
 
     async def take_readings(self) -> None:
-        """Once in each turn of the upkeep."""
+        """Called once in each iteration of the control loop."""
         sizes = await self._store.sizes()
         self._depths.append(sizes.singles + sizes.batch_members)
         self.readings.queue_waits.append(sizes.oldest_wait)
@@ -63,8 +63,8 @@ class Monitor:
         with suppress(FleetprofError, TimeoutError):
             await asyncio.wait_for(self._store.withdraw_api(self.id), 1)
 
-    async def hear_from_agent(self, node_id: str, report: AgentVitals) -> VitalsReceipt | None:
-        """None if it is not from the node's agent."""
+    async def record_agent_report(self, node_id: str, report: AgentVitals) -> VitalsReceipt | None:
+        """Returns None if the report is not from the node's agent."""
         agents = await self._store.report_agent(node_id, report)
         if agents is None:
             return None
@@ -122,7 +122,7 @@ class Monitor:
             *problems.of_nodes(nodes),
             *problems.of_queue(queue),
             *problems.of_store(store, memory.policy),
-            *problems.of_lost_parts(health.apis),
+            *problems.of_silent_parts(health.apis),
             *problems.of_switch(await self._records.captures_enabled()),
             *await self._rules.problems(caller),
         ]
@@ -136,14 +136,14 @@ class Monitor:
 def _add_agents(
     health: Health,
     nodes: list[KnownNode],
-    reports: dict[str, Reported],
+    reports: dict[str, PartReport],
     globs: Sequence[str],
     limit: int | None,
 ) -> None:
-    """All are judged, but only those that are listed get all their statistics worked out."""
+    """Checks every agent for problems, but computes full statistics only for the agents that it lists."""
     by_id = {node.node_id: node for node in nodes}
-    everyone = [agent_part(node, reports.get(node.node_id), brief=True) for node in nodes]
-    health.problems += problems.of_event_loops([*health.apis, *health.workers, *everyone])
-    wanted = [agent for agent in everyone if not globs or matches_any(agent.id, globs)]
-    listed = sorted(wanted, key=problems.troubled_first)[:limit]
+    all_agents = [agent_part(node, reports.get(node.node_id), brief=True) for node in nodes]
+    health.problems += problems.of_event_loops([*health.apis, *health.workers, *all_agents])
+    wanted = [agent for agent in all_agents if not globs or matches_any(agent.id, globs)]
+    listed = sorted(wanted, key=problems.unhealthy_first)[:limit]
     health.agents = [agent_part(by_id[agent.id], reports.get(agent.id)) for agent in listed]

@@ -1,34 +1,36 @@
-"""From what a part reported to what callers see of it."""
+"""Converts the report of an API, a worker or an agent to the `Part` that callers see."""
 
 from datetime import datetime, timedelta
 
 from fleetprof.api.auth.callers import Caller
 from fleetprof.model.health import Part, Statistics, Vitals
-from fleetprof.store.health import Reported
+from fleetprof.store.health import PartReport
 from fleetprof.store.nodes import KnownNode
 
 _SERIES = ("loop_duration", "queue_wait", "heartbeat_delay", "event_loop_delay")
 
 
 def own_part(id: str, vitals: Vitals, now: datetime, caller: Caller) -> Part:
-    return _for(caller, _part("api", id, "online", now, vitals, now))
+    return _redact(caller, _part("api", id, "online", now, vitals, now))
 
 
-def reported_part(report: Reported, caller: Caller) -> Part:
+def reported_part(report: PartReport, caller: Caller) -> Part:
     status = "online" if report.online else "silent"
-    return _for(caller, _part(report.type, report.id, status, report.seen_at, report.vitals, report.seen_at))
+    return _redact(
+        caller, _part(report.type, report.id, status, report.seen_at, report.vitals, report.seen_at)
+    )
 
 
-def agent_part(node: KnownNode, report: Reported | None, *, brief: bool = False) -> Part:
-    """A brief one has only the event-loop delay."""
+def agent_part(node: KnownNode, report: PartReport | None, *, brief: bool = False) -> Part:
+    """With `brief`, only the event-loop delay is computed."""
     vitals, as_of = (report.vitals, report.seen_at) if report else (Vitals(), node.seen_at)
     if brief:
         vitals = Vitals(event_loop_delay=vitals.event_loop_delay)
     return _part("agent", node.node_id, node.status, node.seen_at, vitals, as_of)
 
 
-def _for(caller: Caller, part: Part) -> Part:
-    # The host of an API or a worker may be a node that a limited token isn't meant to know of.
+def _redact(caller: Caller, part: Part) -> Part:
+    # The host of an API or a worker may be a node that a limited token must not see.
     return part.model_copy(update={"host": "", "pid": None}) if caller.token.labels else part
 
 

@@ -1,4 +1,4 @@
-"""What is wrong with the service, in words."""
+"""The checks that turn readings into health problems."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -11,12 +11,12 @@ from fleetprof.store.nodes import KnownNode
 Problems = Iterator[HealthProblem]
 
 _NEARLY_FULL = 0.9
-# A burst that workers clear sooner than this is no backlog.
+# A queue that workers clear within this time is a burst, not a backlog.
 _BACKLOG_SECONDS = 5.0
 _STALL_SECONDS = 1.0
-# How many turns of the control loop a stall stays a problem for: about 30 s.
+# For how many iterations of the control loop a stall is reported. Each is about 30 s.
 _STALL_READINGS = {"api": 60, "worker": 60, "agent": 10}
-_NAMED = 10
+_MAX_NAMED = 10
 _TITLES = {"api": "API", "worker": "worker", "agent": "agent"}
 _CHECK_WORKERS = "Check the workers with `fleetprof workers`. If they are at --max-in-flight, start more."
 
@@ -36,7 +36,7 @@ def store_hangs(seconds: float) -> HealthProblem:
 
 def of_workers(workers: Sequence[Part], queue: QueueHealth) -> Problems:
     if any(worker.status == "online" for worker in workers):
-        yield from of_lost_parts(workers)
+        yield from of_silent_parts(workers)
         return
     detail = "No worker is running, so no capture can start."
     if workers:
@@ -46,16 +46,16 @@ def of_workers(workers: Sequence[Part], queue: QueueHealth) -> Problems:
     yield error(HealthCode.NO_WORKER, detail, "Start `fleetprof-worker`, with the API's --redis-url.")
 
 
-def of_lost_parts(parts: Sequence[Part]) -> Problems:
-    """APIs or workers that went silent. A restart has a new id, so any later start counts as theirs."""
+def of_silent_parts(parts: Sequence[Part]) -> Problems:
+    """Silent APIs or workers. A restart changes the id, so any later start counts as a replacement."""
     starts = [part.started_at for part in parts if part.status == "online" and part.started_at]
     lost = [
         part for part in parts if part.status == "silent" and all(at < part.last_seen_at for at in starts)
     ]
-    for part in lost[:_NAMED]:
+    for part in lost[:_MAX_NAMED]:
         yield warning(
             HealthCode.API_SILENT if part.type == "api" else HealthCode.WORKER_SILENT,
-            f"The {_name(part)} has been silent for {_silence(part):.0f} s. The others carry on.",
+            f"The {_name(part)} has been silent for {_silence(part):.0f} s. The others are still running.",
             "Check its log, and start it again. It is forgotten after 10 minutes.",
         )
 
@@ -65,13 +65,13 @@ def of_nodes(nodes: Sequence[KnownNode]) -> Problems:
         detail = "No agent is online, so there is nothing to profile."
         yield error(HealthCode.NO_AGENT, detail, "Start `fleetprof-agent` on each node.")
     silent = [node for node in nodes if node.status == "silent" and node.is_expected]
-    for node in silent[:_NAMED]:
+    for node in silent[:_MAX_NAMED]:
         yield warning(
             HealthCode.AGENT_SILENT,
             f"The agent of node {node.node_id} is silent: no heartbeat for {node.silent_seconds:.0f} s.",
             f"Check it and its network. If it is gone for good: `fleetprof nodes --forget {node.node_id}`.",
         )
-    if silent[_NAMED:]:
+    if silent[_MAX_NAMED:]:
         detail = f"{len(silent):,} agents are silent in all."
         yield warning(HealthCode.AGENT_SILENT, detail, "`fleetprof nodes --status silent` lists them.")
 
@@ -84,7 +84,7 @@ def of_queue(queue: QueueHealth) -> Problems:
             f"The queue is {'full' if full else 'nearly full'}: {queue.depth:,} of {queue.limit:,} captures.",
             f"{_CHECK_WORKERS} Or raise --max-queued.",
         )
-    # One that is a tenth below its recent peak is draining.
+    # A queue that is 10% below its recent peak is draining.
     if queue.oldest_wait < _BACKLOG_SECONDS or queue.depth < 0.9 * max(queue.recent, default=0):
         return
     waited = f"The oldest has waited {queue.oldest_wait:.0f} s."
@@ -98,22 +98,23 @@ def of_queue(queue: QueueHealth) -> Problems:
 
 
 def of_store(store: StoreHealth, eviction_policy: str) -> Problems:
-    used, most = store.memory_bytes or 0, store.max_memory_bytes
-    if most and used >= _NEARLY_FULL * most:
-        yield (error if used >= most else warning)(
+    used, limit = store.memory_bytes or 0, store.max_memory_bytes
+    if limit and used >= _NEARLY_FULL * limit:
+        full = used >= limit
+        yield (error if full else warning)(
             HealthCode.STORE_NEARLY_FULL,
-            f"The store is {'full' if used >= most else 'nearly full'}: Redis uses {_of(used, most)} "
-            "`maxmemory`. At the limit, new captures are refused.",
+            f"The store is {'full' if full else 'nearly full'}: "
+            f"Redis uses {_usage(used, limit)} `maxmemory`. At the limit, new captures are refused.",
             "Raise `maxmemory`, or lower --store-budget-bytes or --retention.",
         )
     if store.result_bytes >= _NEARLY_FULL * store.budget_bytes:
         yield warning(
             HealthCode.STORE_NEARLY_FULL,
-            f"The store is nearly full: results take {_of(store.result_bytes, store.budget_bytes)} budget. "
+            f"The store is nearly full: results use {_usage(store.result_bytes, store.budget_bytes)} budget. "
             "At the limit, the oldest are evicted before they expire.",
             "Pin those that must stay. Raise --store-budget-bytes, or lower --retention.",
         )
-    if most and eviction_policy not in ("", "noeviction"):
+    if limit and eviction_policy not in ("", "noeviction"):
         yield warning(
             HealthCode.STORE_EVICTS,
             f"Redis's `maxmemory-policy` is {eviction_policy}, so a full Redis drops requests and results.",
@@ -123,11 +124,11 @@ def of_store(store: StoreHealth, eviction_policy: str) -> Problems:
 
 def of_event_loops(parts: Sequence[Part]) -> Problems:
     stalled = sorted((part for part in parts if _stall(part)), key=_stall, reverse=True)
-    for part in stalled[:_NAMED]:
+    for part in stalled[:_MAX_NAMED]:
         how = "Start it with --watch-lag to get a profile of its next stall. " if part.type == "api" else ""
         yield warning(
             HealthCode.EVENT_LOOP_STALLED,
-            f"The event loop of the {_name(part)} has lately stalled for {_stall(part):.1f} s.",
+            f"The event loop of the {_name(part)} recently stalled for {_stall(part):.1f} s.",
             f"{how}Check whether its machine is short of CPU or memory.",
         )
 
@@ -141,7 +142,7 @@ def of_switch(captures_enabled: bool) -> Problems:
         )
 
 
-def troubled_first(agent: Part) -> tuple[bool, bool, float, str]:
+def unhealthy_first(agent: Part) -> tuple[bool, bool, float, str]:
     return agent.status != "silent", agent.status != "online", -_stall(agent), agent.id
 
 
@@ -161,5 +162,5 @@ def _silence(part: Part) -> float:
     return max((datetime.now(UTC) - part.last_seen_at).total_seconds(), 0)
 
 
-def _of(used: int, most: int) -> str:
-    return f"{format_bytes(used)}, {used / most:.0%} of the {format_bytes(most)}"
+def _usage(used: int, limit: int) -> str:
+    return f"{format_bytes(used)}, {used / limit:.0%} of the {format_bytes(limit)}"

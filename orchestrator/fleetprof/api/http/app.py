@@ -10,22 +10,10 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from fleetprof._version import __version__
-from fleetprof.api.control_loop import run_upkeep
-from fleetprof.api.http.middleware import OPENAPI_PATH, PREFIX, Gate
+from fleetprof.api.control_loop import run_background_tasks
+from fleetprof.api.http.middleware import OPENAPI_PATH, PREFIX, AuthAndBodyMiddleware
 from fleetprof.api.http.problems import MEDIA_TYPE, ProblemReply, problem_response
-from fleetprof.api.routes import (
-    diff,
-    health,
-    nodes,
-    probes,
-    processes,
-    records,
-    rules,
-    service,
-    sessions,
-    submit,
-    tokens,
-)
+from fleetprof.api.routes import diff, health, nodes, records, rules, service, sessions, submit, tokens
 from fleetprof.api.routes.compat import pprof, ray, ray_legacy
 from fleetprof.api.services import Services
 from fleetprof.common.errors import FleetprofError
@@ -37,13 +25,12 @@ _PROBLEM = {"description": "A problem", "content": {MEDIA_TYPE: {"schema": Probl
 def create_app(services: Services) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(job) for job in (services.waiters.listen(), run_upkeep(services))]
+        task = asyncio.create_task(run_background_tasks(services))
         try:
             yield
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks, timeout=2)
+            task.cancel()
+            await asyncio.wait([task], timeout=2)
             await services.close()
 
     app = FastAPI(
@@ -51,34 +38,22 @@ def create_app(services: Services) -> FastAPI:
         summary="On-demand profiling for fleets of Python processes.",
         version=__version__,
         openapi_url=OPENAPI_PATH,
-        # Those pages load their scripts from a CDN.
+        # FastAPI's documentation pages load their scripts from a CDN.
         docs_url=None,
         redoc_url=None,
         lifespan=lifespan,
     )
     app.state.services = services
-    # Routes are tried in order, so the commonest come first.
-    app.include_router(probes.router)
-    for router in (
-        submit.router,
-        records.profiles,
-        records.batches,
-        diff.router,
-        nodes.router,
-        processes.router,
-        tokens.router,
-        service.router,
-        health.router,
-        rules.router,
-        sessions.router,
-    ):
+    # Routes are tried in order, so the most used come first.
+    app.include_router(service.probes)
+    others = [group.router for group in (diff, nodes, tokens, service, health, rules, sessions)]
+    for router in (submit.router, records.profiles, records.batches, *others):
         app.include_router(router, prefix=PREFIX, responses={"4XX": _PROBLEM, "5XX": _PROBLEM})
-    for router in (health.unprefixed, ray.router, ray_legacy.router, pprof.router):
+    for router in (health.unprefixed, ray.router, ray_legacy.router, pprof.router, pages.router):
         app.include_router(router)
-    app.include_router(pages.router)
     for kind in (FleetprofError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _answer_with_problem)
-    app.add_middleware(Gate, services=services)
+    app.add_middleware(AuthAndBodyMiddleware, services=services)
     return app
 
 

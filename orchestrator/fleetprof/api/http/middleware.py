@@ -1,4 +1,4 @@
-"""What every request passes before its route: the token first, and then the body, within its limit."""
+"""Runs before every route: identifies the caller, then reads the body within its size limit."""
 
 import zlib
 
@@ -14,11 +14,11 @@ from fleetprof.model.codes import ErrorCode
 
 PREFIX = "/api/v1"
 OPENAPI_PATH = f"{PREFIX}/openapi.json"
-_ALWAYS = [(b"x-content-type-options", b"nosniff"), (b"referrer-policy", b"no-referrer")]
-_REPLACED = (b"content-type", b"content-length", b"content-encoding", b"transfer-encoding")
+_SECURITY_HEADERS = [(b"x-content-type-options", b"nosniff"), (b"referrer-policy", b"no-referrer")]
+_BODY_HEADERS = (b"content-type", b"content-length", b"content-encoding", b"transfer-encoding")
 
 
-class Gate:
+class AuthAndBodyMiddleware:
     def __init__(self, app: ASGIApp, services: Services) -> None:
         self._app, self._services = app, services
 
@@ -32,7 +32,7 @@ class Gate:
             nonlocal started
             if message["type"] == "http.response.start":
                 started = True
-                headers = message["headers"] = [*message["headers"], *_ALWAYS]
+                headers = message["headers"] = [*message["headers"], *_SECURITY_HEADERS]
                 if not any(name == b"cache-control" for name, _ in headers):
                     headers.append((b"cache-control", b"no-store"))
             await send(message)
@@ -41,11 +41,11 @@ class Gate:
         try:
             headers = Headers(scope=scope)
             if scope["path"].startswith(PREFIX) and scope["path"] != OPENAPI_PATH:
-                # Only here does a cookie count. Routes outside the prefix start captures by GET.
+                # Cookies are accepted only under the prefix, because routes outside it start captures by GET.
                 route = scope["path"].removeprefix(PREFIX)
                 scope["caller"] = await self._services.sessions.identify(HTTPConnection(scope), route)
             if scope["method"] not in ("GET", "HEAD"):
-                receive = await self._take_body(scope, headers, receive)
+                receive = await self._read_body(scope, headers, receive)
             await self._app(scope, receive, send_with_headers)
         except Exception as error:
             if started:
@@ -54,7 +54,7 @@ class Gate:
         finally:
             self._services.monitor.requests_in_flight -= 1
 
-    async def _take_body(self, scope: Scope, headers: Headers, receive: Receive) -> Receive:
+    async def _read_body(self, scope: Scope, headers: Headers, receive: Receive) -> Receive:
         limit = self._services.settings.max_body_bytes
         declared = headers.get("content-length", "0")
         if declared.isdigit() and (len(declared) > 18 or int(declared) > limit):
@@ -70,8 +70,8 @@ class Gate:
             if not message.get("more_body"):
                 break
         plain = _unpack(bytes(body), headers.get("content-encoding", "identity").lower(), limit)
-        # Every body is JSON, whatever it is labelled: `curl -d` calls it a form.
-        kept = [(name, value) for name, value in scope["headers"] if name not in _REPLACED]
+        # Every body is read as JSON, whatever its Content-Type. `curl -d` labels it as a form.
+        kept = [(name, value) for name, value in scope["headers"] if name not in _BODY_HEADERS]
         scope["headers"] = [*kept, (b"content-type", b"application/json")]
         pending: list[Message] = [{"type": "http.request", "body": plain}]
 
@@ -86,25 +86,19 @@ def _unpack(body: bytes, encoding: str, limit: int) -> bytes:
         return body
     if encoding not in ("gzip", "deflate"):
         detail = f"The body's Content-Encoding, {shorten(encoding, 40)!r}, is not supported."
-        raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, "Send it plain, or with gzip or deflate.")
+        raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, "Use gzip, deflate or no compression.")
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
     try:
         plain = unpacker.decompress(body, limit + 1)
-    except zlib.error as error:
-        raise _damaged(encoding) from error
+    except zlib.error:
+        # The stream has not reached its end, so it is refused below.
+        plain = b""
     if len(plain) > limit:
         raise _too_large(limit)
     if not unpacker.eof or unpacker.unused_data:
-        raise _damaged(encoding)
+        detail = f"The body is not one complete {encoding} stream."
+        raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, "Send it again, or send it uncompressed.")
     return plain
-
-
-def _damaged(encoding: str) -> FleetprofError:
-    return FleetprofError(
-        ErrorCode.INVALID_REQUEST,
-        f"The body is not one whole {encoding} stream.",
-        "Send it again, or send it plain.",
-    )
 
 
 def _too_large(limit: int) -> FleetprofError:

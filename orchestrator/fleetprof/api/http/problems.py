@@ -27,6 +27,12 @@ _HEADERS: dict[str, dict[str, str]] = {
     ErrorCode.OVERLOADED: {"Retry-After": "5"},
 }
 _STATUSES = {code.value: code.http_status for code in ErrorCode}
+_LIST_ROUTES = "/api/v1/openapi.json lists the routes."
+_FRAMEWORK_ERRORS = {
+    404: (ErrorCode.NOT_FOUND, "There is no such route.", _LIST_ROUTES),
+    405: (ErrorCode.METHOD_NOT_ALLOWED, "This route doesn't take that method.", _LIST_ROUTES),
+}
+_UNREADABLE_BODY = (ErrorCode.INVALID_REQUEST, "The body can't be read as JSON.", "Send one JSON object.")
 
 
 class ProblemReply(BaseModel):
@@ -44,18 +50,13 @@ def classify(error: Exception) -> FleetprofError:
     if isinstance(error, RequestValidationError):
         return invalid(error.errors())
     if isinstance(error, HTTPException):
-        remedy = "/api/v1/openapi.json lists the routes."
-        if error.status_code == 404:
-            return FleetprofError(ErrorCode.NOT_FOUND, "There is no such route.", remedy)
-        if error.status_code == 405:
-            return FleetprofError(
-                ErrorCode.METHOD_NOT_ALLOWED, "This route doesn't take that method.", remedy
-            )
-        return FleetprofError(
-            ErrorCode.INVALID_REQUEST, "The body can't be read as JSON.", "Send one JSON object."
-        )
-    log.error("a request hit an error of our own", exc_info=error)
-    return FleetprofError(ErrorCode.INTERNAL_ERROR, "The API hit an error of its own.")
+        return FleetprofError(*_FRAMEWORK_ERRORS.get(error.status_code, _UNREADABLE_BODY))
+    log.error("unexpected error in a request", exc_info=error)
+    return internal_error()
+
+
+def internal_error() -> FleetprofError:
+    return FleetprofError(ErrorCode.INTERNAL_ERROR, "The API hit an internal error.")
 
 
 def invalid(errors: Sequence[Any]) -> FleetprofError:

@@ -1,4 +1,4 @@
-"""A batch's members, merged as they stream from the store."""
+"""Merges a batch's results as they stream from the store, and caches the merge briefly."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,20 +12,20 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.fleet.merge import Merger
 from fleetprof.profile.model import Profile
-from fleetprof.store.batches import Batches
-from fleetprof.store.stored_record import Stored
+from fleetprof.store.batches import Batches, MemberResult
+from fleetprof.store.stored_record import StoredRecord
 
 # People ask for a batch in several formats in a row, and merging a thousand members takes seconds.
-_KEPT_MERGES = 2
-_KEEP_SECONDS = 60.0
+_CACHED_MERGES = 2
+_CACHE_SECONDS = 60.0
 
 
 @dataclass
 class Merged:
     profile: Profile
     missing_nodes: dict[str, str]
-    # The members that had nothing to add, and why.
-    absent: list[tuple[Stored, FleetprofError]]
+    # The members that have no usable result, each with the reason.
+    absent: list[tuple[MemberResult, FleetprofError]]
 
     def missing(self, labels: dict[str, str]) -> list[MissingMember]:
         nodes = self.missing_nodes.items()
@@ -34,36 +34,36 @@ class Merged:
                 MissingMember(node_id=node_id, code=ErrorCode.AGENT_UNREACHABLE, detail=why)
                 for node_id, why in nodes
             ),
-            *(_missing(member, why) for member, why in self.absent if _may_have(member, labels)),
+            *(_missing(member, why) for member, why in self.absent if _may_have(member.record, labels)),
         ]
 
 
-class Merges:
+class BatchMerges:
     def __init__(self, batches: Batches, off_loop: Callable[..., Awaitable[Any]]) -> None:
         self._batches, self._off_loop = batches, off_loop
-        self._kept: dict[tuple[str, str], asyncio.Task[Merged]] = {}
+        self._cache: dict[tuple[str, int], asyncio.Task[Merged]] = {}
 
-    async def of(self, batch: Stored) -> Merged:
+    async def of(self, batch: StoredRecord) -> Merged:
         # A final batch changes only by losing results.
-        key = (batch.id, batch.fields["n_results"])
-        task = self._kept.get(key)
+        key = (batch.id, batch.n_results)
+        task = self._cache.get(key)
         if task is None or (task.done() and task.exception()):
-            task = self._kept[key] = asyncio.create_task(self._merge(batch))
-            asyncio.get_running_loop().call_later(_KEEP_SECONDS, self._kept.pop, key, None)
-            while len(self._kept) > _KEPT_MERGES:
-                del self._kept[next(iter(self._kept))]
+            task = self._cache[key] = asyncio.create_task(self._merge(batch))
+            asyncio.get_running_loop().call_later(_CACHE_SECONDS, self._cache.pop, key, None)
+            while len(self._cache) > _CACHED_MERGES:
+                del self._cache[next(iter(self._cache))]
         return await asyncio.shield(task)
 
-    async def _merge(self, batch: Stored) -> Merged:
-        merger = Merger(batch.spec.options["kind"])
-        absent: list[tuple[Stored, FleetprofError]] = []
+    async def _merge(self, batch: StoredRecord) -> Merged:
+        merger = Merger(batch.spec.kind)
+        absent: list[tuple[MemberResult, FleetprofError]] = []
         read = 0
         async for members in self._batches.results(batch):
             read += len(members)
             absent += await self._off_loop(_merge_into, merger, members)
-        if read < int(batch.fields["members"]):
+        if read < batch.members:
             raise FleetprofError(
-                ErrorCode.NOT_FOUND, "The batch was deleted as it was read.", "Submit it again."
+                ErrorCode.NOT_FOUND, "The batch was deleted while it was being read.", "Submit it again."
             )
         if read == len(absent):
             raise next((why for _, why in absent if why.code == ErrorCode.UNSUPPORTED_DATA), evicted())
@@ -74,36 +74,35 @@ class Merges:
         return Merged(profile, batch.resolution.missing_nodes, absent)
 
 
-def _merge_into(
-    merger: Merger, members: list[tuple[Stored, bytes | None]]
-) -> list[tuple[Stored, FleetprofError]]:
+def _merge_into(merger: Merger, members: list[MemberResult]) -> list[tuple[MemberResult, FleetprofError]]:
     absent = []
-    for member, packed in members:
+    for member in members:
         try:
-            if packed is None:
-                raise _why_missing(member)
-            merger.add(open_result(member, packed).profile())
+            merger.add(_profile_of(member))
         except FleetprofError as error:
-            absent.append((member, error))
+            # Without its packed result, so that the cache doesn't hold it.
+            absent.append((member._replace(packed=None), error))
     return absent
 
 
-def _why_missing(member: Stored) -> FleetprofError:
-    if not member.fields:
-        return FleetprofError(ErrorCode.NOT_FOUND, "It has been deleted.")
-    if error := member.outcome.error:
-        return FleetprofError(error.code, error.detail)
-    return why_no_result(member)
+def _profile_of(member: MemberResult) -> Profile:
+    if member.record is None:
+        raise FleetprofError(ErrorCode.NOT_FOUND, "It has been deleted.")
+    if member.packed is not None:
+        return open_result(member.record, member.packed).profile()
+    if error := member.record.error:
+        raise FleetprofError(error.code, error.detail)
+    raise why_no_result(member.record)
 
 
-def _missing(member: Stored, why: FleetprofError) -> MissingMember:
-    node_id, pid = (member.fields["node"], member.spec.pid) if member.fields else ("", None)
+def _missing(member: MemberResult, why: FleetprofError) -> MissingMember:
+    node_id, pid = (member.record.node, member.record.spec.pid) if member.record else ("", None)
     return MissingMember(node_id=node_id, pid=pid, profiling_id=member.id, code=why.code, detail=why.detail)
 
 
-def _may_have(member: Stored, labels: dict[str, str]) -> bool:
-    """A member that failed early has only its node's labels, and counts unless those rule it out."""
-    if not (labels and member.fields):
+def _may_have(member: StoredRecord | None, labels: dict[str, str]) -> bool:
+    """A member that failed early has only its node's labels. It counts unless those labels exclude it."""
+    if not (labels and member):
         return True
     if process := member.outcome.process:
         return has_labels(process.labels, labels)

@@ -1,4 +1,4 @@
-"""From stored results to what a caller asked to see. The work is done off the event loop."""
+"""Renders stored results and diffs in the requested format, on threads outside the event loop."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from fleetprof.api.results.batch_merges import Merges
-from fleetprof.api.results.stored_result import evicted, open_result, why_no_result
+from fleetprof.api.results.batch_merges import BatchMerges
+from fleetprof.api.results.stored_result import evicted, open_result, require_result
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import shorten
 from fleetprof.formats.catalog import DIFF_RENDERERS, RENDERERS
@@ -19,14 +19,15 @@ from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.model import Profile
 from fleetprof.profile.narrow import narrow
+from fleetprof.profile.result import Result
 from fleetprof.profile.summary.triggers import explain_trigger, without_watcher
 from fleetprof.store.batches import Batches
 from fleetprof.store.records import Records
-from fleetprof.store.stored_record import Stored
+from fleetprof.store.stored_record import StoredRecord
 
 Value = TypeVar("Value")
 
-# Rendering holds the GIL, so more threads would only slow the event loop. Two let a small job pass.
+# Rendering holds the GIL, so more threads would slow the event loop. With two, a small job passes a big one.
 _THREADS = 2
 
 
@@ -46,10 +47,13 @@ class View:
     fold_idle: bool = False
 
 
-class Results:
+_WHOLE = View()
+
+
+class Renderer:
     def __init__(self, records: Records, batches: Batches) -> None:
         self._records = records
-        self._merges = Merges(batches, self._off_loop)
+        self._merges = BatchMerges(batches, self._off_loop)
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="render")
 
     def close(self) -> None:
@@ -58,17 +62,13 @@ class Results:
     async def _off_loop(self, work: Callable[..., Value], *arguments: object) -> Value:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
-    @staticmethod
-    def require_result(record: Stored) -> None:
-        if not record.has_result:
-            raise why_no_result(record)
-
-    async def render(self, record: Stored, format: str, view: View) -> Rendered:
+    async def render(self, record: StoredRecord, format: str, view: View = _WHOLE) -> Rendered:
         _check_format(format, FORMATS)
-        if FORMATS[format].attachment:
-            return await self._attachment(record, format, view)
-        profile, missing = await self._load(record, view.labels)
         chosen = FORMATS[format]
+        name = f"{record.spec.kind}-{record.id}{chosen.extension}"
+        if chosen.attachment:
+            return Rendered(await self._attachment(record, format, view), chosen.media_type, name)
+        profile, missing = await self._load(record, view.labels)
 
         def work() -> bytes:
             narrowed = narrow(without_watcher(profile, record.spec.trigger), **vars(view))
@@ -76,14 +76,14 @@ class Results:
             _add_context(report, record)
             return RENDERERS[format](report)
 
-        return Rendered(await self._off_loop(work), chosen.media_type, _file_name(record, chosen.extension))
+        return Rendered(await self._off_loop(work), chosen.media_type, name)
 
-    async def compare(self, base: Stored, new: Stored, max_regression: float, format: str) -> Rendered:
+    async def compare(
+        self, base: StoredRecord, new: StoredRecord, max_regression: float, format: str
+    ) -> Rendered:
         _check_format(format, DIFF_RENDERERS)
-        (before, before_missing), (after, after_missing) = (
-            await self._load(base, {}),
-            await self._load(new, {}),
-        )
+        before, before_missing = await self._load(base, {})
+        after, after_missing = await self._load(new, {})
         chosen = FORMATS[format]
 
         def work() -> bytes:
@@ -101,39 +101,40 @@ class Results:
         name = f"diff-{base.id[:8]}-{new.id[:8]}{chosen.extension}"
         return Rendered(await self._off_loop(work), chosen.media_type, name)
 
-    async def _attachment(self, record: Stored, format: str, view: View) -> Rendered:
-        chosen = FORMATS[format]
-        if record.spec.options["kind"] not in chosen.kinds or record.type != "profile" or view != View():
+    async def _attachment(self, record: StoredRecord, format: str, view: View) -> bytes:
+        if record.spec.kind not in FORMATS[format].kinds or record.type != "profile" or view != _WHOLE:
             raise FleetprofError(
                 ErrorCode.INVALID_REQUEST,
-                f"Format {format} is memray's own, so only the whole memory profile of one process has it.",
+                f"Format {format} exists only for the whole memory profile of one process.",
                 "Ask for another format, such as html.",
             )
-        body = await self._off_loop(open_result(record, await self._packed(record)).attachment, format)
+        body = await self._off_loop((await self._open(record)).attachment, format)
         if body is None:
             detail = f"This result was stored without format {format}."
             raise FleetprofError(
-                ErrorCode.NO_RESULT, detail, "Its warnings say why. The other formats are there."
+                ErrorCode.NO_RESULT, detail, "Its warnings say why. The other formats are available."
             )
-        return Rendered(body, chosen.media_type, _file_name(record, chosen.extension))
+        return body
 
-    async def _packed(self, record: Stored) -> bytes:
-        self.require_result(record)
+    async def _open(self, record: StoredRecord) -> Result:
+        require_result(record)
         packed = await self._records.result(record.id)
         if packed is None:
             raise evicted()
-        return packed
+        return open_result(record, packed)
 
-    async def _load(self, record: Stored, labels: dict[str, str]) -> tuple[Profile, list[MissingMember]]:
+    async def _load(
+        self, record: StoredRecord, labels: dict[str, str]
+    ) -> tuple[Profile, list[MissingMember]]:
         if record.type == "profile":
-            return await self._off_loop(open_result(record, await self._packed(record)).profile), []
-        self.require_result(record)
+            return await self._off_loop((await self._open(record)).profile), []
+        require_result(record)
         merged = await self._merges.of(record)
         return merged.profile, merged.missing(labels)
 
 
-def _add_context(report: Report, record: Stored) -> None:
-    """What the record knows and the profile doesn't."""
+def _add_context(report: Report, record: StoredRecord) -> None:
+    """Adds to the summary what is stored in the record and not in the profile."""
     summary = report.summary
     summary.status = record.status
     if record.spec.trigger:
@@ -141,14 +142,10 @@ def _add_context(report: Report, record: Stored) -> None:
     if record.type == "batch":
         summary.batch_id = record.id
     else:
-        summary.profiling_id, summary.batch_id = record.id, record.fields.get("batch")
+        summary.profiling_id, summary.batch_id = record.id, record.batch
 
 
 def _check_format(format: str, known: Iterable[str]) -> None:
     if format not in known:
         detail = f"`format`: there is no format {shorten(format, 60)!r} here."
         raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, f"Use one of: {', '.join(known)}.")
-
-
-def _file_name(record: Stored, extension: str) -> str:
-    return f"{record.spec.options['kind']}-{record.id}{extension}"

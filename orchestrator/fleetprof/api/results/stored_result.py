@@ -1,23 +1,28 @@
-"""Opening a record's result, or saying why it has none."""
+"""Opens a record's result, or explains why it has none."""
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.profile.result import MAX_UNPACKED_BYTES, Result
-from fleetprof.store.stored_record import Stored
+from fleetprof.store.stored_record import StoredRecord
 
 
-def open_result(record: Stored, packed: bytes) -> Result:
-    # The limit as it was then, so that lowering it doesn't shut what is stored.
+def open_result(record: StoredRecord, packed: bytes) -> Result:
+    # Use the limit from the time of the submit, so that lowering the limit leaves old results readable.
     return Result(packed, max_unpacked_bytes=record.spec.max_unpacked_bytes or MAX_UNPACKED_BYTES)
 
 
-def why_no_result(record: Stored) -> FleetprofError:
+def require_result(record: StoredRecord) -> None:
+    if not record.has_result:
+        raise why_no_result(record)
+
+
+def why_no_result(record: StoredRecord) -> FleetprofError:
     if not record.is_final:
         remedy = "Wait for it: GET its record with `?wait=30`, or run `fleetprof show ID`."
         return FleetprofError(ErrorCode.NOT_READY, f"This {record.type} is still {record.status}.", remedy)
-    if "evicted" in record.fields:
+    if record.evicted is not None:
         return evicted()
-    if error := (record.as_batch().error if record.type == "batch" else record.outcome.error):
+    if error := record.error:
         return FleetprofError(
             ErrorCode.NO_RESULT, f"It failed with {error.code}: {error.detail}", error.remedy
         )

@@ -1,1 +1,1 @@
-"""One file for each group of routes. They translate HTTP, and leave the work to the modules above."""
+"""One file for each group of routes. They only translate HTTP; the other packages of the API do the work."""

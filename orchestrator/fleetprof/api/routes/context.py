@@ -1,4 +1,4 @@
-"""What a route knows of its request. Each names its role by taking one of the types at the end."""
+"""The context of a request. A route declares the role that it needs by taking `Reader`, `Admin` and so on."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -13,13 +13,14 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.tokens import Role
-from fleetprof.store.stored_record import Stored
+from fleetprof.store.connection import check_format
+from fleetprof.store.stored_record import StoredRecord
 
 _PLURALS = {"profile": "profiles", "batch": "batches"}
 
 
 @dataclass
-class Asking:
+class RequestContext:
     request: HTTPConnection
     services: Services
     caller: Caller
@@ -29,19 +30,19 @@ class Asking:
         """The address that links begin with."""
         return self.services.settings.public_url or str(self.request.base_url).rstrip("/")
 
-    async def record(self, id: str, type: str | None = None) -> Stored:
-        """A record that the caller may read."""
+    async def record(self, id: str, type: str | None = None) -> StoredRecord:
+        """Returns the record, or raises if it doesn't exist or the caller may not read it."""
         id = id.strip().lower()
         return self.checked(await self.services.records.get(id), id, type)
 
-    def checked(self, record: Stored | None, id: str, type: str | None = None) -> Stored:
+    def checked(self, record: StoredRecord | None, id: str, type: str | None = None) -> StoredRecord:
         if record is None:
             raise FleetprofError(
                 ErrorCode.NOT_FOUND,
                 f"No {type or 'profile or batch'} has the id {shorten(id, 60)!r}.",
                 "It may have expired or been deleted. `fleetprof list` shows the history.",
             )
-        record.check_format()
+        check_format("record", record.format)
         if type not in (None, record.type):
             remedy = f"Use /api/v1/{_PLURALS[record.type]}/{id}."
             raise FleetprofError(ErrorCode.NOT_FOUND, f"{id} is a {record.type}, not a {type}.", remedy)
@@ -50,7 +51,7 @@ class Asking:
 
 
 class _NeedsRole(HTTPBearer):
-    """Checks the role of the caller that the gate identified, and puts the need into OpenAPI."""
+    """Checks the caller's role, and declares that role in OpenAPI."""
 
     def __init__(self, role: Role) -> None:
         super().__init__(scheme_name="token")
@@ -58,18 +59,18 @@ class _NeedsRole(HTTPBearer):
 
     async def __call__(self, request: HTTPConnection) -> Any:
         services: Services = request.app.state.services
-        caller = request.scope.get("caller") or await services.access.identify(
+        caller = request.scope.get("caller") or await services.authenticator.identify(
             request.headers.get("authorization")
         )
         caller.require_role(self._role)
-        return Asking(request, services, caller)
+        return RequestContext(request, services, caller)
 
 
 def _needs(role: Role) -> Any:
     return Security(_NeedsRole(role), scopes=[role])
 
 
-Reader = Annotated[Asking, _needs("read")]
-Profiler = Annotated[Asking, _needs("profile")]
-Admin = Annotated[Asking, _needs("admin")]
-Agent = Annotated[Asking, _needs("agent")]
+Reader = Annotated[RequestContext, _needs("read")]
+Profiler = Annotated[RequestContext, _needs("profile")]
+Admin = Annotated[RequestContext, _needs("admin")]
+Agent = Annotated[RequestContext, _needs("agent")]

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from fleetprof.api.routes.context import Reader
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
 from fleetprof.api.routes.lists import Text
+from fleetprof.formats.catalog import DIFF_RENDERERS
 from fleetprof.model.base import Request
 from fleetprof.model.diff import Diff
 
@@ -18,12 +19,12 @@ router = APIRouter(tags=["diff"])
 class DiffQuery(Request):
     base: Text
     new: Text
-    max_regression: float = Field(5, ge=0, description="In points.")
-    format: Text = Field("summary", description="summary, text, markdown, svg or html")
+    max_regression: float = Field(5, ge=0, description="In percentage points.")
+    format: Text = Field("summary", description=", ".join(DIFF_RENDERERS))
 
 
 @router.get("/diff", response_model=Diff, responses=ANY_FORMAT)
-async def diff(asking: Reader, query: Annotated[DiffQuery, Query()]) -> Response:
+async def diff(ctx: Reader, query: Annotated[DiffQuery, Query()]) -> Response:
     """Compares two profiles or batches of one kind, function by function."""
-    base, new = await asking.record(query.base), await asking.record(query.new)
-    return download(await asking.services.results.compare(base, new, query.max_regression, query.format))
+    base, new = await ctx.record(query.base), await ctx.record(query.new)
+    return download(await ctx.services.renderer.compare(base, new, query.max_regression, query.format))

@@ -6,8 +6,8 @@ from starlette.responses import Response
 
 from fleetprof.api.results.renderer import Rendered
 
-# A result holds text from its target, and memray's pages are made on a node. The sandbox gives each an origin
-# of its own, so that no script in one can reach the user's session, and the rest keeps it off the network.
+# A result contains text from its target, and memray's pages are made on a node. The sandbox gives each result
+# its own origin, so that its scripts can't reach the user's session. The other directives block the network.
 _CONTENT_SECURITY_POLICY = (
     "sandbox allow-scripts allow-downloads; default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; "
     "style-src 'unsafe-inline'; img-src data: blob:; font-src data:"

@@ -23,7 +23,7 @@ unprefixed = APIRouter(tags=["health"])
 
 class HealthQuery(Request):
     node_id: Globs = Field([], description="Globs. They narrow the list of agents.")
-    limit: int = Field(100, ge=0, le=10_000, description="The most agents to list. Troubled ones come first.")
+    limit: int = Field(100, ge=0, le=10_000, description="The most agents to list. Unhealthy ones are first.")
 
 
 class WorkersQuery(ListQuery):
@@ -33,24 +33,24 @@ class WorkersQuery(ListQuery):
 
 
 @router.get("/health", response_model=Health)
-async def health(asking: Reader, query: Annotated[HealthQuery, Query()]) -> Response:
-    """What is wrong, and the recent readings of every part. The reply is 200 whatever they say."""
-    return json_response(await asking.services.monitor.health(asking.caller, query.node_id, query.limit))
+async def health(ctx: Reader, query: Annotated[HealthQuery, Query()]) -> Response:
+    """What is wrong, and the recent readings of every part. The reply is 200 even if there are problems."""
+    return json_response(await ctx.services.monitor.health(ctx.caller, query.node_id, query.limit))
 
 
 @router.get("/workers", response_model=Page[Part])
-async def list_workers(asking: Reader, query: Annotated[WorkersQuery, Query()]) -> Response:
-    """Each as it last reported. One that stops is gone at once, and a silent one after 10 minutes."""
-    everyone = await asking.services.monitor.workers(asking.caller)
+async def list_workers(ctx: Reader, query: Annotated[WorkersQuery, Query()]) -> Response:
+    """The workers as they last reported. A stopped one is dropped at once, a silent one after 10 minutes."""
+    all_workers = await ctx.services.monitor.workers(ctx.caller)
     workers = [
         worker
-        for worker in everyone
+        for worker in all_workers
         if matches_any(worker.id, query.id or ["*"])
         and matches_any(worker.host, query.host or ["*"])
         and query.status in (None, worker.status)
     ]
     warnings = []
-    if not any(worker.status == "online" for worker in everyone):
+    if not any(worker.status == "online" for worker in all_workers):
         warnings.append(
             Notice(code=HealthCode.NO_WORKER, detail="No worker is running, so no capture can start.")
         )
@@ -58,9 +58,9 @@ async def list_workers(asking: Reader, query: Annotated[WorkersQuery, Query()]) 
 
 
 @router.put("/nodes/{node_id}/vitals")
-async def report_vitals(asking: Agent, node_id: NodeId, report: AgentVitals) -> VitalsReceipt:
-    """An agent's readings of itself."""
-    receipt = await asking.services.monitor.hear_from_agent(node_id, report)
+async def report_vitals(ctx: Agent, node_id: NodeId, report: AgentVitals) -> VitalsReceipt:
+    """Stores an agent's own readings."""
+    receipt = await ctx.services.monitor.record_agent_report(node_id, report)
     if receipt is None:
         detail = f"This agent is not the one registered as node {node_id}."
         raise FleetprofError(ErrorCode.NODE_CONFLICT, detail, "Register first.")
@@ -68,7 +68,7 @@ async def report_vitals(asking: Agent, node_id: NodeId, report: AgentVitals) -> 
 
 
 @unprefixed.get("/metrics", response_class=PlainTextResponse)
-async def prometheus(asking: Reader) -> Response:
-    """The health of the whole service, for Prometheus. Every API gives the same, so scrape one address."""
-    found = await asking.services.monitor.health(asking.caller, limit=None)
+async def prometheus(ctx: Reader) -> Response:
+    """The health of the whole service, for Prometheus. All APIs report the same, so scrape one address."""
+    found = await ctx.services.monitor.health(ctx.caller, limit=None)
     return Response(await asyncio.to_thread(metrics.render, found), media_type=metrics.MEDIA_TYPE)

@@ -1,4 +1,4 @@
-"""What list routes share: strict query strings, `KEY=VALUE` filters, `fields` and paging."""
+"""Helpers for list routes: strict query strings, `KEY=VALUE` filters, `fields` and paging."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, TypeVar
@@ -32,11 +32,11 @@ def as_mapping(pairs: Sequence[str]) -> dict[str, str]:
 class ListQuery(Request):
     fields: Text | None = Field(None, description="The fields to keep in each item, joined by commas.")
     limit: int = Field(1000, ge=1, le=10_000)
-    cursor: Text | None = Field(None, description="The `next_cursor` of the page before.")
+    cursor: Text | None = Field(None, description="The `next_cursor` of the previous page.")
 
 
 def json_response(model: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """Skips FastAPI's second validation of the reply, which costs as much as making it."""
+    """Skips FastAPI's second validation of the reply, which costs as much as building it."""
     return Response(model.model_dump_json(), status, headers, "application/json")
 
 

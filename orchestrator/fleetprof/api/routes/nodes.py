@@ -1,4 +1,4 @@
-"""`/nodes`: the list, agents' heartbeats, and `doctor`."""
+"""`/nodes`, `/processes` and `/doctor`: the routes about the fleet."""
 
 from typing import Annotated, Literal
 
@@ -6,14 +6,16 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from starlette.responses import Response
 
+from fleetprof.api.fleet.processes import deduplicate, process_matches
 from fleetprof.api.routes.context import Admin, Agent, Profiler, Reader
-from fleetprof.api.routes.lists import ListQuery, Pairs, as_mapping, page_of
+from fleetprof.api.routes.lists import ListQuery, Pairs, Text, as_mapping, page_of
 from fleetprof.common.errors import FleetprofError, Notice
-from fleetprof.common.globs import has_labels, matches_any
+from fleetprof.common.globs import has_labels, has_wildcard, matches_any
 from fleetprof.model.base import Globs, Name, NodeId, Pid, Request
 from fleetprof.model.codes import ErrorCode
-from fleetprof.model.nodes import SILENT_AFTER_SECONDS, Check, Diagnosis, Node, Registration
+from fleetprof.model.nodes import SILENT_AFTER_SECONDS, Check, Diagnosis, Node, Process, Registration
 from fleetprof.model.records import Page
+from fleetprof.model.requests import Selector
 from fleetprof.store.nodes import endpoint_of
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
@@ -34,12 +36,12 @@ class DoctorQuery(Request):
 
 
 @router.get("/nodes", response_model=Page[Node])
-async def list_nodes(asking: Reader, query: Annotated[NodesQuery, Query()]) -> Response:
-    """Each node as its last heartbeat described it. One that has been away for a day is forgotten."""
+async def list_nodes(ctx: Reader, query: Annotated[NodesQuery, Query()]) -> Response:
+    """Each node as its last heartbeat described it. A node is forgotten after a day of silence."""
     nodes = [
         node
-        for node in await asking.services.nodes.all()
-        if asking.caller.allows_node(node)
+        for node in await ctx.services.nodes.all()
+        if ctx.caller.allows_node(node)
         and has_labels(node.labels, as_mapping(query.label))
         and matches_any(node.node_id, query.node_id or ["*"])
         and query.status in (None, node.status)
@@ -56,47 +58,47 @@ async def list_nodes(asking: Reader, query: Annotated[NodesQuery, Query()]) -> R
 
 
 @router.put("/nodes/{node_id}", status_code=204)
-async def register_node(asking: Agent, node_id: NodeId, registration: Registration) -> None:
+async def register_node(ctx: Agent, node_id: NodeId, registration: Registration) -> None:
     """An agent's heartbeat, which is also its registration."""
-    asking.caller.require_labels(registration.labels)
-    peer = asking.request.client.host if asking.request.client else "127.0.0.1"
-    registration.source_ip, registration.token_name = peer.removeprefix("::ffff:")[:64], asking.caller.name
+    ctx.caller.require_labels(registration.labels)
+    peer = ctx.request.client.host if ctx.request.client else "127.0.0.1"
+    registration.source_ip, registration.token_name = peer.removeprefix("::ffff:")[:64], ctx.caller.name
     registration.host = registration.host or registration.source_ip
-    nodes, agents = asking.services.nodes, asking.services.agents
-    rival = await nodes.register(node_id, registration)
-    # An agent that was killed may come back at once, but only on the token that it had.
+    nodes, agents = ctx.services.nodes, ctx.services.agents
+    holder = await nodes.register(node_id, registration)
+    # An agent that was killed may come back at once, but only with the same token.
     if (
-        rival
-        and rival.token_name == registration.token_name
-        and await agents.is_gone(endpoint_of(node_id, rival))
+        holder
+        and holder.token_name == registration.token_name
+        and await agents.is_gone(endpoint_of(node_id, holder))
     ):
-        rival = await nodes.register(node_id, registration, replaces=rival.instance)
-    if rival:
+        holder = await nodes.register(node_id, registration, replaces=holder.instance)
+    if holder:
         raise FleetprofError(
             ErrorCode.NODE_CONFLICT,
             f"Another agent is online as node {node_id}.",
-            "Give this one another --node-id, or stop the other. "
-            f"A dead one's id is free after {SILENT_AFTER_SECONDS:g} s.",
+            "Give this agent another --node-id, or stop the other. "
+            f"A dead agent's id is free after {SILENT_AFTER_SECONDS:g} s.",
         )
-    asking.services.locator.forget(node_id)
+    ctx.services.locator.forget(node_id)
 
 
 @router.delete("/nodes/{node_id}", status_code=204)
-async def forget_node(asking: Admin, node_id: NodeId) -> None:
-    """For a node that is gone for good, so that batches stop naming it as missing. A live one comes back."""
-    (await asking.services.locator.directory(asking.caller)).named(node_id)
-    await asking.services.nodes.forget(node_id, asking.caller.name)
-    asking.services.locator.forget(node_id)
+async def forget_node(ctx: Admin, node_id: NodeId) -> None:
+    """Forgets a removed node, so that batches stop reporting it as missing. A live node registers again."""
+    (await ctx.services.locator.node_index(ctx.caller)).named(node_id)
+    await ctx.services.nodes.forget(node_id, ctx.caller.name)
+    ctx.services.locator.forget(node_id)
 
 
 @router.get("/doctor")
-async def doctor(asking: Profiler, query: Annotated[DoctorQuery, Query()]) -> Diagnosis:
+async def doctor(ctx: Profiler, query: Annotated[DoctorQuery, Query()]) -> Diagnosis:
     """Runs the checks that come before a capture, on the node, without profiling."""
-    directory = await asking.services.locator.directory(asking.caller)
-    node = directory.named(query.node_id) if query.node_id else directory.sole()
+    node_index = await ctx.services.locator.node_index(ctx.caller)
+    node = node_index.named(query.node_id) if query.node_id else node_index.sole()
     request = pb.DiagnoseRequest(pid=query.pid or 0)
     try:
-        reply = await asking.services.agents.ask(node.endpoint, "Diagnose", request, _DIAGNOSE_SECONDS)
+        reply = await ctx.services.agents.call(node.endpoint, "Diagnose", request, _DIAGNOSE_SECONDS)
     except FleetprofError as error:
         checks = [Check(name="agent", status="failed", **error.problem.model_dump())]
     else:
@@ -106,3 +108,34 @@ async def doctor(asking: Profiler, query: Annotated[DoctorQuery, Query()]) -> Di
         ]
     ok = all(check.status != "failed" for check in checks)
     return Diagnosis(node_id=node.node_id, pid=query.pid, ok=ok, checks=checks)
+
+
+class ProcessesQuery(ListQuery):
+    match: Text | None = Field(None, description="A substring of the command line or title.")
+    node_id: Globs = Field([], description="Globs.")
+    label: Pairs = Field([], description="KEY=GLOB")
+    user: Text | None = None
+    pid: int | None = None
+
+
+@router.get("/processes", response_model=Page[Process])
+async def list_processes(ctx: Reader, query: Annotated[ProcessesQuery, Query()]) -> Response:
+    """Asks the agents now. A node that is down or slow is reported as a warning."""
+    selector = Selector.model_construct(
+        match=query.match, labels=as_mapping(query.label), nodes=query.node_id
+    )
+    if names := [name for name in query.node_id if not has_wildcard(name)]:
+        node_index = await ctx.services.locator.node_index(ctx.caller)
+        for name in names:
+            node_index.named(name)
+    listing = await ctx.services.lister.collect([selector], ctx.caller.token.labels, measure_cpu=True)
+    found = deduplicate(
+        process
+        for process in listing.processes
+        if process_matches(process, selector)
+        and query.user in (None, process.user)
+        and query.pid in (None, process.pid)
+        # A search from the command line would always find itself.
+        and not (query.match and process.labels.get("role") == "fleetprof-cli")
+    )
+    return page_of(Process, found, lambda p: f"{p.node_id}!{p.pid:010d}", query, listing.warnings)

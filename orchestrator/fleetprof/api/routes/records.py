@@ -1,4 +1,4 @@
-"""The routes that profiles and batches have alike."""
+"""The routes that profiles and batches have in common."""
 
 import re
 from collections.abc import Callable
@@ -11,18 +11,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from starlette.responses import Response
 
 from fleetprof.api.results.renderer import View
-from fleetprof.api.routes.context import Asking, Profiler, Reader
+from fleetprof.api.routes.context import Profiler, Reader, RequestContext
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
-from fleetprof.api.routes.lists import Pairs, Text, as_mapping, json_response, page_response
+from fleetprof.api.routes.lists import ListQuery, Pairs, Text, as_mapping, json_response, page_response
 from fleetprof.model.base import Request, Status
+from fleetprof.model.formats import FORMATS
 from fleetprof.model.kinds import Kind
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord, Record
-from fleetprof.store.records import position
-from fleetprof.store.stored_record import Stored
+from fleetprof.store.stored_record import StoredRecord
 
-_LONGEST_WAIT_SECONDS = 300
-# A limited token's page ends early rather than search the whole history for records that it may read.
-_MOST_HIDDEN = 5000
+_MAX_WAIT_SECONDS = 300
+# A page ends after skipping this many records, so that a limited token can't cause a scan of all history.
+_MAX_HIDDEN = 5000
 
 
 def _restore_plus(text: object) -> object:
@@ -37,7 +37,7 @@ Time = Annotated[
 ]
 
 
-class HistoryQuery(Request):
+class HistoryQuery(ListQuery):
     status: Status | None = None
     kind: Kind | None = None
     node_id: Text | None = None
@@ -48,7 +48,6 @@ class HistoryQuery(Request):
     in_batch: bool | None = None
     since: Time | None = None
     until: Time | None = None
-    fields: Text | None = Field(None, description="The fields to keep in each item, joined by commas.")
     limit: int = Field(50, ge=1, le=1000)
     cursor: Annotated[str, StringConstraints(pattern=r"^[0-9]{16}:[0-9a-f-]{36}$")] | None = None
 
@@ -66,24 +65,24 @@ class HistoryQuery(Request):
 
 class WaitQuery(Request):
     wait: float = Field(
-        0, ge=0, description=f"Seconds to wait for a final status, up to {_LONGEST_WAIT_SECONDS}."
+        0, ge=0, description=f"Seconds to wait for a final status, up to {_MAX_WAIT_SECONDS}."
     )
 
 
 class ResultQuery(Request):
-    format: Text = Field(
-        "summary", description="summary, text, markdown, speedscope, collapsed, pprof, svg, html, memray"
-    )
+    format: Text = Field("summary", description=", ".join(FORMATS))
     focus: Text | None = Field(None, description="Only stacks through this function.")
     thread: Text | None = Field(None, description="Only the thread with this name or id.")
     label: Pairs = Field([], description="KEY=VALUE: only the processes that have it.")
     fold_idle: bool = Field(False, description="Leave out threads that only waited for work.")
 
 
-async def _history(asking: Asking, type: str, query: HistoryQuery) -> tuple[list[Stored], str | None]:
-    found: list[Stored] = []
+async def _history(
+    ctx: RequestContext, type: str, query: HistoryQuery
+) -> tuple[list[StoredRecord], str | None]:
+    found: list[StoredRecord] = []
     hidden = 0
-    records = asking.services.records.scan(
+    records = ctx.services.records.scan(
         type,
         query.terms,
         cursor=query.cursor,
@@ -93,68 +92,68 @@ async def _history(asking: Asking, type: str, query: HistoryQuery) -> tuple[list
     )
     async with aclosing(records):
         async for record in records:
-            if not asking.caller.may_read(record) or query.pinned not in (None, "pinned" in record.fields):
+            if not ctx.caller.may_read(record) or query.pinned not in (None, record.pinned):
                 hidden += 1
-                if hidden > _MOST_HIDDEN:
-                    return found, position(record)
+                if hidden > _MAX_HIDDEN:
+                    return found, record.position
             elif len(found) == query.limit:
-                return found, position(found[-1])
+                return found, found[-1].position
             else:
                 found.append(record)
     return found, None
 
 
-def _routes(path: str, type: str, model: Any, show: Callable[[Stored, str], Record]) -> APIRouter:
+def _routes(path: str, type: str, model: Any, show: Callable[[StoredRecord, str], Record]) -> APIRouter:
     router = APIRouter(prefix=f"/{path}", tags=[path])
 
-    def reply(asking: Asking, record: Stored | None, id: str) -> Response:
-        return json_response(show(asking.checked(record, id, type), asking.site))
+    def reply(ctx: RequestContext, record: StoredRecord | None, id: str) -> Response:
+        return json_response(show(ctx.checked(record, id, type), ctx.site))
 
     @router.get("", response_model=Page[model], name=f"list_{path}")
-    async def history(asking: Reader, query: Annotated[HistoryQuery, Query()]) -> Response:
+    async def history(ctx: Reader, query: Annotated[HistoryQuery, Query()]) -> Response:
         """Newest first."""
-        found, cursor = await _history(asking, type, query)
-        return page_response(model, [show(record, asking.site) for record in found], query.fields, cursor)
+        found, cursor = await _history(ctx, type, query)
+        return page_response(model, [show(record, ctx.site) for record in found], query.fields, cursor)
 
     @router.get("/{id}", response_model=model, name=f"get_{type}")
-    async def get(asking: Reader, id: str, query: Annotated[WaitQuery, Query()]) -> Response:
-        """The record: as soon as its status is final, else as it stands when the wait is over."""
-        record = await asking.record(id, type)
+    async def get(ctx: Reader, id: str, query: Annotated[WaitQuery, Query()]) -> Response:
+        """Returns the record as soon as its status is final, or when the wait is over."""
+        record = await ctx.record(id, type)
         if record.is_final or not query.wait:
-            return reply(asking, record, id)
-        seconds = min(query.wait, _LONGEST_WAIT_SECONDS)
-        return reply(asking, await asking.services.waiters.until_final(record.id, seconds), id)
+            return reply(ctx, record, id)
+        seconds = min(query.wait, _MAX_WAIT_SECONDS)
+        return reply(ctx, await ctx.services.long_polls.until_final(record.id, seconds), id)
 
     @router.get("/{id}/result", response_class=Response, responses=ANY_FORMAT, name=f"get_{type}_result")
-    async def result(asking: Reader, id: str, query: Annotated[ResultQuery, Query()]) -> Response:
-        """The result in one format. A batch's is its members' merged."""
-        record = await asking.record(id, type)
+    async def result(ctx: Reader, id: str, query: Annotated[ResultQuery, Query()]) -> Response:
+        """The result in one format. For a batch, the members' results are merged."""
+        record = await ctx.record(id, type)
         view = View(query.focus, query.thread, as_mapping(query.label), query.fold_idle)
-        return download(await asking.services.results.render(record, query.format, view))
+        return download(await ctx.services.renderer.render(record, query.format, view))
 
     @router.post("/{id}/cancel", response_model=model, name=f"cancel_{type}")
-    async def cancel(asking: Profiler, id: str) -> Response:
+    async def cancel(ctx: Profiler, id: str) -> Response:
         """Queued: cancelled at once. Running: stops, and keeps what it has. Final: no change."""
-        record = await asking.record(id, type)
-        return reply(asking, await asking.services.records.cancel(record.id, asking.caller.name), id)
+        record = await ctx.record(id, type)
+        return reply(ctx, await ctx.services.records.cancel(record.id, ctx.caller.name), id)
 
     @router.delete("/{id}", status_code=204, name=f"delete_{type}")
-    async def delete(asking: Profiler, id: str) -> None:
-        """Also cancels it."""
-        await asking.services.records.delete((await asking.record(id, type)).id, asking.caller.name)
+    async def delete(ctx: Profiler, id: str) -> None:
+        """Cancels it if it is not final, and deletes it."""
+        await ctx.services.records.delete((await ctx.record(id, type)).id, ctx.caller.name)
 
     @router.put("/{id}/pin", response_model=model, name=f"pin_{type}")
-    async def pin(asking: Profiler, id: str) -> Response:
+    async def pin(ctx: Profiler, id: str) -> Response:
         """Keeps it from expiring and from being evicted."""
-        return reply(asking, await asking.services.records.pin((await asking.record(id, type)).id, True), id)
+        return reply(ctx, await ctx.services.records.pin((await ctx.record(id, type)).id, True), id)
 
     @router.delete("/{id}/pin", response_model=model, name=f"unpin_{type}")
-    async def unpin(asking: Profiler, id: str) -> Response:
+    async def unpin(ctx: Profiler, id: str) -> Response:
         """Its retention period starts again from now."""
-        return reply(asking, await asking.services.records.pin((await asking.record(id, type)).id, False), id)
+        return reply(ctx, await ctx.services.records.pin((await ctx.record(id, type)).id, False), id)
 
     return router
 
 
-profiles = _routes("profiles", "profile", ProfileRecord, Stored.as_profile)
-batches = _routes("batches", "batch", BatchRecord, Stored.as_batch)
+profiles = _routes("profiles", "profile", ProfileRecord, StoredRecord.as_profile)
+batches = _routes("batches", "batch", BatchRecord, StoredRecord.as_batch)

@@ -14,36 +14,36 @@ router = APIRouter(tags=["rules"])
 
 
 @router.get("/rules", response_model=Page[Rule])
-async def list_rules(asking: Reader, query: Annotated[ListQuery, Query()]) -> Response:
-    """Each rule, with what it has done lately."""
-    return page_of(Rule, await asking.services.rules.visible(asking.caller), lambda rule: rule.name, query)
+async def list_rules(ctx: Reader, query: Annotated[ListQuery, Query()]) -> Response:
+    """Each rule, with its latest check and firing."""
+    return page_of(Rule, await ctx.services.rules.visible(ctx.caller), lambda rule: rule.name, query)
 
 
 @router.post("/rules", status_code=201)
-async def create_rule(asking: Admin, spec: RuleSpec) -> Rule:
-    """Sending the same rule again changes nothing. Another with a name that is taken is refused."""
-    return await asking.services.rules.create(asking.caller, spec)
+async def create_rule(ctx: Admin, spec: RuleSpec) -> Rule:
+    """Sending the same rule again changes nothing. A different rule with the same name is refused."""
+    return await ctx.services.rules.create(ctx.caller, spec)
 
 
 @router.put("/rules")
-async def apply_rules(asking: Admin, wanted: RuleSet) -> RuleChanges:
+async def apply_rules(ctx: Admin, wanted: RuleSet) -> RuleChanges:
     """Creates or replaces each of these rules, all or none. Others stay, unless `prune` is set."""
-    return await asking.services.rules.apply(asking.caller, wanted)
+    return await ctx.services.rules.apply(ctx.caller, wanted)
 
 
 @router.get("/rules/{name}")
-async def get_rule(asking: Reader, name: RuleName) -> Rule:
-    """One rule, with what it has done lately."""
-    return await asking.services.rules.named(asking.caller, name)
+async def get_rule(ctx: Reader, name: RuleName) -> Rule:
+    """One rule, with its latest check and firing."""
+    return await ctx.services.rules.named(ctx.caller, name)
 
 
 @router.patch("/rules/{name}")
-async def switch_rule(asking: Admin, name: RuleName, switch: RuleSwitch) -> Rule:
+async def switch_rule(ctx: Admin, name: RuleName, switch: RuleSwitch) -> Rule:
     """Turns a rule off or on."""
-    return await asking.services.rules.switch(asking.caller, name, switch.enabled)
+    return await ctx.services.rules.switch(ctx.caller, name, switch.enabled)
 
 
 @router.delete("/rules/{name}", status_code=204)
-async def delete_rule(asking: Admin, name: RuleName) -> None:
+async def delete_rule(ctx: Admin, name: RuleName) -> None:
     """Its captures stay until they expire."""
-    await asking.services.rules.delete(asking.caller, name)
+    await ctx.services.rules.delete(ctx.caller, name)

@@ -1,35 +1,51 @@
-"""`/service`, and the switch that turns captures off."""
+"""`/service`, the switch that turns captures off, and the probes, which need no token."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
 from fleetprof._version import __version__
 from fleetprof.api.routes.context import Admin, Reader
+from fleetprof.api.services import Services
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.service import CaptureSwitch, ServiceInfo
 
 router = APIRouter(tags=["service"])
+probes = APIRouter(tags=["service"])
 
 
 @router.get("/service")
-async def describe_service(asking: Reader) -> ServiceInfo:
-    """The version, the limits, and what the asking token may do."""
+async def describe_service(ctx: Reader) -> ServiceInfo:
+    """The version, the limits, and what the caller's token may do."""
     return ServiceInfo(
         version=__version__,
-        captures_enabled=await asking.services.records.captures_enabled(),
-        limits=asking.services.settings.limits,
-        token=asking.caller.token,
+        captures_enabled=await ctx.services.records.captures_enabled(),
+        limits=ctx.services.settings.limits,
+        token=ctx.caller.token,
     )
 
 
 @router.put("/captures")
-async def switch_captures(asking: Admin, switch: CaptureSwitch) -> CaptureSwitch:
+async def switch_captures(ctx: Admin, switch: CaptureSwitch) -> CaptureSwitch:
     """Turns new captures off or on, on every API. Those already accepted run, and results stay readable."""
-    if switch.enabled and asking.services.settings.disable_captures:
-        raise FleetprofError(
-            ErrorCode.CAPTURES_DISABLED,
-            "This API was started with --disable-captures.",
-            "Restart it without.",
-        )
-    await asking.services.records.switch_captures(switch.enabled, asking.caller.name)
+    if switch.enabled and ctx.services.settings.disable_captures:
+        detail = "This API was started with --disable-captures."
+        raise FleetprofError(ErrorCode.CAPTURES_DISABLED, detail, "Restart it without that flag.")
+    await ctx.services.records.switch_captures(switch.enabled, ctx.caller.name)
     return switch
+
+
+@probes.get("/healthz")
+async def healthz() -> dict[str, str]:
+    """The API's event loop answers."""
+    return {"status": "ok"}
+
+
+@probes.get("/readyz")
+async def readyz(request: Request) -> dict[str, str]:
+    """Redis answers too, with data that this version can read."""
+    services: Services = request.app.state.services
+    try:
+        await services.database.check()
+    except FleetprofError as error:
+        raise FleetprofError(ErrorCode.STORE_UNAVAILABLE, error.detail, error.remedy) from error
+    return {"status": "ready"}

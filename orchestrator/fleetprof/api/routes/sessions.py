@@ -7,8 +7,8 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from fleetprof.api.auth.sessions import KEY_HEADER, SESSION_SECONDS, cookie_place
-from fleetprof.api.routes.context import Asking, Reader
+from fleetprof.api.auth.sessions import KEY_HEADER, SESSION_SECONDS, cookie_settings
+from fleetprof.api.routes.context import Reader, RequestContext
 from fleetprof.api.routes.lists import json_response
 from fleetprof.model.base import Numeric, Request
 
@@ -27,40 +27,40 @@ class SignInLink(BaseModel):
 
 
 class NewSession(BaseModel):
-    key: str = Field(description=f"Changes need it as `{KEY_HEADER}`, beside the cookie.")
+    key: str = Field(description=f"Send it as `{KEY_HEADER}`, with the cookie, to change anything.")
     expires_at: datetime
 
 
 @router.post("/links", status_code=201)
-async def create_sign_in_link(asking: Reader, request: LinkRequest | None = None) -> SignInLink:
+async def create_sign_in_link(ctx: Reader, request: LinkRequest | None = None) -> SignInLink:
     """A link that signs one browser in as this token, once."""
     seconds = (request or LinkRequest.model_construct()).duration
-    code = await asking.services.sessions.new_link(asking.caller, seconds)
-    # Browsers send a fragment to no server, so it reaches no log, no Referer and no chat's preview.
-    return SignInLink(url=f"{asking.site}/#sign-in={code}", expires_at=_after(seconds))
+    code = await ctx.services.sessions.new_link(ctx.caller, seconds)
+    # Browsers never send a fragment, so the code stays out of logs, Referer headers and chat previews.
+    return SignInLink(url=f"{ctx.site}/#sign-in={code}", expires_at=_after(seconds))
 
 
 @router.post("", status_code=201, response_model=NewSession)
-async def sign_in(asking: Reader) -> Response:
+async def sign_in(ctx: Reader) -> Response:
     """Sets the session's cookie. It takes a token, or a link's code as `Authorization: Link CODE`."""
-    cookie, key = await asking.services.sessions.begin(asking.request, asking.caller)
-    await asking.services.audit.add(asking.caller.name, "sign_in", asking.caller.name)
+    cookie, key = await ctx.services.sessions.begin(ctx.request, ctx.caller)
+    await ctx.services.audit.add(ctx.caller.name, "sign_in", ctx.caller.name)
     reply = json_response(NewSession(key=key, expires_at=_after(SESSION_SECONDS)), 201)
-    return _with_cookie(reply, asking, cookie, SESSION_SECONDS)
+    return _with_cookie(reply, ctx, cookie, SESSION_SECONDS)
 
 
 @router.delete("", status_code=204)
-async def sign_out(asking: Reader) -> Response:
+async def sign_out(ctx: Reader) -> Response:
     """Ends the session, on every API."""
-    await asking.services.sessions.end(asking.request)
-    return _with_cookie(Response(status_code=204), asking, "", 0)
+    await ctx.services.sessions.end(ctx.request)
+    return _with_cookie(Response(status_code=204), ctx, "", 0)
 
 
-def _with_cookie(reply: Response, asking: Asking, value: str, seconds: int) -> Response:
-    place = cookie_place(asking.request)
-    # With no path it gets this route's folder, /api/v1, under whatever prefix a proxy adds.
+def _with_cookie(reply: Response, ctx: RequestContext, value: str, seconds: int) -> Response:
+    cookie = cookie_settings(ctx.request)
+    # Without a path, the browser scopes the cookie to /api/v1, under any prefix that a proxy adds.
     reply.set_cookie(
-        place.name, value, max_age=seconds, path=None, secure=place.secure, httponly=True, samesite="strict"
+        cookie.name, value, max_age=seconds, path=None, secure=cookie.secure, httponly=True, samesite="strict"
     )
     return reply
 

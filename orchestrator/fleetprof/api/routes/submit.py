@@ -18,15 +18,18 @@ IdempotencyKey = Annotated[
     str | None,
     Header(max_length=255, description="For a day, the same key gives this token the same record."),
 ]
+CallerKey = Annotated[
+    str, Header(max_length=253, description="The caller's process, which is never selected.")
+]
 
 
 @router.post("/profiles", status_code=202, response_model=ProfileRecord, tags=["profiles"])
 async def submit_profile(
-    asking: Profiler, request: ProfileRequest, idempotency_key: IdempotencyKey = None
+    ctx: Profiler, request: ProfileRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Queues a capture, and answers at once with its `profiling_id`."""
-    record = await asking.services.submitter.profile(asking.caller, request, idempotency_key)
-    return json_response(record.as_profile(asking.site), 202, {"Location": f"{PREFIX}/profiles/{record.id}"})
+    record = await ctx.services.submitter.profile(ctx.caller, request, idempotency_key)
+    return json_response(record.as_profile(ctx.site), 202, {"Location": f"{PREFIX}/profiles/{record.id}"})
 
 
 @router.post(
@@ -37,16 +40,14 @@ async def submit_profile(
     tags=["batches"],
 )
 async def submit_batch(
-    asking: Profiler,
+    ctx: Profiler,
     request: BatchRequest,
     idempotency_key: IdempotencyKey = None,
-    x_process_key: Annotated[
-        str, Header(max_length=253, description="The asker's own, never selected.")
-    ] = "",
+    x_process_key: CallerKey = "",
 ) -> Response:
     """Answers at once with a `batch_id`. The selector is resolved afterwards, from fresh process lists."""
-    submitter = asking.services.submitter
+    submitter = ctx.services.submitter
     if request.dry_run:
-        return json_response(await submitter.dry_run(asking.caller, request, x_process_key))
-    record = await submitter.batch(asking.caller, request, idempotency_key, x_process_key)
-    return json_response(record.as_batch(asking.site), 202, {"Location": f"{PREFIX}/batches/{record.id}"})
+        return json_response(await submitter.dry_run(ctx.caller, request, x_process_key))
+    record = await submitter.batch(ctx.caller, request, idempotency_key, x_process_key)
+    return json_response(record.as_batch(ctx.site), 202, {"Location": f"{PREFIX}/batches/{record.id}"})

@@ -1,1 +1,1 @@
-"""Keeping rules, watching their conditions, and firing them."""
+"""Managing rules, checking their conditions, and firing them."""

@@ -1,4 +1,4 @@
-"""Whether a rule's condition holds for a process, judged from one listing after another. No I/O."""
+"""Decides from successive process listings whether a rule's condition holds. It does no I/O."""
 
 from collections import deque
 from collections.abc import Container, Sequence
@@ -10,48 +10,48 @@ from fleetprof.common.text import format_bytes
 from fleetprof.model.nodes import Process
 from fleetprof.model.rules import Condition, CpuCondition, MemoryLimitCondition, RssGrowthCondition
 
-# However long `within` is, about this many sizes are kept of a process.
+# About this many RSS readings are kept for each process, however long `within` is.
 _SIZES_KEPT = 30
 
 
 class Reading(NamedTuple):
     process: Process
     value: float
-    # In words, and only where the condition holds.
+    # A sentence that describes the breach. Empty if the condition doesn't hold.
     breach: str = ""
 
 
 @dataclass(slots=True)
 class _History:
     node_id: str
-    # The unbroken run of CPU readings above the level.
+    # The current run of consecutive CPU readings above the threshold.
     busy_since: float | None = None
     busy_total: float = 0.0
     busy_readings: int = 0
-    # Times and resident sizes, both rising: the first is the lowest within reach.
+    # Pairs of time and RSS, both ascending, so the first is the lowest RSS in the window.
     lows: deque[tuple[float, int]] = field(default_factory=deque)
 
 
-class Watch:
-    """Of one rule. Times are seconds since the epoch."""
+class ConditionTracker:
+    """Tracks one rule's condition. Times are seconds since the epoch."""
 
     def __init__(self, condition: Condition) -> None:
         self.condition = condition
         self._histories: dict[str, _History] = {}
 
     def observe(
-        self, processes: Sequence[Process], now: float, unheard: Container[str] = ()
+        self, processes: Sequence[Process], now: float, missing_nodes: Container[str] = ()
     ) -> list[Reading]:
-        """The highest comes first. `unheard` are nodes that didn't answer, whose processes may live on."""
+        """Returns readings, highest first. Processes on `missing_nodes` keep their RSS history."""
         before = self._histories
         self._histories = {
             key: _History(history.node_id, lows=history.lows)
             for key, history in before.items()
-            if history.node_id in unheard
+            if history.node_id in missing_nodes
         }
         condition, readings = self.condition, []
         if isinstance(condition, MemoryLimitCondition):
-            readings = [_nearness(condition, process) for process in _largest_of_each_cgroup(processes)]
+            readings = [_limit_share(condition, process) for process in _largest_of_each_cgroup(processes)]
         elif isinstance(condition, CpuCondition | RssGrowthCondition):
             for process in processes:
                 history = before.get(process.process_key) or _History(process.node_id)
@@ -64,7 +64,7 @@ class Watch:
         return sorted(filter(None, readings), key=lambda reading: reading.value, reverse=True)
 
     def fired(self, process: Process, now: float) -> None:
-        """The condition has to be met anew."""
+        """Resets the process's history, so that it must meet the condition again."""
         lows = deque([(now, process.rss_bytes)])
         self._histories[process.process_key] = _History(process.node_id, lows=lows)
 
@@ -108,12 +108,12 @@ def _growth(condition: RssGrowthCondition, process: Process, history: _History, 
 
 
 def _largest_of_each_cgroup(processes: Sequence[Process]) -> list[Process]:
-    """A listing reads each cgroup once, so its processes have the very same figures."""
+    """A listing reads each cgroup once, so identical figures identify the processes of one cgroup."""
     by_size = sorted(processes, key=lambda process: process.rss_bytes)
     return list({(p.node_id, p.memory_limit_bytes, p.memory_used_bytes): p for p in by_size}.values())
 
 
-def _nearness(condition: MemoryLimitCondition, process: Process) -> Reading | None:
+def _limit_share(condition: MemoryLimitCondition, process: Process) -> Reading | None:
     used, limit = process.memory_used_bytes, process.memory_limit_bytes
     if not (used and limit):
         return None

@@ -1,4 +1,4 @@
-"""Starting a rule's capture, once."""
+"""Claims a rule's firing and submits its capture."""
 
 import logging
 from collections.abc import Awaitable, Sequence
@@ -15,12 +15,12 @@ from fleetprof.model.rules import Firing, IntervalCondition, RuleSpec
 from fleetprof.model.tokens import TokenInfo
 from fleetprof.model.triggers import Trigger
 from fleetprof.store.rules import Claim, RuleStore, StoredRule
-from fleetprof.store.stored_record import Stored, to_time
+from fleetprof.store.stored_record import StoredRecord
 
 log = logging.getLogger(__name__)
 
-# More than can be resting at once under any sensible cap.
-_MOST_SUBJECTS = 2000
+# More than the processes that can be in cooldown at once under any reasonable cap.
+_MAX_SUBJECTS = 2000
 
 
 class Firer:
@@ -30,8 +30,8 @@ class Firer:
     async def fire_profile(
         self, rule: StoredRule, spec: RuleSpec, breaches: Sequence[Reading]
     ) -> Process | None:
-        """Captures the worst process that isn't resting, if any, and gives it."""
-        by_key = {breach.process.process_key: breach for breach in breaches[:_MOST_SUBJECTS]}
+        """Captures and returns the process with the highest reading that is not in cooldown, if any."""
+        by_key = {breach.process.process_key: breach for breach in breaches[:_MAX_SUBJECTS]}
         claim = await self._store.claim(rule, list(by_key))
         if claim is None:
             return None
@@ -51,13 +51,13 @@ class Firer:
             request = BatchRequest(**submission, selector=spec.selector, sample=interval.sample)
             await self._submit(rule, claim, self._submitter.batch(_caller(spec), request))
 
-    async def _submit(self, rule: StoredRule, claim: Claim, submitting: Awaitable[Stored]) -> None:
+    async def _submit(self, rule: StoredRule, claim: Claim, submitting: Awaitable[StoredRecord]) -> None:
         try:
             record = await submitting
         except FleetprofError as error:
-            # Where Redis went away, the capture may have been stored all the same.
+            # If the connection to Redis broke, the capture may have been stored, so the claim stays.
             if error.code != ErrorCode.STORE_UNAVAILABLE:
-                await self._store.settle(rule, claim, None)
+                await self._store.end_claim(rule, claim, None)
             raise
         trigger = record.spec.trigger
         assert trigger
@@ -65,17 +65,17 @@ class Firer:
         log.info("rule %s fired: %s", rule.name, trigger.detail, extra=identity)
         firing = Firing(
             **identity,
-            time=to_time(record.fields["created"]),
-            node_id=record.fields.get("node"),
+            time=record.created,
+            node_id=record.node or None,
             pid=record.spec.pid,
             reading=trigger.reading,
             detail=trigger.detail,
         )
-        await self._store.settle(rule, claim, firing)
+        await self._store.end_claim(rule, claim, firing)
 
 
 def _caller(spec: RuleSpec) -> Caller:
-    # No token's name has a colon, so none can pass for a rule or rotate its results away.
+    # Token names can't contain a colon, so no token can pose as a rule or push out its results.
     return Caller(TokenInfo(name=f"rule:{spec.name}", role="profile"))
 
 

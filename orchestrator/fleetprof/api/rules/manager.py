@@ -1,4 +1,4 @@
-"""The rules as callers see and change them."""
+"""Lists, creates, changes and deletes rules on behalf of a caller."""
 
 import json
 from collections.abc import Sequence
@@ -12,9 +12,8 @@ from fleetprof.model.health import HealthProblem
 from fleetprof.model.rules import Firing, Rule, RuleChanges, RuleSet, RuleSpec
 from fleetprof.store.records import Records
 from fleetprof.store.rules import RuleStore, StoredRule
-from fleetprof.store.stored_record import to_time
 
-# Not for health: a process that ended first, a cap that does its job, a switch that it names anyway.
+# Health doesn't report these: the process ended first, the cap works, or health reports the switch itself.
 _HARMLESS = (
     ErrorCode.NO_SUCH_PROCESS,
     ErrorCode.TARGET_CHANGED,
@@ -22,14 +21,14 @@ _HARMLESS = (
     ErrorCode.CAPPED,
     ErrorCode.CAPTURES_DISABLED,
 )
-_FROM_THE_FUTURE = Problem(
+_NEWER_VERSION = Problem(
     code=ErrorCode.UNSUPPORTED_DATA,
     detail="A newer version of fleetprof wrote it, and this API doesn't run it.",
     remedy="Upgrade the API, or apply the rule again.",
 )
 
 
-class RuleBook:
+class RuleManager:
     def __init__(self, settings: ApiSettings, store: RuleStore, records: Records) -> None:
         self._settings, self._store, self._records = settings, store, records
 
@@ -67,9 +66,9 @@ class RuleBook:
     async def switch(self, caller: Caller, name: str, enabled: bool) -> Rule:
         while found := await self._store.read(name):
             if found[0].spec is None:
-                raise FleetprofError(**_FROM_THE_FUTURE.model_dump())
+                raise FleetprofError(**_NEWER_VERSION.model_dump())
             changed = found[0].spec.model_copy(update={"enabled": enabled})
-            if await self._store.apply([changed], caller.name, expected=found[0].fields["spec"]):
+            if await self._store.apply([changed], caller.name, expected=found[0].spec_json):
                 break
         return await self.named(caller, name)
 
@@ -88,29 +87,21 @@ class RuleBook:
         ]
 
     def _check_limits(self, specs: Sequence[RuleSpec]) -> None:
-        """Now, rather than on the night that it fires."""
-        limits = (("duration", self._settings.max_duration, "s"), ("rate", self._settings.max_rate, "Hz"))
+        """Checked when a rule is applied, so that it doesn't fail only when it fires."""
         for spec in specs:
-            for option, limit, unit in limits:
-                if (getattr(spec.capture, option) or 0) > limit:
-                    raise FleetprofError(
-                        ErrorCode.INVALID_REQUEST,
-                        f"Rule {spec.name}: `capture.{option}` should be at most {limit:g} {unit}.",
-                        f"Ask for less, or have the operator raise --max-{option}.",
-                    )
+            self._settings.check_limits(vars(spec.capture), f"Rule {spec.name}: `capture.{{}}`")
 
     async def _as_shown(self, stored: StoredRule) -> Rule:
-        state, fields = stored.state, json.loads(stored.fields["spec"])
-        updated_at = to_time(stored.fields["updated"])
+        state, fields = stored.state, json.loads(stored.spec_json)
         if stored.spec is None:
-            state.problem = _FROM_THE_FUTURE
-        elif state.last_firing and state.last_firing.time > updated_at:
+            state.problem = _NEWER_VERSION
+        elif state.last_firing and state.last_firing.time > stored.updated:
             state.problem = await self._failure_of(state.last_firing) or state.problem
         return Rule(
             **fields,
             description=str(stored.spec.condition if stored.spec else fields["condition"]["type"]),
-            updated_at=updated_at,
-            updated_by=stored.fields["by"],
+            updated_at=stored.updated,
+            updated_by=stored.by,
             state=state,
         )
 
@@ -118,12 +109,12 @@ class RuleBook:
         record = await self._records.get(firing.profiling_id or firing.batch_id or "")
         if record is None or record.status != "failed":
             return None
-        error = record.as_batch().error if record.type == "batch" else record.outcome.error
+        error = record.error
         return error and error.model_copy(update={"detail": f"Its last capture failed. {error.detail}"})
 
 
 def _may_see(caller: Caller, rule: Rule) -> bool:
-    """A token limited to labels sees only rules that select by those very labels, and name no node."""
+    """A token limited to labels sees only rules that select by the same labels, and name no node."""
     limits, selector = caller.token.labels, rule.selector
     within = not limits or (limits.items() <= selector["labels"].items() and not selector["nodes"])
     return within and caller.allows_kind(rule.capture["kind"])

@@ -1,6 +1,6 @@
--- Operations of the API.
+-- The API's operations on records.
 
--- The id that an idempotency key already stands for, if any.
+-- The id of the record that the request's idempotency key has already created, if any.
 local function replay(request)
   local earlier = request.idempotency_key and call('GET', K.IDEMPOTENCY .. request.idempotency_key)
   if not earlier then
@@ -25,17 +25,28 @@ local function admit(request, captures)
   if call('ZCARD', K.INDEX .. 'profile:status=queued') + captures > request.max_queued then
     refuse('queue_full', request.max_queued)
   end
-  -- Redis checks `maxmemory` only until a script's first write, so that write is one that it would refuse.
+  -- The first write is not a removal, so that a full Redis refuses new work here.
   call('SETNX', K.FORMAT, K.FORMAT_VERSION)
   if evict(request.budget, 20) == 'over' then
     refuse('store_full')
   end
 end
 
-local function remember(request)
+-- What submitting a profile and a batch share. `create_record` runs only if the request is new and admitted.
+local function submit(request, captures, create_record)
+  -- The id already exists if this is a retry after a broken connection.
+  local earlier = replay(request) or (load(request.id) and request.id)
+  if earlier then
+    return stored(earlier)
+  end
+  op.require_captures_on(request)
+  admit(request, captures)
+  create_record()
   if request.idempotency_key then
     call('SET', K.IDEMPOTENCY .. request.idempotency_key, request.fingerprint .. ':' .. request.id, 'EX', 86400)
   end
+  audit(request.audit)
+  return stored(request.id)
 end
 
 function op.replay(request)
@@ -44,18 +55,10 @@ function op.replay(request)
 end
 
 function op.submit(request)
-  -- The id exists if the connection broke after an earlier run of this very call.
-  local earlier = replay(request) or (load(request.id) and request.id)
-  if earlier then
-    return stored(earlier)
-  end
-  op.require_captures_on(request)
-  admit(request, 1)
-  enqueue(create(request.id, 'profile', request.fields, request.terms), request.job)
-  remember(request)
-  audit(request.audit)
-  call('PUBLISH', K.WORK_CHANNEL, '')
-  return stored(request.id)
+  return submit(request, 1, function()
+    enqueue(create(request.id, 'profile', request.fields, request.terms), request.job)
+    call('PUBLISH', K.WORK_CHANNEL, '')
+  end)
 end
 
 function op.cancel(request)
@@ -77,12 +80,8 @@ function op.delete(request)
   end
 end
 
-function op.remove_orphans(request)
-  return remove_orphans(request.limit)
-end
-
 function op.audit(request)
-  -- A removal first, so that the log has no gap when Redis is full.
+  -- Remove first, so that the log has no gap on a full Redis.
   call('XTRIM', K.AUDIT, 'MAXLEN', '~', K.AUDIT_ENTRIES)
   audit(request.audit)
 end
@@ -101,14 +100,14 @@ function op.pin(request)
     return nil
   end
   if (record.pinned ~= nil) ~= request.pinned then
-    -- A removal first, so that a full Redis still lets people unpin.
+    -- Remove first, so that unpinning works on a full Redis.
     call('ZREM', index_key(record, 'pinned'), position(record))
     if request.pinned then
       call('ZADD', index_key(record, 'pinned'), 0, position(record))
     end
     set(record, 'pinned', request.pinned and 1 or nil)
     schedule_removal(record)
-    -- Eviction goes through a batch's members once, and may have passed this one while it was pinned.
+    -- Eviction visits each member of a batch once, and may have skipped this pinned one. Make it start again.
     local batch = not request.pinned and batch_of(record)
     if batch and batch.evicted then
       set(batch, 'evicted', 0)
@@ -120,7 +119,7 @@ function op.pin(request)
   return stored(request.id)
 end
 
--- Records that have all the terms, newest first, and the position to go on from if there may be more.
+-- Returns the records that have all the terms, newest first, and the position to continue from if there are more.
 function op.list(request)
   local keys = {}
   for i, term in ipairs(request.terms) do
@@ -146,10 +145,10 @@ function op.list(request)
   return {found, #positions == window and positions[#positions] or false}
 end
 
--- One slice of the upkeep. True if there is more to do at once.
-function op.upkeep(request)
+-- One slice of the periodic sweep. Returns true if more work is due now.
+function op.sweep(request)
   local limit = request.limit
-  local most = requeue_expired(limit)
+  local most = op.requeue_expired(request)
 
   local overdue = due(K.DEADLINES, limit)
   for _, id in ipairs(overdue) do
@@ -157,7 +156,7 @@ function op.upkeep(request)
     if not record or is_final(record) then
       call('ZREM', K.DEADLINES, id)
     elseif call('EXISTS', K.WORKER_FULL) == 1 then
-      -- It couldn't have started: it waits its turn behind a worker that is alive.
+      -- It is waiting for a worker that is alive but full, so it has not timed out.
       call('ZREM', K.DEADLINES, id)
       start_deadline(record)
     else
@@ -175,22 +174,20 @@ function op.upkeep(request)
   end
 
   local unfinished = evict(request.budget, limit) == 'more'
-  unfinished = remove_orphans(limit) or unfinished
-  local forgotten = digits(now - request.forget_nodes_after * SECOND)
-  for _, node_id in ipairs(call('ZRANGEBYSCORE', K.NODES, '-inf', forgotten, 'LIMIT', 0, limit)) do
-    call('ZREM', K.NODES, node_id)
-    call('DEL', K.NODE .. node_id)
+  unfinished = op.remove_orphans(request) or unfinished
+  for _, node_id in ipairs(due(K.NODES, limit, request.forget_nodes_after)) do
+    forget_node(node_id)
   end
   return unfinished or math.max(most, #overdue, #expired) == limit
 end
 
-function op.hold_lease(request)
-  local holder = call('GET', request.key)
+function op.hold_leader_lease(request)
+  local holder = call('GET', K.LEADER_LEASE)
   if holder and holder ~= request.holder then
     return false
   end
-  -- A removal first, so that the upkeep still runs, and frees space, when Redis is full.
-  call('DEL', request.key)
-  call('SET', request.key, request.holder, 'PX', request.milliseconds)
+  -- Remove first, so that the sweep still runs and frees space on a full Redis.
+  call('DEL', K.LEADER_LEASE)
+  call('SET', K.LEADER_LEASE, request.holder, 'PX', request.milliseconds)
   return true
 end

@@ -1,4 +1,7 @@
--- What every operation shares. `scripts.py` joins these files, after defining K (the keys) and `op`.
+-- Helpers for every operation. `scripts.py` defines K (the keys) and `op`, then joins these files into one script.
+--
+-- Redis checks `maxmemory` only until a script's first write, and a removal always passes. An operation that must
+-- work on a full Redis therefore starts with a removal. Comments mark this as "remove first".
 
 local call = redis.call
 local SECOND = 1000000
@@ -6,17 +9,22 @@ local SECOND = 1000000
 local clock = call('TIME')
 local now = clock[1] * SECOND + clock[2]
 
--- Lua would print a time in microseconds with too few digits.
+-- Lua's own conversion would round a time in microseconds.
 local function digits(number)
   return string.format('%.0f', number)
 end
 
--- Raises a FleetprofError in the caller. Only before the first write, since a script is not rolled back.
+-- The time `seconds` from now, as text.
+local function time_in(seconds)
+  return digits(now + seconds * SECOND)
+end
+
+-- Raises a FleetprofError in the caller. Call it only before the first write, because scripts don't roll back.
 local function refuse(code, detail)
   error({err = 'FLEETPROF ' .. code .. ' ' .. (detail or '')})
 end
 
--- Once a later version has written here, this one changes nothing.
+-- If a later version has written to this store, refuse every operation.
 local stored_format = call('GET', K.FORMAT)
 if stored_format and tonumber(stored_format) > K.FORMAT_VERSION then
   refuse('newer_format', stored_format)
@@ -47,6 +55,7 @@ local function set(record, field, value)
   end
 end
 
+-- The reply that `StoredRecord.parse` reads.
 local function stored(id)
   return {id, call('HGETALL', K.RECORD .. id)}
 end
@@ -63,8 +72,8 @@ local function position(record)
   return record.created .. ':' .. record.id
 end
 
-local function id_at(a_position)
-  return string.sub(a_position, string.find(a_position, ':', 1, true) + 1)
+local function id_at(position_text)
+  return string.sub(position_text, string.find(position_text, ':', 1, true) + 1)
 end
 
 local function add_terms(record, terms)
@@ -77,8 +86,9 @@ local function add_terms(record, terms)
   set(record, 'terms', cjson.encode(all))
 end
 
-local function due(key, limit)
-  return call('ZRANGEBYSCORE', key, '-inf', digits(now), 'LIMIT', 0, limit)
+-- The members of a sorted set whose time has passed, optionally by at least `age` seconds.
+local function due(key, limit, age)
+  return call('ZRANGEBYSCORE', key, '-inf', time_in(-(age or 0)), 'LIMIT', 0, limit)
 end
 
 local function audit(entry)

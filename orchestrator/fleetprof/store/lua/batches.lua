@@ -1,43 +1,36 @@
--- Batches. Any API may take over one that is half made, so each step says where it expects to start.
+-- Batches. Any API may take over a partly resolved batch, so each step checks the state that it expects.
 
-local function lease_resolving(id, request)
-  call('ZADD', K.UNRESOLVED, digits(now + request.lease * SECOND), id)
+local function renew_resolve_lease(id, request)
+  call('ZADD', K.UNRESOLVED, time_in(request.lease), id)
 end
 
 function op.submit_batch(request)
-  local earlier = replay(request) or (load(request.id) and request.id)
-  if earlier then
-    return stored(earlier)
-  end
-  op.require_captures_on(request)
-  admit(request, request.captures)
-  for _, counter in ipairs({'members', 'n_queued', 'n_running', 'n_results'}) do
-    request.fields[counter] = 0
-  end
-  create(request.id, 'batch', request.fields, request.terms)
-  call('SET', K.PLAN .. request.id, ARGV[3])
-  lease_resolving(request.id, request)
-  remember(request)
-  audit(request.audit)
-  return stored(request.id)
+  return submit(request, request.captures, function()
+    for _, counter in ipairs({'members', 'n_queued', 'n_running', 'n_results'}) do
+      request.fields[counter] = 0
+    end
+    create(request.id, 'batch', request.fields, request.terms)
+    call('SET', K.PLAN .. request.id, ARGV[3])
+    renew_resolve_lease(request.id, request)
+  end)
 end
 
 function op.take_unresolved(request)
   local ids = due(K.UNRESOLVED, request.limit)
   for _, id in ipairs(ids) do
     call('ZREM', K.UNRESOLVED, id)
-    lease_resolving(id, request)
+    renew_resolve_lease(id, request)
   end
   return ids
 end
 
--- The record, and its request or plan while it has one.
+-- Returns the record with its pending targets or its plan, or nothing once the batch is sealed.
 function op.read_plan(request)
   local plan = call('GET', K.PLAN .. request.id)
   return plan and {stored(request.id), plan}
 end
 
--- The first plan stands.
+-- If two APIs make a plan, the first one wins.
 function op.plan_batch(request)
   local batch = load(request.id)
   if not batch or batch.sealed or batch.resolution then
@@ -49,10 +42,10 @@ function op.plan_batch(request)
   add_terms(batch, request.terms)
 end
 
--- A batch that can't get its members fails. Any that it has by then run to their end.
+-- Fails a batch that can't be resolved. Members that it already has keep running.
 function op.fail_batch(request)
   local batch = load(request.id)
-  -- Another API may have made a plan meanwhile, and only a crash overrules that.
+  -- Another API may have stored a plan meanwhile. Then only a crash fails the batch.
   if not batch or batch.sealed or (batch.resolution and not request.crashed) then
     return nil
   end
@@ -61,7 +54,7 @@ function op.fail_batch(request)
   finalize(batch, 'failed', request.failure)
 end
 
--- Gives how many members the batch now has, or nothing if it takes no more.
+-- Returns how many members the batch has now, or nothing if it accepts no more.
 function op.add_members(request)
   local batch = load(request.id)
   if not batch or batch.sealed then
@@ -69,7 +62,7 @@ function op.add_members(request)
   elseif tonumber(batch.members) ~= request.offset then
     return tonumber(batch.members)
   end
-  lease_resolving(batch.id, request)
+  renew_resolve_lease(batch.id, request)
   count(batch, 'members', #request.members)
   count(batch, 'n_queued', #request.members)
   for _, member in ipairs(request.members) do
@@ -88,7 +81,7 @@ function op.add_members(request)
     return tonumber(batch.members)
   end
   seal(batch)
-  settle(batch)
+  finalize_batch_if_done(batch)
 end
 
 function op.cancel_members(request)
@@ -102,7 +95,7 @@ function op.cancel_members(request)
   return #ids
 end
 
--- Members in the order of the plan, each with its result, until they add up to `bytes`.
+-- Returns members and their results in the plan's order, until the results add up to `bytes`.
 function op.read_members(request)
   local found, size = {}, 0
   for _, id in ipairs(call('LRANGE', K.MEMBERS .. request.id, request.offset, request.offset + request.limit - 1)) do

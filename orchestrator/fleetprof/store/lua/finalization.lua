@@ -1,13 +1,12 @@
--- How records end: the final status, and later eviction and removal.
+-- Finalizing, cancelling, evicting and removing records. A final status is written only once.
 
-local JOB_STATUS = {finished = 'finished', failed = 'failed', cancelled = 'canceled'}
 local finalize, remove
 
 local function has_result(record)
   return record.result_bytes ~= nil or tonumber(record.n_results or 0) > 0
 end
 
--- Enters a record for expiry and eviction, or takes it out, as its state calls for.
+-- Adds a record to the expiry and eviction schedules, or takes it off them, according to its state.
 local function schedule_removal(record)
   if record.pinned or not is_final(record) then
     call('ZREM', K.EXPIRY, record.id)
@@ -15,8 +14,8 @@ local function schedule_removal(record)
     set(record, 'expires', nil)
     return
   end
-  set(record, 'expires', digits(now + record.retention * SECOND))
-  -- A member goes when its batch does.
+  set(record, 'expires', time_in(record.retention))
+  -- A member is removed together with its batch.
   if record.batch and call('EXISTS', K.RECORD .. record.batch) == 1 then
     return
   end
@@ -26,7 +25,7 @@ local function schedule_removal(record)
   end
 end
 
--- Failures are counted apart, so that a run of them doesn't push out the results.
+-- Keeps the newest records of a retention group. Failures are counted separately, so they never push out results.
 local function rotate_group(record)
   local key = K.GROUP .. record.group .. (has_result(record) and ':kept' or ':empty')
   set(record, 'group_key', key)
@@ -40,7 +39,7 @@ local function rotate_group(record)
   end
 end
 
-local function settle(batch)
+local function finalize_batch_if_done(batch)
   if batch and batch.sealed and not is_final(batch) and batch.n_queued + batch.n_running == 0 then
     finalize(batch, batch.cancel and 'cancelled' or has_result(batch) and 'finished' or 'failed', '{}')
   end
@@ -48,7 +47,7 @@ end
 
 function finalize(record, status, outcome, result)
   if record.type == 'profile' then
-    end_job(record, JOB_STATUS[status])
+    end_job(record, status)
   end
   set_status(record, status)
   set(record, 'finished', digits(now))
@@ -70,7 +69,7 @@ function finalize(record, status, outcome, result)
     elseif status == 'failed' and not batch.first_failure then
       set(batch, 'first_failure', outcome)
     end
-    settle(batch)
+    finalize_batch_if_done(batch)
   end
 end
 
@@ -87,7 +86,7 @@ local function drop_result(record)
   end
 end
 
--- A batch gets no more members.
+-- After this, the batch accepts no more members.
 local function seal(batch)
   call('ZREM', K.UNRESOLVED, batch.id)
   call('DEL', K.PLAN .. batch.id)
@@ -100,11 +99,11 @@ local function cancel(record)
   elseif record.type == 'batch' then
     seal(record)
     set(record, 'cancel', 1)
-    settle(record)
+    finalize_batch_if_done(record)
   elseif record.status == 'queued' then
     finalize(record, 'cancelled', '{}')
   else
-    -- A removal first, so that a full Redis still lets people cancel.
+    -- Remove first, so that cancelling works on a full Redis.
     set(record, 'cancel', nil)
     set(record, 'cancel', 1)
     call('PUBLISH', K.WORK_CHANNEL, record.id)
@@ -117,7 +116,7 @@ function remove(record)
     seal(record)
     call('SADD', K.DELETED_BATCHES, record.id)
   elseif not is_final(record) then
-    end_job(record, 'canceled')
+    end_job(record, 'cancelled')
     set_status(record, 'cancelled')
     call('PUBLISH', K.WORK_CHANNEL, record.id)
   end
@@ -132,29 +131,29 @@ function remove(record)
     call('ZREM', index_key(record, term), position(record))
   end
   call('DEL', K.RECORD .. record.id)
-  settle(batch_of(record))
+  finalize_batch_if_done(batch_of(record))
 end
 
--- Deletes some members of deleted batches, but no pinned one. True if there may be more.
-local function remove_orphans(limit)
+-- Deletes up to `limit` members of a deleted batch, except pinned ones. Returns true if there may be more.
+function op.remove_orphans(request)
   local batch_id = call('SRANDMEMBER', K.DELETED_BATCHES)
   if not batch_id then
     return false
   end
-  local ids = call('LPOP', K.MEMBERS .. batch_id, limit) or {}
+  local ids = call('LPOP', K.MEMBERS .. batch_id, request.limit) or {}
   for _, id in ipairs(ids) do
     local member = load(id)
     if member and not member.pinned then
       remove(member)
     end
   end
-  if #ids < limit then
+  if #ids < request.limit then
     call('SREM', K.DELETED_BATCHES, batch_id)
   end
   return true
 end
 
--- The oldest result that may go: a profile's, or that of the next member of a batch.
+-- The next record to evict for this id: the profile itself, or the next member of the batch.
 local function next_to_evict(id)
   local record = load(id)
   if record and record.type == 'batch' then
@@ -170,7 +169,7 @@ local function next_to_evict(id)
   return record
 end
 
--- `over` if the results exceed the budget and nothing is left that may go, `more` if the limit stopped it.
+-- Returns `within` the budget, `over` it with nothing left to evict, or `more` if it stopped at `limit`.
 local function evict(budget, limit)
   for _ = 1, limit do
     if tonumber(call('GET', K.RESULT_BYTES) or 0) <= budget then

@@ -1,17 +1,19 @@
--- What each part says of itself, and the size of the queue and the store.
+-- The vitals that each API, worker and agent reports, and the size of the queue and the store.
 
-local function store_vitals(name, request)
+local FORGET_AFTER_SECONDS = 600
+
+local function store_vitals(name)
   local key = K.VITALS .. name
-  -- A removal first, so that health is still known when Redis is full.
+  -- Remove first, so that reports are stored on a full Redis.
   call('HDEL', key, 'vitals')
   call('HSET', key, 'vitals', ARGV[3], 'seen', digits(now))
-  call('EXPIRE', key, request.forget_after)
+  call('EXPIRE', key, FORGET_AFTER_SECONDS)
 end
 
 function op.report_part(request)
-  store_vitals(request.name, request)
+  store_vitals(request.name)
   call('ZADD', K.PARTS, digits(now), request.name)
-  call('ZREMRANGEBYSCORE', K.PARTS, '-inf', digits(now - request.forget_after * SECOND))
+  call('ZREMRANGEBYSCORE', K.PARTS, '-inf', time_in(-FORGET_AFTER_SECONDS))
 end
 
 function op.withdraw_part(request)
@@ -19,11 +21,11 @@ function op.withdraw_part(request)
   call('DEL', K.VITALS .. request.name)
 end
 
--- Nothing for another than the node's agent. Else how many nodes have been heard lately.
+-- Returns how many nodes sent a recent heartbeat, or nothing if the caller is not this node's agent.
 function op.report_agent(request)
   if call('HGET', K.NODE .. request.node_id, 'proof') == request.proof then
-    store_vitals('agent:' .. request.node_id, request)
-    return call('ZCOUNT', K.NODES, digits(now - K.SILENT_AFTER_SECONDS * SECOND), '+inf')
+    store_vitals('agent:' .. request.node_id)
+    return call('ZCOUNT', K.NODES, time_in(-K.SILENT_AFTER_SECONDS), '+inf')
   end
 end
 
@@ -41,9 +43,9 @@ end
 function op.measure_store(request)
   local sizes, oldest = {}, now
   for i, queue in ipairs({K.SINGLE_QUEUE, K.BATCH_QUEUE}) do
-    sizes[i] = call('LLEN', K.RQ_QUEUE .. queue)
-    -- Its deadline tells when it joined the queue, also if that was for a second time.
-    local id = call('LINDEX', K.RQ_QUEUE .. queue, 0)
+    local length, id = rq.length_and_first(queue)
+    sizes[i] = length
+    -- The first job's deadline shows when it last joined the queue.
     local deadline = id and call('ZSCORE', K.DEADLINES, id)
     local timeout = deadline and call('HGET', K.RECORD .. id, 'start_timeout')
     oldest = math.min(oldest, timeout and deadline - timeout * SECOND or now)

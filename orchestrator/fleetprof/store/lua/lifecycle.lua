@@ -1,4 +1,4 @@
--- The transitions of a record. A final status is written once, and a late writer changes nothing.
+-- Creating a record, changing its status, and queueing its job.
 
 local function batch_of(record)
   return record.batch and load(record.batch)
@@ -38,67 +38,40 @@ local function create(id, type, fields, terms)
 end
 
 local function start_deadline(record)
-  call('ZADD', K.DEADLINES, digits(now + record.start_timeout * SECOND), record.id)
+  call('ZADD', K.DEADLINES, time_in(record.start_timeout), record.id)
 end
 
 local function enqueue(record, job_fields)
-  call('HSET', K.RQ_JOB .. record.id, unpack(job_fields))
-  call('SADD', K.RQ_QUEUES, K.RQ_QUEUE .. record.queue)
-  call('RPUSH', K.RQ_QUEUE .. record.queue, record.id)
+  rq.enqueue(record.queue, record.id, job_fields)
   start_deadline(record)
 end
 
 local function end_lease(record)
   call('ZREM', K.LEASES, record.id)
-  call('ZREM', K.RQ_STARTED .. record.queue, record.id .. ':' .. record.worker)
+  rq.unmark_started(record.queue, record.id, record.worker)
   set(record, 'worker', nil)
 end
 
--- The job goes to the front: its capture may be under way, and the agent has the result.
+-- The job goes to the front of its queue, because the agent may be capturing or already hold the result.
 local function requeue(record)
   end_lease(record)
-  call('HSET', K.RQ_JOB .. record.id, 'status', 'queued')
-  call('LPUSH', K.RQ_QUEUE .. record.queue, record.id)
+  rq.enqueue_at_front(record.queue, record.id)
   start_deadline(record)
   call('PUBLISH', K.WORK_CHANNEL, '')
 end
 
--- By queue: how many ids this run has blanked, and where the last one was.
-local blanked = {}
-
--- Finding an id means scanning the queue. A batch's members stand in a row, so one scan finds them all, as long
--- as none moves: they are blanked here, and `close_up_queues` takes them out at the end of the run.
-local function unqueue(record)
-  local key = K.RQ_QUEUE .. record.queue
-  local earlier = blanked[key] or {count = 0, at = -1}
-  local at = call('LINDEX', key, earlier.at + 1) == record.id and earlier.at + 1 or call('LPOS', key, record.id)
-  if at then
-    call('LSET', key, at, '')
-    blanked[key] = {count = earlier.count + 1, at = at}
-  end
-end
-
-local function close_up_queues()
-  for key, blanks in pairs(blanked) do
-    call('LREM', key, blanks.count, '')
-  end
-end
-
-local function end_job(record, job_status)
+local function end_job(record, status)
   -- Only a job that waits in a queue has a deadline.
   if call('ZREM', K.DEADLINES, record.id) == 1 then
-    unqueue(record)
+    rq.remove_from_queue(record.queue, record.id)
   elseif record.worker then
     end_lease(record)
   end
-  -- The record is the history. RQ's copy lingers only for someone who is watching with RQ's tools.
-  if call('EXPIRE', K.RQ_JOB .. record.id, 60) == 1 then
-    call('HSET', K.RQ_JOB .. record.id, 'status', job_status)
-  end
+  rq.mark_ended(record.id, status)
 end
 
-local function requeue_expired(limit)
-  local ids = due(K.LEASES, limit)
+function op.requeue_expired(request)
+  local ids = due(K.LEASES, request.limit)
   for _, id in ipairs(ids) do
     local record = load(id)
     if record and record.worker then

@@ -1,11 +1,16 @@
--- Nodes.
+-- Registering, listing and forgetting nodes.
 
 local function is_online(node)
   return node.stopped == '0' and now - node.seen < K.SILENT_AFTER_SECONDS * SECOND
 end
 
--- Gives the registration of another instance that is online under this id, unless it is the one to replace.
--- An instance's id is public, so it is known by `proof`, a hash that takes in its secret.
+local function forget_node(node_id)
+  call('ZREM', K.NODES, node_id)
+  call('DEL', K.NODE .. node_id)
+end
+
+-- If another instance is online under this id, and is not `replaces`, changes nothing and returns its registration.
+-- Instance ids are public, so an agent is identified by `proof`, a hash of its instance id and its secret.
 function op.register(request)
   local key = K.NODE .. request.node_id
   local node = as_table(call('HGETALL', key))
@@ -16,10 +21,10 @@ function op.register(request)
       return node.registration
     end
   elseif node.stopped == '1' then
-    -- A heartbeat that its own sign-off has overtaken.
+    -- This heartbeat was delayed, and arrived after the agent's sign-off.
     return nil
   end
-  -- A removal first, so that heartbeats still count when Redis is full.
+  -- Remove first, so that heartbeats are stored on a full Redis.
   call('ZREM', K.NODES, request.node_id)
   call('ZADD', K.NODES, digits(now), request.node_id)
   call('HSET', key, 'registration', request.registration, 'instance', request.instance,
@@ -38,7 +43,6 @@ function op.nodes(request)
 end
 
 function op.forget_node(request)
-  call('ZREM', K.NODES, request.node_id)
-  call('DEL', K.NODE .. request.node_id)
+  forget_node(request.node_id)
   audit(request.audit)
 end

@@ -1,13 +1,13 @@
--- Rules. Whoever watches them, a firing is claimed here first, so it happens once.
+-- Rules. An API claims a firing here before it submits the capture, so each firing happens once.
 
 local HOUR = 3600 * SECOND
 
 local function delete_rule(name)
   call('SREM', K.RULES, name)
-  call('DEL', K.RULE .. name, K.RULE_FIRINGS .. name, K.RULE_RESTING .. name)
+  call('DEL', K.RULE .. name, K.RULE_FIRINGS .. name, K.RULE_COOLDOWNS .. name)
 end
 
--- All or nothing. Gives each name with what became of it, or a word for why nothing was done.
+-- Applies all the rules or none. Returns each name with its change, or the reason why nothing was applied.
 function op.apply_rules(request)
   local changes, given, total = {}, {}, call('SCARD', K.RULES)
   for i, rule in ipairs(request.rules) do
@@ -34,7 +34,7 @@ function op.apply_rules(request)
       delete_rule(name)
       audit(cjson.encode({by = request.by, action = 'delete_rule', subject = name}))
     elseif what ~= 'unchanged' then
-      -- A removal first, so that a rule can be switched off when Redis is full.
+      -- Remove first, so that a rule can be disabled on a full Redis.
       call('HDEL', K.RULE .. name, 'checked', 'check')
       call('HSET', K.RULE .. name, 'spec', given[name].spec, 'updated', digits(now), 'by', request.by)
       call('SADD', K.RULES, name)
@@ -64,7 +64,7 @@ function op.read_rules(request)
   return {digits(now), found}
 end
 
-function op.note_checks(request)
+function op.store_checks(request)
   for _, check in ipairs(request.checks) do
     if call('HGET', K.RULE .. check.name, 'spec') == check.spec then
       call('HDEL', K.RULE .. check.name, 'check')
@@ -73,12 +73,12 @@ function op.note_checks(request)
   end
 end
 
--- Takes the first subject that isn't resting. Gives it, or `capped`, or nothing.
+-- Claims the first subject that is not in cooldown. Returns that subject, `capped`, or nothing.
 function op.claim_firing(request)
-  local key, firings, resting = K.RULE .. request.name, K.RULE_FIRINGS .. request.name, K.RULE_RESTING .. request.name
+  local key, firings, cooldowns = K.RULE .. request.name, K.RULE_FIRINGS .. request.name, K.RULE_COOLDOWNS .. request.name
   local rule = as_table(call('HGETALL', key))
   if rule.claim == request.claim then
-    -- The connection broke after an earlier run of this very call.
+    -- This is a retry after a broken connection.
     return rule.subject
   elseif rule.spec ~= request.spec then
     return nil
@@ -86,14 +86,14 @@ function op.claim_firing(request)
     return nil
   end
   call('ZREMRANGEBYSCORE', firings, '-inf', digits(now - HOUR))
-  call('ZREMRANGEBYSCORE', resting, '-inf', digits(now - request.cooldown * SECOND))
+  call('ZREMRANGEBYSCORE', cooldowns, '-inf', time_in(-request.cooldown))
   for _, subject in ipairs(request.subjects) do
-    if not call('ZSCORE', resting, subject) then
+    if not call('ZSCORE', cooldowns, subject) then
       if call('ZCARD', firings) >= request.max_per_hour then
         return 'capped'
       end
       call('ZADD', firings, digits(now), request.claim)
-      call('ZADD', resting, digits(now), subject)
+      call('ZADD', cooldowns, digits(now), subject)
       call('HSET', key, 'claim', request.claim, 'subject', subject)
       if request.every then
         -- Slots keep their phase, so neither jitter nor downtime shifts the time of day.
@@ -105,8 +105,8 @@ function op.claim_firing(request)
   end
 end
 
--- Ends a claim: with the firing that came of it, or else by giving it back.
-function op.settle_firing(request)
+-- Ends a claim. With a firing, records it. Without one, undoes the claim.
+function op.end_claim(request)
   local key = K.RULE .. request.name
   local rule = as_table(call('HGETALL', key))
   if rule.claim ~= request.claim then
@@ -118,7 +118,7 @@ function op.settle_firing(request)
     return nil
   end
   call('ZREM', K.RULE_FIRINGS .. request.name, request.claim)
-  call('ZREM', K.RULE_RESTING .. request.name, rule.subject)
+  call('ZREM', K.RULE_COOLDOWNS .. request.name, rule.subject)
   if rule.slot_before == '' then
     call('HDEL', key, 'slot')
   elseif rule.slot_before then

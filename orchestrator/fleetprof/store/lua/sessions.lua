@@ -1,6 +1,6 @@
 -- Browser sessions and sign-in links.
 
--- Past `keep`, a token's oldest grants end, so that no token can fill Redis by signing in.
+-- Keeps only a token's newest `keep` grants, so that signing in repeatedly can't fill Redis.
 function op.grant(request)
   call('SET', request.key, request.value, 'PX', request.milliseconds)
   call('LREM', request.list, 0, request.key)

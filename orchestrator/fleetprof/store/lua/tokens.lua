@@ -1,4 +1,4 @@
--- Tokens.
+-- Creating and revoking tokens.
 
 function op.create_token(request)
   call('HSETNX', K.TOKEN_NAMES, request.name, request.digest)

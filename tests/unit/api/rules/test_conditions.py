@@ -1,6 +1,6 @@
 from datetime import UTC, datetime
 
-from fleetprof.api.rules.conditions import Watch
+from fleetprof.api.rules.conditions import ConditionTracker
 from fleetprof.model.nodes import Process
 from fleetprof.model.rules import RuleSpec
 
@@ -8,7 +8,7 @@ MB = 10**6
 
 
 def watch(**condition):
-    return Watch(RuleSpec(name="r", selector={"match": "x"}, condition=condition).condition)
+    return ConditionTracker(RuleSpec(name="r", selector={"match": "x"}, condition=condition).condition)
 
 
 def process(pid=1, node_id="n", **readings):
@@ -44,7 +44,7 @@ def test_cpu_must_stay_above_for_the_whole_time():
 def test_cpu_is_not_assumed_for_a_node_that_did_not_answer():
     watching, busy = watch(type="cpu", above_cores=0.5, **{"for": 20}), process(cpu_share=1)
     watching.observe([busy], 0)
-    watching.observe([], 10, unheard={"n"})
+    watching.observe([], 10, missing_nodes={"n"})
     assert not watching.observe([busy], 20)[0].breach
 
 
@@ -70,7 +70,7 @@ def test_growth_is_remembered_over_a_missed_listing_and_in_bounded_space():
     watching = watch(type="rss_growth", by_bytes="5GB", within="1d")
     for second in range(0, 12_000, 3):
         watching.observe([process(rss_bytes=second * 1000)], second)
-    watching.observe([], 12_003, unheard={"n"})
+    watching.observe([], 12_003, missing_nodes={"n"})
     assert len(watching._histories["key-1"].lows) <= 31
     assert "grew by 4.7 GiB in 3.3 h" in watching.observe([process(rss_bytes=5000 * MB)], 12_006)[0].breach
 

@@ -1,14 +1,12 @@
 """`/debug/pprof/profile`, for `go tool pprof`."""
 
 import base64
-from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from fastapi import APIRouter, Query, Request
 from starlette.responses import PlainTextResponse, Response
 
-from fleetprof.api.results.renderer import View
 from fleetprof.api.routes.compat.shared import AdaptedRoute, TargetQuery, capture
 from fleetprof.api.routes.context import Profiler
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
@@ -21,19 +19,14 @@ class _PprofRoute(AdaptedRoute):
     def failure(self, message: str, status: int) -> Response:
         return PlainTextResponse(message + "\n", status)
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def with_basic_password(request: Request) -> Response:
-            # pprof sends the URL's password unprompted. No Basic challenge is ever sent, or a browser would
-            # remember the token and attach it to other sites' requests.
-            request.scope["headers"] = [
-                (name, _as_bearer(value) if name == b"authorization" else value)
-                for name, value in request.scope["headers"]
-            ]
-            return await handle(Request(request.scope, request.receive))
-
-        return with_basic_password
+    def adapt_request(self, request: Request) -> Request:
+        # pprof sends the URL's password without a challenge. Never send a Basic challenge: a browser would
+        # remember the token and attach it to requests from other sites.
+        request.scope["headers"] = [
+            (name, _as_bearer(value) if name == b"authorization" else value)
+            for name, value in request.scope["headers"]
+        ]
+        return Request(request.scope, request.receive)
 
 
 def _as_bearer(authorization: bytes) -> bytes:
@@ -55,7 +48,7 @@ class PprofQuery(TargetQuery):
 
 
 @router.get("/debug/pprof/profile")
-async def pprof_profile(asking: Profiler, query: Annotated[PprofQuery, Query()]) -> Response:
+async def pprof_profile(ctx: Profiler, query: Annotated[PprofQuery, Query()]) -> Response:
     """A CPU profile. The token may also be sent as a Basic password."""
-    record = await capture(asking, query, "pprof", duration=query.seconds)
-    return download(await asking.services.results.render(record, "pprof", View()))
+    record = await capture(ctx, query, "pprof", duration=query.seconds)
+    return download(await ctx.services.renderer.render(record, "pprof"))

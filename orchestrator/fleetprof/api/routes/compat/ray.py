@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 from starlette.responses import PlainTextResponse, Response
 
-from fleetprof.api.results.renderer import View
-from fleetprof.api.routes.compat.shared import AdaptedRoute, TargetQuery, capture, is_on
+from fleetprof.api.routes.compat.shared import AdaptedRoute, TargetQuery, capture
 from fleetprof.api.routes.context import Profiler
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
 
@@ -45,32 +44,34 @@ class MemoryQuery(TargetQuery):
     trace_python_allocators: str = "0"
 
 
+def _is_on(flag: str) -> bool:
+    return flag.lower() in ("1", "true")
+
+
 def _flags(query: TargetQuery, *names: str) -> dict[str, bool]:
-    return {name: is_on(getattr(query, name)) for name in names}
+    return {name: _is_on(getattr(query, name)) for name in names}
 
 
 @router.get("/worker/traceback")
-async def traceback(asking: Profiler, query: Annotated[TracebackQuery, Query()]) -> Response:
+async def traceback(ctx: Profiler, query: Annotated[TracebackQuery, Query()]) -> Response:
     """A stack dump, laid out like `py-spy dump`."""
-    record = await capture(asking, query, "ray", kind="stacks", **_flags(query, "native", "subprocesses"))
-    return download(await asking.services.results.render(record, "text", View()))
+    record = await capture(ctx, query, "ray", kind="stacks", **_flags(query, "native", "subprocesses"))
+    return download(await ctx.services.renderer.render(record, "text"))
 
 
 @router.get("/worker/cpu_profile")
-async def cpu_profile(asking: Profiler, query: Annotated[CpuQuery, Query()]) -> Response:
+async def cpu_profile(ctx: Profiler, query: Annotated[CpuQuery, Query()]) -> Response:
     """A CPU profile, or with `idle` a wall profile."""
-    kind = "wall" if is_on(query.idle) else "cpu"
+    kind = "wall" if _is_on(query.idle) else "cpu"
     flags = _flags(query, "native", "subprocesses")
-    record = await capture(asking, query, "ray", kind=kind, duration=query.duration, **flags)
+    record = await capture(ctx, query, "ray", kind=kind, duration=query.duration, **flags)
     format, media_type = _CPU_FORMATS[query.format]
-    return download(await asking.services.results.render(record, format, View()), media_type)
+    return download(await ctx.services.renderer.render(record, format), media_type)
 
 
 @router.get("/memory_profile")
-async def memory_profile(asking: Profiler, query: Annotated[MemoryQuery, Query()]) -> Response:
+async def memory_profile(ctx: Profiler, query: Annotated[MemoryQuery, Query()]) -> Response:
     """memray's own page."""
     flags = _flags(query, "leaks", "native", "trace_python_allocators")
-    record = await capture(asking, query, "ray", kind="memory", duration=query.duration, **flags)
-    return download(
-        await asking.services.results.render(record, f"memray-{query.format}", View()), "text/html"
-    )
+    record = await capture(ctx, query, "ray", kind="memory", duration=query.duration, **flags)
+    return download(await ctx.services.renderer.render(record, f"memray-{query.format}"), "text/html")

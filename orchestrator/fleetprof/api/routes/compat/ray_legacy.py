@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from starlette.responses import JSONResponse, Response
 
-from fleetprof.api.results.renderer import View
+from fleetprof.api.results.stored_result import require_result
 from fleetprof.api.routes.compat.shared import AdaptedRoute, TargetQuery, capture, launch
 from fleetprof.api.routes.context import Profiler, Reader
 from fleetprof.api.routes.downloads import download
@@ -31,26 +31,26 @@ class LaunchQuery(TargetQuery):
 
 
 @router.get("/launch_profiling")
-async def launch_profiling(asking: Profiler, query: Annotated[LaunchQuery, Query()]) -> Response:
+async def launch_profiling(ctx: Profiler, query: Annotated[LaunchQuery, Query()]) -> Response:
     """By `node_id` it answers at once with an id. By `ip` it waits, and answers with the profile."""
     if query.ip and not query.node_id:
-        record = await capture(asking, query, "ray", duration=query.duration)
-        rendered = await asking.services.results.render(record, "speedscope", View())
+        record = await capture(ctx, query, "ray", duration=query.duration)
+        rendered = await ctx.services.renderer.render(record, "speedscope")
         # Joined as bytes, so that a large profile isn't parsed again on the event loop.
         body = b'{"result": true, "msg": "Profiling success.", "data": {"profilingInfo": %b}}' % rendered.body
         return Response(body, media_type="application/json")
-    id = (await launch(asking, query, "ray", duration=query.duration)).id
+    id = (await launch(ctx, query, "ray", duration=query.duration)).id
     return JSONResponse(_envelope(id) | {"msg": "Profiling launched.", "data": {"profilingId": id}})
 
 
 @router.get("/check_profiling_status")
-async def check_profiling_status(asking: Reader, profiling_id: Text) -> dict[str, Any]:
+async def check_profiling_status(ctx: Reader, profiling_id: Text) -> dict[str, Any]:
     """`pending`, `finished` or `error`. An unknown id is an error."""
     try:
-        record = await asking.record(profiling_id)
+        record = await ctx.record(profiling_id)
         if not record.is_final:
             return _envelope({"status": "pending"})
-        asking.services.results.require_result(record)
+        require_result(record)
     except FleetprofError as error:
         if error.code in (ErrorCode.FORBIDDEN, ErrorCode.STORE_UNAVAILABLE):
             raise
@@ -59,16 +59,14 @@ async def check_profiling_status(asking: Reader, profiling_id: Text) -> dict[str
 
 
 @router.get("/get_profiling_info")
-async def get_profiling_info(asking: Reader, profiling_id: Text) -> Response:
+async def get_profiling_info(ctx: Reader, profiling_id: Text) -> Response:
     """The speedscope document."""
-    return download(
-        await asking.services.results.render(await asking.record(profiling_id), "speedscope", View())
-    )
+    return download(await ctx.services.renderer.render(await ctx.record(profiling_id), "speedscope"))
 
 
 @router.get("/profiling_enabled")
-async def profiling_enabled(asking: Reader) -> dict[str, Any]:
-    enabled = await asking.services.records.captures_enabled()
+async def profiling_enabled(ctx: Reader) -> dict[str, Any]:
+    enabled = await ctx.services.records.captures_enabled()
     return {"result": True, "msg": "", "data": {"profilingEnabled": enabled}}
 
 

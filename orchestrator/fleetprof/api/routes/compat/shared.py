@@ -1,4 +1,4 @@
-"""What the routes that speak other tools' protocols share. They queue captures like any other route."""
+"""Helpers for the routes that imitate other tools. Their captures are queued like any other."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any, ClassVar
@@ -9,17 +9,17 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.responses import Response
 
 from fleetprof.api.http.problems import classify, headers_of, invalid, status_of
-from fleetprof.api.routes.context import Asking
+from fleetprof.api.routes.context import RequestContext
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import printable
 from fleetprof.model.base import Name, Pid
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.requests import ProfileRequest
-from fleetprof.store.stored_record import Stored
+from fleetprof.store.stored_record import StoredRecord
 
 
 class TargetQuery(BaseModel):
-    """Unknown parameters are ignored, as they are by the servers that these routes stand in for."""
+    """Unknown parameters are ignored, as they are by the servers that these routes imitate."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -29,19 +29,22 @@ class TargetQuery(BaseModel):
 
 
 class AdaptedRoute(APIRoute):
-    """Answers every failure, a wrong token or parameter too, the way that its protocol's clients expect."""
+    """Formats every failure, including a wrong token or parameter, as the protocol's clients expect."""
 
     headers: ClassVar[dict[str, str]] = {}
 
     def failure(self, message: str, status: int) -> Response:
         raise NotImplementedError
 
+    def adapt_request(self, request: Request) -> Request:
+        return request
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def adapted(request: Request) -> Response:
             try:
-                response = await handle(request)
+                response = await handle(self.adapt_request(request))
             except Exception as raised:
                 error = classify(raised)
                 status = status_of(error, default=502)
@@ -54,11 +57,7 @@ class AdaptedRoute(APIRoute):
         return adapted
 
 
-def is_on(flag: str) -> bool:
-    return flag.lower() in ("1", "true")
-
-
-async def launch(asking: Asking, target: TargetQuery, route: str, **options: Any) -> Stored:
+async def launch(ctx: RequestContext, target: TargetQuery, route: str, **options: Any) -> StoredRecord:
     try:
         request = ProfileRequest(
             pid=target.pid, node_id=target.node_id, ip=target.ip, tags={"route": route}, **options
@@ -66,23 +65,23 @@ async def launch(asking: Asking, target: TargetQuery, route: str, **options: Any
     except ValidationError as error:
         raise invalid(error.errors()) from error
     try:
-        record = await asking.services.submitter.profile(asking.caller, request)
+        record = await ctx.services.submitter.profile(ctx.caller, request)
     except FleetprofError as error:
         if error.code != ErrorCode.UNKNOWN_NODE or not (target.node_id or target.ip):
             raise
-        # Ray's own words, which scripts look for.
+        # Ray's exact wording, which scripts match on.
         detail = f"no agent address found for node {target.node_id or f'IP {target.ip}'}"
         raise FleetprofError(error.code, detail) from error
-    asking.request.scope["profiling_id"] = record.id
+    ctx.request.scope["profiling_id"] = record.id
     return record
 
 
-async def capture(asking: Asking, target: TargetQuery, route: str, **options: Any) -> Stored:
+async def capture(ctx: RequestContext, target: TargetQuery, route: str, **options: Any) -> StoredRecord:
     """Waits for the result. If the client goes away, the capture still ends up in the history."""
-    id = (await launch(asking, target, route, **options)).id
-    record = asking.checked(await asking.services.waiters.until_final(id, float("inf"), patient=True), id)
+    id = (await launch(ctx, target, route, **options)).id
+    record = ctx.checked(await ctx.services.long_polls.until_final(id, float("inf"), retry=True), id)
     if not record.is_final:
-        detail = "The API is shutting down, but the capture goes on."
+        detail = "The API is shutting down, but the capture continues."
         raise FleetprofError(ErrorCode.STORE_UNAVAILABLE, detail, f"Collect it with `fleetprof get {id}`.")
     if error := record.outcome.error:
         raise FleetprofError(error.code, error.detail, error.remedy)
