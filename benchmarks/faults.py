@@ -2,8 +2,8 @@
 
     python benchmarks/faults.py [PYTEST ARGUMENTS, such as -k redis]
 
-These are the tests of tests/integration/faults, without the flags that shorten their waits, with longer
-outages, and with each time held to its limit. It takes about ten minutes. Network cuts need root.
+It runs tests/integration/faults at their long pace, as `./run test --all` does, and also fails if a time is
+over its limit. It takes about ten minutes. Network cuts need root.
 """
 
 import os
@@ -18,11 +18,9 @@ TESTS = Path(__file__).parents[1] / "tests" / "integration" / "faults"
 
 
 class Table:
-    # The tests take their pace from whether a plugin of this name is present.
-    __name__ = "long-faults"
-
     def __init__(self) -> None:
         self.rows = ["| Fault | Outcome | Measured | Limit |", "|---|---|---|---|"]
+        self.over_limit = False
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call":
@@ -30,6 +28,8 @@ class Table:
                 assert isinstance(figure, tuple)
                 fault, outcome, seconds, limit = figure
                 measured = "" if seconds is None else f"{seconds:.2f} s"
+                if limit and seconds > limit:
+                    self.over_limit, measured = True, f"**{measured}**"
                 self.rows.append(f"| {fault} | {outcome} | {measured} | {f'{limit} s' if limit else ''} |")
         if not report.passed:
             self.rows.append(f"| `{report.head_line}` | **{report.outcome}** | | |")
@@ -38,10 +38,10 @@ class Table:
 def main() -> int:
     table = Table()
     with redirect_stdout(sys.stderr):
-        status = pytest.main([str(TESTS), "-q", "--timeout=900", *sys.argv[1:]], plugins=[table])
+        status = pytest.main([str(TESTS), "-q", "--all", "-m", "long", *sys.argv[1:]], plugins=[table])
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
     print("\n".join(table.rows))
-    return status
+    return status or table.over_limit
 
 
 if __name__ == "__main__":

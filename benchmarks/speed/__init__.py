@@ -1,1 +1,1 @@
-"""The speed of the whole service. Each figure stands beside a baseline from the same run."""
+"""The speed of the whole service. Baselines are measured in the same run as their figures."""

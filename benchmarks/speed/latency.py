@@ -13,12 +13,12 @@ from benchmarks.speed.rig import Row, at_most, script, support, timed
 _IDLE_SECONDS = 30
 
 
-def _in_turns(ways: list[Callable[[], object]], bare: list[str], pid: int, turns: int) -> list[float]:
-    """The median time of each way, and last of bare py-spy. Taking turns evens out the noise."""
+def _alternating(ways: list[Callable[[], object]], bare: list[str], pid: int, rounds: int) -> list[float]:
+    """The median time of each way, then that of bare py-spy. They alternate, to even out the noise."""
     argv = [script("py-spy"), *bare, "--pid", str(pid)]
     ways = [*ways, lambda: subprocess.run(argv, check=True, capture_output=True)]
     times: list[list[float]] = [[] for _ in ways]
-    for _ in range(turns):
+    for _ in range(rounds):
         for way, taken in zip(ways, times, strict=True):
             taken.append(timed(way))
             time.sleep(0.05)
@@ -33,7 +33,7 @@ def dump() -> Iterator[Row]:
             lambda: client.submit("stacks", pid=pid, node_id="alpha").result("text"),
             lambda: service.http.get(url).raise_for_status(),
         ]
-        by_client, by_route, bare = _in_turns(ways, ["dump"], pid, 101)
+        by_client, by_route, bare = _alternating(ways, ["dump"], pid, 101)
     yield at_most("Stack dump with the client: submit, wait, read", by_client, bare, "`py-spy dump`", 2.5)
     yield at_most("The same in one request, `/worker/traceback`", by_route, bare, "`py-spy dump`", 2.5)
 
@@ -41,7 +41,7 @@ def dump() -> Iterator[Row]:
 def profile() -> Iterator[Row]:
     with support.Service() as service, service.start().client() as client:
         pid = service.processes.target("split").pid
-        ours, bare = _in_turns(
+        ours, bare = _alternating(
             [lambda: client.submit("cpu", pid=pid, node_id="alpha", duration=1).result("speedscope")],
             ["record", "--duration", "1", "--format", "speedscope", "--output", "/dev/null"],
             pid,
@@ -51,7 +51,7 @@ def profile() -> Iterator[Row]:
 
 
 def stuck_rank() -> Iterator[Row]:
-    """The whole command, its own start included. It needs root, for a PID namespace on each node."""
+    """Times the whole command, including its start-up. It needs root, for a PID namespace on each node."""
     with support.Service() as service:
         service.start(agent=False)
         for node in range(3):
@@ -61,18 +61,18 @@ def stuck_rank() -> Iterator[Row]:
                 state = "stuck" if rank == 7 else "waits"
                 service.processes.target("replica", state, prefix=inside, env={"RANK": rank})
 
-        def ask() -> None:
+        def run() -> None:
             answer = service.cli("stacks", "--match", "replica.py").stdout
             if "rank 7 on node-1 is in load_batch" not in answer:
                 raise RuntimeError("the stuck rank was not named")
 
-        seconds = statistics.median(timed(ask) for _ in range(5))
+        seconds = statistics.median(timed(run) for _ in range(5))
     figure = "`fleetprof stacks --match` names the stuck one of 16, on 3 nodes"
     yield Row(figure, f"{seconds:.2f} s", "", "", "under 3 s", seconds < 3)
 
 
 def overlap() -> Iterator[Row]:
-    """Five agents and their 50 profilers share this machine's cores, which sets how soon the last starts."""
+    """Five agents and 50 profilers share this machine's cores, which limits how soon the last starts."""
     with support.Service() as service:
         service.start(agent=False)
         for node in range(5):

@@ -1,4 +1,4 @@
-"""What the measures share: the tests' real service, a light HTTP client, and a row of the table."""
+"""Shared by the benchmarks: the tests' real service, a light HTTP client, and a row of the table."""
 
 import asyncio
 import importlib
@@ -40,8 +40,8 @@ def simulated_targets(count: int, nodes: int) -> list[dict[str, object]]:
     return [{"node_id": f"sim-{number % nodes}", "pid": 1 + number // nodes} for number in range(count)]
 
 
-class Line:
-    """One kept-alive connection. A full client would take more of the two cores than the server does."""
+class Connection:
+    """One kept-alive connection. A full HTTP client would use more CPU than the server."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
@@ -56,7 +56,7 @@ class Line:
         head += f"Content-Length: {len(content)}\r\n"
         self._writer.write(f"{head}Authorization: Bearer {support.ADMIN_TOKEN}\r\n\r\n".encode() + content)
 
-    async def ask(self, path: str, body: object = None) -> bytes:
+    async def request(self, path: str, body: object = None) -> bytes:
         self.send(path, body)
         head = await self._reader.readuntil(b"\r\n\r\n")
         content = await self._reader.readexactly(int(head.partition(b"content-length: ")[2].split()[0]))

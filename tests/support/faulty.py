@@ -1,4 +1,4 @@
-"""A service to do harm to, with evidence of what was captured and how often."""
+"""A service for fault tests. It records which targets were captured, and how often."""
 
 import json
 import shlex
@@ -15,7 +15,7 @@ from support.waiting import wait_for
 
 @dataclass(frozen=True)
 class Pace:
-    """The test suite shortens the waits by flags. benchmarks/faults.py runs the same tests with none."""
+    """The short pace shortens waits with flags. The long pace has default settings and longer outages."""
 
     is_long: bool
 
@@ -26,7 +26,7 @@ class Pace:
         return self.pick(short, ())
 
 
-def moment(record, name):
+def timestamp(record, name):
     return datetime.fromisoformat(record[f"{name}_at"]).timestamp()
 
 
@@ -35,7 +35,7 @@ class FaultyService(Service):
         super().__init__()
         self.pace = pace
         self.workers = []
-        # Agents run py-spy through this, so no attach goes unrecorded, whatever their logs say.
+        # Agents run py-spy through this, so that every run is recorded independently of their logs.
         self._py_spy, self._py_spy_runs = self.folder / "py-spy", self.folder / "py-spy.runs"
         self._py_spy_runs.touch()
         runs, real = shlex.quote(str(self._py_spy_runs)), shlex.quote(script("py-spy"))
@@ -53,7 +53,7 @@ class FaultyService(Service):
         self.workers.append(super().start_worker(*self.pace.flags("--lease-seconds", 1.5), *flags))
         return self.worker
 
-    def name_of(self, worker):
+    def worker_name(self, worker):
         """Waits until it has registered with RQ."""
 
         def registered():
@@ -69,8 +69,8 @@ class FaultyService(Service):
         while self.workers:
             self.processes.end(self.workers.pop())
 
-    def clear_away(self):
-        """Whatever a test that failed has left unfinished, so that it fails no other."""
+    def delete_unfinished(self):
+        """Deletes what a test has left unfinished, so that it can't affect the next test."""
         for collection in ("batches", "profiles"):
             for status in ("queued", "running"):
                 for record in self.http.get(f"/{collection}", params={"status": status}).json()["items"]:
@@ -86,37 +86,37 @@ class FaultyService(Service):
     def holder(self, id):
         return (self.redis.hget(keys.RECORD + id, "worker") or b"").decode()
 
-    def begin(self, duration, node_id="alpha"):
-        """A real capture of a target of its own, once py-spy has been started on it: the id and the pid."""
+    def start_capture(self, duration, node_id="alpha"):
+        """Starts a real capture of a new target, and waits until it has begun. Returns the id and the pid."""
         pid = self.processes.target("sleeper").pid
         # With both of these given, the agent has no reason to start py-spy again part-way.
         id = self.submit(
             kind="wall", node_id=node_id, pid=pid, duration=duration, rate=20, sampling="pausing"
         )
-        wait_for(lambda: self.attaches(pid), "py-spy to start", 60)
+        wait_for(lambda: self.capture_count(pid), "the capture to begin", 60)
         return id, pid
 
-    def attaches(self, pid):
+    def capture_count(self, pid):
         return self._py_spy_runs.read_text().splitlines().count(f"record {pid}")
 
-    def assert_whole(self, id, pid, duration):
-        """Gives the record."""
+    def assert_captured_once(self, id, pid, duration):
+        """Checks that the capture ran once and has a complete result. Returns its record."""
         record = self.final(id)
         assert (record["status"], record["error"]) == ("finished", None), record
         summary = self.summary(id)
         assert summary["top"][0]["function"] == "nap"
         assert not summary["quality"]["partial"]
         assert summary["quality"]["elapsed"] >= duration * 0.95
-        assert self.attaches(pid) == 1, self._py_spy_runs.read_text()
+        assert self.capture_count(pid) == 1, self._py_spy_runs.read_text()
         return record
 
     def simulated_starts(self):
-        """How often each id was begun."""
+        """How often the simulated agents started each id."""
         whole_lines = self._starts.read_text().split("\n")[:-1]
         return Counter(json.loads(line)["profiling_id"] for line in whole_lines)
 
-    def assert_settled(self):
-        """Nothing is left half done, and the count of bytes is that of the results."""
+    def assert_nothing_pending(self):
+        """Checks that no job, lease or deadline is left, and that the byte counter matches the results."""
         waiting = [keys.RQ_QUEUE + queue for queue in (keys.SINGLE_QUEUE, keys.BATCH_QUEUE)]
         waiting += [keys.RQ_STARTED + queue for queue in (keys.SINGLE_QUEUE, keys.BATCH_QUEUE)]
         waiting += [f"{keys.INDEX}profile:status={status}" for status in ("queued", "running")]

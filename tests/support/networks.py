@@ -1,4 +1,4 @@
-"""Two hosts and a cable, in network namespaces that leave the machine's own network untouched."""
+"""Two hosts joined by a veth pair, in network namespaces that leave the machine's own network untouched."""
 
 import ctypes
 import os
@@ -17,11 +17,11 @@ def _run(*argv, **options):
 
 class Cable:
     def __init__(self, far_pid):
-        # A proxy of the machine's would be out of reach.
+        # The machine's HTTP proxy, if it has one, is unreachable from here.
         self.at_far_end = ("nsenter", "--target", far_pid, "--net", "env", "no_proxy=*")
 
     def cut(self, after_bytes=0):
-        """Drops packets without a word, as a dead switch does. Each end's kernel thinks that it sent them."""
+        """Drops packets silently, as a dead switch does. Neither end gets an error."""
         quota = f"quota over {after_bytes} bytes" if after_bytes else ""
         self._drop((), quota)
         if not after_bytes:
@@ -31,7 +31,7 @@ class Cable:
         rules = subprocess.run(["nft", "list", "ruleset"], check=True, capture_output=True, text=True).stdout
         return "counter packets 0 " not in rules
 
-    def mend(self):
+    def repair(self):
         for end in ((), self.at_far_end):
             _run(*end, "nft", "flush", "ruleset")
 
@@ -44,7 +44,7 @@ class Cable:
 
 @contextmanager
 def two_hosts():
-    """Meanwhile this thread, and what it starts, is on the near host."""
+    """Inside the block, this thread and the processes that it starts are on the near host."""
     for program in ("ip", "nft", "nsenter", "unshare"):
         require_program(program)
     libc = ctypes.CDLL(None)

@@ -1,5 +1,5 @@
 def assert_problem(reply, status, code, *words):
-    """The reply is whole problem JSON, and its detail or remedy holds each of the words."""
+    """Checks that the reply is complete problem JSON, and that its detail or remedy has each of the words."""
     body = reply.json()
     assert (reply.status_code, body.get("code")) == (status, code), reply.text
     assert reply.headers["content-type"] == "application/problem+json"

@@ -1,4 +1,4 @@
-"""A real service, part by part, so that a test can stop, kill or add any of them."""
+"""A real service whose parts a test can start, stop or kill one by one."""
 
 import shutil
 import socket
@@ -18,7 +18,7 @@ from support.waiting import wait_for
 
 ADMIN_TOKEN = "test-admin-token"
 AGENT_TOKEN = "test-agent-token"
-# An agent behind this sees only what is started in its namespace.
+# An agent started with this prefix sees only the processes in its own PID namespace.
 OWN_PID_NAMESPACE = ("unshare", "--pid", "--fork", "--kill-child", "--mount-proc")
 
 
@@ -26,7 +26,7 @@ class Service:
     """`Service().start()` has Redis, an API, a worker, and the agent of node `alpha`."""
 
     def __init__(self):
-        # Short, since it holds a socket.
+        # A short path, because a Unix socket's path has a length limit.
         self.folder = Path(tempfile.mkdtemp(prefix="fp-"))
         self.processes = Processes()
         self.redis_url = f"unix://{self.folder}/redis.sock"
@@ -67,10 +67,18 @@ class Service:
     def start_api(self, *flags, wait=True, env=None):
         tokens = {"FLEETPROF_ADMIN_TOKEN": ADMIN_TOKEN, "FLEETPROF_AGENT_TOKEN": AGENT_TOKEN}
         argv = [script("fleetprof-api"), "--redis-url", self.redis_url, "--port", self.port, *flags]
-        self.api = self.spawn("api", argv, env={**tokens, **(env or {})})
+        self.api, self._api_flags = self.spawn("api", argv, env={**tokens, **(env or {})}), flags
         if wait:
             wait_for(self.is_ready, "the API", 90)
         return self.api
+
+    def use_api(self, *flags):
+        """Restarts the API with these flags, unless it has them already."""
+        if flags != self._api_flags:
+            self.processes.end(self.api)
+            # Otherwise the new API would wait for the old one's lease to expire.
+            self.redis.delete("fleetprof:upkeep")
+            self.start_api(*flags)
 
     def start_worker(self, *flags):
         self.worker = self.spawn(
@@ -114,6 +122,13 @@ class Service:
                     return True
         return False
 
+    def wait_for_samples(self, pid):
+        """Waits until a capture of that process has some samples, so that stopping it gives a result."""
+        # Imported here, because it loads gRPC.
+        from support.lone_agent import wait_until_sampling
+
+        wait_until_sampling(pid)
+
     def is_ready(self):
         assert self.api.poll() is None, self.log("api")
         with suppress(httpx.TransportError):
@@ -146,7 +161,7 @@ class Service:
         return AsyncClient(self.url, token)
 
     def submit(self, collection="profiles", **body):
-        """The new id."""
+        """Returns the new id."""
         reply = self.http.post(f"/{collection}", json=body)
         assert reply.status_code == 202, reply.text
         return reply.json()["profiling_id" if collection == "profiles" else "batch_id"]
@@ -157,7 +172,7 @@ class Service:
         return record
 
     def capture(self, collection="profiles", **body):
-        """The final record."""
+        """Submits, waits, and returns the final record."""
         return self.final(self.submit(collection, **body), collection)
 
     def summary(self, id, collection="profiles", **params):

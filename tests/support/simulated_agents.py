@@ -1,6 +1,6 @@
-"""Many agents in one process, for load and faults. They profile nothing: any pid gets a small made-up result.
+"""Many agents in one process, for load and fault tests. They profile nothing, and invent a small result.
 
-The secret, the ledger of ids and the turns on a node are the real agent's.
+They use the real agent's code for the secret, the ledger of ids and the node's capture slots.
 
     python tests/support/simulated_agents.py --url URL --token AGENT_TOKEN --count 100
 
@@ -82,7 +82,9 @@ class SimulatedReporter(Reporter):
         try:
             async with self._slots.hold(stop, in_batch=request.in_batch):
                 started_at = time.time()
-                self._note(profiling_id=request.profiling_id, node_id=self.node_id, pid=pid, at=started_at)
+                self._record_start(
+                    profiling_id=request.profiling_id, node_id=self.node_id, pid=pid, at=started_at
+                )
                 with suppress(TimeoutError):
                     async with asyncio.timeout(request.duration_seconds):
                         await stop.wait()
@@ -97,7 +99,7 @@ class SimulatedReporter(Reporter):
         )
         return reply, pack(profile, {BALLAST: ballast(request.profiling_id, size)} if size else None)
 
-    def _note(self, **start):
+    def _record_start(self, **start):
         if self._options.starts_file:
             self._options.starts_file.write(json.dumps(start) + "\n")
 
@@ -118,7 +120,7 @@ class SimulatedReporter(Reporter):
         return pb.ListProcessesReply(processes=listed)
 
     async def start(self):
-        """Gives its registration."""
+        """Starts the gRPC server, and returns the registration."""
         options, secret = self._options, secrets.token_urlsafe()
         self._server = grpc.aio.server(interceptors=[RequireSecret(secret)], options=SERVER_OPTIONS)
         add_ReporterServiceServicer_to_server(self, self._server)
@@ -157,12 +159,12 @@ async def serve(options):
         limits=httpx.Limits(max_connections=8),
         timeout=30,
     ) as http:
-        beating = asyncio.gather(*(reporter.keep_registered(http) for reporter in reporters))
-        while not (beating.done() or all(reporter.has_registered for reporter in reporters)):
+        heartbeats = asyncio.gather(*(reporter.keep_registered(http) for reporter in reporters))
+        while not (heartbeats.done() or all(reporter.has_registered for reporter in reporters)):
             await asyncio.sleep(0.02)
-        if not beating.done():
+        if not heartbeats.done():
             print("ready", flush=True)
-        await beating
+        await heartbeats
 
 
 def main():

@@ -14,7 +14,7 @@ MAY = {
     "agent": {"agent"},
 }
 OPEN = {("get", "/healthz"), ("get", "/readyz")}
-# Written out apart from the routes, so that a route given too weak a role fails here.
+# Written independently of the routes, so that a route with too weak a role fails this test.
 ADMIN_ONLY = re.compile(r"\w+ /api/v1/(tokens|audit|captures)|delete /api/v1/nodes|(?!get)\w+ /api/v1/rules")
 CAPTURING = re.compile(
     r"(?!get)\w+ /api/v1/(profiles|batches)"
@@ -50,7 +50,7 @@ def test_every_route_needs_its_role(fleet):
                 assert http.request(method, url).is_success
                 continue
             needed = role_needed(method, path)
-            # Walking the sign-in route leaves a session behind.
+            # Calling the sign-in route leaves a session cookie.
             http.cookies.clear()
             assert paths[path][method]["security"] == [{"token": [needed]}], (method, path)
             for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": ADMIN_TOKEN}):
@@ -129,17 +129,17 @@ def test_a_limited_token_neither_captures_nor_reads_beyond_its_limits(fleet, pro
             http.post("/profiles", json={"kind": "stacks", **both[0]}), 403, "forbidden", "env=pr*"
         )
         assert_problem(http.post("/profiles", json={"kind": "cpu", **both[1]}), 403, "forbidden", "stacks")
-        for who, finished in [
+        for members, finished in [
             ({"selector": {"match": marker}}, 1),
             ({"targets": both}, 1),
             ({"targets": both[:1]}, 0),
         ]:
-            id = http.post("/batches", json={"kind": "stacks", **who}).json()["batch_id"]
+            id = http.post("/batches", json={"kind": "stacks", **members}).json()["batch_id"]
             assert http.get(f"/batches/{id}", params={"wait": 60}).json()["counts"]["finished"] == finished
             assert listed("/profiles", "node_id", batch_id=id, status="finished") == ["beta"] * finished
 
 
-def test_a_process_cannot_label_itself_into_a_tokens_reach(fleet, processes):
+def test_a_process_cannot_label_itself_into_a_tokens_scope(fleet, processes):
     pid = processes.target("sleeper", env={"FLEETPROF_LABELS": "team=ml"}).pid
     record = fleet.capture(kind="stacks", node_id="alpha", pid=pid)
     assert record["process"]["labels"]["team"] == "ml"
@@ -164,7 +164,7 @@ def test_an_agent_token_cannot_take_over_a_live_node(fleet):
         assert_problem(http.put("/nodes/gamma", json={**claim, "labels": {"env": "prod"}}), 403, "forbidden")
 
 
-def test_several_nodes_need_naming(fleet):
+def test_with_several_nodes_a_request_must_name_one(fleet):
     assert_problem(fleet.http.post("/profiles", json={"pid": 1}), 422, "invalid_request", "alpha, beta")
     assert_problem(
         fleet.http.post("/profiles", json={"pid": 1, "ip": "127.0.0.1"}), 422, "invalid_request", "ambiguous"
@@ -181,7 +181,7 @@ def test_several_nodes_need_naming(fleet):
     ]
 
 
-def test_the_audit_log_outlives_what_it_names(fleet):
+def test_the_audit_log_keeps_entries_of_deleted_records(fleet):
     with fleet.http_as(fleet.new_token("audited", "profile")) as http:
         target = {"node_id": "beta", "pid": 2**22 + 7}
         id = http.post("/profiles", json={"kind": "gil", **target}).json()["profiling_id"]

@@ -3,7 +3,6 @@ import uuid
 import pytest
 
 from support.problems import assert_problem
-from support.waiting import wait_for
 
 NO_SUCH_PID = 2**22 + 1
 
@@ -107,8 +106,9 @@ def test_a_selector_a_dry_run_a_sample_and_a_label(service, processes, marker):
 def test_cancelling_a_batch_keeps_what_its_members_have(service, processes):
     pids = [processes.target("sleeper").pid for _ in range(2)]
     id = service.submit("batches", kind="wall", duration=600, targets=[{"pid": pid} for pid in pids])
-    wait_for(lambda: all(map(service.is_sampling, pids)), "both members")
-    assert service.http.get(f"/batches/{id}", params={"wait": 0.5}).json()["counts"]["running"] == 2
+    for pid in pids:
+        service.wait_for_samples(pid)
+    assert service.http.get(f"/batches/{id}", params={"wait": 0.1}).json()["counts"]["running"] == 2
     assert_problem(service.http.get(f"/batches/{id}/result"), 409, "not_ready")
     service.http.post(f"/batches/{id}/cancel")
     record = service.final(id, "batches")

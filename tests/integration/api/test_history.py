@@ -26,7 +26,7 @@ def test_pages_run_newest_first_without_gaps(service, history):
     while True:
         page = service.http.get("/profiles", params={"tag": tag, "limit": 3, **cursor}).json()
         pages.append(page["items"])
-        # One that arrives meanwhile doesn't shift the later pages.
+        # A record that is added meanwhile doesn't shift the later pages.
         service.submit(pid=NO_SUCH_PID)
         if not page["next_cursor"]:
             break

@@ -29,11 +29,8 @@ def test_a_submit_gives_an_id_at_once_and_the_result_later(service, processes):
     assert record["web_url"] == f"{service.url}/profiles/{id}"
     assert_problem(service.http.get(f"/profiles/{id}/result"), 409, "not_ready")
 
-    wait_for(
-        lambda: service.http.get(f"/profiles/{id}", params={"wait": 1.5}).json()["status"] == "running", "it"
-    )
-    wait_for(lambda: service.is_sampling(target.pid), "py-spy")
-    service.http.get(f"/profiles/{id}", params={"wait": 0.5})
+    service.wait_for_samples(target.pid)
+    assert service.http.get(f"/profiles/{id}", params={"wait": 0.1}).json()["status"] == "running"
     assert service.http.post(f"/profiles/{id}/cancel").is_success
     record = service.final(id)
     assert (record["status"], record["has_result"]) == ("cancelled", True)
@@ -142,10 +139,10 @@ def test_deleting_stops_the_capture_and_wakes_its_long_poll(service, processes):
     id = service.submit(pid=target.pid, duration=600)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(service.http.get, f"/profiles/{id}", params={"wait": 80})
-        wait_for(lambda: service.is_sampling(target.pid), "py-spy")
+        wait_for(lambda: service.is_sampling(target.pid), "sampling")
         assert service.http.delete(f"/profiles/{id}").status_code == 204
         assert_problem(waiting.result(), 404, "not_found")
-    wait_for(lambda: not service.is_sampling(target.pid), "py-spy to stop")
+    wait_for(lambda: not service.is_sampling(target.pid), "the sampler to stop")
     assert not list(service.redis.scan_iter(f"fleetprof:*{id}*"))
 
 

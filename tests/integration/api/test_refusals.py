@@ -82,7 +82,7 @@ def test_a_wrong_query(service, path):
     assert_problem(service.http.get(path), 422, "invalid_request")
 
 
-def test_unknown_things(service):
+def test_unknown_nodes_ids_routes_and_methods(service):
     assert_problem(
         service.http.post("/profiles", json={"pid": 1, "node_id": "alpah"}), 404, "unknown_node", "alpha"
     )
@@ -115,7 +115,7 @@ def test_unknown_things(service):
     ],
     ids=["curl", "bom", "gzip", "deflate", "at the limit"],
 )
-def test_bodies_as_people_send_them(service, content, headers):
+def test_common_body_encodings_are_accepted(service, content, headers):
     assert service.http.post("/profiles", content=content, headers=headers).status_code == 202
 
 
@@ -158,7 +158,7 @@ def test_too_many_targets(service):
         dict.fromkeys(map(str, range(50_000))),
     ],
 )
-def test_a_flood_of_mistakes_is_not_gone_through(service, body):
+def test_validation_of_a_huge_body_stops_at_the_first_mistake(service, body):
     reply = service.http.post("/batches", json=body)
     assert_problem(reply, 422, "invalid_request")
     assert ";" not in reply.json()["detail"]

@@ -1,4 +1,4 @@
-"""tests/fixtures/format-N.json is a store of format N, with what its API answered. Never rewrite one."""
+"""tests/fixtures/format-N.json is a store of format N, with its API's answers. Never rewrite one."""
 
 import json
 import subprocess
@@ -16,12 +16,16 @@ FORMAT_1 = json.loads((Path(__file__).parents[2] / "fixtures/format-1.json").rea
 
 
 @pytest.fixture(scope="module")
-def reopened():
+def _api():
     with Service() as service:
-        service.start_redis()
-        stored_data.load(service.redis, FORMAT_1["commands"])
-        service.start_api("--public-url", "https://fleetprof.example")
-        yield service
+        yield service.start("--public-url", "https://fleetprof.example", worker=False, agent=False)
+
+
+@pytest.fixture
+def reopened(_api):
+    _api.redis.flushall()
+    stored_data.load(_api.redis, FORMAT_1["commands"])
+    return _api
 
 
 def holds(found, expected):
@@ -50,21 +54,18 @@ def test_its_results_open_in_every_format_and_its_token_works(reopened):
                 assert http.get(path, params={"format": format}).is_success, (path, format)
 
 
-def test_a_capture_that_it_left_queued_is_still_made(own_service):
-    own_service.start_redis()
-    stored_data.load(own_service.redis, FORMAT_1["commands"])
-    own_service.start_api()
-    own_service.start_agent("alpha")
-    own_service.start_worker()
-    # Its pid is one that no process can have, and only the agent can say so.
-    assert own_service.final(FORMAT_1["queued"])["error"]["code"] == "no_such_process"
+def test_a_capture_that_it_left_queued_still_runs(reopened):
+    agent, worker = reopened.start_agent("alpha"), reopened.start_worker()
+    try:
+        # No process can have its pid, and only the agent can report that.
+        assert reopened.final(FORMAT_1["queued"])["error"]["code"] == "no_such_process"
+    finally:
+        for process in (agent, worker):
+            reopened.processes.end(process)
 
 
-def test_newer_data_is_refused_clearly_and_left_alone(own_service):
-    service = own_service
-    service.start_redis()
-    stored_data.load(service.redis, FORMAT_1["commands"])
-    service.start_api()
+def test_newer_data_is_refused_clearly_and_left_alone(reopened):
+    service = reopened
     newer_record, newer_result = (
         r["profiling_id"] for r in service.http.get("/profiles?status=finished&limit=2").json()["items"]
     )

@@ -2,14 +2,16 @@ import pytest
 
 from support.faulty import FaultyService, Pace
 
+_FULL_CAMPAIGN = pytest.param(True, id="long", marks=[pytest.mark.long, pytest.mark.timeout(900)])
+
+
+@pytest.fixture(scope="session", params=[pytest.param(False, id="short"), _FULL_CAMPAIGN])
+def pace(request):
+    return Pace(is_long=request.param)
+
 
 @pytest.fixture(scope="session")
-def pace(pytestconfig):
-    return Pace(is_long=pytestconfig.pluginmanager.has_plugin("long-faults"))
-
-
-@pytest.fixture(scope="session")
-def _standing(pace):
+def _shared_fleet(pace):
     with FaultyService(pace) as service:
         service.start(worker=False)
         service.start_simulated_agents(4)
@@ -17,21 +19,19 @@ def _standing(pace):
 
 
 @pytest.fixture
-def fleet(_standing):
-    """Redis, an API, node alpha and nodes sim-0 to sim-3, to be left running. Tests start workers."""
-    yield _standing
-    _standing.end_workers()
-    _standing.clear_away()
-    _standing.assert_no_crash()
+def fleet(_shared_fleet):
+    """Redis, an API, node alpha and nodes sim-0 to sim-3. Tests keep these running, and start workers."""
+    yield _shared_fleet
+    _shared_fleet.end_workers()
+    _shared_fleet.delete_unfinished()
+    _shared_fleet.assert_no_crash()
 
 
 @pytest.fixture
-def figure(pace, record_property):
-    """A line of the benchmark's table. Only there is a time held to its limit: the suite shares its cores."""
+def figure(record_property):
+    """Records a row for benchmarks/faults.py. Only the benchmark compares a time with its limit."""
 
     def report(fault, outcome, seconds=None, limit=None):
         record_property("figure", (fault, outcome, seconds, limit))
-        if pace.is_long and limit is not None:
-            assert seconds <= limit
 
     return report

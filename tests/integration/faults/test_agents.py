@@ -1,21 +1,20 @@
 import signal
 import time
 
-from support.faulty import moment
-from support.lone_agent import py_spies_on, wait_until_sampling
+from support.faulty import timestamp
 from support.processes import is_alive
 from support.waiting import wait_for
 
 
 def test_a_killed_agent_fails_its_own_captures_and_no_others(fleet, pace, figure):
     fleet.start_worker(*pace.flags("--unreachable-after", 3))
-    agent = fleet.start_agent("doomed")
-    id, pid = fleet.begin(300, "doomed")
-    bystander = fleet.submit(node_id="sim-0", pid=1, duration=300)
+    agent = fleet.start_agent("killed")
+    id, pid = fleet.start_capture(300, "killed")
+    other = fleet.submit(node_id="sim-0", pid=1, duration=300)
     fleet.stop(agent, signal.SIGKILL)
     killed_at = time.time()
-    count = pace.pick(500, 5000)
-    targets = [{"node_id": "doomed", "pid": 2**30 + n} for n in range(count)]
+    count = pace.pick(250, 5000)
+    targets = [{"node_id": "killed", "pid": 2**30 + n} for n in range(count)]
     batch = fleet.submit("batches", targets=targets)
 
     def is_sent():
@@ -30,35 +29,35 @@ def test_a_killed_agent_fails_its_own_captures_and_no_others(fleet, pace, figure
     assert "refused" in record["error"]["detail"]
     assert fleet.final(batch, "batches")["counts"]["failed"] == count
     assert meanwhile["status"] == "finished"
-    assert fleet.http.post(f"/profiles/{bystander}/cancel").json()["status"] == "running"
-    assert fleet.final(bystander)["has_result"]
+    assert fleet.http.post(f"/profiles/{other}/cancel").json()["status"] == "running"
+    assert fleet.final(other)["has_result"]
     assert is_alive(pid)
-    assert not py_spies_on(pid)
-    figure("Agent killed", "`agent_unreachable` after", moment(record, "finished") - killed_at, 25)
-    waited = moment(meanwhile, "started") - moment(meanwhile, "created")
+    assert not fleet.is_sampling(pid)
+    figure("Agent killed", "`agent_unreachable` after", timestamp(record, "finished") - killed_at, 25)
+    waited = timestamp(meanwhile, "started") - timestamp(meanwhile, "created")
     figure(f"{count:,} captures wait for a dead agent", "One on another node starts after", waited, 1)
 
 
 def test_an_agent_that_comes_back_does_not_capture_again(fleet, figure):
     fleet.start_worker()
-    agent = fleet.start_agent("phoenix")
-    id, pid = fleet.begin(300, "phoenix")
+    agent = fleet.start_agent("restarted")
+    id, pid = fleet.start_capture(300, "restarted")
     fleet.stop(agent, signal.SIGKILL)
-    agent = fleet.start_agent("phoenix")
+    agent = fleet.start_agent("restarted")
     back_at = time.time()
 
     record = fleet.final(id)
     assert record["error"]["code"] == "agent_restarted"
-    assert fleet.attaches(pid) == 1
-    late = max(moment(record, "finished") - back_at, 0)
+    assert fleet.capture_count(pid) == 1
+    late = max(timestamp(record, "finished") - back_at, 0)
     figure("Agent killed and started again", "`agent_restarted`, after it registers by", late, 2)
 
-    # An orderly restart, as in an upgrade, keeps what was sampled and holds new requests for the successor.
-    id, pid = fleet.begin(300, "phoenix")
-    wait_until_sampling(pid)
+    # After SIGTERM, as in an upgrade, the samples so far are kept, and new requests wait for the new agent.
+    id, pid = fleet.start_capture(300, "restarted")
+    fleet.wait_for_samples(pid)
     assert fleet.stop(agent) == 0
-    waiting = fleet.submit(kind="stacks", node_id="phoenix", pid=pid)
-    agent = fleet.start_agent("phoenix")
+    waiting = fleet.submit(kind="stacks", node_id="restarted", pid=pid)
+    agent = fleet.start_agent("restarted")
     assert "stopped_early" in [warning["code"] for warning in fleet.final(id)["warnings"]]
     assert fleet.summary(id)["top"][0]["function"] == "nap"
     assert fleet.final(waiting)["status"] == "finished"

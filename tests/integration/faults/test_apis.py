@@ -5,10 +5,10 @@ from fleetprof.store import keys
 from support.waiting import wait_for
 
 
-def test_a_waiting_client_and_a_half_made_batch_outlive_the_api(fleet, pace, figure):
+def test_a_waiting_client_and_a_partly_resolved_batch_survive_a_killed_api(fleet, pace, figure):
     duration, count = pace.pick(1, 5), pace.pick(600, 10_000)
     fleet.start_worker()
-    id, pid = fleet.begin(duration)
+    id, pid = fleet.start_capture(duration)
     with fleet.client(retry_for=90) as client, ThreadPoolExecutor() as pool:
         job = client.get(id)
         waiting = pool.submit(job.wait, timeout=120)
@@ -21,16 +21,17 @@ def test_a_waiting_client_and_a_half_made_batch_outlive_the_api(fleet, pace, fig
         wait_for(lambda: fleet.redis.exists(keys.RESULT + id), "the result, with no API alive")
         fleet.start_api()
         if not pace.is_long:
-            # No flag shortens the dead API's hold on the batch.
+            # No flag shortens the dead API's leases.
             fleet.redis.zadd(keys.UNRESOLVED, {batch: 0}, xx=True)
+            fleet.redis.delete(keys.LEADER_LEASE)
         waiting.result()
         assert job.summary().top[0].function == "nap"
-    fleet.assert_whole(id, pid, duration)
-    figure("API killed", "A waiting client gets its result from the next")
+    fleet.assert_captured_once(id, pid, duration)
+    figure("API killed", "A waiting client gets its result from the next API")
 
     record = fleet.final(batch, "batches")
     assert (record["total"], record["complete"]) == (count, True)
     starts = fleet.simulated_starts()
     assert {starts[member.decode()] for member in fleet.redis.lrange(keys.MEMBERS + batch, 0, -1)} == {1}
-    fleet.assert_settled()
+    fleet.assert_nothing_pending()
     figure(f"API killed with {made:,} of a batch's {count:,} members made", "Complete, each captured once")

@@ -4,8 +4,7 @@ import pytest
 
 from fleetprof.profile.result import Result
 from fleetprof.store import keys
-from support.faulty import FaultyService, moment
-from support.lone_agent import py_spies_on
+from support.faulty import FaultyService, timestamp
 from support.networks import FAR, NEAR, two_hosts
 from support.simulated_agents import BALLAST, ballast
 from support.waiting import wait_for
@@ -18,62 +17,64 @@ def cable():
 
 
 @pytest.fixture(scope="module")
-def _standing(cable, pace):
+def _shared_fleet(cable, pace):
     """Node `far` is across the cable."""
     with FaultyService(pace) as service:
         service.start("--host", "0.0.0.0", "--insecure", worker=False, agent=False)
-        service.from_afar = ("--url", f"http://{NEAR}:{service.port}", "--host", FAR)
-        service.start_agent("far", *service.from_afar, "--insecure", prefix=cable.at_far_end, wait=False)
+        service.far_flags = ("--url", f"http://{NEAR}:{service.port}", "--host", FAR)
+        service.start_agent("far", *service.far_flags, "--insecure", prefix=cable.at_far_end, wait=False)
         service.start_simulated_agents(1)
         wait_for(lambda: service.node("far"), "node far", 90)
         yield service
 
 
 @pytest.fixture(autouse=True)
-def _mended(cable):
+def _repaired(cable):
     yield
-    cable.mend()
+    cable.repair()
 
 
 def test_a_short_cut_loses_nothing(fleet, cable, pace, figure):
     seconds = pace.pick(1.5, 10)
     fleet.start_worker()
-    id, pid = fleet.begin(1, "far")
+    id, pid = fleet.start_capture(1, "far")
     cable.cut()
-    mend_at = time.monotonic() + seconds
+    repair_at = time.monotonic() + seconds
     during = fleet.submit(kind="stacks", node_id="far", pid=pid)
-    wait_for(lambda: not py_spies_on(pid) and time.monotonic() > mend_at, "the capture to end, cut off")
+    wait_for(
+        lambda: not fleet.is_sampling(pid) and time.monotonic() > repair_at, "the capture to end, cut off"
+    )
     assert not fleet.record(during)["finished_at"]
     assert cable.has_dropped()
-    cable.mend()
-    mended_at = time.time()
+    cable.repair()
+    repaired_at = time.time()
 
-    record = fleet.assert_whole(id, pid, 1)
+    record = fleet.assert_captured_once(id, pid, 1)
     assert fleet.final(during)["status"] == "finished"
-    late = moment(record, "finished") - mended_at
-    figure(f"Node cut off for {seconds} s", "Whole, attached once; stored after the cut by", late, 10)
+    late = timestamp(record, "finished") - repaired_at
+    figure(f"Node cut off for {seconds} s", "Complete, captured once; stored after the cut by", late, 10)
 
 
 def test_a_cut_in_the_middle_of_a_large_result_loses_nothing(fleet, cable, pace, figure):
     size, seconds = 8 * 10**6, pace.pick(0.3, 5)
     fleet.start_worker()
-    flags = (*fleet.from_afar, "--prefix", "large", "--result-bytes", size)
+    flags = (*fleet.far_flags, "--prefix", "large", "--result-bytes", size)
     fleet.start_simulated_agents(1, *flags, prefix=cable.at_far_end)
     cable.cut(after_bytes=size // 2)
     id = fleet.submit(node_id="large-0", pid=1, duration=0.1)
     wait_for(cable.has_dropped, "half of the result")
     assert not fleet.http.get(f"/profiles/{id}", params={"wait": seconds}).json()["has_result"]
-    cable.mend()
+    cable.repair()
 
     assert fleet.final(id)["status"] == "finished"
     assert Result(fleet.redis.get(keys.RESULT + id)).attachment(BALLAST) == ballast(id, size)
     assert fleet.simulated_starts()[id] == 1
-    figure(f"Node cut off for {seconds} s, half way through a result", "The same to the byte")
+    figure(f"Node cut off for {seconds} s, half way through a result", "Identical bytes")
 
 
 def test_a_long_cut_fails_the_captures_of_that_node_alone(fleet, cable, pace, figure):
     fleet.start_worker(*pace.flags("--unreachable-after", 3))
-    id, pid = fleet.begin(300, "far")
+    id, pid = fleet.start_capture(300, "far")
     cable.cut()
     cut_at = time.time()
     assert fleet.capture(node_id="sim-0", pid=1, duration=0.1)["status"] == "finished"
@@ -81,7 +82,7 @@ def test_a_long_cut_fails_the_captures_of_that_node_alone(fleet, cable, pace, fi
     record = fleet.final(id)
     assert record["error"]["code"] == "agent_unreachable"
     assert FAR in record["error"]["detail"]
-    cable.mend()
+    cable.repair()
     fleet.end_workers()
     fleet.start_worker()
     wait_for(lambda: fleet.node("far")["status"] == "online", "its heartbeats")
@@ -89,5 +90,5 @@ def test_a_long_cut_fails_the_captures_of_that_node_alone(fleet, cable, pace, fi
         "has_result"
     ]
     assert fleet.record(id) == record
-    assert fleet.attaches(pid) == 1
-    figure("Node cut off for good", "`agent_unreachable` after", moment(record, "finished") - cut_at, 25)
+    assert fleet.capture_count(pid) == 1
+    figure("Node cut off for good", "`agent_unreachable` after", timestamp(record, "finished") - cut_at, 25)

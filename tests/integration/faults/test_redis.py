@@ -3,8 +3,7 @@ import signal
 import time
 
 from fleetprof.store import keys
-from support.faulty import moment
-from support.lone_agent import py_spies_on
+from support.faulty import timestamp
 from support.waiting import wait_for
 
 
@@ -14,7 +13,7 @@ def test_results_that_complete_while_redis_is_down_are_stored(fleet, pace, figur
     leaving = fleet.start_agent("leaving")
     earlier = fleet.capture(node_id="sim-0", pid=1, duration=0.1)
     ongoing = fleet.submit(node_id="sim-0", pid=2, duration=300)
-    captures = [fleet.begin(1.5, node_id) for node_id in ("alpha", "leaving")]
+    captures = [fleet.start_capture(1.5, node_id) for node_id in ("alpha", "leaving")]
     fleet.stop(fleet.redis_process, signal.SIGKILL)
     back_at = time.monotonic() + seconds
 
@@ -27,27 +26,30 @@ def test_results_that_complete_while_redis_is_down_are_stored(fleet, pace, figur
         assert (reply.status_code, reply.json()["code"]) == (503, "store_unavailable")
         assert int(reply.headers["Retry-After"]) > 0
     assert fleet.http.get(f"{fleet.url}/healthz").is_success
-    wait_for(lambda: not any(py_spies_on(pid) for _, pid in captures), "the captures to end")
-    # So the worker has the only copy of this one, and its lease has run out.
+    wait_for(lambda: not any(fleet.is_sampling(pid) for _, pid in captures), "the captures to end")
+    # Once this agent stops, the worker has the only copy of its result, under an expired lease.
     fleet.stop(leaving)
     wait_for(lambda: time.monotonic() > back_at, "the outage to pass", 60)
     fleet.start_redis()
     started_at = time.time()
 
-    late = max(moment(fleet.assert_whole(id, pid, 1.5), "finished") for id, pid in captures) - started_at
+    late = (
+        max(timestamp(fleet.assert_captured_once(id, pid, 1.5), "finished") for id, pid in captures)
+        - started_at
+    )
     assert fleet.record(earlier["profiling_id"]) == earlier
     assert fleet.http.post(f"/profiles/{ongoing}/cancel").json()["status"] == "running"
     assert fleet.final(ongoing)["has_result"]
     assert fleet.simulated_starts()[ongoing] == 1
     assert fleet.capture(node_id="sim-1", pid=1, duration=0.1)["status"] == "finished"
-    fleet.assert_settled()
-    outcome = "503 with `Retry-After`; what ended meanwhile is stored after its return by"
+    fleet.assert_nothing_pending()
+    outcome = "503 with `Retry-After`; results from the outage are stored after it by"
     figure(f"Redis killed, and down for {seconds} s", outcome, max(late, 0), 2)
 
 
 def test_a_full_redis_refuses_new_work_and_finishes_what_it_accepted(fleet, figure):
     accepted = [fleet.submit(node_id="sim-0", pid=1, duration=duration) for duration in (0.1, 300)]
-    # This one can be bound to an agent only later, which is a write of its own.
+    # This capture is bound to an agent only once Redis is full, and binding is a separate write.
     agent = fleet.start_agent("late")
     wait_for(lambda: "registered as" in fleet.log("late"), "it to know that it has registered")
     fleet.stop(agent)
@@ -82,7 +84,7 @@ def test_a_full_redis_refuses_new_work_and_finishes_what_it_accepted(fleet, figu
         fleet.http.post(f"/profiles/{accepted[1]}/cancel").raise_for_status()
         assert fleet.final(accepted[1])["status"] == "cancelled"
         fleet.http.delete(f"/profiles/{accepted[0]}").raise_for_status()
-        fleet.assert_settled()
+        fleet.assert_nothing_pending()
     finally:
         fleet.redis.config_set("maxmemory", 0)
     assert fleet.capture(node_id="sim-0", pid=1, duration=0.1)["status"] == "finished"
@@ -101,7 +103,7 @@ def test_when_redis_loses_its_last_writes_every_id_that_is_left_still_ends(fleet
 
     fleet.http.post(f"/profiles/{rolled_back}/cancel").raise_for_status()
     assert fleet.final(rolled_back)["has_result"]
-    forgotten, pid = fleet.begin(300)
+    forgotten, pid = fleet.start_capture(300)
     fleet.stop(fleet.redis_process, signal.SIGKILL)
     shutil.rmtree(fleet.folder / "appendonlydir")
     shutil.move(on_disk, fleet.folder / "appendonlydir")
@@ -109,12 +111,12 @@ def test_when_redis_loses_its_last_writes_every_id_that_is_left_still_ends(fleet
 
     assert fleet.record(kept["profiling_id"]) == kept
     assert fleet.http.get(f"/profiles/{forgotten}").status_code == 404
-    wait_for(lambda: not py_spies_on(pid), "the capture that Redis forgot to be stopped")
+    wait_for(lambda: not fleet.is_sampling(pid), "the capture that Redis forgot to be stopped")
     assert fleet.final(rolled_back)["error"]["code"] == "result_lost"
     fleet.http.post(f"/profiles/{ongoing}/cancel").raise_for_status()
     assert fleet.final(ongoing)["has_result"]
     assert fleet.simulated_starts()[rolled_back] == fleet.simulated_starts()[ongoing] == 1
-    fleet.assert_settled()
+    fleet.assert_nothing_pending()
     figure(
         "Redis loses its last writes", "Ids from then are `not_found`, results `result_lost`; none recaptured"
     )

@@ -55,12 +55,12 @@ def test_jobs_that_name_other_code_run_nothing(fleet, tmp_path, figure):
     assert [fleet.simulated_starts()[id] for id in ours] == [0, 0, 0, 1]
     assert {fleet.redis.hget(job.key, "status") for job in foreign} == {b"failed"}
     assert [path.name for path in tmp_path.iterdir()] == ["planted.py"]
-    fleet.assert_settled()
+    fleet.assert_nothing_pending()
     figure("Jobs name another function, a callback or a pickle", "Nothing runs")
 
 
 def test_rq_info_shows_the_worker_and_its_jobs_and_harms_nothing(fleet, figure):
-    name = fleet.name_of(fleet.start_worker("--max-in-flight", 5, "--lease-seconds", 4))
+    name = fleet.worker_name(fleet.start_worker("--max-in-flight", 5, "--lease-seconds", 4))
     fleet.capture(node_id="sim-0", pid=1, duration=0.1)
     single = fleet.submit(node_id="sim-0", pid=1, duration=300)
     batch = fleet.submit("batches", selector={"nodes": ["sim-1"]}, duration=300)
@@ -79,5 +79,5 @@ def test_rq_info_shows_the_worker_and_its_jobs_and_harms_nothing(fleet, figure):
     fleet.http.post(f"/batches/{batch}/cancel").raise_for_status()
     assert fleet.final(single)["has_result"]
     assert fleet.final(batch, "batches")["counts"]["cancelled"] == 10
-    fleet.assert_settled()
+    fleet.assert_nothing_pending()
     figure("`rq info`, with its clean-up", "Shows the worker and its jobs, and harms none")

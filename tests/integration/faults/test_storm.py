@@ -1,4 +1,4 @@
-"""Every fault but an agent's, in a seeded order, under a stream of requests."""
+"""Faults of the workers, the API and Redis, in a seeded order, under a stream of requests."""
 
 import random
 import signal
@@ -15,13 +15,13 @@ class Storm:
         self.fleet, self.random = fleet, random.Random(SEED)
         self.workers = [fleet.start_worker() for _ in range(2)]
         self.accepted = []
-        self.calm = threading.Event()
+        self.done = threading.Event()
 
-    def keep_asking(self):
+    def keep_submitting(self):
         durations = random.Random(SEED)
         with self.fleet.client(retry_for=120) as client:
             client.nodes()
-            while not self.calm.wait(0.03):
+            while not self.done.wait(0.03):
                 number = len(self.accepted)
                 options = {"node_id": f"sim-{number % 4}", "duration": durations.uniform(0.1, 1.5)}
                 job = client.submit(pid=number + 1, tags={"storm": "yes"}, **options)
@@ -29,7 +29,7 @@ class Storm:
 
     def kill_worker(self, number=signal.SIGKILL):
         worker = self.workers.pop(0)
-        self.fleet.name_of(worker)
+        self.fleet.worker_name(worker)
         self.fleet.stop(worker, number)
         self.workers.append(self.fleet.start_worker())
 
@@ -38,9 +38,9 @@ class Storm:
 
     def pause_worker(self):
         worker = self.workers[0]
-        self.fleet.name_of(worker)
+        self.fleet.worker_name(worker)
         worker.send_signal(signal.SIGSTOP)
-        self.let_pass(self.fleet.pace.pick(45, 400))
+        self.wait_for_submits(self.fleet.pace.pick(45, 400))
         worker.send_signal(signal.SIGCONT)
 
     def kill_api(self):
@@ -52,12 +52,12 @@ class Storm:
         self.fleet.start_redis()
 
     def pause_redis(self):
-        """At length, past the time-outs of its callers: their commands are run, and the replies lost."""
+        """At the long pace, callers time out: Redis runs their commands later, and the replies are lost."""
         self.fleet.redis_process.send_signal(signal.SIGSTOP)
-        self.calm.wait(self.fleet.pace.pick(0.2, 12))
+        self.done.wait(self.fleet.pace.pick(0.2, 12))
         self.fleet.redis_process.send_signal(signal.SIGCONT)
 
-    def let_pass(self, requests):
+    def wait_for_submits(self, requests):
         goal = len(self.accepted) + requests
         wait_for(lambda: len(self.accepted) >= goal, "requests to be accepted", 90)
 
@@ -69,14 +69,14 @@ def test_every_accepted_id_gets_its_own_result_once(fleet, pace, figure):
     faults = kinds * pace.pick(1, 5)
     storm.random.shuffle(faults)
     with ThreadPoolExecutor() as pool:
-        asking = pool.submit(storm.keep_asking)
+        submitting = pool.submit(storm.keep_submitting)
         try:
             for fault in faults:
-                storm.let_pass(storm.random.randint(5, pace.pick(8, 60)))
+                storm.wait_for_submits(storm.random.randint(5, pace.pick(8, 60)))
                 fault()
         finally:
-            storm.calm.set()
-        asking.result()
+            storm.done.set()
+        submitting.result()
 
     for number, id in enumerate(storm.accepted):
         record = fleet.final(id)
@@ -85,8 +85,8 @@ def test_every_accepted_id_gets_its_own_result_once(fleet, pace, figure):
     starts = fleet.simulated_starts()
     assert {starts[id] for id in storm.accepted} == {1}
     with fleet.client() as client:
-        # A submit that was tried again made no second record.
+        # A retried submit made no second record.
         assert len(client.profiles(tags={"storm": "yes"}, limit=None)) == len(storm.accepted)
-    fleet.assert_settled()
+    fleet.assert_nothing_pending()
     fault = f"{len(faults)} kills, stops and pauses of workers, the API and Redis"
     figure(fault, f"All {len(storm.accepted):,} accepted ids finished, each captured once")

@@ -6,10 +6,13 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from fleetprof.store import keys
 from support.service import AGENT_TOKEN
 from support.waiting import wait_for
 
 SERIES = ("loop_duration", "queue_wait", "heartbeat_delay", "event_loop_delay")
+# docs/codes.md promises that health reports a part after this much silence.
+SILENT_SECONDS = 12
 
 
 def health(service, http=None):
@@ -20,6 +23,17 @@ def problems(service):
     return {problem["code"]: problem["detail"] for problem in health(service)["problems"]}
 
 
+def backdate(service, seconds):
+    """Makes the worker's and the agent's last reports, and the queued captures, exactly `seconds` old."""
+    now, microseconds = service.redis.time()
+    then = (now - seconds) * 10**6 + microseconds
+    for key in (keys.NODE + "alpha", *service.redis.scan_iter(keys.VITALS + "worker:*")):
+        service.redis.hset(key, "seen", then)
+    for id in service.redis.zrange(keys.DEADLINES, 0, -1):
+        timeout = float(service.redis.hget(keys.RECORD + id.decode(), "start_timeout"))
+        service.redis.zadd(keys.DEADLINES, {id: then + timeout * 10**6})
+
+
 def samples(text):
     return {
         (sample.name, *sample.labels.values()): sample.value
@@ -28,8 +42,7 @@ def samples(text):
     }
 
 
-def test_every_part_reports_every_reading(own_service, processes):
-    service = own_service.start()
+def test_every_part_reports_every_reading(service, processes):
     service.capture(kind="wall", duration=0.1, pid=processes.target("sleeper").pid)
 
     def complete():
@@ -110,7 +123,7 @@ def test_only_a_nodes_own_agent_reports_for_it(service):
         assert agent.put("/nodes/alpha/vitals", json=too_many).status_code == 422
 
 
-def test_a_large_fleet_is_asked_to_report_less_often_and_its_troubled_agents_come_first(own_service):
+def test_a_large_fleet_is_asked_to_report_less_often_and_its_unhealthy_agents_come_first(own_service):
     service = own_service.start(worker=False, agent=False)
     identity = {"instance": "i", "secret": "s"}
     with service.http_as(AGENT_TOKEN) as agent:
@@ -125,7 +138,7 @@ def test_a_large_fleet_is_asked_to_report_less_often_and_its_troubled_agents_com
     assert "agent of node n77" in narrowed["problems"][-1]["detail"]
 
 
-def test_health_says_what_is_wrong_as_a_service_falls_apart(own_service, processes):
+def test_health_reports_stalls_dead_parts_and_a_failing_store(own_service, processes):
     service = own_service.start("--watch-lag", "0.7", "--max-duration", "1", "--log-format", "json")
     target = processes.target("sleeper")
     wait_for(lambda: health(service)["status"] != "error", "a healthy service")
@@ -133,7 +146,7 @@ def test_health_says_what_is_wrong_as_a_service_falls_apart(own_service, process
     stalled = (service.api, service.worker, service.agents["alpha"])
     for process in stalled:
         process.send_signal(signal.SIGSTOP)
-    # This is the stall.
+    # The sleep is the stall under test, not a wait for something.
     time.sleep(1.7)
     for process in stalled:
         process.send_signal(signal.SIGCONT)
@@ -156,12 +169,15 @@ def test_health_says_what_is_wrong_as_a_service_falls_apart(own_service, process
     assert f"profiling_id={own['profiling_id']}" in service.log("alpha")
 
     for process in stalled[1:]:
-        process.kill()
-    killed_at = time.monotonic()
+        service.processes.end(process)
     for _ in range(3):
         service.submit(pid=target.pid)
-    wait_for(lambda: {"no_worker", "agent_silent"} <= problems(service).keys(), "health to say so", 20)
-    assert time.monotonic() - killed_at < 20
+
+    def silent_at_the_limit():
+        backdate(service, SILENT_SECONDS)
+        return {"no_worker", "agent_silent", "queue_growing"} <= problems(service).keys()
+
+    wait_for(silent_at_the_limit, "health to report them")
     found = problems(service)
     assert "3 captures are waiting" in found["no_worker"]
     assert "node alpha" in found["agent_silent"]

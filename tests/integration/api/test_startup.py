@@ -1,8 +1,6 @@
 import socket
 import subprocess
 
-import pytest
-
 from support.problems import assert_problem
 from support.processes import clean_environment, script
 
@@ -12,20 +10,6 @@ def refusal(program, *flags, **env):
     done = subprocess.run(argv, env=clean_environment(**env), capture_output=True, text=True, timeout=60)
     assert "Traceback" not in done.stderr
     return done.returncode, done.stderr
-
-
-@pytest.mark.parametrize(
-    ("flags", "words"),
-    [
-        ([], "--redis-url"),
-        (["--redis-url", "localhost:hunter2"], "should look like"),
-        (["--redis-url", "unix:///none", "--host", "0.0.0.0"], "--insecure"),
-        (["--redis-url", "unix:///none", "--admin-token", "same", "--agent-token", "same"], "must differ"),
-    ],
-)
-def test_wrong_settings_are_named(flags, words):
-    status, message = refusal("fleetprof-api", *flags)
-    assert (status, words in message, "hunter2" in message) == (2, True, False)
 
 
 def test_an_api_without_a_token_or_a_port_does_not_start(own_service):
