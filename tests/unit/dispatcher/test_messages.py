@@ -3,8 +3,8 @@ import math
 import pytest
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.store.leases import LeasedCapture
 from fleetprof.store.stored_record import Spec, StoredRecord
+from fleetprof.store.worker_store import LeasedCapture
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.dispatcher import messages
 

@@ -17,8 +17,8 @@ from fleetprof.agent_client import Agents, Endpoint, describe, unreachable
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.profile.result import MAX_RESULT_BYTES, too_large
-from fleetprof.store.leases import Completion, LeasedCapture
 from fleetprof.store.stored_record import Outcome
+from fleetprof.store.worker_store import Completion, LeasedCapture
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.dispatcher import messages
 from fleetprof_workers.dispatcher.best_effort_calls import BestEffortCall, BestEffortCalls

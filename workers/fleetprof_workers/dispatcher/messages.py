@@ -8,8 +8,8 @@ from fleetprof.common.text import printable, shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.options import OPTIONS
 from fleetprof.model.records import ProcessInfo
-from fleetprof.store.leases import Completion, LeasedCapture
 from fleetprof.store.stored_record import Outcome
+from fleetprof.store.worker_store import Completion, LeasedCapture
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
 _MAX_TIMESTAMP = 2**33

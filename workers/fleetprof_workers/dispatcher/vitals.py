@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from fleetprof.runtime.readings import Readings
 from fleetprof.store.health import REPORT_SECONDS
-from fleetprof.store.leases import WorkerStore
+from fleetprof.store.worker_store import WorkerStore
 
 
 class WorkerVitals(Readings):

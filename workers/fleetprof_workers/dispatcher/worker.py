@@ -23,9 +23,9 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof.store import keys
 from fleetprof.store.connection import connect
 from fleetprof.store.jobs import CaptureJob, CaptureQueue
-from fleetprof.store.leases import Completion, WorkerStore
 from fleetprof.store.records import SLICE
 from fleetprof.store.scripts import translated_errors
+from fleetprof.store.worker_store import Completion, WorkerStore
 from fleetprof_workers.dispatcher.calls import Call, Calls
 from fleetprof_workers.dispatcher.settings import WorkerSettings
 from fleetprof_workers.dispatcher.vitals import WorkerVitals
