@@ -22,6 +22,9 @@ class Table:
         self.rows = ["| Fault | Outcome | Measured | Limit |", "|---|---|---|---|"]
         self.over_limit = False
 
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = [item for item in items if item.name.endswith("[long]")]
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call":
             for _, figure in report.user_properties:
@@ -38,7 +41,7 @@ class Table:
 def main() -> int:
     table = Table()
     with redirect_stdout(sys.stderr):
-        status = pytest.main([str(TESTS), "-q", "--all", "-m", "long", *sys.argv[1:]], plugins=[table])
+        status = pytest.main([str(TESTS), "-q", "--all", *sys.argv[1:]], plugins=[table])
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
     print("\n".join(table.rows))
     return status or table.over_limit

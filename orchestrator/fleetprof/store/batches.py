@@ -16,7 +16,7 @@ from fleetprof.store.connection import Database
 from fleetprof.store.records import SLICE, Idempotency, Records
 from fleetprof.store.stored_record import Outcome, Resolution, Spec, StoredRecord, label_terms, parse_if_found
 
-# Longer than asking every agent for its processes takes.
+# Longer than it takes to list the processes of every agent.
 _RESOLVE_LEASE_SECONDS = 10
 _READ_BYTES = 8 * 2**20
 

@@ -47,6 +47,19 @@ def test_results_that_complete_while_redis_is_down_are_stored(fleet, pace, figur
     figure(f"Redis killed, and down for {seconds} s", outcome, max(late, 0), 2)
 
 
+def test_a_paused_redis_loses_nothing(fleet):
+    fleet.start_worker()
+    id, pid = fleet.start_capture(1)
+    wait_for(lambda: fleet.is_sampling(pid) or fleet.record(id)["finished_at"], "sampling to begin")
+    fleet.redis_process.send_signal(signal.SIGSTOP)
+    try:
+        wait_for(lambda: not fleet.is_sampling(pid), "the capture to end")
+    finally:
+        fleet.redis_process.send_signal(signal.SIGCONT)
+    fleet.assert_captured_once(id, pid, 1)
+    fleet.assert_nothing_pending()
+
+
 def test_a_full_redis_refuses_new_work_and_finishes_what_it_accepted(fleet, figure):
     accepted = [fleet.submit(node_id="sim-0", pid=1, duration=duration) for duration in (0.1, 300)]
     # This capture is bound to an agent only once Redis is full, and binding is a separate write.

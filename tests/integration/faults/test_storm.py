@@ -5,6 +5,8 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from support.waiting import wait_for
 
 SEED = 9
@@ -62,6 +64,7 @@ class Storm:
         wait_for(lambda: len(self.accepted) >= goal, "requests to be accepted", 90)
 
 
+@pytest.mark.long
 def test_every_accepted_id_gets_its_own_result_once(fleet, pace, figure):
     storm = Storm(fleet)
     kinds = [storm.kill_worker, storm.stop_worker, storm.pause_worker, storm.kill_api]

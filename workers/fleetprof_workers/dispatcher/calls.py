@@ -55,7 +55,7 @@ class Call:
     # The worker failed the capture itself, so the agent may still be running it.
     given_up: bool = False
     # Why the last attempt failed, and when the current series of failures began.
-    last_error: str = "it has stopped, or has sent no heartbeat lately"
+    last_error: str = "it has stopped, or has sent no recent heartbeat"
     failing_since: float | None = None
 
     @property
@@ -84,29 +84,27 @@ class Calls:
             self.send(call, capture)
 
     def send(self, call: Call, capture: LeasedCapture) -> None:
+        try:
+            self._send(call, capture)
+        except FleetprofError as error:
+            self._fail(call, error)
+
+    def _send(self, call: Call, capture: LeasedCapture) -> None:
         record, endpoint = capture.record, capture.endpoint
         is_bound = record.instance is not None
         if call.endpoint and (endpoint != call.endpoint or is_bound != call.sent):
             self._pinger[call.endpoint].registration_changed = True
         if endpoint is None:
             detail = f"Node {record.node} is no longer registered."
-            self._fail(
-                call, FleetprofError(ErrorCode.AGENT_UNREACHABLE, detail, "Start its agent, and try again.")
-            )
-            return
+            raise FleetprofError(ErrorCode.AGENT_UNREACHABLE, detail, "Start its agent, and submit again.")
         call.endpoint = endpoint
         if not is_bound:
             call.failing_since = call.claimed_at
             return
         if record.instance != endpoint.instance:
             detail = f"The agent of node {record.node} restarted after this capture was sent, so it is lost."
-            self._fail(call, FleetprofError(ErrorCode.AGENT_RESTARTED, detail))
-            return
-        try:
-            request = messages.request_for(capture)
-        except FleetprofError as error:
-            self._fail(call, error)
-            return
+            raise FleetprofError(ErrorCode.AGENT_RESTARTED, detail)
+        request = messages.request_for(capture)
         call.in_batch, call.max_result_bytes = request.in_batch, request.max_result_bytes or MAX_RESULT_BYTES
         if not call.sent:
             call.sent, call.claimed_at, call.failing_since = True, time.monotonic(), None
@@ -129,9 +127,8 @@ class Calls:
         for endpoint, calls in waiting.items():
             ping = self._pinger[endpoint]
             instance = "" if ping.last_error else ping.instance
-            found += [
-                (call, instance) for call in (calls if instance or ping.registration_changed else calls[:1])
-            ]
+            due = calls if instance or ping.registration_changed else calls[:1]
+            found += [(call, instance) for call in due]
             ping.registration_changed = False
         return found
 
@@ -167,8 +164,8 @@ class Calls:
             call.transfer = call.completion = None
         self._transfers.release(transfers)
         for endpoint, ids in released.items():
-            request = BestEffortCall("ReleaseResults", pb.ReleaseResultsRequest(profiling_ids=ids))
-            self._best_effort.send(endpoint, request, urgent=False)
+            release_request = pb.ReleaseResultsRequest(profiling_ids=ids)
+            self._best_effort.send(endpoint, BestEffortCall("ReleaseResults", release_request), urgent=False)
 
     def check_agents(self) -> None:
         """Pings the agents that have open calls, and fails the calls of those that stay silent too long."""
@@ -226,9 +223,8 @@ class Calls:
         call.failed_transfers += 1
         self._retry_later(call, error)
         if call.failed_transfers == _TRANSFER_ATTEMPTS:
-            self._fail(
-                call, unreachable(call.endpoint, f"fetching the result kept failing: {call.last_error}")
-            )
+            reason = f"fetching the result kept failing: {call.last_error}"
+            self._fail(call, unreachable(call.endpoint, reason))
 
     def _retry_later(self, call: Call, error: BaseException) -> None:
         """Retries are safe: an agent captures each id once, and another instance refuses the id."""

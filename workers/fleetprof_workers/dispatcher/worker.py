@@ -96,12 +96,8 @@ class CaptureWorker(SimpleWorker):
                 for profiling_id in self._store.announcements():
                     # Set on this thread, so that a new request doesn't wait behind the replies in the inbox.
                     self._may_have_work = True
-                    self._inbox.put(partial(self._announced, profiling_id))
+                    self._inbox.put(partial(self._to_recheck.add, profiling_id))
             time.sleep(_TICK_SECONDS)
-
-    def _announced(self, profiling_id: str) -> None:
-        if profiling_id in self._calls.held:
-            self._to_recheck.add(profiling_id)
 
     def _take_events(self) -> None:
         busy = (self._may_have_work or self._calls.completed) and not self._store_error
@@ -180,10 +176,12 @@ class CaptureWorker(SimpleWorker):
     def _renew(self, ids: list[str]) -> None:
         for id, state in list(self._store.renew(ids)):
             call = self._calls.held[id]
-            if state in ("cancel", "deleted") and not call.completion:
+            if call.completion:
+                # It is still sent to the store, which decides whether to accept it.
+                continue
+            if state in ("cancel", "deleted"):
                 self._calls.cancel(call)
-            # A completed call is still sent to the store, which decides whether to accept it.
-            if state in ("lost", "deleted") and not call.completion:
+            if state in ("lost", "deleted"):
                 self._calls.forget([call], release=state == "deleted")
 
     def _store_completions(self) -> None:
@@ -203,10 +201,8 @@ class CaptureWorker(SimpleWorker):
         for completion, is_stored in zip(completions, stored, strict=True):
             calls[is_stored].append(self._calls.held[completion.profiling_id])
             if is_stored:
-                code = completion.outcome.error.code if completion.outcome.error else ""
-                log.info(
-                    f"{completion.status} {code}".strip(), extra={"profiling_id": completion.profiling_id}
-                )
+                error, extra = completion.outcome.error, {"profiling_id": completion.profiling_id}
+                log.info(f"{completion.status} {error.code}" if error else completion.status, extra=extra)
         self._calls.forget(calls[True], release=True)
         self._calls.forget(calls[False], release=False)
         if len(self._calls.held) + len(completions) >= self._settings.max_in_flight:

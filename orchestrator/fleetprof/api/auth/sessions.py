@@ -99,7 +99,7 @@ class Sessions:
 
 
 def cookie_settings(request: HTTPConnection) -> CookieSettings:
-    """Cookies ignore ports, so the name holds the port. Behind a proxy, `Origin` has the browser's."""
+    """Cookies ignore ports, so the name includes the port. Behind a proxy, it comes from `Origin`."""
     try:
         origin = urlsplit(request.headers.get("origin", ""))
         address = origin if origin.hostname else urlsplit(str(request.base_url))

@@ -14,7 +14,7 @@ from fleetprof.model.requests import Target
 from fleetprof.store.nodes import KnownNode, Nodes
 
 _CACHE_SECONDS = 1.0
-# The kernel gives the first PID namespace, from which all others can be seen, this fixed id.
+# The kernel's fixed id for the initial PID namespace, from which every process is visible.
 _HOST_PID_NAMESPACE = 0xEFFFFFFC
 
 

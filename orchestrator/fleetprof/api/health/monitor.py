@@ -15,6 +15,7 @@ from fleetprof.api.rules.manager import RuleManager
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import matches_any
+from fleetprof.model.codes import HealthCode
 from fleetprof.model.health import (
     WINDOW,
     AgentVitals,
@@ -88,7 +89,9 @@ class Monitor:
         except FleetprofError as error:
             health.problems = [HealthProblem(severity="error", **error.problem.model_dump())]
         except TimeoutError:
-            health.problems = [problems.store_hangs(_STORE_SECONDS)]
+            detail = f"Redis didn't answer within {_STORE_SECONDS:g} s."
+            remedy = "Check its load, and the network."
+            health.problems = [problems.error(HealthCode.STORE_UNAVAILABLE, detail, remedy)]
         else:
             await asyncio.to_thread(_add_agents, health, nodes, reports, node_ids, limit)
         health.problems.sort(key=lambda problem: problem.severity != "error")

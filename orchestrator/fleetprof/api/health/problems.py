@@ -17,7 +17,6 @@ _STALL_SECONDS = 1.0
 # For how many iterations of the control loop a stall is reported. Each is about 30 s.
 _STALL_READINGS = {"api": 60, "worker": 60, "agent": 10}
 _MAX_NAMED = 10
-_TITLES = {"api": "API", "worker": "worker", "agent": "agent"}
 _CHECK_WORKERS = "Check the workers with `fleetprof workers`. If they are at --max-in-flight, start more."
 
 
@@ -27,11 +26,6 @@ def error(code: HealthCode, detail: str, remedy: str) -> HealthProblem:
 
 def warning(code: HealthCode, detail: str, remedy: str) -> HealthProblem:
     return HealthProblem(severity="warning", code=code, detail=detail, remedy=remedy)
-
-
-def store_hangs(seconds: float) -> HealthProblem:
-    detail = f"Redis didn't answer within {seconds:g} s."
-    return error(HealthCode.STORE_UNAVAILABLE, detail, "Check its load, and the network.")
 
 
 def of_workers(workers: Sequence[Part], queue: QueueHealth) -> Problems:
@@ -155,7 +149,8 @@ def _stall(part: Part) -> float:
 def _name(part: Part) -> str:
     if part.type == "agent":
         return f"agent of node {part.id}"
-    return f"{_TITLES[part.type]} {part.id[:8]}" + (f" (pid {part.pid} on {part.host})" if part.host else "")
+    title = "API" if part.type == "api" else part.type
+    return f"{title} {part.id[:8]}" + (f" (pid {part.pid} on {part.host})" if part.host else "")
 
 
 def _silence(part: Part) -> float:

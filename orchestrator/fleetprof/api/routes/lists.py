@@ -43,11 +43,11 @@ def json_response(model: BaseModel, status: int = 200, headers: dict[str, str] |
 def page_response(
     model: type[Item],
     items: Sequence[Item],
-    fields: str | None,
+    query: ListQuery,
     cursor: str | None,
     warnings: Sequence[Notice] = (),
 ) -> Response:
-    wanted = [name.strip() for name in (fields or "").split(",") if name.strip()]
+    wanted = [name.strip() for name in (query.fields or "").split(",") if name.strip()]
     for name in wanted:
         if name not in model.model_fields:
             detail = f"`fields`: these items have no field {shorten(name, 60)!r}."
@@ -68,4 +68,4 @@ def page_of(
     """Pages by key rather than by offset, so that items that come and go don't shift the others."""
     rest = sorted((item for item in items if key(item) > (query.cursor or "")), key=key)
     cursor = key(rest[query.limit - 1]) if len(rest) > query.limit else None
-    return page_response(model, rest[: query.limit], query.fields, cursor, warnings)
+    return page_response(model, rest[: query.limit], query, cursor, warnings)

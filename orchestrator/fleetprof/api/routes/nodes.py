@@ -47,13 +47,8 @@ async def list_nodes(ctx: Reader, query: Annotated[NodesQuery, Query()]) -> Resp
         and query.status in (None, node.status)
     ]
     silent = [node for node in nodes if node.status == "silent" and node.is_expected]
-    warnings = [
-        Notice(
-            code=ErrorCode.AGENT_UNREACHABLE,
-            detail=f"Node {n.node_id} has sent no heartbeat for {n.silent_seconds:.0f} s.",
-        )
-        for n in silent[:50]
-    ]
+    details = [f"Node {n.node_id} has sent no heartbeat for {n.silent_seconds:.0f} s." for n in silent[:50]]
+    warnings = [Notice(code=ErrorCode.AGENT_UNREACHABLE, detail=detail) for detail in details]
     return page_of(Node, [node.public() for node in nodes], lambda node: node.node_id, query, warnings)
 
 

@@ -113,7 +113,7 @@ def _routes(path: str, type: str, model: Any, show: Callable[[StoredRecord, str]
     async def history(ctx: Reader, query: Annotated[HistoryQuery, Query()]) -> Response:
         """Newest first."""
         found, cursor = await _history(ctx, type, query)
-        return page_response(model, [show(record, ctx.site) for record in found], query.fields, cursor)
+        return page_response(model, [show(record, ctx.site) for record in found], query, cursor)
 
     @router.get("/{id}", response_model=model, name=f"get_{type}")
     async def get(ctx: Reader, id: str, query: Annotated[WaitQuery, Query()]) -> Response:

@@ -36,13 +36,13 @@ async def switch_captures(ctx: Admin, switch: CaptureSwitch) -> CaptureSwitch:
 
 @probes.get("/healthz")
 async def healthz() -> dict[str, str]:
-    """The API's event loop answers."""
+    """Succeeds if the API's event loop is responsive."""
     return {"status": "ok"}
 
 
 @probes.get("/readyz")
 async def readyz(request: Request) -> dict[str, str]:
-    """Redis answers too, with data that this version can read."""
+    """Succeeds if Redis answers, and holds data that this version can read."""
     services: Services = request.app.state.services
     try:
         await services.database.check()

@@ -76,4 +76,4 @@ async def audit(ctx: Admin, query: Annotated[AuditQuery, Query()]) -> Response:
     cursor = read[-1][0] if len(read) == window else None
     if len(found) > query.limit:
         cursor = found[query.limit - 1][0]
-    return page_response(AuditEntry, [entry for _, entry in found[: query.limit]], query.fields, cursor)
+    return page_response(AuditEntry, [entry for _, entry in found[: query.limit]], query, cursor)

@@ -96,7 +96,7 @@ function op.claim_firing(request)
       call('ZADD', cooldowns, digits(now), subject)
       call('HSET', key, 'claim', request.claim, 'subject', subject)
       if request.every then
-        -- Slots keep their phase, so neither jitter nor downtime shifts the time of day.
+        -- A slot is the previous slot plus whole intervals, so neither jitter nor downtime shifts the schedule.
         local slot = rule.slot and now - (now - rule.slot) % (request.every * SECOND) or now
         call('HSET', key, 'slot', digits(slot), 'luck', request.luck, 'slot_before', rule.slot or '')
       end

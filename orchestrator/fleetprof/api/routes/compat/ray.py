@@ -71,7 +71,7 @@ async def cpu_profile(ctx: Profiler, query: Annotated[CpuQuery, Query()]) -> Res
 
 @router.get("/memory_profile")
 async def memory_profile(ctx: Profiler, query: Annotated[MemoryQuery, Query()]) -> Response:
-    """memray's own page."""
+    """A memory profile, as memray's own HTML page."""
     flags = _flags(query, "leaks", "native", "trace_python_allocators")
     record = await capture(ctx, query, "ray", kind="memory", duration=query.duration, **flags)
     return download(await ctx.services.renderer.render(record, f"memray-{query.format}"), "text/html")
