@@ -10,7 +10,7 @@ from support.service import ADMIN_TOKEN
 @pytest.mark.parametrize(
     ("phases", "examples"),
     [
-        pytest.param("fuzzing", 1, id="short"),
+        pytest.param("fuzzing", 2, id="short"),
         pytest.param("coverage,fuzzing", 15, id="full", marks=pytest.mark.long),
     ],
 )
