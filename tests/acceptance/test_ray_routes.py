@@ -74,7 +74,7 @@ def test_idle_and_subprocesses(service, get, processes):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (BY_NODE, "flamegraph report"),
+        pytest.param(BY_NODE, "flamegraph report", marks=pytest.mark.long),
         ({**BY_IP, "leaks": 1, "native": 1}, "flamegraph report (memory leaks)"),
         ({**BY_NODE, "format": "table", "trace_python_allocators": 1}, "table report"),
     ],
