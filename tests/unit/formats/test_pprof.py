@@ -25,7 +25,8 @@ def go_pprof(tmp_path):
         file.write_bytes(render("pprof", profile))
         done = subprocess.run(
             [go, "tool", "pprof", *flags, file],
-            env=clean_environment(TZ="UTC"),
+            # Newer Go versions compile pprof on first use, which with cgo would need a C compiler.
+            env=clean_environment(TZ="UTC", CGO_ENABLED=0),
             capture_output=True,
             text=True,
         )
