@@ -17,7 +17,7 @@ from fleetprof.formats.report import Report
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import Merger, merge
 from fleetprof.profile.fleet.outliers import find_outliers
-from fleetprof.profile.model import Frame, Process, Profile, Run, Segment, StackTable, Thread
+from fleetprof.profile.model import Frame, Process, Profile, SampleRun, Segment, StackTable, Thread
 from fleetprof.profile.result import Result, pack
 
 PAIRS = 1000
@@ -33,7 +33,7 @@ def profile_of(runs: list[tuple[Stack, int]], pid: int = 1) -> Profile:
     samples = sum(count for _, count in runs)
     profile = Profile(kind="cpu", unit="seconds", elapsed=samples / RATE)
     table = StackTable(profile)
-    thread = Thread(thread_id=pid, runs=[Run(table.stack(stack), n, n / RATE) for stack, n in runs])
+    thread = Thread(thread_id=pid, runs=[SampleRun(table.stack(stack), n, n / RATE) for stack, n in runs])
     segment = Segment(mode="pausing", elapsed=profile.elapsed, rate=RATE, ticks=samples)
     profile.processes.append(Process(pid=pid, threads=[thread], segments=[segment]))
     return profile

@@ -29,7 +29,7 @@ from fleetprof.formats.report import Report
 from fleetprof.model.records import ProfileRecord
 from fleetprof.model.service import ServiceInfo
 from fleetprof.model.tokens import TokenInfo
-from fleetprof.profile.model import Frame, Process, Profile, Run, Segment, StackTable, Thread
+from fleetprof.profile.model import Frame, Process, Profile, SampleRun, Segment, StackTable, Thread
 from fleetprof.web import routes as pages
 
 TARGETS_MS = {"draw": 1000, "zoom": 100}
@@ -75,7 +75,7 @@ def big_profile(distinct_stacks: int) -> Profile:
         stack = [frames[0]]
         for choice in generator.choices(range(4), (80, 12, 5, 3), k=generator.randint(19, 59)):
             stack.append(callees[stack[-1]][choice])
-        generator.choice(threads).runs.append(Run(table.stack_of_indexes(tuple(stack)), 1, 0.01))
+        generator.choice(threads).runs.append(SampleRun(table.stack_of_indexes(tuple(stack)), 1, 0.01))
     segment = Segment(mode="nonpausing", elapsed=600, rate=100, ticks=60_000)
     profile.processes = [Process(pid=1, command="python app.py", threads=threads, segments=[segment])]
     return profile

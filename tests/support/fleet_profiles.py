@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import groupby
 
 from fleetprof.model.kinds import KINDS
-from fleetprof.profile.model import Dump, Frame, Process, Profile, Run, Segment, StackTable, Thread
+from fleetprof.profile.model import Dump, Frame, Process, Profile, SampleRun, Segment, StackTable, Thread
 
 STDLIB = "/usr/lib/python3.12"
 SITE = "/srv/venv/lib/python3.12/site-packages"
@@ -26,7 +26,7 @@ def process(threads, *, kind="cpu", pid=1, elapsed=10.0, rate=100, labels=None, 
         thread = Thread(thread_id=pid + 100_000 * number, name=name)
         for frames, amount in runs:
             samples, weight = (1, amount) if kind == "memory" else (amount, amount / rate)
-            thread.runs.append(Run(table.stack(frames), samples, weight))
+            thread.runs.append(SampleRun(table.stack(frames), samples, weight))
         one.threads.append(thread)
     profile.processes.append(one)
     return profile

@@ -9,7 +9,7 @@ from fleetprof.common.errors import Notice
 from fleetprof.formats.catalog import RENDERERS
 from fleetprof.formats.report import Report
 from fleetprof.model.kinds import KINDS
-from fleetprof.profile.model import Dump, Frame, Process, Profile, Run, Segment, StackTable, Thread
+from fleetprof.profile.model import Dump, Frame, Process, Profile, SampleRun, Segment, StackTable, Thread
 
 MAIN = Frame("<module>", "/srv/shop/main.py", 3)
 CHECKOUT = Frame("checkout", "/srv/shop/views.py", 20)
@@ -50,7 +50,9 @@ def build(kind, threads, *, pids=(42,)):
         )
         for number, (name, runs) in enumerate(threads.items()):
             thread = Thread(thread_id=pid + number, name=name)
-            thread.runs = [Run(table.stack(frames), samples, weight) for frames, samples, weight in runs]
+            thread.runs = [
+                SampleRun(table.stack(frames), samples, weight) for frames, samples, weight in runs
+            ]
             if kind == "stacks" and runs:
                 thread.dump = Dump(stack=thread.runs[0].stack, active=number == 0, owns_gil=number == 0)
             process.threads.append(thread)

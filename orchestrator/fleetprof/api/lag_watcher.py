@@ -9,7 +9,7 @@ from fleetprof.api.auth.callers import Caller
 from fleetprof.api.services import Services
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
-from fleetprof.lag.capturer import in_words, request_for
+from fleetprof.lag.capturer import capture_request, describe_stall
 from fleetprof.lag.options import LagOptions
 from fleetprof.lag.stalls import Stall
 from fleetprof.lag.watcher import Watcher
@@ -30,11 +30,11 @@ async def watch_own_lag(settings: ApiSettings) -> None:
 
 def _report(settings: ApiSettings, options: LagOptions, stall: Stall, _: threading.Event) -> None:
     try:
-        id = asyncio.run(_submit(settings, ProfileRequest(kind="wall", **request_for(stall, options))))
+        id = asyncio.run(_submit(settings, ProfileRequest(kind="wall", **capture_request(stall, options))))
     except FleetprofError as error:
-        log.warning("%s No profile was taken: %s", in_words(stall), error)
+        log.warning("%s No profile was taken: %s", describe_stall(stall), error)
     else:
-        log.warning("%s", in_words(stall), extra={"profiling_id": id})
+        log.warning("%s", describe_stall(stall), extra={"profiling_id": id})
 
 
 async def _submit(settings: ApiSettings, request: ProfileRequest) -> str:

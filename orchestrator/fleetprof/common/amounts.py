@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 
 from fleetprof.common.text import shorten
 
-_SECONDS = {
+SECONDS_PER_UNIT = {
     "ms": 0.001,
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
@@ -40,7 +40,7 @@ def _parse(value: object, units: Mapping[str, float], expected: str, *, add_term
 
 def parse_seconds(value: object) -> float:
     """Reads `90`, `500ms`, `30 seconds`, `1h30m` or `1m30`. Raises ValueError for anything else."""
-    return _parse(value, _SECONDS, 'seconds, or a duration like "30s" or "1h30m"', add_terms=True)
+    return _parse(value, SECONDS_PER_UNIT, 'seconds, or a duration like "30s" or "1h30m"', add_terms=True)
 
 
 def _parse_bytes(value: object) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared.wording import frame_label
 from fleetprof.model.kinds import SAMPLED_KINDS
-from fleetprof.profile.model import Run
+from fleetprof.profile.model import SampleRun
 
 # Samples count as equal if their weights differ by at most this factor.
 _SAME_WEIGHT = 1.05
@@ -24,7 +24,7 @@ def render(report: Report) -> bytes:
     return "".join(sorted(lines)).encode()
 
 
-def _sample_counts(runs: list[Run]) -> Iterator[int]:
+def _sample_counts(runs: list[SampleRun]) -> Iterator[int]:
     """Each stack's number of samples. If rates differ, the number that the fastest rate would have taken."""
     sample_weights = [run.weight / max(run.samples, 1) for run in runs]
     lightest = min(sample_weights, default=0.0)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fleetprof.common.text import printable
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording
-from fleetprof.profile.model import Process, Profile, Run, Thread, add_up
+from fleetprof.profile.model import Process, Profile, SampleRun, Thread, add_up
 from fleetprof_protos.v1 import pprof_pb2
 
 _NANOSECONDS = 10**9
@@ -56,7 +56,7 @@ def _types(profile: Profile) -> list[tuple[str, str]]:
     return [("threads", "count")]
 
 
-def _values(profile: Profile, run: Run) -> list[int]:
+def _values(profile: Profile, run: SampleRun) -> list[int]:
     if profile.unit == "seconds":
         return [run.samples, round(run.weight * _NANOSECONDS)]
     if profile.unit == "bytes":

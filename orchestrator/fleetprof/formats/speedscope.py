@@ -9,7 +9,7 @@ from fleetprof.formats.report import Report
 from fleetprof.formats.shared.json_bytes import json_bytes
 from fleetprof.formats.shared.wording import process_name, thread_name
 from fleetprof.model.kinds import SAMPLED_KINDS
-from fleetprof.profile.model import Profile, Run, add_up
+from fleetprof.profile.model import Profile, SampleRun, add_up
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 _UNITS = {"seconds": "seconds", "bytes": "bytes", "threads": "none"}
@@ -30,7 +30,7 @@ def render(report: Report) -> bytes:
     def numbered(stack: int) -> list[int]:
         return [frame_numbers.setdefault(frame, len(frame_numbers)) for frame in profile.stacks[stack]]
 
-    def sampled(name: str, runs: list[Run]) -> dict[str, object]:
+    def sampled(name: str, runs: list[SampleRun]) -> dict[str, object]:
         samples: list[list[int]] = []
         weights: list[float] = []
         for run in runs:
@@ -68,7 +68,7 @@ def _frame_entries(profile: Profile) -> int:
     return sum(run.samples * len(profile.stacks[run.stack]) for run in profile.totals())
 
 
-def _by_thread(profile: Profile) -> list[tuple[str, list[Run]]]:
+def _by_thread(profile: Profile) -> list[tuple[str, list[SampleRun]]]:
     return [
         (f"{thread_name(t.name, t.thread_id)}, {process_name(p.node_id, p.pid)}", t.runs)
         for p, t in profile.threads()
@@ -76,9 +76,9 @@ def _by_thread(profile: Profile) -> list[tuple[str, list[Run]]]:
     ]
 
 
-def _by_name(profile: Profile) -> list[tuple[str, list[Run]]]:
+def _by_name(profile: Profile) -> list[tuple[str, list[SampleRun]]]:
     """Speedscope can't add profiles up, so a merge has one for all the threads of each name."""
-    runs: dict[str, list[Run]] = defaultdict(list)
+    runs: dict[str, list[SampleRun]] = defaultdict(list)
     for _, thread in profile.threads():
         runs[thread.name] += thread.runs
     return [

@@ -28,7 +28,7 @@ _REQUEST_TIMEOUT_SECONDS = 10.0
 _RESULT_SECONDS = 120.0
 
 
-def request_for(stall: Stall, options: LagOptions) -> dict[str, Any]:
+def capture_request(stall: Stall, options: LagOptions) -> dict[str, Any]:
     """The body of the request, without its kind. It also opts in to being attached to, for Yama."""
     if sys.platform != "linux":
         raise FleetprofError(ErrorCode.TARGET_NOT_ALLOWED, "Only processes on Linux can be profiled.")
@@ -49,7 +49,7 @@ def request_for(stall: Stall, options: LagOptions) -> dict[str, Any]:
     }
 
 
-def in_words(stall: Stall) -> str:
+def describe_stall(stall: Stall) -> str:
     return printable(describe_lag(TriggerInfo(**_trigger(stall))))
 
 
@@ -84,10 +84,10 @@ class Capturer:
             log.warning("fleetprof can't ask for lag profiles yet, and will only log stalls. %s", error)
 
     def report(self, stall: Stall, submitted: threading.Event) -> None:
-        what = in_words(stall)
+        what = describe_stall(stall)
         try:
             with self._client() as client:
-                job = client.submit("wall", **request_for(stall, self._options))
+                job = client.submit("wall", **capture_request(stall, self._options))
                 context = {"profiling_id": job.profiling_id}
                 log.warning("%s See `fleetprof show %s`.", what, job.profiling_id, extra=context)
                 submitted.set()

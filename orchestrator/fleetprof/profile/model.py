@@ -27,7 +27,7 @@ class Frame(NamedTuple):
 NO_FRAME = Frame("<no Python frame>", "", 0)
 
 
-class Run(NamedTuple):
+class SampleRun(NamedTuple):
     """Consecutive samples (or allocations) of one stack. `weight` is their sum, in the profile's unit."""
 
     stack: int
@@ -52,7 +52,7 @@ class Thread(BaseModel):
     thread_id: int
     name: str = ""
     # In time order, except in memory profiles and merged ones.
-    runs: list[Run] = []
+    runs: list[SampleRun] = []
     dump: Dump | None = None
     cpu_seconds: float | None = None
     # How many of the kernel's readings found the thread in each activity.
@@ -147,19 +147,19 @@ class Profile(BaseModel):
         """Outermost first."""
         return [self.frames[index] for index in self.stacks[stack]]
 
-    def totals(self) -> list[Run]:
+    def totals(self) -> list[SampleRun]:
         """One run for each distinct stack, over all threads."""
         return add_up(run for _, thread in self.threads() for run in thread.runs)
 
 
-def add_up(runs: Iterable[Run]) -> list[Run]:
+def add_up(runs: Iterable[SampleRun]) -> list[SampleRun]:
     """One run for each distinct stack, in order of first appearance."""
     samples: dict[int, int] = defaultdict(int)
     weights: dict[int, float] = defaultdict(float)
     for run in runs:
         samples[run.stack] += run.samples
         weights[run.stack] += run.weight
-    return [Run(stack, count, weights[stack]) for stack, count in samples.items()]
+    return [SampleRun(stack, count, weights[stack]) for stack, count in samples.items()]
 
 
 class StackTable:

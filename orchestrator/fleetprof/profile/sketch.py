@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from fleetprof.profile.model import Profile, Run, Sketch
+from fleetprof.profile.model import Profile, SampleRun, Sketch
 
 SKETCH_STACKS = 200
 
 
-def sketch_of(profile: Profile, runs: list[Run]) -> Sketch:
+def sketch_of(profile: Profile, runs: list[SampleRun]) -> Sketch:
     """Sorting keeps the stacks of each call path together, so its share is accurate to 1/200."""
     sketch = Sketch(samples=sum(run.samples for run in runs), total=sum(run.weight for run in runs))
     step = sketch.total / SKETCH_STACKS
@@ -18,10 +18,10 @@ def sketch_of(profile: Profile, runs: list[Run]) -> Sketch:
     return sketch
 
 
-def sketched_runs(sketch: Sketch) -> list[Run]:
+def sketched_runs(sketch: Sketch) -> list[SampleRun]:
     runs, done, size = [], 0, len(sketch.stacks)
     for stack, count in Counter(sketch.stacks).items():
         samples = round((done + count) * sketch.samples / size) - round(done * sketch.samples / size)
-        runs.append(Run(stack, samples, sketch.total * count / size))
+        runs.append(SampleRun(stack, samples, sketch.total * count / size))
         done += count
     return runs

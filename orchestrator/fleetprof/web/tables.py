@@ -2,7 +2,7 @@
 
 import json
 
-from fleetprof.common.amounts import _SECONDS
+from fleetprof.common.amounts import SECONDS_PER_UNIT
 from fleetprof.model.formats import FORMATS
 from fleetprof.model.kinds import DUMP_KINDS, KINDS, TRACED_KINDS
 from fleetprof.model.options import OPTIONS, Switches
@@ -24,6 +24,6 @@ def tables_module() -> str:
         "OPTIONS": {name: {"label": option.label, "kinds": option.kinds} for name, option in OPTIONS.items()},
         "SWITCHES": list(Switches.model_fields),
         "FORMATS": [{"name": name, **format._asdict()} for name, format in FORMATS.items() if format.label],
-        "SECONDS_PER_UNIT": _SECONDS,
+        "SECONDS_PER_UNIT": SECONDS_PER_UNIT,
     }
     return "".join(f"export const {name} = {json.dumps(table)};\n" for name, table in tables.items())

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from fleetprof import watch_lag
-from fleetprof.lag.capturer import _retention_group, in_words
+from fleetprof.lag.capturer import _retention_group, describe_stall
 from fleetprof.lag.stalls import Frame, Stall
 from support.waiting import wait_for
 
@@ -87,6 +87,6 @@ def test_a_stall_in_a_library_names_the_applications_caller_and_any_name_is_safe
         Frame("recv", "/v/site-packages/db/wire.py", 5),
         Frame("load\x1b\udcff" + "x" * 600, "/srv/app.py", 9),
     ]
-    words = in_words(Stall(0.3, frames))
+    words = describe_stall(Stall(0.3, frames))
     assert "held up in recv (db/wire.py:5), called from load\\x1b?x" in words
     assert "(/srv/app.py:9), and was already 0.30 s late." in words

@@ -1,4 +1,4 @@
-from fleetprof.profile.model import NO_FRAME, Process, Profile, Run, StackTable, add_up
+from fleetprof.profile.model import NO_FRAME, Process, Profile, SampleRun, StackTable, add_up
 from support.profiles import CHECKOUT, MAIN, shop
 
 
@@ -16,7 +16,10 @@ def test_no_stack_is_empty():
 
 
 def test_runs_add_up_in_order_of_appearance():
-    assert add_up([Run(5, 1, 0.5), Run(2, 2, 1.0), Run(5, 3, 2.0)]) == [Run(5, 4, 2.5), Run(2, 2, 1.0)]
+    assert add_up([SampleRun(5, 1, 0.5), SampleRun(2, 2, 1.0), SampleRun(5, 3, 2.0)]) == [
+        SampleRun(5, 4, 2.5),
+        SampleRun(2, 2, 1.0),
+    ]
 
 
 def test_totals_span_threads_and_processes():

@@ -10,7 +10,7 @@ from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import DUMP_KINDS, KINDS, TRACED_KINDS, Kind
 from fleetprof.profile.frames.same_code import CodeIndex
-from fleetprof.profile.model import Frame, Process, Profile, Run, StackTable, Thread, add_up
+from fleetprof.profile.model import Frame, Process, Profile, SampleRun, StackTable, Thread, add_up
 from fleetprof.profile.noise import variance_inflation
 from fleetprof.profile.sketch import sketch_of
 
@@ -32,7 +32,7 @@ class Merger:
         self._code = CodeIndex()
         self._runs_left = max_runs
         self._max_stacks = max_stacks
-        self._pool: dict[str, dict[int, Run]] = {}
+        self._pool: dict[str, dict[int, SampleRun]] = {}
         self._shortened = False
         self._samples = 0
         self._members = 0
@@ -111,10 +111,14 @@ class Merger:
         self._merged.processes.append(kept)
 
     def _thread(
-        self, thread: Thread, runs: list[Run], renumber: Callable[[int, bool], int], frames: dict[int, int]
+        self,
+        thread: Thread,
+        runs: list[SampleRun],
+        renumber: Callable[[int, bool], int],
+        frames: dict[int, int],
     ) -> Thread:
         uncut = self._merged.kind in DUMP_KINDS
-        runs = [Run(renumber(stack, uncut), samples, weight) for stack, samples, weight in runs]
+        runs = [SampleRun(renumber(stack, uncut), samples, weight) for stack, samples, weight in runs]
         collided = len({run.stack for run in runs}) < len(runs)
         kept = thread.model_copy(update={"runs": add_up(runs) if collided else runs})
         if thread.dump:
@@ -141,7 +145,7 @@ class Merger:
             pooled = self._pool.setdefault(thread.name if has_room else "other threads", {})
             for run in thread.runs:
                 stack, samples, weight = pooled.get(run.stack) or (run.stack, 0, 0.0)
-                pooled[stack] = Run(stack, samples + run.samples, weight + run.weight)
+                pooled[stack] = SampleRun(stack, samples + run.samples, weight + run.weight)
             thread.runs = []
 
     def _merged_warnings(self) -> Iterable[Notice]:

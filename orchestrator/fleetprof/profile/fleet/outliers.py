@@ -16,7 +16,7 @@ from fleetprof.profile.frames.idle import is_parked
 from fleetprof.profile.frames.location import describe_frame, representative_frame
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.frames.waits import is_queue_get, up_to_queue
-from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, Run
+from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, SampleRun
 from fleetprof.profile.noise import p_value, variance_inflation
 from fleetprof.profile.sketch import sketched_runs
 
@@ -83,7 +83,7 @@ def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
     return sorted(outliers, key=lambda outlier: (-outlier.distance, outlier.node_id, outlier.pid)), compared
 
 
-def _runs(profile: Profile, process: Process) -> list[Run]:
+def _runs(profile: Profile, process: Process) -> list[SampleRun]:
     if process.sketch:
         return sketched_runs(process.sketch)
     threads = process.threads

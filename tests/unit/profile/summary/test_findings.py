@@ -1,7 +1,17 @@
 import pytest
 
 from fleetprof.common.source_paths import is_application, short_path
-from fleetprof.profile.model import Child, Dump, Frame, Process, Profile, Run, Segment, StackTable, Thread
+from fleetprof.profile.model import (
+    Child,
+    Dump,
+    Frame,
+    Process,
+    Profile,
+    SampleRun,
+    Segment,
+    StackTable,
+    Thread,
+)
 from fleetprof.profile.summary.summarize import summarize
 
 LIBRARY = "/usr/lib/python3.12"
@@ -19,7 +29,10 @@ class Case:
         self.table = StackTable(self.profile)
 
     def thread(self, seconds, samples_each=100, **fields):
-        runs = [Run(self.table.stack([MAIN, frame]), samples_each, spent) for frame, spent in seconds.items()]
+        runs = [
+            SampleRun(self.table.stack([MAIN, frame]), samples_each, spent)
+            for frame, spent in seconds.items()
+        ]
         self.process.threads.append(Thread(thread_id=len(self.process.threads) + 1, runs=runs, **fields))
         return self
 

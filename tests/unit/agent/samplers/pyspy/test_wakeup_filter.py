@@ -1,6 +1,6 @@
 import pytest
 
-from fleetprof.profile.model import Dump, Frame, Profile, Run, StackTable, Thread
+from fleetprof.profile.model import Dump, Frame, Profile, SampleRun, StackTable, Thread
 from fleetprof_workers.agent.samplers.pyspy.wakeup_filter import without_woken_samples
 
 LOOP = Frame("Runner.run", "/usr/lib/python3.12/asyncio/runners.py", 118)
@@ -13,7 +13,9 @@ def kept(samples, cpu_seconds, dumped_at=None, activity="other"):
     """Over 10 s at 100 Hz. Gives the samples that are left, by frame."""
     profile = Profile(kind="cpu", unit="seconds")
     table = StackTable(profile)
-    runs = [Run(table.stack([frame]), 1, 0.01) for frame, count in samples.items() for _ in range(count)]
+    runs = [
+        SampleRun(table.stack([frame]), 1, 0.01) for frame, count in samples.items() for _ in range(count)
+    ]
     dump = dumped_at and Dump(stack=table.stack([dumped_at]), active=False, owns_gil=False, activity=activity)
     thread = Thread(thread_id=1, runs=runs, dump=dump, cpu_seconds=cpu_seconds)
     left = without_woken_samples(profile, thread, pauses=1000, elapsed=10, only_sleeps=SLEEP.__eq__)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, model_va
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes, printable, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.profile.model import Frame, Run, StackTable, add_up
+from fleetprof.profile.model import Frame, SampleRun, StackTable, add_up
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.memory.capture_file import CaptureFile
 from fleetprof_workers.agent.kinds.memory.subprograms import program
@@ -41,10 +41,10 @@ class ReaderOutput(BaseModel):
             raise ValueError("a stack names a frame that doesn't exist")
         return self
 
-    def runs(self, table: StackTable) -> list[Run]:
+    def runs(self, table: StackTable) -> list[SampleRun]:
         ours = [table.frame(frame) for frame in self.frames]
         return add_up(
-            Run(table.stack_of_indexes(tuple(ours[index] for index in indexes)), count, size)
+            SampleRun(table.stack_of_indexes(tuple(ours[index] for index in indexes)), count, size)
             for indexes, count, size in self.stacks
         )
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.profile.model import Process, Run
+from fleetprof.profile.model import Process, SampleRun
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.lock_waits import mark_lock_waits
 from fleetprof_workers.agent.preflight import checks
@@ -42,7 +42,7 @@ async def _dump(capture: Capture, sampler: Sampler, target: Target) -> Process:
         process = await sampler.dump(capture, target)
     for thread in process.threads:
         assert thread.dump
-        thread.runs = [Run(thread.dump.stack, 1, 1.0)]
+        thread.runs = [SampleRun(thread.dump.stack, 1, 1.0)]
     if waits := [(t, t.dump.stack) for t in process.threads if t.dump and t.dump.activity == "lock"]:
         await asyncio.to_thread(mark_lock_waits, capture, target, waits)
     return process

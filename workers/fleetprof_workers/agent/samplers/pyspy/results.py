@@ -5,7 +5,7 @@ from itertools import groupby
 
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Process, Run, Segment, Thread
+from fleetprof.profile.model import Process, SampleRun, Segment, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.process import sources
 from fleetprof_workers.agent.process.target import Target
@@ -41,7 +41,7 @@ def add_samples(
             for stack, repeats in groupby(sampled.samples):
                 count = sum(1 for _ in repeats)
                 index = capture.table.stack_of_indexes(tuple(frames[frame] for frame in stack))
-                thread.runs.append(Run(index, count, round(count * weight, 7)))
+                thread.runs.append(SampleRun(index, count, round(count * weight, 7)))
 
     process.threads = list(threads.values())
     process.run_queue_seconds = round(watch.run_queue_seconds(), 6)

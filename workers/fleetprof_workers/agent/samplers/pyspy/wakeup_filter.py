@@ -8,7 +8,7 @@ samples can be true.
 from collections.abc import Callable
 
 from fleetprof.profile.frames.idle import is_idle_stack
-from fleetprof.profile.model import Frame, Profile, Run, Thread, add_up
+from fleetprof.profile.model import Frame, Profile, SampleRun, Thread, add_up
 
 # The CPU time that a parked thread spends on being woken for one pause, at most.
 _WAKE_SECONDS = 100e-6
@@ -19,7 +19,7 @@ _PURE_WAITS = ("/threading.py", "/selectors.py", "/concurrent/futures/thread.py"
 
 def without_woken_samples(
     profile: Profile, thread: Thread, *, pauses: int, elapsed: float, only_sleeps: Callable[[Frame], bool]
-) -> list[Run]:
+) -> list[SampleRun]:
     totals = add_up(thread.runs)
     sampled = sum(run.weight for run in totals)
     if not totals or thread.cpu_seconds is None:
@@ -55,7 +55,7 @@ def without_woken_samples(
     return _thinned(runs, asleep, 1 - excess / suspect) if excess > 0 else runs
 
 
-def _thinned(runs: list[Run], stacks: set[int], keep: float) -> list[Run]:
+def _thinned(runs: list[SampleRun], stacks: set[int], keep: float) -> list[SampleRun]:
     """Keeps that share of the samples of `stacks`, spread evenly over time."""
     kept, owed = [], 0.5
     for run in runs:
@@ -65,5 +65,5 @@ def _thinned(runs: list[Run], stacks: set[int], keep: float) -> list[Run]:
         owed += keep * run.samples
         if count := int(owed):
             owed -= count
-            kept.append(Run(run.stack, count, round(run.weight * count / run.samples, 7)))
+            kept.append(SampleRun(run.stack, count, round(run.weight * count / run.samples, 7)))
     return kept
