@@ -48,7 +48,7 @@ def made_up_profile(process, kind, started_at, elapsed, partial):
     """`main` spends 70% in `hot` and 30% in `cold`."""
     samples = max(round(elapsed * _RATE), 10)
     hot = samples * 7 // 10
-    runs = [model.Run(stack, count, count / _RATE) for stack, count in enumerate((hot, samples - hot))]
+    runs = [model.SampleRun(stack, count, count / _RATE) for stack, count in enumerate((hot, samples - hot))]
     process.threads = [model.Thread(thread_id=process.pid, name="MainThread", runs=runs)]
     process.segments = [model.Segment(mode="pausing", elapsed=elapsed, rate=_RATE, ticks=samples)]
     return model.Profile(
