@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Unpack
 from fleetprof.client import flows
 from fleetprof.client.api import Api, Flow, Write
 from fleetprof.client.config import find_address
-from fleetprof.client.flows import Json
+from fleetprof.client.flows import Json, Model
 from fleetprof.client.jobs import Handle
 from fleetprof.client.options import BatchOptions, Filters, batch_body, globs, history_params
 from fleetprof.client.session import RETRY_SECONDS, TIMEOUT_SECONDS, AsyncSession, Session
@@ -38,23 +38,22 @@ class BaseClient:
     def _api(self) -> Api:
         return self._session.api
 
+    def _list(self, page: type[Model], path: str, params: Json, limit: int | None = None) -> Flow[Model]:
+        return flows.parse(page, (yield from flows.list_all(self._api, path, params, limit)))
+
     def _profiles(self, *, limit: int | None = 50, **filters: Unpack[Filters]) -> Flow[Page[ProfileRecord]]:
         """The history, newest first. `limit=None` reads all of it."""
-        page = yield from flows.list_all(self._api, "/profiles", history_params(filters), limit)
-        return flows.parse(Page[ProfileRecord], page)
+        return self._list(Page[ProfileRecord], "/profiles", history_params(filters), limit)
 
     def _batches(self, *, limit: int | None = 50, **filters: Unpack[Filters]) -> Flow[Page[BatchRecord]]:
         """The history of batches, newest first."""
-        page = yield from flows.list_all(self._api, "/batches", history_params(filters), limit)
-        return flows.parse(Page[BatchRecord], page)
+        return self._list(Page[BatchRecord], "/batches", history_params(filters), limit)
 
     def _nodes(self, *, labels: Mapping[str, str] | None = None) -> Flow[Page[Node]]:
-        page = yield from flows.list_all(self._api, "/nodes", {"label": flows.pairs(labels)})
-        return flows.parse(Page[Node], page)
+        return self._list(Page[Node], "/nodes", {"label": flows.pairs(labels)})
 
     def _workers(self) -> Flow[Page[Part]]:
-        page = yield from flows.list_all(self._api, "/workers", {})
-        return flows.parse(Page[Part], page)
+        return self._list(Page[Part], "/workers", {})
 
     def _health(self) -> Flow[Health]:
         """What is wrong with the service, and the recent readings of its parts."""
@@ -62,7 +61,7 @@ class BaseClient:
 
     def _rules(self) -> Flow[Page[Rule]]:
         """The rules, and what each has done lately."""
-        return flows.parse(Page[Rule], (yield from flows.list_all(self._api, "/rules", {})))
+        return self._list(Page[Rule], "/rules", {})
 
     def _apply_rules(self, rules: Sequence[Json], *, prune: bool = False) -> Flow[RuleChanges]:
         """Creates or replaces these rules, all or none. `prune` deletes all others."""
@@ -78,8 +77,7 @@ class BaseClient:
     ) -> Flow[Page[Process]]:
         """Python processes as they are now. A node that doesn't answer is among the `warnings`."""
         params = {"match": match, "label": flows.pairs(labels), "node_id": globs(nodes)}
-        page = yield from flows.list_all(self._api, "/processes", params)
-        return flows.parse(Page[Process], page)
+        return self._list(Page[Process], "/processes", params)
 
     def _dry_run(self, kind: str = "cpu", **options: Unpack[BatchOptions]) -> Flow[Page[PlannedTarget]]:
         """The processes that `submit_batch` would profile."""

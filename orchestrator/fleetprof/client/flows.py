@@ -5,7 +5,6 @@ import time
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
 from typing import Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -58,11 +57,6 @@ def pairs(mapping: Mapping[str, str] | None) -> list[str]:
     return [f"{key}={value}" for key, value in (mapping or {}).items()]
 
 
-def timestamp(time: datetime | None) -> str | None:
-    """A naive time is local, as it is everywhere else in Python."""
-    return time.astimezone().isoformat() if time else None
-
-
 def submit(api: Api, collection: str, body: Json) -> Flow[Json]:
     """An `idempotency_key` in the body is sent as a header instead."""
     present = {name: value for name, value in body.items() if value is not None}
@@ -74,8 +68,7 @@ def submit(api: Api, collection: str, body: Json) -> Flow[Json]:
         # Keeps the selector from matching the process that sends it.
         with suppress(OSError):
             headers["X-Process-Key"] = str(own_key())
-    record: Json = yield from api.json("POST", f"/{collection}", body=present, headers=headers)
-    return record
+    return api.json("POST", f"/{collection}", body=present, headers=headers)
 
 
 def find(api: Api, id: str | uuid.UUID) -> Flow[Json]:
@@ -93,10 +86,8 @@ def find(api: Api, id: str | uuid.UUID) -> Flow[Json]:
 
 
 def poll(api: Api, record: Json, seconds: float, deadline: float = math.inf) -> Flow[Json]:
-    fresh: Json = yield from api.json(
-        "GET", path_of(record), {"wait": round(seconds, 3)}, extra_seconds=seconds, deadline=deadline
-    )
-    return fresh
+    params = {"wait": round(seconds, 3)}
+    return api.json("GET", path_of(record), params, extra_seconds=seconds, deadline=deadline)
 
 
 def until_final(api: Api, record: Json, timeout: float | None = None) -> Flow[Json]:

@@ -1,5 +1,6 @@
 """`Client` with what fleetprof's own commands need beyond the public methods."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,7 +10,6 @@ from fleetprof.client.config import Address
 from fleetprof.client.flows import Json
 from fleetprof.client.jobs import Batch, Job
 from fleetprof.client.options import batch_body, request_body
-from fleetprof.client.series import Series
 from fleetprof.client.session import RETRY_SECONDS, TIMEOUT_SECONDS, Session
 
 
@@ -48,13 +48,26 @@ class InternalClient(Client):
         interval: float,
         on_warnings: Callable[[list[Json]], None],
     ) -> Iterator[Job | Batch]:
-        """Yields each capture of a `Series` as soon as it is submitted."""
+        """Captures the same processes `count` times, and yields each capture as soon as it is submitted.
+
+        It stops after one that failed or was cancelled. `on_warnings` gets those from drawing a sample.
+        """
         body = (batch_body if batch else request_body)(kind, options)
-        series = Series("batches" if batch else "profiles", body, count, interval, on_warnings)
-        job = None
-        while record := self._session.run(series.submit_next(self._api, job._json if job else None)):
+        if count > 1 and body.get("sample"):
+            # The API draws a new sample for each request, so draw one here and name its targets.
+            drawn = self.dry_run_json(kind, options)
+            if items := drawn["items"]:
+                on_warnings(drawn["warnings"])
+                targets = [{key: item[key] for key in ("node_id", "pid", "process_key")} for item in items]
+                body = {**body, "selector": None, "sample": None, "targets": targets}
+        for number in range(1, count + 1):
+            record = self._session.run(flows.submit(self._api, "batches" if batch else "profiles", body))
             job = (Batch if batch else Job)(self._session, record)
             yield job
+            ended = self._session.run(flows.until_final(self._api, job._json))
+            if ended["status"] != "finished" or number == count:
+                return
+            time.sleep(interval)
 
 
 def record_json(job: Job | Batch) -> Json:

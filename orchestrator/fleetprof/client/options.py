@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, TypeAlias, TypedDict
 
 from fleetprof.client.errors import invalid_request
-from fleetprof.client.flows import Json, pairs, timestamp
+from fleetprof.client.flows import Json, pairs
 from fleetprof.model.options import OptionArguments
 
 # `(node_id, pid)`, a mapping with the API's fields, or an object that has them, such as a `Process`.
@@ -87,9 +87,10 @@ def refuse_unknown(given: Mapping[str, Any], known: Iterable[str]) -> None:
 
 def history_params(filters: Filters) -> Json:
     refuse_unknown(filters, Filters.__annotations__)
-    params: Json = {name: value for name, value in filters.items() if name not in ("tags", "labels")}
-    params.update(tag=pairs(filters.get("tags")), label=pairs(filters.get("labels")))
-    params.update(since=timestamp(filters.get("since")), until=timestamp(filters.get("until")))
+    params: Json = {**filters}
+    params.update(tag=pairs(params.pop("tags", None)), label=pairs(params.pop("labels", None)))
+    # A naive time is local, as it is everywhere else in Python.
+    params |= {name: params[name].astimezone().isoformat() for name in ("since", "until") if params.get(name)}
     return params
 
 
