@@ -3,6 +3,7 @@
 export const { div, element, fill, button } = FleetprofViewer.dom;
 
 export const link = (href, ...children) => element("a", { href }, ...children);
+export const linkButton = (href, label) => element("a", { class: "button", href }, label);
 export const muted = (...children) => element("span", { class: "fp-muted" }, ...children);
 /** A placeholder for content that comes and goes. It takes no space while it is empty. */
 export const slot = (...children) => div("slot", ...children);

@@ -4,19 +4,16 @@ import { button, div, element } from "./dom.js";
 import { pairs, printable, relative, utc } from "./text.js";
 
 // Each status has its own symbol and word, so that none depends on colour alone.
-const MARKS = {
-  good: ["✓", ["finished", "online", "ok"]],
-  bad: ["✕", ["failed", "error"]],
-  degraded: ["▲", ["silent", "warning", "incomplete"]],
-  busy: ["●", ["running"]],
-  waiting: ["○", ["queued"]],
-};
+const MARKS = [
+  { style: "good", mark: "✓", names: ["finished", "online", "ok"] },
+  { style: "bad", mark: "✕", names: ["failed", "error"] },
+  { style: "degraded", mark: "▲", names: ["silent", "warning", "incomplete"] },
+  { style: "busy", mark: "●", names: ["running"] },
+  { style: "waiting", mark: "○", names: ["queued"] },
+];
 
 export function status(name, text = name) {
-  const [style, [mark]] = Object.entries(MARKS).find(([, [, names]]) => names.includes(name)) ?? [
-    "over",
-    ["■"],
-  ];
+  const { style, mark } = MARKS.find(({ names }) => names.includes(name)) ?? { style: "over", mark: "■" };
   return element("span", { class: `status ${style}`, "data-mark": mark }, text);
 }
 
@@ -72,4 +69,5 @@ export function pageHead(title, ...rest) {
 }
 
 export const actions = (...children) => div("actions", ...children);
+export const listingCard = (...children) => element("section", { class: "fp-card listing" }, ...children);
 export const card = (...children) => element("section", { class: "fp-card panel" }, ...children);

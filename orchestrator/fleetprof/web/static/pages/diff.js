@@ -2,7 +2,7 @@
 
 import { go, pageUrl } from "../lib/address.js";
 import { get } from "../lib/api.js";
-import { div, element, fill, input, link, muted } from "../lib/dom.js";
+import { div, element, fill, input, link, linkButton, muted } from "../lib/dom.js";
 import { emptyState, loading, report } from "../lib/feedback.js";
 import { actions, pageHead } from "../lib/widgets.js";
 import { copyLink, exportMenu, mountViewer } from "./record/result.js";
@@ -25,11 +25,7 @@ export async function showDiff({ root, params, signal, setTitle }) {
     onchange: () => go(pageUrl("diff", { ...query, max_regression: limit.value }), { replace: true }),
   });
   const side = (id, label) => link(pageUrl(`profiles/${encodeURIComponent(id)}`), label);
-  const swap = element(
-    "a",
-    { class: "button", href: pageUrl("diff", { ...query, base: newer, new: base }) },
-    "Swap",
-  );
+  const swap = linkButton(pageUrl("diff", { ...query, base: newer, new: base }), "Swap");
   const answer = div("page", loading("Comparing…"));
   fill(
     root,

@@ -2,10 +2,10 @@
 
 import { saveInUrl } from "../lib/address.js";
 import { getAllPages, get } from "../lib/api.js";
-import { button, checkbox, code, div, element, fill, input, muted, option, prose, slot } from "../lib/dom.js";
+import { button, checkbox, code, div, fill, input, muted, option, prose, slot } from "../lib/dom.js";
 import { isPointerActive } from "../lib/interaction.js";
 import { action, emptyState, poll, loading, warnings } from "../lib/feedback.js";
-import { pageHead } from "../lib/widgets.js";
+import { listingCard, pageHead } from "../lib/widgets.js";
 import { plural } from "../lib/text.js";
 import { createCaptureForm } from "./fleet/capture-form.js";
 import { arrange, isOurs, matcher, SORTS } from "./fleet/search.js";
@@ -126,7 +126,7 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
     errorSlot,
     goneNotice,
     notes,
-    element("section", { class: "fp-card listing" }, table.root, empty),
+    listingCard(table.root, empty),
     form?.root,
     !service.mayManage && muted(`The token ${service.token.name} can read, but not capture.`),
   );

@@ -5,7 +5,7 @@ import { get } from "../lib/api.js";
 import { button, checkbox, div, element, fill, link, muted, prose, refill, slot } from "../lib/dom.js";
 import { action, emptyState, poll, report } from "../lib/feedback.js";
 import { isInUse, isPlainClick, isPointerActive } from "../lib/interaction.js";
-import { cell, chips, pageHead, table, when } from "../lib/widgets.js";
+import { cell, chips, listingCard, pageHead, table, when } from "../lib/widgets.js";
 import { duration, isDump, kindName, utc } from "../lib/text.js";
 import { createFilters, sourcesFor } from "./history/filters.js";
 import { timeline } from "./history/timeline.js";
@@ -129,8 +129,7 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
 
   setTitle("History");
   await search();
-  const card = element("section", { class: "fp-card listing" }, listing, empty, more);
-  fill(root, pageHead("History"), filters.root, errorSlot, card, comparing);
+  fill(root, pageHead("History"), filters.root, errorSlot, listingCard(listing, empty, more), comparing);
   const seconds = () => (records.some((record) => !record.finished_at) ? 2 : 10);
   poll({ seconds, signal, errorSlot }, () => {
     // New rows would move the others under the pointer, and a longer list would shrink to its first page.

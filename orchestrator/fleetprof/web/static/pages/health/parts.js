@@ -1,7 +1,7 @@
 // The table of APIs, workers or agents. A row opens to show all of that part's statistics.
 
 import { button, div, element, muted } from "../../lib/dom.js";
-import { cell, facts, status, table, when } from "../../lib/widgets.js";
+import { cell, facts, listingCard, status, table, when } from "../../lib/widgets.js";
 import { bytes, count, delay, printable, roughTime } from "../../lib/text.js";
 import { sparkline } from "./sparkline.js";
 
@@ -15,7 +15,7 @@ const SERIES = {
 const CHART_FLOOR_SECONDS = 0.02;
 const MEASURES = ["mean", "stddev", "min", "p95", "max"];
 
-export const keyOf = (part) => `${part.type}:${part.id}`;
+const keyOf = (part) => `${part.type}:${part.id}`;
 // An API's or a worker's id is random, so its host and pid are shown instead.
 const nameOf = ({ type, id, host, pid }) => printable(type === "agent" || !host ? id : `${host}, pid ${pid}`);
 const chart = (series) => sparkline(series.recent, CHART_FLOOR_SECONDS, delay);
@@ -60,7 +60,7 @@ export function partsTable(title, parts, { opened, onOpen }) {
         element("tr", {}, element("td", { colspan: columns.length, class: "opened" }, statistics(part))),
     ];
   });
-  return element("section", { class: "fp-card listing" }, table(title, columns, element("tbody", {}, rows)));
+  return listingCard(table(title, columns, element("tbody", {}, rows)));
 }
 
 function statistics(part) {

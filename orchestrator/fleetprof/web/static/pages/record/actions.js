@@ -2,7 +2,7 @@
 
 import { go, idOf, isBatch, pageUrl, recordPath } from "../../lib/address.js";
 import { Problem, call } from "../../lib/api.js";
-import { element } from "../../lib/dom.js";
+import { linkButton } from "../../lib/dom.js";
 import { action, confirmed, toast } from "../../lib/feedback.js";
 import { actions } from "../../lib/widgets.js";
 import { plural } from "../../lib/text.js";
@@ -10,7 +10,6 @@ import { copyLink, exportMenu } from "./result.js";
 
 /** `narrowing()` gives the parameters that the shown result was narrowed by. */
 export function recordActions(record, service, narrowing, onChange) {
-  const linkButton = (href, label) => element("a", { class: "button", href }, label);
   const again = { again: idOf(record), of: isBatch(record) && "batches" };
   return actions(
     copyLink(),

@@ -4,7 +4,7 @@ import { pageUrl, recordPath } from "../../lib/address.js";
 import { get } from "../../lib/api.js";
 import { button, div, element, fill, muted, prose, refill } from "../../lib/dom.js";
 import { action, report } from "../../lib/feedback.js";
-import { actions, cell, chips, table } from "../../lib/widgets.js";
+import { actions, cell, chips, listingCard, table } from "../../lib/widgets.js";
 import { count, printable, shortCommand } from "../../lib/text.js";
 import { statusOf, targetOf } from "./description.js";
 
@@ -16,14 +16,7 @@ export function createMembers(batch_id, signal) {
   const [body, filters, errorSlot] = [element("tbody", {}), actions(), element("div", {})];
   const more = action({ class: "more", hidden: "" }, "Show more", () => load(cursor));
   const head = div("listing-head", element("h2", {}, "Members"), filters);
-  const root = element(
-    "section",
-    { class: "fp-card listing" },
-    head,
-    table("Members", COLUMNS, body, { folding: true }),
-    more,
-    errorSlot,
-  );
+  const root = listingCard(head, table("Members", COLUMNS, body, { folding: true }), more, errorSlot);
   let members = [];
   let wanted = "";
   let latestRequest = 0;

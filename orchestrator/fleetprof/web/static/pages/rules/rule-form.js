@@ -24,9 +24,8 @@ export function createRuleForm(onClose) {
   const type = select({ onchange: showCondition }, names);
   const kind = select({ onchange: () => (length.disabled = isDump(kind.value)) }, KIND_LABELS);
   const [length, cooldown] = ["10s", "10m"].map((value) => input({ value, required: "" }));
-  const condition = div("fields");
+  const condition = div("fields", field("When", type));
   const errorSlot = slot();
-  const typeField = field("When", type);
   let amounts;
 
   function showCondition() {
@@ -67,7 +66,6 @@ export function createRuleForm(onClose) {
     }
   }
 
-  condition.append(typeField);
   showCondition();
   const row = (fields) =>
     div(
