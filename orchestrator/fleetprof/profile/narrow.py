@@ -28,7 +28,9 @@ def narrow(
     return _fold_idle(profile) if fold_idle else profile
 
 
-def _map_threads(profile: Profile, change: Callable[[Thread], Thread | None], warning: Notice) -> Profile:
+def _map_threads(profile: Profile, change: Callable[[Thread], Thread | None], detail: str) -> Profile:
+    """`detail` is the warning that says what was left out."""
+
     def changed(process: Process) -> Process | None:
         threads = [kept for thread in process.threads if (kept := change(thread))]
         return process.model_copy(update={"threads": threads}) if threads else None
@@ -41,7 +43,7 @@ def _map_threads(profile: Profile, change: Callable[[Thread], Thread | None], wa
             processes.append(process.model_copy(update={"sketch": Sketch(samples=0, total=0.0)}))
         elif not process.sketch and (kept := changed(process)):
             processes.append(kept)
-    warnings = [*profile.warnings, warning]
+    warnings = [*profile.warnings, Notice(code=WarningCode.NARROWED, detail=detail)]
     return profile.model_copy(
         update={"processes": processes, "pool": pool, "warnings": warnings, "narrowed": True}
     )
@@ -80,9 +82,7 @@ def _filter_by_thread(profile: Profile, wanted: str) -> Profile:
     narrowed = _map_threads(
         profile,
         lambda thread: thread if wanted in (thread.name, str(thread.thread_id)) else None,
-        Notice(
-            code=WarningCode.NARROWED, detail=f"Only thread {wanted} is shown; shares are of that thread."
-        ),
+        f"Only thread {wanted} is shown; shares are of that thread.",
     )
     if not narrowed.processes:
         known = dict.fromkeys(thread.name or str(thread.thread_id) for _, thread in profile.threads())
@@ -106,10 +106,8 @@ def _focus(profile: Profile, function: str) -> Profile:
         runs = [run for run in thread.runs if run.stack in stacks]
         return thread.model_copy(update={"runs": runs}) if runs else None
 
-    warning = Notice(
-        code=WarningCode.NARROWED, detail=f"Only stacks through {function} are shown; shares are of those."
-    )
-    narrowed = _map_threads(profile, keep_focused, warning)
+    detail = f"Only stacks through {function} are shown; shares are of those."
+    narrowed = _map_threads(profile, keep_focused, detail)
     if not narrowed.processes:
         raise FleetprofError(
             ErrorCode.INVALID_REQUEST,
@@ -125,8 +123,5 @@ def _fold_idle(profile: Profile) -> Profile:
     # If every thread is parked, keep them all: where they wait is the only information.
     if len(parked) in (0, len(sampled)):
         return profile
-    warning = Notice(
-        code=WarningCode.NARROWED,
-        detail=f"Left out: {plural(len(parked), 'thread')} that only waited for work.",
-    )
-    return _map_threads(profile, lambda thread: None if id(thread) in parked else thread, warning)
+    detail = f"Left out: {plural(len(parked), 'thread')} that only waited for work."
+    return _map_threads(profile, lambda thread: None if id(thread) in parked else thread, detail)

@@ -33,13 +33,15 @@ def pack(
     max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
 ) -> bytes:
     parts = {_PROFILE: profile.model_dump_json().encode(), **(attachments or {})}
-    _check_size(sum(map(len, parts.values())), max_unpacked_bytes, "unpacked")
+    if (size := sum(map(len, parts.values()))) > max_unpacked_bytes:
+        raise too_large(size, max_unpacked_bytes, "unpacked")
     # Without a checksum, a damaged byte can unpack to a valid profile with other numbers.
     compressor = zstandard.ZstdCompressor(write_checksum=True)
     compressed = {name: compressor.compress(part) for name, part in parts.items()}
     index = json.dumps([[name, len(part)] for name, part in compressed.items()]).encode()
     packed = b"".join([_HEADER.pack(_MAGIC, FORMAT_VERSION, len(index)), index, *compressed.values()])
-    _check_size(len(packed), max_bytes, "compressed")
+    if len(packed) > max_bytes:
+        raise too_large(len(packed), max_bytes, "compressed")
     return packed
 
 
@@ -49,11 +51,6 @@ def too_large(size: int, limit: int, form: str) -> FleetprofError:
         f"The result is {format_bytes(size)} {form}; the limit is {format_bytes(limit)}.",
         "Ask for a shorter duration or a lower rate.",
     )
-
-
-def _check_size(size: int, limit: int, form: str) -> None:
-    if size > limit:
-        raise too_large(size, limit, form)
 
 
 class Result:

@@ -96,10 +96,8 @@ class WorkerStore:
             }
             for completion in completions
         ]
-        return [
-            bool(done)
-            for done in self._run("finish", *(e.result for e in completions), completions=described)
-        ]
+        done = self._run("finish", *(each.result for each in completions), completions=described)
+        return list(map(bool, done))
 
     def hand_back(self, ids: Sequence[str]) -> None:
         for end in range(len(ids), 0, -SLICE):

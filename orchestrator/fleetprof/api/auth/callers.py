@@ -58,14 +58,9 @@ class Caller:
             return True
         if not self.allows_kind(record.spec.kind):
             return False
-        if record.type == "profile":
-            node_labels, names_other_nodes = record.spec.node_labels, False
-        else:
-            node_labels, names_other_nodes = (
-                record.resolution.node_labels,
-                record.resolution.names_other_nodes,
-            )
-        if not names_other_nodes and has_labels(node_labels, self.token.labels):
+        node_labels = (record.spec if record.type == "profile" else record.resolution).node_labels
+        # A profile has the default resolution, which names no node.
+        if not record.resolution.names_other_nodes and has_labels(node_labels, self.token.labels):
             return True
         # It may also read what was submitted by a token with the same or narrower label limits.
         return self.token.labels.items() <= record.spec.scope.items()

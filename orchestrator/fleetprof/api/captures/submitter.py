@@ -76,9 +76,8 @@ class Submitter:
         spec = self._spec(caller, request)
         spec.selector = request.selector.model_dump() if request.selector else None
         pending = PendingTargets(targets=request.targets or [], sample=request.sample, asker=caller_key)
-        if (
-            count := min(len(pending.targets), pending.sample or len(pending.targets))
-        ) > self._settings.max_targets:
+        count = min(len(pending.targets), pending.sample or len(pending.targets))
+        if count > self._settings.max_targets:
             raise too_many_targets(count, self._settings.max_targets)
         return spec, pending
 

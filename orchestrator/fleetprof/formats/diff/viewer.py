@@ -1,7 +1,5 @@
 """The data that `FleetprofViewer.mount` draws for a diff. Every name in it is already printable."""
 
-from typing import Any
-
 from fleetprof.common.text import printable
 from fleetprof.formats.diff import wording
 from fleetprof.formats.diff.report import DiffReport
@@ -10,13 +8,9 @@ from fleetprof.formats.viewer import function_data, tables
 
 
 def render(report: DiffReport) -> bytes:
-    return json_bytes(viewer_data(report))
-
-
-def viewer_data(report: DiffReport) -> dict[str, Any]:
     diff = report.diff
     functions, paths = report.graph
-    return {
+    data = {
         "title": printable(wording.title(diff)),
         "unit": diff.unit,
         "verdict": diff.verdict,
@@ -41,3 +35,4 @@ def viewer_data(report: DiffReport) -> dict[str, Any]:
         "significant": [int(path.significant) for path in paths],
         **tables(functions, [path.functions for path in paths]),
     }
+    return json_bytes(data)

@@ -1,4 +1,4 @@
-"""Phrases for how the members of a batch compare, and for affected that are missing."""
+"""Phrases for how the members of a batch compare, and for those that are missing."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -44,7 +44,7 @@ def title(kind: str, processes: Sequence[tuple[str, int]], missing: int = 0) -> 
 
 
 def paragraphs(*blocks: Sequence[str]) -> str:
-    """Blocks of lines, with a blank line between group that have any."""
+    """Blocks of lines, with a blank line between those that have any."""
     return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
 
 
@@ -72,7 +72,7 @@ def application_caller(function: TopFunction) -> Frame | None:
 
 
 def hottest(summary: Summary, limit: int) -> list[TopFunction]:
-    """The top functions, without group that only call others or that have a tiny share."""
+    """The top functions, without those that only call others or that have a tiny share."""
     own = [function for function in summary.top if function.self_value > 0][:limit]
     return own[:_ALWAYS_SHOWN] + [each for each in own[_ALWAYS_SHOWN:] if each.self_share >= _NOTABLE_SHARE]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fleetprof.common.source_paths import is_application
 from fleetprof.model import summary
-from fleetprof.profile.fleet.members import MIN_PEERS, by_role, member_name, member_of
+from fleetprof.profile.fleet.members import MIN_PEERS, by_role, member_of, outlier_of
 from fleetprof.profile.frames.idle import is_idle_stack
 from fleetprof.profile.frames.location import describe_frame, representative_frame
 from fleetprof.profile.frames.waits import is_queue_get, joins_threads, up_to_queue
@@ -92,15 +92,8 @@ def group_stacks(profile: Profile) -> tuple[list[summary.Group], list[summary.Ou
             groups.append(_group(role, cluster, stack, frame, odd))
             if odd:
                 difference = _difference(cluster, stack, frame, largest, peers)
-                outliers += [
-                    summary.Outlier(
-                        **member_of(member.process).model_dump(),
-                        **frame._asdict(),
-                        distance=round(1 - len(cluster.members) / len(processes), 4),
-                        detail=f"{member_name(member.process, with_pid=True)} {difference}",
-                    )
-                    for member in cluster.members
-                ]
+                distance = 1 - len(cluster.members) / len(processes)
+                outliers += [outlier_of(one.process, frame, distance, difference) for one in cluster.members]
     return groups, sorted(outliers, key=lambda outlier: -outlier.distance)
 
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fleetprof.common.text import plural
-from fleetprof.model.summary import Member
-from fleetprof.profile.model import Process, Profile
+from fleetprof.model.summary import Member, Outlier
+from fleetprof.profile.model import Frame, Process, Profile
 
 # With only two processes, there is no majority to differ from.
 MIN_PEERS = 3
@@ -36,6 +36,16 @@ def member_names(members: Sequence[Member], limit: int, *, with_pid: bool = Fals
     if len(members) > limit:
         names.append(f"{len(members) - limit:,} more")
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def outlier_of(process: Process, frame: Frame, distance: float, detail: str) -> Outlier:
+    """`detail` is a sentence without its subject."""
+    return Outlier(
+        **member_of(process).model_dump(),
+        **frame._asdict(),
+        distance=round(min(distance, 1.0), 4),
+        detail=f"{member_name(process, with_pid=True)} {detail}",
+    )
 
 
 def count_of_role(count: int, role: str) -> str:

@@ -11,7 +11,7 @@ from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import format_bytes
 from fleetprof.model.kinds import TRACED_KINDS
 from fleetprof.model.summary import Outlier
-from fleetprof.profile.fleet.members import MIN_PEERS, by_role, member_name, member_of
+from fleetprof.profile.fleet.members import MIN_PEERS, by_role, outlier_of
 from fleetprof.profile.frames.idle import is_parked
 from fleetprof.profile.frames.location import describe_frame, representative_frame
 from fleetprof.profile.frames.same_code import Function
@@ -142,7 +142,7 @@ def _share_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[
                 f"spends {member.shares[frame[:2]]:.0%} of its time in {describe_frame(frame)}{caller}; "
                 f"its peers spend {usual[frame[:2]][0]:.0%}."
             )
-            yield member, _outlier(member, frame, max(gaps.values()), detail)
+            yield member, outlier_of(member.process, frame, max(gaps.values()), detail)
 
 
 def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_Member, Outlier]]:
@@ -169,7 +169,7 @@ def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_
             frame = representative_frame(profile.frames_of(dumps[0].stack), 0) if dumps else NO_FRAME
             state, ran, peers_ran = f"is idle in {describe_frame(frame)}" if dumps else "is idle", low, high
         detail = f"{state}: it ran {ran:.0%} of the time, and its peers {peers_ran:.0%}."
-        yield member, _outlier(member, frame, 1 - low / high, detail)
+        yield member, outlier_of(member.process, frame, 1 - low / high, detail)
 
 
 def _memory_outliers(profile: Profile, members: list[_Member]) -> Iterator[Outlier]:
@@ -192,7 +192,7 @@ def _memory_outliers(profile: Profile, members: list[_Member]) -> Iterator[Outli
                 f"holds {format_bytes(own[frame[:2]])} from {describe_frame(frame)}{caller}; "
                 f"its peers hold {format_bytes(usual[frame[:2]][0])}."
             )
-            yield _outlier(member, frame, max(gaps.values()) / member.total, detail)
+            yield outlier_of(member.process, frame, max(gaps.values()) / member.total, detail)
 
 
 def _cause(profile: Profile, member: _Member, gaps: dict[Function, float]) -> tuple[Frame, str]:
@@ -209,12 +209,3 @@ def _cause(profile: Profile, member: _Member, gaps: dict[Function, float]) -> tu
         by_function[inner[:2]] += weight
     outer, inner = max(weights, key=lambda pair: (by_function[pair[1][:2]], weights[pair]))
     return inner, "" if outer[:2] == inner[:2] else f", under {describe_frame(outer)}"
-
-
-def _outlier(member: _Member, frame: Frame, distance: float, detail: str) -> Outlier:
-    return Outlier(
-        **member_of(member.process).model_dump(),
-        **frame._asdict(),
-        distance=round(min(distance, 1.0), 4),
-        detail=f"{member_name(member.process, with_pid=True)} {detail}",
-    )

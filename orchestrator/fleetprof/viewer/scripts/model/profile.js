@@ -32,7 +32,7 @@ class Profile {
     return samples;
   }
 
-  /** One entry for each run of samples. Threads are side by side, each withRoot its name. */
+  /** One entry for each run of samples. Threads are side by side, each under its name. */
   inTimeOrder(state) {
     const threads = this.data.threads.filter(chosenBy(state)).filter((thread) => thread.stacks.length);
     const samples = { paths: [], weights: [], total: 0 };
