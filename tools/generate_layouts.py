@@ -1,0 +1,157 @@
+"""Writes the table of CPython's memory layouts, from its headers. Needs a C compiler.
+
+    python tools/generate_layouts.py python3.11 python3.12 python3.13 python3.14 python3.15 \
+        > workers/fleetprof_workers/agent/cpython/layouts.csv
+
+Each Python gives one column, and from 3.13 on a second for its free-threaded build.
+"""
+
+import csv
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+# By field, and by the minor version from which it holds: a C expression, or None where the field is absent.
+# "@a.b" means that the interpreter publishes the value itself, as member a.b of its _Py_DebugOffsets.
+FIELDS: dict[str, dict[int, str | None]] = {
+    "runtime_interpreters": {
+        11: "AT(_PyRuntimeState, interpreters.head)",
+        13: "@runtime_state.interpreters_head",
+    },
+    "runtime_gil": {11: "AT(_PyRuntimeState, ceval.gil)", 12: None},
+    "interpreter_next": {11: "AT(PyInterpreterState, next)", 13: "@interpreter_state.next"},
+    "interpreter_threads": {
+        11: "AT(PyInterpreterState, threads.head)",
+        13: "@interpreter_state.threads_head",
+    },
+    "threads_counter_distance": {
+        11: "AT(PyInterpreterState, threads.head) - AT(PyInterpreterState, threads.next_unique_id)"
+    },
+    "interpreter_modules": {
+        11: "AT(PyInterpreterState, modules)",
+        12: "AT(PyInterpreterState, imports.modules)",
+        13: "@interpreter_state.imports_modules",
+    },
+    "interpreter_gil": {
+        11: None,
+        12: "AT(PyInterpreterState, ceval.gil)",
+        13: "@interpreter_state.ceval_gil",
+    },
+    "gil_holder": {11: "AT(struct _gil_runtime_state, last_holder)"},
+    "gil_locked": {11: "AT(struct _gil_runtime_state, locked)"},
+    "gil_size": {11: "sizeof(struct _gil_runtime_state)"},
+    "gil_enabled": {11: None, 13: "IF_FREE_THREADED(AT(struct _gil_runtime_state, enabled))"},
+    "thread_next": {11: "AT(PyThreadState, next)", 13: "@thread_state.next"},
+    "thread_interpreter": {11: "AT(PyThreadState, interp)", 13: "@thread_state.interp"},
+    "thread_pthread_id": {11: "AT(PyThreadState, thread_id)", 13: "@thread_state.thread_id"},
+    "thread_native_id": {11: "AT(PyThreadState, native_thread_id)", 13: "@thread_state.native_thread_id"},
+    "thread_frame": {11: "AT(PyThreadState, cframe)", 13: "@thread_state.current_frame"},
+    "thread_chunk": {11: "AT(PyThreadState, datastack_chunk)", 13: "@thread_state.datastack_chunk"},
+    "cframe_frame": {11: "AT(_PyCFrame, current_frame)", 13: None},
+    "chunk_previous": {11: "AT(_PyStackChunk, previous)"},
+    "chunk_size": {11: "AT(_PyStackChunk, size)"},
+    "frame_code": {11: "AT(_PyInterpreterFrame, f_code)", 13: "@interpreter_frame.executable"},
+    "frame_previous": {11: "AT(_PyInterpreterFrame, previous)", 13: "@interpreter_frame.previous"},
+    "frame_instruction": {11: "AT(_PyInterpreterFrame, prev_instr)", 13: "@interpreter_frame.instr_ptr"},
+    "frame_owner": {11: "AT(_PyInterpreterFrame, owner)", 13: "@interpreter_frame.owner"},
+    "frame_locals": {11: "AT(_PyInterpreterFrame, localsplus)", 13: "@interpreter_frame.localsplus"},
+    "frame_bytecode_index": {11: None, 14: "IF_FREE_THREADED(@interpreter_frame.tlbc_index)"},
+    "owner_generator": {11: "FRAME_OWNED_BY_GENERATOR"},
+    "owner_entry": {11: None, 12: "FRAME_OWNED_BY_CSTACK", 14: "FRAME_OWNED_BY_INTERPRETER"},
+    "code_name": {11: "AT(PyCodeObject, co_qualname)", 13: "@code_object.qualname"},
+    "code_file": {11: "AT(PyCodeObject, co_filename)", 13: "@code_object.filename"},
+    "code_line_table": {11: "AT(PyCodeObject, co_linetable)", 13: "@code_object.linetable"},
+    "code_first_line": {11: "AT(PyCodeObject, co_firstlineno)", 13: "@code_object.firstlineno"},
+    "code_local_names": {11: "AT(PyCodeObject, co_localsplusnames)", 13: "@code_object.localsplusnames"},
+    "code_bytecode": {11: "AT(PyCodeObject, co_code_adaptive)", 13: "@code_object.co_code_adaptive"},
+    "code_bytecode_copies": {11: None, 14: "IF_FREE_THREADED(@code_object.co_tlbc)"},
+    "code_first_traceable": {11: "AT(PyCodeObject, _co_firsttraceable)"},
+    "code_version": {11: None, 12: "AT(PyCodeObject, co_version)"},
+    "object_type": {11: "AT(PyObject, ob_type)", 13: "@pyobject.ob_type"},
+    "object_size": {11: "AT(PyVarObject, ob_size)", 13: "@tuple_object.ob_size"},
+    "object_dict": {11: "-24", 13: "MANAGED_DICT_OFFSET"},
+    "type_name": {11: "AT(PyTypeObject, tp_name)", 13: "@type_object.tp_name"},
+    "type_flags": {11: "AT(PyTypeObject, tp_flags)", 13: "@type_object.tp_flags"},
+    "type_basic_size": {11: "AT(PyTypeObject, tp_basicsize)", 15: "@type_object.tp_basicsize"},
+    "type_dict_offset": {11: "AT(PyTypeObject, tp_dictoffset)", 15: "@type_object.tp_dictoffset"},
+    "type_shared_keys": {11: "AT(PyHeapTypeObject, ht_cached_keys)", 15: "@heap_type_object.ht_cached_keys"},
+    "str_length": {11: "AT(PyASCIIObject, length)", 13: "@unicode_object.length"},
+    "str_state": {11: "AT(PyASCIIObject, state)", 13: "@unicode_object.state"},
+    "str_kind_bit": {11: "STATE_BIT(kind)"},
+    "str_compact_bit": {11: "STATE_BIT(compact)"},
+    "str_ascii_bit": {11: "STATE_BIT(ascii)"},
+    "str_ascii_data": {11: "sizeof(PyASCIIObject)", 13: "@unicode_object.asciiobject_size"},
+    "str_compact_data": {11: "sizeof(PyCompactUnicodeObject)"},
+    "bytes_data": {11: "AT(PyBytesObject, ob_sval)", 13: "@bytes_object.ob_sval"},
+    "tuple_items": {11: "AT(PyTupleObject, ob_item)", 13: "@tuple_object.ob_item"},
+    "list_items": {11: "AT(PyListObject, ob_item)", 13: "@list_object.ob_item"},
+    "int_digits": {
+        11: "AT(PyLongObject, ob_digit)",
+        12: "AT(PyLongObject, long_value.ob_digit)",
+        13: "@long_object.ob_digit",
+    },
+    "float_value": {11: "AT(PyFloatObject, ob_fval)", 13: "@float_object.ob_fval"},
+    "cell_value": {11: "AT(PyCellObject, ob_ref)"},
+    "dict_keys": {11: "AT(PyDictObject, ma_keys)", 13: "@dict_object.ma_keys"},
+    "dict_values": {11: "AT(PyDictObject, ma_values)", 13: "@dict_object.ma_values"},
+    "keys_index_bits": {11: "AT(PyDictKeysObject, dk_log2_index_bytes)"},
+    "keys_kind": {11: "AT(PyDictKeysObject, dk_kind)"},
+    "keys_count": {11: "AT(PyDictKeysObject, dk_nentries)"},
+    "keys_indices": {11: "AT(PyDictKeysObject, dk_indices)"},
+    "values_items": {11: "AT(PyDictValues, values)"},
+}
+PROGRAM = """
+#define Py_BUILD_CORE 1
+#include <Python.h>
+#include <internal/pycore_runtime.h>
+#include <internal/pycore_interp.h>
+#include <internal/pycore_frame.h>
+#include <internal/pycore_dict.h>
+#include <internal/pycore_object.h>
+#if PY_MINOR_VERSION >= 14
+#include <internal/pycore_interpframe_structs.h>
+#endif
+#define AT offsetof
+#define STATE_BIT(field) ({ PyASCIIObject text = {0}; text.state.field = 1; \\
+    unsigned bits; memcpy(&bits, &text.state, 4); __builtin_ctz(bits); })
+int main(void) {
+%s
+}
+"""
+_DESCRIBE = "import sys, sysconfig; print(sys.version_info[1], sysconfig.get_path('include'))"
+
+
+def _statement(expression: str | None, *, free_threaded: bool) -> str:
+    if expression and expression.startswith("IF_FREE_THREADED("):
+        expression = expression.removeprefix("IF_FREE_THREADED(")[:-1] if free_threaded else None
+    if expression is None:
+        return 'puts("");'
+    if expression.startswith("@"):
+        return f'printf("@%zu\\n", AT(_Py_DebugOffsets, {expression[1:]}));'
+    return f'printf("%ld\\n", (long)({expression}));'
+
+
+def columns(python: str) -> dict[str, list[str]]:
+    """The cells for each build of this Python's version, by a name such as "3.13t"."""
+    number, include = subprocess.check_output([python, "-c", _DESCRIBE], text=True).strip().split(" ", 1)
+    minor, found = int(number), {}
+    expressions = [field[max(since for since in field if since <= minor)] for field in FIELDS.values()]
+    for suffix in ("", "t") if minor >= 13 else ("",):
+        source = PROGRAM % "\n".join(_statement(each, free_threaded=bool(suffix)) for each in expressions)
+        with tempfile.TemporaryDirectory() as folder:
+            program = Path(folder, "layout")
+            flags = ["-I", include, "-I", f"{include}/internal", *(["-DPy_GIL_DISABLED=1"] if suffix else [])]
+            subprocess.run(["cc", *flags, "-xc", "-", "-o", program], input=source, text=True, check=True)
+            found[f"3.{minor}{suffix}"] = subprocess.check_output([program], text=True).splitlines()
+    return found
+
+
+def main() -> None:
+    table = {name: cells for python in sys.argv[1:] for name, cells in columns(python).items()}
+    rows = zip(FIELDS, *table.values(), strict=True)
+    csv.writer(sys.stdout, lineterminator="\n").writerows([["field", *table], *rows])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""Code objects: a function's name and file, and the line of each instruction."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
+from fleetprof_workers.agent.cpython.objects import Objects
+
+# Function, file and line.
+Frame = tuple[str, str, int]
+
+MAX_NAME_LENGTH = 512
+MAX_FILE_LENGTH = 1024
+_MAX_LINE_TABLE_BYTES = 2**20
+_MAX_LINE = 2**31 - 1
+_MAX_CODES = 50_000
+_CHECKS_TO_LAST = 5
+
+
+class Code:
+    """A copy of one code object.
+
+    CPython gives a freed object's address to the next one. So `regions` and `fingerprint` say which bytes to
+    read, and what they must be, to know that the address still holds this code.
+    """
+
+    def __init__(self, objects: Objects, address: int) -> None:
+        layout = objects.layout
+        self.address, self.checks = address, 0
+        pointers = (layout.code_name, layout.code_file, layout.code_line_table)
+        header = read(objects.memory, address, max(layout.code_bytecode, layout.code_first_traceable + 4))
+        if objects.type_at(word_in(header, layout.object_type)).name != "code":
+            raise BadRead(f"there is no code at {address:#x}")
+        name_at, file_at, table_at = (word_in(header, offset) for offset in pointers)
+        name, file = objects.text(name_at, MAX_NAME_LENGTH), objects.text(file_at, MAX_FILE_LENGTH)
+        table = objects.bytes_at(table_at, _MAX_LINE_TABLE_BYTES)
+        self.name, self.file = name.value, file.value
+        self.local_names = word_in(header, layout.code_local_names)
+        # In instructions of two bytes. A frame that is before `first_traceable` is still being set up.
+        self.length = word_in(header, layout.object_size)
+        self.first_traceable = word_in(header, layout.code_first_traceable, 4)
+        self._ranges = _line_ranges(table, word_in(header, layout.code_first_line, 4))
+        self._ends, self._lines = [0], [0]
+        # By the address of the instruction. None for a frame that is being set up.
+        self.frames: dict[int, Frame | None] = {}
+
+        # This part of the header never changes, and from 3.12 on it has a serial number.
+        start, end = layout.code_first_line, max(pointers) + 8
+        self.regions, self.fingerprint = [address + start, max(end - start, 0)], header[start:end]
+        if layout.code_version is None or not word_in(header, layout.code_version, 4):
+            # New strings often get the old ones' addresses too, so compare their content.
+            table = table[:64]
+            self.regions += [*name.region, *file.region, table_at + layout.bytes_data, len(table)]
+            self.fingerprint += name.raw + file.raw + table
+
+    def line_of(self, instruction: int) -> int:
+        """0 for an instruction without a line. The table is decoded only as far as is needed."""
+        while instruction >= self._ends[-1]:
+            end, line = next(self._ranges, (instruction + 1, 0))
+            self._ends.append(end)
+            self._lines.append(line if 0 < line <= _MAX_LINE else 0)
+        return self._lines[bisect_right(self._ends, instruction)]
+
+
+def _line_ranges(table: bytes, line: int) -> Iterator[tuple[int, int]]:
+    """The end and the line of each range of instructions. CPython's InternalDocs describe the encoding."""
+    end = 0
+    for position, first in enumerate(table):
+        # Only an entry's first byte has its top bit set. The others hold columns, or a change of line.
+        if first < 0x80:
+            continue
+        form = first >> 3 & 15
+        if 10 <= form <= 12:
+            line += form - 10
+        elif form in (13, 14):
+            line += _signed_varint(table[position + 1 : position + 7])
+        end += (first & 7) + 1
+        yield end, 0 if form == 15 else line
+
+
+def _signed_varint(data: bytes) -> int:
+    value = 0
+    for position, byte in enumerate(data):
+        value |= (byte & 63) << 6 * position
+        if not byte & 64:
+            break
+    return -(value >> 1) if value & 1 else value >> 1
+
+
+class CodeCache:
+    """A cached code object that is unchanged after a copy of a stack was also unchanged during the copy."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+        self.codes: dict[int, Code] = {}
+        # Addresses whose code has passed several checks, and so can wait for the next.
+        self.lasting: set[int] = set()
+        # Addresses that have held different code at different times. They are never cached.
+        self.reused: set[int] = set()
+
+    def add(self, code: Code) -> None:
+        if code.address not in self.reused:
+            self.codes[code.address] = code
+
+    def check(self, addresses: set[int]) -> set[int]:
+        """Checks the cached code at these addresses in one read. Returns those whose code has been freed."""
+        if len(self.codes) + len(self.reused) > _MAX_CODES:
+            self.codes = {address: code for address, code in self.codes.items() if address in addresses}
+            self.lasting, self.reused = set(), set()
+        cached, freed = [self.codes[address] for address in addresses if address in self.codes], set()
+        if not self._are_unchanged(cached):
+            freed = {code.address for code in cached if not self._are_unchanged([code])}
+        for code in cached:
+            code.checks += 1
+            if code.address in freed:
+                del self.codes[code.address]
+            elif code.checks >= _CHECKS_TO_LAST:
+                self.lasting.add(code.address)
+        self.lasting -= freed
+        self.reused |= freed
+        return freed
+
+    def _are_unchanged(self, codes: list[Code]) -> bool:
+        regions = [number for code in codes for number in code.regions]
+        return self._objects.memory.gather(regions) == b"".join([code.fingerprint for code in codes])

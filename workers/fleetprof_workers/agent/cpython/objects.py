@@ -1,0 +1,165 @@
+"""Reads strings, tuples, dicts and attributes."""
+
+from array import array
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from fleetprof_workers.agent.cpython.layout import Layout
+from fleetprof_workers.agent.cpython.memory import BadRead, Memory, read, read_word, word_in
+
+# Bits of tp_flags.
+_INLINE_VALUES, _MANAGED_DICT = 1 << 2, 1 << 4
+_ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
+_MAX_DICT_ENTRIES = 100_000
+_MAX_TYPES = 4096
+_KEYS_PER_READ = 256
+
+
+class Type(NamedTuple):
+    name: str
+    flags: int
+    basic_size: int
+    dict_offset: int
+
+
+class Text(NamedTuple):
+    value: str
+    # The address and size of the characters that were read, and those bytes.
+    region: tuple[int, int]
+    raw: bytes
+
+
+class Objects:
+    def __init__(self, memory: Memory, layout: Layout) -> None:
+        self.memory, self.layout = memory, layout
+        self._types: dict[int, Type] = {}
+
+    def word(self, address: int) -> int:
+        return read_word(self.memory, address)
+
+    def words(self, address: int, count: int) -> "array[int]":
+        return array("Q", read(self.memory, address, 8 * count) if count else b"")
+
+    def type_of(self, address: int) -> Type:
+        return self.type_at(self.word(address + self.layout.object_type))
+
+    def type_at(self, address: int) -> Type:
+        if found := self._types.get(address):
+            return found
+        layout = self.layout
+        offsets = (layout.type_name, layout.type_flags, layout.type_basic_size, layout.type_dict_offset)
+        header = read(self.memory, address, max(offsets) + 8)
+        name, *numbers = (word_in(header, offset) for offset in offsets)
+        # The name may end just before an unmapped page.
+        text = self.memory.gather((name, 100)) or read(self.memory, name, min(100, 4096 - name % 4096))
+        found = Type(text.partition(b"\0")[0].decode(errors="replace"), *numbers)
+        if len(self._types) < _MAX_TYPES:
+            self._types[address] = found
+        return found
+
+    def _header(self, address: int, size: int, type_name: str) -> bytes:
+        header = read(self.memory, address, size)
+        if self.type_at(word_in(header, self.layout.object_type)).name != type_name:
+            raise BadRead(f"there is no {type_name} at {address:#x}")
+        return header
+
+    def text(self, address: int, limit: int) -> Text:
+        """A str, or an instance of a subclass. One of more than `limit` characters is shortened."""
+        layout = self.layout
+        header = read(self.memory, address, max(layout.str_length + 8, layout.str_state + 4, 32))
+        state, length = word_in(header, layout.str_state, 4), word_in(header, layout.str_length)
+        width = state >> layout.str_kind_bit & 7
+        if not self.type_at(word_in(header, layout.object_type)).flags >> 28 & 1 or width not in _ENCODINGS:
+            raise BadRead(f"there is no str at {address:#x}")
+        if not state >> layout.str_compact_bit & 1:
+            start = self.word(address + layout.str_compact_data)
+        else:
+            start = address + (
+                layout.str_ascii_data if state >> layout.str_ascii_bit & 1 else layout.str_compact_data
+            )
+        # With its final NUL, so that equal bytes mean an equal length too.
+        size = (min(length, limit) + 1) * width
+        raw = read(self.memory, start, size)
+        value = raw[:-width].decode(_ENCODINGS[width], errors="replace")
+        return Text(value[: limit - 1] + "…" if length > limit else value, (start, size), raw)
+
+    def bytes_at(self, address: int, limit: int) -> bytes:
+        """At most the first `limit` bytes."""
+        layout = self.layout
+        size = word_in(self._header(address, layout.object_size + 8, "bytes"), layout.object_size)
+        return read(self.memory, address + layout.bytes_data, min(size, limit)) if size else b""
+
+    def tuple_items(self, address: int, limit: int) -> "array[int]":
+        size = word_in(self._header(address, self.layout.object_size + 8, "tuple"), self.layout.object_size)
+        return self.words(address + self.layout.tuple_items, min(size, limit))
+
+    def integer(self, address: int) -> int | None:
+        """None if it has more than 120 bits."""
+        layout = self.layout
+        tag = int.from_bytes(read(self.memory, address + layout.object_size, 8), "little", signed=True)
+        count, negative = (abs(tag), tag < 0) if layout.minor == 11 else (tag >> 3, tag & 3 == 2)
+        if not 0 <= count <= 4:
+            return None
+        digits = array("I", read(self.memory, address + layout.int_digits, 4 * count) if count else b"")
+        value = sum(digit << 30 * position for position, digit in enumerate(digits))
+        return -value if negative else value
+
+    def dict_items(self, address: int, limit: int = _MAX_DICT_ENTRIES) -> Iterator[tuple[int, int]]:
+        """The addresses of each key and value, from the first `limit` entries."""
+        layout = self.layout
+        header = read(self.memory, address, max(layout.dict_keys, layout.dict_values) + 8)
+        if not self.type_at(word_in(header, layout.object_type)).flags >> 29 & 1:
+            raise BadRead(f"there is no dict at {address:#x}")
+        return self._entries(word_in(header, layout.dict_keys), word_in(header, layout.dict_values), limit)
+
+    def _entries(self, keys: int, split_values: int, limit: int) -> Iterator[tuple[int, int]]:
+        layout = self.layout
+        header = read(self.memory, keys, layout.keys_indices)
+        count = min(word_in(header, layout.keys_count), limit)
+        # An entry starts with a hash only if some keys are not strings.
+        width = 2 if header[layout.keys_kind] else 3
+        entries = self.words(
+            keys + layout.keys_indices + (1 << header[layout.keys_index_bits]), width * count
+        )
+        values = (
+            self.words(split_values + layout.values_items, count)
+            if split_values
+            else entries[width - 1 :: width]
+        )
+        return (pair for pair in zip(entries[width - 2 :: width], values, strict=True) if pair[0] and pair[1])
+
+    def attributes(self, address: int) -> Iterator[tuple[int, int]]:
+        """The items of an object's `__dict__`, whether or not that dict has been created."""
+        layout = self.layout
+        type_address = self.word(address + layout.object_type)
+        kind = self.type_at(type_address)
+        if not kind.flags & _MANAGED_DICT:
+            found = self.word(address + kind.dict_offset) if kind.dict_offset else 0
+            return self.dict_items(found) if found else iter(())
+        found = self.word(address + layout.object_dict)
+        if found and not found & 1:
+            return self.dict_items(found)
+        if layout.minor == 11:
+            values = self.word(address + layout.object_dict - 8)
+        elif layout.minor == 12:
+            values = found and found + 1
+        else:
+            values = address + kind.basic_size if kind.flags & _INLINE_VALUES else 0
+        keys = self.word(type_address + layout.type_shared_keys)
+        return self._entries(keys, values, _MAX_DICT_ENTRIES) if values else iter(())
+
+    def find(self, items: Iterator[tuple[int, int]], name: str) -> int | None:
+        """The value whose key is `name`. Lengths are read in bulk, since few keys have the right one."""
+        while batch := list(islice(items, _KEYS_PER_READ)):
+            regions = [number for key, _ in batch for number in (key + self.layout.str_length, 8)]
+            if (lengths := self.memory.gather(regions)) is None:
+                raise BadRead("a dict's keys can't be read")
+            for length, (key, value) in zip(array("Q", lengths), batch, strict=True):
+                if (
+                    length == len(name)
+                    and self.type_of(key).name == "str"
+                    and self.text(key, length).value == name
+                ):
+                    return value
+        return None

@@ -1,0 +1,124 @@
+"""The interpreters of a process, and their thread states."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH
+from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
+from fleetprof_workers.agent.cpython.objects import Objects
+
+_MAX_INTERPRETERS = 1024
+_MAX_THREAD_STATES = 50_000
+
+
+@dataclass
+class ThreadState:
+    """A thread has one state in each interpreter that it has entered."""
+
+    address: int
+    interpreter: int
+    # The address of its interpreter's GIL.
+    gil: int
+    pthread_id: int
+    # The kernel's id, in the target's PID namespace. A fork made in C leaves the parent's here.
+    native_id: int
+    # The rest is `StackReader`'s. It reads the pages that recent frames were on, to these places in a copy.
+    read_pages: Callable[[], bytes | None] | None = field(default=None, compare=False)
+    pages: dict[int, int] = field(default_factory=dict, compare=False)
+    # The address and code of recent frames whose callers were all on those pages, with code that lasts.
+    anchors: set[tuple[int, int]] = field(default_factory=set, compare=False)
+
+
+class Runtime:
+    def __init__(self, objects: Objects, address: int) -> None:
+        self.objects, self._address = objects, address
+        self._list_regions: list[int] = []
+        self._list_bytes: bytes | None = None
+        self._active_threads: dict[int, int] = {}
+
+    def interpreters(self) -> list[int]:
+        """The main one first."""
+        layout, found = self.objects.layout, list[int]()
+        address = self.objects.word(self._address + layout.runtime_interpreters)
+        while address:
+            if len(found) == _MAX_INTERPRETERS or address in found:
+                raise BadRead("the list of interpreters has no end")
+            found.append(address)
+            address = self.objects.word(address + layout.interpreter_next)
+        return found[::-1]
+
+    def gil_of(self, interpreter: int) -> int:
+        layout = self.objects.layout
+        if layout.interpreter_gil is None:
+            return self._address + (layout.runtime_gil or 0)
+        return self.objects.word(interpreter + layout.interpreter_gil)
+
+    def is_gil_disabled(self) -> bool:
+        """A free-threaded build turns the GIL on for an extension that needs it, or when it is asked to."""
+        offset = self.objects.layout.gil_enabled
+        return offset is not None and not any(
+            word_in(read(self.objects.memory, self.gil_of(each) + offset, 4), 0)
+            for each in self.interpreters()
+        )
+
+    def has_new_thread_states(self) -> bool:
+        """Whether any may have been created since `thread_states` was last called. It costs one read."""
+        return self._list_bytes is None or self.objects.memory.gather(self._list_regions) != self._list_bytes
+
+    def thread_states(self) -> list[ThreadState]:
+        """The main interpreter's first, and in each the oldest first."""
+        layout, interpreters = self.objects.layout, self.interpreters()
+        # Each interpreter counts the states that it has made, just before the head of their list.
+        self._list_regions = [self._address + layout.runtime_interpreters, 8]
+        for interpreter in interpreters:
+            counter = interpreter + layout.interpreter_threads - layout.threads_counter_distance
+            self._list_regions += [counter, layout.threads_counter_distance + 8]
+        self._list_bytes, before = None, self.objects.memory.gather(self._list_regions)
+        found: list[ThreadState] = []
+        for interpreter in interpreters:
+            found += self._states_of(interpreter, _MAX_THREAD_STATES - len(found))
+        self._list_bytes = before
+        return found
+
+    def _states_of(self, interpreter: int, limit: int) -> list[ThreadState]:
+        layout, gil = self.objects.layout, self.gil_of(interpreter)
+        offsets = (
+            layout.thread_next,
+            layout.thread_interpreter,
+            layout.thread_pthread_id,
+            layout.thread_native_id,
+        )
+        found: dict[int, ThreadState] = {}
+        # An interpreter that is still being set up has no GIL yet.
+        address = gil and self.objects.word(interpreter + layout.interpreter_threads)
+        while address:
+            data = read(self.objects.memory, address, max(offsets) + 8)
+            following, owner, pthread_id, native_id = (word_in(data, offset) for offset in offsets)
+            if owner != interpreter or address in found or len(found) >= limit:
+                raise BadRead("the list of threads changed while it was read")
+            found[address] = ThreadState(address, interpreter, gil, pthread_id, native_id)
+            address = following
+        return list(found.values())[::-1]
+
+    def thread_names(self, interpreter: int, pthread_ids: set[int]) -> dict[int, str]:
+        """The names that the `threading` module has for these threads. It may not have been imported."""
+        objects, names = self.objects, {}
+        with suppress(BadRead):
+            active = self._active_threads.get(interpreter) or self._find_active_threads(interpreter)
+            for key, thread in objects.dict_items(active) if active else ():
+                with suppress(BadRead):
+                    pthread_id = objects.integer(key)
+                    if pthread_id in pthread_ids and (
+                        name := objects.find(objects.attributes(thread), "_name")
+                    ):
+                        names[pthread_id] = objects.text(name, MAX_NAME_LENGTH).value
+        return names
+
+    def _find_active_threads(self, interpreter: int) -> int | None:
+        objects = self.objects
+        modules = objects.word(interpreter + objects.layout.interpreter_modules)
+        threading = objects.find(objects.dict_items(modules), "threading")
+        if active := threading and objects.find(objects.attributes(threading), "_active"):
+            self._active_threads[interpreter] = active
+        return active

@@ -1,0 +1,81 @@
+"""Local variables, as short text. It reads the built-in types, and names the type of anything else."""
+
+import struct
+from collections.abc import Iterable
+
+from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH, Code
+from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
+from fleetprof_workers.agent.cpython.objects import Objects
+from fleetprof_workers.agent.cpython.stacks import POINTER_MASK, StackCopy
+
+_MAX_LOCALS = 256
+_MAX_LENGTH = 128
+_MAX_ITEMS = 32
+# What must be left of the length to show one more item.
+_MIN_ROOM = 8
+_TAGGED_INT = 3
+
+
+def locals_of(objects: Objects, copy: StackCopy, frame: int, code: Code) -> dict[str, str]:
+    """The values are read after the copy, so one that a running thread has freed since shows as `?`."""
+    try:
+        names = [
+            objects.text(name, MAX_NAME_LENGTH).value
+            for name in objects.tuple_items(code.local_names, _MAX_LOCALS)
+        ]
+        slots = copy.read(frame + objects.layout.frame_locals, 8 * len(names))
+    except BadRead:
+        return {}
+    found = {}
+    for index, name in enumerate(names):
+        slot = word_in(slots, 8 * index)
+        address = slot & POINTER_MASK if slot & 3 != _TAGGED_INT else 0
+        try:
+            if address and objects.type_of(address).name == "cell":
+                address = objects.word(address + objects.layout.cell_value)
+            if address:
+                found[name] = _describe(objects, address, _MAX_LENGTH)
+        except BadRead:
+            found[name] = "?"
+    return found
+
+
+def _describe(objects: Objects, address: int, room: int) -> str:
+    layout, name = objects.layout, objects.type_of(address).name
+    match name:
+        case "NoneType":
+            return "None"
+        case "bool":
+            return str(bool(objects.integer(address)))
+        case "int" if (number := objects.integer(address)) is not None:
+            return str(number)
+        case "float":
+            return repr(struct.unpack("<d", read(objects.memory, address + layout.float_value, 8))[0])
+        case "str":
+            return '"' + objects.text(address, max(room, _MIN_ROOM)).value.replace('"', '\\"') + '"'
+        case "bytes":
+            data = objects.bytes_at(address, room + 1)
+            return repr(data[:room]) + "…" * (len(data) > room)
+        case "tuple":
+            return _join(
+                objects, "()", ((item,) for item in objects.tuple_items(address, _MAX_ITEMS + 1)), room
+            )
+        case "list":
+            count = min(objects.word(address + layout.object_size), _MAX_ITEMS + 1)
+            items = objects.words(objects.word(address + layout.list_items), count)
+            return _join(objects, "[]", ((item,) for item in items), room)
+        case "dict":
+            return _join(objects, "{}", objects.dict_items(address, 4 * _MAX_ITEMS), room)
+    return f"<{name} at {address:#x}>"
+
+
+def _join(objects: Objects, brackets: str, items: Iterable[tuple[int, ...]], room: int) -> str:
+    """Each level of nesting halves the room, so a container that holds itself ends too."""
+    parts: list[str] = []
+    for item in items:
+        if room < _MIN_ROOM or len(parts) == _MAX_ITEMS:
+            parts.append("…")
+            break
+        parts.append(": ".join(_describe(objects, address, room // 2) for address in item))
+        room -= len(parts[-1]) + 2
+    return brackets[0] + ", ".join(parts) + brackets[1]
