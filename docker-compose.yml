@@ -91,7 +91,7 @@ services:
     pid: host
     cgroup: host
     uts: host
-    cap_add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN]
+    cap_add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_NICE]
     # Docker's AppArmor and SELinux policies forbid reading processes outside the container.
     security_opt: ["no-new-privileges:true", "apparmor=unconfined", "label=disable"]
     environment:

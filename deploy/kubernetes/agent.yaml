@@ -54,7 +54,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN]
+              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_NICE]
             seccompProfile: {type: RuntimeDefault}
             # The default policies forbid reading processes outside the container.
             appArmorProfile: {type: Unconfined}

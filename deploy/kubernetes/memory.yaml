@@ -13,4 +13,4 @@ spec:
           securityContext:
             capabilities:
               # gdb writes to the target's memory. A capture is read as the target's user, in its file system.
-              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, DAC_OVERRIDE, SETUID, SETGID, KILL, SYS_CHROOT]
+              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_NICE, DAC_OVERRIDE, SETUID, SETGID, KILL, SYS_CHROOT]

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from support.cli import call_cli
-from support.lone_agent import wait_until_sampling
 from support.processes import TARGETS, read_line, require_root, script
+from support.samplers import wait_until_sampling
 from support.service import OWN_PID_NAMESPACE, Service
 from support.waiting import wait_for
 from support.webshop import loaded_gunicorn

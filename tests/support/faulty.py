@@ -35,7 +35,7 @@ class FaultyService(Service):
         super().__init__()
         self.pace = pace
         self.workers = []
-        # Agents run py-spy through this, so that every run is recorded independently of their logs.
+        # Agents sample with py-spy, run through this, so that each capture is counted apart from their logs.
         self._py_spy, self._py_spy_runs = self.folder / "py-spy", self.folder / "py-spy.runs"
         self._py_spy_runs.touch()
         runs, real = shlex.quote(str(self._py_spy_runs)), shlex.quote(script("py-spy"))
@@ -44,7 +44,9 @@ class FaultyService(Service):
         self._starts = self.folder / "starts"
 
     def start_agent(self, node_id, *flags, **options):
-        return super().start_agent(node_id, "--py-spy", self._py_spy, *flags, **options)
+        return super().start_agent(
+            node_id, "--sampler", "py-spy", "--py-spy", self._py_spy, *flags, **options
+        )
 
     def start_simulated_agents(self, count, *flags, **options):
         return super().start_simulated_agents(count, "--starts-file", self._starts, *flags, **options)

@@ -4,11 +4,9 @@ import json
 import queue
 import threading
 import uuid
-from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
-import psutil
 
 from fleetprof.profile.result import Result
 from fleetprof.profile.summary.summarize import summarize
@@ -29,31 +27,6 @@ class Captured:
 
     def share(self, function):
         return sum(entry.total_share for entry in self.summary.top if entry.function == function)
-
-
-def py_spies_on(pid):
-    """Every py-spy that names this pid, whoever its parent is by now."""
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.name() == "py-spy" and process.cmdline()[2:4] == ["--pid", str(pid)]:
-                found.append(process)
-    return found
-
-
-def wait_until_sampling(pid, ticks=5):
-    """Gives the py-spy that records `pid`. Its main thread waits once for each tick."""
-
-    def recorder():
-        for spy in py_spies_on(pid):
-            with suppress(psutil.Error):
-                # The third thread comes with its SIGINT handler.
-                ready = "record" in spy.cmdline() and spy.num_threads() >= 3
-                if ready and spy.num_ctx_switches().voluntary >= ticks + 3:
-                    return spy
-        return None
-
-    return wait_for(recorder, f"py-spy to sample pid {pid}")
 
 
 class LoneAgent:

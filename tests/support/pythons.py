@@ -11,12 +11,12 @@ from support.processes import require
 _TOOLS = Path(__file__).parents[2] / ".tools"
 _OWN = f"3.{sys.version_info.minor}"
 # Keep both lists the same as in `run`.
-QUICK = ("3.9", "3.11", "3.13")
-ALL = ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
+QUICK = ("3.9", "3.11", "3.12", "3.14", "3.14t")
+ALL = ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15")
 
 
 def python_of(version):
-    """The program for a version such as "3.9": our own, else from `./run test`, pyenv or the system."""
+    """The program for a version such as "3.14t": our own, else from `./run`, pyenv or the system."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     candidates = [
         *([Path(sys.executable)] if version == _OWN else []),
@@ -27,9 +27,15 @@ def python_of(version):
     return require(next((path for path in candidates if path.exists()), None), f"Python {version}")
 
 
-def versions(oldest="3.8"):
+def versions(oldest="3.8", *, free_threaded=False):
     """For `parametrize`. Those outside QUICK run only with --all."""
     return [
         pytest.param(version, marks=() if version in QUICK else pytest.mark.long)
         for version in ALL[ALL.index(oldest) :]
+        if free_threaded or not version.endswith("t")
     ]
+
+
+def builds(*, free_threaded=True):
+    """Those that our own sampler reads."""
+    return versions("3.11", free_threaded=free_threaded)

@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
-import psutil
 import redis
 
 from fleetprof import AsyncClient, Client
 from support.processes import Processes, clean_environment, read_line, require, script
+from support.samplers import recorders_of, wait_until_sampling
 from support.waiting import wait_for
 
 ADMIN_TOKEN = "test-admin-token"
@@ -115,18 +115,10 @@ class Service:
         return None
 
     def is_sampling(self, pid):
-        """Whether a py-spy is recording that process."""
-        for process in psutil.process_iter(["name"]):
-            with suppress(psutil.Error):
-                if process.info["name"] == "py-spy" and {"record", str(pid)} <= set(process.cmdline()):
-                    return True
-        return False
+        return bool(recorders_of(pid))
 
     def wait_for_samples(self, pid):
         """Waits until a capture of that process has some samples, so that stopping it gives a result."""
-        # Imported here, because it loads gRPC.
-        from support.lone_agent import wait_until_sampling
-
         wait_until_sampling(pid)
 
     def is_ready(self):

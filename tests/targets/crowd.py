@@ -1,9 +1,11 @@
-"""One busy thread among parked ones: `crowd.py DEPTH PARKED PARKED_DEPTH`.
+"""One busy thread among parked ones: `crowd.py DEPTH PARKED PARKED_DEPTH [timed]`.
 
 Only `left` calls `left_leaf` and only `right` calls `right_leaf`, so any other pair is a torn stack.
-SIGUSR1 adds eight threads parked 100 frames deep.
+SIGUSR1 adds eight threads parked 100 frames deep. With `timed`, SIGUSR2 prints the share of its time that it
+has lost since the last one.
 """
 
+import array
 import signal
 import sys
 import threading
@@ -33,6 +35,22 @@ def work():
     while True:
         left()
         right()
+        if is_timed:
+            round_ends.append(time.perf_counter())
+
+
+def print_lost_share(*_):
+    """Against the median round of each 50, since a shared machine's speed drifts by more than is lost."""
+    import statistics
+
+    rounds = [end - start for start, end in zip(round_ends, round_ends[1:])]  # noqa: B905, RUF007
+    windows = [rounds[at : at + 50] for at in range(0, len(rounds), 50)]
+    worked = [len(window) * statistics.median(window) for window in windows]
+    # The median tenth of a second or so, since the machine's neighbours take whole milliseconds at times.
+    spans = [slice(at, at + 50) for at in range(0, len(windows), 50)]
+    shares = [1 - sum(worked[span]) / sum(map(sum, windows[span])) for span in spans]
+    print(statistics.median(shares or [0]), flush=True)
+    del round_ends[:]
 
 
 def parked(arrived):
@@ -51,7 +69,9 @@ def park(count, depth):
         arrived.acquire()
 
 
-depth, count, parked_depth = map(int, sys.argv[1:])
+depth, count, parked_depth = map(int, sys.argv[1:4])
+is_timed, round_ends = bool(sys.argv[4:]), array.array("d")
+signal.signal(signal.SIGUSR2, print_lost_share)
 signal.signal(signal.SIGUSR1, lambda *_: park(8, 100))
 park(count, parked_depth)
 if depth > 4:

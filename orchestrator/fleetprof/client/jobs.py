@@ -5,6 +5,8 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
@@ -13,13 +15,16 @@ from fleetprof.client.api import Flow, Write
 from fleetprof.client.flows import Json
 from fleetprof.client.options import refuse_unknown
 from fleetprof.client.session import AsyncSession, Session, awaitable, blocking
-from fleetprof.common.errors import Notice, Problem
+from fleetprof.common.errors import Notice, Problem, RequestRefused
 from fleetprof.model.base import FINAL_STATUSES
 from fleetprof.model.formats import format_for_path
+from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.records import BatchRecord, ProfileRecord, Record
 from fleetprof.model.summary import Summary
 
 AnyHandle = TypeVar("AnyHandle", bound="Handle")
+
+_DUMP_WAIT_SECONDS = 5
 
 
 class View(TypedDict, total=False):
@@ -92,11 +97,18 @@ class Handle:
     def _result(self, format: str = "summary", **view: Unpack[View]) -> Flow[bytes]:
         """The result in a format. It waits for the capture to end."""
         refuse_unknown(view, View.__annotations__)
-        yield from self._wait()
         params: Json = {"format": format, **view, "labels": None, "label": flows.pairs(view.get("labels"))}
         path = f"{flows.path_of(self._json)}/result"
-        reply = yield from self._api.call("GET", path, params, extra_seconds=flows.RENDER_SECONDS)
-        return reply.content
+        get = partial(self._api.call, "GET", path, params, extra_seconds=flows.RENDER_SECONDS)
+        reply = None
+        if self._json["kind"] in DUMP_KINDS and self.status not in FINAL_STATUSES:
+            # A dump is quick, so one request both waits for it and reads it. If that is refused, as by an
+            # earlier API or because the dump failed, the separate requests below find out why.
+            with suppress(RequestRefused):
+                reply = yield from get(headers={"Prefer": f"wait={_DUMP_WAIT_SECONDS}"})
+                self._json = json.loads(reply.headers.get("X-Record", "null")) or self._json
+        yield from self._wait()
+        return (reply or (yield from get())).content
 
     def _summary(self, **view: Unpack[View]) -> Flow[Summary]:
         """The findings and top functions. It waits for the capture to end."""

@@ -59,8 +59,9 @@ def _build_request(http: httpx.Client | httpx.AsyncClient, step: Send) -> httpx.
         raise invalid_request(detail, "Use text, finite numbers, lists and mappings.") from error
     return http.build_request(
         step.method,
-        f"/api/v1{step.path}",
-        params=step.params,
+        # As one string, since httpx would parse it again for the base URL and for the query.
+        f"{http.base_url}".rstrip("/")
+        + f"/api/v1{step.path}?{httpx.QueryParams(step.params)}".removesuffix("?"),
         content=content,
         headers={"Content-Type": "application/json", **step.headers} if content else step.headers,
         timeout=httpx.Timeout(step.timeout, connect=min(step.timeout, _CONNECT_SECONDS)),

@@ -5,7 +5,10 @@ import os
 import resource
 from contextlib import suppress
 
+# The name of the agent's reader processes in `ps` and `top`. While one samples, its target's pid follows.
+READER_NAME = "fp-read-"
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
 _PR_SET_PTRACER = 0x59616D61
 _PR_SET_PTRACER_ANY = -1
 
@@ -25,6 +28,11 @@ def die_with(parent_pid: int, signal_number: int) -> None:
 def allow_profiling() -> None:
     """Under Yama, lets this user's other processes attach. The permission survives exec but not fork."""
     _prctl(_PR_SET_PTRACER, _PR_SET_PTRACER_ANY, 0, 0, 0)
+
+
+def set_process_name(name: str) -> None:
+    text = ctypes.create_string_buffer(name.encode())
+    _prctl(_PR_SET_NAME, ctypes.addressof(text), 0, 0, 0)
 
 
 def raise_open_file_limit() -> None:

@@ -81,10 +81,13 @@ class WarningCode(StrEnum):
     TARGET_STOPPED = auto()
 
     # Sampling.
+    APPROXIMATE_SHARES = auto()
     FEW_SAMPLES = auto()
+    GIL_DISABLED = auto()
     GIL_ONLY = auto()
     OVERCOUNTED = auto()
     RATE_CAPPED = auto()
+    SAMPLER_FALLBACK = auto()
     SAMPLING_ERRORS = auto()
     SAMPLING_LAG = auto()
     TARGET_SLOWED = auto()
@@ -119,6 +122,7 @@ class FindingCode(StrEnum):
     """A conclusion drawn from a profile."""
 
     BUSY_CHILDREN = auto()
+    CPU_STARVED = auto()
     GIL_CONTENTION = auto()
     HOT_FUNCTION = auto()
     IDLE = auto()

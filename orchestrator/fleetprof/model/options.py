@@ -83,6 +83,10 @@ class CaptureOptions(Switches, _Values):
             raise ValueError("`native` has to pause the target, so it can't go with sampling nonpausing")
         return self
 
+    @property
+    def must_pause(self) -> bool:
+        return self.native or self.sampling == "pausing"
+
     def uses(self, option: str) -> bool:
         return bool(getattr(self, option) != _DEFAULTS[option])
 

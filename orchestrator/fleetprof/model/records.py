@@ -60,7 +60,7 @@ class ProfileRecord(Record):
     pid: int | None
     batch_id: str | None = None
     process: ProcessInfo | None = None
-    # The total time that the target was paused: measured for memory, estimated for sampling.
+    # The total time that the target was paused. It is measured, except in a profile by py-spy.
     paused_seconds: float | None = None
 
 

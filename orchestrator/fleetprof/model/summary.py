@@ -32,6 +32,10 @@ class Quality(BaseModel):
     achieved_rate: float | None = None
     elapsed: float
     partial: bool
+    # builtin, py-spy, or mixed over several processes. None for memory.
+    sampler: str | None = None
+    # Reads of a stack that failed, and so gave no sample.
+    failed_reads: int = 0
 
 
 class Finding(BaseModel):

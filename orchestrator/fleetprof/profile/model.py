@@ -68,6 +68,8 @@ class Segment(BaseModel):
     elapsed: float
     rate: float | None = None
     ticks: int = 0
+    # Unused when tracing. Results from before our own sampler lack it.
+    sampler: str = "py-spy"
 
 
 class Child(BaseModel):
@@ -98,6 +100,10 @@ class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
     # The kernel's counts over the capture, used to check the samples.
     cpu_seconds: float | None = None
     run_queue_seconds: float | None = None
+    # How long a CPU limit throttled its cgroup.
+    throttled_seconds: float | None = None
+    # Reads of a stack that failed, and so gave no sample.
+    failed_reads: int = 0
     children: list[Child] = []
     # Memory profiles only, in bytes: when tracing began and when it ended.
     rss_before: int | None = None

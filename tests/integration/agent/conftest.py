@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
@@ -6,11 +7,33 @@ from support.lone_agent import LoneAgent
 from support.processes import Processes
 
 
-@pytest.fixture(scope="module")
-def agent():
+@pytest.fixture(scope="session")
+def agent_with():
+    """Gives the shared agent that has these flags. No test may stop it."""
+    with ExitStack() as stack:
+        started = stack.enter_context(Processes())
+        yield cache(lambda *flags: stack.enter_context(LoneAgent(started, "--label", "env=test", *flags)))
+
+
+@pytest.fixture(scope="session")
+def agent(agent_with):
     """With the default settings, and one label."""
-    with Processes() as started, LoneAgent(started, "--label", "env=test") as shared:
-        yield shared
+    return agent_with()
+
+
+@pytest.fixture(scope="session")
+def pyspy_agent(agent_with):
+    return agent_with("--sampler", "py-spy")
+
+
+@pytest.fixture(params=["builtin", "py-spy"])
+def either_agent(request):
+    return request.getfixturevalue("agent" if request.param == "builtin" else "pyspy_agent")
+
+
+@pytest.fixture(scope="session")
+def locals_agent(agent_with):
+    return agent_with("--allow-locals")
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from support.lone_agent import py_spies_on, wait_until_sampling
+from support.samplers import samplers_of, wait_until_sampling
 from support.waiting import wait_for
 
 
@@ -55,7 +55,7 @@ def test_a_plain_call_ends_with_its_caller(agent, processes):
     wait_until_sampling(pid)
     call.cancel()
 
-    wait_for(lambda: not py_spies_on(pid), "py-spy to end")
+    wait_for(lambda: not samplers_of(pid), "the sampler to end")
 
 
 def test_a_repeated_call_joins_the_capture_and_then_gets_its_result(agent, processes):

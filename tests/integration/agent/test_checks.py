@@ -8,6 +8,7 @@ from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import procfs
 from support.ordinary import as_ordinary_user
 from support.processes import require_program, require_root
+from support.pythons import python_of
 from support.waiting import wait_for
 
 
@@ -49,7 +50,7 @@ def test_a_tree_without_python_is_not_python(agent, processes):
 
 
 @pytest.mark.parametrize("name", ["python3.99", "pypy3"])
-def test_an_interpreter_that_py_spy_cannot_read_is_unsupported(agent, processes, tmp_path, name):
+def test_an_interpreter_that_cannot_be_read_is_unsupported(agent, processes, tmp_path, name):
     pid = processes.start(["sleep", "60"], executable=shutil.copy(shutil.which("sleep"), tmp_path / name)).pid
 
     assert agent.capture("cpu", pid).error.code == "unsupported_python"
@@ -81,9 +82,11 @@ def test_a_bad_request_is_refused(agent, fields):
     )
 
 
-def test_a_missing_py_spy_is_named(start_agent, processes, tmp_path):
-    error = start_agent("--py-spy", tmp_path / "absent").capture("cpu", processes.target("sleeper").pid).error
+def test_a_missing_py_spy_is_named_when_it_is_needed(start_agent, processes, tmp_path):
+    agent, pid = start_agent("--py-spy", tmp_path / "absent"), processes.target("sleeper").pid
+    error = agent.capture("cpu", pid, native=True).error
 
+    assert agent.capture("stacks", pid).profile
     assert error.code == "tool_missing"
     assert "pip install py-spy" in error.remedy
 
@@ -160,10 +163,10 @@ def test_the_operators_limits_hold(start_agent, processes):
     assert agent.capture("stacks", parent.pid, subprocesses=True).error.code == "target_not_allowed"
 
 
-def contained(processes, *arguments):
+def contained(processes, *arguments, **options):
     require_root()
     unshare = [require_program("unshare"), "--pid", "--fork", "--mount-proc", "--kill-child"]
-    (inside,) = psutil.Process(processes.target(*arguments, prefix=unshare).pid).children()
+    (inside,) = psutil.Process(processes.target(*arguments, prefix=unshare, **options).pid).children()
     return inside.pid
 
 
@@ -179,10 +182,14 @@ def test_a_container_gets_a_true_cpu_profile(agent, processes):
     assert not agent.listing()[pid].in_agent_namespace
 
 
-def test_a_container_out_of_reach_gets_a_warning(start_agent, processes):
+def test_only_py_spy_needs_to_enter_a_container(start_agent, processes):
     pid = contained(processes, "crowd", 4, 2, 1)
     agent = start_agent(prefix=[require_program("setpriv"), "--bounding-set=-sys_admin"])
-    captured = agent.capture("cpu", pid, 0.4)
+    captured = agent.capture("wall", pid, 0.4)
+    assert [thread.thread_id for _, thread in captured.profile.threads()] == [1, 2, 3]
+    assert not captured.warnings.keys() - {"few_samples"}
+
+    captured = agent.capture("cpu", contained(processes, "crowd", 4, 2, 1, python=python_of("3.9")), 0.4)
 
     assert "PID namespace" in captured.warnings["gil_only"]
     assert (captured.share("work"), captured.share("parked")) == (pytest.approx(1, abs=1e-4), 0)

@@ -1,18 +1,20 @@
 import signal
 import sys
+import time
 
 import psutil
 import pytest
 
-from support.lone_agent import wait_until_sampling
+from fleetprof_workers.agent.capture.budget import DUMP_BURST_SECONDS, PAUSE_SHARE
+from support.samplers import wait_until_sampling
 from support.waiting import wait_for
 
 
-def test_a_dump_has_each_threads_state_and_what_it_waits_for(agent, processes):
+def test_a_dump_has_each_threads_state_and_what_it_waits_for(either_agent, processes):
     pid = processes.target("contended", "deadlock").pid
 
     def settled():
-        captured = agent.capture("stacks", pid)
+        captured = either_agent.capture("stacks", pid)
         return [t.waits_for for t in captured.summary.threads] == [None, "lock", "lock"] and captured
 
     captured = wait_for(settled, "the deadlock")
@@ -22,32 +24,6 @@ def test_a_dump_has_each_threads_state_and_what_it_waits_for(agent, processes):
         assert (thread.state, thread.active, thread.frames[0].function) == ("S", False, "transfer")
         assert "futex" in thread.wait_channel
     assert "lock_wait" in captured.findings
-
-
-@pytest.mark.parametrize("sampling", ["auto", "nonpausing"])
-def test_a_dump_reports_a_pause_only_if_the_kernel_saw_one(agent, processes, sampling):
-    pid = processes.target("sleeper").pid
-    wait_for(lambda: psutil.Process(pid).status() == psutil.STATUS_SLEEPING, "it to sleep")
-    switches = psutil.Process(pid).num_ctx_switches()
-    captured = agent.capture("stacks", pid, sampling=sampling)
-    was_woken = psutil.Process(pid).num_ctx_switches() != switches
-
-    assert was_woken == (sampling == "auto") == (captured.reply.paused_seconds > 0)
-
-
-def test_a_dump_during_a_capture_is_served_at_once_without_pausing(agent, processes):
-    pid = processes.target("split").pid
-    profiling_id, call = agent.begin("cpu", pid, 60)
-    wait_until_sampling(pid)
-    dumped = agent.capture("stacks", pid, native=True)
-
-    assert not call.done()
-    assert dumped.summary.quality.sampling == "nonpausing"
-    assert "another capture" in dumped.warnings["torn_stacks"]
-    assert "native_unavailable" in dumped.warnings
-    assert dumped.reply.paused_seconds == 0
-    agent.cancel(profiling_id)
-    call.result()
 
 
 def test_subprocesses_dumps_the_python_children_only(agent, processes):
@@ -76,12 +52,50 @@ def test_native_dumps_have_native_frames(agent, processes):
     assert {frame.file.endswith(".py") for frame in thread.frames} == {True, False}
 
 
-def test_a_stopped_target_is_read_and_stays_stopped(agent, processes):
+def test_a_stopped_target_is_read_and_stays_stopped(either_agent, processes):
     target = processes.target("split")
     target.send_signal(signal.SIGSTOP)
     wait_for(lambda: psutil.Process(target.pid).status() == psutil.STATUS_STOPPED, "it to stop")
 
-    assert "target_stopped" in agent.capture("stacks", target.pid).warnings
-    assert "target_stopped" in agent.capture("wall", target.pid, 0.2).warnings
-    assert agent.capture("cpu", target.pid, 0.2, native=True).error.code == "target_unsafe"
+    assert "target_stopped" in either_agent.capture("stacks", target.pid).warnings
+    assert "target_stopped" in either_agent.capture("wall", target.pid, 0.2).warnings
+    assert either_agent.capture("cpu", target.pid, 0.2, native=True).error.code == "target_unsafe"
     assert psutil.Process(target.pid).status() == psutil.STATUS_STOPPED
+
+
+@pytest.mark.parametrize("sampling", ["auto", "nonpausing"])
+@pytest.mark.parametrize("target", ["sleeper", "split"])
+def test_a_dump_reports_a_pause_only_if_the_kernel_saw_one(either_agent, processes, target, sampling):
+    process = psutil.Process(processes.target(target).pid)
+    wait_for(lambda: target == "split" or process.status() == psutil.STATUS_SLEEPING, "it to sleep")
+    switches = process.num_ctx_switches().voluntary
+    captured = either_agent.capture("stacks", process.pid, sampling=sampling)
+    was_stopped = process.num_ctx_switches().voluntary != switches
+
+    assert was_stopped == (captured.reply.paused_seconds > 0)
+    assert not (was_stopped and sampling == "nonpausing")
+
+
+def test_repeated_dumps_stay_within_the_targets_budget(agent_with, processes):
+    # py-spy's pauses are long enough to use the budget up.
+    agent, pid = agent_with("--sampler", "py-spy"), processes.target("crowd", 4, 40, 20).pid
+    began = time.monotonic()
+    dumps = [agent.collect(*call) for call in [agent.begin("stacks", pid) for _ in range(20)]]
+    pauses = sorted(dumped.reply.paused_seconds for dumped in dumps)
+
+    # The last pause that is allowed can overdraw it.
+    assert 0 < sum(pauses) <= DUMP_BURST_SECONDS + PAUSE_SHARE * (time.monotonic() - began) + pauses[-1]
+    assert all(("torn_stacks" in dumped.warnings) == (not dumped.reply.paused_seconds) for dumped in dumps)
+    assert pauses[0] == 0
+
+
+def test_a_dump_during_a_capture_is_served_at_once_and_exactly(agent, processes):
+    pid = processes.target("split").pid
+    profiling_id, call = agent.begin("cpu", pid, 60)
+    wait_until_sampling(pid)
+    dumped = agent.capture("stacks", pid)
+
+    assert not call.done()
+    assert (dumped.summary.quality.sampling, dumped.warnings) == ("pausing", {})
+    agent.cancel(profiling_id)
+    call.result()

@@ -203,3 +203,19 @@ def test_importing_it_loads_no_server_library_and_starts_no_thread():
         "print(threading.active_count(), list(heavy & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1 []\n"
+
+
+@pytest.mark.parametrize("tag_count", [1, 30])
+def test_the_result_of_a_dump_also_brings_its_final_record(client, processes, tag_count):
+    """In a header where it fits, and otherwise by a request of its own."""
+    tags = {f"tag{number}": "é\x7f\n" * 50 for number in range(tag_count)}
+    job = client.submit("stacks", pid=processes.target("sleeper").pid, tags=tags)
+
+    assert b"nap (" in job.result("text")
+    assert job.status == "finished"
+    assert job.record == client.get(job.id).record
+
+
+def test_the_result_of_a_failed_dump_raises_its_error(client):
+    with pytest.raises(ProfilingFailed, match="no_such_process"):
+        client.submit("stacks", pid=NO_SUCH_PID).result()

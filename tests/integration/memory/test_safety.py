@@ -5,17 +5,16 @@ import signal
 import struct
 import subprocess
 import time
-import uuid
 from pathlib import Path
 
 import psutil
 import pytest
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent.linux import cgroups
+from support.cgroups import limited_cgroup
 from support.compiler import compile_library
 from support.lone_agent import LoneAgent
-from support.processes import Processes, read_line, require, require_program, require_root
+from support.processes import Processes, read_line, require_program
 from support.tracing import (
     capture_file_of,
     evaluate,
@@ -262,22 +261,8 @@ def test_a_traced_target_is_refused(agent, processes):
 
 @pytest.fixture
 def small_cgroup():
-    """A child of the tests' own cgroup, with a limit of 32 MiB."""
-    require_root()
-    mount = require(cgroups.memory_mount(), "a cgroup file system")
-    own = next(cgroups._folders(mount, cgroups.membership(os.getpid())), mount.folder)
-    # In version 2, only a cgroup with no processes of its own can enable the controller for its children.
-    folder = Path(own if mount.filesystem == "cgroup" else mount.folder, f"fleetprof-test-{uuid.uuid4().hex}")
-    require(os.access(folder.parent, os.W_OK), "a writable memory cgroup")
-    folder.mkdir()
-    try:
-        (folder / ("memory.limit_in_bytes" if mount.filesystem == "cgroup" else "memory.max")).write_text(
-            "32M"
-        )
+    with limited_cgroup("memory", "32M", "memory.limit_in_bytes") as folder:
         yield folder
-    finally:
-        wait_for(lambda: not (folder / "cgroup.procs").read_text(), "the cgroup to empty")
-        folder.rmdir()
 
 
 def test_a_target_near_its_memory_limit_is_refused(agent, small_cgroup, processes):

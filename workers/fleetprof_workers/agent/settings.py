@@ -4,7 +4,7 @@ import json
 import os
 import socket
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_data_path
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
@@ -27,7 +27,7 @@ def default_memray_dir() -> Path:
 
 
 class AgentSettings(ListenerSettings):
-    """The node agent: registers with the API, and runs py-spy and memray on this node's processes."""
+    """The node agent: registers with the API, and profiles this node's processes."""
 
     url: str = Field("", description="The API's address.")
     token: str = Field("", description="A token with the role `agent`.", repr=False)
@@ -63,6 +63,10 @@ class AgentSettings(ListenerSettings):
         default_factory=_default_cpu_budget,
         gt=0,
         description="Cores that all sampling may use together. Default: a quarter of them, from 0.5 to 4.",
+    )
+    sampler: Literal["builtin", "py-spy"] = Field(
+        "builtin",
+        description="`builtin` uses py-spy only for what it can't read. `py-spy` always uses py-spy.",
     )
     py_spy: str | None = Field(None, description="The py-spy program. Default: the one installed with us.")
     gdb: str = Field("gdb", description="The gdb program, which memory profiles need.")

@@ -69,6 +69,7 @@ class Calls:
         self._agents = Agents(settings.agent_ca_file, settings.agent_tls_name)
         self._transfers = Transfers(self._agents, settings.transfer_budget_bytes, defer)
         self._pinger = Pinger(self._agents, self._unreachable_after, defer)
+        self._to_release: dict[Endpoint, list[str]] = defaultdict(list)
         self._best_effort = BestEffortCalls(self._agents, defer)
         self._awake_since = self._checked_at = time.monotonic()
         self.held: dict[str, Call] = {}
@@ -147,7 +148,7 @@ class Calls:
 
     def forget(self, calls: Iterable[Call], *, release: bool) -> None:
         """With `release`, agents drop their results. Without it, another worker can collect them."""
-        released, transfers = defaultdict(list), []
+        transfers = []
         for call in calls:
             del self.held[call.id]
             self.completed.pop(call.id, None)
@@ -156,16 +157,20 @@ class Calls:
             if call.future:
                 call.future.cancel()
             if release and call.sent and call.endpoint:
-                released[call.endpoint].append(call.id)
+                self._to_release[call.endpoint].append(call.id)
                 # Not earlier: a worker that has lost its lease must not stop another worker's capture.
                 if call.given_up:
                     self.cancel(call)
             # Breaks the cycles through callbacks, so that a large result is freed at once.
             call.transfer = call.completion = None
         self._transfers.release(transfers)
-        for endpoint, ids in released.items():
-            release_request = pb.ReleaseResultsRequest(profiling_ids=ids)
-            self._best_effort.send(endpoint, BestEffortCall("ReleaseResults", release_request), urgent=False)
+
+    def release_results(self) -> None:
+        """Lets agents drop the stored results. Doing this once a tick keeps it out of each request's path."""
+        while self._to_release:
+            endpoint, ids = self._to_release.popitem()
+            request = pb.ReleaseResultsRequest(profiling_ids=ids)
+            self._best_effort.send(endpoint, BestEffortCall("ReleaseResults", request), urgent=False)
 
     def check_agents(self) -> None:
         """Pings the agents that have open calls, and fails the calls of those that stay silent too long."""
@@ -189,6 +194,7 @@ class Calls:
         self._agents.close_idle()
 
     def close(self) -> None:
+        self.release_results()
         self._best_effort.close()
         self._transfers.close()
         self._agents.close()

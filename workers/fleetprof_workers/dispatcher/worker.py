@@ -146,6 +146,7 @@ class CaptureWorker(SimpleWorker):
         with self._vitals.phase("requeue"):
             self._store.requeue_expired()
         with self._vitals.phase("agents"):
+            self._calls.release_results()
             self._calls.check_agents()
         retries = self._calls.due_for_retry()
         for start in range(0, len(retries), SLICE):

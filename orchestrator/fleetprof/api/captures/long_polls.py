@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 
 from fleetprof.common.errors import FleetprofError
@@ -40,10 +41,18 @@ class LongPolls:
             for event in events:
                 event.set()
 
-    async def until_final(self, id: str, seconds: float, *, retry: bool = False) -> StoredRecord | None:
+    async def until_final(
+        self,
+        id: str,
+        seconds: float,
+        *,
+        retry: bool = False,
+        check: Callable[[StoredRecord], object] | None = None,
+    ) -> StoredRecord | None:
         """Returns the record once it is final or the time is up, or None if it doesn't exist.
 
         `retry` waits out a short outage of Redis. It is for clients that would capture again after an error.
+        `check` is given the record before any wait, and may raise.
         """
         deadline = time.monotonic() + seconds
         changed = asyncio.Event()
@@ -55,6 +64,8 @@ class LongPolls:
                 left = deadline - time.monotonic()
                 if record is None or record.is_final or left <= 0 or self._closing:
                     return record
+                if check:
+                    check(record)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(left, _REREAD_SECONDS * random.uniform(1, 2))):
                         await changed.wait()

@@ -1,6 +1,7 @@
 """The context of a request. A route declares the role that it needs by taking `Reader`, `Admin` and so on."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Security
@@ -30,10 +31,13 @@ class RequestContext:
         """The address that links begin with."""
         return self.services.settings.public_url or str(self.request.base_url).rstrip("/")
 
-    async def record(self, id: str, type: str | None = None) -> StoredRecord:
-        """Returns the record, or raises if it doesn't exist or the caller may not read it."""
+    async def record(self, id: str, type: str | None = None, *, wait: float = 0) -> StoredRecord:
+        """Waits up to `wait` seconds for a final status. Raises if it is missing, or not the caller's."""
         id = id.strip().lower()
-        return self.checked(await self.services.records.get(id), id, type)
+        check = partial(self.checked, id=id, type=type)
+        if wait:
+            return check(await self.services.long_polls.until_final(id, wait, check=check))
+        return check(await self.services.records.get(id))
 
     def checked(self, record: StoredRecord | None, id: str, type: str | None = None) -> StoredRecord:
         if record is None:

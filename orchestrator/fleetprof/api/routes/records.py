@@ -1,5 +1,6 @@
 """The routes that profiles and batches have in common."""
 
+import json
 import re
 from collections.abc import Callable
 from contextlib import aclosing
@@ -21,6 +22,9 @@ from fleetprof.model.records import BatchRecord, Page, ProfileRecord, Record
 from fleetprof.store.stored_record import StoredRecord
 
 _MAX_WAIT_SECONDS = 300
+_PREFERRED_WAIT = re.compile(r"(?i)\bwait=([0-9]{1,9})\b")
+# Proxies commonly allow 4 KiB for all headers together.
+_MAX_HEADER_BYTES = 2500
 # A page ends after skipping this many records, so that a limited token can't cause a scan of all history.
 _MAX_HIDDEN = 5000
 
@@ -118,18 +122,24 @@ def _routes(path: str, type: str, model: Any, show: Callable[[StoredRecord, str]
     @router.get("/{id}", response_model=model, name=f"get_{type}")
     async def get(ctx: Reader, id: str, query: Annotated[WaitQuery, Query()]) -> Response:
         """Returns the record as soon as its status is final, or when the wait is over."""
-        record = await ctx.record(id, type)
-        if record.is_final or not query.wait:
-            return reply(ctx, record, id)
-        seconds = min(query.wait, _MAX_WAIT_SECONDS)
-        return reply(ctx, await ctx.services.long_polls.until_final(record.id, seconds), id)
+        return reply(ctx, await ctx.record(id, type, wait=min(query.wait, _MAX_WAIT_SECONDS)), id)
 
     @router.get("/{id}/result", response_class=Response, responses=ANY_FORMAT, name=f"get_{type}_result")
     async def result(ctx: Reader, id: str, query: Annotated[ResultQuery, Query()]) -> Response:
-        """The result in one format. For a batch, the members' results are merged."""
-        record = await ctx.record(id, type)
+        """The result in one format. For a batch, the members' results are merged.
+
+        With `Prefer: wait=SECONDS` it first waits for a final status, and gives the record in `X-Record`.
+        """
+        wait = _PREFERRED_WAIT.search(ctx.request.headers.get("prefer", ""))
+        record = await ctx.record(id, type, wait=min(int(wait[1]), _MAX_WAIT_SECONDS) if wait else 0)
         view = View(query.focus, query.thread, as_mapping(query.label), query.fold_idle)
-        return download(await ctx.services.renderer.render(record, query.format, view))
+        response = download(await ctx.services.renderer.render(record, query.format, view))
+        if wait:
+            # Escaped to printable ASCII, since it holds text from the target.
+            shown = json.dumps(show(record, ctx.site).model_dump(mode="json"), separators=(",", ":"))
+            if len(shown) <= _MAX_HEADER_BYTES:
+                response.headers["X-Record"] = shown
+        return response
 
     @router.post("/{id}/cancel", response_model=model, name=f"cancel_{type}")
     async def cancel(ctx: Profiler, id: str) -> Response:

@@ -20,6 +20,7 @@ from fleetprof.cli.output import terminal
 from fleetprof.cli.signals import Terminated
 from fleetprof.client.errors import invalid_request
 from fleetprof.common.errors import FleetprofError, ProfilingFailed
+from fleetprof.common.linux import READER_NAME
 from fleetprof.common.process_key import key_of
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import TRACED_KINDS
@@ -196,8 +197,10 @@ def _is_python(process: psutil.Process) -> bool:
 
 
 def _is_sampled(pid: int) -> bool:
-    """py-spy installs its SIGINT handler just before it takes its first sample."""
+    """Our reader takes the pid into its name, and py-spy catches SIGINT, as sampling begins."""
     for process in psutil.process_iter(["name"]):
+        if process.info["name"] == f"{READER_NAME}{pid}":
+            return True
         with suppress(psutil.Error, OSError):
             if process.info["name"] == "py-spy" and {"record", str(pid)} <= set(process.cmdline()):
                 status = Path(f"/proc/{process.pid}/status").read_text()

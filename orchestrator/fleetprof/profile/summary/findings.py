@@ -12,7 +12,7 @@ from fleetprof.profile.frames.idle import is_parked
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.model import Activity, Process, Profile, Thread, add_up
 
-# As a share of one core. Each pause also costs a thread CPU time, which must not make it look busy.
+# As a share of one core. Each pause by py-spy wakes every thread, which must not make a process look busy.
 _IDLE_CPU = 0.01
 _WAKE_SECONDS = 40e-6
 _BUSY_CHILD_CPU = 0.05
@@ -23,6 +23,9 @@ _MIN_READINGS = 8
 # The average number of threads that wait for the GIL.
 _GIL_WAITERS = 0.5
 _LOCK_SHARE = 0.3
+# Time without a core: as a share of the time that threads wanted one, and of the whole capture.
+_STARVED_SHARE = 0.25
+_STARVED_TIME = 0.1
 _PROCESSES_NAMED = 5
 _NOTABLE_BYTES = 2**20
 
@@ -36,6 +39,7 @@ def findings_of(profile: Profile, top: Sequence[TopFunction]) -> list[Finding]:
     findings += _possible_deadlocks(profile)
     findings += _lock_waits(profile)
     findings += _hot_function(profile, top)
+    findings += _cpu_starved(profile)
     findings += _parked_threads(profile)
     findings += _top_allocator(profile, top)
     return findings
@@ -50,7 +54,11 @@ def _called_from(function: TopFunction) -> str:
 def _is_idle(process: Process) -> bool:
     if process.cpu_seconds is None or not process.elapsed:
         return False
-    pauses = sum(segment.ticks for segment in process.segments if segment.mode == "pausing")
+    pauses = sum(
+        segment.ticks
+        for segment in process.segments
+        if (segment.mode, segment.sampler) == ("pausing", "py-spy")
+    )
     return process.cpu_seconds < _IDLE_CPU * process.elapsed + _WAKE_SECONDS * pauses * len(process.threads)
 
 
@@ -207,6 +215,43 @@ def _hot_function(profile: Profile, top: Sequence[TopFunction]) -> Iterator[Find
         code=FindingCode.HOT_FUNCTION,
         detail=detail + ".",
         evidence={**hottest.model_dump(), "samples": samples},
+    )
+
+
+def _starved_seconds(process: Process) -> float:
+    """Some kernels count throttled time as waiting for a core too, so the two aren't added up."""
+    seconds = max(process.run_queue_seconds or 0.0, process.throttled_seconds or 0.0)
+    wanted = seconds + (process.cpu_seconds or 0.0)
+    is_starved = seconds > max(_STARVED_SHARE * wanted, _STARVED_TIME * process.elapsed)
+    return seconds if is_starved and not _is_idle(process) else 0.0
+
+
+def _cpu_starved(profile: Profile) -> Iterator[Finding]:
+    starved = sorted(filter(_starved_seconds, profile.processes), key=_starved_seconds, reverse=True)
+    if not starved:
+        return
+    process = starved[0]
+    waited, throttled, ran = (
+        _starved_seconds(process),
+        process.throttled_seconds or 0.0,
+        process.cpu_seconds or 0.0,
+    )
+    if throttled >= waited / 2:
+        cause = f"its cgroup's CPU limit throttled it for {format_value(throttled, 'seconds')}"
+        remedy = "Raise the limit, or use less CPU."
+    else:
+        cause = f"its threads waited {format_value(waited, 'seconds')} for a core"
+        remedy = "Give it more cores, or run less beside it."
+    others = f" This is also true of {plural(len(starved) - 1, 'other process')}." if starved[1:] else ""
+    yield Finding(
+        code=FindingCode.CPU_STARVED,
+        detail=f"Pid {process.pid} is short of CPU: in {process.elapsed:.1f} s it ran for "
+        f"{format_value(ran, 'seconds')}, and {cause}.{others} {remedy}",
+        evidence={
+            **process.model_dump(include={"pid", "cpu_seconds", "run_queue_seconds", "throttled_seconds"}),
+            "elapsed": round(process.elapsed, 3),
+            "starved_processes": len(starved),
+        },
     )
 
 

@@ -85,7 +85,10 @@ def _quality(profile: Profile) -> Quality:
         sampling=modes.pop() if len(modes) == 1 else "mixed",
         elapsed=round(profile.elapsed, 3),
         partial=profile.partial,
+        failed_reads=sum(process.failed_reads for process in profile.processes),
     )
+    if samplers := {segment.sampler for segment in segments if segment.mode != "tracing"}:
+        quality.sampler = samplers.pop() if len(samplers) == 1 else "mixed"
     sampled = [segment for segment in segments if segment.rate]
     if elapsed := sum(segment.elapsed for segment in sampled):
         quality.rate = round(sum((segment.rate or 0) * segment.elapsed for segment in sampled) / elapsed, 1)

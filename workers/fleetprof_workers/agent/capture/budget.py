@@ -1,4 +1,13 @@
-"""The CPU budget that all sampling on a node shares."""
+"""The budgets of sampling: the node's CPU, and the time for which dumps may pause each process."""
+
+import asyncio
+import time
+
+AUTO_RATE = 100
+# The most of a target's time that is taken unless a request insists on a rate and on pausing.
+PAUSE_SHARE = 0.05
+# How long dumps may pause a process at once, before `PAUSE_SHARE` limits them.
+DUMP_BURST_SECONDS = 0.05
 
 
 class NodeBudget:
@@ -22,3 +31,22 @@ class NodeBudget:
 
     def release(self, holder: object) -> None:
         self._demands.pop(holder, None)
+
+
+class DumpBudget:
+    """A token bucket of pause time for one process. Its dumps hold `lock`, so that each sees what is left."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._full_at = share, 0.0
+        self.lock = asyncio.Lock()
+
+    @property
+    def seconds_to_refill(self) -> float:
+        return max(self._full_at - time.monotonic(), 0.0)
+
+    @property
+    def seconds_left(self) -> float:
+        return DUMP_BURST_SECONDS - self.seconds_to_refill * self._share
+
+    def charge(self, paused_seconds: float) -> None:
+        self._full_at = max(self._full_at, time.monotonic()) + paused_seconds / self._share

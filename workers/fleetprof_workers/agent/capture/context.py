@@ -14,7 +14,7 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import KINDS
 from fleetprof.model.options import CaptureOptions
 from fleetprof.profile.model import Process, Profile, StackTable
-from fleetprof_workers.agent.capture.budget import NodeBudget
+from fleetprof_workers.agent.capture.budget import PAUSE_SHARE, DumpBudget, NodeBudget
 from fleetprof_workers.agent.capture.locks import ProcessLocks, Slots
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
@@ -39,6 +39,8 @@ class Node:
     capture_slots: Slots
     # Dumps have separate slots, so that they don't wait behind long captures.
     dump_slots: Slots
+    # By pid and start time.
+    _dump_budgets: dict[tuple[int, int], DumpBudget] = field(default_factory=dict)
 
     @classmethod
     def create(cls, settings: AgentSettings) -> Self:
@@ -50,6 +52,16 @@ class Node:
             Slots(settings.max_captures, spare=_SPARE_SLOTS),
             Slots(_DUMPS_AT_ONCE, spare=_SPARE_SLOTS),
         )
+
+    def dump_budget(self, target: Target) -> DumpBudget:
+        budgets, key = self._dump_budgets, (target.pid, target.start_ticks)
+        for other in [
+            k
+            for k, budget in budgets.items()
+            if k != key and not (budget.seconds_to_refill or budget.lock.locked())
+        ]:
+            del budgets[other]
+        return budgets.setdefault(key, DumpBudget(min(PAUSE_SHARE, self.settings.max_pause)))
 
 
 @dataclass
@@ -65,6 +77,8 @@ class Capture:
     attachments: dict[str, bytes] = field(default_factory=dict)
     # The total time that the target was paused, even if the capture failed.
     paused_seconds: float | None = None
+    # On the monotonic clock.
+    first_sample_at: float | None = None
 
     def __post_init__(self) -> None:
         self.profile = Profile(kind=self.options.kind, unit=KINDS[self.options.kind].unit)
@@ -79,13 +93,28 @@ class Capture:
             self.profile.warnings.append(notice)
 
     def began_at(self, monotonic: float) -> None:
-        moment = datetime.fromtimestamp(time.time() - (time.monotonic() - monotonic), UTC)
-        self.profile.started_at = min(moment, self.profile.started_at or moment)
+        first = self.first_sample_at = min(monotonic, self.first_sample_at or monotonic)
+        self.profile.started_at = datetime.fromtimestamp(time.time() - (time.monotonic() - first), UTC)
 
     def add_pause(self, target: Target, seconds: float) -> None:
         """Over a tree of processes, `paused_seconds` is that of the one paused longest."""
         self._pauses[target.pid] += seconds
         self.paused_seconds = max(self._pauses.values())
+
+    def paused_seconds_of(self, target: Target) -> float:
+        return self._pauses[target.pid]
+
+    def obstacle_to_pausing(self, target: Target, *, has_lock: bool, within_budget: bool) -> str | None:
+        """Why a dump won't pause the target, as a phrase that can follow "because"."""
+        if self.options.sampling == "nonpausing":
+            return "the request said so"
+        if not has_lock:
+            return "another capture of it is running"
+        if reason := target.reason_not_to_pause():
+            return f"it {reason}"
+        if not (within_budget or self.options.must_pause):
+            return "a pause would take more of its time than dumps are allowed"
+        return None
 
     def lock(self, target: Target, stop: asyncio.Event | None = None) -> AbstractAsyncContextManager[int]:
         return self.node.locks.hold(

@@ -5,6 +5,7 @@ The attach program imports this module, so it uses only the standard library.
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -39,6 +40,7 @@ class AddressSpace:
     def refresh(self) -> None:
         """Reads the list of mappings again."""
         self._mappings = []
+        self._files: dict[re.Pattern[str], list[elf.LoadedFile]] = {}
         with open(f"/proc/{self.pid}/maps", errors="replace") as file:
             for line in file:
                 span, permissions, offset, _, _, *path = line.rstrip("\n").split(maxsplit=5)
@@ -73,15 +75,22 @@ class AddressSpace:
         return copy or self._find_symbol(library, name, elf.STT_OBJECT)
 
     def _find_symbol(self, library: re.Pattern[str], name: str, symbol_type: int) -> int | None:
+        if library not in self._files:
+            self._files[library] = list(self._loaded_files(library))
+        for file in self._files[library]:
+            with suppress(ValueError):
+                if address := file.symbol_address(name, symbol_type):
+                    return address
+        return None
+
+    def _loaded_files(self, library: re.Pattern[str]) -> Iterator[elf.LoadedFile]:
         headers = (one for one in self._mappings if one.offset == 0 and library.search(one.path))
         for mapping in islice(headers, _MAX_FILES_SEARCHED):
             with suppress(ValueError):
                 file = elf.LoadedFile(self.read, mapping.addresses.start)
                 # A library can also be mapped as plain data, as symbolizers do. Such a copy has no code.
-                is_loaded = self.path_of_code(file.code_address) == mapping.path
-                if is_loaded and (address := file.symbol_address(name, symbol_type)):
-                    return address
-        return None
+                if self.path_of_code(file.code_address) == mapping.path:
+                    yield file
 
     def close(self) -> None:
         os.close(self._memory)

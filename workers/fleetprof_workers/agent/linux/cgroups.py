@@ -1,4 +1,4 @@
-"""Reads a process's container, systemd unit, Slurm job and memory limit from its cgroups."""
+"""Reads a process's container, systemd unit, Slurm job, memory limit and CPU throttling from its cgroups."""
 
 import os
 import re
@@ -66,7 +66,7 @@ def _pod_of(container: str, container_logs: str) -> dict[str, str]:
 
 
 @cache
-def memory_mount() -> Mount | None:
+def mount_of(controller: str) -> Mount | None:
     try:
         with open("/proc/self/mountinfo", errors="replace") as file:
             rows = [line.split() for line in file]
@@ -75,9 +75,9 @@ def memory_mount() -> Mount | None:
     mounts = [
         Mount(row[-3], row[3], row[4])
         for row in rows
-        if row[-3] == "cgroup2" or (row[-3] == "cgroup" and "memory" in row[-1].split(","))
+        if row[-3] == "cgroup2" or (row[-3] == "cgroup" and controller in row[-1].split(","))
     ]
-    # Where both versions are mounted, the memory controller belongs to version 1, which sorts first.
+    # Where both versions are mounted, a controller belongs to version 1, which sorts first.
     return min(mounts, key=lambda mount: mount.filesystem, default=None)
 
 
@@ -97,7 +97,7 @@ class MemoryReader:
 
     def _read(self, mount: Mount, groups: str) -> Memory:
         limit_file, usage_file, cache_line = _MEMORY_FILES[mount.filesystem]
-        folders = list(_folders(mount, groups))
+        folders = list(_folders(mount, groups, "memory"))
         for folder in folders:
             if folder not in self._limits:
                 self._limits[folder] = _number(f"{folder}/{limit_file}") or _UNLIMITED
@@ -109,8 +109,17 @@ class MemoryReader:
         return Memory(self._limits[lowest], max(used, 0))
 
 
-def _folders(mount: Mount, groups: str) -> Iterator[str]:
-    controller = "memory" if mount.filesystem == "cgroup" else ""
+def throttled_seconds(pid: int) -> dict[str, float]:
+    """For its cgroup and each above, how long a CPU limit has kept that group's processes from running."""
+    mount, found = mount_of("cpu"), {}
+    for folder in _folders(mount, membership(pid), "cpu") if mount else ():
+        if total := re.search(r"(?m)^throttled_(time|usec) (\d+)", procfs.read_text(f"{folder}/cpu.stat")):
+            found[folder] = int(total[2]) / (1e9 if total[1] == "time" else 1e6)
+    return found
+
+
+def _folders(mount: Mount, groups: str, controller: str) -> Iterator[str]:
+    controller = controller if mount.filesystem == "cgroup" else ""
     for controllers, group in re.findall(r"(?m)^\d+:([^:\n]*):(.*)", groups):
         path = PurePosixPath(group)
         if controller in controllers.split(",") and path.is_relative_to(mount.root):

@@ -75,6 +75,22 @@ def _folder(pid: int | str, tid: int | None) -> str:
 
 
 def stat(pid: int, tid: int | None = None) -> Stat | None:
+    found = _stat(pid, tid)
+    if tid is None and found and found.is_dead and (live := _stat(pid, live_thread(pid))):
+        return found._replace(state=live.state, rss_bytes=live.rss_bytes, virtual_bytes=live.virtual_bytes)
+    return found
+
+
+def live_thread(pid: int) -> int:
+    """The pid, unless the main thread has exited and another goes on. The process then looks like a zombie,
+    and its memory, program and command line can be read only under the id of a live thread.
+    """
+    main = _stat(pid, pid)
+    others = thread_ids(pid) if main and main.is_dead else []
+    return next((tid for tid in others if (found := _stat(pid, tid)) and not found.is_dead), pid)
+
+
+def _stat(pid: int, tid: int | None) -> Stat | None:
     text = read_text(f"{_folder(pid, tid)}/stat")
     # The name may hold spaces and brackets; the last bracket ends it.
     head, _, tail = text.rpartition(") ")
@@ -113,8 +129,18 @@ def process_key(pid: int, start_ticks: int) -> ProcessKey:
 
 
 def arguments(pid: int) -> list[str]:
+    text = read_text(f"/proc/{pid}/cmdline", _MAX_COMMAND_BYTES)
+    text = text or read_text(f"/proc/{live_thread(pid)}/cmdline", _MAX_COMMAND_BYTES)
     # A process title pads the rest of the space with NULs.
-    return read_text(f"/proc/{pid}/cmdline", _MAX_COMMAND_BYTES).rstrip("\0 ").split("\0")
+    return text.rstrip("\0 ").split("\0")
+
+
+def executable(pid: int) -> str:
+    """Raises OSError."""
+    try:
+        return os.readlink(f"/proc/{pid}/exe")
+    except FileNotFoundError:
+        return os.readlink(f"/proc/{live_thread(pid)}/exe")
 
 
 def image_id(pid: int) -> bytes | None:
@@ -125,7 +151,8 @@ def image_id(pid: int) -> bytes | None:
 def maps(pid: int) -> str:
     """Raises OSError, so that a caller can tell "no Python is mapped" from "no permission"."""
     with open(f"/proc/{pid}/maps", errors="replace") as file:
-        return file.read()
+        text = file.read()
+    return text if text or (live := live_thread(pid)) == pid else maps(live)
 
 
 def thread_ids(pid: int) -> list[int]:

@@ -1,14 +1,13 @@
 """Checks that the kernel lets the agent read a process, and explains a refusal."""
 
-import ctypes
-import errno
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.common.linux import libc
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux.process_memory import ProcessMemory
 from fleetprof_workers.agent.process.target import Target, user_name
 
 _GIVE_CAPABILITY = (
@@ -34,14 +33,12 @@ class Rights:
 
 
 def check_permission(target: Target) -> None:
-    # Address 0 is never mapped, so this reads nothing: it fails with EFAULT if allowed and EPERM if not.
-    buffer = ctypes.create_string_buffer(1)
-    local = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), 1)
-    remote = (ctypes.c_size_t * 2)(0, 1)
-    one, flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
-    refused = libc.process_vm_readv(target.pid, local, one, remote, one, flags) < 0
-    if refused and ctypes.get_errno() in (errno.EPERM, errno.EACCES, errno.ENOSYS):
-        raise explain_refusal(target, Rights.current())
+    try:
+        # Address 0 is never mapped, so this reads nothing. But the kernel checks the permission first.
+        with suppress(ProcessLookupError):
+            ProcessMemory(procfs.live_thread(target.pid)).gather((0, 1))
+    except PermissionError:
+        raise explain_refusal(target, Rights.current()) from None
 
 
 def explain_refusal(target: Target, rights: Rights) -> FleetprofError:

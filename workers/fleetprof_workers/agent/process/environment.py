@@ -16,6 +16,7 @@ _LIBC = re.compile(r"/(?:libc[.-]|ld-musl-)[^/]*$")
 
 def variables(pid: int, names: Collection[str], *, live: bool = False) -> dict[str, str] | None:
     """Returns None if the environment can't be read. With `live`, also sees variables set since the start."""
+    pid = procfs.live_thread(pid)
     block = procfs.read(f"/proc/{pid}/environ", _MAX_BYTES)
     if block is None:
         return None

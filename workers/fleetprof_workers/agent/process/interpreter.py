@@ -25,7 +25,7 @@ class Interpreter(NamedTuple):
 def recognise(pid: int) -> Interpreter | None:
     """None if the process isn't Python, has exited, or may not be inspected."""
     try:
-        executable = os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
+        executable = os.path.basename(procfs.executable(pid)).removesuffix(" (deleted)")
         named = _EXECUTABLE.fullmatch(executable)
         if named and named[2]:
             return Interpreter("cpython", (int(named[1]), int(named[2])))
@@ -46,7 +46,7 @@ def python_descendants(pid: int) -> list[int]:
 def static_data(pid: int) -> list[range]:
     """The interpreter's own writable data, where the GIL lives. A program's own locks are elsewhere."""
     try:
-        executable = os.readlink(f"/proc/{pid}/exe")
+        executable = procfs.executable(pid)
         lines = procfs.maps(pid).splitlines()
     except OSError:
         return []

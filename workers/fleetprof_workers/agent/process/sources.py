@@ -9,6 +9,7 @@ from itertools import islice
 
 from fleetprof.profile.frames.idle import is_idle_frame
 from fleetprof.profile.model import Frame
+from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.target import Target
 
 _TAKES_A_LOCK = re.compile(rb"^\s*with\s|acquire\w*\(|__enter__\(")
@@ -50,7 +51,7 @@ def _line(target: Target, frame: Frame) -> bytes:
 def _read_line(target: Target, frame: Frame) -> bytes:
     base = "root" if frame.file.startswith("/") else "cwd"
     # The target chose this path. O_PATH lets us reject a device or a pipe without really opening it.
-    handle = os.open(f"/proc/{target.pid}/{base}/{frame.file}", os.O_PATH)
+    handle = os.open(f"/proc/{procfs.live_thread(target.pid)}/{base}/{frame.file}", os.O_PATH)
     try:
         found = os.fstat(handle)
         target_may_read = target.uid in (0, found.st_uid) or found.st_mode & stat.S_IROTH

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import zstandard
 from pydantic import ValidationError
@@ -25,6 +26,7 @@ from fleetprof_workers.agent.samplers.base import Sampler
 log = logging.getLogger(__name__)
 
 _START_TIMEOUT_SECONDS = 600.0
+_INLINE_FRAMES = 500
 # By the `method` in the table of kinds.
 _METHODS: dict[str, Callable[[Capture, Sampler], Awaitable[None]]] = {
     "sampled": capture_samples,
@@ -55,7 +57,12 @@ async def handle_capture(
             cause = "The agent was shut down" if shutting_down.is_set() else "The capture was cancelled"
             capture.warn(WarningCode.STOPPED_EARLY, f"{cause} after {capture.profile.elapsed:.1f} s.")
             reply.cancelled = not shutting_down.is_set()
-        packed = await asyncio.to_thread(_pack, capture, request.max_result_bytes or result.MAX_RESULT_BYTES)
+        pack = partial(_pack, capture, request.max_result_bytes or result.MAX_RESULT_BYTES)
+        # A dump of a few threads is packed sooner than a thread would wake.
+        is_small = (
+            capture.options.kind in DUMP_KINDS and sum(map(len, capture.profile.stacks)) < _INLINE_FRAMES
+        )
+        packed = pack() if is_small and not capture.options.locals else await asyncio.to_thread(pack)
     except Stopped:
         if shutting_down.is_set():
             detail = "The agent was shut down before the capture began."

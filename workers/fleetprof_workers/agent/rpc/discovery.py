@@ -8,6 +8,7 @@ import time
 from collections.abc import Container
 from dataclasses import dataclass
 
+from fleetprof.common.linux import READER_NAME
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
 from fleetprof_protos.v1 import reporter_pb2 as pb
@@ -93,7 +94,7 @@ class Discovery:
 
     def scan(self) -> pb.ListProcessesReply:
         reply = pb.ListProcessesReply()
-        memory = cgroups.MemoryReader(cgroups.memory_mount())
+        memory = cgroups.MemoryReader(cgroups.mount_of("memory"))
         label_cache: dict[int, LabelInputs | None] = {}
         unreadable = 0
         with self._scan_lock:
@@ -125,7 +126,8 @@ class Discovery:
         stat = procfs.stat(pid)
         if stat is None or stat.is_dead:
             return None
-        if stat.is_kernel_thread:
+        # Our readers come and go with each capture, and a selector must not match them.
+        if stat.is_kernel_thread or stat.name.startswith(READER_NAME):
             return _CachedProcess(stat.start_ticks, "")
         try:
             if not (cached and cached.interpreter and cached.is_current(pid, stat)):
@@ -187,7 +189,7 @@ def _fingerprint(stat: procfs.Stat, arguments: list[str]) -> object:
 
 
 def _detect_python(pid: int, stat: procfs.Stat, cached: _CachedProcess | None) -> _CachedProcess:
-    executable = os.readlink(f"/proc/{pid}/exe")
+    executable = procfs.executable(pid)
     if cached is None or (cached.start_ticks, cached.executable) != (stat.start_ticks, executable):
         cached = _CachedProcess(stat.start_ticks, executable)
     # A program can load Python later, as uWSGI does with its plugin.

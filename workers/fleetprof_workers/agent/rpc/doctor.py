@@ -11,10 +11,15 @@ from fleetprof_workers.agent.preflight import checks, policy
 from fleetprof_workers.agent.preflight.permissions import Rights, check_permission
 from fleetprof_workers.agent.process.target import Target, user_name
 from fleetprof_workers.agent.samplers.base import Sampler
+from fleetprof_workers.agent.samplers.selection import Samplers
 
 
-async def diagnose(node: Node, sampler: Sampler, pid: int) -> list[Check]:
-    found = [_tool(sampler), _rights(), _ok("kinds", "Allowed: " + ", ".join(node.settings.kinds) + ".")]
+async def diagnose(node: Node, sampler: Samplers, pid: int) -> list[Check]:
+    found = [
+        _py_spy(node, sampler),
+        _rights(),
+        _ok("kinds", "Allowed: " + ", ".join(node.settings.kinds) + "."),
+    ]
     if "memory" in node.settings.kinds:
         found += _memory_tools(node)
     if not pid:
@@ -30,9 +35,15 @@ async def diagnose(node: Node, sampler: Sampler, pid: int) -> list[Check]:
         check_permission(target)
         found.append(_ok(step, "The kernel lets the agent read it."))
         step = "python"
-        threads = await sampler.probe(target)
-        found.append(_ok(step, f"{sampler.name} reads Python {target.python} there; threads: {threads}."))
-        found += _caveats(sampler, target)
+        probe = await sampler.probe(target)
+        found.append(
+            _ok(
+                step,
+                f"The {probe.sampler} sampler reads Python {target.python} there; threads: {probe.threads}.",
+            )
+        )
+        found += _pausing(target)
+        found += [Check(status="warning", **caveat._asdict()) for caveat in probe.caveats]
         if "memory" in node.settings.kinds:
             found.append(await _memory(node, sampler, target))
     except FleetprofError as error:
@@ -48,11 +59,15 @@ def _failed(name: str, error: FleetprofError) -> Check:
     return Check(name=name, status="failed", code=error.code, detail=error.detail, remedy=error.remedy)
 
 
-def _tool(sampler: Sampler) -> Check:
+def _py_spy(node: Node, sampler: Samplers) -> Check:
     try:
-        return _ok(sampler.name, f"Found at {sampler.locate()}.")
+        return _ok("py-spy", f"Found at {sampler.pyspy.locate()}.")
     except FleetprofError as error:
-        return _failed(sampler.name, error)
+        check = _failed("py-spy", error)
+        if node.settings.sampler == "builtin":
+            check.status = "warning"
+            check.detail += " Native frames and Python 3.10 or older need it."
+        return check
 
 
 def _only_memory_fails(name: str, error: FleetprofError) -> Check:
@@ -99,7 +114,7 @@ def _rights() -> Check:
     return Check(name="rights", status="warning", detail=detail + ".", remedy=remedy)
 
 
-def _caveats(sampler: Sampler, target: Target) -> Iterator[Check]:
+def _pausing(target: Target) -> Iterator[Check]:
     if reason := target.reason_not_to_pause():
         yield Check(
             name="pausing",
@@ -107,5 +122,3 @@ def _caveats(sampler: Sampler, target: Target) -> Iterator[Check]:
             detail=f"It {reason}, so it can be read only without pausing, and without native frames.",
             remedy="Resume it, or wait until the tracer has detached.",
         )
-    for caveat in sampler.caveats(target):
-        yield Check(status="warning", **caveat._asdict())

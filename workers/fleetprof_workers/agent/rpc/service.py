@@ -19,7 +19,7 @@ from fleetprof_workers.agent.rpc.capture_handler import handle_capture
 from fleetprof_workers.agent.rpc.discovery import Discovery
 from fleetprof_workers.agent.rpc.doctor import diagnose
 from fleetprof_workers.agent.rpc.ledger import Ledger
-from fleetprof_workers.agent.samplers.pyspy.sampler import PySpySampler
+from fleetprof_workers.agent.samplers.selection import Samplers
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -48,7 +48,7 @@ async def _refuse(request: object, context: Context) -> None:
 class Reporter(ReporterServiceServicer):
     def __init__(self, node: Node, instance: str) -> None:
         self._node, self._instance = node, instance
-        self._sampler = PySpySampler(node.runner, node.settings.py_spy)
+        self._sampler = Samplers(node)
         self._shutting_down = asyncio.Event()
         self._plain_calls: set[asyncio.Event] = set()
         self._discovery = Discovery(node.settings)
@@ -61,6 +61,7 @@ class Reporter(ReporterServiceServicer):
         for stop in [*self._plain_calls, *(entry.stop for entry in running)]:
             stop.set()
         await asyncio.gather(*(entry.task for entry in running if entry.task))
+        self._sampler.close()
 
     async def GetProfilingStats(
         self, request: pb.GetProfilingStatsRequest, context: Context

@@ -1,10 +1,12 @@
 """The interface of a sampler: something that reads the stacks of a Python process."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
+from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.model import Process
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.process.target import Target
@@ -16,6 +18,16 @@ class Caveat(NamedTuple):
     name: str
     detail: str
     remedy: str
+
+
+class Probe(NamedTuple):
+    sampler: str
+    threads: int
+    caveats: tuple[Caveat, ...] = ()
+
+
+class Unsupported(Exception):
+    """This sampler can't read the target, but another may. The message can follow "because"."""
 
 
 class Recorder(ABC):
@@ -34,29 +46,54 @@ class Recorder(ABC):
         """Whether it has read the target at all. An idle target's CPU profile is empty all the same."""
 
     @abstractmethod
-    async def run(self, duration: float, lock: int) -> None:
+    def finish(self) -> None:
+        """Puts the samples in `process`, and adds warnings to the capture. Runs off the event loop."""
+
+    def _seconds_left(self, duration: float) -> float:
+        return duration if self.began_at is None else self.began_at + duration - time.monotonic()
+
+    def _begin(self, moment: float) -> None:
+        if self.began_at is None:
+            self.began_at = moment
+            self._capture.began_at(moment)
+
+    def _end_early(self, error: FleetprofError) -> None:
+        """Keeps the samples so far. Raises the error if there are none."""
+        if not self.has_samples:
+            raise error
+        if self.target.is_alive():
+            self._capture.profile.partial = True
+            self._capture.warn(WarningCode.ENDED_EARLY, f"Sampling ended early. {error.detail}")
+
+
+class Sampler(Protocol):
+    async def probe(self, target: Target) -> Probe:
+        """Reads the target once without pausing it, and sets `target.python`."""
+
+    async def dump(self, capture: Capture, target: Target, pause_allowance: float) -> Process:
+        """The process with a `dump` for each thread. It should be paused for at most so many seconds."""
+
+    async def record(
+        self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int
+    ) -> Recorder:
         """Samples for `duration` from the first sample, or until `stop` is set or the target exits.
 
         `lock` is the descriptor of the target's ptrace lock.
         """
 
-    @abstractmethod
-    def finish(self) -> None:
-        """Puts the samples in `process`, and adds warnings to the capture. Runs off the event loop."""
+
+def warn_not_paused(capture: Capture, target: Target, obstacle: str, *, torn: bool) -> None:
+    """For a dump."""
+    capture.warn(
+        WarningCode.TORN_STACKS if torn else WarningCode.TARGET_STOPPED,
+        f"Pid {target.pid} was read without pausing it, because {obstacle}."
+        + (" The stack of a running thread may mix frames from different moments." if torn else ""),
+    )
 
 
-class Sampler(Protocol):
-    name: str
-
-    def locate(self) -> str:
-        """Where its program is. Raises `tool_missing` if it isn't installed."""
-
-    async def probe(self, target: Target) -> int:
-        """Reads the target once without pausing it. Sets `target.python`, and returns the thread count."""
-
-    async def dump(self, capture: Capture, target: Target) -> Process:
-        """The process with a `dump` for each thread."""
-
-    def recorder(self, capture: Capture, target: Target, stop: asyncio.Event) -> Recorder: ...
-
-    def caveats(self, target: Target) -> Iterator[Caveat]: ...
+def unsafe_to_pause(pid: int, reason: str) -> FleetprofError:
+    return FleetprofError(
+        ErrorCode.TARGET_UNSAFE,
+        f"Pid {pid} {reason}, so it can't be paused for sampling.",
+        "Ask without `native` and with sampling auto, or try again when that is over.",
+    )

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import socket
-import subprocess
 import sys
 import sysconfig
 from collections.abc import AsyncIterator, Sequence
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
+from fleetprof_workers.agent.supervised.fork_server import ForkServer
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _KEPT_TEXT = 16384
@@ -86,33 +86,9 @@ class Child:
         self.done.set()
 
 
-class Runner:
+class Runner(ForkServer):
     def __init__(self) -> None:
-        self._supervisor: subprocess.Popen[bytes] | None = None
-        self._control: socket.socket | None = None
-
-    def start(self) -> socket.socket:
-        if self._control and self._supervisor and self._supervisor.poll() is None:
-            return self._control
-        self.close()
-        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            self._supervisor = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(_SUPERVISOR)],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                # The agent's environment holds its token, so it is not passed on.
-                env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-                cwd="/",
-                start_new_session=True,
-            )
-        return self._control
-
-    def close(self) -> None:
-        if self._control and self._supervisor:
-            self._control.close()
-            self._supervisor.wait()
-        self._control = self._supervisor = None
+        super().__init__("-I", "-S", str(_SUPERVISOR))
 
     @asynccontextmanager
     async def running(self, spec: ChildSpec, *, hold: Sequence[int] = ()) -> AsyncIterator[Child]:
@@ -125,7 +101,7 @@ class Runner:
                 try:
                     message = json.dumps(asdict(spec)).encode()
                     fds = [theirs.fileno(), output_fd, *spec.give.values(), *hold]
-                    socket.send_fds(self.start(), [message], fds)
+                    self.send(message, fds)
                 except OSError as error:
                     ours.close()
                     raise FleetprofError(

@@ -115,13 +115,15 @@ def check_state(target: Target) -> None:
         raise _unsafe(target, reason, "Resume it, or wait until the tracer has detached. A dump still works.")
     if re.search("freezer|refrigerator", procfs.read_text(f"/proc/{target.pid}/wchan")):
         raise _unsafe(target, "is frozen", "Thaw its cgroup, as with `docker unpause`.")
+    if procfs.live_thread(target.pid) != target.pid:
+        raise _unsafe(target, "has lost its main thread, which gdb needs", "Use another kind.")
     if procfs.status(target.pid).get("Seccomp") == _SECCOMP_STRICT:
         raise _unsafe(target, "is in seccomp's strict mode, which would kill it", "Use another kind.")
 
 
 def free_memory_bytes(target: Target) -> int | None:
     """The bytes left under the target's cgroup limit, or None if it has no limit."""
-    memory = cgroups.MemoryReader(cgroups.memory_mount()).of(cgroups.membership(target.pid))
+    memory = cgroups.MemoryReader(cgroups.mount_of("memory")).of(cgroups.membership(target.pid))
     return max(memory.limit_bytes - memory.used_bytes, 0) if memory.limit_bytes else None
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import nullcontext
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
@@ -9,10 +10,11 @@ from fleetprof.profile.model import Child
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Stopped
 from fleetprof_workers.agent.kinds.sampled.results import assemble
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.interpreter import python_descendants
 from fleetprof_workers.agent.process.masking import masked_command
+from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Recorder, Sampler
 from fleetprof_workers.agent.supervised.runner import first_of
 
@@ -53,11 +55,21 @@ async def capture_samples(capture: Capture, sampler: Sampler) -> None:
     await asyncio.to_thread(assemble, capture, recorders)
 
 
+async def _record(
+    capture: Capture, sampler: Sampler, target: Target, stop: asyncio.Event, duration: float, lock: int
+) -> Recorder:
+    before = cgroups.throttled_seconds(target.pid)
+    recorder = await sampler.record(capture, target, stop, duration, lock)
+    after = cgroups.throttled_seconds(target.pid)
+    if added := [after[folder] - before[folder] for folder in before.keys() & after.keys()]:
+        recorder.process.throttled_seconds = round(max(added), 6)
+    return recorder
+
+
 async def _sample_alone(capture: Capture, sampler: Sampler, lock: int) -> Recorder:
-    recorder = sampler.recorder(capture, capture.target, capture.stop)
     # Measure the children's CPU time, for the finding `busy_children`.
     before = {pid: procfs.cpu_seconds(pid) for pid in python_descendants(capture.target.pid)}
-    await recorder.run(capture.options.duration, lock)
+    recorder = await _record(capture, sampler, capture.target, capture.stop, capture.options.duration, lock)
     for pid in python_descendants(capture.target.pid):
         if (now := procfs.cpu_seconds(pid)) is not None:
             used = round(now - (before.get(pid) or 0.0), 3)
@@ -81,8 +93,8 @@ class _Tree:
         self._over = asyncio.Event()
 
     def _seconds_left(self) -> float:
-        began = [recorder.began_at for recorder in self._recorders if recorder.began_at]
-        return self._capture.options.duration - (time.monotonic() - min(began) if began else 0.0)
+        began_at = self._capture.first_sample_at
+        return self._capture.options.duration - (0.0 if began_at is None else time.monotonic() - began_at)
 
     def _has_more_to_wait_for(self) -> bool:
         if self._running:
@@ -103,9 +115,8 @@ class _Tree:
                     if self._running >= capture.node.settings.max_subprocesses:
                         capture.skip_for_limit()
                         continue
-                    self._recorders.append(self._sampler.recorder(capture, member, self._over))
                     self._running += 1
-                    group.create_task(self._follow(self._recorders[-1]))
+                    group.create_task(self._follow(member))
                 if not self._has_more_to_wait_for():
                     break
                 await first_of(capture.stop, timeout=min(pause, self._seconds_left()))
@@ -118,16 +129,19 @@ class _Tree:
             raise (checks.not_python if capture.target.is_alive() else checks.exited)(capture.target)
         for pid, error in self._errors:
             capture.skip(pid, error)
-        return self._recorders
+        # The root first, as with a dump.
+        return sorted(self._recorders, key=lambda each: (each.target.start_ticks, each.target.pid))
 
-    async def _follow(self, recorder: Recorder) -> None:
-        member = recorder.target
+    async def _follow(self, member: Target) -> None:
         try:
-            if member.pid == self._capture.target.pid:
-                await recorder.run(self._seconds_left(), self._root_lock)
-            else:
-                async with self._capture.lock(member, self._over) as lock:
-                    await recorder.run(self._seconds_left(), lock)
+            is_root = member.pid == self._capture.target.pid
+            async with (
+                nullcontext(self._root_lock) if is_root else self._capture.lock(member, self._over) as lock
+            ):
+                recorder = await _record(
+                    self._capture, self._sampler, member, self._over, self._seconds_left(), lock
+                )
+            self._recorders.append(recorder)
         except Stopped:
             self._capture.warn(
                 WarningCode.PROCESS_SKIPPED, f"Pid {member.pid} is left out: another capture held it."

@@ -4,12 +4,15 @@ import asyncio
 import time
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import WarningCode
 from fleetprof.profile.model import Process, SampleRun
+from fleetprof_workers.agent.capture.budget import DUMP_BURST_SECONDS
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.lock_waits import mark_lock_waits
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Sampler
+from fleetprof_workers.agent.supervised.runner import first_of
 
 
 async def capture_stacks(capture: Capture, sampler: Sampler) -> None:
@@ -38,8 +41,18 @@ async def capture_stacks(capture: Capture, sampler: Sampler) -> None:
 
 
 async def _dump(capture: Capture, sampler: Sampler, target: Target) -> Process:
-    async with capture.node.dump_slots.hold(capture.stop, in_batch=capture.in_batch):
-        process = await sampler.dump(capture, target)
+    budget = capture.node.dump_budget(target)
+    async with budget.lock:
+        # Any other dump is taken at once, without pausing.
+        if capture.options.must_pause and budget.seconds_left <= 0:
+            await first_of(capture.stop, timeout=budget.seconds_to_refill)
+        async with capture.node.dump_slots.hold(capture.stop, in_batch=capture.in_batch):
+            try:
+                process = await sampler.dump(capture, target, budget.seconds_left)
+            finally:
+                budget.charge(paused := capture.paused_seconds_of(target))
+    if paused > 2 * DUMP_BURST_SECONDS:
+        capture.warn(WarningCode.TARGET_SLOWED, f"This dump paused pid {target.pid} for {paused:.2f} s.")
     for thread in process.threads:
         assert thread.dump
         thread.runs = [SampleRun(thread.dump.stack, 1, 1.0)]

@@ -5,41 +5,46 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.model import Dump, Process, Segment, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.process.threads import ThreadState, ThreadWatch
+from fleetprof_workers.agent.samplers.base import warn_not_paused
 from fleetprof_workers.agent.samplers.pyspy import stalls
 from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread
-from fleetprof_workers.agent.samplers.pyspy.planner import estimate_cost, pause_of
 from fleetprof_workers.agent.samplers.pyspy.program import PySpy
+from fleetprof_workers.agent.samplers.pyspy.threads import ThreadState, ThreadWatch
+
+# How long a dump is expected to pause the target. Most of it is spent looking up the threads' names.
+_SECONDS_PER_THREAD = 0.0007
 
 Snapshot = dict[int, tuple[ThreadState, str | None]]
 
 
-async def dump_process(pyspy: PySpy, capture: Capture, target: Target) -> Process:
+async def dump_process(pyspy: PySpy, capture: Capture, target: Target, pause_allowance: float) -> Process:
     node, options = capture.node, capture.options
     watch = ThreadWatch(target)
     # Taken first: a pause wakes every thread, and would leave them all looking busy.
     before = watch.snapshot()
     with node.locks.try_hold(target) as lock:
-        obstacle = _obstacle(capture, target, lock, before)
+        within_budget = _SECONDS_PER_THREAD * len(before) <= pause_allowance
+        obstacle = capture.obstacle_to_pausing(target, has_lock=lock is not None, within_budget=within_budget)
+        if not obstacle and any(state.state == "D" for state, _ in before.values()):
+            obstacle = f"it {stalls.REASON}"
         native = options.native and not obstacle and pyspy.knows_thread_ids(target)
         try:
-            dumped = await pyspy.dump(
+            dumped, paused = await pyspy.dump(
                 target, lock=None if obstacle else lock, native=native, with_locals=options.locals
             )
         except FleetprofError as error:
             if error.code != ErrorCode.TARGET_UNSAFE:
                 raise
             obstacle, native = f"it {stalls.REASON}", False
-            dumped = await pyspy.dump(target, with_locals=options.locals)
+            dumped, paused = (
+                (await pyspy.dump(target, with_locals=options.locals)).threads,
+                stalls.BRIEF_SECONDS,
+            )
 
-    cost = estimate_cost([len(thread.frames) for thread in dumped], gil_only=False, native=native)
-    capture.add_pause(target, 0.0 if obstacle else pause_of(cost))
+    capture.add_pause(target, paused)
     if obstacle:
-        moving = any(state.state not in "Tt" for state, _ in before.values())
-        capture.warn(
-            WarningCode.TORN_STACKS if moving else WarningCode.TARGET_STOPPED,
-            f"Pid {target.pid} was read without pausing it, because {obstacle}."
-            + (" The stack of a running thread may mix frames from different moments." if moving else ""),
+        warn_not_paused(
+            capture, target, obstacle, torn=any(state.state not in "Tt" for state, _ in before.values())
         )
     if options.native and not native:
         why = obstacle or "the agent can't enter its PID namespace"
@@ -49,19 +54,6 @@ async def dump_process(pyspy: PySpy, capture: Capture, target: Target) -> Proces
     process.segments = [Segment(mode="nonpausing" if obstacle else "pausing", elapsed=0.0, ticks=1)]
     process.threads = build_threads(capture, watch, dumped, before)
     return process
-
-
-def _obstacle(capture: Capture, target: Target, lock: int | None, states: Snapshot) -> str | None:
-    """Why this dump won't pause the target."""
-    if capture.options.sampling == "nonpausing":
-        return "the request said so"
-    if lock is None:
-        return "another capture of it is running"
-    if reason := target.reason_not_to_pause():
-        return f"it {reason}"
-    if any(state.state == "D" for state, _ in states.values()):
-        return f"it {stalls.REASON}"
-    return None
 
 
 def build_threads(

@@ -3,11 +3,14 @@
 import json
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from fleetprof.profile.model import Frame
 
 _ERRORS = re.compile(r"Samples: \d+ Errors: (\d+)")
+_TIME = r"(\d{4}-[\d-]+T[\d:.]+Z)"
+_PAUSE = re.compile(rf"{_TIME}[^\n]* attached to thread.*?{_TIME}[^\n]* detached from thread", re.DOTALL)
 _THREAD_TITLE = re.compile(r'Thread (\w+) "(.*)"', re.DOTALL)
 
 
@@ -58,6 +61,14 @@ def parse_dump(output: bytes) -> list[DumpedThread]:
         )
     # py-spy lists the newest thread first.
     return threads[::-1]
+
+
+def parse_pause(log: str) -> float:
+    """The seconds between each attach and detach of one thread in py-spy's debug log."""
+    return sum(
+        (datetime.fromisoformat(ended) - datetime.fromisoformat(began)).total_seconds()
+        for began, ended in _PAUSE.findall(log)
+    )
 
 
 def parse_recording(output: bytes, text: str) -> Recording:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fleetprof.model.options import CaptureOptions
+from fleetprof_workers.agent.capture.budget import AUTO_RATE, PAUSE_SHARE
 from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost
 
-# What a capture may cost unless the request asks for more: of the target's time, and of a core.
-PAUSE_SHARE = 0.05
+# The share of a core that sampling without pausing may take, unless the request gives a rate.
 NONPAUSING_CORES = 0.25
-AUTO_RATE = 100
 # Below this rate, many stacks that may be torn are more useful than a few exact ones.
 USEFUL_PAUSING_RATE = 18
 # Plans aim a little under a limit, so that noise in the cost doesn't force a new plan.
@@ -46,15 +45,11 @@ class Planner:
     max_rate: int
     max_pause: float
 
-    @property
-    def must_pause(self) -> bool:
-        return self.options.native or self.options.sampling == "pausing"
-
     def _limit(self, pausing: bool) -> float:
         """The cores that a plan may use, which when pausing is also the share of the target's time."""
         if not pausing:
             return 1.0 if self.options.rate else NONPAUSING_CORES
-        asked_for = self.options.rate and self.must_pause
+        asked_for = self.options.rate and self.options.must_pause
         return self.max_pause if asked_for else min(PAUSE_SHARE, self.max_pause)
 
     def plan(self, cost: float, cores: float, *, may_pause: bool = True) -> Plan:
@@ -64,8 +59,8 @@ class Planner:
         def rate_within(limit: float) -> int:
             return max(1, min(wanted, int(_AIM * limit / cost)))
 
-        if self.must_pause or self.options.sampling == "nonpausing" or not may_pause:
-            pausing = self.must_pause and may_pause
+        if self.options.must_pause or self.options.sampling == "nonpausing" or not may_pause:
+            pausing = self.options.must_pause and may_pause
         else:
             needed = wanted if self.options.rate else min(wanted, USEFUL_PAUSING_RATE)
             affordable = _AIM * self._limit(True) / cost

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import printable, shorten
@@ -13,8 +14,9 @@ from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.samplers.base import unsafe_to_pause
 from fleetprof_workers.agent.samplers.pyspy import stalls
-from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread, parse_dump
+from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread, parse_dump, parse_pause
 from fleetprof_workers.agent.supervised.runner import Child, ChildSpec, Runner, find_program
 
 _START_SECONDS = 20.0
@@ -27,7 +29,14 @@ _STARTING_AGE_SECONDS = 3.0
 _NEVER = 86400 * 7
 _TICKS = re.compile(rf"(\d+)/{_NEVER}")
 _VERSION = re.compile(r"python version (\d+\.\d+\.\w+)")
+_LOGGERS = "remoteprocess=debug,py_spy::python_spy=info"
+_LOG_LINE = re.compile(" (INFO|DEBUG) ")
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+class PySpyDump(NamedTuple):
+    threads: list[DumpedThread]
+    paused_seconds: float
 
 
 def ticks_shown(run: Child) -> int | None:
@@ -83,17 +92,18 @@ class PySpy:
 
     async def dump(
         self, target: Target, *, lock: int | None = None, native: bool = False, with_locals: bool = False
-    ) -> list[DumpedThread]:
+    ) -> PySpyDump:
         """Pauses the target only if given its `lock`. Fills in `target.python`."""
         checks.check_supported(target)
         flags = {"--json": True, "--nonblocking": lock is None, "--native": native, "--locals": with_locals}
-        attempts = 0
+        attempts, paused = 0, 0.0
         while True:
             argv, namespaces = self._command(target, "dump", flags)
             spec = ChildSpec(
                 argv,
                 timeout=_START_SECONDS if lock is None or native else _PAUSING_DUMP_SECONDS,
-                env={"RUST_LOG": "py_spy::python_spy=info"},
+                # Only the lines that give the version, and the times when the main thread was held.
+                env={"RUST_LOG": f"{_LOGGERS}/python version|thread {argv[3]}$"},
                 namespaces=namespaces,
             )
             async with self._runner.running(spec, hold=[] if lock is None else [lock]) as run:
@@ -101,12 +111,13 @@ class PySpy:
                     watch = stalls.StallWatch(target.pid, stalls.BRIEF_SECONDS)
                     await watch.wait(run.done)
                     if watch.is_stuck:
-                        raise stalls.unsafe_to_pause(target.pid, stalls.REASON)
+                        raise unsafe_to_pause(target.pid, stalls.REASON)
                 await run.done.wait()
+                paused += parse_pause(run.text)
                 if version := _VERSION.search(run.text):
                     target.python = version[1]
                 if run.status == 0:
-                    return parse_dump(run.output())
+                    return PySpyDump(parse_dump(run.output()), paused)
             if run.status is None and namespaces and target.is_alive():
                 # A security policy can forbid what our capabilities allow.
                 self._may_enter = False
@@ -184,7 +195,7 @@ def failure(target: Target, run: Child) -> FleetprofError:
         return explain_refusal(target, Rights.current())
     if "Failed to find python version" in text:
         return checks.not_python(target)
-    said = [line.strip() for line in text.splitlines() if line.strip() and " INFO " not in line]
+    said = [line.strip() for line in text.splitlines() if line.strip() and not _LOG_LINE.search(line)]
     said = [line for line in said if not _TICKS.search(line) and "Sampling process" not in line]
     ending = "couldn't run to its end" if run.status is None else f"ended with status {run.status}"
     remedy = f"Try again. If it keeps failing, run `fleetprof doctor --pid {target.pid}`."

@@ -2,7 +2,10 @@
 
 import asyncio
 import math
+import os
+import signal
 import time
+from contextlib import suppress
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
@@ -11,15 +14,16 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.process.threads import ThreadWatch
-from fleetprof_workers.agent.samplers.base import Recorder
-from fleetprof_workers.agent.samplers.pyspy import program, results, shutdown, stalls
+from fleetprof_workers.agent.samplers import accuracy
+from fleetprof_workers.agent.samplers.base import Recorder, unsafe_to_pause
+from fleetprof_workers.agent.samplers.pyspy import program, results, stalls
 from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost, CostMeter, RunCost
 from fleetprof_workers.agent.samplers.pyspy.dump import build_threads
 from fleetprof_workers.agent.samplers.pyspy.output import parse_recording
 from fleetprof_workers.agent.samplers.pyspy.planner import Plan, Planner, estimate_cost
 from fleetprof_workers.agent.samplers.pyspy.program import PySpy
 from fleetprof_workers.agent.samplers.pyspy.segment import RecordedSegment, count_ticks
+from fleetprof_workers.agent.samplers.pyspy.threads import ThreadWatch
 from fleetprof_workers.agent.supervised.runner import Child, first_of
 
 _READING_SECONDS = 0.1
@@ -42,12 +46,11 @@ class PySpyRecorder(Recorder):
         self._spent_seconds = 0.0
         self._image = procfs.image_id(target.pid)
         self._may_pause = True
-        patience = stalls.TOLERATED_SECONDS if self._planner.must_pause else stalls.BRIEF_SECONDS
+        patience = stalls.TOLERATED_SECONDS if self._capture.options.must_pause else stalls.BRIEF_SECONDS
         self._stalls = stalls.StallWatch(target.pid, patience)
         self._cpu_at_start: float | None = None
         self.watch = ThreadWatch(target)
         self.segments: list[RecordedSegment] = []
-        self.was_stopped = False
         # By pthread id, read while the target is still alive.
         self.kernel_ids: dict[int, int] = {}
 
@@ -58,7 +61,16 @@ class PySpyRecorder(Recorder):
     def finish(self) -> None:
         capture, process = self._capture, self.process
         results.add_samples(capture, self.target, process, self.segments, self.watch, self.kernel_ids)
-        results.warn_about_plans(capture, process.pid, self.segments, was_stopped=self.was_stopped)
+        if not all(segment.plan.pausing for segment in self.segments):
+            accuracy.warn_torn(capture, process)
+        accuracy.warn_about_cost(
+            capture, process, paused_seconds=sum(s.paused_seconds for s in self.segments)
+        )
+        errors, ticks = (
+            sum(counts)
+            for counts in zip(*((s.recording.errors, s.ticks) for s in self.segments), strict=True)
+        )
+        accuracy.warn_about_errors(capture, process, errors, ticks)
         knows_thread_ids = self._pyspy.knows_thread_ids(self.target)
         results.warn_about_totals(capture, process, self.segments, knows_thread_ids=knows_thread_ids)
 
@@ -69,25 +81,18 @@ class PySpyRecorder(Recorder):
                 try:
                     goes_on = await self._sample(duration, lock)
                 except FleetprofError as error:
-                    if not self.segments:
-                        raise
-                    if self.target.is_alive():
-                        self._capture.profile.partial = True
-                        self._capture.warn(WarningCode.ENDED_EARLY, f"Sampling ended early. {error.detail}")
+                    self._end_early(error)
                     break
                 if not goes_on:
                     break
         finally:
             self._node.budget.release(self)
 
-    def _seconds_left(self, duration: float) -> float:
-        return duration if self.began_at is None else self.began_at + duration - time.monotonic()
-
     async def _survey(self) -> float:
         """Dumps the threads without pausing, and returns the estimated cost of a tick in seconds."""
         options = self._capture.options
         states = self.watch.snapshot()
-        dumped = await self._pyspy.dump(self.target)
+        dumped = (await self._pyspy.dump(self.target)).threads
         self.process.python = self.target.python
         known = {thread.thread_id for thread in self.process.threads}
         for one, thread in zip(dumped, build_threads(self._capture, self.watch, dumped, states), strict=True):
@@ -110,7 +115,6 @@ class PySpyRecorder(Recorder):
             )
         if reason := target.reason_not_to_pause():
             self._stop_pausing(reason)
-            self.was_stopped = True
             capture.warn(
                 WarningCode.TARGET_STOPPED, f"Pid {target.pid} {reason}, so it was read without pausing."
             )
@@ -118,8 +122,8 @@ class PySpyRecorder(Recorder):
             await self._stalls.is_stuck_already()
 
     def _stop_pausing(self, reason: str) -> None:
-        if self._planner.must_pause:
-            raise stalls.unsafe_to_pause(self.target.pid, reason)
+        if self._capture.options.must_pause:
+            raise unsafe_to_pause(self.target.pid, reason)
         self._may_pause = False
 
     def _cores(self) -> float:
@@ -162,7 +166,7 @@ class PySpyRecorder(Recorder):
             # py-spy's first pause comes before it says that it is ready.
             await (self._stalls.wait if plan.pausing else first_of)(run.ready, run.done, self._stop)
             changing = run.ready_at is not None and await self._watch(run, plan, run.ready_at + left)
-            await shutdown.finish(run, self._stalls if plan.pausing else None)
+            await self._end_run(run, pausing=plan.pausing)
             if run.ready_at is None or run.stopped_at is None or not run.output_bytes():
                 if self._stop.is_set():
                     return False
@@ -188,6 +192,16 @@ class PySpyRecorder(Recorder):
         self._capture.add_pause(self.target, self.segments[-1].paused_seconds + held_up)
         return (changing or not is_last) and self.target.is_alive()
 
+    async def _end_run(self, run: Child, *, pausing: bool) -> None:
+        """While py-spy waits for a stuck thread it holds the others and ignores SIGINT, so it is killed."""
+        run.stop()
+        if pausing and run.pid:
+            await self._stalls.wait(run.done)
+            if not run.done.is_set():
+                with suppress(ProcessLookupError):
+                    os.kill(run.pid, signal.SIGKILL)
+        await run.done.wait()
+
     def _go_on_after_loss(self, run: Child) -> bool:
         self._stop_pausing(stalls.REASON)
         if run.ready_at and run.stopped_at:
@@ -198,9 +212,8 @@ class PySpyRecorder(Recorder):
 
     def _begin(self, moment: float) -> None:
         if self.began_at is None:
-            self.began_at = moment
             self._cpu_at_start = procfs.cpu_seconds(self.target.pid)
-            self._capture.began_at(moment)
+        super()._begin(moment)
 
     async def _watch(self, run: Child, plan: Plan, ends_at: float) -> bool:
         """Reads the target and py-spy while the run lasts. True if the plan has to change."""
@@ -228,7 +241,7 @@ class PySpyRecorder(Recorder):
             await first_of(run.stopping, self._stop, timeout=max(_READING_SECONDS, spent / _READING_SHARE))
 
     def _needs_new_plan(self, plan: Plan, measured: Cost | None, age_seconds: float) -> bool:
-        if plan.pausing and self._stalls.are_frequent and not self._planner.must_pause:
+        if plan.pausing and self._stalls.are_frequent and not self._capture.options.must_pause:
             self._may_pause = False
             return True
         if measured is None:

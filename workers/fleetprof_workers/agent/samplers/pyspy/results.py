@@ -9,9 +9,8 @@ from fleetprof.profile.model import Process, SampleRun, Segment, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.process import sources
 from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.process.threads import ThreadWatch
-from fleetprof_workers.agent.samplers.pyspy.planner import PAUSE_SHARE
 from fleetprof_workers.agent.samplers.pyspy.segment import RecordedSegment
+from fleetprof_workers.agent.samplers.pyspy.threads import ThreadWatch
 from fleetprof_workers.agent.samplers.pyspy.wakeup_filter import without_woken_samples
 
 
@@ -54,50 +53,6 @@ def add_samples(
             thread.runs = without_woken_samples(
                 capture.profile, thread, pauses=pauses, elapsed=process.elapsed, only_sleeps=only_sleeps
             )
-
-
-def warn_about_plans(
-    capture: Capture, pid: int, segments: list[RecordedSegment], *, was_stopped: bool
-) -> None:
-    options = capture.options
-    elapsed = sum(segment.elapsed for segment in segments) or 1e-9
-    ticks = sum(segment.ticks for segment in segments)
-    planned = sum(segment.plan.rate * segment.elapsed for segment in segments)
-
-    if unpaused := sum(segment.elapsed for segment in segments if not segment.plan.pausing):
-        part = "" if unpaused == elapsed else f" for {unpaused:.1f} of {elapsed:.1f} s"
-        why = "" if options.sampling == "nonpausing" or was_stopped else ", to keep it running at speed"
-        capture.warn(
-            WarningCode.TORN_STACKS,
-            f"Pid {pid} was sampled without pausing{part}{why}. A stack that changed while it was read can "
-            "mix frames of different calls: trust the outer callers more than very short inner ones.",
-        )
-    if options.rate and (lowest := min(segment.plan.rate for segment in segments)) < options.rate:
-        capture.warn(
-            WarningCode.RATE_CAPPED,
-            f"Pid {pid} was sampled at {lowest} Hz, not {options.rate} Hz, to stay within this node's limits "
-            "(--max-rate, --max-pause, --cpu-budget).",
-        )
-    # Ticks come at random times, so their count varies by its square root even when py-spy keeps up.
-    if ticks < min(0.8 * planned, planned - 4 * planned**0.5):
-        capture.warn(
-            WarningCode.SAMPLING_LAG,
-            f"Sampling of pid {pid} fell behind: {ticks / elapsed:.0f} Hz of the {planned / elapsed:.0f} Hz "
-            "planned. Weights follow the time that really passed, but busy moments may be under-sampled.",
-        )
-    paused = sum(segment.paused_seconds for segment in segments) / elapsed
-    if paused > 2 * PAUSE_SHARE:
-        capture.warn(
-            WarningCode.TARGET_SLOWED,
-            f"Sampling paused pid {pid} for about {min(paused, 1):.0%} of the time. "
-            "With the default `rate` and `sampling`, it is held to 5%.",
-        )
-    errors = sum(segment.recording.errors for segment in segments)
-    if errors > max(2, 0.1 * ticks):
-        capture.warn(
-            WarningCode.SAMPLING_ERRORS,
-            f"{errors} of {ticks} reads of pid {pid} failed, so the profile may miss what it did then.",
-        )
 
 
 def warn_about_totals(

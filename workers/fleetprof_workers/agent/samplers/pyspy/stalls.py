@@ -8,8 +8,6 @@ import asyncio
 import time
 from collections import deque
 
-from fleetprof.common.errors import FleetprofError
-from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.supervised.runner import first_of
 
@@ -66,11 +64,3 @@ class StallWatch:
             await first_of(*events, timeout=_CHECK_SECONDS)
             if any(event.is_set() for event in events) or self.check():
                 return
-
-
-def unsafe_to_pause(pid: int, reason: str) -> FleetprofError:
-    return FleetprofError(
-        ErrorCode.TARGET_UNSAFE,
-        f"Pid {pid} {reason}, so it can't be paused for sampling.",
-        "Ask without `native` and with sampling auto, or try again when that is over.",
-    )

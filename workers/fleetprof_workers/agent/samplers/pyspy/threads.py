@@ -9,14 +9,9 @@ from typing import NamedTuple
 
 from fleetprof.profile.model import Activity
 from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux.activity import PTHREAD_ID_OFFSETS, activity_of, wait_channel
 from fleetprof_workers.agent.process.interpreter import static_data
 from fleetprof_workers.agent.process.target import Target
-
-_MACHINE = os.uname().machine
-# futex, and restart_syscall, which stands for a timed wait that ptrace has interrupted.
-_FUTEX, _RESTART = {"x86_64": ("202", "219"), "aarch64": ("98", "128")}.get(_MACHINE, ("", ""))
-# Where a pthread keeps the kernel's id: in glibc, then in musl.
-_KERNEL_ID_OFFSETS = {"x86_64": (0x2D0, 0x30), "aarch64": (0xD0, 0x20)}.get(_MACHINE, ())
 
 
 class ThreadState(NamedTuple):
@@ -54,27 +49,14 @@ class ThreadWatch:
 
     def _state(self, tid: int) -> ThreadState | None:
         found = procfs.stat(self._target.pid, tid)
-        if found is None:
-            return None
-        if found.state != "S":
-            known: dict[str, Activity] = {"R": "running", "D": "other"}
-            return ThreadState(found.state, known.get(found.state))
-        call = procfs.read_text(f"/proc/{self._target.pid}/task/{tid}/syscall").split()
-        if len(call) < 2:
-            return ThreadState("S", "running" if call == ["running"] else None)
-        if call[0] != _FUTEX and not (call[0] == _RESTART and "futex" in (self._wait_channel(tid) or "")):
-            return ThreadState("S", "other")
-        address = int(call[1], 16)
-        return ThreadState("S", "gil" if any(address in span for span in self._gil_addresses) else "lock")
-
-    def _wait_channel(self, tid: int) -> str | None:
-        channel = procfs.read_text(f"/proc/{self._target.pid}/task/{tid}/wchan").strip()
-        return channel if channel not in ("", "0") else None
+        return found and ThreadState(
+            found.state, activity_of(self._target.pid, tid, found.state, self._gil_addresses)
+        )
 
     def snapshot(self) -> dict[int, tuple[ThreadState, str | None]]:
         """Each thread's state and wait channel."""
         return {
-            inner: (state, self._wait_channel(tid))
+            inner: (state, wait_channel(self._target.pid, tid))
             for inner, tid in self._threads().items()
             if (state := self._state(tid))
         }
@@ -111,7 +93,7 @@ class ThreadWatch:
             suppress(OSError, OverflowError),
             open(f"/proc/{self._target.pid}/mem", "rb", buffering=0) as memory,
         ):
-            for offset in _KERNEL_ID_OFFSETS:
+            for offset in PTHREAD_ID_OFFSETS:
                 found = int.from_bytes(os.pread(memory.fileno(), 4, thread_id + offset), sys.byteorder)
                 if found in known:
                     return found

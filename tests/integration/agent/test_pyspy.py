@@ -1,0 +1,159 @@
+"""The py-spy sampler's plans and workarounds."""
+
+import signal
+
+import psutil
+import pytest
+
+from fleetprof_workers.agent.linux import procfs
+from support.pythons import python_of
+from support.samplers import assert_left_running, wait_until_sampling
+from support.waiting import wait_for
+
+
+@pytest.fixture
+def agent(pyspy_agent):
+    return pyspy_agent
+
+
+def test_it_takes_over_where_our_reader_cannot_and_the_result_says_why(agent_with, processes):
+    old, new = processes.target("sleeper", python=python_of("3.9")).pid, processes.target("sleeper").pid
+    for kind in ("wall", "stacks"):
+        for pid, options, reason in (
+            (old, {}, "it runs Python 3.9"),
+            (new, {"native": True}, "native frames"),
+        ):
+            captured = agent_with().capture(kind, pid, 0.1, **options)
+
+            assert captured.summary.quality.sampler == "py-spy"
+            assert f"because {reason}" in captured.warnings["sampler_fallback"]
+
+
+def test_the_operator_can_force_it(agent, processes):
+    captured = agent.capture("stacks", processes.target("sleeper").pid)
+
+    assert (captured.summary.quality.sampler, captured.warnings) == ("py-spy", {})
+
+
+def test_a_dump_of_many_threads_does_not_pause_them_unless_asked_to(agent, processes):
+    pid = processes.target("crowd", 4, 300, 1).pid
+    careful, insisting = agent.capture("stacks", pid), agent.capture("stacks", pid, sampling="pausing")
+
+    assert "more of its time than dumps are allowed" in careful.warnings["torn_stacks"]
+    assert careful.reply.paused_seconds == 0 < insisting.reply.paused_seconds
+    assert len(careful.summary.threads) == len(insisting.summary.threads) == 301
+
+
+def test_a_costly_target_is_sampled_without_pausing_and_says_so(agent, processes):
+    captured = agent.capture("cpu", processes.target("crowd", 4, 8, 100).pid, 1.5)
+
+    assert captured.summary.quality.sampling == "nonpausing"
+    assert captured.summary.quality.rate < 60
+    assert captured.reply.paused_seconds == 0
+    assert {"torn_stacks", "few_samples"} <= captured.warnings.keys()
+    assert captured.share("parked") == 0
+
+
+def test_the_plan_follows_a_target_that_grows_costly(agent, processes):
+    target = processes.target("crowd", 4, 0, 0)
+    call = agent.begin("cpu", target.pid, 60)
+    wait_until_sampling(target.pid, 30)
+    target.send_signal(signal.SIGUSR1)
+
+    def gave_up_pausing():
+        try:
+            return "--nonblocking" in wait_until_sampling(target.pid).cmdline()
+        except psutil.Error:
+            return False
+
+    wait_for(gave_up_pausing, "a plan that doesn't pause")
+    agent.cancel(call[0])
+    captured = agent.collect(*call)
+
+    assert captured.summary.quality.sampling == "mixed"
+    assert captured.share("parked") < 0.1
+    assert len(captured.profile.processes[0].threads) == 9
+    assert captured.profile.processes[0].elapsed == pytest.approx(captured.profile.elapsed, abs=0.01)
+
+
+def test_weights_follow_the_clock_when_py_spy_lags(agent, processes):
+    pid = processes.target("crowd", 4, 8, 100).pid
+    captured = agent.capture("wall", pid, 1, rate=1000, sampling="nonpausing")
+
+    assert captured.summary.quality.elapsed == pytest.approx(1, abs=0.5)
+    assert captured.summary.total == pytest.approx(9 * captured.summary.quality.elapsed, rel=0.25)
+    assert "rate_capped" in captured.warnings
+
+
+def test_a_dump_during_a_capture_is_served_at_once_without_pausing(agent, processes):
+    pid = processes.target("split").pid
+    profiling_id, call = agent.begin("cpu", pid, 60)
+    wait_until_sampling(pid)
+    dumped = agent.capture("stacks", pid, native=True)
+
+    assert not call.done()
+    assert dumped.summary.quality.sampling == "nonpausing"
+    assert "another capture" in dumped.warnings["torn_stacks"]
+    assert "native_unavailable" in dumped.warnings
+    assert dumped.reply.paused_seconds == 0
+    agent.cancel(profiling_id)
+    call.result()
+
+
+def test_a_stopped_py_spy_does_not_hold_its_target(agent, processes):
+    pid = processes.target("split").pid
+    call = agent.begin("cpu", pid, 60)
+    spy = wait_until_sampling(pid)
+    spy.suspend()
+    # It is resumed, and may then be replaced, since its pauses have dragged on.
+    wait_until_sampling(pid, 10)
+    agent.cancel(call[0])
+
+    assert agent.collect(*call).summary.samples > 0
+    assert_left_running(pid)
+
+
+def test_a_killed_py_spy_is_reported(agent, processes):
+    pid = processes.target("split").pid
+    call = agent.begin("cpu", pid, 60, rate=20, sampling="pausing")
+    wait_until_sampling(pid).kill()
+
+    assert agent.collect(*call).error.code == "profiler_failed"
+    assert_left_running(pid)
+
+
+def wedge(target):
+    target.send_signal(signal.SIGUSR1)
+    pid = target.pid
+    wait_for(
+        lambda: any(procfs.stat(pid, t).state == "D" for t in procfs.thread_ids(pid)),
+        "an uninterruptible wait",
+    )
+
+
+def test_a_target_with_a_wedged_thread_is_never_paused(agent, processes, tmp_path):
+    target = processes.target("wedged", tmp_path / "fifo")
+    wedge(target)
+    sampled, dumped = agent.capture("cpu", target.pid, 0.3), agent.capture("stacks", target.pid)
+
+    assert (sampled.summary.quality.sampling, sampled.reply.paused_seconds) == ("nonpausing", 0)
+    assert "uninterruptible" in dumped.warnings["torn_stacks"]
+    assert [t.frames[0].function for t in dumped.summary.threads if t.state == "D"] == ["wedge"]
+    assert agent.capture("cpu", target.pid, native=True).error.code == "target_unsafe"
+
+
+def test_a_thread_that_wedges_during_a_capture_does_not_freeze_the_others(agent, processes, tmp_path):
+    target = processes.target("wedged", tmp_path / "fifo")
+    call = agent.begin("cpu", target.pid, 60)
+    pausing = wait_until_sampling(target.pid, 20)
+    wedge(target)
+    wait_for(lambda: not pausing.is_running(), "py-spy to let go")
+    wait_until_sampling(target.pid, 20)
+    agent.cancel(call[0])
+    captured = agent.collect(*call)
+
+    # py-spy had to be killed, so the samples that it had taken are lost.
+    assert captured.summary.quality.sampling == "nonpausing"
+    assert "were discarded" in captured.warnings["sampling_errors"]
+    assert captured.share("work") > 0.9
+    assert {procfs.status(target.pid, tid)["TracerPid"] for tid in procfs.thread_ids(target.pid)} == {"0"}

@@ -1,0 +1,157 @@
+"""The decoder on seeded mutations of snapshots of real interpreters. It may fail only with `BadRead`."""
+
+import json
+import random
+from contextlib import closing, suppress
+from itertools import pairwise
+
+import pytest
+
+from fleetprof_workers.agent.cpython.code import MAX_FILE_LENGTH, MAX_NAME_LENGTH, _line_ranges
+from fleetprof_workers.agent.cpython.layout import UnknownInterpreter, layout_of
+from fleetprof_workers.agent.cpython.memory import BadRead, read_word
+from fleetprof_workers.agent.cpython.objects import Objects
+from fleetprof_workers.agent.cpython.runtime import Runtime
+from fleetprof_workers.agent.cpython.stacks import MAX_DEPTH, PAGE, TOO_DEEP, StackReader, stack_of
+from fleetprof_workers.agent.cpython.values import locals_of
+from fleetprof_workers.agent.linux.address_space import AddressSpace
+from fleetprof_workers.agent.linux.process_memory import ProcessMemory
+from support.pythons import builds
+from support.stack_zoo import start_zoo
+
+
+class Snapshot:
+    """The pages that have been read from a process. Without `live`, no others can be read."""
+
+    def __init__(self, live):
+        self.live, self.pages, self.reads = live, {}, 0
+        # The words of the small reads and of the frames, which are what the decoder acts on.
+        self.words = set()
+
+    def gather(self, regions):
+        parts = []
+        for address, size in zip(regions[::2], regions[1::2], strict=True):
+            self.reads += 1
+            if not 0 <= size <= 2**22:
+                return None
+            if self.live and size < PAGE:
+                self.words.update(range(address & ~7, address + size, 8))
+            for page in range(address - address % PAGE, address + size, PAGE):
+                if page not in self.pages:
+                    if not (data := self.live and self.live.gather((page, PAGE))):
+                        return None
+                    self.pages[page] = bytearray(data)
+                parts.append(self.pages[page][max(address - page, 0) : address + size - page])
+        return b"".join(parts)
+
+    def prepare(self, regions):
+        return lambda: self.gather(regions)
+
+    def put(self, address, value):
+        page, at = self.pages[address - address % PAGE], address % PAGE
+        old, page[at : at + 8] = (
+            int.from_bytes(page[at : at + 8], "little"),
+            (value % 2**64).to_bytes(8, "little"),
+        )
+        return old
+
+
+def decode_all(memory, runtime_address, version):
+    """Each thread's stack by its name, and the addresses of all frames."""
+    objects = Objects(memory, layout_of(memory, runtime_address, version))
+    runtime, reader, stacks, addresses = Runtime(objects, runtime_address), StackReader(objects), {}, []
+    states = runtime.thread_states()
+    runtime.is_gil_disabled()
+    names = (
+        runtime.thread_names(states[0].interpreter, {state.pthread_id for state in states}) if states else {}
+    )
+    for state in states:
+        with suppress(BadRead):
+            copy = reader.copy(state)
+            if (decoded := reader.decode([copy])[0]) is None:
+                continue
+            stacks[names.get(state.pthread_id)] = stack_of(copy, decoded)
+            for address, code, _ in decoded[:3]:
+                assert all(len(text) < 1000 for text in locals_of(objects, copy, address, code).values())
+            addresses += copy.addresses
+    return stacks, addresses
+
+
+def take_snapshot(processes, build, depth):
+    target, own_view = start_zoo(processes, build, depth)
+    memory = Snapshot(ProcessMemory(target.pid))
+    with closing(AddressSpace(target.pid)) as space:
+        runtime, version = (
+            space.variable_address(space.interpreter, name) for name in ("_PyRuntime", "Py_Version")
+        )
+    version = read_word(memory, version) & 0xFFFFFFFF
+    _, frames = decode_all(memory, runtime, version)
+    memory.words.update(frame + at for frame in frames for at in range(0, 80, 8))
+    memory.live = None
+    processes.end(target)
+    return memory, runtime, version, own_view
+
+
+@pytest.mark.parametrize("rounds", [60, pytest.param(2000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("build", builds())
+def test_damaged_memory_gives_bounded_stacks_or_a_bad_read(processes, build, rounds):
+    memory, runtime, version, own_view = take_snapshot(processes, build, 3)
+    intact, _ = decode_all(memory, runtime, version)
+    assert all(intact[name] == list(map(tuple, frames[::-1])) for name, (_, frames) in own_view.items())
+
+    chance, changed = random.Random(rounds), 0
+    words = sorted(word for word in memory.words if word - word % PAGE in memory.pages)
+    for _ in range(rounds):
+        undo = []
+        for address in chance.sample(words, chance.choice([1, 10, 100])):
+            old, other = read_word(memory, address), chance.choice(words)
+            values = [
+                0,
+                -1,
+                2**62,
+                2**31,
+                old ^ 1 << chance.randrange(64),
+                old + 8,
+                other,
+                read_word(memory, other),
+            ]
+            undo.append((address, memory.put(address, chance.choice(values))))
+        memory.reads, stacks = 0, {}
+        with suppress(BadRead, UnknownInterpreter):
+            stacks, _ = decode_all(memory, runtime, version)
+
+        changed += stacks != intact
+        assert memory.reads < 200_000
+        for stack in stacks.values():
+            assert len(stack) <= MAX_DEPTH + 1
+            for function, file, line in stack:
+                assert len(function.encode()) <= 4 * MAX_NAME_LENGTH and len(file) <= MAX_FILE_LENGTH
+                assert 0 <= line < 2**31
+        for address, old in reversed(undo):
+            memory.put(address, old)
+    assert changed > rounds / 4
+
+
+def test_frames_in_a_loop_are_a_bad_read(processes):
+    memory, runtime, version, _ = take_snapshot(processes, "3.11", 3)
+    stacks, frames = decode_all(memory, runtime, version)
+    memory.put(frames[-1] + layout_of(memory, runtime, version).frame_previous, frames[-2])
+
+    assert len(decode_all(memory, runtime, version)[0]) == len(stacks) - 1
+
+
+def test_a_stack_past_the_limit_keeps_its_innermost_frames(processes):
+    memory, runtime, version, _ = take_snapshot(processes, "3.11", MAX_DEPTH + 100)
+    stack = decode_all(memory, runtime, version)[0]["recursion"]
+
+    assert (len(stack), stack[0], stack[-1][0]) == (MAX_DEPTH + 1, TOO_DEEP, "wait")
+
+
+def test_line_tables_decode_as_cpython_does():
+    with open(json.decoder.__file__) as file:
+        codes = [compile(file.read(), "decoder.py", "exec")]
+    for code in codes:
+        codes += [constant for constant in code.co_consts if hasattr(constant, "co_linetable")]
+        ranges = [(0, 0), *_line_ranges(code.co_linetable, code.co_firstlineno)]
+        lines = [line for (start, _), (end, line) in pairwise(ranges) for _ in range(start, end)]
+        assert lines == [position[0] or 0 for position in code.co_positions()]

@@ -1,0 +1,32 @@
+"""What a thread waits for, from /proc. Reading it neither pauses nor wakes the thread."""
+
+import os
+from collections.abc import Iterable
+from typing import Literal
+
+from fleetprof_workers.agent.linux import procfs
+
+_MACHINE = os.uname().machine
+# futex, and restart_syscall, which stands for a timed wait that ptrace has interrupted.
+_FUTEX, _RESTART = {"x86_64": ("202", "219"), "aarch64": ("98", "128")}.get(_MACHINE, ("", ""))
+# Where a pthread keeps the kernel's thread id: in glibc, then in musl.
+PTHREAD_ID_OFFSETS = {"x86_64": (0x2D0, 0x30), "aarch64": (0xD0, 0x20)}.get(_MACHINE, ())
+
+
+def wait_channel(pid: int, thread_id: int) -> str | None:
+    channel = procfs.read_text(f"/proc/{pid}/task/{thread_id}/wchan").strip()
+    return channel if channel not in ("", "0") else None
+
+
+def activity_of(
+    pid: int, thread_id: int, state: str, gil_addresses: Iterable[range]
+) -> Literal["running", "gil", "lock", "other"] | None:
+    """None while it is stopped, or if the kernel doesn't show its system call."""
+    if state != "S":
+        return "running" if state == "R" else "other" if state == "D" else None
+    call = procfs.read_text(f"/proc/{pid}/task/{thread_id}/syscall").split()
+    if len(call) < 2:
+        return "running" if call == ["running"] else None
+    if call[0] != _FUTEX and not (call[0] == _RESTART and "futex" in (wait_channel(pid, thread_id) or "")):
+        return "other"
+    return "gil" if any(int(call[1], 16) in span for span in gil_addresses) else "lock"

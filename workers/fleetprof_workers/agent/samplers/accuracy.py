@@ -1,0 +1,52 @@
+"""The warnings about a recording that both samplers give. Each reads the process's segments."""
+
+from fleetprof.model.codes import WarningCode
+from fleetprof.profile.model import Process
+from fleetprof_workers.agent.capture.budget import PAUSE_SHARE
+from fleetprof_workers.agent.capture.context import Capture
+
+
+def warn_torn(capture: Capture, process: Process) -> None:
+    unpaused = sum(segment.elapsed for segment in process.segments if segment.mode == "nonpausing")
+    part = f" for {unpaused:.1f} of {process.elapsed:.1f} s" if unpaused < process.elapsed else ""
+    part = part if unpaused else " while it had another tracer"
+    capture.warn(
+        WarningCode.TORN_STACKS,
+        f"Pid {process.pid} was sampled without pausing{part}. "
+        "A stack that changed while it was read can mix frames of different calls: trust the outer callers "
+        "more than very short inner ones.",
+    )
+
+
+def warn_about_cost(capture: Capture, process: Process, *, paused_seconds: float) -> None:
+    pid, asked, elapsed = process.pid, capture.options.rate, process.elapsed or 1e-9
+    ticks = sum(segment.ticks for segment in process.segments)
+    planned = sum((segment.rate or 0) * segment.elapsed for segment in process.segments)
+    if asked and (lowest := min(segment.rate or 0 for segment in process.segments)) < 0.98 * asked:
+        capture.warn(
+            WarningCode.RATE_CAPPED,
+            f"Pid {pid} was sampled at {lowest:.0f} Hz, not {asked} Hz, to stay within this node's limits "
+            "(--max-rate, --max-pause, --cpu-budget).",
+        )
+    # py-spy's ticks come at random times, so their count varies by its square root even when it keeps up.
+    if ticks < min(0.8 * planned, planned - 4 * planned**0.5):
+        capture.warn(
+            WarningCode.SAMPLING_LAG,
+            f"Sampling of pid {pid} fell behind: {ticks / elapsed:.0f} Hz of the {planned / elapsed:.0f} Hz "
+            "planned. Weights follow the time that really passed, but busy moments may be under-sampled.",
+        )
+    if (paused := paused_seconds / elapsed) > 2 * PAUSE_SHARE:
+        capture.warn(
+            WarningCode.TARGET_SLOWED,
+            f"Sampling paused pid {pid} for about {min(paused, 1):.0%} of the time. "
+            f"With the default `rate` and `sampling`, it is at most {PAUSE_SHARE:.0%}.",
+        )
+
+
+def warn_about_errors(capture: Capture, process: Process, failed: int, reads: int) -> None:
+    process.failed_reads = failed
+    if failed > max(2, 0.1 * reads):
+        capture.warn(
+            WarningCode.SAMPLING_ERRORS,
+            f"{failed} of {reads} reads of pid {process.pid} failed, so the profile may miss some work.",
+        )

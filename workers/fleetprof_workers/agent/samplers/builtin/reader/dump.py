@@ -1,0 +1,119 @@
+"""Every Python thread's stack, each with the kernel's view of it at the same moment."""
+
+import time
+from contextlib import suppress
+
+from fleetprof_workers.agent.cpython.layout import version_text
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.values import locals_of
+from fleetprof_workers.agent.linux.activity import activity_of, wait_channel
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, ThreadDump
+from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess, Thread
+
+_ATTEMPTS = 5
+# The longest timer tick of common kernels.
+_TICK_SECONDS = 0.01
+
+
+class NotStarted(Exception):
+    """The interpreter has no thread yet, or none any more."""
+
+
+def python_threads(process: InspectedProcess) -> list[Thread]:
+    """The oldest first."""
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        process.list_threads()
+        try:
+            process.match_states()
+            break
+        except BadRead:
+            if not attempts_left:
+                raise
+    threads = [thread for thread in process.threads.values() if thread.states]
+    if not threads:
+        raise NotStarted
+    return sorted(threads, key=lambda thread: (thread.thread_id < process.pid, thread.thread_id))
+
+
+def probe(process: InspectedProcess) -> Dumped:
+    """A dump of no thread, which shows that the interpreter can be read."""
+    return _describe(process, len(python_threads(process)), [])
+
+
+def _describe(process: InspectedProcess, thread_count: int, threads: list[ThreadDump]) -> Dumped:
+    return Dumped(
+        thread_count=thread_count,
+        python=version_text(process.objects.layout.version),
+        gil_disabled=process.runtime.is_gil_disabled(),
+        threads=threads,
+        paused_seconds=process.paused_seconds,
+    )
+
+
+def dump(process: InspectedProcess, *, may_pause: bool, with_locals: bool = False) -> Dumped:
+    threads = python_threads(process)
+    names = process.names(threads)
+    found: dict[Thread, ThreadDump] = {}
+
+    def take(thread: Thread) -> None:
+        with suppress(ProcessLookupError):
+            if dumped := _dump_thread(process, thread, may_pause=may_pause, with_locals=with_locals):
+                found[thread] = dumped | {"name": names.get(thread, "")}
+
+    waiting_for_core = []
+    for thread in threads:
+        with suppress(ProcessLookupError):
+            position = thread.position()
+            if position.state == "R" and not position.on_core and not thread.is_on_our_core():
+                waiting_for_core.append(thread)
+            else:
+                take(thread)
+    # The kernel may have missed such a thread's arrival on its core. After a timer tick, its run time tells.
+    if waiting_for_core and may_pause:
+        time.sleep(_TICK_SECONDS)
+    for thread in waiting_for_core:
+        take(thread)
+    if not process.runs_same_program():
+        raise ProcessLookupError
+    return _describe(process, len(found), [found[thread] for thread in threads if thread in found])
+
+
+def _dump_thread(
+    process: InspectedProcess, thread: Thread, *, may_pause: bool, with_locals: bool
+) -> ThreadDump | None:
+    """None for a thread that has exited."""
+    for _ in range(_ATTEMPTS):
+        position = thread.position()
+        if position.state in "ZX":
+            process.forget(thread)
+            return None
+        dumped = ThreadDump(
+            thread_id=thread.inner_id,
+            name="",
+            frames=None,
+            locals=None,
+            owns_gil=False,
+            state=position.state,
+            activity=activity_of(process.pid, thread.thread_id, position.state, process.gil_addresses),
+            wait_channel=None if position.state == "R" else wait_channel(process.pid, thread.thread_id),
+            torn=False,
+        )
+        with suppress(BadRead):
+            reading = process.read(thread, position, may_pause=may_pause)
+            (frames,) = process.decode([reading])
+            if frames is None:
+                continue
+            dumped.update({"frames": frames, "owns_gil": reading.holds_gil, "torn": reading.torn})
+            if with_locals:
+                values = [
+                    locals_of(process.objects, copy, address, code)
+                    for copy, decoded in zip(
+                        reading.copies, process.stacks.decode(reading.copies), strict=True
+                    )
+                    for address, code, _ in reversed(decoded or [])
+                ]
+                dumped["locals"] = [{}] * (len(frames) - len(values)) + values
+            # If it moved before the copy, the state and the stack are from different moments.
+            if reading.position == position or reading.position.state == position.state == "R":
+                break
+    return dumped

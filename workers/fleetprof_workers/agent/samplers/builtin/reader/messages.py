@@ -1,0 +1,110 @@
+"""What the agent and a reader send each other, as JSON.
+
+The agent sends a `Job`. For a dump or a probe, the reader answers with a `Dumped`. For a recording it sends
+a `Dumped` and then `Progress`, the last of which has an `end`. A job that fails ends with a `Failure`.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+from fleetprof_workers.agent.cpython.code import Frame
+
+
+class Limits(TypedDict):
+    rate: int
+    # The most that sampling may take: of the target's time, and of a core.
+    pause_share: float
+    cores: float
+    # Past `pause_share`, stop pausing instead of lowering the rate.
+    prefers_rate: bool
+
+
+class Job(TypedDict):
+    action: Literal["probe", "dump", "record"]
+    pid: int
+    start_ticks: int
+    may_pause: bool
+    locals: NotRequired[bool]
+    kind: NotRequired[str]
+    duration: NotRequired[float]
+    limits: NotRequired[Limits]
+
+
+class Update(TypedDict, total=False):
+    """From the agent, during a recording."""
+
+    cores: float
+    stop: bool
+
+
+class Failure(TypedDict):
+    failure: Literal["exited", "unknown", "starting", "refused", "unreadable"]
+    # A phrase that can follow "it".
+    detail: str
+
+
+class ThreadDump(TypedDict):
+    thread_id: int
+    name: str
+    # Outermost first. None if the stack couldn't be read.
+    frames: list[Frame] | None
+    locals: list[dict[str, str]] | None
+    owns_gil: bool
+    state: str
+    activity: Literal["running", "gil", "lock", "other"] | None
+    wait_channel: str | None
+    # It was read while it ran.
+    torn: bool
+
+
+class Dumped(TypedDict):
+    python: str
+    gil_disabled: bool
+    thread_count: int
+    threads: list[ThreadDump]
+    paused_seconds: float
+
+
+class ThreadProgress(TypedDict):
+    thread_id: int
+    name: str
+    # Since the last message: a stack's number, a count of samples, and the seconds that they stand for.
+    runs: list[tuple[int, int, float]]
+    has_exited: bool
+    # Since the recording began.
+    cpu_seconds: float
+    run_queue_seconds: float
+    readings: dict[Literal["running", "gil", "lock", "other"], int]
+
+
+class Counts(TypedDict):
+    """Since the recording began."""
+
+    ticks: int
+    # The ticks that the budgets allowed, in so many seconds.
+    planned_ticks: float
+    planned_seconds: float
+    # The ticks and seconds after pausing was given up.
+    nonpausing_ticks: int
+    nonpausing_seconds: float
+    reads: int
+    failed_reads: int
+    torn_reads: int
+    # Samples of a thread that the reader had to preempt, and ticks for which it got its core late.
+    shared_core_samples: int
+    late_ticks: int
+    paused_seconds: float
+
+
+class Progress(TypedDict):
+    # On the monotonic clock.
+    began_at: float
+    until: float
+    # New since the last message. Both are numbered in order, over the whole recording.
+    frames: list[Frame]
+    stacks: list[list[int]]
+    threads: list[ThreadProgress]
+    counts: Counts
+    cpu_seconds: float
+    # The cores that the wanted rate would take.
+    demand: float
+    end: Literal["done", "exited", "exec"] | None

@@ -1,0 +1,52 @@
+"""When to take the next tick, so that sampling stays within its budgets."""
+
+import random
+
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Limits
+
+# A budget may be this many seconds ahead, so that one slow tick doesn't lower the rate.
+_BURST_SECONDS = 0.5
+_MAX_SLOT_SECONDS = 1.0
+
+
+class Pacer:
+    """Divides time into slots, with one tick at a random moment in each.
+
+    A fixed interval would keep meeting the same phase of periodic work. Each slot's length is set before its
+    tick, so weighing a sample by that length favours no stack.
+    """
+
+    def __init__(self, limits: Limits, began_at: float) -> None:
+        self.limits = limits
+        self.slot_start, self.slot_seconds = began_at, 1 / limits["rate"]
+        self.due_at = began_at
+        self.planned_ticks = 0.0
+        # Seconds that have been spent and not yet earned.
+        self._pause_debt = self._cpu_debt = 0.0
+
+    @property
+    def pauses_are_over_budget(self) -> bool:
+        return self._pause_debt / self.limits["pause_share"] > _BURST_SECONDS + 1 / self.limits["rate"]
+
+    def forgive_pauses(self) -> None:
+        self._pause_debt = 0.0
+
+    def end_slot(self, now: float) -> float:
+        """Returns the slot's length. If the tick came too late for the next slot, this one covers the gap."""
+        end = self.slot_start + self.slot_seconds
+        if now > end + self.slot_seconds:
+            end = now
+        seconds, self.slot_start = end - self.slot_start, end
+        self.planned_ticks += seconds / self.slot_seconds
+        self._pause_debt = max(self._pause_debt - seconds * self.limits["pause_share"], 0)
+        self._cpu_debt = max(self._cpu_debt - seconds * self.limits["cores"], 0)
+        return seconds
+
+    def charge(self, paused_seconds: float, cpu_seconds: float) -> None:
+        self._pause_debt += paused_seconds
+        self._cpu_debt += cpu_seconds
+
+    def plan_slot(self) -> None:
+        to_earn = max(self._pause_debt / self.limits["pause_share"], self._cpu_debt / self.limits["cores"])
+        self.slot_seconds = max(1 / self.limits["rate"], min(to_earn - _BURST_SECONDS, _MAX_SLOT_SECONDS))
+        self.due_at = self.slot_start + random.random() * self.slot_seconds

@@ -1,0 +1,131 @@
+"""One reader process: takes jobs from the agent, one at a time, until the agent closes its socket."""
+
+import gc
+import json
+import os
+import resource
+import select
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from typing import Any
+
+from fleetprof.common.linux import READER_NAME, set_process_name
+from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.linux.ptrace import Tracer
+from fleetprof_workers.agent.linux.scheduler import ask_for_short_slices
+from fleetprof_workers.agent.samplers.builtin.reader.dump import NotStarted, dump, probe
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Failure, Job, Update
+from fleetprof_workers.agent.samplers.builtin.reader.recording import Recording
+from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+
+_MAX_MEMORY_BYTES = 2**30
+# A reader that is killed loses the samples since its last report.
+_FIRST_REPORT_SECONDS = 0.1
+_REPORT_SECONDS = 1.0
+
+
+class Worker:
+    """Jobs and updates arrive as packets on `control`. Replies leave as lines on `output`."""
+
+    def __init__(self, control: socket.socket, output: socket.socket) -> None:
+        self._control, self._output = control, output
+        self._unsent = b""
+        self._tracer = Tracer()
+
+    def serve(self) -> None:
+        resource.setrlimit(
+            resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, resource.getrlimit(resource.RLIMIT_DATA)[1])
+        )
+        ask_for_short_slices()
+        # A collection in the middle of a stop would lengthen it.
+        gc.disable()
+        # Exiting is the only way to let go of a thread that has yet to stop.
+        while not self._tracer.pending:
+            packet, locks, _, _ = socket.recv_fds(self._control, 4096, 1)
+            if not packet:
+                return
+            job = json.loads(packet)
+            # An update can arrive just after its recording has ended.
+            if "action" not in job:
+                continue
+            reply = self._run(job)
+            set_process_name(READER_NAME)
+            for lock in locks:
+                os.close(lock)
+            self._send({**reply, "reusable": not self._tracer.pending})
+            while self._unsent:
+                self._wait(1.0, writable=True)
+                self._send_some()
+            # A dump leaves little behind, and the agent may need this core to send it on.
+            gc.collect(2 if job["action"] == "record" else 0)
+
+    def _run(self, job: Job) -> Mapping[str, Any]:
+        try:
+            with closing(InspectedProcess(job["pid"], job["start_ticks"], self._tracer)) as process:
+                if job["action"] == "record":
+                    return self._record(process, job)
+                if job["action"] == "probe":
+                    return probe(process)
+                return dump(process, may_pause=job["may_pause"], with_locals=job.get("locals", False))
+        except (ProcessLookupError, FileNotFoundError):
+            return Failure(failure="exited", detail="has exited")
+        except PermissionError:
+            return Failure(failure="refused", detail="may not be read")
+        except NotStarted:
+            return Failure(failure="starting", detail="has no running interpreter")
+        except UnknownInterpreter as error:
+            return Failure(failure="unknown", detail=str(error))
+        except BadRead as error:
+            return Failure(failure="unreadable", detail=f"has interpreter state that can't be read ({error})")
+
+    def _record(self, process: InspectedProcess, job: Job) -> Mapping[str, Any]:
+        self._send(dump(process, may_pause=False))
+        with closing(Recording(process, job["kind"], job["limits"], may_pause=job["may_pause"])) as recording:
+            ends_at, pacer = recording.began_at + job["duration"], recording.pacer
+            report_at = recording.began_at
+            recording.tick(ends_at)
+            set_process_name(f"{READER_NAME}{process.pid}")
+            while not recording.end:
+                if (now := time.monotonic()) >= report_at:
+                    self._send(recording.progress(min(pacer.slot_start, ends_at), is_last=False))
+                    report_at = now + min(
+                        max(now - recording.began_at, _FIRST_REPORT_SECONDS), _REPORT_SECONDS
+                    )
+                    gc.collect(0)
+                if not self._sleep_until(min(pacer.due_at, ends_at), recording) or pacer.due_at >= ends_at:
+                    break
+                recording.tick(ends_at)
+            return recording.progress(min(time.monotonic(), ends_at), is_last=True)
+
+    def _sleep_until(self, moment: float, recording: Recording) -> bool:
+        """False if the agent says to stop, or has gone."""
+        while True:
+            if self._wait(moment - time.monotonic()):
+                packet = self._control.recv(4096)
+                update: Update = json.loads(packet or b'{"stop": true}')
+                if update.get("stop"):
+                    return False
+                recording.pacer.limits["cores"] = update["cores"]
+            if time.monotonic() >= moment:
+                return True
+
+    def _wait(self, seconds: float, *, writable: bool = False) -> bool:
+        """Whether a packet has arrived. It may return early."""
+        if self._tracer.pending:
+            self._tracer.release_pending(min(seconds, 0.01))
+            seconds = 0
+        # Unlike poll, select has a timeout finer than a millisecond. Our sockets have low numbers.
+        waits = ([], [self._output]) if writable else ([self._control], [])
+        return bool(select.select(*waits, [], max(seconds, 0))[0])
+
+    def _send(self, message: Mapping[str, Any]) -> None:
+        """Never blocks: a frozen agent must not hold up the ticks or the deadline."""
+        self._unsent += json.dumps(message, separators=(",", ":")).encode() + b"\n"
+        self._send_some()
+
+    def _send_some(self) -> None:
+        with suppress(BlockingIOError):
+            self._unsent = self._unsent[self._output.send(self._unsent, socket.MSG_DONTWAIT) :]

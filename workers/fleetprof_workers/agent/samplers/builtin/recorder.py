@@ -1,0 +1,151 @@
+"""Directs a reader that samples one process, and starts another if it dies or the process calls exec."""
+
+import asyncio
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode, WarningCode
+from fleetprof.profile.result import too_large
+from fleetprof_workers.agent.capture.budget import AUTO_RATE, PAUSE_SHARE
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.samplers.base import Recorder, Sampler, Unsupported, unsafe_to_pause
+from fleetprof_workers.agent.samplers.builtin import replies, results
+from fleetprof_workers.agent.samplers.builtin.pool import Reader, ReaderLost, ReaderPool
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Job, Limits
+from fleetprof_workers.agent.samplers.builtin.results import Recorded
+
+# What a capture may take unless it asks for a rate: of the target's time, and of a core.
+_DEFAULT_PAUSE_SHARE = 0.02
+_DEFAULT_CORES = 0.15
+# What a tick is taken to cost until it has been measured.
+_TICK_SECONDS = 0.0005
+_MAX_FAILURES = 3
+
+
+class BuiltinRecorder(Recorder):
+    def __init__(
+        self,
+        sampler: Sampler,
+        pool: ReaderPool,
+        capture: Capture,
+        target: Target,
+        stop: asyncio.Event,
+    ) -> None:
+        super().__init__(capture, target, stop)
+        self._sampler, self._pool = sampler, pool
+        self._may_pause = capture.options.sampling != "nonpausing"
+        self._rate = min(capture.options.rate or AUTO_RATE, capture.node.settings.max_rate)
+        self._parts: list[Recorded] = []
+
+    @property
+    def has_samples(self) -> bool:
+        return bool(self._parts)
+
+    def finish(self) -> None:
+        results.add_samples(self._capture, self.process, self._parts)
+        results.add_warnings(self._capture, self.process, self._parts)
+
+    async def run(self, duration: float, lock: int) -> None:
+        capture, target = self._capture, self.target
+        if reason := target.reason_not_to_pause():
+            if capture.options.must_pause:
+                raise unsafe_to_pause(target.pid, reason)
+            self._may_pause = False
+            capture.warn(
+                WarningCode.TARGET_STOPPED, f"Pid {target.pid} {reason}, so it was read without pausing."
+            )
+        try:
+            await self._record_in_parts(duration, lock)
+        except FleetprofError as error:
+            self._end_early(error)
+        except Unsupported as error:
+            if not self.has_samples:
+                raise
+            self._end_early(
+                FleetprofError(ErrorCode.PROFILER_FAILED, f"Pid {target.pid} can't be read: {error}.")
+            )
+        finally:
+            capture.node.budget.release(self)
+
+    async def _record_in_parts(self, duration: float, lock: int) -> None:
+        failures = 0
+        while not self._stop.is_set() and (left := self._seconds_left(duration)) > 0:
+            try:
+                if not await self._record(left, lock):
+                    return
+            except Unsupported:
+                # Its interpreter may still be starting. The probe below waits for that, or raises this again.
+                failures += 1
+                if failures > _MAX_FAILURES:
+                    raise
+            except ReaderLost as error:
+                failures += 1
+                if failures > _MAX_FAILURES:
+                    raise replies.lost(self.target, error) from None
+                self._capture.warn(
+                    WarningCode.SAMPLING_ERRORS,
+                    f"The process that was reading pid {self.target.pid} {error}, and was replaced. "
+                    "Its last second of samples may be missing.",
+                )
+                # Its watchdog may have killed it for a pause that took too long.
+                self._may_pause &= self._capture.options.must_pause
+            if not self.target.is_alive():
+                raise checks.exited(self.target)
+            # It may run another program by now, which has to pass the checks like any other.
+            self.target = checks.admit(self._capture.node.settings, self.target.pid)
+            await self._sampler.probe(self.target)
+
+    def _cores(self, demand: float) -> float:
+        limit = 1.0 if self._capture.options.rate else _DEFAULT_CORES
+        return min(limit, self._capture.node.budget.claim(self, min(demand, limit)))
+
+    def _limits(self) -> Limits:
+        options, max_pause = self._capture.options, self._capture.node.settings.max_pause
+        pause_share = (
+            (max_pause if options.must_pause else PAUSE_SHARE) if options.rate else _DEFAULT_PAUSE_SHARE
+        )
+        return Limits(
+            rate=self._rate,
+            pause_share=min(pause_share, max_pause),
+            cores=self._cores(self._rate * _TICK_SECONDS),
+            prefers_rate=bool(options.rate) and not options.must_pause,
+        )
+
+    async def _record(self, seconds: float, lock: int) -> bool:
+        """One reader's job. Returns whether the process has called exec."""
+        target = self.target
+        job = Job(action="record", pid=target.pid, start_ticks=target.start_ticks, may_pause=self._may_pause)
+        job.update({"kind": self._capture.options.kind, "duration": seconds, "limits": self._limits()})
+        async with self._pool.running(job, lock) as reader:
+            stopping = asyncio.create_task(self._pass_on_stop(reader))
+            try:
+                return await self._collect(reader)
+            finally:
+                stopping.cancel()
+
+    async def _pass_on_stop(self, reader: Reader) -> None:
+        await self._stop.wait()
+        reader.send({"stop": True})
+
+    async def _collect(self, reader: Reader) -> bool:
+        capture, part = self._capture, None
+        while True:
+            message = await reader.receive()
+            if "failure" in message:
+                raise replies.error_of(message, self.target)
+            if part is None:
+                part = Recorded(message)
+                self.process.python = self.target.python = message["python"]
+                continue
+            if not part.has_progress:
+                self._parts.append(part)
+                self._begin(message["began_at"])
+            capture.add_pause(self.target, message["counts"]["paused_seconds"] - part.paused_seconds)
+            part.add(message)
+            self.ended_at = message["until"]
+            if message["end"]:
+                return bool(message["end"] == "exec")
+            if reader.received_bytes > capture.max_unpacked_bytes:
+                raise too_large(reader.received_bytes, capture.max_unpacked_bytes, "unpacked")
+            reader.send({"cores": self._cores(message["demand"])})

@@ -1,0 +1,47 @@
+"""Turns a reader's dump into threads of the profile model, and its failures into errors."""
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.model.codes import ErrorCode
+from fleetprof.profile.model import Dump, Frame, StackTable, Thread
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.samplers.base import Unsupported
+from fleetprof_workers.agent.samplers.builtin.pool import ReaderLost
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Failure
+
+NAME = "builtin"
+UNREADABLE = Frame("<unreadable stack>", "", 0)
+
+
+def threads_of(dumped: Dumped, table: StackTable) -> list[Thread]:
+    threads = []
+    for one in dumped["threads"]:
+        frames = [UNREADABLE] if one["frames"] is None else map(Frame._make, one["frames"])
+        dump = Dump(
+            stack=table.stack(frames),
+            active=one["state"] == "R",
+            owns_gil=one["owns_gil"],
+            state=one["state"],
+            wait_channel=one["wait_channel"],
+            activity=one["activity"],
+            locals=one["locals"] if any(one["locals"] or ()) else None,
+        )
+        threads.append(Thread(thread_id=one["thread_id"], name=one["name"], dump=dump))
+    return threads
+
+
+def error_of(failure: Failure, target: Target) -> Exception:
+    if not target.is_alive():
+        return checks.exited(target)
+    if failure["failure"] == "refused":
+        return explain_refusal(target, Rights.current())
+    return Unsupported(f"it {failure['detail']}")
+
+
+def lost(target: Target, error: ReaderLost) -> FleetprofError:
+    return FleetprofError(
+        ErrorCode.PROFILER_FAILED,
+        f"The process that was reading pid {target.pid} {error}. The target was left running.",
+        "Try again. If it keeps failing, look in the agent's log, or start the agent with --sampler py-spy.",
+    )

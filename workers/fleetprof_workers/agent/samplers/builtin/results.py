@@ -1,0 +1,159 @@
+"""Turns a reader's samples into a process's threads, with warnings about their accuracy."""
+
+from collections import Counter, defaultdict
+
+from fleetprof.common.text import format_value
+from fleetprof.model.codes import WarningCode
+from fleetprof.profile.model import Frame, Process, SampleRun, Segment, Thread
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.samplers import accuracy
+from fleetprof_workers.agent.samplers.builtin import replies
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Progress, ThreadProgress
+
+# With fewer samples than this, a thread shares a total with the others like it.
+_OWN_TOTAL_SAMPLES = 10
+# Of the samples that were taken on the reader's own core, and of the ticks that came late.
+_APPROXIMATE_SHARE = 0.1
+
+
+class Recorded:
+    """What one reader has sent."""
+
+    last: Progress
+
+    def __init__(self, dumped: Dumped) -> None:
+        self.dumped = dumped
+        self.has_progress = False
+        self.paused_seconds = 0.0
+        self.frames: list[Frame] = []
+        self.stacks: list[list[int]] = []
+        self.threads: dict[int, ThreadProgress] = {}
+        self.runs: dict[int, list[SampleRun]] = defaultdict(list)
+
+    def add(self, progress: Progress) -> None:
+        self.last, self.has_progress, self.paused_seconds = (
+            progress,
+            True,
+            progress["counts"]["paused_seconds"],
+        )
+        self.frames += map(Frame._make, progress["frames"])
+        self.stacks += progress["stacks"]
+        for thread in progress["threads"]:
+            self.threads[thread["thread_id"]] = thread
+            runs = self.runs[thread["thread_id"]]
+            for stack, samples, seconds in thread["runs"]:
+                earlier = runs.pop() if runs and runs[-1].stack == stack else SampleRun(stack, 0, 0.0)
+                runs.append(SampleRun(stack, earlier.samples + samples, earlier.weight + seconds))
+
+    @property
+    def elapsed(self) -> float:
+        return self.last["until"] - self.last["began_at"]
+
+    @property
+    def cpu_seconds(self) -> float:
+        """The process's own count has its exited threads too, but can't be read once it has exited."""
+        return max(self.last["cpu_seconds"], sum(thread["cpu_seconds"] for thread in self.threads.values()))
+
+
+def cpu_scales(
+    threads: dict[int, ThreadProgress], runs: dict[int, list[SampleRun]], total: float
+) -> dict[int, float]:
+    """By thread, the factor that makes its samples add up to the CPU time that the kernel counted.
+
+    A thread with enough samples is scaled to its own count. The rest of the process's `total` is shared by
+    the other threads' samples. It includes threads that lived too briefly to be seen, which those stand for.
+    """
+    sampled = {thread_id: sum(run.weight for run in runs[thread_id]) for thread_id in threads}
+    scales, shared = {}, []
+    for thread_id, thread in threads.items():
+        # An exited thread's last count is from some time before its end.
+        if sum(run.samples for run in runs[thread_id]) >= _OWN_TOTAL_SAMPLES and not thread["has_exited"]:
+            scales[thread_id] = thread["cpu_seconds"] / sampled[thread_id]
+            total -= thread["cpu_seconds"]
+        else:
+            shared.append(thread_id)
+    rest = max(total, sum(threads[thread_id]["cpu_seconds"] for thread_id in shared))
+    weight = sum(sampled[thread_id] for thread_id in shared)
+    return scales | dict.fromkeys(shared, rest / weight if weight and rest else 1.0)
+
+
+def add_samples(capture: Capture, process: Process, parts: list[Recorded]) -> None:
+    threads: dict[int, Thread] = {}
+    process.cpu_seconds = round(sum(part.cpu_seconds for part in parts), 6)
+    process.run_queue_seconds = round(
+        sum(t["run_queue_seconds"] for part in parts for t in part.threads.values()), 6
+    )
+    for part in parts:
+        process.segments += _segments(part)
+        for thread in replies.threads_of(part.dumped, capture.table):
+            threads.setdefault(thread.thread_id, thread)
+        is_cpu = capture.options.kind == "cpu"
+        scales = cpu_scales(part.threads, part.runs, part.cpu_seconds) if is_cpu else {}
+        # Only the stacks that count, since kind `gil` reads others too.
+        used = {run.stack for runs in part.runs.values() for run in runs}
+        stacks = {
+            number: capture.table.stack(part.frames[i] for i in part.stacks[number])
+            for number in sorted(used)
+        }
+        for thread_id, seen in part.threads.items():
+            if not (thread_id in threads or part.runs[thread_id]):
+                continue
+            thread = threads.setdefault(thread_id, Thread(thread_id=thread_id))
+            thread.name = seen["name"] or thread.name
+            thread.cpu_seconds = round((thread.cpu_seconds or 0.0) + seen["cpu_seconds"], 6)
+            thread.readings = dict(Counter(thread.readings) + Counter(seen["readings"]))
+            scale = scales.get(thread_id, 1.0)
+            thread.runs += [
+                SampleRun(stacks[run.stack], run.samples, round(run.weight * scale, 7))
+                for run in part.runs[thread_id]
+            ]
+    process.threads = list(threads.values())
+
+
+def _segments(part: Recorded) -> list[Segment]:
+    counts = part.last["counts"]
+    rate = round(counts["planned_ticks"] / counts["planned_seconds"], 1)
+    unpaused_ticks = counts["nonpausing_ticks"]
+    unpaused_seconds = part.elapsed if unpaused_ticks == counts["ticks"] else counts["nonpausing_seconds"]
+    segments = [
+        Segment(
+            mode="pausing",
+            elapsed=part.elapsed - unpaused_seconds,
+            rate=rate,
+            ticks=counts["ticks"] - unpaused_ticks,
+            sampler=replies.NAME,
+        ),
+        Segment(
+            mode="nonpausing", elapsed=unpaused_seconds, rate=rate, ticks=unpaused_ticks, sampler=replies.NAME
+        ),
+    ]
+    return [segment for segment in segments if segment.ticks]
+
+
+def add_warnings(capture: Capture, process: Process, parts: list[Recorded]) -> None:
+    counts: Counter[str] = sum((Counter(part.last["counts"]) for part in parts), Counter())
+    pid = process.pid
+    if counts["torn_reads"]:
+        accuracy.warn_torn(capture, process)
+    accuracy.warn_about_cost(capture, process, paused_seconds=counts["paused_seconds"])
+    accuracy.warn_about_errors(capture, process, counts["failed_reads"], counts["reads"])
+    if capture.options.kind == "gil" and all(part.dumped["gil_disabled"] for part in parts):
+        detail = f"Pid {pid} runs a free-threaded Python with the GIL off. Use kind `cpu`."
+        capture.warn(WarningCode.GIL_DISABLED, detail)
+    if capture.options.kind != "cpu":
+        return
+    shares_core = counts["shared_core_samples"] > _APPROXIMATE_SHARE * counts["reads"]
+    if shares_core and counts["late_ticks"] > _APPROXIMATE_SHARE * counts["ticks"]:
+        capture.warn(
+            WarningCode.APPROXIMATE_SHARES,
+            f"The sampler shared a core with pid {pid}, and often had to wait for it. The total is exact, "
+            "but code that runs in short bursts may get too small a share.",
+        )
+    counted = process.cpu_seconds or 0.0
+    if process.total < 0.9 * counted - 0.02 * process.elapsed - 3 * process.elapsed / counts["ticks"]:
+        capture.warn(
+            WarningCode.UNDERCOUNTED,
+            f"The samples of pid {pid} add up to {format_value(process.total, 'seconds')}, and the kernel "
+            f"counted {format_value(counted, 'seconds')} of CPU time. The rest was spent in bursts that no "
+            "sample met.",
+        )

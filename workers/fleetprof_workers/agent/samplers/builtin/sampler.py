@@ -1,0 +1,125 @@
+"""Our reader of CPython's memory as a `Sampler`."""
+
+import asyncio
+import itertools
+from collections import Counter
+from typing import Literal
+
+from fleetprof.common.text import plural
+from fleetprof.model.codes import WarningCode
+from fleetprof.profile.model import Process, Segment
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.samplers.base import Probe, Recorder, Unsupported, warn_not_paused
+from fleetprof_workers.agent.samplers.builtin import replies
+from fleetprof_workers.agent.samplers.builtin.pool import ReaderLost, ReaderPool
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Job
+from fleetprof_workers.agent.samplers.builtin.recorder import BuiltinRecorder
+
+_OLDEST_PYTHON = (3, 11)
+# An interpreter this young may not have loaded its library, or set itself up.
+_STARTING_SECONDS = 3.0
+_RETRY_SECONDS = 0.02
+_ATTEMPTS = 3
+
+
+class BuiltinSampler:
+    """Each method raises `Unsupported` for a target that the reader doesn't know."""
+
+    def __init__(self) -> None:
+        self._pool = ReaderPool()
+        # How many of our recorders are at work on each pid.
+        self._recordings: Counter[int] = Counter()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    async def probe(self, target: Target) -> Probe:
+        return Probe(replies.NAME, (await self._ask(target, "probe"))["thread_count"])
+
+    async def dump(self, capture: Capture, target: Target, pause_allowance: float) -> Process:
+        with capture.node.locks.try_hold(target) as lock:
+            # Our recorder and our dump each wait for the other's brief stops, so they can share a target.
+            has_lock = lock is not None or self._recordings[target.pid] > 0
+            obstacle = capture.obstacle_to_pausing(
+                target, has_lock=has_lock, within_budget=pause_allowance > 0
+            )
+            dumped = await self._ask(
+                target, "dump", lock, may_pause=not obstacle, with_locals=capture.options.locals
+            )
+
+        capture.add_pause(target, dumped["paused_seconds"])
+        states = {thread["state"] for thread in dumped["threads"]}
+        torn = any(thread["torn"] for thread in dumped["threads"])
+        if torn or (obstacle and states <= {"T", "t"}):
+            warn_not_paused(capture, target, obstacle or "it is being traced", torn=torn)
+        if unreadable := sum(thread["frames"] is None for thread in dumped["threads"]):
+            detail = f"{plural(unreadable, 'stack')} of pid {target.pid} couldn't be read. Dump it again."
+            capture.warn(WarningCode.SAMPLING_ERRORS, detail)
+        process = capture.new_process(target)
+        paused = not (obstacle or torn)
+        process.segments = [
+            Segment(mode="pausing" if paused else "nonpausing", elapsed=0.0, ticks=1, sampler=replies.NAME)
+        ]
+        process.threads = replies.threads_of(dumped, capture.table)
+        return process
+
+    async def record(
+        self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int
+    ) -> Recorder:
+        _check_version(target)
+        recorder = BuiltinRecorder(self, self._pool, capture, target, stop)
+        self._recordings[target.pid] += 1
+        try:
+            await recorder.run(duration, lock)
+        finally:
+            self._recordings -= Counter([target.pid])
+        return recorder
+
+    async def _ask(
+        self,
+        target: Target,
+        action: Literal["probe", "dump"],
+        lock: int | None = None,
+        *,
+        may_pause: bool = False,
+        with_locals: bool = False,
+    ) -> Dumped:
+        """Sets `target.python`."""
+        _check_version(target)
+        job = Job(
+            action=action,
+            pid=target.pid,
+            start_ticks=target.start_ticks,
+            may_pause=may_pause,
+            locals=with_locals,
+        )
+        for attempt in itertools.count(1):
+            try:
+                async with self._pool.running(job, lock) as reader:
+                    reply = await reader.receive()
+            except ReaderLost as error:
+                if attempt >= _ATTEMPTS:
+                    raise replies.lost(target, error) from None
+                # Its watchdog may have killed it for a pause that took too long.
+                job["may_pause"] = False
+                continue
+            if "failure" not in reply:
+                break
+            stat = procfs.stat(target.pid)
+            starting = target.interpreter and stat and stat.age_seconds < _STARTING_SECONDS
+            may_pass = reply["failure"] in ("starting", "unreadable", "exited")
+            if not (may_pass and target.is_alive() and (starting or attempt < _ATTEMPTS)):
+                raise replies.error_of(reply, target)
+            await asyncio.sleep(_RETRY_SECONDS)
+        dumped: Dumped = reply
+        target.python = dumped["python"]
+        return dumped
+
+
+def _check_version(target: Target) -> None:
+    checks.check_supported(target)
+    if target.version and target.version < _OLDEST_PYTHON:
+        raise Unsupported(f"it runs Python {target.python}")

@@ -1,0 +1,68 @@
+"""Chooses the sampler for each target: ours where it can read it, and otherwise py-spy."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from fleetprof.model.codes import WarningCode
+from fleetprof.profile.model import Process
+from fleetprof_workers.agent.capture.context import Capture, Node
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.samplers.base import Caveat, Probe, Recorder, Sampler, Unsupported
+from fleetprof_workers.agent.samplers.builtin.sampler import BuiltinSampler
+from fleetprof_workers.agent.samplers.pyspy.sampler import PySpySampler
+
+Value = TypeVar("Value")
+
+_COST = "py-spy pauses every thread for each sample, so it takes fewer samples and costs the process more."
+
+
+class Samplers:
+    """A `Sampler` that passes each call to one of the two."""
+
+    def __init__(self, node: Node) -> None:
+        self.pyspy = PySpySampler(node.runner, node.settings.py_spy)
+        self._builtin = BuiltinSampler() if node.settings.sampler == "builtin" else None
+
+    def close(self) -> None:
+        if self._builtin:
+            self._builtin.close()
+
+    async def probe(self, target: Target) -> Probe:
+        try:
+            return await (self._builtin or self.pyspy).probe(target)
+        except Unsupported as reason:
+            probe = await self.pyspy.probe(target)
+            caveat = Caveat(
+                "sampler", f"py-spy will sample it, because {reason}. {_COST}", "Use CPython 3.11 or later."
+            )
+            return probe._replace(caveats=(caveat, *probe.caveats))
+
+    async def dump(self, capture: Capture, target: Target, pause_allowance: float) -> Process:
+        return await self._use(
+            capture, target, lambda sampler: sampler.dump(capture, target, pause_allowance)
+        )
+
+    async def record(
+        self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int
+    ) -> Recorder:
+        return await self._use(
+            capture, target, lambda sampler: sampler.record(capture, target, stop, duration, lock)
+        )
+
+    async def _use(
+        self, capture: Capture, target: Target, call: Callable[[Sampler], Awaitable[Value]]
+    ) -> Value:
+        if self._builtin is None:
+            return await call(self.pyspy)
+        reason = "native frames were asked for"
+        if not capture.options.native:
+            try:
+                return await call(self._builtin)
+            except Unsupported as error:
+                reason = str(error)
+        value = await call(self.pyspy)
+        capture.warn(
+            WarningCode.SAMPLER_FALLBACK, f"Pid {target.pid} was read by py-spy, because {reason}. {_COST}"
+        )
+        return value
