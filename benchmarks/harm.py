@@ -1,184 +1,204 @@
-"""What a CPU profile costs its target and how true it is: the agent's defaults beside bare py-spy.
+"""What a CPU profile costs its target, and how true it is: the agent's defaults beside other samplers.
 
-Run `python benchmarks/harm.py`. It prints a Markdown table, and exits with 1 if the agent misses a goal.
+    python benchmarks/harm.py [--austin PROGRAM] [--python315 PROGRAM]
+
+It prints Markdown tables, and exits with 1 if the agent is outside a limit. It needs two idle cores.
 """
 
 import argparse
 import importlib
+import os
+import signal
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fleetprof.profile.model import Frame
 from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.samplers.pyspy.output import parse_recording
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path[:0] = [str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "tests")]
+samplers = importlib.import_module("benchmarks.samplers")
 processes = importlib.import_module("support.processes")
 lone_agent = importlib.import_module("support.lone_agent")
 
-LATE_SECONDS = 0.5
-# An unprofiled target that gets less of a core than this is sharing the machine.
-QUIET_SHARE = 0.97
-BASELINE_SECONDS = 1.0
+BASELINE_SECONDS = 3
+# The arguments of tests/targets/crowd.py, and the most of a core that the agent may use.
+TARGETS = {
+    "Shallow, very short calls": ((4, 0, 0), 0.05),
+    "40 frames, 4 parked threads": ((40, 4, 1), 0.05),
+    "8 parked threads 100 deep": ((4, 8, 100), 0.05),
+    "200 parked threads": ((4, 200, 1), 0.10),
+}
+_CALLERS = {"left_leaf": "left", "right_leaf": "right", "left": "work", "right": "work"}
 
 
-class Case(NamedTuple):
+class Sampler(NamedTuple):
     name: str
-    # For tests/targets/crowd.py.
-    arguments: tuple[int, int, int]
-    min_keeps: float
-    max_wrong: float
-    min_samples_a_second: float
+    take: Callable[[int, int], Any]
+    # What its targets run on.
+    python: str = sys.executable
 
 
-CASES = [
-    Case("shallow, very short calls", (4, 0, 0), 0.95, 0.01, 50),
-    Case("40 frames, 4 parked threads", (40, 4, 1), 0.93, 0.10, 15),
-    Case("8 parked threads 100 deep", (4, 8, 100), 0.95, 0.05, 8),
-]
-
-
-class Taken(NamedTuple):
-    how: str
-    # Each sample's frames, outermost first.
-    samples: list[list[Frame]]
-    seconds: float
-
-
-class Shares(NamedTuple):
-    """Of the busy thread's time. Waiting for a core counts as unpaused, so other load barely moves that."""
-
-    on_cpu: float
-    unpaused: float
-
-
-class Trial(NamedTuple):
-    keeps: float
-    unpaused: float
+class Harm(NamedTuple):
+    throughput: float
+    core_time: float
     impossible: float
     parked: float
     samples: float
-    late_seconds: float
-    baseline: float
+    cores: float
 
 
-def with_agent(agent: Any, pid: int, seconds: int) -> Taken:
-    profiling_id, call = agent.begin("cpu", pid, seconds)
-    began = call.result().started_at
-    took = time.time() - began
-    captured = agent.collect(profiling_id, call)
-    if not captured.profile:
-        sys.exit(f"The capture failed: {captured.error}")
-    profile, quality = captured.profile, captured.summary.quality
-    samples = [profile.frames_of(run.stack) for run in profile.totals() for _ in range(run.samples)]
-    return Taken(f"{quality.sampling}, {quality.rate:.0f} Hz", samples, took)
+class Crowded(NamedTuple):
+    on_sleep_line: float
+    total_error: float
+    early_share: float
 
 
-def with_py_spy(pausing: bool, pid: int, seconds: int) -> Taken:
-    with tempfile.NamedTemporaryFile() as output:
-        argv = [processes.script("py-spy"), "record", "-p", str(pid), "-d", str(seconds)]
-        argv += ["-f", "speedscope", "-o", output.name, *([] if pausing else ["--nonblocking"])]
-        began = time.monotonic()
-        subprocess.run(argv, check=True, capture_output=True)
-        took = time.monotonic() - began
-        recording = parse_recording(output.read(), "")
-    samples = [[recording.frames[i] for i in stack] for one in recording.threads for stack in one.samples]
-    return Taken(f"{'pausing' if pausing else 'nonpausing'}, 100 Hz", samples, took)
+def shares_kept(target: Any, during: Callable[[], object]) -> tuple[float, float]:
+    """The share of the time in which the busy thread worked, by its own clock, and was on a core."""
+    target.send_signal(signal.SIGUSR2)
+    processes.read_line(target)
+    began, before = time.monotonic(), procfs.schedule(target.pid, target.pid)
+    during()
+    elapsed, after = time.monotonic() - began, procfs.schedule(target.pid, target.pid)
+    assert before and after, "the target died"
+    target.send_signal(signal.SIGUSR2)
+    return 1 - float(processes.read_line(target)), (after.cpu_seconds - before.cpu_seconds) / elapsed
 
 
-def shares_since_now(pid: int) -> Callable[[], Shares]:
-    began, before = time.monotonic(), procfs.schedule(pid, pid)
-
-    def shares() -> Shares:
-        elapsed, after = time.monotonic() - began, procfs.schedule(pid, pid)
-        assert before and after, "the target died"
-        cpu, waited = after[0] - before[0], after[1] - before[1]
-        return Shares(cpu / elapsed, (cpu + waited) / elapsed)
-
-    return shares
+def is_impossible(functions: list[str]) -> bool:
+    return any(_CALLERS.get(name, caller) != caller for caller, name in pairwise(["", *functions]))
 
 
-def is_impossible(frames: list[Frame]) -> bool:
-    names = [frame.function for frame in frames]
-    callers = {"left_leaf": "left", "right_leaf": "right", "left": "work", "right": "work"}
-    return any(callers.get(name, caller) != caller for caller, name in zip(["", *names], names, strict=False))
-
-
-def run_trial(case: Case, profiler: Callable[[int, int], Taken], seconds: int) -> tuple[str, Trial]:
+def measure_harm(arguments: tuple[int, ...], sampler: Sampler, seconds: int) -> Harm:
+    taken: list[Any] = []
     with processes.Processes() as started:
-        pid = started.target("crowd", *case.arguments).pid
-        measure = shares_since_now(pid)
-        time.sleep(BASELINE_SECONDS)
-        alone = measure()
-        measure = shares_since_now(pid)
-        taken = profiler(pid, seconds)
-        profiled = measure()
-    count = max(len(taken.samples), 1)
-    return taken.how, Trial(
-        keeps=min(profiled.on_cpu / alone.on_cpu, 1),
-        unpaused=min(profiled.unpaused / min(alone.unpaused, 1), 1),
-        impossible=sum(map(is_impossible, taken.samples)) / count,
-        parked=sum(any(frame.function == "parked" for frame in stack) for stack in taken.samples) / count,
-        samples=len(taken.samples),
-        late_seconds=taken.seconds - seconds,
-        baseline=alone.on_cpu,
+        target = started.target("crowd", *arguments, "timed", python=sampler.python)
+        alone = shares_kept(target, lambda: time.sleep(BASELINE_SECONDS))
+        profiled = shares_kept(target, lambda: taken.append(sampler.take(target.pid, seconds)))
+    stacks = [sample.functions for sample in taken[0].samples]
+    busy = [stack for stack in stacks if "parked" not in stack]
+    return Harm(
+        throughput=profiled[0] / alone[0],
+        core_time=profiled[1] / alone[1],
+        impossible=sum(map(is_impossible, busy)) / max(len(busy), 1),
+        parked=1 - len(busy) / max(len(stacks), 1),
+        samples=len(busy),
+        cores=taken[0].cpu_seconds / seconds,
     )
 
 
-def missed_goals(case: Case, result: Trial, seconds: int) -> list[str]:
-    met = {
-        "CPU kept": (result.keeps if result.baseline >= QUIET_SHARE else result.unpaused) >= case.min_keeps,
-        "wrong samples": (result.parked if case.arguments[1] else result.impossible) <= case.max_wrong,
-        "samples": result.samples >= case.min_samples_a_second * seconds,
-        "end": abs(result.late_seconds) <= LATE_SECONDS,
-    }
-    return [f"{case.name}: {goal}" for goal, ok in met.items() if not ok]
+def measure_crowded(sampler: Sampler, seconds: int) -> Crowded:
+    """Each core has two busy processes besides. The target is on the first."""
+    cores = sorted(os.sched_getaffinity(0))
+    with processes.Processes() as started:
+        for core in cores * 2:
+            started.target("split", prefix=["taskset", "-c", core])
+        pid = started.target("bursty", prefix=["taskset", "-c", cores[0]], python=sampler.python).pid
+        began, before = time.monotonic(), procfs.cpu_seconds(pid) or 0
+        samples = sampler.take(pid, seconds).samples
+        counted = ((procfs.cpu_seconds(pid) or 0) - before) * seconds / (time.monotonic() - began)
+
+    def seconds_in(*functions: str) -> float:
+        return float(sum(sample.seconds for sample in samples if sample.functions[-1] in functions))
+
+    total = sum(sample.seconds for sample in samples) or 1e-9
+    early_share = seconds_in("early") / (seconds_in("early", "late") or 1e-9)
+    return Crowded(seconds_in("nap") / total, total / counted - 1, early_share)
+
+
+def medians(measure: Callable[[], tuple[float, ...]], trials: int) -> list[float]:
+    return [statistics.median(values) for values in zip(*(measure() for _ in range(trials)), strict=True)]
+
+
+def harm_table(compared: list[Sampler], seconds: int, trials: int) -> Iterator[str]:
+    """Prints the table, and yields the agent's misses."""
+    print(
+        "| Target | Sampler | Keeps of its throughput | Of its time on a core "
+        "| Impossible stacks | Samples of parked threads "
+        f"| Samples of the busy thread in {seconds} s | Sampler's CPU |\n|---|---|{'--:|' * 6}"
+    )
+    for name, (arguments, max_cores) in TARGETS.items():
+        for sampler in compared:
+            harm = Harm(*medians(partial(measure_harm, arguments, sampler, seconds), trials))
+            print(
+                f"| {name} | {sampler.name} | {harm.throughput:.1%} | {harm.core_time:.1%} "
+                f"| {harm.impossible:.1%} "
+                f"| {harm.parked:.0%} | {harm.samples:.0f} | {harm.cores:.1%} |",
+                flush=True,
+            )
+            within = {
+                "throughput": harm.throughput >= 0.99,
+                "wrong stacks": harm.impossible + harm.parked <= 0.001,
+                "samples": harm.samples >= 95 * seconds,
+                "CPU": harm.cores <= max_cores,
+            }
+            yield from (f"{name}: {what}" for what, ok in within.items() if not ok and sampler is compared[0])
+
+
+def crowded_table(compared: list[Sampler], seconds: int, trials: int) -> Iterator[str]:
+    print("\n| Sampler | On the sleep line | Total against the kernel's | First 30% of the work reads as |")
+    print("|---|--:|--:|--:|")
+    for sampler in compared:
+        found = Crowded(*medians(partial(measure_crowded, sampler, seconds), trials))
+        print(
+            f"| {sampler.name} | {found.on_sleep_line:.1%} | {found.total_error:+.1%} "
+            f"| {found.early_share:.0%} |",
+            flush=True,
+        )
+        if sampler.name.startswith("fleetprof") and max(found.on_sleep_line, abs(found.total_error)) > 0.05:
+            yield f"crowded cores: {sampler.name}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=10)
-    parser.add_argument("--trials", type=int, default=3, help="figures are medians; the end is the worst")
-    parser.add_argument("--agent-only", action="store_true", help="leave bare py-spy out")
+    parser.add_argument("--trials", type=int, default=3, help="the figures are medians")
+    parser.add_argument("--agent-only", action="store_true", help="leave py-spy out")
+    parser.add_argument("--austin", help="the program of Austin 3, to compare with")
+    parser.add_argument("--python315", help="a Python 3.15, to compare with its sampler, on its own targets")
+    parser.add_argument("--table", choices=("harm", "crowded"), help="only this one")
     options = parser.parse_args()
 
-    print(
-        "| Target | Profiler | Sampling | Keeps of its CPU | Not paused | Impossible stacks "
-        f"| Parked threads | Samples in {options.seconds} s | Ends late by |\n|---|---|---|{'--:|' * 6}"
-    )
-    missed, quiet = [], True
-    with processes.Processes() as started, lone_agent.LoneAgent(started, stderr=subprocess.DEVNULL) as agent:
-        profilers = {"fleetprof": partial(with_agent, agent)}
-        if not options.agent_only:
-            profilers["py-spy"] = partial(with_py_spy, True)
-            profilers["py-spy --nonblocking"] = partial(with_py_spy, False)
-        for case in CASES:
-            for name, profiler in profilers.items():
-                runs = [run_trial(case, profiler, options.seconds) for _ in range(options.trials)]
-                trials = [trial for _, trial in runs]
-                result = Trial(*map(statistics.median, zip(*trials, strict=True)))
-                result = result._replace(late_seconds=max((t.late_seconds for t in trials), key=abs))
-                how = sorted(runs, key=lambda run: run[1].samples)[len(runs) // 2][0]
-                busy = result.baseline < QUIET_SHARE
-                print(
-                    f"| {case.name} | {name} | {how} | {result.keeps:.1%}{' (busy)' if busy else ''} "
-                    f"| {result.unpaused:.1%} | {result.impossible:.1%} | {result.parked:.1%} "
-                    f"| {result.samples:.0f} | {result.late_seconds:.2f} s |",
-                    flush=True,
-                )
-                quiet &= not busy
-                missed += missed_goals(case, result, options.seconds) if name == "fleetprof" else []
-    if not quiet:
-        print('\nRows marked (busy) shared the cores with other work, and are judged by "Not paused".')
+    others = []
+    if not options.agent_only:
+        others += [Sampler("py-spy", partial(samplers.with_py_spy, []))]
+        others += [Sampler("py-spy --nonblocking", partial(samplers.with_py_spy, ["--nonblocking"]))]
+    if options.austin:
+        others += [Sampler("Austin", partial(samplers.with_austin, options.austin))]
+    if python := options.python315:
+        others += [Sampler("Python 3.15's", partial(samplers.with_python_sampler, python), python)]
+
+    missed: list[str] = []
+    with processes.Processes() as started:
+
+        def agent(name: str, *prefix: object) -> Sampler:
+            lone = lone_agent.LoneAgent(started, prefix=prefix, stderr=subprocess.DEVNULL)
+            lone.capture("stacks", started.target("sleeper").pid)
+            return Sampler(name, partial(samplers.with_agent, lone))
+
+        ours = agent("fleetprof")
+        if options.table != "crowded":
+            missed += harm_table([ours, *others], options.seconds, options.trials)
+        if options.table != "harm":
+            one_core = ("taskset", "-c", min(os.sched_getaffinity(0)))
+            confined = [
+                agent("fleetprof, on the target's core", *one_core),
+                agent(
+                    "fleetprof, on that core without CAP_SYS_NICE",
+                    *one_core,
+                    "setpriv",
+                    "--bounding-set=-sys_nice",
+                ),
+            ]
+            missed += crowded_table([ours, *confined, *others], options.seconds, options.trials)
     if missed:
-        sys.exit("Missed: " + "; ".join(missed))
+        sys.exit("Outside the limits: " + "; ".join(missed))
 
 
 if __name__ == "__main__":

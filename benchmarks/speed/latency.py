@@ -34,8 +34,8 @@ def dump() -> Iterator[Row]:
             lambda: service.http.get(url).raise_for_status(),
         ]
         by_client, by_route, bare = _alternating(ways, ["dump"], pid, 101)
-    yield at_most("Stack dump with the client: submit, wait, read", by_client, bare, "`py-spy dump`", 2.5)
-    yield at_most("The same in one request, `/worker/traceback`", by_route, bare, "`py-spy dump`", 2.5)
+    yield at_most("Stack dump with the client: submit, wait, read", by_client, bare, "`py-spy dump`", 1.5)
+    yield at_most("The same in one request, `/worker/traceback`", by_route, bare, "`py-spy dump`", 1.5)
 
 
 def profile() -> Iterator[Row]:
@@ -93,7 +93,7 @@ def overlap() -> Iterator[Row]:
 
         seconds = statistics.median(spread() for _ in range(3))
     figure = "50 real captures of 3 s on 5 agents: first start to last"
-    yield Row(figure, f"{seconds:.2f} s", "", "", "under 3 s", seconds < 3)
+    yield Row(figure, f"{seconds:.2f} s", "", "", "under 1 s", seconds < 1)
 
 
 def idle_agent() -> Iterator[Row]:
