@@ -1,4 +1,4 @@
-"""Profiles the API when its own event loop lags. That loop is stalled, so the submit skips HTTP."""
+"""Profiles the API when its own event loop lags. It submits directly, since that loop serves HTTP."""
 
 import asyncio
 import logging

@@ -158,7 +158,7 @@ class Calls:
                 call.future.cancel()
             if release and call.sent and call.endpoint:
                 self._to_release[call.endpoint].append(call.id)
-                # Not earlier: a worker that has lost its lease must not stop another worker's capture.
+                # Cancel only after the store has accepted our outcome. Until then, another worker may own it.
                 if call.given_up:
                     self.cancel(call)
             # Breaks the cycles through callbacks, so that a large result is freed at once.

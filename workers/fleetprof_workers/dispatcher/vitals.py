@@ -1,4 +1,6 @@
-"""The worker's own readings. A tick counts as its control loop, and its main thread as its event loop."""
+"""The worker's health readings. Its tick is reported as its control loop, and its main thread's lag as
+its event loop's.
+"""
 
 import time
 from collections.abc import Iterator

@@ -27,7 +27,8 @@ from fleetprof.store.stored_record import StoredRecord
 
 Value = TypeVar("Value")
 
-# Rendering holds the GIL, so more threads would slow the event loop. With two, a small job passes a big one.
+# Rendering holds the GIL, so more threads would slow the event loop. With two, a small render need not wait
+# for a large one.
 _THREADS = 2
 
 

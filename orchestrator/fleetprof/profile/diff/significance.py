@@ -10,7 +10,7 @@ from fleetprof.profile.noise import holm_threshold, p_value
 
 # The chance that two profiles of the same code show any significant change.
 _ALPHA = 0.05
-# The highest level for a single test, even if there are few. A CI gate can't fail one run in twenty.
+# The highest false alarm rate for one function, however few are tested. 5% would make a CI gate flaky.
 _ALPHA_EACH = 0.002
 _ALPHA_CONFIRMING = 0.02
 # A function with fewer independent samples, on both sides together, is not tested. It also doesn't count
@@ -81,7 +81,7 @@ class Significance:
         return unit != "threads" and high - low > max(_MIN_CHANGE * high, _MIN_BYTES * (unit == "bytes"))
 
     def _is_confirmed(self, before: float, after: float) -> bool:
-        """A change must also show in the function's share, or else in both of the kernel's counts.
+        """Whether the function's share changed too, or the kernel's CPU time and runnable time both did.
 
         On a crowded node all values rise or fall together. A thread that waits for a core is sampled as
         running, and the sampler may get a core only when the target gives it up.
@@ -118,7 +118,7 @@ class Significance:
 
 
 def _crowding_explains(less: SideStats, smaller: float, more: SideStats, larger: float) -> bool:
-    """For a process that often sleeps, a crowded node also skews shares, in two ways."""
+    """Whether waiting for a core can explain the growth. It skews the shares of a process that sleeps."""
     assert less.kernel_totals and more.kernel_totals
     ran, ready = map(less.value, less.kernel_totals)
     now_ran, now_ready = map(more.value, more.kernel_totals)

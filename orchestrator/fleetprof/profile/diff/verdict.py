@@ -14,7 +14,11 @@ _TOO_LARGE_TO_PASS = 20
 
 
 def decide(diff: Diff, ticks: int) -> tuple[str, str]:
-    """`ticks` is the lower of the two sides' counts. An idle side has few samples, but enough ticks."""
+    """The verdict and its reason.
+
+    `ticks` is the lower of the two sides' tick counts. It tells whether they were observed for long enough,
+    which a count of samples can't: an idle process gives few samples however long it is observed.
+    """
     sides = (("base", diff.base), ("new", diff.new))
     if missing := [
         f"{plural(len(side.missing), 'member')} of the {name}" for name, side in sides if side.missing

@@ -92,7 +92,7 @@ class BuiltinRecorder(Recorder):
                 self._may_pause &= self._capture.options.must_pause
             if not self.target.is_alive():
                 raise checks.exited(self.target)
-            # It may run another program by now, which has to pass the checks like any other.
+            # It may have called exec. The new program has to pass the checks too.
             self.target = checks.admit(self._capture.node.settings, self.target.pid)
             await self._sampler.probe(self.target)
 

@@ -134,7 +134,7 @@ class PySpyRecorder(Recorder):
         kind = self._capture.options.kind
         if kind != "cpu":
             return "all" if kind == "wall" else "gil"
-        # Otherwise every waiting thread would count as running. The GIL's holder always is running.
+        # Without thread states, py-spy calls every thread running. Only the GIL's holder surely is.
         return "running" if self._pyspy.sees_thread_state(self.target, pausing=plan.pausing) else "gil"
 
     async def _sample(self, wanted: float, lock: int) -> bool:
@@ -142,11 +142,11 @@ class PySpyRecorder(Recorder):
         if self._stalls.is_stuck:
             self._stop_pausing(stalls.REASON)
         if self.segments and (image := procfs.image_id(self.target.pid)) != self._image:
-            # It runs another program, which has to pass the checks like any other.
+            # It has called exec. The new program has to pass the checks too.
             self.target, self._image = checks.admit(self._node.settings, self.target.pid), image
             self._cost = await self._survey()
         elif self._cost_has_jumped:
-            # What was measured mixes the time before the jump with the time after it.
+            # The measured average includes the cheaper ticks before the rise, so estimate anew.
             self._cost = max(self._cost, await self._survey())
         planned_cost, self._spent_seconds = self._cost, 0.0
         plan = self._planner.plan(self._cost, self._cores(), may_pause=self._may_pause)
@@ -180,7 +180,7 @@ class PySpyRecorder(Recorder):
             except ValueError:
                 raise program.failure(self.target, run) from None
 
-        # A run that was told to stop as it became ready has not been watched.
+        # `_watch` usually sets this, but is skipped if the run was stopped just as it became ready.
         self._begin(run.ready_at)
         ticks = count_ticks(program.ticks_shown(run) or 0, run.stopped_at - run.ready_at, recording)
         # A segment also stands for the gap before it, so that the weights add up to the time that passed.
