@@ -26,6 +26,14 @@ def test_a_dump_has_each_threads_state_and_what_it_waits_for(either_agent, proce
     assert "lock_wait" in captured.findings
 
 
+def test_threads_that_take_turns_at_a_lock_are_never_all_shown_waiting(agent, processes):
+    pid = processes.target("contended", "lock").pid
+
+    for _ in range(40):
+        threads = agent.capture("stacks", pid).summary.threads
+        assert [thread.waits_for for thread in threads].count("lock") < 3
+
+
 def test_subprocesses_dumps_the_python_children_only(agent, processes):
     parent = processes.target("busy_parent")
     captured = agent.capture("stacks", parent.pid, subprocesses=True)

@@ -54,9 +54,11 @@ def dump(process: InspectedProcess, *, may_pause: bool, with_locals: bool = Fals
     threads = python_threads(process)
     names = process.names(threads)
     found: dict[Thread, ThreadDump] = {}
+    schedstats: dict[Thread, bytes] = {}
 
     def take(thread: Thread) -> None:
         with suppress(ProcessLookupError):
+            schedstats[thread] = thread.schedstat()
             if dumped := _dump_thread(process, thread, may_pause=may_pause, with_locals=with_locals):
                 found[thread] = dumped | {"name": names.get(thread, "")}
 
@@ -73,9 +75,24 @@ def dump(process: InspectedProcess, *, may_pause: bool, with_locals: bool = Fals
         time.sleep(_TICK_SECONDS)
     for thread in waiting_for_core:
         take(thread)
+    # Threads that take turns at a lock can each be read while it waits, which would look like a deadlock.
+    for _ in range(_ATTEMPTS):
+        woken = [t for t in found if found[t]["activity"] == "lock" and _has_run(t, schedstats[t])]
+        for thread in woken:
+            take(thread)
+        if not woken:
+            break
     if not process.runs_same_program():
         raise ProcessLookupError
     return _describe(process, len(found), [found[thread] for thread in threads if thread in found])
+
+
+def _has_run(thread: Thread, schedstat: bytes) -> bool:
+    """Or has been woken, and waits for a core."""
+    with suppress(ProcessLookupError):
+        position = thread.position()
+        return position.schedstat != schedstat or position.state == "R"
+    return False
 
 
 def _dump_thread(
