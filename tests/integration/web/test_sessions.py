@@ -215,7 +215,7 @@ def test_sessions_span_a_services_apis_and_stay_apart_from_other_services(servic
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     argv = [script("fleetprof-api"), "--redis-url", service.redis_url, "--port", port]
-    own_service.spawn("second", argv, env={"FLEETPROF_ADMIN_TOKEN": ADMIN_TOKEN})
+    second_api = own_service.spawn("second", argv, env={"FLEETPROF_ADMIN_TOKEN": ADMIN_TOKEN})
     own_service.start(worker=False, agent=False)
     second, other = f"http://127.0.0.1:{port}/api/v1", f"{own_service.url}/api/v1"
 
@@ -238,6 +238,9 @@ def test_sessions_span_a_services_apis_and_stay_apart_from_other_services(servic
     browser.delete(f"{second}/session", headers=key).raise_for_status()
     assert browser.get("/service").status_code == 401
     assert browser.get(f"{other}/service").status_code == 200
+    # If it were killed, the shared service's health would go on listing it.
+    second_api.terminate()
+    second_api.wait(60)
 
 
 def test_open_prints_a_link_to_the_record(service, browser):
