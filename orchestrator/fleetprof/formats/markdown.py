@@ -23,13 +23,22 @@ def render(report: Report) -> bytes:
         else [],
         bullets("Outliers", batch_wording.outliers(summary)),
         bullets("Missing", batch_wording.missing(summary.missing)),
+        _findings(summary),
         [wording.overview(summary)],
         [] if is_dump else code_block(wording.commands(summary.processes)),
-        bullets("Findings", [finding.detail for finding in summary.findings]),
-        bullets("Warnings", [warning.detail for warning in summary.warnings]),
         _dump(summary) if is_dump else _top_functions(summary),
+        bullets("Warnings", [warning.detail for warning in summary.warnings]),
         [f"Id: {code(report.source_id)}"] if report.source_id else [],
     ).encode()
+
+
+def _findings(summary: Summary) -> list[str]:
+    items = [
+        f"- {prose(finding.detail)}"
+        + (f" Next: {code(finding.next_command)}" if finding.next_command else "")
+        for finding in summary.findings
+    ]
+    return ["**Findings**", "", *items] if items else []
 
 
 def _top_functions(summary: Summary) -> list[str]:

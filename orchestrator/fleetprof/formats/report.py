@@ -21,7 +21,9 @@ class Report:
 
     @cached_property
     def summary(self) -> Summary:
-        return summarize_batch(self.profile, self.missing) if self.merged else summarize(self.profile)
+        if self.merged:
+            return summarize_batch(self.profile, self.missing, self.source_id)
+        return summarize(self.profile, self.source_id)
 
     @property
     def title(self) -> str:

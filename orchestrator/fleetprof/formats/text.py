@@ -1,4 +1,7 @@
-"""The summary in plain text. A client can print it from the API's JSON, without the profile."""
+"""The summary in plain text: the answer, then the evidence, then the warnings.
+
+A client can print it from the API's JSON, without the profile.
+"""
 
 from fleetprof.common.text import format_share, format_value, printable
 from fleetprof.formats.report import Report
@@ -22,18 +25,29 @@ def summary_text(summary: Summary, source_id: str = "", *, answer_first: bool = 
         wording.bullets("Outliers", batch_wording.outliers(summary)),
         wording.bullets("Missing", batch_wording.missing(summary.missing)),
     )
-    notices = (
-        wording.bullets("Findings", [finding.detail for finding in summary.findings]),
-        wording.bullets("Warnings", [warning.detail for warning in summary.warnings]),
-    )
+    findings = _findings(summary)
+    warnings = wording.bullets("Warnings", [warning.detail for warning in summary.warnings])
     source = [f"Id: {printable(source_id)}"] if source_id else []
     if summary.kind in DUMP_KINDS:
         dump = dump_lines(summary) or [wording.nothing_captured(summary.kind)]
-        parts = (notices[0], dump) if answer_first else (dump, notices[0])
-        return wording.paragraphs(*batch, *parts, notices[1], source)
+        parts = (findings, dump) if answer_first else (dump, findings)
+        return wording.paragraphs(*batch, *parts, warnings, source)
     if batch_wording.has_notable_answer(summary):
-        return wording.paragraphs(*batch, _heading(summary), *notices, _top_functions(summary), source)
-    return wording.paragraphs(_heading(summary) + batch[0], *notices, _top_functions(summary), source)
+        return wording.paragraphs(
+            *batch, findings, _heading(summary), _top_functions(summary), warnings, source
+        )
+    return wording.paragraphs(
+        findings, _heading(summary) + batch[0], _top_functions(summary), warnings, source
+    )
+
+
+def _findings(summary: Summary) -> list[str]:
+    lines = ["Findings"] if summary.findings else []
+    for finding in summary.findings:
+        lines.append(f"  - {printable(finding.detail)}")
+        if finding.next_command:
+            lines.append(f"    Next: {printable(finding.next_command)}")
+    return lines
 
 
 def _heading(summary: Summary) -> list[str]:

@@ -56,6 +56,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "missing": batch_wording.missing(summary.missing),
         "groups": [_group(group) for group in batch_wording.odd_first(summary.groups)],
         "findings": [printable(finding.detail) for finding in summary.findings],
+        "next_commands": [printable(finding.next_command) for finding in summary.findings],
         "warnings": [printable(warning.detail) for warning in summary.warnings],
         "time_ordered": time_ordered,
         "processes": [_process(process) for process in profile.processes_and_pool()],

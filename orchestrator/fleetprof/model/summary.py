@@ -42,6 +42,8 @@ class Finding(BaseModel):
     code: str
     detail: str
     evidence: dict[str, Any] = {}
+    # The command that is worth running next, quoted for a shell.
+    next_command: str = ""
 
 
 class DumpFrame(Frame):

@@ -89,7 +89,7 @@ def test_with_no_outlier_the_text_leads_with_the_profile_and_one_command_for_a_r
         counted(counts, pid=pid, labels={"role": "worker"}, command=f"spawn {pid}") for pid in (1, 2, 3)
     ]
     text = readable("text", Report(merge("cpu", members), merged=True))
-    title, command, _, answer = text.splitlines()[:4]
+    title, command, _, answer = text[text.index("cpu profile") :].splitlines()[:4]
     assert (title, command) == ("cpu profile of 3 processes", "3 workers: spawn 1")
     assert answer == "None of the 3 processes stands out from its peers."
     assert text.count("* rare") == 4

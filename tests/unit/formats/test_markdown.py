@@ -17,7 +17,7 @@ def test_a_profile_is_a_table_after_its_findings():
     output = render("markdown", shop()).decode()
     assert "| 60.0% | 60.0% | 0.60 s | **`dedupe`** | `shop/pricing.py:7` |  |" in output
     assert "| `loads` | `json/__init__.py:346` | `sync (shop/jobs.py:11)` |" in output
-    assert output.index("takes 60%") < output.index("fell behind") < output.index("| Self |")
+    assert output.index("takes 60%") < output.index("| Self |") < output.index("fell behind")
 
 
 def test_a_dump_is_a_code_block():

@@ -12,15 +12,13 @@ def text(profile):
 
 def test_a_profile():
     assert text(shop()).splitlines() == [
+        "Findings",
+        "  - dedupe (shop/pricing.py:7) takes 60% of the CPU time.",
+        "    Next: fleetprof show the-id --focus dedupe",
+        "",
         "cpu profile of pid 42 on web-1",
         "python main.py",
         "1.00 s of CPU time in 100 samples. Sampled for 1.0 s at 100 Hz, without pausing the process.",
-        "",
-        "Findings",
-        "  - dedupe (shop/pricing.py:7) takes 60% of the CPU time.",
-        "",
-        "Warnings",
-        "  - The sampler fell behind.",
         "",
         "Top functions (* is the application's own code)",
         "    self   total   self time    function",
@@ -28,6 +26,9 @@ def test_a_profile():
         "   30.0%   30.0%      0.30 s    loads (json/__init__.py:346)",
         "                                  called from sync (shop/jobs.py:11)",
         "   10.0%   70.0%      0.10 s  * checkout (shop/views.py:20)",
+        "",
+        "Warnings",
+        "  - The sampler fell behind.",
         "",
         "Id: the-id",
     ]
@@ -50,6 +51,7 @@ def test_a_dump_reads_like_py_spy():
         "",
         "Findings",
         "  - 1 thread (jobs) waits for a lock in sync (shop/jobs.py:11).",
+        "    Next: fleetprof wall --pid 42 --node web-1",
         "",
         "Warnings",
         "  - A stack may be torn.",

@@ -139,7 +139,7 @@ def _add_context(report: Report, record: StoredRecord) -> None:
     summary = report.summary
     summary.status = record.status
     if record.spec.trigger:
-        explain_trigger(summary, record.spec.trigger)
+        explain_trigger(summary, record.spec.trigger, record.id)
     if record.type == "batch":
         summary.batch_id = record.id
     else:

@@ -16,13 +16,16 @@ from fleetprof.profile.fleet.groups import group_stacks
 from fleetprof.profile.fleet.headline import groups_headline, outliers_headline
 from fleetprof.profile.fleet.outliers import find_outliers
 from fleetprof.profile.model import Dump, Process, Profile, Thread
-from fleetprof.profile.summary.findings import findings_of
+from fleetprof.profile.summary.findings.catalog import findings_of
+from fleetprof.profile.summary.findings.context import Context
+from fleetprof.profile.summary.next_commands import NextCommands
 from fleetprof.profile.summary.top import top_functions
 
 TOP_FUNCTIONS = 200
 
 
-def summarize(profile: Profile) -> Summary:
+def summarize(profile: Profile, source_id: str = "") -> Summary:
+    """`source_id` names the stored result in the commands that findings suggest."""
     top = top_functions(profile, TOP_FUNCTIONS)
     totals = profile.totals()
     return Summary(
@@ -32,7 +35,7 @@ def summarize(profile: Profile) -> Summary:
         samples=sum(run.samples for run in totals),
         top=top,
         quality=_quality(profile),
-        findings=findings_of(profile, top),
+        findings=findings_of(Context(profile, top, NextCommands(source_id))),
         warnings=profile.warnings,
         processes=[
             ProcessSummary(
@@ -55,9 +58,9 @@ def summarize(profile: Profile) -> Summary:
     )
 
 
-def summarize_batch(profile: Profile, missing: Sequence[MissingMember] = ()) -> Summary:
+def summarize_batch(profile: Profile, missing: Sequence[MissingMember] = (), source_id: str = "") -> Summary:
     """The summary of a merged profile, with how its processes compare."""
-    summary = summarize(profile)
+    summary = summarize(profile, source_id)
     summary.missing = list(missing)
     if profile.kind in DUMP_KINDS:
         summary.groups, summary.outliers = group_stacks(profile)

@@ -5,6 +5,7 @@ from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.summary import Finding, Summary
 from fleetprof.model.triggers import TriggerInfo, describe_lag
 from fleetprof.profile.model import Process, Profile
+from fleetprof.profile.summary.next_commands import NextCommands
 
 _WATCHER_THREADS = "fleetprof-lag"
 
@@ -21,7 +22,7 @@ def without_watcher(profile: Profile, trigger: TriggerInfo | None) -> Profile:
     return profile.model_copy(update={"processes": [without(process) for process in profile.processes]})
 
 
-def explain_trigger(summary: Summary, trigger: TriggerInfo) -> None:
+def explain_trigger(summary: Summary, trigger: TriggerInfo, source_id: str = "") -> None:
     if trigger.type == "lag":
         # A blocked event loop uses no CPU, so it would be reported as idle.
         summary.findings = [finding for finding in summary.findings if finding.code != FindingCode.IDLE]
@@ -36,4 +37,7 @@ def explain_trigger(summary: Summary, trigger: TriggerInfo) -> None:
     else:
         code, detail = FindingCode.TRIGGER, f"This capture was triggered by {trigger.type}. {reason}"
     evidence = trigger.model_dump(exclude={"detail"}, exclude_defaults=True)
-    summary.findings.insert(0, Finding(code=code, detail=detail.rstrip(), evidence=evidence))
+    command = NextCommands(source_id).open()
+    summary.findings.insert(
+        0, Finding(code=code, detail=detail.rstrip(), evidence=evidence, next_command=command)
+    )

@@ -11,6 +11,10 @@ function createHeading(data, { onProcess }) {
     sampled.has(process) &&
       button({ class: "fp-link", onclick: () => onProcess(process) }, "Show only this one"),
   ]);
+  const findings = data.findings.map((detail, index) => {
+    const command = data.next_commands[index];
+    return [detail, command && div("fp-next", "Next: ", element("code", {}, command))];
+  });
   return element(
     "header",
     { class: "fp-heading" },
@@ -18,9 +22,9 @@ function createHeading(data, { onProcess }) {
     data.answer_is_news && element("p", { class: "fp-answer" }, data.answer),
     notices(outliers, "Outlier", "finding"),
     notices(data.missing, "Missing", "warning"),
+    notices(findings, "Finding", "finding"),
     data.commands.map((command) => element("code", {}, command)),
     element("p", { class: "fp-muted" }, data.overview, !data.answer_is_news && ` ${data.answer}`),
-    notices(data.findings, "Finding", "finding"),
     notices(data.warnings, "Warning", "warning"),
   );
 }

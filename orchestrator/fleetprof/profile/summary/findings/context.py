@@ -1,0 +1,14 @@
+"""What a rule is given."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fleetprof.model.summary import TopFunction
+from fleetprof.profile.model import Profile
+from fleetprof.profile.summary.next_commands import NextCommands
+
+
+class Context(NamedTuple):
+    profile: Profile
+    top: Sequence[TopFunction]
+    commands: NextCommands
