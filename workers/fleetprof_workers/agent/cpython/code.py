@@ -1,13 +1,16 @@
 """Code objects: a function's name and file, and the line of each instruction."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
 from fleetprof_workers.agent.cpython.objects import Objects
 
 # Function, file and line.
 Frame = tuple[str, str, int]
+# Takes an address and a size.
+Read = Callable[[int, int], bytes]
 
 MAX_NAME_LENGTH = 512
 MAX_FILE_LENGTH = 1024
@@ -15,6 +18,8 @@ _MAX_LINE_TABLE_BYTES = 2**20
 _MAX_LINE = 2**31 - 1
 _MAX_CODES = 50_000
 _CHECKS_TO_LAST = 5
+# A bit of co_flags.
+_COROUTINE = 0x80
 
 
 class Code:
@@ -36,6 +41,9 @@ class Code:
         table = objects.bytes_at(table_at, _MAX_LINE_TABLE_BYTES)
         self.name, self.file = name.value, file.value
         self.local_names = word_in(header, layout.code_local_names)
+        self.local_count = word_in(header, layout.code_local_count, 4)
+        self.exception_table = word_in(header, layout.code_exception_table)
+        self.is_coroutine = bool(word_in(header, layout.code_flags, 4) & _COROUTINE)
         # In instructions of two bytes. A frame that is before `first_traceable` is still being set up.
         self.length = word_in(header, layout.object_size)
         self.first_traceable = word_in(header, layout.code_first_traceable, 4)
@@ -52,6 +60,20 @@ class Code:
             table = table[:64]
             self.regions += [*name.region, *file.region, table_at + layout.bytes_data, len(table)]
             self.fingerprint += name.raw + file.raw + table
+
+    def position_of(self, objects: Objects, instruction: int, frame: int, read_frame: Read) -> int:
+        """The index of the instruction at that address, in a frame of this code. -1 before the first."""
+        layout, bytecode = objects.layout, self.address + objects.layout.code_bytecode
+        if layout.frame_bytecode_index is not None and layout.code_bytecode_copies is not None:
+            # Each thread of a free-threaded build runs its own copy of the bytecode.
+            with suppress(BadRead):
+                if index := word_in(read_frame(frame + layout.frame_bytecode_index, 4), 0):
+                    copies = objects.word(self.address + layout.code_bytecode_copies)
+                    bytecode = objects.word(copies + 8 + 8 * index)
+        position = (instruction - bytecode) // 2
+        if not -1 <= position < self.length:
+            raise BadRead("a frame's instruction is not in its code")
+        return position
 
     def line_of(self, instruction: int) -> int:
         """0 for an instruction without a line. The table is decoded only as far as is needed."""

@@ -46,6 +46,7 @@ class Layout(NamedTuple):
     thread_pthread_id: int
     thread_native_id: int
     thread_frame: int
+    thread_context_version: int
     thread_chunk: int
     cframe_frame: int | None
     chunk_previous: int
@@ -66,7 +67,12 @@ class Layout(NamedTuple):
     code_bytecode: int
     code_bytecode_copies: int | None
     code_first_traceable: int
+    code_flags: int
+    code_local_count: int
+    code_exception_table: int
     code_version: int | None
+    # The size of PyObject, and so the offset of the first field of any other type.
+    object_head: int
     object_type: int
     object_size: int
     object_dict: int
@@ -95,6 +101,49 @@ class Layout(NamedTuple):
     keys_count: int
     keys_indices: int
     values_items: int
+    # The rest are for the heap census.
+    type_item_size: int
+    type_base: int
+    type_members: int
+    type_weak_list_offset: int
+    type_dict: int
+    type_static_size: int
+    type_qualified_name: int
+    str_interned_bit: int
+    str_utf8_length: int
+    list_allocated: int
+    keys_size_bits: int
+    keys_usable: int
+    set_used: int
+    set_mask: int
+    set_table: int
+    bytearray_allocated: int
+    bytearray_data: int
+    bytearray_storage: int | None
+    weakref_callback: int
+    exception_args: int
+    exception_traceback: int
+    exception_context: int
+    exception_cause: int
+    traceback_next: int
+    function_code: int
+    function_globals: int
+    function_defaults: int
+    function_keyword_defaults: int
+    function_closure: int
+    code_names: int
+    code_stack_size: int
+    frame_function: int
+    frame_globals: int
+    frame_locals_dict: int
+    frame_top: int
+    frame_object_back: int
+    frame_object_frame: int
+    frame_object_data: int
+    generator_frame: int
+    generator_state: int
+    state_created: int
+    state_executing: int
 
     @property
     def minor(self) -> int:

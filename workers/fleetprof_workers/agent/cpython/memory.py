@@ -1,5 +1,6 @@
 """The interface to a target's memory."""
 
+from array import array
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -29,3 +30,23 @@ def word_in(data: bytes | bytearray, offset: int, size: int = 8) -> int:
 
 def read_word(memory: Memory, address: int) -> int:
     return word_in(read(memory, address, 8), 0)
+
+
+def read_each(memory: Memory, addresses: Sequence[int], size: int) -> bytes:
+    """`size` bytes from each address, joined. Those that can't be read are zeros."""
+    regions = [size] * (2 * len(addresses))
+    regions[::2] = addresses
+    if (data := memory.gather(regions) if addresses else b"") is not None:
+        return data
+    if not (half := len(addresses) // 2):
+        return bytes(size)
+    return read_each(memory, addresses[:half], size) + read_each(memory, addresses[half:], size)
+
+
+def word_of_each(memory: Memory, addresses: Sequence[int], offset: int) -> Sequence[int]:
+    """The word at `offset` from each address. It is 0 for a null address, and where it can't be read."""
+    words = array("Q", read_each(memory, [address + offset for address in addresses if address], 8))
+    if len(words) == len(addresses):
+        return words
+    found = iter(words)
+    return [address and next(found) for address in addresses]

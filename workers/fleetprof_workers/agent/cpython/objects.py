@@ -14,6 +14,7 @@ _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 _MAX_DICT_ENTRIES = 100_000
 _MAX_TYPES = 4096
 _KEYS_PER_READ = 256
+_ITEMS_PER_READ = 2**16
 
 
 class Type(NamedTuple):
@@ -148,6 +149,25 @@ class Objects:
             values = address + kind.basic_size if kind.flags & _INLINE_VALUES else 0
         keys = self.word(type_address + layout.type_shared_keys)
         return self._entries(keys, values, _MAX_DICT_ENTRIES) if values else iter(())
+
+    def attribute(self, address: int, name: str) -> int | None:
+        return self.find(self.attributes(address), name)
+
+    def items(self, address: int, limit: int) -> list[int]:
+        """At most `limit` items of a list, a tuple or a set."""
+        layout, name = self.layout, self.type_of(address).name
+        if name == "set":
+            table, size = self.word(address + layout.set_table), self.word(address + layout.set_mask) + 1
+            # An entry is a key and its hash. The hash of a deleted one is -1.
+            found: list[int] = []
+            for start in range(0, min(size, 8 * limit), _ITEMS_PER_READ):
+                words = self.words(table + 16 * start, 2 * min(size - start, _ITEMS_PER_READ))
+                found += [k for k, h in zip(words[::2], words[1::2], strict=True) if k and h != 2**64 - 1]
+            return found[:limit]
+        if name != "list":
+            return list(self.tuple_items(address, limit))
+        count = min(self.word(address + layout.object_size), limit)
+        return list(self.words(self.word(address + layout.list_items), count))
 
     def find(self, items: Iterator[tuple[int, int]], name: str) -> int | None:
         """The value whose key is `name`. Lengths are read in bulk, since few keys have the right one."""

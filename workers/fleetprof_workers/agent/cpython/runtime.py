@@ -109,16 +109,25 @@ class Runtime:
             for key, thread in objects.dict_items(active) if active else ():
                 with suppress(BadRead):
                     pthread_id = objects.integer(key)
-                    if pthread_id in pthread_ids and (
-                        name := objects.find(objects.attributes(thread), "_name")
-                    ):
+                    if pthread_id in pthread_ids and (name := objects.attribute(thread, "_name")):
                         names[pthread_id] = objects.text(name, MAX_NAME_LENGTH).value
         return names
 
     def _find_active_threads(self, interpreter: int) -> int | None:
-        objects = self.objects
-        modules = objects.word(interpreter + objects.layout.interpreter_modules)
-        threading = objects.find(objects.dict_items(modules), "threading")
-        if active := threading and objects.find(objects.attributes(threading), "_active"):
+        if active := self.module_global(interpreter, "threading", "_active"):
             self._active_threads[interpreter] = active
         return active
+
+    def module(self, interpreter: int, name: str) -> int | None:
+        """From `sys.modules`."""
+        objects = self.objects
+        modules = objects.word(interpreter + objects.layout.interpreter_modules)
+        return objects.find(objects.dict_items(modules), name)
+
+    def module_global(self, interpreter: int, module: str, name: str) -> int | None:
+        found = self.module(interpreter, module)
+        return found and self.objects.attribute(found, name)
+
+    def context_version(self, state: ThreadState) -> int:
+        """It grows with each callback of asyncio or uvloop, and with each switch of greenlets."""
+        return self.objects.word(state.address + self.objects.layout.thread_context_version)

@@ -80,15 +80,17 @@ class StackReader:
     def __init__(self, objects: Objects) -> None:
         self._objects, self._memory, self._cache = objects, objects.memory, CodeCache(objects)
         layout = self._layout = objects.layout
+        # The name and file of each `async def` that has been on a stack.
+        self.coroutines: set[tuple[str, str]] = set()
         # A copy starts with the thread's state and then its GIL.
         self._state_size = gil = max(layout.thread_native_id, layout.thread_frame, layout.thread_chunk) + 8
         fields = [(layout.thread_native_id, "Q"), (layout.thread_frame, "Q"), (layout.thread_chunk, "Q")]
-        self._head, order = _struct_of(
+        self._head, order = struct_of(
             [*fields, (gil + layout.gil_holder, "Q"), (gil + layout.gil_locked, "i")]
         )
         self._head_in_order = itemgetter(*order)
         fields = [(layout.frame_code, "Q"), (layout.frame_previous, "Q"), (layout.frame_instruction, "Q")]
-        self._frame, order = _struct_of([*fields, (layout.frame_owner, "B")])
+        self._frame, order = struct_of([*fields, (layout.frame_owner, "B")])
         self._code_at, self._previous_at, _, self._owner_at = order
         self._frame_in_order = itemgetter(*order)
         # Entry frames mark where C called Python, and have no code.
@@ -253,16 +255,9 @@ class StackReader:
             self._cache.add(code)
 
     def _locate(self, copy: StackCopy, frame: int, code: Code, instruction: int) -> Frame | None:
-        layout, bytecode = self._layout, code.address + self._layout.code_bytecode
-        if layout.frame_bytecode_index is not None and layout.code_bytecode_copies is not None:
-            # Each thread of a free-threaded build runs its own copy of the bytecode.
-            with suppress(BadRead):
-                if index := word_in(copy.read(frame + layout.frame_bytecode_index, 4), 0):
-                    copies = self._objects.word(code.address + layout.code_bytecode_copies)
-                    bytecode = self._objects.word(copies + 8 + 8 * index)
-        position = (instruction - bytecode) // 2
-        if not -1 <= position < code.length:
-            raise BadRead("a frame's instruction is not in its code")
+        position = code.position_of(self._objects, instruction, frame, copy.read)
+        if code.is_coroutine:
+            self.coroutines.add((code.name, code.file))
         return (code.name, code.file, code.line_of(position)) if position >= code.first_traceable else None
 
 
@@ -271,7 +266,7 @@ def stack_of(copy: StackCopy, decoded: list[DecodedFrame]) -> list[Frame]:
     return [TOO_DEEP] * bool(copy.next_frame) + [frame for _, _, frame in reversed(decoded)]
 
 
-def _struct_of(fields: list[tuple[int, str]]) -> tuple[struct.Struct, list[int]]:
+def struct_of(fields: list[tuple[int, str]]) -> tuple[struct.Struct, list[int]]:
     """A struct of these offsets and formats, and the position of each field in what it unpacks."""
     ordered, text = sorted(fields), "<"
     for offset, code in ordered:

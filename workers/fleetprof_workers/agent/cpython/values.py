@@ -3,10 +3,10 @@
 import struct
 from collections.abc import Iterable
 
-from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH, Code
+from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH, Code, Read
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
 from fleetprof_workers.agent.cpython.objects import Objects
-from fleetprof_workers.agent.cpython.stacks import POINTER_MASK, StackCopy
+from fleetprof_workers.agent.cpython.stacks import POINTER_MASK
 
 _MAX_LOCALS = 256
 _MAX_LENGTH = 128
@@ -16,14 +16,17 @@ _MIN_ROOM = 8
 _TAGGED_INT = 3
 
 
-def locals_of(objects: Objects, copy: StackCopy, frame: int, code: Code) -> dict[str, str]:
+def local_names(objects: Objects, code: Code) -> list[str]:
+    """In the order of a frame's slots."""
+    names = objects.tuple_items(code.local_names, _MAX_LOCALS)
+    return [objects.text(name, MAX_NAME_LENGTH).value for name in names]
+
+
+def locals_of(objects: Objects, read_frame: Read, frame: int, code: Code) -> dict[str, str]:
     """The values are read after the copy, so one that a running thread has freed since shows as `?`."""
     try:
-        names = [
-            objects.text(name, MAX_NAME_LENGTH).value
-            for name in objects.tuple_items(code.local_names, _MAX_LOCALS)
-        ]
-        slots = copy.read(frame + objects.layout.frame_locals, 8 * len(names))
+        names = local_names(objects, code)
+        slots = read_frame(frame + objects.layout.frame_locals, 8 * len(names))
     except BadRead:
         return {}
     found = {}
@@ -61,9 +64,7 @@ def _describe(objects: Objects, address: int, room: int) -> str:
                 objects, "()", ((item,) for item in objects.tuple_items(address, _MAX_ITEMS + 1)), room
             )
         case "list":
-            count = min(objects.word(address + layout.object_size), _MAX_ITEMS + 1)
-            items = objects.words(objects.word(address + layout.list_items), count)
-            return _join(objects, "[]", ((item,) for item in items), room)
+            return _join(objects, "[]", ((item,) for item in objects.items(address, _MAX_ITEMS + 1)), room)
         case "dict":
             return _join(objects, "{}", objects.dict_items(address, 4 * _MAX_ITEMS), room)
     return f"<{name} at {address:#x}>"

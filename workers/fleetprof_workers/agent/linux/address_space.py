@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from mmap import PAGESIZE
 from typing import NamedTuple
 
 from fleetprof_workers.agent.linux import elf
@@ -15,6 +16,11 @@ from fleetprof_workers.agent.linux import elf
 _LIBPYTHON = re.compile(r"/libpython\d\.\d")
 # A hostile process could map thousands of files with a matching name.
 _MAX_FILES_SEARCHED = 16
+# The top bit of a page's entry in pagemap.
+_PRESENT = re.compile(rb"[\x80-\xff]+")
+_PART_BYTES = 2**26
+# Some allocators reserve terabytes.
+_MAX_PARTS = 2**15
 
 
 class Mapping(NamedTuple):
@@ -40,12 +46,15 @@ class AddressSpace:
     def refresh(self) -> None:
         """Reads the list of mappings again."""
         self._mappings = []
+        self._heap: list[range] = []
         self._files: dict[re.Pattern[str], list[elf.LoadedFile]] = {}
         with open(f"/proc/{self.pid}/maps", errors="replace") as file:
             for line in file:
                 span, permissions, offset, _, _, *path = line.rstrip("\n").split(maxsplit=5)
+                addresses = range(*(int(address, 16) for address in span.split("-")))
+                if permissions == "rw-p" and (not path or path[0].startswith(("[heap]", "[anon:"))):
+                    self._heap.append(addresses)
                 if path:
-                    addresses = range(*(int(address, 16) for address in span.split("-")))
                     self._mappings.append(Mapping(addresses, "x" in permissions, int(offset, 16), path[0]))
         self.main_stack = next((one.addresses for one in self._mappings if one.path == "[stack]"), range(0))
         self._program = re.compile(f"^{re.escape(os.readlink(f'/proc/{self.pid}/exe'))}$")
@@ -61,6 +70,21 @@ class AddressSpace:
 
     def code_ranges(self, library: re.Pattern[str]) -> list[range]:
         return [one.addresses for one in self._mappings if one.executable and library.search(one.path)]
+
+    def file_mapping_at(self, address: int) -> range:
+        return next((one.addresses for one in self._mappings if address in one.addresses), range(0))
+
+    def resident_heap(self) -> Iterator[range]:
+        """The private anonymous pages that are in memory. Reading others would fault them in."""
+        self.refresh()
+        with open(f"/proc/{self.pid}/pagemap", "rb", buffering=0) as pagemap:
+            parts = (
+                each[at : at + _PART_BYTES] for each in self._heap for at in range(0, len(each), _PART_BYTES)
+            )
+            for part in islice(parts, _MAX_PARTS):
+                entries = os.pread(pagemap.fileno(), len(part) // PAGESIZE * 8, part.start // PAGESIZE * 8)
+                for run in _PRESENT.finditer(entries[7::8]):
+                    yield part[run.start() * PAGESIZE : run.end() * PAGESIZE]
 
     def path_of_code(self, address: int) -> str | None:
         return next((one.path for one in self._mappings if one.executable and address in one.addresses), None)

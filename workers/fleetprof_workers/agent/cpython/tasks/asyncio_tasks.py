@@ -1,0 +1,131 @@
+"""Finds the asyncio tasks of an interpreter."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from fleetprof_workers.agent.cpython.memory import BadRead, read, read_each, word_of_each
+from fleetprof_workers.agent.cpython.runtime import Runtime
+from fleetprof_workers.agent.cpython.tasks.model import MAX_TASKS, AddressSpace, NotShown, Task
+
+
+class _TaskStruct(NamedTuple):
+    """`TaskObj` of Modules/_asynciomodule.c, which is in no header. Both count from the end of PyObject."""
+
+    # The future that it waits for. Its coroutine and its name follow.
+    future: int
+    size: int
+
+
+_TASK_STRUCTS = {11: _TaskStruct(112, 160), 12: _TaskStruct(112, 160), 13: _TaskStruct(96, 128)}
+# From 3.14, `_asyncio` publishes the layout, in a struct that starts with the size of a task.
+_PUBLISHED = struct.Struct("<13Q")
+_MAX_DATA_BYTES = 2**25
+_MAX_BASES = 32
+
+
+class _Lists(NamedTuple):
+    """Offsets of a linked list's node in a task, and of its head in an interpreter and in a thread."""
+
+    node: int
+    interpreter: int
+    thread: int
+
+
+class AsyncioTasks:
+    def __init__(self, runtime: Runtime, space: AddressSpace, interpreter: int, module: int) -> None:
+        """`module` is `asyncio.tasks`."""
+        self._runtime, self._interpreter = runtime, interpreter
+        objects = self._objects = runtime.objects
+        self._registry = objects.attribute(module, "_scheduled_tasks") or objects.attribute(
+            module, "_all_tasks"
+        )
+        self._c_type = objects.attribute(module, "_CTask")
+        self._is_c_type: dict[int, bool] = {}
+        self._future_offset, self._lists = 0, None
+        if not self._c_type:
+            return
+        size, head = objects.type_at(self._c_type).basic_size, objects.layout.object_head
+        if known := _TASK_STRUCTS.get(objects.layout.minor):
+            if size != head + known.size:
+                raise NotShown("its `asyncio.Task` has an unknown layout")
+            self._future_offset = head + known.future
+        else:
+            accelerator = runtime.module(interpreter, "_asyncio") or 0
+            self._future_offset, self._lists = self._published_layout(space, accelerator, size)
+
+    def _published_layout(self, space: AddressSpace, module: int, task_size: int) -> tuple[int, _Lists]:
+        """The struct has no symbol. It is in the same mapping as the module's table of functions."""
+        objects = self._objects
+        function = objects.attribute(module, "get_running_loop") or 0
+        space.refresh()
+        mapping = space.file_mapping_at(objects.word(function + objects.layout.object_head))
+        data = b"".join(
+            read(objects.memory, start, min(2**20, mapping.stop - start))
+            for start in mapping[: _MAX_DATA_BYTES : 2**20]
+        )
+        start = -1
+        while 0 <= (start := data.find(task_size.to_bytes(8, "little"), start + 1)) < len(data) - 104:
+            _, name, _, _, _, body, node, whole, in_whole, own, _, _, in_own = _PUBLISHED.unpack_from(
+                data, start
+            )
+            if 16 < body == name - 8 < node < task_size and in_whole < whole and in_own < own < 2**16:
+                return body - 8, _Lists(node, in_whole, in_own)
+        raise NotShown("its `_asyncio` module publishes no debug offsets")
+
+    def addresses(self) -> list[int]:
+        """At most one more than MAX_TASKS. Some have ended."""
+        objects, found = self._objects, list[int]()
+        if lists := self._lists:
+            states = [s for s in self._runtime.thread_states() if s.interpreter == self._interpreter]
+            for head in (*(s.address + lists.thread for s in states), self._interpreter + lists.interpreter):
+                found += [node - lists.node for node in self._nodes(head, MAX_TASKS + 1 - len(found))]
+        # It is a WeakSet. From 3.14 it has only the tasks that are written in Python.
+        if references := self._registry and objects.attribute(self._registry, "data"):
+            alive = word_of_each(
+                objects.memory, objects.items(references, MAX_TASKS + 1), objects.layout.object_head
+            )
+            found += sorted(filter(None, alive))
+        return list(dict.fromkeys(found))[: MAX_TASKS + 1]
+
+    def _nodes(self, head: int, limit: int) -> list[int]:
+        """Tasks leave the list while it is walked. After a node that has left, it goes back by one."""
+        path, gather = [head], self._objects.memory.gather
+        for _ in range(4 * MAX_TASKS):
+            links = gather((path[-1], 16))
+            following, previous = struct.unpack("<2Q", links) if links else (0, 0)
+            if len(path) == 1 and not following:
+                break
+            if not following or (len(path) > 1 and previous != path[-2]):
+                path.pop()
+            elif following == head or len(path) > limit:
+                break
+            else:
+                path.append(following)
+        return path[1:]
+
+    def tasks(self, addresses: list[int]) -> Iterator[Task]:
+        objects = self._objects
+        types = word_of_each(objects.memory, addresses, objects.layout.object_type)
+        in_c = [address for address, kind in zip(addresses, types, strict=True) if self._derives_from_c(kind)]
+        fields = read_each(objects.memory, [address + self._future_offset for address in in_c], 24)
+        for address, (future, body, name) in zip(in_c, struct.iter_unpack("<3Q", fields), strict=True):
+            if body:
+                yield Task(address, "asyncio", body, future, name)
+        for address in sorted(set(addresses).difference(in_c)):
+            with suppress(BadRead):
+                body, future, name = (
+                    objects.attribute(address, n) for n in ("_coro", "_fut_waiter", "_name")
+                )
+                if body:
+                    yield Task(address, "asyncio", body, future or 0, name or 0)
+
+    def _derives_from_c(self, type_address: int) -> bool:
+        if type_address not in self._is_c_type:
+            base, objects = type_address, self._objects
+            for _ in range(_MAX_BASES):
+                if base and base != self._c_type:
+                    base = word_of_each(objects.memory, [base], objects.layout.type_base)[0]
+            self._is_c_type[type_address] = base == self._c_type
+        return self._is_c_type[type_address]
