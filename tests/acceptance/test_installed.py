@@ -39,7 +39,7 @@ def installed():
         yield folder
 
 
-def test_the_demo_finds_its_three_faults_from_a_wheel_and_without_root(installed):
+def test_the_demo_finds_its_four_faults_from_a_wheel_and_without_root(installed):
     with world_writable_folder() as home:
 
         def python(*arguments):

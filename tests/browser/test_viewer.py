@@ -20,6 +20,7 @@ from fleetprof.viewer import assets
 from support.browser import VIEWPORT, new_page, strict
 from support.fleet_profiles import counted, hung_job
 from support.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
+from support.task_profiles import exhausted
 from support.web import ROW_HEIGHT, click_box, position
 
 
@@ -221,6 +222,18 @@ def test_a_dump_lists_each_thread(page, show):
     page.get_by_label("Search").fill("loads")
     expect(threads).to_contain_text(["jobs (43)"])
     expect(threads).to_have_count(1)
+
+
+def test_a_dump_lists_its_groups_of_tasks(page, show):
+    show(exhausted(name=AWKWARD_NAMES[4]))
+    tasks = page.get_by_role("region", name="Tasks")
+    expect(tasks.locator("summary")).to_contain_text([AWKWARD_NAMES[4], "2 tasks wait in StreamReader.read"])
+    expect(tasks.get_by_text("fetch_price", exact=True).first).to_be_visible()
+    expect(tasks).to_contain_text("1 task only waits for work")
+    page.get_by_label("Search").fill("StreamReader")
+    expect(tasks.locator("details")).to_have_count(1)
+    show(dump())
+    expect(tasks).to_be_hidden()
 
 
 def test_an_idle_profile_says_what_to_do(page, show):

@@ -3,7 +3,7 @@
 from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_share, format_value
 from fleetprof.formats.report import Report
-from fleetprof.formats.shared import batch_wording, wording
+from fleetprof.formats.shared import batch_wording, task_listing, wording
 from fleetprof.formats.shared.markup import bullets, code, code_block, prose, row
 from fleetprof.formats.shared.thread_dump import dump_lines
 from fleetprof.model.kinds import DUMP_KINDS
@@ -24,9 +24,11 @@ def render(report: Report) -> bytes:
         bullets("Outliers", batch_wording.outliers(summary)),
         bullets("Missing", batch_wording.missing(summary.missing)),
         _findings(summary),
+        bullets(task_listing.heading(summary), task_listing.sentences(summary)),
         [wording.overview(summary)],
         [] if is_dump else code_block(wording.commands(summary.processes)),
         _dump(summary) if is_dump else _top_functions(summary),
+        code_block(list(task_listing.stack_lines(summary))) if is_dump else [],
         bullets("Warnings", [warning.detail for warning in summary.warnings]),
         [f"Id: {code(report.source_id)}"] if report.source_id else [],
     ).encode()

@@ -5,7 +5,7 @@ A client can print it from the API's JSON, without the profile.
 
 from fleetprof.common.text import format_share, format_value, printable
 from fleetprof.formats.report import Report
-from fleetprof.formats.shared import batch_wording, wording
+from fleetprof.formats.shared import batch_wording, task_listing, wording
 from fleetprof.formats.shared.thread_dump import dump_lines
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Summary
@@ -26,18 +26,19 @@ def summary_text(summary: Summary, source_id: str = "", *, answer_first: bool = 
         wording.bullets("Missing", batch_wording.missing(summary.missing)),
     )
     findings = _findings(summary)
+    tasks = wording.bullets(task_listing.heading(summary), task_listing.sentences(summary))
     warnings = wording.bullets("Warnings", [warning.detail for warning in summary.warnings])
     source = [f"Id: {printable(source_id)}"] if source_id else []
     if summary.kind in DUMP_KINDS:
         dump = dump_lines(summary) or [wording.nothing_captured(summary.kind)]
-        parts = (findings, dump) if answer_first else (dump, findings)
-        return wording.paragraphs(*batch, *parts, warnings, source)
+        parts = (findings, tasks, dump) if answer_first else (dump, findings, tasks)
+        return wording.paragraphs(*batch, *parts, list(task_listing.stack_lines(summary)), warnings, source)
     if batch_wording.has_notable_answer(summary):
         return wording.paragraphs(
-            *batch, findings, _heading(summary), _top_functions(summary), warnings, source
+            *batch, findings, _heading(summary), _top_functions(summary), tasks, warnings, source
         )
     return wording.paragraphs(
-        findings, _heading(summary) + batch[0], _top_functions(summary), warnings, source
+        findings, _heading(summary) + batch[0], _top_functions(summary), tasks, warnings, source
     )
 
 

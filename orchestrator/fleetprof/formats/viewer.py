@@ -7,14 +7,15 @@ from typing import Any
 from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.common.text import printable, shorten
 from fleetprof.formats.report import Report
-from fleetprof.formats.shared import batch_wording, wording
+from fleetprof.formats.shared import batch_wording, task_listing, wording
 from fleetprof.formats.shared.json_bytes import json_bytes
 from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS
-from fleetprof.model.summary import Group, ThreadStack
+from fleetprof.model.summary import DumpFrame, Group, TaskGroup, ThreadStack
 from fleetprof.profile.fleet.members import member_name
 from fleetprof.profile.model import Frame, Process, Thread, add_up
 
 _MEMBERS_NAMED = 6
+_TASK_GROUPS = 1000
 
 
 def render(report: Report) -> bytes:
@@ -23,7 +24,7 @@ def render(report: Report) -> bytes:
 
 def viewer_data(report: Report) -> dict[str, Any]:
     profile, summary = report.profile, report.summary
-    time_ordered = profile.kind in SAMPLED_KINDS and not report.merged
+    time_ordered = profile.kind in SAMPLED_KINDS and not (report.merged or profile.tasks)
     # A narrowed profile still lists the stacks it left out, so only those in use are numbered.
     stacks = sorted((run.stack for run in profile.totals()), key=profile.stacks.__getitem__)
     stack_numbers = {stack: number for number, stack in enumerate(stacks)}
@@ -67,6 +68,11 @@ def viewer_data(report: Report) -> dict[str, Any]:
             if not process.sketch
         ],
         "dumps": [_dump(process_numbers[t.node_id, t.pid], t) for t in summary.threads],
+        "tasks": {
+            "heading": task_listing.heading(summary),
+            "groups": [_task_group(group) for group in task_listing.groups_shown(summary)[:_TASK_GROUPS]],
+            "folded": task_listing.folded(summary),
+        },
         **tables(profile.frames, [profile.stacks[stack] for stack in stacks]),
     }
 
@@ -137,12 +143,18 @@ def _dump(process: int, thread: ThreadStack) -> dict[str, Any]:
         **_thread_names(process, thread),
         "status": wording.thread_status(thread),
         "notes": wording.thread_notes(thread),
-        "frames": [
-            {
-                **function_data(frame.function, frame.file),
-                "line": frame.line,
-                "locals": [(printable(k), printable(v)) for k, v in (frame.locals or {}).items()],
-            }
-            for frame in thread.frames
-        ],
+        "frames": list(map(_frame, thread.frames)),
+    }
+
+
+def _task_group(group: TaskGroup) -> dict[str, Any]:
+    frames = list(map(_frame, group.frames))
+    return {"title": printable(group.detail), "names": task_listing.names(group), "frames": frames}
+
+
+def _frame(frame: DumpFrame) -> dict[str, Any]:
+    return {
+        **function_data(frame.function, frame.file),
+        "line": frame.line,
+        "locals": [(printable(k), printable(v)) for k, v in (frame.locals or {}).items()],
     }

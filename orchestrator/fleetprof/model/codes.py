@@ -91,6 +91,7 @@ class WarningCode(StrEnum):
     SAMPLING_ERRORS = auto()
     SAMPLING_LAG = auto()
     TARGET_SLOWED = auto()
+    TASKS_NOT_SHOWN = auto()
     TORN_STACKS = auto()
     UNDERCOUNTED = auto()
 
@@ -129,8 +130,10 @@ class FindingCode(StrEnum):
     LARGE_ALLOCATION = auto()
     LEAK = auto()
     LOCK_WAIT = auto()
+    LOOP_BLOCKED = auto()
     PARKED_THREADS = auto()
     POSSIBLE_DEADLOCK = auto()
+    TASKS_WAITING = auto()
 
     # Why a capture was taken, when no person asked for it.
     LAG = auto()

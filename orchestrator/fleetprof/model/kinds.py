@@ -38,7 +38,9 @@ KINDS: dict[str, KindSpec] = {
         "Where all threads spend their time, waiting too. For a process that is slow but not busy.",
     ),
     "gil": KindSpec("GIL", "seconds", "sampled", "Where the holder of the GIL spends its time."),
-    "stacks": KindSpec("Stacks", "threads", "dump", "Every thread's stack, now. For a process that hangs."),
+    "stacks": KindSpec(
+        "Stacks", "threads", "dump", "Every thread's and task's stack, now. For a process that hangs."
+    ),
     "memory": KindSpec(
         "Memory",
         "bytes",

@@ -56,6 +56,10 @@ class Switches(BaseModel):
             "Small objects too (slower)", "Trace small objects too. It slows the target more.", TRACED_KINDS
         ),
     ] = False
+    tasks: Annotated[
+        bool,
+        Option("Tasks instead of threads", "Sample where asyncio tasks and greenlets wait.", ("wall",)),
+    ] = False
 
 
 class _Values(Request):
@@ -81,6 +85,8 @@ class CaptureOptions(Switches, _Values):
                 raise ValueError(f"`{name}` goes with kind {' or '.join(option.kinds)}, not {self.kind}")
         if self.native and self.sampling == "nonpausing":
             raise ValueError("`native` has to pause the target, so it can't go with sampling nonpausing")
+        if self.native and self.tasks:
+            raise ValueError("`native` can't go with `tasks`: a suspended task has no native frames")
         return self
 
     @property
@@ -88,7 +94,7 @@ class CaptureOptions(Switches, _Values):
         return self.native or self.sampling == "pausing"
 
     def uses(self, option: str) -> bool:
-        return bool(getattr(self, option) != _DEFAULTS[option])
+        return is_used(option, getattr(self, option))
 
 
 OPTIONS = {
@@ -97,7 +103,13 @@ OPTIONS = {
     for option in field.metadata
     if isinstance(option, Option)
 }
+# What the first release's agent knows. It would ignore any other field of a request.
+FIRST_OPTIONS = ("rate", "sampling", "native", "subprocesses", "locals", "leaks", "trace_python_allocators")
 _DEFAULTS = {name: CaptureOptions.model_fields[name].default for name in OPTIONS}
+
+
+def is_used(option: str, value: object) -> bool:
+    return value is not None and bool(value != _DEFAULTS[option])
 
 
 class OptionArguments(TypedDict, total=False):
@@ -111,3 +123,4 @@ class OptionArguments(TypedDict, total=False):
     locals: bool
     leaks: bool
     trace_python_allocators: bool
+    tasks: bool

@@ -36,6 +36,8 @@ class Quality(BaseModel):
     sampler: str | None = None
     # Reads of a stack that failed, and so gave no sample.
     failed_reads: int = 0
+    # What was sampled: threads, or tasks.
+    subject: str = "threads"
 
 
 class Finding(BaseModel):
@@ -63,6 +65,34 @@ class ThreadStack(BaseModel):
     wait_channel: str | None = None
     waits_for: str | None = None
     frames: list[DumpFrame]
+
+
+class AwaitedTasks(Frame):
+    """Tasks that others wait for. The frame is where they are in the application's code."""
+
+    count: int
+
+
+class TaskCount(BaseModel):
+    node_id: str
+    pid: int
+    count: int
+
+
+class TaskGroup(BaseModel):
+    """Suspended tasks with the same stack. `type` is asyncio or greenlet, and frames run innermost first."""
+
+    # In a batch, the member that has the most of them.
+    node_id: str = ""
+    pid: int
+    type: str
+    count: int
+    # At most 5.
+    names: list[str]
+    frames: list[DumpFrame]
+    waits_for: list[AwaitedTasks] = []
+    members: list[TaskCount] = []
+    detail: str = ""
 
 
 class ProcessSummary(BaseModel):
@@ -140,6 +170,9 @@ class Summary(BaseModel):
     warnings: list[Notice] = []
     processes: list[ProcessSummary] = []
     threads: list[ThreadStack] = []
+    # The largest first. Those that only wait for work are left out, and counted in `idle_tasks`.
+    tasks: list[TaskGroup] = []
+    idle_tasks: int = 0
     memory: MemoryUse | None = None
     # Batches only. `headline` says in a sentence how the members compare.
     headline: str = ""

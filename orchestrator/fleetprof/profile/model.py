@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from fleetprof.common.errors import Notice
+from fleetprof.common.event_loops import LoopType
+from fleetprof.common.source_paths import is_application
 from fleetprof.model.kinds import Kind, Unit
 
 Mode = Literal["pausing", "nonpausing", "tracing"]
@@ -48,6 +50,37 @@ class Dump(BaseModel):
     locals: list[dict[str, str]] | None = None
 
 
+class LoopUse(BaseModel):
+    """Readings of a thread that runs an event loop."""
+
+    type: LoopType
+    readings: int
+    # Stacks and their readings: asleep in a callback, and running in one that has used 0.1 s of CPU.
+    blocked: list[tuple[int, int]] = []
+    slow: list[tuple[int, int]] = []
+    # The longest that one such callback was seen to last.
+    longest_seconds: float = 0.0
+
+
+class TaskStack(BaseModel):
+    """The suspended asyncio tasks or greenlets of a process that have one stack."""
+
+    type: Literal["asyncio", "greenlet"]
+    stack: int
+    count: int
+    names: list[str] = []
+    # Of the first task, with one mapping for each frame.
+    locals: list[dict[str, str]] | None = None
+    # An index into the process's `tasks`, and how many of those tasks these wait for.
+    awaits: list[tuple[int, int]] = []
+    # For the lock that most of them wait for: its type, its waiters with any stack, and its known holders.
+    lock: str = ""
+    lock_waiters: int = 0
+    holders: list[tuple[int, int]] = []
+    # How many of them are in a cycle of waits.
+    deadlocked: int = 0
+
+
 class Thread(BaseModel):
     thread_id: int
     name: str = ""
@@ -59,6 +92,7 @@ class Thread(BaseModel):
     readings: dict[Activity, int] = {}
     # The frame at which the thread waited, if that frame's source line takes a lock.
     lock_frame: int | None = None
+    loop: LoopUse | None = None
 
 
 class Segment(BaseModel):
@@ -105,6 +139,8 @@ class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
     # Reads of a stack that failed, and so gave no sample.
     failed_reads: int = 0
     children: list[Child] = []
+    # At the end of the capture, the largest first. None if they weren't read.
+    tasks: list[TaskStack] | None = None
     # Memory profiles only, in bytes: when tracing began and when it ended.
     rss_before: int | None = None
     rss_after: int | None = None
@@ -131,6 +167,8 @@ class Profile(BaseModel):
     partial: bool = False
     # Memory profiles only: what was still allocated at the end, instead of at the peak.
     leaks: bool = False
+    # Wall profiles only: the samples are of tasks, in task-seconds. The tasks of each type form one thread.
+    tasks: bool = False
     # Some threads or stacks were left out, so the totals are incomplete.
     narrowed: bool = False
     frames: list[Frame] = []
@@ -148,6 +186,9 @@ class Profile(BaseModel):
         for process in self.processes_and_pool():
             for thread in process.threads:
                 yield process, thread
+
+    def is_application(self, file: str) -> bool:
+        return is_application(file)
 
     def frames_of(self, stack: int) -> list[Frame]:
         """Outermost first."""

@@ -16,6 +16,7 @@ _SCRIPTS = (
     "views/calls.js",
     "views/table.js",
     "views/dumps.js",
+    "views/tasks.js",
     "views/heading.js",
     "views/toolbar.js",
     "state.js",

@@ -41,6 +41,7 @@ class GetProfilingStatsRequest(_message.Message):
     START_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_RESULT_BYTES_FIELD_NUMBER: _builtins.int
     MAX_UNPACKED_BYTES_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     duration: _builtins.int
     """Whole seconds. `duration_seconds` wins where it is set."""
@@ -51,7 +52,9 @@ class GetProfilingStatsRequest(_message.Message):
     agent_instance: _builtins.str
     """Where set, any other instance of the agent answers `agent_restarted` instead of capturing again."""
     kind: _builtins.str
-    """cpu (the default), wall, gil, stacks or memory."""
+    """cpu (the default), wall, gil, stacks or memory. Each option in use that is numbered 20 or more is
+    appended, as in `wall+tasks`, so that an agent that doesn't know the option refuses the request.
+    """
     duration_seconds: _builtins.float
     rate: _builtins.int
     """Samples a second; 0 lets the agent choose."""
@@ -72,6 +75,7 @@ class GetProfilingStatsRequest(_message.Message):
     """0 means the default, for each of these."""
     max_result_bytes: _builtins.int
     max_unpacked_bytes: _builtins.int
+    tasks: _builtins.bool
     def __init__(
         self,
         *,
@@ -94,10 +98,11 @@ class GetProfilingStatsRequest(_message.Message):
         start_timeout_seconds: _builtins.float = ...,
         max_result_bytes: _builtins.int = ...,
         max_unpacked_bytes: _builtins.int = ...,
+        tasks: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_seconds", b"age_seconds", "agent_instance", b"agent_instance", "duration", b"duration", "duration_seconds", b"duration_seconds", "in_batch", b"in_batch", "kind", b"kind", "leaks", b"leaks", "locals", b"locals", "max_result_bytes", b"max_result_bytes", "max_unpacked_bytes", b"max_unpacked_bytes", "native", b"native", "pid", b"pid", "process_key", b"process_key", "profiling_id", b"profiling_id", "rate", b"rate", "sampling", b"sampling", "start_timeout_seconds", b"start_timeout_seconds", "subprocesses", b"subprocesses", "trace_python_allocators", b"trace_python_allocators"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_seconds", b"age_seconds", "agent_instance", b"agent_instance", "duration", b"duration", "duration_seconds", b"duration_seconds", "in_batch", b"in_batch", "kind", b"kind", "leaks", b"leaks", "locals", b"locals", "max_result_bytes", b"max_result_bytes", "max_unpacked_bytes", b"max_unpacked_bytes", "native", b"native", "pid", b"pid", "process_key", b"process_key", "profiling_id", b"profiling_id", "rate", b"rate", "sampling", b"sampling", "start_timeout_seconds", b"start_timeout_seconds", "subprocesses", b"subprocesses", "tasks", b"tasks", "trace_python_allocators", b"trace_python_allocators"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

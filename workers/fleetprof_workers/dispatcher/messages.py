@@ -6,7 +6,7 @@ from typing import Any
 from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.common.text import printable, shorten
 from fleetprof.model.codes import ErrorCode
-from fleetprof.model.options import OPTIONS
+from fleetprof.model.options import FIRST_OPTIONS, OPTIONS, is_used
 from fleetprof.model.records import ProcessInfo
 from fleetprof.store.stored_record import Outcome
 from fleetprof.store.worker_store import Completion, LeasedCapture
@@ -19,9 +19,13 @@ def request_for(capture: LeasedCapture) -> pb.GetProfilingStatsRequest:
     record = capture.record
     try:
         spec = record.spec
-        options: dict[str, Any] = {name: spec.options.get(name) for name in ("kind", *OPTIONS)}
+        options: dict[str, Any] = {name: spec.options.get(name) for name in OPTIONS}
+        newer = [
+            name for name, value in options.items() if name not in FIRST_OPTIONS and is_used(name, value)
+        ]
         return pb.GetProfilingStatsRequest(
             pid=spec.pid or 0,
+            kind="+".join([spec.options["kind"], *newer]),
             duration=round(spec.options["duration"]),
             duration_seconds=spec.options["duration"],
             profiling_id=record.id,

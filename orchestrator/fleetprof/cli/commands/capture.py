@@ -28,7 +28,7 @@ _EXAMPLES = {
         "--targets hosts.csv -o results/",
         "-- python train.py",
     ),
-    "wall": ("--pid 4242 --node web-1 --fold-idle",),
+    "wall": ("--pid 4242 --node web-1 --fold-idle", "--match uvicorn --tasks"),
     "gil": ("--pid 4242 -d 30s",),
     "stacks": ("--pid 4242", "--match train.py --repeat 3", "-d 60s -- python -m pytest"),
     "memory": ("--pid 4242 -d 30s --leaks",),

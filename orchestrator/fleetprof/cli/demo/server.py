@@ -3,6 +3,7 @@
 import http.client
 import secrets
 import shutil
+import socket
 import sys
 import threading
 import time
@@ -26,8 +27,9 @@ class Shop:
         shutil.copy(Path(__file__).with_name("shop.py"), folder)
         listener = cleanup.enter_context(listen("127.0.0.1", 0))
         self._port = listener.getsockname()[1]
-        # The payment gateway never answers. A worker that waits for it is freed when this process ends.
+        # Neither the payment gateway nor the supplier ever answers. What waits for them is freed at our exit.
         self._gateway = listen("127.0.0.1", 0)
+        self._supplier = listen("127.0.0.1", 0)
         # Other demos may be running, and each profiles only its own.
         self.labels = {"shop": secrets.token_hex(3), "role": "uvicorn-worker"}
         flags = [f"--app-dir={folder}", f"--fd={listener.fileno()}", f"--workers={WORKERS}", "--lifespan=off"]
@@ -39,6 +41,7 @@ class Shop:
                 **profilable_environment(),
                 "FLEETPROF_LABELS": f"shop={self.labels['shop']}",
                 "GATEWAY_PORT": str(self._gateway.getsockname()[1]),
+                "SUPPLIER_PORT": str(self._supplier.getsockname()[1]),
             },
             pass_fds=(listener.fileno(),),
             log=folder / "shop.log",
@@ -46,6 +49,7 @@ class Shop:
         self._cleanup = cleanup
         cleanup.callback(stop, [self._server])
         cleanup.callback(self._gateway.close)
+        cleanup.callback(self._supplier.close)
         self._server.start()
 
     def connect(self) -> dict[int, http.client.HTTPConnection]:
@@ -74,9 +78,17 @@ class Shop:
         return connections
 
     def hang(self, connection: http.client.HTTPConnection) -> None:
-        connection.request("GET", "/refund")
-        self._gateway.settimeout(30)
-        self._cleanup.enter_context(self._gateway.accept()[0])
+        self._leave_waiting(connection, "/refund", self._gateway)
+
+    def exhaust_supplier_slots(self, connection: http.client.HTTPConnection) -> None:
+        self._leave_waiting(connection, "/prices", self._supplier)
+
+    def _leave_waiting(
+        self, connection: http.client.HTTPConnection, path: str, upstream: socket.socket
+    ) -> None:
+        connection.request("GET", path)
+        upstream.settimeout(30)
+        self._cleanup.enter_context(upstream.accept()[0])
 
 
 def _get(connection: http.client.HTTPConnection, path: str) -> int:

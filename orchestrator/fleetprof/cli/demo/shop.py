@@ -1,5 +1,6 @@
-"""A small web shop with three planted faults: a slow function, a leak, and a call that can hang."""
+"""A small web shop with four planted faults: a slow function, a leak, and two calls that can hang."""
 
+import asyncio
 import json
 import os
 import socket
@@ -10,6 +11,7 @@ ORDERS = [
     {"id": number, "customer": f"customer-{number % 900}", "total": number % 97} for number in range(1500)
 ]
 RECEIPTS: list[bytes] = []
+SUPPLIER_SLOTS = asyncio.Semaphore(2)
 
 
 def dedupe_customers(orders: list[dict[str, Any]]) -> list[str]:
@@ -38,6 +40,17 @@ def ask_payment_gateway() -> bytes:
         return gateway.recv(100)
 
 
+async def ask_supplier() -> bytes:
+    reader, _ = await asyncio.open_connection("127.0.0.1", int(os.environ["SUPPLIER_PORT"]))
+    # There is no timeout, so the slot is never given back.
+    return await reader.read(100)
+
+
+async def fetch_price() -> bytes:
+    async with SUPPLIER_SLOTS:
+        return await ask_supplier()
+
+
 async def app(
     scope: dict[str, Any], receive: object, send: Callable[[dict[str, Any]], Awaitable[None]]
 ) -> None:
@@ -45,6 +58,8 @@ async def app(
         list_customers()
     elif scope["path"] == "/checkout":
         render_receipt()
+    elif scope["path"] == "/prices":
+        await asyncio.gather(*(fetch_price() for _ in range(40)))
     elif scope["path"] == "/refund":
         ask_payment_gateway()
     await send({"type": "http.response.start", "status": 200})

@@ -1,4 +1,4 @@
-"""The demo's steps: three questions about the sample shop, each answered by a real capture."""
+"""The demo's steps: four questions about the sample shop, each answered by a real capture."""
 
 import shlex
 import shutil
@@ -42,13 +42,13 @@ def run(*, keep: bool) -> bool:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fleetprof-demo-")))
         terminal.note(
-            f"Starting fleetprof, and a sample web shop with {WORKERS} workers and three planted faults."
+            f"Starting fleetprof, and a sample web shop with {WORKERS} workers and four planted faults."
         )
         shop = Shop(folder, cleanup)
         allowed = {spec.permission.setting: True for spec in KINDS.values() if spec.permission}
         service = cleanup.enter_context(LocalService(folder, port=0, agent_settings=allowed, quiet=True))
         tour = _Tour(cleanup.enter_context(CliClient(service.address, private=not keep)), shop)
-        verdicts = [tour.find_slow_function(), tour.find_leak(), tour.find_hang()]
+        verdicts = [tour.find_slow_function(), tour.find_leak(), tour.find_hang(), tour.find_stuck_tasks()]
         terminal.say("")
         for verdict in verdicts:
             terminal.say(verdict.text, "bold")
@@ -99,6 +99,15 @@ class _Tour:
             question = "More than one worker was busy at that moment. Which of them stays where it is?"
         return _verdict("hang", "ask_payment_gateway", summary.outliers, "in pid {0.pid}")
 
+    def find_stuck_tasks(self) -> _Verdict:
+        pid, connection = self._workers.popitem()
+        self._shop.exhaust_supplier_slots(connection)
+        _announce("Another worker looks idle, but its prices never load. Why?", f"stacks --pid {pid}")
+        groups = self._show(self._client.submit("stacks", pid=pid)).summary().tasks
+        waiting = [frame for group in groups[:1] for frame in group.frames if frame.file.endswith("shop.py")]
+        count = sum(group.count for group in groups[:1])
+        return _verdict("stuck tasks", "fetch_price", waiting, f"where {count} wait for a semaphore")
+
     def _show(self, job: Job | Batch) -> Job | Batch:
         ResultOutput().write(follow(self._client, job).wait(), show_id=not self._client.private)
         return job
@@ -126,7 +135,7 @@ def _announce(question: str, command: str) -> None:
 
 
 def _verdict(fault: str, planted: str, ranked: list[Any], template: str) -> _Verdict:
-    """`ranked` holds top functions or outliers. `template` describes the first of them."""
+    """`ranked` holds top functions, outliers or frames. `template` describes the first of them."""
     if not ranked or ranked[0].function != planted:
         return _Verdict(
             False, f"MISSED the {fault}: it is in {planted}, which is not first in the result above."

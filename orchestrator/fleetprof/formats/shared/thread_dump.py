@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fleetprof.common.text import printable
 from fleetprof.formats.shared import batch_wording, wording
-from fleetprof.model.summary import ProcessSummary, Summary, ThreadStack
+from fleetprof.model.summary import DumpFrame, ProcessSummary, Summary, ThreadStack
 
 
 def dump_lines(summary: Summary) -> list[str]:
@@ -40,7 +40,11 @@ def _thread(thread: ThreadStack) -> Iterator[str]:
     if notes := wording.thread_notes(thread):
         heading += f" [{', '.join(notes)}]"
     yield heading
-    for frame in thread.frames:
+    yield from frame_lines(thread.frames)
+
+
+def frame_lines(frames: list[DumpFrame]) -> Iterator[str]:
+    for frame in frames:
         yield f"    {wording.short_label(frame)}"
         if frame.locals:
             yield "        Locals:"

@@ -85,7 +85,8 @@ def amount_in_words(summary: Summary) -> str:
     if summary.kind in TRACED_KINDS:
         when = "not freed" if summary.memory and summary.memory.measure == "leaks" else "at the peak"
         return f"{amount} {when}, in {plural(summary.samples, 'allocation')}"
-    return f"{amount} {_MEASURES[summary.kind]} in {plural(summary.samples, 'sample')}"
+    measure = "of task time" if summary.quality.subject == "tasks" else _MEASURES[summary.kind]
+    return f"{amount} {measure} in {plural(summary.samples, 'sample')}"
 
 
 def quality_in_words(quality: Quality) -> str:
@@ -139,6 +140,9 @@ def process_name(node_id: str, pid: int) -> str:
 
 
 def thread_name(name: str, thread_id: int) -> str:
+    # The tasks of a profile are gathered under a negative id.
+    if thread_id < 0:
+        return printable(name)
     return printable(f"{name} ({thread_id})" if name else f"thread {thread_id}")
 
 

@@ -41,7 +41,7 @@ class Merger:
 
     def add(self, profile: Profile) -> None:
         merged = self._merged
-        if profile.kind != merged.kind or (self._members and profile.leaks != merged.leaks):
+        if profile.kind != merged.kind or (self._members and describe_kind(profile) != describe_kind(merged)):
             raise FleetprofError(
                 ErrorCode.INVALID_REQUEST,
                 f"A {describe_kind(profile)} profile can't be merged with {describe_kind(merged)} ones.",
@@ -52,7 +52,7 @@ class Merger:
                 ErrorCode.INVALID_REQUEST, "A pooled merge can't be merged again.", "Add its members."
             )
         self._members += 1
-        merged.leaks = profile.leaks
+        merged.leaks, merged.tasks = profile.leaks, profile.tasks
         merged.partial |= profile.partial
         merged.elapsed = max(merged.elapsed, profile.elapsed)
         merged.started_at = min(filter(None, (merged.started_at, profile.started_at)), default=None)
@@ -83,6 +83,9 @@ class Merger:
         added_up = [add_up(thread.runs) for thread in process.threads]
         used = {run.stack for runs in added_up for run in runs}
         used.update(thread.dump.stack for thread in process.threads if thread.dump)
+        used.update(tasks.stack for tasks in process.tasks or ())
+        loops = [thread.loop for thread in process.threads if thread.loop]
+        used.update(stack for loop in loops for stack, _ in (*loop.blocked, *loop.slow))
         frames = set().union(*map(profile.stacks.__getitem__, used))
         frames.update(thread.lock_frame for thread in process.threads if thread.lock_frame is not None)
         files = self._code.join(profile.frames[index] for index in sorted(frames))
@@ -100,6 +103,10 @@ class Merger:
             for thread, runs in zip(process.threads, added_up, strict=True)
         ]
         kept = process.model_copy(update={"threads": threads})
+        if process.tasks:
+            kept.tasks = [
+                each.model_copy(update={"stack": renumber(each.stack, True)}) for each in process.tasks
+            ]
         kept.variance_inflation = variance_inflation(profile, process)
         self._samples += sum(run.samples for thread in threads for run in thread.runs)
         size = sum(len(thread.runs) for thread in threads)
@@ -125,6 +132,10 @@ class Merger:
             kept.dump = thread.dump.model_copy(update={"stack": renumber(thread.dump.stack, True)})
         if thread.lock_frame is not None:
             kept.lock_frame = frames[thread.lock_frame]
+        if loop := thread.loop:
+            kept.loop = loop.model_copy()
+            kept.loop.blocked = [(renumber(stack, True), count) for stack, count in loop.blocked]
+            kept.loop.slow = [(renumber(stack, True), count) for stack, count in loop.slow]
         return kept
 
     def _stack(self, frames: tuple[int, ...], uncut: bool) -> int:
@@ -168,7 +179,9 @@ class Merger:
 
 
 def describe_kind(profile: Profile) -> str:
-    """The kind and, for memory, what was counted. Two profiles are comparable if this is equal."""
+    """The kind, and what was counted. Two profiles are comparable if this is equal."""
+    if profile.tasks:
+        return f"{profile.kind} (tasks)"
     if profile.kind not in TRACED_KINDS:
         return profile.kind
     return f"{profile.kind} ({'leaks' if profile.leaks else 'peak'})"

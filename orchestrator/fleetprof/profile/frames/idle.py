@@ -20,6 +20,7 @@ _IDLE_FRAMES = {
     "gunicorn/workers/sync.py": {"wait"},
     "gunicorn/arbiter.py": {"sleep", "wait_for_signals"},
     "gevent/hub.py": {"run"},
+    "gevent/_threading.py": {"acquire_with_timeout", "wait"},
     "grpc/_server.py": {"_serve"},
 }
 _LOCK_WRAPPERS = ("/multiprocessing/synchronize.py", "/billiard/synchronize.py")

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from fleetprof.common.text import plural
 from fleetprof.model.kinds import DUMP_KINDS, TRACED_KINDS
 from fleetprof.model.summary import (
     DumpFrame,
     MemoryUse,
     MissingMember,
+    Outlier,
     ProcessSummary,
     Quality,
     Summary,
@@ -20,6 +22,7 @@ from fleetprof.profile.summary.findings.catalog import findings_of
 from fleetprof.profile.summary.findings.context import Context
 from fleetprof.profile.summary.next_commands import NextCommands
 from fleetprof.profile.summary.top import top_functions
+from fleetprof.profile.tasks.groups import Tasks
 
 TOP_FUNCTIONS = 200
 
@@ -27,7 +30,7 @@ TOP_FUNCTIONS = 200
 def summarize(profile: Profile, source_id: str = "") -> Summary:
     """`source_id` names the stored result in the commands that findings suggest."""
     top = top_functions(profile, TOP_FUNCTIONS)
-    totals = profile.totals()
+    totals, tasks = profile.totals(), Tasks(profile)
     return Summary(
         kind=profile.kind,
         unit=profile.unit,
@@ -35,7 +38,7 @@ def summarize(profile: Profile, source_id: str = "") -> Summary:
         samples=sum(run.samples for run in totals),
         top=top,
         quality=_quality(profile),
-        findings=findings_of(Context(profile, top, NextCommands(source_id))),
+        findings=findings_of(Context(profile, top, NextCommands(source_id), tasks)),
         warnings=profile.warnings,
         processes=[
             ProcessSummary(
@@ -54,6 +57,8 @@ def summarize(profile: Profile, source_id: str = "") -> Summary:
             for process, thread in profile.threads()
             if thread.dump and profile.kind in DUMP_KINDS
         ],
+        tasks=tasks.groups(),
+        idle_tasks=tasks.idle_count(),
         memory=_memory_use(profile) if profile.kind in TRACED_KINDS else None,
     )
 
@@ -68,7 +73,18 @@ def summarize_batch(profile: Profile, missing: Sequence[MissingMember] = (), sou
     else:
         summary.outliers, compared = find_outliers(profile)
         summary.headline = outliers_headline(summary.outliers, compared, len(profile.processes))
+    if pile_ups := Tasks(profile).pile_ups():
+        _lead_with(pile_ups, summary)
     return summary
+
+
+def _lead_with(pile_ups: list[Outlier], summary: Summary) -> None:
+    """The threads of such a member look like its peers', which would read as "none stands out"."""
+    named = {(one.node_id, one.pid) for one in summary.outliers}
+    more = f" Tasks also pile up in {plural(len(pile_ups) - 1, 'other process')}." if pile_ups[1:] else ""
+    sentence = pile_ups[0].detail + more
+    summary.headline = f"{summary.headline} {sentence}" if summary.outliers else sentence
+    summary.outliers += [one for one in pile_ups if (one.node_id, one.pid) not in named]
 
 
 def _memory_use(profile: Profile) -> MemoryUse:
@@ -88,6 +104,7 @@ def _quality(profile: Profile) -> Quality:
         sampling=modes.pop() if len(modes) == 1 else "mixed",
         elapsed=round(profile.elapsed, 3),
         partial=profile.partial,
+        subject="tasks" if profile.tasks else "threads",
         failed_reads=sum(process.failed_reads for process in profile.processes),
     )
     if samplers := {segment.sampler for segment in segments if segment.mode != "tracing"}:

@@ -20,6 +20,7 @@ function mount(container, data, options = {}) {
   const table = viewer.createTable(profile, { onSort: sortBy, onSelect: selectAndReveal });
   const calls = viewer.createCalls(profile, { onSelect: select });
   const dumps = viewer.createDumps(data);
+  const tasks = viewer.createTasks(data);
   const status = element("span", { class: "fp-status", role: "status" });
   const reset = button({ onclick: () => change({ zoom: "" }) }, "Reset zoom");
   const legend = [{ name: "application", application: true }, { name: "library" }].map(functionName);
@@ -28,9 +29,11 @@ function mount(container, data, options = {}) {
   const root = div(
     "fp-viewer",
     viewer.createHeading(data, { onProcess: (process) => change({ process, thread: "" }) }),
+    data.is_dump && tasks.root,
     viewer.createGroups(data),
     element("section", { class: "fp-card fp-graph" }, toolbar.root, flame.root, empty, footer),
     data.is_dump ? dumps.root : div("fp-columns", table.root, calls.root),
+    !data.is_dump && tasks.root,
   );
 
   let state = {};
@@ -78,6 +81,7 @@ function mount(container, data, options = {}) {
 
     toolbar.show(state);
     showGraph();
+    if (newMatches) tasks.show(state);
     if (data.is_dump) {
       if (newMatches) dumps.show(state);
     } else if (newMatches || changed("sort", "reversed")) {

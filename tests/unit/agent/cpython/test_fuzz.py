@@ -12,48 +12,13 @@ from fleetprof_workers.agent.cpython.layout import UnknownInterpreter, layout_of
 from fleetprof_workers.agent.cpython.memory import BadRead, read_word
 from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.runtime import Runtime
-from fleetprof_workers.agent.cpython.stacks import MAX_DEPTH, PAGE, TOO_DEEP, StackReader, stack_of
+from fleetprof_workers.agent.cpython.stacks import MAX_DEPTH, TOO_DEEP, StackReader, stack_of
 from fleetprof_workers.agent.cpython.values import locals_of
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.process_memory import ProcessMemory
 from support.pythons import builds
+from support.snapshots import Snapshot, damaged
 from support.stack_zoo import start_zoo
-
-
-class Snapshot:
-    """The pages that have been read from a process. Without `live`, no others can be read."""
-
-    def __init__(self, live):
-        self.live, self.pages, self.reads = live, {}, 0
-        # The words of the small reads and of the frames, which are what the decoder acts on.
-        self.words = set()
-
-    def gather(self, regions):
-        parts = []
-        for address, size in zip(regions[::2], regions[1::2], strict=True):
-            self.reads += 1
-            if not 0 <= size <= 2**22:
-                return None
-            if self.live and size < PAGE:
-                self.words.update(range(address & ~7, address + size, 8))
-            for page in range(address - address % PAGE, address + size, PAGE):
-                if page not in self.pages:
-                    if not (data := self.live and self.live.gather((page, PAGE))):
-                        return None
-                    self.pages[page] = bytearray(data)
-                parts.append(self.pages[page][max(address - page, 0) : address + size - page])
-        return b"".join(parts)
-
-    def prepare(self, regions):
-        return lambda: self.gather(regions)
-
-    def put(self, address, value):
-        page, at = self.pages[address - address % PAGE], address % PAGE
-        old, page[at : at + 8] = (
-            int.from_bytes(page[at : at + 8], "little"),
-            (value % 2**64).to_bytes(8, "little"),
-        )
-        return old
 
 
 def decode_all(memory, runtime_address, version):
@@ -72,7 +37,7 @@ def decode_all(memory, runtime_address, version):
                 continue
             stacks[names.get(state.pthread_id)] = stack_of(copy, decoded)
             for address, code, _ in decoded[:3]:
-                assert all(len(text) < 1000 for text in locals_of(objects, copy, address, code).values())
+                assert all(len(text) < 1000 for text in locals_of(objects, copy.read, address, code).values())
             addresses += copy.addresses
     return stacks, addresses
 
@@ -99,23 +64,8 @@ def test_damaged_memory_gives_bounded_stacks_or_a_bad_read(processes, build, rou
     intact, _ = decode_all(memory, runtime, version)
     assert all(intact[name] == list(map(tuple, frames[::-1])) for name, (_, frames) in own_view.items())
 
-    chance, changed = random.Random(rounds), 0
-    words = sorted(word for word in memory.words if word - word % PAGE in memory.pages)
-    for _ in range(rounds):
-        undo = []
-        for address in chance.sample(words, chance.choice([1, 10, 100])):
-            old, other = read_word(memory, address), chance.choice(words)
-            values = [
-                0,
-                -1,
-                2**62,
-                2**31,
-                old ^ 1 << chance.randrange(64),
-                old + 8,
-                other,
-                read_word(memory, other),
-            ]
-            undo.append((address, memory.put(address, chance.choice(values))))
+    changed = 0
+    for _ in damaged(memory, random.Random(rounds), rounds):
         memory.reads, stacks = 0, {}
         with suppress(BadRead, UnknownInterpreter):
             stacks, _ = decode_all(memory, runtime, version)
@@ -127,8 +77,6 @@ def test_damaged_memory_gives_bounded_stacks_or_a_bad_read(processes, build, rou
             for function, file, line in stack:
                 assert len(function.encode()) <= 4 * MAX_NAME_LENGTH and len(file) <= MAX_FILE_LENGTH
                 assert 0 <= line < 2**31
-        for address, old in reversed(undo):
-            memory.put(address, old)
     assert changed > rounds / 4
 
 

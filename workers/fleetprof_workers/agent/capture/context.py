@@ -81,7 +81,9 @@ class Capture:
     first_sample_at: float | None = None
 
     def __post_init__(self) -> None:
-        self.profile = Profile(kind=self.options.kind, unit=KINDS[self.options.kind].unit)
+        self.profile = Profile(
+            kind=self.options.kind, unit=KINDS[self.options.kind].unit, tasks=self.options.tasks
+        )
         self.table = StackTable(self.profile)
         self._pauses: dict[int, float] = defaultdict(float)
 

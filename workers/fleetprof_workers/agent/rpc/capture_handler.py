@@ -136,7 +136,9 @@ def _prepare(node: Node, request: pb.GetProfilingStatsRequest, stop: asyncio.Eve
 
 def _options(request: pb.GetProfilingStatsRequest) -> CaptureOptions:
     # In proto3 a field that was left out reads as zero or empty.
-    given = {name: value for name in ("kind", *OPTIONS) if (value := getattr(request, name))}
+    given = {name: value for name in OPTIONS if (value := getattr(request, name))}
+    kind, *required = request.kind.split("+")
+    given |= {"kind": kind or "cpu"} | dict.fromkeys(set(required) - OPTIONS.keys(), True)
     given["duration"] = request.duration_seconds or request.duration or DEFAULT_DURATION
     try:
         return CaptureOptions.model_validate(given)

@@ -18,15 +18,20 @@ def warn_torn(capture: Capture, process: Process) -> None:
     )
 
 
-def warn_about_cost(capture: Capture, process: Process, *, paused_seconds: float) -> None:
-    pid, asked, elapsed = process.pid, capture.options.rate, process.elapsed or 1e-9
+def warn_about_cost(
+    capture: Capture, process: Process, *, paused_seconds: float, default_rate: int | None = None
+) -> None:
+    """With `default_rate`, a lower rate is reported even if the request gave none."""
+    pid, asked, elapsed = process.pid, capture.options.rate or default_rate, process.elapsed or 1e-9
     ticks = sum(segment.ticks for segment in process.segments)
     planned = sum((segment.rate or 0) * segment.elapsed for segment in process.segments)
     if asked and (lowest := min(segment.rate or 0 for segment in process.segments)) < 0.98 * asked:
+        limits = "this node's limits (--max-rate, --max-pause, --cpu-budget)"
+        limits = limits if capture.options.rate else "the sampler's CPU budget"
         capture.warn(
             WarningCode.RATE_CAPPED,
-            f"Pid {pid} was sampled at {lowest:.0f} Hz, not {asked} Hz, to stay within this node's limits "
-            "(--max-rate, --max-pause, --cpu-budget).",
+            f"Pid {pid} was sampled at {round(lowest, 0 if lowest >= 10 else 1):g} Hz, not {asked} Hz, "
+            f"to stay within {limits}.",
         )
     # py-spy's ticks come at random times, so their count varies by its square root even when it keeps up.
     if ticks < min(0.8 * planned, planned - 4 * planned**0.5):

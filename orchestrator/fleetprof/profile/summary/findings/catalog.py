@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterable
 
+from fleetprof.model.codes import FindingCode
 from fleetprof.model.summary import Finding
-from fleetprof.profile.summary.findings import hot, idle, locks, starvation
+from fleetprof.profile.summary.findings import hot, idle, locks, loops, starvation, tasks
 from fleetprof.profile.summary.findings.context import Context
 
 # In the order shown: what most likely answers the user's question is first.
 _RULES: tuple[Callable[[Context], Iterable[Finding]], ...] = (
     locks.possible_deadlocks,
+    tasks.task_deadlocks,
+    loops.loop_blocked,
+    tasks.tasks_waiting,
     idle.busy_children,
     locks.lock_waits,
     idle.idle,
@@ -18,7 +22,11 @@ _RULES: tuple[Callable[[Context], Iterable[Finding]], ...] = (
     starvation.cpu_starved,
     idle.parked_threads,
 )
+# A process that is stuck uses no CPU either, but must not be called idle.
+_STUCK = (FindingCode.POSSIBLE_DEADLOCK, FindingCode.LOOP_BLOCKED, FindingCode.TASKS_WAITING)
 
 
 def findings_of(context: Context) -> list[Finding]:
-    return [finding for rule in _RULES for finding in rule(context)]
+    findings = [finding for rule in _RULES for finding in rule(context)]
+    is_stuck = any(finding.code in _STUCK for finding in findings)
+    return [finding for finding in findings if not (is_stuck and finding.code == FindingCode.IDLE)]

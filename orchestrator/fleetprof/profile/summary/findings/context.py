@@ -6,9 +6,11 @@ from typing import NamedTuple
 from fleetprof.model.summary import TopFunction
 from fleetprof.profile.model import Profile
 from fleetprof.profile.summary.next_commands import NextCommands
+from fleetprof.profile.tasks.groups import Tasks
 
 
 class Context(NamedTuple):
     profile: Profile
     top: Sequence[TopFunction]
     commands: NextCommands
+    tasks: Tasks

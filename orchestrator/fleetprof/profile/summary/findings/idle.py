@@ -11,6 +11,7 @@ from fleetprof.profile.frames.idle import is_parked
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.model import Process, Profile, Thread, add_up
 from fleetprof.profile.summary.findings.context import Context
+from fleetprof.profile.tasks.groups import waiting_in
 
 # As a share of one core. Each pause by py-spy wakes every thread, which must not make a process look busy.
 _IDLE_CPU = 0.01
@@ -53,7 +54,10 @@ def idle(context: Context) -> Iterator[Finding]:
     cpu_seconds = sum(process.cpu_seconds or 0.0 for process in profile.processes)
     subject = "The process was" if len(profile.processes) == 1 else "Every process was"
     detail = f"{subject} idle: {format_value(cpu_seconds, 'seconds')} of CPU in {profile.elapsed:.1f} s."
-    if waits:
+    if suspended := context.tasks.of(profile.processes[0]):
+        tasks, wait = suspended[0]
+        detail += f" {waiting_in(tasks.count, tasks.type, wait)}."
+    elif waits:
         _, thread, frames = waits[0]
         detail += f" {thread.name or 'Its first thread'} waits in {describe_frame(frames[0])}"
         caller = next((frame for frame in frames if is_application(frame.file)), frames[0])
@@ -102,7 +106,7 @@ def busy_children(context: Context) -> Iterator[Finding]:
 
 def parked_threads(context: Context) -> Iterator[Finding]:
     profile = context.profile
-    if profile.kind != "wall":
+    if profile.kind != "wall" or profile.tasks:
         return
     sampled = [thread for _, thread in profile.threads() if thread.runs]
     parked = sum(is_parked(profile, thread) for thread in sampled)

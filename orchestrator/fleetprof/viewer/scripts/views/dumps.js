@@ -96,5 +96,7 @@ function createGroups({ groups, processes }) {
   );
 }
 
+viewer.stackCard = stackCard;
+viewer.frameElement = frameElement;
 viewer.createGroups = createGroups;
 viewer.createDumps = createDumps;

@@ -25,7 +25,8 @@ def assemble(capture: Capture, recorders: list[Recorder]) -> None:
         ]
         mark_lock_waits(capture, recorder.target, waits)
     samples = sum(run.samples for run in capture.profile.totals())
-    if 0 < samples < _FEW_SAMPLES:
+    # One sample of tasks can stand for thousands.
+    if 0 < samples < _FEW_SAMPLES and not capture.profile.tasks:
         points = min(100, 100 / samples**0.5)
         capture.warn(
             WarningCode.FEW_SAMPLES,

@@ -11,6 +11,7 @@ from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Recorder, Sampler, Unsupported, unsafe_to_pause
 from fleetprof_workers.agent.samplers.builtin import replies, results
+from fleetprof_workers.agent.samplers.builtin.event_loops import add_event_loops
 from fleetprof_workers.agent.samplers.builtin.pool import Reader, ReaderLost, ReaderPool
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Job, Limits
 from fleetprof_workers.agent.samplers.builtin.results import Recorded
@@ -35,7 +36,8 @@ class BuiltinRecorder(Recorder):
         super().__init__(capture, target, stop)
         self._sampler, self._pool = sampler, pool
         self._may_pause = capture.options.sampling != "nonpausing"
-        self._rate = min(capture.options.rate or AUTO_RATE, capture.node.settings.max_rate)
+        default_rate = results.TASKS_RATE if capture.options.tasks else AUTO_RATE
+        self._rate = min(capture.options.rate or default_rate, capture.node.settings.max_rate)
         self._parts: list[Recorded] = []
 
     @property
@@ -45,6 +47,8 @@ class BuiltinRecorder(Recorder):
     def finish(self) -> None:
         results.add_samples(self._capture, self.process, self._parts)
         results.add_warnings(self._capture, self.process, self._parts)
+        if report := self._parts[-1].last.get("event_loops"):
+            add_event_loops(self._capture, self.process, report)
 
     async def run(self, duration: float, lock: int) -> None:
         capture, target = self._capture, self.target
@@ -117,6 +121,7 @@ class BuiltinRecorder(Recorder):
         target = self.target
         job = Job(action="record", pid=target.pid, start_ticks=target.start_ticks, may_pause=self._may_pause)
         job.update({"kind": self._capture.options.kind, "duration": seconds, "limits": self._limits()})
+        job["tasks"] = self._capture.options.tasks
         async with self._pool.running(job, lock) as reader:
             stopping = asyncio.create_task(self._pass_on_stop(reader))
             try:

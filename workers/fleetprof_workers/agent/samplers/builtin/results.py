@@ -4,12 +4,15 @@ from collections import Counter, defaultdict
 
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Frame, Process, SampleRun, Segment, Thread
+from fleetprof.profile.model import Frame, Process, SampleRun, Segment, Thread, add_up
+from fleetprof.profile.tasks.waits import waits_for_work
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.samplers import accuracy
 from fleetprof_workers.agent.samplers.builtin import replies
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Progress, ThreadProgress
 
+# A tick reads every task, so it costs far more than one of threads.
+TASKS_RATE = 20
 # With fewer samples than this, a thread shares a total with the others like it.
 _OWN_TOTAL_SAMPLES = 10
 # Of the samples that were taken on the reader's own core, and of the ticks that came late.
@@ -89,6 +92,8 @@ def add_samples(capture: Capture, process: Process, parts: list[Recorded]) -> No
             threads.setdefault(thread.thread_id, thread)
         is_cpu = capture.options.kind == "cpu"
         scales = cpu_scales(part.threads, part.runs, part.cpu_seconds) if is_cpu else {}
+        if capture.options.tasks:
+            scales = _prepare_task_samples(capture, part)
         # Only the stacks that count, since kind `gil` reads others too.
         used = {run.stack for runs in part.runs.values() for run in runs}
         stacks = {
@@ -110,9 +115,18 @@ def add_samples(capture: Capture, process: Process, parts: list[Recorded]) -> No
     process.threads = list(threads.values())
 
 
+def _prepare_task_samples(capture: Capture, part: Recorded) -> dict[int, float]:
+    """Drops the tasks that only wait for work. Returns the factor that makes the ticks cover the capture."""
+    stacks = ([part.frames[index] for index in stack] for stack in part.stacks)
+    idle = {number for number, frames in enumerate(stacks) if waits_for_work(capture.profile, frames)}
+    for thread_id, runs in part.runs.items():
+        part.runs[thread_id] = [run for run in add_up(runs) if run.stack not in idle]
+    return dict.fromkeys(part.threads, part.elapsed / part.last["counts"]["nonpausing_seconds"])
+
+
 def _segments(part: Recorded) -> list[Segment]:
     counts = part.last["counts"]
-    rate = round(counts["planned_ticks"] / counts["planned_seconds"], 1)
+    rate = round(counts["planned_ticks"] / counts["planned_seconds"], 1) or 0.1
     unpaused_ticks = counts["nonpausing_ticks"]
     unpaused_seconds = part.elapsed if unpaused_ticks == counts["ticks"] else counts["nonpausing_seconds"]
     segments = [
@@ -135,7 +149,11 @@ def add_warnings(capture: Capture, process: Process, parts: list[Recorded]) -> N
     pid = process.pid
     if counts["torn_reads"]:
         accuracy.warn_torn(capture, process)
-    accuracy.warn_about_cost(capture, process, paused_seconds=counts["paused_seconds"])
+    promised = TASKS_RATE if capture.options.tasks else None
+    accuracy.warn_about_cost(capture, process, paused_seconds=counts["paused_seconds"], default_rate=promised)
+    if capture.options.tasks and not counts["reads"]:
+        detail = f"Pid {pid} has no asyncio task or greenlet that can be read. Use `wall` without `tasks`."
+        capture.warn(WarningCode.TASKS_NOT_SHOWN, detail)
     accuracy.warn_about_errors(capture, process, counts["failed_reads"], counts["reads"])
     if capture.options.kind == "gil" and all(part.dumped["gil_disabled"] for part in parts):
         detail = f"Pid {pid} runs a free-threaded Python with the GIL off. Use kind `cpu`."

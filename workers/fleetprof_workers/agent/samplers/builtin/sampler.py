@@ -14,6 +14,7 @@ from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Probe, Recorder, Unsupported, warn_not_paused
 from fleetprof_workers.agent.samplers.builtin import replies
+from fleetprof_workers.agent.samplers.builtin.event_loops import add_event_loops
 from fleetprof_workers.agent.samplers.builtin.pool import ReaderLost, ReaderPool
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Job
 from fleetprof_workers.agent.samplers.builtin.recorder import BuiltinRecorder
@@ -64,6 +65,8 @@ class BuiltinSampler:
             Segment(mode="pausing" if paused else "nonpausing", elapsed=0.0, ticks=1, sampler=replies.NAME)
         ]
         process.threads = replies.threads_of(dumped, capture.table)
+        if "event_loops" in dumped:
+            add_event_loops(capture, process, dumped["event_loops"])
         return process
 
     async def record(

@@ -19,6 +19,7 @@ from fleetprof_workers.agent.samplers.base import Recorder, unsafe_to_pause
 from fleetprof_workers.agent.samplers.pyspy import program, results, stalls
 from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost, CostMeter, RunCost
 from fleetprof_workers.agent.samplers.pyspy.dump import build_threads
+from fleetprof_workers.agent.samplers.pyspy.event_loops import add_event_loops
 from fleetprof_workers.agent.samplers.pyspy.output import parse_recording
 from fleetprof_workers.agent.samplers.pyspy.planner import Plan, Planner, estimate_cost
 from fleetprof_workers.agent.samplers.pyspy.program import PySpy
@@ -73,6 +74,7 @@ class PySpyRecorder(Recorder):
         accuracy.warn_about_errors(capture, process, errors, ticks)
         knows_thread_ids = self._pyspy.knows_thread_ids(self.target)
         results.warn_about_totals(capture, process, self.segments, knows_thread_ids=knows_thread_ids)
+        add_event_loops(capture, process)
 
     async def run(self, duration: float, lock: int) -> None:
         try:

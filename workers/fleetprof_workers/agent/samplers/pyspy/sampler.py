@@ -7,6 +7,7 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Caveat, Probe, Recorder
 from fleetprof_workers.agent.samplers.pyspy.dump import dump_process
+from fleetprof_workers.agent.samplers.pyspy.event_loops import add_event_loops
 from fleetprof_workers.agent.samplers.pyspy.program import PySpy
 from fleetprof_workers.agent.samplers.pyspy.recorder import PySpyRecorder
 from fleetprof_workers.agent.supervised.runner import Runner
@@ -33,7 +34,9 @@ class PySpySampler:
         return Probe("py-spy", threads, () if self._pyspy.knows_thread_ids(target) else (_OTHER_NAMESPACE,))
 
     async def dump(self, capture: Capture, target: Target, pause_allowance: float) -> Process:
-        return await dump_process(self._pyspy, capture, target, pause_allowance)
+        process = await dump_process(self._pyspy, capture, target, pause_allowance)
+        add_event_loops(capture, process)
+        return process
 
     async def record(
         self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int

@@ -123,7 +123,7 @@ def _dump_thread(
             dumped.update({"frames": frames, "owns_gil": reading.holds_gil, "torn": reading.torn})
             if with_locals:
                 values = [
-                    locals_of(process.objects, copy, address, code)
+                    locals_of(process.objects, copy.read, address, code)
                     for copy, decoded in zip(
                         reading.copies, process.stacks.decode(reading.copies), strict=True
                     )

@@ -6,7 +6,9 @@ a `Dumped` and then `Progress`, the last of which has an `end`. A job that fails
 
 from typing import Literal, NotRequired, TypedDict
 
+from fleetprof.common.event_loops import LoopType
 from fleetprof_workers.agent.cpython.code import Frame
+from fleetprof_workers.agent.cpython.tasks.snapshot import Snapshot
 
 
 class Limits(TypedDict):
@@ -24,6 +26,8 @@ class Job(TypedDict):
     start_ticks: int
     may_pause: bool
     locals: NotRequired[bool]
+    # For a recording: sample tasks instead of threads.
+    tasks: NotRequired[bool]
     kind: NotRequired[str]
     duration: NotRequired[float]
     limits: NotRequired[Limits]
@@ -56,12 +60,30 @@ class ThreadDump(TypedDict):
     torn: bool
 
 
+class LoopReport(TypedDict):
+    type: LoopType
+    readings: int
+    # Stacks and their readings: asleep in a callback, and running in a slow one.
+    blocked: list[tuple[list[Frame], int]]
+    slow: list[tuple[list[Frame], int]]
+    # The longest that one such callback was seen to last.
+    longest_seconds: float
+
+
+class EventLoops(TypedDict):
+    # By thread id.
+    loops: list[tuple[int, LoopReport]]
+    # None if the process has exited.
+    tasks: Snapshot | None
+
+
 class Dumped(TypedDict):
     python: str
     gil_disabled: bool
     thread_count: int
     threads: list[ThreadDump]
     paused_seconds: float
+    event_loops: NotRequired[EventLoops]
 
 
 class ThreadProgress(TypedDict):
@@ -108,3 +130,5 @@ class Progress(TypedDict):
     # The cores that the wanted rate would take.
     demand: float
     end: Literal["done", "exited", "exec"] | None
+    # With the last.
+    event_loops: NotRequired[EventLoops]

@@ -16,8 +16,8 @@ class Pacer:
     tick, so weighing a sample by that length favours no stack.
     """
 
-    def __init__(self, limits: Limits, began_at: float) -> None:
-        self.limits = limits
+    def __init__(self, limits: Limits, began_at: float, max_slot_seconds: float = _MAX_SLOT_SECONDS) -> None:
+        self.limits, self._max_slot_seconds = limits, max_slot_seconds
         self.slot_start, self.slot_seconds = began_at, 1 / limits["rate"]
         self.due_at = began_at
         self.planned_ticks = 0.0
@@ -48,5 +48,7 @@ class Pacer:
 
     def plan_slot(self) -> None:
         to_earn = max(self._pause_debt / self.limits["pause_share"], self._cpu_debt / self.limits["cores"])
-        self.slot_seconds = max(1 / self.limits["rate"], min(to_earn - _BURST_SECONDS, _MAX_SLOT_SECONDS))
+        self.slot_seconds = max(
+            1 / self.limits["rate"], min(to_earn - _BURST_SECONDS, self._max_slot_seconds)
+        )
         self.due_at = self.slot_start + random.random() * self.slot_seconds

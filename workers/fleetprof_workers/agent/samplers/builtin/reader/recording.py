@@ -9,19 +9,23 @@ import time
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.linux import procfs, scheduler
 from fleetprof_workers.agent.linux.activity import activity_of
 from fleetprof_workers.agent.linux.scheduler import Position
+from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, Limits, Progress
 from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess, Reading, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.target import Reading, Thread
 from fleetprof_workers.agent.samplers.builtin.reader.tracks import StackNumbers, Track
 
 # A thread that hasn't run for this many ticks is parked. Only so many of those are checked at each tick.
 _PARKED_AFTER_TICKS = 50
 _PARKED_PER_TICK = 16
 _FLUSH_SECONDS = 0.1
+# Between readings of an event loop.
+_LOOP_SECONDS = 0.035
 _LATE_SECONDS = 0.0005
 
 
@@ -36,8 +40,9 @@ class _Sample(NamedTuple):
 
 
 class Recording:
-    def __init__(self, process: InspectedProcess, kind: str, limits: Limits, *, may_pause: bool) -> None:
-        self._process, self._kind, self._may_pause = process, kind, may_pause
+    def __init__(self, loops: Loops, kind: str, limits: Limits, *, may_pause: bool) -> None:
+        process = loops.process
+        self._process, self._loops, self._kind, self._may_pause = process, loops, kind, may_pause
         self._numbers = StackNumbers()
         self._active: dict[Thread, Track] = {}
         self._parked: dict[Thread, Track] = {}
@@ -46,6 +51,7 @@ class Recording:
         self._parked_period = 1
         self._undecoded: list[_Sample] = []
         self._must_flush = False
+        self._outside_loops: set[int | None] = set()
         # Set once the process has exited, or runs another program.
         self.end: Literal["exited", "exec"] | None = None
         self._task_folder = os.open(f"/proc/{process.pid}/task", os.O_RDONLY)
@@ -56,7 +62,7 @@ class Recording:
             with suppress(ProcessLookupError):
                 # It is parked unless it is seen to run.
                 self._active[thread] = Track(thread, thread.schedstat(), last_ran_tick=-_PARKED_AFTER_TICKS)
-        self.began_at = self._survey_due_at = time.monotonic()
+        self.began_at = self._survey_due_at = self._loops_due_at = time.monotonic()
         self.pacer = Pacer(limits, self.began_at)
         self._target_cpu_at_start = self._target_cpu = procfs.cpu_seconds(process.pid) or 0.0
         self._own_cpu_at_start = self._own_cpu = time.thread_time()
@@ -82,6 +88,9 @@ class Recording:
         if (count := os.fstat(self._task_folder).st_nlink) != self._thread_count:
             self._thread_count = count
             self._sample_new_threads(slot_start, seconds)
+        if self._loops.watches and now >= self._loops_due_at:
+            self._loops_due_at = now + _LOOP_SECONDS
+            self._loops.look(now)
         counts["ticks"] += 1
         if not self._may_pause:
             counts["nonpausing_ticks"] += 1
@@ -210,11 +219,17 @@ class Recording:
                 self._counts["failed_reads"] += 1
                 track.is_settled = False
             stack = None if frames is None else self._numbers.number(frames)
+            if frames and track.thread not in self._loops.watches and stack not in self._outside_loops:
+                self._note_loop(track.thread, frames, stack)
             if self._kind != "cpu":
                 track.stay_in(stack, tick, at)
             elif stack is not None:
                 track.add(stack, 1, seconds)
         self._read_names(unnamed)
+
+    def _note_loop(self, thread: Thread, frames: list[Frame], stack: int | None) -> None:
+        if not self._loops.notice(thread, frames):
+            self._outside_loops.add(stack)
 
     def _read_names(self, tracks: set[Track]) -> None:
         with suppress(ProcessLookupError, PermissionError):

@@ -17,6 +17,7 @@ from fleetprof_workers.agent.cpython.stacks import (
     StaleThreadState,
     stack_of,
 )
+from fleetprof_workers.agent.cpython.tasks.snapshot import TaskReader
 from fleetprof_workers.agent.linux import procfs, scheduler
 from fleetprof_workers.agent.linux.activity import PTHREAD_ID_OFFSETS
 from fleetprof_workers.agent.linux.address_space import AddressSpace
@@ -91,6 +92,7 @@ class InspectedProcess:
         layout = layout_of(self._memory, address, version_at and word_in(space.read(version_at, 4), 0))
         self._runtime_address, self.objects = address, Objects(self._memory, layout)
         self.runtime, self.stacks = Runtime(self.objects, address), StackReader(self.objects)
+        self._tasks = TaskReader(self.runtime, space)
 
     def close(self) -> None:
         self._space.close()
@@ -104,6 +106,18 @@ class InspectedProcess:
     def runs_same_program(self) -> bool:
         """False after an exec too. The pid may then hold a program that the agent's policy excludes."""
         return bool(self._space.read(self._runtime_address, 1))
+
+    def has_imported(self, *modules: str) -> bool:
+        """Whether its main interpreter has any of them."""
+        with suppress(BadRead, ProcessLookupError, PermissionError):
+            return any(
+                self.runtime.module(i, name) for i in self.runtime.interpreters()[:1] for name in modules
+            )
+        return False
+
+    def tasks(self) -> TaskReader:
+        self._memory.thread_id = procfs.live_thread(self.pid)
+        return self._tasks
 
     def list_threads(self) -> list[Thread]:
         """Updates `threads` from the kernel, and returns the new ones."""

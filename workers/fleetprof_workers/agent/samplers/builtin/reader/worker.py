@@ -16,10 +16,21 @@ from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.linux.ptrace import Tracer
 from fleetprof_workers.agent.linux.scheduler import ask_for_short_slices
+from fleetprof_workers.agent.samplers.builtin.reader import event_loops
 from fleetprof_workers.agent.samplers.builtin.reader.dump import NotStarted, dump, probe
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Failure, Job, Update
+from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
+from fleetprof_workers.agent.samplers.builtin.reader.messages import (
+    Dumped,
+    EventLoops,
+    Failure,
+    Job,
+    Progress,
+    Update,
+)
+from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
 from fleetprof_workers.agent.samplers.builtin.reader.recording import Recording
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from fleetprof_workers.agent.samplers.builtin.reader.task_recording import TaskRecording
 
 _MAX_MEMORY_BYTES = 2**30
 # A reader that is killed loses the samples since its last report.
@@ -69,7 +80,7 @@ class Worker:
                     return self._record(process, job)
                 if job["action"] == "probe":
                     return probe(process)
-                return dump(process, may_pause=job["may_pause"], with_locals=job.get("locals", False))
+                return self._dump(process, job)
         except (ProcessLookupError, FileNotFoundError):
             return Failure(failure="exited", detail="has exited")
         except PermissionError:
@@ -81,26 +92,52 @@ class Worker:
         except BadRead as error:
             return Failure(failure="unreadable", detail=f"has interpreter state that can't be read ({error})")
 
-    def _record(self, process: InspectedProcess, job: Job) -> Mapping[str, Any]:
-        self._send(dump(process, may_pause=False))
-        with closing(Recording(process, job["kind"], job["limits"], may_pause=job["may_pause"])) as recording:
-            ends_at, pacer = recording.began_at + job["duration"], recording.pacer
-            report_at = recording.began_at
-            recording.tick(ends_at)
-            set_process_name(f"{READER_NAME}{process.pid}")
-            while not recording.end:
-                if (now := time.monotonic()) >= report_at:
-                    self._send(recording.progress(min(pacer.slot_start, ends_at), is_last=False))
-                    report_at = now + min(
-                        max(now - recording.began_at, _FIRST_REPORT_SECONDS), _REPORT_SECONDS
-                    )
-                    gc.collect(0)
-                if not self._sleep_until(min(pacer.due_at, ends_at), recording) or pacer.due_at >= ends_at:
-                    break
-                recording.tick(ends_at)
-            return recording.progress(min(time.monotonic(), ends_at), is_last=True)
+    def _dump(self, process: InspectedProcess, job: Job) -> Dumped:
+        with_locals, loops = job.get("locals", False), Loops(process)
+        dumped = dump(process, may_pause=job["may_pause"], with_locals=with_locals)
+        # A thread that has yet to stop must be let go soon, which only exiting does.
+        if self._tracer.pending:
+            return dumped
+        if event_loops.notice_loops(loops, dumped):
+            event_loops.watch_briefly(loops)
+        dumped["event_loops"] = event_loops.describe(loops, with_locals=with_locals)
+        return dumped
 
-    def _sleep_until(self, moment: float, recording: Recording) -> bool:
+    def _record(self, process: InspectedProcess, job: Job) -> Progress:
+        dumped, loops = dump(process, may_pause=False), Loops(process)
+        self._send(dumped)
+        event_loops.notice_loops(loops, dumped)
+        recording = (
+            TaskRecording(loops, job["limits"])
+            if job.get("tasks")
+            else Recording(loops, job["kind"], job["limits"], may_pause=job["may_pause"])
+        )
+        with closing(recording):
+            last = self._sample(recording, recording.began_at + job["duration"], process.pid)
+        is_readable = not (recording.end or self._tracer.pending)
+        last["event_loops"] = (
+            event_loops.describe(loops) if is_readable else EventLoops(loops=loops.reports(), tasks=None)
+        )
+        return last
+
+    def _sample(self, recording: Recording | TaskRecording, ends_at: float, pid: int) -> Progress:
+        pacer, report_at = recording.pacer, recording.began_at
+        recording.tick(ends_at)
+        set_process_name(f"{READER_NAME}{pid}")
+        while not recording.end:
+            if (now := time.monotonic()) >= report_at:
+                self._send(recording.progress(min(pacer.slot_start, now, ends_at), is_last=False))
+                report_at = now + min(max(now - recording.began_at, _FIRST_REPORT_SECONDS), _REPORT_SECONDS)
+                gc.collect(0)
+            # The agent expects reports even when ticks are far apart.
+            wakes_at = min(pacer.due_at, ends_at, report_at + _REPORT_SECONDS)
+            if not self._sleep_until(wakes_at, pacer) or wakes_at == ends_at:
+                break
+            if wakes_at == pacer.due_at:
+                recording.tick(ends_at)
+        return recording.progress(min(time.monotonic(), ends_at), is_last=True)
+
+    def _sleep_until(self, moment: float, pacer: Pacer) -> bool:
         """False if the agent says to stop, or has gone."""
         while True:
             if self._wait(moment - time.monotonic()):
@@ -108,7 +145,7 @@ class Worker:
                 update: Update = json.loads(packet or b'{"stop": true}')
                 if update.get("stop"):
                     return False
-                recording.pacer.limits["cores"] = update["cores"]
+                pacer.limits["cores"] = update["cores"]
             if time.monotonic() >= moment:
                 return True
 

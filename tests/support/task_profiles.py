@@ -1,0 +1,36 @@
+"""Dumps with suspended tasks."""
+
+from fleetprof.profile.model import Frame, StackTable, TaskStack
+from support.profiles import MAIN, build
+
+LIB = "/usr/lib/python3.12"
+REQUEST = Frame(
+    "RequestResponseCycle.run_asgi", f"{LIB}/site-packages/uvicorn/protocols/http/h11_impl.py", 400
+)
+SERVER = [
+    Frame("Server.main_loop", f"{LIB}/site-packages/uvicorn/server.py", 9),
+    Frame("sleep", f"{LIB}/asyncio/tasks.py", 6),
+]
+FETCH = Frame("fetch_price", "/srv/shop.py", 31)
+ACQUIRE = Frame("Semaphore.acquire", f"{LIB}/asyncio/locks.py", 386)
+LOCK = Frame("Lock.acquire", f"{LIB}/asyncio/locks.py", 113)
+GET = Frame("Queue.get", f"{LIB}/asyncio/queues.py", 158)
+READ = Frame("StreamReader.read", f"{LIB}/asyncio/streams.py", 700)
+IDLE_LOOP = [MAIN, Frame("EpollSelector.select", f"{LIB}/selectors.py", 468)]
+
+
+def with_tasks(*groups, pid=42):
+    """Each group is its frames, outermost first, its count, and optionally further fields of `TaskStack`."""
+    profile = build("stacks", {"MainThread": [(IDLE_LOOP, 1, 1.0)]}, pids=[pid])
+    profile.processes[0].threads[0].dump.active = False
+    table = StackTable(profile)
+    profile.processes[0].tasks = [
+        TaskStack(type="asyncio", stack=table.stack(frames), count=count, **(fields[0] if fields else {}))
+        for frames, count, *fields in groups
+    ]
+    return profile
+
+
+def exhausted(count=412, pid=42, name="Task-1"):
+    waiting = ([REQUEST, FETCH, ACQUIRE], count, {"names": [name]})
+    return with_tasks(waiting, ([REQUEST, FETCH._replace(line=32), READ], 2), (SERVER, 1), pid=pid)

@@ -1,0 +1,45 @@
+"""What a dump or a recording says of event loops: how they were used, and where their tasks wait."""
+
+import time
+from contextlib import suppress
+
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import SLOW_CALLBACK_SECONDS, Loops
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, EventLoops
+
+_LOOK_SECONDS = 0.01
+_WATCH_SECONDS = 2.5 * SLOW_CALLBACK_SECONDS
+# On a crowded node, a callback takes longer to show that it is slow.
+_MAX_WATCH_SECONDS = 1.0
+# A loop that has moved on at so many readings in a row is only busy.
+_MOVING_READINGS = 3
+
+
+def notice_loops(loops: Loops, dumped: Dumped) -> bool:
+    """Starts to watch the loops that a dump shows. Returns whether any was in a callback."""
+    threads = {thread.inner_id: thread for thread in loops.process.threads.values()}
+    positions = [
+        loops.notice(threads[one["thread_id"]], one["frames"])
+        for one in dumped["threads"]
+        if one["frames"] and one["thread_id"] in threads
+    ]
+    return any(position and position.in_callback for position in positions)
+
+
+def watch_briefly(loops: Loops) -> None:
+    """One stack can't show whether a callback has just begun, or never ends."""
+    moving, began_at = 0, time.monotonic()
+    while moving < _MOVING_READINGS:
+        is_undecided = any(watch.may_be_slow for watch in loops.watches.values())
+        if (now := time.monotonic()) - began_at > (_MAX_WATCH_SECONDS if is_undecided else _WATCH_SECONDS):
+            return
+        moving = 0 if loops.look(now) else moving + 1
+        time.sleep(_LOOK_SECONDS)
+
+
+def describe(loops: Loops, *, with_locals: bool = False) -> EventLoops:
+    process, tasks = loops.process, None
+    with suppress(BadRead, OSError):
+        snapshot = process.tasks().snapshot(with_locals=with_locals)
+        tasks = snapshot if process.runs_same_program() else None
+    return EventLoops(loops=loops.reports(), tasks=tasks)

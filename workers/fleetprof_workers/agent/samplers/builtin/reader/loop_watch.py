@@ -1,0 +1,160 @@
+"""Watches the threads that run an event loop, to tell a blocked loop from a busy one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from fleetprof.common.event_loops import LoopPosition, LoopType, is_in_greenlet, loop_position
+from fleetprof_workers.agent.cpython.code import Frame
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.tasks.model import TaskType
+from fleetprof_workers.agent.linux.activity import activity_of
+from fleetprof_workers.agent.samplers.builtin.reader.messages import LoopReport
+from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess, Thread
+
+# asyncio's own threshold for a slow callback.
+SLOW_CALLBACK_SECONDS = 0.1
+# gevent imports one of these when it creates its first hub.
+_GEVENT_LOOPS = ("gevent.libev.corecext", "gevent.libev.corecffi", "gevent.libuv.loop")
+_MAX_STACKS = 1000
+
+
+class _Callback(NamedTuple):
+    context_version: int
+    # When it was first seen, and the thread's CPU time by then.
+    since: float
+    cpu_seconds: float
+
+
+class LoopWatch:
+    """One thread. It is never paused: in a blocking call its stack is still, and so reads exactly."""
+
+    def __init__(self, loops: "Loops", thread: Thread, type: LoopType) -> None:
+        self._loops, self._thread, self._type = loops, thread, type
+        self._readings, self._longest = 0, 0.0
+        # Readings by stack: asleep in a callback, and running in a slow one.
+        self._blocked: Counter[tuple[Frame, ...]] = Counter()
+        self._slow: Counter[tuple[Frame, ...]] = Counter()
+        self._callback: _Callback | None = None
+        # Running stacks of the current callback, kept until it proves slow.
+        self._running: list[tuple[Frame, ...]] = []
+        self._last: tuple[bytes, list[Frame] | None, bool] = (b"", None, False)
+
+    def look(self, now: float) -> bool:
+        """Takes a reading. Returns whether the loop is blocked, or hasn't moved on since the last."""
+        process, thread = self._loops.process, self._thread
+        schedstat = thread.schedstat()
+        _, frames, is_asleep = self._last
+        if not (is_asleep and schedstat == self._last[0]):
+            frames, is_asleep = self._read()
+            self._last = (schedstat, frames, is_asleep)
+        self._readings += 1
+        if not frames:
+            return False
+        position = self._loops.position(frames)
+        # A greenlet's stack doesn't show the loop that switched to it.
+        if not (position.in_callback if position else self._type == "gevent" or is_in_greenlet(frames)):
+            self._callback = None
+            return False
+        version, cpu_seconds = (
+            process.runtime.context_version(thread.states[-1]),
+            int(schedstat.split()[0]) / 1e9,
+        )
+        if not self._callback or self._callback.context_version != version:
+            self._callback, self._running = _Callback(version, now, cpu_seconds), []
+        # By CPU time, since waiting for a core or for the GIL is not the callback's fault.
+        is_slow = cpu_seconds - self._callback.cpu_seconds >= SLOW_CALLBACK_SECONDS
+        if len(self._blocked) + len(self._slow) < _MAX_STACKS:
+            if is_asleep:
+                self._blocked[tuple(frames)] += 1
+            else:
+                self._running.append(tuple(frames))
+        if is_slow:
+            self._slow.update(self._running)
+            self._running = []
+        if is_asleep or is_slow:
+            self._longest = max(self._longest, now - self._callback.since)
+        return is_asleep or self._callback.since < now
+
+    def _read(self) -> tuple[list[Frame] | None, bool]:
+        process, thread = self._loops.process, self._thread
+        position = thread.position()
+        activity = activity_of(process.pid, thread.thread_id, position.state, process.gil_addresses)
+        with suppress(BadRead):
+            reading = process.read(thread, position, may_pause=False)
+            is_asleep = activity in ("lock", "other") and reading.position == position
+            return process.decode([reading])[0], is_asleep
+        return None, False
+
+    @property
+    def may_be_slow(self) -> bool:
+        """Whether a callback has been running at several readings, but is not yet known to be slow."""
+        return bool(self._callback) and len(self._running) > 1
+
+    def running_task(self) -> tuple[TaskType, tuple[Frame, ...]] | None:
+        """The stack of the task that the last reading found on the thread."""
+        frames, coroutines = self._last[1], self._loops.process.stacks.coroutines
+        if not (self._callback and frames):
+            return None
+        if self._type == "gevent":
+            return "greenlet", tuple(frames)
+        start = next((depth for depth, frame in enumerate(frames) if frame[:2] in coroutines), None)
+        return None if start is None else ("asyncio", tuple(frames[start:]))
+
+    def report(self) -> LoopReport:
+        return LoopReport(
+            type=self._type,
+            readings=self._readings,
+            blocked=[(list(stack), count) for stack, count in self._blocked.most_common()],
+            slow=[(list(stack), count) for stack, count in self._slow.most_common()],
+            longest_seconds=self._longest,
+        )
+
+
+class Loops:
+    """The event loops of a process, found from the stacks that are shown to it."""
+
+    def __init__(self, process: InspectedProcess) -> None:
+        self.process = process
+        self.watches: dict[Thread, LoopWatch] = {}
+        self._exited: set[Thread] = set()
+        self._uvloop_callers: set[Frame] = set()
+
+    def position(self, frames: Sequence[Frame]) -> LoopPosition | None:
+        return loop_position(frames, self._uvloop_callers)
+
+    def notice(self, thread: Thread, frames: Sequence[Frame]) -> LoopPosition | None:
+        """Starts to watch the thread if this stack shows that it runs a loop."""
+        position = self.position(frames) or self._unmarked_position(frames)
+        if position and thread not in self.watches:
+            self.watches[thread] = LoopWatch(self, thread, position.type)
+        return position
+
+    def _unmarked_position(self, frames: Sequence[Frame]) -> LoopPosition | None:
+        process = self.process
+        if is_in_greenlet(frames) and process.has_imported(*_GEVENT_LOOPS):
+            return LoopPosition("gevent", True)
+        depth = next((at for at, frame in enumerate(frames) if frame[:2] in process.stacks.coroutines), 0)
+        if depth and process.has_imported("uvloop"):
+            self._uvloop_callers.add(frames[depth - 1])
+        return self.position(frames) if depth else None
+
+    def look(self, now: float) -> bool:
+        """Takes a reading of each. Returns whether any is blocked, or hasn't moved on."""
+        is_held = False
+        for thread, watch in self.watches.items():
+            try:
+                is_held |= thread not in self._exited and bool(thread.states) and watch.look(now)
+            except ProcessLookupError:
+                self._exited.add(thread)
+            except (BadRead, PermissionError):
+                pass
+        return is_held
+
+    def running_tasks(self) -> list[tuple[TaskType, tuple[Frame, ...]]]:
+        watches = [watch for thread, watch in self.watches.items() if thread not in self._exited]
+        return [task for watch in watches if (task := watch.running_task())]
+
+    def reports(self) -> list[tuple[int, LoopReport]]:
+        return [(thread.inner_id, watch.report()) for thread, watch in self.watches.items()]

@@ -1,0 +1,115 @@
+"""Samples where a process's tasks wait. Each tick is a snapshot of them all, and pauses nothing."""
+
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import Literal
+
+from fleetprof_workers.agent.cpython.code import Frame
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.tasks.model import TaskType
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, Limits, Progress, ThreadProgress
+from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
+from fleetprof_workers.agent.samplers.builtin.reader.tracks import StackNumbers
+
+# The tasks of each type are reported as one thread. No real thread has these ids.
+TASK_THREADS: dict[TaskType, tuple[int, str]] = {
+    "asyncio": (-1, "asyncio tasks"),
+    "greenlet": (-2, "greenlets"),
+}
+# A snapshot can take seconds, and the budget must hold all the same.
+_MAX_SLOT_SECONDS = 60.0
+_THREAD_SEARCH_SECONDS = 0.5
+
+
+class TaskRecording:
+    def __init__(self, loops: Loops, limits: Limits) -> None:
+        self._loops, self._process = loops, loops.process
+        self._numbers = StackNumbers()
+        # Since the last message, by type and stack: the ticks that saw it, and its task-seconds.
+        self._ticks: Counter[tuple[TaskType, int]] = Counter()
+        self._seconds: dict[tuple[TaskType, int], float] = defaultdict(float)
+        self._counts = Counts(**dict.fromkeys(Counts.__annotations__, 0))  # type: ignore[typeddict-item]
+        self.end: Literal["exited", "exec"] | None = None
+        self.began_at = self._search_due_at = time.monotonic()
+        self.pacer = Pacer(limits, self.began_at, _MAX_SLOT_SECONDS)
+        self._target_cpu_at_start = self._target_cpu = procfs.cpu_seconds(self._process.pid) or 0.0
+        self._own_cpu_at_start = self._own_cpu = time.thread_time()
+
+    def close(self) -> None:
+        pass
+
+    def tick(self, ends_at: float) -> None:
+        process, counts, now = self._process, self._counts, time.monotonic()
+        slot_start = self.pacer.slot_start
+        seconds = min(self.pacer.end_slot(now), ends_at - slot_start)
+        chains: Counter[tuple[TaskType, tuple[Frame, ...]]] = Counter()
+        with suppress(BadRead, OSError):
+            if now >= self._search_due_at:
+                self._search_due_at = now + _THREAD_SEARCH_SECONDS
+                self._find_loops()
+            self._loops.look(now)
+            reader = process.tasks()
+            chains = reader.chains() + Counter(self._loops.running_tasks())
+            counts["reads"] += chains.total() + reader.changed
+            counts["failed_reads"] += reader.changed
+        if not process.runs_same_program():
+            self.end, chains = "exec" if process.is_alive() else "exited", Counter()
+        for (type, frames), count in chains.items():
+            key = type, self._numbers.number(list(frames))
+            self._ticks[key] += 1
+            self._seconds[key] += count * seconds
+        counts["ticks"] += 1
+        counts["nonpausing_ticks"] += 1
+        counts["nonpausing_seconds"] += seconds
+        own_cpu = time.thread_time()
+        self.pacer.charge(0.0, own_cpu - self._own_cpu)
+        self._own_cpu = own_cpu
+        self.pacer.plan_slot()
+
+    def _find_loops(self) -> None:
+        process = self._process
+        process.list_threads()
+        process.match_states()
+        for thread in [t for t in process.threads.values() if t.states and t not in self._loops.watches]:
+            with suppress(BadRead, ProcessLookupError):
+                (frames,) = process.decode([process.read(thread, thread.position(), may_pause=False)])
+                self._loops.notice(thread, frames or [])
+
+    def progress(self, until: float, *, is_last: bool) -> Progress:
+        counts = self._counts
+        self._target_cpu = max(procfs.cpu_seconds(self._process.pid) or 0.0, self._target_cpu)
+        counts["planned_ticks"] = self.pacer.planned_ticks
+        counts["planned_seconds"] = self.pacer.slot_start - self.began_at
+        threads = [
+            ThreadProgress(
+                thread_id=thread_id,
+                name=name,
+                runs=[
+                    (key[1], ticks, self._seconds[key])
+                    for key, ticks in self._ticks.items()
+                    if key[0] == type
+                ],
+                has_exited=False,
+                cpu_seconds=0.0,
+                run_queue_seconds=0.0,
+                readings={},
+            )
+            for type, (thread_id, name) in TASK_THREADS.items()
+        ]
+        self._ticks.clear()
+        self._seconds.clear()
+        frames, stacks = self._numbers.take_new()
+        return Progress(
+            began_at=self.began_at,
+            until=until,
+            frames=frames,
+            stacks=stacks,
+            threads=threads,
+            counts=counts,
+            cpu_seconds=self._target_cpu - self._target_cpu_at_start,
+            demand=(self._own_cpu - self._own_cpu_at_start) / counts["ticks"] * self.pacer.limits["rate"],
+            end=(self.end or "done") if is_last else None,
+        )
