@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"fleetprof_protos/v1/reporter.proto\x12\x0c\x66leetprof.v1\"\xb5\x03\n\x18GetProfilingStatsRequest\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x10\n\x08\x64uration\x18\x02 \x01(\x05\x12\x14\n\x0cprofiling_id\x18\x03 \x01(\t\x12\x16\n\x0e\x61gent_instance\x18\x04 \x01(\t\x12\x0c\n\x04kind\x18\x05 \x01(\t\x12\x18\n\x10\x64uration_seconds\x18\x06 \x01(\x01\x12\x0c\n\x04rate\x18\x07 \x01(\r\x12\x10\n\x08sampling\x18\x08 \x01(\t\x12\x0e\n\x06native\x18\t \x01(\x08\x12\x14\n\x0csubprocesses\x18\n \x01(\x08\x12\x0e\n\x06locals\x18\x0b \x01(\x08\x12\r\n\x05leaks\x18\x0c \x01(\x08\x12\x1f\n\x17trace_python_allocators\x18\r \x01(\x08\x12\x13\n\x0bprocess_key\x18\x0e \x01(\t\x12\x13\n\x0b\x61ge_seconds\x18\x0f \x01(\x01\x12\x10\n\x08in_batch\x18\x10 \x01(\x08\x12\x1d\n\x15start_timeout_seconds\x18\x11 \x01(\x01\x12\x18\n\x10max_result_bytes\x18\x12 \x01(\x04\x12\x1a\n\x12max_unpacked_bytes\x18\x13 \x01(\x04\x12\r\n\x05tasks\x18\x14 \x01(\x08\"\xc6\x02\n\x16GetProfilingStatsReply\x12\x17\n\x0fprofiling_stats\x18\x01 \x01(\t\x12\x0f\n\x07std_out\x18\x02 \x01(\t\x12\x0f\n\x07std_err\x18\x03 \x01(\t\x12$\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x15.fleetprof.v1.Problem\x12\x11\n\tcancelled\x18\x05 \x01(\x08\x12\x14\n\x0cresult_bytes\x18\x06 \x01(\x04\x12\x0e\n\x06result\x18\x07 \x01(\x0c\x12&\n\x08warnings\x18\x08 \x03(\x0b\x32\x14.fleetprof.v1.Notice\x12&\n\x07process\x18\t \x01(\x0b\x32\x15.fleetprof.v1.Process\x12\x12\n\nstarted_at\x18\n \x01(\x01\x12\x1b\n\x0epaused_seconds\x18\x0b \x01(\x01H\x00\x88\x01\x01\x42\x11\n\x0f_paused_seconds\"7\n\x07Problem\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\x0e\n\x06remedy\x18\x03 \x01(\t\"&\n\x06Notice\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"\x99\x01\n\x07Process\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x0f\n\x07\x63ommand\x18\x02 \x01(\t\x12\x0e\n\x06python\x18\x03 \x01(\t\x12\x31\n\x06labels\x18\x04 \x03(\x0b\x32!.fleetprof.v1.Process.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\".\n\x16\x43\x61ncelProfilingRequest\x12\x14\n\x0cprofiling_id\x18\x01 \x01(\t\"\x16\n\x14\x43\x61ncelProfilingReply\"*\n\x12\x46\x65tchResultRequest\x12\x14\n\x0cprofiling_id\x18\x01 \x01(\t\"!\n\x10\x46\x65tchResultReply\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\".\n\x15ReleaseResultsRequest\x12\x15\n\rprofiling_ids\x18\x01 \x03(\t\"\x15\n\x13ReleaseResultsReply\"\r\n\x0bPingRequest\"#\n\tPingReply\x12\x16\n\x0e\x61gent_instance\x18\x01 \x01(\t\"\x1e\n\x0f\x44iagnoseRequest\x12\x0b\n\x03pid\x18\x01 \x01(\r\"4\n\rDiagnoseReply\x12#\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x13.fleetprof.v1.Check\"S\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\x12\x0e\n\x06remedy\x18\x05 \x01(\t\"+\n\x14ListProcessesRequest\x12\x13\n\x0bmeasure_cpu\x18\x01 \x01(\x08\"l\n\x12ListProcessesReply\x12.\n\tprocesses\x18\x01 \x03(\x0b\x32\x1b.fleetprof.v1.ListedProcess\x12&\n\x08warnings\x18\x02 \x03(\x0b\x32\x14.fleetprof.v1.Notice\"\x91\x03\n\rListedProcess\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x12\n\nparent_pid\x18\x02 \x01(\r\x12\x13\n\x0bprocess_key\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x05 \x01(\t\x12\x0e\n\x06python\x18\x06 \x01(\t\x12\x37\n\x06labels\x18\x07 \x03(\x0b\x32\'.fleetprof.v1.ListedProcess.LabelsEntry\x12\x12\n\nstarted_at\x18\x08 \x01(\x01\x12\x13\n\x0b\x63pu_seconds\x18\t \x01(\x01\x12\x16\n\tcpu_share\x18\n \x01(\x01H\x00\x88\x01\x01\x12\x11\n\trss_bytes\x18\x0b \x01(\x04\x12\x1a\n\x12memory_limit_bytes\x18\x0c \x01(\x04\x12\x19\n\x11memory_used_bytes\x18\r \x01(\x04\x12\x1a\n\x12in_agent_namespace\x18\x0e \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0c\n\n_cpu_share2\xd9\x04\n\x0fReporterService\x12\x61\n\x11GetProfilingStats\x12&.fleetprof.v1.GetProfilingStatsRequest\x1a$.fleetprof.v1.GetProfilingStatsReply\x12[\n\x0f\x43\x61ncelProfiling\x12$.fleetprof.v1.CancelProfilingRequest\x1a\".fleetprof.v1.CancelProfilingReply\x12Q\n\x0b\x46\x65tchResult\x12 .fleetprof.v1.FetchResultRequest\x1a\x1e.fleetprof.v1.FetchResultReply0\x01\x12X\n\x0eReleaseResults\x12#.fleetprof.v1.ReleaseResultsRequest\x1a!.fleetprof.v1.ReleaseResultsReply\x12:\n\x04Ping\x12\x19.fleetprof.v1.PingRequest\x1a\x17.fleetprof.v1.PingReply\x12\x46\n\x08\x44iagnose\x12\x1d.fleetprof.v1.DiagnoseRequest\x1a\x1b.fleetprof.v1.DiagnoseReply\x12U\n\rListProcesses\x12\".fleetprof.v1.ListProcessesRequest\x1a .fleetprof.v1.ListProcessesReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"fleetprof_protos/v1/reporter.proto\x12\x0c\x66leetprof.v1\"\xb5\x03\n\x18GetProfilingStatsRequest\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x10\n\x08\x64uration\x18\x02 \x01(\x05\x12\x14\n\x0cprofiling_id\x18\x03 \x01(\t\x12\x16\n\x0e\x61gent_instance\x18\x04 \x01(\t\x12\x0c\n\x04kind\x18\x05 \x01(\t\x12\x18\n\x10\x64uration_seconds\x18\x06 \x01(\x01\x12\x0c\n\x04rate\x18\x07 \x01(\r\x12\x10\n\x08sampling\x18\x08 \x01(\t\x12\x0e\n\x06native\x18\t \x01(\x08\x12\x14\n\x0csubprocesses\x18\n \x01(\x08\x12\x0e\n\x06locals\x18\x0b \x01(\x08\x12\r\n\x05leaks\x18\x0c \x01(\x08\x12\x1f\n\x17trace_python_allocators\x18\r \x01(\x08\x12\x13\n\x0bprocess_key\x18\x0e \x01(\t\x12\x13\n\x0b\x61ge_seconds\x18\x0f \x01(\x01\x12\x10\n\x08in_batch\x18\x10 \x01(\x08\x12\x1d\n\x15start_timeout_seconds\x18\x11 \x01(\x01\x12\x18\n\x10max_result_bytes\x18\x12 \x01(\x04\x12\x1a\n\x12max_unpacked_bytes\x18\x13 \x01(\x04\x12\r\n\x05tasks\x18\x14 \x01(\x08\"\xc6\x02\n\x16GetProfilingStatsReply\x12\x17\n\x0fprofiling_stats\x18\x01 \x01(\t\x12\x0f\n\x07std_out\x18\x02 \x01(\t\x12\x0f\n\x07std_err\x18\x03 \x01(\t\x12$\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x15.fleetprof.v1.Problem\x12\x11\n\tcancelled\x18\x05 \x01(\x08\x12\x14\n\x0cresult_bytes\x18\x06 \x01(\x04\x12\x0e\n\x06result\x18\x07 \x01(\x0c\x12&\n\x08warnings\x18\x08 \x03(\x0b\x32\x14.fleetprof.v1.Notice\x12&\n\x07process\x18\t \x01(\x0b\x32\x15.fleetprof.v1.Process\x12\x12\n\nstarted_at\x18\n \x01(\x01\x12\x1b\n\x0epaused_seconds\x18\x0b \x01(\x01H\x00\x88\x01\x01\x42\x11\n\x0f_paused_seconds\"7\n\x07Problem\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\x0e\n\x06remedy\x18\x03 \x01(\t\"&\n\x06Notice\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"\x99\x01\n\x07Process\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x0f\n\x07\x63ommand\x18\x02 \x01(\t\x12\x0e\n\x06python\x18\x03 \x01(\t\x12\x31\n\x06labels\x18\x04 \x03(\x0b\x32!.fleetprof.v1.Process.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"@\n\x16\x43\x61ncelProfilingRequest\x12\x14\n\x0cprofiling_id\x18\x01 \x01(\t\x12\x10\n\x08more_ids\x18\x02 \x03(\t\"-\n\x14\x43\x61ncelProfilingReply\x12\x15\n\rtook_more_ids\x18\x01 \x01(\x08\"*\n\x12\x46\x65tchResultRequest\x12\x14\n\x0cprofiling_id\x18\x01 \x01(\t\"!\n\x10\x46\x65tchResultReply\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\".\n\x15ReleaseResultsRequest\x12\x15\n\rprofiling_ids\x18\x01 \x03(\t\"\x15\n\x13ReleaseResultsReply\"\r\n\x0bPingRequest\"#\n\tPingReply\x12\x16\n\x0e\x61gent_instance\x18\x01 \x01(\t\"\x1e\n\x0f\x44iagnoseRequest\x12\x0b\n\x03pid\x18\x01 \x01(\r\"4\n\rDiagnoseReply\x12#\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x13.fleetprof.v1.Check\"S\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\x12\x0e\n\x06remedy\x18\x05 \x01(\t\"+\n\x14ListProcessesRequest\x12\x13\n\x0bmeasure_cpu\x18\x01 \x01(\x08\"l\n\x12ListProcessesReply\x12.\n\tprocesses\x18\x01 \x03(\x0b\x32\x1b.fleetprof.v1.ListedProcess\x12&\n\x08warnings\x18\x02 \x03(\x0b\x32\x14.fleetprof.v1.Notice\"\x91\x03\n\rListedProcess\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x12\n\nparent_pid\x18\x02 \x01(\r\x12\x13\n\x0bprocess_key\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x05 \x01(\t\x12\x0e\n\x06python\x18\x06 \x01(\t\x12\x37\n\x06labels\x18\x07 \x03(\x0b\x32\'.fleetprof.v1.ListedProcess.LabelsEntry\x12\x12\n\nstarted_at\x18\x08 \x01(\x01\x12\x13\n\x0b\x63pu_seconds\x18\t \x01(\x01\x12\x16\n\tcpu_share\x18\n \x01(\x01H\x00\x88\x01\x01\x12\x11\n\trss_bytes\x18\x0b \x01(\x04\x12\x1a\n\x12memory_limit_bytes\x18\x0c \x01(\x04\x12\x19\n\x11memory_used_bytes\x18\r \x01(\x04\x12\x1a\n\x12in_agent_namespace\x18\x0e \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0c\n\n_cpu_share2\xd9\x04\n\x0fReporterService\x12\x61\n\x11GetProfilingStats\x12&.fleetprof.v1.GetProfilingStatsRequest\x1a$.fleetprof.v1.GetProfilingStatsReply\x12[\n\x0f\x43\x61ncelProfiling\x12$.fleetprof.v1.CancelProfilingRequest\x1a\".fleetprof.v1.CancelProfilingReply\x12Q\n\x0b\x46\x65tchResult\x12 .fleetprof.v1.FetchResultRequest\x1a\x1e.fleetprof.v1.FetchResultReply0\x01\x12X\n\x0eReleaseResults\x12#.fleetprof.v1.ReleaseResultsRequest\x1a!.fleetprof.v1.ReleaseResultsReply\x12:\n\x04Ping\x12\x19.fleetprof.v1.PingRequest\x1a\x17.fleetprof.v1.PingReply\x12\x46\n\x08\x44iagnose\x12\x1d.fleetprof.v1.DiagnoseRequest\x1a\x1b.fleetprof.v1.DiagnoseReply\x12U\n\rListProcesses\x12\".fleetprof.v1.ListProcessesRequest\x1a .fleetprof.v1.ListProcessesReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -48,35 +48,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROCESS_LABELSENTRY']._serialized_start=1027
   _globals['_PROCESS_LABELSENTRY']._serialized_end=1072
   _globals['_CANCELPROFILINGREQUEST']._serialized_start=1074
-  _globals['_CANCELPROFILINGREQUEST']._serialized_end=1120
-  _globals['_CANCELPROFILINGREPLY']._serialized_start=1122
-  _globals['_CANCELPROFILINGREPLY']._serialized_end=1144
-  _globals['_FETCHRESULTREQUEST']._serialized_start=1146
-  _globals['_FETCHRESULTREQUEST']._serialized_end=1188
-  _globals['_FETCHRESULTREPLY']._serialized_start=1190
-  _globals['_FETCHRESULTREPLY']._serialized_end=1223
-  _globals['_RELEASERESULTSREQUEST']._serialized_start=1225
-  _globals['_RELEASERESULTSREQUEST']._serialized_end=1271
-  _globals['_RELEASERESULTSREPLY']._serialized_start=1273
-  _globals['_RELEASERESULTSREPLY']._serialized_end=1294
-  _globals['_PINGREQUEST']._serialized_start=1296
-  _globals['_PINGREQUEST']._serialized_end=1309
-  _globals['_PINGREPLY']._serialized_start=1311
-  _globals['_PINGREPLY']._serialized_end=1346
-  _globals['_DIAGNOSEREQUEST']._serialized_start=1348
-  _globals['_DIAGNOSEREQUEST']._serialized_end=1378
-  _globals['_DIAGNOSEREPLY']._serialized_start=1380
-  _globals['_DIAGNOSEREPLY']._serialized_end=1432
-  _globals['_CHECK']._serialized_start=1434
-  _globals['_CHECK']._serialized_end=1517
-  _globals['_LISTPROCESSESREQUEST']._serialized_start=1519
-  _globals['_LISTPROCESSESREQUEST']._serialized_end=1562
-  _globals['_LISTPROCESSESREPLY']._serialized_start=1564
-  _globals['_LISTPROCESSESREPLY']._serialized_end=1672
-  _globals['_LISTEDPROCESS']._serialized_start=1675
-  _globals['_LISTEDPROCESS']._serialized_end=2076
+  _globals['_CANCELPROFILINGREQUEST']._serialized_end=1138
+  _globals['_CANCELPROFILINGREPLY']._serialized_start=1140
+  _globals['_CANCELPROFILINGREPLY']._serialized_end=1185
+  _globals['_FETCHRESULTREQUEST']._serialized_start=1187
+  _globals['_FETCHRESULTREQUEST']._serialized_end=1229
+  _globals['_FETCHRESULTREPLY']._serialized_start=1231
+  _globals['_FETCHRESULTREPLY']._serialized_end=1264
+  _globals['_RELEASERESULTSREQUEST']._serialized_start=1266
+  _globals['_RELEASERESULTSREQUEST']._serialized_end=1312
+  _globals['_RELEASERESULTSREPLY']._serialized_start=1314
+  _globals['_RELEASERESULTSREPLY']._serialized_end=1335
+  _globals['_PINGREQUEST']._serialized_start=1337
+  _globals['_PINGREQUEST']._serialized_end=1350
+  _globals['_PINGREPLY']._serialized_start=1352
+  _globals['_PINGREPLY']._serialized_end=1387
+  _globals['_DIAGNOSEREQUEST']._serialized_start=1389
+  _globals['_DIAGNOSEREQUEST']._serialized_end=1419
+  _globals['_DIAGNOSEREPLY']._serialized_start=1421
+  _globals['_DIAGNOSEREPLY']._serialized_end=1473
+  _globals['_CHECK']._serialized_start=1475
+  _globals['_CHECK']._serialized_end=1558
+  _globals['_LISTPROCESSESREQUEST']._serialized_start=1560
+  _globals['_LISTPROCESSESREQUEST']._serialized_end=1603
+  _globals['_LISTPROCESSESREPLY']._serialized_start=1605
+  _globals['_LISTPROCESSESREPLY']._serialized_end=1713
+  _globals['_LISTEDPROCESS']._serialized_start=1716
+  _globals['_LISTEDPROCESS']._serialized_end=2117
   _globals['_LISTEDPROCESS_LABELSENTRY']._serialized_start=1027
   _globals['_LISTEDPROCESS_LABELSENTRY']._serialized_end=1072
-  _globals['_REPORTERSERVICE']._serialized_start=2079
-  _globals['_REPORTERSERVICE']._serialized_end=2680
+  _globals['_REPORTERSERVICE']._serialized_start=2120
+  _globals['_REPORTERSERVICE']._serialized_end=2721
 # @@protoc_insertion_point(module_scope)

@@ -270,15 +270,21 @@ class CancelProfilingRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PROFILING_ID_FIELD_NUMBER: _builtins.int
+    MORE_IDS_FIELD_NUMBER: _builtins.int
     profiling_id: _builtins.str
+    @_builtins.property
+    def more_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Further captures to stop. An older agent ignores them."""
+
     def __init__(
         self,
         *,
         profiling_id: _builtins.str = ...,
+        more_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["profiling_id", b"profiling_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["more_ids", b"more_ids", "profiling_id", b"profiling_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -288,12 +294,17 @@ Global___CancelProfilingRequest: _TypeAlias = CancelProfilingRequest  # noqa: Y0
 class CancelProfilingReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    TOOK_MORE_IDS_FIELD_NUMBER: _builtins.int
+    took_more_ids: _builtins.bool
+    """False from an agent that doesn't know `more_ids`."""
     def __init__(
         self,
+        *,
+        took_more_ids: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["took_more_ids", b"took_more_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
