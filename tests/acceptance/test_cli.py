@@ -68,7 +68,7 @@ def test_a_capture_is_printed_saved_listed_pinned_and_deleted(service, cli, slee
         (["cpu", "--targets", "/no/such/file"], 2, "can't be read"),
         (["memory", "--match", "x", "-o", "out.bin"], 2, "of one process"),
         (["tokens", "revoke", "\udce9/.."], 2, "not_found"),
-        (["show", "1234"], 2, "not an id"),
+        (["show", "latest"], 2, "not an id"),
     ],
 )
 def test_each_mistake_has_its_status_and_cause(cli, arguments, status, words):

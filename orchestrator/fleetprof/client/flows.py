@@ -14,7 +14,7 @@ from fleetprof.client.errors import invalid_request
 from fleetprof.common.errors import ProfilingFailed, RequestRefused, ServiceUnavailable, WaitTimeout
 from fleetprof.common.process_key import own_key
 from fleetprof.common.text import shorten
-from fleetprof.model.base import FINAL_STATUSES
+from fleetprof.model.base import FINAL_STATUSES, ID_PREFIX
 from fleetprof.model.codes import ErrorCode
 
 Json: TypeAlias = dict[str, Any]
@@ -46,10 +46,14 @@ def path_of(record: Json) -> str:
 
 
 def checked_id(id: str | uuid.UUID) -> str:
+    """A whole id, or a prefix of one."""
+    text = str(id).strip()
     try:
-        return str(uuid.UUID(str(id).strip()))
+        return str(uuid.UUID(text))
     except ValueError:
-        detail = f"{shorten(str(id), 60)!r} is not an id. An id is a full UUID."
+        if ID_PREFIX.fullmatch(text.lower()):
+            return text.lower()
+        detail = f"{shorten(str(id), 60)!r} is not an id. Give a UUID, or its first few characters."
         raise RequestRefused(ErrorCode.NOT_FOUND, detail, "`fleetprof list` shows the history.") from None
 
 

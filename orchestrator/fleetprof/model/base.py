@@ -1,5 +1,6 @@
 """Types that requests and records share."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import (
@@ -16,6 +17,8 @@ from fleetprof.common.globs import has_wildcard
 
 Status = Literal["queued", "running", "finished", "failed", "cancelled"]
 FINAL_STATUSES = frozenset({"finished", "failed", "cancelled"})
+# The start of a record's id, which is a UUID.
+ID_PREFIX = re.compile(r"[0-9a-f][0-9a-f-]{0,34}")
 _MAX_FIELDS = 100
 _MAX_WILDCARDS = 32
 

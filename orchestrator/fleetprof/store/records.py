@@ -118,6 +118,20 @@ class Records:
     async def get(self, id: str) -> StoredRecord | None:
         return parse_if_found([id, await self._database.command("HGETALL", keys.RECORD + id)])
 
+    async def starting_with(self, prefix: str) -> AsyncGenerator[StoredRecord, None]:
+        """The profiles and batches whose id has this prefix. It scans the indexes, one slice at a time."""
+        for type in ("profile", "batch"):
+            cursor = 0
+            while True:
+                cursor, found = await self._database.command(
+                    "ZSCAN", f"{keys.INDEX}{type}:all", cursor, "MATCH", f"*:{prefix}*", "COUNT", _SCAN
+                )
+                for position, _ in found:
+                    if record := await self.get(position.decode().partition(":")[2]):
+                        yield record
+                if not cursor:
+                    break
+
     async def result(self, id: str) -> bytes | None:
         packed: bytes | None = await self._database.command("GET", keys.RESULT + id)
         return packed

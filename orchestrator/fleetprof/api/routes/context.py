@@ -1,5 +1,6 @@
 """The context of a request. A route declares the role that it needs by taking `Reader`, `Admin` and so on."""
 
+from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
@@ -12,12 +13,14 @@ from fleetprof.api.auth.callers import Caller
 from fleetprof.api.services import Services
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import shorten
+from fleetprof.model.base import ID_PREFIX
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.tokens import Role
 from fleetprof.store.connection import check_format
 from fleetprof.store.stored_record import StoredRecord
 
 _PLURALS = {"profile": "profiles", "batch": "batches"}
+_IDS_NAMED = 3
 
 
 @dataclass
@@ -33,11 +36,29 @@ class RequestContext:
 
     async def record(self, id: str, type: str | None = None, *, wait: float = 0) -> StoredRecord:
         """Waits up to `wait` seconds for a final status. Raises if it is missing, or not the caller's."""
-        id = id.strip().lower()
+        id = await self.whole_id(id)
         check = partial(self.checked, id=id, type=type)
         if wait:
             return check(await self.services.long_polls.until_final(id, wait, check=check))
         return check(await self.services.records.get(id))
+
+    async def whole_id(self, id: str) -> str:
+        """Completes a prefix that just one of the caller's records has. Any other text is left as it is."""
+        id = id.strip().lower()
+        if not ID_PREFIX.fullmatch(id):
+            return id
+        found: set[str] = set()
+        async with aclosing(self.services.records.starting_with(id)) as records:
+            async for record in records:
+                if self.caller.may_read(record):
+                    found.add(record.id)
+                if len(found) > _IDS_NAMED:
+                    break
+        if len(found) > 1:
+            named = ", ".join(sorted(found)[:_IDS_NAMED]) + (" and more" if len(found) > _IDS_NAMED else "")
+            detail = f"More than one id begins with {id}: {named}."
+            raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, "Give more of its characters.")
+        return found.pop() if found else id
 
     def checked(self, record: StoredRecord | None, id: str, type: str | None = None) -> StoredRecord:
         if record is None:
