@@ -72,7 +72,13 @@ def test_labels_reach_the_listing_the_reply_and_the_result(agent, processes, tar
     expected = {"env": "test", "role": "training-rank", "rank": "17", "slurm_job": "42", "team": "ml"}
     for labels in seen:
         assert expected.items() <= dict(labels).items()
-        assert labels.keys() - expected.keys() <= {"container", "unit", "k8s_namespace", "k8s_pod"}
+        assert labels.keys() - expected.keys() <= {
+            "container",
+            "unit",
+            "k8s_namespace",
+            "k8s_pod",
+            "k8s_workload",
+        }
         assert not {"theirs", "hunter2"} & set(labels.values())
 
 

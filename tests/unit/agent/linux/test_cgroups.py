@@ -1,6 +1,6 @@
 import pytest
 
-from fleetprof_workers.agent.linux.cgroups import Memory, MemoryReader, Mount, labels_in
+from fleetprof_workers.agent.linux.cgroups import Memory, MemoryReader, Mount, labels_in, workload_of
 
 ID = "0123456789ab" + "c" * 52
 
@@ -21,14 +21,15 @@ def test_labels_from_control_groups(tmp_path, groups, expected):
 
 
 def test_a_pod_is_found_by_its_containers_log(tmp_path):
-    (tmp_path / f"web-7d9_shop_app-{ID}.log").touch()
+    (tmp_path / f"web-x2k4q_shop_app-{ID}.log").touch()
     (tmp_path / f"other_bank_app-{'d' * 64}.log").touch()
     groups = f"0::/kubepods.slice/kubepods-pod1.slice/cri-containerd-{ID}.scope\n"
 
     assert labels_in(groups, str(tmp_path)) == {
         "container": ID[:12],
         "k8s_namespace": "shop",
-        "k8s_pod": "web-7d9",
+        "k8s_pod": "web-x2k4q",
+        "k8s_workload": "web",
     }
 
 
@@ -42,3 +43,18 @@ def test_memory_comes_from_the_cgroup_with_the_lowest_limit(tmp_path):
 
     assert reader.of("0::/pod/app\n") == Memory(1000, 700)
     assert reader.of("0::/elsewhere\n") == reader.of("0::/../pod\n") == Memory()
+
+
+@pytest.mark.parametrize(
+    ("pod", "workload"),
+    [
+        ("checkout-api-7d9f8b6c5d-x2k4q", "checkout-api"),
+        ("nightly-report-28934520-b7wzn", "nightly-report"),
+        ("node-exporter-x2k4q", "node-exporter"),
+        ("trainer-worker-12", "trainer-worker"),
+        ("debug-shell", "debug-shell"),
+        (f"{'a' * 52}-7d9f8x2k4q", "a" * 52),
+    ],
+)
+def test_a_workloads_name_outlives_its_pods(pod, workload):
+    assert workload_of(pod) == workload

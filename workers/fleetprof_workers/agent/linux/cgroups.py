@@ -14,6 +14,19 @@ CONTAINER_LOGS = "/var/log/containers"
 _CONTAINER = re.compile(r"[/:-]([0-9a-f]{64})(?:\.scope)?(?=/|$)", re.MULTILINE)
 _UNIT = re.compile(r"/([^/\n]+\.(?:service|scope))(?=/|$)", re.MULTILINE)
 _SLURM_JOB = re.compile(r"slurm[^\n]*?/job_(\d+)")
+# Kubernetes writes its random suffixes and hashes without vowels, and without 0, 1 and 3.
+_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
+_POD_NAMES = (
+    # A CronJob's has the minute of its run, and a Deployment's the hash of its template.
+    re.compile(rf"(.+)-[0-9]{{8}}-{_RANDOM}{{5}}"),
+    re.compile(rf"(.+)-{_RANDOM}{{6,10}}-{_RANDOM}{{5}}"),
+    # A DaemonSet's or a Job's, and a StatefulSet's.
+    re.compile(rf"(.+)-{_RANDOM}{{5}}"),
+    re.compile(r"(.+)-[0-9]+"),
+)
+# A longer name is cut before the suffix is added, which can take the dash and some of the hash.
+_MAX_POD_NAME = 63
+_SHORTENED_POD_NAME = re.compile(rf"(.+?)(?:-{_RANDOM}{{0,10}})?{_RANDOM}{{5}}")
 # Version 1 writes "no limit" as a number near 2**63.
 _UNLIMITED = 2**60
 # By cgroup version: the limit's file, the usage's file, and the memory.stat key for reclaimable cache.
@@ -61,8 +74,16 @@ def _pod_of(container: str, container_logs: str) -> dict[str, str]:
     for name in names:
         if name.endswith(f"-{container}.log") and name.count("_") == 2:
             pod, namespace, _ = name.split("_")
-            return {"k8s_namespace": namespace, "k8s_pod": pod}
+            return {"k8s_namespace": namespace, "k8s_pod": pod, "k8s_workload": workload_of(pod)}
     return {}
+
+
+def workload_of(pod: str) -> str:
+    """The name of the Deployment, StatefulSet, DaemonSet, Job or CronJob. It outlives a rollout."""
+    patterns = (
+        _POD_NAMES if len(pod) < _MAX_POD_NAME else (*_POD_NAMES[:2], _SHORTENED_POD_NAME, *_POD_NAMES[2:])
+    )
+    return next((found[1] for pattern in patterns if (found := pattern.fullmatch(pod))), pod)
 
 
 @cache

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from fleetprof_workers.agent.linux import cgroups, procfs
-from fleetprof_workers.agent.process import environment, roles
+from fleetprof_workers.agent.process import environment, ranks, roles
 from fleetprof_workers.agent.process.interpreter import recognise
 
 # The limits of `fleetprof.model.base.Labels`.
@@ -14,10 +14,9 @@ _MAX_LABELS = 32
 _MAX_VALUE_LENGTH = 256
 _KEY = re.compile(r"[^=\x00-\x1f]{1,128}")
 
-_VARIABLES = ("FLEETPROF_LABELS", "RANK", "SLURM_JOB_ID", *roles.VARIABLES)
-_NUMBER = re.compile(r"[0-9]{1,20}")
+_VARIABLES = ("FLEETPROF_LABELS", "SLURM_JOB_ID", *ranks.VARIABLES, *roles.VARIABLES)
 # These identify a process's owner, so a process may not set them. They come from its cgroup and the kubelet.
-_RESERVED = ("container", "k8s_namespace", "k8s_pod", "unit")
+_RESERVED = ("container", "k8s_namespace", "k8s_pod", "k8s_workload", "unit")
 _MAX_ANCESTORS = 16
 
 
@@ -32,9 +31,12 @@ def labels_of(pid: int, cache: dict[int, LabelInputs | None] | None = None) -> d
     """Without the node's labels. Share a `cache` between calls to read each parent only once."""
     role, variables = _label_inputs(pid, {} if cache is None else cache, _MAX_ANCESTORS) or ("", {})
     labels = {"role": role} if role else {}
-    for label, variable in (("rank", "RANK"), ("slurm_job", "SLURM_JOB_ID")):
-        if _NUMBER.fullmatch(variables.get(variable, "")):
-            labels[label] = variables[variable]
+    if rank := ranks.rank_of(variables):
+        labels |= (
+            {"rank": rank.number, "world_size": rank.world_size} if rank.world_size else {"rank": rank.number}
+        )
+    if ranks.NUMBER.fullmatch(variables.get("SLURM_JOB_ID", "")):
+        labels["slurm_job"] = variables["SLURM_JOB_ID"]
     labels |= cgroups.labels_in(cgroups.membership(pid))
     for key, value in parse_labels(variables.get("FLEETPROF_LABELS", "")).items():
         labels.setdefault(key, value)
@@ -67,7 +69,8 @@ def _label_inputs(pid: int, cache: dict[int, LabelInputs | None], depth: int) ->
     if variables is None:
         # Only a fork is sure to have started with its parent's environment.
         variables = dict(parent.variables) if parent and stat.is_fork else {}
-    own_rank = "RANK" in variables and not (parent and "RANK" in parent.variables)
+    rank, inherited = ranks.rank_of(variables), ranks.rank_of(parent.variables) if parent else None
+    own_rank = rank is not None and (inherited is None or rank[:2] != inherited[:2])
     info = roles.ProcessInfo(arguments, stat.name, stat.is_fork, variables, own_rank)
     cache[pid] = LabelInputs(roles.role_of(info, parent.role if parent else None), variables)
     return cache[pid]

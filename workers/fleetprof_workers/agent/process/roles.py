@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from fleetprof_workers.agent.process.ranks import rank_of
+
 # The variables that say how many workers uvicorn starts.
 VARIABLES = ("UVICORN_WORKERS", "WEB_CONCURRENCY")
 
@@ -38,7 +40,7 @@ class ProcessInfo(NamedTuple):
     name: str
     is_fork: bool
     variables: Mapping[str, str]
-    # The process has the variable RANK, and its parent doesn't.
+    # Its rank was not inherited from its parent.
     has_own_rank: bool = False
 
 
@@ -55,13 +57,20 @@ def role_of(process: ProcessInfo, parent_role: str | None) -> str:
         # A fork server's children keep its command line.
         return "multiprocessing-child" if forked else "multiprocessing-helper"
     if forked or _SPAWNED.search(code) or program.endswith(".popen_loky_posix"):
-        default = "training-rank" if process.has_own_rank else "multiprocessing-child"
-        return _CHILD_ROLES.get(parent_role or "", default)
+        role = _CHILD_ROLES.get(parent_role or "", "multiprocessing-child")
+        return "training-rank" if process.has_own_rank and not role.endswith("-worker") else role
     if process.name == "pt_elastic" or _LAUNCHER.fullmatch(program):
         return "training-launcher"
     if role := _role_from_title(process.arguments[0]) or _server_role(program, rest, process.variables):
         return role
-    return "training-rank" if "RANK" in process.variables or parent_role == "training-launcher" else ""
+    return "training-rank" if rank_of(process.variables) or parent_role == "training-launcher" else ""
+
+
+def is_multiprocessing_command(arguments: Sequence[str]) -> bool:
+    """Whether the command line is the one that multiprocessing, or a library like it, gives its children."""
+    program, rest = _program(arguments)
+    code = rest[0] if program == "-c" and rest else ""
+    return bool(_SPAWNED.search(code) or _HELPER.search(code)) or program.endswith(".popen_loky_posix")
 
 
 def _program(arguments: Sequence[str]) -> tuple[str, Sequence[str]]:
