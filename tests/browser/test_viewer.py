@@ -19,6 +19,7 @@ from fleetprof.profile.model import Frame
 from fleetprof.viewer import assets
 from support.browser import VIEWPORT, new_page, strict
 from support.fleet_profiles import counted, hung_job
+from support.own_code import slow_view, with_source
 from support.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
 from support.task_profiles import exhausted
 from support.web import ROW_HEIGHT, click_box, position
@@ -71,12 +72,12 @@ def colour_at(page, across, depth):
 
 
 def table_names(page):
-    return page.locator("tbody .fp-name")
+    return page.locator(".fp-functions:not(.fp-own) tbody .fp-name")
 
 
 def test_findings_come_first_and_boxes_zoom(page, show):
     show(shop())
-    expect(page.locator("header .fp-notice")).to_contain_text(["takes 60%", "fell behind"])
+    expect(page.locator(".fp-notice, canvas")).to_contain_text(["takes 60%", "", "fell behind"])
     expect(tooltip_at(page, 0.3, 3)).to_contain_text("dedupe/srv/shop/pricing.py:7Total0.60 s60.0%")
     assert colour_at(page, 0.5, 2) != colour_at(page, 0.95, 2)
 
@@ -181,7 +182,9 @@ def test_the_table_sorts_and_shows_callers_and_callees(page, show):
 def test_recursion_counts_once(page, show):
     walk = Frame("walk", "tree.py", 4)
     show(build("memory", {"main": [([MAIN, walk, walk, walk], 1, 3072), ([MAIN], 1, 1024)]}))
-    expect(page.locator("tbody tr").first).to_contain_text("3.0 KiB75.0%3.0 KiB75.0%walk")
+    expect(page.get_by_role("table", name="Functions").locator("tbody tr").first).to_contain_text(
+        "3.0 KiB75.0%3.0 KiB75.0%walk"
+    )
     expect(page.get_by_role("list", name="Callees")).to_have_text("walk3.0 KiB75.0%")
     expect(page.get_by_role("button", name="Time order")).to_have_count(0)
 
@@ -322,3 +325,19 @@ def test_a_diff_is_red_and_blue_and_keeps_its_state(page, show_bytes):
     page.reload()
     expect(table_names(page)).to_have_text(["goes"])
     expect(tooltip_at(page, 0.05, 2)).to_contain_text("Base300 ms/s30.0%New0 ms/s0.0%")
+
+
+def test_your_code_comes_first_and_leads_to_its_lines(page, show):
+    show(with_source(slow_view(), 41, AWKWARD_NAMES[4]))
+    own = page.get_by_role("table", name="Your code")
+    expect(own.locator("tbody tr")).to_contain_text(["of which 79% in QuerySet.__iter__", "render"])
+    assert own.bounding_box()["y"] < page.locator("canvas").bounding_box()["y"]
+    own.get_by_role("button", name="serialize").click()
+    lines = page.get_by_role("list", name="Lines").get_by_role("listitem")
+    expect(lines).to_contain_text([f"line 41{AWKWARD_NAMES[4]}", "line 42"])
+
+
+def test_a_diff_has_your_code_too(page, show_bytes):
+    base, new = slow_view(200), slow_view(790)
+    show_bytes(DIFF_RENDERERS["html"](DiffReport(diff(base, new), base, new)))
+    expect(page.get_by_role("table", name="Your code")).to_contain_text("calling QuerySet.__iter__")

@@ -84,6 +84,13 @@ class ApiSettings(ListenerSettings):
                     f"{field_format.format(name)} should be at most {limit:g} {unit}.",
                     f"Ask for less, or have the operator raise --max-{name}.",
                 )
+        if (seconds := (options["repeat"] - 1) * options["interval"]) > self.max_duration:
+            raise FleetprofError(
+                ErrorCode.INVALID_REQUEST,
+                f"{field_format.format('repeat')} with this interval it would take {seconds:g} s, "
+                f"and the limit is {self.max_duration:g} s.",
+                "Ask for less, or have the operator raise --max-duration.",
+            )
 
     @property
     def limits(self) -> dict[str, float]:

@@ -14,6 +14,7 @@ from fleetprof.client.config import Address, find_address
 from fleetprof.client.internal import InternalClient
 from fleetprof.common.errors import FleetprofError, ServiceUnavailable
 from fleetprof.model.kinds import Permission
+from fleetprof.model.options import SOURCE
 
 
 class CliClient(InternalClient):
@@ -45,7 +46,7 @@ def connect_or_start(*permissions: Permission | None) -> Iterator[CliClient]:
     terminal.note(
         "No service is running, so this command starts a private one. `fleetprof up` keeps results."
     )
-    allowed = {permission.setting: True for permission in permissions if permission}
+    allowed = {permission.setting: True for permission in (*permissions, SOURCE) if permission}
     with (
         tempfile.TemporaryDirectory(prefix="fleetprof-") as folder,
         LocalService(Path(folder), port=0, agent_settings=allowed, quiet=True) as service,

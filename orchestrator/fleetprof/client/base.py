@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Unpack
+from typing import Any, ClassVar, TypeAlias, Unpack
 
 from fleetprof.client import flows
 from fleetprof.client.api import Api, Flow, Write
@@ -18,6 +18,17 @@ from fleetprof.model.health import Health, Part
 from fleetprof.model.nodes import Diagnosis, Node, PlannedTarget, Process
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord
 from fleetprof.model.rules import Rule, RuleChanges
+
+# An id, a unique prefix of one, or what `submit`, `get`, `profiles` or `batches` returned.
+Capture: TypeAlias = str | Handle | ProfileRecord | BatchRecord
+
+
+def _id_of(capture: Capture) -> str:
+    if isinstance(capture, Handle):
+        return capture.id
+    if isinstance(capture, ProfileRecord):
+        return capture.profiling_id
+    return capture.batch_id if isinstance(capture, BatchRecord) else capture
 
 
 class BaseClient:
@@ -93,32 +104,40 @@ class BaseClient:
         return flows.parse(Diagnosis, found)
 
     def _diff(
-        self, base: str | Handle, new: str | Handle, *, max_regression: float | None = None
+        self,
+        base: Capture,
+        new: Capture,
+        *,
+        max_regression: float | None = None,
+        app: str | Sequence[str] = (),
     ) -> Flow[Diff]:
         """Compares two profiles or batches of one kind. It waits for both to end."""
-        params = yield from self._diff_params(base, new, max_regression)
+        params = yield from self._diff_params(base, new, max_regression, app)
         found = yield from self._api.json("GET", "/diff", params, extra_seconds=flows.RENDER_SECONDS)
         return flows.parse(Diff, found)
 
     def _save_diff(
         self,
-        base: str | Handle,
-        new: str | Handle,
+        base: Capture,
+        new: Capture,
         path: str | os.PathLike[str],
         *,
         max_regression: float | None = None,
+        app: str | Sequence[str] = (),
     ) -> Flow[Path]:
         """Writes the comparison to a .txt, .md, .svg, .html or .summary.json file."""
         format, path = format_for_path(path), os.path.expanduser(path)
-        params = {"format": format, **(yield from self._diff_params(base, new, max_regression))}
+        params = {"format": format, **(yield from self._diff_params(base, new, max_regression, app))}
         reply = yield from self._api.call("GET", "/diff", params, extra_seconds=flows.RENDER_SECONDS)
         yield Write(path, reply.content)
         return Path(path)
 
-    def _diff_params(self, base: str | Handle, new: str | Handle, max_regression: float | None) -> Flow[Json]:
-        params: Json = {"max_regression": max_regression}
+    def _diff_params(
+        self, base: Capture, new: Capture, max_regression: float | None, app: str | Sequence[str]
+    ) -> Flow[Json]:
+        params: Json = {"max_regression": max_regression, "app": [app] if isinstance(app, str) else list(app)}
         for name, side in (("base", base), ("new", new)):
-            record = yield from flows.find(self._api, side.id if isinstance(side, Handle) else side)
+            record = yield from flows.find(self._api, _id_of(side))
             flows.raise_for_failure((yield from flows.until_final(self._api, record)))
             params[name] = flows.id_of(record)
         return params

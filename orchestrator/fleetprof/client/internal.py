@@ -1,7 +1,5 @@
 """`Client` with what fleetprof's own commands need beyond the public methods."""
 
-import time
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from fleetprof.client import flows
@@ -9,7 +7,6 @@ from fleetprof.client.clients import Client
 from fleetprof.client.config import Address
 from fleetprof.client.flows import Json
 from fleetprof.client.jobs import Batch, Job
-from fleetprof.client.options import batch_body, request_body
 from fleetprof.client.session import RETRY_SECONDS, TIMEOUT_SECONDS, Session
 
 
@@ -37,37 +34,6 @@ class InternalClient(Client):
     def poll(self, job: Job | Batch, seconds: float) -> None:
         """Refreshes the job as soon as it ends, or after `seconds`."""
         job._json = self._session.run(flows.poll(self._api, job._json, seconds))
-
-    def submit_series(
-        self,
-        kind: str,
-        options: Json,
-        *,
-        batch: bool,
-        count: int,
-        interval: float,
-        on_warnings: Callable[[list[Json]], None],
-    ) -> Iterator[Job | Batch]:
-        """Captures the same processes `count` times, and yields each capture as soon as it is submitted.
-
-        It stops after one that failed or was cancelled. `on_warnings` gets those from drawing a sample.
-        """
-        body = (batch_body if batch else request_body)(kind, options)
-        if count > 1 and body.get("sample"):
-            # The API draws a new sample for each request, so draw one here and name its targets.
-            drawn = self.dry_run_json(kind, options)
-            if items := drawn["items"]:
-                on_warnings(drawn["warnings"])
-                targets = [{key: item[key] for key in ("node_id", "pid", "process_key")} for item in items]
-                body = {**body, "selector": None, "sample": None, "targets": targets}
-        for number in range(1, count + 1):
-            record = self._session.run(flows.submit(self._api, "batches" if batch else "profiles", body))
-            job = (Batch if batch else Job)(self._session, record)
-            yield job
-            ended = self._session.run(flows.until_final(self._api, job._json))
-            if ended["status"] != "finished" or number == count:
-                return
-            time.sleep(interval)
 
 
 def record_json(job: Job | Batch) -> Json:

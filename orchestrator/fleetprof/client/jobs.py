@@ -4,7 +4,7 @@ import json
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -28,12 +28,14 @@ _DUMP_WAIT_SECONDS = 5
 
 
 class View(TypedDict, total=False):
-    """The filters that narrow a result."""
+    """The filters that narrow a result, and what is shown of it."""
 
     focus: str
     thread: str
     labels: Mapping[str, str]
     fold_idle: bool
+    lines: str
+    app: str | Sequence[str]
 
 
 class Handle:

@@ -6,7 +6,11 @@ from functools import lru_cache
 _INSTALL_ROOT = re.compile(r"^.*/(?:(?:site|dist)-packages|lib(?:64)?/python\d\.\d+t?)/")
 _NATIVE = re.compile(r"\.(?:so(?:\.[\w.]+)?|c|cc|cpp|cxx|cu|h|hpp|rs|S|in|inc)$")
 # The wrappers that installers write for console scripts, such as .venv/bin/gunicorn.
-_LAUNCHER = re.compile(r"(?:env[^/]*|/usr|/local|/versions/[^/]+)/bin/[^/.]+$|/bin/python[\d.]*$")
+_LAUNCHER = re.compile(
+    r"(?:env[^/]*|/usr|/local|/versions/[^/]+)/bin/[^/.]+$"
+    r"|/bin/(?:python[\d.]*|gunicorn|uvicorn|hypercorn|daphne|celery"
+    r"|flask|fastapi|django-admin|torchrun|pytest)$"
+)
 # Frozen modules, and code made at run time: a dataclass's methods, the line that starts a child process.
 _GENERATED = ("<frozen ", "<string>", "<attrs generated ", "<decorator-gen-", "<__array_function__ ")
 # What `fleetprof exec` and `-- COMMAND` run at the start of a Python process.
@@ -14,11 +18,22 @@ BOOTSTRAP_FILE = "/fleetprof/cli/bootstrap/sitecustomize.py"
 
 
 @lru_cache(maxsize=65536)
-def is_application(file: str) -> bool:
-    """False for the standard library, installed packages and native code."""
+def is_application(file: str, packages: tuple[str, ...] = ()) -> bool:
+    """False for the standard library, native code, and installed packages other than `packages`."""
     if not file or file.startswith(_GENERATED) or file.endswith(BOOTSTRAP_FILE):
         return False
+    if module := installed_module(file):
+        return any(module == package or module.startswith(package + ".") for package in packages)
     return not (_INSTALL_ROOT.match(file) or _NATIVE.search(file) or _LAUNCHER.search(file))
+
+
+@lru_cache(maxsize=65536)
+def installed_module(file: str) -> str:
+    """The dotted name of a Python file in site-packages. Empty for any other file."""
+    root = _INSTALL_ROOT.match(file)
+    if not (root and root[0].endswith("-packages/") and file.endswith(".py")):
+        return ""
+    return file[root.end() : -len(".py")].replace("/", ".")
 
 
 @lru_cache(maxsize=65536)

@@ -4,6 +4,8 @@ from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_share, format_value
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, task_listing, wording
+from fleetprof.formats.shared.hang_wording import movement_lines, tree_lines
+from fleetprof.formats.shared.line_listing import listing
 from fleetprof.formats.shared.markup import bullets, code, code_block, prose, row
 from fleetprof.formats.shared.thread_dump import dump_lines
 from fleetprof.model.kinds import DUMP_KINDS
@@ -23,7 +25,11 @@ def render(report: Report) -> bytes:
         else [],
         bullets("Outliers", batch_wording.outliers(summary)),
         bullets("Missing", batch_wording.missing(summary.missing)),
+        [] if is_dump else _own_code(summary),
         _findings(summary),
+        code_block(listing(summary, requested=True)),
+        code_block(movement_lines(summary)),
+        code_block(tree_lines(summary)),
         bullets(task_listing.heading(summary), task_listing.sentences(summary)),
         [wording.overview(summary)],
         [] if is_dump else code_block(wording.commands(summary.processes)),
@@ -34,11 +40,28 @@ def render(report: Report) -> bytes:
     ).encode()
 
 
+def _own_code(summary: Summary) -> list[str]:
+    rows = [
+        row(
+            [
+                format_share(function.total_share),
+                format_value(function.total_value, summary.unit),
+                code(function.function),
+                code(wording.location(short_path(function.file), function.line)),
+                f"{call.share:.0%} in {code(call.function)}" if (call := function.spends_in) else "",
+            ]
+        )
+        for function in wording.own_functions(summary, _FUNCTIONS_SHOWN)
+    ]
+    header = ["| Total | Value | Function | Hottest line | Of which |", "|--:|--:|---|---|---|"]
+    return ["**Your code**", "", *header, *rows] if rows else []
+
+
 def _findings(summary: Summary) -> list[str]:
     items = [
         f"- {prose(finding.detail)}"
         + (f" Next: {code(finding.next_command)}" if finding.next_command else "")
-        for finding in summary.findings
+        for finding in wording.findings_shown(summary)
     ]
     return ["**Findings**", "", *items] if items else []
 

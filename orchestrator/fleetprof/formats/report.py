@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fleetprof.formats.shared import wording
+from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import MissingMember, Summary
+from fleetprof.profile.fleet.ranks import ranks_in
 from fleetprof.profile.model import Profile
+from fleetprof.profile.summary.next_commands import NextCommands
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 
 
@@ -18,12 +21,20 @@ class Report:
     # A merged profile has lost the order of its samples, so the viewer doesn't offer to show it.
     merged: bool = False
     missing: Sequence[MissingMember] = ()
+    # The packages that the user has named as the application's.
+    app: Sequence[str] = ()
+    # False if the user chose only some of a job's ranks.
+    whole_job: bool = True
 
     @cached_property
     def summary(self) -> Summary:
+        commands = NextCommands(self.source_id, self.app)
         if self.merged:
-            return summarize_batch(self.profile, self.missing, self.source_id)
-        return summarize(self.profile, self.source_id)
+            return summarize_batch(self.profile, self.missing, commands, whole_job=self.whole_job)
+        if self.profile.kind in DUMP_KINDS and len(ranks_in(self.profile)) > 1:
+            # A launcher with its subprocesses. It has only its own node's ranks.
+            return summarize_batch(self.profile, commands=commands, whole_job=False)
+        return summarize(self.profile, commands)
 
     @property
     def title(self) -> str:

@@ -4,7 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fleetprof.common.source_paths import is_application, short_path
+from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_share, format_value, plural, shorten
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, wording
@@ -40,7 +40,7 @@ def render(report: Report) -> bytes:
             lines[profile.stacks[run.stack][box.depth - 1]] += run.weight
         function, file, line = profile.frames[max(lines, key=lines.__getitem__)]
         label = wording.frame_label(shorten(function, MAX_NAME_LENGTH), short_path(file), line)
-        shades = _APPLICATION if is_application(file) else _LIBRARY
+        shades = _APPLICATION if profile.is_application(file) else _LIBRARY
         return BoxStyle(
             label, f"{label}: {amount}", shades[zlib.crc32(ascii(function).encode()) % len(shades)]
         )

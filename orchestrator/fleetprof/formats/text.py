@@ -3,14 +3,26 @@
 A client can print it from the API's JSON, without the profile.
 """
 
-from fleetprof.common.text import format_share, format_value, printable
+from fleetprof.common.text import format_share, format_value, plural, printable
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, task_listing, wording
+from fleetprof.formats.shared.hang_wording import movement_lines, tree_lines
+from fleetprof.formats.shared.line_listing import listing
 from fleetprof.formats.shared.thread_dump import dump_lines
+from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Summary
 
 _FUNCTIONS_SHOWN = 20
+_OWN_FUNCTIONS_SHOWN = 8
+_AFTER_OWN_CODE = (
+    FindingCode.HOT_FUNCTION,
+    FindingCode.LEAK,
+    FindingCode.LARGE_ALLOCATION,
+    FindingCode.GIL_CONTENTION,
+    FindingCode.CPU_STARVED,
+    FindingCode.PARKED_THREADS,
+)
 
 
 def render(report: Report) -> bytes:
@@ -25,26 +37,63 @@ def summary_text(summary: Summary, source_id: str = "", *, answer_first: bool = 
         wording.bullets("Outliers", batch_wording.outliers(summary)),
         wording.bullets("Missing", batch_wording.missing(summary.missing)),
     )
-    findings = _findings(summary)
     tasks = wording.bullets(task_listing.heading(summary), task_listing.sentences(summary))
-    warnings = wording.bullets("Warnings", [warning.detail for warning in summary.warnings])
-    source = [f"Id: {printable(source_id)}"] if source_id else []
+    findings, asked = _findings(summary), listing(summary, requested=True)
+    ending = (wording.warning_lines(summary.warnings), [f"Id: {printable(source_id)}"] if source_id else [])
     if summary.kind in DUMP_KINDS:
         dump = dump_lines(summary) or [wording.nothing_captured(summary.kind)]
-        parts = (findings, tasks, dump) if answer_first else (dump, findings, tasks)
-        return wording.paragraphs(*batch, *parts, list(task_listing.stack_lines(summary)), warnings, source)
-    if batch_wording.has_notable_answer(summary):
-        return wording.paragraphs(
-            *batch, findings, _heading(summary), _top_functions(summary), tasks, warnings, source
-        )
+        answers = [findings, movement_lines(summary), tasks]
+        if answer:
+            parts = [batch[0], *answers, *batch[1:], tree_lines(summary), dump]
+        else:
+            parts = [*answers, _own_threads(summary), dump] if answer_first else [dump, *answers]
+        return wording.paragraphs(asked, *parts, list(task_listing.stack_lines(summary)), *ending)
+    own_code = _own_code(summary)
+    answers = [findings, own_code] if _findings_lead(summary) else [own_code, findings]
+    is_news = batch_wording.has_notable_answer(summary)
     return wording.paragraphs(
-        findings, _heading(summary) + batch[0], _top_functions(summary), tasks, warnings, source
+        asked,
+        *(batch if is_news else ()),
+        *answers,
+        listing(summary, requested=False),
+        _heading(summary) + ([] if is_news else batch[0]),
+        _top_functions(summary),
+        tasks,
+        *ending,
     )
+
+
+def _findings_lead(summary: Summary) -> bool:
+    """Whether the first finding gives an answer that "Your code" can't, such as a deadlock."""
+    if not summary.findings or not summary.application:
+        return True
+    code = summary.findings[0].code
+    return code not in _AFTER_OWN_CODE and (code, summary.kind) != (FindingCode.IDLE, "wall")
+
+
+def _own_threads(summary: Summary) -> list[str]:
+    rows = [
+        f"{plural(round(function.own_value), 'thread'):>12}  "
+        f"{wording.short_label(function)}{wording.call_in_words(function, summary.kind)}"
+        for function in wording.own_functions(summary, _OWN_FUNCTIONS_SHOWN)
+    ]
+    return ["Your code (where its threads are)", *rows] if rows else []
+
+
+def _own_code(summary: Summary) -> list[str]:
+    if note := wording.no_own_code(summary):
+        return [note]
+    rows = [
+        f"{format_share(function.total_share):>8} {format_value(function.total_value, summary.unit):>11}  "
+        f"{wording.short_label(function)}{wording.call_in_words(function, summary.kind)}"
+        for function in wording.own_functions(summary, _OWN_FUNCTIONS_SHOWN)
+    ]
+    return ["Your code (each function with all that it calls)", *rows] if rows else []
 
 
 def _findings(summary: Summary) -> list[str]:
     lines = ["Findings"] if summary.findings else []
-    for finding in summary.findings:
+    for finding in wording.findings_shown(summary):
         lines.append(f"  - {printable(finding.detail)}")
         if finding.next_command:
             lines.append(f"    Next: {printable(finding.next_command)}")

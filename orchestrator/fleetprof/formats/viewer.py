@@ -1,6 +1,6 @@
 """The data that `FleetprofViewer.mount` draws. Every name in it is already printable."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -8,6 +8,7 @@ from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.common.text import printable, shorten
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, task_listing, wording
+from fleetprof.formats.shared.hang_wording import movement_lines, tree_lines
 from fleetprof.formats.shared.json_bytes import json_bytes
 from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS
 from fleetprof.model.summary import DumpFrame, Group, TaskGroup, ThreadStack
@@ -16,6 +17,8 @@ from fleetprof.profile.model import Frame, Process, Thread, add_up
 
 _MEMBERS_NAMED = 6
 _TASK_GROUPS = 1000
+_OWN_FUNCTIONS_SHOWN = 6
+Packages = tuple[str, ...]
 
 
 def render(report: Report) -> bytes:
@@ -37,6 +40,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
             "weights": [round(run.weight, 9) for run in runs],
         }
 
+    packages, findings = profile.packages, wording.findings_shown(summary)
     process_numbers = {(p.node_id, p.pid): number for number, p in enumerate(profile.processes)}
     return {
         "title": printable(report.title),
@@ -55,10 +59,24 @@ def viewer_data(report: Report) -> dict[str, Any]:
             for one in summary.outliers
         ],
         "missing": batch_wording.missing(summary.missing),
-        "groups": [_group(group) for group in batch_wording.odd_first(summary.groups)],
-        "findings": [printable(finding.detail) for finding in summary.findings],
-        "next_commands": [printable(finding.next_command) for finding in summary.findings],
+        "groups": [_group(group, packages) for group in batch_wording.odd_first(summary.groups)],
+        "findings": [printable(finding.detail) for finding in findings],
+        "next_commands": [printable(finding.next_command) for finding in findings],
         "warnings": [printable(warning.detail) for warning in summary.warnings],
+        "application": [
+            {
+                **function_data(function.function, function.file, packages),
+                "line": function.line,
+                "value": function.total_value,
+                "share": function.total_share,
+                "spends_in": wording.call_in_words(function, profile.kind).removeprefix(", "),
+            }
+            for function in wording.own_functions(summary, _OWN_FUNCTIONS_SHOWN)
+            if not summary.groups
+        ],
+        "no_application": wording.no_own_code(summary),
+        "movement": movement_lines(summary),
+        "tree": tree_lines(summary),
         "time_ordered": time_ordered,
         "processes": [_process(process) for process in profile.processes_and_pool()],
         "threads": [
@@ -67,13 +85,15 @@ def viewer_data(report: Report) -> dict[str, Any]:
             for thread in process.threads
             if not process.sketch
         ],
-        "dumps": [_dump(process_numbers[t.node_id, t.pid], t) for t in summary.threads],
+        "dumps": [_dump(process_numbers[t.node_id, t.pid], t, packages) for t in summary.threads],
         "tasks": {
             "heading": task_listing.heading(summary),
-            "groups": [_task_group(group) for group in task_listing.groups_shown(summary)[:_TASK_GROUPS]],
+            "groups": [
+                _task_group(group, packages) for group in task_listing.groups_shown(summary)[:_TASK_GROUPS]
+            ],
             "folded": task_listing.folded(summary),
         },
-        **tables(profile.frames, [profile.stacks[stack] for stack in stacks]),
+        **tables(profile.frames, [profile.stacks[stack] for stack in stacks], packages, profile.source_lines),
     }
 
 
@@ -87,17 +107,25 @@ def _process(process: Process) -> dict[str, Any]:
     return {"name": printable(name), "command": shorten(printable(process.command), 200)}
 
 
-def _group(group: Group) -> dict[str, Any]:
+def _group(group: Group, packages: Packages) -> dict[str, Any]:
     return {
         "title": batch_wording.group_title(group),
         "members": batch_wording.group_members(group, _MEMBERS_NAMED),
         "thread": printable(group.thread),
         "odd": group.odd,
-        "frames": [{**function_data(f.function, f.file), "line": f.line, "locals": []} for f in group.frames],
+        "frames": [
+            {**function_data(f.function, f.file, packages), "line": f.line, "locals": []}
+            for f in group.frames
+        ],
     }
 
 
-def tables(all_frames: Sequence[Frame], stacks: list[tuple[int, ...]]) -> dict[str, Any]:
+def tables(
+    all_frames: Sequence[Frame],
+    stacks: list[tuple[int, ...]],
+    packages: Packages,
+    sources: Mapping[int, str] | None = None,
+) -> dict[str, Any]:
     """Stacks list frames, outermost first; a frame is a function and a line."""
     used = sorted(set().union(*stacks))
     frame_numbers = {frame: number for number, frame in enumerate(used)}
@@ -107,8 +135,13 @@ def tables(all_frames: Sequence[Frame], stacks: list[tuple[int, ...]]) -> dict[s
         for function, file, line in map(all_frames.__getitem__, used)
     ]
     return {
-        "functions": [function_data(function, file) for function, file in function_numbers],
+        "functions": [function_data(function, file, packages) for function, file in function_numbers],
         "frames": frames,
+        "sources": {
+            str(frame_numbers[frame]): printable(text.expandtabs(4))
+            for frame, text in (sources or {}).items()
+            if frame in frame_numbers
+        },
         "stacks": _front_coded(stacks, frame_numbers),
     }
 
@@ -129,32 +162,32 @@ def _front_coded(stacks: list[tuple[int, ...]], frame_numbers: dict[int, int]) -
     return {"lengths": list(map(len, stacks)), "shared": shares, "rest": rest}
 
 
-def function_data(name: str, file: str) -> dict[str, Any]:
+def function_data(name: str, file: str, packages: Packages = ()) -> dict[str, Any]:
     return {
         "name": printable(name),
         "file": printable(file),
         "short_file": printable(short_path(file)),
-        "application": is_application(file),
+        "application": is_application(file, packages),
     }
 
 
-def _dump(process: int, thread: ThreadStack) -> dict[str, Any]:
+def _dump(process: int, thread: ThreadStack, packages: Packages) -> dict[str, Any]:
     return {
         **_thread_names(process, thread),
         "status": wording.thread_status(thread),
         "notes": wording.thread_notes(thread),
-        "frames": list(map(_frame, thread.frames)),
+        "frames": [_frame(frame, packages) for frame in thread.frames],
     }
 
 
-def _task_group(group: TaskGroup) -> dict[str, Any]:
-    frames = list(map(_frame, group.frames))
+def _task_group(group: TaskGroup, packages: Packages) -> dict[str, Any]:
+    frames = [_frame(frame, packages) for frame in group.frames]
     return {"title": printable(group.detail), "names": task_listing.names(group), "frames": frames}
 
 
-def _frame(frame: DumpFrame) -> dict[str, Any]:
+def _frame(frame: DumpFrame, packages: Packages) -> dict[str, Any]:
     return {
-        **function_data(frame.function, frame.file),
+        **function_data(frame.function, frame.file, packages),
         "line": frame.line,
         "locals": [(printable(k), printable(v)) for k, v in (frame.locals or {}).items()],
     }

@@ -102,6 +102,7 @@ class WarningCode(StrEnum):
     UNEXPLAINED_GROWTH = auto()
 
     # Narrowed, merged and triggered results.
+    APP_NOT_FOUND = auto()
     LAG_UNATTRIBUTED = auto()
     NARROWED = auto()
     SAMPLED = auto()
@@ -123,6 +124,7 @@ class FindingCode(StrEnum):
     """A conclusion drawn from a profile."""
 
     BUSY_CHILDREN = auto()
+    COLLECTIVE_MISMATCH = auto()
     CPU_STARVED = auto()
     GIL_CONTENTION = auto()
     HOT_FUNCTION = auto()
@@ -134,6 +136,7 @@ class FindingCode(StrEnum):
     PARKED_THREADS = auto()
     POSSIBLE_DEADLOCK = auto()
     TASKS_WAITING = auto()
+    WAITS_FOR_LOADER = auto()
 
     # Why a capture was taken, when no person asked for it.
     LAG = auto()

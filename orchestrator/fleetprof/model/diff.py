@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from fleetprof.common.errors import Notice
-from fleetprof.model.summary import MissingMember
+from fleetprof.model.summary import LibraryCall, MissingMember
 
 DEFAULT_MAX_REGRESSION = 5.0
 
@@ -36,6 +36,12 @@ class Change(BaseModel):
     regressed: bool = False
 
 
+class ApplicationChange(Change):
+    """The same for one of the application's functions, with its library calls but not its other functions."""
+
+    spends_in: LibraryCall | None = None
+
+
 class Diff(BaseModel):
     """`verdict` is pass, regressed or inconclusive, and `detail` says why."""
 
@@ -52,5 +58,6 @@ class Diff(BaseModel):
     total_significant: bool = False
     # How many functions either side has. `changes` has every significant one, then the largest others.
     functions: int = 0
+    application: list[ApplicationChange] = []
     changes: list[Change]
     warnings: list[Notice] = []

@@ -63,6 +63,8 @@ class Process(BaseModel):
     process_key: str
     user: str = ""
     command: str = ""
+    # Set where `command` is a readable name in place of this command line.
+    command_line: str = ""
     python: str = ""
     labels: dict[str, str] = {}
     started_at: datetime

@@ -7,13 +7,17 @@ The worker sends each option in the field of the same name in `GetProfilingStats
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self, TypedDict
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from fleetprof.model.base import Labels, Numeric, Request
 from fleetprof.model.kinds import DUMP_KINDS, KINDS, SAMPLED_KINDS, TRACED_KINDS, Kind, Permission
 
 DEFAULT_DURATION = 10.0
 MIN_DURATION = 0.1
+MAX_REPEAT = 100
+_MIN_INTERVAL = 0.01
+# No option asks for this. An agent that has it sends the text with every profile.
+SOURCE = Permission("allow_source", "Lines of source text", "they can hold secrets")
 Sampling = Literal["auto", "pausing", "nonpausing"]
 
 _STACK_KINDS = (*SAMPLED_KINDS, *DUMP_KINDS)
@@ -72,6 +76,20 @@ class _Values(Request):
     sampling: Annotated[
         Sampling, Option("Sampling", "auto (the default), pausing or nonpausing.", _STACK_KINDS)
     ] = "auto"
+    repeat: Annotated[
+        int,
+        Field(ge=1, le=MAX_REPEAT),
+        Numeric,
+        Option("Number of dumps", "Dump N times, and tell what is stuck from what is slow.", DUMP_KINDS),
+    ] = 1
+    interval: Annotated[
+        float,
+        Field(ge=0),
+        Numeric,
+        # In the request to the agent, zero would mean the default.
+        AfterValidator(lambda seconds: max(seconds, _MIN_INTERVAL)),
+        Option("Time between dumps", "The time between dumps.", DUMP_KINDS),
+    ] = 1.0
 
 
 # pydantic lists the last base's fields first.
@@ -118,6 +136,8 @@ class OptionArguments(TypedDict, total=False):
     duration: float
     rate: int | None
     sampling: str
+    repeat: int
+    interval: float
     native: bool
     subprocesses: bool
     locals: bool

@@ -29,6 +29,8 @@ class _RecordHead(BaseModel):
     duration: float
     rate: int | None = None
     sampling: str = "auto"
+    repeat: int = 1
+    interval: float = 1.0
 
 
 # pydantic lists the last base's fields first.

@@ -24,6 +24,42 @@ class TopFunction(Frame):
     caller: Frame | None = None
 
 
+class LibraryCall(Frame):
+    """A library function that the application calls. `share` is of the whole profile."""
+
+    value: float
+    share: float
+
+
+class ApplicationFunction(TopFunction):
+    """One of the application's functions. Its own value includes libraries, but not its other functions."""
+
+    own_value: float
+    own_share: float
+    # Where the value of its hottest line goes. None if that line does the work itself.
+    spends_in: LibraryCall | None = None
+
+
+class Line(BaseModel):
+    line: int
+    self_value: float
+    total_value: float
+    total_share: float
+    # The function in which most of its value is, unless that is the line itself.
+    calls: str | None = None
+    source: str | None = None
+
+
+class FunctionLines(BaseModel):
+    """One function's value by line, in the order of the file."""
+
+    function: str
+    file: str
+    lines: list[Line]
+    # False for the function that a summary shows when none is asked for.
+    requested: bool = False
+
+
 class Quality(BaseModel):
     """How the samples were taken. `sampling` is pausing, nonpausing, mixed, or tracing for memory."""
 
@@ -64,6 +100,8 @@ class ThreadStack(BaseModel):
     state: str | None = None
     wait_channel: str | None = None
     waits_for: str | None = None
+    # The id of the thread that owns the lock that it waits for, where that can be read.
+    lock_owner: int | None = None
     frames: list[DumpFrame]
 
 
@@ -143,6 +181,59 @@ class Outlier(Member):
     line: int = 0
     distance: float = 0.0
     detail: str
+    spends_in: LibraryCall | None = None
+
+
+class Branch(BaseModel):
+    """Frames that some ranks share. A branch is followed by those that part from it, which are one deeper."""
+
+    depth: int
+    # Outermost first.
+    frames: list[Frame]
+    ranks: list[int]
+    # The thread's name, on a root.
+    thread: str = ""
+    odd: bool = False
+
+
+class ThreadPlace(Frame):
+    thread_id: int
+    name: str
+
+
+class Unmoved(Member):
+    """A process that made no progress. `frames` are those of the thread that shows it, innermost first."""
+
+    function: str
+    file: str
+    line: int
+    frames: list[Frame]
+    # `idle` means that the stack looks like a wait for work.
+    state: str
+    other_threads_moved: bool
+    thread: str = ""
+
+
+class Moved(Member):
+    """`sign` is `stack` if its stack changed. If it stayed at `place`, it is `cpu` or `wakeups`."""
+
+    sign: str = "stack"
+    place: Frame | None = None
+    cpu_share: float = 0.0
+    wakeups: int = 0
+    # Its threads that stayed in the application's code with no sign of progress.
+    unmoved_threads: list[ThreadPlace] = []
+
+
+class Movement(BaseModel):
+    """What happened between repeated dumps."""
+
+    dumps: int
+    seconds: float = 0.0
+    unmoved: list[Unmoved]
+    moved: list[Moved]
+    # Missing from at least one dump.
+    unknown: list[Member]
 
 
 class MissingMember(BaseModel):
@@ -153,6 +244,8 @@ class MissingMember(BaseModel):
     profiling_id: str | None = None
     code: str
     detail: str = ""
+    # The rank that it was known to have.
+    rank: int | None = None
 
 
 class Summary(BaseModel):
@@ -164,7 +257,11 @@ class Summary(BaseModel):
     unit: str
     total: float
     samples: int
+    application: list[ApplicationFunction] = []
+    # The installed packages that count as the application's own code.
+    packages: list[str] = []
     top: list[TopFunction]
+    lines: list[FunctionLines] = []
     quality: Quality
     findings: list[Finding] = []
     warnings: list[Notice] = []
@@ -179,3 +276,8 @@ class Summary(BaseModel):
     groups: list[Group] = []
     outliers: list[Outlier] = []
     missing: list[MissingMember] = []
+    # Dumps of a distributed job only. `missing_ranks` are those that `world_size` implies and no member has.
+    tree: list[Branch] = []
+    missing_ranks: list[int] = []
+    # Only with `repeat`.
+    movement: Movement | None = None

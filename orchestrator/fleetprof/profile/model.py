@@ -81,6 +81,37 @@ class TaskStack(BaseModel):
     deadlocked: int = 0
 
 
+class Progress(BaseModel):
+    """What a thread did while its process was watched, by the kernel's counts."""
+
+    cpu_seconds: float
+    # Its voluntary context switches: how often it woke and went to sleep again.
+    wakeups: int
+    # Its stack in each dump before the last.
+    earlier_stacks: list[int] = []
+    locals_changed: bool = False
+
+
+class LockWait(BaseModel):
+    """What is known of the lock that a thread waits for."""
+
+    # The id of the thread that holds it.
+    holder: int | None = None
+    # The owner was read from the lock, as an RLock allows, and not guessed from `with` blocks in the source.
+    # If there is no holder, the owner is then not a thread of this process.
+    owner_was_read: bool = False
+    # The waiting thread is inside a `with` block of another lock.
+    holds_another: bool = False
+
+
+class FullPipe(BaseModel):
+    """A child that stayed blocked while writing to a pipe that its parent should read."""
+
+    pid: int
+    command: str
+    descriptor: int
+
+
 class Thread(BaseModel):
     thread_id: int
     name: str = ""
@@ -93,6 +124,10 @@ class Thread(BaseModel):
     # The frame at which the thread waited, if that frame's source line takes a lock.
     lock_frame: int | None = None
     loop: LoopUse | None = None
+    lock: LockWait | None = None
+    # Set for a thread that waits for that child.
+    full_pipe: FullPipe | None = None
+    progress: Progress | None = None
 
 
 class Segment(BaseModel):
@@ -112,6 +147,8 @@ class Child(BaseModel):
     pid: int
     command: str
     cpu_seconds: float
+    # In a dump, the main thread's stack of a data loader for which the process may be waiting.
+    stack: int | None = None
 
 
 class Sketch(BaseModel):
@@ -129,6 +166,13 @@ class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
     command: str = ""
     python: str = ""
     labels: dict[str, str] = {}
+    # The process that started it, past any fork server.
+    parent_pid: int = 0
+    # It was forked, and has run no other program since.
+    forked: bool = False
+    # How many dumps were asked for and taken, and the time that its threads' `progress` covers.
+    dumps: int = 1
+    watched_seconds: float = 0.0
     threads: list[Thread] = []
     segments: list[Segment] = []
     # The kernel's counts over the capture, used to check the samples.
@@ -178,6 +222,13 @@ class Profile(BaseModel):
     warnings: list[Notice] = []
     # Big merges only: the samples of every process that has a sketch, by thread name. Its pid is 0.
     pool: Process | None = None
+    # The source text of some of `frames`, by index. Only an agent with --allow-source sends it.
+    source_lines: dict[int, str] = {}
+    # The installed packages that are the application's own code. They are chosen when a result is read.
+    packages: tuple[str, ...] = ()
+
+    def is_application(self, file: str) -> bool:
+        return is_application(file, self.packages)
 
     def processes_and_pool(self) -> list[Process]:
         return [*self.processes, self.pool] if self.pool else self.processes
@@ -186,9 +237,6 @@ class Profile(BaseModel):
         for process in self.processes_and_pool():
             for thread in process.threads:
                 yield process, thread
-
-    def is_application(self, file: str) -> bool:
-        return is_application(file)
 
     def frames_of(self, stack: int) -> list[Frame]:
         """Outermost first."""

@@ -7,7 +7,7 @@ from fleetprof.common.globs import has_labels
 from fleetprof.common.text import plural, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.frames.idle import is_parked
-from fleetprof.profile.model import Process, Profile, Sketch, Thread
+from fleetprof.profile.model import Frame, Process, Profile, Sketch, TaskStack, Thread
 from fleetprof.profile.sketch import sketched_runs
 
 
@@ -28,25 +28,46 @@ def narrow(
     return _fold_idle(profile) if fold_idle else profile
 
 
-def _map_threads(profile: Profile, change: Callable[[Thread], Thread | None], detail: str) -> Profile:
+def _map_threads(
+    profile: Profile,
+    change: Callable[[Thread], Thread | None],
+    keeps_tasks: Callable[[TaskStack], bool],
+    detail: str,
+) -> Profile:
     """`detail` is the warning that says what was left out."""
 
     def changed(process: Process) -> Process | None:
         threads = [kept for thread in process.threads if (kept := change(thread))]
-        return process.model_copy(update={"threads": threads}) if threads else None
+        tasks = process.tasks and _filter_tasks(process.tasks, keeps_tasks)
+        return process.model_copy(update={"threads": threads, "tasks": tasks}) if threads or tasks else None
 
     pool = changed(profile.pool) if profile.pool else None
     processes = []
     for process in profile.processes:
         if process.sketch and pool:
             # We can't tell which of the pool's remaining samples belong to this process.
-            processes.append(process.model_copy(update={"sketch": Sketch(samples=0, total=0.0)}))
+            tasks = process.tasks and _filter_tasks(process.tasks, keeps_tasks)
+            sketch = Sketch(samples=0, total=0.0)
+            processes.append(process.model_copy(update={"sketch": sketch, "tasks": tasks}))
         elif not process.sketch and (kept := changed(process)):
             processes.append(kept)
     warnings = [*profile.warnings, Notice(code=WarningCode.NARROWED, detail=detail)]
     return profile.model_copy(
         update={"processes": processes, "pool": pool, "warnings": warnings, "narrowed": True}
     )
+
+
+def _filter_tasks(every: list[TaskStack], keeps: Callable[[TaskStack], bool]) -> list[TaskStack]:
+    """Groups refer to each other by index, so those that stay are renumbered."""
+    numbers = {old: new for new, old in enumerate(i for i, tasks in enumerate(every) if keeps(tasks))}
+
+    def renumber(links: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        return [(numbers[index], count) for index, count in links if index in numbers]
+
+    return [
+        tasks.model_copy(update={"awaits": renumber(tasks.awaits), "holders": renumber(tasks.holders)})
+        for tasks in map(every.__getitem__, numbers)
+    ]
 
 
 def _filter_by_labels(profile: Profile, labels: Mapping[str, str]) -> Profile:
@@ -82,6 +103,8 @@ def _filter_by_thread(profile: Profile, wanted: str) -> Profile:
     narrowed = _map_threads(
         profile,
         lambda thread: thread if wanted in (thread.name, str(thread.thread_id)) else None,
+        # A suspended task is on no thread.
+        lambda _: False,
         f"Only thread {wanted} is shown; shares are of that thread.",
     )
     if not narrowed.processes:
@@ -94,12 +117,13 @@ def _filter_by_thread(profile: Profile, wanted: str) -> Profile:
     return narrowed
 
 
+def is_named(frame: Frame, function: str) -> bool:
+    """A method can be named without its class."""
+    return frame.function == function or frame.function.endswith("." + function)
+
+
 def _focus(profile: Profile, function: str) -> Profile:
-    frames = {
-        index
-        for index, frame in enumerate(profile.frames)
-        if frame.function == function or frame.function.endswith("." + function)
-    }
+    frames = {index for index, frame in enumerate(profile.frames) if is_named(frame, function)}
     stacks = {index for index, stack in enumerate(profile.stacks) if not frames.isdisjoint(stack)}
 
     def keep_focused(thread: Thread) -> Thread | None:
@@ -107,7 +131,7 @@ def _focus(profile: Profile, function: str) -> Profile:
         return thread.model_copy(update={"runs": runs}) if runs else None
 
     detail = f"Only stacks through {function} are shown; shares are of those."
-    narrowed = _map_threads(profile, keep_focused, detail)
+    narrowed = _map_threads(profile, keep_focused, lambda tasks: tasks.stack in stacks, detail)
     if not narrowed.processes:
         raise FleetprofError(
             ErrorCode.INVALID_REQUEST,
@@ -124,4 +148,6 @@ def _fold_idle(profile: Profile) -> Profile:
     if len(parked) in (0, len(sampled)):
         return profile
     detail = f"Left out: {plural(len(parked), 'thread')} that only waited for work."
-    return _map_threads(profile, lambda thread: None if id(thread) in parked else thread, detail)
+    return _map_threads(
+        profile, lambda thread: None if id(thread) in parked else thread, lambda _: True, detail
+    )

@@ -17,6 +17,7 @@ _SCRIPTS = (
     "views/table.js",
     "views/dumps.js",
     "views/tasks.js",
+    "views/application.js",
     "views/heading.js",
     "views/toolbar.js",
     "state.js",

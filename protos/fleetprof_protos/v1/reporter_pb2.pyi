@@ -42,6 +42,8 @@ class GetProfilingStatsRequest(_message.Message):
     MAX_RESULT_BYTES_FIELD_NUMBER: _builtins.int
     MAX_UNPACKED_BYTES_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
+    REPEAT_FIELD_NUMBER: _builtins.int
+    INTERVAL_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     duration: _builtins.int
     """Whole seconds. `duration_seconds` wins where it is set."""
@@ -76,6 +78,9 @@ class GetProfilingStatsRequest(_message.Message):
     max_result_bytes: _builtins.int
     max_unpacked_bytes: _builtins.int
     tasks: _builtins.bool
+    repeat: _builtins.int
+    """For stacks: how many dumps to take, and the seconds between them. 0 means the default, which is 1."""
+    interval: _builtins.float
     def __init__(
         self,
         *,
@@ -99,10 +104,12 @@ class GetProfilingStatsRequest(_message.Message):
         max_result_bytes: _builtins.int = ...,
         max_unpacked_bytes: _builtins.int = ...,
         tasks: _builtins.bool = ...,
+        repeat: _builtins.int = ...,
+        interval: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_seconds", b"age_seconds", "agent_instance", b"agent_instance", "duration", b"duration", "duration_seconds", b"duration_seconds", "in_batch", b"in_batch", "kind", b"kind", "leaks", b"leaks", "locals", b"locals", "max_result_bytes", b"max_result_bytes", "max_unpacked_bytes", b"max_unpacked_bytes", "native", b"native", "pid", b"pid", "process_key", b"process_key", "profiling_id", b"profiling_id", "rate", b"rate", "sampling", b"sampling", "start_timeout_seconds", b"start_timeout_seconds", "subprocesses", b"subprocesses", "tasks", b"tasks", "trace_python_allocators", b"trace_python_allocators"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_seconds", b"age_seconds", "agent_instance", b"agent_instance", "duration", b"duration", "duration_seconds", b"duration_seconds", "in_batch", b"in_batch", "interval", b"interval", "kind", b"kind", "leaks", b"leaks", "locals", b"locals", "max_result_bytes", b"max_result_bytes", "max_unpacked_bytes", b"max_unpacked_bytes", "native", b"native", "pid", b"pid", "process_key", b"process_key", "profiling_id", b"profiling_id", "rate", b"rate", "repeat", b"repeat", "sampling", b"sampling", "start_timeout_seconds", b"start_timeout_seconds", "subprocesses", b"subprocesses", "tasks", b"tasks", "trace_python_allocators", b"trace_python_allocators"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -572,6 +579,7 @@ class ListedProcess(_message.Message):
     MEMORY_LIMIT_BYTES_FIELD_NUMBER: _builtins.int
     MEMORY_USED_BYTES_FIELD_NUMBER: _builtins.int
     IN_AGENT_NAMESPACE_FIELD_NUMBER: _builtins.int
+    COMMAND_LINE_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     parent_pid: _builtins.int
     process_key: _builtins.str
@@ -591,6 +599,8 @@ class ListedProcess(_message.Message):
     memory_used_bytes: _builtins.int
     in_agent_namespace: _builtins.bool
     """Whether it lives in the agent's own PID namespace, rather than in one below it."""
+    command_line: _builtins.str
+    """Set where `command` is a readable name in place of this command line."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The node's labels and the process's own."""
@@ -612,10 +622,11 @@ class ListedProcess(_message.Message):
         memory_limit_bytes: _builtins.int = ...,
         memory_used_bytes: _builtins.int = ...,
         in_agent_namespace: _builtins.bool = ...,
+        command_line: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share", "cpu_share", b"cpu_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share", "command", b"command", "cpu_seconds", b"cpu_seconds", "cpu_share", b"cpu_share", "in_agent_namespace", b"in_agent_namespace", "labels", b"labels", "memory_limit_bytes", b"memory_limit_bytes", "memory_used_bytes", b"memory_used_bytes", "parent_pid", b"parent_pid", "pid", b"pid", "process_key", b"process_key", "python", b"python", "rss_bytes", b"rss_bytes", "started_at", b"started_at", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share", "command", b"command", "command_line", b"command_line", "cpu_seconds", b"cpu_seconds", "cpu_share", b"cpu_share", "in_agent_namespace", b"in_agent_namespace", "labels", b"labels", "memory_limit_bytes", b"memory_limit_bytes", "memory_used_bytes", b"memory_used_bytes", "parent_pid", b"parent_pid", "pid", b"pid", "process_key", b"process_key", "python", b"python", "rss_bytes", b"rss_bytes", "started_at", b"started_at", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpu_share: _TypeAlias = _typing.Literal["cpu_share"]  # noqa: Y015
     _WhichOneofArgType__cpu_share: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share"]  # noqa: Y015

@@ -8,7 +8,6 @@ import pytest
 
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.fleet.movement import unmoved
 from fleetprof.profile.noise import variance_inflation
 from fleetprof.profile.summary.summarize import summarize_batch
 from support.lone_agent import LoneAgent
@@ -23,8 +22,8 @@ def start(processes, *options):
     return replicas
 
 
-def capture_together(agent, kind, replicas, duration=1.0):
-    calls = [agent.begin(kind, replica.pid, duration) for replica in replicas]
+def capture_together(agent, kind, replicas, duration=1.0, **options):
+    calls = [agent.begin(kind, replica.pid, duration, **options) for replica in replicas]
     return [agent.collect(*call).profile for call in calls]
 
 
@@ -46,7 +45,8 @@ def sample_until_enough(agent, replicas):
 
 def dump_once_settled(agent, replicas):
     def dump():
-        summary = summarize_batch(merge("stacks", capture_together(agent, "stacks", replicas)))
+        dumps = capture_together(agent, "stacks", replicas, repeat=2, interval=0.05)
+        summary = summarize_batch(merge("stacks", dumps))
         return not any(thread.active for thread in summary.threads) and summary
 
     return wait_for(dump, "every replica to wait")
@@ -67,7 +67,7 @@ def captured(request):
             equal=profiles[:size],
             extra=profiles[size],
             slowed=profiles[size + 1 :],
-            dumps=[dump_once_settled(agent, waiting) for _ in range(2)],
+            dump=dump_once_settled(agent, waiting),
             stuck_pid=waiting[-1].pid,
         )
 
@@ -91,5 +91,5 @@ def test_equal_code_passes_and_slowed_code_regresses(captured):
 
 def test_the_stuck_process_is_named(captured):
     total, stuck = 2 * captured.size, f"pid {captured.stuck_pid} on lone"
-    assert captured.dumps[0].headline == f"{total - 1} wait in all_reduce; {stuck} is in load_batch."
-    assert len(unmoved(captured.dumps).unmoved) == total
+    assert captured.dump.headline == f"{total - 1} wait in all_reduce; {stuck} is in load_batch."
+    assert len(captured.dump.movement.unmoved) == total

@@ -44,3 +44,5 @@ def test_an_empty_reply_is_a_failure():
 def test_an_option_that_an_old_agent_would_ignore_goes_in_the_kind():
     assert messages.request_for(capture(kind="wall", tasks=False, subprocesses=True)).kind == "wall"
     assert messages.request_for(capture(kind="wall", tasks=True)).kind == "wall+tasks"
+    assert messages.request_for(capture(kind="stacks", repeat=1, interval=1.0)).kind == "stacks"
+    assert messages.request_for(capture(kind="stacks", repeat=3, interval=1.0)).kind == "stacks+repeat"

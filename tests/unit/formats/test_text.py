@@ -12,9 +12,13 @@ def text(profile):
 
 def test_a_profile():
     assert text(shop()).splitlines() == [
+        "Your code (each function with all that it calls)",
+        "   60.0%      0.60 s  dedupe (shop/pricing.py:7)",
+        "   30.0%      0.30 s  sync (shop/jobs.py:11), of which 30% in loads",
+        "",
         "Findings",
         "  - dedupe (shop/pricing.py:7) takes 60% of the CPU time.",
-        "    Next: fleetprof show the-id --focus dedupe",
+        "    Next: fleetprof show the-id --lines dedupe",
         "",
         "cpu profile of pid 42 on web-1",
         "python main.py",
@@ -89,3 +93,9 @@ def test_names_add_no_lines(name, kind):
     output = text(named(name, kind))
     assert printable(name) in output
     assert len(output.splitlines()) == len(text(named("plain", kind)).splitlines())
+
+
+def test_a_long_warning_keeps_its_cause_and_its_remedy_on_one_line():
+    profile = shop()
+    profile.warnings[0].detail = f"It fell behind. {'Here is why. ' * 20}Lower the rate."
+    assert "  - It fell behind. Lower the rate." in text(profile).splitlines()

@@ -12,7 +12,7 @@ from fleetprof_protos.v1.reporter_pb2 import GetProfilingStatsRequest
 from fleetprof_workers.agent.settings import AgentSettings
 
 DOCS = Path(__file__).parents[3] / "docs"
-VALUES = {"rate": 50, "sampling": "pausing"}
+VALUES = {"rate": 50, "sampling": "pausing", "repeat": 3, "interval": 2}
 
 
 def test_the_kinds_type_and_table_agree():

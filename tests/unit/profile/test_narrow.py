@@ -3,9 +3,10 @@ import pytest
 from fleetprof.common.errors import FleetprofError
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.narrow import narrow
-from fleetprof.profile.summary.summarize import summarize
-from support.fleet_profiles import EVENT_WAIT, app, counted, process
-from support.profiles import shop
+from fleetprof.profile.summary.summarize import summarize, summarize_batch
+from support.fleet_profiles import EVENT_WAIT, app, counted, dumped, process
+from support.profiles import render, shop
+from support.task_profiles import ACQUIRE, FETCH, READ, REQUEST, exhausted, with_tasks
 
 
 def fleet():
@@ -68,3 +69,24 @@ def test_parked_threads_are_folded_unless_they_are_all_there_is():
     parked = {"pool": [(EVENT_WAIT, 100)]}
     assert summarize(narrow(process({**parked, "t": [([app("f")], 7)]}), fold_idle=True)).samples == 7
     assert summarize(narrow(process(parked), fold_idle=True)).samples == 100
+
+
+def test_focus_keeps_the_tasks_in_a_function_and_what_they_wait_for():
+    waiting = ([FETCH, ACQUIRE], 9, {"holders": [(0, 1), (2, 2)]})
+    profile = with_tasks(([REQUEST, READ], 1), waiting, ([FETCH, READ], 2))
+    focused = narrow(profile, focus="fetch_price")
+
+    assert [group.count for group in summarize(focused).tasks] == [9, 2]
+    assert "2 tasks hold it, and wait in StreamReader.read" in summarize(focused).findings[0].detail
+    assert all(b"9 tasks wait" in render(format, focused) for format in ("text", "markdown", "html"))
+
+
+def test_tasks_are_on_no_thread():
+    assert summarize(narrow(exhausted(), thread="MainThread")).tasks == []
+
+
+def test_a_process_with_tasks_is_kept_though_its_loop_is_parked():
+    batch = merge("stacks", [exhausted(pid=1), dumped([app("work")], pid=2), dumped(EVENT_WAIT, pid=3)])
+    summary = summarize_batch(narrow(batch, fold_idle=True))
+
+    assert ([process.pid for process in summary.processes], summary.tasks[0].count) == ([1, 2], 412)

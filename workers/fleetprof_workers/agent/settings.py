@@ -44,6 +44,7 @@ class AgentSettings(ListenerSettings):
 
     allow_memory: bool = Field(False, description="Allow kind `memory`, which injects code into the target.")
     allow_locals: bool = Field(False, description="Allow dumps to show the values of local variables.")
+    allow_source: bool = Field(False, description="Allow profiles to show the source text of sampled lines.")
     allow_kind: Annotated[list[Kind], Repeatable] = Field([], description="Allow only these kinds.")
     allow_user: Annotated[list[str], Repeatable] = Field([], description="Profile only these users or uids.")
     allow_command: Annotated[list[str], Repeatable] = Field(

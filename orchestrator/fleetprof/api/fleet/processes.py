@@ -52,7 +52,10 @@ class ProcessListing:
 
 def process_matches(process: Process, selector: Selector) -> bool:
     """Checks the command and the labels. `node_may_match` checks the node."""
-    return (selector.match or "") in process.command and has_labels(process.labels, selector.labels)
+    text = selector.match or ""
+    return (text in process.command or text in process.command_line) and has_labels(
+        process.labels, selector.labels
+    )
 
 
 def _is_excluded_own_process(process: Process, selector: Selector) -> bool:

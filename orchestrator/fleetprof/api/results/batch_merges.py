@@ -10,6 +10,7 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import has_labels
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.summary import MissingMember
+from fleetprof.profile.fleet.members import rank_of
 from fleetprof.profile.fleet.merge import Merger
 from fleetprof.profile.model import Profile
 from fleetprof.store.batches import Batches, MemberResult
@@ -97,7 +98,11 @@ def _profile_of(member: MemberResult) -> Profile:
 
 def _missing(member: MemberResult, why: FleetprofError) -> MissingMember:
     node_id, pid = (member.record.node, member.record.spec.pid) if member.record else ("", None)
-    return MissingMember(node_id=node_id, pid=pid, profiling_id=member.id, code=why.code, detail=why.detail)
+    process = member.record.outcome.process if member.record else None
+    rank = rank_of(process.labels) if process else None
+    return MissingMember(
+        node_id=node_id, pid=pid, profiling_id=member.id, code=why.code, detail=why.detail, rank=rank
+    )
 
 
 def _may_have(member: StoredRecord | None, labels: dict[str, str]) -> bool:

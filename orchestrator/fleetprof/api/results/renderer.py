@@ -1,7 +1,7 @@
 """Renders stored results and diffs in the requested format, on threads outside the event loop."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -13,13 +13,15 @@ from fleetprof.common.text import shorten
 from fleetprof.formats.catalog import DIFF_RENDERERS, RENDERERS
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.report import Report
-from fleetprof.model.codes import ErrorCode
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.formats import FORMATS
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
+from fleetprof.profile.frames.entry_points import with_application
 from fleetprof.profile.model import Profile
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.result import Result
+from fleetprof.profile.summary.lines import lines_by_name
 from fleetprof.profile.summary.triggers import explain_trigger, without_watcher
 from fleetprof.store.batches import Batches
 from fleetprof.store.records import Records
@@ -40,12 +42,14 @@ class Rendered(NamedTuple):
 
 @dataclass(frozen=True)
 class View:
-    """How a result is narrowed."""
+    """How a result is narrowed, and what is shown of it."""
 
     focus: str | None = None
     thread: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     fold_idle: bool = False
+    lines: str | None = None
+    app: tuple[str, ...] = ()
 
 
 _WHOLE = View()
@@ -72,22 +76,43 @@ class Renderer:
         profile, missing = await self._load(record, view.labels)
 
         def work() -> bytes:
-            narrowed = narrow(without_watcher(profile, record.spec.trigger), **vars(view))
-            report = Report(narrowed, record.id, merged=record.type == "batch", missing=missing)
+            whole = with_application(without_watcher(profile, record.spec.trigger), view.app)
+            narrowed = narrow(
+                whole, focus=view.focus, thread=view.thread, labels=view.labels, fold_idle=view.fold_idle
+            )
+            report = Report(
+                narrowed,
+                record.id,
+                merged=record.type == "batch",
+                missing=missing,
+                app=view.app,
+                whole_job=_covers_whole_job(record, view),
+            )
             _add_context(report, record)
+            if view.lines is not None:
+                report.summary.lines = lines_by_name(narrowed, view.lines)
             return RENDERERS[format](report)
 
         return Rendered(await self._off_loop(work), chosen.media_type, name)
 
     async def compare(
-        self, base: StoredRecord, new: StoredRecord, max_regression: float, format: str
+        self,
+        base: StoredRecord,
+        new: StoredRecord,
+        max_regression: float,
+        format: str,
+        app: Sequence[str] = (),
     ) -> Rendered:
         _check_format(format, DIFF_RENDERERS)
-        before, before_missing = await self._load(base, {})
-        after, after_missing = await self._load(new, {})
+        stored_base, before_missing = await self._load(base, {})
+        stored_new, after_missing = await self._load(new, {})
         chosen = FORMATS[format]
 
         def work() -> bytes:
+            sides = with_application(stored_base, app), with_application(stored_new, app)
+            # A package that either side shows to be the application's is that on both.
+            packages = tuple(sorted({*sides[0].packages, *sides[1].packages}))
+            before, after = (side.model_copy(update={"packages": packages}) for side in sides)
             changes = diff(
                 before,
                 after,
@@ -132,6 +157,13 @@ class Renderer:
         require_result(record)
         merged = await self._merges.of(record)
         return merged.profile, merged.missing(labels)
+
+
+def _covers_whole_job(record: StoredRecord, view: View) -> bool:
+    """False if ranks were left out on purpose."""
+    is_sample = any(warning.code == WarningCode.SAMPLED for warning in record.resolution.warnings)
+    is_narrowed = bool(view.labels) or view.focus is not None or view.thread is not None
+    return not (is_sample or is_narrowed or "rank" in (record.spec.selector or {}).get("labels", {}))
 
 
 def _add_context(report: Report, record: StoredRecord) -> None:

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from fleetprof.api.routes.context import Reader
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
-from fleetprof.api.routes.lists import Text
+from fleetprof.api.routes.lists import Packages, Text
 from fleetprof.formats.catalog import DIFF_RENDERERS
 from fleetprof.model.base import Request
 from fleetprof.model.diff import Diff
@@ -20,6 +20,7 @@ class DiffQuery(Request):
     base: Text
     new: Text
     max_regression: float = Field(5, ge=0, description="In percentage points.")
+    app: Packages = Field([], description="The installed packages that are your own code.")
     format: Text = Field("summary", description=", ".join(DIFF_RENDERERS))
 
 
@@ -27,4 +28,5 @@ class DiffQuery(Request):
 async def diff(ctx: Reader, query: Annotated[DiffQuery, Query()]) -> Response:
     """Compares two profiles or batches of one kind, function by function."""
     base, new = await ctx.record(query.base), await ctx.record(query.new)
-    return download(await ctx.services.renderer.compare(base, new, query.max_regression, query.format))
+    renderer = ctx.services.renderer
+    return download(await renderer.compare(base, new, query.max_regression, query.format, query.app))

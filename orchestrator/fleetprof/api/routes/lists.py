@@ -25,6 +25,18 @@ def _is_pair(text: str) -> str:
 Pairs = Annotated[list[Annotated[Text, AfterValidator(_is_pair)]], Field(max_length=32)]
 
 
+def _is_package(text: str) -> str:
+    if not all(map(str.isidentifier, text.split("."))):
+        raise ValueError(f"should be a package's name as `import` takes it, not {shorten(text, 60)!r}")
+    return text
+
+
+Packages = Annotated[
+    list[Annotated[Text, AfterValidator(_is_package)]],
+    Field(max_length=32),
+]
+
+
 def as_mapping(pairs: Sequence[str]) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 

@@ -14,7 +14,15 @@ from starlette.responses import Response
 from fleetprof.api.results.renderer import View
 from fleetprof.api.routes.context import Profiler, Reader, RequestContext
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
-from fleetprof.api.routes.lists import ListQuery, Pairs, Text, as_mapping, json_response, page_response
+from fleetprof.api.routes.lists import (
+    ListQuery,
+    Packages,
+    Pairs,
+    Text,
+    as_mapping,
+    json_response,
+    page_response,
+)
 from fleetprof.model.base import Request, Status
 from fleetprof.model.formats import FORMATS
 from fleetprof.model.kinds import Kind
@@ -79,6 +87,8 @@ class ResultQuery(Request):
     thread: Text | None = Field(None, description="Only the thread with this name or id.")
     label: Pairs = Field([], description="KEY=VALUE: only the processes that have it.")
     fold_idle: bool = Field(False, description="Leave out threads that only waited for work.")
+    lines: Text | None = Field(None, description="Show this function's value by line.")
+    app: Packages = Field([], description="The installed packages that are your own code.")
 
 
 async def _history(
@@ -86,6 +96,8 @@ async def _history(
 ) -> tuple[list[StoredRecord], str | None]:
     found: list[StoredRecord] = []
     hidden = 0
+    if query.batch_id:
+        query.batch_id = await ctx.whole_id(query.batch_id)
     records = ctx.services.records.scan(
         type,
         query.terms,
@@ -132,7 +144,9 @@ def _routes(path: str, type: str, model: Any, show: Callable[[StoredRecord, str]
         """
         wait = _PREFERRED_WAIT.search(ctx.request.headers.get("prefer", ""))
         record = await ctx.record(id, type, wait=min(int(wait[1]), _MAX_WAIT_SECONDS) if wait else 0)
-        view = View(query.focus, query.thread, as_mapping(query.label), query.fold_idle)
+        view = View(
+            query.focus, query.thread, as_mapping(query.label), query.fold_idle, query.lines, tuple(query.app)
+        )
         response = download(await ctx.services.renderer.render(record, query.format, view))
         if wait:
             # Escaped to printable ASCII, since it holds text from the target.

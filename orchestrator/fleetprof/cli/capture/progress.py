@@ -69,7 +69,7 @@ def _wait(client: CliClient, job: Job | Batch, show_bar: bool) -> None:
 
 def _state(record: Record, elapsed: float) -> tuple[float, float, str]:
     """The bar's position, its length, and the text beside it."""
-    duration = 0 if record.kind in DUMP_KINDS else record.duration
+    duration = (record.repeat - 1) * record.interval if record.kind in DUMP_KINDS else record.duration
     if elapsed < duration:
         members = f", {plural(record.total, 'process')}" if isinstance(record, BatchRecord) else ""
         return elapsed, duration, f"{elapsed:.0f} of {duration:g} s{members}"

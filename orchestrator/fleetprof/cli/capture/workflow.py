@@ -1,6 +1,5 @@
 """The steps of a capture command: submit the capture, follow it, and show its result."""
 
-import json
 import os
 import time
 from dataclasses import dataclass
@@ -11,8 +10,8 @@ from fleetprof.cli.capture.progress import follow
 from fleetprof.cli.connection import CliClient, connect_or_start
 from fleetprof.cli.inputs.target_flags import TargetFlags
 from fleetprof.cli.output import terminal
-from fleetprof.cli.output.results import ResultOutput, require_result
-from fleetprof.client import flows
+from fleetprof.cli.output.rerun import Rerun
+from fleetprof.cli.output.results import ResultOutput
 from fleetprof.client.errors import invalid_request
 from fleetprof.client.flows import Json
 from fleetprof.client.internal import record_json
@@ -22,7 +21,6 @@ from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import DUMP_KINDS, KINDS
 from fleetprof.model.options import DEFAULT_DURATION, OPTIONS
-from fleetprof.model.summary import Summary
 
 
 @dataclass
@@ -35,13 +33,11 @@ class CaptureWorkflow:
     wait: bool
     require_all: bool
     keep_running: bool
-    repeat: int
-    interval: float
 
     def run(self) -> None:
         targets = self.targets
-        if not self.wait and (targets.command or self.output.paths or self.output.format or self.repeat > 1):
-            detail = "--no-wait doesn't go with a command, -o, --format or --repeat."
+        if not self.wait and (targets.command or self.output.paths or self.output.format):
+            detail = "--no-wait doesn't go with a command, -o or --format."
             raise invalid_request(detail, "Use `fleetprof get ID` later.")
         self.output.check(self.kind, batch=targets.is_batch)
         options = {**self.options, **targets.client_arguments()}
@@ -57,24 +53,18 @@ class CaptureWorkflow:
             elif targets.dry_run:
                 self._show_targets(client.dry_run_json(self.kind, options))
             elif not self.wait:
-                job = (client.submit_batch if targets.is_batch else client.submit)(self.kind, **options)
+                job = self._submit(client, options)
                 terminal.print_json_or_text(record_json(job), job.id)
             else:
-                self._show_results(client, self._capture(client, options))
+                self._show_result(client, self._capture(client, options))
 
-    def _capture(self, client: CliClient, options: Json) -> list[Job | Batch]:
-        jobs = []
-        for job in client.submit_series(
-            self.kind,
-            options,
-            batch=self.targets.is_batch,
-            count=self.repeat,
-            interval=self.interval,
-            on_warnings=terminal.warn,
-        ):
-            _note_id(client, job)
-            jobs.append(follow(client, job, cancel_on_interrupt=True))
-        return jobs
+    def _submit(self, client: CliClient, options: Json) -> Job | Batch:
+        return (client.submit_batch if self.targets.is_batch else client.submit)(self.kind, **options)
+
+    def _capture(self, client: CliClient, options: Json) -> Job | Batch:
+        job = self._submit(client, options)
+        _note_id(client, job)
+        return follow(client, job, cancel_on_interrupt=True)
 
     def _profile_command(self, client: CliClient, options: Json) -> None:
         from fleetprof.cli.capture.launcher import LaunchedCommand
@@ -92,9 +82,9 @@ class CaptureWorkflow:
                 if not command.runs_for(delay):
                     detail = f"The command ended within {delay:g} s, before its stacks were dumped."
                     raise ProfilingFailed(ErrorCode.NO_SUCH_PROCESS, detail, "Give a shorter -d.")
-                jobs = self._capture(client, options)
+                dumped = self._capture(client, options)
                 command.end_on_exit = not self.keep_running
-                self._show_results(client, jobs)
+                self._show_result(client, dumped)
                 return
             if options["duration"] is None:
                 options["duration"] = max_duration
@@ -111,29 +101,24 @@ class CaptureWorkflow:
             exited = any(warning.code == WarningCode.TARGET_EXITED for warning in job.warnings)
             time_is_up = job.status == "finished" and time.monotonic() - began >= options["duration"]
             command.end_on_exit = ((time_is_up and not exited) or interrupted) and not self.keep_running
-            self._show_results(client, [job])
+            self._show_result(client, job)
 
-    def _show_results(self, client: CliClient, jobs: list[Job | Batch]) -> None:
-        last, repeated = jobs[-1], len(jobs) > 1
-        if repeated:
-            require_result(last)
-            self._show_movement(jobs)
-        self.output.write(last, show=not (repeated and self.output.as_json), show_id=not client.private)
-        if self.require_all and isinstance(last, Batch) and not last.complete:
+    def _show_result(self, client: CliClient, job: Job | Batch) -> None:
+        self.output.rerun = Rerun(self.kind, self.targets.words(), self._flags(), bool(self.targets.command))
+        self.output.write(job, show_id=not client.private)
+        if self.require_all and isinstance(job, Batch) and not job.complete:
             detail = "Some members have no result, or some nodes couldn't be reached."
             terminal.print_error(ErrorCode.INCOMPLETE, detail)
             raise typer.Exit(1)
 
-    def _show_movement(self, jobs: list[Job | Batch]) -> None:
-        from fleetprof.profile.fleet.movement import unmoved
-
-        dumps = [json.loads(job.result(**self.output.view)) for job in jobs]
-        movement = unmoved([flows.parse(Summary, dump) for dump in dumps])
-        if self.output.as_json:
-            terminal.print_json({**dumps[-1], "movement": movement.model_dump(mode="json")})
-            return
-        for number, line in enumerate([*movement.lines(), ""]):
-            (terminal.note if self.output.to_stdout else terminal.say)(line, "" if number else "bold")
+    def _flags(self) -> list[str]:
+        """The options that were given, as flags."""
+        words = []
+        for name in ("duration", *OPTIONS):
+            if (value := self.options.get(name)) is not None:
+                flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+                words += [flag] if isinstance(value, bool) else [flag, str(value).removesuffix(".0")]
+        return words
 
     def _show_targets(self, page: Json) -> None:
         if self.output.as_json:

@@ -11,14 +11,13 @@ from fleetprof.cli.inputs import arguments
 from fleetprof.cli.inputs.target_flags import TargetFlags
 from fleetprof.cli.output.results import ResultOutput
 from fleetprof.model.kinds import DUMP_KINDS, KINDS
-from fleetprof.model.options import OPTIONS, Switches
+from fleetprof.model.options import MAX_REPEAT, OPTIONS, Switches
 
 # The flags that only some kinds have.
 _KINDS_OF_FLAG = {
     **{name: option.kinds for name, option in OPTIONS.items()},
     "fold_idle": ("wall", *DUMP_KINDS),
-    "repeat": DUMP_KINDS,
-    "interval": DUMP_KINDS,
+    "lines": tuple(kind for kind in KINDS if kind not in DUMP_KINDS),
 }
 # For --help. A kind need not be listed.
 _EXAMPLES = {
@@ -77,10 +76,8 @@ def _capture(
             "--subprocesses/--no-subprocesses", "-s", help=f"{OPTIONS['subprocesses'].help} On for a command."
         ),
     ] = None,
-    repeat: Annotated[
-        int, _option(min=1, max=100, metavar="N", help="Dump N times, and show what hasn't moved.")
-    ] = 1,
-    interval: Annotated[str, _option(metavar="TIME", help="The time between dumps.")] = "1s",
+    repeat: Annotated[int, _option(min=1, max=MAX_REPEAT, metavar="N", help=OPTIONS["repeat"].help)] = 1,
+    interval: Annotated[str, _option(metavar="TIME", help=OPTIONS["interval"].help)] = "1s",
     tag: Annotated[
         list[str] | None, _option("--tag", metavar="K=V", help="For `fleetprof list --tag`. Repeatable.")
     ] = None,
@@ -92,6 +89,8 @@ def _capture(
     focus: arguments.Focus = None,
     thread: arguments.Thread = None,
     fold_idle: arguments.FoldIdle = False,
+    lines: arguments.Lines = None,
+    app: arguments.App = None,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the id, and exit at once.")] = False,
     require_all: Annotated[
         bool, typer.Option("--require-all", help="Exit with 1 if a batch is incomplete.")
@@ -108,16 +107,19 @@ def _capture(
         # Those that are off are left out, since an older API would refuse a name that it doesn't know.
         **{name: True for name, is_on in switches.items() if is_on},
     }
+    between = arguments.seconds(interval, "--interval")
+    if repeat > 1:
+        options |= {"repeat": repeat, "interval": between}
     CaptureWorkflow(
         kind,
         TargetFlags(pid or [], node or [], match, label or [], targets, command or [], sample, dry_run),
         options,
-        ResultOutput(output or [], format, arguments.view(focus, thread, fold_idle), as_json),
+        ResultOutput(
+            output or [], format, arguments.view(focus, thread, fold_idle, lines=lines, app=app), as_json
+        ),
         wait=not no_wait,
         require_all=require_all,
         keep_running=keep_running,
-        repeat=repeat,
-        interval=arguments.seconds(interval, "--interval"),
     ).run()
 
 

@@ -30,6 +30,7 @@ def diff(
     format: Annotated[
         str | None, typer.Option("--format", "-f", metavar="F", help="For -o, or else for stdout.")
     ] = None,
+    app: arguments.App = None,
     as_json: arguments.AsJson = False,
 ) -> None:
     """Compare two captures. Exits with 0 for pass, 4 for regressed and 1 for inconclusive.
@@ -43,7 +44,12 @@ def diff(
         jobs = [follow(client, client.get(id)) for id in (base, new)]
         for job in jobs:
             require_result(job)
-        query = {"base": jobs[0].id, "new": jobs[1].id, "max_regression": max_regression}
+        query = {
+            "base": jobs[0].id,
+            "new": jobs[1].id,
+            "max_regression": max_regression,
+            "app": arguments.packages(app),
+        }
 
         def rendered(format: str) -> bytes:
             return client.call(

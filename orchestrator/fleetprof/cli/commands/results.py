@@ -19,6 +19,8 @@ def show(
     thread: arguments.Thread = None,
     label: arguments.Labels = None,
     fold_idle: arguments.FoldIdle = False,
+    lines: arguments.Lines = None,
+    app: arguments.App = None,
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="If it isn't over, print its status instead.")
     ] = False,
@@ -26,15 +28,16 @@ def show(
 ) -> None:
     """Wait for a capture to end, and print its summary.
 
-    Example:
+    Examples:
       fleetprof show ID --focus handle_request
+      fleetprof show ID --lines serialize
     """
     with CliClient() as client:
         job = client.get(id)
         if no_wait and not job.record.is_final:
             terminal.print_json_or_text(record_json(job), job.status)
         else:
-            view = arguments.view(focus, thread, fold_idle, label)
+            view = arguments.view(focus, thread, fold_idle, label, lines=lines, app=app)
             ResultOutput(view=view, as_json=as_json).write(follow(client, job))
 
 
@@ -46,6 +49,8 @@ def get(
     thread: arguments.Thread = None,
     label: arguments.Labels = None,
     fold_idle: arguments.FoldIdle = False,
+    lines: arguments.Lines = None,
+    app: arguments.App = None,
     as_json: arguments.AsJson = False,
 ) -> None:
     """Write a capture's result to stdout or a file. Without --format, the file's extension picks the format.
@@ -54,7 +59,7 @@ def get(
       fleetprof get ID -o cpu.html
       fleetprof get ID --format markdown
     """
-    view = arguments.view(focus, thread, fold_idle, label)
+    view = arguments.view(focus, thread, fold_idle, label, lines=lines, app=app)
     destination = ResultOutput(output or [], format or (None if output else "summary"), view, as_json)
     with CliClient() as client:
         job = client.get(id)

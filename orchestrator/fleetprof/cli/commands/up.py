@@ -14,7 +14,7 @@ from fleetprof.cli.signals import Terminated
 from fleetprof.client import config
 from fleetprof.common.network import DEFAULT_PORT
 from fleetprof.model.kinds import KINDS
-from fleetprof.model.options import OPTIONS
+from fleetprof.model.options import OPTIONS, SOURCE
 
 
 def _flag(name: str, help: str, **settings: Any) -> Any:
@@ -73,6 +73,7 @@ def _up(
 
 
 _PERMISSIONS = [row.permission for table in (KINDS, OPTIONS) for row in table.values() if row.permission]
+_PERMISSIONS.append(SOURCE)
 up = build_command(
     _up,
     {

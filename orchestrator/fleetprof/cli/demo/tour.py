@@ -13,6 +13,7 @@ from fleetprof.cli.connection import CliClient
 from fleetprof.cli.demo.server import WORKERS, Shop, load
 from fleetprof.cli.local.service import LocalService
 from fleetprof.cli.output import terminal
+from fleetprof.cli.output.rerun import Rerun
 from fleetprof.cli.output.results import ResultOutput
 from fleetprof.cli.signals import Terminated
 from fleetprof.client import flows
@@ -20,6 +21,7 @@ from fleetprof.client.jobs import Batch, Job
 from fleetprof.common.errors import ProfilingFailed, RequestRefused
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import KINDS
+from fleetprof.model.options import SOURCE
 
 _REPORT = "fleetprof-demo.html"
 _MAX_DUMPS = 3
@@ -46,6 +48,7 @@ def run(*, keep: bool) -> bool:
         )
         shop = Shop(folder, cleanup)
         allowed = {spec.permission.setting: True for spec in KINDS.values() if spec.permission}
+        allowed[SOURCE.setting] = True
         service = cleanup.enter_context(LocalService(folder, port=0, agent_settings=allowed, quiet=True))
         tour = _Tour(cleanup.enter_context(CliClient(service.address, private=not keep)), shop)
         verdicts = [tour.find_slow_function(), tour.find_leak(), tour.find_hang(), tour.find_stuck_tasks()]
@@ -109,7 +112,8 @@ class _Tour:
         return _verdict("stuck tasks", "fetch_price", waiting, f"where {count} wait for a semaphore")
 
     def _show(self, job: Job | Batch) -> Job | Batch:
-        ResultOutput().write(follow(self._client, job).wait(), show_id=not self._client.private)
+        output = ResultOutput(rerun=Rerun(job.record.kind, shlex.split(self._flags)))
+        output.write(follow(self._client, job).wait(), show_id=not self._client.private)
         return job
 
     def save_report(self) -> Path:

@@ -24,7 +24,10 @@ def _remember_json(asked: bool) -> bool:
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only the API's JSON.", callback=_remember_json)]
-Id = Annotated[str, typer.Argument(metavar="ID", help="The id of a profile or a batch.", show_default=False)]
+Id = Annotated[
+    str,
+    typer.Argument(metavar="ID", help="The id of a profile or a batch, or its start.", show_default=False),
+]
 Fields = Annotated[str | None, typer.Option(metavar="A,B", help="Show only these fields.")]
 Limit = Annotated[int | None, typer.Option(min=1, help="Show at most this many.")]
 Format = Annotated[
@@ -49,6 +52,11 @@ Thread = Annotated[
     str | None, typer.Option(metavar="NAME", help="Show only the thread with this name or id.")
 ]
 FoldIdle = Annotated[bool, typer.Option("--fold-idle", help="Leave out threads that only waited for work.")]
+Lines = Annotated[str | None, typer.Option(metavar="FUNCTION", help="Show this function's value by line.")]
+App = Annotated[
+    list[str] | None,
+    typer.Option("--app", metavar="PACKAGE", help="An installed package that is your own code. Repeatable."),
+]
 
 
 def build_command(
@@ -109,10 +117,33 @@ def mapping(pairs: Sequence[str] | None, flag: str) -> dict[str, str]:
     return found
 
 
-def view(focus: str | None, thread: str | None, fold_idle: bool, labels: Sequence[str] | None = None) -> View:
+def packages(names: Sequence[str] | None) -> list[str]:
+    """Checked here too, so that a typo doesn't waste a capture."""
+    for name in names or []:
+        if not all(map(str.isidentifier, name.split("."))):
+            detail = f"--app: {shorten(name, 60)!r} is not a package's name."
+            raise invalid_request(detail, "Write it as in an `import` statement, like my_shop.")
+    return list(names or [])
+
+
+def view(
+    focus: str | None,
+    thread: str | None,
+    fold_idle: bool,
+    labels: Sequence[str] | None = None,
+    *,
+    lines: str | None = None,
+    app: Sequence[str] | None = None,
+) -> View:
     # If a key is repeated, its last value is used, as in the API.
     pairs = {key: value for label in labels or [] for key, value in mapping([label], "--label").items()}
-    given = {"focus": focus, "thread": thread, "fold_idle": fold_idle or None, "labels": pairs}
+    given: dict[str, object] = {
+        "focus": focus,
+        "thread": thread,
+        "fold_idle": fold_idle or None,
+        "labels": pairs,
+    }
+    given |= {"lines": lines, "app": packages(app) or None}
     return cast(View, {name: value for name, value in given.items() if value is not None})
 
 

@@ -1,5 +1,6 @@
 """The flags that name the targets of a capture."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fleetprof.cli.inputs.arguments import mapping, read_input
@@ -54,6 +55,19 @@ class TargetFlags:
     @property
     def is_batch(self) -> bool:
         return self.dry_run or bool(self.sample) or not (self.command or len(self.pids) == 1)
+
+    def words(self) -> list[str]:
+        """As they would be typed."""
+        values: dict[str, Sequence[object]] = {
+            "--pid": self.pids,
+            "--node": self.nodes,
+            "--match": [self.match],
+            "--label": self.labels,
+            "--targets": [self.targets],
+            "--sample": [self.sample],
+        }
+        flags = [word for flag, given in values.items() for one in given if one for word in (flag, str(one))]
+        return [*flags, "--", *self.command] if self.command else flags
 
     def client_arguments(self) -> Json:
         """The arguments for `Client.submit`, or for `Client.submit_batch` if `is_batch`."""

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.folder import save_folder
+from fleetprof.cli.output.rerun import Rerun
 from fleetprof.client.errors import invalid_request
 from fleetprof.client.internal import record_json
 from fleetprof.client.jobs import Batch, Job, View
@@ -23,9 +24,13 @@ from fleetprof.model.summary import Summary
 
 # The terminal shows the `text` format, and these patterns only colour its lines.
 _STYLES = [
-    (re.compile(r"Findings$|Top functions|Process \d|Outliers|Groups"), "bold"),
-    (re.compile(r"Warnings$|Missing"), "bold yellow"),
+    (
+        re.compile(r"Findings$|Your code|Lines of |Top functions|Process \d|Outliers|Groups|Where the ranks"),
+        "bold",
+    ),
+    (re.compile(r"Warnings|Missing"), "bold yellow"),
     (re.compile(r" +[\d.]+% +[\d.]+% +[\d.,]+ \w+  \* "), "bold cyan"),
+    (re.compile(r" +Next: "), "cyan"),
     (re.compile(r"Id: | +self +total | +called from "), "dim"),
 ]
 
@@ -40,6 +45,7 @@ class ResultOutput:
     view: View = field(default_factory=View)
     as_json: bool = False
     target_is_command: bool = False
+    rerun: Rerun | None = None
 
     @property
     def to_stdout(self) -> bool:
@@ -77,6 +83,9 @@ class ResultOutput:
             summary = job.summary(**self.view)
             if self.target_is_command:
                 _drop_exit_warning(summary)
+            if self.rerun:
+                for finding in summary.findings:
+                    finding.next_command = self.rerun.adapt(finding.next_command, is_stored=show_id)
             print_text(summary_text(summary, job.id if show_id else "", answer_first=True))
         for path in self.paths:
             if isinstance(job, Batch) and _is_folder(path):

@@ -1,10 +1,12 @@
 """A diff in plain text."""
 
+from collections.abc import Iterable, Sequence
+
 from fleetprof.common.source_paths import short_path
 from fleetprof.formats.diff import wording
 from fleetprof.formats.diff.report import DiffReport
-from fleetprof.formats.shared.wording import bullets, frame_label, paragraphs
-from fleetprof.model.diff import Diff
+from fleetprof.formats.shared.wording import bullets, frame_label, paragraphs, warning_lines
+from fleetprof.model.diff import Change, Diff
 
 _CHANGES_SHOWN = 20
 
@@ -17,21 +19,31 @@ def diff_text(diff: Diff) -> str:
     return paragraphs(
         [wording.verdict(diff)],
         bullets("Missing", wording.missing(diff)),
+        _own_code(diff),
         [wording.title(diff), *wording.sides(diff)],
-        bullets("Warnings", [warning.detail for warning in diff.warnings]),
-        _table(diff),
+        _all_code(diff),
+        warning_lines(diff.warnings),
     )
 
 
-def _table(diff: Diff) -> list[str]:
+def _own_code(diff: Diff) -> list[str]:
+    changes = wording.own_changes(diff, _CHANGES_SHOWN)
+    return [wording.OWN_CODE, *_table(changes, diff.unit, map(wording.calls, changes))] if changes else []
+
+
+def _all_code(diff: Diff) -> list[str]:
     changes = wording.shown_changes(diff, _CHANGES_SHOWN)
     if not changes:
         return []
-    rows = [list(wording.COLUMNS), *(wording.cells(change, diff.unit) for change in changes)]
-    names = ["function", *(frame_label(c.function, short_path(c.file), c.line) for c in changes)]
+    rest = [f"  and {diff.functions - len(changes):,} more"] if diff.functions > len(changes) else []
+    return [wording.explanation(diff), *_table(changes, diff.unit, [""] * len(changes)), *rest]
+
+
+def _table(changes: Sequence[Change], unit: str, notes: Iterable[str]) -> list[str]:
+    rows = [list(wording.COLUMNS), *(wording.cells(change, unit) for change in changes)]
+    labels = (frame_label(c.function, short_path(c.file), c.line) for c in changes)
+    names = ["function", *map(str.__add__, labels, notes)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
+    return [
         "  ".join(["", *map(str.rjust, row, widths), name]) for row, name in zip(rows, names, strict=True)
     ]
-    rest = [f"  and {diff.functions - len(changes):,} more"] if diff.functions > len(changes) else []
-    return [wording.explanation(diff), *lines, *rest]

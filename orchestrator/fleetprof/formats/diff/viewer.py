@@ -5,11 +5,24 @@ from fleetprof.formats.diff import wording
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.shared.json_bytes import json_bytes
 from fleetprof.formats.viewer import function_data, tables
+from fleetprof.model.diff import Change
+
+_OWN_SHOWN = 10
 
 
 def render(report: DiffReport) -> bytes:
     diff = report.diff
     functions, paths = report.graph
+    packages = report.base.packages + report.new.packages
+
+    def row(change: Change) -> dict[str, object]:
+        return {
+            **function_data(change.function, change.file, packages),
+            "line": change.line,
+            "direction": (1 if change.points > 0 else -1) if change.significant else 0,
+            "cells": wording.cells(change, diff.unit),
+        }
+
     data = {
         "title": printable(wording.title(diff)),
         "unit": diff.unit,
@@ -20,19 +33,15 @@ def render(report: DiffReport) -> bytes:
         "warnings": [printable(warning.detail) for warning in diff.warnings],
         "explanation": wording.explanation(diff),
         "columns": [column.capitalize() for column in wording.COLUMNS],
-        "changes": [
-            {
-                **function_data(change.function, change.file),
-                "line": change.line,
-                "direction": (1 if change.points > 0 else -1) if change.significant else 0,
-                "cells": wording.cells(change, diff.unit),
-            }
-            for change in diff.changes
+        "own_title": wording.OWN_CODE,
+        "own_changes": [
+            {**row(change), "note": wording.calls(change)} for change in wording.own_changes(diff, _OWN_SHOWN)
         ],
+        "changes": [row(change) for change in diff.changes],
         # One entry for each stack.
         "base": [round(path.base, 9) for path in paths],
         "new": [round(path.new, 9) for path in paths],
         "significant": [int(path.significant) for path in paths],
-        **tables(functions, [path.functions for path in paths]),
+        **tables(functions, [path.functions for path in paths], packages),
     }
     return json_bytes(data)

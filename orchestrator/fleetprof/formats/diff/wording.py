@@ -2,9 +2,10 @@
 
 from fleetprof.common.text import format_bytes, format_share, plural, printable
 from fleetprof.formats.shared import batch_wording
-from fleetprof.model.diff import Change, Diff, Side
+from fleetprof.model.diff import ApplicationChange, Change, Diff, Side
 
 COLUMNS = ("points", "change", "base", "new", "base share", "new share")
+OWN_CODE = "Your code, each function with its library calls"
 _CONTEXT_ROWS = 5
 
 
@@ -52,6 +53,17 @@ def explanation(diff: Diff) -> str:
 def shown_changes(diff: Diff, limit: int) -> list[Change]:
     """The significant changes, and a few others that show the level of noise."""
     return diff.changes[: min(limit, sum(change.significant for change in diff.changes) + _CONTEXT_ROWS)]
+
+
+def own_changes(diff: Diff, limit: int) -> list[ApplicationChange]:
+    """The significant changes in the application's functions, unless the other table shows just the same."""
+    same = {(change.function, change.file, change.points) for change in diff.changes}
+    changes = [change for change in diff.application if change.significant][:limit]
+    return changes if any((c.function, c.file, c.points) not in same for c in changes) else []
+
+
+def calls(change: ApplicationChange) -> str:
+    return printable(f", calling {change.spends_in.function}") if change.spends_in else ""
 
 
 def judgement(change: Change, unit: str) -> str:

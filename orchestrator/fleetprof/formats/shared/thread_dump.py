@@ -5,12 +5,15 @@ from collections.abc import Iterator
 
 from fleetprof.common.text import printable
 from fleetprof.formats.shared import batch_wording, wording
+from fleetprof.model.codes import FindingCode
 from fleetprof.model.summary import DumpFrame, ProcessSummary, Summary, ThreadStack
+
+_BLOCKED_SHOWN = 4
 
 
 def dump_lines(summary: Summary) -> list[str]:
     if batch_wording.shows_groups(summary):
-        return list(batch_wording.group_lines(summary))
+        return [*_blocked(summary), *batch_wording.group_lines(summary)]
     threads_of: dict[tuple[str, int], list[ThreadStack]] = defaultdict(list)
     for thread in summary.threads:
         threads_of[thread.node_id, thread.pid].append(thread)
@@ -22,6 +25,20 @@ def dump_lines(summary: Summary) -> list[str]:
         for thread in threads_of.pop((process.node_id, process.pid), []):
             lines += _thread(thread)
     return lines
+
+
+def _blocked(summary: Summary) -> Iterator[str]:
+    """A group shows one thread of its processes, and a deadlock may be in the others."""
+    for finding in summary.findings:
+        if finding.code != FindingCode.POSSIBLE_DEADLOCK or "blocked" not in finding.evidence:
+            continue
+        process = finding.evidence["node_id"], finding.evidence["pid"]
+        ids = {thread["thread_id"] for thread in finding.evidence["blocked"][:_BLOCKED_SHOWN]}
+        yield f"Blocked in {wording.process_name(*process)}"
+        for thread in summary.threads:
+            if (thread.node_id, thread.pid) == process and thread.thread_id in ids:
+                yield from _thread(thread)
+        yield ""
 
 
 def _process_heading(process: ProcessSummary) -> Iterator[str]:

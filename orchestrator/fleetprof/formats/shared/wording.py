@@ -1,14 +1,27 @@
 """Phrases that the formats and the terminal share. Control characters in targets' names are escaped."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from math import sqrt
 
+from fleetprof.common.errors import Notice
 from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_bytes, format_value, plural, printable, shorten
+from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS, TRACED_KINDS
-from fleetprof.model.summary import Frame, ProcessSummary, Quality, Summary, ThreadStack, TopFunction
+from fleetprof.model.summary import (
+    ApplicationFunction,
+    Finding,
+    Frame,
+    ProcessSummary,
+    Quality,
+    Summary,
+    ThreadStack,
+    TopFunction,
+)
 from fleetprof.profile.fleet.members import count_of_role
+from fleetprof.profile.frames.location import describe_call
 
 _MEASURES = {"cpu": "of CPU time", "wall": "of thread time", "gil": "holding the GIL"}
 _SAMPLING = {
@@ -29,6 +42,10 @@ _WAITS = {"gil": "waits for the GIL", "lock": "waits for a lock"}
 _MIN_RATE_SHARE = 0.9
 _RATE_DEVIATIONS = 3.5
 _COMMAND_LENGTH = 200
+_WARNING_LENGTH = 140
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
+# As a share of the first row.
+_NOTABLE_OWN_SHARE = 0.02
 _ALWAYS_SHOWN = 5
 _NOTABLE_SHARE = 0.005
 
@@ -50,6 +67,55 @@ def paragraphs(*blocks: Sequence[str]) -> str:
 
 def bullets(heading: str, items: list[str]) -> list[str]:
     return [heading, *(f"  - {printable(item)}" for item in items)] if items else []
+
+
+def warning_lines(warnings: Sequence[Notice]) -> list[str]:
+    """One line each. A long warning keeps its first sentence, and its last, the remedy, if that fits too."""
+    lines = []
+    for warning in warnings:
+        first, *rest = _SENTENCE_END.split(warning.detail)
+        choices = (warning.detail, " ".join([first, *rest[-1:]]))
+        lines.append(next((choice for choice in choices if len(choice) <= _WARNING_LENGTH), first))
+    is_whole = lines == [warning.detail for warning in warnings]
+    return bullets("Warnings" if is_whole else "Warnings (shortened; --json has them in full)", lines)
+
+
+def findings_shown(summary: Summary) -> list[Finding]:
+    """Without the lock waits that a deadlock's finding has named already."""
+    blocked = {
+        (finding.evidence["pid"], thread["thread_id"])
+        for finding in summary.findings
+        if finding.code == FindingCode.POSSIBLE_DEADLOCK
+        for thread in finding.evidence.get("blocked", ())
+    }
+    return [
+        finding
+        for finding in summary.findings
+        if finding.code != FindingCode.LOCK_WAIT
+        or any((thread["pid"], thread["thread_id"]) not in blocked for thread in finding.evidence["threads"])
+    ]
+
+
+def call_in_words(function: ApplicationFunction, kind: str) -> str:
+    """`, of which 79% in QuerySet.__iter__`"""
+    call = function.spends_in
+    return printable(f", in {call.function}" if call and kind in DUMP_KINDS else describe_call(call))
+
+
+def own_functions(summary: Summary, limit: int) -> list[ApplicationFunction]:
+    """The rows of "Your code", without those that have a tiny share."""
+    return [
+        function
+        for function in summary.application[:limit]
+        if function.total_value >= _NOTABLE_OWN_SHARE * summary.application[0].total_value
+    ]
+
+
+def no_own_code(summary: Summary) -> str:
+    """What to say in place of "Your code". Empty if there is nothing to say."""
+    if summary.application or summary.kind in DUMP_KINDS or not summary.total:
+        return ""
+    return "No sample is in your own code. If that is installed in site-packages, name it: --app PACKAGE."
 
 
 def location(file: str, line: int) -> str:
@@ -117,7 +183,8 @@ def _fell_behind(quality: Quality) -> bool:
 def overview(summary: Summary) -> str:
     """The amount and the quality, for the line under a title."""
     if summary.kind in DUMP_KINDS:
-        return f"{amount_in_words(summary)} at one moment."
+        when = f"in the last of {summary.movement.dumps} dumps" if summary.movement else "at one moment"
+        return f"{amount_in_words(summary)} {when}."
     words = f"{amount_in_words(summary)}. {quality_in_words(summary.quality)}"
     if (use := summary.memory) and use.rss_before is not None and use.rss_after is not None:
         words += f" RSS went from {format_bytes(use.rss_before)} to {format_bytes(use.rss_after)}."
@@ -179,6 +246,8 @@ def thread_notes(thread: ThreadStack) -> list[str]:
         notes.append(f"wait channel {thread.wait_channel}")
     if thread.waits_for:
         notes.append(_WAITS.get(thread.waits_for, f"waits for {thread.waits_for}"))
+    if thread.lock_owner is not None:
+        notes.append(f"owned by thread {thread.lock_owner}")
     if thread.owns_gil and not thread.active:
         notes.append("holds the GIL")
     return [printable(note) for note in notes]

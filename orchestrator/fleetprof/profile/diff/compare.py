@@ -6,8 +6,8 @@ from math import isfinite
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.source_paths import is_application
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.model.diff import DEFAULT_MAX_REGRESSION, Change, Diff, Side
-from fleetprof.model.kinds import SAMPLED_KINDS, TRACED_KINDS
+from fleetprof.model.diff import DEFAULT_MAX_REGRESSION, ApplicationChange, Change, Diff, Side
+from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS, TRACED_KINDS
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.sides import SideStats, side_stats
 from fleetprof.profile.diff.significance import Significance
@@ -33,10 +33,6 @@ def diff(
     _check(base, new, limit)
     before, after = side_stats(base, new)
     significance = Significance(before, after)
-    functions = sorted(before.weights.keys() | after.weights.keys())
-    changed = significance.changed
-    changes = [_change(before, after, function, function in changed, limit) for function in functions]
-    changes.sort(key=lambda each: (not each.regressed, not each.significant, -abs(each.points), -each.points))
     result = Diff(
         verdict="",
         kind=base.kind,
@@ -47,8 +43,9 @@ def diff(
         new=_side(after, new_id, new_missing),
         total_points=_points(before, after, before.total, after.total),
         total_significant=significance.total_changed,
-        functions=len(functions),
-        changes=changes[: len(changed) + _MAX_INSIGNIFICANT_CHANGES],
+        functions=len(before.weights.keys() | after.weights.keys()),
+        application=list(_application_changes(before, after, limit)),
+        changes=_changes(before, after, significance.changed, limit),
         warnings=list(_warnings(before, after, significance.has_unconfirmed)),
     )
     result.verdict, result.detail = decide(result, min(before.ticks, after.ticks))
@@ -73,6 +70,24 @@ def _points(base: SideStats, new: SideStats, before: float, after: float) -> flo
     return (round(100 * (new.value(after) - base.value(before)) / larger, 2) or 0.0) if larger else 0.0
 
 
+def _changes(base: SideStats, new: SideStats, changed: set[Function], limit: float) -> list[Change]:
+    functions = sorted(base.weights.keys() | new.weights.keys())
+    changes = [_change(base, new, function, function in changed, limit) for function in functions]
+    changes.sort(key=lambda each: (not each.regressed, not each.significant, -abs(each.points), -each.points))
+    return changes[: len(changed) + _MAX_INSIGNIFICANT_CHANGES]
+
+
+def _application_changes(base: SideStats, new: SideStats, limit: float) -> Iterator[ApplicationChange]:
+    if base.profile.kind in DUMP_KINDS:
+        return
+    (before, used_before), (after, used_after) = base.in_own_code(), new.in_own_code()
+    for change in _changes(before, after, Significance(before, after).changed, limit):
+        # The library call is that of the side on which the function is heavier.
+        side, usages = (new, used_after) if change.new_value >= change.base_value else (base, used_before)
+        usage = usages.get((change.function, change.file))
+        yield ApplicationChange(**dict(change), spends_in=usage.spends_in(side.total) if usage else None)
+
+
 def _change(base: SideStats, new: SideStats, function: Function, significant: bool, limit: float) -> Change:
     before, after = base.weights.get(function, 0.0), new.weights.get(function, 0.0)
     frame = new.hottest_frames.get(function) or base.hottest_frames[function]
@@ -82,7 +97,7 @@ def _change(base: SideStats, new: SideStats, function: Function, significant: bo
     gated = _points(base, new, before - idle_before, after - idle_after)
     return Change(
         **frame._asdict(),
-        application=is_application(frame.file),
+        application=is_application(frame.file, base.profile.packages + new.profile.packages),
         base_value=round(base.value(before), 6),
         new_value=round(new.value(after), 6),
         base_share=round(before / base.total, 6) if base.total else 0.0,

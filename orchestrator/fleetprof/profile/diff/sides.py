@@ -1,8 +1,10 @@
 """The statistics of one side of a diff: weights by function, and how many samples support them."""
 
 from collections import defaultdict
+from copy import copy
 from statistics import fmean
 
+from fleetprof.profile.frames.own_code import OwnCode, Usage, usage_by_function, waits_for_work
 from fleetprof.profile.frames.same_code import CodeIndex, Function
 from fleetprof.profile.frames.waits import awaits_work
 from fleetprof.profile.model import Frame, Process, Profile
@@ -27,7 +29,7 @@ class SideStats:
         for run in self.runs:
             innermost = profile.stacks[run.stack][-1]
             self_weights[innermost] += run.weight
-            if profile.kind == "wall" and awaits_work(profile.frames_of(run.stack)):
+            if profile.kind == "wall" and awaits_work(profile.frames_of(run.stack), profile.packages):
                 self.idle_weights[self.unified_frames[innermost][:2]] += run.weight
         # Self weights, and each function's hottest line.
         self.weights: dict[Function, float] = defaultdict(float)
@@ -51,6 +53,26 @@ class SideStats:
             self.scale = max(self.total - sum(self.idle_weights.values()), min(self.total, self.exposure))
         self._independent_weight = self._sample_weight() * self._variance_inflation()
         self.kernel_totals = self._kernel_totals()
+
+    def in_own_code(self) -> tuple["SideStats", dict[Function, Usage]]:
+        """The same side, with library code counted under the application's function that called it."""
+        profile = self.profile.model_copy(update={"frames": self.unified_frames})
+        runs = self.runs
+        if profile.kind == "wall":
+            # Faster code waits longer for work, and that is not a regression.
+            code = OwnCode(profile)
+            runs = [
+                run
+                for run in runs
+                if not waits_for_work(code.steps(run.stack))
+                and not awaits_work(profile.frames_of(run.stack), profile.packages)
+            ]
+        usages = usage_by_function(profile, runs)
+        side = copy(self)
+        side.weights = {function: usage.own for function, usage in usages.items() if usage.own}
+        side.hottest_frames = {function: usages[function].hottest_line for function in side.weights}
+        side.idle_weights = {}
+        return side, usages
 
     def value(self, weight: float) -> float:
         return weight / self.exposure if self.exposure else 0.0

@@ -1,7 +1,9 @@
 """The verdict of a diff, and the reason for it."""
 
+from collections.abc import Sequence
+
 from fleetprof.common.text import format_bytes, plural
-from fleetprof.model.diff import Diff
+from fleetprof.model.diff import Change, Diff
 from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS, TRACED_KINDS
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.model import Frame
@@ -70,12 +72,18 @@ def decide(diff: Diff, ticks: int) -> tuple[str, str]:
 
 def _regression(diff: Diff) -> str | None:
     limit = f"the limit is {diff.max_regression:g}"
-    if regressed := [change for change in diff.changes if change.regressed]:
+    # The application's functions are named first, because they are the code that the user can change.
+    own = [change for change in diff.application if change.regressed]
+    regressed: Sequence[Change] = own or [change for change in diff.changes if change.regressed]
+    if regressed:
         worst = regressed[0]
         where = describe_frame(Frame(worst.function, worst.file, worst.line))
         others = f" {plural(len(regressed) - 1, 'other function')} grew past it too." if regressed[1:] else ""
         growth = _growth(worst.base_value, worst.new_value, diff.unit)
-        return f"{where} grew by {worst.points:.1f} points, {growth}; {limit}.{others}{_speedup_hint(diff)}"
+        if own and (call := own[0].spends_in):
+            growth += f", and its hottest line calls {call.function}"
+        hint = _speedup_hint(diff, diff.application if own else diff.changes)
+        return f"{where} grew by {worst.points:.1f} points, {growth}; {limit}.{others}{hint}"
     # The total of a wall profile is just its number of threads.
     if diff.kind != "wall" and diff.total_significant and diff.total_points > diff.max_regression:
         growth = _growth(diff.base.total, diff.new.total, diff.unit)
@@ -83,13 +91,13 @@ def _regression(diff: Diff) -> str | None:
     return None
 
 
-def _speedup_hint(diff: Diff) -> str:
+def _speedup_hint(diff: Diff, changes: Sequence[Change]) -> str:
     """In a process that is always busy, time saved in one function shows as growth in all the others."""
-    most_reduced = min(diff.changes, key=lambda change: change.points)
+    most_reduced = min(changes, key=lambda change: change.points)
     if (
         diff.kind not in ("cpu", "gil")
         or diff.total_significant
-        or -most_reduced.points < 1.25 * diff.changes[0].points
+        or -most_reduced.points < 1.25 * changes[0].points
     ):
         return ""
     return f" The total is unchanged, so check whether {most_reduced.function} got faster instead."

@@ -4,21 +4,34 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple
 
 from fleetprof.common.source_paths import is_application
+from fleetprof.common.text import plural
 from fleetprof.model import summary
-from fleetprof.profile.fleet.members import MIN_PEERS, by_role, member_of, outlier_of
+from fleetprof.profile.fleet.members import MIN_PEERS, by_role, main_first, member_of, outlier_of
+from fleetprof.profile.fleet.ranks import collective_wait
 from fleetprof.profile.frames.idle import is_idle_stack
 from fleetprof.profile.frames.location import describe_frame, representative_frame
-from fleetprof.profile.frames.waits import is_queue_get, joins_threads, up_to_queue
-from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile
+from fleetprof.profile.frames.own_code import OwnCode, waits_for_work
+from fleetprof.profile.frames.progress import is_working, sign_of_progress
+from fleetprof.profile.frames.waits import (
+    awaits_work,
+    collective_of,
+    is_queue_get,
+    joins_threads,
+    up_to_queue,
+)
+from fleetprof.profile.model import NO_FRAME, Dump, Frame, Process, Profile, Thread
 
 # A stack without its line numbers.
 CallPath = tuple[tuple[str, str], ...]
 
 # The odd groups together are at most this share of their role.
 _ODD_SHARE = 0.25
+# Over repeated dumps, a group that moves must be in its place this much more often than its peers are.
+_LASTING_GAP = 0.6
 
 
 class _Stack(NamedTuple):
@@ -26,6 +39,8 @@ class _Stack(NamedTuple):
     thread: str
     active: bool
     owns_gil: bool
+    # It runs the application's code, and is not waiting for work.
+    is_at_work: bool = False
 
 
 class _ProcessDump(NamedTuple):
@@ -34,7 +49,7 @@ class _ProcessDump(NamedTuple):
     stacks: dict[CallPath, _Stack]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Cluster:
     members: list[_ProcessDump]
 
@@ -49,6 +64,7 @@ class _Cluster:
                 first.thread,
                 2 * sum(stack.active for stack in seen) > len(seen),
                 2 * sum(stack.active and stack.owns_gil for stack in seen) > len(seen),
+                first.is_at_work,
             )
         return typical
 
@@ -57,13 +73,17 @@ class _Cluster:
         return next(iter(self.stacks.values()))
 
     def distinguishing_stack(self, other: "_Cluster | None") -> _Stack:
-        """A thread that `other` doesn't have, if any. The main one is preferred, unless it is in `join`."""
+        """A thread that `other` doesn't have, if any. The main one is preferred, unless it only waits."""
+        has_work = any(stack.is_at_work for stack in self.stacks.values())
 
-        def rank(path: CallPath) -> tuple[bool, bool, bool, bool]:
+        def rank(path: CallPath) -> tuple[bool, ...]:
             stack, theirs = self.stacks[path], other.stacks.get(path) if other else None
             moved = theirs is not None and not stack.owns_gil and theirs.frames != stack.frames
-            leads = stack is self.main and not joins_threads(stack.frames)
-            return theirs is not None, not moved, not leads, is_idle_stack(stack.frames)
+            yields = joins_threads(stack.frames) or (
+                has_work and not stack.is_at_work and awaits_work(stack.frames)
+            )
+            leads = stack is self.main and not yields
+            return theirs is not None, not moved, not leads, not stack.is_at_work, is_idle_stack(stack.frames)
 
         return self.stacks[min(self.stacks, key=rank)]
 
@@ -76,36 +96,98 @@ class _Cluster:
 
 def group_stacks(profile: Profile) -> tuple[list[summary.Group], list[summary.Outlier]]:
     """Groups come by role and then by size, the largest first."""
-    groups, outliers = [], []
+    groups, outliers, code = [], [], OwnCode(profile)
     for role, processes in by_role(profile).items():
-        clusters = _clusters([_process_dump(profile, process) for process in processes])
+        clusters = _clusters([_process_dump(profile, code, process) for process in processes])
+        # If half the ranks wait in a collective, they are the norm.
+        clusters.sort(key=lambda cluster: (-len(cluster.members), not _in_collective(profile, cluster)))
         largest = clusters[0]
         usual = largest.counterpart(clusters[-1]) if clusters[1:] else largest.distinguishing_stack(None)
         odd_size = _largest_odd_size([len(cluster.members) for cluster in clusters])
+        stragglers = _stragglers(profile, clusters) if role == "training-rank" else []
         for cluster in clusters:
             stack = usual if cluster is largest else cluster.distinguishing_stack(largest)
             peers = usual if cluster is largest else largest.counterpart(cluster)
             shared = None if cluster is largest else _shared_depth(stack, peers)
-            frame = representative_frame(stack.frames, shared)
+            frame = _place(stack, shared, profile.packages)
             # Two threads that both run Python code are expected to be in different places.
             odd = len(cluster.members) <= odd_size and not (stack.owns_gil and peers.owns_gil)
+            odd = (odd or cluster in stragglers) and not _is_passing(profile, cluster, largest, frame)
             groups.append(_group(role, cluster, stack, frame, odd))
             if odd:
-                difference = _difference(cluster, stack, frame, largest, peers)
+                difference = _difference(cluster, stack, frame, largest, peers, profile.packages)
                 distance = 1 - len(cluster.members) / len(processes)
                 outliers += [outlier_of(one.process, frame, distance, difference) for one in cluster.members]
     return groups, sorted(outliers, key=lambda outlier: -outlier.distance)
 
 
-def _process_dump(profile: Profile, process: Process) -> _ProcessDump:
-    threads = sorted(process.threads, key=lambda t: (t.thread_id != process.pid, t.name != "MainThread"))
-    stacks = [
-        _Stack(tuple(up_to_queue(profile.frames_of(t.dump.stack))), t.name, t.dump.active, t.dump.owns_gil)
-        for t in threads
-        if t.dump
-    ] or [_Stack((NO_FRAME,), "", False, False)]
+def _place(stack: _Stack, shared: int | None, packages: tuple[str, ...]) -> Frame:
+    """The application's function says more than a driver under it, and a collective more than its inside."""
+    depth = collective_of(stack.frames)
+    if shared is None and depth is None and stack.is_at_work:
+        shared = 0
+    frame = representative_frame(stack.frames, shared, packages)
+    return frame if depth is None or is_application(frame.file, packages) else stack.frames[depth]
+
+
+def _in_collective(profile: Profile, cluster: _Cluster) -> bool:
+    return all(collective_wait(profile, member.process) for member in cluster.members)
+
+
+def _stragglers(profile: Profile, clusters: list[_Cluster]) -> list[_Cluster]:
+    """The ranks for which those in collectives wait. Unlike other odd groups, they can be half of the job."""
+    others = [cluster for cluster in clusters if not _in_collective(profile, cluster)]
+    count = sum(len(cluster.members) for cluster in others)
+    is_half = 2 * count <= sum(len(cluster.members) for cluster in clusters)
+    return others if is_half and clusters[0] not in others else []
+
+
+def _is_passing(profile: Profile, cluster: _Cluster, largest: _Cluster, frame: Frame) -> bool:
+    """Whether the group differs only at this moment, while it and its peers make progress."""
+    ours, theirs = ([member.process for member in each.members] for each in (cluster, largest))
+    waits = {collective_wait(profile, process) for process in [*ours, *theirs]}
+    if len(waits) == 1 and None not in waits and len(cluster.stacks) == len(largest.stacks) == 1:
+        # They made the same call, and differ only inside the library.
+        return True
+    if ours[0].labels.get("role") == "data-loader" and ours[0].dumps == 1:
+        # Each loader works only when its rank has taken a batch.
+        return any(sign_of_progress(profile, one, thread) for one in ours for thread in one.threads)
+    if min(process.dumps for process in [*ours, *theirs]) > 1:
+        moves = any(
+            sign_of_progress(profile, process, thread) == "stack"
+            for process in ours
+            for thread in process.threads
+        )
+        gap = _share_of_dumps(profile, ours, frame) - _share_of_dumps(profile, theirs, frame)
+        return moves and gap < _LASTING_GAP
+    return all(map(is_working, theirs)) and all(map(is_working, ours))
+
+
+def _share_of_dumps(profile: Profile, processes: list[Process], frame: Frame) -> float:
+    """How often a process had a thread in that function."""
+
+    def count(thread: Thread) -> int:
+        stacks = (
+            [thread.dump.stack, *thread.progress.earlier_stacks] if thread.dump and thread.progress else []
+        )
+        return sum(any(each[:2] == frame[:2] for each in profile.frames_of(stack)) for stack in stacks)
+
+    return fmean(max(map(count, process.threads), default=0) / process.dumps for process in processes)
+
+
+def _process_dump(profile: Profile, code: OwnCode, process: Process) -> _ProcessDump:
+    def stack_of(name: str, dump: Dump) -> _Stack:
+        frames, steps = profile.frames_of(dump.stack), code.steps(dump.stack)
+        is_at_work = code.is_responsible(steps) and not waits_for_work(steps)
+        return _Stack(tuple(up_to_queue(frames)), name, dump.active, dump.owns_gil, is_at_work)
+
+    stacks = [stack_of(t.name, t.dump) for t in main_first(process) if t.dump] or [
+        _Stack((NO_FRAME,), "", False, False)
+    ]
     # Libraries' own threads are ignored: they start and stop, and often only the first rank has them.
-    others = [stack for stack in stacks[1:] if any(is_application(frame.file) for frame in stack.frames)]
+    others = [
+        stack for stack in stacks[1:] if any(profile.is_application(frame.file) for frame in stack.frames)
+    ]
     if not others and is_idle_stack(stacks[0].frames):
         others = [stack for stack in stacks[1:] if not is_idle_stack(stack.frames)]
     paths: dict[CallPath, _Stack] = {}
@@ -171,9 +253,16 @@ def _group(role: str, cluster: _Cluster, stack: _Stack, frame: Frame, odd: bool)
     )
 
 
-def _difference(cluster: _Cluster, stack: _Stack, frame: Frame, largest: _Cluster, peers: _Stack) -> str:
-    usual = representative_frame(peers.frames)
-    others = f"{len(largest.members):,} others"
+def _difference(
+    cluster: _Cluster,
+    stack: _Stack,
+    frame: Frame,
+    largest: _Cluster,
+    peers: _Stack,
+    packages: tuple[str, ...],
+) -> str:
+    usual = _place(peers, None, packages)
+    others = plural(len(largest.members), "other")
     if cluster.stacks.keys() < largest.stacks.keys():
         return f"has no thread in {describe_frame(usual)}, as {others} do."
     detail = f"is in {describe_frame(frame)}"
@@ -190,4 +279,5 @@ def _difference(cluster: _Cluster, stack: _Stack, frame: Frame, largest: _Cluste
             differing = next((pair for pair in pairs if pair[0][:2] != pair[1][:2]), pairs[0])
             ours, theirs = map(describe_frame, differing)
             return f"{detail} by way of {ours}; {others} got there by way of {theirs}."
-    return f"{detail}, while {others} {'run' if peers.active else 'wait'} in {describe_frame(usual)}."
+    verb = ("run" if peers.active else "wait") + "s" * (len(largest.members) == 1)
+    return f"{detail}, while {others} {verb} in {describe_frame(usual)}."

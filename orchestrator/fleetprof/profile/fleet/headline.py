@@ -6,27 +6,35 @@ from collections.abc import Sequence
 from fleetprof.common.text import plural
 from fleetprof.model.summary import Group, Outlier
 from fleetprof.profile.fleet.members import MIN_PEERS, count_of_role, member_name, member_names
+from fleetprof.profile.fleet.ranks import LoaderWait, describe_loader_wait
 
 _GROUPS_NAMED = 3
 _MEMBERS_NAMED = 3
 
 
-def groups_headline(groups: Sequence[Group]) -> str:
-    """`63 wait in all_reduce; rank 17 on node-4 is in load_batch.`"""
+def groups_headline(
+    groups: Sequence[Group], loaders: Sequence[LoaderWait] = (), *, has_fault: bool = False
+) -> str:
+    """`63 wait in all_reduce; rank 17 on node-4 is in load_batch.`
+
+    `has_fault` means that something is wrong which the groups don't show.
+    """
     if not groups:
         return ""
-    odd = [group for group in groups if group.odd]
+    # A loader that its rank waits for is part of that rank's story.
+    joined = {(wait.rank.node_id, wait.loader_pid) for wait in loaders}
+    odd = [g for g in groups if g.odd and not all((m.node_id, m.pid) in joined for m in g.members)]
     roles = {group.role for group in odd}
     # If any group is odd, only its role is described.
     usual = [group for group in groups if not group.odd and (not odd or group.role in roles)]
     with_role = len({group.role for group in groups}) > 1
     clauses = [_usual_clause(group, with_role, len(groups) == 1) for group in usual[:_GROUPS_NAMED]]
-    clauses += [_odd_clause(group, usual) for group in odd[:_GROUPS_NAMED]]
+    clauses += [_odd_clause(group, usual, loaders) for group in odd[:_GROUPS_NAMED]]
     if rest := sum(len(group.members) for group in [*usual[_GROUPS_NAMED:], *odd[_GROUPS_NAMED:]]):
         clauses.append(f"{rest:,} more {'is' if rest == 1 else 'are'} elsewhere")
     sentence = "; ".join(clauses) + "."
     sizes = Counter(group.role for group in groups for _ in group.members)
-    if odd or max(sizes.values()) < MIN_PEERS:
+    if odd or has_fault or max(sizes.values()) < MIN_PEERS:
         return sentence
     if len(groups) > len(sizes) and any(group.active for group in groups):
         return f"{sentence} Running processes differ from moment to moment: compare them with a cpu profile."
@@ -42,7 +50,12 @@ def _usual_clause(group: Group, with_role: bool, alone: bool) -> str:
     return f"{'All ' if alone else ''}{subject} {verb} in {group.function}"
 
 
-def _odd_clause(group: Group, usual: Sequence[Group]) -> str:
+def _odd_clause(group: Group, usual: Sequence[Group], loaders: Sequence[LoaderWait]) -> str:
+    members = {(member.node_id, member.pid) for member in group.members}
+    if waits := [wait for wait in loaders if (wait.rank.node_id, wait.rank.pid) in members]:
+        first = waits[0]
+        others = f", and {len(members) - 1:,} more are in {group.function} too" if len(members) > 1 else ""
+        return f"{member_name(first.rank)} {describe_loader_wait(first, first.place.function)}{others}"
     subject = f"{member_names(group.members, _MEMBERS_NAMED)} {'is' if len(group.members) == 1 else 'are'}"
     peers = next(
         (other for other in usual if (other.role, other.function) == (group.role, group.function)), None

@@ -1,22 +1,46 @@
 """The processes of a batch: their roles, and their names in messages."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 
 from fleetprof.common.text import plural
-from fleetprof.model.summary import Member, Outlier
-from fleetprof.profile.model import Frame, Process, Profile
+from fleetprof.model.summary import LibraryCall, Member, Outlier
+from fleetprof.profile.model import Frame, Process, Profile, Thread
 
 # With only two processes, there is no majority to differ from.
 MIN_PEERS = 3
+_SPANS_NAMED = 8
 
 
 def by_role(profile: Profile) -> dict[str, list[Process]]:
-    """The processes that may be compared with each other, the largest role first."""
+    """The processes that may be compared with each other: ranks first, then the largest role."""
     roles: dict[str, list[Process]] = defaultdict(list)
     for process in profile.processes:
         roles[process.labels.get("role", "")].append(process)
-    return dict(sorted(roles.items(), key=lambda item: (-len(item[1]), item[0])))
+    return dict(sorted(roles.items(), key=lambda item: (item[0] != "training-rank", -len(item[1]), item[0])))
+
+
+def main_first(process: Process) -> list[Thread]:
+    return sorted(process.threads, key=lambda t: (t.thread_id != process.pid, t.name != "MainThread"))
+
+
+def rank_of(labels: Mapping[str, str]) -> int | None:
+    """A data loader or a launcher can have the label too, but is not a rank."""
+    rank = labels.get("rank", "")
+    is_rank = labels.get("role", "training-rank") == "training-rank"
+    return int(rank) if is_rank and rank.isascii() and rank.isdigit() else None
+
+
+def rank_names(ranks: Iterable[int]) -> str:
+    """`ranks 0-16, 18-63`"""
+    ordered = sorted(set(ranks))
+    runs = [
+        [rank for _, rank in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])
+    ]
+    spans = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_SPANS_NAMED]]
+    rest = sum(map(len, runs[_SPANS_NAMED:]))
+    return f"rank{'s' * (len(ordered) > 1)} {', '.join(spans)}" + (f" and {rest:,} more" if rest else "")
 
 
 def member_of(process: Process) -> Member:
@@ -38,13 +62,16 @@ def member_names(members: Sequence[Member], limit: int, *, with_pid: bool = Fals
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def outlier_of(process: Process, frame: Frame, distance: float, detail: str) -> Outlier:
+def outlier_of(
+    process: Process, frame: Frame, distance: float, detail: str, spends_in: LibraryCall | None = None
+) -> Outlier:
     """`detail` is a sentence without its subject."""
     return Outlier(
         **member_of(process).model_dump(),
         **frame._asdict(),
         distance=round(min(distance, 1.0), 4),
         detail=f"{member_name(process, with_pid=True)} {detail}",
+        spends_in=spends_in,
     )
 
 

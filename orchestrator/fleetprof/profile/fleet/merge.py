@@ -33,6 +33,7 @@ class Merger:
         self._runs_left = max_runs
         self._max_stacks = max_stacks
         self._pool: dict[str, dict[int, SampleRun]] = {}
+        self._sources: dict[int, str | None] = {}
         self._shortened = False
         self._samples = 0
         self._members = 0
@@ -73,6 +74,7 @@ class Merger:
             update={
                 "frames": list(merged.frames),
                 "stacks": list(merged.stacks),
+                "source_lines": {frame: text for frame, text in self._sources.items() if text},
                 "processes": list(merged.processes),
                 "pool": Process(pid=0, threads=threads) if threads else None,
                 "warnings": list(self._merged_warnings()),
@@ -86,6 +88,8 @@ class Merger:
         used.update(tasks.stack for tasks in process.tasks or ())
         loops = [thread.loop for thread in process.threads if thread.loop]
         used.update(stack for loop in loops for stack, _ in (*loop.blocked, *loop.slow))
+        used.update(stack for t in process.threads if t.progress for stack in t.progress.earlier_stacks)
+        used.update(child.stack for child in process.children if child.stack is not None)
         frames = set().union(*map(profile.stacks.__getitem__, used))
         frames.update(thread.lock_frame for thread in process.threads if thread.lock_frame is not None)
         files = self._code.join(profile.frames[index] for index in sorted(frames))
@@ -93,6 +97,7 @@ class Merger:
         for index in sorted(frames):
             function, file, line = profile.frames[index]
             frame_numbers[index] = self._table.frame(Frame(function, files[function, file], line))
+            self._add_source(frame_numbers[index], profile.source_lines.get(index))
 
         @cache
         def renumber(stack: int, uncut: bool = False) -> int:
@@ -107,6 +112,10 @@ class Merger:
             kept.tasks = [
                 each.model_copy(update={"stack": renumber(each.stack, True)}) for each in process.tasks
             ]
+        kept.children = [
+            child if child.stack is None else child.model_copy(update={"stack": renumber(child.stack, True)})
+            for child in process.children
+        ]
         kept.variance_inflation = variance_inflation(profile, process)
         self._samples += sum(run.samples for thread in threads for run in thread.runs)
         size = sum(len(thread.runs) for thread in threads)
@@ -116,6 +125,11 @@ class Merger:
         else:
             self._runs_left = max(0, self._runs_left - size)
         self._merged.processes.append(kept)
+
+    def _add_source(self, frame: int, text: str | None) -> None:
+        """Members may run different versions of a file, so a line's text is kept only if all agree on it."""
+        if self._sources.setdefault(frame, text) != text:
+            self._sources[frame] = None
 
     def _thread(
         self,
@@ -136,6 +150,9 @@ class Merger:
             kept.loop = loop.model_copy()
             kept.loop.blocked = [(renumber(stack, True), count) for stack, count in loop.blocked]
             kept.loop.slow = [(renumber(stack, True), count) for stack, count in loop.slow]
+        if thread.progress and thread.progress.earlier_stacks:
+            earlier = [renumber(stack, True) for stack in thread.progress.earlier_stacks]
+            kept.progress = thread.progress.model_copy(update={"earlier_stacks": earlier})
         return kept
 
     def _stack(self, frames: tuple[int, ...], uncut: bool) -> int:

@@ -7,13 +7,13 @@ from functools import cache
 from itertools import chain
 from statistics import median
 
-from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import format_bytes
 from fleetprof.model.kinds import TRACED_KINDS
-from fleetprof.model.summary import Outlier
+from fleetprof.model.summary import LibraryCall, Outlier
 from fleetprof.profile.fleet.members import MIN_PEERS, by_role, outlier_of
 from fleetprof.profile.frames.idle import is_parked
-from fleetprof.profile.frames.location import describe_frame, representative_frame
+from fleetprof.profile.frames.location import describe_call, describe_frame, representative_frame
+from fleetprof.profile.frames.own_code import OwnCode, usage_by_function
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.frames.waits import is_queue_get, up_to_queue
 from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, SampleRun
@@ -137,12 +137,12 @@ def _share_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[
             if p_value(share * own, own, middle * peers, peers) <= threshold:
                 gaps[function] = share - middle
         if gaps:
-            frame, caller = _cause(profile, member, gaps)
+            frame, caller, call = _cause(profile, member, gaps)
             detail = (
-                f"spends {member.shares[frame[:2]]:.0%} of its time in {describe_frame(frame)}{caller}; "
-                f"its peers spend {usual[frame[:2]][0]:.0%}."
+                f"spends {member.shares[frame[:2]]:.0%} of its time in {describe_frame(frame)}{caller}"
+                f"{describe_call(call)}; its peers spend {usual[frame[:2]][0]:.0%}."
             )
-            yield member, outlier_of(member.process, frame, max(gaps.values()), detail)
+            yield member, outlier_of(member.process, frame, max(gaps.values()), detail, call)
 
 
 def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_Member, Outlier]]:
@@ -163,10 +163,11 @@ def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_
             own = Counter[int]()
             for run in runs:
                 own[run.stack] += run.samples
-            frame = representative_frame(profile.frames_of(own.most_common(1)[0][0]), 0)
+            frame = representative_frame(profile.frames_of(own.most_common(1)[0][0]), 0, profile.packages)
             state, ran, peers_ran = f"is busy in {describe_frame(frame)}", high, low
         else:
-            frame = representative_frame(profile.frames_of(dumps[0].stack), 0) if dumps else NO_FRAME
+            stack = profile.frames_of(dumps[0].stack) if dumps else [NO_FRAME]
+            frame = representative_frame(stack, 0, profile.packages)
             state, ran, peers_ran = f"is idle in {describe_frame(frame)}" if dumps else "is idle", low, high
         detail = f"{state}: it ran {ran:.0%} of the time, and its peers {peers_ran:.0%}."
         yield member, outlier_of(member.process, frame, 1 - low / high, detail)
@@ -187,25 +188,38 @@ def _memory_outliers(profile: Profile, members: list[_Member]) -> Iterator[Outli
             if own[function] - middle >= least:
                 gaps[function] = own[function] - middle
         if gaps:
-            frame, caller = _cause(profile, member, gaps)
+            frame, caller, call = _cause(profile, member, gaps)
             detail = (
-                f"holds {format_bytes(own[frame[:2]])} from {describe_frame(frame)}{caller}; "
-                f"its peers hold {format_bytes(usual[frame[:2]][0])}."
+                f"holds {format_bytes(own[frame[:2]])} from {describe_frame(frame)}{caller}"
+                f"{describe_call(call)}; its peers hold {format_bytes(usual[frame[:2]][0])}."
             )
-            yield outlier_of(member.process, frame, max(gaps.values()) / member.total, detail)
+            yield outlier_of(member.process, frame, max(gaps.values()) / member.total, detail, call)
 
 
-def _cause(profile: Profile, member: _Member, gaps: dict[Function, float]) -> tuple[Frame, str]:
-    """The application's innermost function that explains the gap, and a phrase that names its caller."""
+def _cause(
+    profile: Profile, member: _Member, gaps: dict[Function, float]
+) -> tuple[Frame, str, LibraryCall | None]:
+    """The application's innermost function that explains the gap, a phrase for its caller, and its callee."""
     widest = max(gaps.values())
     explaining = {function for function, gap in gaps.items() if gap >= _EXPLAINED_SHARE * widest}
+    code, runs = OwnCode(profile), _runs(profile, member.process)
     weights: dict[tuple[Frame, Frame], float] = defaultdict(float)
-    for run in _runs(profile, member.process):
+    for run in runs:
         if frames := [frame for frame in profile.frames_of(run.stack) if frame[:2] in explaining]:
-            frames = [frame for frame in frames if is_application(frame.file)] or frames
+            frames = [frame for frame, _ in code.steps(run.stack) if frame[:2] in explaining] or frames
             weights[frames[0], frames[-1]] += run.weight
     by_function: dict[Function, float] = defaultdict(float)
     for (_, inner), weight in weights.items():
         by_function[inner[:2]] += weight
     outer, inner = max(weights, key=lambda pair: (by_function[pair[1][:2]], weights[pair]))
-    return inner, "" if outer[:2] == inner[:2] else f", under {describe_frame(outer)}"
+    caller = "" if outer[:2] == inner[:2] else f", under {describe_frame(outer)}"
+    usages = usage_by_function(profile, runs)
+    if inner[:2] not in usages:
+        through = [run for run in runs if inner in profile.frames_of(run.stack)]
+        steps = code.steps(max(through, key=lambda run: run.weight).stack) if through else []
+        if not steps or steps[-1].frame[:2] not in gaps:
+            # Only library code differs, so say which of the application's lines leads to it.
+            return inner, f", called from {describe_frame(steps[-1].frame)}" if steps else caller, None
+        inner, caller = steps[-1].frame, ""
+    usage = usages[inner[:2]]
+    return usage.hottest_line if usage.own else inner, caller, usage.spends_in(member.total)

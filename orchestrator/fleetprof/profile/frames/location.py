@@ -16,18 +16,38 @@ def describe_frame(frame: Frame | summary.Frame) -> str:
     return f"{frame.function} ({short_path(frame.file)}{f':{frame.line}' if frame.line else ''})"
 
 
-def representative_frame(stack: Sequence[Frame], shared: int | None = None) -> Frame:
+def describe_call(call: summary.LibraryCall | None) -> str:
+    """`, of which 79% in QuerySet.__iter__`. Like the share that it follows, it is a share of the whole."""
+    return f", of which {call.share:.0%} in {call.function}" if call else ""
+
+
+def is_fork_frame(frame: Frame) -> bool:
+    """A forked child keeps the frames of its parent's call. They say nothing about the child's own work."""
+    return frame.file.endswith(_FORK_FILES)
+
+
+def since_fork(stack: Sequence[Frame]) -> Sequence[Frame]:
+    return stack[max((depth for depth, frame in enumerate(stack) if is_fork_frame(frame)), default=0) :]
+
+
+def own_frame(stack: Sequence[Frame], packages: tuple[str, ...] = ()) -> Frame | None:
+    """The application's innermost frame."""
+    return next(
+        (frame for frame in reversed(since_fork(stack)) if is_application(frame.file, packages)), None
+    )
+
+
+def representative_frame(
+    stack: Sequence[Frame], shared: int | None = None, packages: tuple[str, ...] = ()
+) -> Frame:
     """The frame to name when saying where a thread is. `stack` is outermost first.
 
     The first choice is the application's innermost frame below the `shared` frames that its peers also have.
     The standard library is the last choice, because many different waits end in the same few functions there.
     """
-    # A forked child keeps the frames of its parent's call. They say nothing about the child's own work.
-    start = max((depth for depth, frame in enumerate(stack) if frame.file.endswith(_FORK_FILES)), default=0)
-    own = stack[max(start, shared) :] if shared is not None else ()
-    for frame in reversed(own):
-        if is_application(frame.file):
-            return frame
+    start = len(stack) - len(since_fork(stack))
+    if shared is not None and (own := own_frame(stack[max(start, shared) :], packages)):
+        return own
     for frame in reversed(stack[start:]):
         if is_application(frame.file) or ("-packages/" in frame.file and frame.file.endswith(".py")):
             return frame

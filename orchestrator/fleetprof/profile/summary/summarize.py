@@ -2,43 +2,50 @@
 
 from collections.abc import Sequence
 
-from fleetprof.common.text import plural
 from fleetprof.model.kinds import DUMP_KINDS, TRACED_KINDS
 from fleetprof.model.summary import (
     DumpFrame,
     MemoryUse,
     MissingMember,
-    Outlier,
     ProcessSummary,
     Quality,
     Summary,
     ThreadStack,
 )
-from fleetprof.profile.fleet.groups import group_stacks
-from fleetprof.profile.fleet.headline import groups_headline, outliers_headline
+from fleetprof.profile.fleet.headline import outliers_headline
+from fleetprof.profile.fleet.movement import movement_of
 from fleetprof.profile.fleet.outliers import find_outliers
 from fleetprof.profile.model import Dump, Process, Profile, Thread
+from fleetprof.profile.summary.application import application_functions, held_share
+from fleetprof.profile.summary.faults import fault_sentences
 from fleetprof.profile.summary.findings.catalog import findings_of
 from fleetprof.profile.summary.findings.context import Context
+from fleetprof.profile.summary.hang import add_hang_report
+from fleetprof.profile.summary.lines import lines_of
 from fleetprof.profile.summary.next_commands import NextCommands
 from fleetprof.profile.summary.top import top_functions
 from fleetprof.profile.tasks.groups import Tasks
 
 TOP_FUNCTIONS = 200
+_UNSTORED = NextCommands()
 
 
-def summarize(profile: Profile, source_id: str = "") -> Summary:
-    """`source_id` names the stored result in the commands that findings suggest."""
+def summarize(profile: Profile, commands: NextCommands = _UNSTORED) -> Summary:
     top = top_functions(profile, TOP_FUNCTIONS)
+    application = application_functions(profile, TOP_FUNCTIONS)
+    hottest = None if profile.kind in DUMP_KINDS else max(application, key=held_share, default=None)
     totals, tasks = profile.totals(), Tasks(profile)
     return Summary(
         kind=profile.kind,
         unit=profile.unit,
         total=round(sum(run.weight for run in totals), 6),
         samples=sum(run.samples for run in totals),
+        application=application,
+        packages=list(profile.packages),
         top=top,
+        lines=[lines_of(profile, (hottest.function, hottest.file))] if hottest else [],
         quality=_quality(profile),
-        findings=findings_of(Context(profile, top, NextCommands(source_id), tasks)),
+        findings=findings_of(Context(profile, top, application, commands, tasks)),
         warnings=profile.warnings,
         processes=[
             ProcessSummary(
@@ -60,31 +67,32 @@ def summarize(profile: Profile, source_id: str = "") -> Summary:
         tasks=tasks.groups(),
         idle_tasks=tasks.idle_count(),
         memory=_memory_use(profile) if profile.kind in TRACED_KINDS else None,
+        movement=movement_of(profile),
     )
 
 
-def summarize_batch(profile: Profile, missing: Sequence[MissingMember] = (), source_id: str = "") -> Summary:
+def summarize_batch(
+    profile: Profile,
+    missing: Sequence[MissingMember] = (),
+    commands: NextCommands = _UNSTORED,
+    *,
+    whole_job: bool = True,
+) -> Summary:
     """The summary of a merged profile, with how its processes compare."""
-    summary = summarize(profile, source_id)
+    summary = summarize(profile, commands)
     summary.missing = list(missing)
+    pile_ups = Tasks(profile).pile_ups()
+    faults = fault_sentences(summary, pile_ups)
     if profile.kind in DUMP_KINDS:
-        summary.groups, summary.outliers = group_stacks(profile)
-        summary.headline = groups_headline(summary.groups)
+        add_hang_report(summary, profile, whole_job=whole_job, has_fault=bool(faults))
     else:
         summary.outliers, compared = find_outliers(profile)
-        summary.headline = outliers_headline(summary.outliers, compared, len(profile.processes))
-    if pile_ups := Tasks(profile).pile_ups():
-        _lead_with(pile_ups, summary)
-    return summary
-
-
-def _lead_with(pile_ups: list[Outlier], summary: Summary) -> None:
-    """The threads of such a member look like its peers', which would read as "none stands out"."""
+        if summary.outliers or not faults:
+            summary.headline = outliers_headline(summary.outliers, compared, len(profile.processes))
+    summary.headline = " ".join([*faults, summary.headline]).strip()
     named = {(one.node_id, one.pid) for one in summary.outliers}
-    more = f" Tasks also pile up in {plural(len(pile_ups) - 1, 'other process')}." if pile_ups[1:] else ""
-    sentence = pile_ups[0].detail + more
-    summary.headline = f"{summary.headline} {sentence}" if summary.outliers else sentence
     summary.outliers += [one for one in pile_ups if (one.node_id, one.pid) not in named]
+    return summary
 
 
 def _memory_use(profile: Profile) -> MemoryUse:
@@ -131,5 +139,6 @@ def _thread_stack(profile: Profile, process: Process, thread: Thread, dump: Dump
         state=dump.state,
         wait_channel=dump.wait_channel,
         waits_for="gil" if dump.activity == "gil" else "lock" if thread.lock_frame is not None else None,
+        lock_owner=thread.lock.holder if thread.lock and thread.lock.owner_was_read else None,
         frames=frames[::-1],
     )

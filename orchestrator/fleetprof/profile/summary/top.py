@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from fleetprof.common.source_paths import is_application
 from fleetprof.model import summary
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.model import Frame, Profile
@@ -11,7 +10,7 @@ from fleetprof.profile.model import Frame, Profile
 def top_functions(profile: Profile, limit: int | None = None) -> list[summary.TopFunction]:
     """One entry for each function, by self value and then by total."""
     functions = [frame[:2] for frame in profile.frames]
-    in_application = [is_application(frame.file) for frame in profile.frames]
+    in_application = [profile.is_application(frame.file) for frame in profile.frames]
     totals: dict[Function, float] = defaultdict(float)
     self_lines: dict[Function, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     total_lines: dict[Function, dict[int, float]] = defaultdict(lambda: defaultdict(float))
@@ -50,7 +49,7 @@ def top_functions(profile: Profile, limit: int | None = None) -> list[summary.To
             total_value=round(totals[function], 6),
             self_share=round(self_value / whole, 6) if whole else 0.0,
             total_share=round(totals[function] / whole, 6) if whole else 0.0,
-            application=is_application(function[1]),
+            application=profile.is_application(function[1]),
             caller=summary.Frame(**heaviest(callers[function])._asdict()) if function in callers else None,
         )
 

@@ -58,20 +58,23 @@ class Tasks:
         stacks_at: dict[Wait, list[int]] = defaultdict(list)
         for _, stack, wait in alike:
             stacks_at[wait].append(stack)
-        callers = {stack: caller for stacks in stacks_at.values() for stack, caller in self._callers(stacks)}
+        callers = {wait: dict(self._callers(wait, stacks)) for wait, stacks in stacks_at.items()}
         groups = [
-            self._group(wait, members, callers.get(stack)) for (_, stack, wait), members in alike.items()
+            self._group(wait, members, callers[wait].get(stack))
+            for (_, stack, wait), members in alike.items()
         ]
         # Of equally large groups, the one at the end of a chain of waits says the most.
         return sorted(groups, key=lambda group: (-group.count, bool(group.waits_for), -len(group.frames)))
 
-    def _callers(self, stacks: list[int]) -> Iterator[tuple[int, Frame]]:
+    def _callers(self, wait: Wait, stacks: list[int]) -> Iterator[tuple[int, Frame]]:
         """For stacks that wait at one place, the application's innermost frame that not all of them have."""
         profile = self._profile
         shared = set.intersection(*(set(profile.stacks[stack]) for stack in stacks))
         for stack in stacks:
             own = (profile.frames[index] for index in reversed(profile.stacks[stack]) if index not in shared)
-            if caller := next((frame for frame in own if profile.is_application(frame.file)), None):
+            # The sentence names the waiting function already, and a recursive one is its own caller.
+            others = (frame for frame in own if frame.function not in (wait.function, wait.place.function))
+            if caller := next((frame for frame in others if profile.is_application(frame.file)), None):
                 yield stack, caller
 
     def _group(self, wait: Wait, members: list[tuple[Process, TaskStack]], caller: Frame | None) -> TaskGroup:

@@ -28,10 +28,15 @@ function mount(container, data, options = {}) {
   const footer = div("fp-footer", element("span", { class: "fp-legend" }, legend), status, reset);
   const root = div(
     "fp-viewer",
-    viewer.createHeading(data, { onProcess: (process) => change({ process, thread: "" }) }),
+    viewer.createHeading(data, {
+      onProcess: (process) => change({ process, thread: "" }),
+      ownCode: viewer.createApplication(data, { onSelect: data.is_dump ? searchFor : selectAndReveal }),
+    }),
+    viewer.createHang(data),
     data.is_dump && tasks.root,
     viewer.createGroups(data),
     element("section", { class: "fp-card fp-graph" }, toolbar.root, flame.root, empty, footer),
+    viewer.createWarnings(data),
     data.is_dump ? dumps.root : div("fp-columns", table.root, calls.root),
     !data.is_dump && tasks.root,
   );
@@ -54,6 +59,10 @@ function mount(container, data, options = {}) {
   function selectAndReveal(fn) {
     select(fn);
     calls.root.scrollIntoView({ block: "nearest" });
+  }
+
+  function searchFor(fn) {
+    change({ search: data.functions[fn].name });
   }
 
   function sortBy(sort) {

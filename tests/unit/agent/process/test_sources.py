@@ -3,7 +3,7 @@ import os
 import pytest
 
 from fleetprof.profile.model import Frame
-from fleetprof_workers.agent.process.sources import only_sleeps, takes_a_lock
+from fleetprof_workers.agent.process.sources import Sources, only_sleeps
 from fleetprof_workers.agent.process.target import Target
 
 ME = Target(os.getpid(), 0, os.geteuid(), [], None)
@@ -23,11 +23,11 @@ def test_a_line_is_judged_by_its_text(tmp_path, line, locks, sleeps):
     (tmp_path / "app.py").write_text(f"pass\n{line}\n")
     frame = Frame("f", str(tmp_path / "app.py"), 2)
 
-    assert (takes_a_lock(ME, frame), only_sleeps(ME, frame)) == (locks, sleeps)
+    assert (Sources(ME).takes_a_lock(frame), only_sleeps(ME, frame)) == (locks, sleeps)
 
 
 def test_a_source_that_is_missing_or_not_a_regular_file_is_ignored(tmp_path):
     os.mkfifo(tmp_path / "pipe.py")
 
     for name in ("pipe.py", "gone.py", "nul\0.py"):
-        assert not takes_a_lock(ME, Frame("f", f"{tmp_path}/{name}", 1))
+        assert not Sources(ME).takes_a_lock(Frame("f", f"{tmp_path}/{name}", 1))

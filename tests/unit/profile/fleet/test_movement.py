@@ -1,70 +1,88 @@
 import pytest
 
-from fleetprof.common.errors import FleetprofError
-from fleetprof.model.summary import Summary
+from fleetprof.formats.shared.hang_wording import movement_lines
+from fleetprof.model.summary import MissingMember
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.fleet.movement import unmoved
+from fleetprof.profile.model import Progress, StackTable
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
-from support.fleet_profiles import EVENT_WAIT, JOIN, LOAD_BATCH, app, counted, dumped, hung_job
+from support.fleet_profiles import ALL_REDUCE, EVENT_WAIT, JOIN, LOAD_BATCH, app, dumped, hung_job
 
 
-def as_a_client_has_it(members):
-    return Summary.model_validate_json(summarize_batch(merge("stacks", members)).model_dump_json())
+def repeated(profile, **changes):
+    """Three dumps over 2 s. `changes` has fields of Progress by thread. `was` is an earlier stack."""
+    process = profile.processes[0]
+    process.dumps, process.watched_seconds = 3, 2.0
+    for thread in process.threads:
+        fields = {"cpu_seconds": 0.0, "wakeups": 0, **changes.get(thread.name, {})}
+        earlier = StackTable(profile).stack(fields.pop("was")) if "was" in fields else thread.dump.stack
+        thread.progress = Progress(**fields, earlier_stacks=[earlier, thread.dump.stack])
+    return profile
+
+
+def batch(members, missing=()):
+    return summarize_batch(merge("stacks", members), missing)
 
 
 def test_the_unmoved_process_is_named():
-    dumps = [
-        as_a_client_has_it([dumped([app("step", line)], pid=1), dumped(LOAD_BATCH, pid=2)])
-        for line in (5, 6, 5)
-    ]
-    movement = unmoved(dumps)
-    assert [(member.pid, member.function) for member in movement.unmoved] == [(2, "load_batch")]
-    assert movement.lines()[:3] == [
-        "1 of 2 processes hasn't moved in 3 dumps:",
+    moving = repeated(dumped([app("step", 5)], pid=1), MainThread={"was": [app("step", 6)]})
+    summary = batch([moving, repeated(dumped(LOAD_BATCH, pid=2))])
+    assert [(member.pid, member.function) for member in summary.movement.unmoved] == [(2, "load_batch")]
+    assert movement_lines(summary) == [
+        "1 of 2 processes hasn't moved in 3 dumps over 2.0 s:",
         "  pid 2 on node-1: waiting in load_batch (app/main.py:12)",
         "Moved: pid 1 on node-1.",
     ]
 
 
 def test_in_a_hung_job_the_rare_place_comes_first():
-    lines = unmoved([as_a_client_has_it(hung_job())] * 3).lines()
-    assert lines[0] == "64 of 64 processes haven't moved in 3 dumps:"
+    lines = movement_lines(batch(list(map(repeated, hung_job()))))
+    assert lines[0] == "64 of 64 processes haven't moved in 3 dumps over 2.0 s:"
     assert lines[1].startswith("  rank 17 on node-4 (pid 1017): waiting in load_batch")
     assert "and 59 more: waiting in all_reduce" in lines[2]
 
 
 def test_a_member_missing_from_a_dump_is_unknown():
-    both = [dumped(LOAD_BATCH, pid=1), dumped(LOAD_BATCH, pid=2)]
-    movement = unmoved([as_a_client_has_it(both), as_a_client_has_it(both[:1])])
-    assert ([m.pid for m in movement.unmoved], movement.moved, [m.pid for m in movement.unknown]) == (
-        [1],
-        [],
-        [2],
-    )
-    assert "Missing from a dump: pid 2 on node-1." in movement.lines()
+    failed = MissingMember(node_id="node-1", pid=3, code="no_such_process")
+    summary = batch([repeated(dumped(LOAD_BATCH, pid=1)), dumped(LOAD_BATCH, pid=2)], [failed])
+    assert ([member.pid for member in summary.movement.unmoved], summary.movement.moved) == ([1], [])
+    assert "Missing from a dump: pid 3 on node-1 and pid 2 on node-1." in movement_lines(summary)
 
 
 def test_other_threads_count_only_when_the_main_one_is_parked():
     def with_worker(main):
-        return unmoved([summarize(dumped(main, pid=1, others={"t": [app("beat", line)]})) for line in (1, 2)])
+        profile = dumped(main, pid=1, others={"t": [app("beat", 1)]})
+        return summarize(repeated(profile, t={"was": [app("beat", 2)]}))
 
-    assert with_worker(LOAD_BATCH).lines()[1].endswith("though other threads moved")
-    assert with_worker([app("barrier"), *EVENT_WAIT]).unmoved[0].function == "barrier"
-    assert with_worker(JOIN).lines() == ["The process moved between the 2 dumps."]
+    assert movement_lines(with_worker(LOAD_BATCH))[1].endswith("though other threads moved")
+    assert with_worker([app("train"), app("barrier"), *EVENT_WAIT]).movement.unmoved[0].function == "barrier"
+    assert movement_lines(with_worker(JOIN)) == ["The process moved between the 3 dumps over 2.0 s."]
 
 
-def test_changed_locals_are_progress():
-    dumps = [dumped([app("poll")], pid=1) for _ in range(2)]
-    for step, dump in enumerate(dumps):
-        dump.processes[0].threads[0].dump.locals = [{"step": str(step)}]
-    assert unmoved([summarize(dump) for dump in dumps]).unmoved == []
+def test_a_stuck_thread_is_named_in_a_process_that_moves():
+    profile = dumped([app("step")], pid=1, others={"uploader": LOAD_BATCH})
+    lines = movement_lines(summarize(repeated(profile, MainThread={"cpu_seconds": 1.0})))
+    assert "Thread uploader of pid 1 on node-1 hasn't moved from load_batch" in lines[-1]
+
+
+@pytest.mark.parametrize(
+    ("stack", "progress", "sign"),
+    [
+        (LOAD_BATCH, {"locals_changed": True}, "stack"),
+        (LOAD_BATCH, {"cpu_seconds": 1.9}, "cpu"),
+        (LOAD_BATCH, {"wakeups": 40}, "wakeups"),
+        (ALL_REDUCE, {"cpu_seconds": 1.0, "wakeups": 400}, "cpu"),
+        # NCCL spins while it waits.
+        (ALL_REDUCE, {"cpu_seconds": 2.0}, None),
+    ],
+)
+def test_the_same_stack_can_still_be_progress(stack, progress, sign):
+    movement = summarize(repeated(dumped(stack, pid=1, active=True), MainThread=progress)).movement
+    assert [member.sign for member in movement.moved] == [sign] * bool(sign)
 
 
 def test_names_are_safe_on_a_terminal():
-    assert r"\x1b[2J" in unmoved([summarize(dumped([app("\x1b[2J")], pid=1))] * 2).lines()[1]
+    assert r"\x1b[2J" in movement_lines(summarize(repeated(dumped([app("\x1b[2J")], pid=1))))[1]
 
 
-@pytest.mark.parametrize("profiles", [[dumped(LOAD_BATCH, pid=1)], [counted({"a": 1})] * 2])
-def test_two_dumps_are_needed(profiles):
-    with pytest.raises(FleetprofError, match="Two or more"):
-        unmoved([summarize(profile) for profile in profiles])
+def test_one_dump_says_nothing_of_movement():
+    assert summarize(dumped(LOAD_BATCH, pid=1)).movement is None

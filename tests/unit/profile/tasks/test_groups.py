@@ -101,3 +101,13 @@ def test_the_formats_show_tasks_and_their_names_stay_text(format):
 
     assert "412 tasks wait in Semaphore.acquire" in rendered and "only waits for work" in rendered
     assert "\x1b" not in rendered and (format != "html" or "<img" not in rendered)
+
+
+def test_groups_at_one_place_are_told_apart_by_a_caller_that_is_not_named_already():
+    retry, cart, search = FETCH._replace(line=35), Frame("cart", "/a.py", 1), Frame("search", "/a.py", 5)
+    groups = summarize(with_tasks(([cart, retry, FETCH, READ], 3), ([search, FETCH, READ], 2))).tasks
+
+    assert [group.detail.partition(", under ")[2] for group in groups] == [
+        "cart (/a.py:1)",
+        "search (/a.py:5)",
+    ]

@@ -75,6 +75,8 @@ class Capture:
     # Set to end the capture early. It keeps its samples, or raises `Stopped` if it has none.
     stop: asyncio.Event
     attachments: dict[str, bytes] = field(default_factory=dict)
+    # Frames whose source text some process of the capture could not confirm.
+    frames_without_source: set[int] = field(default_factory=set)
     # The total time that the target was paused, even if the capture failed.
     paused_seconds: float | None = None
     # On the monotonic clock.
@@ -129,6 +131,8 @@ class Capture:
             pid=target.pid,
             command=target.command,
             python=target.python,
+            parent_pid=target.parent_pid,
+            forked=target.forked,
             labels=with_node_labels(target.labels, self.node.settings.labels),
         )
 

@@ -18,6 +18,12 @@ def wait_channel(pid: int, thread_id: int) -> str | None:
     return channel if channel not in ("", "0") else None
 
 
+def futex_call(pid: int, thread_id: int) -> tuple[int, int] | None:
+    """For a thread that waits on a futex: the futex's address, and the thread's stack pointer."""
+    call = procfs.read_text(f"/proc/{pid}/task/{thread_id}/syscall").split()
+    return (int(call[1], 16), int(call[7], 16)) if len(call) == 9 and call[0] in (_FUTEX, _RESTART) else None
+
+
 def activity_of(
     pid: int, thread_id: int, state: str, gil_addresses: Iterable[range]
 ) -> Literal["running", "gil", "lock", "other"] | None:

@@ -6,7 +6,9 @@ from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import policy
+from fleetprof_workers.agent.preflight.names import readable_name
 from fleetprof_workers.agent.preflight.permissions import check_permission
+from fleetprof_workers.agent.process.ancestry import starter_of
 from fleetprof_workers.agent.process.interpreter import python_descendants, recognise
 from fleetprof_workers.agent.process.labels import labels_of
 from fleetprof_workers.agent.process.masking import masked_command
@@ -23,6 +25,7 @@ def admit(settings: AgentSettings, pid: int, *, process_key: str = "", request_a
     target = identify(_pid_of(process_key, pid) if process_key else pid, request_age)
     policy.check_target(settings, target)
     check_permission(target)
+    target.readable_name = readable_name(settings, target)
     return target
 
 
@@ -62,6 +65,8 @@ def identify(pid: int, request_age: float = 0.0) -> Target:
         interpreter=interpreter,
         python=interpreter.version_text if interpreter else "",
         labels=labels_of(pid),
+        parent_pid=starter_of(pid),
+        forked=stat.is_fork,
     )
 
 

@@ -1,63 +1,112 @@
-"""Classifies a line of the target's source code. Only the yes or no leaves the node, never the text."""
+"""The target's Python source files. Their text leaves the node only through `kinds/source_text.py`."""
 
-import os
 import re
-import stat
 import threading
 from contextlib import suppress
-from itertools import islice
+from importlib.util import decode_source
+from typing import NamedTuple
 
 from fleetprof.profile.frames.idle import is_idle_frame
 from fleetprof.profile.model import Frame
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux.user_files import UserFiles
 from fleetprof_workers.agent.process.target import Target
 
-_TAKES_A_LOCK = re.compile(rb"^\s*with\s|acquire\w*\(|__enter__\(")
-_ONLY_SLEEPS = re.compile(rb"\s*(?:_?time\.)?sleep\([^;]*\)\s*(?:#.*)?\s*")
+_TAKES_A_LOCK = re.compile(r"^\s*with\s|acquire\w*\(|__enter__\(")
+_ONLY_SLEEPS = re.compile(r"\s*(?:_?time\.)?sleep\([^;]*\)\s*(?:#.*)?\s*")
+_WITH = re.compile(r"\s*with\s([^#]*):")
+_WITH_ITEM = re.compile(r"(?:^|,)\s*([A-Za-z_][\w.\[\]]*)\s*(?=,|$)")
+_ACQUIRE = re.compile(r"([A-Za-z_][\w.\[\]]*)\.acquire\(")
+_DEFINITION = re.compile(r"\s*(?:async\s+def|def|class)\s")
 _MAX_SOURCE_BYTES = 4 * 2**20
+_MAX_LINE_LENGTH = 1000
 # The source may be on the same hung mount that blocks the target, so it is read in a thread with a timeout.
 # A stuck thread keeps its semaphore slot, which limits how many can pile up.
 _READ_SECONDS = 1.0
 _readers = threading.Semaphore(8)
 
 
-def takes_a_lock(target: Target, frame: Frame) -> bool:
-    """Whether the line acquires a lock. An idle wait, as on a queue, doesn't count."""
-    return not is_idle_frame(frame) and bool(_TAKES_A_LOCK.search(_line(target, frame)))
+class Source(NamedTuple):
+    lines: list[str]
+    changed_at: float
+
+    def line(self, number: int) -> str:
+        return self.lines[number - 1][:_MAX_LINE_LENGTH] if 0 < number <= len(self.lines) else ""
+
+
+_UNREADABLE = Source([], 0.0)
+
+
+class Sources:
+    """A file that can't be read has no lines. Reading works even if the target exits after this is made."""
+
+    def __init__(self, target: Target) -> None:
+        self._files: UserFiles | None = None
+        self._cache: dict[str, Source] = {}
+        with suppress(OSError):
+            self._files = UserFiles(target.pid)
+
+    def read(self, path: str) -> Source:
+        files = self._files
+        if files is None or not path.endswith(".py") or not _readers.acquire(timeout=0.05):
+            return _UNREADABLE
+        found = [_UNREADABLE]
+
+        def read() -> None:
+            try:
+                # LookupError is for a coding comment that names no text encoding.
+                with suppress(OSError, ValueError, SyntaxError, LookupError):
+                    name, content, changed_at = files.read(path, _MAX_SOURCE_BYTES)
+                    if name.endswith(".py") and b"\0" not in content:
+                        found.append(Source(decode_source(content).split("\n"), changed_at))
+            finally:
+                _readers.release()
+
+        reader = threading.Thread(target=read, daemon=True)
+        reader.start()
+        reader.join(_READ_SECONDS)
+        if reader.is_alive():
+            self._files = None
+        return found[-1]
+
+    def _cached(self, path: str) -> Source:
+        if path not in self._cache:
+            self._cache[path] = self.read(path)
+        return self._cache[path]
+
+    def takes_a_lock(self, frame: Frame) -> bool:
+        """Whether the line acquires a lock. An idle wait, as on a queue, doesn't count."""
+        return not is_idle_frame(frame) and bool(
+            _TAKES_A_LOCK.search(self._cached(frame.file).line(frame.line))
+        )
+
+    def locks_taken_at(self, frame: Frame) -> set[str]:
+        """As the line writes them, such as `self._lock`."""
+        line = self._cached(frame.file).line(frame.line)
+        return _with_items(line) | set(_ACQUIRE.findall(line))
+
+    def locks_held_at(self, frame: Frame) -> set[str]:
+        """The plain names in the `with` statements around the line. Some may not be locks."""
+        source, names = self._cached(frame.file), set[str]()
+        indent = _indent(source.line(frame.line))
+        for number in range(min(frame.line - 1, len(source.lines)), 0, -1):
+            line = source.line(number)
+            if line.strip()[:1] in ("", "#", ")") or _indent(line) >= indent:
+                continue
+            indent = _indent(line)
+            names |= _with_items(line)
+            if not indent or _DEFINITION.match(line):
+                break
+        return names
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _with_items(line: str) -> set[str]:
+    found = _WITH.match(line)
+    return set(_WITH_ITEM.findall(found[1].strip())) if found else set()
 
 
 def only_sleeps(target: Target, frame: Frame) -> bool:
-    return bool(_ONLY_SLEEPS.fullmatch(_line(target, frame)))
-
-
-def _line(target: Target, frame: Frame) -> bytes:
-    if not frame.file.endswith(".py") or frame.line < 1 or not _readers.acquire(timeout=0.05):
-        return b""
-    lines = [b""]
-
-    def read() -> None:
-        try:
-            with suppress(OSError, ValueError):
-                lines.append(_read_line(target, frame))
-        finally:
-            _readers.release()
-
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
-    reader.join(_READ_SECONDS)
-    return lines[-1]
-
-
-def _read_line(target: Target, frame: Frame) -> bytes:
-    base = "root" if frame.file.startswith("/") else "cwd"
-    # The target chose this path. O_PATH lets us reject a device or a pipe without really opening it.
-    handle = os.open(f"/proc/{procfs.live_thread(target.pid)}/{base}/{frame.file}", os.O_PATH)
-    try:
-        found = os.fstat(handle)
-        target_may_read = target.uid in (0, found.st_uid) or found.st_mode & stat.S_IROTH
-        if not (stat.S_ISREG(found.st_mode) and 0 < found.st_size <= _MAX_SOURCE_BYTES and target_may_read):
-            return b""
-        with open(f"/proc/self/fd/{handle}", "rb") as source:
-            return next(islice(source, frame.line - 1, None), b"")[:1000]
-    finally:
-        os.close(handle)
+    return bool(_ONLY_SLEEPS.fullmatch(Sources(target).read(frame.file).line(frame.line)))

@@ -21,10 +21,19 @@ class Target:
     python: str = ""
     # The process's own labels, without the node's.
     labels: dict[str, str] = field(default_factory=dict)
+    # The process that started it, past any fork server.
+    parent_pid: int = 0
+    forked: bool = False
+    # Stands for a command line that says nothing of the program, as multiprocessing's don't.
+    readable_name: str = ""
 
     @cached_property
-    def command(self) -> str:
+    def command_line(self) -> str:
         return masked_command(self.arguments)
+
+    @property
+    def command(self) -> str:
+        return self.readable_name or self.command_line
 
     @cached_property
     def key(self) -> ProcessKey:

@@ -14,6 +14,7 @@ from fleetprof.model.codes import WarningCode
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import policy
+from fleetprof_workers.agent.preflight.names import readable_name
 from fleetprof_workers.agent.preflight.permissions import Rights
 from fleetprof_workers.agent.process.interpreter import Interpreter, recognise
 from fleetprof_workers.agent.process.labels import LabelInputs, labels_of, with_node_labels
@@ -162,14 +163,17 @@ class Discovery:
         if cached.interpreter and not cached.interpreter.version:
             cached.interpreter = recognise(pid) or cached.interpreter
         cached.groups = cgroups.membership(pid)
+        target.labels = labels_of(pid, label_cache)
+        target.readable_name = readable_name(self._settings, target)
         cached.listed = pb.ListedProcess(
             pid=pid,
             parent_pid=stat.parent,
             process_key=str(target.key),
             user=user_name(target.uid),
             command=target.command,
+            command_line=target.command_line if target.readable_name else "",
             python=cached.interpreter.version_text if cached.interpreter else "",
-            labels=with_node_labels(labels_of(pid, label_cache), self._settings.labels),
+            labels=with_node_labels(target.labels, self._settings.labels),
             started_at=round(time.time() - stat.age_seconds, 2),
             in_agent_namespace=target.shares_namespace("pid"),
         )

@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterable
 
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.summary import Finding
-from fleetprof.profile.summary.findings import hot, idle, locks, loops, starvation, tasks
+from fleetprof.profile.summary.findings import deadlocks, hot, idle, locks, loops, ranks, starvation, tasks
 from fleetprof.profile.summary.findings.context import Context
 
 # In the order shown: what most likely answers the user's question is first.
 _RULES: tuple[Callable[[Context], Iterable[Finding]], ...] = (
-    locks.possible_deadlocks,
+    deadlocks.possible_deadlocks,
     tasks.task_deadlocks,
+    ranks.collective_mismatch,
+    ranks.waits_for_loader,
     loops.loop_blocked,
     tasks.tasks_waiting,
     idle.busy_children,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fleetprof.model.summary import TopFunction
+from fleetprof.model.summary import ApplicationFunction, TopFunction
 from fleetprof.profile.model import Profile
 from fleetprof.profile.summary.next_commands import NextCommands
 from fleetprof.profile.tasks.groups import Tasks
@@ -12,5 +12,6 @@ from fleetprof.profile.tasks.groups import Tasks
 class Context(NamedTuple):
     profile: Profile
     top: Sequence[TopFunction]
+    application: Sequence[ApplicationFunction]
     commands: NextCommands
     tasks: Tasks

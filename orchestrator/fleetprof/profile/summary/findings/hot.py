@@ -1,12 +1,14 @@
 """Findings about the function that takes most of the time or memory."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.kinds import KINDS, TRACED_KINDS
 from fleetprof.model.summary import Finding, TopFunction
-from fleetprof.profile.frames.location import describe_frame
+from fleetprof.profile.frames.location import describe_call, describe_frame
+from fleetprof.profile.summary.application import held_share
 from fleetprof.profile.summary.findings.context import Context
 
 _HOT_SHARE = 0.4
@@ -15,52 +17,62 @@ _MIN_SAMPLES = 20
 _NOTABLE_BYTES = 2**20
 
 
-def _called_from(function: TopFunction) -> str:
-    """For a library function, a clause that names its caller in the application."""
-    caller = None if function.application else function.caller
-    return f", called from {describe_frame(caller)}" if caller else ""
+class _Hottest(NamedTuple):
+    function: TopFunction
+    value: float
+    share: float
+    # A clause that names its library call or, for a library function, its caller in the application.
+    clause: str
+
+
+def _hottest(context: Context) -> _Hottest | None:
+    """One of the application's functions if possible, because that is the code that the user can change."""
+    own = max(context.application, key=held_share, default=None)
+    if own and held_share(own) >= _HOT_SHARE:
+        return _Hottest(own, own.total_value, own.total_share, describe_call(own.spends_in))
+    if not context.top or (top := context.top[0]).self_share < _HOT_SHARE:
+        return None
+    caller = None if top.application else top.caller
+    return _Hottest(
+        top, top.self_value, top.self_share, f", called from {describe_frame(caller)}" if caller else ""
+    )
 
 
 def hot_function(context: Context) -> Iterator[Finding]:
-    profile, top = context.profile, context.top
-    if profile.kind not in ("cpu", "gil") or not top:
+    profile = context.profile
+    if profile.kind not in ("cpu", "gil") or not (hottest := _hottest(context)):
         return
-    hottest = top[0]
+    function, value, share, clause = hottest
     samples = sum(run.samples for run in profile.totals())
     # A large share of very little CPU time is not a problem.
-    heavy = hottest.self_value >= _HOT_CPU * profile.elapsed
-    if samples < _MIN_SAMPLES or hottest.self_share < _HOT_SHARE or not heavy:
+    if samples < _MIN_SAMPLES or value < _HOT_CPU * profile.elapsed:
         return
-    label = KINDS[profile.kind].label
-    detail = f"{describe_frame(hottest)} takes {hottest.self_share:.0%} of the {label} time"
-    detail += _called_from(hottest)
+    detail = f"{describe_frame(function)} takes {share:.0%} of the {KINDS[profile.kind].label} time{clause}"
     if any(warning.code == WarningCode.OVERCOUNTED for warning in profile.warnings):
         detail += ". That includes time spent waiting to run"
     yield Finding(
         code=FindingCode.HOT_FUNCTION,
         detail=detail + ".",
-        evidence={**hottest.model_dump(), "samples": samples},
-        next_command=context.commands.show("--focus", hottest.function),
+        evidence={**function.model_dump(), "samples": samples},
+        next_command=context.commands.show("--lines", function.function),
     )
 
 
 def top_allocator(context: Context) -> Iterator[Finding]:
-    profile, top = context.profile, context.top
-    if profile.kind not in TRACED_KINDS or not top:
+    profile = context.profile
+    if profile.kind not in TRACED_KINDS or not (hottest := _hottest(context)):
         return
-    largest = top[0]
-    if largest.self_value < _NOTABLE_BYTES or largest.self_share < _HOT_SHARE:
+    function, value, share, clause = hottest
+    if value < _NOTABLE_BYTES:
         return
-    size = format_value(largest.self_value, "bytes")
-    caller = _called_from(largest)
-    where = describe_frame(largest) + (caller and f"{caller},")
+    where, size = describe_frame(function), format_value(value, "bytes")
     code, detail = FindingCode.LARGE_ALLOCATION, f"{where} held {size} at the peak"
     if profile.leaks:
         code = FindingCode.LEAK
         detail = f"{where} allocated {size} that was not freed in {profile.elapsed:.1f} s"
     yield Finding(
         code=code,
-        detail=f"{detail}: {largest.self_share:.0%} of the total.",
-        evidence=largest.model_dump(),
-        next_command=context.commands.show("--focus", largest.function),
+        detail=f"{detail}: {share:.0%} of the total{clause}.",
+        evidence=function.model_dump(),
+        next_command=context.commands.show("--lines", function.function),
     )

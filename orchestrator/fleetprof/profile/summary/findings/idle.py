@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import format_value, plural
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import SAMPLED_KINDS
@@ -60,7 +59,7 @@ def idle(context: Context) -> Iterator[Finding]:
     elif waits:
         _, thread, frames = waits[0]
         detail += f" {thread.name or 'Its first thread'} waits in {describe_frame(frames[0])}"
-        caller = next((frame for frame in frames if is_application(frame.file)), frames[0])
+        caller = next((frame for frame in frames if profile.is_application(frame.file)), frames[0])
         detail += "." if caller == frames[0] else f", called from {describe_frame(caller)}."
     if len(profile.processes) == 1 and (children := profile.processes[0].children):
         detail += f" `subprocesses` would add {plural(len(children), 'Python descendant')}."

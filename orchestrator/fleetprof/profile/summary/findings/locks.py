@@ -7,15 +7,15 @@ from fleetprof.common.text import plural, shorten
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Finding
-from fleetprof.profile.frames.location import describe_frame
-from fleetprof.profile.model import Activity, Process, Thread
+from fleetprof.profile.frames.deadlock import holder_of
+from fleetprof.profile.frames.location import describe_frame, representative_frame
+from fleetprof.profile.model import Activity, Process, Profile, Thread
 from fleetprof.profile.summary.findings.context import Context
 
 _MIN_READINGS = 8
 # The average number of threads that wait for the GIL.
 _GIL_WAITERS = 0.5
 _LOCK_SHARE = 0.3
-_PROCESSES_NAMED = 5
 
 
 def _share(thread: Thread, activity: Activity) -> float:
@@ -57,26 +57,6 @@ def gil_contention(context: Context) -> Iterator[Finding]:
     )
 
 
-def possible_deadlocks(context: Context) -> Iterator[Finding]:
-    profile = context.profile
-    if profile.kind not in DUMP_KINDS:
-        return
-    for process in list(filter(_looks_deadlocked, profile.processes))[:_PROCESSES_NAMED]:
-        yield Finding(
-            code=FindingCode.POSSIBLE_DEADLOCK,
-            detail=f"Pid {process.pid} may be deadlocked: several threads wait for locks, and the rest wait "
-            "for other threads. A wait with a timeout looks the same; `--repeat 3` shows if it moves.",
-            evidence={"pid": process.pid, "threads": len(process.threads)},
-            next_command=context.commands.capture("stacks", process, "--repeat", "3"),
-        )
-
-
-def _looks_deadlocked(process: Process) -> bool:
-    """No thread runs, sleeps or does I/O, so none is left to release a lock."""
-    on_locks = sum(thread.lock_frame is not None for thread in process.threads)
-    return on_locks >= 2 and all(thread.dump and thread.dump.activity == "lock" for thread in process.threads)
-
-
 def lock_waits(context: Context) -> Iterator[Finding]:
     profile = context.profile
     waiting_at: dict[int, list[tuple[Process, Thread]]] = defaultdict(list)
@@ -101,6 +81,22 @@ def lock_waits(context: Context) -> Iterator[Finding]:
             share = sum(_share(thread, "lock") for _, thread in waiters) / len(waiters)
             evidence["waiting_share"] = round(share, 2)
             detail = f"{subject} waited for a lock {share:.0%} of the time, in {describe_frame(frame)}."
+        detail += _holder(profile, *waiters[0])
         # Over time, a profile shows what the lock's holder does. At one moment, a dump does.
         command = context.commands.capture("wall" if profile.kind in DUMP_KINDS else "stacks", waiters[0][0])
         yield Finding(code=FindingCode.LOCK_WAIT, detail=detail, evidence=evidence, next_command=command)
+
+
+def _holder(profile: Profile, process: Process, waiter: Thread) -> str:
+    """A sampled profile's dump is of its first moment, and the holder has changed since."""
+    holder = holder_of(process, waiter)
+    if (
+        not (profile.kind in DUMP_KINDS and holder and holder.dump and waiter.lock)
+        or holder.lock_frame is not None
+    ):
+        return ""
+    place = representative_frame(profile.frames_of(holder.dump.stack), 0, profile.packages)
+    holds = "holds" if waiter.lock.owner_was_read else "seems to hold"
+    return (
+        f" {shorten(holder.name, 60) or f'Thread {holder.thread_id}'} {holds} it, in {describe_frame(place)}."
+    )

@@ -60,7 +60,9 @@ def loop_blocked(context: Context) -> Iterator[Finding]:
             code=FindingCode.LOOP_BLOCKED,
             detail=_detail(profile, worst, len(others)),
             evidence={
+                "node_id": worst.process.node_id,
                 "pid": worst.process.pid,
+                "processes": len({id(blocker.process) for blocker in (worst, *others)}),
                 "thread_id": worst.thread.thread_id,
                 **worst.place._asdict(),
                 "cause": "blocking_call" if worst.is_asleep else "long_callback",

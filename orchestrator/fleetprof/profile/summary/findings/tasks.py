@@ -48,7 +48,12 @@ def task_deadlocks(context: Context) -> Iterator[Finding]:
         yield Finding(
             code=FindingCode.POSSIBLE_DEADLOCK,
             detail=f"{_where(profile, process, len(stuck) - 1)}Possible deadlock: {subject} {how}.",
-            evidence={"pid": process.pid, "tasks": [_evidence(*group) for group in groups]},
+            evidence={
+                "node_id": process.node_id,
+                "pid": process.pid,
+                "processes": len(stuck),
+                "tasks": [_evidence(*group) for group in groups],
+            },
             next_command=context.commands.capture("stacks", process),
         )
 
@@ -63,9 +68,9 @@ def _deadlocked(context: Context, process: Process) -> list[tuple[TaskStack, Wai
     several_locks = any(tasks.lock_waiters < sum(count for _, _, count in rest) for tasks, _, _ in rest)
     is_moving = any(thread.loop and thread.loop.blocked + thread.loop.slow for thread in process.threads)
     is_running = any(thread.dump and thread.dump.active for thread in process.threads)
-    return (
-        rest if at_locks and several_locks and not (is_moving or is_running or process.failed_reads) else []
-    )
+    # A task that was not read, or that a filter has left out, may be the one to release a lock.
+    is_whole = not (process.failed_reads or context.profile.narrowed)
+    return rest if at_locks and several_locks and is_whole and not (is_moving or is_running) else []
 
 
 def tasks_waiting(context: Context) -> Iterator[Finding]:
@@ -98,7 +103,9 @@ def tasks_waiting(context: Context) -> Iterator[Finding]:
             code=FindingCode.TASKS_WAITING,
             detail=detail,
             evidence={
+                "node_id": process.node_id,
                 "pid": process.pid,
+                "processes": len({id(member) for _, member, _ in members}),
                 **_evidence(tasks, wait, count),
                 "past": [_evidence(*group) for group in past],
             },

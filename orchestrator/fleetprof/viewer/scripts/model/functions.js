@@ -29,14 +29,14 @@ function totals(profile, { paths, weights }) {
   return [...rows.values()].map(({ hottest, ...row }) => ({ ...row, line: lineOf[hottest] }));
 }
 
-/** One function's callers, callees and lines, each as `[key, value]` with the heaviest first. */
+/** One function's callers, callees and lines, each as `[function or frame, value]`, the heaviest first. */
 function neighbours(profile, { paths, weights }, fn) {
-  const { functionOf, lineOf } = profile;
+  const { functionOf } = profile;
   const [callers, callees, lines] = [new Tally(), new Tally(), new Tally()];
   paths.forEach((path, entry) => {
     for (let depth = 0; depth < path.length; depth++) {
       if (functionOf[path[depth]] !== fn) continue;
-      lines.add(lineOf[path[depth]], entry, weights[entry]);
+      lines.add(path[depth], entry, weights[entry]);
       if (depth > 0) callers.add(functionOf[path[depth - 1]], entry, weights[entry]);
       if (depth + 1 < path.length) callees.add(functionOf[path[depth + 1]], entry, weights[entry]);
     }

@@ -3,6 +3,7 @@
 const { div, element, fill, button, functionName } = viewer.dom;
 const { format } = viewer;
 const ITEMS_SHOWN = 8;
+const LINES_SHOWN = 40;
 
 function createCalls(profile, { onSelect }) {
   const root = element("aside", {
@@ -17,6 +18,7 @@ function createCalls(profile, { onSelect }) {
     if (!row) return;
     const fn = profile.functions[row.fn];
     const { callers, callees, lines } = viewer.functions.neighbours(profile, samples, row.fn);
+    const numbered = lines.filter(([frame]) => profile.lineOf[frame]);
 
     const item = (label, value) =>
       element(
@@ -26,18 +28,18 @@ function createCalls(profile, { onSelect }) {
         element("span", { class: "fp-number fp-muted" }, format.value(value, profile.unit)),
         element("span", { class: "fp-number" }, format.share(value, samples.total)),
       );
-    const list = (title, ranked, label) =>
+    const list = (title, ranked, label, limit = ITEMS_SHOWN) =>
       ranked.length > 0 && [
         element("h3", {}, title),
         element(
           "ul",
           { "aria-label": title },
-          ranked.slice(0, ITEMS_SHOWN).map(([key, value]) => item(label(key), value)),
-          ranked.length > ITEMS_SHOWN &&
+          ranked.slice(0, limit).map(([key, value]) => item(label(key), value)),
+          ranked.length > limit &&
             element(
               "li",
               { class: "fp-muted" },
-              `and ${format.plural(ranked.length - ITEMS_SHOWN, "other")}`,
+              `and ${format.plural(ranked.length - limit, "other")}`,
             ),
         ),
       ];
@@ -46,14 +48,15 @@ function createCalls(profile, { onSelect }) {
       root,
       element("h2", {}, functionName(fn)),
       div("fp-where", fn.file),
+      list("Lines", numbered, lineLabel, LINES_SHOWN),
       list("Callers", callers, link),
       list("Callees", callees, link),
-      list(
-        "Lines",
-        lines.filter(([line]) => line),
-        (line) => element("span", {}, `line ${line}`),
-      ),
     );
+  }
+
+  function lineLabel(frame) {
+    const source = profile.data.sources[frame]?.trim();
+    return element("span", {}, `line ${profile.lineOf[frame]}`, source ? element("code", {}, source) : null);
   }
 
   function link(index) {

@@ -26,13 +26,17 @@ function mountDiff(container, data, options = {}) {
   const search = viewer.createSearch((text) => change({ search: text }));
   const reset = button({ onclick: () => change({ zoom: "" }) }, "Reset zoom");
   const empty = element("p", { class: "fp-empty" }, "No samples.");
-  const table = createChanges(data, (name) => change({ search: state.search === name ? "" : name }));
+  const choose = (name) => change({ search: state.search === name ? "" : name });
+  const table = createChanges(data, choose, { all: data.changes, label: "Changes", note: data.explanation });
+  const own = createChanges(data, choose, { all: data.own_changes, label: "Your code", note: data.own_title });
+  own.show("");
   const legend = Object.entries({ more: "more", less: "less", same: "no significant change" }).map(
     ([name, label]) => element("span", { class: `fp-name fp-${name}` }, label),
   );
   const root = div(
     "fp-viewer",
     heading(data),
+    data.own_changes.length > 0 && own.root,
     element(
       "section",
       { class: "fp-card fp-graph" },
@@ -45,6 +49,7 @@ function mountDiff(container, data, options = {}) {
       empty,
       div("fp-footer", element("span", { class: "fp-legend" }, legend), reset),
     ),
+    viewer.createWarnings(data),
     table.root,
   );
 
@@ -127,24 +132,23 @@ function heading(data) {
     element("p", { class: "fp-answer", "data-verdict": data.verdict }, data.answer),
     data.sides.map((side) => element("p", { class: "fp-muted" }, side)),
     viewer.notices(data.missing, "Missing", "warning"),
-    viewer.notices(data.warnings, "Warning", "warning"),
   );
 }
 
-function createChanges(data, onChoose) {
+function createChanges(data, onChoose, { all, label, note }) {
   const body = element("tbody", {});
   const more = button({ onclick: showMore }, "Show more");
   const headers = [...data.columns, "Function"].map((title) => element("th", { scope: "col" }, title));
   const root = element(
     "section",
     { class: "fp-card fp-functions fp-changes" },
-    element("table", { "aria-label": "Changes" }, element("thead", {}, element("tr", {}, headers)), body),
-    div("fp-footer", element("span", {}, data.explanation), more),
+    element("table", { "aria-label": label }, element("thead", {}, element("tr", {}, headers)), body),
+    div("fp-footer", element("span", {}, note), more),
   );
   let changes = [];
 
   function show(search) {
-    changes = search.trim() ? data.changes.filter(viewer.profile.foundBy(search)) : data.changes;
+    changes = search.trim() ? all.filter(viewer.profile.foundBy(search)) : all;
     fill(body);
     showMore();
   }
@@ -156,11 +160,12 @@ function createChanges(data, onChoose) {
 
   function row(change) {
     const where = element("span", { class: "fp-where" }, format.location(change.short_file, change.line));
+    const name = button({ class: "fp-link" }, functionName(change));
     return element(
       "tr",
       { "data-direction": change.direction, onclick: () => onChoose(change.name) },
       change.cells.map((cell) => element("td", {}, element("span", { class: "fp-number" }, cell))),
-      element("td", { title: change.file }, button({ class: "fp-link" }, functionName(change)), " ", where),
+      element("td", { title: change.file }, name, " ", where, change.note),
     );
   }
 

@@ -96,6 +96,19 @@ function createGroups({ groups, processes }) {
   );
 }
 
+/** What moved between repeated dumps, and the tree of where the ranks' stacks part. */
+function createHang({ movement, tree }) {
+  const card = (title, lines) =>
+    element(
+      "section",
+      { class: "fp-card fp-report", "aria-label": title },
+      element("h2", {}, title),
+      element("pre", {}, lines.join("\n")),
+    );
+  return [movement.length > 0 && card("Movement", movement), tree.length > 0 && card(tree[0], tree.slice(1))];
+}
+
+viewer.createHang = createHang;
 viewer.stackCard = stackCard;
 viewer.frameElement = frameElement;
 viewer.createGroups = createGroups;

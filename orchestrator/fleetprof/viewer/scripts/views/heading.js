@@ -1,9 +1,9 @@
-// The header above the graph: the title, how the profile was taken, its findings and its warnings.
+// The header above the graph: the title, the answer, and how the profile was taken. Also the warnings.
 
 const { div, element, button } = viewer.dom;
 const NOTICES_SHOWN = 5;
 
-function createHeading(data, { onProcess }) {
+function createHeading(data, { onProcess, ownCode }) {
   const source = [data.started_at && viewer.format.utc(data.started_at), data.id].filter(Boolean).join(" · ");
   const sampled = new Set(data.threads.map((thread) => thread.process));
   const outliers = data.outliers.map(({ detail, process }) => [
@@ -22,11 +22,15 @@ function createHeading(data, { onProcess }) {
     data.answer_is_news && element("p", { class: "fp-answer" }, data.answer),
     notices(outliers, "Outlier", "finding"),
     notices(data.missing, "Missing", "warning"),
+    ownCode || null,
     notices(findings, "Finding", "finding"),
     data.commands.map((command) => element("code", {}, command)),
     element("p", { class: "fp-muted" }, data.overview, !data.answer_is_news && ` ${data.answer}`),
-    notices(data.warnings, "Warning", "warning"),
   );
+}
+
+function createWarnings({ warnings }) {
+  return warnings.length > 0 && div("fp-heading", notices(warnings, "Warning", "warning"));
 }
 
 /** A batch can have a warning for every member, so most are folded to keep the graph on screen. */
@@ -46,5 +50,6 @@ function notices(details, label, style) {
   ];
 }
 
+viewer.createWarnings = createWarnings;
 viewer.notices = notices;
 viewer.createHeading = createHeading;

@@ -8,8 +8,8 @@ import { actions, pageHead } from "../lib/widgets.js";
 import { copyLink, exportMenu, mountViewer } from "./record/result.js";
 
 export async function showDiff({ root, params, signal, setTitle }) {
-  const { base, new: newer, max_regression, ...state } = params;
-  const query = { base, new: newer, max_regression };
+  const { base, new: newer, max_regression, app, ...state } = params;
+  const query = { base, new: newer, max_regression, app };
   setTitle("Diff");
   if (!base || !newer) {
     const advice = ["Choose two captures of one kind in ", link("./history", "the history"), "."];

@@ -23,10 +23,14 @@ export async function showRecord(page) {
   if (!isFinal(record)) record = await follow(page, record, members);
   setTitle(titleOf(record));
 
-  const { label = "", fold_idle = "", ...viewerState } = page.params;
-  const view = { label, fold_idle };
+  const { label = "", fold_idle = "", app = "", ...viewerState } = page.params;
+  const view = { label, fold_idle, app };
   const [top, answer, about] = ["record-top", "page", "slot"].map((style) => div(style));
-  const narrowing = () => ({ label: pairs(parsePairs(view.label, "Label")), fold_idle: view.fold_idle });
+  const narrowing = () => ({
+    label: pairs(parsePairs(view.label, "Label")),
+    fold_idle: view.fold_idle,
+    app: view.app.match(/[^\s,]+/g) ?? [],
+  });
   let resultAbort = new AbortController();
 
   function showRecordInfo(now) {
@@ -142,8 +146,16 @@ function narrowingControls(record, view, narrow) {
     "data-key": "label",
     onchange: () => queueMicrotask(() => narrow({ label: label.value.trim() })),
   });
+  const app = input({
+    value: view.app,
+    placeholder: "Your package, if installed",
+    "aria-label": "The installed packages that are your own code",
+    "data-key": "app",
+    onchange: () => queueMicrotask(() => narrow({ app: app.value.trim() })),
+  });
   return [
     isBatch(record) && label,
+    app,
     (record.kind === "wall" || isDump(record.kind)) && option(idle, "Hide threads that wait for work"),
   ];
 }

@@ -16,6 +16,7 @@ from fleetprof_workers.agent.kinds.memory.channel import Channel
 from fleetprof_workers.agent.kinds.memory.injection import inject
 from fleetprof_workers.agent.kinds.memory.monitor import TraceOutcome, wait_for_end
 from fleetprof_workers.agent.kinds.memory.results import ReaderOutput, open_access, run_reader
+from fleetprof_workers.agent.kinds.source_text import SourceText
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.samplers.base import Sampler
@@ -35,6 +36,7 @@ async def capture_memory(capture: Capture, sampler: Sampler) -> None:
     node, target = capture.node, capture.target
     capture.paused_seconds = 0.0
     safety.find_gdb(node.settings)
+    source_text = SourceText(capture, target)
     async with AsyncExitStack() as files:
         async with (
             capture.lock(target) as lock,
@@ -61,10 +63,10 @@ async def capture_memory(capture: Capture, sampler: Sampler) -> None:
         # A cancel doesn't stop this step, so what was recorded is kept.
         async with _reader_slots.hold(asyncio.Event(), in_batch=capture.in_batch):
             parsed = await run_reader(capture, file, access)
-    await asyncio.to_thread(_assemble, capture, outcome, parsed)
+    await asyncio.to_thread(_assemble, capture, outcome, parsed, source_text)
 
 
-def _assemble(capture: Capture, outcome: TraceOutcome, parsed: ReaderOutput) -> None:
+def _assemble(capture: Capture, outcome: TraceOutcome, parsed: ReaderOutput, source_text: SourceText) -> None:
     profile = capture.profile
     profile.leaks, profile.elapsed = capture.options.leaks, outcome.elapsed
     process = capture.new_process(capture.target)
@@ -72,6 +74,7 @@ def _assemble(capture: Capture, outcome: TraceOutcome, parsed: ReaderOutput) -> 
     # memray's thread ids match nothing that a user could look up, so all threads are merged.
     process.threads = [Thread(thread_id=0, name="all threads", runs=parsed.runs(capture.table))]
     profile.processes.append(process)
+    source_text.add(process)
     if outcome.before and outcome.after:
         process.rss_before, process.rss_after = outcome.before.total_bytes, outcome.after.total_bytes
         growth = outcome.after.anonymous_bytes - outcome.before.anonymous_bytes

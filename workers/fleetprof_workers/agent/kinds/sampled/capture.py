@@ -9,13 +9,15 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.model import Child
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Stopped
-from fleetprof_workers.agent.kinds.sampled.results import assemble
+from fleetprof_workers.agent.kinds.sampled.results import Sampled, assemble
+from fleetprof_workers.agent.kinds.source_text import SourceText
+from fleetprof_workers.agent.kinds.waits.watch import Watch
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.interpreter import python_descendants
 from fleetprof_workers.agent.process.masking import masked_command
 from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.base import Recorder, Sampler
+from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.supervised.runner import first_of
 
 # How often a tree is searched for new processes: more often at first, for a command that just started.
@@ -33,11 +35,12 @@ async def capture_samples(capture: Capture, sampler: Sampler) -> None:
         capture.node.capture_slots.hold(capture.stop, in_batch=capture.in_batch),
     ):
         if capture.options.subprocesses:
-            recorders = await _Tree(capture, sampler, lock).sample()
+            sampled = await _Tree(capture, sampler, lock).sample()
         else:
-            recorders = [await _sample_alone(capture, sampler, lock)]
+            sampled = [await _sample_alone(capture, sampler, lock)]
 
-    recorders = [recorder for recorder in recorders if recorder.has_samples]
+    sampled = [each for each in sampled if each.recorder.has_samples]
+    recorders = [each.recorder for each in sampled]
     if not recorders and not capture.stop.is_set():
         raise FleetprofError(ErrorCode.PROFILER_FAILED, f"Pid {target.pid} gave no samples in time.")
     if not recorders:
@@ -52,30 +55,33 @@ async def capture_samples(capture: Capture, sampler: Sampler) -> None:
         )
     elif profile.elapsed < duration - 0.05 and capture.stop.is_set():
         profile.partial = True
-    await asyncio.to_thread(assemble, capture, recorders)
+    await asyncio.to_thread(assemble, capture, sampled)
 
 
 async def _record(
     capture: Capture, sampler: Sampler, target: Target, stop: asyncio.Event, duration: float, lock: int
-) -> Recorder:
+) -> Sampled:
     before = cgroups.throttled_seconds(target.pid)
+    watch, source_text = Watch(capture, target), SourceText(capture, target)
+    watch.resume()
     recorder = await sampler.record(capture, target, stop, duration, lock)
+    watch.pause()
     after = cgroups.throttled_seconds(target.pid)
     if added := [after[folder] - before[folder] for folder in before.keys() & after.keys()]:
         recorder.process.throttled_seconds = round(max(added), 6)
-    return recorder
+    return Sampled(recorder, watch, source_text)
 
 
-async def _sample_alone(capture: Capture, sampler: Sampler, lock: int) -> Recorder:
+async def _sample_alone(capture: Capture, sampler: Sampler, lock: int) -> Sampled:
     # Measure the children's CPU time, for the finding `busy_children`.
     before = {pid: procfs.cpu_seconds(pid) for pid in python_descendants(capture.target.pid)}
-    recorder = await _record(capture, sampler, capture.target, capture.stop, capture.options.duration, lock)
+    sampled = await _record(capture, sampler, capture.target, capture.stop, capture.options.duration, lock)
     for pid in python_descendants(capture.target.pid):
         if (now := procfs.cpu_seconds(pid)) is not None:
             used = round(now - (before.get(pid) or 0.0), 3)
             command = masked_command(procfs.arguments(pid))
-            recorder.process.children.append(Child(pid=pid, command=command, cpu_seconds=used))
-    return recorder
+            sampled.recorder.process.children.append(Child(pid=pid, command=command, cpu_seconds=used))
+    return sampled
 
 
 class _Tree:
@@ -87,7 +93,7 @@ class _Tree:
 
     def __init__(self, capture: Capture, sampler: Sampler, root_lock: int) -> None:
         self._capture, self._sampler, self._root_lock = capture, sampler, root_lock
-        self._recorders: list[Recorder] = []
+        self._sampled: list[Sampled] = []
         self._errors: list[tuple[int, FleetprofError]] = []
         self._running = 0
         self._over = asyncio.Event()
@@ -96,16 +102,18 @@ class _Tree:
         began_at = self._capture.first_sample_at
         return self._capture.options.duration - (0.0 if began_at is None else time.monotonic() - began_at)
 
+    def _has_samples(self) -> bool:
+        return any(each.recorder.has_samples for each in self._sampled)
+
     def _has_more_to_wait_for(self) -> bool:
         if self._running:
             return True
         root = procfs.stat(self._capture.target.pid)
         if root is None or not self._capture.target.is_alive():
             return False
-        sampled = any(recorder.has_samples for recorder in self._recorders)
-        return sampled or (not self._errors and root.age_seconds < _LAUNCH_SECONDS)
+        return self._has_samples() or (not self._errors and root.age_seconds < _LAUNCH_SECONDS)
 
-    async def sample(self) -> list[Recorder]:
+    async def sample(self) -> list[Sampled]:
         capture = self._capture
         seen: set[tuple[int, int]] = set()
         pause = _FIRST_SEARCH_SECONDS
@@ -123,14 +131,16 @@ class _Tree:
                 pause = min(pause * 1.2, _SEARCH_SECONDS)
             self._over.set()
 
-        if not capture.stop.is_set() and not any(recorder.has_samples for recorder in self._recorders):
+        if not capture.stop.is_set() and not self._has_samples():
             if self._errors:
                 raise self._errors[0][1]
             raise (checks.not_python if capture.target.is_alive() else checks.exited)(capture.target)
         for pid, error in self._errors:
             capture.skip(pid, error)
         # The root first, as with a dump.
-        return sorted(self._recorders, key=lambda each: (each.target.start_ticks, each.target.pid))
+        return sorted(
+            self._sampled, key=lambda each: (each.recorder.target.start_ticks, each.recorder.target.pid)
+        )
 
     async def _follow(self, member: Target) -> None:
         try:
@@ -138,10 +148,10 @@ class _Tree:
             async with (
                 nullcontext(self._root_lock) if is_root else self._capture.lock(member, self._over) as lock
             ):
-                recorder = await _record(
+                sampled = await _record(
                     self._capture, self._sampler, member, self._over, self._seconds_left(), lock
                 )
-            self._recorders.append(recorder)
+            self._sampled.append(sampled)
         except Stopped:
             self._capture.warn(
                 WarningCode.PROCESS_SKIPPED, f"Pid {member.pid} is left out: another capture held it."

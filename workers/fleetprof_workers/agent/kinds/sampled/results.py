@@ -1,18 +1,30 @@
 """Builds a sampled profile from its recorders."""
 
+from typing import NamedTuple
+
 from fleetprof.common.source_paths import BOOTSTRAP_FILE
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.model import Profile, Thread, add_up
 from fleetprof_workers.agent.capture.context import Capture
-from fleetprof_workers.agent.kinds.lock_waits import mark_lock_waits
+from fleetprof_workers.agent.kinds.source_text import SourceText
+from fleetprof_workers.agent.kinds.waits.locks import mark_lock_waits
+from fleetprof_workers.agent.kinds.waits.watch import Watch
 from fleetprof_workers.agent.samplers.base import Recorder
 
 _FEW_SAMPLES = 50
 
 
-def assemble(capture: Capture, recorders: list[Recorder]) -> None:
-    for recorder in recorders:
+class Sampled(NamedTuple):
+    """What was gathered of one process."""
+
+    recorder: Recorder
+    watch: Watch
+    source_text: SourceText
+
+
+def assemble(capture: Capture, sampled: list[Sampled]) -> None:
+    for recorder, watch, source_text in sampled:
         recorder.finish()
         process = recorder.process
         capture.profile.processes.append(process)
@@ -23,7 +35,9 @@ def assemble(capture: Capture, recorders: list[Recorder]) -> None:
             for thread in process.threads
             if (waits_in := _waiting_stack(capture, thread)) is not None
         ]
-        mark_lock_waits(capture, recorder.target, waits)
+        mark_lock_waits(capture, recorder.target, process, waits)
+        watch.add_to(process)
+        source_text.add(process)
     samples = sum(run.samples for run in capture.profile.totals())
     # One sample of tasks can stand for thousands.
     if 0 < samples < _FEW_SAMPLES and not capture.profile.tasks:

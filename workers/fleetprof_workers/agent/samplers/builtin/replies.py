@@ -2,7 +2,7 @@
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
-from fleetprof.profile.model import Dump, Frame, StackTable, Thread
+from fleetprof.profile.model import Dump, Frame, LockWait, StackTable, Thread
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.process.target import Target
@@ -28,6 +28,8 @@ def threads_of(dumped: Dumped, table: StackTable) -> list[Thread]:
             locals=one["locals"] if any(one["locals"] or ()) else None,
         )
         threads.append(Thread(thread_id=one["thread_id"], name=one["name"], dump=dump))
+        if lock := one.get("lock"):
+            threads[-1].lock = LockWait(holder=lock["owner"], owner_was_read=lock["has_owner"])
     return threads
 
 

@@ -44,12 +44,16 @@ export function createCaptureForm(service, { signal, onClear }) {
   });
   const rate = input({ type: "number", min: 1, max: service.limits.max_rate, placeholder: "automatic" });
   const sampling = select({}, SAMPLING);
+  const repeat = input({ type: "number", min: 1, placeholder: "1" });
+  const interval = input({ placeholder: "1s" });
   const tags = input({ placeholder: "release=1.4" });
   const switches = SWITCHES.map((name) => checkbox({ name }));
   const lengthField = element("label", { class: "option" }, muted("for"), length);
   const fields = {
     rate: field(OPTIONS.rate.label, rate),
     sampling: field(OPTIONS.sampling.label, sampling),
+    repeat: field(OPTIONS.repeat.label, repeat),
+    interval: field(OPTIONS.interval.label, interval),
     ...Object.fromEntries(switches.map((box) => [box.name, option(box, OPTIONS[box.name].label)])),
   };
   const check = action({}, "Check permissions", () => showDoctor(targets[0]));
@@ -118,6 +122,9 @@ export function createCaptureForm(service, { signal, onClear }) {
       ...(!lengthField.hidden && { duration: parseDuration(length.value, "Duration") }),
       ...(!fields.rate.hidden && rate.value && { rate: Number(rate.value) }),
       ...(!fields.sampling.hidden && { sampling: sampling.value }),
+      ...(!fields.repeat.hidden && repeat.value && { repeat: Number(repeat.value) }),
+      ...(!fields.interval.hidden &&
+        interval.value && { interval: parseDuration(interval.value, OPTIONS.interval.label) }),
       ...Object.fromEntries(on.map((each) => [each.name, true])),
       tags: parsePairs(tags.value, "Tags"),
     };
@@ -170,13 +177,13 @@ export function createCaptureForm(service, { signal, onClear }) {
         record.rate ?? "",
         record.sampling,
       ];
+      [repeat.value, interval.value] = record.repeat > 1 ? [record.repeat, duration(record.interval)] : ["", ""];
       // Drop the tags that would make the new capture look like one from a rule or a lag watcher.
       const { trigger, rule, route, ...own } = record.tags;
       tags.value = pairs(own).join(", ");
       for (const box of switches) box.checked = record[box.name];
-      showOptions(
-        Boolean(tags.value || rate.value || sampling.value !== "auto" || switches.some((box) => box.checked)),
-      );
+      const typed = [tags, rate, repeat].some((each) => each.value);
+      showOptions(typed || sampling.value !== "auto" || switches.some((box) => box.checked));
     },
   };
 }

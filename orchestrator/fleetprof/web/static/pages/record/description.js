@@ -34,6 +34,7 @@ export function details(record) {
   const options = [
     !text.isDump(record.kind) && text.duration(record.duration),
     record.rate && `${record.rate} Hz`,
+    record.repeat > 1 && `${record.repeat} dumps, ${text.duration(record.interval)} apart`,
     record.sampling !== "auto" && record.sampling,
     ...SWITCHES.filter((name) => record[name]),
   ];

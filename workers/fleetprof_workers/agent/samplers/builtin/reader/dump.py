@@ -7,6 +7,7 @@ from fleetprof_workers.agent.cpython.layout import version_text
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.values import locals_of
 from fleetprof_workers.agent.linux.activity import activity_of, wait_channel
+from fleetprof_workers.agent.samplers.builtin.reader.locks import add_locks
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, ThreadDump
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess, Thread
 
@@ -82,6 +83,7 @@ def dump(process: InspectedProcess, *, may_pause: bool, with_locals: bool = Fals
             take(thread)
         if not woken:
             break
+    add_locks(process, found)
     if not process.runs_same_program():
         raise ProcessLookupError
     return _describe(process, len(found), [found[thread] for thread in threads if thread in found])

@@ -46,6 +46,12 @@ class Failure(TypedDict):
     detail: str
 
 
+class AwaitedLock(TypedDict):
+    has_owner: bool
+    # The owner's thread id. None if the owner is not a thread of this process.
+    owner: int | None
+
+
 class ThreadDump(TypedDict):
     thread_id: int
     name: str
@@ -58,6 +64,8 @@ class ThreadDump(TypedDict):
     wait_channel: str | None
     # It was read while it ran.
     torn: bool
+    # Set if it waits for a `threading` lock.
+    lock: NotRequired[AwaitedLock]
 
 
 class LoopReport(TypedDict):

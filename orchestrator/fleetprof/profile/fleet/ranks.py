@@ -1,0 +1,129 @@
+"""The ranks of a distributed job in a dump: which are missing, and what each waits for."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fleetprof.model.summary import MissingMember
+from fleetprof.profile.fleet.members import main_first, rank_of
+from fleetprof.profile.frames.idle import is_idle_stack
+from fleetprof.profile.frames.location import own_frame, representative_frame, since_fork
+from fleetprof.profile.frames.progress import sign_of_progress
+from fleetprof.profile.frames.waits import awaits_work, collective_of, is_queue_get, waits_for_loader
+from fleetprof.profile.model import Frame, Process, Profile
+
+# The label comes from the target, and a list of this many numbers is still small.
+_MAX_WORLD_SIZE = 2**17
+_LOADER_ROLES = ("data-loader", "multiprocessing-child")
+
+
+class CollectiveWait(NamedTuple):
+    collective: str
+    # The application's frames that lead to it, outermost first.
+    callers: tuple[Frame, ...]
+
+
+class LoaderWait(NamedTuple):
+    rank: Process
+    loader_pid: int
+    place: Frame
+    # How many more of its loaders are at work.
+    others: int
+
+
+def ranks_in(profile: Profile) -> list[tuple[int, Process]]:
+    """By number. A process that starts other ranks, as under `srun` with `spawn`, is only their launcher."""
+    ranks = [(rank, p) for p in profile.processes if (rank := rank_of(p.labels)) is not None]
+    launchers = {(process.node_id, process.parent_pid) for _, process in ranks}
+    return sorted(
+        (pair for pair in ranks if (pair[1].node_id, pair[1].pid) not in launchers), key=lambda pair: pair[0]
+    )
+
+
+def missing_ranks(profile: Profile, missing: Sequence[MissingMember] = ()) -> list[int]:
+    """Jobs are told apart by their size and their Slurm job. A member whose dump failed still exists."""
+    jobs: dict[tuple[int, str], set[int]] = defaultdict(set)
+    for rank, process in ranks_in(profile):
+        size = process.labels.get("world_size", "")
+        if size.isascii() and size.isdigit() and int(size) <= _MAX_WORLD_SIZE:
+            jobs[int(size), process.labels.get("slurm_job", "")].add(rank)
+    absent = {rank for (size, _), seen in jobs.items() for rank in range(size) if rank not in seen}
+    return sorted(absent - {member.rank for member in missing})
+
+
+def collective_wait(profile: Profile, process: Process) -> CollectiveWait | None:
+    """The collective in which any of its threads waits. None for one that is seen to get through them."""
+    for thread in main_first(process):
+        stack = profile.frames_of(thread.dump.stack) if thread.dump else []
+        if (depth := collective_of(stack)) is None:
+            continue
+        sign = sign_of_progress(profile, process, thread)
+        # A backward pass is mostly computation, so it is a wait only if the thread is seen to be asleep.
+        is_backward = stack[depth].function.endswith("backward")
+        if is_backward and not (thread.progress and thread.dump and not thread.dump.active and not sign):
+            continue
+        if sign in (None, "wakeups"):
+            return CollectiveWait(
+                stack[depth].function, tuple(f for f in stack[:depth] if profile.is_application(f.file))
+            )
+    return None
+
+
+def loader_waits(profile: Profile) -> list[LoaderWait]:
+    """The processes that stayed waiting while one of their own data loaders was at work, or stuck."""
+    loaders: dict[tuple[str, int], dict[int, int]] = defaultdict(dict)
+    for process in profile.processes:
+        for child in process.children:
+            if child.stack is not None:
+                loaders[process.node_id, process.pid][child.pid] = child.stack
+        main = next((thread.dump for thread in main_first(process)), None)
+        if main and process.labels.get("role") in _LOADER_ROLES:
+            loaders[process.node_id, process.parent_pid][process.pid] = main.stack
+    waits = []
+    for process in profile.processes:
+        own = loaders.get((process.node_id, process.pid))
+        if not own or not _waits_for_children(profile, process):
+            continue
+        busy = {pid: place for pid, stack in sorted(own.items()) if (place := _working_place(profile, stack))}
+        if busy:
+            pid = next(iter(busy))
+            waits.append(LoaderWait(process, pid, busy[pid], len(busy) - 1))
+    return sorted(waits, key=lambda wait: rank_of(wait.rank.labels) or 0)
+
+
+def _waits_for_children(profile: Profile, process: Process) -> bool:
+    for thread in process.threads:
+        if not thread.dump or sign_of_progress(profile, process, thread) in ("stack", "cpu"):
+            continue
+        stack = profile.frames_of(thread.dump.stack)
+        if waits_for_loader(stack):
+            return True
+        # A loader of the application's own is read through a queue or a pipe.
+        reads = any("/multiprocessing/" in frame.file for frame in since_fork(stack)[-4:]) and (
+            is_idle_stack(stack) or any(map(is_queue_get, stack)) or stack[-1].file.endswith("/popen_fork.py")
+        )
+        is_own = own_frame(stack, profile.packages) and collective_of(stack) is None
+        if (
+            reads
+            and is_own
+            and rank_of(process.labels) is not None
+            and not sign_of_progress(profile, process, thread)
+        ):
+            return True
+    return False
+
+
+def _working_place(profile: Profile, stack: int) -> Frame | None:
+    """None for a loader that waits for its next task, or for room in its queue."""
+    frames = since_fork(profile.frames_of(stack))
+    on_queue = any(
+        frame.file.endswith(("/multiprocessing/queues.py", "/multiprocessing/connection.py"))
+        for frame in frames
+    )
+    if on_queue or (awaits_work(frames, profile.packages) and not own_frame(frames, profile.packages)):
+        return None
+    return representative_frame(frames, 0, profile.packages)
+
+
+def describe_loader_wait(wait: LoaderWait, place: str) -> str:
+    return f"waits for its loader, pid {wait.loader_pid}, which is in {place}"

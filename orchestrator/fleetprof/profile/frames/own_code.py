@@ -1,0 +1,178 @@
+"""A stack in the application's terms: its own functions, and the library call that each is making."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from fleetprof.model import summary
+from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.profile.frames.location import is_fork_frame
+from fleetprof.profile.frames.same_code import Function
+from fleetprof.profile.model import Frame, Profile, SampleRun
+
+_ANONYMOUS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>")
+_WRAPPERS = ("wrapper", "inner", "_wrapped_call_impl", "_call_impl")
+# Calls that give the thread to a server, an event loop or the next middleware, by their file.
+_HANDOVERS = {
+    "/asyncio/runners.py": {"run"},
+    "/asyncio/base_events.py": {"run_until_complete", "run_forever"},
+    "/socketserver.py": {"serve_forever"},
+    "/aiohttp/web.py": {"run_app"},
+    "/celery/app/base.py": {"worker_main", "start"},
+    "/click/core.py": {"__call__", "main"},
+    "/django/core/handlers/exception.py": {"inner"},
+    "/django/core/handlers/wsgi.py": {"__call__"},
+    "/django/core/management/__init__.py": {"execute_from_command_line"},
+    "/fastapi/applications.py": {"__call__"},
+    "/flask/app.py": {"run", "wsgi_app", "__call__"},
+    "/gunicorn/app/base.py": {"run"},
+    "/starlette/middleware/base.py": {"call_next"},
+    "/starlette/middleware/exceptions.py": {"__call__"},
+    "/typer/main.py": {"__call__"},
+    "/uvicorn/main.py": {"run"},
+    "/uvicorn/server.py": {"run", "serve"},
+    "/uvloop/__init__.py": {"run"},
+}
+# Calls in which the application waits for work, or for its other threads.
+_WAITS_FOR_WORK = {
+    "/threading.py": {"join"},
+    "/queue.py": {"get"},
+    "/selectors.py": {"select"},
+    "/socket.py": {"accept"},
+    "/multiprocessing/process.py": {"join"},
+    "/multiprocessing/queues.py": {"get"},
+}
+_EVENT_WAITS = {"/threading.py": {"wait"}}
+# A library call is named if it has this share of the line that makes it.
+_NOTABLE_CALL = 0.25
+
+
+class Step(NamedTuple):
+    frame: Frame
+    # The function that it is calling, unless that is the next step.
+    callee: Frame | None
+
+
+def _is_in(table: dict[str, set[str]], frame: Frame) -> bool:
+    name = frame.function.rpartition(".")[2]
+    return any(name in names and frame.file.endswith(file) for file, names in table.items())
+
+
+class OwnCode:
+    """`is_own` takes a file. By default it accepts the application's."""
+
+    def __init__(self, profile: Profile, is_own: Callable[[str], bool] | None = None) -> None:
+        self._profile, frames = profile, profile.frames
+        self._own = list(map(is_own or profile.is_application, (frame.file for frame in frames)))
+        self._forks = set() if is_own else {i for i, frame in enumerate(frames) if is_fork_frame(frame)}
+        self._handovers = {frame for frame in frames if _is_in(_HANDOVERS, frame)}
+        self._wrappers = [
+            ("<locals>" in frame.function or frame.function.rpartition(".")[2] in _WRAPPERS)
+            and frame not in self._handovers
+            for frame in frames
+        ]
+
+    def steps(self, stack: int) -> list[Step]:
+        """Outermost first. A comprehension or a lambda is part of the function that it is written in."""
+        indexes, frames, own = self._profile.stacks[stack], self._profile.frames, self._own
+        if not self._forks.isdisjoint(indexes):
+            indexes = indexes[max(depth for depth, index in enumerate(indexes) if index in self._forks) :]
+        steps: list[Step] = []
+        for depth in [depth for depth, index in enumerate(indexes) if own[index]]:
+            frame, callee = frames[indexes[depth]], self._callee(indexes, depth + 1)
+            if not (steps and frame.function.endswith(_ANONYMOUS) and _is_written_in(frame, steps[-1].frame)):
+                steps.append(Step(frame, callee))
+            elif steps[-1].callee is None:
+                # Without a qualified name, a lambda or a generator may come from elsewhere in the file.
+                is_inside = frame.function not in ("<lambda>", "<genexpr>")
+                outer = steps[-1].frame
+                steps[-1] = Step(outer._replace(line=frame.line) if is_inside else outer, callee)
+        return steps
+
+    def _callee(self, indexes: tuple[int, ...], depth: int) -> Frame | None:
+        """A decorator's wrapper says less than the function that it wraps."""
+        found = None
+        while depth < len(indexes) and not self._own[indexes[depth]]:
+            found = self._profile.frames[indexes[depth]]
+            if not self._wrappers[indexes[depth]]:
+                break
+            depth += 1
+        return found
+
+    def is_responsible(self, steps: list[Step]) -> bool:
+        """Whether the value is the last step's own. A server's overhead is not charged to `main`."""
+        return bool(steps) and steps[-1].callee not in self._handovers
+
+
+def _is_written_in(anonymous: Frame, outer: Frame) -> bool:
+    qualified = "." in anonymous.function
+    return anonymous.file == outer.file and (
+        not qualified or anonymous.function.startswith(outer.function + ".")
+    )
+
+
+def waits_for_work(steps: list[Step]) -> bool:
+    """A wait on an event counts only in a thread's top function. Deeper, it is likely a wait for a result."""
+    if not steps or (callee := steps[-1].callee) is None:
+        return False
+    is_top = sum(step.frame.function != "<module>" for step in steps) <= 1
+    return _is_in(_WAITS_FOR_WORK, callee) or (is_top and _is_in(_EVENT_WAITS, callee))
+
+
+class Usage:
+    """One function's values. `own` leaves out the application's other functions, but not libraries."""
+
+    def __init__(self) -> None:
+        self.total = self.own = self.in_itself = 0.0
+        self.own_by_line: dict[Frame, float] = defaultdict(float)
+        self.calls: dict[Step, float] = defaultdict(float)
+        self.callers: dict[Frame, float] = defaultdict(float)
+
+    @property
+    def hottest_line(self) -> Frame:
+        if self.own_by_line:
+            return max(self.own_by_line, key=self.own_by_line.__getitem__)
+        return max(self.calls, key=self.calls.__getitem__).frame
+
+    def spends_in(self, whole: float) -> summary.LibraryCall | None:
+        """The library function to which its hottest line's value goes."""
+        line = self.hottest_line
+        on_line = {step.callee: value for step, value in self.calls.items() if step.frame == line}
+        by_function: dict[Function, float] = defaultdict(float)
+        for callee, value in on_line.items():
+            if callee:
+                by_function[callee[:2]] += value
+        value = max(by_function.values(), default=0.0)
+        if not value or value < _NOTABLE_CALL * sum(on_line.values()):
+            return None
+        frames = (callee for callee in on_line if callee and by_function[callee[:2]] == value)
+        callee = max(frames, key=on_line.__getitem__)
+        return summary.LibraryCall(**callee._asdict(), value=round(value, 6), share=round(value / whole, 6))
+
+
+def usage_by_function(profile: Profile, runs: Iterable[SampleRun]) -> dict[Function, Usage]:
+    """The application's functions. Waiting for work counts only if nothing else happens."""
+    code = OwnCode(profile)
+    weighted = [(steps, run.weight) for run in runs if (steps := code.steps(run.stack))]
+    if profile.kind in ("wall", *DUMP_KINDS):
+        weighted = [pair for pair in weighted if not waits_for_work(pair[0])] or weighted
+    usage: dict[Function, Usage] = defaultdict(Usage)
+    for steps, weight in weighted:
+        # A recursive function counts once in a stack, with its innermost line and its outermost caller.
+        seen: dict[Function, Step] = {}
+        caller = None
+        for step in steps:
+            function = step.frame[:2]
+            if caller and function not in seen:
+                usage[function].callers[caller] += weight
+            seen[function], caller = step, step.frame
+        for function, step in seen.items():
+            usage[function].total += weight
+            usage[function].calls[step] += weight
+        if code.is_responsible(steps):
+            frame, callee = steps[-1]
+            last = usage[frame[:2]]
+            last.own += weight
+            last.own_by_line[frame] += weight
+            last.in_itself += 0.0 if callee else weight
+    return dict(usage)

@@ -1,0 +1,53 @@
+"""The hang report of a dump of many processes."""
+
+from fleetprof.model.codes import FindingCode
+from fleetprof.model.summary import Finding, Summary
+from fleetprof.profile.fleet.groups import group_stacks
+from fleetprof.profile.fleet.headline import groups_headline
+from fleetprof.profile.fleet.members import rank_names, rank_of
+from fleetprof.profile.fleet.movement import movement_of
+from fleetprof.profile.fleet.ranks import describe_loader_wait, loader_waits, missing_ranks
+from fleetprof.profile.fleet.tree import rank_tree
+from fleetprof.profile.frames.location import describe_frame
+from fleetprof.profile.model import Profile
+
+
+def add_hang_report(summary: Summary, profile: Profile, *, whole_job: bool, has_fault: bool) -> None:
+    """`whole_job` is false if the user chose only some of the ranks, so that the others are not missing.
+
+    `has_fault` means that the caller will open the headline with a fault of its own.
+    """
+    groups, outliers = group_stacks(profile)
+    loaders = loader_waits(profile)
+    waits = {(wait.rank.node_id, wait.rank.pid): wait for wait in loaders}
+    joined = set()
+    for outlier in outliers:
+        if wait := waits.get((outlier.node_id, outlier.pid)):
+            outlier.detail += f" It {describe_loader_wait(wait, describe_frame(wait.place))}."
+            joined.add((outlier.node_id, wait.loader_pid))
+    summary.groups = groups
+    summary.outliers = [outlier for outlier in outliers if (outlier.node_id, outlier.pid) not in joined]
+    summary.tree = rank_tree(profile, {rank_of(outlier.labels) for outlier in outliers})
+    summary.missing_ranks = missing_ranks(profile, summary.missing) if whole_job else []
+    summary.movement = movement_of(profile, summary.missing)
+
+    faults = []
+    if summary.missing_ranks:
+        verb = "is" if len(summary.missing_ranks) == 1 else "are"
+        faults.append(
+            f"Missing: {rank_names(summary.missing_ranks)} {verb} not among the selected processes."
+        )
+    for finding in _with_code(summary, FindingCode.COLLECTIVE_MISMATCH)[:1]:
+        calls = finding.evidence["calls"]
+        caller = "".join(f", under {frame['function']}" for frame in calls[0]["callers"][:1])
+        faults.append(
+            f"Mismatched collectives: {rank_names(calls[0]['ranks'])} in {calls[0]['collective']}{caller}."
+        )
+    if loaders and not joined:
+        faults.append(_with_code(summary, FindingCode.WAITS_FOR_LOADER)[0].detail)
+    usual = groups_headline(groups, loaders if joined else [], has_fault=has_fault or bool(faults))
+    summary.headline = " ".join([*faults, usual]).strip()
+
+
+def _with_code(summary: Summary, code: FindingCode) -> list[Finding]:
+    return [finding for finding in summary.findings if finding.code == code]

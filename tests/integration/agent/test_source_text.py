@@ -1,0 +1,53 @@
+"""Source text leaves the node only if the operator allows it, and only if it is the text that is running."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.processes import TARGETS, Processes, read_line
+
+LINE = "    return copy.deepcopy(rows)"
+
+
+@pytest.fixture(scope="module")
+def sources(agent, agent_with, tmp_path_factory):
+    """The source text that each capture holds of the application's file."""
+    folder, allowing = tmp_path_factory.mktemp("sources"), agent_with("--allow-source")
+    names = ("kept.py", "edited.py", "replaced.py", "script.txt")
+    for name in (*names, "other.py"):
+        shutil.copy(TARGETS / "reports.py", folder / name)
+    with Processes() as processes:
+        started = {
+            name: processes.start([sys.executable, folder / name], stdout=subprocess.PIPE) for name in names
+        }
+        assert {read_line(process) for process in started.values()} == {"ready"}
+        # Neither change shows in the file's modification time.
+        before = (folder / "edited.py").stat()
+        (folder / "edited.py").write_text((TARGETS / "reports.py").read_text() + "# later\n")
+        os.utime(folder / "edited.py", ns=(before.st_atime_ns, before.st_mtime_ns))
+        (folder / "other.py").rename(folder / "replaced.py")
+        calls = {name: allowing.begin("wall", process.pid, 0.2) for name, process in started.items()}
+        captured = {name: allowing.collect(*call) for name, call in calls.items()}
+        captured["not allowed"] = agent.capture("wall", started["kept.py"].pid, 0.1)
+    assert all(each.share("serialize") for each in captured.values())
+    return {
+        name: {
+            text
+            for i, text in each.profile.source_lines.items()
+            if str(folder) in each.profile.frames[i].file
+        }
+        for name, each in captured.items()
+    }
+
+
+def test_sampled_lines_have_their_text(sources):
+    assert LINE in sources["kept.py"]
+    assert not any(line.startswith("ROWS") for line in sources["kept.py"])
+
+
+@pytest.mark.parametrize("case", ["not allowed", "edited.py", "replaced.py", "script.txt"])
+def test_any_other_text_stays_on_the_node(sources, case):
+    assert sources[case] == set()

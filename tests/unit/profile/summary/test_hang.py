@@ -1,0 +1,115 @@
+import pytest
+
+from fleetprof.formats.shared.hang_wording import tree_lines
+from fleetprof.model.summary import MissingMember
+from fleetprof.profile.fleet.merge import merge
+from fleetprof.profile.model import Frame, LockWait, LoopUse, Progress, StackTable
+from fleetprof.profile.narrow import narrow
+from fleetprof.profile.summary.summarize import summarize, summarize_batch
+from support.fleet_profiles import ALL_REDUCE, JOIN, LOAD_BATCH, SITE, STDLIB, app, dumped, hung_job
+from support.task_profiles import FETCH, LOCK, REQUEST, exhausted, with_tasks
+
+GET_DATA = [app("train", 28), Frame("_get_data", f"{SITE}/torch/utils/data/dataloader.py", 1)]
+FORK = [app("train", 27), Frame("Popen._launch", f"{STDLIB}/multiprocessing/popen_fork.py", 71)]
+IDLE_LOADER = [*FORK, Frame("Queue.get", f"{STDLIB}/multiprocessing/queues.py", 113)]
+
+
+def rank(number, stack, size=4, **options):
+    labels = {"role": "training-rank", "rank": str(number), "world_size": str(size)}
+    return dumped(stack, pid=100 + number, labels=labels, **options)
+
+
+def report(members, *missing, **options):
+    return summarize_batch(merge("stacks", members), missing, **options)
+
+
+def test_one_tree_shows_where_the_ranks_part():
+    stacks = [ALL_REDUCE, LOAD_BATCH, ALL_REDUCE, ALL_REDUCE]
+    summary = report([rank(number, [app("main"), *stack]) for number, stack in enumerate(stacks)])
+
+    assert [(branch.depth, branch.ranks, branch.frames[-1].function) for branch in summary.tree] == [
+        (0, [0, 1, 2, 3], "main"),
+        (1, [1], "SocketIO.readinto"),
+        (1, [0, 2, 3], "all_reduce"),
+    ]
+    assert tree_lines(report(hung_job(stuck=None))) == []
+
+
+def test_a_rank_is_missing_only_if_no_process_has_it():
+    members = [rank(number, ALL_REDUCE, 6) for number in (0, 1, 5)]
+    failed = MissingMember(node_id="node-1", pid=9, code="timeout", rank=2)
+
+    assert report(members).headline.startswith("Missing: ranks 2-4 are not among")
+    assert "None stands out" not in report(members).headline
+    assert report(members, failed).missing_ranks == [3, 4]
+    assert report(members, whole_job=False).missing_ranks == []
+
+
+def test_a_rank_and_its_stuck_loader_are_one_story():
+    members = [rank(number, GET_DATA if number == 3 else ALL_REDUCE) for number in range(4)]
+    for number in range(4):
+        stack = [*FORK, app("read_shard")] if number == 3 else IDLE_LOADER
+        labels = {"role": "data-loader", "rank": str(number)}
+        members.append(dumped(stack, pid=809 + number, parent_pid=100 + number, labels=labels))
+    summary = report(members)
+
+    assert summary.headline.endswith(
+        "rank 3 on node-1 waits for its loader, pid 812, which is in read_shard."
+    )
+    assert [outlier.pid for outlier in summary.outliers] == [103]
+
+
+def test_one_collective_from_different_lines_is_a_mismatch_even_for_half_the_ranks():
+    other = [app("train", 44), ALL_REDUCE[1]]
+    [finding] = report([rank(number, other if number % 2 else ALL_REDUCE) for number in range(4)]).findings
+
+    assert "in one collective from different lines" in finding.detail
+    assert [call["ranks"] for call in finding.evidence["calls"]] == [[0, 2], [1, 3]]
+    assert report([rank(number, ALL_REDUCE) for number in range(4)]).findings == []
+
+
+def test_ranks_that_get_through_their_steps_are_not_hung():
+    members = [rank(n, LOAD_BATCH if n == 3 else ALL_REDUCE, watched_seconds=0.25) for n in range(4)]
+    for member in members:
+        member.processes[0].threads[0].progress = Progress(cpu_seconds=0.1, wakeups=20)
+    assert (report(members).outliers, report(members).findings) == ([], [])
+
+
+def test_a_rank_that_is_stuck_in_another_thread_is_found():
+    members = [rank(n, JOIN, others={"trainer": LOAD_BATCH if n == 2 else ALL_REDUCE}) for n in range(4)]
+    assert report(members).headline == "3 wait in all_reduce; rank 2 on node-1 is in load_batch."
+
+
+def blocked_loop(pid):
+    profile = with_tasks(pid=pid)
+    blocked = [(StackTable(profile).stack([REQUEST, FETCH]), 30)]
+    profile.processes[0].threads[0].loop = LoopUse(type="asyncio", readings=30, blocked=blocked)
+    return profile
+
+
+@pytest.mark.parametrize("kind", ["stacks", "wall"])
+@pytest.mark.parametrize(
+    ("member", "opening"),
+    [
+        (lambda pid: exhausted(pid=pid), "Tasks wait in"),
+        (blocked_loop, "Event loop blocked in"),
+        (lambda pid: with_tasks(([FETCH, LOCK], 2, {"deadlocked": 2}), pid=pid), "Possible deadlock in"),
+    ],
+)
+def test_members_that_are_all_stuck_alike_are_not_called_fine(member, opening, kind):
+    unit = "threads" if kind == "stacks" else "seconds"
+    members = [member(pid).model_copy(update={"kind": kind, "unit": unit}) for pid in (1, 2, 3)]
+    headline = summarize_batch(merge(kind, members)).headline
+
+    assert headline.startswith(f"{opening} fetch_price: pid 1 on web-1 and 2 more.")
+    assert "stands out" not in headline
+
+
+def test_a_filter_that_hides_a_busy_holder_makes_no_deadlock():
+    profile = dumped([app("count")], pid=1, others={"holder": [app("rebuild")]}, watched_seconds=1.0)
+    waiter, holder = profile.processes[0].threads
+    waiter.lock_frame, waiter.lock = 0, LockWait(holder=holder.thread_id, owner_was_read=True)
+    waiter.progress, holder.progress = Progress(cpu_seconds=0, wakeups=0), Progress(cpu_seconds=1, wakeups=0)
+
+    for shown in (profile, narrow(profile, thread="MainThread")):
+        assert [finding.code for finding in summarize(shown).findings] == ["lock_wait"]

@@ -1,0 +1,48 @@
+import pytest
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.profile.fleet.merge import merge
+from fleetprof.profile.summary.lines import lines_by_name
+from support.fleet_profiles import app, process
+from support.own_code import slow_view, with_source
+from support.profiles import AWKWARD_NAMES, render
+
+
+def rows(profile, name):
+    [function] = lines_by_name(profile, name)
+    return [(line.line, line.total_share, line.calls, line.source) for line in function.lines]
+
+
+def test_any_function_has_its_value_by_line():
+    profile = with_source(slow_view(), 42, "return total")
+
+    assert rows(profile, "serialize") == [
+        (41, 0.79, "QuerySet.__iter__", None),
+        (42, 0.07, None, "return total"),
+    ]
+    assert [row[:2] for row in rows(profile, "__iter__")] == [(400, 0.79)]
+
+
+def test_a_recursive_line_counts_once():
+    profile = process({"t": [([app("walk", 3), app("walk", 3), app("walk", 5)], 10)]})
+    assert rows(profile, "walk") == [(3, 1.0, "walk", None), (5, 1.0, None, None)]
+
+
+def test_a_mistyped_name_is_refused_with_similar_ones():
+    with pytest.raises(FleetprofError) as refusal:
+        lines_by_name(slow_view(), "serialise")
+    assert "Similar: serialize" in refusal.value.remedy
+
+
+@pytest.mark.parametrize(("other", "kept"), [("old", "old"), ("new", None)])
+def test_a_batch_has_a_lines_text_only_if_its_members_agree(other, kept):
+    members = [with_source(slow_view(pid=pid), 41, text) for pid, text in enumerate(["old", other], 1)]
+    assert rows(merge("cpu", members), "serialize")[0][3] == kept
+
+
+def test_source_stays_text_in_a_terminal():
+    plain, awkward = (
+        render("text", with_source(slow_view(), 41, text)) for text in ("x", "".join(AWKWARD_NAMES))
+    )
+    assert b"line 41    x  -> QuerySet.__iter__" in plain
+    assert b"\x1b" not in awkward and awkward.count(b"\n") == plain.count(b"\n")

@@ -1,0 +1,143 @@
+"""Dumps a process, and watches it for as long as it takes to tell whether it is stuck."""
+
+import asyncio
+from contextlib import suppress
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import plural
+from fleetprof.model.codes import WarningCode
+from fleetprof.profile.frames.waits import collective_of, waits_for_loader
+from fleetprof.profile.model import Child, Process
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.capture.locks import Stopped
+from fleetprof_workers.agent.kinds.stacks.dump import dump
+from fleetprof_workers.agent.kinds.waits.watch import Watch
+from fleetprof_workers.agent.linux import pipes, procfs
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.process.interpreter import python_descendants
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.samplers.base import Sampler
+from fleetprof_workers.agent.supervised.runner import first_of
+
+# A single dump watches a thread that waits for a lock, or a child that waits on a full pipe, for this long.
+_DEADLOCK_SECONDS = 1.0
+# A rank or a loader is always watched this long, because a healthy job's ranks differ at any one moment.
+_RANK_SECONDS = 0.25
+_POLL_SECONDS = 0.05
+_MAX_LOADERS = 32
+
+
+async def observe(capture: Capture, sampler: Sampler, target: Target) -> Process:
+    """The last dump, with what each thread did since the first."""
+    dumps, watch = [await dump(capture, sampler, target)], Watch(capture, target)
+    is_rank = target.labels.get("role") == "training-rank" or _waits_for_loader(capture, dumps[0])
+    in_job = is_rank or target.labels.get("role") == "data-loader"
+    if capture.options.repeat > 1:
+        await _repeat(capture, sampler, target, watch, dumps)
+        dumps[-1].dumps = len(dumps)
+    elif in_job or _has_lock_waits(dumps[0]) or pipes.blocked_writers(target.pid):
+        await _confirm(capture, sampler, target, watch, dumps, _RANK_SECONDS if in_job else 0.0)
+    *earlier, process = dumps
+    watch.add_to(process)
+    for threads in ({thread.thread_id: thread.dump for thread in each.threads} for each in earlier):
+        for thread in process.threads:
+            if thread.progress and thread.dump and (before := threads.get(thread.thread_id)):
+                thread.progress.earlier_stacks.append(before.stack)
+                thread.progress.locals_changed |= before.locals != thread.dump.locals
+    if is_rank and not capture.options.subprocesses and _may_wait_for_child(capture, process):
+        process.children = await _loaders(capture, sampler, target)
+    return process
+
+
+async def _repeat(
+    capture: Capture, sampler: Sampler, target: Target, watch: Watch, dumps: list[Process]
+) -> None:
+    options, limit = capture.options, capture.node.settings.max_duration
+    count = min(options.repeat, int(limit / options.interval) + 1)
+    if count < options.repeat:
+        detail = f"This node allows {limit:g} s, so it took {plural(count, 'dump')} (--max-duration)."
+        capture.warn(WarningCode.DURATION_CAPPED, detail)
+    while len(dumps) < count:
+        await _watch_for(capture, watch, options.interval)
+        if not await _dump_again(capture, sampler, target, dumps):
+            capture.profile.partial = True
+            return
+
+
+async def _confirm(
+    capture: Capture, sampler: Sampler, target: Target, watch: Watch, dumps: list[Process], least: float
+) -> None:
+    """Ends as soon as nothing looks blocked, so that a busy lock costs the caller little time."""
+    waiters = [thread for thread in dumps[0].threads if thread.lock_frame is not None]
+    watch.resume()
+    while not capture.stop.is_set():
+        await first_of(capture.stop, timeout=_POLL_SECONDS)
+        watch.pause()
+        looks_blocked = watch.sees_full_pipe or not all(map(watch.has_woken, waiters))
+        if watch.seconds >= (_DEADLOCK_SECONDS if looks_blocked else least):
+            # A waiter may have got its lock just before the watch began, and gone to sleep elsewhere.
+            if looks_blocked:
+                await _dump_again(capture, sampler, target, dumps)
+            return
+
+
+async def _watch_for(capture: Capture, watch: Watch, seconds: float) -> None:
+    watch.resume()
+    await first_of(capture.stop, timeout=seconds)
+    watch.pause()
+
+
+async def _dump_again(capture: Capture, sampler: Sampler, target: Target, dumps: list[Process]) -> bool:
+    """If it fails or is cancelled, the dumps so far are kept."""
+    try:
+        if capture.stop.is_set():
+            return False
+        # The process may have called exec since, and the new program has to pass the checks too.
+        if checks.admit(capture.node.settings, target.pid).start_ticks != target.start_ticks:
+            raise checks.exited(target)
+        dumps.append(await dump(capture, sampler, target))
+    except Stopped:
+        return False
+    except FleetprofError as error:
+        taken = plural(len(dumps), "dump")
+        if target.is_alive():
+            capture.warn(WarningCode.ENDED_EARLY, f"Pid {target.pid} gave only {taken}. {error.detail}")
+        else:
+            capture.warn(WarningCode.TARGET_EXITED, f"Pid {target.pid} exited after {taken}.")
+        return False
+    return True
+
+
+def _has_lock_waits(process: Process) -> bool:
+    return any(thread.lock_frame is not None for thread in process.threads)
+
+
+def _waits_for_loader(capture: Capture, process: Process) -> bool:
+    return any(t.dump and waits_for_loader(capture.profile.frames_of(t.dump.stack)) for t in process.threads)
+
+
+def _may_wait_for_child(capture: Capture, process: Process) -> bool:
+    dumps = [thread.dump for thread in process.threads if thread.dump]
+    return not any(each.active or collective_of(capture.profile.frames_of(each.stack)) for each in dumps)
+
+
+async def _loaders(capture: Capture, sampler: Sampler, target: Target) -> list[Child]:
+    """A selector for ranks doesn't match their loaders, and one of those may be the cause of a hang."""
+
+    async def loader(pid: int) -> Child | None:
+        with suppress(FleetprofError, Stopped):
+            child = checks.admit(capture.node.settings, pid)
+            if child.parent_pid == target.pid and child.labels.get("role") in (
+                "data-loader",
+                "multiprocessing-child",
+            ):
+                main = next(iter((await dump(capture, sampler, child)).threads), None)
+                stack = main.dump.stack if main and main.dump else None
+                return Child(
+                    pid=pid, command=child.command, cpu_seconds=procfs.cpu_seconds(pid) or 0.0, stack=stack
+                )
+        return None
+
+    return list(
+        filter(None, await asyncio.gather(*map(loader, python_descendants(target.pid)[:_MAX_LOADERS])))
+    )

@@ -1,0 +1,1 @@
+"""What threads wait for, and whether they make progress. Every kind that reads stacks uses it."""

@@ -1,0 +1,51 @@
+"""Finding the threads that wait for a lock, as opposed to a queue or an event, and those that hold it."""
+
+import re
+from functools import cache
+
+from fleetprof.profile.frames.idle import is_idle_frame, past_lock_wrappers
+from fleetprof.profile.frames.location import since_fork
+from fleetprof.profile.model import LockWait, Process, Thread
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.process.sources import Sources
+from fleetprof_workers.agent.process.target import Target
+
+_LOCK_NAME = re.compile("lock|mutex", re.IGNORECASE)
+
+
+def mark_lock_waits(
+    capture: Capture, target: Target, process: Process, waits: list[tuple[Thread, int]]
+) -> None:
+    """Sets `lock_frame` and `lock` where a thread takes a lock. `waits` has each waiting thread's stack."""
+    profile, sources = capture.profile, Sources(target) if waits else None
+    for thread, stack in waits:
+        in_python = [frame for frame in profile.frames_of(stack) if frame.file.endswith((".py", ">"))]
+        if not (in_python and sources):
+            continue
+        frame = past_lock_wrappers(in_python)[-1]
+        # The sampler may have found the lock itself, but only in the dump.
+        if not (thread.dump and thread.dump.stack == stack) or is_idle_frame(frame):
+            thread.lock = None
+        if thread.lock or sources.takes_a_lock(frame):
+            thread.lock_frame, thread.lock = capture.table.frame(frame), thread.lock or LockWait()
+    if sources and any(thread.lock_frame is not None for thread in process.threads):
+        _guess_holders(capture, sources, process)
+
+
+def _guess_holders(capture: Capture, sources: Sources, process: Process) -> None:
+    """A plain lock has no owner. Its likely holder is the one thread in a `with` block of that name."""
+    profile = capture.profile
+    held_at = cache(sources.locks_held_at)
+    held = {
+        thread.thread_id: set().union(*map(held_at, since_fork(profile.frames_of(thread.dump.stack))))
+        for thread in process.threads
+        if thread.dump
+    }
+    for thread in process.threads:
+        if thread.lock is None or thread.lock_frame is None:
+            continue
+        wanted = sources.locks_taken_at(profile.frames[thread.lock_frame])
+        thread.lock.holds_another = any(map(_LOCK_NAME.search, held.get(thread.thread_id, ())))
+        holders = [thread_id for thread_id, names in held.items() if names & wanted]
+        if len(holders) == 1 and not thread.lock.owner_was_read:
+            thread.lock.holder = holders[0]

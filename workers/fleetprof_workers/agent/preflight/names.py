@@ -1,0 +1,27 @@
+"""Names a worker that multiprocessing has spawned after the program that it works for."""
+
+import os
+
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.preflight import policy
+from fleetprof_workers.agent.process.ancestry import named_ancestor
+from fleetprof_workers.agent.process.interpreter import recognise
+from fleetprof_workers.agent.process.roles import is_multiprocessing_command
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.settings import AgentSettings
+
+
+def readable_name(settings: AgentSettings, target: Target) -> str:
+    """`uvicorn-worker of python -m uvicorn shop:app`. Empty where the command line will do."""
+    role = target.labels.get("role", "")
+    if role in ("", "multiprocessing-helper") or not is_multiprocessing_command(target.arguments):
+        return ""
+    pid = named_ancestor(target.pid)
+    if pid is None or not (interpreter := recognise(pid)):
+        return ""
+    try:
+        parent = Target(pid, 0, os.stat(f"/proc/{pid}").st_uid, procfs.arguments(pid), interpreter)
+    except OSError:
+        return ""
+    # The command line of a process that the policy hides must not show through its children.
+    return f"{role} of {parent.command_line}" if policy.allows(settings, parent) else ""
