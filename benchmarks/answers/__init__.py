@@ -1,0 +1,1 @@
+"""Planted faults in real frameworks: does the first screen of the default command name them?"""

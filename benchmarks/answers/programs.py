@@ -1,0 +1,182 @@
+"""Starts a case's program under its framework, and gives it work."""
+
+import itertools
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+import httpx
+from benchmarks.answers.cases import Case
+from benchmarks.speed.rig import support, wait_for
+
+_RANKS = 4
+_REQUEST_SECONDS = 0.25
+_CLIENTS = 2
+_UPSTREAM_SECONDS = 0.2
+_START_SECONDS = 120
+
+
+class Program:
+    def __init__(
+        self, case: Case, healthy: bool, venv: Path, folder: Path, label: str, cleanup: ExitStack
+    ) -> None:
+        self.case, self.healthy, self.bin, self.folder, self.cleanup = (
+            case,
+            healthy,
+            venv / "bin",
+            folder,
+            cleanup,
+        )
+        root = folder / ("lib/site-packages" if case.installed else "src")
+        shutil.copytree(Path(__file__).with_name("shop"), root / "shop")
+        self._processes = cleanup.enter_context(support.Processes())
+        self._log = cleanup.enter_context((folder / "log").open("ab"))
+        self.is_broken = False
+        self._env = {
+            "PYTHONPATH": root,
+            "PLANTED": case.name,
+            "HEALTHY": "1" * healthy,
+            "FOLDER": folder,
+            "FLEETPROF_LABELS": label,
+        }
+
+    def start(self, *argv: object, **env: object) -> Any:
+        return self._processes.start(
+            argv, env={**self._env, **env}, cwd=self.folder, stdout=self._log, stderr=subprocess.STDOUT
+        )
+
+    def wait_until(self, condition: Callable[[], object]) -> None:
+        try:
+            wait_for(condition, self.case.name, _START_SECONDS)
+        except AssertionError as error:
+            raise SystemExit(f"{error}\n{(self.folder / 'log').read_text()[-3000:]}") from None
+
+    def check(self) -> None:
+        """A twin that only fails would raise no fault, and so would count as clean."""
+        log = (self.folder / "log").read_text(errors="replace")
+        if self.is_broken or "Traceback" in log:
+            raise SystemExit(f"The program of {self.case.name} failed:\n{log[-3000:]}")
+
+    def wait_for_files(self, *names: object) -> None:
+        self.wait_until(lambda: all((self.folder / f"ready-{name}").exists() for name in names))
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def _upstream() -> Iterator[str]:
+    class Slow(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            time.sleep(_UPSTREAM_SECONDS)
+            with suppress(OSError):
+                self.send_response(200)
+                self.end_headers()
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Slow) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+def _send_requests(program: Program, port: int) -> None:
+    """At a steady rate, whether or not the site is healthy."""
+    url, numbers, stop = f"http://127.0.0.1:{port}", itertools.count(), threading.Event()
+
+    def answers() -> bool:
+        with suppress(httpx.TransportError):
+            return httpx.get(url, trust_env=False).status_code == 404
+        return False
+
+    def send() -> None:
+        with httpx.Client(
+            base_url=url, trust_env=False, timeout=2, headers={"Connection": "close"}
+        ) as client:
+            due = time.monotonic()
+            while not stop.wait(max(due - time.monotonic(), 0)):
+                due += _REQUEST_SECONDS
+                with suppress(httpx.TransportError):
+                    reply = client.get(f"/{program.case.name}", params={"n": next(numbers)})
+                    program.is_broken |= not reply.is_success
+
+    program.wait_until(answers)
+    program.cleanup.callback(stop.set)
+    for _ in range(_CLIENTS):
+        threading.Thread(target=send, daemon=True).start()
+
+
+def _django(program: Program) -> None:
+    port = _free_port()
+    flags = "--preload", "--workers", 1, "--threads", 4, "--bind", f"127.0.0.1:{port}"
+    upstream = program.cleanup.enter_context(_upstream())
+    program.start(
+        program.bin / "gunicorn",
+        *flags,
+        "shop.django_site",
+        UPSTREAM=upstream,
+        no_proxy="*",
+        HOME=program.folder,
+    )
+    _send_requests(program, port)
+
+
+def _fastapi(program: Program) -> None:
+    port = _free_port()
+    flags = "--workers", 2, "--port", port, "--no-access-log"
+    program.start(program.bin / "uvicorn", "shop.fastapi_site:app", *flags)
+    program.wait_until(lambda: (program.folder / "log").read_text().count("startup complete") == 2)
+    _send_requests(program, port)
+
+
+def _celery(program: Program) -> None:
+    port = _free_port()
+    redis = shutil.which("redis-server") or "valkey-server"
+    program.start(redis, "--port", port, "--bind", "127.0.0.1", "--save", "")
+    broker = f"redis://127.0.0.1:{port}"
+    flags = "--concurrency", 2, "--without-mingle", "--without-gossip"
+    program.start(
+        program.bin / "celery", "-A", "shop.celery_jobs", "worker", *flags, BROKER=broker, C_FORCE_ROOT=1
+    )
+    program.start(program.bin / "python", "-m", "shop.celery_jobs", BROKER=broker, FLEETPROF_LABELS="")
+    program.wait_for_files("task")
+
+
+def _job(program: Program) -> None:
+    program.start(program.bin / "python", "-m", f"shop.{program.case.framework}_jobs")
+    program.wait_for_files("main")
+
+
+def _ddp(program: Program) -> None:
+    env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": _free_port(), "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = list(range(_RANKS))
+    if program.case.name == "rank_never_started":
+        # As on several nodes, of which one has failed.
+        ranks = [rank for rank in ranks if program.healthy or rank != 2]
+        for rank in ranks:
+            program.start(program.bin / "python", "-m", "shop.ddp_job", RANK=rank, WORLD_SIZE=_RANKS, **env)
+    else:
+        flags = "--nproc-per-node", _RANKS, "--master-addr", "127.0.0.1", "--master-port", env["MASTER_PORT"]
+        program.start(program.bin / "torchrun", *flags, "-m", "shop.ddp_job", **env)
+    program.wait_for_files(*ranks)
+
+
+STARTERS: dict[str, Callable[[Program], None]] = {
+    "django": _django,
+    "fastapi": _fastapi,
+    "celery": _celery,
+    "pandas": _job,
+    "sqlalchemy": _job,
+    "ddp": _ddp,
+}
