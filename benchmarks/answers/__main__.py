@@ -72,7 +72,7 @@ def _run(service: Any, case: Case, venv: Path, *, healthy: bool) -> tuple[str, l
         program = Program(case, healthy, venv, folder, label, cleanup)
         STARTERS[case.framework](program)
         time.sleep(_SETTLE_SECONDS)
-        done = service.cli(*case.command.split(), "--label", label)
+        done = service.cli(*case.command.split(), *program.targets)
         program.check()
     if done.returncode:
         return done.stderr, ["an error"]

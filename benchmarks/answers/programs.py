@@ -39,6 +39,8 @@ class Program:
         self._processes = cleanup.enter_context(support.Processes())
         self._log = cleanup.enter_context((folder / "log").open("ab"))
         self.is_broken = False
+        # The flags that choose its processes.
+        self.targets: tuple[object, ...] = ("--label", label)
         self._env = {
             "PYTHONPATH": root,
             "PLANTED": case.name,
@@ -53,8 +55,12 @@ class Program:
         )
 
     def wait_until(self, condition: Callable[[], object]) -> None:
+        def is_met() -> object:
+            self.check()
+            return condition()
+
         try:
-            wait_for(condition, self.case.name, _START_SECONDS)
+            wait_for(is_met, self.case.name, _START_SECONDS)
         except AssertionError as error:
             raise SystemExit(f"{error}\n{(self.folder / 'log').read_text()[-3000:]}") from None
 
@@ -154,7 +160,8 @@ def _celery(program: Program) -> None:
 
 
 def _job(program: Program) -> None:
-    program.start(program.bin / "python", "-m", f"shop.{program.case.framework}_jobs")
+    job = program.start(program.bin / "python", "-m", f"shop.{program.case.framework}_jobs")
+    program.targets = "--pid", job.pid
     program.wait_for_files("main")
 
 

@@ -11,16 +11,21 @@ _LAUNCHER = re.compile(
     r"|/bin/(?:python[\d.]*|gunicorn|uvicorn|hypercorn|daphne|celery"
     r"|flask|fastapi|django-admin|torchrun|pytest)$"
 )
-# Frozen modules, and code made at run time: a dataclass's methods, the line that starts a child process.
-_GENERATED = ("<frozen ", "<string>", "<attrs generated ", "<decorator-gen-", "<__array_function__ ")
+# Code without a file that a person has typed.
+_TYPED = ("<stdin>", "<stdin-", "<console>", "<ipython-input-", "<python-input-")
 # What `fleetprof exec` and `-- COMMAND` run at the start of a Python process.
 BOOTSTRAP_FILE = "/fleetprof/cli/bootstrap/sitecustomize.py"
+
+
+def is_generated(file: str) -> bool:
+    """Frozen modules, and code made at run time: a dataclass's methods, SQLAlchemy's wrappers."""
+    return file.startswith("<") and not file.startswith(_TYPED)
 
 
 @lru_cache(maxsize=65536)
 def is_application(file: str, packages: tuple[str, ...] = ()) -> bool:
     """False for the standard library, native code, and installed packages other than `packages`."""
-    if not file or file.startswith(_GENERATED) or file.endswith(BOOTSTRAP_FILE):
+    if not file or is_generated(file) or file.endswith(BOOTSTRAP_FILE):
         return False
     if module := installed_module(file):
         return any(module == package or module.startswith(package + ".") for package in packages)

@@ -113,7 +113,8 @@ def own_functions(summary: Summary, limit: int) -> list[ApplicationFunction]:
 
 def no_own_code(summary: Summary) -> str:
     """What to say in place of "Your code". Empty if there is nothing to say."""
-    if summary.application or summary.kind in DUMP_KINDS or not summary.total:
+    is_known = summary.application or summary.packages or any(each.application for each in summary.top)
+    if is_known or summary.kind in DUMP_KINDS or not summary.total:
         return ""
     return "No sample is in your own code. If that is installed in site-packages, name it: --app PACKAGE."
 

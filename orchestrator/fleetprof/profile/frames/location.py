@@ -18,7 +18,7 @@ def describe_frame(frame: Frame | summary.Frame) -> str:
 
 def describe_call(call: summary.LibraryCall | None) -> str:
     """`, of which 79% in QuerySet.__iter__`. Like the share that it follows, it is a share of the whole."""
-    return f", of which {call.share:.0%} in {call.function}" if call else ""
+    return f", of which {call.share:.0%} in {call.function}" if call and round(call.share, 2) else ""
 
 
 def is_fork_frame(frame: Frame) -> bool:

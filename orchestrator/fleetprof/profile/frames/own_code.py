@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from fleetprof.common.source_paths import is_generated
 from fleetprof.model import summary
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.profile.frames.location import is_fork_frame
@@ -58,6 +59,11 @@ def _is_in(table: dict[str, set[str]], frame: Frame) -> bool:
     return any(name in names and frame.file.endswith(file) for file, names in table.items())
 
 
+def _is_wrapper(frame: Frame) -> bool:
+    is_made = is_generated(frame.file) and not frame.file.startswith("<frozen ")
+    return is_made or "<locals>" in frame.function or frame.function.rpartition(".")[2] in _WRAPPERS
+
+
 class OwnCode:
     """`is_own` takes a file. By default it accepts the application's."""
 
@@ -66,11 +72,7 @@ class OwnCode:
         self._own = list(map(is_own or profile.is_application, (frame.file for frame in frames)))
         self._forks = set() if is_own else {i for i, frame in enumerate(frames) if is_fork_frame(frame)}
         self._handovers = {frame for frame in frames if _is_in(_HANDOVERS, frame)}
-        self._wrappers = [
-            ("<locals>" in frame.function or frame.function.rpartition(".")[2] in _WRAPPERS)
-            and frame not in self._handovers
-            for frame in frames
-        ]
+        self._wrappers = [_is_wrapper(frame) and frame not in self._handovers for frame in frames]
 
     def steps(self, stack: int) -> list[Step]:
         """Outermost first. A comprehension or a lambda is part of the function that it is written in."""

@@ -15,7 +15,8 @@ from fleetprof.profile.model import Profile
 def add_hang_report(summary: Summary, profile: Profile, *, whole_job: bool, has_fault: bool) -> None:
     """`whole_job` is false if the user chose only some of the ranks, so that the others are not missing.
 
-    `has_fault` means that the caller will open the headline with a fault of its own.
+    `has_fault` means that the caller will open the headline with a fault of its own. Ordinary groups
+    then add nothing to it.
     """
     groups, outliers = group_stacks(profile)
     loaders = loader_waits(profile)
@@ -45,8 +46,9 @@ def add_hang_report(summary: Summary, profile: Profile, *, whole_job: bool, has_
         )
     if loaders and not joined:
         faults.append(_with_code(summary, FindingCode.WAITS_FOR_LOADER)[0].detail)
-    usual = groups_headline(groups, loaders if joined else [], has_fault=has_fault or bool(faults))
-    summary.headline = " ".join([*faults, usual]).strip()
+    if outliers or not has_fault:
+        faults.append(groups_headline(groups, loaders if joined else [], has_fault=bool(faults)))
+    summary.headline = " ".join(faults).strip()
 
 
 def _with_code(summary: Summary, code: FindingCode) -> list[Finding]:

@@ -57,6 +57,14 @@ def test_a_lambda_is_part_of_the_function_that_it_is_written_in():
     assert (only.function, only.spends_in.function) == ("rowwise", "DataFrame.apply")
 
 
+def test_code_that_a_library_generates_is_not_the_applications():
+    wrapper = Frame("flush", "<sqlalchemy generated wrapper for Session.flush>", 2)
+    stack = [Frame("load", "<stdin>", 1), wrapper, Frame("Session.flush", f"{SITE}/sqlalchemy/session.py", 9)]
+    [only] = summarize(process({"t": [(stack, 100)]})).application
+
+    assert (only.function, only.spends_in.function) == ("load", "Session.flush")
+
+
 def test_a_servers_overhead_is_not_charged_to_main():
     serve = [app("main"), Frame("run", f"{SITE}/uvicorn/main.py", 5)]
     assert own(process({"t": [(serve, 90), ([*serve, app("view")], 10)]})) == ["view"]

@@ -113,3 +113,12 @@ def test_a_filter_that_hides_a_busy_holder_makes_no_deadlock():
 
     for shown in (profile, narrow(profile, thread="MainThread")):
         assert [finding.code for finding in summarize(shown).findings] == ["lock_wait"]
+
+
+@pytest.mark.parametrize(("threads", "codes"), [(1, []), (2, ["lock_wait"])])
+def test_a_wait_for_a_lock_that_soon_ends_is_a_finding_only_if_threads_queue(threads, codes):
+    profile = dumped([app("count")], pid=1, others={"t": [app("count")]}, watched_seconds=0.05)
+    for thread in profile.processes[0].threads[:threads]:
+        thread.lock_frame, thread.lock, thread.progress = 0, LockWait(), Progress(cpu_seconds=0, wakeups=1)
+
+    assert [finding.code for finding in summarize(profile).findings] == codes

@@ -9,6 +9,7 @@ from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Finding
 from fleetprof.profile.frames.deadlock import holder_of
 from fleetprof.profile.frames.location import describe_frame, representative_frame
+from fleetprof.profile.frames.progress import sign_of_progress
 from fleetprof.profile.model import Activity, Process, Profile, Thread
 from fleetprof.profile.summary.findings.context import Context
 
@@ -66,7 +67,8 @@ def lock_waits(context: Context) -> Iterator[Finding]:
         enough = sum(thread.readings.values()) >= _MIN_READINGS
         if profile.kind in DUMP_KINDS or (enough and _share(thread, "lock") >= _LOCK_SHARE):
             waiting_at[thread.lock_frame].append((process, thread))
-    for index, waiters in sorted(waiting_at.items(), key=lambda item: -len(item[1]))[:3]:
+    lasting = [item for item in waiting_at.items() if not _is_passing(profile, item[1])]
+    for index, waiters in sorted(lasting, key=lambda item: -len(item[1]))[:3]:
         frame = profile.frames[index]
         names = shorten(", ".join(thread.name or str(thread.thread_id) for _, thread in waiters), 80)
         subject = f"{plural(len(waiters), 'thread')} ({names})"
@@ -85,6 +87,16 @@ def lock_waits(context: Context) -> Iterator[Finding]:
         # Over time, a profile shows what the lock's holder does. At one moment, a dump does.
         command = context.commands.capture("wall" if profile.kind in DUMP_KINDS else "stacks", waiters[0][0])
         yield Finding(code=FindingCode.LOCK_WAIT, detail=detail, evidence=evidence, next_command=command)
+
+
+def _is_passing(profile: Profile, waiters: list[tuple[Process, Thread]]) -> bool:
+    """In a dump, one thread that soon gets its lock is what locks are for."""
+    is_alone = len({id(process) for process, _ in waiters}) == len(waiters)
+    return (
+        profile.kind in DUMP_KINDS
+        and is_alone
+        and all(sign_of_progress(profile, process, thread) for process, thread in waiters)
+    )
 
 
 def _holder(profile: Profile, process: Process, waiter: Thread) -> str:
