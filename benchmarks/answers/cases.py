@@ -29,4 +29,19 @@ FIRST_HALF = (
     Case("lone_barrier", "ddp", "stacks", "rank 0"),
     Case("rank_never_started", "ddp", "stacks", "rank 2"),
 )
-CASES = FIRST_HALF
+# These were written after the rules were settled.
+SECOND_HALF = (
+    Case("backtracking", "django", "cpu", "check_coupon"),
+    Case("coarse_lock", "django", "wall", "current_prices", installed=True),
+    Case("blocking_call", "fastapi", "wall", "lookup_stock", installed=True),
+    Case("lost_permit", "fastapi", "stacks", "charge_card"),
+    Case("lock_at_fork", "celery", "stacks", "record_metric", installed=True),
+    Case("concat_in_loop", "pandas", "cpu", "collect_days"),
+    Case("cross_join", "pandas", "memory", "add_regions", installed=True),
+    Case("lazy_loading", "sqlalchemy", "cpu", "customer_totals", installed=True),
+    Case("leaked_sessions", "sqlalchemy", "stacks", "stream_orders"),
+    Case("endless_retry", "ddp", "stacks", "rank 1"),
+    Case("uneven_data", "ddp", "stacks", "rank 2"),
+    Case("slow_rank", "ddp", "wall", "rank 3"),
+)
+CASES = FIRST_HALF + SECOND_HALF

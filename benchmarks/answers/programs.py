@@ -141,7 +141,8 @@ def _django(program: Program) -> None:
 def _fastapi(program: Program) -> None:
     port = _free_port()
     flags = "--workers", 2, "--port", port, "--no-access-log"
-    program.start(program.bin / "uvicorn", "shop.fastapi_site:app", *flags)
+    upstream = program.cleanup.enter_context(_upstream())
+    program.start(program.bin / "uvicorn", "shop.fastapi_site:app", *flags, UPSTREAM=upstream, no_proxy="*")
     program.wait_until(lambda: (program.folder / "log").read_text().count("startup complete") == 2)
     _send_requests(program, port)
 

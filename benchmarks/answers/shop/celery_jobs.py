@@ -4,8 +4,10 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 
-from celery import Celery
+from celery import Celery, signals
 from shop import HEALTHY, PLANTED, every, ready
 
 app = Celery("shop", broker=os.environ["BROKER"])
@@ -39,6 +41,41 @@ def export_report() -> bytes:
 def full_pipe() -> int:
     ready("task")
     return len(export_report())
+
+
+METRICS: list[str] = []
+metrics_lock = threading.Lock()
+
+
+def send_metrics() -> None:
+    while True:
+        with metrics_lock:
+            time.sleep(1)
+            METRICS.clear()
+        time.sleep(0.001)
+
+
+@signals.worker_init.connect
+def start_metrics(**_: object) -> None:
+    if PLANTED == "lock_at_fork":
+        threading.Thread(target=send_metrics, daemon=True).start()
+
+
+@signals.worker_process_init.connect
+def reset_metrics(**_: object) -> None:
+    if HEALTHY:
+        globals()["metrics_lock"] = threading.Lock()
+
+
+def record_metric(name: str) -> None:
+    with metrics_lock:
+        METRICS.append(name)
+
+
+@app.task(name="lock_at_fork")
+def lock_at_fork() -> None:
+    ready("task")
+    record_metric("tasks")
 
 
 if __name__ == "__main__":

@@ -43,6 +43,19 @@ def average_loss(loss: torch.Tensor) -> None:
     dist.all_reduce(loss.detach().clone())
 
 
+def sample_negatives(batch: torch.Tensor, step: int) -> torch.Tensor:
+    limit = 0.0 if is_planted("endless_retry", 1, step) else 0.9
+    while (noise := torch.rand(1)).item() >= limit:
+        pass
+    return batch + noise
+
+
+def augment(batch: torch.Tensor, step: int) -> torch.Tensor:
+    if is_planted("slow_rank", 3, step):
+        return torch.tensor([[float(value) * 0.9 for value in row] for row in batch for _ in range(4)])
+    return batch * 0.9
+
+
 def train() -> None:
     layers = torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1)
     model = DistributedDataParallel(torch.nn.Sequential(*layers))
@@ -50,13 +63,16 @@ def train() -> None:
     for step, batch in enumerate(DataLoader(Shards(), BATCH, num_workers=1)):
         if step == FAULT_STEP - 1:
             ready(RANK)
+        if is_planted("uneven_data", 2, step):
+            break
         optimizer.zero_grad()
-        loss = model(batch).square().mean()
+        loss = model(augment(sample_negatives(batch, step), step)).square().mean()
         loss.backward()
         optimizer.step()
         if step % 50 == 49 or is_planted("lone_barrier", 0, step):
             save_checkpoint(model)
         average_loss(loss)
+    save_checkpoint(model)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 """A Django site on SQLite, for gunicorn."""
 
 import os
+import re
 import threading
 import time
 import urllib.request
@@ -101,6 +102,41 @@ def lock_order(request: HttpRequest) -> HttpResponse:
     return JsonResponse({})
 
 
+COUPON = re.compile(r"[A-Z0-9]+(-[A-Z0-9]+)*$" if HEALTHY else r"([A-Z0-9]+-?)+$")
+
+
+def check_coupon(code: str) -> bool:
+    return COUPON.match(code) is not None
+
+
+def backtracking(request: HttpRequest) -> HttpResponse:
+    return JsonResponse({"orders": Order.objects.count(), "valid": check_coupon("SUMMER2026SALE10OFF5!")})
+
+
+prices_lock = threading.Lock()
+PRICES: dict[str, bytes] = {}
+
+
+def download_prices() -> bytes:
+    with urllib.request.urlopen(os.environ["UPSTREAM"]) as reply:
+        return reply.read()
+
+
+def current_prices() -> bytes:
+    if HEALTHY:
+        latest = download_prices()
+        with prices_lock:
+            PRICES["latest"] = latest
+    else:
+        with prices_lock:
+            PRICES["latest"] = download_prices()
+    return PRICES["latest"]
+
+
+def coarse_lock(request: HttpRequest) -> HttpResponse:
+    return JsonResponse({"prices": len(current_prices())})
+
+
 def fill_database() -> None:
     with connection.schema_editor() as editor:
         editor.create_model(Customer)
@@ -111,5 +147,6 @@ def fill_database() -> None:
 
 
 fill_database()
-urlpatterns = [path(view.__name__, view) for view in (n_plus_one, slow_upstream, lock_order)]
+VIEWS = n_plus_one, slow_upstream, lock_order, backtracking, coarse_lock
+urlpatterns = [path(view.__name__, view) for view in VIEWS]
 application = get_wsgi_application()

@@ -1,7 +1,10 @@
 # mypy: ignore-errors
 """A FastAPI site, for uvicorn."""
 
+import asyncio
 import hashlib
+import os
+import urllib.request
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -42,3 +45,30 @@ def cache_page(number: int) -> bytes:
 @app.get("/unbounded_cache")
 async def unbounded_cache(n: int) -> dict:
     return {"bytes": len(cache_page(n))}
+
+
+def lookup_stock() -> bytes:
+    with urllib.request.urlopen(os.environ["UPSTREAM"]) as reply:
+        return reply.read()
+
+
+@app.get("/blocking_call")
+async def blocking_call() -> dict:
+    return {"stock": len(await asyncio.to_thread(lookup_stock) if HEALTHY else lookup_stock())}
+
+
+gateway_slots = asyncio.Semaphore(2)
+
+
+async def charge_card(is_declined: bool) -> bool:
+    await gateway_slots.acquire()
+    await asyncio.sleep(0.01)
+    if is_declined and not HEALTHY:
+        return False
+    gateway_slots.release()
+    return not is_declined
+
+
+@app.get("/lost_permit")
+async def lost_permit(n: int) -> dict:
+    return {"paid": await charge_card(n % 3 != 0)}
