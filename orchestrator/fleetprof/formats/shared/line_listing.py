@@ -10,6 +10,8 @@ from fleetprof.model.summary import FunctionLines, Summary
 
 # For the function that is shown when none is asked for.
 _LINES_SHOWN = 6
+# As a share of its heaviest line.
+_NOTABLE_SHARE = 0.01
 _SOURCE_LENGTH = 100
 
 
@@ -22,7 +24,8 @@ def _listing(function: FunctionLines, unit: str) -> Iterator[str]:
     shown = function.lines
     if not function.requested:
         heaviest = sorted(shown, key=lambda line: -line.total_value)[:_LINES_SHOWN]
-        shown = [line for line in shown if line in heaviest]
+        least = _NOTABLE_SHARE * heaviest[0].total_value
+        shown = [line for line in shown if line in heaviest and line.total_value >= least]
     has_source = any(line.source for line in shown)
     # Without source, one line says no more than the function's row in "Your code".
     if len(shown) < 2 and not (function.requested or has_source):

@@ -10,12 +10,12 @@ from statistics import median
 from fleetprof.common.text import format_bytes
 from fleetprof.model.kinds import TRACED_KINDS
 from fleetprof.model.summary import LibraryCall, Outlier
-from fleetprof.profile.fleet.members import MIN_PEERS, by_role, outlier_of
+from fleetprof.profile.fleet.members import MIN_PEERS, by_role, outlier_of, rank_of
 from fleetprof.profile.frames.idle import is_parked
 from fleetprof.profile.frames.location import describe_call, describe_frame, representative_frame
 from fleetprof.profile.frames.own_code import OwnCode, usage_by_function
 from fleetprof.profile.frames.same_code import Function
-from fleetprof.profile.frames.waits import is_queue_get, up_to_queue
+from fleetprof.profile.frames.waits import awaits_work, collective_of, is_queue_get, up_to_queue
 from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, SampleRun
 from fleetprof.profile.noise import p_value, variance_inflation
 from fleetprof.profile.sketch import sketched_runs
@@ -87,11 +87,13 @@ def _runs(profile: Profile, process: Process) -> list[SampleRun]:
     if process.sketch:
         return sketched_runs(process.sketch)
     threads = process.threads
-    # Parked threads are left out, or every share would depend on the size of a thread pool. A sketch can't
-    # leave them out, so if any process has a sketch, they stay in for all processes.
-    if profile.kind == "wall" and not profile.pool:
-        threads = [t for t in threads if t is threads[0] or not is_parked(profile, t)]
-    return [run for thread in threads for run in thread.runs]
+    # Other threads' waits for work are left out, or every share would depend on the size of a thread pool.
+    # A sketch can't leave them out, so if any process has a sketch, they stay in for all processes.
+    if profile.kind != "wall" or profile.pool or not threads:
+        return [run for thread in threads for run in thread.runs]
+    others = (run for thread in threads[1:] if not is_parked(profile, thread) for run in thread.runs)
+    at_work = (run for run in others if not awaits_work(profile.frames_of(run.stack), profile.packages))
+    return [*threads[0].runs, *at_work]
 
 
 def _member(
@@ -136,6 +138,10 @@ def _share_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[
                 continue
             if p_value(share * own, own, middle * peers, peers) <= threshold:
                 gaps[function] = share - middle
+        if gaps and rank_of(member.process.labels) is not None:
+            # A rank that waits longer for the others is not the one that holds the job up.
+            waiting = _shares_in_collectives(profile, member)
+            gaps = {function: gap for function, gap in gaps.items() if gap - waiting[function] >= _MIN_GAP}
         if gaps:
             frame, caller, call = _cause(profile, member, gaps)
             detail = (
@@ -143,6 +149,17 @@ def _share_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[
                 f"{describe_call(call)}; its peers spend {usual[frame[:2]][0]:.0%}."
             )
             yield member, outlier_of(member.process, frame, max(gaps.values()), detail, call)
+
+
+def _shares_in_collectives(profile: Profile, member: _Member) -> dict[Function, float]:
+    """Without backward passes, which are mostly computation."""
+    shares: dict[Function, float] = defaultdict(float)
+    for run in _runs(profile, member.process):
+        stack = profile.frames_of(run.stack)
+        if (depth := collective_of(stack)) is not None and not stack[depth].function.endswith("backward"):
+            for function in {frame[:2] for frame in stack}:
+                shares[function] += run.weight / member.total
+    return shares
 
 
 def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_Member, Outlier]]:

@@ -10,6 +10,7 @@ from fleetprof.profile.fleet.ranks import describe_loader_wait, loader_waits, mi
 from fleetprof.profile.fleet.tree import rank_tree
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.model import Profile
+from fleetprof.profile.tasks.groups import Tasks
 
 
 def add_hang_report(summary: Summary, profile: Profile, *, whole_job: bool, has_fault: bool) -> None:
@@ -32,23 +33,26 @@ def add_hang_report(summary: Summary, profile: Profile, *, whole_job: bool, has_
     summary.missing_ranks = missing_ranks(profile, summary.missing) if whole_job else []
     summary.movement = movement_of(profile, summary.missing)
 
-    faults = []
+    sentences = []
     if summary.missing_ranks:
         verb = "is" if len(summary.missing_ranks) == 1 else "are"
-        faults.append(
+        sentences.append(
             f"Missing: {rank_names(summary.missing_ranks)} {verb} not among the selected processes."
         )
     for finding in _with_code(summary, FindingCode.COLLECTIVE_MISMATCH)[:1]:
         calls = finding.evidence["calls"]
         caller = "".join(f", under {frame['function']}" for frame in calls[0]["callers"][:1])
-        faults.append(
+        sentences.append(
             f"Mismatched collectives: {rank_names(calls[0]['ranks'])} in {calls[0]['collective']}{caller}."
         )
     if loaders and not joined:
-        faults.append(_with_code(summary, FindingCode.WAITS_FOR_LOADER)[0].detail)
+        sentences.append(_with_code(summary, FindingCode.WAITS_FOR_LOADER)[0].detail)
+    if not (outliers or has_fault) and (tasks := Tasks(profile).where_most_wait()):
+        # The thread of an event loop looks idle whatever its tasks wait for.
+        sentences.append(tasks)
     if outliers or not has_fault:
-        faults.append(groups_headline(groups, loaders if joined else [], has_fault=bool(faults)))
-    summary.headline = " ".join(faults).strip()
+        sentences.append(groups_headline(groups, loaders if joined else [], has_fault=bool(sentences)))
+    summary.headline = " ".join(sentences).strip()
 
 
 def _with_code(summary: Summary, code: FindingCode) -> list[Finding]:

@@ -8,6 +8,7 @@ from fleetprof.common.text import plural
 from fleetprof.model.summary import AwaitedTasks, DumpFrame, Outlier, TaskCount, TaskGroup
 from fleetprof.profile.fleet.members import MIN_PEERS, by_role, outlier_of
 from fleetprof.profile.frames.location import describe_frame
+from fleetprof.profile.frames.own_code import OwnCode
 from fleetprof.profile.model import Frame, Process, Profile, TaskStack
 from fleetprof.profile.tasks.waits import Wait, wait_of, waits_for_work
 
@@ -110,6 +111,20 @@ class Tasks:
             members=[TaskCount(node_id=p.node_id, pid=p.pid, count=tasks.count) for p, tasks in members],
             detail=detail,
         )
+
+    def where_most_wait(self) -> str:
+        """A sentence about the tasks that wait their turn, or else about requests. Empty if none do."""
+        code, counts = OwnCode(self._profile), Counter[tuple[str, Wait]]()
+        for process in self._profile.processes:
+            for tasks, wait in self.of(process):
+                # Middleware and a task that awaits others only lead to the place that matters.
+                is_last = not tasks.awaits and code.is_responsible(code.steps(tasks.stack))
+                if is_last and (wait.is_contended or wait.in_request):
+                    counts[tasks.type, wait] += tasks.count
+        if not counts:
+            return ""
+        type, wait = max(counts, key=lambda key: (key[1].is_contended, counts[key]))
+        return waiting_in(counts[type, wait], type, wait) + "."
 
     def pile_ups(self) -> list[Outlier]:
         """The members that have far more tasks in one place than their peers. The largest comes first."""

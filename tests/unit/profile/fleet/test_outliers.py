@@ -3,10 +3,12 @@ import random
 import pytest
 
 from fleetprof.profile.fleet.merge import merge
+from fleetprof.profile.fleet.outliers import find_outliers
 from fleetprof.profile.model import Dump, Frame, StackTable
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize_batch
 from support.fleet_profiles import (
+    ALL_REDUCE,
     EVENT_WAIT,
     STDLIB,
     app,
@@ -120,3 +122,21 @@ def test_memory_is_compared_in_bytes():
 def test_the_worker_that_reads_an_idle_pools_queue_is_no_outlier():
     pool = [process({"MainThread": [(idle_pool_worker(n == 0), 1000)]}, kind="wall") for n in range(8)]
     assert named(pool) == []
+
+
+def test_a_helper_thread_that_is_a_little_less_parked_makes_no_outlier():
+    def member(pid, busy):
+        feeder = [(EVENT_WAIT, 1000 - busy), ([app("send")], busy)]
+        return process({"MainThread": [([app("work")], 1000)], "feeder": feeder}, kind="wall", pid=pid)
+
+    assert find_outliers(merge("wall", [member(1, 30), *(member(pid, 10) for pid in (2, 3, 4))])) == ([], 4)
+
+
+@pytest.mark.parametrize(("stack", "ranks"), [(ALL_REDUCE, []), ([app("train"), app("augment")], ["0"])])
+def test_the_rank_that_works_longer_stands_out_and_not_one_that_waits_longer(stack, ranks):
+    def member(rank, samples):
+        runs = [(stack, samples), ([app("train"), app("step")], 1000 - samples)]
+        return process({"t": runs}, kind="wall", pid=rank + 1, labels={"rank": str(rank)})
+
+    outliers, _ = find_outliers(merge("wall", [member(rank, 100 if rank else 400) for rank in range(4)]))
+    assert [outlier.labels["rank"] for outlier in outliers] == ranks

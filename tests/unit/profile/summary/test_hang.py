@@ -7,7 +7,7 @@ from fleetprof.profile.model import Frame, LockWait, LoopUse, Progress, StackTab
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import ALL_REDUCE, JOIN, LOAD_BATCH, SITE, STDLIB, app, dumped, hung_job
-from support.task_profiles import FETCH, LOCK, REQUEST, exhausted, with_tasks
+from support.task_profiles import FETCH, LOCK, READ, REQUEST, exhausted, with_tasks
 
 GET_DATA = [app("train", 28), Frame("_get_data", f"{SITE}/torch/utils/data/dataloader.py", 1)]
 FORK = [app("train", 27), Frame("Popen._launch", f"{STDLIB}/multiprocessing/popen_fork.py", 71)]
@@ -122,3 +122,12 @@ def test_a_wait_for_a_lock_that_soon_ends_is_a_finding_only_if_threads_queue(thr
         thread.lock_frame, thread.lock, thread.progress = 0, LockWait(), Progress(cpu_seconds=0, wakeups=1)
 
     assert [finding.code for finding in summarize(profile).findings] == codes
+
+
+def test_a_few_waiting_tasks_open_the_headline_because_their_loops_look_idle():
+    call_next = Frame("call_next", f"{SITE}/starlette/middleware/base.py", 158)
+    middleware, view = ([REQUEST, app("add_version"), call_next], 3), ([REQUEST, FETCH, READ], 2)
+    summary = report([with_tasks(middleware, view, pid=pid) for pid in (1, 2)])
+
+    assert summary.headline.startswith("4 tasks wait in StreamReader.read, called from fetch_price")
+    assert summary.findings == []

@@ -3,7 +3,7 @@ import pytest
 from fleetprof.common.errors import FleetprofError
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.summary.lines import lines_by_name
-from support.fleet_profiles import app, process
+from support.fleet_profiles import app, idle_pool_worker, process
 from support.own_code import slow_view, with_source
 from support.profiles import AWKWARD_NAMES, render
 
@@ -46,3 +46,9 @@ def test_source_stays_text_in_a_terminal():
     )
     assert b"line 41    x  -> QuerySet.__iter__" in plain
     assert b"\x1b" not in awkward and awkward.count(b"\n") == plain.count(b"\n")
+
+
+def test_a_forked_childs_time_is_not_that_of_the_line_that_started_it():
+    child = [app("main", 3), *idle_pool_worker(reads=True)[1:]]
+    profile = process({"parent": [([app("main", 5)], 10)], "child": [(child, 30)]})
+    assert rows(profile, "main") == [(5, 0.25, None, None)]
