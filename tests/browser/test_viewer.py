@@ -22,6 +22,7 @@ from support.fleet_profiles import counted, hung_job
 from support.own_code import slow_view, with_source
 from support.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
 from support.task_profiles import exhausted
+from support.timed_profiles import with_spike
 from support.web import ROW_HEIGHT, click_box, position
 
 
@@ -341,3 +342,25 @@ def test_a_diff_has_your_code_too(page, show_bytes):
     base, new = slow_view(200), slow_view(790)
     show_bytes(DIFF_RENDERERS["html"](DiffReport(diff(base, new), base, new)))
     expect(page.get_by_role("table", name="Your code")).to_contain_text("calling QuerySet.__iter__")
+
+
+def test_dragging_over_the_timeline_narrows_the_graph_and_the_table(page, show):
+    show(merge("cpu", [with_spike(), with_spike(8)]))
+    plot = page.get_by_role("group", name="Timeline")
+    plot.scroll_into_view_if_needed()
+    box = plot.bounding_box()
+    page.mouse.move(box["x"] + 0.45 * box["width"], box["y"] + 10)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.55 * box["width"], box["y"] + 10)
+    page.mouse.up()
+
+    expect(table_names(page)).to_have_text(["spike"])
+    expect(page.locator(".fp-stretch")).to_have_text(
+        "12:00:04 to 12:00:06 UTC · 2.00 cores · RSS up to 30.0 MiB"
+    )
+    expect(page.locator(".fp-status")).to_contain_text("4.00 s in total")
+    page.reload()
+    plot.press("ArrowRight")
+    expect(page.locator(".fp-status")).to_contain_text("2.20 s in total")
+    page.get_by_role("button", name="Whole time").click()
+    expect(page.locator(".fp-status")).to_contain_text("5.60 s in total")

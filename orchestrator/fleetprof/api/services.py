@@ -9,6 +9,8 @@ from fleetprof.api.captures.submitter import Submitter
 from fleetprof.api.fleet.locator import Locator
 from fleetprof.api.fleet.processes import ProcessLister
 from fleetprof.api.health.monitor import Monitor
+from fleetprof.api.recorders.assigner import Assigner
+from fleetprof.api.recorders.manager import RecorderManager
 from fleetprof.api.results.renderer import Renderer
 from fleetprof.api.rules.engine import RuleEngine
 from fleetprof.api.rules.firer import Firer
@@ -19,6 +21,7 @@ from fleetprof.store.batches import Batches
 from fleetprof.store.connection import Database
 from fleetprof.store.health import HealthStore
 from fleetprof.store.nodes import Nodes
+from fleetprof.store.recorders import RecorderStore
 from fleetprof.store.records import Records, StoreLimits
 from fleetprof.store.rules import RuleStore
 from fleetprof.store.sessions import Grants
@@ -46,7 +49,11 @@ class Services:
         self.renderer = Renderer(self.records, self.batches)
         rule_store = RuleStore(self.database)
         self.rules = RuleManager(settings, rule_store, self.records)
-        self.monitor = Monitor(settings, HealthStore(self.database), self.nodes, self.records, self.rules)
+        recorder_store = RecorderStore(self.database)
+        self.recorders = RecorderManager(recorder_store, self.nodes)
+        self.assigner = Assigner(recorder_store, rule_store, self.records, self.submitter)
+        checks = (self.rules.problems, self.recorders.problems)
+        self.monitor = Monitor(settings, HealthStore(self.database), self.nodes, self.records, checks)
         firer = Firer(rule_store, self.submitter)
         self.rule_engine = RuleEngine(
             rule_store, self.lister, firer, self.monitor.readings, settings.rule_period

@@ -38,6 +38,7 @@ _COMMANDS = {
     "captures": ("Administration", "admin.captures:captures"),
     "audit": ("Administration", "admin.tokens:audit"),
     "rules": ("Administration", "admin.rules:app"),
+    "recorders": ("Administration", "admin.recorders:app"),
     "tokens": ("Administration", "admin.tokens:app"),
 }
 _NO_RESULT = (ErrorCode.NO_RESULT, ErrorCode.NOT_READY, ErrorCode.RESULT_EVICTED)

@@ -4,10 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias, Unpack
+from urllib.parse import quote
 
 from fleetprof.client import flows
 from fleetprof.client.api import Api, Flow, Write
 from fleetprof.client.config import find_address
+from fleetprof.client.errors import invalid_request
 from fleetprof.client.flows import Json, Model
 from fleetprof.client.jobs import Handle
 from fleetprof.client.options import BatchOptions, Filters, batch_body, globs, history_params
@@ -16,6 +18,7 @@ from fleetprof.model.diff import Diff
 from fleetprof.model.formats import format_for_path
 from fleetprof.model.health import Health, Part
 from fleetprof.model.nodes import Diagnosis, Node, PlannedTarget, Process
+from fleetprof.model.recorders import DEFAULT_KEEP, Recorder
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord
 from fleetprof.model.rules import Rule, RuleChanges
 
@@ -29,6 +32,13 @@ def _id_of(capture: Capture) -> str:
     if isinstance(capture, ProfileRecord):
         return capture.profiling_id
     return capture.batch_id if isinstance(capture, BatchRecord) else capture
+
+
+def _recorder_path(name: str) -> str:
+    # A name of only dots, or with a slash, would reach another route.
+    if not name.strip(".") or "/" in name:
+        raise invalid_request(f"{name!r} is not the name of a recorder.", "`fleetprof recorders` lists them.")
+    return f"/recorders/{quote(name, safe='', errors='replace')}"
 
 
 class BaseClient:
@@ -78,6 +88,32 @@ class BaseClient:
         """Creates or replaces these rules, all or none. `prune` deletes all others."""
         changes = yield from self._api.json("PUT", "/rules", body={"rules": list(rules), "prune": prune})
         return flows.parse(RuleChanges, changes)
+
+    def _recorders(self) -> Flow[Page[Recorder]]:
+        """The recorders, and how many processes each records."""
+        return self._list(Page[Recorder], "/recorders", {})
+
+    def _add_recorder(
+        self,
+        name: str,
+        *,
+        match: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        nodes: str | Sequence[str] | None = None,
+        keep: float | str = DEFAULT_KEEP,
+        replace: bool = False,
+    ) -> Flow[Recorder]:
+        """Has the agents remember the last `keep` of these processes. They start within a few seconds."""
+        selector = {"match": match, "labels": dict(labels or {}), "nodes": globs(nodes)}
+        method, path = ("PUT", _recorder_path(name)) if replace else ("POST", "/recorders")
+        found = yield from self._api.json(
+            method, path, body={"name": name, "selector": selector, "keep": keep}
+        )
+        return flows.parse(Recorder, found)
+
+    def _delete_recorder(self, name: str) -> Flow[None]:
+        """The agents drop what only this recorder kept."""
+        yield from self._api.call("DELETE", _recorder_path(name))
 
     def _processes(
         self,

@@ -53,6 +53,10 @@ class Filters(TypedDict, total=False):
 def request_body(kind: str, options: Mapping[str, Any]) -> Json:
     """Unknown options are passed on, and the API refuses them by name."""
     body = {"kind": kind, **options}
+    # A naive time is local, as it is everywhere else in Python.
+    body |= {
+        name: value.astimezone().isoformat() for name, value in body.items() if isinstance(value, datetime)
+    }
     return {name: dict(value) if isinstance(value, Mapping) else value for name, value in body.items()}
 
 

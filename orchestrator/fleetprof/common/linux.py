@@ -7,6 +7,7 @@ from contextlib import suppress
 
 # The name of the agent's reader processes in `ps` and `top`. While one samples, its target's pid follows.
 READER_NAME = "fp-read-"
+FLIGHT_READER_NAME = f"{READER_NAME}flight"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_PTRACER = 0x59616D61

@@ -14,6 +14,7 @@ from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS
 from fleetprof.model.summary import DumpFrame, Group, TaskGroup, ThreadStack
 from fleetprof.profile.fleet.members import member_name
 from fleetprof.profile.model import Frame, Process, Thread, add_up
+from fleetprof.profile.timeline import SharedTimeline, timed_runs
 
 _MEMBERS_NAMED = 6
 _TASK_GROUPS = 1000
@@ -32,9 +33,18 @@ def viewer_data(report: Report) -> dict[str, Any]:
     stacks = sorted((run.stack for run in profile.totals()), key=profile.stacks.__getitem__)
     stack_numbers = {stack: number for number, stack in enumerate(stacks)}
 
+    grid = SharedTimeline.of(profile)
+
     def thread_data(process: int, thread: Thread) -> dict[str, Any]:
-        runs = thread.runs if time_ordered else add_up(thread.runs)
+        runs, timing = thread.runs if time_ordered else add_up(thread.runs), {}
+        if grid and (timeline := profile.processes[process].timeline):
+            runs = timed_runs(thread) or []
+            timing = {
+                "samples": [run.samples for run in runs],
+                "samples_by_slice": grid.counts(timeline, thread.samples_by_slice),
+            }
         return {
+            **timing,
             **_thread_names(process, thread),
             "stacks": [stack_numbers[run.stack] for run in runs],
             "weights": [round(run.weight, 9) for run in runs],
@@ -78,6 +88,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "movement": movement_lines(summary),
         "tree": tree_lines(summary),
         "time_ordered": time_ordered,
+        "timeline": grid and _timeline(grid, profile.processes),
         "processes": [_process(process) for process in profile.processes_and_pool()],
         "threads": [
             thread_data(number, thread)
@@ -94,6 +105,18 @@ def viewer_data(report: Report) -> dict[str, Any]:
             "folded": task_listing.folded(summary),
         },
         **tables(profile.frames, [profile.stacks[stack] for stack in stacks], packages, profile.source_lines),
+    }
+
+
+def _timeline(grid: SharedTimeline, processes: Sequence[Process]) -> dict[str, Any]:
+    """`cores` and `rss_bytes` have a list for each process."""
+    timelines = [process.timeline for process in processes if process.timeline]
+    return {
+        "started_at": grid.started_at.isoformat(),
+        "slice_seconds": grid.slice_seconds,
+        "slices": grid.count,
+        "cores": [grid.readings(each, each.cores) for each in timelines],
+        "rss_bytes": [grid.readings(each, each.rss_bytes) for each in timelines],
     }
 
 

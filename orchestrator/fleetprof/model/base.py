@@ -35,10 +35,19 @@ def _few_wildcards(globs: list[str]) -> list[str]:
     return globs
 
 
+def _is_plain_name(name: str) -> str:
+    plain = name.isascii() and name.translate(str.maketrans("", "", "._-")).isalnum()
+    if not (plain and name[0].isalnum()):
+        raise ValueError("should be ASCII letters and digits, with any `.`, `_` and `-` after the first")
+    return name
+
+
 Numeric = BeforeValidator(_not_boolean)
 Pid = Annotated[int, Field(ge=1, le=2**31 - 1), Numeric]
 NodeId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:-]*$", max_length=253)]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=253)]
+# Of a rule or a recorder.
+RuleName = Annotated[str, StringConstraints(max_length=56), AfterValidator(_is_plain_name)]
 Globs = Annotated[list[Name], Field(max_length=1000, fail_fast=True), AfterValidator(_few_wildcards)]
 LabelKey = Annotated[str, StringConstraints(pattern=r"^[^=\x00-\x1f]+$", max_length=128)]
 Labels = Annotated[

@@ -40,6 +40,7 @@ class ErrorCode(BaseErrorCode):
     TARGET_NOT_ALLOWED = "target_not_allowed", 403
     KIND_NOT_ALLOWED = "kind_not_allowed", 403
     TARGET_CHANGED = "target_changed", 409, _LIST_PROCESSES
+    NOT_RECORDED = "not_recorded", 409
     TARGET_UNSAFE = "target_unsafe", 409
     RESULT_TOO_LARGE = "result_too_large", 413
     TOOL_MISSING = "tool_missing", 502
@@ -86,6 +87,7 @@ class WarningCode(StrEnum):
     GIL_DISABLED = auto()
     GIL_ONLY = auto()
     OVERCOUNTED = auto()
+    PARTLY_RECORDED = auto()
     RATE_CAPPED = auto()
     SAMPLER_FALLBACK = auto()
     SAMPLING_ERRORS = auto()
@@ -135,6 +137,7 @@ class FindingCode(StrEnum):
     LOOP_BLOCKED = auto()
     PARKED_THREADS = auto()
     POSSIBLE_DEADLOCK = auto()
+    PROCESS_ENDED = auto()
     TASKS_WAITING = auto()
     WAITS_FOR_LOADER = auto()
 
@@ -158,6 +161,7 @@ class HealthCode(StrEnum):
     QUEUE_FULL = auto()
     CAPTURES_DISABLED = auto()
     RULE_FAILING = auto()
+    RECORDER_FAILING = auto()
     STORE_UNAVAILABLE = auto()
     STORE_NEARLY_FULL = auto()
     STORE_EVICTS = auto()

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from fleetprof.common.errors import Notice, Problem
 from fleetprof.model.base import Labels, Name
+from fleetprof.model.recorders import RecordingStatus
+from fleetprof.model.summary import Frame
 
 HEARTBEAT_SECONDS = 3.0
 SILENT_AFTER_SECONDS = 12.0
@@ -36,6 +38,8 @@ class Registration(BaseModel):
     boot_id: Annotated[str, StringConstraints(max_length=64)] = ""
     pid_namespace: int = 0
     stopping: bool = False
+    # None unless the agent allows recording.
+    recording: RecordingStatus | None = None
 
 
 class Node(BaseModel):
@@ -51,7 +55,16 @@ class Node(BaseModel):
     labels: dict[str, str] = {}
     versions: dict[str, str] = {}
     kinds: list[str] = []
+    allows_recording: bool = False
     last_seen_at: datetime
+
+
+class Stall(BaseModel):
+    """The thread that has sat longest in the same application frames, which are innermost first."""
+
+    seconds: float
+    thread: str
+    frames: list[Frame]
 
 
 class Process(BaseModel):
@@ -73,6 +86,10 @@ class Process(BaseModel):
     rss_bytes: int = 0
     memory_limit_bytes: int | None = None
     memory_used_bytes: int | None = None
+    # How far back its recording reaches. None if it is not recorded.
+    recorded_seconds: float | None = None
+    # Only while a `stall` rule selects it.
+    stall: Stall | None = None
 
 
 class PlannedTarget(BaseModel):

@@ -5,10 +5,12 @@ The worker sends each option in the field of the same name in `GetProfilingStats
 """
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Literal, Self, TypedDict
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, model_validator
 
+from fleetprof.common.amounts import Seconds
 from fleetprof.model.base import Labels, Numeric, Request
 from fleetprof.model.kinds import DUMP_KINDS, KINDS, SAMPLED_KINDS, TRACED_KINDS, Kind, Permission
 
@@ -18,9 +20,15 @@ MAX_REPEAT = 100
 _MIN_INTERVAL = 0.01
 # No option asks for this. An agent that has it sends the text with every profile.
 SOURCE = Permission("allow_source", "Lines of source text", "they can hold secrets")
+RECORDING = Permission("allow_recording", "Recorders", "they sample processes all the time")
+MAX_PAST_SECONDS = 6 * 3600
 Sampling = Literal["auto", "pausing", "nonpausing"]
 
 _STACK_KINDS = (*SAMPLED_KINDS, *DUMP_KINDS)
+RECORDED_KINDS = ("cpu", "wall")
+# They say how to sample, which for the past has been decided.
+_LIVE_OPTIONS = ("rate", "sampling", "native", "subprocesses", "tasks", "before")
+_PastSeconds = Annotated[Seconds, Field(ge=1, le=MAX_PAST_SECONDS)]
 
 
 @dataclass(frozen=True)
@@ -90,6 +98,20 @@ class _Values(Request):
         AfterValidator(lambda seconds: max(seconds, _MIN_INTERVAL)),
         Option("Time between dumps", "The time between dumps.", DUMP_KINDS),
     ] = 1.0
+    last: Annotated[
+        _PastSeconds | None,
+        Option("Look back", "Show this much of the recorded past, in place of a duration.", RECORDED_KINDS),
+    ] = None
+    since: Annotated[
+        AwareDatetime | None, Option("Since", "Show the recorded past from this time on.", RECORDED_KINDS)
+    ] = None
+    until: Annotated[
+        AwareDatetime | None, Option("Until", "Where `last` or `since` ends. Default: now.", RECORDED_KINDS)
+    ] = None
+    before: Annotated[
+        _PastSeconds | None,
+        Option("Time before", "Put this much of the recorded past in front of the capture.", RECORDED_KINDS),
+    ] = None
 
 
 # pydantic lists the last base's fields first.
@@ -106,6 +128,27 @@ class CaptureOptions(Switches, _Values):
         if self.native and self.tasks:
             raise ValueError("`native` can't go with `tasks`: a suspended task has no native frames")
         return self
+
+    @model_validator(mode="after")
+    def _window_is_whole(self) -> Self:
+        if self.last and self.since:
+            raise ValueError("give either `last` or `since`")
+        if self.before and self.tasks:
+            raise ValueError("`before` can't go with `tasks`: a recorder samples only threads")
+        if self.until and not self.looks_back:
+            raise ValueError("`until` needs `since` or `last`")
+        if self.since and self.until and self.since >= self.until:
+            raise ValueError("`since` must be earlier than `until`")
+        for name in _LIVE_OPTIONS if self.looks_back else ():
+            if self.uses(name):
+                raise ValueError(
+                    f"`{name}` can't go with `last` or `since`: the past has been sampled already"
+                )
+        return self
+
+    @property
+    def looks_back(self) -> bool:
+        return bool(self.last or self.since)
 
     @property
     def must_pause(self) -> bool:
@@ -138,6 +181,10 @@ class OptionArguments(TypedDict, total=False):
     sampling: str
     repeat: int
     interval: float
+    last: float | str | None
+    since: datetime | None
+    until: datetime | None
+    before: float | str | None
     native: bool
     subprocesses: bool
     locals: bool

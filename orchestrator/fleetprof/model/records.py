@@ -31,6 +31,11 @@ class _RecordHead(BaseModel):
     sampling: str = "auto"
     repeat: int = 1
     interval: float = 1.0
+    # With `last` or `since`, `duration` is the length of the time asked for.
+    last: float | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    before: float | None = None
 
 
 # pydantic lists the last base's fields first.

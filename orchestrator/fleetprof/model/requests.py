@@ -1,5 +1,6 @@
 """What a caller asks for. Unknown fields are refused by name."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Self
 
 from pydantic import (
@@ -23,6 +24,17 @@ class Retention(Request):
 class Submission(CaptureOptions):
     trigger: Trigger | None = None
     retention: Retention | None = None
+
+    @model_validator(mode="after")
+    def _is_past_or_future(self) -> Self:
+        if self.looks_back and "duration" in self.model_fields_set:
+            raise ValueError("`last` and `since` stand in place of `duration`. To have both, use `before`")
+        now = datetime.now(UTC)
+        if self.since and self.since >= now:
+            raise ValueError("`since` is in the future")
+        if min(self.since or now, self.until or now) < now - timedelta(days=2):
+            raise ValueError("no recorder remembers a time more than two days ago")
+        return self
 
 
 class Target(Request):

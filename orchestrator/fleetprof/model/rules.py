@@ -5,14 +5,21 @@ from collections import Counter
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from fleetprof.common.amounts import Bytes, Seconds, Share, format_seconds
 from fleetprof.common.errors import Problem
 from fleetprof.common.text import format_bytes
-from fleetprof.model.base import Numeric, Request
+from fleetprof.model.base import Numeric, Request, RuleName
 from fleetprof.model.kinds import DUMP_KINDS
-from fleetprof.model.options import DEFAULT_DURATION, MIN_DURATION, CaptureOptions
+from fleetprof.model.options import DEFAULT_DURATION, FIRST_OPTIONS, MIN_DURATION, OPTIONS, CaptureOptions
 from fleetprof.model.requests import Selector
 
 MAX_RULES = 200
@@ -21,16 +28,6 @@ _COOLDOWN_SECONDS = 600.0
 _MAX_PER_HOUR = 12
 _OUR_TAGS = ("rule", "trigger")
 _MAX_TAGS = 30
-
-
-def _is_name(name: str) -> str:
-    plain = name.isascii() and name.translate(str.maketrans("", "", "._-")).isalnum()
-    if not (plain and name[0].isalnum()):
-        raise ValueError("should be ASCII letters and digits, with any `.`, `_` and `-` after the first")
-    return name
-
-
-RuleName = Annotated[str, StringConstraints(max_length=56), AfterValidator(_is_name)]
 
 
 class CpuCondition(Request):
@@ -87,7 +84,17 @@ class IntervalCondition(Request):
         return f"every {format_seconds(self.every)}{late}"
 
 
-Condition = CpuCondition | RssGrowthCondition | MemoryLimitCondition | IntervalCondition
+class StallCondition(Request):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    type: Literal["stall"]
+    for_: Seconds = Field(60, ge=1, le=_DAY, alias="for", description="How long a thread must stay.")
+
+    def __str__(self) -> str:
+        return f"a thread stalled for {format_seconds(self.for_)}"
+
+
+Condition = CpuCondition | RssGrowthCondition | MemoryLimitCondition | IntervalCondition | StallCondition
 
 
 class RuleCapture(CaptureOptions):
@@ -99,7 +106,15 @@ class RuleCapture(CaptureOptions):
             raise ValueError(
                 f"give at most {_MAX_TAGS} `tags`, and not `rule` or `trigger`, which the rule sets"
             )
+        if self.since or self.until:
+            raise ValueError("a rule fires at any time, so give `last` in place of `since` and `until`")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_unused_options(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """An earlier release refuses a rule that names an option that it doesn't know."""
+        unused = {name for name in OPTIONS if name not in FIRST_OPTIONS and not self.uses(name)}
+        return {name: value for name, value in serialize(self).items() if name not in unused}
 
 
 class RuleSpec(Request):
@@ -117,10 +132,16 @@ class RuleSpec(Request):
     )
 
     @model_validator(mode="after")
+    def _a_stall_takes_a_dump(self) -> Self:
+        if isinstance(self.condition, StallCondition) and "capture" not in self.model_fields_set:
+            self.capture = RuleCapture(kind="stacks", repeat=3)
+        return self
+
+    @model_validator(mode="after")
     def _fits_its_interval(self) -> Self:
         if isinstance(self.condition, IntervalCondition):
             every, capture = self.condition.every, self.capture
-            if capture.kind not in DUMP_KINDS and capture.duration > every:
+            if capture.kind not in DUMP_KINDS and not capture.looks_back and capture.duration > every:
                 raise ValueError(
                     f"the capture's `duration`, {capture.duration:g} s, is longer than `every`, {every:g} s"
                 )
@@ -158,7 +179,7 @@ class RuleChanges(BaseModel):
 
 
 class Firing(BaseModel):
-    """An interval rule starts a batch. Any other rule starts a single profile."""
+    """An interval rule starts a batch, and so does a stall among ranks. The others start a single profile."""
 
     time: datetime
     profiling_id: str | None = None

@@ -1,4 +1,4 @@
-"""Why a capture was taken when no person asked for it: a late event loop, or a rule."""
+"""Why a capture was taken when no person asked for it: a late event loop, a rule, or a process's death."""
 
 from typing import Annotated
 
@@ -18,7 +18,7 @@ class TriggerFrame(Request):
 class Trigger(Request):
     """Why a capture was asked for, where no person asked."""
 
-    type: Name = Field(description="`lag`, or the type of a rule's condition.")
+    type: Name = Field(description="`lag`, `exit`, or the type of a rule's condition.")
     reading: Annotated[float, Numeric] | None = Field(None, description="What was measured.")
     frames: Annotated[list[TriggerFrame], Field(max_length=256, fail_fast=True)] = Field(
         [], description="The stack at that moment, innermost first."
@@ -40,12 +40,12 @@ class TriggerInfo(BaseModel):
 def describe_lag(trigger: TriggerInfo) -> str:
     late = "late" if trigger.reading is None else f"{trigger.reading:.2f} s late"
     if trigger.frames:
-        where = _where(trigger.frames)
+        where = describe_place(trigger.frames)
         return f"The event loop was held up in {where}, and was already {late}. {trigger.detail}".rstrip()
     return f"The event loop was {late}, and no function can be blamed. {trigger.detail}".rstrip()
 
 
-def _where(frames: list[Frame]) -> str:
+def describe_place(frames: list[Frame]) -> str:
     """The innermost frame, and the application's own code that led to it."""
     ours = next((frame for frame in frames if is_application(frame.file)), frames[0])
     return _place(ours) if ours is frames[0] else f"{_place(frames[0])}, called from {_place(ours)}"

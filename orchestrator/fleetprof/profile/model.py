@@ -121,6 +121,10 @@ class Thread(BaseModel):
     cpu_seconds: float | None = None
     # How many of the kernel's readings found the thread in each activity.
     readings: dict[Activity, int] = {}
+    # How many of its samples fall in each slice of the process's timeline.
+    samples_by_slice: list[int] = []
+    # Merged profiles only, while they are small: the runs as they were, in time order.
+    ordered_runs: list[SampleRun] | None = None
     # The frame at which the thread waited, if that frame's source line takes a lock.
     lock_frame: int | None = None
     loop: LoopUse | None = None
@@ -139,6 +143,43 @@ class Segment(BaseModel):
     ticks: int = 0
     # Unused when tracing. Results from before our own sampler lack it.
     sampler: str = "py-spy"
+    # The flight recorder took it, before the request.
+    recorded: bool = False
+
+
+class Timeline(BaseModel):
+    """A process's readings in slices of equal length. None is a slice without a reading."""
+
+    started_at: datetime
+    slice_seconds: float
+    cores: list[float | None]
+    rss_bytes: list[int | None]
+
+
+class Exit(BaseModel):
+    """How a recorded process ended. With neither a signal nor a code, the kernel didn't say."""
+
+    time: datetime
+    signal: str | None = None
+    code: int | None = None
+    # It got SIGKILL, and its cgroup counted an OOM kill at that time.
+    oom_killed: bool = False
+    # A gunicorn worker's timeout, if it had sent no heartbeat for longer than that.
+    missed_timeout: float | None = None
+
+    @property
+    def cause(self) -> str:
+        """A phrase that can follow "it"."""
+        if self.oom_killed:
+            return "was killed by SIGKILL as its cgroup counted an OOM kill"
+        how = f"was killed by {self.signal}" if self.signal else f"exited with code {self.code}"
+        if self.signal is None and self.code is None:
+            how = "ended" if self.missed_timeout else "ended, and the cause is unknown"
+        return (
+            f"overran gunicorn's timeout of {self.missed_timeout:g} s and {how}"
+            if self.missed_timeout
+            else how
+        )
 
 
 class Child(BaseModel):
@@ -185,6 +226,8 @@ class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
     children: list[Child] = []
     # At the end of the capture, the largest first. None if they weren't read.
     tasks: list[TaskStack] | None = None
+    timeline: Timeline | None = None
+    exit: Exit | None = None
     # Memory profiles only, in bytes: when tracing began and when it ended.
     rss_before: int | None = None
     rss_after: int | None = None

@@ -66,6 +66,8 @@ RULE = "fleetprof:rule:"
 # Sorted sets, by a rule's name, scored by time: its last hour's firings, and the process_keys in cooldown.
 RULE_FIRINGS = "fleetprof:rule_firings:"
 RULE_COOLDOWNS = "fleetprof:rule_resting:"
+# Hash, by name: a recorder, as JSON that `StoredRecorder` describes.
+RECORDERS = "fleetprof:recorders"
 # Stream: who did what, as JSON under `entry`.
 AUDIT = "fleetprof:audit"
 AUDIT_ENTRIES = 200_000

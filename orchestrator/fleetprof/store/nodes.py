@@ -6,6 +6,8 @@ from datetime import datetime
 
 from fleetprof.agent_client import Endpoint
 from fleetprof.model.nodes import Node, Registration
+from fleetprof.model.requests import Selector
+from fleetprof.model.selection import node_may_match
 from fleetprof.runtime.credentials import digest
 from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Repository
@@ -58,11 +60,15 @@ class KnownNode:
     def status(self) -> str:
         return "online" if self.online else "stopped" if self.registration.stopping else "silent"
 
+    def may_match(self, selector: Selector) -> bool:
+        return node_may_match(selector, self.node_id, self.labels)
+
     def public(self) -> Node:
         """The node as the API shows it, without the agent's secret."""
         shown = self.registration.model_dump(
             include={"host", "port", "tls", "instance", "labels", "versions", "kinds"}
         )
+        shown["allows_recording"] = self.registration.recording is not None
         return Node(node_id=self.node_id, status=self.status, ip=self.ip, last_seen_at=self.seen_at, **shown)
 
 

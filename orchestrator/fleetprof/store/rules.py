@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.requests import BatchRequest, ProfileRequest
 from fleetprof.model.rules import MAX_RULES, Firing, IntervalCondition, RuleChanges, RuleSpec, RuleState
 from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Repository
@@ -26,8 +27,13 @@ def _parse(spec: str) -> RuleSpec | None:
         return None
 
 
+class Claim(NamedTuple):
+    id: str
+    request: ProfileRequest | BatchRequest
+
+
 class StoredRule(BaseModel):
-    """A rule's hash. Lua also keeps `claim`, `subject` and `slot_before` in it while a firing is claimed."""
+    """A rule's hash. Lua also keeps `subject` and `slot_before` in it while a firing is claimed."""
 
     name: str
     spec_json: str = Field(alias="spec")
@@ -41,6 +47,9 @@ class StoredRule(BaseModel):
     # Intervals only: the last firing's time without jitter, and the share of the jitter that delays the next.
     slot: Time | None = None
     luck: float = 0
+    # While a firing is claimed: its id, and JSON of its request. The first release stored no request.
+    claim: str | None = None
+    request: str | None = None
     # These two are not in the hash. The time is from Redis's clock.
     fired_last_hour: int
     read_at: Time
@@ -49,6 +58,17 @@ class StoredRule(BaseModel):
     def spec(self) -> RuleSpec | None:
         """None if a newer version wrote a rule that this version can't parse."""
         return _parse(self.spec_json)
+
+    @property
+    def abandoned_claim(self) -> Claim | None:
+        """The leader ends its claims within a round, so any that it finds at the start was abandoned."""
+        if not (self.claim and self.request):
+            return None
+        model = BatchRequest if "selector" in json.loads(self.request) else ProfileRequest
+        try:
+            return Claim(self.claim, model.model_validate_json(self.request))
+        except ValidationError:
+            return None
 
     @property
     def next_at(self) -> datetime | None:
@@ -68,11 +88,6 @@ class StoredRule(BaseModel):
             next_at=self.next_at,
             last_firing=Firing.model_validate_json(self.firing) if self.firing else None,
         )
-
-
-class Claim(NamedTuple):
-    id: str
-    subject: str
 
 
 class RuleStore(Repository):
@@ -132,25 +147,36 @@ class RuleStore(Repository):
         ]
         await self._database.run("store_checks", checks=described)
 
-    async def claim(self, rule: StoredRule, subjects: Sequence[str]) -> Claim | None:
-        """Claims a firing for the first subject not in cooldown. Raises if only the cap prevents it."""
-        spec, id = rule.spec, uuid.uuid4().hex
-        assert spec
+    async def first_rested(self, rule: StoredRule, subjects: Sequence[str]) -> str | None:
+        """The first subject that is not in cooldown."""
+        assert rule.spec
         subject = await self._database.run(
+            "first_rested", name=rule.name, subjects=subjects, cooldown=rule.spec.cooldown
+        )
+        return subject.decode() if subject else None
+
+    async def claim(
+        self, rule: StoredRule, subject: str, request: ProfileRequest | BatchRequest
+    ) -> Claim | None:
+        """None if the rule has changed, isn't due or is in cooldown. Raises if only the cap prevents it."""
+        spec, claim = rule.spec, Claim(uuid.uuid4().hex, request)
+        assert spec
+        outcome = await self._database.run(
             "claim_firing",
             name=rule.name,
             spec=rule.spec_json,
-            claim=id,
-            subjects=subjects,
+            claim=claim.id,
+            subject=subject,
+            request=request.model_dump_json(exclude_unset=True),
             cooldown=spec.cooldown,
             max_per_hour=spec.max_per_hour,
             luck=random.random(),
             **spec.condition.model_dump(include={"every", "jitter"}),
         )
-        if subject == b"capped":
+        if outcome == b"capped":
             detail = f"Its condition holds, but it has reached its cap of {spec.max_per_hour} an hour."
             raise FleetprofError(ErrorCode.CAPPED, detail)
-        return Claim(id, subject.decode()) if subject else None
+        return claim if outcome else None
 
     async def end_claim(self, rule: StoredRule, claim: Claim, firing: Firing | None) -> None:
         """Records the firing, or undoes the claim if there is none."""

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from fleetprof.web.files import File, document, static_files
 
 # static/main.js has the same list.
-PAGES = ("/", "/history", "/diff", "/rules", "/health", "/profiles/{id}", "/batches/{id}")
+PAGES = ("/", "/history", "/diff", "/rules", "/recorders", "/health", "/profiles/{id}", "/batches/{id}")
 
 _HEADERS = {
     # Trusted Types with no policy: the browser refuses to parse any string as HTML.

@@ -44,6 +44,10 @@ class GetProfilingStatsRequest(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     REPEAT_FIELD_NUMBER: _builtins.int
     INTERVAL_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     duration: _builtins.int
     """Whole seconds. `duration_seconds` wins where it is set."""
@@ -81,6 +85,14 @@ class GetProfilingStatsRequest(_message.Message):
     repeat: _builtins.int
     """For stacks: how many dumps to take, and the seconds between them. 0 means the default, which is 1."""
     interval: _builtins.float
+    last: _builtins.float
+    """For cpu and wall: a time from the flight recorder, in place of a duration. `last` is in seconds, and the
+    other two are RFC 3339. Without `until`, it ends `age_seconds` ago.
+    """
+    since: _builtins.str
+    until: _builtins.str
+    before: _builtins.float
+    """Seconds from the flight recorder to put in front of the capture."""
     def __init__(
         self,
         *,
@@ -106,10 +118,14 @@ class GetProfilingStatsRequest(_message.Message):
         tasks: _builtins.bool = ...,
         repeat: _builtins.int = ...,
         interval: _builtins.float = ...,
+        last: _builtins.float = ...,
+        since: _builtins.str = ...,
+        until: _builtins.str = ...,
+        before: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_seconds", b"age_seconds", "agent_instance", b"agent_instance", "duration", b"duration", "duration_seconds", b"duration_seconds", "in_batch", b"in_batch", "interval", b"interval", "kind", b"kind", "leaks", b"leaks", "locals", b"locals", "max_result_bytes", b"max_result_bytes", "max_unpacked_bytes", b"max_unpacked_bytes", "native", b"native", "pid", b"pid", "process_key", b"process_key", "profiling_id", b"profiling_id", "rate", b"rate", "repeat", b"repeat", "sampling", b"sampling", "start_timeout_seconds", b"start_timeout_seconds", "subprocesses", b"subprocesses", "tasks", b"tasks", "trace_python_allocators", b"trace_python_allocators"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_seconds", b"age_seconds", "agent_instance", b"agent_instance", "before", b"before", "duration", b"duration", "duration_seconds", b"duration_seconds", "in_batch", b"in_batch", "interval", b"interval", "kind", b"kind", "last", b"last", "leaks", b"leaks", "locals", b"locals", "max_result_bytes", b"max_result_bytes", "max_unpacked_bytes", b"max_unpacked_bytes", "native", b"native", "pid", b"pid", "process_key", b"process_key", "profiling_id", b"profiling_id", "rate", b"rate", "repeat", b"repeat", "sampling", b"sampling", "since", b"since", "start_timeout_seconds", b"start_timeout_seconds", "subprocesses", b"subprocesses", "tasks", b"tasks", "trace_python_allocators", b"trace_python_allocators", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -580,6 +596,8 @@ class ListedProcess(_message.Message):
     MEMORY_USED_BYTES_FIELD_NUMBER: _builtins.int
     IN_AGENT_NAMESPACE_FIELD_NUMBER: _builtins.int
     COMMAND_LINE_FIELD_NUMBER: _builtins.int
+    RECORDED_SECONDS_FIELD_NUMBER: _builtins.int
+    STALL_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     parent_pid: _builtins.int
     process_key: _builtins.str
@@ -601,10 +619,14 @@ class ListedProcess(_message.Message):
     """Whether it lives in the agent's own PID namespace, rather than in one below it."""
     command_line: _builtins.str
     """Set where `command` is a readable name in place of this command line."""
+    recorded_seconds: _builtins.float
+    """How far back its recording reaches."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The node's labels and the process's own."""
 
+    @_builtins.property
+    def stall(self) -> Global___Stall: ...
     def __init__(
         self,
         *,
@@ -623,13 +645,75 @@ class ListedProcess(_message.Message):
         memory_used_bytes: _builtins.int = ...,
         in_agent_namespace: _builtins.bool = ...,
         command_line: _builtins.str = ...,
+        recorded_seconds: _builtins.float | None = ...,
+        stall: Global___Stall | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share", "cpu_share", b"cpu_share"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share", "_recorded_seconds", b"_recorded_seconds", "cpu_share", b"cpu_share", "recorded_seconds", b"recorded_seconds", "stall", b"stall"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share", "command", b"command", "command_line", b"command_line", "cpu_seconds", b"cpu_seconds", "cpu_share", b"cpu_share", "in_agent_namespace", b"in_agent_namespace", "labels", b"labels", "memory_limit_bytes", b"memory_limit_bytes", "memory_used_bytes", b"memory_used_bytes", "parent_pid", b"parent_pid", "pid", b"pid", "process_key", b"process_key", "python", b"python", "rss_bytes", b"rss_bytes", "started_at", b"started_at", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share", "_recorded_seconds", b"_recorded_seconds", "command", b"command", "command_line", b"command_line", "cpu_seconds", b"cpu_seconds", "cpu_share", b"cpu_share", "in_agent_namespace", b"in_agent_namespace", "labels", b"labels", "memory_limit_bytes", b"memory_limit_bytes", "memory_used_bytes", b"memory_used_bytes", "parent_pid", b"parent_pid", "pid", b"pid", "process_key", b"process_key", "python", b"python", "recorded_seconds", b"recorded_seconds", "rss_bytes", b"rss_bytes", "stall", b"stall", "started_at", b"started_at", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpu_share: _TypeAlias = _typing.Literal["cpu_share"]  # noqa: Y015
     _WhichOneofArgType__cpu_share: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share"]  # noqa: Y015
+    _WhichOneofReturnType__recorded_seconds: _TypeAlias = _typing.Literal["recorded_seconds"]  # noqa: Y015
+    _WhichOneofArgType__recorded_seconds: _TypeAlias = _typing.Literal["_recorded_seconds", b"_recorded_seconds"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cpu_share) -> _WhichOneofReturnType__cpu_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__recorded_seconds) -> _WhichOneofReturnType__recorded_seconds | None: ...
 
 Global___ListedProcess: _TypeAlias = ListedProcess  # noqa: Y015
+
+@_typing.final
+class Stall(_message.Message):
+    """The thread that has sat longest in the same application frames, and isn't waiting for work."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECONDS_FIELD_NUMBER: _builtins.int
+    THREAD_FIELD_NUMBER: _builtins.int
+    FRAMES_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.float
+    thread: _builtins.str
+    @_builtins.property
+    def frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___StackFrame]:
+        """Innermost first."""
+
+    def __init__(
+        self,
+        *,
+        seconds: _builtins.float = ...,
+        thread: _builtins.str = ...,
+        frames: _abc.Iterable[Global___StackFrame] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "seconds", b"seconds", "thread", b"thread"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Stall: _TypeAlias = Stall  # noqa: Y015
+
+@_typing.final
+class StackFrame(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FUNCTION_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    function: _builtins.str
+    file: _builtins.str
+    line: _builtins.int
+    def __init__(
+        self,
+        *,
+        function: _builtins.str = ...,
+        file: _builtins.str = ...,
+        line: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file", b"file", "function", b"function", "line", b"line"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StackFrame: _TypeAlias = StackFrame  # noqa: Y015

@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.requests import ProfileRequest
 from fleetprof.store import keys
 from fleetprof.store.connection import Database
 from fleetprof.store.rules import RuleStore
@@ -158,15 +159,48 @@ def test_only_one_of_many_concurrent_claims_wins_until_it_is_undone(fleet, rule,
             store = RuleStore(database)
             (stored,) = await store.read(rule.name)
             for _ in range(2):
-                claims = await asyncio.gather(*(store.claim(stored, ["one"]) for _ in range(10)))
+                claims = await asyncio.gather(
+                    *(store.claim(stored, "one", ProfileRequest(pid=1)) for _ in range(10))
+                )
                 (won,) = filter(None, claims)
                 await store.end_claim(stored, won, None)
             rule.apply(condition, enabled=False)
-            assert await store.claim(stored, ["one"]) is None
+            assert await store.claim(stored, "one", ProfileRequest(pid=1)) is None
         finally:
             await database.close()
 
     asyncio.run(race())
+
+
+@pytest.mark.parametrize("was_submitted", [False, True])
+def test_a_firing_that_a_dead_api_had_claimed_is_captured_once(fleet, rule, was_submitted):
+    target = rule.start()
+    rule.apply({"type": "cpu", "above_cores": 9})
+    request = ProfileRequest(kind="stacks", pid=target.pid, tags={"rule": rule.name}, trigger={"type": "cpu"})
+    wait_for(lambda: rule.state()["checked_at"], "a check")
+
+    async def claim_and_die():
+        database = Database(fleet.redis_url)
+        try:
+            store = RuleStore(database)
+            (stored,) = await store.read(rule.name)
+            return await store.claim(stored, "one", request)
+        finally:
+            await database.close()
+
+    claim = asyncio.run(claim_and_die())
+    if was_submitted:
+        # As if it had died after submitting too, before it could record the firing.
+        wait_for(lambda: rule.state()["last_firing"], "the first submission")
+        fleet.redis.hdel(keys.RULE + rule.name, "firing")
+        fleet.redis.hset(
+            keys.RULE + rule.name,
+            mapping={"claim": claim.id, "request": request.model_dump_json(exclude_unset=True)},
+        )
+    firing = wait_for(lambda: rule.state()["last_firing"], "the firing")
+
+    assert [record["profiling_id"] for record in rule.records()] == [firing["profiling_id"]]
+    assert fleet.final(firing["profiling_id"])["status"] == "finished"
 
 
 def test_rules_are_applied_listed_switched_and_deleted(fleet, tmp_path):

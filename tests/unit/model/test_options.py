@@ -12,7 +12,8 @@ from fleetprof_protos.v1.reporter_pb2 import GetProfilingStatsRequest
 from fleetprof_workers.agent.settings import AgentSettings
 
 DOCS = Path(__file__).parents[3] / "docs"
-VALUES = {"rate": 50, "sampling": "pausing", "repeat": 3, "interval": 2}
+VALUES = {"rate": 50, "sampling": "pausing", "repeat": 3, "interval": 2, "last": 60, "before": "1m"}
+VALUES |= {"since": "2026-03-01T12:00Z", "until": "2026-03-01T12:05Z"}
 
 
 def test_the_kinds_type_and_table_agree():
@@ -35,7 +36,7 @@ def test_an_option_is_refused_by_the_kinds_that_it_does_not_go_with(name):
     given = {name: VALUES.get(name, True)}
     for kind in KINDS:
         if kind in OPTIONS[name].kinds:
-            assert CaptureOptions(kind=kind, **given).uses(name)
+            assert CaptureOptions(kind=kind, **given, **({"last": 60} if name == "until" else {})).uses(name)
         else:
             with pytest.raises(ValidationError, match=f"`{name}` goes with kind .*, not {kind}"):
                 CaptureOptions(kind=kind, **given)

@@ -64,11 +64,13 @@ async def _serve(settings: AgentSettings) -> None:
 
     heartbeat = Heartbeat(settings, _registration(settings, instance, secret, port), reporter)
     probing = asyncio.create_task(reporter.readings.probe_event_loop())
+    recording = asyncio.create_task(reporter.flight.run())
     beating = asyncio.create_task(heartbeat.run())
     beating.add_done_callback(lambda _: stop.set())
     try:
         await stop.wait()
         probing.cancel()
+        recording.cancel()
         beating.cancel()
         with suppress(asyncio.CancelledError):
             await beating

@@ -45,6 +45,7 @@ class AgentSettings(ListenerSettings):
     allow_memory: bool = Field(False, description="Allow kind `memory`, which injects code into the target.")
     allow_locals: bool = Field(False, description="Allow dumps to show the values of local variables.")
     allow_source: bool = Field(False, description="Allow profiles to show the source text of sampled lines.")
+    allow_recording: bool = Field(False, description="Allow recorders, which sample processes all the time.")
     allow_kind: Annotated[list[Kind], Repeatable] = Field([], description="Allow only these kinds.")
     allow_user: Annotated[list[str], Repeatable] = Field([], description="Profile only these users or uids.")
     allow_command: Annotated[list[str], Repeatable] = Field(
@@ -64,6 +65,10 @@ class AgentSettings(ListenerSettings):
         default_factory=_default_cpu_budget,
         gt=0,
         description="Cores that all sampling may use together. Default: a quarter of them, from 0.5 to 4.",
+    )
+    recording_cpu_budget: float = Field(0.05, gt=0, description="Cores that all recording may use together.")
+    recording_memory_bytes: int = Field(
+        40 * 2**20, ge=2**16, description="The memory that all recording may hold together."
     )
     sampler: Literal["builtin", "py-spy"] = Field(
         "builtin",
@@ -112,6 +117,8 @@ class AgentSettings(ListenerSettings):
         for kind in self.allow_kind:
             if (needed := KINDS[kind].permission) and not self.grants(needed):
                 raise ValueError(f"--allow-kind {kind} needs {needed.flag} too")
+        if self.allow_recording and self.sampler != "builtin":
+            raise ValueError("--allow-recording needs the builtin sampler")
         self.fixed_secret()
         return self
 

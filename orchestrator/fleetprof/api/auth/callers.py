@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
@@ -48,6 +49,11 @@ class Caller:
 
     def allows_node(self, node: KnownNode) -> bool:
         return has_labels(node.labels, self.token.labels)
+
+    def may_see_selector(self, selector: dict[str, Any]) -> bool:
+        """A token limited to labels sees only what selects by the same labels, and names no node."""
+        limits = self.token.labels
+        return not limits or (limits.items() <= selector["labels"].items() and not selector["nodes"])
 
     def require_labels(self, labels: dict[str, str]) -> None:
         if not has_labels(labels, self.token.labels):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from datetime import UTC, datetime
 
 from fleetprof.api.auth.callers import Caller
 from fleetprof.api.captures.batch_resolver import BatchResolver, too_many_targets
@@ -11,7 +12,7 @@ from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural
 from fleetprof.model.nodes import PlannedTarget
-from fleetprof.model.options import CaptureOptions
+from fleetprof.model.options import MIN_DURATION, CaptureOptions
 from fleetprof.model.records import Page
 from fleetprof.model.requests import BatchRequest, ProfileRequest, Submission
 from fleetprof.model.triggers import TriggerInfo
@@ -84,10 +85,15 @@ class Submitter:
     def _spec(self, caller: Caller, request: Submission) -> Spec:
         settings = self._settings
         caller.require_kind(request.kind)
-        options = {name: getattr(request, name) for name in CaptureOptions.model_fields}
+        options = request.model_dump(mode="json", include=set(CaptureOptions.model_fields))
         if "duration" not in request.model_fields_set:
             options["duration"] = min(request.duration, settings.max_duration)
         settings.check_limits(options)
+        if request.since:
+            now = datetime.now(UTC)
+            seconds = (min(request.until or now, now) - request.since).total_seconds()
+            options["duration"] = max(round(seconds, 1), MIN_DURATION)
+        options["duration"] = request.last or options["duration"]
         return Spec(
             options=options,
             submitted_by=caller.name,
@@ -101,6 +107,6 @@ class Submitter:
 def _idempotency(caller: Caller, request: Submission, key: str | None) -> Idempotency | None:
     if not key:
         return None
-    canonical = json.dumps(request.model_dump(exclude_defaults=True), sort_keys=True)
+    canonical = json.dumps(request.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
     fingerprint = hashlib.sha256(f"{type(request).__name__} {canonical}".encode()).hexdigest()
     return Idempotency(f"{caller.name}:{key}", fingerprint)

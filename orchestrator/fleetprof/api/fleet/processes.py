@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 
 from fleetprof.agent_client import Agents
 from fleetprof.common.errors import FleetprofError, Notice
-from fleetprof.common.globs import has_labels, matches, matches_any
+from fleetprof.common.globs import has_labels
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.model.nodes import Process
+from fleetprof.model.nodes import Process, Stall
 from fleetprof.model.requests import Selector
+from fleetprof.model.selection import selects
 from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
@@ -41,29 +42,13 @@ class ProcessListing:
         return found
 
     def select(self, selector: Selector, caller_key: str = "") -> list[Process]:
-        nodes = {node_id for node_id, node in self.nodes.items() if node_may_match(node, selector)}
+        nodes = {node_id for node_id, node in self.nodes.items() if node.may_match(selector)}
         return deduplicate(
             process
             for process in self.processes
             if process.node_id in nodes and process.process_key != caller_key
-            if process_matches(process, selector) and not _is_excluded_own_process(process, selector)
+            if selects(selector, process)
         )
-
-
-def process_matches(process: Process, selector: Selector) -> bool:
-    """Checks the command and the labels. `node_may_match` checks the node."""
-    text = selector.match or ""
-    return (text in process.command or text in process.command_line) and has_labels(
-        process.labels, selector.labels
-    )
-
-
-def _is_excluded_own_process(process: Process, selector: Selector) -> bool:
-    """fleetprof's own processes are selected only by name. The CLI's command line contains `match` itself."""
-    role = process.labels.get("role", "")
-    if not role.startswith("fleetprof-") or selector.labels.get("role", "").startswith("fleetprof"):
-        return False
-    return role == "fleetprof-cli" or not (selector.match or "").startswith("fleetprof")
 
 
 def deduplicate(processes: Iterable[Process]) -> list[Process]:
@@ -71,13 +56,6 @@ def deduplicate(processes: Iterable[Process]) -> list[Process]:
     for process in processes:
         first.setdefault(process.process_key, process)
     return sorted(first.values(), key=lambda process: (process.node_id, process.pid))
-
-
-def node_may_match(node: KnownNode, selector: Selector) -> bool:
-    """A process can add labels to its node's, but can't change them."""
-    return (not selector.nodes or matches_any(node.node_id, selector.nodes)) and all(
-        matches(node.labels[key], glob) for key, glob in selector.labels.items() if key in node.labels
-    )
 
 
 class ProcessLister:
@@ -92,7 +70,7 @@ class ProcessLister:
             node
             for node in await self._nodes.all()
             if node.is_expected and has_labels(node.labels, scope)
-            if any(node_may_match(node, selector) for selector in selectors)
+            if any(node.may_match(selector) for selector in selectors)
         ]
         listing = ProcessListing(nodes={node.node_id: node for node in asked})
         seen: list[tuple[bool, Process]] = []
@@ -126,4 +104,6 @@ def _process(node: KnownNode, listed: pb.ListedProcess) -> Process:
     fields = {field.name: value for field, value in listed.ListFields()}
     fields.update(pid=listed.pid, process_key=listed.process_key, labels={**listed.labels, **node.labels})
     fields["started_at"] = datetime.fromtimestamp(listed.started_at, UTC)
+    if "stall" in fields:
+        fields["stall"] = Stall.model_validate(listed.stall, from_attributes=True)
     return Process(node_id=node.node_id, **fields)

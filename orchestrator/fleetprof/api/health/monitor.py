@@ -4,14 +4,13 @@ import asyncio
 import time
 import uuid
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from fleetprof.api.auth.callers import Caller
 from fleetprof.api.health import problems
 from fleetprof.api.health.parts import agent_part, own_part, reported_part
-from fleetprof.api.rules.manager import RuleManager
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import matches_any
@@ -38,13 +37,21 @@ _LONGEST_PAUSE_SECONDS = 300.0
 # Shorter than other requests' timeout, because health must answer even when Redis hangs.
 _STORE_SECONDS = 5.0
 
+# Returns the problems of one feature, such as rules, that a caller may see.
+Check = Callable[[Caller], Awaitable[list[HealthProblem]]]
+
 
 class Monitor:
     def __init__(
-        self, settings: ApiSettings, store: HealthStore, nodes: Nodes, records: Records, rules: RuleManager
+        self,
+        settings: ApiSettings,
+        store: HealthStore,
+        nodes: Nodes,
+        records: Records,
+        checks: Sequence[Check],
     ) -> None:
         self._settings, self._store, self._nodes = settings, store, nodes
-        self._records, self._rules = records, rules
+        self._records, self._checks = records, checks
         self._depths: deque[int] = deque(maxlen=WINDOW)
         self._next_report = 0.0
         self.id = uuid.uuid4().hex
@@ -127,7 +134,7 @@ class Monitor:
             *problems.of_store(store, memory.policy),
             *problems.of_silent_parts(health.apis),
             *problems.of_switch(await self._records.captures_enabled()),
-            *await self._rules.problems(caller),
+            *[problem for check in self._checks for problem in await check(caller)],
         ]
 
     def _vitals(self) -> Vitals:

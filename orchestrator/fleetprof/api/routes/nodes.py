@@ -6,16 +6,18 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from starlette.responses import Response
 
-from fleetprof.api.fleet.processes import deduplicate, process_matches
+from fleetprof.api.fleet.processes import deduplicate
 from fleetprof.api.routes.context import Admin, Agent, Profiler, Reader
-from fleetprof.api.routes.lists import ListQuery, Pairs, Text, as_mapping, page_of
+from fleetprof.api.routes.lists import ListQuery, Pairs, Text, as_mapping, json_response, page_of
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import has_labels, has_wildcard, matches_any
 from fleetprof.model.base import Globs, Name, NodeId, Pid, Request
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import SILENT_AFTER_SECONDS, Check, Diagnosis, Node, Process, Registration
+from fleetprof.model.recorders import Assignments, ReportedExit
 from fleetprof.model.records import Page
 from fleetprof.model.requests import Selector
+from fleetprof.model.selection import process_matches
 from fleetprof.store.nodes import endpoint_of
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
@@ -52,14 +54,21 @@ async def list_nodes(ctx: Reader, query: Annotated[NodesQuery, Query()]) -> Resp
     return page_of(Node, [node.public() for node in nodes], lambda node: node.node_id, query, warnings)
 
 
-@router.put("/nodes/{node_id}", status_code=204)
-async def register_node(ctx: Agent, node_id: NodeId, registration: Registration) -> None:
+@router.put(
+    "/nodes/{node_id}",
+    status_code=204,
+    responses={200: {"model": Assignments, "description": "For an agent that allows recording"}},
+)
+async def register_node(ctx: Agent, node_id: NodeId, registration: Registration) -> Response:
     """An agent's heartbeat, which is also its registration."""
     ctx.caller.require_labels(registration.labels)
     peer = ctx.request.client.host if ctx.request.client else "127.0.0.1"
     registration.source_ip, registration.token_name = peer.removeprefix("::ffff:")[:64], ctx.caller.name
     registration.host = registration.host or registration.source_ip
     nodes, agents = ctx.services.nodes, ctx.services.agents
+    exits: list[ReportedExit] = []
+    if registration.recording:
+        exits, registration.recording.exits = registration.recording.exits, []
     holder = await nodes.register(node_id, registration)
     # An agent that was killed may come back at once, but only with the same token.
     if (
@@ -76,6 +85,9 @@ async def register_node(ctx: Agent, node_id: NodeId, registration: Registration)
             f"A dead agent's id is free after {SILENT_AFTER_SECONDS:g} s.",
         )
     ctx.services.locator.forget(node_id)
+    if registration.recording is None or registration.stopping:
+        return Response(status_code=204)
+    return json_response(await ctx.services.assigner.answer(node_id, registration.labels, exits))
 
 
 @router.delete("/nodes/{node_id}", status_code=204)

@@ -7,8 +7,9 @@ from starlette.responses import Response
 
 from fleetprof.api.routes.context import Admin, Reader
 from fleetprof.api.routes.lists import ListQuery, page_of
+from fleetprof.model.base import RuleName
 from fleetprof.model.records import Page
-from fleetprof.model.rules import Rule, RuleChanges, RuleName, RuleSet, RuleSpec, RuleSwitch
+from fleetprof.model.rules import Rule, RuleChanges, RuleSet, RuleSpec, RuleSwitch
 
 router = APIRouter(tags=["rules"])
 

@@ -6,9 +6,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fleetprof.common.amounts import format_seconds
-from fleetprof.common.text import format_bytes
+from fleetprof.common.text import format_bytes, shorten
 from fleetprof.model.nodes import Process
-from fleetprof.model.rules import Condition, CpuCondition, MemoryLimitCondition, RssGrowthCondition
+from fleetprof.model.rules import (
+    Condition,
+    CpuCondition,
+    MemoryLimitCondition,
+    RssGrowthCondition,
+    StallCondition,
+)
+from fleetprof.model.triggers import describe_place
 
 # About this many RSS readings are kept for each process, however long `within` is.
 _SIZES_KEPT = 30
@@ -30,6 +37,8 @@ class _History:
     busy_readings: int = 0
     # Pairs of time and RSS, both ascending, so the first is the lowest RSS in the window.
     lows: deque[tuple[float, int]] = field(default_factory=deque)
+    # The length of its stall when the rule fired, for as long as that stall lasts.
+    stalled_when_fired: float | None = None
 
 
 class ConditionTracker:
@@ -45,28 +54,33 @@ class ConditionTracker:
         """Returns readings, highest first. Processes on `missing_nodes` keep their RSS history."""
         before = self._histories
         self._histories = {
-            key: _History(history.node_id, lows=history.lows)
+            key: _History(history.node_id, lows=history.lows, stalled_when_fired=history.stalled_when_fired)
             for key, history in before.items()
             if history.node_id in missing_nodes
         }
         condition, readings = self.condition, []
         if isinstance(condition, MemoryLimitCondition):
             readings = [_limit_share(condition, process) for process in _largest_of_each_cgroup(processes)]
-        elif isinstance(condition, CpuCondition | RssGrowthCondition):
+        else:
             for process in processes:
                 history = before.get(process.process_key) or _History(process.node_id)
                 self._histories[process.process_key] = history
-                readings.append(
-                    _cpu(condition, process, history, now)
-                    if isinstance(condition, CpuCondition)
-                    else _growth(condition, process, history, now)
-                )
+                match condition:
+                    case CpuCondition():
+                        readings.append(_cpu(condition, process, history, now))
+                    case RssGrowthCondition():
+                        readings.append(_growth(condition, process, history, now))
+                    case StallCondition():
+                        readings.append(_stall(condition, process, history))
         return sorted(filter(None, readings), key=lambda reading: reading.value, reverse=True)
 
     def fired(self, process: Process, now: float) -> None:
         """Resets the process's history, so that it must meet the condition again."""
         lows = deque([(now, process.rss_bytes)])
-        self._histories[process.process_key] = _History(process.node_id, lows=lows)
+        stalled = process.stall.seconds if process.stall else None
+        self._histories[process.process_key] = _History(
+            process.node_id, lows=lows, stalled_when_fired=stalled
+        )
 
 
 def _cpu(condition: CpuCondition, process: Process, history: _History, now: float) -> Reading | None:
@@ -105,6 +119,23 @@ def _growth(condition: RssGrowthCondition, process: Process, history: _History, 
         growth,
         f"The process's RSS grew by {format_bytes(growth)} in {span}, to {format_bytes(size)}.",
     )
+
+
+def _stall(condition: StallCondition, process: Process, history: _History) -> Reading | None:
+    stall = process.stall
+    # One stall fires once. A second's slack covers the rounding between two listings.
+    if not stall or stall.seconds < (history.stalled_when_fired or 0) - 1:
+        history.stalled_when_fired = None
+    if not stall:
+        return Reading(process, 0.0) if process.recorded_seconds is not None else None
+    if stall.seconds < condition.for_ or history.stalled_when_fired is not None:
+        return Reading(process, stall.seconds)
+    owner = f"rank {process.labels['rank']}" if "rank" in process.labels else f"pid {process.pid}"
+    breach = (
+        f"Thread {shorten(stall.thread, 100)} of {owner} had been in {describe_place(stall.frames)} "
+        f"for {format_seconds(stall.seconds)}."
+    )
+    return Reading(process, stall.seconds, shorten(breach, 1000))
 
 
 def _largest_of_each_cgroup(processes: Sequence[Process]) -> list[Process]:

@@ -5,13 +5,14 @@ import logging
 import time
 from collections.abc import Sequence
 
-from fleetprof.api.fleet.processes import ProcessLister, ProcessListing, node_may_match
+from fleetprof.api.fleet.processes import ProcessLister, ProcessListing
+from fleetprof.api.recorders.manager import not_allowed
 from fleetprof.api.rules.conditions import ConditionTracker
 from fleetprof.api.rules.firer import Firer
 from fleetprof.common.errors import FleetprofError, Problem
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Process
-from fleetprof.model.rules import IntervalCondition, MemoryLimitCondition, RuleSpec, RuleState
+from fleetprof.model.rules import IntervalCondition, MemoryLimitCondition, RuleSpec, RuleState, StallCondition
 from fleetprof.runtime.readings import Readings
 from fleetprof.store.rules import RuleStore, StoredRule
 
@@ -51,9 +52,14 @@ class RuleEngine:
             await asyncio.sleep(max(began + self._period - time.monotonic(), self._period / 2))
 
     async def _round(self) -> None:
+        rules = await self._store.read()
+        if abandoned := [rule for rule in rules if rule.abandoned_claim]:
+            for rule in abandoned:
+                await self._firer.resume(rule)
+            rules = await self._store.read()
         active = [
             (rule, spec)
-            for rule in await self._store.read()
+            for rule in rules
             if (spec := rule.spec) and spec.enabled and (rule.next_at or rule.read_at) <= rule.read_at
         ]
         trackers = {spec.name: self._tracker_for(spec) for _, spec in active}
@@ -80,12 +86,12 @@ class RuleEngine:
             if isinstance(spec.condition, IntervalCondition):
                 # It stays due until there is something to capture.
                 if processes:
-                    await self._firer.fire_batch(rule, spec, spec.condition)
+                    await self._firer.fire_interval(rule, spec, spec.condition)
             else:
                 readings = await asyncio.to_thread(tracker.observe, processes, now, listing.missing_nodes)
                 state.reading = readings[0].value if readings else None
                 breaches = [reading for reading in readings if reading.breach]
-                if breaches and (captured := await self._firer.fire_profile(rule, spec, breaches)):
+                for captured in await self._firer.fire(rule, spec, breaches) if breaches else ():
                     tracker.fired(captured, now)
         except FleetprofError as error:
             state.problem = error.problem
@@ -97,9 +103,14 @@ def _coverage_problem(
 ) -> Problem | None:
     for node_id, why in listing.missing_nodes.items():
         # Health already reports a silent node.
-        if listing.nodes[node_id].online and node_may_match(listing.nodes[node_id], spec.selector):
+        if listing.nodes[node_id].online and listing.nodes[node_id].may_match(spec.selector):
             remedy = f"Try `fleetprof doctor --node {node_id}`."
             return Problem(code=ErrorCode.AGENT_UNREACHABLE, detail=why, remedy=remedy)
+    for node_id in (
+        {process.node_id for process in processes} if isinstance(spec.condition, StallCondition) else ()
+    ):
+        if listing.nodes[node_id].registration.recording is None:
+            return not_allowed(f"A stall is seen by recording, which node {node_id} doesn't allow.")
     unlimited = processes and not any(process.memory_limit_bytes for process in processes)
     if unlimited and isinstance(spec.condition, MemoryLimitCondition):
         detail = "None of the processes that it selects is in a cgroup with a memory limit."

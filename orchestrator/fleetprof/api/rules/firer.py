@@ -1,7 +1,7 @@
-"""Claims a rule's firing and submits its capture."""
+"""Claims a rule's firing and submits its capture. A claim holds its request, so any API can finish it."""
 
 import logging
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from fleetprof.api.auth.callers import Caller
@@ -10,50 +10,74 @@ from fleetprof.api.rules.conditions import Reading
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Process
+from fleetprof.model.options import RECORDED_KINDS
 from fleetprof.model.requests import BatchRequest, ProfileRequest, Retention
-from fleetprof.model.rules import Firing, IntervalCondition, RuleSpec
+from fleetprof.model.rules import CpuCondition, Firing, IntervalCondition, RuleSpec, StallCondition
 from fleetprof.model.tokens import TokenInfo
 from fleetprof.model.triggers import Trigger
 from fleetprof.store.rules import Claim, RuleStore, StoredRule
-from fleetprof.store.stored_record import StoredRecord
 
 log = logging.getLogger(__name__)
 
 # More than the processes that can be in cooldown at once under any reasonable cap.
 _MAX_SUBJECTS = 2000
+# The subject of a firing that covers the whole selector.
+_ALL = "all"
+# How much a capture of a recorded process shows of the time before the condition began to hold.
+_LEAD_SECONDS = 30.0
 
 
 class Firer:
     def __init__(self, store: RuleStore, submitter: Submitter) -> None:
         self._store, self._submitter = store, submitter
 
-    async def fire_profile(
-        self, rule: StoredRule, spec: RuleSpec, breaches: Sequence[Reading]
-    ) -> Process | None:
-        """Captures and returns the process with the highest reading that is not in cooldown, if any."""
+    async def fire(self, rule: StoredRule, spec: RuleSpec, breaches: Sequence[Reading]) -> list[Process]:
+        """Captures the process with the highest reading that is not in cooldown. Returns what it captured.
+
+        A stalled rank holds up the others, so the whole selector is captured then.
+        """
+        ranks = [breach for breach in breaches if "rank" in breach.process.labels]
+        if ranks and isinstance(spec.condition, StallCondition):
+            batch = BatchRequest(**_submission(spec, ranks[0]), selector=spec.selector)
+            return [breach.process for breach in breaches] if await self._fire(rule, _ALL, batch) else []
         by_key = {breach.process.process_key: breach for breach in breaches[:_MAX_SUBJECTS]}
-        claim = await self._store.claim(rule, list(by_key))
-        if claim is None:
-            return None
-        process, reading, detail = by_key[claim.subject]
+        if not (key := await self._store.first_rested(rule, list(by_key))):
+            return []
+        process = by_key[key].process
         request = ProfileRequest(
-            **_submission(spec, reading, detail),
-            node_id=process.node_id,
-            pid=process.pid,
-            process_key=process.process_key,
+            **_submission(spec, by_key[key]), node_id=process.node_id, pid=process.pid, process_key=key
         )
-        await self._submit(rule, claim, self._submitter.profile(_caller(spec), request))
-        return process
+        return [process] if await self._fire(rule, key, request) else []
 
-    async def fire_batch(self, rule: StoredRule, spec: RuleSpec, interval: IntervalCondition) -> None:
-        if claim := await self._store.claim(rule, ["all"]):
-            submission = _submission(spec, None, f"It runs {interval}.")
-            request = BatchRequest(**submission, selector=spec.selector, sample=interval.sample)
-            await self._submit(rule, claim, self._submitter.batch(_caller(spec), request))
+    async def fire_interval(self, rule: StoredRule, spec: RuleSpec, interval: IntervalCondition) -> None:
+        options = _options(spec, None, f"It runs {interval}.")
+        await self._fire(rule, _ALL, BatchRequest(**options, selector=spec.selector, sample=interval.sample))
 
-    async def _submit(self, rule: StoredRule, claim: Claim, submitting: Awaitable[StoredRecord]) -> None:
+    async def resume(self, rule: StoredRule) -> None:
+        """Finishes a firing whose API died, or lost Redis, after claiming it."""
+        if not (rule.spec and (claim := rule.abandoned_claim)):
+            return
         try:
-            record = await submitting
+            await (
+                self._submit(rule, claim) if rule.spec.enabled else self._store.end_claim(rule, claim, None)
+            )
+        except FleetprofError as error:
+            log.warning("rule %s couldn't finish a firing: %s", rule.name, error.detail)
+
+    async def _fire(self, rule: StoredRule, subject: str, request: ProfileRequest | BatchRequest) -> bool:
+        if claim := await self._store.claim(rule, subject, request):
+            await self._submit(rule, claim)
+        return claim is not None
+
+    async def _submit(self, rule: StoredRule, claim: Claim) -> None:
+        # Token names can't contain a colon, so no token can pose as a rule or push out its results.
+        caller, request = Caller(TokenInfo(name=f"rule:{rule.name}", role="profile")), claim.request
+        try:
+            # The claim's id is the idempotency key, so a firing that is finished twice captures once.
+            if isinstance(request, BatchRequest):
+                record = await self._submitter.batch(caller, request, claim.id)
+            else:
+                record = await self._submitter.profile(caller, request, claim.id)
         except FleetprofError as error:
             # If the connection to Redis broke, the capture may have been stored, so the claim stays.
             if error.code != ErrorCode.STORE_UNAVAILABLE:
@@ -74,15 +98,25 @@ class Firer:
         await self._store.end_claim(rule, claim, firing)
 
 
-def _caller(spec: RuleSpec) -> Caller:
-    # Token names can't contain a colon, so no token can pose as a rule or push out its results.
-    return Caller(TokenInfo(name=f"rule:{spec.name}", role="profile"))
+def _submission(spec: RuleSpec, breach: Reading) -> dict[str, Any]:
+    options, capture, recorded = (
+        _options(spec, breach.value, breach.breach),
+        spec.capture,
+        breach.process.recorded_seconds,
+    )
+    may_add_past = capture.kind in RECORDED_KINDS and not (
+        capture.looks_back or capture.native or capture.tasks
+    )
+    if may_add_past and recorded and recorded >= 1:
+        held = spec.condition.for_ if isinstance(spec.condition, CpuCondition | StallCondition) else 0.0
+        options.setdefault("before", min(held + _LEAD_SECONDS, recorded))
+    return options
 
 
-def _submission(spec: RuleSpec, reading: float | None, detail: str) -> dict[str, Any]:
+def _options(spec: RuleSpec, reading: float | None, detail: str) -> dict[str, Any]:
     type = spec.condition.type
     return {
-        **spec.capture.model_dump(),
+        **spec.capture.model_dump(exclude={"duration"} if spec.capture.looks_back else None),
         "tags": {**spec.capture.tags, "rule": spec.name, "trigger": type},
         "trigger": Trigger(type=type, rule=spec.name, reading=reading, detail=detail),
         "retention": Retention(group="captures", keep=spec.keep),

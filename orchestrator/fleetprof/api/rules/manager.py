@@ -36,7 +36,7 @@ class RuleManager:
         shown = []
         for stored in await self._store.read(name):
             rule = await self._as_shown(stored)
-            if _may_see(caller, rule):
+            if caller.may_see_selector(rule.selector) and caller.allows_kind(rule.capture["kind"]):
                 shown.append(rule.model_copy(update={"state": None}) if caller.token.labels else rule)
         return shown
 
@@ -111,13 +111,6 @@ class RuleManager:
             return None
         error = record.error
         return error and error.model_copy(update={"detail": f"Its last capture failed. {error.detail}"})
-
-
-def _may_see(caller: Caller, rule: Rule) -> bool:
-    """A token limited to labels sees only rules that select by the same labels, and name no node."""
-    limits, selector = caller.token.labels, rule.selector
-    within = not limits or (limits.items() <= selector["labels"].items() and not selector["nodes"])
-    return within and caller.allows_kind(rule.capture["kind"])
 
 
 def _no_such_rule(name: str) -> FleetprofError:

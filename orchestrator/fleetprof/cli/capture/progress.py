@@ -70,7 +70,7 @@ def _wait(client: CliClient, job: Job | Batch, show_bar: bool) -> None:
 def _state(record: Record, elapsed: float) -> tuple[float, float, str]:
     """The bar's position, its length, and the text beside it."""
     duration = (record.repeat - 1) * record.interval if record.kind in DUMP_KINDS else record.duration
-    if elapsed < duration:
+    if elapsed < duration and not (record.last or record.since):
         members = f", {plural(record.total, 'process')}" if isinstance(record, BatchRecord) else ""
         return elapsed, duration, f"{elapsed:.0f} of {duration:g} s{members}"
     if isinstance(record, BatchRecord):

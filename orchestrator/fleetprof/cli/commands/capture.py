@@ -10,6 +10,7 @@ from fleetprof.cli.capture.workflow import CaptureWorkflow
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.inputs.target_flags import TargetFlags
 from fleetprof.cli.output.results import ResultOutput
+from fleetprof.client.errors import invalid_request
 from fleetprof.model.kinds import DUMP_KINDS, KINDS
 from fleetprof.model.options import MAX_REPEAT, OPTIONS, Switches
 
@@ -24,6 +25,7 @@ _EXAMPLES = {
     "cpu": (
         "--pid 4242 -d 10s -o cpu.html",
         "--match gunicorn --label env=prod",
+        "--pid 4242 --last 5m",
         "--targets hosts.csv -o results/",
         "-- python train.py",
     ),
@@ -33,9 +35,11 @@ _EXAMPLES = {
     "memory": ("--pid 4242 -d 30s --leaks",),
 }
 _DURATION_HELP = "Default: 10s; for a command, the longest allowed. For a command's dump, the delay."
+_WHEN_HELP = "Like 14:05, 2026-03-01T14:05, or 10m for ten minutes ago."
 
 _target = partial(typer.Option, rich_help_panel="Targets")
 _option = partial(typer.Option, rich_help_panel="Capture")
+_past = partial(typer.Option, rich_help_panel="The past, from a recorder")
 
 
 def _capture(
@@ -67,6 +71,12 @@ def _capture(
     ] = None,
     dry_run: Annotated[bool, _target("--dry-run", help="Only list the targets.")] = False,
     duration: Annotated[str | None, _option("--duration", "-d", metavar="TIME", help=_DURATION_HELP)] = None,
+    last: Annotated[str | None, _past(metavar="TIME", help=OPTIONS["last"].help)] = None,
+    since: Annotated[str | None, _past(metavar="WHEN", help=f"{OPTIONS['since'].help} {_WHEN_HELP}")] = None,
+    until: Annotated[
+        str | None, _past(metavar="WHEN", help="Where --last or --since ends. Default: now.")
+    ] = None,
+    before: Annotated[str | None, _past(metavar="TIME", help=OPTIONS["before"].help)] = None,
     rate: Annotated[int | None, _option("--rate", "-r", metavar="HZ", help=OPTIONS["rate"].help)] = None,
     sampling: Annotated[str | None, _option(metavar="MODE", help=OPTIONS["sampling"].help)] = None,
     # Unlike the other switches it can be turned off, since it is on by default for a command.
@@ -107,6 +117,16 @@ def _capture(
         # Those that are off are left out, since an older API would refuse a name that it doesn't know.
         **{name: True for name, is_on in switches.items() if is_on},
     }
+    past = {
+        "last": last and arguments.seconds(last, "--last"),
+        "since": arguments.timestamp(since, "--since"),
+        "until": arguments.timestamp(until, "--until"),
+        "before": before and arguments.seconds(before, "--before"),
+    }
+    options |= {name: value for name, value in past.items() if value is not None}
+    if command and options.keys() & past.keys():
+        detail = "A command that has yet to start has no past."
+        raise invalid_request(detail, "Give --pid or --match, or leave out --last, --since and --before.")
     between = arguments.seconds(interval, "--interval")
     if repeat > 1:
         options |= {"repeat": repeat, "interval": between}

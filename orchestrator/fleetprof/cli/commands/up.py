@@ -14,7 +14,7 @@ from fleetprof.cli.signals import Terminated
 from fleetprof.client import config
 from fleetprof.common.network import DEFAULT_PORT
 from fleetprof.model.kinds import KINDS
-from fleetprof.model.options import OPTIONS, SOURCE
+from fleetprof.model.options import OPTIONS, RECORDING, SOURCE
 
 
 def _flag(name: str, help: str, **settings: Any) -> Any:
@@ -73,7 +73,7 @@ def _up(
 
 
 _PERMISSIONS = [row.permission for table in (KINDS, OPTIONS) for row in table.values() if row.permission]
-_PERMISSIONS.append(SOURCE)
+_PERMISSIONS += [SOURCE, RECORDING]
 up = build_command(
     _up,
     {

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Container, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, cast
 from urllib.parse import quote
@@ -92,15 +92,23 @@ def seconds(text: str, flag: str) -> float:
 
 
 def timestamp(text: str | None, flag: str) -> str | None:
-    """Reads a time, local unless it has an offset, or a duration, which means that long ago."""
+    """Reads a time, local unless it has an offset, or a duration, which means that long ago.
+
+    A time of day means the last such time.
+    """
     if text is None:
         return None
     try:
         if "-" in text:
             return datetime.fromisoformat(text).astimezone(UTC).isoformat()
+        if ":" in text:
+            now = datetime.now().astimezone()
+            clock = time.fromisoformat(text.zfill(len(text) + (text.index(":") == 1)))
+            today = datetime.combine(now.astimezone(clock.tzinfo).date(), clock).astimezone(UTC)
+            return (today if today <= now else today - timedelta(days=1)).isoformat()
         return (datetime.now(UTC) - timedelta(seconds=seconds(text, flag))).isoformat()
     except (ValueError, OverflowError, RequestRefused):
-        remedy = "Write it like 2026-03-01T14:00, or like 2h for two hours ago."
+        remedy = "Write it like 14:00 or 2026-03-01T14:00, or like 2h for two hours ago."
         raise invalid_request(f"{flag}: {shorten(text, 40)!r} is not a time.", remedy) from None
 
 

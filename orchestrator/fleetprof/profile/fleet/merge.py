@@ -30,7 +30,7 @@ class Merger:
         self._merged = Profile(kind=kind, unit=KINDS[kind].unit)
         self._table = StackTable(self._merged)
         self._code = CodeIndex()
-        self._runs_left = max_runs
+        self._runs_left = self._ordered_left = max_runs
         self._max_stacks = max_stacks
         self._pool: dict[str, dict[int, SampleRun]] = {}
         self._sources: dict[int, str | None] = {}
@@ -116,6 +116,7 @@ class Merger:
             child if child.stack is None else child.model_copy(update={"stack": renumber(child.stack, True)})
             for child in process.children
         ]
+        self._keep_order(process, kept, renumber)
         kept.variance_inflation = variance_inflation(profile, process)
         self._samples += sum(run.samples for thread in threads for run in thread.runs)
         size = sum(len(thread.runs) for thread in threads)
@@ -125,6 +126,19 @@ class Merger:
         else:
             self._runs_left = max(0, self._runs_left - size)
         self._merged.processes.append(kept)
+
+    def _keep_order(self, process: Process, kept: Process, renumber: Callable[[int, bool], int]) -> None:
+        """For the timeline, which a large merge goes without."""
+        self._ordered_left -= sum(
+            len(thread.runs) + len(thread.samples_by_slice) for thread in process.threads
+        )
+        for thread, merged in zip(process.threads, kept.threads, strict=True):
+            if process.timeline and self._ordered_left >= 0:
+                merged.ordered_runs = [run._replace(stack=renumber(run.stack, False)) for run in thread.runs]
+            else:
+                merged.samples_by_slice = []
+        if self._ordered_left < 0 and not kept.exit:
+            kept.timeline = None
 
     def _add_source(self, frame: int, text: str | None) -> None:
         """Members may run different versions of a file, so a line's text is kept only if all agree on it."""

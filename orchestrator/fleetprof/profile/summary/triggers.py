@@ -23,8 +23,10 @@ def without_watcher(profile: Profile, trigger: TriggerInfo | None) -> Profile:
 
 
 def explain_trigger(summary: Summary, trigger: TriggerInfo, source_id: str = "") -> None:
-    if trigger.type == "lag":
-        # A blocked event loop uses no CPU, so it would be reported as idle.
+    if trigger.type == "exit" and any(each.code == FindingCode.PROCESS_ENDED for each in summary.findings):
+        return
+    if trigger.type in ("lag", "stall"):
+        # A blocked thread uses no CPU, so it would be reported as idle.
         summary.findings = [finding for finding in summary.findings if finding.code != FindingCode.IDLE]
     if trigger.type == "lag" and not trigger.frames:
         summary.warnings.insert(0, Notice(code=WarningCode.LAG_UNATTRIBUTED, detail=describe_lag(trigger)))

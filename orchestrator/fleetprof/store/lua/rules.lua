@@ -73,36 +73,45 @@ function op.store_checks(request)
   end
 end
 
--- Claims the first subject that is not in cooldown. Returns that subject, `capped`, or nothing.
+local function is_resting(request, subject)
+  local fired = call('ZSCORE', K.RULE_COOLDOWNS .. request.name, subject)
+  return fired and tonumber(fired) > now - request.cooldown * SECOND
+end
+
+function op.first_rested(request)
+  for _, subject in ipairs(request.subjects) do
+    if not is_resting(request, subject) then
+      return subject
+    end
+  end
+end
+
+-- Returns `claimed`, `capped`, or nothing.
 function op.claim_firing(request)
   local key, firings, cooldowns = K.RULE .. request.name, K.RULE_FIRINGS .. request.name, K.RULE_COOLDOWNS .. request.name
   local rule = as_table(call('HGETALL', key))
   if rule.claim == request.claim then
     -- This is a retry after a broken connection.
-    return rule.subject
-  elseif rule.spec ~= request.spec then
+    return 'claimed'
+  elseif rule.spec ~= request.spec or (rule.claim and rule.request) or is_resting(request, request.subject) then
     return nil
   elseif request.every and rule.slot and now < rule.slot + (request.every + rule.luck * request.jitter) * SECOND then
     return nil
   end
   call('ZREMRANGEBYSCORE', firings, '-inf', digits(now - HOUR))
   call('ZREMRANGEBYSCORE', cooldowns, '-inf', time_in(-request.cooldown))
-  for _, subject in ipairs(request.subjects) do
-    if not call('ZSCORE', cooldowns, subject) then
-      if call('ZCARD', firings) >= request.max_per_hour then
-        return 'capped'
-      end
-      call('ZADD', firings, digits(now), request.claim)
-      call('ZADD', cooldowns, digits(now), subject)
-      call('HSET', key, 'claim', request.claim, 'subject', subject)
-      if request.every then
-        -- A slot is the previous slot plus whole intervals, so neither jitter nor downtime shifts the schedule.
-        local slot = rule.slot and now - (now - rule.slot) % (request.every * SECOND) or now
-        call('HSET', key, 'slot', digits(slot), 'luck', request.luck, 'slot_before', rule.slot or '')
-      end
-      return subject
-    end
+  if call('ZCARD', firings) >= request.max_per_hour then
+    return 'capped'
   end
+  call('ZADD', firings, digits(now), request.claim)
+  call('ZADD', cooldowns, digits(now), request.subject)
+  call('HSET', key, 'claim', request.claim, 'subject', request.subject, 'request', request.request)
+  if request.every then
+    -- A slot is the previous slot plus whole intervals, so neither jitter nor downtime shifts the schedule.
+    local slot = rule.slot and now - (now - rule.slot) % (request.every * SECOND) or now
+    call('HSET', key, 'slot', digits(slot), 'luck', request.luck, 'slot_before', rule.slot or '')
+  end
+  return 'claimed'
 end
 
 -- Ends a claim. With a firing, records it. Without one, undoes the claim.
@@ -112,7 +121,7 @@ function op.end_claim(request)
   if rule.claim ~= request.claim then
     return nil
   end
-  call('HDEL', key, 'claim', 'subject', 'slot_before')
+  call('HDEL', key, 'claim', 'subject', 'request', 'slot_before')
   if request.firing then
     call('HSET', key, 'firing', request.firing)
     return nil

@@ -3,7 +3,8 @@
 const { div, element, button, functionName } = viewer.dom;
 const { format } = viewer;
 // A change in any of these builds a new tree, so the old zoom no longer applies.
-const TREE_KEYS = ["process", "thread", "hideLibrary", "view"];
+const SAMPLE_KEYS = ["process", "thread", "time", "hideLibrary"];
+const TREE_KEYS = [...SAMPLE_KEYS, "view"];
 
 /**
  * Shows `data` (the `viewer` format of a profile, a batch or a diff) in `container`.
@@ -16,6 +17,7 @@ function mount(container, data, options = {}) {
   const profile = new viewer.profile.Profile(data);
   const select = (selected) => change({ selected });
   const toolbar = viewer.createToolbar(data, change);
+  const timeline = viewer.createTimeline(data, (time) => change({ time }));
   const flame = viewer.createFlame({ onZoom: zoomTo });
   const table = viewer.createTable(profile, { onSort: sortBy, onSelect: selectAndReveal });
   const calls = viewer.createCalls(profile, { onSelect: select });
@@ -35,6 +37,7 @@ function mount(container, data, options = {}) {
     viewer.createHang(data),
     data.is_dump && tasks.root,
     viewer.createGroups(data),
+    timeline.root,
     element("section", { class: "fp-card fp-graph" }, toolbar.root, flame.root, empty, footer),
     viewer.createWarnings(data),
     data.is_dump ? dumps.root : div("fp-columns", table.root, calls.root),
@@ -75,7 +78,7 @@ function mount(container, data, options = {}) {
     const changed = (...keys) => keys.some((key) => next[key] !== previous[key]);
     state = next;
 
-    const newSamples = changed("process", "thread", "hideLibrary");
+    const newSamples = changed(...SAMPLE_KEYS);
     if (newSamples) {
       samples = profile.merged(state);
       rows = viewer.functions.totals(profile, samples);
@@ -89,6 +92,7 @@ function mount(container, data, options = {}) {
     }
 
     toolbar.show(state);
+    timeline.show(state);
     showGraph();
     if (newMatches) tasks.show(state);
     if (data.is_dump) {
@@ -111,7 +115,9 @@ function mount(container, data, options = {}) {
     toolbar.root.hidden = !profile.stacks.length;
     flame.root.hidden = footer.hidden = !samples.total;
     empty.hidden = samples.total > 0;
-    empty.textContent = profile.stacks.length ? "The chosen threads have no samples." : data.when_empty;
+    empty.textContent = profile.stacks.length
+      ? `The chosen threads have no samples${state.time && " in this stretch"}.`
+      : data.when_empty;
     const zoomed = zoom.node.depth > 0 || zoom.strip;
     reset.disabled = !zoomed;
     const target = `${zoom.strip ? "part of " : ""}${profile.functions[zoom.node.fn]?.name ?? "all"}`;

@@ -4,6 +4,7 @@ const DEFAULTS = Object.freeze({
   view: "merged",
   process: -1,
   thread: "",
+  time: "",
   hideLibrary: false,
   search: "",
   zoom: "",
@@ -23,6 +24,7 @@ function decode(encoded, data) {
     view: oneOf("view", data.time_ordered ? ["inverted", "time"] : ["inverted"]),
     process: chosen.process,
     thread: data.threads.some(viewer.profile.chosenBy(chosen)) ? chosen.thread : "",
+    time: decodeTime(text("time"), data.timeline),
     hideLibrary: text("hideLibrary") === "true",
     search: text("search"),
     zoom: decodeZoom(text("zoom")),
@@ -30,6 +32,11 @@ function decode(encoded, data) {
     sort: oneOf("sort", ["total", "name"]),
     reversed: text("reversed") === "true",
   };
+}
+
+function decodeTime(time, timeline) {
+  const [first, end] = viewer.profile.slicesOf(time);
+  return timeline && /^\d+-\d+$/.test(time) && first < end && end <= timeline.slices ? time : "";
 }
 
 function decodeZoom(address) {

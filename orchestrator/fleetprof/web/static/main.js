@@ -13,6 +13,7 @@ import { showFleet } from "./pages/fleet.js";
 import { showHealth } from "./pages/health.js";
 import { showHistory } from "./pages/history.js";
 import { showRecord } from "./pages/record.js";
+import { showRecorders } from "./pages/recorders.js";
 import { showRules } from "./pages/rules.js";
 import { showSignIn } from "./pages/sign-in.js";
 
@@ -22,6 +23,7 @@ const PAGES = [
   { pattern: /^history$/, section: "history", show: showHistory },
   { pattern: /^diff$/, section: "history", show: showDiff },
   { pattern: /^rules$/, section: "rules", show: showRules },
+  { pattern: /^recorders$/, section: "recorders", show: showRecorders },
   { pattern: /^health$/, section: "health", show: showHealth },
   { pattern: /^(profiles|batches)\/[^/]+$/, section: "history", show: showRecord },
 ];

@@ -96,6 +96,15 @@ class StackReader:
         # Entry frames mark where C called Python, and have no code.
         self._entry_owner = 255 if layout.owner_entry is None else layout.owner_entry
 
+    @property
+    def cached_codes(self) -> int:
+        return len(self._cache.codes) + len(self._cache.reused)
+
+    def forget_codes(self) -> None:
+        """Frees memory. Decode all copies first."""
+        self._cache = CodeCache(self._objects)
+        self.coroutines.clear()
+
     def copy(self, state: ThreadState) -> StackCopy:
         """The thread must not run meanwhile. Usually this is one read, of the pages that it used before."""
         data = state.read_pages and state.read_pages()

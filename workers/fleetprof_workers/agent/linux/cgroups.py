@@ -130,6 +130,16 @@ class MemoryReader:
         return Memory(self._limits[lowest], max(used, 0))
 
 
+def oom_kills(groups: str) -> int | None:
+    """How many of this cgroup's processes the OOM killer has killed, for its own limit or for the node's."""
+    mount = mount_of("memory")
+    if not (mount and (folder := next(_folders(mount, groups, "memory"), None))):
+        return None
+    name = "memory.oom_control" if mount.filesystem == "cgroup" else "memory.events"
+    count = re.search(r"(?m)^oom_kill (\d+)", procfs.read_text(f"{folder}/{name}"))
+    return int(count[1]) if count else None
+
+
 def throttled_seconds(pid: int) -> dict[str, float]:
     """For its cgroup and each above, how long a CPU limit has kept that group's processes from running."""
     mount, found = mount_of("cpu"), {}

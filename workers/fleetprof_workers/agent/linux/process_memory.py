@@ -5,6 +5,7 @@ import errno
 import mmap
 from array import array
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from fleetprof.common.linux import libc
 
@@ -24,13 +25,18 @@ _readv.argtypes = [
 _readv.restype = ctypes.c_ssize_t
 
 
+@cache
+def _shared_buffer() -> mmap.mmap:
+    """One serves all targets, since a reader has one thread. Pages are allocated when they are written."""
+    return mmap.mmap(-1, _BUFFER_BYTES, mmap.MAP_PRIVATE)
+
+
 class ProcessMemory:
     """Uses process_vm_readv, which unlike /proc/PID/mem refuses device memory. Give any live thread."""
 
     def __init__(self, thread_id: int) -> None:
         self.thread_id = thread_id
-        # Pages are only allocated when they are written.
-        self._buffer = mmap.mmap(-1, _BUFFER_BYTES, mmap.MAP_PRIVATE)
+        self._buffer = _shared_buffer()
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._buffer))
         self._local = array("Q", (start, _BUFFER_BYTES))
         self._local_address = self._local.buffer_info()[0]

@@ -180,6 +180,12 @@ def cpu_seconds(pid: int) -> float | None:
         return None
 
 
+def rss_bytes(pid: int) -> int:
+    """0 once it has exited, or its main thread has."""
+    fields = (read(f"/proc/{pid}/statm") or b"").split()
+    return int(fields[1]) * PAGE_BYTES if fields else 0
+
+
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 

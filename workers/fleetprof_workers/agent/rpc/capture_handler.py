@@ -16,10 +16,13 @@ from fleetprof.profile import result
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.capture.context import Capture, Node
 from fleetprof_workers.agent.capture.locks import Stopped
+from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.kinds.memory.capture import capture_memory
 from fleetprof_workers.agent.kinds.sampled.capture import capture_samples
+from fleetprof_workers.agent.kinds.sampled.past import capture_past, find_history, window_of
 from fleetprof_workers.agent.kinds.stacks.capture import capture_stacks
 from fleetprof_workers.agent.preflight import checks, policy
+from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.rpc.ledger import Outcome
 from fleetprof_workers.agent.samplers.base import Sampler
 
@@ -27,17 +30,21 @@ log = logging.getLogger(__name__)
 
 _START_TIMEOUT_SECONDS = 600.0
 _INLINE_FRAMES = 500
-# By the `method` in the table of kinds.
-_METHODS: dict[str, Callable[[Capture, Sampler], Awaitable[None]]] = {
-    "sampled": capture_samples,
-    "dump": capture_stacks,
-    "traced": capture_memory,
-}
+
+
+def _methods(flight: FlightRecorder) -> dict[str, Callable[[Capture, Sampler], Awaitable[None]]]:
+    """By the `method` in the table of kinds."""
+    return {
+        "sampled": partial(capture_samples, flight=flight),
+        "dump": capture_stacks,
+        "traced": capture_memory,
+    }
 
 
 async def handle_capture(
     node: Node,
     sampler: Sampler,
+    flight: FlightRecorder,
     request: pb.GetProfilingStatsRequest,
     stop: asyncio.Event,
     shutting_down: asyncio.Event,
@@ -50,10 +57,16 @@ async def handle_capture(
     try:
         if stop.is_set() or shutting_down.is_set():
             raise Stopped
-        capture = _prepare(node, request, stop)
+        options = _options(request)
+        window = window_of(options, request.age_seconds) if options.looks_back else None
+        history = window and find_history(flight, request.pid, request.process_key, window)
+        capture = _prepare(node, request, options, stop, history.target if history else None)
         log.info("capturing %s of pid %d", capture.options.kind, capture.target.pid, extra=context)
-        await _METHODS[KINDS[capture.options.kind].method](capture, sampler)
-        if stop.is_set() and capture.profile.partial:
+        if window:
+            await capture_past(capture, flight, history, window)
+        else:
+            await _methods(flight)[KINDS[options.kind].method](capture, sampler)
+        if stop.is_set() and capture.profile.partial and not window:
             cause = "The agent was shut down" if shutting_down.is_set() else "The capture was cancelled"
             capture.warn(WarningCode.STOPPED_EARLY, f"{cause} after {capture.profile.elapsed:.1f} s.")
             reply.cancelled = not shutting_down.is_set()
@@ -109,15 +122,22 @@ def _pack(capture: Capture, max_bytes: int) -> bytes:
             capture.warn(WarningCode.ATTACHMENT_DROPPED, f"The format `{name}` was left out. {error.detail}")
 
 
-def _prepare(node: Node, request: pb.GetProfilingStatsRequest, stop: asyncio.Event) -> Capture:
+def _prepare(
+    node: Node,
+    request: pb.GetProfilingStatsRequest,
+    options: CaptureOptions,
+    stop: asyncio.Event,
+    recorded: Target | None,
+) -> Capture:
+    """A `recorded` process has passed the checks already, and may have died since."""
     settings = node.settings
-    options = _options(request)
     policy.check_options(settings, options)
     asked = options.duration
     options.duration = min(asked, settings.max_duration)
     capture = Capture(
         node=node,
-        target=checks.admit(
+        target=recorded
+        or checks.admit(
             settings, request.pid, process_key=request.process_key, request_age=request.age_seconds
         ),
         options=options,
@@ -126,7 +146,7 @@ def _prepare(node: Node, request: pb.GetProfilingStatsRequest, stop: asyncio.Eve
         max_unpacked_bytes=request.max_unpacked_bytes or result.MAX_UNPACKED_BYTES,
         stop=stop,
     )
-    if options.duration < asked and options.kind not in DUMP_KINDS:
+    if options.duration < asked and options.kind not in DUMP_KINDS and not options.looks_back:
         capture.warn(
             WarningCode.DURATION_CAPPED,
             f"This node allows {options.duration:g} s, not {asked:g} (--max-duration).",

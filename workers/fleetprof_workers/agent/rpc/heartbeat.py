@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 import httpx
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from fleetprof.client.api import Failure, Send
 from fleetprof.client.config import Address
@@ -15,6 +15,7 @@ from fleetprof.common.errors import FleetprofError, ServiceUnavailable
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.health import AgentVitals, VitalsReceipt
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, SILENT_AFTER_SECONDS, Registration
+from fleetprof.model.recorders import Assignments
 from fleetprof_workers.agent.rpc.vitals import MeasuredReporter
 from fleetprof_workers.agent.settings import AgentSettings
 
@@ -97,8 +98,16 @@ class Heartbeat:
 
     async def _beat(self) -> str | None:
         """Returns why the heartbeat failed, or None."""
+        flight = self._reporter.flight
+        self._registration.recording = flight.status() if self._settings.allow_recording else None
         outcome = await self._put("", self._registration, _TIMEOUT_SECONDS)
         if not isinstance(outcome, Failure):
+            # An API that knows no recorders answers without a body.
+            if self._settings.allow_recording and outcome.content:
+                try:
+                    flight.assign(Assignments.model_validate_json(outcome.content))
+                except ValidationError:
+                    return "its answer can't be read. Upgrade the agent if it is older than the API"
             return None
         if not self._has_registered and self._is_permanent(outcome):
             raise outcome.error

@@ -15,6 +15,8 @@ from fleetprof.profile.result import Result
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
 from fleetprof_workers.agent.capture.context import Node
+from fleetprof_workers.agent.flight.listing import add_recordings
+from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.rpc.capture_handler import handle_capture
 from fleetprof_workers.agent.rpc.discovery import Discovery
 from fleetprof_workers.agent.rpc.doctor import diagnose
@@ -52,6 +54,9 @@ class Reporter(ReporterServiceServicer):
         self._shutting_down = asyncio.Event()
         self._plain_calls: set[asyncio.Event] = set()
         self._discovery = Discovery(node.settings)
+        self.flight = FlightRecorder(
+            node.settings, partial(self._discovery.list_processes, measure_cpu=False)
+        )
         self.ledger = Ledger()
 
     async def shut_down(self) -> None:
@@ -73,7 +78,7 @@ class Reporter(ReporterServiceServicer):
                 ErrorCode.AGENT_RESTARTED, "The agent restarted after this capture was sent to it."
             )
         capture = partial(
-            handle_capture, self._node, self._sampler, request, shutting_down=self._shutting_down
+            handle_capture, self._node, self._sampler, self.flight, request, shutting_down=self._shutting_down
         )
         reply = await self.ledger.capture_once(request.profiling_id, capture, age_seconds=request.age_seconds)
         return reply or _failure(
@@ -86,7 +91,7 @@ class Reporter(ReporterServiceServicer):
         self._plain_calls.add(stop)
         try:
             reply, packed = await asyncio.shield(
-                handle_capture(self._node, self._sampler, request, stop, self._shutting_down)
+                handle_capture(self._node, self._sampler, self.flight, request, stop, self._shutting_down)
             )
         finally:
             # Nobody else can collect the result, so the capture ends when the call does.
@@ -131,7 +136,10 @@ class Reporter(ReporterServiceServicer):
     async def ListProcesses(
         self, request: pb.ListProcessesRequest, context: Context
     ) -> pb.ListProcessesReply:
-        return await self._discovery.list_processes(measure_cpu=request.measure_cpu)
+        reply = await self._discovery.list_processes(measure_cpu=request.measure_cpu)
+        if self._node.settings.allow_recording:
+            await asyncio.to_thread(add_recordings, self.flight, reply)
+        return reply
 
 
 def _failure(code: ErrorCode, detail: str) -> pb.GetProfilingStatsReply:

@@ -25,7 +25,8 @@ def warn_about_cost(
     pid, asked, elapsed = process.pid, capture.options.rate or default_rate, process.elapsed or 1e-9
     ticks = sum(segment.ticks for segment in process.segments)
     planned = sum((segment.rate or 0) * segment.elapsed for segment in process.segments)
-    if asked and (lowest := min(segment.rate or 0 for segment in process.segments)) < 0.98 * asked:
+    rates = [segment.rate or 0 for segment in process.segments if not segment.recorded]
+    if asked and (lowest := min(rates, default=asked)) < 0.98 * asked:
         limits = "this node's limits (--max-rate, --max-pause, --cpu-budget)"
         limits = limits if capture.options.rate else "the sampler's CPU budget"
         capture.warn(

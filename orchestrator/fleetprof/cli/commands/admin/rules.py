@@ -18,7 +18,7 @@ from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import Rule, RuleState
 
-app = typer.Typer(help="Rules that start captures on high CPU, on high memory, or at an interval.")
+app = typer.Typer(help="Rules that start captures on high CPU, high memory or a stall, or at an interval.")
 
 Name = Annotated[str, typer.Argument(help="The rule's name.", show_default=False)]
 
@@ -77,6 +77,7 @@ def apply(
     Other conditions:
       { type = "rss_growth", by_bytes = "200MiB", within = "10m" }
       { type = "memory_limit", above_share = "90%" }
+      { type = "stall", for = "60s" }
       { type = "interval", every = "1h", jitter = "5m" }
     """
     specs = rules_file.read_rules(arguments.read_input(file, rules_file.MAX_BYTES), file)
@@ -149,13 +150,18 @@ def _describe_check(rule: Rule, state: RuleState) -> str:
         "cpu": f"{state.reading:.2f} cores",
         "rss_growth": format_bytes(state.reading),
         "memory_limit": f"{state.reading:.0%}",
+        "stall": format_seconds(state.reading),
     }.get(rule.condition["type"], state.reading)
     return f"{selected}; the highest reading was {highest}"
 
 
 def _describe_capture(options: Json) -> str:
     kind = options["kind"]
-    words = [kind if kind in DUMP_KINDS else f"{kind} for {format_seconds(options['duration'])}"]
+    words = [
+        kind
+        if kind in DUMP_KINDS or options.get("last")
+        else f"{kind} for {format_seconds(options['duration'])}"
+    ]
     for name, value in {**options, "tags": terminal.format_pairs(options["tags"])}.items():
         if name not in ("kind", "duration") and value and value != "auto":
             words.append(name if value is True else f"{name} {value}")

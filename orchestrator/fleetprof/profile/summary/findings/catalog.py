@@ -4,11 +4,22 @@ from collections.abc import Callable, Iterable
 
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.summary import Finding
-from fleetprof.profile.summary.findings import deadlocks, hot, idle, locks, loops, ranks, starvation, tasks
+from fleetprof.profile.summary.findings import (
+    deadlocks,
+    exits,
+    hot,
+    idle,
+    locks,
+    loops,
+    ranks,
+    starvation,
+    tasks,
+)
 from fleetprof.profile.summary.findings.context import Context
 
 # In the order shown: what most likely answers the user's question is first.
 _RULES: tuple[Callable[[Context], Iterable[Finding]], ...] = (
+    exits.process_ended,
     deadlocks.possible_deadlocks,
     tasks.task_deadlocks,
     ranks.collective_mismatch,
@@ -24,8 +35,13 @@ _RULES: tuple[Callable[[Context], Iterable[Finding]], ...] = (
     starvation.cpu_starved,
     idle.parked_threads,
 )
-# A process that is stuck uses no CPU either, but must not be called idle.
-_STUCK = (FindingCode.POSSIBLE_DEADLOCK, FindingCode.LOOP_BLOCKED, FindingCode.TASKS_WAITING)
+# A process that is stuck or dead uses no CPU either, but must not be called idle.
+_STUCK = (
+    FindingCode.POSSIBLE_DEADLOCK,
+    FindingCode.LOOP_BLOCKED,
+    FindingCode.TASKS_WAITING,
+    FindingCode.PROCESS_ENDED,
+)
 
 
 def findings_of(context: Context) -> list[Finding]:

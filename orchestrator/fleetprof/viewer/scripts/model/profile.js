@@ -25,7 +25,8 @@ class Profile {
   merged(state) {
     const weightOf = new Float64Array(this.stacks.length);
     for (const thread of this.data.threads.filter(chosenBy(state))) {
-      thread.stacks.forEach((stack, run) => (weightOf[stack] += thread.weights[run]));
+      const weights = weightsIn(thread, state.time);
+      thread.stacks.forEach((stack, run) => (weightOf[stack] += weights[run]));
     }
     const samples = { paths: [], weights: [], total: 0 };
     weightOf.forEach((weight, stack) => add(samples, weight > 0 && this.path(stack, state), weight));
@@ -39,9 +40,10 @@ class Profile {
     for (const thread of threads) {
       const root = threads.length > 1 ? this.threadFrame(thread) : null;
       const paths = new Map();
+      const weights = weightsIn(thread, state.time);
       thread.stacks.forEach((stack, run) => {
         if (!paths.has(stack)) paths.set(stack, withRoot(root, this.path(stack, state)));
-        add(samples, paths.get(stack), thread.weights[run]);
+        add(samples, paths.get(stack), weights[run]);
       });
     }
     return samples;
@@ -67,6 +69,22 @@ class Profile {
   matches(search) {
     return search.trim() ? this.functions.map(foundBy(search)) : null;
   }
+}
+
+/** A stretch of the timeline is written `FIRST-END`, in slices. The end is not included. */
+const slicesOf = (time) => time.split("-").map(Number);
+
+/** The weight that each of a thread's runs has within a stretch, or in all if `time` is empty. */
+function weightsIn(thread, time) {
+  if (!time) return thread.weights;
+  const before = (slice) => thread.samples_by_slice.slice(0, slice).reduce((sum, count) => sum + count, 0);
+  const [first, end] = slicesOf(time).map(before);
+  let position = 0;
+  return thread.samples.map((count, run) => {
+    const inside = Math.min(end, position + count) - Math.max(first, position);
+    position += count;
+    return inside > 0 ? (thread.weights[run] * inside) / count : 0;
+  });
 }
 
 /** A stack starts with `shared` frames of the previous stack, and takes the others from `rest`. */
@@ -130,4 +148,4 @@ function foundBy(search) {
     (fn.name.toLowerCase().includes(wanted) || fn.short_file.toLowerCase().includes(wanted));
 }
 
-viewer.profile = { Profile, inverted, chosenBy, foundBy };
+viewer.profile = { Profile, inverted, chosenBy, foundBy, slicesOf };

@@ -10,7 +10,7 @@ import { pairs } from "./text.js";
 
 const THEME_KEY = "fleetprof.theme";
 const THEMES = { "": "Follow the system", light: "Light", dark: "Dark" };
-const SECTIONS = { "": "Fleet", history: "History", rules: "Rules", health: "Health" };
+const SECTIONS = { "": "Fleet", history: "History", rules: "Rules", recorders: "Recorders", health: "Health" };
 
 const links = Object.entries(SECTIONS).map(([path, name]) =>
   element("a", { href: pageUrl(path), "data-section": path }, name),

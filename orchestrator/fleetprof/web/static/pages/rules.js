@@ -6,13 +6,14 @@ import { button, div, element, fill, link, muted, prose, refill, slot } from "..
 import { action, confirmed, emptyState, poll, problemBox } from "../lib/feedback.js";
 import { isInUse } from "../lib/interaction.js";
 import { actions, card, facts, pageHead, status, when } from "../lib/widgets.js";
-import { bytes, duration, isDump, kindName, plural, printable, selectorText } from "../lib/text.js";
+import { bytes, duration, isDump, kindName, plural, printable, roughTime, selectorText } from "../lib/text.js";
 import { createRuleForm } from "./rules/rule-form.js";
 
 const REFRESH_SECONDS = 5;
 const READINGS = {
   cpu: (cores) => `${cores.toFixed(2)} cores`,
   rss_growth: (grown) => bytes(Math.max(grown, 0)),
+  stall: roughTime,
   memory_limit: (share) => `${(100 * share).toFixed(0)}%`,
 };
 
@@ -48,7 +49,7 @@ function whenEmpty(service) {
   const how = service.isAdmin ? "Add one with “New rule”, or" : "An admin adds them here, or";
   const state = emptyState(
     "No rules yet",
-    "A rule takes a profile automatically: when CPU stays high, when memory grows, or on a schedule.",
+    "A rule takes a profile automatically: when CPU stays high, when memory grows, when a thread is stuck, or on a schedule.",
     prose(`${how} from a file with \`fleetprof rules apply rules.toml\`.`),
   );
   return div("fp-card", state);
@@ -73,7 +74,8 @@ function ruleCard(rule, service, reload) {
   const matching =
     typeof state?.matching === "number" && muted(` · ${plural(state.matching, "process")} now`);
   const cooldown = rule.cooldown ? ` · cooldown ${duration(rule.cooldown)}` : "";
-  const length = isDump(capture.kind) ? "" : ` for ${duration(capture.duration)}`;
+  const span = capture.last ? `of the last ${duration(capture.last)}` : `for ${duration(capture.duration)}`;
+  const length = isDump(capture.kind) ? "" : ` ${span}`;
   return card(
     div("page-head", [
       element("h2", {}, name),

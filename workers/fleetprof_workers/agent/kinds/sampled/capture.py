@@ -9,6 +9,8 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.model import Child
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Stopped
+from fleetprof_workers.agent.flight.recorder import FlightRecorder
+from fleetprof_workers.agent.kinds.sampled.past import add_time_before, mark_start
 from fleetprof_workers.agent.kinds.sampled.results import Sampled, assemble
 from fleetprof_workers.agent.kinds.source_text import SourceText
 from fleetprof_workers.agent.kinds.waits.watch import Watch
@@ -27,8 +29,9 @@ _SEARCH_SECONDS = 0.25
 _LAUNCH_SECONDS = 10.0
 
 
-async def capture_samples(capture: Capture, sampler: Sampler) -> None:
+async def capture_samples(capture: Capture, sampler: Sampler, flight: FlightRecorder) -> None:
     target, duration = capture.target, capture.options.duration
+    asked_at = await mark_start(capture, flight) if capture.options.before else None
     # Take the lock before the slot, so that requests queued for one process don't hold all the slots.
     async with (
         capture.lock(target) as lock,
@@ -55,6 +58,8 @@ async def capture_samples(capture: Capture, sampler: Sampler) -> None:
         )
     elif profile.elapsed < duration - 0.05 and capture.stop.is_set():
         profile.partial = True
+    if asked_at:
+        profile.elapsed += await add_time_before(capture, flight, sampled, asked_at)
     await asyncio.to_thread(assemble, capture, sampled)
 
 

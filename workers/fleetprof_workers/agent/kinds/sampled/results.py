@@ -19,7 +19,8 @@ class Sampled(NamedTuple):
     """What was gathered of one process."""
 
     recorder: Recorder
-    watch: Watch
+    # None for the past.
+    watch: Watch | None
     source_text: SourceText
 
 
@@ -35,9 +36,12 @@ def assemble(capture: Capture, sampled: list[Sampled]) -> None:
             for thread in process.threads
             if (waits_in := _waiting_stack(capture, thread)) is not None
         ]
-        mark_lock_waits(capture, recorder.target, process, waits)
-        watch.add_to(process)
-        source_text.add(process)
+        # The pid of a process that ended long ago may be another's by now.
+        if process.exit is None:
+            mark_lock_waits(capture, recorder.target, process, waits)
+            source_text.add(process)
+        if watch:
+            watch.add_to(process)
     samples = sum(run.samples for run in capture.profile.totals())
     # One sample of tasks can stand for thousands.
     if 0 < samples < _FEW_SAMPLES and not capture.profile.tasks:
@@ -58,7 +62,10 @@ def _drop_launch_wait(profile: Profile, thread: Thread) -> None:
 
     if thread.dump and is_held(thread.dump.stack):
         thread.dump = None
+        held = sum(run.samples for run in thread.runs if is_held(run.stack))
         thread.runs = [run for run in thread.runs if not is_held(run.stack)]
+        for index, count in enumerate(thread.samples_by_slice):
+            thread.samples_by_slice[index], held = max(count - held, 0), max(held - count, 0)
 
 
 def _waiting_stack(capture: Capture, thread: Thread) -> int | None:

@@ -1,20 +1,40 @@
 """Adds a reader's report of event loops and tasks to a process of the profile model."""
 
+from collections import Counter
+
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.model import Frame, LoopUse, Process, TaskStack, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.cpython import code
-from fleetprof_workers.agent.samplers.builtin.reader.messages import EventLoops
+from fleetprof_workers.agent.samplers.builtin.reader.messages import EventLoops, LoopReport
 
 # A few tasks always run at the wrong moment, and are not the ones that a user looks for.
 _NOTABLE_CHANGED, _NOTABLE_CHANGED_SHARE = 10, 0.1
 _SUBJECTS = {"asyncio": "asyncio tasks", "greenlet": "greenlets"}
 
 
+def joined(reports: list[EventLoops]) -> EventLoops | None:
+    """The loops' readings over all the reports, and the tasks of the last."""
+    loops: dict[int, LoopReport] = {}
+    for thread_id, loop in (each for report in reports for each in report["loops"]):
+        if (total := loops.setdefault(thread_id, loop)) is not loop:
+            total["readings"] += loop["readings"]
+            total["blocked"] += loop["blocked"]
+            total["slow"] += loop["slow"]
+            total["longest_seconds"] = max(total["longest_seconds"], loop["longest_seconds"])
+    return EventLoops(loops=list(loops.items()), tasks=reports[-1]["tasks"]) if reports else None
+
+
 def add_event_loops(capture: Capture, process: Process, report: EventLoops) -> None:
     def stack(frames: list[code.Frame]) -> int:
         return capture.table.stack(map(Frame._make, frames))
+
+    def by_stack(readings: list[tuple[list[code.Frame], int]]) -> list[tuple[int, int]]:
+        counts: Counter[int] = Counter()
+        for frames, count in readings:
+            counts[stack(frames)] += count
+        return counts.most_common()
 
     threads = {thread.thread_id: thread for thread in process.threads}
     for thread_id, loop in report["loops"]:
@@ -23,8 +43,8 @@ def add_event_loops(capture: Capture, process: Process, report: EventLoops) -> N
         threads[thread_id].loop = LoopUse(
             type=loop["type"],
             readings=loop["readings"],
-            blocked=[(stack(frames), count) for frames, count in loop["blocked"]],
-            slow=[(stack(frames), count) for frames, count in loop["slow"]],
+            blocked=by_stack(loop["blocked"]),
+            slow=by_stack(loop["slow"]),
             longest_seconds=round(loop["longest_seconds"], 3),
         )
     if not (snapshot := report["tasks"]):

@@ -11,10 +11,10 @@ from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Recorder, Sampler, Unsupported, unsafe_to_pause
 from fleetprof_workers.agent.samplers.builtin import replies, results
-from fleetprof_workers.agent.samplers.builtin.event_loops import add_event_loops
+from fleetprof_workers.agent.samplers.builtin.event_loops import add_event_loops, joined
 from fleetprof_workers.agent.samplers.builtin.pool import Reader, ReaderLost, ReaderPool
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Job, Limits
-from fleetprof_workers.agent.samplers.builtin.results import Recorded
+from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
 
 # What a capture may take unless it asks for a rate: of the target's time, and of a core.
 _DEFAULT_PAUSE_SHARE = 0.02
@@ -24,7 +24,31 @@ _TICK_SECONDS = 0.0005
 _MAX_FAILURES = 3
 
 
-class BuiltinRecorder(Recorder):
+class PartsRecorder(Recorder):
+    """A process's samples, in one part for each reader and each program that the process ran."""
+
+    def __init__(self, capture: Capture, target: Target, stop: asyncio.Event) -> None:
+        super().__init__(capture, target, stop)
+        self._parts: list[Recorded] = []
+
+    @property
+    def has_samples(self) -> bool:
+        return bool(self._parts)
+
+    def prepend(self, parts: list[Recorded]) -> None:
+        """Adds parts from the flight recorder."""
+        self._parts[:0] = parts
+        self.began_at, self.ended_at = parts[0].since, self._parts[-1].until
+        self._capture.began_at(self.began_at)
+
+    def finish(self) -> None:
+        results.add_samples(self._capture, self.process, self._parts)
+        results.add_warnings(self._capture, self.process, self._parts)
+        if report := joined([report for part in self._parts for report in part.event_loops]):
+            add_event_loops(self._capture, self.process, report)
+
+
+class BuiltinRecorder(PartsRecorder):
     def __init__(
         self,
         sampler: Sampler,
@@ -38,17 +62,6 @@ class BuiltinRecorder(Recorder):
         self._may_pause = capture.options.sampling != "nonpausing"
         default_rate = results.TASKS_RATE if capture.options.tasks else AUTO_RATE
         self._rate = min(capture.options.rate or default_rate, capture.node.settings.max_rate)
-        self._parts: list[Recorded] = []
-
-    @property
-    def has_samples(self) -> bool:
-        return bool(self._parts)
-
-    def finish(self) -> None:
-        results.add_samples(self._capture, self.process, self._parts)
-        results.add_warnings(self._capture, self.process, self._parts)
-        if report := self._parts[-1].last.get("event_loops"):
-            add_event_loops(self._capture, self.process, report)
 
     async def run(self, duration: float, lock: int) -> None:
         capture, target = self._capture, self.target
@@ -140,14 +153,15 @@ class BuiltinRecorder(Recorder):
             if "failure" in message:
                 raise replies.error_of(message, self.target)
             if part is None:
-                part = Recorded(message)
+                part = Recorded(message, capture.options.kind)
                 self.process.python = self.target.python = message["python"]
                 continue
-            if not part.has_progress:
+            if not part.intervals:
                 self._parts.append(part)
-                self._begin(message["began_at"])
-            capture.add_pause(self.target, message["counts"]["paused_seconds"] - part.paused_seconds)
-            part.add(message)
+                self._begin(message["since"])
+            capture.add_pause(self.target, message["counts"]["paused_seconds"])
+            part.add_stacks(message)
+            part.add_samples(message)
             self.ended_at = message["until"]
             if message["end"]:
                 return bool(message["end"] == "exec")

@@ -1,15 +1,18 @@
 """Turns a reader's samples into a process's threads, with warnings about their accuracy."""
 
-from collections import Counter, defaultdict
+from collections import Counter
+from functools import partial
 
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Frame, Process, SampleRun, Segment, Thread, add_up
+from fleetprof.profile.model import Process, SampleRun, Segment, Thread, add_up
 from fleetprof.profile.tasks.waits import waits_for_work
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.samplers import accuracy
 from fleetprof_workers.agent.samplers.builtin import replies
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Progress, ThreadProgress
+from fleetprof_workers.agent.samplers.builtin.reader.messages import ThreadProgress
+from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
+from fleetprof_workers.agent.samplers.builtin.timeline import add_timeline
 
 # A tick reads every task, so it costs far more than one of threads.
 TASKS_RATE = 20
@@ -17,45 +20,7 @@ TASKS_RATE = 20
 _OWN_TOTAL_SAMPLES = 10
 # Of the samples that were taken on the reader's own core, and of the ticks that came late.
 _APPROXIMATE_SHARE = 0.1
-
-
-class Recorded:
-    """What one reader has sent."""
-
-    last: Progress
-
-    def __init__(self, dumped: Dumped) -> None:
-        self.dumped = dumped
-        self.has_progress = False
-        self.paused_seconds = 0.0
-        self.frames: list[Frame] = []
-        self.stacks: list[list[int]] = []
-        self.threads: dict[int, ThreadProgress] = {}
-        self.runs: dict[int, list[SampleRun]] = defaultdict(list)
-
-    def add(self, progress: Progress) -> None:
-        self.last, self.has_progress, self.paused_seconds = (
-            progress,
-            True,
-            progress["counts"]["paused_seconds"],
-        )
-        self.frames += map(Frame._make, progress["frames"])
-        self.stacks += progress["stacks"]
-        for thread in progress["threads"]:
-            self.threads[thread["thread_id"]] = thread
-            runs = self.runs[thread["thread_id"]]
-            for stack, samples, seconds in thread["runs"]:
-                earlier = runs.pop() if runs and runs[-1].stack == stack else SampleRun(stack, 0, 0.0)
-                runs.append(SampleRun(stack, earlier.samples + samples, earlier.weight + seconds))
-
-    @property
-    def elapsed(self) -> float:
-        return self.last["until"] - self.last["began_at"]
-
-    @property
-    def cpu_seconds(self) -> float:
-        """The process's own count has its exited threads too, but can't be read once it has exited."""
-        return max(self.last["cpu_seconds"], sum(thread["cpu_seconds"] for thread in self.threads.values()))
+_TORN_SHARE = 0.05
 
 
 def cpu_scales(
@@ -96,10 +61,7 @@ def add_samples(capture: Capture, process: Process, parts: list[Recorded]) -> No
             scales = _prepare_task_samples(capture, part)
         # Only the stacks that count, since kind `gil` reads others too.
         used = {run.stack for runs in part.runs.values() for run in runs}
-        stacks = {
-            number: capture.table.stack(part.frames[i] for i in part.stacks[number])
-            for number in sorted(used)
-        }
+        stacks = {number: capture.table.stack(part.frames_of(number)) for number in sorted(used)}
         for thread_id, seen in part.threads.items():
             if not (thread_id in threads or part.runs[thread_id]):
                 continue
@@ -108,53 +70,51 @@ def add_samples(capture: Capture, process: Process, parts: list[Recorded]) -> No
             thread.cpu_seconds = round((thread.cpu_seconds or 0.0) + seen["cpu_seconds"], 6)
             thread.readings = dict(Counter(thread.readings) + Counter(seen["readings"]))
             scale = scales.get(thread_id, 1.0)
-            thread.runs += [
-                SampleRun(stacks[run.stack], run.samples, round(run.weight * scale, 7))
-                for run in part.runs[thread_id]
-            ]
+            for number, samples, weight in part.runs[thread_id]:
+                run = SampleRun(stacks[number], samples, weight * scale)
+                # A stack can have several numbers.
+                if thread.runs and thread.runs[-1].stack == run.stack:
+                    (run,) = add_up([thread.runs.pop(), run])
+                thread.runs.append(run._replace(weight=round(run.weight, 7)))
     process.threads = list(threads.values())
+    if not capture.options.tasks:
+        add_timeline(process, [interval for part in parts for interval in part.intervals])
 
 
 def _prepare_task_samples(capture: Capture, part: Recorded) -> dict[int, float]:
     """Drops the tasks that only wait for work. Returns the factor that makes the ticks cover the capture."""
-    stacks = ([part.frames[index] for index in stack] for stack in part.stacks)
+    stacks = map(part.frames_of, range(len(part.stacks)))
     idle = {number for number, frames in enumerate(stacks) if waits_for_work(capture.profile, frames)}
     for thread_id, runs in part.runs.items():
         part.runs[thread_id] = [run for run in add_up(runs) if run.stack not in idle]
-    return dict.fromkeys(part.threads, part.elapsed / part.last["counts"]["nonpausing_seconds"])
+    return dict.fromkeys(part.threads, part.elapsed / part.counts["nonpausing_seconds"])
 
 
 def _segments(part: Recorded) -> list[Segment]:
-    counts = part.last["counts"]
+    counts = part.counts
     rate = round(counts["planned_ticks"] / counts["planned_seconds"], 1) or 0.1
-    unpaused_ticks = counts["nonpausing_ticks"]
-    unpaused_seconds = part.elapsed if unpaused_ticks == counts["ticks"] else counts["nonpausing_seconds"]
+    ticks, unpaused_ticks = round(counts["ticks"]), round(counts["nonpausing_ticks"])
+    unpaused_seconds = part.elapsed if unpaused_ticks == ticks else counts["nonpausing_seconds"]
+    segment = partial(Segment, rate=rate, sampler=replies.NAME, recorded=part.is_past)
     segments = [
-        Segment(
-            mode="pausing",
-            elapsed=part.elapsed - unpaused_seconds,
-            rate=rate,
-            ticks=counts["ticks"] - unpaused_ticks,
-            sampler=replies.NAME,
-        ),
-        Segment(
-            mode="nonpausing", elapsed=unpaused_seconds, rate=rate, ticks=unpaused_ticks, sampler=replies.NAME
-        ),
+        segment(mode="pausing", elapsed=part.elapsed - unpaused_seconds, ticks=ticks - unpaused_ticks),
+        segment(mode="nonpausing", elapsed=unpaused_seconds, ticks=unpaused_ticks),
     ]
     return [segment for segment in segments if segment.ticks]
 
 
 def add_warnings(capture: Capture, process: Process, parts: list[Recorded]) -> None:
-    counts: Counter[str] = sum((Counter(part.last["counts"]) for part in parts), Counter())
+    counts: Counter[str] = sum((Counter(part.counts) for part in parts), Counter())
     pid = process.pid
-    if counts["torn_reads"]:
+    # A recording often spans a short capture, during which it couldn't pause.
+    if any(part.counts["torn_reads"] > part.is_past * _TORN_SHARE * part.counts["reads"] for part in parts):
         accuracy.warn_torn(capture, process)
     promised = TASKS_RATE if capture.options.tasks else None
     accuracy.warn_about_cost(capture, process, paused_seconds=counts["paused_seconds"], default_rate=promised)
     if capture.options.tasks and not counts["reads"]:
         detail = f"Pid {pid} has no asyncio task or greenlet that can be read. Use `wall` without `tasks`."
         capture.warn(WarningCode.TASKS_NOT_SHOWN, detail)
-    accuracy.warn_about_errors(capture, process, counts["failed_reads"], counts["reads"])
+    accuracy.warn_about_errors(capture, process, round(counts["failed_reads"]), round(counts["reads"]))
     if capture.options.kind == "gil" and all(part.dumped["gil_disabled"] for part in parts):
         detail = f"Pid {pid} runs a free-threaded Python with the GIL off. Use kind `cpu`."
         capture.warn(WarningCode.GIL_DISABLED, detail)

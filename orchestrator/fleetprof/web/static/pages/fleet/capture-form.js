@@ -1,7 +1,7 @@
 // The capture form, at the bottom of the fleet page. Its kinds and options come from the service's tables.
 
 import { go, pageUrl, recordPath } from "../../lib/address.js";
-import { randomKey, submit } from "../../lib/api.js";
+import { randomKey, serverNow, submit } from "../../lib/api.js";
 import {
   button,
   checkbox,
@@ -48,7 +48,11 @@ export function createCaptureForm(service, { signal, onClear }) {
   const interval = input({ placeholder: "1s" });
   const tags = input({ placeholder: "release=1.4" });
   const switches = SWITCHES.map((name) => checkbox({ name }));
-  const lengthField = element("label", { class: "option" }, muted("for"), length);
+  const tense = select({ "aria-label": "When", onchange: draw }, { next: "for the next", last: "of the last" });
+  const plainTense = muted("for");
+  const lengthField = div("option", plainTense, tense, length);
+  const ago = input({ placeholder: "0s" });
+  const agoField = field("Ending how long ago", ago);
   const fields = {
     rate: field(OPTIONS.rate.label, rate),
     sampling: field(OPTIONS.sampling.label, sampling),
@@ -59,6 +63,7 @@ export function createCaptureForm(service, { signal, onClear }) {
   const check = action({}, "Check permissions", () => showDoctor(targets[0]));
   const options = element("div", { class: "capture-options", hidden: "" }, [
     field("Tags", tags),
+    agoField,
     Object.values(fields),
     check,
   ]);
@@ -92,6 +97,15 @@ export function createCaptureForm(service, { signal, onClear }) {
 
   const kind = () => radios.find((radio) => radio.checked).value;
 
+  const looksBack = () => !tense.hidden && tense.value === "last";
+
+  function timeAskedFor() {
+    const seconds = parseDuration(length.value, "Duration");
+    if (!looksBack()) return { duration: seconds };
+    const end = ago.value.trim() && new Date(serverNow() - 1000 * parseDuration(ago.value, "Ending"));
+    return { last: seconds, ...(end && { until: end.toISOString() }) };
+  }
+
   function showOptions(shown) {
     options.hidden = !shown;
     toggle.ariaExpanded = shown;
@@ -108,7 +122,12 @@ export function createCaptureForm(service, { signal, onClear }) {
     start.disabled = refusing.length === targets.length;
     start.textContent = isDump ? "Dump stacks" : "Profile";
     lengthField.hidden = isDump;
-    for (const [name, each] of Object.entries(fields)) each.hidden = !OPTIONS[name].kinds.includes(kind());
+    tense.hidden = !(OPTIONS.last.kinds.includes(kind()) && targets.some((each) => each.recorded_seconds));
+    plainTense.hidden = !tense.hidden;
+    agoField.hidden = !looksBack();
+    for (const [name, each] of Object.entries(fields)) {
+      each.hidden = looksBack() || !OPTIONS[name].kinds.includes(kind());
+    }
     check.hidden = targets.length !== 1;
     clear.hidden = !targets.length;
   }
@@ -119,7 +138,7 @@ export function createCaptureForm(service, { signal, onClear }) {
     return {
       kind: kind(),
       ...(named.length > 1 ? { targets: named } : named[0]),
-      ...(!lengthField.hidden && { duration: parseDuration(length.value, "Duration") }),
+      ...(!lengthField.hidden && timeAskedFor()),
       ...(!fields.rate.hidden && rate.value && { rate: Number(rate.value) }),
       ...(!fields.sampling.hidden && { sampling: sampling.value }),
       ...(!fields.repeat.hidden && repeat.value && { repeat: Number(repeat.value) }),
@@ -178,8 +197,9 @@ export function createCaptureForm(service, { signal, onClear }) {
         record.sampling,
       ];
       [repeat.value, interval.value] = record.repeat > 1 ? [record.repeat, duration(record.interval)] : ["", ""];
-      // Drop the tags that would make the new capture look like one from a rule or a lag watcher.
-      const { trigger, rule, route, ...own } = record.tags;
+      tense.value = record.last || record.since ? "last" : "next";
+      // Drop the tags that would make the new capture look like one from a rule, a recorder or a lag watcher.
+      const { trigger, rule, recorder, route, ...own } = record.tags;
       tags.value = pairs(own).join(", ");
       for (const box of switches) box.checked = record[box.name];
       const typed = [tags, rate, repeat].some((each) => each.value);

@@ -11,6 +11,8 @@ export function targetOf(record) {
   return record.total ? text.plural(record.total, "process") : "a batch";
 }
 
+export const looksBack = (record) => Boolean(record.last || record.since);
+
 export function subjectOf(record) {
   if (record.error) return text.printable(record.error.detail);
   if (!isBatch(record)) return text.shortCommand(record.process?.command ?? "");
@@ -32,7 +34,10 @@ export function statusOf(record) {
 export function details(record) {
   const { process, trigger } = record;
   const options = [
-    !text.isDump(record.kind) && text.duration(record.duration),
+    !text.isDump(record.kind) && text.duration(record.duration) + (looksBack(record) ? " of the past" : ""),
+    record.since && `since ${text.utc(record.since)}`,
+    record.until && `until ${text.utc(record.until)}`,
+    record.before && `and ${text.duration(record.before)} before`,
     record.rate && `${record.rate} Hz`,
     record.repeat > 1 && `${record.repeat} dumps, ${text.duration(record.interval)} apart`,
     record.sampling !== "auto" && record.sampling,

@@ -6,6 +6,7 @@ import { div, fill } from "../../lib/dom.js";
 import { action, problemBox } from "../../lib/feedback.js";
 import { actions, bar, card, status } from "../../lib/widgets.js";
 import { count, duration, isDump, secondsSince } from "../../lib/text.js";
+import { looksBack } from "./description.js";
 import { copyLink } from "./result.js";
 
 const TICK_SECONDS = 0.2;
@@ -73,6 +74,7 @@ function elapsedShare(record) {
 function ofProfile(record) {
   if (record.status === "queued") return [0, "Queued: waiting for a worker…"];
   if (isDump(record.kind)) return [0.5, "Reading the stacks…"];
+  if (looksBack(record)) return [0.5, "Reading the recording…"];
   const share = elapsedShare(record);
   // The capture may have waited for a slot on the node, which the record shows only afterwards.
   if (share === 1) return [1, "Waiting for the node's result…"];
@@ -84,6 +86,6 @@ function ofBatch(record) {
   const done = FINAL_STATUSES.reduce((sum, name) => sum + record.counts[name], 0);
   // Members start at different times, so the running ones are counted as less far along.
   const share = (done + 0.8 * elapsedShare(record) * record.counts.running) / record.total;
-  const together = !done && !record.counts.queued && !isDump(record.kind);
+  const together = !done && !record.counts.queued && !isDump(record.kind) && !looksBack(record);
   return [share, together ? ofProfile(record)[1] : `${count(done)} of ${count(record.total)} done`];
 }

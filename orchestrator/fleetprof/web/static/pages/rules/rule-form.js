@@ -4,22 +4,22 @@ import { call } from "../../lib/api.js";
 import { button, div, element, field, fill, input, select, slot } from "../../lib/dom.js";
 import { report } from "../../lib/feedback.js";
 import { actions } from "../../lib/widgets.js";
-import { KIND_LABELS, isDump, parseDuration, parsePairs } from "../../lib/text.js";
+import { KIND_LABELS, isDump, parseDuration } from "../../lib/text.js";
+import { createSelectorFields, fieldRow } from "./selector-fields.js";
 
 // Each condition's name, and its fields' labels and default values.
 const CONDITIONS = {
   cpu: ["CPU stays high", { above_cores: ["Above (cores)", "0.9"], for: ["For", "30s"] }],
   rss_growth: ["Memory grows", { by_bytes: ["By", "200MiB"], within: ["Within", "10m"] }],
   memory_limit: ["Memory nears its limit", { above_share: ["Above", "90%"] }],
+  stall: ["A thread is stuck", { for: ["For", "60s"] }],
   interval: ["On a schedule", { every: ["Every", "1h"] }],
 };
 
 /** `onClose` receives whether a rule was created. */
 export function createRuleForm(onClose) {
   const name = input({ required: "", placeholder: "hot-web-workers" });
-  const [match, labels, nodes] = ["gunicorn", "env=prod", "web-*"].map((placeholder) =>
-    input({ placeholder }),
-  );
+  const selector = createSelectorFields();
   const names = Object.fromEntries(Object.entries(CONDITIONS).map(([type, [label]]) => [type, label]));
   const type = select({ onchange: showCondition }, names);
   const kind = select({ onchange: () => (length.disabled = isDump(kind.value)) }, KIND_LABELS);
@@ -30,6 +30,7 @@ export function createRuleForm(onClose) {
 
   function showCondition() {
     cooldown.disabled = type.value === "interval";
+    if (type.value === "stall") [kind.value, length.disabled] = ["stacks", true];
     const fields = Object.entries(CONDITIONS[type.value][1]);
     amounts = fields.map(([key, [, value]]) => [key, input({ value, required: "" })]);
     while (condition.children.length > 1) condition.lastChild.remove();
@@ -39,11 +40,7 @@ export function createRuleForm(onClose) {
   function rule() {
     return {
       name: name.value.trim(),
-      selector: {
-        match: match.value.trim() || null,
-        labels: parsePairs(labels.value, "Labels"),
-        nodes: nodes.value.split(/[\s,]+/).filter(Boolean),
-      },
+      selector: selector.value(),
       condition: {
         type: type.value,
         ...Object.fromEntries(amounts.map(([key, box]) => [key, box.value.trim()])),
@@ -67,17 +64,12 @@ export function createRuleForm(onClose) {
   }
 
   showCondition();
-  const row = (fields) =>
-    div(
-      "fields",
-      Object.entries(fields).map(([label, control]) => field(label, control)),
-    );
   return element("form", { class: "fp-card panel", "aria-label": "New rule", onsubmit }, [
     element("h2", {}, "New rule"),
-    row({ Name: name }),
-    row({ "Command contains": match, Labels: labels, Nodes: nodes }),
+    fieldRow({ Name: name }),
+    selector.root,
     condition,
-    row({ Capture: kind, Duration: length, Cooldown: cooldown }),
+    fieldRow({ Capture: kind, Duration: length, Cooldown: cooldown }),
     errorSlot,
     actions(
       element("button", { class: "primary" }, "Add the rule"),

@@ -111,6 +111,16 @@ class LoopWatch:
             longest_seconds=self._longest,
         )
 
+    def skip(self, readings: int) -> None:
+        """Counts readings that were left out, because the loop was not held and its thread hadn't run."""
+        self._readings += readings
+
+    def take_report(self) -> LoopReport:
+        """The next report starts afresh."""
+        report = self.report()
+        self._readings, self._longest, self._blocked, self._slow = 0, 0.0, Counter(), Counter()
+        return report
+
 
 class Loops:
     """The event loops of a process, found from the stacks that are shown to it."""
@@ -158,3 +168,9 @@ class Loops:
 
     def reports(self) -> list[tuple[int, LoopReport]]:
         return [(thread.inner_id, watch.report()) for thread, watch in self.watches.items()]
+
+    def take_reports(self) -> list[tuple[int, LoopReport]]:
+        reports = [(thread.inner_id, watch.take_report()) for thread, watch in self.watches.items()]
+        while self._exited:
+            del self.watches[self._exited.pop()]
+        return reports

@@ -2,6 +2,7 @@
 
 The agent sends a `Job`. For a dump or a probe, the reader answers with a `Dumped`. For a recording it sends
 a `Dumped` and then `Progress`, the last of which has an `end`. A job that fails ends with a `Failure`.
+Given a `FlightPlan` instead, the reader sends a `FlightReport` every second until the agent closes it.
 """
 
 from typing import Literal, NotRequired, TypedDict
@@ -9,6 +10,11 @@ from typing import Literal, NotRequired, TypedDict
 from fleetprof.common.event_loops import LoopType
 from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.tasks.snapshot import Snapshot
+
+Activity = Literal["running", "gil", "lock", "other"]
+End = Literal["done", "exited", "exec"]
+# A stack's number, a count of consecutive samples, and the seconds that they stand for.
+Run = tuple[int, int, float]
 
 
 class Limits(TypedDict):
@@ -60,7 +66,7 @@ class ThreadDump(TypedDict):
     locals: list[dict[str, str]] | None
     owns_gil: bool
     state: str
-    activity: Literal["running", "gil", "lock", "other"] | None
+    activity: Activity | None
     wait_channel: str | None
     # It was read while it ran.
     torn: bool
@@ -97,18 +103,18 @@ class Dumped(TypedDict):
 class ThreadProgress(TypedDict):
     thread_id: int
     name: str
-    # Since the last message: a stack's number, a count of samples, and the seconds that they stand for.
-    runs: list[tuple[int, int, float]]
+    # In time order: every tick, and the ticks at which it was on a core. A kind fills only one of them.
+    runs: list[Run]
+    cpu_runs: list[Run]
     has_exited: bool
-    # Since the recording began.
     cpu_seconds: float
     run_queue_seconds: float
-    readings: dict[Literal["running", "gil", "lock", "other"], int]
+    # At the last reading.
+    activity: Activity | None
+    readings: dict[Activity, int]
 
 
 class Counts(TypedDict):
-    """Since the recording began."""
-
     ticks: int
     # The ticks that the budgets allowed, in so many seconds.
     planned_ticks: float
@@ -126,8 +132,9 @@ class Counts(TypedDict):
 
 
 class Progress(TypedDict):
-    # On the monotonic clock.
-    began_at: float
+    """What happened between two moments on the monotonic clock. Its counts are of that time alone."""
+
+    since: float
     until: float
     # New since the last message. Both are numbered in order, over the whole recording.
     frames: list[Frame]
@@ -135,8 +142,45 @@ class Progress(TypedDict):
     threads: list[ThreadProgress]
     counts: Counts
     cpu_seconds: float
-    # The cores that the wanted rate would take.
-    demand: float
-    end: Literal["done", "exited", "exec"] | None
-    # With the last.
+    # At `until`. 0 if it can't be read.
+    rss_bytes: int
+    end: End | None
+    # For a capture: the cores that the wanted rate would take.
+    demand: NotRequired[float]
+    # With a capture's last message, and with each of the flight recorder's that has a loop.
     event_loops: NotRequired[EventLoops]
+    # Flight recorder only: the numbers of frames and stacks start again from 0.
+    restarts: NotRequired[bool]
+    # Flight recorder only, once: the seconds of silence after which its gunicorn master aborts it.
+    worker_timeout: NotRequired[float | None]
+
+
+class FlightPlan(TypedDict):
+    """The job that makes a reader the flight recorder. The agent sends it again whenever it changes."""
+
+    action: Literal["follow"]
+    # Each process's serial number, pid and start time. To try one again, the agent gives it a new number.
+    processes: list[tuple[int, int, int]]
+    limits: Limits
+    max_codes: int
+
+
+class FlightRequest(TypedDict):
+    # Serial numbers of processes to report on at once.
+    report: list[int]
+
+
+class FlightEntry(TypedDict):
+    serial: int
+    # The first entry of a process has one of these two.
+    probe: NotRequired[Dumped]
+    failure: NotRequired[Failure]
+    progress: NotRequired[Progress]
+
+
+class FlightReport(TypedDict):
+    """Sent about once a second, and on request. Processes that haven't run are mostly left out."""
+
+    entries: list[FlightEntry]
+    # Ticks a second, lately.
+    rate: float

@@ -2,7 +2,7 @@
 
 import random
 
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Limits
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, Limits
 
 # A budget may be this many seconds ahead, so that one slow tick doesn't lower the rate.
 _BURST_SECONDS = 0.5
@@ -20,7 +20,8 @@ class Pacer:
         self.limits, self._max_slot_seconds = limits, max_slot_seconds
         self.slot_start, self.slot_seconds = began_at, 1 / limits["rate"]
         self.due_at = began_at
-        self.planned_ticks = 0.0
+        # Since `count_plan`.
+        self.planned_ticks = self._planned_seconds = 0.0
         # Seconds that have been spent and not yet earned.
         self._pause_debt = self._cpu_debt = 0.0
 
@@ -38,9 +39,14 @@ class Pacer:
             end = now
         seconds, self.slot_start = end - self.slot_start, end
         self.planned_ticks += seconds / self.slot_seconds
+        self._planned_seconds += seconds
         self._pause_debt = max(self._pause_debt - seconds * self.limits["pause_share"], 0)
         self._cpu_debt = max(self._cpu_debt - seconds * self.limits["cores"], 0)
         return seconds
+
+    def count_plan(self, counts: Counts) -> None:
+        counts["planned_ticks"], counts["planned_seconds"] = self.planned_ticks, self._planned_seconds
+        self.planned_ticks = self._planned_seconds = 0.0
 
     def charge(self, paused_seconds: float, cpu_seconds: float) -> None:
         self._pause_debt += paused_seconds

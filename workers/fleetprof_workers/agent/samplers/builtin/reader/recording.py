@@ -1,282 +1,59 @@
-"""Samples a process. Each tick reads only the threads that have run since the last.
+"""Samples one process for one capture, as often as its budgets allow."""
 
-A reader's code runs several times slower just after a sleep, with cold caches. So a tick only copies stacks,
-and the rest is done for several ticks at once, in `_flush`.
-"""
-
-import os
 import time
-from contextlib import suppress
-from typing import Literal, NamedTuple
 
-from fleetprof_workers.agent.cpython.code import Frame
-from fleetprof_workers.agent.cpython.memory import BadRead
-from fleetprof_workers.agent.linux import procfs, scheduler
-from fleetprof_workers.agent.linux.activity import activity_of
-from fleetprof_workers.agent.linux.scheduler import Position
+from fleetprof_workers.agent.linux import scheduler
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, Limits, Progress
+from fleetprof_workers.agent.samplers.builtin.reader.messages import End, Limits, Progress
 from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
-from fleetprof_workers.agent.samplers.builtin.reader.target import Reading, Thread
-from fleetprof_workers.agent.samplers.builtin.reader.tracks import StackNumbers, Track
+from fleetprof_workers.agent.samplers.builtin.reader.sampling import LATE_SECONDS, Sampling
 
-# A thread that hasn't run for this many ticks is parked. Only so many of those are checked at each tick.
-_PARKED_AFTER_TICKS = 50
-_PARKED_PER_TICK = 16
-_FLUSH_SECONDS = 0.1
+_SURVEY_SECONDS = 0.1
 # Between readings of an event loop.
 _LOOP_SECONDS = 0.035
-_LATE_SECONDS = 0.0005
-
-
-class _Sample(NamedTuple):
-    track: Track
-    # None if the thread counts for no stack from this tick on.
-    reading: Reading | None
-    # The first tick that it stands for, that tick's time, and the seconds that it stands for.
-    tick: int
-    at: float
-    seconds: float
 
 
 class Recording:
     def __init__(self, loops: Loops, kind: str, limits: Limits, *, may_pause: bool) -> None:
-        process = loops.process
-        self._process, self._loops, self._kind, self._may_pause = process, loops, kind, may_pause
-        self._numbers = StackNumbers()
-        self._active: dict[Thread, Track] = {}
-        self._parked: dict[Thread, Track] = {}
-        self._exited: list[Track] = []
-        self._parked_queue: list[Track] = []
-        self._parked_period = 1
-        self._undecoded: list[_Sample] = []
-        self._must_flush = False
-        self._outside_loops: set[int | None] = set()
-        # Set once the process has exited, or runs another program.
-        self.end: Literal["exited", "exec"] | None = None
-        self._task_folder = os.open(f"/proc/{process.pid}/task", os.O_RDONLY)
-        self._thread_count = 0
-        self._any_has_run = True
-        self._counts = Counts(**dict.fromkeys(Counts.__annotations__, 0))  # type: ignore[typeddict-item]
-        for thread in process.threads.values():
-            with suppress(ProcessLookupError):
-                # It is parked unless it is seen to run.
-                self._active[thread] = Track(thread, thread.schedstat(), last_ran_tick=-_PARKED_AFTER_TICKS)
-        self.began_at = self._survey_due_at = self._loops_due_at = time.monotonic()
+        self._loops = loops
+        self._sampling = Sampling(loops, {kind}, _SURVEY_SECONDS, may_pause=may_pause)
+        self.began_at = self._loops_due_at = self._sampling.reports.since
         self.pacer = Pacer(limits, self.began_at)
-        self._target_cpu_at_start = self._target_cpu = procfs.cpu_seconds(process.pid) or 0.0
-        self._own_cpu_at_start = self._own_cpu = time.thread_time()
+        self._own_cpu = time.thread_time()
         self._has_asked_for_real_time = False
-        self._arrival: float | None = None
+
+    @property
+    def end(self) -> End | None:
+        return self._sampling.end
 
     def close(self) -> None:
-        os.close(self._task_folder)
+        self._sampling.close()
         scheduler.ask_for_short_slices()
 
     def tick(self, ends_at: float) -> None:
-        process, pacer, counts = self._process, self.pacer, self._counts
-        now, paused_before = time.monotonic(), process.paused_seconds
-        if (late := now - pacer.due_at) > _LATE_SECONDS:
-            self._note_late_tick()
+        sampling, pacer, counts = self._sampling, self.pacer, self._sampling.reports.counts
+        now, paused_before = time.monotonic(), counts["paused_seconds"]
+        if (late := now - pacer.due_at) > LATE_SECONDS:
+            counts["late_ticks"] += 1
+            if counts["shared_core_samples"] and not self._has_asked_for_real_time:
+                self._has_asked_for_real_time = True
+                scheduler.ask_for_real_time()
         slot_start = pacer.slot_start
         seconds = min(pacer.end_slot(now), ends_at - slot_start)
-        for track in list(self._active.values()):
-            self._sample(track, slot_start, seconds)
-        if self._parked:
-            self._sample_parked(slot_start, seconds)
-        # The folder has a link for each thread. An exit resets our count, in case another replaced it.
-        if (count := os.fstat(self._task_folder).st_nlink) != self._thread_count:
-            self._thread_count = count
-            self._sample_new_threads(slot_start, seconds)
+        sampling.tick(slot_start, seconds, self._own_cpu)
         if self._loops.watches and now >= self._loops_due_at:
             self._loops_due_at = now + _LOOP_SECONDS
             self._loops.look(now)
-        counts["ticks"] += 1
-        if not self._may_pause:
-            counts["nonpausing_ticks"] += 1
-            counts["nonpausing_seconds"] += seconds
-        if now >= self._survey_due_at:
-            self._survey_due_at = max(self._survey_due_at + _FLUSH_SECONDS, now)
-            self._survey()
-        elif self._must_flush:
-            self._flush()
 
         own_cpu = time.thread_time()
         # Waiting for a core counts as using one, so that the rate falls on a node that has none to spare.
-        pacer.charge(process.paused_seconds - paused_before, own_cpu - self._own_cpu + min(late, seconds))
-        self._own_cpu, self._arrival = own_cpu, None
+        pacer.charge(counts["paused_seconds"] - paused_before, own_cpu - self._own_cpu + min(late, seconds))
+        self._own_cpu = own_cpu
         if pacer.limits["prefers_rate"] and pacer.pauses_are_over_budget:
-            self._may_pause = False
+            sampling.may_pause = False
             pacer.forgive_pauses()
         pacer.plan_slot()
 
-    def _note_late_tick(self) -> None:
-        """A late tick comes when the running thread sleeps or uses up its slice, which biases the sample."""
-        counts = self._counts
-        counts["late_ticks"] += 1
-        if counts["shared_core_samples"] and not self._has_asked_for_real_time:
-            self._has_asked_for_real_time = True
-            scheduler.ask_for_real_time()
-
-    def _sample_new_threads(self, at: float, seconds: float) -> None:
-        for thread in self._process.list_threads():
-            # A thread that starts during the recording has spent all of its time in it.
-            track = self._active[thread] = Track(thread, b"0 0 0", last_ran_tick=self._counts["ticks"])
-            self._sample(track, at, seconds)
-
-    def _sample_parked(self, at: float, seconds: float) -> None:
-        """Each is checked once in `_parked_period` ticks, so a sample of it stands for as many."""
-        if not self._parked_queue:
-            self._parked_queue = list(self._parked.values())
-            self._parked_period = -(-len(self._parked) // _PARKED_PER_TICK)
-        for track in self._parked_queue[:_PARKED_PER_TICK]:
-            if track.thread in self._parked:
-                self._sample(track, at, seconds, self._parked_period)
-        del self._parked_queue[:_PARKED_PER_TICK]
-
-    def _sample(self, track: Track, at: float, seconds: float, ticks: int = 1) -> None:
-        thread, tick = track.thread, self._counts["ticks"]
-        try:
-            if track.is_settled and thread.schedstat() == track.schedstat:
-                if tick - track.last_ran_tick > _PARKED_AFTER_TICKS and thread in self._active:
-                    self._parked[thread] = self._active.pop(thread)
-                return
-            # Before looking at it, so that this doesn't delay the sample.
-            if thread.stops_in_a_row:
-                self._process.rehearse(thread)
-            position = thread.position()
-            if position.state in "ZX":
-                raise ProcessLookupError
-            if tick or position.state == "R":
-                track.last_ran_tick = tick
-            if thread in self._parked:
-                self._active[thread] = self._parked.pop(thread)
-            track.note(position)
-            self._any_has_run = True
-            thread.stops_in_a_row = thread.stops_in_a_row + 1 if position.on_core and self._may_pause else 0
-            if self._kind != "cpu" or position.on_core or self._was_just_preempted(thread, position):
-                reading, earlier = self._read(track, position), ticks - 1
-                self._undecoded.append(
-                    _Sample(track, reading, tick - earlier, at - earlier * seconds, ticks * seconds)
-                )
-        except ProcessLookupError:
-            self._undecoded.append(_Sample(track, None, tick, at, seconds))
-            self._process.forget(thread)
-            self._exited.append((self._active if thread in self._active else self._parked).pop(thread))
-            track.has_exited, self._thread_count = True, 0
-            self._must_flush |= not self._active
-
-    def _was_just_preempted(self, thread: Thread, position: Position) -> bool:
-        """Whether it had this core until we woke. Other runnable threads are only waiting for a core."""
-        if position.state != "R" or not thread.is_on_our_core():
-            return False
-        if (last_ran_at := thread.last_ran_at()) is None:
-            # There is no telling, so the profile is marked as approximate.
-            self._counts["late_ticks"] += 1
-        else:
-            self._arrival = self._arrival or scheduler.own_arrival(self._own_cpu)
-            if last_ran_at < self._arrival:
-                return False
-        self._counts["shared_core_samples"] += 1
-        return True
-
-    def _read(self, track: Track, position: Position) -> Reading | None:
-        counts = self._counts
-        counts["reads"] += 1
-        try:
-            reading = self._process.read(track.thread, position, may_pause=self._may_pause)
-        except BadRead:
-            counts["failed_reads"] += 1
-            track.is_settled, self._must_flush = False, True
-            return None
-        counts["torn_reads"] += reading.torn
-        if reading.position is not position:
-            track.note(reading.position)
-        if self._kind == "cpu":
-            # It may have been to sleep, and the sample would then fall on the line that it sleeps on.
-            counts_now = not reading.has_switched
-        else:
-            counts_now = reading.holds_gil if self._kind == "gil" else bool(reading.copies)
-        if not counts_now:
-            return None
-        # A new thread's name is read at once too, since it may soon exit.
-        self._must_flush |= not (track.has_samples and reading.can_wait)
-        return reading
-
-    def _flush(self) -> None:
-        process, samples = self._process, self._undecoded
-        self._undecoded, self._must_flush = [], False
-        if not (self.end or process.runs_same_program()):
-            self.end = "exec" if process.is_alive() else "exited"
-        if self.end == "exec":
-            # Some may be of the new program, which has yet to pass the agent's checks.
-            return
-        stacks = iter(process.decode([sample.reading for sample in samples if sample.reading]))
-        unnamed = {sample.track for sample in samples if sample.reading and not sample.track.has_samples}
-        for track, reading, tick, at, seconds in samples:
-            frames = next(stacks) if reading else None
-            if reading and frames is None:
-                self._counts["failed_reads"] += 1
-                track.is_settled = False
-            stack = None if frames is None else self._numbers.number(frames)
-            if frames and track.thread not in self._loops.watches and stack not in self._outside_loops:
-                self._note_loop(track.thread, frames, stack)
-            if self._kind != "cpu":
-                track.stay_in(stack, tick, at)
-            elif stack is not None:
-                track.add(stack, 1, seconds)
-        self._read_names(unnamed)
-
-    def _note_loop(self, thread: Thread, frames: list[Frame], stack: int | None) -> None:
-        if not self._loops.notice(thread, frames):
-            self._outside_loops.add(stack)
-
-    def _read_names(self, tracks: set[Track]) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            names = self._process.names([track.thread for track in tracks]) if tracks else {}
-            for track in tracks:
-                track.name = names.get(track.thread, track.name)
-
-    def _survey(self) -> None:
-        """Ten times a second: what each thread waits for, and whether one has entered another interpreter."""
-        process = self._process
-        if self._any_has_run or self._undecoded:
-            self._any_has_run = False
-            self._flush()
-            with suppress(BadRead, ProcessLookupError, PermissionError):
-                process.match_states()
-        for track in (*self._active.values(), *self._parked.values()):
-            if track.activity_is_stale:
-                track.activity = activity_of(
-                    process.pid, track.thread.thread_id, track.state, process.gil_addresses
-                )
-                track.activity_is_stale = False
-            if track.activity:
-                track.readings[track.activity] = track.readings.get(track.activity, 0) + 1
-
     def progress(self, until: float, *, is_last: bool) -> Progress:
-        self._flush()
-        tracks, counts = [*self._active.values(), *self._parked.values()], self._counts
-        if is_last and not self.end:
-            self._read_names({track for track in tracks if track.has_samples})
-            for track in tracks:
-                with suppress(ProcessLookupError):
-                    track.schedstat = track.thread.schedstat()
-        self._target_cpu = max(procfs.cpu_seconds(self._process.pid) or 0.0, self._target_cpu)
-        counts["planned_ticks"] = self.pacer.planned_ticks
-        counts["planned_seconds"] = self.pacer.slot_start - self.began_at
-        counts["paused_seconds"] = self._process.paused_seconds
-        frames, stacks = self._numbers.take_new()
-        reported, self._exited = [*self._exited, *tracks], []
-        tick_seconds = (self._own_cpu - self._own_cpu_at_start) / counts["ticks"]
-        return Progress(
-            began_at=self.began_at,
-            until=until,
-            frames=frames,
-            stacks=stacks,
-            threads=[track.take_progress(counts["ticks"], until) for track in reported],
-            counts=counts,
-            cpu_seconds=self._target_cpu - self._target_cpu_at_start,
-            demand=tick_seconds * self.pacer.limits["rate"],
-            end=(self.end or "done") if is_last else None,
-        )
+        self.pacer.count_plan(self._sampling.reports.counts)
+        return self._sampling.progress(until, is_last=is_last)

@@ -3,16 +3,14 @@
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
-from typing import Literal
 
 from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.tasks.model import TaskType
-from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, Limits, Progress, ThreadProgress
+from fleetprof_workers.agent.samplers.builtin.reader.messages import End, Limits, Progress, ThreadProgress
 from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
-from fleetprof_workers.agent.samplers.builtin.reader.tracks import StackNumbers
+from fleetprof_workers.agent.samplers.builtin.reader.reports import Reports
 
 # The tasks of each type are reported as one thread. No real thread has these ids.
 TASK_THREADS: dict[TaskType, tuple[int, str]] = {
@@ -27,22 +25,20 @@ _THREAD_SEARCH_SECONDS = 0.5
 class TaskRecording:
     def __init__(self, loops: Loops, limits: Limits) -> None:
         self._loops, self._process = loops, loops.process
-        self._numbers = StackNumbers()
+        self._reports = Reports(loops.process.pid)
         # Since the last message, by type and stack: the ticks that saw it, and its task-seconds.
         self._ticks: Counter[tuple[TaskType, int]] = Counter()
         self._seconds: dict[tuple[TaskType, int], float] = defaultdict(float)
-        self._counts = Counts(**dict.fromkeys(Counts.__annotations__, 0))  # type: ignore[typeddict-item]
-        self.end: Literal["exited", "exec"] | None = None
-        self.began_at = self._search_due_at = time.monotonic()
+        self.end: End | None = None
+        self.began_at = self._search_due_at = self._reports.since
         self.pacer = Pacer(limits, self.began_at, _MAX_SLOT_SECONDS)
-        self._target_cpu_at_start = self._target_cpu = procfs.cpu_seconds(self._process.pid) or 0.0
-        self._own_cpu_at_start = self._own_cpu = time.thread_time()
+        self._own_cpu = time.thread_time()
 
     def close(self) -> None:
         pass
 
     def tick(self, ends_at: float) -> None:
-        process, counts, now = self._process, self._counts, time.monotonic()
+        process, counts, now = self._process, self._reports.counts, time.monotonic()
         slot_start = self.pacer.slot_start
         seconds = min(self.pacer.end_slot(now), ends_at - slot_start)
         chains: Counter[tuple[TaskType, tuple[Frame, ...]]] = Counter()
@@ -58,7 +54,7 @@ class TaskRecording:
         if not process.runs_same_program():
             self.end, chains = "exec" if process.is_alive() else "exited", Counter()
         for (type, frames), count in chains.items():
-            key = type, self._numbers.number(list(frames))
+            key = type, self._reports.numbers.number(frames)
             self._ticks[key] += 1
             self._seconds[key] += count * seconds
         counts["ticks"] += 1
@@ -79,10 +75,7 @@ class TaskRecording:
                 self._loops.notice(thread, frames or [])
 
     def progress(self, until: float, *, is_last: bool) -> Progress:
-        counts = self._counts
-        self._target_cpu = max(procfs.cpu_seconds(self._process.pid) or 0.0, self._target_cpu)
-        counts["planned_ticks"] = self.pacer.planned_ticks
-        counts["planned_seconds"] = self.pacer.slot_start - self.began_at
+        self.pacer.count_plan(self._reports.counts)
         threads = [
             ThreadProgress(
                 thread_id=thread_id,
@@ -92,24 +85,15 @@ class TaskRecording:
                     for key, ticks in self._ticks.items()
                     if key[0] == type
                 ],
+                cpu_runs=[],
                 has_exited=False,
                 cpu_seconds=0.0,
                 run_queue_seconds=0.0,
+                activity=None,
                 readings={},
             )
             for type, (thread_id, name) in TASK_THREADS.items()
         ]
         self._ticks.clear()
         self._seconds.clear()
-        frames, stacks = self._numbers.take_new()
-        return Progress(
-            began_at=self.began_at,
-            until=until,
-            frames=frames,
-            stacks=stacks,
-            threads=threads,
-            counts=counts,
-            cpu_seconds=self._target_cpu - self._target_cpu_at_start,
-            demand=(self._own_cpu - self._own_cpu_at_start) / counts["ticks"] * self.pacer.limits["rate"],
-            end=(self.end or "done") if is_last else None,
-        )
+        return self._reports.take(until, threads, (self.end or "done") if is_last else None)

@@ -1,28 +1,26 @@
 """One reader process: takes jobs from the agent, one at a time, until the agent closes its socket."""
 
 import gc
-import json
 import os
 import resource
-import select
 import socket
 import time
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
 from fleetprof.common.linux import READER_NAME, set_process_name
-from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
-from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.linux.ptrace import Tracer
 from fleetprof_workers.agent.linux.scheduler import ask_for_short_slices
 from fleetprof_workers.agent.samplers.builtin.reader import event_loops
-from fleetprof_workers.agent.samplers.builtin.reader.dump import NotStarted, dump, probe
+from fleetprof_workers.agent.samplers.builtin.reader.channel import Channel
+from fleetprof_workers.agent.samplers.builtin.reader.dump import dump, probe
+from fleetprof_workers.agent.samplers.builtin.reader.failures import READ_ERRORS, failure_of
+from fleetprof_workers.agent.samplers.builtin.reader.flight import Flight
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import (
     Dumped,
     EventLoops,
-    Failure,
     Job,
     Progress,
     Update,
@@ -39,12 +37,9 @@ _REPORT_SECONDS = 1.0
 
 
 class Worker:
-    """Jobs and updates arrive as packets on `control`. Replies leave as lines on `output`."""
-
     def __init__(self, control: socket.socket, output: socket.socket) -> None:
-        self._control, self._output = control, output
-        self._unsent = b""
         self._tracer = Tracer()
+        self._channel = Channel(control, output, self._tracer)
 
     def serve(self) -> None:
         resource.setrlimit(
@@ -55,21 +50,21 @@ class Worker:
         gc.disable()
         # Exiting is the only way to let go of a thread that has yet to stop.
         while not self._tracer.pending:
-            packet, locks, _, _ = socket.recv_fds(self._control, 4096, 1)
-            if not packet:
+            job, locks = self._channel.receive()
+            if job is None:
                 return
-            job = json.loads(packet)
             # An update can arrive just after its recording has ended.
             if "action" not in job:
                 continue
+            if job["action"] == "follow":
+                Flight(self._channel, self._tracer, job).run()
+                return
             reply = self._run(job)
             set_process_name(READER_NAME)
             for lock in locks:
                 os.close(lock)
-            self._send({**reply, "reusable": not self._tracer.pending})
-            while self._unsent:
-                self._wait(1.0, writable=True)
-                self._send_some()
+            self._channel.send({**reply, "reusable": not self._tracer.pending})
+            self._channel.send_rest()
             # A dump leaves little behind, and the agent may need this core to send it on.
             gc.collect(2 if job["action"] == "record" else 0)
 
@@ -81,16 +76,8 @@ class Worker:
                 if job["action"] == "probe":
                     return probe(process)
                 return self._dump(process, job)
-        except (ProcessLookupError, FileNotFoundError):
-            return Failure(failure="exited", detail="has exited")
-        except PermissionError:
-            return Failure(failure="refused", detail="may not be read")
-        except NotStarted:
-            return Failure(failure="starting", detail="has no running interpreter")
-        except UnknownInterpreter as error:
-            return Failure(failure="unknown", detail=str(error))
-        except BadRead as error:
-            return Failure(failure="unreadable", detail=f"has interpreter state that can't be read ({error})")
+        except READ_ERRORS as error:
+            return failure_of(error)
 
     def _dump(self, process: InspectedProcess, job: Job) -> Dumped:
         with_locals, loops = job.get("locals", False), Loops(process)
@@ -105,7 +92,7 @@ class Worker:
 
     def _record(self, process: InspectedProcess, job: Job) -> Progress:
         dumped, loops = dump(process, may_pause=False), Loops(process)
-        self._send(dumped)
+        self._channel.send(dumped)
         event_loops.notice_loops(loops, dumped)
         recording = (
             TaskRecording(loops, job["limits"])
@@ -122,11 +109,15 @@ class Worker:
 
     def _sample(self, recording: Recording | TaskRecording, ends_at: float, pid: int) -> Progress:
         pacer, report_at = recording.pacer, recording.began_at
+        own_cpu_at_start, ticks = time.thread_time(), 0
         recording.tick(ends_at)
         set_process_name(f"{READER_NAME}{pid}")
         while not recording.end:
             if (now := time.monotonic()) >= report_at:
-                self._send(recording.progress(min(pacer.slot_start, now, ends_at), is_last=False))
+                progress = recording.progress(min(pacer.slot_start, now, ends_at), is_last=False)
+                ticks += progress["counts"]["ticks"]
+                progress["demand"] = (time.thread_time() - own_cpu_at_start) / ticks * pacer.limits["rate"]
+                self._channel.send(progress)
                 report_at = now + min(max(now - recording.began_at, _FIRST_REPORT_SECONDS), _REPORT_SECONDS)
                 gc.collect(0)
             # The agent expects reports even when ticks are far apart.
@@ -140,29 +131,10 @@ class Worker:
     def _sleep_until(self, moment: float, pacer: Pacer) -> bool:
         """False if the agent says to stop, or has gone."""
         while True:
-            if self._wait(moment - time.monotonic()):
-                packet = self._control.recv(4096)
-                update: Update = json.loads(packet or b'{"stop": true}')
-                if update.get("stop"):
+            if self._channel.wait(moment - time.monotonic()):
+                update: Update | None = self._channel.receive()[0]
+                if update is None or update.get("stop"):
                     return False
                 pacer.limits["cores"] = update["cores"]
             if time.monotonic() >= moment:
                 return True
-
-    def _wait(self, seconds: float, *, writable: bool = False) -> bool:
-        """Whether a packet has arrived. It may return early."""
-        if self._tracer.pending:
-            self._tracer.release_pending(min(seconds, 0.01))
-            seconds = 0
-        # Unlike poll, select has a timeout finer than a millisecond. Our sockets have low numbers.
-        waits = ([], [self._output]) if writable else ([self._control], [])
-        return bool(select.select(*waits, [], max(seconds, 0))[0])
-
-    def _send(self, message: Mapping[str, Any]) -> None:
-        """Never blocks: a frozen agent must not hold up the ticks or the deadline."""
-        self._unsent += json.dumps(message, separators=(",", ":")).encode() + b"\n"
-        self._send_some()
-
-    def _send_some(self) -> None:
-        with suppress(BlockingIOError):
-            self._unsent = self._unsent[self._output.send(self._unsent, socket.MSG_DONTWAIT) :]

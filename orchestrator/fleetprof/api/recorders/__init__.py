@@ -1,0 +1,1 @@
+"""Managing recorders, and passing them to agents."""

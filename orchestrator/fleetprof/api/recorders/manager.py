@@ -1,0 +1,107 @@
+"""Lists, creates and deletes recorders on behalf of a caller."""
+
+import json
+from collections.abc import Sequence
+
+from fleetprof.api.auth.callers import Caller
+from fleetprof.api.health.problems import warning
+from fleetprof.common.errors import FleetprofError, Problem
+from fleetprof.common.text import plural
+from fleetprof.model.codes import ErrorCode, HealthCode
+from fleetprof.model.health import HealthProblem
+from fleetprof.model.options import RECORDING
+from fleetprof.model.recorders import RECORDING_RATE, Recorder, RecorderSpec, RecorderState
+from fleetprof.model.requests import Selector
+from fleetprof.store.nodes import KnownNode, Nodes
+from fleetprof.store.recorders import RecorderStore, StoredRecorder
+
+_BUDGET_FLAGS = {"cpu": "--recording-cpu-budget", "memory": "--recording-memory-bytes"}
+_NEWER_VERSION = Problem(
+    code=ErrorCode.UNSUPPORTED_DATA,
+    detail="A newer version of fleetprof wrote it, and this API doesn't pass it on.",
+    remedy="Upgrade the API.",
+)
+
+
+class RecorderManager:
+    def __init__(self, store: RecorderStore, nodes: Nodes) -> None:
+        self._store, self._nodes = store, nodes
+
+    async def visible(self, caller: Caller) -> list[Recorder]:
+        stored = await self._store.read()
+        nodes = await self._nodes.all() if stored and not caller.token.labels else None
+        shown = [_as_shown(each, nodes) for each in stored]
+        return [recorder for recorder in shown if caller.may_see_selector(recorder.selector)]
+
+    async def named(self, caller: Caller, name: str) -> Recorder:
+        for recorder in await self.visible(caller):
+            if recorder.name == name:
+                return recorder
+        raise _no_such_recorder(name)
+
+    async def put(self, caller: Caller, spec: RecorderSpec, *, replace: bool) -> Recorder:
+        await self._store.put(spec, caller.name, replace=replace)
+        return await self.named(caller, spec.name)
+
+    async def delete(self, caller: Caller, name: str) -> None:
+        if not await self._store.delete(name, caller.name):
+            raise _no_such_recorder(name)
+
+    async def problems(self, caller: Caller) -> list[HealthProblem]:
+        return [
+            warning(
+                HealthCode.RECORDER_FAILING, f"Recorder {recorder.name}: {problem.detail}", problem.remedy
+            )
+            for recorder in await self.visible(caller)
+            if recorder.state and (problem := recorder.state.problem) and problem.code != ErrorCode.CAPPED
+        ]
+
+
+def _as_shown(stored: StoredRecorder, nodes: Sequence[KnownNode] | None) -> Recorder:
+    recorder = Recorder(**json.loads(stored.spec_json), updated_at=stored.updated, updated_by=stored.by)
+    if nodes is not None:
+        spec = stored.spec
+        recorder.state = (
+            state_of(spec.name, spec.selector, nodes) if spec else RecorderState(problem=_NEWER_VERSION)
+        )
+    return recorder
+
+
+def state_of(name: str, selector: Selector, nodes: Sequence[KnownNode]) -> RecorderState:
+    candidates = [node for node in nodes if node.online and node.may_match(selector)]
+    state = RecorderState()
+    for node in candidates:
+        recording = node.registration.recording
+        if not (recording and (status := recording.recorders.get(name))):
+            continue
+        state.exits_capped += status.exits_capped
+        if status.processes:
+            state.processes, state.nodes = state.processes + status.processes, state.nodes + 1
+            state.rate = min(recording.rate, state.rate or RECORDING_RATE)
+        if status.unreadable:
+            state.problem = Problem(
+                code=ErrorCode.NOT_RECORDED,
+                detail=f"{plural(status.unreadable, 'process')} on node {node.node_id} can't be recorded. "
+                f"{status.example}.",
+                remedy="Recording needs CPython 3.11 or later. Narrow the selector to leave the others out.",
+            )
+        elif status.processes and recording.limited_by and not state.problem:
+            state.problem = Problem(
+                code=ErrorCode.CAPPED,
+                detail=f"Node {node.node_id} records at {recording.rate:.0f} Hz, not {RECORDING_RATE} Hz, "
+                f"to stay within its {recording.limited_by.replace('cpu', 'CPU')} budget.",
+                remedy=f"Record fewer processes, or raise {_BUDGET_FLAGS.get(recording.limited_by, 'it')}.",
+            )
+    if candidates and not any(node.registration.recording for node in candidates):
+        state.problem = not_allowed("No node that it selects allows recording.")
+    return state
+
+
+def not_allowed(detail: str) -> Problem:
+    remedy = f"Start the agent (or `fleetprof up`) with {RECORDING.flag}."
+    return Problem(code=ErrorCode.NOT_RECORDED, detail=detail, remedy=remedy)
+
+
+def _no_such_recorder(name: str) -> FleetprofError:
+    detail = f"No recorder is named {name}."
+    return FleetprofError(ErrorCode.NOT_FOUND, detail, "`fleetprof recorders` lists them.")

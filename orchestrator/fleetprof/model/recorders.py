@@ -1,0 +1,94 @@
+"""Recorders: orders to agents to keep the recent past of some processes. `RecorderSpec` is stored data."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
+
+from fleetprof.common.amounts import Seconds
+from fleetprof.common.errors import Problem
+from fleetprof.model.base import Name, Pid, Request, RuleName
+from fleetprof.model.options import MAX_PAST_SECONDS
+from fleetprof.model.requests import Selector
+
+MAX_RECORDERS = 100
+RECORDING_RATE = 19
+LAST_WORDS_SECONDS = 30.0
+DEFAULT_KEEP = 900.0
+
+_Detail = Annotated[str, StringConstraints(max_length=500)]
+
+
+class RecorderSpec(Request):
+    name: RuleName
+    selector: Selector
+    keep: Seconds = Field(DEFAULT_KEEP, ge=5, le=MAX_PAST_SECONDS, description="How far back it remembers.")
+
+
+class RecorderState(BaseModel):
+    """From the last heartbeats of the online nodes that its selector may match."""
+
+    processes: int = 0
+    nodes: int = 0
+    # The lowest among those nodes, in samples a second.
+    rate: float | None = None
+    # Deaths whose last words were not stored, because of a crash loop.
+    exits_capped: int = 0
+    problem: Problem | None = None
+
+
+class Recorder(BaseModel):
+    name: str
+    selector: dict[str, Any]
+    keep: float
+    updated_at: datetime
+    updated_by: str
+    # Hidden from tokens that are limited to labels, since it can name any node.
+    state: RecorderState | None = None
+
+
+class Assignment(BaseModel):
+    """A recorder as an agent gets it. A `stall` rule has one of its own, named `rule:NAME`."""
+
+    name: str
+    selector: Selector
+    keep: float
+    for_stalls: bool = False
+
+
+class Assignments(BaseModel):
+    """The answer to a heartbeat."""
+
+    recorders: list[Assignment] = []
+    # Captures are switched off.
+    paused: bool = False
+    # The process keys of the reported exits that need not be reported again.
+    stored_exits: list[str] = []
+
+
+class ReportedExit(BaseModel):
+    recorder: Name
+    process_key: Name
+    pid: Pid
+    time: AwareDatetime
+    detail: _Detail
+
+
+class RecorderStatus(BaseModel):
+    processes: int = 0
+    # Selected processes that can't be recorded, and why for one of them.
+    unreadable: int = 0
+    example: _Detail = ""
+    exits_capped: int = 0
+
+
+class RecordingStatus(BaseModel):
+    """Part of the heartbeat of an agent that allows recording."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    recorders: Annotated[dict[Name, RecorderStatus], Field(max_length=1000, fail_fast=True)] = {}
+    rate: float = RECORDING_RATE
+    limited_by: Literal["cpu", "memory"] | Name | None = None
+    memory_bytes: int = 0
+    exits: Annotated[list[ReportedExit], Field(max_length=100, fail_fast=True)] = []

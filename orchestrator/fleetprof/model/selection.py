@@ -1,0 +1,40 @@
+"""Whether a selector matches a process. The API asks this for batches and rules, and agents for recorders."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from fleetprof.common.globs import has_labels, matches, matches_any
+from fleetprof.model.requests import Selector
+
+
+class Selectable(Protocol):
+    @property
+    def command(self) -> str: ...
+    @property
+    def command_line(self) -> str: ...
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+
+
+def process_matches(process: Selectable, selector: Selector) -> bool:
+    """Checks the command and the labels, but not the node."""
+    text = selector.match or ""
+    is_named = text in process.command or text in process.command_line
+    return is_named and has_labels(process.labels, selector.labels)
+
+
+def selects(selector: Selector, process: Selectable) -> bool:
+    """fleetprof's own processes are selected only by name. The CLI's command line contains `match` itself."""
+    if not process_matches(process, selector):
+        return False
+    role = process.labels.get("role", "")
+    if not role.startswith("fleetprof-") or selector.labels.get("role", "").startswith("fleetprof"):
+        return True
+    return role != "fleetprof-cli" and (selector.match or "").startswith("fleetprof")
+
+
+def node_may_match(selector: Selector, node_id: str, node_labels: Mapping[str, str]) -> bool:
+    """A process can add labels to its node's, but can't change them."""
+    return (not selector.nodes or matches_any(node_id, selector.nodes)) and all(
+        matches(node_labels[key], glob) for key, glob in selector.labels.items() if key in node_labels
+    )

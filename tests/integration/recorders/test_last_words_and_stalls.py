@@ -1,0 +1,229 @@
+"""All processes here get into trouble at once, and each test then looks at what one of them left."""
+
+import os
+import signal
+import socket
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from fleetprof_workers.agent.flight.deaths import MAX_EXITS
+from support.cgroups import limited_cgroup
+from support.processes import TARGETS, require, script
+from support.recording import Recorded, run, tell
+from support.waiting import wait_for
+
+STALL = {"type": "stall", "for": "2s"}
+
+
+def start_gunicorn(recorded, *flags):
+    """Returns its address and its worker."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        flags = [
+            *flags,
+            "--bind",
+            f"fd://{listener.fileno()}",
+            "--timeout",
+            2,
+            "--chdir",
+            TARGETS,
+            "--name",
+            recorded.name,
+        ]
+        master = recorded.processes.start(
+            [script("gunicorn"), *flags, "slow_site"], pass_fds=[listener.fileno()]
+        )
+        return listener.getsockname(), wait_for(psutil.Process(master.pid).children, "the worker")[0]
+
+
+@pytest.fixture(scope="module")
+def trouble(fleet, shared_processes):
+    deaths, web, stuck, locked, blocked, healthy, job = (Recorded(fleet, shared_processes) for _ in range(7))
+    deaths.add_recorder()
+    web.add_recorder()
+    rules = [
+        {"name": each.name, "selector": {"match": each.name}, "condition": STALL}
+        for each in (locked, blocked, healthy, job)
+    ]
+    wall = {"kind": "wall", "duration": 0.2}
+    rules.append(
+        {
+            "name": stuck.name,
+            "selector": {"match": stuck.name},
+            "condition": STALL,
+            "capture": wall,
+            "cooldown": 0,
+        }
+    )
+    with fleet.client() as client:
+        client.apply_rules(rules)
+    address, worker = start_gunicorn(web)
+    grower, crasher, leaver, stopped = (deaths.start() for _ in range(4))
+    stalled = {each: each.start() for each in (stuck, locked, blocked, healthy)}
+    ranks = [job.start(env={"RANK": rank, "WORLD_SIZE": 2}) for rank in range(2)]
+    run(stalled[healthy], "start_idle_threads")
+    deaths.wait(grower.pid, crasher.pid, leaver.pid, stopped.pid)
+    web.wait(worker.pid)
+
+    tell(leaver, "leave")
+    stopped.terminate()
+    for process, function in [(grower, "grow"), (crasher, "crash"), (ranks[1], "load_batch")]:
+        tell(process, function)
+    for each, function in [(stuck, "load_batch"), (locked, "lock_up"), (blocked, "block_loop")]:
+        tell(stalled[each], function)
+    with socket.create_connection(address) as connection:
+        connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        wait_for(lambda: psutil.Process(grower.pid).memory_info().rss > 120 * 2**20, "the growth")
+        grower.kill()
+        connection.recv(1)
+    return SimpleNamespace(**locals())
+
+
+def fired(fleet, recorded, collection="profiles"):
+    return fleet.http.get(f"/{collection}", params={"tag": f"rule={recorded.name}"}).json()["items"]
+
+
+def first_firing(fleet, recorded, collection="profiles"):
+    record = wait_for(lambda: fired(fleet, recorded, collection), "the firing", pause=0.1)[-1]
+    id = record["batch_id" if collection == "batches" else "profiling_id"]
+    return fleet.final(id, collection), fleet.summary(id, collection)
+
+
+def line_of(target, text):
+    return next(n for n, line in enumerate((TARGETS / target).read_text().splitlines(), 1) if text in line)
+
+
+def test_a_worker_that_gunicorn_timed_out_leaves_its_line(trouble):
+    record, summary = trouble.web.last_words(trouble.worker.pid)
+    finding = summary["findings"][0]
+
+    assert (record["trigger"]["type"], finding["code"]) == ("exit", "process_ended")
+    assert (
+        f"build_report (targets/slow_site.py:{line_of('slow_site.py', 'sleep(3600)')})" in finding["detail"]
+    )
+    assert "overran gunicorn's timeout of 2 s" in finding["detail"]
+    assert record["process"]["labels"]["role"] == "gunicorn-worker"
+
+
+def test_a_process_that_was_killed_as_it_grew_leaves_its_line_and_its_rss(trouble):
+    finding = trouble.deaths.last_words(trouble.grower.pid)[1]["findings"][0]
+    evidence = finding["evidence"]
+
+    assert "was killed by SIGKILL while it was in grow (targets/on_command.py:" in finding["detail"]
+    assert "up from" in finding["detail"]
+    assert evidence["frame"]["line"] - line_of("on_command.py", "HELD.append") in (0, 1)
+    assert not evidence["oom_killed"]
+    assert evidence["rss_bytes"][0] < 50 * 2**20 < evidence["rss_bytes"][-1]
+
+
+def test_a_crash_is_stored_and_clean_exits_are_not(trouble):
+    finding = trouble.deaths.last_words(trouble.crasher.pid)[1]["findings"][0]
+    trouble.deaths.last_words(trouble.grower.pid)
+
+    assert "exited with code 3. At the end it was in crash (" in finding["detail"]
+    assert trouble.deaths.deaths().keys() == {trouble.grower.pid, trouble.crasher.pid}
+
+
+def test_a_process_that_has_gone_can_still_be_looked_at(fleet, trouble):
+    summary = fleet.summary(fleet.capture(kind="wall", pid=trouble.leaver.pid, last=60)["profiling_id"])
+
+    assert "exited with code 0" in summary["findings"][0]["detail"]
+
+
+def test_a_stall_fires_once_and_its_profile_has_the_time_before(fleet, trouble):
+    record, summary = first_firing(fleet, trouble.stuck)
+    wait_for(
+        lambda: trouble.stuck.listed()[record["pid"]]["stall"]["seconds"] > record["trigger"]["reading"] + 1,
+        "time",
+    )
+
+    assert "had been in read_shard (targets/on_command.py:" in summary["findings"][0]["detail"]
+    assert summary["quality"]["elapsed"] > 2
+    assert len(fired(fleet, trouble.stuck)) == 1
+
+
+@pytest.mark.parametrize(("name", "place"), [("locked", "updater of pid"), ("blocked", "in checkout (")])
+def test_a_lock_and_a_blocked_loop_are_stalls(fleet, trouble, name, place):
+    record, summary = first_firing(fleet, getattr(trouble, name))
+
+    assert record["kind"] == "stacks"
+    assert place in summary["findings"][0]["detail"]
+
+
+def test_a_stalled_rank_gets_one_dump_of_the_whole_job(fleet, trouble):
+    record, summary = first_firing(fleet, trouble.job, "batches")
+
+    assert (record["kind"], record["total"]) == ("stacks", 2)
+    assert "of rank 1 had been in read_shard" in summary["findings"][0]["detail"]
+    assert len(fired(fleet, trouble.job, "batches")) == 1
+
+
+def test_a_healthy_idle_pool_never_stalls(fleet, trouble):
+    pid = trouble.stalled[trouble.healthy].pid
+    trouble.healthy.wait(pid, seconds=6)
+
+    assert trouble.healthy.listed()[pid]["stall"] is None
+    assert not fired(fleet, trouble.healthy)
+
+
+@pytest.mark.long
+def test_the_oom_killer_is_named(fleet, processes):
+    recorded = Recorded(fleet, processes).add_recorder()
+    with ExitStack() as stack:
+        folder = stack.enter_context(limited_cgroup("memory", str(100 * 2**20), "memory.limit_in_bytes"))
+        stack.callback(processes.close)
+        target = recorded.start(prefix=["sh", "-c", f'echo $$ > {folder}/cgroup.procs && exec "$@"', "sh"])
+        recorded.wait(target.pid)
+        tell(target, "grow")
+        finding = recorded.last_words(target.pid)[1]["findings"][0]
+
+    assert finding["evidence"]["oom_killed"]
+    assert "OOM" in finding["detail"]
+    assert "in grow (" in finding["detail"]
+
+
+@pytest.mark.long
+def test_last_words_wait_for_the_api_and_a_crash_loop_is_capped(fleet, processes):
+    recorded = Recorded(fleet, processes).add_recorder()
+    targets = [recorded.start() for _ in range(MAX_EXITS + 2)]
+    recorded.wait(*(target.pid for target in targets))
+    fleet.processes.end(fleet.api)
+    for target in targets:
+        target.kill()
+    fleet.start_api()
+
+    wait_for(lambda: recorded.state()["exits_capped"] == 2, "the cap")
+    wait_for(lambda: len(recorded.deaths()) == MAX_EXITS, "the last words")
+    assert all("SIGKILL" in recorded.last_words(pid)[1]["findings"][0]["detail"] for pid in recorded.deaths())
+
+
+@pytest.mark.long
+def test_a_rolling_restart_of_gunicorn_stores_nothing(fleet, processes):
+    kernel = tuple(map(int, os.uname().release.split(".")[:2]))
+    require(kernel >= (6, 15), "Linux 6.15, which keeps an exit status after the parent has collected it")
+    recorded = Recorded(fleet, processes).add_recorder()
+    _, worker = start_gunicorn(recorded)
+    master = worker.parent()
+    recorded.wait(worker.pid)
+    master.send_signal(signal.SIGHUP)
+    (successor,) = wait_for(lambda: worker not in master.children() and master.children(), "the restart")
+    recorded.wait(successor.pid)
+    successor.kill()
+    recorded.last_words(successor.pid)
+
+    assert list(recorded.deaths()) == [successor.pid]
+
+
+@pytest.mark.long
+def test_a_gevent_workers_timeout_is_named_too(fleet, processes):
+    recorded = Recorded(fleet, processes).add_recorder()
+    address, worker = start_gunicorn(recorded, "--worker-class", "gevent")
+    recorded.wait(worker.pid)
+    with socket.create_connection(address) as connection:
+        connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        finding = recorded.last_words(worker.pid)[1]["findings"][0]
+
+    assert "timeout of 2 s" in finding["detail"]
+    assert "build_report" in finding["detail"]

@@ -1,0 +1,72 @@
+from itertools import cycle, islice
+
+import pytest
+
+from fleetprof_workers.agent.flight.stalls import StallWatch
+from fleetprof_workers.agent.process.target import Target
+from support.flight_messages import Messages
+
+LIB, SITE = "/usr/lib/python3.12/", "/opt/venv/lib/python3.12/site-packages/"
+MODULE, MAIN = ("<module>", "/app/job.py", 90), ("main", "/app/job.py", 80)
+SERVER = ("SyncWorker.handle", f"{SITE}gunicorn/workers/sync.py", 141)
+VIEW, RECV = ("checkout", "/app/views.py", 7), ("SocketIO.readinto", f"{LIB}socket.py", 708)
+FIT = ("Trainer.fit", f"{SITE}lightning/trainer.py", 500)
+WAIT = ("Condition.wait", f"{LIB}threading.py", 355)
+
+
+def library(function):
+    return function, f"{SITE}some/library.py", 1
+
+
+def seconds_stalled(stacks, command="python job.py", silence=0):
+    """Over 12 s in which the thread goes through the stacks in turn, one each second."""
+    watch, messages = StallWatch(Target(2**31 - 1, 0, 0, command.split(), None)), Messages()
+    for second, frames in enumerate(islice(cycle(stacks), 12)):
+        watch.add(messages.at(second, frames, restarts=second % 5 == 0))
+        stall = watch.longest(second + 1)
+    stall = watch.longest(12 + silence)
+    return stall.seconds if stall else 0
+
+
+@pytest.mark.parametrize(
+    "stacks",
+    [
+        [[SERVER, VIEW]],
+        [[SERVER, VIEW, RECV]],
+        [[SERVER, VIEW, library("retry")], [SERVER, VIEW, library("retry"), RECV]],
+        [[MODULE, MAIN, ("all_reduce", f"{SITE}torch/distributed/distributed_c10d.py", 2900)]],
+        [[MODULE, MAIN, ("_Iter._get_data", f"{SITE}torch/utils/data/dataloader.py", 1400), WAIT]],
+    ],
+    ids=["a view sleeps", "a view reads", "a library retries", "a collective", "a data loader"],
+)
+def test_stalls(stacks):
+    assert seconds_stalled(stacks) == 12
+
+
+@pytest.mark.parametrize(
+    "stacks",
+    [
+        [[MODULE, MAIN]],
+        [[MODULE, MAIN, VIEW, ("Queue.get", f"{LIB}queue.py", 171), WAIT]],
+        [[SERVER, RECV]],
+        [[SERVER, VIEW, RECV], [("SyncWorker.wait", SERVER[1], 30)]],
+        [[SERVER, VIEW], [SERVER, ("checkout", "/app/views.py", 8)]],
+        [[MODULE, MAIN, FIT, library("forward")], [MODULE, MAIN, FIT, library("backward")]],
+    ],
+    ids=[
+        "main sleeps",
+        "a queue",
+        "a library's thread",
+        "request after request",
+        "line after line",
+        "training",
+    ],
+)
+def test_not_stalls(stacks):
+    assert seconds_stalled(stacks) <= 1
+
+
+def test_an_installed_application_stalls_too_and_a_process_without_news_stays_stalled():
+    installed = [[SERVER, ("checkout", f"{SITE}shop/views.py", 7), RECV]]
+
+    assert seconds_stalled(installed, "gunicorn shop.wsgi", silence=8) == 20

@@ -1,0 +1,59 @@
+"""All that the flight recorder knows of one process."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fleetprof.model.recorders import Assignment
+from fleetprof.profile.model import Exit
+from fleetprof_workers.agent.flight.deaths import ExitWatch
+from fleetprof_workers.agent.flight.ring import Ring
+from fleetprof_workers.agent.flight.stalls import StallWatch
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Progress
+
+# Roughly what the agent and the reader hold for a process, besides its samples.
+_OVERHEAD_BYTES = 4096
+
+
+@dataclass(eq=False)
+class History:
+    """Times are on the monotonic clock."""
+
+    target: Target
+    process_key: str
+    recorders: Sequence[Assignment]
+    ring: Ring = field(default_factory=Ring)
+    probe: Dumped | None = None
+    # Its number in the reader's plan, while it is in it.
+    serial: int | None = None
+    # Why it can't be read, as a phrase that can follow "it".
+    obstacle: str = ""
+    retry_at: float = 0.0
+    exit_watch: ExitWatch | None = None
+    exit: Exit | None = None
+    ended_at: float | None = None
+    # Its last seconds are kept until then, whatever the recorders' `keep`.
+    held_until: float = 0.0
+    stalls: StallWatch | None = None
+
+    @property
+    def keep(self) -> float:
+        return max(recorder.keep for recorder in self.recorders)
+
+    @property
+    def size(self) -> int:
+        return self.ring.size + _OVERHEAD_BYTES
+
+    def add(self, progress: Progress) -> None:
+        self.ring.add(progress)
+        if self.exit_watch and (timeout := progress.get("worker_timeout")):
+            self.exit_watch.watch_heartbeat(timeout)
+        if not any(recorder.for_stalls for recorder in self.recorders):
+            self.stalls = None
+        elif self.stalls or progress.get("restarts"):
+            self.stalls = self.stalls or StallWatch(self.target)
+            self.stalls.add(progress)
+
+    def unfollow(self) -> None:
+        self.serial = self.stalls = None
+        self.ring.seal()

@@ -1,0 +1,216 @@
+"""Decides which processes are recorded, and keeps their histories."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import cache, partial
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.model.recorders import Assignment, Assignments, RecorderStatus, RecordingStatus, ReportedExit
+from fleetprof.model.selection import selects
+from fleetprof.profile.model import Exit
+from fleetprof_protos.v1 import reporter_pb2 as pb
+from fleetprof_workers.agent.flight.budget import Budget
+from fleetprof_workers.agent.flight.deaths import ExitWatch, PendingExits, is_clean
+from fleetprof_workers.agent.flight.history import History
+from fleetprof_workers.agent.flight.link import Link
+from fleetprof_workers.agent.linux import cgroups, procfs
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Failure, FlightPlan, FlightReport
+from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.agent.supervised.runner import first_of
+
+log = logging.getLogger(__name__)
+
+MAX_PROCESSES = 500
+_SCAN_SECONDS = 2.0
+# For a process that the reader has refused.
+_RETRY_SECONDS = 60.0
+_CATCH_UP_SECONDS, _ASK_SECONDS = 2.0, 0.03
+# How long last words wait for an API, and then for a worker.
+_HOLD_SECONDS, _COLLECT_SECONDS = 86400.0, 900.0
+
+
+class FlightRecorder:
+    def __init__(self, settings: AgentSettings, scan: Callable[[], Awaitable[pb.ListProcessesReply]]) -> None:
+        self.settings, self._scan = settings, scan
+        self._assigned = Assignments()
+        # By process key, and the followed ones by serial number.
+        self._histories: dict[str, History] = {}
+        self._followed: dict[int, History] = {}
+        self._serials = itertools.count()
+        self._link = Link(self._take_report, self._renumber_all)
+        self._budget, self._pending = Budget(settings), PendingExits()
+        self._has_changed = asyncio.Event()
+
+    def assign(self, assigned: Assignments) -> None:
+        """The API's answer to a heartbeat. It holds until the next, however long that takes."""
+        for key in assigned.stored_exits:
+            if history := self._histories.get(key):
+                history.held_until = time.monotonic() + _COLLECT_SECONDS
+        self._pending.remove(assigned.stored_exits)
+        if (assigned.recorders, assigned.paused) != (self._assigned.recorders, self._assigned.paused):
+            self._pending.keep_only({recorder.name for recorder in assigned.recorders})
+            self._has_changed.set()
+        self._assigned = assigned
+
+    def status(self) -> RecordingStatus:
+        by_name = {
+            recorder.name: RecorderStatus(exits_capped=self._pending.capped[recorder.name])
+            for recorder in self._assigned.recorders
+        }
+        for history in self._histories.values():
+            for status in filter(None, (by_name.get(recorder.name) for recorder in history.recorders)):
+                if history.obstacle and not history.exit:
+                    status.unreadable += 1
+                    status.example = f"Pid {history.target.pid} {history.obstacle}"[:500]
+                else:
+                    status.processes += history.serial is not None and history.probe is not None
+        return RecordingStatus(
+            recorders=by_name,
+            rate=self._budget.rate,
+            limited_by=self._budget.limited_by if self._followed else None,
+            memory_bytes=self._budget.used_bytes,
+            exits=list(self._pending.exits.values()),
+        )
+
+    def get(self, process_key: str) -> History | None:
+        return self._histories.get(process_key)
+
+    def with_pid(self, pid: int) -> list[History]:
+        """The newest first."""
+        return [history for history in reversed(self._histories.values()) if history.target.pid == pid]
+
+    async def catch_up(self, history: History, moment: float) -> None:
+        """Waits until its ring reaches `moment`, or will get nothing more."""
+        deadline = time.monotonic() + _CATCH_UP_SECONDS
+        while history.serial is not None and history.ring.until < moment and time.monotonic() < deadline:
+            self._link.ask(history.serial)
+            await asyncio.sleep(_ASK_SECONDS)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self._has_changed.clear()
+                try:
+                    if self._assigned.recorders or self._histories:
+                        await self._update()
+                except Exception:
+                    log.exception("unexpected error in the flight recorder")
+                await first_of(self._has_changed, timeout=_SCAN_SECONDS)
+        finally:
+            self._link.close()
+
+    async def _update(self) -> None:
+        listed = {process.process_key: process for process in (await self._scan()).processes}
+        recorders = {recorder.name: recorder for recorder in self._assigned.recorders}
+        for key, process in listed.items():
+            wanted = [recorder for recorder in recorders.values() if selects(recorder.selector, process)]
+            if history := self._histories.get(key):
+                history.recorders = wanted
+            elif wanted:
+                self._admit(process, wanted)
+        oom_kills = cache(cgroups.oom_kills)
+        for key, history in list(self._histories.items()):
+            history.recorders = [recorders[each.name] for each in history.recorders if each.name in recorders]
+            # A process that is exiting is not listed either, but it has no command line.
+            is_hidden = (
+                key not in listed and history.target.is_alive() and any(procfs.arguments(history.target.pid))
+            )
+            is_spent = history.exit and history.serial is None and history.ring.since is None
+            if not history.recorders or is_hidden or is_spent:
+                self._forget(history)
+            elif history.exit_watch:
+                history.exit_watch.poll(oom_kills(history.exit_watch.groups))
+                self._follow_if_due(history)
+        self._budget.enforce(self._histories.values())
+        self._send_plan()
+
+    def _admit(self, process: pb.ListedProcess, recorders: list[Assignment]) -> None:
+        try:
+            target = checks.admit(self.settings, process.pid, process_key=process.process_key)
+        except FleetprofError as error:
+            log.debug("pid %d is not recorded: %s", process.pid, error.detail)
+            return
+        history = self._histories[process.process_key] = History(target, process.process_key, recorders)
+        history.exit_watch = ExitWatch(target, partial(self._on_exit, history))
+
+    def _follow_if_due(self, history: History) -> None:
+        if self._assigned.paused or history.exit:
+            self._unfollow(history)
+        elif history.serial is None and time.monotonic() >= history.retry_at:
+            if len(self._followed) >= MAX_PROCESSES:
+                history.obstacle = f"is past the limit of {MAX_PROCESSES} recorded processes on a node"
+                return
+            if history.probe or history.obstacle:
+                # It may run another program by now, which has to pass the checks too.
+                try:
+                    history.target = checks.admit(
+                        self.settings, history.target.pid, process_key=history.process_key
+                    )
+                except FleetprofError:
+                    return
+            history.serial = next(self._serials)
+            self._followed[history.serial] = history
+
+    def _unfollow(self, history: History) -> None:
+        if history.serial is not None:
+            del self._followed[history.serial]
+            history.unfollow()
+
+    def _renumber_all(self) -> None:
+        for history in list(self._followed.values()):
+            self._unfollow(history)
+        self._send_plan()
+        self._has_changed.set()
+
+    def _forget(self, history: History) -> None:
+        self._unfollow(history)
+        if history.exit_watch:
+            history.exit_watch.close()
+        self._pending.remove([history.process_key])
+        del self._histories[history.process_key]
+
+    def _send_plan(self) -> None:
+        processes = [(serial, h.target.pid, h.target.start_ticks) for serial, h in self._followed.items()]
+        budget = self._budget
+        self._link.follow(
+            FlightPlan(action="follow", processes=processes, limits=budget.limits, max_codes=budget.max_codes)
+        )
+
+    def _take_report(self, report: FlightReport) -> None:
+        self._budget.rate = report["rate"]
+        for entry in report["entries"]:
+            if not (history := self._followed.get(entry["serial"])):
+                continue
+            if "probe" in entry:
+                history.probe, history.obstacle = entry["probe"], ""
+                history.target.python = entry["probe"]["python"]
+            elif "failure" in entry:
+                self._fail(history, entry["failure"])
+            else:
+                history.add(entry["progress"])
+                if entry["progress"]["end"]:
+                    self._unfollow(history)
+
+    def _fail(self, history: History, failure: Failure) -> None:
+        self._unfollow(history)
+        if failure["failure"] in ("unknown", "refused"):
+            history.obstacle, history.retry_at = failure["detail"], time.monotonic() + _RETRY_SECONDS
+
+    def _on_exit(self, history: History, ended: Exit) -> None:
+        history.exit, history.ended_at, history.exit_watch = ended, time.monotonic(), None
+        names = [recorder.name for recorder in history.recorders if not recorder.for_stalls]
+        was_sampled = history.serial is not None or history.ring.until > history.ended_at - _RETRY_SECONDS
+        if names and was_sampled and not (is_clean(ended) or self._assigned.paused):
+            reported = ReportedExit(
+                recorder=names[0],
+                process_key=history.process_key,
+                pid=history.target.pid,
+                time=ended.time,
+                detail=f"The process {ended.cause}.",
+            )
+            if self._pending.add(reported):
+                history.held_until = history.ended_at + _HOLD_SECONDS

@@ -1,0 +1,131 @@
+"""Notices a thread that sits in the same frames of the application, and isn't waiting for work."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fleetprof.common.source_paths import is_application
+from fleetprof.profile.frames.entry_points import with_application
+from fleetprof.profile.frames.idle import is_idle_stack, past_lock_wrappers
+from fleetprof.profile.frames.location import since_fork
+from fleetprof.profile.frames.waits import waits_for_loader
+from fleetprof.profile.model import Frame, Process, Profile, StackTable
+from fleetprof_workers.agent.process.sources import Sources
+from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Activity, Progress
+
+# No rule can ask for less, so shorter stays need not be judged.
+MIN_STALL_SECONDS = 1.0
+# Files whose functions only start a thread's own code.
+_STARTERS = ("/threading.py", "/multiprocessing/process.py", "/multiprocessing/spawn.py", "/popen_fork.py")
+
+
+class Stall(NamedTuple):
+    seconds: float
+    thread: str
+    # Outermost first.
+    frames: Sequence[Frame]
+
+
+@dataclass
+class _Stay:
+    place: Hashable
+    frames: Sequence[Frame]
+    seconds: float = 0.0
+    thread: str = ""
+    activity: Activity | None = None
+    # Judged once it has lasted.
+    is_stall: bool | None = None
+
+
+class StallWatch:
+    """Give it every message, from one that restarts the numbering."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._frames: list[Frame] = []
+        self._stacks: list[list[int]] = []
+        self._stays: dict[int, _Stay] = {}
+        self._packages: tuple[str, ...] = ()
+        self._until: float | None = None
+
+    def add(self, progress: Progress) -> None:
+        if progress.get("restarts"):
+            self._frames, self._stacks = [], []
+        if progress["since"] != self._until:
+            self._stays = {}
+        self._until = progress["until"]
+        self._frames += map(Frame._make, progress["frames"])
+        self._stacks += progress["stacks"]
+        stays, self._stays = self._stays, {}
+        for thread in progress["threads"]:
+            stay = stays.get(thread["thread_id"])
+            for number, _, seconds in thread["runs"]:
+                frames = since_fork([self._frames[index] for index in self._stacks[number]])
+                place = self._place(frames)
+                stay = stay if stay and stay.place == place else _Stay(place, frames)
+                stay.frames, stay.seconds = frames, stay.seconds + seconds
+            if stay and not thread["has_exited"]:
+                stay.thread, stay.activity = thread["name"] or str(thread["thread_id"]), thread["activity"]
+                self._stays[thread["thread_id"]] = stay
+
+    def longest(self, now: float) -> Stall | None:
+        """It may read source files, so it runs off the event loop. A process with no news hasn't run."""
+        silence = max(now - (self._until or now), 0.0)
+        for stay in sorted(self._stays.copy().values(), key=lambda stay: -stay.seconds):
+            if stay.seconds + silence < MIN_STALL_SECONDS:
+                break
+            if stay.is_stall is None:
+                stay.is_stall = self._is_stall(stay)
+            if stay.is_stall:
+                return Stall(stay.seconds + silence, stay.thread, stay.frames)
+        return None
+
+    def _own(self, frames: Sequence[Frame]) -> list[Frame]:
+        return [frame for frame in frames if is_application(frame.file, self._packages)]
+
+    def _place(self, frames: Sequence[Frame]) -> Hashable:
+        """A library call that polls or retries counts as one place. But not under a thread's top function,
+        where `trainer.fit()` or `server.run()` does all of the program's work in one call.
+        """
+        own = self._own(frames)
+        return tuple(frames if not own or self._is_at_top(frames) or _waits_for_work(frames) else own)
+
+    def _is_at_top(self, frames: Sequence[Frame]) -> bool:
+        """Whether the application is in the function with which the thread began, and not in a handler."""
+        own = self._own(frames)
+        callers = frames[: frames.index(own[-1])]
+        is_called_by_library = any(
+            not (
+                frame in own
+                or frame.file.endswith(_STARTERS)
+                or frame.file.startswith("<")
+                or frame.function == "<module>"
+            )
+            for frame in callers
+        )
+        return not is_called_by_library and sum(frame.function != "<module>" for frame in own) <= 1
+
+    def _is_stall(self, stay: _Stay) -> bool:
+        frames = stay.frames
+        if _waits_for_work(frames):
+            return False
+        if not self._own(frames):
+            profile = Profile(
+                kind="wall", unit="seconds", processes=[Process(pid=0, command=self._target.command)]
+            )
+            StackTable(profile).stack(frames)
+            self._packages = tuple({*self._packages, *with_application(profile).packages})
+            stay.place = self._place(frames)
+        if not (own := self._own(frames)):
+            return False
+        # Asleep in its own top function, a thread is between rounds, or reads from a queue or a socket.
+        if own[-1] is past_lock_wrappers(frames)[-1] and self._is_at_top(frames):
+            return stay.activity == "running" or (
+                stay.activity == "lock" and Sources(self._target).takes_a_lock(own[-1])
+            )
+        return True
+
+
+def _waits_for_work(frames: Sequence[Frame]) -> bool:
+    return is_idle_stack(frames) and not waits_for_loader(frames)

@@ -1,0 +1,78 @@
+"""Cuts a stretch of time out of a ring's chunks."""
+
+from collections.abc import Iterable
+from typing import cast
+
+from fleetprof.profile.timeline import runs_between
+from fleetprof_workers.agent.flight.ring import Chunk
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, Dumped, Progress, Run, ThreadDump
+from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
+
+
+def parts_between(
+    chunks: Iterable[Chunk], since: float, until: float, probe: Dumped, kind: str
+) -> list[Recorded]:
+    """One part for each unbroken stretch. A part's dump has each thread's last stack in it."""
+    parts: list[Recorded] = []
+    previous_until = None
+    for chunk in chunks:
+        if chunk.since != previous_until:
+            parts.append(Recorded(probe, kind, is_past=True))
+        previous_until = chunk.until
+        for progress in chunk.messages():
+            parts[-1].add_stacks(progress)
+            if progress["until"] > since and progress["since"] < until:
+                parts[-1].add_samples(_clipped(progress, since, until))
+    parts = [part for part in parts if part.counts["ticks"] >= 1 and part.elapsed]
+    for part in parts:
+        part.dumped = probe | {"threads": _last_stacks(part) if part is parts[-1] else []}
+    return parts
+
+
+def _last_stacks(part: Recorded) -> list[ThreadDump]:
+    # All threads of a process that has died are seen to exit at once.
+    last = part.intervals[-1]
+    return [
+        ThreadDump(
+            thread_id=thread_id,
+            name=thread["name"],
+            frames=list(part.frames_of(part.last_stacks[thread_id])),
+            locals=None,
+            owns_gil=False,
+            state="R" if thread["activity"] == "running" else "S",
+            activity=thread["activity"],
+            wait_channel=None,
+            torn=False,
+        )
+        for thread_id, thread in part.threads.items()
+        if thread_id in part.last_stacks and (not thread["has_exited"] or thread_id in last.threads)
+    ]
+
+
+def _clipped(progress: Progress, since: float, until: float) -> Progress:
+    """What a message holds is taken to be spread evenly over its time."""
+    since, until = max(since, progress["since"]), min(until, progress["until"])
+    length = progress["until"] - progress["since"]
+    if until - since >= length:
+        return progress
+    start, end = (since - progress["since"]) / length, (until - progress["since"]) / length
+    share = end - start
+
+    def clip(runs: list[Run]) -> list[Run]:
+        count = sum(samples for _, samples, _ in runs)
+        return list(runs_between(runs, round(start * count), round(end * count)))
+
+    for thread in progress["threads"]:
+        thread["runs"], thread["cpu_runs"] = clip(thread["runs"]), clip(thread["cpu_runs"])
+        thread["cpu_seconds"] *= share
+        thread["run_queue_seconds"] *= share
+        thread["readings"] = {name: round(count * share) for name, count in thread["readings"].items()}
+    for _, loop in progress["event_loops"]["loops"] if "event_loops" in progress else ():
+        loop["readings"] = round(loop["readings"] * share)
+        loop["blocked"] = [(stack, kept) for stack, n in loop["blocked"] if (kept := round(n * share))]
+        loop["slow"] = [(stack, kept) for stack, n in loop["slow"] if (kept := round(n * share))]
+    counts = cast(dict[str, float], progress["counts"])
+    progress["counts"] = cast(Counts, {name: count * share for name, count in counts.items()})
+    progress["cpu_seconds"] *= share
+    progress["since"], progress["until"] = since, until
+    return progress

@@ -1,0 +1,28 @@
+"""The errors with which reading a process can fail, as messages to the agent."""
+
+from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.samplers.builtin.reader.dump import NotStarted
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Failure
+
+READ_ERRORS = (
+    ProcessLookupError,
+    FileNotFoundError,
+    PermissionError,
+    NotStarted,
+    UnknownInterpreter,
+    BadRead,
+)
+
+
+def failure_of(error: Exception) -> Failure:
+    match error:
+        case ProcessLookupError() | FileNotFoundError():
+            return Failure(failure="exited", detail="has exited")
+        case PermissionError():
+            return Failure(failure="refused", detail="may not be read")
+        case NotStarted():
+            return Failure(failure="starting", detail="has no running interpreter")
+        case UnknownInterpreter():
+            return Failure(failure="unknown", detail=str(error))
+    return Failure(failure="unreadable", detail=f"has interpreter state that can't be read ({error})")

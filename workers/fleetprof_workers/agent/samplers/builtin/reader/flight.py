@@ -1,0 +1,133 @@
+"""The flight recorder's reader. It samples many processes, all at the same ticks, so that it wakes seldom."""
+
+import gc
+import time
+from collections.abc import Iterable
+
+from fleetprof.common.linux import FLIGHT_READER_NAME, set_process_name
+from fleetprof_workers.agent.linux.ptrace import Tracer
+from fleetprof_workers.agent.samplers.builtin.reader.channel import Channel
+from fleetprof_workers.agent.samplers.builtin.reader.failures import READ_ERRORS, failure_of
+from fleetprof_workers.agent.samplers.builtin.reader.followed import CHUNK_SECONDS, Followed
+from fleetprof_workers.agent.samplers.builtin.reader.messages import FlightEntry, FlightPlan, FlightReport
+from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
+from fleetprof_workers.agent.samplers.builtin.reader.sampling import LATE_SECONDS
+
+_REPORT_SECONDS = 1.0
+_MAX_SLOT_SECONDS = 10.0
+# Opening new processes has a CPU budget of its own, so that a rollout doesn't lower the rate of the others.
+_OPENING_CORES, _OPENING_BURST_SECONDS, _OPENED_PER_TICK = 0.01, 60.0, 4
+# Past this the agent is frozen. The reader exits, and the agent starts another when it wakes.
+_MAX_UNSENT_BYTES = 2**23
+
+
+class Flight:
+    def __init__(self, channel: Channel, tracer: Tracer, plan: FlightPlan) -> None:
+        self._channel, self._tracer = channel, tracer
+        self._followed: dict[int, Followed] = {}
+        # Pids and start times by serial number: all of the plan's, and those that have yet to be opened.
+        self._planned: dict[int, tuple[int, int]] = {}
+        self._unopened: dict[int, tuple[int, int]] = {}
+        self._entries: list[FlightEntry] = []
+        now = time.monotonic()
+        self._pacer = Pacer(plan["limits"], now, _MAX_SLOT_SECONDS)
+        self._rate = float(plan["limits"]["rate"])
+        self._report_at = self._collect_at = now
+        self._may_open_at = now - _OPENING_BURST_SECONDS
+        self._cpu_at_sleep = time.thread_time()
+        self._adopt(plan)
+
+    def run(self) -> None:
+        set_process_name(FLIGHT_READER_NAME)
+        while self._channel.unsent_bytes < _MAX_UNSENT_BYTES:
+            if self._channel.wait(self._pacer.due_at - time.monotonic()):
+                packet, _ = self._channel.receive()
+                if packet is None:
+                    return
+                if "report" in packet:
+                    self._report(packet["report"])
+                else:
+                    self._adopt(packet)
+            if time.monotonic() >= self._pacer.due_at:
+                self._tick()
+
+    def _adopt(self, plan: FlightPlan) -> None:
+        planned = {serial: (pid, start_ticks) for serial, pid, start_ticks in plan["processes"]}
+        self._unopened = {
+            s: each for s, each in planned.items() if s in self._unopened or s not in self._planned
+        }
+        self._planned, self._pacer.limits, self._max_codes = planned, plan["limits"], plan["max_codes"]
+        for serial in self._followed.keys() - planned.keys():
+            self._take_progress(serial)
+            self._close(serial)
+
+    def _tick(self) -> None:
+        pacer, now = self._pacer, time.monotonic()
+        late = now - pacer.due_at > LATE_SECONDS
+        self._rate += (1 / pacer.end_slot(now) - self._rate) / 20
+        slot_end, pause_share = pacer.slot_start, pacer.limits["pause_share"]
+        for serial, followed in list(self._followed.items()):
+            try:
+                if followed.is_due(slot_end):
+                    followed.tick(now, slot_end, self._cpu_at_sleep, pause_share, late)
+                    if followed.has_ended:
+                        self._take_progress(serial)
+                        self._report_at = now
+            except READ_ERRORS as error:
+                self._fail(serial, error)
+        if now >= self._report_at:
+            self._report_at = now + _REPORT_SECONDS
+            self._report([serial for serial, followed in self._followed.items() if followed.has_news(now)])
+            self._free_memory(now)
+        elif self._channel.unsent_bytes:
+            self._channel.send_some()
+        pacer.charge(0.0, time.thread_time() - self._cpu_at_sleep)
+        pacer.plan_slot()
+        for serial in list(self._unopened)[:_OPENED_PER_TICK]:
+            if now >= self._may_open_at:
+                self._open(serial, now)
+        self._cpu_at_sleep = time.thread_time()
+
+    def _open(self, serial: int, now: float) -> None:
+        cpu_before = time.thread_time()
+        try:
+            followed = self._followed[serial] = Followed(*self._unopened.pop(serial), self._tracer)
+            self._entries.append(FlightEntry(serial=serial, probe=followed.probe))
+        except READ_ERRORS as error:
+            self._fail(serial, error)
+        to_earn = (time.thread_time() - cpu_before) / _OPENING_CORES
+        self._may_open_at = max(self._may_open_at, now - _OPENING_BURST_SECONDS) + to_earn
+
+    def _fail(self, serial: int, error: Exception) -> None:
+        self._entries.append(FlightEntry(serial=serial, failure=failure_of(error)))
+        self._close(serial)
+
+    def _close(self, serial: int) -> None:
+        if followed := self._followed.pop(serial, None):
+            followed.close()
+
+    def _take_progress(self, serial: int) -> None:
+        followed = self._followed[serial]
+        try:
+            messages = followed.take_progress(time.monotonic())
+        except READ_ERRORS as error:
+            self._fail(serial, error)
+            return
+        self._entries += [FlightEntry(serial=serial, progress=progress) for progress in messages]
+        if followed.has_ended:
+            self._close(serial)
+
+    def _report(self, serials: Iterable[int]) -> None:
+        for serial in serials:
+            if serial in self._followed:
+                self._take_progress(serial)
+        entries, self._entries = self._entries, []
+        self._channel.send(FlightReport(entries=entries, rate=round(self._rate, 1)))
+
+    def _free_memory(self, now: float) -> None:
+        caches = [followed.process.stacks for followed in self._followed.values()]
+        if sum(cache.cached_codes for cache in caches) > self._max_codes:
+            max(caches, key=lambda cache: cache.cached_codes).forget_codes()
+        if is_due := now >= self._collect_at:
+            self._collect_at = now + CHUNK_SECONDS
+        gc.collect(2 if is_due else 0)

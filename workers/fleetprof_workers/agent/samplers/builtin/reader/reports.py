@@ -1,0 +1,69 @@
+"""Builds the `Progress` messages of one process. Each says what has happened since the last."""
+
+import time
+from collections.abc import Sequence
+from typing import cast
+
+from fleetprof_workers.agent.cpython.code import Frame
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, End, Progress, ThreadProgress
+
+
+class StackNumbers:
+    """Numbers each distinct frame and stack, so that each is sent once."""
+
+    def __init__(self) -> None:
+        self._frames: dict[Frame, int] = {}
+        self._stacks: dict[tuple[Frame, ...], int] = {}
+        self._new_frames: list[Frame] = []
+        self._new_stacks: list[list[int]] = []
+
+    def number(self, frames: Sequence[Frame]) -> int:
+        stack = tuple(frames)
+        number = self._stacks.get(stack)
+        if number is None:
+            number = self._stacks[stack] = len(self._stacks)
+            for frame in frames:
+                if frame not in self._frames:
+                    self._frames[frame] = len(self._frames)
+                    self._new_frames.append(frame)
+            self._new_stacks.append([self._frames[frame] for frame in frames])
+        return number
+
+    def take_new(self) -> tuple[list[Frame], list[list[int]]]:
+        new, self._new_frames, self._new_stacks = (self._new_frames, self._new_stacks), [], []
+        return new
+
+    def restart(self) -> list[tuple[Frame, ...]]:
+        """Call it just after `take_new`. Returns the stacks by their old numbers."""
+        stacks, self._frames, self._stacks = list(self._stacks), {}, {}
+        return stacks
+
+
+def no_counts() -> Counts:
+    return cast(Counts, dict.fromkeys(Counts.__annotations__, 0))
+
+
+class Reports:
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self.numbers, self.counts = StackNumbers(), no_counts()
+        self.since = time.monotonic()
+        self._cpu_seconds = procfs.cpu_seconds(pid) or 0.0
+
+    def take(self, until: float, threads: list[ThreadProgress], end: End | None) -> Progress:
+        cpu_seconds = max(procfs.cpu_seconds(self._pid) or 0.0, self._cpu_seconds)
+        frames, stacks = self.numbers.take_new()
+        progress = Progress(
+            since=self.since,
+            until=max(until, self.since),
+            frames=frames,
+            stacks=stacks,
+            threads=threads,
+            counts=self.counts,
+            cpu_seconds=cpu_seconds - self._cpu_seconds,
+            rss_bytes=procfs.rss_bytes(self._pid),
+            end=end,
+        )
+        self.since, self.counts, self._cpu_seconds = progress["until"], no_counts(), cpu_seconds
+        return progress
