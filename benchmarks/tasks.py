@@ -21,6 +21,23 @@ lone_agent = importlib.import_module("support.lone_agent")
 
 OTHER_OBJECTS = 2_000_000
 TRIALS = 7
+# `python -m asyncio ps` lists no task of task_zoo.py, whose loops are not on the main thread.
+ONE_LOOP = """
+import asyncio, sys
+ballast = [[number] for number in range(int(sys.argv[2]) // 2)]
+async def fetch(semaphore):
+    async with semaphore:
+        pass
+async def handle(semaphore):
+    await fetch(semaphore)
+async def main():
+    semaphore = asyncio.Semaphore(0)
+    kept = [asyncio.create_task(handle(semaphore)) for _ in range(int(sys.argv[1]))]
+    await asyncio.sleep(0.1)
+    print("ready", flush=True)
+    await asyncio.sleep(600)
+asyncio.run(main())
+"""
 GREENLETS = """
 import gevent, gevent.lock, sys
 ballast = [[number] for number in range(int(sys.argv[2]) // 2)]
@@ -57,7 +74,9 @@ def measure(agent: Any, argv: list[object], count: int, *baseline: str) -> list[
                 raise RuntimeError("the dump missed tasks, or paused a quiet target")
 
         def other() -> None:
-            subprocess.run([*baseline, str(target.pid)], check=True, capture_output=True)
+            listing = subprocess.run([*baseline, str(target.pid)], check=True, capture_output=True).stdout
+            if listing.count(b"\n") < count:
+                raise RuntimeError("the baseline missed tasks")
 
         return median_seconds(dump, other) if baseline else median_seconds(dump)
 
@@ -81,7 +100,7 @@ def main() -> None:
         (seconds,) = measure(agent, [sys.executable, "-c", GREENLETS], 10_000)
         row("10,000 greenlets", seconds, f"{seconds / base:.1f} times the first", limit=1)
         if python := options.python314:
-            ours, theirs = measure(agent, [python, zoo], 10_000, python, "-m", "asyncio", "ps")
+            ours, theirs = measure(agent, [python, "-c", ONE_LOOP], 10_000, python, "-m", "asyncio", "ps")
             row("10,000 tasks on 3.14", ours, f"{theirs:.2f} s for `python -m asyncio ps`", limit=theirs)
     if missed:
         sys.exit("Outside the limits: " + "; ".join(missed))
