@@ -83,7 +83,7 @@ def test_quality_reports_a_low_rate_and_an_early_end():
     quality = Quality(sampling="pausing", rate=100, achieved_rate=61, elapsed=4, partial=True)
     assert quality_in_words(quality) == (
         "Sampled for 4.0 s at 61 Hz of the 100 Hz intended, pausing the process for each sample. "
-        "The capture ended early."
+        "The result is incomplete."
     )
 
 

@@ -168,7 +168,7 @@ def quality_in_words(quality: Quality) -> str:
         words = f"Sampled for {quality.elapsed:.1f} s at {rate}{how}."
     else:
         words = f"Captured for {quality.elapsed:.1f} s."
-    return f"{words} The capture ended early." if quality.partial else words
+    return f"{words} The result is incomplete." if quality.partial else words
 
 
 def _fell_behind(quality: Quality) -> bool:

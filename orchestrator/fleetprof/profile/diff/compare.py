@@ -128,7 +128,7 @@ def _warnings(base: SideStats, new: SideStats, has_unconfirmed: bool) -> Iterato
         )
     for name, side in (("base", base), ("new", new)):
         if side.profile.partial:
-            yield Notice(code=WarningCode.PARTIAL, detail=f"The {name} capture ended early.")
+            yield Notice(code=WarningCode.PARTIAL, detail=f"The {name} result is incomplete.")
     counts = len(base.profile.processes), len(new.profile.processes)
     if counts[0] != counts[1]:
         yield Notice(

@@ -15,7 +15,7 @@ from fleetprof.profile.summary.findings.context import Context
 # The very last samples are often in a signal handler, or in the code that prints a traceback. So the last
 # place is the latest in the application that has a few samples, or else the commonest of the last seconds.
 _LAST_SECONDS, _SETTLED_SECONDS = 2.0, 0.3
-_NOTABLE_GROWTH = 1.1
+_NOTABLE_GROWTH, _NOTABLE_GROWTH_BYTES = 1.1, 16 * 2**20
 _PROCESSES_NAMED = 3
 
 
@@ -39,7 +39,7 @@ def process_ended(context: Context) -> Iterator[Finding]:
         detail += "."
         if process.timeline and (sizes := [size for size in process.timeline.rss_bytes if size]):
             evidence["rss_bytes"] = sizes
-            grew = sizes[-1] >= _NOTABLE_GROWTH * sizes[0]
+            grew = sizes[-1] >= max(_NOTABLE_GROWTH * sizes[0], sizes[0] + _NOTABLE_GROWTH_BYTES)
             growth = (
                 f", up from {format_bytes(sizes[0])} in {format_seconds(round(process.elapsed))}"
                 if grew
