@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 import redis
 
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.health import AgentVitals, Vitals
 from fleetprof.model.nodes import SILENT_AFTER_SECONDS
 from fleetprof.store.connection import Repository
@@ -49,10 +50,12 @@ class Sizes(NamedTuple):
     oldest_wait: float
 
 
-class RedisMemory(NamedTuple):
+class RedisInfo(NamedTuple):
     used_bytes: int | None = None
     max_bytes: int | None = None
     policy: str = ""
+    # The last rewrite of the append-only file, or the last snapshot, failed.
+    save_failed: bool = False
 
 
 def pack_vitals(vitals: Vitals) -> bytes:
@@ -90,14 +93,24 @@ class HealthStore(Repository):
         sizes = Sizes(*await self._database.run("measure_store"))
         return sizes._replace(oldest_wait=sizes.oldest_wait / 1e6)
 
-    async def memory(self) -> RedisMemory:
+    async def write_refusal(self) -> FleetprofError | None:
         try:
-            info = await self._database.command("INFO", "memory")
-        except redis.ResponseError:
-            # Some hosted services and access lists refuse INFO.
-            return RedisMemory()
-        return RedisMemory(
-            info.get("used_memory"), info.get("maxmemory") or None, info.get("maxmemory_policy", "")
+            await self._database.check()
+        except FleetprofError as error:
+            return error
+        return None
+
+    async def info(self) -> RedisInfo:
+        try:
+            info = await self._database.command("INFO")
+        except (FleetprofError, redis.ResponseError):
+            # Some hosted services and access lists refuse INFO. Other commands show if Redis is down.
+            return RedisInfo()
+        return RedisInfo(
+            info.get("used_memory"),
+            info.get("maxmemory") or None,
+            info.get("maxmemory_policy", ""),
+            "err" in (info.get("aof_last_bgrewrite_status"), info.get("rdb_last_bgsave_status")),
         )
 
     async def _read(self, names: list[str] | None) -> list[PartReport]:

@@ -77,6 +77,8 @@ CAPTURES_OFF = "fleetprof:captures_off"
 WORKER_FULL = "fleetprof:worker_full"
 # String with an expiry: the id of the leader, the one API that runs the sweep and the rules.
 LEADER_LEASE = "fleetprof:upkeep"
+# Never kept. Deleting it shows whether Redis accepts writes, and costs no disk or memory.
+WRITE_PROBE = "fleetprof:write_probe"
 
 # Channels. Polling finds the same changes a little later, so a lost message does no harm.
 # The id of a record that became final or was deleted.

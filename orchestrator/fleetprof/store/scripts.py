@@ -1,12 +1,14 @@
 """The store's Lua script, and the translation of Redis's errors into ours."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from typing import Any
 
 import redis
+import redis.asyncio.sentinel
 
 from fleetprof.common import tls
 from fleetprof.common.errors import FleetprofError
@@ -52,6 +54,49 @@ _REFUSALS: dict[str, tuple[str, ...]] = {
         f"{_FREE_SPACE}, or raise --store-budget-bytes.",
     ),
 }
+_CHECK_ROLE = "After a failover this passes. If it stays, point --redis-url at the primary or its Sentinels."
+_COMMANDS = (
+    "Use Redis 6.2 or later, or Valkey, with no command renamed. A Sentinel needs a redis+sentinel:// URL."
+)
+_NOT_A_CLUSTER = ("Redis is a cluster.", "Give fleetprof one primary, with or without Sentinel.")
+# Redis's own refusals: a pattern, the detail and the remedy. Redis 6.2 wraps a refusal inside a script in
+# other text, so each pattern may match anywhere.
+_REDIS_REFUSALS = (
+    (r"\bREADONLY ", "Redis is a replica, so it refuses writes.", _CHECK_ROLE),
+    (r"\b(MASTERDOWN|UNBLOCKED) ", "Redis is a replica that has no link to a primary.", _CHECK_ROLE),
+    (
+        r"\bNOREPLICAS ",
+        "Redis refuses writes, because it has fewer replicas than `min-replicas-to-write`.",
+        "Start its replicas, or lower that setting.",
+    ),
+    (
+        r"\bMISCONF .*No space left",
+        "Redis refuses writes, because its disk is full.",
+        "Free some space there, or enlarge the volume. Redis then recovers by itself.",
+    ),
+    (
+        r"\bMISCONF ",
+        "Redis refuses writes, because it can't save to its disk.",
+        "Check that the disk has space and is writable. Redis's log has the error.",
+    ),
+    (r"\bLOADING ", "Redis is loading its data.", "Try again shortly."),
+    (r"\bNOSCRIPT ", "Redis restarted or failed over during the request.", "Try again."),
+    (
+        r"\bBUSY ",
+        "Redis is busy with a long script.",
+        "Try again shortly. If it stays, end the script with SCRIPT KILL.",
+    ),
+    (r"max number of clients", "Redis has reached its `maxclients`.", "Raise it, or close other clients."),
+    (
+        r"\bNOPERM |can't (run this command|access at least one|publish)|ACL failure in script",
+        "Redis's ACL forbids what fleetprof needs.",
+        _ACL_REMEDY,
+    ),
+    (r"unknown command|Unknown Redis command", "Redis lacks a command that fleetprof needs.", _COMMANDS),
+    (r"\b(MOVED|ASK|CLUSTERDOWN|CROSSSLOT|TRYAGAIN) |non local key|cluster mode", *_NOT_A_CLUSTER),
+    (r"DB index is out of range", "Redis has no database with that number.", "Correct --redis-url."),
+)
+_NO_PRIMARY = (redis.sentinel.MasterNotFoundError, redis.asyncio.sentinel.MasterNotFoundError)
 
 
 def _source() -> str:
@@ -74,31 +119,69 @@ def arguments(operation: str, request: dict[str, Any], *blobs: bytes) -> list[st
 
 @contextmanager
 def translated_errors() -> Iterator[None]:
-    """Turns redis-py's exceptions into FleetprofErrors."""
+    """Turns redis-py's exceptions into FleetprofErrors, except for those that show a bug of ours."""
     try:
         yield
-    except redis.AuthenticationError as error:
-        raise _unavailable("Redis refused the password.", "Correct --redis-url.") from error
-    except redis.ResponseError as error:
-        _, ours, refusal = str(error).partition("FLEETPROF ")
-        if ours:
-            reason, subject, *_ = [*refusal.split(" "), ""]
-            if reason == "newer_format":
-                raise newer_format("store", int(subject), keys.FORMAT_VERSION) from None
-            code, detail, *remedy = _REFUSALS[reason]
-            raise FleetprofError(code, detail.format(subject), *remedy) from None
-        if isinstance(error, redis.exceptions.NoPermissionError) or "can't run this command" in str(error):
-            raise _unavailable("Redis's ACL forbids what fleetprof needs.", _ACL_REMEDY) from error
-        if isinstance(error, redis.OutOfMemoryError) or "OOM command not allowed" in str(error):
-            detail = "Redis has reached its `maxmemory`."
-            raise FleetprofError(ErrorCode.OVERLOADED, detail, f"{_FREE_SPACE}, or raise it.") from error
-        if isinstance(error, redis.ReadOnlyError) or str(error).startswith(("MISCONF", "BUSY", "MASTERDOWN")):
-            raise _unavailable(f"Redis can't take writes: {error}", "Check its disk and its role.") from error
+    except (redis.RedisError, OSError) as error:
+        if translated := _our_refusal(error) or _failure(error):
+            raise translated from error
         raise
-    except (redis.ConnectionError, redis.TimeoutError, OSError) as error:
-        if tls_problem := tls.explain(error, "Redis", "`?ssl_ca_certs=` in --redis-url"):
-            raise _unavailable(*tls_problem) from error
-        raise _unavailable("Redis can't be reached.", "Try again shortly, and check that it runs.") from error
+
+
+def is_from_replica(error: Exception) -> bool:
+    return bool(re.search(r"\b(READONLY|MASTERDOWN) ", _whole_text(error)))
+
+
+def _whole_text(error: Exception) -> str:
+    # redis-py removes the codes that it has a class for.
+    return f"{getattr(error, 'status_code', None) or ''} {error}"
+
+
+def _our_refusal(error: Exception) -> FleetprofError | None:
+    found = re.search(r"FLEETPROF (\w+) (\S*)", str(error))
+    if not (found and isinstance(error, redis.ResponseError)):
+        return None
+    reason, subject = found.groups()
+    if reason == "newer_format":
+        return newer_format("store", int(subject), keys.FORMAT_VERSION)
+    code, detail, *remedy = _REFUSALS[reason]
+    return FleetprofError(code, detail.format(subject), *remedy)
+
+
+def _failure(error: Exception) -> FleetprofError | None:
+    text = _whole_text(error)
+    if isinstance(error, _NO_PRIMARY):
+        return _no_primary(text)
+    if isinstance(error, redis.AuthenticationError):
+        return _unavailable("Redis refused the password.", "Correct --redis-url.")
+    if "OOM command not allowed" in text:
+        detail = "Redis has reached its `maxmemory`."
+        return FleetprofError(ErrorCode.OVERLOADED, detail, f"{_FREE_SPACE}, or raise it.")
+    for pattern, detail, remedy in _REDIS_REFUSALS:
+        if re.search(pattern, text):
+            return _unavailable(detail, remedy)
+    if isinstance(error, redis.InvalidResponse):
+        return _unavailable("The server at --redis-url is not Redis.", "Correct its port and its scheme.")
+    if not isinstance(error, redis.ConnectionError | redis.TimeoutError | OSError):
+        return None
+    if tls_problem := tls.explain(error, "Redis", "`?ssl_ca_certs=` in --redis-url"):
+        return _unavailable(*tls_problem)
+    return _unavailable("Redis can't be reached.", "Try again shortly, and check that it runs.")
+
+
+def _no_primary(text: str) -> FleetprofError:
+    """`text` lists the error of each Sentinel that didn't answer."""
+    if "AuthenticationError" in text:
+        return _unavailable(
+            "A Sentinel refused the password.", "Correct `?sentinel_password=` in --redis-url."
+        )
+    if "CERTIFICATE_VERIFY_FAILED" in text:
+        remedy = "Set `?ssl_ca_certs=` in --redis-url, and use names that the certificates hold."
+        return _unavailable("The certificate of a Sentinel can't be trusted.", remedy)
+    return _unavailable(
+        "No Sentinel names a working primary.",
+        "During a failover this passes. If it stays, check the Sentinels, and the name in --redis-url.",
+    )
 
 
 def _unavailable(detail: str, remedy: str) -> FleetprofError:

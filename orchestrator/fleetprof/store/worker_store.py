@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
@@ -13,7 +14,7 @@ from fleetprof.agent_client import Endpoint
 from fleetprof.model.health import Vitals
 from fleetprof.model.nodes import Registration
 from fleetprof.store import keys, scripts
-from fleetprof.store.connection import check_format
+from fleetprof.store.connection import QUIET_SECONDS, PrimaryWatch, check_format
 from fleetprof.store.health import pack_vitals
 from fleetprof.store.jobs import is_capture
 from fleetprof.store.nodes import endpoint_of
@@ -21,6 +22,10 @@ from fleetprof.store.records import SLICE
 from fleetprof.store.stored_record import Outcome, StoredRecord, as_dict, label_terms
 
 log = logging.getLogger(__name__)
+
+_REPLICA_WAIT_MILLISECONDS = 20
+# A write that leaves nothing behind. It removes first, so that it works on a full Redis.
+_TOUCH = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '') redis.call('DEL', KEYS[1])"
 
 
 class LeasedCapture(NamedTuple):
@@ -45,15 +50,37 @@ class WorkerStore:
     def __init__(self, connection: redis.Redis, worker: str, lease_seconds: float) -> None:
         self._redis, self._worker, self._lease_seconds = connection, worker, lease_seconds
         self._script = connection.register_script(scripts.SOURCE)
+        self._primary = PrimaryWatch(connection.connection_pool)
+
+    @contextmanager
+    def _on_primary(self) -> Iterator[None]:
+        with scripts.translated_errors():
+            try:
+                yield
+            except redis.ResponseError as error:
+                if scripts.is_from_replica(error):
+                    # After a failover, the same name or proxy leads new connections to the new primary.
+                    self._primary.demotions += 1
+                    self._redis.connection_pool.disconnect(inuse_connections=False)
+                raise
 
     def _run(self, operation: str, *blobs: bytes, **request: Any) -> Any:
         request.update(worker=self._worker, lease=self._lease_seconds)
-        with scripts.translated_errors():
+        with self._on_primary():
             return self._script(args=scripts.arguments(operation, request, *blobs))
 
+    def follow_primary(self) -> None:
+        """Moves to the primary that the Sentinels name. If none answers, open connections still work."""
+        if self._primary.take_turn():
+            with suppress(redis.RedisError):
+                cast(Any, self._redis.connection_pool).get_master_address()
+                self._primary.answered()
+
     def check(self) -> None:
-        with scripts.translated_errors():
+        """Raises unless Redis accepts writes, and holds data that this version can read."""
+        with self._on_primary():
             check_format("store", cast(Any, self._redis.get(keys.FORMAT)))
+            self._redis.delete(keys.WRITE_PROBE)
 
     def report_vitals(self, vitals: Vitals) -> None:
         self._run("report_part", pack_vitals(vitals), name=f"worker:{self._worker}")
@@ -99,6 +126,20 @@ class WorkerStore:
         done = self._run("finish", *(each.result for each in completions), completions=described)
         return list(map(bool, done))
 
+    def settled(self, ids: Sequence[str]) -> set[str]:
+        """Those whose record is still final or deleted. A crash or a failover can undo an outcome."""
+        slices = (ids[start : start + 5 * SLICE] for start in range(0, len(ids), 5 * SLICE))
+        return {id.decode() for some in slices for id in self._run("settled", ids=some)}
+
+    def is_replicated(self) -> bool:
+        """Under Sentinel, whether a replica has all that was stored so far. Otherwise True."""
+        if not self._primary.has_sentinels:
+            return True
+        with self._on_primary(), self._redis.pipeline(transaction=False) as pipeline:
+            # WAIT covers everything up to its own connection's last write.
+            cast(Any, pipeline).eval(_TOUCH, 1, keys.WRITE_PROBE).wait(1, _REPLICA_WAIT_MILLISECONDS)
+            return bool(pipeline.execute()[-1])
+
     def hand_back(self, ids: Sequence[str]) -> None:
         for end in range(len(ids), 0, -SLICE):
             self._run("hand_back", ids=ids[max(end - SLICE, 0) : end])
@@ -112,14 +153,19 @@ class WorkerStore:
             pass
 
     def announcements(self) -> Iterator[str]:
-        """Yields "" when there may be new jobs, or the id of a capture that may have been cancelled."""
+        """Yields "" when there may be new jobs, or the id of a capture that may have been cancelled.
+
+        Ends if the primary moves or goes silent.
+        """
         with scripts.translated_errors(), self._redis.pubsub() as channel:
             channel.subscribe(keys.WORK_CHANNEL)
-            while True:
-                if message := channel.get_message(timeout=5):
+            epoch, has_pinged = self._primary.epoch, False
+            while epoch == self._primary.epoch:
+                if message := channel.get_message(timeout=QUIET_SECONDS):
                     yield message["data"].decode(errors="replace") if message["type"] == "message" else ""
-                else:
-                    # Only a write detects that an idle connection is dead.
+                elif has_pinged:
+                    return
+                if has_pinged := not message:
                     channel.ping()
 
 

@@ -1,5 +1,6 @@
 import shutil
 import signal
+import subprocess
 import time
 
 from fleetprof.store import keys
@@ -111,15 +112,17 @@ def test_when_redis_loses_its_last_writes_every_id_that_is_left_still_ends(fleet
     rolled_back, ongoing = (fleet.submit(node_id="sim-0", pid=1, duration=300) for _ in range(2))
     wait_for(lambda: {rolled_back, ongoing} <= fleet.simulated_starts().keys(), "both to begin")
     fleet.redis_process.send_signal(signal.SIGSTOP)
-    on_disk = shutil.copytree(fleet.folder / "appendonlydir", tmp_path / "on-disk")
+    # A folder since Redis 7, and a file before.
+    (log,) = fleet.folder.glob("appendonly*")
+    subprocess.run(["cp", "-a", log, tmp_path], check=True)
     fleet.redis_process.send_signal(signal.SIGCONT)
 
     fleet.http.post(f"/profiles/{rolled_back}/cancel").raise_for_status()
     assert fleet.final(rolled_back)["has_result"]
     forgotten, pid = fleet.start_capture(300)
     fleet.stop(fleet.redis_process, signal.SIGKILL)
-    shutil.rmtree(fleet.folder / "appendonlydir")
-    shutil.move(on_disk, fleet.folder / "appendonlydir")
+    shutil.move(log, tmp_path / "newer")
+    shutil.move(tmp_path / log.name, log)
     fleet.start_redis()
 
     assert fleet.record(kept["profiling_id"]) == kept

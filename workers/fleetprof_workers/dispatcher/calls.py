@@ -6,7 +6,7 @@ All of this runs on the worker's main thread. Callbacks are moved there too, bec
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -69,11 +69,12 @@ class Calls:
         self._agents = Agents(settings.agent_ca_file, settings.agent_tls_name)
         self._transfers = Transfers(self._agents, settings.transfer_budget_bytes, defer)
         self._pinger = Pinger(self._agents, self._unreachable_after, defer)
-        self._to_release: dict[Endpoint, list[str]] = defaultdict(list)
         self._best_effort = BestEffortCalls(self._agents, defer)
         self._awake_since = self._checked_at = time.monotonic()
         self.held: dict[str, Call] = {}
         self.completed: dict[str, Call] = {}
+        # The agent of each capture whose outcome is stored, until it is told to drop its copy.
+        self.unreleased: dict[str, Endpoint] = {}
 
     def add(self, capture: LeasedCapture) -> None:
         id = capture.record.id
@@ -157,7 +158,7 @@ class Calls:
             if call.future:
                 call.future.cancel()
             if release and call.sent and call.endpoint:
-                self._to_release[call.endpoint].append(call.id)
+                self.unreleased[call.id] = call.endpoint
                 # Cancel only after the store has accepted our outcome. Until then, another worker may own it.
                 if call.given_up:
                     self.cancel(call)
@@ -165,10 +166,14 @@ class Calls:
             call.transfer = call.completion = None
         self._transfers.release(transfers)
 
-    def release_results(self) -> None:
-        """Lets agents drop the stored results. Doing this once a tick keeps it out of each request's path."""
-        while self._to_release:
-            endpoint, ids = self._to_release.popitem()
+    def release_results(self, settled: Container[str]) -> None:
+        """Lets agents drop the results in `settled`. The others will be fetched again."""
+        by_agent = defaultdict(list)
+        for id, endpoint in self.unreleased.items():
+            if id in settled:
+                by_agent[endpoint].append(id)
+        self.unreleased.clear()
+        for endpoint, ids in by_agent.items():
             request = pb.ReleaseResultsRequest(profiling_ids=ids)
             self._best_effort.send(endpoint, BestEffortCall("ReleaseResults", request), urgent=False)
 
@@ -194,7 +199,6 @@ class Calls:
         self._agents.close_idle()
 
     def close(self) -> None:
-        self.release_results()
         self._best_effort.close()
         self._transfers.close()
         self._agents.close()

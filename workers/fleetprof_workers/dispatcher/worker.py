@@ -36,6 +36,8 @@ _TICK_SECONDS = 0.5
 # Room beyond `max_in_flight` for single requests, so that they never wait behind a batch.
 _SINGLE_HEADROOM = 1.1
 _WRITE_BYTES = 16 * 2**20
+# How long agents keep results that the primary has stored and no replica has.
+_UNREPLICATED_SECONDS = 60.0
 
 
 class CaptureWorker(SimpleWorker):
@@ -55,6 +57,7 @@ class CaptureWorker(SimpleWorker):
         self._may_have_work = True
         self._to_recheck: set[str] = set()
         self._next_tick = self._next_renewal = 0.0
+        self._released_at = time.monotonic()
         self._store_error: str | None = None
 
     def _set_ip_address(self, connection: Any) -> None:
@@ -83,6 +86,7 @@ class CaptureWorker(SimpleWorker):
             while self._calls.completed:
                 self._store_completions()
             self._store.hand_back(list(self._calls.held))
+            self._release_results(time.monotonic())
             self._store.withdraw_vitals()
             self.register_death()  # type: ignore[no-untyped-call]
         self._calls.close()
@@ -134,6 +138,7 @@ class CaptureWorker(SimpleWorker):
             self._store_error = None
 
     def _tick(self, now: float) -> None:
+        self._store.follow_primary()
         if now >= self._next_renewal:
             self._store.check()
             with self._vitals.phase("renew"):
@@ -146,7 +151,7 @@ class CaptureWorker(SimpleWorker):
         with self._vitals.phase("requeue"):
             self._store.requeue_expired()
         with self._vitals.phase("agents"):
-            self._calls.release_results()
+            self._release_results(now)
             self._calls.check_agents()
         retries = self._calls.due_for_retry()
         for start in range(0, len(retries), SLICE):
@@ -158,6 +163,15 @@ class CaptureWorker(SimpleWorker):
                 else:
                     self._to_recheck.add(call.id)
         self._may_have_work = True
+
+    def _release_results(self, now: float) -> None:
+        """Agents keep their copies until a failover can't undo ours. Once a tick, off each request's path."""
+        if self._calls.unreleased:
+            settled = self._store.settled(list(self._calls.unreleased))
+            if not self._store.is_replicated() and now < self._released_at + _UNREPLICATED_SECONDS:
+                return
+            self._calls.release_results(settled)
+        self._released_at = now
 
     def _report_to_rq(self) -> None:
         """Keeps this worker listed in `rq info`, and registers it again if Redis has lost it."""

@@ -106,7 +106,7 @@ class Monitor:
         return health
 
     async def _fill(self, health: Health, nodes: list[KnownNode], caller: Caller) -> None:
-        sizes, memory = await self._store.sizes(), await self._store.memory()
+        sizes, info = await self._store.sizes(), await self._store.info()
         depth = sizes.singles + sizes.batch_members
         queue = health.queue = QueueHealth(
             **sizes._asdict(),
@@ -117,8 +117,8 @@ class Monitor:
         store = health.store = StoreHealth(
             **sizes._asdict(),
             budget_bytes=self._settings.store_budget_bytes,
-            memory_bytes=memory.used_bytes,
-            max_memory_bytes=memory.max_bytes,
+            memory_bytes=info.used_bytes,
+            max_memory_bytes=info.max_bytes,
         )
         for report in await self._store.apis_and_workers():
             parts = {"api": health.apis, "worker": health.workers}.get(report.type)
@@ -127,11 +127,16 @@ class Monitor:
         for parts in (health.apis, health.workers):
             parts.sort(key=lambda part: (part.status != "online", part.id))
         health.agent_counts = {"online": 0, "silent": 0, "stopped": 0, **Counter(n.status for n in nodes)}
+        if refusal := await self._store.write_refusal():
+            # No part can report now, so their silence says nothing about them.
+            health.problems = [HealthProblem(severity="error", **refusal.problem.model_dump())]
+            return
         health.problems = [
             *problems.of_workers(health.workers, queue),
             *problems.of_nodes(nodes),
             *problems.of_queue(queue),
-            *problems.of_store(store, memory.policy),
+            *problems.of_store(store, info.policy),
+            *problems.of_disk(info.save_failed),
             *problems.of_silent_parts(health.apis),
             *problems.of_switch(await self._records.captures_enabled()),
             *[problem for check in self._checks for problem in await check(caller)],

@@ -116,6 +116,15 @@ def of_store(store: StoreHealth, eviction_policy: str) -> Problems:
         )
 
 
+def of_disk(save_failed: bool) -> Problems:
+    if save_failed:
+        yield warning(
+            HealthCode.STORE_NEARLY_FULL,
+            "Redis's last snapshot or AOF rewrite failed, as it does on a nearly full disk.",
+            "Its log has the error. Keep twice its `used_memory` free on that disk.",
+        )
+
+
 def of_event_loops(parts: Sequence[Part]) -> Problems:
     stalled = sorted((part for part in parts if _stall(part)), key=_stall, reverse=True)
     for part in stalled[:_MAX_NAMED]:

@@ -42,7 +42,7 @@ async def healthz() -> dict[str, str]:
 
 @probes.get("/readyz")
 async def readyz(request: Request) -> dict[str, str]:
-    """Succeeds if Redis answers, and holds data that this version can read."""
+    """Succeeds if Redis accepts writes, and holds data that this version can read."""
     services: Services = request.app.state.services
     try:
         await services.database.check()

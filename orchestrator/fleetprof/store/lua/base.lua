@@ -21,7 +21,8 @@ end
 
 -- Raises a FleetprofError in the caller. Call it only before the first write, because scripts don't roll back.
 local function refuse(code, detail)
-  error({err = 'FLEETPROF ' .. code .. ' ' .. (detail or '')})
+  -- As text, because Redis 6.2 can't report an error that is a table.
+  error('FLEETPROF ' .. code .. ' ' .. (detail or '') .. ' ', 0)
 end
 
 -- If a later version has written to this store, refuse every operation.

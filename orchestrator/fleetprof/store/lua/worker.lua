@@ -101,6 +101,16 @@ function op.finish(request)
   return done
 end
 
+function op.settled(request)
+  local settled = {}
+  for _, id in ipairs(request.ids) do
+    if is_final({status = call('HGET', K.RECORD .. id, 'status')}) then
+      settled[#settled + 1] = id
+    end
+  end
+  return settled
+end
+
 function op.hand_back(request)
   for i = #request.ids, 1, -1 do
     local record = held(request.ids[i], request.worker)
