@@ -1,7 +1,9 @@
 """The gRPC client of the API and the worker. It dials only addresses that agents have registered."""
 
 import asyncio
+import logging
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +21,8 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof_protos.v1.reporter_pb2 import PingRequest
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceStub
 
+log = logging.getLogger(__name__)
+
 # The two ends must agree on keepalive, or the server answers a long silent call with GOAWAY.
 _CHANNEL_OPTIONS = [
     ("grpc.keepalive_time_ms", 15_000),
@@ -34,6 +38,8 @@ _CHANNEL_OPTIONS = [
 SERVER_OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     ("grpc.keepalive_permit_without_calls", 1),
+    # Drops the calls of a worker whose host has vanished. gRPC's default is two hours.
+    ("grpc.keepalive_time_ms", 60_000),
     # Otherwise a second agent could bind the same port, and take half of the calls.
     ("grpc.so_reuseport", 0),
     # A batch arrives as thousands of calls at once, and gRPC refuses some at random above these limits.
@@ -50,6 +56,31 @@ _TLS_REMEDY = (
     "Give workers and the API its CA as --agent-ca-file. The certificate must hold the address that the "
     "agent advertises, or else their --agent-tls-name."
 )
+_REFUSED = "the connection was refused"
+_TOO_SLOW = "it didn't answer in time"
+_NOT_AN_AGENT = "something other than a fleetprof agent answers there"
+# Why a call failed: by a pattern of gRPC's own text, or else by its status. That text is never shown.
+_REASONS_BY_TEXT = (
+    ("Connection refused", _REFUSED),
+    ("Hostname Verification|not in peer certificate", f"{_UNTRUSTED}, since it is for another name"),
+    ("certificate has expired|certificate is not yet valid", f"{_UNTRUSTED}, since it is out of date"),
+    ("CERTIFICATE_VERIFY_FAILED", f"{_UNTRUSTED}, since no known CA signed it"),
+    ("WRONG_VERSION_NUMBER|SSL_ERROR", "the TLS handshake failed"),
+    ("errors resolving|DNS resolution failed|address lookup failed", "its host name doesn't resolve"),
+    ("No route to host|(Network|Host) is (unreachable|down)", "there is no route to its host"),
+    ("Too many open files", "the calling worker or API has too many open files"),
+    ("HTTP/1.x|http1.x|Expected SETTINGS|Failed parsing HTTP/2|http2 header with status", _NOT_AN_AGENT),
+    ("timed out|[Tt]imeout|Deadline Exceeded", _TOO_SLOW),
+)
+_REASONS_BY_STATUS = {
+    grpc.StatusCode.DEADLINE_EXCEEDED: _TOO_SLOW,
+    grpc.StatusCode.UNAVAILABLE: "the connection was closed",
+    grpc.StatusCode.CANCELLED: "it dropped the call, as it does when it stops or is overloaded",
+    grpc.StatusCode.UNAUTHENTICATED: "another agent answers there, or it has restarted",
+    grpc.StatusCode.UNIMPLEMENTED: f"it is too old for this call, or {_NOT_AN_AGENT}",
+    grpc.StatusCode.RESOURCE_EXHAUSTED: "it is overloaded, or its reply was too large",
+    grpc.StatusCode.NOT_FOUND: "it no longer has the result",
+}
 
 
 class Endpoint(NamedTuple):
@@ -135,7 +166,7 @@ class Agents:
         except FleetprofError as failure:
             error = failure.__cause__
             return isinstance(error, grpc.RpcError) and (
-                error.code() == grpc.StatusCode.UNAUTHENTICATED or _was_refused(error)
+                error.code() == grpc.StatusCode.UNAUTHENTICATED or describe(error) == _REFUSED
             )
         return bool(reply.agent_instance != endpoint.instance)
 
@@ -149,22 +180,14 @@ class Agents:
             self._connections.popitem()[1].channel.close()
 
 
-def _was_refused(error: grpc.RpcError) -> bool:
-    return "Connection refused" in (error.details() or "")
-
-
 def describe(error: grpc.RpcError) -> str:
+    """Why a call failed, as a phrase."""
     details = error.details() or ""
-    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-        return "it didn't answer in time"
-    if _was_refused(error):
-        return "the connection was refused"
-    if "Hostname Verification Check failed" in details or "is not in peer certificate" in details:
-        return f"{_UNTRUSTED}, since it is for another name"
-    if "CERTIFICATE_VERIFY_FAILED" in details:
-        why = details.rpartition("CERTIFICATE_VERIFY_FAILED")[2].strip(":) ")[:200]
-        return f"{_UNTRUSTED} ({why})" if why else _UNTRUSTED
-    return f"{error.code().name}: {details[:300]}"
+    log.debug("a call to an agent failed with %s: %s", error.code().name, details)
+    for pattern, reason in _REASONS_BY_TEXT:
+        if re.search(pattern, details):
+            return reason
+    return _REASONS_BY_STATUS.get(error.code(), "the call failed inside the agent, whose log has the cause")
 
 
 def unreachable(endpoint: Endpoint, reason: str) -> FleetprofError:

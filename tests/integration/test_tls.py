@@ -1,7 +1,6 @@
 """TLS on every hop, with real certificates."""
 
 import json
-import shutil
 import socket
 import ssl
 import subprocess
@@ -21,6 +20,7 @@ from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.dispatcher.settings import WorkerSettings
 from support.cli import call_cli
 from support.processes import clean_environment, require, script
+from support.redis_servers import free_port, redis_program
 from support.service import ADMIN_TOKEN, AGENT_TOKEN, Service, run_cli
 from support.waiting import wait_for
 
@@ -28,11 +28,6 @@ SHARED_NAME = "fleetprof-agent"
 with_no_ca_or_a_wrong_one = pytest.mark.parametrize(
     "has_ca", [pytest.param(False, marks=pytest.mark.long), True]
 )
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +58,7 @@ def files(tmp_path_factory):
 def _secured(files):
     with Service() as service:
         port, local = free_port(), files.local
-        program = require(shutil.which("redis-server") or shutil.which("valkey-server"), "Redis on PATH")
+        program = redis_program()
         banner = subprocess.run([program, "--tls-port", "x"], capture_output=True, text=True).stderr
         require("Bad directive" not in banner, "a Redis built with TLS")
         service.start_redis(

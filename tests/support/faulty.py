@@ -9,6 +9,7 @@ from datetime import datetime
 
 from fleetprof.store import keys
 from support.processes import script
+from support.redis_servers import Replicated
 from support.service import Service
 from support.waiting import wait_for
 
@@ -41,7 +42,7 @@ class FaultyService(Service):
         runs, real = shlex.quote(str(self._py_spy_runs)), shlex.quote(script("py-spy"))
         self._py_spy.write_text(f'#!/bin/sh\necho "$1 $3" >>{runs}\nexec {real} "$@"\n')
         self._py_spy.chmod(0o755)
-        self._starts = self.folder / "starts"
+        self._starts, self._releases = self.folder / "starts", self.folder / "releases"
 
     def start_agent(self, node_id, *flags, **options):
         return super().start_agent(
@@ -49,7 +50,8 @@ class FaultyService(Service):
         )
 
     def start_simulated_agents(self, count, *flags, **options):
-        return super().start_simulated_agents(count, "--starts-file", self._starts, *flags, **options)
+        files = ("--starts-file", self._starts, "--releases-file", self._releases)
+        return super().start_simulated_agents(count, *files, *flags, **options)
 
     def start_worker(self, *flags):
         self.workers.append(super().start_worker(*self.pace.flags("--lease-seconds", 1.5), *flags))
@@ -117,6 +119,10 @@ class FaultyService(Service):
         whole_lines = self._starts.read_text().split("\n")[:-1]
         return Counter(json.loads(line)["profiling_id"] for line in whole_lines)
 
+    def is_released(self, id):
+        """Whether a simulated agent has dropped its copy of the result."""
+        return id in self._releases.read_text()
+
     def assert_nothing_pending(self):
         """Checks that no job, lease or deadline is left, and that the byte counter matches the results."""
         waiting = [keys.RQ_QUEUE + queue for queue in (keys.SINGLE_QUEUE, keys.BATCH_QUEUE)]
@@ -131,3 +137,24 @@ class FaultyService(Service):
     def assert_no_crash(self):
         for log in self.folder.glob("*.log"):
             assert "Traceback" not in log.read_text(errors="replace"), self.log(log.stem)[-4000:]
+
+
+class ReplicatedService(FaultyService):
+    """Its Redis is a primary and a replica under Sentinel. `redis` follows the primary."""
+
+    def __init__(self, pace, **sentinel_options):
+        super().__init__(pace)
+        self._sentinel_options = sentinel_options
+
+    def start_redis(self):
+        self.replicated = Replicated(self.processes, self.folder, **self._sentinel_options)
+        self.redis_url = self.replicated.url
+        self.redis = self.replicated.primary.client
+
+    def settle(self):
+        self.replicated.settle()
+        self.redis = self.replicated.primary.client
+
+    def __exit__(self, *_):
+        self.replicated.close()
+        super().__exit__()

@@ -12,7 +12,8 @@ import httpx
 import redis
 
 from fleetprof import AsyncClient, Client
-from support.processes import Processes, clean_environment, read_line, require, script
+from support.processes import Processes, clean_environment, read_line, script
+from support.redis_servers import redis_program
 from support.samplers import recorders_of, wait_until_sampling
 from support.waiting import wait_for
 
@@ -56,10 +57,9 @@ class Service:
         return (self.folder / f"{name}.log").read_text(errors="replace")
 
     def start_redis(self, *flags):
-        program = require(shutil.which("redis-server") or shutil.which("valkey-server"), "Redis on PATH")
         settings = ["--port", "0", "--unixsocket", self.folder / "redis.sock", "--dir", self.folder]
         self.redis_process = self.spawn(
-            "redis", [program, *settings, "--appendonly", "yes", "--save", "", *flags]
+            "redis", [redis_program(), *settings, "--appendonly", "yes", "--save", "", *flags]
         )
         wait_for(self._redis_answers, "Redis")
         return self.redis_process

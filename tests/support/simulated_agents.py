@@ -103,6 +103,12 @@ class SimulatedReporter(Reporter):
         if self._options.starts_file:
             self._options.starts_file.write(json.dumps(start) + "\n")
 
+    async def ReleaseResults(self, request, context):
+        reply = await super().ReleaseResults(request, context)
+        if self._options.releases_file:
+            self._options.releases_file.write("".join(f"{id}\n" for id in request.profiling_ids))
+        return reply
+
     async def Diagnose(self, request, context):
         return pb.DiagnoseReply()
 
@@ -167,6 +173,10 @@ async def serve(options):
         await heartbeats
 
 
+def appended(path):
+    return open(path, "a", buffering=1)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--url", required=True)
@@ -179,9 +189,10 @@ def main():
     parser.add_argument("--result-bytes", type=int, default=0, help="Makes each result this much larger.")
     parser.add_argument(
         "--starts-file",
-        type=lambda path: open(path, "a", buffering=1),  # noqa: SIM115 - open until the process ends
+        type=appended,
         help="Gets a line of JSON as each capture begins: profiling_id, node_id, pid, at.",
     )
+    parser.add_argument("--releases-file", type=appended, help="Gets the id of each result that is dropped.")
     options = parser.parse_args()
     raise_open_file_limit()
     asyncio.run(serve(options))

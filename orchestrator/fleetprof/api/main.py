@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import socket
+import time
 from contextlib import suppress
 
 import uvicorn
 
 from fleetprof.api.http.app import create_app
+from fleetprof.api.http.dead_clients import ImpatientProtocol, drop_unresponsive_peers
 from fleetprof.api.services import Services
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
@@ -31,6 +33,15 @@ class _Server(uvicorn.Server):
         await _check_store(self._services)
         await super().startup(sockets)
 
+    async def on_tick(self, counter: int) -> bool:
+        # uvicorn ticks ten times a second.
+        if counter % 20 == 0:
+            now = time.monotonic()
+            for connection in list(self.server_state.connections):
+                if isinstance(connection, ImpatientProtocol):
+                    connection.close_if_overdue(now)
+        return await super().on_tick(counter)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._services.long_polls.close()
         await super().shutdown(sockets)
@@ -42,6 +53,8 @@ def main() -> None:
     services = Services(settings)
     config = uvicorn.Config(
         create_app(services),
+        http=ImpatientProtocol,
+        ws="none",
         log_config=None,
         access_log=False,
         server_header=False,
@@ -57,6 +70,7 @@ def main() -> None:
         listener = (
             listen(settings.host, settings.port) if inherited is None else socket.socket(fileno=inherited)
         )
+        drop_unresponsive_peers(listener)
         scheme = "https" if settings.tls_cert else "http"
         log.info("listening on %s://%s", scheme, join_address(*listener.getsockname()[:2]))
         with suppress(KeyboardInterrupt):

@@ -119,6 +119,7 @@ def test_when_redis_loses_its_last_writes_every_id_that_is_left_still_ends(fleet
 
     fleet.http.post(f"/profiles/{rolled_back}/cancel").raise_for_status()
     assert fleet.final(rolled_back)["has_result"]
+    wait_for(lambda: fleet.is_released(rolled_back), "the agent to drop its copy")
     forgotten, pid = fleet.start_capture(300)
     fleet.stop(fleet.redis_process, signal.SIGKILL)
     shutil.move(log, tmp_path / "newer")

@@ -12,7 +12,7 @@ from fleetprof.api.auth.callers import Caller
 from fleetprof.api.health import problems
 from fleetprof.api.health.parts import agent_part, own_part, reported_part
 from fleetprof.api.settings import ApiSettings
-from fleetprof.common.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import matches_any
 from fleetprof.model.codes import HealthCode
 from fleetprof.model.health import (
@@ -82,6 +82,11 @@ class Monitor:
     async def workers(self, caller: Caller) -> list[Part]:
         reports = await self._store.apis_and_workers()
         return [reported_part(report, caller) for report in reports if report.type == "worker"]
+
+    async def why_no_worker(self) -> Notice:
+        if refusal := await self._store.write_refusal():
+            return refusal.problem.as_notice()
+        return Notice(code=HealthCode.NO_WORKER, detail="No worker is running, so no capture can start.")
 
     async def health(self, caller: Caller, node_ids: Sequence[str] = (), limit: int | None = 100) -> Health:
         """`node_ids`, which are globs, and `limit` narrow the list of agents, but not the problems."""

@@ -6,6 +6,7 @@ from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from fleetprof.api.http.dead_clients import until_disconnect
 from fleetprof.api.http.problems import problem_response
 from fleetprof.api.services import Services
 from fleetprof.common.errors import FleetprofError
@@ -44,9 +45,11 @@ class AuthAndBodyMiddleware:
                 # Cookies are accepted only under the prefix, because routes outside it start captures by GET.
                 route = scope["path"].removeprefix(PREFIX)
                 scope["caller"] = await self._services.sessions.identify(HTTPConnection(scope), route)
-            if scope["method"] not in ("GET", "HEAD"):
-                receive = await self._read_body(scope, headers, receive)
-            await self._app(scope, receive, send_with_headers)
+            if scope["method"] in ("GET", "HEAD"):
+                await until_disconnect(self._app(scope, receive, send_with_headers), receive)
+            else:
+                # A change runs to its end even if the client leaves, since it may take several steps.
+                await self._app(scope, await self._read_body(scope, headers, receive), send_with_headers)
         except Exception as error:
             if started:
                 raise

@@ -10,10 +10,10 @@ from starlette.responses import PlainTextResponse, Response
 from fleetprof.api.health import metrics
 from fleetprof.api.routes.context import Agent, Reader
 from fleetprof.api.routes.lists import ListQuery, json_response, page_of
-from fleetprof.common.errors import FleetprofError, Notice
+from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import matches_any
 from fleetprof.model.base import Globs, NodeId, Request
-from fleetprof.model.codes import ErrorCode, HealthCode
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.health import AgentVitals, Health, Part, VitalsReceipt
 from fleetprof.model.records import Page
 
@@ -51,9 +51,7 @@ async def list_workers(ctx: Reader, query: Annotated[WorkersQuery, Query()]) -> 
     ]
     warnings = []
     if not any(worker.status == "online" for worker in all_workers):
-        warnings.append(
-            Notice(code=HealthCode.NO_WORKER, detail="No worker is running, so no capture can start.")
-        )
+        warnings.append(await ctx.services.monitor.why_no_worker())
     return page_of(Part, workers, lambda worker: worker.id, query, warnings)
 
 
