@@ -3,7 +3,8 @@
     python benchmarks/faults.py [PYTEST ARGUMENTS, such as -k redis]
 
 It runs tests/integration/faults at their long pace, as `./run test --all` does, and also fails if a time is
-over its limit. It takes about ten minutes. Network cuts need root.
+over its limit. It takes about ten minutes with `-k 'not storm'`, and the storm half an hour more.
+Network cuts need root.
 """
 
 import os
@@ -23,7 +24,7 @@ class Table:
         self.over_limit = False
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        items[:] = [item for item in items if item.name.endswith("[long]")]
+        items[:] = [item for item in items if item.get_closest_marker("long")]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call":

@@ -19,7 +19,7 @@ _TOOLS = Path(__file__).parents[2] / ".tools"
 OTHER_ENGINES = {"redis-6.2": "redis-6.2/bin/redis-server", "valkey": "valkey/bin/valkey-server"}
 ENGINES = ("system", *OTHER_ENGINES)
 # The rights that docs/operating.md lists.
-RIGHTS = "+@all -@admin ~fleetprof:* ~rq:* &fleetprof:*"
+RIGHTS = "+@all -@admin ~fleetprof:* ~rq:* resetchannels &fleetprof:*"
 
 
 def redis_program(engine=None):
@@ -58,15 +58,17 @@ class RedisServer:
     def start(self, *flags):
         with open(self.folder / "log", "ab") as log:
             self.process = self._processes.start([*self._argv, *flags], stdout=log, stderr=log)
-        wait_for(self._listens, "Redis", pause=0.005)
+        wait_for(self._answers, "Redis", pause=0.005)
 
     def kill(self):
         self._processes.end(self.process)
 
-    def _listens(self):
+    def _answers(self):
         assert self.process.poll() is None, (self.folder / "log").read_text()
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-            return True
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)) as probe:
+            # It listens before it has read its files, and answers only then.
+            probe.sendall(b"PING\r\n")
+            return bool(probe.recv(100))
         return False
 
     def replication(self):

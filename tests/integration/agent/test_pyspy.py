@@ -5,8 +5,10 @@ import signal
 import psutil
 import pytest
 
+from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import procfs
-from support.pythons import python_of
+from support.processes import require_program, require_root
+from support.pythons import python_of, versions
 from support.samplers import assert_left_running, wait_until_sampling
 from support.waiting import wait_for
 
@@ -157,3 +159,35 @@ def test_a_thread_that_wedges_during_a_capture_does_not_freeze_the_others(agent,
     assert "were discarded" in captured.warnings["sampling_errors"]
     assert captured.share("work") > 0.9
     assert {procfs.status(target.pid, tid)["TracerPid"] for tid in procfs.thread_ids(target.pid)} == {"0"}
+
+
+@pytest.mark.parametrize("version", [each for each in versions() if each.values[0] in ("3.8", "3.9", "3.10")])
+def test_an_old_python_in_other_namespaces_gets_a_whole_cpu_profile(agent, processes, version):
+    """As under our systemd unit, where only the mounts differ, and in a container."""
+    require_root()
+    unshare = [require_program("unshare"), "--mount", "--fork", "--kill-child"]
+    for prefix in (unshare, [*unshare, "--pid", "--mount-proc"]):
+        outer = processes.target("contended", "native", python=python_of(version), prefix=prefix)
+        captured = agent.capture("cpu", psutil.Process(outer.pid).children()[0].pid, 0.4, sampling="pausing")
+        processes.end(outer)
+
+        # `digest` runs without the GIL, and the main thread only waits.
+        assert captured.share("digest") > 0.9
+        assert "gil_only" not in captured.warnings
+
+
+@pytest.mark.long
+def test_an_agent_that_may_not_mount_says_what_an_old_python_loses(start_agent, processes):
+    require_root()
+    agent = start_agent(
+        prefix=["unshare", "--mount", require_program("setpriv"), "--bounding-set=-sys_admin"]
+    )
+    pid = processes.target(
+        "split", python=python_of("3.9"), prefix=["setpriv", "--bounding-set=-sys_admin"]
+    ).pid
+    captured = agent.capture("cpu", pid, 0.4)
+
+    assert "mount" in captured.warnings["gil_only"]
+    assert captured.share("seventy") > 0
+    checks = agent.stub.Diagnose(pb.DiagnoseRequest(pid=pid), metadata=agent.metadata).checks
+    assert "CAP_SYS_ADMIN" in str([check for check in checks if check.name == "namespace"])

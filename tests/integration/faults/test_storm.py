@@ -1,95 +1,136 @@
-"""Faults of the workers, the API and Redis, in a seeded order, under a stream of requests."""
+"""The fault campaign: faults of every part and failovers, in a seeded order, under a stream of requests."""
 
 import random
 import signal
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
 
 import pytest
 
-from support.waiting import wait_for
+from support.faulty import Pace, ReplicatedService
+from support.streams import Stream
 
-SEED = 9
+SEEDS = range(10)
+FAULTS_PER_SEED = 100
+STEADY = [f"sim-{number}" for number in range(4)]
+MORTAL = ["mortal-0", "mortal-1"]
 
 
 class Storm:
     def __init__(self, fleet):
-        self.fleet, self.random = fleet, random.Random(SEED)
-        self.workers = [fleet.start_worker() for _ in range(2)]
-        self.accepted = []
-        self.done = threading.Event()
-
-    def keep_submitting(self):
-        durations = random.Random(SEED)
-        with self.fleet.client(retry_for=120) as client:
-            client.nodes()
-            while not self.done.wait(0.03):
-                number = len(self.accepted)
-                options = {"node_id": f"sim-{number % 4}", "duration": durations.uniform(0.1, 1.5)}
-                job = client.submit(pid=number + 1, tags={"storm": "yes"}, **options)
-                self.accepted.append(job.profiling_id)
+        self.fleet, self.servers = fleet, fleet.replicated
+        fleet.start_worker()
+        fleet.start_simulated_agents(len(STEADY))
+        self.mortal = fleet.start_simulated_agents(len(MORTAL), "--prefix", "mortal")
+        self.stream = None
 
     def kill_worker(self, number=signal.SIGKILL):
-        worker = self.workers.pop(0)
+        worker = self.fleet.workers.pop(0)
         self.fleet.worker_name(worker)
         self.fleet.stop(worker, number)
-        self.workers.append(self.fleet.start_worker())
+        self.fleet.start_worker()
 
     def stop_worker(self):
         self.kill_worker(signal.SIGTERM)
 
     def pause_worker(self):
-        worker = self.workers[0]
-        self.fleet.worker_name(worker)
-        worker.send_signal(signal.SIGSTOP)
-        self.wait_for_submits(self.fleet.pace.pick(45, 400))
-        worker.send_signal(signal.SIGCONT)
+        """For longer than its lease."""
+        self.fleet.worker_name(self.fleet.workers[0])
+        self._pause(self.fleet.workers[0], 1.7)
 
     def kill_api(self):
         self.fleet.stop(self.fleet.api, signal.SIGKILL)
         self.fleet.start_api()
 
-    def kill_redis(self):
-        self.fleet.stop(self.fleet.redis_process, signal.SIGKILL)
-        self.fleet.start_redis()
+    def kill_agents(self):
+        died = time.time()
+        self.fleet.processes.end(self.mortal)
+        self.mortal = self.fleet.start_simulated_agents(len(MORTAL), "--prefix", "mortal")
+        self.stream.deaths.append((MORTAL, died, time.time()))
 
-    def pause_redis(self):
-        """At the long pace, callers time out: Redis runs their commands later, and the replies are lost."""
-        self.fleet.redis_process.send_signal(signal.SIGSTOP)
-        self.done.wait(self.fleet.pace.pick(0.2, 12))
-        self.fleet.redis_process.send_signal(signal.SIGCONT)
+    def kill_real_agent(self):
+        died = time.time()
+        self.fleet.stop(self.fleet.agents["alpha"], signal.SIGKILL)
+        self.fleet.start_agent("alpha")
+        self.stream.deaths.append((["alpha"], died, time.time()))
 
-    def wait_for_submits(self, requests):
-        goal = len(self.accepted) + requests
-        wait_for(lambda: len(self.accepted) >= goal, "requests to be accepted", 90)
+    def kill_replica(self):
+        self.servers.replica.kill()
+        self.servers.rejoin()
+        self.fleet.settle()
+
+    def cut_connections(self):
+        for type in ("normal", "pubsub"):
+            self.servers.primary.client.client_kill_filter(_type=type, user="fleetprof")
+
+    def refuse_writes(self):
+        self.servers.primary.client.config_set("min-replicas-to-write", 2)
+        # The sleep is the fault.
+        time.sleep(0.6)
+        self.servers.primary.client.config_set("min-replicas-to-write", 0)
+
+    def kill_primary(self):
+        self._fail_over(self.servers.kill_primary)
+
+    def hang_primary(self):
+        """It resumes as a second primary, and runs the commands that were waiting for it."""
+        self._fail_over(self.servers.hang_primary)
+
+    def switch_over(self):
+        self._fail_over(self.servers.switch_over)
+
+    def _fail_over(self, fault):
+        self.fleet.settle()
+        fault()
+        had = self.stream.ids_in(self.servers.replica)
+        self.servers.wait_for_promotion()
+        self.servers.rejoin()
+        # The request that was under way may have been answered by the former primary.
+        self.stream.wait_for(1)
+        self.stream.excuse_all_but(had)
+        self.fleet.settle()
+
+    def _pause(self, process, seconds):
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(seconds)
+        process.send_signal(signal.SIGCONT)
+
+
+FAULTS = [
+    Storm.kill_worker,
+    Storm.stop_worker,
+    Storm.pause_worker,
+    Storm.kill_api,
+    Storm.kill_agents,
+    Storm.kill_real_agent,
+    Storm.kill_replica,
+    Storm.cut_connections,
+    Storm.refuse_writes,
+    Storm.kill_primary,
+    Storm.hang_primary,
+    Storm.switch_over,
+]
 
 
 @pytest.mark.long
-def test_every_accepted_id_gets_its_own_result_once(fleet, pace, figure):
-    storm = Storm(fleet)
-    kinds = [storm.kill_worker, storm.stop_worker, storm.pause_worker, storm.kill_api]
-    kinds += [storm.kill_redis, storm.pause_redis]
-    faults = kinds * pace.pick(1, 5)
-    storm.random.shuffle(faults)
-    with ThreadPoolExecutor() as pool:
-        submitting = pool.submit(storm.keep_submitting)
-        try:
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_accepted_id_ends_and_none_is_captured_twice(seed, figure):
+    order = random.Random(seed)
+    faults = (FAULTS * FAULTS_PER_SEED)[:FAULTS_PER_SEED]
+    order.shuffle(faults)
+    # One Sentinel, since an election would take seconds. test_failover.py has three.
+    with ReplicatedService(Pace(is_long=False), sentinels=1, down_after=1) as fleet:
+        storm = Storm(fleet.start())
+        with Stream(fleet, [*STEADY, *MORTAL, "alpha"], seed=seed) as storm.stream:
             for fault in faults:
-                storm.wait_for_submits(storm.random.randint(5, pace.pick(8, 60)))
-                fault()
-        finally:
-            storm.done.set()
-        submitting.result()
+                storm.stream.wait_for(order.randint(1, 6))
+                print(f"{time.time():.3f} {fault.__name__}")
+                fault(storm)
+        counts = storm.stream.outcomes()
 
-    for number, id in enumerate(storm.accepted):
-        record = fleet.final(id)
-        assert (record["status"], record["error"], record["pid"]) == ("finished", None, number + 1)
-        assert fleet.summary(id)["top"][0]["function"] == "hot"
-    starts = fleet.simulated_starts()
-    assert {starts[id] for id in storm.accepted} == {1}
-    with fleet.client() as client:
-        # A retried submit made no second record.
-        assert len(client.profiles(tags={"storm": "yes"}, limit=None)) == len(storm.accepted)
-    fleet.assert_nothing_pending()
-    fault = f"{len(faults)} kills, stops and pauses of workers, the API and Redis"
-    figure(fault, f"All {len(storm.accepted):,} accepted ids finished, each captured once")
+    assert counts["finished"] > 5 * (counts["failed"] + counts["lost"])
+    figure(
+        f"{len(faults)} faults in a row, with seed {seed}",
+        f"{counts['finished']:,} ids finish, {counts['failed']} fail with their agent, and {counts['lost']} "
+        "that the replica lacked are lost. None is captured twice",
+    )

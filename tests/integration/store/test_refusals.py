@@ -102,10 +102,11 @@ def test_a_long_script(server):
 
 
 def test_loading(server):
-    server.client.mset({str(number): os.urandom(1100) for number in range(3000)})
+    # While it loads, Redis answers after each 2 MB.
+    server.client.mset({str(number): os.urandom(2**20) for number in range(40)})
     server.client.save()
     server.kill()
-    server.start("--key-load-delay", 3000, "--loading-process-events-interval-bytes", 1024)
+    server.start("--key-load-delay", 30_000)
     assert_unavailable(server.url, "loading")
 
 

@@ -34,6 +34,8 @@ class ChildSpec:
     kill_after: float | None = 1.0
     # Namespaces to enter, as {"pid": "/proc/42/ns/pid"}.
     namespaces: dict[str, str] = field(default_factory=dict)
+    # Gives the program an empty /proc/self/ns, in a mount namespace of its own.
+    hide_namespaces: bool = False
     # Descriptors to pass. Each key is an environment variable that gets the descriptor's number.
     give: dict[str, int] = field(default_factory=dict)
 

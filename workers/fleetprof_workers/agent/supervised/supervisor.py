@@ -34,6 +34,10 @@ def _checked(result: int) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
+def _mount(filesystem: bytes, folder: bytes) -> None:
+    _checked(_libc.mount(filesystem, folder, filesystem, ctypes.c_ulong(_MS_NOSUID_NODEV_NOEXEC), None))
+
+
 class Supervision:
     """`spec` is a `runner.ChildSpec` as JSON. `fds`: channel, output, those to pass, those held."""
 
@@ -63,13 +67,14 @@ class Supervision:
         def prepare() -> None:
             gentle = spec["kill_after"] is None
             _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGINT if gentle else signal.SIGKILL, 0, 0, 0)
-            if "pid" in spec["namespaces"]:
-                # Keep our mounts, so that we run our own program, but with the target's /proc.
+            if "pid" in spec["namespaces"] or spec["hide_namespaces"]:
                 _checked(_libc.unshare(_CLONE_NEWNS))
                 _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC_PRIVATE), None))
-                _checked(
-                    _libc.mount(b"proc", b"/proc", b"proc", ctypes.c_ulong(_MS_NOSUID_NODEV_NOEXEC), None)
-                )
+            if "pid" in spec["namespaces"]:
+                # Keep our mounts, so that we run our own program, but with the target's /proc.
+                _mount(b"proc", b"/proc")
+            if spec["hide_namespaces"]:
+                _mount(b"tmpfs", b"/proc/self/ns")
 
         output_path = f"/proc/self/fd/{self.output_fd}"
         argv = [output_path if argument == "{output}" else argument for argument in spec["argv"]]

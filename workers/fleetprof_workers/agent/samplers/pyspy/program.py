@@ -80,8 +80,17 @@ class PySpy:
         if target.version >= (3, 11):
             return self.knows_thread_ids(target)
         # Older Pythons don't keep the kernel's thread id, so py-spy reads a paused thread's registers.
-        same_view = target.shares_namespace("pid") and target.shares_namespace("mnt")
-        return pausing and same_view and os.uname().machine == "x86_64"
+        return pausing and not self.lacks_rights_for(target) and os.uname().machine == "x86_64"
+
+    def lacks_rights_for(self, target: Target) -> bool:
+        """Whether py-spy can't see the threads' state only because of the target's namespaces."""
+        needs_hiding = target.version < (3, 11) and not target.shares_namespace("mnt")
+        return not self.knows_thread_ids(target) or (needs_hiding and not self._hides_namespaces(target))
+
+    def _hides_namespaces(self, target: Target) -> bool:
+        """py-spy won't read those registers if it finds that its mount namespace is not the target's."""
+        can_work = self._may_enter and target.version < (3, 11) and self.knows_thread_ids(target)
+        return can_work and (self.enters_namespace_of(target) or not target.shares_namespace("mnt"))
 
     def _command(self, target: Target, verb: str, flags: dict[str, bool]) -> tuple[list[str], dict[str, str]]:
         inside = self.enters_namespace_of(target)
@@ -105,6 +114,7 @@ class PySpy:
                 # Only the lines that give the version, and the times when the main thread was held.
                 env={"RUST_LOG": f"{_LOGGERS}/python version|thread {argv[3]}$"},
                 namespaces=namespaces,
+                hide_namespaces=self._hides_namespaces(target),
             )
             async with self._runner.running(spec, hold=[] if lock is None else [lock]) as run:
                 if lock is not None:
@@ -118,7 +128,7 @@ class PySpy:
                     target.python = version[1]
                 if run.status == 0:
                     return PySpyDump(parse_dump(run.output()), paused)
-            if run.status is None and namespaces and target.is_alive():
+            if run.status is None and (namespaces or spec.hide_namespaces) and target.is_alive():
                 # A security policy can forbid what our capabilities allow.
                 self._may_enter = False
                 continue
@@ -172,6 +182,7 @@ class PySpy:
             # It sleeps through two more random intervals before it writes, and writing takes time too.
             kill_after=10 + 20 / rate,
             namespaces=namespaces,
+            hide_namespaces=self._hides_namespaces(target),
         )
         return self._runner.running(spec, hold=hold)
 

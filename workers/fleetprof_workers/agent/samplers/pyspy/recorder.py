@@ -72,8 +72,8 @@ class PySpyRecorder(Recorder):
             for counts in zip(*((s.recording.errors, s.ticks) for s in self.segments), strict=True)
         )
         accuracy.warn_about_errors(capture, process, errors, ticks)
-        knows_thread_ids = self._pyspy.knows_thread_ids(self.target)
-        results.warn_about_totals(capture, process, self.segments, knows_thread_ids=knows_thread_ids)
+        lacks_rights = self._pyspy.lacks_rights_for(self.target)
+        results.warn_about_totals(capture, process, self.segments, lacks_rights=lacks_rights)
         add_event_loops(capture, process)
 
     async def run(self, duration: float, lock: int) -> None:

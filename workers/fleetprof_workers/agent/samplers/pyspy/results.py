@@ -56,7 +56,7 @@ def add_samples(
 
 
 def warn_about_totals(
-    capture: Capture, process: Process, segments: list[RecordedSegment], *, knows_thread_ids: bool
+    capture: Capture, process: Process, segments: list[RecordedSegment], *, lacks_rights: bool
 ) -> None:
     """Compares a CPU profile with the CPU time that the kernel counted."""
     if capture.options.kind != "cpu" or process.cpu_seconds is None:
@@ -70,10 +70,10 @@ def warn_about_totals(
         f"counted {format_value(counted, 'seconds')} of CPU time."
     )
     if any(segment.threads == "gil" for segment in segments):
-        if knows_thread_ids:
-            why = f"with Python {process.python} in this mode"
+        if lacks_rights:
+            why = "across a mount or PID namespace without more rights (see `fleetprof doctor`)"
         else:
-            why = "from outside its PID namespace, which the agent may not enter (see `fleetprof doctor`)"
+            why = f"with Python {process.python} in this mode"
         capture.warn(
             WarningCode.GIL_ONLY,
             f"py-spy can't tell running threads from waiting ones {why}. So only the holder of the GIL was "

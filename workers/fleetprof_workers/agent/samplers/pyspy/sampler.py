@@ -19,6 +19,12 @@ _OTHER_NAMESPACE = Caveat(
     "Give the agent CAP_SYS_ADMIN. It stays out of containers that have CAP_SYS_PTRACE, which could take "
     "over a profiler inside them.",
 )
+_OTHER_MOUNTS = Caveat(
+    "namespace",
+    "It is not in the agent's mount namespace. Before Python 3.11, CPU profiles then cover only the holder "
+    "of the GIL.",
+    "Give the agent CAP_SYS_ADMIN.",
+)
 
 
 class PySpySampler:
@@ -31,7 +37,8 @@ class PySpySampler:
 
     async def probe(self, target: Target) -> Probe:
         threads = len((await self._pyspy.dump(target)).threads)
-        return Probe("py-spy", threads, () if self._pyspy.knows_thread_ids(target) else (_OTHER_NAMESPACE,))
+        caveat = _OTHER_MOUNTS if self._pyspy.knows_thread_ids(target) else _OTHER_NAMESPACE
+        return Probe("py-spy", threads, (caveat,) if self._pyspy.lacks_rights_for(target) else ())
 
     async def dump(self, capture: Capture, target: Target, pause_allowance: float) -> Process:
         process = await dump_process(self._pyspy, capture, target, pause_allowance)
