@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support.faulty import Pace, ReplicatedService
+from support.faulty import FaultyService, Pace, ReplicatedService
 from support.streams import Stream
 
 SEEDS = range(10)
@@ -17,7 +17,7 @@ MORTAL = ["mortal-0", "mortal-1"]
 
 class Storm:
     def __init__(self, fleet):
-        self.fleet, self.servers = fleet, fleet.replicated
+        self.fleet = fleet
         fleet.start_worker()
         fleet.start_simulated_agents(len(STEADY))
         self.mortal = fleet.start_simulated_agents(len(MORTAL), "--prefix", "mortal")
@@ -35,7 +35,7 @@ class Storm:
     def pause_worker(self):
         """For longer than its lease."""
         self.fleet.worker_name(self.fleet.workers[0])
-        self._pause(self.fleet.workers[0], 1.7)
+        self._pause(self.fleet.workers[0], self.fleet.pace.pick(1.7, 13))
 
     def kill_api(self):
         self.fleet.stop(self.fleet.api, signal.SIGKILL)
@@ -53,6 +53,37 @@ class Storm:
         self.fleet.start_agent("alpha")
         self.stream.deaths.append((["alpha"], died, time.time()))
 
+    def kill_redis(self):
+        self.fleet.stop(self.fleet.redis_process, signal.SIGKILL)
+        self.fleet.start_redis()
+
+    def pause_redis(self):
+        """At the long pace, callers time out: Redis runs their commands later, and the replies are lost."""
+        self._pause(self.fleet.redis_process, self.fleet.pace.pick(0.2, 12))
+
+    def _pause(self, process, seconds):
+        process.send_signal(signal.SIGSTOP)
+        # The sleep is the fault.
+        time.sleep(seconds)
+        process.send_signal(signal.SIGCONT)
+
+    def run(self, kinds, count, seed):
+        order = random.Random(seed)
+        faults = (kinds * count)[:count]
+        order.shuffle(faults)
+        with Stream(self.fleet, [*STEADY, *MORTAL, "alpha"], seed=seed) as self.stream:
+            for fault in faults:
+                self.stream.wait_for(order.randint(1, 6))
+                print(f"{time.time():.3f} {fault.__name__}")
+                fault()
+        return self.stream.outcomes()
+
+
+class ReplicatedStorm(Storm):
+    def __init__(self, fleet):
+        super().__init__(fleet)
+        self.servers = fleet.replicated
+
     def kill_replica(self):
         self.servers.replica.kill()
         self.servers.rejoin()
@@ -64,7 +95,6 @@ class Storm:
 
     def refuse_writes(self):
         self.servers.primary.client.config_set("min-replicas-to-write", 2)
-        # The sleep is the fault.
         time.sleep(0.6)
         self.servers.primary.client.config_set("min-replicas-to-write", 0)
 
@@ -89,48 +119,36 @@ class Storm:
         self.stream.excuse_all_but(had)
         self.fleet.settle()
 
-    def _pause(self, process, seconds):
-        process.send_signal(signal.SIGSTOP)
-        time.sleep(seconds)
-        process.send_signal(signal.SIGCONT)
-
-
-FAULTS = [
-    Storm.kill_worker,
-    Storm.stop_worker,
-    Storm.pause_worker,
-    Storm.kill_api,
-    Storm.kill_agents,
-    Storm.kill_real_agent,
-    Storm.kill_replica,
-    Storm.cut_connections,
-    Storm.refuse_writes,
-    Storm.kill_primary,
-    Storm.hang_primary,
-    Storm.switch_over,
-]
-
 
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("seed", SEEDS)
-def test_every_accepted_id_ends_and_none_is_captured_twice(seed, figure):
-    order = random.Random(seed)
-    faults = (FAULTS * FAULTS_PER_SEED)[:FAULTS_PER_SEED]
-    order.shuffle(faults)
+def test_with_failovers_every_id_that_the_replica_had_ends_and_none_is_captured_twice(seed, figure):
     # One Sentinel, since an election would take seconds. test_failover.py has three.
     with ReplicatedService(Pace(is_long=False), sentinels=1, down_after=1) as fleet:
-        storm = Storm(fleet.start())
-        with Stream(fleet, [*STEADY, *MORTAL, "alpha"], seed=seed) as storm.stream:
-            for fault in faults:
-                storm.stream.wait_for(order.randint(1, 6))
-                print(f"{time.time():.3f} {fault.__name__}")
-                fault(storm)
-        counts = storm.stream.outcomes()
+        storm = ReplicatedStorm(fleet.start())
+        kinds = [storm.kill_worker, storm.stop_worker, storm.pause_worker, storm.kill_api]
+        kinds += [storm.kill_agents, storm.kill_real_agent, storm.kill_replica, storm.cut_connections]
+        kinds += [storm.refuse_writes, storm.kill_primary, storm.hang_primary, storm.switch_over]
+        counts = storm.run(kinds, FAULTS_PER_SEED, seed)
 
     assert counts["finished"] > 5 * (counts["failed"] + counts["lost"])
     figure(
-        f"{len(faults)} faults in a row, with seed {seed}",
+        f"{FAULTS_PER_SEED} faults and failovers, with seed {seed}",
         f"{counts['finished']:,} ids finish, {counts['failed']} fail with their agent, and {counts['lost']} "
         "that the replica lacked are lost. None is captured twice",
     )
+
+
+@pytest.mark.long
+def test_on_one_redis_every_accepted_id_gets_its_own_result_once(pace, figure):
+    with FaultyService(pace) as fleet:
+        storm = Storm(fleet.start())
+        kinds = [storm.kill_worker, storm.stop_worker, storm.pause_worker, storm.kill_api]
+        kinds += [storm.kill_redis, storm.pause_redis]
+        count = len(kinds) * pace.pick(1, 5)
+        counts = storm.run(kinds, count, seed=9)
+
+    assert counts["finished"] == len(storm.stream.accepted)
+    fault = f"{count} kills, stops and pauses of workers, the API and Redis"
+    figure(fault, f"All {counts['finished']:,} accepted ids finished, each captured once")

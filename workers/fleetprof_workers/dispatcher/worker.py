@@ -64,6 +64,10 @@ class CaptureWorker(SimpleWorker):
         # RQ would ask Redis, which may not be up yet.
         self.ip_address = "unknown"
 
+    def _set_connection(self, connection: Any) -> Any:
+        # RQ would raise the socket's timeout to seven minutes, so a Redis that hangs would hang us too.
+        return connection
+
     def work(self, *args: Any, **kwargs: Any) -> bool:
         """Runs until SIGINT or SIGTERM, and then hands its jobs back at once."""
         for number in (signal.SIGINT, signal.SIGTERM):
