@@ -103,6 +103,12 @@ class SimulatedReporter(Reporter):
         if self._options.starts_file:
             self._options.starts_file.write(json.dumps(start) + "\n")
 
+    async def CancelProfiling(self, request, context):
+        if not self._options.single_cancels:
+            return await super().CancelProfiling(request, context)
+        self.ledger.cancel(request.profiling_id)
+        return pb.CancelProfilingReply()
+
     async def ReleaseResults(self, request, context):
         reply = await super().ReleaseResults(request, context)
         if self._options.releases_file:
@@ -192,6 +198,7 @@ def main():
         type=appended,
         help="Gets a line of JSON as each capture begins: profiling_id, node_id, pid, at.",
     )
+    parser.add_argument("--single-cancels", action="store_true", help="Ignore `more_ids`, as old agents do.")
     parser.add_argument("--releases-file", type=appended, help="Gets the id of each result that is dropped.")
     options = parser.parse_args()
     raise_open_file_limit()

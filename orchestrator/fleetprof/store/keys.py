@@ -83,8 +83,10 @@ WRITE_PROBE = "fleetprof:write_probe"
 # Channels. Polling finds the same changes a little later, so a lost message does no harm.
 # The id of a record that became final or was deleted.
 FINAL_CHANNEL = "fleetprof:final"
-# Empty when there are new jobs, else the id of a running capture that should stop.
+# Empty when there are new jobs, else the id of a running capture that should stop, or the prefix and the id
+# of a batch whose members should.
 WORK_CHANNEL = "fleetprof:work"
+CANCELLED_BATCH = "cancelled_batch:"
 
 # RQ's keys; see lua/rq.lua. Single requests have their own queue, which workers serve first.
 SINGLE_QUEUE = "fleetprof"

@@ -153,10 +153,7 @@ class WorkerStore:
             pass
 
     def announcements(self) -> Iterator[str]:
-        """Yields "" when there may be new jobs, or the id of a capture that may have been cancelled.
-
-        Ends if the primary moves or goes silent.
-        """
+        """Yields the messages of `WORK_CHANNEL`. Ends if the primary moves or goes silent."""
         with scripts.translated_errors(), self._redis.pubsub() as channel:
             channel.subscribe(keys.WORK_CHANNEL)
             epoch, has_pinged = self._primary.epoch, False

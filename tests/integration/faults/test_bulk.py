@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from fleetprof.profile.result import Result
 from fleetprof.store import keys
 from support.faulty import timestamp
@@ -49,7 +51,8 @@ def test_a_single_request_goes_ahead_of_a_large_batch(fleet, pace, figure):
     fleet.http.post(f"/batches/{batch}/cancel").raise_for_status()
     record = fleet.final(batch, "batches")
     assert record["counts"]["cancelled"] == count
-    figure(f"A batch of {count:,} is cancelled", "Final after", timestamp(record, "finished") - cancelled_at)
+    took = timestamp(record, "finished") - cancelled_at
+    figure(f"A batch of {count:,} is cancelled", "Final after", took, 3)
     fleet.assert_nothing_pending()
     waits = sorted(timestamp(record, "started") - timestamp(record, "created") for record in singles)
     figure(
@@ -61,3 +64,16 @@ def test_a_single_request_goes_ahead_of_a_large_batch(fleet, pace, figure):
     figure(
         f"{len(waits)} single requests behind a batch of {count:,}", "The slowest starts after", waits[-1], 2
     )
+
+
+@pytest.mark.long
+def test_an_older_agent_gets_one_cancel_for_each_member(fleet):
+    fleet.start_worker()
+    agents = fleet.start_simulated_agents(1, "--prefix", "older", "--single-cancels")
+    batch = fleet.submit(
+        "batches", targets=[{"node_id": "older-0", "pid": n + 1} for n in range(100)], duration=300
+    )
+    wait_for(lambda: fleet.record(batch, "batches")["counts"]["running"] == 100, "the batch to run")
+    fleet.http.post(f"/batches/{batch}/cancel").raise_for_status()
+    assert fleet.final(batch, "batches")["counts"]["cancelled"] == 100
+    fleet.processes.end(agents)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fleetprof.agent_client import Agents, Endpoint
 from fleetprof_workers.dispatcher.reachability import SHORT_CALL_SECONDS, Defer
 
-# Cancelling a batch makes thousands of calls. Sent at once, they would all time out and delay the pings.
+# An older agent needs a call for each member of a cancelled batch. Sent at once, they would all time out.
 _MAX_IN_FLIGHT_PER_AGENT = 64
 _CLOSE_SECONDS = 0.5
 
@@ -19,6 +19,7 @@ class BestEffortCall(NamedTuple):
     method: str
     request: object
     on_failure: Callable[[], None] = lambda: None
+    on_reply: Callable[[Any], None] = lambda _: None
 
 
 @dataclass
@@ -56,10 +57,12 @@ class BestEffortCalls:
 
     def _on_done(self, endpoint: Endpoint, call: BestEffortCall, future: Any) -> None:
         queue = self._queues[endpoint]
-        queue.in_flight.remove(future)
         if future.exception():
             # The waiting calls would fail in the same way.
             for failed in (call, *queue.waiting):
                 failed.on_failure()
             queue.waiting.clear()
+        else:
+            call.on_reply(future.result())
+        queue.in_flight.remove(future)
         self._start_waiting(endpoint, queue)

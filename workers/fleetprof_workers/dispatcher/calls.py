@@ -29,6 +29,8 @@ from fleetprof_workers.dispatcher.transfers import Transfer, Transfers
 log = logging.getLogger(__name__)
 
 _TRANSFER_ATTEMPTS = 5
+# At about 40 bytes each, well within the 4 MiB that an agent accepts.
+_IDS_PER_CANCEL = 20_000
 # A longer gap between two checks means that this worker was stalled. That time doesn't count against agents.
 _STALL_SECONDS = 2.5
 _FOREIGN_JOB = FleetprofError(
@@ -43,7 +45,7 @@ class Call:
     id: str
     claimed_at: float
     endpoint: Endpoint | None = None
-    in_batch: bool = False
+    batch_id: str | None = None
     max_result_bytes: int = MAX_RESULT_BYTES
     future: "grpc.Future[pb.GetProfilingStatsReply] | None" = None
     # Whether an agent may have started the capture.
@@ -107,11 +109,11 @@ class Calls:
             detail = f"The agent of node {record.node} restarted after this capture was sent, so it is lost."
             raise FleetprofError(ErrorCode.AGENT_RESTARTED, detail)
         request = messages.request_for(capture)
-        call.in_batch, call.max_result_bytes = request.in_batch, request.max_result_bytes or MAX_RESULT_BYTES
+        call.batch_id, call.max_result_bytes = record.batch, request.max_result_bytes or MAX_RESULT_BYTES
         if not call.sent:
             call.sent, call.claimed_at, call.failing_since = True, time.monotonic(), None
         if record.cancel:
-            self.cancel(call)
+            self.cancel([call])
         on_done = self._defer(lambda _: self._on_reply(call))
         call.future = self._agents.start_call(endpoint, "GetProfilingStats", request, None, on_done)
 
@@ -134,22 +136,33 @@ class Calls:
             ping.registration_changed = False
         return found
 
-    def cancel(self, call: Call) -> None:
-        """Does nothing if an earlier cancel is in flight or has arrived."""
+    def cancel(self, calls: Iterable[Call]) -> None:
+        """Skips those for which an earlier cancel is in flight or has arrived."""
+        by_agent = defaultdict(list)
+        for call in calls:
+            if call.endpoint and call.sent and not call.cancel_sent:
+                call.cancel_sent = True
+                by_agent[call.endpoint].append(call)
+        for endpoint, some in by_agent.items():
+            for start in range(0, len(some), _IDS_PER_CANCEL):
+                self._send_cancel(endpoint, *some[start : start + _IDS_PER_CANCEL])
 
+    def _send_cancel(self, endpoint: Endpoint, first: Call, *more: Call) -> None:
         def failed() -> None:
-            call.cancel_sent = False
+            for call in (first, *more):
+                call.cancel_sent = False
 
-        if call.endpoint and call.sent and not call.cancel_sent:
-            call.cancel_sent = True
-            request = BestEffortCall(
-                "CancelProfiling", pb.CancelProfilingRequest(profiling_id=call.id), failed
-            )
-            self._best_effort.send(call.endpoint, request, urgent=not call.in_batch)
+        def answered(reply: pb.CancelProfilingReply) -> None:
+            for call in () if reply.took_more_ids else more:
+                self._send_cancel(endpoint, call)
+
+        request = pb.CancelProfilingRequest(profiling_id=first.id, more_ids=[call.id for call in more])
+        cancel = BestEffortCall("CancelProfiling", request, failed, answered)
+        self._best_effort.send(endpoint, cancel, urgent=not first.batch_id)
 
     def forget(self, calls: Iterable[Call], *, release: bool) -> None:
         """With `release`, agents drop their results. Without it, another worker can collect them."""
-        transfers = []
+        transfers, given_up = [], []
         for call in calls:
             del self.held[call.id]
             self.completed.pop(call.id, None)
@@ -161,10 +174,11 @@ class Calls:
                 self.unreleased[call.id] = call.endpoint
                 # Cancel only after the store has accepted our outcome. Until then, another worker may own it.
                 if call.given_up:
-                    self.cancel(call)
+                    given_up.append(call)
             # Breaks the cycles through callbacks, so that a large result is freed at once.
             call.transfer = call.completion = None
         self._transfers.release(transfers)
+        self.cancel(given_up)
 
     def release_results(self, settled: Container[str]) -> None:
         """Lets agents drop the results in `settled`. The others will be fetched again."""
@@ -218,7 +232,7 @@ class Calls:
             self._fail(call, too_large(size, call.max_result_bytes, "compressed"))
         elif size > len(reply.result):
             call.transfer = Transfer(call.id, call.endpoint, size, partial(self._on_fetched, call, reply))
-            self._transfers.fetch(call.transfer, urgent=not call.in_batch)
+            self._transfers.fetch(call.transfer, urgent=not call.batch_id)
         else:
             self._end(call, messages.completion_of(call.id, reply, reply.result))
 

@@ -10,6 +10,7 @@ import queue
 import signal
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -101,11 +102,18 @@ class CaptureWorker(SimpleWorker):
     def _listen(self) -> None:
         while True:
             with suppress(FleetprofError):
-                for profiling_id in self._store.announcements():
+                for message in self._store.announcements():
                     # Set on this thread, so that a new request doesn't wait behind the replies in the inbox.
                     self._may_have_work = True
-                    self._inbox.put(partial(self._to_recheck.add, profiling_id))
+                    self._inbox.put(partial(self._on_announcement, message))
             time.sleep(_TICK_SECONDS)
+
+    def _on_announcement(self, message: str) -> None:
+        if message.startswith(keys.CANCELLED_BATCH):
+            batch_id = message.removeprefix(keys.CANCELLED_BATCH)
+            self._calls.cancel(call for call in self._calls.held.values() if call.batch_id == batch_id)
+        else:
+            self._to_recheck.add(message)
 
     def _take_events(self) -> None:
         busy = (self._may_have_work or self._calls.completed) and not self._store_error
@@ -193,15 +201,14 @@ class CaptureWorker(SimpleWorker):
                 pipeline.execute()
 
     def _renew(self, ids: list[str]) -> None:
+        by_state: dict[str, list[Call]] = defaultdict(list)
         for id, state in list(self._store.renew(ids)):
-            call = self._calls.held[id]
-            if call.completion:
-                # It is still sent to the store, which decides whether to accept it.
-                continue
-            if state in ("cancel", "deleted"):
-                self._calls.cancel(call)
-            if state in ("lost", "deleted"):
-                self._calls.forget([call], release=state == "deleted")
+            # A completion is still sent to the store, which decides whether to accept it.
+            if not (call := self._calls.held[id]).completion:
+                by_state[state].append(call)
+        self._calls.cancel([*by_state["cancel"], *by_state["deleted"]])
+        self._calls.forget(by_state["lost"], release=False)
+        self._calls.forget(by_state["deleted"], release=True)
 
     def _store_completions(self) -> None:
         completions: list[Completion] = []

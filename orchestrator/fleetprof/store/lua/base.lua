@@ -39,10 +39,14 @@ local function as_table(flat)
   return fields
 end
 
+-- Each member of a batch updates the batch, so a run loads it only once.
+local loaded_batches = {}
+
 local function load(id)
-  local record = as_table(call('HGETALL', K.RECORD .. id))
+  local record = loaded_batches[id] or as_table(call('HGETALL', K.RECORD .. id))
   if record.status then
     record.id = id
+    loaded_batches[id] = record.type == 'batch' and record or nil
     return record
   end
 end

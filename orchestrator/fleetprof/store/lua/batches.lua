@@ -76,7 +76,6 @@ function op.add_members(request)
     end
   end
   call('PUBLISH', K.WORK_CHANNEL, '')
-  batch = load(request.id)
   if tonumber(batch.members) < request.total then
     return tonumber(batch.members)
   end
@@ -86,12 +85,18 @@ end
 
 function op.cancel_members(request)
   local ids = call('LRANGE', K.MEMBERS .. request.id, request.offset, request.offset + request.limit - 1)
+  -- Remove first, so that cancelling works on a full Redis.
+  call('DEL', K.WRITE_PROBE)
   for _, id in ipairs(ids) do
-    local member = load(id)
-    if member then
-      cancel(member)
+    local status = call('HGET', K.RECORD .. id, 'status')
+    if status == 'queued' then
+      cancel(load(id))
+    elseif status == 'running' then
+      call('HSET', K.RECORD .. id, 'cancel', 1)
     end
   end
+  -- One message stops all the members that workers hold. A worker that misses it finds the marks later.
+  call('PUBLISH', K.WORK_CHANNEL, K.CANCELLED_BATCH .. request.id)
   return #ids
 end
 

@@ -16,7 +16,7 @@ local function schedule_removal(record)
   end
   set(record, 'expires', time_in(record.retention))
   -- A member is removed together with its batch.
-  if record.batch and call('EXISTS', K.RECORD .. record.batch) == 1 then
+  if batch_of(record) then
     return
   end
   call('ZADD', K.EXPIRY, record.expires, record.id)
@@ -131,6 +131,7 @@ function remove(record)
     call('ZREM', index_key(record, term), position(record))
   end
   call('DEL', K.RECORD .. record.id)
+  loaded_batches[record.id] = nil
   finalize_batch_if_done(batch_of(record))
 end
 

@@ -66,13 +66,13 @@ end
 
 -- Returns for each id: held, cancel (held, but asked to stop), lost (final, or held by another worker) or deleted.
 function op.renew(request)
-  local states = {}
+  local states, expires = {}, time_in(request.lease)
+  -- Remove first, so that leases are renewed on a full Redis.
+  call('DEL', K.WRITE_PROBE)
   for i, id in ipairs(request.ids) do
     local status, worker, cancelled = unpack(call('HMGET', K.RECORD .. id, 'status', 'worker', 'cancel'))
     if worker == request.worker then
-      -- Remove first, so that leases are renewed on a full Redis.
-      call('ZREM', K.LEASES, id)
-      call('ZADD', K.LEASES, time_in(request.lease), id)
+      call('ZADD', K.LEASES, expires, id)
       states[i] = cancelled and 'cancel' or 'held'
     else
       states[i] = status and 'lost' or 'deleted'

@@ -70,7 +70,9 @@ class Ledger:
         return sum(entry.is_running or entry.reply is not None for entry in self._entries.values())
 
     def cancel(self, profiling_id: str) -> None:
-        self._entries.setdefault(profiling_id, Entry()).stop.set()
+        if profiling_id not in self._entries:
+            self._entries[profiling_id] = Entry()
+        self._entries[profiling_id].stop.set()
 
     def release(self, profiling_id: str) -> None:
         # The entry stays, so that a worker that wakes up late can't start the capture again.

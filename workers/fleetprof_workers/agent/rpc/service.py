@@ -108,8 +108,9 @@ class Reporter(ReporterServiceServicer):
     async def CancelProfiling(
         self, request: pb.CancelProfilingRequest, context: Context
     ) -> pb.CancelProfilingReply:
-        self.ledger.cancel(request.profiling_id)
-        return pb.CancelProfilingReply()
+        for profiling_id in (request.profiling_id, *request.more_ids):
+            self.ledger.cancel(profiling_id)
+        return pb.CancelProfilingReply(took_more_ids=True)
 
     async def FetchResult(
         self, request: pb.FetchResultRequest, context: Context
