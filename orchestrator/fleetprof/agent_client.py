@@ -59,6 +59,9 @@ _TLS_REMEDY = (
 _REFUSED = "the connection was refused"
 _TOO_SLOW = "it didn't answer in time"
 _NOT_AN_AGENT = "something other than a fleetprof agent answers there"
+_AGENT_LACKS_FILES = "it is short of open files"
+_CALLER_LACKS_FILES = "the worker or API that called it is short of open files"
+_FILES_REMEDY = "Raise that part's hard limit on open files (`LimitNOFILE=`, `ulimits: nofile`)."
 # Why a call failed: by a pattern of gRPC's own text, or else by its status. That text is never shown.
 _REASONS_BY_TEXT = (
     ("Connection refused", _REFUSED),
@@ -68,7 +71,8 @@ _REASONS_BY_TEXT = (
     ("WRONG_VERSION_NUMBER|SSL_ERROR", "the TLS handshake failed"),
     ("errors resolving|DNS resolution failed|address lookup failed", "its host name doesn't resolve"),
     ("No route to host|(Network|Host) is (unreachable|down)", "there is no route to its host"),
-    ("Too many open files", "the calling worker or API has too many open files"),
+    ("agent is short of open files", _AGENT_LACKS_FILES),
+    ("Too many open files", _CALLER_LACKS_FILES),
     ("HTTP/1.x|http1.x|Expected SETTINGS|Failed parsing HTTP/2|http2 header with status", _NOT_AN_AGENT),
     ("timed out|[Tt]imeout|Deadline Exceeded", _TOO_SLOW),
 )
@@ -191,8 +195,9 @@ def describe(error: grpc.RpcError) -> str:
 
 
 def unreachable(endpoint: Endpoint, reason: str) -> FleetprofError:
+    lacks_files = reason in (_AGENT_LACKS_FILES, _CALLER_LACKS_FILES)
     return FleetprofError(
         ErrorCode.AGENT_UNREACHABLE,
         f"The agent of node {endpoint.node_id}, at {endpoint.address}, can't be reached: {reason}.",
-        _TLS_REMEDY if _UNTRUSTED in reason else _REMEDY,
+        _TLS_REMEDY if _UNTRUSTED in reason else _FILES_REMEDY if lacks_files else _REMEDY,
     )

@@ -195,3 +195,25 @@ def test_outlast_signals_only_its_command_and_waits_for_its_orphans(processes):
     assert (read_line(outlast), outlast.poll()) == ("still here", None)
     outlast.stdin.close()
     assert outlast.wait(30) == 7
+
+
+def test_make_secrets_tells_addresses_from_names(tmp_path):
+    openssl = require_program("openssl")
+
+    def make(*names):
+        return subprocess.run(
+            [ROOT / "deploy" / "make-secrets", tmp_path, *names], capture_output=True, text=True
+        )
+
+    assert make("192.0.2.7", "[2001:db8::7]", "7.example.com").returncode == 0
+    argv = [openssl, "x509", "-in", tmp_path / "api.crt", "-noout", "-ext", "subjectAltName"]
+    names = subprocess.check_output(argv, text=True).strip().split(", ")[-3:]
+    assert names == ["IP Address:192.0.2.7", "IP Address:2001:DB8:0:0:0:0:0:7", "DNS:7.example.com"]
+    assert make("192.0.2.7").returncode == 0
+    for name, words in (
+        ("192.0.2.8", "Delete it"),
+        ("host:8470", "its port"),
+        ("https://host", "not a host"),
+    ):
+        done = make(name)
+        assert (done.returncode, words in done.stderr) == (2, True)

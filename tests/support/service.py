@@ -56,10 +56,10 @@ class Service:
         """What `redis`, `api`, `worker` or a node's agent has written."""
         return (self.folder / f"{name}.log").read_text(errors="replace")
 
-    def start_redis(self, *flags):
+    def start_redis(self, *flags, prefix=()):
         settings = ["--port", "0", "--unixsocket", self.folder / "redis.sock", "--dir", self.folder]
         self.redis_process = self.spawn(
-            "redis", [redis_program(), *settings, "--appendonly", "yes", "--save", "", *flags]
+            "redis", [*prefix, redis_program(), *settings, "--appendonly", "yes", "--save", "", *flags]
         )
         wait_for(self._redis_answers, "Redis")
         return self.redis_process

@@ -3,8 +3,10 @@ import uuid
 from itertools import pairwise
 
 import grpc
+import psutil
 import pytest
 
+from fleetprof.agent_client import describe
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from support.samplers import samplers_of, wait_until_sampling
 from support.waiting import wait_for
@@ -114,3 +116,21 @@ def test_a_result_past_the_limit_is_refused(agent, processes):
 
     assert agent.capture("stacks", pid, max_result_bytes=100).error.code == "result_too_large"
     assert agent.capture("wall", pid, 0.1, max_unpacked_bytes=100).error.code == "result_too_large"
+
+
+def test_an_agent_that_is_short_of_open_files_says_so(agent, processes):
+    pid, process = processes.target("sleeper").pid, psutil.Process(agent.process.pid)
+    assert agent.capture("stacks", pid).result
+    limits = process.rlimit(psutil.RLIMIT_NOFILE)
+    try:
+        for spare in (0, 1, 3):
+            process.rlimit(psutil.RLIMIT_NOFILE, (process.num_fds() + spare, limits[1]))
+            for kind in ("stacks", "wall"):
+                error = agent.capture(kind, pid, 0.1).error
+                assert ("short of open files" in error.detail, "LimitNOFILE" in error.remedy) == (True, True)
+        with pytest.raises(grpc.RpcError) as raised:
+            agent.listing()
+        assert describe(raised.value) == "it is short of open files"
+    finally:
+        process.rlimit(psutil.RLIMIT_NOFILE, limits)
+    assert agent.capture("stacks", pid).result

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import logging
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
@@ -17,11 +18,14 @@ from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
 from fleetprof_workers.agent.capture.context import Node
 from fleetprof_workers.agent.flight.listing import add_recordings
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
+from fleetprof_workers.agent.rpc import open_files
 from fleetprof_workers.agent.rpc.capture_handler import handle_capture
 from fleetprof_workers.agent.rpc.discovery import Discovery
 from fleetprof_workers.agent.rpc.doctor import diagnose
-from fleetprof_workers.agent.rpc.ledger import Ledger
+from fleetprof_workers.agent.rpc.ledger import Ledger, Outcome
 from fleetprof_workers.agent.samplers.selection import Samplers
+
+log = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -77,22 +81,30 @@ class Reporter(ReporterServiceServicer):
             return _failure(
                 ErrorCode.AGENT_RESTARTED, "The agent restarted after this capture was sent to it."
             )
-        capture = partial(
-            handle_capture, self._node, self._sampler, self.flight, request, shutting_down=self._shutting_down
-        )
+        capture = partial(self._capture, request)
         reply = await self.ledger.capture_once(request.profiling_id, capture, age_seconds=request.age_seconds)
         return reply or _failure(
             ErrorCode.RESULT_LOST, "The agent made this capture, but no longer has its result."
         )
+
+    async def _capture(self, request: pb.GetProfilingStatsRequest, stop: asyncio.Event) -> Outcome:
+        reply, packed = pb.GetProfilingStatsReply(), b""
+        if not (problem := open_files.shortage()):
+            reply, packed = await handle_capture(
+                self._node, self._sampler, self.flight, request, stop, self._shutting_down
+            )
+            problem = open_files.shortage() if reply.HasField("error") else None
+        if problem:
+            log.warning("capture failed: %s", problem.detail, extra={"profiling_id": request.profiling_id})
+            reply.error.CopyFrom(pb.Problem(**problem.model_dump()))
+        return reply, packed
 
     async def _plain_profile(self, request: pb.GetProfilingStatsRequest) -> pb.GetProfilingStatsReply:
         """A call without a profiling_id. The reply holds speedscope JSON, and nothing is kept."""
         stop = asyncio.Event()
         self._plain_calls.add(stop)
         try:
-            reply, packed = await asyncio.shield(
-                handle_capture(self._node, self._sampler, self.flight, request, stop, self._shutting_down)
-            )
+            reply, packed = await asyncio.shield(self._capture(request, stop))
         finally:
             # Nobody else can collect the result, so the capture ends when the call does.
             stop.set()
@@ -132,15 +144,22 @@ class Reporter(ReporterServiceServicer):
         return pb.PingReply(agent_instance=self._instance)
 
     async def Diagnose(self, request: pb.DiagnoseRequest, context: Context) -> pb.DiagnoseReply:
+        await _require_open_files(context)
         return pb.DiagnoseReply(checks=await diagnose(self._node, self._sampler, request.pid))
 
     async def ListProcesses(
         self, request: pb.ListProcessesRequest, context: Context
     ) -> pb.ListProcessesReply:
+        await _require_open_files(context)
         reply = await self._discovery.list_processes(measure_cpu=request.measure_cpu)
         if self._node.settings.allow_recording:
             await asyncio.to_thread(add_recordings, self.flight, reply)
         return reply
+
+
+async def _require_open_files(context: Context) -> None:
+    if problem := open_files.shortage():
+        await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, problem.detail)
 
 
 def _failure(code: ErrorCode, detail: str) -> pb.GetProfilingStatsReply:
