@@ -13,7 +13,8 @@ WAIT = "Prefer: wait=300\r\n"
 
 
 def request(path, method="GET", more=""):
-    return f"{method} {path} HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n{more}\r\n".encode()
+    headers = f"Host: test\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n{more}"
+    return f"{method} {path} HTTP/1.1\r\n{headers}\r\n".encode()
 
 
 def connect(service, sent):

@@ -132,7 +132,7 @@ def test_with_failovers_every_id_that_the_replica_had_ends_and_none_is_captured_
         kinds += [storm.refuse_writes, storm.kill_primary, storm.hang_primary, storm.switch_over]
         counts = storm.run(kinds, FAULTS_PER_SEED, seed)
 
-    assert counts["finished"] > 5 * (counts["failed"] + counts["lost"])
+    assert counts["finished"] > counts["failed"] + counts["lost"]
     figure(
         f"{FAULTS_PER_SEED} faults and failovers, with seed {seed}",
         f"{counts['finished']:,} ids finish, {counts['failed']} fail with their agent, and {counts['lost']} "

@@ -4,9 +4,10 @@ import asyncio
 import socket
 import time
 from collections.abc import Awaitable
+from typing import Any
 
 from starlette.types import Receive
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 # How long a client may take to send a request, or go without reading any of a reply.
 PATIENCE_SECONDS = 30
@@ -35,10 +36,23 @@ def drop_unresponsive_peers(listener: socket.socket) -> None:
 class ImpatientProtocol(HttpToolsProtocol):
     """Keeps the time by which the client must have sent its next request."""
 
+    _running: RequestResponseCycle | None = None
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._is_receiving = True
         self._due_at = time.monotonic() + PATIENCE_SECONDS
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # uvicorn tells only the last of several pipelined requests, and not the one that is running.
+        if self._running and not self._running.response_complete:
+            self._running.disconnected = True
+            self._running.message_event.set()
+        super().connection_lost(exc)
 
     def on_message_begin(self) -> None:
         super().on_message_begin()

@@ -1,7 +1,7 @@
 """Keeps disk space reserved ahead of a file that another process writes.
 
-memray stops recording, and tells nobody, if it can't extend its file. With space reserved, a disk that fills for
-a moment costs nothing, and one that stays full is noticed while there is still room to stop cleanly.
+memray stops recording, and tells nobody, if it can't extend its file. With space reserved, a disk that fills
+for a moment costs nothing, and one that stays full is noticed while there is room to stop cleanly.
 """
 
 import ctypes

@@ -1,7 +1,7 @@
 """Whether the agent is short of open files.
 
-Without a free descriptor, /proc reads as if the target had exited, and a profiler as if it had crashed. So the
-agent checks before a capture, and again after one that fails.
+Without a free descriptor, /proc reads as if the target had exited, and a profiler as if it had crashed. So
+the agent checks before a capture, and again after one that fails.
 """
 
 import errno
@@ -28,7 +28,7 @@ def shortage() -> Problem | None:
         if error.errno == errno.EMFILE:
             return _problem(
                 f"it may have only {resource.getrlimit(resource.RLIMIT_NOFILE)[0]:,}",
-                "Raise its hard limit (`LimitNOFILE=`, `ulimits: nofile`), or capture fewer processes at once.",
+                "Raise its hard limit (`LimitNOFILE=`, `ulimits: nofile`), or capture less at once.",
             )
     finally:
         for fd in opened:
