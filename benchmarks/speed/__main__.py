@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks.speed import dispatching, latency, scale, submitting
+from benchmarks.speed import dispatching, fairness, latency, scale, submitting
 
 MEASURES = {
     measure.__name__: measure
@@ -18,6 +18,8 @@ MEASURES = {
         scale.batch,
         scale.history,
         submitting.long_polls,
+        fairness.beside_a_batch,
+        fairness.beside_renders,
         latency.idle_agent,
     )
 }

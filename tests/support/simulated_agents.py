@@ -63,6 +63,19 @@ def made_up_profile(process, kind, started_at, elapsed, partial):
     )
 
 
+def add_stacks(profile, count):
+    """Adds distinct stacks of 10 to 40 frames, from 3,000 functions, with one sample each."""
+    if not count:
+        return
+    chance, first = random.Random(count), len(profile.frames)
+    profile.frames += [model.Frame(f"step_{n}", f"module_{n % 100}.py", n) for n in range(3000)]
+    for number in range(count):
+        shared = profile.stacks[chance.randrange(len(profile.stacks))][: chance.randint(9, 36)]
+        own = (first + chance.randrange(3000) for _ in range(max(10 - len(shared), 3)))
+        profile.stacks.append((*shared, *own))
+        profile.processes[0].threads[0].runs.append(model.SampleRun(number + 2, 1, 1 / _RATE))
+
+
 class SimulatedReporter(Reporter):
     def __init__(self, node_id, options):
         self.node_id, self._options = node_id, options
@@ -93,6 +106,7 @@ class SimulatedReporter(Reporter):
         described = {"pid": pid, "command": COMMAND, "python": "3.11.0"}
         process = model.Process(node_id=self.node_id, **described)
         profile = made_up_profile(process, request.kind, started_at, time.time() - started_at, stop.is_set())
+        add_stacks(profile, self._options.stacks)
         size = self._options.result_bytes
         reply = pb.GetProfilingStatsReply(
             cancelled=stop.is_set(), started_at=started_at, process=pb.Process(**described)
@@ -192,6 +206,7 @@ def main():
     parser.add_argument("--host", default="127.0.0.1", help="Where they listen.")
     parser.add_argument("--processes", type=int, default=10, help="Each lists pids 1 to this, for selectors.")
     parser.add_argument("--max-captures", type=int, default=10**6, help="At once, on each.")
+    parser.add_argument("--stacks", type=int, default=0, help="Adds this many stacks to each result.")
     parser.add_argument("--result-bytes", type=int, default=0, help="Makes each result this much larger.")
     parser.add_argument(
         "--starts-file",

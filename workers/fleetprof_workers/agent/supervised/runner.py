@@ -14,6 +14,7 @@ from pathlib import Path
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
+from fleetprof_workers.agent.linux import memory_files
 from fleetprof_workers.agent.supervised.fork_server import ForkServer
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
@@ -96,7 +97,7 @@ class Runner(ForkServer):
     async def running(self, spec: ChildSpec, *, hold: Sequence[int] = ()) -> AsyncIterator[Child]:
         """Leaving the block stops the program and waits for it. `hold` stays open for as long as it runs."""
         # A file with no name can't be left behind.
-        output_fd = os.memfd_create("fleetprof-output")
+        output_fd = memory_files.create("fleetprof-output")
         try:
             ours, theirs = socket.socketpair()
             with theirs:
