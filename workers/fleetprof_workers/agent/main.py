@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import os
 import platform
 import secrets
 import signal
+import tempfile
 import time
 import uuid
 from contextlib import suppress
@@ -38,6 +40,9 @@ _HAND_OVER_SECONDS = 3.0
 def main() -> None:
     settings = load_settings(AgentSettings, PROGRAM)
     raise_open_file_limit()
+    # If TMPDIR were full at its first use, Python would switch to another folder for good, and not say so.
+    if os.path.isdir(folder := os.environ.get("TMPDIR", "")):
+        tempfile.tempdir = os.path.abspath(folder)
     try:
         asyncio.run(_serve(settings))
     except FleetprofError as error:

@@ -1,6 +1,5 @@
 """Chooses the memray for a target: the agent's own, a prepared build, or the target's own."""
 
-import fcntl
 import os
 import re
 import shlex
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
-from fleetprof_workers.agent.linux import elf, procfs
+from fleetprof_workers.agent.linux import elf, memory_files, procfs
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings, default_memray_dir
 
@@ -31,7 +30,6 @@ _MODULES = (
 )
 _FREE_THREADED = re.compile(r"/(?:lib)?python3\.\d+td?(?:\.so[\d.]*)?(?: \(deleted\))?$", re.MULTILINE)
 _SITE_PACKAGES = re.compile(r" (/.*?/(?:site|dist)-packages)/")
-_SEALS = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
 
 
 class Build(NamedTuple):
@@ -159,13 +157,13 @@ def load(extension: Path | None) -> Build:
 
 def _sealed_copy(library: Path) -> int:
     """A read-only copy, without debug information. A target could reopen the real file for writing."""
-    fd = os.memfd_create("fleetprof-memray", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    fd = memory_files.create("fleetprof-memray", sealable=True)
     try:
         with open(library, "rb") as file:
             for segment in elf.segments(lambda at, size: os.pread(file.fileno(), size, at)):
                 if segment.kind == elf.PT_LOAD:
                     os.pwrite(fd, os.pread(file.fileno(), segment.file_bytes, segment.offset), segment.offset)
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _SEALS)
+        memory_files.seal(fd)
     except BaseException:
         os.close(fd)
         raise

@@ -20,6 +20,7 @@ from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.target import Target
 
 _TMPFS = 0x01021994
+_LEAST_FREE_BYTES = 2**20
 
 
 class CaptureFile(NamedTuple):
@@ -51,6 +52,12 @@ def capture_file(target: Target, max_bytes: int) -> Iterator[CaptureFile]:
         except OSError:
             os.fchmod(fd, 0o666)
         disk = os.fstatvfs(fd)
+        if disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES:
+            raise FleetprofError(
+                ErrorCode.PROFILER_FAILED,
+                "The agent's temporary folder is full, so it has no room for a capture file.",
+                "Free some space there, or point TMPDIR at another disk.",
+            )
         limits = [
             (max_bytes, "--max-capture-bytes"),
             (disk.f_bavail * disk.f_frsize // 2, "half of the free space in the agent's temporary folder"),

@@ -13,6 +13,7 @@ from fleetprof_workers.agent.capture.locks import Slots, Stopped
 from fleetprof_workers.agent.kinds.memory import builds, safety
 from fleetprof_workers.agent.kinds.memory.channel import Channel, Message
 from fleetprof_workers.agent.kinds.memory.subprograms import program
+from fleetprof_workers.agent.linux import memory_files
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.process.target import Target
@@ -110,7 +111,7 @@ async def _attach(capture: Capture, channel: Channel, lock: int, timeout: float)
     with ExitStack() as stack:
         content = builds.injector()
         if not channel.ports:
-            content = os.memfd_create("fleetprof-code")
+            content = memory_files.create("fleetprof-code")
             stack.callback(os.close, content)
             os.write(content, _PENDING_CALL.format(code=channel.code).encode())
         # The program is never killed, and ends only after gdb has detached. The supervisor holds the lock and

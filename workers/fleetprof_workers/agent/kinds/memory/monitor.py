@@ -12,6 +12,7 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.memory.capture_file import CaptureFile
 from fleetprof_workers.agent.kinds.memory.channel import Channel, Message
 from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux.disk_space import Reservation
 from fleetprof_workers.agent.process.target import Target
 
 _POLL_SECONDS = 0.05
@@ -62,7 +63,9 @@ async def wait_for_end(
     capture.began_at(began)
     outcome = TraceOutcome(_parse_usage(started.text), _usage_of(target))
     stop_requested_at: float | None = None
-    too_large = False
+    too_large = disk_is_full = False
+    space = Reservation(file.fd, file.limit_bytes)
+    space.extend()
     while True:
         last = await channel.next_message(_POLL_SECONDS)
         outcome.elapsed = time.monotonic() - began
@@ -71,7 +74,9 @@ async def wait_for_end(
         outcome.after = usage
         if stop_requested_at is None:
             too_large = file.size >= file.limit_bytes
-            if too_large or capture.stop.is_set() or outcome.elapsed > duration + _POLL_SECONDS:
+            disk_is_full = not (too_large or space.extend())
+            is_over = capture.stop.is_set() or outcome.elapsed > duration + _POLL_SECONDS
+            if too_large or disk_is_full or is_over:
                 stop_requested_at = outcome.elapsed
                 channel.request_stop()
         elif outcome.elapsed > stop_requested_at + _STOP_SECONDS:
@@ -97,6 +102,12 @@ async def wait_for_end(
             WarningCode.CAPTURE_TOO_LARGE,
             f"Tracing ended after {outcome.elapsed:.1f} s, when the capture file reached "
             f"{format_bytes(file.limit_bytes)} ({file.limited_by}).",
+        )
+    if disk_is_full:
+        capture.warn(
+            WarningCode.TRACING_INTERRUPTED,
+            f"Tracing ended after {outcome.elapsed:.1f} s, because the agent's temporary folder is full. "
+            f"{_PARTIAL} Free some space there, or point TMPDIR at another disk.",
         )
     return outcome
 

@@ -15,7 +15,7 @@ from fleetprof.profile.model import Frame, SampleRun, StackTable, add_up
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.memory.capture_file import CaptureFile
 from fleetprof_workers.agent.kinds.memory.subprograms import program
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux import memory_files, procfs
 from fleetprof_workers.agent.process.target import Target
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ async def run_reader(capture: Capture, file: CaptureFile, access: TargetAccess) 
         "cpu_seconds": int(timeout) + 1,
     }
     with ExitStack() as stack:
-        pages = {variable: os.memfd_create("fleetprof-page") for variable in _PAGES.values()}
+        pages = {variable: memory_files.create("fleetprof-page") for variable in _PAGES.values()}
         for fd in pages.values():
             stack.callback(os.close, fd)
         give = {"CAPTURE_FD": file.fd, **access.fds, **pages}

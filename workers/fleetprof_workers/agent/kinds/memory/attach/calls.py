@@ -12,6 +12,8 @@ from fleetprof_workers.agent.linux.address_space import AddressSpace
 
 _INJECTOR_NAME = "fleetprof-injector"
 _INJECTOR = re.compile(f"^/memfd:{_INJECTOR_NAME}")
+# Not every build of Python has it in `os`.
+_MFD_CLOEXEC = 1
 _X86 = os.uname().machine == "x86_64"
 # The kernel's internal ERESTART* codes, which mark an interrupted system call that it will restart.
 _RESTARTS = (-512, -514, -516)
@@ -80,7 +82,7 @@ class RemoteCalls:
         """Loads from a memfd, so the target's user and mounts don't matter and no file is left behind."""
         text = self._allocate(64)
         self._gdb.write(text, _INJECTOR_NAME.encode() + b"\0")
-        fd = self._libc("memfd_create", text, os.MFD_CLOEXEC, returns="int")
+        fd = self._libc("memfd_create", text, _MFD_CLOEXEC, returns="int")
         if fd < 0:
             raise LoadError("it may not call memfd_create, or has too many files open")
         try:
