@@ -23,7 +23,7 @@ from fleetprof_workers.agent.rpc.capture_handler import handle_capture
 from fleetprof_workers.agent.rpc.discovery import Discovery
 from fleetprof_workers.agent.rpc.doctor import diagnose
 from fleetprof_workers.agent.rpc.ledger import Ledger, Outcome
-from fleetprof_workers.agent.samplers.selection import Samplers
+from fleetprof_workers.agent.rpc.pacing import PacedSamplers, Turns
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,8 @@ async def _refuse(request: object, context: Context) -> None:
 class Reporter(ReporterServiceServicer):
     def __init__(self, node: Node, instance: str) -> None:
         self._node, self._instance = node, instance
-        self._sampler = Samplers(node)
+        self._sampler = PacedSamplers(node)
+        self._batch_turns = Turns()
         self._shutting_down = asyncio.Event()
         self._plain_calls: set[asyncio.Event] = set()
         self._discovery = Discovery(node.settings)
@@ -88,6 +89,9 @@ class Reporter(ReporterServiceServicer):
         )
 
     async def _capture(self, request: pb.GetProfilingStatsRequest, stop: asyncio.Event) -> Outcome:
+        if request.in_batch:
+            # Checking a target takes milliseconds, and a batch's calls all arrive at once.
+            await self._batch_turns.wait()
         reply, packed = pb.GetProfilingStatsReply(), b""
         if not (problem := open_files.shortage()):
             reply, packed = await handle_capture(
