@@ -1,11 +1,15 @@
 """Merges a batch's results as they stream from the store, and caches the merge briefly."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
-from fleetprof.api.results.stored_result import evicted, open_result, why_no_result
+from fleetprof.api.results.lanes import LARGE_BYTES, Lanes
+from fleetprof.api.results.stored_result import evicted, open_result, profile_bytes, why_no_result
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import has_labels
 from fleetprof.model.codes import ErrorCode
@@ -19,10 +23,14 @@ from fleetprof.store.stored_record import StoredRecord
 # People ask for a batch in several formats in a row, and merging a thousand members takes seconds.
 _CACHED_MERGES = 2
 _CACHE_SECONDS = 60.0
+# A merge outlives its last request by this long, so that a client that timed out and retries still finds it.
+_RETRY_SECONDS = 2.0
+# What a member costs besides its profile.
+_MEMBER_BYTES = 500
 
 
 @dataclass
-class Merged:
+class _Merged:
     profile: Profile
     missing_nodes: dict[str, str]
     # The members that have no usable result, each with the reason.
@@ -39,51 +47,96 @@ class Merged:
         ]
 
 
-class BatchMerges:
-    def __init__(self, batches: Batches, off_loop: Callable[..., Awaitable[Any]]) -> None:
-        self._batches, self._off_loop = batches, off_loop
-        self._cache: dict[tuple[str, int], asyncio.Task[Merged]] = {}
+class PackedMerge(NamedTuple):
+    """As bytes, so that the API's own process never has to build a large one."""
 
-    async def of(self, batch: StoredRecord) -> Merged:
+    pickled: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.pickled)
+
+    def load(self, labels: dict[str, str]) -> tuple[Profile, list[MissingMember]]:
+        merged: _Merged = pickle.loads(self.pickled)
+        return merged.profile, merged.missing(labels)
+
+
+class _Members(NamedTuple):
+    members: list[MemberResult]
+
+    @property
+    def size(self) -> int:
+        size = 0
+        for member in self.members:
+            size += _MEMBER_BYTES + (profile_bytes(member.packed) if member.packed else 0)
+            if size > LARGE_BYTES:
+                break
+        return size
+
+
+@dataclass
+class _SharedMerge:
+    task: asyncio.Task[PackedMerge]
+    waiters: int = 0
+    abandon: asyncio.TimerHandle | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.task.cancelling() or (self.task.done() and self.task.exception()))
+
+    async def result(self) -> PackedMerge:
+        if self.abandon:
+            self.abandon.cancel()
+        self.waiters += 1
+        try:
+            return await asyncio.shield(self.task)
+        finally:
+            self.waiters -= 1
+            if not (self.waiters or self.task.done()):
+                self.abandon = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.task.cancel)
+
+
+class BatchMerges:
+    def __init__(self, batches: Batches, lanes: Lanes) -> None:
+        self._batches, self._lanes = batches, lanes
+        self._cache: dict[tuple[str, int], _SharedMerge] = {}
+
+    async def of(self, batch: StoredRecord) -> PackedMerge:
         # A final batch changes only by losing results.
         key = (batch.id, batch.n_results)
-        task = self._cache.get(key)
-        if task is None or (task.done() and task.exception()):
-            task = self._cache[key] = asyncio.create_task(self._merge(batch))
+        merge = self._cache.get(key)
+        if merge is None or merge.has_failed:
+            parts = (_Members(members) async for members in self._batches.results(batch))
+            task = asyncio.create_task(self._lanes.run(partial(_merge, batch), parts))
+            merge = self._cache[key] = _SharedMerge(task)
             asyncio.get_running_loop().call_later(_CACHE_SECONDS, self._cache.pop, key, None)
             while len(self._cache) > _CACHED_MERGES:
                 del self._cache[next(iter(self._cache))]
-        return await asyncio.shield(task)
-
-    async def _merge(self, batch: StoredRecord) -> Merged:
-        merger = Merger(batch.spec.kind)
-        absent: list[tuple[MemberResult, FleetprofError]] = []
-        read = 0
-        async for members in self._batches.results(batch):
-            read += len(members)
-            absent += await self._off_loop(_merge_into, merger, members)
-        if read < batch.members:
-            raise FleetprofError(
-                ErrorCode.NOT_FOUND, "The batch was deleted while it was being read.", "Submit it again."
-            )
-        if read == len(absent):
-            raise next((why for _, why in absent if why.code == ErrorCode.UNSUPPORTED_DATA), evicted())
-        profile = await self._off_loop(merger.result)
-        profile.warnings += [
-            note for note in batch.resolution.warnings if note.code != ErrorCode.AGENT_UNREACHABLE
-        ]
-        return Merged(profile, batch.resolution.missing_nodes, absent)
+        return await merge.result()
 
 
-def _merge_into(merger: Merger, members: list[MemberResult]) -> list[tuple[MemberResult, FleetprofError]]:
-    absent = []
-    for member in members:
+def _merge(batch: StoredRecord, parts: Iterable[_Members]) -> PackedMerge:
+    merger = Merger(batch.spec.kind)
+    absent: list[tuple[MemberResult, FleetprofError]] = []
+    read = 0
+    for member in chain.from_iterable(part.members for part in parts):
+        read += 1
         try:
             merger.add(_profile_of(member))
         except FleetprofError as error:
             # Without its packed result, so that the cache doesn't hold it.
-            absent.append((member._replace(packed=None), error))
-    return absent
+            absent.append((member._replace(packed=None), error.with_traceback(None)))
+    if read < batch.members:
+        raise FleetprofError(
+            ErrorCode.NOT_FOUND, "The batch was deleted while it was being read.", "Submit it again."
+        )
+    if read == len(absent):
+        raise next((why for _, why in absent if why.code == ErrorCode.UNSUPPORTED_DATA), evicted())
+    profile = merger.result()
+    profile.warnings += [
+        note for note in batch.resolution.warnings if note.code != ErrorCode.AGENT_UNREACHABLE
+    ]
+    return PackedMerge(pickle.dumps(_Merged(profile, batch.resolution.missing_nodes, absent)))
 
 
 def _profile_of(member: MemberResult) -> Profile:

@@ -1,9 +1,34 @@
 """Opens a record's result, or explains why it has none."""
 
+from typing import NamedTuple
+
+from fleetprof.api.results.lanes import LARGE_BYTES
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.summary import MissingMember
+from fleetprof.profile.model import Profile
 from fleetprof.profile.result import MAX_UNPACKED_BYTES, Result
 from fleetprof.store.stored_record import StoredRecord
+
+
+class PackedResult(NamedTuple):
+    record: StoredRecord
+    packed: bytes
+
+    @property
+    def size(self) -> int:
+        return profile_bytes(self.packed)
+
+    def load(self, labels: dict[str, str]) -> tuple[Profile, list[MissingMember]]:
+        return open_result(self.record, self.packed).profile(), []
+
+
+def profile_bytes(packed: bytes) -> int:
+    """The profile's unpacked size, or any larger number than `LARGE_BYTES` if it is larger or unreadable."""
+    try:
+        return len(Result(packed, max_unpacked_bytes=LARGE_BYTES).attachment("profile") or b"")
+    except FleetprofError:
+        return LARGE_BYTES + 1
 
 
 def open_result(record: StoredRecord, packed: bytes) -> Result:

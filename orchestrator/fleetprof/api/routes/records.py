@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from starlette.responses import Response
 
-from fleetprof.api.results.renderer import View
+from fleetprof.api.results.rendering import View
 from fleetprof.api.routes.context import Profiler, Reader, RequestContext
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
 from fleetprof.api.routes.lists import (

@@ -1,0 +1,96 @@
+"""From packed results to the bytes of a format. This may run in a child process."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from fleetprof.api.results.batch_merges import PackedMerge
+from fleetprof.api.results.stored_result import PackedResult
+from fleetprof.formats.catalog import DIFF_RENDERERS, RENDERERS
+from fleetprof.formats.diff.report import DiffReport
+from fleetprof.formats.report import Report
+from fleetprof.model.codes import WarningCode
+from fleetprof.profile.diff.compare import diff
+from fleetprof.profile.frames.entry_points import with_application
+from fleetprof.profile.narrow import narrow
+from fleetprof.profile.summary.lines import lines_by_name
+from fleetprof.profile.summary.triggers import explain_trigger, without_watcher
+from fleetprof.store.stored_record import StoredRecord
+
+Source = PackedResult | PackedMerge
+
+
+@dataclass(frozen=True)
+class View:
+    """How a result is narrowed, and what is shown of it."""
+
+    focus: str | None = None
+    thread: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    fold_idle: bool = False
+    lines: str | None = None
+    app: tuple[str, ...] = ()
+
+
+def render(record: StoredRecord, format: str, view: View, sources: Iterable[Source]) -> bytes:
+    (source,) = sources
+    profile, missing = source.load(view.labels)
+    whole = with_application(without_watcher(profile, record.spec.trigger), view.app)
+    narrowed = narrow(
+        whole, focus=view.focus, thread=view.thread, labels=view.labels, fold_idle=view.fold_idle
+    )
+    report = Report(
+        narrowed,
+        record.id,
+        merged=record.type == "batch",
+        missing=missing,
+        app=view.app,
+        whole_job=_covers_whole_job(record, view),
+    )
+    _add_context(report, record)
+    if view.lines is not None:
+        report.summary.lines = lines_by_name(narrowed, view.lines)
+    return RENDERERS[format](report)
+
+
+def compare(
+    base_id: str,
+    new_id: str,
+    max_regression: float,
+    format: str,
+    app: Sequence[str],
+    sources: Iterable[Source],
+) -> bytes:
+    (stored_base, before_missing), (stored_new, after_missing) = (source.load({}) for source in sources)
+    sides = with_application(stored_base, app), with_application(stored_new, app)
+    # A package that either side shows to be the application's is that on both.
+    packages = tuple(sorted({*sides[0].packages, *sides[1].packages}))
+    before, after = (side.model_copy(update={"packages": packages}) for side in sides)
+    changes = diff(
+        before,
+        after,
+        max_regression=max_regression,
+        base_missing=before_missing,
+        new_missing=after_missing,
+        base_id=base_id,
+        new_id=new_id,
+    )
+    return DIFF_RENDERERS[format](DiffReport(changes, before, after))
+
+
+def _covers_whole_job(record: StoredRecord, view: View) -> bool:
+    """False if ranks were left out on purpose."""
+    is_sample = any(warning.code == WarningCode.SAMPLED for warning in record.resolution.warnings)
+    is_narrowed = bool(view.labels) or view.focus is not None or view.thread is not None
+    return not (is_sample or is_narrowed or "rank" in (record.spec.selector or {}).get("labels", {}))
+
+
+def _add_context(report: Report, record: StoredRecord) -> None:
+    """Adds to the summary what is stored in the record and not in the profile."""
+    summary = report.summary
+    summary.status = record.status
+    if record.spec.trigger:
+        explain_trigger(summary, record.spec.trigger, record.id)
+    if record.type == "batch":
+        summary.batch_id = record.id
+    else:
+        summary.profiling_id, summary.batch_id = record.id, record.batch
