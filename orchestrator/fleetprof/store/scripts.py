@@ -154,7 +154,7 @@ def _failure(error: Exception) -> FleetprofError | None:
         return _no_primary(text)
     if isinstance(error, redis.AuthenticationError):
         return _unavailable("Redis refused the password.", "Correct --redis-url.")
-    if "OOM command not allowed" in text:
+    if isinstance(error, redis.OutOfMemoryError) or "OOM command not allowed" in text:
         detail = "Redis has reached its `maxmemory`."
         return FleetprofError(ErrorCode.OVERLOADED, detail, f"{_FREE_SPACE}, or raise it.")
     for pattern, detail, remedy in _REDIS_REFUSALS:

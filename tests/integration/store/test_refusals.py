@@ -13,12 +13,13 @@ from fleetprof.model.health import Vitals
 from fleetprof.store import keys
 from fleetprof.store.connection import Database, connect
 from fleetprof.store.health import HealthStore, RedisInfo
+from fleetprof.store.scripts import translated_errors
 from fleetprof.store.worker_store import WorkerStore
-from support.redis_servers import ENGINES, RIGHTS, RedisServer, free_port
+from support.redis_servers import OTHER_ENGINES, RIGHTS, RedisServer, free_port
 from support.waiting import wait_for
 
 
-@pytest.fixture(params=ENGINES)
+@pytest.fixture(params=["system", *(pytest.param(name, marks=pytest.mark.long) for name in OTHER_ENGINES)])
 def server(request, processes, tmp_path):
     started = RedisServer(processes, tmp_path / "redis", engine=request.param)
     yield started
@@ -42,10 +43,16 @@ def refusal(call):
     return raised.value
 
 
+def transact(connection):
+    """As RQ does. redis-py rewrites the text of an error in a pipeline."""
+    with translated_errors(), connection.pipeline() as pipeline:
+        pipeline.set(keys.WORKER_FULL, 1).execute()
+
+
 def assert_unavailable(url, words, *, in_scripts=True):
     with connect(url) as connection:
         worker = WorkerStore(connection, "w", 1)
-        calls = [lambda: with_database(url, Database.check), worker.check]
+        calls = [lambda: with_database(url, Database.check), worker.check, lambda: transact(connection)]
         if in_scripts:
             calls += [lambda: with_database(url, lambda api: HealthStore(api).report_api("a", Vitals()))]
             calls += [worker.mark_full]
@@ -117,6 +124,7 @@ def test_a_full_redis_still_counts_as_ready(server):
     request = {"id": "x", "max_queued": 9}
     error = refusal(lambda: with_database(server.url, lambda api: api.run("submit", **request)))
     assert (error.code, "maxmemory" in error.detail) == ("overloaded", True)
+    assert refusal(lambda: transact(server.client)).code == "overloaded"
 
 
 def test_an_acl(server):
