@@ -96,6 +96,9 @@ services:
     security_opt: ["no-new-privileges:true", "apparmor=unconfined", "label=disable"]
     environment:
       FLEETPROF_URL: http://api:8470
+      # Docker and Podman can add the host's proxy variables, and that proxy would be sent the token.
+      NO_PROXY: api
+      no_proxy: api
       FLEETPROF_TOKEN: *agent-token
       FLEETPROF_HOST: 0.0.0.0
       FLEETPROF_PORT: "8471"

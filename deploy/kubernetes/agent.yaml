@@ -29,6 +29,8 @@ spec:
           command: [nsenter, --target, "1", --cgroup, outlast, fleetprof-agent]
           env:
             - {name: FLEETPROF_URL, value: "https://fleetprof-api:8470"}
+            # In case the cluster adds proxy variables to its pods. The name in lower case wins.
+            - {name: no_proxy, value: fleetprof-api}
             - {name: FLEETPROF_CA_FILE, value: /run/ca/ca.crt}
             - name: FLEETPROF_TOKEN
               valueFrom: {secretKeyRef: {name: fleetprof-agent-token, key: value}}

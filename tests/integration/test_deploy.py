@@ -46,6 +46,15 @@ def contained_leaker(host, processes):
     return leaker, psutil.Process(leaker.pid).children()[0].pid
 
 
+def add_dead_proxy(containers):
+    """As an engine adds the host's variables. Nothing listens there, in the test's own network namespace."""
+    names = ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy")
+    added = {**dict.fromkeys(names, "http://127.0.0.1:3128"), "no_proxy": "example.com"}
+    added |= {name.upper(): value for name, value in added.items()}
+    for container in containers.values():
+        container.environment = added | container.environment
+
+
 def start_all(host, containers):
     return {name: host.start(name, container) for name, container in containers.items()}
 
@@ -95,6 +104,7 @@ def test_the_compose_services_work_together(host, contained_leaker):
     require_program("gdb")
     leaker, pid = contained_leaker
     containers = deployments.from_compose(SECRETS, "deploy/compose.memory.yml")
+    add_dead_proxy(containers)
     started = start_all(host, containers)
 
     with Client("http://127.0.0.1:8470", SECRETS["FLEETPROF_ADMIN_TOKEN"]) as client:
@@ -136,6 +146,7 @@ def test_the_kubernetes_pods_and_the_systemd_unit_work_together(host, contained_
     subprocess.run([ROOT / "deploy" / "make-secrets", secrets], check=True)
     assert {file.stat().st_mode & 0o077 for file in secrets.iterdir()} == {0}
     containers = deployments.from_kubernetes(secrets)
+    add_dead_proxy(containers)
     started = start_all(host, containers)
 
     token = (secrets / "admin-token").read_text()

@@ -92,7 +92,9 @@ def _probe(probe):
         case {"exec": {"command": command}}:
             return command
         case {"httpGet": {"scheme": scheme, "port": port, "path": path}}:
-            return [require_program("curl"), "-fsk", "-o", os.devnull, f"{scheme}://127.0.0.1:{port}{path}"]
+            # The kubelet makes this request, so the pod's proxy variables don't apply.
+            curl = [require_program("curl"), "-fsk", "--noproxy", "*", "-o", os.devnull]
+            return [*curl, f"{scheme}://127.0.0.1:{port}{path}"]
         case {"tcpSocket": {"port": port}}:
             return ["python", "-c", f"import socket; socket.create_connection(('127.0.0.1', {port}))"]
     raise AssertionError(probe)

@@ -11,6 +11,7 @@ import httpx
 
 from fleetprof.client.config import Address
 from fleetprof.client.errors import invalid_request
+from fleetprof.client.proxies import Proxy, proxy_for
 from fleetprof.common import tls
 from fleetprof.common.errors import AccessDenied, FleetprofError, RequestRefused, ServiceUnavailable
 from fleetprof.common.text import well_formed
@@ -66,6 +67,14 @@ class Api:
     retry_for: float
     on_retry: Callable[[FleetprofError], None] = lambda _: None
     has_answered: bool = field(default=False, init=False)
+    proxy: Proxy | None = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.proxy = proxy_for(httpx.URL(self.address.url))
+
+    @property
+    def _route(self) -> str:
+        return f" through the proxy in {self.proxy.variable}" if self.proxy else ""
 
     def call(
         self,
@@ -129,7 +138,7 @@ class Api:
         return Failure(error, str(error), status in _RETRYABLE_STATUSES, reply)
 
     def _unexpected_reply(self, reply: httpx.Response) -> Failure:
-        answered = f"answered HTTP {reply.status_code}, and not as a fleetprof API would"
+        answered = f"answered HTTP {reply.status_code}{self._route}, and not as a fleetprof API would"
         error = _unreachable(
             f"{self.address.url} {answered}.", "Check the URL, and any proxy in front of it."
         )
@@ -145,8 +154,13 @@ class Api:
         closed = isinstance(cause, httpx.RemoteProtocolError | httpx.ReadError)
         if closed and not self.has_answered and url.startswith("http:"):
             remedy += " If it serves TLS, use https://."
-        error = _unreachable(f"The service at {url} can't be reached: {reason.rstrip('.')}.", remedy)
+        if self.proxy:
+            remedy += f" To bypass the proxy, add {httpx.URL(url).host} to NO_PROXY."
+        error = _unreachable(
+            f"The service at {url} can't be reached{self._route}: {reason.rstrip('.')}.", remedy
+        )
         connected = not isinstance(cause, httpx.ConnectError)
+        reason += f" (with {self.proxy.variable})" if self.proxy else ""
         return Failure(error, reason, retryable=True, may_have_arrived=connected)
 
 

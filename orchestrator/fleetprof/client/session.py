@@ -15,7 +15,7 @@ from fleetprof._version import __version__
 from fleetprof.client.api import Api, Flow, Send, Sleep, Step, Write
 from fleetprof.client.config import Address
 from fleetprof.client.errors import invalid_request
-from fleetprof.common.network import is_loopback
+from fleetprof.client.proxies import SocksHandshake
 
 Value = TypeVar("Value")
 Owner = TypeVar("Owner")
@@ -26,8 +26,8 @@ RETRY_SECONDS = 30.0
 _CONNECT_SECONDS = 5.0
 
 
-def _http_options(address: Address) -> dict[str, Any]:
-    url = httpx.URL(address.url)
+def _http_options(api: Api) -> dict[str, Any]:
+    address, url = api.address, httpx.URL(api.address.url)
     headers = {"User-Agent": f"fleetprof/{__version__}"}
     if address.token:
         headers["Authorization"] = f"Bearer {address.token}"
@@ -41,8 +41,8 @@ def _http_options(address: Address) -> dict[str, Any]:
         "base_url": url,
         "headers": headers,
         "verify": verify,
-        # A proxy from the environment would be sent the token of a local service.
-        "trust_env": not is_loopback(url.host),
+        "trust_env": False,
+        "proxy": api.proxy and api.proxy.server,
         # Each long poll holds a connection.
         "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
     }
@@ -79,7 +79,7 @@ def write_file(path: str | Path, content: bytes) -> None:
 class Session:
     def __init__(self, address: Address, timeout: float, retry_for: float) -> None:
         self.api = Api(address, timeout, retry_for)
-        self._http = httpx.Client(**_http_options(address))
+        self._http = httpx.Client(**_http_options(self.api))
 
     def run(self, flow: Flow[Value]) -> Value:
         outcome = None
@@ -96,8 +96,11 @@ class Session:
             return time.sleep(step.seconds)
         if isinstance(step, Write):
             return write_file(step.path, step.content)
+        request = _build_request(self._http, step)
+        if self.api.proxy and self.api.proxy.is_socks:
+            request.extensions["trace"] = SocksHandshake(_CONNECT_SECONDS).trace
         try:
-            return self._http.send(_build_request(self._http, step))
+            return self._http.send(request)
         except httpx.RequestError as error:
             return error
 
@@ -108,7 +111,7 @@ class Session:
 class AsyncSession:
     def __init__(self, address: Address, timeout: float, retry_for: float) -> None:
         self.api = Api(address, timeout, retry_for)
-        self._http = httpx.AsyncClient(**_http_options(address))
+        self._http = httpx.AsyncClient(**_http_options(self.api))
 
     async def run(self, flow: Flow[Value]) -> Value:
         outcome = None
@@ -125,8 +128,11 @@ class AsyncSession:
             return await asyncio.sleep(step.seconds)
         if isinstance(step, Write):
             return await asyncio.to_thread(write_file, step.path, step.content)
+        request = _build_request(self._http, step)
+        if self.api.proxy and self.api.proxy.is_socks:
+            request.extensions["trace"] = SocksHandshake(_CONNECT_SECONDS).async_trace
         try:
-            return await self._http.send(_build_request(self._http, step))
+            return await self._http.send(request)
         except httpx.RequestError as error:
             return error
 
