@@ -6,9 +6,10 @@ import pytest
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import procfs
-from support.ordinary import as_ordinary_user
+from support.ordinary import NOBODY, as_ordinary_user
 from support.processes import require_program, require_root
 from support.pythons import python_of
+from support.service import OWN_PID_NAMESPACE
 from support.waiting import wait_for
 
 
@@ -194,3 +195,22 @@ def test_only_py_spy_needs_to_enter_a_container(start_agent, processes):
     assert "PID namespace" in captured.warnings["gil_only"]
     assert (captured.share("work"), captured.share("parked")) == (pytest.approx(1, abs=1e-4), 0)
     assert agent.capture("cpu", pid, native=True).error.code == "permission_denied"
+
+
+@pytest.mark.long
+def test_in_a_container_user_names_are_the_hosts(start_agent, processes, tmp_path):
+    """The "host" is a PID namespace of the test's. The image gives the allowed name to another uid."""
+    require_root()
+    (tmp_path / "host").write_text(f"root:x:0:0::/:\nshop:x:{NOBODY}:{NOBODY}::/:\n")
+    (tmp_path / "image").write_text("shop:x:0:0::/:\n")
+    with_passwd = ["sh", "-c", 'mount --bind "$0" /etc/passwd && exec "$@"']
+    host = processes.target("sleeper", prefix=[*OWN_PID_NAMESPACE, *with_passwd, tmp_path / "host"])
+    on_host = ["nsenter", "--target", psutil.Process(host.pid).children()[0].pid, "--pid", "--mount"]
+    processes.target("sleeper", prefix=[*on_host, *as_ordinary_user()])
+    in_image = [*on_host, "unshare", "--mount", *with_passwd, tmp_path / "image"]
+    agent = start_agent("--allow-user", "shop", prefix=in_image)
+
+    ((pid, listed),) = agent.listing().items()
+    assert (listed.user, bool(agent.capture("stacks", pid).result)) == ("shop", True)
+    refused = agent.capture("stacks", 1).error
+    assert (refused.code, "belongs to root" in refused.detail) == ("target_not_allowed", True)

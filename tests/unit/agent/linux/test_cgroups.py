@@ -1,6 +1,13 @@
 import pytest
 
-from fleetprof_workers.agent.linux.cgroups import Memory, MemoryReader, Mount, labels_in, workload_of
+from fleetprof_workers.agent.linux.cgroups import (
+    Memory,
+    MemoryReader,
+    Mount,
+    is_frozen,
+    labels_in,
+    workload_of,
+)
 
 ID = "0123456789ab" + "c" * 52
 
@@ -58,3 +65,22 @@ def test_memory_comes_from_the_cgroup_with_the_lowest_limit(tmp_path):
 )
 def test_a_workloads_name_outlives_its_pods(pod, workload):
     assert workload_of(pod) == workload
+
+
+@pytest.mark.parametrize(
+    ("file", "state", "expected"),
+    [
+        ("v1/pod/app/freezer.state", "FROZEN", True),
+        ("v1/pod/freezer.state", "FREEZING", True),
+        ("v1/pod/app/freezer.state", "THAWED", False),
+        ("v1/other/freezer.state", "FROZEN", False),
+        ("v2/unit/cgroup.freeze", "1", True),
+        ("v2/unit/cgroup.freeze", "0", False),
+    ],
+)
+def test_either_version_can_freeze_a_process(tmp_path, file, state, expected):
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text(f"{state}\n")
+    mounts = [Mount("cgroup", "/", f"{tmp_path}/v1"), Mount("cgroup2", "/", f"{tmp_path}/v2")]
+
+    assert is_frozen("7:freezer:/pod/app\n4:memory:/other\n0::/unit/main\n", mounts) == expected

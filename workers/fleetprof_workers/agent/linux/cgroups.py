@@ -1,8 +1,8 @@
-"""Reads a process's container, systemd unit, Slurm job, memory limit and CPU throttling from its cgroups."""
+"""What a process's cgroups tell: its container, unit or Slurm job, memory limit, throttling and freezing."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -34,6 +34,7 @@ _MEMORY_FILES = {
     "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
     "cgroup2": ("memory.max", "memory.current", "inactive_file"),
 }
+_FREEZER_FILES = {"cgroup": "freezer.state", "cgroup2": "cgroup.freeze"}
 
 
 class Memory(NamedTuple):
@@ -86,20 +87,23 @@ def workload_of(pod: str) -> str:
     return next((found[1] for pattern in patterns if (found := pattern.fullmatch(pod))), pod)
 
 
-@cache
 def mount_of(controller: str) -> Mount | None:
+    # Where both versions are mounted, a controller belongs to version 1, which sorts first.
+    return min(mounts_of(controller), key=lambda mount: mount.filesystem, default=None)
+
+
+@cache
+def mounts_of(controller: str) -> list[Mount]:
     try:
         with open("/proc/self/mountinfo", errors="replace") as file:
             rows = [line.split() for line in file]
     except OSError:
-        return None
-    mounts = [
+        return []
+    return [
         Mount(row[-3], row[3], row[4])
         for row in rows
         if row[-3] == "cgroup2" or (row[-3] == "cgroup" and controller in row[-1].split(","))
     ]
-    # Where both versions are mounted, a controller belongs to version 1, which sorts first.
-    return min(mounts, key=lambda mount: mount.filesystem, default=None)
 
 
 class MemoryReader:
@@ -147,6 +151,16 @@ def throttled_seconds(pid: int) -> dict[str, float]:
         if total := re.search(r"(?m)^throttled_(time|usec) (\d+)", procfs.read_text(f"{folder}/cpu.stat")):
             found[folder] = int(total[2]) / (1e9 if total[1] == "time" else 1e6)
     return found
+
+
+def is_frozen(groups: str, mounts: Iterable[Mount]) -> bool:
+    """Also True while it is being frozen. Either version can freeze a process, through any ancestor."""
+    return any(
+        procfs.read_text(f"{folder}/{_FREEZER_FILES[mount.filesystem]}").strip()
+        in ("FROZEN", "FREEZING", "1")
+        for mount in mounts
+        for folder in _folders(mount, groups, "freezer")
+    )
 
 
 def _folders(mount: Mount, groups: str, controller: str) -> Iterator[str]:

@@ -8,7 +8,8 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.process_memory import ProcessMemory
-from fleetprof_workers.agent.process.target import Target, user_name
+from fleetprof_workers.agent.linux.users import user_name
+from fleetprof_workers.agent.process.target import Target
 
 _GIVE_CAPABILITY = (
     "give the agent CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH (`cap_add` in Docker, "

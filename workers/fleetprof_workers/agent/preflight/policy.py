@@ -6,7 +6,8 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import KINDS, Permission
 from fleetprof.model.options import OPTIONS, CaptureOptions
-from fleetprof_workers.agent.process.target import Target, user_name
+from fleetprof_workers.agent.linux.users import user_name
+from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
 
 

@@ -24,6 +24,19 @@ _HELPER = re.compile(r"from [\w.]+\.(resource_tracker|semaphore_tracker|forkserv
 _SPAWNED = re.compile(r"from (multiprocess(ing)?|billiard)\.spawn import spawn_main")
 # Ray sets the process title to the actor's class, the task's function, or IDLE.
 _RAY_ACTOR = re.compile(r"ray::(?!IDLE)_*[A-Z]")
+# Ray Data names a task after its operators, as in ReadParquet->MapBatches(f). Its actors are MapWorker(…).
+_RAY_DATA_TASK = re.compile(
+    r"ray::(?!_?MapWorker)(\w+(->|\([^)]|\[)"
+    r"|(Read(Parquet|CSV|JSON|Text|Image|Binary|Numpy|Range|Files|TFRecord|SQL)\w*|ListFiles|Write|Project)\s*$)"
+)
+# Some of Ray's own processes set a title, and the others keep their command line.
+_RAY_DAEMON = re.compile(
+    r"ray::((Dashboard|RuntimeEnv)Agent|(IDLE|SPILL|RESTORE|DELETE)_(Spill|Restore|IO)Worker)\b|ray-dashboard-"
+)
+_RAY_DAEMON_SCRIPT = re.compile(
+    r"/ray/(dashboard/(dashboard|agent)|_private/(log_monitor|runtime_env/agent/main)"
+    r"|autoscaler/(_private|v2)/monitor)\.py$"
+)
 _POOL_WITHOUT_CHILDREN = re.compile(r" (-P ?|--pool[= ])(solo|threads|gevent|eventlet)\b")
 _CHILD_ROLES = {
     "gunicorn-master": "gunicorn-worker",
@@ -49,6 +62,8 @@ def role_of(process: ProcessInfo, parent_role: str | None) -> str:
     program, rest = _program(process.arguments)
     if role := _fleetprof_role(program, process.arguments):
         return role
+    if _is_ray_daemon(program, process.arguments[: len(process.arguments) - len(rest)]):
+        return "ray-daemon"
     forked = process.is_fork and parent_role is not None
     code = rest[0] if program == "-c" and rest else ""
     if process.name == "pt_data_worker":
@@ -93,6 +108,13 @@ def _fleetprof_role(program: str, arguments: Sequence[str]) -> str:
     return next((role for role, pattern in _FLEETPROF_PROGRAMS.items() if re.fullmatch(pattern, program)), "")
 
 
+def _is_ray_daemon(program: str, up_to_program: Sequence[str]) -> bool:
+    title, script = up_to_program[0], up_to_program[-1]
+    return program == "ray.util.client.server" or bool(
+        _RAY_DAEMON.match(title) or _RAY_DAEMON_SCRIPT.search(script)
+    )
+
+
 def _role_from_title(title: str) -> str:
     if title.startswith("gunicorn: "):
         return "gunicorn-worker" if title.startswith("gunicorn: worker") else "gunicorn-master"
@@ -100,7 +122,7 @@ def _role_from_title(title: str) -> str:
         is_master = ":MainProcess]" in title and not _POOL_WITHOUT_CHILDREN.search(title.replace("(", " "))
         return "celery-master" if is_master else "celery-worker"
     if title.startswith("ray::"):
-        return "ray-actor" if _RAY_ACTOR.match(title) else "ray-worker"
+        return "ray-actor" if _RAY_ACTOR.match(title) and not _RAY_DATA_TASK.match(title) else "ray-worker"
     return ""
 
 

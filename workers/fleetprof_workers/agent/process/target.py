@@ -1,8 +1,7 @@
 """The process that a capture profiles."""
 
-import pwd
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from fleetprof.common.linux import FLIGHT_READER_NAME
 from fleetprof.common.process_key import ProcessKey, namespace_id
@@ -62,11 +61,3 @@ class Target:
         if status.get("State", "").startswith(("T", "t")):
             return "is stopped"
         return None
-
-
-@lru_cache(maxsize=1024)
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)

@@ -13,12 +13,13 @@ from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import cgroups, procfs
+from fleetprof_workers.agent.linux.users import user_name
 from fleetprof_workers.agent.preflight import policy
 from fleetprof_workers.agent.preflight.names import readable_name
 from fleetprof_workers.agent.preflight.permissions import Rights
 from fleetprof_workers.agent.process.interpreter import Interpreter, recognise
 from fleetprof_workers.agent.process.labels import LabelInputs, labels_of, with_node_labels
-from fleetprof_workers.agent.process.target import Target, user_name
+from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
 
 # The shortest and longest interval over which `cpu_share` is measured.

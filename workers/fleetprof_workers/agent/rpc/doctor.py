@@ -7,9 +7,10 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof_protos.v1.reporter_pb2 import Check
 from fleetprof_workers.agent.capture.context import Node
 from fleetprof_workers.agent.kinds.memory import builds, safety
+from fleetprof_workers.agent.linux.users import user_name
 from fleetprof_workers.agent.preflight import checks, policy
 from fleetprof_workers.agent.preflight.permissions import Rights, check_permission
-from fleetprof_workers.agent.process.target import Target, user_name
+from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.samplers.selection import Samplers
 

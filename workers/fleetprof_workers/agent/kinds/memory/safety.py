@@ -12,9 +12,10 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.capture.context import Node
 from fleetprof_workers.agent.kinds.memory import builds
 from fleetprof_workers.agent.linux import cgroups, procfs
+from fleetprof_workers.agent.linux.users import user_name
 from fleetprof_workers.agent.preflight import checks, policy
 from fleetprof_workers.agent.process.interpreter import recognise
-from fleetprof_workers.agent.process.target import Target, user_name
+from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.supervised.runner import find_program
@@ -113,12 +114,20 @@ def check_state(target: Target) -> None:
         raise checks.exited(target)
     if reason := target.reason_not_to_pause():
         raise _unsafe(target, reason, "Resume it, or wait until the tracer has detached. A dump still works.")
-    if re.search("freezer|refrigerator", procfs.read_text(f"/proc/{target.pid}/wchan")):
+    if _is_frozen(target):
         raise _unsafe(target, "is frozen", "Thaw its cgroup, as with `docker unpause`.")
     if procfs.live_thread(target.pid) != target.pid:
         raise _unsafe(target, "has lost its main thread, which gdb needs", "Use another kind.")
     if procfs.status(target.pid).get("Seccomp") == _SECCOMP_STRICT:
         raise _unsafe(target, "is in seccomp's strict mode, which would kill it", "Use another kind.")
+
+
+def _is_frozen(target: Target) -> bool:
+    # Under cgroup v1, Linux 6.1 and later freeze a sleeping thread where it is, so its wchan shows nothing.
+    # The wchan still counts, since the agent may not see the target's cgroup.
+    return cgroups.is_frozen(cgroups.membership(target.pid), cgroups.mounts_of("freezer")) or bool(
+        re.search("freezer|refrigerator", procfs.read_text(f"/proc/{target.pid}/wchan"))
+    )
 
 
 def free_memory_bytes(target: Target) -> int | None:
