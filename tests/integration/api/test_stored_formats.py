@@ -11,6 +11,7 @@ from support import stored_data
 from support.problems import assert_problem
 from support.processes import clean_environment, script
 from support.service import Service
+from support.waiting import wait_for
 
 FORMAT_1 = json.loads((Path(__file__).parents[2] / "fixtures/format-1.json").read_text())
 
@@ -55,7 +56,10 @@ def test_its_results_open_in_every_format_and_its_token_works(reopened):
 
 
 def test_a_capture_that_it_left_queued_still_runs(reopened):
-    agent, worker = reopened.start_agent("alpha"), reopened.start_worker()
+    agent = reopened.start_agent("alpha", wait=False)
+    # The fixture's own registration of the node is so old that the API may have forgotten it.
+    wait_for(lambda: (reopened.node("alpha") or {}).get("status") == "online", "the agent", 90)
+    worker = reopened.start_worker()
     try:
         # No process can have its pid, and only the agent can report that.
         assert reopened.final(FORMAT_1["queued"])["error"]["code"] == "no_such_process"
