@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from support.ordinary import as_ordinary_user
+from support.processes import read_line
 
 ROOT = Path(__file__).parents[2]
 
@@ -54,6 +55,14 @@ class Host:
         check = self._run(container, container.health_check, stderr=subprocess.DEVNULL)
         return check.wait(60) == 0
 
+    def hold(self, container):
+        """Keeps the container's files and variables without its command. Returns a prefix that runs in it."""
+        holder = self._run(
+            container, ["sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        read_line(holder)
+        return ["nsenter", "--target", str(holder.pid), "--mount", "--wd", *self._identity(container)]
+
     def logs(self):
         return "".join(f"{log.name}:\n{log.read_text()}" for log in self._folder.glob("*.log"))
 
@@ -70,6 +79,10 @@ class Host:
             ["mount", "-o", "remount,bind,ro", "/"],
         ]
         set_up = " && ".join(shlex.join(map(str, step)) for step in steps)
+        argv = ["unshare", "--mount", "--cgroup", "sh", "-c", f'{set_up} && exec "$@"', "sh"]
+        return self._processes.start([*argv, *self._identity(container), *command], **options)
+
+    def _identity(self, container):
         if container.capabilities is None:
             rights = [*as_ordinary_user(), "--no-new-privs"]
         else:
@@ -77,8 +90,4 @@ class Host:
             rights = ["setpriv", "--no-new-privs", f"--bounding-set=-all{kept}"]
         path = os.pathsep.join([sysconfig.get_path("scripts"), str(ROOT / "deploy"), os.environ["PATH"]])
         variables = {"PATH": path, "HOME": "/nonexistent", **container.environment}
-        argv = ["unshare", "--mount", "--cgroup", "sh", "-c", f'{set_up} && exec "$@"', "sh", *rights]
-        return self._processes.start(
-            [*argv, "env", "-i", *(f"{name}={value}" for name, value in variables.items()), *command],
-            **options,
-        )
+        return [*rights, "env", "-i", *(f"{name}={value}" for name, value in variables.items())]
