@@ -18,7 +18,7 @@ from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame
 from fleetprof.viewer import assets
 from support.browser import VIEWPORT, new_page, strict
-from support.fleet_profiles import counted, hung_job
+from support.fleet_profiles import counted, deadlocked, hung_job
 from support.own_code import slow_view, with_source
 from support.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
 from support.task_profiles import exhausted
@@ -336,6 +336,12 @@ def test_your_code_comes_first_and_leads_to_its_lines(page, show):
     own.get_by_role("button", name="serialize").click()
     lines = page.get_by_role("list", name="Lines").get_by_role("listitem")
     expect(lines).to_contain_text([f"line 41{AWKWARD_NAMES[4]}", "line 42"])
+
+
+def test_a_batch_shows_its_deadlocked_threads_above_the_groups(page, show_bytes):
+    members = [deadlocked("reserve"), *hung_job(3, stuck=None)]
+    show_bytes(html.render(Report(merge("stacks", members), merged=True)))
+    expect(page.get_by_label("Groups").locator("details").first).to_contain_text("blockedpid 1 on node-1")
 
 
 def test_a_diff_has_your_code_too(page, show_bytes):

@@ -4,7 +4,18 @@ from collections import Counter
 from itertools import groupby
 
 from fleetprof.model.kinds import KINDS
-from fleetprof.profile.model import Dump, Frame, Process, Profile, SampleRun, Segment, StackTable, Thread
+from fleetprof.profile.model import (
+    Dump,
+    Frame,
+    LockWait,
+    Process,
+    Profile,
+    Progress,
+    SampleRun,
+    Segment,
+    StackTable,
+    Thread,
+)
 
 STDLIB = "/usr/lib/python3.12"
 SITE = "/srv/venv/lib/python3.12/site-packages"
@@ -96,3 +107,11 @@ def idle_pool_worker(reads):
         inner = Frame("Connection._recv", f"{STDLIB}/multiprocessing/connection.py", 395)
     fork = Frame("Popen._launch", f"{STDLIB}/multiprocessing/popen_fork.py", 71)
     return [app("main"), fork, Frame("worker", f"{STDLIB}/multiprocessing/pool.py", 114), get, inner]
+
+
+def deadlocked(function, pid=1):
+    profile = dumped(JOIN, pid=pid, others={"worker": [app(function)]}, watched_seconds=1.0)
+    main, worker = profile.processes[0].threads
+    worker.lock_frame, worker.lock = profile.frames.index(app(function)), LockWait()
+    main.progress = worker.progress = Progress(cpu_seconds=0, wakeups=0)
+    return profile

@@ -49,3 +49,8 @@ def format_value(value: float, unit: str) -> str:
 
 def format_share(share: float) -> str:
     return f"{share:.1%}"
+
+
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, it keeps the case of the rest."""
+    return text[:1].upper() + text[1:]

@@ -10,6 +10,7 @@ from fleetprof.formats.shared.markup import bullets, code, code_block, prose, ro
 from fleetprof.formats.shared.thread_dump import dump_lines
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Summary, TopFunction
+from fleetprof.profile.frames.location import call_name
 
 _FUNCTIONS_SHOWN = 10
 
@@ -18,15 +19,17 @@ def render(report: Report) -> bytes:
     summary = report.summary
     is_dump = summary.kind in DUMP_KINDS
     answer = batch_wording.answer(summary)
+    answers = [_findings(summary), [] if is_dump else _own_code(summary)]
+    command = batch_wording.next_for_outlier(summary)
     return wording.paragraphs(
         [f"### {prose(report.title)}"],
         [f"**{prose(answer)}**" if batch_wording.has_notable_answer(summary) else prose(answer)]
         if answer
         else [],
         bullets("Outliers", batch_wording.outliers(summary)),
+        [f"Next: {code(command)}"] if command else [],
         bullets("Missing", batch_wording.missing(summary.missing)),
-        [] if is_dump else _own_code(summary),
-        _findings(summary),
+        *(answers if wording.findings_lead(summary) else answers[::-1]),
         code_block(listing(summary, requested=True)),
         code_block(movement_lines(summary)),
         code_block(tree_lines(summary)),
@@ -48,7 +51,7 @@ def _own_code(summary: Summary) -> list[str]:
                 format_value(function.total_value, summary.unit),
                 code(function.function),
                 code(wording.location(short_path(function.file), function.line)),
-                f"{call.share:.0%} in {code(call.function)}" if (call := function.spends_in) else "",
+                f"{call.share:.0%} in {code(call_name(call))}" if (call := function.spends_in) else "",
             ]
         )
         for function in wording.own_functions(summary, _FUNCTIONS_SHOWN)

@@ -9,20 +9,13 @@ from fleetprof.formats.shared import batch_wording, task_listing, wording
 from fleetprof.formats.shared.hang_wording import movement_lines, tree_lines
 from fleetprof.formats.shared.line_listing import listing
 from fleetprof.formats.shared.thread_dump import dump_lines
-from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Summary
 
 _FUNCTIONS_SHOWN = 20
+# Below "Your code" the table is only evidence, and must not push the answer off the screen.
+_FUNCTIONS_BELOW_OWN = 10
 _OWN_FUNCTIONS_SHOWN = 8
-_AFTER_OWN_CODE = (
-    FindingCode.HOT_FUNCTION,
-    FindingCode.LEAK,
-    FindingCode.LARGE_ALLOCATION,
-    FindingCode.GIL_CONTENTION,
-    FindingCode.CPU_STARVED,
-    FindingCode.PARKED_THREADS,
-)
 
 
 def render(report: Report) -> bytes:
@@ -34,25 +27,29 @@ def summary_text(summary: Summary, source_id: str = "", *, answer_first: bool = 
     answer = batch_wording.answer(summary)
     batch = (
         [answer] if answer else [],
-        wording.bullets("Outliers", batch_wording.outliers(summary)),
+        _outliers(summary),
         wording.bullets("Missing", batch_wording.missing(summary.missing)),
     )
     tasks = wording.bullets(task_listing.heading(summary), task_listing.sentences(summary))
     findings, asked = _findings(summary), listing(summary, requested=True)
     ending = (wording.warning_lines(summary.warnings), [f"Id: {printable(source_id)}"] if source_id else [])
+    if asked:
+        # The rest would push the lines that were asked for off the screen.
+        urgent = findings if wording.findings_lead(summary) else []
+        return wording.paragraphs(asked, urgent, batch[2], _heading(summary), *ending)
     if summary.kind in DUMP_KINDS:
         dump = dump_lines(summary) or [wording.nothing_captured(summary.kind)]
-        answers = [findings, movement_lines(summary), tasks]
+        movement = movement_lines(summary)
+        answers = [findings, movement, tasks]
         if answer:
-            parts = [batch[0], *answers, *batch[1:], tree_lines(summary), dump]
+            parts = [batch[0], findings, movement, *batch[1:], tasks, tree_lines(summary), dump]
         else:
             parts = [*answers, _own_threads(summary), dump] if answer_first else [dump, *answers]
-        return wording.paragraphs(asked, *parts, list(task_listing.stack_lines(summary)), *ending)
+        return wording.paragraphs(*parts, list(task_listing.stack_lines(summary)), *ending)
     own_code = _own_code(summary)
-    answers = [findings, own_code] if _findings_lead(summary) else [own_code, findings]
+    answers = [findings, own_code] if wording.findings_lead(summary) else [own_code, findings]
     is_news = batch_wording.has_notable_answer(summary)
     return wording.paragraphs(
-        asked,
         *(batch if is_news else ()),
         *answers,
         listing(summary, requested=False),
@@ -63,12 +60,11 @@ def summary_text(summary: Summary, source_id: str = "", *, answer_first: bool = 
     )
 
 
-def _findings_lead(summary: Summary) -> bool:
-    """Whether the first finding gives an answer that "Your code" can't, such as a deadlock."""
-    if not summary.findings or not summary.application:
-        return True
-    code = summary.findings[0].code
-    return code not in _AFTER_OWN_CODE and (code, summary.kind) != (FindingCode.IDLE, "wall")
+def _outliers(summary: Summary) -> list[str]:
+    lines = wording.bullets("Outliers", batch_wording.outliers(summary))
+    if command := batch_wording.next_for_outlier(summary):
+        lines.insert(2, f"    Next: {command}")
+    return lines
 
 
 def _own_threads(summary: Summary) -> list[str]:
@@ -106,7 +102,7 @@ def _heading(summary: Summary) -> list[str]:
 
 
 def _top_functions(summary: Summary) -> list[str]:
-    functions = wording.hottest(summary, _FUNCTIONS_SHOWN)
+    functions = wording.hottest(summary, _FUNCTIONS_BELOW_OWN if summary.application else _FUNCTIONS_SHOWN)
     if not functions:
         return [wording.nothing_captured(summary.kind)]
     lines = [

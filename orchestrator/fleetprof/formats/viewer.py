@@ -10,6 +10,7 @@ from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, task_listing, wording
 from fleetprof.formats.shared.hang_wording import movement_lines, tree_lines
 from fleetprof.formats.shared.json_bytes import json_bytes
+from fleetprof.formats.shared.thread_dump import blocked_threads
 from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS
 from fleetprof.model.summary import DumpFrame, Group, TaskGroup, ThreadStack
 from fleetprof.profile.fleet.members import member_name
@@ -68,9 +69,11 @@ def viewer_data(report: Report) -> dict[str, Any]:
             {"detail": printable(one.detail), "process": process_numbers[one.node_id, one.pid]}
             for one in summary.outliers
         ],
+        "next_for_outlier": batch_wording.next_for_outlier(summary),
         "missing": batch_wording.missing(summary.missing),
         "groups": [_group(group, packages) for group in batch_wording.odd_first(summary.groups)],
         "findings": [printable(finding.detail) for finding in findings],
+        "findings_lead": wording.findings_lead(summary),
         "next_commands": [printable(finding.next_command) for finding in findings],
         "warnings": [printable(warning.detail) for warning in summary.warnings],
         "application": [
@@ -97,6 +100,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
             if not process.sketch
         ],
         "dumps": [_dump(process_numbers[t.node_id, t.pid], t, packages) for t in summary.threads],
+        "blocked": [_dump(process_numbers[t.node_id, t.pid], t, packages) for t in blocked_threads(summary)],
         "tasks": {
             "heading": task_listing.heading(summary),
             "groups": [

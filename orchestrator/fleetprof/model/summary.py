@@ -182,6 +182,7 @@ class Outlier(Member):
     distance: float = 0.0
     detail: str
     spends_in: LibraryCall | None = None
+    next_command: str = ""
 
 
 class Branch(BaseModel):

@@ -33,7 +33,8 @@ def either_agent(request):
 
 @pytest.fixture(scope="session")
 def locals_agent(agent_with):
-    return agent_with("--allow-locals")
+    """It allows source text too, which saves starting one more agent."""
+    return agent_with("--allow-locals", "--allow-source")
 
 
 @pytest.fixture

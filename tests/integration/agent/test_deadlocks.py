@@ -59,7 +59,7 @@ def test_the_child_that_fills_the_pipe_is_named(dumps):
 
 def test_waiting_for_a_holder_that_is_at_work_is_no_deadlock(dumps):
     assert list(dumps["busy_holder"].findings) == ["lock_wait"]
-    assert "rebuild seems to hold it, in rebuild" in dumps["busy_holder"].findings["lock_wait"].detail
+    assert "Thread rebuild seems to hold it, in rebuild" in dumps["busy_holder"].findings["lock_wait"].detail
 
 
 def test_threads_that_take_turns_are_not_deadlocked(agent, processes):
@@ -76,7 +76,7 @@ def test_the_cycle_of_rlocks_is_named(agent, processes, version):
 
     assert threads["reserve"].lock_owner == threads["refund"].thread_id
     assert threads["refund"].lock_owner == threads["reserve"].thread_id
-    assert "for a lock that refund holds" in captured.findings["possible_deadlock"].detail
+    assert "for a lock that thread refund holds" in captured.findings["possible_deadlock"].detail
 
 
 def test_py_spy_finds_a_deadlock_too(pyspy_agent, processes):

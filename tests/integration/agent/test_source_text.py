@@ -13,9 +13,9 @@ LINE = "    return copy.deepcopy(rows)"
 
 
 @pytest.fixture(scope="module")
-def sources(agent, agent_with, tmp_path_factory):
+def sources(agent, locals_agent, tmp_path_factory):
     """The source text that each capture holds of the application's file."""
-    folder, allowing = tmp_path_factory.mktemp("sources"), agent_with("--allow-source")
+    folder, allowing = tmp_path_factory.mktemp("sources"), locals_agent
     names = ("kept.py", "edited.py", "replaced.py", "script.txt")
     for name in (*names, "other.py"):
         shutil.copy(TARGETS / "reports.py", folder / name)

@@ -44,6 +44,7 @@ def test_text_gives_the_answer_then_each_stack_once():
         "\n"
         "Outliers\n"
         f"  - {hung().summary.outliers[0].detail}\n"
+        "    Next: fleetprof stacks --pid 1017 --node node-4 --repeat 3\n"
         "\n"
         "Missing\n"
         "  - pid 77 on node-9: no_such_process. It has exited.\n"

@@ -20,7 +20,7 @@ from fleetprof.common.text import printable, shorten
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.formats import FORMATS, format_for_path
 from fleetprof.model.kinds import KINDS
-from fleetprof.model.summary import Summary
+from fleetprof.model.summary import Finding, Outlier, Summary
 
 # The terminal shows the `text` format, and these patterns only colour its lines.
 _STYLES = [
@@ -84,8 +84,9 @@ class ResultOutput:
             if self.target_is_command:
                 _drop_exit_warning(summary)
             if self.rerun:
-                for finding in summary.findings:
-                    finding.next_command = self.rerun.adapt(finding.next_command, is_stored=show_id)
+                suggesting: list[Finding | Outlier] = [*summary.findings, *summary.outliers]
+                for each in suggesting:
+                    each.next_command = self.rerun.adapt(each.next_command, is_stored=show_id)
             print_text(summary_text(summary, job.id if show_id else "", answer_first=True))
         for path in self.paths:
             if isinstance(job, Batch) and _is_folder(path):

@@ -3,6 +3,7 @@
 from fleetprof.common.text import format_bytes, format_share, plural, printable
 from fleetprof.formats.shared import batch_wording
 from fleetprof.model.diff import ApplicationChange, Change, Diff, Side
+from fleetprof.profile.frames.location import call_name
 
 COLUMNS = ("points", "change", "base", "new", "base share", "new share")
 OWN_CODE = "Your code, each function with its library calls"
@@ -56,14 +57,15 @@ def shown_changes(diff: Diff, limit: int) -> list[Change]:
 
 
 def own_changes(diff: Diff, limit: int) -> list[ApplicationChange]:
-    """The significant changes in the application's functions, unless the other table shows just the same."""
+    """The application's significant changes, or else its largest. None if the other table has the same."""
     same = {(change.function, change.file, change.points) for change in diff.changes}
     changes = [change for change in diff.application if change.significant][:limit]
+    changes = changes or diff.application[:_CONTEXT_ROWS]
     return changes if any((c.function, c.file, c.points) not in same for c in changes) else []
 
 
 def calls(change: ApplicationChange) -> str:
-    return printable(f", calling {change.spends_in.function}") if change.spends_in else ""
+    return printable(f", calling {call_name(change.spends_in)}") if change.spends_in else ""
 
 
 def judgement(change: Change, unit: str) -> str:

@@ -35,6 +35,12 @@ def outliers(summary: Summary) -> list[str]:
     return lines
 
 
+def next_for_outlier(summary: Summary) -> str:
+    """For the first outlier. Empty in a dump that has findings, because their commands go further."""
+    is_answered = summary.groups and summary.findings
+    return printable(summary.outliers[0].next_command) if summary.outliers and not is_answered else ""
+
+
 def missing(members: Sequence[MissingMember]) -> list[str]:
     """One line for each cause."""
     causes: dict[str, list[MissingMember]] = defaultdict(list)

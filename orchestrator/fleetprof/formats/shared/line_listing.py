@@ -42,4 +42,5 @@ def _listing(function: FunctionLines, unit: str) -> Iterator[str]:
     if rest := len(function.lines) - len(shown):
         yield f"  and {plural(rest, 'lighter line')}"
     if function.requested and not has_source:
-        yield "  Source text needs an agent with --allow-source, and a file older than the process."
+        yield "  Source text needs an agent with --allow-source, and a file that the process's user can read"
+        yield "  and that is older than the process."

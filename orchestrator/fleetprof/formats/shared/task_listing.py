@@ -43,7 +43,7 @@ def sentences(summary: Summary) -> list[str]:
 
 def names(group: TaskGroup) -> str:
     more = ", …" if group.names and group.count > len(group.names) else ""
-    return printable(", ".join(group.names)) + more
+    return printable(", ".join(dict.fromkeys(group.names))) + more
 
 
 def stack_lines(summary: Summary) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 
 from fleetprof.common.text import printable
 from fleetprof.formats.shared import batch_wording, wording
@@ -27,17 +28,23 @@ def dump_lines(summary: Summary) -> list[str]:
     return lines
 
 
-def _blocked(summary: Summary) -> Iterator[str]:
+def blocked_threads(summary: Summary) -> list[ThreadStack]:
     """A group shows one thread of its processes, and a deadlock may be in the others."""
-    for finding in summary.findings:
-        if finding.code != FindingCode.POSSIBLE_DEADLOCK or "blocked" not in finding.evidence:
-            continue
-        process = finding.evidence["node_id"], finding.evidence["pid"]
-        ids = {thread["thread_id"] for thread in finding.evidence["blocked"][:_BLOCKED_SHOWN]}
+    threads = {(thread.node_id, thread.pid, thread.thread_id): thread for thread in summary.threads}
+    keys = dict.fromkeys(
+        (finding.evidence["node_id"], finding.evidence["pid"], thread["thread_id"])
+        for finding in summary.findings
+        if finding.code == FindingCode.POSSIBLE_DEADLOCK
+        for thread in finding.evidence.get("blocked", [])[:_BLOCKED_SHOWN]
+    )
+    return [threads[key] for key in keys if key in threads]
+
+
+def _blocked(summary: Summary) -> Iterator[str]:
+    for process, threads in groupby(blocked_threads(summary), lambda thread: (thread.node_id, thread.pid)):
         yield f"Blocked in {wording.process_name(*process)}"
-        for thread in summary.threads:
-            if (thread.node_id, thread.pid) == process and thread.thread_id in ids:
-                yield from _thread(thread)
+        for thread in threads:
+            yield from _thread(thread)
         yield ""
 
 

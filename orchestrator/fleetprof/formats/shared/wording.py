@@ -21,7 +21,7 @@ from fleetprof.model.summary import (
     TopFunction,
 )
 from fleetprof.profile.fleet.members import count_of_role
-from fleetprof.profile.frames.location import describe_call
+from fleetprof.profile.frames.location import call_name, describe_call
 
 _MEASURES = {"cpu": "of CPU time", "wall": "of thread time", "gil": "holding the GIL"}
 _SAMPLING = {
@@ -48,6 +48,14 @@ _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 _NOTABLE_OWN_SHARE = 0.02
 _ALWAYS_SHOWN = 5
 _NOTABLE_SHARE = 0.005
+_AFTER_OWN_CODE = (
+    FindingCode.HOT_FUNCTION,
+    FindingCode.LEAK,
+    FindingCode.LARGE_ALLOCATION,
+    FindingCode.GIL_CONTENTION,
+    FindingCode.CPU_STARVED,
+    FindingCode.PARKED_THREADS,
+)
 
 
 def title(kind: str, processes: Sequence[tuple[str, int]], missing: int = 0) -> str:
@@ -96,10 +104,18 @@ def findings_shown(summary: Summary) -> list[Finding]:
     ]
 
 
+def findings_lead(summary: Summary) -> bool:
+    """Whether the first finding gives an answer that "Your code" can't, such as a deadlock."""
+    if not summary.findings or not summary.application:
+        return True
+    code = summary.findings[0].code
+    return code not in _AFTER_OWN_CODE and (code, summary.kind) != (FindingCode.IDLE, "wall")
+
+
 def call_in_words(function: ApplicationFunction, kind: str) -> str:
     """`, of which 79% in QuerySet.__iter__`"""
     call = function.spends_in
-    return printable(f", in {call.function}" if call and kind in DUMP_KINDS else describe_call(call))
+    return printable(f", in {call_name(call)}" if call and kind in DUMP_KINDS else describe_call(call))
 
 
 def own_functions(summary: Summary, limit: int) -> list[ApplicationFunction]:
@@ -222,7 +238,9 @@ def commands(processes: list[ProcessSummary], limit: int = 3) -> list[str]:
         if process.command:
             alike[role, "" if role else process.command].append(process)
     distinct = [
-        f"{count_of_role(len(group), role)}: {group[0].command}" if role else command
+        f"{count_of_role(len(group), role)}: {group[0].command.removeprefix(f'{role} of ')}"
+        if role
+        else command
         for (role, command), group in alike.items()
     ]
     lines = [shorten(printable(command), _COMMAND_LENGTH) for command in distinct[:limit]]

@@ -5,6 +5,7 @@ from math import isfinite
 
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.source_paths import is_application
+from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.diff import DEFAULT_MAX_REGRESSION, ApplicationChange, Change, Diff, Side
 from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS, TRACED_KINDS
@@ -133,8 +134,8 @@ def _warnings(base: SideStats, new: SideStats, has_unconfirmed: bool) -> Iterato
     if counts[0] != counts[1]:
         yield Notice(
             code=WarningCode.PROCESS_COUNTS_DIFFER,
-            detail=f"The base has {counts[0]:,} processes and the new one {counts[1]:,}. Values are per "
-            "process, so they are comparable only if each process had the same load.",
+            detail=f"The base has {plural(counts[0], 'process')} and the new one {counts[1]:,}. Values are "
+            "per process, so they are comparable only if each process had the same load.",
         )
     shorter, longer = sorted((base.profile.elapsed, new.profile.elapsed))
     if base.profile.kind in TRACED_KINDS and longer > 1.25 * shorter:

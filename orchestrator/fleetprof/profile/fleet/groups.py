@@ -135,11 +135,15 @@ def _in_collective(profile: Profile, cluster: _Cluster) -> bool:
 
 
 def _stragglers(profile: Profile, clusters: list[_Cluster]) -> list[_Cluster]:
-    """The ranks for which those in collectives wait. Unlike other odd groups, they can be half of the job."""
-    others = [cluster for cluster in clusters if not _in_collective(profile, cluster)]
-    count = sum(len(cluster.members) for cluster in others)
-    is_half = 2 * count <= sum(len(cluster.members) for cluster in clusters)
-    return others if is_half and clusters[0] not in others else []
+    """The ranks that those in a collective wait for. Unlike other odd groups, they can be half the job."""
+    size = sum(len(cluster.members) for cluster in clusters)
+    outside = [cluster for cluster in clusters if not _in_collective(profile, cluster)]
+    if clusters[0] in outside:
+        return []
+    # If most ranks wait in one collective, they also wait for those in another.
+    if 2 * len(clusters[0].members) > size:
+        return clusters[1:]
+    return outside if 2 * sum(len(cluster.members) for cluster in outside) <= size else []
 
 
 def _is_passing(profile: Profile, cluster: _Cluster, largest: _Cluster, frame: Frame) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
-from fleetprof.common.text import plural
+from fleetprof.common.text import plural, shorten
 from fleetprof.model.summary import LibraryCall, Member, Outlier
 from fleetprof.profile.model import Frame, Process, Profile, Thread
 
@@ -30,6 +30,11 @@ def rank_of(labels: Mapping[str, str]) -> int | None:
     rank = labels.get("rank", "")
     is_rank = labels.get("role", "training-rank") == "training-rank"
     return int(rank) if is_rank and rank.isascii() and rank.isdigit() else None
+
+
+def job_of(process: Process) -> tuple[str, str]:
+    """Jobs are told apart by their size and their Slurm job."""
+    return process.labels.get("world_size", ""), process.labels.get("slurm_job", "")
 
 
 def rank_names(ranks: Iterable[int]) -> str:
@@ -60,6 +65,12 @@ def member_names(members: Sequence[Member], limit: int, *, with_pid: bool = Fals
     if len(members) > limit:
         names.append(f"{len(members) - limit:,} more")
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def thread_name(thread: Thread) -> str:
+    """`thread reserve`, or `MainThread`. A bare name could be taken for a function's."""
+    name = shorten(thread.name, 60) or str(thread.thread_id)
+    return name if "Thread" in name else f"thread {name}"
 
 
 def outlier_of(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fleetprof.model.summary import MissingMember
-from fleetprof.profile.fleet.members import main_first, rank_of
+from fleetprof.profile.fleet.members import job_of, main_first, rank_of
 from fleetprof.profile.frames.idle import is_idle_stack
 from fleetprof.profile.frames.location import own_frame, representative_frame, since_fork
 from fleetprof.profile.frames.progress import sign_of_progress
@@ -41,12 +41,12 @@ def ranks_in(profile: Profile) -> list[tuple[int, Process]]:
 
 
 def missing_ranks(profile: Profile, missing: Sequence[MissingMember] = ()) -> list[int]:
-    """Jobs are told apart by their size and their Slurm job. A member whose dump failed still exists."""
+    """A member whose dump failed still exists."""
     jobs: dict[tuple[int, str], set[int]] = defaultdict(set)
     for rank, process in ranks_in(profile):
-        size = process.labels.get("world_size", "")
+        size, slurm_job = job_of(process)
         if size.isascii() and size.isdigit() and int(size) <= _MAX_WORLD_SIZE:
-            jobs[int(size), process.labels.get("slurm_job", "")].add(rank)
+            jobs[int(size), slurm_job].add(rank)
     absent = {rank for (size, _), seen in jobs.items() for rank in range(size) if rank not in seen}
     return sorted(absent - {member.rank for member in missing})
 

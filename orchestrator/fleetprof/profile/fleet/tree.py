@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Container
 
 from fleetprof.model import summary
-from fleetprof.profile.fleet.members import main_first
+from fleetprof.profile.fleet.members import job_of, main_first
 from fleetprof.profile.fleet.ranks import ranks_in
 from fleetprof.profile.frames.location import own_frame, since_fork
-from fleetprof.profile.model import Frame, Profile
+from fleetprof.profile.model import Frame, Process, Profile
 
 _MAX_BRANCHES = 500
 
@@ -15,9 +15,20 @@ _MAX_BRANCHES = 500
 Stacks = dict[tuple[Frame, ...], set[int]]
 
 
-def rank_tree(profile: Profile, odd: Container[int | None]) -> list[summary.Branch]:
+def rank_tree(profile: Profile, odd: Container[tuple[str, int]]) -> list[summary.Branch]:
+    """`odd` has node ids and pids. Each job has its own roots, because rank numbers repeat between jobs."""
+    jobs: dict[tuple[str, str], list[tuple[int, Process]]] = defaultdict(list)
+    for rank, process in ranks_in(profile):
+        jobs[job_of(process)].append((rank, process))
+    branches: list[summary.Branch] = []
+    for ranks in jobs.values():
+        odd_ranks = {rank for rank, process in ranks if (process.node_id, process.pid) in odd}
+        branches += _job_tree(profile, ranks, odd_ranks)
+    return branches[:_MAX_BRANCHES]
+
+
+def _job_tree(profile: Profile, ranks: list[tuple[int, Process]], odd: set[int]) -> list[summary.Branch]:
     """Main threads come first, then those that run the application's code. Rarer branches come first."""
-    ranks = ranks_in(profile)
     threads: dict[tuple[Frame | None, ...], tuple[str, Stacks]] = {}
     for rank, process in ranks if len(ranks) > 1 else ():
         for position, thread in enumerate(main_first(process)):

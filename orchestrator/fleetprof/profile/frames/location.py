@@ -18,7 +18,13 @@ def describe_frame(frame: Frame | summary.Frame) -> str:
 
 def describe_call(call: summary.LibraryCall | None) -> str:
     """`, of which 79% in QuerySet.__iter__`. Like the share that it follows, it is a share of the whole."""
-    return f", of which {call.share:.0%} in {call.function}" if call and round(call.share, 2) else ""
+    return f", of which {call.share:.0%} in {call_name(call)}" if call and round(call.share, 2) else ""
+
+
+def call_name(call: summary.LibraryCall) -> str:
+    """Memory profiles and Python 3.10 give no class, and a bare `__iter__` says nothing without its file."""
+    is_vague = call.function.startswith("__") and call.file
+    return f"{call.function} ({short_path(call.file)})" if is_vague else call.function
 
 
 def is_fork_frame(frame: Frame) -> bool:

@@ -24,6 +24,8 @@ def fault_sentences(summary: Summary, pile_ups: Sequence[Outlier]) -> list[str]:
             sentences.append(pile_ups[0].detail + (f" Tasks also pile up in {more}." if pile_ups[1:] else ""))
         elif finding := next((finding for finding in summary.findings if finding.code == code), None):
             sentences.append(f"{opening} {_functions(finding)}: {_members(summary, finding)}.")
+            if elsewhere := finding.evidence["processes"] - _alike(finding):
+                sentences.append(f"{plural(elsewhere, 'other process')} may be deadlocked elsewhere.")
     return sentences
 
 
@@ -33,8 +35,13 @@ def _functions(finding: Finding) -> str:
     return " and ".join(list(dict.fromkeys(place["function"] for place in places))[:_FUNCTIONS_NAMED])
 
 
+def _alike(finding: Finding) -> int:
+    """How many processes have the fault in the same functions."""
+    return int(finding.evidence.get("alike", finding.evidence["processes"]))
+
+
 def _members(summary: Summary, finding: Finding) -> str:
-    node_id, pid, count = (finding.evidence[key] for key in ("node_id", "pid", "processes"))
+    node_id, pid, count = finding.evidence["node_id"], finding.evidence["pid"], _alike(finding)
     labels = next(p.labels for p in summary.processes if (p.node_id, p.pid) == (node_id, pid))
     name = member_name(Member(node_id=node_id, pid=pid, labels=labels))
     return name + (f" and {count - 1:,} more" if count > 1 else "")

@@ -4,11 +4,12 @@ from fleetprof.model.codes import FindingCode
 from fleetprof.model.summary import Finding, Summary
 from fleetprof.profile.fleet.groups import group_stacks
 from fleetprof.profile.fleet.headline import groups_headline
-from fleetprof.profile.fleet.members import rank_names, rank_of
+from fleetprof.profile.fleet.members import rank_names
 from fleetprof.profile.fleet.movement import movement_of
-from fleetprof.profile.fleet.ranks import describe_loader_wait, loader_waits, missing_ranks
+from fleetprof.profile.fleet.ranks import describe_loader_wait, loader_waits, missing_ranks, ranks_in
 from fleetprof.profile.fleet.tree import rank_tree
 from fleetprof.profile.frames.location import describe_frame
+from fleetprof.profile.frames.progress import is_working
 from fleetprof.profile.model import Profile
 from fleetprof.profile.tasks.groups import Tasks
 
@@ -29,7 +30,7 @@ def add_hang_report(summary: Summary, profile: Profile, *, whole_job: bool, has_
             joined.add((outlier.node_id, wait.loader_pid))
     summary.groups = groups
     summary.outliers = [outlier for outlier in outliers if (outlier.node_id, outlier.pid) not in joined]
-    summary.tree = rank_tree(profile, {rank_of(outlier.labels) for outlier in outliers})
+    summary.tree = rank_tree(profile, {(outlier.node_id, outlier.pid) for outlier in outliers})
     summary.missing_ranks = missing_ranks(profile, summary.missing) if whole_job else []
     summary.movement = movement_of(profile, summary.missing)
 
@@ -50,7 +51,14 @@ def add_hang_report(summary: Summary, profile: Profile, *, whole_job: bool, has_
     if not (outliers or has_fault) and (tasks := Tasks(profile).where_most_wait()):
         # The thread of an event loop looks idle whatever its tasks wait for.
         sentences.append(tasks)
-    if outliers or not has_fault:
+    ranks = [process for _, process in ranks_in(profile)]
+    if ranks[1:] and all(map(is_working, ranks)) and not (outliers or has_fault or sentences):
+        # Where working ranks happen to be says nothing.
+        sentences.append(
+            f"No rank looks stuck: all {len(ranks):,} both computed and waited while they were watched. "
+            "To find a slow one, take a wall profile."
+        )
+    elif outliers or not has_fault:
         sentences.append(groups_headline(groups, loaders if joined else [], has_fault=bool(sentences)))
     summary.headline = " ".join(sentences).strip()
 

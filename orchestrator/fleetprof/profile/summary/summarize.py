@@ -7,6 +7,7 @@ from fleetprof.model.summary import (
     DumpFrame,
     MemoryUse,
     MissingMember,
+    Outlier,
     ProcessSummary,
     Quality,
     Summary,
@@ -92,7 +93,22 @@ def summarize_batch(
     summary.headline = " ".join([*faults, summary.headline]).strip()
     named = {(one.node_id, one.pid) for one in summary.outliers}
     summary.outliers += [one for one in pile_ups if (one.node_id, one.pid) not in named]
+    for outlier in summary.outliers:
+        outlier.next_command = _next_for(outlier, summary, commands)
     return summary
+
+
+def _next_for(outlier: Outlier, summary: Summary, commands: NextCommands) -> str:
+    """First see whether an odd stack lasts, and then where that process's time goes."""
+    process = Process(node_id=outlier.node_id, pid=outlier.pid)
+    if summary.kind not in DUMP_KINDS:
+        is_sampled = any(row.function == outlier.function for row in [*summary.application, *summary.top])
+        return (
+            commands.show("--lines", outlier.function) if is_sampled else commands.capture("stacks", process)
+        )
+    if summary.movement:
+        return commands.capture("wall", process)
+    return commands.capture("stacks", process, "--repeat", "3")
 
 
 def _memory_use(profile: Profile) -> MemoryUse:

@@ -89,6 +89,8 @@ _REQUESTS = {
 # A stack's end, below the frame that says what it is waiting for.
 _PLUMBING = ("/asyncio/", "/gevent/", "/anyio/", "/gunicorn/http/", "/socket.py", "/ssl.py", "/threading.py")
 _MAX_LIBRARY_DEPTH = 10
+# A pool waits on a condition, itself or through a queue.
+_POOL_DEPTH = 3
 
 
 class Wait(NamedTuple):
@@ -129,6 +131,17 @@ def waits_for_work(profile: Profile, frames: Sequence[Frame]) -> bool:
     return False
 
 
+def is_in_request(frames: Sequence[Frame]) -> bool:
+    return any(_is_in(_REQUESTS, frame) for frame in frames)
+
+
+def pool_waited_for(frames: Sequence[Frame]) -> Frame | None:
+    """For a thread's stack. A pool that is opening a new connection is not waited for."""
+    if not frames or frames[-1].function.rpartition(".")[2] != "wait":
+        return None
+    return next((frame for frame in frames[-_POOL_DEPTH:] if _is_in(_POOLS, frame)), None)
+
+
 def _primitive_at_end(frames: Sequence[Frame]) -> tuple[Primitive | None, Frame]:
     """One primitive is often built on another, so the outermost one counts."""
     found: tuple[Primitive | None, Frame] = None, frames[-1]
@@ -161,7 +174,7 @@ def wait_of(profile: Profile, tasks: TaskStack) -> Wait:
         frame=frame,
         caller=None if function == caller.function else caller,
         primitive=primitive,
-        in_request=any(_is_in(_REQUESTS, each) for each in frames),
+        in_request=is_in_request(frames),
     )
 
 

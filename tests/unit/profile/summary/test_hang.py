@@ -3,11 +3,24 @@ import pytest
 from fleetprof.formats.shared.hang_wording import tree_lines
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame, LockWait, LoopUse, Progress, StackTable
+from fleetprof.profile.model import Frame, LockWait, LoopUse, Progress, StackTable, TaskStack
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
-from support.fleet_profiles import ALL_REDUCE, JOIN, LOAD_BATCH, SITE, STDLIB, app, dumped, hung_job
-from support.task_profiles import FETCH, LOCK, READ, REQUEST, exhausted, with_tasks
+from support.fleet_profiles import (
+    ALL_REDUCE,
+    EVENT_WAIT,
+    JOIN,
+    LOAD_BATCH,
+    SITE,
+    STDLIB,
+    app,
+    deadlocked,
+    dumped,
+    hung_job,
+    process,
+)
+from support.profiles import render
+from support.task_profiles import FETCH, IDLE_LOOP, LOCK, READ, REQUEST, exhausted, with_tasks
 
 GET_DATA = [app("train", 28), Frame("_get_data", f"{SITE}/torch/utils/data/dataloader.py", 1)]
 FORK = [app("train", 27), Frame("Popen._launch", f"{STDLIB}/multiprocessing/popen_fork.py", 71)]
@@ -73,6 +86,7 @@ def test_ranks_that_get_through_their_steps_are_not_hung():
     for member in members:
         member.processes[0].threads[0].progress = Progress(cpu_seconds=0.1, wakeups=20)
     assert (report(members).outliers, report(members).findings) == ([], [])
+    assert report(members).headline.startswith("No rank looks stuck: all 4 ")
 
 
 def test_a_rank_that_is_stuck_in_another_thread_is_found():
@@ -131,3 +145,63 @@ def test_a_few_waiting_tasks_open_the_headline_because_their_loops_look_idle():
 
     assert summary.headline.startswith("4 tasks wait in StreamReader.read, called from fetch_price")
     assert summary.findings == []
+
+
+def test_a_rank_in_another_collective_is_odd_beside_a_stuck_one():
+    barrier = [app("train", 44), ALL_REDUCE[1]._replace(function="barrier")]
+    stacks = [ALL_REDUCE, LOAD_BATCH, ALL_REDUCE, barrier, ALL_REDUCE]
+    summary = report([rank(number, stack, 5) for number, stack in enumerate(stacks)])
+
+    assert {outlier.pid: outlier.next_command for outlier in summary.outliers} == {
+        pid: f"fleetprof stacks --pid {pid} --node node-1 --repeat 3" for pid in (101, 103)
+    }
+
+
+def test_each_job_has_its_own_tree():
+    stuck = [rank(number, LOAD_BATCH if number == 1 else ALL_REDUCE) for number in range(4)]
+    other = [rank(number, ALL_REDUCE, 3, node="node-2") for number in range(3)]
+
+    assert [(branch.ranks, branch.odd) for branch in report(stuck + other).tree] == [
+        ([1], True),
+        ([0, 2, 3], False),
+        ([0, 1, 2], False),
+    ]
+
+
+def test_many_equal_deadlocks_hide_no_other_and_are_counted_apart():
+    summary = report([deadlocked("refund" if pid == 9 else "reserve", pid) for pid in range(1, 10)])
+
+    assert summary.headline.startswith(
+        "Possible deadlock in reserve: pid 1 on node-1 and 7 more. "
+        "1 other process may be deadlocked elsewhere."
+    )
+    assert "thread worker in refund" in summary.findings[1].detail
+
+
+@pytest.mark.parametrize("format", ["text", "markdown"])
+def test_a_deadlock_comes_before_your_code(format):
+    text = render(format, deadlocked("reserve").model_copy(update={"kind": "wall", "unit": "seconds"}))
+    assert text.index(b"deadlocked") < text.index(b"Your code")
+
+
+@pytest.mark.parametrize("kind", ["stacks", "wall"])
+def test_a_wait_for_a_pool_is_named_but_opening_a_connection_is_not(kind):
+    pool = [app("export", 7), Frame("QueuePool._do_get", f"{SITE}/sqlalchemy/pool/impl.py", 155)]
+    waits = [Frame("Queue.get", f"{SITE}/sqlalchemy/util/queue.py", 199), EVENT_WAIT[1]]
+    connects = [Frame("connect", f"{SITE}/psycopg/connection.py", 9)]
+    [finding], none = (
+        summarize(process({"t": [([*pool, *end], 100)]}, kind=kind)).findings for end in (waits, connects)
+    )
+
+    assert "for a free connection, in export (app/main.py:7)" in finding.detail
+    assert none == []
+
+
+@pytest.mark.parametrize(("served", "requests", "is_fault"), [(0, 1, True), (9, 1, False), (9, 5, True)])
+def test_a_few_requests_in_flight_are_no_fault_if_others_were_served(served, requests, is_fault):
+    runs = [(IDLE_LOOP, 1000), *[([REQUEST, FETCH], served)] * bool(served)]
+    profile = process({"MainThread": runs}, kind="wall", cpu_seconds=0.05)
+    stack = StackTable(profile).stack([REQUEST, FETCH, READ])
+    profile.processes[0].tasks = [TaskStack(type="asyncio", stack=stack, count=requests)]
+
+    assert ("tasks_waiting" in [finding.code for finding in summarize(profile).findings]) == is_fault

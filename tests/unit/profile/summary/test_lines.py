@@ -1,10 +1,12 @@
 import pytest
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.formats.text import summary_text
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.summary.lines import lines_by_name
+from fleetprof.profile.summary.summarize import summarize
 from support.fleet_profiles import app, idle_pool_worker, process
-from support.own_code import slow_view, with_source
+from support.own_code import ITERATE, slow_view, with_source
 from support.profiles import AWKWARD_NAMES, render
 
 
@@ -52,3 +54,19 @@ def test_a_forked_childs_time_is_not_that_of_the_line_that_started_it():
     child = [app("main", 3), *idle_pool_worker(reads=True)[1:]]
     profile = process({"parent": [([app("main", 5)], 10)], "child": [(child, 30)]})
     assert rows(profile, "main") == [(5, 0.25, None, None)]
+
+
+def test_lines_that_are_asked_for_are_not_followed_by_the_tables():
+    profile = slow_view()
+    summary = summarize(profile)
+    table = summary_text(summary).partition("Top functions")[2]
+    assert table.count(" s  ") + table.count(" ms  ") == 10
+
+    summary.lines = lines_by_name(profile, "serialize")
+    text = summary_text(summary)
+    assert text.startswith("Lines of serialize") and "Your code" not in text and "Top functions" not in text
+
+
+def test_a_special_method_without_its_class_is_named_with_its_file():
+    profile = process({"t": [([app("serialize"), ITERATE._replace(function="__iter__")], 10)]})
+    assert b"of which 100% in __iter__ (django/db/models/query.py)" in render("text", profile)

@@ -1,12 +1,13 @@
 """The finding `possible_deadlock`: on locks, or on a child's full pipe."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice, zip_longest
 
-from fleetprof.common.text import plural, shorten
+from fleetprof.common.text import capitalized, plural, shorten
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.summary import Finding
-from fleetprof.profile.fleet.members import member_name
+from fleetprof.profile.fleet.members import member_name, thread_name
 from fleetprof.profile.frames.deadlock import MIN_BLOCKED_SECONDS, blocked_threads, holder_of, lock_cycle
 from fleetprof.profile.frames.location import describe_frame, own_frame
 from fleetprof.profile.model import Frame, Process, Profile, Thread
@@ -19,9 +20,15 @@ _STREAMS = {1: "its stdout", 2: "its stderr"}
 
 def possible_deadlocks(context: Context) -> list[Finding]:
     found = [each for process in context.profile.processes if (each := list(_findings(context, process)))]
-    shown = [finding for findings in found[:_PROCESSES_NAMED] for finding in findings]
-    for finding in shown:
-        finding.evidence["processes"] = len(found)
+    alike: dict[frozenset[str], list[list[Finding]]] = defaultdict(list)
+    for findings in found:
+        alike[frozenset(thread["function"] for thread in findings[0].evidence["blocked"])].append(findings)
+    # One process of each kind comes first, so that many equal deadlocks can't hide a different one.
+    in_turn = [findings for turn in zip_longest(*alike.values()) for findings in turn if findings]
+    for group in alike.values():
+        for finding in chain.from_iterable(group):
+            finding.evidence |= {"processes": len(found), "alike": len(group)}
+    shown = list(chain.from_iterable(in_turn[:_PROCESSES_NAMED]))
     if rest := found[_PROCESSES_NAMED:]:
         shown[-1].detail += f" {plural(len(rest), 'other process')} may be deadlocked too."
     return shown
@@ -41,7 +48,7 @@ def _findings(context: Context, process: Process) -> Iterator[Finding]:
             child = f"pid {pipe.pid}" + (f" ({shorten(pipe.command, 60)})" if pipe.command else "")
             stream = _STREAMS.get(pipe.descriptor, f"descriptor {pipe.descriptor}")
             detail = (
-                f"{_name(thread)} waits in {_where(profile, thread)} for its child, {child}, which is "
+                f"{thread_name(thread)} waits in {_where(profile, thread)} for its child, {child}, which is "
                 f"blocked writing to a full pipe, {stream}. Read the pipe first, as `communicate()` does."
             )
             yield _finding(context, process, [thread], "full_pipe", detail, child=pipe.model_dump())
@@ -57,7 +64,7 @@ def _finding(
     flags = ["--native"] if process.dumps > 1 or cause == "cycle" else ["--repeat", "3", "--interval", "5s"]
     return Finding(
         code=FindingCode.POSSIBLE_DEADLOCK,
-        detail=f"{name[0].upper()}{name[1:]} {'is' if cause == 'cycle' else 'may be'} deadlocked: {detail}",
+        detail=f"{capitalized(name)} {'is' if cause == 'cycle' else 'may be'} deadlocked: {detail}",
         evidence={
             "node_id": process.node_id,
             "pid": process.pid,
@@ -79,10 +86,6 @@ def _finding(
     )
 
 
-def _name(thread: Thread) -> str:
-    return shorten(thread.name, 60) or f"thread {thread.thread_id}"
-
-
 def _place(profile: Profile, thread: Thread) -> Frame:
     assert thread.dump
     stack = profile.frames_of(thread.dump.stack)
@@ -95,7 +98,7 @@ def _where(profile: Profile, thread: Thread) -> str:
 
 def _cycle(profile: Profile, cycle: list[Thread], blocked: list[Thread]) -> str:
     links = [
-        f"{_name(thread)} waits in {_where(profile, thread)} for a lock that {_name(owner)} holds"
+        f"{thread_name(thread)} waits in {_where(profile, thread)} for a lock that {thread_name(owner)} holds"
         for thread, owner in zip(cycle, [*cycle[1:], cycle[0]], strict=True)
     ]
     rest = len(blocked) - len(cycle)
@@ -109,7 +112,7 @@ def _locks(profile: Profile, process: Process, blocked: list[Thread]) -> tuple[s
     for thread in sorted(blocked, key=lambda thread: not (thread.lock and thread.lock.holds_another)):
         by_place.setdefault(_place(profile, thread), []).append(thread)
     places = [
-        f"{_name(threads[0])}{f' and {len(threads) - 1:,} more' if threads[1:] else ''} "
+        f"{thread_name(threads[0])}{f' and {len(threads) - 1:,} more' if threads[1:] else ''} "
         f"in {describe_frame(place)}"
         for place, threads in islice(by_place.items(), _THREADS_NAMED)
     ]
@@ -120,11 +123,8 @@ def _locks(profile: Profile, process: Process, blocked: list[Thread]) -> tuple[s
     for thread, holder in holders:
         if holder and holder.dump and holder not in blocked:
             holds = "holds" if thread.lock and thread.lock.owner_was_read else "seems to hold"
-            where = _where(profile, holder)
-            return (
-                "stuck_holder",
-                f"{detail} {_name(holder)} {holds} the lock, and hasn't moved from {where}.",
-            )
+            name, where = capitalized(thread_name(holder)), _where(profile, holder)
+            return "stuck_holder", f"{detail} {name} {holds} the lock, and hasn't moved from {where}."
     if len(blocked) == 1 and holders[0][1] is blocked[0]:
         return "self", f"{detail} It seems to hold that lock already, and a plain Lock can't be taken twice."
     is_gone = any(thread.lock and thread.lock.owner_was_read and not holder for thread, holder in holders)

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fleetprof.common.text import plural, shorten
+from fleetprof.common.text import capitalized, plural, shorten
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Finding
+from fleetprof.profile.fleet.members import thread_name
 from fleetprof.profile.frames.deadlock import holder_of
 from fleetprof.profile.frames.location import describe_frame, representative_frame
 from fleetprof.profile.frames.progress import sign_of_progress
@@ -109,6 +110,4 @@ def _holder(profile: Profile, process: Process, waiter: Thread) -> str:
         return ""
     place = representative_frame(profile.frames_of(holder.dump.stack), 0, profile.packages)
     holds = "holds" if waiter.lock.owner_was_read else "seems to hold"
-    return (
-        f" {shorten(holder.name, 60) or f'Thread {holder.thread_id}'} {holds} it, in {describe_frame(place)}."
-    )
+    return f" {capitalized(thread_name(holder))} {holds} it, in {describe_frame(place)}."

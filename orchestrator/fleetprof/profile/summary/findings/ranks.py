@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fleetprof.common.text import plural
+from fleetprof.common.text import capitalized, plural
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Finding
-from fleetprof.profile.fleet.members import member_name, rank_names, rank_of
+from fleetprof.profile.fleet.members import job_of, member_name, rank_names, rank_of
 from fleetprof.profile.fleet.ranks import (
     CollectiveWait,
     collective_wait,
@@ -26,11 +26,10 @@ _RANKS_NAMED = 3
 
 def collective_mismatch(context: Context) -> Iterator[Finding]:
     profile = context.profile
-    jobs: dict[tuple[str | None, ...], dict[CollectiveWait, list[tuple[int, Process]]]] = {}
+    jobs: dict[tuple[str, str], dict[CollectiveWait, list[tuple[int, Process]]]] = {}
     for rank, process in ranks_in(profile) if profile.kind in DUMP_KINDS else ():
         if not is_working(process) and (wait := collective_wait(profile, process)):
-            job = process.labels.get("world_size"), process.labels.get("slurm_job")
-            jobs.setdefault(job, defaultdict(list))[wait].append((rank, process))
+            jobs.setdefault(job_of(process), defaultdict(list))[wait].append((rank, process))
     for waits in (waits for waits in jobs.values() if len(waits) > 1):
         ordered = sorted(waits.items(), key=lambda item: len(item[1]))
         calls = [_call(wait, list(waits)) for wait, _ in ordered]
@@ -76,7 +75,7 @@ def waits_for_loader(context: Context) -> Iterator[Finding]:
     waits = loader_waits(context.profile) if context.profile.kind in DUMP_KINDS else []
     for wait in waits[:_RANKS_NAMED]:
         name = member_name(wait.rank, with_pid=True)
-        detail = f"{name[0].upper()}{name[1:]} {describe_loader_wait(wait, describe_frame(wait.place))}."
+        detail = f"{capitalized(name)} {describe_loader_wait(wait, describe_frame(wait.place))}."
         if wait.others:
             detail += f" {wait.others:,} more of its loaders {'is' if wait.others == 1 else 'are'} busy too."
         if wait is waits[:_RANKS_NAMED][-1] and (rest := waits[_RANKS_NAMED:]):

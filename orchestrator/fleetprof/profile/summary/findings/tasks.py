@@ -7,12 +7,13 @@ from fleetprof.common.text import plural
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.summary import Finding
 from fleetprof.profile.fleet.members import member_name
-from fleetprof.profile.frames.location import describe_frame
+from fleetprof.profile.frames.idle import is_idle_stack
+from fleetprof.profile.frames.location import describe_frame, own_frame
 from fleetprof.profile.model import Process, Profile, TaskStack
 from fleetprof.profile.summary.findings.context import Context
 from fleetprof.profile.summary.findings.idle import is_idle
 from fleetprof.profile.tasks.groups import count_of, waiting_in
-from fleetprof.profile.tasks.waits import Wait
+from fleetprof.profile.tasks.waits import Wait, is_in_request
 
 _MANY = 5
 _GROUPS_NAMED = 2
@@ -129,7 +130,21 @@ def _queues(context: Context, process: Process) -> Iterator[tuple[TaskStack, Wai
         requests = [
             (tasks, wait, tasks.count) for tasks, wait in groups if wait.in_request and not tasks.awaits
         ]
-        yield from requests[:1]
+        # A quiet service always has a few requests in flight, and they are not the same ones.
+        least = _MANY if _got_work_done(context.profile, process) else 1
+        yield from (request for request in requests[:1] if request[2] >= least)
+
+
+def _got_work_done(profile: Profile, process: Process) -> bool:
+    """Whether a thread was sampled in a request or in the application's code, and didn't stay there."""
+    for thread in () if profile.tasks else process.threads:
+        stacks = [profile.frames_of(stack) for stack in {run.stack for run in thread.runs}]
+        if profile.kind == "wall" and len(stacks) < 2:
+            continue
+        at_work = (stack for stack in stacks if not is_idle_stack(stack))
+        if any(is_in_request(stack) or own_frame(stack, profile.packages) for stack in at_work):
+            return True
+    return False
 
 
 def _past(context: Context, process: Process, waiters: TaskStack) -> list[tuple[TaskStack, Wait, int]]:

@@ -74,9 +74,18 @@ function frameElement(frame, found) {
   );
 }
 
-/** One card for each group of processes. Null unless the data is a dump of several processes. */
-function createGroups({ groups, processes }) {
+/** A card for each deadlocked thread, then for each group. Null unless the data is a dump of several processes. */
+function createGroups({ groups, processes, blocked }) {
   if (!groups.length || processes.length < 2) return null;
+  const deadlocked = blocked.map((dump) =>
+    stackCard({
+      open: dump.process === blocked[0].process,
+      title: dump.label,
+      badge: element("span", { class: "fp-badge fp-odd" }, "blocked"),
+      notes: [processes[dump.process].name, ...dump.notes],
+      items: dump.frames.map((frame) => frameElement(frame, false)),
+    }),
+  );
   const cards = groups.map((group, index) =>
     stackCard({
       open: index < GROUPS_OPEN,
@@ -91,6 +100,7 @@ function createGroups({ groups, processes }) {
   return element(
     "section",
     { class: "fp-dumps", "aria-label": "Groups" },
+    deadlocked,
     cards.slice(0, GROUPS_SHOWN),
     rest.length > 0 && element("details", {}, more, div("fp-dumps", rest)),
   );
@@ -103,7 +113,7 @@ function createHang({ movement, tree }) {
       "section",
       { class: "fp-card fp-report", "aria-label": title },
       element("h2", {}, title),
-      element("pre", {}, lines.join("\n")),
+      element("pre", {}, lines.map((line) => element("span", {}, `${line}\n`))),
     );
   return [movement.length > 0 && card("Movement", movement), tree.length > 0 && card(tree[0], tree.slice(1))];
 }

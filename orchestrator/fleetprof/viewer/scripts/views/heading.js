@@ -6,15 +6,15 @@ const NOTICES_SHOWN = 5;
 function createHeading(data, { onProcess, ownCode }) {
   const source = [data.started_at && viewer.format.utc(data.started_at), data.id].filter(Boolean).join(" · ");
   const sampled = new Set(data.threads.map((thread) => thread.process));
-  const outliers = data.outliers.map(({ detail, process }) => [
+  const next = (command) => command && div("fp-next", "Next: ", element("code", {}, command));
+  const outliers = data.outliers.map(({ detail, process }, index) => [
     `${detail} `,
     sampled.has(process) &&
       button({ class: "fp-link", onclick: () => onProcess(process) }, "Show only this one"),
+    index === 0 && next(data.next_for_outlier),
   ]);
-  const findings = data.findings.map((detail, index) => {
-    const command = data.next_commands[index];
-    return [detail, command && div("fp-next", "Next: ", element("code", {}, command))];
-  });
+  const findings = data.findings.map((detail, index) => [detail, next(data.next_commands[index])]);
+  const answers = [notices(findings, "Finding", "finding"), ownCode || null];
   return element(
     "header",
     { class: "fp-heading" },
@@ -22,8 +22,7 @@ function createHeading(data, { onProcess, ownCode }) {
     data.answer_is_news && element("p", { class: "fp-answer" }, data.answer),
     notices(outliers, "Outlier", "finding"),
     notices(data.missing, "Missing", "warning"),
-    ownCode || null,
-    notices(findings, "Finding", "finding"),
+    ...(data.findings_lead ? answers : answers.reverse()),
     data.commands.map((command) => element("code", {}, command)),
     element("p", { class: "fp-muted" }, data.overview, !data.answer_is_news && ` ${data.answer}`),
   );
