@@ -164,7 +164,7 @@ def _is_passing(profile: Profile, cluster: _Cluster, largest: _Cluster, frame: F
         )
         gap = _share_of_dumps(profile, ours, frame) - _share_of_dumps(profile, theirs, frame)
         return moves and gap < _LASTING_GAP
-    return all(map(is_working, theirs)) and all(map(is_working, ours))
+    return all(is_working(profile, process) for process in [*ours, *theirs])
 
 
 def _share_of_dumps(profile: Profile, processes: list[Process], frame: Frame) -> float:

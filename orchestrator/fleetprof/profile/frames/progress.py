@@ -35,8 +35,15 @@ def is_unmoved(profile: Profile, process: Process, thread: Thread) -> bool:
     return bool(thread.progress and thread.dump) and not sign_of_progress(profile, process, thread)
 
 
-def is_working(process: Process) -> bool:
-    """Whether it both computed and waited, as a rank does that gets through its steps."""
-    watched = [thread.progress for thread in process.threads if thread.progress]
-    cpu_seconds = sum(progress.cpu_seconds for progress in watched if progress.wakeups)
-    return cpu_seconds > _WORKING_CPU * process.watched_seconds
+def is_working(profile: Profile, process: Process) -> bool:
+    """Whether it both computed and waited, as a rank does that gets through its steps.
+
+    If a thread is in a collective, only that thread counts: a logger's thread works on in a hung job.
+    """
+    watched = [(t.dump.stack, t.progress) for t in process.threads if t.dump and t.progress]
+    in_collective = [pair for pair in watched if collective_of(profile.frames_of(pair[0])) is not None]
+    woken = [(stack, progress) for stack, progress in in_collective or watched if progress.wakeups]
+    if sum(progress.cpu_seconds for _, progress in woken) > _WORKING_CPU * process.watched_seconds:
+        return True
+    # On a crowded node a rank gets little CPU time, but its stack still changes.
+    return any(earlier != stack for stack, progress in woken for earlier in progress.earlier_stacks)

@@ -52,10 +52,11 @@ def add_hang_report(summary: Summary, profile: Profile, *, whole_job: bool, has_
         # The thread of an event loop looks idle whatever its tasks wait for.
         sentences.append(tasks)
     ranks = [process for _, process in ranks_in(profile)]
-    if ranks[1:] and all(map(is_working, ranks)) and not (outliers or has_fault or sentences):
+    all_work = len(ranks) > 1 and all(is_working(profile, process) for process in ranks)
+    if all_work and not (outliers or has_fault or sentences):
         # Where working ranks happen to be says nothing.
         sentences.append(
-            f"No rank looks stuck: all {len(ranks):,} both computed and waited while they were watched. "
+            f"No rank looks stuck: all {len(ranks):,} made progress while they were watched. "
             "To find a slow one, take a wall profile."
         )
     elif outliers or not has_fault:

@@ -89,6 +89,28 @@ def test_ranks_that_get_through_their_steps_are_not_hung():
     assert report(members).headline.startswith("No rank looks stuck: all 4 ")
 
 
+def test_ranks_on_a_crowded_node_are_not_hung_if_their_stacks_change():
+    members = [rank(n, LOAD_BATCH if n == 3 else ALL_REDUCE, watched_seconds=1.0) for n in range(4)]
+    for member in members:
+        earlier = [StackTable(member).stack([app("step")])]
+        member.processes[0].threads[0].progress = Progress(
+            cpu_seconds=0.005, wakeups=3, earlier_stacks=earlier
+        )
+    assert report(members).outliers == []
+
+
+def test_a_busy_background_thread_hides_no_hang():
+    options = {"others": {"logger": [app("upload")]}, "watched_seconds": 1.0}
+    members = [rank(n, LOAD_BATCH if n == 3 else ALL_REDUCE, **options) for n in range(4)]
+    for member in members:
+        main, logger = member.processes[0].threads
+        main.progress, logger.progress = (
+            Progress(cpu_seconds=0, wakeups=0),
+            Progress(cpu_seconds=0.2, wakeups=50),
+        )
+    assert report(members).headline == "3 wait in all_reduce; rank 3 on node-1 is in load_batch."
+
+
 def test_a_rank_that_is_stuck_in_another_thread_is_found():
     members = [rank(n, JOIN, others={"trainer": LOAD_BATCH if n == 2 else ALL_REDUCE}) for n in range(4)]
     assert report(members).headline == "3 wait in all_reduce; rank 2 on node-1 is in load_batch."

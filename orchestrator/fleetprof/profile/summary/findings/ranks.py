@@ -28,7 +28,7 @@ def collective_mismatch(context: Context) -> Iterator[Finding]:
     profile = context.profile
     jobs: dict[tuple[str, str], dict[CollectiveWait, list[tuple[int, Process]]]] = {}
     for rank, process in ranks_in(profile) if profile.kind in DUMP_KINDS else ():
-        if not is_working(process) and (wait := collective_wait(profile, process)):
+        if not is_working(profile, process) and (wait := collective_wait(profile, process)):
             jobs.setdefault(job_of(process), defaultdict(list))[wait].append((rank, process))
     for waits in (waits for waits in jobs.values() if len(waits) > 1):
         ordered = sorted(waits.items(), key=lambda item: len(item[1]))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
+from fleetprof.profile.frames.progress import is_working
 from fleetprof.profile.frames.waits import collective_of, waits_for_loader
 from fleetprof.profile.model import Child, Process
 from fleetprof_workers.agent.capture.context import Capture
@@ -19,7 +20,7 @@ from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.supervised.runner import first_of
 
-# A single dump watches a thread that waits for a lock, or a child that waits on a full pipe, for this long.
+# A single dump watches for this long if a thread waits for a lock, a pipe is full, or a rank doesn't work.
 _DEADLOCK_SECONDS = 1.0
 # A rank or a loader is always watched this long, because a healthy job's ranks differ at any one moment.
 _RANK_SECONDS = 0.25
@@ -69,11 +70,15 @@ async def _confirm(
 ) -> None:
     """Ends as soon as nothing looks blocked, so that a busy lock costs the caller little time."""
     waiters = [thread for thread in dumps[0].threads if thread.lock_frame is not None]
+    is_rank = target.labels.get("role") == "training-rank"
     watch.resume()
     while not capture.stop.is_set():
         await first_of(capture.stop, timeout=_POLL_SECONDS)
         watch.pause()
         looks_blocked = watch.sees_full_pipe or not all(map(watch.has_woken, waiters))
+        if is_rank and watch.seconds >= least:
+            watch.add_to(dumps[0])
+            looks_blocked |= not is_working(capture.profile, dumps[0])
         if watch.seconds >= (_DEADLOCK_SECONDS if looks_blocked else least):
             # A waiter may have got its lock just before the watch began, and gone to sleep elsewhere.
             if looks_blocked:
