@@ -19,7 +19,7 @@ from fleetprof.common.errors import Notice, Problem, RequestRefused
 from fleetprof.model.base import FINAL_STATUSES
 from fleetprof.model.formats import format_for_path
 from fleetprof.model.kinds import DUMP_KINDS
-from fleetprof.model.records import BatchRecord, ProfileRecord, Record
+from fleetprof.model.records import BatchRecord, ProfileRecord, Progress, Record
 from fleetprof.model.summary import Summary
 
 AnyHandle = TypeVar("AnyHandle", bound="Handle")
@@ -189,6 +189,11 @@ class _OfProfile(Handle):
     @property
     def pid(self) -> int | None:
         return self.record.pid
+
+    @property
+    def progress(self) -> Progress | None:
+        """How far a running heap census has come."""
+        return self.record.progress
 
 
 class _OfBatch(Handle):

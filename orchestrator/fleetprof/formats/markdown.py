@@ -1,14 +1,14 @@
 """The summary in GitHub-flavoured Markdown, to paste in a chat or a ticket."""
 
 from fleetprof.common.source_paths import short_path
-from fleetprof.common.text import format_share, format_value
+from fleetprof.common.text import format_bytes, format_share, format_value
 from fleetprof.formats.report import Report
-from fleetprof.formats.shared import batch_wording, task_listing, wording
+from fleetprof.formats.shared import batch_wording, heap_wording, task_listing, wording
 from fleetprof.formats.shared.hang_wording import movement_lines, tree_lines
 from fleetprof.formats.shared.line_listing import listing
 from fleetprof.formats.shared.markup import bullets, code, code_block, prose, row
 from fleetprof.formats.shared.thread_dump import dump_lines
-from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS
 from fleetprof.model.summary import Summary, TopFunction
 from fleetprof.profile.frames.location import call_name
 
@@ -17,7 +17,7 @@ _FUNCTIONS_SHOWN = 10
 
 def render(report: Report) -> bytes:
     summary = report.summary
-    is_dump = summary.kind in DUMP_KINDS
+    is_dump, is_census = summary.kind in DUMP_KINDS, summary.kind in CENSUS_KINDS
     answer = batch_wording.answer(summary)
     answers = [_findings(summary), [] if is_dump else _own_code(summary)]
     command = batch_wording.next_for_outlier(summary)
@@ -30,13 +30,14 @@ def render(report: Report) -> bytes:
         [f"Next: {code(command)}"] if command else [],
         bullets("Missing", batch_wording.missing(summary.missing)),
         *(answers if wording.findings_lead(summary) else answers[::-1]),
+        *(_census(summary) if is_census else ()),
         code_block(listing(summary, requested=True)),
         code_block(movement_lines(summary)),
         code_block(tree_lines(summary)),
         bullets(task_listing.heading(summary), task_listing.sentences(summary)),
         [wording.overview(summary)],
         [] if is_dump else code_block(wording.commands(summary.processes)),
-        _dump(summary) if is_dump else _top_functions(summary),
+        _dump(summary) if is_dump else [] if is_census else _top_functions(summary),
         code_block(list(task_listing.stack_lines(summary))) if is_dump else [],
         bullets("Warnings", [warning.detail for warning in summary.warnings]),
         [f"Id: {code(report.source_id)}"] if report.source_id else [],
@@ -58,6 +59,16 @@ def _own_code(summary: Summary) -> list[str]:
     ]
     header = ["| Total | Value | Function | Hottest line | Of which |", "|--:|--:|---|---|---|"]
     return ["**Your code**", "", *header, *rows] if rows else []
+
+
+def _census(summary: Summary) -> list[list[str]]:
+    def line(each: heap_wording.Row) -> str:
+        about = ", ".join(filter(None, [prose(each.note), code(short_path(each.file))]))
+        return row([format_share(each.share), format_bytes(each.bytes), code(each.name), about])
+
+    header = ["| Share | Size | Name | About |", "|--:|--:|---|---|"]
+    tables = heap_wording.tables(summary, _FUNCTIONS_SHOWN)
+    return [[f"**{title}**", "", *header, *map(line, rows)] for title, rows in tables.items() if rows]
 
 
 def _findings(summary: Summary) -> list[str]:

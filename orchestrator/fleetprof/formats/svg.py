@@ -10,6 +10,8 @@ from fleetprof.formats.report import Report
 from fleetprof.formats.shared import batch_wording, wording
 from fleetprof.formats.shared.flame_layout import Box
 from fleetprof.formats.shared.flame_svg import MAX_NAME_LENGTH, BoxStyle, Caption, draw, visible_boxes
+from fleetprof.model.kinds import CENSUS_KINDS
+from fleetprof.profile.frames.holders import path_of
 
 # Orange against grey-blue stays distinct in every common kind of colour blindness.
 _APPLICATION = ("#f6b35c", "#f3a847", "#f8be74", "#f1ad62")
@@ -41,8 +43,13 @@ def render(report: Report) -> bytes:
         function, file, line = profile.frames[max(lines, key=lines.__getitem__)]
         label = wording.frame_label(shorten(function, MAX_NAME_LENGTH), short_path(file), line)
         shades = _APPLICATION if profile.is_application(file) else _LIBRARY
+        shown = label
+        if profile.kind in CENSUS_KINDS and box.depth > 1:
+            # A path repeats its parent, so a narrow box would show only what its neighbours have too.
+            parent = profile.frames_of(runs[box.members[0]].stack)[box.depth - 2]
+            shown = wording.frame_label(function.removeprefix(path_of(parent)).lstrip(". "), "", 0)
         return BoxStyle(
-            label, f"{label}: {amount}", shades[zlib.crc32(ascii(function).encode()) % len(shades)]
+            shown, f"{label}: {amount}", shades[zlib.crc32(ascii(function).encode()) % len(shades)]
         )
 
     return draw(boxes, style_of, list(_captions(report, len(boxes))), _LEGEND)

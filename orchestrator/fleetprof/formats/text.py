@@ -3,19 +3,21 @@
 A client can print it from the API's JSON, without the profile.
 """
 
-from fleetprof.common.text import format_share, format_value, plural, printable
+from fleetprof.common.source_paths import short_path
+from fleetprof.common.text import format_bytes, format_share, format_value, plural, printable
 from fleetprof.formats.report import Report
-from fleetprof.formats.shared import batch_wording, task_listing, wording
+from fleetprof.formats.shared import batch_wording, heap_wording, task_listing, wording
 from fleetprof.formats.shared.hang_wording import movement_lines, tree_lines
 from fleetprof.formats.shared.line_listing import listing
 from fleetprof.formats.shared.thread_dump import dump_lines
-from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS
 from fleetprof.model.summary import Summary
 
 _FUNCTIONS_SHOWN = 20
 # Below "Your code" the table is only evidence, and must not push the answer off the screen.
 _FUNCTIONS_BELOW_OWN = 10
 _OWN_FUNCTIONS_SHOWN = 8
+_CENSUS_ROWS_SHOWN = 8
 
 
 def render(report: Report) -> bytes:
@@ -46,15 +48,16 @@ def summary_text(summary: Summary, source_id: str = "", *, answer_first: bool = 
         else:
             parts = [*answers, _own_threads(summary), dump] if answer_first else [dump, *answers]
         return wording.paragraphs(*parts, list(task_listing.stack_lines(summary)), *ending)
-    own_code = _own_code(summary)
+    own_code, is_census = _own_code(summary), summary.kind in CENSUS_KINDS
     answers = [findings, own_code] if wording.findings_lead(summary) else [own_code, findings]
     is_news = batch_wording.has_notable_answer(summary)
     return wording.paragraphs(
         *(batch if is_news else ()),
         *answers,
+        *(_census(summary) if is_census else ()),
         listing(summary, requested=False),
         _heading(summary) + ([] if is_news else batch[0]),
-        _top_functions(summary),
+        [] if is_census else _top_functions(summary),
         tasks,
         *ending,
     )
@@ -85,6 +88,15 @@ def _own_code(summary: Summary) -> list[str]:
         for function in wording.own_functions(summary, _OWN_FUNCTIONS_SHOWN)
     ]
     return ["Your code (each function with all that it calls)", *rows] if rows else []
+
+
+def _census(summary: Summary) -> list[list[str]]:
+    def line(row: heap_wording.Row) -> str:
+        label = wording.frame_label(row.name, short_path(row.file), 0) + (f", {row.note}" if row.note else "")
+        return f"{format_share(row.share):>8} {format_bytes(row.bytes):>11}  {label}"
+
+    tables = heap_wording.tables(summary, _CENSUS_ROWS_SHOWN)
+    return [[title, *map(line, rows)] for title, rows in tables.items() if rows]
 
 
 def _findings(summary: Summary) -> list[str]:

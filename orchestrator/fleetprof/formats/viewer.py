@@ -7,11 +7,11 @@ from typing import Any
 from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.common.text import printable, shorten
 from fleetprof.formats.report import Report
-from fleetprof.formats.shared import batch_wording, task_listing, wording
+from fleetprof.formats.shared import batch_wording, heap_wording, task_listing, wording
 from fleetprof.formats.shared.hang_wording import movement_lines, tree_lines
 from fleetprof.formats.shared.json_bytes import json_bytes
 from fleetprof.formats.shared.thread_dump import blocked_threads
-from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, SAMPLED_KINDS
 from fleetprof.model.summary import DumpFrame, Group, TaskGroup, ThreadStack
 from fleetprof.profile.fleet.members import member_name
 from fleetprof.profile.model import Frame, Process, Thread, add_up
@@ -20,6 +20,7 @@ from fleetprof.profile.timeline import SharedTimeline, timed_runs
 _MEMBERS_NAMED = 6
 _TASK_GROUPS = 1000
 _OWN_FUNCTIONS_SHOWN = 6
+_TYPES_SHOWN = 12
 Packages = tuple[str, ...]
 
 
@@ -58,6 +59,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "id": printable(report.source_id),
         "kind": profile.kind,
         "is_dump": profile.kind in DUMP_KINDS,
+        "is_census": profile.kind in CENSUS_KINDS,
         "unit": profile.unit,
         "started_at": profile.started_at.isoformat() if profile.started_at else None,
         "commands": wording.commands(summary.processes),
@@ -87,6 +89,8 @@ def viewer_data(report: Report) -> dict[str, Any]:
             for function in wording.own_functions(summary, _OWN_FUNCTIONS_SHOWN)
             if not summary.groups
         ],
+        "holders": [_heap_row(row, packages) for row in heap_wording.holders(summary, _OWN_FUNCTIONS_SHOWN)],
+        "types": [_heap_row(row, packages) for row in heap_wording.types(summary, _TYPES_SHOWN)],
         "no_application": wording.no_own_code(summary),
         "movement": movement_lines(summary),
         "tree": tree_lines(summary),
@@ -110,6 +114,11 @@ def viewer_data(report: Report) -> dict[str, Any]:
         },
         **tables(profile.frames, [profile.stacks[stack] for stack in stacks], packages, profile.source_lines),
     }
+
+
+def _heap_row(row: heap_wording.Row, packages: Packages) -> dict[str, Any]:
+    amounts = {"value": row.bytes, "share": row.share}
+    return {**function_data(row.name, row.file, packages), **amounts, "note": row.note}
 
 
 def _timeline(grid: SharedTimeline, processes: Sequence[Process]) -> dict[str, Any]:

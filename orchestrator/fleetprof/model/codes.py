@@ -103,6 +103,10 @@ class WarningCode(StrEnum):
     TRACING_INTERRUPTED = auto()
     UNEXPLAINED_GROWTH = auto()
 
+    # Heap censuses.
+    HEAP_CHANGED = auto()
+    HEAP_PARTIAL = auto()
+
     # Narrowed, merged and triggered results.
     APP_NOT_FOUND = auto()
     LAG_UNATTRIBUTED = auto()
@@ -132,9 +136,11 @@ class FindingCode(StrEnum):
     HOT_FUNCTION = auto()
     IDLE = auto()
     LARGE_ALLOCATION = auto()
+    LARGE_HOLDER = auto()
     LEAK = auto()
     LOCK_WAIT = auto()
     LOOP_BLOCKED = auto()
+    MEMORY_ELSEWHERE = auto()
     PARKED_THREADS = auto()
     POSSIBLE_DEADLOCK = auto()
     PROCESS_ENDED = auto()

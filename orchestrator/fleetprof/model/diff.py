@@ -17,6 +17,8 @@ class Side(BaseModel):
     processes: int = 1
     elapsed: float = 0.0
     missing: list[MissingMember] = []
+    # Censuses only, per process.
+    rss_bytes: int | None = None
 
 
 class Change(BaseModel):
@@ -59,5 +61,7 @@ class Diff(BaseModel):
     # How many functions either side has. `changes` has every significant one, then the largest others.
     functions: int = 0
     application: list[ApplicationChange] = []
+    # Censuses only: each holder with all that is under it. `function` is its path, here and in `changes`.
+    holders: list[Change] = []
     changes: list[Change]
     warnings: list[Notice] = []

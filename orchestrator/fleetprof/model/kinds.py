@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Kind = Literal["cpu", "wall", "gil", "stacks", "memory"]
+Kind = Literal["cpu", "wall", "gil", "stacks", "memory", "heap"]
 Unit = Literal["seconds", "bytes", "threads"]
 
 
@@ -22,7 +22,7 @@ class Permission(NamedTuple):
 class KindSpec(NamedTuple):
     label: str
     unit: Unit
-    method: Literal["sampled", "dump", "traced"]
+    method: Literal["sampled", "dump", "traced", "census"]
     purpose: str
     permission: Permission | None = None
 
@@ -48,6 +48,12 @@ KINDS: dict[str, KindSpec] = {
         "What allocates memory. It injects code into the process, and slows it while it runs.",
         Permission("allow_memory", "Memory profiles", "they inject code into the target"),
     ),
+    "heap": KindSpec(
+        "Heap",
+        "bytes",
+        "census",
+        "What holds the memory now. It only reads the process, and doesn't pause it.",
+    ),
 }
 
 # Test a kind with `in`, which also suits a kind from a later version.
@@ -55,3 +61,8 @@ SAMPLED_KINDS = tuple(kind for kind, spec in KINDS.items() if spec.method == "sa
 # A dump is taken at one moment, so it has no duration.
 DUMP_KINDS = tuple(kind for kind, spec in KINDS.items() if spec.method == "dump")
 TRACED_KINDS = tuple(kind for kind, spec in KINDS.items() if spec.method == "traced")
+CENSUS_KINDS = tuple(kind for kind, spec in KINDS.items() if spec.method == "census")
+# These take as long as they take, and ignore `duration`.
+UNTIMED_KINDS = (*DUMP_KINDS, *CENSUS_KINDS)
+# Their values are counted, not sampled, so two of them compare by size.
+BYTE_KINDS = tuple(kind for kind, spec in KINDS.items() if spec.unit == "bytes")

@@ -45,7 +45,9 @@ class Option:
 class Switches(BaseModel):
     """The options that are on or off. Requests and records both inherit them."""
 
-    native: Annotated[bool, Option("Native frames", "Include C, C++ and Rust frames.")] = False
+    native: Annotated[
+        bool, Option("Native frames", "Include C, C++ and Rust frames.", (*_STACK_KINDS, *TRACED_KINDS))
+    ] = False
     subprocesses: Annotated[bool, Option("Child processes", "Include Python children.", _STACK_KINDS)] = False
     locals: Annotated[
         bool,

@@ -22,6 +22,13 @@ class ProcessInfo(BaseModel):
     labels: dict[str, str] = {}
 
 
+class Progress(BaseModel):
+    """What a running census is doing. `share` is a rough estimate of the work done, from 0 to 1."""
+
+    detail: str
+    share: float
+
+
 class _RecordHead(BaseModel):
     status: str
     has_result: bool
@@ -69,6 +76,8 @@ class ProfileRecord(Record):
     process: ProcessInfo | None = None
     # The total time that the target was paused. It is measured, except in a profile by py-spy.
     paused_seconds: float | None = None
+    # Only for a running census that is fetched by its id, and only if its agent answers promptly.
+    progress: Progress | None = None
 
 
 class BatchRecord(Record):

@@ -18,7 +18,7 @@ from fleetprof.common.amounts import Bytes, Seconds, Share, format_seconds
 from fleetprof.common.errors import Problem
 from fleetprof.common.text import format_bytes
 from fleetprof.model.base import Numeric, Request, RuleName
-from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.kinds import UNTIMED_KINDS
 from fleetprof.model.options import DEFAULT_DURATION, FIRST_OPTIONS, MIN_DURATION, OPTIONS, CaptureOptions
 from fleetprof.model.requests import Selector
 
@@ -141,7 +141,7 @@ class RuleSpec(Request):
     def _fits_its_interval(self) -> Self:
         if isinstance(self.condition, IntervalCondition):
             every, capture = self.condition.every, self.capture
-            if capture.kind not in DUMP_KINDS and not capture.looks_back and capture.duration > every:
+            if capture.kind not in UNTIMED_KINDS and not capture.looks_back and capture.duration > every:
                 raise ValueError(
                     f"the capture's `duration`, {capture.duration:g} s, is longer than `every`, {every:g} s"
                 )

@@ -152,6 +152,49 @@ class MemoryUse(BaseModel):
     note: str = "Only allocations made during the capture are seen, not memory that the process already held."
 
 
+class TypeTotal(BaseModel):
+    """The objects of one type. `bytes` has their own buffers, but not the objects that they refer to."""
+
+    name: str
+    count: int
+    bytes: int
+
+
+class Holder(BaseModel):
+    """An object, with everything whose shortest path leads through it. In a batch, summed by path."""
+
+    path: str
+    file: str = ""
+    application: bool = False
+    # Where the path starts: at a `global`, in a `thread`'s or a `task`'s frame, or `none` that Python has.
+    root: str
+    type: str
+    # The length of a built-in container. In a batch, these two are of the member where it is largest.
+    entries: int | None = None
+    # How many objects have this path, as one variable does in many tasks.
+    instances: int = 1
+    objects: int
+    bytes: int
+    share: float
+    processes: int = 1
+
+
+class HeapUse(BaseModel):
+    """A census's totals. The last four add up to `rss_bytes`."""
+
+    objects: int
+    bytes: int
+    tracked_objects: int
+    skipped_objects: int
+    # The part of `bytes` that is not resident, like the buffer of a new `numpy.zeros`.
+    untouched_bytes: int
+    rss_bytes: int
+    explained_bytes: int
+    free_bytes: int
+    mapped_bytes: int
+    native_bytes: int
+
+
 class Member(BaseModel):
     """One process of a batch."""
 
@@ -272,6 +315,10 @@ class Summary(BaseModel):
     tasks: list[TaskGroup] = []
     idle_tasks: int = 0
     memory: MemoryUse | None = None
+    # Censuses only, the largest first. They are of whole heaps, so `focus` leaves them out.
+    holders: list[Holder] = []
+    types: list[TypeTotal] = []
+    heap: HeapUse | None = None
     # Batches only. `headline` says in a sentence how the members compare.
     headline: str = ""
     groups: list[Group] = []

@@ -14,6 +14,7 @@ from fleetprof.common.errors import Notice
 from fleetprof.common.event_loops import LoopType
 from fleetprof.common.source_paths import is_application
 from fleetprof.model.kinds import Kind, Unit
+from fleetprof.profile.census import Census
 
 Mode = Literal["pausing", "nonpausing", "tracing"]
 Activity = Literal["running", "gil", "lock", "other"]
@@ -231,6 +232,7 @@ class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
     # Memory profiles only, in bytes: when tracing began and when it ended.
     rss_before: int | None = None
     rss_after: int | None = None
+    census: Census | None = None
     # Merged profiles only. `noise.variance_inflation` needs the order of the samples, which a merge loses.
     variance_inflation: float | None = Field(default=None, alias="clumping")
     sketch: Sketch | None = None
@@ -254,6 +256,7 @@ class Profile(BaseModel):
     partial: bool = False
     # Memory profiles only: what was still allocated at the end, instead of at the peak.
     leaks: bool = False
+    trace_python_allocators: bool = False
     # Wall profiles only: the samples are of tasks, in task-seconds. The tasks of each type form one thread.
     tasks: bool = False
     # Some threads or stacks were left out, so the totals are incomplete.

@@ -6,6 +6,8 @@ from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import has_labels
 from fleetprof.common.text import plural, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
+from fleetprof.model.kinds import CENSUS_KINDS
+from fleetprof.profile.frames.holders import path_of
 from fleetprof.profile.frames.idle import is_parked
 from fleetprof.profile.model import Frame, Process, Profile, Sketch, TaskStack, Thread
 from fleetprof.profile.sketch import sketched_runs
@@ -123,7 +125,12 @@ def is_named(frame: Frame, function: str) -> bool:
 
 
 def _focus(profile: Profile, function: str) -> Profile:
-    frames = {index for index, frame in enumerate(profile.frames) if is_named(frame, function)}
+    is_census = profile.kind in CENSUS_KINDS
+    frames = {
+        index
+        for index, frame in enumerate(profile.frames)
+        if is_named(frame, function) or (is_census and path_of(frame) == function)
+    }
     stacks = {index for index, stack in enumerate(profile.stacks) if not frames.isdisjoint(stack)}
 
     def keep_focused(thread: Thread) -> Thread | None:
@@ -131,7 +138,15 @@ def _focus(profile: Profile, function: str) -> Profile:
         return thread.model_copy(update={"runs": runs}) if runs else None
 
     detail = f"Only stacks through {function} are shown; shares are of those."
+    if is_census:
+        detail = f"Only what {function} holds is shown; shares are of that."
     narrowed = _map_threads(profile, keep_focused, lambda tasks: tasks.stack in stacks, detail)
+    if is_census and not narrowed.processes:
+        raise FleetprofError(
+            ErrorCode.INVALID_REQUEST,
+            f"This census has no path {shorten(function, 100)!r}.",
+            "Give `focus` a path as the summary shows it. A very small one is counted in its parent.",
+        )
     if not narrowed.processes:
         raise FleetprofError(
             ErrorCode.INVALID_REQUEST,

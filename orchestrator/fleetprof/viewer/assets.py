@@ -7,6 +7,7 @@ from importlib.resources import files
 _SCRIPTS = (
     "dom.js",
     "model/format.js",
+    "model/words.js",
     "model/profile.js",
     "model/tree.js",
     "model/functions.js",

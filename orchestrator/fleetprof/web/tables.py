@@ -4,7 +4,7 @@ import json
 
 from fleetprof.common.amounts import SECONDS_PER_UNIT
 from fleetprof.model.formats import FORMATS
-from fleetprof.model.kinds import DUMP_KINDS, KINDS, TRACED_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, KINDS, TRACED_KINDS
 from fleetprof.model.options import OPTIONS, Switches
 
 
@@ -14,6 +14,7 @@ def tables_module() -> str:
             "label": kind.label,
             "purpose": kind.purpose,
             "isDump": name in DUMP_KINDS,
+            "isCensus": name in CENSUS_KINDS,
             "isTraced": name in TRACED_KINDS,
             "agentFlag": kind.permission.flag if kind.permission else f"--allow-kind {name}",
         }

@@ -58,7 +58,7 @@ class GetProfilingStatsRequest(_message.Message):
     agent_instance: _builtins.str
     """Where set, any other instance of the agent answers `agent_restarted` instead of capturing again."""
     kind: _builtins.str
-    """cpu (the default), wall, gil, stacks or memory. Each option in use that is numbered 20 or more is
+    """cpu (the default), wall, gil, stacks, memory or heap. Each option in use that is numbered 20 or more is
     appended, as in `wall+tasks`, so that an agent that doesn't know the option refuses the request.
     """
     duration_seconds: _builtins.float
@@ -405,6 +405,49 @@ class ReleaseResultsReply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReleaseResultsReply: _TypeAlias = ReleaseResultsReply  # noqa: Y015
+
+@_typing.final
+class GetProgressRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROFILING_ID_FIELD_NUMBER: _builtins.int
+    profiling_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        profiling_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["profiling_id", b"profiling_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetProgressRequest: _TypeAlias = GetProgressRequest  # noqa: Y015
+
+@_typing.final
+class GetProgressReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DETAIL_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    detail: _builtins.str
+    """Empty unless the capture is a census that is waiting or running."""
+    share: _builtins.float
+    """Roughly how much of its work is done, from 0 to 1."""
+    def __init__(
+        self,
+        *,
+        detail: _builtins.str = ...,
+        share: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetProgressReply: _TypeAlias = GetProgressReply  # noqa: Y015
 
 @_typing.final
 class PingRequest(_message.Message):

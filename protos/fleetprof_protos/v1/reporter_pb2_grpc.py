@@ -55,6 +55,11 @@ class ReporterServiceStub:
                 request_serializer=fleetprof__protos_dot_v1_dot_reporter__pb2.ReleaseResultsRequest.SerializeToString,
                 response_deserializer=fleetprof__protos_dot_v1_dot_reporter__pb2.ReleaseResultsReply.FromString,
                 _registered_method=True)
+        self.GetProgress = channel.unary_unary(
+                '/fleetprof.v1.ReporterService/GetProgress',
+                request_serializer=fleetprof__protos_dot_v1_dot_reporter__pb2.GetProgressRequest.SerializeToString,
+                response_deserializer=fleetprof__protos_dot_v1_dot_reporter__pb2.GetProgressReply.FromString,
+                _registered_method=True)
         self.Ping = channel.unary_unary(
                 '/fleetprof.v1.ReporterService/Ping',
                 request_serializer=fleetprof__protos_dot_v1_dot_reporter__pb2.PingRequest.SerializeToString,
@@ -104,6 +109,13 @@ class ReporterServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetProgress(self, request, context):
+        """How far a running heap census has come.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Ping(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -146,6 +158,11 @@ def add_ReporterServiceServicer_to_server(servicer, server):
                     servicer.ReleaseResults,
                     request_deserializer=fleetprof__protos_dot_v1_dot_reporter__pb2.ReleaseResultsRequest.FromString,
                     response_serializer=fleetprof__protos_dot_v1_dot_reporter__pb2.ReleaseResultsReply.SerializeToString,
+            ),
+            'GetProgress': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetProgress,
+                    request_deserializer=fleetprof__protos_dot_v1_dot_reporter__pb2.GetProgressRequest.FromString,
+                    response_serializer=fleetprof__protos_dot_v1_dot_reporter__pb2.GetProgressReply.SerializeToString,
             ),
             'Ping': grpc.unary_unary_rpc_method_handler(
                     servicer.Ping,
@@ -272,6 +289,33 @@ class ReporterService:
             '/fleetprof.v1.ReporterService/ReleaseResults',
             fleetprof__protos_dot_v1_dot_reporter__pb2.ReleaseResultsRequest.SerializeToString,
             fleetprof__protos_dot_v1_dot_reporter__pb2.ReleaseResultsReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetProgress(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fleetprof.v1.ReporterService/GetProgress',
+            fleetprof__protos_dot_v1_dot_reporter__pb2.GetProgressRequest.SerializeToString,
+            fleetprof__protos_dot_v1_dot_reporter__pb2.GetProgressReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,8 @@ class ReporterServiceStub:
     """Streams a result that was too large for its reply."""
     ReleaseResults: _grpc.UnaryUnaryMultiCallable[_reporter_pb2.ReleaseResultsRequest, _reporter_pb2.ReleaseResultsReply]
     """Says that results are stored, so that the agent can drop its copies."""
+    GetProgress: _grpc.UnaryUnaryMultiCallable[_reporter_pb2.GetProgressRequest, _reporter_pb2.GetProgressReply]
+    """How far a running heap census has come."""
     Ping: _grpc.UnaryUnaryMultiCallable[_reporter_pb2.PingRequest, _reporter_pb2.PingReply]
     Diagnose: _grpc.UnaryUnaryMultiCallable[_reporter_pb2.DiagnoseRequest, _reporter_pb2.DiagnoseReply]
     """Runs the checks that come before a capture, without capturing."""
@@ -60,6 +62,8 @@ class ReporterServiceAsyncStub(ReporterServiceStub):
     """Streams a result that was too large for its reply."""
     ReleaseResults: _aio.UnaryUnaryMultiCallable[_reporter_pb2.ReleaseResultsRequest, _reporter_pb2.ReleaseResultsReply]  # type: ignore[assignment]
     """Says that results are stored, so that the agent can drop its copies."""
+    GetProgress: _aio.UnaryUnaryMultiCallable[_reporter_pb2.GetProgressRequest, _reporter_pb2.GetProgressReply]  # type: ignore[assignment]
+    """How far a running heap census has come."""
     Ping: _aio.UnaryUnaryMultiCallable[_reporter_pb2.PingRequest, _reporter_pb2.PingReply]  # type: ignore[assignment]
     Diagnose: _aio.UnaryUnaryMultiCallable[_reporter_pb2.DiagnoseRequest, _reporter_pb2.DiagnoseReply]  # type: ignore[assignment]
     """Runs the checks that come before a capture, without capturing."""
@@ -100,6 +104,14 @@ class ReporterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_reporter_pb2.ReleaseResultsReply, _abc.Awaitable[_reporter_pb2.ReleaseResultsReply]]:
         """Says that results are stored, so that the agent can drop its copies."""
+
+    @_abc_1.abstractmethod
+    def GetProgress(
+        self,
+        request: _reporter_pb2.GetProgressRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reporter_pb2.GetProgressReply, _abc.Awaitable[_reporter_pb2.GetProgressReply]]:
+        """How far a running heap census has come."""
 
     @_abc_1.abstractmethod
     def Ping(

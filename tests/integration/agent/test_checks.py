@@ -71,7 +71,7 @@ def test_a_reused_pid_is_refused(agent, processes):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"kind": "heap"},
+        {"kind": "disk"},
         {"duration": float("nan")},
         {"sampling": "x"},
         {"native": True, "sampling": "nonpausing"},

@@ -27,7 +27,7 @@ LIMIT = 2 * 2**20
         ({"pid": 1, "rate": 0}, ["rate"]),
         ({"pid": 1, "rate": 1001}, ["rate", "1000"]),
         ({"pid": 1, "rate": 10**400}, ["rate"]),
-        ({"pid": 1, "kind": "heap"}, ["kind", "memory"]),
+        ({"pid": 1, "kind": "disk"}, ["kind", "memory"]),
         ({"pid": 1, "leaks": True}, ["leaks", "memory"]),
         ({"pid": 1, "native": True, "sampling": "nonpausing"}, ["native"]),
         ({"pid": 1, "tags": {"a=b": "c"}}, ["tags"]),

@@ -73,10 +73,10 @@ def test_newer_data_is_refused_clearly_and_left_alone(reopened):
     newer_record, newer_result = (
         r["profiling_id"] for r in service.http.get("/profiles?status=finished&limit=2").json()["items"]
     )
-    service.redis.hset(f"fleetprof:record:{newer_record}", mapping={"format": 2, "spec": "of another shape"})
-    service.redis.setrange(f"fleetprof:result:{newer_result}", 4, b"\x02")
+    service.redis.hset(f"fleetprof:record:{newer_record}", mapping={"format": 9, "spec": "of another shape"})
+    service.redis.setrange(f"fleetprof:result:{newer_result}", 4, b"\x09")
     for path in (f"/profiles/{newer_record}", f"/profiles/{newer_result}/result", "/profiles"):
-        assert_problem(service.http.get(path), 409, "unsupported_data", "format 2", "Upgrade")
+        assert_problem(service.http.get(path), 409, "unsupported_data", "format 9", "Upgrade")
 
     service.redis.set("fleetprof:format", 2)
     assert_problem(service.http.get(f"{service.url}/readyz"), 503, "store_unavailable", "format 2")

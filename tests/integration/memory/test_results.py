@@ -15,6 +15,7 @@ import memray
 import psutil
 import pytest
 
+from fleetprof.profile.summary.growth import POOLS
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from support.lone_agent import LoneAgent
 from support.processes import TARGETS
@@ -129,7 +130,9 @@ def test_small_objects_cause_a_warning_and_trace_python_allocators_finds_them(ag
         agent.cancel(profiling_id)
         return agent.collect(profiling_id, call)
 
-    assert "trace_python_allocators" in profile().warnings["unexplained_growth"]
+    pooled = profile()
+    assert "trace_python_allocators" in pooled.warnings["unexplained_growth"]
+    assert (pooled.summary.top[0].function, pooled.summary.top[0].caller) == (POOLS.function, None)
     traced = profile(trace_python_allocators=True)
     assert "unexplained_growth" not in traced.warnings
     assert traced.summary.top[0].line == line_marked("leaker", "the small objects")

@@ -28,16 +28,16 @@ def test_new_rows_in_the_tables_become_commands_and_flags():
     code = """
 import pydantic, typer
 from fleetprof.model import kinds, options
-permission = kinds.Permission("allow_heap", "Heap dumps", "they are slow")
-kinds.KINDS["heap"] = kinds.KindSpec("Heap", "bytes", "dump", "Objects.", permission)
+permission = kinds.Permission("allow_disk", "Disk dumps", "they are slow")
+kinds.KINDS["disk"] = kinds.KindSpec("Disk", "bytes", "dump", "Files.", permission)
 options.Switches = pydantic.create_model("Switches", __base__=options.Switches, deep_scan=(bool, False))
-options.OPTIONS["deep_scan"] = options.Option("Deep", "Scan more.", ("heap",))
+options.OPTIONS["deep_scan"] = options.Option("Deep", "Scan more.", ("disk",))
 from fleetprof.cli.app import app
 commands = typer.main.get_command(app).commands
-for name in ("heap", "cpu", "up"):
+for name in ("disk", "cpu", "up"):
     print(*(flag for parameter in commands[name].params for flag in parameter.opts))
 """
-    heap, cpu, up = map(
+    disk, cpu, up = map(
         str.split, subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     )
-    assert ("--deep-scan" in heap, "--deep-scan" in cpu, "--allow-heap" in up) == (True, False, True)
+    assert ("--deep-scan" in disk, "--deep-scan" in cpu, "--allow-disk" in up) == (True, False, True)

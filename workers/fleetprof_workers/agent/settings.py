@@ -84,7 +84,7 @@ class AgentSettings(ListenerSettings):
         15, gt=0, description="How long a memory profile may take to enter its target, in seconds."
     )
     read_timeout: float = Field(
-        120, gt=0, description="How long reading a memory profile's capture file may take, in seconds."
+        120, gt=0, description="How long reading a heap or a memory profile's file may take, in seconds."
     )
     max_capture_bytes: int = Field(
         256 * 2**20, ge=2**16, description="A memory profile ends early when its capture file is this large."

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Query
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from starlette.responses import Response
 
+from fleetprof.api.captures.progress import progress_of
 from fleetprof.api.results.rendering import View
 from fleetprof.api.routes.context import Profiler, Reader, RequestContext
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
@@ -134,7 +135,11 @@ def _routes(path: str, type: str, model: Any, show: Callable[[StoredRecord, str]
     @router.get("/{id}", response_model=model, name=f"get_{type}")
     async def get(ctx: Reader, id: str, query: Annotated[WaitQuery, Query()]) -> Response:
         """Returns the record as soon as its status is final, or when the wait is over."""
-        return reply(ctx, await ctx.record(id, type, wait=min(query.wait, _MAX_WAIT_SECONDS)), id)
+        record = await ctx.record(id, type, wait=min(query.wait, _MAX_WAIT_SECONDS))
+        shown = show(record, ctx.site)
+        if isinstance(shown, ProfileRecord):
+            shown.progress = await progress_of(record, ctx.services.nodes, ctx.services.agents)
+        return json_response(shown)
 
     @router.get("/{id}/result", response_class=Response, responses=ANY_FORMAT, name=f"get_{type}_result")
     async def result(ctx: Reader, id: str, query: Annotated[ResultQuery, Query()]) -> Response:

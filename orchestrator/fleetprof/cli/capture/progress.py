@@ -8,10 +8,10 @@ from rich.progress import BarColumn, Progress, TextColumn
 from fleetprof.cli.connection import CliClient
 from fleetprof.cli.output import terminal
 from fleetprof.client.jobs import Batch, Job
-from fleetprof.common.text import plural
+from fleetprof.common.text import plural, printable
 from fleetprof.model.base import FINAL_STATUSES
-from fleetprof.model.kinds import DUMP_KINDS
-from fleetprof.model.records import BatchRecord, Record
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS
+from fleetprof.model.records import BatchRecord, ProfileRecord, Record
 
 _POLL_SECONDS = 0.25
 _QUEUE_WARNING_SECONDS = 5.0
@@ -70,10 +70,12 @@ def _wait(client: CliClient, job: Job | Batch, show_bar: bool) -> None:
 def _state(record: Record, elapsed: float) -> tuple[float, float, str]:
     """The bar's position, its length, and the text beside it."""
     duration = (record.repeat - 1) * record.interval if record.kind in DUMP_KINDS else record.duration
-    if elapsed < duration and not (record.last or record.since):
+    if isinstance(record, ProfileRecord) and record.progress:
+        return record.progress.share, 1, printable(record.progress.detail)
+    if elapsed < duration and not (record.last or record.since or record.kind in CENSUS_KINDS):
         members = f", {plural(record.total, 'process')}" if isinstance(record, BatchRecord) else ""
         return elapsed, duration, f"{elapsed:.0f} of {duration:g} s{members}"
     if isinstance(record, BatchRecord):
         ended = record.total - record.counts["queued"] - record.counts["running"]
         return ended, record.total, f"{ended:,} of {record.total:,} done"
-    return 1, 1, "waiting for the result"
+    return int(record.kind not in CENSUS_KINDS), 1, "waiting for the result"

@@ -19,7 +19,7 @@ from fleetprof.client.jobs import Batch, Job
 from fleetprof.common.errors import ProfilingFailed
 from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.model.kinds import DUMP_KINDS, KINDS
+from fleetprof.model.kinds import DUMP_KINDS, KINDS, UNTIMED_KINDS
 from fleetprof.model.options import DEFAULT_DURATION, OPTIONS
 
 
@@ -76,11 +76,12 @@ class CaptureWorkflow:
         redirect_stdout = self.output.as_json or self.output.to_stdout
         with LaunchedCommand(self.targets.command, redirect_stdout=redirect_stdout) as command:
             options["process_key"] = command.find_python(whole_tree=bool(options["subprocesses"]))
-            if self.kind in DUMP_KINDS:
+            if self.kind in UNTIMED_KINDS:
                 command.release()
                 delay = options.pop("duration") or DEFAULT_DURATION
                 if not command.runs_for(delay):
-                    detail = f"The command ended within {delay:g} s, before its stacks were dumped."
+                    step = "its stacks were dumped" if self.kind in DUMP_KINDS else "its heap was read"
+                    detail = f"The command ended within {delay:g} s, before {step}."
                     raise ProfilingFailed(ErrorCode.NO_SUCH_PROCESS, detail, "Give a shorter -d.")
                 dumped = self._capture(client, options)
                 command.end_on_exit = not self.keep_running

@@ -11,14 +11,15 @@ from fleetprof.cli.inputs import arguments
 from fleetprof.cli.inputs.target_flags import TargetFlags
 from fleetprof.cli.output.results import ResultOutput
 from fleetprof.client.errors import invalid_request
-from fleetprof.model.kinds import DUMP_KINDS, KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, KINDS, UNTIMED_KINDS
 from fleetprof.model.options import MAX_REPEAT, OPTIONS, Switches
 
 # The flags that only some kinds have.
 _KINDS_OF_FLAG = {
     **{name: option.kinds for name, option in OPTIONS.items()},
     "fold_idle": ("wall", *DUMP_KINDS),
-    "lines": tuple(kind for kind in KINDS if kind not in DUMP_KINDS),
+    "lines": tuple(kind for kind in KINDS if kind not in UNTIMED_KINDS),
+    "thread": tuple(kind for kind in KINDS if kind not in CENSUS_KINDS),
 }
 # For --help. A kind need not be listed.
 _EXAMPLES = {
@@ -33,8 +34,11 @@ _EXAMPLES = {
     "gil": ("--pid 4242 -d 30s",),
     "stacks": ("--pid 4242", "--match train.py --repeat 3", "-d 60s -- python -m pytest"),
     "memory": ("--pid 4242 -d 30s --leaks",),
+    "heap": ("--pid 4242", "--match gunicorn -o heap.html", "-d 60s -- python job.py"),
 }
-_DURATION_HELP = "Default: 10s; for a command, the longest allowed. For a command's dump, the delay."
+_DURATION_HELP = (
+    "Default: 10s; for a command, the longest allowed. For a command's stacks or heap, the delay."
+)
 _WHEN_HELP = "Like 14:05, 2026-03-01T14:05, or 10m for ten minutes ago."
 
 _target = partial(typer.Option, rich_help_panel="Targets")

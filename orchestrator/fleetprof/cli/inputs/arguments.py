@@ -46,7 +46,7 @@ Nodes = Annotated[
     list[str] | None, typer.Option("--node", "-n", metavar="GLOB", help="Only these nodes. Repeatable.")
 ]
 Focus = Annotated[
-    str | None, typer.Option(metavar="FUNCTION", help="Show only stacks through this function.")
+    str | None, typer.Option(metavar="NAME", help="Show only stacks through this function, or heap path.")
 ]
 Thread = Annotated[
     str | None, typer.Option(metavar="NAME", help="Show only the thread with this name or id.")

@@ -28,6 +28,7 @@ _STYLES = [
         re.compile(r"Findings$|Your code|Lines of |Top functions|Process \d|Outliers|Groups|Where the ranks"),
         "bold",
     ),
+    (re.compile(r"Holders|Types$|Paths, "), "bold"),
     (re.compile(r"Warnings|Missing"), "bold yellow"),
     (re.compile(r" +[\d.]+% +[\d.]+% +[\d.,]+ \w+  \* "), "bold cyan"),
     (re.compile(r" +Next: "), "cyan"),

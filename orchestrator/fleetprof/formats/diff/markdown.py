@@ -15,7 +15,7 @@ def render(report: DiffReport) -> bytes:
     rows = [_row(change, diff.unit) for change in wording.shown_changes(diff, _CHANGES_SHOWN)]
     own = [_row(c, diff.unit, wording.calls(c)) for c in wording.own_changes(diff, _CHANGES_SHOWN)]
     header = [
-        row(map(str.capitalize, [*wording.COLUMNS, "function", "where"])),
+        row(map(str.capitalize, [*wording.COLUMNS, wording.noun(diff), "where"])),
         "|--:|---|--:|--:|--:|--:|---|---|",
     ]
     return paragraphs(
@@ -23,7 +23,7 @@ def render(report: DiffReport) -> bytes:
         [f"**{prose(wording.verdict(diff))}**"],
         [f"- {prose(side)}" for side in wording.sides(diff)],
         bullets("Missing", wording.missing(diff)),
-        [f"**{wording.OWN_CODE}**", "", *header, *own] if own else [],
+        [f"**{wording.own_title(diff)}**", "", *header, *own] if own else [],
         [wording.explanation(diff), "", *header, *rows] if rows else [],
         bullets("Warnings", [warning.detail for warning in diff.warnings]),
     ).encode()

@@ -28,7 +28,7 @@ def diff_text(diff: Diff) -> str:
 
 def _own_code(diff: Diff) -> list[str]:
     changes = wording.own_changes(diff, _CHANGES_SHOWN)
-    return [wording.OWN_CODE, *_table(changes, diff.unit, map(wording.calls, changes))] if changes else []
+    return [wording.own_title(diff), *_table(changes, diff, map(wording.calls, changes))] if changes else []
 
 
 def _all_code(diff: Diff) -> list[str]:
@@ -36,13 +36,13 @@ def _all_code(diff: Diff) -> list[str]:
     if not changes:
         return []
     rest = [f"  and {diff.functions - len(changes):,} more"] if diff.functions > len(changes) else []
-    return [wording.explanation(diff), *_table(changes, diff.unit, [""] * len(changes)), *rest]
+    return [wording.explanation(diff), *_table(changes, diff, [""] * len(changes)), *rest]
 
 
-def _table(changes: Sequence[Change], unit: str, notes: Iterable[str]) -> list[str]:
-    rows = [list(wording.COLUMNS), *(wording.cells(change, unit) for change in changes)]
+def _table(changes: Sequence[Change], diff: Diff, notes: Iterable[str]) -> list[str]:
+    rows = [list(wording.COLUMNS), *(wording.cells(change, diff.unit) for change in changes)]
     labels = (frame_label(c.function, short_path(c.file), c.line) for c in changes)
-    names = ["function", *map(str.__add__, labels, notes)]
+    names = [wording.noun(diff), *map(str.__add__, labels, notes)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(["", *map(str.rjust, row, widths), name]) for row, name in zip(rows, names, strict=True)

@@ -6,6 +6,7 @@ from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.shared.json_bytes import json_bytes
 from fleetprof.formats.viewer import function_data, tables
 from fleetprof.model.diff import Change
+from fleetprof.model.kinds import CENSUS_KINDS
 
 _OWN_SHOWN = 10
 
@@ -26,6 +27,7 @@ def render(report: DiffReport) -> bytes:
     data = {
         "title": printable(wording.title(diff)),
         "unit": diff.unit,
+        "is_census": diff.kind in CENSUS_KINDS,
         "verdict": diff.verdict,
         "answer": wording.verdict(diff),
         "sides": wording.sides(diff),
@@ -33,7 +35,7 @@ def render(report: DiffReport) -> bytes:
         "warnings": [printable(warning.detail) for warning in diff.warnings],
         "explanation": wording.explanation(diff),
         "columns": [column.capitalize() for column in wording.COLUMNS],
-        "own_title": wording.OWN_CODE,
+        "own_title": wording.own_title(diff),
         "own_changes": [
             {**row(change), "note": wording.calls(change)} for change in wording.own_changes(diff, _OWN_SHOWN)
         ],

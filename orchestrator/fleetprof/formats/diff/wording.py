@@ -3,15 +3,26 @@
 from fleetprof.common.text import format_bytes, format_share, plural, printable
 from fleetprof.formats.shared import batch_wording
 from fleetprof.model.diff import ApplicationChange, Change, Diff, Side
+from fleetprof.model.kinds import CENSUS_KINDS
 from fleetprof.profile.frames.location import call_name
 
 COLUMNS = ("points", "change", "base", "new", "base share", "new share")
-OWN_CODE = "Your code, each function with its library calls"
 _CONTEXT_ROWS = 5
 
 
 def title(diff: Diff) -> str:
     return f"{diff.kind} diff".lstrip()
+
+
+def noun(diff: Diff) -> str:
+    """What a row of its tables is."""
+    return "path" if diff.kind in CENSUS_KINDS else "function"
+
+
+def own_title(diff: Diff) -> str:
+    if diff.kind in CENSUS_KINDS:
+        return "Holders, each with all that is under it"
+    return "Your code, each function with its library calls"
 
 
 def verdict(diff: Diff) -> str:
@@ -32,9 +43,11 @@ def sides(diff: Diff) -> list[str]:
 
 def _side(name: str, side: Side, diff: Diff) -> str:
     count = plural(side.samples, "allocation" if diff.unit == "bytes" else "sample")
-    each = " a process" if side.processes > 1 else ""
+    each, ending = " a process" if side.processes > 1 else "", f" over {side.elapsed:.1f} s."
+    if side.rss_bytes is not None:
+        count, ending = plural(side.samples, "object"), f". RSS: {format_bytes(side.rss_bytes)}{each}."
     words = f"{name}: {value(side.total, diff.unit)}{each}, in {count} of {plural(side.processes, 'process')}"
-    return printable(f"{words} over {side.elapsed:.1f} s." + (f" Id: {side.id}" if side.id else ""))
+    return printable(words + ending + (f" Id: {side.id}" if side.id else ""))
 
 
 def missing(diff: Diff) -> list[str]:
@@ -48,7 +61,8 @@ def missing(diff: Diff) -> list[str]:
 def explanation(diff: Diff) -> str:
     per = "per process and second of capture" if diff.unit == "seconds" else "per process"
     idle = ", without threads that only wait for work" if diff.kind == "wall" else ""
-    return f"Self values {per}. A point is 1% of the larger total{idle}."
+    values = "Each path's own bytes" if diff.kind in CENSUS_KINDS else "Self values"
+    return f"{values} {per}. A point is 1% of the larger total{idle}."
 
 
 def shown_changes(diff: Diff, limit: int) -> list[Change]:
@@ -56,16 +70,17 @@ def shown_changes(diff: Diff, limit: int) -> list[Change]:
     return diff.changes[: min(limit, sum(change.significant for change in diff.changes) + _CONTEXT_ROWS)]
 
 
-def own_changes(diff: Diff, limit: int) -> list[ApplicationChange]:
-    """The application's significant changes, or else its largest. None if the other table has the same."""
+def own_changes(diff: Diff, limit: int) -> list[Change]:
+    """Of the application or of holders: the significant, or else the largest. None if `changes` has them."""
     same = {(change.function, change.file, change.points) for change in diff.changes}
-    changes = [change for change in diff.application if change.significant][:limit]
-    changes = changes or diff.application[:_CONTEXT_ROWS]
+    own = [*diff.holders, *diff.application]
+    changes = [change for change in own if change.significant][:limit] or own[:_CONTEXT_ROWS]
     return changes if any((c.function, c.file, c.points) not in same for c in changes) else []
 
 
-def calls(change: ApplicationChange) -> str:
-    return printable(f", calling {call_name(change.spends_in)}") if change.spends_in else ""
+def calls(change: Change) -> str:
+    call = change.spends_in if isinstance(change, ApplicationChange) else None
+    return printable(f", calling {call_name(call)}") if call else ""
 
 
 def judgement(change: Change, unit: str) -> str:

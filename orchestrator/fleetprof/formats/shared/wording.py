@@ -8,8 +8,9 @@ from math import sqrt
 from fleetprof.common.errors import Notice
 from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_bytes, format_value, plural, printable, shorten
+from fleetprof.formats.shared import heap_wording
 from fleetprof.model.codes import FindingCode
-from fleetprof.model.kinds import DUMP_KINDS, TRACED_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, TRACED_KINDS, UNTIMED_KINDS
 from fleetprof.model.summary import (
     ApplicationFunction,
     Finding,
@@ -60,7 +61,7 @@ _AFTER_OWN_CODE = (
 
 def title(kind: str, processes: Sequence[tuple[str, int]], missing: int = 0) -> str:
     """`processes` are (node id, pid) pairs. Some formats can mention missing members only in the title."""
-    what = kind if kind in DUMP_KINDS else f"{kind} profile"
+    what = kind if kind in DUMP_KINDS else f"{kind} {'census' if kind in CENSUS_KINDS else 'profile'}"
     subject = plural(len(processes), "process")
     if len(processes) == 1:
         node_id, pid = processes[0]
@@ -130,7 +131,8 @@ def own_functions(summary: Summary, limit: int) -> list[ApplicationFunction]:
 def no_own_code(summary: Summary) -> str:
     """What to say in place of "Your code". Empty if there is nothing to say."""
     is_known = summary.application or summary.packages or any(each.application for each in summary.top)
-    if is_known or summary.kind in DUMP_KINDS or not summary.total:
+    is_elsewhere = any(finding.code == FindingCode.MEMORY_ELSEWHERE for finding in summary.findings)
+    if is_known or is_elsewhere or summary.kind in UNTIMED_KINDS or not summary.total:
         return ""
     return "No sample is in your own code. If that is installed in site-packages, name it: --app PACKAGE."
 
@@ -168,7 +170,8 @@ def amount_in_words(summary: Summary) -> str:
     if summary.kind in TRACED_KINDS:
         when = "not freed" if summary.memory and summary.memory.measure == "leaks" else "at the peak"
         return f"{amount} {when}, in {plural(summary.samples, 'allocation')}"
-    measure = "of task time" if summary.quality.subject == "tasks" else _MEASURES[summary.kind]
+    # The CLI prints the summaries of a later API too, which may have more kinds.
+    measure = "of task time" if summary.quality.subject == "tasks" else _MEASURES.get(summary.kind, "in all,")
     return f"{amount} {measure} in {plural(summary.samples, 'sample')}"
 
 
@@ -199,6 +202,8 @@ def _fell_behind(quality: Quality) -> bool:
 
 def overview(summary: Summary) -> str:
     """The amount and the quality, for the line under a title."""
+    if summary.kind in CENSUS_KINDS:
+        return heap_wording.overview(summary)
     if summary.kind in DUMP_KINDS:
         when = f"in the last of {summary.movement.dumps} dumps" if summary.movement else "at one moment"
         return f"{amount_in_words(summary)} {when}."

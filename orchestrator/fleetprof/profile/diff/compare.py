@@ -8,12 +8,13 @@ from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.diff import DEFAULT_MAX_REGRESSION, ApplicationChange, Change, Diff, Side
-from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS, TRACED_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, SAMPLED_KINDS, TRACED_KINDS, UNTIMED_KINDS
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.sides import SideStats, side_stats
 from fleetprof.profile.diff.significance import Significance
 from fleetprof.profile.diff.verdict import decide
 from fleetprof.profile.fleet.merge import describe_kind
+from fleetprof.profile.frames.holders import holder_paths
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.model import Profile
 
@@ -46,6 +47,7 @@ def diff(
         total_significant=significance.total_changed,
         functions=len(before.weights.keys() | after.weights.keys()),
         application=list(_application_changes(before, after, limit)),
+        holders=_holder_changes(before, after, limit),
         changes=_changes(before, after, significance.changed, limit),
         warnings=list(_warnings(before, after, significance.has_unconfirmed)),
     )
@@ -79,7 +81,7 @@ def _changes(base: SideStats, new: SideStats, changed: set[Function], limit: flo
 
 
 def _application_changes(base: SideStats, new: SideStats, limit: float) -> Iterator[ApplicationChange]:
-    if base.profile.kind in DUMP_KINDS:
+    if base.profile.kind in UNTIMED_KINDS:
         return
     (before, used_before), (after, used_after) = base.in_own_code(), new.in_own_code()
     for change in _changes(before, after, Significance(before, after).changed, limit):
@@ -87,6 +89,14 @@ def _application_changes(base: SideStats, new: SideStats, limit: float) -> Itera
         side, usages = (new, used_after) if change.new_value >= change.base_value else (base, used_before)
         usage = usages.get((change.function, change.file))
         yield ApplicationChange(**dict(change), spends_in=usage.spends_in(side.total) if usage else None)
+
+
+def _holder_changes(base: SideStats, new: SideStats, limit: float) -> list[Change]:
+    if base.profile.kind not in CENSUS_KINDS:
+        return []
+    paths = holder_paths(base.profile, new.profile)
+    before, after = base.in_holders(paths), new.in_holders(paths)
+    return _changes(before, after, Significance(before, after).changed, limit)
 
 
 def _change(base: SideStats, new: SideStats, function: Function, significant: bool, limit: float) -> Change:
@@ -110,6 +120,7 @@ def _change(base: SideStats, new: SideStats, function: Function, significant: bo
 
 
 def _side(side: SideStats, source_id: str, missing: Sequence[MissingMember]) -> Side:
+    resident = [process.census.rss_bytes for process in side.profile.processes if process.census]
     return Side(
         id=source_id,
         samples=side.samples,
@@ -117,6 +128,7 @@ def _side(side: SideStats, source_id: str, missing: Sequence[MissingMember]) -> 
         processes=len(side.profile.processes),
         elapsed=round(side.profile.elapsed, 3),
         missing=list(missing),
+        rss_bytes=sum(resident) // len(resident) if resident else None,
     )
 
 

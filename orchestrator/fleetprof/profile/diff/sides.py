@@ -4,6 +4,9 @@ from collections import defaultdict
 from copy import copy
 from statistics import fmean
 
+from fleetprof.model.kinds import CENSUS_KINDS
+from fleetprof.profile.diff.same_detail import with_same_detail
+from fleetprof.profile.frames.holders import holder_in
 from fleetprof.profile.frames.own_code import OwnCode, Usage, usage_by_function, waits_for_work
 from fleetprof.profile.frames.same_code import CodeIndex, Function
 from fleetprof.profile.frames.waits import awaits_work
@@ -74,6 +77,16 @@ class SideStats:
         side.idle_weights = {}
         return side, usages
 
+    def in_holders(self, paths: set[str]) -> "SideStats":
+        """The same side of a diff of censuses, with each path counted under its holder."""
+        side = copy(self)
+        side.weights, side.hottest_frames = defaultdict(float), {}
+        for run in self.runs:
+            frame = holder_in([self.unified_frames[index] for index in self.profile.stacks[run.stack]], paths)
+            side.weights[frame[:2]] += run.weight
+            side.hottest_frames[frame[:2]] = frame
+        return side
+
     def value(self, weight: float) -> float:
         return weight / self.exposure if self.exposure else 0.0
 
@@ -111,6 +124,8 @@ def _sampled_threads(process: Process) -> int:
 
 def side_stats(base: Profile, new: Profile) -> tuple[SideStats, SideStats]:
     """A function that both sides have gets the new side's path, which is the file that a reader will edit."""
+    if base.kind in CENSUS_KINDS:
+        base, new = with_same_detail(base, new)
     code = CodeIndex()
     new_stats = SideStats(new, code)
     return SideStats(base, code), new_stats

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from fleetprof.common.text import format_bytes, plural
+from fleetprof.model.codes import WarningCode
 from fleetprof.model.diff import Change, Diff
-from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS, TRACED_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, SAMPLED_KINDS, TRACED_KINDS
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.model import Frame
 
@@ -13,6 +14,8 @@ MIN_SAMPLES = 100
 _WORST_RESOLUTION = 40
 # In points. If growth of this size is not significant, the samples are too noisy for a pass.
 _TOO_LARGE_TO_PASS = 20
+# Less growth of RSS outside the heap is not worth a mention.
+_NOTABLE_RSS_BYTES, _NOTABLE_RSS_SHARE = 16 * 2**20, 0.1
 
 
 def decide(diff: Diff, ticks: int) -> tuple[str, str]:
@@ -28,6 +31,8 @@ def decide(diff: Diff, ticks: int) -> tuple[str, str]:
         return "inconclusive", f"There is no result for {' and '.join(missing)} batch."
     if diff.kind in DUMP_KINDS:
         return "inconclusive", "A dump is one sample of each thread, too few to compare. Use wall profiles."
+    if diff.kind in CENSUS_KINDS:
+        return _of_censuses(diff)
 
     name, fewest = min(sides, key=lambda pair: pair[1].samples)
     observed = diff.kind in TRACED_KINDS or (ticks or fewest.samples) >= MIN_SAMPLES
@@ -67,6 +72,28 @@ def decide(diff: Diff, ticks: int) -> tuple[str, str]:
     detail = f"No function grew significantly by more than {diff.max_regression:g} points."
     if diff.resolution and diff.resolution > diff.max_regression:
         detail += f" With these samples, growth under about {diff.resolution:.0f} points can go unseen."
+    return "pass", detail
+
+
+def _of_censuses(diff: Diff) -> tuple[str, str]:
+    if any(warning.code == WarningCode.PARTIAL for warning in diff.warnings):
+        return "inconclusive", "A partial census has only lower bounds, so the sizes can't be compared."
+    if not (diff.base.samples and diff.new.samples):
+        return "inconclusive", "One of the censuses has no objects."
+    limit = f"the limit is {diff.max_regression:g}"
+    if regressed := [change for change in diff.holders if change.regressed]:
+        worst = regressed[0]
+        growth = _growth(worst.base_value, worst.new_value, diff.unit)
+        others = f" {plural(len(regressed) - 1, 'other holder')} grew past it too." if regressed[1:] else ""
+        return "regressed", f"{worst.function} grew by {worst.points:.1f} points, {growth}; {limit}.{others}"
+    if diff.total_significant and diff.total_points > diff.max_regression:
+        growth = _growth(diff.base.total, diff.new.total, diff.unit)
+        return "regressed", f"The heap grew by {diff.total_points:.1f} points, {growth}; {limit}."
+    detail = f"No holder grew by more than {diff.max_regression:g} points."
+    before, after = diff.base.rss_bytes or 0, diff.new.rss_bytes or 0
+    outside = after - before - max(diff.new.total - diff.base.total, 0)
+    if outside > max(_NOTABLE_RSS_BYTES, _NOTABLE_RSS_SHARE * before):
+        detail += f" But RSS grew {_growth(before, after, diff.unit)}, outside Python's objects."
     return "pass", detail
 
 

@@ -21,17 +21,24 @@ OMITTED_CALLERS = Frame("<callers left out>", "", 0)
 
 _POOLED_THREAD_NAMES = 32
 _FEW_SAMPLES = 50
+# Past this many rows of types, each further census keeps only its largest types and holders.
+_MAX_TYPE_ROWS = 50_000
+_ABRIDGED_TYPES, _ABRIDGED_HOLDERS = 15, 5
 
 
 class Merger:
     """Every stack's total is exact, in any order of adding. Inputs are never changed or kept."""
 
     def __init__(self, kind: Kind, *, max_runs: int = MAX_RUNS, max_stacks: int = MAX_STACKS) -> None:
+        if kind not in KINDS:
+            detail = "This batch is of a kind that a newer version of fleetprof added."
+            raise FleetprofError(ErrorCode.UNSUPPORTED_DATA, detail, "Upgrade fleetprof on this host.")
         self._merged = Profile(kind=kind, unit=KINDS[kind].unit)
         self._table = StackTable(self._merged)
         self._code = CodeIndex()
         self._runs_left = self._ordered_left = max_runs
         self._max_stacks = max_stacks
+        self._type_rows = 0
         self._pool: dict[str, dict[int, SampleRun]] = {}
         self._sources: dict[int, str | None] = {}
         self._shortened = False
@@ -54,6 +61,7 @@ class Merger:
             )
         self._members += 1
         merged.leaks, merged.tasks = profile.leaks, profile.tasks
+        merged.trace_python_allocators |= profile.trace_python_allocators
         merged.partial |= profile.partial
         merged.elapsed = max(merged.elapsed, profile.elapsed)
         merged.started_at = min(filter(None, (merged.started_at, profile.started_at)), default=None)
@@ -116,6 +124,10 @@ class Merger:
             child if child.stack is None else child.model_copy(update={"stack": renumber(child.stack, True)})
             for child in process.children
         ]
+        if process.census:
+            self._type_rows += len(process.census.types)
+            if self._type_rows > _MAX_TYPE_ROWS:
+                kept.census = process.census.abridged(_ABRIDGED_TYPES, _ABRIDGED_HOLDERS)
         self._keep_order(process, kept, renumber)
         kept.variance_inflation = variance_inflation(profile, process)
         self._samples += sum(run.samples for thread in threads for run in thread.runs)

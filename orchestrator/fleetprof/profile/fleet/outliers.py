@@ -1,4 +1,4 @@
-"""The processes of a sampled or traced batch that are unlike the others of their role."""
+"""The processes of a sampled, traced or counted batch that are unlike the others of their role."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -8,9 +8,10 @@ from itertools import chain
 from statistics import median
 
 from fleetprof.common.text import format_bytes
-from fleetprof.model.kinds import TRACED_KINDS
+from fleetprof.model.kinds import BYTE_KINDS, CENSUS_KINDS
 from fleetprof.model.summary import LibraryCall, Outlier
 from fleetprof.profile.fleet.members import MIN_PEERS, by_role, outlier_of, rank_of
+from fleetprof.profile.frames.holders import holder_in, holder_paths
 from fleetprof.profile.frames.idle import is_parked
 from fleetprof.profile.frames.location import describe_call, describe_frame, representative_frame
 from fleetprof.profile.frames.own_code import OwnCode, usage_by_function
@@ -54,21 +55,25 @@ def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
 
     @cache
     def functions_in(stack: int) -> tuple[Function, ...]:
+        if profile.kind in CENSUS_KINDS:
+            return (holder_in(profile.frames_of(stack), holders)[:2],)
         indexes = profile.stacks[stack]
         if not queues.isdisjoint(indexes):
             indexes = indexes[: len(up_to_queue(profile.frames_of(stack)))]
         return tuple({functions[index] for index in indexes})
 
-    functions = [frame[:2] for frame in profile.frames]
+    functions, holders = [frame[:2] for frame in profile.frames], holder_paths(profile)
     queues = {index for index, frame in enumerate(profile.frames) if is_queue_get(frame)}
     outliers: list[Outlier] = []
     compared = 0
     for processes in by_role(profile).values():
         known = [process for process in processes if not process.sketch or process.sketch.stacks]
+        # A partial census has only lower bounds, so its peers would seem to hold too much.
+        known = [process for process in known if not (process.census and process.census.partial)]
         if len(known) < MIN_PEERS:
             continue
         members = [_member(profile, process, functions_in) for process in known]
-        if profile.kind in TRACED_KINDS:
+        if profile.kind in BYTE_KINDS:
             outliers += _memory_outliers(profile, members)
             compared += len(members)
             continue
@@ -204,13 +209,17 @@ def _memory_outliers(profile: Profile, members: list[_Member]) -> Iterator[Outli
             least = max(_MIN_BYTES, spread, (_BYTES_RATIO - 1) * middle, _MIN_GAP * member.total)
             if own[function] - middle >= least:
                 gaps[function] = own[function] - middle
-        if gaps:
+        if not gaps:
+            continue
+        if profile.kind in CENSUS_KINDS:
+            frame, call = Frame(*max(sorted(gaps), key=gaps.__getitem__), 0), None
+            where = f"in {frame.function}"
+        else:
             frame, caller, call = _cause(profile, member, gaps)
-            detail = (
-                f"holds {format_bytes(own[frame[:2]])} from {describe_frame(frame)}{caller}"
-                f"{describe_call(call)}; its peers hold {format_bytes(usual[frame[:2]][0])}."
-            )
-            yield outlier_of(member.process, frame, max(gaps.values()) / member.total, detail, call)
+            where = f"from {describe_frame(frame)}{caller}{describe_call(call)}"
+        size, peers = format_bytes(own[frame[:2]]), format_bytes(usual[frame[:2]][0])
+        detail = f"holds {size} {where}; its peers hold {peers}."
+        yield outlier_of(member.process, frame, max(gaps.values()) / member.total, detail, call)
 
 
 def _cause(

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.kinds import CENSUS_KINDS
 from fleetprof.model.summary import FunctionLines, Line
 from fleetprof.profile.frames.location import since_fork
 from fleetprof.profile.frames.own_code import OwnCode
@@ -19,6 +20,9 @@ _MAX_FUNCTIONS = 5
 
 def lines_by_name(profile: Profile, name: str) -> list[FunctionLines]:
     """The functions of that name, the heaviest first."""
+    if profile.kind in CENSUS_KINDS:
+        detail = "A census has paths to objects, and no lines of code."
+        raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, "Use `focus` to see what is under a path.")
     totals: dict[Function, float] = defaultdict(float)
     named = {index for index, frame in enumerate(profile.frames) if is_named(frame, name)}
     for run in profile.totals():

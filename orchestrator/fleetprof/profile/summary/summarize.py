@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fleetprof.model.kinds import DUMP_KINDS, TRACED_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, TRACED_KINDS
 from fleetprof.model.summary import (
     DumpFrame,
     MemoryUse,
@@ -21,7 +21,9 @@ from fleetprof.profile.summary.application import application_functions, held_sh
 from fleetprof.profile.summary.faults import fault_sentences
 from fleetprof.profile.summary.findings.catalog import findings_of
 from fleetprof.profile.summary.findings.context import Context
+from fleetprof.profile.summary.growth import unexplained_growth
 from fleetprof.profile.summary.hang import add_hang_report
+from fleetprof.profile.summary.heap import heap_use, holders_of, types_of
 from fleetprof.profile.summary.lines import lines_of
 from fleetprof.profile.summary.next_commands import NextCommands
 from fleetprof.profile.summary.top import top_functions
@@ -33,7 +35,8 @@ _UNSTORED = NextCommands()
 
 def summarize(profile: Profile, commands: NextCommands = _UNSTORED) -> Summary:
     top = top_functions(profile, TOP_FUNCTIONS)
-    application = application_functions(profile, TOP_FUNCTIONS)
+    names_code = profile.kind not in CENSUS_KINDS and not unexplained_growth(profile)
+    application = application_functions(profile, TOP_FUNCTIONS) if names_code else []
     hottest = None if profile.kind in DUMP_KINDS else max(application, key=held_share, default=None)
     totals, tasks = profile.totals(), Tasks(profile)
     return Summary(
@@ -68,6 +71,9 @@ def summarize(profile: Profile, commands: NextCommands = _UNSTORED) -> Summary:
         tasks=tasks.groups(),
         idle_tasks=tasks.idle_count(),
         memory=_memory_use(profile) if profile.kind in TRACED_KINDS else None,
+        holders=holders_of(profile),
+        types=types_of(profile),
+        heap=heap_use(profile),
         movement=movement_of(profile),
     )
 
@@ -101,6 +107,8 @@ def summarize_batch(
 def _next_for(outlier: Outlier, summary: Summary, commands: NextCommands) -> str:
     """First see whether an odd stack lasts, and then where that process's time goes."""
     process = Process(node_id=outlier.node_id, pid=outlier.pid)
+    if summary.kind in CENSUS_KINDS:
+        return commands.show("--focus", outlier.function)
     if summary.kind not in DUMP_KINDS:
         is_sampled = any(row.function == outlier.function for row in [*summary.application, *summary.top])
         return (

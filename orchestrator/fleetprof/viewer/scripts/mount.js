@@ -40,6 +40,7 @@ function mount(container, data, options = {}) {
     timeline.root,
     element("section", { class: "fp-card fp-graph" }, toolbar.root, flame.root, empty, footer),
     viewer.createWarnings(data),
+    viewer.createTypes(data),
     data.is_dump ? dumps.root : div("fp-columns", table.root, calls.root),
     !data.is_dump && tasks.root,
   );

@@ -10,13 +10,14 @@ from pydantic import ValidationError
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.model.kinds import DUMP_KINDS, KINDS
+from fleetprof.model.kinds import DUMP_KINDS, KINDS, UNTIMED_KINDS
 from fleetprof.model.options import DEFAULT_DURATION, OPTIONS, CaptureOptions
 from fleetprof.profile import result
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.capture.context import Capture, Node
 from fleetprof_workers.agent.capture.locks import Stopped
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
+from fleetprof_workers.agent.kinds.heap.capture import capture_heap
 from fleetprof_workers.agent.kinds.memory.capture import capture_memory
 from fleetprof_workers.agent.kinds.sampled.capture import capture_samples
 from fleetprof_workers.agent.kinds.sampled.past import capture_past, find_history, window_of
@@ -38,6 +39,7 @@ def _methods(flight: FlightRecorder) -> dict[str, Callable[[Capture, Sampler], A
         "sampled": partial(capture_samples, flight=flight),
         "dump": capture_stacks,
         "traced": capture_memory,
+        "census": capture_heap,
     }
 
 
@@ -146,7 +148,7 @@ def _prepare(
         max_unpacked_bytes=request.max_unpacked_bytes or result.MAX_UNPACKED_BYTES,
         stop=stop,
     )
-    if options.duration < asked and options.kind not in DUMP_KINDS and not options.looks_back:
+    if options.duration < asked and options.kind not in UNTIMED_KINDS and not options.looks_back:
         capture.warn(
             WarningCode.DURATION_CAPPED,
             f"This node allows {options.duration:g} s, not {asked:g} (--max-duration).",

@@ -18,6 +18,7 @@ from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
 from fleetprof_workers.agent.capture.context import Node
 from fleetprof_workers.agent.flight.listing import add_recordings
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
+from fleetprof_workers.agent.kinds.heap.capture import progress_of
 from fleetprof_workers.agent.rpc import open_files
 from fleetprof_workers.agent.rpc.capture_handler import handle_capture
 from fleetprof_workers.agent.rpc.discovery import Discovery
@@ -143,6 +144,11 @@ class Reporter(ReporterServiceServicer):
         for profiling_id in request.profiling_ids:
             self.ledger.release(profiling_id)
         return pb.ReleaseResultsReply()
+
+    async def GetProgress(self, request: pb.GetProgressRequest, context: Context) -> pb.GetProgressReply:
+        entry = self.ledger.get(request.profiling_id)
+        detail, share = progress_of(entry.stop) if entry else ("", 0.0)
+        return pb.GetProgressReply(detail=detail, share=share)
 
     async def Ping(self, request: pb.PingRequest, context: Context) -> pb.PingReply:
         return pb.PingReply(agent_instance=self._instance)

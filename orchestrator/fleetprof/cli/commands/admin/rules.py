@@ -14,7 +14,7 @@ from fleetprof.client.errors import invalid_request
 from fleetprof.client.flows import Json
 from fleetprof.common.amounts import format_seconds
 from fleetprof.common.text import format_bytes, plural
-from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.kinds import UNTIMED_KINDS
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import Rule, RuleState
 
@@ -159,7 +159,7 @@ def _describe_capture(options: Json) -> str:
     kind = options["kind"]
     words = [
         kind
-        if kind in DUMP_KINDS or options.get("last")
+        if kind in UNTIMED_KINDS or options.get("last")
         else f"{kind} for {format_seconds(options['duration'])}"
     ]
     for name, value in {**options, "tags": terminal.format_pairs(options["tags"])}.items():

@@ -11,6 +11,7 @@ from fleetprof.profile.summary.findings import (
     idle,
     locks,
     loops,
+    memory,
     pools,
     ranks,
     starvation,
@@ -32,6 +33,9 @@ _RULES: tuple[Callable[[Context], Iterable[Finding]], ...] = (
     pools.pool_waits,
     idle.idle,
     hot.hot_function,
+    memory.outside_the_heap,
+    memory.large_holders,
+    memory.outside_the_trace,
     hot.top_allocator,
     locks.gil_contention,
     starvation.cpu_starved,
@@ -44,9 +48,13 @@ _STUCK = (
     FindingCode.TASKS_WAITING,
     FindingCode.PROCESS_ENDED,
 )
+# A memory profile that explains little of its process's growth would blame the wrong function.
+_CULPRITS = (FindingCode.LEAK, FindingCode.LARGE_ALLOCATION)
 
 
 def findings_of(context: Context) -> list[Finding]:
     findings = [finding for rule in _RULES for finding in rule(context)]
+    if any(finding.code == FindingCode.MEMORY_ELSEWHERE for finding in findings):
+        findings = [finding for finding in findings if finding.code not in _CULPRITS]
     is_stuck = any(finding.code in _STUCK for finding in findings)
     return [finding for finding in findings if not (is_stuck and finding.code == FindingCode.IDLE)]

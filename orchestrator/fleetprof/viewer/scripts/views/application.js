@@ -1,31 +1,49 @@
-// "Your code": the application's functions by total value, for the whole profile.
+// The tables for the whole profile: "Your code" by total value, or a census's holders and types.
 
 const { element, button, functionName } = viewer.dom;
 const { format } = viewer;
 
 /** `onSelect` takes a function's index. */
 function createApplication(data, { onSelect }) {
-  if (!data.application.length) return data.no_application && element("p", { class: "fp-muted" }, data.no_application);
+  const entries = data.is_census ? data.holders : data.application;
+  if (!entries.length) return data.no_application && element("p", { class: "fp-muted" }, data.no_application);
   const row = (entry) => {
-    const fn = data.functions.findIndex(({ name, file }) => name === entry.name && file === entry.file);
-    const share = element("td", { class: "fp-value" }, [
-      element("span", { class: "fp-number fp-muted" }, format.value(entry.value, data.unit)),
-      element("span", { class: "fp-number" }, format.share(entry.share, 1)),
-    ]);
-    share.style.setProperty("--fp-share", entry.share);
+    // In a census, the path of a container's items is followed by their type.
+    const isEntry = ({ name }) => name === entry.name || (data.is_census && name.startsWith(`${entry.name}: `));
+    const fn = data.functions.findIndex((each) => isEntry(each) && (data.is_census || each.file === entry.file));
     const name = element("td", { title: entry.file }, [
       button({ class: "fp-link" }, functionName(entry)),
       element("span", { class: "fp-where" }, format.location(entry.short_file, entry.line)),
-      ` ${entry.spends_in}`,
+      ` ${entry.spends_in ?? entry.note}`,
     ]);
-    return element("tr", { onclick: () => onSelect(fn) }, share, name);
+    return element("tr", { onclick: () => onSelect(fn) }, shareCell(entry, data.unit), name);
   };
-  const titles = ["Total", "Your code"].map((title) => element("th", { scope: "col" }, title));
-  const table = element("table", { "aria-label": "Your code" }, [
+  return card(viewer.wordsFor(data).own, entries.map(row));
+}
+
+function createTypes({ types, unit }) {
+  const name = (type) => element("td", {}, `${type.name} `, element("span", { class: "fp-muted" }, type.note));
+  const rows = types.map((type) => element("tr", { class: "fp-plain" }, shareCell(type, unit), name(type)));
+  return rows.length > 0 && card("Types", rows);
+}
+
+function shareCell({ value, share }, unit) {
+  const cell = element("td", { class: "fp-value" }, [
+    element("span", { class: "fp-number fp-muted" }, format.value(value, unit)),
+    element("span", { class: "fp-number" }, format.share(share, 1)),
+  ]);
+  cell.style.setProperty("--fp-share", share);
+  return cell;
+}
+
+function card(label, rows) {
+  const titles = ["Total", label].map((title) => element("th", { scope: "col" }, title));
+  const table = element("table", { "aria-label": label }, [
     element("thead", {}, element("tr", {}, titles)),
-    element("tbody", {}, data.application.map(row)),
+    element("tbody", {}, rows),
   ]);
   return element("section", { class: "fp-card fp-functions fp-own" }, table);
 }
 
 viewer.createApplication = createApplication;
+viewer.createTypes = createTypes;

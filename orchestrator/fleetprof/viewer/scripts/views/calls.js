@@ -6,10 +6,11 @@ const ITEMS_SHOWN = 8;
 const LINES_SHOWN = 40;
 
 function createCalls(profile, { onSelect }) {
+  const words = viewer.wordsFor(profile.data);
   const root = element("aside", {
     class: "fp-card fp-calls",
     tabindex: -1,
-    "aria-label": "Chosen function",
+    "aria-label": `Chosen ${words.item}`,
   });
 
   /** `row` is an item from `functions.totals`. */
@@ -49,8 +50,8 @@ function createCalls(profile, { onSelect }) {
       element("h2", {}, functionName(fn)),
       div("fp-where", fn.file),
       list("Lines", numbered, lineLabel, LINES_SHOWN),
-      list("Callers", callers, link),
-      list("Callees", callees, link),
+      list(words.parents, callers, link),
+      list(words.children, callees, link),
     );
   }
 

@@ -23,12 +23,13 @@ function mountDiff(container, data, options = {}) {
   const widths = WIDTHS.map(([value, label, title]) =>
     button({ title, value, onclick: () => change({ widths: value, zoom: "" }) }, label),
   );
-  const search = viewer.createSearch((text) => change({ search: text }));
+  const search = viewer.createSearch(data, (text) => change({ search: text }));
   const reset = button({ onclick: () => change({ zoom: "" }) }, "Reset zoom");
   const empty = element("p", { class: "fp-empty" }, "No samples.");
   const choose = (name) => change({ search: state.search === name ? "" : name });
   const table = createChanges(data, choose, { all: data.changes, label: "Changes", note: data.explanation });
-  const own = createChanges(data, choose, { all: data.own_changes, label: "Your code", note: data.own_title });
+  const ownLabel = viewer.wordsFor(data).own;
+  const own = createChanges(data, choose, { all: data.own_changes, label: ownLabel, note: data.own_title });
   own.show("");
   const legend = Object.entries({ more: "more", less: "less", same: "no significant change" }).map(
     ([name, label]) => element("span", { class: `fp-name fp-${name}` }, label),
@@ -138,7 +139,8 @@ function heading(data) {
 function createChanges(data, onChoose, { all, label, note }) {
   const body = element("tbody", {});
   const more = button({ onclick: showMore }, "Show more");
-  const headers = [...data.columns, "Function"].map((title) => element("th", { scope: "col" }, title));
+  const titles = [...data.columns, viewer.wordsFor(data).Item];
+  const headers = titles.map((title) => element("th", { scope: "col" }, title));
   const root = element(
     "section",
     { class: "fp-card fp-functions fp-changes" },

@@ -50,6 +50,7 @@ function createFlame({ onZoom, colourOf, amountsOf }) {
       rows,
       width,
       functions: view.tree.profile.functions,
+      isCensus: view.tree.profile.data.is_census,
       zoom: view.zoom,
       matches: view.matches,
       colourOf,

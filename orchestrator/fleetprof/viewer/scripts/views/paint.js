@@ -18,7 +18,7 @@ function readPalette(canvas) {
   return palette;
 }
 
-/** `scene` is `{rows, functions, zoom, matches, colourOf, outlined, top, width, height}`, in CSS pixels. */
+/** `scene` is `{rows, functions, isCensus, zoom, matches, colourOf, outlined, top, width, height}`, in CSS px. */
 function paint(canvas, scene) {
   const { rows, top, width, height } = scene;
   const palette = readPalette(canvas);
@@ -72,7 +72,7 @@ function paintBox(context, palette, scene, { node, x, width }, y) {
   const middle = y + ROW_HEIGHT / 2;
   context.fillStyle = palette[matched ? "on-match" : "text"];
   context.globalAlpha = faded ? 0.7 : 1;
-  context.fillText(fit(context, name, room), x + PADDING, middle);
+  context.fillText(fit(context, name, room, scene.isCensus), x + PADDING, middle);
   if (!fn?.short_file) return;
   const offset = context.measureText(name).width + 2 * PADDING;
   if (offset + context.measureText(fn.short_file).width > room) return;
@@ -80,12 +80,14 @@ function paintBox(context, palette, scene, { node, x, width }, y) {
   context.fillText(fn.short_file, x + PADDING + offset, middle);
 }
 
-function fit(context, text, room) {
+/** A path begins like its neighbours, so it keeps its end. */
+function fit(context, text, room, keepsEnd) {
   const width = context.measureText(text).width;
   if (width <= room) return text;
   const characters = [...text];
   for (let count = Math.floor((characters.length * room) / width); count > 1; count--) {
-    const shortened = `${characters.slice(0, count).join("")}…`;
+    const kept = keepsEnd ? ["…", ...characters.slice(-count)] : [...characters.slice(0, count), "…"];
+    const shortened = kept.join("");
     if (context.measureText(shortened).width <= room) return shortened;
   }
   return "";

@@ -4,22 +4,23 @@ const { div, element, fill, button, functionName } = viewer.dom;
 const { format } = viewer;
 const FIRST_PAGE = 25;
 const NEXT_PAGE = 200;
-const COLUMNS = { self: "Self", total: "Total", name: "Function" };
 
 function createTable(profile, { onSort, onSelect }) {
+  const words = viewer.wordsFor(profile.data);
+  const columns = { self: words.Self, total: "Total", name: words.Item };
   const byName = (a, b) => profile.functions[a.fn].name.localeCompare(profile.functions[b.fn].name);
   const comparisons = {
     self: (a, b) => b.self - a.self || b.total - a.total,
     total: (a, b) => b.total - a.total || b.self - a.self,
     name: byName,
   };
-  const headers = Object.entries(COLUMNS).map(([column, title]) =>
+  const headers = Object.entries(columns).map(([column, title]) =>
     element("th", { scope: "col", "data-column": column }, button({ onclick: () => onSort(column) }, title)),
   );
   const body = element("tbody", {});
   const footer = div("fp-footer");
   const head = element("thead", {}, element("tr", {}, headers));
-  const table = element("table", { "aria-label": "Functions" }, head, body);
+  const table = element("table", { "aria-label": `${words.Item}s` }, head, body);
   const root = element("section", { class: "fp-card fp-functions" }, table, footer);
   let sorted = [];
   let total = 0;
@@ -40,7 +41,7 @@ function createTable(profile, { onSort, onSelect }) {
   function showMore(count) {
     body.append(...sorted.slice(body.rows.length, body.rows.length + count).map(rowElement));
     select(selected);
-    const all = format.plural(sorted.length, "function");
+    const all = format.plural(sorted.length, words.item);
     const complete = body.rows.length === sorted.length;
     fill(
       footer,

@@ -2,14 +2,15 @@
 
 const { div, element, fill, button } = viewer.dom;
 const { format } = viewer;
-const VIEWS = [
-  ["merged", "Top down", "Callers above callees, the heaviest on the left"],
-  ["inverted", "Inverted", "The functions where stacks end, above their callers"],
-  ["time", "Time order", "Each thread's samples from first to last"],
-];
 
 function createToolbar(data, change) {
-  const views = VIEWS.filter(([view]) => view !== "time" || data.time_ordered).map(([view, label, title]) =>
+  const words = viewer.wordsFor(data);
+  const offered = [
+    ["merged", "Top down", words.topDown],
+    ["inverted", "Inverted", words.inverted],
+    data.time_ordered && ["time", "Time order", "Each thread's samples from first to last"],
+  ];
+  const views = offered.filter(Boolean).map(([view, label, title]) =>
     button({ title, value: view, onclick: () => change({ view }) }, label),
   );
   const process = element("select", {
@@ -24,13 +25,12 @@ function createToolbar(data, change) {
     type: "checkbox",
     onchange: () => change({ hideLibrary: hideLibrary.checked }),
   });
-  const search = createSearch((text) => change({ search: text }));
+  const search = createSearch(data, (text) => change({ search: text }));
   const root = div(
     "fp-toolbar",
     element("div", { class: "fp-views", role: "group", "aria-label": "View" }, views),
     data.processes.length > 1 && process,
-    thread,
-    element("label", {}, hideLibrary, "Hide library frames"),
+    !data.is_census && [thread, element("label", {}, hideLibrary, "Hide library frames")],
     search,
   );
 
@@ -79,10 +79,10 @@ function createToolbar(data, change) {
   return { root, show, focusSearch: () => search.focus() };
 }
 
-function createSearch(onInput) {
+function createSearch(data, onInput) {
   return element("input", {
     type: "search",
-    placeholder: "Search functions and files",
+    placeholder: `Search ${viewer.wordsFor(data).item}s and files`,
     "aria-label": "Search",
     "aria-keyshortcuts": "/",
     spellcheck: "false",

@@ -13,7 +13,7 @@ function createTooltip(amountsOf) {
   function show(tree, box, x, y, { inverted }) {
     if (box !== shown) {
       const amounts = () => amountsOf?.(box.node) ?? ownAmounts(tree, box.node, inverted);
-      fill(root, box.strip ? describeStrip() : [describe(tree, box.node), amounts().map(amountRow)]);
+      fill(root, box.strip ? describeStrip(tree) : [describe(tree, box.node), amounts().map(amountRow)]);
     }
     shown = box;
     root.hidden = false;
@@ -30,8 +30,8 @@ function createTooltip(amountsOf) {
   return { root, show, hide };
 }
 
-function describeStrip() {
-  return div("fp-muted", "Calls too narrow to draw. Click to see them.");
+function describeStrip(tree) {
+  return div("fp-muted", viewer.wordsFor(tree.profile.data).narrow);
 }
 
 function describe(tree, node) {
@@ -44,12 +44,13 @@ function describe(tree, node) {
 }
 
 function ownAmounts(tree, node, inverted) {
-  const { functions, unit } = tree.profile;
+  const { functions, unit, data } = tree.profile;
+  const { Self } = viewer.wordsFor(data);
   const amount = (label, value) => [label, format.value(value, unit), format.share(value, tree.root.value)];
   if (!functions[node.fn] || functions[node.fn].synthetic) return [amount("Total", node.value)];
   // In the inverted view, the first row is where stacks end, and the rows below split that by caller.
-  if (inverted) return [amount(node.depth === 1 ? "Self" : "Total", node.value)];
-  return [amount("Total", node.value), amount("Self", node.self)];
+  if (inverted) return [amount(node.depth === 1 ? Self : "Total", node.value)];
+  return [amount("Total", node.value), amount(Self, node.self)];
 }
 
 function amountRow([label, value, share]) {

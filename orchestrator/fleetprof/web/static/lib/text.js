@@ -10,8 +10,10 @@ export const KIND_LABELS = Object.fromEntries(
 );
 /** A record from a later version may have a kind that is not in the table. */
 export const kindName = (kind) => KIND_LABELS[kind] ?? kind;
-/** A dump is taken at one moment, so it has no duration. */
 export const isDump = (kind) => Boolean(KINDS[kind]?.isDump);
+export const isCensus = (kind) => Boolean(KINDS[kind]?.isCensus);
+/** A dump and a census take as long as they take, so they have no duration. */
+export const isUntimed = (kind) => isDump(kind) || isCensus(kind);
 export const bytes = (size) => (size === null ? "" : format.value(size, "bytes"));
 export const count = (number) => number.toLocaleString("en");
 /** Sorted, since an agent's labels come in no fixed order. */

@@ -6,7 +6,7 @@ import { button, checkbox, div, element, fill, link, muted, prose, refill, slot 
 import { action, emptyState, poll, report } from "../lib/feedback.js";
 import { isInUse, isPlainClick, isPointerActive } from "../lib/interaction.js";
 import { cell, chips, listingCard, pageHead, table, when } from "../lib/widgets.js";
-import { duration, isDump, kindName, utc } from "../lib/text.js";
+import { duration, isUntimed, kindName, utc } from "../lib/text.js";
 import { createFilters, sourcesFor } from "./history/filters.js";
 import { timeline } from "./history/timeline.js";
 import { pinButton } from "./record/actions.js";
@@ -109,7 +109,7 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
     return element("tr", { class: "pickable", onclick }, [
       cell("pick", element("label", {}, box)),
       cell("fp-muted", when(record.created_at)),
-      cell(null, kindName(record.kind), " ", !isDump(record.kind) && muted(duration(record.duration))),
+      cell(null, kindName(record.kind), " ", !isUntimed(record.kind) && muted(duration(record.duration))),
       cell(
         "wide",
         div("command-line", [

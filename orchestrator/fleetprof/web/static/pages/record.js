@@ -5,7 +5,7 @@ import { Problem, call, get, sleep } from "../lib/api.js";
 import { checkbox, div, fill, input, link, muted, option, slot } from "../lib/dom.js";
 import { action, emptyState, loading, problemBox, report, warnings } from "../lib/feedback.js";
 import { actions, chips, pageHead, when } from "../lib/widgets.js";
-import { isDump, pairs, parsePairs, printable } from "../lib/text.js";
+import { isCensus, isDump, pairs, parsePairs, printable } from "../lib/text.js";
 import { recordActions } from "./record/actions.js";
 import { details, titleOf } from "./record/description.js";
 import { showDoctor } from "./record/doctor.js";
@@ -103,7 +103,7 @@ async function follow({ root, path, signal, service, setTitle }, record, members
     members?.show(record);
     try {
       // A long poll returns early only when the record is final, so other changes need short polls.
-      const quiet = document.hidden || (record.status === "running" && !members);
+      const quiet = document.hidden || (record.status === "running" && !members && !isCensus(record.kind));
       record = await call("GET", path, { params: { wait: quiet ? 10 : 0.5 }, signal, retry: false });
       fill(errorSlot);
     } catch (error) {

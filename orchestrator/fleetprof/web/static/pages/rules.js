@@ -6,7 +6,7 @@ import { button, div, element, fill, link, muted, prose, refill, slot } from "..
 import { action, confirmed, emptyState, poll, problemBox } from "../lib/feedback.js";
 import { isInUse } from "../lib/interaction.js";
 import { actions, card, facts, pageHead, status, when } from "../lib/widgets.js";
-import { bytes, duration, isDump, kindName, plural, printable, roughTime, selectorText } from "../lib/text.js";
+import { bytes, duration, isUntimed, kindName, plural, printable, roughTime, selectorText } from "../lib/text.js";
 import { createRuleForm } from "./rules/rule-form.js";
 
 const REFRESH_SECONDS = 5;
@@ -75,7 +75,7 @@ function ruleCard(rule, service, reload) {
     typeof state?.matching === "number" && muted(` · ${plural(state.matching, "process")} now`);
   const cooldown = rule.cooldown ? ` · cooldown ${duration(rule.cooldown)}` : "";
   const span = capture.last ? `of the last ${duration(capture.last)}` : `for ${duration(capture.duration)}`;
-  const length = isDump(capture.kind) ? "" : ` ${span}`;
+  const length = isUntimed(capture.kind) ? "" : ` ${span}`;
   return card(
     div("page-head", [
       element("h2", {}, name),

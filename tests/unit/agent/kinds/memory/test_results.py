@@ -16,7 +16,10 @@ MIB = 2**20
     ("growth", "traced", "objects", "python_allocators", "words"),
     [
         (50 * MIB, 48 * MIB, 0, False, None),
-        (MIB, 0, 0, False, None),
+        (MIB // 4, 0, 100, False, None),
+        (MIB, 768, 0, False, "fleetprof heap"),
+        (0, 768, 800, False, "800 more small objects"),
+        (0, MIB, 800, False, None),
         (-50 * MIB, 0, 0, False, None),
         (50 * MIB, MIB, 0, False, "trace_python_allocators"),
         (50 * MIB, 50 * MIB, 10**6, False, "trace_python_allocators"),
@@ -35,7 +38,7 @@ def test_growth_is_explained_only_where_the_profile_may_mislead(
 
 @pytest.mark.parametrize("stack", [[[1], 1, 1], [[-1], 1, 1], [[0], 1, -5], [[0], 1, 10**400]])
 def test_invalid_reader_output_is_refused(stack):
-    output = {"frames": [["f", "a.py", 1]], "peak_bytes": 0, "native": False, "missing": []}
+    output = {"frames": [["f", "a.py", 1]], "native": False, "missing": []}
     assert ReaderOutput.model_validate_json(json.dumps({**output, "stacks": [[[0], 1, 1]]}))
     with pytest.raises(ValidationError):
         ReaderOutput.model_validate_json(json.dumps({**output, "stacks": [stack]}))

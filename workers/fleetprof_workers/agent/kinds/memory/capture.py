@@ -8,6 +8,7 @@ from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.options import CaptureOptions
 from fleetprof.profile.model import Segment, Thread
+from fleetprof.profile.summary.growth import explains_little
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots
 from fleetprof_workers.agent.kinds.memory import builds, safety
@@ -21,9 +22,8 @@ from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.samplers.base import Sampler
 
-# RSS growth gets a warning if it is at least this large, and at least this many times the traced bytes.
-_NOTABLE_GROWTH_BYTES = 4 * 2**20
-_UNEXPLAINED_FACTOR = 2
+# A slow leak can fill free blocks, so that neither RSS nor the profile shows it.
+_SOME_OBJECTS, _MIN_OBJECT_BYTES = 500, 16
 # Roughly the number of small objects that fill one of Python's pools.
 _NOTABLE_OBJECTS = 20_000
 
@@ -69,6 +69,7 @@ async def capture_memory(capture: Capture, sampler: Sampler) -> None:
 def _assemble(capture: Capture, outcome: TraceOutcome, parsed: ReaderOutput, source_text: SourceText) -> None:
     profile = capture.profile
     profile.leaks, profile.elapsed = capture.options.leaks, outcome.elapsed
+    profile.trace_python_allocators = capture.options.trace_python_allocators
     process = capture.new_process(capture.target)
     process.segments = [Segment(mode="tracing", elapsed=outcome.elapsed)]
     # memray's thread ids match nothing that a user could look up, so all threads are merged.
@@ -79,23 +80,25 @@ def _assemble(capture: Capture, outcome: TraceOutcome, parsed: ReaderOutput, sou
         process.rss_before, process.rss_after = outcome.before.total_bytes, outcome.after.total_bytes
         growth = outcome.after.anonymous_bytes - outcome.before.anonymous_bytes
         new_objects = outcome.after.small_objects - outcome.before.small_objects
-        if detail := explain_growth(capture.options, growth, parsed.peak_bytes, new_objects):
+        traced = round(process.total) - parsed.pools[1]
+        if detail := explain_growth(capture.options, growth, traced, new_objects):
             capture.warn(WarningCode.UNEXPLAINED_GROWTH, detail)
 
 
 def explain_growth(options: CaptureOptions, growth: int, traced: int, new_objects: int) -> str | None:
     """Why the profile may not show where the memory went. Sizes are in bytes."""
-    unexplained = growth >= max(_NOTABLE_GROWTH_BYTES, _UNEXPLAINED_FACTOR * traced)
+    unexplained = explains_little(growth, traced)
     facts = f"RSS grew by {format_bytes(growth)}, but the traced allocations explain {format_bytes(traced)}."
-    elsewhere = "memory that was reserved before tracing began, or by an allocator that memray can't see"
+    elsewhere = "memory that an allocator keeps, or that was reserved before tracing began"
+    census = "`fleetprof heap` to see what holds the memory now"
     if options.trace_python_allocators:
-        return f"{facts} The rest is {elsewhere}." if unexplained else None
-    again = "Profile again with `trace_python_allocators`."
+        return f"{facts} The rest is {elsewhere}. Run {census}." if unexplained else None
+    again = f"Profile again with `trace_python_allocators`, or run {census}."
     if unexplained:
         return f"{facts} The rest is small objects in Python's own pools, or {elsewhere}. {again}"
+    more = f"Python holds {new_objects:,} more small objects than before"
+    if new_objects >= _SOME_OBJECTS and traced < _MIN_OBJECT_BYTES * new_objects:
+        return f"{more}, which this profile of {format_bytes(traced)} doesn't show. {again}"
     if new_objects >= _NOTABLE_OBJECTS:
-        return (
-            f"Python holds {new_objects:,} more small objects than before. They are seen only as whole "
-            f"pools, each charged to the line that happened to need a new one. {again}"
-        )
+        return f"{more}. They are seen only as whole pools, which don't show what made them. {again}"
     return None

@@ -12,6 +12,7 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes, printable, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.model import Frame, SampleRun, StackTable, add_up
+from fleetprof.profile.summary.growth import POOLS
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.memory.capture_file import CaptureFile
 from fleetprof_workers.agent.kinds.memory.subprograms import program
@@ -30,7 +31,8 @@ class ReaderOutput(BaseModel):
     frames: list[Frame]
     # Each is the indexes of its frames (outermost first), the number of allocations, and their total bytes.
     stacks: list[tuple[list[NonNegativeInt], _Count, _Count]]
-    peak_bytes: _Count
+    # The number and the bytes of Python's new arenas. Only with `leaks` are they left out of `stacks`.
+    pools: tuple[_Count, _Count] = (0, 0)
     native: bool
     # The HTML pages that couldn't be rendered.
     missing: list[str]
@@ -43,10 +45,13 @@ class ReaderOutput(BaseModel):
 
     def runs(self, table: StackTable) -> list[SampleRun]:
         ours = [table.frame(frame) for frame in self.frames]
-        return add_up(
+        runs = [
             SampleRun(table.stack_of_indexes(tuple(ours[index] for index in indexes)), count, size)
             for indexes, count, size in self.stacks
-        )
+        ]
+        if any(self.pools):
+            runs.append(SampleRun(table.stack_of_indexes((table.frame(POOLS),)), *self.pools))
+        return add_up(runs)
 
 
 class TargetAccess(NamedTuple):

@@ -24,6 +24,7 @@ import { showDoctor } from "../record/doctor.js";
 // One click can choose a whole fleet, so the user must confirm a capture of more than `above` processes.
 const CONFIRMATIONS = {
   traced: { above: 1, cost: "Code is injected into each process, and slows it while it is traced." },
+  census: { above: 200, cost: "Each node reads its processes one at a time, on up to one core." },
   other: { above: 200, cost: "Each process may be paused briefly." },
 };
 const SAMPLING = {
@@ -113,15 +114,16 @@ export function createCaptureForm(service, { signal, onClear }) {
 
   function draw() {
     const refusing = targets.filter((target) => nodes.get(target.node_id)?.kinds.includes(kind()) === false);
-    const { agentFlag, isDump } = KINDS[kind()];
+    const { agentFlag, isCensus, isDump } = KINDS[kind()];
     const where = refusing.length < targets.length ? `${count(refusing.length)} of these will fail. ` : "";
     const refusal = () =>
-      `${where}The agent on ${refusing[0].node_id} allows this kind only with \`${agentFlag}\`.`;
+      `${where}The agent on ${refusing[0].node_id} allows this kind only with \`${agentFlag}\`` +
+      (isCensus ? ", or is too old for it." : ".");
     fill(purpose, prose(refusing.length ? refusal() : KINDS[kind()].purpose));
     purpose.className = refusing.length ? "caution" : "fp-muted";
     start.disabled = refusing.length === targets.length;
-    start.textContent = isDump ? "Dump stacks" : "Profile";
-    lengthField.hidden = isDump;
+    start.textContent = isDump ? "Dump stacks" : isCensus ? "Take a census" : "Profile";
+    lengthField.hidden = isDump || isCensus;
     tense.hidden = !(OPTIONS.last.kinds.includes(kind()) && targets.some((each) => each.recorded_seconds));
     plainTense.hidden = !tense.hidden;
     agoField.hidden = !looksBack();
@@ -150,7 +152,8 @@ export function createCaptureForm(service, { signal, onClear }) {
   }
 
   function isConfirmed({ kind, targets = [] }) {
-    const { above, cost } = CONFIRMATIONS[KINDS[kind].isTraced ? "traced" : "other"];
+    const { isTraced, isCensus } = KINDS[kind];
+    const { above, cost } = CONFIRMATIONS[isTraced ? "traced" : isCensus ? "census" : "other"];
     if (targets.length <= above) return true;
     return confirmed(`Capture from ${plural(targets.length, "process")}?`, cost, "Capture");
   }

@@ -21,8 +21,8 @@ export function subjectOf(record) {
 }
 
 export function titleOf(record) {
-  const what = text.kindName(record.kind) + (text.isDump(record.kind) ? "" : " profile");
-  return `${what} of ${targetOf(record)}`;
+  const noun = text.isDump(record.kind) ? "" : text.isCensus(record.kind) ? " census" : " profile";
+  return `${text.kindName(record.kind)}${noun} of ${targetOf(record)}`;
 }
 
 /** A batch is `finished` even if only one member has a result, so an incomplete one is labelled as such. */
@@ -34,7 +34,7 @@ export function statusOf(record) {
 export function details(record) {
   const { process, trigger } = record;
   const options = [
-    !text.isDump(record.kind) && text.duration(record.duration) + (looksBack(record) ? " of the past" : ""),
+    !text.isUntimed(record.kind) && text.duration(record.duration) + (looksBack(record) ? " of the past" : ""),
     record.since && `since ${text.utc(record.since)}`,
     record.until && `until ${text.utc(record.until)}`,
     record.before && `and ${text.duration(record.before)} before`,

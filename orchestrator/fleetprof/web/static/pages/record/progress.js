@@ -5,7 +5,7 @@ import { call, get } from "../../lib/api.js";
 import { div, fill } from "../../lib/dom.js";
 import { action, problemBox } from "../../lib/feedback.js";
 import { actions, bar, card, status } from "../../lib/widgets.js";
-import { count, duration, isDump, secondsSince } from "../../lib/text.js";
+import { count, duration, isCensus, isDump, isUntimed, printable, secondsSince } from "../../lib/text.js";
 import { looksBack } from "./description.js";
 import { copyLink } from "./result.js";
 
@@ -67,13 +67,15 @@ export function createProgress(path, service, signal) {
 }
 
 function elapsedShare(record) {
-  const timed = record.started_at && !isDump(record.kind);
+  const timed = record.started_at && !isUntimed(record.kind);
   return timed ? Math.min(Math.max(secondsSince(record.started_at) / record.duration, 0), 1) : 0;
 }
 
 function ofProfile(record) {
   if (record.status === "queued") return [0, "Queued: waiting for a worker…"];
   if (isDump(record.kind)) return [0.5, "Reading the stacks…"];
+  if (record.progress) return [record.progress.share, `Census: ${printable(record.progress.detail)}…`];
+  if (isCensus(record.kind)) return [0, "Waiting for the node…"];
   if (looksBack(record)) return [0.5, "Reading the recording…"];
   const share = elapsedShare(record);
   // The capture may have waited for a slot on the node, which the record shows only afterwards.
@@ -86,6 +88,6 @@ function ofBatch(record) {
   const done = FINAL_STATUSES.reduce((sum, name) => sum + record.counts[name], 0);
   // Members start at different times, so the running ones are counted as less far along.
   const share = (done + 0.8 * elapsedShare(record) * record.counts.running) / record.total;
-  const together = !done && !record.counts.queued && !isDump(record.kind) && !looksBack(record);
+  const together = !done && !record.counts.queued && !isUntimed(record.kind) && !looksBack(record);
   return [share, together ? ofProfile(record)[1] : `${count(done)} of ${count(record.total)} done`];
 }

@@ -4,7 +4,7 @@ import { call } from "../../lib/api.js";
 import { button, div, element, field, fill, input, select, slot } from "../../lib/dom.js";
 import { report } from "../../lib/feedback.js";
 import { actions } from "../../lib/widgets.js";
-import { KIND_LABELS, isDump, parseDuration } from "../../lib/text.js";
+import { KIND_LABELS, isUntimed, parseDuration } from "../../lib/text.js";
 import { createSelectorFields, fieldRow } from "./selector-fields.js";
 
 // Each condition's name, and its fields' labels and default values.
@@ -22,7 +22,7 @@ export function createRuleForm(onClose) {
   const selector = createSelectorFields();
   const names = Object.fromEntries(Object.entries(CONDITIONS).map(([type, [label]]) => [type, label]));
   const type = select({ onchange: showCondition }, names);
-  const kind = select({ onchange: () => (length.disabled = isDump(kind.value)) }, KIND_LABELS);
+  const kind = select({ onchange: () => (length.disabled = isUntimed(kind.value)) }, KIND_LABELS);
   const [length, cooldown] = ["10s", "10m"].map((value) => input({ value, required: "" }));
   const condition = div("fields", field("When", type));
   const errorSlot = slot();
@@ -31,6 +31,7 @@ export function createRuleForm(onClose) {
   function showCondition() {
     cooldown.disabled = type.value === "interval";
     if (type.value === "stall") [kind.value, length.disabled] = ["stacks", true];
+    if (["rss_growth", "memory_limit"].includes(type.value)) [kind.value, length.disabled] = ["heap", true];
     const fields = Object.entries(CONDITIONS[type.value][1]);
     amounts = fields.map(([key, [, value]]) => [key, input({ value, required: "" })]);
     while (condition.children.length > 1) condition.lastChild.remove();

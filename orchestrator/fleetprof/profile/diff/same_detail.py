@@ -1,0 +1,41 @@
+"""Brings two censuses to the same level of detail."""
+
+from collections import defaultdict
+
+from fleetprof.profile.model import Process, Profile, SampleRun, StackTable, add_up
+
+# A census counts a path in its parent if it has less than this share of the heap.
+_MIN_PATH_SHARE = 1e-4
+
+
+def with_same_detail(base: Profile, new: Profile) -> tuple[Profile, Profile]:
+    """A larger heap has more paths folded into their parents, which would look like growth of the parents."""
+    largest = max((process.total for side in (base, new) for process in side.processes), default=0.0)
+    return _folded(base, _MIN_PATH_SHARE * largest), _folded(new, _MIN_PATH_SHARE * largest)
+
+
+def _folded(profile: Profile, least_bytes: float) -> Profile:
+    sizes: dict[tuple[int, ...], float] = defaultdict(float)
+    for run in profile.totals():
+        path = profile.stacks[run.stack]
+        for length in range(1, len(path) + 1):
+            sizes[path[:length]] += run.weight / len(profile.processes)
+    folded = profile.model_copy(update={"stacks": []})
+    table = StackTable(folded)
+
+    def shortened(run: SampleRun) -> SampleRun:
+        path = profile.stacks[run.stack]
+        while path[1:] and sizes[path] < least_bytes:
+            path = path[:-1]
+        return run._replace(stack=table.stack_of_indexes(path))
+
+    def with_short_paths(process: Process) -> Process:
+        threads = [
+            each.model_copy(update={"runs": add_up(map(shortened, each.runs))}) for each in process.threads
+        ]
+        sketch = process.sketch and process.sketch.model_copy(update={"stacks": []})
+        return process.model_copy(update={"threads": threads, "sketch": sketch})
+
+    folded.processes = list(map(with_short_paths, profile.processes))
+    folded.pool = profile.pool and with_short_paths(profile.pool)
+    return folded

@@ -1,0 +1,24 @@
+"""A heap census taken in the tests' own process, with no agent."""
+
+from contextlib import closing
+
+from fleetprof_workers.agent.cpython.heap.census import take_census
+from fleetprof_workers.agent.cpython.memory import word_in
+from fleetprof_workers.agent.linux.address_space import AddressSpace
+from fleetprof_workers.agent.linux.resident_memory import ResidentMemory
+
+
+class Unlimited:
+    def reading(self, objects, size, memory_needed):
+        pass
+
+    def searching(self):
+        pass
+
+
+def count(pid, through=lambda memory: memory):
+    with closing(AddressSpace(pid)) as space, closing(ResidentMemory(pid)) as memory:
+        runtime, version = (
+            space.variable_address(space.interpreter, n) for n in ("_PyRuntime", "Py_Version")
+        )
+        return take_census(through(memory), space, runtime, word_in(space.read(version, 4), 0), Unlimited())

@@ -1,0 +1,56 @@
+"""Each shape of object, on each Python: its size, the path through it, and what is never named."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from support.censuses import count
+from support.pythons import builds, python_of
+
+PAYLOAD = 50_000
+PATHS_TO_A_PAYLOAD = [
+    "__main__.plain.payload",
+    "__main__.with_dict.payload",
+    "__main__.slotted.payload",
+    "__main__.pair.payload",
+    "__main__.fake.payload",
+    "__main__.generator.generate.<locals>.payload",
+    "make_hidden_class.<locals>.Hidden.payload",
+    # The weak reference is a shorter way there, but holds nothing.
+    "__main__.holder_of_strong[*][*].payload",
+    "__main__.stream.<bytes>",
+    "__main__.keyed[*]: bytes",
+    # The same name twice is no cycle, but a chain has only its first steps.
+    "__main__.store.data[*].data[*]: bytes",
+    "__main__.linked.following.payload",
+    "__main__.nested[*][*][*][*]: bytes",
+    "<threads>.<context>.<hamt>.<hamt_bitmap_node>.<bytes>",
+    "wait.<locals>.<list_iterator>.<list>[*]: bytes",
+    # These three have names that came from data.
+    "__main__.from_data.<attribute>",
+    "__main__.by_setattr.<attribute>",
+    "__main__.<attribute>",
+]
+
+
+@pytest.mark.parametrize("build", builds())
+def test_sizes_and_paths(processes, build):
+    target = processes.target("heap_zoo", python=python_of(build))
+    counted = count(target.pid)
+    own, under = Counter(), [path.bytes for path in counted.paths]
+    for index, path in reversed(list(enumerate(counted.paths))):
+        own[path.name] += path.bytes
+        if path.parent is not None:
+            under[path.parent] += under[index]
+    totals = {path.name: size for path, size in zip(counted.paths, under, strict=True)}
+
+    sizes = json.loads(target.ready)
+    assert len(sizes) == 14
+    assert {name: own[f"__main__.{name}"] for name in sizes} == pytest.approx(sizes, rel=0.01)
+    found = {path: own[path] for path in PATHS_TO_A_PAYLOAD}
+    assert found == pytest.approx(dict.fromkeys(PATHS_TO_A_PAYLOAD, PAYLOAD), rel=0.01)
+    for name in ("view", "simple_queue", "text_stream"):
+        assert PAYLOAD < totals[f"__main__.{name}"] < 1.3 * PAYLOAD, name
+    assert "planted_secret" not in repr(counted)
+    assert sum(own.values()) == sum(size for _, _, size in counted.types)

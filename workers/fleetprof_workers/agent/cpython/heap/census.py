@@ -1,0 +1,114 @@
+"""One census, from the interpreter's runtime state to the named paths."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from fleetprof_workers.agent.cpython.heap import roots
+from fleetprof_workers.agent.cpython.heap.batch import Heap
+from fleetprof_workers.agent.cpython.heap.graph import Graph
+from fleetprof_workers.agent.cpython.heap.labels import Labels
+from fleetprof_workers.agent.cpython.heap.paths import Search
+from fleetprof_workers.agent.cpython.heap.report import Holder, Path, Report
+from fleetprof_workers.agent.cpython.heap.space import HeapMemory, RangeSet, Space
+from fleetprof_workers.agent.cpython.heap.sweep import Sweep
+from fleetprof_workers.agent.cpython.heap.type_table import TypeTable
+from fleetprof_workers.agent.cpython.layout import layout_of
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.objects import Objects
+from fleetprof_workers.agent.cpython.runtime import Runtime
+from fleetprof_workers.agent.cpython.tasks.model import AddressSpace
+
+# What is deeper than this is mostly linked lists. The sweep finds all their links at once.
+_ROUNDS_BEFORE_SWEEP = 48
+# What the census needs at its peak, in the search for paths.
+_BYTES_PER_OBJECT, _BYTES_PER_REFERENCE = 52, 9
+
+
+class Stop(Exception):
+    """Ends the reading early. The census then reports what it has."""
+
+
+class Monitor(Protocol):
+    def reading(self, objects: int, size: int, memory_needed: int) -> None:
+        """Called often, with the objects and bytes so far and the memory to finish in. May raise `Stop`."""
+
+    def searching(self) -> None:
+        """Called often once the reading is over."""
+
+
+class Counted(NamedTuple):
+    version: int
+    types: list[tuple[str, int, int]]
+    paths: list[Path]
+    holders: list[Holder]
+    tracked_objects: int
+    skipped_objects: int
+    # Of threads and greenlets.
+    unread_stacks: int
+    padding_bytes: int
+    untouched_bytes: int
+    # None where the allocator is unknown, or the sweep didn't end.
+    free_bytes: int | None
+    is_partial: bool
+
+
+def take_census(
+    memory: HeapMemory, libraries: AddressSpace, runtime_address: int, version: int | None, monitor: Monitor
+) -> Counted:
+    """`runtime_address` and `version` are as for `layout_of`. Raises BadRead or UnknownInterpreter."""
+    space, labels = Space(memory), Labels()
+    objects = Objects(space, layout_of(space, runtime_address, version))
+    heap = Heap(space, objects, labels, TypeTable(space, objects, labels))
+    runtime, checkpoint = Runtime(objects, runtime_address), _checkpoint(monitor)
+    modules, threads = roots.modules(heap, runtime), roots.threads(heap, runtime)
+    graph, greenlets = Graph(heap, checkpoint), roots.FrameRoots(heap)
+    sweep, is_partial = Sweep(graph, checkpoint), True
+    with suppress(Stop):
+        _enqueue(graph, modules, threads.variables, threads.temporaries)
+        graph.follow(_ROUNDS_BEFORE_SWEEP)
+        sweep.run()
+        graph.follow()
+        # Nothing lists greenlets, so their frames have to wait until the objects are known.
+        addresses = graph.greenlets.view().tolist()
+        greenlets = roots.greenlets(heap, runtime, libraries, addresses, lambda: checkpoint(graph))
+        _enqueue(graph, greenlets.variables, greenlets.temporaries)
+        graph.follow()
+        is_partial = False
+    graph.end()
+    if not len(graph.slots):
+        raise BadRead("its modules are not objects of a known layout")
+
+    search = Search(graph, monitor.searching)
+    nodes = search.run(modules, threads, greenlets)
+    report = Report(graph, search.tree, nodes, {labels.table[label].text for label in modules.values()})
+    buffers = RangeSet(np.concatenate([np.empty((0, 2), np.int64), *heap.large_buffers]))
+    return Counted(
+        version=objects.layout.version,
+        types=report.types(),
+        paths=report.paths(),
+        holders=report.holders(),
+        tracked_objects=graph.tracked,
+        skipped_objects=graph.skipped,
+        unread_stacks=threads.unread_stacks + greenlets.unread_stacks,
+        padding_bytes=graph.padding_bytes,
+        untouched_bytes=buffers.size
+        - int(space.resident_bytes(buffers.starts, buffers.ends - buffers.starts).sum()),
+        free_bytes=None if is_partial or objects.layout.free_threaded else sweep.free_bytes,
+        is_partial=is_partial,
+    )
+
+
+def _enqueue(graph: Graph, *groups: Iterable[int]) -> None:
+    graph.enqueue(np.fromiter(chain(*groups), np.uint64).astype(np.int64), is_guess=True)
+
+
+def _checkpoint(monitor: Monitor) -> Callable[[Graph], None]:
+    def check(graph: Graph) -> None:
+        needed = _BYTES_PER_OBJECT * len(graph.slots) + _BYTES_PER_REFERENCE * len(graph.targets)
+        monitor.reading(len(graph.slots), graph.total_bytes, needed + 8 * graph.waiting)
+
+    return check

@@ -1,0 +1,53 @@
+"""The only place where a census reads text from its target. Nothing that fails these checks is reported."""
+
+import re
+from contextlib import suppress
+from itertools import islice
+
+from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
+from fleetprof_workers.agent.cpython.objects import Objects
+
+_MAX_LENGTH = 200
+# The import system sets `__file__` before the module's code runs.
+_FIRST_GLOBALS = 16
+_DOTTED_NAME = re.compile(r"[^\W\d][\w.<>\[\], -]*")
+_FILE = re.compile(r".*\.(py[cwx]?|so)")
+
+
+def _text(objects: Objects, address: int | None, limit: int = _MAX_LENGTH) -> str:
+    with suppress(BadRead):
+        return objects.text(address or 0, limit).value
+    return ""
+
+
+def identifier(objects: Objects, address: int) -> str:
+    """A name as the compiler stores one, or "". A string that was made from data is not interned."""
+    layout = objects.layout
+    with suppress(BadRead):
+        if word_in(read(objects.memory, address + layout.str_state, 4), 0) >> layout.str_interned_bit & 3:
+            text = _text(objects, address)
+            return text if text.isidentifier() else ""
+    return ""
+
+
+def dotted_name(objects: Objects, address: int | None) -> str:
+    """The name of a module or a class, or ""."""
+    return checked(_text(objects, address))
+
+
+def c_name(objects: Objects, address: int) -> str:
+    data = objects.memory.gather((address, _MAX_LENGTH)) or b""
+    return checked(data.partition(b"\0")[0].decode(errors="replace"))
+
+
+def checked(name: str) -> str:
+    return name if _DOTTED_NAME.fullmatch(name) else ""
+
+
+def module_file(objects: Objects, module: int) -> str:
+    with suppress(BadRead):
+        file = _text(
+            objects, objects.find(islice(objects.attributes(module), _FIRST_GLOBALS), "__file__"), 1024
+        )
+        return file if _FILE.fullmatch(file) else ""
+    return ""

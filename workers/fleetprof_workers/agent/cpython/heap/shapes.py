@@ -1,0 +1,206 @@
+"""The sizes and the references of the built-in types. Sizes are as allocated, before any rounding."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fleetprof_workers.agent.cpython.heap.batch import Batch, Heap
+from fleetprof_workers.agent.cpython.heap.labels import (
+    INSTANCE_DICT,
+    INTERNAL,
+    ITEM,
+    KEY,
+    SKIP,
+    UNNAMED,
+    VALUE,
+)
+from fleetprof_workers.agent.cpython.heap.space import Ints, look_up
+from fleetprof_workers.agent.cpython.heap.type_table import HEAP_TYPE, INLINE_VALUES, MANAGED_DICT, Family
+from fleetprof_workers.agent.cpython.memory import word_in
+
+Decoder = Callable[[Batch], None]
+
+_GENERAL_KEYS, _SPLIT_KEYS = 0, 2
+_MAX_SHARED_KEYS = 64
+
+
+def common(batch: Batch) -> None:
+    """What the type alone tells: the fixed part, and the attributes."""
+    layout, flags = batch.heap.layout, batch.of_type("flags")
+    sizes, words = batch.of_type("prefix_size") + batch.of_type("basic_size"), batch.of_type("body_words")
+    if len(types := batch.where(is_type := batch.of_type("family") == Family.TYPE)):
+        static = np.flatnonzero(is_type)[types.word(layout.type_flags) & HEAP_TYPE == 0]
+        sizes[static], words[static] = (
+            layout.type_static_size,
+            (layout.type_static_size - layout.object_head) // 8,
+        )
+    batch.add_bytes(sizes)
+    batch.refer(batch.addresses + layout.object_head, words, batch.of_type("body"))
+    if len(managed := batch.where(flags & MANAGED_DICT != 0)):
+        _managed_attributes(managed)
+    # In 3.11, a subclass of a type with items keeps its dict after them.
+    if len(late := batch.where((batch.of_type("dict_offset") < 0) & (flags & MANAGED_DICT == 0))):
+        counts: Ints = np.abs(late.word(layout.object_size))
+        size = late.of_type("basic_size") + counts * late.of_type("item_size")
+        late.refer_at((size + 7 & ~7) + late.of_type("dict_offset"), INSTANCE_DICT)
+
+
+def _managed_attributes(batch: Batch) -> None:
+    """An instance has either a dict or only an array of values, whose names its class keeps."""
+    layout, space = batch.heap.layout, batch.heap.space
+    found = batch.word(layout.object_dict)
+    batch.where((found != 0) & (found & 1 == 0)).refer_at(layout.object_dict, INSTANCE_DICT)
+    if layout.minor >= 13:
+        batch = batch.where(batch.of_type("flags") & INLINE_VALUES != 0)
+        values = batch.addresses + batch.of_type("basic_size")
+    else:
+        values = batch.word(layout.object_dict - 8) if layout.minor == 11 else (found + 1) * (found & 1)
+        batch, values = batch.where(values != 0), values[values != 0]
+    if not len(batch):
+        return
+    keys = space.words(batch.of_type("address") + layout.type_shared_keys)
+    template, count, capacity = _shared_keys(batch.heap, keys)
+    if layout.minor >= 13:
+        # Four bytes: the capacity, the size, whether it is embedded, and whether it is still in use.
+        header = space.words(values)
+        capacity = header & 0xFF
+        count = np.minimum(count, capacity) * (header >> 24 & 0xFF != 0)
+    batch.add_bytes(_values_size(layout.minor, capacity))
+    batch.refer(values + layout.values_items, count, template)
+
+
+def _values_size(minor: int, capacity: Ints) -> Ints:
+    """With a byte for each value's place in the order of insertion."""
+    return 8 * capacity + (8 + (capacity + 7 & ~7) if minor >= 13 else capacity + 2 + 7 & ~7)
+
+
+def _shared_keys(heap: Heap, addresses: Ints) -> Ints:
+    """Three rows: the template of the values, how many keys there are, and how many there can be."""
+    layout, space = heap.layout, heap.space
+
+    def describe(address: int) -> tuple[int, ...]:
+        header = space.read(address, layout.keys_indices)
+        count, spare = word_in(header, layout.keys_count), word_in(header, layout.keys_usable)
+        if header[layout.keys_kind] != _SPLIT_KEYS or count + spare > _MAX_SHARED_KEYS:
+            return heap.labels.guesses, 0, 0
+        if (key := ("keys", address, count)) not in heap.cache:
+            start = address + layout.keys_indices + (1 << min(header[layout.keys_index_bits], 16))
+            names = space.slots(np.frombuffer(space.read(start, 16 * count), np.int64)[::2])
+            heap.cache[key] = (heap.labels.template([name or UNNAMED for name in names.tolist()]),)
+        return *heap.cache[key], count, count + spare
+
+    return look_up(describe, addresses).T
+
+
+def _other(batch: Batch) -> None:
+    batch = batch.where(batch.of_type("item_size") > 0)
+    start, item_size = batch.of_type("basic_size"), batch.of_type("item_size")
+    counts = batch.add_items(start, batch.word(batch.heap.layout.object_size), item_size)
+    # Such as the nodes of a context's map.
+    batch.refer(batch.addresses + start, counts * (item_size == 8), batch.heap.labels.guesses)
+
+
+def _sized(batch: Batch) -> None:
+    counts = batch.word(batch.heap.layout.object_size)
+    batch.add_items(batch.of_type("basic_size"), counts, batch.of_type("item_size"))
+
+
+def _int(batch: Batch) -> None:
+    layout = batch.heap.layout
+    tag = batch.word(layout.object_size)
+    batch.add_items(layout.int_digits, np.maximum(np.abs(tag) if layout.minor == 11 else tag >> 3, 1), 4)
+
+
+def _str(batch: Batch) -> None:
+    layout = batch.heap.layout
+    state, counts = batch.word(layout.str_state), batch.word(layout.str_length) + 1
+    width, is_ascii = state >> layout.str_kind_bit & 7, state >> layout.str_ascii_bit & 1 != 0
+    is_compact = state >> layout.str_compact_bit & 1 != 0
+    header = np.where(is_ascii, layout.str_ascii_data, layout.str_compact_data)
+    batch.add_bytes((header - batch.of_type("basic_size")) * is_compact)
+    batch.add_items(header, counts * is_compact, width)
+    if len(apart := batch.where(~is_compact)):
+        apart.add_buffer(apart.word(layout.str_compact_data), counts[~is_compact], width[~is_compact])
+    # A copy in UTF-8 is kept once C code has asked for one.
+    if len(wide := batch.where(~is_ascii)):
+        wide.add_buffer(wide.word(layout.str_utf8_length + 8), wide.word(layout.str_utf8_length) + 1, 1)
+
+
+def _bytearray(batch: Batch) -> None:
+    layout = batch.heap.layout
+    if layout.bytearray_storage is None:
+        batch.add_buffer(batch.word(layout.bytearray_data), batch.word(layout.bytearray_allocated), 1)
+    else:
+        batch.refer_at(layout.bytearray_storage, INTERNAL)
+
+
+def _tuple(batch: Batch) -> None:
+    layout = batch.heap.layout
+    counts = batch.add_items(layout.tuple_items, batch.word(layout.object_size), 8)
+    batch.refer(batch.addresses + layout.tuple_items, counts, batch.heap.labels.items)
+
+
+def _list(batch: Batch) -> None:
+    layout = batch.heap.layout
+    items = batch.word(layout.list_items)
+    capacity = batch.add_buffer(items, batch.word(layout.list_allocated), 8)
+    batch.refer(items, np.minimum(batch.word(layout.object_size), capacity), batch.heap.labels.items)
+
+
+def _set(batch: Batch) -> None:
+    layout = batch.heap.layout
+    table, mask = batch.word(layout.set_table), batch.word(layout.set_mask)
+    is_inside = (
+        (mask == 7) & (table > batch.addresses) & (table < batch.addresses + batch.of_type("basic_size"))
+    )
+    counts = batch.add_buffer(table, (mask + 1) * (~is_inside & (mask & mask + 1 == 0)), 16)
+    batch.refer(table, 2 * np.where(is_inside, 8, counts), batch.heap.labels.template([ITEM, SKIP]))
+
+
+def dict_table(batch: Batch) -> Ints:
+    """Returns the number of places in each hash table."""
+    heap, layout, labels = batch.heap, batch.heap.layout, batch.heap.labels
+    keys, values = batch.word(layout.dict_keys), batch.word(layout.dict_values)
+    header = heap.space.rows(keys, layout.keys_indices // 8)
+    size_bits, index_bits, kind = (
+        header[:, offset // 8] >> 8 * (offset % 8) & 0xFF
+        for offset in (layout.keys_size_bits, layout.keys_index_bits, layout.keys_kind)
+    )
+    # The keys of every empty dict are one shared object. A table that was just freed fails these tests too.
+    is_own = (header[:, 0] == 1) & (values == 0) & (kind < _SPLIT_KEYS) & (size_bits < 40)
+    is_own &= (size_bits <= index_bits) & (index_bits <= size_bits + 3)
+    size: Ints = is_own << size_bits * is_own
+    start = layout.keys_indices + (1 << index_bits * is_own)
+    capacity, width = size * 2 // 3, np.where(kind == _GENERAL_KEYS, 3, 2)
+    is_own &= batch.add_buffer(keys, (start + 8 * width * capacity) * is_own, 1) > 0
+    template = np.where(width == 3, labels.template([SKIP, KEY, VALUE]), labels.template([KEY, VALUE]))
+    batch.refer(
+        keys + start, width * np.clip(header[:, layout.keys_count // 8], 0, capacity * is_own), template
+    )
+    if len(split := batch.where(values != 0)):
+        template, count, capacity = _shared_keys(heap, keys[values != 0])
+        values, is_embedded = values[values != 0], np.zeros(len(split), bool)
+        if layout.minor >= 13:
+            header = heap.space.words(values)
+            capacity, is_embedded = header & 0xFF, header >> 16 & 0xFF != 0
+        split.add_bytes(_values_size(layout.minor, capacity) * ~is_embedded)
+        split.refer(values + layout.values_items, np.minimum(count, capacity), template)
+    return size
+
+
+def _dict(batch: Batch) -> None:
+    dict_table(batch)
+
+
+DECODERS: dict[int, Decoder] = {
+    Family.OTHER: _other,
+    Family.INT: _int,
+    Family.STR: _str,
+    Family.BYTES: _sized,
+    Family.BYTEARRAY: _bytearray,
+    Family.TUPLE: _tuple,
+    Family.LIST: _list,
+    Family.DICT: _dict,
+    Family.SET: _set,
+    Family.TYPE: _sized,
+}

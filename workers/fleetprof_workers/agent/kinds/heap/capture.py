@@ -1,0 +1,131 @@
+"""Runs one census within the node's budgets."""
+
+import asyncio
+import json
+import logging
+import os
+import re
+import sys
+import time
+from contextlib import AsyncExitStack
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import format_bytes, plural, printable, shorten
+from fleetprof.model.codes import ErrorCode
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.capture.locks import Slots, Stopped
+from fleetprof_workers.agent.kinds.heap import results
+from fleetprof_workers.agent.kinds.heap.board import Board
+from fleetprof_workers.agent.linux import cgroups, procfs
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.samplers.base import Sampler
+from fleetprof_workers.agent.supervised.fork_server import python_environment
+from fleetprof_workers.agent.supervised.runner import Child, ChildSpec, first_of
+
+log = logging.getLogger(__name__)
+
+MAX_MEMORY_BYTES = 2 * 2**30
+_MIN_MEMORY_BYTES = 80 * 2**20
+# For the search for paths, after a cancel.
+_FINISH_SECONDS = 20.0
+_BUDGET_SECONDS = 0.25
+_LOG_SECONDS = 10.0
+# Of a census's time. The rest goes to the search for paths.
+_READING_SHARE = 0.85
+
+# One at a time on a node, so that the limit on memory is the node's too.
+_slot = Slots(1)
+# By the capture's stop event, which the agent's ledger has for each id. One that waits for the slot has None.
+_boards: dict[asyncio.Event, Board | None] = {}
+
+
+def progress_of(stop: asyncio.Event) -> tuple[str, float]:
+    """What that capture is doing, and roughly what share of its work is done. Empty unless it is a census."""
+    if not (board := _boards.get(stop)):
+        return "waiting for its turn on the node" if stop in _boards else "", 0.0
+    objects, size, resident, is_searching = board.progress
+    read = f"{plural(objects, 'object')}, {format_bytes(size)}"
+    if is_searching:
+        return f"finding the holders of {read}", _READING_SHARE
+    return f"read {read}", _READING_SHARE * min(size / max(resident, 1), 1)
+
+
+async def capture_heap(capture: Capture, sampler: Sampler) -> None:
+    node, target = capture.node, capture.target
+    capture.paused_seconds = 0.0
+    if not target.interpreter:
+        raise checks.not_python(target)
+    if target.interpreter.implementation != "cpython":
+        raise results.unsupported(target, f"runs {target.interpreter.implementation}")
+    if () < target.version < (3, 11):
+        raise results.unsupported(target, f"runs Python {target.python}")
+    async with AsyncExitStack() as stack:
+        _boards[capture.stop] = None
+        stack.callback(_boards.pop, capture.stop)
+        for slots in (_slot, node.capture_slots):
+            await stack.enter_async_context(slots.hold(capture.stop, in_batch=capture.in_batch))
+        board = _boards[capture.stop] = Board(os.memfd_create("fleetprof-census"))
+        stack.callback(os.close, board.fd)
+        stack.callback(node.budget.release, board)
+        limits = results.Limits(_memory_allowance(), node.settings.read_timeout)
+        began = time.monotonic()
+        capture.began_at(began)
+        output = await _run_reader(capture, limits, board)
+        capture.profile.elapsed = time.monotonic() - began
+    await asyncio.to_thread(results.assemble, capture, output, limits)
+
+
+def _memory_allowance() -> int:
+    """Half of what is free, on the node and in the agent's cgroup, which may be the target's too."""
+    available = re.search(r"MemAvailable: *(\d+)", procfs.read_text("/proc/meminfo"))
+    free = 1024 * int(available[1]) if available else 2 * MAX_MEMORY_BYTES
+    ours = cgroups.MemoryReader(cgroups.mount_of("memory")).of(cgroups.membership(os.getpid()))
+    if ours.limit_bytes:
+        free = min(free, max(ours.limit_bytes - ours.used_bytes, 0))
+    if free // 2 < _MIN_MEMORY_BYTES:
+        raise FleetprofError(
+            ErrorCode.TARGET_UNSAFE,
+            f"The agent has only {format_bytes(free)} of free memory, on its node or under its own limit. "
+            f"A heap census needs {format_bytes(2 * _MIN_MEMORY_BYTES)}.",
+            "Give the agent more memory, or run it outside the target's cgroup.",
+        )
+    return min(free // 2, MAX_MEMORY_BYTES)
+
+
+async def _run_reader(capture: Capture, limits: results.Limits, board: Board) -> bytes:
+    target, budget = capture.target, capture.node.budget
+    board.cores = budget.claim(board, 1.0)
+    request = {"pid": target.pid, "start_ticks": target.start_ticks, **limits._asdict()}
+    spec = ChildSpec(
+        [sys.executable, "-S", "-P", "-m", f"{__package__}.reader", json.dumps(request)],
+        # The reading stops by itself at its limit, and the search then gets as long again.
+        timeout=2 * limits.seconds + _FINISH_SECONDS,
+        # NumPy's BLAS would start a thread, and reserve memory, for each core.
+        env={**python_environment(), "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+        kill_after=_FINISH_SECONDS,
+        give={"BOARD_FD": board.fd},
+    )
+    async with capture.node.runner.running(spec) as child:
+        log_at = time.monotonic() + _LOG_SECONDS
+        while not (child.done.is_set() or capture.stop.is_set()):
+            await first_of(child.done, capture.stop, timeout=_BUDGET_SECONDS)
+            board.cores = budget.claim(board, 1.0)
+            if time.monotonic() >= log_at:
+                log_at += _LOG_SECONDS
+                log.info("heap census of pid %d: %s", target.pid, progress_of(capture.stop)[0])
+        child.stop()
+        await child.done.wait()
+        if child.status == 0:
+            return child.output()
+    raise Stopped if capture.stop.is_set() else _failed(capture, child)
+
+
+def _failed(capture: Capture, child: Child) -> FleetprofError:
+    log.warning("the heap census ended with status %s: %s", child.status, child.text[-4000:])
+    lines = child.text.strip().splitlines() or [f"its process ended with status {child.status}"]
+    reason = "it ran out of time" if child.timed_out else printable(shorten(lines[-1], 300))
+    return FleetprofError(
+        ErrorCode.PROFILER_FAILED,
+        f"The census of pid {capture.target.pid} failed: {reason}. The target was not touched.",
+        "Try again. If it keeps failing, look in the agent's log.",
+    )

@@ -1,0 +1,122 @@
+import gc
+import json
+import os
+import resource
+import signal
+import sys
+from contextlib import closing, suppress
+from typing import Any
+
+from fleetprof.common.linux import READER_NAME, set_process_name
+from fleetprof_workers.agent.cpython.heap.census import take_census
+from fleetprof_workers.agent.cpython.layout import UnknownInterpreter, version_text
+from fleetprof_workers.agent.cpython.memory import BadRead, word_in
+from fleetprof_workers.agent.kinds.heap.board import Board
+from fleetprof_workers.agent.kinds.heap.reader.governor import Governor
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux.address_space import AddressSpace
+from fleetprof_workers.agent.linux.resident_memory import ResidentMemory
+
+# Any lower a priority, and a census on a busy node would use up its time before it had read much.
+_NICENESS = 5
+# Python, NumPy, and the arrays of one piece of work.
+_FIXED_BYTES = 64 * 2**20
+# Address space that is reserved and mostly never touched.
+_RESERVED_BYTES = 2**29
+
+
+class _Symbols(AddressSpace):
+    """Looks symbols up without faulting the pages of their tables into the target."""
+
+    def __init__(self, thread_id: int, memory: ResidentMemory) -> None:
+        super().__init__(thread_id)
+        self._resident = memory
+
+    def read(self, address: int, size: int) -> bytes:
+        return self._resident.read(address, size)
+
+
+def _step_back() -> None:
+    """Behind the target for a core, and ahead of it for the OOM killer."""
+    set_process_name(f"{READER_NAME}heap")
+    os.nice(_NICENESS)
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
+
+
+def _limit_memory(size: int) -> None:
+    """The governor stops the reading in time. This is in case its estimate is wrong."""
+    _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (size if hard < 0 else min(size, hard), hard))
+
+
+def _census(request: dict[str, Any], governor: Governor) -> dict[str, Any]:
+    pid = request["pid"]
+    thread_id = procfs.live_thread(pid)
+    with closing(ResidentMemory(thread_id, governor.pace)) as memory:
+        # The descriptors are now tied to one process. Check that it is the one that the agent admitted.
+        if (stat := procfs.stat(pid)) is None or stat.start_ticks != request["start_ticks"] or stat.is_dead:
+            raise ProcessLookupError
+        status = procfs.status(pid, thread_id)
+        rss, anonymous, swapped = (
+            1024 * int(status.get(n, "0").split()[0]) for n in ("VmRSS", "RssAnon", "VmSwap")
+        )
+        governor.resident_bytes = anonymous
+        # One bit is reserved for each word of the target.
+        _limit_memory(request["memory_bytes"] + _RESERVED_BYTES + rss // 64)
+        with closing(_Symbols(thread_id, memory)) as symbols:
+            runtime, version_at = (
+                symbols.variable_address(symbols.interpreter, name) for name in ("_PyRuntime", "Py_Version")
+            )
+            if runtime is None:
+                raise UnknownInterpreter("doesn't export CPython's runtime state, `_PyRuntime`")
+            version = version_at and word_in(memory.read(version_at, 4), 0)
+            counted = take_census(memory, symbols, runtime, version, governor)
+    return {
+        "python": version_text(counted.version),
+        "paths": counted.paths,
+        "stopped_by": governor.stopped_by if counted.is_partial else None,
+        "unread_stacks": counted.unread_stacks,
+        "census": {
+            "types": [{"name": name, "count": count, "bytes": size} for name, count, size in counted.types],
+            "holders": [holder._asdict() for holder in counted.holders],
+            "tracked_objects": counted.tracked_objects,
+            "skipped_objects": counted.skipped_objects,
+            "partial": counted.is_partial,
+            "rss_bytes": rss,
+            "mapped_bytes": rss - anonymous,
+            "swapped_bytes": swapped,
+            "padding_bytes": counted.padding_bytes,
+            "untouched_bytes": counted.untouched_bytes,
+            "free_bytes": counted.free_bytes,
+        },
+    }
+
+
+def main(request: dict[str, Any]) -> dict[str, Any]:
+    _step_back()
+    gc.disable()
+    board = Board(int(os.environ["BOARD_FD"]))
+    governor = Governor(board, request["memory_bytes"] - _FIXED_BYTES, request["seconds"])
+    signal.signal(signal.SIGINT, lambda *_: governor.cancel())
+    # A service manager signals every process of the agent's unit. The agent then ends the census itself.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        return _census(request, governor)
+    except (ProcessLookupError, FileNotFoundError):
+        return {"failure": "exited", "detail": "has exited, or runs another program now"}
+    except PermissionError:
+        return {"failure": "refused", "detail": "may not be read"}
+    except UnknownInterpreter as error:
+        return {"failure": "unknown", "detail": str(error)}
+    except BadRead as error:
+        return {"failure": "unreadable", "detail": f"has interpreter state that can't be read ({error})"}
+    except MemoryError:
+        return {"failure": "memory", "detail": "has a heap that the census can't hold in its memory"}
+
+
+if __name__ == "__main__":
+    reply = json.dumps(main(json.loads(sys.argv[1])))
+    # The supervisor repeats SIGINT, which Python would no longer catch while it shuts down.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    print(reply)

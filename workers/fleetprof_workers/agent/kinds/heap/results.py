@@ -1,0 +1,111 @@
+"""Turns the reader's reply into a profile, with warnings about what it left out."""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel, TypeAdapter
+
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import format_bytes, plural
+from fleetprof.model.codes import ErrorCode, WarningCode
+from fleetprof.profile.census import Census
+from fleetprof.profile.model import Frame, SampleRun, Segment, Thread, add_up
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
+from fleetprof_workers.agent.process.target import Target
+
+# Of the objects, and of RSS. A few references in a quiet heap are stale too, such as those in caches.
+_NOTABLE_SHARE = 0.001
+_NOTABLE_SWAP_SHARE = 0.01
+
+
+class Limits(NamedTuple):
+    memory_bytes: int
+    seconds: float
+
+
+class _Failure(BaseModel):
+    failure: str
+    # It can follow "it".
+    detail: str
+
+
+class _Reply(BaseModel):
+    python: str
+    # Each has its parent's index, its name and file, and its own objects and bytes. Parents come first.
+    paths: list[tuple[int | None, str, str, int, int]]
+    stopped_by: str | None
+    unread_stacks: int
+    census: Census
+
+
+def assemble(capture: Capture, output: bytes, limits: Limits) -> None:
+    reply: _Reply | _Failure = TypeAdapter(_Reply | _Failure).validate_json(output)
+    if isinstance(reply, _Failure):
+        raise _error(capture.target, reply)
+    capture.target.python = reply.python
+    table, stacks, runs = capture.table, list[tuple[int, ...]](), []
+    for parent, name, file, objects, size in reply.paths:
+        stacks.append((*(() if parent is None else stacks[parent]), table.frame(Frame(name, file, 0))))
+        if objects:
+            runs.append(SampleRun(table.stack_of_indexes(stacks[-1]), objects, size))
+    process = capture.new_process(capture.target)
+    process.census = reply.census
+    process.segments = [Segment(mode="nonpausing", elapsed=capture.profile.elapsed, sampler="builtin")]
+    process.threads = [Thread(thread_id=0, name="heap", runs=add_up(runs))]
+    capture.profile.processes.append(process)
+    _warn(capture, reply, limits)
+
+
+def _warn(capture: Capture, reply: _Reply, limits: Limits) -> None:
+    census, pid = reply.census, capture.target.pid
+    if census.partial:
+        reason = {
+            "memory": f"at its limit of {format_bytes(limits.memory_bytes)} of memory",
+            "time": f"at its limit of {limits.seconds:g} s (the agent's --read-timeout)",
+        }.get(reply.stopped_by or "", "early")
+        capture.warn(
+            WarningCode.HEAP_PARTIAL,
+            f"The census of pid {pid} stopped {reason}, after {plural(census.objects, 'object')}. It reads "
+            "those with the shortest paths first. Sizes are lower bounds, and deep holders may be missing.",
+        )
+    if census.swapped_bytes > _NOTABLE_SWAP_SHARE * census.rss_bytes:
+        census.partial = True
+        capture.warn(
+            WarningCode.HEAP_PARTIAL,
+            f"Pid {pid} has {format_bytes(census.swapped_bytes)} in swap. Objects there are left out, since "
+            "reading them would bring them back into memory.",
+        )
+    capture.profile.partial = census.partial
+    if census.skipped_objects > _NOTABLE_SHARE * census.objects:
+        capture.warn(
+            WarningCode.HEAP_CHANGED,
+            f"The heap of pid {pid} changed while it was read. At least "
+            f"{plural(census.skipped_objects, 'object')} were freed or made meanwhile, and are left out. "
+            "What moved between holders may be under <no path>.",
+        )
+    if reply.unread_stacks:
+        capture.warn(
+            WarningCode.HEAP_CHANGED,
+            f"{plural(reply.unread_stacks, 'stack')} of the threads and greenlets of pid {pid} couldn't be "
+            "read. What only their variables hold is under <no path>.",
+        )
+
+
+def unsupported(target: Target, reason: str) -> FleetprofError:
+    return FleetprofError(
+        ErrorCode.UNSUPPORTED_PYTHON,
+        f"The heap of pid {target.pid} can't be read, because it {reason}.",
+        f"A census reads CPython 3.11 to 3.{checks.NEWEST_PYTHON[1]}. For an older one, try kind `memory`.",
+    )
+
+
+def _error(target: Target, failure: _Failure) -> FleetprofError:
+    if not target.is_alive():
+        return FleetprofError(ErrorCode.NO_SUCH_PROCESS, f"Pid {target.pid} exited before its census ended.")
+    if failure.failure == "refused":
+        return explain_refusal(target, Rights.current())
+    if failure.failure == "unknown":
+        return unsupported(target, failure.detail)
+    code = ErrorCode.TARGET_CHANGED if failure.failure == "exited" else ErrorCode.PROFILER_FAILED
+    return FleetprofError(code, f"The census of pid {target.pid} failed, because it {failure.detail}.")
