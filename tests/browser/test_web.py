@@ -6,10 +6,13 @@ import signal
 
 import pytest
 from playwright.sync_api import expect
+from standardwebhooks import Webhook
 
 from fleetprof.common.amounts import parse_seconds
 from fleetprof.model.options import OPTIONS, Switches
+from support.receiver import SECRET_PATH, Receiver
 from support.service import ADMIN_TOKEN
+from support.waiting import wait_for
 from support.web import NO_SUCH_PID, click_box, follow, new_label, press, visit
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -437,3 +440,36 @@ def test_the_form_offers_each_kinds_options_and_run_again_keeps_them(visitor, se
     expect(page.locator(".facts")).to_contain_text("Stacks, locals")
     follow(page, "Run again")
     expect(page.locator(".capture-options .option:has(:checked)")).to_have_text([OPTIONS["locals"].label])
+
+
+def test_an_alert_rule_is_made_with_its_destination(visitor, service, label):
+    name, page = label.replace("=", "-"), visitor.enter("/rules")
+    with Receiver() as receiver, service.client() as client:
+        try:
+            press(page, "New destination")
+            page.get_by_label("Name").fill(name)
+            page.get_by_label("URL").fill(receiver.url)
+            page.get_by_label("Format").select_option("webhook")
+            press(page, "Add the destination")
+            secret = page.get_by_text("whsec_").inner_text()
+            press(page, "I have copied it")
+            press(page.locator(".destinations section").filter(has_text=name), "Send a test")
+            request = receiver.wait()
+            assert Webhook(secret).verify(request.body, request.headers)["type"] == "destination.test"
+            assert secret not in page.content() and SECRET_PATH not in page.content()
+
+            press(page, "New rule")
+            page.get_by_label("Name").fill(name)
+            page.get_by_label("When").select_option("alert")
+            page.get_by_label("Alert's labels").fill(f"alertname={name}")
+            page.get_by_label("Notify").select_option(name)
+            press(page, "Add the rule")
+            card = page.locator(".rules section").filter(has_text=f"an alert with alertname={name}")
+            expect(card).to_contain_text(f"Notifies{name}")
+            client.send_alert({"alertname": name, "pod": "<b>gone</b>"})
+            wait_for(lambda: service.http.get(f"/rules/{name}").json()["state"]["problem"], "the alert")
+            page.reload()
+            expect(card).to_contain_text("(pod=<b>gone</b>) started no capture")
+        finally:
+            for collection in ("rules", "destinations"):
+                service.http.delete(f"/{collection}/{name}")

@@ -19,6 +19,7 @@ async def run_background_tasks(services: Services) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(services.monitor.readings.probe_event_loop())
             tasks.create_task(services.rule_engine.run())
+            tasks.create_task(services.notifier.run())
             tasks.create_task(services.long_polls.listen())
             tasks.create_task(watch_own_lag(services.settings))
             tasks.create_task(_loop(services))

@@ -1,6 +1,8 @@
 """Everything that the routes and the control loop use, built once from the settings."""
 
 from fleetprof.agent_client import Agents
+from fleetprof.api.alerts.intake import AlertIntake
+from fleetprof.api.alerts.responder import AlertResponder
 from fleetprof.api.auth.callers import Authenticator
 from fleetprof.api.auth.sessions import Sessions
 from fleetprof.api.captures.batch_resolver import BatchResolver
@@ -9,6 +11,8 @@ from fleetprof.api.captures.submitter import Submitter
 from fleetprof.api.fleet.locator import Locator
 from fleetprof.api.fleet.processes import ProcessLister
 from fleetprof.api.health.monitor import Monitor
+from fleetprof.api.notifications.manager import DestinationManager
+from fleetprof.api.notifications.notifier import Notifier
 from fleetprof.api.recorders.assigner import Assigner
 from fleetprof.api.recorders.manager import RecorderManager
 from fleetprof.api.results.renderer import Renderer
@@ -16,9 +20,11 @@ from fleetprof.api.rules.engine import RuleEngine
 from fleetprof.api.rules.firer import Firer
 from fleetprof.api.rules.manager import RuleManager
 from fleetprof.api.settings import ApiSettings
+from fleetprof.store.alerts import AlertStore
 from fleetprof.store.audit import Audit
 from fleetprof.store.batches import Batches
 from fleetprof.store.connection import Database
+from fleetprof.store.destinations import DestinationStore
 from fleetprof.store.health import HealthStore
 from fleetprof.store.nodes import Nodes
 from fleetprof.store.recorders import RecorderStore
@@ -47,16 +53,26 @@ class Services:
         self.resolver = BatchResolver(self.batches, self.nodes, self.lister, settings.max_targets)
         self.submitter = Submitter(settings, self.records, self.batches, self.locator, self.resolver)
         self.renderer = Renderer(self.records, self.batches)
-        rule_store = RuleStore(self.database)
-        self.rules = RuleManager(settings, rule_store, self.records)
-        recorder_store = RecorderStore(self.database)
-        self.recorders = RecorderManager(recorder_store, self.nodes)
-        self.assigner = Assigner(recorder_store, rule_store, self.records, self.submitter)
-        checks = (self.rules.problems, self.recorders.problems)
+
+        rules, recorders = RuleStore(self.database), RecorderStore(self.database)
+        alerts, destinations = AlertStore(self.database), DestinationStore(self.database)
+        self.rules = RuleManager(settings, rules, self.records, destinations)
+        self.alerts = AlertIntake(rules, alerts)
+        self.recorders = RecorderManager(recorders, self.nodes, destinations)
+        self.assigner = Assigner(recorders, rules, self.records, self.submitter, destinations)
+        self.destinations = DestinationManager(destinations, rules, recorders, settings.public_url)
+        self.notifier = Notifier(destinations, self.records, self.renderer, settings.public_url)
+        checks = (
+            self.rules.problems,
+            self.alerts.problems,
+            self.recorders.problems,
+            self.destinations.problems,
+        )
         self.monitor = Monitor(settings, HealthStore(self.database), self.nodes, self.records, checks)
-        firer = Firer(rule_store, self.submitter)
+        firer = Firer(rules, self.submitter, destinations)
+        responder = AlertResponder(alerts, rules, self.nodes, self.lister, firer)
         self.rule_engine = RuleEngine(
-            rule_store, self.lister, firer, self.monitor.readings, settings.rule_period
+            rules, self.lister, firer, responder, self.monitor.readings, settings.rule_period
         )
 
     async def close(self) -> None:

@@ -39,6 +39,7 @@ _COMMANDS = {
     "audit": ("Administration", "admin.tokens:audit"),
     "rules": ("Administration", "admin.rules:app"),
     "recorders": ("Administration", "admin.recorders:app"),
+    "destinations": ("Administration", "admin.destinations:app"),
     "tokens": ("Administration", "admin.tokens:app"),
 }
 _NO_RESULT = (ErrorCode.NO_RESULT, ErrorCode.NOT_READY, ErrorCode.RESULT_EVICTED)

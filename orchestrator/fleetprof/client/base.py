@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias, Unpack
 from urllib.parse import quote
@@ -14,6 +15,8 @@ from fleetprof.client.flows import Json, Model
 from fleetprof.client.jobs import Handle
 from fleetprof.client.options import BatchOptions, Filters, batch_body, globs, history_params
 from fleetprof.client.session import RETRY_SECONDS, TIMEOUT_SECONDS, AsyncSession, Session
+from fleetprof.model.alerts import AlertReceipt
+from fleetprof.model.destinations import Destination, NewDestination
 from fleetprof.model.diff import Diff
 from fleetprof.model.formats import format_for_path
 from fleetprof.model.health import Health, Part
@@ -34,11 +37,12 @@ def _id_of(capture: Capture) -> str:
     return capture.batch_id if isinstance(capture, BatchRecord) else capture
 
 
-def _recorder_path(name: str) -> str:
+def named_path(noun: str, name: str) -> str:
+    """Of a rule, a recorder or a destination."""
     # A name of only dots, or with a slash, would reach another route.
     if not name.strip(".") or "/" in name:
-        raise invalid_request(f"{name!r} is not the name of a recorder.", "`fleetprof recorders` lists them.")
-    return f"/recorders/{quote(name, safe='', errors='replace')}"
+        raise invalid_request(f"{name!r} is not the name of a {noun}.", f"`fleetprof {noun}s` lists them.")
+    return f"/{noun}s/{quote(name, safe='', errors='replace')}"
 
 
 class BaseClient:
@@ -101,19 +105,52 @@ class BaseClient:
         labels: Mapping[str, str] | None = None,
         nodes: str | Sequence[str] | None = None,
         keep: float | str = DEFAULT_KEEP,
+        notify: str | Sequence[str] = (),
         replace: bool = False,
     ) -> Flow[Recorder]:
         """Has the agents remember the last `keep` of these processes. They start within a few seconds."""
         selector = {"match": match, "labels": dict(labels or {}), "nodes": globs(nodes)}
-        method, path = ("PUT", _recorder_path(name)) if replace else ("POST", "/recorders")
-        found = yield from self._api.json(
-            method, path, body={"name": name, "selector": selector, "keep": keep}
-        )
+        method, path = ("PUT", named_path("recorder", name)) if replace else ("POST", "/recorders")
+        body = {"name": name, "selector": selector, "keep": keep, "notify": notify}
+        found = yield from self._api.json(method, path, body=body)
         return flows.parse(Recorder, found)
 
     def _delete_recorder(self, name: str) -> Flow[None]:
         """The agents drop what only this recorder kept."""
-        yield from self._api.call("DELETE", _recorder_path(name))
+        yield from self._api.call("DELETE", named_path("recorder", name))
+
+    def _send_alert(self, labels: Mapping[str, str]) -> Flow[AlertReceipt]:
+        """Sends an alert that begins now, as Alertmanager would. The rules that match it capture."""
+        alert = {"labels": dict(labels), "startsAt": datetime.now(UTC).isoformat()}
+        found = yield from self._api.json("POST", "/hooks/alertmanager", body={"alerts": [alert]})
+        return flows.parse(AlertReceipt, found)
+
+    def _destinations(self) -> Flow[Page[Destination]]:
+        """The destinations, and how their deliveries are going."""
+        return self._list(Page[Destination], "/destinations", {})
+
+    def _add_destination(
+        self,
+        name: str,
+        url: str,
+        *,
+        format: str | None = None,
+        secret: str | None = None,
+        replace: bool = False,
+    ) -> Flow[NewDestination]:
+        """If a secret is generated, only this reply has it."""
+        method, path = ("PUT", named_path("destination", name)) if replace else ("POST", "/destinations")
+        body = {"name": name, "url": url, "secret": secret, **({"format": format} if format else {})}
+        found = yield from self._api.json(method, path, body=body, idempotent=False)
+        return flows.parse(NewDestination, found)
+
+    def _test_destination(self, name: str) -> Flow[Destination]:
+        """Sends a test message. Raises `delivery_failed` if the destination doesn't take it."""
+        found = yield from self._api.json("POST", f"{named_path('destination', name)}/test", idempotent=False)
+        return flows.parse(Destination, found)
+
+    def _delete_destination(self, name: str) -> Flow[None]:
+        yield from self._api.call("DELETE", named_path("destination", name))
 
     def _processes(
         self,

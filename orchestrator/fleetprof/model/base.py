@@ -42,6 +42,17 @@ def _is_plain_name(name: str) -> str:
     return name
 
 
+def few_items(limit: int) -> BeforeValidator:
+    """Refuses a long mapping before its items are checked. Before pydantic 2.12, `fail_fast` can't."""
+
+    def check(given: object) -> object:
+        if isinstance(given, dict) and len(given) > limit:
+            raise ValueError(f"should have at most {limit:,} items, not {len(given):,}")
+        return given
+
+    return BeforeValidator(check)
+
+
 Numeric = BeforeValidator(_not_boolean)
 Pid = Annotated[int, Field(ge=1, le=2**31 - 1), Numeric]
 NodeId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:-]*$", max_length=253)]
@@ -51,7 +62,7 @@ RuleName = Annotated[str, StringConstraints(max_length=56), AfterValidator(_is_p
 Globs = Annotated[list[Name], Field(max_length=1000, fail_fast=True), AfterValidator(_few_wildcards)]
 LabelKey = Annotated[str, StringConstraints(pattern=r"^[^=\x00-\x1f]+$", max_length=128)]
 Labels = Annotated[
-    dict[LabelKey, Annotated[str, StringConstraints(max_length=256)]], Field(max_length=32, fail_fast=True)
+    dict[LabelKey, Annotated[str, StringConstraints(max_length=256)]], Field(max_length=32), few_items(32)
 ]
 
 

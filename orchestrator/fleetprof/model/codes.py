@@ -30,6 +30,7 @@ class ErrorCode(BaseErrorCode):
     TOO_LARGE = "too_large", 413
     OVERLOADED = "overloaded", 429
     INTERNAL_ERROR = "internal_error", 500, "Its log has the traceback. Please report it."
+    DELIVERY_FAILED = "delivery_failed", 424, "Check the receiver, or replace the destination's URL."
     STORE_UNAVAILABLE = "store_unavailable", 503
 
     # A capture fails. Only the routes that wait for the capture, Ray's and pprof's, answer with the status.
@@ -55,6 +56,11 @@ class ErrorCode(BaseErrorCode):
     # A batch has no members, or a rule can't fire.
     NO_MATCH = "no_match", None, "`fleetprof ps` lists what the agents can see."
     NO_MEMORY_LIMIT = "no_memory_limit", None, "Give them one, or use the condition rss_growth."
+    ALERT_UNMATCHED = (
+        "alert_unmatched",
+        None,
+        "Correct the rule's selector or `map`. `fleetprof ps` shows labels.",
+    )
     CAPPED = "capped", None, "Wait, or raise `max_per_hour`."
 
     # The client or the CLI fails by itself, or a service can't start.
@@ -168,6 +174,8 @@ class HealthCode(StrEnum):
     CAPTURES_DISABLED = auto()
     RULE_FAILING = auto()
     RECORDER_FAILING = auto()
+    ALERT_UNMATCHED = auto()
+    DELIVERY_FAILING = auto()
     STORE_UNAVAILABLE = auto()
     STORE_NEARLY_FULL = auto()
     STORE_EVICTS = auto()

@@ -7,7 +7,8 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstrai
 
 from fleetprof.common.amounts import Seconds
 from fleetprof.common.errors import Problem
-from fleetprof.model.base import Name, Pid, Request, RuleName
+from fleetprof.model.base import Name, Pid, Request, RuleName, few_items
+from fleetprof.model.destinations import Notify
 from fleetprof.model.options import MAX_PAST_SECONDS
 from fleetprof.model.requests import Selector
 
@@ -23,6 +24,7 @@ class RecorderSpec(Request):
     name: RuleName
     selector: Selector
     keep: Seconds = Field(DEFAULT_KEEP, ge=5, le=MAX_PAST_SECONDS, description="How far back it remembers.")
+    notify: Notify
 
 
 class RecorderState(BaseModel):
@@ -41,6 +43,7 @@ class Recorder(BaseModel):
     name: str
     selector: dict[str, Any]
     keep: float
+    notify: list[str] = []
     updated_at: datetime
     updated_by: str
     # Hidden from tokens that are limited to labels, since it can name any node.
@@ -87,7 +90,7 @@ class RecordingStatus(BaseModel):
 
     model_config = ConfigDict(allow_inf_nan=False)
 
-    recorders: Annotated[dict[Name, RecorderStatus], Field(max_length=1000, fail_fast=True)] = {}
+    recorders: Annotated[dict[Name, RecorderStatus], few_items(1000)] = {}
     rate: float = RECORDING_RATE
     limited_by: Literal["cpu", "memory"] | Name | None = None
     memory_bytes: int = 0

@@ -17,17 +17,26 @@ from pydantic import (
 from fleetprof.common.amounts import Bytes, Seconds, Share, format_seconds
 from fleetprof.common.errors import Problem
 from fleetprof.common.text import format_bytes
-from fleetprof.model.base import Numeric, Request, RuleName
+from fleetprof.model.alerts import AlertOutcome
+from fleetprof.model.base import LabelKey, Labels, Numeric, Request, RuleName, few_items
+from fleetprof.model.destinations import Notify
 from fleetprof.model.kinds import UNTIMED_KINDS
 from fleetprof.model.options import DEFAULT_DURATION, FIRST_OPTIONS, MIN_DURATION, OPTIONS, CaptureOptions
 from fleetprof.model.requests import Selector
 
 MAX_RULES = 200
+EVERY_PROCESS = Selector(nodes=["*"])
+# In an alert's `map`: the label names a node.
+NODE = "node"
 _DAY = 86400
 _COOLDOWN_SECONDS = 600.0
 _MAX_PER_HOUR = 12
 _OUR_TAGS = ("rule", "trigger")
 _MAX_TAGS = 30
+_Sample = Annotated[
+    Annotated[int, Field(ge=1, le=2**31), Numeric] | None,
+    Field(description="At most this many processes, spread across nodes."),
+]
 
 
 class CpuCondition(Request):
@@ -67,9 +76,7 @@ class IntervalCondition(Request):
     type: Literal["interval"]
     every: Seconds = Field(ge=1, le=366 * _DAY)
     jitter: Seconds = Field(0, ge=0, description="The longest random delay. Default: `every` / 10.")
-    sample: Annotated[int, Field(ge=1, le=2**31), Numeric] | None = Field(
-        None, description="At most this many processes, spread across nodes."
-    )
+    sample: _Sample = None
 
     @model_validator(mode="after")
     def _jitter_fits(self) -> Self:
@@ -94,7 +101,32 @@ class StallCondition(Request):
         return f"a thread stalled for {format_seconds(self.for_)}"
 
 
-Condition = CpuCondition | RssGrowthCondition | MemoryLimitCondition | IntervalCondition | StallCondition
+class AlertCondition(Request):
+    type: Literal["alert"]
+    labels: Labels = Field({}, description="The labels that an alert must have. The values are globs.")
+    map: Annotated[dict[LabelKey, LabelKey], few_items(32)] | None = Field(
+        None,
+        description="From an alert's label to a process's label, or to `node`. "
+        "Default: `pod` and `namespace`, or else `node`, or else `instance`.",
+    )
+    sample: _Sample = None
+
+    def __str__(self) -> str:
+        labels = ", ".join(f"{key}={value}" for key, value in self.labels.items())
+        mapped = ", ".join(f"{key} to {target}" for key, target in (self.map or {}).items())
+        return (f"an alert with {labels}" if labels else "any alert") + (
+            f", mapping {mapped}" if mapped else ""
+        )
+
+
+Condition = (
+    CpuCondition
+    | RssGrowthCondition
+    | MemoryLimitCondition
+    | IntervalCondition
+    | StallCondition
+    | AlertCondition
+)
 
 
 class RuleCapture(CaptureOptions):
@@ -120,7 +152,7 @@ class RuleCapture(CaptureOptions):
 class RuleSpec(Request):
     name: RuleName
     enabled: bool = True
-    selector: Selector
+    selector: Selector = Field(description="An `alert` rule may leave it out.")
     condition: Annotated[Condition, Field(discriminator="type")]
     capture: RuleCapture = Field(default_factory=RuleCapture)
     cooldown: Seconds = Field(
@@ -130,6 +162,21 @@ class RuleSpec(Request):
     max_per_hour: Annotated[int, Numeric] = Field(
         _MAX_PER_HOUR, ge=1, le=4000, description="For an interval, the default allows every firing."
     )
+    notify: Notify
+
+    @model_validator(mode="before")
+    @classmethod
+    def _an_alert_names_its_processes(cls, given: object) -> object:
+        if not isinstance(given, dict) or not isinstance(condition := given.get("condition"), dict):
+            return given
+        return (
+            {"selector": EVERY_PROCESS.model_dump(), **given} if condition.get("type") == "alert" else given
+        )
+
+    @model_serializer(mode="wrap")
+    def _without_unused_notify(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """An earlier release refuses a rule that has this field."""
+        return {name: value for name, value in serialize(self).items() if value or name != "notify"}
 
     @model_validator(mode="after")
     def _a_stall_takes_a_dump(self) -> Self:
@@ -179,7 +226,7 @@ class RuleChanges(BaseModel):
 
 
 class Firing(BaseModel):
-    """An interval rule starts a batch, and so does a stall among ranks. The others start a single profile."""
+    """An interval, an alert, and a stall among ranks start a batch. The others start a single profile."""
 
     time: datetime
     profiling_id: str | None = None
@@ -199,6 +246,7 @@ class RuleState(BaseModel):
     fired_last_hour: int = 0
     next_at: datetime | None = None
     last_firing: Firing | None = None
+    last_alert: AlertOutcome | None = None
     # Why it can't fire, or why its last capture failed.
     problem: Problem | None = None
 
@@ -214,6 +262,7 @@ class Rule(BaseModel):
     cooldown: float
     keep: int
     max_per_hour: int
+    notify: list[str] = []
     # The condition in words.
     description: str
     updated_at: datetime

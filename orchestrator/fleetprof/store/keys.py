@@ -66,6 +66,21 @@ RULE = "fleetprof:rule:"
 # Sorted sets, by a rule's name, scored by time: its last hour's firings, and the process_keys in cooldown.
 RULE_FIRINGS = "fleetprof:rule_firings:"
 RULE_COOLDOWNS = "fleetprof:rule_resting:"
+# By a rule's name. Hash: the alerts that wait for it, as JSON by their keys. Sorted set: the keys of those
+# that it has captured for, by when they were last repeated.
+RULE_ALERTS = "fleetprof:rule_alerts:"
+RULE_CAPTURED_ALERTS = "fleetprof:rule_captured_alerts:"
+CAPTURED_ALERTS_KEPT = 10_000
+# Sorted set: the labels (JSON) of the latest alerts that matched no rule, by time.
+UNMATCHED_ALERTS = "fleetprof:unmatched_alerts"
+# Set: the names of the destinations. Hash, by name: a destination. `StoredDestination` describes the fields.
+DESTINATIONS = "fleetprof:destinations"
+DESTINATION = "fleetprof:destination:"
+# Sorted set: JSON of the captures whose answers have yet to become messages, by when to look at them again.
+AWAITED = "fleetprof:awaited"
+# By a destination's name. Hash: its waiting messages, as JSON by id. Sorted set: those ids, by when due.
+MESSAGES = "fleetprof:messages:"
+OUTBOX = "fleetprof:outbox:"
 # Hash, by name: a recorder, as JSON that `StoredRecorder` describes.
 RECORDERS = "fleetprof:recorders"
 # Stream: who did what, as JSON under `entry`.

@@ -8,15 +8,27 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, Json, ValidationError
 
-from fleetprof.common.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError, Problem
+from fleetprof.model.alerts import AlertOutcome
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.requests import BatchRequest, ProfileRequest
-from fleetprof.model.rules import MAX_RULES, Firing, IntervalCondition, RuleChanges, RuleSpec, RuleState
+from fleetprof.model.rules import (
+    MAX_RULES,
+    AlertCondition,
+    Firing,
+    IntervalCondition,
+    RuleChanges,
+    RuleSpec,
+    RuleState,
+)
 from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Repository
 from fleetprof.store.stored_record import Time, decode_hash
+
+# For how long an alert that started no capture is reported.
+MISSED_ALERT_SECONDS = 86400
 
 
 @lru_cache(maxsize=2 * MAX_RULES)
@@ -32,8 +44,14 @@ class Claim(NamedTuple):
     request: ProfileRequest | BatchRequest
 
 
+class MissedAlert(BaseModel):
+    time: datetime
+    alert: str
+    problem: Problem
+
+
 class StoredRule(BaseModel):
-    """A rule's hash. Lua also keeps `subject` and `slot_before` in it while a firing is claimed."""
+    """A rule's hash. Lua also keeps `subject`, `alert` and `slot_before` in it while a firing is claimed."""
 
     name: str
     spec_json: str = Field(alias="spec")
@@ -50,8 +68,12 @@ class StoredRule(BaseModel):
     # While a firing is claimed: its id, and JSON of its request. The first release stored no request.
     claim: str | None = None
     request: str | None = None
-    # These two are not in the hash. The time is from Redis's clock.
+    # Alert rules only: the last alert, and the last one that should have started a capture and didn't.
+    last_alert: Json[AlertOutcome] | None = None
+    missed_alert: Json[MissedAlert] | None = None
+    # These are not in the hash. The time is from Redis's clock.
     fired_last_hour: int
+    waiting_alerts: int
     read_at: Time
 
     @property
@@ -81,8 +103,12 @@ class StoredRule(BaseModel):
 
     @property
     def state(self) -> RuleState:
+        check, missed = json.loads(self.check), self.missed_alert
+        if missed and (self.read_at - missed.time).total_seconds() < MISSED_ALERT_SECONDS:
+            check["problem"] = missed.problem
         return RuleState(
-            **json.loads(self.check),
+            **check,
+            last_alert=self.last_alert,
             checked_at=self.checked,
             fired_last_hour=self.fired_last_hour,
             next_at=self.next_at,
@@ -94,8 +120,10 @@ class RuleStore(Repository):
     async def read(self, name: str | None = None) -> list[StoredRule]:
         now, found = await self._database.run("read_rules", names=None if name is None else [name])
         return [
-            StoredRule(**decode_hash(fields), name=stored_name, fired_last_hour=fired, read_at=now)
-            for stored_name, fields, fired in sorted(found)
+            StoredRule(
+                **decode_hash(fields), name=named, fired_last_hour=fired, waiting_alerts=alerts, read_at=now
+            )
+            for named, fields, fired, alerts in sorted(found)
         ]
 
     async def apply(
@@ -108,7 +136,15 @@ class RuleStore(Repository):
         expected: str | None = None,
     ) -> RuleChanges | None:
         """Returns None if a stored rule differs from `expected`: its JSON, or "" if it must not exist yet."""
-        rules = [{"name": spec.name, "spec": _json(spec), "note": _audit_detail(spec)} for spec in specs]
+        rules = [
+            {
+                "name": spec.name,
+                "spec": _json(spec),
+                "note": _audit_detail(spec),
+                "takes_alerts": spec.enabled and isinstance(spec.condition, AlertCondition),
+            }
+            for spec in specs
+        ]
         reply = await self._database.run(
             "apply_rules",
             rules=rules,
@@ -156,9 +192,12 @@ class RuleStore(Repository):
         return subject.decode() if subject else None
 
     async def claim(
-        self, rule: StoredRule, subject: str, request: ProfileRequest | BatchRequest
+        self, rule: StoredRule, subject: str, request: ProfileRequest | BatchRequest, alert: str | None = None
     ) -> Claim | None:
-        """None if the rule has changed, isn't due or is in cooldown. Raises if only the cap prevents it."""
+        """None if the rule has changed, isn't due or is in cooldown, or the alert no longer waits.
+
+        Raises if only the cap prevents it.
+        """
         spec, claim = rule.spec, Claim(uuid.uuid4().hex, request)
         assert spec
         outcome = await self._database.run(
@@ -167,6 +206,7 @@ class RuleStore(Repository):
             spec=rule.spec_json,
             claim=claim.id,
             subject=subject,
+            alert=alert,
             request=request.model_dump_json(exclude_unset=True),
             cooldown=spec.cooldown,
             max_per_hour=spec.max_per_hour,
@@ -192,4 +232,5 @@ def _json(spec: RuleSpec) -> str:
 
 def _audit_detail(spec: RuleSpec) -> str:
     prefix = "" if spec.enabled else "disabled: "
-    return f"{prefix}{spec.capture.kind} on {spec.condition}, of {spec.selector}"[:500]
+    notify = f", to {' and '.join(spec.notify)}" if spec.notify else ""
+    return f"{prefix}{spec.capture.kind} on {spec.condition}{notify}, of {spec.selector}"[:500]

@@ -18,7 +18,10 @@ from fleetprof.profile.result import newer_format
 from fleetprof.store import keys
 
 # Each file uses only the ones before it.
-_FILES = "base rq lifecycle finalization nodes tokens sessions api batches worker health rules recorders"
+_FILES = (
+    "base rq lifecycle finalization nodes tokens sessions api batches worker health rules alerts recorders "
+    "destinations"
+)
 _FREE_SPACE = "Delete or unpin results that you no longer need"
 _ACL_REMEDY = "Give its user all commands but @admin, on the keys and channels fleetprof:* and rq:*."
 _CAPTURES_OFF = "An operator has switched new captures off. Results can still be read."

@@ -16,10 +16,11 @@ MAY = {
 OPEN = {("get", "/healthz"), ("get", "/readyz")}
 # Written independently of the routes, so that a route with too weak a role fails this test.
 ADMIN_ONLY = re.compile(
-    r"\w+ /api/v1/(tokens|audit|captures)|delete /api/v1/nodes|(?!get)\w+ /api/v1/(rules|recorders)"
+    r"\w+ /api/v1/(tokens|audit|captures)|delete /api/v1/nodes"
+    r"|(?!get)\w+ /api/v1/(rules|recorders|destinations)"
 )
 CAPTURING = re.compile(
-    r"(?!get)\w+ /api/v1/(profiles|batches)"
+    r"(?!get)\w+ /api/v1/(profiles|batches|hooks)"
     r"|get /(worker/|memory_profile|api/launch_profiling|debug/|api/v1/doctor)"
 )
 

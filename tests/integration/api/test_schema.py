@@ -31,6 +31,8 @@ def test_schemathesis_finds_no_server_error(own_service, tmp_path, phases, examp
     ]
     # This route could turn captures off for the routes after it.
     argv += ["--exclude-path", "/api/v1/captures"]
+    # This one would send a message to a URL that schemathesis has invented.
+    argv += ["--exclude-path", "/api/v1/destinations/{name}/test"]
     done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, timeout=170)
     assert done.returncode == 0, done.stdout[-6000:] + service.log("api")[-3000:]
     assert int(re.search(r"Tested: (\d+)", done.stdout)[1]) > 35

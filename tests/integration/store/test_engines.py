@@ -17,7 +17,7 @@ INTEGRATION = Path(__file__).parents[1]
 @pytest.mark.parametrize("engine", OTHER_ENGINES)
 def test_the_stores_tests_pass(engine):
     redis_program(engine)
-    folders = [INTEGRATION / name for name in ("api", "faults", "health", "recorders", "rules")]
+    folders = [INTEGRATION / name for name in ("alerts", "api", "faults", "health", "recorders", "rules")]
     argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *folders]
     done = subprocess.run(
         argv, env=clean_environment(TEST_REDIS_ENGINE=engine), capture_output=True, text=True

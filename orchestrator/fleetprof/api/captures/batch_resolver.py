@@ -7,11 +7,10 @@ from collections import defaultdict
 from itertools import zip_longest
 
 from fleetprof.api.fleet.locator import NodeIndex
-from fleetprof.api.fleet.processes import ProcessLister, ProcessListing
+from fleetprof.api.fleet.processes import ProcessLister, no_match
 from fleetprof.api.http.problems import internal_error
 from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.common.globs import has_labels, shared_labels
-from fleetprof.common.text import plural, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.requests import Selector, Target
@@ -81,7 +80,7 @@ class BatchResolver:
             nodes = listing.nodes
             members = [PlannedTarget(**dict(process)) for process in listing.select(selector, pending.asker)]
             resolution = Resolution(warnings=listing.warnings, missing_nodes=listing.missing_nodes)
-            problem = None if members else _no_match(selector, listing)
+            problem = None if members else no_match(selector, listing)
         if pending.sample and pending.sample < len(members):
             detail = (
                 f"This is a sample of {pending.sample:,} of {len(members):,} processes, spread across nodes."
@@ -125,17 +124,3 @@ def _spread(members: list[PlannedTarget], size: int) -> list[PlannedTarget]:
         by_node[members[index].node_id].append(index)
     interleaved = [index for row in zip_longest(*by_node.values()) for index in row if index is not None]
     return [members[index] for index in sorted(interleaved[:size])]
-
-
-def _no_match(selector: Selector, listing: ProcessListing) -> Problem:
-    answered = [node_id for node_id in listing.nodes if node_id not in listing.missing_nodes]
-    searched = len({process.process_key for process in listing.processes})
-    detail = f"No Python process has {shorten(str(selector), 300)}. "
-    if answered:
-        names = shorten(", ".join(answered), 200)
-        detail += f"Searched {plural(searched, 'process')} on {plural(len(answered), 'node')} ({names})."
-    else:
-        detail += "No node that could match is online."
-    if listing.missing_nodes:
-        detail += f" Unreachable: {shorten(', '.join(listing.missing_nodes), 200)}."
-    return FleetprofError(ErrorCode.NO_MATCH, detail).problem

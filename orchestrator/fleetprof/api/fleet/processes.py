@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from fleetprof.agent_client import Agents
-from fleetprof.common.errors import FleetprofError, Notice
+from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.common.globs import has_labels
+from fleetprof.common.text import plural, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.nodes import Process, Stall
 from fleetprof.model.requests import Selector
@@ -56,6 +57,20 @@ def deduplicate(processes: Iterable[Process]) -> list[Process]:
     for process in processes:
         first.setdefault(process.process_key, process)
     return sorted(first.values(), key=lambda process: (process.node_id, process.pid))
+
+
+def no_match(selector: Selector, listing: ProcessListing) -> Problem:
+    answered = [node_id for node_id in listing.nodes if node_id not in listing.missing_nodes]
+    searched = len({process.process_key for process in listing.processes})
+    detail = f"No Python process has {shorten(str(selector), 300)}. "
+    if answered:
+        names = shorten(", ".join(answered), 200)
+        detail += f"Searched {plural(searched, 'process')} on {plural(len(answered), 'node')} ({names})."
+    else:
+        detail += "No node that could match is online."
+    if listing.missing_nodes:
+        detail += f" Unreachable: {shorten(', '.join(listing.missing_nodes), 200)}."
+    return FleetprofError(ErrorCode.NO_MATCH, detail).problem
 
 
 class ProcessLister:

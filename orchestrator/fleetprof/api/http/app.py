@@ -14,8 +14,10 @@ from fleetprof.api.control_loop import run_background_tasks
 from fleetprof.api.http.middleware import OPENAPI_PATH, PREFIX, AuthAndBodyMiddleware
 from fleetprof.api.http.problems import MEDIA_TYPE, ProblemReply, problem_response
 from fleetprof.api.routes import (
+    destinations,
     diff,
     health,
+    hooks,
     nodes,
     recorders,
     records,
@@ -57,7 +59,8 @@ def create_app(services: Services) -> FastAPI:
     app.state.services = services
     # Routes are tried in order, so the most used come first.
     app.include_router(service.probes)
-    others = [group.router for group in (diff, nodes, tokens, service, health, rules, recorders, sessions)]
+    groups = (diff, nodes, tokens, service, health, rules, hooks, recorders, destinations, sessions)
+    others = [group.router for group in groups]
     for router in (submit.router, records.profiles, records.batches, *others):
         app.include_router(router, prefix=PREFIX, responses={"4XX": _PROBLEM, "5XX": _PROBLEM})
     for router in (health.unprefixed, ray.router, ray_legacy.router, pprof.router, pages.router):

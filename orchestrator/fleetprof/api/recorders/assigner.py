@@ -14,6 +14,7 @@ from fleetprof.model.rules import StallCondition
 from fleetprof.model.selection import node_may_match
 from fleetprof.model.tokens import TokenInfo
 from fleetprof.model.triggers import Trigger
+from fleetprof.store.destinations import DestinationStore
 from fleetprof.store.recorders import RecorderStore
 from fleetprof.store.records import Records
 from fleetprof.store.rules import RuleStore
@@ -29,9 +30,15 @@ _STALL_MARGIN_SECONDS = 300.0
 
 class Assigner:
     def __init__(
-        self, store: RecorderStore, rules: RuleStore, records: Records, submitter: Submitter
+        self,
+        store: RecorderStore,
+        rules: RuleStore,
+        records: Records,
+        submitter: Submitter,
+        destinations: DestinationStore,
     ) -> None:
         self._store, self._rules, self._records, self._submitter = store, rules, records, submitter
+        self._destinations = destinations
         self._cached, self._expires_at = Assignments(), 0.0
 
     async def answer(self, node_id: str, labels: dict[str, str], exits: list[ReportedExit]) -> Assignments:
@@ -73,7 +80,10 @@ class Assigner:
             retention=Retention(group="exits", keep=LAST_WORDS_KEPT),
         )
         try:
-            await self._submitter.profile(caller, request, f"{node_id} {reported.process_key}")
+            record = await self._submitter.profile(caller, request, f"{node_id} {reported.process_key}")
+            for stored in await self._store.read():
+                if stored.spec and stored.spec.name == reported.recorder:
+                    await self._destinations.await_answer(record.id, caller.name, stored.spec.notify)
         except FleetprofError as error:
             log.warning(
                 "the last words of pid %d on %s weren't queued: %s", reported.pid, node_id, error.detail

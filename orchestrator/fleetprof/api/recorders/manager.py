@@ -12,6 +12,7 @@ from fleetprof.model.health import HealthProblem
 from fleetprof.model.options import RECORDING
 from fleetprof.model.recorders import RECORDING_RATE, Recorder, RecorderSpec, RecorderState
 from fleetprof.model.requests import Selector
+from fleetprof.store.destinations import DestinationStore
 from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof.store.recorders import RecorderStore, StoredRecorder
 
@@ -24,8 +25,8 @@ _NEWER_VERSION = Problem(
 
 
 class RecorderManager:
-    def __init__(self, store: RecorderStore, nodes: Nodes) -> None:
-        self._store, self._nodes = store, nodes
+    def __init__(self, store: RecorderStore, nodes: Nodes, destinations: DestinationStore) -> None:
+        self._store, self._nodes, self._destinations = store, nodes, destinations
 
     async def visible(self, caller: Caller) -> list[Recorder]:
         stored = await self._store.read()
@@ -40,6 +41,7 @@ class RecorderManager:
         raise _no_such_recorder(name)
 
     async def put(self, caller: Caller, spec: RecorderSpec, *, replace: bool) -> Recorder:
+        await self._destinations.require(spec.notify, "")
         await self._store.put(spec, caller.name, replace=replace)
         return await self.named(caller, spec.name)
 

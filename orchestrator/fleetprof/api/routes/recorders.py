@@ -5,11 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from starlette.responses import Response
 
-from fleetprof.api.routes.context import Admin, Reader
+from fleetprof.api.routes.context import Admin, Reader, require_same_name
 from fleetprof.api.routes.lists import ListQuery, page_of
-from fleetprof.common.errors import FleetprofError
 from fleetprof.model.base import RuleName
-from fleetprof.model.codes import ErrorCode
 from fleetprof.model.recorders import Recorder, RecorderSpec
 from fleetprof.model.records import Page
 
@@ -38,10 +36,7 @@ async def get_recorder(ctx: Reader, name: RuleName) -> Recorder:
 @router.put("/recorders/{name}")
 async def replace_recorder(ctx: Admin, name: RuleName, spec: RecorderSpec) -> Recorder:
     """Creates or replaces it. Processes that it still selects keep their past."""
-    if spec.name != name:
-        raise FleetprofError(
-            ErrorCode.INVALID_REQUEST, f"`name`: should be {name}, as in the path.", "Correct it."
-        )
+    require_same_name(name, spec.name)
     return await ctx.services.recorders.put(ctx.caller, spec, replace=True)
 
 

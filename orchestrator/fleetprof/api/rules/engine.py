@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Sequence
 
+from fleetprof.api.alerts.responder import AlertResponder
 from fleetprof.api.fleet.processes import ProcessLister, ProcessListing
 from fleetprof.api.recorders.manager import not_allowed
 from fleetprof.api.rules.conditions import ConditionTracker
@@ -12,7 +13,14 @@ from fleetprof.api.rules.firer import Firer
 from fleetprof.common.errors import FleetprofError, Problem
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Process
-from fleetprof.model.rules import IntervalCondition, MemoryLimitCondition, RuleSpec, RuleState, StallCondition
+from fleetprof.model.rules import (
+    AlertCondition,
+    IntervalCondition,
+    MemoryLimitCondition,
+    RuleSpec,
+    RuleState,
+    StallCondition,
+)
 from fleetprof.runtime.readings import Readings
 from fleetprof.store.rules import RuleStore, StoredRule
 
@@ -21,10 +29,16 @@ log = logging.getLogger(__name__)
 
 class RuleEngine:
     def __init__(
-        self, store: RuleStore, lister: ProcessLister, firer: Firer, readings: Readings, period: float
+        self,
+        store: RuleStore,
+        lister: ProcessLister,
+        firer: Firer,
+        responder: AlertResponder,
+        readings: Readings,
+        period: float,
     ) -> None:
         self._store, self._lister, self._firer = store, lister, firer
-        self._readings, self._period = readings, period
+        self._responder, self._readings, self._period = responder, readings, period
         self._trackers: dict[str, ConditionTracker] = {}
         self._is_leader = asyncio.Event()
 
@@ -57,11 +71,15 @@ class RuleEngine:
             for rule in abandoned:
                 await self._firer.resume(rule)
             rules = await self._store.read()
-        active = [
-            (rule, spec)
-            for rule in rules
-            if (spec := rule.spec) and spec.enabled and (rule.next_at or rule.read_at) <= rule.read_at
-        ]
+        active = []
+        for rule in rules:
+            if not ((spec := rule.spec) and spec.enabled):
+                continue
+            if isinstance(spec.condition, AlertCondition):
+                if rule.waiting_alerts:
+                    await self._responder.respond(rule, spec, spec.condition)
+            elif (rule.next_at or rule.read_at) <= rule.read_at:
+                active.append((rule, spec))
         trackers = {spec.name: self._tracker_for(spec) for _, spec in active}
         self._trackers = trackers
         if not active:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleetprof.api.auth.callers import Caller
 from fleetprof.api.captures.submitter import Submitter
@@ -11,10 +11,11 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Process
 from fleetprof.model.options import RECORDED_KINDS
-from fleetprof.model.requests import BatchRequest, ProfileRequest, Retention
+from fleetprof.model.requests import BatchRequest, ProfileRequest, Retention, Selector
 from fleetprof.model.rules import CpuCondition, Firing, IntervalCondition, RuleSpec, StallCondition
 from fleetprof.model.tokens import TokenInfo
 from fleetprof.model.triggers import Trigger
+from fleetprof.store.destinations import DestinationStore
 from fleetprof.store.rules import Claim, RuleStore, StoredRule
 
 log = logging.getLogger(__name__)
@@ -25,11 +26,22 @@ _MAX_SUBJECTS = 2000
 _ALL = "all"
 # How much a capture of a recorded process shows of the time before the condition began to hold.
 _LEAD_SECONDS = 30.0
+# An alert begins only once its own `for` has passed, and may first reach us long after that.
+_ALERT_LEAD_SECONDS, _MAX_ALERT_AGE_SECONDS = 120.0, 780.0
+
+
+class AlertFiring(NamedTuple):
+    key: str
+    selector: Selector
+    sample: int | None
+    processes: Sequence[Process]
+    age_seconds: float
+    detail: str
 
 
 class Firer:
-    def __init__(self, store: RuleStore, submitter: Submitter) -> None:
-        self._store, self._submitter = store, submitter
+    def __init__(self, store: RuleStore, submitter: Submitter, destinations: DestinationStore) -> None:
+        self._store, self._submitter, self._destinations = store, submitter, destinations
 
     async def fire(self, rule: StoredRule, spec: RuleSpec, breaches: Sequence[Reading]) -> list[Process]:
         """Captures the process with the highest reading that is not in cooldown. Returns what it captured.
@@ -53,6 +65,13 @@ class Firer:
         options = _options(spec, None, f"It runs {interval}.")
         await self._fire(rule, _ALL, BatchRequest(**options, selector=spec.selector, sample=interval.sample))
 
+    async def fire_alert(self, rule: StoredRule, spec: RuleSpec, alert: AlertFiring) -> bool:
+        """The cooldown is for each selector, which stands for one pod or node."""
+        before = min(max(alert.age_seconds, 0), _MAX_ALERT_AGE_SECONDS) + _ALERT_LEAD_SECONDS
+        options = _options(spec, None, alert.detail) | _time_before(spec, alert.processes, before)
+        request = BatchRequest(**options, selector=alert.selector, sample=alert.sample)
+        return await self._fire(rule, str(alert.selector), request, alert.key)
+
     async def resume(self, rule: StoredRule) -> None:
         """Finishes a firing whose API died, or lost Redis, after claiming it."""
         if not (rule.spec and (claim := rule.abandoned_claim)):
@@ -64,8 +83,10 @@ class Firer:
         except FleetprofError as error:
             log.warning("rule %s couldn't finish a firing: %s", rule.name, error.detail)
 
-    async def _fire(self, rule: StoredRule, subject: str, request: ProfileRequest | BatchRequest) -> bool:
-        if claim := await self._store.claim(rule, subject, request):
+    async def _fire(
+        self, rule: StoredRule, subject: str, request: ProfileRequest | BatchRequest, alert: str | None = None
+    ) -> bool:
+        if claim := await self._store.claim(rule, subject, request, alert):
             await self._submit(rule, claim)
         return claim is not None
 
@@ -84,7 +105,8 @@ class Firer:
                 await self._store.end_claim(rule, claim, None)
             raise
         trigger = record.spec.trigger
-        assert trigger
+        assert trigger and rule.spec
+        await self._destinations.await_answer(record.id, caller.name, rule.spec.notify)
         identity: dict[str, Any] = {"batch_id" if record.type == "batch" else "profiling_id": record.id}
         log.info("rule %s fired: %s", rule.name, trigger.detail, extra=identity)
         firing = Firing(
@@ -99,18 +121,19 @@ class Firer:
 
 
 def _submission(spec: RuleSpec, breach: Reading) -> dict[str, Any]:
-    options, capture, recorded = (
-        _options(spec, breach.value, breach.breach),
-        spec.capture,
-        breach.process.recorded_seconds,
+    held = spec.condition.for_ if isinstance(spec.condition, CpuCondition | StallCondition) else 0.0
+    return _options(spec, breach.value, breach.breach) | _time_before(
+        spec, [breach.process], held + _LEAD_SECONDS
     )
-    may_add_past = capture.kind in RECORDED_KINDS and not (
-        capture.looks_back or capture.native or capture.tasks
-    )
-    if may_add_past and recorded and recorded >= 1:
-        held = spec.condition.for_ if isinstance(spec.condition, CpuCondition | StallCondition) else 0.0
-        options.setdefault("before", min(held + _LEAD_SECONDS, recorded))
-    return options
+
+
+def _time_before(spec: RuleSpec, processes: Sequence[Process], seconds: float) -> dict[str, float]:
+    """The option that adds the recorded past, if there is any and the rule has no choice of its own."""
+    capture, recorded = spec.capture, max(process.recorded_seconds or 0 for process in processes)
+    rules_it_out = capture.before or capture.looks_back or capture.native or capture.tasks
+    if capture.kind not in RECORDED_KINDS or rules_it_out or recorded < 1:
+        return {}
+    return {"before": min(seconds, recorded)}
 
 
 def _options(spec: RuleSpec, reading: float | None, detail: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from fleetprof.common.errors import FleetprofError, Problem
 from fleetprof.model.codes import ErrorCode, HealthCode
 from fleetprof.model.health import HealthProblem
 from fleetprof.model.rules import Firing, Rule, RuleChanges, RuleSet, RuleSpec
+from fleetprof.store.destinations import DestinationStore
 from fleetprof.store.records import Records
 from fleetprof.store.rules import RuleStore, StoredRule
 
@@ -29,8 +30,11 @@ _NEWER_VERSION = Problem(
 
 
 class RuleManager:
-    def __init__(self, settings: ApiSettings, store: RuleStore, records: Records) -> None:
+    def __init__(
+        self, settings: ApiSettings, store: RuleStore, records: Records, destinations: DestinationStore
+    ) -> None:
         self._settings, self._store, self._records = settings, store, records
+        self._destinations = destinations
 
     async def visible(self, caller: Caller, name: str | None = None) -> list[Rule]:
         shown = []
@@ -46,7 +50,7 @@ class RuleManager:
         raise _no_such_rule(name)
 
     async def apply(self, caller: Caller, wanted: RuleSet) -> RuleChanges:
-        self._check_limits(wanted.rules)
+        await self._check(wanted.rules)
         changes = await self._store.apply(
             wanted.rules, caller.name, prune=wanted.prune, dry_run=wanted.dry_run
         )
@@ -54,7 +58,7 @@ class RuleManager:
         return changes
 
     async def create(self, caller: Caller, spec: RuleSpec) -> Rule:
-        self._check_limits([spec])
+        await self._check([spec])
         if not await self._store.apply([spec], caller.name, expected=""):
             raise FleetprofError(
                 ErrorCode.INVALID_REQUEST,
@@ -86,10 +90,11 @@ class RuleManager:
             and problem.code not in _HARMLESS
         ]
 
-    def _check_limits(self, specs: Sequence[RuleSpec]) -> None:
+    async def _check(self, specs: Sequence[RuleSpec]) -> None:
         """Checked when a rule is applied, so that it doesn't fail only when it fires."""
         for spec in specs:
             self._settings.check_limits(vars(spec.capture), f"Rule {spec.name}: `capture.{{}}`")
+            await self._destinations.require(spec.notify, f"Rule {spec.name}: ")
 
     async def _as_shown(self, stored: StoredRule) -> Rule:
         state, fields = stored.state, json.loads(stored.spec_json)

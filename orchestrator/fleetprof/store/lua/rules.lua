@@ -5,6 +5,7 @@ local HOUR = 3600 * SECOND
 local function delete_rule(name)
   call('SREM', K.RULES, name)
   call('DEL', K.RULE .. name, K.RULE_FIRINGS .. name, K.RULE_COOLDOWNS .. name)
+  call('UNLINK', K.RULE_ALERTS .. name, K.RULE_CAPTURED_ALERTS .. name)
 end
 
 -- Applies all the rules or none. Returns each name with its change, or the reason why nothing was applied.
@@ -35,9 +36,12 @@ function op.apply_rules(request)
       audit(cjson.encode({by = request.by, action = 'delete_rule', subject = name}))
     elseif what ~= 'unchanged' then
       -- Remove first, so that a rule can be disabled on a full Redis.
-      call('HDEL', K.RULE .. name, 'checked', 'check')
+      call('HDEL', K.RULE .. name, 'checked', 'check', 'missed_alert')
       call('HSET', K.RULE .. name, 'spec', given[name].spec, 'updated', digits(now), 'by', request.by)
       call('SADD', K.RULES, name)
+      if not given[name].takes_alerts then
+        call('UNLINK', K.RULE_ALERTS .. name)
+      end
       local action = what == 'created' and 'create_rule' or 'update_rule'
       audit(cjson.encode({by = request.by, action = action, subject = name, detail = given[name].note}))
     end
@@ -58,7 +62,8 @@ function op.read_rules(request)
   for _, name in ipairs(request.names or call('SMEMBERS', K.RULES)) do
     local fields = call('HGETALL', K.RULE .. name)
     if #fields > 0 then
-      found[#found + 1] = {name, fields, call('ZCOUNT', K.RULE_FIRINGS .. name, digits(now - HOUR), '+inf')}
+      local fired = call('ZCOUNT', K.RULE_FIRINGS .. name, digits(now - HOUR), '+inf')
+      found[#found + 1] = {name, fields, fired, call('HLEN', K.RULE_ALERTS .. name)}
     end
   end
   return {digits(now), found}
@@ -95,6 +100,8 @@ function op.claim_firing(request)
     return 'claimed'
   elseif rule.spec ~= request.spec or (rule.claim and rule.request) or is_resting(request, request.subject) then
     return nil
+  elseif request.alert and call('HEXISTS', K.RULE_ALERTS .. request.name, request.alert) == 0 then
+    return nil
   elseif request.every and rule.slot and now < rule.slot + (request.every + rule.luck * request.jitter) * SECOND then
     return nil
   end
@@ -105,7 +112,7 @@ function op.claim_firing(request)
   end
   call('ZADD', firings, digits(now), request.claim)
   call('ZADD', cooldowns, digits(now), request.subject)
-  call('HSET', key, 'claim', request.claim, 'subject', request.subject, 'request', request.request)
+  call('HSET', key, 'claim', request.claim, 'subject', request.subject, 'request', request.request, 'alert', request.alert or '')
   if request.every then
     -- A slot is the previous slot plus whole intervals, so neither jitter nor downtime shifts the schedule.
     local slot = rule.slot and now - (now - rule.slot) % (request.every * SECOND) or now
@@ -121,9 +128,14 @@ function op.end_claim(request)
   if rule.claim ~= request.claim then
     return nil
   end
-  call('HDEL', key, 'claim', 'subject', 'request', 'slot_before')
+  call('HDEL', key, 'claim', 'subject', 'request', 'slot_before', 'alert')
   if request.firing then
     call('HSET', key, 'firing', request.firing)
+    if (rule.alert or '') ~= '' then
+      call('HDEL', K.RULE_ALERTS .. request.name, rule.alert)
+      call('ZADD', K.RULE_CAPTURED_ALERTS .. request.name, digits(now), rule.alert)
+      call('ZREMRANGEBYRANK', K.RULE_CAPTURED_ALERTS .. request.name, 0, -K.CAPTURED_ALERTS_KEPT - 1)
+    end
     return nil
   end
   call('ZREM', K.RULE_FIRINGS .. request.name, request.claim)

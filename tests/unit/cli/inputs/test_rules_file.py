@@ -54,7 +54,7 @@ def test_amounts_and_defaults_however_the_file_was_saved(encoding, newline):
 
 
 def test_the_example_and_the_manual_are_right():
-    assert len(read_rules((ROOT / "examples/rules.toml").read_bytes(), "-")) == 5
+    assert len(read_rules((ROOT / "examples/rules.toml").read_bytes(), "-")) == 6
     (shown,) = re.findall(r"```toml\n.*?```", (ROOT / "docs/rules.md").read_text(), re.DOTALL)
     assert read_rules(shown.encode(), "-")
 

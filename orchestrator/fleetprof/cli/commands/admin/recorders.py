@@ -46,6 +46,10 @@ def add(
     label: arguments.Labels = None,
     node: arguments.Nodes = None,
     keep: Annotated[str, typer.Option(metavar="TIME", help="How far back it remembers.")] = "15m",
+    notify: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DESTINATION", help="Send each death's answer there. Repeatable."),
+    ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace a recorder of this name.")] = False,
     as_json: arguments.AsJson = False,
 ) -> None:
@@ -61,7 +65,7 @@ def add(
     labels, seconds = arguments.mapping(label, "--label"), arguments.seconds(keep, "--keep")
     with CliClient() as client:
         added = client.add_recorder(
-            name, match=match, labels=labels, nodes=node, keep=seconds, replace=replace
+            name, match=match, labels=labels, nodes=node, keep=seconds, notify=notify or (), replace=replace
         )
     recorder = added.model_dump(mode="json")
     if terminal.JsonMode.enabled:
@@ -94,6 +98,7 @@ def _row(recorder: Json) -> terminal.Row:
         ">PROCESSES": state.get("processes"),
         ">NODES": state.get("nodes"),
         ">RATE": f"{state['rate']:.0f} Hz" if state.get("rate") else None,
+        "NOTIFIES": ",".join(recorder["notify"]),
         "SELECTOR": _selector(recorder),
     }
 

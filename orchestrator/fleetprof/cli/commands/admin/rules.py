@@ -10,15 +10,19 @@ from fleetprof.cli.inputs import arguments, rules_file
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
 from fleetprof.client import flows
-from fleetprof.client.errors import invalid_request
+from fleetprof.client.base import named_path
 from fleetprof.client.flows import Json
 from fleetprof.common.amounts import format_seconds
+from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import format_bytes, plural
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import UNTIMED_KINDS
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import Rule, RuleState
 
-app = typer.Typer(help="Rules that start captures on high CPU, high memory or a stall, or at an interval.")
+app = typer.Typer(
+    help="Rules that start captures on high CPU or memory, a stall, an alert, or at an interval."
+)
 
 Name = Annotated[str, typer.Argument(help="The rule's name.", show_default=False)]
 
@@ -46,7 +50,7 @@ def list_rules(fields: arguments.Fields = None, as_json: arguments.AsJson = Fals
 def show(name: Name, as_json: arguments.AsJson = False) -> None:
     """One rule in full, and its last capture."""
     with CliClient() as client:
-        reply = client.json("GET", _path(name))
+        reply = client.json("GET", named_path("rule", name))
     if as_json:
         terminal.print_json(reply)
         return
@@ -79,6 +83,7 @@ def apply(
       { type = "memory_limit", above_share = "90%" }
       { type = "stall", for = "60s" }
       { type = "interval", every = "1h", jitter = "5m" }
+      { type = "alert", labels = { alertname = "HighLatency" } }
     """
     specs = rules_file.read_rules(arguments.read_input(file, rules_file.MAX_BYTES), file)
     body = {"rules": [spec.model_dump(mode="json") for spec in specs], "prune": prune, "dry_run": dry_run}
@@ -97,6 +102,33 @@ def apply(
 
 
 @app.command()
+def alert(
+    labels: Annotated[
+        list[str], typer.Argument(metavar="K=V...", help="The alert's labels.", show_default=False)
+    ],
+    as_json: arguments.AsJson = False,
+) -> None:
+    """Send an alert, to try a rule before an incident. The rules that match it really capture.
+
+    Example:
+      fleetprof rules alert alertname=HighLatency pod=web-7d9f-x2k4
+    """
+    with CliClient() as client:
+        receipt = client.send_alert(arguments.mapping(labels, "A label"))
+    if not receipt.rules:
+        raise RequestRefused(
+            ErrorCode.ALERT_UNMATCHED, "No enabled rule matches that alert.", "`fleetprof rules` lists them."
+        )
+    if as_json:
+        terminal.print_json(receipt.model_dump())
+        return
+    for name in receipt.rules:
+        terminal.say(
+            f"Rule {name} took it. In a few seconds, `fleetprof rules show {name}` says what it did."
+        )
+
+
+@app.command()
 def enable(name: Name) -> None:
     """Turn a rule on."""
     _set_enabled(name, enabled=True)
@@ -112,21 +144,14 @@ def disable(name: Name) -> None:
 def delete(name: Name) -> None:
     """Delete a rule. Its captures stay until they expire."""
     with CliClient() as client:
-        client.call("DELETE", _path(name))
+        client.call("DELETE", named_path("rule", name))
     terminal.say("Deleted.")
 
 
 def _set_enabled(name: str, *, enabled: bool) -> None:
     with CliClient() as client:
-        client.json("PATCH", _path(name), body={"enabled": enabled})
+        client.json("PATCH", named_path("rule", name), body={"enabled": enabled})
     terminal.say("Enabled." if enabled else "Disabled.")
-
-
-def _path(name: str) -> str:
-    # A name of only dots, or with a slash, would reach another route.
-    if not name.strip(".") or "/" in name:
-        raise invalid_request(f"{name!r} is not the name of a rule.", "`fleetprof rules` lists them.")
-    return f"/rules/{arguments.path_segment(name)}"
 
 
 def _row(rule: Json) -> terminal.Row:
@@ -176,8 +201,15 @@ def _facts(rule: Rule) -> Iterator[tuple[str, str]]:
     yield "Capture", _describe_capture(rule.capture)
     cooldown = f"cooldown {format_seconds(rule.cooldown)}"
     yield "Limits", f"{cooldown}, at most {rule.max_per_hour} an hour, keeps {rule.keep}"
+    if rule.notify:
+        yield "Notifies", ", ".join(rule.notify)
     if not (state := rule.state):
         return
+    if last := state.last_alert:
+        yield (
+            "Last alert",
+            f"{terminal.ago(last.time.isoformat())}, {last.alert}: {last.outcome}. {last.detail}",
+        )
     if state.checked_at:
         yield "Checked", f"{terminal.ago(state.checked_at.isoformat())}: {_describe_check(rule, state)}"
     if state.next_at:

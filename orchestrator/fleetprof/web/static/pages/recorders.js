@@ -7,6 +7,7 @@ import { action, confirmed, emptyState, poll, problemBox, report } from "../lib/
 import { isInUse } from "../lib/interaction.js";
 import { actions, card, facts, pageHead, when } from "../lib/widgets.js";
 import { duration, parseDuration, plural, selectorText } from "../lib/text.js";
+import { createNotifyField } from "./rules/destinations.js";
 import { createSelectorFields, fieldRow } from "./rules/selector-fields.js";
 
 const REFRESH_SECONDS = 3;
@@ -27,12 +28,13 @@ export async function showRecorders({ root, signal, service, setTitle }) {
     if (created) await load();
   }
 
-  function open() {
-    if (!editor.firstChild) fill(editor, createForm(close));
+  async function open() {
+    const names = (await getAllPages("destinations", {}, signal)).items.map((each) => each.name);
+    if (!editor.firstChild) fill(editor, createForm(names, close));
     editor.querySelector("input").focus();
   }
 
-  const add = button({ class: "primary", onclick: open }, "New recorder");
+  const add = action({ class: "primary" }, "New recorder", open);
   setTitle("Recorders");
   await load();
   const head = pageHead("Recorders", muted("The recent past of processes"), service.isAdmin && actions(add));
@@ -49,7 +51,7 @@ function whenEmpty(service) {
   return div("fp-card", state);
 }
 
-function recorderCard({ name, selector, keep, state, updated_at, updated_by }, service, reload) {
+function recorderCard({ name, selector, keep, notify, state, updated_at, updated_by }, service, reload) {
   const last = Math.min(keep, LOOK_BACK_SECONDS);
   const lookBack = action({ "data-key": `look-${name}` }, `Show the last ${duration(last)}`, async () => {
     go(pageUrl(recordPath(await submit("batches", { kind: "cpu", selector, last }, randomKey()))));
@@ -75,6 +77,7 @@ function recorderCard({ name, selector, keep, state, updated_at, updated_by }, s
     facts({
       Selector: selectorText(selector),
       Keeps: duration(keep),
+      Notifies: notify.join(", "),
       Recording: state && recordingText(state),
       "Crash loop": state?.exits_capped && `${plural(state.exits_capped, "death")} not stored`,
       Changed: [when(updated_at), ` by ${updated_by}`],
@@ -87,8 +90,9 @@ function recordingText({ processes, nodes, rate }) {
   return `${plural(processes, "process")} on ${plural(nodes, "node")}, at ${rate.toFixed(0)} Hz`;
 }
 
-/** `onClose` receives whether a recorder was created. */
-function createForm(onClose) {
+/** `destinations` are names. `onClose` receives whether a recorder was created. */
+function createForm(destinations, onClose) {
+  const notify = createNotifyField(destinations);
   const name = input({ required: "", placeholder: "web" });
   const keep = input({ required: "", value: "15m" });
   const selector = createSelectorFields();
@@ -97,7 +101,7 @@ function createForm(onClose) {
   async function onsubmit(event) {
     event.preventDefault();
     try {
-      const body = { name: name.value.trim(), selector: selector.value() };
+      const body = { name: name.value.trim(), selector: selector.value(), notify: notify.value() };
       await call("POST", "recorders", { body: { ...body, keep: parseDuration(keep.value, "Keep") } });
       await onClose(true);
     } catch (error) {
@@ -107,7 +111,7 @@ function createForm(onClose) {
 
   return element("form", { class: "fp-card panel", "aria-label": "New recorder", onsubmit }, [
     element("h2", {}, "New recorder"),
-    fieldRow({ Name: name, Keep: keep }),
+    fieldRow({ Name: name, Keep: keep, Notify: notify.control }),
     selector.root,
     errorSlot,
     actions(

@@ -7,6 +7,7 @@ import { action, confirmed, emptyState, poll, problemBox } from "../lib/feedback
 import { isInUse } from "../lib/interaction.js";
 import { actions, card, facts, pageHead, status, when } from "../lib/widgets.js";
 import { bytes, duration, isUntimed, kindName, plural, printable, roughTime, selectorText } from "../lib/text.js";
+import { createDestinations } from "./rules/destinations.js";
 import { createRuleForm } from "./rules/rule-form.js";
 
 const REFRESH_SECONDS = 5;
@@ -20,9 +21,10 @@ const READINGS = {
 export async function showRules({ root, signal, service, setTitle }) {
   const [errorSlot, editor] = [slot(), slot()];
   const list = div("rules");
+  const destinations = createDestinations(service, signal);
 
   async function load() {
-    const { items } = await getAllPages("rules", {}, signal);
+    const [{ items }] = await Promise.all([getAllPages("rules", {}, signal), destinations.load()]);
     refill(list, items.length ? items.map((rule) => ruleCard(rule, service, load)) : whenEmpty(service));
   }
 
@@ -33,7 +35,7 @@ export async function showRules({ root, signal, service, setTitle }) {
   }
 
   function open() {
-    fill(editor, createRuleForm(close));
+    if (!editor.firstChild) fill(editor, createRuleForm(destinations.names, close));
     editor.querySelector("input").focus();
   }
 
@@ -41,15 +43,15 @@ export async function showRules({ root, signal, service, setTitle }) {
   setTitle("Rules");
   await load();
   const head = pageHead("Rules", muted("Captures that start automatically"), service.isAdmin && actions(add));
-  fill(root, head, errorSlot, editor, list);
-  poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot }, () => isInUse(list) || load());
+  fill(root, head, errorSlot, editor, list, destinations.root);
+  poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot }, () => isInUse(list) || isInUse(destinations.list) || load());
 }
 
 function whenEmpty(service) {
   const how = service.isAdmin ? "Add one with “New rule”, or" : "An admin adds them here, or";
   const state = emptyState(
     "No rules yet",
-    "A rule takes a profile automatically: when CPU stays high, when memory grows, when a thread is stuck, or on a schedule.",
+    "A rule takes a profile automatically: when CPU stays high, when memory grows, when a thread is stuck, on an alert, or on a schedule.",
     prose(`${how} from a file with \`fleetprof rules apply rules.toml\`.`),
   );
   return div("fp-card", state);
@@ -90,6 +92,8 @@ function ruleCard(rule, service, reload) {
         `${kindName(capture.kind)}${length}`,
         muted(`${cooldown} · at most ${rule.max_per_hour} an hour · keeps ${rule.keep}`),
       ],
+      Notifies: rule.notify.join(", "),
+      "Last alert": state?.last_alert && lastAlert(state.last_alert),
       "Last fired": state && lastFiring(state),
       Next: rule.enabled && state?.next_at && when(state.next_at),
     }),
@@ -102,6 +106,11 @@ function currentReading({ condition, state }) {
   return format && typeof state?.reading === "number"
     ? muted(` · highest reading now: ${format(state.reading)}`)
     : null;
+}
+
+function lastAlert({ time, alert, outcome, detail }) {
+  const result = outcome === "captured" ? "Captured." : "Not captured.";
+  return [when(time), ` · ${printable(alert)}`, muted(` · ${result} ${printable(detail)}`)];
 }
 
 function lastFiring({ last_firing: last, fired_last_hour: recentCount }) {

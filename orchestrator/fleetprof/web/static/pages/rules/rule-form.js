@@ -4,20 +4,26 @@ import { call } from "../../lib/api.js";
 import { button, div, element, field, fill, input, select, slot } from "../../lib/dom.js";
 import { report } from "../../lib/feedback.js";
 import { actions } from "../../lib/widgets.js";
-import { KIND_LABELS, isUntimed, parseDuration } from "../../lib/text.js";
+import { KIND_LABELS, isUntimed, parseDuration, parsePairs } from "../../lib/text.js";
+import { createNotifyField } from "./destinations.js";
 import { createSelectorFields, fieldRow } from "./selector-fields.js";
 
-// Each condition's name, and its fields' labels and default values.
+// Each condition's name, and its fields' labels and default values. One with a placeholder takes pairs.
 const CONDITIONS = {
   cpu: ["CPU stays high", { above_cores: ["Above (cores)", "0.9"], for: ["For", "30s"] }],
   rss_growth: ["Memory grows", { by_bytes: ["By", "200MiB"], within: ["Within", "10m"] }],
   memory_limit: ["Memory nears its limit", { above_share: ["Above", "90%"] }],
   stall: ["A thread is stuck", { for: ["For", "60s"] }],
+  alert: [
+    "An alert fires",
+    { labels: ["Alert's labels", "", "alertname=HighLatency"], map: ["Map", "", "pod=k8s_pod, instance=node"] },
+  ],
   interval: ["On a schedule", { every: ["Every", "1h"] }],
 };
 
-/** `onClose` receives whether a rule was created. */
-export function createRuleForm(onClose) {
+/** `destinations` are names. `onClose` receives whether a rule was created. */
+export function createRuleForm(destinations, onClose) {
+  const notify = createNotifyField(destinations);
   const name = input({ required: "", placeholder: "hot-web-workers" });
   const selector = createSelectorFields();
   const names = Object.fromEntries(Object.entries(CONDITIONS).map(([type, [label]]) => [type, label]));
@@ -33,7 +39,11 @@ export function createRuleForm(onClose) {
     if (type.value === "stall") [kind.value, length.disabled] = ["stacks", true];
     if (["rss_growth", "memory_limit"].includes(type.value)) [kind.value, length.disabled] = ["heap", true];
     const fields = Object.entries(CONDITIONS[type.value][1]);
-    amounts = fields.map(([key, [, value]]) => [key, input({ value, required: "" })]);
+    amounts = fields.map(([key, [label, value, placeholder]]) => {
+      const box = input(placeholder ? { placeholder } : { value, required: "" });
+      const pairs = () => (box.value.trim() ? parsePairs(box.value, label) : undefined);
+      return [key, box, placeholder ? pairs : () => box.value.trim()];
+    });
     while (condition.children.length > 1) condition.lastChild.remove();
     condition.append(...fields.map(([, [label]], index) => field(label, amounts[index][1])));
   }
@@ -41,10 +51,11 @@ export function createRuleForm(onClose) {
   function rule() {
     return {
       name: name.value.trim(),
-      selector: selector.value(),
+      selector: type.value === "alert" && selector.isEmpty() ? undefined : selector.value(),
+      notify: notify.value(),
       condition: {
         type: type.value,
-        ...Object.fromEntries(amounts.map(([key, box]) => [key, box.value.trim()])),
+        ...Object.fromEntries(amounts.map(([key, , read]) => [key, read()])),
       },
       capture: {
         kind: kind.value,
@@ -70,7 +81,7 @@ export function createRuleForm(onClose) {
     fieldRow({ Name: name }),
     selector.root,
     condition,
-    fieldRow({ Capture: kind, Duration: length, Cooldown: cooldown }),
+    fieldRow({ Capture: kind, Duration: length, Cooldown: cooldown, Notify: notify.control }),
     errorSlot,
     actions(
       element("button", { class: "primary" }, "Add the rule"),

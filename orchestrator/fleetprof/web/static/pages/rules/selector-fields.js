@@ -17,6 +17,7 @@ export function createSelectorFields() {
   );
   return {
     root: fieldRow({ "Command contains": match, Labels: labels, Nodes: nodes }),
+    isEmpty: () => [match, labels, nodes].every((box) => !box.value.trim()),
     value: () => ({
       match: match.value.trim() || null,
       labels: parsePairs(labels.value, "Labels"),

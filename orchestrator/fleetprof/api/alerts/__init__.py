@@ -1,0 +1,1 @@
+"""Alerts in: from the webhook to the captures of `alert` rules."""

@@ -1,0 +1,120 @@
+"""Captures for the alerts that wait for a rule. It runs on the leader API, in the rules' round."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, timedelta
+from typing import NamedTuple
+
+from fleetprof.api.alerts.mapping import describe, selector_for, unmatched
+from fleetprof.api.fleet.processes import ProcessLister, ProcessListing, no_match
+from fleetprof.api.rules.firer import AlertFiring, Firer
+from fleetprof.common.errors import FleetprofError, Problem
+from fleetprof.common.text import plural
+from fleetprof.model.alerts import AlertOutcome
+from fleetprof.model.codes import ErrorCode
+from fleetprof.model.requests import Selector
+from fleetprof.model.rules import AlertCondition, RuleSpec
+from fleetprof.store.alerts import AlertStore, WaitingAlert
+from fleetprof.store.nodes import KnownNode, Nodes
+from fleetprof.store.rules import MissedAlert, RuleStore, StoredRule
+
+# After these errors, an alert is tried again at each round for a while.
+_PASSING = (ErrorCode.AGENT_UNREACHABLE, ErrorCode.OVERLOADED, ErrorCode.STORE_UNAVAILABLE)
+_PATIENCE = timedelta(minutes=5)
+# These are no fault of the rule's.
+_INTENDED = (ErrorCode.CAPPED, ErrorCode.CAPTURES_DISABLED)
+
+
+class _Result(NamedTuple):
+    outcome: str
+    detail: str
+    remedy: str = ""
+
+
+class AlertResponder:
+    def __init__(
+        self, store: AlertStore, rules: RuleStore, nodes: Nodes, lister: ProcessLister, firer: Firer
+    ) -> None:
+        self._store, self._rules, self._nodes, self._lister, self._firer = store, rules, nodes, lister, firer
+
+    async def respond(self, rule: StoredRule, spec: RuleSpec, condition: AlertCondition) -> None:
+        if not (alerts := await self._store.waiting(rule)):
+            return
+        selectors = await asyncio.to_thread(self._map, spec, condition, alerts, await self._nodes.all())
+        mapped = {str(each): each for each in selectors if isinstance(each, Selector)}
+        listing = await self._lister.collect(list(mapped.values()), {})
+        # In a storm, many alerts share a selector. If one of them starts no capture, neither will the others.
+        results, refusals, capped = list[_Result](), dict[str, _Result](), None
+        for waiting, selector in zip(alerts, selectors, strict=True):
+            result = selector if isinstance(selector, _Result) else refusals.get(str(selector)) or capped
+            if result is None:
+                assert isinstance(selector, Selector)
+                result = await self._capture(rule, spec, condition, waiting, selector, listing)
+                if result.outcome != "captured":
+                    refusals[str(selector)] = result
+                capped = result if result.outcome == ErrorCode.CAPPED else None
+            results.append(result)
+        await self._settle(rule, alerts, results)
+
+    @staticmethod
+    def _map(
+        spec: RuleSpec, condition: AlertCondition, alerts: Sequence[WaitingAlert], nodes: Sequence[KnownNode]
+    ) -> list[Selector | _Result]:
+        found: list[Selector | _Result] = []
+        for waiting in alerts:
+            try:
+                found.append(selector_for(spec.selector, condition, waiting.alert.labels, nodes))
+            except FleetprofError as error:
+                found.append(_Result(error.code, error.detail, error.remedy))
+        return found
+
+    async def _capture(
+        self,
+        rule: StoredRule,
+        spec: RuleSpec,
+        condition: AlertCondition,
+        waiting: WaitingAlert,
+        selector: Selector,
+        listing: ProcessListing,
+    ) -> _Result:
+        try:
+            processes = await asyncio.to_thread(listing.select, selector)
+            if not processes:
+                raise _none_found(selector, listing)
+            alert, age = waiting.alert, (rule.read_at - waiting.alert.starts_at).total_seconds()
+            detail = (
+                f"The alert {describe(alert.labels)} began at {alert.starts_at.astimezone(UTC):%H:%M:%S} UTC."
+            )
+            firing = AlertFiring(alert.key, selector, condition.sample, processes, age, detail)
+            if await self._firer.fire_alert(rule, spec, firing):
+                return _Result("captured", f"It selected {plural(len(processes), 'process')}.")
+        except FleetprofError as error:
+            return _Result(error.code, error.detail, error.remedy)
+        if await self._rules.first_rested(rule, [str(selector)]):
+            # The rule has just changed, or another firing is under way.
+            return _Result(ErrorCode.OVERLOADED, "The rule was busy.")
+        return _Result("cooldown", "Its processes were captured lately.")
+
+    async def _settle(self, rule: StoredRule, alerts: Sequence[WaitingAlert], results: list[_Result]) -> None:
+        settled, missed, is_mended = [], None, False
+        for (alert, received_at), result in zip(alerts, results, strict=True):
+            name = describe(alert.labels)
+            last = AlertOutcome(time=rule.read_at, alert=name, outcome=result.outcome, detail=result.detail)
+            if result.outcome not in _PASSING or rule.read_at - received_at > _PATIENCE:
+                settled.append(alert.key)
+            if result.outcome in ("captured", "cooldown"):
+                is_mended |= rule.missed_alert is not None and rule.missed_alert.alert == name
+            elif result.outcome not in _INTENDED:
+                detail = f"The alert {name} started no capture. {result.detail}"
+                problem = Problem(code=result.outcome, detail=detail, remedy=result.remedy)
+                missed = MissedAlert(time=rule.read_at, alert=name, problem=problem)
+        await self._store.settle(rule, settled, last, missed, is_mended=is_mended)
+
+
+def _none_found(selector: Selector, listing: ProcessListing) -> FleetprofError:
+    for node_id, why in listing.missing_nodes.items():
+        if listing.nodes[node_id].may_match(selector):
+            return FleetprofError(
+                ErrorCode.AGENT_UNREACHABLE, why, f"Try `fleetprof doctor --node {node_id}`."
+            )
+    return unmatched(no_match(selector, listing).detail)

@@ -1,0 +1,1 @@
+"""Answers out: from a finished capture to a message at a destination."""

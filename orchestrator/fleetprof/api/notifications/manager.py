@@ -1,0 +1,113 @@
+"""Lists, adds, tests and deletes destinations on behalf of a caller."""
+
+import base64
+import secrets
+import uuid
+from datetime import UTC, datetime, timedelta
+
+from fleetprof.api.auth.callers import Caller
+from fleetprof.api.health.problems import warning
+from fleetprof.api.notifications import sender
+from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import plural
+from fleetprof.model.codes import ErrorCode, HealthCode
+from fleetprof.model.destinations import (
+    SECRET_PREFIX,
+    Answer,
+    Destination,
+    DestinationSpec,
+    DestinationState,
+    Message,
+    NewDestination,
+)
+from fleetprof.model.health import HealthProblem
+from fleetprof.model.recorders import RecorderSpec
+from fleetprof.model.rules import RuleSpec
+from fleetprof.store.destinations import Delivery, DestinationStore, Receiver, StoredDestination
+from fleetprof.store.recorders import RecorderStore
+from fleetprof.store.rules import RuleStore
+
+_LOSS_SHOWN = timedelta(days=1)
+
+
+class DestinationManager:
+    def __init__(
+        self, store: DestinationStore, rules: RuleStore, recorders: RecorderStore, site: str
+    ) -> None:
+        self._store, self._rules, self._recorders, self._site = store, rules, recorders, site
+
+    async def visible(self, caller: Caller) -> list[Destination]:
+        return [] if caller.token.labels else list(map(_as_shown, (await self._store.read()).values()))
+
+    async def put(self, caller: Caller, spec: DestinationSpec, site: str, *, replace: bool) -> NewDestination:
+        earlier = (await self._store.read()).get(spec.name)
+        secret, generated = spec.secret or (earlier.receiver.secret if earlier else None), None
+        if spec.format == "webhook" and not secret:
+            secret = generated = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+        receiver = Receiver(name=spec.name, format=spec.format, url=spec.url, secret=secret, site=site)
+        await self._store.put(receiver, caller.name, replace=replace)
+        return NewDestination(**dict(_as_shown(await self._stored(spec.name))), secret=generated)
+
+    async def test(self, caller: Caller, name: str) -> Destination:
+        """Tries once, and raises if that fails."""
+        receiver = (await self._stored(name)).receiver
+        answer = Answer(
+            headline=f"This is a test of the destination {name}, sent by {caller.name}.", url="/rules"
+        )
+        message = Message(type="destination.test", timestamp=datetime.now(UTC), data=answer)
+        attempt = await sender.send(Delivery(receiver, str(uuid.uuid4()), message, 0), self._site)
+        await self._store.end_attempt(receiver, None, attempt)
+        if attempt.failure:
+            raise FleetprofError(**attempt.failure.model_dump())
+        return _as_shown(await self._stored(name))
+
+    async def delete(self, caller: Caller, name: str) -> None:
+        users: list[tuple[str, RuleSpec | RecorderSpec | None]] = [
+            *(("rule", each.spec) for each in await self._rules.read()),
+            *(("recorder", each.spec) for each in await self._recorders.read()),
+        ]
+        for noun, spec in users:
+            if spec and name in spec.notify:
+                detail = f"The {noun} {spec.name} sends its answers to {name}."
+                raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, "Take it out of that `notify` first.")
+        if not await self._store.delete(name, caller.name):
+            raise _no_such_destination(name)
+
+    async def problems(self, caller: Caller) -> list[HealthProblem]:
+        return [
+            warning(HealthCode.DELIVERY_FAILING, f"Destination {each.name}: {problem.detail}", problem.remedy)
+            for each in await self.visible(caller)
+            if (problem := each.state.problem)
+        ]
+
+    async def _stored(self, name: str) -> StoredDestination:
+        if stored := (await self._store.read()).get(name):
+            return stored
+        raise _no_such_destination(name)
+
+
+def _as_shown(stored: StoredDestination) -> Destination:
+    sentences = [stored.failure.detail] if stored.failure else []
+    if stored.failure and stored.waiting:
+        sentences.append(f"{plural(stored.waiting, 'message')} will be sent again.")
+    if stored.lost_at and stored.read_at - stored.lost_at < _LOSS_SHOWN:
+        sentences.append(f"A message was given up at {stored.lost_at:%H:%M} UTC.")
+    remedy = (
+        stored.failure.remedy if stored.failure else "`fleetprof list --batches` and `list` have its result."
+    )
+    problem = (
+        FleetprofError(ErrorCode.DELIVERY_FAILED, " ".join(sentences), remedy).problem if sentences else None
+    )
+    return Destination(
+        name=stored.receiver.name,
+        format=stored.receiver.format,
+        host=stored.receiver.host,
+        updated_at=stored.updated,
+        updated_by=stored.by,
+        state=DestinationState(waiting=stored.waiting, delivered_at=stored.delivered_at, problem=problem),
+    )
+
+
+def _no_such_destination(name: str) -> FleetprofError:
+    detail = f"No destination is named {name}."
+    return FleetprofError(ErrorCode.NOT_FOUND, detail, "`fleetprof destinations` lists them.")
