@@ -39,7 +39,7 @@ def installed():
         yield folder
 
 
-def test_the_demo_finds_its_four_faults_from_a_wheel_and_without_root(installed):
+def test_the_demo_finds_its_faults_from_a_wheel_and_without_root(installed):
     with world_writable_folder() as home:
 
         def python(*arguments):
@@ -49,7 +49,14 @@ def test_the_demo_finds_its_four_faults_from_a_wheel_and_without_root(installed)
         assert python("-c", "import fleetprof; print(fleetprof.__file__)").stdout.startswith(str(installed))
         done = python("-m", "fleetprof", "demo")
         assert done.returncode == 0, done.stdout + done.stderr
-        for found in ("slow function: dedupe_customers", "leak: render_receipt", "hang: ask_payment_gateway"):
+        for found in (
+            "slow function: dedupe_customers",
+            "past spike: rebuild_search_index",
+            "holder: shop.RECEIPTS",
+            "leak: render_receipt",
+            "hang: ask_payment_gateway",
+            "stuck tasks: fetch_price",
+        ):
             assert f"Found the {found}" in done.stdout
         [report] = home.iterdir()
         assert "dedupe_customers" in report.read_text()

@@ -65,7 +65,7 @@ class Shop:
                 known.request("GET", "/customers")
             connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=30)
             try:
-                pid = _get(connection, "/")
+                pid = get(connection, "/")
             except (OSError, http.client.HTTPException):
                 pid = None
             for known in connections.values():
@@ -91,7 +91,7 @@ class Shop:
         self._cleanup.enter_context(upstream.accept()[0])
 
 
-def _get(connection: http.client.HTTPConnection, path: str) -> int:
+def get(connection: http.client.HTTPConnection, path: str) -> int:
     connection.request("GET", path)
     return int(connection.getresponse().read())
 
@@ -103,7 +103,7 @@ def load(connections: list[http.client.HTTPConnection], path: str, pause: float)
     def send(connection: http.client.HTTPConnection) -> None:
         with suppress(OSError, http.client.HTTPException):
             while not done.wait(pause):
-                _get(connection, path)
+                get(connection, path)
 
     threads = [threading.Thread(target=send, args=(connection,), daemon=True) for connection in connections]
     for thread in threads:

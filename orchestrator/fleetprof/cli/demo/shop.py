@@ -1,9 +1,10 @@
-"""A small web shop with four planted faults: a slow function, a leak, and two calls that can hang."""
+"""A small web shop with planted faults: a slow function, a leak, a spike, and two calls that can hang."""
 
 import asyncio
 import json
 import os
 import socket
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -34,6 +35,13 @@ def render_receipt() -> bytes:
     return RECEIPTS[-1]
 
 
+def rebuild_search_index() -> None:
+    # It runs now and then, inside a request.
+    ends_at = time.thread_time() + 1.0
+    while time.thread_time() < ends_at:
+        sorted(map(str, ORDERS))
+
+
 def ask_payment_gateway() -> bytes:
     with socket.create_connection(("127.0.0.1", int(os.environ["GATEWAY_PORT"]))) as gateway:
         # There is no timeout.
@@ -58,6 +66,8 @@ async def app(
         list_customers()
     elif scope["path"] == "/checkout":
         render_receipt()
+    elif scope["path"] == "/search":
+        rebuild_search_index()
     elif scope["path"] == "/prices":
         await asyncio.gather(*(fetch_price() for _ in range(40)))
     elif scope["path"] == "/refund":

@@ -1,8 +1,9 @@
-"""The demo's steps: four questions about the sample shop, each answered by a real capture."""
+"""The demo's steps: questions about the sample shop, each answered by a real capture."""
 
 import shlex
 import shutil
 import tempfile
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from fleetprof.cli.capture.progress import follow
 from fleetprof.cli.commands.open import announce_web_page
 from fleetprof.cli.connection import CliClient
-from fleetprof.cli.demo.server import WORKERS, Shop, load
+from fleetprof.cli.demo.server import WORKERS, Shop, get, load
 from fleetprof.cli.local.service import LocalService
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.rerun import Rerun
@@ -21,10 +22,12 @@ from fleetprof.client.jobs import Batch, Job
 from fleetprof.common.errors import ProfilingFailed, RequestRefused
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import KINDS
-from fleetprof.model.options import SOURCE
+from fleetprof.model.options import RECORDING, SOURCE
 
 _REPORT = "fleetprof-demo.html"
 _MAX_DUMPS = 3
+_CHECKOUTS = 200
+_RECORDING_START_SECONDS = 30.0
 # These mean that the machine can't take memory profiles at all, so that step is skipped and doesn't fail.
 _MEMORY_UNSUPPORTED = (
     ErrorCode.TOOL_MISSING,
@@ -44,14 +47,22 @@ def run(*, keep: bool) -> bool:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fleetprof-demo-")))
         terminal.note(
-            f"Starting fleetprof, and a sample web shop with {WORKERS} workers and four planted faults."
+            f"Starting fleetprof, and a sample web shop with {WORKERS} workers and five planted faults."
         )
         shop = Shop(folder, cleanup)
         allowed = {spec.permission.setting: True for spec in KINDS.values() if spec.permission}
-        allowed[SOURCE.setting] = True
+        allowed |= {SOURCE.setting: True, RECORDING.setting: True}
         service = cleanup.enter_context(LocalService(folder, port=0, agent_settings=allowed, quiet=True))
         tour = _Tour(cleanup.enter_context(CliClient(service.address, private=not keep)), shop)
-        verdicts = [tour.find_slow_function(), tour.find_leak(), tour.find_hang(), tour.find_stuck_tasks()]
+        steps = (
+            tour.find_slow_function,
+            tour.find_past_spike,
+            tour.find_holder,
+            tour.find_leak,
+            tour.find_hang,
+            tour.find_stuck_tasks,
+        )
+        verdicts = [step() for step in steps]
         terminal.say("")
         for verdict in verdicts:
             terminal.say(verdict.text, "bold")
@@ -64,6 +75,7 @@ def run(*, keep: bool) -> bool:
 class _Tour:
     def __init__(self, client: CliClient, shop: Shop) -> None:
         self._client, self._shop = client, shop
+        client.add_recorder("shop", labels=shop.labels)
         self._workers = shop.connect()
         self._flags = " ".join(f"--label {pair}" for pair in flows.pairs(shop.labels))
 
@@ -74,15 +86,42 @@ class _Tour:
         top = self._cpu_job.summary().top
         return _verdict("slow function", "dedupe_customers", top, "{0.self_share:.0%} of the CPU time")
 
+    def find_past_spike(self) -> _Verdict:
+        pid, connection = next(reversed(self._workers.items()))
+        deadline = time.monotonic() + _RECORDING_START_SECONDS
+        while not self._is_recorded(pid) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        began = time.monotonic()
+        get(connection, "/search")
+        seconds = max(round(time.monotonic() - began, 1), 1.0)
+        _announce(
+            "A worker was very busy a moment ago, and is calm again. A recorder was on. What did it do?",
+            f"cpu --pid {pid} --last {seconds:g}s",
+        )
+        top = self._show(self._client.submit("cpu", pid=pid, last=seconds)).summary().top
+        return _verdict("past spike", "rebuild_search_index", top, "{0.self_share:.0%} of the CPU time")
+
+    def _is_recorded(self, pid: int) -> bool:
+        listed = self._client.processes(labels=self._shop.labels)
+        return any(process.pid == pid and process.recorded_seconds for process in listed)
+
+    def find_holder(self) -> _Verdict:
+        pid, connection = next(iter(self._workers.items()))
+        for _ in range(_CHECKOUTS):
+            get(connection, "/checkout")
+        _announce("A worker has grown. What holds its memory?", f"heap --pid {pid}")
+        holders = self._show(self._client.submit("heap", pid=pid)).summary().holders
+        if not holders or holders[0].path != "shop.RECEIPTS":
+            return _Verdict(False, "MISSED the holder: it is shop.RECEIPTS, which is not first above.")
+        return _Verdict(True, f"Found the holder: {holders[0].path}, {holders[0].share:.0%} of the heap.")
+
     def find_leak(self) -> _Verdict:
         if not shutil.which("gdb"):
             return _Verdict(True, "The leak was not looked for: memory profiles need gdb.")
         pid, connection = next(iter(self._workers.items()))
         try:
             with load([connection], "/checkout", 0.02):
-                _announce(
-                    "A worker keeps growing. What does it hold on to?", f"memory --pid {pid} -d 2s --leaks"
-                )
+                _announce("It keeps growing. Which line allocates that?", f"memory --pid {pid} -d 2s --leaks")
                 job = self._show(self._client.submit("memory", pid=pid, duration=2, leaks=True))
         except ProfilingFailed as error:
             return _Verdict(error.code in _MEMORY_UNSUPPORTED, f"The leak could not be looked for: {error}")
