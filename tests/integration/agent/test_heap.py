@@ -35,6 +35,12 @@ HOLDERS = {
 NEED_LIBRARIES = ("greenlets", "numpy")
 
 
+def long_builds(but):
+    return [
+        pytest.param(*each.values, marks=pytest.mark.long) for each in builds() if each.values[0] not in but
+    ]
+
+
 def census_of(captured):
     assert captured.profile, captured.error
     return captured.profile.processes[0].census
@@ -50,7 +56,7 @@ def reader_of(agent):
     return next((each for each in below if each.name() == "fp-read-heap"), None)
 
 
-@pytest.mark.parametrize("build", builds())
+@pytest.mark.parametrize("build", ["3.11", "3.14t", *long_builds(but=("3.11", "3.14t"))])
 def test_holders_and_counts_are_what_the_target_measured(agent, processes, build):
     python = python_of(build)
     names = [name for name in HOLDERS if name not in NEED_LIBRARIES or python == Path(sys.executable)]
@@ -133,7 +139,10 @@ def test_a_fork_keeps_sharing_its_pages_and_none_is_faulted_in(agent, processes)
 
 @pytest.mark.parametrize(
     ("state", "part", "words"),
-    [("native", "native_bytes", "--native --leaks"), ("fragmented", "free_bytes", "earlier peak")],
+    [
+        ("native", "native_bytes", "--native --leaks"),
+        pytest.param("fragmented", "free_bytes", "earlier peak", marks=pytest.mark.long),
+    ],
 )
 def test_memory_outside_objects_is_located(agent, processes, state, part, words):
     summary = agent.capture("heap", start(processes, state)[1]).summary
@@ -143,6 +152,7 @@ def test_memory_outside_objects_is_located(agent, processes, state, part, words)
     assert getattr(summary.heap, part) == pytest.approx(100 * MIB, rel=0.1)
 
 
+@pytest.mark.long
 def test_objects_that_c_code_leaked_are_counted_without_a_path(agent, processes):
     (finding,) = agent.capture("heap", start(processes, "leaked")[1]).summary.findings
     assert (finding.evidence["root"], finding.evidence["type"]) == ("none", "str")
@@ -155,6 +165,7 @@ def test_an_old_python_is_refused_with_the_reason(agent, processes):
     assert "runs Python 3.9" in error.detail
 
 
+@pytest.mark.long
 def test_a_cancelled_census_keeps_what_it_has_read(agent, processes):
     _, pid = start(processes, "large")
     profiling_id, call = agent.begin("heap", pid)
