@@ -202,8 +202,8 @@ class Calls:
             if call.completion or call.endpoint is None:
                 continue
             ping = self._pinger[call.endpoint]
-            in_flight = call.transfer or (call.future and not call.future.done())
-            if call.failing_since and in_flight and ping.answered_at > call.failing_since:
+            is_answered = call.failing_since and ping.answered_at > call.failing_since
+            if is_answered and (call.transfer or (call.future and not call.future.done())):
                 call.failing_since = None
             heard_at = call.failing_since or max(call.claimed_at, ping.answered_at)
             if now - max(heard_at, self._awake_since) > self._unreachable_after:

@@ -53,11 +53,31 @@ end
 
 local function set(record, field, value)
   record[field] = value
-  if value then
+  if record.unsaved then
+    record.unsaved[field] = true
+  elseif value then
     call('HSET', K.RECORD .. record.id, field, value)
   else
     call('HDEL', K.RECORD .. record.id, field)
   end
+end
+
+-- Writes the fields that `change` sets with one command, since each command costs more than its work.
+-- `change` must not load or remove this record.
+local function set_together(record, change)
+  local unsaved, flat = {}, {}
+  record.unsaved = unsaved
+  change()
+  record.unsaved = nil
+  for field in pairs(unsaved) do
+    if record[field] then
+      flat[#flat + 1] = field
+      flat[#flat + 1] = record[field]
+    else
+      set(record, field, nil)
+    end
+  end
+  call('HSET', K.RECORD .. record.id, unpack(flat))
 end
 
 -- The reply that `StoredRecord.parse` reads.

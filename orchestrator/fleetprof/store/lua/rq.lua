@@ -42,9 +42,9 @@ function rq.mark_ended(id, status)
   end
 end
 
-function rq.count_ended_job(worker, status)
+function rq.count_ended_jobs(worker, status, jobs)
   if call('EXISTS', K.RQ_WORKER .. worker) == 1 then
-    call('HINCRBY', K.RQ_WORKER .. worker, status == 'failed' and 'failed_job_count' or 'successful_job_count', 1)
+    call('HINCRBY', K.RQ_WORKER .. worker, status == 'failed' and 'failed_job_count' or 'successful_job_count', jobs)
   end
 end
 

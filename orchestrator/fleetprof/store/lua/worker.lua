@@ -85,18 +85,25 @@ end
 -- A lease can expire while Redis is down. Its result is still accepted unless another worker has taken the job,
 -- because that worker would fetch the same result, and the agent may be gone by then.
 function op.finish(request)
-  local done = {}
+  local done, ended = {}, {}
   for i, completion in ipairs(request.completions) do
     local record = load(completion.id)
     local result = ARGV[2 + i]
     local is_unleased = record and record.status == 'running' and not record.worker and #result > 0
     if is_unleased or (record and record.worker == request.worker) then
-      finalize(record, completion.status, completion.outcome, result)
-      rq.count_ended_job(request.worker, completion.status)
-      set(record, 'started', completion.started)
-      add_terms(record, completion.terms)
+      set_together(record, function()
+        finalize(record, completion.status, completion.outcome, result)
+        set(record, 'started', completion.started)
+        if #completion.terms > 0 then
+          add_terms(record, completion.terms)
+        end
+      end)
+      ended[completion.status] = (ended[completion.status] or 0) + 1
     end
     done[i] = (not record or is_final(record)) and 1 or 0
+  end
+  for status, jobs in pairs(ended) do
+    rq.count_ended_jobs(request.worker, status, jobs)
   end
   return done
 end
