@@ -4,6 +4,7 @@ import pytest
 
 from fleetprof.profile.result import Result
 from fleetprof.store import keys
+from fleetprof_workers.agent.settings import AgentSettings
 from support.faulty import timestamp
 from support.simulated_agents import BALLAST, ballast
 from support.waiting import wait_for
@@ -52,7 +53,7 @@ def test_a_single_request_goes_ahead_of_a_large_batch(fleet, pace, figure):
     record = fleet.final(batch, "batches")
     assert record["counts"]["cancelled"] == count
     took = timestamp(record, "finished") - cancelled_at
-    figure(f"A batch of {count:,} is cancelled", "Final after", took, 3)
+    figure(f"A batch of {count:,} is cancelled, with {in_flight:,} sampling", "Final after", took, 3)
     fleet.assert_nothing_pending()
     waits = sorted(timestamp(record, "started") - timestamp(record, "created") for record in singles)
     figure(
@@ -77,3 +78,28 @@ def test_an_older_agent_gets_one_cancel_for_each_member(fleet):
     fleet.http.post(f"/batches/{batch}/cancel").raise_for_status()
     assert fleet.final(batch, "batches")["counts"]["cancelled"] == 100
     fleet.processes.end(agents)
+
+
+@pytest.mark.long
+def test_a_large_batch_is_cancelled_while_most_members_wait_on_their_nodes(fleet, figure):
+    count, nodes, at_once = 10_000, 10, AgentSettings.model_fields["max_captures"].default
+    fleet.start_worker()
+    agents = fleet.start_simulated_agents(nodes, "--prefix", "limited", "--max-captures", at_once)
+    targets = [{"node_id": f"limited-{n % nodes}", "pid": n + 1} for n in range(count)]
+    earlier = fleet.simulated_starts().total()
+    batch = fleet.submit("batches", targets=targets, duration=300)
+    wait_for(
+        lambda: fleet.record(batch, "batches")["counts"]["running"] == count, "the batch to be sent", 120
+    )
+    # This call follows the batch's calls, so by its end they have all arrived.
+    fleet.capture(node_id="sim-0", pid=1, duration=2)
+    cancelled_at = time.time()
+    fleet.http.post(f"/batches/{batch}/cancel").raise_for_status()
+    record = fleet.final(batch, "batches")
+
+    assert record["counts"]["cancelled"] == count
+    assert fleet.simulated_starts().total() - earlier == nodes * at_once + 1
+    fleet.assert_nothing_pending()
+    fleet.processes.end(agents)
+    took = timestamp(record, "finished") - cancelled_at
+    figure(f"A batch of {count:,} is cancelled, with {nodes * at_once} sampling", "Final after", took, 3)

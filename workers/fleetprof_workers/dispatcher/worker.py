@@ -12,6 +12,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -59,6 +60,7 @@ class CaptureWorker(SimpleWorker):
         self._to_recheck: set[str] = set()
         self._next_tick = self._next_renewal = 0.0
         self._released_at = time.monotonic()
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="writer")
         self._store_error: str | None = None
 
     def _set_ip_address(self, connection: Any) -> None:
@@ -222,7 +224,15 @@ class CaptureWorker(SimpleWorker):
         if not completions:
             return
         with self._vitals.phase("store"):
-            stored = self._store.finish(completions)
+            if len(completions) < SLICE:
+                stored = self._store.finish(completions)
+            else:
+                # In a flood, Redis stores these while we read the next replies.
+                storing = self._writer.submit(self._store.finish, completions)
+                with suppress(queue.Empty):
+                    while not storing.done():
+                        self._inbox.get_nowait()()
+                stored = storing.result()
         calls: dict[bool, list[Call]] = {True: [], False: []}
         for completion, is_stored in zip(completions, stored, strict=True):
             calls[is_stored].append(self._calls.held[completion.profiling_id])
