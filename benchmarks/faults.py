@@ -3,7 +3,7 @@
     python benchmarks/faults.py [PYTEST ARGUMENTS, such as -k redis]
 
 It runs tests/integration/faults at their long pace, as `./run test --all` does, and also fails if a time is
-over its limit. It takes about ten minutes with `-k 'not storm'`, and the storm half an hour more.
+over its limit. It takes about ten minutes with `-k 'not storm'`, and the storm up to an hour more.
 Network cuts need root.
 """
 
