@@ -135,7 +135,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_what_was_sampled(service, pr
     os.close(ours)
     answer = cli.stdout.read().decode()
     assert (cli.wait(), b"Cancelling" in screen) == (0, True)
-    assert "seventy" in answer and "ended early" in answer
+    assert "seventy" in answer and "The result is incomplete." in answer
 
 
 def test_a_command_is_profiled_from_its_start_through_a_shell(service, tmp_path):
@@ -280,6 +280,7 @@ def test_tokens_doctor_and_the_audit_log(cli, sleeper):
     assert re.search(rf"admin +revoke_token .* {name}", cli("audit", "--limit", 5).stdout)
 
 
+@pytest.mark.long
 def test_each_step_of_a_script_is_profiled_and_runs_to_its_end(service, tmp_path):
     for step in ("prepare", "train"):
         (tmp_path / f"{step}.py").write_text(f"import time\ndef {step}(): time.sleep(1.5)\n{step}()")

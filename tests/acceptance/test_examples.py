@@ -5,6 +5,8 @@ import sys
 import uuid
 from pathlib import Path
 
+import pytest
+
 from support.cli import call_cli
 from support.processes import TARGETS, clean_environment, read_line, require_program, script
 from support.service import AGENT_TOKEN
@@ -41,6 +43,7 @@ def test_canary(service, processes, tmp_path):
     assert (tmp_path / "canary.html").exists()
 
 
+@pytest.mark.long
 def test_a_hung_training_job(own_service, processes, tmp_path):
     service = own_service.start(agent=False)
     (tmp_path / "client.json").write_text(json.dumps({"url": service.url, "agent_token": AGENT_TOKEN}))

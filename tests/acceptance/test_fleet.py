@@ -73,6 +73,7 @@ def test_one_merged_answer_for_gunicorn(fleet, processes):
     ]
 
 
+@pytest.mark.long
 def test_one_merged_answer_for_celery(fleet, processes, tmp_path):
     for name in ("broker", "markers"):
         (tmp_path / name).mkdir()
@@ -113,6 +114,7 @@ def test_the_stuck_one_of_16_is_named(fleet, processes):
     assert [target["node_id"] for target in sample] == list(NODES)
 
 
+@pytest.mark.long
 def test_the_replica_with_an_extra_hot_path_is_named(fleet, processes):
     marker = start_replicas(fleet, processes, [["extra" if rank == 5 else "plain"] for rank in range(8)])
     [outlier] = cli_json(fleet, "cpu", "--match", marker, "-d", "4s")["outliers"]
@@ -125,6 +127,7 @@ def test_no_outlier_is_named_among_equal_busy_replicas(fleet, processes):
     assert cli_json(fleet, "cpu", "--match", marker, "-d", "3s")["outliers"] == []
 
 
+@pytest.mark.long
 def test_a_process_that_two_agents_see_is_profiled_once(fleet, processes):
     marker = start_replicas(fleet, processes, [["waits"]] * 3)
     host = fleet.start_agent("host")

@@ -178,6 +178,7 @@ def test_pprof_takes_the_token_as_a_basic_password(service, busy):
         assert http.get("/nodes", auth=("", ADMIN_TOKEN)).status_code == 401
 
 
+@pytest.mark.long
 def test_waiting_requests_hold_no_thread(own_service):
     service = own_service.start(worker=False)
     api = psutil.Process(service.api.pid)

@@ -64,6 +64,7 @@ def test_results_survive_a_restart_and_no_process_is_left(processes, tmp_path, s
     assert not up.file.exists()
 
 
+@pytest.mark.long
 def test_up_listens_only_on_loopback_restarts_its_parts_and_runs_beside_another(processes, tmp_path):
     up = Up(processes, tmp_path / "one", "--workers", 2)
     other = Up(processes, tmp_path / "two", "--no-agent", "--workers", 0)

@@ -173,6 +173,7 @@ def test_history_filters_pins_compares_and_deletes(visitor, service, start, labe
     expect(page.get_by_role("alert")).to_contain_text("expired or been deleted")
 
 
+@pytest.mark.long
 def test_a_long_history_is_read_page_by_page_in_order(visitor, service, label):
     key, value = label.split("=")
     asked, target = {"kind": "stacks", "tags": {key: value}}, {"node_id": "alpha", "pid": NO_SUCH_PID}
@@ -204,7 +205,8 @@ def test_names_from_targets_stay_text(visitor, service, processes, label):
     choose(page, target)
     press(page, "Options")
     page.get_by_label("Tags").fill(f"{label}, why=<b>bold</b>")
-    page.get_by_label("Duration").fill("0.5")
+    # A finding needs 20 samples, also on a crowded machine.
+    page.get_by_label("Duration").fill("2")
     page.keyboard.press("Enter")
     for selector in (".fp-functions .fp-name", ".fp-finding", ".fp-calls", ".facts .code", ".facts .chip"):
         shows_as_text(selector)
@@ -352,6 +354,7 @@ def test_pages_fit_a_phone_and_follow_the_theme(visitor, service, start, label, 
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
 
 
+@pytest.mark.long
 def test_an_empty_or_failing_service_says_what_to_do(browser, own_service):
     service = own_service.start(worker=False, agent=False)
     with visit(browser, service) as visitor:

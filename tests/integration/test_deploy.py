@@ -138,6 +138,7 @@ def names_of(processes):
     return []
 
 
+@pytest.mark.long
 def test_the_kubernetes_pods_and_the_systemd_unit_work_together(host, contained_leaker, tmp_path):
     require_program("gdb")
     require_program("openssl")

@@ -166,6 +166,7 @@ def test_agents_can_share_a_certificate_that_holds_a_name(secured, files, proces
 
 
 @with_no_ca_or_a_wrong_one
+@pytest.mark.long
 def test_parts_that_cannot_trust_redis_say_so(secured, files, own_service, has_ca):
     own_service.redis_url = secured.bare_redis_url + (f"?ssl_ca_certs={files.wrong_ca}" if has_ca else "")
     own_service.start_worker()
@@ -217,6 +218,7 @@ def test_up_fails_if_it_cannot_trust_its_own_certificate(files, tmp_path):
     assert (done.returncode in (2, 3), "can't be trusted" in done.stderr) == (True, True)
 
 
+@pytest.mark.long
 def test_up_serves_tls_and_its_own_agent_trusts_it(files, processes, tmp_path):
     up = ["up", "--data-dir", tmp_path, "--port", 0, *files.local.flags]
     env = {"FLEETPROF_CA_FILE": files.ca, "FLEETPROF_DATA_DIR": tmp_path}

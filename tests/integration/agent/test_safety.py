@@ -11,6 +11,7 @@ from support.samplers import assert_left_running, samplers_of, wait_until_sampli
 from support.waiting import wait_for
 
 
+@pytest.mark.long
 def test_captures_cancelled_at_random_moments_leave_nothing_behind(start_agent, processes, tmp_path):
     # `native` brings in py-spy.
     agent = start_agent(env={"TMPDIR": tmp_path})

@@ -72,6 +72,7 @@ def test_a_cut_in_the_middle_of_a_large_result_loses_nothing(fleet, cable, pace,
     figure(f"Node cut off for {seconds} s, half way through a result", "Identical bytes")
 
 
+@pytest.mark.long
 def test_a_long_cut_fails_the_captures_of_that_node_alone(fleet, cable, pace, figure):
     fleet.start_worker(*pace.flags("--unreachable-after", 3))
     id, pid = fleet.start_capture(300, "far")

@@ -3,6 +3,8 @@ import signal
 import subprocess
 import time
 
+import pytest
+
 from fleetprof.store import keys
 from support.faulty import timestamp
 from support.waiting import wait_for
@@ -48,6 +50,7 @@ def test_results_that_complete_while_redis_is_down_are_stored(fleet, pace, figur
     figure(f"Redis killed, and down for {seconds} s", outcome, max(late, 0), 2)
 
 
+@pytest.mark.long
 def test_a_paused_redis_loses_nothing(fleet):
     fleet.start_worker()
     id, pid = fleet.start_capture(1)
@@ -61,6 +64,7 @@ def test_a_paused_redis_loses_nothing(fleet):
     fleet.assert_nothing_pending()
 
 
+@pytest.mark.long
 def test_a_full_redis_refuses_new_work_and_finishes_what_it_accepted(fleet, figure):
     accepted = [fleet.submit(node_id="sim-0", pid=1, duration=duration) for duration in (0.1, 300)]
     # This capture is bound to an agent only once Redis is full, and binding is a separate write.

@@ -20,6 +20,7 @@ def _shared_fleet(pace, timeout):
         yield service
 
 
+@pytest.mark.long
 def test_waiting_behind_a_full_worker_is_not_a_start_timeout(fleet):
     fleet.worker_name(fleet.start_worker("--max-in-flight", 2))
     batch = fleet.submit("batches", duration=300, targets=[{"pid": pid} for pid in (1, 2, 3)])

@@ -1,6 +1,8 @@
 import signal
 import time
 
+import pytest
+
 from fleetprof.store import keys
 from support.faulty import timestamp
 from support.waiting import wait_for
@@ -39,6 +41,7 @@ def test_sigterm_hands_work_back_without_waiting_for_the_lease(fleet, figure):
     figure("Worker gets SIGTERM", "Another holds its captures after", took, 1)
 
 
+@pytest.mark.long
 def test_a_paused_worker_that_wakes_changes_nothing(fleet, pace, figure):
     paused = fleet.start_worker(*pace.flags("--unreachable-after", 2.5))
     long_id, long_pid = fleet.start_capture(300)
@@ -70,6 +73,7 @@ def test_a_paused_worker_that_wakes_changes_nothing(fleet, pace, figure):
     figure("Worker paused past its lease", "On waking it changes nothing")
 
 
+@pytest.mark.long
 def test_a_cancel_that_comes_while_no_worker_holds_the_capture_is_not_lost(fleet):
     fleet.start_worker()
     id, pid = fleet.start_capture(300)

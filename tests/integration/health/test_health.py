@@ -4,6 +4,7 @@ import signal
 import time
 from pathlib import Path
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fleetprof.store import keys
@@ -123,6 +124,7 @@ def test_only_a_nodes_own_agent_reports_for_it(service):
         assert agent.put("/nodes/alpha/vitals", json=too_many).status_code == 422
 
 
+@pytest.mark.long
 def test_a_large_fleet_is_asked_to_report_less_often_and_its_unhealthy_agents_come_first(own_service):
     service = own_service.start(worker=False, agent=False)
     identity = {"instance": "i", "secret": "s"}

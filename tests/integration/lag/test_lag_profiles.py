@@ -85,6 +85,7 @@ def test_a_healthy_application_gets_none(service, processes):
     assert app.records() == []
 
 
+@pytest.mark.long
 def test_stalls_every_second_get_what_the_cooldown_allows_rotated_to_keep(service, processes, tmp_path):
     (tmp_path / "notes.svg").touch()
     # Stalls can be seen from 0.3 to 0.6 s into each second, so a 1.65 s pause skips every other one.

@@ -42,6 +42,7 @@ def inner_pid(process):
 
 
 @pytest.mark.parametrize("version", MEMRAY_PYTHONS)
+@pytest.mark.long
 def test_a_python_version_works_after_the_command_that_the_error_names(agent, processes, version):
     leaker = start_leaker(processes, "leak", python=python_of(version))
     # The agent's own version needs no command.
@@ -116,6 +117,7 @@ def test_a_container_with_no_loopback_gets_native_frames_from_its_own_files(agen
     assert "bytearray" in captured.summary.top[0].function.lower()
 
 
+@pytest.mark.long
 def test_an_ordinary_user_profiles_their_own_process(own_agent, processes):
     prefix = as_ordinary_user()
     leaker = start_leaker(processes, "leak", prefix=prefix)

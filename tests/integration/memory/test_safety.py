@@ -82,6 +82,7 @@ def test_a_call_that_waits_for_one_of_the_targets_locks_is_abandoned(agent, proc
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="the fault is gdb's on x86-64")
+@pytest.mark.long
 def test_a_gdb_that_cannot_write_vector_registers_still_uses_a_sleeping_thread(
     own_agent, processes, tmp_path
 ):
@@ -273,6 +274,7 @@ def test_a_target_near_its_memory_limit_is_refused(agent, small_cgroup, processe
     assert not was_injected(leaker.pid)
 
 
+@pytest.mark.long
 def test_the_workers_of_a_service_are_paused_one_at_a_time(agent, processes):
     pids = [start_leaker(processes, "idle").pid for _ in range(3)]
     begun = [agent.begin("memory", pid, 0.1, in_batch=True) for pid in pids]
