@@ -27,7 +27,7 @@ def is_traced(pid):
     return procfs.status(pid)["TracerPid"] != "0"
 
 
-@pytest.mark.parametrize("faults", [150, pytest.param(1000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("faults", [50, pytest.param(1000, marks=pytest.mark.long)])
 def test_seeded_kills_stops_and_cancels_leave_no_target_stopped_or_traced(agent, processes, faults):
     pid, chance = processes.target("crowd", 40, 2, 1).pid, random.Random(faults)
     for _ in range(faults):

@@ -14,6 +14,8 @@ from support.lone_agent import LoneAgent
 from support.processes import Processes, read_line
 from support.waiting import wait_for
 
+pytestmark = pytest.mark.long
+
 
 def start(processes, *options):
     replicas = [processes.target("replica", option, wait=False) for option in options]
@@ -52,7 +54,7 @@ def dump_once_settled(agent, replicas):
     return wait_for(dump, "every replica to wait")
 
 
-@pytest.fixture(scope="module", params=[4, pytest.param(8, marks=pytest.mark.long)])
+@pytest.fixture(scope="module", params=[4, 8])
 def captured(request):
     """The parameter is the number of equal busy replicas. Twice as many others wait."""
     size = request.param

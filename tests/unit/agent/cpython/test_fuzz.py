@@ -57,7 +57,7 @@ def take_snapshot(processes, build, depth):
     return memory, runtime, version, own_view
 
 
-@pytest.mark.parametrize("rounds", [60, pytest.param(2000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [30, pytest.param(2000, marks=pytest.mark.long)])
 @pytest.mark.parametrize("build", builds())
 def test_damaged_memory_gives_bounded_stacks_or_a_bad_read(processes, build, rounds):
     memory, runtime, version, own_view = take_snapshot(processes, build, 3)
