@@ -51,12 +51,14 @@ class Services:
         self.locator = Locator(self.nodes)
         self.lister = ProcessLister(self.nodes, self.agents, settings.agent_timeout)
         self.resolver = BatchResolver(self.batches, self.nodes, self.lister, settings.max_targets)
-        self.submitter = Submitter(settings, self.records, self.batches, self.locator, self.resolver)
+        self.submitter = Submitter(
+            settings, self.records, self.batches, self.locator, self.lister, self.resolver
+        )
         self.renderer = Renderer(self.records, self.batches)
 
         rules, recorders = RuleStore(self.database), RecorderStore(self.database)
         alerts, destinations = AlertStore(self.database), DestinationStore(self.database)
-        self.rules = RuleManager(settings, rules, self.records, destinations)
+        self.rules = RuleManager(settings, rules, self.records, self.nodes, destinations)
         self.alerts = AlertIntake(rules, alerts)
         self.recorders = RecorderManager(recorders, self.nodes, destinations)
         self.assigner = Assigner(recorders, rules, self.records, self.submitter, destinations)

@@ -6,12 +6,15 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from fleetprof.common.errors import Notice, Problem
+from fleetprof.common.text import shorten
 from fleetprof.model.base import Labels, Name
 from fleetprof.model.recorders import RecordingStatus
+from fleetprof.model.records import ProcessInfo
 from fleetprof.model.summary import Frame
 
 HEARTBEAT_SECONDS = 3.0
 SILENT_AFTER_SECONDS = 12.0
+_COMMAND_KEPT = 500
 
 Host = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9:][A-Za-z0-9._:-]*$", max_length=253)]
 Secret = Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=512)]
@@ -34,6 +37,8 @@ class Registration(BaseModel):
     labels: Labels = {}
     versions: Labels = {}
     kinds: Annotated[list[Name], Field(max_length=32, fail_fast=True)] = []
+    # The options that it allows. None from an agent that is too old to say.
+    options: Annotated[list[Name], Field(max_length=128, fail_fast=True)] | None = None
     # The kernel's boot id and the agent's PID namespace, which match a process_key to its node.
     boot_id: Annotated[str, StringConstraints(max_length=64)] = ""
     pid_namespace: int = 0
@@ -55,6 +60,8 @@ class Node(BaseModel):
     labels: dict[str, str] = {}
     versions: dict[str, str] = {}
     kinds: list[str] = []
+    # None if its agent is too old to say which options it allows.
+    options: list[str] | None = None
     allows_recording: bool = False
     last_seen_at: datetime
 
@@ -101,6 +108,11 @@ class PlannedTarget(BaseModel):
     command: str = ""
     labels: dict[str, str] = {}
     error: Problem | None = None
+
+    def description(self) -> ProcessInfo | None:
+        if not self.command:
+            return None
+        return ProcessInfo(command=shorten(self.command, _COMMAND_KEPT), labels=self.labels)
 
 
 class Check(BaseModel):

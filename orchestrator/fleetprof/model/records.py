@@ -15,11 +15,19 @@ Item = TypeVar("Item")
 
 
 class ProcessInfo(BaseModel):
-    """The target as it was when captured. Its labels include the node's."""
+    """The target as it was when captured, or else when last listed. Its labels include the node's."""
 
     command: str = ""
     python: str = ""
     labels: dict[str, str] = {}
+
+
+class Makeup(BaseModel):
+    """The most common commands, roles and nodes of a batch's members: up to four of each."""
+
+    commands: list[str] = []
+    roles: list[str] = []
+    nodes: list[str] = []
 
 
 class Progress(BaseModel):
@@ -73,6 +81,8 @@ class ProfileRecord(Record):
     node_id: str
     pid: int | None
     batch_id: str | None = None
+    # The pin of its batch keeps it too.
+    batch_pinned: bool = False
     process: ProcessInfo | None = None
     # The total time that the target was paused. It is measured, except in a profile by py-spy.
     paused_seconds: float | None = None
@@ -89,6 +99,7 @@ class BatchRecord(Record):
     # Every member has a result, and every node that could hold a member answered.
     complete: bool
     missing_nodes: list[str] = []
+    makeup: Makeup = Makeup()
 
 
 class Page(BaseModel, Generic[Item]):

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from fleetprof.common.amounts import Bytes, Seconds, Share, format_seconds
-from fleetprof.common.errors import Problem
+from fleetprof.common.errors import Notice, Problem
 from fleetprof.common.text import format_bytes
 from fleetprof.model.alerts import AlertOutcome
 from fleetprof.model.base import LabelKey, Labels, Numeric, Request, RuleName, few_items
@@ -217,12 +217,14 @@ class RuleSwitch(Request):
 
 
 class RuleChanges(BaseModel):
-    """Each list holds names of rules."""
+    """The first four lists hold names of rules."""
 
     created: list[str] = []
     updated: list[str] = []
     unchanged: list[str] = []
     deleted: list[str] = []
+    # The rules whose captures some node will refuse.
+    warnings: list[Notice] = []
 
 
 class Firing(BaseModel):
@@ -246,6 +248,8 @@ class RuleState(BaseModel):
     fired_last_hour: int = 0
     next_at: datetime | None = None
     last_firing: Firing | None = None
+    # The capture of `last_firing` has expired or been deleted.
+    last_capture_gone: bool = False
     last_alert: AlertOutcome | None = None
     # Why it can't fire, or why its last capture failed.
     problem: Problem | None = None

@@ -324,6 +324,8 @@ class Summary(BaseModel):
     groups: list[Group] = []
     outliers: list[Outlier] = []
     missing: list[MissingMember] = []
+    # The members that exited before their capture was over. What they had done until then is included.
+    exited: list[Member] = []
     # Dumps of a distributed job only. `missing_ranks` are those that `world_size` implies and no member has.
     tree: list[Branch] = []
     missing_ranks: list[int] = []

@@ -116,6 +116,7 @@ class Batches:
             update={
                 "pid": target.pid,
                 "process_key": target.process_key,
+                "process": target.description(),
                 "node_labels": plan.node_labels.get(target.node_id, {}),
                 "selector": None,
                 # The frames can be large, so only the batch keeps them.

@@ -66,7 +66,7 @@ class KnownNode:
     def public(self) -> Node:
         """The node as the API shows it, without the agent's secret."""
         shown = self.registration.model_dump(
-            include={"host", "port", "tls", "instance", "labels", "versions", "kinds"}
+            include={"host", "port", "tls", "instance", "labels", "versions", "kinds", "options"}
         )
         shown["allows_recording"] = self.registration.recording is not None
         return Node(node_id=self.node_id, status=self.status, ip=self.ip, last_seen_at=self.seen_at, **shown)

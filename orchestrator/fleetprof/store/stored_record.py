@@ -10,7 +10,7 @@ from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.model.base import FINAL_STATUSES, Status
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import Kind
-from fleetprof.model.records import BatchRecord, ProcessInfo, ProfileRecord
+from fleetprof.model.records import BatchRecord, Makeup, ProcessInfo, ProfileRecord
 from fleetprof.model.triggers import TriggerInfo
 from fleetprof.store.connection import check_format
 
@@ -25,6 +25,8 @@ class Spec(BaseModel):
     submitted_by: str
     pid: int | None = None
     process_key: str | None = None
+    # The target as it was last listed, for a capture that ends without the agent's description.
+    process: ProcessInfo | None = None
     node_labels: dict[str, str] = {}
     max_result_bytes: int = 0
     max_unpacked_bytes: int = 0
@@ -49,6 +51,7 @@ class Resolution(BaseModel):
     node_labels: dict[str, str] = {}
     # Whether a warning or a member's error may name a node that those labels don't cover.
     names_other_nodes: bool = False
+    makeup: Makeup = Makeup()
 
 
 class Outcome(BaseModel):
@@ -142,6 +145,16 @@ class StoredRecord(BaseModel):
         return self.result_bytes is not None or (self.is_final and self.n_results > 0)
 
     @property
+    def is_complete(self) -> bool:
+        if self.type != "batch":
+            return self.has_result
+        return self.is_final and 0 < self.members == self.n_results and not self.resolution.missing_nodes
+
+    @property
+    def process(self) -> ProcessInfo | None:
+        return self.outcome.process or self.spec.process
+
+    @property
     def position(self) -> str:
         """Its entry in the indexes, which is also the cursor of a list."""
         return f"{to_microseconds(self.created)}:{self.id}"
@@ -194,12 +207,11 @@ class StoredRecord(BaseModel):
             node_id=self.node,
             pid=self.outcome.pid or self.spec.pid,
             batch_id=self.batch,
-            process=self.outcome.process,
+            process=self.process,
             paused_seconds=self.outcome.paused_seconds,
         )
 
     def as_batch(self, site: str) -> BatchRecord:
-        missing_nodes = list(self.resolution.missing_nodes)
         return BatchRecord(
             **self._shared_fields(),
             web_url=f"{site}/batches/{self.id}",
@@ -208,8 +220,9 @@ class StoredRecord(BaseModel):
             selector=self.spec.selector,
             counts={status: getattr(self, f"n_{status}") for status in get_args(Status)},
             total=self.members,
-            complete=self.is_final and 0 < self.members == self.n_results and not missing_nodes,
-            missing_nodes=missing_nodes,
+            complete=self.is_complete,
+            missing_nodes=list(self.resolution.missing_nodes),
+            makeup=self.resolution.makeup,
         )
 
 

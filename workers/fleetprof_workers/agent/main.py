@@ -22,6 +22,7 @@ from fleetprof.common.network import join_address
 from fleetprof.common.process_key import boot_id, namespace_id
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Registration
+from fleetprof.model.options import OPTIONS
 from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
 from fleetprof_workers.agent.capture.context import Node
@@ -117,6 +118,7 @@ def _registration(settings: AgentSettings, instance: str, secret: str, port: int
         labels=settings.labels,
         versions=versions,
         kinds=settings.kinds,
+        options=[name for name, option in OPTIONS.items() if settings.grants(option.permission)],
         boot_id=boot_id(),
         pid_namespace=namespace_id("self"),
     )

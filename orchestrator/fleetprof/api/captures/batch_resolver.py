@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from itertools import zip_longest
 
 from fleetprof.api.fleet.locator import NodeIndex
@@ -11,8 +12,10 @@ from fleetprof.api.fleet.processes import ProcessLister, no_match
 from fleetprof.api.http.problems import internal_error
 from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.common.globs import has_labels, shared_labels
+from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.nodes import PlannedTarget
+from fleetprof.model.records import Makeup
 from fleetprof.model.requests import Selector, Target
 from fleetprof.store.batches import Batches, PendingTargets, Plan
 from fleetprof.store.nodes import Nodes
@@ -74,6 +77,7 @@ class BatchResolver:
         if spec.selector is None:
             nodes = {n.node_id: n for n in await self._nodes.all() if has_labels(n.labels, spec.scope)}
             members = await asyncio.to_thread(_locate_all, NodeIndex(nodes.values()), pending.targets)
+            members = [self._lister.describe(member) for member in members]
         else:
             selector = Selector.model_validate(spec.selector)
             listing = await self._lister.collect([selector], spec.scope)
@@ -91,6 +95,7 @@ class BatchResolver:
             problem = too_many_targets(len(members), self._max_targets).problem
         used = [nodes[node_id] for node_id in {member.node_id for member in members} if node_id in nodes]
         resolution.node_labels = shared_labels(node.labels for node in used)
+        resolution.makeup = _makeup([member for member in members if not member.error])
         warned = any(warning.code != WarningCode.SAMPLED for warning in resolution.warnings)
         resolution.names_other_nodes = warned or any(member.error for member in members)
         return Plan(members=members, node_labels={n.node_id: n.labels for n in used}), resolution, problem
@@ -115,6 +120,17 @@ def _locate_all(node_index: NodeIndex, targets: list[Target]) -> list[PlannedTar
         member = PlannedTarget(node_id=node_id, pid=target.pid, process_key=target.process_key, error=error)
         members.setdefault((node_id, target.pid, target.process_key), member)
     return list(members.values())
+
+
+def _makeup(members: list[PlannedTarget]) -> Makeup:
+    def most_common(values: Iterable[str]) -> list[str]:
+        return [shorten(value, 200) for value, _ in Counter(filter(None, values)).most_common(4)]
+
+    return Makeup(
+        commands=most_common(member.command for member in members),
+        roles=most_common(member.labels.get("role", "") for member in members),
+        nodes=most_common(member.node_id for member in members),
+    )
 
 
 def _spread(members: list[PlannedTarget], size: int) -> list[PlannedTarget]:

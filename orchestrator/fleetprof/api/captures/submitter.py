@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from fleetprof.api.auth.callers import Caller
 from fleetprof.api.captures.batch_resolver import BatchResolver, too_many_targets
 from fleetprof.api.fleet.locator import Locator
+from fleetprof.api.fleet.processes import ProcessLister
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural
@@ -30,10 +31,11 @@ class Submitter:
         records: Records,
         batches: Batches,
         locator: Locator,
+        lister: ProcessLister,
         resolver: BatchResolver,
     ) -> None:
         self._settings, self._records, self._batches = settings, records, batches
-        self._locator, self._resolver = locator, resolver
+        self._locator, self._lister, self._resolver = locator, lister, resolver
 
     async def profile(self, caller: Caller, request: ProfileRequest, key: str | None = None) -> StoredRecord:
         spec, idempotency = self._spec(caller, request), _idempotency(caller, request, key)
@@ -46,6 +48,8 @@ class Submitter:
             await self._records.require_captures_on()
             raise
         spec.pid, spec.process_key, spec.node_labels = request.pid, request.process_key, node.labels
+        target = PlannedTarget(node_id=node.node_id, pid=request.pid, process_key=request.process_key)
+        spec.process = self._lister.describe(target).description()
         record = await self._records.submit(spec, node.node_id, request.retention, idempotency)
         log.debug("accepted from %s", caller.name, extra={"profiling_id": record.id})
         return record

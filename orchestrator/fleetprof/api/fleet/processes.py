@@ -1,6 +1,7 @@
 """Lists the processes of many agents concurrently, and filters them by a selector."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -10,13 +11,14 @@ from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.common.globs import has_labels
 from fleetprof.common.text import plural, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.model.nodes import Process, Stall
+from fleetprof.model.nodes import PlannedTarget, Process, Stall
 from fleetprof.model.requests import Selector
 from fleetprof.model.selection import selects
 from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
 _WARNINGS_SHOWN = 50
+_PROCESSES_REMEMBERED = 20_000
 
 
 @dataclass
@@ -76,6 +78,17 @@ def no_match(selector: Selector, listing: ProcessListing) -> Problem:
 class ProcessLister:
     def __init__(self, nodes: Nodes, agents: Agents, timeout: float) -> None:
         self._nodes, self._agents, self._timeout = nodes, agents, timeout
+        self._last_listed: OrderedDict[tuple[str, str | None], Process] = OrderedDict()
+
+    def describe(self, target: PlannedTarget) -> PlannedTarget:
+        """Adds what this API last listed of it, which is all that can be known once it has exited.
+
+        It goes by `process_key`, since a pid may have been reused.
+        """
+        process = self._last_listed.get((target.node_id, target.process_key))
+        if process is None or target.error or target.pid not in (None, process.pid):
+            return target
+        return target.model_copy(update={"command": process.command, "labels": process.labels})
 
     async def collect(
         self, selectors: Sequence[Selector], scope: dict[str, str], *, measure_cpu: bool = False
@@ -99,7 +112,16 @@ class ProcessLister:
             ]
             seen += [(not listed.in_agent_namespace, _process(node, listed)) for listed in reply.processes]
         listing.processes = [process for _, process in sorted(seen, key=lambda pair: pair[0])]
+        self._remember(listing.processes)
         return listing
+
+    def _remember(self, processes: Iterable[Process]) -> None:
+        for process in processes:
+            key = process.node_id, process.process_key
+            self._last_listed[key] = process
+            self._last_listed.move_to_end(key)
+        while len(self._last_listed) > _PROCESSES_REMEMBERED:
+            self._last_listed.popitem(last=False)
 
     async def _list_node(self, node: KnownNode, measure_cpu: bool) -> pb.ListProcessesReply | FleetprofError:
         # A silent node is still tried, because only its heartbeats may be lost.

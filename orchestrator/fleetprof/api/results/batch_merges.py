@@ -12,7 +12,7 @@ from fleetprof.api.results.lanes import LARGE_BYTES, Lanes
 from fleetprof.api.results.stored_result import evicted, open_result, profile_bytes, why_no_result
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import has_labels
-from fleetprof.model.codes import ErrorCode
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.fleet.members import rank_of
 from fleetprof.profile.fleet.merge import Merger
@@ -51,6 +51,8 @@ class PackedMerge(NamedTuple):
     """As bytes, so that the API's own process never has to build a large one."""
 
     pickled: bytes
+    # The node and pid of each member that has a result, but exited before its capture was over.
+    exited: frozenset[tuple[str, int | None]]
 
     @property
     def size(self) -> int:
@@ -118,11 +120,14 @@ class BatchMerges:
 def _merge(batch: StoredRecord, parts: Iterable[_Members]) -> PackedMerge:
     merger = Merger(batch.spec.kind)
     absent: list[tuple[MemberResult, FleetprofError]] = []
+    exited = set()
     read = 0
     for member in chain.from_iterable(part.members for part in parts):
         read += 1
         try:
             merger.add(_profile_of(member))
+            if (record := member.record) and _has_exited(record):
+                exited.add((record.node, record.outcome.pid))
         except FleetprofError as error:
             # Without its packed result, so that the cache doesn't hold it.
             absent.append((member._replace(packed=None), error.with_traceback(None)))
@@ -136,7 +141,13 @@ def _merge(batch: StoredRecord, parts: Iterable[_Members]) -> PackedMerge:
     profile.warnings += [
         note for note in batch.resolution.warnings if note.code != ErrorCode.AGENT_UNREACHABLE
     ]
-    return PackedMerge(pickle.dumps(_Merged(profile, batch.resolution.missing_nodes, absent)))
+    return PackedMerge(
+        pickle.dumps(_Merged(profile, batch.resolution.missing_nodes, absent)), frozenset(exited)
+    )
+
+
+def _has_exited(member: StoredRecord) -> bool:
+    return any(warning.code == WarningCode.TARGET_EXITED for warning in member.outcome.warnings)
 
 
 def _profile_of(member: MemberResult) -> Profile:
@@ -151,7 +162,7 @@ def _profile_of(member: MemberResult) -> Profile:
 
 def _missing(member: MemberResult, why: FleetprofError) -> MissingMember:
     node_id, pid = (member.record.node, member.record.spec.pid) if member.record else ("", None)
-    process = member.record.outcome.process if member.record else None
+    process = member.record.process if member.record else None
     rank = rank_of(process.labels) if process else None
     return MissingMember(
         node_id=node_id, pid=pid, profiling_id=member.id, code=why.code, detail=why.detail, rank=rank
@@ -159,10 +170,10 @@ def _missing(member: MemberResult, why: FleetprofError) -> MissingMember:
 
 
 def _may_have(member: StoredRecord | None, labels: dict[str, str]) -> bool:
-    """A member that failed early has only its node's labels. It counts unless those labels exclude it."""
+    """A member that failed early may have only its node's labels. It counts unless those exclude it."""
     if not (labels and member):
         return True
-    if process := member.outcome.process:
+    if process := member.process:
         return has_labels(process.labels, labels)
     known = member.spec.node_labels
     return has_labels(known, {key: glob for key, glob in labels.items() if key in known})

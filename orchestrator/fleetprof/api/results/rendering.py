@@ -10,6 +10,7 @@ from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.report import Report
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.diff.compare import diff
+from fleetprof.profile.fleet.members import member_of
 from fleetprof.profile.frames.entry_points import with_application
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.lines import lines_by_name
@@ -47,6 +48,9 @@ def render(record: StoredRecord, format: str, view: View, sources: Iterable[Sour
         whole_job=_covers_whole_job(record, view),
     )
     _add_context(report, record)
+    if isinstance(source, PackedMerge):
+        exited = [each for each in narrowed.processes if (each.node_id, each.pid) in source.exited]
+        report.summary.exited = [member_of(each) for each in exited]
     if view.lines is not None:
         report.summary.lines = lines_by_name(narrowed, view.lines)
     return RENDERERS[format](report)

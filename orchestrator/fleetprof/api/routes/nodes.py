@@ -7,6 +7,7 @@ from pydantic import Field
 from starlette.responses import Response
 
 from fleetprof.api.fleet.processes import deduplicate
+from fleetprof.api.fleet.refusals import refusals_of
 from fleetprof.api.routes.context import Admin, Agent, Profiler, Reader
 from fleetprof.api.routes.lists import ListQuery, Pairs, Text, as_mapping, json_response, page_of
 from fleetprof.common.errors import FleetprofError, Notice
@@ -35,6 +36,7 @@ class NodesQuery(ListQuery):
 class DoctorQuery(Request):
     node_id: Name | None = Field(None, description="Not needed where just one node is registered.")
     pid: Pid | None = None
+    needs: list[Name] = Field([], max_length=32, description="Kinds and options that must be allowed.")
 
 
 @router.get("/nodes", response_model=Page[Node])
@@ -113,6 +115,11 @@ async def doctor(ctx: Profiler, query: Annotated[DoctorQuery, Query()]) -> Diagn
         checks += [
             Check(**{name: getattr(check, name) for name in Check.model_fields}) for check in reply.checks
         ]
+        for refusal in refusals_of(node):
+            status = "failed" if refusal.name in query.needs else "warning"
+            checks.append(
+                Check(name=refusal.name, status=status, **refusal.problem("this node").model_dump())
+            )
     ok = all(check.status != "failed" for check in checks)
     return Diagnosis(node_id=node.node_id, pid=query.pid, ok=ok, checks=checks)
 

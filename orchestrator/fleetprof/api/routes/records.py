@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import aclosing
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -59,10 +59,16 @@ class HistoryQuery(ListQuery):
     label: Pairs = Field([], description="KEY=VALUE")
     pinned: bool | None = None
     in_batch: bool | None = None
+    complete: bool | None = Field(None, description="Whether it has its whole result.")
     since: Time | None = None
     until: Time | None = None
     limit: int = Field(50, ge=1, le=1000)
     cursor: Annotated[str, StringConstraints(pattern=r"^[0-9]{16}:[0-9a-f-]{36}$")] | None = None
+
+    def matches(self, record: StoredRecord) -> bool:
+        """Checks what `terms` can't."""
+        is_wanted = self.complete is None or self.complete == record.is_complete
+        return is_wanted and self.pinned in (None, record.pinned)
 
     @property
     def terms(self) -> list[str]:
@@ -109,7 +115,7 @@ async def _history(
     )
     async with aclosing(records):
         async for record in records:
-            if not ctx.caller.may_read(record) or query.pinned not in (None, record.pinned):
+            if not ctx.caller.may_read(record) or not query.matches(record):
                 hidden += 1
                 if hidden > _MAX_HIDDEN:
                     return found, record.position
@@ -120,23 +126,46 @@ async def _history(
     return found, None
 
 
-def _routes(path: str, type: str, model: Any, show: Callable[[StoredRecord, str], Record]) -> APIRouter:
+async def _show(ctx: RequestContext, records: Sequence[StoredRecord]) -> list[Record]:
+    """A member expires with its batch, and stands alone if it has outlived the batch."""
+    batches = {id: await ctx.services.records.get(id) for id in {r.batch for r in records} if id}
+
+    def show(record: StoredRecord) -> Record:
+        if record.type == "batch":
+            return record.as_batch(ctx.site)
+        shown = record.as_profile(ctx.site)
+        if batch := batches.get(record.batch or ""):
+            shown.batch_pinned = batch.pinned
+            if batch.pinned:
+                shown.expires_at = None
+            elif record.expires and record.finished and batch.expires and batch.finished:
+                # Unpinning the batch has restarted its retention, and with it the member's.
+                shown.expires_at = record.finished + (batch.expires - batch.finished)
+        else:
+            shown.batch_id = None
+        return shown
+
+    return [show(record) for record in records]
+
+
+def _routes(path: str, type: str, model: Any) -> APIRouter:
     router = APIRouter(prefix=f"/{path}", tags=[path])
 
-    def reply(ctx: RequestContext, record: StoredRecord | None, id: str) -> Response:
-        return json_response(show(ctx.checked(record, id, type), ctx.site))
+    async def reply(ctx: RequestContext, record: StoredRecord | None, id: str) -> Response:
+        (shown,) = await _show(ctx, [ctx.checked(record, id, type)])
+        return json_response(shown)
 
     @router.get("", response_model=Page[model], name=f"list_{path}")
     async def history(ctx: Reader, query: Annotated[HistoryQuery, Query()]) -> Response:
         """Newest first."""
         found, cursor = await _history(ctx, type, query)
-        return page_response(model, [show(record, ctx.site) for record in found], query, cursor)
+        return page_response(model, await _show(ctx, found), query, cursor)
 
     @router.get("/{id}", response_model=model, name=f"get_{type}")
     async def get(ctx: Reader, id: str, query: Annotated[WaitQuery, Query()]) -> Response:
         """Returns the record as soon as its status is final, or when the wait is over."""
         record = await ctx.record(id, type, wait=min(query.wait, _MAX_WAIT_SECONDS))
-        shown = show(record, ctx.site)
+        (shown,) = await _show(ctx, [record])
         if isinstance(shown, ProfileRecord):
             shown.progress = await progress_of(record, ctx.services.nodes, ctx.services.agents)
         return json_response(shown)
@@ -154,17 +183,18 @@ def _routes(path: str, type: str, model: Any, show: Callable[[StoredRecord, str]
         )
         response = download(await ctx.services.renderer.render(record, query.format, view))
         if wait:
+            (shown,) = await _show(ctx, [record])
             # Escaped to printable ASCII, since it holds text from the target.
-            shown = json.dumps(show(record, ctx.site).model_dump(mode="json"), separators=(",", ":"))
-            if len(shown) <= _MAX_HEADER_BYTES:
-                response.headers["X-Record"] = shown
+            header = json.dumps(shown.model_dump(mode="json"), separators=(",", ":"))
+            if len(header) <= _MAX_HEADER_BYTES:
+                response.headers["X-Record"] = header
         return response
 
     @router.post("/{id}/cancel", response_model=model, name=f"cancel_{type}")
     async def cancel(ctx: Profiler, id: str) -> Response:
         """Queued: cancelled at once. Running: stops, and keeps what it has. Final: no change."""
         record = await ctx.record(id, type)
-        return reply(ctx, await ctx.services.records.cancel(record.id, ctx.caller.name), id)
+        return await reply(ctx, await ctx.services.records.cancel(record.id, ctx.caller.name), id)
 
     @router.delete("/{id}", status_code=204, name=f"delete_{type}")
     async def delete(ctx: Profiler, id: str) -> None:
@@ -174,15 +204,15 @@ def _routes(path: str, type: str, model: Any, show: Callable[[StoredRecord, str]
     @router.put("/{id}/pin", response_model=model, name=f"pin_{type}")
     async def pin(ctx: Profiler, id: str) -> Response:
         """Keeps it from expiring and from being evicted."""
-        return reply(ctx, await ctx.services.records.pin((await ctx.record(id, type)).id, True), id)
+        return await reply(ctx, await ctx.services.records.pin((await ctx.record(id, type)).id, True), id)
 
     @router.delete("/{id}/pin", response_model=model, name=f"unpin_{type}")
     async def unpin(ctx: Profiler, id: str) -> Response:
         """Its retention period starts again from now."""
-        return reply(ctx, await ctx.services.records.pin((await ctx.record(id, type)).id, False), id)
+        return await reply(ctx, await ctx.services.records.pin((await ctx.record(id, type)).id, False), id)
 
     return router
 
 
-profiles = _routes("profiles", "profile", ProfileRecord, StoredRecord.as_profile)
-batches = _routes("batches", "batch", BatchRecord, StoredRecord.as_batch)
+profiles = _routes("profiles", "profile", ProfileRecord)
+batches = _routes("batches", "batch", BatchRecord)

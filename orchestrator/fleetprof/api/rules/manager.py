@@ -4,15 +4,18 @@ import json
 from collections.abc import Sequence
 
 from fleetprof.api.auth.callers import Caller
+from fleetprof.api.fleet.refusals import rule_refusal
 from fleetprof.api.health.problems import warning
 from fleetprof.api.settings import ApiSettings
-from fleetprof.common.errors import FleetprofError, Problem
+from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.model.codes import ErrorCode, HealthCode
 from fleetprof.model.health import HealthProblem
-from fleetprof.model.rules import Firing, Rule, RuleChanges, RuleSet, RuleSpec
+from fleetprof.model.rules import Rule, RuleChanges, RuleSet, RuleSpec
 from fleetprof.store.destinations import DestinationStore
+from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof.store.records import Records
 from fleetprof.store.rules import RuleStore, StoredRule
+from fleetprof.store.stored_record import StoredRecord
 
 # Health doesn't report these: the process ended first, the cap works, or health reports the switch itself.
 _HARMLESS = (
@@ -31,15 +34,22 @@ _NEWER_VERSION = Problem(
 
 class RuleManager:
     def __init__(
-        self, settings: ApiSettings, store: RuleStore, records: Records, destinations: DestinationStore
+        self,
+        settings: ApiSettings,
+        store: RuleStore,
+        records: Records,
+        nodes: Nodes,
+        destinations: DestinationStore,
     ) -> None:
         self._settings, self._store, self._records = settings, store, records
-        self._destinations = destinations
+        self._nodes, self._destinations = nodes, destinations
 
     async def visible(self, caller: Caller, name: str | None = None) -> list[Rule]:
         shown = []
-        for stored in await self._store.read(name):
-            rule = await self._as_shown(stored)
+        rules = await self._store.read(name)
+        nodes = await self._nodes.all() if rules else []
+        for stored in rules:
+            rule = await self._as_shown(stored, nodes)
             if caller.may_see_selector(rule.selector) and caller.allows_kind(rule.capture["kind"]):
                 shown.append(rule.model_copy(update={"state": None}) if caller.token.labels else rule)
         return shown
@@ -55,6 +65,11 @@ class RuleManager:
             wanted.rules, caller.name, prune=wanted.prune, dry_run=wanted.dry_run
         )
         assert changes
+        nodes = await self._nodes.all()
+        for spec in wanted.rules:
+            if spec.enabled and (refusal := rule_refusal(spec, nodes)):
+                detail = f"Rule {spec.name}: {refusal.detail} {refusal.remedy}"
+                changes.warnings.append(Notice(code=refusal.code, detail=detail))
         return changes
 
     async def create(self, caller: Caller, spec: RuleSpec) -> Rule:
@@ -96,12 +111,17 @@ class RuleManager:
             self._settings.check_limits(vars(spec.capture), f"Rule {spec.name}: `capture.{{}}`")
             await self._destinations.require(spec.notify, f"Rule {spec.name}: ")
 
-    async def _as_shown(self, stored: StoredRule) -> Rule:
+    async def _as_shown(self, stored: StoredRule, nodes: Sequence[KnownNode]) -> Rule:
         state, fields = stored.state, json.loads(stored.spec_json)
+        if firing := state.last_firing:
+            record = await self._records.get(firing.profiling_id or firing.batch_id or "")
+            state.last_capture_gone = record is None
+            if record and stored.spec and firing.time > stored.updated:
+                state.problem = _failure_of(record) or state.problem
         if stored.spec is None:
             state.problem = _NEWER_VERSION
-        elif state.last_firing and state.last_firing.time > stored.updated:
-            state.problem = await self._failure_of(state.last_firing) or state.problem
+        elif not state.problem:
+            state.problem = rule_refusal(stored.spec, nodes, by_all=True)
         return Rule(
             **fields,
             description=str(stored.spec.condition if stored.spec else fields["condition"]["type"]),
@@ -110,12 +130,10 @@ class RuleManager:
             state=state,
         )
 
-    async def _failure_of(self, firing: Firing) -> Problem | None:
-        record = await self._records.get(firing.profiling_id or firing.batch_id or "")
-        if record is None or record.status != "failed":
-            return None
-        error = record.error
-        return error and error.model_copy(update={"detail": f"Its last capture failed. {error.detail}"})
+
+def _failure_of(record: StoredRecord) -> Problem | None:
+    error = record.error if record.status == "failed" else None
+    return error and error.model_copy(update={"detail": f"Its last capture failed. {error.detail}"})
 
 
 def _no_such_rule(name: str) -> FleetprofError:

@@ -10,6 +10,7 @@ from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.common.text import printable
 from fleetprof.model.kinds import KINDS
+from fleetprof.model.options import OPTIONS
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
@@ -24,7 +25,8 @@ def doctor(
     Example:
       fleetprof doctor --node web-1 --pid 4242
     """
-    with connect_or_start(*(spec.permission for spec in KINDS.values())) as client:
+    permissions = [spec.permission for table in (KINDS, OPTIONS) for spec in table.values()]
+    with connect_or_start(*permissions) as client:
         diagnosis = client.json("GET", "/doctor", {"node_id": node, "pid": pid})
     if as_json:
         terminal.print_json(diagnosis)

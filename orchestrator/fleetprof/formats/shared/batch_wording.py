@@ -16,16 +16,18 @@ _DETAIL_LENGTH = 300
 
 
 def answer(summary: Summary) -> str:
-    """The headline, followed by the missing members, because the headline doesn't cover those."""
-    if not summary.missing:
-        return printable(summary.headline)
-    names = _names(summary.missing, 3)
-    return printable(f"{summary.headline} No result from {names}.".lstrip())
+    """The headline, followed by the members that exited or are missing, which it doesn't cover."""
+    sentences = [summary.headline]
+    if summary.exited:
+        sentences.append(f"Exited during the capture: {member_names(summary.exited, 3, with_pid=True)}.")
+    if summary.missing:
+        sentences.append(f"No result from {_names(summary.missing, 3)}.")
+    return printable(" ".join(filter(None, sentences)))
 
 
 def has_notable_answer(summary: Summary) -> bool:
     """Whether to show `answer` first. "No process stands out" in a sampled batch is not shown first."""
-    return bool(summary.outliers or summary.missing or summary.groups)
+    return bool(summary.outliers or summary.missing or summary.exited or summary.groups)
 
 
 def outliers(summary: Summary) -> list[str]:
@@ -58,8 +60,17 @@ def missing(members: Sequence[MissingMember]) -> list[str]:
 
 
 def _names(members: Sequence[MissingMember], limit: int) -> str:
-    names = [wording.process_name(m.node_id, m.pid) if m.pid else m.node_id for m in members[:limit]]
-    return ", ".join(names) + (f" and {len(members) - limit:,} more" if len(members) > limit else "")
+    known = [member for member in members if member.node_id or member.pid]
+    names = [_name(member) for member in known[:limit]]
+    if deleted := len(members) - len(known):
+        names.append(plural(deleted, "deleted member"))
+    return ", ".join(names) + (f" and {len(known) - limit:,} more" if len(known) > limit else "")
+
+
+def _name(member: MissingMember) -> str:
+    if member.rank is not None:
+        return f"rank {member.rank} on {member.node_id}" + (f" (pid {member.pid})" if member.pid else "")
+    return wording.process_name(member.node_id, member.pid) if member.pid else member.node_id
 
 
 def odd_first(groups: Sequence[Group]) -> list[Group]:

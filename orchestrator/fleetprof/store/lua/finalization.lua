@@ -146,6 +146,10 @@ function op.remove_orphans(request)
     local member = load(id)
     if member and not member.pinned then
       remove(member)
+    elseif member then
+      -- It outlives its batch, so the history must list it by itself.
+      call('ZREM', index_key(member, 'member'), position(member))
+      add_terms(member, {'alone'})
     end
   end
   if #ids < request.limit then

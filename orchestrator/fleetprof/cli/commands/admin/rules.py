@@ -99,6 +99,9 @@ def apply(
         for change in ("created", "updated", "unchanged", "deleted")
         for name in changes[change]
     )
+    # An older API sends none.
+    for warning in changes.get("warnings", []):
+        terminal.note(warning["detail"], "yellow")
 
 
 @app.command()
@@ -217,7 +220,8 @@ def _facts(rule: Rule) -> Iterator[tuple[str, str]]:
     if firing := state.last_firing:
         target = f" on {firing.node_id}:{firing.pid}" if firing.node_id else ""
         yield "Fired", f"{terminal.ago(firing.time.isoformat())}{target}. {firing.detail}"
-        yield "Result", f"fleetprof show {firing.profiling_id or firing.batch_id}"
+        command = f"fleetprof show {firing.profiling_id or firing.batch_id}"
+        yield "Result", "It has expired or been deleted." if state.last_capture_gone else command
         yield "History", f"fleetprof list {'--batches ' if firing.batch_id else ''}--tag rule={rule.name}"
     if state.problem:
         yield "Problem", f"{state.problem.detail} {state.problem.remedy}"
