@@ -90,6 +90,8 @@ def test_findings_come_first_and_boxes_zoom(page, show):
     expect(page.get_by_role("status")).to_contain_text("Zoomed to sync")
     page.get_by_role("button", name="Reset zoom").click()
     expect(tooltip_at(page, 0.1, 2)).to_contain_text("checkout")
+    page.go_back()
+    expect(page.get_by_role("status")).to_contain_text("Zoomed to sync")
 
 
 def test_search_counts_a_stack_once(page, show):
@@ -102,6 +104,13 @@ def test_search_counts_a_stack_once(page, show):
     assert colour_at(page, 0.5, 3) != plain
     page.get_by_label("Search").fill("shop/")
     expect(page.get_by_role("status")).to_have_text("Matched 100.0% (1.00 s)")
+    page.get_by_label("Search").fill("pricing.py:7")
+    expect(page.get_by_role("status")).to_have_text("Matched 60.0% (0.60 s)")
+    page.get_by_label("Search").fill("jobs (43)")
+    expect(page.get_by_role("status")).to_have_text("Only the threads that match: 0.30 s")
+    expect(table_names(page)).to_have_text(["loads", "sync"])
+    page.get_by_label("Search").fill("pricing.py:70")
+    expect(page.get_by_role("status")).to_have_text("No match")
     page.get_by_label("Search").fill("(")
     expect(page.get_by_role("status")).to_have_text("No match")
 

@@ -60,6 +60,10 @@ def test_sign_in_profile_zoom_search_and_share(visitor, service, start, label, p
 
     click_box(page, 0.2, 2)
     expect(page.locator(".fp-status")).to_contain_text("Zoomed to seventy")
+    page.go_back()
+    expect(page.locator(".fp-status")).to_contain_text("in total")
+    page.go_forward()
+    expect(page.locator(".fp-status")).to_contain_text("Zoomed to seventy")
     page.keyboard.press("/")
     page.keyboard.type("sevent")
     shown = page.locator(".fp-status").inner_text()
@@ -80,6 +84,12 @@ def test_sign_in_profile_zoom_search_and_share(visitor, service, start, label, p
         page.get_by_role("link", name="summary").click()
     assert download.value.suggested_filename == f"cpu-{id}.summary.json"
     assert json.loads(download.value.path().read_text())["top"][0] == hot
+
+    service.http.delete(f"/profiles/{id}")
+    visitor.expected.append("status of 404")
+    page.get_by_text("Download", exact=True).click()
+    page.get_by_role("link", name="summary").click()
+    expect(page.get_by_role("dialog")).to_contain_text("expired or been deleted")
 
 
 def test_a_batch_puts_the_odd_process_on_top(visitor, start, label):
@@ -113,6 +123,8 @@ def test_a_batch_puts_the_odd_process_on_top(visitor, start, label):
     assert "label=rank%3D2" in page.url
 
     follow(page, f"pid {ranks[2].pid} on alpha")
+    follow(page, "← Back to the batch")
+    press(page, "Open its page")
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Stacks of pid {ranks[2].pid} on alpha")
     follow(page, "← Back to the batch")
     ranks[0].kill()
@@ -156,6 +168,10 @@ def test_history_filters_pins_compares_and_deletes(visitor, service, start, labe
     expect(page.locator(".fp-answer")).to_have_attribute("data-verdict", verdict["verdict"])
     grown = page.get_by_role("row").filter(has_text="recompute_cache").get_by_role("cell").first
     expect(grown).to_have_text(re.compile(r"^\+"))
+    expect(page.locator("header.fp-heading")).to_contain_text(
+        re.compile(rf"pid {targets[0].pid} on alpha.*replica\.py.*UTC.*pid {targets[1].pid} on alpha")
+    )
+    expect(page.locator("header.fp-heading")).not_to_contain_text(base[:8])
     follow(page, "Swap")
     expect(grown).to_have_text(re.compile(r"^[-−]"))
 
@@ -163,7 +179,7 @@ def test_history_filters_pins_compares_and_deletes(visitor, service, start, labe
     press(page, "Delete")
     expect(page.get_by_role("dialog")).to_contain_text("Delete this pinned profile?")
     page.get_by_role("dialog").get_by_role("button", name="Delete").click()
-    expect(page).to_have_url(f"{service.url}/history")
+    expect(page).to_have_url(f"{service.url}/history?tag={label.replace('=', '%3D')}")
     assert service.http.get(f"/profiles/{base}").status_code == 404
 
     visitor.expected.append("status of 404")
@@ -190,6 +206,14 @@ def test_a_long_history_is_read_page_by_page_in_order(visitor, service, label):
     shown = page.locator("a[data-row]").evaluate_all("links => links.map((a) => a.getAttribute('href'))")
     assert shown == paths[::-1]
     expect(page.get_by_role("button", name="Show more")).to_be_hidden()
+
+    rows(page, "History").last.scroll_into_view_if_needed()
+    scrolled = page.evaluate("scrollY")
+    page.locator("a[data-row]").last.press("Enter")
+    expect(page.get_by_role("heading", name="Details")).to_be_visible()
+    page.go_back()
+    expect(rows(page, "History").last).to_be_in_viewport()
+    assert page.evaluate("scrollY") == scrolled > 0
 
 
 def test_names_from_targets_stay_text(visitor, service, processes, label):
@@ -262,7 +286,13 @@ def test_the_fleet_is_a_tree_that_can_be_searched_and_sorted(visitor, start, lab
     visitor.expected.append("status of 422")
     page.get_by_label("Duration").fill("2h")
     press(page, "Profile")
-    expect(page.get_by_role("alert")).to_contain_text("600")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("“Duration”.*600"))
+    expect(page.get_by_label("Duration")).to_have_attribute("aria-invalid", "true")
+
+    page.get_by_label("Search processes").fill(f"{label} pid={parent.pid}")
+    page.get_by_role("radio", name="Stacks").check()
+    page.get_by_label(f"Choose pid {parent.pid} on alpha").press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Stacks of pid {parent.pid} on alpha")
 
 
 def test_a_lost_reply_makes_no_second_capture_and_a_failure_shows_its_remedy(visitor, service, start, label):
@@ -303,8 +333,10 @@ def test_rules_are_made_switched_and_deleted(visitor, service, label, condition)
     page.get_by_label("When").select_option(condition)
     visitor.expected.append("status of 422")
     press(page, "Add the rule")
-    expect(page.get_by_role("alert")).to_contain_text("selector")
+    expect(page.get_by_role("alert")).to_contain_text("give “Command contains”, “Labels” or “Nodes”")
     page.get_by_label("Labels").fill(label)
+    press(page, "New rule")
+    expect(page.get_by_label("Name")).to_have_value(name)
     try:
         press(page, "Add the rule")
         card = page.locator(".rules section").filter(has_text=name)
@@ -344,6 +376,11 @@ def test_pages_fit_a_phone_and_follow_the_theme(visitor, service, start, label, 
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
         clipped = "cards => cards.filter((card) => card.scrollWidth > card.clientWidth).length"
         assert page.locator(".listing").evaluate_all(clipped) == 0, path
+        heights = "buttons => buttons.map((button) => button.offsetHeight)"
+        assert (
+            min(page.locator(":is(.actions, .filters) button:visible").evaluate_all(heights), default=44)
+            >= 44
+        )
 
     corner = "(canvas) => [...canvas.getContext('2d').getImageData(2, 2, 1, 1).data].slice(0, 3)"
     assert min(page.locator("canvas").evaluate(corner)) > 128

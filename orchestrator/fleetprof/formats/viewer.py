@@ -68,7 +68,12 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "answer": batch_wording.answer(summary),
         "answer_is_news": batch_wording.has_notable_answer(summary),
         "outliers": [
-            {"detail": printable(one.detail), "process": process_numbers[one.node_id, one.pid]}
+            {
+                "detail": printable(one.detail),
+                "process": process_numbers[one.node_id, one.pid],
+                "node_id": printable(one.node_id),
+                "pid": one.pid,
+            }
             for one in summary.outliers
         ],
         "next_for_outlier": batch_wording.next_for_outlier(summary),

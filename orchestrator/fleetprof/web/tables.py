@@ -20,9 +20,17 @@ def tables_module() -> str:
         }
         for name, kind in KINDS.items()
     }
+    options = {
+        name: {
+            "label": option.label,
+            "kinds": option.kinds,
+            "agentFlag": option.permission and option.permission.flag,
+        }
+        for name, option in OPTIONS.items()
+    }
     tables = {
         "KINDS": kinds,
-        "OPTIONS": {name: {"label": option.label, "kinds": option.kinds} for name, option in OPTIONS.items()},
+        "OPTIONS": options,
         "SWITCHES": list(Switches.model_fields),
         "FORMATS": [{"name": name, **format._asdict()} for name, format in FORMATS.items() if format.label],
         "SECONDS_PER_UNIT": SECONDS_PER_UNIT,

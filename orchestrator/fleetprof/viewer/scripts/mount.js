@@ -3,13 +3,14 @@
 const { div, element, button, functionName } = viewer.dom;
 const { format } = viewer;
 // A change in any of these builds a new tree, so the old zoom no longer applies.
-const SAMPLE_KEYS = ["process", "thread", "time", "hideLibrary"];
+const SAMPLE_KEYS = ["process", "thread", "threadSearch", "time", "hideLibrary"];
 const TREE_KEYS = [...SAMPLE_KEYS, "view"];
 
 /**
  * Shows `data` (the `viewer` format of a profile, a batch or a diff) in `container`.
  *
- * `options.state` is a flat object of strings, as last given to `options.onStateChange`.
+ * `options.state` is a flat object of strings, as last given to `options.onStateChange`. Its second
+ * argument is true for a zoom, which the browser's Back should undo. `options.host` is for `createHeading`.
  * Returns `{setState, repaint, destroy}`. Call `repaint` after changing the page's `color-scheme`.
  */
 function mount(container, data, options = {}) {
@@ -31,7 +32,10 @@ function mount(container, data, options = {}) {
   const root = div(
     "fp-viewer",
     viewer.createHeading(data, {
+      host: options.host,
       onProcess: (process) => change({ process, thread: "" }),
+      onFunction: reveal,
+      onThread: (search) => change({ search }),
       ownCode: viewer.createApplication(data, { onSelect: data.is_dump ? searchFor : selectAndReveal }),
     }),
     viewer.createHang(data),
@@ -39,19 +43,22 @@ function mount(container, data, options = {}) {
     viewer.createGroups(data),
     timeline.root,
     element("section", { class: "fp-card fp-graph" }, toolbar.root, flame.root, empty, footer),
-    viewer.createWarnings(data),
+    viewer.createWarnings(data, options.host),
     viewer.createTypes(data),
     data.is_dump ? dumps.root : div("fp-columns", table.root, calls.root),
     !data.is_dump && tasks.root,
   );
 
   let state = {};
+  let filters = {};
   let samples, rows, tree, matches, matchedValue, zoom;
 
   function change(changes) {
-    const newTree = TREE_KEYS.some((key) => key in changes && changes[key] !== state[key]);
+    const next = profile.filtersFor({ ...state, ...changes });
+    const newTree = TREE_KEYS.some((key) => next[key] !== filters[key]);
+    const isStep = next.zoom !== state.zoom;
     update({ ...state, ...(newTree && { zoom: "" }), ...changes });
-    options.onStateChange?.(viewer.state.encode(state));
+    options.onStateChange?.(viewer.state.encode(state), isStep);
   }
 
   function zoomTo(node, strip) {
@@ -65,6 +72,12 @@ function mount(container, data, options = {}) {
     calls.root.scrollIntoView({ block: "nearest" });
   }
 
+  function reveal(name) {
+    const fn = data.functions.findIndex((each) => each.name === name);
+    if (fn < 0 || data.is_dump) change({ search: name });
+    else selectAndReveal(fn);
+  }
+
   function searchFor(fn) {
     change({ search: data.functions[fn].name });
   }
@@ -75,32 +88,32 @@ function mount(container, data, options = {}) {
 
   /** Redoes only the work that depends on what changed. */
   function update(next) {
-    const previous = state;
-    const changed = (...keys) => keys.some((key) => next[key] !== previous[key]);
-    state = next;
+    const previous = filters;
+    const changed = (...keys) => keys.some((key) => filters[key] !== previous[key]);
+    [state, filters] = [next, profile.filtersFor(next)];
 
     const newSamples = changed(...SAMPLE_KEYS);
     if (newSamples) {
-      samples = profile.merged(state);
+      samples = profile.merged(filters);
       rows = viewer.functions.totals(profile, samples);
     }
     if (changed(...TREE_KEYS)) tree = buildTree();
     if (changed(...TREE_KEYS, "zoom")) zoom = tree.zoomAt(state.zoom);
     const newMatches = newSamples || changed("search");
     if (newMatches) {
-      matches = profile.matches(state.search);
-      matchedValue = matches ? viewer.functions.matchedValue(profile, samples, matches) : 0;
+      matches = profile.matches(filters.search);
+      matchedValue = matches ? viewer.functions.matchedValue(samples, matches) : 0;
     }
 
     toolbar.show(state);
     timeline.show(state);
     showGraph();
-    if (newMatches) tasks.show(state);
+    if (newMatches) tasks.show(filters);
     if (data.is_dump) {
-      if (newMatches) dumps.show(state);
+      if (newMatches) dumps.show(filters);
     } else if (newMatches || changed("sort", "reversed")) {
       table.root.hidden = !samples.total;
-      table.show(matches ? rows.filter((row) => matches[row.fn]) : rows, samples.total, state);
+      table.show(matches ? rows.filter((row) => matches.functions[row.fn]) : rows, samples.total, state);
       showSelected();
     } else if (changed("selected")) {
       showSelected();
@@ -108,7 +121,7 @@ function mount(container, data, options = {}) {
   }
 
   function buildTree() {
-    if (state.view === "time") return new viewer.Tree(profile, profile.inTimeOrder(state), true);
+    if (state.view === "time") return new viewer.Tree(profile, profile.inTimeOrder(filters), true);
     return new viewer.Tree(profile, state.view === "inverted" ? viewer.profile.inverted(samples) : samples);
   }
 
@@ -126,11 +139,12 @@ function mount(container, data, options = {}) {
     const amount = (value) => `${format.share(value, samples.total)} (${format.value(value, data.unit)})`;
     const facts = [
       matches && (matchedValue ? `Matched ${amount(matchedValue)}` : "No match"),
+      filters.threadSearch && `Only the threads that match: ${format.value(samples.total, data.unit)}`,
       zoomed && `Zoomed to ${target}: ${amount(zoom.value)}`,
     ];
     const hint = `${format.value(samples.total, data.unit)} in total. Click a box to zoom.`;
     status.textContent = facts.filter(Boolean).join(" · ") || hint;
-    flame.show({ tree, zoom, matches, inverted: state.view === "inverted" });
+    flame.show({ tree, zoom, matches: matches?.functions, inverted: state.view === "inverted" });
   }
 
   function showSelected() {

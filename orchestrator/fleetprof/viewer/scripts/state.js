@@ -49,13 +49,15 @@ function encode(state) {
   return Object.fromEntries(chosen.map(([key, value]) => [key, String(value)]));
 }
 
-function replaceUrl(url) {
+/** With `isStep`, the browser's Back returns to the present URL. */
+function saveUrl(url, isStep = false) {
   try {
-    history.replaceState(null, "", url);
+    if (isStep) history.pushState(history.state, "", url);
+    else history.replaceState(history.state, "", url);
   } catch (error) {
     // Sandboxed pages may not change their history, and Safari limits how often any page may.
     if (error.name !== "SecurityError") throw error;
   }
 }
 
-viewer.state = { decode, decodeZoom, encode, replaceUrl };
+viewer.state = { decode, decodeZoom, encode, saveUrl };

@@ -1,6 +1,6 @@
 // The router: checks the session, then shows the page for the URL.
 
-import { currentParams, currentPath, go, pathOf, reload } from "./lib/address.js";
+import { currentParams, currentPath, go, pathOf, reload, saveScroll } from "./lib/address.js";
 import { Problem, SESSION_KEY } from "./lib/api.js";
 import { button, div, fill, link } from "./lib/dom.js";
 import { emptyState, loading, report } from "./lib/feedback.js";
@@ -45,6 +45,7 @@ function newPage() {
 async function route() {
   const code = takeLinkCode();
   const page = newPage();
+  const scrolledTo = history.state?.scrollY;
   try {
     if (code !== null) await signIn("Link", code).catch(unlessSignedIn);
     if (!hasSession()) return askToSignIn();
@@ -53,6 +54,7 @@ async function route() {
     showAccount(service);
     showSection(section);
     await show({ ...page, service });
+    if (scrolledTo && !page.signal.aborted) scrollTo(0, scrolledTo);
   } catch (error) {
     const nextSteps = actions(button({ onclick: reload }, "Try again"), link("./history", "See the history"));
     report(error, (box) => fill(page.root, box, nextSteps));
@@ -84,7 +86,13 @@ function start() {
   buildShell();
   listenToKeys();
   document.addEventListener("click", followLink);
-  addEventListener("popstate", route);
+  // A page is empty until its data arrives, so the browser can't restore the position itself.
+  history.scrollRestoration = "manual";
+  addEventListener("scrollend", saveScroll);
+  addEventListener("popstate", (event) => {
+    // After Back or Forward, the page may cancel this event and show the new address by itself.
+    if (!event.isTrusted || dispatchEvent(new Event("step", { cancelable: true }))) route();
+  });
   addEventListener("signed-out", (event) => askToSignIn(event.detail));
   // Another tab has signed in or out.
   addEventListener("storage", (event) => event.key === SESSION_KEY && route());

@@ -63,12 +63,12 @@ class Tally {
   }
 }
 
-/** The weight of the stacks that pass through at least one matching function. */
-function matchedValue({ functionOf }, { paths, weights }, matches) {
+/** The weight of the stacks that pass through at least one matching frame. */
+function matchedValue({ paths, weights }, matches) {
   let sum = 0;
   paths.forEach((path, entry) => {
     let depth = 0;
-    while (depth < path.length && !matches[functionOf[path[depth]]]) depth++;
+    while (depth < path.length && !matches.frames[path[depth]]) depth++;
     if (depth < path.length) sum += weights[entry];
   });
   return sum;

@@ -65,9 +65,24 @@ class Profile {
     return this.threadFrames.get(thread);
   }
 
-  /** For each function, whether it matches the search. Null when there is no search. */
+  /** `{frames, functions}`: for each, whether it matches the search. Null when there is no search. */
   matches(search) {
-    return search.trim() ? this.functions.map(foundBy(search)) : null;
+    if (!search.trim()) return null;
+    const isFound = foundBy(search);
+    const frames = this.functionOf.map((fn, frame) => isFound({ ...this.functions[fn], line: this.lineOf[frame] }));
+    const functions = this.functions.map(() => false);
+    this.functionOf.forEach((fn, frame) => (functions[fn] ||= frames[frame]));
+    return { frames, functions };
+  }
+
+  /** A search that finds no code, but some threads by their names, chooses those threads. */
+  filtersFor(state) {
+    const threadSearch = state.search.trim().toLowerCase();
+    const findsThreads =
+      /[\p{L}\d]/u.test(threadSearch) &&
+      this.data.threads.some(chosenBy({ process: -1, threadSearch })) &&
+      !this.matches(state.search).frames.includes(true);
+    return findsThreads ? { ...state, search: "", threadSearch } : { ...state, threadSearch: "" };
   }
 }
 
@@ -134,18 +149,24 @@ function inverted(samples) {
 }
 
 /** A filter for threads and dumps. A name selects all threads with that name; a label selects one thread. */
-function chosenBy({ process, thread: wanted }) {
+function chosenBy({ process, thread: wanted, threadSearch }) {
   return (thread) =>
     (process < 0 || thread.process === process) &&
+    (!threadSearch || thread.label.toLowerCase().includes(threadSearch)) &&
     (!wanted || thread.name === wanted || thread.label === wanted);
 }
 
+const has = (text, part) => Boolean(text) && text.toLowerCase().includes(part);
+
+/** A test for a function that has a `line`. It takes a part of a name or of a file, or `FILE:LINE`. */
 function foundBy(search) {
   const wanted = search.trim().toLowerCase();
+  const [, file, wantedLine] = /^(.+):(\d+)$/.exec(wanted) ?? [];
+  const isIn = (fn, part) => [fn.short_file, part.includes("/") && fn.file].some((path) => has(path, part));
   return (fn) =>
     wanted !== "" &&
     !fn.synthetic &&
-    (fn.name.toLowerCase().includes(wanted) || fn.short_file.toLowerCase().includes(wanted));
+    (has(fn.name, wanted) || isIn(fn, wanted) || (fn.line === Number(wantedLine) && isIn(fn, file)));
 }
 
 viewer.profile = { Profile, inverted, chosenBy, foundBy, slicesOf };

@@ -58,9 +58,10 @@ function mountDiff(container, data, options = {}) {
   let tree, zoom;
 
   function change(changes) {
+    const isStep = "zoom" in changes && changes.zoom !== state.zoom;
     update({ ...state, ...changes });
     const chosen = Object.entries(state).filter(([, value]) => value && value !== "both");
-    options.onStateChange?.(Object.fromEntries(chosen));
+    options.onStateChange?.(Object.fromEntries(chosen), isStep);
   }
 
   function update(next) {
@@ -74,7 +75,7 @@ function mountDiff(container, data, options = {}) {
     reset.disabled = !zoom.node.depth && !zoom.strip;
     flame.root.hidden = !tree.root.value;
     empty.hidden = tree.root.value > 0;
-    flame.show({ tree, zoom, matches: profile.matches(state.search) });
+    flame.show({ tree, zoom, matches: profile.matches(state.search)?.functions });
   }
 
   /** Stacks with no width are included, so that a box's values are complete on both sides. */

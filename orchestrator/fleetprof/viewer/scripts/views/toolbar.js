@@ -82,7 +82,7 @@ function createToolbar(data, change) {
 function createSearch(data, onInput) {
   return element("input", {
     type: "search",
-    placeholder: `Search ${viewer.wordsFor(data).item}s and files`,
+    placeholder: `Search ${viewer.wordsFor(data).item}s${data.threads && !data.is_census ? ", files and threads" : " and files"}`,
     "aria-label": "Search",
     "aria-keyshortcuts": "/",
     spellcheck: "false",

@@ -15,17 +15,26 @@ export function pathOf(url) {
   return url.href.startsWith(root.href) ? url.pathname.slice(root.pathname.length) : null;
 }
 
+/** Keeps the scroll position with the browser's history entry, for Back. */
+export const saveScroll = () => history.replaceState({ scrollY }, "");
+
 export function go(href, { replace = false } = {}) {
+  saveScroll();
   history[replace ? "replaceState" : "pushState"](null, "", new URL(href, root));
   dispatchEvent(new Event("popstate"));
 }
 
 export const reload = () => go(location.href, { replace: true });
 
-/** Updates the URL's query without reloading the page. */
-export function saveInUrl(params) {
-  FleetprofViewer.state.replaceUrl(new URL(pageUrl(currentPath(), params), root));
+/** Updates the URL's query without reloading the page. With `isStep`, Back undoes it. */
+export function saveInUrl(params, isStep = false) {
+  FleetprofViewer.state.saveUrl(new URL(pageUrl(currentPath(), params), root), isStep);
 }
+
+const HISTORY_KEY = "fleetprof.history";
+export const rememberHistory = (filters) => sessionStorage.setItem(HISTORY_KEY, pageUrl("history", filters));
+/** The history page, with the filters that it last had in this tab. */
+export const lastHistoryUrl = () => sessionStorage.getItem(HISTORY_KEY) ?? pageUrl("history");
 
 export const isBatch = (record) => "counts" in record;
 export const idOf = (record) => record.profiling_id ?? record.batch_id;

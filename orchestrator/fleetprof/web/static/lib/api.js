@@ -26,29 +26,26 @@ export function query(params) {
 export const apiUrl = (path, params = {}) => `api/v1/${path}${query(params)}`;
 export const get = (path, params, signal) => call("GET", path, { params, signal });
 
-/** Returns the reply's JSON, or its text if it is not JSON. */
-export async function call(method, path, { params, body, headers, signal, retry = method === "GET" } = {}) {
+/** Returns the reply's JSON, or its text if it is not JSON. With the option `asFile`, it returns a File. */
+export async function call(method, path, { params, body, retry = method === "GET", ...options } = {}) {
   for (const pause of [...(retry ? RETRY_SECONDS : []), null]) {
     try {
-      return await send(apiUrl(path, params), {
-        method,
-        headers,
-        signal,
-        body: body && JSON.stringify(body),
-      });
+      return await send(apiUrl(path, params), { ...options, method, body: body && JSON.stringify(body) });
     } catch (error) {
       if (!error.transient || pause === null) throw error;
-      await sleep(pause, signal);
+      await sleep(pause, options.signal);
     }
   }
 }
 
-async function send(url, options) {
+async function send(url, { asFile, ...options }) {
   const headers = { "X-Session-Key": localStorage.getItem(SESSION_KEY) ?? "", ...options.headers };
   let reply, text;
   try {
+    const sentAt = Date.now();
     reply = await fetch(url, { ...options, headers });
-    updateClockOffset(reply);
+    updateClockOffset(reply, sentAt);
+    if (reply.ok && asFile) return await fileOf(reply);
     text = await reply.text();
   } catch {
     options.signal?.throwIfAborted();
@@ -61,13 +58,21 @@ async function send(url, options) {
   throw unreachable(`A proxy in front of the service answered HTTP ${reply.status}.`, transient);
 }
 
+/** It has a neutral type, so that a result can never run as a page of our origin. */
+async function fileOf(reply) {
+  const [, name] = /filename="(.+)"/.exec(reply.headers.get("Content-Disposition")) ?? [];
+  return new File([await reply.blob()], name ?? "result", { type: "application/octet-stream" });
+}
+
 function unreachable(detail, transient) {
   const remedy = "Check that the service is running, and check your connection.";
   return new Problem({ code: "service_unreachable", detail, remedy }, transient);
 }
 
 /** The Date header has whole seconds, so a small difference is ignored. */
-function updateClockOffset(reply) {
+function updateClockOffset(reply, sentAt) {
+  // The header may be from any moment of the request, so a slow one, such as a long poll, tells nothing.
+  if (Date.now() - sentAt > 1000) return;
   const offset = Date.parse(reply.headers.get("Date")) + 500 - Date.now();
   if (!Number.isNaN(offset)) clockOffset = Math.abs(offset) > 3000 ? offset : 0;
 }

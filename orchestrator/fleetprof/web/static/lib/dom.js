@@ -1,5 +1,7 @@
 // Building elements, with the viewer's own helpers: text becomes text nodes, never markup.
 
+import { OPTIONS } from "./tables.js";
+
 export const { div, element, fill, button } = FleetprofViewer.dom;
 
 export const link = (href, ...children) => element("a", { href }, ...children);
@@ -9,8 +11,24 @@ export const muted = (...children) => element("span", { class: "fp-muted" }, ...
 export const slot = (...children) => div("slot", ...children);
 export const code = (text) => element("code", { class: "code" }, text);
 
-/** The service's messages put commands between backticks. */
-export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? code(part) : part));
+/** The pages' labels for what the API and the command line call options. */
+export const LABELS = {
+  ...Object.fromEntries(Object.entries(OPTIONS).map(([name, { label }]) => [name, label])),
+  fold_idle: "Hide threads that wait for work",
+  app: "Your package, if installed",
+};
+
+/** The label of an option, given as `fold_idle` or `--fold-idle`. */
+export function labelOf(option) {
+  const name = option.replace(/^--/, "").replaceAll("-", "_");
+  return Object.hasOwn(LABELS, name) ? LABELS[name] : null;
+}
+
+/** The service's messages put commands and options between backticks. An option is shown by its label. */
+export function prose(text) {
+  const quoted = (part) => (labelOf(part) ? `“${labelOf(part)}”` : code(part));
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? quoted(part) : part));
+}
 
 /** `choices` is `{value: label}`. */
 export function select(attributes, choices, chosen) {

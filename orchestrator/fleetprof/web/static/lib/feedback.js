@@ -7,7 +7,11 @@ import { printable } from "./text.js";
 const TOAST_SECONDS = 4;
 export const toasts = element("div", { class: "toasts", role: "status" });
 
-export function problemBox({ code, detail, remedy }, severity = "error") {
+// Advice that only helps someone who calls the API.
+const API_ADVICE = /Correct the request\. \S+openapi\.json.*|, or replace it with PUT \/\w+/;
+
+export function problemBox({ code, detail, remedy: fullRemedy }, severity = "error") {
+  const remedy = fullRemedy?.replace(API_ADVICE, "");
   return element(
     "div",
     { class: `problem ${severity}`, role: severity === "error" && "alert" },
@@ -98,9 +102,9 @@ export async function copy(text, what) {
 
 /**
  * Runs `work` every `seconds()` while the tab is visible, until `signal` aborts.
- * After a failure, `errorSlot` says that the page is out of date, until the next success.
+ * After a failure, `errorSlot` says that the page is out of date, until the next success, and `onStale` runs.
  */
-export async function poll({ seconds, signal, errorSlot }, work) {
+export async function poll({ seconds, signal, errorSlot, onStale }, work) {
   while (!signal.aborted) {
     try {
       await sleep(seconds(), signal);
@@ -114,6 +118,7 @@ export async function poll({ seconds, signal, errorSlot }, work) {
     } catch (error) {
       const stale = { detail: `This page is out of date. ${error.detail} Retrying…` };
       report(error, () => fill(errorSlot, warnings([stale])));
+      onStale?.();
     }
   }
 }

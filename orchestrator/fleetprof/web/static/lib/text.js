@@ -57,6 +57,7 @@ export function printable(text) {
 export const shortCommand = (command) => printable(command.replace(/^[^\s:]*\/(?=[^\s/]+(\s|$))/, ""));
 
 export function selectorText({ match, labels, nodes }) {
+  if (!match && !pairs(labels ?? {}).length && nodes?.includes("*")) return "every process";
   const parts = [match && `“${match}”`, ...pairs(labels ?? {}), nodes?.length && `on ${nodes.join(", ")}`];
   return printable(parts.filter(Boolean).join(" "));
 }

@@ -7,7 +7,7 @@ import { pairs, printable, relative, utc } from "./text.js";
 const MARKS = [
   { style: "good", mark: "✓", names: ["finished", "online", "ok"] },
   { style: "bad", mark: "✕", names: ["failed", "error"] },
-  { style: "degraded", mark: "▲", names: ["silent", "warning", "incomplete"] },
+  { style: "degraded", mark: "▲", names: ["silent", "warning", "incomplete", "exited"] },
   { style: "busy", mark: "●", names: ["running"] },
   { style: "waiting", mark: "○", names: ["queued"] },
 ];

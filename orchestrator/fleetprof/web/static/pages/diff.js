@@ -5,6 +5,9 @@ import { get } from "../lib/api.js";
 import { div, element, fill, input, link, linkButton, muted } from "../lib/dom.js";
 import { emptyState, loading, report } from "../lib/feedback.js";
 import { actions, pageHead } from "../lib/widgets.js";
+import { kindName, printable, utc } from "../lib/text.js";
+import { subjectOf, targetOf } from "./record/description.js";
+import { findRecord } from "./record/find.js";
 import { copyLink, exportMenu, mountViewer } from "./record/result.js";
 
 export async function showDiff({ root, params, signal, setTitle }) {
@@ -42,9 +45,22 @@ export async function showDiff({ root, params, signal, setTitle }) {
     answer,
   );
   try {
-    const data = await get("diff", { ...query, format: "viewer" }, signal);
+    const [data, ...records] = await Promise.all([
+      get("diff", { ...query, format: "viewer" }, signal),
+      ...[base, newer].map((id) => findRecord(`profiles/${encodeURIComponent(id)}`, signal)),
+    ]);
+    data.title = `${kindName(records[0].kind)} diff`;
+    data.sides = data.sides.map((text, side) =>
+      text.replace(/ Id: \S+$/, "").replace(": ", () => `: ${describe(records[side])} · `),
+    );
     mountViewer(answer, data, { state, kept: () => query, signal });
   } catch (error) {
     report(error, (box) => fill(answer, pageHead("Diff"), box));
   }
+}
+
+function describe(record) {
+  const role = record.process?.labels.role;
+  const parts = [targetOf(record), role && printable(role), subjectOf(record), utc(record.created_at)];
+  return parts.filter(Boolean).join(" · ");
 }

@@ -1,7 +1,7 @@
 // The health page: the service's problems first, then its statistics.
 
 import { saveInUrl } from "../lib/address.js";
-import { get } from "../lib/api.js";
+import { call, get } from "../lib/api.js";
 import { div, element, fill, muted, refill } from "../lib/dom.js";
 import { poll, problemBox } from "../lib/feedback.js";
 import { isInUse } from "../lib/interaction.js";
@@ -11,11 +11,13 @@ import { partsTable } from "./health/parts.js";
 import { sparkline } from "./health/sparkline.js";
 
 const REFRESH_SECONDS = 3;
+const SILENT_SECONDS = 10;
 const GROUPS = { apis: "APIs", workers: "Workers", agents: "Agents" };
 
 export async function showHealth({ root, params, signal, setTitle }) {
   const [errorSlot, content] = ["slot", "page"].map((style) => div(style));
   let opened = params.part ?? "";
+  let isStale = false;
   let health = await get("health", {}, signal);
 
   function onOpen(part) {
@@ -26,12 +28,14 @@ export async function showHealth({ root, params, signal, setTitle }) {
 
   function draw() {
     const { problems, agents, agent_counts: counts } = health;
-    const verdict = problems.length ? plural(problems.length, "problem") : "No problems";
+    const known = problems.length ? plural(problems.length, "problem") : "No problems";
+    const verdict = isStale ? "No answer" : known;
     const unlisted = Object.values(counts).reduce((sum, number) => sum + number, 0) - agents.length;
-    setTitle(problems.length ? `${verdict} · Health` : "Health");
+    const when = isStale ? "The figures are from" : "as of";
+    setTitle(problems.length || isStale ? `${verdict} · Health` : "Health");
     refill(
       content,
-      pageHead("Health", status(health.status, verdict), muted(`as of ${utc(health.checked_at)}`)),
+      pageHead("Health", status(isStale ? "error" : health.status, verdict), muted(`${when} ${utc(health.checked_at)}`)),
       problems.map((problem) => problemBox(problem, problem.severity === "error" ? "error" : "warning")),
       div("tiles", tiles(health)),
       Object.entries(GROUPS).map(
@@ -44,8 +48,15 @@ export async function showHealth({ root, params, signal, setTitle }) {
 
   fill(root, errorSlot, content);
   draw();
-  poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot }, async () => {
-    health = await get("health", {}, signal);
+  const onStale = () => {
+    isStale = true;
+    draw();
+  };
+  poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot, onStale }, async () => {
+    // A service that hangs must not leave its last verdict standing either.
+    const silence = setTimeout(onStale, SILENT_SECONDS * 1000);
+    health = await call("GET", "health", { signal, retry: false }).finally(() => clearTimeout(silence));
+    isStale = false;
     if (!isInUse(content)) draw();
   });
 }

@@ -1,6 +1,6 @@
 // The history page: find captures, pin them, and choose two to compare.
 
-import { go, idOf, pageUrl, recordPath, saveInUrl } from "../lib/address.js";
+import { go, idOf, pageUrl, recordPath, rememberHistory, saveInUrl } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { button, checkbox, div, element, fill, link, muted, prose, refill, slot } from "../lib/dom.js";
 import { action, emptyState, poll, report } from "../lib/feedback.js";
@@ -8,10 +8,11 @@ import { isInUse, isPlainClick, isPointerActive } from "../lib/interaction.js";
 import { cell, chips, listingCard, pageHead, table, when } from "../lib/widgets.js";
 import { duration, isUntimed, kindName, utc } from "../lib/text.js";
 import { createFilters, sourcesFor } from "./history/filters.js";
-import { timeline } from "./history/timeline.js";
+import { readTimeline } from "./history/timeline.js";
 import { pinButton } from "./record/actions.js";
 import { statusOf, subjectOf, targetOf } from "./record/description.js";
 
+const MAX_PAGES_IN_LINK = 20;
 const COLUMNS = [
   ["", "pick"],
   ["When"],
@@ -19,52 +20,59 @@ const COLUMNS = [
   ["Target", "wide"],
   ["Status", "last"],
   ["By", "desktop"],
-  ["", "desktop"],
+  [""],
 ];
 
 export async function showHistory({ root, params, signal, service, setTitle }) {
   const filters = createFilters(params, search);
   const body = element("tbody", {});
   const listing = table("History", COLUMNS, body, { folding: true });
-  const [errorSlot, empty] = [slot(), slot()];
+  const [errorSlot, filterProblem, empty] = [slot(), slot(), slot()];
   const comparing = div("fp-card capture capture-row");
   const more = action({ class: "more", hidden: "" }, "Show more", readMore);
+  const results = listingCard(listing, empty, more);
   let chosen = await chosenIn(params, signal);
   let records = [];
-  let paged = false;
-  let searched, read, newest;
+  let pages = Math.min(Math.max(Math.floor(params.pages) || 1, 1), MAX_PAGES_IN_LINK);
+  let latestRequest = 0;
+  let searched, sources;
 
-  const saveState = () => saveInUrl({ ...filters.values(), chosen: chosen.map(recordPath).join(",") });
+  function saveState() {
+    rememberHistory(filters.values());
+    saveInUrl({ ...filters.values(), pages: pages > 1 && pages, chosen: chosen.map(recordPath).join(",") });
+  }
 
   async function search() {
     if (searched === JSON.stringify(filters.values())) return;
+    if (searched) pages = 1;
     searched = JSON.stringify(filters.values());
     saveState();
-    fill(errorSlot);
+    fill(filterProblem);
     try {
-      await readFirst();
+      const values = filters.values();
+      sources = () => sourcesFor(values);
+      await read();
     } catch (error) {
-      report(error, (box) => fill(errorSlot, box));
-      listing.hidden = more.hidden = true;
-      read = newest = null;
+      if (error.transient) return report(error, (box) => fill(errorSlot, box));
+      report(error, (box) => fill(filterProblem, box));
+      results.hidden = true;
+      sources = null;
     }
   }
 
-  async function readFirst() {
-    const reader = (newest = timeline(sourcesFor(filters.values()), signal));
-    const found = await reader();
-    if (reader !== newest) return;
-    [read, records, more.hidden, paged] = [reader, found.records, !found.more, false];
+  /** Reads every page that is shown, so that all rows stay current. */
+  async function read() {
+    const request = ++latestRequest;
+    const found = await readTimeline(sources(), pages, signal);
+    if (request !== latestRequest) return;
+    [records, more.hidden, results.hidden] = [found.records, !found.more, false];
     draw();
   }
 
-  async function readMore() {
-    paged = true;
-    const reader = read;
-    const found = await reader();
-    if (reader !== read) return;
-    [records, more.hidden] = [[...records, ...found.records], !found.more];
-    draw();
+  function readMore() {
+    pages += 1;
+    saveState();
+    return read();
   }
 
   function choose(record, on) {
@@ -120,21 +128,18 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
       ),
       cell("last", statusOf(record)),
       cell("desktop fp-muted", record.submitted_by),
-      cell(
-        "desktop",
-        service.mayManage ? pinButton(record, pinned, { class: "quiet" }) : record.pinned && "Pinned",
-      ),
+      cell(null, service.mayManage ? pinButton(record, pinned, { class: "quiet" }) : record.pinned && "Pinned"),
     ]);
   }
 
   setTitle("History");
   await search();
-  fill(root, pageHead("History"), filters.root, errorSlot, listingCard(listing, empty, more), comparing);
+  fill(root, pageHead("History"), filters.root, errorSlot, filterProblem, results, comparing);
   const seconds = () => (records.some((record) => !record.finished_at) ? 2 : 10);
   poll({ seconds, signal, errorSlot }, () => {
-    // New rows would move the others under the pointer, and a longer list would shrink to its first page.
+    // New rows would move the others under the pointer.
     const pointedAt = isPointerActive(body) && records.every((record) => record.finished_at);
-    return !read || paged || pointedAt || isInUse(body) || readFirst();
+    return !sources || pointedAt || isInUse(body) || read();
   });
 }
 

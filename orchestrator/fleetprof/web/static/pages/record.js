@@ -1,15 +1,18 @@
 // The page of a profile or a batch: its progress while it runs, then its result or its failure.
 
-import { go, isBatch, pageUrl, recordPath, saveInUrl } from "../lib/address.js";
+import { currentParams, go, isBatch, pageUrl, recordPath, saveInUrl } from "../lib/address.js";
 import { Problem, call, get, sleep } from "../lib/api.js";
-import { checkbox, div, fill, input, link, muted, option, slot } from "../lib/dom.js";
+import { LABELS, checkbox, div, fill, input, link, muted, option, slot } from "../lib/dom.js";
 import { action, emptyState, loading, problemBox, report, warnings } from "../lib/feedback.js";
+import { SWITCHES } from "../lib/tables.js";
 import { actions, chips, pageHead, when } from "../lib/widgets.js";
 import { isCensus, isDump, pairs, parsePairs, printable } from "../lib/text.js";
 import { recordActions } from "./record/actions.js";
 import { details, titleOf } from "./record/description.js";
 import { showDoctor } from "./record/doctor.js";
+import { findRecord } from "./record/find.js";
 import { createMembers } from "./record/members.js";
+import { createHost } from "./record/next-steps.js";
 import { createProgress } from "./record/progress.js";
 import { mountViewer } from "./record/result.js";
 
@@ -17,7 +20,7 @@ const isFinal = (record) => Boolean(record.finished_at);
 
 export async function showRecord(page) {
   const { root, path, signal, service, setTitle } = page;
-  let record = await find(path, signal);
+  let record = await findRecord(path, signal);
   if (recordPath(record) !== path) return go(pageUrl(recordPath(record), page.params), { replace: true });
   const members = isBatch(record) ? createMembers(record.batch_id, signal) : null;
   if (!isFinal(record)) record = await follow(page, record, members);
@@ -32,6 +35,7 @@ export async function showRecord(page) {
     app: view.app.match(/[^\s,]+/g) ?? [],
   });
   let resultAbort = new AbortController();
+  let processNames = [];
 
   function showRecordInfo(now) {
     record = now;
@@ -51,12 +55,14 @@ export async function showRecord(page) {
   }
 
   function narrow(changes) {
-    saveInUrl(Object.assign(view, changes));
+    // Functions and processes are numbered anew in a narrowed result.
+    const { zoom, selected, process, ...state } = currentParams();
+    saveInUrl({ ...state, ...Object.assign(view, changes) });
     showRecordInfo(record);
-    showResult({});
+    showResult(state, processNames[process]);
   }
 
-  async function showResult(state) {
+  async function showResult(state, processName) {
     resultAbort.abort();
     resultAbort = new AbortController();
     const until = AbortSignal.any([signal, resultAbort.signal]);
@@ -68,7 +74,14 @@ export async function showRecord(page) {
       data.warnings = [...new Set([...data.warnings, ...own])];
       if (record.status === "cancelled" && !data.warnings.length)
         data.warnings.push("It was cancelled early.");
-      mountViewer(answer, data, { state, kept: () => view, signal: until });
+      data.no_application = data.no_application.replace(": --app PACKAGE", ` in “${LABELS.app}”`);
+      processNames = data.processes.map((process) => process.name);
+      if (processNames.includes(processName)) {
+        state = { ...state, process: String(processNames.indexOf(processName)) };
+        saveInUrl({ ...state, ...view });
+      }
+      const host = createHost(record, service, narrow);
+      mountViewer(answer, data, { state, kept: () => view, signal: until, host });
     } catch (error) {
       report(error, (box) => fill(answer, pageHead(titleOf(record)), box));
     }
@@ -79,17 +92,6 @@ export async function showRecord(page) {
   members?.show(record);
   if (record.has_result) await showResult(viewerState);
   else fill(answer, pageHead(titleOf(record)), withoutResult(record, service));
-}
-
-/** An id alone doesn't say whether it is a profile's or a batch's. */
-async function find(path, signal) {
-  try {
-    return await get(path, {}, signal);
-  } catch (error) {
-    if (error.code !== "not_found") throw error;
-    const other = path.replace(/^\w+/, (collection) => (collection === "profiles" ? "batches" : "profiles"));
-    return get(other, {}, signal).catch(() => Promise.reject(error));
-  }
 }
 
 /** Shows progress until the record is final. It retries during an outage, because the capture continues. */
@@ -122,8 +124,9 @@ async function follow({ root, path, signal, service, setTitle }, record, members
 function withoutResult(record, service) {
   const notes = record.warnings.length > 0 && warnings(record.warnings);
   if (record.error) {
+    const needs = [record.kind, ...SWITCHES.filter((name) => record[name])];
     const check =
-      !isBatch(record) && service.mayManage && action({}, "Check permissions", () => showDoctor(record));
+      !isBatch(record) && service.mayManage && action({}, "Check permissions", () => showDoctor(record, needs));
     return [problemBox(record.error), notes, actions(check)];
   }
   const [title, advice] =
@@ -148,7 +151,7 @@ function narrowingControls(record, view, narrow) {
   });
   const app = input({
     value: view.app,
-    placeholder: "Your package, if installed",
+    placeholder: LABELS.app,
     "aria-label": "The installed packages that are your own code",
     "data-key": "app",
     onchange: () => queueMicrotask(() => narrow({ app: app.value.trim() })),
@@ -156,6 +159,6 @@ function narrowingControls(record, view, narrow) {
   return [
     isBatch(record) && label,
     app,
-    (record.kind === "wall" || isDump(record.kind)) && option(idle, "Hide threads that wait for work"),
+    (record.kind === "wall" || isDump(record.kind)) && option(idle, LABELS.fold_idle),
   ];
 }

@@ -3,7 +3,8 @@
 import { go, pageUrl, recordPath } from "../lib/address.js";
 import { call, getAllPages, randomKey, submit } from "../lib/api.js";
 import { button, div, element, fill, input, muted, prose, refill, slot } from "../lib/dom.js";
-import { action, confirmed, emptyState, poll, problemBox, report } from "../lib/feedback.js";
+import { action, confirmed, emptyState, poll, problemBox } from "../lib/feedback.js";
+import { nameFields, reportInForm } from "../lib/forms.js";
 import { isInUse } from "../lib/interaction.js";
 import { actions, card, facts, pageHead, when } from "../lib/widgets.js";
 import { duration, parseDuration, plural, selectorText } from "../lib/text.js";
@@ -97,6 +98,7 @@ function createForm(destinations, onClose) {
   const keep = input({ required: "", value: "15m" });
   const selector = createSelectorFields();
   const errorSlot = slot();
+  nameFields({ name, keep, notify: notify.control });
 
   async function onsubmit(event) {
     event.preventDefault();
@@ -105,7 +107,7 @@ function createForm(destinations, onClose) {
       await call("POST", "recorders", { body: { ...body, keep: parseDuration(keep.value, "Keep") } });
       await onClose(true);
     } catch (error) {
-      report(error, (box) => fill(errorSlot, box));
+      reportInForm(error, event.target, errorSlot);
     }
   }
 

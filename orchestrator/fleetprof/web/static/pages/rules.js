@@ -2,11 +2,23 @@
 
 import { pageUrl, recordPath } from "../lib/address.js";
 import { call, getAllPages } from "../lib/api.js";
-import { button, div, element, fill, link, muted, prose, refill, slot } from "../lib/dom.js";
+import { div, element, fill, link, muted, prose, refill, slot } from "../lib/dom.js";
 import { action, confirmed, emptyState, poll, problemBox } from "../lib/feedback.js";
 import { isInUse } from "../lib/interaction.js";
+import { describeService } from "../lib/session.js";
+import { showAccount } from "../lib/shell.js";
 import { actions, card, facts, pageHead, status, when } from "../lib/widgets.js";
-import { bytes, duration, isUntimed, kindName, plural, printable, roughTime, selectorText } from "../lib/text.js";
+import {
+  bytes,
+  duration,
+  isUntimed,
+  kindName,
+  plural,
+  printable,
+  roughTime,
+  secondsSince,
+  selectorText,
+} from "../lib/text.js";
 import { createDestinations } from "./rules/destinations.js";
 import { createRuleForm } from "./rules/rule-form.js";
 
@@ -24,7 +36,10 @@ export async function showRules({ root, signal, service, setTitle }) {
   const destinations = createDestinations(service, signal);
 
   async function load() {
-    const [{ items }] = await Promise.all([getAllPages("rules", {}, signal), destinations.load()]);
+    const asked = [getAllPages("rules", {}, signal), describeService(signal), destinations.load()];
+    const [{ items }, now] = await Promise.all(asked);
+    if (now.captures_enabled !== service.captures_enabled) showAccount(now);
+    service = now;
     refill(list, items.length ? items.map((rule) => ruleCard(rule, service, load)) : whenEmpty(service));
   }
 
@@ -34,12 +49,13 @@ export async function showRules({ root, signal, service, setTitle }) {
     if (created) await load();
   }
 
-  function open() {
-    if (!editor.firstChild) fill(editor, createRuleForm(destinations.names, close));
+  async function open() {
+    const nodes = (await getAllPages("nodes", { status: "online" }, signal)).items;
+    if (!editor.firstChild) fill(editor, createRuleForm(destinations.names, nodes, close));
     editor.querySelector("input").focus();
   }
 
-  const add = button({ class: "primary", onclick: open }, "New rule");
+  const add = action({ class: "primary" }, "New rule", open);
   setTitle("Rules");
   await load();
   const head = pageHead("Rules", muted("Captures that start automatically"), service.isAdmin && actions(add));
@@ -95,7 +111,7 @@ function ruleCard(rule, service, reload) {
       Notifies: rule.notify.join(", "),
       "Last alert": state?.last_alert && lastAlert(state.last_alert),
       "Last fired": state && lastFiring(state),
-      Next: rule.enabled && state?.next_at && when(state.next_at),
+      Next: rule.enabled && state?.next_at && nextFiring(state.next_at, service),
     }),
   );
 }
@@ -108,15 +124,21 @@ function currentReading({ condition, state }) {
     : null;
 }
 
+function nextFiring(time, service) {
+  if (!service.captures_enabled) return "when captures are switched on again";
+  return secondsSince(time) > 0 ? "due now" : when(time);
+}
+
 function lastAlert({ time, alert, outcome, detail }) {
   const result = outcome === "captured" ? "Captured." : "Not captured.";
   return [when(time), ` · ${printable(alert)}`, muted(` · ${result} ${printable(detail)}`)];
 }
 
-function lastFiring({ last_firing: last, fired_last_hour: recentCount }) {
+function lastFiring({ last_firing: last, last_capture_gone: isGone, fired_last_hour: recentCount }) {
   if (!last) return muted("not yet");
   const record = last.profiling_id ? last : { ...last, counts: {} };
-  const time =
-    last.profiling_id || last.batch_id ? link(pageUrl(recordPath(record)), when(last.time)) : when(last.time);
+  const time = isGone
+    ? element("span", {}, when(last.time), muted(" (its capture is gone)"))
+    : link(pageUrl(recordPath(record)), when(last.time));
   return [time, ` · ${printable(last.detail)}`, muted(` · ${plural(recentCount, "time")} in the last hour`)];
 }

@@ -16,7 +16,9 @@ import {
   select,
   slot,
 } from "../../lib/dom.js";
-import { action, confirmed, report } from "../../lib/feedback.js";
+import { action, confirmed } from "../../lib/feedback.js";
+import { nameFields, reportInForm } from "../../lib/forms.js";
+import { refusalOf, refusesOption } from "../../lib/refusals.js";
 import { KINDS, OPTIONS, SWITCHES } from "../../lib/tables.js";
 import { count, duration, pairs, parseDuration, parsePairs, plural } from "../../lib/text.js";
 import { showDoctor } from "../record/doctor.js";
@@ -48,7 +50,7 @@ export function createCaptureForm(service, { signal, onClear }) {
   const repeat = input({ type: "number", min: 1, placeholder: "1" });
   const interval = input({ placeholder: "1s" });
   const tags = input({ placeholder: "release=1.4" });
-  const switches = SWITCHES.map((name) => checkbox({ name }));
+  const switches = SWITCHES.map((name) => checkbox({ name, onchange: draw }));
   const tense = select({ "aria-label": "When", onchange: draw }, { next: "for the next", last: "of the last" });
   const plainTense = muted("for");
   const lengthField = div("option", plainTense, tense, length);
@@ -61,7 +63,7 @@ export function createCaptureForm(service, { signal, onClear }) {
     interval: field(OPTIONS.interval.label, interval),
     ...Object.fromEntries(switches.map((box) => [box.name, option(box, OPTIONS[box.name].label)])),
   };
-  const check = action({}, "Check permissions", () => showDoctor(targets[0]));
+  const check = action({}, "Check permissions", () => showDoctor(targets[0], [kind(), ...switchedOn()]));
   const options = element("div", { class: "capture-options", hidden: "" }, [
     field("Tags", tags),
     agoField,
@@ -91,6 +93,7 @@ export function createCaptureForm(service, { signal, onClear }) {
       purpose,
     ],
   );
+  nameFields({ "duration last": length, until: ago, rate, sampling, repeat, interval, tags });
   radios[0].checked = true;
   let targets = [];
   let nodes = new Map();
@@ -98,12 +101,15 @@ export function createCaptureForm(service, { signal, onClear }) {
 
   const kind = () => radios.find((radio) => radio.checked).value;
 
+  const switchedOn = () =>
+    switches.filter((box) => box.checked && !fields[box.name].hidden).map((box) => box.name);
+
   const looksBack = () => !tense.hidden && tense.value === "last";
 
   function timeAskedFor() {
     const seconds = parseDuration(length.value, "Duration");
     if (!looksBack()) return { duration: seconds };
-    const end = ago.value.trim() && new Date(serverNow() - 1000 * parseDuration(ago.value, "Ending"));
+    const end = ago.value.trim() && new Date(serverNow() - 1000 * parseDuration(ago.value, "Ending how long ago"));
     return { last: seconds, ...(end && { until: end.toISOString() }) };
   }
 
@@ -113,15 +119,7 @@ export function createCaptureForm(service, { signal, onClear }) {
   }
 
   function draw() {
-    const refusing = targets.filter((target) => nodes.get(target.node_id)?.kinds.includes(kind()) === false);
-    const { agentFlag, isCensus, isDump } = KINDS[kind()];
-    const where = refusing.length < targets.length ? `${count(refusing.length)} of these will fail. ` : "";
-    const refusal = () =>
-      `${where}The agent on ${refusing[0].node_id} allows this kind only with \`${agentFlag}\`` +
-      (isCensus ? ", or is too old for it." : ".");
-    fill(purpose, prose(refusing.length ? refusal() : KINDS[kind()].purpose));
-    purpose.className = refusing.length ? "caution" : "fp-muted";
-    start.disabled = refusing.length === targets.length;
+    const { isCensus, isDump } = KINDS[kind()];
     start.textContent = isDump ? "Dump stacks" : isCensus ? "Take a census" : "Profile";
     lengthField.hidden = isDump || isCensus;
     tense.hidden = !(OPTIONS.last.kinds.includes(kind()) && targets.some((each) => each.recorded_seconds));
@@ -132,11 +130,29 @@ export function createCaptureForm(service, { signal, onClear }) {
     }
     check.hidden = targets.length !== 1;
     clear.hidden = !targets.length;
+    drawRefusals();
+  }
+
+  function drawRefusals() {
+    const hosts = targets.map((target) => nodes.get(target.node_id));
+    const asked = [kind(), switchedOn()];
+    const refusals = hosts.map((node) => refusalOf(node, ...asked)).filter(Boolean);
+    const where = refusals.length < targets.length ? `${count(refusals.length)} of these will fail. ` : "";
+    fill(purpose, prose(refusals.length ? where + refusals[0] : KINDS[kind()].purpose));
+    purpose.className = refusals.length ? "caution" : "fp-muted";
+    start.disabled = refusals.length === targets.length;
+    for (const box of switches) {
+      const isOff = hosts.length > 0 && hosts.every((node) => refusesOption(node, box.name));
+      box.disabled = isOff && !box.checked;
+      const note = isOff && muted(`(off on ${hosts.length > 1 ? "these nodes" : "this node"})`);
+      if (isOff !== Boolean(box.parentElement.querySelector("span"))) {
+        fill(box.parentElement, box, OPTIONS[box.name].label, note);
+      }
+    }
   }
 
   function request() {
     const named = targets.map(({ node_id, pid, process_key }) => ({ node_id, pid, process_key }));
-    const on = switches.filter((box) => box.checked && !fields[box.name].hidden);
     return {
       kind: kind(),
       ...(named.length > 1 ? { targets: named } : named[0]),
@@ -146,7 +162,7 @@ export function createCaptureForm(service, { signal, onClear }) {
       ...(!fields.repeat.hidden && repeat.value && { repeat: Number(repeat.value) }),
       ...(!fields.interval.hidden &&
         interval.value && { interval: parseDuration(interval.value, OPTIONS.interval.label) }),
-      ...Object.fromEntries(on.map((each) => [each.name, true])),
+      ...Object.fromEntries(switchedOn().map((name) => [name, true])),
       tags: parsePairs(tags.value, "Tags"),
     };
   }
@@ -171,7 +187,7 @@ export function createCaptureForm(service, { signal, onClear }) {
       const record = await submit(body.targets ? "batches" : "profiles", body, lastAttempt.key);
       if (!signal.aborted) go(pageUrl(recordPath(record)));
     } catch (error) {
-      report(error, (box) => fill(errorSlot, box));
+      reportInForm(error, root, errorSlot);
     } finally {
       start.ariaBusy = null;
     }

@@ -60,7 +60,11 @@ export function createProcessTable({ chosen, onChoose, onEnter, onSort, onLabel 
   }
 
   function enter(members) {
-    if (!chosen.size && members.length === 1) choose(members, true, false);
+    // Choices that have exited, or that the search hides, must not stand in for the row that the user is on.
+    if (members.length === 1 && !shown.matching.some((process) => chosen.has(process.process_key))) {
+      chosen.clear();
+      choose(members, true, false);
+    }
     onEnter();
   }
 

@@ -4,7 +4,7 @@ import { serverNow } from "../../lib/api.js";
 import { checkbox, element, input, option, select } from "../../lib/dom.js";
 import { KIND_LABELS, pairs, parseDuration, parsePairs } from "../../lib/text.js";
 
-const STATUSES = ["queued", "running", "finished", "failed", "cancelled"];
+const STATUSES = ["queued", "running", "finished", "incomplete", "failed", "cancelled"];
 const CHOICES = {
   kind: ["Kind", { "": "Any kind", ...KIND_LABELS }],
   status: ["Status", { "": "Any status", ...Object.fromEntries(STATUSES.map((name) => [name, name])) }],
@@ -65,5 +65,8 @@ export function sourcesFor({ kind, status, since, of, node, tag, label, pinned }
   // Members of a batch are not listed, unless a filter applies to single members.
   const members = of === "profiles" || Boolean(label) || pinned;
   const profiles = { ...params, in_batch: members ? "" : "false" };
-  return { ...(of !== "batches" && { profiles }), ...(of !== "profiles" && { batches: params }) };
+  // To the API, an incomplete batch is a finished one.
+  if (status === "incomplete") return { batches: { ...params, status: "finished", complete: "false" } };
+  const batches = { ...params, complete: status === "finished" };
+  return { ...(of !== "batches" && { profiles }), ...(of !== "profiles" && { batches }) };
 }

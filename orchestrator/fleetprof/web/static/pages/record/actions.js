@@ -1,22 +1,22 @@
 // The buttons on a final record.
 
-import { go, idOf, isBatch, pageUrl, recordPath } from "../../lib/address.js";
-import { Problem, call } from "../../lib/api.js";
+import { go, idOf, isBatch, lastHistoryUrl, pageUrl, recordPath } from "../../lib/address.js";
+import { Problem, call, getAllPages } from "../../lib/api.js";
 import { linkButton } from "../../lib/dom.js";
 import { action, confirmed, toast } from "../../lib/feedback.js";
 import { actions } from "../../lib/widgets.js";
 import { plural } from "../../lib/text.js";
+import { againUrl } from "./next-steps.js";
 import { copyLink, exportMenu } from "./result.js";
 
 /** `narrowing()` gives the parameters that the shown result was narrowed by. */
 export function recordActions(record, service, narrowing, onChange) {
-  const again = { again: idOf(record), of: isBatch(record) && "batches" };
   return actions(
     copyLink(),
     record.has_result && downloads(record, narrowing),
     record.has_result &&
       linkButton(pageUrl("history", { kind: record.kind, chosen: recordPath(record) }), "Compare"),
-    service.mayCapture && linkButton(pageUrl("", again), "Run again"),
+    service.mayCapture && linkButton(againUrl(record), "Run again"),
     service.mayManage && [pinButton(record, onChange), action({}, "Delete", () => remove(record))],
   );
 }
@@ -47,12 +47,21 @@ export function pinButton(record, onChange, attributes = {}) {
 
 async function remove(record) {
   const what = `${record.pinned ? "pinned " : ""}${isBatch(record) ? "batch" : "profile"}`;
-  const members = isBatch(record)
-    ? ` This includes the results of its ${plural(record.total, "member")}.`
-    : "";
-  const consequence = `It will be permanently deleted for all users.${members}`;
+  const consequence = `It will be permanently deleted for all users. ${await effectOnOthers(record)}`;
   if (!(await confirmed(`Delete this ${what}?`, consequence, "Delete"))) return;
   await call("DELETE", recordPath(record));
   toast("Deleted.");
-  go("./history", { replace: true });
+  go(lastHistoryUrl(), { replace: true });
+}
+
+async function effectOnOthers(record) {
+  if (!record.batch_id) return "";
+  if (!isBatch(record)) {
+    return `It is a member of a ${record.batch_pinned ? "pinned " : ""}batch, whose result will then lack it.`;
+  }
+  const query = { batch_id: record.batch_id, pinned: true, fields: "pid", limit: 1000 };
+  const pinned = (await getAllPages("profiles", query)).items.length;
+  return pinned
+    ? `This includes its members, except for ${plural(pinned, "pinned member")}, which the history keeps.`
+    : `This includes the results of its ${plural(record.total, "member")}.`;
 }

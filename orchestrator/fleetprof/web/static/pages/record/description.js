@@ -17,7 +17,16 @@ export function subjectOf(record) {
   if (record.error) return text.printable(record.error.detail);
   if (!isBatch(record)) return text.shortCommand(record.process?.command ?? "");
   const failed = record.counts.failed > 0 && `${text.count(record.counts.failed)} failed`;
-  return [record.selector && text.selectorText(record.selector), failed].filter(Boolean).join(" · ");
+  const what = record.selector ? [text.selectorText(record.selector)] : makeupOf(record);
+  return [...what, failed].filter(Boolean).join(" · ");
+}
+
+/** The API gives up to four of each, so a fourth stands for all the others. */
+const few = (names) => text.printable(names.slice(0, 3).join(", ") + (names.length > 3 ? " and more" : ""));
+
+function makeupOf({ makeup: { commands, roles, nodes } }) {
+  const command = commands.length > 0 && text.shortCommand(commands[0]) + (commands[1] ? " and others" : "");
+  return [nodes.length > 0 && `on ${few(nodes)}`, few(roles), command];
 }
 
 export function titleOf(record) {
@@ -25,10 +34,12 @@ export function titleOf(record) {
   return `${text.kindName(record.kind)}${noun} of ${targetOf(record)}`;
 }
 
-/** A batch is `finished` even if only one member has a result, so an incomplete one is labelled as such. */
+/** A record is `finished` even if only a part of its result is there, so that is labelled as such. */
 export function statusOf(record) {
   if (isBatch(record) && record.status === "finished" && !record.complete) return status("incomplete");
-  return record.evicted ? status("evicted") : status(record.status);
+  if (record.evicted) return status("evicted");
+  const exited = !isBatch(record) && record.warnings.some(({ code }) => code === "target_exited");
+  return exited && record.status === "finished" ? status("exited", "exited early") : status(record.status);
 }
 
 export function details(record) {
@@ -72,7 +83,12 @@ export function details(record) {
         trigger && text.printable([trigger.rule ?? trigger.type, trigger.detail].filter(Boolean).join(": ")),
       "Stack at trigger": trigger?.frames.map(frameLine),
       "Target paused": record.paused_seconds && `about ${text.delay(record.paused_seconds)} in total`,
-      Expires: record.pinned ? "never: it is pinned" : record.expires_at && when(record.expires_at),
+      Expires: expiryOf(record),
     }),
   );
+}
+
+function expiryOf({ pinned, batch_pinned, expires_at }) {
+  if (pinned || batch_pinned) return `never: ${pinned ? "it" : "its batch"} is pinned`;
+  return expires_at && when(expires_at);
 }

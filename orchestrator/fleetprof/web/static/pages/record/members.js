@@ -59,12 +59,14 @@ export function createMembers(batch_id, signal) {
 function row(member) {
   const { error, process, profiling_id: id } = member;
   const { role, rank } = process?.labels ?? {};
-  const about = error
-    ? element("span", {}, printable(error.detail), " ", muted(prose(printable(error.remedy))))
-    : div("command-line", [
-        element("span", { class: "command" }, shortCommand(process?.command ?? "")),
+  const about = [
+    process &&
+      div("command-line", [
+        element("span", { class: "command" }, shortCommand(process.command)),
         chips({ ...(role && { role }), ...(rank && { rank }) }),
-      ]);
+      ]),
+    error && element("span", {}, prose(printable(error.detail)), " ", muted(prose(printable(error.remedy)))),
+  ];
   const name = element(
     "a",
     { href: pageUrl(recordPath(member)), "data-row": "", "data-key": id },

@@ -2,7 +2,8 @@
 
 import { call, getAllPages } from "../../lib/api.js";
 import { button, div, element, fill, input, muted, refill, select, slot } from "../../lib/dom.js";
-import { action, confirmed, problemBox, report } from "../../lib/feedback.js";
+import { action, confirmed, problemBox } from "../../lib/feedback.js";
+import { nameFields, reportInForm } from "../../lib/forms.js";
 import { actions, card, facts, when } from "../../lib/widgets.js";
 import { printable } from "../../lib/text.js";
 import { fieldRow } from "./selector-fields.js";
@@ -33,7 +34,7 @@ export function createDestinations(service, signal) {
   }
 
   const head = div("page-head", [element("h2", {}, "Destinations"), service.isAdmin && actions(add)]);
-  section.root = element("section", { "aria-label": "Destinations" }, [head, editor, list]);
+  section.root = element("section", { class: "destinations-section", "aria-label": "Destinations" }, [head, editor, list]);
   return section;
 }
 
@@ -78,6 +79,7 @@ function createForm(onClose) {
   const url = input({ required: "", placeholder: "https://hooks.slack.com/services/…" });
   const format = select({}, FORMATS);
   const errorSlot = slot();
+  nameFields({ name, url, format });
 
   async function onsubmit(event) {
     event.preventDefault();
@@ -85,7 +87,7 @@ function createForm(onClose) {
       const body = { name: name.value.trim(), url: url.value, format: format.value };
       await onClose(await call("POST", "destinations", { body }));
     } catch (error) {
-      report(error, (box) => fill(errorSlot, box));
+      reportInForm(error, event.target, errorSlot);
     }
   }
 

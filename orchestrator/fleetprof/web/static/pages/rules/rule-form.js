@@ -1,10 +1,11 @@
 // The form for a new rule. Amounts go to the API as they are typed, such as 10m, 200MiB or 90%.
 
 import { call } from "../../lib/api.js";
-import { button, div, element, field, fill, input, select, slot } from "../../lib/dom.js";
-import { report } from "../../lib/feedback.js";
+import { button, div, element, field, fill, input, prose, select, slot } from "../../lib/dom.js";
+import { nameFields, reportInForm } from "../../lib/forms.js";
+import { refusalOf } from "../../lib/refusals.js";
 import { actions } from "../../lib/widgets.js";
-import { KIND_LABELS, isUntimed, parseDuration, parsePairs } from "../../lib/text.js";
+import { KIND_LABELS, isUntimed, parseDuration, parsePairs, plural } from "../../lib/text.js";
 import { createNotifyField } from "./destinations.js";
 import { createSelectorFields, fieldRow } from "./selector-fields.js";
 
@@ -21,26 +22,37 @@ const CONDITIONS = {
   interval: ["On a schedule", { every: ["Every", "1h"] }],
 };
 
-/** `destinations` are names. `onClose` receives whether a rule was created. */
-export function createRuleForm(destinations, onClose) {
+/** `destinations` are names, and `nodes` are those online. `onClose` receives whether a rule was created. */
+export function createRuleForm(destinations, nodes, onClose) {
   const notify = createNotifyField(destinations);
   const name = input({ required: "", placeholder: "hot-web-workers" });
   const selector = createSelectorFields();
   const names = Object.fromEntries(Object.entries(CONDITIONS).map(([type, [label]]) => [type, label]));
   const type = select({ onchange: showCondition }, names);
-  const kind = select({ onchange: () => (length.disabled = isUntimed(kind.value)) }, KIND_LABELS);
+  const kind = select({ onchange: showKind }, KIND_LABELS);
   const [length, cooldown] = ["10s", "10m"].map((value) => input({ value, required: "" }));
   const condition = div("fields", field("When", type));
   const errorSlot = slot();
+  const refusal = slot();
   let amounts;
+  nameFields({ name, kind, duration: length, cooldown, notify: notify.control });
+
+  function showKind() {
+    length.disabled = isUntimed(kind.value);
+    const reasons = nodes.map((node) => refusalOf(node, kind.value)).filter(Boolean);
+    const text = `It will fail on ${reasons.length} of ${plural(nodes.length, "node")}. ${reasons[0]}`;
+    fill(refusal, reasons.length > 0 && element("p", { class: "caution" }, prose(text)));
+  }
 
   function showCondition() {
     cooldown.disabled = type.value === "interval";
-    if (type.value === "stall") [kind.value, length.disabled] = ["stacks", true];
-    if (["rss_growth", "memory_limit"].includes(type.value)) [kind.value, length.disabled] = ["heap", true];
+    if (type.value === "stall") kind.value = "stacks";
+    if (["rss_growth", "memory_limit"].includes(type.value)) kind.value = "heap";
+    showKind();
     const fields = Object.entries(CONDITIONS[type.value][1]);
     amounts = fields.map(([key, [label, value, placeholder]]) => {
       const box = input(placeholder ? { placeholder } : { value, required: "" });
+      nameFields({ [key === "labels" ? "condition.labels" : key]: box });
       const pairs = () => (box.value.trim() ? parsePairs(box.value, label) : undefined);
       return [key, box, placeholder ? pairs : () => box.value.trim()];
     });
@@ -71,7 +83,7 @@ export function createRuleForm(destinations, onClose) {
       await call("POST", "rules", { body: rule() });
       await onClose(true);
     } catch (error) {
-      report(error, (box) => fill(errorSlot, box));
+      reportInForm(error, event.target, errorSlot);
     }
   }
 
@@ -82,6 +94,7 @@ export function createRuleForm(destinations, onClose) {
     selector.root,
     condition,
     fieldRow({ Capture: kind, Duration: length, Cooldown: cooldown, Notify: notify.control }),
+    refusal,
     errorSlot,
     actions(
       element("button", { class: "primary" }, "Add the rule"),
