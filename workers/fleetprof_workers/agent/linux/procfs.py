@@ -109,6 +109,12 @@ def _stat(pid: int, tid: int | None) -> Stat | None:
     )
 
 
+def core_if_runnable(pid: int, tid: int) -> int | None:
+    """The core that a thread is on, or waits for."""
+    fields = read_text(f"{_folder(pid, tid)}/stat").rpartition(") ")[2].split()
+    return int(fields[36]) if len(fields) > 36 and fields[0] == "R" else None
+
+
 def status(pid: int | str, tid: int | None = None) -> dict[str, str]:
     lines = read_text(f"{_folder(pid, tid)}/status", 65536).split("\n")
     return {name: value.strip() for name, _, value in (line.partition(":") for line in lines) if name}

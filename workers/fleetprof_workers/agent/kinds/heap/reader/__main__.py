@@ -13,6 +13,7 @@ from fleetprof_workers.agent.cpython.layout import UnknownInterpreter, version_t
 from fleetprof_workers.agent.cpython.memory import BadRead, word_in
 from fleetprof_workers.agent.kinds.heap.board import Board
 from fleetprof_workers.agent.kinds.heap.reader.governor import Governor
+from fleetprof_workers.agent.kinds.heap.reader.placement import Placement
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.resident_memory import ResidentMemory
@@ -98,6 +99,7 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
     gc.disable()
     board = Board(int(os.environ["BOARD_FD"]))
     governor = Governor(board, request["memory_bytes"] - _FIXED_BYTES, request["seconds"])
+    governor.before_work = Placement(request["pid"]).update
     signal.signal(signal.SIGINT, lambda *_: governor.cancel())
     # A service manager signals every process of the agent's unit. The agent then ends the census itself.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -1,6 +1,7 @@
 """Keeps a census within its share of the CPU, its memory and its time, and reports its progress."""
 
 import time
+from collections.abc import Callable
 
 from fleetprof_workers.agent.cpython.heap.census import Stop
 from fleetprof_workers.agent.kinds.heap.board import Board, Progress
@@ -18,6 +19,7 @@ class Governor:
         # Why the reading must stop: `memory`, `time` or `cancel`.
         self.stopped_by: str | None = None
         self._is_cancelled, self.resident_bytes = False, 0
+        self.before_work: Callable[[], None] = lambda: None
 
     def cancel(self) -> None:
         self._is_cancelled = True
@@ -44,3 +46,4 @@ class Governor:
         self._due_at = max(self._due_at + used / max(self._board.cores, _MIN_CORES), time.monotonic() - 0.1)
         while not self._is_cancelled and (wait := self._due_at - time.monotonic()) > _MIN_SLEEP_SECONDS:
             time.sleep(min(wait, _MAX_SLEEP_SECONDS))
+        self.before_work()
