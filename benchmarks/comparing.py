@@ -74,6 +74,33 @@ def measure_outliers(generator: random.Random) -> bool:
     return false_alarms <= 0.01 * FLEETS and found >= 0.95 * FLEETS
 
 
+def crowded_replica(generator: random.Random, pid: int, extra: float = 0.0) -> Profile:
+    """8 ms of work and 85 ms of sleep, as py-spy sees them on a crowded node.
+
+    The share of the sleep line differs between replicas from 0 to about 80%, as it does in real captures.
+    `extra` is the CPU time of one more function, as a part of the usual work.
+    """
+    asleep = generator.choice((0.0, generator.uniform(0.1, 0.8)))
+    shares = {"sleep": asleep, "work": 1 - asleep, "extra": extra * (1 - asleep)}
+    profile = sampled_profile(generator, shares, generator.randint(30, 280), pid)
+    process = profile.processes[0]
+    profile.elapsed = process.segments[0].elapsed = 10.0
+    process.cpu_seconds = generator.gauss(0.75, 0.02) * (1 + extra)
+    process.run_queue_seconds = generator.uniform(1.2, 2.0)
+    return profile
+
+
+def measure_crowded_outliers(generator: random.Random, size: int, fleets: int) -> bool:
+    false_alarms = found = 0
+    for _ in range(fleets):
+        fleet = [crowded_replica(generator, pid) for pid in range(1, size + 1)]
+        false_alarms += bool(find_outliers(merge("cpu", fleet))[0])
+        fleet[-1] = crowded_replica(generator, size, extra=1.0)
+        found += [one.pid for one in find_outliers(merge("cpu", fleet))[0]] == [size]
+    print(f"{size} on a crowded node: {false_alarms / fleets:.1%} false alarms; {found / fleets:.1%} found")
+    return false_alarms <= 0.01 * fleets
+
+
 def packed_members(generator: random.Random) -> list[bytes]:
     """Twenty members of 1,000 samples, from 5,000 stacks 30 frames deep, under four install paths."""
     paths = [[*range(20), *(generator.randrange(20, 600) for _ in range(10))] for _ in range(5000)]
@@ -118,6 +145,8 @@ def main() -> int:
         measure_merge(random.Random(1), count),
         measure_diffs(random.Random(1)),
         measure_outliers(random.Random(1)),
+        measure_crowded_outliers(random.Random(1), 4, FLEETS),
+        measure_crowded_outliers(random.Random(1), 150, 100),
     ]
     return 0 if all(within_targets) else 1
 

@@ -13,7 +13,9 @@ from functools import partial
 import pytest
 
 from support.cli import call_cli
-from support.processes import TARGETS, is_alive, require_program, script
+from support.compiler import compile_c
+from support.processes import TARGETS, is_alive, require, require_program, script
+from support.pythons import python_of
 from support.service import run_cli
 from support.waiting import wait_for
 
@@ -237,6 +239,8 @@ def test_ps_shows_a_tree_and_repeat_shows_what_has_not_moved(cli, processes):
         *parent.ready.split(),
     ]
     assert len(cli("cpu", "--label", label, "--dry-run", "--sample", 2).stdout.splitlines()) == 3
+    _, known, unknown = cli("cpu", "--pid", parent.pid, "--pid", NO_SUCH_PID, "--dry-run").stdout.splitlines()
+    assert (sys.executable in known, "not among" in unknown) == (True, True)
     assert (
         "2 of 2 processes haven't moved"
         in cli("stacks", "--label", label, "--sample", 2, "--repeat", 5, "--interval", "0.1").stdout
@@ -304,3 +308,23 @@ def test_a_deadlock_is_printed_first(cli, processes):
     expected = f"Findings\n  - Pid {deadlocked} may be deadlocked"
     wait_for(lambda: cli("stacks", "--pid", deadlocked).stdout.startswith(expected), "the finding")
     assert "deadlocked" not in cli("stacks", "--pid", healthy).stdout
+
+
+@pytest.mark.parametrize("group", ["rules", "recorders", "destinations", "tokens"])
+def test_json_may_come_before_a_subcommand(cli, group):
+    assert "items" in json.loads(cli(group, "--json", "list").stdout)
+
+
+@pytest.mark.long
+def test_a_command_that_embeds_python_and_ignores_pythonpath_is_found(service, tmp_path):
+    """As a frozen program does."""
+    python = python_of("3.14")
+    folder = python.parents[1] / "lib"
+    library = require(next(folder.glob("libpython3.14.so.*"), None), "a shared libpython")
+    source = (
+        "int Py_BytesMain(int, char **); int main(int n, char **words) { return Py_BytesMain(n, words); }"
+    )
+    program = compile_c(source, tmp_path / "frozen", library, f"-Wl,-rpath,{folder}")
+    done = service.cli("wall", "-d", "1s", "--json", "--", program, "-I", TARGETS / "sleeper.py")
+
+    assert json.loads(done.stdout)["top"][0]["function"] == "nap"

@@ -22,6 +22,11 @@ def is_generated(file: str) -> bool:
     return file.startswith("<") and not file.startswith(_TYPED)
 
 
+def is_native(file: str) -> bool:
+    """A library, or the source of compiled code."""
+    return bool(_NATIVE.search(file))
+
+
 @lru_cache(maxsize=65536)
 def is_application(file: str, packages: tuple[str, ...] = ()) -> bool:
     """False for the standard library, native code, and installed packages other than `packages`."""
@@ -29,7 +34,7 @@ def is_application(file: str, packages: tuple[str, ...] = ()) -> bool:
         return False
     if module := installed_module(file):
         return any(module == package or module.startswith(package + ".") for package in packages)
-    return not (_INSTALL_ROOT.match(file) or _NATIVE.search(file) or _LAUNCHER.search(file))
+    return not (_INSTALL_ROOT.match(file) or is_native(file) or _LAUNCHER.search(file))
 
 
 @lru_cache(maxsize=65536)

@@ -137,6 +137,7 @@ class FindingCode(StrEnum):
 
     BUSY_CHILDREN = auto()
     COLLECTIVE_MISMATCH = auto()
+    COMPILED_CODE = auto()
     CPU_STARVED = auto()
     GIL_CONTENTION = auto()
     HOT_FUNCTION = auto()

@@ -224,6 +224,8 @@ class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
     throttled_seconds: float | None = None
     # Reads of a stack that failed, and so gave no sample.
     failed_reads: int = 0
+    # CPU profiles without native frames: the line with most of the time, if its source calls compiled code.
+    compiled_call: Frame | None = None
     children: list[Child] = []
     # At the end of the capture, the largest first. None if they weren't read.
     tasks: list[TaskStack] | None = None

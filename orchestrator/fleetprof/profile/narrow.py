@@ -10,6 +10,7 @@ from fleetprof.model.kinds import CENSUS_KINDS
 from fleetprof.profile.frames.holders import path_of
 from fleetprof.profile.frames.idle import is_parked
 from fleetprof.profile.model import Frame, Process, Profile, Sketch, TaskStack, Thread
+from fleetprof.profile.noise import few_samples_warning
 from fleetprof.profile.sketch import sketched_runs
 
 
@@ -21,13 +22,23 @@ def narrow(
     labels: Mapping[str, str] | None = None,
     fold_idle: bool = False,
 ) -> Profile:
+    whole = profile
     if labels:
         profile = _filter_by_labels(profile, labels)
     if thread is not None:
         profile = _filter_by_thread(profile, thread)
     if focus is not None:
         profile = _focus(profile, focus)
-    return _fold_idle(profile) if fold_idle else profile
+    if fold_idle:
+        profile = _fold_idle(profile)
+    return whole if profile is whole else _recount_samples(profile)
+
+
+def _recount_samples(profile: Profile) -> Profile:
+    """The stored warning `few_samples`, or the lack of one, is about the whole profile."""
+    others = [warning for warning in profile.warnings if warning.code != WarningCode.FEW_SAMPLES]
+    warning = few_samples_warning(profile)
+    return profile.model_copy(update={"warnings": [warning, *others] if warning else others})
 
 
 def _map_threads(

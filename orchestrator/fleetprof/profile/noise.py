@@ -3,14 +3,30 @@
 from collections import defaultdict
 from math import erfc, log, sqrt
 
+from fleetprof.common.errors import Notice
+from fleetprof.common.text import plural
+from fleetprof.model.codes import WarningCode
 from fleetprof.profile.model import Process, Profile, Thread
 
+FEW_SAMPLES = 50
 _BLOCKS = 12
 _MIN_BLOCK_SAMPLES = 5
 # Rarer functions are tested together, because the chi-squared test needs this expected count in each block.
 _MIN_EXPECTED = 1.0
 # The typical length of one wait for a core, on a node with a few busy threads for each core.
 _WAIT_SECONDS = 0.01
+
+
+def few_samples_warning(profile: Profile) -> Notice | None:
+    samples = sum(run.samples for _, thread in profile.threads() for run in thread.runs)
+    # One sample of tasks can stand for thousands.
+    if profile.unit != "seconds" or profile.tasks or not 0 < samples < FEW_SAMPLES:
+        return None
+    return Notice(
+        code=WarningCode.FEW_SAMPLES,
+        detail=f"Only {plural(samples, 'sample')}: a share can be off by {100 / samples**0.5:.0f} points. "
+        "Profile for longer, or while the process is busier.",
+    )
 
 
 def variance_inflation(profile: Profile, process: Process) -> float:

@@ -77,6 +77,7 @@ def test_a_target_stopped_during_a_capture_stays_stopped(either_agent, processes
 
     assert captured.summary.samples > 0, captured.error
     assert not samplers_of(target.pid)
+    assert f"kill -CONT {target.pid}" in captured.warnings["target_stopped"]
     wait_for(lambda: procfs.stat(target.pid).state == "T", "it to be stopped")
     target.send_signal(signal.SIGCONT)
     wait_for(lambda: procfs.stat(target.pid).state == "R", "it to resume")

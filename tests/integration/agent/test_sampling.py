@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 from subprocess import PIPE
 
@@ -8,7 +9,7 @@ import pytest
 
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize
-from support.processes import TARGETS, require
+from support.processes import TARGETS, read_line, require
 from support.pythons import python_of, versions
 from support.samplers import wait_until_sampling
 from support.waiting import wait_for
@@ -132,7 +133,9 @@ def test_subprocesses_follows_python_children_as_they_come(agent, processes):
     assert len(captured.profile.processes) == 3
     assert captured.share("child_work") > 0
     assert captured.share("late_work") > 0
-    assert "process_skipped" not in captured.warnings
+    assert [each.detail[-8:] for each in captured.profile.warnings if each.code == "process_skipped"] == [
+        "(sleep)."
+    ]
 
 
 def test_subprocesses_can_start_from_a_shell(agent, processes):
@@ -180,3 +183,48 @@ def test_a_name_that_is_not_utf8_does_not_fail_the_capture(agent, processes, kin
 
     assert not captured.error.code, captured.error
     assert captured.share("caf\ufffd") == pytest.approx(1)
+
+
+def test_subprocesses_names_the_children_that_are_not_python(agent, processes):
+    shell = processes.target("sleeper", prefix=["sh", "-c", 'sleep 60 & ("$@"; true); true', "sh"])
+    (other,) = (child for child in psutil.Process(shell.pid).children() if not child.children())
+    wait_for(lambda: other.name() == "sleep", "the other program to start")
+
+    for kind in ("stacks", "wall"):
+        warning = agent.capture(kind, shell.pid, 0.1, subprocesses=True).warnings["process_skipped"]
+        assert warning == f"Children that aren't Python are left out: pid {other.pid} (sleep)."
+
+
+@pytest.mark.long
+def test_compiled_code_leads_to_native_frames_that_add_up_by_library(agent, processes):
+    pid = processes.target("compressing").pid
+    assert agent.capture("cpu", pid, 2).findings["compiled_code"].next_command.endswith("--native")
+
+    captured = agent.capture("cpu", pid, 2, native=True)
+    assert "compiled_code" not in captured.findings
+    assert not any(entry.function.startswith("0x") for entry in captured.summary.top)
+    assert "compiled_code" not in agent.capture("cpu", processes.target("split").pid, 1).findings
+
+
+@pytest.mark.long
+def test_a_native_dumps_states_fit_its_stacks(agent, processes):
+    code = (
+        "import time\nwhile True:\n time.sleep(0.07); end = time.time() + 0.07\n while time.time() < end: 0"
+    )
+    pid = processes.start([sys.executable, "-c", code]).pid
+    threads = [agent.capture("stacks", pid, native=True).summary.threads[0] for _ in range(20)]
+
+    # A thread that has woken, and waits for a core, is active in its sleep.
+    at_work = [thread for thread in threads if not any("sleep" in f.function for f in thread.frames)]
+    assert at_work
+    assert sum(not thread.active for thread in at_work) <= 1
+
+
+@pytest.mark.long
+def test_gevents_idle_pool_is_not_a_lock_wait(agent, processes):
+    code = "import gevent; gevent.get_hub().threadpool.apply(len, ([],)); print(flush=True); gevent.sleep(60)"
+    target = processes.start([sys.executable, "-c", code], stdout=subprocess.PIPE, bufsize=0)
+    read_line(target)
+
+    for kind in ("cpu", "wall", "stacks"):
+        assert not {"lock_wait", "possible_deadlock"} & agent.capture(kind, target.pid, 1.5).findings.keys()

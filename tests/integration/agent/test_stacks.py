@@ -39,7 +39,8 @@ def test_subprocesses_dumps_the_python_children_only(agent, processes):
     captured = agent.capture("stacks", parent.pid, subprocesses=True)
 
     assert [p.pid for p in captured.profile.processes] == [parent.pid, int(parent.ready.split()[0])]
-    assert not captured.warnings
+    (warning,) = captured.profile.warnings
+    assert (warning.code, warning.detail[-8:]) == ("process_skipped", "(sleep).")
 
 
 def test_a_process_pool_that_waits_for_work_has_no_lock_wait(agent, processes):

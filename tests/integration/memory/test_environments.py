@@ -197,3 +197,20 @@ print(os.access({str(closed)!r}, os.R_OK), os.path.exists({str(hidden / "file")!
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.splitlines() == [f"True {(uid, uid, uid)} 0 []", "False False"], done.stderr
+
+
+@pytest.mark.long
+def test_a_program_without_some_standard_modules(agent, processes):
+    """A frozen program has only the modules that it uses."""
+
+    def capture_without(module):
+        leaker = start_leaker(processes, "leak")
+        evaluate(leaker, f"sys.modules.pop({module!r}, None) and 0")
+        # A finder that raises for that one name.
+        fails = f"lambda name, *_: __import__(name + '_gone') if name == {module!r} else None"
+        evaluate(leaker, f"sys.meta_path.insert(0, __import__('types').SimpleNamespace(find_spec={fails}))")
+        return agent.capture("memory", leaker.pid, 0.3, leaks=True)
+
+    assert_finds_the_leak(capture_without("platform"))
+    assert_finds_the_leak(capture_without("__future__"))
+    assert "--hidden-import dataclasses" in capture_without("dataclasses").error.remedy

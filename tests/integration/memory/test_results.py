@@ -133,6 +133,8 @@ def test_small_objects_cause_a_warning_and_trace_python_allocators_finds_them(ag
     pooled = profile()
     assert "trace_python_allocators" in pooled.warnings["unexplained_growth"]
     assert (pooled.summary.top[0].function, pooled.summary.top[0].caller) == (POOLS.function, None)
+    assert "leak" not in pooled.findings
+    assert pooled.findings["memory_elsewhere"].next_command.endswith("--leaks --trace-python-allocators")
     traced = profile(trace_python_allocators=True)
     assert "unexplained_growth" not in traced.warnings
     assert traced.summary.top[0].line == line_marked("leaker", "the small objects")

@@ -2,9 +2,10 @@ import pytest
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.profile.fleet.merge import merge
+from fleetprof.profile.model import Frame
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
-from support.fleet_profiles import EVENT_WAIT, app, counted, dumped, process
+from support.fleet_profiles import EVENT_WAIT, SITE, app, counted, dumped, process
 from support.profiles import render, shop
 from support.task_profiles import ACQUIRE, FETCH, READ, REQUEST, exhausted, with_tasks
 
@@ -90,3 +91,37 @@ def test_a_process_with_tasks_is_kept_though_its_loop_is_parked():
     summary = summarize_batch(narrow(batch, fold_idle=True))
 
     assert ([process.pid for process in summary.processes], summary.tasks[0].count) == ([1, 2], 412)
+
+
+@pytest.mark.parametrize("options", [{"focus": "rare"}, {"thread": "side"}, {"labels": {"zone": "b"}}])
+def test_few_samples_is_about_the_part_that_is_shown(options):
+    rare = process({"side": [([app("rare")], 4)]}, pid=2, labels={"zone": "b"})
+    whole = merge("cpu", [counted({"usual": 900}), rare])
+
+    assert narrow(whole).warnings == []
+    few, _ = narrow(whole, **options).warnings
+    assert (few.code, few.detail[:15]) == ("few_samples", "Only 4 samples:")
+
+
+def test_a_narrowed_memory_profile_has_no_samples_to_be_few():
+    narrowed = narrow(counted({"a": 5, "b": 5}, kind="memory"), focus="a")
+    assert [warning.code for warning in narrowed.warnings] == ["narrowed"]
+
+
+@pytest.mark.parametrize(
+    ("function", "file"),
+    [
+        ("device", "zmq/sugar/__init__.py"),
+        ("Heartbeat.run", "ipykernel/heartbeat.py"),
+        ("OutStream._watch_pipe_fd", "ipykernel/iostream.py"),
+        ("ParentPollerUnix.run", "ipykernel/parentpoller.py"),
+        ("acquire_with_timeout", "gevent/_threading.py"),
+    ],
+)
+def test_the_idle_threads_of_jupyter_and_gevent_are_folded(function, file):
+    threads = {
+        "MainThread": [([app("cell")], 100)],
+        "helper": [([Frame(function, f"{SITE}/{file}", 1)], 100)],
+    }
+    folded = narrow(process(threads, kind="wall"), fold_idle=True)
+    assert [thread.name for _, thread in folded.threads()] == ["MainThread"]

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from platformdirs import user_data_path
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
+from fleetprof.client.config import data_dir
 from fleetprof.common.network import is_loopback
 from fleetprof.model.base import Labels, NodeId
 from fleetprof.model.kinds import KINDS, Kind, Permission
@@ -23,6 +24,11 @@ def _default_cpu_budget() -> float:
 
 
 def default_memray_dir() -> Path:
+    return data_dir() / "memray"
+
+
+def user_memray_dir() -> Path:
+    """The default without FLEETPROF_DATA_DIR."""
     return user_data_path("fleetprof") / "memray"
 
 
@@ -78,7 +84,7 @@ class AgentSettings(ListenerSettings):
     gdb: str = Field("gdb", description="The gdb program, which memory profiles need.")
     memray_dir: Path = Field(
         default_factory=default_memray_dir,
-        description="Where fleetprof-prepare-memray keeps its builds. Default: in the user's data folder.",
+        description="Where fleetprof-prepare-memray keeps its builds. Default: in the data folder.",
     )
     attach_timeout: float = Field(
         15, gt=0, description="How long a memory profile may take to enter its target, in seconds."

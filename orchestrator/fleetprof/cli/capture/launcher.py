@@ -22,12 +22,14 @@ from fleetprof.client.errors import invalid_request
 from fleetprof.common.errors import FleetprofError, ProfilingFailed
 from fleetprof.common.linux import READER_NAME
 from fleetprof.common.process_key import key_of
+from fleetprof.common.python_files import EXTENSION, LIBRARY
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import TRACED_KINDS
 
 _BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
 # A Python that hasn't connected to us by this age never will: -I, -E and -S skip our sitecustomize.
 _SILENT_PYTHON_SECONDS = 0.5
+_NOTE_WAIT_SECONDS = 3.0
 _ATTACH_SECONDS = 10.0
 _END_SECONDS = 5.0
 
@@ -83,7 +85,11 @@ class LaunchedCommand:
         capture also covers a script's later steps.
         """
         seen: dict[int, float] = {}
+        note_at = time.monotonic() + _NOTE_WAIT_SECONDS
         while self._process.poll() is None and not self._pid:
+            if time.monotonic() > note_at:
+                note_at = math.inf
+                terminal.note(f"No Python has been seen in `{self._name}` yet. Waiting for one.")
             processes = self._processes()
             if select.select([self._listener], [], [], 0.05)[0]:
                 connection, _ = self._listener.accept()
@@ -191,8 +197,12 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def _is_python(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return os.path.basename(process.exe()).startswith("python")
+    """A frozen program, or a server such as uWSGI, shows it only by the libraries that it has loaded."""
+    with suppress(psutil.Error, OSError):
+        if os.path.basename(process.exe()).startswith("python"):
+            return True
+        mapped = Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
+        return bool(LIBRARY.search(mapped) or EXTENSION.search(mapped))
     return False
 
 

@@ -57,8 +57,10 @@ def _up(
     from fleetprof.cli.local.service import LocalService
 
     folder = (data_dir or config.data_dir()).expanduser().absolute()
+    # The agent looks for prepared builds of memray in the data folder.
+    agent_settings = {**permissions, "data_dir": folder}
     service = LocalService(
-        folder, port, workers, not no_agent, permissions, host, public_url, tls_cert, tls_key, insecure
+        folder, port, workers, not no_agent, agent_settings, host, public_url, tls_cert, tls_key, insecure
     )
     with suppress(KeyboardInterrupt, Terminated), service:
         terminal.say(f"fleetprof is ready at {service.address.url}", "bold")

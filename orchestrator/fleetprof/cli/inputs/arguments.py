@@ -19,8 +19,9 @@ from fleetprof.model.formats import FORMATS
 
 
 def _remember_json(asked: bool) -> bool:
-    JsonMode.enabled = asked
-    return asked
+    """The flag may come before a subcommand or after it, as in `rules --json show NAME`."""
+    JsonMode.enabled |= asked
+    return JsonMode.enabled
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only the API's JSON.", callback=_remember_json)]

@@ -11,7 +11,7 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import DUMP_KINDS, KINDS, TRACED_KINDS, Kind
 from fleetprof.profile.frames.same_code import CodeIndex
 from fleetprof.profile.model import Frame, Process, Profile, SampleRun, StackTable, Thread, add_up
-from fleetprof.profile.noise import variance_inflation
+from fleetprof.profile.noise import FEW_SAMPLES, variance_inflation
 from fleetprof.profile.sketch import sketch_of
 
 # The most (thread, stack) pairs that are kept separately. Later processes are added to the shared pool.
@@ -20,7 +20,6 @@ MAX_STACKS = 200_000
 OMITTED_CALLERS = Frame("<callers left out>", "", 0)
 
 _POOLED_THREAD_NAMES = 32
-_FEW_SAMPLES = 50
 # Past this many rows of types, each further census keeps only its largest types and holders.
 _MAX_TYPE_ROWS = 50_000
 _ABRIDGED_TYPES, _ABRIDGED_HOLDERS = 15, 5
@@ -205,7 +204,7 @@ class Merger:
     def _merged_warnings(self) -> Iterable[Notice]:
         """One warning for each code, because the members of a large batch mostly have the same ones."""
         for code, warning in self._warnings.items():
-            if code == WarningCode.FEW_SAMPLES and self._samples >= _FEW_SAMPLES:
+            if code == WarningCode.FEW_SAMPLES and self._samples >= FEW_SAMPLES:
                 continue
             if self._members == 1:
                 yield warning

@@ -30,6 +30,12 @@ _MIN_DEVIATIONS = 6
 _MIN_SHARE = 0.01
 # A more specific function is preferred if it explains this share of the widest gap.
 _EXPLAINED_SHARE = 0.75
+# A node is crowded if a process waits this long for each second that it runs.
+_CROWDED_WAIT = 0.1
+# A process that runs, or waits for a core, for less of the time than this also sleeps.
+_AWAKE_SHARE = 0.9
+# Extra work with a share of g adds g / (1 - g) to the CPU time. The kernel must see this part of g.
+_CONFIRMED_SHARE = 0.75
 _BUSY_CORES = 0.5
 _LOAD_RATIO = 10
 _MIN_BYTES = 4 * 2**20
@@ -48,6 +54,11 @@ class _Member:
     @property
     def cores(self) -> float:
         return self.total / self.process.elapsed if self.process.elapsed else 0.0
+
+    @property
+    def counted_cores(self) -> float:
+        """By the kernel, and not by the samples."""
+        return (self.process.cpu_seconds or 0.0) / self.process.elapsed if self.process.elapsed else 0.0
 
 
 def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
@@ -132,6 +143,8 @@ def _share_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[
     usual = {f: _median_and_spread([member.shares.get(f, 0.0) for member in members]) for f in candidates}
     threshold = _ALPHA / (len(members) * max(len(candidates), 1))
     all_samples = sum(member.effective_samples for member in members)
+    must_confirm = _needs_confirmation(profile, members)
+    usual_cores = median(member.counted_cores for member in members)
     for member in members:
         own = member.effective_samples
         # A median is about as precise as the mean of two thirds as many samples.
@@ -140,6 +153,10 @@ def _share_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[
         for function in candidates.intersection(member.shares):
             share, (middle, spread) = member.shares[function], usual[function]
             if share - middle < max(_MIN_GAP, spread):
+                continue
+            if must_confirm and member.counted_cores < usual_cores * (
+                1 + _CONFIRMED_SHARE * (share - middle)
+            ):
                 continue
             if p_value(share * own, own, middle * peers, peers) <= threshold:
                 gaps[function] = share - middle
@@ -154,6 +171,21 @@ def _share_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[
                 f"{describe_call(call)}; its peers spend {usual[frame[:2]][0]:.0%}."
             )
             yield member, outlier_of(member.process, frame, max(gaps.values()), detail, call)
+
+
+def _needs_confirmation(profile: Profile, members: list[_Member]) -> bool:
+    """Whether a gap counts only if the kernel has counted more CPU time too.
+
+    py-spy takes a thread that waits for a core for running, and waits for a core itself. Where processes
+    sleep and wake on a crowded node, its samples depend on each one's luck with the scheduler.
+    """
+
+    def is_uneven(process: Process) -> bool:
+        ran, waited = process.cpu_seconds or 0.0, process.run_queue_seconds or 0.0
+        is_rough = any(segment.sampler == "py-spy" for segment in process.segments)
+        return is_rough and waited > _CROWDED_WAIT * ran and ran + waited < _AWAKE_SHARE * process.elapsed
+
+    return profile.kind == "cpu" and any(is_uneven(member.process) for member in members)
 
 
 def _shares_in_collectives(profile: Profile, member: _Member) -> dict[Function, float]:

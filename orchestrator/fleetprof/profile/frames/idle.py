@@ -22,6 +22,11 @@ _IDLE_FRAMES = {
     "gevent/hub.py": {"run"},
     "gevent/_threading.py": {"acquire_with_timeout", "wait"},
     "grpc/_server.py": {"_serve"},
+    "ipykernel/heartbeat.py": {"run"},
+    "ipykernel/iostream.py": {"_watch_pipe_fd"},
+    "ipykernel/parentpoller.py": {"run"},
+    "zmq/sugar/__init__.py": {"device"},
+    "zmq/sugar/poll.py": {"poll"},
 }
 _LOCK_WRAPPERS = ("/multiprocessing/synchronize.py", "/billiard/synchronize.py")
 _PARKED_SHARE = 0.98

@@ -1,7 +1,10 @@
 """The hang report of a dump of many processes."""
 
+from collections import defaultdict
+
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.summary import Finding, Summary
+from fleetprof.model.summary import Frame as SummaryFrame
 from fleetprof.profile.fleet.groups import group_stacks
 from fleetprof.profile.fleet.headline import groups_headline
 from fleetprof.profile.fleet.members import rank_names
@@ -9,8 +12,9 @@ from fleetprof.profile.fleet.movement import movement_of
 from fleetprof.profile.fleet.ranks import describe_loader_wait, loader_waits, missing_ranks, ranks_in
 from fleetprof.profile.fleet.tree import rank_tree
 from fleetprof.profile.frames.location import describe_frame
+from fleetprof.profile.frames.native import is_native_frame
 from fleetprof.profile.frames.progress import is_working
-from fleetprof.profile.model import Profile
+from fleetprof.profile.model import Frame, Profile
 from fleetprof.profile.tasks.groups import Tasks
 
 
@@ -62,6 +66,20 @@ def add_hang_report(summary: Summary, profile: Profile, *, whole_job: bool, has_
     elif outliers or not has_fault:
         sentences.append(groups_headline(groups, loaders if joined else [], has_fault=bool(sentences)))
     summary.headline = " ".join(sentences).strip()
+    _show_native_frames(summary)
+
+
+def _show_native_frames(summary: Summary) -> None:
+    """Groups are formed without native frames, and then show those of their first member."""
+    groups_of = defaultdict(list)
+    for group in summary.groups:
+        groups_of[group.members[0].node_id, group.members[0].pid, group.thread].append(group)
+    for thread in summary.threads:
+        for group in groups_of.get((thread.node_id, thread.pid, thread.name), ()):
+            frames = [Frame(each.function, each.file, each.line) for each in thread.frames]
+            in_python = [frame[:2] for frame in frames if not is_native_frame(frame)]
+            if len(in_python) < len(frames) and in_python == [(f.function, f.file) for f in group.frames]:
+                group.frames = [SummaryFrame(**frame._asdict()) for frame in frames]
 
 
 def _with_code(summary: Summary, code: FindingCode) -> list[Finding]:

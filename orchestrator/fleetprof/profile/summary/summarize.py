@@ -16,6 +16,7 @@ from fleetprof.model.summary import (
 from fleetprof.profile.fleet.headline import outliers_headline
 from fleetprof.profile.fleet.movement import movement_of
 from fleetprof.profile.fleet.outliers import find_outliers
+from fleetprof.profile.frames.native import without_native_frames
 from fleetprof.profile.model import Dump, Process, Profile, Thread
 from fleetprof.profile.summary.application import application_functions, held_share
 from fleetprof.profile.summary.faults import fault_sentences
@@ -39,6 +40,7 @@ def summarize(profile: Profile, commands: NextCommands = _UNSTORED) -> Summary:
     application = application_functions(profile, TOP_FUNCTIONS) if names_code else []
     hottest = None if profile.kind in DUMP_KINDS else max(application, key=held_share, default=None)
     totals, tasks = profile.totals(), Tasks(profile)
+    compared = without_native_frames(profile) if profile.kind in DUMP_KINDS else profile
     return Summary(
         kind=profile.kind,
         unit=profile.unit,
@@ -49,7 +51,7 @@ def summarize(profile: Profile, commands: NextCommands = _UNSTORED) -> Summary:
         top=top,
         lines=[lines_of(profile, (hottest.function, hottest.file))] if hottest else [],
         quality=_quality(profile),
-        findings=findings_of(Context(profile, top, application, commands, tasks)),
+        findings=findings_of(Context(compared, top, application, commands, tasks)),
         warnings=profile.warnings,
         processes=[
             ProcessSummary(
@@ -74,7 +76,7 @@ def summarize(profile: Profile, commands: NextCommands = _UNSTORED) -> Summary:
         holders=holders_of(profile),
         types=types_of(profile),
         heap=heap_use(profile),
-        movement=movement_of(profile),
+        movement=movement_of(compared),
     )
 
 
@@ -91,7 +93,7 @@ def summarize_batch(
     pile_ups = Tasks(profile).pile_ups()
     faults = fault_sentences(summary, pile_ups)
     if profile.kind in DUMP_KINDS:
-        add_hang_report(summary, profile, whole_job=whole_job, has_fault=bool(faults))
+        add_hang_report(summary, without_native_frames(profile), whole_job=whole_job, has_fault=bool(faults))
     else:
         summary.outliers, compared = find_outliers(profile)
         if summary.outliers or not faults:

@@ -73,3 +73,24 @@ def test_a_childs_role_comes_from_its_parent():
 
 def test_a_daemon_is_not_taken_for_a_worker():
     assert role("python gunicorn --daemon", None, fork=True) == "gunicorn-master"
+
+
+@pytest.mark.parametrize(
+    ("command", "first", "its_fork"),
+    [
+        ("/venv/bin/uwsgi --wsgi-file app.py --master --workers 4", "uwsgi-master", "uwsgi-worker"),
+        ("/usr/bin/uwsgi-core site.ini", "uwsgi-master", "uwsgi-worker"),
+        ("python /venv/bin/pyuwsgi --ini site.conf", "uwsgi-master", "uwsgi-worker"),
+        ("uwsgi --module app --workers 4", "uwsgi-worker", "uwsgi-worker"),
+    ],
+)
+def test_uwsgi(command, first, its_fork):
+    assert role_of(ProcessInfo(command.split(), "uwsgi", False, {}), None) == first
+    assert role_of(ProcessInfo(command.split(), "uwsgi", True, {}), first) == its_fork
+
+
+def test_uwsgi_with_titles():
+    assert role("uWSGI master") == "uwsgi-master"
+    assert role("shop uWSGI worker 2", "uwsgi-master", fork=True) == "uwsgi-worker"
+    assert role("uWSGI mule 1", "uwsgi-master", fork=True) == "uwsgi-helper"
+    assert role("uWSGI worker 2", "uwsgi-worker", fork=True) == "multiprocessing-child"

@@ -140,3 +140,21 @@ def test_the_rank_that_works_longer_stands_out_and_not_one_that_waits_longer(sta
 
     outliers, _ = find_outliers(merge("wall", [member(rank, 100 if rank else 400) for rank in range(4)]))
     assert [outlier.labels["rank"] for outlier in outliers] == ranks
+
+
+def crowded(counts, cpu_seconds, *, waited=1.8, sampler="py-spy"):
+    member = counted(counts, cpu_seconds=cpu_seconds, run_queue_seconds=waited)
+    member.processes[0].segments[0].sampler = sampler
+    return member
+
+
+def test_py_spys_luck_on_a_crowded_node_makes_no_outlier():
+    """The counts are those of a real batch of equal replicas, which work for 8 ms and sleep for 85."""
+
+    def fleet(odd_cpu_seconds, **options):
+        usual = [crowded({"work": count}, 0.73, **options) for count in (107, 78, 193)]
+        return [*usual, crowded({"work": 10, "rest": 43}, odd_cpu_seconds, **options)]
+
+    assert named(fleet(0.74)) == []
+    assert named(fleet(2.0)) == named(fleet(0.74, waited=0)) == [(4, "rest")]
+    assert named(fleet(0.74, sampler="builtin")) == [(4, "rest")]

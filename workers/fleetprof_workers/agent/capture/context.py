@@ -10,15 +10,16 @@ from datetime import UTC, datetime
 from typing import Self
 
 from fleetprof.common.errors import FleetprofError, Notice
+from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import KINDS
 from fleetprof.model.options import CaptureOptions
 from fleetprof.profile.model import Process, Profile, StackTable
 from fleetprof_workers.agent.capture.budget import PAUSE_SHARE, DumpBudget, NodeBudget
+from fleetprof_workers.agent.capture.descendants import Descendants
 from fleetprof_workers.agent.capture.locks import ProcessLocks, Slots
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
-from fleetprof_workers.agent.process.interpreter import python_descendants
 from fleetprof_workers.agent.process.labels import with_node_labels
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
@@ -88,6 +89,7 @@ class Capture:
         )
         self.table = StackTable(self.profile)
         self._pauses: dict[int, float] = defaultdict(float)
+        self._descendants = Descendants(self.node.settings, self.target.pid)
 
     def warn(self, code: WarningCode, detail: str) -> None:
         """Keeps the first few warnings of each code, since a tree of processes tends to repeat them."""
@@ -130,7 +132,7 @@ class Capture:
             node_id=self.node.settings.node_id,
             pid=target.pid,
             command=target.command,
-            python=target.python,
+            python=target.python_build,
             parent_pid=target.parent_pid,
             forked=target.forked,
             labels=with_node_labels(target.labels, self.node.settings.labels),
@@ -138,7 +140,7 @@ class Capture:
 
     def new_members(self, seen: set[tuple[int, int]]) -> Iterator[Target]:
         """Yields the Python processes of the target's tree that aren't in `seen`, and adds them to it."""
-        for pid in [self.target.pid, *python_descendants(self.target.pid)] if self.target.is_alive() else []:
+        for pid in [self.target.pid, *self._descendants.find_pythons()] if self.target.is_alive() else []:
             stat = procfs.stat(pid)
             if stat is None or (pid, stat.start_ticks) in seen:
                 continue
@@ -157,6 +159,12 @@ class Capture:
         # A child that has already exited needs no warning.
         if error.code != ErrorCode.NO_SUCH_PROCESS:
             self.warn(WarningCode.PROCESS_SKIPPED, f"Pid {pid} is left out: {error.detail}")
+
+    def skip_other_programs(self) -> None:
+        """Call it after the last `new_members`."""
+        if others := self._descendants.other_programs:
+            names = shorten(", ".join(f"pid {pid} ({name})" for pid, name in others.items()), 200)
+            self.warn(WarningCode.PROCESS_SKIPPED, f"Children that aren't Python are left out: {names}.")
 
     def skip_for_limit(self) -> None:
         limit = self.node.settings.max_subprocesses

@@ -9,7 +9,7 @@ from fleetprof_workers.agent.preflight import policy
 from fleetprof_workers.agent.preflight.names import readable_name
 from fleetprof_workers.agent.preflight.permissions import check_permission
 from fleetprof_workers.agent.process.ancestry import starter_of
-from fleetprof_workers.agent.process.interpreter import python_descendants, recognise
+from fleetprof_workers.agent.process.interpreter import build_suffix, python_descendants, recognise
 from fleetprof_workers.agent.process.labels import labels_of
 from fleetprof_workers.agent.process.masking import masked_command
 from fleetprof_workers.agent.process.target import Target
@@ -67,6 +67,7 @@ def identify(pid: int, request_age: float = 0.0) -> Target:
         labels=labels_of(pid),
         parent_pid=starter_of(pid),
         forked=stat.is_fork,
+        build_suffix=build_suffix(pid, interpreter),
     )
 
 

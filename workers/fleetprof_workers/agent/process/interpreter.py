@@ -2,13 +2,15 @@
 
 import os
 import re
+from contextlib import closing, suppress
 from typing import NamedTuple
 
+from fleetprof.common.python_files import EXECUTABLE, EXTENSION, LIBRARY
 from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux.address_space import AddressSpace
 
-_EXECUTABLE = re.compile(r"(?:platform-)?python(?:(\d)(?:\.(\d+))?)?[tdmu]*(?:-dbg)?")
-_LIBRARY = re.compile(r"/libpython(\d)\.(\d+)[tdmu]*\.so")
-_EXTENSION = re.compile(r"\.cpython-(\d)(\d+)[tdmu]*-[\w-]+\.so")
+_FREE_THREADED = re.compile(r"/(?:lib)?python3\.\d+td?(?:\.so[\d.]*)?(?: \(deleted\))?$", re.MULTILINE)
+_FIRST_FREE_THREADED = (3, 13)
 _OTHER_IMPLEMENTATION = re.compile(r"/(?:lib)?(pypy|graalpy)[\d.]*(?:-c)?(?:\.so)?$", re.MULTILINE)
 
 
@@ -26,17 +28,33 @@ def recognise(pid: int) -> Interpreter | None:
     """None if the process isn't Python, has exited, or may not be inspected."""
     try:
         executable = os.path.basename(procfs.executable(pid)).removesuffix(" (deleted)")
-        named = _EXECUTABLE.fullmatch(executable)
+        named = EXECUTABLE.fullmatch(executable)
         if named and named[2]:
             return Interpreter("cpython", (int(named[1]), int(named[2])))
         mapped = procfs.maps(pid)
     except OSError:
         return None
-    if found := _LIBRARY.search(mapped) or _EXTENSION.search(mapped):
+    if found := LIBRARY.search(mapped) or EXTENSION.search(mapped):
         return Interpreter("cpython", (int(found[1]), int(found[2])))
     if other := _OTHER_IMPLEMENTATION.search(f"/{executable}\n{mapped}"):
         return Interpreter(other[1], None)
     return Interpreter("cpython", None) if named else None
+
+
+def is_free_threaded(pid: int) -> bool:
+    """File names don't always show it: conda-forge's build is `python3.14`. Only such builds export this."""
+    with suppress(OSError), closing(AddressSpace(procfs.live_thread(pid))) as space:
+        if space.function_address(space.interpreter, "_Py_MergeZeroLocalRefcount"):
+            return True
+    with suppress(OSError):
+        return bool(_FREE_THREADED.search(procfs.maps(pid)))
+    return False
+
+
+def build_suffix(pid: int, interpreter: Interpreter | None) -> str:
+    """What follows the version where it is shown: the `t` of `3.14t`."""
+    may_be = interpreter and (interpreter.version or _FIRST_FREE_THREADED) >= _FIRST_FREE_THREADED
+    return "t" if may_be and is_free_threaded(pid) else ""
 
 
 def python_descendants(pid: int) -> list[int]:
@@ -50,13 +68,13 @@ def static_data(pid: int) -> list[range]:
         lines = procfs.maps(pid).splitlines()
     except OSError:
         return []
-    embedded = any(_LIBRARY.search(line) for line in lines)
+    embedded = any(LIBRARY.search(line) for line in lines)
     ranges: list[range] = []
     after_data = False
     for line in lines:
         span, permissions, *_, path = [*line.split(maxsplit=5), ""][:6]
         start, end = (int(address, 16) for address in span.split("-"))
-        ours = bool(_LIBRARY.search(path)) if embedded else path == executable
+        ours = bool(LIBRARY.search(path)) if embedded else path == executable
         if ours and "w" in permissions:
             ranges.append(range(start, end))
         elif after_data and not path and start == ranges[-1].stop:

@@ -38,6 +38,11 @@ _RAY_DAEMON_SCRIPT = re.compile(
     r"|autoscaler/(_private|v2)/monitor)\.py$"
 )
 _POOL_WITHOUT_CHILDREN = re.compile(r" (-P ?|--pool[= ])(solo|threads|gevent|eventlet)\b")
+_UWSGI = re.compile(r"(py)?uwsgi([-_][\w.]+)?")
+# With --auto-procname.
+_UWSGI_TITLE = re.compile(r"uWSGI (master|worker|mule|spooler|http|emperor)\b")
+# A configuration file isn't read, but nearly every one turns the master on.
+_UWSGI_HAS_MASTER = re.compile(r" (-M|--(master|emperor|ini|ya?ml|json|xml)|\S+\.(ini|ya?ml|json|xml))\b")
 _CHILD_ROLES = {
     "gunicorn-master": "gunicorn-worker",
     "uvicorn-master": "uvicorn-worker",
@@ -71,6 +76,8 @@ def role_of(process: ProcessInfo, parent_role: str | None) -> str:
     if _HELPER.search(code):
         # A fork server's children keep its command line.
         return "multiprocessing-child" if forked else "multiprocessing-helper"
+    if role := _uwsgi_role(process.arguments, program, parent_role if forked else None):
+        return role
     if forked or _SPAWNED.search(code) or program.endswith(".popen_loky_posix"):
         role = _CHILD_ROLES.get(parent_role or "", "multiprocessing-child")
         return "training-rank" if process.has_own_rank and not role.endswith("-worker") else role
@@ -124,6 +131,22 @@ def _role_from_title(title: str) -> str:
     if title.startswith("ray::"):
         return "ray-actor" if _RAY_ACTOR.match(title) and not _RAY_DATA_TASK.match(title) else "ray-worker"
     return ""
+
+
+def _uwsgi_role(arguments: Sequence[str], program: str, forked_from: str | None) -> str:
+    """`forked_from` is the parent's role, if the process is its fork."""
+    command = " ".join(arguments)
+    if title := _UWSGI_TITLE.search(arguments[0]):
+        # The application's own forks keep the worker's title.
+        if forked_from not in (None, "uwsgi-master"):
+            return ""
+        return f"uwsgi-{title[1]}" if title[1] in ("master", "worker") else "uwsgi-helper"
+    if not any(map(_UWSGI.fullmatch, (os.path.basename(arguments[0]), program))):
+        return ""
+    if not _UWSGI_HAS_MASTER.search(command):
+        # The first process serves too.
+        return "uwsgi-worker"
+    return {None: "uwsgi-master", "uwsgi-master": "uwsgi-worker"}.get(forked_from, "")
 
 
 def _server_role(program: str, rest: Sequence[str], variables: Mapping[str, str]) -> str:

@@ -26,6 +26,8 @@ class Target:
     forked: bool = False
     # Stands for a command line that says nothing of the program, as multiprocessing's don't.
     readable_name: str = ""
+    # "t" for a free-threaded build.
+    build_suffix: str = ""
 
     @cached_property
     def command_line(self) -> str:
@@ -34,6 +36,11 @@ class Target:
     @property
     def command(self) -> str:
         return self.readable_name or self.command_line
+
+    @property
+    def python_build(self) -> str:
+        """For users to read, as in `3.14.2t`."""
+        return self.python and self.python + self.build_suffix
 
     @cached_property
     def key(self) -> ProcessKey:

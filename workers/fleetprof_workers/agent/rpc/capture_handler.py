@@ -22,6 +22,7 @@ from fleetprof_workers.agent.kinds.memory.capture import capture_memory
 from fleetprof_workers.agent.kinds.sampled.capture import capture_samples
 from fleetprof_workers.agent.kinds.sampled.past import capture_past, find_history, window_of
 from fleetprof_workers.agent.kinds.stacks.capture import capture_stacks
+from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks, policy
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.rpc.ledger import Outcome
@@ -72,6 +73,8 @@ async def handle_capture(
             cause = "The agent was shut down" if shutting_down.is_set() else "The capture was cancelled"
             capture.warn(WarningCode.STOPPED_EARLY, f"{cause} after {capture.profile.elapsed:.1f} s.")
             reply.cancelled = not shutting_down.is_set()
+        if not window:
+            _warn_if_stopped(capture)
         pack = partial(_pack, capture, request.max_result_bytes or result.MAX_RESULT_BYTES)
         # A dump of a few threads is packed sooner than a thread would wake.
         is_small = (
@@ -95,8 +98,22 @@ async def handle_capture(
         remedy = "Its log has the traceback under this profiling_id. Please report it."
         reply.error.CopyFrom(pb.Problem(code=ErrorCode.PROFILER_FAILED, detail=detail, remedy=remedy))
     if capture:
+        if reply.HasField("error") and (sentence := _left_stopped(capture.target.pid)):
+            reply.error.detail += f" {sentence}"
         _describe(capture, reply)
     return reply, packed
+
+
+def _left_stopped(pid: int) -> str | None:
+    """The agent doesn't resume it, because someone else may have stopped it on purpose."""
+    stat = procfs.stat(pid)
+    return f"Pid {pid} is stopped now: `kill -CONT {pid}` resumes it." if stat and stat.state == "T" else None
+
+
+def _warn_if_stopped(capture: Capture) -> None:
+    for process in capture.profile.processes:
+        if sentence := _left_stopped(process.pid):
+            capture.warn(WarningCode.TARGET_STOPPED, sentence)
 
 
 def _pack(capture: Capture, max_bytes: int) -> bytes:
@@ -176,7 +193,7 @@ def _options(request: pb.GetProfilingStatsRequest) -> CaptureOptions:
 def _describe(capture: Capture, reply: pb.GetProfilingStatsReply) -> None:
     target, profile = capture.target, capture.profile
     process = capture.new_process(target)
-    python = target.python or next((member.python for member in profile.processes), "")
+    python = target.python_build or next((member.python for member in profile.processes), "")
     reply.process.CopyFrom(
         pb.Process(pid=target.pid, command=process.command, python=python, labels=process.labels)
     )

@@ -17,7 +17,7 @@ from fleetprof_workers.agent.linux.users import user_name
 from fleetprof_workers.agent.preflight import policy
 from fleetprof_workers.agent.preflight.names import readable_name
 from fleetprof_workers.agent.preflight.permissions import Rights
-from fleetprof_workers.agent.process.interpreter import Interpreter, recognise
+from fleetprof_workers.agent.process.interpreter import Interpreter, build_suffix, recognise
 from fleetprof_workers.agent.process.labels import LabelInputs, labels_of, with_node_labels
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
@@ -166,6 +166,7 @@ class Discovery:
         cached.groups = cgroups.membership(pid)
         target.labels = labels_of(pid, label_cache)
         target.readable_name = readable_name(self._settings, target)
+        version = cached.interpreter.version_text if cached.interpreter else ""
         cached.listed = pb.ListedProcess(
             pid=pid,
             parent_pid=stat.parent,
@@ -173,7 +174,7 @@ class Discovery:
             user=user_name(target.uid),
             command=target.command,
             command_line=target.command_line if target.readable_name else "",
-            python=cached.interpreter.version_text if cached.interpreter else "",
+            python=version and version + build_suffix(pid, cached.interpreter),
             labels=with_node_labels(target.labels, self._settings.labels),
             started_at=round(time.time() - stat.age_seconds, 2),
             in_agent_namespace=target.shares_namespace("pid"),

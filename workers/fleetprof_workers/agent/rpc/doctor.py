@@ -40,7 +40,8 @@ async def diagnose(node: Node, sampler: Samplers, pid: int) -> list[Check]:
         found.append(
             _ok(
                 step,
-                f"The {probe.sampler} sampler reads Python {target.python} there; threads: {probe.threads}.",
+                f"The {probe.sampler} sampler reads Python {target.python_build} there; "
+                f"threads: {probe.threads}.",
             )
         )
         found += _pausing(target)

@@ -33,6 +33,7 @@ _RULES: tuple[Callable[[Context], Iterable[Finding]], ...] = (
     pools.pool_waits,
     idle.idle,
     hot.hot_function,
+    hot.compiled_code,
     memory.outside_the_heap,
     memory.large_holders,
     memory.outside_the_trace,

@@ -12,6 +12,7 @@ from fleetprof.profile.summary.application import held_share
 from fleetprof.profile.summary.findings.context import Context
 
 _HOT_SHARE = 0.4
+_COMPILED_SHARE = 0.5
 _HOT_CPU = 0.1
 _MIN_SAMPLES = 20
 _NOTABLE_BYTES = 2**20
@@ -56,6 +57,24 @@ def hot_function(context: Context) -> Iterator[Finding]:
         evidence={**function.model_dump(), "samples": samples},
         next_command=context.commands.show("--lines", function.function),
     )
+
+
+def compiled_code(context: Context) -> Iterator[Finding]:
+    profile = context.profile
+    top = next(iter(context.top), None)
+    if not top or top.self_share < _COMPILED_SHARE or top.self_value < _HOT_CPU * profile.elapsed:
+        return
+    # A merge may have given the function another process's path.
+    calls = ((process, process.compiled_call) for process in profile.processes)
+    found = [one for one, call in calls if call and (call.function, call.line) == (top.function, top.line)]
+    if found and sum(run.samples for run in profile.totals()) >= _MIN_SAMPLES:
+        yield Finding(
+            code=FindingCode.COMPILED_CODE,
+            detail=f"Most of the time is in compiled code that {describe_frame(top)} calls. "
+            "Native frames show what that code does.",
+            evidence=top.model_dump(),
+            next_command=context.commands.capture("cpu", max(found, key=lambda one: one.total), "--native"),
+        )
 
 
 def top_allocator(context: Context) -> Iterator[Finding]:

@@ -8,8 +8,11 @@ import pytest
 from fleetprof.common.errors import FleetprofError
 from fleetprof_workers.agent.kinds.memory import builds, prepare, safety
 from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.process.interpreter import is_free_threaded
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
+from support.pythons import ALL, python_of
 
 
 @pytest.mark.parametrize(
@@ -58,3 +61,24 @@ def test_prepare_refuses_what_it_cannot_fetch(monkeypatch, capsys, argument, wor
     with pytest.raises(SystemExit) as exited:
         prepare.main()
     assert (exited.value.code, words in capsys.readouterr().err) == (2, True)
+
+
+def test_prepare_and_the_agent_use_the_data_folder_and_cover_every_python(monkeypatch, tmp_path):
+    asked = {}
+    monkeypatch.setenv("FLEETPROF_DATA_DIR", str(tmp_path))
+    monkeypatch.setattr("sys.argv", [builds.PREPARE])
+    monkeypatch.setattr(prepare, "prepare", asked.setdefault)
+    prepare.main()
+
+    assert list(asked) == [version for version in ALL[ALL.index("3.9") :] if not version.endswith("t")]
+    assert {*asked.values(), AgentSettings(url="http://api", token="t").memray_dir} == {tmp_path / "memray"}
+
+
+@pytest.mark.parametrize(("version", "suffix"), [("3.14", ""), ("3.14t", "t")])
+def test_a_free_threaded_build_is_known_whatever_its_name(processes, version, suffix):
+    # conda-forge's `python3` is a file named python3.14 in both builds.
+    pid = processes.target("sleeper", python=python_of(version).with_name("python3")).pid
+    target = checks.identify(pid)
+
+    assert target.python_build == f"3.14{suffix}"
+    assert is_free_threaded(pid) == bool(suffix)

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import elf, memory_files, procfs
+from fleetprof_workers.agent.process.interpreter import is_free_threaded
 from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.settings import AgentSettings, default_memray_dir
+from fleetprof_workers.agent.settings import AgentSettings, default_memray_dir, user_memray_dir
 
 PREPARE = "fleetprof-prepare-memray"
 OLDEST_PYTHON = (3, 9)
@@ -28,7 +29,6 @@ _MODULES = (
     "memray._thread_name_interceptor",
     "memray._version",
 )
-_FREE_THREADED = re.compile(r"/(?:lib)?python3\.\d+td?(?:\.so[\d.]*)?(?: \(deleted\))?$", re.MULTILINE)
 _SITE_PACKAGES = re.compile(r" (/.*?/(?:site|dist)-packages)/")
 
 
@@ -71,9 +71,17 @@ def extension_in(package: Path, python: str) -> Path | None:
     return next(package.glob(pattern), None)
 
 
+def _prepared_packages(settings: AgentSettings, python: str) -> list[Path]:
+    """`python` can be a glob. A shell without FLEETPROF_DATA_DIR prepares in the user's folder."""
+    folders = [settings.memray_dir]
+    if settings.memray_dir == default_memray_dir():
+        folders.append(user_memray_dir())
+    return [package for folder in folders for package in folder.glob(f"{series()}/{python}/memray")]
+
+
 def available_pythons(settings: AgentSettings) -> list[str]:
-    prepared = prepared_folder(settings.memray_dir, "")
-    found = {path.parent.name for path in prepared.glob("*/memray") if extension_in(path, path.parent.name)}
+    prepared = _prepared_packages(settings, "*")
+    found = {path.parent.name for path in prepared if extension_in(path, path.parent.name)}
     return sorted(found | {sysconfig.get_python_version()}, key=lambda python: (len(python), python))
 
 
@@ -81,7 +89,7 @@ def locate(settings: AgentSettings, target: Target) -> Path | None:
     """Returns the extension module to send, or None if the target's own memray is compatible."""
     mapped = procfs.maps(target.pid)
     python = ".".join(map(str, target.version))
-    if _FREE_THREADED.search(mapped):
+    if is_free_threaded(target.pid):
         raise FleetprofError(
             ErrorCode.TARGET_UNSAFE,
             f"Pid {target.pid} runs a free-threaded Python, which can deadlock when memray starts or stops.",
@@ -99,14 +107,14 @@ def locate(settings: AgentSettings, target: Target) -> Path | None:
             f"Pid {target.pid} uses the musl C library, as on Alpine. `{PREPARE}` has only builds for glibc.",
             "Run it in an image with glibc, such as python:slim.",
         )
-    for package in (own_package(), prepared_folder(settings.memray_dir, python) / "memray"):
+    for package in (own_package(), *_prepared_packages(settings, python)):
         if extension := extension_in(package, python):
             return extension
     installed = _installed_versions(target, python, mapped)
     if any(version.startswith(series() + ".") for version in installed):
         return None
     command = f"{PREPARE} {python}"
-    if settings.memray_dir != default_memray_dir():
+    if settings.memray_dir != user_memray_dir():
         command += f" --memray-dir {shlex.quote(str(settings.memray_dir))}"
     other = f" Its own memray is {installed[0]}, and the agent reads only {series()}." if installed else ""
     raise FleetprofError(

@@ -40,6 +40,12 @@ _FAILURES = {
         "It needs /proc, libstdc++, zlib, read access to its own standard library, and a security policy "
         "that lets it map code from memory.",
     ),
+    "no_module": (
+        ErrorCode.MEMRAY_UNAVAILABLE,
+        "Pid {pid} can't import the standard module `{text}`, which memray needs.",
+        "If it is a frozen program, add the module: PyInstaller takes `--hidden-import {text}`. "
+        "Otherwise let it read its standard library. `fleetprof heap --pid {pid}` needs neither.",
+    ),
     "missing": (
         ErrorCode.MEMRAY_UNAVAILABLE,
         "Pid {pid} can't import the memray that seemed to be in its environment: {text}.",

@@ -15,9 +15,10 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.runtime.settings import exit_with
 from fleetprof_workers.agent.kinds.memory import builds
+from fleetprof_workers.agent.preflight.checks import NEWEST_PYTHON
 from fleetprof_workers.agent.settings import default_memray_dir
 
-_DEFAULT_PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
+_DEFAULT_PYTHONS = [f"3.{minor}" for minor in range(builds.OLDEST_PYTHON[1], NEWEST_PYTHON[1] + 1)]
 _PYTHON = re.compile(r"3\.([1-9]\d?)")
 
 

@@ -18,6 +18,7 @@ from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.interpreter import python_descendants
 from fleetprof_workers.agent.process.masking import masked_command
+from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.supervised.runner import first_of
@@ -68,13 +69,14 @@ async def _record(
 ) -> Sampled:
     before = cgroups.throttled_seconds(target.pid)
     watch, source_text = Watch(capture, target), SourceText(capture, target)
+    sources = Sources(target) if capture.options.kind == "cpu" and not capture.options.native else None
     watch.resume()
     recorder = await sampler.record(capture, target, stop, duration, lock)
     watch.pause()
     after = cgroups.throttled_seconds(target.pid)
     if added := [after[folder] - before[folder] for folder in before.keys() & after.keys()]:
         recorder.process.throttled_seconds = round(max(added), 6)
-    return Sampled(recorder, watch, source_text)
+    return Sampled(recorder, watch, source_text, sources)
 
 
 async def _sample_alone(capture: Capture, sampler: Sampler, lock: int) -> Sampled:
@@ -142,6 +144,7 @@ class _Tree:
             raise (checks.not_python if capture.target.is_alive() else checks.exited)(capture.target)
         for pid, error in self._errors:
             capture.skip(pid, error)
+        capture.skip_other_programs()
         # The root first, as with a dump.
         return sorted(
             self._sampled, key=lambda each: (each.recorder.target.start_ticks, each.recorder.target.pid)

@@ -96,7 +96,7 @@ async def add_time_before(
 ) -> float:
     """Puts what was recorded before `start` in front of a capture's samples. Returns the seconds added."""
     window, added = Window(start - (capture.options.before or 0), start), 0.0
-    for recorder, _, _ in sampled:
+    for recorder, *_ in sampled:
         history = flight.get(str(recorder.target.key))
         parts = await _parts(capture, flight, history, window) if history else []
         if parts and isinstance(recorder, PartsRecorder):

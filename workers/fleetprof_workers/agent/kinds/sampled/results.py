@@ -3,16 +3,15 @@
 from typing import NamedTuple
 
 from fleetprof.common.source_paths import BOOTSTRAP_FILE
-from fleetprof.common.text import plural
-from fleetprof.model.codes import WarningCode
 from fleetprof.profile.model import Profile, Thread, add_up
+from fleetprof.profile.noise import few_samples_warning
 from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.kinds.sampled.compiled_calls import find_compiled_call
 from fleetprof_workers.agent.kinds.source_text import SourceText
 from fleetprof_workers.agent.kinds.waits.locks import mark_lock_waits
 from fleetprof_workers.agent.kinds.waits.watch import Watch
+from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.samplers.base import Recorder
-
-_FEW_SAMPLES = 50
 
 
 class Sampled(NamedTuple):
@@ -22,10 +21,12 @@ class Sampled(NamedTuple):
     # None for the past.
     watch: Watch | None
     source_text: SourceText
+    # Set if calls of compiled code are to be looked for.
+    sources: Sources | None = None
 
 
 def assemble(capture: Capture, sampled: list[Sampled]) -> None:
-    for recorder, watch, source_text in sampled:
+    for recorder, watch, source_text, sources in sampled:
         recorder.finish()
         process = recorder.process
         capture.profile.processes.append(process)
@@ -40,17 +41,12 @@ def assemble(capture: Capture, sampled: list[Sampled]) -> None:
         if process.exit is None:
             mark_lock_waits(capture, recorder.target, process, waits)
             source_text.add(process)
+        if sources:
+            process.compiled_call = find_compiled_call(capture.profile, process, sources)
         if watch:
             watch.add_to(process)
-    samples = sum(run.samples for run in capture.profile.totals())
-    # One sample of tasks can stand for thousands.
-    if 0 < samples < _FEW_SAMPLES and not capture.profile.tasks:
-        points = min(100, 100 / samples**0.5)
-        capture.warn(
-            WarningCode.FEW_SAMPLES,
-            f"Only {plural(samples, 'sample')}: a share can be off by {points:.0f} points. "
-            "Profile for longer, or while the process is busier.",
-        )
+    if warning := few_samples_warning(capture.profile):
+        capture.profile.warnings.append(warning)
 
 
 def _drop_launch_wait(profile: Profile, thread: Thread) -> None:

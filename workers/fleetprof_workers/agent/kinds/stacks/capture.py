@@ -33,4 +33,5 @@ async def capture_stacks(capture: Capture, sampler: Sampler) -> None:
                 raise outcome
         if not members:
             raise checks.not_python(capture.target)
+        capture.skip_other_programs()
     capture.profile.elapsed = time.monotonic() - began

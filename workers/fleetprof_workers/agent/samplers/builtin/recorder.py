@@ -154,7 +154,8 @@ class BuiltinRecorder(PartsRecorder):
                 raise replies.error_of(message, self.target)
             if part is None:
                 part = Recorded(message, capture.options.kind)
-                self.process.python = self.target.python = message["python"]
+                self.target.python = message["python"]
+                self.process.python = self.target.python_build
                 continue
             if not part.intervals:
                 self._parts.append(part)

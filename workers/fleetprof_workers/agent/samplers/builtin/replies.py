@@ -44,6 +44,6 @@ def error_of(failure: Failure, target: Target) -> Exception:
 def lost(target: Target, error: ReaderLost) -> FleetprofError:
     return FleetprofError(
         ErrorCode.PROFILER_FAILED,
-        f"The process that was reading pid {target.pid} {error}. The target was left running.",
+        f"The process that was reading pid {target.pid} {error}.",
         "Try again. If it keeps failing, look in the agent's log, or start the agent with --sampler py-spy.",
     )

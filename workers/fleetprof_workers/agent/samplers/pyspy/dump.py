@@ -13,6 +13,8 @@ from fleetprof_workers.agent.samplers.pyspy.threads import ThreadState, ThreadWa
 
 # How long a dump is expected to pause the target. Most of it is spent looking up the threads' names.
 _SECONDS_PER_THREAD = 0.0007
+# More CPU time than a sleeping thread uses when a pause wakes it.
+_WORKED_SECONDS = 0.001
 
 Snapshot = dict[int, tuple[ThreadState, str | None]]
 
@@ -22,6 +24,7 @@ async def dump_process(pyspy: PySpy, capture: Capture, target: Target, pause_all
     watch = ThreadWatch(target)
     # Taken first: a pause wakes every thread, and would leave them all looking busy.
     before = watch.snapshot()
+    watch.read()
     with node.locks.try_hold(target) as lock:
         within_budget = _SECONDS_PER_THREAD * len(before) <= pause_allowance
         obstacle = capture.obstacle_to_pausing(target, has_lock=lock is not None, within_budget=within_budget)
@@ -53,7 +56,19 @@ async def dump_process(pyspy: PySpy, capture: Capture, target: Target, pause_all
     process = capture.new_process(target)
     process.segments = [Segment(mode="nonpausing" if obstacle else "pausing", elapsed=0.0, ticks=1)]
     process.threads = build_threads(capture, watch, dumped, before)
+    if pyspy.sees_thread_state(target, pausing=not obstacle):
+        _correct_stale_states(watch, dumped, process.threads)
     return process
+
+
+def _correct_stale_states(watch: ThreadWatch, dumped: list[DumpedThread], threads: list[Thread]) -> None:
+    """py-spy takes a while to start. For a thread that has worked since, its own reading is the fresher."""
+    watch.read()
+    for one, thread in zip(dumped, threads, strict=True):
+        dump, has_worked = thread.dump, (watch.cpu_seconds(thread.thread_id) or 0.0) > _WORKED_SECONDS
+        if dump and has_worked and dump.active != one.active:
+            dump.active, dump.state = one.active, "R" if one.active else "S"
+            dump.activity, dump.wait_channel = "running" if one.active else None, None
 
 
 def build_threads(

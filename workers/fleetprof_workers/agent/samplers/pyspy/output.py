@@ -1,7 +1,9 @@
 """Reading py-spy's dumps and recordings."""
 
 import json
+import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -11,6 +13,8 @@ from fleetprof.profile.model import Frame
 _ERRORS = re.compile(r"Samples: \d+ Errors: (\d+)")
 _TIME = r"(\d{4}-[\d-]+T[\d:.]+Z)"
 _PAUSE = re.compile(rf"{_TIME}[^\n]* attached to thread.*?{_TIME}[^\n]* detached from thread", re.DOTALL)
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+_UNNAMED = "<unnamed code in "
 _THREAD_TITLE = re.compile(r'Thread (\w+) "(.*)"', re.DOTALL)
 
 
@@ -41,12 +45,31 @@ class Recording(NamedTuple):
     errors: int
 
 
+def _frame(function: str, file: str, line: int) -> Frame:
+    """A stripped library gives only addresses, which differ between samples. They are added up here."""
+    if _ADDRESS.fullmatch(function):
+        return Frame(f"{_UNNAMED}{os.path.basename(file) or 'no library'}>", file, 0)
+    return Frame(function, file, line)
+
+
+def _without_repeats(frames: list[Frame], stack: Iterable[int]) -> list[int]:
+    """Keeps one of the unnamed frames that follow each other in one library. `stack` indexes `frames`."""
+    kept: list[int] = []
+    for index in stack:
+        if not (kept and frames[index].function.startswith(_UNNAMED) and frames[index] == frames[kept[-1]]):
+            kept.append(index)
+    return kept
+
+
 def parse_dump(output: bytes) -> list[DumpedThread]:
     threads = []
     for thread in json.loads(output):
-        frames = thread["frames"][::-1]
+        listed = thread["frames"][::-1]
+        frames = [_frame(frame["name"], frame["filename"], frame["line"]) for frame in listed]
+        depths = _without_repeats(frames, range(len(frames)))
         values = [
-            {local["name"]: local["repr"] or "?" for local in frame["locals"] or ()} for frame in frames
+            {local["name"]: local["repr"] or "?" for local in listed[depth]["locals"] or ()}
+            for depth in depths
         ]
         threads.append(
             DumpedThread(
@@ -55,7 +78,7 @@ def parse_dump(output: bytes) -> list[DumpedThread]:
                 name=thread["thread_name"] or "",
                 active=thread["active"],
                 owns_gil=thread["owns_gil"],
-                frames=[Frame(frame["name"], frame["filename"], frame["line"]) for frame in frames],
+                frames=[frames[depth] for depth in depths],
                 locals=values if any(values) else None,
             )
         )
@@ -73,12 +96,16 @@ def parse_pause(log: str) -> float:
 
 def parse_recording(output: bytes, text: str) -> Recording:
     document = json.loads(output)
+    frames = [_frame(f["name"], f["file"] or "", f["line"] or 0) for f in document["shared"]["frames"]]
+    has_unnamed = any(frame.function.startswith(_UNNAMED) for frame in frames)
     threads = []
     for profile in document["profiles"]:
         title = _THREAD_TITLE.fullmatch(profile["name"])
         if not title:
             raise ValueError(f"unexpected thread title {profile['name']!r}")
-        threads.append(SampledThread(int(title[1], 0), title[2], profile["samples"]))
+        samples = profile["samples"]
+        if has_unnamed:
+            samples = [_without_repeats(frames, sample) for sample in samples]
+        threads.append(SampledThread(int(title[1], 0), title[2], samples))
     errors = _ERRORS.search(text)
-    frames = [Frame(f["name"], f["file"] or "", f["line"] or 0) for f in document["shared"]["frames"]]
     return Recording(frames, threads, int(errors[1]) if errors else 0)

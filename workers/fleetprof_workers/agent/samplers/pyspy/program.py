@@ -8,14 +8,13 @@ from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.common.text import printable, shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
-from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import unsafe_to_pause
 from fleetprof_workers.agent.samplers.pyspy import stalls
+from fleetprof_workers.agent.samplers.pyspy.failures import failure
 from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread, parse_dump, parse_pause
 from fleetprof_workers.agent.supervised.runner import Child, ChildSpec, Runner, find_program
 
@@ -30,8 +29,6 @@ _NEVER = 86400 * 7
 _TICKS = re.compile(rf"(\d+)/{_NEVER}")
 _VERSION = re.compile(r"python version (\d+\.\d+\.\w+)")
 _LOGGERS = "remoteprocess=debug,py_spy::python_spy=info"
-_LOG_LINE = re.compile(" (INFO|DEBUG) ")
-_ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 class PySpyDump(NamedTuple):
@@ -138,7 +135,7 @@ class PySpy:
             # Without a pause, a stack that changes under py-spy can make the whole read fail.
             retry = target.interpreter and (starting or attempts < _DUMP_ATTEMPTS) and not run.timed_out
             if not retry or not target.is_alive():
-                raise failure(target, run)
+                raise failure(target, run, native=native)
             await asyncio.sleep(0.02)
 
     def record(
@@ -185,36 +182,3 @@ class PySpy:
             hide_namespaces=self._hides_namespaces(target),
         )
         return self._runner.running(spec, hold=hold)
-
-
-def failure(target: Target, run: Child) -> FleetprofError:
-    """The error for a py-spy run that produced no output."""
-    text = _ESCAPES.sub("", run.text)
-    if not target.is_alive():
-        return checks.exited(target)
-    if run.timed_out:
-        return FleetprofError(
-            ErrorCode.ATTACH_TIMEOUT,
-            f"py-spy couldn't read pid {target.pid} in time, and was stopped.",
-            "A thread may be stuck in the kernel, or the node overloaded. Try sampling nonpausing.",
-        )
-    if "Unsupported" in text:
-        return checks.unsupported(target, f"Python {target.python}".strip())
-    if target.interpreter is None:
-        return checks.not_python(target)
-    if re.search("Permission [Dd]enied|Operation not permitted|EPERM", text):
-        return explain_refusal(target, Rights.current())
-    if "Failed to find python version" in text:
-        return checks.not_python(target)
-    said = [line.strip() for line in text.splitlines() if line.strip() and not _LOG_LINE.search(line)]
-    said = [line for line in said if not _TICKS.search(line) and "Sampling process" not in line]
-    ending = "couldn't run to its end" if run.status is None else f"ended with status {run.status}"
-    remedy = f"Try again. If it keeps failing, run `fleetprof doctor --pid {target.pid}`."
-    if "Failed to find a python interpreter" in text:
-        remedy += " py-spy also says this of a process with a stack more than 4,096 frames deep."
-    message = printable(shorten(" ".join(said[-6:]), 400)) or "no message"
-    return FleetprofError(
-        ErrorCode.PROFILER_FAILED,
-        f"py-spy {ending} on pid {target.pid}: {message}",
-        remedy,
-    )

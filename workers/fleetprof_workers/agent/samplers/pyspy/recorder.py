@@ -20,6 +20,7 @@ from fleetprof_workers.agent.samplers.pyspy import program, results, stalls
 from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost, CostMeter, RunCost
 from fleetprof_workers.agent.samplers.pyspy.dump import build_threads
 from fleetprof_workers.agent.samplers.pyspy.event_loops import add_event_loops
+from fleetprof_workers.agent.samplers.pyspy.failures import failure
 from fleetprof_workers.agent.samplers.pyspy.output import parse_recording
 from fleetprof_workers.agent.samplers.pyspy.planner import Plan, Planner, estimate_cost
 from fleetprof_workers.agent.samplers.pyspy.program import PySpy
@@ -95,7 +96,7 @@ class PySpyRecorder(Recorder):
         options = self._capture.options
         states = self.watch.snapshot()
         dumped = (await self._pyspy.dump(self.target)).threads
-        self.process.python = self.target.python
+        self.process.python = self.target.python_build
         known = {thread.thread_id for thread in self.process.threads}
         for one, thread in zip(dumped, build_threads(self._capture, self.watch, dumped, states), strict=True):
             self.kernel_ids[one.pthread_id] = thread.thread_id
@@ -174,13 +175,13 @@ class PySpyRecorder(Recorder):
                     return False
                 if plan.pausing and self._stalls.is_stuck:
                     return self._go_on_after_loss(run)
-                raise program.failure(self.target, run)
+                raise failure(self.target, run, native=self._capture.options.native)
             if run.output_bytes() > self._capture.max_unpacked_bytes:
                 raise too_large(run.output_bytes(), self._capture.max_unpacked_bytes, "unpacked")
             try:
                 recording = await asyncio.to_thread(parse_recording, run.output(), run.text)
             except ValueError:
-                raise program.failure(self.target, run) from None
+                raise failure(self.target, run, native=self._capture.options.native) from None
 
         # `_watch` usually sets this, but is skipped if the run was stopped just as it became ready.
         self._begin(run.ready_at)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FAST_SWITCH_SECONDS = 0.0001
+# A frozen program has only the modules that it uses. memray imports these, but doesn't use them to trace.
+_STAND_INS: dict[str, dict[str, None]] = {"platform": {}, "__future__": {"annotations": None}}
 
 
 class FastSwitching:
@@ -66,6 +68,14 @@ def search_paths() -> dict[str, Any]:
     }
 
 
+def _can_import(name: str) -> bool:
+    try:
+        __import__(name)
+    except ImportError:
+        return False
+    return True
+
+
 class Importer:
     """`sources` maps module names to their text. `libraries` are descriptors; the last is the extension."""
 
@@ -76,6 +86,10 @@ class Importer:
 
     def load(self) -> dict[str, Any]:
         self._load_dependencies()
+        lacking = [name for name in _STAND_INS if not _can_import(name)]
+        for name in lacking:
+            sys.modules[name] = type(sys)(name)
+            vars(sys.modules[name]).update(_STAND_INS[name])
         sys.meta_path.insert(0, self)
         try:
             __import__("memray")
@@ -86,6 +100,8 @@ class Importer:
             raise
         finally:
             sys.meta_path.remove(self)
+            for name in lacking:
+                sys.modules.pop(name, None)
 
     def _load_dependencies(self) -> None:
         """A library loads only after those that it depends on, so this retries while it makes progress."""

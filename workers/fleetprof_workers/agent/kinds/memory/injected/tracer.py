@@ -53,6 +53,8 @@ def main(request: dict[str, Any]) -> None:
             session.wait()
         finally:
             session.end("requested")
+    except ModuleNotFoundError as error:
+        _send(agent, f"failed no_module {error.name}")
     except BaseException as error:
         cause, text = error.args if isinstance(error, StartError) else ("error", repr(error))
         _send(agent, f"failed {cause} {text}")
@@ -143,6 +145,8 @@ class Session:
         if "memray" not in sys.modules and not state.modules and self._request["sources"]:
             try:
                 self._added_modules = state.modules = Importer(self._request["sources"], self._fds[1:]).load()
+            except ModuleNotFoundError:
+                raise
             except ImportError as error:
                 raise StartError("cannot_load", str(error)) from None
             # memray's warnings would go to the target's standard error.

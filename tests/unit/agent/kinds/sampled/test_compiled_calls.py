@@ -1,0 +1,15 @@
+import pytest
+
+from fleetprof_workers.agent.kinds.sampled.compiled_calls import calls_library
+
+
+@pytest.mark.parametrize("line", ["packed = zlib.compress(data)", "c = a @ b", "return dumps(x)", "a.sum()"])
+def test_a_line_that_calls_a_library(line):
+    assert calls_library(line)
+
+
+@pytest.mark.parametrize(
+    "line", ["", "n += i  # step()", "sum(range(9))", "for row in rows.items():", "x = 'f(a@b)'", "def f(x):"]
+)
+def test_a_line_that_native_frames_would_not_explain(line):
+    assert not calls_library(line)
