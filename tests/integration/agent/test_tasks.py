@@ -89,6 +89,8 @@ def test_a_task_profile_is_in_task_seconds(agent, processes):
 def test_a_task_profile_divides_short_waits_truly(agent, processes):
     captured = agent.capture("wall", processes.target("churning_tasks").pid, 20.0, tasks=True)
 
+    # 40 requests are always under way, beside the 50 parked tasks.
+    assert captured.share("request") / captured.share("parked") == pytest.approx(40 / 50, rel=0.05)
     assert captured.share("slow") / captured.share("request") == pytest.approx(0.75, abs=0.06)
 
 

@@ -103,7 +103,16 @@ class TaskReader:
                 task.has_changed |= bodies.get(task.address) != task.body
             return tasks
 
-        return self._read_until_still("asyncio", source.addresses(), read_batch)
+        addresses, changed = source.addresses(), self.changed
+        found = self._read_until_still("asyncio", addresses, read_batch)
+        if len(found) < len(addresses) <= MAX_TASKS:
+            # Some have ended since the list was read, so others have begun. Without those, the first
+            # milliseconds of each task would never be seen. Those that kept changing are read again too.
+            listed, self.changed = set(source.addresses()), changed
+            found = [task for task in found if task.address in listed]
+            newer = sorted(listed.difference(task.address for task in found))
+            found += self._read_until_still("asyncio", newer, read_batch)
+        return found
 
     def _read_greenlets(self, interpreter: int) -> list[Task]:
         imported = partial(self._runtime.module, interpreter)
