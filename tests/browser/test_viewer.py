@@ -379,3 +379,18 @@ def test_dragging_over_the_timeline_narrows_the_graph_and_the_table(page, show):
     expect(page.locator(".fp-status")).to_contain_text("2.20 s in total")
     page.get_by_role("button", name="Whole time").click()
     expect(page.locator(".fp-status")).to_contain_text("5.60 s in total")
+
+
+@pytest.mark.long
+def test_more_frames_than_two_bytes_can_number_open_in_an_older_browser(page, show):
+    stacks = [([MAIN, Frame("step", "a.py", line)], 1, 0.01) for line in range(1, 70_001)]
+    show(build("cpu", {"main": stacks}), "#search=a.py:70000")
+    expect(page.get_by_role("status")).to_contain_text("(10 ms)")
+    page.evaluate(
+        """() => {
+          delete Uint8Array.fromBase64;
+          const data = JSON.parse(document.getElementById("profile").textContent);
+          FleetprofViewer.mount(document.getElementById("viewer"), data, { state: { search: "a.py:69999" } });
+        }"""
+    )
+    expect(page.get_by_role("status")).to_contain_text("(10 ms)")

@@ -1,5 +1,7 @@
 """The data that `FleetprofViewer.mount` draws. Every name in it is already printable."""
 
+import base64
+import struct
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -187,10 +189,11 @@ def tables(
     }
 
 
-def _front_coded(stacks: list[tuple[int, ...]], frame_numbers: dict[int, int]) -> dict[str, list[int]]:
+def _front_coded(stacks: list[tuple[int, ...]], frame_numbers: dict[int, int]) -> dict[str, Any]:
     """For each stack, its length and the prefix that it shares with the previous one; then all other frames.
 
-    Sorted stacks share most of their frames, and parsing takes much of a large page's load time.
+    Sorted stacks share most of their frames, and parsing takes much of a large page's load time. So `rest` is
+    in base64, as little-endian numbers of `frame_bytes` each.
     """
     shares: list[int] = []
     rest: list[int] = []
@@ -200,7 +203,13 @@ def _front_coded(stacks: list[tuple[int, ...]], frame_numbers: dict[int, int]) -
             shared += 1
         shares.append(shared)
         rest += map(frame_numbers.__getitem__, stack[shared:])
-    return {"lengths": list(map(len, stacks)), "shared": shares, "rest": rest}
+    code = "H" if len(frame_numbers) <= 2**16 else "I"
+    return {
+        "lengths": list(map(len, stacks)),
+        "shared": shares,
+        "frame_bytes": struct.calcsize(f"<{code}"),
+        "rest": base64.b64encode(struct.pack(f"<{len(rest)}{code}", *rest)).decode(),
+    }
 
 
 def function_data(name: str, file: str, packages: Packages = ()) -> dict[str, Any]:

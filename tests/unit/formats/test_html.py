@@ -2,7 +2,9 @@
 
 import base64
 import hashlib
+import base64
 import json
+import struct
 from collections import Counter
 from html.parser import HTMLParser
 
@@ -64,7 +66,8 @@ def test_round_trip_of_the_data(profile):
     data = json.loads(render("viewer", profile))
     functions = [(function["name"], function["file"]) for function in data["functions"]]
     frames = [(*functions[function], line) for function, line in data["frames"]]
-    stacks, stack, rest = [], [], iter(data["stacks"]["rest"])
+    packed = struct.iter_unpack("<H", base64.b64decode(data["stacks"]["rest"]))
+    stacks, stack, rest = [], [], (frame for (frame,) in packed)
     for length, shared in zip(data["stacks"]["lengths"], data["stacks"]["shared"], strict=True):
         stack = stack[:shared] + [next(rest) for _ in range(length - shared)]
         stacks.append(stack)

@@ -103,15 +103,27 @@ function weightsIn(thread, time) {
 }
 
 /** A stack starts with `shared` frames of the previous stack, and takes the others from `rest`. */
-function expand({ lengths, shared, rest }) {
+function expand({ lengths, shared, frame_bytes, rest }) {
+  const others = new (frame_bytes === 2 ? Uint16Array : Uint32Array)(fromBase64(rest).buffer);
   const stacks = allocate(lengths);
   let next = 0;
-  stacks.forEach((stack, number) => {
+  for (let number = 0; number < stacks.length; number++) {
+    const stack = stacks[number];
+    const previous = stacks[number && number - 1];
     let depth = 0;
-    for (; depth < shared[number]; depth++) stack[depth] = stacks[number - 1][depth];
-    for (; depth < stack.length; depth++) stack[depth] = rest[next++];
-  });
+    for (const end = shared[number]; depth < end; depth++) stack[depth] = previous[depth];
+    for (const end = lengths[number]; depth < end; depth++) stack[depth] = others[next++];
+  }
   return stacks;
+}
+
+/** Browsers from before late 2025 lack the built-in, which is faster. */
+function fromBase64(text) {
+  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(text);
+  const characters = atob(text);
+  const bytes = new Uint8Array(characters.length);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = characters.charCodeAt(index);
+  return bytes;
 }
 
 /** Paths as views of one buffer, so that the garbage collector doesn't copy millions of frames. */
