@@ -32,7 +32,7 @@ from fleetprof.model.tokens import TokenInfo
 from fleetprof.profile.model import Frame, Process, Profile, SampleRun, Segment, StackTable, Thread
 from fleetprof.web import routes as pages
 
-TARGETS_MS = {"draw": 1000, "zoom": 100}
+TARGETS_MS = {"draw": 700, "zoom": 100}
 LOADS = 5
 FUNCTIONS = 5000
 THREADS = 8
@@ -48,6 +48,10 @@ NOTE_FIRST_PAINT = f"""window.firstPaint = new Promise((drawn) => {{
     }});
     observer.observe(document, {{ childList: true, subtree: true }});
 }})"""
+TABLE_PAINTED = f"""async () => {{
+    while (!document.querySelector(".fp-calls li")) await {PAINTED};
+    return {PAINTED};
+}}"""
 SIGNED_IN = "localStorage.setItem('fleetprof.session', 'any')"
 CLICK_CANVAS = f"""const canvas = document.querySelector("canvas");
     const {{ left, top }} = canvas.getBoundingClientRect();
@@ -139,6 +143,7 @@ def time_viewer_ms(chromium: str, url: str) -> dict[str, list[float]]:
             page.add_init_script(SIGNED_IN)
             page.goto(url)
             times["draw"].append(page.evaluate("firstPaint"))
+            times["with table"].append(page.evaluate(TABLE_PAINTED))
             for depth in (2, 6, 12, 20):
                 times["zoom"].append(time_action_ms(page, CLICK_CANVAS, depth))
                 if "Zoomed" not in page.locator(".fp-status").inner_text():

@@ -5,6 +5,8 @@ const { format } = viewer;
 // A change in any of these builds a new tree, so the old zoom no longer applies.
 const SAMPLE_KEYS = ["process", "thread", "threadSearch", "time", "hideLibrary"];
 const TREE_KEYS = [...SAMPLE_KEYS, "view"];
+// With more stacks than this, the graph is shown before the table is added up.
+const MANY_STACKS = 10_000;
 
 /**
  * Shows `data` (the `viewer` format of a profile, a batch or a diff) in `container`.
@@ -93,10 +95,7 @@ function mount(container, data, options = {}) {
     [state, filters] = [next, profile.filtersFor(next)];
 
     const newSamples = changed(...SAMPLE_KEYS);
-    if (newSamples) {
-      samples = profile.merged(filters);
-      rows = viewer.functions.totals(profile, samples);
-    }
+    if (newSamples) [samples, rows] = [profile.merged(filters), null];
     if (changed(...TREE_KEYS)) tree = buildTree();
     if (changed(...TREE_KEYS, "zoom")) zoom = tree.zoomAt(state.zoom);
     const newMatches = newSamples || changed("search");
@@ -111,13 +110,21 @@ function mount(container, data, options = {}) {
     if (newMatches) tasks.show(filters);
     if (data.is_dump) {
       if (newMatches) dumps.show(filters);
+    } else if (!rows && samples.paths.length > MANY_STACKS) {
+      // The next frame paints the graph, and the one after it the table.
+      requestAnimationFrame(() => requestAnimationFrame(showTable));
     } else if (newMatches || changed("sort", "reversed")) {
-      table.root.hidden = !samples.total;
-      table.show(matches ? rows.filter((row) => matches.functions[row.fn]) : rows, samples.total, state);
-      showSelected();
+      showTable();
     } else if (changed("selected")) {
       showSelected();
     }
+  }
+
+  function showTable() {
+    rows ??= viewer.functions.totals(profile, samples);
+    table.root.hidden = !samples.total;
+    table.show(matches ? rows.filter((row) => matches.functions[row.fn]) : rows, samples.total, state);
+    showSelected();
   }
 
   function buildTree() {

@@ -48,11 +48,12 @@ class Tree {
     const { functionOf } = this.profile;
     const { depth, order, first, count } = node;
     const children = [];
+    const end = first + count;
     let scattered = false;
-    for (let index = first; index < first + count; index++) {
+    for (let index = first; index < end; ) {
       const path = paths[order[index]];
       if (path.length === depth) {
-        node.self += weights[order[index]];
+        node.self += weights[order[index++]];
         continue;
       }
       const fn = functionOf[path[depth]];
@@ -63,8 +64,10 @@ class Tree {
       }
       // Stacks arrive sorted, so a child's entries are usually consecutive already.
       scattered ||= index !== child.first + child.count;
-      child.count++;
-      child.value += weights[order[index]];
+      const runEnd = endOfRun(paths, order, index, end, depth);
+      child.count += runEnd - index;
+      child.value += sumOf(weights, order, index, runEnd);
+      index = runEnd;
     }
     if (scattered) this.gather(node, children);
     if (children.length > 1) children.sort((a, b) => b.value - a.value || a.fn - b.fn);
@@ -193,6 +196,22 @@ class Tree {
       rows.push(row);
     }
   }
+}
+
+// These two loops are most of the work of drawing. The browser compiles small functions soonest.
+
+/** Where the entries from `first` on stop having the same frame at `depth`. */
+function endOfRun(paths, order, first, end, depth) {
+  const frame = paths[order[first]][depth];
+  let index = first + 1;
+  while (index < end && depth < paths[order[index]].length && paths[order[index]][depth] === frame) index++;
+  return index;
+}
+
+function sumOf(weights, order, first, end) {
+  let sum = 0;
+  for (let index = first; index < end; index++) sum += weights[order[index]];
+  return sum;
 }
 
 viewer.Tree = Tree;
