@@ -7,7 +7,6 @@ import { emptyState, loading, report } from "../lib/feedback.js";
 import { actions, pageHead } from "../lib/widgets.js";
 import { kindName, printable, utc } from "../lib/text.js";
 import { subjectOf, targetOf } from "./record/description.js";
-import { findRecord } from "./record/find.js";
 import { copyLink, exportMenu, mountViewer } from "./record/result.js";
 
 export async function showDiff({ root, params, signal, setTitle }) {
@@ -47,7 +46,7 @@ export async function showDiff({ root, params, signal, setTitle }) {
   try {
     const [data, ...records] = await Promise.all([
       get("diff", { ...query, format: "viewer" }, signal),
-      ...[base, newer].map((id) => findRecord(`profiles/${encodeURIComponent(id)}`, signal)),
+      ...[base, newer].map((id) => recordOf(id, signal)),
     ]);
     data.title = `${kindName(records[0].kind)} diff`;
     data.sides = data.sides.map((text, side) =>
@@ -57,6 +56,12 @@ export async function showDiff({ root, params, signal, setTitle }) {
   } catch (error) {
     report(error, (box) => fill(answer, pageHead("Diff"), box));
   }
+}
+
+/** A side may be a batch or a profile. */
+async function recordOf(id, signal) {
+  const { items } = await get("batches", { batch_id: id }, signal);
+  return items[0] ?? get(`profiles/${encodeURIComponent(id)}`, {}, signal);
 }
 
 function describe(record) {

@@ -10,7 +10,6 @@ import { isCensus, isDump, pairs, parsePairs, printable } from "../lib/text.js";
 import { recordActions } from "./record/actions.js";
 import { details, titleOf } from "./record/description.js";
 import { showDoctor } from "./record/doctor.js";
-import { findRecord } from "./record/find.js";
 import { createMembers } from "./record/members.js";
 import { createHost } from "./record/next-steps.js";
 import { createProgress } from "./record/progress.js";
@@ -20,7 +19,7 @@ const isFinal = (record) => Boolean(record.finished_at);
 
 export async function showRecord(page) {
   const { root, path, signal, service, setTitle } = page;
-  let record = await findRecord(path, signal);
+  let record = await find(path, signal);
   if (recordPath(record) !== path) return go(pageUrl(recordPath(record), page.params), { replace: true });
   const members = isBatch(record) ? createMembers(record.batch_id, signal) : null;
   if (!isFinal(record)) record = await follow(page, record, members);
@@ -92,6 +91,17 @@ export async function showRecord(page) {
   members?.show(record);
   if (record.has_result) await showResult(viewerState);
   else fill(answer, pageHead(titleOf(record)), withoutResult(record, service));
+}
+
+/** An id alone doesn't say whether it is a profile's or a batch's. */
+async function find(path, signal) {
+  try {
+    return await get(path, {}, signal);
+  } catch (error) {
+    if (error.code !== "not_found") throw error;
+    const other = path.replace(/^\w+/, (collection) => (collection === "profiles" ? "batches" : "profiles"));
+    return get(other, {}, signal).catch(() => Promise.reject(error));
+  }
 }
 
 /** Shows progress until the record is final. It retries during an outage, because the capture continues. */
