@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import base64
 import json
 import struct
 from collections import Counter
