@@ -2,10 +2,13 @@
 
 import re
 import signal
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
 
+from fleetprof.profile.model import Process
+from fleetprof.profile.summary.next_commands import NextCommands
 from support.waiting import wait_for
 from support.web import NO_SUCH_PID, follow, new_label, press, visit
 
@@ -152,6 +155,19 @@ def test_advice_is_a_button_and_hiding_idle_threads_keeps_the_view(visitor, serv
     expect(page.get_by_label("Search", exact=True)).to_have_value("all_reduce")
     expect(page.get_by_role("button", name="Inverted")).to_have_attribute("aria-pressed", "true")
     assert "search=all_reduce" in page.url
+
+
+def test_a_suggested_capture_keeps_its_options(visitor, service, processes):
+    pid = processes.target("sleeper").pid
+    record = service.capture(kind="stacks", pid=pid)
+    command = NextCommands().capture(
+        "memory", Process(node_id="alpha", pid=pid), "--leaks", "--trace-python-allocators"
+    )
+    page = visitor.enter("/?" + urlencode({"again": record["profiling_id"], "next": command}))
+    expect(page.get_by_role("radio", name="Memory")).to_be_checked()
+    expect(page.locator(".capture-options .option:has(:checked)")).to_have_text(
+        ["Only what is not freed", "Small objects too (slower)"]
+    )
 
 
 def test_the_history_keeps_updating_and_keeps_a_filters_error(visitor, service, label):

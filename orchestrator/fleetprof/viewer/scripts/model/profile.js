@@ -69,7 +69,9 @@ class Profile {
   matches(search) {
     if (!search.trim()) return null;
     const isFound = foundBy(search);
-    const frames = this.functionOf.map((fn, frame) => isFound({ ...this.functions[fn], line: this.lineOf[frame] }));
+    const frames = this.functionOf.map((fn, frame) =>
+      isFound({ ...this.functions[fn], line: this.lineOf[frame] }),
+    );
     const functions = this.functions.map(() => false);
     this.functionOf.forEach((fn, frame) => (functions[fn] ||= frames[frame]));
     return { frames, functions };

@@ -19,7 +19,11 @@ function createHeading(data, { host = PLAIN_HOST, ownCode, ...views }) {
     host.member(member),
     index === 0 && next(data.next_for_outlier),
   ]);
-  const findings = data.findings.map((detail, index) => [host.prose(detail), " ", next(data.next_commands[index])]);
+  const findings = data.findings.map((detail, index) => [
+    host.prose(detail),
+    " ",
+    next(data.next_commands[index]),
+  ]);
   const answers = [notices(findings, "Finding", "finding"), ownCode || null];
   return element(
     "header",

@@ -80,9 +80,10 @@ function createToolbar(data, change) {
 }
 
 function createSearch(data, onInput) {
+  const others = data.threads && !data.is_census ? ", files and threads" : " and files";
   return element("input", {
     type: "search",
-    placeholder: `Search ${viewer.wordsFor(data).item}s${data.threads && !data.is_census ? ", files and threads" : " and files"}`,
+    placeholder: `Search ${viewer.wordsFor(data).item}s${others}`,
     "aria-label": "Search",
     "aria-keyshortcuts": "/",
     spellcheck: "false",

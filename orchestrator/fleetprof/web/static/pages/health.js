@@ -31,11 +31,11 @@ export async function showHealth({ root, params, signal, setTitle }) {
     const known = problems.length ? plural(problems.length, "problem") : "No problems";
     const verdict = isStale ? "No answer" : known;
     const unlisted = Object.values(counts).reduce((sum, number) => sum + number, 0) - agents.length;
-    const when = isStale ? "The figures are from" : "as of";
+    const asOf = `${isStale ? "The figures are from" : "as of"} ${utc(health.checked_at)}`;
     setTitle(problems.length || isStale ? `${verdict} · Health` : "Health");
     refill(
       content,
-      pageHead("Health", status(isStale ? "error" : health.status, verdict), muted(`${when} ${utc(health.checked_at)}`)),
+      pageHead("Health", status(isStale ? "error" : health.status, verdict), muted(asOf)),
       problems.map((problem) => problemBox(problem, problem.severity === "error" ? "error" : "warning")),
       div("tiles", tiles(health)),
       Object.entries(GROUPS).map(

@@ -79,12 +79,14 @@ export function createHost(record, service, narrow) {
     else toast("It was captured as a child of another member, so it has no page of its own.");
   }
 
-  const member = (place) => isBatch(record) && action({ class: "fp-link" }, "Open its page", () => openMember(place));
+  const member = (place) =>
+    isBatch(record) && action({ class: "fp-link" }, "Open its page", () => openMember(place));
   return { prose, next, afterWarning, member };
 }
 
 function titleOf(capture) {
   const switches = SWITCHES.filter((name) => capture[name]).map((name) => `“${LABELS[name]}”`);
   const extras = [...(capture.repeat > 1 ? [`${capture.repeat} dumps`] : []), ...switches];
-  return `Next: ${kindName(capture.kind)} of pid ${capture.pid}${extras.length ? `, with ${extras.join(" and ")}` : ""}`;
+  const title = `Next: ${kindName(capture.kind)} of pid ${capture.pid}`;
+  return extras.length ? `${title}, with ${extras.join(" and ")}` : title;
 }

@@ -34,7 +34,8 @@ export function createDestinations(service, signal) {
   }
 
   const head = div("page-head", [element("h2", {}, "Destinations"), service.isAdmin && actions(add)]);
-  section.root = element("section", { class: "destinations-section", "aria-label": "Destinations" }, [head, editor, list]);
+  const about = { class: "destinations-section", "aria-label": "Destinations" };
+  section.root = element("section", about, [head, editor, list]);
   return section;
 }
 
