@@ -144,7 +144,12 @@ def test_an_interval_waits_for_a_process_and_then_makes_a_batch_for_each_slot(fl
 def test_a_capture_that_fails_shows_in_the_rule_and_in_health(fleet, rule):
     rule.start()
     rule.apply({"type": "interval", "every": "1h"}, capture={"kind": "memory"})
-    wait_for(lambda: rule.problem() == "kind_not_allowed", "the failure")
+    assert rule.problem() == "kind_not_allowed"
+
+    def detail():
+        return fleet.http.get(f"/rules/{rule.name}").json()["state"]["problem"]["detail"]
+
+    wait_for(lambda: "Its last capture failed." in detail(), "the failure")
     (problem,) = [p for p in fleet.http.get("/health").json()["problems"] if p["code"] == "rule_failing"]
     assert problem["detail"].startswith(f"Rule {rule.name}: Its last capture failed.")
 
@@ -226,6 +231,7 @@ def test_rules_are_applied_listed_switched_and_deleted(fleet, tmp_path):
         "updated": [],
         "unchanged": ["ml"],
         "deleted": ["web"],
+        "warnings": [],
     }
     too_long = put({**ml, "name": "new"}, {**ml, "capture": {"duration": "1h"}})
     assert "Rule ml: `capture.duration` should be at most 600 s" in too_long.json()["detail"]

@@ -92,7 +92,7 @@ def outside_the_trace(context: Context) -> Iterator[Finding]:
     worst = max(profile.processes, key=growth_of)
     advice, command = "`fleetprof heap` shows what holds the memory.", context.commands.capture("heap", worst)
     if not profile.trace_python_allocators:
-        advice = f"--trace-python-allocators shows the lines that make small objects, and {advice}"
+        advice = f"`--trace-python-allocators` shows the lines that make small objects, and {advice}"
         flags = [*["--leaks"] * profile.leaks, "--trace-python-allocators"]
         command = context.commands.capture("memory", worst, *flags)
     yield Finding(

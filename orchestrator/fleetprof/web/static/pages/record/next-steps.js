@@ -69,7 +69,8 @@ export function createHost(record, service, narrow) {
     const fits = (name) => !record[name] && OPTIONS[name].kinds.includes(record.kind);
     const name = SWITCHES.find((each) => named.includes(LABELS[each]) && fits(each));
     if (!name || !mayTake(record.kind)) return null;
-    return div("fp-next", linkButton(againUrl(record, { with: name }), `Run again with “${LABELS[name]}”`));
+    const again = linkButton(againUrl(record, { with: name }), `Run again with “${LABELS[name]}”`);
+    return [" ", div("fp-next", again)];
   }
 
   async function openMember({ node_id, pid }) {
