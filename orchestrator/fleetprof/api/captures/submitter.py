@@ -15,7 +15,7 @@ from fleetprof.common.text import plural
 from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.options import MIN_DURATION, CaptureOptions
 from fleetprof.model.records import Page
-from fleetprof.model.requests import BatchRequest, ProfileRequest, Submission
+from fleetprof.model.requests import BatchRequest, ProfileRequest, Selector, Submission
 from fleetprof.model.triggers import TriggerInfo
 from fleetprof.store.batches import Batches, PendingTargets
 from fleetprof.store.records import Idempotency, Records
@@ -73,7 +73,22 @@ class Submitter:
         page = Page[PlannedTarget](items=plan.members, warnings=resolution.warnings)
         if problem:
             page.warnings.insert(0, problem.as_notice())
+        if request.targets:
+            await self._describe(caller, page)
         return page
+
+    async def _describe(self, caller: Caller, page: Page[PlannedTarget]) -> None:
+        """A plan asks the agents only about a selector, so targets that were named have no command yet."""
+        named = [target for target in page.items if not target.error]
+        nodes = Selector.model_construct(nodes=sorted({target.node_id for target in named}))
+        listing = await self._lister.collect([nodes] if named else [], caller.token.labels)
+        by_pid = {(process.node_id, process.pid): process for process in listing.processes}
+        by_key = {process.process_key: process for process in listing.processes}
+        for target in named:
+            key = target.process_key
+            if process := by_key.get(key) if key else by_pid.get((target.node_id, target.pid or 0)):
+                target.pid, target.command, target.labels = process.pid, process.command, process.labels
+        page.warnings += listing.warnings
 
     def _batch_spec(
         self, caller: Caller, request: BatchRequest, caller_key: str

@@ -22,7 +22,7 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import DUMP_KINDS, KINDS, UNTIMED_KINDS
 from fleetprof.model.options import DEFAULT_DURATION, OPTIONS
 
-_NODES_IN_A_URL = 50
+_UNLISTED = "(not among the Python processes that the node lists)"
 
 
 @dataclass
@@ -53,7 +53,7 @@ class CaptureWorkflow:
             if targets.command:
                 self._profile_command(client, options)
             elif targets.dry_run:
-                self._show_targets(client, client.dry_run_json(self.kind, options))
+                self._show_targets(client.dry_run_json(self.kind, options))
             elif not self.wait:
                 job = self._submit(client, options)
                 terminal.print_json_or_text(record_json(job), job.id)
@@ -123,11 +123,10 @@ class CaptureWorkflow:
                 words += [flag] if isinstance(value, bool) else [flag, str(value).removesuffix(".0")]
         return words
 
-    def _show_targets(self, client: CliClient, page: Json) -> None:
+    def _show_targets(self, page: Json) -> None:
         if self.output.as_json:
             terminal.print_json(page)
         elif page["items"]:
-            _describe_named_targets(client, page["items"])
             terminal.table(map(_target_row, page["items"]))
             terminal.note(f"{plural(len(page['items']), 'process')} would be profiled.")
         terminal.warn(page["warnings"])
@@ -140,28 +139,9 @@ def _note_id(client: CliClient, job: Job | Batch) -> None:
         terminal.note(f"Submitted as {job.id}")
 
 
-def _describe_named_targets(client: CliClient, targets: list[Json]) -> None:
-    """The API asks the agents only about a selector, so a target given by its pid has no command yet."""
-    bare = [target for target in targets if not (target["command"] or target["error"])]
-    if not bare:
-        return
-    nodes = sorted({target["node_id"] for target in bare})
-    listed = client.list_all("/processes", {"node_id": nodes if len(nodes) <= _NODES_IN_A_URL else None})
-    by_pid = {(process["node_id"], process["pid"]): process for process in listed["items"]}
-    by_key = {process["process_key"]: process for process in listed["items"]}
-    for target in bare:
-        key = target["process_key"]
-        process = by_key.get(key) if key else by_pid.get((target["node_id"], target["pid"]))
-        if process:
-            target.update(pid=process["pid"], command=process["command"], labels=process["labels"])
-        else:
-            target["command"] = "(not among the Python processes that the node lists)"
-    terminal.warn(listed["warnings"])
-
-
 def _target_row(target: Json) -> terminal.Row:
     role, command = target["labels"].get("role"), (target["error"] or {}).get("detail", target["command"])
-    return {"NODE": target["node_id"], ">PID": target["pid"], "ROLE": role, "COMMAND": command}
+    return {"NODE": target["node_id"], ">PID": target["pid"], "ROLE": role, "COMMAND": command or _UNLISTED}
 
 
 def _is_in_foreground() -> bool:
