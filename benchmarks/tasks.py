@@ -67,6 +67,8 @@ def measure(agent: Any, argv: list[object], count: int, *baseline: str) -> list[
     with processes.Processes() as started:
         target = started.start([*argv, count, OTHER_OBJECTS], stdout=subprocess.PIPE)
         target.stdout.readline()
+        # It is still running for a moment after it has printed.
+        time.sleep(0.5)
 
         def dump() -> None:
             captured = agent.capture("stacks", target.pid)
