@@ -153,6 +153,7 @@ def test_a_command_is_profiled_from_its_start_through_a_shell(service, tmp_path)
     assert (done.returncode, "output ['-d']" in done.stderr, "status 7" in done.stderr) == (0, True, True)
 
 
+@pytest.mark.long
 def test_a_command_that_outlasts_the_duration_is_ended(service):
     """The shell that started it in the background has exited by then."""
     launcher = ["sh", "-c", '"$@" & sleep 1.5', "-"]

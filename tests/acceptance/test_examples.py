@@ -34,6 +34,7 @@ def test_nightly(service, processes, tmp_path):
     assert ("inconclusive" in first.stdout.lower(), "inconclusive" in second.stdout.lower()) == (False, True)
 
 
+@pytest.mark.long
 def test_canary(service, processes, tmp_path):
     stable, canary = (f"track={uuid.uuid4().hex}" for _ in range(2))
     processes.target("replica", env={"FLEETPROF_LABELS": stable})

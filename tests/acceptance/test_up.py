@@ -107,6 +107,7 @@ def test_up_says_why_it_cannot_start(tmp_path):
     assert (status, "--retention" in message) == (2, True)
 
 
+@pytest.mark.long
 def test_a_command_is_profiled_without_a_service_and_without_root():
     argv = [script("fleetprof"), "cpu", "-d", "1s", "--", sys.executable, TARGETS / "split.py"]
     with world_writable_folder() as home:

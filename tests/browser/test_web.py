@@ -244,6 +244,7 @@ def test_names_from_targets_stay_text(visitor, service, processes, label):
     assert refusal == "TypeError"
 
 
+@pytest.mark.long
 def test_the_keyboard_is_enough_and_stopping_keeps_the_samples(visitor, service, start, label):
     page = visitor.enter("/history")
     target = start("replica", "paced")
@@ -482,6 +483,7 @@ def test_the_form_offers_each_kinds_options_and_run_again_keeps_them(visitor, se
     expect(page.locator(".capture-options .option:has(:checked)")).to_have_text([OPTIONS["locals"].label])
 
 
+@pytest.mark.long
 def test_an_alert_rule_is_made_with_its_destination(visitor, service, label):
     name, page = label.replace("=", "-"), visitor.enter("/rules")
     with Receiver() as receiver, service.client() as client:

@@ -148,6 +148,7 @@ def test_an_agent_that_cannot_trust_the_api_says_so_and_exits(secured, files, ha
 
 
 @with_no_ca_or_a_wrong_one
+@pytest.mark.long
 def test_a_worker_that_cannot_trust_an_agent_fails_the_capture(secured, files, processes, has_ca):
     secured.start_worker("--unreachable-after", 2, *(("--agent-ca-file", files.wrong_ca) if has_ca else ()))
     error = secured.capture(kind="stacks", node_id="alpha", pid=processes.target("sleeper").pid)["error"]
@@ -156,6 +157,7 @@ def test_a_worker_that_cannot_trust_an_agent_fails_the_capture(secured, files, p
     assert "--agent-ca-file" in error["remedy"]
 
 
+@pytest.mark.long
 def test_agents_can_share_a_certificate_that_holds_a_name(secured, files, processes):
     (check,) = secured.http.get("/doctor", params={"node_id": "shared"}).json()["checks"]
     assert "is for another name" in check["detail"]

@@ -240,6 +240,7 @@ def test_a_late_heartbeat_does_not_undo_a_sign_off(fleet):
     assert fleet.http.delete("/nodes/leaving").status_code == 204
 
 
+@pytest.mark.long
 def test_a_killed_agent_can_come_back_at_once_and_a_stopped_one_can_be_forgotten(fleet):
     fleet.processes.end(fleet.agents["beta"])
     agent = fleet.start_agent("beta", "--label", "env=prod")

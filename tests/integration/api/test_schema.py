@@ -7,23 +7,17 @@ from support.processes import script
 from support.service import ADMIN_TOKEN
 
 
-@pytest.mark.parametrize(
-    ("phases", "examples"),
-    [
-        pytest.param("fuzzing", 2, id="short"),
-        pytest.param("coverage,fuzzing", 15, id="full", marks=pytest.mark.long),
-    ],
-)
-def test_schemathesis_finds_no_server_error(own_service, tmp_path, phases, examples):
+@pytest.mark.long
+def test_schemathesis_finds_no_server_error(own_service, tmp_path):
     """An admin token can't register a node, so no pid or address that schemathesis invents is ever used."""
     service = own_service.start("--start-timeout", "0.1", worker=False, agent=False)
     argv = [script("schemathesis"), "run", f"{service.url}/api/v1/openapi.json"]
     argv += ["--header", f"Authorization: Bearer {ADMIN_TOKEN}", "--checks", "not_a_server_error"]
     argv += [
         "--phases",
-        phases,
+        "coverage,fuzzing",
         "--max-examples",
-        str(examples),
+        "15",
         "--seed",
         "1",
         "--generation-database",

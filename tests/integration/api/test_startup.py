@@ -1,6 +1,8 @@
 import socket
 import subprocess
 
+import pytest
+
 from support.problems import assert_problem
 from support.processes import clean_environment, script
 
@@ -12,6 +14,7 @@ def refusal(program, *flags, **env):
     return done.returncode, done.stderr
 
 
+@pytest.mark.long
 def test_an_api_without_a_token_or_a_port_does_not_start(own_service):
     own_service.start_redis()
     status, message = refusal("fleetprof-api", "--port", 0, FLEETPROF_REDIS_URL=own_service.redis_url)

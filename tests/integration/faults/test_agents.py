@@ -1,6 +1,8 @@
 import signal
 import time
 
+import pytest
+
 from support.faulty import timestamp
 from support.processes import is_alive
 from support.waiting import wait_for
@@ -38,6 +40,7 @@ def test_a_killed_agent_fails_its_own_captures_and_no_others(fleet, pace, figure
     figure(f"{count:,} captures wait for a dead agent", "One on another node starts after", waited, 1)
 
 
+@pytest.mark.long
 def test_an_agent_that_comes_back_does_not_capture_again(fleet, figure):
     fleet.start_worker()
     agent = fleet.start_agent("restarted")

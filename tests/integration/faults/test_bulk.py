@@ -10,6 +10,7 @@ from support.simulated_agents import BALLAST, ballast
 from support.waiting import wait_for
 
 
+@pytest.mark.long
 def test_large_results_pass_through_a_budget_that_holds_only_one(fleet, pace, figure):
     megabytes = pace.pick(6, 30)
     size = megabytes * 2**20

@@ -35,6 +35,7 @@ def test_waiting_behind_a_full_worker_is_not_a_start_timeout(fleet):
     wait_for(lambda: waiting.decode() in fleet.simulated_starts(), "it to start once there is room")
 
 
+@pytest.mark.long
 def test_requests_time_out_with_no_worker_alive(fleet, timeout, figure):
     fleet.worker_name(fleet.start_worker())
     abandoned = fleet.submit(node_id="sim-0", pid=1, duration=300)

@@ -58,6 +58,7 @@ def test_a_python_version_works_after_the_command_that_the_error_names(agent, pr
     assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
 
 
+@pytest.mark.long
 def test_the_targets_own_memray_is_used_if_the_agent_has_no_build(agent, processes, memray_dir, tmp_path):
     prepare(OLDEST, memray_dir)
     subprocess.run([python_of(OLDEST), "-m", "venv", "--without-pip", tmp_path], check=True)
@@ -68,6 +69,7 @@ def test_the_targets_own_memray_is_used_if_the_agent_has_no_build(agent, process
     assert_finds_the_leak(agent.capture("memory", leaker.pid, 0.3, leaks=True))
 
 
+@pytest.mark.long
 def test_another_memray_version_is_left_alone_and_refused_once_imported(agent, processes, tmp_path):
     venv.create(tmp_path, symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": tmp_path}))

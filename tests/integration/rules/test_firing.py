@@ -7,6 +7,7 @@ import pytest
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.requests import ProfileRequest
+from fleetprof.model.rules import RuleSpec
 from fleetprof.store import keys
 from fleetprof.store.connection import Database
 from fleetprof.store.rules import RuleStore
@@ -155,21 +156,24 @@ def test_a_capture_that_fails_shows_in_the_rule_and_in_health(fleet, rule):
 
 
 @pytest.mark.parametrize("condition", [BUSY, {"type": "interval", "every": "1h"}], ids=["cpu", "interval"])
-def test_only_one_of_many_concurrent_claims_wins_until_it_is_undone(fleet, rule, condition):
-    rule.apply(condition)
+def test_only_one_of_many_concurrent_claims_wins_until_it_is_undone(own_service, condition):
+    # No API runs, because a leader would take these claims for abandoned ones and submit them.
+    own_service.start_redis()
+    spec = RuleSpec(name="raced", selector={"match": "nothing"}, condition=condition)
 
     async def race():
-        database = Database(fleet.redis_url)
+        database = Database(own_service.redis_url)
         try:
             store = RuleStore(database)
-            (stored,) = await store.read(rule.name)
+            await store.apply([spec], "admin")
+            (stored,) = await store.read()
             for _ in range(2):
                 claims = await asyncio.gather(
                     *(store.claim(stored, "one", ProfileRequest(pid=1)) for _ in range(10))
                 )
                 (won,) = filter(None, claims)
                 await store.end_claim(stored, won, None)
-            rule.apply(condition, enabled=False)
+            await store.apply([spec.model_copy(update={"enabled": False})], "admin")
             assert await store.claim(stored, "one", ProfileRequest(pid=1)) is None
         finally:
             await database.close()

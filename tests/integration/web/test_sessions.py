@@ -211,6 +211,7 @@ def test_a_token_overrides_the_cookie_and_a_proxys_password_does_not(browser, to
     assert browser.get("/service", auth=("proxy", "password")).json()["token"]["name"] == "admin"
 
 
+@pytest.mark.long
 def test_sessions_span_a_services_apis_and_stay_apart_from_other_services(service, own_service, browser):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -20,7 +20,7 @@ from support.snapshots import Snapshot, damaged
 CASES = [("task_zoo", (2, 0), "3.11"), ("task_zoo", (2, 0), "3.14"), ("greenlet_zoo", (), None)]
 
 
-@pytest.mark.parametrize("rounds", [8, pytest.param(300, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [3, pytest.param(300, marks=pytest.mark.long)])
 @pytest.mark.parametrize(("name", "arguments", "build"), CASES)
 def test_damaged_memory_gives_bounded_groups_or_a_bad_read(processes, name, arguments, build, rounds):
     target = processes.target(
