@@ -190,12 +190,13 @@ def test_the_past_outlives_the_reader_and_recording_goes_on_without_the_api(flee
         killed = reader()
         killed.kill()
         wait_for(lambda: reader() not in (None, killed), "another reader")
-        run(past.idle, "later_work")
+        run(past.idle, "spike")
     finally:
         fleet.api.send_signal(signal.SIGCONT)
 
     with fleet.client() as client:
-        assert total_under(client.submit("cpu", pid=past.idle.pid, last=60).wait(), "later_work")
+        # `wall` counts every tick. On crowded cores, none may find the thread on a core.
+        assert total_under(client.submit("wall", pid=past.idle.pid, last=60).wait(), "spike")
         assert total_under(client.submit("cpu", pid=past.first.pid, last=60).wait(), "spike")
 
 
