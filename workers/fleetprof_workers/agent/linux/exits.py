@@ -1,12 +1,15 @@
 """How a process ended, for a watcher that is not its parent."""
 
+import ctypes
 import fcntl
-import os
 import struct
 from contextlib import suppress
 
+from fleetprof.common.linux import libc
 from fleetprof_workers.agent.linux import procfs
 
+# The same on every architecture. conda's Python lacks `os.pidfd_open`.
+_PIDFD_OPEN = 434
 # PIDFD_GET_INFO, with the first 64 bytes of struct pidfd_info: a mask first, and the wait status last.
 _GET_INFO, _INFO_EXIT = 0xC040FF0B, 1 << 3
 _INFO = struct.Struct("=Q52xi")
@@ -32,7 +35,5 @@ def wait_status(pidfd: int, pid: int, start_ticks: int) -> int | None:
 
 def open_pidfd(pid: int) -> int | None:
     """It becomes readable when the process has exited. None before Linux 5.3, or if it is gone already."""
-    try:
-        return os.pidfd_open(pid)
-    except (OSError, AttributeError):
-        return None
+    fd: int = libc.syscall(ctypes.c_long(_PIDFD_OPEN), pid, 0)
+    return fd if fd >= 0 else None

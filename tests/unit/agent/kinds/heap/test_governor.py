@@ -7,6 +7,7 @@ from fleetprof_workers.agent.cpython.heap.census import Stop
 from fleetprof_workers.agent.kinds.heap import capture
 from fleetprof_workers.agent.kinds.heap.board import Board
 from fleetprof_workers.agent.kinds.heap.reader import governor
+from fleetprof_workers.agent.linux import memory_files
 
 
 class Clock:
@@ -22,7 +23,7 @@ class Clock:
 
 @pytest.fixture
 def census(monkeypatch):
-    clock, board = Clock(), Board(os.memfd_create("board"))
+    clock, board = Clock(), Board(memory_files.create("board"))
     fake = SimpleNamespace(monotonic=lambda: clock.now, process_time=lambda: clock.used, sleep=clock.sleep)
     monkeypatch.setattr(governor, "time", fake)
     board.cores = 0.5

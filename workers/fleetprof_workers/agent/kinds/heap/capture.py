@@ -16,7 +16,7 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots, Stopped
 from fleetprof_workers.agent.kinds.heap import results
 from fleetprof_workers.agent.kinds.heap.board import Board
-from fleetprof_workers.agent.linux import cgroups, procfs
+from fleetprof_workers.agent.linux import cgroups, memory_files, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.supervised.fork_server import python_environment
@@ -64,7 +64,7 @@ async def capture_heap(capture: Capture, sampler: Sampler) -> None:
         stack.callback(_boards.pop, capture.stop)
         for slots in (_slot, node.capture_slots):
             await stack.enter_async_context(slots.hold(capture.stop, in_batch=capture.in_batch))
-        board = _boards[capture.stop] = Board(os.memfd_create("fleetprof-census"))
+        board = _boards[capture.stop] = Board(memory_files.create("fleetprof-census"))
         stack.callback(os.close, board.fd)
         stack.callback(node.budget.release, board)
         limits = results.Limits(_memory_allowance(), node.settings.read_timeout)
