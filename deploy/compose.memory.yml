@@ -2,7 +2,7 @@
 #   docker compose -f docker-compose.yml -f deploy/compose.memory.yml up --build --detach --wait
 services:
   agent:
-    # gdb writes to the target's memory, and a capture is read as the target's user, in its file system.
-    cap_add: [DAC_OVERRIDE, SETUID, SETGID, KILL, SYS_CHROOT]
+    # gdb writes to the target's memory, and a capture is read as the target's user.
+    cap_add: [DAC_OVERRIDE, SETUID, SETGID, KILL]
     environment:
       FLEETPROF_ALLOW_MEMORY: "true"

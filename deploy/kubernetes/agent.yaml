@@ -56,7 +56,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_NICE]
+              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_CHROOT, SYS_NICE]
             seccompProfile: {type: RuntimeDefault}
             # The default policies forbid reading processes outside the container.
             appArmorProfile: {type: Unconfined}

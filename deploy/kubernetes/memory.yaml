@@ -12,5 +12,5 @@ spec:
             - {name: FLEETPROF_ALLOW_MEMORY, value: "true"}
           securityContext:
             capabilities:
-              # gdb writes to the target's memory. A capture is read as the target's user, in its file system.
-              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_NICE, DAC_OVERRIDE, SETUID, SETGID, KILL, SYS_CHROOT]
+              # gdb writes to the target's memory. A capture is read as the target's user.
+              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_CHROOT, SYS_NICE, DAC_OVERRIDE, SETUID, SETGID, KILL]

@@ -15,6 +15,8 @@ _LAUNCHER = re.compile(
 _TYPED = ("<stdin>", "<stdin-", "<console>", "<ipython-input-", "<python-input-")
 # What `fleetprof exec` and `-- COMMAND` run at the start of a Python process.
 BOOTSTRAP_FILE = "/fleetprof/cli/bootstrap/sitecustomize.py"
+# py-spy's name for the file of native code that is in no library, such as a JIT's.
+NO_FILE = "?"
 
 
 def is_generated(file: str) -> bool:
@@ -30,7 +32,7 @@ def is_native(file: str) -> bool:
 @lru_cache(maxsize=65536)
 def is_application(file: str, packages: tuple[str, ...] = ()) -> bool:
     """False for the standard library, native code, and installed packages other than `packages`."""
-    if not file or is_generated(file) or file.endswith(BOOTSTRAP_FILE):
+    if file in ("", NO_FILE) or is_generated(file) or file.endswith(BOOTSTRAP_FILE):
         return False
     if module := installed_module(file):
         return any(module == package or module.startswith(package + ".") for package in packages)

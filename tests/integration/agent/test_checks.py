@@ -1,3 +1,4 @@
+import ctypes
 import os
 import shutil
 
@@ -164,11 +165,11 @@ def test_the_operators_limits_hold(start_agent, processes):
     assert agent.capture("stacks", parent.pid, subprocesses=True).error.code == "target_not_allowed"
 
 
-def contained(processes, *arguments, **options):
+def contained(processes, *arguments, inside=(), **options):
     require_root()
-    unshare = [require_program("unshare"), "--pid", "--fork", "--mount-proc", "--kill-child"]
-    (inside,) = psutil.Process(processes.target(*arguments, prefix=unshare, **options).pid).children()
-    return inside.pid
+    prefix = [require_program("unshare"), "--pid", "--fork", "--mount-proc", "--kill-child", *inside]
+    (first,) = psutil.Process(processes.target(*arguments, prefix=prefix, **options).pid).children()
+    return first.pid
 
 
 def test_a_container_gets_a_true_cpu_profile(agent, processes):
@@ -181,6 +182,41 @@ def test_a_container_gets_a_true_cpu_profile(agent, processes):
     assert threads[0].thread_id == 1
     assert any(not frame.file.endswith(".py") for frame in threads[0].frames)
     assert not agent.listing()[pid].in_agent_namespace
+
+
+@pytest.fixture(params=["missing", "another build"])
+def with_own_zlib(request, processes, tmp_path):
+    """The pid of a container, and a library of its own that the agent lacks or has another build of."""
+    require_root()
+    ctypes.CDLL("libz.so.1")
+    zlib = next(each.path for each in psutil.Process().memory_maps() if "/libz.so" in each.path)
+    library = tmp_path / "libz.so.1"
+    if request.param == "another build":
+        shutil.copy(require_program("unshare"), library)
+    own_copy = f'mount -t tmpfs none {tmp_path} && cp {zlib} {library} && LD_PRELOAD={library} exec "$@"'
+    return contained(processes, "compressing", inside=["sh", "-c", own_copy, "sh"]), str(library)
+
+
+def test_native_frames_come_from_a_containers_own_libraries(agent, with_own_zlib):
+    pid, library = with_own_zlib
+    captured = agent.capture("cpu", pid, 0.5, native=True)
+
+    assert ("deflate", library) in {frame[:2] for frame in captured.profile.frames}
+    assert captured.share("deflate") > 0.8
+
+
+@pytest.mark.long
+def test_an_agent_that_cannot_read_those_libraries_says_so(start_agent, with_own_zlib, processes):
+    pid, library = with_own_zlib
+    agent = start_agent(prefix=[require_program("setpriv"), "--bounding-set=-sys_chroot"])
+    dumped, refused = agent.capture("stacks", pid, native=True), agent.capture("cpu", pid, native=True).error
+
+    assert all(frame.file.endswith(".py") for frame in dumped.profile.frames)
+    assert refused.code == "permission_denied"
+    for text in (dumped.warnings["native_unavailable"], refused.detail):
+        assert library in text and "CAP_SYS_CHROOT" in text
+    same_files = agent.capture("cpu", contained(processes, "compressing"), 0.5, native=True)
+    assert same_files.share("deflate") > 0.8
 
 
 def test_only_py_spy_needs_to_enter_a_container(start_agent, processes):

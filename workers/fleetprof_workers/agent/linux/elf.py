@@ -11,7 +11,7 @@ from typing import NamedTuple
 # Takes a file offset or a memory address, and a size. Returns fewer bytes if the rest can't be read.
 Read = Callable[[int, int], bytes]
 
-PT_LOAD, _PT_DYNAMIC = 1, 2
+PT_LOAD, _PT_DYNAMIC, PT_INTERP = 1, 2, 3
 # The symbol types of variables and of functions.
 STT_OBJECT, STT_FUNC = 1, 2
 _PF_X = 1

@@ -1,5 +1,6 @@
 import json
 
+from fleetprof.common.source_paths import is_application
 from fleetprof_workers.agent.samplers.pyspy.output import parse_dump, parse_recording
 
 # Outermost first.
@@ -31,3 +32,10 @@ def test_so_do_a_dumps_and_its_locals_stay_with_their_frame():
 
     assert [frame.function for frame in dumped.frames] == NAMES
     assert dumped.locals == [{"level": "9"}, {}, {}]
+
+
+def test_code_in_no_library_is_not_the_applications():
+    frames = [{"name": "0x7f034aa0527c", "file": "?", "line": 0}]
+    (frame,) = parse_recording(json.dumps({"shared": {"frames": frames}, "profiles": []}).encode(), "").frames
+
+    assert (frame.function, is_application(frame.file)) == ("<unnamed code in no library>", False)

@@ -21,6 +21,7 @@ Snapshot = dict[int, tuple[ThreadState, str | None]]
 
 async def dump_process(pyspy: PySpy, capture: Capture, target: Target, pause_allowance: float) -> Process:
     node, options = capture.node, capture.options
+    no_native = await pyspy.obstacle_to_native(target) if options.native else None
     watch = ThreadWatch(target)
     # Taken first: a pause wakes every thread, and would leave them all looking busy.
     before = watch.snapshot()
@@ -30,7 +31,7 @@ async def dump_process(pyspy: PySpy, capture: Capture, target: Target, pause_all
         obstacle = capture.obstacle_to_pausing(target, has_lock=lock is not None, within_budget=within_budget)
         if not obstacle and any(state.state == "D" for state, _ in before.values()):
             obstacle = f"it {stalls.REASON}"
-        native = options.native and not obstacle and pyspy.knows_thread_ids(target)
+        native = options.native and not (obstacle or no_native)
         try:
             dumped, paused = await pyspy.dump(
                 target, lock=None if obstacle else lock, native=native, with_locals=options.locals
@@ -49,8 +50,10 @@ async def dump_process(pyspy: PySpy, capture: Capture, target: Target, pause_all
         warn_not_paused(
             capture, target, obstacle, torn=any(state.state not in "Tt" for state, _ in before.values())
         )
-    if options.native and not native:
-        why = obstacle or "the agent can't enter its PID namespace"
+    if native and target.is_alive():
+        # The dump may have found that a security policy forbids what it needed.
+        no_native = await pyspy.obstacle_to_native(target)
+    if options.native and (why := obstacle or no_native):
         capture.warn(WarningCode.NATIVE_UNAVAILABLE, f"Pid {target.pid} has no native frames, because {why}.")
 
     process = capture.new_process(target)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from fleetprof.common.source_paths import NO_FILE
 from fleetprof.profile.model import Frame
 
 _ERRORS = re.compile(r"Samples: \d+ Errors: (\d+)")
@@ -48,7 +49,8 @@ class Recording(NamedTuple):
 def _frame(function: str, file: str, line: int) -> Frame:
     """A stripped library gives only addresses, which differ between samples. They are added up here."""
     if _ADDRESS.fullmatch(function):
-        return Frame(f"{_UNNAMED}{os.path.basename(file) or 'no library'}>", file, 0)
+        library = "" if file == NO_FILE else os.path.basename(file)
+        return Frame(f"{_UNNAMED}{library or 'no library'}>", file, 0)
     return Frame(function, file, line)
 
 

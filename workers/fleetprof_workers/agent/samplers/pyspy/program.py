@@ -5,15 +5,18 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from typing import NamedTuple
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.common.process_key import ProcessKey
+from fleetprof.common.text import printable
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import unsafe_to_pause
-from fleetprof_workers.agent.samplers.pyspy import stalls
+from fleetprof_workers.agent.samplers.pyspy import libraries, stalls
 from fleetprof_workers.agent.samplers.pyspy.failures import failure
 from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread, parse_dump, parse_pause
 from fleetprof_workers.agent.supervised.runner import Child, ChildSpec, Runner, find_program
@@ -48,6 +51,8 @@ class PySpy:
         self._name = program or "py-spy"
         self._found = find_program(self._name)
         self._may_enter = bool(procfs.capabilities("self") & procfs.CAP_SYS_ADMIN)
+        # The last process whose root couldn't be borrowed. That may be the fault of its own file system.
+        self._unborrowable: ProcessKey | None = None
 
     def program(self) -> str:
         if not (self._found and os.access(self._found, os.X_OK)):
@@ -72,6 +77,26 @@ class PySpy:
     def knows_thread_ids(self, target: Target) -> bool:
         return target.shares_namespace("pid") or self.enters_namespace_of(target)
 
+    async def obstacle_to_native(self, target: Target) -> str | None:
+        """Why native frames would be missing or wrong, as a clause that can follow "because"."""
+        if not self.knows_thread_ids(target):
+            return "the agent can't enter its PID namespace"
+        if target.shares_namespace("mnt") or self._borrows_root_of(target):
+            return None
+        # On a thread, since its libraries may be on a file server that hangs.
+        if library := await asyncio.to_thread(libraries.first_foreign, target.pid):
+            return (
+                f"its {printable(library)} is not the agent's. To read its own libraries, the agent needs "
+                "CAP_SYS_ADMIN, CAP_SYS_CHROOT and a statically linked py-spy"
+            )
+        return None
+
+    def _borrows_root_of(self, target: Target) -> bool:
+        has_rights = self._may_enter and procfs.capabilities("self") & procfs.CAP_SYS_CHROOT
+        if not has_rights or target.shares_namespace("mnt") or target.key == self._unborrowable:
+            return False
+        return libraries.is_static(self.program())
+
     def sees_thread_state(self, target: Target, *, pausing: bool) -> bool:
         """Whether py-spy can tell a running thread from a waiting one. Where it can't, it doesn't say so."""
         if target.version >= (3, 11):
@@ -89,12 +114,18 @@ class PySpy:
         can_work = self._may_enter and target.version < (3, 11) and self.knows_thread_ids(target)
         return can_work and (self.enters_namespace_of(target) or not target.shares_namespace("mnt"))
 
-    def _command(self, target: Target, verb: str, flags: dict[str, bool]) -> tuple[list[str], dict[str, str]]:
+    def _command(self, target: Target, verb: str, flags: dict[str, bool]) -> ChildSpec:
         inside = self.enters_namespace_of(target)
         pid = target.key.inner_pid if inside else target.pid
         argv = [self.program(), verb, "--pid", str(pid), "--full-filenames"]
         argv += [flag for flag, wanted in flags.items() if wanted]
-        return argv, {"pid": f"/proc/{target.pid}/ns/pid"} if inside else {}
+        return ChildSpec(
+            argv,
+            timeout=_START_SECONDS,
+            namespaces={"pid": f"/proc/{target.pid}/ns/pid"} if inside else {},
+            hide_namespaces=self._hides_namespaces(target),
+            borrowed_root=f"/proc/{pid}/root" if flags["--native"] and self._borrows_root_of(target) else "",
+        )
 
     async def dump(
         self, target: Target, *, lock: int | None = None, native: bool = False, with_locals: bool = False
@@ -104,14 +135,12 @@ class PySpy:
         flags = {"--json": True, "--nonblocking": lock is None, "--native": native, "--locals": with_locals}
         attempts, paused = 0, 0.0
         while True:
-            argv, namespaces = self._command(target, "dump", flags)
-            spec = ChildSpec(
-                argv,
+            command = self._command(target, "dump", flags)
+            spec = replace(
+                command,
                 timeout=_START_SECONDS if lock is None or native else _PAUSING_DUMP_SECONDS,
                 # Only the lines that give the version, and the times when the main thread was held.
-                env={"RUST_LOG": f"{_LOGGERS}/python version|thread {argv[3]}$"},
-                namespaces=namespaces,
-                hide_namespaces=self._hides_namespaces(target),
+                env={"RUST_LOG": f"{_LOGGERS}/python version|thread {command.argv[3]}$"},
             )
             async with self._runner.running(spec, hold=[] if lock is None else [lock]) as run:
                 if lock is not None:
@@ -125,9 +154,14 @@ class PySpy:
                     target.python = version[1]
                 if run.status == 0:
                     return PySpyDump(parse_dump(run.output()), paused)
-            if run.status is None and (namespaces or spec.hide_namespaces) and target.is_alive():
+            needs_rights = spec.namespaces or spec.hide_namespaces or spec.borrowed_root
+            if run.status is None and needs_rights and target.is_alive():
                 # A security policy can forbid what our capabilities allow.
-                self._may_enter = False
+                if spec.borrowed_root:
+                    self._unborrowable = target.key
+                else:
+                    self._may_enter = False
+                flags["--native"] = native and not await self.obstacle_to_native(target)
                 continue
             stat = procfs.stat(target.pid)
             starting = stat and stat.age_seconds < _STARTING_AGE_SECONDS
@@ -158,27 +192,16 @@ class PySpy:
             # Turns the progress bar on.
             "--capture": True,
         }
-        argv, namespaces = self._command(target, "record", flags)
+        command = self._command(target, "record", flags)
         # Its other formats corrupt names that hold a semicolon or a newline.
-        argv += [
-            "--format",
-            "speedscope",
-            "--output",
-            "{output}",
-            "--rate",
-            str(rate),
-            "--duration",
-            str(_NEVER),
-        ]
-        spec = ChildSpec(
-            argv,
-            timeout=_START_SECONDS,
+        output = ["--format", "speedscope", "--output", "{output}"]
+        spec = replace(
+            command,
+            argv=[*command.argv, *output, "--rate", str(rate), "--duration", str(_NEVER)],
             env={"TERM": "xterm"},
             ready_text="Sampling process",
             duration=duration,
             # It sleeps through two more random intervals before it writes, and writing takes time too.
             kill_after=10 + 20 / rate,
-            namespaces=namespaces,
-            hide_namespaces=self._hides_namespaces(target),
         )
         return self._runner.running(spec, hold=hold)

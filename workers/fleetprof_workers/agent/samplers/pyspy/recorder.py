@@ -110,10 +110,10 @@ class PySpyRecorder(Recorder):
     async def _prepare(self) -> None:
         capture, target, options = self._capture, self.target, self._capture.options
         self._cost = await self._survey()
-        if options.native and not self._pyspy.knows_thread_ids(target):
+        if options.native and (why := await self._pyspy.obstacle_to_native(target)):
             raise FleetprofError(
                 ErrorCode.PERMISSION_DENIED,
-                f"For native frames the agent must enter the PID namespace of pid {target.pid}, and may not.",
+                f"Pid {target.pid} has no native frames, because {why}.",
                 f"Ask without `native`; `fleetprof doctor --pid {target.pid}` says what the agent lacks.",
             )
         if reason := target.reason_not_to_pause():
