@@ -41,7 +41,8 @@ services:
     tmpfs: [/tmp]
     stop_grace_period: 30s
     healthcheck:
-      test: [CMD, sh, -c, "redis-cli ping | grep -q PONG"]
+      # The checks are shell lines, because Podman 4 splits a list's items at their spaces.
+      test: redis-cli ping | grep -q PONG
       interval: 5s
       start_period: 2m
 
@@ -60,11 +61,9 @@ services:
     depends_on:
       redis: {condition: service_healthy}
     healthcheck:
-      test:
-        - CMD
-        - python
-        - -c
-        - import http.client as h; c = h.HTTPConnection("127.0.0.1", 8470); c.request("GET", "/readyz"); assert c.getresponse().status == 200
+      test: >-
+        python -c 'import http.client as h; c = h.HTTPConnection("127.0.0.1", 8470);
+        c.request("GET", "/readyz"); assert c.getresponse().status == 200'
       interval: 10s
       start_period: 30s
 
@@ -78,7 +77,7 @@ services:
     depends_on:
       redis: {condition: service_healthy}
     healthcheck:
-      test: [CMD, python, -m, fleetprof_workers.dispatcher.probe]
+      test: python -m fleetprof_workers.dispatcher.probe
       interval: 30s
       start_period: 30s
 
@@ -91,7 +90,7 @@ services:
     pid: host
     cgroup: host
     uts: host
-    cap_add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_NICE]
+    cap_add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_CHROOT, SYS_NICE]
     # Docker's AppArmor and SELinux policies forbid reading processes outside the container.
     security_opt: ["no-new-privileges:true", "apparmor=unconfined", "label=disable"]
     environment:
@@ -112,7 +111,7 @@ services:
       api: {condition: service_healthy}
       worker: {condition: service_started}
     healthcheck:
-      test: [CMD, python, -c, 'import socket; socket.create_connection(("127.0.0.1", 8471))']
+      test: python -c 'import socket; socket.create_connection(("127.0.0.1", 8471))'
       interval: 10s
       start_period: 30s
 

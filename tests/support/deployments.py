@@ -26,12 +26,14 @@ def from_compose(variables, *overrides):
     for name, service in json.loads(done.stdout.replace("$$", "$"))["services"].items():
         assert service["cap_drop"] == ["ALL"]
         mounted = [*service.get("tmpfs", []), *(volume["target"] for volume in service.get("volumes", []))]
+        form, health_check = service["healthcheck"]["test"]
+        assert form == "CMD-SHELL"
         containers[name] = Container(
             service["command"],
             service["environment"],
             service["cap_add"] if service.get("user") == "0" else None,
             writable_tmp="/tmp" if "/tmp" in mounted else None,
-            health_check=service["healthcheck"]["test"][1:],
+            health_check=["sh", "-c", health_check],
         )
     return containers
 
