@@ -11,6 +11,8 @@ x-part: &part
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  # Without this, Podman 4 sends SIGKILL at once.
+  stop_grace_period: 30s
 
 x-redis-url: &redis-url "redis://:${FLEETPROF_REDIS_PASSWORD:?set it in .env, as the top of docker-compose.yml shows}@redis:6379"
 x-agent-token: &agent-token "${FLEETPROF_AGENT_TOKEN:?set it in .env, as the top of docker-compose.yml shows}"

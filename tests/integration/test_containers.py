@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import signal
 
 import pytest
 
@@ -94,6 +95,12 @@ def top_of(result):
     return result["top"][0]["function"]
 
 
+def online_workers(deployment):
+    """The newest first. One that was replaced while Redis was away couldn't sign off, and is listed still."""
+    online = [worker for worker in deployment.json("workers")["items"] if worker["status"] == "online"]
+    return [worker["id"] for worker in sorted(online, key=lambda worker: worker["started_at"], reverse=True)]
+
+
 @pytest.mark.parametrize("libc", ["glibc", "musl"])
 def test_it_names_the_planted_function_in_another_container(deployment, start_target, libc):
     id, pid = start_target(libc, "split")
@@ -166,9 +173,16 @@ def test_results_outlive_the_containers_and_return_from_a_backup(deployment, sta
     deployment.shell(IN_COMPOSE + BACK_UP)
     after = deployment.json(f"stacks --pid {pid}")
 
+    (old_worker, *_) = online_workers(deployment)
+    deployment.shell("docker compose stop")
+    ids = deployment.shell("docker compose ps --all --quiet").split()
+    statuses = [deployment.engine.inspect(id)["State"]["ExitCode"] for id in ids]
+    assert len(statuses) == 4 and 128 + signal.SIGKILL not in statuses
+
     deployment.shell("docker compose down")
     deployment.up(flags="--scale worker=3")
-    assert len(deployment.json("workers")["items"]) == 3
+    assert old_worker not in {worker["id"] for worker in deployment.json("workers")["items"]}
+    wait_for(lambda: len(online_workers(deployment)) == 3, "three workers")
     assert deployment.json(f"show {after['profiling_id']}") == after
 
     deployment.shell(IN_COMPOSE + RESTORE + "docker compose restart redis")
