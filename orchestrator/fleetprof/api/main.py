@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+import signal
 import socket
 import time
 from contextlib import suppress
@@ -50,6 +52,10 @@ class _Server(uvicorn.Server):
 def main() -> None:
     settings = load_settings(ApiSettings, PROGRAM)
     raise_open_file_limit()
+    if os.getpid() == 1:
+        # After its shutdown, uvicorn ends the process by raising SIGTERM again. Pid 1 ignores that, and would
+        # go on to close the event loop, which waits for any name lookup that hangs.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     services = Services(settings)
     config = uvicorn.Config(
         create_app(services),
