@@ -15,6 +15,8 @@ from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProc
 
 _SURVEY_SECONDS = 0.3
 _MESSAGE_SECONDS = 1.5
+# A dead process has no RSS, so it is also read between reports, this often while the process runs.
+_RSS_SECONDS = 0.2
 # The agent keeps and drops the past in chunks of this length. Each can be read without the others.
 CHUNK_SECONDS = 20.0
 # A process's CPU clock lags by a timer tick, and so misses the start of a burst. It is trusted alone only
@@ -43,6 +45,7 @@ class Followed:
         self._covered_until = self._chunk_began_at = self._resumes_at = self._sampling.reports.since
         self._restarts, self._knows_timeout = True, False
         self._cpu_seconds: float | None = None
+        self._rss_bytes, self._rss_due_at = 0, 0.0
         self._quiet_ticks = self._skipped_ticks = 0
         # While it is dormant its ticks are skipped, at the cost of reading its CPU clock.
         self._is_dormant, self._has_ticked = False, False
@@ -60,6 +63,9 @@ class Followed:
         cpu_seconds = procfs.cpu_seconds(self.pid)
         if cpu_seconds != self._cpu_seconds or cpu_seconds is None:
             self._cpu_seconds, self._quiet_ticks = cpu_seconds, 0
+            if slot_end >= self._rss_due_at:
+                self._rss_bytes = procfs.rss_bytes(self.pid) or self._rss_bytes
+                self._rss_due_at = slot_end + _RSS_SECONDS
         elif self._is_dormant and (self._quiet_ticks > _QUIET_TICKS or self._sampling.is_still()):
             self._quiet_ticks += 1
             self._skipped_ticks += 1
@@ -116,6 +122,10 @@ class Followed:
         # A loop that has just been noticed may be held.
         self._is_dormant &= len(self._loops.watches) == watched
         progress["end"], progress["restarts"] = self._sampling.end, self._restarts
+        if progress["rss_bytes"]:
+            self._rss_bytes = progress["rss_bytes"]
+        elif self.has_ended:
+            progress["rss_bytes"] = self._rss_bytes
         counts = progress["counts"]
         counts["planned_ticks"], counts["planned_seconds"] = (
             counts["ticks"],

@@ -1,0 +1,32 @@
+import subprocess
+import sys
+
+from support.recording import tell
+
+# A tracer needs a process of its own. This one takes no report while its target lives.
+_FOLLOW_TO_DEATH = """
+import sys, time, psutil
+from fleetprof_workers.agent.linux.ptrace import Tracer
+from fleetprof_workers.agent.samplers.builtin.reader.followed import Followed
+
+target = psutil.Process(int(sys.argv[1]))
+start_ticks = int(open(f"/proc/{target.pid}/stat").read().rpartition(")")[2].split()[19])
+followed = Followed(target.pid, start_ticks, Tracer())
+while target.memory_info().rss < 60 * 2**20:
+    time.sleep(0.02)
+followed.is_due(time.monotonic())
+target.kill()
+while not followed.has_ended:
+    time.sleep(0.02)
+    if followed.is_due(now := time.monotonic()):
+        followed.tick(now, now, time.thread_time(), 0.01, False)
+print(followed.take_progress(now)[-1]["rss_bytes"])
+"""
+
+
+def test_the_last_report_has_the_rss_from_just_before_the_death(processes):
+    grower = processes.target("on_command", stdin=subprocess.PIPE)
+    tell(grower, "grow")
+    printed = subprocess.check_output([sys.executable, "-c", _FOLLOW_TO_DEATH, str(grower.pid)], timeout=60)
+
+    assert int(printed) >= 60 * 2**20
