@@ -69,6 +69,9 @@ def test_the_plan_follows_a_target_that_grows_costly(agent, processes):
             return False
 
     wait_for(gave_up_pausing, "a plan that doesn't pause")
+    # The new threads do run in `parked` as they start, and so far one sample of that would be a large share.
+    enough = procfs.cpu_seconds(target.pid) + 1
+    wait_for(lambda: procfs.cpu_seconds(target.pid) > enough, "more samples")
     agent.cancel(call[0])
     captured = agent.collect(*call)
 
