@@ -29,7 +29,8 @@ def weights(ring, since, until):
 def test_any_window_has_exactly_its_own_time():
     ring, chance = filled(Ring(), range(23)), random.Random(1)
     for _ in range(100):
-        since, until = (tenth / 10 for tenth in sorted(chance.sample(range(230), 2)))
+        # Its ends fall between samples too.
+        since, until = (hundredth / 100 for hundredth in sorted(chance.sample(range(2300), 2)))
         expected = {
             f"at_{n}": overlap for n in range(23) if (overlap := min(until, n + 1) - max(since, n)) > 0
         }

@@ -1,5 +1,6 @@
 """Cuts a stretch of time out of a ring's chunks."""
 
+import math
 from collections.abc import Iterable
 from typing import cast
 
@@ -58,12 +59,10 @@ def _clipped(progress: Progress, since: float, until: float) -> Progress:
     start, end = (since - progress["since"]) / length, (until - progress["since"]) / length
     share = end - start
 
-    def clip(runs: list[Run]) -> list[Run]:
-        count = sum(samples for _, samples, _ in runs)
-        return list(runs_between(runs, round(start * count), round(end * count)))
-
     for thread in progress["threads"]:
-        thread["runs"], thread["cpu_runs"] = clip(thread["runs"]), clip(thread["cpu_runs"])
+        thread["runs"] = _clip_by_time(thread["runs"], start, end)
+        count = sum(samples for _, samples, _ in thread["cpu_runs"])
+        thread["cpu_runs"] = list(runs_between(thread["cpu_runs"], round(start * count), round(end * count)))
         thread["cpu_seconds"] *= share
         thread["run_queue_seconds"] *= share
         thread["readings"] = {name: round(count * share) for name, count in thread["readings"].items()}
@@ -76,3 +75,15 @@ def _clipped(progress: Progress, since: float, until: float) -> Progress:
     progress["cpu_seconds"] *= share
     progress["since"], progress["until"] = since, until
     return progress
+
+
+def _clip_by_time(runs: list[Run], start: float, end: float) -> list[Run]:
+    """`start` and `end` are shares of the runs' time. At a low rate, whole samples would be too coarse."""
+    total = sum(seconds for _, _, seconds in runs)
+    kept: list[Run] = []
+    at = 0.0
+    for stack, samples, seconds in runs:
+        if (inside := min(at + seconds, end * total) - max(at, start * total)) > 0:
+            kept.append((stack, math.ceil(round(samples * inside / seconds, 6)), inside))
+        at += seconds
+    return kept
