@@ -1,7 +1,6 @@
 """Runs the commands under "Backups" in docs/operating.md, as they are written there."""
 
 import os
-import re
 import shlex
 import ssl
 import subprocess
@@ -12,6 +11,7 @@ import pytest
 
 from support import deployments
 from support.containers import ROOT, Host
+from support.manual import code_blocks
 from support.networks import two_hosts
 from support.processes import Processes, clean_environment, require_program, require_root
 from support.redis_servers import ENGINES, RIGHTS, RedisServer, free_port, redis_program
@@ -19,10 +19,7 @@ from support.waiting import wait_for
 
 pytestmark = pytest.mark.long
 
-_SECTION = (ROOT / "docs" / "operating.md").read_text().partition("\n## Backups\n")[2].partition("\n## ")[0]
-IN_COMPOSE, IN_KUBERNETES, BACK_UP, RESTORE, ACL_USER, BACK_UP_OWN, RESTORE_OWN = re.findall(
-    r"(?s)```\w*\n(.*?)```", _SECTION
-)
+IN_COMPOSE, IN_KUBERNETES, BACK_UP, RESTORE, ACL_USER, BACK_UP_OWN, RESTORE_OWN = code_blocks("Backups")
 
 
 def shell(commands, folder, **variables):

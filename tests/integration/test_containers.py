@@ -13,6 +13,7 @@ import pytest
 
 from support import base_images
 from support.containers import ROOT
+from support.manual import code_blocks
 from support.podman import Podman
 from support.processes import TARGETS, Processes, script
 from support.waiting import wait_for
@@ -20,11 +21,8 @@ from support.waiting import wait_for
 # The first run downloads Debian and compiles a Python.
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 
-_MANUAL = (ROOT / "docs" / "operating.md").read_text()
-(START,), (IN_COMPOSE, _, BACK_UP, RESTORE, *_) = (
-    re.findall(r"(?s)```\w*\n(.*?)```", _MANUAL.partition(f"\n## {title}\n")[2].partition("\n## ")[0])
-    for title in ("Docker Compose", "Backups")
-)
+(START,) = code_blocks("Docker Compose")
+IN_COMPOSE, _, BACK_UP, RESTORE, *_ = code_blocks("Backups")
 SIGN_IN = next(line for line in START.splitlines() if line.startswith("export "))
 WITH_MEMORY = "-f docker-compose.yml -f deploy/compose.memory.yml"
 CONFINED = ["--network=none", "--user=1234", "--read-only", "--tmpfs=/tmp", "--cap-drop=all"]

@@ -13,6 +13,7 @@ import psutil
 
 from support import base_images
 from support.processes import clean_environment, read_line, require_program, require_root
+from support.service import OWN_PID_NAMESPACE
 from support.waiting import wait_for
 
 _SETTINGS = """
@@ -65,7 +66,7 @@ class Podman:
             "DOCKER_CONFIG": folder,
             "PATH": f"{folder / 'bin'}:{os.environ['PATH']}",
         }
-        unshare = ["unshare", "--pid", "--mount", "--net", "--uts", "--fork", "--mount-proc", "--kill-child"]
+        unshare = [*OWN_PID_NAMESPACE, "--mount", "--net", "--uts"]
         outer = processes.start(
             [*unshare, "sh", "-ec", _SET_UP, "sh", folder], stdout=subprocess.PIPE, bufsize=0
         )

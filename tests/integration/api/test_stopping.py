@@ -3,8 +3,8 @@ from pathlib import Path
 
 import psutil
 
-from support.processes import Processes, require_program, require_root, script
-from support.service import ADMIN_TOKEN
+from support.processes import require_program, require_root, script
+from support.service import ADMIN_TOKEN, OWN_PID_NAMESPACE
 from support.waiting import wait_for
 
 _IN_A_CONTAINER = 'ip link set lo up; mount --bind "$1" /etc/resolv.conf; shift; exec "$@"'
@@ -17,21 +17,19 @@ os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
-def test_as_pid_1_it_stops_while_a_name_lookup_hangs(tmp_path):
+def test_as_pid_1_it_stops_while_a_name_lookup_hangs(processes, tmp_path):
     require_root()
     require_program("ip")
     (resolver := tmp_path / "resolv.conf").write_text("nameserver 127.0.0.1\noptions timeout:30 attempts:5\n")
-    unshare = ["unshare", "--pid", "--mount", "--net", "--fork", "--mount-proc", "--kill-child"]
-    container = [*unshare, "sh", "-ec", _IN_A_CONTAINER, "sh", resolver]
+    container = [*OWN_PID_NAMESPACE, "--mount", "--net", "sh", "-ec", _IN_A_CONTAINER, "sh", resolver]
     command = [script("fleetprof-api"), "--redis-url", "redis://redis.test"]
-    with Processes() as processes:
-        outer = processes.start(
-            [*container, sys.executable, "-c", _WITH_A_SILENT_NAME_SERVER, *command],
-            env={"FLEETPROF_ADMIN_TOKEN": ADMIN_TOKEN},
-        )
-        (api,) = wait_for(psutil.Process(outer.pid).children, "the API")
-        # A header, the name server's socket, and that of a lookup.
-        wait_for(lambda: len(Path(f"/proc/{api.pid}/net/udp").read_text().splitlines()) > 2, "a lookup", 60)
-        api.terminate()
+    outer = processes.start(
+        [*container, sys.executable, "-c", _WITH_A_SILENT_NAME_SERVER, *command],
+        env={"FLEETPROF_ADMIN_TOKEN": ADMIN_TOKEN},
+    )
+    (api,) = wait_for(psutil.Process(outer.pid).children, "the API")
+    # A header, the name server's socket, and that of a lookup.
+    wait_for(lambda: len(Path(f"/proc/{api.pid}/net/udp").read_text().splitlines()) > 2, "a lookup", 60)
+    api.terminate()
 
-        assert outer.wait(40) == 0
+    assert outer.wait(40) == 0

@@ -6,12 +6,12 @@ from support.recording import tell
 # A tracer needs a process of its own. This one takes no report while its target lives.
 _FOLLOW_TO_DEATH = """
 import sys, time, psutil
+from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.ptrace import Tracer
 from fleetprof_workers.agent.samplers.builtin.reader.followed import Followed
 
 target = psutil.Process(int(sys.argv[1]))
-start_ticks = int(open(f"/proc/{target.pid}/stat").read().rpartition(")")[2].split()[19])
-followed = Followed(target.pid, start_ticks, Tracer())
+followed = Followed(target.pid, procfs.stat(target.pid).start_ticks, Tracer())
 while target.memory_info().rss < 60 * 2**20:
     time.sleep(0.02)
 followed.is_due(time.monotonic())
