@@ -132,7 +132,9 @@ def held_by(members):
 def test_memory_does_not_grow_with_the_members_samples():
     shares = {f"f{number}": 1 for number in range(200)}
     few, many = (in_order(random.Random(1), shares, samples) for samples in (600, 3000))
-    assert held_by([many] * 8) < 1.1 * held_by([few] * 8)
+    # tracemalloc counts the whole process, so other threads and growing caches can only add to a reading.
+    with_few, with_many = (min(held_by([member] * 8) for _ in range(3)) for member in (few, many))
+    assert with_many < 1.1 * with_few
 
 
 def pooled_fleet():
