@@ -139,8 +139,8 @@ async def handler():
 
 async def serve(items, ready):
     tasks = [asyncio.create_task(handler()) for _ in range(items // 100)]
-    await asyncio.sleep(0)
-    ready.set()
+    # It runs once every task, this one too, has made its coroutines and waits.
+    asyncio.get_running_loop().call_soon(ready.set)
     await asyncio.wait(tasks)
 
 
