@@ -1,5 +1,8 @@
 """The py-spy sampler's plans and workarounds."""
 
+import ctypes
+import fcntl
+import os
 import signal
 
 import psutil
@@ -88,6 +91,24 @@ def test_weights_follow_the_clock_when_py_spy_lags(agent, processes):
     assert captured.summary.quality.elapsed == pytest.approx(1, abs=0.5)
     assert captured.summary.total == pytest.approx(9 * captured.summary.quality.elapsed, rel=0.25)
     assert "rate_capped" in captured.warnings
+
+
+def test_another_captures_pause_does_not_make_a_target_count_as_stopped(agent, processes):
+    pid, ptrace = processes.target("split").pid, ctypes.CDLL(None).ptrace
+    seize, interrupt, detach = 0x4206, 0x4207, 17
+    folder = os.open(f"/proc/{pid}", os.O_RDONLY)
+    try:
+        # As a capture that is in the middle of a sample.
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        assert ptrace(seize, pid, None, None) == ptrace(interrupt, pid, None, None) == 0
+        os.waitpid(pid, 0)
+        dumped = agent.capture("stacks", pid)
+    finally:
+        ptrace(detach, pid, None, None)
+        os.close(folder)
+
+    assert "another capture" in dumped.warnings["torn_stacks"]
+    assert "target_stopped" not in dumped.warnings
 
 
 def test_a_dump_during_a_capture_is_served_at_once_without_pausing(agent, processes):

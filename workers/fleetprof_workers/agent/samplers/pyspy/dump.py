@@ -47,9 +47,10 @@ async def dump_process(pyspy: PySpy, capture: Capture, target: Target, pause_all
 
     capture.add_pause(target, paused)
     if obstacle:
-        warn_not_paused(
-            capture, target, obstacle, torn=any(state.state not in "Tt" for state, _ in before.values())
-        )
+        # Under another capture, a tracing stop is only its pause for one sample.
+        stopped = "T" if lock is None else "Tt"
+        torn = any(state.state not in stopped for state, _ in before.values())
+        warn_not_paused(capture, target, obstacle, torn=torn)
     if native and target.is_alive():
         # The dump may have found that a security policy forbids what it needed.
         no_native = await pyspy.obstacle_to_native(target)
