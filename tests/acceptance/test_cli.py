@@ -16,6 +16,7 @@ from support.cli import call_cli
 from support.compiler import compile_c
 from support.processes import TARGETS, is_alive, require, require_program, script
 from support.pythons import python_of
+from support.samplers import wait_for_cpu_samples
 from support.service import run_cli
 from support.waiting import wait_for
 
@@ -129,7 +130,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_what_was_sampled(service, pr
     screen = b""
     while b"2 of 600 s" not in screen:
         screen += os.read(ours, 4096)
-    wait_for(lambda: service.is_sampling(pid), "py-spy")
+    wait_for_cpu_samples(pid)
     cli.send_signal(signal.SIGINT)
     with suppress(OSError):
         while part := os.read(ours, 4096):

@@ -46,6 +46,13 @@ def wait_until_sampling(pid, ticks=5):
     return wait_for(recorder, f"pid {pid} to be sampled", pause=0.005)
 
 
+def wait_for_cpu_samples(pid, cpu_seconds=0.3):
+    """For a busy target. Ticks alone promise no CPU sample: at each of them it may be waiting for a core."""
+    wait_until_sampling(pid, 20)
+    enough = procfs.cpu_seconds(pid) + cpu_seconds
+    wait_for(lambda: procfs.cpu_seconds(pid) > enough, f"pid {pid} to run while it is sampled")
+
+
 def assert_left_running(pid):
     """For a busy target."""
     wait_for(lambda: not samplers_of(pid), "its samplers to end", pause=0.002)

@@ -118,7 +118,7 @@ class Service:
         return bool(recorders_of(pid))
 
     def wait_for_samples(self, pid):
-        """Waits until a capture of that process has some samples, so that stopping it gives a result."""
+        """Waits until a `wall` capture of that process has samples, so that stopping it gives a result."""
         wait_until_sampling(pid)
 
     def is_ready(self):

@@ -8,7 +8,7 @@ import pytest
 
 from fleetprof.agent_client import describe
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from support.samplers import samplers_of, wait_until_sampling
+from support.samplers import samplers_of, wait_for_cpu_samples, wait_until_sampling
 from support.waiting import wait_for
 
 
@@ -66,7 +66,8 @@ def test_a_repeated_call_joins_the_capture_and_then_gets_its_result(agent, proce
     spy = wait_until_sampling(pid)
     abandoned.cancel()
     _, joined = agent.begin("cpu", pid, 60, profiling_id=profiling_id)
-    assert wait_until_sampling(pid, 30) == spy
+    wait_for_cpu_samples(pid)
+    assert samplers_of(pid) == [spy]
     agent.cancel(profiling_id)
 
     first = agent.collect(profiling_id, joined)

@@ -12,7 +12,7 @@ from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import procfs
 from support.processes import require_program, require_root
 from support.pythons import python_of, versions
-from support.samplers import assert_left_running, wait_until_sampling
+from support.samplers import assert_left_running, wait_for_cpu_samples, wait_until_sampling
 from support.waiting import wait_for
 
 
@@ -73,8 +73,7 @@ def test_the_plan_follows_a_target_that_grows_costly(agent, processes):
 
     wait_for(gave_up_pausing, "a plan that doesn't pause")
     # The new threads do run in `parked` as they start, and so far one sample of that would be a large share.
-    enough = procfs.cpu_seconds(target.pid) + 1
-    wait_for(lambda: procfs.cpu_seconds(target.pid) > enough, "more samples")
+    wait_for_cpu_samples(target.pid, 1)
     agent.cancel(call[0])
     captured = agent.collect(*call)
 
@@ -132,7 +131,7 @@ def test_a_stopped_py_spy_does_not_hold_its_target(agent, processes):
     spy = wait_until_sampling(pid)
     spy.suspend()
     # It is resumed, and may then be replaced, since its pauses have dragged on.
-    wait_until_sampling(pid, 10)
+    wait_for_cpu_samples(pid)
     agent.cancel(call[0])
 
     assert agent.collect(*call).summary.samples > 0
@@ -174,7 +173,7 @@ def test_a_thread_that_wedges_during_a_capture_does_not_freeze_the_others(agent,
     pausing = wait_until_sampling(target.pid, 20)
     wedge(target)
     wait_for(lambda: not pausing.is_running(), "py-spy to let go")
-    wait_until_sampling(target.pid, 20)
+    wait_for_cpu_samples(target.pid)
     agent.cancel(call[0])
     captured = agent.collect(*call)
 

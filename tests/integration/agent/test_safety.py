@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from fleetprof_workers.agent.linux import procfs
-from support.samplers import assert_left_running, samplers_of, wait_until_sampling
+from support.samplers import assert_left_running, samplers_of, wait_for_cpu_samples, wait_until_sampling
 from support.waiting import wait_for
 
 
@@ -88,7 +88,7 @@ def test_a_shutdown_keeps_what_was_sampled(start_agent, processes):
     agent = start_agent()
     pid = processes.target("split").pid
     call = agent.begin("cpu", pid, 60)
-    wait_until_sampling(pid, 20)
+    wait_for_cpu_samples(pid)
     agent.process.terminate()
     captured = agent.collect(*call)
 

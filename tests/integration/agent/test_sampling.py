@@ -11,7 +11,7 @@ from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize
 from support.processes import TARGETS, read_line, require
 from support.pythons import python_of, versions
-from support.samplers import wait_until_sampling
+from support.samplers import wait_for_cpu_samples, wait_until_sampling
 from support.waiting import wait_for
 
 
@@ -84,7 +84,7 @@ def test_an_idle_process_is_an_answer(either_agent, processes):
 def test_a_target_that_exits_gives_its_partial_profile(either_agent, processes):
     target = processes.target("split")
     call = either_agent.begin("cpu", target.pid, 60)
-    wait_until_sampling(target.pid, 30)
+    wait_for_cpu_samples(target.pid)
     target.kill()
     captured = either_agent.collect(*call)
 
@@ -104,7 +104,7 @@ def test_sampling_follows_the_target_into_another_program(either_agent, processe
     target.stdin.close()
     target.stdout.readline()
     wait_for(lambda: first.name() != "py-spy" if first.is_running() else True, "the first sampler to end")
-    wait_until_sampling(target.pid, 20)
+    wait_for_cpu_samples(target.pid)
     either_agent.cancel(call[0])
 
     assert either_agent.collect(*call).share("seventy") > 0
@@ -121,12 +121,14 @@ def test_an_idle_parent_names_its_busy_children(agent, processes):
 
 def test_subprocesses_follows_python_children_as_they_come(agent, processes):
     parent = processes.target("busy_parent")
-    known = set(map(int, parent.ready.split()))
+    child, sleep = map(int, parent.ready.split())
+    known = {child, sleep}
     call = agent.begin("cpu", parent.pid, 60, subprocesses=True)
     wait_until_sampling(parent.pid)
     parent.send_signal(signal.SIGUSR1)
     (late,) = wait_for(lambda: {p.pid for p in psutil.Process(parent.pid).children()} - known, "a new child")
-    wait_until_sampling(late, 10)
+    wait_for_cpu_samples(child)
+    wait_for_cpu_samples(late)
     agent.cancel(call[0])
     captured = agent.collect(*call)
 

@@ -8,6 +8,7 @@ import pytest
 
 from support.problems import assert_problem
 from support.processes import Processes
+from support.samplers import wait_for_cpu_samples
 from support.waiting import wait_for
 
 NO_SUCH_PID = 2**22 + 1
@@ -29,7 +30,7 @@ def test_a_submit_gives_an_id_at_once_and_the_result_later(service, processes):
     assert record["web_url"] == f"{service.url}/profiles/{id}"
     assert_problem(service.http.get(f"/profiles/{id}/result"), 409, "not_ready")
 
-    service.wait_for_samples(target.pid)
+    wait_for_cpu_samples(target.pid)
     assert service.http.get(f"/profiles/{id}", params={"wait": 0.1}).json()["status"] == "running"
     assert service.http.post(f"/profiles/{id}/cancel").is_success
     record = service.final(id)
