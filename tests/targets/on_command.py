@@ -63,6 +63,16 @@ def lock_up():
     threading.Thread(target=take_lock, name="updater", daemon=True).start()
 
 
+def take_job():
+    time.sleep(0.5)
+    threading.current_thread().name = "job 7"
+    read_shard()
+
+
+def start_worker():
+    threading.Thread(target=take_job, name="worker", daemon=True).start()
+
+
 async def checkout():
     time.sleep(3600)
 

@@ -111,6 +111,8 @@ class Runtime:
                     pthread_id = objects.integer(key)
                     if pthread_id in pthread_ids and (name := objects.attribute(thread, "_name")):
                         names[pthread_id] = objects.text(name, MAX_NAME_LENGTH).value
+                if len(names) == len(pthread_ids):
+                    break
         return names
 
     def _find_active_threads(self, interpreter: int) -> int | None:

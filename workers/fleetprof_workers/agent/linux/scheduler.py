@@ -28,6 +28,10 @@ class Position(NamedTuple):
     schedstat: bytes
 
     @property
+    def cpu_seconds(self) -> float:
+        return int(self.schedstat.split()[0]) / 1e9
+
+    @property
     def arrivals(self) -> bytes:
         """The end of `schedstat`, which counts the times that it got a core."""
         return self.schedstat[self.schedstat.rindex(b" ") :]

@@ -264,8 +264,10 @@ class Sampling:
     def progress(self, until: float, *, is_last: bool = False) -> Progress:
         self._flush()
         tracks = [*self._active.values(), *self._parked.values()]
+        if not self.end:
+            # A thread has no name yet as it starts, and may later rename itself.
+            self._read_names({t for t in tracks if t.has_samples and (is_last or t.has_run_since_report)})
         if is_last and not self.end:
-            self._read_names({track for track in tracks if track.has_samples})
             for track in tracks:
                 with suppress(ProcessLookupError):
                     track.schedstat = track.thread.schedstat()

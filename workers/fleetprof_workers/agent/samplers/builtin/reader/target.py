@@ -1,7 +1,6 @@
 """A process under inspection: its kernel threads, matched with CPython's thread states."""
 
 import os
-import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -28,8 +27,9 @@ from fleetprof_workers.agent.linux.scheduler import Position, ScheduledThread
 _ATTEMPTS = 4
 # A thread that was on a core at so many ticks in a row seldom sleeps, so its pause need not check for that.
 _BUSY_STOPS = 4
-# A new thread fills in its state a moment after the state is listed.
-_YOUNG_SECONDS = 0.05
+# A new thread fills in its state after the state is listed, within this much of its own CPU time. On a
+# crowded node that can take any length of wall time.
+_STARTING_CPU_SECONDS = 0.002
 
 
 class Thread(ScheduledThread):
@@ -37,7 +37,8 @@ class Thread(ScheduledThread):
         super().__init__(pid, thread_id)
         # Its id in the target's PID namespace.
         self.inner_id = inner_id
-        self.first_seen_at = time.monotonic()
+        # Until states have been matched once after it had the time to start.
+        self.may_be_starting = True
         self.states: list[ThreadState] = []
         self.stops_in_a_row = 0
 
@@ -171,8 +172,9 @@ class InspectedProcess:
         self._memory.thread_id, first = thread.thread_id, position
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                if not thread.states:
-                    self._states_are_stale |= time.monotonic() - thread.first_seen_at < _YOUNG_SECONDS
+                if not thread.states and thread.may_be_starting:
+                    self._states_are_stale = True
+                    thread.may_be_starting = position.cpu_seconds < _STARTING_CPU_SECONDS
                 if self._states_are_stale or not thread.states:
                     self.match_states()
                 if reading := self._read_once(thread, position, may_pause=may_pause):

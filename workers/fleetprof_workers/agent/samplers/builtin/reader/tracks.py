@@ -23,6 +23,10 @@ class Track:
         self.stack: int | None = None
         self._since = (0, 0.0)
 
+    @property
+    def has_run_since_report(self) -> bool:
+        return self.schedstat != self._reported
+
     def note(self, position: Position) -> None:
         self.schedstat, self.state, self.is_settled = position.schedstat, position.state, not position.on_core
         self.activity_is_stale = True
