@@ -41,6 +41,8 @@ def require_root():
 def clean_environment(**variables):
     """Without the settings of whoever runs the tests."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("FLEETPROF_")}
+    # It would split each `print` into several writes, with room for another writer's text between them.
+    kept.pop("PYTHONUNBUFFERED", None)
     return {**kept, **{name: str(value) for name, value in variables.items()}}
 
 

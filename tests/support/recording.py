@@ -34,6 +34,16 @@ class Recorded:
 
         wait_for(is_done, "the recording", 30 + seconds, pause=0.1)
 
+    def run_until_sampled(self, process, function):
+        """On crowded cores, one slow pause can use up the recorder's budget for the whole of a short run."""
+
+        def has_cpu_samples():
+            run(process, function)
+            id = self.service.capture(kind="cpu", pid=process.pid, last=60)["profiling_id"]
+            return self.service.summary(id, focus=function)["samples"]
+
+        wait_for(has_cpu_samples, f"a CPU sample of {function}")
+
     def state(self):
         return self.service.http.get(f"/recorders/{self.name}").json()["state"]
 

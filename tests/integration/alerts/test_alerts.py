@@ -14,7 +14,7 @@ from fleetprof import RequestRefused
 from support.cli import call_cli
 from support.processes import require_program
 from support.receiver import SECRET_PATH, Receiver, Reply
-from support.recording import Recorded, run, tell
+from support.recording import Recorded, tell
 from support.service import Service
 from support.waiting import wait_for
 
@@ -144,7 +144,7 @@ def test_a_recorded_process_answers_for_the_time_before_its_alert_and_for_its_de
     case.add_recorder(notify=case.name)
     process = case.start()
     case.wait(process.pid, seconds=0.3)
-    run(process, "later_work")
+    case.run_until_sampled(process, "later_work")
     case.apply(capture={"kind": "cpu", "duration": 0.2}, notify=case.name)
     case.post(case.alert())
     answer = case.receiver.wait().json()["data"]
