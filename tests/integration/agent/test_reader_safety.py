@@ -5,6 +5,7 @@ import random
 import signal
 import time
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -27,16 +28,24 @@ def is_traced(pid):
     return procfs.status(pid)["TracerPid"] != "0"
 
 
+def signal_the_reader(pid, delay, number):
+    """False if it has just ended, as it does when a crowded machine drags out a stop. Another follows."""
+    reader = wait_until_sampling(pid, 0)
+    # Not a wait for anything: this picks the moment.
+    time.sleep(delay)
+    with suppress(psutil.NoSuchProcess):
+        reader.send_signal(number)
+        return True
+    return False
+
+
 @pytest.mark.parametrize("faults", [50, pytest.param(1000, marks=pytest.mark.long)])
 def test_seeded_kills_stops_and_cancels_leave_no_target_stopped_or_traced(agent, processes, faults):
     pid, chance = processes.target("crowd", 40, 2, 1).pid, random.Random(faults)
     for _ in range(faults):
         call = agent.begin(chance.choice(["cpu", "wall", "gil"]), pid, 60, **RELENTLESS)
-        reader = wait_until_sampling(pid, 0)
-        # Not a wait for anything: this picks the moment.
-        time.sleep(chance.uniform(0, 0.002))
-        if fault := chance.choice([signal.SIGKILL, signal.SIGSTOP, None]):
-            reader.send_signal(fault)
+        delay, fault = chance.uniform(0, 0.002), chance.choice([signal.SIGKILL, signal.SIGSTOP, 0])
+        wait_for(partial(signal_the_reader, pid, delay, fault), "a reader to get the signal")
         agent.cancel(call[0])
         captured = agent.collect(*call)
 
