@@ -6,10 +6,16 @@ has lost since the last one.
 """
 
 import array
+import os
 import signal
 import sys
 import threading
 import time
+
+
+def say(value):
+    # A signal handler's `print` fails if it interrupts another.
+    os.write(1, f"{value}\n".encode())
 
 
 def left_leaf():
@@ -31,7 +37,7 @@ def right():
 
 
 def work():
-    print("ready", flush=True)
+    say("ready")
     while True:
         left()
         right()
@@ -49,7 +55,7 @@ def print_lost_share(*_):
     # The median tenth of a second or so, since the machine's neighbours take whole milliseconds at times.
     spans = [slice(at, at + 50) for at in range(0, len(windows), 50)]
     shares = [1 - sum(worked[span]) / sum(map(sum, windows[span])) for span in spans]
-    print(statistics.median(shares or [0]), flush=True)
+    say(statistics.median(shares or [0]))
     del round_ends[:]
 
 

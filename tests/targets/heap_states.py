@@ -14,8 +14,13 @@ libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
 
 
+def say(value):
+    # A signal handler's `print` fails if it interrupts another.
+    os.write(1, f"{value}\n".encode())
+
+
 def ready():
-    print(os.getpid(), flush=True)
+    say(os.getpid())
 
 
 def furious():
@@ -32,9 +37,7 @@ def furious():
         while True:
             churn(1)
 
-    signal.signal(
-        signal.SIGUSR1, lambda *_: print(rounds if [bytes(1000)] * 20_000 == KEPT else -1, flush=True)
-    )
+    signal.signal(signal.SIGUSR1, lambda *_: say(rounds if [bytes(1000)] * 20_000 == KEPT else -1))
     threading.Thread(target=churn_forever, daemon=True).start()
     ready()
     while True:

@@ -9,8 +9,13 @@ import threading
 import time
 
 
+def say(value):
+    # A signal handler's `print` fails if it interrupts another.
+    os.write(1, f"{value}\n".encode())
+
+
 def ready():
-    print(os.getpid(), flush=True)
+    say(os.getpid())
 
 
 def compute(count=300_000):
@@ -124,7 +129,7 @@ def counts_signals():
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer)
     signal.signal(signal.SIGRTMIN, lambda *_: None)
-    signal.signal(signal.SIGUSR1, lambda *_: print(os.read(reader, 2**16).count(signal.SIGRTMIN), flush=True))
+    signal.signal(signal.SIGUSR1, lambda *_: say(os.read(reader, 2**16).count(signal.SIGRTMIN)))
     ready()
     while True:
         pass
