@@ -30,7 +30,9 @@ def furious():
 
     def churn(depth):
         rows = {f"key {n}": [n * 1.5, (str(n), bytes(n % 700))] for n in range(3000)}
-        cycle = type("Passing", (), {"rows": rows})
+        # Not on the class: with a second thread, Python 3.13t never frees a class.
+        cycle = type("Passing", (), {})()
+        cycle.rows, cycle.itself = rows, cycle
         return churn(depth - 1) if depth else cycle
 
     def churn_forever():
@@ -43,7 +45,7 @@ def furious():
     while True:
         churn(rounds % 3)
         rounds += 1
-        # Python 3.13t's collector falls behind, and the cycles would fill the machine.
+        # So that the cycles stay few, however seldom this Python collects by itself.
         if rounds % 10 == 0:
             gc.collect()
 
