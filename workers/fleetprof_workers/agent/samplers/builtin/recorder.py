@@ -10,7 +10,7 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Recorder, Sampler, Unsupported, unsafe_to_pause
-from fleetprof_workers.agent.samplers.builtin import replies, results
+from fleetprof_workers.agent.samplers.builtin import quality, replies, results
 from fleetprof_workers.agent.samplers.builtin.event_loops import add_event_loops, joined
 from fleetprof_workers.agent.samplers.builtin.pool import Reader, ReaderLost, ReaderPool
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Job, Limits
@@ -43,7 +43,7 @@ class PartsRecorder(Recorder):
 
     def finish(self) -> None:
         results.add_samples(self._capture, self.process, self._parts)
-        results.add_warnings(self._capture, self.process, self._parts)
+        quality.add_warnings(self._capture, self.process, self._parts)
         if report := joined([report for part in self._parts for report in part.event_loops]):
             add_event_loops(self._capture, self.process, report)
 
@@ -60,7 +60,7 @@ class BuiltinRecorder(PartsRecorder):
         super().__init__(capture, target, stop)
         self._sampler, self._pool = sampler, pool
         self._may_pause = capture.options.sampling != "nonpausing"
-        default_rate = results.TASKS_RATE if capture.options.tasks else AUTO_RATE
+        default_rate = quality.TASKS_RATE if capture.options.tasks else AUTO_RATE
         self._rate = min(capture.options.rate or default_rate, capture.node.settings.max_rate)
 
     async def run(self, duration: float, lock: int) -> None:
