@@ -40,13 +40,13 @@ def test_the_operator_can_force_it(agent, processes):
     assert (captured.summary.quality.sampler, captured.warnings) == ("py-spy", {})
 
 
-def test_a_dump_of_many_threads_does_not_pause_them_unless_asked_to(agent, processes):
-    pid = processes.target("crowd", 4, 300, 1).pid
-    careful, insisting = agent.capture("stacks", pid), agent.capture("stacks", pid, sampling="pausing")
+def test_a_dump_pauses_only_if_asked_to(agent, processes):
+    pid = processes.target("crowd", 4, 30, 1).pid
+    default, pausing = agent.capture("stacks", pid), agent.capture("stacks", pid, sampling="pausing")
 
-    assert "more of its time than dumps are allowed" in careful.warnings["torn_stacks"]
-    assert careful.reply.paused_seconds == 0 < insisting.reply.paused_seconds
-    assert len(careful.summary.threads) == len(insisting.summary.threads) == 301
+    assert default.warnings.keys() == {"torn_stacks"} and "torn_stacks" not in pausing.warnings
+    assert default.reply.paused_seconds == 0 < pausing.reply.paused_seconds
+    assert len(default.summary.threads) == len(pausing.summary.threads) == 31
 
 
 def test_a_costly_target_is_sampled_without_pausing_and_says_so(agent, processes):
@@ -101,12 +101,12 @@ def test_another_captures_pause_does_not_make_a_target_count_as_stopped(agent, p
         fcntl.flock(folder, fcntl.LOCK_EX)
         assert ptrace(seize, pid, None, None) == ptrace(interrupt, pid, None, None) == 0
         os.waitpid(pid, 0)
-        dumped = agent.capture("stacks", pid)
+        dumped = agent.capture("stacks", pid, sampling="pausing")
     finally:
         ptrace(detach, pid, None, None)
         os.close(folder)
 
-    assert "another capture" in dumped.warnings["torn_stacks"]
+    assert dumped.summary.quality.sampling == "nonpausing"
     assert "target_stopped" not in dumped.warnings
 
 
@@ -159,7 +159,8 @@ def wedge(target):
 def test_a_target_with_a_wedged_thread_is_never_paused(agent, processes, tmp_path):
     target = processes.target("wedged", tmp_path / "fifo")
     wedge(target)
-    sampled, dumped = agent.capture("cpu", target.pid, 0.3), agent.capture("stacks", target.pid)
+    sampled = agent.capture("cpu", target.pid, 0.3)
+    dumped = agent.capture("stacks", target.pid, sampling="pausing")
 
     assert (sampled.summary.quality.sampling, sampled.reply.paused_seconds) == ("nonpausing", 0)
     assert "uninterruptible" in dumped.warnings["torn_stacks"]

@@ -72,7 +72,7 @@ def test_a_stopped_target_is_read_and_stays_stopped(either_agent, processes):
     assert psutil.Process(target.pid).status() == psutil.STATUS_STOPPED
 
 
-@pytest.mark.parametrize("sampling", ["auto", "nonpausing"])
+@pytest.mark.parametrize("sampling", ["auto", "pausing"])
 @pytest.mark.parametrize("target", ["sleeper", "split"])
 def test_a_dump_reports_a_pause_only_if_the_kernel_saw_one(either_agent, processes, target, sampling):
     process = psutil.Process(processes.target(target).pid)
@@ -82,29 +82,29 @@ def test_a_dump_reports_a_pause_only_if_the_kernel_saw_one(either_agent, process
     was_stopped = process.num_ctx_switches().voluntary != switches
 
     assert was_stopped == (captured.reply.paused_seconds > 0)
-    assert not (was_stopped and sampling == "nonpausing")
+    assert not (was_stopped and sampling == "auto")
 
 
 def test_repeated_dumps_stay_within_the_targets_budget(agent_with, processes):
     # py-spy's pauses are long enough to use the budget up.
     agent, pid = agent_with("--sampler", "py-spy"), processes.target("crowd", 4, 40, 20).pid
     began = time.monotonic()
-    dumps = [agent.collect(*call) for call in [agent.begin("stacks", pid) for _ in range(20)]]
+    calls = [agent.begin("stacks", pid, sampling="pausing") for _ in range(4)]
+    dumps = [agent.collect(*call) for call in calls]
     pauses = sorted(dumped.reply.paused_seconds for dumped in dumps)
 
     # The last pause that is allowed can overdraw it.
     assert 0 < sum(pauses) <= DUMP_BURST_SECONDS + PAUSE_SHARE * (time.monotonic() - began) + pauses[-1]
-    assert all(("torn_stacks" in dumped.warnings) == (not dumped.reply.paused_seconds) for dumped in dumps)
-    assert pauses[0] == 0
+    assert pauses[0] > 0
 
 
-def test_a_dump_during_a_capture_is_served_at_once_and_exactly(agent, processes):
+def test_a_dump_during_a_capture_is_served_at_once(agent, processes):
     pid = processes.target("split").pid
     profiling_id, call = agent.begin("cpu", pid, 60)
     wait_until_sampling(pid)
     dumped = agent.capture("stacks", pid)
 
     assert not call.done()
-    assert (dumped.summary.quality.sampling, dumped.warnings) == ("pausing", {})
+    assert (dumped.summary.quality.sampling, dumped.warnings) == ("nonpausing", {})
     agent.cancel(profiling_id)
     call.result()

@@ -110,18 +110,6 @@ class Capture:
     def paused_seconds_of(self, target: Target) -> float:
         return self._pauses[target.pid]
 
-    def obstacle_to_pausing(self, target: Target, *, has_lock: bool, within_budget: bool) -> str | None:
-        """Why a dump won't pause the target, as a phrase that can follow "because"."""
-        if self.options.sampling == "nonpausing":
-            return "the request said so"
-        if not has_lock:
-            return "another capture of it is running"
-        if reason := target.reason_not_to_pause():
-            return f"it {reason}"
-        if not (within_budget or self.options.must_pause):
-            return "a pause would take more of its time than dumps are allowed"
-        return None
-
     def lock(self, target: Target, stop: asyncio.Event | None = None) -> AbstractAsyncContextManager[int]:
         return self.node.locks.hold(
             target, stop or self.stop, in_batch=self.in_batch, timeout=self.start_timeout

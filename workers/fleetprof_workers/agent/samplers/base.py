@@ -3,7 +3,9 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple, Protocol
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
@@ -24,6 +26,20 @@ class Probe(NamedTuple):
     sampler: str
     threads: int
     caveats: tuple[Caveat, ...] = ()
+
+
+class DumpPause(NamedTuple):
+    """Whether a dump pauses its target."""
+
+    pauses: bool = False
+    # The descriptor of the target's ptrace lock, if the dump has taken it.
+    lock: int | None = None
+    # Why it doesn't pause though it was asked to, as a phrase that can follow "because".
+    obstacle: str | None = None
+
+    @property
+    def mode(self) -> Literal["pausing", "nonpausing"]:
+        return "pausing" if self.pauses else "nonpausing"
 
 
 class Unsupported(Exception):
@@ -70,8 +86,8 @@ class Sampler(Protocol):
     async def probe(self, target: Target) -> Probe:
         """Reads the target once without pausing it, and sets `target.python`."""
 
-    async def dump(self, capture: Capture, target: Target, pause_allowance: float) -> Process:
-        """The process with a `dump` for each thread. It should be paused for at most so many seconds."""
+    async def dump(self, capture: Capture, target: Target) -> Process:
+        """The process with a `dump` for each thread. It is paused only if the options say `must_pause`."""
 
     async def record(
         self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int
@@ -82,13 +98,22 @@ class Sampler(Protocol):
         """
 
 
-def warn_not_paused(capture: Capture, target: Target, obstacle: str, *, torn: bool) -> None:
-    """For a dump."""
-    capture.warn(
-        WarningCode.TORN_STACKS if torn else WarningCode.TARGET_STOPPED,
-        f"Pid {target.pid} was read without pausing it, because {obstacle}."
-        + (" The stack of a running thread may mix frames from different moments." if torn else ""),
-    )
+@contextmanager
+def dump_pause(capture: Capture, target: Target, *, shares_lock: bool = False) -> Iterator[DumpPause]:
+    """Holds the ptrace lock for a dump that was asked to pause. A dump never waits for that lock.
+
+    `shares_lock` says that the lock's holder lets this dump pause the target too.
+    """
+    if not capture.options.must_pause:
+        yield DumpPause()
+        return
+    with capture.node.locks.try_hold(target) as lock:
+        if lock is None and not shares_lock:
+            yield DumpPause(obstacle="another capture of it is running")
+        elif reason := target.reason_not_to_pause():
+            yield DumpPause(obstacle=f"it {reason}")
+        else:
+            yield DumpPause(pauses=True, lock=lock)
 
 
 def unsafe_to_pause(pid: int, reason: str) -> FleetprofError:

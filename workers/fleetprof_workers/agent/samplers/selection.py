@@ -38,10 +38,8 @@ class Samplers:
             )
             return probe._replace(caveats=(caveat, *probe.caveats))
 
-    async def dump(self, capture: Capture, target: Target, pause_allowance: float) -> Process:
-        return await self._use(
-            capture, target, lambda sampler: sampler.dump(capture, target, pause_allowance)
-        )
+    async def dump(self, capture: Capture, target: Target) -> Process:
+        return await self._use(capture, target, lambda sampler: sampler.dump(capture, target))
 
     async def record(
         self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int

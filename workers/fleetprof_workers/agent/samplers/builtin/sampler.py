@@ -12,7 +12,7 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.base import Probe, Recorder, Unsupported, warn_not_paused
+from fleetprof_workers.agent.samplers.base import Probe, Recorder, Unsupported, dump_pause
 from fleetprof_workers.agent.samplers.builtin import replies
 from fleetprof_workers.agent.samplers.builtin.event_loops import add_event_loops
 from fleetprof_workers.agent.samplers.builtin.pool import ReaderLost, ReaderPool
@@ -40,30 +40,19 @@ class BuiltinSampler:
     async def probe(self, target: Target) -> Probe:
         return Probe(replies.NAME, (await self._ask(target, "probe"))["thread_count"])
 
-    async def dump(self, capture: Capture, target: Target, pause_allowance: float) -> Process:
-        with capture.node.locks.try_hold(target) as lock:
-            # Our recorder and our dump each wait for the other's brief stops, so they can share a target.
-            has_lock = lock is not None or self._recordings[target.pid] > 0
-            obstacle = capture.obstacle_to_pausing(
-                target, has_lock=has_lock, within_budget=pause_allowance > 0
-            )
+    async def dump(self, capture: Capture, target: Target) -> Process:
+        # Our recorder and our dump each wait for the other's brief stops, so they can share a target.
+        with dump_pause(capture, target, shares_lock=self._recordings[target.pid] > 0) as pause:
             dumped = await self._ask(
-                target, "dump", lock, may_pause=not obstacle, with_locals=capture.options.locals
+                target, "dump", pause.lock, may_pause=pause.pauses, with_locals=capture.options.locals
             )
 
         capture.add_pause(target, dumped["paused_seconds"])
-        states = {thread["state"] for thread in dumped["threads"]}
-        torn = any(thread["torn"] for thread in dumped["threads"])
-        if torn or (obstacle and states <= {"T", "t"}):
-            warn_not_paused(capture, target, obstacle or "it is being traced", torn=torn)
         if unreadable := sum(thread["frames"] is None for thread in dumped["threads"]):
             detail = f"{plural(unreadable, 'stack')} of pid {target.pid} couldn't be read. Dump it again."
             capture.warn(WarningCode.SAMPLING_ERRORS, detail)
         process = capture.new_process(target)
-        paused = not (obstacle or torn)
-        process.segments = [
-            Segment(mode="pausing" if paused else "nonpausing", elapsed=0.0, ticks=1, sampler=replies.NAME)
-        ]
+        process.segments = [Segment(mode=pause.mode, elapsed=0.0, ticks=1, sampler=replies.NAME)]
         process.threads = replies.threads_of(dumped, capture.table)
         if "event_loops" in dumped:
             add_event_loops(capture, process, dumped["event_loops"])

@@ -5,69 +5,66 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.model import Dump, Process, Segment, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.base import warn_not_paused
+from fleetprof_workers.agent.samplers.base import DumpPause, dump_pause
 from fleetprof_workers.agent.samplers.pyspy import stalls
 from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread
 from fleetprof_workers.agent.samplers.pyspy.program import PySpy
 from fleetprof_workers.agent.samplers.pyspy.threads import ThreadState, ThreadWatch
 
-# How long a dump is expected to pause the target. Most of it is spent looking up the threads' names.
-_SECONDS_PER_THREAD = 0.0007
 # More CPU time than a sleeping thread uses when a pause wakes it.
 _WORKED_SECONDS = 0.001
+_STUCK = DumpPause(obstacle=f"it {stalls.REASON}")
 
 Snapshot = dict[int, tuple[ThreadState, str | None]]
 
 
-async def dump_process(pyspy: PySpy, capture: Capture, target: Target, pause_allowance: float) -> Process:
-    node, options = capture.node, capture.options
+async def dump_process(pyspy: PySpy, capture: Capture, target: Target) -> Process:
+    options = capture.options
     no_native = await pyspy.obstacle_to_native(target) if options.native else None
     watch = ThreadWatch(target)
     # Taken first: a pause wakes every thread, and would leave them all looking busy.
     before = watch.snapshot()
     watch.read()
-    with node.locks.try_hold(target) as lock:
-        within_budget = _SECONDS_PER_THREAD * len(before) <= pause_allowance
-        obstacle = capture.obstacle_to_pausing(target, has_lock=lock is not None, within_budget=within_budget)
-        if not obstacle and any(state.state == "D" for state, _ in before.values()):
-            obstacle = f"it {stalls.REASON}"
-        native = options.native and not (obstacle or no_native)
+    with dump_pause(capture, target) as pause:
+        if pause.pauses and any(state.state == "D" for state, _ in before.values()):
+            pause = _STUCK
+        native = options.native and pause.pauses and not no_native
         try:
             dumped, paused = await pyspy.dump(
-                target, lock=None if obstacle else lock, native=native, with_locals=options.locals
+                target, lock=pause.lock, native=native, with_locals=options.locals
             )
         except FleetprofError as error:
             if error.code != ErrorCode.TARGET_UNSAFE:
                 raise
-            obstacle, native = f"it {stalls.REASON}", False
-            dumped, paused = (
-                (await pyspy.dump(target, with_locals=options.locals)).threads,
-                stalls.BRIEF_SECONDS,
-            )
+            pause, native, paused = _STUCK, False, stalls.BRIEF_SECONDS
+            dumped = (await pyspy.dump(target, with_locals=options.locals)).threads
 
     capture.add_pause(target, paused)
-    if obstacle:
-        # Under another capture, a tracing stop is only its pause for one sample.
-        stopped = "T" if lock is None else "Tt"
-        torn = any(state.state not in stopped for state, _ in before.values())
-        warn_not_paused(capture, target, obstacle, torn=torn)
+    watch.read()
+    if not pause.pauses and (watch.has_run() or any(state.state == "R" for state, _ in before.values())):
+        why = f", because {pause.obstacle}" if pause.obstacle else ""
+        capture.warn(
+            WarningCode.TORN_STACKS,
+            f"py-spy read pid {target.pid} without pausing it{why}. "
+            "The stack of a running thread may mix frames from different moments.",
+        )
     if native and target.is_alive():
         # The dump may have found that a security policy forbids what it needed.
         no_native = await pyspy.obstacle_to_native(target)
-    if options.native and (why := obstacle or no_native):
-        capture.warn(WarningCode.NATIVE_UNAVAILABLE, f"Pid {target.pid} has no native frames, because {why}.")
+    if options.native and (lack := pause.obstacle or no_native):
+        detail = f"Pid {target.pid} has no native frames, because {lack}."
+        capture.warn(WarningCode.NATIVE_UNAVAILABLE, detail)
 
     process = capture.new_process(target)
-    process.segments = [Segment(mode="nonpausing" if obstacle else "pausing", elapsed=0.0, ticks=1)]
+    process.segments = [Segment(mode=pause.mode, elapsed=0.0, ticks=1)]
     process.threads = build_threads(capture, watch, dumped, before)
-    if pyspy.sees_thread_state(target, pausing=not obstacle):
+    if pyspy.sees_thread_state(target, pausing=pause.pauses):
         _correct_stale_states(watch, dumped, process.threads)
     return process
 
 
 def _correct_stale_states(watch: ThreadWatch, dumped: list[DumpedThread], threads: list[Thread]) -> None:
     """py-spy takes a while to start. For a thread that has worked since, its own reading is the fresher."""
-    watch.read()
     for one, thread in zip(dumped, threads, strict=True):
         dump, has_worked = thread.dump, (watch.cpu_seconds(thread.thread_id) or 0.0) > _WORKED_SECONDS
         if dump and has_worked and dump.active != one.active:

@@ -40,8 +40,8 @@ class PySpySampler:
         caveat = _OTHER_MOUNTS if self._pyspy.knows_thread_ids(target) else _OTHER_NAMESPACE
         return Probe("py-spy", threads, (caveat,) if self._pyspy.lacks_rights_for(target) else ())
 
-    async def dump(self, capture: Capture, target: Target, pause_allowance: float) -> Process:
-        process = await dump_process(self._pyspy, capture, target, pause_allowance)
+    async def dump(self, capture: Capture, target: Target) -> Process:
+        process = await dump_process(self._pyspy, capture, target)
         add_event_loops(capture, process)
         return process
 

@@ -79,6 +79,10 @@ class ThreadWatch:
             return None
         return self._last[thread_id].cpu_seconds - self._first[thread_id].cpu_seconds
 
+    def has_run(self) -> bool:
+        """Whether any thread has run between the first reading and the last."""
+        return any(map(self.cpu_seconds, self._last))
+
     def run_queue_seconds(self) -> float:
         return sum(
             last.run_queue_seconds - self._first[i].run_queue_seconds for i, last in self._last.items()
