@@ -1,14 +1,14 @@
-"""What the flight recorder costs a busy process and the agent, and whether its memory stays flat.
+"""What the flight recorder costs the agent, and whether its memory stays flat.
 
-    python benchmarks/recorder.py [pause] [cost] [soak] [--seconds 900]
+    python benchmarks/recorder.py [cost] [soak] [--seconds 900]
 
 It prints a Markdown table, and exits with 1 if a limit is exceeded. It needs two idle cores.
+What a recorder costs a busy process is measured by `harm.py --table recorder`.
 """
 
 import argparse
 import importlib
 import random
-import statistics
 import subprocess
 import sys
 import time
@@ -27,30 +27,8 @@ recording = importlib.import_module("support.recording")
 services = importlib.import_module("support.service")
 
 MIB = 2**20
-PAUSE_SECONDS, PAUSE_TRIALS = 10, 3
 PROCESSES, BUSY = 50, 2
 SOAK_KEEP, SOAK_RINGS, SOAK_PROCESSES = 30, 8, 10
-# For each line of input, it spins for that long, and prints the share of the time that it was stopped. It
-# never sleeps, so a gap in its clock with a voluntary context switch is a stop. Other gaps are noise.
-OWN_CLOCK = """
-import resource, sys, time
-def switches():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
-def spin(seconds, depth):
-    if depth:
-        return spin(seconds, depth - 1)
-    lost, count, then = 0.0, switches(), time.perf_counter()
-    end = then + seconds
-    while then < end:
-        now = time.perf_counter()
-        if now - then > 10e-6 and count != (count := switches()):
-            lost += now - then
-        then = now
-    return lost / seconds
-print("ready", flush=True)
-for line in sys.stdin:
-    print(spin(float(line), 40), flush=True)
-"""
 # A pool's worker. Like a server's, its main thread may wake now and then.
 IDLE = """
 import sys, threading, time
@@ -73,7 +51,7 @@ class Row(NamedTuple):
 def start(recorded: Any, *arguments: object) -> Any:
     # Python ignores an -X option that it doesn't know, and the recorder matches it.
     argv = [sys.executable, "-X", recorded.name, *arguments]
-    process = recorded.processes.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    process = recorded.processes.start(argv, stdout=subprocess.PIPE, bufsize=0)
     processes.read_line(process)
     return process
 
@@ -91,24 +69,6 @@ def usage(service: Any) -> tuple[float, int]:
 def rate_of(service: Any, pid: int, seconds: float) -> float:
     summary = service.summary(service.capture(kind="wall", pid=pid, last=seconds)["profiling_id"])
     return float(summary["quality"]["achieved_rate"])
-
-
-def pause(service: Any, recorded: Any, _: float) -> Iterator[Row]:
-    """The trials without the recorder check that nothing else stops it."""
-    target, lost, rates = start(recorded, "-c", OWN_CLOCK), {False: list[float](), True: list[float]()}, []
-    for is_recorded in [False, True] * PAUSE_TRIALS:
-        if is_recorded:
-            recorded.add_recorder().wait(target.pid)
-        target.stdin.write(b"%d\n" % PAUSE_SECONDS)
-        lost[is_recorded].append(float(processes.read_line(target)))
-        if is_recorded:
-            rates.append(rate_of(service, target.pid, PAUSE_SECONDS - 1))
-            service.http.delete(f"/recorders/{recorded.name}")
-            while recorded.listed()[target.pid]["recorded_seconds"]:
-                time.sleep(0.5)
-    without, recorded_loss = (100 * statistics.median(lost[each]) for each in (False, True))
-    note = f"{recorded_loss:.2f}% against {without:.2f}% unrecorded, at {statistics.median(rates):.0f} Hz"
-    yield Row("A busy process's time paused, by its own clock", recorded_loss - without, "%", 0.3, note)
 
 
 def cost(service: Any, recorded: Any, seconds: float) -> Iterator[Row]:
@@ -157,9 +117,9 @@ def soak(service: Any, recorded: Any, _: float) -> Iterator[Row]:
 
 
 def main() -> int:
-    parts = {"pause": pause, "cost": cost, "soak": soak}
+    parts = {"cost": cost, "soak": soak}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="pause, cost or soak. Default: all")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="cost or soak. Default: all")
     parser.add_argument("--seconds", type=float, default=900, help="the length of `cost`")
     arguments, rows = parser.parse_args(), list[Row]()
     for name in arguments.parts or parts:

@@ -1,21 +1,15 @@
-"""One busy thread among parked ones: `crowd.py DEPTH PARKED PARKED_DEPTH [timed]`.
+"""One busy thread among parked ones: `crowd.py DEPTH PARKED PARKED_DEPTH [LOG]`.
 
 Only `left` calls `left_leaf` and only `right` calls `right_leaf`, so any other pair is a torn stack.
-SIGUSR1 adds eight threads parked 100 frames deep. With `timed`, SIGUSR2 prints the share of its time that it
-has lost since the last one.
+SIGUSR1 adds eight threads parked 100 frames deep. LOG is a file of doubles, which is used as a ring for the
+time at which each round of work ends.
 """
 
-import array
-import os
+import mmap
 import signal
 import sys
 import threading
 import time
-
-
-def say(value):
-    # A signal handler's `print` fails if it interrupts another.
-    os.write(1, f"{value}\n".encode())
 
 
 def left_leaf():
@@ -37,26 +31,14 @@ def right():
 
 
 def work():
-    say("ready")
+    print("ready", flush=True)
+    rounds = 0
     while True:
         left()
         right()
-        if is_timed:
-            round_ends.append(time.perf_counter())
-
-
-def print_lost_share(*_):
-    """Against the median round of each 50, since a shared machine's speed drifts by more than is lost."""
-    import statistics
-
-    rounds = [end - start for start, end in zip(round_ends, round_ends[1:])]  # noqa: B905, RUF007
-    windows = [rounds[at : at + 50] for at in range(0, len(rounds), 50)]
-    worked = [len(window) * statistics.median(window) for window in windows]
-    # The median tenth of a second or so, since the machine's neighbours take whole milliseconds at times.
-    spans = [slice(at, at + 50) for at in range(0, len(windows), 50)]
-    shares = [1 - sum(worked[span]) / sum(map(sum, windows[span])) for span in spans]
-    say(statistics.median(shares or [0]))
-    del round_ends[:]
+        if round_ends:
+            round_ends[rounds % len(round_ends)] = time.monotonic()
+            rounds += 1
 
 
 def parked(arrived):
@@ -76,8 +58,10 @@ def park(count, depth):
 
 
 depth, count, parked_depth = map(int, sys.argv[1:4])
-is_timed, round_ends = bool(sys.argv[4:]), array.array("d")
-signal.signal(signal.SIGUSR2, print_lost_share)
+round_ends = None
+if sys.argv[4:]:
+    with open(sys.argv[4], "r+b") as log:
+        round_ends = memoryview(mmap.mmap(log.fileno(), 0)).cast("d")
 signal.signal(signal.SIGUSR1, lambda *_: park(8, 100))
 park(count, parked_depth)
 if depth > 4:
