@@ -3,9 +3,9 @@
 from contextlib import closing
 
 from fleetprof_workers.agent.cpython.heap.census import take_census
-from fleetprof_workers.agent.cpython.memory import word_in
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.resident_memory import ResidentMemory
+from support.snapshots import symbols_of
 
 
 class Unlimited:
@@ -18,7 +18,4 @@ class Unlimited:
 
 def count(pid, through=lambda memory: memory):
     with closing(AddressSpace(pid)) as space, closing(ResidentMemory(pid)) as memory:
-        runtime, version = (
-            space.variable_address(space.interpreter, n) for n in ("_PyRuntime", "Py_Version")
-        )
-        return take_census(through(memory), space, runtime, word_in(space.read(version, 4), 0), Unlimited())
+        return take_census(through(memory), space, symbols_of(space), Unlimited())

@@ -11,7 +11,7 @@ from support.processes import require
 _TOOLS = Path(__file__).parents[2] / ".tools"
 _OWN = f"3.{sys.version_info.minor}"
 # Keep both lists the same as in `run`.
-QUICK = ("3.9", "3.11", "3.12", "3.14", "3.14t")
+QUICK = ("3.10", "3.11", "3.12", "3.14", "3.14t")
 ALL = ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15")
 
 
@@ -37,5 +37,5 @@ def versions(oldest="3.8", *, free_threaded=False):
 
 
 def builds(*, free_threaded=True):
-    """Those that our own sampler reads."""
-    return versions("3.11", free_threaded=free_threaded)
+    """Every version, by default with its free-threaded build."""
+    return versions(free_threaded=free_threaded)

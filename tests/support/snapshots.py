@@ -4,6 +4,12 @@ from fleetprof_workers.agent.cpython.memory import read_word
 from fleetprof_workers.agent.cpython.stacks import PAGE
 
 
+def symbols_of(space):
+    """What `find_runtime` asks for, from a live process. It still answers once the process is gone."""
+    names = ("_PyRuntime", "Py_Version", "PyType_Type")
+    return {name: space.variable_address(space.interpreter, name) for name in names}.get
+
+
 class Snapshot:
     """The pages that have been read from a process. Without `live`, no others can be read."""
 

@@ -106,7 +106,8 @@ while len(arrived) < len(threads):
 
 def stack_of(frame):
     while frame:
-        yield [frame.f_code.co_qualname, frame.f_code.co_filename, frame.f_lineno]
+        code = frame.f_code
+        yield [getattr(code, "co_qualname", code.co_name), code.co_filename, frame.f_lineno]
         frame = frame.f_back
 
 

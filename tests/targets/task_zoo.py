@@ -58,7 +58,7 @@ async def await_it(awaitable):
 
 
 async def with_default():
-    await anext(stream(), None)
+    await (anext(stream(), None) if sys.version_info >= (3, 10) else stream().__anext__())
 
 
 async def gathers():
@@ -66,6 +66,8 @@ async def gathers():
 
 
 async def groups():
+    if not hasattr(asyncio, "TaskGroup"):
+        await asyncio.gather(deep(2), deep(2))
     async with asyncio.TaskGroup() as group:
         group.create_task(deep(2))
         group.create_task(deep(2))
@@ -129,7 +131,8 @@ def frames_of(awaitable):
             awaitable = next((each for each in inside if wraps and not isinstance(each, type)), None)
             continue
         frame = getattr(awaitable, f"{prefix}_frame")
-        yield [frame.f_code.co_qualname, frame.f_code.co_filename, frame.f_lineno]
+        code = frame.f_code
+        yield [getattr(code, "co_qualname", awaitable.__qualname__), code.co_filename, frame.f_lineno]
         awaitable = getattr(awaitable, "gi_yieldfrom" if prefix == "gi" else f"{prefix}_await")
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from support.cgroups import limited_cgroup
 from support.processes import read_line
-from support.pythons import builds, python_of
+from support.pythons import python_of, versions
 from support.waiting import wait_for
 
 MIB = 2**20
@@ -37,7 +37,9 @@ NEED_LIBRARIES = ("greenlets", "numpy")
 
 def long_builds(but):
     return [
-        pytest.param(*each.values, marks=pytest.mark.long) for each in builds() if each.values[0] not in but
+        pytest.param(*each.values, marks=pytest.mark.long)
+        for each in versions("3.11", free_threaded=True)
+        if each.values[0] not in but
     ]
 
 
@@ -98,7 +100,13 @@ def test_a_planted_holder_is_named_first(agent, processes, name):
 
 @pytest.mark.parametrize(
     ("build", "rounds"),
-    [("3.12", 1), *(pytest.param(*each.values, 5, marks=pytest.mark.long) for each in builds())],
+    [
+        ("3.12", 1),
+        *(
+            pytest.param(*each.values, 5, marks=pytest.mark.long)
+            for each in versions("3.11", free_threaded=True)
+        ),
+    ],
 )
 def test_a_target_that_allocates_furiously_gives_a_result_and_is_unharmed(agent, processes, build, rounds):
     target, pid = start(processes, "furious", python=python_of(build))

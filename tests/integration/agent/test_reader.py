@@ -107,8 +107,9 @@ def test_a_name_that_is_too_long_is_shortened(agent, processes):
     assert thread.frames[0].function == thread.name == "n" * (MAX_NAME_LENGTH - 1) + "…"
 
 
-def test_a_child_forked_in_c_has_its_own_thread_only(agent, processes):
-    pid = int(processes.target("odd", "c_fork").ready)
+@pytest.mark.parametrize("build", ["3.10", "3.11"])
+def test_a_child_forked_in_c_has_its_own_thread_only(agent, processes, build):
+    pid = int(processes.target("odd", "c_fork", python=python_of(build)).ready)
     captured = agent.capture("cpu", pid, 1)
 
     assert [(t.thread_id, t.name) for t in agent.capture("stacks", pid).summary.threads] == [

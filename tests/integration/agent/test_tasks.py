@@ -115,10 +115,8 @@ def test_a_bare_uvloop_is_seen_to_be_blocked(agent, processes):
     assert (finding.evidence["function"], finding.evidence["cause"]) == ("main", "blocking_call")
 
 
-def test_where_py_spy_reads_a_loop_the_missing_tasks_are_reported(agent, pyspy_agent, processes):
-    old = processes.target("churning_tasks", python=python_of("3.9")).pid
-
-    assert "Python 3.9" in agent.capture("stacks", old).warnings["tasks_not_shown"]
+def test_where_py_spy_reads_a_loop_the_missing_tasks_are_reported(pyspy_agent, processes):
+    assert "tasks_not_shown" in pyspy_agent.capture("stacks", processes.target("churning_tasks").pid).warnings
     assert "tasks_not_shown" in pyspy_agent.capture("stacks", start(processes, "greenlet_zoo")[0]).warnings
     assert not pyspy_agent.capture("stacks", processes.target("sleeper").pid).warnings
 

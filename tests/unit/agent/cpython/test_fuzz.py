@@ -1,30 +1,27 @@
 """The decoder on seeded mutations of snapshots of real interpreters. It may fail only with `BadRead`."""
 
-import json
 import random
 from contextlib import closing, suppress
-from itertools import pairwise
 
 import pytest
 
-from fleetprof_workers.agent.cpython.code import MAX_FILE_LENGTH, MAX_NAME_LENGTH, _line_ranges
-from fleetprof_workers.agent.cpython.layout import UnknownInterpreter, layout_of
-from fleetprof_workers.agent.cpython.memory import BadRead, read_word
-from fleetprof_workers.agent.cpython.objects import Objects
-from fleetprof_workers.agent.cpython.runtime import Runtime
+from fleetprof_workers.agent.cpython.code import MAX_FILE_LENGTH, MAX_NAME_LENGTH
+from fleetprof_workers.agent.cpython.identify import find_runtime
+from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
+from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.stacks import MAX_DEPTH, TOO_DEEP, StackReader, stack_of
 from fleetprof_workers.agent.cpython.values import locals_of
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.process_memory import ProcessMemory
 from support.pythons import builds
-from support.snapshots import Snapshot, damaged
+from support.snapshots import Snapshot, damaged, symbols_of
 from support.stack_zoo import start_zoo
 
 
-def decode_all(memory, runtime_address, version):
+def decode_all(memory, symbols):
     """Each thread's stack by its name, and the addresses of all frames."""
-    objects = Objects(memory, layout_of(memory, runtime_address, version))
-    runtime, reader, stacks, addresses = Runtime(objects, runtime_address), StackReader(objects), {}, []
+    runtime = find_runtime(memory, symbols)
+    objects, reader, stacks, addresses = runtime.objects, StackReader(runtime.objects), {}, []
     states = runtime.thread_states()
     runtime.is_gil_disabled()
     names = (
@@ -46,29 +43,26 @@ def take_snapshot(processes, build, depth):
     target, own_view = start_zoo(processes, build, depth)
     memory = Snapshot(ProcessMemory(target.pid))
     with closing(AddressSpace(target.pid)) as space:
-        runtime, version = (
-            space.variable_address(space.interpreter, name) for name in ("_PyRuntime", "Py_Version")
-        )
-    version = read_word(memory, version) & 0xFFFFFFFF
-    _, frames = decode_all(memory, runtime, version)
+        symbols = symbols_of(space)
+    _, frames = decode_all(memory, symbols)
     memory.words.update(frame + at for frame in frames for at in range(0, 80, 8))
     memory.live = None
     processes.end(target)
-    return memory, runtime, version, own_view
+    return memory, symbols, own_view
 
 
 @pytest.mark.parametrize("rounds", [30, pytest.param(2000, marks=pytest.mark.long)])
 @pytest.mark.parametrize("build", builds())
 def test_damaged_memory_gives_bounded_stacks_or_a_bad_read(processes, build, rounds):
-    memory, runtime, version, own_view = take_snapshot(processes, build, 3)
-    intact, _ = decode_all(memory, runtime, version)
+    memory, symbols, own_view = take_snapshot(processes, build, 3)
+    intact, _ = decode_all(memory, symbols)
     assert all(intact[name] == list(map(tuple, frames[::-1])) for name, (_, frames) in own_view.items())
 
     changed = 0
     for _ in damaged(memory, random.Random(rounds), rounds):
         memory.reads, stacks = 0, {}
         with suppress(BadRead, UnknownInterpreter):
-            stacks, _ = decode_all(memory, runtime, version)
+            stacks, _ = decode_all(memory, symbols)
 
         changed += stacks != intact
         assert memory.reads < 200_000
@@ -81,25 +75,15 @@ def test_damaged_memory_gives_bounded_stacks_or_a_bad_read(processes, build, rou
 
 
 def test_frames_in_a_loop_are_a_bad_read(processes):
-    memory, runtime, version, _ = take_snapshot(processes, "3.11", 3)
-    stacks, frames = decode_all(memory, runtime, version)
-    memory.put(frames[-1] + layout_of(memory, runtime, version).frame_previous, frames[-2])
+    memory, symbols, _ = take_snapshot(processes, "3.11", 3)
+    stacks, frames = decode_all(memory, symbols)
+    memory.put(frames[-1] + find_runtime(memory, symbols).objects.layout.frame_previous, frames[-2])
 
-    assert len(decode_all(memory, runtime, version)[0]) == len(stacks) - 1
+    assert len(decode_all(memory, symbols)[0]) == len(stacks) - 1
 
 
 def test_a_stack_past_the_limit_keeps_its_innermost_frames(processes):
-    memory, runtime, version, _ = take_snapshot(processes, "3.11", MAX_DEPTH + 100)
-    stack = decode_all(memory, runtime, version)[0]["recursion"]
+    memory, symbols, _ = take_snapshot(processes, "3.11", MAX_DEPTH + 100)
+    stack = decode_all(memory, symbols)[0]["recursion"]
 
     assert (len(stack), stack[0], stack[-1][0]) == (MAX_DEPTH + 1, TOO_DEEP, "wait")
-
-
-def test_line_tables_decode_as_cpython_does():
-    with open(json.decoder.__file__) as file:
-        codes = [compile(file.read(), "decoder.py", "exec")]
-    for code in codes:
-        codes += [constant for constant in code.co_consts if hasattr(constant, "co_linetable")]
-        ranges = [(0, 0), *_line_ranges(code.co_linetable, code.co_firstlineno)]
-        lines = [line for (start, _), (end, line) in pairwise(ranges) for _ in range(start, end)]
-        assert lines == [position[0] or 0 for position in code.co_positions()]

@@ -34,15 +34,15 @@ def published(version, rest=b""):
 
 
 @pytest.mark.parametrize(
-    ("memory", "exported", "reason"),
+    ("memory", "version", "reason"),
     [
-        (Runtime(b""), None, "older than 3.11"),
+        (Runtime(b""), 0x030710F0, "3.7.16, whose memory layout is unknown"),
         (Runtime(b""), 0x030D00F0, "damaged"),
-        (published(0x031000F0), None, "3.16.0, whose memory layout is unknown"),
-        (published(0x030F00B2), None, "3.15.0b2, whose memory layout is unknown"),
-        (published(0x030D00F0, b"\xff" * 1000), None, "damaged"),
+        (published(0x031000F0), 0x031000F0, "3.16.0, whose memory layout is unknown"),
+        (published(0x030F00B2), 0x030F00B2, "3.15.0b2, whose memory layout is unknown"),
+        (published(0x030D00F0, b"\xff" * 1000), 0x030D00F0, "damaged"),
     ],
 )
-def test_an_unknown_interpreter_is_refused_with_the_reason(memory, exported, reason):
+def test_an_unknown_interpreter_is_refused_with_the_reason(memory, version, reason):
     with pytest.raises(UnknownInterpreter, match=reason):
-        layout_of(memory, 0, exported)
+        layout_of(memory, 0, version)

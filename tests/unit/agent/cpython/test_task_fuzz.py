@@ -6,16 +6,15 @@ from contextlib import closing, suppress
 
 import pytest
 
-from fleetprof_workers.agent.cpython.layout import UnknownInterpreter, layout_of
-from fleetprof_workers.agent.cpython.memory import BadRead, read_word
-from fleetprof_workers.agent.cpython.objects import Objects
-from fleetprof_workers.agent.cpython.runtime import Runtime
+from fleetprof_workers.agent.cpython.identify import find_runtime
+from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
+from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.tasks.frames import MAX_DEPTH
 from fleetprof_workers.agent.cpython.tasks.snapshot import TaskReader
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.process_memory import ProcessMemory
 from support.pythons import python_of
-from support.snapshots import Snapshot, damaged
+from support.snapshots import Snapshot, damaged, symbols_of
 
 CASES = [("task_zoo", (2, 0), "3.11"), ("task_zoo", (2, 0), "3.14"), ("greenlet_zoo", (), None)]
 
@@ -30,13 +29,10 @@ def test_damaged_memory_gives_bounded_groups_or_a_bad_read(processes, name, argu
         output.readline()
     with closing(AddressSpace(target.pid)) as space:
         memory = Snapshot(ProcessMemory(target.pid))
-        runtime, version = (
-            space.variable_address(space.interpreter, n) for n in ("_PyRuntime", "Py_Version")
-        )
-        version = read_word(memory, version) & 0xFFFFFFFF
+        symbols = symbols_of(space)
 
         def groups():
-            reader = TaskReader(Runtime(Objects(memory, layout_of(memory, runtime, version)), runtime), space)
+            reader = TaskReader(find_runtime(memory, symbols), space)
             return reader.snapshot(with_locals=False)["groups"]
 
         intact = groups()

@@ -1,9 +1,10 @@
 """Code objects: a function's name and file, and the line of each instruction."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
+from fleetprof_workers.agent.cpython.line_tables import line_ranges
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
 from fleetprof_workers.agent.cpython.objects import Objects
 
@@ -33,23 +34,37 @@ class Code:
         layout = objects.layout
         self.address, self.checks = address, 0
         pointers = (layout.code_name, layout.code_file, layout.code_line_table)
-        header = read(objects.memory, address, max(layout.code_bytecode, layout.code_first_traceable + 4))
+        header = read(objects.memory, address, max(layout.code_bytecode or 0, max(pointers) + 8))
         if objects.type_at(word_in(header, layout.object_type)).name != "code":
             raise BadRead(f"there is no code at {address:#x}")
         name_at, file_at, table_at = (word_in(header, offset) for offset in pointers)
         name, file = objects.text(name_at, MAX_NAME_LENGTH), objects.text(file_at, MAX_FILE_LENGTH)
         table = objects.bytes_at(table_at, _MAX_LINE_TABLE_BYTES)
         self.name, self.file = name.value, file.value
-        self.local_names = word_in(header, layout.code_local_names)
-        self.local_count = word_in(header, layout.code_local_count, 4)
-        self.exception_table = word_in(header, layout.code_exception_table)
+        # Tuples that together name a frame's variables, in the order of their slots.
+        offsets = (layout.code_local_names, layout.code_cell_names, layout.code_free_names)
+        self.name_tuples = [word_in(header, offset) for offset in offsets if offset]
+        self._local_count = layout.code_local_count and word_in(header, layout.code_local_count, 4)
+        self.exception_table = (
+            word_in(header, layout.code_exception_table) if layout.code_exception_table else 0
+        )
         self.is_coroutine = bool(word_in(header, layout.code_flags, 4) & _COROUTINE)
-        # In instructions of two bytes. A frame that is before `first_traceable` is still being set up.
-        self.length = word_in(header, layout.object_size)
-        self.first_traceable = word_in(header, layout.code_first_traceable, 4)
-        self._ranges = _line_ranges(table, word_in(header, layout.code_first_line, 4))
+        # The address of the first instruction, and the number of instructions, of two bytes each.
+        if layout.code_bytecode_object:
+            holder = word_in(header, layout.code_bytecode_object)
+            self.bytecode = holder + layout.bytes_data
+            self.length = objects.word(holder + layout.object_size) // 2
+        else:
+            self.bytecode = address + (layout.code_bytecode or 0)
+            self.length = word_in(header, layout.object_size)
+        # A frame that is before this instruction is still being set up.
+        offset = layout.code_first_traceable
+        self.first_traceable = word_in(header, offset, 4) if offset else 0
+        self._ranges = line_ranges(
+            layout.line_table_format, table, word_in(header, layout.code_first_line, 4)
+        )
         self._ends, self._lines = [0], [0]
-        # By the address of the instruction. None for a frame that is being set up.
+        # By a frame's instruction field. None for a frame that is being set up.
         self.frames: dict[int, Frame | None] = {}
 
         # This part of the header never changes, and from 3.12 on it has a serial number.
@@ -61,16 +76,29 @@ class Code:
             self.regions += [*name.region, *file.region, table_at + layout.bytes_data, len(table)]
             self.fingerprint += name.raw + file.raw + table
 
+    def local_count(self, objects: Objects) -> int:
+        """The slots of a frame that come before its value stack."""
+        if self._local_count is None:
+            self._local_count = sum(
+                objects.word(names + objects.layout.object_size) for names in self.name_tuples
+            )
+        return self._local_count
+
+    def variable_names(self, objects: Objects, limit: int) -> list[int]:
+        """The address of each slot's name. Before 3.11, an argument that is in a cell has two slots."""
+        return [name for names in self.name_tuples for name in objects.tuple_items(names, limit)][:limit]
+
     def position_of(self, objects: Objects, instruction: int, frame: int, read_frame: Read) -> int:
-        """The index of the instruction at that address, in a frame of this code. -1 before the first."""
-        layout, bytecode = objects.layout, self.address + objects.layout.code_bytecode
+        """The index of a frame's instruction, from the frame's field for it. -1 before the first."""
+        layout, bytecode = objects.layout, self.bytecode
         if layout.frame_bytecode_index is not None and layout.code_bytecode_copies is not None:
             # Each thread of a free-threaded build runs its own copy of the bytecode.
             with suppress(BadRead):
                 if index := word_in(read_frame(frame + layout.frame_bytecode_index, 4), 0):
                     copies = objects.word(self.address + layout.code_bytecode_copies)
                     bytecode = objects.word(copies + 8 + 8 * index)
-        position = (instruction - bytecode) // 2
+        step = layout.frame_instruction_step
+        position = instruction // step if step else (instruction - bytecode) // 2
         if not -1 <= position < self.length:
             raise BadRead("a frame's instruction is not in its code")
         return position
@@ -82,31 +110,6 @@ class Code:
             self._ends.append(end)
             self._lines.append(line if 0 < line <= _MAX_LINE else 0)
         return self._lines[bisect_right(self._ends, instruction)]
-
-
-def _line_ranges(table: bytes, line: int) -> Iterator[tuple[int, int]]:
-    """The end and the line of each range of instructions. CPython's InternalDocs describe the encoding."""
-    end = 0
-    for position, first in enumerate(table):
-        # Only an entry's first byte has its top bit set. The others hold columns, or a change of line.
-        if first < 0x80:
-            continue
-        form = first >> 3 & 15
-        if 10 <= form <= 12:
-            line += form - 10
-        elif form in (13, 14):
-            line += _signed_varint(table[position + 1 : position + 7])
-        end += (first & 7) + 1
-        yield end, 0 if form == 15 else line
-
-
-def _signed_varint(data: bytes) -> int:
-    value = 0
-    for position, byte in enumerate(data):
-        value |= (byte & 63) << 6 * position
-        if not byte & 64:
-            break
-    return -(value >> 1) if value & 1 else value >> 1
 
 
 class CodeCache:

@@ -7,11 +7,13 @@ publishes the number itself, N bytes into the debug offsets at the start of `_Py
 
 import csv
 import os
+from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
 from fleetprof_workers.agent.cpython.memory import Memory, read, word_in
 
+OLDEST_PYTHON = (3, 8)
 DEBUG_COOKIE = b"xdebugpy"
 _DEBUG_OFFSETS_BYTES = 1024
 # The largest offsets are in the interpreter's state.
@@ -22,6 +24,16 @@ _RELEASE_CANDIDATE = 0xC
 
 class UnknownInterpreter(Exception):
     """The message says why it can't be read, as a phrase that can follow "it"."""
+
+
+class Top(IntEnum):
+    """How a frame stores the top of its value stack."""
+
+    ADDRESS = 0
+    # An int that counts from the frame's first variable.
+    SLOT = 1
+    # An int that counts from the end of its variables.
+    DEPTH = 2
 
 
 class Layout(NamedTuple):
@@ -36,6 +48,7 @@ class Layout(NamedTuple):
     interpreter_threads: int
     threads_counter_distance: int
     interpreter_modules: int
+    interpreter_sys: int | None
     interpreter_gil: int | None
     gil_holder: int
     gil_locked: int
@@ -44,32 +57,50 @@ class Layout(NamedTuple):
     thread_next: int
     thread_interpreter: int
     thread_pthread_id: int
-    thread_native_id: int
+    thread_native_id: int | None
+    # It is 0 in a state that was made for a thread that has not started yet.
+    thread_entries: int | None
     thread_frame: int
     thread_context_version: int
-    thread_chunk: int
+    # Before 3.11 there are no chunks. Each frame is an object on the heap, and is reused for later calls.
+    thread_chunk: int | None
     cframe_frame: int | None
-    chunk_previous: int
-    chunk_size: int
+    chunk_previous: int | None
+    chunk_size: int | None
     frame_code: int
     frame_previous: int
     frame_instruction: int
-    frame_owner: int
+    # Where the instruction is an int and not an address: how much it grows with each instruction.
+    frame_instruction_step: int | None
+    # A byte. It is `state_executing` from the frame's first instruction until it returns, yields or raises.
+    frame_state: int | None
+    frame_blocks: int | None
+    frame_block_count: int | None
+    frame_owner: int | None
     frame_locals: int
     frame_bytecode_index: int | None
-    owner_generator: int
+    owner_generator: int | None
     owner_entry: int | None
+    opcode_return: int
+    opcode_return_const: int | None
+    # The qualified name, from 3.11 on.
     code_name: int
     code_file: int
     code_line_table: int
+    # The minor version that introduced it.
+    line_table_format: int
     code_first_line: int
     code_local_names: int
-    code_bytecode: int
+    code_cell_names: int | None
+    code_free_names: int | None
+    # The bytecode is either a bytes object, or a part of the code object.
+    code_bytecode_object: int | None
+    code_bytecode: int | None
     code_bytecode_copies: int | None
-    code_first_traceable: int
+    code_first_traceable: int | None
     code_flags: int
-    code_local_count: int
-    code_exception_table: int
+    code_local_count: int | None
+    code_exception_table: int | None
     code_version: int | None
     # The size of PyObject, and so the offset of the first field of any other type.
     object_head: int
@@ -92,10 +123,13 @@ class Layout(NamedTuple):
     tuple_items: int
     list_items: int
     int_digits: int
+    # The bits below the number of digits, which hold the sign. With none, that number is signed.
+    int_count_shift: int
     float_value: int
     cell_value: int
     dict_keys: int
     dict_values: int
+    keys_size: int | None
     keys_index_bits: int
     keys_kind: int
     keys_count: int
@@ -104,6 +138,7 @@ class Layout(NamedTuple):
     # The rest are for the heap census.
     type_item_size: int
     type_base: int
+    type_mro: int
     type_members: int
     type_weak_list_offset: int
     type_dict: int
@@ -127,6 +162,7 @@ class Layout(NamedTuple):
     exception_cause: int
     traceback_next: int
     function_code: int
+    function_name: int
     function_globals: int
     function_defaults: int
     function_keyword_defaults: int
@@ -137,9 +173,14 @@ class Layout(NamedTuple):
     frame_globals: int
     frame_locals_dict: int
     frame_top: int
+    # A `Top`.
+    frame_top_format: int
     frame_object_back: int
     frame_object_frame: int
     frame_object_data: int
+    # A generator either points to its frame, or has it inside.
+    generator_frame_object: int | None
+    generator_name: int | None
     generator_frame: int
     generator_state: int
     state_created: int
@@ -148,6 +189,32 @@ class Layout(NamedTuple):
     @property
     def minor(self) -> int:
         return self.version >> 16 & 0xFF
+
+    @property
+    def thread_identity(self) -> int:
+        """The field of a thread state that best tells its thread from others."""
+        return self.thread_native_id or self.thread_pthread_id
+
+    @property
+    def instruction_format(self) -> str:
+        """Of the field at `frame_instruction`, for `struct`."""
+        return "i" if self.frame_instruction_step else "Q"
+
+    @property
+    def top_format(self) -> str:
+        """Of the field at `frame_top`, for `struct`."""
+        return "Q" if self.frame_top_format == Top.ADDRESS else "i"
+
+    def slots_in_use(self, frame: int, top: int, variables: int) -> int:
+        """From the field at `frame_top`. It counts the variables too. A running frame may not store it."""
+        if self.frame_top_format == Top.ADDRESS:
+            return (top - frame - self.frame_locals) // 8
+        return top + variables * (self.frame_top_format == Top.DEPTH)
+
+    @property
+    def has_heap_frames(self) -> bool:
+        """Whether each frame is an object of its own, as before 3.11."""
+        return self.thread_chunk is None
 
 
 def version_text(version: int) -> str:
@@ -165,13 +232,10 @@ def table() -> dict[str, dict[str, str]]:
     return {build: {row[0]: row[index] for row in rows} for index, build in enumerate(builds, 1)}
 
 
-def layout_of(memory: Memory, runtime: int, exported_version: int | None) -> Layout:
-    """`runtime` is the address of `_PyRuntime`. `exported_version` is `Py_Version`, which 3.11 added."""
+def layout_of(memory: Memory, runtime: int, version: int) -> Layout:
+    """`runtime` is the address of `_PyRuntime`, and `version` is as in `sys.hexversion`."""
     published = read(memory, runtime, _DEBUG_OFFSETS_BYTES)
     has_offsets = published.startswith(DEBUG_COOKIE)
-    version = word_in(published, 8, 4) if has_offsets else exported_version
-    if version is None:
-        raise UnknownInterpreter("runs a Python older than 3.11")
     free_threaded = has_offsets and bool(word_in(published, 16))
     cells = table().get(f"{version >> 24}.{version >> 16 & 0xFF}{'t' * free_threaded}")
     # Layouts change freely until the first release candidate.

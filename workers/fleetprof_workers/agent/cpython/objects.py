@@ -99,7 +99,8 @@ class Objects:
         """None if it has more than 120 bits."""
         layout = self.layout
         tag = int.from_bytes(read(self.memory, address + layout.object_size, 8), "little", signed=True)
-        count, negative = (abs(tag), tag < 0) if layout.minor == 11 else (tag >> 3, tag & 3 == 2)
+        shift = layout.int_count_shift
+        count, negative = (tag >> shift, tag & 3 == 2) if shift else (abs(tag), tag < 0)
         if not 0 <= count <= 4:
             return None
         digits = array("I", read(self.memory, address + layout.int_digits, 4 * count) if count else b"")
@@ -118,11 +119,13 @@ class Objects:
         layout = self.layout
         header = read(self.memory, keys, layout.keys_indices)
         count = min(word_in(header, layout.keys_count), limit)
-        # An entry starts with a hash only if some keys are not strings.
-        width = 2 if header[layout.keys_kind] else 3
-        entries = self.words(
-            keys + layout.keys_indices + (1 << header[layout.keys_index_bits]), width * count
-        )
+        if layout.keys_size is None:
+            # An entry starts with a hash only if some keys are not strings.
+            width, index_bytes = 2 if header[layout.keys_kind] else 3, 1 << header[layout.keys_index_bits]
+        else:
+            size = word_in(header, layout.keys_size)
+            width, index_bytes = 3, size * (1 if size < 2**8 else 2 if size < 2**16 else 4)
+        entries = self.words(keys + layout.keys_indices + index_bytes, width * count)
         values = (
             self.words(split_values + layout.values_items, count)
             if split_values

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
 from fleetprof_workers.agent.cpython.objects import Objects
+from fleetprof_workers.agent.cpython.pthreads import kernel_ids
 
 _MAX_INTERPRETERS = 1024
 _MAX_THREAD_STATES = 50_000
@@ -21,8 +22,10 @@ class ThreadState:
     # The address of its interpreter's GIL.
     gil: int
     pthread_id: int
-    # The kernel's id, in the target's PID namespace. A fork made in C leaves the parent's here.
+    # The kernel's id, in the target's PID namespace. From 3.11 on, a fork made in C leaves the parent's here.
     native_id: int
+    # The word at `Layout.thread_identity`. Once that differs, the state is no longer this thread's.
+    identity: int
     # The rest is `StackReader`'s. It reads the pages that recent frames were on, to these places in a copy.
     read_pages: Callable[[], bytes | None] | None = field(default=None, compare=False)
     pages: dict[int, int] = field(default_factory=dict, compare=False)
@@ -32,7 +35,7 @@ class ThreadState:
 
 class Runtime:
     def __init__(self, objects: Objects, address: int) -> None:
-        self.objects, self._address = objects, address
+        self.objects, self.address = objects, address
         self._list_regions: list[int] = []
         self._list_bytes: bytes | None = None
         self._active_threads: dict[int, int] = {}
@@ -40,7 +43,7 @@ class Runtime:
     def interpreters(self) -> list[int]:
         """The main one first."""
         layout, found = self.objects.layout, list[int]()
-        address = self.objects.word(self._address + layout.runtime_interpreters)
+        address = self.objects.word(self.address + layout.runtime_interpreters)
         while address:
             if len(found) == _MAX_INTERPRETERS or address in found:
                 raise BadRead("the list of interpreters has no end")
@@ -51,7 +54,7 @@ class Runtime:
     def gil_of(self, interpreter: int) -> int:
         layout = self.objects.layout
         if layout.interpreter_gil is None:
-            return self._address + (layout.runtime_gil or 0)
+            return self.address + (layout.runtime_gil or 0)
         return self.objects.word(interpreter + layout.interpreter_gil)
 
     def is_gil_disabled(self) -> bool:
@@ -69,11 +72,12 @@ class Runtime:
     def thread_states(self) -> list[ThreadState]:
         """The main interpreter's first, and in each the oldest first."""
         layout, interpreters = self.objects.layout, self.interpreters()
-        # Each interpreter counts the states that it has made, just before the head of their list.
-        self._list_regions = [self._address + layout.runtime_interpreters, 8]
+        # Each interpreter counts the states that it has made. From 3.11 on, the head of their list follows.
+        self._list_regions = [self.address + layout.runtime_interpreters, 8]
         for interpreter in interpreters:
-            counter = interpreter + layout.interpreter_threads - layout.threads_counter_distance
-            self._list_regions += [counter, layout.threads_counter_distance + 8]
+            head = interpreter + layout.interpreter_threads
+            counter = head - layout.threads_counter_distance
+            self._list_regions += [counter, 16] if counter + 8 == head else [counter, 8, head, 8]
         self._list_bytes, before = None, self.objects.memory.gather(self._list_regions)
         found: list[ThreadState] = []
         for interpreter in interpreters:
@@ -87,19 +91,36 @@ class Runtime:
             layout.thread_next,
             layout.thread_interpreter,
             layout.thread_pthread_id,
-            layout.thread_native_id,
+            layout.thread_identity,
         )
         found: dict[int, ThreadState] = {}
+        entered: set[int] = set()
         # An interpreter that is still being set up has no GIL yet.
         address = gil and self.objects.word(interpreter + layout.interpreter_threads)
         while address:
             data = read(self.objects.memory, address, max(offsets) + 8)
-            following, owner, pthread_id, native_id = (word_in(data, offset) for offset in offsets)
+            following, owner, pthread_id, identity = (word_in(data, offset) for offset in offsets)
             if owner != interpreter or address in found or len(found) >= limit:
                 raise BadRead("the list of threads changed while it was read")
-            found[address] = ThreadState(address, interpreter, gil, pthread_id, native_id)
+            found[address] = ThreadState(address, interpreter, gil, pthread_id, identity, identity)
+            if layout.thread_entries and word_in(data, layout.thread_entries, 4):
+                entered.add(address)
             address = following
-        return list(found.values())[::-1]
+        states = list(found.values())[::-1]
+        if layout.thread_native_id is None:
+            self._set_native_ids(states, entered)
+        return states
+
+    def _set_native_ids(self, states: list[ThreadState], entered: set[int]) -> None:
+        """`entered` has the addresses of the states that their threads have begun to use."""
+        native_ids = kernel_ids(self.objects.memory, [state.pthread_id for state in states])
+        # A state can outlive its thread, as after a fork in C, and a new thread can get the same `pthread_t`.
+        # Only the newest state is that thread's. The first thread's `pthread_t` is never given to another.
+        replaced: set[int] = set()
+        for state, native_id in zip(states[::-1], native_ids[::-1], strict=True):
+            state.native_id = 0 if state.pthread_id in replaced else native_id
+            if state.address in entered and state.pthread_id != states[0].pthread_id:
+                replaced.add(state.pthread_id)
 
     def thread_names(self, interpreter: int, pthread_ids: set[int]) -> dict[int, str]:
         """The names that the `threading` module has for these threads. It may not have been imported."""

@@ -16,6 +16,7 @@ TOO_DEEP: Frame = ("<more frames>", "", 0)
 PAGE = 4096
 # These bound the time that `copy` takes.
 _FRAMES_FOLLOWED_IN_COPY = 256
+_HEAP_FRAMES_FOLLOWED_IN_COPY = 2048
 _CODES_LOADED_IN_COPY = 3
 _MAX_COPY_BYTES = 2**20
 _SPARE_PAGES = 4
@@ -83,14 +84,19 @@ class StackReader:
         # The name and file of each `async def` that has been on a stack.
         self.coroutines: set[tuple[str, str]] = set()
         # A copy starts with the thread's state and then its GIL.
-        self._state_size = gil = max(layout.thread_native_id, layout.thread_frame, layout.thread_chunk) + 8
-        fields = [(layout.thread_native_id, "Q"), (layout.thread_frame, "Q"), (layout.thread_chunk, "Q")]
+        # Where frames are on the heap there is no chunk, and another field is read in its place.
+        offsets = (layout.thread_identity, layout.thread_frame, layout.thread_chunk or layout.thread_next)
+        self._state_size = gil = max(offsets) + 8
+        fields = [(offset, "Q") for offset in offsets]
         self._head, order = struct_of(
             [*fields, (gil + layout.gil_holder, "Q"), (gil + layout.gil_locked, "i")]
         )
         self._head_in_order = itemgetter(*order)
-        fields = [(layout.frame_code, "Q"), (layout.frame_previous, "Q"), (layout.frame_instruction, "Q")]
-        self._frame, order = struct_of([*fields, (layout.frame_owner, "B")])
+        fields = [(layout.frame_code, "Q"), (layout.frame_previous, "Q")]
+        fields.append((layout.frame_instruction, layout.instruction_format))
+        # A frame on the heap has no owner. Its state takes that place, and is never taken for an entry frame.
+        owner = (layout.frame_state, "b") if layout.frame_state else (layout.frame_owner or 0, "B")
+        self._frame, order = struct_of([*fields, owner])
         self._code_at, self._previous_at, _, self._owner_at = order
         self._frame_in_order = itemgetter(*order)
         # Entry frames mark where C called Python, and have no code.
@@ -110,8 +116,8 @@ class StackReader:
         data = state.read_pages and state.read_pages()
         if not data:
             data = self._expect_pages(state, [])() or bytes(self._head.size)
-        native_id, frame, chunk, holder, locked = self._head_in_order(self._head.unpack_from(data))
-        if native_id != state.native_id:
+        identity, frame, chunk, holder, locked = self._head_in_order(self._head.unpack_from(data))
+        if identity != state.identity:
             raise StaleThreadState
         copy = StackCopy(self._memory, state, data)
         copy.holds_gil = locked == 1 and holder == state.address
@@ -123,9 +129,12 @@ class StackReader:
             return copy
 
         # Following a frame reads its page if that is missing. The callers of an anchor are here already.
-        is_anchored = self._follow(copy, _FRAMES_FOLLOWED_IN_COPY, state.anchors)
-        if copy.next_frame and not is_anchored:
-            self._copy_chunks(copy, chunk)
+        if self._layout.has_heap_frames:
+            is_anchored = self._follow(copy, _HEAP_FRAMES_FOLLOWED_IN_COPY)
+        else:
+            is_anchored = self._follow(copy, _FRAMES_FOLLOWED_IN_COPY, state.anchors)
+            if copy.next_frame and not is_anchored:
+                self._copy_chunks(copy, chunk)
         addresses = self._code_addresses(copy)
         if self._cache.lasting.issuperset(addresses):
             copy.can_wait = is_anchored or not copy.next_frame
@@ -180,10 +189,10 @@ class StackReader:
         layout, room, regions = self._layout, _MAX_COPY_BYTES, list[int]()
         while chunk and chunk % PAGE == 0 and room > 0:
             header = copy.read(chunk, 16) if chunk in copy.pages else read(self._memory, chunk, 16)
-            size = min(word_in(header, layout.chunk_size), room) // PAGE * PAGE
+            size = min(word_in(header, layout.chunk_size or 0), room) // PAGE * PAGE
             if chunk not in copy.pages or chunk + size - PAGE not in copy.pages:
                 regions += [chunk, size]
-            chunk, room = word_in(header, layout.chunk_previous), room - max(size, PAGE)
+            chunk, room = word_in(header, layout.chunk_previous or 0), room - max(size, PAGE)
         copy.add_pages(regions)
 
     def decode(self, copies: list[StackCopy]) -> list[list[DecodedFrame] | None]:
@@ -232,6 +241,9 @@ class StackReader:
     def _add_anchors(self, copy: StackCopy) -> None:
         """From the outermost frame to the first generator. Generators' frames can be anywhere in memory."""
         state = copy.state
+        # A code object keeps its last frame for its next call, from any caller. So it anchors nothing.
+        if self._layout.has_heap_frames:
+            return
         if (copy.addresses[0], copy.frames[0][self._code_at]) in state.anchors:
             return
         if len(state.anchors) > _MAX_ANCHORS:

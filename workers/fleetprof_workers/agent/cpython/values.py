@@ -17,9 +17,12 @@ _TAGGED_INT = 3
 
 
 def local_names(objects: Objects, code: Code) -> list[str]:
-    """In the order of a frame's slots."""
-    names = objects.tuple_items(code.local_names, _MAX_LOCALS)
-    return [objects.text(name, MAX_NAME_LENGTH).value for name in names]
+    """In the order of a frame's slots. A slot whose argument has moved to a cell has an empty name."""
+    names = [objects.text(name, MAX_NAME_LENGTH).value for name in code.variable_names(objects, _MAX_LOCALS)]
+    if len(code.name_tuples) == 1:
+        return names
+    last = {name: index for index, name in enumerate(names)}
+    return [name if last[name] == index else "" for index, name in enumerate(names)]
 
 
 def locals_of(objects: Objects, read_frame: Read, frame: int, code: Code) -> dict[str, str]:
@@ -36,7 +39,7 @@ def locals_of(objects: Objects, read_frame: Read, frame: int, code: Code) -> dic
         try:
             if address and objects.type_of(address).name == "cell":
                 address = objects.word(address + objects.layout.cell_value)
-            if address:
+            if address and name:
                 found[name] = _describe(objects, address, _MAX_LENGTH)
         except BadRead:
             found[name] = "?"

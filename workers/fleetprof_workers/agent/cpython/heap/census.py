@@ -16,10 +16,9 @@ from fleetprof_workers.agent.cpython.heap.report import Holder, Path, Report
 from fleetprof_workers.agent.cpython.heap.space import HeapMemory, RangeSet, Space
 from fleetprof_workers.agent.cpython.heap.sweep import Sweep
 from fleetprof_workers.agent.cpython.heap.type_table import TypeTable
-from fleetprof_workers.agent.cpython.layout import layout_of
+from fleetprof_workers.agent.cpython.identify import Symbols, find_runtime
+from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
 from fleetprof_workers.agent.cpython.memory import BadRead
-from fleetprof_workers.agent.cpython.objects import Objects
-from fleetprof_workers.agent.cpython.runtime import Runtime
 from fleetprof_workers.agent.cpython.tasks.model import AddressSpace
 
 # What is deeper than this is mostly linked lists. The sweep finds all their links at once.
@@ -56,14 +55,15 @@ class Counted(NamedTuple):
     is_partial: bool
 
 
-def take_census(
-    memory: HeapMemory, libraries: AddressSpace, runtime_address: int, version: int | None, monitor: Monitor
-) -> Counted:
-    """`runtime_address` and `version` are as for `layout_of`. Raises BadRead or UnknownInterpreter."""
+def take_census(memory: HeapMemory, libraries: AddressSpace, symbols: Symbols, monitor: Monitor) -> Counted:
+    """Raises BadRead or UnknownInterpreter."""
     space, labels = Space(memory), Labels()
-    objects = Objects(space, layout_of(space, runtime_address, version))
+    runtime = find_runtime(space, symbols)
+    objects = runtime.objects
+    if objects.layout.has_heap_frames:
+        raise UnknownInterpreter("runs a Python older than 3.11")
     heap = Heap(space, objects, labels, TypeTable(space, objects, labels))
-    runtime, checkpoint = Runtime(objects, runtime_address), _checkpoint(monitor)
+    checkpoint = _checkpoint(monitor)
     modules, threads = roots.modules(heap, runtime), roots.threads(heap, runtime)
     graph, greenlets = Graph(heap, checkpoint), roots.FrameRoots(heap)
     sweep, is_partial = Sweep(graph, checkpoint), True

@@ -21,7 +21,7 @@ _MAX_NAMES = 2**14
 
 def variables_of(heap: Heap, code: Code) -> list[int]:
     """A label for each of a frame's variables."""
-    names = heap.objects.tuple_items(code.local_names, _MAX_VARIABLES)
+    names = code.variable_names(heap.objects, _MAX_VARIABLES)
     if (
         not is_live(heap.space, heap.layout, code.address)
         or heap.space.gather(code.regions) != code.fingerprint
@@ -113,7 +113,7 @@ def _function(batch: Batch) -> None:
 def _code(batch: Batch) -> None:
     """Also notes the names of attributes and globals that the code uses."""
     space, layout = batch.heap.space, batch.heap.layout
-    batch.add_items(layout.code_bytecode, batch.word(layout.object_size), batch.of_type("item_size"))
+    batch.add_items(layout.code_bytecode or 0, batch.word(layout.object_size), batch.of_type("item_size"))
     names = batch.word(layout.code_names)
     counts = np.clip(space.words(names + layout.object_size), 0, _MAX_NAMES)
     for which, skip, take in pieces(counts, 2**17):

@@ -108,7 +108,7 @@ def _sized(batch: Batch) -> None:
 def _int(batch: Batch) -> None:
     layout = batch.heap.layout
     tag = batch.word(layout.object_size)
-    batch.add_items(layout.int_digits, np.maximum(np.abs(tag) if layout.minor == 11 else tag >> 3, 1), 4)
+    batch.add_items(layout.int_digits, np.maximum(np.abs(tag) >> layout.int_count_shift, 1), 4)
 
 
 def _str(batch: Batch) -> None:

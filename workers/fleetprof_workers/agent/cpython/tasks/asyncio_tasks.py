@@ -11,14 +11,22 @@ from fleetprof_workers.agent.cpython.tasks.model import MAX_TASKS, AddressSpace,
 
 
 class _TaskStruct(NamedTuple):
-    """`TaskObj` of Modules/_asynciomodule.c, which is in no header. Both count from the end of PyObject."""
+    """`TaskObj` of Modules/_asynciomodule.c, which is in no header."""
 
-    # The future that it waits for. Its coroutine and its name follow.
-    future: int
-    size: int
+    # Without PyObject. Some bugfix releases added a field to the part that it shares with a future.
+    sizes: tuple[int, ...]
+    # The bytes from the future that it waits for to its end. Its coroutine and its name follow that future.
+    tail: int
 
 
-_TASK_STRUCTS = {11: _TaskStruct(112, 160), 12: _TaskStruct(112, 160), 13: _TaskStruct(96, 128)}
+_TASK_STRUCTS = {
+    8: _TaskStruct((128,), 40),
+    9: _TaskStruct((168, 176), 40),
+    10: _TaskStruct((168, 176), 40),
+    11: _TaskStruct((160,), 48),
+    12: _TaskStruct((160,), 48),
+    13: _TaskStruct((128,), 32),
+}
 # From 3.14, `_asyncio` publishes the layout, in a struct that starts with the size of a task.
 _PUBLISHED = struct.Struct("<13Q")
 _MAX_DATA_BYTES = 2**25
@@ -48,9 +56,9 @@ class AsyncioTasks:
             return
         size, head = objects.type_at(self._c_type).basic_size, objects.layout.object_head
         if known := _TASK_STRUCTS.get(objects.layout.minor):
-            if size != head + known.size:
+            if size - head not in known.sizes:
                 raise NotShown("its `asyncio.Task` has an unknown layout")
-            self._future_offset = head + known.future
+            self._future_offset = size - known.tail
         else:
             accelerator = runtime.module(interpreter, "_asyncio") or 0
             self._future_offset, self._lists = self._published_layout(space, accelerator, size)

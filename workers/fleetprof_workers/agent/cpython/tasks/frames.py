@@ -1,18 +1,22 @@
 """The frames of suspended coroutines and greenlets. They are read one depth at a time, for many at once."""
 
+import struct
 from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
 from fleetprof_workers.agent.cpython.code import Code
-from fleetprof_workers.agent.cpython.memory import BadRead, read, read_each, word_of_each
+from fleetprof_workers.agent.cpython.memory import BadRead, read, read_each, word_in, word_of_each
 from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.stacks import POINTER_MASK, struct_of
+from fleetprof_workers.agent.cpython.tasks import qualified_names
 from fleetprof_workers.agent.cpython.tasks.model import Step, Task
 from fleetprof_workers.agent.cpython.values import local_names
 
 MAX_DEPTH = 2048
+# A PyTryBlock is three ints, of which the last is the depth of the value stack. CO_MAXBLOCKS is 20.
+_BLOCK_BYTES, _MAX_BLOCKS = 12, 20
 _GENERATORS = {"coroutine", "generator", "async_generator"}
 # Awaitables whose first field is the generator that they drive.
 _WRAPPERS = {"async_generator_asend", "async_generator_athrow", "coroutine_wrapper", "anext_awaitable"}
@@ -37,18 +41,22 @@ class FrameReader:
     def __init__(self, objects: Objects) -> None:
         self._objects, layout = objects, objects.layout
         self._codes: dict[int, Code] = {}
-        # By the address of the instruction.
-        self._steps: dict[int, Step] = {}
-        self._calls: dict[int, Step] = {}
+        # By a frame's code and instruction fields.
+        self._steps: dict[tuple[int, int], Step] = {}
+        self._calls: dict[tuple[int, int], Step] = {}
+        self._names: dict[Code, str] = {}
         self._local_names: dict[Code, list[str]] = {}
         self._type_names: dict[int, str] = {}
-        start = layout.generator_frame
-        fields = [(layout.object_type, "Q"), (layout.generator_state, "b"), (start + layout.frame_code, "Q")]
-        # Before 3.14 the top of the value stack is an index, and from then on an address.
-        top = (start + layout.frame_top, "i" if layout.minor < 14 else "Q")
-        self._generators = _Record(objects, [*fields, (start + layout.frame_instruction, "Q"), top])
-        fields = [(layout.frame_code, "Q"), (layout.frame_instruction, "Q"), (layout.frame_previous, "Q")]
-        self._frames = _Record(objects, fields)
+        place = [(layout.frame_code, "Q"), (layout.frame_instruction, layout.instruction_format)]
+        self._frames = _Record(objects, [*place, (layout.frame_previous, "Q")])
+        place.append((layout.frame_top, layout.top_format))
+        kind = (layout.object_type, "Q")
+        if layout.generator_frame_object:
+            self._generators = _Record(objects, [kind, (layout.generator_frame_object, "Q")])
+            self._generator_frames = _Record(objects, [(layout.frame_state or 0, "b"), *place])
+        else:
+            inside = [(layout.generator_frame + offset, code) for offset, code in place]
+            self._generators = _Record(objects, [kind, (layout.generator_state, "b"), *inside])
 
     def type_name(self, type_address: int) -> str:
         """Empty if there is no type at that address."""
@@ -59,16 +67,41 @@ class FrameReader:
                 self._type_names[type_address] = ""
         return self._type_names[type_address]
 
-    def _step(self, frame: int, code_at: int, instruction: int, *, is_in_call: bool) -> Step | None:
-        objects, steps = self._objects, self._calls if is_in_call else self._steps
+    def _step(self, frame: int, code_at: int, instruction: int, generator: int = 0) -> Step | None:
+        """Without `generator`, the frame is in the middle of a call."""
+        objects, steps = self._objects, self._steps if generator else self._calls
         try:
             code = self._codes.get(code_at) or self._codes.setdefault(code_at, Code(objects, code_at))
             position = code.position_of(objects, instruction, frame, partial(read, objects.memory))
+            variables = code.local_count(objects)
         except BadRead:
             return None
-        line = code.line_of(max(position, 0))
-        step = steps[instruction] = Step(code, position, (code.name, code.file, line), is_in_call)
+        place = (self._function_name(code, frame, generator), code.file, code.line_of(max(position, 0)))
+        step = steps[code_at, instruction] = Step(code, position, place, variables, is_in_call=not generator)
         return step
+
+    def _function_name(self, code: Code, frame: int, generator: int) -> str:
+        objects = self._objects
+        if objects.layout.generator_name is None:
+            return code.name
+        if code not in self._names:
+            if generator:
+                self._names[code] = qualified_names.of_generator(objects, code, generator)
+            else:
+                self._names[code] = qualified_names.of_call(objects, code, frame)
+        return self._names[code]
+
+    def _read_generators(self, addresses: list[int]) -> tuple[list[Any], list[int]]:
+        """Each one's type, state, code, instruction and top of stack; and the address of each one's frame."""
+        layout, records = self._objects.layout, self._generators.read(addresses)
+        if not layout.generator_frame_object:
+            return records, [address + layout.generator_frame for address in addresses]
+        # One that has ended has no frame.
+        frames = [frame if self.type_name(kind) in _GENERATORS else 0 for kind, frame in records]
+        found = iter(self._generator_frames.read(list(filter(None, frames))))
+        ended = (layout.state_executing + 1, 0, 0, 0)
+        pairs = zip(records, frames, strict=True)
+        return [(kind, *(next(found) if frame else ended)) for (kind, _), frame in pairs], frames
 
     def read_coroutines(self, tasks: list[Task]) -> None:
         """Follows each task's chain of awaits. Sets its `steps` and `frames`, or `has_changed`."""
@@ -77,28 +110,29 @@ class FrameReader:
             task.steps, task.frames, task.has_changed = [], [], False
         addresses, levels = [task.body for task in tasks], list[tuple[Any, ...]]()
         while tasks and len(levels) < MAX_DEPTH:
-            records = self._generators.read(addresses)
-            slots = self._add_generators(tasks, addresses, records)
+            records, frames = self._read_generators(addresses)
+            slots = self._add_generators(tasks, addresses, records, frames)
             awaited = word_of_each(memory, slots, 0)
             levels.append((tasks, addresses, records, slots, awaited))
             tasks = [task for task, address in zip(tasks, awaited, strict=True) if address]
             addresses = [address & POINTER_MASK for address in awaited if address]
         for tasks, addresses, records, slots, awaited in levels:
-            again = self._generators.read(addresses), word_of_each(memory, slots, 0)
+            again = self._read_generators(addresses)[0], word_of_each(memory, slots, 0)
             if again != (records, awaited):
                 for task, slot, *pairs in zip(tasks, slots, records, awaited, *again, strict=True):
                     # An object that ends the chain is smaller than a generator, so only its type counts.
                     task.has_changed |= pairs[:2] != pairs[2:] if slot else pairs[0][0] != pairs[2][0]
 
-    def _add_generators(self, tasks: list[Task], addresses: list[int], records: list[Any]) -> list[int]:
+    def _add_generators(
+        self, tasks: list[Task], addresses: list[int], records: list[Any], frames: list[int]
+    ) -> list[int]:
         """Adds a frame to each task. Returns where each keeps the object that it awaits, or 0."""
         layout, steps, names, slots = self._objects.layout, self._steps, self._type_names, []
-        created, executing, start = layout.state_created, layout.state_executing, layout.generator_frame
-        first_local, is_index = start + layout.frame_locals, layout.minor < 14
+        created, executing = layout.state_created, layout.state_executing
         # From 3.15 an index lies on top of it, for iterators that have no object.
-        depth = 8 if layout.minor < 15 else 16
-        for task, address, (kind, state, code, instruction, top) in zip(
-            tasks, addresses, records, strict=True
+        depth = 1 if layout.minor < 15 else 2
+        for task, address, frame, (kind, state, code, instruction, top) in zip(
+            tasks, addresses, frames, records, strict=True
         ):
             name, slot = names.get(kind) or self._name_of(address, kind), 0
             if name in _WRAPPERS:
@@ -108,15 +142,13 @@ class FrameReader:
             elif not created <= state < executing:
                 task.has_changed |= bool(task.steps)
             else:
-                step, code = steps.get(instruction), code & POINTER_MASK
-                if step is None or step.code.address != code:
-                    step = self._step(address + start, code, instruction, is_in_call=False)
+                code_at = code & POINTER_MASK
+                step = steps.get((code_at, instruction)) or self._step(frame, code_at, instruction, address)
                 if step:
                     task.steps.append(step)
-                    task.frames.append(address + start)
-                    slot = (address + first_local + 8 * top if is_index else top) - depth
-                    if slot < address + first_local + 8 * step.code.local_count:
-                        slot = 0
+                    task.frames.append(frame)
+                    index = layout.slots_in_use(frame, top, step.variables) - depth
+                    slot = frame + layout.frame_locals + 8 * index if index >= step.variables else 0
                 task.has_changed |= not step
             slots.append(slot)
         return slots
@@ -136,9 +168,8 @@ class FrameReader:
             records = self._frames.read(addresses)
             levels.append((tasks, addresses, records))
             for task, address, (code, instruction, _) in zip(tasks, addresses, records, strict=True):
-                step, code = self._calls.get(instruction), code & POINTER_MASK
-                if step is None or step.code.address != code:
-                    step = self._step(address, code, instruction, is_in_call=True)
+                code_at = code & POINTER_MASK
+                step = self._calls.get((code_at, instruction)) or self._step(address, code_at, instruction)
                 if step:
                     task.steps.append(step)
                     task.frames.append(address)
@@ -168,16 +199,24 @@ class FrameReader:
     def value_stack(self, step: Step, frame: int) -> range:
         """The offsets in a frame of the slots that are certainly in use, such as those of `with` blocks."""
         objects, layout = self._objects, self._objects.layout
-        first = layout.frame_locals + 8 * step.code.local_count
         if step.is_in_call:
-            # A frame doesn't record its top during a call. An exception would cut the stack to this depth.
-            table = objects.bytes_at(step.code.exception_table, 2**16)
-            end = first + 8 * next((depth for span, depth in _handlers(table) if step.position in span), 0)
-        elif layout.minor < 14:
-            end = layout.frame_locals + 8 * (objects.word(frame + layout.frame_top) & 0xFFFF)
+            depth = self._protected_depth(step, frame)
         else:
-            end = objects.word(frame + layout.frame_top) - frame
-        return range(first, max(first, min(end, first + 8 * 64)), 8)
+            (top,) = struct.unpack_from(layout.top_format, read(objects.memory, frame + layout.frame_top, 8))
+            depth = layout.slots_in_use(frame, top, step.variables) - step.variables
+        first = layout.frame_locals + 8 * step.variables
+        return range(first, first + 8 * min(max(depth, 0), 64), 8)
+
+    def _protected_depth(self, step: Step, frame: int) -> int:
+        """A frame doesn't record its top during a call. An exception would cut the stack to this depth."""
+        objects, layout = self._objects, self._objects.layout
+        if not (layout.frame_blocks and layout.frame_block_count):
+            table = objects.bytes_at(step.code.exception_table, 2**16)
+            return next((depth for span, depth in _handlers(table) if step.position in span), 0)
+        count = word_in(read(objects.memory, frame + layout.frame_block_count, 4), 0)
+        if not 0 < count <= _MAX_BLOCKS:
+            return 0
+        return word_in(read(objects.memory, frame + layout.frame_blocks + count * _BLOCK_BYTES - 4, 4), 0)
 
 
 def _handlers(table: bytes) -> Iterator[tuple[range, int]]:

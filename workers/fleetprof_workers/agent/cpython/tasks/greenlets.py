@@ -30,6 +30,8 @@ class Greenlets:
                 f"it has greenlet {version}, and only {_OLDEST[0]}.{_OLDEST[1]} to "
                 f"{_NEWEST[0]}.{_NEWEST[1]} can be read"
             )
+        if objects.layout.has_heap_frames:
+            raise NotShown("greenlets can be read only from Python 3.11 on")
         space.refresh()
         vtables = [space.variable_address(_LIBRARY, name) for name in _VTABLES]
         self._vtables = [(address + _VTABLE_HEADER).to_bytes(8, "little") for address in vtables if address]

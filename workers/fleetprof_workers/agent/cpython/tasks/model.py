@@ -32,8 +32,14 @@ class Step:
     code: Code
     position: int
     frame: Frame
+    # The slots of its frames that come before the value stack.
+    variables: int
     # A greenlet's frame is in the middle of a call. A coroutine's has yielded.
     is_in_call: bool
+
+    @property
+    def function(self) -> str:
+        return self.frame[0]
 
 
 @dataclass(eq=False, slots=True)

@@ -149,7 +149,7 @@ class TaskReader:
         joined: dict[tuple[Step, ...], list[Task]] = defaultdict(list)
         inside: set[int] = set()
         for tasks in alike:
-            bridges = [depth for depth, step in enumerate(tasks[0].steps) if step.code.name == _BRIDGE]
+            bridges = [depth for depth, step in enumerate(tasks[0].steps) if step.function == _BRIDGE]
             if not (bridges and self._greenlets):
                 joined[tuple(tasks[0].steps)] += tasks
                 continue

@@ -52,9 +52,9 @@ class Waits:
 
     def _find_awaited(self, tasks: list[Task]) -> None:
         objects, step = self._objects, tasks[0].steps[-1]
-        if step.code.name == "Future.__await__" and len(tasks[0].steps) > 1:
+        if step.function == "Future.__await__" and len(tasks[0].steps) > 1:
             step = tasks[0].steps[-2]
-        if "asyncio" in step.code.file and (wait := _TASK_WAITS.get(step.code.name)):
+        if "asyncio" in step.code.file and (wait := _TASK_WAITS.get(step.function)):
             (local, attribute), depth = wait, tasks[0].steps.index(step)
             values = self._frames.local_of_each(step, [task.frames[depth] for task in tasks], local)
             for task, value in zip(tasks, values, strict=True):
@@ -106,7 +106,7 @@ class Waits:
         for tasks in alike:
             steps = tasks[0].steps
             for depth in range(max(len(steps) - _LOCK_DEPTH, 0), len(steps)):
-                if steps[depth].code.name.endswith(_LOCK_METHODS) and tasks[0].address not in self.awaited:
+                if steps[depth].function.endswith(_LOCK_METHODS) and tasks[0].address not in self.awaited:
                     with suppress(BadRead):
                         frames = [task.frames[depth] for task in tasks]
                         locks = self._frames.local_of_each(steps[depth], frames, "self")
@@ -125,7 +125,7 @@ class Waits:
             offsets = self._frames.value_stack(step, frames[depth])
             names = self._type_names(self._receivers([frames[depth] + offset for offset in offsets]))
             held = [offset for offset, name in zip(offsets, names, strict=True) if name in lock_types]
-            if depth + 1 < len(steps) and steps[depth + 1].code.name.endswith(".__aenter__"):
+            if depth + 1 < len(steps) and steps[depth + 1].function.endswith(".__aenter__"):
                 # The exit method of the block that it is entering is there too, just below the awaitable.
                 held = [offset for offset in held if offset < self._entered(offsets)]
             for offset in held:

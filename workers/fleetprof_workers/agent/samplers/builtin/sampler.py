@@ -9,6 +9,7 @@ from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.model import Process, Segment
 from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.cpython.layout import OLDEST_PYTHON
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
@@ -19,7 +20,6 @@ from fleetprof_workers.agent.samplers.builtin.pool import ReaderLost, ReaderPool
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Job
 from fleetprof_workers.agent.samplers.builtin.recorder import BuiltinRecorder
 
-_OLDEST_PYTHON = (3, 11)
 # An interpreter this young may not have loaded its library, or set itself up.
 _STARTING_SECONDS = 3.0
 _RETRY_SECONDS = 0.02
@@ -113,5 +113,5 @@ class BuiltinSampler:
 
 def _check_version(target: Target) -> None:
     checks.check_supported(target)
-    if target.version and target.version < _OLDEST_PYTHON:
+    if target.version and target.version < OLDEST_PYTHON:
         raise Unsupported(f"it runs Python {target.python}")

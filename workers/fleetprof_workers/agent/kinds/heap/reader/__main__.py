@@ -5,12 +5,13 @@ import resource
 import signal
 import sys
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from fleetprof.common.linux import READER_NAME, set_process_name
 from fleetprof_workers.agent.cpython.heap.census import take_census
 from fleetprof_workers.agent.cpython.layout import UnknownInterpreter, version_text
-from fleetprof_workers.agent.cpython.memory import BadRead, word_in
+from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.kinds.heap.board import Board
 from fleetprof_workers.agent.kinds.heap.reader.governor import Governor
 from fleetprof_workers.agent.kinds.heap.reader.placement import Placement
@@ -66,13 +67,8 @@ def _census(request: dict[str, Any], governor: Governor) -> dict[str, Any]:
         # One bit is reserved for each word of the target.
         _limit_memory(request["memory_bytes"] + _RESERVED_BYTES + rss // 64)
         with closing(_Symbols(thread_id, memory)) as symbols:
-            runtime, version_at = (
-                symbols.variable_address(symbols.interpreter, name) for name in ("_PyRuntime", "Py_Version")
-            )
-            if runtime is None:
-                raise UnknownInterpreter("doesn't export CPython's runtime state, `_PyRuntime`")
-            version = version_at and word_in(memory.read(version_at, 4), 0)
-            counted = take_census(memory, symbols, runtime, version, governor)
+            variables = partial(symbols.variable_address, symbols.interpreter)
+            counted = take_census(memory, symbols, variables, governor)
     return {
         "python": version_text(counted.version),
         "paths": counted.paths,

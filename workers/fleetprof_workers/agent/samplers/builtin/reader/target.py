@@ -2,13 +2,14 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from fleetprof_workers.agent.cpython.code import Frame
-from fleetprof_workers.agent.cpython.layout import UnknownInterpreter, layout_of
-from fleetprof_workers.agent.cpython.memory import BadRead, word_in
-from fleetprof_workers.agent.cpython.objects import Objects
-from fleetprof_workers.agent.cpython.runtime import Runtime, ThreadState
+from fleetprof_workers.agent.cpython.identify import find_runtime
+from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.runtime import ThreadState
 from fleetprof_workers.agent.cpython.stacks import (
     DecodedFrame,
     StackCopy,
@@ -86,13 +87,8 @@ class InspectedProcess:
 
     def _find_runtime(self) -> None:
         space = self._space
-        address = space.variable_address(space.interpreter, "_PyRuntime")
-        if address is None:
-            raise UnknownInterpreter("doesn't export CPython's runtime state, `_PyRuntime`")
-        version_at = space.variable_address(space.interpreter, "Py_Version")
-        layout = layout_of(self._memory, address, version_at and word_in(space.read(version_at, 4), 0))
-        self._runtime_address, self.objects = address, Objects(self._memory, layout)
-        self.runtime, self.stacks = Runtime(self.objects, address), StackReader(self.objects)
+        self.runtime = find_runtime(self._memory, partial(space.variable_address, space.interpreter))
+        self.objects, self.stacks = self.runtime.objects, StackReader(self.runtime.objects)
         self._tasks = TaskReader(self.runtime, space)
 
     def close(self) -> None:
@@ -106,7 +102,7 @@ class InspectedProcess:
 
     def runs_same_program(self) -> bool:
         """False after an exec too. The pid may then hold a program that the agent's policy excludes."""
-        return bool(self._space.read(self._runtime_address, 1))
+        return bool(self._space.read(self.runtime.address, 1))
 
     def has_imported(self, *modules: str) -> bool:
         """Whether its main interpreter has any of them."""
