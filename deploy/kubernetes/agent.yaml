@@ -48,7 +48,7 @@ spec:
           readinessProbe:
             tcpSocket: {port: 8471}
           # Set no limits. Exceeding a memory limit kills the whole container, and a CPU limit throttles
-          # the profiler while its target is paused. The agent limits itself with --cpu-budget.
+          # the profiler, even while `native` has a target paused. The agent limits itself with --cpu-budget.
           resources:
             requests: {cpu: 50m, memory: 128Mi}
           securityContext:

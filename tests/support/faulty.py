@@ -93,7 +93,7 @@ class FaultyService(Service):
     def start_capture(self, duration, node_id="alpha"):
         """Starts a real capture of a new target, and waits until it has begun. Returns the id and the pid."""
         pid = self.processes.target("sleeper").pid
-        # With both of these given, the agent has no reason to start py-spy again part-way.
+        # At this rate, the agent has no reason to start py-spy again part-way.
         id = self.submit(
             kind="wall", node_id=node_id, pid=pid, duration=duration, rate=20, sampling="pausing"
         )

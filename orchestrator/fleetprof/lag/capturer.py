@@ -98,7 +98,7 @@ class Capturer:
     def _collect(self, job: Job, context: dict[str, str]) -> None:
         options = self._options
         try:
-            # A long poll's deep stack would make every sample pause the application for longer.
+            # A long poll's deep stack would make every sample of the application cost more.
             time.sleep(options.duration)
             job.wait(timeout=_RESULT_SECONDS)
             if options.directory:

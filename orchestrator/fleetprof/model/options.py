@@ -23,6 +23,8 @@ SOURCE = Permission("allow_source", "Lines of source text", "they can hold secre
 RECORDING = Permission("allow_recording", "Recorders", "they sample processes all the time")
 MAX_PAST_SECONDS = 6 * 3600
 Sampling = Literal["auto", "pausing", "nonpausing"]
+# For any text that offers `native` or sampling pausing.
+PAUSE_EFFECT = "A pause acts like a signal: it can cut a write or a send short, and C code can get EINTR."
 
 _STACK_KINDS = (*SAMPLED_KINDS, *DUMP_KINDS)
 RECORDED_KINDS = ("cpu", "wall")
@@ -46,7 +48,12 @@ class Switches(BaseModel):
     """The options that are on or off. Requests and records both inherit them."""
 
     native: Annotated[
-        bool, Option("Native frames", "Include C, C++ and Rust frames.", (*_STACK_KINDS, *TRACED_KINDS))
+        bool,
+        Option(
+            "Native frames",
+            f"Include C, C++ and Rust frames. It pauses the process. {PAUSE_EFFECT}",
+            (*_STACK_KINDS, *TRACED_KINDS),
+        ),
     ] = False
     subprocesses: Annotated[bool, Option("Child processes", "Include Python children.", _STACK_KINDS)] = False
     locals: Annotated[
@@ -81,10 +88,15 @@ class _Values(Request):
     duration: Annotated[float, Field(ge=MIN_DURATION), Numeric] = DEFAULT_DURATION
     rate: Annotated[
         Annotated[int, Field(ge=1), Numeric] | None,
-        Option("Samples a second", "Default: up to 100, as the cost to the target allows.", SAMPLED_KINDS),
+        Option("Samples a second", "Default: up to 100, as the CPU budget allows.", SAMPLED_KINDS),
     ] = Field(None, description="Samples a second.")
     sampling: Annotated[
-        Sampling, Option("Sampling", "auto (the default), pausing or nonpausing.", _STACK_KINDS)
+        Sampling,
+        Option(
+            "Sampling",
+            f"auto (the default) and nonpausing never pause the process, and pausing does. {PAUSE_EFFECT}",
+            _STACK_KINDS,
+        ),
     ] = "auto"
     repeat: Annotated[
         int,

@@ -5,7 +5,7 @@ import json
 from fleetprof.common.amounts import SECONDS_PER_UNIT
 from fleetprof.model.formats import FORMATS
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, KINDS, TRACED_KINDS
-from fleetprof.model.options import OPTIONS, Switches
+from fleetprof.model.options import OPTIONS, PAUSE_EFFECT, Switches
 
 
 def tables_module() -> str:
@@ -31,6 +31,7 @@ def tables_module() -> str:
     tables = {
         "KINDS": kinds,
         "OPTIONS": options,
+        "PAUSE_EFFECT": PAUSE_EFFECT,
         "SWITCHES": list(Switches.model_fields),
         "FORMATS": [{"name": name, **format._asdict()} for name, format in FORMATS.items() if format.label],
         "SECONDS_PER_UNIT": SECONDS_PER_UNIT,

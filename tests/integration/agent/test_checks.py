@@ -9,7 +9,6 @@ from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import procfs
 from support.ordinary import NOBODY, as_ordinary_user
 from support.processes import require_program, require_root
-from support.pythons import python_of
 from support.service import OWN_PID_NAMESPACE
 from support.waiting import wait_for
 
@@ -221,12 +220,13 @@ def test_an_agent_that_cannot_read_those_libraries_says_so(start_agent, with_own
 
 def test_only_py_spy_needs_to_enter_a_container(start_agent, processes):
     pid = contained(processes, "crowd", 4, 2, 1)
-    agent = start_agent(prefix=[require_program("setpriv"), "--bounding-set=-sys_admin"])
+    without_rights = [require_program("setpriv"), "--bounding-set=-sys_admin"]
+    agent = start_agent(prefix=without_rights)
     captured = agent.capture("wall", pid, 0.4)
     assert [thread.thread_id for _, thread in captured.profile.threads()] == [1, 2, 3]
     assert not captured.warnings.keys() - {"few_samples"}
 
-    captured = agent.capture("cpu", contained(processes, "crowd", 4, 2, 1, python=python_of("3.9")), 0.4)
+    captured = start_agent("--sampler", "py-spy", prefix=without_rights).capture("cpu", pid, 0.4)
 
     assert "PID namespace" in captured.warnings["gil_only"]
     assert (captured.share("work"), captured.share("parked")) == (pytest.approx(1, abs=1e-4), 0)

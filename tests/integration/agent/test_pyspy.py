@@ -1,9 +1,11 @@
-"""The py-spy sampler's plans and workarounds."""
+"""The py-spy sampler's limits and workarounds."""
 
 import ctypes
 import fcntl
 import os
 import signal
+from contextlib import contextmanager
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -22,15 +24,19 @@ def agent(pyspy_agent):
 
 
 def test_it_takes_over_where_our_reader_cannot_and_the_result_says_why(agent_with, processes):
-    old, new = processes.target("sleeper", python=python_of("3.9")).pid, processes.target("sleeper").pid
+    # Before 3.11, our reader takes the version from here. It doesn't trust an alpha release's layout.
+    code = "import sys, time; sys.hexversion = 0x030900A1; print(flush=True); time.sleep(600)"
+    alpha = processes.start([python_of("3.9"), "-c", code], stdout=PIPE)
+    alpha.stdout.readline()
     for kind in ("wall", "stacks"):
-        for pid, options, reason in (
-            (old, {}, "it runs Python 3.9"),
-            (new, {"native": True}, "native frames"),
+        for pid, options, mode, reason in (
+            (alpha.pid, {}, "nonpausing", "it "),
+            (processes.target("sleeper").pid, {"native": True}, "pausing", "native frames"),
         ):
             captured = agent_with().capture(kind, pid, 0.1, **options)
 
-            assert captured.summary.quality.sampler == "py-spy"
+            assert (captured.summary.quality.sampler, captured.summary.quality.sampling) == ("py-spy", mode)
+            assert ("EINTR" in captured.warnings["sampler_fallback"]) == (mode == "pausing")
             assert f"because {reason}" in captured.warnings["sampler_fallback"]
 
 
@@ -49,38 +55,33 @@ def test_a_dump_pauses_only_if_asked_to(agent, processes):
     assert len(default.summary.threads) == len(pausing.summary.threads) == 31
 
 
-def test_a_costly_target_is_sampled_without_pausing_and_says_so(agent, processes):
-    captured = agent.capture("cpu", processes.target("crowd", 4, 8, 100).pid, 1.5)
+def test_a_profile_never_stops_its_target_unless_asked_to(agent, processes):
+    process = psutil.Process(processes.target("crowd", 4, 8, 100).pid)
+    switches = process.num_ctx_switches().voluntary
+    captured = agent.capture("cpu", process.pid, 1)
 
-    assert captured.summary.quality.sampling == "nonpausing"
+    assert process.num_ctx_switches().voluntary == switches
+    assert (captured.summary.quality.sampling, captured.reply.paused_seconds) == ("nonpausing", 0)
     assert captured.summary.quality.rate < 60
-    assert captured.reply.paused_seconds == 0
     assert {"torn_stacks", "few_samples"} <= captured.warnings.keys()
     assert captured.share("parked") == 0
 
 
-def test_the_plan_follows_a_target_that_grows_costly(agent, processes):
+def test_the_rate_falls_when_a_paused_target_grows_costly(agent, processes):
     target = processes.target("crowd", 4, 0, 0)
-    call = agent.begin("cpu", target.pid, 60)
-    wait_until_sampling(target.pid, 30)
+    call = agent.begin("cpu", target.pid, 60, sampling="pausing")
+    first = wait_until_sampling(target.pid, 30)
     target.send_signal(signal.SIGUSR1)
-
-    def gave_up_pausing():
-        try:
-            return "--nonblocking" in wait_until_sampling(target.pid).cmdline()
-        except psutil.Error:
-            return False
-
-    wait_for(gave_up_pausing, "a plan that doesn't pause")
-    # The new threads do run in `parked` as they start, and so far one sample of that would be a large share.
-    wait_for_cpu_samples(target.pid, 1)
+    wait_for(lambda: not first.is_running(), "a new run")
+    wait_until_sampling(target.pid)
     agent.cancel(call[0])
     captured = agent.collect(*call)
 
-    assert captured.summary.quality.sampling == "mixed"
-    assert captured.share("parked") < 0.1
-    assert len(captured.profile.processes[0].threads) == 9
-    assert captured.profile.processes[0].elapsed == pytest.approx(captured.profile.elapsed, abs=0.01)
+    (process,) = captured.profile.processes
+    assert process.segments[-1].rate < process.segments[0].rate / 4
+    assert captured.summary.quality.sampling == "pausing"
+    assert len(process.threads) == 9
+    assert process.elapsed == pytest.approx(captured.profile.elapsed, abs=0.01)
 
 
 def test_weights_follow_the_clock_when_py_spy_lags(agent, processes):
@@ -92,22 +93,38 @@ def test_weights_follow_the_clock_when_py_spy_lags(agent, processes):
     assert "rate_capped" in captured.warnings
 
 
+@contextmanager
+def held_by_ptrace(pid):
+    ptrace, (seize, interrupt, detach) = ctypes.CDLL(None).ptrace, (0x4206, 0x4207, 17)
+    assert ptrace(seize, pid, None, None) == ptrace(interrupt, pid, None, None) == 0
+    try:
+        os.waitpid(pid, 0)
+        yield
+    finally:
+        ptrace(detach, pid, None, None)
+
+
 def test_another_captures_pause_does_not_make_a_target_count_as_stopped(agent, processes):
-    pid, ptrace = processes.target("split").pid, ctypes.CDLL(None).ptrace
-    seize, interrupt, detach = 0x4206, 0x4207, 17
+    pid = processes.target("split").pid
     folder = os.open(f"/proc/{pid}", os.O_RDONLY)
     try:
         # As a capture that is in the middle of a sample.
         fcntl.flock(folder, fcntl.LOCK_EX)
-        assert ptrace(seize, pid, None, None) == ptrace(interrupt, pid, None, None) == 0
-        os.waitpid(pid, 0)
-        dumped = agent.capture("stacks", pid, sampling="pausing")
+        with held_by_ptrace(pid):
+            dumped = agent.capture("stacks", pid, sampling="pausing")
     finally:
-        ptrace(detach, pid, None, None)
         os.close(folder)
 
     assert dumped.summary.quality.sampling == "nonpausing"
     assert "target_stopped" not in dumped.warnings
+
+
+def test_a_target_that_a_debugger_holds_counts_as_stopped(either_agent, processes):
+    pid = processes.target("split").pid
+    with held_by_ptrace(pid):
+        captured = either_agent.capture("stacks", pid)
+
+    assert f"traced by pid {os.getpid()}" in captured.warnings["target_stopped"]
 
 
 def test_a_dump_during_a_capture_is_served_at_once_without_pausing(agent, processes):
@@ -127,10 +144,9 @@ def test_a_dump_during_a_capture_is_served_at_once_without_pausing(agent, proces
 
 def test_a_stopped_py_spy_does_not_hold_its_target(agent, processes):
     pid = processes.target("split").pid
-    call = agent.begin("cpu", pid, 60)
+    call = agent.begin("cpu", pid, 60, sampling="pausing")
     spy = wait_until_sampling(pid)
     spy.suspend()
-    # It is resumed, and may then be replaced, since its pauses have dragged on.
     wait_for_cpu_samples(pid)
     agent.cancel(call[0])
 
@@ -170,48 +186,47 @@ def test_a_target_with_a_wedged_thread_is_never_paused(agent, processes, tmp_pat
 
 def test_a_thread_that_wedges_during_a_capture_does_not_freeze_the_others(agent, processes, tmp_path):
     target = processes.target("wedged", tmp_path / "fifo")
-    call = agent.begin("cpu", target.pid, 60)
-    pausing = wait_until_sampling(target.pid, 20)
+    call = agent.begin("cpu", target.pid, 60, sampling="pausing")
+    wait_until_sampling(target.pid, 20)
     wedge(target)
-    wait_for(lambda: not pausing.is_running(), "py-spy to let go")
-    wait_for_cpu_samples(target.pid)
-    agent.cancel(call[0])
-    captured = agent.collect(*call)
 
     # py-spy had to be killed, so the samples that it had taken are lost.
-    assert captured.summary.quality.sampling == "nonpausing"
-    assert "were discarded" in captured.warnings["sampling_errors"]
-    assert captured.share("work") > 0.9
+    assert agent.collect(*call).error.code == "target_unsafe"
     assert {procfs.status(target.pid, tid)["TracerPid"] for tid in procfs.thread_ids(target.pid)} == {"0"}
 
 
 @pytest.mark.parametrize("version", [each for each in versions() if each.values[0] in ("3.8", "3.9", "3.10")])
-def test_an_old_python_in_other_namespaces_gets_a_whole_cpu_profile(agent, processes, version):
+def test_an_old_python_in_other_namespaces_gets_a_native_profile(agent, processes, version):
     """As under our systemd unit, where only the mounts differ, and in a container."""
     require_root()
     unshare = [require_program("unshare"), "--mount", "--fork", "--kill-child"]
     for prefix in (unshare, [*unshare, "--pid", "--mount-proc"]):
         outer = processes.target("contended", "native", python=python_of(version), prefix=prefix)
-        captured = agent.capture("cpu", psutil.Process(outer.pid).children()[0].pid, 0.4, sampling="pausing")
+        captured = agent.capture("cpu", psutil.Process(outer.pid).children()[0].pid, 0.4, native=True)
         processes.end(outer)
 
         # `digest` runs without the GIL, and the main thread only waits.
         assert captured.share("digest") > 0.9
-        assert "gil_only" not in captured.warnings
+        assert not captured.summary.top[0].file.endswith(".py")
+
+
+def test_without_a_pause_an_old_pythons_cpu_profile_says_what_it_lacks(agent, processes):
+    pid = processes.target("crowd", 4, 2, 1, python=python_of("3.9")).pid
+    captured = agent.capture("cpu", pid, 0.4)
+
+    assert "Python 3.9" in captured.warnings["gil_only"]
+    assert (captured.share("work") > 0.9, captured.share("parked")) == (True, 0)
+    assert {t.thread_id for _, t in captured.profile.threads()} == set(procfs.thread_ids(pid))
+    checks = agent.stub.Diagnose(pb.DiagnoseRequest(pid=pid), metadata=agent.metadata).checks
+    assert "holder of the GIL" in str([check for check in checks if check.name == "threads"])
 
 
 @pytest.mark.long
-def test_an_agent_that_may_not_mount_says_what_an_old_python_loses(start_agent, processes):
+def test_an_agent_that_may_not_mount_says_why_an_old_python_has_no_native_frames(start_agent, processes):
     require_root()
-    agent = start_agent(
-        prefix=["unshare", "--mount", require_program("setpriv"), "--bounding-set=-sys_admin"]
-    )
-    pid = processes.target(
-        "split", python=python_of("3.9"), prefix=["setpriv", "--bounding-set=-sys_admin"]
-    ).pid
-    captured = agent.capture("cpu", pid, 0.4)
+    without_rights = [require_program("setpriv"), "--bounding-set=-sys_admin"]
+    agent = start_agent(prefix=["unshare", "--mount", *without_rights])
+    pid = processes.target("split", python=python_of("3.9"), prefix=without_rights).pid
 
-    assert "mount" in captured.warnings["gil_only"]
-    assert captured.share("seventy") > 0
-    checks = agent.stub.Diagnose(pb.DiagnoseRequest(pid=pid), metadata=agent.metadata).checks
-    assert "CAP_SYS_ADMIN" in str([check for check in checks if check.name == "namespace"])
+    assert "CAP_SYS_ADMIN" in agent.capture("cpu", pid, 0.4, native=True).error.detail
+    assert "CAP_SYS_ADMIN" in agent.capture("stacks", pid, native=True).warnings["native_unavailable"]

@@ -65,7 +65,10 @@ class AgentSettings(ListenerSettings):
     max_duration: float = Field(600, gt=0, description="The longest capture, in seconds.")
     max_rate: int = Field(1000, ge=1, description="The highest rate, in samples a second.")
     max_pause: float = Field(
-        0.5, gt=0, le=1, description="The largest share of a target's time that a request may pause it for."
+        0.5,
+        gt=0,
+        le=1,
+        description="The largest share of a target's time that a request for pauses may take.",
     )
     cpu_budget: float = Field(
         default_factory=_default_cpu_budget,

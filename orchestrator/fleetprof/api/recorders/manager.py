@@ -85,7 +85,7 @@ def state_of(name: str, selector: Selector, nodes: Sequence[KnownNode]) -> Recor
                 code=ErrorCode.NOT_RECORDED,
                 detail=f"{plural(status.unreadable, 'process')} on node {node.node_id} can't be recorded. "
                 f"{status.example}.",
-                remedy="Recording needs CPython 3.11 or later. Narrow the selector to leave the others out.",
+                remedy="Only what the builtin sampler reads can be recorded. Narrow the selector.",
             )
         elif status.processes and recording.limited_by and not state.problem:
             state.problem = Problem(

@@ -3,7 +3,8 @@ import random
 import pytest
 from hypothesis import given
 
-from fleetprof.common.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError, Notice
+from fleetprof.model.codes import WarningCode
 from fleetprof.model.diff import Diff
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
@@ -218,3 +219,13 @@ def test_swapping_the_sides_mirrors_the_changes(one, other):
     assert sorted((c.points, c.significant) for c in forward.changes) == sorted(
         (-c.points, c.significant) for c in backward.changes
     )
+
+
+def test_only_torn_stacks_on_one_side_make_the_sampling_differ():
+    paused, exact, torn = (drawn(random.Random(1), fifty(0.2)) for _ in range(3))
+    for profile, mode in ((paused, "pausing"), (exact, "nonpausing"), (torn, "nonpausing")):
+        profile.processes[0].segments[0].mode = mode
+    torn.warnings.append(Notice(code=WarningCode.TORN_STACKS, detail=""))
+
+    assert not diff(paused, exact).warnings
+    assert [warning.code for warning in diff(exact, torn).warnings] == ["sampling_differs"]

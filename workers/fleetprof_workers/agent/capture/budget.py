@@ -4,7 +4,7 @@ import asyncio
 import time
 
 AUTO_RATE = 100
-# The most of a target's time that is taken unless a request insists on a rate and on pausing.
+# The most of a target's time that a request for pauses takes, unless it also gives a rate.
 PAUSE_SHARE = 0.05
 # How long dumps may pause a process at once, before `PAUSE_SHARE` limits them.
 DUMP_BURST_SECONDS = 0.05

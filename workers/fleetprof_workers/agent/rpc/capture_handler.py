@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 import zstandard
@@ -114,6 +115,12 @@ def _warn_if_stopped(capture: Capture) -> None:
     for process in capture.profile.processes:
         if sentence := _left_stopped(process.pid):
             capture.warn(WarningCode.TARGET_STOPPED, sentence)
+    target = capture.target
+    if (stat := procfs.stat(target.pid)) and stat.state == "t":
+        with suppress(FleetprofError), capture.node.locks.try_hold(target) as lock:
+            # While another capture has the lock, this is only its pause for one sample.
+            if lock is not None and (reason := target.reason_not_to_pause()):
+                capture.warn(WarningCode.TARGET_STOPPED, f"Pid {target.pid} is stopped now, and {reason}.")
 
 
 def _pack(capture: Capture, max_bytes: int) -> bytes:

@@ -68,7 +68,9 @@ def _py_spy(node: Node, sampler: Samplers) -> Check:
         check = _failed("py-spy", error)
         if node.settings.sampler == "builtin":
             check.status = "warning"
-            check.detail += " Native frames and Python 3.10 or older need it."
+            check.detail += (
+                " Native frames need it, and so does a Python that the builtin sampler can't read."
+            )
         return check
 
 
@@ -121,6 +123,6 @@ def _pausing(target: Target) -> Iterator[Check]:
         yield Check(
             name="pausing",
             status="warning",
-            detail=f"It {reason}, so it can be read only without pausing, and without native frames.",
+            detail=f"It {reason}, so `native` and sampling pausing won't work. The defaults will.",
             remedy="Resume it, or wait until the tracer has detached.",
         )

@@ -45,7 +45,7 @@ def warn_about_cost(
         capture.warn(
             WarningCode.TARGET_SLOWED,
             f"Sampling paused pid {pid} for about {min(paused, 1):.0%} of the time. "
-            f"With the default `rate` and `sampling`, it is at most {PAUSE_SHARE:.0%}.",
+            "A lower `rate` pauses it less. By default, a process is never paused.",
         )
 
 

@@ -120,5 +120,5 @@ def unsafe_to_pause(pid: int, reason: str) -> FleetprofError:
     return FleetprofError(
         ErrorCode.TARGET_UNSAFE,
         f"Pid {pid} {reason}, so it can't be paused for sampling.",
-        "Ask without `native` and with sampling auto, or try again when that is over.",
+        "Leave out `native` and sampling pausing, or try again when that is over.",
     )

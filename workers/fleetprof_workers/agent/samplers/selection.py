@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from fleetprof.model.codes import WarningCode
+from fleetprof.model.options import PAUSE_EFFECT
 from fleetprof.profile.model import Process
 from fleetprof_workers.agent.capture.context import Capture, Node
 from fleetprof_workers.agent.process.target import Target
@@ -14,7 +15,8 @@ from fleetprof_workers.agent.samplers.pyspy.sampler import PySpySampler
 
 Value = TypeVar("Value")
 
-_COST = "py-spy pauses every thread for each sample, so it takes fewer samples and costs the process more."
+_PAUSING = f"py-spy pauses every thread for each sample. {PAUSE_EFFECT}"
+_NONPAUSING = "py-spy takes fewer samples and sees no tasks, and a stack that it reads may be torn."
 
 
 class Samplers:
@@ -33,9 +35,8 @@ class Samplers:
             return await (self._builtin or self.pyspy).probe(target)
         except Unsupported as reason:
             probe = await self.pyspy.probe(target)
-            caveat = Caveat(
-                "sampler", f"py-spy will sample it, because {reason}. {_COST}", "Use CPython 3.11 or later."
-            )
+            detail = f"py-spy will sample it, because {reason}. {_NONPAUSING}"
+            caveat = Caveat("sampler", detail, "Use a final release of CPython 3.8 or later.")
             return probe._replace(caveats=(caveat, *probe.caveats))
 
     async def dump(self, capture: Capture, target: Target) -> Process:
@@ -60,7 +61,8 @@ class Samplers:
             except Unsupported as error:
                 reason = str(error)
         value = await call(self.pyspy)
+        cost = _PAUSING if capture.options.must_pause else _NONPAUSING
         capture.warn(
-            WarningCode.SAMPLER_FALLBACK, f"Pid {target.pid} was read by py-spy, because {reason}. {_COST}"
+            WarningCode.SAMPLER_FALLBACK, f"Pid {target.pid} was read by py-spy, because {reason}. {cost}"
         )
         return value

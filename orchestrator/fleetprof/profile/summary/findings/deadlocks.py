@@ -61,7 +61,10 @@ def _finding(
     profile = context.profile
     name = member_name(process, with_pid=True) if len(profile.processes) > 1 else f"pid {process.pid}"
     # First see whether it lasts. Then native frames show which call each thread is blocked in.
-    flags = ["--native"] if process.dumps > 1 or cause == "cycle" else ["--repeat", "3", "--interval", "5s"]
+    flags = ["--repeat", "3", "--interval", "5s"]
+    if process.dumps > 1 or cause == "cycle":
+        flags = ["--native"]
+        detail += " Native frames show the blocked calls, but taking them pauses the process."
     return Finding(
         code=FindingCode.POSSIBLE_DEADLOCK,
         detail=f"{capitalized(name)} {'is' if cause == 'cycle' else 'may be'} deadlocked: {detail}",

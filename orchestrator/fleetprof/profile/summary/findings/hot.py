@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.kinds import KINDS, TRACED_KINDS
+from fleetprof.model.options import PAUSE_EFFECT
 from fleetprof.model.summary import Finding, TopFunction
 from fleetprof.profile.frames.location import describe_call, describe_frame
 from fleetprof.profile.summary.application import held_share
@@ -71,7 +72,7 @@ def compiled_code(context: Context) -> Iterator[Finding]:
         yield Finding(
             code=FindingCode.COMPILED_CODE,
             detail=f"Most of the time is in compiled code that {describe_frame(top)} calls. "
-            "Native frames show what that code does.",
+            f"Native frames show what that code does, but they pause the process. {PAUSE_EFFECT}",
             evidence=top.model_dump(),
             next_command=context.commands.capture("cpu", max(found, key=lambda one: one.total), "--native"),
         )

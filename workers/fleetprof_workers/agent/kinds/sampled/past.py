@@ -77,14 +77,14 @@ async def capture_past(
     if (rate := sum(part.counts["ticks"] for part in parts) / profile.elapsed) < 0.8 * RECORDING_RATE:
         capture.warn(
             WarningCode.RATE_CAPPED,
-            f"Pid {target.pid} was recorded at {rate:.0f} Hz, not {RECORDING_RATE} Hz, to keep its pauses "
-            "and the node's recording within their budgets.",
+            f"Pid {target.pid} was recorded at {rate:.0f} Hz, not {RECORDING_RATE} Hz, to keep the cost of "
+            "recording within its budgets.",
         )
     await asyncio.to_thread(assemble, capture, [Sampled(recorder, None, SourceText(capture, target))])
 
 
 async def mark_start(capture: Capture, flight: FlightRecorder) -> float:
-    """Where the time before a capture ends. Once the capture has its lock, the recorder no longer pauses."""
+    """Where the time before a capture ends."""
     now = time.monotonic()
     if history := flight.get(str(capture.target.key)):
         await flight.catch_up(history, now)
@@ -128,7 +128,7 @@ def _clock(monotonic: float) -> str:
 def _not_recorded(capture: Capture, history: History | None) -> FleetprofError:
     target, settings = capture.target, capture.node.settings
     if history:
-        remedy = "Recording needs CPython 3.11 or later. A capture with a duration works without it."
+        remedy = "Recording needs the builtin sampler. A capture with a duration can use py-spy instead."
         return FleetprofError(
             ErrorCode.NOT_RECORDED, f"Pid {target.pid} can't be recorded: it {history.obstacle}.", remedy
         )

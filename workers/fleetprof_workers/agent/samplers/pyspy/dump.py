@@ -9,10 +9,9 @@ from fleetprof_workers.agent.samplers.base import DumpPause, dump_pause
 from fleetprof_workers.agent.samplers.pyspy import stalls
 from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread
 from fleetprof_workers.agent.samplers.pyspy.program import PySpy
+from fleetprof_workers.agent.samplers.pyspy.results import warn_torn
 from fleetprof_workers.agent.samplers.pyspy.threads import ThreadState, ThreadWatch
 
-# More CPU time than a sleeping thread uses when a pause wakes it.
-_WORKED_SECONDS = 0.001
 _STUCK = DumpPause(obstacle=f"it {stalls.REASON}")
 
 Snapshot = dict[int, tuple[ThreadState, str | None]]
@@ -36,18 +35,14 @@ async def dump_process(pyspy: PySpy, capture: Capture, target: Target) -> Proces
         except FleetprofError as error:
             if error.code != ErrorCode.TARGET_UNSAFE:
                 raise
-            pause, native, paused = _STUCK, False, stalls.BRIEF_SECONDS
+            pause, native, paused = _STUCK, False, stalls.DUMP_SECONDS
             dumped = (await pyspy.dump(target, with_locals=options.locals)).threads
 
     capture.add_pause(target, paused)
     watch.read()
-    if not pause.pauses and (watch.has_run() or any(state.state == "R" for state, _ in before.values())):
-        why = f", because {pause.obstacle}" if pause.obstacle else ""
-        capture.warn(
-            WarningCode.TORN_STACKS,
-            f"py-spy read pid {target.pid} without pausing it{why}. "
-            "The stack of a running thread may mix frames from different moments.",
-        )
+    could_not_pause = pause.obstacle and any(state.state == "R" for state, _ in before.values())
+    if could_not_pause or (not pause.pauses and watch.any_has_worked()):
+        warn_torn(capture, target, pause.obstacle)
     if native and target.is_alive():
         # The dump may have found that a security policy forbids what it needed.
         no_native = await pyspy.obstacle_to_native(target)
@@ -58,7 +53,7 @@ async def dump_process(pyspy: PySpy, capture: Capture, target: Target) -> Proces
     process = capture.new_process(target)
     process.segments = [Segment(mode=pause.mode, elapsed=0.0, ticks=1)]
     process.threads = build_threads(capture, watch, dumped, before)
-    if pyspy.sees_thread_state(target, pausing=pause.pauses):
+    if not pyspy.obstacle_to_thread_states(target, pausing=pause.pauses):
         _correct_stale_states(watch, dumped, process.threads)
     return process
 
@@ -66,8 +61,8 @@ async def dump_process(pyspy: PySpy, capture: Capture, target: Target) -> Proces
 def _correct_stale_states(watch: ThreadWatch, dumped: list[DumpedThread], threads: list[Thread]) -> None:
     """py-spy takes a while to start. For a thread that has worked since, its own reading is the fresher."""
     for one, thread in zip(dumped, threads, strict=True):
-        dump, has_worked = thread.dump, (watch.cpu_seconds(thread.thread_id) or 0.0) > _WORKED_SECONDS
-        if dump and has_worked and dump.active != one.active:
+        dump = thread.dump
+        if dump and watch.has_worked(thread.thread_id) and dump.active != one.active:
             dump.active, dump.state = one.active, "R" if one.active else "S"
             dump.activity, dump.wait_channel = "running" if one.active else None, None
 

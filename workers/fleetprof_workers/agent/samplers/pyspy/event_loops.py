@@ -27,5 +27,5 @@ def add_event_loops(capture: Capture, process: Process) -> None:
         capture.warn(
             WarningCode.TASKS_NOT_SHOWN,
             f"The tasks of pid {process.pid} (Python {process.python}) are not shown, because it was read by "
-            "py-spy, which sees only threads. Tasks need the builtin sampler, and CPython 3.11 or later.",
+            "py-spy, which sees only threads. Tasks need the builtin sampler.",
         )

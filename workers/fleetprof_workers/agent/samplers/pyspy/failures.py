@@ -18,8 +18,8 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # Its log, its progress bar and its greeting.
 _NOISE = re.compile(r" (INFO|DEBUG) |\d+/\d{6}\b|Sampling process")
 _OUR_SAMPLER = (
-    "The builtin sampler may read it. That needs CPython 3.11 or later, a request without `native`, "
-    "and an agent without --sampler py-spy."
+    "The builtin sampler may read it. That needs a request without `native`, and an agent without "
+    "--sampler py-spy."
 )
 
 
@@ -29,7 +29,7 @@ def failure(target: Target, run: Child, *, native: bool) -> FleetprofError:
     if not target.is_alive():
         return checks.exited(target)
     if run.timed_out:
-        other_way = "Ask without `native`." if native else "Try sampling nonpausing."
+        other_way = "Ask without `native`." if native else _OUR_SAMPLER
         return FleetprofError(
             ErrorCode.ATTACH_TIMEOUT,
             f"py-spy couldn't read pid {target.pid} in time, and was stopped.",

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,13 +11,14 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.common.process_key import ProcessKey
 from fleetprof.common.text import printable
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.options import CaptureOptions
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import unsafe_to_pause
 from fleetprof_workers.agent.samplers.pyspy import libraries, stalls
 from fleetprof_workers.agent.samplers.pyspy.failures import failure
-from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread, parse_dump, parse_pause
+from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread, Recording, parse_dump, parse_pause
 from fleetprof_workers.agent.supervised.runner import Child, ChildSpec, Runner, find_program
 
 _START_SECONDS = 20.0
@@ -30,6 +30,10 @@ _STARTING_AGE_SECONDS = 3.0
 # py-spy's own --duration counts samples, so we stop it ourselves. Giving one makes it show its tick count.
 _NEVER = 86400 * 7
 _TICKS = re.compile(rf"(\d+)/{_NEVER}")
+# The bar is redrawn 20 times a second, so on average it is half of that behind.
+_BAR_LAG_SECONDS = 0.025
+# Older Pythons don't keep the kernel's thread id, so py-spy finds it from a paused thread's registers.
+_FIRST_WITH_THREAD_IDS = (3, 11)
 _VERSION = re.compile(r"python version (\d+\.\d+\.\w+)")
 _LOGGERS = "remoteprocess=debug,py_spy::python_spy=info"
 
@@ -39,10 +43,13 @@ class PySpyDump(NamedTuple):
     paused_seconds: float
 
 
-def ticks_shown(run: Child) -> int | None:
-    """How many times py-spy has read the target, as its progress bar last said: at most 50 ms ago."""
+def count_ticks(run: Child, recording: Recording) -> int:
+    """From py-spy's progress bar, because a tick that found no thread running leaves no sample."""
     counts = [int(count) for count in _TICKS.findall(run.text[-2048:])]
-    return max((count for count in counts if count != _NEVER), default=None)
+    ticks = max((count for count in counts if count != _NEVER), default=0)
+    if (seconds := (run.stopped_at or 0.0) - (run.ready_at or 0.0)) > 1:
+        ticks += int(ticks / seconds * _BAR_LAG_SECONDS)
+    return max([ticks, *(len(thread.samples) for thread in recording.threads)])
 
 
 class PySpy:
@@ -65,8 +72,7 @@ class PySpy:
             )
         return self._found
 
-    def enters_namespace_of(self, target: Target) -> bool:
-        """From outside a PID namespace, py-spy takes every thread for running and has no native frames."""
+    def _enters_namespace_of(self, target: Target) -> bool:
         if not self._may_enter or target.shares_namespace("pid"):
             return False
         # Inside, a container with CAP_SYS_PTRACE could take over py-spy and gain our privileges.
@@ -74,13 +80,30 @@ class PySpy:
         could_gain = theirs & procfs.CAP_SYS_PTRACE and procfs.capabilities("self") & ~theirs
         return not (could_gain and target.shares_namespace("user"))
 
-    def knows_thread_ids(self, target: Target) -> bool:
-        return target.shares_namespace("pid") or self.enters_namespace_of(target)
+    def obstacle_to_thread_states(self, target: Target, *, pausing: bool) -> str | None:
+        """Why py-spy can't match Python's threads to the kernel's, as a clause that can follow "because".
+
+        It then takes every thread for running, without saying so, and has no native frames.
+        """
+        if not (target.shares_namespace("pid") or self._enters_namespace_of(target)):
+            return (
+                "the agent can't enter its PID namespace. That needs CAP_SYS_ADMIN, and a container without "
+                "CAP_SYS_PTRACE"
+            )
+        if not target.version or target.version >= _FIRST_WITH_THREAD_IDS:
+            return None
+        if not (pausing and os.uname().machine == "x86_64"):
+            return (
+                f"it runs Python {target.python}, whose threads py-spy identifies only in a pause on x86-64"
+            )
+        if not (target.shares_namespace("mnt") or self._may_enter):
+            return f"it runs Python {target.python} in another mount namespace, which needs CAP_SYS_ADMIN"
+        return None
 
     async def obstacle_to_native(self, target: Target) -> str | None:
         """Why native frames would be missing or wrong, as a clause that can follow "because"."""
-        if not self.knows_thread_ids(target):
-            return "the agent can't enter its PID namespace"
+        if obstacle := self.obstacle_to_thread_states(target, pausing=True):
+            return obstacle
         if target.shares_namespace("mnt") or self._borrows_root_of(target):
             return None
         # On a thread, since its libraries may be on a file server that hangs.
@@ -97,25 +120,11 @@ class PySpy:
             return False
         return libraries.is_static(self.program())
 
-    def sees_thread_state(self, target: Target, *, pausing: bool) -> bool:
-        """Whether py-spy can tell a running thread from a waiting one. Where it can't, it doesn't say so."""
-        if target.version >= (3, 11):
-            return self.knows_thread_ids(target)
-        # Older Pythons don't keep the kernel's thread id, so py-spy reads a paused thread's registers.
-        return pausing and not self.lacks_rights_for(target) and os.uname().machine == "x86_64"
-
-    def lacks_rights_for(self, target: Target) -> bool:
-        """Whether py-spy can't see the threads' state only because of the target's namespaces."""
-        needs_hiding = target.version < (3, 11) and not target.shares_namespace("mnt")
-        return not self.knows_thread_ids(target) or (needs_hiding and not self._hides_namespaces(target))
-
-    def _hides_namespaces(self, target: Target) -> bool:
-        """py-spy won't read those registers if it finds that its mount namespace is not the target's."""
-        can_work = self._may_enter and target.version < (3, 11) and self.knows_thread_ids(target)
-        return can_work and (self.enters_namespace_of(target) or not target.shares_namespace("mnt"))
-
     def _command(self, target: Target, verb: str, flags: dict[str, bool]) -> ChildSpec:
-        inside = self.enters_namespace_of(target)
+        inside = self._enters_namespace_of(target)
+        # py-spy won't read a thread's registers if it finds that its mount namespace is not the target's.
+        reads_registers = target.version < _FIRST_WITH_THREAD_IDS and not flags["--nonblocking"]
+        has_other_mounts = inside or (target.shares_namespace("pid") and not target.shares_namespace("mnt"))
         pid = target.key.inner_pid if inside else target.pid
         argv = [self.program(), verb, "--pid", str(pid), "--full-filenames"]
         argv += [flag for flag, wanted in flags.items() if wanted]
@@ -123,7 +132,7 @@ class PySpy:
             argv,
             timeout=_START_SECONDS,
             namespaces={"pid": f"/proc/{target.pid}/ns/pid"} if inside else {},
-            hide_namespaces=self._hides_namespaces(target),
+            hide_namespaces=reads_registers and has_other_mounts and self._may_enter,
             borrowed_root=f"/proc/{pid}/root" if flags["--native"] and self._borrows_root_of(target) else "",
         )
 
@@ -144,7 +153,7 @@ class PySpy:
             )
             async with self._runner.running(spec, hold=[] if lock is None else [lock]) as run:
                 if lock is not None:
-                    watch = stalls.StallWatch(target.pid, stalls.BRIEF_SECONDS)
+                    watch = stalls.StallWatch(target.pid, stalls.DUMP_SECONDS)
                     await watch.wait(run.done)
                     if watch.is_stuck:
                         raise unsafe_to_pause(target.pid, stalls.REASON)
@@ -175,20 +184,18 @@ class PySpy:
     def record(
         self,
         target: Target,
+        options: CaptureOptions,
         *,
         rate: int,
         duration: float,
-        pausing: bool,
-        threads: str,
-        native: bool,
-        hold: Sequence[int],
+        only_gil: bool,
+        lock: int,
     ) -> AbstractAsyncContextManager[Child]:
-        """`threads` is running, all or gil."""
         flags = {
-            "--nonblocking": not pausing,
-            "--native": native,
-            "--idle": threads == "all",
-            "--gil": threads == "gil",
+            "--nonblocking": not options.must_pause,
+            "--native": options.native,
+            "--idle": options.kind == "wall",
+            "--gil": only_gil,
             # Turns the progress bar on.
             "--capture": True,
         }
@@ -204,4 +211,4 @@ class PySpy:
             # It sleeps through two more random intervals before it writes, and writing takes time too.
             kill_after=10 + 20 / rate,
         )
-        return self._runner.running(spec, hold=hold)
+        return self._runner.running(spec, hold=[lock])

@@ -1,14 +1,14 @@
-"""Samples one process in a series of py-spy runs. The mode and rate of each follow the measured cost."""
+"""Samples one process in a series of py-spy runs."""
 
 import asyncio
-import math
 import os
 import signal
 import time
 from contextlib import suppress
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.model.codes import ErrorCode, WarningCode
+from fleetprof.model.codes import ErrorCode
+from fleetprof.profile.model import Mode, Segment
 from fleetprof.profile.result import too_large
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.linux import procfs
@@ -16,253 +16,185 @@ from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers import accuracy
 from fleetprof_workers.agent.samplers.base import Recorder, unsafe_to_pause
-from fleetprof_workers.agent.samplers.pyspy import program, results, stalls
-from fleetprof_workers.agent.samplers.pyspy.cost_meter import Cost, CostMeter, RunCost
+from fleetprof_workers.agent.samplers.pyspy import rate_limit, results, stalls
 from fleetprof_workers.agent.samplers.pyspy.dump import build_threads
 from fleetprof_workers.agent.samplers.pyspy.event_loops import add_event_loops
 from fleetprof_workers.agent.samplers.pyspy.failures import failure
-from fleetprof_workers.agent.samplers.pyspy.output import parse_recording
-from fleetprof_workers.agent.samplers.pyspy.planner import Plan, Planner, estimate_cost
-from fleetprof_workers.agent.samplers.pyspy.program import PySpy
-from fleetprof_workers.agent.samplers.pyspy.segment import RecordedSegment, count_ticks
+from fleetprof_workers.agent.samplers.pyspy.output import Recording, parse_recording
+from fleetprof_workers.agent.samplers.pyspy.program import PySpy, count_ticks
 from fleetprof_workers.agent.samplers.pyspy.threads import ThreadWatch
 from fleetprof_workers.agent.supervised.runner import Child, first_of
 
 _READING_SECONDS = 0.1
 # The share of a core for reading thread states. A process with many threads is read less often.
 _READING_SHARE = 0.01
-# A change of plan this near the end would lose more than it gains.
-_MIN_SEGMENT_SECONDS = 0.5
-_SETTLE_SECONDS = 1.0
 # py-spy keeps every sample in memory until it ends, so a long capture is taken in pieces.
-_MAX_SEGMENT_SECONDS = 60.0
+_MAX_RUN_SECONDS = 60.0
 
 
 class PySpyRecorder(Recorder):
     def __init__(self, pyspy: PySpy, capture: Capture, target: Target, stop: asyncio.Event) -> None:
         super().__init__(capture, target, stop)
-        self._pyspy, self._node = pyspy, capture.node
-        self._planner = Planner(capture.options, self._node.settings.max_rate, self._node.settings.max_pause)
-        self._cost = 0.0
-        self._cost_has_jumped = False
-        self._spent_seconds = 0.0
+        self._pyspy, self._pauses = pyspy, capture.options.must_pause
+        self._limit = rate_limit.RateLimit(capture.options, capture.node.settings, capture.node.budget)
         self._image = procfs.image_id(target.pid)
-        self._may_pause = True
-        patience = stalls.TOLERATED_SECONDS if self._capture.options.must_pause else stalls.BRIEF_SECONDS
-        self._stalls = stalls.StallWatch(target.pid, patience)
+        self._stalls = stalls.StallWatch(target.pid, stalls.RECORDING_SECONDS)
+        self._watch = ThreadWatch(target)
         self._cpu_at_start: float | None = None
-        self.watch = ThreadWatch(target)
-        self.segments: list[RecordedSegment] = []
-        # By pthread id, read while the target is still alive.
-        self.kernel_ids: dict[int, int] = {}
+        # The `RunCost` of the present run.
+        self._spent_seconds = 0.0
+        self._why_only_gil: str | None = None
+        self._recordings: list[Recording] = []
 
     @property
     def has_samples(self) -> bool:
-        return bool(self.segments)
+        return bool(self.process.segments)
 
     def finish(self) -> None:
         capture, process = self._capture, self.process
-        results.add_samples(capture, self.target, process, self.segments, self.watch, self.kernel_ids)
-        if not all(segment.plan.pausing for segment in self.segments):
-            accuracy.warn_torn(capture, process)
-        accuracy.warn_about_cost(
-            capture, process, paused_seconds=sum(s.paused_seconds for s in self.segments)
-        )
-        errors, ticks = (
-            sum(counts)
-            for counts in zip(*((s.recording.errors, s.ticks) for s in self.segments), strict=True)
-        )
-        accuracy.warn_about_errors(capture, process, errors, ticks)
-        lacks_rights = self._pyspy.lacks_rights_for(self.target)
-        results.warn_about_totals(capture, process, self.segments, lacks_rights=lacks_rights)
+        results.add_samples(capture, self.target, process, self._recordings, self._watch)
+        if not self._pauses and self._watch.any_has_worked():
+            results.warn_torn(capture, self.target)
+        accuracy.warn_about_cost(capture, process, paused_seconds=capture.paused_seconds_of(self.target))
+        ticks = sum(segment.ticks for segment in process.segments)
+        accuracy.warn_about_errors(capture, process, process.failed_reads, ticks)
+        if capture.options.kind == "cpu":
+            results.warn_about_totals(capture, process, self._why_only_gil)
         add_event_loops(capture, process)
 
     async def run(self, duration: float, lock: int) -> None:
         try:
-            await self._prepare()
+            await self._survey()
+            if self._pauses:
+                await self._check_that_it_can_pause()
             while not self._stop.is_set() and self._seconds_left(duration) > 0:
-                try:
-                    goes_on = await self._sample(duration, lock)
-                except FleetprofError as error:
-                    self._end_early(error)
+                if not await self._sample(duration, lock):
                     break
-                if not goes_on:
-                    break
+        except FleetprofError as error:
+            self._end_early(error)
         finally:
-            self._node.budget.release(self)
+            self._limit.release()
 
-    async def _survey(self) -> float:
-        """Dumps the threads without pausing, and returns the estimated cost of a tick in seconds."""
-        options = self._capture.options
-        states = self.watch.snapshot()
+    async def _survey(self) -> None:
+        """Dumps the threads without pausing, for their states and for the cost of a tick."""
+        self._image, states = procfs.image_id(self.target.pid), self._watch.snapshot()
         dumped = (await self._pyspy.dump(self.target)).threads
         self.process.python = self.target.python_build
+        if self._capture.options.kind == "cpu":
+            # Without thread states, py-spy calls every thread running. Only the GIL's holder surely is.
+            self._why_only_gil = self._pyspy.obstacle_to_thread_states(self.target, pausing=self._pauses)
         known = {thread.thread_id for thread in self.process.threads}
-        for one, thread in zip(dumped, build_threads(self._capture, self.watch, dumped, states), strict=True):
-            self.kernel_ids[one.pthread_id] = thread.thread_id
-            if thread.thread_id not in known:
-                self.process.threads.append(thread)
-        depths = [len(thread.frames) for thread in dumped]
+        threads = build_threads(self._capture, self._watch, dumped, states)
+        self.process.threads += [thread for thread in threads if thread.thread_id not in known]
         # Pausing stops native threads too, though they have no stack to read.
-        depths += [0] * (len(states) - len(dumped))
-        return estimate_cost(depths, gil_only=options.kind == "gil", native=options.native)
+        self._limit.estimate([len(thread.frames) for thread in dumped] + [0] * (len(states) - len(dumped)))
 
-    async def _prepare(self) -> None:
-        capture, target, options = self._capture, self.target, self._capture.options
-        self._cost = await self._survey()
-        if options.native and (why := await self._pyspy.obstacle_to_native(target)):
+    async def _check_that_it_can_pause(self) -> None:
+        target = self.target
+        if self._capture.options.native and (why := await self._pyspy.obstacle_to_native(target)):
             raise FleetprofError(
                 ErrorCode.PERMISSION_DENIED,
                 f"Pid {target.pid} has no native frames, because {why}.",
-                f"Ask without `native`; `fleetprof doctor --pid {target.pid}` says what the agent lacks.",
+                "Ask without `native`.",
             )
         if reason := target.reason_not_to_pause():
-            self._stop_pausing(reason)
-            capture.warn(
-                WarningCode.TARGET_STOPPED, f"Pid {target.pid} {reason}, so it was read without pausing."
-            )
-        elif options.sampling != "nonpausing":
-            await self._stalls.is_stuck_already()
+            raise unsafe_to_pause(target.pid, reason)
+        if await self._stalls.is_stuck_already():
+            raise unsafe_to_pause(target.pid, stalls.REASON)
 
-    def _stop_pausing(self, reason: str) -> None:
-        if self._capture.options.must_pause:
-            raise unsafe_to_pause(self.target.pid, reason)
-        self._may_pause = False
-
-    def _cores(self) -> float:
-        unhindered = self._planner.plan(self._cost, math.inf, may_pause=self._may_pause)
-        return self._node.budget.claim(self, unhindered.rate * self._cost)
-
-    def _threads_to_read(self, plan: Plan) -> str:
-        kind = self._capture.options.kind
-        if kind != "cpu":
-            return "all" if kind == "wall" else "gil"
-        # Without thread states, py-spy calls every thread running. Only the GIL's holder surely is.
-        return "running" if self._pyspy.sees_thread_state(self.target, pausing=plan.pausing) else "gil"
-
-    async def _sample(self, wanted: float, lock: int) -> bool:
+    async def _sample(self, duration: float, lock: int) -> bool:
         """One py-spy run. True if there is more to sample."""
-        if self._stalls.is_stuck:
-            self._stop_pausing(stalls.REASON)
-        if self.segments and (image := procfs.image_id(self.target.pid)) != self._image:
-            # It has called exec. The new program has to pass the checks too.
-            self.target, self._image = checks.admit(self._node.settings, self.target.pid), image
-            self._cost = await self._survey()
-        elif self._cost_has_jumped:
-            # The measured average includes the cheaper ticks before the rise, so estimate anew.
-            self._cost = max(self._cost, await self._survey())
-        planned_cost, self._spent_seconds = self._cost, 0.0
-        plan = self._planner.plan(self._cost, self._cores(), may_pause=self._may_pause)
-        threads = self._threads_to_read(plan)
-        left = self._seconds_left(wanted)
-        is_last = left < _MAX_SEGMENT_SECONDS + 2
-        duration = left if is_last else _MAX_SEGMENT_SECONDS
+        options, left = self._capture.options, self._seconds_left(duration)
+        is_last = left < _MAX_RUN_SECONDS + 2
+        rate, self._spent_seconds = self._limit.start_run(), 0.0
         async with self._pyspy.record(
             self.target,
-            rate=plan.rate,
-            duration=duration,
-            pausing=plan.pausing,
-            threads=threads,
-            native=self._capture.options.native,
-            hold=[lock],
+            options,
+            rate=rate,
+            duration=left if is_last else _MAX_RUN_SECONDS,
+            only_gil=options.kind == "gil" or bool(self._why_only_gil),
+            lock=lock,
         ) as run:
             # py-spy's first pause comes before it says that it is ready.
-            await (self._stalls.wait if plan.pausing else first_of)(run.ready, run.done, self._stop)
-            changing = run.ready_at is not None and await self._watch(run, plan, run.ready_at + left)
-            await self._end_run(run, pausing=plan.pausing)
-            if run.ready_at is None or run.stopped_at is None or not run.output_bytes():
-                if self._stop.is_set():
-                    return False
-                if plan.pausing and self._stalls.is_stuck:
-                    return self._go_on_after_loss(run)
-                raise failure(self.target, run, native=self._capture.options.native)
-            if run.output_bytes() > self._capture.max_unpacked_bytes:
-                raise too_large(run.output_bytes(), self._capture.max_unpacked_bytes, "unpacked")
-            try:
-                recording = await asyncio.to_thread(parse_recording, run.output(), run.text)
-            except ValueError:
-                raise failure(self.target, run, native=self._capture.options.native) from None
+            await (self._stalls.wait if self._pauses else first_of)(run.ready, run.done, self._stop)
+            must_restart = run.ready_at is not None and await self._follow(run)
+            await self._end_run(run)
+            if not (run.ready_at and run.output_bytes()) and self._stop.is_set():
+                return False
+            recording = await self._read_output(run)
 
-        # `_watch` usually sets this, but is skipped if the run was stopped just as it became ready.
+        assert run.ready_at and run.stopped_at
+        # `_follow` usually sets this, but is skipped if the run was stopped just as it became ready.
         self._begin(run.ready_at)
-        ticks = count_ticks(program.ticks_shown(run) or 0, run.stopped_at - run.ready_at, recording)
+        ticks = count_ticks(run, recording)
         # A segment also stands for the gap before it, so that the weights add up to the time that passed.
-        elapsed = run.stopped_at - (self.ended_at or run.ready_at)
-        self.ended_at = run.stopped_at
-        self.segments.append(RecordedSegment(plan, threads, elapsed, ticks, self._spent_seconds, recording))
-        self._cost_has_jumped = changing and self._cost > 1.25 * planned_cost
-        held_up = self._stalls.longest_seconds if plan.pausing else 0.0
-        self._capture.add_pause(self.target, self.segments[-1].paused_seconds + held_up)
-        return (changing or not is_last) and self.target.is_alive()
+        elapsed, self.ended_at = run.stopped_at - (self.ended_at or run.ready_at), run.stopped_at
+        mode: Mode = "pausing" if self._pauses else "nonpausing"
+        self.process.segments.append(Segment(mode=mode, elapsed=elapsed, rate=rate, ticks=ticks))
+        self.process.failed_reads += recording.errors
+        self._recordings.append(recording)
+        paused = rate_limit.paused_seconds(self._spent_seconds, ticks) if self._pauses else 0.0
+        self._capture.add_pause(self.target, min(paused, elapsed))
+        if self._stalls.is_stuck:
+            raise unsafe_to_pause(self.target.pid, stalls.REASON)
+        if (is_last and not must_restart) or not self.target.is_alive():
+            return False
+        if must_restart:
+            # It may have called exec. The new program has to pass the checks too.
+            self.target = checks.admit(self._capture.node.settings, self.target.pid)
+            await self._survey()
+        elif ticks and self._spent_seconds:
+            self._limit.tick_seconds = self._spent_seconds / ticks
+        return True
 
-    async def _end_run(self, run: Child, *, pausing: bool) -> None:
+    async def _follow(self, run: Child) -> bool:
+        """Reads the target and py-spy while the run lasts. True if it has to be cut short."""
+        assert run.pid and run.ready_at
+        self._begin(run.ready_at)
+        cost = rate_limit.RunCost(run.pid, self.target.pid, pausing=self._pauses)
+        while True:
+            own_cpu, age = time.thread_time(), time.monotonic() - run.ready_at
+            self._read_target()
+            is_stuck = self._pauses and self._stalls.check()
+            self._spent_seconds = cost.read(age)
+            own_cpu = time.thread_time() - own_cpu
+            if run.stopping.is_set() or self._stop.is_set():
+                return False
+            has_called_exec = procfs.image_id(self.target.pid) not in (self._image, None)
+            if is_stuck or has_called_exec or self._limit.is_exceeded(age, self._spent_seconds):
+                return True
+            await first_of(run.stopping, self._stop, timeout=max(_READING_SECONDS, own_cpu / _READING_SHARE))
+
+    async def _end_run(self, run: Child) -> None:
         """While py-spy waits for a stuck thread it holds the others and ignores SIGINT, so it is killed."""
         run.stop()
-        if pausing and run.pid:
+        if self._pauses and run.pid:
             await self._stalls.wait(run.done)
             if not run.done.is_set():
                 with suppress(ProcessLookupError):
                     os.kill(run.pid, signal.SIGKILL)
         await run.done.wait()
+        if self._stalls.is_stuck:
+            self._capture.add_pause(self.target, self._stalls.longest_seconds)
 
-    def _go_on_after_loss(self, run: Child) -> bool:
-        self._stop_pausing(stalls.REASON)
-        if run.ready_at and run.stopped_at:
-            self.ended_at = run.stopped_at
-            lost = f"{run.stopped_at - run.ready_at:.1f} s of samples of pid {self.target.pid} were discarded"
-            self._capture.warn(WarningCode.SAMPLING_ERRORS, f"{lost}, since it {stalls.REASON}.")
-        return True
+    async def _read_output(self, run: Child) -> Recording:
+        size, limit = run.output_bytes(), self._capture.max_unpacked_bytes
+        if size > limit:
+            raise too_large(size, limit, "unpacked")
+        if run.ready_at and run.stopped_at and size:
+            with suppress(ValueError):
+                return await asyncio.to_thread(parse_recording, run.output(), run.text)
+        if self._stalls.is_stuck:
+            raise unsafe_to_pause(self.target.pid, stalls.REASON)
+        raise failure(self.target, run, native=self._capture.options.native)
 
     def _begin(self, moment: float) -> None:
         if self.began_at is None:
             self._cpu_at_start = procfs.cpu_seconds(self.target.pid)
         super()._begin(moment)
 
-    async def _watch(self, run: Child, plan: Plan, ends_at: float) -> bool:
-        """Reads the target and py-spy while the run lasts. True if the plan has to change."""
-        assert run.pid and run.ready_at
-        self._begin(run.ready_at)
-        expense = RunCost(run.pid, self.target.pid, pausing=plan.pausing)
-        meter = CostMeter(plan.rate, self._cost, time.monotonic())
-        while True:
-            spent = time.thread_time()
-            self._read_target()
-            stuck = plan.pausing and self._stalls.check()
-            self._spent_seconds = expense.read()
-            spent = time.thread_time() - spent
-            if run.stopping.is_set() or self._stop.is_set():
-                return False
-            if stuck or procfs.image_id(self.target.pid) not in (self._image, None):
-                return True
-            now = time.monotonic()
-            measured = meter.note(now, program.ticks_shown(run) or 0, self._spent_seconds)
-            if (
-                self._needs_new_plan(plan, measured, now - run.ready_at)
-                and ends_at - now > _MIN_SEGMENT_SECONDS
-            ):
-                return True
-            await first_of(run.stopping, self._stop, timeout=max(_READING_SECONDS, spent / _READING_SHARE))
-
-    def _needs_new_plan(self, plan: Plan, measured: Cost | None, age_seconds: float) -> bool:
-        if plan.pausing and self._stalls.are_frequent and not self._capture.options.must_pause:
-            self._may_pause = False
-            return True
-        if measured is None:
-            return False
-        self._cost = measured.likely
-        # Back off after each change, or a target near a threshold would keep switching plans.
-        patience = _SETTLE_SECONDS * 5 ** min(len(self.segments), 2)
-        return self._planner.should_change(
-            plan,
-            measured,
-            self._cores(),
-            may_pause=self._may_pause,
-            settled=age_seconds > _SETTLE_SECONDS,
-            may_gain=age_seconds > patience,
-        )
-
     def _read_target(self) -> None:
-        self.watch.read()
+        self._watch.read()
         now = procfs.cpu_seconds(self.target.pid)
         if now is not None and self._cpu_at_start is not None:
             self.process.cpu_seconds = round(max(now - self._cpu_at_start, self.process.cpu_seconds or 0), 6)

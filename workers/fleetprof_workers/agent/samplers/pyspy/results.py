@@ -5,36 +5,26 @@ from itertools import groupby
 
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Process, SampleRun, Segment, Thread
+from fleetprof.profile.model import Process, SampleRun, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.process import sources
 from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.pyspy.segment import RecordedSegment
+from fleetprof_workers.agent.samplers.pyspy.output import Recording
 from fleetprof_workers.agent.samplers.pyspy.threads import ThreadWatch
 from fleetprof_workers.agent.samplers.pyspy.wakeup_filter import without_woken_samples
 
 
 def add_samples(
-    capture: Capture,
-    target: Target,
-    process: Process,
-    segments: list[RecordedSegment],
-    watch: ThreadWatch,
-    kernel_ids: dict[int, int],
+    capture: Capture, target: Target, process: Process, recordings: list[Recording], watch: ThreadWatch
 ) -> None:
     threads = {thread.thread_id: thread for thread in process.threads}
-    for segment in segments:
-        plan, recording = segment.plan, segment.recording
-        mode = "pausing" if plan.pausing else "nonpausing"
-        process.segments.append(
-            Segment(mode=mode, elapsed=segment.elapsed, rate=plan.rate, ticks=segment.ticks)
-        )
+    for segment, recording in zip(process.segments, recordings, strict=True):
         # py-spy would weigh a sample as 1/rate even when it lags. A failed tick stands for no time.
         good_ticks = max([segment.ticks - recording.errors, 1, *(len(t.samples) for t in recording.threads)])
         weight = segment.elapsed / good_ticks
         frames = [capture.table.frame(frame) for frame in recording.frames]
         for sampled in recording.threads:
-            thread_id = kernel_ids.get(sampled.thread_id) or watch.kernel_id(sampled.thread_id)
+            thread_id = watch.kernel_id(sampled.thread_id)
             thread = threads.setdefault(thread_id, Thread(thread_id=thread_id))
             thread.name = thread.name or sampled.name
             for stack, repeats in groupby(sampled.samples):
@@ -44,7 +34,7 @@ def add_samples(
 
     process.threads = list(threads.values())
     process.run_queue_seconds = round(watch.run_queue_seconds(), 6)
-    pauses = sum(segment.ticks for segment in segments if segment.plan.pausing)
+    pauses = sum(segment.ticks for segment in process.segments if segment.mode == "pausing")
     only_sleeps = cache(partial(sources.only_sleeps, target))
     for thread in process.threads:
         thread.cpu_seconds = watch.cpu_seconds(thread.thread_id)
@@ -55,11 +45,19 @@ def add_samples(
             )
 
 
-def warn_about_totals(
-    capture: Capture, process: Process, segments: list[RecordedSegment], *, lacks_rights: bool
-) -> None:
+def warn_torn(capture: Capture, target: Target, obstacle: str | None = None) -> None:
+    """`obstacle` is why it wasn't paused though that was asked for."""
+    why = f", because {obstacle}" if obstacle else ""
+    capture.warn(
+        WarningCode.TORN_STACKS,
+        f"py-spy read pid {target.pid} without pausing it{why}. A stack that changed while it was read can "
+        "mix frames of different calls: trust the outer callers more than very short inner ones.",
+    )
+
+
+def warn_about_totals(capture: Capture, process: Process, why_only_gil: str | None) -> None:
     """Compares a CPU profile with the CPU time that the kernel counted."""
-    if capture.options.kind != "cpu" or process.cpu_seconds is None:
+    if process.cpu_seconds is None:
         return
     total, counted = process.total, process.cpu_seconds
     samples = sum(run.samples for thread in process.threads for run in thread.runs)
@@ -69,15 +67,11 @@ def warn_about_totals(
         f"The samples of pid {process.pid} add up to {format_value(total, 'seconds')}, and the kernel "
         f"counted {format_value(counted, 'seconds')} of CPU time."
     )
-    if any(segment.threads == "gil" for segment in segments):
-        if lacks_rights:
-            why = "across a mount or PID namespace without more rights (see `fleetprof doctor`)"
-        else:
-            why = f"with Python {process.python} in this mode"
+    if why_only_gil:
         capture.warn(
             WarningCode.GIL_ONLY,
-            f"py-spy can't tell running threads from waiting ones {why}. So only the holder of the GIL was "
-            f"sampled, and native code that releases it is missing; kind `wall` shows it. {comparison}",
+            f"Only the holder of the GIL in pid {process.pid} was sampled, because {why_only_gil}. "
+            f"Native code that releases the GIL is missing; kind `wall` shows it. {comparison}",
         )
     elif total > counted + noise:
         starved = (process.run_queue_seconds or 0) > (total - counted) / 2

@@ -12,20 +12,6 @@ from fleetprof_workers.agent.samplers.pyspy.program import PySpy
 from fleetprof_workers.agent.samplers.pyspy.recorder import PySpyRecorder
 from fleetprof_workers.agent.supervised.runner import Runner
 
-_OTHER_NAMESPACE = Caveat(
-    "namespace",
-    "It has its own PID namespace, which the agent won't enter. CPU profiles cover only the holder of the "
-    "GIL, and there are no native frames.",
-    "Give the agent CAP_SYS_ADMIN. It stays out of containers that have CAP_SYS_PTRACE, which could take "
-    "over a profiler inside them.",
-)
-_OTHER_MOUNTS = Caveat(
-    "namespace",
-    "It is not in the agent's mount namespace. Before Python 3.11, CPU profiles then cover only the holder "
-    "of the GIL.",
-    "Give the agent CAP_SYS_ADMIN.",
-)
-
 
 class PySpySampler:
     def __init__(self, runner: Runner, program: str | None) -> None:
@@ -37,8 +23,11 @@ class PySpySampler:
 
     async def probe(self, target: Target) -> Probe:
         threads = len((await self._pyspy.dump(target)).threads)
-        caveat = _OTHER_MOUNTS if self._pyspy.knows_thread_ids(target) else _OTHER_NAMESPACE
-        return Probe("py-spy", threads, (caveat,) if self._pyspy.lacks_rights_for(target) else ())
+        obstacle = self._pyspy.obstacle_to_thread_states(target, pausing=False)
+        if obstacle is None:
+            return Probe("py-spy", threads)
+        detail = f"CPU profiles by py-spy cover only the holder of the GIL, because {obstacle}."
+        return Probe("py-spy", threads, (Caveat("threads", detail, "Kind `wall` shows every thread."),))
 
     async def dump(self, capture: Capture, target: Target) -> Process:
         process = await dump_process(self._pyspy, capture, target)

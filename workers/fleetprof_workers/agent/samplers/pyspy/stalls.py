@@ -6,15 +6,14 @@ can't stop until the wait is over, and py-spy holds the others for as long as th
 
 import asyncio
 import time
-from collections import deque
 
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.supervised.runner import first_of
 
 REASON = "has a thread in an uninterruptible wait"
-# How long one such wait may last: by default, and if the request requires pausing.
-BRIEF_SECONDS = 0.08
-TOLERATED_SECONDS = 0.5
+# How long one such wait may last: during a dump, and during a recording.
+DUMP_SECONDS = 0.08
+RECORDING_SECONDS = 0.5
 _CHECK_SECONDS = 0.05
 
 
@@ -23,8 +22,6 @@ class StallWatch:
         self._pid, self._limit_seconds = pid, limit_seconds
         # By thread and its CPU time, which tells one long wait from many short ones.
         self._waiting_since: dict[tuple[int, float], float] = {}
-        self._paused: deque[bool] = deque(maxlen=10)
-        self._held_up: deque[bool] = deque(maxlen=10)
         self.longest_seconds = 0.0
 
     @property
@@ -33,23 +30,15 @@ class StallWatch:
 
     def check(self) -> bool:
         """Takes a reading, and returns `is_stuck`."""
-        now, before, paused = time.monotonic(), self._waiting_since, False
+        now, before = time.monotonic(), self._waiting_since
         self._waiting_since = {}
         for tid in procfs.thread_ids(self._pid):
             stat = procfs.stat(self._pid, tid)
-            paused |= bool(stat and stat.state == "t")
             if stat and stat.state == "D" and (schedule := procfs.schedule(self._pid, tid)):
                 wait = (tid, schedule.cpu_seconds)
                 self._waiting_since[wait] = before.get(wait, now)
-        self._paused.append(paused)
-        self._held_up.append(paused and bool(self._waiting_since))
         self.longest_seconds = now - min(self._waiting_since.values(), default=now)
         return self.is_stuck
-
-    @property
-    def are_frequent(self) -> bool:
-        """The target is found paused far more often than py-spy's own work explains."""
-        return sum(self._held_up) >= 3 or sum(self._paused) >= 6
 
     async def is_stuck_already(self) -> bool:
         """Takes time only if a thread is in such a wait now."""

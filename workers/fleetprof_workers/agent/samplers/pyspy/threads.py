@@ -1,6 +1,5 @@
 """The states of a target's threads, from /proc. Reading them neither pauses nor wakes a thread."""
 
-import os
 import sys
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -10,8 +9,12 @@ from typing import NamedTuple
 from fleetprof.profile.model import Activity
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.activity import PTHREAD_ID_OFFSETS, activity_of, wait_channel
+from fleetprof_workers.agent.linux.process_memory import ProcessMemory
 from fleetprof_workers.agent.process.interpreter import static_data
 from fleetprof_workers.agent.process.target import Target
+
+# More CPU time than a sleeping thread uses when a pause wakes it.
+_WORKED_SECONDS = 0.001
 
 
 class ThreadState(NamedTuple):
@@ -28,6 +31,7 @@ class ThreadWatch:
         self._translate = not target.shares_namespace("pid")
         self.main_thread_id = procfs.inner_id(target.pid) if self._translate else target.pid
         self._inner_ids: dict[int, int] = {}
+        self._kernel_ids: dict[int, int] = {}
         self._first: dict[int, procfs.Schedule] = {}
         self._last: dict[int, procfs.Schedule] = {}
         self._has_read = False
@@ -79,9 +83,12 @@ class ThreadWatch:
             return None
         return self._last[thread_id].cpu_seconds - self._first[thread_id].cpu_seconds
 
-    def has_run(self) -> bool:
-        """Whether any thread has run between the first reading and the last."""
-        return any(map(self.cpu_seconds, self._last))
+    def has_worked(self, thread_id: int) -> bool:
+        """Between the first reading and the last."""
+        return (self.cpu_seconds(thread_id) or 0.0) > _WORKED_SECONDS
+
+    def any_has_worked(self) -> bool:
+        return any(map(self.has_worked, self._last))
 
     def run_queue_seconds(self) -> float:
         return sum(
@@ -92,13 +99,12 @@ class ThreadWatch:
         """Turns a pthread id, which is all that py-spy may know before Python 3.11, into the kernel's."""
         if thread_id < 2**22:
             return thread_id
-        known = self._last.keys() | self._threads().keys()
-        with (
-            suppress(OSError, OverflowError),
-            open(f"/proc/{self._target.pid}/mem", "rb", buffering=0) as memory,
-        ):
+        known, memory = self._last.keys() | self._threads().keys(), ProcessMemory(self._target.pid)
+        with suppress(OSError):
             for offset in PTHREAD_ID_OFFSETS:
-                found = int.from_bytes(os.pread(memory.fileno(), 4, thread_id + offset), sys.byteorder)
+                found = int.from_bytes(memory.gather((thread_id + offset, 4)) or b"", sys.byteorder)
                 if found in known:
-                    return found
-        return thread_id
+                    self._kernel_ids[thread_id] = found
+                    break
+        # The thread may have exited since it was last looked up.
+        return self._kernel_ids.get(thread_id, thread_id)

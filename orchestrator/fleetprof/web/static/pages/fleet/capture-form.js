@@ -19,7 +19,7 @@ import {
 import { action, confirmed } from "../../lib/feedback.js";
 import { nameFields, reportInForm } from "../../lib/forms.js";
 import { refusalOf, refusesOption } from "../../lib/refusals.js";
-import { KINDS, OPTIONS, SWITCHES } from "../../lib/tables.js";
+import { KINDS, OPTIONS, PAUSE_EFFECT, SWITCHES } from "../../lib/tables.js";
 import { count, duration, pairs, parseDuration, parsePairs, plural } from "../../lib/text.js";
 import { showDoctor } from "../record/doctor.js";
 
@@ -27,11 +27,12 @@ import { showDoctor } from "../record/doctor.js";
 const CONFIRMATIONS = {
   traced: { above: 1, cost: "Code is injected into each process, and slows it while it is traced." },
   census: { above: 200, cost: "Each node reads its processes one at a time, on up to one core." },
-  other: { above: 200, cost: "Each process may be paused briefly." },
+  other: { above: 200, cost: "Each node samples its processes within its CPU budget." },
 };
+const PAUSING = `These options pause the process. ${PAUSE_EFFECT}`;
 const SAMPLING = {
-  auto: "Automatic",
-  pausing: "Pausing: exact stacks",
+  auto: "Automatic: never pauses",
+  pausing: "Pause for each sample",
   nonpausing: "Never pause the process",
 };
 
@@ -46,7 +47,7 @@ export function createCaptureForm(service, { signal, onClear }) {
     "aria-label": "Duration",
   });
   const rate = input({ type: "number", min: 1, max: service.limits.max_rate, placeholder: "automatic" });
-  const sampling = select({}, SAMPLING);
+  const sampling = select({ onchange: draw }, SAMPLING);
   const repeat = input({ type: "number", min: 1, placeholder: "1" });
   const interval = input({ placeholder: "1s" });
   const tags = input({ placeholder: "release=1.4" });
@@ -104,6 +105,8 @@ export function createCaptureForm(service, { signal, onClear }) {
   const switchedOn = () =>
     switches.filter((box) => box.checked && !fields[box.name].hidden).map((box) => box.name);
 
+  const pauses = () => !fields.sampling.hidden && (sampling.value === "pausing" || switchedOn().includes("native"));
+
   const looksBack = () => !tense.hidden && tense.value === "last";
 
   function timeAskedFor() {
@@ -138,8 +141,9 @@ export function createCaptureForm(service, { signal, onClear }) {
     const asked = [kind(), switchedOn()];
     const refusals = hosts.map((node) => refusalOf(node, ...asked)).filter(Boolean);
     const where = refusals.length < targets.length ? `${count(refusals.length)} of these will fail. ` : "";
-    fill(purpose, prose(refusals.length ? where + refusals[0] : KINDS[kind()].purpose));
-    purpose.className = refusals.length ? "caution" : "fp-muted";
+    const caution = refusals.length ? where + refusals[0] : pauses() && PAUSING;
+    fill(purpose, prose(caution || KINDS[kind()].purpose));
+    purpose.className = caution ? "caution" : "fp-muted";
     start.disabled = refusals.length === targets.length;
     for (const box of switches) {
       const isOff = hosts.length > 0 && hosts.every((node) => refusesOption(node, box.name));
@@ -171,7 +175,7 @@ export function createCaptureForm(service, { signal, onClear }) {
     const { isTraced, isCensus } = KINDS[kind];
     const { above, cost } = CONFIRMATIONS[isTraced ? "traced" : isCensus ? "census" : "other"];
     if (targets.length <= above) return true;
-    return confirmed(`Capture from ${plural(targets.length, "process")}?`, cost, "Capture");
+    return confirmed(`Capture from ${plural(targets.length, "process")}?`, pauses() ? PAUSING : cost, "Capture");
   }
 
   async function onsubmit(event) {
