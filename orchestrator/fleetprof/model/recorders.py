@@ -32,7 +32,7 @@ class RecorderState(BaseModel):
 
     processes: int = 0
     nodes: int = 0
-    # The lowest among those nodes, in samples a second.
+    # The lowest that any of those processes has had in the last seconds, in samples a second.
     rate: float | None = None
     # Deaths whose last words were not stored, because of a crash loop.
     exits_capped: int = 0
@@ -78,7 +78,14 @@ class ReportedExit(BaseModel):
 
 
 class RecorderStatus(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
     processes: int = 0
+    # How many get far fewer samples than they should. Of the one with the fewest: its rate, pid and budget.
+    slowed: int = 0
+    rate: float | None = None
+    slowest_pid: int = 0
+    limited_by: Literal["cpu", "memory"] = "cpu"
     # Selected processes that can't be recorded, and why for one of them.
     unreadable: int = 0
     example: _Detail = ""
@@ -88,10 +95,6 @@ class RecorderStatus(BaseModel):
 class RecordingStatus(BaseModel):
     """Part of the heartbeat of an agent that allows recording."""
 
-    model_config = ConfigDict(allow_inf_nan=False)
-
     recorders: Annotated[dict[Name, RecorderStatus], few_items(1000)] = {}
-    rate: float = RECORDING_RATE
-    limited_by: Literal["cpu", "memory"] | Name | None = None
     memory_bytes: int = 0
     exits: Annotated[list[ReportedExit], Field(max_length=100, fail_fast=True)] = []

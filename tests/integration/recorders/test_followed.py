@@ -3,15 +3,15 @@ import sys
 
 from support.recording import tell
 
-# A tracer needs a process of its own. This one takes no report while its target lives.
+# A reader moves between cores, so it gets its own process. It takes no report while its target lives.
 _FOLLOW_TO_DEATH = """
 import sys, time, psutil
 from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.linux.ptrace import Tracer
+from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.samplers.builtin.reader.followed import Followed
 
 target = psutil.Process(int(sys.argv[1]))
-followed = Followed(target.pid, procfs.stat(target.pid).start_ticks, Tracer())
+followed = Followed(target.pid, procfs.stat(target.pid).start_ticks, Cores(), 19)
 while target.memory_info().rss < 60 * 2**20:
     time.sleep(0.02)
 followed.is_due(time.monotonic())
@@ -19,7 +19,7 @@ target.kill()
 while not followed.has_ended:
     time.sleep(0.02)
     if followed.is_due(now := time.monotonic()):
-        followed.tick(now, now, time.thread_time(), 0.01, False)
+        followed.tick(now, now, 0.01, is_late=False)
 print(followed.take_progress(now)[-1]["rss_bytes"])
 """
 

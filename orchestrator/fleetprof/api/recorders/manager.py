@@ -79,7 +79,8 @@ def state_of(name: str, selector: Selector, nodes: Sequence[KnownNode]) -> Recor
         state.exits_capped += status.exits_capped
         if status.processes:
             state.processes, state.nodes = state.processes + status.processes, state.nodes + 1
-            state.rate = min(recording.rate, state.rate or RECORDING_RATE)
+        if status.rate is not None:
+            state.rate = status.rate if state.rate is None else min(status.rate, state.rate)
         if status.unreadable:
             state.problem = Problem(
                 code=ErrorCode.NOT_RECORDED,
@@ -87,12 +88,13 @@ def state_of(name: str, selector: Selector, nodes: Sequence[KnownNode]) -> Recor
                 f"{status.example}.",
                 remedy="Only what the builtin sampler reads can be recorded. Narrow the selector.",
             )
-        elif status.processes and recording.limited_by and not state.problem:
+        elif status.slowed and not state.problem:
             state.problem = Problem(
                 code=ErrorCode.CAPPED,
-                detail=f"Node {node.node_id} records at {recording.rate:.0f} Hz, not {RECORDING_RATE} Hz, "
-                f"to stay within its {recording.limited_by.replace('cpu', 'CPU')} budget.",
-                remedy=f"Record fewer processes, or raise {_BUDGET_FLAGS.get(recording.limited_by, 'it')}.",
+                detail=f"Node {node.node_id} records {plural(status.slowed, 'process')} at less than "
+                f"{RECORDING_RATE} Hz, to stay within its {status.limited_by.replace('cpu', 'CPU')} budget. "
+                f"The slowest is pid {status.slowest_pid}, at {status.rate:g} Hz.",
+                remedy=f"Record fewer processes, or raise {_BUDGET_FLAGS[status.limited_by]}.",
             )
     if candidates and not any(node.registration.recording for node in candidates):
         state.problem = not_allowed("No node that it selects allows recording.")

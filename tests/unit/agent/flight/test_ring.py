@@ -67,4 +67,17 @@ def test_short_of_memory_the_rate_falls_and_the_oldest_goes_but_last_words_stay(
     assert limits.used_bytes == live.size + dead.size <= allowed
     assert start + 100 < live.ring.since < start + 300
     assert dead.ring.since == start
-    assert (limits.limits["rate"] < RECORDING_RATE, limits.limited_by) == (True, "memory")
+    assert live.wanted_rate < RECORDING_RATE
+
+
+def test_short_of_memory_a_small_recording_keeps_its_rate_and_its_past():
+    start, recorders = time.monotonic() - 400, [SimpleNamespace(keep=900)]
+    large = History(None, "large", recorders, filled(Ring(), range(100, 400), start))
+    small = History(None, "small", recorders, filled(Ring(), range(20), start))
+    allowed = (large.size + small.size) * 0.8
+    budget.Budget(
+        SimpleNamespace(recording_cpu_budget=1, recording_memory_bytes=allowed / budget._RING_SHARE)
+    ).enforce([large, small])
+
+    assert (small.wanted_rate, small.ring.since) == (RECORDING_RATE, start)
+    assert large.wanted_rate < RECORDING_RATE

@@ -17,8 +17,6 @@ MAX_NAME_LENGTH = 512
 MAX_FILE_LENGTH = 1024
 _MAX_LINE_TABLE_BYTES = 2**20
 _MAX_LINE = 2**31 - 1
-_MAX_CODES = 50_000
-_CHECKS_TO_LAST = 5
 # A bit of co_flags.
 _COROUTINE = 0x80
 
@@ -32,7 +30,7 @@ class Code:
 
     def __init__(self, objects: Objects, address: int) -> None:
         layout = objects.layout
-        self.address, self.checks = address, 0
+        self.address = address
         pointers = (layout.code_name, layout.code_file, layout.code_line_table)
         header = read(objects.memory, address, max(layout.code_bytecode or 0, max(pointers) + 8))
         if objects.type_at(word_in(header, layout.object_type)).name != "code":
@@ -110,41 +108,3 @@ class Code:
             self._ends.append(end)
             self._lines.append(line if 0 < line <= _MAX_LINE else 0)
         return self._lines[bisect_right(self._ends, instruction)]
-
-
-class CodeCache:
-    """A cached code object that is unchanged after a copy of a stack was also unchanged during the copy."""
-
-    def __init__(self, objects: Objects) -> None:
-        self._objects = objects
-        self.codes: dict[int, Code] = {}
-        # Addresses whose code has passed several checks, and so can wait for the next.
-        self.lasting: set[int] = set()
-        # Addresses that have held different code at different times. They are never cached.
-        self.reused: set[int] = set()
-
-    def add(self, code: Code) -> None:
-        if code.address not in self.reused:
-            self.codes[code.address] = code
-
-    def check(self, addresses: set[int]) -> set[int]:
-        """Checks the cached code at these addresses in one read. Returns those whose code has been freed."""
-        if len(self.codes) + len(self.reused) > _MAX_CODES:
-            self.codes = {address: code for address, code in self.codes.items() if address in addresses}
-            self.lasting, self.reused = set(), set()
-        cached, freed = [self.codes[address] for address in addresses if address in self.codes], set()
-        if not self._are_unchanged(cached):
-            freed = {code.address for code in cached if not self._are_unchanged([code])}
-        for code in cached:
-            code.checks += 1
-            if code.address in freed:
-                del self.codes[code.address]
-            elif code.checks >= _CHECKS_TO_LAST:
-                self.lasting.add(code.address)
-        self.lasting -= freed
-        self.reused |= freed
-        return freed
-
-    def _are_unchanged(self, codes: list[Code]) -> bool:
-        regions = [number for code in codes for number in code.regions]
-        return self._objects.memory.gather(regions) == b"".join([code.fingerprint for code in codes])

@@ -2,15 +2,14 @@
 
 import time
 from collections.abc import Collection
-from typing import Literal
 
 from fleetprof.model.recorders import LAST_WORDS_SECONDS, RECORDING_RATE
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Limits
 from fleetprof_workers.agent.settings import AgentSettings
 
-# Of a process's time, as the reader measures a pause. Waking its core afterwards adds over half.
-_PAUSE_SHARE = 0.0015
+# Of a process's time, as the reader's CPU time on its cores. The switches between the two add to that.
+_DELAY_SHARE = 0.003
 # The rest of the CPU budget is for the agent's own part, and for opening new processes.
 _READER_SHARE = 0.8
 # The rest of the memory budget is for the reader's cache of code objects.
@@ -26,23 +25,15 @@ class Budget:
         self._cores = settings.recording_cpu_budget * _READER_SHARE
         self._ring_bytes = settings.recording_memory_bytes * _RING_SHARE
         self.max_codes = int(settings.recording_memory_bytes * (1 - _RING_SHARE) / _BYTES_PER_CODE)
-        self._wanted_rate, self._adjust_at = RECORDING_RATE, 0.0
-        # What the reader achieves.
-        self.rate = float(RECORDING_RATE)
+        self._adjust_at = 0.0
         self.used_bytes = 0
 
     @property
     def limits(self) -> Limits:
-        return Limits(rate=self._wanted_rate, pause_share=_PAUSE_SHARE, cores=self._cores, prefers_rate=False)
-
-    @property
-    def limited_by(self) -> Literal["cpu", "memory"] | None:
-        if self.rate < 0.9 * self._wanted_rate:
-            return "cpu"
-        return "memory" if self._wanted_rate < RECORDING_RATE else None
+        return Limits(rate=RECORDING_RATE, delay_share=_DELAY_SHARE, cores=self._cores, prefers_rate=False)
 
     def enforce(self, histories: Collection[History]) -> None:
-        """Drops what has expired. If memory is short, lowers the rate, and at last drops the oldest."""
+        """Drops what has expired. If memory is short, the largest rings lose rate, and at last their past."""
         now = time.monotonic()
         for history in histories:
             expiry = now - max(history.keep, LAST_WORDS_SECONDS)
@@ -52,14 +43,19 @@ class Budget:
         self.used_bytes = sum(history.size for history in histories)
         share = self.used_bytes / self._ring_bytes
         if now >= self._adjust_at and not _ROOMY < share < _NEARLY_FULL:
-            changed = self._wanted_rate * 2 // 3 if share >= _NEARLY_FULL else self._wanted_rate + 2
-            if (rate := min(max(changed, 1), RECORDING_RATE)) != self._wanted_rate:
-                self._wanted_rate, self._adjust_at = rate, now + _ADJUST_SECONDS
+            for history in histories:
+                rate = min(history.wanted_rate + 2, RECORDING_RATE)
+                if share >= _NEARLY_FULL:
+                    is_large = history.size >= _ROOMY * self._ring_bytes / len(histories)
+                    rate = max(history.wanted_rate * 2 // 3, 1) if is_large else history.wanted_rate
+                if rate != history.wanted_rate:
+                    history.wanted_rate, self._adjust_at = rate, now + _ADJUST_SECONDS
         while self.used_bytes > self._ring_bytes:
-            # Last words that have yet to be stored go last.
-            ends = {(now < h.held_until, end): h for h in histories if (end := h.ring.oldest_chunk_ends_at)}
-            if not ends:
+            droppable = [history for history in histories if history.ring.oldest_chunk_ends_at]
+            if not droppable:
                 return
-            ring, size = ends[min(ends)].ring, ends[min(ends)].ring.size
-            ring.drop_before(min(ends)[1])
+            # Last words that have yet to be stored go last.
+            ring = max(droppable, key=lambda history: (now >= history.held_until, history.size)).ring
+            size = ring.size
+            ring.drop_before(ring.oldest_chunk_ends_at or 0.0)
             self.used_bytes -= size - ring.size

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fleetprof.model.recorders import Assignment
+from fleetprof.model.recorders import RECORDING_RATE, Assignment
 from fleetprof.profile.model import Exit
 from fleetprof_workers.agent.flight.deaths import ExitWatch
 from fleetprof_workers.agent.flight.ring import Ring
@@ -35,6 +35,9 @@ class History:
     # Its last seconds are kept until then, whatever the recorders' `keep`.
     held_until: float = 0.0
     stalls: StallWatch | None = None
+    # Ticks a second: what the memory budget allows, and what it has had lately.
+    wanted_rate: int = RECORDING_RATE
+    rate: float = RECORDING_RATE
 
     @property
     def keep(self) -> float:

@@ -8,7 +8,14 @@ from collections.abc import Awaitable, Callable
 from functools import cache, partial
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.model.recorders import Assignment, Assignments, RecorderStatus, RecordingStatus, ReportedExit
+from fleetprof.model.recorders import (
+    RECORDING_RATE,
+    Assignment,
+    Assignments,
+    RecorderStatus,
+    RecordingStatus,
+    ReportedExit,
+)
 from fleetprof.model.selection import selects
 from fleetprof.profile.model import Exit
 from fleetprof_protos.v1 import reporter_pb2 as pb
@@ -26,11 +33,20 @@ log = logging.getLogger(__name__)
 
 MAX_PROCESSES = 500
 _SCAN_SECONDS = 2.0
+_SLOWED_RATE = 0.8 * RECORDING_RATE
 # For a process that the reader has refused.
 _RETRY_SECONDS = 60.0
 _CATCH_UP_SECONDS, _ASK_SECONDS = 2.0, 0.03
 # How long last words wait for an API, and then for a worker.
 _HOLD_SECONDS, _COLLECT_SECONDS = 86400.0, 900.0
+
+
+def _count_recorded(status: RecorderStatus, history: History) -> None:
+    status.processes += 1
+    status.slowed += history.rate < _SLOWED_RATE
+    if status.rate is None or history.rate < status.rate:
+        status.rate, status.slowest_pid = min(history.rate, RECORDING_RATE), history.target.pid
+        status.limited_by = "memory" if history.wanted_rate < RECORDING_RATE else "cpu"
 
 
 class FlightRecorder:
@@ -66,12 +82,10 @@ class FlightRecorder:
                 if history.obstacle and not history.exit:
                     status.unreadable += 1
                     status.example = f"Pid {history.target.pid} {history.obstacle}"[:500]
-                else:
-                    status.processes += history.serial is not None and history.probe is not None
+                elif history.serial is not None and history.probe is not None:
+                    _count_recorded(status, history)
         return RecordingStatus(
             recorders=by_name,
-            rate=self._budget.rate,
-            limited_by=self._budget.limited_by if self._followed else None,
             memory_bytes=self._budget.used_bytes,
             exits=list(self._pending.exits.values()),
         )
@@ -174,14 +188,19 @@ class FlightRecorder:
         del self._histories[history.process_key]
 
     def _send_plan(self) -> None:
-        processes = [(serial, h.target.pid, h.target.start_ticks) for serial, h in self._followed.items()]
+        processes = [
+            (serial, history.target.pid, history.target.start_ticks, history.wanted_rate)
+            for serial, history in self._followed.items()
+        ]
         budget = self._budget
         self._link.follow(
             FlightPlan(action="follow", processes=processes, limits=budget.limits, max_codes=budget.max_codes)
         )
 
     def _take_report(self, report: FlightReport) -> None:
-        self._budget.rate = report["rate"]
+        lower_rates = dict(report["lower_rates"])
+        for serial, followed in self._followed.items():
+            followed.rate = lower_rates.get(serial, report["rate"])
         for entry in report["entries"]:
             if not (history := self._followed.get(entry["serial"])):
                 continue

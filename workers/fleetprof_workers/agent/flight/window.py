@@ -43,7 +43,6 @@ def _last_stacks(part: Recorded) -> list[ThreadDump]:
             state="R" if thread["activity"] == "running" else "S",
             activity=thread["activity"],
             wait_channel=None,
-            torn=False,
         )
         for thread_id, thread in part.threads.items()
         if thread_id in part.last_stacks and (not thread["has_exited"] or thread_id in last.threads)

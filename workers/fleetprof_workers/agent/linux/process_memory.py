@@ -1,75 +1,172 @@
-"""Bulk reads of another process's memory."""
+"""Reads another process's memory without making that process any larger. Every read of a target comes here.
 
-import ctypes
-import errno
-import mmap
-from array import array
-from collections.abc import Callable, Sequence
-from functools import cache
+Two ordinary ways of reading would. process_vm_readv pins each page, so the kernel first copies every page
+that a forked worker still shares with its parent. /proc/PID/mem pins nothing, but it faults in any page
+that is absent. So the page map is asked first, and an absent page is taken from its file, or as zeros.
+"""
 
-from fleetprof.common.linux import libc
+import os
+import stat
+import time
+from bisect import bisect_right
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
 
-# IOV_MAX regions, of an address and a size each.
-_MAX_NUMBERS = 2 * 1024
-_BUFFER_BYTES = 4 * 2**20
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux.mappings import Mapping, read_mappings
+from fleetprof_workers.agent.linux.page_map import PRESENT, SWAPPED, PageMap
+from fleetprof_workers.agent.linux.procfs import PAGE_BYTES
 
-_readv = libc.process_vm_readv
-_readv.argtypes = [
-    ctypes.c_int,
-    ctypes.c_void_p,
-    ctypes.c_ulong,
-    ctypes.c_char_p,
-    ctypes.c_ulong,
-    ctypes.c_ulong,
-]
-_readv.restype = ctypes.c_ssize_t
-
-
-@cache
-def _shared_buffer() -> mmap.mmap:
-    """One serves all targets, since a reader has one thread. Pages are allocated when they are written."""
-    return mmap.mmap(-1, _BUFFER_BYTES, mmap.MAP_PRIVATE)
+_MAX_ADDRESS = 2**62
+_MAX_READ_BYTES = 4 * 2**20
+_MAX_KNOWN_PAGES = 2**14
+# A page that is swapped out, or whose file was deleted, can be read only by bringing it in. This much is
+# enough for the stacks of a process that has been hung for long.
+_MAX_FAULTED_PAGES = 1024
+# With more regions than this, many are on one page, which is then read once.
+_MANY_REGIONS = 32
+# A stale pointer makes us look for a new mapping. That may take one part in so many of our time.
+_REFRESH_RATIO = 100
 
 
 class ProcessMemory:
-    """Uses process_vm_readv, which unlike /proc/PID/mem refuses device memory. Give any live thread."""
+    """It is tied to one address space. Reads raise ProcessLookupError after an exit or an exec."""
 
-    def __init__(self, thread_id: int) -> None:
-        self.thread_id = thread_id
-        self._buffer = _shared_buffer()
-        start = ctypes.addressof(ctypes.c_char.from_buffer(self._buffer))
-        self._local = array("Q", (start, _BUFFER_BYTES))
-        self._local_address = self._local.buffer_info()[0]
+    def __init__(self, pid: int) -> None:
+        """Raises PermissionError if the kernel refuses."""
+        self._pid, self._thread_id = pid, procfs.live_thread(pid)
+        with ExitStack() as files:
+            self._file = os.open(f"/proc/{self._thread_id}/mem", os.O_RDONLY)
+            files.callback(os.close, self._file)
+            self.page_map = PageMap(self._thread_id)
+            files.callback(self.page_map.close)
+            self._files = files.pop_all()
+        self._present: set[int] = set()
+        self._faults_left = _MAX_FAULTED_PAGES
+        self._mappings: list[Mapping] = []
+        self._refresh_at = 0.0
+
+    def close(self) -> None:
+        self._files.close()
+
+    def is_current(self) -> bool:
+        """False once the process has exited, or runs another program."""
+        try:
+            # Address 0 is never mapped.
+            self.read_present(0, 1)
+        except ProcessLookupError:
+            return False
+        return True
+
+    def mappings(self) -> list[Mapping]:
+        """Reads them anew."""
+        began, self._thread_id = time.monotonic(), procfs.live_thread(self._pid)
+        try:
+            self._mappings = read_mappings(self._thread_id)
+        except FileNotFoundError:
+            raise ProcessLookupError from None
+        self._refresh_at = began + _REFRESH_RATIO * (time.monotonic() - began)
+        return self._mappings
+
+    def read(self, address: int, size: int) -> bytes:
+        """Returns fewer bytes, or none, where the memory can't be read."""
+        if not (0 < address < _MAX_ADDRESS and 0 < size <= _MAX_READ_BYTES):
+            return b""
+        if self._are_present(address, size):
+            return self.read_present(address, size)
+        parts, end = [], address + size
+        while address < end:
+            wanted = min(end - address, PAGE_BYTES - address % PAGE_BYTES)
+            parts.append(self.read_in_page(address, wanted, may_swap_in=True))
+            if len(parts[-1]) < wanted:
+                break
+            address += wanted
+        return b"".join(parts)
 
     def gather(self, regions: Sequence[int]) -> bytes | None:
-        """Joins the bytes of regions given as address, size, address, size. None if any can't be read.
+        """Joins the bytes of regions given as address, size, address, size. None if any can't be read."""
+        if len(regions) == 2:
+            address, size = regions
+            is_known = (
+                address // PAGE_BYTES in self._present and 0 < size <= PAGE_BYTES - address % PAGE_BYTES
+            )
+            data = self.read_present(address, size) if is_known else self.read(address, size)
+            return data if len(data) == size else None
+        addresses, sizes = regions[::2], regions[1::2]
+        read = partial(self._read_cached, {}) if len(sizes) > _MANY_REGIONS else self.read
+        data = b"".join(map(read, addresses, sizes))
+        return data if len(data) == sum(sizes) else None
 
-        Raises ProcessLookupError if the thread has exited, and PermissionError if the kernel refuses.
-        """
-        if len(regions) <= _MAX_NUMBERS:
-            return self.prepare(regions)()
-        parts = [self.gather(regions[at : at + _MAX_NUMBERS]) for at in range(0, len(regions), _MAX_NUMBERS)]
-        return None if None in parts else b"".join(filter(None, parts))
+    def _read_cached(self, pages: dict[int, bytes], address: int, size: int) -> bytes:
+        within = address % PAGE_BYTES
+        if within + size > PAGE_BYTES:
+            return self.read(address, size)
+        if (page := pages.get(address - within)) is None:
+            page = pages[address - within] = self.read(address - within, PAGE_BYTES)
+        return page[within : within + size]
 
-    def prepare(self, regions: Sequence[int]) -> Callable[[], bytes | None]:
-        """`gather` for up to 1,024 regions that are read often, with as little as possible left to do."""
+    def _are_present(self, address: int, size: int) -> bool:
+        """It remembers. A page that has been released since is read as the kernel's shared page of zeros."""
+        pages = range(address // PAGE_BYTES, (address + size - 1) // PAGE_BYTES + 1)
+        if self._present.issuperset(pages):
+            return True
+        if min(self.page_map.flags(address, len(pages)), default=0) < PRESENT:
+            return False
+        if len(self._present) > _MAX_KNOWN_PAGES:
+            self._present.clear()
+        self._present.update(pages)
+        return True
+
+    def read_present(self, address: int, size: int) -> bytes:
+        """For pages that the page map has shown to be in memory."""
         try:
-            remote = array("Q", regions).tobytes()
-        except OverflowError:
-            return lambda: None
-        buffer, local, count, wanted = (
-            self._buffer,
-            self._local_address,
-            len(regions) // 2,
-            sum(regions[1::2]),
-        )
+            data = os.pread(self._file, size, address)
+        except OSError:
+            return b""
+        if not data:
+            raise ProcessLookupError
+        return data
 
-        def gather() -> bytes | None:
-            size = _readv(self.thread_id, local, 1, remote, count, 0)
-            if size == wanted:
-                return buffer[:size]
-            if size < 0 and (number := ctypes.get_errno()) in (errno.ESRCH, errno.EPERM, errno.ENOSYS):
-                raise OSError(errno.EPERM if number == errno.ENOSYS else number, "process_vm_readv failed")
+    def read_in_page(self, address: int, size: int, *, may_swap_in: bool) -> bytes:
+        """For a page that may be absent."""
+        if not (flags := self.page_map.flags(address, 1)):
+            # There is no such address, or no process any more. This read can only tell which.
+            return self.read_present(address, size)
+        if flags[0] & PRESENT:
+            return self.read_present(address, size)
+        if flags[0] & SWAPPED:
+            return self._fault_in(address, size) if may_swap_in else b""
+        mapping = self._mapping_at(address)
+        if not (mapping and mapping.is_private):
+            return b""
+        if not mapping.has_file:
+            return bytes(size)
+        return self._read_file(mapping, address, size) or self._fault_in(address, size)
+
+    def _fault_in(self, address: int, size: int) -> bytes:
+        self._faults_left -= 1
+        return self.read_present(address, size) if self._faults_left >= 0 else b""
+
+    def _mapping_at(self, address: int) -> Mapping | None:
+        mappings = self._mappings
+        index = bisect_right(mappings, address, key=lambda mapping: mapping.addresses.start) - 1
+        if index >= 0 and address in mappings[index].addresses:
+            return mappings[index]
+        if time.monotonic() < self._refresh_at:
             return None
+        self.mappings()
+        return self._mapping_at(address)
 
-        return gather
+    def _read_file(self, mapping: Mapping, address: int, size: int) -> bytes | None:
+        """The process controls the path, so the file is opened only once it is known to be the mapped one."""
+        with suppress(OSError), ExitStack() as files:
+            handle = os.open(f"/proc/{self._thread_id}/root{mapping.path}", os.O_PATH | os.O_NOFOLLOW)
+            files.callback(os.close, handle)
+            found = os.fstat(handle)
+            if stat.S_ISREG(found.st_mode) and found.st_ino == mapping.inode:
+                file = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY)
+                files.callback(os.close, file)
+                data = os.pread(file, size, mapping.offset + address - mapping.addresses.start)
+                return data.ljust(size, b"\0")
+        return None

@@ -178,13 +178,18 @@ def schedule(pid: int, tid: int) -> Schedule | None:
     return Schedule(coarse.cpu_seconds, 0.0) if coarse else None
 
 
-def cpu_seconds(pid: int) -> float | None:
-    """Exact to the nanosecond, and includes threads that have ended."""
+def cpu_nanoseconds(pid: int) -> int:
+    """It includes threads that have ended. -1 once the process has."""
     try:
         # The kernel's encoding of a process's CPU clock, as clock_getcpuclockid builds it.
-        return time.clock_gettime((~pid << 3) | 2)
+        return time.clock_gettime_ns((~pid << 3) | 2)
     except (OSError, OverflowError):
-        return None
+        return -1
+
+
+def cpu_seconds(pid: int) -> float | None:
+    nanoseconds = cpu_nanoseconds(pid)
+    return nanoseconds / 1e9 if nanoseconds >= 0 else None
 
 
 def rss_bytes(pid: int) -> int:

@@ -1,31 +1,36 @@
 """What the scheduler says of a thread: whether it is on a core, and how long it has run and waited."""
 
-import ctypes
 import os
-import resource
-import struct
 import time
-from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 from fleetprof.common.linux import libc
 from fleetprof_workers.agent.linux import procfs
 
-_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}.get(os.uname().machine)
-_SLICE_NANOSECONDS = 100_000
-_MAX_BURST_MICROSECONDS = 250_000
 _ATTEMPTS = 3
 # Covers what we spend between our last reading of our CPU time and going to sleep.
 _SWITCH_SECONDS = 20e-6
+# Fields of a thread's stat file, counted from its state.
+_CORE, _POLICY = 36, 38
+_FAIR_POLICIES = {b"%d" % policy for policy in (os.SCHED_OTHER, os.SCHED_BATCH, os.SCHED_IDLE)}
+
+our_core = libc.sched_getcpu
 
 
 class Position(NamedTuple):
     # R, S, D, T, t or Z.
     state: str
     on_core: bool
+    # It was last on the core that we are on, so it can't be running.
+    is_on_our_core: bool
     # The bytes of its schedstat file. They change whenever it gets or leaves a core, and at each timer tick.
     schedstat: bytes
+
+    @property
+    def may_be_running(self) -> bool:
+        """Unlike `on_core`, this doesn't depend on the kernel having counted every arrival."""
+        return self.state == "R" and not self.is_on_our_core
 
     @property
     def cpu_seconds(self) -> float:
@@ -50,6 +55,8 @@ class ScheduledThread:
         # Some kernels now and then fail to count an arrival, and the two counts stay that far apart.
         self._missed_arrivals = 0
         self._last = (b"", 0)
+        # As of the last time that it was seen to be runnable.
+        self.core, self.is_real_time = -1, False
 
     def _open(self, name: str) -> int:
         try:
@@ -69,9 +76,38 @@ class ScheduledThread:
             raise ProcessLookupError
         return os.pread(self._schedstat, 128, 0)
 
-    def position(self) -> Position:
+    def position(self, schedstat: bytes = b"") -> Position:
+        """Give it `schedstat` if that has just been read."""
+        schedstat = schedstat or self.schedstat()
+        if self.core == our_core():
+            state = self._read_stat()
+            if self.core == our_core():
+                return Position(state, False, True, schedstat)
+        state, on_core, schedstat = self._count_switches(schedstat)
+        if state != "R":
+            return Position(state, False, False, schedstat)
+        state = self._read_stat()
+        is_on_our_core = self.core == our_core()
+        return Position(state, on_core and state == "R" and not is_on_our_core, is_on_our_core, schedstat)
+
+    def has_stayed(self, position: Position) -> bool:
+        """Whether it has not run since that position, at which it wasn't running."""
+        is_awake = not position.is_on_our_core and self._read_stat() == "R"
+        return not is_awake and self.schedstat() == position.schedstat
+
+    def is_still_running(self, position: Position) -> bool:
+        """Whether it has not been to sleep since that position."""
+        return self._read_stat() == "R" and self.schedstat().endswith(position.arrivals)
+
+    def _read_stat(self) -> str:
+        """Returns its state."""
+        stat = os.pread(self._files.get("stat") or self._open("stat"), 1024, 0)
+        fields = stat.rpartition(b") ")[2].split(None, _POLICY + 1)
+        self.core, self.is_real_time = int(fields[_CORE]), fields[_POLICY] not in _FAIR_POLICIES
+        return fields[0].decode()
+
+    def _count_switches(self, schedstat: bytes) -> tuple[str, bool, bytes]:
         """A thread is on a core when it has arrived on one more often than it has been switched out."""
-        schedstat = self.schedstat()
         status_file = self._files.get("status") or self._open("status")
         for _ in range(_ATTEMPTS):
             status = os.pread(status_file, 65536, 0)
@@ -81,7 +117,7 @@ class ScheduledThread:
             if before.endswith(arrivals):
                 break
         else:
-            return Position(state, state == "R", schedstat)
+            return state, True, schedstat
         counts = status[status.rindex(b"\nvoluntary_ctxt_switches:") :].split(None, 4)
         switches = int(counts[1]) + int(counts[3])
         # If its run time has grown since we last looked, and it hasn't been switched out, it is on a core.
@@ -89,12 +125,7 @@ class ScheduledThread:
         has_run = earlier_switches == switches and not before.startswith(run_time)
         self._missed_arrivals = max(self._missed_arrivals, switches + has_run - int(arrivals))
         self._last = (schedstat[: schedstat.index(b" ") + 1], switches)
-        return Position(state, state == "R" and int(arrivals) + self._missed_arrivals > switches, schedstat)
-
-    def is_on_our_core(self) -> bool:
-        """Whether it last ran on the core that this process is running on."""
-        fields = os.pread(self._files.get("stat") or self._open("stat"), 4096, 0).rpartition(b") ")[2].split()
-        return bool(int(fields[36]) == libc.sched_getcpu())
+        return state, int(arrivals) + self._missed_arrivals > switches, schedstat
 
     def last_ran_at(self) -> float | None:
         """In seconds, on its core's own clock. None if the kernel was built without scheduler debugging."""
@@ -117,25 +148,8 @@ def keeps_statistics() -> bool:
     return len(fields) == 3 and fields[2] != "0"
 
 
-def own_arrival(cpu_seconds_at_sleep: float) -> float:
-    """When this process last got its core, on that core's own clock, given its CPU time when it slept."""
+def own_arrival(cpu_seconds_before: float) -> float:
+    """When this process last got its core, on that core's own clock, given its CPU time just before."""
     # Reading our CPU time also brings exec_start up to date.
-    awake_seconds = time.thread_time() - cpu_seconds_at_sleep
+    awake_seconds = time.thread_time() - cpu_seconds_before
     return _exec_start(procfs.read("/proc/self/sched", 256) or b"") - awake_seconds - _SWITCH_SECONDS
-
-
-def ask_for_short_slices() -> None:
-    """From Linux 6.12, a process with a shorter time slice usually gets its core as soon as it wakes."""
-    with suppress(OSError):
-        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
-    if _SCHED_SETATTR:
-        nice = os.getpriority(os.PRIO_PROCESS, 0)
-        attributes = struct.pack("=IIQiIQQQ", 48, os.SCHED_OTHER, 0, nice, 0, _SLICE_NANOSECONDS, 0, 0)
-        libc.syscall(ctypes.c_long(_SCHED_SETATTR), 0, attributes, 0)
-
-
-def ask_for_real_time() -> None:
-    """With CAP_SYS_NICE, it always does. The kernel then kills it if it runs for long without a break."""
-    with suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_RTTIME, (_MAX_BURST_MICROSECONDS, _MAX_BURST_MICROSECONDS))
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))

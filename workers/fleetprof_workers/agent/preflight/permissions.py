@@ -1,13 +1,11 @@
 """Checks that the kernel lets the agent read a process, and explains a refusal."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.linux.process_memory import ProcessMemory
 from fleetprof_workers.agent.linux.users import user_name
 from fleetprof_workers.agent.process.target import Target
 
@@ -35,11 +33,13 @@ class Rights:
 
 def check_permission(target: Target) -> None:
     try:
-        # Address 0 is never mapped, so this reads nothing. But the kernel checks the permission first.
-        with suppress(ProcessLookupError):
-            ProcessMemory(procfs.live_thread(target.pid)).gather((0, 1))
+        os.close(os.open(f"/proc/{procfs.live_thread(target.pid)}/mem", os.O_RDONLY))
+    except (ProcessLookupError, FileNotFoundError):
+        pass
     except PermissionError:
-        raise explain_refusal(target, Rights.current()) from None
+        # The files of a process that is exiting belong to root.
+        if (stat := procfs.stat(target.pid)) and stat.virtual_bytes:
+            raise explain_refusal(target, Rights.current()) from None
 
 
 def explain_refusal(target: Target, rights: Rights) -> FleetprofError:
@@ -53,8 +53,8 @@ def explain_refusal(target: Target, rights: Rights) -> FleetprofError:
     elif rights.may_trace_any:
         detail = f"The agent has CAP_SYS_PTRACE, yet the kernel refused access to pid {pid}."
         remedy = (
-            "A security policy blocks it. Allow ptrace and process_vm_readv in the agent's AppArmor, "
-            "SELinux or seccomp profile, and run it in the host's user namespace."
+            "Give it CAP_DAC_READ_SEARCH too. If it has that, a security policy blocks it: allow ptrace in "
+            "the agent's AppArmor, SELinux or seccomp profile, and run it in the host's user namespace."
         )
     elif rights.uid == 0:
         detail = f"The agent runs as root but lacks the capability CAP_SYS_PTRACE, needed for pid {pid}."

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fleetprof.common.linux import FLIGHT_READER_NAME
 from fleetprof.common.process_key import ProcessKey, namespace_id
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.interpreter import Interpreter
@@ -61,9 +60,6 @@ class Target:
         """Why ptrace can't be used now, as a phrase that can follow "it"."""
         status = procfs.status(self.pid)
         if (tracer := status.get("TracerPid", "0")) != "0":
-            # The flight recorder lets go within microseconds, and stops no more once a capture has the lock.
-            if (stat := procfs.stat(int(tracer))) and stat.name == FLIGHT_READER_NAME:
-                return None
             return f"is being traced by pid {tracer}"
         if status.get("State", "").startswith(("T", "t")):
             return "is stopped"

@@ -8,7 +8,7 @@ from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
 def run(seconds, *, pause, cpu, **limits):
     """The times of the ticks, and their weights."""
     random.seed(1)
-    pacer, ticks = Pacer({"rate": 100, "pause_share": 0.02, "cores": 0.15, **limits}, 0.0), []
+    pacer, ticks = Pacer({"rate": 100, "delay_share": 0.02, "cores": 0.15, **limits}, 0.0), []
     while pacer.due_at < seconds:
         ticks.append((pacer.due_at, pacer.end_slot(pacer.due_at)))
         pacer.charge(pause(len(ticks)), cpu)
@@ -44,6 +44,6 @@ def test_one_slow_tick_does_not_lower_the_rate():
 
 
 def test_a_late_tick_stands_for_the_time_that_was_missed():
-    pacer = Pacer({"rate": 100, "pause_share": 0.02, "cores": 0.15}, 0.0)
+    pacer = Pacer({"rate": 100, "delay_share": 0.02, "cores": 0.15}, 0.0)
 
     assert (pacer.end_slot(0.5), pacer.planned_ticks) == (0.5, 50)

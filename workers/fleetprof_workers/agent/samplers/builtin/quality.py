@@ -1,42 +1,45 @@
 """How a process was sampled by our reader, and the warnings about its accuracy."""
 
 from collections import Counter
-from functools import partial
 
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.model import Process, Segment
 from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.cpython.stacks import SHORT_CALLS
 from fleetprof_workers.agent.samplers import accuracy
 from fleetprof_workers.agent.samplers.builtin import replies
 from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
 
 # A tick reads every task, so it costs far more than one of threads.
 TASKS_RATE = 20
-# Of the samples that were taken on the reader's own core, and of the ticks that came late.
-_APPROXIMATE_SHARE = 0.1
-_TORN_SHARE = 0.05
+# From these shares of the reads on, missed samples and cut stacks get a warning.
+_MISSED_SHARE, _CUT_SHARE = 0.1, 0.02
 
 
 def segments_of(part: Recorded) -> list[Segment]:
     counts = part.counts
-    rate = round(counts["planned_ticks"] / counts["planned_seconds"], 1) or 0.1
-    ticks, unpaused_ticks = round(counts["ticks"]), round(counts["nonpausing_ticks"])
-    unpaused_seconds = part.elapsed if unpaused_ticks == ticks else counts["nonpausing_seconds"]
-    segment = partial(Segment, rate=rate, sampler=replies.NAME, recorded=part.is_past)
-    segments = [
-        segment(mode="pausing", elapsed=part.elapsed - unpaused_seconds, ticks=ticks - unpaused_ticks),
-        segment(mode="nonpausing", elapsed=unpaused_seconds, ticks=unpaused_ticks),
-    ]
-    return [segment for segment in segments if segment.ticks]
+    segment = Segment(
+        mode="pausing" if part.dumped["pauses"] else "nonpausing",
+        elapsed=part.elapsed,
+        rate=round(counts["planned_ticks"] / counts["planned_seconds"], 1) or 0.1,
+        ticks=round(counts["ticks"]),
+        sampler=replies.NAME,
+        recorded=part.is_past,
+    )
+    return [segment] if segment.ticks else []
 
 
 def add_warnings(capture: Capture, process: Process, parts: list[Recorded]) -> None:
     counts: Counter[str] = sum((Counter(part.counts) for part in parts), Counter())
     pid = process.pid
-    # A recording often spans a short capture, during which it couldn't pause.
-    if any(part.counts["torn_reads"] > part.is_past * _TORN_SHARE * part.counts["reads"] for part in parts):
-        accuracy.warn_torn(capture, process)
+    if counts["cut_reads"] > _CUT_SHARE * counts["reads"]:
+        capture.warn(
+            WarningCode.APPROXIMATE_SHARES,
+            f"The sampler couldn't borrow the core of pid {pid}, and read it while it ran. In "
+            f"{counts['cut_reads'] / counts['reads']:.0%} of the stacks the innermost calls ended too soon "
+            f"to be read, and are shown as `{SHORT_CALLS[0]}`. Their callers' totals are right.",
+        )
     promised = TASKS_RATE if capture.options.tasks else None
     accuracy.warn_about_cost(capture, process, paused_seconds=counts["paused_seconds"], default_rate=promised)
     if capture.options.tasks and not counts["reads"]:
@@ -48,8 +51,7 @@ def add_warnings(capture: Capture, process: Process, parts: list[Recorded]) -> N
         capture.warn(WarningCode.GIL_DISABLED, detail)
     if capture.options.kind != "cpu":
         return
-    shares_core = counts["shared_core_samples"] > _APPROXIMATE_SHARE * counts["reads"]
-    if shares_core and counts["late_ticks"] > _APPROXIMATE_SHARE * counts["ticks"]:
+    if counts["missed_samples"] > _MISSED_SHARE * counts["reads"]:
         capture.warn(
             WarningCode.APPROXIMATE_SHARES,
             f"The sampler shared a core with pid {pid}, and often had to wait for it. The total is exact, "

@@ -17,7 +17,7 @@ from fleetprof_workers.agent.samplers.builtin.reader.messages import Job, Limits
 from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
 
 # What a capture may take unless it asks for a rate: of the target's time, and of a core.
-_DEFAULT_PAUSE_SHARE = 0.02
+_DEFAULT_DELAY_SHARE = 0.02
 _DEFAULT_CORES = 0.15
 # What a tick is taken to cost until it has been measured.
 _TICK_SECONDS = 0.0005
@@ -59,19 +59,14 @@ class BuiltinRecorder(PartsRecorder):
     ) -> None:
         super().__init__(capture, target, stop)
         self._sampler, self._pool = sampler, pool
-        self._may_pause = capture.options.sampling != "nonpausing"
+        self._may_pause = capture.options.must_pause and not capture.options.tasks
         default_rate = quality.TASKS_RATE if capture.options.tasks else AUTO_RATE
         self._rate = min(capture.options.rate or default_rate, capture.node.settings.max_rate)
 
     async def run(self, duration: float, lock: int) -> None:
         capture, target = self._capture, self.target
-        if reason := target.reason_not_to_pause():
-            if capture.options.must_pause:
-                raise unsafe_to_pause(target.pid, reason)
-            self._may_pause = False
-            capture.warn(
-                WarningCode.TARGET_STOPPED, f"Pid {target.pid} {reason}, so it was read without pausing."
-            )
+        if self._may_pause and (reason := target.reason_not_to_pause()):
+            raise unsafe_to_pause(target.pid, reason)
         try:
             await self._record_in_parts(duration, lock)
         except FleetprofError as error:
@@ -105,8 +100,6 @@ class BuiltinRecorder(PartsRecorder):
                     f"The process that was reading pid {self.target.pid} {error}, and was replaced. "
                     "Its last second of samples may be missing.",
                 )
-                # Its watchdog may have killed it for a pause that took too long.
-                self._may_pause &= self._capture.options.must_pause
             if not self.target.is_alive():
                 raise checks.exited(self.target)
             # It may have called exec. The new program has to pass the checks too.
@@ -119,12 +112,12 @@ class BuiltinRecorder(PartsRecorder):
 
     def _limits(self) -> Limits:
         options, max_pause = self._capture.options, self._capture.node.settings.max_pause
-        pause_share = (
-            (max_pause if options.must_pause else PAUSE_SHARE) if options.rate else _DEFAULT_PAUSE_SHARE
+        delay_share = (
+            (max_pause if options.must_pause else PAUSE_SHARE) if options.rate else _DEFAULT_DELAY_SHARE
         )
         return Limits(
             rate=self._rate,
-            pause_share=min(pause_share, max_pause),
+            delay_share=min(delay_share, max_pause),
             cores=self._cores(self._rate * _TICK_SECONDS),
             prefers_rate=bool(options.rate) and not options.must_pause,
         )

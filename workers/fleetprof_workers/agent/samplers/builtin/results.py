@@ -79,4 +79,4 @@ def _prepare_task_samples(capture: Capture, part: Recorded) -> dict[int, float]:
     idle = {number for number, frames in enumerate(stacks) if waits_for_work(capture.profile, frames)}
     for thread_id, runs in part.runs.items():
         part.runs[thread_id] = [run for run in add_up(runs) if run.stack not in idle]
-    return dict.fromkeys(part.threads, part.elapsed / part.counts["nonpausing_seconds"])
+    return dict.fromkeys(part.threads, part.elapsed / part.counts["sampled_seconds"])

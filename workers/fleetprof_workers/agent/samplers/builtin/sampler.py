@@ -7,7 +7,7 @@ from typing import Literal
 
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Process, Segment
+from fleetprof.profile.model import Mode, Process, Segment
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.cpython.layout import OLDEST_PYTHON
 from fleetprof_workers.agent.linux import procfs
@@ -52,7 +52,8 @@ class BuiltinSampler:
             detail = f"{plural(unreadable, 'stack')} of pid {target.pid} couldn't be read. Dump it again."
             capture.warn(WarningCode.SAMPLING_ERRORS, detail)
         process = capture.new_process(target)
-        process.segments = [Segment(mode=pause.mode, elapsed=0.0, ticks=1, sampler=replies.NAME)]
+        mode: Mode = "pausing" if dumped["pauses"] else "nonpausing"
+        process.segments = [Segment(mode=mode, elapsed=0.0, ticks=1, sampler=replies.NAME)]
         process.threads = replies.threads_of(dumped, capture.table)
         if "event_loops" in dumped:
             add_event_loops(capture, process, dumped["event_loops"])

@@ -9,7 +9,8 @@ from fleetprof_workers.agent.cpython.values import locals_of
 from fleetprof_workers.agent.linux.activity import activity_of, wait_channel
 from fleetprof_workers.agent.samplers.builtin.reader.locks import add_locks
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, ThreadDump
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from fleetprof_workers.agent.samplers.builtin.reader.threads import Thread
 
 _ATTEMPTS = 5
 # The longest timer tick of common kernels.
@@ -47,11 +48,12 @@ def _describe(process: InspectedProcess, thread_count: int, threads: list[Thread
         python=version_text(process.objects.layout.version),
         gil_disabled=process.runtime.is_gil_disabled(),
         threads=threads,
-        paused_seconds=process.paused_seconds,
+        pauses=process.copier.can_pause,
+        paused_seconds=process.copier.paused_seconds,
     )
 
 
-def dump(process: InspectedProcess, *, may_pause: bool, with_locals: bool = False) -> Dumped:
+def dump(process: InspectedProcess, *, pause: bool, with_locals: bool = False) -> Dumped:
     threads = python_threads(process)
     names = process.names(threads)
     found: dict[Thread, ThreadDump] = {}
@@ -60,19 +62,19 @@ def dump(process: InspectedProcess, *, may_pause: bool, with_locals: bool = Fals
     def take(thread: Thread) -> None:
         with suppress(ProcessLookupError):
             schedstats[thread] = thread.schedstat()
-            if dumped := _dump_thread(process, thread, may_pause=may_pause, with_locals=with_locals):
+            if dumped := _dump_thread(process, thread, pause=pause, with_locals=with_locals):
                 found[thread] = dumped | {"name": names.get(thread, "")}
 
     waiting_for_core = []
     for thread in threads:
         with suppress(ProcessLookupError):
             position = thread.position()
-            if position.state == "R" and not position.on_core and not thread.is_on_our_core():
+            if position.may_be_running and not position.on_core:
                 waiting_for_core.append(thread)
             else:
                 take(thread)
     # The kernel may have missed such a thread's arrival on its core. After a timer tick, its run time tells.
-    if waiting_for_core and may_pause:
+    if waiting_for_core:
         time.sleep(_TICK_SECONDS)
     for thread in waiting_for_core:
         take(thread)
@@ -98,7 +100,7 @@ def _has_run(thread: Thread, schedstat: bytes) -> bool:
 
 
 def _dump_thread(
-    process: InspectedProcess, thread: Thread, *, may_pause: bool, with_locals: bool
+    process: InspectedProcess, thread: Thread, *, pause: bool, with_locals: bool
 ) -> ThreadDump | None:
     """None for a thread that has exited."""
     for _ in range(_ATTEMPTS):
@@ -115,23 +117,25 @@ def _dump_thread(
             state=position.state,
             activity=activity_of(process.pid, thread.thread_id, position.state, process.gil_addresses),
             wait_channel=None if position.state == "R" else wait_channel(process.pid, thread.thread_id),
-            torn=False,
         )
         with suppress(BadRead):
-            reading = process.read(thread, position, may_pause=may_pause)
+            reading = process.read(thread, position, pause=pause)
             (frames,) = process.decode([reading])
             if frames is None:
                 continue
-            dumped.update({"frames": frames, "owns_gil": reading.holds_gil, "torn": reading.torn})
+            dumped.update({"frames": frames, "owns_gil": reading.holds_gil})
             if with_locals:
                 values = [
                     locals_of(process.objects, copy.read, address, code)
                     for copy, decoded in zip(
-                        reading.copies, process.stacks.decode(reading.copies), strict=True
+                        reading.copies, process.copier.decode(reading.copies), strict=True
                     )
                     for address, code, _ in reversed(decoded or [])
                 ]
+                values += [{}] * reading.is_cut
                 dumped["locals"] = [{}] * (len(frames) - len(values)) + values
+            if reading.is_cut:
+                continue
             # If it moved before the copy, the state and the stack are from different moments.
             if reading.position == position or reading.position.state == position.state == "R":
                 break

@@ -40,6 +40,6 @@ def watch_briefly(loops: Loops) -> None:
 def describe(loops: Loops, *, with_locals: bool = False) -> EventLoops:
     process, tasks = loops.process, None
     with suppress(BadRead, OSError):
-        snapshot = process.tasks().snapshot(with_locals=with_locals)
+        snapshot = process.tasks.snapshot(with_locals=with_locals)
         tasks = snapshot if process.runs_same_program() else None
     return EventLoops(loops=loops.reports(), tasks=tasks)

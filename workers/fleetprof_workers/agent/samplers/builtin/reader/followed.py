@@ -1,16 +1,15 @@
 """One process that the flight recorder follows, for both `cpu` and `wall`."""
 
-import fcntl
-import os
 from contextlib import ExitStack
 
 from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.linux.ptrace import Tracer
+from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.samplers.builtin.reader.dump import probe
 from fleetprof_workers.agent.samplers.builtin.reader.gunicorn import WORKER_FILES, worker_timeout
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import EventLoops, Progress
 from fleetprof_workers.agent.samplers.builtin.reader.sampling import Sampling
+from fleetprof_workers.agent.samplers.builtin.reader.shares import Share
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
 
 _SURVEY_SECONDS = 0.3
@@ -22,27 +21,23 @@ CHUNK_SECONDS = 20.0
 # A process's CPU clock lags by a timer tick, and so misses the start of a burst. It is trusted alone only
 # after it has stood still for this many ticks.
 _QUIET_TICKS = 20
-# The pause budget may be this many seconds ahead.
-_BURST_SECONDS = 0.5
 
 
 class Followed:
     """Its methods raise any of `READ_ERRORS`."""
 
-    def __init__(self, pid: int, start_ticks: int, tracer: Tracer) -> None:
+    def __init__(self, pid: int, start_ticks: int, cores: Cores, rate: int) -> None:
         self.pid = pid
         with ExitStack() as stack:
-            # Captures take their lock on this folder.
-            self._folder = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
-            stack.callback(os.close, self._folder)
-            self.process = InspectedProcess(pid, start_ticks, tracer)
+            self.process = InspectedProcess(pid, start_ticks, cores)
             stack.callback(self.process.close)
             self.probe = probe(self.process)
             self._loops = Loops(self.process)
-            self._sampling = Sampling(self._loops, {"cpu", "wall"}, _SURVEY_SECONDS, may_pause=True)
+            self._sampling = Sampling(self._loops, {"cpu", "wall"}, _SURVEY_SECONDS)
             stack.callback(self._sampling.close)
             self.close = stack.pop_all().close
-        self._covered_until = self._chunk_began_at = self._resumes_at = self._sampling.reports.since
+        self._covered_until = self._chunk_began_at = self._sampling.reports.since
+        self.share = Share(rate, self._covered_until)
         self._restarts, self._knows_timeout = True, False
         self._cpu_seconds: float | None = None
         self._rss_bytes, self._rss_due_at = 0, 0.0
@@ -69,25 +64,25 @@ class Followed:
         elif self._is_dormant and (self._quiet_ticks > _QUIET_TICKS or self._sampling.is_still()):
             self._quiet_ticks += 1
             self._skipped_ticks += 1
+            self.share.meter.ticks += 1
             self._covered_until = slot_end
             return False
         self._is_dormant = False
         if self._covered_until - self._sampling.reports.since > _MESSAGE_SECONDS and not self._has_ticked:
             # Within one message, samples are taken to be spread evenly over its time.
             self._unsent.append(self._progress())
-        return slot_end > max(self._resumes_at, self._covered_until)
+        return slot_end > self._covered_until
 
-    def tick(self, now: float, slot_end: float, cpu_at_sleep: float, pause_share: float, late: bool) -> None:
-        sampling, counts = self._sampling, self._sampling.reports.counts
-        paused_before, seconds = counts["paused_seconds"], slot_end - self._covered_until
+    def tick(self, now: float, slot_end: float, delay_share: float, *, is_late: bool) -> None:
+        sampling, cores = self._sampling, self.process.cores
+        borrowed_before, seconds = cores.borrowed_seconds, slot_end - self._covered_until
         self._count_skipped()
-        sampling.may_pause = not self._is_being_captured()
-        sampling.tick(self._covered_until, seconds, cpu_at_sleep)
-        is_held = bool(self._loops.watches) and self._loops.look(now)
-        counts["late_ticks"] += late
-        # It gets no tick until it has run for long enough to earn this pause.
-        to_earn = (counts["paused_seconds"] - paused_before) / pause_share
-        self._resumes_at = max(self._resumes_at, now - _BURST_SECONDS) + min(to_earn, 2.0)
+        sampling.tick(now, self._covered_until, seconds, is_late=is_late)
+        if sampling.preempted:
+            cores.avoid(sampling.preempted.core)
+        is_held = bool(self._loops.watches) and self._loops.look(now, sampling.readings)
+        self.share.charge_delay(cores.borrowed_seconds - borrowed_before, delay_share, now)
+        self.share.meter.ticks += 1
         self._covered_until = slot_end
         self._quiet_ticks += 1
         self._is_dormant = self._quiet_ticks >= sampling.ticks_to_check_all and not is_held
@@ -98,15 +93,6 @@ class Followed:
         for watch in self._loops.watches.values():
             watch.skip(self._skipped_ticks)
         self._skipped_ticks = 0
-
-    def _is_being_captured(self) -> bool:
-        """A capture goes first. Its tool may be about to attach, and a thread can have only one tracer."""
-        try:
-            fcntl.flock(self._folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        fcntl.flock(self._folder, fcntl.LOCK_UN)
-        return False
 
     def take_progress(self, now: float) -> list[Progress]:
         messages, self._unsent = [*self._unsent, self._progress()], []

@@ -15,8 +15,8 @@ def worker_timeout(process: InspectedProcess) -> float | None:
     """None unless its main thread is in a method of the worker now."""
     objects, layout, thread = process.objects, process.objects.layout, process.threads.get(process.pid)
     with suppress(BadRead, ProcessLookupError):
-        for copy in process.read(thread, thread.position(), may_pause=False).copies if thread else ():
-            for frame, code, _ in reversed(process.stacks.decode([copy])[0] or []):
+        for copy in process.read(thread, thread.position()).copies if thread else ():
+            for frame, code, _ in reversed(process.copier.decode([copy])[0] or []):
                 if WORKER_FILES not in code.file or local_names(objects, code)[:1] != ["self"]:
                     continue
                 worker = word_in(copy.read(frame + layout.frame_locals, 8), 0) & POINTER_MASK

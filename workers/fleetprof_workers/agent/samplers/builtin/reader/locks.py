@@ -5,7 +5,8 @@ from itertools import islice
 from fleetprof_workers.agent.cpython.locks import awaited_lock
 from fleetprof_workers.agent.linux.activity import futex_call
 from fleetprof_workers.agent.samplers.builtin.reader.messages import AwaitedLock, ThreadDump
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from fleetprof_workers.agent.samplers.builtin.reader.threads import Thread
 
 _MAX_THREADS = 128
 # These use a lock as a signal, or wait on a queue. A process can have thousands of threads in them.

@@ -1,8 +1,7 @@
 """Watches the threads that run an event loop, to tell a blocked loop from a busy one."""
 
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fleetprof.common.event_loops import LoopPosition, LoopType, is_in_greenlet, loop_position
@@ -11,7 +10,8 @@ from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.tasks.model import TaskType
 from fleetprof_workers.agent.linux.activity import activity_of
 from fleetprof_workers.agent.samplers.builtin.reader.messages import LoopReport
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from fleetprof_workers.agent.samplers.builtin.reader.threads import Reading, Thread
 
 # asyncio's own threshold for a slow callback.
 SLOW_CALLBACK_SECONDS = 0.1
@@ -27,8 +27,16 @@ class _Callback(NamedTuple):
     cpu_seconds: float
 
 
+class _Look(NamedTuple):
+    at: float
+    # None if the thread has slept since the last look, or couldn't be read.
+    reading: Reading | None
+    is_asleep: bool
+    context_version: int
+
+
 class LoopWatch:
-    """One thread. It is never paused: in a blocking call its stack is still, and so reads exactly."""
+    """One thread. Looks are taken with `copy`, and count once they have been through `decode`."""
 
     def __init__(self, loops: "Loops", thread: Thread, type: LoopType) -> None:
         self._loops, self._thread, self._type = loops, thread, type
@@ -39,16 +47,45 @@ class LoopWatch:
         self._callback: _Callback | None = None
         # Running stacks of the current callback, kept until it proves slow.
         self._running: list[tuple[Frame, ...]] = []
-        self._last: tuple[bytes, list[Frame] | None, bool] = (b"", None, False)
+        self._undecoded: list[_Look] = []
+        # Of the last look: its stack, and the thread's schedstat if it was asleep.
+        self._frames: list[Frame] | None = None
+        self._asleep_at = b""
+        self._cpu_seconds = 0.0
+        # Whether the loop is blocked, or hadn't moved on at the last look.
+        self.is_held = False
 
-    def look(self, now: float) -> bool:
-        """Takes a reading. Returns whether the loop is blocked, or hasn't moved on since the last."""
+    def copy(self, now: float, reading: Reading | None) -> None:
+        """`reading` is one that has just been taken."""
         process, thread = self._loops.process, self._thread
-        schedstat = thread.schedstat()
-        _, frames, is_asleep = self._last
-        if not (is_asleep and schedstat == self._last[0]):
-            frames, is_asleep = self._read()
-            self._last = (schedstat, frames, is_asleep)
+        if self._asleep_at and thread.schedstat() == self._asleep_at:
+            self._undecoded.append(_Look(now, None, True, process.runtime.context_version(thread.states[-1])))
+            return
+        self._asleep_at = b""
+        try:
+            reading = reading or process.read(thread, thread.position())
+        except BadRead:
+            self._undecoded.append(_Look(now, None, False, 0))
+            return
+        position, version = reading.position, process.runtime.context_version(thread.states[-1])
+        activity = activity_of(process.pid, thread.thread_id, position.state, process.gil_addresses)
+        if activity in ("lock", "other") and thread.schedstat() == position.schedstat:
+            self._asleep_at = position.schedstat
+        self._undecoded.append(_Look(now, reading, bool(self._asleep_at), version))
+
+    def decode(self) -> None:
+        looks, self._undecoded = self._undecoded, []
+        stacks = iter(self._loops.process.decode([look.reading for look in looks if look.reading]))
+        for look in looks:
+            if look.reading:
+                self._frames, self._cpu_seconds = next(stacks), look.reading.position.cpu_seconds
+            elif not look.is_asleep:
+                self._frames = None
+            self.is_held = self._count(look)
+
+    def _count(self, look: _Look) -> bool:
+        now, _, is_asleep, version = look
+        frames, cpu_seconds = self._frames, self._cpu_seconds
         self._readings += 1
         if not frames:
             return False
@@ -57,10 +94,6 @@ class LoopWatch:
         if not (position.in_callback if position else self._type == "gevent" or is_in_greenlet(frames)):
             self._callback = None
             return False
-        version, cpu_seconds = (
-            process.runtime.context_version(thread.states[-1]),
-            int(schedstat.split()[0]) / 1e9,
-        )
         if not self._callback or self._callback.context_version != version:
             self._callback, self._running = _Callback(version, now, cpu_seconds), []
         # By CPU time, since waiting for a core or for the GIL is not the callback's fault.
@@ -77,16 +110,6 @@ class LoopWatch:
             self._longest = max(self._longest, now - self._callback.since)
         return is_asleep or self._callback.since < now
 
-    def _read(self) -> tuple[list[Frame] | None, bool]:
-        process, thread = self._loops.process, self._thread
-        position = thread.position()
-        activity = activity_of(process.pid, thread.thread_id, position.state, process.gil_addresses)
-        with suppress(BadRead):
-            reading = process.read(thread, position, may_pause=False)
-            is_asleep = activity in ("lock", "other") and reading.position == position
-            return process.decode([reading])[0], is_asleep
-        return None, False
-
     @property
     def may_be_slow(self) -> bool:
         """Whether a callback has been running at several readings, but is not yet known to be slow."""
@@ -94,7 +117,7 @@ class LoopWatch:
 
     def running_task(self) -> tuple[TaskType, tuple[Frame, ...]] | None:
         """The stack of the task that the last reading found on the thread."""
-        frames, coroutines = self._last[1], self._loops.process.stacks.coroutines
+        frames, coroutines = self._frames, self._loops.process.stacks.coroutines
         if not (self._callback and frames):
             return None
         if self._type == "gevent":
@@ -150,17 +173,26 @@ class Loops:
             self._uvloop_callers.add(frames[depth - 1])
         return self.position(frames) if depth else None
 
-    def look(self, now: float) -> bool:
-        """Takes a reading of each. Returns whether any is blocked, or hasn't moved on."""
-        is_held = False
+    def copy(self, now: float, readings: Mapping[Thread, Reading]) -> None:
+        """Takes a look at each. `readings` has those that have just been taken."""
         for thread, watch in self.watches.items():
             try:
-                is_held |= thread not in self._exited and bool(thread.states) and watch.look(now)
+                if thread.states and thread not in self._exited:
+                    watch.copy(now, readings.get(thread))
             except ProcessLookupError:
                 self._exited.add(thread)
-            except (BadRead, PermissionError):
+            except BadRead:
                 pass
-        return is_held
+
+    def decode(self) -> None:
+        for watch in self.watches.values():
+            watch.decode()
+
+    def look(self, now: float, readings: Mapping[Thread, Reading] | None = None) -> bool:
+        """Both steps. Returns whether any loop is blocked, or hasn't moved on."""
+        self.copy(now, readings or {})
+        self.decode()
+        return any(watch.is_held for thread, watch in self.watches.items() if thread not in self._exited)
 
     def running_tasks(self) -> list[tuple[TaskType, tuple[Frame, ...]]]:
         watches = [watch for thread, watch in self.watches.items() if thread not in self._exited]

@@ -19,10 +19,10 @@ Run = tuple[int, int, float]
 
 class Limits(TypedDict):
     rate: int
-    # The most that sampling may take: of the target's time, and of a core.
-    pause_share: float
+    # The most that sampling may take: of the target's time, by borrowing its cores or pausing it; of a core.
+    delay_share: float
     cores: float
-    # Past `pause_share`, stop pausing instead of lowering the rate.
+    # Past `delay_share`, stop borrowing cores instead of lowering the rate.
     prefers_rate: bool
 
 
@@ -68,8 +68,6 @@ class ThreadDump(TypedDict):
     state: str
     activity: Activity | None
     wait_channel: str | None
-    # It was read while it ran.
-    torn: bool
     # Set if it waits for a `threading` lock.
     lock: NotRequired[AwaitedLock]
 
@@ -96,6 +94,8 @@ class Dumped(TypedDict):
     gil_disabled: bool
     thread_count: int
     threads: list[ThreadDump]
+    # Whether this job stops the threads that are on a core, and for how long it has.
+    pauses: bool
     paused_seconds: float
     event_loops: NotRequired[EventLoops]
 
@@ -119,15 +119,14 @@ class Counts(TypedDict):
     # The ticks that the budgets allowed, in so many seconds.
     planned_ticks: float
     planned_seconds: float
-    # The ticks and seconds after pausing was given up.
-    nonpausing_ticks: int
-    nonpausing_seconds: float
+    # For tasks: the seconds that the ticks stand for.
+    sampled_seconds: float
     reads: int
     failed_reads: int
-    torn_reads: int
-    # Samples of a thread that the reader had to preempt, and ticks for which it got its core late.
-    shared_core_samples: int
-    late_ticks: int
+    # Reads of a running thread that lost frames to `<short calls>`.
+    cut_reads: int
+    # Samples for which the reader got the thread's core only once the thread slept.
+    missed_samples: int
     paused_seconds: float
 
 
@@ -159,8 +158,8 @@ class FlightPlan(TypedDict):
     """The job that makes a reader the flight recorder. The agent sends it again whenever it changes."""
 
     action: Literal["follow"]
-    # Each process's serial number, pid and start time. To try one again, the agent gives it a new number.
-    processes: list[tuple[int, int, int]]
+    # Each process's serial number, pid, start time and rate. To try one again, it gets a new number.
+    processes: list[tuple[int, int, int, int]]
     limits: Limits
     max_codes: int
 
@@ -182,5 +181,6 @@ class FlightReport(TypedDict):
     """Sent about once a second, and on request. Processes that haven't run are mostly left out."""
 
     entries: list[FlightEntry]
-    # Ticks a second, lately.
+    # Ticks a second, lately: the reader's own, and by serial number for the processes that got fewer.
     rate: float
+    lower_rates: list[tuple[int, float]]

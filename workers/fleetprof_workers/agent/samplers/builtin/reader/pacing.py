@@ -23,14 +23,14 @@ class Pacer:
         # Since `count_plan`.
         self.planned_ticks = self._planned_seconds = 0.0
         # Seconds that have been spent and not yet earned.
-        self._pause_debt = self._cpu_debt = 0.0
+        self._delay_debt = self._cpu_debt = 0.0
 
     @property
-    def pauses_are_over_budget(self) -> bool:
-        return self._pause_debt / self.limits["pause_share"] > _BURST_SECONDS + 1 / self.limits["rate"]
+    def delays_are_over_budget(self) -> bool:
+        return self._delay_debt / self.limits["delay_share"] > _BURST_SECONDS + 1 / self.limits["rate"]
 
-    def forgive_pauses(self) -> None:
-        self._pause_debt = 0.0
+    def forgive_delays(self) -> None:
+        self._delay_debt = 0.0
 
     def end_slot(self, now: float) -> float:
         """Returns the slot's length. If the tick came too late for the next slot, this one covers the gap."""
@@ -40,7 +40,7 @@ class Pacer:
         seconds, self.slot_start = end - self.slot_start, end
         self.planned_ticks += seconds / self.slot_seconds
         self._planned_seconds += seconds
-        self._pause_debt = max(self._pause_debt - seconds * self.limits["pause_share"], 0)
+        self._delay_debt = max(self._delay_debt - seconds * self.limits["delay_share"], 0)
         self._cpu_debt = max(self._cpu_debt - seconds * self.limits["cores"], 0)
         return seconds
 
@@ -48,12 +48,12 @@ class Pacer:
         counts["planned_ticks"], counts["planned_seconds"] = self.planned_ticks, self._planned_seconds
         self.planned_ticks = self._planned_seconds = 0.0
 
-    def charge(self, paused_seconds: float, cpu_seconds: float) -> None:
-        self._pause_debt += paused_seconds
+    def charge(self, delay_seconds: float, cpu_seconds: float) -> None:
+        self._delay_debt += delay_seconds
         self._cpu_debt += cpu_seconds
 
     def plan_slot(self) -> None:
-        to_earn = max(self._pause_debt / self.limits["pause_share"], self._cpu_debt / self.limits["cores"])
+        to_earn = max(self._delay_debt / self.limits["delay_share"], self._cpu_debt / self.limits["cores"])
         self.slot_seconds = max(
             1 / self.limits["rate"], min(to_earn - _BURST_SECONDS, self._max_slot_seconds)
         )

@@ -2,58 +2,88 @@
 
 import time
 
-from fleetprof_workers.agent.linux import scheduler
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import End, Limits, Progress
 from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
-from fleetprof_workers.agent.samplers.builtin.reader.sampling import LATE_SECONDS, Sampling
+from fleetprof_workers.agent.samplers.builtin.reader.sampling import Sampling
+from fleetprof_workers.agent.samplers.builtin.reader.threads import LATE_SECONDS, Thread
 
 _SURVEY_SECONDS = 0.1
 # Between readings of an event loop.
 _LOOP_SECONDS = 0.035
+# A tick that reads and checks no more threads than this delays a thread less than two moves would.
+_READS_TO_STAY, _THREADS_TO_STAY = 2.5, 16
 
 
 class Recording:
-    def __init__(self, loops: Loops, kind: str, limits: Limits, *, may_pause: bool) -> None:
-        self._loops = loops
-        self._sampling = Sampling(loops, {kind}, _SURVEY_SECONDS, may_pause=may_pause)
+    """Where ticks are short, the reader sleeps on the busy thread's core, and so preempts it by waking."""
+
+    def __init__(self, loops: Loops, kind: str, limits: Limits, *, pause: bool) -> None:
+        self._loops, self._pause = loops, pause
+        self._cores, self._copier = loops.process.cores, loops.process.copier
+        self._sampling = Sampling(loops, {kind}, _SURVEY_SECONDS, pause=pause)
         self.began_at = self._loops_due_at = self._sampling.reports.since
         self.pacer = Pacer(limits, self.began_at)
-        self._own_cpu = time.thread_time()
-        self._has_asked_for_real_time = False
+        self._own_cpu = self._cores.end_turn()
+        self._delay = self._paused_seconds = 0.0
+        self._late_seconds: float | None = None
+        # The thread that was last found running, and the reads in a tick, lately.
+        self._busy: Thread | None = None
+        self._reads = 1.0
 
     @property
     def end(self) -> End | None:
         return self._sampling.end
 
     def close(self) -> None:
+        self._cores.leave()
+        self._cores.stays = False
         self._sampling.close()
-        scheduler.ask_for_short_slices()
 
     def tick(self, ends_at: float) -> None:
-        sampling, pacer, counts = self._sampling, self.pacer, self._sampling.reports.counts
-        now, paused_before = time.monotonic(), counts["paused_seconds"]
-        if (late := now - pacer.due_at) > LATE_SECONDS:
-            counts["late_ticks"] += 1
-            if counts["shared_core_samples"] and not self._has_asked_for_real_time:
-                self._has_asked_for_real_time = True
-                scheduler.ask_for_real_time()
-        slot_start = pacer.slot_start
+        sampling, pacer, now = self._sampling, self.pacer, time.monotonic()
+        late, slot_start = now - pacer.due_at, pacer.slot_start
         seconds = min(pacer.end_slot(now), ends_at - slot_start)
-        sampling.tick(slot_start, seconds, self._own_cpu)
+        sampling.tick(now, slot_start, seconds, is_late=late > LATE_SECONDS)
+        self._late_seconds = min(late, seconds)
         if self._loops.watches and now >= self._loops_due_at:
             self._loops_due_at = now + _LOOP_SECONDS
-            self._loops.look(now)
+            self._loops.copy(now, sampling.readings)
+        if late > LATE_SECONDS and self._busy and not self._cores.stays:
+            self._cores.insist()
+        for thread, reading in sampling.readings.items():
+            if thread is sampling.preempted or (
+                reading.position.state == "R" and thread.core == self._cores.borrowed
+            ):
+                self._busy = thread
+        self._reads += (len(sampling.readings) - self._reads) / 20
 
-        own_cpu = time.thread_time()
+    def get_ready_to_sleep(self) -> None:
+        """Chooses the core to sleep on, and the time of the next tick."""
+        cores, pacer, busy = self._cores, self.pacer, self._busy
+        is_light = self._reads <= _READS_TO_STAY and self._sampling.active_threads <= _THREADS_TO_STAY
+        cores.stays = is_light and self._copier.may_borrow and not self._pause
+        if busy and cores.stays and busy.lends_its_core:
+            if cores.borrowed != busy.core and cores.allows(busy.core):
+                cores.borrow(busy.core)
+        elif busy and (cores.borrowed is not None or self._sampling.preempted):
+            cores.avoid(busy.core)
+
+        own_cpu = cores.end_turn()
+        if self._late_seconds is None:
+            return
+        delay = cores.borrowed_seconds + self._copier.paused_seconds
         # Waiting for a core counts as using one, so that the rate falls on a node that has none to spare.
-        pacer.charge(counts["paused_seconds"] - paused_before, own_cpu - self._own_cpu + min(late, seconds))
-        self._own_cpu = own_cpu
-        if pacer.limits["prefers_rate"] and pacer.pauses_are_over_budget:
-            sampling.may_pause = False
-            pacer.forgive_pauses()
+        pacer.charge(delay - self._delay, own_cpu - self._own_cpu + self._late_seconds)
+        self._own_cpu, self._delay, self._late_seconds = own_cpu, delay, None
+        if pacer.limits["prefers_rate"] and pacer.delays_are_over_budget:
+            self._copier.may_borrow = False
+            pacer.forgive_delays()
         pacer.plan_slot()
 
     def progress(self, until: float, *, is_last: bool) -> Progress:
-        self.pacer.count_plan(self._sampling.reports.counts)
+        counts = self._sampling.reports.counts
+        self.pacer.count_plan(counts)
+        counts["paused_seconds"] = self._copier.paused_seconds - self._paused_seconds
+        self._paused_seconds = self._copier.paused_seconds
         return self._sampling.progress(until, is_last=is_last)

@@ -1,30 +1,30 @@
 """Samples a process's threads. Each tick reads only the threads that have run since the last.
 
-A reader's code runs several times slower just after a sleep, with cold caches. So a tick only copies stacks,
-and the rest is done for several ticks at once, in `_flush`.
+A tick often runs on a core that we have taken from the target. So it only copies stacks, and the rest is
+done elsewhere for many ticks at once, in `_flush`.
 """
 
 import os
-import time
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.memory import BadRead
-from fleetprof_workers.agent.linux import scheduler
+from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.activity import activity_of
 from fleetprof_workers.agent.linux.scheduler import Position
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Progress
 from fleetprof_workers.agent.samplers.builtin.reader.reports import Reports
-from fleetprof_workers.agent.samplers.builtin.reader.target import Reading, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import Reading, Thread
 from fleetprof_workers.agent.samplers.builtin.reader.tracks import Track
 
 # A thread that hasn't run for this many ticks is parked. Only so many of those are checked at each tick.
 _PARKED_AFTER_TICKS = 50
 _PARKED_PER_TICK = 16
-# A tick that is this late comes when the running thread sleeps or uses up its slice, which biases the sample.
-LATE_SECONDS = 0.0005
+_MAX_UNDECODED = 100
+# A thread that has lost less time than this since the last tick, ours included, has had its core throughout.
+_UNBROKEN_SECONDS = 200e-6
 
 
 class _Sample(NamedTuple):
@@ -41,32 +41,38 @@ class _Sample(NamedTuple):
 class Sampling:
     """`kinds` is one kind, or `cpu` and `wall` together. The caller decides when to tick."""
 
-    def __init__(self, loops: Loops, kinds: set[str], survey_seconds: float, *, may_pause: bool) -> None:
+    def __init__(self, loops: Loops, kinds: set[str], survey_seconds: float, *, pause: bool = False) -> None:
         process = loops.process
-        self._process, self._loops, self.may_pause = process, loops, may_pause
+        self._process, self._loops, self._cores, self._pause = process, loops, process.cores, pause
         self._wants_cpu, self._only_cpu, self._only_gil = "cpu" in kinds, kinds == {"cpu"}, kinds == {"gil"}
+        process.copier.reads_gil = self._only_gil
         self._survey_seconds = survey_seconds
         self._active: dict[Thread, Track] = {}
         self._parked: dict[Thread, Track] = {}
         self._exited: list[Track] = []
         self._parked_queue: list[Track] = []
         self._parked_period = 1
+        # The process's CPU time that no active thread explains, and when that was last unchanged.
+        self._others_nanoseconds, self._active_nanoseconds, self._parked_still_at = 0, 0, 0
         self._undecoded: list[_Sample] = []
         self._must_flush = False
         self._outside_loops: set[int | None] = set()
         # Set once the process has exited, or runs another program.
         self.end: Literal["exited", "exec"] | None = None
         self._task_folder = os.open(f"/proc/{process.pid}/task", os.O_RDONLY)
-        self._thread_count = self._tick = 0
-        self._any_has_run = True
+        self._thread_count = self._tick = self._surveys = 0
+        # Those that have run since the last survey.
+        self._unsurveyed: set[Track] = set()
         for thread in process.threads.values():
             with suppress(ProcessLookupError):
                 # It is parked unless it is seen to run.
                 self._active[thread] = Track(thread, thread.schedstat(), last_ran_tick=-_PARKED_AFTER_TICKS)
         self.reports = Reports(process.pid)
-        self._survey_due_at = self.reports.since
-        self._cpu_at_sleep = 0.0
-        self._arrival: float | None = None
+        self._survey_due_at = self._now = self._last_tick_at = self.reports.since
+        self._is_late = False
+        # Of the last tick: what it read, and the thread that had our core until we woke.
+        self.readings: dict[Thread, Reading] = {}
+        self.preempted: Thread | None = None
 
     def close(self) -> None:
         os.close(self._task_folder)
@@ -86,29 +92,28 @@ class Sampling:
             return False
         return True
 
-    def tick(self, at: float, seconds: float, own_cpu_at_sleep: float) -> None:
+    @property
+    def active_threads(self) -> int:
+        return len(self._active)
+
+    def tick(self, now: float, at: float, seconds: float, *, is_late: bool) -> None:
         """Takes a sample that stands for `seconds` from `at` on."""
-        self._cpu_at_sleep, self._arrival = own_cpu_at_sleep, None
-        paused_before = self._process.paused_seconds
+        self._last_tick_at, self._now, self._is_late = self._now, now, is_late
+        self.readings, self.preempted = {}, None
         for track in list(self._active.values()):
             self._sample(track, at, seconds)
-        if self._parked:
+        if self._parked and (self._parked_queue or not self._parked_are_still()):
             self._sample_parked(at, seconds)
         # The folder has a link for each thread. An exit resets our count, in case another replaced it.
         if (count := os.fstat(self._task_folder).st_nlink) != self._thread_count:
             self._thread_count = count
             self._sample_new_threads(at, seconds)
         self._tick += 1
-        counts = self.reports.counts
-        counts["ticks"] += 1
-        counts["paused_seconds"] += self._process.paused_seconds - paused_before
-        if not self.may_pause:
-            counts["nonpausing_ticks"] += 1
-            counts["nonpausing_seconds"] += seconds
-        if (now := time.monotonic()) >= self._survey_due_at:
+        self.reports.counts["ticks"] += 1
+        if now >= self._survey_due_at:
             self._survey_due_at = max(self._survey_due_at + self._survey_seconds, now)
             self._survey()
-        elif self._must_flush:
+        if self._must_flush or len(self._undecoded) >= _MAX_UNDECODED:
             self._flush()
 
     def skip(self, ticks: int) -> None:
@@ -122,41 +127,60 @@ class Sampling:
             track = self._active[thread] = Track(thread, b"0 0 0", last_ran_tick=self._tick)
             self._sample(track, at, seconds)
 
+    def _parked_are_still(self) -> bool:
+        """While we hold up a thread, one reading of the process's CPU clock answers for all parked ones.
+
+        That clock counts a running thread's time only at each timer tick, so it isn't used otherwise.
+        """
+        if not self.preempted:
+            return False
+        before = self._others_nanoseconds
+        self._others_nanoseconds = procfs.cpu_nanoseconds(self._process.pid) - self._active_nanoseconds
+        if self._others_nanoseconds == before:
+            self._parked_still_at = self._tick
+        return self._others_nanoseconds == before
+
     def _sample_parked(self, at: float, seconds: float) -> None:
         """Each is checked once in `_parked_period` ticks, so a sample of it stands for as many."""
         if not self._parked_queue:
             self._parked_queue = list(self._parked.values())
             self._parked_period = -(-len(self._parked) // _PARKED_PER_TICK)
+        ticks = max(min(self._parked_period, self._tick - self._parked_still_at), 1)
         for track in self._parked_queue[:_PARKED_PER_TICK]:
             if track.thread in self._parked:
-                self._sample(track, at, seconds, self._parked_period)
+                self._sample(track, at, seconds, ticks)
         del self._parked_queue[:_PARKED_PER_TICK]
 
     def _sample(self, track: Track, at: float, seconds: float, ticks: int = 1) -> None:
         thread, tick = track.thread, self._tick
         try:
-            if track.is_settled and thread.schedstat() == track.schedstat:
+            schedstat = thread.schedstat()
+            if track.is_settled and schedstat == track.schedstat:
                 if tick - track.last_ran_tick > _PARKED_AFTER_TICKS and thread in self._active:
                     self._parked[thread] = self._active.pop(thread)
                 return
             # Before looking at it, so that this doesn't delay the sample.
             if thread.stops_in_a_row:
-                self._process.rehearse(thread)
-            position = thread.position()
+                self._process.copier.rehearse(thread)
+            position = thread.position(schedstat)
             if position.state in "ZX":
                 raise ProcessLookupError
             if tick or position.state == "R":
                 track.last_ran_tick = tick
             if thread in self._parked:
                 self._active[thread] = self._parked.pop(thread)
-            track.note(position)
-            self._any_has_run = True
-            thread.stops_in_a_row = thread.stops_in_a_row + 1 if position.on_core and self.may_pause else 0
-            has_core = self._wants_cpu and (position.on_core or self._was_just_preempted(thread, position))
+            ran_nanoseconds = track.note(position)
+            self._active_nanoseconds += ran_nanoseconds
+            self._unsurveyed.add(track)
+            if self._pause:
+                thread.stops_in_a_row = thread.stops_in_a_row + 1 if position.on_core else 0
+            has_core = position.on_core
+            if position.is_on_our_core:
+                has_core = self._was_just_preempted(thread, position, ran_nanoseconds / 1e9)
             if has_core or not self._only_cpu:
                 reading, earlier = self._read(track, position), ticks - 1
                 # If it has been to sleep since, a CPU sample would fall on the line that it sleeps on.
-                as_cpu = has_core and reading is not None and not reading.has_switched
+                as_cpu = self._wants_cpu and has_core and reading is not None and not reading.has_switched
                 self._undecoded.append(
                     _Sample(track, reading, as_cpu, tick - earlier, at - earlier * seconds, ticks * seconds)
                 )
@@ -164,57 +188,62 @@ class Sampling:
             self._undecoded.append(_Sample(track, None, False, tick, at, seconds))
             self._process.forget(thread)
             self._exited.append((self._active if thread in self._active else self._parked).pop(thread))
+            self._unsurveyed.discard(track)
+            track.set_activity(track.activity, self._surveys)
             track.has_exited, self._thread_count = True, 0
             self._must_flush |= not self._active
 
-    def _was_just_preempted(self, thread: Thread, position: Position) -> bool:
-        """Whether it had this core until we woke. Other runnable threads are only waiting for a core."""
-        if position.state != "R" or not thread.is_on_our_core():
+    def _was_just_preempted(self, thread: Thread, position: Position, ran_seconds: float) -> bool:
+        """Whether it had our core until we woke. Other runnable threads are only waiting for a core."""
+        cores, counts = self._cores, self.reports.counts
+        if not cores.is_real_time:
+            thread.note_borrowing(missed=self._is_late and position.state != "R")
+            counts["missed_samples"] += self._is_late and position.state != "R"
+        if position.state != "R":
             return False
-        if (last_ran_at := thread.last_ran_at()) is None:
-            # There is no telling, so the profile is marked as approximate.
-            self.reports.counts["late_ticks"] += 1
-        else:
-            self._arrival = self._arrival or scheduler.own_arrival(self._cpu_at_sleep)
-            if last_ran_at < self._arrival:
+        if abs(self._now - self._last_tick_at - ran_seconds) > _UNBROKEN_SECONDS:
+            if (last_ran_at := thread.last_ran_at()) is None:
+                # There is no telling, so the profile is marked as approximate.
+                counts["missed_samples"] += 1
+            elif last_ran_at < cores.arrival():
                 return False
-        self.reports.counts["shared_core_samples"] += 1
+        self.preempted = thread
         return True
 
     def _read(self, track: Track, position: Position) -> Reading | None:
         counts = self.reports.counts
         counts["reads"] += 1
         try:
-            reading = self._process.read(track.thread, position, may_pause=self.may_pause)
+            reading = self._process.read(track.thread, position, pause=self._pause)
         except BadRead:
             counts["failed_reads"] += 1
             track.is_settled, self._must_flush = False, True
             return None
-        counts["torn_reads"] += reading.torn
+        self.readings[track.thread] = reading
         if reading.position is not position:
-            track.note(reading.position)
+            self._active_nanoseconds += track.note(reading.position)
         # Only a CPU profile counts a thread that has no Python code.
         if not (reading.holds_gil if self._only_gil else reading.copies or self._wants_cpu):
             return None
-        # A new thread's name is read at once too, since it may soon exit.
-        self._must_flush |= not (track.has_samples and reading.can_wait)
+        # A new thread's name is read at once, since it may soon exit.
+        self._must_flush |= not track.has_samples
         return reading
 
     def _flush(self) -> None:
-        process, samples = self._process, self._undecoded
+        process, samples, counts = self._process, self._undecoded, self.reports.counts
         self._undecoded, self._must_flush = [], False
+        self._cores.leave()
         if not (self.end or process.runs_same_program()):
             self.end = "exec" if process.is_alive() else "exited"
-        if self.end == "exec":
-            # Some may be of the new program, which has yet to pass the agent's checks.
-            return
         stacks = iter(process.decode([sample.reading for sample in samples if sample.reading]))
         unnamed = {sample.track for sample in samples if sample.reading and not sample.track.has_samples}
         for track, reading, counts_as_cpu, tick, at, seconds in samples:
             frames = next(stacks) if reading else None
             if reading and frames is None:
-                self.reports.counts["failed_reads"] += 1
+                counts["failed_reads"] += 1
                 track.is_settled = False
+            elif reading:
+                counts["cut_reads"] += reading.is_cut
             stack = None if frames is None else self.reports.numbers.number(frames)
             if frames and track.thread not in self._loops.watches and stack not in self._outside_loops:
                 self._note_loop(track.thread, frames, stack)
@@ -223,14 +252,16 @@ class Sampling:
             if counts_as_cpu and stack is not None:
                 track.add_cpu_sample(stack, seconds)
             track.has_samples |= stack is not None
-        self._read_names(unnamed)
+        self._loops.decode()
+        if not self.end:
+            self._read_names(unnamed)
 
     def _note_loop(self, thread: Thread, frames: list[Frame], stack: int | None) -> None:
         if not self._loops.notice(thread, frames):
             self._outside_loops.add(stack)
 
     def _read_names(self, tracks: set[Track]) -> None:
-        with suppress(ProcessLookupError, PermissionError):
+        with suppress(ProcessLookupError):
             names = self._process.names([track.thread for track in tracks]) if tracks else {}
             for track in tracks:
                 track.name = names.get(track.thread, track.name)
@@ -238,19 +269,16 @@ class Sampling:
     def _survey(self) -> None:
         """Reads what each thread waits for, and whether one has entered another interpreter."""
         process = self._process
-        if self._any_has_run or self._undecoded:
-            self._any_has_run = False
-            self._flush()
-            with suppress(BadRead, ProcessLookupError, PermissionError):
+        if self._unsurveyed:
+            try:
                 process.match_states()
-        for track in (*self._active.values(), *self._parked.values()):
-            if track.activity_is_stale:
-                track.activity = activity_of(
-                    process.pid, track.thread.thread_id, track.state, process.gil_addresses
-                )
-                track.activity_is_stale = False
-            if track.activity:
-                track.readings[track.activity] = track.readings.get(track.activity, 0) + 1
+            except (BadRead, ProcessLookupError):
+                self._must_flush = True
+        for track in self._unsurveyed:
+            activity = activity_of(process.pid, track.thread.thread_id, track.state, process.gil_addresses)
+            track.set_activity(activity, self._surveys)
+        self._unsurveyed.clear()
+        self._surveys += 1
 
     def restart_numbering(self) -> None:
         """The next message, with those that follow it, can then be read without the earlier ones."""
@@ -272,5 +300,5 @@ class Sampling:
                 with suppress(ProcessLookupError):
                     track.schedstat = track.thread.schedstat()
         reported, self._exited = [*self._exited, *tracks], []
-        threads = [track.take_progress(self._tick, until) for track in reported]
+        threads = [track.take_progress(self._tick, self._surveys, until) for track in reported]
         return self.reports.take(until, threads, (self.end or "done") if is_last else None)

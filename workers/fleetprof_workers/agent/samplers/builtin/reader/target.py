@@ -3,93 +3,53 @@
 import os
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.identify import find_runtime
 from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.runtime import ThreadState
-from fleetprof_workers.agent.cpython.stacks import (
-    DecodedFrame,
-    StackCopy,
-    StackReader,
-    StaleThreadState,
-    stack_of,
-)
+from fleetprof_workers.agent.cpython.stacks import StackReader, StaleThreadState, stack_of
 from fleetprof_workers.agent.cpython.tasks.snapshot import TaskReader
 from fleetprof_workers.agent.linux import procfs, scheduler
 from fleetprof_workers.agent.linux.activity import PTHREAD_ID_OFFSETS
 from fleetprof_workers.agent.linux.address_space import AddressSpace
-from fleetprof_workers.agent.linux.process_memory import ProcessMemory
+from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.linux.ptrace import Tracer
-from fleetprof_workers.agent.linux.scheduler import Position, ScheduledThread
+from fleetprof_workers.agent.linux.scheduler import Position
+from fleetprof_workers.agent.samplers.builtin.reader.copying import Copier
+from fleetprof_workers.agent.samplers.builtin.reader.threads import Reading, Thread
 
-_ATTEMPTS = 4
-# A thread that was on a core at so many ticks in a row seldom sleeps, so its pause need not check for that.
-_BUSY_STOPS = 4
+_ATTEMPTS = 5
 # A new thread fills in its state after the state is listed, within this much of its own CPU time. On a
 # crowded node that can take any length of wall time.
 _STARTING_CPU_SECONDS = 0.002
 
 
-class Thread(ScheduledThread):
-    def __init__(self, pid: int, thread_id: int, inner_id: int) -> None:
-        super().__init__(pid, thread_id)
-        # Its id in the target's PID namespace.
-        self.inner_id = inner_id
-        # Until states have been matched once after it had the time to start.
-        self.may_be_starting = True
-        self.states: list[ThreadState] = []
-        self.stops_in_a_row = 0
-
-
-class Reading(NamedTuple):
-    position: Position
-    # One for each interpreter in which the thread has a state.
-    copies: list[StackCopy]
-    torn: bool
-    # It left its core, or got one, between the caller's look at it and the copy.
-    has_switched: bool = False
-
-    @property
-    def holds_gil(self) -> bool:
-        return any(copy.holds_gil for copy in self.copies)
-
-    @property
-    def can_wait(self) -> bool:
-        return all(copy.can_wait for copy in self.copies)
-
-
 class InspectedProcess:
     """Its methods raise ProcessLookupError when the thread, or the whole process, has exited."""
 
-    def __init__(self, pid: int, start_ticks: int, tracer: Tracer) -> None:
+    def __init__(self, pid: int, start_ticks: int, cores: Cores, tracer: Tracer | None = None) -> None:
         if not scheduler.keeps_statistics():
             raise UnknownInterpreter("runs on a kernel that keeps no scheduler statistics")
-        self.pid, self._start_ticks, self._tracer = pid, start_ticks, tracer
+        self.pid, self._start_ticks, self.cores = pid, start_ticks, cores
         self.threads: dict[int, Thread] = {}
-        self.paused_seconds = 0.0
-        self._memory = ProcessMemory(procfs.live_thread(pid))
-        self._space = AddressSpace(self._memory.thread_id)
+        space = self._space = AddressSpace(pid)
+        self._memory = space.memory
         try:
             if not self.is_alive():
                 raise ProcessLookupError
-            self._find_runtime()
+            self.runtime = find_runtime(self._memory, partial(space.variable_address, space.interpreter))
+            self.objects, self.stacks = self.runtime.objects, StackReader(self.runtime.objects)
         except BaseException:
             self.close()
             raise
+        self.tasks, self.copier = TaskReader(self.runtime, space), Copier(self.stacks, cores, tracer)
         self.main_inner_id = procfs.inner_id(pid)
         self._has_own_namespace = len(procfs.status(pid).get("NSpid", "").split()) > 1
         self._zombies: set[int] = set()
         self._states_are_stale = True
         self.gil_addresses: list[range] = []
-
-    def _find_runtime(self) -> None:
-        space = self._space
-        self.runtime = find_runtime(self._memory, partial(space.variable_address, space.interpreter))
-        self.objects, self.stacks = self.runtime.objects, StackReader(self.runtime.objects)
-        self._tasks = TaskReader(self.runtime, space)
 
     def close(self) -> None:
         self._space.close()
@@ -102,19 +62,15 @@ class InspectedProcess:
 
     def runs_same_program(self) -> bool:
         """False after an exec too. The pid may then hold a program that the agent's policy excludes."""
-        return bool(self._space.read(self.runtime.address, 1))
+        return self._memory.is_current()
 
     def has_imported(self, *modules: str) -> bool:
         """Whether its main interpreter has any of them."""
-        with suppress(BadRead, ProcessLookupError, PermissionError):
+        with suppress(BadRead, ProcessLookupError):
             return any(
                 self.runtime.module(i, name) for i in self.runtime.interpreters()[:1] for name in modules
             )
         return False
-
-    def tasks(self) -> TaskReader:
-        self._memory.thread_id = procfs.live_thread(self.pid)
-        return self._tasks
 
     def list_threads(self) -> list[Thread]:
         """Updates `threads` from the kernel, and returns the new ones."""
@@ -163,9 +119,9 @@ class InspectedProcess:
             self._memory.gather((state.pthread_id + offset, 4)) == wanted for offset in PTHREAD_ID_OFFSETS
         )
 
-    def read(self, thread: Thread, position: Position, *, may_pause: bool) -> Reading:
-        """Copies a thread's stack. Only a thread that is on a core is stopped."""
-        self._memory.thread_id, first = thread.thread_id, position
+    def read(self, thread: Thread, position: Position, *, pause: bool = False) -> Reading:
+        """Copies a thread's stack. With `pause`, a thread that is on a core is stopped for that."""
+        first = position
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 if not thread.states and thread.may_be_starting:
@@ -173,12 +129,16 @@ class InspectedProcess:
                     thread.may_be_starting = position.cpu_seconds < _STARTING_CPU_SECONDS
                 if self._states_are_stale or not thread.states:
                     self.match_states()
-                if reading := self._read_once(thread, position, may_pause=may_pause):
-                    moved = position.arrivals != first.arrivals
+                if not thread.states:
+                    return Reading(position, [], holds_gil=False)
+                if reading := self.copier.read(thread, position, pause=pause):
+                    moved = position is not first and (
+                        position.arrivals != first.arrivals or position.state != "R"
+                    )
                     return reading._replace(has_switched=True) if moved else reading
             except PermissionError:
                 # Another tracer has it. One of our own readers lets go within microseconds.
-                may_pause = attempts_left > 1
+                pause = attempts_left > 2
                 os.sched_yield()
             except BadRead as error:
                 self._states_are_stale |= isinstance(error, StaleThreadState)
@@ -187,59 +147,16 @@ class InspectedProcess:
             position = thread.position()
         raise BadRead("the thread kept moving")
 
-    def _read_once(self, thread: Thread, position: Position, *, may_pause: bool) -> Reading | None:
-        copy, states = self.stacks.copy, thread.states
-        if not states:
-            return Reading(position, [], torn=False)
-        if not position.on_core:
-            copies = [copy(state) for state in states]
-            return Reading(position, copies, torn=False) if thread.schedstat() == position.schedstat else None
-        if not may_pause:
-            return Reading(position, [copy(state) for state in states], torn=True)
-        if not states[0].read_pages:
-            # A first copy is the slowest. Take one while the thread runs, to learn its pages and its code.
-            self.stacks.decode(self.rehearse(thread))
-        if not self._tracer.stop(thread.thread_id):
-            # It has exited, or is in a system call, where its Python frames don't change.
-            return Reading(position, [copy(state) for state in states], torn=False)
-        try:
-            copies = [copy(state) for state in states]
-            # A thread that fell asleep just before the order to stop was woken by it.
-            after = position.schedstat if thread.stops_in_a_row >= _BUSY_STOPS else thread.schedstat()
-        finally:
-            self.paused_seconds += self._tracer.resume()
-        return Reading(position, copies, torn=False, has_switched=not after.endswith(position.arrivals))
-
-    def rehearse(self, thread: Thread) -> list[StackCopy]:
-        """Copies a running thread's stack. After a sleep our processor's caches are cold, and a copy takes
-        several times longer. One copy just before the stop keeps that cost out of the pause.
-        """
-        self._memory.thread_id = thread.thread_id
-        try:
-            return [self.stacks.copy(state) for state in thread.states]
-        except (BadRead, PermissionError):
-            return []
-
     def decode(self, readings: list[Reading]) -> list[list[Frame] | None]:
         """Each reading's frames, outermost first, or None if they are not valid."""
         copies = [copy for reading in readings for copy in reading.copies]
-        decoded = dict(zip(copies, self._decode(copies), strict=True))
+        decoded = dict(zip(copies, self.copier.decode(copies), strict=True))
         return [
             None
             if any(decoded[copy] is None for copy in reading.copies)
             else [frame for copy in reading.copies for frame in stack_of(copy, decoded[copy] or [])]
             for reading in readings
         ]
-
-    def _decode(self, copies: list[StackCopy]) -> list[list[DecodedFrame] | None]:
-        for _ in range(_ATTEMPTS):
-            try:
-                return self.stacks.decode(copies)
-            except (ProcessLookupError, PermissionError):
-                # The thread whose id we were reading under has exited.
-                self._memory.thread_id = procfs.live_thread(self.pid)
-        # So has the process. These are its last moments, and their code was checked a moment before.
-        return [self.stacks.decode_unchecked(copy) for copy in copies]
 
     def names(self, threads: list[Thread]) -> dict[Thread, str]:
         """From `threading`. A thread without Python code has the kernel's name, and any other none."""

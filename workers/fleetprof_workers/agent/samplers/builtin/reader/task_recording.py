@@ -37,6 +37,9 @@ class TaskRecording:
     def close(self) -> None:
         pass
 
+    def get_ready_to_sleep(self) -> None:
+        self._process.cores.end_turn()
+
     def tick(self, ends_at: float) -> None:
         process, counts, now = self._process, self._reports.counts, time.monotonic()
         slot_start = self.pacer.slot_start
@@ -47,7 +50,7 @@ class TaskRecording:
                 self._search_due_at = now + _THREAD_SEARCH_SECONDS
                 self._find_loops()
             self._loops.look(now)
-            reader = process.tasks()
+            reader = process.tasks
             chains = reader.chains() + Counter(self._loops.running_tasks())
             counts["reads"] += chains.total() + reader.changed
             counts["failed_reads"] += reader.changed
@@ -58,8 +61,7 @@ class TaskRecording:
             self._ticks[key] += 1
             self._seconds[key] += count * seconds
         counts["ticks"] += 1
-        counts["nonpausing_ticks"] += 1
-        counts["nonpausing_seconds"] += seconds
+        counts["sampled_seconds"] += seconds
         own_cpu = time.thread_time()
         self.pacer.charge(0.0, own_cpu - self._own_cpu)
         self._own_cpu = own_cpu
@@ -71,7 +73,7 @@ class TaskRecording:
         process.match_states()
         for thread in [t for t in process.threads.values() if t.states and t not in self._loops.watches]:
             with suppress(BadRead, ProcessLookupError):
-                (frames,) = process.decode([process.read(thread, thread.position(), may_pause=False)])
+                (frames,) = process.decode([process.read(thread, thread.position())])
                 self._loops.notice(thread, frames or [])
 
     def progress(self, until: float, *, is_last: bool) -> Progress:

@@ -2,20 +2,22 @@
 
 from fleetprof_workers.agent.linux.scheduler import Position
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Activity, Run, ThreadProgress
-from fleetprof_workers.agent.samplers.builtin.reader.target import Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import Thread
 
 
 class Track:
     def __init__(self, thread: Thread, first_schedstat: bytes, *, last_ran_tick: int) -> None:
         self.thread, self.name = thread, ""
         self._reported = self.schedstat = first_schedstat
+        self.run_time = int(first_schedstat.partition(b" ")[0])
         # True while `schedstat` is from a moment when it was off its core, and all else here is as of then.
         self.is_settled = False
         self.last_ran_tick = last_ran_tick
         self.state = "R"
         self.activity: Activity | None = None
-        self.activity_is_stale = True
-        self.readings: dict[Activity, int] = {}
+        # The surveys that found each activity, and the number of the first that has yet to be counted.
+        self._readings: dict[Activity, int] = {}
+        self._next_survey = 0
         self.has_samples = self.has_exited = False
         self._runs: list[Run] = []
         self._cpu_runs: list[Run] = []
@@ -27,9 +29,17 @@ class Track:
     def has_run_since_report(self) -> bool:
         return self.schedstat != self._reported
 
-    def note(self, position: Position) -> None:
+    def note(self, position: Position) -> int:
+        """Returns the nanoseconds for which it has run since the last."""
+        before, self.run_time = self.run_time, int(position.schedstat.partition(b" ")[0])
         self.schedstat, self.state, self.is_settled = position.schedstat, position.state, not position.on_core
-        self.activity_is_stale = True
+        return self.run_time - before
+
+    def set_activity(self, activity: Activity | None, survey: int) -> None:
+        """From that survey on it counts for `activity`, at no cost for each further survey."""
+        if self.activity and survey > self._next_survey:
+            self._readings[self.activity] = self._readings.get(self.activity, 0) + survey - self._next_survey
+        self.activity, self._next_survey = activity, survey
 
     def add_cpu_sample(self, stack: int, seconds: float) -> None:
         _extend(self._cpu_runs, stack, 1, seconds)
@@ -44,7 +54,9 @@ class Track:
             at = self._since[1]
         self.stack, self._since = stack, (tick, at)
 
-    def take_progress(self, tick: int, at: float) -> ThreadProgress:
+    def take_progress(self, tick: int, survey: int, at: float) -> ThreadProgress:
+        if not self.has_exited:
+            self.set_activity(self.activity, survey)
         self.stay_in(self.stack, tick, at)
         now, then = self.schedstat.split(), self._reported.split()
         progress = ThreadProgress(
@@ -56,9 +68,9 @@ class Track:
             cpu_seconds=(int(now[0]) - int(then[0])) / 1e9,
             run_queue_seconds=(int(now[1]) - int(then[1])) / 1e9,
             activity=self.activity,
-            readings=self.readings,
+            readings=self._readings,
         )
-        self._runs, self._cpu_runs, self.readings, self._reported = [], [], {}, self.schedstat
+        self._runs, self._cpu_runs, self._readings, self._reported = [], [], {}, self.schedstat
         return progress
 
 

@@ -10,8 +10,8 @@ from contextlib import closing
 from typing import Any
 
 from fleetprof.common.linux import READER_NAME, set_process_name
+from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.linux.ptrace import Tracer
-from fleetprof_workers.agent.linux.scheduler import ask_for_short_slices
 from fleetprof_workers.agent.samplers.builtin.reader import event_loops
 from fleetprof_workers.agent.samplers.builtin.reader.channel import Channel
 from fleetprof_workers.agent.samplers.builtin.reader.dump import dump, probe
@@ -25,7 +25,6 @@ from fleetprof_workers.agent.samplers.builtin.reader.messages import (
     Progress,
     Update,
 )
-from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
 from fleetprof_workers.agent.samplers.builtin.reader.recording import Recording
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.task_recording import TaskRecording
@@ -45,8 +44,7 @@ class Worker:
         resource.setrlimit(
             resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, resource.getrlimit(resource.RLIMIT_DATA)[1])
         )
-        ask_for_short_slices()
-        # A collection in the middle of a stop would lengthen it.
+        # A collection in the middle of a copy would delay the target for longer.
         gc.disable()
         # Exiting is the only way to let go of a thread that has yet to stop.
         while not self._tracer.pending:
@@ -57,7 +55,7 @@ class Worker:
             if "action" not in job:
                 continue
             if job["action"] == "follow":
-                Flight(self._channel, self._tracer, job).run()
+                Flight(self._channel, job).run()
                 return
             reply = self._run(job)
             set_process_name(READER_NAME)
@@ -70,7 +68,11 @@ class Worker:
 
     def _run(self, job: Job) -> Mapping[str, Any]:
         try:
-            with closing(InspectedProcess(job["pid"], job["start_ticks"], self._tracer)) as process:
+            tracer = self._tracer if job["may_pause"] else None
+            with (
+                closing(Cores()) as cores,
+                closing(InspectedProcess(job["pid"], job["start_ticks"], cores, tracer)) as process,
+            ):
                 if job["action"] == "record":
                     return self._record(process, job)
                 if job["action"] == "probe":
@@ -81,7 +83,7 @@ class Worker:
 
     def _dump(self, process: InspectedProcess, job: Job) -> Dumped:
         with_locals, loops = job.get("locals", False), Loops(process)
-        dumped = dump(process, may_pause=job["may_pause"], with_locals=with_locals)
+        dumped = dump(process, pause=job["may_pause"], with_locals=with_locals)
         # A thread that has yet to stop must be let go soon, which only exiting does.
         if self._tracer.pending:
             return dumped
@@ -91,13 +93,13 @@ class Worker:
         return dumped
 
     def _record(self, process: InspectedProcess, job: Job) -> Progress:
-        dumped, loops = dump(process, may_pause=False), Loops(process)
+        dumped, loops = dump(process, pause=False), Loops(process)
         self._channel.send(dumped)
         event_loops.notice_loops(loops, dumped)
         recording = (
             TaskRecording(loops, job["limits"])
             if job.get("tasks")
-            else Recording(loops, job["kind"], job["limits"], may_pause=job["may_pause"])
+            else Recording(loops, job["kind"], job["limits"], pause=job["may_pause"])
         )
         with closing(recording):
             last = self._sample(recording, recording.began_at + job["duration"], process.pid)
@@ -120,21 +122,16 @@ class Worker:
                 self._channel.send(progress)
                 report_at = now + min(max(now - recording.began_at, _FIRST_REPORT_SECONDS), _REPORT_SECONDS)
                 gc.collect(0)
+            recording.get_ready_to_sleep()
             # The agent expects reports even when ticks are far apart.
             wakes_at = min(pacer.due_at, ends_at, report_at + _REPORT_SECONDS)
-            if not self._sleep_until(wakes_at, pacer) or wakes_at == ends_at:
-                break
-            if wakes_at == pacer.due_at:
-                recording.tick(ends_at)
-        return recording.progress(min(time.monotonic(), ends_at), is_last=True)
-
-    def _sleep_until(self, moment: float, pacer: Pacer) -> bool:
-        """False if the agent says to stop, or has gone."""
-        while True:
-            if self._channel.wait(moment - time.monotonic()):
+            if self._channel.wait(wakes_at - time.monotonic()):
                 update: Update | None = self._channel.receive()[0]
                 if update is None or update.get("stop"):
-                    return False
+                    break
                 pacer.limits["cores"] = update["cores"]
-            if time.monotonic() >= moment:
-                return True
+            elif (now := time.monotonic()) >= wakes_at == ends_at:
+                break
+            elif now >= wakes_at == pacer.due_at:
+                recording.tick(ends_at)
+        return recording.progress(min(time.monotonic(), ends_at), is_last=True)

@@ -1,0 +1,124 @@
+"""Copies one thread's stack, in the way that suits what the thread is doing."""
+
+import time
+from contextlib import suppress
+
+from fleetprof_workers.agent.cpython.gil import gil_of
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.running_stacks import RunningStacks
+from fleetprof_workers.agent.cpython.stacks import DecodedFrame, StackCopy, StackReader
+from fleetprof_workers.agent.linux.cores import Cores
+from fleetprof_workers.agent.linux.ptrace import Tracer
+from fleetprof_workers.agent.linux.scheduler import Position
+from fleetprof_workers.agent.samplers.builtin.reader.threads import LATE_SECONDS, Reading, Thread
+
+# A thread that was on a core at so many ticks in a row seldom sleeps, so its pause need not check for that.
+_BUSY_STOPS = 4
+
+
+class Copier:
+    """Only a copier that is given a tracer can stop a thread."""
+
+    def __init__(self, stacks: StackReader, cores: Cores, tracer: Tracer | None) -> None:
+        self._stacks, self._running, self._objects = stacks, RunningStacks(stacks), stacks.objects
+        self._cores, self._tracer = cores, tracer
+        self.can_pause = tracer is not None
+        self.reads_gil = self.may_borrow = True
+        self.paused_seconds = 0.0
+
+    def read(self, thread: Thread, position: Position, *, pause: bool) -> Reading | None:
+        """None if the thread moved meanwhile. `pause` raises PermissionError if it has another tracer."""
+        if not position.may_be_running:
+            return self._read_still(thread, position)
+        if position.on_core and pause and self._tracer:
+            return self._read_paused(thread, position, self._tracer)
+        if reading := self._read_outside_gil(thread, position):
+            return reading
+        if position.on_core and self.may_borrow and thread.lends_its_core and self._cores.allows(thread.core):
+            return self._read_on_its_core(thread, position)
+        return self._read_running(thread, position)
+
+    def _copy(self, thread: Thread, position: Position) -> Reading:
+        thread.has_been_read = True
+        return Reading(position, list(map(self._stacks.copy, thread.states)), self._holds_gil(thread))
+
+    def _holds_gil(self, thread: Thread) -> bool:
+        return self.reads_gil and any(
+            gil_of(self._objects, state).is_held_by(state) for state in thread.states
+        )
+
+    def _read_still(self, thread: Thread, position: Position) -> Reading | None:
+        reading = self._copy(thread, position)
+        return reading if thread.has_stayed(position) else None
+
+    def _read_outside_gil(self, thread: Thread, position: Position) -> Reading | None:
+        """A thread changes its Python stack only while it holds the GIL."""
+        if self._objects.layout.free_threaded or len(thread.states) > 1:
+            return None
+        (state,) = thread.states
+        before = gil_of(self._objects, state)
+        if before.last_holder == state.address:
+            return None
+        reading, after = self._copy(thread, position), gil_of(self._objects, state)
+        return (
+            reading if (before.last_holder, before.switches) == (after.last_holder, after.switches) else None
+        )
+
+    def _read_on_its_core(self, thread: Thread, position: Position) -> Reading | None:
+        if not thread.has_been_read:
+            self.rehearse(thread)
+        cores, asked_at = self._cores, time.monotonic()
+        if not cores.borrow(thread.core):
+            return None
+        try:
+            is_late = not cores.is_real_time and time.monotonic() - asked_at > LATE_SECONDS
+            now = thread.position()
+            reading = None if now.may_be_running else self._read_still(thread, now)
+        finally:
+            if not cores.stays:
+                cores.leave()
+        thread.note_borrowing(missed=is_late and now.state != "R")
+        if reading and (now.state != "R" or now.arrivals != position.arrivals):
+            return reading._replace(has_switched=True)
+        return reading
+
+    def _read_running(self, thread: Thread, position: Position) -> Reading:
+        holds_gil, copies = self._holds_gil(thread), list(map(self._running.copy, thread.states))
+        has_switched = position.on_core and not thread.is_still_running(position)
+        return Reading(position, copies, holds_gil, has_switched)
+
+    def _read_paused(self, thread: Thread, position: Position, tracer: Tracer) -> Reading:
+        if not thread.has_been_read:
+            self.rehearse(thread)
+        if not tracer.stop(thread.thread_id):
+            # It has exited, or is in a system call, where its Python frames don't change.
+            return self._copy(thread, position)
+        try:
+            reading = self._copy(thread, position)
+            # A thread that fell asleep just before the order to stop was woken by it.
+            after = position.schedstat if thread.stops_in_a_row >= _BUSY_STOPS else thread.schedstat()
+        finally:
+            self.paused_seconds += tracer.resume()
+        return reading._replace(has_switched=not after.endswith(position.arrivals))
+
+    def rehearse(self, thread: Thread) -> None:
+        """Loads a running thread's code and warms our caches, so that the real copy delays it less."""
+        with suppress(BadRead):
+            for state in thread.states:
+                self._stacks.copy(state)
+
+    def decode(self, copies: list[StackCopy]) -> list[list[DecodedFrame] | None]:
+        """Each copy's frames, innermost first, or None if they are not valid."""
+        try:
+            freed = self._stacks.freed_codes(copies)
+        except ProcessLookupError:
+            # These are the process's last moments, and their code had lasted until then.
+            freed = set()
+        decoded: list[list[DecodedFrame] | None] = []
+        for copy in copies:
+            decode = self._stacks.decode_one if copy.agreed is None else self._running.decode
+            try:
+                decoded.append(decode(copy, freed))
+            except ProcessLookupError:
+                decoded.append(None)
+        return decoded
