@@ -55,6 +55,7 @@ FIELDS: dict[str, dict[int, str | None]] = {
         13: "@thread_state.current_frame",
     },
     "thread_context_version": {8: "AT(PyThreadState, context_ver)"},
+    "exception_state_bytes": {8: "sizeof(_PyErr_StackItem)"},
     "thread_chunk": {11: "AT(PyThreadState, datastack_chunk)", 13: "@thread_state.datastack_chunk"},
     "cframe_frame": {11: "AT(_PyCFrame, current_frame)", 13: None},
     "chunk_previous": {11: "AT(_PyStackChunk, previous)"},
@@ -153,6 +154,8 @@ FIELDS: dict[str, dict[int, str | None]] = {
     "keys_indices": {8: "AT(PyDictKeysObject, dk_indices)"},
     "values_items": {8: "0", 11: "AT(PyDictValues, values)"},
     # The rest are for the heap census.
+    # POOL_SIZE of Objects/obmalloc.c.
+    "pool_bytes": {8: "4096", 10: "16384"},
     "type_item_size": {8: "AT(PyTypeObject, tp_itemsize)"},
     "type_base": {8: "AT(PyTypeObject, tp_base)"},
     "type_mro": {8: "AT(PyTypeObject, tp_mro)"},
@@ -185,6 +188,7 @@ FIELDS: dict[str, dict[int, str | None]] = {
     "function_keyword_defaults": {8: "AT(PyFunctionObject, func_kwdefaults)"},
     "function_closure": {8: "AT(PyFunctionObject, func_closure)"},
     "code_names": {8: "AT(PyCodeObject, co_names)"},
+    "code_spare_frame": {8: "AT(PyCodeObject, co_zombieframe)", 11: None},
     "code_stack_size": {8: "AT(PyCodeObject, co_stacksize)"},
     "frame_function": {11: "AT(_PyInterpreterFrame, f_func)", 12: "AT(_PyInterpreterFrame, f_funcobj)"},
     "frame_globals": {8: "AT(PyFrameObject, f_globals)", 11: "AT(_PyInterpreterFrame, f_globals)"},

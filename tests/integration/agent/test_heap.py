@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 from collections import Counter
@@ -12,7 +13,7 @@ import pytest
 
 from support.cgroups import limited_cgroup
 from support.processes import read_line
-from support.pythons import python_of, versions
+from support.pythons import builds, python_of
 from support.waiting import wait_for
 
 MIB = 2**20
@@ -37,9 +38,7 @@ NEED_LIBRARIES = ("greenlets", "numpy")
 
 def long_builds(but):
     return [
-        pytest.param(*each.values, marks=pytest.mark.long)
-        for each in versions("3.11", free_threaded=True)
-        if each.values[0] not in but
+        pytest.param(*each.values, marks=pytest.mark.long) for each in builds() if each.values[0] not in but
     ]
 
 
@@ -58,7 +57,7 @@ def reader_of(agent):
     return next((each for each in below if each.name() == "fp-read-heap"), None)
 
 
-@pytest.mark.parametrize("build", ["3.11", "3.14t", *long_builds(but=("3.11", "3.14t"))])
+@pytest.mark.parametrize("build", ["3.10", "3.11", "3.14t", *long_builds(but=("3.10", "3.11", "3.14t"))])
 def test_holders_and_counts_are_what_the_target_measured(agent, processes, build):
     python = python_of(build)
     names = [name for name in HOLDERS if name not in NEED_LIBRARIES or python == Path(sys.executable)]
@@ -100,13 +99,7 @@ def test_a_planted_holder_is_named_first(agent, processes, name):
 
 @pytest.mark.parametrize(
     ("build", "rounds"),
-    [
-        ("3.12", 1),
-        *(
-            pytest.param(*each.values, 5, marks=pytest.mark.long)
-            for each in versions("3.11", free_threaded=True)
-        ),
-    ],
+    [("3.12", 1), *(pytest.param(*each.values, 5, marks=pytest.mark.long) for each in builds())],
 )
 def test_a_target_that_allocates_furiously_gives_a_result_and_is_unharmed(agent, processes, build, rounds):
     target, pid = start(processes, "furious", python=python_of(build))
@@ -167,10 +160,11 @@ def test_objects_that_c_code_leaked_are_counted_without_a_path(agent, processes)
     assert finding.evidence["bytes"] == pytest.approx(20_000 * (600 + 49), rel=0.05)
 
 
-def test_an_old_python_is_refused_with_the_reason(agent, processes):
-    error = agent.capture("heap", processes.target("sleeper", python=python_of("3.9")).pid).error
+def test_an_old_python_is_refused_with_the_reason(agent, processes, tmp_path):
+    program = shutil.copy(shutil.which("sleep"), tmp_path / "python3.7")
+    error = agent.capture("heap", processes.start([program, "60"]).pid).error
     assert error.code == "unsupported_python"
-    assert "runs Python 3.9" in error.detail
+    assert "runs Python 3.7" in error.detail
 
 
 @pytest.mark.long

@@ -37,7 +37,11 @@ class Top(IntEnum):
 
 
 class Layout(NamedTuple):
-    """Offsets in bytes, unless the name says otherwise."""
+    """Offsets in bytes, unless the name says otherwise.
+
+    A field that came with 3.11's frames, dicts or instances is None before that, even if it is typed `int`.
+    Use it only where `has_heap_frames`, `keys_size` or a type's flags have shown that it exists.
+    """
 
     # As in `sys.hexversion`.
     version: int
@@ -62,6 +66,7 @@ class Layout(NamedTuple):
     thread_entries: int | None
     thread_frame: int
     thread_context_version: int
+    exception_state_bytes: int
     # Before 3.11 there are no chunks. Each frame is an object on the heap, and is reused for later calls.
     thread_chunk: int | None
     cframe_frame: int | None
@@ -136,6 +141,7 @@ class Layout(NamedTuple):
     keys_indices: int
     values_items: int
     # The rest are for the heap census.
+    pool_bytes: int
     type_item_size: int
     type_base: int
     type_mro: int
@@ -168,6 +174,7 @@ class Layout(NamedTuple):
     function_keyword_defaults: int
     function_closure: int
     code_names: int
+    code_spare_frame: int | None
     code_stack_size: int
     frame_function: int
     frame_globals: int

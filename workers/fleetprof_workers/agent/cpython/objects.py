@@ -119,13 +119,8 @@ class Objects:
         layout = self.layout
         header = read(self.memory, keys, layout.keys_indices)
         count = min(word_in(header, layout.keys_count), limit)
-        if layout.keys_size is None:
-            # An entry starts with a hash only if some keys are not strings.
-            width, index_bytes = 2 if header[layout.keys_kind] else 3, 1 << header[layout.keys_index_bits]
-        else:
-            size = word_in(header, layout.keys_size)
-            width, index_bytes = 3, size * (1 if size < 2**8 else 2 if size < 2**16 else 4)
-        entries = self.words(keys + layout.keys_indices + index_bytes, width * count)
+        start, width = entries_of(layout, header)
+        entries = self.words(keys + start, width * count)
         values = (
             self.words(split_values + layout.values_items, count)
             if split_values
@@ -186,3 +181,12 @@ class Objects:
                 ):
                     return value
         return None
+
+
+def entries_of(layout: Layout, header: bytes) -> tuple[int, int]:
+    """From the header of a dict's keys: the offset of its entries, and the words in each."""
+    if layout.keys_size:
+        size = word_in(header, layout.keys_size)
+        return layout.keys_indices + size * (1 if size < 2**8 else 2 if size < 2**16 else 4), 3
+    # An entry starts with a hash only if some keys are not strings.
+    return layout.keys_indices + (1 << header[layout.keys_index_bits]), 2 if header[layout.keys_kind] else 3

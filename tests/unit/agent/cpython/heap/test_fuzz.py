@@ -10,7 +10,7 @@ import pytest
 from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
 from fleetprof_workers.agent.cpython.memory import BadRead
 from support.censuses import count
-from support.pythons import python_of, versions
+from support.pythons import builds, python_of
 
 EXTREMES = [0, 1, -1, 7, 8, 255, 2**16, 2**31, 2**32, 2**40, 2**47, 2**56, 2**62, 2**63 - 1, -(2**63), -8]
 
@@ -43,13 +43,7 @@ class Mutated:
 
 @pytest.mark.parametrize(
     ("build", "seeds"),
-    [
-        ("3.12", 4),
-        *(
-            pytest.param(*each.values, 60, marks=pytest.mark.long)
-            for each in versions("3.11", free_threaded=True)
-        ),
-    ],
+    [("3.12", 4), *(pytest.param(*each.values, 60, marks=pytest.mark.long) for each in builds())],
 )
 def test_a_damaged_heap(processes, build, seeds):
     target = processes.target("heap_zoo", python=python_of(build))

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from support.censuses import count
-from support.pythons import python_of, versions
+from support.pythons import builds, python_of
 
 PAYLOAD = 50_000
 PATHS_TO_A_PAYLOAD = [
@@ -34,7 +34,7 @@ PATHS_TO_A_PAYLOAD = [
 ]
 
 
-@pytest.mark.parametrize("build", versions("3.11", free_threaded=True))
+@pytest.mark.parametrize("build", builds())
 def test_sizes_and_paths(processes, build):
     target = processes.target("heap_zoo", python=python_of(build))
     counted = count(target.pid)

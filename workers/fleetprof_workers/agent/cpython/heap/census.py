@@ -9,6 +9,7 @@ import numpy as np
 
 from fleetprof_workers.agent.cpython.heap import roots
 from fleetprof_workers.agent.cpython.heap.batch import Heap
+from fleetprof_workers.agent.cpython.heap.frames import qualify_labels
 from fleetprof_workers.agent.cpython.heap.graph import Graph
 from fleetprof_workers.agent.cpython.heap.labels import Labels
 from fleetprof_workers.agent.cpython.heap.paths import Search
@@ -17,7 +18,6 @@ from fleetprof_workers.agent.cpython.heap.space import HeapMemory, RangeSet, Spa
 from fleetprof_workers.agent.cpython.heap.sweep import Sweep
 from fleetprof_workers.agent.cpython.heap.type_table import TypeTable
 from fleetprof_workers.agent.cpython.identify import Symbols, find_runtime
-from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.tasks.model import AddressSpace
 
@@ -60,8 +60,6 @@ def take_census(memory: HeapMemory, libraries: AddressSpace, symbols: Symbols, m
     space, labels = Space(memory), Labels()
     runtime = find_runtime(space, symbols)
     objects = runtime.objects
-    if objects.layout.has_heap_frames:
-        raise UnknownInterpreter("runs a Python older than 3.11")
     heap = Heap(space, objects, labels, TypeTable(space, objects, labels))
     checkpoint = _checkpoint(monitor)
     modules, threads = roots.modules(heap, runtime), roots.threads(heap, runtime)
@@ -82,6 +80,7 @@ def take_census(memory: HeapMemory, libraries: AddressSpace, symbols: Symbols, m
     if not len(graph.slots):
         raise BadRead("its modules are not objects of a known layout")
 
+    qualify_labels(heap)
     search = Search(graph, monitor.searching)
     nodes = search.run(modules, threads, greenlets)
     report = Report(graph, search.tree, nodes, {labels.table[label].text for label in modules.values()})

@@ -8,15 +8,19 @@ import numpy as np
 from fleetprof_workers.agent.cpython.code import Code
 from fleetprof_workers.agent.cpython.heap.batch import Batch, Heap
 from fleetprof_workers.agent.cpython.heap.labels import GUESS, INTERNAL, Label, Mode
+from fleetprof_workers.agent.cpython.heap.names import dotted_name
 from fleetprof_workers.agent.cpython.heap.refcounts import is_live
 from fleetprof_workers.agent.cpython.heap.shapes import Decoder
 from fleetprof_workers.agent.cpython.heap.space import Flags, Ints, counting_up, look_up, pieces
 from fleetprof_workers.agent.cpython.heap.type_table import Family
+from fleetprof_workers.agent.cpython.layout import Top
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
 from fleetprof_workers.agent.cpython.stacks import POINTER_MASK
 
 _MAX_VARIABLES = 4096
 _MAX_NAMES = 2**14
+# The collector's header, and the one slot that is a part of the struct.
+_FRAME_EXTRA_BYTES = 24
 
 
 def variables_of(heap: Heap, code: Code) -> list[int]:
@@ -27,7 +31,27 @@ def variables_of(heap: Heap, code: Code) -> list[int]:
         or heap.space.gather(code.regions) != code.fingerprint
     ):
         raise BadRead("the code has been freed")
-    return [heap.labels.number(Label(f"{code.name}.<locals>.", address=n, file=code.file)) for n in names]
+    return [heap.labels.number(label_in(heap, code, "<locals>.")._replace(address=name)) for name in names]
+
+
+def label_in(heap: Heap, code: Code, text: str, mode: Mode = Mode.PLAIN) -> Label:
+    """For something that a function's frames hold."""
+    address = code.address if heap.layout.has_heap_frames else 0
+    return Label(f"{code.name}.{text}", mode, file=code.file, code=address)
+
+
+def qualify_labels(heap: Heap) -> None:
+    """Before 3.11, only a function knows the qualified name of its code. Call it once they have been read."""
+    table = heap.labels.table
+    codes, addresses = np.concatenate([np.empty((0, 2), np.int64), *heap.function_names]).T
+    wanted = np.isin(codes, [label.code for label in table if label.code])
+    by_code = dict(zip(codes[wanted].tolist(), addresses[wanted].tolist(), strict=True))
+    qualified = {code: dotted_name(heap.objects, address) for code, address in by_code.items()}
+    for number, label in enumerate(table):
+        scope, _, name = qualified.get(label.code, "").rpartition(".")
+        # `functools.wraps` gives a wrapper the name of another function.
+        if scope and label.text.startswith(f"{name}."):
+            table[number] = label._replace(text=f"{scope}.{label.text}")
 
 
 def stack_size(heap: Heap, code: Code) -> int:
@@ -53,20 +77,29 @@ def _frame(batch: Batch, offset: int, has_frame: Flags) -> None:
     codes = batch.word(offset + layout.frame_code) & POINTER_MASK
     # From 3.12 on, a generator that has ended no longer holds its code.
     template, variables, words = look_up(partial(_frame_shape, heap), codes * has_frame).T
-    batch.add_bytes(8 * words)
     start, top = batch.addresses + offset + layout.frame_locals, batch.word(offset + layout.frame_top)
-    # While a frame runs, the top of its stack is not stored.
-    top = (top - start) // 8 if layout.minor >= 14 else top << 32 >> 32
+    # As `Layout.slots_in_use`. While a frame runs, the top of its stack is not stored.
+    if layout.frame_top_format == Top.ADDRESS:
+        top = (top - start) // 8
+    else:
+        top = (top << 32 >> 32) + variables * (layout.frame_top_format == Top.DEPTH)
     batch.refer(start, np.clip(top, variables, words), template)
     batch = batch.where(has_frame)
     batch.refer_at(offset + layout.frame_code, INTERNAL)
-    batch.refer_at(offset + layout.frame_function, GUESS)
+    if not layout.has_heap_frames:
+        batch.add_bytes(8 * words[has_frame])
+        batch.refer_at(offset + layout.frame_function, GUESS)
     batch.refer_at(offset + layout.frame_locals_dict, heap.labels.named("f_locals", Mode.ATTRIBUTES))
 
 
 def _frame_object(batch: Batch) -> None:
     """It takes over the frame when the call returns. Until then the frame is a thread's or a generator's."""
     layout = batch.heap.layout
+    if layout.frame_state:
+        # Before 3.11 it is the frame. What a running one holds is its thread's, or its greenlet's.
+        batch.add_items(batch.of_type("basic_size"), batch.word(layout.object_size), 8)
+        _frame(batch, 0, batch.byte(layout.frame_state) != layout.state_executing)
+        return
     owns_frame = batch.word(layout.frame_object_frame) == batch.addresses + layout.frame_object_data
     _frame(batch, layout.frame_object_data, owns_frame)
 
@@ -76,13 +109,21 @@ def _state(batch: Batch) -> Ints:
 
 
 def is_suspended(generators: Batch) -> Flags:
-    layout, state = generators.heap.layout, _state(generators)
+    layout, space = generators.heap.layout, generators.heap.space
+    if layout.generator_frame_object and layout.frame_state:
+        frames = generators.word(layout.generator_frame_object)
+        has_begun = space.words(frames + layout.frame_instruction) & 2**31 == 0
+        state = space.words(frames + (layout.frame_state & ~7)) >> 8 * (layout.frame_state & 7)
+        is_waiting: Flags = (frames != 0) & has_begun & (state.astype(np.int8) < layout.state_executing)
+        return is_waiting
+    state = _state(generators)
     return (state > layout.state_created) & (state < layout.state_executing)
 
 
 def _generator(batch: Batch) -> None:
     layout = batch.heap.layout
-    _frame(batch, layout.generator_frame, _state(batch) <= layout.state_executing)
+    if not layout.has_heap_frames:
+        _frame(batch, layout.generator_frame, _state(batch) <= layout.state_executing)
 
 
 def _closure_template(heap: Heap, key: int) -> int:
@@ -91,8 +132,8 @@ def _closure_template(heap: Heap, key: int) -> int:
     if ("closure", key) not in heap.cache:
         heap.cache["closure", key] = (heap.labels.guesses,)
         with suppress(BadRead):
-            objects = heap.objects
-            names = objects.tuple_items(objects.word(address + heap.layout.code_local_names), _MAX_VARIABLES)
+            objects, offset = heap.objects, heap.layout.code_free_names or heap.layout.code_local_names
+            names = objects.tuple_items(objects.word(address + offset), _MAX_VARIABLES)
             labels = [heap.labels.number(Label("<closure>.", address=name)) for name in names[-count:]]
             heap.cache["closure", key] = (heap.labels.template(labels),)
     return heap.cache["closure", key][0]
@@ -100,6 +141,9 @@ def _closure_template(heap: Heap, key: int) -> int:
 
 def _function(batch: Batch) -> None:
     heap, layout = batch.heap, batch.heap.layout
+    if layout.has_heap_frames:
+        fields = (layout.function_code, layout.function_name)
+        heap.function_names.append(np.column_stack([batch.word(offset) for offset in fields]))
     if not len(batch := batch.where(batch.word(layout.function_closure) != 0)):
         return
     cells = batch.word(layout.function_closure)
@@ -113,7 +157,13 @@ def _function(batch: Batch) -> None:
 def _code(batch: Batch) -> None:
     """Also notes the names of attributes and globals that the code uses."""
     space, layout = batch.heap.space, batch.heap.layout
-    batch.add_items(layout.code_bytecode or 0, batch.word(layout.object_size), batch.of_type("item_size"))
+    if layout.code_bytecode:
+        batch.add_items(layout.code_bytecode, batch.word(layout.object_size), batch.of_type("item_size"))
+    if layout.code_spare_frame:
+        # It keeps the memory of its last frame for its next call. That is no live object.
+        spare = batch.word(layout.code_spare_frame)
+        slots = np.clip(space.words(spare + layout.object_size), 0, 2 * _MAX_VARIABLES)
+        batch.add_bytes((_FRAME_EXTRA_BYTES + layout.frame_locals + 8 * slots) * (spare != 0))
     names = batch.word(layout.code_names)
     counts = np.clip(space.words(names + layout.object_size), 0, _MAX_NAMES)
     for which, skip, take in pieces(counts, 2**17):

@@ -32,6 +32,8 @@ class Label(NamedTuple):
     address: int = 0
     # The file of a local variable's function.
     file: str = ""
+    # Before 3.11: the address of the code whose name starts `text`, and lacks its class.
+    code: int = 0
 
 
 # SKIP is no reference. GUESS is a word of a C struct that may be one. VALUE is named by the word before it.

@@ -1,5 +1,6 @@
 """Where paths start: the modules, and the frames of threads and greenlets."""
 
+import struct
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +9,7 @@ from functools import partial
 from fleetprof_workers.agent.cpython.code import Code, Read
 from fleetprof_workers.agent.cpython.heap import names
 from fleetprof_workers.agent.cpython.heap.batch import Heap
-from fleetprof_workers.agent.cpython.heap.frames import stack_size, variables_of
+from fleetprof_workers.agent.cpython.heap.frames import label_in, stack_size, variables_of
 from fleetprof_workers.agent.cpython.heap.labels import Label, Mode
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
 from fleetprof_workers.agent.cpython.runtime import Runtime, ThreadState
@@ -52,6 +53,7 @@ class FrameRoots:
         self.variables: Roots = {}
         # On a frame's value stack, such as a list that is being built. Some are stale, so they count last.
         self.temporaries: Roots = {}
+        self._depths: dict[int, int] = {}
         self.unread_stacks = 0
         self._shapes: dict[Code, tuple[int, list[int], int, int]] = {}
 
@@ -63,25 +65,28 @@ class FrameRoots:
         layout = self._heap.layout
         globals_label, variables, temporary, words = self._shapes.get(code) or self._shape(code)
         self.variables.setdefault(word_in(read_frame(frame + layout.frame_globals, 8), 0), globals_label)
-        start, top = frame + layout.frame_locals, word_in(read_frame(frame + layout.frame_top, 8), 0)
-        # The top of the stack is an index, and from 3.14 on an address. A running frame may not store it.
-        used = (top - start) // 8 if layout.minor >= 14 else top & 0xFFFFFFFF
+        (top,) = struct.unpack_from(layout.top_format, read_frame(frame + layout.frame_top, 8))
+        start, used = frame + layout.frame_locals, layout.slots_in_use(frame, top, len(variables))
         slots = array(
             "Q", read_frame(start, min(8 * (used if len(variables) <= used < words else words), PAGE))
         )
         # From 3.14 on, the lowest bit of a frame's reference is a tag.
         for slot, label in zip(slots, variables, strict=False):
             self.variables.setdefault(slot & ~1, label)
-        for slot in slots[len(variables) :]:
-            self.temporaries.setdefault(slot & ~1, temporary)
+        # Stale slots lie above those in use, and their addresses get reused. So the lowest slot wins.
+        for depth, slot in enumerate(slots[len(variables) :]):
+            if depth < self._depths.get(slot & ~1, PAGE):
+                self.temporaries[slot & ~1], self._depths[slot & ~1] = temporary, depth
+        if layout.has_heap_frames:
+            self.temporaries.setdefault(frame, temporary)
 
     def _shape(self, code: Code) -> tuple[int, list[int], int, int]:
         number, variables = self._heap.labels.number, variables_of(self._heap, code)
         shape = self._shapes[code] = (
             # Code that `exec` or `runpy` runs has globals that belong to no module.
-            number(Label(f"{code.name}.<globals>", Mode.ATTRIBUTES, file=code.file)),
+            number(label_in(self._heap, code, "<globals>", Mode.ATTRIBUTES)),
             variables,
-            number(Label(f"{code.name}.<locals>.", file=code.file)),
+            number(label_in(self._heap, code, "<locals>.")),
             len(variables) + stack_size(self._heap, code),
         )
         return shape
@@ -133,7 +138,12 @@ def greenlets(
         return found
     frames, read_frame = FrameReader(objects), partial(read, objects.memory)
     for first in range(0, len(addresses), _GREENLETS_PER_READ):
-        for task in reader.read(frames, addresses[first : first + _GREENLETS_PER_READ]):
+        try:
+            tasks = reader.read(frames, addresses[first : first + _GREENLETS_PER_READ])
+        except NotShown:
+            found.unread_stacks += len(addresses) - first
+            break
+        for task in tasks:
             try:
                 if task.has_changed or found.is_full:
                     raise BadRead("its stack is left out")

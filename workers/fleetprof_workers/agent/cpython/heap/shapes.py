@@ -16,12 +16,16 @@ from fleetprof_workers.agent.cpython.heap.labels import (
 )
 from fleetprof_workers.agent.cpython.heap.space import Ints, look_up
 from fleetprof_workers.agent.cpython.heap.type_table import HEAP_TYPE, INLINE_VALUES, MANAGED_DICT, Family
+from fleetprof_workers.agent.cpython.layout import Layout
 from fleetprof_workers.agent.cpython.memory import word_in
+from fleetprof_workers.agent.cpython.objects import entries_of
 
 Decoder = Callable[[Batch], None]
 
 _GENERAL_KEYS, _SPLIT_KEYS = 0, 2
 _MAX_SHARED_KEYS = 64
+# Before 3.11, CPython sets no limit.
+_MAX_OLD_SHARED_KEYS = 2**13
 
 
 def common(batch: Batch) -> None:
@@ -38,7 +42,7 @@ def common(batch: Batch) -> None:
     batch.refer(batch.addresses + layout.object_head, words, batch.of_type("body"))
     if len(managed := batch.where(flags & MANAGED_DICT != 0)):
         _managed_attributes(managed)
-    # In 3.11, a subclass of a type with items keeps its dict after them.
+    # Up to 3.11, a subclass of a type with items keeps its dict after them.
     if len(late := batch.where((batch.of_type("dict_offset") < 0) & (flags & MANAGED_DICT == 0))):
         counts: Ints = np.abs(late.word(layout.object_size))
         size = late.of_type("basic_size") + counts * late.of_type("item_size")
@@ -70,7 +74,9 @@ def _managed_attributes(batch: Batch) -> None:
 
 
 def _values_size(minor: int, capacity: Ints) -> Ints:
-    """With a byte for each value's place in the order of insertion."""
+    """With a byte for each value's place in the order of insertion, from 3.11 on."""
+    if minor < 11:
+        return 8 * capacity
     return 8 * capacity + (8 + (capacity + 7 & ~7) if minor >= 13 else capacity + 2 + 7 & ~7)
 
 
@@ -81,11 +87,13 @@ def _shared_keys(heap: Heap, addresses: Ints) -> Ints:
     def describe(address: int) -> tuple[int, ...]:
         header = space.read(address, layout.keys_indices)
         count, spare = word_in(header, layout.keys_count), word_in(header, layout.keys_usable)
-        if header[layout.keys_kind] != _SPLIT_KEYS or count + spare > _MAX_SHARED_KEYS:
+        is_split = layout.keys_size or header[layout.keys_kind] == _SPLIT_KEYS
+        if not is_split or count + spare > (_MAX_OLD_SHARED_KEYS if layout.keys_size else _MAX_SHARED_KEYS):
             return heap.labels.guesses, 0, 0
         if (key := ("keys", address, count)) not in heap.cache:
-            start = address + layout.keys_indices + (1 << min(header[layout.keys_index_bits], 16))
-            names = space.slots(np.frombuffer(space.read(start, 16 * count), np.int64)[::2])
+            start, width = entries_of(layout, header)
+            entries = np.frombuffer(space.read(address + min(start, 2**16), 8 * width * count), np.int64)
+            names = space.slots(entries[width - 2 :: width])
             heap.cache[key] = (heap.labels.template([name or UNNAMED for name in names.tolist()]),)
         return *heap.cache[key], count, count + spare
 
@@ -157,21 +165,33 @@ def _set(batch: Batch) -> None:
     batch.refer(table, 2 * np.where(is_inside, 8, counts), batch.heap.labels.template([ITEM, SKIP]))
 
 
+def _table_shape(layout: Layout, header: Ints) -> tuple[Ints, Ints, Ints]:
+    """From the rows of keys' headers: the places in each hash table, their bytes, and the words in an entry.
+
+    There are no places in a table that was just freed, or that is split.
+    """
+    if layout.keys_size:
+        size = header[:, layout.keys_size // 8]
+        size = size * ((size > 0) & (size < 2**40) & (size & size - 1 == 0))
+        return size, size * np.select([size < 2**8, size < 2**16], [1, 2], 4), np.full(len(size), 3)
+    size_bits, index_bits, kind = (
+        header[:, offset // 8] >> 8 * (offset % 8) & 0xFF
+        for offset in (layout.keys_size_bits, layout.keys_index_bits, layout.keys_kind)
+    )
+    fits = (kind < _SPLIT_KEYS) & (size_bits < 40) & (size_bits <= index_bits) & (index_bits <= size_bits + 3)
+    return fits << size_bits * fits, 1 << index_bits * fits, np.where(kind == _GENERAL_KEYS, 3, 2)
+
+
 def dict_table(batch: Batch) -> Ints:
     """Returns the number of places in each hash table."""
     heap, layout, labels = batch.heap, batch.heap.layout, batch.heap.labels
     keys, values = batch.word(layout.dict_keys), batch.word(layout.dict_values)
     header = heap.space.rows(keys, layout.keys_indices // 8)
-    size_bits, index_bits, kind = (
-        header[:, offset // 8] >> 8 * (offset % 8) & 0xFF
-        for offset in (layout.keys_size_bits, layout.keys_index_bits, layout.keys_kind)
-    )
-    # The keys of every empty dict are one shared object. A table that was just freed fails these tests too.
-    is_own = (header[:, 0] == 1) & (values == 0) & (kind < _SPLIT_KEYS) & (size_bits < 40)
-    is_own &= (size_bits <= index_bits) & (index_bits <= size_bits + 3)
-    size: Ints = is_own << size_bits * is_own
-    start = layout.keys_indices + (1 << index_bits * is_own)
-    capacity, width = size * 2 // 3, np.where(kind == _GENERAL_KEYS, 3, 2)
+    size, index_bytes, width = _table_shape(layout, header)
+    # The keys of every empty dict are one shared object.
+    is_own = (header[:, 0] == 1) & (values == 0) & (size > 0)
+    size *= is_own
+    start, capacity = layout.keys_indices + index_bytes * is_own, size * 2 // 3
     is_own &= batch.add_buffer(keys, (start + 8 * width * capacity) * is_own, 1) > 0
     template = np.where(width == 3, labels.template([SKIP, KEY, VALUE]), labels.template([KEY, VALUE]))
     batch.refer(

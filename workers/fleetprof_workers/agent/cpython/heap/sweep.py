@@ -18,7 +18,7 @@ from fleetprof_workers.agent.cpython.heap.type_table import Family
 _CHUNK_BYTES = 2**21
 _OVERLAP_WORDS = 6
 # Python's allocator of small objects. A pool has blocks of one size.
-_POOL_BYTES, _POOL_HEADER_BYTES, _SIZE_CLASSES = 2**14, 48, 32
+_POOL_HEADER_BYTES, _SIZE_CLASSES = 48, 32
 # In the size word of a chunk of glibc's malloc.
 _PREVIOUS_IN_USE, _OWN_MAPPING = 1, 2
 
@@ -57,8 +57,9 @@ class Sweep:
                 yield start, min(start + _CHUNK_BYTES, high & ~15)
 
     def _count_free_pools(self, start: int, words: Ints) -> None:
-        at = np.arange(-start % _POOL_BYTES // 8, len(words) - _OVERLAP_WORDS, _POOL_BYTES // 8)
-        size, end = _pool(words[at + 4], words[at + 5])
+        pool_bytes = self._heap.layout.pool_bytes
+        at = np.arange(-start % pool_bytes // 8, len(words) - _OVERLAP_WORDS, pool_bytes // 8)
+        size, end = _pool(pool_bytes, words[at + 4], words[at + 5])
         free = end - _POOL_HEADER_BYTES - (words[at] & 0xFFFFFFFF) * size
         self.free_bytes += int(free[(size > 0) & (free > 0)].sum())
 
@@ -92,12 +93,12 @@ class Sweep:
             self._graph.enqueue(batch.addresses[is_object], is_guess=True)
 
 
-def _pool(fifth: Ints, sixth: Ints) -> tuple[Ints, Ints]:
+def _pool(pool_bytes: int, fifth: Ints, sixth: Ints) -> tuple[Ints, Ints]:
     """From two words of a pool's header: its block size, or 0 if it is none, and where its used part ends."""
     size_class = fifth >> 32
     size = 16 * (size_class + 1)
-    is_pool = (size_class >= 0) & (size_class < _SIZE_CLASSES) & (sixth >> 32 == _POOL_BYTES - size)
-    return size * is_pool, np.minimum(sixth & 0xFFFFFFFF, _POOL_BYTES)
+    is_pool = (size_class >= 0) & (size_class < _SIZE_CLASSES) & (sixth >> 32 == pool_bytes - size)
+    return size * is_pool, np.minimum(sixth & 0xFFFFFFFF, pool_bytes)
 
 
 def _is_linked(batch: Batch) -> Flags:
@@ -110,9 +111,9 @@ def _is_linked(batch: Batch) -> Flags:
 
 
 def _is_allocated(heap: Heap, batch: Batch) -> Flags:
-    start = batch.addresses - batch.of_type("prefix_size")
-    size, end = _pool(*heap.space.rows((start & -_POOL_BYTES) + 32, 2).T)
-    offset = start % _POOL_BYTES
+    start, pool_bytes = batch.addresses - batch.of_type("prefix_size"), heap.layout.pool_bytes
+    size, end = _pool(pool_bytes, *heap.space.rows((start & -pool_bytes) + 32, 2).T)
+    offset = start % pool_bytes
     in_pool = (size > 0) & (offset < end) & ((offset - _POOL_HEADER_BYTES) % np.maximum(size, 1) == 0)
     # Of what is too large for a pool, only strings and bytes are untracked and common.
     family, length, chunk = batch.of_type("family"), batch.word(heap.layout.object_size), batch.word(-8)

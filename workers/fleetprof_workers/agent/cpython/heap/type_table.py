@@ -97,6 +97,10 @@ _FAMILIES = {
     "weakref.ReferenceType": Family.WEAK_REFERENCE,
     "weakref.ProxyType": Family.WEAK_REFERENCE,
     "weakref.CallableProxyType": Family.WEAK_REFERENCE,
+    # Their names in older versions.
+    "weakref": Family.WEAK_REFERENCE,
+    "weakproxy": Family.WEAK_REFERENCE,
+    "weakcallableproxy": Family.WEAK_REFERENCE,
     "collections.OrderedDict": Family.ORDERED_DICT,
     "collections.deque": Family.DEQUE,
     "_queue.SimpleQueue": Family.SIMPLE_QUEUE,
@@ -251,7 +255,11 @@ class TypeTable:
         other, end = _OTHER_WORDS.get(family, SKIP), header.basic_size
         if family in (Family.FUNCTION, Family.CODE):
             known, other = {}, INTERNAL
-        if family == Family.CODE:
+        if family == Family.CODE and layout.code_bytecode_object:
+            # Numbers come first, and a table of bytes is before the file's name.
+            numbers = range(layout.object_head, layout.code_bytecode_object, 8)
+            known, end = dict.fromkeys([*numbers, layout.code_file - 8], SKIP), layout.code_line_table + 8
+        elif family == Family.CODE:
             # Bytecode and caches follow. The words before `co_names` include `co_consts`.
             known = dict.fromkeys(range(layout.code_names + 16, layout.code_local_names, 8), SKIP)
             known[layout.object_size], end = SKIP, layout.code_line_table + 8
@@ -260,6 +268,13 @@ class TypeTable:
             known[layout.function_globals] = labels.named("__globals__", Mode.ATTRIBUTES)
             # Its builtins, and its closure, whose cells have names.
             known[layout.function_globals + 8] = known[layout.function_closure] = SKIP
+            known[layout.function_name] = INTERNAL
+        elif family == Family.FRAME and layout.has_heap_frames:
+            # `frames.py` finds the rest.
+            known = {}
+        elif family in (Family.GENERATOR, Family.COROUTINE) and layout.generator_frame_object:
+            # Its frame and then its code, which later versions have inside it.
+            known |= {layout.generator_frame_object: CONTENT, layout.generator_frame_object + 8: INTERNAL}
         elif family in (Family.GENERATOR, Family.COROUTINE):
             end = layout.generator_frame
         for field, name in _NAMED_FIELDS.get(family, {}).items():

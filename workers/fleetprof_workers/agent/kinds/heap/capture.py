@@ -14,6 +14,7 @@ from fleetprof.common.text import format_bytes, plural, printable, shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots, Stopped
+from fleetprof_workers.agent.cpython.layout import OLDEST_PYTHON
 from fleetprof_workers.agent.kinds.heap import results
 from fleetprof_workers.agent.kinds.heap.board import Board
 from fleetprof_workers.agent.linux import cgroups, memory_files, procfs
@@ -57,7 +58,7 @@ async def capture_heap(capture: Capture, sampler: Sampler) -> None:
         raise checks.not_python(target)
     if target.interpreter.implementation != "cpython":
         raise results.unsupported(target, f"runs {target.interpreter.implementation}")
-    if () < target.version < (3, 11):
+    if () < target.version < OLDEST_PYTHON:
         raise results.unsupported(target, f"runs Python {target.python}")
     async with AsyncExitStack() as stack:
         _boards[capture.stop] = None

@@ -10,6 +10,7 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.census import Census
 from fleetprof.profile.model import Frame, SampleRun, Segment, Thread, add_up
 from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.cpython.layout import OLDEST_PYTHON
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.process.target import Target
@@ -96,7 +97,7 @@ def unsupported(target: Target, reason: str) -> FleetprofError:
     return FleetprofError(
         ErrorCode.UNSUPPORTED_PYTHON,
         f"The heap of pid {target.pid} can't be read, because it {reason}.",
-        f"A census reads CPython 3.11 to 3.{checks.NEWEST_PYTHON[1]}. For an older one, try kind `memory`.",
+        f"A census reads CPython 3.{OLDEST_PYTHON[1]} to 3.{checks.NEWEST_PYTHON[1]}.",
     )
 
 
