@@ -32,9 +32,20 @@ def joins():
     gevent.spawn(recurse, 2).join()
 
 
+class Client:
+    def fetch(self):
+        return lambda: self, wait()
+
+
+class Subclass(Client):
+    pass
+
+
 def frames_of(frame):
     while frame:
-        yield [frame.f_code.co_qualname, frame.f_code.co_filename, frame.f_lineno]
+        code = frame.f_code
+        name = getattr(code, "co_qualname", {"fetch": "Client.fetch"}.get(code.co_name, code.co_name))
+        yield [name, code.co_filename, frame.f_lineno]
         frame = frame.f_back
 
 
@@ -44,7 +55,7 @@ def report():
 
 greenlet.__version__ = sys.argv[1] if sys.argv[1:] else greenlet.__version__
 cases = [lambda: list(generator()), lambda: sorted([1], key=lambda _: wait()), lambda: recurse(400), joins]
-kept = [gevent.spawn(case) for case in (*cases, *[in_a_loop] * 6)]
+kept = [gevent.spawn(case) for case in (*cases, Subclass().fetch, *[in_a_loop] * 6)]
 kept[-1].name = "größe"
 gevent.spawn_later(0.05, report)
 gevent.sleep(600)

@@ -58,7 +58,7 @@ def test_local_variables_of_tasks_need_the_permission(agent, locals_agent, proce
     assert group.frames[-1].locals["password"] == '"hunter2"'
 
 
-@pytest.mark.parametrize("build", ["3.11", "3.14"])
+@pytest.mark.parametrize("build", ["3.10", "3.11", "3.14"])
 def test_under_churn_no_waiting_task_is_missed_and_no_chain_is_torn(agent, processes, build):
     pid = processes.target("churning_tasks", python=python_of(build)).pid
     callers = {"quick_leaf": "quick", "slow_leaf": "slow", "quick": "request", "slow": "request"}
@@ -126,7 +126,7 @@ def check_greenlets(agent, processes, python):
 
     def settled():
         captured = agent.capture("stacks", pid)
-        return captured.summary.threads[0].frames[0].function == "Hub.run" and captured
+        return captured.summary.threads[0].frames[0].function.endswith("run") and captured
 
     captured = wait_for(settled, "the hub to run")
     largest, *others = captured.summary.tasks
@@ -136,7 +136,7 @@ def check_greenlets(agent, processes, python):
     assert all(chains(captured).count(frames) == own_view.count(frames) for frames in own_view)
     assert (largest.type, largest.count, functions(largest)) == ("greenlet", 6, ["in_a_loop"])
     assert [group.waits_for[0].function for group in others if functions(group) == ["joins"]] == ["wait"]
-    assert captured.findings["tasks_waiting"].evidence["count"] == 10
+    assert captured.findings["tasks_waiting"].evidence["count"] == 11
 
 
 def test_a_dump_has_each_greenlets_own_frames(agent, processes):
@@ -146,19 +146,34 @@ def test_a_dump_has_each_greenlets_own_frames(agent, processes):
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("build", "greenlet"),
-    [("3.12", "3.1"), ("3.13", "3.2"), ("3.14", "3.3"), ("3.12", "3.4"), ("3.14", "3.5"), ("3.15", "3.5")],
+    [
+        ("3.8", "2.0.2"),
+        ("3.11", "2.0.2"),
+        ("3.9", "3.0.0"),
+        ("3.12", "3.0.3"),
+        ("3.10", "3.1.0"),
+        ("3.12", "3.1.0"),
+        ("3.8", "3.1.1"),
+        ("3.13", "3.2.*"),
+        ("3.14", "3.3.*"),
+        ("3.12", "3.4.*"),
+        ("3.10", "3.5.*"),
+        ("3.14", "3.5.*"),
+        ("3.15", "3.5.*"),
+    ],
 )
 def test_greenlets_of_other_versions(agent, processes, tmp_path, build, greenlet):
     subprocess.run([python_of(build), "-m", "venv", tmp_path], check=True)
     install = [tmp_path / "bin/pip", "install", "--quiet", "--only-binary=:all:"]
-    subprocess.run([*install, "gevent", f"greenlet=={greenlet}.*"], check=True)
+    subprocess.run([*install, "gevent", f"greenlet=={greenlet}"], check=True)
     check_greenlets(agent, processes, tmp_path / "bin/python")
 
 
-def test_an_unknown_greenlet_version_is_reported(agent, processes):
-    captured = agent.capture("stacks", start(processes, "greenlet_zoo", "9.0.0")[0])
+@pytest.mark.parametrize(("claimed", "reason"), [("9.0.0", "has greenlet 9.0.0"), ("3.1.0", "not laid out")])
+def test_an_unknown_greenlet_layout_is_reported(agent, processes, claimed, reason):
+    captured = agent.capture("stacks", start(processes, "greenlet_zoo", claimed)[0])
 
-    assert (captured.summary.tasks, "greenlet 9.0.0" in captured.warnings["tasks_not_shown"]) == ([], True)
+    assert (captured.summary.tasks, reason in captured.warnings["tasks_not_shown"]) == ([], True)
 
 
 def test_sqlalchemys_greenlets_are_part_of_their_tasks(agent, processes, tmp_path):

@@ -1,7 +1,7 @@
 """Finds greenlets. Nothing lists them, so the heap is searched for the vtables of their C++ objects."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.memory import BadRead, word_of_each
@@ -14,9 +14,18 @@ _LIBRARY = re.compile(r"/_greenlet\.[^/]*so")
 _VTABLES = ("_ZTVN8greenlet12UserGreenletE", "_ZTVN8greenlet12MainGreenletE")
 # An object points past the first two entries of its vtable.
 _VTABLE_HEADER = 16
-# The versions in which `greenlet::Greenlet` has its Python object and its top frame at these offsets.
-_OLDEST, _NEWEST = (3, 1), (3, 5)
-_OWNER, _TOP_FRAME = 8, 104
+# Older versions are written in C.
+_OLDEST, _NEWEST = (2, 0), (3, 5)
+# On Python 3.12, older versions cut the link from a suspended greenlet's top frame to its callers.
+_OLDEST_ON_3_12 = (3, 0, 3)
+# Before its top frame, `greenlet::Greenlet` has its vtable, an exception state and nine other words.
+_BYTES_BEFORE_TOP_FRAME = 80
+# From this version on, one more word points to its Python object. Before, that came after all other fields.
+_OWNER_COMES_FIRST = (3, 1, 1)
+_MAX_BODY_BYTES = 256
+_BODIES_PROBED = 64
+# How far from the expected place a top frame shows that the layout has changed.
+_NEARBY = range(-24, 32, 8)
 _ALIGNMENT = 16
 _READ_BYTES = 2**18
 
@@ -25,13 +34,20 @@ class Greenlets:
     def __init__(self, objects: Objects, space: AddressSpace, module: int) -> None:
         self._objects, self._space = objects, space
         version = objects.text(objects.attribute(module, "__version__") or 0, 32).value
-        if not _OLDEST <= tuple(map(int, re.findall(r"[0-9]+", version)[:2])) <= _NEWEST:
+        numbers, layout = tuple(map(int, re.findall(r"[0-9]+", version)[:3])), objects.layout
+        if not _OLDEST <= numbers[:2] <= _NEWEST:
             raise NotShown(
                 f"it has greenlet {version}, and only {_OLDEST[0]}.{_OLDEST[1]} to "
                 f"{_NEWEST[0]}.{_NEWEST[1]} can be read"
             )
-        if objects.layout.has_heap_frames:
-            raise NotShown("greenlets can be read only from Python 3.11 on")
+        if layout.minor >= 12 and numbers < _OLDEST_ON_3_12:
+            raise NotShown(f"it has greenlet {version}, and on this Python only 3.0.3 or later can be read")
+        self._misfit = f"its greenlets are not laid out as those of greenlet {version} should be"
+        self._top_frame = _BYTES_BEFORE_TOP_FRAME + layout.exception_state_bytes
+        self._owner_offsets: Sequence[int] = range(self._top_frame + 8, _MAX_BODY_BYTES, 8)
+        if numbers >= _OWNER_COMES_FIRST:
+            self._top_frame, self._owner_offsets = self._top_frame + 8, [8]
+        self._has_seen_a_frame = False
         space.refresh()
         vtables = [space.variable_address(_LIBRARY, name) for name in _VTABLES]
         self._vtables = [(address + _VTABLE_HEADER).to_bytes(8, "little") for address in vtables if address]
@@ -40,18 +56,30 @@ class Greenlets:
         # Whether the last search stopped at MAX_SEARCH_BYTES.
         self.is_cut = False
         # A PyGreenlet has its weak references, its dict, and then the C++ object.
-        self._dict, self._body = objects.layout.object_head + 8, objects.layout.object_head + 16
+        self._dict, self._body = layout.object_head + 8, layout.object_head + 16
 
     def addresses(self) -> list[int]:
         """At most one more than MAX_TASKS."""
-        memory, bodies = self._objects.memory, list[int]()
+        bodies: list[int] = []
         for start, data in self._heap():
             bodies += [start + offset for vtable in self._vtables for offset in _objects_with(vtable, data)]
             if len(bodies) > 2 * MAX_TASKS:
                 break
-        owners = word_of_each(memory, bodies, _OWNER)
+        if not bodies:
+            return []
+        # The link back from an owner confirms its offset. Fields before it point into the C stack, where
+        # that link can seem to be too. So the offset with most links wins, and of equals the last.
+        sample = bodies[:: 1 + len(bodies) // _BODIES_PROBED]
+        links, offset = max((len(self._owners(sample, offset)), offset) for offset in self._owner_offsets)
+        if not links:
+            raise NotShown(self._misfit)
+        return self._owners(bodies, offset)[: MAX_TASKS + 1]
+
+    def _owners(self, bodies: list[int], offset: int) -> list[int]:
+        memory = self._objects.memory
+        owners = word_of_each(memory, bodies, offset)
         pairs = zip(bodies, owners, word_of_each(memory, owners, self._body), strict=True)
-        return [owner for body, owner, confirmed in pairs if confirmed == body][: MAX_TASKS + 1]
+        return [owner for body, owner, confirmed in pairs if confirmed == body]
 
     def _heap(self) -> Iterator[tuple[int, bytes]]:
         left, self.is_cut = MAX_SEARCH_BYTES, False
@@ -64,23 +92,41 @@ class Greenlets:
                 yield start, self._objects.memory.gather((start, size)) or b""
 
     def read(self, frames: FrameReader, addresses: list[int]) -> list[Task]:
-        """Those that are suspended. One that is running, not started or dead has no top frame."""
+        """Those that are suspended. One that is running, not started or dead has no top frame.
+
+        Raises NotShown if their layout is not the expected one.
+        """
         memory, layout = self._objects.memory, self._objects.layout
         bodies = word_of_each(memory, addresses, self._body)
-        tops = word_of_each(memory, bodies, _TOP_FRAME)
+        tops = word_of_each(memory, bodies, self._top_frame)
+        if not self._has_seen_a_frame:
+            self._check_layout(frames, bodies)
+        innermost_frames = (
+            tops if layout.has_heap_frames else word_of_each(memory, tops, layout.frame_object_frame)
+        )
         found = [
             (Task(address, "greenlet", body), top, innermost)
-            for address, body, top, innermost in zip(
-                addresses, bodies, tops, word_of_each(memory, tops, layout.frame_object_frame), strict=True
-            )
+            for address, body, top, innermost in zip(addresses, bodies, tops, innermost_frames, strict=True)
             if innermost
         ]
         tasks = [task for task, _, _ in found]
         frames.read_calls(tasks, [innermost for _, _, innermost in found])
-        again = word_of_each(memory, [task.body for task in tasks], _TOP_FRAME)
+        again = word_of_each(memory, [task.body for task in tasks], self._top_frame)
         for (task, top, _), now in zip(found, again, strict=True):
             task.has_changed |= now != top
         return tasks
+
+    def _check_layout(self, frames: FrameReader, bodies: Sequence[int]) -> None:
+        """With a wrong offset, every greenlet could seem to have no frame, and none would be shown."""
+        memory, layout = self._objects.memory, self._objects.layout
+
+        def has_frame(offset: int) -> bool:
+            types = word_of_each(memory, word_of_each(memory, bodies, offset), layout.object_type)
+            return any(kind and frames.type_name(kind) == "frame" for kind in types)
+
+        self._has_seen_a_frame = has_frame(self._top_frame)
+        if not self._has_seen_a_frame and any(has_frame(self._top_frame + each) for each in _NEARBY if each):
+            raise NotShown(self._misfit)
 
     def name_of(self, address: int) -> int:
         """gevent keeps a name in the greenlet's dict, once it has been given or asked for."""

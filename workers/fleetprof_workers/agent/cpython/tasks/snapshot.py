@@ -154,8 +154,13 @@ class TaskReader:
                 joined[tuple(tasks[0].steps)] += tasks
                 continue
             for depth in reversed(bridges):
-                with suppress(BadRead):
+                try:
                     inside.update(self._join_bridge(tasks, depth, self._greenlets))
+                except BadRead:
+                    continue
+                except NotShown as reason:
+                    if ("greenlet", str(reason)) not in self.not_shown:
+                        self.not_shown.append(("greenlet", str(reason)))
             for task in tasks:
                 joined[tuple(task.steps)].append(task)
         remaining = ([task for task in tasks if task.address not in inside] for tasks in joined.values())
