@@ -179,7 +179,7 @@ def _table_shape(layout: Layout, header: Ints) -> tuple[Ints, Ints, Ints]:
         for offset in (layout.keys_size_bits, layout.keys_index_bits, layout.keys_kind)
     )
     fits = (kind < _SPLIT_KEYS) & (size_bits < 40) & (size_bits <= index_bits) & (index_bits <= size_bits + 3)
-    return fits << size_bits * fits, 1 << index_bits * fits, np.where(kind == _GENERAL_KEYS, 3, 2)
+    return fits * (1 << size_bits * fits), 1 << index_bits * fits, np.where(kind == _GENERAL_KEYS, 3, 2)
 
 
 def dict_table(batch: Batch) -> Ints:
