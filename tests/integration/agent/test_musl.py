@@ -4,6 +4,7 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 
 from fleetprof_workers.agent.linux import procfs
@@ -20,7 +21,7 @@ def test_waiters_are_told_apart_by_their_condition_variable(processes, tmp_path)
     gil, pid = range(*(int(address, 16) for address in read_line(target).split())), target.pid
     names = {t: Path(f"/proc/{pid}/task/{t}/comm").read_text().strip() for t in procfs.thread_ids(pid)}
     del names[pid]
-    seen = Counter()
+    seen, open_files = Counter(), psutil.Process().num_fds()
 
     def has_read_enough():
         seen.update((name, activity_of(pid, thread, "S", [gil])) for thread, name in names.items())
@@ -29,6 +30,7 @@ def test_waiters_are_told_apart_by_their_condition_variable(processes, tmp_path)
     wait_for(has_read_enough, "threads to wait", pause=0.001)
     assert seen["gil", "lock"] < 20
     assert seen["lock", "gil"] == 0 < seen["lock", "lock"]
+    assert psutil.Process().num_fds() < open_files + 100
 
 
 @pytest.mark.long

@@ -39,7 +39,7 @@ def activity_of(
     if any(futex in span for span in gil_addresses):
         return "gil"
     if waiter := musl.waiter_of(futex, operation, value, stack_pointer):
-        if musl.waits_within(pid, thread_id, waiter, gil_addresses):
+        if musl.waits_within(pid, waiter, gil_addresses):
             return "gil"
         # It may have left the list because it has woken since.
         if _system_call(pid, thread_id) != call:

@@ -7,7 +7,7 @@ links to the waiter that came after it, and the condition variable points to the
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
 
 from fleetprof_workers.agent.linux.process_memory import ProcessMemory
@@ -30,12 +30,14 @@ def waiter_of(futex: int, operation: int, value: int, stack_pointer: int) -> int
     return futex - _BARRIER_OFFSET if is_alike else None
 
 
-def waits_within(pid: int, thread_id: int, waiter: int, spans: Sequence[range]) -> bool:
+def waits_within(pid: int, waiter: int, spans: Sequence[range]) -> bool:
     """Whether the waiter's condition variable lies in one of the spans."""
     known = _recent_waiters(pid, int(time.monotonic() / _REMEMBER_SECONDS))
-    with suppress(OSError):
+    if waiter in known:
+        return True
+    with suppress(OSError), closing(ProcessMemory(pid)) as memory:
         # The list changes while it is read.
-        return any(_find(ProcessMemory(thread_id), waiter, spans, known) for _ in range(_ATTEMPTS))
+        return any(_find(memory, waiter, spans, known) for _ in range(_ATTEMPTS))
     return False
 
 
@@ -46,7 +48,7 @@ def _recent_waiters(pid: int, period: int) -> set[int]:
 
 def _find(memory: ProcessMemory, waiter: int, spans: Sequence[range], known: set[int]) -> bool:
     # Read first: the waiter that is the newest now stays in the list for longest.
-    contents = [memory.gather((span.start, len(span))) or b"" for span in spans]
+    contents = [memory.read(span.start, len(span)) for span in spans]
     passed: set[int] = set()
     while waiter and waiter not in passed and len(passed) < _MAX_WAITERS:
         passed.add(waiter)
@@ -54,5 +56,5 @@ def _find(memory: ProcessMemory, waiter: int, spans: Sequence[range], known: set
         if waiter in known or any(pointer in content for content in contents):
             known |= passed
             return True
-        waiter = int.from_bytes(memory.gather((waiter, 8)) or b"", sys.byteorder)
+        waiter = int.from_bytes(memory.read(waiter, 8), sys.byteorder)
     return False

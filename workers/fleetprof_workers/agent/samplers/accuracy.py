@@ -6,18 +6,6 @@ from fleetprof_workers.agent.capture.budget import PAUSE_SHARE
 from fleetprof_workers.agent.capture.context import Capture
 
 
-def warn_torn(capture: Capture, process: Process) -> None:
-    unpaused = sum(segment.elapsed for segment in process.segments if segment.mode == "nonpausing")
-    part = f" for {unpaused:.1f} of {process.elapsed:.1f} s" if unpaused < process.elapsed else ""
-    part = part if unpaused else " while it had another tracer"
-    capture.warn(
-        WarningCode.TORN_STACKS,
-        f"Pid {process.pid} was sampled without pausing{part}. "
-        "A stack that changed while it was read can mix frames of different calls: trust the outer callers "
-        "more than very short inner ones.",
-    )
-
-
 def warn_about_cost(
     capture: Capture, process: Process, *, paused_seconds: float, default_rate: int | None = None
 ) -> None:

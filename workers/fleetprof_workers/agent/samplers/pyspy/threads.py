@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -99,10 +99,10 @@ class ThreadWatch:
         """Turns a pthread id, which is all that py-spy may know before Python 3.11, into the kernel's."""
         if thread_id < 2**22:
             return thread_id
-        known, memory = self._last.keys() | self._threads().keys(), ProcessMemory(self._target.pid)
-        with suppress(OSError):
+        known = self._last.keys() | self._threads().keys()
+        with suppress(OSError), closing(ProcessMemory(self._target.pid)) as memory:
             for offset in PTHREAD_ID_OFFSETS:
-                found = int.from_bytes(memory.gather((thread_id + offset, 4)) or b"", sys.byteorder)
+                found = int.from_bytes(memory.read(thread_id + offset, 4), sys.byteorder)
                 if found in known:
                     self._kernel_ids[thread_id] = found
                     break
