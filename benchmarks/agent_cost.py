@@ -1,9 +1,11 @@
-"""Measures the agent's time against py-spy alone, and its CPU and memory use while rules list processes.
+"""Measures the agent's time against py-spy alone, and its CPU and memory use, idle and with a huge profile.
 
 Run `python benchmarks/agent_cost.py`. It prints a Markdown table, and exits with 1 if a limit is exceeded.
 """
 
+import argparse
 import importlib
+import json
 import statistics
 import subprocess
 import sys
@@ -15,12 +17,14 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from fleetprof.profile.summary.summarize import summarize
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import procfs
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 processes = importlib.import_module("support.processes")
 lone_agent = importlib.import_module("support.lone_agent")
+samplers = importlib.import_module("support.samplers")
 
 LISTED = 200
 LISTINGS = 21
@@ -36,6 +40,8 @@ while True:
 """
 # The agent inspects young processes more often, so wait first. The listings still span one cache refresh.
 SETTLE_SECONDS = 30
+# At the highest rate, this gives about as many samples as five minutes at the default rate.
+HUGE_SECONDS = 60
 
 
 class Row(NamedTuple):
@@ -109,14 +115,49 @@ def crowded_node(started: Any, agent: Any) -> Iterator[Row]:
     itself = psutil.Process(pid)
     resident = itself.memory_info().rss + sum(child.memory_full_info().uss for child in itself.children())
     yield Row(f"{what}: memory", resident / 2**20, "MiB", 80, "resident, plus the supervisor's own pages")
+    started.end(parent)
+
+
+def huge_profile(started: Any, agent: Any) -> Iterator[Row]:
+    """Of 20 threads whose stacks hardly ever repeat."""
+    target, itself = started.target("random_stacks", 20, 30), psutil.Process(agent.process.pid)
+    before = itself.memory_info().rss
+    profiling_id, call = agent.begin("wall", target.pid, HUGE_SECONDS, rate=1000)
+    reader = samplers.wait_until_sampling(target.pid)
+    reader_before = reader_peak = reader.memory_info().rss
+    while not call.done():
+        reader_peak = max(reader_peak, procfs.rss_bytes(reader.pid))
+        time.sleep(0.1)
+    started.end(target)
+    captured = agent.collect(profiling_id, call)
+    profile, packed = captured.profile, captured.profile.model_dump_json()
+    # The agent cleans up a second after a large result.
+    time.sleep(2)
+    peak = 1024 * int(procfs.status(itself.pid)["VmHWM"].split()[0])
+    what = f"A profile of {captured.summary.samples:,} random stacks"
+    for name, size, base, limit in (
+        ("the agent's peak", peak, before, 2.5),
+        ("the agent afterwards", itself.memory_info().rss, before, 1.6),
+        ("the reader's peak", reader_peak, reader_before, 2),
+    ):
+        note = f"{size / 2**20:.0f} MiB against {base / 2**20:.0f} MiB"
+        yield Row(f"{what}: {name}", size / base, "x its start", limit, note)
+    summing = seconds_taken(lambda: summarize(profile))
+    parsing = seconds_taken(lambda: json.loads(packed))
+    note = f"{summing:.2f} s for {len(profile.stacks):,} stacks"
+    yield Row(f"{what}: its summary", summing / parsing, "x parsing its JSON", 20, note)
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (captures, crowded_node, huge_profile)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append", help="a part to run; repeatable")
+    names = parser.parse_args().only or list(parts)
     print("| Through the agent | Measured | Limit | |\n|---|--:|--:|---|")
     exceeded = []
     with processes.Processes() as started, lone_agent.LoneAgent(started, stderr=subprocess.DEVNULL) as agent:
-        for measure in (captures, crowded_node):
-            for row in measure(started, agent):
+        for name in names:
+            for row in parts[name](started, agent):
                 print(f"| {row.what} | {row.value:.2f} {row.unit} | {row.limit:g} | {row.note} |", flush=True)
                 exceeded += [row.what] if row.value > row.limit else []
     if exceeded:

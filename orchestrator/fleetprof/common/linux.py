@@ -1,6 +1,7 @@
 """The few Linux calls that Python doesn't wrap."""
 
 import ctypes
+import gc
 import os
 import resource
 from contextlib import suppress
@@ -34,6 +35,13 @@ def allow_profiling() -> None:
 def set_process_name(name: str) -> None:
     text = ctypes.create_string_buffer(name.encode())
     _prctl(_PR_SET_NAME, ctypes.addressof(text), 0, 0, 0)
+
+
+def release_free_memory() -> None:
+    """Python keeps freed objects for reuse until a full collection, and glibc's malloc until it is asked."""
+    gc.collect()
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def raise_open_file_limit() -> None:

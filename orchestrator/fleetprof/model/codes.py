@@ -101,6 +101,8 @@ class WarningCode(StrEnum):
     TARGET_SLOWED = auto()
     TASKS_NOT_SHOWN = auto()
     TORN_STACKS = auto()
+    STACKS_FOLDED = auto()
+    ORDER_LOST = auto()
     UNDERCOUNTED = auto()
 
     # Memory profiles.

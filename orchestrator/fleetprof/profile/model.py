@@ -28,6 +28,8 @@ class Frame(NamedTuple):
 
 # Used for a sample with no Python frame, so that every stack has at least one frame.
 NO_FRAME = Frame("<no Python frame>", "", 0)
+# Ends a stack that stands for several rare ones under the same callers. Its time is not its caller's own.
+RARE_STACKS = Frame("<rare stacks>", "", 0)
 
 
 class SampleRun(NamedTuple):
@@ -116,7 +118,7 @@ class FullPipe(BaseModel):
 class Thread(BaseModel):
     thread_id: int
     name: str = ""
-    # In time order, except in memory profiles and merged ones.
+    # In time order, except in memory profiles, merged ones, and as the warning `order_lost` says.
     runs: list[SampleRun] = []
     dump: Dump | None = None
     cpu_seconds: float | None = None
@@ -235,7 +237,7 @@ class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
     rss_before: int | None = None
     rss_after: int | None = None
     census: Census | None = None
-    # Merged profiles only. `noise.variance_inflation` needs the order of the samples, which a merge loses.
+    # Set where the order of the samples, which `noise.variance_inflation` needs, is lost, as in a merge.
     variance_inflation: float | None = Field(default=None, alias="clumping")
     sketch: Sketch | None = None
 

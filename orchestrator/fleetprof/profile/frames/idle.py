@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fleetprof.profile.model import Frame, Profile, Thread, add_up
+from fleetprof.profile.model import RARE_STACKS, Frame, Profile, Thread, add_up
 
 _IDLE_FRAMES = {
     "threading.py": {"wait", "_wait_for_tstate_lock", "join", "_shutdown"},
@@ -47,12 +47,23 @@ def past_lock_wrappers(frames: Sequence[Frame]) -> Sequence[Frame]:
 
 def is_idle_stack(frames: Sequence[Frame]) -> bool:
     """`frames` are outermost first. Native frames below the last Python frame are ignored."""
-    in_python = [frame for frame in frames if frame.file.endswith((".py", ">"))]
-    return bool(in_python) and is_idle_frame(past_lock_wrappers(in_python)[-1])
+    innermost = None
+    for frame in reversed(frames):
+        if frame == RARE_STACKS:
+            return False
+        if frame.file.endswith((".py", ">")):
+            innermost = frame
+            if not frame.file.endswith(_LOCK_WRAPPERS):
+                break
+    return innermost is not None and is_idle_frame(innermost)
 
 
 def is_parked(profile: Profile, thread: Thread) -> bool:
     """Whether a thread spent nearly all of its samples in idle frames."""
-    total = sum(run.weight for run in thread.runs)
-    idle = sum(run.weight for run in add_up(thread.runs) if is_idle_stack(profile.frames_of(run.stack)))
-    return total > 0 and idle >= _PARKED_SHARE * total
+    total, working = sum(run.weight for run in thread.runs), 0.0
+    for run in add_up(thread.runs):
+        if not is_idle_stack(profile.frames_of(run.stack)):
+            working += run.weight
+            if total - working < _PARKED_SHARE * total:
+                return False
+    return total > 0

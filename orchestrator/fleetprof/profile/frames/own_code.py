@@ -9,7 +9,7 @@ from fleetprof.model import summary
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.profile.frames.location import is_fork_frame
 from fleetprof.profile.frames.same_code import Function
-from fleetprof.profile.model import Frame, Profile, SampleRun
+from fleetprof.profile.model import RARE_STACKS, Frame, Profile, SampleRun
 
 _ANONYMOUS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>")
 _WRAPPERS = ("wrapper", "inner", "_wrapped_call_impl", "_call_impl")
@@ -70,22 +70,37 @@ class OwnCode:
     def __init__(self, profile: Profile, is_own: Callable[[str], bool] | None = None) -> None:
         self._profile, frames = profile, profile.frames
         self._own = list(map(is_own or profile.is_application, (frame.file for frame in frames)))
-        self._forks = set() if is_own else {i for i, frame in enumerate(frames) if is_fork_frame(frame)}
+        self._forks = {index for index, frame in enumerate(frames) if is_fork_frame(frame)}
+        self._keeps_parents_frames = is_own is not None
         self._handovers = {frame for frame in frames if _is_in(_HANDOVERS, frame)}
         self._wrappers = [_is_wrapper(frame) and frame not in self._handovers for frame in frames]
+        self._anonymous = [frame.function.endswith(_ANONYMOUS) for frame in frames]
+        # Most steps call the next one. A large profile has millions of them, so they are made only once.
+        self._plain_steps = [Step(frame, None) for frame in frames]
+
+    def since_fork(self, stack: int) -> tuple[int, ...]:
+        """Indexes of frames. A forked child's time is not that of the lines that started it."""
+        indexes = self._profile.stacks[stack]
+        if self._forks.isdisjoint(indexes):
+            return indexes
+        return indexes[max(depth for depth, index in enumerate(indexes) if index in self._forks) :]
 
     def steps(self, stack: int) -> list[Step]:
         """Outermost first. A comprehension or a lambda is part of the function that it is written in."""
-        indexes, frames, own = self._profile.stacks[stack], self._profile.frames, self._own
-        if not self._forks.isdisjoint(indexes):
-            indexes = indexes[max(depth for depth, index in enumerate(indexes) if index in self._forks) :]
+        indexes = self._profile.stacks[stack] if self._keeps_parents_frames else self.since_fork(stack)
+        own, anonymous, plain_steps, last = self._own, self._anonymous, self._plain_steps, len(indexes) - 1
         steps: list[Step] = []
-        for depth in [depth for depth, index in enumerate(indexes) if own[index]]:
-            frame, callee = frames[indexes[depth]], self._callee(indexes, depth + 1)
-            if not (steps and frame.function.endswith(_ANONYMOUS) and _is_written_in(frame, steps[-1].frame)):
-                steps.append(Step(frame, callee))
+        for depth, index in enumerate(indexes):
+            if not own[index]:
+                continue
+            step = plain_steps[index]
+            if depth < last and not own[indexes[depth + 1]]:
+                step = Step(step.frame, self._callee(indexes, depth + 1))
+            if not (anonymous[index] and steps and _is_written_in(step.frame, steps[-1].frame)):
+                steps.append(step)
             elif steps[-1].callee is None:
                 # Without a qualified name, a lambda or a generator may come from elsewhere in the file.
+                frame, callee = step
                 is_inside = frame.function not in ("<lambda>", "<genexpr>")
                 outer = steps[-1].frame
                 steps[-1] = Step(outer._replace(line=frame.line) if is_inside else outer, callee)
@@ -103,7 +118,7 @@ class OwnCode:
 
     def is_responsible(self, steps: list[Step]) -> bool:
         """Whether the value is the last step's own. A server's overhead is not charged to `main`."""
-        return bool(steps) and steps[-1].callee not in self._handovers
+        return bool(steps) and steps[-1].callee not in self._handovers and steps[-1].callee != RARE_STACKS
 
 
 def _is_written_in(anonymous: Frame, outer: Frame) -> bool:
@@ -117,8 +132,9 @@ def waits_for_work(steps: list[Step]) -> bool:
     """A wait on an event counts only in a thread's top function. Deeper, it is likely a wait for a result."""
     if not steps or (callee := steps[-1].callee) is None:
         return False
-    is_top = sum(step.frame.function != "<module>" for step in steps) <= 1
-    return _is_in(_WAITS_FOR_WORK, callee) or (is_top and _is_in(_EVENT_WAITS, callee))
+    if _is_in(_EVENT_WAITS, callee):
+        return sum(step.frame.function != "<module>" for step in steps) <= 1
+    return _is_in(_WAITS_FOR_WORK, callee)
 
 
 class Usage:
@@ -154,23 +170,27 @@ class Usage:
 
 def usage_by_function(profile: Profile, runs: Iterable[SampleRun]) -> dict[Function, Usage]:
     """The application's functions. Waiting for work counts only if nothing else happens."""
-    code = OwnCode(profile)
-    weighted = [(steps, run.weight) for run in runs if (steps := code.steps(run.stack))]
-    if profile.kind in ("wall", *DUMP_KINDS):
-        weighted = [pair for pair in weighted if not waits_for_work(pair[0])] or weighted
+    code, runs = OwnCode(profile), list(runs)
+    return _usage(code, runs, skip_waits=profile.kind in ("wall", *DUMP_KINDS)) or _usage(code, runs)
+
+
+def _usage(code: OwnCode, runs: list[SampleRun], *, skip_waits: bool = False) -> dict[Function, Usage]:
     usage: dict[Function, Usage] = defaultdict(Usage)
-    for steps, weight in weighted:
+    for stack, _, weight in runs:
+        steps = code.steps(stack)
+        if skip_waits and waits_for_work(steps):
+            continue
         # A recursive function counts once in a stack, with its innermost line and its outermost caller.
-        seen: dict[Function, Step] = {}
+        seen: dict[Usage, Step] = {}
         caller = None
         for step in steps:
-            function = step.frame[:2]
-            if caller and function not in seen:
-                usage[function].callers[caller] += weight
-            seen[function], caller = step, step.frame
-        for function, step in seen.items():
-            usage[function].total += weight
-            usage[function].calls[step] += weight
+            used = usage[step.frame[:2]]
+            if caller and used not in seen:
+                used.callers[caller] += weight
+            seen[used], caller = step, step.frame
+        for used, step in seen.items():
+            used.total += weight
+            used.calls[step] += weight
         if code.is_responsible(steps):
             frame, callee = steps[-1]
             last = usage[frame[:2]]

@@ -8,7 +8,6 @@ from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import CENSUS_KINDS
 from fleetprof.model.summary import FunctionLines, Line
-from fleetprof.profile.frames.location import since_fork
 from fleetprof.profile.frames.own_code import OwnCode
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.model import Profile
@@ -49,8 +48,7 @@ def lines_of(profile: Profile, function: Function, *, requested: bool = False) -
     # By line, and then by the function that it calls.
     values: dict[int, dict[str | None, float]] = defaultdict(lambda: defaultdict(float))
     through = [run for run in runs if not indexes.isdisjoint(profile.stacks[run.stack])]
-    # A forked child's time is not that of the line that started it.
-    own = [run for run in through if any(f[:2] == function for f in since_fork(profile.frames_of(run.stack)))]
+    own = [run for run in through if not indexes.isdisjoint(code.since_fork(run.stack))]
     for run in own or through:
         steps = code.steps(run.stack)
         callees = {}

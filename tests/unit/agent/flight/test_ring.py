@@ -23,7 +23,7 @@ def filled(ring, seconds, start=0.0):
 
 def weights(ring, since, until):
     parts = parts_between(ring.chunks_between(since, until), since, until, {}, "wall")
-    return [{part.frames_of(run.stack)[0].function: run.weight for run in part.runs[1]} for part in parts]
+    return [{part.store.stacks[run.stack][0].function: run.weight for run in part.runs[1]} for part in parts]
 
 
 def test_any_window_has_exactly_its_own_time():

@@ -3,7 +3,7 @@ import pytest
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.frames.entry_points import with_application
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import RARE_STACKS, Frame
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import JOIN, SITE, STDLIB, app, process
 from support.own_code import slow_view
@@ -114,3 +114,13 @@ def test_an_outlier_names_it_too():
         "serialize",
         "QuerySet.__iter__",
     )
+
+
+def test_folded_stacks_are_neither_their_callers_own_time_nor_idle():
+    pool = Frame("_worker", f"{STDLIB}/concurrent/futures/thread.py", 83)
+    main = [([app("main"), RARE_STACKS], 900), ([app("main"), app("parse")], 100)]
+    threads = {"MainThread": main, "pool": [([pool, RARE_STACKS], 1000)]}
+
+    assert own(process(threads)) == ["parse"]
+    assert not summarize(process(threads)).findings
+    assert "parked_threads" not in [each.code for each in summarize(process(threads, kind="wall")).findings]

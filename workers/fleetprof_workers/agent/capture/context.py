@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,10 +14,11 @@ from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import KINDS
 from fleetprof.model.options import CaptureOptions
-from fleetprof.profile.model import Process, Profile, StackTable
+from fleetprof.profile.model import Process, Profile, SampleRun, StackTable, Thread
 from fleetprof_workers.agent.capture.budget import PAUSE_SHARE, DumpBudget, NodeBudget
 from fleetprof_workers.agent.capture.descendants import Descendants
 from fleetprof_workers.agent.capture.locks import ProcessLocks, Slots
+from fleetprof_workers.agent.capture.sample_store import SampleStore
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.labels import with_node_labels
@@ -88,6 +89,9 @@ class Capture:
             kind=self.options.kind, unit=KINDS[self.options.kind].unit, tasks=self.options.tasks
         )
         self.table = StackTable(self.profile)
+        self.samples = SampleStore()
+        # The profile's index for each of their stacks.
+        self._profile_stacks: dict[int, int] = {}
         self._pauses: dict[int, float] = defaultdict(float)
         self._descendants = Descendants(self.node.settings, self.target.pid)
 
@@ -109,6 +113,17 @@ class Capture:
 
     def paused_seconds_of(self, target: Target) -> float:
         return self._pauses[target.pid]
+
+    def add_runs(self, thread: Thread, runs: Iterable[SampleRun], scale: float = 1.0) -> None:
+        """Puts runs of `samples` in the profile. Call it only after the last sample has been added there."""
+        for index, samples, weight in runs:
+            if (stack := self._profile_stacks.get(index)) is None:
+                stack = self._profile_stacks[index] = self.table.stack(self.samples.stacks[index])
+            weight *= scale
+            if thread.runs and thread.runs[-1].stack == stack:
+                before = thread.runs.pop()
+                samples, weight = samples + before.samples, weight + before.weight
+            thread.runs.append(SampleRun(stack, samples, round(weight, 7)))
 
     def lock(self, target: Target, stop: asyncio.Event | None = None) -> AbstractAsyncContextManager[int]:
         return self.node.locks.hold(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from os import pread
 from typing import IO
 
+from fleetprof.common.linux import release_free_memory
 from fleetprof.model.codes import ErrorCode
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
@@ -21,6 +22,7 @@ _KEEP_SECONDS = 3600.0
 _SPOOL_BYTES = 2**30
 # An expired entry is "retired": only the hash of its id is kept, in about 100 bytes.
 _MAX_RETIRED = 20_000
+_CLEAN_UP_SECONDS = 1.0
 
 Outcome = tuple[pb.GetProfilingStatsReply, bytes]
 
@@ -58,6 +60,7 @@ class Ledger:
         self._retired: dict[int, float] = {}
         # A request created before this time may have been captured already, with even its hash dropped.
         self._forgotten_up_to = -math.inf
+        self._clean_up: asyncio.TimerHandle | None = None
 
     def get(self, profiling_id: str) -> Entry | None:
         return self._entries.get(profiling_id)
@@ -109,7 +112,14 @@ class Ledger:
                 reply.error.code = ErrorCode.PROFILER_FAILED
                 reply.error.detail = f"The agent couldn't store the result in its temporary folder: {error}."
                 reply.error.remedy = "Free some space there, or point TMPDIR at another folder."
+            self._give_memory_back_soon()
         entry.reply, entry.idle_since = reply, time.monotonic()
+
+    def _give_memory_back_soon(self) -> None:
+        """Once for all members of a batch, and after a worker has had time to fetch the result."""
+        if self._clean_up:
+            self._clean_up.cancel()
+        self._clean_up = asyncio.get_running_loop().call_later(_CLEAN_UP_SECONDS, release_free_memory)
 
     def sweep(self) -> None:
         """Applies the limits on age, size and count."""

@@ -9,6 +9,7 @@ from fleetprof.model.kinds import KINDS, TRACED_KINDS
 from fleetprof.model.options import PAUSE_EFFECT
 from fleetprof.model.summary import Finding, TopFunction
 from fleetprof.profile.frames.location import describe_call, describe_frame
+from fleetprof.profile.model import RARE_STACKS
 from fleetprof.profile.summary.application import held_share
 from fleetprof.profile.summary.findings.context import Context
 
@@ -33,6 +34,8 @@ def _hottest(context: Context) -> _Hottest | None:
     if own and held_share(own) >= _HOT_SHARE:
         return _Hottest(own, own.total_value, own.total_share, describe_call(own.spends_in))
     if not context.top or (top := context.top[0]).self_share < _HOT_SHARE:
+        return None
+    if top.function == RARE_STACKS.function:
         return None
     caller = None if top.application else top.caller
     return _Hottest(

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from fleetprof.common.amounts import format_seconds
 from fleetprof.common.source_paths import BOOTSTRAP_FILE
-from fleetprof.profile.model import Profile, Thread, add_up
-from fleetprof.profile.noise import few_samples_warning
+from fleetprof.model.codes import WarningCode
+from fleetprof.profile.model import RARE_STACKS, Profile, Thread, add_up
+from fleetprof.profile.noise import few_samples_warning, variance_inflation
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.sampled.compiled_calls import find_compiled_call
 from fleetprof_workers.agent.kinds.source_text import SourceText
@@ -12,6 +14,9 @@ from fleetprof_workers.agent.kinds.waits.locks import mark_lock_waits
 from fleetprof_workers.agent.kinds.waits.watch import Watch
 from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.samplers.base import Recorder
+
+# Blocks of unordered samples up to this share of a capture don't affect its estimate of noise.
+_ORDERLY_SHARE = 0.02
 
 
 class Sampled(NamedTuple):
@@ -47,6 +52,31 @@ def assemble(capture: Capture, sampled: list[Sampled]) -> None:
             watch.add_to(process)
     if warning := few_samples_warning(capture.profile):
         capture.profile.warnings.append(warning)
+    _note_lost_detail(capture)
+
+
+def _note_lost_detail(capture: Capture) -> None:
+    profile, block_seconds = capture.profile, capture.samples.block_seconds
+    if share := capture.samples.folded_share:
+        capture.warn(
+            WarningCode.STACKS_FOLDED,
+            f"There were too many distinct stacks, so the rarest, with {share:.1%} of the time, were cut "
+            f"short and end in {RARE_STACKS.function}. The total is exact, but the functions that were "
+            "cut off show too little. A shorter capture has fewer stacks.",
+        )
+    if not block_seconds:
+        return
+    capture.warn(
+        WarningCode.ORDER_LOST,
+        "There were too many samples to keep their order, so it was lost within stretches of "
+        f"{format_seconds(min(block_seconds, profile.elapsed))}. The totals are exact.",
+    )
+    for process in profile.processes:
+        if block_seconds > _ORDERLY_SHARE * process.elapsed:
+            # Runs that have been added up would read as long phases of one function.
+            threads = [thread.model_copy(update={"runs": add_up(thread.runs)}) for thread in process.threads]
+            unordered = process.model_copy(update={"threads": threads})
+            process.variance_inflation = variance_inflation(profile, unordered)
 
 
 def _drop_launch_wait(profile: Profile, thread: Thread) -> None:

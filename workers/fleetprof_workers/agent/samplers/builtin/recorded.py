@@ -3,13 +3,19 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from fleetprof.profile.model import Frame, SampleRun
+from fleetprof.profile.model import Frame
+from fleetprof.profile.timeline import MAX_SLICES
+from fleetprof_workers.agent.capture.folding import Stack
+from fleetprof_workers.agent.capture.sample_store import Runs, SampleStore
 from fleetprof_workers.agent.samplers.builtin.reader.messages import (
     Dumped,
     EventLoops,
     Progress,
     ThreadProgress,
 )
+
+# Hours of the past have thousands, each with a count for every thread.
+_MAX_INTERVALS = 4 * MAX_SLICES
 
 
 class Interval(NamedTuple):
@@ -28,13 +34,14 @@ class Recorded:
         self.dumped, self._is_cpu = dumped, kind == "cpu"
         # It comes from the flight recorder.
         self.is_past = is_past
-        self.frames: list[Frame] = []
-        self.stacks: list[list[int]] = []
-        # Where the reader's present numbering starts in those two lists.
-        self._first_frame = self._first_stack = 0
+        self.store = SampleStore.current()
+        # Those of the reader's present numbering. Our numbers of stacks go on from one numbering to the next.
+        self._frames: list[Frame] = []
+        self._stacks: dict[int, Stack] = {}
+        self._first_stack = self._stack_count = 0
         # Each thread's last message, with its counts over the whole stretch.
         self.threads: dict[int, ThreadProgress] = {}
-        self.runs: dict[int, list[SampleRun]] = defaultdict(list)
+        self.runs: dict[int, Runs] = defaultdict(self.store.new_runs)
         self.last_stacks: dict[int, int] = {}
         self.counts: dict[str, float] = defaultdict(float)
         self.intervals: list[Interval] = []
@@ -43,23 +50,47 @@ class Recorded:
     def add_stacks(self, progress: Progress) -> None:
         """Call it for every message, also for one whose samples are not wanted."""
         if progress.get("restarts"):
-            self._first_frame, self._first_stack = len(self.frames), len(self.stacks)
-        self.frames += map(Frame._make, progress["frames"])
-        self.stacks += ([self._first_frame + index for index in stack] for stack in progress["stacks"])
+            self._frames, self._first_stack = [], self._stack_count
+            self._stacks = {number: self._stacks[number] for number in self.last_stacks.values()}
+        self._frames += (self.store.shared(Frame(*frame)) for frame in progress["frames"])
+        for stack in progress["stacks"]:
+            self._stacks[self._stack_count] = tuple(map(self._frames.__getitem__, stack))
+            self._stack_count += 1
 
     def add_samples(self, progress: Progress) -> None:
         for name, count in progress["counts"].items():
             self.counts[name] += count  # type: ignore[operator]
-        samples = {thread["thread_id"]: self._add_thread(thread) for thread in progress["threads"]}
+        samples = {
+            each["thread_id"]: self._add_thread(each, progress["since"]) for each in progress["threads"]
+        }
         self.intervals.append(
             Interval(
                 progress["since"], progress["until"], progress["cpu_seconds"], progress["rss_bytes"], samples
             )
         )
+        if len(self.intervals) > _MAX_INTERVALS:
+            self._join_intervals()
         if "event_loops" in progress:
             self.event_loops.append(progress["event_loops"])
 
-    def _add_thread(self, thread: ThreadProgress) -> int:
+    def _join_intervals(self) -> None:
+        """Joins short neighbours. The last interval stays: it tells which threads lived to the end."""
+        longest, joined = 4 * self.elapsed / _MAX_INTERVALS, self.intervals[:1]
+        for interval in self.intervals[1:-1]:
+            last = joined[-1]
+            if interval.until - last.since > longest:
+                joined.append(interval)
+                continue
+            joined[-1] = Interval(
+                last.since,
+                interval.until,
+                last.cpu_seconds + interval.cpu_seconds,
+                max(last.rss_bytes, interval.rss_bytes),
+                Counter(last.threads) + Counter(interval.threads),
+            )
+        self.intervals[:-1] = joined
+
+    def _add_thread(self, thread: ThreadProgress, at: float) -> int:
         """Returns the number of its new samples."""
         thread_id = thread["thread_id"]
         if earlier := self.threads.get(thread_id):
@@ -69,15 +100,14 @@ class Recorded:
         self.threads[thread_id] = thread
         if thread["runs"]:
             self.last_stacks[thread_id] = self._first_stack + thread["runs"][-1][0]
-        runs, new = self.runs[thread_id], thread["cpu_runs"] if self._is_cpu else thread["runs"]
-        for number, samples, seconds in new:
-            stack = self._first_stack + number
-            before = runs.pop() if runs and runs[-1].stack == stack else SampleRun(stack, 0, 0.0)
-            runs.append(SampleRun(stack, before.samples + samples, before.weight + seconds))
+        new = thread["cpu_runs"] if self._is_cpu else thread["runs"]
+        runs = ((self._stacks[self._first_stack + number], count, seconds) for number, count, seconds in new)
+        self.store.add(self.runs[thread_id], runs, at)
         return sum(samples for _, samples, _ in new)
 
     def frames_of(self, stack: int) -> list[Frame]:
-        return [self.frames[index] for index in self.stacks[stack]]
+        """For one of `last_stacks`."""
+        return list(self._stacks[stack])
 
     @property
     def since(self) -> float:

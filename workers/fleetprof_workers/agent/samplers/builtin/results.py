@@ -48,35 +48,30 @@ def add_samples(capture: Capture, process: Process, parts: list[Recorded]) -> No
         for thread in replies.threads_of(part.dumped, capture.table):
             threads.setdefault(thread.thread_id, thread)
         is_cpu = capture.options.kind == "cpu"
-        scales = cpu_scales(part.threads, part.runs, part.cpu_seconds) if is_cpu else {}
+        runs = {thread_id: list(part.runs[thread_id]) for thread_id in part.threads}
+        scales = cpu_scales(part.threads, runs, part.cpu_seconds) if is_cpu else {}
         if capture.options.tasks:
-            scales = _prepare_task_samples(capture, part)
-        # Only the stacks that count, since kind `gil` reads others too.
-        used = {run.stack for runs in part.runs.values() for run in runs}
-        stacks = {number: capture.table.stack(part.frames_of(number)) for number in sorted(used)}
+            runs = _without_idle_tasks(capture, runs)
+            # The ticks then cover the capture.
+            scales = dict.fromkeys(part.threads, part.elapsed / part.counts["sampled_seconds"])
         for thread_id, seen in part.threads.items():
-            if not (thread_id in threads or part.runs[thread_id]):
+            if not (thread_id in threads or runs[thread_id]):
                 continue
             thread = threads.setdefault(thread_id, Thread(thread_id=thread_id))
             thread.name = seen["name"] or thread.name
             thread.cpu_seconds = round((thread.cpu_seconds or 0.0) + seen["cpu_seconds"], 6)
             thread.readings = dict(Counter(thread.readings) + Counter(seen["readings"]))
-            scale = scales.get(thread_id, 1.0)
-            for number, samples, weight in part.runs[thread_id]:
-                run = SampleRun(stacks[number], samples, weight * scale)
-                # A stack can have several numbers.
-                if thread.runs and thread.runs[-1].stack == run.stack:
-                    (run,) = add_up([thread.runs.pop(), run])
-                thread.runs.append(run._replace(weight=round(run.weight, 7)))
+            capture.add_runs(thread, runs.pop(thread_id), scales.get(thread_id, 1.0))
     process.threads = list(threads.values())
     if not capture.options.tasks:
-        add_timeline(process, [interval for part in parts for interval in part.intervals])
+        intervals = [interval for part in parts for interval in part.intervals]
+        add_timeline(process, intervals, capture.samples.block_seconds)
 
 
-def _prepare_task_samples(capture: Capture, part: Recorded) -> dict[int, float]:
-    """Drops the tasks that only wait for work. Returns the factor that makes the ticks cover the capture."""
-    stacks = map(part.frames_of, range(len(part.stacks)))
-    idle = {number for number, frames in enumerate(stacks) if waits_for_work(capture.profile, frames)}
-    for thread_id, runs in part.runs.items():
-        part.runs[thread_id] = [run for run in add_up(runs) if run.stack not in idle]
-    return dict.fromkeys(part.threads, part.elapsed / part.counts["sampled_seconds"])
+def _without_idle_tasks(capture: Capture, runs: dict[int, list[SampleRun]]) -> dict[int, list[SampleRun]]:
+    """Drops the tasks that only wait for work."""
+    stacks = capture.samples.stacks
+    return {
+        thread_id: [run for run in add_up(each) if not waits_for_work(capture.profile, stacks[run.stack])]
+        for thread_id, each in runs.items()
+    }

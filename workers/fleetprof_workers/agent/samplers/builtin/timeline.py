@@ -17,10 +17,11 @@ def wall_time(monotonic: float) -> datetime:
     return datetime.fromtimestamp(time.time() - (time.monotonic() - monotonic), UTC)
 
 
-def add_timeline(process: Process, intervals: list[Interval]) -> None:
+def add_timeline(process: Process, intervals: list[Interval], block_seconds: float) -> None:
+    """Within a block of that length the samples have no order, so a slice must be longer."""
     began = intervals[0].since
     span = intervals[-1].until - began
-    count = min(max(round(span / _MIN_SLICE_SECONDS), 1), MAX_SLICES)
+    count = min(max(round(span / max(_MIN_SLICE_SECONDS, 2 * block_seconds)), 1), MAX_SLICES)
     step = span / count or _MIN_SLICE_SECONDS
     cpu_seconds, covered, rss = [0.0] * count, [0.0] * count, [0] * count
     samples: dict[int, list[float]] = defaultdict(lambda: [0.0] * count)

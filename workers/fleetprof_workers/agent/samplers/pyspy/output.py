@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 from fleetprof.common.source_paths import NO_FILE
@@ -97,7 +98,8 @@ def parse_pause(log: str) -> float:
 
 
 def parse_recording(output: bytes, text: str) -> Recording:
-    document = json.loads(output)
+    # It has millions of indexes. Equal ones then share one object.
+    document = json.loads(output, parse_int=cache(int))
     frames = [_frame(f["name"], f["file"] or "", f["line"] or 0) for f in document["shared"]["frames"]]
     has_unnamed = any(frame.function.startswith(_UNNAMED) for frame in frames)
     threads = []

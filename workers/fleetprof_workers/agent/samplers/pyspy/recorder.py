@@ -44,7 +44,7 @@ class PySpyRecorder(Recorder):
         # The `RunCost` of the present run.
         self._spent_seconds = 0.0
         self._why_only_gil: str | None = None
-        self._recordings: list[Recording] = []
+        self._samples = results.Samples(capture, self._watch)
 
     @property
     def has_samples(self) -> bool:
@@ -52,7 +52,7 @@ class PySpyRecorder(Recorder):
 
     def finish(self) -> None:
         capture, process = self._capture, self.process
-        results.add_samples(capture, self.target, process, self._recordings, self._watch)
+        results.add_samples(capture, self.target, process, self._samples, self._watch)
         if not self._pauses and self._watch.any_has_worked():
             results.warn_torn(capture, self.target)
         accuracy.warn_about_cost(capture, process, paused_seconds=capture.paused_seconds_of(self.target))
@@ -132,7 +132,7 @@ class PySpyRecorder(Recorder):
         mode: Mode = "pausing" if self._pauses else "nonpausing"
         self.process.segments.append(Segment(mode=mode, elapsed=elapsed, rate=rate, ticks=ticks))
         self.process.failed_reads += recording.errors
-        self._recordings.append(recording)
+        await self._samples.add(recording, self.process.segments[-1], run.ready_at)
         paused = rate_limit.paused_seconds(self._spent_seconds, ticks) if self._pauses else 0.0
         self._capture.add_pause(self.target, min(paused, elapsed))
         if self._stalls.is_stuck:

@@ -1,12 +1,15 @@
 """Turns py-spy's recordings into a process's threads, with warnings about their accuracy."""
 
+import asyncio
+from collections import defaultdict
 from functools import cache, partial
 from itertools import groupby
 
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Process, SampleRun, Thread
+from fleetprof.profile.model import Process, Segment, Thread
 from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.capture.sample_store import Runs
 from fleetprof_workers.agent.process import sources
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.pyspy.output import Recording
@@ -14,24 +17,38 @@ from fleetprof_workers.agent.samplers.pyspy.threads import ThreadWatch
 from fleetprof_workers.agent.samplers.pyspy.wakeup_filter import without_woken_samples
 
 
-def add_samples(
-    capture: Capture, target: Target, process: Process, recordings: list[Recording], watch: ThreadWatch
-) -> None:
-    threads = {thread.thread_id: thread for thread in process.threads}
-    for segment, recording in zip(process.segments, recordings, strict=True):
+class Samples:
+    """What py-spy's runs on one process gave."""
+
+    def __init__(self, capture: Capture, watch: ThreadWatch) -> None:
+        self._store, self._watch = capture.samples, watch
+        # Both by the kernel's thread id.
+        self.runs: dict[int, Runs] = defaultdict(self._store.new_runs)
+        self.names: dict[int, str] = {}
+
+    async def add(self, recording: Recording, segment: Segment, began_at: float) -> None:
         # py-spy would weigh a sample as 1/rate even when it lags. A failed tick stands for no time.
         good_ticks = max([segment.ticks - recording.errors, 1, *(len(t.samples) for t in recording.threads)])
         weight = segment.elapsed / good_ticks
-        frames = [capture.table.frame(frame) for frame in recording.frames]
+        frames = [self._store.shared(frame) for frame in recording.frames]
         for sampled in recording.threads:
-            thread_id = watch.kernel_id(sampled.thread_id)
-            thread = threads.setdefault(thread_id, Thread(thread_id=thread_id))
-            thread.name = thread.name or sampled.name
-            for stack, repeats in groupby(sampled.samples):
-                count = sum(1 for _ in repeats)
-                index = capture.table.stack_of_indexes(tuple(frames[frame] for frame in stack))
-                thread.runs.append(SampleRun(index, count, round(count * weight, 7)))
+            thread_id = self._watch.kernel_id(sampled.thread_id)
+            self.names.setdefault(thread_id, sampled.name)
+            counted = ((stack, len(list(repeats))) for stack, repeats in groupby(sampled.samples))
+            runs = ((tuple(frames[i] for i in stack), count, count * weight) for stack, count in counted)
+            self._store.add(self.runs[thread_id], runs, began_at)
+            # The recorders of a tree share the store, so this has to run on the event loop.
+            await asyncio.sleep(0)
 
+
+def add_samples(
+    capture: Capture, target: Target, process: Process, samples: Samples, watch: ThreadWatch
+) -> None:
+    threads = {thread.thread_id: thread for thread in process.threads}
+    for thread_id, runs in samples.runs.items():
+        thread = threads.setdefault(thread_id, Thread(thread_id=thread_id))
+        thread.name = thread.name or samples.names[thread_id]
+        capture.add_runs(thread, runs)
     process.threads = list(threads.values())
     process.run_queue_seconds = round(watch.run_queue_seconds(), 6)
     pauses = sum(segment.ticks for segment in process.segments if segment.mode == "pausing")

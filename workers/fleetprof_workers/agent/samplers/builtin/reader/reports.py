@@ -8,6 +8,10 @@ from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, End, Progress, ThreadProgress
 
+# How much one numbering may add to the stacks that it took over. The agent keeps a copy of it.
+_MAX_NEW_STACKS = 2_000
+_MAX_NEW_FRAMES = 100_000
+
 
 class StackNumbers:
     """Numbers each distinct frame and stack, so that each is sent once."""
@@ -17,12 +21,27 @@ class StackNumbers:
         self._stacks: dict[tuple[Frame, ...], int] = {}
         self._new_frames: list[Frame] = []
         self._new_stacks: list[list[int]] = []
+        # In all stacks together.
+        self._frame_count = 0
+        # The counts of stacks and frames in the first message, which has those of all parked threads.
+        self._first_counts: tuple[int, int] | None = None
+
+    @property
+    def is_new(self) -> bool:
+        """Nothing of this numbering has been taken yet."""
+        return self._first_counts is None
+
+    @property
+    def is_full(self) -> bool:
+        stacks, frames = self._first_counts or (len(self._stacks), self._frame_count)
+        return len(self._stacks) - stacks > _MAX_NEW_STACKS or self._frame_count - frames > _MAX_NEW_FRAMES
 
     def number(self, frames: Sequence[Frame]) -> int:
         stack = tuple(frames)
         number = self._stacks.get(stack)
         if number is None:
             number = self._stacks[stack] = len(self._stacks)
+            self._frame_count += len(stack)
             for frame in frames:
                 if frame not in self._frames:
                     self._frames[frame] = len(self._frames)
@@ -32,11 +51,13 @@ class StackNumbers:
 
     def take_new(self) -> tuple[list[Frame], list[list[int]]]:
         new, self._new_frames, self._new_stacks = (self._new_frames, self._new_stacks), [], []
+        self._first_counts = self._first_counts or (len(self._stacks), self._frame_count)
         return new
 
     def restart(self) -> list[tuple[Frame, ...]]:
         """Call it just after `take_new`. Returns the stacks by their old numbers."""
         stacks, self._frames, self._stacks = list(self._stacks), {}, {}
+        self._frame_count, self._first_counts = 0, None
         return stacks
 
 
@@ -53,6 +74,7 @@ class Reports:
 
     def take(self, until: float, threads: list[ThreadProgress], end: End | None) -> Progress:
         cpu_seconds = max(procfs.cpu_seconds(self._pid) or 0.0, self._cpu_seconds)
+        restarts = self.numbers.is_new
         frames, stacks = self.numbers.take_new()
         progress = Progress(
             since=self.since,
@@ -64,6 +86,7 @@ class Reports:
             cpu_seconds=cpu_seconds - self._cpu_seconds,
             rss_bytes=procfs.rss_bytes(self._pid),
             end=end,
+            restarts=restarts,
         )
         self.since, self.counts, self._cpu_seconds = progress["until"], no_counts(), cpu_seconds
         return progress
