@@ -86,4 +86,7 @@ class Recording:
         self.pacer.count_plan(counts)
         counts["paused_seconds"] = self._copier.paused_seconds - self._paused_seconds
         self._paused_seconds = self._copier.paused_seconds
-        return self._sampling.progress(until, is_last=is_last)
+        progress = self._sampling.progress(until, is_last=is_last)
+        if self._sampling.reports.numbers.is_full:
+            self._sampling.restart_numbering()
+        return progress
