@@ -1,12 +1,15 @@
 """Reads a thread's stack in two steps: a quick copy while the thread is still, and decoding afterwards."""
 
 import struct
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from operator import itemgetter
+from types import MappingProxyType
 
 from fleetprof_workers.agent.cpython.code import Code, Frame
 from fleetprof_workers.agent.cpython.code_cache import CodeCache
-from fleetprof_workers.agent.cpython.memory import BadRead, Memory, read, word_in
+from fleetprof_workers.agent.cpython.memory import BadRead, Memory, read
 from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.runtime import ThreadState
 
@@ -16,6 +19,7 @@ SHORT_CALLS: Frame = ("<short calls>", "", 0)
 PAGE = 4096
 # From 3.14 on, the low bits of a reference are tags.
 POINTER_MASK = ~3
+_DEPTHS = range(MAX_DEPTH)
 
 # A frame's address, its code, and its function, file and line.
 DecodedFrame = tuple[int, Code, Frame]
@@ -37,15 +41,27 @@ class StackCopy:
     # Whether decoding it left out inner frames that can't be trusted.
     is_cut = False
     # By address: the code that was checked during the copy, and the code that was taken to last.
-    checked_codes: dict[int, Code]
+    checked_codes: Mapping[int, Code] = MappingProxyType({})
     lasting_codes: dict[int, Code]
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory, frame: struct.Struct) -> None:
+        self._memory, self._frame = memory, frame
         self.pages: dict[int, bytes] = {}
-        # Innermost first: each frame's address, and its fields in the order of their offsets.
+        # Of each frame, innermost first.
         self.addresses: list[int] = []
-        self.frames: list[tuple[int, ...]] = []
+        # The distinct values of the frames' field for their code.
+        self.code_words: set[int] = set()
+
+    @cached_property
+    def frames(self) -> list[tuple[int, ...]]:
+        """Each frame's fields, in the order of their offsets."""
+        frame, pages = self._frame, self.pages
+        return [
+            frame.unpack_from(pages[address & -PAGE], address % PAGE)
+            if address % PAGE + frame.size <= PAGE
+            else frame.unpack(self.read(address, frame.size))
+            for address in self.addresses
+        ]
 
     def read(self, address: int, size: int) -> bytes:
         """Up to a page's size. A page that the copy lacks is read now."""
@@ -63,17 +79,20 @@ class StackReader:
         # The name and file of each `async def` that has been on a stack.
         self.coroutines: set[tuple[str, str]] = set()
         self._state, order = struct_of([(layout.thread_identity, "Q"), (layout.thread_frame, "Q")])
-        self._state_in_order = itemgetter(*order)
+        self._identity_at, self._top_at = order
         fields = [(layout.frame_code, "Q"), (layout.frame_previous, "Q")]
         fields.append((layout.frame_instruction, layout.instruction_format))
         # A frame on the heap has no owner. Its state takes that place, and is never taken for an entry frame.
         owner = (layout.frame_state, "b") if layout.frame_state else (layout.frame_owner or 0, "B")
         self._frame, order = struct_of([*fields, owner])
-        self._code_at, self._previous_at, _, self._owner_at = order
+        self._code_at, _, _, self._owner_at = order
         # Gives a frame's code, previous frame, instruction and owner.
         self.fields_in_order = itemgetter(*order)
         # Entry frames mark where C called Python, and have no code.
         self._entry_owner = 255 if layout.owner_entry is None else layout.owner_entry
+        # Values of a frame's code field that need no check in a copy: lasting code, and what entry frames have.
+        self._plain_words: set[int] = set()
+        self._lasting = self.cache.lasting
 
     def forget_codes(self) -> None:
         """Frees memory."""
@@ -88,41 +107,52 @@ class StackReader:
 
     def copy_frames(self, state: ThreadState) -> StackCopy:
         """This runs on a core that we have taken from the target, so it is written for speed."""
-        gather, unpack, size = self._memory.gather, self._frame.unpack_from, self._frame.size
+        gather, layout = self._memory.gather, self._layout
         head = gather((state.address, self._state.size))
-        identity, address = self._state_in_order(self._state.unpack(head)) if head else (None, 0)
-        if identity != state.identity:
+        if not head or (fields := self._state.unpack(head))[self._identity_at] != state.identity:
             raise StaleThreadState
-        if (offset := self._layout.cframe_frame) is not None:
-            address = word_in(read(self._memory, address + offset, 8), 0)
-        copy = StackCopy(self._memory)
-        pages, addresses, frames, previous_at = copy.pages, copy.addresses, copy.frames, self._previous_at
-        start, last_start, page = 0, PAGE - size, b""
-        for _ in range(MAX_DEPTH):
-            if not address:
-                return copy
-            if not (page and 0 <= address - start <= last_start):
+        address = fields[self._top_at]
+        if layout.cframe_frame is not None:
+            if not (top := gather((address + layout.cframe_frame, 8))):
+                raise BadRead("a thread's C stack can't be read")
+            address = int.from_bytes(top, "little")
+        copy = StackCopy(self._memory, self._frame)
+        pages, add_address, add_code = copy.pages, copy.addresses.append, copy.code_words.add
+        code_at, previous_at = layout.frame_code >> 3, layout.frame_previous >> 3
+        start, last = 1, 0
+        for _ in _DEPTHS:
+            if not start <= address <= last:
+                if not address:
+                    return copy
                 start = address & -PAGE
-                page = pages[start] = pages.get(start) or read(self._memory, start, PAGE)
-            if address - start <= last_start:
-                fields = unpack(page, address - start)
-            else:
-                fields = unpack(copy.read(address, size))
-            addresses.append(address)
-            frames.append(fields)
-            address = fields[previous_at]
+                if not (page := pages.get(start) or gather((start, PAGE))):
+                    raise BadRead("a frame is not in mapped memory")
+                pages[start], last = page, start + PAGE - self._frame.size
+                if address > last:
+                    page += copy.read(start + PAGE, PAGE)
+                words = memoryview(page).cast("Q")
+            add_address(address)
+            index = (address - start) >> 3
+            add_code(words[index + code_at])
+            address = words[index + previous_at]
         copy.next_frame = address
         return copy
 
     def add_codes(self, copy: StackCopy) -> None:
         """Code can be freed as soon as the thread runs again."""
         lasting = copy.lasting_codes = self.cache.lasting
-        new = self._code_addresses(copy).difference(lasting)
-        copy.checked_codes = self.cache.current(new) if new else {}
-
-    def _code_addresses(self, copy: StackCopy) -> set[int]:
-        code_at, owner_at, entry_owner = self._code_at, self._owner_at, self._entry_owner
-        return {fields[code_at] & POINTER_MASK for fields in copy.frames if fields[owner_at] < entry_owner}
+        if lasting is not self._lasting:
+            self._lasting, self._plain_words = lasting, set()
+        if copy.code_words <= self._plain_words:
+            return
+        words = copy.code_words - self._plain_words
+        copy.checked_codes = self.cache.current({word & POINTER_MASK for word in words}.difference(lasting))
+        self._plain_words.update(word for word in words if word & POINTER_MASK in lasting)
+        if unexplained := {
+            word for word in words - self._plain_words if word & POINTER_MASK not in copy.checked_codes
+        }:
+            entries = (fields for fields in copy.frames if fields[self._owner_at] >= self._entry_owner)
+            self._plain_words |= unexplained.intersection(fields[self._code_at] for fields in entries)
 
     def freed_codes(self, copies: list[StackCopy]) -> set[Code]:
         """The code of these copies that was taken to last, and has not."""
@@ -130,7 +160,9 @@ class StackReader:
             {
                 code
                 for copy in copies
-                for address in self._code_addresses(copy).difference(copy.checked_codes)
+                for address in {word & POINTER_MASK for word in copy.code_words}.difference(
+                    copy.checked_codes
+                )
                 if (code := copy.lasting_codes.get(address))
             }
         )

@@ -93,13 +93,13 @@ class Cores:
         self._insists = True
         self._become_real_time()
 
-    def end_turn(self) -> float:
-        """Call it just before each sleep. Returns our CPU time."""
-        self._note_move()
+    def end_turn(self, cpu_seconds: float | None = None) -> float:
+        """Call it just before each sleep, or later with our CPU time as it was then. Returns that time."""
+        self._note_move(cpu_seconds)
         return self._cpu_before_arrival
 
-    def _note_move(self) -> None:
-        cpu_seconds = time.thread_time()
+    def _note_move(self, cpu_seconds: float | None = None) -> None:
+        cpu_seconds = cpu_seconds or time.thread_time()
         if self.borrowed is not None and self.has_choice:
             self.borrowed_seconds += cpu_seconds - self._cpu_before_arrival
         self._cpu_before_arrival, self._arrival = cpu_seconds, None

@@ -21,7 +21,7 @@ from fleetprof_workers.agent.linux.procfs import PAGE_BYTES
 _MAX_ADDRESS = 2**62
 _MAX_READ_BYTES = 4 * 2**20
 _MAX_KNOWN_PAGES = 2**14
-# A page that is swapped out, or whose file was deleted, can be read only by bringing it in. This much is
+# A page that is swapped out, or is of a deleted library, can be read only by bringing it in. This much is
 # enough for the stacks of a process that has been hung for long.
 _MAX_FAULTED_PAGES = 1024
 # With more regions than this, many are on one page, which is then read once.
@@ -88,10 +88,14 @@ class ProcessMemory:
         """Joins the bytes of regions given as address, size, address, size. None if any can't be read."""
         if len(regions) == 2:
             address, size = regions
-            is_known = (
-                address // PAGE_BYTES in self._present and 0 < size <= PAGE_BYTES - address % PAGE_BYTES
-            )
-            data = self.read_present(address, size) if is_known else self.read(address, size)
+            # Most reads are these, and are made on a core that we have taken from the target.
+            if address // PAGE_BYTES in self._present and size <= PAGE_BYTES - address % PAGE_BYTES:
+                try:
+                    if data := os.pread(self._file, size, address):
+                        return data
+                except OSError:
+                    return None
+            data = self.read(address, size)
             return data if len(data) == size else None
         addresses, sizes = regions[::2], regions[1::2]
         read = partial(self._read_cached, {}) if len(sizes) > _MANY_REGIONS else self.read
@@ -142,7 +146,11 @@ class ProcessMemory:
             return b""
         if not mapping.has_file:
             return bytes(size)
-        return self._read_file(mapping, address, size) or self._fault_in(address, size)
+        if data := self._read_file(mapping, address, size):
+            return data
+        # An interpreter that was replaced on disk has its symbols and the names of its types only here.
+        is_code = any(other.inode == mapping.inode and other.is_executable for other in self._mappings)
+        return self._fault_in(address, size) if is_code else b""
 
     def _fault_in(self, address: int, size: int) -> bytes:
         self._faults_left -= 1

@@ -51,7 +51,7 @@ class ScheduledThread:
     def __init__(self, pid: int, thread_id: int) -> None:
         self.pid, self.thread_id = pid, thread_id
         self._files: dict[str, int] = {}
-        self._schedstat: int | None = self._open("schedstat")
+        self.schedstat_file, self._stat = self._open("schedstat"), b""
         # Some kernels now and then fail to count an arrival, and the two counts stay that far apart.
         self._missed_arrivals = 0
         self._last = (b"", 0)
@@ -68,13 +68,13 @@ class ScheduledThread:
     def close(self) -> None:
         while self._files:
             os.close(self._files.popitem()[1])
-        self._schedstat = None
+        self.schedstat_file = -1
 
     def schedstat(self) -> bytes:
         """Nanoseconds on a core, nanoseconds waiting for one, and the number of arrivals on one."""
-        if self._schedstat is None:
+        if self.schedstat_file < 0:
             raise ProcessLookupError
-        return os.pread(self._schedstat, 128, 0)
+        return os.pread(self.schedstat_file, 128, 0)
 
     def position(self, schedstat: bytes = b"") -> Position:
         """Give it `schedstat` if that has just been read."""
@@ -99,9 +99,16 @@ class ScheduledThread:
         """Whether it has not been to sleep since that position."""
         return self._read_stat() == "R" and self.schedstat().endswith(position.arrivals)
 
+    def signs_of_waiting(self) -> tuple[int, int, bytes, bytes]:
+        """For a thread that was last seen runnable: the descriptors of its schedstat and stat files, and how
+        the second starts and ends for as long as it is runnable on the same core, with the same policy.
+        """
+        name, _, rest = self._stat.rpartition(b") ")
+        return self.schedstat_file, self._files["stat"], name + b") R", b" " + rest.split(None, _CORE)[_CORE]
+
     def _read_stat(self) -> str:
         """Returns its state."""
-        stat = os.pread(self._files.get("stat") or self._open("stat"), 1024, 0)
+        stat = self._stat = os.pread(self._files.get("stat") or self._open("stat"), 1024, 0)
         fields = stat.rpartition(b") ")[2].split(None, _POLICY + 1)
         self.core, self.is_real_time = int(fields[_CORE]), fields[_POLICY] not in _FAIR_POLICIES
         return fields[0].decode()

@@ -16,6 +16,8 @@ class Channel:
     def __init__(self, control: socket.socket, output: socket.socket, tracer: Tracer) -> None:
         self._control, self._output, self._tracer = control, output, tracer
         self._unsent = b""
+        # They have input when a packet has arrived.
+        self.descriptors = [control.fileno()]
 
     @property
     def unsent_bytes(self) -> int:
@@ -32,7 +34,7 @@ class Channel:
             self._tracer.release_pending(min(seconds, 0.01))
             seconds = 0
         # Unlike poll, select has a timeout finer than a millisecond. Our sockets have low numbers.
-        waits = ([], [self._output]) if writable else ([self._control], [])
+        waits = ([], [self._output.fileno()]) if writable else (self.descriptors, [])
         return bool(select.select(*waits, [], max(seconds, 0))[0])
 
     def send(self, message: Mapping[str, Any]) -> None:

@@ -40,9 +40,9 @@ class Copier:
 
     def _copy(self, thread: Thread, position: Position) -> Reading:
         thread.has_been_read = True
-        return Reading(position, list(map(self._stacks.copy, thread.states)), self._holds_gil(thread))
+        return Reading(position, list(map(self._stacks.copy, thread.states)), self.holds_gil(thread))
 
-    def _holds_gil(self, thread: Thread) -> bool:
+    def holds_gil(self, thread: Thread) -> bool:
         return self.reads_gil and any(
             gil_of(self._objects, state).is_held_by(state) for state in thread.states
         )
@@ -83,7 +83,7 @@ class Copier:
         return reading
 
     def _read_running(self, thread: Thread, position: Position) -> Reading:
-        holds_gil, copies = self._holds_gil(thread), list(map(self._running.copy, thread.states))
+        holds_gil, copies = self.holds_gil(thread), list(map(self._running.copy, thread.states))
         has_switched = position.on_core and not thread.is_still_running(position)
         return Reading(position, copies, holds_gil, has_switched)
 

@@ -15,6 +15,8 @@ from fleetprof_workers.agent.samplers.builtin.reader.threads import Reading, Thr
 
 # asyncio's own threshold for a slow callback.
 SLOW_CALLBACK_SECONDS = 0.1
+# Between the looks that a capture takes.
+LOOP_SECONDS = 0.035
 # gevent imports one of these when it creates its first hub.
 _GEVENT_LOOPS = ("gevent.libev.corecext", "gevent.libev.corecffi", "gevent.libuv.loop")
 _MAX_STACKS = 1000
@@ -73,8 +75,11 @@ class LoopWatch:
             self._asleep_at = position.schedstat
         self._undecoded.append(_Look(now, reading, bool(self._asleep_at), version))
 
+    def add_running(self, now: float, reading: Reading, context_version: int) -> None:
+        self._undecoded.append(_Look(now, reading, False, context_version))
+
     def decode(self) -> None:
-        looks, self._undecoded = self._undecoded, []
+        looks, self._undecoded = sorted(self._undecoded, key=lambda look: look.at), []
         stacks = iter(self._loops.process.decode([look.reading for look in looks if look.reading]))
         for look in looks:
             if look.reading:

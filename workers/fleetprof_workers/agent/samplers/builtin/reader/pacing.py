@@ -29,6 +29,10 @@ class Pacer:
     def delays_are_over_budget(self) -> bool:
         return self._delay_debt / self.limits["delay_share"] > _BURST_SECONDS + 1 / self.limits["rate"]
 
+    @property
+    def is_at_full_rate(self) -> bool:
+        return self.slot_seconds == 1 / self.limits["rate"]
+
     def forgive_delays(self) -> None:
         self._delay_debt = 0.0
 
@@ -37,6 +41,12 @@ class Pacer:
         end = self.slot_start + self.slot_seconds
         if now > end + self.slot_seconds:
             end = now
+        return self._end_at(end)
+
+    def end_slots(self, count: int) -> None:
+        self._end_at(self.slot_start + count * self.slot_seconds)
+
+    def _end_at(self, end: float) -> float:
         seconds, self.slot_start = end - self.slot_start, end
         self.planned_ticks += seconds / self.slot_seconds
         self._planned_seconds += seconds

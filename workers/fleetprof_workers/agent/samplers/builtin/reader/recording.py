@@ -1,16 +1,16 @@
 """Samples one process for one capture, as often as its budgets allow."""
 
 import time
+from collections.abc import Sequence
 
-from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
+from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import LOOP_SECONDS, Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import End, Limits, Progress
 from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
 from fleetprof_workers.agent.samplers.builtin.reader.sampling import Sampling
+from fleetprof_workers.agent.samplers.builtin.reader.steady import Slots
 from fleetprof_workers.agent.samplers.builtin.reader.threads import LATE_SECONDS, Thread
 
 _SURVEY_SECONDS = 0.1
-# Between readings of an event loop.
-_LOOP_SECONDS = 0.035
 # A tick that reads and checks no more threads than this delays a thread less than two moves would.
 _READS_TO_STAY, _THREADS_TO_STAY = 2.5, 16
 
@@ -26,7 +26,7 @@ class Recording:
         self.pacer = Pacer(limits, self.began_at)
         self._own_cpu = self._cores.end_turn()
         self._delay = self._paused_seconds = 0.0
-        self._late_seconds: float | None = None
+        self._late_seconds, self._needs_plan = 0.0, False
         # The thread that was last found running, and the reads in a tick, lately.
         self._busy: Thread | None = None
         self._reads = 1.0
@@ -45,9 +45,9 @@ class Recording:
         late, slot_start = now - pacer.due_at, pacer.slot_start
         seconds = min(pacer.end_slot(now), ends_at - slot_start)
         sampling.tick(now, slot_start, seconds, is_late=late > LATE_SECONDS)
-        self._late_seconds = min(late, seconds)
+        self._late_seconds, self._needs_plan = min(late, seconds), True
         if self._loops.watches and now >= self._loops_due_at:
-            self._loops_due_at = now + _LOOP_SECONDS
+            self._loops_due_at = now + LOOP_SECONDS
             self._loops.copy(now, sampling.readings)
         if late > LATE_SECONDS and self._busy and not self._cores.stays:
             self._cores.insist()
@@ -58,9 +58,32 @@ class Recording:
                 self._busy = thread
         self._reads += (len(sampling.readings) - self._reads) / 20
 
-    def get_ready_to_sleep(self) -> None:
-        """Chooses the core to sleep on, and the time of the next tick."""
-        cores, pacer, busy = self._cores, self.pacer, self._busy
+    def get_ready_to_sleep(self, until: float, wake_on: Sequence[int]) -> None:
+        """Chooses the core to sleep on, and the time of the next tick.
+
+        While the process is steady it also sleeps and ticks, up to `until` or until `wake_on` has input.
+        """
+        cores, pacer, busy = self._cores, self.pacer, self._sampling.preempted
+        self._choose_core()
+        self._charge(cores.end_turn())
+        if self._needs_plan:
+            self._needs_plan = False
+            pacer.plan_slot()
+        count = int((until - pacer.slot_start) / pacer.slot_seconds)
+        if (
+            count > 0
+            and busy
+            and busy.core == cores.borrowed
+            and pacer.is_at_full_rate
+            and self._sampling.is_steady
+        ):
+            slots = Slots(pacer.slot_start, pacer.slot_seconds, count, pacer.due_at)
+            taken = self._sampling.tick_steadily(slots, wake_on)
+            self._charge(cores.end_turn(taken.own_cpu), len(taken.ticks))
+            pacer.due_at = taken.due_at
+
+    def _choose_core(self) -> None:
+        cores, busy = self._cores, self._busy
         is_light = self._reads <= _READS_TO_STAY and self._sampling.active_threads <= _THREADS_TO_STAY
         cores.stays = is_light and self._copier.may_borrow and not self._pause
         if busy and cores.stays and busy.lends_its_core:
@@ -69,17 +92,16 @@ class Recording:
         elif busy and (cores.borrowed is not None or self._sampling.preempted):
             cores.avoid(busy.core)
 
-        own_cpu = cores.end_turn()
-        if self._late_seconds is None:
-            return
-        delay = cores.borrowed_seconds + self._copier.paused_seconds
+    def _charge(self, own_cpu: float, steady_slots: int = 0) -> None:
+        pacer, delay = self.pacer, self._cores.borrowed_seconds + self._copier.paused_seconds
         # Waiting for a core counts as using one, so that the rate falls on a node that has none to spare.
         pacer.charge(delay - self._delay, own_cpu - self._own_cpu + self._late_seconds)
-        self._own_cpu, self._delay, self._late_seconds = own_cpu, delay, None
+        self._own_cpu, self._delay, self._late_seconds = own_cpu, delay, 0.0
+        if steady_slots:
+            pacer.end_slots(steady_slots)
         if pacer.limits["prefers_rate"] and pacer.delays_are_over_budget:
             self._copier.may_borrow = False
             pacer.forgive_delays()
-        pacer.plan_slot()
 
     def progress(self, until: float, *, is_last: bool) -> Progress:
         counts = self._sampling.reports.counts

@@ -5,7 +5,9 @@ done elsewhere for many ticks at once, in `_flush`.
 """
 
 import os
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Literal, NamedTuple
 
 from fleetprof_workers.agent.cpython.code import Frame
@@ -13,18 +15,23 @@ from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.activity import activity_of
 from fleetprof_workers.agent.linux.scheduler import Position
-from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
+from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import LOOP_SECONDS, Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Progress
 from fleetprof_workers.agent.samplers.builtin.reader.reports import Reports
-from fleetprof_workers.agent.samplers.builtin.reader.threads import Reading, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.steady import (
+    CLOCK_TICKS,
+    Expected,
+    Slots,
+    SteadyTicks,
+    take_steady_ticks,
+)
+from fleetprof_workers.agent.samplers.builtin.reader.threads import UNBROKEN_SECONDS, Reading, Thread
 from fleetprof_workers.agent.samplers.builtin.reader.tracks import Track
 
 # A thread that hasn't run for this many ticks is parked. Only so many of those are checked at each tick.
 _PARKED_AFTER_TICKS = 50
 _PARKED_PER_TICK = 16
 _MAX_UNDECODED = 100
-# A thread that has lost less time than this since the last tick, ours included, has had its core throughout.
-_UNBROKEN_SECONDS = 200e-6
 
 
 class _Sample(NamedTuple):
@@ -36,6 +43,13 @@ class _Sample(NamedTuple):
     tick: int
     at: float
     seconds: float
+
+
+class _SteadySamples(NamedTuple):
+    track: Track
+    first_tick: int
+    slots: Slots
+    taken: SteadyTicks
 
 
 class Sampling:
@@ -54,7 +68,7 @@ class Sampling:
         self._parked_period = 1
         # The process's CPU time that no active thread explains, and when that was last unchanged.
         self._others_nanoseconds, self._active_nanoseconds, self._parked_still_at = 0, 0, 0
-        self._undecoded: list[_Sample] = []
+        self._undecoded: list[_Sample | _SteadySamples] = []
         self._must_flush = False
         self._outside_loops: set[int | None] = set()
         # Set once the process has exited, or runs another program.
@@ -69,7 +83,7 @@ class Sampling:
                 self._active[thread] = Track(thread, thread.schedstat(), last_ran_tick=-_PARKED_AFTER_TICKS)
         self.reports = Reports(process.pid)
         self._survey_due_at = self._now = self._last_tick_at = self.reports.since
-        self._is_late = False
+        self._is_late = self._was_unbroken = self._parked_may_have_run = False
         # Of the last tick: what it read, and the thread that had our core until we woke.
         self.readings: dict[Thread, Reading] = {}
         self.preempted: Thread | None = None
@@ -102,7 +116,8 @@ class Sampling:
         self.readings, self.preempted = {}, None
         for track in list(self._active.values()):
             self._sample(track, at, seconds)
-        if self._parked and (self._parked_queue or not self._parked_are_still()):
+        self._parked_may_have_run |= not self._parked_are_still()
+        if self._parked_queue or self._parked_may_have_run:
             self._sample_parked(at, seconds)
         # The folder has a link for each thread. An exit resets our count, in case another replaced it.
         if (count := os.fstat(self._task_folder).st_nlink) != self._thread_count:
@@ -110,11 +125,58 @@ class Sampling:
             self._sample_new_threads(at, seconds)
         self._tick += 1
         self.reports.counts["ticks"] += 1
-        if now >= self._survey_due_at:
-            self._survey_due_at = max(self._survey_due_at + self._survey_seconds, now)
-            self._survey()
+        self._survey_if_due(now)
         if self._must_flush or len(self._undecoded) >= _MAX_UNDECODED:
             self._flush()
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether the last tick found one thread running on our core, and left nothing else to see to."""
+        thread = self.preempted
+        if not (thread and self._was_unbroken and len(thread.states) == 1):
+            return False
+        if self._parked_queue or self._parked_may_have_run or self._loops.watches.keys() - {thread}:
+            return False
+        return self.readings.keys() == {thread} and all(track.is_settled for track in self._active.values())
+
+    def tick_steadily(self, slots: Slots, wake_on: Sequence[int]) -> SteadyTicks:
+        """Sleeps and ticks for as long as `is_steady` would hold."""
+        assert self.preempted
+        process, thread, track = self._process, self.preempted, self._active[self.preempted]
+        read_more = None
+        if self._only_gil or thread in self._loops.watches:
+            read_more = partial(self._read_gil_and_version, thread)
+        others = [other for other in self._active.values() if other is not track]
+        others_time = self._others_nanoseconds + self._active_nanoseconds - track.run_time
+        expected = Expected(self._now, track.run_time, others_time)
+        taken = take_steady_ticks(process, thread, others, slots, expected, wake_on, read_more)
+        if count := len(taken.ticks):
+            self._undecoded.append(_SteadySamples(track, self._tick, slots, taken))
+            self._now, schedstat, _, _ = taken.ticks[-1]
+            self._active_nanoseconds += track.note(Position("R", False, True, schedstat))
+            self.skip(count)
+            track.last_ran_tick = self._tick
+            self._parked_still_at = max(self._parked_still_at, self._tick - CLOCK_TICKS)
+            self.reports.counts["reads"] += count
+            self._unsurveyed.add(track)
+            self._survey_if_due(self._now, catch_up=True)
+        return taken
+
+    def _read_gil_and_version(self, thread: Thread) -> tuple[bool, int]:
+        return self._process.copier.holds_gil(thread), self._process.runtime.context_version(thread.states[0])
+
+    def _samples_of(self, steady: _SteadySamples) -> Iterator[_Sample]:
+        track, first_tick, slots, taken = steady
+        watch, look_at = self._loops.watches.get(track.thread), slots.start + LOOP_SECONDS / 2
+        for number, (now, schedstat, copy, more) in enumerate(taken.ticks):
+            reading = Reading(Position("R", False, True, schedstat), [copy], holds_gil=bool(more and more[0]))
+            # As often as ordinary ticks look at a loop, or its readings would favour these.
+            if watch and more and now >= look_at:
+                look_at = now + LOOP_SECONDS
+                watch.add_running(now, reading, more[1])
+            counted = reading if reading.holds_gil or not self._only_gil else None
+            at = slots.start + number * slots.seconds
+            yield _Sample(track, counted, self._wants_cpu, first_tick + number, at, slots.seconds)
 
     def skip(self, ticks: int) -> None:
         """Counts ticks at which the process is known not to have run."""
@@ -143,7 +205,7 @@ class Sampling:
     def _sample_parked(self, at: float, seconds: float) -> None:
         """Each is checked once in `_parked_period` ticks, so a sample of it stands for as many."""
         if not self._parked_queue:
-            self._parked_queue = list(self._parked.values())
+            self._parked_queue, self._parked_may_have_run = list(self._parked.values()), False
             self._parked_period = -(-len(self._parked) // _PARKED_PER_TICK)
         ticks = max(min(self._parked_period, self._tick - self._parked_still_at), 1)
         for track in self._parked_queue[:_PARKED_PER_TICK]:
@@ -201,7 +263,8 @@ class Sampling:
             counts["missed_samples"] += self._is_late and position.state != "R"
         if position.state != "R":
             return False
-        if abs(self._now - self._last_tick_at - ran_seconds) > _UNBROKEN_SECONDS:
+        self._was_unbroken = abs(self._now - self._last_tick_at - ran_seconds) <= UNBROKEN_SECONDS
+        if not self._was_unbroken:
             if (last_ran_at := thread.last_ran_at()) is None:
                 # There is no telling, so the profile is marked as approximate.
                 counts["missed_samples"] += 1
@@ -230,9 +293,11 @@ class Sampling:
         return reading
 
     def _flush(self) -> None:
-        process, samples, counts = self._process, self._undecoded, self.reports.counts
-        self._undecoded, self._must_flush = [], False
         self._cores.leave()
+        process, samples, counts = self._process, list[_Sample](), self.reports.counts
+        for each in self._undecoded:
+            samples += [each] if isinstance(each, _Sample) else self._samples_of(each)
+        self._undecoded, self._must_flush = [], False
         if not (self.end or process.runs_same_program()):
             self.end = "exec" if process.is_alive() else "exited"
         stacks = iter(process.decode([sample.reading for sample in samples if sample.reading]))
@@ -266,9 +331,15 @@ class Sampling:
             for track in tracks:
                 track.name = names.get(track.thread, track.name)
 
-    def _survey(self) -> None:
-        """Reads what each thread waits for, and whether one has entered another interpreter."""
-        process = self._process
+    def _survey_if_due(self, now: float, *, catch_up: bool = False) -> None:
+        """Reads what each thread waits for, and whether one has entered another interpreter.
+
+        With `catch_up`, nothing has changed since the last, so it counts for those that were left out too.
+        """
+        if now < self._survey_due_at:
+            return
+        process, count = self._process, 1 + catch_up * int((now - self._survey_due_at) / self._survey_seconds)
+        self._survey_due_at = max(self._survey_due_at + count * self._survey_seconds, now)
         if self._unsurveyed:
             try:
                 process.match_states()
@@ -278,7 +349,7 @@ class Sampling:
             activity = activity_of(process.pid, track.thread.thread_id, track.state, process.gil_addresses)
             track.set_activity(activity, self._surveys)
         self._unsurveyed.clear()
-        self._surveys += 1
+        self._surveys += count
 
     def restart_numbering(self) -> None:
         """The next message, with those that follow it, can then be read without the earlier ones."""

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.code import Frame
@@ -37,7 +38,7 @@ class TaskRecording:
     def close(self) -> None:
         pass
 
-    def get_ready_to_sleep(self) -> None:
+    def get_ready_to_sleep(self, until: float, wake_on: Sequence[int]) -> None:
         self._process.cores.end_turn()
 
     def tick(self, ends_at: float) -> None:

@@ -9,6 +9,8 @@ from fleetprof_workers.agent.linux.scheduler import Position, ScheduledThread
 
 # If we get a core this late, it is because its thread has gone to sleep or has used up its time slice.
 LATE_SECONDS = 0.0005
+# A thread that has lost less time than this since the last tick, ours included, has had its core throughout.
+UNBROKEN_SECONDS = 250e-6
 # Over about the last 30 tries.
 _MISS_WEIGHT, _MAX_MISS_SHARE = 1 / 30, 0.05
 _KEEP_OFF_SECONDS = 10.0

@@ -122,7 +122,7 @@ class Worker:
                 self._channel.send(progress)
                 report_at = now + min(max(now - recording.began_at, _FIRST_REPORT_SECONDS), _REPORT_SECONDS)
                 gc.collect(0)
-            recording.get_ready_to_sleep()
+            recording.get_ready_to_sleep(min(report_at, ends_at), self._channel.descriptors)
             # The agent expects reports even when ticks are far apart.
             wakes_at = min(pacer.due_at, ends_at, report_at + _REPORT_SECONDS)
             if self._channel.wait(wakes_at - time.monotonic()):

@@ -1,0 +1,98 @@
+"""Ticks for a process in which one thread runs without a break, on the core that we sleep on.
+
+Such a tick is all at that thread's expense, and Python is several times slower just after a sleep. So this
+loop does no more than copy the stack and check that nothing else has changed. An ordinary tick takes about
+three times as long.
+"""
+
+import os
+import random
+import select
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import repeat
+from typing import NamedTuple
+
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.stacks import StackCopy
+from fleetprof_workers.agent.linux import procfs, scheduler
+from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from fleetprof_workers.agent.samplers.builtin.reader.threads import UNBROKEN_SECONDS, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.tracks import Track
+
+# The process's CPU clock shows whether a parked or a new thread has run. It is read at one tick in so many.
+CLOCK_TICKS = 4
+_SCHEDSTAT_BYTES, _STAT_BYTES = 128, 1024
+
+
+class Slots(NamedTuple):
+    """Consecutive slots of time, for one tick each. The first tick's moment has been drawn already."""
+
+    start: float
+    seconds: float
+    number: int
+    first_due_at: float
+
+
+class Expected(NamedTuple):
+    """As of the last tick: its time, and in nanoseconds the CPU time of the thread and of all others."""
+
+    at: float
+    run_time: int
+    others_time: int
+
+
+class SteadyTicks(NamedTuple):
+    # Of each tick: its time, the thread's schedstat, its stack, and what `read_more` returned.
+    ticks: list[tuple[float, bytes, StackCopy, tuple[bool, int] | None]]
+    # When the next tick is due. It has passed if that tick found a change, and is an ordinary tick's to take.
+    due_at: float
+    # Our CPU time when we last went to sleep.
+    own_cpu: float
+
+
+def take_steady_ticks(
+    process: InspectedProcess,
+    thread: Thread,
+    others: Sequence[Track],
+    slots: Slots,
+    expected: Expected,
+    wake_on: Sequence[int],
+    read_more: Callable[[], tuple[bool, int]] | None,
+) -> SteadyTicks:
+    """It ends early if `wake_on` has input, if the thread has not had our core throughout, or if another ran."""
+    pread, monotonic, our_core, copy_stack = os.pread, time.monotonic, scheduler.our_core, process.stacks.copy
+    (state,), core, due_at = thread.states, thread.core, slots.first_due_at
+    last_at, run_time, others_time = expected
+    schedstat_file, stat_file, runnable, on_its_core = thread.signs_of_waiting()
+    files, still = [track.thread.schedstat_file for track in others], [track.schedstat for track in others]
+    sizes, starts, slot_start, slot_seconds = repeat(_SCHEDSTAT_BYTES), repeat(0), slots.start, slots.seconds
+    ticks: list[tuple[float, bytes, StackCopy, tuple[bool, int] | None]] = []
+    own_cpu = 0.0
+    with suppress(BadRead, ProcessLookupError):
+        for number in range(1, slots.number + 1):
+            own_cpu = time.thread_time()
+            if select.select(wake_on, (), (), max(due_at - monotonic(), 0))[0]:
+                break
+            now, schedstat, stat = (
+                monotonic(),
+                pread(schedstat_file, _SCHEDSTAT_BYTES, 0),
+                pread(stat_file, _STAT_BYTES, 0),
+            )
+            earlier_run_time, run_time = run_time, int(schedstat.partition(b" ")[0])
+            if (
+                now - last_at - (run_time - earlier_run_time) * 1e-9 > UNBROKEN_SECONDS
+                or now - due_at > slot_seconds
+                or not (stat.startswith(runnable) and stat.endswith(on_its_core) and our_core() == core)
+                or (files and [*map(pread, files, sizes, starts)] != still)
+                or not (number % CLOCK_TICKS or procfs.cpu_nanoseconds(process.pid) - run_time == others_time)
+            ):
+                break
+            tick = (now, schedstat, copy_stack(state), read_more() if read_more else None)
+            if pread(schedstat_file, _SCHEDSTAT_BYTES, 0) != schedstat:
+                break
+            ticks.append(tick)
+            last_at, slot_start = now, slot_start + slot_seconds
+            due_at = slot_start + random.random() * slot_seconds
+    return SteadyTicks(ticks, due_at, own_cpu)
