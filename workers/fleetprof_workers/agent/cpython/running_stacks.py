@@ -89,7 +89,7 @@ class RunningStacks:
                 chain = hash((chain, line))
             else:
                 copy.is_cut = depth < len(copy.frames)
-                return kept[::-1]
+                return kept[::-1] if kept or not copy.is_cut else None
         copy.is_cut = True
         return kept[::-1] or None
 

@@ -9,7 +9,7 @@ from types import MappingProxyType
 
 from fleetprof_workers.agent.cpython.code import Code, Frame
 from fleetprof_workers.agent.cpython.code_cache import CodeCache
-from fleetprof_workers.agent.cpython.memory import BadRead, Memory, read
+from fleetprof_workers.agent.cpython.memory import BadRead, Memory, read, read_word
 from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.runtime import ThreadState
 
@@ -19,7 +19,10 @@ SHORT_CALLS: Frame = ("<short calls>", "", 0)
 PAGE = 4096
 # From 3.14 on, the low bits of a reference are tags.
 POINTER_MASK = ~3
-_DEPTHS = range(MAX_DEPTH)
+# Of `_PyCFrame` in 3.11 and 3.12: the current frame, and the record of the call from C before.
+_C_FRAME = struct.Struct("<QQ")
+# After each of these numbers of frames, a copy is checked for a loop.
+_DEPTH_STEPS = (range(128), range(896), range(MAX_DEPTH - 1024))
 
 # A frame's address, its code, and its function, file and line.
 DecodedFrame = tuple[int, Code, Frame]
@@ -113,28 +116,34 @@ class StackReader:
             raise StaleThreadState
         address = fields[self._top_at]
         if layout.cframe_frame is not None:
-            if not (top := gather((address + layout.cframe_frame, 8))):
+            if not (top := gather((address + layout.cframe_frame, _C_FRAME.size))):
                 raise BadRead("a thread's C stack can't be read")
-            address = int.from_bytes(top, "little")
+            address, outer = _C_FRAME.unpack(top)
+            # A call from C links its record in before it fills that in.
+            if outer and not address:
+                address = read_word(self._memory, outer + layout.cframe_frame)
         copy = StackCopy(self._memory, self._frame)
         pages, add_address, add_code = copy.pages, copy.addresses.append, copy.code_words.add
         code_at, previous_at = layout.frame_code >> 3, layout.frame_previous >> 3
         start, last = 1, 0
-        for _ in _DEPTHS:
-            if not start <= address <= last:
-                if not address:
-                    return copy
-                start = address & -PAGE
-                if not (page := pages.get(start) or gather((start, PAGE))):
-                    raise BadRead("a frame is not in mapped memory")
-                pages[start], last = page, start + PAGE - self._frame.size
-                if address > last:
-                    page += copy.read(start + PAGE, PAGE)
-                words = memoryview(page).cast("Q")
-            add_address(address)
-            index = (address - start) >> 3
-            add_code(words[index + code_at])
-            address = words[index + previous_at]
+        for depths in _DEPTH_STEPS:
+            for _ in depths:
+                if not start <= address <= last:
+                    if not address:
+                        return copy
+                    start = address & -PAGE
+                    if not (page := pages.get(start) or gather((start, PAGE))):
+                        raise BadRead("a frame is not in mapped memory")
+                    pages[start], last = page, start + PAGE - self._frame.size
+                    if address > last:
+                        page += copy.read(start + PAGE, PAGE)
+                    words = memoryview(page).cast("Q")
+                add_address(address)
+                index = (address - start) >> 3
+                add_code(words[index + code_at])
+                address = words[index + previous_at]
+            if len(set(copy.addresses)) < len(copy.addresses):
+                raise BadRead("a thread's frames form a loop")
         copy.next_frame = address
         return copy
 
@@ -180,11 +189,12 @@ class StackReader:
         return None
 
     def is_whole(self, copy: StackCopy) -> bool:
-        """False if its frames form a loop, or it was copied while a generator was being linked in or out."""
-        if copy.next_frame:
-            return len(set(copy.addresses)) == len(copy.addresses)
-        if not copy.frames or self._layout.owner_entry is None:
+        """False if it was copied while a generator or a call from C was being linked in or out."""
+        if copy.next_frame or not copy.frames or self._layout.owner_entry is None:
             return True
+        # A record that has yet to be filled in can still point to the entry frame of an earlier call.
+        if self._layout.cframe_frame is not None and copy.frames[0][self._owner_at] >= self._entry_owner:
+            return False
         return copy.frames[-1][self._owner_at] >= self._entry_owner
 
     def decode_frame(self, copy: StackCopy, index: int, freed: set[Code]) -> DecodedFrame | None:
