@@ -27,7 +27,8 @@ class RunningStacks:
     def copy(self, state: ThreadState) -> StackCopy:
         copies: list[StackCopy] = []
         for tries in range(_MAX_TRIES):
-            if copy := self._try_copy(state):
+            # No frame at all is believed only if it keeps being so.
+            if (copy := self._try_copy(state)) and (copy.addresses or tries >= _MAX_TRIES // 2):
                 if not copies:
                     # Before the other copies, which then show that the frames outlasted this.
                     self._reader.add_codes(copy)
@@ -89,7 +90,7 @@ class RunningStacks:
                 chain = hash((chain, line))
             else:
                 copy.is_cut = depth < len(copy.frames)
-                return kept[::-1] if kept or not copy.is_cut else None
+                return kept[::-1] if kept or not copy.frames else None
         copy.is_cut = True
         return kept[::-1] or None
 

@@ -21,6 +21,8 @@ PAGE = 4096
 POINTER_MASK = ~3
 # Of `_PyCFrame` in 3.11 and 3.12: the current frame, and the record of the call from C before.
 _C_FRAME = struct.Struct("<QQ")
+# Bounds on the size of a thread state, and on how far a record is from its entry frame on the C stack.
+_STATE_BYTES = _C_FRAME_DISTANCE = 512
 # After each of these numbers of frames, a copy is checked for a loop.
 _DEPTH_STEPS = (range(128), range(896), range(MAX_DEPTH - 1024))
 
@@ -114,14 +116,9 @@ class StackReader:
         head = gather((state.address, self._state.size))
         if not head or (fields := self._state.unpack(head))[self._identity_at] != state.identity:
             raise StaleThreadState
-        address = fields[self._top_at]
+        address, caller = fields[self._top_at], 0
         if layout.cframe_frame is not None:
-            if not (top := gather((address + layout.cframe_frame, _C_FRAME.size))):
-                raise BadRead("a thread's C stack can't be read")
-            address, outer = _C_FRAME.unpack(top)
-            # A call from C links its record in before it fills that in.
-            if outer and not address:
-                address = read_word(self._memory, outer + layout.cframe_frame)
+            address, caller = self._top_and_caller(state, address + layout.cframe_frame)
         copy = StackCopy(self._memory, self._frame)
         pages, add_address, add_code = copy.pages, copy.addresses.append, copy.code_words.add
         code_at, previous_at = layout.frame_code >> 3, layout.frame_previous >> 3
@@ -130,6 +127,8 @@ class StackReader:
             for _ in depths:
                 if not start <= address <= last:
                     if not address:
+                        if caller and caller not in copy.addresses:
+                            raise BadRead("a call from C is being linked in")
                         return copy
                     start = address & -PAGE
                     if not (page := pages.get(start) or gather((start, PAGE))):
@@ -146,6 +145,21 @@ class StackReader:
                 raise BadRead("a thread's frames form a loop")
         copy.next_frame = address
         return copy
+
+    def _top_and_caller(self, state: ThreadState, record_at: int) -> tuple[int, int]:
+        """In 3.11 and 3.12: the innermost frame, and the frame under the last call from C, or 0.
+
+        Such a call links its record in before it fills it in. Until then the record is stale.
+        """
+        if not (record := self._memory.gather((record_at, _C_FRAME.size))):
+            raise BadRead("a thread's C stack can't be read")
+        top, outer = _C_FRAME.unpack(record)
+        # The first record is a part of the thread's state, and has no frame.
+        if not outer or 0 < outer - state.address < _STATE_BYTES:
+            return top, 0
+        caller = read_word(self._memory, outer + (self._layout.cframe_frame or 0))
+        is_entry_frame = abs(top - record_at) < _C_FRAME_DISTANCE
+        return top if top and not is_entry_frame else caller, caller
 
     def add_codes(self, copy: StackCopy) -> None:
         """Code can be freed as soon as the thread runs again."""
@@ -189,12 +203,9 @@ class StackReader:
         return None
 
     def is_whole(self, copy: StackCopy) -> bool:
-        """False if it was copied while a generator or a call from C was being linked in or out."""
+        """False if it was copied while a generator was being linked in or out."""
         if copy.next_frame or not copy.frames or self._layout.owner_entry is None:
             return True
-        # A record that has yet to be filled in can still point to the entry frame of an earlier call.
-        if self._layout.cframe_frame is not None and copy.frames[0][self._owner_at] >= self._entry_owner:
-            return False
         return copy.frames[-1][self._owner_at] >= self._entry_owner
 
     def decode_frame(self, copy: StackCopy, index: int, freed: set[Code]) -> DecodedFrame | None:
