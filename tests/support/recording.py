@@ -35,7 +35,7 @@ class Recorded:
         wait_for(is_done, "the recording", 30 + seconds, pause=0.1)
 
     def run_until_sampled(self, process, function):
-        """On crowded cores, one slow pause can use up the recorder's budget for the whole of a short run."""
+        """On crowded cores, one slow tick can use up the recorder's budget for the whole of a short run."""
 
         def has_cpu_samples():
             run(process, function)

@@ -182,7 +182,7 @@ def test_a_thread_without_python_code_counts_for_its_cpu_time(agent, processes):
 @pytest.mark.parametrize("build", builds())
 def test_freed_code_does_not_keep_its_name(agent, processes, build):
     pid = processes.target("odd", "fresh_code", python=python_of(build)).pid
-    stacks = [names for names, _ in functions(agent.capture("wall", pid, 0.5, rate=500, sampling="pausing"))]
+    stacks = [names for names, _ in functions(agent.capture("wall", pid, 0.5, rate=500))]
     calls = [(names[-3].rpartition(".")[2], names[-1]) for names in stacks if names[-1][4:6] == "_0"]
 
     assert len({function for _, function in calls}) > 20
@@ -195,7 +195,7 @@ def test_waiting_for_a_core_is_blamed_on_no_line(agent, start_agent, processes, 
     for _ in range(2):
         processes.target("split", prefix=ONE_CORE)
     pid = processes.target("bursty", prefix=ONE_CORE).pid
-    captured = agent.capture("cpu", pid, 2.5, rate=400, sampling="pausing")
+    captured = agent.capture("cpu", pid, 2.5, rate=400)
 
     # py-spy puts 18 to 75% there. With some 200 samples, the bound must allow for chance.
     assert captured.share("nap") < 0.12

@@ -15,13 +15,14 @@ from support.samplers import wait_for_cpu_samples, wait_until_sampling
 from support.waiting import wait_for
 
 
-def test_a_70_30_split_reads_within_8_points(agent, processes):
-    captured = agent.capture("cpu", processes.target("split").pid, 2.5, rate=400, sampling="pausing")
+@pytest.mark.parametrize(("sampling", "mode"), [("auto", "nonpausing"), ("pausing", "pausing")])
+def test_a_70_30_split_reads_within_8_points(agent, processes, sampling, mode):
+    captured = agent.capture("cpu", processes.target("split").pid, 2.5, rate=400, sampling=sampling)
 
     assert captured.share("seventy") == pytest.approx(0.7, abs=0.08)
     assert captured.share("thirty") == pytest.approx(0.3, abs=0.08)
     quality = captured.summary.quality
-    assert (quality.sampling, quality.partial) == ("pausing", False)
+    assert (quality.sampling, quality.partial) == (mode, False)
     assert quality.elapsed == pytest.approx(2.5, abs=0.5)
     assert captured.summary.total == pytest.approx(captured.profile.processes[0].cpu_seconds, rel=0.01)
     assert captured.findings["hot_function"].evidence["function"] == "seventy"

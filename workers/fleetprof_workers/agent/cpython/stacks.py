@@ -95,7 +95,7 @@ class StackReader:
         self.fields_in_order = itemgetter(*order)
         # Entry frames mark where C called Python, and have no code.
         self._entry_owner = 255 if layout.owner_entry is None else layout.owner_entry
-        # Values of a frame's code field that need no check in a copy: lasting code, and what entry frames have.
+        # Values of a frame's code field that need no check: lasting code, and what entry frames have.
         self._plain_words: set[int] = set()
         self._lasting = self.cache.lasting
 

@@ -8,7 +8,10 @@ from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
 def run(seconds, *, pause, cpu, **limits):
     """The times of the ticks, and their weights."""
     random.seed(1)
-    pacer, ticks = Pacer({"rate": 100, "delay_share": 0.02, "cores": 0.15, **limits}, 0.0), []
+    pacer, ticks = (
+        Pacer({"rate": 100, "delay_share": 0.02, "cores": 0.15, "prefers_rate": False, **limits}, 0.0),
+        [],
+    )
     while pacer.due_at < seconds:
         ticks.append((pacer.due_at, pacer.end_slot(pacer.due_at)))
         pacer.charge(pause(len(ticks)), cpu)

@@ -33,9 +33,6 @@ class Pacer:
     def is_at_full_rate(self) -> bool:
         return self.slot_seconds == 1 / self.limits["rate"]
 
-    def forgive_delays(self) -> None:
-        self._delay_debt = 0.0
-
     def end_slot(self, now: float) -> float:
         """Returns the slot's length. If the tick came too late for the next slot, this one covers the gap."""
         end = self.slot_start + self.slot_seconds
@@ -63,7 +60,9 @@ class Pacer:
         self._cpu_debt += cpu_seconds
 
     def plan_slot(self) -> None:
-        to_earn = max(self._delay_debt / self.limits["delay_share"], self._cpu_debt / self.limits["cores"])
+        to_earn = self._cpu_debt / self.limits["cores"]
+        if not self.limits["prefers_rate"]:
+            to_earn = max(to_earn, self._delay_debt / self.limits["delay_share"])
         self.slot_seconds = max(
             1 / self.limits["rate"], min(to_earn - _BURST_SECONDS, self._max_slot_seconds)
         )

@@ -99,9 +99,7 @@ class Recording:
         self._own_cpu, self._delay, self._late_seconds = own_cpu, delay, 0.0
         if steady_slots:
             pacer.end_slots(steady_slots)
-        if pacer.limits["prefers_rate"] and pacer.delays_are_over_budget:
-            self._copier.may_borrow = False
-            pacer.forgive_delays()
+        self._copier.may_borrow = not (pacer.limits["prefers_rate"] and pacer.delays_are_over_budget)
 
     def progress(self, until: float, *, is_last: bool) -> Progress:
         counts = self._sampling.reports.counts

@@ -61,7 +61,7 @@ def take_steady_ticks(
     wake_on: Sequence[int],
     read_more: Callable[[], tuple[bool, int]] | None,
 ) -> SteadyTicks:
-    """It ends early if `wake_on` has input, if the thread has not had our core throughout, or if another ran."""
+    """It ends early on input at `wake_on`, if the thread lost our core meanwhile, or if another ran."""
     pread, monotonic, our_core, copy_stack = os.pread, time.monotonic, scheduler.our_core, process.stacks.copy
     (state,), core, due_at = thread.states, thread.core, slots.first_due_at
     last_at, run_time, others_time = expected
