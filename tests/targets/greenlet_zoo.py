@@ -34,7 +34,11 @@ def joins():
 
 class Client:
     def fetch(self):
-        return lambda: self, wait()
+        return lambda: self, self.connect()
+
+    @classmethod
+    def connect(cls):
+        wait()
 
 
 class Subclass(Client):
@@ -44,7 +48,8 @@ class Subclass(Client):
 def frames_of(frame):
     while frame:
         code = frame.f_code
-        name = getattr(code, "co_qualname", {"fetch": "Client.fetch"}.get(code.co_name, code.co_name))
+        name = f"Client.{code.co_name}" if code.co_name in vars(Client) else code.co_name
+        name = getattr(code, "co_qualname", name)
         yield [name, code.co_filename, frame.f_lineno]
         frame = frame.f_back
 

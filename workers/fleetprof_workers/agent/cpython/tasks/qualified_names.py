@@ -20,21 +20,28 @@ def of_generator(objects: Objects, code: Code, generator: int) -> str:
 
 
 def of_call(objects: Objects, code: Code, frame: int) -> str:
-    """For a method: it is in the class of `self` or in a base, as a function that has this very code."""
+    """For a method: it is in the class of `self`, in `cls` or in a base, as a function with this very code."""
     layout = objects.layout
     with suppress(BadRead):
-        if "self" not in (names := local_names(objects, code)):
-            return code.name
-        instance = objects.word(frame + layout.frame_locals + 8 * names.index("self"))
-        if objects.type_of(instance).name == "cell":
-            instance = objects.word(instance + layout.cell_value)
-        bases = objects.word(objects.word(instance + layout.object_type) + layout.type_mro)
-        for base in objects.tuple_items(bases, _MAX_BASES):
+        for base in _classes_of(objects, code, frame):
             found = objects.find(objects.dict_items(objects.word(base + layout.type_dict)), code.name)
+            if found and objects.type_of(found).name == "classmethod":
+                found = objects.word(found + layout.object_head)
             is_function = found and objects.type_of(found).name == "function"
             if found and is_function and objects.word(found + layout.function_code) == code.address:
                 return _checked(objects, code, found + layout.function_name)
     return code.name
+
+
+def _classes_of(objects: Objects, code: Code, frame: int) -> list[int]:
+    layout, names = objects.layout, local_names(objects, code)
+    if not (name := next((name for name in ("self", "cls") if name in names), None)):
+        return []
+    value = objects.word(frame + layout.frame_locals + 8 * names.index(name))
+    if objects.type_of(value).name == "cell":
+        value = objects.word(value + layout.cell_value)
+    owner = objects.word(value + layout.object_type) if name == "self" else value
+    return list(objects.tuple_items(objects.word(owner + layout.type_mro), _MAX_BASES))
 
 
 def _checked(objects: Objects, code: Code, field: int) -> str:
