@@ -1,11 +1,11 @@
 """A heap census taken in the tests' own process, with no agent."""
 
 from contextlib import closing
+from functools import partial
 
 from fleetprof_workers.agent.cpython.heap.census import take_census
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.resident_memory import ResidentMemory
-from support.snapshots import symbols_of
 
 
 class Unlimited:
@@ -18,4 +18,6 @@ class Unlimited:
 
 def count(pid, through=lambda memory: memory):
     with closing(AddressSpace(pid)) as space, closing(ResidentMemory(pid)) as memory:
-        return take_census(through(memory), space, symbols_of(space), Unlimited())
+        return take_census(
+            through(memory), space, partial(space.variable_address, space.interpreter), Unlimited()
+        )

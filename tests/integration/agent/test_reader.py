@@ -18,7 +18,7 @@ from support.compiler import compile_c
 from support.processes import read_line, require, script
 from support.pythons import builds, python_of
 from support.samplers import wait_until_sampling
-from support.stack_zoo import start_zoo
+from support.stack_zoo import check_locals, start_zoo
 from support.waiting import wait_for
 
 ONE_CORE = ["taskset", "-c", min(os.sched_getaffinity(0))]
@@ -80,25 +80,7 @@ def test_local_variables_are_shown_within_limits(locals_agent, processes, build)
         frame.locals for thread in threads for frame in thread.frames if frame.function == "with_locals"
     ]
 
-    assert {name: found.pop(name).partition(" at 0x")[0] for name in ("big", "thing", "inner")} == {
-        "big": "<int",
-        "thing": "<Größe",
-        "inner": "<function",
-    }
-    assert found == {
-        "password": '"hunter2"',
-        "rest": "()",
-        "number": str(-(2**40)),
-        "ratio": "0.25",
-        "nothing": "None",
-        "flag": "True",
-        "raw": r"b'\x00a'",
-        "items": '[1, "é"]',
-        "pair": "(1, [2])",
-        "table": '{"a": 1, 2: "b"}',
-        "text": f'"{"x" * 127}…"',
-        "looped": "[[[[[[…]]]]]]",
-    }
+    check_locals(found)
 
 
 def test_a_name_that_is_too_long_is_shortened(agent, processes):

@@ -1,50 +1,50 @@
-"""The reader of tasks on seeded mutations of snapshots of real interpreters. It must not fail at all."""
+"""The reader of tasks on seeded mutations of real interpreters' memory. It must not fail at all."""
 
 import random
-import sys
 from contextlib import closing, suppress
+from functools import partial
 
 import pytest
 
-from fleetprof_workers.agent.cpython.identify import find_runtime
 from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.tasks.frames import MAX_DEPTH
-from fleetprof_workers.agent.cpython.tasks.snapshot import TaskReader
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.process_memory import ProcessMemory
-from support.pythons import python_of
-from support.snapshots import Snapshot, damaged, symbols_of
+from support.images import image_of, tasks_in
+from support.pythons import ALL
+from support.snapshots import Snapshot, damaged
 
-CASES = [("task_zoo", (2, 0), "3.11"), ("task_zoo", (2, 0), "3.14"), ("greenlet_zoo", (), None)]
+pytestmark = pytest.mark.parametrize("rounds", [3, pytest.param(300, marks=pytest.mark.long)])
 
 
-@pytest.mark.parametrize("rounds", [3, pytest.param(300, marks=pytest.mark.long)])
-@pytest.mark.parametrize(("name", "arguments", "build"), CASES)
-def test_damaged_memory_gives_bounded_groups_or_a_bad_read(processes, name, arguments, build, rounds):
-    target = processes.target(
-        name, *arguments, python=python_of(build) if build else sys.executable, wait=False
-    )
+def check_damaged(memory, read_tasks, intact, rounds):
+    assert len(intact) > 5
+    changed = 0
+    for _ in damaged(memory, random.Random(rounds), rounds):
+        found = []
+        with suppress(BadRead, UnknownInterpreter):
+            found = read_tasks()["groups"]
+        changed += found != intact
+        assert all(0 < len(group["frames"]) <= MAX_DEPTH for group in found)
+        assert all(index < len(found) for group in found for index, _ in group["awaits"] + group["holders"])
+    assert changed
+
+
+@pytest.mark.parametrize("build", ALL)
+def test_damaged_tasks_give_bounded_groups_or_a_bad_read(build, rounds):
+    image = image_of("task_zoo", build)
+    read_tasks = partial(tasks_in, image, image.symbols)
+    check_damaged(image, read_tasks, read_tasks()["groups"], rounds)
+
+
+def test_damaged_greenlets_give_bounded_groups_or_a_bad_read(processes, rounds):
+    """They are found by a search of the whole heap, which no small image has."""
+    target = processes.target("greenlet_zoo", wait=False)
     with open(target.stdout.fileno(), closefd=False) as output:
         output.readline()
-    with closing(AddressSpace(target.pid)) as space:
-        memory = Snapshot(ProcessMemory(target.pid))
-        symbols = symbols_of(space)
-
-        def groups():
-            reader = TaskReader(find_runtime(memory, symbols), space)
-            return reader.snapshot(with_locals=False)["groups"]
-
-        intact = groups()
-        memory.live, changed = None, 0
-        assert len(intact) > 5
-        for _ in damaged(memory, random.Random(rounds), rounds):
-            found = []
-            with suppress(BadRead, UnknownInterpreter):
-                found = groups()
-            changed += found != intact
-            assert all(0 < len(group["frames"]) <= MAX_DEPTH for group in found)
-            assert all(
-                index < len(found) for group in found for index, _ in group["awaits"] + group["holders"]
-            )
-    assert changed
+    with closing(AddressSpace(target.pid)) as space, closing(ProcessMemory(target.pid)) as live:
+        memory = Snapshot(live)
+        read_tasks = partial(tasks_in, memory, partial(space.variable_address, space.interpreter), space)
+        intact, memory.live = read_tasks()["groups"], None
+        check_damaged(memory, read_tasks, intact, rounds)

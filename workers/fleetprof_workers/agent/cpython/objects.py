@@ -13,6 +13,7 @@ _INLINE_VALUES, _MANAGED_DICT = 1 << 2, 1 << 4
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 _MAX_DICT_ENTRIES = 100_000
 _MAX_TYPES = 4096
+TYPE_NAME_BYTES = 100
 _KEYS_PER_READ = 256
 _ITEMS_PER_READ = 2**16
 
@@ -53,7 +54,9 @@ class Objects:
         header = read(self.memory, address, max(offsets) + 8)
         name, *numbers = (word_in(header, offset) for offset in offsets)
         # The name may end just before an unmapped page.
-        text = self.memory.gather((name, 100)) or read(self.memory, name, min(100, 4096 - name % 4096))
+        text = self.memory.gather((name, TYPE_NAME_BYTES)) or read(
+            self.memory, name, min(TYPE_NAME_BYTES, 4096 - name % 4096)
+        )
         found = Type(text.partition(b"\0")[0].decode(errors="replace"), *numbers)
         if len(self._types) < _MAX_TYPES:
             self._types[address] = found

@@ -10,7 +10,8 @@ import pytest
 from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
 from fleetprof_workers.agent.cpython.memory import BadRead
 from support.censuses import count
-from support.pythons import builds, python_of
+from support.images import census_of, image_of
+from support.pythons import ALL, python_of
 
 EXTREMES = [0, 1, -1, 7, 8, 255, 2**16, 2**31, 2**32, 2**40, 2**47, 2**56, 2**62, 2**63 - 1, -(2**63), -8]
 
@@ -41,18 +42,25 @@ class Mutated:
         return bytes(data)
 
 
-@pytest.mark.parametrize(
-    ("build", "seeds"),
-    [("3.12", 4), *(pytest.param(*each.values, 60, marks=pytest.mark.long) for each in builds())],
-)
-def test_a_damaged_heap(processes, build, seeds):
-    target = processes.target("heap_zoo", python=python_of(build))
+def check_damaged(take_census, seeds):
     results = 0
     for seed in range(seeds):
         with suppress(BadRead, UnknownInterpreter):
-            counted = count(target.pid, partial(Mutated, seed=seed))
+            counted = take_census(partial(Mutated, seed=seed))
             assert min(path.bytes for path in counted.paths) >= 0, seed
             assert sum(path.bytes for path in counted.paths) == sum(row[2] for row in counted.types), seed
             assert sum(path.objects for path in counted.paths) == sum(row[1] for row in counted.types), seed
             results += 1
     assert results >= seeds / 3
+
+
+@pytest.mark.parametrize("build", ALL)
+def test_a_damaged_image(build):
+    image = image_of("heap_zoo", build)
+    check_damaged(lambda through: census_of(through(image), image.symbols), 4)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("build", ALL)
+def test_a_damaged_heap_with_its_free_space(processes, build):
+    check_damaged(partial(count, processes.target("heap_zoo", python=python_of(build)).pid), 60)

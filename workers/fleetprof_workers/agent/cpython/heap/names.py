@@ -7,14 +7,14 @@ from itertools import islice
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
 from fleetprof_workers.agent.cpython.objects import Objects
 
-_MAX_LENGTH = 200
+MAX_LENGTH = 200
 # The import system sets `__file__` before the module's code runs.
 _FIRST_GLOBALS = 16
 _DOTTED_NAME = re.compile(r"[^\W\d][\w.<>\[\], -]*")
 _FILE = re.compile(r".*\.(py[cwx]?|so)")
 
 
-def _text(objects: Objects, address: int | None, limit: int = _MAX_LENGTH) -> str:
+def _text(objects: Objects, address: int | None, limit: int = MAX_LENGTH) -> str:
     with suppress(BadRead):
         return objects.text(address or 0, limit).value
     return ""
@@ -36,7 +36,7 @@ def dotted_name(objects: Objects, address: int | None) -> str:
 
 
 def c_name(objects: Objects, address: int) -> str:
-    data = objects.memory.gather((address, _MAX_LENGTH)) or b""
+    data = objects.memory.gather((address, MAX_LENGTH)) or b""
     return checked(data.partition(b"\0")[0].decode(errors="replace"))
 
 

@@ -20,7 +20,7 @@ def of_generator(objects: Objects, code: Code, generator: int) -> str:
 
 
 def of_call(objects: Objects, code: Code, frame: int) -> str:
-    """For a method: it is in the class of `self`, in `cls` or in a base, as a function with this very code."""
+    """A method is in the class of `self`, in `cls` or in a base, as a function with this very code."""
     layout = objects.layout
     with suppress(BadRead):
         for base in _classes_of(objects, code, frame):
