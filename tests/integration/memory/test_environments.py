@@ -17,7 +17,7 @@ from support.processes import require_program, require_root, script
 from support.pythons import ALL, python_of
 from support.tracing import capture_file_of, evaluate, start_leaker, wait_until_started, was_injected
 
-# The default tier uses the oldest Python that memray supports, which is never the agent's own.
+# The oldest Python that memray supports, which is never the agent's own.
 OLDEST = "3.9"
 MEMRAY_PYTHONS = [
     pytest.param(version, marks=() if version == OLDEST else pytest.mark.long)

@@ -39,8 +39,8 @@ class Top(IntEnum):
 class Layout(NamedTuple):
     """Offsets in bytes, unless the name says otherwise.
 
-    A field that came with 3.11's frames, dicts or instances is None before that, even if it is typed `int`.
-    Use it only where `has_heap_frames`, `keys_size` or a type's flags have shown that it exists.
+    A field that came with 3.11's frames or dicts is None before that, even if it is typed `int`.
+    Use it only where `has_heap_frames` or `keys_size` has shown that it exists.
     """
 
     # As in `sys.hexversion`.
@@ -111,7 +111,7 @@ class Layout(NamedTuple):
     object_head: int
     object_type: int
     object_size: int
-    object_dict: int
+    object_dict: int | None
     type_name: int
     type_flags: int
     type_basic_size: int

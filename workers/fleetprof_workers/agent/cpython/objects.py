@@ -136,7 +136,7 @@ class Objects:
         layout = self.layout
         type_address = self.word(address + layout.object_type)
         kind = self.type_at(type_address)
-        if not kind.flags & _MANAGED_DICT:
+        if layout.object_dict is None or not kind.flags & _MANAGED_DICT:
             found = self.word(address + kind.dict_offset) if kind.dict_offset else 0
             return self.dict_items(found) if found else iter(())
         found = self.word(address + layout.object_dict)

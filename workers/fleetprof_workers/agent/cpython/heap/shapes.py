@@ -40,8 +40,8 @@ def common(batch: Batch) -> None:
         )
     batch.add_bytes(sizes)
     batch.refer(batch.addresses + layout.object_head, words, batch.of_type("body"))
-    if len(managed := batch.where(flags & MANAGED_DICT != 0)):
-        _managed_attributes(managed)
+    if layout.object_dict and len(managed := batch.where(flags & MANAGED_DICT != 0)):
+        _managed_attributes(managed, layout.object_dict)
     # Up to 3.11, a subclass of a type with items keeps its dict after them.
     if len(late := batch.where((batch.of_type("dict_offset") < 0) & (flags & MANAGED_DICT == 0))):
         counts: Ints = np.abs(late.word(layout.object_size))
@@ -49,16 +49,16 @@ def common(batch: Batch) -> None:
         late.refer_at((size + 7 & ~7) + late.of_type("dict_offset"), INSTANCE_DICT)
 
 
-def _managed_attributes(batch: Batch) -> None:
+def _managed_attributes(batch: Batch, dict_offset: int) -> None:
     """An instance has either a dict or only an array of values, whose names its class keeps."""
     layout, space = batch.heap.layout, batch.heap.space
-    found = batch.word(layout.object_dict)
-    batch.where((found != 0) & (found & 1 == 0)).refer_at(layout.object_dict, INSTANCE_DICT)
+    found = batch.word(dict_offset)
+    batch.where((found != 0) & (found & 1 == 0)).refer_at(dict_offset, INSTANCE_DICT)
     if layout.minor >= 13:
         batch = batch.where(batch.of_type("flags") & INLINE_VALUES != 0)
         values = batch.addresses + batch.of_type("basic_size")
     else:
-        values = batch.word(layout.object_dict - 8) if layout.minor == 11 else (found + 1) * (found & 1)
+        values = batch.word(dict_offset - 8) if layout.minor == 11 else (found + 1) * (found & 1)
         batch, values = batch.where(values != 0), values[values != 0]
     if not len(batch):
         return
