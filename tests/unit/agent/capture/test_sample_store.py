@@ -89,7 +89,7 @@ def test_too_many_runs_keep_their_stacks_their_blocks_of_time_and_the_last_order
     for second in range(300):
         pair = [(frame,) for frame in FRAMES[second // 100 * 2 :][:2]]
         # One run goes on for many blocks.
-        new = [pair[0]] * 10 if 20 <= second < 90 else pair * 5
+        new = [pair[0]] * 10 if 23 <= second < 90 else pair * 5
         given += new
         store.add(runs, [(stack, 1, 0.1) for stack in new], second)
 

@@ -3,6 +3,7 @@ import pytest
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.frames.entry_points import with_application
+from fleetprof.profile.frames.idle import is_idle_stack
 from fleetprof.profile.model import RARE_STACKS, Frame
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import JOIN, SITE, STDLIB, app, process
@@ -123,4 +124,4 @@ def test_folded_stacks_are_neither_their_callers_own_time_nor_idle():
 
     assert own(process(threads)) == ["parse"]
     assert not summarize(process(threads)).findings
-    assert "parked_threads" not in [each.code for each in summarize(process(threads, kind="wall")).findings]
+    assert is_idle_stack([pool]) and not is_idle_stack([pool, RARE_STACKS])
