@@ -40,7 +40,7 @@ while True:
 """
 # The agent inspects young processes more often, so wait first. The listings still span one cache refresh.
 SETTLE_SECONDS = 30
-# At the highest rate, this gives about as many samples as five minutes at the default rate.
+# Long enough to reach the cap on stacks several times.
 HUGE_SECONDS = 60
 
 
