@@ -1,6 +1,6 @@
 """What the flight recorder costs the agent, and whether its memory stays flat.
 
-    python benchmarks/recorder.py [cost] [soak] [--seconds 900]
+    python benchmarks/recorder.py [cost] [fair] [soak] [--seconds 900]
 
 It prints a Markdown table, and exits with 1 if a limit is exceeded. It needs two idle cores.
 What a recorder costs a busy process is measured by `harm.py --table recorder`.
@@ -38,6 +38,18 @@ print("ready", flush=True)
 while True:
     time.sleep(float(sys.argv[1]))
 """
+# Each of its threads wakes twice a second.
+THRONG = """
+import threading, time
+def poll():
+    while True:
+        time.sleep(0.5)
+for _ in range(2000):
+    threading.Thread(target=poll, daemon=True).start()
+print("ready", flush=True)
+poll()
+"""
+FAIR_SECONDS, FAIR_WINDOW_SECONDS = 40, 5
 
 
 class Row(NamedTuple):
@@ -95,6 +107,32 @@ def cost(service: Any, recorded: Any, seconds: float) -> Iterator[Row]:
     yield Row("Looking back over all of that time", time.monotonic() - began, "s", 2)
 
 
+def fair(service: Any, recorded: Any, _: float) -> Iterator[Row]:
+    """A busy process is being recorded when one with 2,000 threads joins it."""
+    neighbour = start(recorded, processes.TARGETS / "crowd.py", 40, 4, 1)
+    recorded.add_recorder().wait(neighbour.pid, seconds=FAIR_WINDOW_SECONDS + 1)
+    alone = rate_of(service, neighbour.pid, FAIR_WINDOW_SECONDS)
+    throng, rates, cpu_before = start(recorded, "-c", THRONG), [], usage(service)[0]
+    for _window in range(FAIR_SECONDS // FAIR_WINDOW_SECONDS):
+        time.sleep(FAIR_WINDOW_SECONDS)
+        rates.append(rate_of(service, neighbour.pid, FAIR_WINDOW_SECONDS))
+    cores, shown = (usage(service)[0] - cpu_before) / FAIR_SECONDS, recorded.state()["rate"]
+    note = (
+        f"{alone:.0f} Hz alone, then {', '.join(f'{rate:.0f}' for rate in rates)}; the agent used {cores:.1%}"
+    )
+    yield Row(
+        "The most of its rate that a neighbour of 2,000 threads loses",
+        100 * (1 - min(rates) / alone),
+        "%",
+        20,
+        note,
+    )
+    had = rate_of(service, throng.pid, FAIR_SECONDS / 2)
+    yield Row(
+        "The error in the rate that `recorders` shows", abs(shown - had), "Hz", 1, f"{shown} for {had:.1f} Hz"
+    )
+
+
 def soak(service: Any, recorded: Any, _: float) -> Iterator[Row]:
     """Every second one process ends, cleanly or not, and another starts."""
     recorded.add_recorder(keep=SOAK_KEEP)
@@ -117,9 +155,9 @@ def soak(service: Any, recorded: Any, _: float) -> Iterator[Row]:
 
 
 def main() -> int:
-    parts = {"cost": cost, "soak": soak}
+    parts = {"cost": cost, "fair": fair, "soak": soak}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="cost or soak. Default: all")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="cost, fair or soak. Default: all")
     parser.add_argument("--seconds", type=float, default=900, help="the length of `cost`")
     arguments, rows = parser.parse_args(), list[Row]()
     for name in arguments.parts or parts:

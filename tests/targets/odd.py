@@ -123,6 +123,19 @@ def wakes_one():
     time.sleep(600)
 
 
+def many_awake():
+    """Its many threads wake so often that a recorder has to read half of them at each tick."""
+
+    def poll():
+        while True:
+            time.sleep(0.1)
+
+    for _ in range(200):
+        threading.Thread(target=poll, daemon=True).start()
+    ready()
+    poll()
+
+
 def counts_signals():
     """Spins. On SIGUSR1 it prints how many real-time signals, which the kernel never merges, it has had."""
     reader, writer = os.pipe()

@@ -1,8 +1,6 @@
 """No stack is impossible, whether the reader borrows the thread's core or has to read it while it runs."""
 
-import json
 import os
-import re
 
 import pytest
 
@@ -11,6 +9,7 @@ from support.lone_agent import LoneAgent
 from support.processes import Processes, require, require_root
 from support.pythons import builds, python_of
 from support.samplers import wait_until_sampling
+from support.tangled import impossible, is_cut, names_of
 from support.waiting import wait_for
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -35,7 +34,7 @@ def sampled_stacks(agent, pid, samples, rate):
     def has_enough():
         profile = agent.capture("wall", pid, 0.5, rate=rate).profile
         for run in profile.totals():
-            names = tuple(re.sub(r"\d", "", frame.function) for frame in profile.frames_of(run.stack))
+            names = names_of(frame.function for frame in profile.frames_of(run.stack))
             found[names] = found.get(names, 0) + run.samples
         return sum(found.values()) >= samples
 
@@ -43,14 +42,8 @@ def sampled_stacks(agent, pid, samples, rate):
     return found
 
 
-def impossible(stacks, target):
-    whole = [("<module>", "main", *text.split()) for text in json.loads(target.ready)]
-    starts = {stack[:depth] for stack in whole for depth in range(1, len(stack) + 1)}
-    return [stack for stack in stacks if (stack[:-1] if stack[-1] == SHORT_CALLS[0] else stack) not in starts]
-
-
 def cut_share(stacks):
-    return sum(count for stack, count in stacks.items() if stack[-1] == SHORT_CALLS[0]) / sum(stacks.values())
+    return sum(count for stack, count in stacks.items() if is_cut(stack)) / sum(stacks.values())
 
 
 @pytest.mark.parametrize("build", builds())
@@ -62,7 +55,7 @@ def test_a_borrowed_core_gives_whole_stacks_of_the_shortest_calls(agent, process
 
     assert impossible(stacks, target) == []
     assert cut_share(stacks) < 0.1
-    assert len([stack for stack in stacks if len(stack) > 3 and stack[-1] != SHORT_CALLS[0]]) >= 3
+    assert len([stack for stack in stacks if len(stack) > 3 and not is_cut(stack)]) >= 3
 
 
 @pytest.mark.parametrize("samples", [400, pytest.param(20_000, marks=pytest.mark.long)])
@@ -96,9 +89,7 @@ def test_code_that_lives_briefly_keeps_its_name_and_its_samples(agent, processes
     target = processes.target("tangled", names, 0.03, python=python_of(build))
     captured = agent.capture("wall", target.pid, 1)
     profile = captured.profile
-    stacks = {
-        tuple(re.sub(r"\d", "", f.function) for f in profile.frames_of(run.stack)) for run in profile.totals()
-    }
+    stacks = {names_of(f.function for f in profile.frames_of(run.stack)) for run in profile.totals()}
 
     assert impossible(stacks, target) == []
     assert captured.share("burn") > 0.9
