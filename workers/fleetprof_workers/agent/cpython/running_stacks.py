@@ -12,7 +12,7 @@ from fleetprof_workers.agent.cpython.memory import BadRead, read
 from fleetprof_workers.agent.cpython.runtime import ThreadState
 from fleetprof_workers.agent.cpython.stacks import DecodedFrame, StackCopy, StackReader, StaleThreadState
 
-_COPIES, _MAX_TRIES = 3, 12
+_COPIES, _MAX_ROUNDS = 3, 8
 _MAX_REMEMBERED = 2**15
 
 
@@ -26,30 +26,40 @@ class RunningStacks:
 
     def copy(self, state: ThreadState) -> StackCopy:
         copies: list[StackCopy] = []
-        for tries in range(_MAX_TRIES):
+        for round_number in range(_MAX_ROUNDS):
+            # The first has its code checked before the others are taken, which then show that it had lasted.
+            taken = [
+                self._try_copy(state, with_codes=not copies and not at) for at in range(_COPIES - len(copies))
+            ]
             # No frame at all is believed only if it keeps being so.
-            if (copy := self._try_copy(state)) and (copy.addresses or tries >= _MAX_TRIES // 2):
-                if not copies:
-                    # Before the other copies, which then show that the frames outlasted this.
-                    self._reader.add_codes(copy)
-                    copy.is_retake = tries > 0
-                copies.append(copy)
+            may_be_empty = round_number >= _MAX_ROUNDS // 2
+            valid = [
+                copy for copy in taken if copy and self._is_valid(copy) and (copy.frames or may_be_empty)
+            ]
+            if copies:
+                copies += valid
+            elif valid and valid[0] is taken[0]:
+                copies, valid[0].is_retake = valid, round_number > 0
             if len(copies) == _COPIES:
                 first = copies[0]
                 first.agreed = min(self._agreed_frames(first, other) for other in copies[1:])
-                return first
+                if first.agreed or not first.frames:
+                    return first
+                copies = []
         raise BadRead("the stack kept changing")
 
-    def _try_copy(self, state: ThreadState) -> StackCopy | None:
+    def _try_copy(self, state: ThreadState, *, with_codes: bool) -> StackCopy | None:
         try:
-            copy = self._reader.copy_frames(state)
+            return self._reader.copy(state, with_codes=with_codes)
         except StaleThreadState:
             raise
         except BadRead:
             return None
+
+    def _is_valid(self, copy: StackCopy) -> bool:
         # A generator that has yielded has no caller.
-        is_unlinked = bool(copy.frames) and not copy.next_frame and self._is_suspended(copy)
-        return copy if self._reader.is_whole(copy) and not is_unlinked else None
+        is_unlinked = bool(copy.frames) and not copy.is_too_deep and self._is_suspended(copy)
+        return self._reader.is_whole(copy) and not is_unlinked
 
     def _is_suspended(self, copy: StackCopy) -> bool:
         """Of its outermost frame."""

@@ -6,10 +6,11 @@ from contextlib import suppress
 from functools import cached_property
 from operator import itemgetter
 from types import MappingProxyType
+from typing import NoReturn
 
 from fleetprof_workers.agent.cpython.code import Code, Frame
 from fleetprof_workers.agent.cpython.code_cache import CodeCache
-from fleetprof_workers.agent.cpython.memory import BadRead, Memory, read, read_word
+from fleetprof_workers.agent.cpython.memory import BadRead, read
 from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.runtime import ThreadState
 
@@ -23,8 +24,8 @@ POINTER_MASK = ~3
 _C_FRAME = struct.Struct("<QQ")
 # Bounds on the size of a thread state, and on how far a record is from its entry frame on the C stack.
 _STATE_BYTES = _C_FRAME_DISTANCE = 512
-# After each of these numbers of frames, a copy is checked for a loop.
-_DEPTH_STEPS = (range(128), range(896), range(MAX_DEPTH - 1024))
+# A copy follows so many frames quickly, without looking for a loop.
+_QUICK_DEPTHS = range(1024)
 
 # A frame's address, its code, and its function, file and line.
 DecodedFrame = tuple[int, Code, Frame]
@@ -35,44 +36,56 @@ class StaleThreadState(BadRead):
 
 
 class StackCopy:
-    """A thread's frames at one moment, with the pages of memory that hold them."""
+    """The pages of memory that held a thread's frames at one moment."""
 
-    # The address of the frame after the last, if the stack is deeper than MAX_DEPTH.
-    next_frame = 0
     # Set for a thread that was running: how many of the outer frames other copies agreed on.
     agreed: int | None = None
     # An earlier try had failed, so this copy is not of the moment that was wanted.
     is_retake = False
     # Whether decoding it left out inner frames that can't be trusted.
     is_cut = False
-    # By address: the code that was checked during the copy, and the code that was taken to last.
+    # By address, the code that was checked during the copy. The rest of its code is in `lasting_codes`.
     checked_codes: Mapping[int, Code] = MappingProxyType({})
-    lasting_codes: dict[int, Code]
 
-    def __init__(self, memory: Memory, frame: struct.Struct) -> None:
-        self._memory, self._frame = memory, frame
-        self.pages: dict[int, bytes] = {}
-        # Of each frame, innermost first.
-        self.addresses: list[int] = []
-        # The distinct values of the frames' field for their code.
-        self.code_words: set[int] = set()
+    def __init__(self, reader: "StackReader", top: int, caller: int, pages: dict[int, bytes]) -> None:
+        """`top` is the innermost frame. `caller` is a frame that must be under it, or 0."""
+        self._reader, self._top, self.caller, self.pages = reader, top, caller, pages
+        self.lasting_codes = reader.cache.lasting
+
+    @cached_property
+    def _chain(self) -> tuple[dict[int, tuple[int, ...]], int]:
+        frame, previous_at = self._reader.frame_struct, self._reader.previous_at
+        address, frames = self._top, dict[int, tuple[int, ...]]()
+        while address and address not in frames and len(frames) < MAX_DEPTH:
+            page = self.pages.get(address & -PAGE)
+            if page and address % PAGE + frame.size <= PAGE:
+                frames[address] = frame.unpack_from(page, address % PAGE)
+            else:
+                frames[address] = frame.unpack(self.read(address, frame.size))
+            address = frames[address][previous_at]
+        if address in frames:
+            raise BadRead("a thread's frames form a loop")
+        return frames, address
+
+    @cached_property
+    def addresses(self) -> list[int]:
+        """Of each frame, innermost first."""
+        return list(self._chain[0])
 
     @cached_property
     def frames(self) -> list[tuple[int, ...]]:
         """Each frame's fields, in the order of their offsets."""
-        frame, pages = self._frame, self.pages
-        return [
-            frame.unpack_from(pages[address & -PAGE], address % PAGE)
-            if address % PAGE + frame.size <= PAGE
-            else frame.unpack(self.read(address, frame.size))
-            for address in self.addresses
-        ]
+        return list(self._chain[0].values())
+
+    @property
+    def is_too_deep(self) -> bool:
+        return bool(self._chain[1])
 
     def read(self, address: int, size: int) -> bytes:
         """Up to a page's size. A page that the copy lacks is read now."""
         within = address % PAGE
         if (page := self.pages.get(address - within)) is None:
-            page = self.pages[address - within] = read(self._memory, address - within, PAGE)
+            page = self.pages[address - within] = read(self._reader.objects.memory, address - within, PAGE)
         found = page[within : within + size]
         return found if len(found) == size else found + self.read(address + len(found), size - len(found))
 
@@ -89,8 +102,9 @@ class StackReader:
         fields.append((layout.frame_instruction, layout.instruction_format))
         # A frame on the heap has no owner. Its state takes that place, and is never taken for an entry frame.
         owner = (layout.frame_state, "b") if layout.frame_state else (layout.frame_owner or 0, "B")
-        self._frame, order = struct_of([*fields, owner])
-        self._code_at, _, _, self._owner_at = order
+        self.frame_struct, order = struct_of([*fields, owner])
+        self._code_at, self.previous_at, _, self._owner_at = order
+        self._links, (self._link_code_at, self._link_previous_at) = struct_of(fields[:2])
         # Gives a frame's code, previous frame, instruction and owner.
         self.fields_in_order = itemgetter(*order)
         # Entry frames mark where C called Python, and have no code.
@@ -104,78 +118,67 @@ class StackReader:
         self.cache.clear()
         self.coroutines.clear()
 
-    def copy(self, state: ThreadState) -> StackCopy:
-        """The thread must not run meanwhile."""
-        copy = self.copy_frames(state)
-        self.add_codes(copy)
-        return copy
+    def copy(self, state: ThreadState, *, with_codes: bool = True) -> StackCopy:
+        """The thread must not run meanwhile.
 
-    def copy_frames(self, state: ThreadState) -> StackCopy:
-        """This runs on a core that we have taken from the target, so it is written for speed."""
-        gather, layout = self._memory.gather, self._layout
+        This runs on a core that we have taken from the target. So it only reads the pages that the frames are
+        on, and sees that their code is known. Any other code could be freed as soon as the thread runs again.
+        """
+        gather, record_offset = self._memory.gather, self._layout.cframe_frame
         head = gather((state.address, self._state.size))
         if not head or (fields := self._state.unpack(head))[self._identity_at] != state.identity:
             raise StaleThreadState
         address, caller = fields[self._top_at], 0
-        if layout.cframe_frame is not None:
-            address, caller = self._top_and_caller(state, address + layout.cframe_frame)
-        copy = StackCopy(self._memory, self._frame)
-        pages, add_address, add_code = copy.pages, copy.addresses.append, copy.code_words.add
-        code_at, previous_at = layout.frame_code >> 3, layout.frame_previous >> 3
-        start, last = 1, 0
-        for depths in _DEPTH_STEPS:
-            for _ in depths:
-                if not start <= address <= last:
-                    if not address:
-                        if caller and caller not in copy.addresses:
-                            raise BadRead("a call from C is being linked in")
-                        return copy
-                    start = address & -PAGE
-                    if not (page := pages.get(start) or gather((start, PAGE))):
-                        raise BadRead("a frame is not in mapped memory")
-                    pages[start], last = page, start + PAGE - self._frame.size
-                    if address > last:
-                        page += copy.read(start + PAGE, PAGE)
-                    words = memoryview(page).cast("Q")
-                add_address(address)
-                index = (address - start) >> 3
-                add_code(words[index + code_at])
-                address = words[index + previous_at]
-            if len(set(copy.addresses)) < len(copy.addresses):
-                raise BadRead("a thread's frames form a loop")
-        copy.next_frame = address
+        if record_offset is not None:
+            address, caller = self._top_and_caller(state, address + record_offset, record_offset)
+        if self._lasting is not self.cache.lasting:
+            self._lasting, self._plain_words = self.cache.lasting, set()
+        pages: dict[int, bytes] = {}
+        copy, plain, new = StackCopy(self, address, caller, pages), self._plain_words, set()
+        unpack, code_at, previous_at = self._links.unpack_from, self._link_code_at, self._link_previous_at
+        start, last, page = 1, 0, b""
+        for _ in _QUICK_DEPTHS:
+            if not start <= address <= last:
+                if not address:
+                    break
+                start = address & -PAGE
+                if not (page := pages.get(start) or gather((start, PAGE)) or b""):
+                    raise BadRead("a frame is not in mapped memory")
+                pages[start], last = page, start + PAGE - self.frame_struct.size
+                if address > last:
+                    page += copy.read(start + PAGE, PAGE)
+            fields = unpack(page, address - start)
+            address = fields[previous_at]
+            if fields[code_at] not in plain:
+                new.add(fields[code_at])
+        else:
+            new = {fields[self._code_at] for fields in copy.frames} - plain
+        if new and with_codes:
+            self._add_codes(copy, new)
         return copy
 
-    def _top_and_caller(self, state: ThreadState, record_at: int) -> tuple[int, int]:
+    def _top_and_caller(self, state: ThreadState, record_at: int, offset: int) -> tuple[int, int]:
         """In 3.11 and 3.12: the innermost frame, and the frame under the last call from C, or 0.
 
         Such a call links its record in before it fills it in. Until then the record is stale.
         """
-        if not (record := self._memory.gather((record_at, _C_FRAME.size))):
-            raise BadRead("a thread's C stack can't be read")
-        top, outer = _C_FRAME.unpack(record)
+        gather = self._memory.gather
+        top, outer = _C_FRAME.unpack(gather((record_at, _C_FRAME.size)) or _unreadable())
         # The first record is a part of the thread's state, and has no frame.
         if not outer or 0 < outer - state.address < _STATE_BYTES:
             return top, 0
-        caller = read_word(self._memory, outer + (self._layout.cframe_frame or 0))
-        is_entry_frame = abs(top - record_at) < _C_FRAME_DISTANCE
+        caller, _ = _C_FRAME.unpack(gather((outer + offset, _C_FRAME.size)) or _unreadable())
+        is_entry_frame = -_C_FRAME_DISTANCE < top - record_at < _C_FRAME_DISTANCE
         return top if top and not is_entry_frame else caller, caller
 
-    def add_codes(self, copy: StackCopy) -> None:
-        """Code can be freed as soon as the thread runs again."""
-        lasting = copy.lasting_codes = self.cache.lasting
-        if lasting is not self._lasting:
-            self._lasting, self._plain_words = lasting, set()
-        if copy.code_words <= self._plain_words:
-            return
-        words = copy.code_words - self._plain_words
+    def _add_codes(self, copy: StackCopy, words: set[int]) -> None:
+        lasting = copy.lasting_codes
         copy.checked_codes = self.cache.current({word & POINTER_MASK for word in words}.difference(lasting))
         self._plain_words.update(word for word in words if word & POINTER_MASK in lasting)
-        if unexplained := {
-            word for word in words - self._plain_words if word & POINTER_MASK not in copy.checked_codes
-        }:
+        others = {word for word in words - self._plain_words if word & POINTER_MASK not in copy.checked_codes}
+        if others:
             entries = (fields for fields in copy.frames if fields[self._owner_at] >= self._entry_owner)
-            self._plain_words |= unexplained.intersection(fields[self._code_at] for fields in entries)
+            self._plain_words |= others.intersection(fields[self._code_at] for fields in entries)
 
     def freed_codes(self, copies: list[StackCopy]) -> set[Code]:
         """The code of these copies that was taken to last, and has not."""
@@ -183,7 +186,7 @@ class StackReader:
             {
                 code
                 for copy in copies
-                for address in {word & POINTER_MASK for word in copy.code_words}.difference(
+                for address in {fields[self._code_at] & POINTER_MASK for fields in copy.frames}.difference(
                     copy.checked_codes
                 )
                 if (code := copy.lasting_codes.get(address))
@@ -203,8 +206,10 @@ class StackReader:
         return None
 
     def is_whole(self, copy: StackCopy) -> bool:
-        """False if it was copied while a generator was being linked in or out."""
-        if copy.next_frame or not copy.frames or self._layout.owner_entry is None:
+        """False if it was copied while a generator or a call from C was being linked in or out."""
+        if copy.caller and copy.caller not in copy.addresses and not copy.is_too_deep:
+            return False
+        if copy.is_too_deep or not copy.frames or self._layout.owner_entry is None:
             return True
         return copy.frames[-1][self._owner_at] >= self._entry_owner
 
@@ -232,10 +237,14 @@ class StackReader:
         return (code.name, code.file, code.line_of(position)) if position >= code.first_traceable else None
 
 
+def _unreadable() -> NoReturn:
+    raise BadRead("a thread's C stack can't be read")
+
+
 def stack_of(copy: StackCopy, decoded: list[DecodedFrame]) -> list[Frame]:
     """Outermost first."""
     frames = [frame for _, _, frame in reversed(decoded)]
-    if copy.next_frame:
+    if copy.is_too_deep:
         frames.insert(0, TOO_DEEP)
     if copy.is_cut:
         frames.append(SHORT_CALLS)

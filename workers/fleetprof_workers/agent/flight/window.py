@@ -24,7 +24,7 @@ def parts_between(
             parts[-1].add_stacks(progress)
             if progress["until"] > since and progress["since"] < until:
                 parts[-1].add_samples(_clipped(progress, since, until))
-    parts = [part for part in parts if part.counts["ticks"] >= 1 and part.elapsed]
+    parts = [part for part in parts if part.counts["ticks"] and part.elapsed]
     for part in parts:
         part.dumped = probe | {"threads": _last_stacks(part) if part is parts[-1] else []}
     return parts

@@ -157,7 +157,7 @@ def _outside_recording(history: History, window: Window) -> FleetprofError:
     since = since if since is None or history.exit else max(since, time.monotonic() - history.keep)
     start = f"{wall_time(window.since):%Y-%m-%d %H:%M:%S}"
     asked = f"Pid {pid} was not recorded from {start} to {_clock(window.until)} UTC."
-    end = history.ended_at or time.monotonic()
+    end = history.ring.until
     if since is None:
         return FleetprofError(
             ErrorCode.NOT_RECORDED, f"{asked} Its recording is only starting.", "Try again shortly."

@@ -1,5 +1,6 @@
 """How a process was sampled by our reader, and the warnings about its accuracy."""
 
+import math
 from collections import Counter
 
 from fleetprof.common.text import format_value
@@ -23,7 +24,7 @@ def segments_of(part: Recorded) -> list[Segment]:
         mode="pausing" if part.dumped["pauses"] else "nonpausing",
         elapsed=part.elapsed,
         rate=round(counts["planned_ticks"] / counts["planned_seconds"], 1) or 0.1,
-        ticks=round(counts["ticks"]),
+        ticks=math.ceil(round(counts["ticks"], 3)),
         sampler=replies.NAME,
         recorded=part.is_past,
     )
