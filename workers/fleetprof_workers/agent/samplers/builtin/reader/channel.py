@@ -30,6 +30,9 @@ class Channel:
 
     def wait(self, seconds: float, *, writable: bool = False) -> bool:
         """Whether a packet has arrived. It may return early."""
+        # One report can be larger than the socket's buffer. The rest must not pile up until the next.
+        if self._unsent and not writable:
+            self.send_some()
         if self._tracer.pending:
             self._tracer.release_pending(min(seconds, 0.01))
             seconds = 0

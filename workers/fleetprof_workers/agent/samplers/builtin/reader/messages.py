@@ -135,7 +135,7 @@ class Progress(TypedDict):
 
     since: float
     until: float
-    # New since the last message. Both are numbered in order, over the whole recording.
+    # New since the last message. Both are numbered in order, since the last `restarts`.
     frames: list[Frame]
     stacks: list[list[int]]
     threads: list[ThreadProgress]
@@ -148,7 +148,7 @@ class Progress(TypedDict):
     demand: NotRequired[float]
     # With a capture's last message, and with each of the flight recorder's that has a loop.
     event_loops: NotRequired[EventLoops]
-    # Flight recorder only: the numbers of frames and stacks start again from 0.
+    # The numbers of frames and stacks start again from 0.
     restarts: NotRequired[bool]
     # Flight recorder only, once: the seconds of silence after which its gunicorn master aborts it.
     worker_timeout: NotRequired[float | None]

@@ -99,4 +99,7 @@ class TaskRecording:
         ]
         self._ticks.clear()
         self._seconds.clear()
-        return self._reports.take(until, threads, (self.end or "done") if is_last else None)
+        progress = self._reports.take(until, threads, (self.end or "done") if is_last else None)
+        if self._reports.numbers.is_full:
+            self._reports.numbers.restart()
+        return progress
