@@ -107,10 +107,9 @@ def test_the_parts_of_a_long_window_share_the_cap():
         last = [MAIN, *chance.choices(FRAMES, k=9)]
         ring.add(messages.at(second, last, restarts=second % 20 == 0))
     store = SampleStore(StoreLimits(stacks=100))
-    with store.in_use():
-        parts = parts_between(ring.chunks_between(0, 2000), 0, 2000, {}, "wall")
-        assert len(store.stacks) <= 100 and store.folded_share > 0.8
+    parts = parts_between(ring.chunks_between(0, 2000), 0, 2000, {}, "wall", store)
 
+    assert len(store.stacks) <= 100 and store.folded_share > 0.8
     assert [sum(run.weight for run in part.runs[1]) for part in parts] == [1500, 100]
     assert len(parts[0].intervals) < 1000
     assert sum(interval.threads[1] for interval in parts[0].intervals) == 15_000

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from fleetprof.model.recorders import RECORDING_RATE
+from fleetprof_workers.agent.capture.sample_store import SampleStore
 from fleetprof_workers.agent.flight import budget
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.ring import Ring
@@ -22,7 +23,7 @@ def filled(ring, seconds, start=0.0):
 
 
 def weights(ring, since, until):
-    parts = parts_between(ring.chunks_between(since, until), since, until, {}, "wall")
+    parts = parts_between(ring.chunks_between(since, until), since, until, {}, "wall", SampleStore())
     return [{part.store.stacks[run.stack][0].function: run.weight for run in part.runs[1]} for part in parts]
 
 

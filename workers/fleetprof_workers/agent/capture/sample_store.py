@@ -4,8 +4,6 @@ import heapq
 import math
 from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import NamedTuple
 
 from fleetprof.profile.model import NO_FRAME, RARE_STACKS, Frame, SampleRun
@@ -27,8 +25,6 @@ _RISING_SHARE = 0.1
 _MAX_SHARED_FRAMES = 100_000
 # A thread's last runs stay in order, since they tell what it did as its process died.
 _MAX_LAST_RUNS = 100
-
-_current: ContextVar["SampleStore"] = ContextVar("sample_store")
 
 
 class Runs:
@@ -88,9 +84,6 @@ class SampleStore:
         self._kept_stacks = int(_KEPT_SHARE * limits.stacks)
         # The runs are in order only from one block of this length to the next. 0 while they all are.
         self.block_seconds = 0.0
-        self._empty()
-
-    def _empty(self) -> None:
         self.stacks: list[Stack] = []
         self._indexes: dict[Stack, int] = {}
         self._frames: dict[Frame, Frame] = {}
@@ -98,21 +91,6 @@ class SampleStore:
         self._weights, self._gains = array("d"), array("d")
         self._threads: list[Runs] = []
         self._frame_count = self._run_count = 0
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Makes it the `current` store of this task, and of the tasks and threads that it starts."""
-        _current.set(self)
-        try:
-            yield
-        finally:
-            # Callbacks that outlive the capture keep a copy of the context, and so this object.
-            self._empty()
-
-    @staticmethod
-    def current() -> "SampleStore":
-        """Outside a capture, it is a new one."""
-        return _current.get(None) or SampleStore()
 
     @property
     def folded_share(self) -> float:

@@ -5,20 +5,21 @@ from collections.abc import Iterable
 from typing import cast
 
 from fleetprof.profile.timeline import runs_between
+from fleetprof_workers.agent.capture.sample_store import SampleStore
 from fleetprof_workers.agent.flight.ring import Chunk
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, Dumped, Progress, Run, ThreadDump
 from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
 
 
 def parts_between(
-    chunks: Iterable[Chunk], since: float, until: float, probe: Dumped, kind: str
+    chunks: Iterable[Chunk], since: float, until: float, probe: Dumped, kind: str, store: SampleStore
 ) -> list[Recorded]:
     """One part for each unbroken stretch. A part's dump has each thread's last stack in it."""
     parts: list[Recorded] = []
     previous_until = None
     for chunk in chunks:
         if chunk.since != previous_until:
-            parts.append(Recorded(probe, kind, is_past=True))
+            parts.append(Recorded(probe, kind, store, is_past=True))
         previous_until = chunk.until
         for progress in chunk.messages():
             parts[-1].add_stacks(progress)

@@ -66,11 +66,10 @@ async def handle_capture(
         history = window and find_history(flight, request.pid, request.process_key, window)
         capture = _prepare(node, request, options, stop, history.target if history else None)
         log.info("capturing %s of pid %d", capture.options.kind, capture.target.pid, extra=context)
-        with capture.samples.in_use():
-            if window:
-                await capture_past(capture, flight, history, window)
-            else:
-                await _methods(flight)[KINDS[options.kind].method](capture, sampler)
+        if window:
+            await capture_past(capture, flight, history, window)
+        else:
+            await _methods(flight)[KINDS[options.kind].method](capture, sampler)
         if stop.is_set() and capture.profile.partial and not window:
             cause = "The agent was shut down" if shutting_down.is_set() else "The capture was cancelled"
             capture.warn(WarningCode.STOPPED_EARLY, f"{cause} after {capture.profile.elapsed:.1f} s.")

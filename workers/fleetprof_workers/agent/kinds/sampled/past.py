@@ -118,7 +118,9 @@ async def _parts(
     if not history.exit:
         window = window._replace(since=max(window.since, time.monotonic() - history.keep))
     chunks = history.ring.chunks_between(*window) if window.since < window.until else []
-    return await asyncio.to_thread(parts_between, chunks, *window, history.probe, capture.options.kind)
+    return await asyncio.to_thread(
+        parts_between, chunks, *window, history.probe, capture.options.kind, capture.samples
+    )
 
 
 def _clock(monotonic: float) -> str:

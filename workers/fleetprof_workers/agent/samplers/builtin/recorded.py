@@ -30,11 +30,11 @@ class Interval(NamedTuple):
 
 
 class Recorded:
-    def __init__(self, dumped: Dumped, kind: str, *, is_past: bool = False) -> None:
+    def __init__(self, dumped: Dumped, kind: str, store: SampleStore, *, is_past: bool = False) -> None:
         self.dumped, self._is_cpu = dumped, kind == "cpu"
         # It comes from the flight recorder.
         self.is_past = is_past
-        self.store = SampleStore.current()
+        self.store = store
         # Those of the reader's present numbering. Our numbers of stacks go on from one numbering to the next.
         self._frames: list[Frame] = []
         self._stacks: dict[int, Stack] = {}

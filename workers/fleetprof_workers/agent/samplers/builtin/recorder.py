@@ -146,7 +146,7 @@ class BuiltinRecorder(PartsRecorder):
             if "failure" in message:
                 raise replies.error_of(message, self.target)
             if part is None:
-                part = Recorded(message, capture.options.kind)
+                part = Recorded(message, capture.options.kind, capture.samples)
                 self.target.python = message["python"]
                 self.process.python = self.target.python_build
                 continue
