@@ -1,7 +1,7 @@
 """Knows which code object was at an address when a stack was copied, though addresses are used again."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,6 +19,7 @@ _SECONDS_TO_LAST, _MAX_SECONDS_TO_LAST = 0.2, 10.0
 class _Entry:
     code: Code
     loaded_at: float
+    read_fingerprint: Callable[[], bytes | None]
     checks: int = 0
 
 
@@ -49,7 +50,7 @@ class CodeCache:
         found, now = {}, time.monotonic()
         for address in addresses:
             entry = self._entries.get(address)
-            if entry and self._are_unchanged([entry.code]):
+            if entry and entry.read_fingerprint() == entry.code.fingerprint:
                 code = found[address] = entry.code
                 entry.checks += 1
                 has_lasted = (
@@ -61,8 +62,8 @@ class CodeCache:
             if entry:
                 self._forget(entry.code)
             with suppress(BadRead):
-                found[address] = Code(self._objects, address)
-                self._entries[address] = _Entry(found[address], now)
+                code = found[address] = Code(self._objects, address)
+                self._entries[address] = _Entry(code, now, self._objects.memory.prepare(code.regions))
         return found
 
     def freed(self, codes: set[Code]) -> set[Code]:

@@ -1,7 +1,7 @@
 """The interface to a target's memory."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 
@@ -12,6 +12,9 @@ class BadRead(Exception):
 class Memory(Protocol):
     def gather(self, regions: Sequence[int]) -> bytes | None:
         """Joins the bytes of regions given as address, size, address, size. None if any can't be read."""
+
+    def prepare(self, regions: Sequence[int]) -> Callable[[], bytes | None]:
+        """The same, for regions that are read often."""
 
 
 def read(memory: Memory, address: int, size: int) -> bytes:

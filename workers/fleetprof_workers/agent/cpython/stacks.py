@@ -49,13 +49,13 @@ class StackCopy:
 
     def __init__(self, reader: "StackReader", top: int, caller: int, pages: dict[int, bytes]) -> None:
         """`top` is the innermost frame. `caller` is a frame that must be under it, or 0."""
-        self._reader, self._top, self.caller, self.pages = reader, top, caller, pages
+        self._reader, self.top, self.caller, self.pages = reader, top, caller, pages
         self.lasting_codes = reader.cache.lasting
 
     @cached_property
     def _chain(self) -> tuple[dict[int, tuple[int, ...]], int]:
         frame, previous_at = self._reader.frame_struct, self._reader.previous_at
-        address, frames = self._top, dict[int, tuple[int, ...]]()
+        address, frames = self.top, dict[int, tuple[int, ...]]()
         while address and address not in frames and len(frames) < MAX_DEPTH:
             page = self.pages.get(address & -PAGE)
             if page and address % PAGE + frame.size <= PAGE:
@@ -170,6 +170,17 @@ class StackReader:
         caller, _ = _C_FRAME.unpack(gather((outer + offset, _C_FRAME.size)) or _unreadable())
         is_entry_frame = -_C_FRAME_DISTANCE < top - record_at < _C_FRAME_DISTANCE
         return top if top and not is_entry_frame else caller, caller
+
+    def words_before_frames(self, state: ThreadState) -> list[int]:
+        """The addresses of the words that `copy` follows to the innermost frame, as they lead now."""
+        layout, word = self._layout, self.objects.word
+        found = [state.address + layout.thread_identity, state.address + layout.thread_frame]
+        if (offset := layout.cframe_frame) is not None:
+            record_at = word(found[-1]) + offset
+            found += [record_at, record_at + 8]
+            if outer := word(record_at + 8):
+                found.append(outer + offset)
+        return found
 
     def _add_codes(self, copy: StackCopy, words: set[int]) -> None:
         lasting = copy.lasting_codes

@@ -13,7 +13,7 @@ _DELAY_SHARE = 0.003
 # The rest of the CPU budget is for the agent's own part, and for opening new processes.
 _READER_SHARE = 0.8
 # The rest of the memory budget is for the reader's cache of code objects.
-_RING_SHARE, _BYTES_PER_CODE = 0.7, 1500
+_RING_SHARE, _BYTES_PER_CODE = 0.7, 2200
 # The rate falls when the rings are this full, and rises again below the second share.
 _NEARLY_FULL, _ROOMY = 0.8, 0.6
 # A change of rate shows in the rings' size only with the next chunks.

@@ -9,9 +9,10 @@ import os
 import stat
 import time
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import repeat
 
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.mappings import Mapping, read_mappings
@@ -109,6 +110,22 @@ class ProcessMemory:
         if (page := pages.get(address - within)) is None:
             page = pages[address - within] = self.read(address - within, PAGE_BYTES)
         return page[within : within + size]
+
+    def prepare(self, regions: Sequence[int]) -> Callable[[], bytes | None]:
+        """`gather` for regions that are read often, with as little as possible left to do."""
+        addresses, sizes = regions[::2], regions[1::2]
+        if not all(map(self._are_present, addresses, sizes)):
+            return partial(self.gather, regions)
+        pread, files, wanted = os.pread, repeat(self._file), sum(sizes)
+
+        def gather() -> bytes | None:
+            try:
+                data = b"".join(map(pread, files, sizes, addresses))
+            except OSError:
+                return None
+            return data if len(data) == wanted else self.gather(regions)
+
+        return gather
 
     def _are_present(self, address: int, size: int) -> bool:
         """It remembers. A page that has been released since is read as the kernel's shared page of zeros."""

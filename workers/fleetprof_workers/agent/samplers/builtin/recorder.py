@@ -131,7 +131,7 @@ class BuiltinRecorder(PartsRecorder):
         async with self._pool.running(job, lock) as reader:
             stopping = asyncio.create_task(self._pass_on_stop(reader))
             try:
-                return await self._collect(reader)
+                return await self._collect(reader, job["limits"]["cores"])
             finally:
                 stopping.cancel()
 
@@ -139,7 +139,7 @@ class BuiltinRecorder(PartsRecorder):
         await self._stop.wait()
         reader.send({"stop": True})
 
-    async def _collect(self, reader: Reader) -> bool:
+    async def _collect(self, reader: Reader, cores: float) -> bool:
         capture, part = self._capture, None
         while True:
             message = await reader.receive()
@@ -161,4 +161,6 @@ class BuiltinRecorder(PartsRecorder):
                 return bool(message["end"] == "exec")
             if reader.received_bytes > capture.max_unpacked_bytes:
                 raise too_large(reader.received_bytes, capture.max_unpacked_bytes, "unpacked")
-            reader.send({"cores": self._cores(message["demand"])})
+            # An update wakes the reader, perhaps on the target's core.
+            if (allowed := self._cores(message["demand"])) != cores:
+                reader.send({"cores": (cores := allowed)})

@@ -42,8 +42,11 @@ class Channel:
 
     def send(self, message: Mapping[str, Any]) -> None:
         """Never blocks: a frozen agent must not hold up the ticks or the deadline."""
-        self._unsent += json.dumps(message, separators=(",", ":")).encode() + b"\n"
+        self.queue(message)
         self.send_some()
+
+    def queue(self, message: Mapping[str, Any]) -> None:
+        self._unsent += json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
     def send_some(self) -> None:
         with suppress(BlockingIOError):

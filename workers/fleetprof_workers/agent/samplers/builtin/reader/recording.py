@@ -58,13 +58,11 @@ class Recording:
                 self._busy = thread
         self._reads += (len(sampling.readings) - self._reads) / 20
 
-    def get_ready_to_sleep(self, until: float, wake_on: Sequence[int]) -> None:
-        """Chooses the core to sleep on, and the time of the next tick.
-
-        While the process is steady it also sleeps and ticks, up to `until` or until `wake_on` has input.
+    def tick_while_steady(self, until: float, wake_on: Sequence[int]) -> bool:
+        """Call it before each sleep, to plan the next tick. While the process is steady it also sleeps and
+        ticks, until `wake_on` has input. Returns whether that has lasted for all the slots before `until`.
         """
         cores, pacer, busy = self._cores, self.pacer, self._sampling.preempted
-        self._choose_core()
         self._charge(cores.end_turn())
         if self._needs_plan:
             self._needs_plan = False
@@ -81,8 +79,11 @@ class Recording:
             taken = self._sampling.tick_steadily(slots, wake_on)
             self._charge(cores.end_turn(taken.own_cpu), len(taken.ticks))
             pacer.due_at = taken.due_at
+            return len(taken.ticks) == count
+        return False
 
-    def _choose_core(self) -> None:
+    def choose_core(self) -> None:
+        """Moves to the core that is best to sleep on."""
         cores, busy = self._cores, self._busy
         is_light = self._reads <= _READS_TO_STAY and self._sampling.active_threads <= _THREADS_TO_STAY
         cores.stays = is_light and self._copier.may_borrow and not self._pause

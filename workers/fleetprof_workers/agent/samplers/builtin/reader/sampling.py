@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.repeats import Repeats
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.activity import activity_of
 from fleetprof_workers.agent.linux.scheduler import Position
@@ -49,6 +50,7 @@ class _SteadySamples(NamedTuple):
     track: Track
     first_tick: int
     slots: Slots
+    repeats: Repeats
     taken: SteadyTicks
 
 
@@ -70,6 +72,7 @@ class Sampling:
         self._others_nanoseconds, self._active_nanoseconds, self._parked_still_at = 0, 0, 0
         self._undecoded: list[_Sample | _SteadySamples] = []
         self._must_flush = False
+        self._repeats: Repeats | None = None
         self._outside_loops: set[int | None] = set()
         # Set once the process has exited, or runs another program.
         self.end: Literal["exited", "exec"] | None = None
@@ -143,15 +146,17 @@ class Sampling:
         """Sleeps and ticks for as long as `is_steady` would hold."""
         assert self.preempted
         process, thread, track = self._process, self.preempted, self._active[self.preempted]
+        if not (self._repeats and self._repeats.state is thread.states[0]):
+            self._repeats = Repeats(process.stacks, thread.states[0])
         read_more = None
         if self._only_gil or thread in self._loops.watches:
             read_more = partial(self._read_gil_and_version, thread)
         others = [other for other in self._active.values() if other is not track]
         others_time = self._others_nanoseconds + self._active_nanoseconds - track.run_time
         expected = Expected(self._now, track.run_time, others_time)
-        taken = take_steady_ticks(process, thread, others, slots, expected, wake_on, read_more)
+        taken = take_steady_ticks(self._repeats, thread, others, slots, expected, wake_on, read_more)
         if count := len(taken.ticks):
-            self._undecoded.append(_SteadySamples(track, self._tick, slots, taken))
+            self._undecoded.append(_SteadySamples(track, self._tick, slots, self._repeats, taken))
             self._now, schedstat, _, _ = taken.ticks[-1]
             self._active_nanoseconds += track.note(Position("R", False, True, schedstat))
             self.skip(count)
@@ -166,10 +171,14 @@ class Sampling:
         return self._process.copier.holds_gil(thread), self._process.runtime.context_version(thread.states[0])
 
     def _samples_of(self, steady: _SteadySamples) -> Iterator[_Sample]:
-        track, first_tick, slots, taken = steady
+        track, first_tick, slots, repeats, taken = steady
         watch, look_at = self._loops.watches.get(track.thread), slots.start + LOOP_SECONDS / 2
         for number, (now, schedstat, copy, more) in enumerate(taken.ticks):
-            reading = Reading(Position("R", False, True, schedstat), [copy], holds_gil=bool(more and more[0]))
+            reading = Reading(
+                Position("R", False, True, schedstat),
+                [repeats.finish(copy)],
+                holds_gil=bool(more and more[0]),
+            )
             # As often as ordinary ticks look at a loop, or its readings would favour these.
             if watch and more and now >= look_at:
                 look_at = now + LOOP_SECONDS

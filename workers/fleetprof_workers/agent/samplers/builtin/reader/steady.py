@@ -10,20 +10,22 @@ import random
 import select
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import repeat
 from typing import NamedTuple
 
 from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.repeats import Repeat, Repeats
 from fleetprof_workers.agent.cpython.stacks import StackCopy
 from fleetprof_workers.agent.linux import procfs, scheduler
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.threads import UNBROKEN_SECONDS, Thread
 from fleetprof_workers.agent.samplers.builtin.reader.tracks import Track
 
 # The process's CPU clock shows whether a parked or a new thread has run. It is read at one tick in so many.
 CLOCK_TICKS = 4
 _SCHEDSTAT_BYTES, _STAT_BYTES = 128, 1024
+
+# Its time, the thread's schedstat, its stack, and what `read_more` returned.
+_Tick = tuple[float, bytes, StackCopy | Repeat, tuple[bool, int] | None]
 
 
 class Slots(NamedTuple):
@@ -44,8 +46,7 @@ class Expected(NamedTuple):
 
 
 class SteadyTicks(NamedTuple):
-    # Of each tick: its time, the thread's schedstat, its stack, and what `read_more` returned.
-    ticks: list[tuple[float, bytes, StackCopy, tuple[bool, int] | None]]
+    ticks: list[_Tick]
     # When the next tick is due. It has passed if that tick found a change, and is an ordinary tick's to take.
     due_at: float
     # Our CPU time when we last went to sleep.
@@ -53,7 +54,7 @@ class SteadyTicks(NamedTuple):
 
 
 def take_steady_ticks(
-    process: InspectedProcess,
+    repeats: Repeats,
     thread: Thread,
     others: Sequence[Track],
     slots: Slots,
@@ -62,15 +63,15 @@ def take_steady_ticks(
     read_more: Callable[[], tuple[bool, int]] | None,
 ) -> SteadyTicks:
     """It ends early on input at `wake_on`, if the thread lost our core meanwhile, or if another ran."""
-    pread, monotonic, our_core, copy_stack = os.pread, time.monotonic, scheduler.our_core, process.stacks.copy
-    (state,), core, due_at = thread.states, thread.core, slots.first_due_at
+    pread, monotonic, our_core, copy_stack = os.pread, time.monotonic, scheduler.our_core, repeats.copy
+    pid, core, due_at = thread.pid, thread.core, slots.first_due_at
     last_at, run_time, others_time = expected
     schedstat_file, stat_file, runnable, on_its_core = thread.signs_of_waiting()
     files, still = [track.thread.schedstat_file for track in others], [track.schedstat for track in others]
     sizes, starts, slot_start, slot_seconds = repeat(_SCHEDSTAT_BYTES), repeat(0), slots.start, slots.seconds
-    ticks: list[tuple[float, bytes, StackCopy, tuple[bool, int] | None]] = []
+    ticks: list[_Tick] = []
     own_cpu = 0.0
-    with suppress(BadRead, ProcessLookupError):
+    try:
         for number in range(1, slots.number + 1):
             own_cpu = time.thread_time()
             if select.select(wake_on, (), (), max(due_at - monotonic(), 0))[0]:
@@ -86,13 +87,15 @@ def take_steady_ticks(
                 or now - due_at > slot_seconds
                 or not (stat.startswith(runnable) and stat.endswith(on_its_core) and our_core() == core)
                 or (files and [*map(pread, files, sizes, starts)] != still)
-                or not (number % CLOCK_TICKS or procfs.cpu_nanoseconds(process.pid) - run_time == others_time)
+                or not (number % CLOCK_TICKS or procfs.cpu_nanoseconds(pid) - run_time == others_time)
             ):
                 break
-            tick = (now, schedstat, copy_stack(state), read_more() if read_more else None)
+            tick = (now, schedstat, copy_stack(), read_more() if read_more else None)
             if pread(schedstat_file, _SCHEDSTAT_BYTES, 0) != schedstat:
-                break
+                raise BadRead("the thread ran")
             ticks.append(tick)
             last_at, slot_start = now, slot_start + slot_seconds
             due_at = slot_start + random.random() * slot_seconds
+    except (BadRead, ProcessLookupError):
+        repeats.forget()
     return SteadyTicks(ticks, due_at, own_cpu)

@@ -38,8 +38,11 @@ class TaskRecording:
     def close(self) -> None:
         pass
 
-    def get_ready_to_sleep(self, until: float, wake_on: Sequence[int]) -> None:
-        self._process.cores.end_turn()
+    def choose_core(self) -> None:
+        pass
+
+    def tick_while_steady(self, until: float, wake_on: Sequence[int]) -> bool:
+        return False
 
     def tick(self, ends_at: float) -> None:
         process, counts, now = self._process, self._reports.counts, time.monotonic()

@@ -119,10 +119,18 @@ class Worker:
                 progress = recording.progress(min(pacer.slot_start, now, ends_at), is_last=False)
                 ticks += progress["counts"]["ticks"]
                 progress["demand"] = (time.thread_time() - own_cpu_at_start) / ticks * pacer.limits["rate"]
-                self._channel.send(progress)
+                self._channel.queue(progress)
                 report_at = now + min(max(now - recording.began_at, _FIRST_REPORT_SECONDS), _REPORT_SECONDS)
                 gc.collect(0)
-            recording.get_ready_to_sleep(min(report_at, ends_at), self._channel.descriptors)
+            recording.choose_core()
+            # Only now, so that the agent wakes on the core that we have left, and not on the target's.
+            if self._channel.unsent_bytes:
+                self._channel.send_some()
+            # Steady ticks don't send.
+            steady_until = 0.0 if self._channel.unsent_bytes else min(report_at, ends_at)
+            if recording.tick_while_steady(steady_until, self._channel.descriptors) and report_at < ends_at:
+                report_at = 0.0
+                continue
             # The agent expects reports even when ticks are far apart.
             wakes_at = min(pacer.due_at, ends_at, report_at + _REPORT_SECONDS)
             if self._channel.wait(wakes_at - time.monotonic()):

@@ -1,0 +1,128 @@
+"""Copies a stack in half the time when it has the same functions as an earlier one, as in a hot loop.
+
+Which frames a copy finds, and with what code, depends on a few words of memory. If those are the same as in a
+copy that was followed and checked, the pages are all that is needed.
+"""
+
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fleetprof_workers.agent.cpython.runtime import ThreadState
+from fleetprof_workers.agent.cpython.stacks import PAGE, StackCopy, StackReader
+
+_MAX_PAGES, _MAX_CHAINS, _MAX_GAP_BYTES = 8, 64, 1024
+# To learn a stack costs about what two repeats save. Without credit, it gives up for so many copies.
+_MAX_CREDIT, _COST_OF_A_MISS, _COPIES_TO_REST = 16, 2, 1000
+
+
+class _Chain(NamedTuple):
+    """Frames at certain addresses, and the values of their links that are known to lead through them."""
+
+    first: StackCopy
+    # Where each page is in the bytes that were read.
+    pages: dict[int, int]
+    unpack_links: Callable[[bytes], tuple[int, ...]]
+    known_links: set[tuple[int, ...]]
+
+
+Repeat = tuple[_Chain, bytes]
+
+
+class Repeats:
+    def __init__(self, reader: StackReader, state: ThreadState) -> None:
+        self._reader, self.state = reader, state
+        self._credit, self._rest = _MAX_CREDIT, 0
+        self.forget()
+
+    def forget(self) -> None:
+        """Call it if the thread ran during a copy."""
+        self._lasting = self._reader.cache.lasting
+        self._words: list[int] = []
+        self._pages: dict[int, int] = {}
+        self._read: Callable[[], bytes | None] = lambda: None
+        self._unpack_top: Callable[[bytes], tuple[int, ...]] = tuple
+        # By the words that lead to the innermost frame.
+        self._chains: dict[tuple[int, ...], _Chain] = {}
+
+    def copy(self) -> StackCopy | Repeat:
+        """The thread must not run meanwhile. Pass the result to `finish`."""
+        if self._rest:
+            self._rest -= 1
+            return self._reader.copy(self.state)
+        data = self._read()
+        chain = self._chains.get(self._unpack_top(data)) if data else None
+        if (
+            data
+            and chain
+            and chain.unpack_links(data) in chain.known_links
+            and self._lasting is self._reader.cache.lasting
+        ):
+            self._credit += 1
+            return chain, data
+        copy = self._reader.copy(self.state)
+        if not copy.checked_codes:
+            self._credit = min(self._credit, _MAX_CREDIT) - _COST_OF_A_MISS
+            if self._credit < 0:
+                self._credit, self._rest = _MAX_CREDIT, _COPIES_TO_REST
+            elif len(copy.pages) <= _MAX_PAGES:
+                self._learn(copy, data)
+        return copy
+
+    def finish(self, taken: StackCopy | Repeat) -> StackCopy:
+        if isinstance(taken, StackCopy):
+            return taken
+        (first, pages, _, _), data = taken
+        copy = StackCopy(
+            self._reader, first.top, first.caller, {page: data[at : at + PAGE] for page, at in pages.items()}
+        )
+        copy.lasting_codes = first.lasting_codes
+        return copy
+
+    def _learn(self, copy: StackCopy, data: bytes | None) -> None:
+        words = self._reader.words_before_frames(self.state)
+        if any(address % 8 for address in (*words, *copy.addresses)):
+            return
+        is_stale = self._lasting is not copy.lasting_codes or len(self._chains) >= _MAX_CHAINS
+        if is_stale or words != self._words or copy.pages.keys() - self._pages:
+            pages = self._pages.keys() | copy.pages.keys()
+            self._expect(words, sorted(pages if len(pages) <= len(copy.pages) + 1 else copy.pages))
+            data = self._read()
+        if not data:
+            return
+        key = self._unpack_top(data)
+        chain = self._chains.get(key)
+        if not chain or chain.first.addresses != copy.addresses:
+            layout = self._reader.objects.layout
+            links = [
+                frame + offset
+                for frame in copy.addresses
+                for offset in (layout.frame_code, layout.frame_previous)
+            ]
+            unpack = _words_at([self._pages[link & -PAGE] + link % PAGE for link in links])
+            chain = self._chains[key] = _Chain(copy, self._pages, unpack, set())
+        chain.known_links.add(chain.unpack_links(data))
+
+    def _expect(self, words: list[int], pages: list[int]) -> None:
+        self.forget()
+        regions: list[int] = []
+        offsets, size = [], 0
+        # Each region costs a system call, so neighbours are joined.
+        for address, length in sorted([*((word, 8) for word in words), *((page, PAGE) for page in pages)]):
+            if not regions or address > regions[-2] + regions[-1] + _MAX_GAP_BYTES:
+                size += regions[-1] if regions else 0
+                regions += [address, 0]
+            regions[-1] = max(regions[-1], address + length - regions[-2])
+            if length == PAGE:
+                self._pages[address] = size + address - regions[-2]
+            else:
+                offsets.append(size + address - regions[-2])
+        self._words, self._unpack_top = words, _words_at(offsets)
+        self._read = self._reader.objects.memory.prepare(regions)
+
+
+def _words_at(offsets: list[int]) -> Callable[[bytes], tuple[int, ...]]:
+    """Unpacks them in ascending order."""
+    ordered = sorted(set(offsets))
+    gaps = (offset - before - 8 for before, offset in zip([-8, *ordered], ordered, strict=False))
+    return struct.Struct("<" + "".join(f"{gap}xQ" for gap in gaps)).unpack_from
