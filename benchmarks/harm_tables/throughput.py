@@ -1,8 +1,9 @@
 """What a CPU profile at 100 Hz costs a busy target, whether its stacks are possible, and the sampler's CPU.
 
-Each pair of windows takes a short profile of its own. The sampled window is the part of it in which sampling
-was certainly under way, so a capture's start and end count in neither window. The sampler's CPU is that of a
-long profile less that of a short one, and the CPU that remains is shown as the cost of starting and ending.
+Each pair of windows takes a short profile of its own. The sampled window is its last second, which has one
+of the reader's reports, as every second does. The half second before that is shown apart, as the time that
+the target loses in it. The sampler's CPU is that of a long profile less that of a short one, and the CPU that
+remains is shown as the cost of starting and ending.
 """
 
 import statistics
@@ -17,9 +18,8 @@ from benchmarks.harm_tables.samplers import Sampler, Taken, agent_sampler, no_sa
 
 MIN_KEPT = 0.993
 MIN_RATE = 95
-_SHORT_SECONDS, _LONG_SECONDS = 1, 10
-# py-spy is ended by a timer that starts before it has attached, so its start-up doesn't show as a late end.
-_MIN_START_SECONDS = 0.1
+_SHORT_SECONDS, _LONG_SECONDS = 1.5, 10
+_START_SECONDS = 0.5
 
 
 class Target(NamedTuple):
@@ -44,12 +44,20 @@ class Harm(NamedTuple):
     rate: float
     cores: float
     start_cpu_seconds: float
+    start_lost_seconds: float
 
 
 def table(options: Options, others: list[Sampler]) -> Iterator[str]:
     if not (names := chosen(TARGETS, options.targets)):
         return
-    figures = ("Impossible stacks", "Of parked threads", "Rate", "Sampler's CPU", "To start and end")
+    figures = (
+        "Impossible stacks",
+        "Of parked threads",
+        "Rate",
+        "Sampler's CPU",
+        "To start and end",
+        "Lost in the first 0.5 s",
+    )
     print_header(("Target", "Sampler"), (*pairs.HEADINGS, *figures))
     for name, user in product(names, options.users or ["root"]):
         target = TARGETS[name]
@@ -67,6 +75,7 @@ def table(options: Options, others: list[Sampler]) -> Iterator[str]:
                     f"{harm.rate:.0f} Hz",
                     f"{harm.cores:.1%}",
                     f"{1000 * harm.start_cpu_seconds:.0f} ms",
+                    f"{1000 * harm.start_lost_seconds:.1f} ms",
                 )
                 if sampler is ours:
                     yield from (f"{target.title}, as {user}: {what}" for what in _misses(harm, target))
@@ -86,7 +95,7 @@ def _misses(harm: Harm, target: Target) -> list[str]:
 
 
 def _measure(crowd: TimedCrowd, shape: Shape, sampler: Sampler, windows: int) -> Harm:
-    measured, short = zip(*(_pair(crowd, sampler) for _ in range(windows)), strict=True)
+    measured, short, lost = zip(*(_pair(crowd, sampler) for _ in range(windows)), strict=True)
     long = sampler.take(crowd.pid, _LONG_SECONDS)
     stacks = [sample.functions for taken in (*short, long) for sample in taken.samples]
     busy = [stack for stack in stacks if "parked" not in stack]
@@ -100,16 +109,21 @@ def _measure(crowd: TimedCrowd, shape: Shape, sampler: Sampler, windows: int) ->
         rate=len(busy) / (windows * _SHORT_SECONDS + _LONG_SECONDS),
         cores=cores,
         start_cpu_seconds=short_cpu_seconds - cores * _SHORT_SECONDS,
+        start_lost_seconds=statistics.median(lost),
     )
 
 
-def _pair(crowd: TimedCrowd, sampler: Sampler) -> tuple[pairs.Pair, Taken]:
+def _pair(crowd: TimedCrowd, sampler: Sampler) -> tuple[pairs.Pair, Taken, float]:
+    """The number is the time that the target lost at the start, more than it does alone."""
     before = pairs.sleep_through(pairs.ALONE_SECONDS)
     taken = sampler.take(crowd.pid, _SHORT_SECONDS)
     after = pairs.sleep_through(pairs.ALONE_SECONDS)
     # Sampling lasted for the whole duration, somewhere between the request and the answer.
-    began = max(taken.answered_at - _SHORT_SECONDS, taken.asked_at + _MIN_START_SECONDS)
+    began = max(taken.answered_at - _SHORT_SECONDS, taken.asked_at + _START_SECONDS)
     ended = taken.asked_at + _SHORT_SECONDS
     if ended - began < _SHORT_SECONDS / 4:
         raise RuntimeError(f"{sampler.name} took too long to start or to end. Are the cores idle?")
-    return pairs.Pair(*(crowd.work_between(*window) for window in ((began, ended), before, after))), taken
+    pair = pairs.Pair(*(crowd.work_between(*window) for window in ((began, ended), before, after)))
+    start = crowd.work_between(taken.asked_at, taken.asked_at + _START_SECONDS)
+    usual_share = statistics.fmean(alone.uninterrupted_seconds / alone.seconds for alone in pair[1:])
+    return pair, taken, usual_share * start.seconds - start.uninterrupted_seconds

@@ -56,6 +56,9 @@ class Image:
         ]
         return None if int in map(type, parts) else b"".join(parts)
 
+    def prepare(self, regions):
+        return lambda: self.gather(regions)
+
     def read(self, address, size):
         return b"".join(map(bytes, self._parts(address, size)))
 

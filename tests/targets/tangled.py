@@ -80,7 +80,8 @@ def burn(seconds):
 
 def make(side, number):
     scope = {"burn": burn}
-    exec(f"def {side}_made{number}():\n burn({LIFETIME})", scope)
+    # With a file name, nothing but its short life tells this code from a module's.
+    exec(compile(f"def {side}_made{number}():\n burn({LIFETIME})", "made.py", "exec"), scope)
     return scope.popitem()[1]
 
 

@@ -12,7 +12,7 @@ from fleetprof_workers.agent.cpython.objects import Objects
 _MAX_CODES = 50_000
 # Code is taken to last once it has passed so many checks, over so many seconds.
 _CHECKS_TO_LAST = 5
-_SECONDS_TO_LAST, _MAX_SECONDS_TO_LAST = 0.2, 10.0
+_SECONDS_TO_LAST, _MAX_SECONDS_TO_LAST = 0.2, 5.0
 
 
 @dataclass(slots=True)
@@ -53,10 +53,7 @@ class CodeCache:
             if entry and entry.read_fingerprint() == entry.code.fingerprint:
                 code = found[address] = entry.code
                 entry.checks += 1
-                has_lasted = (
-                    entry.checks >= _CHECKS_TO_LAST and now - entry.loaded_at >= self._seconds_to_last
-                )
-                if has_lasted and (code.name, code.file) not in self._transient:
+                if entry.checks >= _CHECKS_TO_LAST and self._has_lasted(code, now - entry.loaded_at):
                     self.lasting[address] = code
                 continue
             if entry:
@@ -65,6 +62,12 @@ class CodeCache:
                 code = found[address] = Code(self._objects, address)
                 self._entries[address] = _Entry(code, now, self._objects.memory.prepare(code.regions))
         return found
+
+    def _has_lasted(self, code: Code, seconds: float) -> bool:
+        # Code that was compiled from a string is the kind that programs make and drop as they run.
+        is_generated = code.file.startswith("<") and not code.file.startswith("<frozen ")
+        wanted = _MAX_SECONDS_TO_LAST if is_generated else self._seconds_to_last
+        return seconds >= wanted and (code.name, code.file) not in self._transient
 
     def freed(self, codes: set[Code]) -> set[Code]:
         """Checks code that was taken to last."""

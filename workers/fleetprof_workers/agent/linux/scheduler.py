@@ -92,12 +92,11 @@ class ScheduledThread:
 
     def has_stayed(self, position: Position) -> bool:
         """Whether it has not run since that position, at which it wasn't running."""
-        is_awake = not position.is_on_our_core and self._read_stat() == "R"
+        is_awake = not position.is_on_our_core and self.is_runnable()
         return not is_awake and self.schedstat() == position.schedstat
 
-    def is_still_running(self, position: Position) -> bool:
-        """Whether it has not been to sleep since that position."""
-        return self._read_stat() == "R" and self.schedstat().endswith(position.arrivals)
+    def is_runnable(self) -> bool:
+        return self._read_stat() == "R"
 
     def signs_of_waiting(self) -> tuple[int, int, bytes, bytes]:
         """For a thread that was last seen runnable: the descriptors of its schedstat and stat files, and how

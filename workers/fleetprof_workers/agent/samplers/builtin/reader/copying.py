@@ -84,7 +84,10 @@ class Copier:
 
     def _read_running(self, thread: Thread, position: Position) -> Reading:
         holds_gil, copies = self.holds_gil(thread), list(map(self._running.copy, thread.states))
-        has_switched = position.on_core and not thread.is_still_running(position)
+        # If it is asleep now, it may have been so already. Then a new copy has the same innermost frame.
+        has_switched = position.on_core and not thread.is_runnable()
+        if has_switched:
+            has_switched = self._stacks.copy(thread.states[-1]).frames[:1] == copies[-1].frames[:1]
         return Reading(position, copies, holds_gil, has_switched)
 
     def _read_paused(self, thread: Thread, position: Position, tracer: Tracer) -> Reading:

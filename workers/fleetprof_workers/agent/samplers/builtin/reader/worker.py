@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from itertools import chain, repeat
 from typing import Any
 
 from fleetprof.common.linux import READER_NAME, set_process_name
@@ -111,6 +112,7 @@ class Worker:
 
     def _sample(self, recording: Recording | TaskRecording, ends_at: float, pid: int) -> Progress:
         pacer, report_at = recording.pacer, recording.began_at
+        intervals = chain([_FIRST_REPORT_SECONDS], repeat(_REPORT_SECONDS))
         own_cpu_at_start, ticks = time.thread_time(), 0
         recording.tick(ends_at)
         set_process_name(f"{READER_NAME}{pid}")
@@ -120,7 +122,7 @@ class Worker:
                 ticks += progress["counts"]["ticks"]
                 progress["demand"] = (time.thread_time() - own_cpu_at_start) / ticks * pacer.limits["rate"]
                 self._channel.queue(progress)
-                report_at = now + min(max(now - recording.began_at, _FIRST_REPORT_SECONDS), _REPORT_SECONDS)
+                report_at = now + next(intervals)
                 gc.collect(0)
             recording.choose_core()
             # Only now, so that the agent wakes on the core that we have left, and not on the target's.
