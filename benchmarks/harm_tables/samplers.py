@@ -35,7 +35,7 @@ class Taken(NamedTuple):
 class Sampler(NamedTuple):
     name: str
     # Its arguments are a pid and the seconds to sample for.
-    take: Callable[[int, int], Taken]
+    take: Callable[[int, float], Taken]
     # What its targets run on.
     python: str
 
@@ -45,7 +45,7 @@ def agent_sampler(agent: Any, user: str, python: str, rate: int | None = None) -
 
 
 def no_sampler(python: str) -> Sampler:
-    def sleep(_: int, seconds: int) -> Taken:
+    def sleep(_: int, seconds: float) -> Taken:
         asked_at = time.monotonic()
         time.sleep(seconds)
         return Taken([], 0.0, asked_at, time.monotonic())
@@ -80,7 +80,7 @@ def _family_cpu_seconds(pid: int) -> float:
     return seconds
 
 
-def _with_agent(agent: Any, rate: int | None, pid: int, seconds: int) -> Taken:
+def _with_agent(agent: Any, rate: int | None, pid: int, seconds: float) -> Taken:
     before, asked_at = _family_cpu_seconds(agent.process.pid), time.monotonic()
     profiling_id, call = agent.begin("cpu", pid, seconds, rate=rate)
     call.result()
@@ -107,7 +107,7 @@ def _run(parse: Callable[[bytes], list[Sample]], *argv: object) -> Taken:
             return Taken(parse(written.read()), sum(after[:2]) - sum(before[:2]), asked_at, answered_at)
 
 
-def _with_py_spy(flags: list[str], pid: int, seconds: int) -> Taken:
+def _with_py_spy(flags: list[str], pid: int, seconds: float) -> Taken:
     def parse(output: bytes) -> list[Sample]:
         recording = parse_recording(output, "")
         stacks = [stack for thread in recording.threads for stack in thread.samples]
@@ -118,7 +118,7 @@ def _with_py_spy(flags: list[str], pid: int, seconds: int) -> Taken:
     return _run(parse, *program, "record", "-p", pid, "-f", "speedscope", "-o", "{output}", *flags)
 
 
-def _with_austin(program: str, pid: int, seconds: int) -> Taken:
+def _with_austin(program: str, pid: int, seconds: float) -> Taken:
     """Austin 3. A line is `P1;T0:1;file:function:line;... MICROSECONDS`."""
 
     def parse(output: bytes) -> list[Sample]:
@@ -128,7 +128,7 @@ def _with_austin(program: str, pid: int, seconds: int) -> Taken:
     return _run(parse, program, "--sleepless", "-i", "10ms", "-x", seconds, "-p", pid, "-o", "{output}")
 
 
-def _with_python_sampler(python: str, pid: int, seconds: int) -> Taken:
+def _with_python_sampler(python: str, pid: int, seconds: float) -> Taken:
     """`profiling.sampling` of Python 3.15. A line is `tid:1;file:function:line;... COUNT`."""
 
     def parse(output: bytes) -> list[Sample]:

@@ -99,7 +99,7 @@ class Cores:
         return self._cpu_before_arrival
 
     def _note_move(self, cpu_seconds: float | None = None) -> None:
-        cpu_seconds = cpu_seconds or time.thread_time()
+        cpu_seconds = max(cpu_seconds or time.thread_time(), self._cpu_before_arrival)
         if self.borrowed is not None and self.has_choice:
             self.borrowed_seconds += cpu_seconds - self._cpu_before_arrival
         self._cpu_before_arrival, self._arrival = cpu_seconds, None

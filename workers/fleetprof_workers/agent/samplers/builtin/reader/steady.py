@@ -21,7 +21,11 @@ from fleetprof_workers.agent.samplers.builtin.reader.threads import UNBROKEN_SEC
 from fleetprof_workers.agent.samplers.builtin.reader.tracks import Track
 
 # The process's CPU clock shows whether a parked or a new thread has run. It is read at one tick in so many.
-CLOCK_TICKS = 4
+CLOCK_TICKS = 5
+# The CPU time of going to sleep and of waking.
+_WAKING_SECONDS = 15e-6
+# Other processes, and the host of a virtual machine, take this much from any thread now and then.
+_MAX_LOST_SECONDS = 0.0015
 _SCHEDSTAT_BYTES, _STAT_BYTES = 128, 1024
 
 # Its time, the thread's schedstat, its stack, and what `read_more` returned.
@@ -49,7 +53,7 @@ class SteadyTicks(NamedTuple):
     ticks: list[_Tick]
     # When the next tick is due. It has passed if that tick found a change, and is an ordinary tick's to take.
     due_at: float
-    # Our CPU time when we last went to sleep.
+    # About our CPU time when we last went to sleep.
     own_cpu: float
 
 
@@ -70,32 +74,31 @@ def take_steady_ticks(
     files, still = [track.thread.schedstat_file for track in others], [track.schedstat for track in others]
     sizes, starts, slot_start, slot_seconds = repeat(_SCHEDSTAT_BYTES), repeat(0), slots.start, slots.seconds
     ticks: list[_Tick] = []
-    own_cpu = 0.0
+    now = monotonic()
     try:
         for number in range(1, slots.number + 1):
-            own_cpu = time.thread_time()
-            if select.select(wake_on, (), (), max(due_at - monotonic(), 0))[0]:
-                break
-            now, schedstat, stat = (
-                monotonic(),
-                pread(schedstat_file, _SCHEDSTAT_BYTES, 0),
-                pread(stat_file, _STAT_BYTES, 0),
-            )
+            has_input = select.select(wake_on, (), (), max(due_at - monotonic(), 0))[0]
+            now, schedstat = monotonic(), pread(schedstat_file, _SCHEDSTAT_BYTES, 0)
             earlier_run_time, run_time = run_time, int(schedstat.partition(b" ")[0])
-            if (
-                now - last_at - (run_time - earlier_run_time) * 1e-9 > UNBROKEN_SECONDS
-                or now - due_at > slot_seconds
-                or not (stat.startswith(runnable) and stat.endswith(on_its_core) and our_core() == core)
-                or (files and [*map(pread, files, sizes, starts)] != still)
-                or not (number % CLOCK_TICKS or procfs.cpu_nanoseconds(pid) - run_time == others_time)
-            ):
+            lost_seconds = now - last_at - (run_time - earlier_run_time) * 1e-9
+            if has_input or lost_seconds > _MAX_LOST_SECONDS or now - due_at > slot_seconds:
+                break
+            if files and [*map(pread, files, sizes, starts)] != still:
+                break
+            is_thorough = lost_seconds > UNBROKEN_SECONDS or not number % CLOCK_TICKS
+            if is_thorough and procfs.cpu_nanoseconds(pid) - run_time != others_time:
                 break
             tick = (now, schedstat, copy_stack(), read_more() if read_more else None)
-            if pread(schedstat_file, _SCHEDSTAT_BYTES, 0) != schedstat:
-                raise BadRead("the thread ran")
+            # Its run time all but proves that it is waiting for our core. That is enough for a repeat, whose
+            # functions are those of a stack that was proven.
+            if is_thorough or isinstance(tick[2], StackCopy):
+                stat = pread(stat_file, _STAT_BYTES, 0)
+                is_waiting = stat.startswith(runnable) and stat.endswith(on_its_core) and our_core() == core
+                if not is_waiting or pread(schedstat_file, _SCHEDSTAT_BYTES, 0) != schedstat:
+                    raise BadRead("the thread may have run")
             ticks.append(tick)
             last_at, slot_start = now, slot_start + slot_seconds
             due_at = slot_start + random.random() * slot_seconds
     except (BadRead, ProcessLookupError):
         repeats.forget()
-    return SteadyTicks(ticks, due_at, own_cpu)
+    return SteadyTicks(ticks, due_at, time.thread_time() - (monotonic() - now) - _WAKING_SECONDS)
