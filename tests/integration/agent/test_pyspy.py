@@ -26,7 +26,7 @@ def agent(pyspy_agent):
 def test_it_takes_over_where_our_reader_cannot_and_the_result_says_why(agent_with, processes):
     # Before 3.11, our reader takes the version from here. It doesn't trust an alpha release's layout.
     code = "import sys, time; sys.hexversion = 0x030900A1; print(flush=True); time.sleep(600)"
-    alpha = processes.start([python_of("3.9"), "-c", code], stdout=PIPE)
+    alpha = processes.start([python_of("3.10"), "-c", code], stdout=PIPE)
     alpha.stdout.readline()
     for kind in ("wall", "stacks"):
         for pid, options, mode, reason in (
@@ -211,7 +211,7 @@ def test_an_old_python_in_other_namespaces_gets_a_native_profile(agent, processe
 
 
 def test_without_a_pause_an_old_pythons_cpu_profile_says_what_it_lacks(agent, processes):
-    pid = processes.target("crowd", 4, 2, 1, python=python_of("3.9")).pid
+    pid = processes.target("crowd", 4, 2, 1, python=python_of("3.10")).pid
     captured = agent.capture("cpu", pid, 0.4)
 
     assert "Python 3.9" in captured.warnings["gil_only"]
@@ -226,7 +226,7 @@ def test_an_agent_that_may_not_mount_says_why_an_old_python_has_no_native_frames
     require_root()
     without_rights = [require_program("setpriv"), "--bounding-set=-sys_admin"]
     agent = start_agent(prefix=["unshare", "--mount", *without_rights])
-    pid = processes.target("split", python=python_of("3.9"), prefix=without_rights).pid
+    pid = processes.target("split", python=python_of("3.10"), prefix=without_rights).pid
 
     assert "CAP_SYS_ADMIN" in agent.capture("cpu", pid, 0.4, native=True).error.detail
     assert "CAP_SYS_ADMIN" in agent.capture("stacks", pid, native=True).warnings["native_unavailable"]

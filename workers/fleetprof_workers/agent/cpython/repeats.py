@@ -1,17 +1,20 @@
 """Copies a stack in half the time when it has the same functions as an earlier one, as in a hot loop.
 
 Which frames a copy finds, and with what code, depends on a few words of memory. If those are the same as in a
-copy that was followed and checked, the pages are all that is needed.
+copy that was followed and checked, the frames are all that is needed.
 """
 
 import struct
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 from fleetprof_workers.agent.cpython.runtime import ThreadState
 from fleetprof_workers.agent.cpython.stacks import PAGE, StackCopy, StackReader
 
-_MAX_PAGES, _MAX_CHAINS, _MAX_GAP_BYTES = 8, 64, 1024
+# Frames are read in blocks, which are smaller than pages.
+_BLOCK, _MAX_BLOCKS, _SPARE_BLOCKS = 512, 128, 4
+_MAX_CHAINS, _MAX_GAP_BYTES = 64, 1024
 # To learn a stack costs about what two repeats save. Without credit, it gives up for so many copies.
 _MAX_CREDIT, _COST_OF_A_MISS, _COPIES_TO_REST = 16, 2, 1000
 
@@ -20,8 +23,8 @@ class _Chain(NamedTuple):
     """Frames at certain addresses, and the values of their links that are known to lead through them."""
 
     first: StackCopy
-    # Where each page is in the bytes that were read.
-    pages: dict[int, int]
+    # Where each block is in the bytes that were read.
+    blocks: dict[int, int]
     unpack_links: Callable[[bytes], tuple[int, ...]]
     known_links: set[tuple[int, ...]]
 
@@ -39,7 +42,7 @@ class Repeats:
         """Call it if the thread ran during a copy."""
         self._lasting = self._reader.cache.lasting
         self._words: list[int] = []
-        self._pages: dict[int, int] = {}
+        self._blocks: dict[int, int] = {}
         self._read: Callable[[], bytes | None] = lambda: None
         self._unpack_top: Callable[[bytes], tuple[int, ...]] = tuple
         # By the words that lead to the innermost frame.
@@ -65,28 +68,37 @@ class Repeats:
             self._credit = min(self._credit, _MAX_CREDIT) - _COST_OF_A_MISS
             if self._credit < 0:
                 self._credit, self._rest = _MAX_CREDIT, _COPIES_TO_REST
-            elif len(copy.pages) <= _MAX_PAGES:
+            else:
                 self._learn(copy, data)
         return copy
 
     def finish(self, taken: StackCopy | Repeat) -> StackCopy:
         if isinstance(taken, StackCopy):
             return taken
-        (first, pages, _, _), data = taken
+        (first, blocks, _, _), data = taken
+        pages: dict[int, bytearray] = defaultdict(lambda: bytearray(PAGE))
+        for block, at in blocks.items():
+            pages[block & -PAGE][block % PAGE : block % PAGE + _BLOCK] = data[at : at + _BLOCK]
         copy = StackCopy(
-            self._reader, first.top, first.caller, {page: data[at : at + PAGE] for page, at in pages.items()}
+            self._reader, first.top, first.caller, {at: bytes(page) for at, page in pages.items()}
         )
         copy.lasting_codes = first.lasting_codes
         return copy
 
     def _learn(self, copy: StackCopy, data: bytes | None) -> None:
         words = self._reader.words_before_frames(self.state)
-        if any(address % 8 for address in (*words, *copy.addresses)):
+        # With the field that follows the struct in a free-threaded build.
+        last = (
+            max(self._reader.frame_struct.size, (self._reader.objects.layout.frame_bytecode_index or 0) + 4)
+            - 1
+        )
+        blocks = {(frame + offset) & -_BLOCK for frame in copy.addresses for offset in (0, last)}
+        if len(blocks) > _MAX_BLOCKS or any(address % 8 for address in (*words, *copy.addresses)):
             return
         is_stale = self._lasting is not copy.lasting_codes or len(self._chains) >= _MAX_CHAINS
-        if is_stale or words != self._words or copy.pages.keys() - self._pages:
-            pages = self._pages.keys() | copy.pages.keys()
-            self._expect(words, sorted(pages if len(pages) <= len(copy.pages) + 1 else copy.pages))
+        if is_stale or words != self._words or blocks - self._blocks.keys():
+            with_earlier = blocks | self._blocks.keys()
+            self._expect(words, with_earlier if len(with_earlier) <= len(blocks) + _SPARE_BLOCKS else blocks)
             data = self._read()
         if not data:
             return
@@ -99,22 +111,24 @@ class Repeats:
                 for frame in copy.addresses
                 for offset in (layout.frame_code, layout.frame_previous)
             ]
-            unpack = _words_at([self._pages[link & -PAGE] + link % PAGE for link in links])
-            chain = self._chains[key] = _Chain(copy, self._pages, unpack, set())
+            unpack = _words_at([self._blocks[link & -_BLOCK] + link % _BLOCK for link in links])
+            chain = self._chains[key] = _Chain(copy, self._blocks, unpack, set())
         chain.known_links.add(chain.unpack_links(data))
 
-    def _expect(self, words: list[int], pages: list[int]) -> None:
+    def _expect(self, words: list[int], blocks: set[int]) -> None:
         self.forget()
         regions: list[int] = []
         offsets, size = [], 0
         # Each region costs a system call, so neighbours are joined.
-        for address, length in sorted([*((word, 8) for word in words), *((page, PAGE) for page in pages)]):
+        for address, length in sorted(
+            [*((word, 8) for word in words), *((block, _BLOCK) for block in blocks)]
+        ):
             if not regions or address > regions[-2] + regions[-1] + _MAX_GAP_BYTES:
                 size += regions[-1] if regions else 0
                 regions += [address, 0]
             regions[-1] = max(regions[-1], address + length - regions[-2])
-            if length == PAGE:
-                self._pages[address] = size + address - regions[-2]
+            if length == _BLOCK:
+                self._blocks[address] = size + address - regions[-2]
             else:
                 offsets.append(size + address - regions[-2])
         self._words, self._unpack_top = words, _words_at(offsets)

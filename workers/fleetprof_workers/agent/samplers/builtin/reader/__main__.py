@@ -8,9 +8,20 @@ import socket
 import sys
 from contextlib import suppress
 
-from fleetprof.common.linux import READER_NAME, set_process_name
+from fleetprof.common.linux import READER_NAME, libc, set_process_name
 from fleetprof_workers.agent.cpython.layout import table
 from fleetprof_workers.agent.samplers.builtin.reader.worker import Worker
+
+
+# For glibc's mallopt.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise each second's copies go to new pages, and their faults are on the target's core."""
+    if hasattr(libc, "mallopt"):
+        libc.mallopt(_M_TRIM_THRESHOLD, 4 * 2**20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
 def _on_child_event(*_: object) -> None:
@@ -24,6 +35,7 @@ def _on_child_event(*_: object) -> None:
 def main(agent: socket.socket) -> None:
     set_process_name(READER_NAME)
     table()
+    _keep_freed_memory()
     # So that the readers keep sharing these pages.
     gc.freeze()
     signal.signal(signal.SIGCHLD, _on_child_event)
