@@ -25,7 +25,7 @@ def agent(pyspy_agent):
 
 def test_it_takes_over_where_our_reader_cannot_and_the_result_says_why(agent_with, processes):
     # Before 3.11, our reader takes the version from here. It doesn't trust an alpha release's layout.
-    code = "import sys, time; sys.hexversion = 0x030900A1; print(flush=True); time.sleep(600)"
+    code = "import sys, time; sys.hexversion = 0x030A00A1; print(flush=True); time.sleep(600)"
     alpha = processes.start([python_of("3.10"), "-c", code], stdout=PIPE)
     alpha.stdout.readline()
     for kind in ("wall", "stacks"):
@@ -214,7 +214,7 @@ def test_without_a_pause_an_old_pythons_cpu_profile_says_what_it_lacks(agent, pr
     pid = processes.target("crowd", 4, 2, 1, python=python_of("3.10")).pid
     captured = agent.capture("cpu", pid, 0.4)
 
-    assert "Python 3.9" in captured.warnings["gil_only"]
+    assert "Python 3.10" in captured.warnings["gil_only"]
     assert (captured.share("work") > 0.9, captured.share("parked")) == (True, 0)
     assert {t.thread_id for _, t in captured.profile.threads()} == set(procfs.thread_ids(pid))
     checks = agent.stub.Diagnose(pb.DiagnoseRequest(pid=pid), metadata=agent.metadata).checks

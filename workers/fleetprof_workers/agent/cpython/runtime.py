@@ -1,8 +1,7 @@
 """The interpreters of a process, and their thread states."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
@@ -26,11 +25,6 @@ class ThreadState:
     native_id: int
     # The word at `Layout.thread_identity`. Once that differs, the state is no longer this thread's.
     identity: int
-    # The rest is `StackReader`'s. It reads the pages that recent frames were on, to these places in a copy.
-    read_pages: Callable[[], bytes | None] | None = field(default=None, compare=False)
-    pages: dict[int, int] = field(default_factory=dict, compare=False)
-    # The address and code of recent frames whose callers were all on those pages, with code that lasts.
-    anchors: set[tuple[int, int]] = field(default_factory=set, compare=False)
 
 
 class Runtime:

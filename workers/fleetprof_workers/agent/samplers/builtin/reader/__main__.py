@@ -12,7 +12,6 @@ from fleetprof.common.linux import READER_NAME, libc, set_process_name
 from fleetprof_workers.agent.cpython.layout import table
 from fleetprof_workers.agent.samplers.builtin.reader.worker import Worker
 
-
 # For glibc's mallopt.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

@@ -34,9 +34,14 @@ class Copier:
             return self._read_paused(thread, position, self._tracer)
         if reading := self._read_outside_gil(thread, position):
             return reading
-        if position.on_core and self.may_borrow and thread.lends_its_core and self._cores.allows(thread.core):
-            return self._read_on_its_core(thread, position)
-        return self._read_running(thread, position)
+        if not (self.may_borrow and thread.lends_its_core and self._cores.allows(thread.core)):
+            return self._read_running(thread, position)
+        if not position.on_core:
+            # It should be waiting for a core, perhaps behind a real-time thread that we couldn't preempt.
+            reading = self._read_running(thread, position)
+            if all(copy.agreed == len(copy.frames) and not copy.is_retake for copy in reading.copies):
+                return reading
+        return self._read_on_its_core(thread, position)
 
     def _copy(self, thread: Thread, position: Position) -> Reading:
         thread.has_been_read = True
