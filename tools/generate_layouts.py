@@ -56,10 +56,7 @@ FIELDS: dict[str, dict[int, str | None]] = {
     },
     "thread_context_version": {8: "AT(PyThreadState, context_ver)"},
     "exception_state_bytes": {8: "sizeof(_PyErr_StackItem)"},
-    "thread_chunk": {11: "AT(PyThreadState, datastack_chunk)", 13: "@thread_state.datastack_chunk"},
     "cframe_frame": {11: "AT(_PyCFrame, current_frame)", 13: None},
-    "chunk_previous": {11: "AT(_PyStackChunk, previous)"},
-    "chunk_size": {11: "AT(_PyStackChunk, size)"},
     "frame_code": {
         8: "AT(PyFrameObject, f_code)",
         11: "AT(_PyInterpreterFrame, f_code)",

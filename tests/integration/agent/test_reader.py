@@ -187,8 +187,8 @@ def test_waiting_for_a_core_is_blamed_on_no_line(agent, start_agent, processes, 
 
 @pytest.fixture
 def throttled():
-    """A cgroup with a fifth of a core."""
-    with limited_cgroup("cpu", "20000", "cpu.cfs_quota_us") as folder:
+    """A cgroup with a twentieth of a core, which it uses up soon even on crowded cores."""
+    with limited_cgroup("cpu", "5000", "cpu.cfs_quota_us") as folder:
         yield folder
 
 
@@ -198,7 +198,7 @@ def test_a_cpu_limit_is_named(throttled, agent, processes):
     captured = agent.capture("cpu", pid, 1)
 
     assert "CPU limit throttled it" in captured.findings["cpu_starved"].detail
-    assert captured.summary.total < 0.3
+    assert captured.summary.total < 0.1
 
 
 def test_only_the_threads_that_run_are_touched(agent, processes):

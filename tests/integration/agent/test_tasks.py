@@ -116,7 +116,10 @@ def test_a_bare_uvloop_is_seen_to_be_blocked(agent, processes):
 
 
 def test_where_py_spy_reads_a_loop_the_missing_tasks_are_reported(pyspy_agent, processes):
-    assert "tasks_not_shown" in pyspy_agent.capture("stacks", processes.target("churning_tasks").pid).warnings
+    # A torn stack may lack the frames that show the loop.
+    captured = pyspy_agent.capture("stacks", processes.target("churning_tasks").pid, sampling="pausing")
+
+    assert "tasks_not_shown" in captured.warnings
     assert "tasks_not_shown" in pyspy_agent.capture("stacks", start(processes, "greenlet_zoo")[0]).warnings
     assert not pyspy_agent.capture("stacks", processes.target("sleeper").pid).warnings
 

@@ -67,11 +67,7 @@ class Layout(NamedTuple):
     thread_frame: int
     thread_context_version: int
     exception_state_bytes: int
-    # Before 3.11 there are no chunks. Each frame is an object on the heap, and is reused for later calls.
-    thread_chunk: int | None
     cframe_frame: int | None
-    chunk_previous: int | None
-    chunk_size: int | None
     frame_code: int
     frame_previous: int
     frame_instruction: int
@@ -221,7 +217,7 @@ class Layout(NamedTuple):
     @property
     def has_heap_frames(self) -> bool:
         """Whether each frame is an object of its own, as before 3.11."""
-        return self.thread_chunk is None
+        return self.frame_state is not None
 
 
 def version_text(version: int) -> str:

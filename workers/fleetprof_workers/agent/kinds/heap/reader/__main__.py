@@ -27,17 +27,6 @@ _FIXED_BYTES = 64 * 2**20
 _RESERVED_BYTES = 2**29
 
 
-class _Symbols(AddressSpace):
-    """Looks symbols up without faulting the pages of their tables into the target."""
-
-    def __init__(self, thread_id: int, memory: ResidentMemory) -> None:
-        super().__init__(thread_id)
-        self._resident = memory
-
-    def read(self, address: int, size: int) -> bytes:
-        return self._resident.read(address, size)
-
-
 def _step_back() -> None:
     """Behind the target for a core, and ahead of it for the OOM killer."""
     set_process_name(f"{READER_NAME}heap")
@@ -55,7 +44,7 @@ def _limit_memory(size: int) -> None:
 def _census(request: dict[str, Any], governor: Governor) -> dict[str, Any]:
     pid = request["pid"]
     thread_id = procfs.live_thread(pid)
-    with closing(ResidentMemory(thread_id, governor.pace)) as memory:
+    with closing(ResidentMemory(pid, governor.pace)) as memory:
         # The descriptors are now tied to one process. Check that it is the one that the agent admitted.
         if (stat := procfs.stat(pid)) is None or stat.start_ticks != request["start_ticks"] or stat.is_dead:
             raise ProcessLookupError
@@ -66,7 +55,7 @@ def _census(request: dict[str, Any], governor: Governor) -> dict[str, Any]:
         governor.resident_bytes = anonymous
         # One bit is reserved for each word of the target.
         _limit_memory(request["memory_bytes"] + _RESERVED_BYTES + rss // 64)
-        with closing(_Symbols(thread_id, memory)) as symbols:
+        with closing(AddressSpace(pid)) as symbols:
             variables = partial(symbols.variable_address, symbols.interpreter)
             counted = take_census(memory, symbols, variables, governor)
     return {
