@@ -41,10 +41,14 @@ class Cores:
         _ask_for_short_slices()
 
     def close(self) -> None:
-        self.leave()
-        self._insists = False
-        self._become_ordinary()
+        self.step_back()
         _move_to(self._allowed)
+
+    def step_back(self) -> None:
+        """Call it before long work, which must hold up nobody."""
+        self._insists = False
+        self.leave()
+        self._become_ordinary()
 
     @property
     def has_choice(self) -> bool:
@@ -89,7 +93,7 @@ class Cores:
         _move_to(self._allowed - {core} or self._allowed)
 
     def insist(self) -> None:
-        """Keeps real-time priority between copies too, where that is allowed."""
+        """Keeps real-time priority between copies too, where that is allowed, until `step_back`."""
         self._insists = True
         self._become_real_time()
 

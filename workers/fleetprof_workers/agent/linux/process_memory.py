@@ -51,6 +51,10 @@ class ProcessMemory:
     def close(self) -> None:
         self._files.close()
 
+    def forget_pages(self) -> None:
+        """For a reader that goes on for long. Pages leave memory meanwhile, and others are needed."""
+        self._present, self._faults_left = set(), _MAX_FAULTED_PAGES
+
     def is_current(self) -> bool:
         """False once the process has exited, or runs another program."""
         try:
@@ -128,7 +132,7 @@ class ProcessMemory:
         return gather
 
     def _are_present(self, address: int, size: int) -> bool:
-        """It remembers. A page that has been released since is read as the kernel's shared page of zeros."""
+        """It remembers. So a page that has left memory since is brought back, or read as the zero page."""
         pages = range(address // PAGE_BYTES, (address + size - 1) // PAGE_BYTES + 1)
         if self._present.issuperset(pages):
             return True

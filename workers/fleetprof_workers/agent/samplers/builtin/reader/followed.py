@@ -98,6 +98,7 @@ class Followed:
         messages, self._unsent = [*self._unsent, self._progress()], []
         if now - self._chunk_began_at >= CHUNK_SECONDS:
             self._sampling.restart_numbering()
+            self.process.memory.forget_pages()
             self._chunk_began_at, self._restarts = now, True
         return messages
 

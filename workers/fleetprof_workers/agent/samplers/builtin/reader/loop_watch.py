@@ -69,6 +69,9 @@ class LoopWatch:
         except BadRead:
             self._undecoded.append(_Look(now, None, False, 0))
             return
+        # The read may have found that it has left Python.
+        if not thread.states:
+            return
         position, version = reading.position, process.runtime.context_version(thread.states[-1])
         activity = activity_of(process.pid, thread.thread_id, position.state, process.gil_addresses)
         if activity in ("lock", "other") and thread.schedstat() == position.schedstat:

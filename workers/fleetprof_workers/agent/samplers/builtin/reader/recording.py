@@ -8,7 +8,7 @@ from fleetprof_workers.agent.samplers.builtin.reader.messages import End, Limits
 from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
 from fleetprof_workers.agent.samplers.builtin.reader.sampling import Sampling
 from fleetprof_workers.agent.samplers.builtin.reader.steady import Slots
-from fleetprof_workers.agent.samplers.builtin.reader.threads import LATE_SECONDS, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import LATE_SECONDS, MANY_THREADS, Thread
 
 _SURVEY_SECONDS = 0.1
 # A tick that reads and checks no more threads than this delays a thread less than two moves would.
@@ -30,13 +30,14 @@ class Recording:
         # The thread that was last found running, and the reads in a tick, lately.
         self._busy: Thread | None = None
         self._reads = 1.0
+        self._has_been_late = False
 
     @property
     def end(self) -> End | None:
         return self._sampling.end
 
     def close(self) -> None:
-        self._cores.leave()
+        self._cores.step_back()
         self._cores.stays = False
         self._sampling.close()
 
@@ -49,8 +50,7 @@ class Recording:
         if self._loops.watches and now >= self._loops_due_at:
             self._loops_due_at = now + LOOP_SECONDS
             self._loops.copy(now, sampling.readings)
-        if late > LATE_SECONDS and self._busy and not self._cores.stays:
-            self._cores.insist()
+        self._has_been_late |= late > LATE_SECONDS and self._busy is not None
         for thread, reading in sampling.readings.items():
             if thread is sampling.preempted or (
                 reading.position.state == "R" and thread.core == self._cores.borrowed
@@ -79,8 +79,8 @@ class Recording:
             taken = self._sampling.tick_steadily(slots, wake_on)
             self._charge(cores.end_turn(taken.own_cpu), len(taken.ticks))
             pacer.due_at = taken.due_at
-            return len(taken.ticks) == count
-        return False
+            self._needs_plan = len(taken.ticks) == count
+        return self._needs_plan
 
     def choose_core(self) -> None:
         """Moves to the core that is best to sleep on."""
@@ -92,6 +92,9 @@ class Recording:
                 cores.borrow(busy.core)
         elif busy and (cores.borrowed is not None or self._sampling.preempted):
             cores.avoid(busy.core)
+        # A late tick is biased. But a tick of many threads is too long to be put before all other work.
+        if self._has_been_late and not cores.stays and self._sampling.active_threads <= MANY_THREADS:
+            cores.insist()
 
     def _charge(self, own_cpu: float, steady_slots: int = 0) -> None:
         pacer, delay = self.pacer, self._cores.borrowed_seconds + self._copier.paused_seconds

@@ -86,7 +86,7 @@ class Sampling:
                 self._active[thread] = Track(thread, thread.schedstat(), last_ran_tick=-_PARKED_AFTER_TICKS)
         self.reports = Reports(process.pid)
         self._survey_due_at = self._now = self._last_tick_at = self.reports.since
-        self._is_late = self._was_unbroken = self._parked_may_have_run = False
+        self._is_late = self._follows_steady_ticks = self._was_unbroken = self._parked_may_have_run = False
         # Of the last tick: what it read, and the thread that had our core until we woke.
         self.readings: dict[Thread, Reading] = {}
         self.preempted: Thread | None = None
@@ -126,7 +126,7 @@ class Sampling:
         if (count := os.fstat(self._task_folder).st_nlink) != self._thread_count:
             self._thread_count = count
             self._sample_new_threads(at, seconds)
-        self._tick += 1
+        self._tick, self._follows_steady_ticks = self._tick + 1, False
         self.reports.counts["ticks"] += 1
         self._survey_if_due(now)
         if self._must_flush or len(self._undecoded) >= _MAX_UNDECODED:
@@ -140,7 +140,10 @@ class Sampling:
             return False
         if self._parked_queue or self._parked_may_have_run or self._loops.watches.keys() - {thread}:
             return False
-        return self.readings.keys() == {thread} and all(track.is_settled for track in self._active.values())
+        return self.readings.keys() == {thread} and all(
+            track.is_settled and other.thread_id in self._process.threads
+            for other, track in self._active.items()
+        )
 
     def tick_steadily(self, slots: Slots, wake_on: Sequence[int]) -> SteadyTicks:
         """Sleeps and ticks for as long as `is_steady` would hold."""
@@ -160,8 +163,9 @@ class Sampling:
             self._now, schedstat, _, _ = taken.ticks[-1]
             self._active_nanoseconds += track.note(Position("R", False, True, schedstat))
             self.skip(count)
+            self._follows_steady_ticks = True
             track.last_ran_tick = self._tick
-            self._parked_still_at = max(self._parked_still_at, self._tick - CLOCK_TICKS)
+            self._parked_still_at = self._tick - 1 - count % CLOCK_TICKS
             self.reports.counts["reads"] += count
             self._unsurveyed.add(track)
             self._survey_if_due(self._now, catch_up=True)
@@ -216,7 +220,9 @@ class Sampling:
         if not self._parked_queue:
             self._parked_queue, self._parked_may_have_run = list(self._parked.values()), False
             self._parked_period = -(-len(self._parked) // _PARKED_PER_TICK)
-        ticks = max(min(self._parked_period, self._tick - self._parked_still_at), 1)
+        # Steady ticks check them less often too.
+        period = max(self._parked_period, CLOCK_TICKS if self._follows_steady_ticks else 1)
+        ticks = max(min(period, self._tick - self._parked_still_at), 1)
         for track in self._parked_queue[:_PARKED_PER_TICK]:
             if track.thread in self._parked:
                 self._sample(track, at, seconds, ticks)
@@ -302,7 +308,7 @@ class Sampling:
         return reading
 
     def _flush(self) -> None:
-        self._cores.leave()
+        self._cores.step_back()
         process, samples, counts = self._process, list[_Sample](), self.reports.counts
         for each in self._undecoded:
             samples += [each] if isinstance(each, _Sample) else self._samples_of(each)

@@ -18,7 +18,7 @@ from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.linux.ptrace import Tracer
 from fleetprof_workers.agent.linux.scheduler import Position
 from fleetprof_workers.agent.samplers.builtin.reader.copying import Copier
-from fleetprof_workers.agent.samplers.builtin.reader.threads import Reading, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import MANY_THREADS, Reading, Thread
 
 _ATTEMPTS = 5
 # A new thread fills in its state after the state is listed, within this much of its own CPU time. On a
@@ -35,11 +35,11 @@ class InspectedProcess:
         self.pid, self._start_ticks, self.cores = pid, start_ticks, cores
         self.threads: dict[int, Thread] = {}
         space = self._space = AddressSpace(pid)
-        self._memory = space.memory
+        self.memory = space.memory
         try:
             if not self.is_alive():
                 raise ProcessLookupError
-            self.runtime = find_runtime(self._memory, partial(space.variable_address, space.interpreter))
+            self.runtime = find_runtime(self.memory, partial(space.variable_address, space.interpreter))
             self.objects, self.stacks = self.runtime.objects, StackReader(self.runtime.objects)
         except BaseException:
             self.close()
@@ -62,7 +62,7 @@ class InspectedProcess:
 
     def runs_same_program(self) -> bool:
         """False after an exec too. The pid may then hold a program that the agent's policy excludes."""
-        return self._memory.is_current()
+        return self.memory.is_current()
 
     def has_imported(self, *modules: str) -> bool:
         """Whether its main interpreter has any of them."""
@@ -74,6 +74,7 @@ class InspectedProcess:
 
     def list_threads(self) -> list[Thread]:
         """Updates `threads` from the kernel, and returns the new ones."""
+        self._step_back_if_many()
         listed = set(procfs.thread_ids(self.pid)) - self._zombies
         for thread_id in self.threads.keys() - listed:
             self.forget(self.threads[thread_id])
@@ -86,6 +87,10 @@ class InspectedProcess:
         self._states_are_stale |= bool(new)
         return new
 
+    def _step_back_if_many(self) -> None:
+        if len(self.threads) > MANY_THREADS:
+            self.cores.step_back()
+
     def forget(self, thread: Thread) -> None:
         if self.threads.pop(thread.thread_id, None):
             thread.close()
@@ -97,6 +102,7 @@ class InspectedProcess:
         """Gives each thread its states, if any may have changed."""
         if not (self._states_are_stale or self.runtime.has_new_thread_states()):
             return
+        self._step_back_if_many()
         states = self.runtime.thread_states()
         known = {state.address: state for each in self.threads.values() for state in each.states}
         by_inner_id: dict[int, list[ThreadState]] = {each.inner_id: [] for each in self.threads.values()}
@@ -116,7 +122,7 @@ class InspectedProcess:
         """After a fork in C, CPython still has the parent's ids. The C library has the child's."""
         wanted = self.main_inner_id.to_bytes(4, "little")
         return any(
-            self._memory.gather((state.pthread_id + offset, 4)) == wanted for offset in PTHREAD_ID_OFFSETS
+            self.memory.gather((state.pthread_id + offset, 4)) == wanted for offset in PTHREAD_ID_OFFSETS
         )
 
     def read(self, thread: Thread, position: Position, *, pause: bool = False) -> Reading:

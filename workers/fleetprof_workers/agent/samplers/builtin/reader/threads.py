@@ -11,6 +11,8 @@ from fleetprof_workers.agent.linux.scheduler import Position, ScheduledThread
 LATE_SECONDS = 0.0005
 # A thread that has lost less time than this since the last tick, ours included, has had its core throughout.
 UNBROKEN_SECONDS = 250e-6
+# Work that goes through more threads than this takes milliseconds.
+MANY_THREADS = 32
 # Over about the last 30 tries.
 _MISS_WEIGHT, _MAX_MISS_SHARE = 1 / 30, 0.05
 _KEEP_OFF_SECONDS = 10.0
