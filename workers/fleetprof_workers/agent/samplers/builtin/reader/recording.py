@@ -64,23 +64,24 @@ class Recording:
         """
         cores, pacer, busy = self._cores, self.pacer, self._sampling.preempted
         self._charge(cores.end_turn())
-        if self._needs_plan:
-            self._needs_plan = False
-            pacer.plan_slot()
-        count = int((until - pacer.slot_start) / pacer.slot_seconds)
-        if (
-            count > 0
-            and busy
-            and busy.core == cores.borrowed
-            and pacer.is_at_full_rate
-            and self._sampling.is_steady
-        ):
-            slots = Slots(pacer.slot_start, pacer.slot_seconds, count, pacer.due_at)
+        has_ticked = False
+        while True:
+            if self._needs_plan:
+                self._needs_plan = False
+                pacer.plan_slot()
+            count = int((until - pacer.slot_start) / pacer.slot_seconds)
+            if not (count > 0 and busy and busy.core == cores.borrowed and self._sampling.is_steady):
+                return has_ticked and count <= 0
+            # Where a budget sets the rate, it does so for each slot.
+            slots = Slots(
+                pacer.slot_start, pacer.slot_seconds, count if pacer.is_at_full_rate else 1, pacer.due_at
+            )
             taken = self._sampling.tick_steadily(slots, wake_on)
             self._charge(cores.end_turn(taken.own_cpu), len(taken.ticks))
             pacer.due_at = taken.due_at
-            self._needs_plan = len(taken.ticks) == count
-        return self._needs_plan
+            if len(taken.ticks) < slots.number:
+                return False
+            self._needs_plan = has_ticked = True
 
     def choose_core(self) -> None:
         """Moves to the core that is best to sleep on."""

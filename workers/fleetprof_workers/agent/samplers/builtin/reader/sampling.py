@@ -156,7 +156,7 @@ class Sampling:
             read_more = partial(self._read_gil_and_version, thread)
         others = [other for other in self._active.values() if other is not track]
         others_time = self._others_nanoseconds + self._active_nanoseconds - track.run_time
-        expected = Expected(self._now, track.run_time, others_time)
+        expected = Expected(self._now, track.run_time + track.wait_time, others_time)
         taken = take_steady_ticks(self._repeats, thread, others, slots, expected, wake_on, read_more)
         if count := len(taken.ticks):
             self._undecoded.append(_SteadySamples(track, self._tick, slots, self._repeats, taken))
@@ -165,7 +165,7 @@ class Sampling:
             self.skip(count)
             self._follows_steady_ticks = True
             track.last_ran_tick = self._tick
-            self._parked_still_at = self._tick - 1 - count % CLOCK_TICKS
+            self._parked_still_at = self._tick - 1 - (count - 1) % CLOCK_TICKS
             self.reports.counts["reads"] += count
             self._unsurveyed.add(track)
             self._survey_if_due(self._now, catch_up=True)
@@ -246,14 +246,15 @@ class Sampling:
                 track.last_ran_tick = tick
             if thread in self._parked:
                 self._active[thread] = self._parked.pop(thread)
-            ran_nanoseconds = track.note(position)
-            self._active_nanoseconds += ran_nanoseconds
+            awake_before = track.run_time + track.wait_time
+            self._active_nanoseconds += track.note(position)
             self._unsurveyed.add(track)
             if self._pause:
                 thread.stops_in_a_row = thread.stops_in_a_row + 1 if position.on_core else 0
             has_core = position.on_core
             if position.is_on_our_core:
-                has_core = self._was_just_preempted(thread, position, ran_nanoseconds / 1e9)
+                awake_seconds = (track.run_time + track.wait_time - awake_before) / 1e9
+                has_core = self._was_just_preempted(thread, position, awake_seconds)
             if has_core or not self._only_cpu:
                 reading, earlier = self._read(track, position), ticks - 1
                 # If it has been to sleep since, a CPU sample would fall on the line that it sleeps on.
@@ -270,7 +271,7 @@ class Sampling:
             track.has_exited, self._thread_count = True, 0
             self._must_flush |= not self._active
 
-    def _was_just_preempted(self, thread: Thread, position: Position, ran_seconds: float) -> bool:
+    def _was_just_preempted(self, thread: Thread, position: Position, awake_seconds: float) -> bool:
         """Whether it had our core until we woke. Other runnable threads are only waiting for a core."""
         cores, counts = self._cores, self.reports.counts
         if not cores.is_real_time:
@@ -278,7 +279,7 @@ class Sampling:
             counts["missed_samples"] += self._is_late and position.state != "R"
         if position.state != "R":
             return False
-        self._was_unbroken = abs(self._now - self._last_tick_at - ran_seconds) <= UNBROKEN_SECONDS
+        self._was_unbroken = abs(self._now - self._last_tick_at - awake_seconds) <= UNBROKEN_SECONDS
         if not self._was_unbroken:
             if (last_ran_at := thread.last_ran_at()) is None:
                 # There is no telling, so the profile is marked as approximate.

@@ -24,7 +24,7 @@ from fleetprof_workers.agent.samplers.builtin.reader.tracks import Track
 CLOCK_TICKS = 5
 # The CPU time of going to sleep and of waking.
 _WAKING_SECONDS = 15e-6
-# Other processes, and the host of a virtual machine, take this much from any thread now and then.
+# Interrupts, and the host of a virtual machine, take this much from any thread now and then.
 _MAX_LOST_SECONDS = 0.0015
 _SCHEDSTAT_BYTES, _STAT_BYTES = 128, 1024
 
@@ -42,10 +42,10 @@ class Slots(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """As of the last tick: its time, and in nanoseconds the CPU time of the thread and of all others."""
+    """As of the last tick: its time, the thread's time awake, and all other threads' CPU time, in ns."""
 
     at: float
-    run_time: int
+    awake_time: int
     others_time: int
 
 
@@ -69,7 +69,7 @@ def take_steady_ticks(
     """It ends early on input at `wake_on`, if the thread lost our core meanwhile, or if another ran."""
     pread, monotonic, our_core, copy_stack = os.pread, time.monotonic, scheduler.our_core, repeats.copy
     pid, core, due_at = thread.pid, thread.core, slots.first_due_at
-    last_at, run_time, others_time = expected
+    last_at, awake_time, others_time = expected
     schedstat_file, stat_file, runnable, on_its_core = thread.signs_of_waiting()
     files, still = [track.thread.schedstat_file for track in others], [track.schedstat for track in others]
     sizes, starts, slot_start, slot_seconds = repeat(_SCHEDSTAT_BYTES), repeat(0), slots.start, slots.seconds
@@ -79,17 +79,17 @@ def take_steady_ticks(
         for number in range(1, slots.number + 1):
             has_input = select.select(wake_on, (), (), max(due_at - monotonic(), 0))[0]
             now, schedstat = monotonic(), pread(schedstat_file, _SCHEDSTAT_BYTES, 0)
-            earlier_run_time, run_time = run_time, int(schedstat.partition(b" ")[0])
-            lost_seconds = now - last_at - (run_time - earlier_run_time) * 1e-9
+            run_time, wait_time, _ = map(int, schedstat.split())
+            lost_seconds = now - last_at - (run_time + wait_time - awake_time) * 1e-9
             if has_input or lost_seconds > _MAX_LOST_SECONDS or now - due_at > slot_seconds:
                 break
             if files and [*map(pread, files, sizes, starts)] != still:
                 break
-            is_thorough = lost_seconds > UNBROKEN_SECONDS or not number % CLOCK_TICKS
+            is_thorough = lost_seconds > UNBROKEN_SECONDS or number % CLOCK_TICKS == 1
             if is_thorough and procfs.cpu_nanoseconds(pid) - run_time != others_time:
                 break
             tick = (now, schedstat, copy_stack(), read_more() if read_more else None)
-            # Its run time all but proves that it is waiting for our core. That is enough for a repeat, whose
+            # Its counts all but prove that it is waiting for our core. That is enough for a repeat, whose
             # functions are those of a stack that was proven.
             if is_thorough or isinstance(tick[2], StackCopy):
                 stat = pread(stat_file, _STAT_BYTES, 0)
@@ -97,7 +97,7 @@ def take_steady_ticks(
                 if not is_waiting or pread(schedstat_file, _SCHEDSTAT_BYTES, 0) != schedstat:
                     raise BadRead("the thread may have run")
             ticks.append(tick)
-            last_at, slot_start = now, slot_start + slot_seconds
+            last_at, awake_time, slot_start = now, run_time + wait_time, slot_start + slot_seconds
             due_at = slot_start + random.random() * slot_seconds
     except (BadRead, ProcessLookupError):
         repeats.forget()

@@ -9,8 +9,9 @@ from fleetprof_workers.agent.linux.scheduler import Position, ScheduledThread
 
 # If we get a core this late, it is because its thread has gone to sleep or has used up its time slice.
 LATE_SECONDS = 0.0005
-# A thread that has lost less time than this since the last tick, ours included, has had its core throughout.
-UNBROKEN_SECONDS = 250e-6
+# The kernel counts a thread's wait for a core once that is over. So if its counts of running and of waiting
+# explain the time since the last tick to within this, it has not slept, and was running until now.
+UNBROKEN_SECONDS = 150e-6
 # Work that goes through more threads than this takes milliseconds.
 MANY_THREADS = 32
 # Over about the last 30 tries.

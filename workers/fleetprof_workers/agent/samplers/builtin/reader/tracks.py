@@ -9,7 +9,8 @@ class Track:
     def __init__(self, thread: Thread, first_schedstat: bytes, *, last_ran_tick: int) -> None:
         self.thread, self.name = thread, ""
         self._reported = self.schedstat = first_schedstat
-        self.run_time = int(first_schedstat.partition(b" ")[0])
+        # In nanoseconds: on a core, and waiting for one.
+        self.run_time, self.wait_time, _ = map(int, first_schedstat.split())
         # True while `schedstat` is from a moment when it was off its core, and all else here is as of then.
         self.is_settled = False
         self.last_ran_tick = last_ran_tick
@@ -31,7 +32,8 @@ class Track:
 
     def note(self, position: Position) -> int:
         """Returns the nanoseconds for which it has run since the last."""
-        before, self.run_time = self.run_time, int(position.schedstat.partition(b" ")[0])
+        before = self.run_time
+        self.run_time, self.wait_time, _ = map(int, position.schedstat.split())
         self.schedstat, self.state, self.is_settled = position.schedstat, position.state, not position.on_core
         return self.run_time - before
 
