@@ -29,7 +29,6 @@ class Reader:
         self._control, self._lines, self._output = control, lines, output
         self._pid = 0
         self.is_idle = True
-        self.received_bytes = 0
 
     @property
     def has_exited(self) -> bool:
@@ -52,7 +51,6 @@ class Reader:
             raise ReaderLost("sent too much") from None
         except (OSError, asyncio.IncompleteReadError):
             raise ReaderLost("was killed or crashed") from None
-        self.received_bytes += len(line)
         message = json.loads(line)
         self.is_idle = message.get("reusable", False)
         return message
@@ -77,7 +75,7 @@ class ReaderPool:
         while self._idle and self._idle[-1].has_exited:
             self._idle.pop().close()
         reader = self._idle.pop() if self._idle else await self._start_reader()
-        reader.is_idle, reader.received_bytes = False, 0
+        reader.is_idle = False
         reader.send(job, lock)
         try:
             yield reader

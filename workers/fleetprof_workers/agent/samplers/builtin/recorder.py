@@ -4,7 +4,6 @@ import asyncio
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.profile.result import too_large
 from fleetprof_workers.agent.capture.budget import AUTO_RATE, PAUSE_SHARE
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.preflight import checks
@@ -159,8 +158,6 @@ class BuiltinRecorder(PartsRecorder):
             self.ended_at = message["until"]
             if message["end"]:
                 return bool(message["end"] == "exec")
-            if reader.received_bytes > capture.max_unpacked_bytes:
-                raise too_large(reader.received_bytes, capture.max_unpacked_bytes, "unpacked")
             # An update wakes the reader, perhaps on the target's core.
             if (allowed := self._cores(message["demand"])) != cores:
                 reader.send({"cores": (cores := allowed)})
