@@ -1,22 +1,21 @@
 """Samples a process's threads. Each tick reads only the threads that have run since the last.
 
-A tick often runs on a core that we have taken from the target. So it only copies stacks, and the rest is
-done elsewhere for many ticks at once, in `_flush`.
+A tick often runs on a core that we have taken from the target. So it leaves its copies in a backlog.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.repeats import Repeats
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.activity import activity_of
 from fleetprof_workers.agent.linux.scheduler import Position
-from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import LOOP_SECONDS, Loops
+from fleetprof_workers.agent.samplers.builtin.reader.backlog import Backlog, Sample, SteadySamples
+from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Progress
 from fleetprof_workers.agent.samplers.builtin.reader.reports import Reports
 from fleetprof_workers.agent.samplers.builtin.reader.steady import (
@@ -24,6 +23,7 @@ from fleetprof_workers.agent.samplers.builtin.reader.steady import (
     Expected,
     Slots,
     SteadyTicks,
+    preempted_at,
     take_steady_ticks,
 )
 from fleetprof_workers.agent.samplers.builtin.reader.threads import UNBROKEN_SECONDS, Reading, Thread
@@ -33,25 +33,6 @@ from fleetprof_workers.agent.samplers.builtin.reader.tracks import Track
 _PARKED_AFTER_TICKS = 50
 _PARKED_PER_TICK = 16
 _MAX_UNDECODED = 100
-
-
-class _Sample(NamedTuple):
-    track: Track
-    # None if the thread counts for no stack from this tick on.
-    reading: Reading | None
-    counts_as_cpu: bool
-    # The first tick that it stands for, that tick's time, and the seconds that it stands for.
-    tick: int
-    at: float
-    seconds: float
-
-
-class _SteadySamples(NamedTuple):
-    track: Track
-    first_tick: int
-    slots: Slots
-    repeats: Repeats
-    taken: SteadyTicks
 
 
 class Sampling:
@@ -70,10 +51,8 @@ class Sampling:
         self._parked_period = 1
         # The process's CPU time that no active thread explains, and when that was last unchanged.
         self._others_nanoseconds, self._active_nanoseconds, self._parked_still_at = 0, 0, 0
-        self._undecoded: list[_Sample | _SteadySamples] = []
         self._must_flush = False
         self._repeats: Repeats | None = None
-        self._outside_loops: set[int | None] = set()
         # Set once the process has exited, or runs another program.
         self.end: Literal["exited", "exec"] | None = None
         self._task_folder = os.open(f"/proc/{process.pid}/task", os.O_RDONLY)
@@ -85,6 +64,7 @@ class Sampling:
                 # It is parked unless it is seen to run.
                 self._active[thread] = Track(thread, thread.schedstat(), last_ran_tick=-_PARKED_AFTER_TICKS)
         self.reports = Reports(process.pid)
+        self._backlog = Backlog(loops, self.reports, kinds)
         self._survey_due_at = self._now = self._last_tick_at = self.reports.since
         self._is_late = self._follows_steady_ticks = self._was_unbroken = self._parked_may_have_run = False
         # Of the last tick: what it read, and the thread that had our core until we woke.
@@ -129,7 +109,7 @@ class Sampling:
         self._tick, self._follows_steady_ticks = self._tick + 1, False
         self.reports.counts["ticks"] += 1
         self._survey_if_due(now)
-        if self._must_flush or len(self._undecoded) >= _MAX_UNDECODED:
+        if self._must_flush or len(self._backlog.entries) >= _MAX_UNDECODED:
             self._flush()
 
     @property
@@ -159,9 +139,9 @@ class Sampling:
         expected = Expected(self._now, track.run_time + track.wait_time, others_time)
         taken = take_steady_ticks(self._repeats, thread, others, slots, expected, wake_on, read_more)
         if count := len(taken.ticks):
-            self._undecoded.append(_SteadySamples(track, self._tick, slots, self._repeats, taken))
+            self._backlog.entries.append(SteadySamples(track, self._tick, slots, self._repeats, taken))
             self._now, schedstat, _, _ = taken.ticks[-1]
-            self._active_nanoseconds += track.note(Position("R", False, True, schedstat))
+            self._active_nanoseconds += track.note(preempted_at(schedstat))
             self.skip(count)
             self._follows_steady_ticks = True
             track.last_ran_tick = self._tick
@@ -173,23 +153,6 @@ class Sampling:
 
     def _read_gil_and_version(self, thread: Thread) -> tuple[bool, int]:
         return self._process.copier.holds_gil(thread), self._process.runtime.context_version(thread.states[0])
-
-    def _samples_of(self, steady: _SteadySamples) -> Iterator[_Sample]:
-        track, first_tick, slots, repeats, taken = steady
-        watch, look_at = self._loops.watches.get(track.thread), slots.start + LOOP_SECONDS / 2
-        for number, (now, schedstat, copy, more) in enumerate(taken.ticks):
-            reading = Reading(
-                Position("R", False, True, schedstat),
-                [repeats.finish(copy)],
-                holds_gil=bool(more and more[0]),
-            )
-            # As often as ordinary ticks look at a loop, or its readings would favour these.
-            if watch and more and now >= look_at:
-                look_at = now + LOOP_SECONDS
-                watch.add_running(now, reading, more[1])
-            counted = reading if reading.holds_gil or not self._only_gil else None
-            at = slots.start + number * slots.seconds
-            yield _Sample(track, counted, self._wants_cpu, first_tick + number, at, slots.seconds)
 
     def skip(self, ticks: int) -> None:
         """Counts ticks at which the process is known not to have run."""
@@ -258,12 +221,12 @@ class Sampling:
             if has_core or not self._only_cpu:
                 reading, earlier = self._read(track, position), ticks - 1
                 # If it has been to sleep since, a CPU sample would fall on the line that it sleeps on.
-                as_cpu = self._wants_cpu and has_core and reading is not None and not reading.has_switched
-                self._undecoded.append(
-                    _Sample(track, reading, as_cpu, tick - earlier, at - earlier * seconds, ticks * seconds)
+                as_cpu = has_core and reading is not None and not reading.has_switched
+                self._backlog.entries.append(
+                    Sample(track, reading, as_cpu, tick - earlier, at - earlier * seconds, ticks * seconds)
                 )
         except ProcessLookupError:
-            self._undecoded.append(_Sample(track, None, False, tick, at, seconds))
+            self._backlog.entries.append(Sample(track, None, False, tick, at, seconds))
             self._process.forget(thread)
             self._exited.append((self._active if thread in self._active else self._parked).pop(thread))
             self._unsurveyed.discard(track)
@@ -310,36 +273,12 @@ class Sampling:
 
     def _flush(self) -> None:
         self._cores.step_back()
-        process, samples, counts = self._process, list[_Sample](), self.reports.counts
-        for each in self._undecoded:
-            samples += [each] if isinstance(each, _Sample) else self._samples_of(each)
-        self._undecoded, self._must_flush = [], False
-        if not (self.end or process.runs_same_program()):
-            self.end = "exec" if process.is_alive() else "exited"
-        stacks = iter(process.decode([sample.reading for sample in samples if sample.reading]))
-        unnamed = {sample.track for sample in samples if sample.reading and not sample.track.has_samples}
-        for track, reading, counts_as_cpu, tick, at, seconds in samples:
-            frames = next(stacks) if reading else None
-            if reading and frames is None:
-                counts["failed_reads"] += 1
-                track.is_settled = False
-            elif reading:
-                counts["cut_reads"] += reading.is_cut
-            stack = None if frames is None else self.reports.numbers.number(frames)
-            if frames and track.thread not in self._loops.watches and stack not in self._outside_loops:
-                self._note_loop(track.thread, frames, stack)
-            if not self._only_cpu:
-                track.stay_in(stack if reading and reading.copies else None, tick, at)
-            if counts_as_cpu and stack is not None:
-                track.add_cpu_sample(stack, seconds)
-            track.has_samples |= stack is not None
-        self._loops.decode()
+        self._must_flush = False
+        if not (self.end or self._process.runs_same_program()):
+            self.end = "exec" if self._process.is_alive() else "exited"
+        unnamed = self._backlog.decode()
         if not self.end:
             self._read_names(unnamed)
-
-    def _note_loop(self, thread: Thread, frames: list[Frame], stack: int | None) -> None:
-        if not self._loops.notice(thread, frames):
-            self._outside_loops.add(stack)
 
     def _read_names(self, tracks: set[Track]) -> None:
         with suppress(ProcessLookupError):
@@ -374,7 +313,7 @@ class Sampling:
         for track in (*self._active.values(), *self._parked.values()):
             if track.stack is not None:
                 track.stack = numbers.number(stacks[track.stack])
-        self._outside_loops.clear()
+        self._backlog.outside_loops.clear()
 
     def progress(self, until: float, *, is_last: bool = False) -> Progress:
         self._flush()

@@ -57,6 +57,11 @@ class SteadyTicks(NamedTuple):
     own_cpu: float
 
 
+def preempted_at(schedstat: bytes) -> scheduler.Position:
+    """Where a steady tick found its thread."""
+    return scheduler.Position("R", on_core=False, is_on_our_core=True, schedstat=schedstat)
+
+
 def take_steady_ticks(
     repeats: Repeats,
     thread: Thread,

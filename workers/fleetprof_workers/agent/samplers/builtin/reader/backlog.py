@@ -1,0 +1,80 @@
+"""Samples whose stacks have been copied. They are decoded together, away from the target's cores."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fleetprof_workers.agent.cpython.repeats import Repeats
+from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import LOOP_SECONDS, Loops
+from fleetprof_workers.agent.samplers.builtin.reader.reports import Reports
+from fleetprof_workers.agent.samplers.builtin.reader.steady import Slots, SteadyTicks, preempted_at
+from fleetprof_workers.agent.samplers.builtin.reader.threads import Reading
+from fleetprof_workers.agent.samplers.builtin.reader.tracks import Track
+
+
+class Sample(NamedTuple):
+    track: Track
+    # None if the thread counts for no stack from this tick on.
+    reading: Reading | None
+    has_core: bool
+    # The first tick that it stands for, that tick's time, and the seconds that it stands for.
+    tick: int
+    at: float
+    seconds: float
+
+
+class SteadySamples(NamedTuple):
+    track: Track
+    first_tick: int
+    slots: Slots
+    repeats: Repeats
+    taken: SteadyTicks
+
+
+class Backlog:
+    def __init__(self, loops: Loops, reports: Reports, kinds: set[str]) -> None:
+        self._loops, self._reports, self._kinds = loops, reports, kinds
+        self.entries: list[Sample | SteadySamples] = []
+        # The numbers of the stacks that show no event loop. Clear it when the numbering restarts.
+        self.outside_loops: set[int | None] = set()
+
+    def decode(self) -> set[Track]:
+        """Adds the samples to their tracks. Returns the tracks that had none before."""
+        samples, counts = list[Sample](), self._reports.counts
+        for entry in self.entries:
+            samples += [entry] if isinstance(entry, Sample) else self._samples_of(entry)
+        self.entries = []
+        stacks = iter(self._loops.process.decode([sample.reading for sample in samples if sample.reading]))
+        new = {sample.track for sample in samples if sample.reading and not sample.track.has_samples}
+        for track, reading, has_core, tick, at, seconds in samples:
+            frames = next(stacks) if reading else None
+            if reading and frames is None:
+                counts["failed_reads"] += 1
+                track.is_settled = False
+            elif reading:
+                counts["cut_reads"] += reading.is_cut
+            stack = None if frames is None else self._reports.numbers.number(frames)
+            may_show_loop = track.thread not in self._loops.watches and stack not in self.outside_loops
+            if frames and may_show_loop and not self._loops.notice(track.thread, frames):
+                self.outside_loops.add(stack)
+            if self._kinds != {"cpu"}:
+                track.stay_in(stack if reading and reading.copies else None, tick, at)
+            if has_core and stack is not None and "cpu" in self._kinds:
+                track.add_cpu_sample(stack, seconds)
+            track.has_samples |= stack is not None
+        self._loops.decode()
+        return new
+
+    def _samples_of(self, steady: SteadySamples) -> Iterator[Sample]:
+        track, first_tick, slots, repeats, taken = steady
+        watch = self._loops.watches.get(track.thread)
+        # As often as ordinary ticks look at a loop, or its readings would favour these.
+        ticks_per_look = max(round(LOOP_SECONDS / slots.seconds), 1)
+        for tick, (now, schedstat, copy, more) in enumerate(taken.ticks, first_tick):
+            reading = Reading(
+                preempted_at(schedstat), [repeats.finish(copy)], holds_gil=bool(more and more[0])
+            )
+            if watch and more and tick % ticks_per_look == 0:
+                watch.add_running(now, reading, more[1])
+            counted = reading if reading.holds_gil or self._kinds != {"gil"} else None
+            at = slots.start + (tick - first_tick) * slots.seconds
+            yield Sample(track, counted, True, tick, at, slots.seconds)
