@@ -1,15 +1,18 @@
-"""Works for about 3 ms and sleeps for 3 ms, in turns. `early` takes 30% of the work, and `late` 70%."""
+"""Works for 3 ms and sleeps for 3 ms, in turns. `early` takes 30% of the work, and `late` 70%.
+
+They go by the CPU clock, because the same work takes longer just after a sleep.
+"""
 
 import time
 
 
-def early():
-    for _ in range(45_000):
+def early(until):
+    while time.thread_time() < until:
         pass
 
 
-def late():
-    for _ in range(105_000):
+def late(until):
+    while time.thread_time() < until:
         pass
 
 
@@ -19,6 +22,7 @@ def nap():
 
 print("ready", flush=True)
 while True:
-    early()
-    late()
+    began = time.thread_time()
+    early(began + 0.0009)
+    late(began + 0.003)
     nap()
