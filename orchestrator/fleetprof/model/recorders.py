@@ -81,10 +81,12 @@ class RecorderStatus(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     processes: int = 0
-    # How many get far fewer samples than they should. Of the one with the fewest: its rate, pid and budget.
-    slowed: int = 0
+    # The lowest of any of them.
     rate: float | None = None
+    # How many get far fewer samples for lack of the node's budget, and of those the one with the fewest.
+    slowed: int = 0
     slowest_pid: int = 0
+    slowest_rate: float = 0.0
     limited_by: Literal["cpu", "memory"] = "cpu"
     # Selected processes that can't be recorded, and why for one of them.
     unreadable: int = 0

@@ -93,7 +93,7 @@ def state_of(name: str, selector: Selector, nodes: Sequence[KnownNode]) -> Recor
                 code=ErrorCode.CAPPED,
                 detail=f"Node {node.node_id} records {plural(status.slowed, 'process')} at less than "
                 f"{RECORDING_RATE} Hz, to stay within its {status.limited_by.replace('cpu', 'CPU')} budget. "
-                f"The slowest is pid {status.slowest_pid}, at {status.rate:g} Hz.",
+                f"The slowest is pid {status.slowest_pid}, at {status.slowest_rate:g} Hz.",
                 remedy=f"Record fewer processes, or raise {_BUDGET_FLAGS[status.limited_by]}.",
             )
     if candidates and not any(node.registration.recording for node in candidates):

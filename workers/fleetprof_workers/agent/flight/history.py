@@ -38,6 +38,8 @@ class History:
     # Ticks a second: what the memory budget allows, and what it has had lately.
     wanted_rate: int = RECORDING_RATE
     rate: float = RECORDING_RATE
+    # Its rate is low because each tick delays it much.
+    is_spared: bool = False
 
     @property
     def keep(self) -> float:

@@ -43,10 +43,12 @@ _HOLD_SECONDS, _COLLECT_SECONDS = 86400.0, 900.0
 
 def _count_recorded(status: RecorderStatus, history: History) -> None:
     status.processes += 1
-    status.slowed += history.rate < _SLOWED_RATE
-    if status.rate is None or history.rate < status.rate:
-        status.rate, status.slowest_pid = min(history.rate, RECORDING_RATE), history.target.pid
-        status.limited_by = "memory" if history.wanted_rate < RECORDING_RATE else "cpu"
+    status.rate = min(history.rate, RECORDING_RATE if status.rate is None else status.rate)
+    if history.rate < _SLOWED_RATE and not history.is_spared:
+        if not status.slowed or history.rate < status.slowest_rate:
+            status.slowest_pid, status.slowest_rate = history.target.pid, history.rate
+            status.limited_by = "memory" if history.wanted_rate < RECORDING_RATE else "cpu"
+        status.slowed += 1
 
 
 class FlightRecorder:
@@ -198,9 +200,9 @@ class FlightRecorder:
         )
 
     def _take_report(self, report: FlightReport) -> None:
-        lower_rates = dict(report["lower_rates"])
+        lower_rates = {serial: (rate, is_spared) for serial, rate, is_spared in report["lower_rates"]}
         for serial, followed in self._followed.items():
-            followed.rate = lower_rates.get(serial, report["rate"])
+            followed.rate, followed.is_spared = lower_rates.get(serial, (report["rate"], False))
         for entry in report["entries"]:
             if not (history := self._followed.get(entry["serial"])):
                 continue

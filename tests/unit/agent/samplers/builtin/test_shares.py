@@ -37,6 +37,16 @@ def test_a_process_gets_no_more_than_its_own_rate():
     assert ticks_a_second([0, 0], [RATE, 8])[0] == pytest.approx([RATE, 8], abs=0.1)
 
 
+def test_a_process_that_each_tick_delays_much_is_spared_whatever_the_budget():
+    share = Share(RATE, 0.0)
+    for tick in range(RATE * SECONDS):
+        if share.allows_tick(tick / RATE, RATE):
+            share.meter.ticks += 1
+            share.charge_delay(0.0005, 0.003, tick / RATE)
+
+    assert (share.meter.ticks / SECONDS, share.is_spared) == (pytest.approx(6, rel=0.05), True)
+
+
 def test_a_meter_shows_a_long_gap_at_once():
     meter = RateMeter(RATE, 0.0)
     meter.ticks += 1

@@ -37,7 +37,7 @@ class Flight:
         now = time.monotonic()
         self._pacer = Pacer(plan["limits"], now, _MAX_SLOT_SECONDS)
         self._meter = RateMeter(plan["limits"]["rate"], now)
-        self._rates: tuple[float, list[tuple[int, float]]] = (plan["limits"]["rate"], [])
+        self._rates: tuple[float, list[tuple[int, float, bool]]] = (plan["limits"]["rate"], [])
         # The CPU time of this tick that has been charged to processes.
         self._charged_seconds = 0.0
         self._report_at = self._collect_at = now
@@ -116,8 +116,9 @@ class Flight:
 
     def _measure_rates(self, now: float) -> None:
         rate = self._meter.read(now)
-        rates = ((serial, followed.share.meter.read(now)) for serial, followed in self._followed.items())
-        self._rates = (round(rate, 1), [(serial, round(own, 1)) for serial, own in rates if own < rate - 0.5])
+        shares = ((serial, followed.share) for serial, followed in self._followed.items())
+        rates = [(serial, round(share.meter.read(now), 1), share.is_spared) for serial, share in shares]
+        self._rates = (round(rate, 1), [each for each in rates if each[1] < rate - 0.5])
 
     def _open(self, serial: int, now: float) -> None:
         cpu_before = time.thread_time()

@@ -183,4 +183,5 @@ class FlightReport(TypedDict):
     entries: list[FlightEntry]
     # Ticks a second, lately: the reader's own, and by serial number for the processes that got fewer.
     rate: float
-    lower_rates: list[tuple[int, float]]
+    # With whether that is to spare the process, and not for lack of budget.
+    lower_rates: list[tuple[int, float, bool]]

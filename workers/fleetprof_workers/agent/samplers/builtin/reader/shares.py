@@ -28,12 +28,18 @@ class Share:
     def __init__(self, rate: int, now: float) -> None:
         self.rate, self.meter = rate, RateMeter(rate, now)
         self.cpu_debt = 0.0
+        # The last tick that it lost would have delayed it too much. More budget for the node wouldn't help.
+        self.is_spared = False
         self._ticks_earned, self._resumes_at = 1.0, now
 
     def allows_tick(self, now: float, reader_rate: int) -> bool:
         """Call it once for each of the reader's ticks."""
         self._ticks_earned = min(self._ticks_earned, 1.0) + self.rate / reader_rate
-        if self._ticks_earned < 1 or self.cpu_debt > _CPU_BURST_SECONDS or now < self._resumes_at:
+        if self._ticks_earned < 1 or self.cpu_debt > _CPU_BURST_SECONDS:
+            self.is_spared = False
+            return False
+        if now < self._resumes_at:
+            self.is_spared = True
             return False
         self._ticks_earned -= 1
         return True
