@@ -103,12 +103,15 @@ def test_a_real_time_thread_is_read_from_another_core(agent, processes):
     pid = processes.target("bursty", prefix=TARGETS_CORE).pid
     os.sched_setscheduler(pid, os.SCHED_FIFO, os.sched_param(2))
     call = agent.begin("cpu", pid, 60, rate=400)
-    wait_until_sampling(pid, 600)
+    # As the kernel may do, where the other cores are crowded.
+    wait_until_sampling(pid, 0).cpu_affinity(CORES[:1])
+    wait_until_sampling(pid, 400)
     agent.cancel(call[0])
     captured = agent.collect(*call)
 
     # From its own core, the reader would see it only asleep.
     assert captured.share("early") + captured.share("late") > 0.85
+    assert captured.summary.samples > 40
 
 
 def test_a_reader_gets_its_cores_and_its_priority_back_after_a_job(start_agent, processes):

@@ -55,7 +55,7 @@ class ScheduledThread:
         # Some kernels now and then fail to count an arrival, and the two counts stay that far apart.
         self._missed_arrivals = 0
         self._last = (b"", 0)
-        # As of the last time that it was seen to be runnable.
+        # As of the last reading of its stat file.
         self.core, self.is_real_time = -1, False
 
     def _open(self, name: str) -> int:
@@ -94,6 +94,10 @@ class ScheduledThread:
         """Whether it has not run since that position, at which it wasn't running."""
         is_awake = not position.is_on_our_core and self.is_runnable()
         return not is_awake and self.schedstat() == position.schedstat
+
+    def locate(self) -> None:
+        """Updates `core`, which `position` does only for a thread that is runnable, or was on our core."""
+        self._read_stat()
 
     def is_runnable(self) -> bool:
         return self._read_stat() == "R"

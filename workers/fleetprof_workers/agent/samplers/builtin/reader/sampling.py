@@ -70,6 +70,8 @@ class Sampling:
         # Of the last tick: what it read, and the thread that had our core until we woke.
         self.readings: dict[Thread, Reading] = {}
         self.preempted: Thread | None = None
+        # Ours, if a thread on it doesn't lend it. From there we would see that thread only asleep.
+        self._core_to_avoid: int | None = None
 
     def close(self) -> None:
         os.close(self._task_folder)
@@ -108,6 +110,9 @@ class Sampling:
             self._sample_new_threads(at, seconds)
         self._tick, self._follows_steady_ticks = self._tick + 1, False
         self.reports.counts["ticks"] += 1
+        if self._core_to_avoid is not None:
+            self._cores.avoid(self._core_to_avoid)
+            self._core_to_avoid = None
         self._survey_if_due(now)
         if self._must_flush or len(self._backlog.entries) >= _MAX_UNDECODED:
             self._flush()
@@ -202,6 +207,9 @@ class Sampling:
             # Before looking at it, so that this doesn't delay the sample.
             if thread.stops_in_a_row:
                 self._process.copier.rehearse(thread)
+            # It may be what kept us waiting, even if it is asleep now.
+            if self._is_late:
+                thread.locate()
             position = thread.position(schedstat)
             if position.state in "ZX":
                 raise ProcessLookupError
@@ -240,6 +248,8 @@ class Sampling:
         if not cores.is_real_time:
             thread.note_borrowing(missed=self._is_late and position.state != "R")
             counts["missed_samples"] += self._is_late and position.state != "R"
+        if not thread.lends_its_core:
+            self._core_to_avoid = thread.core
         if position.state != "R":
             return False
         self._was_unbroken = abs(self._now - self._last_tick_at - awake_seconds) <= UNBROKEN_SECONDS
