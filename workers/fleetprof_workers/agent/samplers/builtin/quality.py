@@ -37,9 +37,9 @@ def add_warnings(capture: Capture, process: Process, parts: list[Recorded]) -> N
     if counts["cut_reads"] > _CUT_SHARE * counts["reads"]:
         capture.warn(
             WarningCode.APPROXIMATE_SHARES,
-            f"The sampler couldn't borrow the core of pid {pid}, and read it while it ran. In "
-            f"{counts['cut_reads'] / counts['reads']:.0%} of the stacks the innermost calls ended too soon "
-            f"to be read, and are shown as `{SHORT_CALLS[0]}`. Their callers' totals are right.",
+            f"The sampler couldn't borrow the core of pid {pid}, so "
+            f"{counts['cut_reads'] / counts['reads']:.0%} of its stacks end in `{SHORT_CALLS[0]}`: calls "
+            "that were over too soon to be read. Functions of a few microseconds get too small a share.",
         )
     promised = TASKS_RATE if capture.options.tasks else None
     accuracy.warn_about_cost(capture, process, paused_seconds=counts["paused_seconds"], default_rate=promised)
