@@ -21,6 +21,7 @@ _DEFAULT_CORES = 0.15
 # What a tick is taken to cost until it has been measured.
 _TICK_SECONDS = 0.0005
 _MAX_FAILURES = 3
+_LOADING_ATTEMPTS, _LOADING_SECONDS = 20, 0.05
 
 
 class PartsRecorder(Recorder):
@@ -101,9 +102,19 @@ class BuiltinRecorder(PartsRecorder):
                 )
             if not self.target.is_alive():
                 raise checks.exited(self.target)
-            # It may have called exec. The new program has to pass the checks too.
+            await self._admit_again()
+
+    async def _admit_again(self) -> None:
+        """It may have called exec. The new program has to pass the checks too, and may still be loading."""
+        for attempts_left in reversed(range(_LOADING_ATTEMPTS)):
             self.target = checks.admit(self._capture.node.settings, self.target.pid)
-            await self._sampler.probe(self.target)
+            try:
+                await self._sampler.probe(self.target)
+                return
+            except Unsupported:
+                if not attempts_left or self._stop.is_set():
+                    raise
+            await asyncio.sleep(_LOADING_SECONDS)
 
     def _cores(self, demand: float) -> float:
         limit = 1.0 if self._capture.options.rate else _DEFAULT_CORES
