@@ -37,12 +37,6 @@ def outcomes(request, fleet, families):
     """One operation on all versions at once, to save time. Each outcome is a future of the harm done."""
 
     def operate(family):
-        harm = operate_once(family)
-        # The kernel too can put a spinning thread to sleep once, as when it moves or reclaims one of its
-        # pages. A stop of ours would happen again, to new workers.
-        return operate_once(family) if harm == {"spinner: voluntary switches": 1} else harm
-
-    def operate_once(family):
         with family.new_workers():
             OPERATIONS[request.param](fleet, family)
             return family.harm()
