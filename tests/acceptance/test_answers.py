@@ -38,7 +38,7 @@ def installed(service, tmp_path_factory):
 def test_an_installed_application_comes_first_and_the_next_command_works(service, installed):
     lines = call_cli(service, "show", installed[0]).stdout.splitlines()
     assert lines[0].startswith("Your code")
-    assert "serialize (acme/reports.py:9), of which" in lines[1] and lines[1].endswith("% in deepcopy")
+    assert "serialize (acme/reports.py:9), " in lines[1] and lines[1].endswith("% of it in copy.deepcopy")
 
     [command] = [line for line in lines if "Next:" in line and "--lines" in line]
     listing = call_cli(service, *shlex.split(command)[2:]).stdout.splitlines()

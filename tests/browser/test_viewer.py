@@ -340,7 +340,7 @@ def test_a_diff_is_red_and_blue_and_keeps_its_state(page, show_bytes):
 def test_your_code_comes_first_and_leads_to_its_lines(page, show):
     show(with_source(slow_view(), 41, AWKWARD_NAMES[4]))
     own = page.get_by_role("table", name="Your code")
-    expect(own.locator("tbody tr")).to_contain_text(["of which 79% in QuerySet.__iter__", "render"])
+    expect(own.locator("tbody tr")).to_contain_text(["92% of it in QuerySet.__iter__", "render"])
     assert own.bounding_box()["y"] < page.locator("canvas").bounding_box()["y"]
     own.get_by_role("button", name="serialize").click()
     lines = page.get_by_role("list", name="Lines").get_by_role("listitem")

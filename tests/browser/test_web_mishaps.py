@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fleetprof.profile.model import Process
-from fleetprof.profile.summary.next_commands import NextCommands
+from fleetprof.profile.summary.next_steps import NextSteps
 from support.waiting import wait_for
 from support.web import NO_SUCH_PID, follow, new_label, press, visit
 
@@ -160,8 +160,10 @@ def test_advice_is_a_button_and_hiding_idle_threads_keeps_the_view(visitor, serv
 def test_a_suggested_capture_keeps_its_options(visitor, service, processes):
     pid = processes.target("sleeper").pid
     record = service.capture(kind="stacks", pid=pid)
-    command = NextCommands().capture(
-        "memory", Process(node_id="alpha", pid=pid), "--leaks", "--trace-python-allocators"
+    command = (
+        NextSteps()
+        .capture("memory", Process(node_id="alpha", pid=pid), leaks=True, trace_python_allocators=True)
+        .command
     )
     page = visitor.enter("/?" + urlencode({"again": record["profiling_id"], "next": command}))
     expect(page.get_by_role("radio", name="Memory")).to_be_checked()

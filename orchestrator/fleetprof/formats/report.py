@@ -9,7 +9,7 @@ from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import MissingMember, Summary
 from fleetprof.profile.fleet.ranks import ranks_in
 from fleetprof.profile.model import Profile
-from fleetprof.profile.summary.next_commands import NextCommands
+from fleetprof.profile.summary.next_steps import NextSteps
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 
 
@@ -28,7 +28,7 @@ class Report:
 
     @cached_property
     def summary(self) -> Summary:
-        commands = NextCommands(self.source_id, self.app)
+        commands = NextSteps(self.source_id, self.app)
         if self.merged:
             return summarize_batch(self.profile, self.missing, commands, whole_job=self.whole_job)
         if self.profile.kind in DUMP_KINDS and len(ranks_in(self.profile)) > 1:

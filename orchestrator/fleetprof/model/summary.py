@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from fleetprof.common.errors import Notice
+from fleetprof.model.next_step import NextStep
 
 
 class Frame(BaseModel):
@@ -76,12 +77,24 @@ class Quality(BaseModel):
     subject: str = "threads"
 
 
-class Finding(BaseModel):
+class Advice(BaseModel):
+    # What is worth doing next, and the same as a command that is quoted for a shell.
+    next_step: NextStep | None = None
+    next_command: str = ""
+
+    def model_post_init(self, _: object) -> None:
+        if self.next_step:
+            self.next_command = self.next_step.command
+
+
+class Finding(Advice):
     code: str
     detail: str
     evidence: dict[str, Any] = {}
-    # The command that is worth running next, quoted for a shell.
-    next_command: str = ""
+    # False if it only describes the load, the machine, or why the capture was taken.
+    fault: bool = True
+    # `certain` if all that it says was read, and `likely` if a part is inferred.
+    certainty: str = "certain"
 
 
 class DumpFrame(Frame):
@@ -102,6 +115,10 @@ class ThreadStack(BaseModel):
     waits_for: str | None = None
     # The id of the thread that owns the lock that it waits for, where that can be read.
     lock_owner: int | None = None
+    # `working`, `idle` if it waits for work, or `blocked` if it waits for something that its work needs.
+    status: str = "working"
+    # In a finding about a wait, it is the `root` that others wait for, or a `victim`.
+    blame: str | None = None
     frames: list[DumpFrame]
 
 
@@ -130,6 +147,9 @@ class TaskGroup(BaseModel):
     frames: list[DumpFrame]
     waits_for: list[AwaitedTasks] = []
     members: list[TaskCount] = []
+    # As for a thread.
+    status: str = "blocked"
+    blame: str | None = None
     detail: str = ""
 
 
@@ -216,7 +236,7 @@ class Group(BaseModel):
     odd: bool = False
 
 
-class Outlier(Member):
+class Outlier(Member, Advice):
     """A process unlike the others of its role. `distance` runs from 0 to 1, and the largest comes first."""
 
     function: str
@@ -225,7 +245,6 @@ class Outlier(Member):
     distance: float = 0.0
     detail: str
     spends_in: LibraryCall | None = None
-    next_command: str = ""
 
 
 class Branch(BaseModel):
@@ -301,6 +320,8 @@ class Summary(BaseModel):
     unit: str
     total: float
     samples: int
+    # The part of `total` that only waited for work. Only `wall` and `stacks` have any.
+    idle_value: float = 0.0
     application: list[ApplicationFunction] = []
     # The installed packages that count as the application's own code.
     packages: list[str] = []

@@ -82,6 +82,28 @@ class TaskStack(BaseModel):
     holders: list[tuple[int, int]] = []
     # How many of them are in a cycle of waits.
     deadlocked: int = 0
+    # How many of them were still in the same wait when read again, and how much later. None if they weren't.
+    stayed: int | None = None
+    stayed_seconds: float = 0.0
+
+
+class Resource(BaseModel):
+    """Something that threads or tasks wait for, as read from the process's memory."""
+
+    # A `pool` has connections, and an `executor` has threads. An `import` is one module's import lock.
+    type: Literal["semaphore", "pool", "executor", "future", "import"]
+    # Its class, or the module that is being imported.
+    name: str = ""
+    # Its permits, connections or threads in all.
+    size: int | None = None
+    # An executor's jobs that no thread has taken yet.
+    queued: int = 0
+    # Thread ids.
+    waiting_threads: list[int] = []
+    holding_threads: list[int] = []
+    # An index into the process's `tasks`, and how many of those tasks.
+    waiting_tasks: list[tuple[int, int]] = []
+    holding_tasks: list[tuple[int, int]] = []
 
 
 class Progress(BaseModel):
@@ -93,6 +115,12 @@ class Progress(BaseModel):
     # Its stack in each dump before the last.
     earlier_stacks: list[int] = []
     locals_changed: bool = False
+    # Its frames were at the same lines in each dump, but were other calls, or had other variables.
+    frames_changed: bool = False
+    # Its wake-ups came from the timer of a wait inside one library call.
+    polls: bool = False
+    # The longest that it was seen to go without waking.
+    asleep_seconds: float = 0.0
 
 
 class LockWait(BaseModel):
@@ -229,6 +257,10 @@ class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
     # CPU profiles without native frames: the line with most of the time, if its source calls compiled code.
     compiled_call: Frame | None = None
     children: list[Child] = []
+    # It was stopped when the capture ended: by a signal, or by a tracer such as a debugger.
+    stopped: Literal["signal", "tracer"] | None = None
+    # At the same moment as its threads' dumps, or for tasks, as `tasks`.
+    resources: list[Resource] = []
     # At the end of the capture, the largest first. None if they weren't read.
     tasks: list[TaskStack] | None = None
     timeline: Timeline | None = None

@@ -14,7 +14,7 @@ def test_a_profile():
     assert text(shop()).splitlines() == [
         "Your code (each function with all that it calls)",
         "   60.0%      0.60 s  dedupe (shop/pricing.py:7)",
-        "   30.0%      0.30 s  sync (shop/jobs.py:11), of which 30% in loads",
+        "   30.0%      0.30 s  sync (shop/jobs.py:11), 100% of it in json.loads",
         "",
         "Findings",
         "  - dedupe (shop/pricing.py:7) takes 60% of the CPU time.",

@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fleetprof.model.kinds import KINDS
+from fleetprof.common.text import printable
+from fleetprof.model.next_step import NextStep
 
 
 class Rerun(NamedTuple):
@@ -16,15 +17,13 @@ class Rerun(NamedTuple):
     # The target was a command that we started, so its pids won't last.
     is_command: bool = False
 
-    def adapt(self, command: str, *, is_stored: bool) -> str:
-        _, action, *rest = shlex.split(command) or ["", ""]
-        if action == "show" and not is_stored:
-            return shlex.join(["fleetprof", self.kind, *self.options, *rest[1:], *self.targets])
-        if action in KINDS and self.is_command:
-            while rest[:1] in (["--pid"], ["--node"]):
-                rest = rest[2:]
-            return shlex.join(["fleetprof", action, *rest, *self.targets])
-        if action == "ps" and not is_stored:
+    def command(self, step: NextStep, *, is_stored: bool) -> str:
+        flags = list(map(printable, step.flags))
+        if step.action == "show" and not is_stored:
+            return shlex.join(["fleetprof", self.kind, *self.options, *flags, *self.targets])
+        if step.action == "capture" and self.is_command:
+            return shlex.join(["fleetprof", step.kind, *flags, *self.targets])
+        if step.action == "ps" and not is_stored:
             # It needs a running service.
             return "top"
-        return command
+        return step.command

@@ -20,7 +20,7 @@ from fleetprof.common.text import printable, shorten
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.formats import FORMATS, format_for_path
 from fleetprof.model.kinds import KINDS
-from fleetprof.model.summary import Finding, Outlier, Summary
+from fleetprof.model.summary import Advice, Summary
 
 # The terminal shows the `text` format, and these patterns only colour its lines.
 _STYLES = [
@@ -84,10 +84,10 @@ class ResultOutput:
             summary = job.summary(**self.view)
             if self.target_is_command:
                 _drop_exit_warning(summary)
-            if self.rerun:
-                suggesting: list[Finding | Outlier] = [*summary.findings, *summary.outliers]
-                for each in suggesting:
-                    each.next_command = self.rerun.adapt(each.next_command, is_stored=show_id)
+            rerun, suggesting = self.rerun, list[Advice]([*summary.findings, *summary.outliers])
+            for each in suggesting:
+                if rerun and each.next_step:
+                    each.next_command = rerun.command(each.next_step, is_stored=show_id)
             print_text(summary_text(summary, job.id if show_id else "", answer_first=True))
         for path in self.paths:
             if isinstance(job, Batch) and _is_folder(path):

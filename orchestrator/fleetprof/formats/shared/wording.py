@@ -116,7 +116,9 @@ def findings_lead(summary: Summary) -> bool:
 def call_in_words(function: ApplicationFunction, kind: str) -> str:
     """`, of which 79% in QuerySet.__iter__`"""
     call = function.spends_in
-    return printable(f", in {call_name(call)}" if call and kind in DUMP_KINDS else describe_call(call))
+    if call and kind in DUMP_KINDS:
+        return printable(f", in {call_name(call)}")
+    return printable(describe_call(call, function.total_value))
 
 
 def own_functions(summary: Summary, limit: int) -> list[ApplicationFunction]:

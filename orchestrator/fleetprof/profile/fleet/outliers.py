@@ -166,9 +166,10 @@ def _share_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[
             gaps = {function: gap for function, gap in gaps.items() if gap - waiting[function] >= _MIN_GAP}
         if gaps:
             frame, caller, call = _cause(profile, member, gaps)
+            share = member.shares[frame[:2]]
             detail = (
-                f"spends {member.shares[frame[:2]]:.0%} of its time in {describe_frame(frame)}{caller}"
-                f"{describe_call(call)}; its peers spend {usual[frame[:2]][0]:.0%}."
+                f"spends {share:.0%} of its time in {describe_frame(frame)}{caller}"
+                f"{describe_call(call, share * member.total)}; its peers spend {usual[frame[:2]][0]:.0%}."
             )
             yield member, outlier_of(member.process, frame, max(gaps.values()), detail, call)
 
@@ -248,7 +249,7 @@ def _memory_outliers(profile: Profile, members: list[_Member]) -> Iterator[Outli
             where = f"in {frame.function}"
         else:
             frame, caller, call = _cause(profile, member, gaps)
-            where = f"from {describe_frame(frame)}{caller}{describe_call(call)}"
+            where = f"from {describe_frame(frame)}{caller}{describe_call(call, own[frame[:2]])}"
         size, peers = format_bytes(own[frame[:2]]), format_bytes(usual[frame[:2]][0])
         detail = f"holds {size} {where}; its peers hold {peers}."
         yield outlier_of(member.process, frame, max(gaps.values()) / member.total, detail, call)

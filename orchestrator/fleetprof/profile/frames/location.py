@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fleetprof.common.source_paths import is_application, short_path
+from fleetprof.common.source_paths import installed_module, is_application, short_path
 from fleetprof.model import summary
 from fleetprof.profile.model import Frame
 
@@ -16,15 +16,23 @@ def describe_frame(frame: Frame | summary.Frame) -> str:
     return f"{frame.function} ({short_path(frame.file)}{f':{frame.line}' if frame.line else ''})"
 
 
-def describe_call(call: summary.LibraryCall | None) -> str:
-    """`, of which 79% in QuerySet.__iter__`. Like the share that it follows, it is a share of the whole."""
-    return f", of which {call.share:.0%} in {call_name(call)}" if call and round(call.share, 2) else ""
+def describe_call(call: summary.LibraryCall | None, value: float) -> str:
+    """`, 92% of it in QuerySet.__iter__`. `value` is that of the function that makes the call."""
+    share = min(call.value / value, 1.0) if call and value else 0.0
+    return f", {share:.0%} of it in {call_name(call)}" if call and round(share, 2) else ""
 
 
-def call_name(call: summary.LibraryCall) -> str:
-    """Memory profiles and Python 3.10 give no class, and a bare `__iter__` says nothing without its file."""
-    is_vague = call.function.startswith("__") and call.file
-    return f"{call.function} ({short_path(call.file)})" if is_vague else call.function
+def call_name(call: Frame | summary.Frame) -> str:
+    """A library's function as its callers write it: `requests.get`, `json.dumps` or `QuerySet.__iter__`."""
+    function, path = call.function, short_path(call.file)
+    # Memory profiles and Python 3.10 give no class, and a bare `__iter__` says nothing without its file.
+    if function.startswith("_") and "." not in function and call.file:
+        return f"{function} ({path})"
+    if not (function.isidentifier() and path.endswith(".py")) or is_application(call.file):
+        return function
+    parts = path.removesuffix(".py").split("/")
+    is_exported = parts[-1] != "__init__" and (installed_module(call.file) or parts[0] == "asyncio")
+    return ".".join([*(parts[:1] if is_exported else parts), function]).replace(".__init__.", ".")
 
 
 def is_fork_frame(frame: Frame) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, TRACED_KINDS
+from fleetprof.model.next_step import NextStep
 from fleetprof.model.summary import (
     DumpFrame,
     MemoryUse,
@@ -26,15 +27,15 @@ from fleetprof.profile.summary.growth import unexplained_growth
 from fleetprof.profile.summary.hang import add_hang_report
 from fleetprof.profile.summary.heap import heap_use, holders_of, types_of
 from fleetprof.profile.summary.lines import lines_of
-from fleetprof.profile.summary.next_commands import NextCommands
+from fleetprof.profile.summary.next_steps import NextSteps
 from fleetprof.profile.summary.top import top_functions
 from fleetprof.profile.tasks.groups import Tasks
 
 TOP_FUNCTIONS = 200
-_UNSTORED = NextCommands()
+_UNSTORED = NextSteps()
 
 
-def summarize(profile: Profile, commands: NextCommands = _UNSTORED) -> Summary:
+def summarize(profile: Profile, commands: NextSteps = _UNSTORED) -> Summary:
     top = top_functions(profile, TOP_FUNCTIONS)
     names_code = profile.kind not in CENSUS_KINDS and not unexplained_growth(profile)
     application = application_functions(profile, TOP_FUNCTIONS) if names_code else []
@@ -83,7 +84,7 @@ def summarize(profile: Profile, commands: NextCommands = _UNSTORED) -> Summary:
 def summarize_batch(
     profile: Profile,
     missing: Sequence[MissingMember] = (),
-    commands: NextCommands = _UNSTORED,
+    commands: NextSteps = _UNSTORED,
     *,
     whole_job: bool = True,
 ) -> Summary:
@@ -102,23 +103,22 @@ def summarize_batch(
     named = {(one.node_id, one.pid) for one in summary.outliers}
     summary.outliers += [one for one in pile_ups if (one.node_id, one.pid) not in named]
     for outlier in summary.outliers:
-        outlier.next_command = _next_for(outlier, summary, commands)
+        outlier.next_step = _next_for(outlier, summary, commands)
+        outlier.next_command = outlier.next_step.command
     return summary
 
 
-def _next_for(outlier: Outlier, summary: Summary, commands: NextCommands) -> str:
+def _next_for(outlier: Outlier, summary: Summary, commands: NextSteps) -> NextStep:
     """First see whether an odd stack lasts, and then where that process's time goes."""
     process = Process(node_id=outlier.node_id, pid=outlier.pid)
     if summary.kind in CENSUS_KINDS:
-        return commands.show("--focus", outlier.function)
+        return commands.show(focus=outlier.function)
     if summary.kind not in DUMP_KINDS:
         is_sampled = any(row.function == outlier.function for row in [*summary.application, *summary.top])
-        return (
-            commands.show("--lines", outlier.function) if is_sampled else commands.capture("stacks", process)
-        )
+        return commands.show(lines=outlier.function) if is_sampled else commands.capture("stacks", process)
     if summary.movement:
         return commands.capture("wall", process)
-    return commands.capture("stacks", process, "--repeat", "3")
+    return commands.capture("stacks", process, repeat=3)
 
 
 def _memory_use(profile: Profile) -> MemoryUse:

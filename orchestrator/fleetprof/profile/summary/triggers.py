@@ -5,7 +5,7 @@ from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.summary import Finding, Summary
 from fleetprof.model.triggers import TriggerInfo, describe_lag
 from fleetprof.profile.model import Process, Profile
-from fleetprof.profile.summary.next_commands import NextCommands
+from fleetprof.profile.summary.next_steps import NextSteps
 
 _WATCHER_THREADS = "fleetprof-lag"
 
@@ -39,7 +39,7 @@ def explain_trigger(summary: Summary, trigger: TriggerInfo, source_id: str = "")
     else:
         code, detail = FindingCode.TRIGGER, f"This capture was triggered by {trigger.type}. {reason}"
     evidence = trigger.model_dump(exclude={"detail"}, exclude_defaults=True)
-    command = NextCommands(source_id).open()
+    command = NextSteps(source_id).open()
     summary.findings.insert(
-        0, Finding(code=code, detail=detail.rstrip(), evidence=evidence, next_command=command)
+        0, Finding(code=code, detail=detail.rstrip(), evidence=evidence, next_step=command)
     )

@@ -22,14 +22,14 @@ def test_the_function_above_many_small_library_functions_is_the_answer():
     assert own(slow_view()) == ["serialize", "render"]
     assert (first.line, first.total_share, first.self_share, first.spends_in.share) == (41, 0.86, 0.07, 0.79)
     assert summary.findings[0].detail == (
-        "serialize (shop/views.py:41) takes 86% of the CPU time, of which 79% in QuerySet.__iter__."
+        "serialize (shop/views.py:41) takes 86% of the CPU time, 92% of it in QuerySet.__iter__."
     )
 
 
 @pytest.mark.parametrize("format", ["text", "markdown"])
 def test_it_comes_before_the_findings_and_the_other_functions(format):
     text = render(format, slow_view()).decode()
-    assert text.index("Your code") < text.index("79% in") < text.index("Findings") < text.index("step1")
+    assert text.index("Your code") < text.index("QuerySet") < text.index("Findings") < text.index("step1")
 
 
 def test_a_library_function_is_named_if_many_of_the_applications_call_it():
@@ -47,7 +47,9 @@ def test_memory_is_told_in_the_same_terms():
     runs = [([app("main"), app("load", 7), read, read._replace(function=f"f{n}")], 2**20) for n in range(9)]
     [finding] = summarize(process({"t": runs}, kind="memory")).findings
 
-    assert finding.detail.startswith("load (app/main.py:7) held 9.0 MiB") and "in read_csv" in finding.detail
+    assert (
+        finding.detail.startswith("load (app/main.py:7) held 9.0 MiB") and "pandas.read_csv" in finding.detail
+    )
 
 
 def test_a_lambda_is_part_of_the_function_that_it_is_written_in():

@@ -103,7 +103,7 @@ def test_a_hot_library_function_is_traced_to_its_caller():
     decode = Frame("decode", f"{LIBRARY}/json/decoder.py", 337)
     detail = Case().thread({decode: 7, own("rest"): 3}).findings()["hot_function"].detail
 
-    assert detail == "main (/srv/app.py:1) takes 100% of the CPU time, of which 70% in decode."
+    assert detail == "main (/srv/app.py:1) takes 100% of the CPU time, 70% of it in json.decoder.decode."
 
 
 def test_no_function_is_hot_on_few_samples_or_little_cpu():

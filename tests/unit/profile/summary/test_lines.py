@@ -69,4 +69,4 @@ def test_lines_that_are_asked_for_are_not_followed_by_the_tables():
 
 def test_a_special_method_without_its_class_is_named_with_its_file():
     profile = process({"t": [([app("serialize"), ITERATE._replace(function="__iter__")], 10)]})
-    assert b"of which 100% in __iter__ (django/db/models/query.py)" in render("text", profile)
+    assert b"100% of it in __iter__ (django/db/models/query.py)" in render("text", profile)

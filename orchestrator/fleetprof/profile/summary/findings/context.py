@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fleetprof.model.summary import ApplicationFunction, TopFunction
 from fleetprof.profile.model import Profile
-from fleetprof.profile.summary.next_commands import NextCommands
+from fleetprof.profile.summary.next_steps import NextSteps
 from fleetprof.profile.tasks.groups import Tasks
 
 
@@ -13,5 +13,5 @@ class Context(NamedTuple):
     profile: Profile
     top: Sequence[TopFunction]
     application: Sequence[ApplicationFunction]
-    commands: NextCommands
+    commands: NextSteps
     tasks: Tasks

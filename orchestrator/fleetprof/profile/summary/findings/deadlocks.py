@@ -61,9 +61,9 @@ def _finding(
     profile = context.profile
     name = member_name(process, with_pid=True) if len(profile.processes) > 1 else f"pid {process.pid}"
     # First see whether it lasts. Then native frames show which call each thread is blocked in.
-    flags = ["--repeat", "3", "--interval", "5s"]
+    flags = {"repeat": 3, "interval": 5}
     if process.dumps > 1 or cause == "cycle":
-        flags = ["--native"]
+        flags = {"native": True}
         detail += " Native frames show the blocked calls, but taking them pauses the process."
     return Finding(
         code=FindingCode.POSSIBLE_DEADLOCK,
@@ -85,7 +85,7 @@ def _finding(
             ],
             **evidence,
         },
-        next_command=context.commands.capture("stacks", process, *flags),
+        next_step=context.commands.capture("stacks", process, **flags),
     )
 
 

@@ -33,7 +33,7 @@ def process_ended(context: Context) -> Iterator[Finding]:
             )
             detail += f", in thread {thread.name}" if len(process.threads) > 1 and thread.name else ""
             evidence |= {"frame": frame._asdict(), "thread": thread.name}
-            command = context.commands.show("--lines", frame.function)
+            command = context.commands.show(lines=frame.function)
         elif any(thread.dump for thread in process.threads):
             detail += ". It was waiting for work"
         detail += "."
@@ -46,7 +46,7 @@ def process_ended(context: Context) -> Iterator[Finding]:
                 else ""
             )
             detail += f" Its RSS was {format_bytes(sizes[-1])}{growth}."
-        yield Finding(code=FindingCode.PROCESS_ENDED, detail=detail, evidence=evidence, next_command=command)
+        yield Finding(code=FindingCode.PROCESS_ENDED, detail=detail, evidence=evidence, next_step=command)
 
 
 def _last_place(profile: Profile, process: Process) -> tuple[Thread, Frame] | None:

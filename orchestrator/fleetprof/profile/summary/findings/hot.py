@@ -32,7 +32,7 @@ def _hottest(context: Context) -> _Hottest | None:
     """One of the application's functions if possible, because that is the code that the user can change."""
     own = max(context.application, key=held_share, default=None)
     if own and held_share(own) >= _HOT_SHARE:
-        return _Hottest(own, own.total_value, own.total_share, describe_call(own.spends_in))
+        return _Hottest(own, own.total_value, own.total_share, describe_call(own.spends_in, own.total_value))
     if not context.top or (top := context.top[0]).self_share < _HOT_SHARE:
         return None
     if top.function == RARE_STACKS.function:
@@ -59,7 +59,7 @@ def hot_function(context: Context) -> Iterator[Finding]:
         code=FindingCode.HOT_FUNCTION,
         detail=detail + ".",
         evidence={**function.model_dump(), "samples": samples},
-        next_command=context.commands.show("--lines", function.function),
+        next_step=context.commands.show(lines=function.function),
     )
 
 
@@ -77,7 +77,7 @@ def compiled_code(context: Context) -> Iterator[Finding]:
             detail=f"Most of the time is in compiled code that {describe_frame(top)} calls. "
             f"Native frames show what that code does, but they pause the process. {PAUSE_EFFECT}",
             evidence=top.model_dump(),
-            next_command=context.commands.capture("cpu", max(found, key=lambda one: one.total), "--native"),
+            next_step=context.commands.capture("cpu", max(found, key=lambda one: one.total), native=True),
         )
 
 
@@ -97,5 +97,5 @@ def top_allocator(context: Context) -> Iterator[Finding]:
         code=code,
         detail=f"{detail}: {share:.0%} of the total{clause}.",
         evidence=function.model_dump(),
-        next_command=context.commands.show("--lines", function.function),
+        next_step=context.commands.show(lines=function.function),
     )

@@ -77,7 +77,7 @@ def idle(context: Context) -> Iterator[Finding]:
         code=FindingCode.IDLE,
         detail=detail,
         evidence={"cpu_seconds": cpu_seconds, "threads": threads},
-        next_command=context.commands.capture("stacks", first, *["--subprocesses"] * bool(first.children)),
+        next_step=context.commands.capture("stacks", first, subprocesses=bool(first.children)),
     )
 
 
@@ -99,7 +99,7 @@ def busy_children(context: Context) -> Iterator[Finding]:
             code=FindingCode.BUSY_CHILDREN,
             detail=f"Pid {process.pid} is idle, but its Python children are busy: {named}{more}.",
             evidence={"pid": process.pid, "children": [child.model_dump() for child in busy]},
-            next_command=context.commands.capture(profile.kind, process, "--subprocesses"),
+            next_step=context.commands.capture(profile.kind, process, subprocesses=True),
         )
 
 
@@ -115,5 +115,5 @@ def parked_threads(context: Context) -> Iterator[Finding]:
             detail=f"{parked} of {len(sampled)} threads only waited for work. "
             "Leave them out (`fold_idle`) to see what the others wait for.",
             evidence={"parked": parked, "threads": len(sampled)},
-            next_command=context.commands.show("--fold-idle"),
+            next_step=context.commands.show(fold_idle=True),
         )

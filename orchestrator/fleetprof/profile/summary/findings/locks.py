@@ -53,9 +53,9 @@ def gil_contention(context: Context) -> Iterator[Finding]:
                 for t in waiters[:20]
             ],
         },
-        next_command=context.commands.capture("gil", process)
+        next_step=context.commands.capture("gil", process)
         if profile.kind != "gil"
-        else context.commands.show("--thread", str(waiters[0].thread_id)),
+        else context.commands.show(thread=str(waiters[0].thread_id)),
     )
 
 
@@ -87,7 +87,7 @@ def lock_waits(context: Context) -> Iterator[Finding]:
         detail += _holder(profile, *waiters[0])
         # Over time, a profile shows what the lock's holder does. At one moment, a dump does.
         command = context.commands.capture("wall" if profile.kind in DUMP_KINDS else "stacks", waiters[0][0])
-        yield Finding(code=FindingCode.LOCK_WAIT, detail=detail, evidence=evidence, next_command=command)
+        yield Finding(code=FindingCode.LOCK_WAIT, detail=detail, evidence=evidence, next_step=command)
 
 
 def _is_passing(profile: Profile, waiters: list[tuple[Process, Thread]]) -> bool:

@@ -70,7 +70,7 @@ def loop_blocked(context: Context) -> Iterator[Finding]:
                 "longest_seconds": round(worst.loop.longest_seconds, 3),
                 "readings": worst.loop.readings,
             },
-            next_command=context.commands.capture("wall", worst.process)
+            next_step=context.commands.capture("wall", worst.process)
             if profile.kind in DUMP_KINDS
             else context.commands.capture("stacks", worst.process),
         )

@@ -38,7 +38,7 @@ def large_holders(context: Context) -> Iterator[Finding]:
             code=FindingCode.LARGE_HOLDER,
             detail=f"{subject} {amount}, {holder.share:.0%} of {whole}.{cause}",
             evidence=holder.model_dump(),
-            next_command=context.commands.show("--focus", holder.path),
+            next_step=context.commands.show(focus=holder.path),
         )
 
 
@@ -59,7 +59,7 @@ def outside_the_heap(context: Context) -> Iterator[Finding]:
             use.native_bytes,
             native,
             "While it grows, a memory profile with native frames shows what allocates it.",
-            context.commands.capture("memory", worst, "--native", "--leaks"),
+            context.commands.capture("memory", worst, native=True, leaks=True),
         ),
         (
             use.free_bytes,
@@ -67,7 +67,12 @@ def outside_the_heap(context: Context) -> Iterator[Finding]:
             "Free space is left from an earlier peak, and will be reused. A memory profile shows such peaks.",
             context.commands.capture("memory", worst),
         ),
-        (use.mapped_bytes, "mapped files or shared memory", f"`pmap -x {worst.pid}` lists the mappings.", ""),
+        (
+            use.mapped_bytes,
+            "mapped files or shared memory",
+            f"`pmap -x {worst.pid}` lists the mappings.",
+            None,
+        ),
     ]
     places.sort(key=lambda place: -place[0])
     listed = [f"{format_bytes(size)} is {name}" for size, name, *_ in places if size >= _NOTABLE_PART * rest]
@@ -77,7 +82,7 @@ def outside_the_heap(context: Context) -> Iterator[Finding]:
         detail=f"Python's objects explain only {use.explained_bytes / use.rss_bytes:.0%} of an RSS of "
         f"{format_bytes(use.rss_bytes)}. Of the rest, {' and '.join(listed)}. {advice}",
         evidence=use.model_dump(),
-        next_command=command,
+        next_step=command,
     )
 
 
@@ -93,11 +98,10 @@ def outside_the_trace(context: Context) -> Iterator[Finding]:
     advice, command = "`fleetprof heap` shows what holds the memory.", context.commands.capture("heap", worst)
     if not profile.trace_python_allocators:
         advice = f"`--trace-python-allocators` shows the lines that make small objects, and {advice}"
-        flags = [*["--leaks"] * profile.leaks, "--trace-python-allocators"]
-        command = context.commands.capture("memory", worst, *flags)
+        command = context.commands.capture("memory", worst, leaks=profile.leaks, trace_python_allocators=True)
     yield Finding(
         code=FindingCode.MEMORY_ELSEWHERE,
         detail=f"{facts} {advice}",
         evidence={"rss_growth_bytes": sum(map(growth_of, profile.processes))},
-        next_command=command,
+        next_step=command,
     )

@@ -49,5 +49,5 @@ def pool_waits(context: Context) -> Iterator[Finding]:
                     {"pid": p.pid, "thread_id": t.thread_id, "name": t.name} for p, t, _ in threads[:100]
                 ],
             },
-            next_command=context.commands.capture("wall" if is_dump else "stacks", process),
+            next_step=context.commands.capture("wall" if is_dump else "stacks", process),
         )

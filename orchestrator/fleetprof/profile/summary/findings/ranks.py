@@ -57,9 +57,7 @@ def collective_mismatch(context: Context) -> Iterator[Finding]:
                     for wait, ranks in ordered[:100]
                 ]
             },
-            next_command=context.commands.capture(
-                "stacks", ordered[0][1][0][1], "--repeat", "3", "--interval", "5s"
-            ),
+            next_step=context.commands.capture("stacks", ordered[0][1][0][1], repeat=3, interval=5),
         )
 
 
@@ -90,5 +88,5 @@ def waits_for_loader(context: Context) -> Iterator[Finding]:
                 "rank": rank_of(wait.rank.labels),
                 "loader": {"pid": wait.loader_pid, **wait.place._asdict()},
             },
-            next_command=context.commands.capture("wall", loader),
+            next_step=context.commands.capture("wall", loader),
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fleetprof.common.text import format_value, plural
 from fleetprof.model.codes import FindingCode
+from fleetprof.model.next_step import NextStep
 from fleetprof.model.summary import Finding
 from fleetprof.profile.model import Process
 from fleetprof.profile.summary.findings.context import Context
@@ -49,5 +50,5 @@ def cpu_starved(context: Context) -> Iterator[Finding]:
             "elapsed": round(process.elapsed, 3),
             "starved_processes": len(starved),
         },
-        next_command=context.commands.neighbours(process),
+        next_step=NextStep(action="ps", node_id=process.node_id),
     )

@@ -55,7 +55,7 @@ def task_deadlocks(context: Context) -> Iterator[Finding]:
                 "processes": len(stuck),
                 "tasks": [_evidence(*group) for group in groups],
             },
-            next_command=context.commands.capture("stacks", process),
+            next_step=context.commands.capture("stacks", process),
         )
 
 
@@ -110,9 +110,9 @@ def tasks_waiting(context: Context) -> Iterator[Finding]:
                 **_evidence(tasks, wait, count),
                 "past": [_evidence(*group) for group in past],
             },
-            next_command=context.commands.capture("stacks", process)
+            next_step=context.commands.capture("stacks", process)
             if profile.tasks
-            else context.commands.capture("wall", process, "--tasks"),
+            else context.commands.capture("wall", process, tasks=True),
         )
 
 
