@@ -116,7 +116,8 @@ class Progress(BaseModel):
     earlier_stacks: list[int] = []
     locals_changed: bool = False
     # Its frames were at the same lines in each dump, but were other calls, or had other variables.
-    frames_changed: bool = False
+    # None if that wasn't read, as with one dump or with py-spy.
+    frames_changed: bool | None = None
     # Its wake-ups came from the timer of a wait inside one library call.
     polls: bool = False
     # The longest that it was seen to go without waking.
