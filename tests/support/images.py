@@ -111,7 +111,8 @@ def threads_in(memory, symbols):
 
 
 def tasks_in(memory, symbols, space=None):
-    return TaskReader(find_runtime(memory, symbols), space or memory).snapshot(with_locals=True)
+    reader = TaskReader(find_runtime(memory, symbols), space or memory)
+    return reader.snapshot(with_locals=True, pauses=[0.25])
 
 
 def census_of(memory, symbols):

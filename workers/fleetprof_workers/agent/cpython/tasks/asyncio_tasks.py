@@ -51,6 +51,7 @@ class AsyncioTasks:
         )
         self._c_type = objects.attribute(module, "_CTask")
         self._is_c_type: dict[int, bool] = {}
+        self._in_python: set[int] = set()
         self._future_offset, self._lists = 0, None
         if not self._c_type:
             return
@@ -85,6 +86,7 @@ class AsyncioTasks:
     def addresses(self) -> list[int]:
         """At most one more than MAX_TASKS. Some have ended."""
         objects, found = self._objects, list[int]()
+        self._in_python.clear()
         if lists := self._lists:
             states = [s for s in self._runtime.thread_states() if s.interpreter == self._interpreter]
             for head in (*(s.address + lists.thread for s in states), self._interpreter + lists.interpreter):
@@ -120,14 +122,23 @@ class AsyncioTasks:
         fields = read_each(objects.memory, [address + self._future_offset for address in in_c], 24)
         for address, (future, body, name) in zip(in_c, struct.iter_unpack("<3Q", fields), strict=True):
             if body:
-                yield Task(address, "asyncio", body, future, name)
+                yield Task(address, "asyncio", body, future, name, self._interpreter, future)
         for address in sorted(set(addresses).difference(in_c)):
             with suppress(BadRead):
                 body, future, name = (
                     objects.attribute(address, n) for n in ("_coro", "_fut_waiter", "_name")
                 )
                 if body:
-                    yield Task(address, "asyncio", body, future or 0, name or 0)
+                    future = future or 0
+                    yield Task(address, "asyncio", body, future, name or 0, self._interpreter, future)
+                    self._in_python.add(address)
+
+    def wait_ids(self, tasks: list[Task]) -> list[int]:
+        """As they are now. A task makes its next future before its last one is freed."""
+        addresses = [task.address for task in tasks]
+        in_python = {t.address: t.wait_id for t in self.tasks(list(self._in_python.intersection(addresses)))}
+        futures = word_of_each(self._objects.memory, addresses, self._future_offset)
+        return [in_python.get(address, future) for address, future in zip(addresses, futures, strict=True)]
 
     def _derives_from_c(self, type_address: int) -> bool:
         if type_address not in self._is_c_type:

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -17,6 +18,8 @@ from fleetprof_workers.agent.cpython.values import local_names
 MAX_DEPTH = 2048
 # A PyTryBlock is three ints, of which the last is the depth of the value stack. CO_MAXBLOCKS is 20.
 _BLOCK_BYTES, _MAX_BLOCKS = 12, 20
+# The first frame of several may have been freed since it was read.
+_SAMPLE = 4
 _GENERATORS = {"coroutine", "generator", "async_generator"}
 # Awaitables whose first field is the generator that they drive.
 _WRAPPERS = {"async_generator_asend", "async_generator_athrow", "coroutine_wrapper", "anext_awaitable"}
@@ -67,11 +70,18 @@ class FrameReader:
                 self._type_names[type_address] = ""
         return self._type_names[type_address]
 
+    def type_names_of(self, addresses: Sequence[int]) -> list[str]:
+        types = word_of_each(self._objects.memory, addresses, self._objects.layout.object_type)
+        return list(map(self.type_name, types))
+
+    def _code_at(self, address: int) -> Code:
+        return self._codes.get(address) or self._codes.setdefault(address, Code(self._objects, address))
+
     def _step(self, frame: int, code_at: int, instruction: int, generator: int = 0) -> Step | None:
         """Without `generator`, the frame is in the middle of a call."""
         objects, steps = self._objects, self._steps if generator else self._calls
         try:
-            code = self._codes.get(code_at) or self._codes.setdefault(code_at, Code(objects, code_at))
+            code = self._code_at(code_at)
             position = code.position_of(objects, instruction, frame, partial(read, objects.memory))
             variables = code.local_count(objects)
         except BadRead:
@@ -186,15 +196,41 @@ class FrameReader:
     def local_of_each(self, step: Step, frames: Sequence[int], name: str) -> Sequence[int]:
         """The value of one local variable in frames of the same code. 0 where it is unset."""
         objects, layout = self._objects, self._objects.layout
-        if step.code not in self._local_names:
-            self._local_names[step.code] = local_names(objects, step.code)
-        if name not in (names := self._local_names[step.code]):
+        if name not in (names := self._names_in(step.code)):
             return [0] * len(frames)
         slots = word_of_each(objects.memory, frames, layout.frame_locals + 8 * names.index(name))
         values = [slot & POINTER_MASK for slot in slots]
-        if values and values[0] and objects.type_of(values[0]).name == "cell":
+        if "cell" in self.type_names_of(values[:_SAMPLE]):
             return word_of_each(objects.memory, values, layout.cell_value)
         return values
+
+    def _names_in(self, code: Code) -> list[str]:
+        if code not in self._local_names:
+            self._local_names[code] = local_names(self._objects, code)
+        return self._local_names[code]
+
+    def captured_by_each(self, functions: Sequence[int], function_name: str, name: str) -> list[int]:
+        """The value of a variable in each one's closure. 0 for anything but a function of that name."""
+        objects, layout = self._objects, self._objects.layout
+        kinds = self.type_names_of(functions)
+        functions = [each if kind == "function" else 0 for each, kind in zip(functions, kinds, strict=True)]
+        codes = word_of_each(objects.memory, functions, layout.function_code)
+        # A closure has the cells of its code's last variables.
+        from_end: dict[int, int] = {}
+        for address in set(codes) - {0}:
+            with suppress(BadRead):
+                code = self._code_at(address)
+                if code.name.rpartition(".")[2] == function_name and name in self._names_in(code):
+                    from_end[address] = self._names_in(code)[::-1].index(name) + 1
+        functions = [each if code in from_end else 0 for each, code in zip(functions, codes, strict=True)]
+        closures = word_of_each(objects.memory, functions, layout.function_closure)
+        sizes = word_of_each(objects.memory, closures, layout.object_size)
+        slots = [
+            closure + 8 * (size - from_end[code]) if closure and from_end[code] <= size < 2**16 else 0
+            for closure, size, code in zip(closures, sizes, codes, strict=True)
+        ]
+        cells = word_of_each(objects.memory, slots, layout.tuple_items)
+        return list(word_of_each(objects.memory, cells, layout.cell_value))
 
     def value_stack(self, step: Step, frame: int) -> range:
         """The offsets in a frame of the slots that are certainly in use, such as those of `with` blocks."""

@@ -20,6 +20,7 @@ _OLDEST, _NEWEST = (2, 0), (3, 5)
 _OLDEST_ON_3_12 = (3, 0, 3)
 # Before its top frame, `greenlet::Greenlet` has its vtable, an exception state and nine other words.
 _BYTES_BEFORE_TOP_FRAME = 80
+_STACK_COPY_BEFORE_TOP_FRAME = 32
 # From this version on, one more word points to its Python object. Before, that came after all other fields.
 _OWNER_COMES_FIRST = (3, 1, 1)
 _MAX_BODY_BYTES = 256
@@ -111,10 +112,21 @@ class Greenlets:
         ]
         tasks = [task for task, _, _ in found]
         frames.read_calls(tasks, [innermost for _, _, innermost in found])
+        for task, wait_id in zip(tasks, self.wait_ids(tasks), strict=True):
+            task.wait_id = wait_id
         again = word_of_each(memory, [task.body for task in tasks], self._top_frame)
         for (task, top, _), now in zip(found, again, strict=True):
             task.has_changed |= now != top
         return tasks
+
+    def wait_ids(self, tasks: list[Task]) -> list[int]:
+        """As they are now. A greenlet's C stack is copied to a new block each time that it is suspended."""
+        memory, bodies = self._objects.memory, [task.body for task in tasks]
+        copies = word_of_each(memory, bodies, self._top_frame - _STACK_COPY_BEFORE_TOP_FRAME)
+        tops = word_of_each(memory, bodies, self._top_frame)
+        innermost = [task.frames[-1] if task.frames else 0 for task in tasks]
+        instructions = word_of_each(memory, innermost, self._objects.layout.frame_instruction)
+        return [top and hash((top, *rest)) for top, *rest in zip(tops, copies, instructions, strict=True)]
 
     def _check_layout(self, frames: FrameReader, bodies: Sequence[int]) -> None:
         """With a wrong offset, every greenlet could seem to have no frame, and none would be shown."""

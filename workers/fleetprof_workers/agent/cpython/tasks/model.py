@@ -54,6 +54,9 @@ class Task:
     future: int = 0
     # A str, or the number in "Task-1".
     name: int = 0
+    interpreter: int = 0
+    # It differs from one wait to the next, unless their addresses happen to be equal. 0 outside a wait.
+    wait_id: int = 0
     # Outermost first. They are empty for one that is running or has ended.
     steps: list[Step] = field(default_factory=list)
     frames: list[int] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """Every suspended task and greenlet of a process, grouped by stack."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import TypedDict
@@ -27,8 +27,14 @@ from fleetprof_workers.agent.cpython.values import locals_of
 _BATCH_SIZES = (256, 16, 1, 1)
 _NAMES = 5
 _MAX_AWAITERS = 16
+_HOLDER_READS = 3
 # SQLAlchemy's coroutine that runs synchronous code, and its local variable for the greenlet.
 _BRIDGE, _BRIDGE_LOCAL = "greenlet_spawn", "context"
+
+
+# By the address of a lock, the addresses of the tasks that seem to hold it.
+Claims = dict[int, list[int]]
+FindClaims = Callable[[list[list[Task]]], Claims]
 
 
 class Group(TypedDict):
@@ -48,6 +54,9 @@ class Group(TypedDict):
     lock_waiters: int
     holders: list[tuple[int, int]]
     deadlocked: int
+    # How many stayed in one wait while they were watched, and for how long. None if they weren't watched.
+    stayed: int | None
+    stayed_seconds: float
 
 
 class Snapshot(TypedDict):
@@ -71,7 +80,7 @@ class TaskReader:
     def _read(self) -> list[list[Task]]:
         """The tasks, in lists that have equal steps."""
         self._frames, self.changed, self.not_shown = FrameReader(self._objects), 0, []
-        alike: dict[tuple[Step, ...], list[Task]] = defaultdict(list)
+        found: list[Task] = []
         interpreters = self._runtime.interpreters()
         # greenlet supports only the main interpreter.
         sources: list[tuple[TaskType, Callable[[], list[Task]]]] = [
@@ -80,13 +89,56 @@ class TaskReader:
         sources += [("asyncio", partial(self._read_asyncio, each)) for each in interpreters]
         for type, source in sources:
             try:
-                for task in source():
-                    alike[tuple(task.steps)].append(task)
+                found += source()
             except NotShown as reason:
                 self.not_shown.append((type, str(reason)))
             except BadRead:
                 self.not_shown.append((type, "their list changed while it was read"))
-        return self._join_bridges(list(alike.values()))
+        return self._join_bridges(_alike(found))
+
+    def _by_source(self, tasks: Iterable[Task]) -> list[tuple[AsyncioTasks | Greenlets, list[Task]]]:
+        found: dict[AsyncioTasks | Greenlets, list[Task]] = defaultdict(list)
+        for task in tasks:
+            if source := self._asyncio[task.interpreter] if task.type == "asyncio" else self._greenlets:
+                found[source].append(task)
+        return list(found.items())
+
+    def _read_again(self, tasks: Iterable[Task]) -> list[list[Task]]:
+        found: list[Task] = []
+        for source, own in self._by_source(tasks):
+            addresses = [task.address for task in own]
+            if isinstance(source, Greenlets):
+                found += source.read(self._frames, addresses)
+            else:
+                found += self._read_coroutines(source, addresses)
+        return self._join_bridges(_alike(task for task in found if task.steps and not task.has_changed))
+
+    def _unmoved(self, tasks: Iterable[Task]) -> list[Task]:
+        """Those that are still in the wait in which they were read."""
+        return [
+            task
+            for source, own in self._by_source(tasks)
+            for task, wait_id in zip(own, source.wait_ids(own), strict=True)
+            if wait_id and wait_id == task.wait_id
+        ]
+
+    def _confirmed(self, claims: Claims, tasks: dict[int, Task], find: FindClaims) -> Claims:
+        """Those of the claims that were all true at one moment.
+
+        Tasks are read one after another, so a lock that changes hands can seem to have many holders. The
+        claimants are read again. Those that stay in their waits until all have been read hold it together.
+        """
+        confirmed: Claims = {}
+        for _ in range(_HOLDER_READS):
+            if not (claims := {key: each for key, each in claims.items() if key not in confirmed}):
+                break
+            alike = self._read_again(tasks[address] for address in set[int]().union(*claims.values()))
+            again = find(alike)
+            unmoved = {task.address for task in self._unmoved(task for each in alike for task in each)}
+            for key, claimants in claims.items():
+                if holders := unmoved.intersection(claimants, again.get(key, ())):
+                    confirmed[key] = sorted(holders)
+        return confirmed
 
     def _read_asyncio(self, interpreter: int) -> list[Task]:
         if interpreter not in self._asyncio:
@@ -94,15 +146,7 @@ class TaskReader:
                 return []
             self._asyncio[interpreter] = AsyncioTasks(self._runtime, self._space, interpreter, module)
         source = self._asyncio[interpreter]
-
-        def read_batch(addresses: list[int]) -> list[Task]:
-            self._frames.read_coroutines(tasks := list(source.tasks(addresses)))
-            # If a task has ended meanwhile, another's coroutine may have taken the place of its own.
-            bodies = {task.address: task.body for task in source.tasks(addresses)}
-            for task in tasks:
-                task.has_changed |= bodies.get(task.address) != task.body
-            return tasks
-
+        read_batch = partial(self._read_coroutines, source)
         addresses, changed = source.addresses(), self.changed
         found = self._read_until_still("asyncio", addresses, read_batch)
         if len(found) < len(addresses) <= MAX_TASKS:
@@ -113,6 +157,14 @@ class TaskReader:
             newer = sorted(listed.difference(task.address for task in found))
             found += self._read_until_still("asyncio", newer, read_batch)
         return found
+
+    def _read_coroutines(self, source: AsyncioTasks, addresses: list[int]) -> list[Task]:
+        self._frames.read_coroutines(tasks := list(source.tasks(addresses)))
+        # If a task has ended meanwhile, another's coroutine may have taken the place of its own.
+        bodies = {task.address: task.body for task in source.tasks(addresses)}
+        for task in tasks:
+            task.has_changed |= bodies.get(task.address) != task.body
+        return tasks
 
     def _read_greenlets(self, interpreter: int) -> list[Task]:
         imported = partial(self._runtime.module, interpreter)
@@ -197,17 +249,27 @@ class TaskReader:
             chains[alike[path[-1]][0].type, frames] += count
         return chains
 
-    def snapshot(self, *, with_locals: bool) -> Snapshot:
+    def _read_waits(self) -> tuple[list[list[Task]], Waits]:
         alike = self._read()
         waits = Waits(self._objects, self._frames, alike)
         waits.find_locks(alike)
+        return alike, waits
+
+    def snapshot(self, *, with_locals: bool, pauses: Iterable[float]) -> Snapshot:
+        """If tasks wait for locks or for each other, they are watched, with one look after each pause.
+
+        `pauses` waits before it gives each item, which is the seconds that it has taken so far.
+        """
+        alike, waits = self._read_waits()
+        every = {task.address: task for tasks in alike for task in tasks}
+        holders = self._confirmed(waits.holders, every, waits.holders_among)
         # Several instructions can be on one line.
         by_frames: dict[tuple[TaskType, tuple[Frame, ...]], list[Task]] = defaultdict(list)
         for tasks in alike:
             by_frames[tasks[0].type, tuple(step.frame for step in tasks[0].steps)] += tasks
         ordered = sorted(by_frames.values(), key=len, reverse=True)
         numbers = {task.address: number for number, tasks in enumerate(ordered) for task in tasks}
-        waiters, deadlocked, groups = Counter(waits.locks.values()), waits.deadlocked(), []
+        waiters, deadlocked, groups = Counter(waits.locks.values()), waits.deadlocked(set(every)), []
         for tasks in ordered:
             addresses = [task.address for task in tasks]
             awaited = {child for address in addresses for child in waits.awaited.get(address, ())}
@@ -225,11 +287,35 @@ class TaskReader:
                     awaits=Counter(map(numbers.__getitem__, awaited)).most_common(),
                     lock=waits.type_names.get(lock, "").rpartition(".")[2],
                     lock_waiters=waiters[lock],
-                    holders=Counter(map(numbers.__getitem__, set(waits.holders.get(lock, ())))).most_common(),
-                    deadlocked=len(in_cycle),
+                    holders=Counter(map(numbers.__getitem__, holders.get(lock, ()))).most_common(),
+                    deadlocked=0,
+                    stayed=None,
+                    stayed_seconds=0.0,
                 )
             )
-        return Snapshot(groups=groups, changed=self.changed, not_shown=self.not_shown)
+        snapshot = Snapshot(groups=groups, changed=self.changed, not_shown=self.not_shown)
+        if blocked := waits.blocked(alike):
+            stayed, seconds = self._watch(list(every.values()), blocked, pauses)
+            if deadlocked := deadlocked and waits.deadlocked(stayed):
+                deadlocked &= self._read_waits()[1].deadlocked(stayed)
+            for group, tasks in zip(groups, ordered, strict=True):
+                addresses = [task.address for task in tasks]
+                group["deadlocked"] = len(deadlocked.intersection(addresses))
+                group["stayed"], group["stayed_seconds"] = len(stayed.intersection(addresses)), seconds
+        return snapshot
+
+    def _watch(self, tasks: list[Task], blocked: set[int], pauses: Iterable[float]) -> tuple[set[int], float]:
+        """Those that stayed, and for how long. It ends early once all the `blocked` ones have moved.
+
+        Addresses are soon used again, so one look could take a later wait for the same one.
+        """
+        stayed, watched = set[int](), 0.0
+        for seconds in pauses:
+            tasks = self._unmoved(tasks)
+            stayed, watched = {task.address for task in tasks}, round(seconds, 3)
+            if stayed.isdisjoint(blocked):
+                break
+        return stayed, watched
 
     def _name_of(self, task: Task) -> str:
         objects = self._objects
@@ -251,3 +337,10 @@ class TaskReader:
             locals_of(self._objects, read_frame, frame, step.code)
             for step, frame in zip(task.steps, task.frames, strict=True)
         ]
+
+
+def _alike(tasks: Iterable[Task]) -> list[list[Task]]:
+    found: dict[tuple[Step, ...], list[Task]] = defaultdict(list)
+    for task in tasks:
+        found[tuple(task.steps)].append(task)
+    return list(found.values())

@@ -1,22 +1,16 @@
 """Who waits for whom: the tasks or the lock that each task waits for, and the tasks that hold each lock."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.memory import BadRead, word_of_each
 from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.stacks import POINTER_MASK
 from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
-from fleetprof_workers.agent.cpython.tasks.model import MAX_TASKS, Task
+from fleetprof_workers.agent.cpython.tasks.futures import Futures
+from fleetprof_workers.agent.cpython.tasks.model import Task
 
-# Functions that wait for other tasks: the local variable that leads to those, and then an attribute of it.
-_TASK_WAITS = {
-    "TaskGroup.__aexit__": ("self", "_tasks"),
-    "TaskGroup._aexit": ("self", "_tasks"),
-    "_wait": ("fs", None),
-    "wait_for": ("fut", None),
-}
 _LOCK_METHODS = (".acquire", ".put")
 # A lock's method is at most so many frames from the end of its waiter's stack.
 _LOCK_DEPTH = 5
@@ -33,50 +27,27 @@ class Waits:
         self._objects, self._frames = objects, frames
         self._tasks = {task.address for tasks in alike for task in tasks}
         # By task.
-        self.awaited: dict[int, list[int]] = {}
+        self.futures = Futures(objects, frames, alike).awaited()
+        self.awaited = {
+            task: children
+            for task, futures in self.futures.items()
+            if (children := [future for future in futures if future in self._tasks])
+        }
         self.locks: dict[int, int] = {}
         # By lock.
-        self.holders: dict[int, list[int]] = defaultdict(list)
+        self.holders: dict[int, list[int]] = {}
         self.type_names: dict[int, str] = {}
         for tasks in alike:
-            with suppress(BadRead):
-                (self._find_awaited if tasks[0].type == "asyncio" else self._find_operands)(tasks)
-
-    def _type_names(self, addresses: Sequence[int]) -> list[str]:
-        types = word_of_each(self._objects.memory, addresses, self._objects.layout.object_type)
-        return list(map(self._frames.type_name, types))
-
-    def _note(self, task: Task, addresses: Iterable[int]) -> None:
-        if awaited := [address for address in addresses if address in self._tasks]:
-            self.awaited[task.address] = awaited
-
-    def _find_awaited(self, tasks: list[Task]) -> None:
-        objects, step = self._objects, tasks[0].steps[-1]
-        if step.function == "Future.__await__" and len(tasks[0].steps) > 1:
-            step = tasks[0].steps[-2]
-        if "asyncio" in step.code.file and (wait := _TASK_WAITS.get(step.function)):
-            (local, attribute), depth = wait, tasks[0].steps.index(step)
-            values = self._frames.local_of_each(step, [task.frames[depth] for task in tasks], local)
-            for task, value in zip(tasks, values, strict=True):
+            if tasks[0].type == "greenlet":
                 with suppress(BadRead):
-                    held = (objects.attribute(value, attribute) or 0) if attribute else value
-                    self._note(task, [held] if held in self._tasks else objects.items(held, MAX_TASKS))
-            return
-        for task, name in zip(tasks, self._type_names([task.future for task in tasks]), strict=True):
-            if task.future in self._tasks:
-                self.awaited[task.address] = [task.future]
-            elif name == "_GatheringFuture":
-                with suppress(BadRead):
-                    self._note(
-                        task, objects.items(objects.attribute(task.future, "_children") or 0, MAX_TASKS)
-                    )
+                    self._find_operands(tasks)
 
     def _find_operands(self, tasks: list[Task]) -> None:
         """The gevent object on which each greenlet's innermost frame is calling a method."""
         step, frame = tasks[0].steps[-1], tasks[0].frames[-1]
         end = self._frames.value_stack(step, frame).stop
         offsets = range(end, end + 8 * _OPERANDS, 8)
-        names = self._type_names(self._receivers([frame + offset for offset in offsets]))
+        names = self._frames.type_names_of(self._receivers([frame + offset for offset in offsets]))
         # The call's operands follow the iterators of `for` loops. Slots beyond them hold stale values.
         operands = [
             (offset, name)
@@ -97,12 +68,13 @@ class Waits:
         """The object in each slot or, for a bound method, the object that it is bound to."""
         memory, head = self._objects.memory, self._objects.layout.object_head
         values = [value & POINTER_MASK for value in word_of_each(memory, slots, 0)]
-        names = self._type_names(values)
+        names = self._frames.type_names_of(values)
         methods = [value if name in _BOUND_METHODS else 0 for value, name in zip(values, names, strict=True)]
         receivers = word_of_each(memory, methods, head + 8)
         return [receiver or value for receiver, value in zip(receivers, values, strict=True)]
 
     def find_locks(self, alike: Sequence[list[Task]]) -> None:
+        """Sets `locks` and `holders`. While tasks run, these mix several moments."""
         for tasks in alike:
             steps = tasks[0].steps
             for depth in range(max(len(steps) - _LOCK_DEPTH, 0), len(steps)):
@@ -113,17 +85,26 @@ class Waits:
                         self.locks |= {t.address: lock for t, lock in zip(tasks, locks, strict=True) if lock}
                     break
         waited = list(set(self.locks.values()))
-        self.type_names = dict(zip(waited, self._type_names(waited), strict=True))
-        for tasks in alike if waited else ():
-            with suppress(BadRead):
-                self._find_held(tasks, set(self.type_names.values()))
+        self.type_names = dict(zip(waited, self._frames.type_names_of(waited), strict=True))
+        self.holders = self.holders_among(alike)
 
-    def _find_held(self, tasks: list[Task], lock_types: set[str]) -> None:
+    def holders_among(self, alike: Sequence[list[Task]]) -> dict[int, list[int]]:
+        """By each lock that has waiters."""
+        holders, lock_types = defaultdict(list), set(self.type_names.values())
+        for tasks in alike if lock_types else ():
+            with suppress(BadRead):
+                for lock, task in self._held(tasks, lock_types):
+                    holders[lock].append(task.address)
+        return dict(holders)
+
+    def _held(self, tasks: list[Task], lock_types: set[str]) -> Iterator[tuple[int, Task]]:
         """Inside `with lock:`, the lock's exit method is on the frame's value stack."""
         steps, frames = tasks[0].steps, tasks[0].frames
         for depth, step in enumerate(steps):
             offsets = self._frames.value_stack(step, frames[depth])
-            names = self._type_names(self._receivers([frames[depth] + offset for offset in offsets]))
+            names = self._frames.type_names_of(
+                self._receivers([frames[depth] + offset for offset in offsets])
+            )
             held = [offset for offset, name in zip(offsets, names, strict=True) if name in lock_types]
             if depth + 1 < len(steps) and steps[depth + 1].function.endswith(".__aenter__"):
                 # The exit method of the block that it is entering is there too, just below the awaitable.
@@ -132,15 +113,25 @@ class Waits:
                 locks = self._receivers([task.frames[depth] + offset for task in tasks])
                 for task, lock in zip(tasks, locks, strict=True):
                     if lock in self.type_names:
-                        self.holders[lock].append(task.address)
+                        yield lock, task
+
+    def blocked(self, alike: Sequence[list[Task]]) -> set[int]:
+        """The tasks that only another task can wake. Nearly every server has one that waits for an item."""
+        getters = [
+            task.address
+            for tasks in alike
+            if any(step.function.endswith("Queue.get") for step in tasks[0].steps[-_LOCK_DEPTH:])
+            for task in tasks
+        ]
+        return {*self.locks, *self.awaited, *(getters if len(getters) > 1 else ())}
 
     def _entered(self, offsets: range) -> int:
         return offsets.stop - (16 if self._objects.layout.minor < 15 else 24)
 
-    def deadlocked(self) -> set[int]:
-        """The tasks in a cycle of waits that no task outside it can end."""
+    def deadlocked(self, among: set[int]) -> set[int]:
+        """The tasks in a cycle of waits that no task outside it can end. Any not `among` these can go on."""
         # Only a task that holds a lock, or is awaited, can be in one.
-        needed = set[int]().union(*self.holders.values(), *self.awaited.values())
+        needed = set[int]().union(*self.holders.values(), *self.awaited.values()) & among
         edges = {task: [self.locks[task]] for task in needed & self.locks.keys()} | self.holders
         edges |= {task: self.awaited[task] for task in needed & self.awaited.keys()}
         waiters: dict[int, list[int]] = defaultdict(list)

@@ -1,6 +1,8 @@
 """What a dump or a recording says of event loops: how they were used, and where their tasks wait."""
 
+import random
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.memory import BadRead
@@ -13,6 +15,9 @@ _WATCH_SECONDS = 2.5 * SLOW_CALLBACK_SECONDS
 _MAX_WATCH_SECONDS = 1.0
 # A loop that has moved on at so many readings in a row is only busy.
 _MOVING_READINGS = 3
+_TASK_WATCH_SECONDS, _TASK_LOOK_SECONDS = 0.25, 0.015
+# Of a core.
+_TASK_LOOK_SHARE = 0.1
 
 
 def notice_loops(loops: Loops, dumped: Dumped) -> bool:
@@ -37,9 +42,21 @@ def watch_briefly(loops: Loops) -> None:
         time.sleep(_LOOK_SECONDS)
 
 
+def _pauses() -> Iterator[float]:
+    """The pauses between looks at waiting tasks. They grow with the cost of a look."""
+    began_at, look_seconds = time.monotonic(), 0.0
+    while (left := began_at + _TASK_WATCH_SECONDS - time.monotonic()) > 0:
+        # At even intervals, a task with a steady beat could be in the same place each time.
+        pause = max(_TASK_LOOK_SECONDS * random.uniform(0.5, 1.5), look_seconds / _TASK_LOOK_SHARE)
+        time.sleep(min(pause, left))
+        cpu_before = time.thread_time()
+        yield time.monotonic() - began_at
+        look_seconds = time.thread_time() - cpu_before
+
+
 def describe(loops: Loops, *, with_locals: bool = False) -> EventLoops:
     process, tasks = loops.process, None
     with suppress(BadRead, OSError):
-        snapshot = process.tasks.snapshot(with_locals=with_locals)
+        snapshot = process.tasks.snapshot(with_locals=with_locals, pauses=_pauses())
         tasks = snapshot if process.runs_same_program() else None
     return EventLoops(loops=loops.reports(), tasks=tasks)

@@ -1,0 +1,46 @@
+"""What the reader says of who waits for whom among tasks."""
+
+import sys
+from collections import Counter
+
+import pytest
+
+from support.pythons import builds, python_of
+
+
+def by_outermost(captured):
+    """The groups of tasks, by their outermost function."""
+    profile, groups = captured.profile, {}
+    for tasks in profile.processes[0].tasks:
+        groups.setdefault(profile.frames_of(tasks.stack)[0].function, []).append(tasks)
+    return groups
+
+
+@pytest.mark.parametrize("build", builds())
+def test_children_are_found_however_they_are_awaited(agent, processes, build):
+    python = python_of(build)
+    has_anyio = str(python) == sys.executable
+    captured = agent.capture(
+        "stacks", processes.target("task_waits", *["anyio"] * has_anyio, python=python).pid
+    )
+    groups, every = by_outermost(captured), captured.profile.processes[0].tasks
+    children = {
+        name: sum(count for _, count in tasks.awaits) for name, (tasks, *_) in groups.items() if tasks.awaits
+    }
+
+    expected = {"completes": 4, "completes_watched": 3, "shields": 1, "times_out": 1, "nests": 3, "waits": 2}
+    assert children == expected | ({"groups": 1} if has_anyio else {})
+    assert every[groups["completes"][0].awaits[0][0]] == groups["child"][0]
+    ticking = groups.pop("ticks", [])
+    assert all(tasks.stayed == 0 for tasks in ticking)
+    assert all(tasks.stayed == tasks.count and tasks.stayed_seconds for (tasks, *_) in groups.values())
+
+
+def test_tasks_that_take_turns_have_no_cycle_and_no_more_holders_than_permits(agent, processes):
+    pid, most = processes.target("task_waits", "busy").pid, Counter()
+
+    for _ in range(6):
+        for tasks in agent.capture("stacks", pid).profile.processes[0].tasks:
+            assert not tasks.deadlocked
+            most[tasks.lock] = max(most[tasks.lock], sum(count for _, count in tasks.holders))
+    assert most["Lock"] <= 1 and most["Semaphore"] <= 5
