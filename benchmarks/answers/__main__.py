@@ -1,84 +1,86 @@
 """Scores the default commands on planted faults in real frameworks, and on their healthy twins.
 
-    python -m benchmarks.answers [--show] [CASE ...]
+    python -m benchmarks.answers [--save DIR] [CASE or SET ...]
+    python -m benchmarks.answers --rejudge DIR
 
-A fault is found if the first three lines name its function or rank. A twin is clean if it has no outlier,
-no missing rank, and no finding but those in `_NOT_FAULTS`.
+docs/your-code.md describes the method. The fleetprof that is scored is the one installed in this Python.
 """
 
 import argparse
-import json
-import re
-import subprocess
-import sys
-import tempfile
-import time
-import uuid
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from benchmarks.answers.cases import CASES, Case
-from benchmarks.answers.programs import STARTERS, Program
+from benchmarks.answers import runs
+from benchmarks.answers.cases import SETS, Case
+from benchmarks.answers.judge import Answer, Verdict, claims, judge
+from benchmarks.answers.programs import DEFAULT_VENV, install
 from benchmarks.speed.rig import support
-from platformdirs import user_cache_path
 
-# These describe the load or the machine, and not the program.
-_NOT_FAULTS = {"idle", "parked_threads", "cpu_starved"}
-_SETTLE_SECONDS = 2
+_PAIR = "fault", "twin"
 
 
 def main() -> None:
+    arguments = _parse_arguments()
+    chosen = {
+        case: name
+        for name, cases in SETS.items()
+        for case in cases
+        if not arguments.names or {name, case.name} & set(arguments.names)
+    }
+    if arguments.rejudge:
+        pairs = _saved(list(chosen), arguments.rejudge)
+    else:
+        pairs = _captured(list(chosen), arguments.venv, arguments.save)
+    scores: dict[str, Counter[str]] = {}
+    for case, (fault, twin) in pairs:
+        verdict, reason = judge(case, fault, twin)
+        alarms = sorted({claim.code for claim in claims(twin.summary)})
+        scores.setdefault(chosen[case], Counter()).update({"faults": 1, verdict: 1, "alarms": bool(alarms)})
+        notes = "; ".join(filter(None, [reason, *(f"twin raised {code}" for code in alarms)]))
+        print(f"{case.name:24}{case.command:20}{verdict:8}{notes}", flush=True)
+        if arguments.show:
+            print(fault.printed, twin.printed, sep="\n", flush=True)
+    print("\n| Set | Faults | Right | Silent | Wrong | Twins with a false alarm |\n|---|--:|--:|--:|--:|--:|")
+    for name, score in scores.items():
+        print(f"| `{name}` |", *(f"{score[column]:d} |" for column in ("faults", *Verdict, "alarms")))
+
+
+def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help="Default: all.")
-    parser.add_argument("--venv", type=Path, default=user_cache_path("fleetprof") / "answers-venv")
+    parser.add_argument(
+        "names", nargs="*", metavar="CASE", help=f"Or a set: {', '.join(SETS)}. Default: all."
+    )
+    parser.add_argument("--venv", type=Path, default=DEFAULT_VENV, help="Where the frameworks are installed.")
     parser.add_argument("--show", action="store_true", help="Print each command's whole output.")
+    folders = parser.add_mutually_exclusive_group()
+    folders.add_argument("--save", type=Path, metavar="DIR", help="Keep each answer, as text and as JSON.")
+    folders.add_argument("--rejudge", type=Path, metavar="DIR", help="Score saved answers, and run nothing.")
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - {case.name for case in CASES}:
-        parser.error(f"there is no case {min(unknown)}")
-    cases = [case for case in CASES if case.name in arguments.cases or not arguments.cases]
-    _install(arguments.venv)
-    found = clean = 0
+    known = {*SETS, *(case.name for cases in SETS.values() for case in cases)}
+    if unknown := set(arguments.names) - known:
+        parser.error(f"there is no case or set {min(unknown)}")
+    if arguments.rejudge and not any(arguments.rejudge.glob("*/twin")):
+        parser.error(f"there are no saved answers in {arguments.rejudge}")
+    return arguments
+
+
+def _captured(cases: list[Case], venv: Path, folder: Path | None) -> Iterator[tuple[Case, list[Answer]]]:
+    install(venv)
     with support.Service() as service:
         service.start()
         for case in cases:
-            text, raised = _run(service, case, arguments.venv, healthy=False)
-            is_found = bool(re.search(rf"(?i)\b{case.planted}\b", "\n".join(text.splitlines()[:3])))
-            # A headline can also name a rank only to say where it is.
-            is_found &= bool(raised) or not case.planted.startswith("rank ")
-            twin_text, faults = _run(service, case, arguments.venv, healthy=True)
-            found, clean = found + is_found, clean + (not faults)
-            twin = f"twin raised {', '.join(faults)}" if faults else "twin clean"
-            verdict = "found" if is_found else "MISSED"
-            print(f"{case.framework:11}{case.name:22}{case.command:20}{verdict:8}{twin}", flush=True)
-            for output, is_wrong in ((text, not is_found), (twin_text, faults)):
-                if arguments.show or is_wrong:
-                    print(output, flush=True)
-    print(f"Found {found} of {len(cases)} faults. {clean} of {len(cases)} twins were clean.")
+            answers = runs.run_pair(service, case, venv)
+            if folder:
+                for name, answer in zip(_PAIR, answers, strict=True):
+                    runs.save(answer, folder / case.name / name)
+            yield case, answers
 
 
-def _install(venv: Path) -> None:
-    if not venv.exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    requirements = Path(__file__).with_name("requirements.txt")
-    subprocess.run([venv / "bin/pip", "install", "--quiet", "--requirement", requirements], check=True)
-
-
-def _run(service: Any, case: Case, venv: Path, *, healthy: bool) -> tuple[str, list[str]]:
-    """What the command prints, and the faults in its summary."""
-    label = f"run={uuid.uuid4().hex}"
-    with ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        program = Program(case, healthy, venv, folder, label, cleanup)
-        STARTERS[case.framework](program)
-        time.sleep(_SETTLE_SECONDS)
-        done = service.cli(*case.command.split(), *program.targets)
-        program.check()
-    if done.returncode:
-        return done.stderr, ["an error"]
-    summary = json.loads(service.cli("show", done.stdout.split()[-1], "--json").stdout)
-    faults = [finding["code"] for finding in summary["findings"] if finding["code"] not in _NOT_FAULTS]
-    return done.stdout, faults + [name for name in ("outliers", "missing_ranks") if summary[name]]
+def _saved(cases: list[Case], folder: Path) -> Iterator[tuple[Case, list[Answer]]]:
+    for case in cases:
+        if (folder / case.name).exists():
+            yield case, [runs.load(folder / case.name / name) for name in _PAIR]
 
 
 if __name__ == "__main__":

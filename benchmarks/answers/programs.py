@@ -4,18 +4,22 @@ import itertools
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
 import httpx
-from benchmarks.answers.cases import Case
 from benchmarks.speed.rig import support, wait_for
+from platformdirs import user_cache_path
 
+DEFAULT_VENV = user_cache_path("fleetprof") / "answers-venv"
 _RANKS = 4
 _REQUEST_SECONDS = 0.25
 _CLIENTS = 2
@@ -23,18 +27,21 @@ _UPSTREAM_SECONDS = 0.2
 _START_SECONDS = 120
 
 
+def install(venv: Path) -> None:
+    if not venv.exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    requirements = Path(__file__).with_name("requirements.txt")
+    subprocess.run([venv / "bin/pip", "install", "--quiet", "--requirement", requirements], check=True)
+
+
 class Program:
     def __init__(
-        self, case: Case, healthy: bool, venv: Path, folder: Path, label: str, cleanup: ExitStack
+        self, name: str, healthy: bool, installed: bool, venv: Path, folder: Path, cleanup: ExitStack
     ) -> None:
-        self.case, self.healthy, self.bin, self.folder, self.cleanup = (
-            case,
-            healthy,
-            venv / "bin",
-            folder,
-            cleanup,
-        )
-        root = folder / ("lib/site-packages" if case.installed else "src")
+        self.name, self.healthy, self.bin = name, healthy, venv / "bin"
+        self.folder, self.cleanup = folder, cleanup
+        label = f"run={uuid.uuid4().hex}"
+        root = folder / ("lib/site-packages" if installed else "src")
         shutil.copytree(Path(__file__).with_name("shop"), root / "shop")
         self._processes = cleanup.enter_context(support.Processes())
         self._log = cleanup.enter_context((folder / "log").open("ab"))
@@ -43,7 +50,7 @@ class Program:
         self.targets: tuple[object, ...] = ("--label", label)
         self._env = {
             "PYTHONPATH": root,
-            "PLANTED": case.name,
+            "PLANTED": name,
             "HEALTHY": "1" * healthy,
             "FOLDER": folder,
             "FLEETPROF_LABELS": label,
@@ -60,7 +67,7 @@ class Program:
             return condition()
 
         try:
-            wait_for(is_met, self.case.name, _START_SECONDS)
+            wait_for(is_met, self.name, _START_SECONDS)
         except AssertionError as error:
             raise SystemExit(f"{error}\n{(self.folder / 'log').read_text()[-3000:]}") from None
 
@@ -68,7 +75,7 @@ class Program:
         """A twin that only fails would raise no fault, and so would count as clean."""
         log = (self.folder / "log").read_text(errors="replace")
         if self.is_broken or "Traceback" in log:
-            raise SystemExit(f"The program of {self.case.name} failed:\n{log[-3000:]}")
+            raise SystemExit(f"The program of {self.name} failed:\n{log[-3000:]}")
 
     def wait_for_files(self, *names: object) -> None:
         self.wait_until(lambda: all((self.folder / f"ready-{name}").exists() for name in names))
@@ -114,7 +121,7 @@ def _send_requests(program: Program, port: int) -> None:
             while not stop.wait(max(due - time.monotonic(), 0)):
                 due += _REQUEST_SECONDS
                 with suppress(httpx.TransportError):
-                    reply = client.get(f"/{program.case.name}", params={"n": next(numbers)})
+                    reply = client.get(f"/{program.name}", params={"n": next(numbers)})
                     program.is_broken |= not reply.is_success
 
     program.wait_until(answers)
@@ -160,8 +167,8 @@ def _celery(program: Program) -> None:
     program.wait_for_files("task")
 
 
-def _job(program: Program) -> None:
-    job = program.start(program.bin / "python", "-m", f"shop.{program.case.framework}_jobs")
+def _job(module: str, program: Program) -> None:
+    job = program.start(program.bin / "python", "-m", f"shop.{module}")
     program.targets = "--pid", job.pid
     program.wait_for_files("main")
 
@@ -169,7 +176,7 @@ def _job(program: Program) -> None:
 def _ddp(program: Program) -> None:
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": _free_port(), "GLOO_SOCKET_IFNAME": "lo"}
     ranks = list(range(_RANKS))
-    if program.case.name == "rank_never_started":
+    if program.name == "rank_never_started":
         # As on several nodes, of which one has failed.
         ranks = [rank for rank in ranks if program.healthy or rank != 2]
         for rank in ranks:
@@ -184,7 +191,7 @@ STARTERS: dict[str, Callable[[Program], None]] = {
     "django": _django,
     "fastapi": _fastapi,
     "celery": _celery,
-    "pandas": _job,
-    "sqlalchemy": _job,
+    "pandas": partial(_job, "pandas_jobs"),
+    "sqlalchemy": partial(_job, "sqlalchemy_jobs"),
     "ddp": _ddp,
 }
