@@ -125,6 +125,7 @@ def test_a_target_that_a_debugger_holds_counts_as_stopped(either_agent, processe
         captured = either_agent.capture("stacks", pid)
 
     assert f"traced by pid {os.getpid()}" in captured.warnings["target_stopped"]
+    assert captured.profile.processes[0].stopped == "tracer"
 
 
 def test_a_dump_during_a_capture_is_served_at_once_without_pausing(agent, processes):

@@ -66,10 +66,26 @@ def test_a_stopped_target_is_read_and_stays_stopped(either_agent, processes):
     target.send_signal(signal.SIGSTOP)
     wait_for(lambda: psutil.Process(target.pid).status() == psutil.STATUS_STOPPED, "it to stop")
 
-    assert "target_stopped" in either_agent.capture("stacks", target.pid).warnings
-    assert "target_stopped" in either_agent.capture("wall", target.pid, 0.2).warnings
+    for captured in (
+        either_agent.capture("stacks", target.pid),
+        either_agent.capture("wall", target.pid, 0.2),
+    ):
+        assert "target_stopped" in captured.warnings
+        assert captured.profile.processes[0].stopped == "signal"
     assert either_agent.capture("cpu", target.pid, 0.2, native=True).error.code == "target_unsafe"
     assert psutil.Process(target.pid).status() == psutil.STATUS_STOPPED
+
+
+def test_no_kind_waits_for_a_stopped_target(agent, processes):
+    target = processes.target("split")
+    assert agent.capture("stacks", target.pid).profile.processes[0].stopped is None
+    target.send_signal(signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(target.pid).status() == psutil.STATUS_STOPPED, "it to stop")
+    calls = [agent.begin(kind, target.pid, 600) for kind in ("cpu", "heap")]
+    cpu, heap = (agent.collect(*call) for call in calls)
+
+    assert cpu.profile.partial and "is stopped" in cpu.warnings["ended_early"]
+    assert cpu.profile.processes[0].stopped == heap.profile.processes[0].stopped == "signal"
 
 
 @pytest.mark.parametrize("sampling", ["auto", "pausing"])

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 
 import zstandard
@@ -17,13 +16,13 @@ from fleetprof.profile import result
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.capture.context import Capture, Node
 from fleetprof_workers.agent.capture.locks import Stopped
+from fleetprof_workers.agent.capture.stops import how_to_resume, mark_stopped
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.kinds.heap.capture import capture_heap
 from fleetprof_workers.agent.kinds.memory.capture import capture_memory
 from fleetprof_workers.agent.kinds.sampled.capture import capture_samples
 from fleetprof_workers.agent.kinds.sampled.past import capture_past, find_history, window_of
 from fleetprof_workers.agent.kinds.stacks.capture import capture_stacks
-from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks, policy
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.rpc.ledger import Outcome
@@ -75,7 +74,7 @@ async def handle_capture(
             capture.warn(WarningCode.STOPPED_EARLY, f"{cause} after {capture.profile.elapsed:.1f} s.")
             reply.cancelled = not shutting_down.is_set()
         if not window:
-            _warn_if_stopped(capture)
+            await mark_stopped(capture)
         pack = partial(_pack, capture, request.max_result_bytes or result.MAX_RESULT_BYTES)
         # A dump of a few threads is packed sooner than a thread would wake.
         is_small = (
@@ -99,28 +98,10 @@ async def handle_capture(
         remedy = "Its log has the traceback under this profiling_id. Please report it."
         reply.error.CopyFrom(pb.Problem(code=ErrorCode.PROFILER_FAILED, detail=detail, remedy=remedy))
     if capture:
-        if reply.HasField("error") and (sentence := _left_stopped(capture.target.pid)):
+        if reply.HasField("error") and (sentence := how_to_resume(capture.target.pid)):
             reply.error.detail += f" {sentence}"
         _describe(capture, reply)
     return reply, packed
-
-
-def _left_stopped(pid: int) -> str | None:
-    """The agent doesn't resume it, because someone else may have stopped it on purpose."""
-    stat = procfs.stat(pid)
-    return f"Pid {pid} is stopped now: `kill -CONT {pid}` resumes it." if stat and stat.state == "T" else None
-
-
-def _warn_if_stopped(capture: Capture) -> None:
-    for process in capture.profile.processes:
-        if sentence := _left_stopped(process.pid):
-            capture.warn(WarningCode.TARGET_STOPPED, sentence)
-    target = capture.target
-    if (stat := procfs.stat(target.pid)) and stat.state == "t":
-        with suppress(FleetprofError), capture.node.locks.try_hold(target) as lock:
-            # While another capture has the lock, this is only its pause for one sample.
-            if lock is not None and (reason := target.reason_not_to_pause()):
-                capture.warn(WarningCode.TARGET_STOPPED, f"Pid {target.pid} is stopped now, and {reason}.")
 
 
 def _pack(capture: Capture, max_bytes: int) -> bytes:

@@ -9,6 +9,7 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.model import Child
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Stopped
+from fleetprof_workers.agent.capture.stops import stay_stopped
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.kinds.sampled.past import add_time_before, mark_start
 from fleetprof_workers.agent.kinds.sampled.results import Sampled, assemble
@@ -28,16 +29,19 @@ _FIRST_SEARCH_SECONDS = 0.02
 _SEARCH_SECONDS = 0.25
 # How long a shell or launcher gets to start its first Python process, counted from its own start.
 _LAUNCH_SECONDS = 10.0
+# A process that stays stopped for this long is sampled only briefly, since every sample would be the same.
+_STOPPED_SECONDS, _BRIEF_SECONDS = 1.0, 0.2
 
 
 async def capture_samples(capture: Capture, sampler: Sampler, flight: FlightRecorder) -> None:
-    target, duration = capture.target, capture.options.duration
+    target = capture.target
     asked_at = await mark_start(capture, flight) if capture.options.before else None
     # Take the lock before the slot, so that requests queued for one process don't hold all the slots.
     async with (
         capture.lock(target) as lock,
         capture.node.capture_slots.hold(capture.stop, in_batch=capture.in_batch),
     ):
+        await _shorten_if_stopped(capture)
         if capture.options.subprocesses:
             sampled = await _Tree(capture, sampler, lock).sample()
         else:
@@ -50,7 +54,7 @@ async def capture_samples(capture: Capture, sampler: Sampler, flight: FlightReco
     if not recorders:
         raise Stopped
     began = min(recorder.began_at or 0.0 for recorder in recorders)
-    profile = capture.profile
+    profile, duration = capture.profile, capture.options.duration
     profile.elapsed = max(recorder.ended_at for recorder in recorders) - began
     if profile.elapsed < duration - 0.05 and not target.is_alive():
         profile.partial = True
@@ -62,6 +66,16 @@ async def capture_samples(capture: Capture, sampler: Sampler, flight: FlightReco
     if asked_at:
         profile.elapsed += await add_time_before(capture, flight, sampled, asked_at)
     await asyncio.to_thread(assemble, capture, sampled)
+
+
+async def _shorten_if_stopped(capture: Capture) -> None:
+    options, pid = capture.options, capture.target.pid
+    if options.duration <= _STOPPED_SECONDS + _BRIEF_SECONDS:
+        return
+    pids = [pid, *procfs.descendants(pid)] if options.subprocesses else [pid]
+    if await stay_stopped(pids, _STOPPED_SECONDS):
+        options.duration, capture.profile.partial = _BRIEF_SECONDS, True
+        capture.warn(WarningCode.ENDED_EARLY, f"Sampling ended early, because pid {pid} is stopped.")
 
 
 async def _record(
