@@ -14,6 +14,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 from benchmarks.speed.rig import support, wait_for
@@ -40,7 +41,8 @@ class Program:
     ) -> None:
         self.name, self.healthy, self.bin = name, healthy, venv / "bin"
         self.folder, self.cleanup = folder, cleanup
-        label = f"run={uuid.uuid4().hex}"
+        self.run_id = uuid.uuid4().hex
+        label = f"run={self.run_id}"
         root = folder / ("lib/site-packages" if installed else "src")
         shutil.copytree(Path(__file__).with_name("shop"), root / "shop")
         self._processes = cleanup.enter_context(support.Processes())
@@ -88,9 +90,15 @@ def _free_port() -> int:
 
 @contextmanager
 def _upstream() -> Iterator[str]:
+    """A server that answers after a delay. A path such as /0.01 sets the delay, in seconds."""
+    closed = threading.Event()
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
     class Slow(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            time.sleep(_UPSTREAM_SECONDS)
+            closed.wait(float(urlsplit(self.path).path[1:] or _UPSTREAM_SECONDS))
             with suppress(OSError):
                 self.send_response(200)
                 self.end_headers()
@@ -98,60 +106,77 @@ def _upstream() -> Iterator[str]:
         def log_message(self, *_: object) -> None:
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Slow) as server:
+    with Server(("127.0.0.1", 0), Slow) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/"
+        closed.set()
         server.shutdown()
 
 
-def _send_requests(program: Program, port: int) -> None:
-    """At a steady rate, whether or not the site is healthy."""
-    url, numbers, stop = f"http://127.0.0.1:{port}", itertools.count(), threading.Event()
+def _wait_for_site(program: Program, port: int) -> str:
+    url = f"http://127.0.0.1:{port}"
 
     def answers() -> bool:
         with suppress(httpx.TransportError):
-            return httpx.get(url, trust_env=False).status_code == 404
+            return httpx.get(url, trust_env=False, verify=False).status_code == 404
         return False
 
+    program.wait_until(answers)
+    return url
+
+
+def send_requests(
+    program: Program, url: str, clients: int = _CLIENTS, every_seconds: float = _REQUEST_SECONDS
+) -> list[float]:
+    """At a steady rate, whether or not the site is healthy. The list fills with each request's seconds."""
+    numbers, stop = itertools.count(), threading.Event()
+    latencies: list[float] = []
+
     def send() -> None:
-        with httpx.Client(
-            base_url=url, trust_env=False, timeout=2, headers={"Connection": "close"}
-        ) as client:
+        options: dict[str, Any] = {"trust_env": False, "verify": False, "follow_redirects": True}
+        with httpx.Client(base_url=url, timeout=2, headers={"Connection": "close"}, **options) as client:
             due = time.monotonic()
             while not stop.wait(max(due - time.monotonic(), 0)):
-                due += _REQUEST_SECONDS
+                due += every_seconds
+                began = time.monotonic()
                 with suppress(httpx.TransportError):
                     reply = client.get(f"/{program.name}", params={"n": next(numbers)})
                     program.is_broken |= not reply.is_success
+                latencies.append(time.monotonic() - began)
 
-    program.wait_until(answers)
     program.cleanup.callback(stop.set)
-    for _ in range(_CLIENTS):
+    for _ in range(clients):
         threading.Thread(target=send, daemon=True).start()
+    return latencies
+
+
+def _start_site(program: Program, port: int, *argv: object) -> str:
+    upstream = program.cleanup.enter_context(_upstream())
+    program.start(*argv, UPSTREAM=upstream, no_proxy="*", HOME=program.folder)
+    return _wait_for_site(program, port)
+
+
+def start_gunicorn(program: Program, app: str, *flags: object) -> str:
+    """Returns the site's URL."""
+    port = _free_port()
+    return _start_site(program, port, program.bin / "gunicorn", *flags, "--bind", f"127.0.0.1:{port}", app)
+
+
+def start_uvicorn(program: Program, app: str, workers: int) -> str:
+    """Returns the site's URL."""
+    port = _free_port()
+    flags = "--workers", workers, "--port", port, "--no-access-log"
+    url = _start_site(program, port, program.bin / "uvicorn", app, *flags)
+    program.wait_until(lambda: (program.folder / "log").read_text().count("startup complete") == workers)
+    return url
 
 
 def _django(program: Program) -> None:
-    port = _free_port()
-    flags = "--preload", "--workers", 1, "--threads", 4, "--bind", f"127.0.0.1:{port}"
-    upstream = program.cleanup.enter_context(_upstream())
-    program.start(
-        program.bin / "gunicorn",
-        *flags,
-        "shop.django_site",
-        UPSTREAM=upstream,
-        no_proxy="*",
-        HOME=program.folder,
-    )
-    _send_requests(program, port)
+    send_requests(program, start_gunicorn(program, "shop.django_site", "--preload", "--threads", 4))
 
 
 def _fastapi(program: Program) -> None:
-    port = _free_port()
-    flags = "--workers", 2, "--port", port, "--no-access-log"
-    upstream = program.cleanup.enter_context(_upstream())
-    program.start(program.bin / "uvicorn", "shop.fastapi_site:app", *flags, UPSTREAM=upstream, no_proxy="*")
-    program.wait_until(lambda: (program.folder / "log").read_text().count("startup complete") == 2)
-    _send_requests(program, port)
+    send_requests(program, start_uvicorn(program, "shop.fastapi_site:app", workers=2))
 
 
 def _celery(program: Program) -> None:

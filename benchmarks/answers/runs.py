@@ -14,7 +14,7 @@ from benchmarks.answers.judge import Answer
 from benchmarks.answers.programs import STARTERS, Program
 
 # Nobody looks at a fault in its first moment, and a twin's first requests still import modules.
-_SETTLE_SECONDS = 2
+SETTLE_SECONDS = 2
 _ID = re.compile(r"\b[0-9a-f]{8}[0-9a-f-]*")
 
 
@@ -29,7 +29,7 @@ def _run(service: Any, case: Case, venv: Path, healthy: bool) -> Answer:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         program = Program(case.name, healthy, case.installed, venv, folder, cleanup)
         STARTERS[case.framework](program)
-        time.sleep(_SETTLE_SECONDS)
+        time.sleep(SETTLE_SECONDS)
         done = service.cli(*case.command.split(), *program.targets)
         program.check()
     if done.returncode:
