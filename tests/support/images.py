@@ -110,9 +110,16 @@ def threads_in(memory, symbols):
     return threads
 
 
+class NoThreads:
+    def stacks(self, addresses=()):
+        return []
+
+    read_again = ids_of = stacks
+
+
 def tasks_in(memory, symbols, space=None):
     reader = TaskReader(find_runtime(memory, symbols), space or memory)
-    return reader.snapshot(with_locals=True, pauses=[0.25])
+    return reader.snapshot(NoThreads(), with_locals=True, pauses=[0.25])
 
 
 def census_of(memory, symbols):

@@ -21,6 +21,7 @@ from fleetprof_workers.agent.cpython.heap.labels import (
 )
 from fleetprof_workers.agent.cpython.heap.refcounts import is_live
 from fleetprof_workers.agent.cpython.heap.space import Ints, Space, distinct
+from fleetprof_workers.agent.cpython.instances import MEMBER, OBJECT_MEMBERS
 from fleetprof_workers.agent.cpython.memory import word_in
 from fleetprof_workers.agent.cpython.objects import Objects
 
@@ -32,9 +33,6 @@ _MAX_BASES = 64
 _MAX_MEMBERS = 1024
 _MAX_BASIC_BYTES = 2**24
 _MAX_BODY_WORDS = 2048
-# PyMemberDef: a name, a C type and an offset. T_OBJECT and T_OBJECT_EX hold objects.
-_MEMBER = struct.Struct("<Qi4xq16x")
-_OBJECT_MEMBERS = (6, 16)
 
 
 class Family(IntEnum):
@@ -211,11 +209,11 @@ class TypeTable:
         return self._headers[address]
 
     def _members(self, table: int) -> Iterator[tuple[int, str]]:
-        for address in range(table, table + _MAX_MEMBERS * _MEMBER.size, _MEMBER.size) if table else ():
-            name_at, c_type, offset = _MEMBER.unpack(self._space.read(address, _MEMBER.size))
+        for address in range(table, table + _MAX_MEMBERS * MEMBER.size, MEMBER.size) if table else ():
+            name_at, c_type, offset = MEMBER.unpack(self._space.read(address, MEMBER.size))
             if not name_at:
                 return
-            if c_type in _OBJECT_MEMBERS and (name := names.c_name(self._objects, name_at)):
+            if c_type in OBJECT_MEMBERS and (name := names.c_name(self._objects, name_at)):
                 yield offset, name
 
     def _add(self, address: int) -> int:

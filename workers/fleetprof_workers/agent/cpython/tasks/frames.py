@@ -20,6 +20,8 @@ MAX_DEPTH = 2048
 _BLOCK_BYTES, _MAX_BLOCKS = 12, 20
 # The first frame of several may have been freed since it was read.
 _SAMPLE = 4
+_BOUND_METHODS = ("method", "builtin_function_or_method")
+_MAX_VARIABLES = 256
 _GENERATORS = {"coroutine", "generator", "async_generator"}
 # Awaitables whose first field is the generator that they drive.
 _WRAPPERS = {"async_generator_asend", "async_generator_athrow", "coroutine_wrapper", "anext_awaitable"}
@@ -42,11 +44,12 @@ class FrameReader:
     """It trusts that no code object is freed while it is in use, so make one for each snapshot."""
 
     def __init__(self, objects: Objects) -> None:
-        self._objects, layout = objects, objects.layout
+        self.objects, layout = objects, objects.layout
         self._codes: dict[int, Code] = {}
         # By a frame's code and instruction fields.
         self._steps: dict[tuple[int, int], Step] = {}
         self._calls: dict[tuple[int, int], Step] = {}
+        self._depths: dict[Step, int] = {}
         self._names: dict[Code, str] = {}
         self._local_names: dict[Code, list[str]] = {}
         self._type_names: dict[int, str] = {}
@@ -65,21 +68,21 @@ class FrameReader:
         """Empty if there is no type at that address."""
         if type_address not in self._type_names:
             try:
-                self._type_names[type_address] = self._objects.type_at(type_address).name
+                self._type_names[type_address] = self.objects.type_at(type_address).name
             except BadRead:
                 self._type_names[type_address] = ""
         return self._type_names[type_address]
 
     def type_names_of(self, addresses: Sequence[int]) -> list[str]:
-        types = word_of_each(self._objects.memory, addresses, self._objects.layout.object_type)
+        types = word_of_each(self.objects.memory, addresses, self.objects.layout.object_type)
         return list(map(self.type_name, types))
 
     def _code_at(self, address: int) -> Code:
-        return self._codes.get(address) or self._codes.setdefault(address, Code(self._objects, address))
+        return self._codes.get(address) or self._codes.setdefault(address, Code(self.objects, address))
 
     def _step(self, frame: int, code_at: int, instruction: int, generator: int = 0) -> Step | None:
         """Without `generator`, the frame is in the middle of a call."""
-        objects, steps = self._objects, self._steps if generator else self._calls
+        objects, steps = self.objects, self._steps if generator else self._calls
         try:
             code = self._code_at(code_at)
             position = code.position_of(objects, instruction, frame, partial(read, objects.memory))
@@ -91,7 +94,7 @@ class FrameReader:
         return step
 
     def _function_name(self, code: Code, frame: int, generator: int) -> str:
-        objects = self._objects
+        objects = self.objects
         if objects.layout.generator_name is None:
             return code.name
         if code not in self._names:
@@ -103,7 +106,7 @@ class FrameReader:
 
     def _read_generators(self, addresses: list[int]) -> tuple[list[Any], list[int]]:
         """Each one's type, state, code, instruction and top of stack; and the address of each one's frame."""
-        layout, records = self._objects.layout, self._generators.read(addresses)
+        layout, records = self.objects.layout, self._generators.read(addresses)
         if not layout.generator_frame_object:
             return records, [address + layout.generator_frame for address in addresses]
         # One that has ended has no frame.
@@ -115,7 +118,7 @@ class FrameReader:
 
     def read_coroutines(self, tasks: list[Task]) -> None:
         """Follows each task's chain of awaits. Sets its `steps` and `frames`, or `has_changed`."""
-        memory = self._objects.memory
+        memory = self.objects.memory
         for task in tasks:
             task.steps, task.frames, task.has_changed = [], [], False
         addresses, levels = [task.body for task in tasks], list[tuple[Any, ...]]()
@@ -137,7 +140,7 @@ class FrameReader:
         self, tasks: list[Task], addresses: list[int], records: list[Any], frames: list[int]
     ) -> list[int]:
         """Adds a frame to each task. Returns where each keeps the object that it awaits, or 0."""
-        layout, steps, names, slots = self._objects.layout, self._steps, self._type_names, []
+        layout, steps, names, slots = self.objects.layout, self._steps, self._type_names, []
         created, executing = layout.state_created, layout.state_executing
         # From 3.15 an index lies on top of it, for iterators that have no object.
         depth = 1 if layout.minor < 15 else 2
@@ -165,7 +168,7 @@ class FrameReader:
 
     def _name_of(self, address: int, kind: int) -> str:
         """A small object at the end of a mapping can't be read as a generator, which leaves `kind` 0."""
-        objects = self._objects
+        objects = self.objects
         name = self.type_name(kind or word_of_each(objects.memory, [address], objects.layout.object_type)[0])
         return "" if name in _GENERATORS and not kind else name
 
@@ -195,7 +198,7 @@ class FrameReader:
 
     def local_of_each(self, step: Step, frames: Sequence[int], name: str) -> Sequence[int]:
         """The value of one local variable in frames of the same code. 0 where it is unset."""
-        objects, layout = self._objects, self._objects.layout
+        objects, layout = self.objects, self.objects.layout
         if name not in (names := self._names_in(step.code)):
             return [0] * len(frames)
         slots = word_of_each(objects.memory, frames, layout.frame_locals + 8 * names.index(name))
@@ -206,12 +209,12 @@ class FrameReader:
 
     def _names_in(self, code: Code) -> list[str]:
         if code not in self._local_names:
-            self._local_names[code] = local_names(self._objects, code)
+            self._local_names[code] = local_names(self.objects, code)
         return self._local_names[code]
 
     def captured_by_each(self, functions: Sequence[int], function_name: str, name: str) -> list[int]:
         """The value of a variable in each one's closure. 0 for anything but a function of that name."""
-        objects, layout = self._objects, self._objects.layout
+        objects, layout = self.objects, self.objects.layout
         kinds = self.type_names_of(functions)
         functions = [each if kind == "function" else 0 for each, kind in zip(functions, kinds, strict=True)]
         codes = word_of_each(objects.memory, functions, layout.function_code)
@@ -232,9 +235,24 @@ class FrameReader:
         cells = word_of_each(objects.memory, slots, layout.tuple_items)
         return list(word_of_each(objects.memory, cells, layout.cell_value))
 
+    def receivers(self, slots: Sequence[int]) -> list[int]:
+        """The object in each slot or in its cell. For a bound method, the object that it is bound to."""
+        layout = self.objects.layout
+        values = [value & POINTER_MASK for value in word_of_each(self.objects.memory, slots, 0)]
+        inside = dict.fromkeys(_BOUND_METHODS, layout.object_head + 8) | {"cell": layout.cell_value}
+        pairs = zip(values, self.type_names_of(values), strict=True)
+        fields = [value + inside[name] if name in inside else 0 for value, name in pairs]
+        receivers = word_of_each(self.objects.memory, fields, 0)
+        return [receiver or value for receiver, value in zip(receivers, values, strict=True)]
+
+    def variables(self, step: Step) -> range:
+        """The offsets in a frame of its variables."""
+        first = self.objects.layout.frame_locals
+        return range(first, first + 8 * min(step.variables, _MAX_VARIABLES), 8)
+
     def value_stack(self, step: Step, frame: int) -> range:
         """The offsets in a frame of the slots that are certainly in use, such as those of `with` blocks."""
-        objects, layout = self._objects, self._objects.layout
+        objects, layout = self.objects, self.objects.layout
         if step.is_in_call:
             depth = self._protected_depth(step, frame)
         else:
@@ -245,10 +263,12 @@ class FrameReader:
 
     def _protected_depth(self, step: Step, frame: int) -> int:
         """A frame doesn't record its top during a call. An exception would cut the stack to this depth."""
-        objects, layout = self._objects, self._objects.layout
+        objects, layout = self.objects, self.objects.layout
         if not (layout.frame_blocks and layout.frame_block_count):
-            table = objects.bytes_at(step.code.exception_table, 2**16)
-            return next((depth for span, depth in _handlers(table) if step.position in span), 0)
+            if step not in self._depths:
+                handlers = _handlers(objects.bytes_at(step.code.exception_table, 2**16))
+                self._depths[step] = next((depth for span, depth in handlers if step.position in span), 0)
+            return self._depths[step]
         count = word_in(read(objects.memory, frame + layout.frame_block_count, 4), 0)
         if not 0 < count <= _MAX_BLOCKS:
             return 0

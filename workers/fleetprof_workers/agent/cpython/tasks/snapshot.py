@@ -1,13 +1,15 @@
 """Every suspended task and greenlet of a process, grouped by stack."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypedDict
 
 from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH, Frame
 from fleetprof_workers.agent.cpython.memory import BadRead, read
+from fleetprof_workers.agent.cpython.resources.finder import Resources
+from fleetprof_workers.agent.cpython.resources.model import Resource, ResourceType
 from fleetprof_workers.agent.cpython.runtime import Runtime
 from fleetprof_workers.agent.cpython.tasks.asyncio_tasks import AsyncioTasks
 from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
@@ -16,9 +18,12 @@ from fleetprof_workers.agent.cpython.tasks.model import (
     MAX_TASKS,
     AddressSpace,
     NotShown,
+    Stack,
     Step,
     Task,
     TaskType,
+    Threads,
+    by_steps,
 )
 from fleetprof_workers.agent.cpython.tasks.waits import Waits
 from fleetprof_workers.agent.cpython.values import locals_of
@@ -59,8 +64,23 @@ class Group(TypedDict):
     stayed_seconds: float
 
 
+class Awaited(TypedDict):
+    """The profile model's `Resource`, with its address."""
+
+    address: int
+    type: ResourceType
+    name: str
+    size: int | None
+    queued: int
+    waiting_threads: list[int]
+    holding_threads: list[int]
+    waiting_tasks: list[tuple[int, int]]
+    holding_tasks: list[tuple[int, int]]
+
+
 class Snapshot(TypedDict):
     groups: list[Group]
+    resources: list[Awaited]
     # Tasks that were left out, because they ran each time that they were read.
     changed: int
     # Which tasks are missing and why, each as a phrase that can follow "because".
@@ -94,7 +114,7 @@ class TaskReader:
                 self.not_shown.append((type, str(reason)))
             except BadRead:
                 self.not_shown.append((type, "their list changed while it was read"))
-        return self._join_bridges(_alike(found))
+        return self._join_bridges(by_steps(found))
 
     def _by_source(self, tasks: Iterable[Task]) -> list[tuple[AsyncioTasks | Greenlets, list[Task]]]:
         found: dict[AsyncioTasks | Greenlets, list[Task]] = defaultdict(list)
@@ -111,7 +131,7 @@ class TaskReader:
                 found += source.read(self._frames, addresses)
             else:
                 found += self._read_coroutines(source, addresses)
-        return self._join_bridges(_alike(task for task in found if task.steps and not task.has_changed))
+        return self._join_bridges(by_steps(task for task in found if task.steps and not task.has_changed))
 
     def _unmoved(self, tasks: Iterable[Task]) -> list[Task]:
         """Those that are still in the wait in which they were read."""
@@ -255,7 +275,7 @@ class TaskReader:
         waits.find_locks(alike)
         return alike, waits
 
-    def snapshot(self, *, with_locals: bool, pauses: Iterable[float]) -> Snapshot:
+    def snapshot(self, threads: Threads, *, with_locals: bool, pauses: Iterable[float]) -> Snapshot:
         """If tasks wait for locks or for each other, they are watched, with one look after each pause.
 
         `pauses` waits before it gives each item, which is the seconds that it has taken so far.
@@ -269,6 +289,7 @@ class TaskReader:
             by_frames[tasks[0].type, tuple(step.frame for step in tasks[0].steps)] += tasks
         ordered = sorted(by_frames.values(), key=len, reverse=True)
         numbers = {task.address: number for number, tasks in enumerate(ordered) for task in tasks}
+        resources = self._resources(threads, alike, waits.futures, numbers)
         waiters, deadlocked, groups = Counter(waits.locks.values()), waits.deadlocked(set(every)), []
         for tasks in ordered:
             addresses = [task.address for task in tasks]
@@ -293,8 +314,11 @@ class TaskReader:
                     stayed_seconds=0.0,
                 )
             )
-        snapshot = Snapshot(groups=groups, changed=self.changed, not_shown=self.not_shown)
-        if blocked := waits.blocked(alike):
+        snapshot = Snapshot(
+            groups=groups, resources=resources, changed=self.changed, not_shown=self.not_shown
+        )
+        at_resources = (ordered[number] for each in resources for number, _ in each["waiting_tasks"])
+        if blocked := waits.blocked(alike) | {task.address for tasks in at_resources for task in tasks}:
             stayed, seconds = self._watch(list(every.values()), blocked, pauses)
             if deadlocked := deadlocked and waits.deadlocked(stayed):
                 deadlocked &= self._read_waits()[1].deadlocked(stayed)
@@ -303,6 +327,50 @@ class TaskReader:
                 group["deadlocked"] = len(deadlocked.intersection(addresses))
                 group["stayed"], group["stayed_seconds"] = len(stayed.intersection(addresses)), seconds
         return snapshot
+
+    def resources_of(self, threads: Threads) -> list[Awaited]:
+        """Without a look at the tasks."""
+        return self._resources(threads, [], {}, {})
+
+    def _resources(
+        self,
+        threads: Threads,
+        alike: list[list[Task]],
+        futures: dict[int, list[int]],
+        numbers: dict[int, int],
+    ) -> list[Awaited]:
+        """`numbers` has the index of each task's group."""
+        tasks = {task.address: task for each in alike for task in each}
+
+        def read_again(waiters: set[int], holders: set[int]) -> list[Sequence[Stack]]:
+            again = self._read_again(tasks[address] for address in holders & tasks.keys())
+            # Waiters can be very many, and it is enough to know that they haven't moved.
+            waiting = [tasks[address] for address in (waiters - holders) & tasks.keys()]
+            unmoved = self._unmoved([*(task for each in again for task in each), *waiting])
+            return [*by_steps(unmoved), *by_steps(threads.read_again(waiters | holders))]
+
+        def by_group(addresses: set[int]) -> list[tuple[int, int]]:
+            return Counter(numbers[address] for address in sorted(addresses & numbers.keys())).most_common()
+
+        found: dict[int, Resource] = {}
+        with suppress(BadRead):
+            found = Resources(self._frames, futures).confirmed(
+                [*alike, *by_steps(threads.stacks())], read_again
+            )
+        return [
+            Awaited(
+                address=address,
+                type=each.type,
+                name=each.name,
+                size=each.size,
+                queued=each.queued,
+                waiting_threads=threads.ids_of(each.waiters),
+                holding_threads=threads.ids_of(each.holders),
+                waiting_tasks=by_group(each.waiters),
+                holding_tasks=by_group(each.holders),
+            )
+            for address, each in found.items()
+        ]
 
     def _watch(self, tasks: list[Task], blocked: set[int], pauses: Iterable[float]) -> tuple[set[int], float]:
         """Those that stayed, and for how long. It ends early once all the `blocked` ones have moved.
@@ -337,10 +405,3 @@ class TaskReader:
             locals_of(self._objects, read_frame, frame, step.code)
             for step, frame in zip(task.steps, task.frames, strict=True)
         ]
-
-
-def _alike(tasks: Iterable[Task]) -> list[list[Task]]:
-    found: dict[tuple[Step, ...], list[Task]] = defaultdict(list)
-    for task in tasks:
-        found[tuple(task.steps)].append(task)
-    return list(found.values())

@@ -44,8 +44,13 @@ class PartsRecorder(Recorder):
     def finish(self) -> None:
         results.add_samples(self._capture, self.process, self._parts)
         quality.add_warnings(self._capture, self.process, self._parts)
+        # Threads have their first dump, and tasks are as at the end.
+        awaited = next((part.dumped["resources"] for part in self._parts if "resources" in part.dumped), [])
         if report := joined([report for part in self._parts for report in part.event_loops]):
             add_event_loops(self._capture, self.process, report)
+            if snapshot := report["tasks"]:
+                awaited = awaited + [each for each in snapshot["resources"] if each["waiting_tasks"]]
+        self.process.resources = replies.resources_of(awaited)
 
 
 class BuiltinRecorder(PartsRecorder):

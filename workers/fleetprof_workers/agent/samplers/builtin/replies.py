@@ -2,7 +2,8 @@
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
-from fleetprof.profile.model import Dump, Frame, LockWait, StackTable, Thread
+from fleetprof.profile.model import Dump, Frame, LockWait, Resource, StackTable, Thread
+from fleetprof_workers.agent.cpython.tasks.snapshot import Awaited
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.process.target import Target
@@ -31,6 +32,11 @@ def threads_of(dumped: Dumped, table: StackTable) -> list[Thread]:
         if lock := one.get("lock"):
             threads[-1].lock = LockWait(holder=lock["owner"], owner_was_read=lock["has_owner"])
     return threads
+
+
+def resources_of(awaited: list[Awaited]) -> list[Resource]:
+    """Of two readings of one resource, the later is kept."""
+    return list(map(Resource.model_validate, {each["address"]: each for each in awaited}.values()))
 
 
 def error_of(failure: Failure, target: Target) -> Exception:

@@ -57,6 +57,8 @@ class BuiltinSampler:
         process.threads = replies.threads_of(dumped, capture.table)
         if "event_loops" in dumped:
             add_event_loops(capture, process, dumped["event_loops"])
+            if snapshot := dumped["event_loops"]["tasks"]:
+                process.resources = replies.resources_of(snapshot["resources"])
         return process
 
     async def record(

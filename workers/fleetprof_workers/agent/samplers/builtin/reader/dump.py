@@ -10,6 +10,7 @@ from fleetprof_workers.agent.linux.activity import activity_of, wait_channel
 from fleetprof_workers.agent.samplers.builtin.reader.locks import add_locks
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, ThreadDump
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from fleetprof_workers.agent.samplers.builtin.reader.thread_stacks import ThreadStacks
 from fleetprof_workers.agent.samplers.builtin.reader.threads import Thread
 
 _ATTEMPTS = 5
@@ -53,7 +54,10 @@ def _describe(process: InspectedProcess, thread_count: int, threads: list[Thread
     )
 
 
-def dump(process: InspectedProcess, *, pause: bool, with_locals: bool = False) -> Dumped:
+def dump(
+    process: InspectedProcess, stacks: ThreadStacks, *, pause: bool, with_locals: bool = False
+) -> Dumped:
+    """It also fills `stacks`."""
     threads = python_threads(process)
     names = process.names(threads)
     found: dict[Thread, ThreadDump] = {}
@@ -62,7 +66,7 @@ def dump(process: InspectedProcess, *, pause: bool, with_locals: bool = False) -
     def take(thread: Thread) -> None:
         with suppress(ProcessLookupError):
             schedstats[thread] = thread.schedstat()
-            if dumped := _dump_thread(process, thread, pause=pause, with_locals=with_locals):
+            if dumped := _dump_thread(process, thread, stacks, pause=pause, with_locals=with_locals):
                 found[thread] = dumped | {"name": names.get(thread, "")}
 
     waiting_for_core = []
@@ -100,7 +104,7 @@ def _has_run(thread: Thread, schedstat: bytes) -> bool:
 
 
 def _dump_thread(
-    process: InspectedProcess, thread: Thread, *, pause: bool, with_locals: bool
+    process: InspectedProcess, thread: Thread, stacks: ThreadStacks, *, pause: bool, with_locals: bool
 ) -> ThreadDump | None:
     """None for a thread that has exited."""
     for _ in range(_ATTEMPTS):
@@ -124,6 +128,7 @@ def _dump_thread(
             if frames is None:
                 continue
             dumped.update({"frames": frames, "owns_gil": reading.holds_gil})
+            stacks.keep(thread, reading)
             if with_locals:
                 values = [
                     locals_of(process.objects, copy.read, address, code)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import SLOW_CALLBACK_SECONDS, Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, EventLoops
+from fleetprof_workers.agent.samplers.builtin.reader.thread_stacks import ThreadStacks
 
 _LOOK_SECONDS = 0.01
 _WATCH_SECONDS = 2.5 * SLOW_CALLBACK_SECONDS
@@ -54,9 +55,9 @@ def _pauses() -> Iterator[float]:
         look_seconds = time.thread_time() - cpu_before
 
 
-def describe(loops: Loops, *, with_locals: bool = False) -> EventLoops:
+def describe(loops: Loops, threads: ThreadStacks, *, with_locals: bool = False) -> EventLoops:
     process, tasks = loops.process, None
     with suppress(BadRead, OSError):
-        snapshot = process.tasks.snapshot(with_locals=with_locals, pauses=_pauses())
+        snapshot = process.tasks.snapshot(threads, with_locals=with_locals, pauses=_pauses())
         tasks = snapshot if process.runs_same_program() else None
     return EventLoops(loops=loops.reports(), tasks=tasks)

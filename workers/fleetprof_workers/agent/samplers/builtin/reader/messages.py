@@ -9,7 +9,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from fleetprof.common.event_loops import LoopType
 from fleetprof_workers.agent.cpython.code import Frame
-from fleetprof_workers.agent.cpython.tasks.snapshot import Snapshot
+from fleetprof_workers.agent.cpython.tasks.snapshot import Awaited, Snapshot
 
 Activity = Literal["running", "gil", "lock", "other"]
 End = Literal["done", "exited", "exec"]
@@ -97,6 +97,8 @@ class Dumped(TypedDict):
     # Whether this job stops the threads that are on a core, and for how long it has.
     pauses: bool
     paused_seconds: float
+    # For a recording: what its threads wait for. Those of a dump come with its tasks.
+    resources: NotRequired[list[Awaited]]
     event_loops: NotRequired[EventLoops]
 
 

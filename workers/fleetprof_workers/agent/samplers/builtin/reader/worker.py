@@ -29,6 +29,7 @@ from fleetprof_workers.agent.samplers.builtin.reader.messages import (
 from fleetprof_workers.agent.samplers.builtin.reader.recording import Recording
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.task_recording import TaskRecording
+from fleetprof_workers.agent.samplers.builtin.reader.thread_stacks import ThreadStacks
 
 _MAX_MEMORY_BYTES = 2**30
 # A reader that is killed loses the samples since its last report.
@@ -83,18 +84,20 @@ class Worker:
             return failure_of(error)
 
     def _dump(self, process: InspectedProcess, job: Job) -> Dumped:
-        with_locals, loops = job.get("locals", False), Loops(process)
-        dumped = dump(process, pause=job["may_pause"], with_locals=with_locals)
+        with_locals, loops, threads = job.get("locals", False), Loops(process), ThreadStacks(process)
+        dumped = dump(process, threads, pause=job["may_pause"], with_locals=with_locals)
         # A thread that has yet to stop must be let go soon, which only exiting does.
         if self._tracer.pending:
             return dumped
         if event_loops.notice_loops(loops, dumped):
             event_loops.watch_briefly(loops)
-        dumped["event_loops"] = event_loops.describe(loops, with_locals=with_locals)
+        dumped["event_loops"] = event_loops.describe(loops, threads, with_locals=with_locals)
         return dumped
 
     def _record(self, process: InspectedProcess, job: Job) -> Progress:
-        dumped, loops = dump(process, pause=False), Loops(process)
+        loops, threads = Loops(process), ThreadStacks(process)
+        dumped = dump(process, threads, pause=False)
+        dumped["resources"] = process.tasks.resources_of(threads)
         self._channel.send(dumped)
         event_loops.notice_loops(loops, dumped)
         recording = (
@@ -104,10 +107,15 @@ class Worker:
         )
         with closing(recording):
             last = self._sample(recording, recording.began_at + job["duration"], process.pid)
-        is_readable = not (recording.end or self._tracer.pending)
-        last["event_loops"] = (
-            event_loops.describe(loops) if is_readable else EventLoops(loops=loops.reports(), tasks=None)
-        )
+        if recording.end or self._tracer.pending:
+            last["event_loops"] = EventLoops(loops=loops.reports(), tasks=None)
+            return last
+        # By now, threads matter only as the holders of what tasks wait for.
+        if loops.watches:
+            threads.refresh()
+        else:
+            threads = ThreadStacks(process)
+        last["event_loops"] = event_loops.describe(loops, threads)
         return last
 
     def _sample(self, recording: Recording | TaskRecording, ends_at: float, pid: int) -> Progress:

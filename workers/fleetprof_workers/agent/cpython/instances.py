@@ -1,0 +1,94 @@
+"""Reads the attributes of objects that may have been freed. What can't be read is missing, and no error."""
+
+import struct
+from contextlib import suppress
+
+from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH
+from fleetprof_workers.agent.cpython.memory import BadRead, read
+from fleetprof_workers.agent.cpython.objects import Objects
+
+# A PyMemberDef's name, C type and offset, and the C types that are objects.
+MEMBER = struct.Struct("<Qi4xq16x")
+OBJECT_MEMBERS = (6, 16)
+_MAX_BASES, _MAX_SLOTS = 32, 64
+
+
+class Instances:
+    """It trusts that no class is freed while it is in use, so make one for each snapshot."""
+
+    def __init__(self, objects: Objects) -> None:
+        self.objects = objects
+        self._bases: dict[int, list[int]] = {}
+        self._slots: dict[tuple[int, str], int | None] = {}
+
+    def class_name(self, address: int) -> str:
+        """Without its module."""
+        with suppress(BadRead):
+            return self.objects.type_of(address).name.rpartition(".")[2]
+        return ""
+
+    def class_names(self, address: int) -> list[str]:
+        """Of its class and that class's bases."""
+        with suppress(BadRead):
+            return self.names_of_type(self.objects.word(address + self.objects.layout.object_type))
+        return []
+
+    def names_of_type(self, type_address: int) -> list[str]:
+        with suppress(BadRead):
+            return [self.objects.type_at(base).name for base in self._bases_of(type_address)]
+        return []
+
+    def _bases_of(self, type_address: int) -> list[int]:
+        if type_address not in self._bases:
+            order = self.objects.word(type_address + self.objects.layout.type_mro)
+            self._bases[type_address] = list(self.objects.tuple_items(order, _MAX_BASES))
+        return self._bases[type_address]
+
+    def get(self, address: int, path: str = "") -> int:
+        """Follows attributes such as `_pool.maxsize`. 0 if one is missing, or if the value is None."""
+        with suppress(BadRead):
+            for name in filter(None, path.split(".")):
+                address = address and self._attribute(address, name)
+            return address if address and self.objects.type_of(address).name != "NoneType" else 0
+        return 0
+
+    def integer(self, address: int, path: str) -> int | None:
+        with suppress(BadRead):
+            if self.class_name(value := self.get(address, path)) == "int":
+                return self.objects.integer(value)
+        return None
+
+    def text(self, address: int, path: str) -> str:
+        with suppress(BadRead):
+            return self.objects.text(self.get(address, path), MAX_NAME_LENGTH).value
+        return ""
+
+    def items(self, address: int, limit: int) -> list[int]:
+        """Of a list, a tuple or a set, or the values of a dict."""
+        with suppress(BadRead):
+            if self.class_name(address) == "dict":
+                return [value for _, value in self.objects.dict_items(address, limit)]
+            return self.objects.items(address, limit)
+        return []
+
+    def _attribute(self, address: int, name: str) -> int:
+        objects = self.objects
+        key = objects.word(address + objects.layout.object_type), name
+        if key not in self._slots:
+            self._slots[key] = self._slot_offset(*key)
+        offset = self._slots[key]
+        return objects.word(address + offset) if offset else objects.attribute(address, name) or 0
+
+    def _slot_offset(self, type_address: int, name: str) -> int | None:
+        """Of an attribute that is named in `__slots__`."""
+        objects, wanted = self.objects, name.encode() + b"\0"
+        for base in self._bases_of(type_address):
+            table = objects.word(base + objects.layout.type_members)
+            for index in range(_MAX_SLOTS if table else 0):
+                member = read(objects.memory, table + index * MEMBER.size, MEMBER.size)
+                name_at, c_type, offset = MEMBER.unpack(member)
+                if not name_at:
+                    break
+                if c_type in OBJECT_MEMBERS and objects.memory.gather((name_at, len(wanted))) == wanted:
+                    return int(offset)
+        return None

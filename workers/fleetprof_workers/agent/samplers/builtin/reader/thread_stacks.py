@@ -1,0 +1,74 @@
+"""The frames behind a dump's threads, in which to look for what they wait for and what they hold."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from fleetprof_workers.agent.cpython.code import Code, Frame
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.stacks import DecodedFrame, StackCopy
+from fleetprof_workers.agent.cpython.tasks.model import Stack, Step
+from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from fleetprof_workers.agent.samplers.builtin.reader.threads import Reading, Thread
+
+
+class ThreadStacks:
+    """A thread's `Stack` has its pthread id as its address."""
+
+    def __init__(self, process: InspectedProcess) -> None:
+        self._process = process
+        self._steps: dict[tuple[Code, int], Step] = {}
+        self._threads: dict[int, Thread] = {}
+        self._stacks: dict[int, Stack] = {}
+        # Those whose stacks are no longer as in the dump.
+        self._moved: set[int] = set()
+
+    def keep(self, thread: Thread, reading: Reading) -> None:
+        if stack := self._stack_of(thread, reading):
+            self._threads[stack.address], self._stacks[stack.address] = thread, stack
+
+    def stacks(self) -> list[Stack]:
+        return list(self._stacks.values())
+
+    def ids_of(self, addresses: Collection[int]) -> list[int]:
+        known = (each for each in addresses if each in self._threads and each not in self._moved)
+        return sorted(self._threads[address].inner_id for address in known)
+
+    def refresh(self) -> None:
+        """For the end of a recording. A thread that is elsewhere now than in the dump loses its id."""
+        dumped, self._stacks = self._stacks, {each.address: each for each in self.read_again(self._threads)}
+        for address, stack in self._stacks.items():
+            if address not in dumped or _places(stack) != _places(dumped[address]):
+                self._moved.add(address)
+
+    def read_again(self, addresses: Collection[int]) -> list[Stack]:
+        """As they are now, without a pause. Other addresses than those of threads are ignored."""
+        found = []
+        for address, thread in self._threads.items():
+            with suppress(BadRead, ProcessLookupError):
+                if address in addresses and thread.thread_id in self._process.threads:
+                    found.append(self._stack_of(thread, self._process.read(thread, thread.position())))
+        return list(filter(None, found))
+
+    def _stack_of(self, thread: Thread, reading: Reading) -> Stack | None:
+        if not thread.states:
+            return None
+        stack = Stack(thread.states[0].pthread_id)
+        for copy, decoded in zip(reading.copies, self._process.copier.decode(reading.copies), strict=True):
+            fields = dict(zip(copy.addresses, copy.frames, strict=True)) if decoded else {}
+            for frame in reversed(decoded or []):
+                instruction = self._process.stacks.fields_in_order(fields[frame[0]])[2]
+                stack.steps.append(self._step(copy, frame, instruction))
+                stack.frames.append(frame[0])
+        return stack if stack.steps else None
+
+    def _step(self, copy: StackCopy, frame: DecodedFrame, instruction: int) -> Step:
+        (address, code, place), objects = frame, self._process.objects
+        if (code, instruction) not in self._steps:
+            position = code.position_of(objects, instruction, address, copy.read)
+            step = Step(code, position, place, code.local_count(objects), is_in_call=True)
+            self._steps[code, instruction] = step
+        return self._steps[code, instruction]
+
+
+def _places(stack: Stack) -> list[Frame]:
+    return [step.frame for step in stack.steps]
