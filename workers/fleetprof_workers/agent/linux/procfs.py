@@ -5,6 +5,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from fleetprof.common.process_key import ProcessKey, boot_id, namespace_id
@@ -51,6 +52,20 @@ class Stat(NamedTuple):
 class Schedule(NamedTuple):
     cpu_seconds: float
     run_queue_seconds: float
+
+
+class Transferred(NamedTuple):
+    """Bytes, in finished calls of the `read` and `write` families. `recv` and `send` are not counted."""
+
+    read: int
+    written: int
+
+
+class OpenPipes(NamedTuple):
+    """Pipes and sockets, as links of /proc/PID/fd."""
+
+    readable: set[str]
+    writable: set[str]
 
 
 def read(path: str, limit: int = 4096) -> bytes | None:
@@ -178,6 +193,42 @@ def schedule(pid: int, tid: int) -> Schedule | None:
     return Schedule(coarse.cpu_seconds, 0.0) if coarse else None
 
 
+def transferred(pid: int, tid: int) -> Transferred:
+    fields = read_text(f"/proc/{pid}/task/{tid}/io").split()
+    return Transferred(int(fields[1]), int(fields[3])) if fields else Transferred(0, 0)
+
+
+def link(pid: int, descriptor: int) -> str:
+    """The file's path, or a name such as `pipe:[123]`."""
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    return ""
+
+
+def is_readable(pid: int, descriptor: int) -> bool:
+    return bool(_open_mode(pid, descriptor) & 0o400)
+
+
+def _open_mode(pid: int, descriptor: int) -> int:
+    """The link's own mode shows how the file was opened."""
+    with suppress(OSError):
+        return os.lstat(f"/proc/{pid}/fd/{descriptor}").st_mode
+    return 0
+
+
+def open_pipes(pid: int) -> OpenPipes:
+    found = OpenPipes(set(), set())
+    with suppress(OSError):
+        for descriptor in map(int, os.listdir(f"/proc/{pid}/fd")):
+            if (name := link(pid, descriptor)).startswith(("pipe:", "socket:")):
+                mode = _open_mode(pid, descriptor)
+                if mode & 0o400:
+                    found.readable.add(name)
+                if mode & 0o200:
+                    found.writable.add(name)
+    return found
+
+
 def cpu_nanoseconds(pid: int) -> int:
     """It includes threads that have ended. -1 once the process has."""
     try:
@@ -217,12 +268,14 @@ def descendants(pid: int) -> Iterator[int]:
 
 def _children(pid: int) -> Iterator[int]:
     for tid in thread_ids(pid):
-        try:
-            with open(f"/proc/{pid}/task/{tid}/children") as file:
-                listed = file.read()
-        except OSError:
-            continue
-        yield from map(int, listed.split())
+        yield from children_of_thread(pid, tid)
+
+
+def children_of_thread(pid: int, tid: int) -> list[int]:
+    """Those that it started, or took over from a thread that has ended. Some kernels don't list them."""
+    with suppress(OSError), open(f"/proc/{pid}/task/{tid}/children") as file:
+        return list(map(int, file.read().split()))
+    return []
 
 
 def _children_by_parent() -> dict[int, list[int]]:

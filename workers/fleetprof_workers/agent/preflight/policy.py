@@ -6,6 +6,7 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import KINDS, Permission
 from fleetprof.model.options import OPTIONS, CaptureOptions
+from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.users import user_name
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
@@ -37,6 +38,14 @@ def allows(settings: AgentSettings, target: Target) -> bool:
     except FleetprofError:
         return False
     return True
+
+
+def shown_command(settings: AgentSettings, pid: int) -> str:
+    """Of a process that a result only mentions. Empty if it has exited, or this agent may not profile it."""
+    if not (uids := procfs.status(pid).get("Uid")):
+        return ""
+    process = Target(pid, 0, int(uids.split()[1]), procfs.arguments(pid), None)
+    return process.command if allows(settings, process) else ""
 
 
 def check_target(settings: AgentSettings, target: Target) -> None:

@@ -59,7 +59,7 @@ async def _repeat(
         detail = f"This node allows {limit:g} s, so it took {plural(count, 'dump')} (--max-duration)."
         capture.warn(WarningCode.DURATION_CAPPED, detail)
     while len(dumps) < count:
-        await _watch_for(capture, watch, options.interval)
+        await watch.run_for(options.interval)
         if not await _dump_again(capture, sampler, target, dumps):
             capture.profile.partial = True
             return
@@ -84,12 +84,6 @@ async def _confirm(
             if looks_blocked:
                 await _dump_again(capture, sampler, target, dumps)
             return
-
-
-async def _watch_for(capture: Capture, watch: Watch, seconds: float) -> None:
-    watch.resume()
-    await first_of(capture.stop, timeout=seconds)
-    watch.pause()
 
 
 async def _dump_again(capture: Capture, sampler: Sampler, target: Target, dumps: list[Process]) -> bool:

@@ -4,11 +4,22 @@ import time
 from typing import NamedTuple
 
 from fleetprof.profile.frames.waits import polls_subprocess
-from fleetprof.profile.model import FullPipe, Process, Profile, Progress, Thread
+from fleetprof.profile.model import FullPipe, Process, Progress, Thread
 from fleetprof_workers.agent.capture.context import Capture
-from fleetprof_workers.agent.linux import pipes, procfs
+from fleetprof_workers.agent.kinds.waits.polling import Poller
+from fleetprof_workers.agent.linux import pipes, procfs, sockets
 from fleetprof_workers.agent.preflight import policy
 from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.supervised.runner import first_of
+
+_READING_SECONDS = 0.05
+_MAX_READINGS = 40
+# Between two readings we rest for at least this many times as long as one takes.
+_REST_RATIO = 20
+# Following a thread's system calls costs more than reading its counts.
+_MAX_POLLERS = 256
+# If the other threads use this share of a core, a thread that wakes often has to wait for the GIL.
+_SHARED_GIL_CPU = 0.01
 
 
 class _Counts(NamedTuple):
@@ -32,7 +43,8 @@ class Watch:
         self._counts: dict[int, _Counts] = {}
         # For how long each thread has not woken, up to the last reading.
         self._asleep_seconds: dict[int, float] = {}
-        self._resumed_at = 0.0
+        self._pollers: dict[int, Poller] = {}
+        self._began_at = self._resumed_at = 0.0
         self._writers: set[pipes.Writer] | None = None
 
     def resume(self) -> None:
@@ -44,6 +56,7 @@ class Watch:
         self._counts = {id: now._replace(sleeps=now.sleeps + now.is_running) for id, now in counts.items()}
         self._resumed_at = time.monotonic()
         if self._writers is None:
+            self._began_at = self._resumed_at
             self._writers = pipes.blocked_writers(self._target.pid)
 
     def pause(self) -> None:
@@ -64,6 +77,19 @@ class Watch:
         if self._writers:
             self._writers &= pipes.blocked_writers(self._target.pid)
 
+    async def run_for(self, seconds: float) -> None:
+        """Resumes, reads now and then, and pauses. It ends early if the capture is stopped."""
+        self.resume()
+        deadline = time.monotonic() + seconds
+        rest = least = max(_READING_SECONDS, seconds / _MAX_READINGS)
+        while True:
+            await first_of(self._capture.stop, timeout=max(min(rest, deadline - time.monotonic()), 0.0))
+            began = time.monotonic()
+            self.pause()
+            if self._capture.stop.is_set() or time.monotonic() >= deadline:
+                return
+            rest = max(least, _REST_RATIO * (time.monotonic() - began))
+
     @property
     def sees_full_pipe(self) -> bool:
         return bool(self._writers)
@@ -74,31 +100,67 @@ class Watch:
 
     def add_to(self, process: Process) -> None:
         process.watched_seconds = round(self.seconds, 3)
-        for thread in process.threads:
-            if thread.thread_id in self._counts:
-                thread.progress = self._progress[thread.thread_id]
-                thread.full_pipe = self._full_pipe(self._capture.profile, thread)
+        threads = [thread for thread in process.threads if thread.thread_id in self._counts]
+        polling, full_pipes = self._polling_threads(), self._full_pipes(threads)
+        for thread in threads:
+            thread.progress = self._progress[thread.thread_id]
+            thread.progress.polls = thread.thread_id in polling
+            thread.full_pipe = full_pipes.get(thread.thread_id)
 
-    def _full_pipe(self, profile: Profile, thread: Thread) -> FullPipe | None:
-        if not (self._writers and thread.dump):
-            return None
-        for writer in sorted(self._writers, key=lambda writer: writer[:2]):
-            blocks = pipes.waits_for(self._target.pid, self._counts[thread.thread_id].thread_id, writer)
-            if (blocks and not self.has_woken(thread)) or polls_subprocess(
-                profile.frames_of(thread.dump.stack)
-            ):
-                child = Target(writer.pid, 0, self._target.uid, procfs.arguments(writer.pid), None)
-                is_shown = policy.allows(self._capture.node.settings, child)
-                command = child.command if is_shown else ""
-                return FullPipe(pid=writer.pid, command=command, descriptor=writer.descriptor)
-        return None
+    def _polling_threads(self) -> set[int]:
+        pollers = {
+            id: poller
+            for id, poller in self._pollers.items()
+            if id in self._progress and self._progress[id].wakeups and poller.stayed_in_one_wait
+        }
+        files = {file for poller in pollers.values() for file in poller.files}
+        span = time.monotonic() - self._began_at
+        is_quiet = {file: seconds >= span for file, seconds in sockets.quiet_seconds(files).items()}
+        spare = sum(each.cpu_seconds for each in self._progress.values()) - _SHARED_GIL_CPU * self.seconds
+        return {
+            id
+            for id, poller in pollers.items()
+            if poller.woke_only_by_timer(is_quiet, shares_gil=spare > self._progress[id].cpu_seconds)
+        }
+
+    def _full_pipes(self, threads: list[Thread]) -> dict[int, FullPipe]:
+        """By the thread's id in its own PID namespace."""
+        if not self._writers:
+            return {}
+        capture = self._capture
+        by_id = {self._counts[thread.thread_id].thread_id: thread for thread in threads}
+        stacks = {id: capture.profile.frames_of(each.dump.stack) for id, each in by_id.items() if each.dump}
+        waiting = pipes.waiting_threads(
+            self._target.pid,
+            self._writers,
+            asleep={id for id in stacks if not self.has_woken(by_id[id])},
+            awaiting_child={id for id, stack in stacks.items() if polls_subprocess(stack)},
+        )
+        return {
+            by_id[id].thread_id: FullPipe(
+                pid=writer.pid,
+                command=policy.shown_command(capture.node.settings, writer.pid),
+                descriptor=writer.descriptor,
+            )
+            for id, writer in waiting.items()
+        }
 
     def _read(self) -> dict[int, _Counts]:
         pid, counts = self._target.pid, {}
         for thread_id in procfs.thread_ids(pid):
+            counted_at = time.monotonic()
             status, schedule = procfs.status(pid, thread_id), procfs.schedule(pid, thread_id)
             if schedule and "voluntary_ctxt_switches" in status:
                 inner_id = int(status.get("NSpid", str(thread_id)).split()[-1])
                 sleeps, is_running = int(status["voluntary_ctxt_switches"]), status["State"].startswith("R")
                 counts[inner_id] = _Counts(thread_id, schedule.cpu_seconds, sleeps, is_running)
+                if poller := self._poller(inner_id, thread_id):
+                    poller.read(sleeps, schedule.cpu_seconds, counted_at)
         return counts
+
+    def _poller(self, inner_id: int, thread_id: int) -> Poller | None:
+        # A sampled capture is read only at its two ends, which is too little. A new thread has moved.
+        is_wanted = self._capture.options.kind == "stacks" and not self._began_at
+        if is_wanted and len(self._pollers) < _MAX_POLLERS:
+            self._pollers[inner_id] = Poller(self._target.pid, thread_id)
+        return self._pollers.get(inner_id)
