@@ -51,6 +51,8 @@ class Dump(BaseModel):
     activity: Activity | None = None
     # One mapping for each frame of the stack, outermost first.
     locals: list[dict[str, str]] | None = None
+    # Not stored. It differs between two dumps at the same lines if they are of other calls or other values.
+    fingerprint: int | None = Field(default=None, exclude=True)
 
 
 class LoopUse(BaseModel):

@@ -2,9 +2,11 @@
 
 import pytest
 
-from support.pythons import builds, python_of
+from support.pythons import ALL, python_of
 from support.waiting import wait_for
 
+# One from each side of the changes to frames, to `with` and to queues.
+BUILDS = [pytest.param(each, marks=() if each in ("3.10", "3.14") else pytest.mark.long) for each in ALL]
 OF_THREADS = [
     ("executor", "ThreadPoolExecutor", 1, 1, ["nested_0"], ["nested_0"]),
     ("executor", "ThreadPoolExecutor", 1, 1, ["wants_queued"], ["jobs_0"]),
@@ -51,12 +53,12 @@ def assert_settles(agent, pid, expected):
     wait_for(lambda: resources(agent.capture("stacks", pid)) == sorted(expected), f"it to show {expected}")
 
 
-@pytest.mark.parametrize("build", builds())
+@pytest.mark.parametrize("build", BUILDS)
 def test_semaphores_executors_futures_and_imports(agent, processes, tmp_path, build):
     pid = processes.target("exhausted", tmp_path, python=python_of(build)).pid
 
     assert_settles(agent, pid, [*OF_THREADS, DEFAULT_EXECUTOR])
-    if build == "3.11":
+    if build == "3.14":
         assert resources(agent.capture("wall", pid, 0.1)) == sorted([*OF_THREADS, DEFAULT_EXECUTOR])
 
 
@@ -84,3 +86,22 @@ def test_the_pools_of_libraries(agent, processes, tmp_path):
 @pytest.mark.long
 def test_large_pools_of_libraries_are_not_waited_for(agent, processes, tmp_path):
     assert_settles(agent, processes.target("exhausted_pools", tmp_path, "healthy").pid, [])
+
+
+@pytest.mark.parametrize("build", BUILDS)
+def test_only_a_thread_that_moves_on_has_changed_frames(agent, processes, build):
+    pid = processes.target("holders", python=python_of(build)).pid
+    (process,) = agent.capture("stacks", pid, repeat=2, interval=0.05).profile.processes
+
+    assert {thread.name for thread in process.threads if thread.progress.frames_changed} == {"counts"}
+
+
+@pytest.mark.parametrize("mode", ["stuck", "healthy"])
+def test_one_call_that_never_ends_is_told_from_many_on_one_line(agent, processes, mode):
+    pid = processes.target("one_line", mode).pid
+
+    def frames_changed():
+        (process,) = agent.capture("stacks", pid, repeat=2, interval=0.05).profile.processes
+        return process.threads[0].progress.frames_changed
+
+    wait_for(lambda: frames_changed() is (mode == "healthy"), "it to be in its match")

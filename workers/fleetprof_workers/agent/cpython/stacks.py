@@ -90,6 +90,10 @@ class StackCopy:
         return found if len(found) == size else found + self.read(address + len(found), size - len(found))
 
 
+# A thread's copies, each with its frames, innermost first, or None if they are not valid.
+DecodedCopies = list[tuple[StackCopy, list[DecodedFrame] | None]]
+
+
 class StackReader:
     def __init__(self, objects: Objects) -> None:
         self.objects, self._memory, self.cache = objects, objects.memory, CodeCache(objects)

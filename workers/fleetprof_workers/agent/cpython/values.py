@@ -1,12 +1,13 @@
 """Local variables, as short text. It reads the built-in types, and names the type of anything else."""
 
 import struct
+import zlib
 from collections.abc import Iterable
 
 from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH, Code, Read
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
 from fleetprof_workers.agent.cpython.objects import Objects
-from fleetprof_workers.agent.cpython.stacks import POINTER_MASK
+from fleetprof_workers.agent.cpython.stacks import POINTER_MASK, DecodedCopies
 
 _MAX_LOCALS = 256
 _MAX_LENGTH = 128
@@ -14,6 +15,7 @@ _MAX_ITEMS = 32
 # What must be left of the length to show one more item.
 _MIN_ROOM = 8
 _TAGGED_INT = 3
+_FINGERPRINTED_FRAMES = 3
 
 
 def local_names(objects: Objects, code: Code) -> list[str]:
@@ -44,6 +46,25 @@ def locals_of(objects: Objects, read_frame: Read, frame: int, code: Code) -> dic
         except BadRead:
             found[name] = "?"
     return found
+
+
+def fingerprint_of(objects: Objects, copies: DecodedCopies, *, with_values: bool) -> int:
+    """A hash of where a thread's frames are and of what their variables point to.
+
+    A new number or string often gets the address of the last one. So `with_values` adds the values in the
+    innermost frames, except those of containers, which other threads may change.
+    """
+    checksum = 0
+    for copy, frames in copies:
+        for depth, (address, code, _) in enumerate(frames or ()):
+            size = 8 * min(code.local_count(objects), _MAX_LOCALS)
+            slots = copy.read(address + objects.layout.frame_locals, size) if size else b""
+            checksum = zlib.crc32(address.to_bytes(8, "little") + slots, checksum)
+            if with_values and depth < _FINGERPRINTED_FRAMES:
+                values = locals_of(objects, copy.read, address, code).values()
+                plain = [value for value in values if not value.startswith(("[", "{", "("))]
+                checksum = zlib.crc32(ascii(plain).encode(), checksum)
+    return checksum
 
 
 def _describe(objects: Objects, address: int, room: int) -> str:

@@ -40,6 +40,7 @@ def _last_stacks(part: Recorded) -> list[ThreadDump]:
             name=thread["name"],
             frames=list(part.frames_of(part.last_stacks[thread_id])),
             locals=None,
+            fingerprint=None,
             owns_gil=False,
             state="R" if thread["activity"] == "running" else "S",
             activity=thread["activity"],

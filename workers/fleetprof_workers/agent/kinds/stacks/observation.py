@@ -45,6 +45,9 @@ async def observe(capture: Capture, sampler: Sampler, target: Target) -> Process
             if thread.progress and thread.dump and (before := threads.get(thread.thread_id)):
                 thread.progress.earlier_stacks.append(before.stack)
                 thread.progress.locals_changed |= before.locals != thread.dump.locals
+                if None not in (before.fingerprint, thread.dump.fingerprint):
+                    differs = before.fingerprint != thread.dump.fingerprint
+                    thread.progress.frames_changed = thread.progress.frames_changed or differs
     if is_rank and not capture.options.subprocesses and _may_wait_for_child(capture, process):
         process.children = await _loaders(capture, sampler, target)
     return process

@@ -27,6 +27,7 @@ def threads_of(dumped: Dumped, table: StackTable) -> list[Thread]:
             wait_channel=one["wait_channel"],
             activity=one["activity"],
             locals=one["locals"] if any(one["locals"] or ()) else None,
+            fingerprint=one["fingerprint"],
         )
         threads.append(Thread(thread_id=one["thread_id"], name=one["name"], dump=dump))
         if lock := one.get("lock"):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.layout import version_text
 from fleetprof_workers.agent.cpython.memory import BadRead
-from fleetprof_workers.agent.cpython.values import locals_of
+from fleetprof_workers.agent.cpython.values import fingerprint_of, locals_of
 from fleetprof_workers.agent.linux.activity import activity_of, wait_channel
 from fleetprof_workers.agent.samplers.builtin.reader.locks import add_locks
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, ThreadDump
@@ -117,6 +117,7 @@ def _dump_thread(
             name="",
             frames=None,
             locals=None,
+            fingerprint=None,
             owns_gil=False,
             state=position.state,
             activity=activity_of(process.pid, thread.thread_id, position.state, process.gil_addresses),
@@ -128,14 +129,16 @@ def _dump_thread(
             if frames is None:
                 continue
             dumped.update({"frames": frames, "owns_gil": reading.holds_gil})
-            stacks.keep(thread, reading)
+            decoded = list(zip(reading.copies, process.copier.decode(reading.copies), strict=True))
+            stacks.keep(thread, decoded)
+            dumped["fingerprint"] = fingerprint_of(
+                process.objects, decoded, with_values=position.state == "R"
+            )
             if with_locals:
                 values = [
                     locals_of(process.objects, copy.read, address, code)
-                    for copy, decoded in zip(
-                        reading.copies, process.copier.decode(reading.copies), strict=True
-                    )
-                    for address, code, _ in reversed(decoded or [])
+                    for copy, own in decoded
+                    for address, code, _ in reversed(own or [])
                 ]
                 values += [{}] * reading.is_cut
                 dumped["locals"] = [{}] * (len(frames) - len(values)) + values

@@ -64,6 +64,7 @@ class ThreadDump(TypedDict):
     # Outermost first. None if the stack couldn't be read.
     frames: list[Frame] | None
     locals: list[dict[str, str]] | None
+    fingerprint: int | None
     owns_gil: bool
     state: str
     activity: Activity | None

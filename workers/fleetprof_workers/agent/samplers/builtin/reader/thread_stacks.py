@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.code import Code, Frame
 from fleetprof_workers.agent.cpython.memory import BadRead
-from fleetprof_workers.agent.cpython.stacks import DecodedFrame, StackCopy
+from fleetprof_workers.agent.cpython.stacks import DecodedCopies, DecodedFrame, StackCopy
 from fleetprof_workers.agent.cpython.tasks.model import Stack, Step
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
-from fleetprof_workers.agent.samplers.builtin.reader.threads import Reading, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import Thread
 
 
 class ThreadStacks:
@@ -22,8 +22,8 @@ class ThreadStacks:
         # Those whose stacks are no longer as in the dump.
         self._moved: set[int] = set()
 
-    def keep(self, thread: Thread, reading: Reading) -> None:
-        if stack := self._stack_of(thread, reading):
+    def keep(self, thread: Thread, copies: DecodedCopies) -> None:
+        if stack := self._stack_of(thread, copies):
             self._threads[stack.address], self._stacks[stack.address] = thread, stack
 
     def stacks(self) -> list[Stack]:
@@ -46,14 +46,16 @@ class ThreadStacks:
         for address, thread in self._threads.items():
             with suppress(BadRead, ProcessLookupError):
                 if address in addresses and thread.thread_id in self._process.threads:
-                    found.append(self._stack_of(thread, self._process.read(thread, thread.position())))
+                    copies = self._process.read(thread, thread.position()).copies
+                    decoded = zip(copies, self._process.copier.decode(copies), strict=True)
+                    found.append(self._stack_of(thread, list(decoded)))
         return list(filter(None, found))
 
-    def _stack_of(self, thread: Thread, reading: Reading) -> Stack | None:
+    def _stack_of(self, thread: Thread, copies: DecodedCopies) -> Stack | None:
         if not thread.states:
             return None
         stack = Stack(thread.states[0].pthread_id)
-        for copy, decoded in zip(reading.copies, self._process.copier.decode(reading.copies), strict=True):
+        for copy, decoded in copies:
             fields = dict(zip(copy.addresses, copy.frames, strict=True)) if decoded else {}
             for frame in reversed(decoded or []):
                 instruction = self._process.stacks.fields_in_order(fields[frame[0]])[2]
