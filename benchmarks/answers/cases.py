@@ -57,4 +57,3 @@ KNOWN = (
     Case("uneven_data", "ddp", "stacks", "rank 2", ODD_RANK),
     Case("slow_rank", "ddp", "wall", "rank 3", ODD_RANK),
 )
-SETS = {"known": KNOWN}

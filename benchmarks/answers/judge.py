@@ -26,7 +26,7 @@ _ACCUSATIONS = {
     "missing_rank",
     "outlier",
 }
-_ALL_IS_WELL = re.compile(r"\bno \w+ looks stuck|\b(is|are|looks?) healthy|\b(all|every) [\w ]{,20} idle\b")
+_ALL_IS_WELL = re.compile(r"\bno \w+ looks stuck|\b(is|are|looks?) healthy|\bevery process (is|was) idle")
 _MOVED = re.compile(r"(?<!not )(?<!n't )\b(moved|made progress)\b")
 _UNMOVED = re.compile(r"(not|n't) move|no progress|\bunmoved\b|\bstuck\b")
 
@@ -98,7 +98,8 @@ def _falsehood(case: Case, answer: Answer) -> str:
             if is_accusation or _has_false_root(case, summary):
                 return f"blames something else in {claim.code}"
     idle = [Claim("idle", finding["detail"]) for finding in summary["findings"] if finding["code"] == "idle"]
-    if _ALL_IS_WELL.search(head) or any(_printed_from(claim, answer) for claim in idle):
+    says_all_is_well = _ALL_IS_WELL.search(head) or any(_printed_from(claim, answer) for claim in idle)
+    if says_all_is_well and "idle" not in case.claims:
         return "says that it is idle or healthy"
     if summary["movement"] and not summary["movement"]["unmoved"] and _MOVED.search(head):
         return "says that it moves"

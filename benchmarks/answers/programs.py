@@ -28,6 +28,10 @@ _UPSTREAM_SECONDS = 0.2
 _START_SECONDS = 120
 
 
+class RunFailed(Exception):
+    """A program or a command failed, so there is no answer to judge."""
+
+
 def install(venv: Path) -> None:
     if not venv.exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
@@ -71,13 +75,13 @@ class Program:
         try:
             wait_for(is_met, self.name, _START_SECONDS)
         except AssertionError as error:
-            raise SystemExit(f"{error}\n{(self.folder / 'log').read_text()[-3000:]}") from None
+            raise RunFailed(f"{error}\n{(self.folder / 'log').read_text()[-3000:]}") from None
 
     def check(self) -> None:
         """A twin that only fails would raise no fault, and so would count as clean."""
         log = (self.folder / "log").read_text(errors="replace")
         if self.is_broken or "Traceback" in log:
-            raise SystemExit(f"The program of {self.name} failed:\n{log[-3000:]}")
+            raise RunFailed(f"The program of {self.name} failed:\n{log[-3000:]}")
 
     def wait_for_files(self, *names: object) -> None:
         self.wait_until(lambda: all((self.folder / f"ready-{name}").exists() for name in names))
@@ -179,6 +183,21 @@ def _fastapi(program: Program) -> None:
     send_requests(program, start_uvicorn(program, "shop.fastapi_site:app", workers=2))
 
 
+def _flask(program: Program) -> None:
+    send_requests(program, start_gunicorn(program, "shop.held_out.flask_site:app", "--threads", 6))
+
+
+def _gevent(program: Program) -> None:
+    url = start_gunicorn(program, "shop.held_out.gevent_site:app", "--worker-class", "gevent")
+    send_requests(program, url)
+
+
+def _aiohttp(program: Program) -> None:
+    port = _free_port()
+    url = _start_site(program, port, program.bin / "python", "-m", "shop.held_out.aiohttp_site", port)
+    send_requests(program, url)
+
+
 def _celery(program: Program) -> None:
     port = _free_port()
     redis = shutil.which("redis-server") or "valkey-server"
@@ -219,4 +238,8 @@ STARTERS: dict[str, Callable[[Program], None]] = {
     "pandas": partial(_job, "pandas_jobs"),
     "sqlalchemy": partial(_job, "sqlalchemy_jobs"),
     "ddp": _ddp,
+    "flask": _flask,
+    "gevent": _gevent,
+    "aiohttp": _aiohttp,
+    "stdlib": partial(_job, "held_out.jobs"),
 }

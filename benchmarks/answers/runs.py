@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.answers.cases import Case
 from benchmarks.answers.judge import Answer
-from benchmarks.answers.programs import STARTERS, Program
+from benchmarks.answers.programs import STARTERS, Program, RunFailed
 
 # Nobody looks at a fault in its first moment, and a twin's first requests still import modules.
 SETTLE_SECONDS = 2
@@ -33,7 +33,7 @@ def _run(service: Any, case: Case, venv: Path, healthy: bool) -> Answer:
         done = service.cli(*case.command.split(), *program.targets)
         program.check()
     if done.returncode:
-        raise SystemExit(f"`fleetprof {case.command}` failed on {case.name}:\n{done.stderr}")
+        raise RunFailed(f"`fleetprof {case.command}` failed on {case.name}:\n{done.stderr}")
     id = _ID.findall(done.stdout)[-1]
     return Answer(done.stdout, json.loads(service.cli("show", id, "--json").stdout))
 
