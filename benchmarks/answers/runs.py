@@ -34,8 +34,10 @@ def _run(service: Any, case: Case, venv: Path, healthy: bool) -> Answer:
         program.check()
     if done.returncode:
         raise RunFailed(f"`fleetprof {case.command}` failed on {case.name}:\n{done.stderr}")
-    id = _ID.findall(done.stdout)[-1]
-    return Answer(done.stdout, json.loads(service.cli("show", id, "--json").stdout))
+    # This flag applies when a result is read, so the summary needs it too.
+    view = [flag for flag in case.command.split() if flag == "--fold-idle"]
+    summary = service.cli("show", _ID.findall(done.stdout)[-1], "--json", *view).stdout
+    return Answer(done.stdout, json.loads(summary))
 
 
 def save(answer: Answer, folder: Path) -> None:
