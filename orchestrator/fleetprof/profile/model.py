@@ -217,11 +217,13 @@ class Exit(BaseModel):
 
 
 class Child(BaseModel):
-    """A Python descendant that was not profiled."""
+    """A descendant that was not profiled. It may have ended during the capture."""
 
     pid: int
+    # Empty if the operator's policy excludes it.
     command: str
     cpu_seconds: float
+    python: bool = True
     # In a dump, the main thread's stack of a data loader for which the process may be waiting.
     stack: int | None = None
 
@@ -257,9 +259,14 @@ class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
     throttled_seconds: float | None = None
     # Reads of a stack that failed, and so gave no sample.
     failed_reads: int = 0
-    # CPU profiles without native frames: the line with most of the time, if its source calls compiled code.
+    # CPU profiles without native frames: the hottest line that calls compiled code, if a few such lines have
+    # most of the time of the Python threads.
     compiled_call: Frame | None = None
+    # Of its threads that had no Python frame at any time, such as a BLAS library's. Sampled kinds only.
+    native_thread_cpu_seconds: float = 0.0
     children: list[Child] = []
+    # Of the descendants that are neither profiled nor in `children`: mostly those that lived only briefly.
+    other_children_cpu_seconds: float = 0.0
     # It was stopped when the capture ended: by a signal, or by a tracer such as a debugger.
     stopped: Literal["signal", "tracer"] | None = None
     # At the same moment as its threads' dumps, or for tasks, as `tasks`.

@@ -114,10 +114,34 @@ def test_sampling_follows_the_target_into_another_program(either_agent, processe
 def test_an_idle_parent_names_its_busy_children(agent, processes):
     parent = processes.target("busy_parent")
     child = int(parent.ready.split()[0])
-    findings = agent.capture("cpu", parent.pid, 0.6).findings
+    captured = agent.capture("cpu", parent.pid, 0.6)
+    findings, (process,) = captured.findings, captured.profile.processes
 
     assert "idle" in findings
     assert [one["pid"] for one in findings["busy_children"].evidence["children"]] == [child]
+    assert [each.python for each in process.children] == [True, False]
+    assert process.native_thread_cpu_seconds == 0 and process.other_children_cpu_seconds < 0.02
+
+
+def check_delegated_work(agent, processes, **options):
+    parent = processes.target("delegating")
+    (process,) = agent.capture("cpu", parent.pid, 0.7, **options).profile.processes
+    child = next(each for each in process.children if each.pid == int(parent.ready))
+
+    assert child.cpu_seconds > 0 and not child.python
+    assert process.other_children_cpu_seconds > 0
+    assert 0 < process.native_thread_cpu_seconds < process.cpu_seconds
+    return child
+
+
+def test_work_outside_python_is_counted(agent, processes):
+    assert "private-job" in check_delegated_work(agent, processes).command
+
+
+@pytest.mark.long
+def test_work_outside_python_is_counted_in_a_tree_and_under_a_policy(agent_with, processes):
+    agent = agent_with("--sampler", "py-spy", "--deny-command", "*private-job*")
+    assert check_delegated_work(agent, processes, subprocesses=True).command == ""
 
 
 def test_subprocesses_follows_python_children_as_they_come(agent, processes):

@@ -30,6 +30,8 @@ class Stat(NamedTuple):
     rss_bytes: int
     virtual_bytes: int
     flags: int
+    # The CPU time of the descendants that have ended and been waited for.
+    reaped_seconds: float
 
     @property
     def is_fork(self) -> bool:
@@ -122,6 +124,7 @@ def _stat(pid: int, tid: int | None) -> Stat | None:
         rss_bytes=int(fields[21]) * PAGE_BYTES,
         virtual_bytes=int(fields[20]),
         flags=int(fields[6]),
+        reaped_seconds=(int(fields[13]) + int(fields[14])) / CLOCK_TICKS,
     )
 
 

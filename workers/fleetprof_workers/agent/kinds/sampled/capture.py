@@ -6,19 +6,17 @@ from contextlib import nullcontext
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.profile.model import Child
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Stopped
 from fleetprof_workers.agent.capture.stops import stay_stopped
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
+from fleetprof_workers.agent.kinds.sampled.children import ChildUse
 from fleetprof_workers.agent.kinds.sampled.past import add_time_before, mark_start
 from fleetprof_workers.agent.kinds.sampled.results import Sampled, assemble
 from fleetprof_workers.agent.kinds.source_text import SourceText
 from fleetprof_workers.agent.kinds.waits.watch import Watch
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import checks
-from fleetprof_workers.agent.process.interpreter import python_descendants
-from fleetprof_workers.agent.process.masking import masked_command
 from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Sampler
@@ -42,10 +40,14 @@ async def capture_samples(capture: Capture, sampler: Sampler, flight: FlightReco
         capture.node.capture_slots.hold(capture.stop, in_batch=capture.in_batch),
     ):
         await _shorten_if_stopped(capture)
-        if capture.options.subprocesses:
-            sampled = await _Tree(capture, sampler, lock).sample()
-        else:
-            sampled = [await _sample_alone(capture, sampler, lock)]
+        child_use = ChildUse(capture.node.settings, target)
+        async with child_use.measuring():
+            if capture.options.subprocesses:
+                sampled = await _Tree(capture, sampler, lock).sample()
+            else:
+                sampled = [
+                    await _record(capture, sampler, target, capture.stop, capture.options.duration, lock)
+                ]
 
     sampled = [each for each in sampled if each.recorder.has_samples]
     recorders = [each.recorder for each in sampled]
@@ -66,6 +68,10 @@ async def capture_samples(capture: Capture, sampler: Sampler, flight: FlightReco
     if asked_at:
         profile.elapsed += await add_time_before(capture, flight, sampled, asked_at)
     await asyncio.to_thread(assemble, capture, sampled)
+    # If the target is a shell, the oldest Python process stands for it.
+    below = [each for each in recorders if each.target.pid != target.pid]
+    profiled = {(each.target.pid, each.target.start_ticks): each.process.cpu_seconds or 0.0 for each in below}
+    child_use.add_to(recorders[0].process, profiled)
 
 
 async def _shorten_if_stopped(capture: Capture) -> None:
@@ -91,18 +97,6 @@ async def _record(
     if added := [after[folder] - before[folder] for folder in before.keys() & after.keys()]:
         recorder.process.throttled_seconds = round(max(added), 6)
     return Sampled(recorder, watch, source_text, sources)
-
-
-async def _sample_alone(capture: Capture, sampler: Sampler, lock: int) -> Sampled:
-    # Measure the children's CPU time, for the finding `busy_children`.
-    before = {pid: procfs.cpu_seconds(pid) for pid in python_descendants(capture.target.pid)}
-    sampled = await _record(capture, sampler, capture.target, capture.stop, capture.options.duration, lock)
-    for pid in python_descendants(capture.target.pid):
-        if (now := procfs.cpu_seconds(pid)) is not None:
-            used = round(now - (before.get(pid) or 0.0), 3)
-            command = masked_command(procfs.arguments(pid))
-            sampled.recorder.process.children.append(Child(pid=pid, command=command, cpu_seconds=used))
-    return sampled
 
 
 class _Tree:

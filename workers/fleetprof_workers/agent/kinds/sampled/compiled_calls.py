@@ -1,17 +1,32 @@
-"""Notices when most of a process's CPU time is in a call of compiled code."""
+"""Notices when a process's CPU time goes to compiled code: in calls from Python, or on threads of its own."""
 
 import builtins
+import keyword
 import re
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 
-from fleetprof.profile.model import Frame, Process, Profile, add_up
+from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, Thread, add_up
 from fleetprof_workers.agent.process.sources import Sources
 
 _MOST = 0.5
+# Cheap calls of compiled code are on many lines of any program, so only lines with this share count.
+_NOTABLE = 0.15
 _TEXT_OR_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")
-# Such a line can take long by itself.
-_LOOP = re.compile(r"\b(for|while)\b")
+# Such a line can take long by itself. `in` searches a list, or is part of a `for`.
+_LOOP = re.compile(r"\b(for|while|in)\b")
 _CALL = re.compile(r"(\.?\w+)\(")
+_DEFINITION = re.compile(r"\s*(?:async\s+def|def|class)\s+(\w+)")
+# Native frames add nothing to built-in functions, or to the usual methods of lists, dicts, sets and strings.
+_METHODS = (
+    "append appendleft extend insert pop popleft remove index get items keys values setdefault add "
+    "join lower upper strip startswith endswith format"
+)
+_BUILT_IN = {*dir(builtins), *keyword.kwlist, *(f".{name}" for name in _METHODS.split())}
+# These take no longer than the interpreter's own work of calling them.
+_CHEAP_CALL = re.compile(r"(?<![\w.])(math|time|random)\.\w+\(")
+_OWN_METHOD = re.compile(r"(?<![\w.])self\.(?=\w+\()")
+_SIGNATURE = re.compile(r"^\s*(async\s+)?def\s+\w+\(([^()]*\)[^:]*:|.*)")
 
 
 def find_compiled_call(profile: Profile, process: Process, sources: Sources) -> Frame | None:
@@ -19,21 +34,43 @@ def find_compiled_call(profile: Profile, process: Process, sources: Sources) -> 
     innermost: dict[int, float] = defaultdict(float)
     totals = add_up(run for thread in process.threads for run in thread.runs)
     for run in totals:
-        innermost[profile.stacks[run.stack][-1]] += run.weight
-    index = max(innermost, key=innermost.__getitem__, default=None)
-    if index is None or innermost[index] < _MOST * process.total:
+        if profile.frames[index := profile.stacks[run.stack][-1]] != NO_FRAME:
+            innermost[index] += run.weight
+    in_python = sum(innermost.values())
+
+    def is_compiled(index: int) -> bool:
+        # The cost of calling a small Python function falls on the line that calls it.
+        in_callees = sum(run.weight for run in totals if index in profile.stacks[run.stack][:-1])
+        if in_callees > 0.1 * innermost[index]:
+            return False
+        frame = profile.frames[index]
+        source = sources.read(frame.file)
+        defined = {found[1] for found in map(_DEFINITION.match, source.lines) if found}
+        return calls_library(source.line(frame.line), defined)
+
+    notable = (index for index, weight in innermost.items() if weight >= _NOTABLE * in_python)
+    compiled = {index: innermost[index] for index in notable if is_compiled(index)}
+    if not compiled or sum(compiled.values()) < _MOST * in_python:
         return None
-    # The cost of calling a small Python function falls on the line that calls it.
-    in_callees = sum(run.weight for run in totals if index in profile.stacks[run.stack][:-1])
-    frame = profile.frames[index]
-    if in_callees > 0.1 * innermost[index] or not calls_library(sources.read(frame.file).line(frame.line)):
-        return None
-    return frame
+    return profile.frames[max(compiled, key=compiled.__getitem__)]
 
 
-def calls_library(line: str) -> bool:
-    """Native frames add nothing to a built-in function such as `sum`. `@` multiplies matrices."""
-    code = _TEXT_OR_COMMENT.sub("", line)
-    if _LOOP.search(code) or code.lstrip().startswith(("def ", "async def ", "@")):
+def calls_library(line: str, defined: Collection[str] = ()) -> bool:
+    """`defined` has the functions and classes of the line's own file. `@` multiplies matrices."""
+    code = _SIGNATURE.sub("", _TEXT_OR_COMMENT.sub("", line))
+    if _LOOP.search(code) or code.lstrip().startswith("@"):
         return False
-    return "@" in code or any(not hasattr(builtins, name) for name in _CALL.findall(code))
+    names = _CALL.findall(_OWN_METHOD.sub("", _CHEAP_CALL.sub("(", code)))
+    return "@" in code or any(name not in _BUILT_IN and name not in defined for name in names)
+
+
+def native_thread_seconds(profile: Profile, process: Process, watched: Mapping[int, float]) -> float:
+    """`watched` has the CPU time of each thread that was there at first. py-spy lists only Python's."""
+
+    def is_native(thread: Thread) -> bool:
+        stacks = {run.stack for run in thread.runs} | ({thread.dump.stack} if thread.dump else set())
+        return bool(stacks) and all(profile.frames_of(stack) == [NO_FRAME] for stack in stacks)
+
+    listed = {thread.thread_id for thread in process.threads}
+    unlisted = sum(seconds for thread_id, seconds in watched.items() if thread_id not in listed)
+    return round(unlisted + sum(t.cpu_seconds or 0.0 for t in process.threads if is_native(t)), 6)

@@ -8,7 +8,7 @@ from fleetprof.model.codes import WarningCode
 from fleetprof.profile.model import RARE_STACKS, Profile, Thread, add_up
 from fleetprof.profile.noise import few_samples_warning, variance_inflation
 from fleetprof_workers.agent.capture.context import Capture
-from fleetprof_workers.agent.kinds.sampled.compiled_calls import find_compiled_call
+from fleetprof_workers.agent.kinds.sampled.compiled_calls import find_compiled_call, native_thread_seconds
 from fleetprof_workers.agent.kinds.source_text import SourceText
 from fleetprof_workers.agent.kinds.waits.locks import mark_lock_waits
 from fleetprof_workers.agent.kinds.waits.watch import Watch
@@ -48,6 +48,8 @@ def assemble(capture: Capture, sampled: list[Sampled]) -> None:
             source_text.add(process)
         if sources:
             process.compiled_call = find_compiled_call(capture.profile, process, sources)
+        watched = watch.cpu_of_old_threads() if watch else {}
+        process.native_thread_cpu_seconds = native_thread_seconds(capture.profile, process, watched)
         if watch:
             watch.add_to(process)
     if warning := few_samples_warning(capture.profile):

@@ -44,6 +44,7 @@ class Watch:
         # For how long each thread has not woken, up to the last reading.
         self._asleep_seconds: dict[int, float] = {}
         self._pollers: dict[int, Poller] = {}
+        self._first_threads: set[int] = set()
         self._began_at = self._resumed_at = 0.0
         self._writers: set[pipes.Writer] | None = None
 
@@ -56,7 +57,7 @@ class Watch:
         self._counts = {id: now._replace(sleeps=now.sleeps + now.is_running) for id, now in counts.items()}
         self._resumed_at = time.monotonic()
         if self._writers is None:
-            self._began_at = self._resumed_at
+            self._began_at, self._first_threads = self._resumed_at, set(counts)
             self._writers = pipes.blocked_writers(self._target.pid)
 
     def pause(self) -> None:
@@ -97,6 +98,10 @@ class Watch:
     def has_woken(self, thread: Thread) -> bool:
         progress = self._progress.get(thread.thread_id)
         return progress is None or progress.wakeups > 0
+
+    def cpu_of_old_threads(self) -> dict[int, float]:
+        """By thread, for those that were there when the watch began."""
+        return {id: each.cpu_seconds for id, each in self._progress.items() if id in self._first_threads}
 
     def add_to(self, process: Process) -> None:
         process.watched_seconds = round(self.seconds, 3)
