@@ -37,8 +37,14 @@ def installed(service, tmp_path_factory):
 
 def test_an_installed_application_comes_first_and_the_next_command_works(service, installed):
     lines = call_cli(service, "show", installed[0]).stdout.splitlines()
-    assert lines[0].startswith("Your code")
-    assert "serialize (acme/reports.py:9), " in lines[1] and lines[1].endswith("% of it in copy.deepcopy")
+    assert lines[0].startswith("serialize (acme/reports.py:9) ")
+    assert lines[0].endswith("% of it in copy.deepcopy.")
+    assert len(lines) <= 24 and lines[-1] == f"Id: {installed[0]}"
+    with service.client() as client:
+        job = client.get(installed[0])
+        assert job.brief().splitlines() == lines
+        for command in ("show", "get"):
+            assert call_cli(service, command, job.id, "--full").stdout == job.result("text").decode()
 
     [command] = [line for line in lines if "Next:" in line and "--lines" in line]
     listing = call_cli(service, *shlex.split(command)[2:]).stdout.splitlines()

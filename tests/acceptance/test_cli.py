@@ -39,7 +39,7 @@ def test_a_capture_is_printed_saved_listed_pinned_and_deleted(service, cli, slee
     done = cli(
         "wall", "--pid", sleeper, "-d", "0.5 seconds", "--tag", tag, "-o", "a.svg", "-o", "a.md", cwd=tmp_path
     )
-    assert (done.returncode, "* nap (targets/sleeper.py:8)" in done.stdout) == (0, True)
+    assert (done.returncode, "nap (targets/sleeper.py:8)" in done.stdout.splitlines()[0]) == (0, True)
     assert "<!DOCTYPE svg" in (tmp_path / "a.svg").read_text() and "nap" in (tmp_path / "a.md").read_text()
     [id] = re.findall(r"Id: (\S+)", done.stdout)
 
@@ -307,7 +307,7 @@ def test_the_file_is_saved_even_if_stdout_is_closed(service, processes, sleeper,
 
 def test_a_deadlock_is_printed_first(cli, processes):
     deadlocked, healthy = (processes.target("contended", mode).pid for mode in ("deadlock", "lock"))
-    expected = f"Findings\n  - Pid {deadlocked} may be deadlocked"
+    expected = f"Pid {deadlocked} may be deadlocked"
     wait_for(lambda: cli("stacks", "--pid", deadlocked).stdout.startswith(expected), "the finding")
     assert "deadlocked" not in cli("stacks", "--pid", healthy).stdout
 

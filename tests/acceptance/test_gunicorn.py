@@ -46,5 +46,5 @@ def test_with_the_cli(service, worker):
     id = service.cli("cpu", "--pid", worker, "-d", "1s", "--no-wait").stdout.strip()
     assert uuid.UUID(id)
     shown = call_cli(service, "show", id).stdout
-    assert "* rank_products (targets/webshop.py:" in shown
+    assert "rank_products (targets/webshop.py:" in shown
     assert id in shown

@@ -26,11 +26,11 @@ def test_the_holder_comes_first_and_a_diff_names_its_growth(service, processes):
         base = client.submit("heap", pid=target.pid).wait()
         grow(target)
         lines = call_cli(service, "heap", "--pid", target.pid).stdout.splitlines()
-        assert lines[1].startswith("  - __main__.KEPT, a list of 20,000 entries, holds 19.")
-        assert {"Holders", "Types"} < set(lines)
+        assert lines[0].startswith("__main__.KEPT, a list of 20,000 entries, holds 19.")
+        assert {"Other holders", "Types"} < set(lines)
 
-        under = call_cli(service, *shlex.split(lines[2])[2:]).stdout.splitlines()
-        assert "__main__.KEPT[*]: bytes" in under[1]
+        under = call_cli(service, *shlex.split(lines[-2])[2:]).stdout.splitlines()
+        assert "__main__.KEPT[*]: bytes" in under[0]
         new = client.get(lines[-1].removeprefix("Id: "))
         largest = new.summary().types[0]
         assert (largest.name, largest.count) == ("bytes", pytest.approx(20_000, rel=0.2))

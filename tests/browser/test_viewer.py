@@ -230,7 +230,7 @@ def test_a_very_deep_stack_scrolls_to_its_end(page, show):
 def test_a_dump_lists_each_thread(page, show):
     show(dump())
     threads = page.get_by_role("region", name="Threads").locator("details")
-    expect(threads).to_contain_text(["MainThread (42)active+gil", "wait channel futex_wait"])
+    expect(threads).to_contain_text(["MainThread (42)workingholds the GIL", "wait channel futex_wait"])
     expect(threads.first.locator("li")).to_contain_text(["dedupe shop/pricing.py:7rows[1, 2]", "<module>"])
     page.get_by_label("Search").fill("loads")
     expect(threads).to_contain_text(["jobs (43)"])
@@ -308,7 +308,7 @@ def test_a_batch_opens_on_its_answer_and_leads_to_the_odd_member(page, show_byte
     expect(page.locator(".fp-answer")).to_contain_text(
         "63 wait in all_reduce; rank 17 on node-4 is in load_batch"
     )
-    expect(page.locator("header .fp-warning")).to_contain_text("node-9: agent_unreachable")
+    expect(page.locator("header .fp-warning")).to_contain_text("node-9. agent_unreachable")
     expect(page.get_by_label("Groups").locator("summary strong")).to_contain_text(
         ["load_batch", "all_reduce"]
     )
@@ -349,8 +349,10 @@ def test_your_code_comes_first_and_leads_to_its_lines(page, show):
 
 def test_a_batch_shows_its_deadlocked_threads_above_the_groups(page, show_bytes):
     members = [deadlocked("reserve"), *hung_job(3, stuck=None)]
-    show_bytes(html.render(Report(merge("stacks", members), merged=True)))
-    expect(page.get_by_label("Groups").locator("details").first).to_contain_text("blockedpid 1 on node-1")
+    report = Report(merge("stacks", members), merged=True)
+    next(thread for thread in report.summary.threads if thread.pid == 1).blame = "root"
+    show_bytes(html.render(report))
+    expect(page.get_by_label("Groups").locator("details").first).to_contain_text("rootpid 1 on node-1")
 
 
 def test_a_diff_has_your_code_too(page, show_bytes):

@@ -49,7 +49,7 @@ def test_a_batch_over_three_nodes_names_the_one_that_goes_silent(browser, own_se
         expect(page.get_by_text("3 running").first).to_be_visible()
         service.agents["gamma"].send_signal(signal.SIGSTOP)
         try:
-            expect(page.locator(".fp-answer")).to_contain_text(
+            expect(page.locator("header .fp-warning")).to_contain_text(
                 "No result from rank 2 on gamma", timeout=180_000
             )
             expect(rows(page, "Members")).to_contain_text(
@@ -84,8 +84,8 @@ def test_members_that_exit_are_named_and_deleting_says_what_it_does(visitor, ser
     expect(page.get_by_role("progressbar")).to_be_visible()
     service.wait_for_samples(killed.pid)
     processes.end(killed)
-    expect(page.locator(".fp-answer")).to_contain_text(
-        re.compile("Exited during the capture: rank 1 on alpha.*No result from rank 0 on alpha")
+    expect(page.locator("header .fp-warning")).to_contain_text(
+        ["Exited during the capture: rank 1 on alpha", "No result from rank 0 on alpha"]
     )
     expect(rows(page, "Members")).to_contain_text(
         [re.compile("failed.*replica.py.*rank=0"), "exited early", "finished"]
@@ -100,7 +100,7 @@ def test_members_that_exit_are_named_and_deleting_says_what_it_does(visitor, ser
     press(page.get_by_role("dialog"), "Delete")
     expect(page).to_have_url(re.compile("/history"))
     page.goto(batch_url)
-    expect(page.locator(".fp-answer")).to_contain_text("1 deleted member")
+    expect(page.locator("header .fp-warning").last).to_contain_text("1 deleted member")
     rows(page, "Members").last.get_by_role("link").click()
     press(page, "Pin")
     expect(page.locator(".facts")).to_contain_text("never: it is pinned")
@@ -160,12 +160,10 @@ def test_advice_is_a_button_and_hiding_idle_threads_keeps_the_view(visitor, serv
 def test_a_suggested_capture_keeps_its_options(visitor, service, processes):
     pid = processes.target("sleeper").pid
     record = service.capture(kind="stacks", pid=pid)
-    command = (
-        NextSteps()
-        .capture("memory", Process(node_id="alpha", pid=pid), leaks=True, trace_python_allocators=True)
-        .command
+    step = NextSteps().capture(
+        "memory", Process(node_id="alpha", pid=pid), leaks=True, trace_python_allocators=True
     )
-    page = visitor.enter("/?" + urlencode({"again": record["profiling_id"], "next": command}))
+    page = visitor.enter("/?" + urlencode({"again": record["profiling_id"], "next": step.model_dump_json()}))
     expect(page.get_by_role("radio", name="Memory")).to_be_checked()
     expect(page.locator(".capture-options .option:has(:checked)")).to_have_text(
         ["Only what is not freed", "Small objects too (slower)"]

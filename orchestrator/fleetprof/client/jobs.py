@@ -116,6 +116,10 @@ class Handle:
         """The findings and top functions. It waits for the capture to end."""
         return flows.parse(Summary, json.loads((yield from self._result("summary", **view))))
 
+    def _brief(self, **view: Unpack[View]) -> Flow[str]:
+        """The answer on one screen, as the `fleetprof` command prints it. It waits for the capture to end."""
+        return (yield from self._result("brief", **view)).decode()
+
     def _save(
         self, path: str | os.PathLike[str], format: str | None = None, **view: Unpack[View]
     ) -> Flow[Path]:
@@ -150,6 +154,7 @@ class _Blocking(Handle):
 
     result = blocking(Handle._result)
     summary = blocking(Handle._summary)
+    brief = blocking(Handle._brief)
     save = blocking(Handle._save)
     delete = blocking(Handle._delete)
     wait = blocking(Handle._wait)
@@ -164,6 +169,7 @@ class _Async(Handle):
 
     result = awaitable(Handle._result)
     summary = awaitable(Handle._summary)
+    brief = awaitable(Handle._brief)
     save = awaitable(Handle._save)
     delete = awaitable(Handle._delete)
     wait = awaitable(Handle._wait)

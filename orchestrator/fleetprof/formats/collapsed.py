@@ -14,7 +14,7 @@ _SAME_WEIGHT = 1.05
 def render(report: Report) -> bytes:
     profile = report.profile
     # The format has no quoting, so a semicolon is escaped like a control character.
-    labels = [frame_label(*frame).replace(";", r"\x3b") for frame in profile.frames]
+    labels = [frame_label(*frame, short=False).replace(";", r"\x3b") for frame in profile.frames]
     runs = [run for run in profile.totals() if run.weight > 0]
     values = _sample_counts(runs) if profile.kind in SAMPLED_KINDS else (round(run.weight) for run in runs)
     lines = [

@@ -1,11 +1,10 @@
 """pprof's file format: a gzipped protobuf message."""
 
 import gzip
-from collections.abc import Iterator
 
 from fleetprof.common.text import printable
 from fleetprof.formats.report import Report
-from fleetprof.formats.shared import batch_wording
+from fleetprof.formats.shared import answer, layout
 from fleetprof.profile.model import Process, Profile, SampleRun, Thread, add_up
 from fleetprof_protos.v1 import pprof_pb2
 
@@ -22,6 +21,7 @@ class _StringTable(dict[str, int]):
 
 def render(report: Report) -> bytes:
     profile, rate = report.profile, report.summary.quality.rate
+    said = answer.statements(report.summary) + answer.warnings(report.summary)
     strings = _StringTable({"": 0})
     types = [pprof_pb2.ValueType(type=strings[name], unit=strings[unit]) for name, unit in _types(profile)]
     message = pprof_pb2.Profile(
@@ -30,7 +30,7 @@ def render(report: Report) -> bytes:
         period=round(_NANOSECONDS / rate) if rate else 1,
         time_nanos=round(profile.started_at.timestamp() * _NANOSECONDS) if profile.started_at else 0,
         duration_nanos=round(profile.elapsed * _NANOSECONDS),
-        comment=[strings[comment] for comment in _comments(report)],
+        comment=[strings[comment] for comment in [report.title, *map(layout.labelled, said)]],
     )
     # Unless a mapping says that it has its symbols, pprof searches for a binary to read them from.
     message.mapping.add(
@@ -62,17 +62,6 @@ def _values(profile: Profile, run: SampleRun) -> list[int]:
     if profile.unit == "bytes":
         return [run.samples, round(run.weight)]
     return [round(run.weight)]
-
-
-def _comments(report: Report) -> Iterator[str]:
-    summary = report.summary
-    yield report.title
-    if answer := batch_wording.answer(summary):
-        yield answer
-    yield from (f"Outlier: {outlier}" for outlier in batch_wording.outliers(summary))
-    yield from (f"Missing: {missing}" for missing in batch_wording.missing(summary.missing))
-    yield from (f"Finding: {finding.detail}" for finding in summary.findings)
-    yield from (f"Warning: {warning.detail}" for warning in summary.warnings)
 
 
 def _add_samples(message: pprof_pb2.Profile, profile: Profile, strings: _StringTable) -> None:

@@ -4,12 +4,12 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_share, format_value, plural, shorten
 from fleetprof.formats.report import Report
-from fleetprof.formats.shared import batch_wording, wording
+from fleetprof.formats.shared import answer, layout, wording
 from fleetprof.formats.shared.flame_layout import Box
 from fleetprof.formats.shared.flame_svg import MAX_NAME_LENGTH, BoxStyle, Caption, draw, visible_boxes
+from fleetprof.formats.shared.sections import about
 from fleetprof.model.kinds import CENSUS_KINDS
 from fleetprof.profile.frames.holders import path_of
 
@@ -18,7 +18,7 @@ _APPLICATION = ("#f6b35c", "#f3a847", "#f8be74", "#f1ad62")
 _LIBRARY = ("#bfd0e4", "#b2c6de", "#cad8e9", "#b9c8d9")
 _ROOT = "#e2e5ea"
 _LEGEND = ((_APPLICATION[0], "application"), (_LIBRARY[0], "library or native code"))
-_NOTICES_SHOWN = 10
+_STATEMENTS_SHOWN = 20
 
 
 def render(report: Report) -> bytes:
@@ -41,7 +41,7 @@ def render(report: Report) -> bytes:
         for run in map(runs.__getitem__, box.members):
             lines[profile.stacks[run.stack][box.depth - 1]] += run.weight
         function, file, line = profile.frames[max(lines, key=lines.__getitem__)]
-        label = wording.frame_label(shorten(function, MAX_NAME_LENGTH), short_path(file), line)
+        label = wording.frame_label(shorten(function, MAX_NAME_LENGTH), file, line)
         shades = _APPLICATION if profile.is_application(file) else _LIBRARY
         shown = label
         if profile.kind in CENSUS_KINDS and box.depth > 1:
@@ -52,28 +52,17 @@ def render(report: Report) -> bytes:
             shown, f"{label}: {amount}", shades[zlib.crc32(ascii(function).encode()) % len(shades)]
         )
 
-    return draw(boxes, style_of, list(_captions(report, len(boxes))), _LEGEND)
+    return draw(boxes, style_of, list(_captions(report)), _LEGEND)
 
 
-def _captions(report: Report, box_count: int) -> Iterator[Caption]:
-    summary = report.summary
-    yield Caption("title", report.title)
-    if answer := batch_wording.answer(summary):
-        yield Caption("answer" if batch_wording.has_notable_answer(summary) else "plain", answer)
-    for outlier in batch_wording.outliers(summary):
-        yield Caption("finding", f"Outlier: {outlier}")
-    for missing in batch_wording.missing(summary.missing):
-        yield Caption("warning", f"Missing: {missing}")
-    for command in wording.commands(summary.processes):
-        yield Caption("plain", command)
-    yield Caption("plain", wording.overview(summary))
+def _captions(report: Report) -> Iterator[Caption]:
+    title, *details = about(report.summary)
+    said = answer.statements(report.summary) + answer.warnings(report.summary)
+    yield Caption("title", title)
+    for each in said[:_STATEMENTS_SHOWN]:
+        yield Caption(each.role, layout.labelled(each))
+    if rest := len(said[_STATEMENTS_SHOWN:]):
+        yield Caption("warning", f"The text format has {rest:,} more findings and warnings.")
+    yield from (Caption("plain", line) for line in details)
     if report.source_id:
         yield Caption("plain", f"Id: {report.source_id}")
-    for finding in summary.findings[:_NOTICES_SHOWN]:
-        yield Caption("finding", f"Finding: {finding.detail}")
-    for warning in summary.warnings[:_NOTICES_SHOWN]:
-        yield Caption("warning", f"Warning: {warning.detail}")
-    if left_out := len(summary.findings[_NOTICES_SHOWN:]) + len(summary.warnings[_NOTICES_SHOWN:]):
-        yield Caption("warning", f"The text format has {left_out:,} more findings and warnings.")
-    if box_count == 0:
-        yield Caption("plain", wording.nothing_captured(summary.kind))

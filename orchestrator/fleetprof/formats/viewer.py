@@ -9,13 +9,14 @@ from typing import Any
 from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.common.text import printable, shorten
 from fleetprof.formats.report import Report
-from fleetprof.formats.shared import batch_wording, heap_wording, task_listing, wording
+from fleetprof.formats.shared import answer, thread_dump, wording
 from fleetprof.formats.shared.hang_wording import movement_lines, tree_lines
 from fleetprof.formats.shared.json_bytes import json_bytes
-from fleetprof.formats.shared.thread_dump import blocked_threads
+from fleetprof.formats.shared.layout import Row, Statement
+from fleetprof.formats.shared.tables import holders, own_code, types
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, SAMPLED_KINDS
 from fleetprof.model.summary import DumpFrame, Group, TaskGroup, ThreadStack
-from fleetprof.profile.fleet.members import member_name
+from fleetprof.profile.fleet.members import member_name, member_names
 from fleetprof.profile.model import Frame, Process, Thread, add_up
 from fleetprof.profile.timeline import SharedTimeline, timed_runs
 
@@ -54,7 +55,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
             "weights": [round(run.weight, 9) for run in runs],
         }
 
-    packages, findings = profile.packages, wording.findings_shown(summary)
+    packages, own = profile.packages, own_code(summary) or holders(summary)
     process_numbers = {(p.node_id, p.pid): number for number, p in enumerate(profile.processes)}
     return {
         "title": printable(report.title),
@@ -67,37 +68,13 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "commands": wording.commands(summary.processes),
         "overview": wording.overview(summary),
         "when_empty": wording.nothing_captured(profile.kind),
-        "answer": batch_wording.answer(summary),
-        "answer_is_news": batch_wording.has_notable_answer(summary),
-        "outliers": [
-            {
-                "detail": printable(one.detail),
-                "process": process_numbers[one.node_id, one.pid],
-                "node_id": printable(one.node_id),
-                "pid": one.pid,
-            }
-            for one in summary.outliers
+        "statements": [
+            _statement(each, process_numbers) for each in answer.statements(summary, report.source_id)
         ],
-        "next_for_outlier": batch_wording.next_for_outlier(summary),
-        "missing": batch_wording.missing(summary.missing),
-        "groups": [_group(group, packages) for group in batch_wording.odd_first(summary.groups)],
-        "findings": [printable(finding.detail) for finding in findings],
-        "findings_lead": wording.findings_lead(summary),
-        "next_commands": [printable(finding.next_command) for finding in findings],
+        "groups": [_group(group, packages) for group in thread_dump.odd_first(summary.groups)],
         "warnings": [printable(warning.detail) for warning in summary.warnings],
-        "application": [
-            {
-                **function_data(function.function, function.file, packages),
-                "line": function.line,
-                "value": function.total_value,
-                "share": function.total_share,
-                "spends_in": wording.call_in_words(function, profile.kind).removeprefix(", "),
-            }
-            for function in wording.own_functions(summary, _OWN_FUNCTIONS_SHOWN)
-            if not summary.groups
-        ],
-        "holders": [_heap_row(row, packages) for row in heap_wording.holders(summary, _OWN_FUNCTIONS_SHOWN)],
-        "types": [_heap_row(row, packages) for row in heap_wording.types(summary, _TYPES_SHOWN)],
+        "application": [_row(row, packages) for row in own[:_OWN_FUNCTIONS_SHOWN] if not summary.groups],
+        "types": [_row(row, packages) for row in types(summary)[:_TYPES_SHOWN]],
         "no_application": wording.no_own_code(summary),
         "movement": movement_lines(summary),
         "tree": tree_lines(summary),
@@ -111,21 +88,29 @@ def viewer_data(report: Report) -> dict[str, Any]:
             if not process.sketch
         ],
         "dumps": [_dump(process_numbers[t.node_id, t.pid], t, packages) for t in summary.threads],
-        "blocked": [_dump(process_numbers[t.node_id, t.pid], t, packages) for t in blocked_threads(summary)],
         "tasks": {
-            "heading": task_listing.heading(summary),
-            "groups": [
-                _task_group(group, packages) for group in task_listing.groups_shown(summary)[:_TASK_GROUPS]
-            ],
-            "folded": task_listing.folded(summary),
+            "groups": [_task_group(group, packages) for group in wording.task_groups(summary)[:_TASK_GROUPS]],
+            "folded": wording.idle_tasks(summary),
         },
         **tables(profile.frames, [profile.stacks[stack] for stack in stacks], packages, profile.source_lines),
     }
 
 
-def _heap_row(row: heap_wording.Row, packages: Packages) -> dict[str, Any]:
-    amounts = {"value": row.bytes, "share": row.share}
-    return {**function_data(row.name, row.file, packages), **amounts, "note": row.note}
+def _statement(statement: Statement, process_numbers: dict[tuple[str, int], int]) -> dict[str, Any]:
+    role, text, step, source, member = statement
+    return {
+        "role": role,
+        "text": printable(text),
+        "source": source,
+        "step": step and {**step.model_dump(), "command": step.command},
+        "member": member and {"node_id": member.node_id, "pid": member.pid},
+        "process": member and process_numbers[member.node_id, member.pid],
+    }
+
+
+def _row(row: Row, packages: Packages) -> dict[str, Any]:
+    rest = {"line": row.line, "value": row.value, "share": row.share, "note": printable(row.note[2:])}
+    return function_data(row.name, row.file, packages) | rest
 
 
 def _timeline(grid: SharedTimeline, processes: Sequence[Process]) -> dict[str, Any]:
@@ -146,20 +131,17 @@ def _thread_names(process: int, thread: Thread | ThreadStack) -> dict[str, Any]:
 
 
 def _process(process: Process) -> dict[str, Any]:
-    name = member_name(process, with_pid=True) if process.pid else wording.process_name("", 0)
+    name = member_name(process, with_pid=True) if process.pid else "the other processes, pooled"
     return {"name": printable(name), "command": shorten(printable(process.command), 200)}
 
 
 def _group(group: Group, packages: Packages) -> dict[str, Any]:
     return {
-        "title": batch_wording.group_title(group),
-        "members": batch_wording.group_members(group, _MEMBERS_NAMED),
+        "title": thread_dump.group_title(group),
+        "members": printable(member_names(group.members, _MEMBERS_NAMED, with_pid=True)),
         "thread": printable(group.thread),
         "odd": group.odd,
-        "frames": [
-            {**function_data(f.function, f.file, packages), "line": f.line, "locals": []}
-            for f in group.frames
-        ],
+        "frames": [_frame(DumpFrame(**frame.model_dump()), packages) for frame in group.frames],
     }
 
 
@@ -224,15 +206,19 @@ def function_data(name: str, file: str, packages: Packages = ()) -> dict[str, An
 def _dump(process: int, thread: ThreadStack, packages: Packages) -> dict[str, Any]:
     return {
         **_thread_names(process, thread),
-        "status": wording.thread_status(thread),
+        "labels": thread_dump.labels(thread),
         "notes": wording.thread_notes(thread),
         "frames": [_frame(frame, packages) for frame in thread.frames],
     }
 
 
 def _task_group(group: TaskGroup, packages: Packages) -> dict[str, Any]:
-    frames = [_frame(frame, packages) for frame in group.frames]
-    return {"title": printable(group.detail), "names": task_listing.names(group), "frames": frames}
+    return {
+        "title": printable(group.detail),
+        "names": thread_dump.task_names(group),
+        "labels": thread_dump.labels(group),
+        "frames": [_frame(frame, packages) for frame in group.frames],
+    }
 
 
 def _frame(frame: DumpFrame, packages: Packages) -> dict[str, Any]:

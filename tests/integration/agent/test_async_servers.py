@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from fleetprof.formats.text import summary_text
+from fleetprof.formats.brief import brief_text
 from support.async_sites import SERVERS, Site
 from support.processes import TARGETS, Processes
 from support.waiting import wait_for
@@ -32,7 +32,7 @@ def dump_that_says(agent, site, *phrases):
 
     def says():
         captured = agent.capture("stacks", site.pid)
-        first_lines = "".join(summary_text(captured.summary, answer_first=True).splitlines()[:2])
+        first_lines = brief_text(captured.summary).splitlines()[0]
         return all(phrase in first_lines for phrase in phrases) and captured
 
     return wait_for(says, f"a dump that says {phrases}", pause=0.05)

@@ -69,7 +69,8 @@ def test_a_70_30_split_reads_within_8_points(service, split_record):
     ("format", "media_type", "start"),
     [
         ("summary", "application/json", b"{"),
-        ("text", "text/plain", b"Your code"),
+        ("text", "text/plain", b"seventy ("),
+        ("brief", "text/plain", b"seventy ("),
         ("markdown", "text/markdown", b""),
         ("speedscope", "application/json", b"{"),
         ("collapsed", "text/plain", b""),

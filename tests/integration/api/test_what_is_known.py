@@ -40,7 +40,7 @@ def test_members_that_exit_or_are_deleted_keep_their_names(service, processes):
     kept = service.final(whole["profiling_id"])
     assert (kept["batch_pinned"], kept["expires_at"]) == (True, None)
     service.http.delete(f"/profiles/{killed['profiling_id']}")
-    assert f"(pid {ranks[0].pid}), 1 deleted member." in text()
+    assert f"(pid {ranks[0].pid})." in text() and "No result from 1 deleted member." in text()
     service.http.put(f"/profiles/{whole['profiling_id']}/pin")
     service.http.delete(f"/batches/{id}")
     (left,) = service.http.get("/profiles", params={"batch_id": id, "in_batch": False}).json()["items"]

@@ -39,16 +39,12 @@ def readable(name, report):
 
 def test_text_gives_the_answer_then_each_stack_once():
     assert readable("text", hung()) == (
-        "63 wait in all_reduce; rank 17 on node-4 is in load_batch. "
-        "No result from pid 77 on node-9, node-8.\n"
-        "\n"
-        "Outliers\n"
-        f"  - {hung().summary.outliers[0].detail}\n"
+        "63 wait in all_reduce; rank 17 on node-4 is in load_batch.\n"
+        f"{hung().summary.outliers[0].detail}\n"
         "    Next: fleetprof stacks --pid 1017 --node node-4 --repeat 3\n"
         "\n"
-        "Missing\n"
-        "  - pid 77 on node-9: no_such_process. It has exited.\n"
-        "  - node-8: agent_unreachable.\n"
+        "No result from pid 77 on node-9. no_such_process: It has exited.\n"
+        "No result from node-8. agent_unreachable\n"
         "\n"
         "Where the ranks' stacks part\n"
         "  rank 17 [odd]: train (app/main.py:28) > load_batch (app/main.py:12) > "
@@ -68,6 +64,8 @@ def test_text_gives_the_answer_then_each_stack_once():
         "    all_reduce (torch/distributed/distributed_c10d.py:2050)\n"
         "    train (app/main.py:30)\n"
         "\n"
+        "stacks of 64 processes (2 missing)\n"
+        "64 threads at one moment.\n"
         "Id: the-id\n"
     )
 
@@ -96,10 +94,10 @@ def test_with_no_outlier_the_text_leads_with_the_profile_and_one_command_for_a_r
         counted(counts, pid=pid, labels={"role": "worker"}, command=f"spawn {pid}") for pid in (1, 2, 3)
     ]
     text = readable("text", Report(merge("cpu", members), merged=True))
-    title, command, _, answer = text[text.index("cpu profile") :].splitlines()[:4]
+    title, command = text[text.index("cpu profile") :].splitlines()[:2]
     assert (title, command) == ("cpu profile of 3 processes", "3 workers: spawn 1")
-    assert answer == "None of the 3 processes stands out from its peers."
-    assert text.count("* rare") == 4
+    assert text.index("serve") < text.index("Note: None of the 3 processes stands out from its peers.")
+    assert text.partition("Top functions")[2].count(" rare") == 4
 
 
 def test_locals_are_not_hidden_by_groups():

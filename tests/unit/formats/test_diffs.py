@@ -8,8 +8,6 @@ from fleetprof.common.text import printable
 from fleetprof.formats.catalog import DIFF_RENDERERS
 from fleetprof.formats.diff import svg
 from fleetprof.formats.diff.report import DiffReport
-from fleetprof.formats.diff.text import diff_text
-from fleetprof.model.diff import Diff
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.model import Profile
@@ -40,21 +38,17 @@ def test_text():
         "1 other function grew past it too. "
         "The total is unchanged, so check whether goes got faster instead.\n"
         "\n"
-        "cpu diff\n"
-        "Base: 1,000 ms/s, in 1,000 samples of 1 process over 10.0 s. Id: old\n"
-        "New: 1,000 ms/s, in 1,000 samples of 1 process over 10.0 s.\n"
-        "\n"
         "Self values per process and second of capture. A point is 1% of the larger total.\n"
         "  points     change      base       new  base share  new share  function\n"
         "   +30.0  REGRESSED  200 ms/s  500 ms/s       20.0%      50.0%  grows (v2/main.py:7)\n"
         "    +9.0  REGRESSED    0 ms/s   90 ms/s        0.0%       9.0%  added (v2/main.py:7)\n"
         "   -40.0       less  400 ms/s    0 ms/s       40.0%       0.0%  goes (app/main.py:1)\n"
         "    +1.0      noise  400 ms/s  410 ms/s       40.0%      41.0%  stays (v2/main.py:7)\n"
+        "\n"
+        "cpu diff\n"
+        "Base: 1,000 ms/s, in 1,000 samples of 1 process over 10.0 s. Id: old\n"
+        "New: 1,000 ms/s, in 1,000 samples of 1 process over 10.0 s.\n"
     )
-
-
-def test_a_client_gets_the_same_text_from_the_json():
-    assert diff_text(Diff.model_validate_json(render("summary", release()))) == render("text", release())
 
 
 def test_the_svg_is_red_for_more_blue_for_less_and_grey_for_noise():
@@ -100,4 +94,4 @@ def test_names_stay_text(awkward):
     tokens = MarkdownIt().enable("table").parse(render("markdown", report))
     inline = {child.type for token in tokens for child in token.children or ()}
     assert inline <= {"text", "code_inline", "strong_open", "strong_close"}
-    assert sum(token.type == "td_open" for token in tokens) == 2 * 8
+    assert sum(token.type == "td_open" for token in tokens) == 2 * 9

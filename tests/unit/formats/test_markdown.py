@@ -15,9 +15,9 @@ def tokens(profile):
 
 def test_a_profile_is_a_table_after_its_findings():
     output = render("markdown", shop()).decode()
-    assert "| 60.0% | 60.0% | 0.60 s | **`dedupe`** | `shop/pricing.py:7` |  |" in output
-    assert "| `loads` | `json/__init__.py:346` | `sync (shop/jobs.py:11)` |" in output
-    assert output.index("takes 60%") < output.index("| Self |") < output.index("fell behind")
+    assert "| 30.0% | 0.30 s | `sync` | `shop/jobs.py:11` | 100% of it in json.loads |" in output
+    assert "| `loads` | `json/__init__.py:346` | called from sync (shop/jobs.py:11) |" in output
+    assert output.index("takes 60%") < output.index("fell behind") < output.index("| Self |")
 
 
 def test_a_dump_is_a_code_block():
@@ -31,7 +31,7 @@ def test_a_dump_is_a_code_block():
 def test_names_are_not_markup(name, kind):
     parsed = tokens(named(name, kind))
     assert [token.type for token in parsed] == [token.type for token in tokens(named("plain", kind))]
-    assert printable(name) in [token.content for token in parsed if token.type == "text"]
+    assert f"Warning: {printable(name)}" in [token.content for token in parsed if token.type == "text"]
 
 
 @seeded

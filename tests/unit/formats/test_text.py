@@ -12,28 +12,24 @@ def text(profile):
 
 def test_a_profile():
     assert text(shop()).splitlines() == [
-        "Your code (each function with all that it calls)",
-        "   60.0%      0.60 s  dedupe (shop/pricing.py:7)",
-        "   30.0%      0.30 s  sync (shop/jobs.py:11), 100% of it in json.loads",
-        "",
-        "Findings",
-        "  - dedupe (shop/pricing.py:7) takes 60% of the CPU time.",
+        "dedupe (shop/pricing.py:7) takes 60% of the CPU time.",
         "    Next: fleetprof show the-id --lines dedupe",
+        "",
+        "Warning: The sampler fell behind.",
+        "",
+        "Your code (each function with all that it calls)",
+        "  60.0%  0.60 s  dedupe (shop/pricing.py:7)",
+        "  30.0%  0.30 s  sync (shop/jobs.py:11), 100% of it in json.loads",
+        "",
+        "Top functions",
+        "   self  self time  total  function",
+        "  60.0%     0.60 s  60.0%  dedupe (shop/pricing.py:7)",
+        "  30.0%     0.30 s  30.0%  loads (json/__init__.py:346), called from sync (shop/jobs.py:11)",
+        "  10.0%     0.10 s  70.0%  checkout (shop/views.py:20)",
         "",
         "cpu profile of pid 42 on web-1",
         "python main.py",
         "1.00 s of CPU time in 100 samples. Sampled for 1.0 s at 100 Hz, without pausing the process.",
-        "",
-        "Top functions (* is the application's own code)",
-        "    self   total   self time    function",
-        "   60.0%   60.0%      0.60 s  * dedupe (shop/pricing.py:7)",
-        "   30.0%   30.0%      0.30 s    loads (json/__init__.py:346)",
-        "                                  called from sync (shop/jobs.py:11)",
-        "   10.0%   70.0%      0.10 s  * checkout (shop/views.py:20)",
-        "",
-        "Warnings",
-        "  - The sampler fell behind.",
-        "",
         "Id: the-id",
     ]
 
@@ -53,13 +49,14 @@ def test_a_dump_reads_like_py_spy():
         "    loads (json/__init__.py:346)",
         "    sync (shop/jobs.py:11)",
         "",
-        "Findings",
-        "  - 1 thread (jobs) waits for a lock in sync (shop/jobs.py:11).",
+        "1 thread (jobs) waits for a lock in sync (shop/jobs.py:11).",
         "    Next: fleetprof wall --pid 42 --node web-1",
         "",
-        "Warnings",
-        "  - A stack may be torn.",
+        "Warning: A stack may be torn.",
         "",
+        "stacks of pid 42 on web-1",
+        "python main.py",
+        "2 threads at one moment.",
         "Id: the-id",
     ]
 
@@ -93,9 +90,3 @@ def test_names_add_no_lines(name, kind):
     output = text(named(name, kind))
     assert printable(name) in output
     assert len(output.splitlines()) == len(text(named("plain", kind)).splitlines())
-
-
-def test_a_long_warning_keeps_its_cause_and_its_remedy_on_one_line():
-    profile = shop()
-    profile.warnings[0].detail = f"It fell behind. {'Here is why. ' * 20}Lower the rate."
-    assert "  - It fell behind. Lower the rate." in text(profile).splitlines()

@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 from fleetprof.api.results.renderer import Renderer
 from fleetprof.common.errors import FleetprofError, Problem
 from fleetprof.common.text import printable, shorten
-from fleetprof.formats.shared import brief, wording
-from fleetprof.model.codes import ErrorCode
+from fleetprof.formats.shared import wording
+from fleetprof.formats.shared.answer import statements
+from fleetprof.model.codes import ErrorCode, FindingCode
 from fleetprof.model.destinations import Answer, Message
 from fleetprof.model.summary import Summary
 from fleetprof.store.destinations import Awaited
@@ -54,12 +55,14 @@ def _describe(answer: Answer, record: StoredRecord) -> None:
 
 
 def _add_summary(answer: Answer, summary: Summary) -> None:
-    answer.headline, *answer.details = map(_line, brief.lines(summary)[: 1 + _ITEMS])
+    # The message has the trigger itself.
+    summary.findings = [f for f in summary.findings if f.code not in (FindingCode.RULE, FindingCode.TRIGGER)]
+    answer.headline, *answer.details = (_line(each.text) for each in statements(summary)[: 1 + _ITEMS])
     places = [(process.node_id, process.pid) for process in summary.processes]
     answer.target = printable(wording.title(summary.kind, places, len(summary.missing)))
     answer.findings = [
         finding.model_copy(update={"detail": _line(finding.detail), "evidence": {}})
-        for finding in brief.findings(summary)[:_ITEMS]
+        for finding in summary.findings[:_ITEMS]
     ]
     answer.warnings = [
         one.model_copy(update={"detail": _line(one.detail)}) for one in summary.warnings[:_ITEMS]

@@ -105,6 +105,7 @@ def _capture(
     fold_idle: arguments.FoldIdle = False,
     lines: arguments.Lines = None,
     app: arguments.App = None,
+    full: arguments.Full = False,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the id, and exit at once.")] = False,
     require_all: Annotated[
         bool, typer.Option("--require-all", help="Exit with 1 if a batch is incomplete.")
@@ -139,7 +140,11 @@ def _capture(
         TargetFlags(pid or [], node or [], match, label or [], targets, command or [], sample, dry_run),
         options,
         ResultOutput(
-            output or [], format, arguments.view(focus, thread, fold_idle, lines=lines, app=app), as_json
+            output or [],
+            format,
+            arguments.view(focus, thread, fold_idle, lines=lines, app=app),
+            as_json,
+            full,
         ),
         wait=not no_wait,
         require_all=require_all,

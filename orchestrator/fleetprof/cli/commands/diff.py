@@ -31,6 +31,7 @@ def diff(
         str | None, typer.Option("--format", "-f", metavar="F", help="For -o, or else for stdout.")
     ] = None,
     app: arguments.App = None,
+    full: arguments.Full = False,
     as_json: arguments.AsJson = False,
 ) -> None:
     """Compare two captures. Exits with 0 for pass, 4 for regressed and 1 for inconclusive.
@@ -62,7 +63,7 @@ def diff(
         elif format and not output:
             terminal.write_bytes(rendered(format))
         else:
-            print_text(rendered("text").decode(errors="replace"))
+            print_text(rendered("text" if full else "brief").decode(errors="replace"))
         if output and format:
             write_file(output, rendered(format))
             terminal.note(f"Saved {output}")

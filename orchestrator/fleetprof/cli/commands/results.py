@@ -21,12 +21,13 @@ def show(
     fold_idle: arguments.FoldIdle = False,
     lines: arguments.Lines = None,
     app: arguments.App = None,
+    full: arguments.Full = False,
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="If it isn't over, print its status instead.")
     ] = False,
     as_json: arguments.AsJson = False,
 ) -> None:
-    """Wait for a capture to end, and print its summary.
+    """Wait for a capture to end, and print its answer.
 
     Examples:
       fleetprof show ID --focus handle_request
@@ -38,7 +39,7 @@ def show(
             terminal.print_json_or_text(record_json(job), job.status)
         else:
             view = arguments.view(focus, thread, fold_idle, label, lines=lines, app=app)
-            ResultOutput(view=view, as_json=as_json).write(follow(client, job))
+            ResultOutput(view=view, as_json=as_json, full=full).write(follow(client, job))
 
 
 def get(
@@ -51,6 +52,7 @@ def get(
     fold_idle: arguments.FoldIdle = False,
     lines: arguments.Lines = None,
     app: arguments.App = None,
+    full: arguments.Full = False,
     as_json: arguments.AsJson = False,
 ) -> None:
     """Write a capture's result to stdout or a file. Without --format, the file's extension picks the format.
@@ -60,8 +62,10 @@ def get(
       fleetprof get ID --format markdown
     """
     view = arguments.view(focus, thread, fold_idle, label, lines=lines, app=app)
-    destination = ResultOutput(output or [], format or (None if output else "summary"), view, as_json)
+    if not (format or output):
+        format = "text" if full and not as_json else "summary"
+    destination = ResultOutput(output or [], format, view, as_json, full)
     with CliClient() as client:
         job = client.get(id)
         destination.check(job.record.kind, batch=isinstance(job, Batch))
-        destination.write(follow(client, job), show=as_json)
+        destination.write(follow(client, job), show=as_json or full)

@@ -53,6 +53,7 @@ Thread = Annotated[
     str | None, typer.Option(metavar="NAME", help="Show only the thread with this name or id.")
 ]
 FoldIdle = Annotated[bool, typer.Option("--fold-idle", help="Leave out threads that only waited for work.")]
+Full = Annotated[bool, typer.Option("--full", help="Print everything, not only what fits a screen.")]
 Lines = Annotated[str | None, typer.Option(metavar="FUNCTION", help="Show this function's value by line.")]
 App = Annotated[
     list[str] | None,

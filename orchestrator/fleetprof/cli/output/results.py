@@ -20,19 +20,18 @@ from fleetprof.common.text import printable, shorten
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.formats import FORMATS, format_for_path
 from fleetprof.model.kinds import KINDS
-from fleetprof.model.summary import Advice, Summary
+from fleetprof.model.next_step import NextStep
+from fleetprof.model.summary import Summary
 
-# The terminal shows the `text` format, and these patterns only colour its lines.
+# The terminal shows the `brief` or the `text` format, and these patterns only colour its lines.
 _STYLES = [
-    (
-        re.compile(r"Findings$|Your code|Lines of |Top functions|Process \d|Outliers|Groups|Where the ranks"),
-        "bold",
-    ),
-    (re.compile(r"Holders|Types$|Paths, "), "bold"),
-    (re.compile(r"Warnings|Missing"), "bold yellow"),
-    (re.compile(r" +[\d.]+% +[\d.]+% +[\d.,]+ \w+  \* "), "bold cyan"),
-    (re.compile(r" +Next: "), "cyan"),
-    (re.compile(r"Id: | +self +total | +called from "), "dim"),
+    (re.compile(r"Your (other )?code|Lines of |Top functions|Process \d|Where the ranks|Tasks at"), "bold"),
+    (re.compile(r"Holders|Types$|Paths, |Other (top|holders|paths)"), "bold"),
+    (re.compile(r"(Thread \d+|[\d,]+ (thread|task)s?) \([\w, ]*(root|odd)\)"), "bold red"),
+    (re.compile(r"Warning: |No result from |Exited during "), "yellow"),
+    (re.compile(r" *Next: "), "cyan"),
+    (re.compile(r"Id: |Note: |Not shown: |Add --full| +… | +self +self |[\d,]+ idle thread"), "dim"),
+    (re.compile(r"(stacks|\w+ profile|heap census) of "), "dim"),
 ]
 
 
@@ -45,6 +44,7 @@ class ResultOutput:
     format: str | None = None
     view: View = field(default_factory=View)
     as_json: bool = False
+    full: bool = False
     target_is_command: bool = False
     rerun: Rerun | None = None
 
@@ -79,22 +79,28 @@ class ResultOutput:
         elif self.as_json and show:
             terminal.print_json(json.loads(job.result(**self.view)))
         elif show:
-            from fleetprof.formats.text import summary_text
-
-            summary = job.summary(**self.view)
-            if self.target_is_command:
-                _drop_exit_warning(summary)
-            rerun, suggesting = self.rerun, list[Advice]([*summary.findings, *summary.outliers])
-            for each in suggesting:
-                if rerun and each.next_step:
-                    each.next_command = rerun.command(each.next_step, is_stored=show_id)
-            print_text(summary_text(summary, job.id if show_id else "", answer_first=True))
+            print_text(self._text(job.summary(**self.view), job.id if show_id else ""))
         for path in self.paths:
             if isinstance(job, Batch) and _is_folder(path):
                 save_folder(job, Path(path), self.format, self.view)
             elif path != "-":
                 job.save(path, self.format, **self.view)
                 terminal.note(f"Saved {path}")
+
+    def _text(self, summary: Summary, source_id: str) -> str:
+        from fleetprof.formats.brief import brief_text
+        from fleetprof.formats.shared.layout import WIDTH
+        from fleetprof.formats.text import summary_text
+
+        def command(step: NextStep) -> str:
+            return self.rerun.command(step, is_stored=bool(source_id)) if self.rerun else step.command
+
+        if self.target_is_command:
+            _drop_exit_warning(summary)
+        if self.full:
+            return summary_text(summary, source_id, command)
+        width = max(terminal.out.width, WIDTH) if terminal.out.is_terminal else WIDTH
+        return brief_text(summary, source_id, command, width)
 
 
 def _check_format(name: str, kind: str, *, merged: bool) -> None:
@@ -126,8 +132,8 @@ def require_result(job: Job | Batch) -> None:
 def print_text(text: str) -> None:
     page = Text()
     for number, line in enumerate(text.split("\n")):
-        style = next((style for pattern, style in _STYLES if pattern.match(line)), "" if number else "bold")
-        page.append(printable(line) + "\n", style)
+        style = next((style for pattern, style in _STYLES if pattern.match(line)), "")
+        page.append(printable(line) + "\n", style if number else "bold")
     page.rstrip()
     terminal.out.print(page)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import shorten
 from fleetprof.formats.diff import wording
 from fleetprof.formats.diff.report import DiffReport
@@ -30,7 +29,7 @@ def render(report: DiffReport) -> bytes:
         label = "all"
         if box.depth:
             function, file, _ = functions[members[0].functions[box.depth - 1]]
-            label = frame_label(shorten(function, MAX_NAME_LENGTH), short_path(file), 0)
+            label = frame_label(shorten(function, MAX_NAME_LENGTH), file, 0)
         values = f"from {wording.value(base, report.diff.unit)} to {wording.value(new, report.diff.unit)}"
         return BoxStyle(label, f"{label}: {values}", _colour(new - base, significant, max(base, new)))
 
@@ -49,7 +48,7 @@ def _captions(report: DiffReport, box_count: int) -> Iterator[Caption]:
     yield Caption("title", wording.title(diff))
     yield Caption("answer", wording.verdict(diff))
     yield from (Caption("plain", side) for side in wording.sides(diff))
-    yield from (Caption("warning", f"Missing: {line}") for line in wording.missing(diff))
+    yield from (Caption("warning", each.text) for each in wording.missing(diff))
     yield from (Caption("warning", f"Warning: {warning.detail}") for warning in diff.warnings)
     yield Caption(
         "plain", "A box's width is the mean of both sides." if box_count else "Neither side has samples."

@@ -31,13 +31,14 @@ def render(report: DiffReport) -> bytes:
         "verdict": diff.verdict,
         "answer": wording.verdict(diff),
         "sides": wording.sides(diff),
-        "missing": wording.missing(diff),
+        "missing": [printable(each.text) for each in wording.missing(diff)],
         "warnings": [printable(warning.detail) for warning in diff.warnings],
         "explanation": wording.explanation(diff),
         "columns": [column.capitalize() for column in wording.COLUMNS],
         "own_title": wording.own_title(diff),
         "own_changes": [
-            {**row(change), "note": wording.calls(change)} for change in wording.own_changes(diff, _OWN_SHOWN)
+            {**row(change), "note": wording.calls(change)}
+            for change in wording.own_changes(diff)[:_OWN_SHOWN]
         ],
         "changes": [row(change) for change in diff.changes],
         # One entry for each stack.

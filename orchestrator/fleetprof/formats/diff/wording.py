@@ -1,7 +1,8 @@
 """Phrases that the formats of a diff share."""
 
 from fleetprof.common.text import format_bytes, format_share, plural, printable
-from fleetprof.formats.shared import batch_wording
+from fleetprof.formats.shared import answer
+from fleetprof.formats.shared.layout import Row, Section, Statement
 from fleetprof.model.diff import ApplicationChange, Change, Diff, Side
 from fleetprof.model.kinds import CENSUS_KINDS
 from fleetprof.profile.frames.location import call_name
@@ -12,11 +13,6 @@ _CONTEXT_ROWS = 5
 
 def title(diff: Diff) -> str:
     return f"{diff.kind} diff".lstrip()
-
-
-def noun(diff: Diff) -> str:
-    """What a row of its tables is."""
-    return "path" if diff.kind in CENSUS_KINDS else "function"
 
 
 def own_title(diff: Diff) -> str:
@@ -50,11 +46,22 @@ def _side(name: str, side: Side, diff: Diff) -> str:
     return printable(words + ending + (f" Id: {side.id}" if side.id else ""))
 
 
-def missing(diff: Diff) -> list[str]:
+def missing(diff: Diff) -> list[Statement]:
+    return answer.missing(diff.base.missing, "Base: ") + answer.missing(diff.new.missing, "New: ")
+
+
+def sections(diff: Diff) -> list[Section]:
+    def rows(changes: list[Change]) -> list[Row]:
+        return [Row(cells(c, diff.unit), c.function, c.file, c.line, calls(c)) for c in changes]
+
+    columns, own = (*COLUMNS, "path" if diff.kind in CENSUS_KINDS else "function"), own_changes(diff)
+    # A few changes that are not significant show the level of noise.
+    changes = diff.changes[: sum(change.significant for change in diff.changes) + _CONTEXT_ROWS]
     return [
-        f"{name}: {line}"
-        for name, side in (("Base", diff.base), ("New", diff.new))
-        for line in batch_wording.missing(side.missing)
+        Section("", [Statement("answer", verdict(diff)), *missing(diff)], 1, _CONTEXT_ROWS, "error"),
+        Section("", [Statement("warning", one.detail) for one in diff.warnings], 1, _CONTEXT_ROWS, "warning"),
+        Section(own_title(diff), rows(own), 0, _CONTEXT_ROWS, "change", columns),
+        Section(explanation(diff), rows(changes), 0, 0 if own else _CONTEXT_ROWS, "", columns),
     ]
 
 
@@ -65,16 +72,11 @@ def explanation(diff: Diff) -> str:
     return f"{values} {per}. A point is 1% of the larger total{idle}."
 
 
-def shown_changes(diff: Diff, limit: int) -> list[Change]:
-    """The significant changes, and a few others that show the level of noise."""
-    return diff.changes[: min(limit, sum(change.significant for change in diff.changes) + _CONTEXT_ROWS)]
-
-
-def own_changes(diff: Diff, limit: int) -> list[Change]:
+def own_changes(diff: Diff) -> list[Change]:
     """Of the application or of holders: the significant, or else the largest. None if `changes` has them."""
     same = {(change.function, change.file, change.points) for change in diff.changes}
     own = [*diff.holders, *diff.application]
-    changes = [change for change in own if change.significant][:limit] or own[:_CONTEXT_ROWS]
+    changes = [change for change in own if change.significant] or own[:_CONTEXT_ROWS]
     return changes if any((c.function, c.file, c.points) not in same for c in changes) else []
 
 

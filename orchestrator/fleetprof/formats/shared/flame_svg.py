@@ -4,7 +4,7 @@ import html
 import textwrap
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from fleetprof.common.text import printable, shorten
 from fleetprof.formats.shared.flame_layout import Box, lay_out
@@ -32,13 +32,14 @@ _CAPTION_STYLES = {
     "title": 'font-size="16" font-weight="bold"',
     "answer": 'font-weight="bold"',
     "plain": 'fill="#565f6b"',
-    "finding": 'fill="#1b2027"',
+    "missing": 'fill="#8a4b00"',
     "warning": 'fill="#8a4b00"',
 }
 
 
 class Caption(NamedTuple):
-    style: Literal["title", "answer", "plain", "finding", "warning"]
+    # A key of `_CAPTION_STYLES`. Any other gives ordinary text.
+    style: str
     text: str
 
 
@@ -68,7 +69,8 @@ def draw(
     for caption in captions:
         for line in textwrap.wrap(printable(caption.text), _CAPTION_COLUMNS, max_lines=_CAPTION_LINES):
             y += _LINE_HEIGHT
-            body.append(f'<text x="{_MARGIN}" y="{y}" {_CAPTION_STYLES[caption.style]}>{_xml(line)}</text>')
+            style = _CAPTION_STYLES.get(caption.style, "")
+            body.append(f'<text x="{_MARGIN}" y="{y}" {style}>{_xml(line)}</text>')
     y += _MARGIN
     if boxes:
         body += _legend(legend, y)

@@ -11,8 +11,6 @@ from fleetprof.profile.fleet.members import member_name, member_names, rank_name
 from fleetprof.profile.frames.location import describe_frame
 
 _MEMBERS_NAMED = 4
-_PLACES_SHOWN = 10
-_BRANCHES_SHOWN = 40
 _STATES = {"waiting": "waiting in", "running": "spinning in", "idle": "idle in"}
 
 
@@ -40,18 +38,14 @@ def _movement(movement: Movement) -> Iterator[str]:
         others = ", though other threads moved" if member.other_threads_moved else ""
         places[f"{_STATES.get(member.state, 'in')} {place}{thread}{others}"].append(member)
     ranked = sorted(places.items(), key=lambda item: (item[0].startswith(_STATES["idle"]), len(item[1])))
-    yield from _limited([f"  {_names(members)}: {where}" for where, members in ranked])
+    yield from (f"  {_names(members)}: {where}" for where, members in ranked)
     if unmoved and 0 < len(movement.moved) <= _MEMBERS_NAMED:
         yield f"Moved: {_names(list(movement.moved))}."
-    yield from _limited(list(_slow(movement.moved)))
-    yield from _limited(
-        [
-            f"  Thread {thread.name or thread.thread_id} of {member_name(member)} hasn't moved from "
-            f"{describe_frame(thread)}."
-            for member in movement.moved
-            for thread in member.unmoved_threads
-        ]
-    )
+    yield from _slow(movement.moved)
+    for mover in movement.moved:
+        for one in mover.unmoved_threads:
+            name = f"{one.name or one.thread_id} of {member_name(mover)}"
+            yield f"  Thread {name} hasn't moved from {describe_frame(one)}."
     if movement.unknown:
         yield f"Missing from a dump: {_names(movement.unknown)}."
 
@@ -77,18 +71,13 @@ def _names(members: list[Member]) -> str:
     return member_names(members, _MEMBERS_NAMED, with_pid=True)
 
 
-def _limited(lines: list[str]) -> list[str]:
-    rest = len(lines) - _PLACES_SHOWN
-    return lines if rest <= 0 else [*lines[:_PLACES_SHOWN], f"  and {rest:,} more"]
-
-
 def tree_lines(summary: Summary) -> list[str]:
     """Empty if the ranks' stacks don't part."""
     tree = summary.tree
     if len({tuple(branch.ranks) for branch in tree}) < 2:
         return []
     lines, bars = ["Where the ranks' stacks part"], [""]
-    for index, branch in enumerate(tree[:_BRANCHES_SHOWN]):
+    for index, branch in enumerate(tree):
         following = next((later for later in tree[index + 1 :] if later.depth <= branch.depth), None)
         is_last = following is None or following.depth < branch.depth
         fork, bar = ("", "") if not branch.depth else ("└─ ", "   ") if is_last else ("├─ ", "│  ")
@@ -96,9 +85,7 @@ def tree_lines(summary: Summary) -> list[str]:
         thread = f", thread {printable(branch.thread)}" if branch.thread not in ("", "MainThread") else ""
         ranks = f"{rank_names(branch.ranks)}{thread}{' [odd]' * branch.odd}"
         lines.append(f"  {bars[branch.depth]}{fork}{ranks}: {_path(branch, tuple(summary.packages))}")
-    return lines + [f"  and {plural(len(tree) - _BRANCHES_SHOWN, 'more branch')}"] * (
-        len(tree) > _BRANCHES_SHOWN
-    )
+    return lines
 
 
 def _path(branch: Branch, packages: tuple[str, ...]) -> str:

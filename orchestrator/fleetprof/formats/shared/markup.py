@@ -1,10 +1,12 @@
-"""Markdown escaping, so that text from a target is never read as markup."""
+"""Sections in Markdown. Text from a target is escaped, so that it is never read as markup."""
 
 import html
 import re
 from collections.abc import Iterable
 
 from fleetprof.common.text import printable
+from fleetprof.formats.shared.layout import LABELLED, Row, Section, Statement
+from fleetprof.formats.shared.wording import location
 
 # An underscore inside a word is never markup, and names are easier to read with it left alone.
 _MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])")
@@ -16,8 +18,28 @@ def prose(text: str) -> str:
     return _LIST_MARKER.sub(r"\1\\\2", escaped)
 
 
-def bullets(title: str, items: list[str]) -> list[str]:
-    return [f"**{title}**", "", *(f"- {prose(item)}" for item in items)] if items else []
+def section_lines(section: Section) -> list[str]:
+    """A list for statements, a table for rows, and a code block for anything else."""
+    lines = [_item(entry) for entry in section.entries if isinstance(entry, Statement)]
+    if rows := [entry for entry in section.entries if isinstance(entry, Row)]:
+        columns = section.columns or ("share", "value", "name")
+        lines = [
+            _cells([*map(str.capitalize, columns), "Where", ""]),
+            "|--:" * (len(columns) - 1) + "|---" * 3 + "|",
+        ]
+        for row in rows:
+            where = code(location(row.file, row.line))
+            lines.append(_cells([*row.numbers, code(row.name), where, prose(row.note.removeprefix(", "))]))
+    if text := [line for entry in section.entries if isinstance(entry, list) for line in entry]:
+        fence = _fence("\n".join(text), 3)
+        lines = [fence, *text, fence]
+    return [f"**{section.title}**", "", *lines] if section.title and lines else lines
+
+
+def _item(statement: Statement) -> str:
+    label = f"{statement.role.capitalize()}:" if statement.role in LABELLED else ""
+    step = f"Next: {code(statement.step.command)}" if statement.step else ""
+    return " ".join(filter(None, ["-", label, prose(statement.text), code(statement.source), step]))
 
 
 def code(text: str) -> str:
@@ -28,12 +50,7 @@ def code(text: str) -> str:
     return f"{fence}{padding}{printable(text)}{padding}{fence}"
 
 
-def code_block(lines: list[str]) -> list[str]:
-    fence = _fence("\n".join(lines), 3)
-    return [fence, *lines, fence] if lines else []
-
-
-def row(cells: Iterable[str]) -> str:
+def _cells(cells: Iterable[str]) -> str:
     # A pipe ends a cell even inside a code span.
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 

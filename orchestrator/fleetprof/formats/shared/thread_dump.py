@@ -1,76 +1,175 @@
-"""Thread stacks in the layout of `py-spy dump`, which people and scripts already know."""
+"""A dump's stacks: whole, in the layout of `py-spy dump`, or grouped and folded to fit a screen."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from fleetprof.common.text import printable
-from fleetprof.formats.shared import batch_wording, wording
-from fleetprof.model.codes import FindingCode
-from fleetprof.model.summary import DumpFrame, ProcessSummary, Summary, ThreadStack
+from fleetprof.common.source_paths import is_application, short_path
+from fleetprof.common.text import plural, printable, shorten
+from fleetprof.formats.shared import wording
+from fleetprof.model.summary import DumpFrame, Frame, Group, ProcessSummary, Summary, TaskGroup, ThreadStack
+from fleetprof.profile.fleet.members import member_names
+from fleetprof.profile.frames.native import is_native_frame
 
-_BLOCKED_SHOWN = 4
-
-
-def dump_lines(summary: Summary) -> list[str]:
-    if batch_wording.shows_groups(summary):
-        return [*_blocked(summary), *batch_wording.group_lines(summary)]
-    threads_of: dict[tuple[str, int], list[ThreadStack]] = defaultdict(list)
-    for thread in summary.threads:
-        threads_of[thread.node_id, thread.pid].append(thread)
-    lines: list[str] = []
-    for process in summary.processes:
-        if lines:
-            lines.append("")
-        lines += _process_heading(process)
-        for thread in threads_of.pop((process.node_id, process.pid), []):
-            lines += _thread(thread)
-    return lines
+NOUN = "stack"
+_ORDER = ("root", "odd", "victim", "blocked", "working", "idle")
+_WAITING = ("root", "victim", "blocked")
+_NAMED, _NAME_LENGTH = 3, 40
+# If nothing else happens, this many idle stacks are shown.
+_IDLE_STACKS = 2
+Stack = tuple[str, list[str]]
 
 
-def blocked_threads(summary: Summary) -> list[ThreadStack]:
-    """A group shows one thread of its processes, and a deadlock may be in the others."""
-    threads = {(thread.node_id, thread.pid, thread.thread_id): thread for thread in summary.threads}
-    keys = dict.fromkeys(
-        (finding.evidence["node_id"], finding.evidence["pid"], thread["thread_id"])
-        for finding in summary.findings
-        if finding.code == FindingCode.POSSIBLE_DEADLOCK
-        for thread in finding.evidence.get("blocked", [])[:_BLOCKED_SHOWN]
+def whole(summary: Summary) -> list[list[str]]:
+    """A batch shows its groups of processes, and then the stacks that those don't have."""
+    if summary.groups and len(summary.processes) > 1 and not any(f.locals for f in _frames(summary)):
+        shown = {tuple(_frame_lines(group.frames)) for group in summary.groups}
+        stacks = [list(_group_lines(group)) for group in odd_first(summary.groups)]
+        stacks += [lines for _, lines in _threads(summary, fold=False) if tuple(lines[1:]) not in shown]
+    else:
+        processes = {(each.node_id, each.pid): _process_heading(each) for each in summary.processes}
+        for one in summary.threads:
+            notes = wording.thread_notes(one, with_gil=False) + [
+                each for each in labels(one) if each in _WAITING
+            ]
+            heading = _heading(one, wording.thread_status(one), notes)
+            processes[one.node_id, one.pid] += [heading, *_frame_lines(one.frames)]
+        stacks = list(processes.values())
+    stacks += [lines for _, lines in _tasks(summary, fold=False)]
+    return [[""] * bool(number) + lines for number, lines in enumerate(stacks)]
+
+
+def _process_heading(process: ProcessSummary) -> list[str]:
+    python, node = (
+        process.python and f"Python v{process.python}",
+        process.node_id and f"Node {process.node_id}",
     )
-    return [threads[key] for key in keys if key in threads]
+    return [
+        printable(line) for line in (f"Process {process.pid}: {process.command}", python, node) if line
+    ] + [""]
 
 
-def _blocked(summary: Summary) -> Iterator[str]:
-    for process, threads in groupby(blocked_threads(summary), lambda thread: (thread.node_id, thread.pid)):
-        yield f"Blocked in {wording.process_name(*process)}"
-        for thread in threads:
-            yield from _thread(thread)
-        yield ""
+def folded(summary: Summary) -> tuple[list[list[str]], list[str]]:
+    """The stacks, each once and the causes first, and a line in place of the idle threads."""
+    fold = not is_detailed(summary)
+    stacks = sorted(
+        _threads(summary, fold=fold) + _tasks(summary, fold=fold), key=lambda s: _ORDER.index(s[0])
+    )
+    if fold and len({tuple(branch.ranks) for branch in summary.tree}) > 1:
+        # The tree has the ranks' stacks.
+        return [lines for rank, lines in stacks if rank in ("root", "victim")], []
+    busy = [lines for rank, lines in stacks if rank != "idle"]
+    odd = _odd(summary)
+    idle = [thread for thread in summary.threads if _rank(thread, odd) == "idle"]
+    if not (fold and idle) or (not busy and len(stacks) <= _IDLE_STACKS):
+        return [lines for _, lines in stacks], []
+    return busy, [f"{plural(len(idle), 'idle thread')}: {_names(t.name for t in idle)}".rstrip(": ")]
 
 
-def _process_heading(process: ProcessSummary) -> Iterator[str]:
-    yield f"Process {process.pid}: {printable(process.command)}"
-    if process.python:
-        yield f"Python v{printable(process.python)}"
-    if process.node_id:
-        yield f"Node {printable(process.node_id)}"
-    yield ""
+def is_detailed(summary: Summary) -> bool:
+    """Whether the user asked for locals or native frames, which must then not be folded away."""
+    return any(frame.locals or is_native_frame(frame) for frame in _frames(summary))
 
 
-def _thread(thread: ThreadStack) -> Iterator[str]:
-    heading = f"Thread {thread.thread_id} ({wording.thread_status(thread)})"
-    if thread.name:
-        heading += f': "{printable(thread.name)}"'
-    if notes := wording.thread_notes(thread):
-        heading += f" [{', '.join(notes)}]"
-    yield heading
-    yield from frame_lines(thread.frames)
+def _frames(summary: Summary) -> Iterator[DumpFrame]:
+    return (frame for thread in summary.threads for frame in thread.frames)
 
 
-def frame_lines(frames: list[DumpFrame]) -> Iterator[str]:
+def labels(stack: ThreadStack | TaskGroup) -> list[str]:
+    return [printable(label) for label in (stack.status, stack.blame) if label]
+
+
+def _odd(summary: Summary) -> set[tuple[str, int, str]]:
+    return {(m.node_id, m.pid, group.thread) for group in summary.groups if group.odd for m in group.members}
+
+
+def _rank(thread: ThreadStack, odd: set[tuple[str, int, str]]) -> str:
+    is_odd = (thread.node_id, thread.pid, thread.name) in odd
+    return "odd" if is_odd and thread.blame != "root" else thread.blame or thread.status
+
+
+def _threads(summary: Summary, *, fold: bool) -> list[Stack]:
+    alike: dict[tuple[str, ...], list[ThreadStack]] = defaultdict(list)
+    odd, members = _odd(summary), {(p.node_id, p.pid): p for p in summary.processes}
+    for one in summary.threads:
+        lines = _folded_lines(one.frames, tuple(summary.packages)) if fold else _frame_lines(one.frames)
+        alike[(_rank(one, odd), one.status, *lines)].append(one)
+    stacks = []
+    for key, threads in sorted(alike.items(), key=lambda item: (_ORDER.index(item[0][0]), -len(item[1]))):
+        first = threads[0]
+        status = ", ".join(dict.fromkeys([*labels(first), key[0]]))
+        notes = [n for n in wording.thread_notes(first) if all(n in wording.thread_notes(t) for t in threads)]
+        heading = _heading(first, status, [note for note in notes if not (fold and "wait channel" in note)])
+        if threads[1:]:
+            heading = f"{len(threads):,} threads ({status}): {_names(t.name for t in threads)}".rstrip(": ")
+        if len(members) > 1:
+            places = [members[place] for place in dict.fromkeys((t.node_id, t.pid) for t in threads)]
+            heading += printable(
+                f" in {plural(len(places), 'process') if places[2:] else member_names(places, 2)}"
+            )
+        stacks.append((key[0], [heading, *key[2:]]))
+    return stacks
+
+
+def _tasks(summary: Summary, *, fold: bool) -> list[Stack]:
+    stacks = []
+    for group in summary.tasks:
+        heading = f"{plural(group.count, 'task')} ({', '.join(labels(group))})" if fold else group.detail
+        lines = _folded_lines(group.frames, tuple(summary.packages)) if fold else _frame_lines(group.frames)
+        heading += f": {task_names(group)}" if group.names else ""
+        stacks.append((group.blame or group.status, [printable(heading), *lines]))
+    return stacks
+
+
+def task_names(group: TaskGroup) -> str:
+    return _names(group.names, more=group.count > len(group.names))
+
+
+def _names(names: Iterable[str], *, more: bool = False) -> str:
+    distinct = [shorten(printable(name), _NAME_LENGTH) for name in dict.fromkeys(names) if name]
+    return ", ".join(distinct[:_NAMED] + ["…"] * bool(distinct and (more or distinct[_NAMED:])))
+
+
+def _heading(thread: ThreadStack, status: str, notes: list[str]) -> str:
+    name = f': "{printable(thread.name)}"' if thread.name else ""
+    return f"Thread {thread.thread_id} ({status}){name}" + (f" [{', '.join(notes)}]" if notes else "")
+
+
+def _frame_lines(frames: Sequence[Frame]) -> Iterator[str]:
     for frame in frames:
         yield f"    {wording.short_label(frame)}"
-        if frame.locals:
+        if isinstance(frame, DumpFrame) and frame.locals:
             yield "        Locals:"
-            for name, value in frame.locals.items():
-                yield f"            {printable(name)}: {printable(value)}"
+            yield from (printable(f"            {name}: {value}") for name, value in frame.locals.items())
+
+
+def _folded_lines(frames: Sequence[Frame], packages: tuple[str, ...]) -> Iterator[str]:
+    """The innermost frame, the application's innermost frames, and the library call that those make."""
+    own = [depth for depth, frame in enumerate(frames) if is_application(frame.file, packages)]
+    kept = {0, own[0] - 1, *own[:_NAMED]} if own else set(range(_NAMED))
+    for is_kept, pairs in groupby(enumerate(frames), lambda pair: pair[0] in kept):
+        run = [frame for _, frame in pairs]
+        if is_kept or len(run) == 1:
+            yield from _frame_lines(run)
+        else:
+            modules = (short_path(frame.file).partition("/")[0].removesuffix(".py") for frame in run)
+            yield f"    … {len(run):,} frames in {_names(modules)}"
+
+
+def odd_first(groups: Sequence[Group]) -> list[Group]:
+    return sorted(groups, key=lambda group: not group.odd)
+
+
+def group_title(group: Group) -> str:
+    """`63 processes (training-rank) waiting in all_reduce`"""
+    role = f" ({group.role})" if group.role else ""
+    state = "running" if group.active else "waiting"
+    return printable(f"{plural(len(group.members), 'process')}{role} {state} in {group.function}")
+
+
+def _group_lines(group: Group) -> Iterator[str]:
+    yield group_title(group) + (" [odd]" if group.odd else "")
+    yield printable(f"  {member_names(group.members, 4, with_pid=True)}")
+    if group.thread not in ("", "MainThread"):
+        yield f'  Thread "{printable(group.thread)}"'
+    yield from _frame_lines(group.frames)

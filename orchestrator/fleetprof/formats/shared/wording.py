@@ -1,30 +1,17 @@
 """Phrases that the formats and the terminal share. Control characters in targets' names are escaped."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from math import sqrt
 
-from fleetprof.common.errors import Notice
 from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_bytes, format_value, plural, printable, shorten
-from fleetprof.formats.shared import heap_wording
 from fleetprof.model.codes import FindingCode
-from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, TRACED_KINDS, UNTIMED_KINDS
-from fleetprof.model.summary import (
-    ApplicationFunction,
-    Finding,
-    Frame,
-    ProcessSummary,
-    Quality,
-    Summary,
-    ThreadStack,
-    TopFunction,
-)
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, UNTIMED_KINDS
+from fleetprof.model.summary import Frame, ProcessSummary, Quality, Summary, TaskGroup, ThreadStack
 from fleetprof.profile.fleet.members import count_of_role
-from fleetprof.profile.frames.location import call_name, describe_call
 
-_MEASURES = {"cpu": "of CPU time", "wall": "of thread time", "gil": "holding the GIL"}
+_MEASURES = {"cpu": "CPU time", "wall": "thread time", "gil": "GIL time", "heap": "heap", "memory": "memory"}
 _SAMPLING = {
     "pausing": "pausing the process for each sample",
     "nonpausing": "without pausing the process",
@@ -43,29 +30,12 @@ _WAITS = {"gil": "waits for the GIL", "lock": "waits for a lock"}
 _MIN_RATE_SHARE = 0.9
 _RATE_DEVIATIONS = 3.5
 _COMMAND_LENGTH = 200
-_WARNING_LENGTH = 140
-_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
-# As a share of the first row.
-_NOTABLE_OWN_SHARE = 0.02
-_ALWAYS_SHOWN = 5
-_NOTABLE_SHARE = 0.005
-_AFTER_OWN_CODE = (
-    FindingCode.HOT_FUNCTION,
-    FindingCode.LEAK,
-    FindingCode.LARGE_ALLOCATION,
-    FindingCode.GIL_CONTENTION,
-    FindingCode.CPU_STARVED,
-    FindingCode.PARKED_THREADS,
-)
 
 
 def title(kind: str, processes: Sequence[tuple[str, int]], missing: int = 0) -> str:
     """`processes` are (node id, pid) pairs. Some formats can mention missing members only in the title."""
     what = kind if kind in DUMP_KINDS else f"{kind} {'census' if kind in CENSUS_KINDS else 'profile'}"
-    subject = plural(len(processes), "process")
-    if len(processes) == 1:
-        node_id, pid = processes[0]
-        subject = f"pid {pid} on {node_id}" if node_id else f"pid {pid}"
+    subject = process_name(*processes[0]) if len(processes) == 1 else plural(len(processes), "process")
     return f"{what} of {subject} ({missing:,} missing)" if missing else f"{what} of {subject}"
 
 
@@ -74,60 +44,29 @@ def paragraphs(*blocks: Sequence[str]) -> str:
     return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
 
 
-def bullets(heading: str, items: list[str]) -> list[str]:
-    return [heading, *(f"  - {printable(item)}" for item in items)] if items else []
+def whole(summary: Summary) -> float:
+    """What shares are of. Idle pool threads, launchers and masters would dilute them."""
+    work = round(summary.total - summary.idle_value, 6)
+    return work if work > 0 else summary.total
 
 
-def warning_lines(warnings: Sequence[Notice]) -> list[str]:
-    """One line each. A long warning keeps its first sentence, and its last, the remedy, if that fits too."""
-    lines = []
-    for warning in warnings:
-        first, *rest = _SENTENCE_END.split(warning.detail)
-        choices = (warning.detail, " ".join([first, *rest[-1:]]))
-        lines.append(next((choice for choice in choices if len(choice) <= _WARNING_LENGTH), first))
-    is_whole = lines == [warning.detail for warning in warnings]
-    return bullets("Warnings" if is_whole else "Warnings (shortened; --json has them in full)", lines)
+def measure(summary: Summary, *, of_work: bool = False) -> str:
+    """What the total is: `CPU time`."""
+    # The CLI prints the summaries of a later API too, which may have more kinds.
+    name = "task time" if summary.quality.subject == "tasks" else _MEASURES.get(summary.kind, "data")
+    return f"non-idle {name}" if of_work and whole(summary) < summary.total else name
 
 
-def findings_shown(summary: Summary) -> list[Finding]:
-    """Without the lock waits that a deadlock's finding has named already."""
-    blocked = {
-        (finding.evidence["pid"], thread["thread_id"])
-        for finding in summary.findings
-        if finding.code == FindingCode.POSSIBLE_DEADLOCK
-        for thread in finding.evidence.get("blocked", ())
-    }
-    return [
-        finding
-        for finding in summary.findings
-        if finding.code != FindingCode.LOCK_WAIT
-        or any((thread["pid"], thread["thread_id"]) not in blocked for thread in finding.evidence["threads"])
-    ]
+def task_groups(summary: Summary) -> list[TaskGroup]:
+    """Tasks don't show where CPU time goes, so a `cpu` or `gil` profile has them only for a finding."""
+    is_waiting = any(finding.code == FindingCode.TASKS_WAITING for finding in summary.findings)
+    return summary.tasks if summary.kind in (*DUMP_KINDS, "wall") or is_waiting else []
 
 
-def findings_lead(summary: Summary) -> bool:
-    """Whether the first finding gives an answer that "Your code" can't, such as a deadlock."""
-    if not summary.findings or not summary.application:
-        return True
-    code = summary.findings[0].code
-    return code not in _AFTER_OWN_CODE and (code, summary.kind) != (FindingCode.IDLE, "wall")
-
-
-def call_in_words(function: ApplicationFunction, kind: str) -> str:
-    """`, of which 79% in QuerySet.__iter__`"""
-    call = function.spends_in
-    if call and kind in DUMP_KINDS:
-        return printable(f", in {call_name(call)}")
-    return printable(describe_call(call, function.total_value))
-
-
-def own_functions(summary: Summary, limit: int) -> list[ApplicationFunction]:
-    """The rows of "Your code", without those that have a tiny share."""
-    return [
-        function
-        for function in summary.application[:limit]
-        if function.total_value >= _NOTABLE_OWN_SHARE * summary.application[0].total_value
-    ]
+def idle_tasks(summary: Summary) -> list[str]:
+    count = summary.idle_tasks
+    verb = "waits" if count == 1 else "wait"
+    return [f"{plural(count, 'task')} only {verb} for work, such as new requests"] if count else []
 
 
 def no_own_code(summary: Summary) -> str:
@@ -139,42 +78,18 @@ def no_own_code(summary: Summary) -> str:
     return "No sample is in your own code. If that is installed in site-packages, name it: --app PACKAGE."
 
 
-def location(file: str, line: int) -> str:
+def location(file: str, line: int, *, short: bool = True) -> str:
     """`file:line`. Native frames may have no line."""
-    return printable(f"{file}:{line}" if file and line else file)
+    return printable((short_path(file) if short else file) + (f":{line}" if file and line else ""))
 
 
-def frame_label(function: str, file: str, line: int) -> str:
+def frame_label(function: str, file: str, line: int, *, short: bool = True) -> str:
     """`function (file:line)`, as py-spy writes it."""
-    return f"{printable(function)} ({location(file, line)})" if file else printable(function)
+    return printable(function) + (f" ({location(file, line, short=short)})" if file else "")
 
 
 def short_label(frame: Frame) -> str:
-    return frame_label(frame.function, short_path(frame.file), frame.line)
-
-
-def application_caller(function: TopFunction) -> Frame | None:
-    """Where the application calls a library function: the line that its author can change."""
-    return None if function.application else function.caller
-
-
-def hottest(summary: Summary, limit: int) -> list[TopFunction]:
-    """The top functions, without those that only call others or that have a tiny share."""
-    own = [function for function in summary.top if function.self_value > 0][:limit]
-    return own[:_ALWAYS_SHOWN] + [each for each in own[_ALWAYS_SHOWN:] if each.self_share >= _NOTABLE_SHARE]
-
-
-def amount_in_words(summary: Summary) -> str:
-    """How much the profile holds: `9.80 s of CPU time in 980 samples`."""
-    if summary.kind in DUMP_KINDS:
-        return plural(len(summary.threads), "thread")
-    amount = format_value(summary.total, summary.unit)
-    if summary.kind in TRACED_KINDS:
-        when = "not freed" if summary.memory and summary.memory.measure == "leaks" else "at the peak"
-        return f"{amount} {when}, in {plural(summary.samples, 'allocation')}"
-    # The CLI prints the summaries of a later API too, which may have more kinds.
-    measure = "of task time" if summary.quality.subject == "tasks" else _MEASURES.get(summary.kind, "in all,")
-    return f"{amount} {measure} in {plural(summary.samples, 'sample')}"
+    return frame_label(frame.function, frame.file, frame.line)
 
 
 def quality_in_words(quality: Quality) -> str:
@@ -203,16 +118,34 @@ def _fell_behind(quality: Quality) -> bool:
 
 
 def overview(summary: Summary) -> str:
-    """The amount and the quality, for the line under a title."""
+    """How much the profile holds, and how it was taken."""
+    amount, quality = format_value(summary.total, summary.unit), quality_in_words(summary.quality)
     if summary.kind in CENSUS_KINDS:
-        return heap_wording.overview(summary)
+        return _census_overview(summary)
     if summary.kind in DUMP_KINDS:
         when = f"in the last of {summary.movement.dumps} dumps" if summary.movement else "at one moment"
-        return f"{amount_in_words(summary)} {when}."
-    words = f"{amount_in_words(summary)}. {quality_in_words(summary.quality)}"
-    if (use := summary.memory) and use.rss_before is not None and use.rss_after is not None:
-        words += f" RSS went from {format_bytes(use.rss_before)} to {format_bytes(use.rss_after)}."
-    return f"{words} {use.note}" if use else words
+        return f"{plural(len(summary.threads), 'thread')} {when}."
+    if use := summary.memory:
+        when = "not freed" if use.measure == "leaks" else "at the peak"
+        if use.rss_before is not None and use.rss_after is not None:
+            quality += f" RSS went from {format_bytes(use.rss_before)} to {format_bytes(use.rss_after)}."
+        return f"{amount} {when}, in {plural(summary.samples, 'allocation')}. {quality} {use.note}"
+    if summary.application and whole(summary) < summary.total:
+        quality = (
+            f"Shares are of the {format_value(whole(summary), summary.unit)} that was not idle. {quality}"
+        )
+    return f"{amount} of {measure(summary)} in {plural(summary.samples, 'sample')}. {quality}"
+
+
+def _census_overview(summary: Summary) -> str:
+    words = f"{format_bytes(summary.total)} in {plural(summary.samples, 'object')}"
+    if use := summary.heap:
+        if use.untouched_bytes >= 0.1 * use.bytes > 0:
+            words += f" ({format_bytes(use.untouched_bytes)} of it not resident)"
+        share = use.explained_bytes / max(use.rss_bytes, 1)
+        words += f", which explains {share:.0%} of an RSS of {format_bytes(use.rss_bytes)}"
+    partial = " The census is partial." if summary.quality.partial else ""
+    return f"{words}. Read in {summary.quality.elapsed:.1f} s, without a pause.{partial}"
 
 
 def nothing_captured(kind: str) -> str:
@@ -225,8 +158,6 @@ def nothing_captured(kind: str) -> str:
 
 
 def process_name(node_id: str, pid: int) -> str:
-    if not pid:
-        return "the other processes, pooled"
     return printable(f"pid {pid} on {node_id}" if node_id else f"pid {pid}")
 
 
@@ -263,7 +194,7 @@ def thread_status(thread: ThreadStack) -> str:
     return "active+gil" if thread.owns_gil else "active"
 
 
-def thread_notes(thread: ThreadStack) -> list[str]:
+def thread_notes(thread: ThreadStack, *, with_gil: bool = True) -> list[str]:
     """Details beyond the thread's status: its state in the kernel, and what it waits for."""
     notes = []
     if thread.state:
@@ -274,6 +205,6 @@ def thread_notes(thread: ThreadStack) -> list[str]:
         notes.append(_WAITS.get(thread.waits_for, f"waits for {thread.waits_for}"))
     if thread.lock_owner is not None:
         notes.append(f"owned by thread {thread.lock_owner}")
-    if thread.owns_gil and not thread.active:
+    if thread.owns_gil and (with_gil or not thread.active):
         notes.append("holds the GIL")
     return [printable(note) for note in notes]

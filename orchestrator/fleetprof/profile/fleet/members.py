@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
 from fleetprof.common.text import plural, shorten
-from fleetprof.model.summary import LibraryCall, Member, Outlier
+from fleetprof.model.summary import LibraryCall, Member, Outlier, ProcessSummary
 from fleetprof.profile.model import Frame, Process, Profile, Thread
 
 # With only two processes, there is no majority to differ from.
@@ -52,7 +52,7 @@ def member_of(process: Process) -> Member:
     return Member(node_id=process.node_id, pid=process.pid, labels=process.labels)
 
 
-def member_name(member: Member | Process, *, with_pid: bool = False) -> str:
+def member_name(member: Member | Process | ProcessSummary, *, with_pid: bool = False) -> str:
     """`rank 17 on node-4`. A data loader inherits its parent's rank, so it is named by its pid."""
     where = f" on {member.node_id}" if member.node_id else ""
     if "rank" not in member.labels or member.labels.get("role", "training-rank") != "training-rank":
@@ -60,7 +60,7 @@ def member_name(member: Member | Process, *, with_pid: bool = False) -> str:
     return f"rank {member.labels['rank']}{where}" + (f" (pid {member.pid})" if with_pid else "")
 
 
-def member_names(members: Sequence[Member], limit: int, *, with_pid: bool = False) -> str:
+def member_names(members: Sequence[Member | ProcessSummary], limit: int, *, with_pid: bool = False) -> str:
     names = [member_name(member, with_pid=with_pid) for member in members[:limit]]
     if len(members) > limit:
         names.append(f"{len(members) - limit:,} more")

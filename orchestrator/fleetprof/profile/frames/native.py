@@ -3,10 +3,11 @@
 from functools import cache
 
 from fleetprof.common.source_paths import is_native
+from fleetprof.model import summary
 from fleetprof.profile.model import Frame, Process, Profile, StackTable, Thread
 
 
-def is_native_frame(frame: Frame) -> bool:
+def is_native_frame(frame: Frame | summary.Frame) -> bool:
     """Without debug information, a native frame has no line, and its file is the program or the library."""
     has_no_source = not frame.line and bool(frame.file) and not frame.file.endswith((".py", ">"))
     return has_no_source or is_native(frame.file)

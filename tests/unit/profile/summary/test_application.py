@@ -27,9 +27,9 @@ def test_the_function_above_many_small_library_functions_is_the_answer():
 
 
 @pytest.mark.parametrize("format", ["text", "markdown"])
-def test_it_comes_before_the_findings_and_the_other_functions(format):
+def test_it_comes_between_the_answer_and_the_other_functions(format):
     text = render(format, slow_view()).decode()
-    assert text.index("Your code") < text.index("QuerySet") < text.index("Findings") < text.index("step1")
+    assert text.index("QuerySet") < text.index("Your code") < text.index("step1")
 
 
 def test_a_library_function_is_named_if_many_of_the_applications_call_it():

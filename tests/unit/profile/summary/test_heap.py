@@ -108,7 +108,7 @@ def test_a_large_merge_abridges_types_and_keeps_the_totals():
 def test_a_focus_shows_paths_in_place_of_the_whole_heaps_tables(path):
     report = Report(narrow(census(), focus=path))
     assert (report.summary.holders, report.summary.types, report.summary.findings) == ([], [], [])
-    assert b"100.0%   710.0 MiB  shop.cache.RESULTS[*]: bytes" in RENDERERS["text"](report)
+    assert b"100.0%  710.0 MiB  shop.cache.RESULTS[*]: bytes" in RENDERERS["text"](report)
     with pytest.raises(FleetprofError, match="has no path"):
         narrow(census(), focus=f"{path}x")
 
@@ -168,7 +168,7 @@ def test_the_formats_use_no_words_for_code_and_keep_names_as_text(format):
 def test_a_batch_of_a_later_kind_is_refused_and_its_summary_can_be_printed():
     with pytest.raises(FleetprofError, match="newer version"):
         merge("later", [])
-    assert "1.0 MiB in all" in overview(
+    assert "1.0 MiB of data" in overview(
         summarize(profile_of("gil", MIB)).model_copy(update={"kind": "later"})
     )
 

@@ -60,7 +60,7 @@ def test_lines_that_are_asked_for_are_not_followed_by_the_tables():
     profile = slow_view()
     summary = summarize(profile)
     table = summary_text(summary).partition("Top functions")[2]
-    assert table.count(" s  ") + table.count(" ms  ") == 10
+    assert table.count(" s  ") + table.count(" ms  ") == 20
 
     summary.lines = lines_by_name(profile, "serialize")
     text = summary_text(summary)

@@ -5,7 +5,7 @@ const { format } = viewer;
 
 /** `onSelect` takes a function's index. */
 function createApplication(data, { onSelect }) {
-  const entries = data.is_census ? data.holders : data.application;
+  const entries = data.application;
   if (!entries.length) return data.no_application && element("p", { class: "fp-muted" }, data.no_application);
   const row = (entry) => {
     // In a census, the path of a container's items is followed by their type.
@@ -14,7 +14,7 @@ function createApplication(data, { onSelect }) {
     const name = element("td", { title: entry.file }, [
       button({ class: "fp-link" }, functionName(entry)),
       element("span", { class: "fp-where" }, format.location(entry.short_file, entry.line)),
-      ` ${entry.spends_in ?? entry.note}`,
+      ` ${entry.note}`,
     ]);
     return element("tr", { onclick: () => onSelect(fn) }, shareCell(entry, data.unit), name);
   };

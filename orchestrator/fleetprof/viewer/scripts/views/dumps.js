@@ -5,6 +5,17 @@ const { format } = viewer;
 const PAGE = 50;
 const GROUPS_OPEN = 3;
 const GROUPS_SHOWN = 8;
+const BLAMED_SHOWN = 4;
+const BLAMED = ["root", "victim"];
+const ORDER = [...BLAMED, "blocked", "working", "idle"];
+const BADGE_STYLES = { root: "fp-odd", odd: "fp-odd", working: "fp-active" };
+
+const badges = (labels) =>
+  labels.map((label) => element("span", { class: `fp-badge ${BADGE_STYLES[label] ?? ""}` }, label));
+
+/** The last of a stack's labels is its blame, if it has any, and else its status. */
+const causesFirst = (stacks) =>
+  stacks.toSorted((one, other) => ORDER.indexOf(one.labels.at(-1)) - ORDER.indexOf(other.labels.at(-1)));
 
 function createDumps(data) {
   const root = element("section", { class: "fp-dumps", "aria-label": "Threads" });
@@ -12,16 +23,19 @@ function createDumps(data) {
   function show(state) {
     const isFound = viewer.profile.foundBy(state.search);
     const isShown = (frame) => frame.application || !state.hideLibrary;
-    const dumps = data.dumps
+    const dumps = causesFirst(data.dumps)
       .filter(viewer.profile.chosenBy(state))
       .map((dump) => ({ ...dump, frames: dump.frames.filter(isShown) }))
       .filter((dump) => !state.search.trim() || dump.frames.some(isFound));
 
     const oneProcess = dumps.every((dump) => dump.process === dumps[0].process);
+    const showsIdle = state.search.trim() || dumps.every((dump) => dump.labels.includes("idle"));
+    // If the groups above already show each stack, the threads start closed.
+    const isOpen = (dump) => (oneProcess || !data.groups.length) && (showsIdle || dump.labels.at(-1) !== "idle");
 
     function showFrom(start) {
       const page = dumps.slice(start, start + PAGE);
-      root.append(...page.map((dump) => threadElement(dump, isFound, oneProcess)));
+      root.append(...page.map((dump) => threadElement(dump, isFound, isOpen(dump))));
       const left = dumps.length - start - PAGE;
       if (left <= 0) return;
       const onclick = (event) => {
@@ -35,17 +49,12 @@ function createDumps(data) {
     showFrom(0);
   }
 
-  function threadElement(dump, isFound, oneProcess) {
+  function threadElement(dump, isFound, open) {
     const where = data.processes.length > 1 ? [data.processes[dump.process].name] : [];
     return stackCard({
-      // If the groups above already show each stack, the threads start closed.
-      open: oneProcess || !data.groups.length,
+      open,
       title: dump.label,
-      badge: element(
-        "span",
-        { class: dump.status === "idle" ? "fp-badge" : "fp-badge fp-active" },
-        dump.status,
-      ),
+      badge: badges(dump.labels),
       notes: [...where, ...dump.notes],
       items: dump.frames.length
         ? dump.frames.map((frame) => frameElement(frame, isFound(frame)))
@@ -59,7 +68,7 @@ function createDumps(data) {
 function stackCard({ open, title, badge, notes, items }) {
   const details = element("span", { class: "fp-muted" }, notes.filter(Boolean).join(" · "));
   const summary = element("summary", {}, element("strong", {}, title), badge, details);
-  return element("details", { class: "fp-card", open: open && "" }, summary, element("ol", {}, items));
+  return element("details", { class: "fp-card", open: Boolean(open) && "" }, summary, element("ol", {}, items));
 }
 
 function frameElement(frame, found) {
@@ -74,14 +83,15 @@ function frameElement(frame, found) {
   );
 }
 
-/** A card for each deadlocked thread, then for each group. Null unless the data is a dump of several processes. */
-function createGroups({ groups, processes, blocked }) {
+/** A card for the first roots and victims, then for each group. Null unless the data is a dump of several processes. */
+function createGroups({ groups, processes, dumps }) {
   if (!groups.length || processes.length < 2) return null;
-  const deadlocked = blocked.map((dump) =>
+  const blamed = causesFirst(dumps).filter(({ labels }) => labels.some((label) => BLAMED.includes(label)));
+  const blamedCards = blamed.slice(0, BLAMED_SHOWN).map((dump) =>
     stackCard({
-      open: dump.process === blocked[0].process,
+      open: dump.process === blamed[0].process,
       title: dump.label,
-      badge: element("span", { class: "fp-badge fp-odd" }, "blocked"),
+      badge: badges(dump.labels),
       notes: [processes[dump.process].name, ...dump.notes],
       items: dump.frames.map((frame) => frameElement(frame, false)),
     }),
@@ -90,7 +100,7 @@ function createGroups({ groups, processes, blocked }) {
     stackCard({
       open: index < GROUPS_OPEN,
       title: group.title,
-      badge: group.odd && element("span", { class: "fp-badge fp-odd" }, "odd"),
+      badge: group.odd && badges(["odd"]),
       notes: [group.members, group.thread],
       items: group.frames.map((frame) => frameElement(frame, false)),
     }),
@@ -100,7 +110,7 @@ function createGroups({ groups, processes, blocked }) {
   return element(
     "section",
     { class: "fp-dumps", "aria-label": "Groups" },
-    deadlocked,
+    blamedCards,
     cards.slice(0, GROUPS_SHOWN),
     rest.length > 0 && element("details", {}, more, div("fp-dumps", rest)),
   );
@@ -119,6 +129,8 @@ function createHang({ movement, tree }) {
 }
 
 viewer.createHang = createHang;
+viewer.badges = badges;
+viewer.causesFirst = causesFirst;
 viewer.stackCard = stackCard;
 viewer.frameElement = frameElement;
 viewer.createGroups = createGroups;

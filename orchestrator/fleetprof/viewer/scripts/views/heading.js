@@ -2,6 +2,13 @@
 
 const { div, element, button } = viewer.dom;
 const NOTICES_SHOWN = 5;
+// The label and the style of each role of a statement.
+const ROLES = {
+  finding: ["Finding", "finding"],
+  outlier: ["Outlier", "finding"],
+  missing: ["Missing", "warning"],
+  note: ["Note", "note"],
+};
 
 // A page that has a service behind it can turn advice into controls. A file only shows the text.
 const PLAIN_HOST = { prose: (text) => text, next: () => null, afterWarning: () => null, member: () => null };
@@ -10,31 +17,32 @@ const PLAIN_HOST = { prose: (text) => text, next: () => null, afterWarning: () =
 function createHeading(data, { host = PLAIN_HOST, ownCode, ...views }) {
   const source = [data.started_at && viewer.format.utc(data.started_at), data.id].filter(Boolean).join(" · ");
   const sampled = new Set(data.threads.map((thread) => thread.process));
-  const next = (command) =>
-    command && div("fp-next", host.next(command, views) ?? ["Next: ", element("code", {}, command)]);
-  const outliers = data.outliers.map(({ detail, process, ...member }, index) => [
-    `${detail} `,
-    sampled.has(process) &&
-      button({ class: "fp-link", onclick: () => views.onProcess(process) }, "Show only this one"),
-    host.member(member),
-    index === 0 && next(data.next_for_outlier),
-  ]);
-  const findings = data.findings.map((detail, index) => [
-    host.prose(detail),
+  const next = (step) => div("fp-next", host.next(step, views) ?? ["Next: ", element("code", {}, step.command)]);
+  const say = ({ text, source, step, member, process }, index) => [
+    host.prose(text),
     " ",
-    next(data.next_commands[index]),
-  ]);
-  const answers = [notices(findings, "Finding", "finding"), ownCode || null];
+    member &&
+      sampled.has(process) &&
+      button({ class: "fp-link", onclick: () => views.onProcess(process) }, "Show only this one"),
+    member && host.member(member),
+    source && element("code", { class: "fp-source" }, source),
+    step && !(member && index > 0) && next(step),
+  ];
+  // Statements come in their order, and those of one role are together.
+  const roles = [...new Set(data.statements.map(({ role }) => role))];
+  const said = (role) => {
+    const details = data.statements.filter((each) => each.role === role).map(say);
+    if (role !== "answer") return notices(details, ...ROLES[role]);
+    return details.map((detail) => div("fp-answer", detail));
+  };
   return element(
     "header",
     { class: "fp-heading" },
     div("fp-title", element("h1", {}, data.title), element("span", {}, source)),
-    data.answer_is_news && element("p", { class: "fp-answer" }, data.answer),
-    notices(outliers, "Outlier", "finding"),
-    notices(data.missing.map(host.prose), "Missing", "warning"),
-    ...(data.findings_lead ? answers : answers.reverse()),
+    roles.map(said),
+    ownCode || null,
     data.commands.map((command) => element("code", {}, command)),
-    element("p", { class: "fp-muted" }, data.overview, !data.answer_is_news && ` ${data.answer}`),
+    element("p", { class: "fp-muted" }, data.overview),
   );
 }
 

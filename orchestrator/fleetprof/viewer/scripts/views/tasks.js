@@ -1,7 +1,7 @@
-// The groups of suspended asyncio tasks and greenlets, the largest first.
+// The groups of suspended asyncio tasks and greenlets: the causes first, and then the largest.
 
 const { div, element, fill } = viewer.dom;
-const { format, stackCard, frameElement } = viewer;
+const { format, stackCard, frameElement, badges, causesFirst } = viewer;
 const GROUPS_SHOWN = 5;
 
 function createTasks({ tasks, is_dump }) {
@@ -10,12 +10,13 @@ function createTasks({ tasks, is_dump }) {
   function show(state) {
     const isFound = viewer.profile.foundBy(state.search);
     const isShown = (frame) => frame.application || !state.hideLibrary;
-    const cards = tasks.groups
+    const cards = causesFirst(tasks.groups)
       .filter((group) => !state.search.trim() || group.frames.some(isFound))
       .map((group, index) =>
         stackCard({
           open: is_dump && index === 0,
           title: group.title,
+          badge: badges(group.labels),
           notes: [group.names],
           items: group.frames.filter(isShown).map((frame) => frameElement(frame, isFound(frame))),
         }),
@@ -25,7 +26,7 @@ function createTasks({ tasks, is_dump }) {
     root.hidden = !tasks.groups.length && !(is_dump && tasks.folded.length);
     fill(
       root,
-      element("h2", {}, tasks.heading),
+      element("h2", {}, is_dump ? "Tasks" : "Tasks at the end of the capture"),
       cards.slice(0, GROUPS_SHOWN),
       rest.length > 0 && element("details", {}, more, div("fp-dumps", rest)),
       tasks.folded.map((text) => element("p", { class: "fp-muted" }, `${text}.`)),

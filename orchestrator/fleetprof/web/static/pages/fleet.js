@@ -7,7 +7,7 @@ import { isPointerActive } from "../lib/interaction.js";
 import { action, emptyState, poll, loading, warnings } from "../lib/feedback.js";
 import { listingCard, pageHead } from "../lib/widgets.js";
 import { plural } from "../lib/text.js";
-import { captureOf } from "./record/next-steps.js";
+import { captureOf, stepOf } from "./record/next-steps.js";
 import { createCaptureForm } from "./fleet/capture-form.js";
 import { arrange, isOurs, matcher, SORTS } from "./fleet/search.js";
 import { createProcessTable } from "./fleet/process-table.js";
@@ -97,14 +97,14 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
 
   /**
    * For "Run again": chooses a record's processes. The user confirms, because a pid may have been reused.
-   * `params.next` is a finding's command to take in its place, and `params.with` a switch to add.
+   * `params.next` is a finding's step to take in its place, and `params.with` a switch to add.
    */
   async function chooseAgain(id, collection) {
     const record = await get(`${collection}/${encodeURIComponent(id)}`, {}, signal);
     const query = { batch_id: id, fields: "node_id,pid,process", limit: 1000 };
     const members = async () =>
       collection === "batches" ? (await getAllPages("profiles", query, signal)).items : [record];
-    const next = captureOf(params.next ?? "", record);
+    const next = captureOf(stepOf(params.next), record);
     const targets = next ? [next] : await members();
     const byPlace = new Map(processes.map((process) => [`${process.node_id} ${process.pid}`, process]));
     const found = targets

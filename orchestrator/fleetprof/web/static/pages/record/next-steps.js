@@ -1,42 +1,38 @@
-// The advice in a result, as buttons. Findings give it as commands; profile/summary/next_commands.py writes them.
+// The advice in a result, as buttons. A step has the fields of model/next_step.py.
 
 import { go, idOf, isBatch, pageUrl, recordPath } from "../../lib/address.js";
 import { getAllPages } from "../../lib/api.js";
 import { LABELS, button, div, labelOf, linkButton, prose } from "../../lib/dom.js";
 import { action, toast } from "../../lib/feedback.js";
 import { KINDS, OPTIONS, SWITCHES } from "../../lib/tables.js";
-import { kindName, parseDuration } from "../../lib/text.js";
+import { kindName } from "../../lib/text.js";
 
 const DEFAULT_SECONDS = 10;
 
-/** `{verb, flags}`. A flag has its API name, and is true if it has no value. */
-function parse(command) {
-  const unquote = (word) => word.replace(/'([^']*)'|"([^"]*)"/g, "$1$2");
-  const [, verb, ...words] = (command.match(/(?:'[^']*'|"[^"]*"|\S)+/g) ?? []).map(unquote);
-  const isFlag = (word) => word?.startsWith("--") ?? true;
-  const flags = words.flatMap((word, index) =>
-    isFlag(word) ? [[word.slice(2).replaceAll("-", "_"), isFlag(words[index + 1]) || words[index + 1]]] : [],
-  );
-  return { verb, flags: Object.fromEntries(flags) };
+/** The target and options of the capture that a step asks for, shaped like a record. Null if it is none. */
+export function captureOf({ action, kind, node_id, pid, options }, record) {
+  if (action !== "capture" || !Object.hasOwn(KINDS, kind)) return null;
+  return {
+    duration: kind === record.kind ? record.duration : DEFAULT_SECONDS,
+    sampling: "auto",
+    repeat: 1,
+    interval: 1,
+    tags: {},
+    ...Object.fromEntries(SWITCHES.map((name) => [name, false])),
+    ...options,
+    kind,
+    node_id: node_id || record.node_id,
+    pid,
+  };
 }
 
-/** The target and options of the capture that a command asks for, shaped like a record. Null if it is none. */
-export function captureOf(command, record) {
-  const { verb, flags } = parse(command);
-  if (!Object.hasOwn(KINDS, verb) || !flags.pid) return null;
-  const seconds = (name, otherwise) => (flags[name] ? parseDuration(String(flags[name]), name) : otherwise);
-  return {
-    kind: verb,
-    node_id: flags.node ?? record.node_id,
-    pid: Number(flags.pid),
-    duration: seconds("duration", verb === record.kind ? record.duration : DEFAULT_SECONDS),
-    rate: flags.rate,
-    sampling: flags.sampling ?? "auto",
-    repeat: Number(flags.repeat ?? 1),
-    interval: seconds("interval", 1),
-    tags: {},
-    ...Object.fromEntries(SWITCHES.map((name) => [name, name in flags])),
-  };
+/** The step that `againUrl` was given as `next`. Anyone can edit an address, so it may be no step. */
+export function stepOf(next) {
+  try {
+    return JSON.parse(next) ?? {};
+  } catch {
+    return {};
+  }
 }
 
 /** The fleet page, with the record's processes and options chosen. */
@@ -48,19 +44,22 @@ export function againUrl(record, changes = {}) {
 export function createHost(record, service, narrow) {
   const mayTake = (kind) => service.mayCapture && service.allowsKind(kind);
 
-  function next(command, { onFunction, onThread }) {
-    const { verb, flags } = parse(command);
-    const capture = captureOf(command, record);
-    if (capture) return mayTake(verb) ? linkButton(againUrl(record, { next: command }), titleOf(capture)) : null;
-    if (verb === "ps") {
-      return linkButton(pageUrl("", { q: flags.node && `node=${flags.node}`, sort: "cpu" }), "Show its node");
+  function next({ command, ...step }, { onFunction, onThread }) {
+    const capture = captureOf(step, record);
+    if (capture) {
+      const url = againUrl(record, { next: JSON.stringify(step) });
+      return mayTake(step.kind) ? linkButton(url, titleOf(capture)) : null;
     }
-    if (verb === "open") return [];
-    const name = flags.lines ?? flags.focus;
-    if (flags.fold_idle) return button({ onclick: () => narrow({ fold_idle: true }) }, LABELS.fold_idle);
-    if (flags.thread) return button({ onclick: () => onThread(`(${flags.thread})`) }, "Show that thread");
+    if (step.action === "ps") {
+      return linkButton(pageUrl("", { q: step.node_id && `node=${step.node_id}`, sort: "cpu" }), "Show its node");
+    }
+    if (step.action === "open") return [];
+    const { lines, focus, fold_idle, thread } = step.options;
+    if (fold_idle) return button({ onclick: () => narrow({ fold_idle: true }) }, LABELS.fold_idle);
+    if (thread) return button({ onclick: () => onThread(`(${thread})`) }, "Show that thread");
+    const name = lines ?? focus;
     if (!name) return null;
-    return button({ onclick: () => onFunction(name) }, `Show ${flags.lines ? "the lines of " : ""}${name}`);
+    return button({ onclick: () => onFunction(name) }, `Show ${lines ? "the lines of " : ""}${name}`);
   }
 
   /** Offers a switch that the warning names, if this capture could have had it. */
