@@ -1,6 +1,7 @@
 """Directs a reader that samples one process, and starts another if it dies or the process calls exec."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
@@ -8,7 +9,7 @@ from fleetprof_workers.agent.capture.budget import AUTO_RATE, PAUSE_SHARE
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.base import Recorder, Sampler, Unsupported, unsafe_to_pause
+from fleetprof_workers.agent.samplers.base import Recorder, Unsupported, unsafe_to_pause
 from fleetprof_workers.agent.samplers.builtin import quality, replies, results
 from fleetprof_workers.agent.samplers.builtin.event_loops import add_event_loops, joined
 from fleetprof_workers.agent.samplers.builtin.pool import Reader, ReaderLost, ReaderPool
@@ -21,7 +22,6 @@ _DEFAULT_CORES = 0.15
 # What a tick is taken to cost until it has been measured.
 _TICK_SECONDS = 0.0005
 _MAX_FAILURES = 3
-_LOADING_ATTEMPTS, _LOADING_SECONDS = 20, 0.05
 
 
 class PartsRecorder(Recorder):
@@ -56,14 +56,14 @@ class PartsRecorder(Recorder):
 class BuiltinRecorder(PartsRecorder):
     def __init__(
         self,
-        sampler: Sampler,
+        wait_until_readable: Callable[[Target, bool], Awaitable[object]],
         pool: ReaderPool,
         capture: Capture,
         target: Target,
         stop: asyncio.Event,
     ) -> None:
         super().__init__(capture, target, stop)
-        self._sampler, self._pool = sampler, pool
+        self._wait_until_readable, self._pool = wait_until_readable, pool
         self._may_pause = capture.options.must_pause and not capture.options.tasks
         default_rate = quality.TASKS_RATE if capture.options.tasks else AUTO_RATE
         self._rate = min(capture.options.rate or default_rate, capture.node.settings.max_rate)
@@ -86,11 +86,12 @@ class BuiltinRecorder(PartsRecorder):
             capture.node.budget.release(self)
 
     async def _record_in_parts(self, duration: float, lock: int) -> None:
-        failures = 0
+        failures, has_called_exec = 0, False
         while not self._stop.is_set() and (left := self._seconds_left(duration)) > 0:
             try:
                 if not await self._record(left, lock):
                     return
+                has_called_exec = True
             except Unsupported:
                 # Its interpreter may still be starting. The probe below waits for that, or raises this again.
                 failures += 1
@@ -107,19 +108,10 @@ class BuiltinRecorder(PartsRecorder):
                 )
             if not self.target.is_alive():
                 raise checks.exited(self.target)
-            await self._admit_again()
-
-    async def _admit_again(self) -> None:
-        """It may have called exec. The new program has to pass the checks too, and may still be loading."""
-        for attempts_left in reversed(range(_LOADING_ATTEMPTS)):
-            self.target = checks.admit(self._capture.node.settings, self.target.pid)
-            try:
-                await self._sampler.probe(self.target)
-                return
-            except Unsupported:
-                if not attempts_left or self._stop.is_set():
-                    raise
-            await asyncio.sleep(_LOADING_SECONDS)
+            # It may have called exec, even more than once. The new program has to pass the checks too.
+            settings, pid = self._capture.node.settings, self.target.pid
+            await self._wait_until_readable(checks.admit(settings, pid), has_called_exec)
+            self.target = checks.admit(settings, pid)
 
     def _cores(self, demand: float) -> float:
         limit = 1.0 if self._capture.options.rate else _DEFAULT_CORES

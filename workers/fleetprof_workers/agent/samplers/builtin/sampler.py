@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import math
+import time
 from collections import Counter
 from typing import Literal
 
@@ -20,8 +22,10 @@ from fleetprof_workers.agent.samplers.builtin.pool import ReaderLost, ReaderPool
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Job
 from fleetprof_workers.agent.samplers.builtin.recorder import BuiltinRecorder
 
-# An interpreter this young may not have loaded its library, or set itself up.
+# An interpreter this young may not have set itself up.
 _STARTING_SECONDS = 3.0
+# Until its library is loaded, it can't be told from one that we don't know, so we wait less for that.
+_LOADING_SECONDS = 1.0
 _RETRY_SECONDS = 0.02
 _ATTEMPTS = 3
 
@@ -65,13 +69,16 @@ class BuiltinSampler:
         self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int
     ) -> Recorder:
         _check_version(target)
-        recorder = BuiltinRecorder(self, self._pool, capture, target, stop)
+        recorder = BuiltinRecorder(self._wait_until_readable, self._pool, capture, target, stop)
         self._recordings[target.pid] += 1
         try:
             await recorder.run(duration, lock)
         finally:
             self._recordings -= Counter([target.pid])
         return recorder
+
+    async def _wait_until_readable(self, target: Target, has_called_exec: bool) -> None:
+        await self._ask(target, "probe", has_called_exec=has_called_exec)
 
     async def _ask(
         self,
@@ -81,6 +88,7 @@ class BuiltinSampler:
         *,
         may_pause: bool = False,
         with_locals: bool = False,
+        has_called_exec: bool = False,
     ) -> Dumped:
         """Sets `target.python`."""
         _check_version(target)
@@ -91,6 +99,7 @@ class BuiltinSampler:
             may_pause=may_pause,
             locals=with_locals,
         )
+        began = time.monotonic()
         for attempt in itertools.count(1):
             try:
                 async with self._pool.running(job, lock) as reader:
@@ -103,9 +112,13 @@ class BuiltinSampler:
                 continue
             if "failure" not in reply:
                 break
-            stat = procfs.stat(target.pid)
-            starting = target.interpreter and stat and stat.age_seconds < _STARTING_SECONDS
-            may_pass = reply["failure"] in ("starting", "unreadable", "exited")
+            waited, stat = time.monotonic() - began, procfs.stat(target.pid)
+            # An exec doesn't change a process's start time.
+            age = waited if has_called_exec else stat.age_seconds if stat and target.interpreter else math.inf
+            starting = age < _STARTING_SECONDS
+            may_pass = reply["failure"] in ("starting", "unreadable", "exited") or (
+                reply["failure"] == "unknown" and starting and waited < _LOADING_SECONDS
+            )
             if not (may_pass and target.is_alive() and (starting or attempt < _ATTEMPTS)):
                 raise replies.error_of(reply, target)
             await asyncio.sleep(_RETRY_SECONDS)
