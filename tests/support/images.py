@@ -13,7 +13,8 @@ from fleetprof_workers.agent.cpython.heap.census import take_census
 from fleetprof_workers.agent.cpython.identify import find_runtime
 from fleetprof_workers.agent.cpython.memory import BadRead, read_word
 from fleetprof_workers.agent.cpython.stacks import PAGE, StackReader, stack_of
-from fleetprof_workers.agent.cpython.tasks.snapshot import TaskReader
+from fleetprof_workers.agent.cpython.tasks.reader import TaskReader
+from fleetprof_workers.agent.cpython.tasks.snapshot import take_snapshot
 from fleetprof_workers.agent.cpython.values import locals_of
 from support.censuses import Unlimited
 
@@ -119,7 +120,7 @@ class NoThreads:
 
 def tasks_in(memory, symbols, space=None):
     reader = TaskReader(find_runtime(memory, symbols), space or memory)
-    return reader.snapshot(NoThreads(), with_locals=True, pauses=[0.25])
+    return take_snapshot(reader, NoThreads(), with_locals=True, pauses=[0.25])
 
 
 def census_of(memory, symbols):

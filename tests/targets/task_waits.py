@@ -57,10 +57,10 @@ async def in_order(first, second):
                 await asyncio.sleep(0.0005)
 
 
-async def limited(semaphore):
+async def limited(semaphore, seconds):
     while True:
         async with semaphore:
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(seconds)
 
 
 async def main():
@@ -68,7 +68,9 @@ async def main():
         pairs, semaphore = [(asyncio.Lock(), asyncio.Lock()) for _ in range(10)], asyncio.Semaphore(5)
         coroutines = [in_order(*pair) for pair in pairs for _ in range(3)]
         coroutines += [in_order(asyncio.Lock(), second) for _, second in pairs]
-        coroutines += [limited(semaphore) for _ in range(300)]
+        coroutines += [limited(semaphore, 0.001) for _ in range(300)]
+        slow = asyncio.BoundedSemaphore(3)
+        coroutines += [limited(slow, 0.05) for _ in range(2000)]
     else:
         coroutines = [completes(), completes(), completes_watched(), shields(), times_out(), nests(), waits()]
         coroutines += [ticks(), *([groups()] if "anyio" in sys.argv else [])]

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from support.pythons import builds, python_of
+from support.waiting import wait_for
 
 
 def by_outermost(captured):
@@ -36,11 +37,16 @@ def test_children_are_found_however_they_are_awaited(agent, processes, build):
     assert all(tasks.stayed == tasks.count and tasks.stayed_seconds for (tasks, *_) in groups.values())
 
 
-def test_tasks_that_take_turns_have_no_cycle_and_no_more_holders_than_permits(agent, processes):
+@pytest.mark.parametrize("dumps", [2, pytest.param(100, marks=pytest.mark.long)])
+def test_tasks_that_take_turns_have_no_cycle_and_no_more_holders_than_permits(agent, processes, dumps):
     pid, most = processes.target("task_waits", "busy").pid, Counter()
 
-    for _ in range(6):
+    def has_seen_the_slow_holders():
         for tasks in agent.capture("stacks", pid).profile.processes[0].tasks:
             assert not tasks.deadlocked
             most[tasks.lock] = max(most[tasks.lock], sum(count for _, count in tasks.holders))
-    assert most["Lock"] <= 1 and most["Semaphore"] <= 5
+        assert most["Lock"] <= 1 and most["Semaphore"] <= 5 and most["BoundedSemaphore"] <= 3
+        return most["BoundedSemaphore"]
+
+    for _ in range(dumps):
+        wait_for(has_seen_the_slow_holders, "a dump with holders")

@@ -43,8 +43,17 @@ def test_damaged_greenlets_give_bounded_groups_or_a_bad_read(processes, rounds):
     target = processes.target("greenlet_zoo", wait=False)
     with open(target.stdout.fileno(), closefd=False) as output:
         output.readline()
-    with closing(AddressSpace(target.pid)) as space, closing(ProcessMemory(target.pid)) as live:
+    check_live(target.pid, rounds)
+
+
+def check_live(pid, rounds):
+    with closing(AddressSpace(pid)) as space, closing(ProcessMemory(pid)) as live:
         memory = Snapshot(live)
         read_tasks = partial(tasks_in, memory, partial(space.variable_address, space.interpreter), space)
         intact, memory.live = read_tasks()["groups"], None
         check_damaged(memory, read_tasks, intact, rounds)
+
+
+@pytest.mark.long
+def test_damaged_pools_give_bounded_groups_or_a_bad_read(processes, tmp_path, rounds):
+    check_live(processes.target("exhausted_pools", tmp_path).pid, rounds)

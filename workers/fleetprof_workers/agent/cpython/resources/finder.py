@@ -1,54 +1,84 @@
 """Every resource that has waiters, kept only as far as a second reading confirms it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import NamedTuple
 
 from fleetprof_workers.agent.cpython.instances import Instances
+from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.resources.executors import Executors, limiters
 from fleetprof_workers.agent.cpython.resources.model import Resource, Scene
 from fleetprof_workers.agent.cpython.resources.pools import pools
-from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
-from fleetprof_workers.agent.cpython.tasks.model import Stack
+from fleetprof_workers.agent.cpython.tasks.model import Stack, Task, Threads, by_steps
+from fleetprof_workers.agent.cpython.tasks.reader import TaskReader
 from fleetprof_workers.agent.cpython.tasks.with_blocks import holders_among
 
 _MAX_RESOURCES = 1000
 
-Alike = Sequence[Sequence[Stack]]
+
+class Confirmed(NamedTuple):
+    address: int
+    # Its waiters and holders are the threads.
+    resource: Resource
+    waiting_tasks: list[Task]
+    holding_tasks: list[Task]
 
 
-class Resources:
-    """`awaited` has the futures that each task waits for."""
+def find_resources(
+    reader: TaskReader, threads: Threads, alike: list[list[Task]], awaited: Mapping[int, Sequence[int]]
+) -> list[Confirmed]:
+    """`awaited` has the futures that each task waits for.
 
-    def __init__(self, frames: FrameReader, awaited: Mapping[int, Sequence[int]]) -> None:
-        self._frames, self._instances, self._executors = frames, Instances(frames.objects), Executors(awaited)
+    Stacks are read one after another, and their variables later still. So one reading can show two holders of
+    one connection, or a stack that waits for what it holds. A thread counts if a second reading agrees, and a
+    task if it has not moved since it was read.
+    """
+    instances, executors = Instances(reader.frames.objects), Executors(awaited)
 
-    def _find(self, alike: Alike) -> dict[int, Resource]:
-        scene, found = Scene(self._frames, self._instances, alike), dict[int, Resource]()
-        for find in (pools, limiters, _semaphores, _imports, self._executors.find):
-            found |= find(scene)
-        return found
+    def find(tasks: list[list[Task]], stacks: list[Stack]) -> dict[int, Resource]:
+        scene, found = Scene(reader.frames, instances, [*tasks, *by_steps(stacks)]), dict[int, Resource]()
+        for find_some in (pools, limiters, _semaphores, _imports, executors.find):
+            with suppress(BadRead):
+                found |= find_some(scene)
+        return dict(islice(found.items(), _MAX_RESOURCES))
 
-    def confirmed(
-        self, alike: Alike, read_again: Callable[[set[int], set[int]], Alike]
-    ) -> dict[int, Resource]:
-        """By address. `read_again` takes the waiters and the holders, and gives their stacks as they are now.
+    if not (first := find(alike, threads.stacks())):
+        return []
+    tasks = {task.address: task for each in alike for task in each}
+    waiters = set[int]().union(*(each.waiters for each in first.values()))
+    holders = set[int]().union(*(each.holders for each in first.values()))
+    stacks = threads.read_again(waiters | holders)
+    waiting = _by_address(reader.unmoved(_among(tasks, waiters)))
+    # Waiters can be very many, and one is enough to find each resource again.
+    witnesses = _by_address(task for each in first.values() for task in _among(waiting, each.waiters)[-1:])
+    again = _by_address(chain(*reader.likely_holders(_among(tasks, holders), _among(tasks, waiters))))
+    second = find(by_steps((witnesses | again).values()), stacks)
+    holding = _by_address(reader.unmoved(again.values()))
+    waiting = {address: task for address, task in waiting.items() if address not in again} | holding
+    confirmed = []
+    for address, resource in first.items():
+        if not (later := second.get(address)):
+            continue
+        waiting_tasks = _among(waiting, resource.waiters.difference(again) | later.waiters)
+        holding_tasks = _among(holding, later.holders)
+        resource.waiters = (resource.waiters & later.waiters).difference(tasks)
+        resource.holders = (resource.holders & later.holders).difference(tasks)
+        # A job of anyio's has both a task and a thread.
+        count = len(resource.holders) + len(holding_tasks) * (resource.type != "executor")
+        if resource.size is not None and count > resource.size:
+            resource.holders, holding_tasks = set(), []
+        if resource.waiters or waiting_tasks or resource.queued:
+            confirmed.append(Confirmed(address, resource, waiting_tasks, holding_tasks))
+    return confirmed
 
-        Stacks are read one after another, and their variables later still. So one reading can show two
-        holders of one connection, or a stack that waits for what it holds.
-        """
-        if not (first := self._find(alike)):
-            return {}
-        waiters = set[int]().union(*(each.waiters for each in first.values()))
-        holders = set[int]().union(*(each.holders for each in first.values()))
-        found: dict[int, Resource] = {}
-        for address, resource in self._find(read_again(waiters, holders)).items():
-            if address in first and len(found) < _MAX_RESOURCES:
-                resource.waiters &= first[address].waiters
-                resource.holders &= first[address].holders
-                if resource.type != "executor" and len(resource.holders) > (resource.size or len(holders)):
-                    resource.holders = set()
-                if resource.waiters or resource.queued:
-                    found[address] = resource
-        return found
+
+def _by_address(tasks: Iterable[Task]) -> dict[int, Task]:
+    return {task.address: task for task in tasks}
+
+
+def _among(tasks: dict[int, Task], addresses: set[int]) -> list[Task]:
+    return [tasks[address] for address in addresses if address in tasks]
 
 
 def _semaphores(scene: Scene) -> dict[int, Resource]:

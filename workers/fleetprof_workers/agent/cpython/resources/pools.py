@@ -72,7 +72,7 @@ _WRAPPERS = {
     "SessionTransaction": "_connections",
 }
 _MAX_WRAPPERS, _MAX_ITEMS = 8, 8
-# Holders are no more than the pool's connections, so the small groups are searched first.
+# Holders are no more than the pool's connections. So small groups come first, and large ones are cut short.
 _MAX_STACKS, _MAX_OBJECTS = 1000, 5000
 # So many stacks of a group show which of its variables are worth reading.
 _SAMPLE = 8
@@ -94,7 +94,8 @@ def pools(scene: Scene) -> dict[int, Resource]:
             for holder, _ in scene.values(stacks[:_MAX_STACKS], depth, connection):
                 if pool_of.get(holder) in found:
                     found[pool_of[holder]].holders.add(holder)
-    for (pool, _), holder in _Loans(scene).holders().items():
+    connections = sum(pool.size or _MAX_STACKS for pool in found.values())
+    for (pool, _), holder in _Loans(scene).holders(connections).items():
         if pool in found:
             found[pool].holders.add(holder)
     return found
@@ -115,12 +116,12 @@ class _Loans:
         self._by_object: dict[int, list[tuple[int, int]]] = {}
         self._is_known_type: dict[int, bool] = {0: False}
 
-    def holders(self) -> dict[tuple[int, int], int]:
+    def holders(self, connections: int) -> dict[tuple[int, int], int]:
         """Several stacks can have one connection. A thread is using it, or else a `with` block owns it."""
         best: dict[tuple[int, int], tuple[bool, bool, int]] = {}
         left = _MAX_STACKS
         for stacks in sorted(self._scene.alike, key=len):
-            if not (stacks := stacks[:left]):
+            if not (stacks := stacks[: min(left, max(connections, _SAMPLE))]):
                 break
             left -= len(stacks)
             for depth in range(len(stacks[0].steps)):

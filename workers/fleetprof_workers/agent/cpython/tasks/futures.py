@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import cached_property
 
 from fleetprof_workers.agent.cpython.memory import BadRead, word_of_each
-from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
 from fleetprof_workers.agent.cpython.tasks.model import MAX_TASKS, Task
 
@@ -36,8 +35,8 @@ _MAX_NESTING = 8
 class Futures:
     """`alike` holds lists of tasks with equal steps."""
 
-    def __init__(self, objects: Objects, frames: FrameReader, alike: Sequence[list[Task]]) -> None:
-        self._objects, self._frames = objects, frames
+    def __init__(self, frames: FrameReader, alike: Sequence[list[Task]]) -> None:
+        self._objects, self._frames = frames.objects, frames
         self._alike = [tasks for tasks in alike if tasks[0].type == "asyncio"]
         self._tasks = {task.address for tasks in self._alike for task in tasks}
         # Many tasks can wait for one large set.

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.memory import BadRead
-from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
 from fleetprof_workers.agent.cpython.tasks.futures import Futures
 from fleetprof_workers.agent.cpython.tasks.model import Task
@@ -22,11 +21,11 @@ _OPERANDS = 6
 class Waits:
     """Its graph has the addresses of tasks and of locks. `alike` holds lists of tasks with equal steps."""
 
-    def __init__(self, objects: Objects, frames: FrameReader, alike: Sequence[list[Task]]) -> None:
+    def __init__(self, frames: FrameReader, alike: Sequence[list[Task]]) -> None:
         self._frames = frames
         self._tasks = {task.address for tasks in alike for task in tasks}
         # By task.
-        self.futures = Futures(objects, frames, alike).awaited()
+        self.futures = Futures(frames, alike).awaited()
         self.awaited = {
             task: children
             for task, futures in self.futures.items()

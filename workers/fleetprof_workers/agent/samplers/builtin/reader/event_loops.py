@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.tasks.snapshot import take_snapshot
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import SLOW_CALLBACK_SECONDS, Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, EventLoops
 from fleetprof_workers.agent.samplers.builtin.reader.thread_stacks import ThreadStacks
@@ -58,6 +59,6 @@ def _pauses() -> Iterator[float]:
 def describe(loops: Loops, threads: ThreadStacks, *, with_locals: bool = False) -> EventLoops:
     process, tasks = loops.process, None
     with suppress(BadRead, OSError):
-        snapshot = process.tasks.snapshot(threads, with_locals=with_locals, pauses=_pauses())
+        snapshot = take_snapshot(process.tasks, threads, with_locals=with_locals, pauses=_pauses())
         tasks = snapshot if process.runs_same_program() else None
     return EventLoops(loops=loops.reports(), tasks=tasks)

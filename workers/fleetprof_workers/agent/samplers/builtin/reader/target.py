@@ -10,7 +10,7 @@ from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.runtime import ThreadState
 from fleetprof_workers.agent.cpython.stacks import StackReader, StaleThreadState, stack_of
-from fleetprof_workers.agent.cpython.tasks.snapshot import TaskReader
+from fleetprof_workers.agent.cpython.tasks.reader import TaskReader
 from fleetprof_workers.agent.linux import procfs, scheduler
 from fleetprof_workers.agent.linux.activity import PTHREAD_ID_OFFSETS
 from fleetprof_workers.agent.linux.address_space import AddressSpace

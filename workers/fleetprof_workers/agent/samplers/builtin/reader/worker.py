@@ -11,6 +11,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from fleetprof.common.linux import READER_NAME, set_process_name
+from fleetprof_workers.agent.cpython.tasks.snapshot import awaited_by_threads
 from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.linux.ptrace import Tracer
 from fleetprof_workers.agent.samplers.builtin.reader import event_loops
@@ -97,7 +98,7 @@ class Worker:
     def _record(self, process: InspectedProcess, job: Job) -> Progress:
         loops, threads = Loops(process), ThreadStacks(process)
         dumped = dump(process, threads, pause=False)
-        dumped["resources"] = process.tasks.resources_of(threads)
+        dumped["resources"] = awaited_by_threads(process.tasks, threads)
         self._channel.send(dumped)
         event_loops.notice_loops(loops, dumped)
         recording = (
