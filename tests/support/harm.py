@@ -59,7 +59,7 @@ class Family:
         self.spinner, self.streamer = self._tell("fork")
         # Each worker's function that is always on a stack, and is often running.
         self.functions = {self.spinner: "spin", self.streamer: "drain"}
-        self._at_first = self._figures()
+        self._at_first, self._paging_at_first = self._figures(), self._paging()
         try:
             yield
         finally:
@@ -71,7 +71,16 @@ class Family:
         before = self._counts()
         wait_for(lambda: all(self._counts()[name] > before[name] + 1 for name in PROGRESS), "the streams")
         growth = {key: value - self._at_first[key] for key, value in self._figures().items()}
-        return {f"{who}: {what}": more for (who, what), more in growth.items() if more > _LIMITS.get(what, 0)}
+        harm = {f"{who}: {what}": more for (who, what), more in growth.items() if more > _LIMITS.get(what, 0)}
+        if "spinner: voluntary switches" in harm:
+            harm |= {what: count - self._paging_at_first[what] for what, count in self._paging().items()}
+        return harm
+
+    def _paging(self):
+        """A thread also sleeps while the kernel reads in or moves its page. These may explain a failure."""
+        faults = Path(f"/proc/{self.spinner}/stat").read_text().rpartition(") ")[2].split()[9]
+        moved = re.search(r"pgmigrate_success (\d+)", Path("/proc/vmstat").read_text())
+        return {"its major faults": int(faults), "pages that the kernel moved": int(moved[1]) if moved else 0}
 
     def _tell(self, command):
         self._parent.stdin.write(f"{command}\n".encode())
