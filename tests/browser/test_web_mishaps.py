@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
+from fleetprof.profile.findings.next_steps import NextSteps
 from fleetprof.profile.model import Process
-from fleetprof.profile.summary.next_steps import NextSteps
 from support.waiting import wait_for
 from support.web import NO_SUCH_PID, follow, new_label, press, visit
 

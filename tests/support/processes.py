@@ -89,6 +89,13 @@ class Processes:
             process.ready = read_line(process)
         return process
 
+    def targets(self, name, argument_lists, **options):
+        """Several that start at the same time, by their arguments."""
+        started = {each: self.target(name, *each, wait=False, **options) for each in argument_lists}
+        for process in started.values():
+            process.ready = read_line(process)
+        return started
+
     def end(self, process):
         """Kills it and its descendants."""
         if process.returncode is None:

@@ -31,7 +31,7 @@ def next_batch():
 
 
 def multiply():
-    sum(range(10**15))
+    for _number in range(10**15): pass  # fmt: skip  # noqa: E701
 
 
 def download():

@@ -48,6 +48,13 @@ def installed_module(file: str) -> str:
     return file[root.end() : -len(".py")].replace("/", ".")
 
 
+def library_module(file: str) -> str:
+    """The dotted name of a module in site-packages or the standard library. Empty for any other file."""
+    if root := _INSTALL_ROOT.match(file):
+        return file[root.end() :].removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    return file[len("<frozen ") : -1] if file.startswith("<frozen ") else ""
+
+
 @lru_cache(maxsize=65536)
 def short_path(file: str) -> str:
     """A library's file by its import path (`json/decoder.py`). Other paths keep their last two parts."""

@@ -7,9 +7,9 @@ from fleetprof.common.caching import cached_property
 from fleetprof.formats.shared import wording
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import MissingMember, Summary
+from fleetprof.profile.findings.next_steps import NextSteps
 from fleetprof.profile.fleet.ranks import ranks_in
 from fleetprof.profile.model import Profile
-from fleetprof.profile.summary.next_steps import NextSteps
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 
 

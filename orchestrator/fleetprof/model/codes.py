@@ -142,6 +142,7 @@ class FindingCode(StrEnum):
     COMPILED_CODE = auto()
     CPU_STARVED = auto()
     GIL_CONTENTION = auto()
+    GIL_HELD = auto()
     HOT_FUNCTION = auto()
     IDLE = auto()
     LARGE_ALLOCATION = auto()
@@ -149,11 +150,15 @@ class FindingCode(StrEnum):
     LEAK = auto()
     LOCK_WAIT = auto()
     LOOP_BLOCKED = auto()
+    LOOP_SPINNING = auto()
     MEMORY_ELSEWHERE = auto()
+    MOSTLY_WAITING = auto()
     PARKED_THREADS = auto()
     POSSIBLE_DEADLOCK = auto()
     PROCESS_ENDED = auto()
+    PROCESS_STOPPED = auto()
     TASKS_WAITING = auto()
+    THREADS_WAITING = auto()
     WAITS_FOR_LOADER = auto()
 
     # Why a capture was taken, when no person asked for it.

@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from fleetprof.common.errors import Notice
-from fleetprof.common.event_loops import LoopType
 from fleetprof.common.source_paths import is_application
 from fleetprof.model.kinds import Kind, Unit
 from fleetprof.profile.census import Census
@@ -58,7 +57,7 @@ class Dump(BaseModel):
 class LoopUse(BaseModel):
     """Readings of a thread that runs an event loop."""
 
-    type: LoopType
+    type: Literal["asyncio", "gevent"]
     readings: int
     # Stacks and their readings: asleep in a callback, and running in one that has used 0.1 s of CPU.
     blocked: list[tuple[int, int]] = []

@@ -1,6 +1,9 @@
 """Filters that narrow a profile by label, thread or function. The input is never changed."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import BaseModel
 
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import has_labels
@@ -8,7 +11,7 @@ from fleetprof.common.text import plural, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import CENSUS_KINDS
 from fleetprof.profile.frames.holders import path_of
-from fleetprof.profile.frames.idle import is_parked
+from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.model import Frame, Process, Profile, Sketch, TaskStack, Thread
 from fleetprof.profile.noise import few_samples_warning
 from fleetprof.profile.sketch import sketched_runs
@@ -43,25 +46,26 @@ def _recount_samples(profile: Profile) -> Profile:
 
 def _map_threads(
     profile: Profile,
-    change: Callable[[Thread], Thread | None],
+    change: Callable[[Process, Thread], Thread | None],
     keeps_tasks: Callable[[TaskStack], bool],
     detail: str,
+    *,
+    folds: bool = False,
 ) -> Profile:
-    """`detail` is the warning that says what was left out."""
+    """`detail` is the warning that says what was left out. If it `folds`, a process needs samples to stay."""
 
     def changed(process: Process) -> Process | None:
-        threads = [kept for thread in process.threads if (kept := change(thread))]
-        tasks = process.tasks and _filter_tasks(process.tasks, keeps_tasks)
-        return process.model_copy(update={"threads": threads, "tasks": tasks}) if threads or tasks else None
+        threads = [kept for thread in process.threads if (kept := change(process, thread))]
+        narrowed = _filter_tasks(process.model_copy(update={"threads": threads}), keeps_tasks)
+        return narrowed if narrowed.tasks or any(t.runs or not folds for t in threads) else None
 
     pool = changed(profile.pool) if profile.pool else None
     processes = []
     for process in profile.processes:
         if process.sketch and pool:
             # We can't tell which of the pool's remaining samples belong to this process.
-            tasks = process.tasks and _filter_tasks(process.tasks, keeps_tasks)
-            sketch = Sketch(samples=0, total=0.0)
-            processes.append(process.model_copy(update={"sketch": sketch, "tasks": tasks}))
+            emptied = process.model_copy(update={"sketch": Sketch(samples=0, total=0.0)})
+            processes.append(_filter_tasks(emptied, keeps_tasks))
         elif not process.sketch and (kept := changed(process)):
             processes.append(kept)
     warnings = [*profile.warnings, Notice(code=WarningCode.NARROWED, detail=detail)]
@@ -70,17 +74,18 @@ def _map_threads(
     )
 
 
-def _filter_tasks(every: list[TaskStack], keeps: Callable[[TaskStack], bool]) -> list[TaskStack]:
-    """Groups refer to each other by index, so those that stay are renumbered."""
+def _filter_tasks(process: Process, keeps: Callable[[TaskStack], bool]) -> Process:
+    """Groups are referred to by index, so those that stay are renumbered."""
+    every = process.tasks or []
     numbers = {old: new for new, old in enumerate(i for i, tasks in enumerate(every) if keeps(tasks))}
 
-    def renumber(links: list[tuple[int, int]]) -> list[tuple[int, int]]:
-        return [(numbers[index], count) for index, count in links if index in numbers]
+    def renumbered(model: BaseModel, *fields: str) -> Any:
+        links = {name: [(numbers[i], n) for i, n in getattr(model, name) if i in numbers] for name in fields}
+        return model.model_copy(update=links)
 
-    return [
-        tasks.model_copy(update={"awaits": renumber(tasks.awaits), "holders": renumber(tasks.holders)})
-        for tasks in map(every.__getitem__, numbers)
-    ]
+    tasks = process.tasks and [renumbered(every[index], "awaits", "holders") for index in numbers]
+    resources = [renumbered(each, "waiting_tasks", "holding_tasks") for each in process.resources]
+    return process.model_copy(update={"tasks": tasks, "resources": resources})
 
 
 def _filter_by_labels(profile: Profile, labels: Mapping[str, str]) -> Profile:
@@ -115,7 +120,7 @@ def _from_sketch(process: Process) -> Process:
 def _filter_by_thread(profile: Profile, wanted: str) -> Profile:
     narrowed = _map_threads(
         profile,
-        lambda thread: thread if wanted in (thread.name, str(thread.thread_id)) else None,
+        lambda _, thread: thread if wanted in (thread.name, str(thread.thread_id)) else None,
         # A suspended task is on no thread.
         lambda _: False,
         f"Only thread {wanted} is shown; shares are of that thread.",
@@ -144,7 +149,7 @@ def _focus(profile: Profile, function: str) -> Profile:
     }
     stacks = {index for index, stack in enumerate(profile.stacks) if not frames.isdisjoint(stack)}
 
-    def keep_focused(thread: Thread) -> Thread | None:
+    def keep_focused(_: Process, thread: Thread) -> Thread | None:
         runs = [run for run in thread.runs if run.stack in stacks]
         return thread.model_copy(update={"runs": runs}) if runs else None
 
@@ -168,12 +173,18 @@ def _focus(profile: Profile, function: str) -> Profile:
 
 
 def _fold_idle(profile: Profile) -> Profile:
-    sampled = [thread for _, thread in profile.threads() if thread.runs]
-    parked = {id(thread) for thread in sampled if is_parked(profile, thread)}
-    # If every thread is parked, keep them all: where they wait is the only information.
-    if len(parked) in (0, len(sampled)):
+    """An idle thread stays, without samples, because it may be what another waits for."""
+    samples = IdleSamples(profile)
+    # If nothing else happens, where the threads wait is the only information.
+    if not (busy := samples.busy_totals()) or len(busy) == len(profile.totals()):
         return profile
-    detail = f"Left out: {plural(len(parked), 'thread')} that only waited for work."
+
+    def folded(process: Process, thread: Thread) -> Thread:
+        runs = [] if samples.is_parked(process, thread) else samples.busy(process, thread.runs)
+        return thread.model_copy(update={"runs": runs})
+
+    parked = sum(samples.is_parked(process, thread) for process, thread in profile.threads())
+    detail = "Left out: " + (f"{plural(parked, 'thread')} that only waited for work, and " if parked else "")
     return _map_threads(
-        profile, lambda thread: None if id(thread) in parked else thread, lambda _: True, detail
+        profile, folded, lambda _: True, f"{detail}the time that the others waited for work.", folds=True
     )

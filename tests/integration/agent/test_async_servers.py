@@ -39,7 +39,7 @@ def dump_that_says(agent, site, *phrases):
 
 
 def test_an_idle_server_raises_nothing(agent, site):
-    dumped = dump_that_says(agent, site, "only wait for work")
+    dumped = dump_that_says(agent, site, "Every thread waits for work")
 
     assert (dumped.findings, dumped.warnings, dumped.summary.tasks) == ({}, {}, [])
 
@@ -53,13 +53,13 @@ def test_a_busy_server_raises_nothing(agent, site):
 
 def test_a_socket_that_never_answers(agent, site):
     with site.waiting_for_upstream("ask_upstream", 3):
-        dump_that_says(agent, site, "- 3 ", place(site, "ask_upstream", "(1)"))
+        dump_that_says(agent, site, "3 ", " wait in ", place(site, "ask_upstream", "(1)"))
 
 
 def test_an_exhausted_semaphore(agent, site):
     with site.waiting_for_upstream("fetch_price", 20):
         waiters, holders = place(site, "fetch_price", "with"), place(site, "ask_upstream", "(1)")
-        dump_that_says(agent, site, "- 18 ", f"Semaphore.acquire, called from {waiters}", holders)
+        dump_that_says(agent, site, "Victims: 18 ", f"Semaphore.acquire, called from {waiters}", holders)
         findings = agent.capture("cpu", site.pid, 0.2).findings
 
     assert ("tasks_waiting" in findings, "idle" in findings) == (True, False)

@@ -59,7 +59,7 @@ def test_the_child_that_fills_the_pipe_is_named(dumps):
 
 def test_waiting_for_a_holder_that_is_at_work_is_no_deadlock(dumps):
     assert list(dumps["busy_holder"].findings) == ["lock_wait"]
-    assert "Thread rebuild seems to hold it, in rebuild" in dumps["busy_holder"].findings["lock_wait"].detail
+    assert "the lock, and is in rebuild" in dumps["busy_holder"].findings["lock_wait"].detail
 
 
 def test_a_blocked_thread_is_seen_to_sleep_through_the_watch(dumps):

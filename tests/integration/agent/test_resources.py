@@ -90,7 +90,7 @@ def test_large_pools_of_libraries_are_not_waited_for(agent, processes, tmp_path)
 
 @pytest.mark.parametrize("build", BUILDS)
 def test_only_a_thread_that_moves_on_has_changed_frames(agent, processes, build):
-    pid = processes.target("holders", python=python_of(build)).pid
+    pid = processes.target("plain_locks", python=python_of(build)).pid
     (process,) = agent.capture("stacks", pid, repeat=2, interval=0.05).profile.processes
 
     assert {thread.name for thread in process.threads if thread.progress.frames_changed} == {"counts"}

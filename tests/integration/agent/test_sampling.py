@@ -175,14 +175,22 @@ def test_subprocesses_can_start_from_a_shell(agent, processes):
 
 @pytest.mark.parametrize(
     ("mode", "expected"),
-    [("gil", {"gil_contention"}), ("lock", {"lock_wait"}), ("deadlock", {"lock_wait"}), ("healthy", set())],
+    [
+        ("gil", {"gil_contention"}),
+        ("lock", {"lock_wait"}),
+        ("deadlock", {"possible_deadlock"}),
+        ("healthy", set()),
+    ],
 )
 def test_contention_is_named_and_a_healthy_pool_is_not(agent, processes, mode, expected):
     captured = agent.capture("wall", processes.target("contended", mode).pid, 1.5)
 
-    assert captured.findings.keys() & {"gil_contention", "lock_wait"} == expected
+    assert (
+        captured.findings.keys() & {"gil_contention", "gil_held", "lock_wait", "possible_deadlock"}
+        == expected
+    )
     if "lock_wait" in expected:
-        assert captured.findings["lock_wait"].evidence["function"] in ("take_turns", "transfer")
+        assert captured.findings["lock_wait"].evidence["function"] == "take_turns"
 
 
 def test_folding_parked_threads_leaves_the_slow_wait(agent, processes):

@@ -23,7 +23,7 @@ def test_a_dump_has_each_threads_state_and_what_it_waits_for(either_agent, proce
     for thread in stuck:
         assert (thread.state, thread.active, thread.frames[0].function) == ("S", False, "transfer")
         assert "futex" in thread.wait_channel
-    assert "lock_wait" in captured.findings
+    assert list(captured.findings) == ["possible_deadlock"]
 
 
 def test_threads_that_take_turns_at_a_lock_are_never_all_shown_waiting(agent, processes):

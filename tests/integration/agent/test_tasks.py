@@ -47,7 +47,7 @@ def test_a_dump_has_the_tasks_that_asyncio_lists(agent, processes, build):
     deadlock, waiting = captured.summary.findings
     # A third task only queues behind those two.
     assert [(each["function"], each["count"]) for each in deadlock.evidence["tasks"]] == [("transfer", 2)]
-    assert [(each["waits_in"], each["count"]) for each in waiting.evidence["past"]] == [("sleep", 2)]
+    assert [(each["waits_in"], each["count"]) for each in waiting.evidence["past"]] == [("asyncio.sleep", 2)]
 
 
 def test_local_variables_of_tasks_need_the_permission(agent, locals_agent, processes):
@@ -186,7 +186,7 @@ def test_sqlalchemys_greenlets_are_part_of_their_tasks(agent, processes, tmp_pat
     assert waiting.index("Queue.get") < waiting.index("QueuePool._do_get") < waiting.index("greenlet_spawn")
     assert holding.index("sleep") < holding.index("migrate") < holding.index("hold")
     assert captured.findings["tasks_waiting"].detail.startswith(
-        "6 tasks wait in QueuePool._do_get, called from query ("
+        "1 task holds the pool's connections, and waits in asyncio.sleep, called from migrate ("
     )
 
 

@@ -15,7 +15,7 @@ import memray
 import psutil
 import pytest
 
-from fleetprof.profile.summary.growth import POOLS
+from fleetprof.profile.tables.growth import POOLS
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from support.lone_agent import LoneAgent
 from support.processes import TARGETS

@@ -1,7 +1,7 @@
 from hypothesis import given
 
 from fleetprof.model.summary import Summary
-from fleetprof.profile.summary.next_steps import NextSteps
+from fleetprof.profile.findings.next_steps import NextSteps
 from fleetprof.profile.summary.summarize import summarize
 from support.profiles import profiles, render, seeded
 

@@ -5,7 +5,7 @@ from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
-from support.fleet_profiles import EVENT_WAIT, SITE, app, counted, dumped, process
+from support.fleet_profiles import EVENT_WAIT, SITE, STDLIB, app, counted, dumped, process
 from support.profiles import render, shop
 from support.task_profiles import ACQUIRE, FETCH, READ, REQUEST, exhausted, with_tasks
 
@@ -68,8 +68,11 @@ def test_narrowing_to_nothing_is_refused_with_what_there_is(options, hint):
 
 def test_parked_threads_are_folded_unless_they_are_all_there_is():
     parked = {"pool": [(EVENT_WAIT, 100)]}
-    assert summarize(narrow(process({**parked, "t": [([app("f")], 7)]}), fold_idle=True)).samples == 7
-    assert summarize(narrow(process(parked), fold_idle=True)).samples == 100
+    assert (
+        summarize(narrow(process({**parked, "t": [([app("f")], 7)]}, kind="wall"), fold_idle=True)).samples
+        == 7
+    )
+    assert summarize(narrow(process(parked, kind="wall"), fold_idle=True)).samples == 100
 
 
 def test_focus_keeps_the_tasks_in_a_function_and_what_they_wait_for():
@@ -78,7 +81,9 @@ def test_focus_keeps_the_tasks_in_a_function_and_what_they_wait_for():
     focused = narrow(profile, focus="fetch_price")
 
     assert [group.count for group in summarize(focused).tasks] == [9, 2]
-    assert "2 tasks hold it, and wait in StreamReader.read" in summarize(focused).findings[0].detail
+    assert (
+        "2 tasks hold the semaphore, and wait in StreamReader.read" in summarize(focused).findings[0].detail
+    )
     assert all(b"9 tasks wait" in render(format, focused) for format in ("text", "markdown", "html"))
 
 
@@ -124,4 +129,28 @@ def test_the_idle_threads_of_jupyter_and_gevent_are_folded(function, file):
         "helper": [([Frame(function, f"{SITE}/{file}", 1)], 100)],
     }
     folded = narrow(process(threads, kind="wall"), fold_idle=True)
-    assert [thread.name for _, thread in folded.threads()] == ["MainThread"]
+    assert [thread.name for _, thread in folded.threads() if thread.runs] == ["MainThread"]
+
+
+def test_folding_drops_idle_time_and_keeps_blocked_time():
+    worker = Frame("_worker", f"{STDLIB}/concurrent/futures/thread.py", 83)
+    blocked = [
+        app("charge"),
+        Frame("Future.result", f"{STDLIB}/concurrent/futures/_base.py", 9),
+        EVENT_WAIT[1],
+    ]
+    profile = process(
+        {"pool": [([worker], 900), ([worker, app("resize")], 100)], "t": [(blocked, 300)]}, kind="wall"
+    )
+    folded = summarize(narrow(profile, fold_idle=True))
+
+    assert {row.function: row.total_share for row in folded.application} == {"charge": 0.75, "resize": 0.25}
+    assert (summarize(profile).idle_value, folded.idle_value) == (9, 0)
+
+
+def test_a_launcher_is_idle_only_beside_the_children_that_it_waits_for():
+    waits = [app("launch"), Frame("Popen._try_wait", f"{STDLIB}/subprocess.py", 9)]
+    launcher = process({"MainThread": [(waits, 1000)]}, kind="wall", cpu_seconds=0.0)
+    child = counted({"train": 1000}, kind="wall", pid=2, parent_pid=1)
+
+    assert [summarize(merge("wall", each)).idle_value for each in ([launcher], [launcher, child])] == [0, 10]

@@ -11,7 +11,7 @@ from fleetprof.formats.report import Report
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.members import member_of
-from fleetprof.profile.frames.entry_points import with_application
+from fleetprof.profile.meaning.entry_points import with_application
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.lines import lines_by_name
 from fleetprof.profile.summary.triggers import explain_trigger, without_watcher

@@ -6,7 +6,7 @@ from fleetprof.formats.shared.layout import Row
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS
 from fleetprof.model.summary import Summary
 from fleetprof.profile.frames.location import call_name, describe_call
-from fleetprof.profile.summary.heap import describe_holder
+from fleetprof.profile.tables.heap import describe_holder
 
 # As a share of the first row.
 _NOTABLE_OWN_SHARE = 0.02

@@ -7,9 +7,9 @@ from statistics import fmean
 from fleetprof.model.kinds import CENSUS_KINDS
 from fleetprof.profile.diff.same_detail import with_same_detail
 from fleetprof.profile.frames.holders import holder_in
-from fleetprof.profile.frames.own_code import OwnCode, Usage, usage_by_function, waits_for_work
 from fleetprof.profile.frames.same_code import CodeIndex, Function
-from fleetprof.profile.frames.waits import awaits_work
+from fleetprof.profile.meaning.idle import IdleSamples
+from fleetprof.profile.meaning.own_code import Usage, usage_by_function
 from fleetprof.profile.model import Frame, Process, Profile
 from fleetprof.profile.noise import variance_inflation
 
@@ -26,13 +26,15 @@ class SideStats:
             Frame(function, files[function, file], line) for function, file, line in profile.frames
         ]
 
+        self._busy_runs = IdleSamples(profile).busy_totals()
+        busy = {run.stack for run in self._busy_runs}
         self_weights: dict[int, float] = defaultdict(float)
         # Wall profiles only: the part of each self weight that was spent waiting for work.
         self.idle_weights: dict[Function, float] = defaultdict(float)
         for run in self.runs:
             innermost = profile.stacks[run.stack][-1]
             self_weights[innermost] += run.weight
-            if profile.kind == "wall" and awaits_work(profile.frames_of(run.stack), profile.packages):
+            if profile.kind == "wall" and run.stack not in busy:
                 self.idle_weights[self.unified_frames[innermost][:2]] += run.weight
         # Self weights, and each function's hottest line.
         self.weights: dict[Function, float] = defaultdict(float)
@@ -60,17 +62,8 @@ class SideStats:
     def in_own_code(self) -> tuple["SideStats", dict[Function, Usage]]:
         """The same side, with library code counted under the application's function that called it."""
         profile = self.profile.model_copy(update={"frames": self.unified_frames})
-        runs = self.runs
-        if profile.kind == "wall":
-            # Faster code waits longer for work, and that is not a regression.
-            code = OwnCode(profile)
-            runs = [
-                run
-                for run in runs
-                if not waits_for_work(code.steps(run.stack))
-                and not awaits_work(profile.frames_of(run.stack), profile.packages)
-            ]
-        usages = usage_by_function(profile, runs)
+        # Faster code waits longer for work, and that is not a regression.
+        usages = usage_by_function(profile, self._busy_runs)
         side = copy(self)
         side.weights = {function: usage.own for function, usage in usages.items() if usage.own}
         side.hottest_frames = {function: usages[function].hottest_line for function in side.weights}

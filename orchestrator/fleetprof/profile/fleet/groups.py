@@ -12,17 +12,12 @@ from fleetprof.common.text import plural
 from fleetprof.model import summary
 from fleetprof.profile.fleet.members import MIN_PEERS, by_role, main_first, member_of, outlier_of
 from fleetprof.profile.fleet.ranks import collective_wait
-from fleetprof.profile.frames.idle import is_idle_stack
-from fleetprof.profile.frames.location import describe_frame, representative_frame
-from fleetprof.profile.frames.own_code import OwnCode, waits_for_work
-from fleetprof.profile.frames.progress import is_working, sign_of_progress
-from fleetprof.profile.frames.waits import (
-    awaits_work,
-    collective_of,
-    is_queue_get,
-    joins_threads,
-    up_to_queue,
-)
+from fleetprof.profile.frames.location import describe_frame
+from fleetprof.profile.meaning.application import representative_frame
+from fleetprof.profile.meaning.classify import classify, collective_of, up_to_queue
+from fleetprof.profile.meaning.known_frames import roles
+from fleetprof.profile.meaning.own_code import OwnCode
+from fleetprof.profile.meaning.progress import is_working, sign_of_progress
 from fleetprof.profile.model import NO_FRAME, Dump, Frame, Process, Profile, Thread
 
 # A stack without its line numbers.
@@ -41,6 +36,7 @@ class _Stack(NamedTuple):
     owns_gil: bool
     # It runs the application's code, and is not waiting for work.
     is_at_work: bool = False
+    is_idle: bool = False
 
 
 class _ProcessDump(NamedTuple):
@@ -65,6 +61,7 @@ class _Cluster:
                 2 * sum(stack.active for stack in seen) > len(seen),
                 2 * sum(stack.active and stack.owns_gil for stack in seen) > len(seen),
                 first.is_at_work,
+                first.is_idle,
             )
         return typical
 
@@ -79,11 +76,9 @@ class _Cluster:
         def rank(path: CallPath) -> tuple[bool, ...]:
             stack, theirs = self.stacks[path], other.stacks.get(path) if other else None
             moved = theirs is not None and not stack.owns_gil and theirs.frames != stack.frames
-            yields = joins_threads(stack.frames) or (
-                has_work and not stack.is_at_work and awaits_work(stack.frames)
-            )
+            yields = stack.is_idle and (has_work or classify(stack.frames).wait == "join")
             leads = stack is self.main and not yields
-            return theirs is not None, not moved, not leads, not stack.is_at_work, is_idle_stack(stack.frames)
+            return theirs is not None, not moved, not leads, not stack.is_at_work, stack.is_idle
 
         return self.stacks[min(self.stacks, key=rank)]
 
@@ -182,8 +177,9 @@ def _share_of_dumps(profile: Profile, processes: list[Process], frame: Frame) ->
 def _process_dump(profile: Profile, code: OwnCode, process: Process) -> _ProcessDump:
     def stack_of(name: str, dump: Dump) -> _Stack:
         frames, steps = profile.frames_of(dump.stack), code.steps(dump.stack)
-        is_at_work = code.is_responsible(steps) and not waits_for_work(steps)
-        return _Stack(tuple(up_to_queue(frames)), name, dump.active, dump.owns_gil, is_at_work)
+        is_idle = classify(frames, profile.packages).status == "idle"
+        is_at_work = code.is_responsible(steps) and not is_idle
+        return _Stack(tuple(up_to_queue(frames)), name, dump.active, dump.owns_gil, is_at_work, is_idle)
 
     stacks = [stack_of(t.name, t.dump) for t in main_first(process) if t.dump] or [
         _Stack((NO_FRAME,), "", False, False)
@@ -192,8 +188,8 @@ def _process_dump(profile: Profile, code: OwnCode, process: Process) -> _Process
     others = [
         stack for stack in stacks[1:] if any(profile.is_application(frame.file) for frame in stack.frames)
     ]
-    if not others and is_idle_stack(stacks[0].frames):
-        others = [stack for stack in stacks[1:] if not is_idle_stack(stack.frames)]
+    if not others and stacks[0].is_idle:
+        others = [stack for stack in stacks[1:] if not stack.is_idle]
     paths: dict[CallPath, _Stack] = {}
     for stack in [stacks[0], *sorted(others)]:
         paths.setdefault(tuple(frame[:2] for frame in stack.frames), stack)
@@ -223,7 +219,7 @@ def _split_by_line(cluster: _Cluster) -> Iterator[_Cluster]:
     for member in cluster.members:
         stack = member.stacks[path]
         pairs = zip(stack.frames, usual.frames, strict=True)
-        differing = sum(ours != theirs and not is_queue_get(ours) for ours, theirs in pairs)
+        differing = sum(ours != theirs and "item" not in roles(ours) for ours, theirs in pairs)
         elsewhere = differing == 1 and not (stack.active and stack.owns_gil) and not usual.owns_gil
         parts[stack.frames if elsewhere else usual.frames].append(member)
     return map(_Cluster, parts.values())

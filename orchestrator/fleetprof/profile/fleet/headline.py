@@ -4,12 +4,43 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fleetprof.common.text import plural
-from fleetprof.model.summary import Group, Outlier
+from fleetprof.model.codes import FindingCode
+from fleetprof.model.summary import Group, Member, Outlier, Summary
 from fleetprof.profile.fleet.members import MIN_PEERS, count_of_role, member_name, member_names
 from fleetprof.profile.fleet.ranks import LoaderWait, describe_loader_wait
 
 _GROUPS_NAMED = 3
 _MEMBERS_NAMED = 3
+_FUNCTIONS_NAMED = 2
+_OPENINGS = {
+    FindingCode.PROCESS_STOPPED: "Stopped",
+    FindingCode.GIL_HELD: "The GIL is held",
+    FindingCode.POSSIBLE_DEADLOCK: "Possible deadlock",
+    FindingCode.LOOP_BLOCKED: "Event loop blocked",
+    FindingCode.LOOP_SPINNING: "Event loop spins",
+    FindingCode.TASKS_WAITING: "Tasks wait",
+    FindingCode.LOCK_WAIT: "Threads queue",
+    FindingCode.THREADS_WAITING: "Threads are blocked",
+}
+
+
+def fault_sentences(summary: Summary, pile_ups: Sequence[Outlier]) -> list[str]:
+    """They open the headline if members are stuck, even if they are all stuck alike."""
+    sentences, labels = [], {(each.node_id, each.pid): each.labels for each in summary.processes}
+    for code, opening in _OPENINGS.items():
+        if code == FindingCode.TASKS_WAITING and pile_ups:
+            more = plural(len(pile_ups) - 1, "other process")
+            sentences.append(pile_ups[0].detail + (f" Tasks also pile up in {more}." if pile_ups[1:] else ""))
+        elif found := next((f.evidence for f in summary.findings if f.code == code and f.fault), None):
+            node_id, pid, alike = found["node_id"], found["pid"], found["alike"]
+            name = member_name(Member(node_id=node_id, pid=pid, labels=labels[node_id, pid]))
+            where = " in " + " and ".join(found["functions"][:_FUNCTIONS_NAMED]) if found["functions"] else ""
+            sentences.append(
+                f"{opening}{where}: {name}" + (f" and {alike - 1:,} more." if alike > 1 else ".")
+            )
+            if code == FindingCode.POSSIBLE_DEADLOCK and (elsewhere := found["processes"] - alike):
+                sentences.append(f"{plural(elsewhere, 'other process')} may be deadlocked elsewhere.")
+    return sentences
 
 
 def groups_headline(

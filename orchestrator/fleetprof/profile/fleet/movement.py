@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from fleetprof.model import summary
 from fleetprof.model.summary import Member, MissingMember, Moved, Movement, ThreadPlace, Unmoved
 from fleetprof.profile.fleet.members import main_first, member_of
-from fleetprof.profile.frames.idle import is_idle_stack
-from fleetprof.profile.frames.location import own_frame, representative_frame
-from fleetprof.profile.frames.own_code import OwnCode, waits_for_work
-from fleetprof.profile.frames.progress import sign_of_progress
-from fleetprof.profile.frames.waits import awaits_work, joins_threads
+from fleetprof.profile.meaning.application import own_frame, representative_frame
+from fleetprof.profile.meaning.classify import classify
+from fleetprof.profile.meaning.progress import sign_of_progress
 from fleetprof.profile.model import Frame, Process, Profile, Thread
 
 
@@ -25,18 +23,17 @@ def movement_of(profile: Profile, missing: Sequence[MissingMember] = ()) -> Move
         moved=[],
         unknown=[Member(node_id=member.node_id, pid=member.pid) for member in missing if member.pid],
     )
-    code = OwnCode(profile)
     for process in sorted(profile.processes, key=lambda process: (process.node_id, process.pid)):
         if process.dumps < dumps or not any(thread.dump and thread.progress for thread in process.threads):
             movement.unknown.append(member_of(process))
-        elif isinstance(verdict := _verdict(profile, code, process), Unmoved):
+        elif isinstance(verdict := _verdict(profile, process), Unmoved):
             movement.unmoved.append(verdict)
         else:
             movement.moved.append(verdict)
     return movement
 
 
-def _verdict(profile: Profile, code: OwnCode, process: Process) -> Moved | Unmoved:
+def _verdict(profile: Profile, process: Process) -> Moved | Unmoved:
     packages = profile.packages
     threads = [thread for thread in main_first(process) if thread.dump and thread.progress]
     numbers = {t.thread_id: t.dump.stack for t in threads if t.dump}
@@ -45,12 +42,9 @@ def _verdict(profile: Profile, code: OwnCode, process: Process) -> Moved | Unmov
         return profile.frames_of(numbers[thread.thread_id])
 
     def only_waits(thread: Thread) -> bool:
-        frames, steps = stack(thread), code.steps(numbers[thread.thread_id])
-        return (
-            joins_threads(frames)
-            or awaits_work(frames, packages)
-            or (is_idle_stack(frames) and waits_for_work(steps))
-        )
+        """For work, or for what the process's other threads do."""
+        meaning = classify(stack(thread), packages)
+        return meaning.status == "idle" or (meaning.wait == "result" and thread is main and bool(at_work))
 
     main, others = threads[0], threads[1:]
     moving = [thread for thread in threads if sign_of_progress(profile, process, thread)]
@@ -64,10 +58,8 @@ def _verdict(profile: Profile, code: OwnCode, process: Process) -> Moved | Unmov
             (thread for thread in at_work if sign_of_progress(profile, process, thread)), at_work[0]
         )
     else:
-        telling = next(
-            iter(moving),
-            next((t for t in others if not is_idle_stack(stack(t)) and joins_threads(stack(main))), main),
-        )
+        joins = classify(stack(main), packages).wait == "join"
+        telling = next(iter(moving), next((t for t in others if joins and not only_waits(t)), main))
     frames, sign = stack(telling), sign_of_progress(profile, process, telling)
     assert telling.dump and telling.progress
     place = representative_frame(frames, None if telling is main else 0, packages)
@@ -91,7 +83,7 @@ def _verdict(profile: Profile, code: OwnCode, process: Process) -> Moved | Unmov
         **member_of(process).model_dump(),
         **place._asdict(),
         frames=[summary.Frame(**frame._asdict()) for frame in reversed(frames)],
-        state="running" if telling.dump.active else "idle" if awaits_work(frames, packages) else "waiting",
+        state="running" if telling.dump.active else "idle" if only_waits(telling) else "waiting",
         other_threads_moved=bool(moving),
         thread=telling.name,
     )

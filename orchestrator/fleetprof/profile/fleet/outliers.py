@@ -12,11 +12,13 @@ from fleetprof.model.kinds import BYTE_KINDS, CENSUS_KINDS
 from fleetprof.model.summary import LibraryCall, Outlier
 from fleetprof.profile.fleet.members import MIN_PEERS, by_role, outlier_of, rank_of
 from fleetprof.profile.frames.holders import holder_in, holder_paths
-from fleetprof.profile.frames.idle import is_parked
-from fleetprof.profile.frames.location import describe_call, describe_frame, representative_frame
-from fleetprof.profile.frames.own_code import OwnCode, usage_by_function
+from fleetprof.profile.frames.location import describe_call, describe_frame
 from fleetprof.profile.frames.same_code import Function
-from fleetprof.profile.frames.waits import awaits_work, collective_of, is_queue_get, up_to_queue
+from fleetprof.profile.meaning.application import representative_frame
+from fleetprof.profile.meaning.classify import collective_of, up_to_queue
+from fleetprof.profile.meaning.idle import IdleSamples
+from fleetprof.profile.meaning.known_frames import roles
+from fleetprof.profile.meaning.own_code import OwnCode, usage_by_function
 from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, SampleRun
 from fleetprof.profile.noise import p_value, variance_inflation
 from fleetprof.profile.sketch import sketched_runs
@@ -45,6 +47,7 @@ _BYTES_RATIO = 2
 @dataclass
 class _Member:
     process: Process
+    runs: list[SampleRun]
     samples: int
     total: float
     # Each function's share of the total, including its callees.
@@ -74,16 +77,18 @@ def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
         return tuple({functions[index] for index in indexes})
 
     functions, holders = [frame[:2] for frame in profile.frames], holder_paths(profile)
-    queues = {index for index, frame in enumerate(profile.frames) if is_queue_get(frame)}
+    queues = {index for index, frame in enumerate(profile.frames) if "item" in roles(frame)}
     outliers: list[Outlier] = []
-    compared = 0
+    compared, idle = 0, IdleSamples(profile)
     for processes in by_role(profile).values():
         known = [process for process in processes if not process.sketch or process.sketch.stacks]
         # A partial census has only lower bounds, so its peers would seem to hold too much.
         known = [process for process in known if not (process.census and process.census.partial)]
         if len(known) < MIN_PEERS:
             continue
-        members = [_member(profile, process, functions_in) for process in known]
+        members = [
+            _member(profile, process, _runs(profile, idle, process), functions_in) for process in known
+        ]
         if profile.kind in BYTE_KINDS:
             outliers += _memory_outliers(profile, members)
             compared += len(members)
@@ -99,7 +104,7 @@ def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
     return sorted(outliers, key=lambda outlier: (-outlier.distance, outlier.node_id, outlier.pid)), compared
 
 
-def _runs(profile: Profile, process: Process) -> list[SampleRun]:
+def _runs(profile: Profile, idle: IdleSamples, process: Process) -> list[SampleRun]:
     if process.sketch:
         return sketched_runs(process.sketch)
     threads = process.threads
@@ -107,15 +112,16 @@ def _runs(profile: Profile, process: Process) -> list[SampleRun]:
     # A sketch can't leave them out, so if any process has a sketch, they stay in for all processes.
     if profile.kind != "wall" or profile.pool or not threads:
         return [run for thread in threads for run in thread.runs]
-    others = (run for thread in threads[1:] if not is_parked(profile, thread) for run in thread.runs)
-    at_work = (run for run in others if not awaits_work(profile.frames_of(run.stack), profile.packages))
-    return [*threads[0].runs, *at_work]
+    others = (run for thread in threads[1:] for run in thread.runs)
+    return [*threads[0].runs, *idle.busy(process, others)]
 
 
 def _member(
-    profile: Profile, process: Process, functions_in: Callable[[int], tuple[Function, ...]]
+    profile: Profile,
+    process: Process,
+    runs: list[SampleRun],
+    functions_in: Callable[[int], tuple[Function, ...]],
 ) -> _Member:
-    runs = _runs(profile, process)
     total, samples = sum(run.weight for run in runs), sum(run.samples for run in runs)
     # Many runs have equal weights, and counting those together is several times faster.
     stacks_by_weight: dict[float, list[int]] = defaultdict(list)
@@ -129,7 +135,7 @@ def _member(
     effective_samples = samples / variance_inflation(profile, process)
     if process.sketch:
         effective_samples = min(effective_samples, len(process.sketch.stacks))
-    return _Member(process, samples, total, shares, effective_samples)
+    return _Member(process, runs, samples, total, shares, effective_samples)
 
 
 def _median_and_spread(values: list[float]) -> tuple[float, float]:
@@ -192,7 +198,7 @@ def _needs_confirmation(profile: Profile, members: list[_Member]) -> bool:
 def _shares_in_collectives(profile: Profile, member: _Member) -> dict[Function, float]:
     """Without backward passes, which are mostly computation."""
     shares: dict[Function, float] = defaultdict(float)
-    for run in _runs(profile, member.process):
+    for run in member.runs:
         stack = profile.frames_of(run.stack)
         if (depth := collective_of(stack)) is not None and not stack[depth].function.endswith("backward"):
             for function in {frame[:2] for frame in stack}:
@@ -212,7 +218,7 @@ def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_
         low, high = sorted((member.cores, middle))
         if high < _BUSY_CORES or high < _LOAD_RATIO * low:
             continue
-        runs = _runs(profile, member.process)
+        runs = member.runs
         dumps = [thread.dump for thread in member.process.threads if thread.dump]
         if member.cores > middle:
             own = Counter[int]()
@@ -261,7 +267,7 @@ def _cause(
     """The application's innermost function that explains the gap, a phrase for its caller, and its callee."""
     widest = max(gaps.values())
     explaining = {function for function, gap in gaps.items() if gap >= _EXPLAINED_SHARE * widest}
-    code, runs = OwnCode(profile), _runs(profile, member.process)
+    code, runs = OwnCode(profile), member.runs
     weights: dict[tuple[Frame, Frame], float] = defaultdict(float)
     for run in runs:
         if frames := [frame for frame in profile.frames_of(run.stack) if frame[:2] in explaining]:

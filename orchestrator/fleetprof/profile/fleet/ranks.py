@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.fleet.members import job_of, main_first, rank_of
-from fleetprof.profile.frames.idle import is_idle_stack
-from fleetprof.profile.frames.location import own_frame, representative_frame, since_fork
-from fleetprof.profile.frames.progress import sign_of_progress
-from fleetprof.profile.frames.waits import awaits_work, collective_of, is_queue_get, waits_for_loader
+from fleetprof.profile.meaning.application import own_frame, representative_frame, since_fork
+from fleetprof.profile.meaning.classify import classify, collective_of
+from fleetprof.profile.meaning.progress import sign_of_progress
 from fleetprof.profile.model import Frame, Process, Profile
 
 # The label comes from the target, and a list of this many numbers is still small.
@@ -96,19 +95,12 @@ def _waits_for_children(profile: Profile, process: Process) -> bool:
         if not thread.dump or sign_of_progress(profile, process, thread) in ("stack", "cpu"):
             continue
         stack = profile.frames_of(thread.dump.stack)
-        if waits_for_loader(stack):
-            return True
+        wait = classify(stack, profile.packages).wait
         # A loader of the application's own is read through a queue or a pipe.
-        reads = any("/multiprocessing/" in frame.file for frame in since_fork(stack)[-4:]) and (
-            is_idle_stack(stack) or any(map(is_queue_get, stack)) or stack[-1].file.endswith("/popen_fork.py")
-        )
+        reads = wait and any("/multiprocessing/" in frame.file for frame in since_fork(stack)[-4:])
         is_own = own_frame(stack, profile.packages) and collective_of(stack) is None
-        if (
-            reads
-            and is_own
-            and rank_of(process.labels) is not None
-            and not sign_of_progress(profile, process, thread)
-        ):
+        is_stuck_rank = rank_of(process.labels) is not None and not sign_of_progress(profile, process, thread)
+        if wait == "loader" or (reads and is_own and is_stuck_rank):
             return True
     return False
 
@@ -117,10 +109,9 @@ def _working_place(profile: Profile, stack: int) -> Frame | None:
     """None for a loader that waits for its next task, or for room in its queue."""
     frames = since_fork(profile.frames_of(stack))
     on_queue = any(
-        frame.file.endswith(("/multiprocessing/queues.py", "/multiprocessing/connection.py"))
-        for frame in frames
+        f.file.endswith(("/multiprocessing/queues.py", "/multiprocessing/connection.py")) for f in frames
     )
-    if on_queue or (awaits_work(frames, profile.packages) and not own_frame(frames, profile.packages)):
+    if on_queue or (classify(frames).status == "idle" and not own_frame(frames, profile.packages)):
         return None
     return representative_frame(frames, 0, profile.packages)
 

@@ -6,7 +6,7 @@ from collections.abc import Container
 from fleetprof.model import summary
 from fleetprof.profile.fleet.members import job_of, main_first
 from fleetprof.profile.fleet.ranks import ranks_in
-from fleetprof.profile.frames.location import own_frame, since_fork
+from fleetprof.profile.meaning.application import own_frame, since_fork
 from fleetprof.profile.model import Frame, Process, Profile
 
 _MAX_BRANCHES = 500

@@ -5,25 +5,27 @@ from collections import defaultdict
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.summary import Finding, Summary
 from fleetprof.model.summary import Frame as SummaryFrame
+from fleetprof.profile.findings.rule import Context
 from fleetprof.profile.fleet.groups import group_stacks
 from fleetprof.profile.fleet.headline import groups_headline
 from fleetprof.profile.fleet.members import rank_names
 from fleetprof.profile.fleet.movement import movement_of
 from fleetprof.profile.fleet.ranks import describe_loader_wait, loader_waits, missing_ranks, ranks_in
+from fleetprof.profile.fleet.tasks import where_most_wait
 from fleetprof.profile.fleet.tree import rank_tree
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.frames.native import is_native_frame
-from fleetprof.profile.frames.progress import is_working
-from fleetprof.profile.model import Frame, Profile
-from fleetprof.profile.tasks.groups import Tasks
+from fleetprof.profile.meaning.progress import is_working
+from fleetprof.profile.model import Frame
 
 
-def add_hang_report(summary: Summary, profile: Profile, *, whole_job: bool, has_fault: bool) -> None:
+def add_hang_report(summary: Summary, context: Context, *, whole_job: bool, has_fault: bool) -> None:
     """`whole_job` is false if the user chose only some of the ranks, so that the others are not missing.
 
     `has_fault` means that the caller will open the headline with a fault of its own. Ordinary groups
     then add nothing to it.
     """
+    profile = context.profile
     groups, outliers = group_stacks(profile)
     loaders = loader_waits(profile)
     waits = {(wait.rank.node_id, wait.rank.pid): wait for wait in loaders}
@@ -52,7 +54,7 @@ def add_hang_report(summary: Summary, profile: Profile, *, whole_job: bool, has_
         )
     if loaders and not joined:
         sentences.append(_with_code(summary, FindingCode.WAITS_FOR_LOADER)[0].detail)
-    if not (outliers or has_fault) and (tasks := Tasks(profile).where_most_wait()):
+    if not (outliers or has_fault) and (tasks := where_most_wait(context.graphs)):
         # The thread of an event loop looks idle whatever its tasks wait for.
         sentences.append(tasks)
     ranks = [process for _, process in ranks_in(profile)]

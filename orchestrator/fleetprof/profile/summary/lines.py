@@ -8,8 +8,8 @@ from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import CENSUS_KINDS
 from fleetprof.model.summary import FunctionLines, Line
-from fleetprof.profile.frames.own_code import OwnCode
 from fleetprof.profile.frames.same_code import Function
+from fleetprof.profile.meaning.own_code import OwnCode
 from fleetprof.profile.model import Profile
 from fleetprof.profile.narrow import is_named
 

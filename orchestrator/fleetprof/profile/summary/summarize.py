@@ -1,6 +1,6 @@
 """Builds the summary of a profile or of a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, TRACED_KINDS
 from fleetprof.model.next_step import NextStep
@@ -14,45 +14,53 @@ from fleetprof.model.summary import (
     Summary,
     ThreadStack,
 )
-from fleetprof.profile.fleet.headline import outliers_headline
+from fleetprof.profile.findings.next_steps import NextSteps
+from fleetprof.profile.findings.ranking import findings_of
+from fleetprof.profile.findings.rule import Context
+from fleetprof.profile.fleet.headline import fault_sentences, outliers_headline
 from fleetprof.profile.fleet.movement import movement_of
 from fleetprof.profile.fleet.outliers import find_outliers
+from fleetprof.profile.fleet.tasks import idle_count, pile_ups, task_groups
 from fleetprof.profile.frames.native import without_native_frames
+from fleetprof.profile.meaning.idle import IdleSamples
+from fleetprof.profile.meaning.wait_graph import Party, WaitGraph
 from fleetprof.profile.model import Dump, Process, Profile, Thread
-from fleetprof.profile.summary.application import application_functions, held_share
-from fleetprof.profile.summary.faults import fault_sentences
-from fleetprof.profile.summary.findings.catalog import findings_of
-from fleetprof.profile.summary.findings.context import Context
-from fleetprof.profile.summary.growth import unexplained_growth
 from fleetprof.profile.summary.hang import add_hang_report
-from fleetprof.profile.summary.heap import heap_use, holders_of, types_of
 from fleetprof.profile.summary.lines import lines_of
-from fleetprof.profile.summary.next_steps import NextSteps
-from fleetprof.profile.summary.top import top_functions
-from fleetprof.profile.tasks.groups import Tasks
+from fleetprof.profile.tables.application import application_functions, held_share
+from fleetprof.profile.tables.growth import unexplained_growth
+from fleetprof.profile.tables.heap import heap_use, holders_of, types_of
+from fleetprof.profile.tables.top import top_functions
 
 TOP_FUNCTIONS = 200
 _UNSTORED = NextSteps()
 
 
 def summarize(profile: Profile, commands: NextSteps = _UNSTORED) -> Summary:
+    return _summarize(profile, commands)[0]
+
+
+def _summarize(profile: Profile, commands: NextSteps) -> tuple[Summary, Context]:
     top = top_functions(profile, TOP_FUNCTIONS)
     names_code = profile.kind not in CENSUS_KINDS and not unexplained_growth(profile)
     application = application_functions(profile, TOP_FUNCTIONS) if names_code else []
     hottest = None if profile.kind in DUMP_KINDS else max(application, key=held_share, default=None)
-    totals, tasks = profile.totals(), Tasks(profile)
+    totals, busy = profile.totals(), IdleSamples(profile).busy_totals()
     compared = without_native_frames(profile) if profile.kind in DUMP_KINDS else profile
-    return Summary(
+    graphs = [WaitGraph(compared, process) for process in compared.processes]
+    findings, blame = findings_of(context := Context(compared, top, application, commands, graphs))
+    summary = Summary(
         kind=profile.kind,
         unit=profile.unit,
         total=round(sum(run.weight for run in totals), 6),
         samples=sum(run.samples for run in totals),
+        idle_value=round(sum(run.weight for run in totals) - sum(run.weight for run in busy), 6),
         application=application,
         packages=list(profile.packages),
         top=top,
         lines=[lines_of(profile, (hottest.function, hottest.file))] if hottest else [],
         quality=_quality(profile),
-        findings=findings_of(Context(compared, top, application, commands, tasks)),
+        findings=findings,
         warnings=profile.warnings,
         processes=[
             ProcessSummary(
@@ -67,18 +75,20 @@ def summarize(profile: Profile, commands: NextSteps = _UNSTORED) -> Summary:
             for process in profile.processes
         ],
         threads=[
-            _thread_stack(profile, process, thread, thread.dump)
-            for process, thread in profile.threads()
-            if thread.dump and profile.kind in DUMP_KINDS
+            _thread_stack(profile, process, thread, thread.dump, graph.threads[thread.thread_id], blame)
+            for process, graph in zip(profile.processes, graphs, strict=True)
+            for thread in process.threads
+            if thread.dump and thread.runs and profile.kind in DUMP_KINDS
         ],
-        tasks=tasks.groups(),
-        idle_tasks=tasks.idle_count(),
+        tasks=task_groups(compared, graphs, blame),
+        idle_tasks=idle_count(graphs),
         memory=_memory_use(profile) if profile.kind in TRACED_KINDS else None,
         holders=holders_of(profile),
         types=types_of(profile),
         heap=heap_use(profile),
         movement=movement_of(compared),
     )
+    return summary, context
 
 
 def summarize_batch(
@@ -89,19 +99,19 @@ def summarize_batch(
     whole_job: bool = True,
 ) -> Summary:
     """The summary of a merged profile, with how its processes compare."""
-    summary = summarize(profile, commands)
+    summary, context = _summarize(profile, commands)
     summary.missing = list(missing)
-    pile_ups = Tasks(profile).pile_ups()
-    faults = fault_sentences(summary, pile_ups)
+    piles = pile_ups(context.profile, context.graphs)
+    faults = fault_sentences(summary, piles)
     if profile.kind in DUMP_KINDS:
-        add_hang_report(summary, without_native_frames(profile), whole_job=whole_job, has_fault=bool(faults))
+        add_hang_report(summary, context, whole_job=whole_job, has_fault=bool(faults))
     else:
         summary.outliers, compared = find_outliers(profile)
         if summary.outliers or not faults:
             summary.headline = outliers_headline(summary.outliers, compared, len(profile.processes))
     summary.headline = " ".join([*faults, summary.headline]).strip()
     named = {(one.node_id, one.pid) for one in summary.outliers}
-    summary.outliers += [one for one in pile_ups if (one.node_id, one.pid) not in named]
+    summary.outliers += [one for one in piles if (one.node_id, one.pid) not in named]
     for outlier in summary.outliers:
         outlier.next_step = _next_for(outlier, summary, commands)
         outlier.next_command = outlier.next_step.command
@@ -150,7 +160,9 @@ def _quality(profile: Profile) -> Quality:
     return quality
 
 
-def _thread_stack(profile: Profile, process: Process, thread: Thread, dump: Dump) -> ThreadStack:
+def _thread_stack(
+    profile: Profile, process: Process, thread: Thread, dump: Dump, party: Party, blame: Mapping[Party, str]
+) -> ThreadStack:
     frames = [
         DumpFrame(**frame._asdict(), locals=dump.locals[depth] if dump.locals else None)
         for depth, frame in enumerate(profile.frames_of(dump.stack))
@@ -166,5 +178,7 @@ def _thread_stack(profile: Profile, process: Process, thread: Thread, dump: Dump
         wait_channel=dump.wait_channel,
         waits_for="gil" if dump.activity == "gil" else "lock" if thread.lock_frame is not None else None,
         lock_owner=thread.lock.holder if thread.lock and thread.lock.owner_was_read else None,
+        status="blocked" if party in blame and party.meaning.status == "idle" else party.meaning.status,
+        blame=blame.get(party),
         frames=frames[::-1],
     )

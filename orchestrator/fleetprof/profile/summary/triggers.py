@@ -4,8 +4,8 @@ from fleetprof.common.errors import Notice
 from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.summary import Finding, Summary
 from fleetprof.model.triggers import TriggerInfo, describe_lag
+from fleetprof.profile.findings.next_steps import NextSteps
 from fleetprof.profile.model import Process, Profile
-from fleetprof.profile.summary.next_steps import NextSteps
 
 _WATCHER_THREADS = "fleetprof-lag"
 
@@ -41,5 +41,12 @@ def explain_trigger(summary: Summary, trigger: TriggerInfo, source_id: str = "")
     evidence = trigger.model_dump(exclude={"detail"}, exclude_defaults=True)
     command = NextSteps(source_id).open()
     summary.findings.insert(
-        0, Finding(code=code, detail=detail.rstrip(), evidence=evidence, next_step=command)
+        0,
+        Finding(
+            code=code,
+            detail=detail.rstrip(),
+            evidence=evidence,
+            next_step=command,
+            fault=trigger.type == "lag",
+        ),
     )

@@ -11,6 +11,9 @@ MODULE, MAIN = ("<module>", "/app/job.py", 90), ("main", "/app/job.py", 80)
 SERVER = ("SyncWorker.handle", f"{SITE}gunicorn/workers/sync.py", 141)
 VIEW, RECV = ("checkout", "/app/views.py", 7), ("SocketIO.readinto", f"{LIB}socket.py", 708)
 FIT = ("Trainer.fit", f"{SITE}lightning/trainer.py", 500)
+RESULT = ("Future.result", f"{LIB}concurrent/futures/_base.py", 451)
+REQUEST = ("SyncWorker.handle_request", SERVER[1], 184)
+POOL = [("_ExecutorManagerThread.run", f"{LIB}concurrent/futures/process.py", 9)]
 WAIT = ("Condition.wait", f"{LIB}threading.py", 355)
 
 
@@ -36,8 +39,29 @@ def seconds_stalled(stacks, command="python job.py", silence=0):
         [[SERVER, VIEW, library("retry")], [SERVER, VIEW, library("retry"), RECV]],
         [[MODULE, MAIN, ("all_reduce", f"{SITE}torch/distributed/distributed_c10d.py", 2900)]],
         [[MODULE, MAIN, ("_Iter._get_data", f"{SITE}torch/utils/data/dataloader.py", 1400), WAIT]],
+        [[MODULE, MAIN, RESULT, WAIT]],
+        [[MODULE, MAIN, ("Semaphore.acquire", WAIT[1], 507), WAIT]],
+        [
+            [
+                MODULE,
+                MAIN,
+                ("Popen.communicate", f"{LIB}subprocess.py", 9),
+                ("select", f"{LIB}selectors.py", 9),
+            ]
+        ],
+        [[REQUEST, VIEW, ("Queue.get", f"{LIB}queue.py", 171), WAIT]],
     ],
-    ids=["a view sleeps", "a view reads", "a library retries", "a collective", "a data loader"],
+    ids=[
+        "a view sleeps",
+        "a view reads",
+        "a library retries",
+        "a collective",
+        "a data loader",
+        "a future",
+        "a semaphore",
+        "a child",
+        "a queue in a request",
+    ],
 )
 def test_stalls(stacks):
     assert seconds_stalled(stacks) == 12
@@ -70,3 +94,15 @@ def test_an_installed_application_stalls_too_and_a_process_without_news_stays_st
     installed = [[SERVER, ("checkout", f"{SITE}shop/views.py", 7), RECV]]
 
     assert seconds_stalled(installed, "gunicorn shop.wsgi", silence=8) == 20
+
+
+@pytest.mark.parametrize(("others", "cpu_seconds"), [([POOL], 0.0), ([], 0.001)], ids=["a pool", "served"])
+def test_a_wait_for_results_that_come_is_no_stall(others, cpu_seconds):
+    watch, messages = StallWatch(Target(2**31 - 1, 0, 0, ["python"], None)), Messages()
+    for second in range(5):
+        message = messages.at(second, [MODULE, MAIN, RESULT, WAIT], others=others)
+        message["threads"][0]["cpu_seconds"] = cpu_seconds
+        watch.add(message)
+    stall = watch.longest(5)
+
+    assert not stall or stall.seconds <= 1

@@ -2,8 +2,8 @@ import pytest
 
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.frames.entry_points import with_application
-from fleetprof.profile.frames.idle import is_idle_stack
+from fleetprof.profile.meaning.classify import classify
+from fleetprof.profile.meaning.entry_points import with_application
 from fleetprof.profile.model import RARE_STACKS, Frame
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import JOIN, SITE, STDLIB, app, process
@@ -126,4 +126,4 @@ def test_folded_stacks_are_neither_their_callers_own_time_nor_idle():
 
     assert own(process(threads)) == ["parse"]
     assert not summarize(process(threads)).findings
-    assert is_idle_stack([pool]) and not is_idle_stack([pool, RARE_STACKS])
+    assert [classify(stack).status for stack in ([pool], [pool, RARE_STACKS])] == ["idle", "working"]

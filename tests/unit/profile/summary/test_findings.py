@@ -64,12 +64,12 @@ def test_idle_says_where_it_waits():
     (finding,) = case.findings().values()
 
     assert finding.code == "idle"
-    assert "waits in Condition.wait (threading.py:355), called from main" in finding.detail
+    assert "waits in Condition.wait, called from main" in finding.detail
     assert "idle" not in Case(cpu_seconds=0.3).thread(spread(0.3)).findings()
     assert "idle" not in Case(cpu_seconds=None).thread({}).findings()
 
 
-def test_busy_children_are_named_only_by_an_idle_parent():
+def test_busy_children_are_named_only_if_they_do_most_of_the_work():
     for cpu_seconds, expected in ((0, [2]), (5, None)):
         case = Case(cpu_seconds=cpu_seconds)
         case.process.children = [
@@ -141,3 +141,26 @@ def test_the_top_allocator_is_named_when_it_is_large(leaks, code):
 )
 def test_the_applications_code_is_told_by_its_path(file, application, short):
     assert (is_application(file), short_path(file)) == (application, short)
+
+
+@pytest.mark.parametrize(("kind", "codes"), [("cpu", ["mostly_waiting"]), ("wall", [])])
+def test_a_process_in_which_requests_wait_is_not_called_idle(kind, codes):
+    case, request = (
+        Case(kind, cpu_seconds=0.0),
+        Frame("Flask.wsgi_app", f"{LIBRARY}/site-packages/flask/app.py", 9),
+    )
+    stack = case.table.stack([request, own("view")])
+    case.thread({}, dump=Dump(stack=stack, active=False, owns_gil=False))
+
+    assert [(each.code, each.fault) for each in case.findings().values()] == [(code, False) for code in codes]
+
+
+@pytest.mark.parametrize(("waited", "throttled", "is_fault"), [(4, 0, False), (0, 6, True), (20, 0, True)])
+def test_a_shortage_of_cpu_comes_last_and_is_a_fault_only_if_it_is_large(waited, throttled, is_fault):
+    case = Case(cpu_seconds=4).thread({own("f"): 4})
+    case.process.run_queue_seconds, case.process.throttled_seconds = waited, throttled
+
+    assert [(each.code, each.fault) for each in case.findings().values()] == [
+        ("hot_function", True),
+        ("cpu_starved", is_fault),
+    ]

@@ -151,11 +151,17 @@ def test_a_filter_that_hides_a_busy_holder_makes_no_deadlock():
         assert [finding.code for finding in summarize(shown).findings] == ["lock_wait"]
 
 
-@pytest.mark.parametrize(("threads", "codes"), [(1, []), (2, ["lock_wait"])])
-def test_a_wait_for_a_lock_that_soon_ends_is_a_finding_only_if_threads_queue(threads, codes):
-    profile = dumped([app("count")], pid=1, others={"t": [app("count")]}, watched_seconds=0.05)
-    for thread in profile.processes[0].threads[:threads]:
-        thread.lock_frame, thread.lock, thread.progress = 0, LockWait(), Progress(cpu_seconds=0, wakeups=1)
+@pytest.mark.parametrize(("before", "now", "codes"), [(1, 4, []), (4, 1, []), (2, 2, ["lock_wait"])])
+def test_waits_for_a_lock_that_soon_end_are_a_finding_only_if_the_queue_lasts(before, now, codes):
+    profile = dumped(
+        [app("count")], pid=1, others={name: [app("count")] for name in "abc"}, watched_seconds=0.25
+    )
+    elsewhere = StackTable(profile).stack([app("parse")])
+    for number, thread in enumerate(profile.processes[0].threads):
+        earlier = thread.dump.stack if number < before else elsewhere
+        thread.progress = Progress(cpu_seconds=0, wakeups=1, earlier_stacks=[earlier, thread.dump.stack])
+        if number < now:
+            thread.lock_frame, thread.lock = 0, LockWait()
 
     assert [finding.code for finding in summarize(profile).findings] == codes
 
@@ -197,7 +203,7 @@ def test_many_equal_deadlocks_hide_no_other_and_are_counted_apart():
         "Possible deadlock in reserve: pid 1 on node-1 and 7 more. "
         "1 other process may be deadlocked elsewhere."
     )
-    assert "thread worker in refund" in summary.findings[1].detail
+    assert "thread worker stayed blocked on a lock in refund" in summary.findings[1].detail
 
 
 @pytest.mark.parametrize("format", ["text", "markdown"])
@@ -215,7 +221,9 @@ def test_a_wait_for_a_pool_is_named_but_opening_a_connection_is_not(kind):
         summarize(process({"t": [([*pool, *end], 100)]}, kind=kind)).findings for end in (waits, connects)
     )
 
-    assert "for a free connection, in export (app/main.py:7)" in finding.detail
+    assert (
+        "for a free connection" in finding.detail and "called from export (app/main.py:7)" in finding.detail
+    )
     assert none == []
 
 

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given
 
-from fleetprof.profile.summary.top import top_functions
+from fleetprof.profile.tables.top import top_functions
 from support.fleet_profiles import app, process
 from support.profiles import LOADS, profiles, seeded, shop
 

@@ -4,11 +4,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fleetprof.common.source_paths import is_application
-from fleetprof.profile.frames.entry_points import with_application
-from fleetprof.profile.frames.idle import is_idle_stack, past_lock_wrappers
-from fleetprof.profile.frames.location import since_fork
-from fleetprof.profile.frames.waits import waits_for_loader
+from fleetprof.profile.meaning.application import is_in_request, is_in_top_function, own_frames, since_fork
+from fleetprof.profile.meaning.classify import classify
+from fleetprof.profile.meaning.entry_points import with_application
+from fleetprof.profile.meaning.known_frames import roles
+from fleetprof.profile.meaning.wait_graph import has_workers
 from fleetprof.profile.model import Frame, Process, Profile, StackTable
 from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.process.target import Target
@@ -16,8 +16,8 @@ from fleetprof_workers.agent.samplers.builtin.reader.messages import Activity, P
 
 # No rule can ask for less, so shorter stays need not be judged.
 MIN_STALL_SECONDS = 1.0
-# Files whose functions only start a thread's own code.
-_STARTERS = ("/threading.py", "/multiprocessing/process.py", "/multiprocessing/spawn.py", "/popen_fork.py")
+# These don't poll, so a thread in one of them wakes only when its wait is over.
+_UNTIMED_WAITS = ("result", "semaphore", "room", "pool")
 
 
 class Stall(NamedTuple):
@@ -34,6 +34,7 @@ class _Stay:
     seconds: float = 0.0
     thread: str = ""
     activity: Activity | None = None
+    takes_turns: bool = False
     # Judged once it has lasted.
     is_stall: bool | None = None
 
@@ -60,6 +61,9 @@ class StallWatch:
         stays, self._stays = self._stays, {}
         for thread in progress["threads"]:
             stay = stays.get(thread["thread_id"])
+            # A thread that has run since was served, and is back at the same line for more.
+            if stay and stay.takes_turns and thread["cpu_seconds"]:
+                stay = None
             for number, _, seconds in thread["runs"]:
                 frames = since_fork([self._frames[index] for index in self._stacks[number]])
                 place = self._place(frames)
@@ -67,6 +71,7 @@ class StallWatch:
                 stay.frames, stay.seconds = frames, stay.seconds + seconds
             if stay and not thread["has_exited"]:
                 stay.thread, stay.activity = thread["name"] or str(thread["thread_id"]), thread["activity"]
+                stay.takes_turns = classify(stay.frames, self._packages).wait in _UNTIMED_WAITS
                 self._stays[thread["thread_id"]] = stay
 
     def longest(self, now: float) -> Stall | None:
@@ -82,34 +87,24 @@ class StallWatch:
         return None
 
     def _own(self, frames: Sequence[Frame]) -> list[Frame]:
-        return [frame for frame in frames if is_application(frame.file, self._packages)]
+        return own_frames(frames, self._packages)
 
     def _place(self, frames: Sequence[Frame]) -> Hashable:
         """A library call that polls or retries counts as one place. But not under a thread's top function,
         where `trainer.fit()` or `server.run()` does all of the program's work in one call.
         """
-        own = self._own(frames)
-        return tuple(frames if not own or self._is_at_top(frames) or _waits_for_work(frames) else own)
+        own, is_idle = self._own(frames), classify(frames, self._packages).status == "idle"
+        return tuple(frames if not own or is_idle or self._is_at_top(frames) else own)
 
     def _is_at_top(self, frames: Sequence[Frame]) -> bool:
         """Whether the application is in the function with which the thread began, and not in a handler."""
         own = self._own(frames)
-        callers = frames[: frames.index(own[-1])]
-        is_called_by_library = any(
-            not (
-                frame in own
-                or frame.file.endswith(_STARTERS)
-                or frame.file.startswith("<")
-                or frame.function == "<module>"
-            )
-            for frame in callers
-        )
-        return not is_called_by_library and sum(frame.function != "<module>" for frame in own) <= 1
+        callers = (f for f in frames[: frames.index(own[-1])] if f not in own and f.function != "<module>")
+        is_started = all("starter" in roles(frame) or frame.file.startswith("<") for frame in callers)
+        return is_started and is_in_top_function(frames, self._packages)
 
     def _is_stall(self, stay: _Stay) -> bool:
         frames = stay.frames
-        if _waits_for_work(frames):
-            return False
         if not self._own(frames):
             profile = Profile(
                 kind="wall", unit="seconds", processes=[Process(pid=0, command=self._target.command)]
@@ -119,13 +114,15 @@ class StallWatch:
             stay.place = self._place(frames)
         if not (own := self._own(frames)):
             return False
+        status, wait, _, is_surely_blocked = classify(frames, self._packages)
+        if status == "idle" or (wait == "event" and not is_surely_blocked):
+            return False
+        if wait == "result" and not is_in_request(frames):
+            # It has handed its work to a pool. If that is stuck, the worker's own stay shows it.
+            return not has_workers(other.frames for other in self._stays.copy().values())
         # Asleep in its own top function, a thread is between rounds, or reads from a queue or a socket.
-        if own[-1] is past_lock_wrappers(frames)[-1] and self._is_at_top(frames):
+        if own[-1] is frames[-1] and self._is_at_top(frames):
             return stay.activity == "running" or (
                 stay.activity == "lock" and Sources(self._target).takes_a_lock(own[-1])
             )
         return True
-
-
-def _waits_for_work(frames: Sequence[Frame]) -> bool:
-    return is_idle_stack(frames) and not waits_for_loader(frames)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from importlib.util import decode_source
 from typing import NamedTuple
 
-from fleetprof.profile.frames.idle import is_idle_frame
 from fleetprof.profile.model import Frame
 from fleetprof_workers.agent.linux.user_files import UserFiles
 from fleetprof_workers.agent.process.target import Target
@@ -74,10 +73,7 @@ class Sources:
         return self._cache[path]
 
     def takes_a_lock(self, frame: Frame) -> bool:
-        """Whether the line acquires a lock. An idle wait, as on a queue, doesn't count."""
-        return not is_idle_frame(frame) and bool(
-            _TAKES_A_LOCK.search(self._cached(frame.file).line(frame.line))
-        )
+        return bool(_TAKES_A_LOCK.search(self._cached(frame.file).line(frame.line)))
 
     def locks_taken_at(self, frame: Frame) -> set[str]:
         """As the line writes them, such as `self._lock`."""

@@ -8,7 +8,7 @@ from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.options import CaptureOptions
 from fleetprof.profile.model import Segment, Thread
-from fleetprof.profile.summary.growth import explains_little
+from fleetprof.profile.tables.growth import explains_little
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots
 from fleetprof_workers.agent.kinds.memory import builds, safety

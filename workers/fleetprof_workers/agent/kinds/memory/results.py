@@ -12,7 +12,7 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes, printable, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.model import Frame, SampleRun, StackTable, add_up
-from fleetprof.profile.summary.growth import POOLS
+from fleetprof.profile.tables.growth import POOLS
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.memory.capture_file import CaptureFile
 from fleetprof_workers.agent.kinds.memory.subprograms import program

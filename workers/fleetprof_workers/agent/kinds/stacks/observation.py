@@ -6,9 +6,10 @@ from contextlib import suppress
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.frames.progress import is_working
-from fleetprof.profile.frames.waits import collective_of, waits_for_loader
-from fleetprof.profile.model import Child, Process
+from fleetprof.profile.meaning.classify import classify, collective_of
+from fleetprof.profile.meaning.progress import is_working
+from fleetprof.profile.meaning.wait_graph import QUEUE_DUMPS, QUEUE_TASKS, QUEUE_THREADS, WaitGraph
+from fleetprof.profile.model import Child, Process, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Stopped
 from fleetprof_workers.agent.kinds.stacks.dump import dump
@@ -20,10 +21,10 @@ from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.supervised.runner import first_of
 
-# A single dump watches for this long if a thread waits for a lock, a pipe is full, or a rank doesn't work.
+# A single dump watches for this long while a thread stays blocked, a pipe is full, or a rank doesn't work.
 _DEADLOCK_SECONDS = 1.0
-# A rank or a loader is always watched this long, because a healthy job's ranks differ at any one moment.
-_RANK_SECONDS = 0.25
+# A rank, a loader or a queue is always watched this long, because one moment says little about any of them.
+_LEAST_SECONDS = 0.25
 _POLL_SECONDS = 0.05
 _MAX_LOADERS = 32
 
@@ -36,8 +37,8 @@ async def observe(capture: Capture, sampler: Sampler, target: Target) -> Process
     if capture.options.repeat > 1:
         await _repeat(capture, sampler, target, watch, dumps)
         dumps[-1].dumps = len(dumps)
-    elif in_job or _has_lock_waits(dumps[0]) or pipes.blocked_writers(target.pid):
-        await _confirm(capture, sampler, target, watch, dumps, _RANK_SECONDS if in_job else 0.0)
+    else:
+        await _confirm(capture, sampler, target, watch, dumps, in_job=in_job)
     *earlier, process = dumps
     watch.add_to(process)
     for threads in ({thread.thread_id: thread.dump for thread in each.threads} for each in earlier):
@@ -69,24 +70,33 @@ async def _repeat(
 
 
 async def _confirm(
-    capture: Capture, sampler: Sampler, target: Target, watch: Watch, dumps: list[Process], least: float
+    capture: Capture, sampler: Sampler, target: Target, watch: Watch, dumps: list[Process], *, in_job: bool
 ) -> None:
     """Ends as soon as nothing looks blocked, so that a busy lock costs the caller little time."""
-    waiters = [thread for thread in dumps[0].threads if thread.lock_frame is not None]
+    graph = WaitGraph(capture.profile, dumps[0])
+    waiters, has_queue = _suspects(graph), _has_unconfirmed_queue(graph)
+    if not (in_job or waiters or has_queue or pipes.blocked_writers(target.pid)):
+        return
+    least = _LEAST_SECONDS if in_job or has_queue else 0.0
     is_rank = target.labels.get("role") == "training-rank"
     watch.resume()
     while not capture.stop.is_set():
         await first_of(capture.stop, timeout=_POLL_SECONDS)
         watch.pause()
-        looks_blocked = watch.sees_full_pipe or not all(map(watch.has_woken, waiters))
+        looks_blocked = watch.sees_full_pipe or any(map(watch.may_be_stuck, waiters))
         if is_rank and watch.seconds >= least:
             watch.add_to(dumps[0])
             looks_blocked |= not is_working(capture.profile, dumps[0])
         if watch.seconds >= (_DEADLOCK_SECONDS if looks_blocked else least):
             # A waiter may have got its lock just before the watch began, and gone to sleep elsewhere.
-            if looks_blocked:
-                await _dump_again(capture, sampler, target, dumps)
-            return
+            if not (looks_blocked or has_queue) or not await _dump_again(capture, sampler, target, dumps):
+                return
+            if len(dumps) >= QUEUE_DUMPS or not _has_unconfirmed_queue(WaitGraph(capture.profile, dumps[-1])):
+                return
+            if looks_blocked and all(map(watch.may_be_stuck, waiters)):
+                return
+            waiters, has_queue, least = [], True, watch.seconds + _LEAST_SECONDS
+            watch.resume()
 
 
 async def _dump_again(capture: Capture, sampler: Sampler, target: Target, dumps: list[Process]) -> bool:
@@ -110,12 +120,33 @@ async def _dump_again(capture: Capture, sampler: Sampler, target: Target, dumps:
     return True
 
 
-def _has_lock_waits(process: Process) -> bool:
-    return any(thread.lock_frame is not None for thread in process.threads)
+def _suspects(graph: WaitGraph) -> list[Thread]:
+    """The threads that would be a finding if they stayed where they are."""
+    wants_gil = any(thread.dump and thread.dump.activity == "gil" for thread in graph.process.threads)
+    return [
+        party.thread
+        for party in graph.threads.values()
+        if party.thread and party.thread.dump
+        if (wants_gil and party.thread.dump.owns_gil)
+        or (party.waits_for and (party.waits_for.is_contended or party.in_request))
+        or party.meaning.wait == "result"
+    ]
+
+
+def _has_unconfirmed_queue(graph: WaitGraph) -> bool:
+    """Waiters that soon get their turn are a finding only if the queue is still there in further dumps."""
+    for queue in (obstacle for obstacle in graph.obstacles if obstacle.is_contended):
+        if sum(party.thread is not None for party in queue.waiters) >= QUEUE_THREADS:
+            return True
+        if queue.count >= QUEUE_TASKS and all(party.stayed == 0 for party in queue.waiters):
+            return True
+    return False
 
 
 def _waits_for_loader(capture: Capture, process: Process) -> bool:
-    return any(t.dump and waits_for_loader(capture.profile.frames_of(t.dump.stack)) for t in process.threads)
+    return any(
+        t.dump and classify(capture.profile.frames_of(t.dump.stack)).wait == "loader" for t in process.threads
+    )
 
 
 def _may_wait_for_child(capture: Capture, process: Process) -> bool:

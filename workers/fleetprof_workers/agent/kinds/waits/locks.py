@@ -3,8 +3,8 @@
 import re
 from functools import cache
 
-from fleetprof.profile.frames.idle import is_idle_frame, past_lock_wrappers
-from fleetprof.profile.frames.location import since_fork
+from fleetprof.profile.meaning.application import since_fork
+from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.model import LockWait, Process, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.process.sources import Sources
@@ -22,9 +22,14 @@ def mark_lock_waits(
         in_python = [frame for frame in profile.frames_of(stack) if frame.file.endswith((".py", ">"))]
         if not (in_python and sources):
             continue
-        frame = past_lock_wrappers(in_python)[-1]
+        meaning = classify(in_python, profile.packages)
+        # Queues, events and futures are built on locks too.
+        if meaning.wait not in (None, "lock"):
+            thread.lock = None
+            continue
+        frame = in_python[-1 if meaning.depth is None else meaning.depth - 1]
         # The sampler may have found the lock itself, but only in the dump.
-        if not (thread.dump and thread.dump.stack == stack) or is_idle_frame(frame):
+        if not (thread.dump and thread.dump.stack == stack):
             thread.lock = None
         if thread.lock or sources.takes_a_lock(frame):
             thread.lock_frame, thread.lock = capture.table.frame(frame), thread.lock or LockWait()

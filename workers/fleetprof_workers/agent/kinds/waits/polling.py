@@ -84,6 +84,11 @@ class Poller:
         return (call.name, call.place, files) == (self._call.name, self._call.place, self.files)
 
     @property
+    def may_only_poll(self) -> bool:
+        """Whether it has so far been found in one timed wait, and no event is known to have ended that."""
+        return self._is_in_wait and not (self._is_ruled_out or self._woke_early)
+
+    @property
     def stayed_in_one_wait(self) -> bool:
         return (
             not self._is_ruled_out

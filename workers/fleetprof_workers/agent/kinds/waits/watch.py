@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from fleetprof.profile.frames.waits import polls_subprocess
+from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.model import FullPipe, Process, Progress, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.waits.polling import Poller
@@ -103,6 +103,10 @@ class Watch:
         """By thread, for those that were there when the watch began."""
         return {id: each.cpu_seconds for id, each in self._progress.items() if id in self._first_threads}
 
+    def may_be_stuck(self, thread: Thread) -> bool:
+        poller = self._pollers.get(thread.thread_id)
+        return not self.has_woken(thread) or bool(poller and poller.may_only_poll)
+
     def add_to(self, process: Process) -> None:
         process.watched_seconds = round(self.seconds, 3)
         threads = [thread for thread in process.threads if thread.thread_id in self._counts]
@@ -139,7 +143,7 @@ class Watch:
             self._target.pid,
             self._writers,
             asleep={id for id in stacks if not self.has_woken(by_id[id])},
-            awaiting_child={id for id, stack in stacks.items() if polls_subprocess(stack)},
+            awaiting_child={id for id, stack in stacks.items() if classify(stack).wait == "child"},
         )
         return {
             by_id[id].thread_id: FullPipe(

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.model import Process, SampleRun, Thread, add_up
-from fleetprof.profile.tasks.waits import waits_for_work
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.samplers.builtin import replies
 from fleetprof_workers.agent.samplers.builtin.quality import segments_of
@@ -72,6 +72,6 @@ def _without_idle_tasks(capture: Capture, runs: dict[int, list[SampleRun]]) -> d
     """Drops the tasks that only wait for work."""
     stacks = capture.samples.stacks
     return {
-        thread_id: [run for run in add_up(each) if not waits_for_work(capture.profile, stacks[run.stack])]
+        thread_id: [run for run in add_up(each) if classify(stacks[run.stack], suspended=True).wait != "work"]
         for thread_id, each in runs.items()
     }

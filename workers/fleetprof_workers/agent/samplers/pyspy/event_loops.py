@@ -1,7 +1,7 @@
 """What can be said of event loops without reading their tasks, which py-spy can't."""
 
-from fleetprof.common.event_loops import is_in_greenlet, loop_position
 from fleetprof.model.codes import WarningCode
+from fleetprof.profile.meaning.event_loops import is_in_greenlet, loop_position
 from fleetprof.profile.model import LoopUse, Process
 from fleetprof_workers.agent.capture.context import Capture
 

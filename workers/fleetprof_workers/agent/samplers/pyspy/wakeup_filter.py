@@ -7,14 +7,14 @@ samples can be true.
 
 from collections.abc import Callable
 
-from fleetprof.profile.frames.idle import is_idle_stack
+from fleetprof.profile.meaning.classify import classify
+from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.model import Frame, Profile, SampleRun, Thread, add_up
 
 # The CPU time that a parked thread spends on being woken for one pause, at most.
 _WAKE_SECONDS = 100e-6
 # A busier thread waits for a core wherever it is preempted, which favours no line.
 _MAX_RUNNING_SHARE = 0.6
-_PURE_WAITS = ("/threading.py", "/selectors.py", "/concurrent/futures/thread.py")
 
 
 def without_woken_samples(
@@ -41,11 +41,11 @@ def without_woken_samples(
     elif only_woken and commonest.samples >= 3 and commonest.weight > 5 * thread.cpu_seconds:
         # It started or settled after the first dump, but can't have run there for that long.
         sleeps_at = place(commonest.stack)
-    asleep = {r.stack for r in totals if place(r.stack) == sleeps_at or is_idle_stack(in_python(r.stack))}
+    asleep = {r.stack for r in totals if place(r.stack) == sleeps_at or classify(in_python(r.stack)).wait}
 
     def does_no_work(stack: int) -> bool:
         frames = in_python(stack)
-        return bool(frames) and (frames[-1].file.endswith(_PURE_WAITS) or only_sleeps(frames[-1]))
+        return bool(frames) and (_only_waits(frames[-1]) or only_sleeps(frames[-1]))
 
     # Other lines that a thread sleeps on can work too: a read copies data, and uvloop runs in C.
     false = {stack for stack in asleep if only_woken or does_no_work(stack)}
@@ -53,6 +53,11 @@ def without_woken_samples(
     suspect = sum(run.weight for run in runs if run.stack in asleep)
     excess = min(sum(run.weight for run in runs) - thread.cpu_seconds, suspect)
     return _thinned(runs, asleep, 1 - excess / suspect) if excess > 0 else runs
+
+
+def _only_waits(frame: Frame) -> bool:
+    known = roles(frame)
+    return bool(known & {"event", "join", "select"}) or (frame.function == "_worker" and "item" in known)
 
 
 def _thinned(runs: list[SampleRun], stacks: set[int], keep: float) -> list[SampleRun]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from fleetprof.common.event_loops import LoopPosition, LoopType, is_in_greenlet, loop_position
+from fleetprof.profile.meaning.event_loops import LoopPosition, LoopType, is_in_greenlet, loop_position
 from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.tasks.model import TaskType
@@ -175,7 +175,7 @@ class Loops:
     def _unmarked_position(self, frames: Sequence[Frame]) -> LoopPosition | None:
         process = self.process
         if is_in_greenlet(frames) and process.has_imported(*_GEVENT_LOOPS):
-            return LoopPosition("gevent", True)
+            return LoopPosition("gevent", frames[0])
         depth = next((at for at, frame in enumerate(frames) if frame[:2] in process.stacks.coroutines), 0)
         if depth and process.has_imported("uvloop"):
             self._uvloop_callers.add(frames[depth - 1])

@@ -7,7 +7,7 @@ Given a `FlightPlan` instead, the reader sends a `FlightReport` every second unt
 
 from typing import Literal, NotRequired, TypedDict
 
-from fleetprof.common.event_loops import LoopType
+from fleetprof.profile.meaning.event_loops import LoopType
 from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.tasks.snapshot import Awaited, Snapshot
 

@@ -1,0 +1,112 @@
+"""Findings about the function that takes most of the time or memory."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fleetprof.common.text import format_value
+from fleetprof.model.codes import FindingCode, WarningCode
+from fleetprof.model.kinds import KINDS, TRACED_KINDS
+from fleetprof.model.options import PAUSE_EFFECT
+from fleetprof.model.summary import TopFunction
+from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.frames.location import describe_call, describe_frame
+from fleetprof.profile.meaning.known_frames import roles
+from fleetprof.profile.tables.application import held_share
+
+_HOT_SHARE = 0.4
+_COMPILED_SHARE = 0.5
+_HOT_CPU = 0.1
+_MIN_SAMPLES = 20
+_NOTABLE_BYTES = 2**20
+
+
+class _Hottest(NamedTuple):
+    function: TopFunction
+    value: float
+    share: float
+    # A clause that names its library call or, for a library function, its caller in the application.
+    clause: str
+
+
+def _hottest(context: Context) -> _Hottest | None:
+    """One of the application's functions if possible, because that is the code that the user can change."""
+    own = max(context.application, key=held_share, default=None)
+    if own and held_share(own) >= _HOT_SHARE:
+        return _Hottest(own, own.total_value, own.total_share, describe_call(own.spends_in, own.total_value))
+    if not context.top or (top := context.top[0]).self_share < _HOT_SHARE:
+        return None
+    # An event loop that has little to do spends most of it in `select`.
+    if not top.file or "select" in roles((top.function, top.file, top.line)):
+        return None
+    caller = None if top.application else top.caller
+    return _Hottest(
+        top, top.self_value, top.self_share, f", called from {describe_frame(caller)}" if caller else ""
+    )
+
+
+def hot_function(context: Context) -> Iterator[Found]:
+    profile = context.profile
+    if profile.kind not in ("cpu", "gil") or not (hottest := _hottest(context)):
+        return
+    function, value, share, clause = hottest
+    samples = sum(run.samples for run in profile.totals())
+    # A large share of very little CPU time is not a problem.
+    if samples < _MIN_SAMPLES or value < _HOT_CPU * profile.elapsed:
+        return
+    detail = f"{describe_frame(function)} takes {share:.0%} of the {KINDS[profile.kind].label} time{clause}"
+    if any(warning.code == WarningCode.OVERCOUNTED for warning in profile.warnings):
+        detail += ". That includes time spent waiting to run"
+    yield Found(
+        code=FindingCode.HOT_FUNCTION,
+        detail=detail + ".",
+        evidence={**function.model_dump(), "samples": samples},
+        next_step=context.steps.show(lines=function.function),
+    )
+
+
+def compiled_code(context: Context) -> Iterator[Found]:
+    profile = context.profile
+    cpu_seconds = sum(process.cpu_seconds or process.total for process in profile.processes)
+    in_threads = sum(process.native_thread_cpu_seconds for process in profile.processes)
+    callers = [process for process in profile.processes if process.compiled_call and not profile.narrowed]
+    in_calls = sum(process.cpu_seconds or process.total for process in callers)
+    if profile.kind != "cpu" or max(in_calls, in_threads) <= max(
+        _COMPILED_SHARE * cpu_seconds, _HOT_CPU * profile.elapsed
+    ):
+        return
+    process = max(callers or profile.processes, key=lambda each: each.cpu_seconds or each.total)
+    if (call := process.compiled_call) and sum(run.samples for run in profile.totals()) < _MIN_SAMPLES:
+        return
+    detail = "Most of the time is in compiled code" + (
+        f" that {describe_frame(call)} calls." if call else "."
+    )
+    if in_threads >= _HOT_CPU * cpu_seconds:
+        detail += f" Threads without Python frames used {in_threads / cpu_seconds:.0%} of the CPU time."
+    if call:
+        detail += f" `--native` shows what that code does, but pauses the process. {PAUSE_EFFECT}"
+    yield Found(
+        code=FindingCode.COMPILED_CODE,
+        detail=detail,
+        evidence={**(call._asdict() if call else {}), "native_thread_cpu_seconds": in_threads},
+        next_step=context.steps.capture("cpu", process, native=True) if call else None,
+    )
+
+
+def top_allocator(context: Context) -> Iterator[Found]:
+    profile = context.profile
+    if profile.kind not in TRACED_KINDS or not (hottest := _hottest(context)):
+        return
+    function, value, share, clause = hottest
+    if value < _NOTABLE_BYTES:
+        return
+    where, size = describe_frame(function), format_value(value, "bytes")
+    code, detail = FindingCode.LARGE_ALLOCATION, f"{where} held {size} at the peak"
+    if profile.leaks:
+        code = FindingCode.LEAK
+        detail = f"{where} allocated {size} that was not freed in {profile.elapsed:.1f} s"
+    yield Found(
+        code=code,
+        detail=f"{detail}: {share:.0%} of the total{clause}.",
+        evidence=function.model_dump(),
+        next_step=context.steps.show(lines=function.function),
+    )

@@ -1,0 +1,126 @@
+"""Findings about processes and threads that use no CPU."""
+
+from collections.abc import Iterator
+
+from fleetprof.common.text import capitalized, format_value, plural, shorten
+from fleetprof.model.codes import FindingCode
+from fleetprof.model.kinds import SAMPLED_KINDS
+from fleetprof.profile.findings.parties import waiting
+from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.meaning.application import is_in_request
+from fleetprof.profile.meaning.classify import classify
+from fleetprof.profile.meaning.idle import IdleSamples, uses_no_cpu
+from fleetprof.profile.meaning.wait_graph import WaitGraph
+
+# Of a core, and as a multiple of the parent's own CPU time.
+_BUSY_CHILD_CPU, _CHILD_RATIO = 0.05, 2
+_CHILDREN_NAMED = 2
+# Of a wall profile's length. A health check takes less.
+_NOTABLE_WAIT = 0.05
+_STOPS = {
+    "signal": "by a signal, such as SIGSTOP or Ctrl-Z. `kill -CONT {pid}` resumes it",
+    "tracer": "by a debugger or another tracer. `grep TracerPid /proc/{pid}/status` names it",
+}
+
+
+def process_stopped(context: Context, graph: WaitGraph) -> Iterator[Found]:
+    if (process := graph.process).stopped:
+        detail = f"Pid {process.pid} is stopped, and runs nothing. It was stopped {_STOPS[process.stopped]}."
+        step = context.steps.capture("stacks", process)
+        yield Found(
+            FindingCode.PROCESS_STOPPED,
+            detail.format(pid=process.pid),
+            {"cause": process.stopped},
+            step,
+            process=process,
+        )
+
+
+def idle(context: Context) -> Iterator[Found]:
+    """Using no CPU is not being idle if requests wait meanwhile."""
+    profile, first = context.profile, next(iter(context.profile.processes), None)
+    if profile.kind not in SAMPLED_KINDS or not first or not all(map(uses_no_cpu, profile.processes)):
+        return
+    cpu_seconds = sum(process.cpu_seconds or 0.0 for process in profile.processes)
+    used = f"{format_value(cpu_seconds, 'seconds')} of CPU in {profile.elapsed:.1f} s"
+    parties = [(graph.process.pid, party) for graph in context.graphs for party in graph.parties]
+    threads = [
+        {"pid": pid, "thread_id": t.thread_id, "name": t.name, "frames": [f._asdict() for f in p.stack[::-1]]}
+        for pid, p in parties[:100]
+        if (t := p.thread)
+    ]
+    evidence = {"cpu_seconds": cpu_seconds, "threads": threads}
+    children = [child for child in first.children if child.python]
+    step = context.steps.capture("stacks", first, subprocesses=bool(children))
+    blocked = {
+        party: party.count for _, party in parties if party.meaning.is_surely_blocked and not party.is_relay
+    }
+    if blocked or _has_long_wait(context):
+        # A wall profile's own table says where the time goes.
+        if profile.kind != "wall":
+            step = context.steps.capture("wall", first, tasks=any(party.tasks for party in blocked))
+            detail = f"The time goes to waiting, with {used}: {waiting(blocked)}."
+            yield Found(FindingCode.MOSTLY_WAITING, detail, evidence, step, fault=False)
+        return
+    detail = f"{'Every process' if profile.processes[1:] else 'The process'} was idle: {used}."
+    shown = [party for _, party in parties if party.meaning.wait != "work" or party.thread]
+    for party in sorted(shown, key=lambda party: (party.meaning.status == "idle", -party.count))[:1]:
+        detail += f" {capitalized(waiting({party: party.count}))}."
+    if not profile.processes[1:] and children:
+        detail += f" `subprocesses` would add {plural(len(children), 'Python descendant')}."
+    yield Found(FindingCode.IDLE, detail, evidence, step, fault=False)
+
+
+def _has_long_wait(context: Context) -> bool:
+    """A wall profile shows the waits that began and ended within it too."""
+    profile, seconds = context.profile, 0.0
+    for run in IdleSamples(profile).busy_totals() if profile.kind == "wall" else ():
+        stack = profile.frames_of(run.stack)
+        seconds += run.weight * (is_in_request(stack) or classify(stack, profile.packages).is_surely_blocked)
+    return seconds >= _NOTABLE_WAIT * profile.elapsed
+
+
+def busy_children(context: Context, graph: WaitGraph) -> Iterator[Found]:
+    process = graph.process
+    busy = sorted((child for child in process.children if child.cpu_seconds), key=lambda c: -c.cpu_seconds)
+    theirs, own = sum(c.cpu_seconds for c in busy) + process.other_children_cpu_seconds, process.cpu_seconds
+    if (
+        not process.elapsed
+        or own is None
+        or theirs < max(_BUSY_CHILD_CPU * process.elapsed, _CHILD_RATIO * own)
+    ):
+        return
+    busy = [child for child in busy if child.cpu_seconds >= _BUSY_CHILD_CPU * theirs] or busy
+    named = [
+        f"pid {c.pid}" + (f" ({shorten(c.command, 40)})" if c.command else "") for c in busy[:_CHILDREN_NAMED]
+    ]
+    named += [f"{len(busy) - _CHILDREN_NAMED:,} more"] if busy[_CHILDREN_NAMED:] else []
+    named += ["others that lived only briefly"] if 2 * process.other_children_cpu_seconds > theirs else []
+    in_python = 2 * sum(child.cpu_seconds for child in busy if child.python) > theirs
+    callers = {party: 1 for party in graph.threads.values() if party.meaning.wait == "child"}
+    yield Found(
+        FindingCode.BUSY_CHILDREN,
+        f"The work is in child processes, which used {theirs / process.elapsed:.0%} of a core, and pid "
+        f"{process.pid} itself {own / process.elapsed:.0%}. "
+        + (f"{capitalized(waiting(callers))}. " if callers else "")
+        + f"They are {', '.join(named)}."
+        + (" `--subprocesses` profiles them." if in_python else ""),
+        {"children": [child.model_dump() for child in busy], "cpu_seconds": round(theirs, 3)},
+        context.steps.capture(graph.profile.kind if in_python else "wall", process, subprocesses=in_python),
+        process=process,
+    )
+
+
+def parked_threads(context: Context) -> Iterator[Found]:
+    profile, samples = context.profile, IdleSamples(context.profile)
+    if profile.kind != "wall" or profile.tasks:
+        return
+    sampled = [samples.is_parked(process, thread) for process, thread in profile.threads() if thread.runs]
+    if len(sampled) > (parked := sum(sampled)) >= max(2, len(sampled) / 2):
+        yield Found(
+            FindingCode.PARKED_THREADS,
+            f"{parked} of {len(sampled)} threads only waited for work. `fold_idle` leaves them out.",
+            {"parked": parked, "threads": len(sampled)},
+            context.steps.show(fold_idle=True),
+            fault=False,
+        )

@@ -1,0 +1,68 @@
+"""Threads and tasks as the subjects of sentences."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from fleetprof.common.text import capitalized
+from fleetprof.profile.fleet.members import thread_name
+from fleetprof.profile.fleet.tasks import count_of
+from fleetprof.profile.meaning.classify import Place
+from fleetprof.profile.meaning.wait_graph import Obstacle, Party, WaitGraph
+
+Counted = Mapping[Party, int]
+# For one holder, and for several.
+_HOLDS = {
+    "lock": ("holds the lock", "hold the lock"),
+    "semaphore": ("holds the semaphore", "hold the semaphore"),
+    "pool": ("holds the pool's connections", "hold the pool's connections"),
+    "executor": ("fills the thread pool", "fill the thread pool"),
+    "future": ("runs the job", "run the jobs"),
+    "import": ("imports the module", "import the module"),
+}
+
+
+def by_place(parties: Counted) -> list[dict[Party, int]]:
+    """The largest group first."""
+    groups: dict[tuple[Place, bool], dict[Party, int]] = defaultdict(dict)
+    for party, count in parties.items():
+        groups[party.place, party.tasks is None][party] = count
+    return sorted(groups.values(), key=lambda group: -sum(group.values()))
+
+
+def name_of(group: Counted) -> str:
+    """`thread scrubber`, or `6 tasks`"""
+    party, count = next(iter(group)), sum(group.values())
+    if party.thread and count == 1:
+        return thread_name(party.thread)
+    return count_of(count, party.tasks.type if party.tasks else "thread")
+
+
+def waiting(parties: Counted, one: str = "waits", several: str = "wait") -> str:
+    """`412 tasks wait in Semaphore.acquire, called from fetch_price (shop.py:31), and 3 more in ...`"""
+    first, *others = by_place(parties)
+    sentence = f"{name_of(first)} {several if sum(first.values()) > 1 else one} in {next(iter(first)).place}"
+    if functions := functions_of({party: count for group in others for party, count in group.items()}):
+        where = "in " + " and ".join(functions[:2]) + (" and elsewhere" if functions[2:] else "")
+        sentence += f", and {sum(sum(group.values()) for group in others):,} more {where}"
+    return sentence
+
+
+def holding(graph: WaitGraph, obstacle: Obstacle, holders: Counted) -> str:
+    """Who holds it and where they are, and then the root, if they wait for another in turn."""
+    first, *others = by_place(holders)
+    party, path = next(iter(first)), graph.path(obstacle)
+    verbs = _HOLDS.get(obstacle.type, ("holds it", "hold it"))
+    if not obstacle.holders:
+        verbs = (f"is past the {obstacle.type}", f"are past the {obstacle.type}")
+    elif party.thread and not (obstacle.is_certain or obstacle.resource):
+        verbs = ("seems to hold the lock", "seem to hold the lock")
+    stays = ("waits", "wait") if party.place.call and party.meaning.status != "working" else ("is", "are")
+    one, several = (f"{verb}, and {stay}" for verb, stay in zip(verbs, stays, strict=True))
+    sentence = waiting(holders, *(stays if obstacle.type == "tasks" else (one, several)))
+    if path[1:] and not others:
+        sentence += f", while {waiting({path[-1]: path[-1].count}, 'is', 'are')}"
+    return capitalized(sentence) + "."
+
+
+def functions_of(parties: Counted) -> list[str]:
+    return list(dict.fromkeys(next(iter(group)).place.frame.function for group in by_place(parties)))

@@ -1,0 +1,37 @@
+"""What a rule is given, and what it returns."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from fleetprof.model.codes import FindingCode
+from fleetprof.model.next_step import NextStep
+from fleetprof.model.summary import ApplicationFunction, TopFunction
+from fleetprof.profile.findings.next_steps import NextSteps
+from fleetprof.profile.meaning.wait_graph import Party, WaitGraph
+from fleetprof.profile.model import Process, Profile
+
+
+class Context(NamedTuple):
+    profile: Profile
+    top: Sequence[TopFunction]
+    application: Sequence[ApplicationFunction]
+    steps: NextSteps
+    # One for each process.
+    graphs: Sequence[WaitGraph]
+
+
+class Found(NamedTuple):
+    code: FindingCode
+    detail: str
+    # One of the types in evidence.py, or the fields of a row of the summary.
+    evidence: Mapping[str, object]
+    next_step: NextStep | None
+    fault: bool = True
+    certainty: str = "certain"
+    # If it is about one process. In a batch, those with the same code and functions are told once.
+    process: Process | None = None
+    functions: Sequence[str] = ()
+    # Of those, the heaviest is told.
+    weight: float = 0.0
+    roots: Collection[Party] = ()
+    victims: Collection[Party] = ()

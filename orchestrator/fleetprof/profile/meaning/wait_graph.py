@@ -1,0 +1,284 @@
+"""Who waits for whom in one process. A deadlock is a cycle in this graph, and the culprit is a root."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.profile.meaning.application import is_in_request, own_frame, own_frames
+from fleetprof.profile.meaning.classify import (
+    CONTENDED,
+    Meaning,
+    Place,
+    classify,
+    classify_tasks,
+    classify_thread,
+    place_of,
+)
+from fleetprof.profile.meaning.known_frames import roles
+from fleetprof.profile.meaning.progress import (
+    computes,
+    gil_holder,
+    has_settled,
+    sign_of_progress,
+    waiting_share,
+)
+from fleetprof.profile.model import Frame, Process, Profile, Resource, TaskStack, Thread, add_up
+
+# Over less time, a lock that is merely busy would look the same.
+STUCK_SECONDS = 0.5
+# Threads meet at a healthy lock now and then, but not in so many dumps in a row.
+QUEUE_THREADS, QUEUE_TASKS, QUEUE_DUMPS = 2, 5, 3
+
+
+@dataclass(eq=False)
+class Party:
+    """A thread, or the tasks that have one stack."""
+
+    stack: Sequence[Frame]
+    meaning: Meaning
+    place: Place
+    in_request: bool
+    thread: Thread | None = None
+    tasks: TaskStack | None = None
+    count: int = 1
+    # How many were seen to stay where they are. None if they weren't watched.
+    stayed: int | None = None
+    # In a sampled profile, how much of its time a thread spent in this wait.
+    share: float = 0.0
+    waits_for: "Obstacle | None" = None
+
+    @property
+    def is_relay(self) -> bool:
+        """Middleware only waits for the next handler, which another task or thread runs."""
+        below = takewhile(self.place.frame.__ne__, reversed(self.stack))
+        return self.tasks is not None and any("handover" in roles(frame) for frame in below)
+
+
+@dataclass(eq=False)
+class Obstacle:
+    """What parties wait for. The numbers say how many of a party's tasks."""
+
+    # A `Wait`, a type of `Resource`, `gil`, `tasks`, or empty if only the place is known.
+    type: str
+    waiters: dict[Party, int] = field(default_factory=dict)
+    holders: dict[Party, int] = field(default_factory=dict)
+    # All of its holders were read from memory, and none is guessed or missing.
+    is_certain: bool = False
+    resource: Resource | None = None
+
+    @property
+    def count(self) -> int:
+        return sum(self.waiters.values())
+
+    @property
+    def is_contended(self) -> bool:
+        return self.type in (*CONTENDED, "executor")
+
+
+class WaitGraph:
+    def __init__(self, profile: Profile, process: Process) -> None:
+        self.profile, self.process = profile, process
+        self._by_key: dict[Hashable, Obstacle] = {}
+        self._gil_holder = gil_holder(profile, process)
+        threads = () if profile.tasks else process.threads
+        self.threads = {t.thread_id: party for t in threads if (party := self._thread_party(t))}
+        self.tasks = [self._task_party(tasks) for tasks in process.tasks or ()]
+        self.parties = [*self.threads.values(), *self.tasks]
+        self._add_resources()
+        self.gil = self._add_gil()
+        for party in self.parties:
+            if not party.waits_for and party.meaning.status == "blocked":
+                self._add_wait(party)
+        if profile.kind not in DUMP_KINDS and not profile.tasks:
+            self._add_waits_over_time()
+        self.obstacles = sorted(self._by_key.values(), key=lambda o: -o.count - sum(o.holders.values()))
+
+    def _party(self, stack: Sequence[Frame], meaning: Meaning) -> Party:
+        return Party(stack, meaning, place_of(stack, meaning, self.profile.packages), is_in_request(stack))
+
+    def _thread_party(self, thread: Thread) -> Party | None:
+        """A sampled profile's dump is of its first moment, so its samples may show the place better."""
+        settled = has_settled(self.profile, thread)
+        if thread.runs and (settled or not thread.dump or thread is self._gil_holder):
+            stack = self.profile.frames_of(max(add_up(thread.runs), key=lambda run: run.weight).stack)
+        elif thread.dump:
+            stack = self.profile.frames_of(thread.dump.stack)
+        else:
+            return None
+        party = self._party(stack, classify_thread(self.profile, thread, stack))
+        party.thread = thread
+        if thread.progress:
+            party.stayed = int(
+                settled
+                or (thread.dump is not None and not sign_of_progress(self.profile, self.process, thread))
+            )
+        return party
+
+    def _task_party(self, tasks: TaskStack) -> Party:
+        party = self._party(self.profile.frames_of(tasks.stack), classify_tasks(self.profile, tasks))
+        party.tasks, party.count, party.stayed = tasks, tasks.count, tasks.stayed
+        if tasks.lock and not party.place.call and self.profile.is_application(party.place.frame.file):
+            party.place = party.place._replace(call=tasks.lock + ".acquire" * tasks.lock.endswith("phore"))
+        return party
+
+    def _named(
+        self, threads: Iterable[int | None], tasks: Iterable[tuple[int, int]] = ()
+    ) -> dict[Party, int]:
+        """A filter may have left some of them out."""
+        found = {self.threads[each]: 1 for each in threads if each in self.threads}
+        return found | {self.tasks[index]: count for index, count in tasks}
+
+    def _link(self, key: Hashable, new: Obstacle, waiters: dict[Party, int]) -> Obstacle:
+        obstacle = self._by_key.setdefault(key, new)
+        for party, count in waiters.items():
+            party.waits_for, obstacle.waiters[party] = obstacle, count
+        return obstacle
+
+    def _add_resources(self) -> None:
+        for number, each in enumerate(self.process.resources):
+            holders = self._named(each.holding_threads, each.holding_tasks)
+            waiters = self._named(each.waiting_threads, each.waiting_tasks)
+            # Each waiter has a future of its own, so those are taken together by their places.
+            key = tuple(party.place for party in [*waiters, *holders]) if each.type == "future" else number
+            is_whole = sum(holders.values()) >= (each.size or 1)
+            self._link(key, Obstacle(each.type, {}, {}, is_whole, each), waiters).holders.update(holders)
+
+    def _add_gil(self) -> Obstacle | None:
+        """No thread can release a lock without the GIL, so waiters for a lock wait for it too."""
+        if not (holder := self._gil_holder) or holder.thread_id not in self.threads:
+            return None
+        waiters = {
+            party: 1
+            for party in self.threads.values()
+            if (thread := party.thread) and thread is not holder and not party.waits_for
+            if waiting_share(thread, "gil") > 0.5 or (thread.lock and not thread.lock.owner_was_read)
+        }
+        return self._link("gil", Obstacle("gil", holders={self.threads[holder.thread_id]: 1}), waiters)
+
+    def _add_wait(self, party: Party) -> None:
+        wait, count = party.meaning.wait or "", party.count
+        key: Hashable = (wait, party.place, party.tasks is None)
+        obstacle = Obstacle(wait)
+        if party.thread and (lock := party.thread.lock) and wait == "lock":
+            obstacle.holders = self._named([lock.holder])
+            obstacle.is_certain = lock.owner_was_read and bool(obstacle.holders)
+            key = (key, lock.holder)
+        elif (tasks := party.tasks) and tasks.awaits:
+            obstacle = Obstacle("tasks", holders=self._named((), tasks.awaits))
+            key = party
+        elif tasks and (tasks.lock or tasks.holders) and wait != "pool":
+            # Each waiter of a pool has an event of its own, and so may each task have its own lock.
+            obstacle.holders, count = self._named((), tasks.holders), min(count, tasks.lock_waiters or count)
+            obstacle.is_certain = bool(tasks.holders)
+            key = (tasks.lock, tasks.lock_waiters, *tasks.holders) if tasks.lock_waiters > count else party
+        self._link(key, obstacle, {party: count})
+
+    def _add_waits_over_time(self) -> None:
+        """A thread may spend much of a profile in a queue, and yet be elsewhere in the dump."""
+        keys = {obstacle: key for key, obstacle in self._by_key.items()}
+        at_place = {
+            party.place.frame: keys[party.waits_for] for party in self.threads.values() if party.waits_for
+        }
+        for thread in self.process.threads:
+            if party := self._party_over_time(thread):
+                own = self.threads.get(thread.thread_id)
+                if own and own.waits_for and own.place.frame == party.place.frame:
+                    own.share = party.share
+                else:
+                    key = at_place.get(party.place.frame, party.place)
+                    self._link(key, Obstacle(party.meaning.wait or ""), {party: 1})
+
+    def _party_over_time(self, thread: Thread) -> Party | None:
+        profile, runs = self.profile, add_up(thread.runs) if self.profile.kind == "wall" else []
+        meanings = {run: classify(profile.frames_of(run.stack), profile.packages) for run in runs}
+        if queued := [run for run in runs if meanings[run].wait in ("pool", "semaphore")]:
+            most = max(queued, key=lambda run: run.weight)
+            party = self._party(profile.frames_of(most.stack), meanings[most])
+            party.share = sum(run.weight for run in queued) / sum(run.weight for run in runs)
+        elif thread.lock_frame is not None:
+            stacks = (
+                profile.frames_of(r.stack) for r in runs if thread.lock_frame in profile.stacks[r.stack]
+            )
+            party = self._party(next(stacks, [profile.frames[thread.lock_frame]]), Meaning("blocked", "lock"))
+            party.share = waiting_share(thread, "lock")
+        else:
+            return None
+        party.thread = thread
+        return party
+
+    def path(self, obstacle: Obstacle) -> list[Party]:
+        """From its main holder, through those that each waits for, to the root or round a cycle."""
+        path: list[Party] = []
+        current: Obstacle | None = obstacle
+        while current and current.holders:
+            holders = current.holders
+            # A holder that waits for the same thing again is a victim too, so another says more.
+            holder = max(holders, key=lambda party: (party.waits_for is not current, holders[party]))
+            if holder in path:
+                break
+            path.append(holder)
+            current = holder.waits_for
+        return path
+
+    def deadlocked(self) -> list[Party]:
+        """The threads that stayed waiting for things that only others of them can release."""
+        stuck = [p for p in self.threads.values() if p.stayed and p.waits_for and p.waits_for.is_certain]
+        while True:
+            known = set(stuck)
+            kept = [party for party in stuck if party.waits_for and known.issuperset(party.waits_for.holders)]
+            if len(kept) == len(stuck):
+                return stuck
+            stuck = kept
+
+    def cycle(self) -> list[Party]:
+        """Each waits for the next. A cycle of locks is certain at once, but other waits often time out."""
+        for party in self.deadlocked():
+            path = self.path(party.waits_for) if party.waits_for else []
+            is_sure = all(self.has_stayed(p) or (p.waits_for and p.waits_for.type == "lock") for p in path)
+            if path[-1:] == [party] and is_sure:
+                return [party, *path[:-1]]
+        return []
+
+    def has_stayed(self, party: Party) -> bool:
+        """Whether a thread stayed in a wait of the application's for long enough to mean something."""
+        is_own = party.in_request or self.runs_own_code(party)
+        return bool(party.stayed) and self.process.watched_seconds >= STUCK_SECONDS and is_own
+
+    def runs_own_code(self, party: Party) -> bool:
+        """The program that `python -c` runs has no file."""
+        return bool(own_frame(party.stack, self.profile.packages)) or party.stack[-1].file == "<string>"
+
+    def works(self, party: Party) -> bool:
+        """True too if it wasn't watched."""
+        return not party.stayed or bool(party.thread and computes(self.process, party.thread))
+
+    def has_lasting_queue(self, obstacle: Obstacle) -> bool:
+        """Whether threads queued there in each of several dumps, if not the same threads."""
+        ends = {(party.place.frame, party.stack[-1]) for party in obstacle.waiters}
+        queued = Counter[int]()
+        for thread in self.process.threads:
+            earlier = thread.progress.earlier_stacks[::-1] if thread.progress else []
+            for age, stack in enumerate(map(self.profile.frames_of, earlier)):
+                queued[age] += any(end == stack[-1] and place in stack for place, end in ends)
+        return min(obstacle.count, *(queued[age] for age in range(QUEUE_DUMPS - 1))) >= QUEUE_THREADS
+
+    def past(self, waiter: Party) -> dict[Party, int]:
+        """Where no holder is known: those that have got further in the waiter's innermost functions."""
+        for caller in own_frames(waiter.stack, self.profile.packages)[:-3:-1]:
+            if found := {
+                party: party.count
+                for party in self.parties
+                if party.meaning.wait not in CONTENDED and party.meaning.status != "idle"
+                if any(frame[:2] == caller[:2] and frame.line >= caller.line for frame in party.stack)
+                if party.waits_for is not waiter.waits_for
+            }:
+                return found
+        return {}
+
+
+def has_workers(stacks: Iterable[Sequence[Frame]]) -> bool:
+    """Whether one of a process's threads may be about to give another its result."""
+    kinds = ("worker", "process_pool", "loop")
+    return any(not roles(frame).isdisjoint(kinds) for stack in stacks for frame in stack)

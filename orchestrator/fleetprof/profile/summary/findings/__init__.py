@@ -1,1 +1,0 @@
-"""Findings: simple rules that are applied to a profile. Each gives its evidence, and the next command."""

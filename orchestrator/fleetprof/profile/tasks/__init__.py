@@ -1,1 +1,0 @@
-"""Suspended asyncio tasks and greenlets: what each stack waits for, and their groups over a batch."""

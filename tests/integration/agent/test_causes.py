@@ -1,0 +1,92 @@
+"""The first lines of an answer name the cause as a fault, and a healthy twin's answer has no fault."""
+
+import re
+import signal
+
+import pytest
+
+from fleetprof.formats.brief import brief_text
+from fleetprof.profile.narrow import narrow
+from fleetprof.profile.summary.summarize import summarize
+from support.postgres import postgres
+from support.processes import Processes
+
+DUMP, PROFILE = ("stacks", 1.0, {}), ("cpu", 1.0, {})
+# The case, its capture, the one fault, and what the answer says, in that order.
+CASES = [
+    (
+        "futures",
+        ("wall", 0.7, {}),
+        "threads_waiting",
+        ["4 threads stayed blocked", "Future.result", "settle_payment"],
+    ),
+    ("nested_jobs", DUMP, "possible_deadlock", ["2 threads fill the thread pool", "resize_all", "same pool"]),
+    ("pipe", DUMP, "possible_deadlock", ["collect_rows", "full pipe"]),
+    ("imports", DUMP, "possible_deadlock", ["load_codec", "the import of codec_"]),
+    ("children", DUMP, "tasks_waiting", ["12 tasks wait", "quote", "Victims: 6 tasks", "best_quote"]),
+    (
+        "connections",
+        DUMP,
+        "tasks_waiting",
+        ["2 tasks hold the pool's", "monthly_report", "Victims: 6", "health_check"],
+    ),
+    ("threads", DUMP, "tasks_waiting", ["2 threads fill the thread pool", "render_invoice", "Victims: 6"]),
+    (
+        "database",
+        ("stacks", 1.0, {"repeat": 3, "interval": 1}),
+        "threads_waiting",
+        ["stayed blocked", "reserve_seat"],
+    ),
+    ("stopped", DUMP, "process_stopped", ["is stopped", "kill -CONT"]),
+    # These two use a whole core, so they start last.
+    ("gil", DUMP, "gil_held", ["checker keeps the GIL", "check_address", "Victims:", "record_visit"]),
+    ("spinning", PROFILE, "loop_spinning", ["spins", "_deliver_cancellation", "tail_log"]),
+]
+
+
+@pytest.fixture(scope="module")
+def answers(agent, tmp_path_factory):
+    """A capture of a blocked process takes a second or more, so they overlap."""
+    with postgres() as url, Processes() as started:
+        env, calls = {"FOLDER": tmp_path_factory.mktemp("causes"), "DATABASE_URL": url}, {}
+        for cases in (CASES[:-2], CASES[-2:]):
+            targets = started.targets(
+                "causes", [(case[0], twin) for case in cases for twin in ("", "healthy")], env=env
+            )
+            for (name, twin), target in targets.items():
+                if (name, twin) == ("stopped", ""):
+                    target.send_signal(signal.SIGSTOP)
+                kind, seconds, options = next(case[1] for case in cases if case[0] == name)
+                calls[name, twin] = agent.begin(kind, target.pid, seconds, **options)
+        profiles = {key: agent.collect(*call).profile for key, call in calls.items()}
+    return {key: summarize(narrow(each, fold_idle=each.kind == "wall")) for key, each in profiles.items()}
+
+
+def faults(summary):
+    """Whether the node is crowded depends on the other tests."""
+    return [each.code for each in summary.findings if each.fault and each.code != "cpu_starved"]
+
+
+@pytest.mark.parametrize(("name", "code", "phrases"), [(name, *rest) for name, _, *rest in CASES])
+def test_the_first_lines_name_the_cause_and_then_its_victims(answers, name, code, phrases):
+    opening = " ".join(brief_text(answers[name, ""]).splitlines()[:3])
+
+    assert faults(answers[name, ""]) == [code], opening
+    assert re.search(".*".join(map(re.escape, phrases)), opening), opening
+
+
+@pytest.mark.parametrize("name", [case[0] for case in CASES])
+def test_a_healthy_twin_has_no_fault(answers, name):
+    assert faults(answers[name, "healthy"]) == []
+
+
+def test_a_dump_marks_the_root_and_its_victims(answers):
+    threads = answers["gil", ""].threads
+
+    assert [thread.name for thread in threads if thread.blame == "root"] == ["checker"]
+    assert [thread.blame for thread in threads if "repeat" in thread.name] == ["victim"] * 3
+
+
+def test_waking_is_not_progress(answers):
+    stuck, healthy = (answers["database", twin].movement for twin in ("", "healthy"))
+    assert (len(stuck.unmoved), len(healthy.unmoved)) == (1, 0)
