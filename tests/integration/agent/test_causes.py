@@ -2,6 +2,7 @@
 
 import re
 import signal
+from functools import partial
 
 import pytest
 
@@ -10,8 +11,11 @@ from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize
 from support.postgres import postgres
 from support.processes import Processes
+from support.waiting import wait_for
 
 DUMP, PROFILE = ("stacks", 1.0, {}), ("cpu", 1.0, {})
+# A crowded machine gives fewer, and then nothing is claimed.
+ENOUGH_SAMPLES = 20
 # The case, its capture, the one fault, and what the answer says, in that order.
 CASES = [
     (
@@ -50,16 +54,25 @@ def answers(agent, tmp_path_factory):
     with postgres() as url, Processes() as started:
         env, calls = {"FOLDER": tmp_path_factory.mktemp("causes"), "DATABASE_URL": url}, {}
         for cases in (CASES[:-2], CASES[-2:]):
-            targets = started.targets(
-                "causes", [(case[0], twin) for case in cases for twin in ("", "healthy")], env=env
-            )
-            for (name, twin), target in targets.items():
-                if (name, twin) == ("stopped", ""):
+            captures = {(name, twin): capture for name, capture, *_ in cases for twin in ("", "healthy")}
+            for key, target in started.targets("causes", captures, env=env).items():
+                if key == ("stopped", ""):
                     target.send_signal(signal.SIGSTOP)
-                kind, seconds, options = next(case[1] for case in cases if case[0] == name)
-                calls[name, twin] = agent.begin(kind, target.pid, seconds, **options)
-        profiles = {key: agent.collect(*call).profile for key, call in calls.items()}
+                kind, seconds, options = captures[key]
+                calls[key] = target, agent.begin(kind, target.pid, seconds, **options)
+        profiles = {}
+        for key, (target, call) in calls.items():
+            captured = agent.collect(*call)
+            if key == ("spinning", "") and captured.summary.samples < ENOUGH_SAMPLES:
+                captured = wait_for(partial(well_sampled, agent, target.pid), "a core for it", 60)
+            profiles[key] = captured.profile
+            target.kill()
     return {key: summarize(narrow(each, fold_idle=each.kind == "wall")) for key, each in profiles.items()}
+
+
+def well_sampled(agent, pid):
+    captured = agent.capture("cpu", pid, 3.0)
+    return captured.summary.samples >= ENOUGH_SAMPLES and captured
 
 
 def faults(summary):

@@ -1,13 +1,13 @@
 """The finding `possible_deadlock`: a cycle of waits, or waits that nothing is seen to be able to end."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from fleetprof.common.text import shorten
 from fleetprof.model.codes import FindingCode
 from fleetprof.profile.findings.evidence import Cause, TaskDeadlock, ThreadDeadlock, waiters
-from fleetprof.profile.findings.parties import functions_of, holding, name_of, waiting
+from fleetprof.profile.findings.parties import Counted, holding, name_of, waiting
 from fleetprof.profile.findings.rule import Context, Found
-from fleetprof.profile.fleet.tasks import count_of
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.wait_graph import STUCK_SECONDS, Party, WaitGraph
 
@@ -16,47 +16,50 @@ _STREAMS = {1: "its stdout", 2: "its stderr"}
 _AWAITED = {"future": "a job that {} runs", "import": "the import of {name}, which {} is running"}
 
 
+class _Verdict(NamedTuple):
+    cause: Cause
+    detail: str
+    roots: Counted
+
+
 def thread_deadlocks(context: Context, graph: WaitGraph) -> Iterator[Found]:
-    process = graph.process
-
-    def found(cause: Cause, detail: str, roots: list[Party], blocked: list[Party]) -> Found:
-        blocked = sorted(blocked, key=lambda party: party not in roots)
-        evidence = ThreadDeadlock(
-            cause=cause,
-            seconds=process.watched_seconds,
-            threads=len(process.threads),
-            blocked=waiters(dict.fromkeys(blocked, 1), process.pid),
-            cycle=[party.thread.thread_id for party in roots if party.thread and cause == "cycle"],
-        )
-        if (thread := blocked[0].thread) and thread.full_pipe:
-            evidence["child"] = thread.full_pipe.model_dump()
-        # First see whether it lasts. Then native frames show which call each thread is blocked in.
-        step = context.steps.capture("stacks", process, repeat=3, interval=5)
-        if process.dumps > 1 or cause == "cycle":
-            step = context.steps.capture("stacks", process, native=True)
-            detail += " Native frames show the blocked calls, but taking them pauses the process."
-        functions = functions_of(dict.fromkeys(roots, 1))
-        certainty = "certain" if cause == "cycle" else "likely"
-        code = FindingCode.POSSIBLE_DEADLOCK
-        return Found(code, detail, evidence, step, True, certainty, process, functions, 0, roots, blocked)
-
-    stuck = [party for party in graph.threads.values() if _is_stuck_at_lock(graph, party)]
+    stuck = {party: 1 for party in graph.threads.values() if _is_stuck_at_lock(graph, party)}
     if cycle := graph.cycle():
-        blocked = list(dict.fromkeys([*cycle, *graph.deadlocked(), *stuck]))
-        yield found(*_cycle(graph, cycle, blocked), cycle, blocked)
+        yield _found(context, graph, _cycle(graph, cycle), dict.fromkeys(graph.deadlocked(), 1) | stuck)
     elif stuck:
-        yield found(*_without_cycle(graph, stuck), stuck)
-    for party in graph.threads.values() if process.watched_seconds >= STUCK_SECONDS else ():
+        yield _found(context, graph, _without_cycle(graph, stuck), stuck)
+    for party in graph.threads.values() if graph.process.watched_seconds >= STUCK_SECONDS else ():
         if party.thread and (pipe := party.thread.full_pipe):
             child = f"pid {pipe.pid}" + (f" ({shorten(pipe.command, 40)})" if pipe.command else "")
             detail = (
-                f"The process is deadlocked: {name_of({party: 1})} waits in "
+                f"The process looks deadlocked: {name_of({party: 1})} waits in "
                 f"{describe_frame(party.place.frame)} for a child that is blocked writing to a full pipe: "
                 f"{child}, {_STREAMS.get(pipe.descriptor, f'descriptor {pipe.descriptor}')}. "
                 "Read the pipe or the queue before waiting for the child."
             )
-            yield found("full_pipe", detail, [party], [party])
-            return
+            yield _found(context, graph, _Verdict("full_pipe", detail, {party: 1}), {party: 1})
+
+
+def _found(context: Context, graph: WaitGraph, verdict: _Verdict, blocked: Counted) -> Found:
+    process, (cause, detail, roots) = graph.process, verdict
+    victims = {party: 1 for party in blocked if party not in roots}
+    detail += f" Victims: {waiting(victims)}." if victims else ""
+    evidence = ThreadDeadlock(
+        cause=cause,
+        seconds=process.watched_seconds,
+        threads=len(process.threads),
+        blocked=waiters({party: 1 for party in [*roots, *victims] if party in blocked}, process.pid),
+        cycle=[party.thread.thread_id for party in roots if party.thread and cause == "cycle"],
+    )
+    if (thread := next(iter(roots)).thread) and thread.full_pipe:
+        evidence["child"] = thread.full_pipe.model_dump()
+    # First see whether it lasts. Then native frames show which call each thread is blocked in.
+    step = context.steps.capture("stacks", process, repeat=3, interval=5)
+    if process.dumps > 1 or cause == "cycle":
+        step = context.steps.capture("stacks", process, native=True)
+        detail += " Native frames show the blocked calls, but taking them pauses the process."
+    certainty = "certain" if cause == "cycle" else "likely"
+    return Found(FindingCode.POSSIBLE_DEADLOCK, detail, evidence, step, True, certainty, roots, victims)
 
 
 def _is_stuck_at_lock(graph: WaitGraph, party: Party) -> bool:
@@ -65,7 +68,7 @@ def _is_stuck_at_lock(graph: WaitGraph, party: Party) -> bool:
     if not (obstacle and lock and obstacle.type == "lock" and graph.has_stayed(party)):
         return False
     # The holder is guessed from a variable's name, which two locks can share. So it can't rule out a cycle.
-    others = [each.thread.lock for each in graph.threads.values() if each.thread and each is not party]
+    others = (each.thread.lock for each in graph.threads.values() if each.thread and each is not party)
     if lock.holds_another and not lock.owner_was_read and any(each and each.holds_another for each in others):
         return True
     if path := graph.path(obstacle):
@@ -74,88 +77,65 @@ def _is_stuck_at_lock(graph: WaitGraph, party: Party) -> bool:
     return lock.holder is None and (lock.owner_was_read or all(each.stayed for each in obstacle.waiters))
 
 
-def _cycle(graph: WaitGraph, cycle: list[Party], blocked: list[Party]) -> tuple[Cause, str]:
+def _cycle(graph: WaitGraph, cycle: list[Party]) -> _Verdict:
     links = []
     for party, holder in zip(cycle, [*cycle[1:], cycle[0]], strict=True):
         obstacle = party.waits_for
         assert obstacle
+        if party is holder and obstacle.type == "lock":
+            detail = f"A thread is deadlocked: {waiting({party: 1})} for a lock that it holds already."
+            return _Verdict("self", detail, {party: 1})
+        if party in obstacle.holders:
+            what = "jobs that are queued in that same pool" if obstacle.type == "executor" else "more of it"
+            detail = f"{holding(graph, obstacle, obstacle.holders)}, for {what}. They are deadlocked."
+            return _Verdict("cycle", detail, obstacle.holders)
         name = obstacle.resource.name if obstacle.resource else ""
         awaited = _AWAITED.get(obstacle.type, "a {type} that {} holds")
         awaited = awaited.format(name_of({holder: 1}), name=name, type=obstacle.type)
         links.append(f"{name_of({party: 1})} waits in {describe_frame(party.place.frame)} for {awaited}")
-        if party is holder and obstacle.type == "lock":
-            return (
-                "self",
-                f"The process is deadlocked: {waiting({party: 1})} for a lock that it holds already.",
-            )
-        if party in obstacle.holders:
-            cycle[:] = obstacle.holders
-            what = "jobs that are queued in that same pool" if obstacle.type == "executor" else "more of it"
-            links = [f"{holding(graph, obstacle, obstacle.holders)[:-1]}, for {what}"]
-            break
-    victims = {party: 1 for party in blocked if party not in cycle}
-    return "cycle", f"The process is deadlocked: {'; '.join(links)}." + (
-        f" Victims: {waiting(victims)}." if victims else ""
-    )
+    return _Verdict("cycle", f"Threads are deadlocked: {'; '.join(links)}.", dict.fromkeys(cycle, 1))
 
 
-def _without_cycle(graph: WaitGraph, stuck: list[Party]) -> tuple[Cause, str, list[Party]]:
-    process, victims = graph.process, dict.fromkeys(stuck, 1)
-    during = f"{process.watched_seconds:.1f} s"
+def _without_cycle(graph: WaitGraph, stuck: Counted) -> _Verdict:
+    process, during = graph.process, f"{graph.process.watched_seconds:.1f} s"
     for obstacle in (party.waits_for for party in stuck if party.waits_for):
         if (path := graph.path(obstacle)) and path[-1] not in stuck:
-            detail = f"{holding(graph, obstacle, obstacle.holders)} It hasn't moved for {during}."
-            return "stuck_holder", f"{detail} Victims: {waiting(victims)}.", path[-1:]
+            detail = f"{holding(graph, obstacle, obstacle.holders)}. It hasn't moved for {during}."
+            return _Verdict("stuck_holder", detail, {path[-1]: 1})
     locks = {party: party.thread.lock for party in stuck if party.thread and party.thread.lock}
     # Those that hold a lock are the likely cause. The others only queue behind them.
-    roots = [party for party, lock in locks.items() if lock.holds_another] or stuck
-    blocked = waiting(dict.fromkeys(roots, 1), "stayed blocked on a lock", "stayed blocked on locks")
-    detail = f"The process may be deadlocked: for {during}, {blocked}."
-    first = stuck[0].waits_for
-    if len(stuck) == 1 and first and stuck[0] in first.holders:
-        return "self", f"{detail} It seems to hold that lock already, and a Lock can't be taken twice.", roots
+    roots = {party: 1 for party, lock in locks.items() if lock.holds_another} or stuck
+    detail = f"The process may be deadlocked: for {during}, {waiting(roots, 'stayed blocked on a lock')}."
+    first = next(iter(stuck))
+    holders = first.waits_for.holders if first.waits_for else {}
+    if len(stuck) == 1 and first in holders:
+        return _Verdict("self", f"{detail} It seems to hold that lock already.", roots)
     is_gone = any(lock.owner_was_read and lock.holder is None for lock in locks.values())
     # No cycle in this process explains one blocked thread that holds nothing. But a lock of multiprocessing,
     # which has a frame of its own, may be held by another process.
-    is_alone = len(stuck) == 1 and first and not first.holders and stuck[0].meaning.depth is None
-    if process.forked and (is_gone or is_alone):
+    if process.forked and (is_gone or (len(stuck) == 1 and not holders and first.meaning.depth is None)):
         detail += f" No thread of this forked process {'holds' if is_gone else 'seems to hold'} the lock."
-        return (
-            "fork",
-            f"{detail} If pid {process.parent_pid} held it at the fork, it is never released.",
-            roots,
-        )
+        detail += f" If its parent, pid {process.parent_pid}, held it at the fork, it is never released here."
+        return _Verdict("fork", detail, roots)
     if is_gone:
-        return (
-            "owner_exited",
-            f"{detail} The thread that owns the lock has exited without releasing it.",
-            roots,
-        )
-    return "locks", detail, roots
+        return _Verdict("owner_exited", f"{detail} The lock's owner has exited without releasing it.", roots)
+    return _Verdict("locks", detail, roots)
 
 
 def task_deadlocks(context: Context, graph: WaitGraph) -> Iterator[Found]:
-    process = graph.process
     stuck = {party: party.tasks.deadlocked for party in graph.tasks if party.tasks and party.tasks.deadlocked}
     how = "wait for each other, in a cycle" if sum(stuck.values()) > 1 else "waits for a lock that it holds"
-    certainty = "certain" if stuck else "likely"
+    opening, certainty = "Tasks are deadlocked", "certain"
     if not stuck:
         stuck, how = _all_at_locks(graph), "wait for locks, and no other task is left to release one"
-    named = [
-        f"{count_of(n, p.tasks.type)} in {describe_frame(p.place.frame)}" for p, n in stuck.items() if p.tasks
-    ]
-    if named:
-        yield Found(
-            FindingCode.POSSIBLE_DEADLOCK,
-            f"The process {'is' if certainty == 'certain' else 'may be'} deadlocked: "
-            f"{' and '.join(named[:_CYCLE_NAMED])} {how}.",
-            TaskDeadlock(tasks=waiters(stuck, process.pid)),
-            context.steps.capture("stacks", process),
-            certainty=certainty,
-            process=process,
-            functions=functions_of(stuck),
-            roots=stuck,
-        )
+        opening, certainty = "Tasks may be deadlocked", "likely"
+    if named := [
+        f"{name_of({party: n})} in {describe_frame(party.place.frame)}" for party, n in stuck.items()
+    ]:
+        detail = f"{opening}: {' and '.join(named[:_CYCLE_NAMED])} {how}."
+        evidence = TaskDeadlock(tasks=waiters(stuck, graph.process.pid))
+        step = context.steps.capture("stacks", graph.process)
+        yield Found(FindingCode.POSSIBLE_DEADLOCK, detail, evidence, step, True, certainty, stuck)
 
 
 def _all_at_locks(graph: WaitGraph) -> dict[Party, int]:

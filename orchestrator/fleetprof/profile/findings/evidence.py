@@ -45,8 +45,14 @@ class Queue(Waiter):
     threads: list[Waiter]
     # The holders or, if none is known, those that have got further.
     past: list[Waiter]
-    pool: NotRequired[dict[str, object]]
-    waiting_share: NotRequired[float]
+
+
+def queue(
+    first: Party, type: str, victims: Mapping[Party, int], past: Mapping[Party, int], pid: int
+) -> Queue:
+    [where] = waiters({first: sum(victims.values())}, pid)
+    threads = waiters({party: 1 for party in victims if party.thread}, pid)
+    return Queue(**where, waits_for=type, threads=threads, past=waiters(past, pid))
 
 
 def waiters(parties: Mapping[Party, int], pid: int) -> list[Waiter]:

@@ -70,16 +70,13 @@ def compiled_code(context: Context) -> Iterator[Found]:
     in_threads = sum(process.native_thread_cpu_seconds for process in profile.processes)
     callers = [process for process in profile.processes if process.compiled_call and not profile.narrowed]
     in_calls = sum(process.cpu_seconds or process.total for process in callers)
-    if profile.kind != "cpu" or max(in_calls, in_threads) <= max(
-        _COMPILED_SHARE * cpu_seconds, _HOT_CPU * profile.elapsed
-    ):
+    least = max(_COMPILED_SHARE * cpu_seconds, _HOT_CPU * profile.elapsed)
+    has_samples = sum(run.samples for run in profile.totals()) >= _MIN_SAMPLES
+    if profile.kind != "cpu" or not (in_threads > least or (in_calls > least and has_samples)):
         return
     process = max(callers or profile.processes, key=lambda each: each.cpu_seconds or each.total)
-    if (call := process.compiled_call) and sum(run.samples for run in profile.totals()) < _MIN_SAMPLES:
-        return
-    detail = "Most of the time is in compiled code" + (
-        f" that {describe_frame(call)} calls." if call else "."
-    )
+    call = process.compiled_call
+    detail = f"Most of the time is in compiled code{f' that {describe_frame(call)} calls' if call else ''}."
     if in_threads >= _HOT_CPU * cpu_seconds:
         detail += f" Threads without Python frames used {in_threads / cpu_seconds:.0%} of the CPU time."
     if call:

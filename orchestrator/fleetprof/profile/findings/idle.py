@@ -14,7 +14,8 @@ from fleetprof.profile.meaning.wait_graph import WaitGraph
 
 # Of a core, and as a multiple of the parent's own CPU time.
 _BUSY_CHILD_CPU, _CHILD_RATIO = 0.05, 2
-_CHILDREN_NAMED = 2
+# Children that use less than this of a core are no fault, but they are still where to look.
+_HOT_CHILD_CPU = 0.3
 # Of a wall profile's length. A health check takes less.
 _NOTABLE_WAIT = 0.05
 _STOPS = {
@@ -26,14 +27,8 @@ _STOPS = {
 def process_stopped(context: Context, graph: WaitGraph) -> Iterator[Found]:
     if (process := graph.process).stopped:
         detail = f"Pid {process.pid} is stopped, and runs nothing. It was stopped {_STOPS[process.stopped]}."
-        step = context.steps.capture("stacks", process)
-        yield Found(
-            FindingCode.PROCESS_STOPPED,
-            detail.format(pid=process.pid),
-            {"cause": process.stopped},
-            step,
-            process=process,
-        )
+        step, evidence = context.steps.capture("stacks", process), {"cause": process.stopped}
+        yield Found(FindingCode.PROCESS_STOPPED, detail.format(pid=process.pid), evidence, step)
 
 
 def idle(context: Context) -> Iterator[Found]:
@@ -81,33 +76,33 @@ def _has_long_wait(context: Context) -> bool:
 
 
 def busy_children(context: Context, graph: WaitGraph) -> Iterator[Found]:
-    process = graph.process
-    busy = sorted((child for child in process.children if child.cpu_seconds), key=lambda c: -c.cpu_seconds)
-    theirs, own = sum(c.cpu_seconds for c in busy) + process.other_children_cpu_seconds, process.cpu_seconds
-    if (
-        not process.elapsed
-        or own is None
-        or theirs < max(_BUSY_CHILD_CPU * process.elapsed, _CHILD_RATIO * own)
-    ):
+    process, own = graph.process, graph.process.cpu_seconds or 0.0
+    # A batch may have selected the children too.
+    members = {
+        each.pid for each in context.profile.processes if process.children and each.node_id == process.node_id
+    }
+    busy = [child for child in process.children if child.cpu_seconds and child.pid not in members]
+    theirs = sum(child.cpu_seconds for child in busy) + process.other_children_cpu_seconds
+    if not process.elapsed or theirs < max(_BUSY_CHILD_CPU * process.elapsed, _CHILD_RATIO * own):
         return
-    busy = [child for child in busy if child.cpu_seconds >= _BUSY_CHILD_CPU * theirs] or busy
-    named = [
-        f"pid {c.pid}" + (f" ({shorten(c.command, 40)})" if c.command else "") for c in busy[:_CHILDREN_NAMED]
-    ]
-    named += [f"{len(busy) - _CHILDREN_NAMED:,} more"] if busy[_CHILDREN_NAMED:] else []
-    named += ["others that lived only briefly"] if 2 * process.other_children_cpu_seconds > theirs else []
+    busy.sort(key=lambda child: -child.cpu_seconds)
+    detail = f"The work is in child processes: they used {theirs / process.elapsed:.0%} of a core, and pid "
+    detail += f"{process.pid} itself {own / process.elapsed:.0%}."
+    if callers := {party: 1 for party in graph.threads.values() if party.meaning.wait == "child"}:
+        detail += f" {capitalized(waiting(callers))}."
     in_python = 2 * sum(child.cpu_seconds for child in busy if child.python) > theirs
-    callers = {party: 1 for party in graph.threads.values() if party.meaning.wait == "child"}
+    if 2 * process.other_children_cpu_seconds > theirs:
+        detail += " Most of them lived only briefly."
+    elif in_python:
+        detail += f" `--subprocesses` profiles them. The busiest is pid {busy[0].pid}."
+    else:
+        detail += f" The busiest is pid {busy[0].pid}: {shorten(busy[0].command, 60) or 'not shown'}."
     yield Found(
         FindingCode.BUSY_CHILDREN,
-        f"The work is in child processes, which used {theirs / process.elapsed:.0%} of a core, and pid "
-        f"{process.pid} itself {own / process.elapsed:.0%}. "
-        + (f"{capitalized(waiting(callers))}. " if callers else "")
-        + f"They are {', '.join(named)}."
-        + (" `--subprocesses` profiles them." if in_python else ""),
+        detail,
         {"children": [child.model_dump() for child in busy], "cpu_seconds": round(theirs, 3)},
         context.steps.capture(graph.profile.kind if in_python else "wall", process, subprocesses=in_python),
-        process=process,
+        fault=theirs >= _HOT_CHILD_CPU * process.elapsed,
     )
 
 

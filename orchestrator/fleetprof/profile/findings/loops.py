@@ -19,6 +19,7 @@ _SHARE, _MIN_READINGS = 0.25, 5
 _LONG_SECONDS = 0.1
 # A loop that spins hardly sleeps, spends much of its time in itself, and most of the rest in one callback.
 _AWAKE_SHARE, _OWN_SHARE, _CALLBACK_SHARE = 0.9, 0.4, 0.6
+_MIN_SAMPLES = 20
 
 
 def loop_blocked(context: Context, graph: WaitGraph) -> Iterator[Found]:
@@ -34,15 +35,13 @@ def loop_blocked(context: Context, graph: WaitGraph) -> Iterator[Found]:
         if not held or not (is_often or loop.longest_seconds >= _LONG_SECONDS):
             continue
         (frame, call), is_asleep = held.most_common(1)[0][0]
-        share = (
-            sum(count for (place, _), count in held.items() if place.frame[:2] == frame[:2]) / loop.readings
-        )
+        share = sum(n for (place, _), n in held.items() if place.frame[:2] == frame[:2]) / loop.readings
         detail = "The event loop" + (f" in thread {thread.name or thread.thread_id}" if loops[1:] else "")
         detail += f" is blocked by {'a synchronous call' if is_asleep else 'long work that never yields'}"
         detail += f" in {describe_frame(frame)}" + (f", in {call}" if call else "")
         if loop.readings > 1:
-            detail += f": {share:.0%} of the time" + (
-                " that it was watched" if profile.kind in DUMP_KINDS else ""
+            detail += (
+                f": {share:.0%} of the time{' that it was watched' if profile.kind in DUMP_KINDS else ''}"
             )
         if loop.longest_seconds >= _LONG_SECONDS:
             detail += f", and at least {loop.longest_seconds:.1f} s at once"
@@ -58,11 +57,12 @@ def loop_blocked(context: Context, graph: WaitGraph) -> Iterator[Found]:
                 "readings": loop.readings,
             },
             context.steps.capture("wall" if profile.kind in DUMP_KINDS else "stacks", process),
-            process=process,
             functions=[frame.function],
             weight=share,
-            roots=[party for party in graph.threads.values() if party.thread is thread],
-            victims=[party for party in graph.tasks if party.meaning.status != "idle"],
+            roots={party: 1 for party in graph.threads.values() if party.thread is thread},
+            victims={
+                party: party.count for party in graph.tasks if party.meaning.status != "idle" and share > 0.5
+            },
         )
 
 
@@ -70,7 +70,8 @@ def loop_spinning(context: Context, graph: WaitGraph) -> Iterator[Found]:
     profile, process = graph.profile, graph.process
     for thread in process.threads if profile.kind in SAMPLED_KINDS else ():
         awake = (thread.cpu_seconds or 0.0) + (process.run_queue_seconds or 0.0)
-        if not thread.loop or awake < _AWAKE_SHARE * process.elapsed:
+        samples = sum(run.samples for run in thread.runs) if thread.loop else 0
+        if samples < _MIN_SAMPLES or awake < _AWAKE_SHARE * process.elapsed:
             continue
         # None is the loop itself.
         seconds: dict[Frame | None, float] = defaultdict(float)
@@ -98,7 +99,6 @@ def loop_spinning(context: Context, graph: WaitGraph) -> Iterator[Found]:
             {"thread_id": thread.thread_id, **callback._asdict(), "loop_share": round(own / total, 3)},
             context.steps.capture("stacks", process),
             certainty="likely",
-            process=process,
             functions=[callback.function],
             roots=roots,
         )

@@ -10,14 +10,11 @@ from fleetprof.profile.meaning.classify import Place
 from fleetprof.profile.meaning.wait_graph import Obstacle, Party, WaitGraph
 
 Counted = Mapping[Party, int]
-# For one holder, and for several.
 _HOLDS = {
-    "lock": ("holds the lock", "hold the lock"),
-    "semaphore": ("holds the semaphore", "hold the semaphore"),
-    "pool": ("holds the pool's connections", "hold the pool's connections"),
-    "executor": ("fills the thread pool", "fill the thread pool"),
-    "future": ("runs the job", "run the jobs"),
-    "import": ("imports the module", "import the module"),
+    "pool": "hold the pool's connections",
+    "executor": "fill the thread pool",
+    "future": "run the awaited work",
+    "import": "import the module",
 }
 
 
@@ -37,10 +34,11 @@ def name_of(group: Counted) -> str:
     return count_of(count, party.tasks.type if party.tasks else "thread")
 
 
-def waiting(parties: Counted, one: str = "waits", several: str = "wait") -> str:
+def waiting(parties: Counted, one: str = "", several: str = "") -> str:
     """`412 tasks wait in Semaphore.acquire, called from fetch_price (shop.py:31), and 3 more in ...`"""
     first, *others = by_place(parties)
-    sentence = f"{name_of(first)} {several if sum(first.values()) > 1 else one} in {next(iter(first)).place}"
+    verb = (several or one or "wait") if sum(first.values()) > 1 else (one or "waits")
+    sentence = f"{name_of(first)} {verb} in {next(iter(first)).place}"
     if functions := functions_of({party: count for group in others for party, count in group.items()}):
         where = "in " + " and ".join(functions[:2]) + (" and elsewhere" if functions[2:] else "")
         sentence += f", and {sum(sum(group.values()) for group in others):,} more {where}"
@@ -51,17 +49,18 @@ def holding(graph: WaitGraph, obstacle: Obstacle, holders: Counted) -> str:
     """Who holds it and where they are, and then the root, if they wait for another in turn."""
     first, *others = by_place(holders)
     party, path = next(iter(first)), graph.path(obstacle)
-    verbs = _HOLDS.get(obstacle.type, ("holds it", "hold it"))
-    if not obstacle.holders:
-        verbs = (f"is past the {obstacle.type}", f"are past the {obstacle.type}")
-    elif party.thread and not (obstacle.is_certain or obstacle.resource):
-        verbs = ("seems to hold the lock", "seem to hold the lock")
-    stays = ("waits", "wait") if party.place.call and party.meaning.status != "working" else ("is", "are")
-    one, several = (f"{verb}, and {stay}" for verb, stay in zip(verbs, stays, strict=True))
-    sentence = waiting(holders, *(stays if obstacle.type == "tasks" else (one, several)))
+    holds = _HOLDS.get(obstacle.type, f"hold the {obstacle.type}")
+    if not (obstacle.is_certain or (obstacle.resource and obstacle.holders)):
+        holds = f"seem to {holds}"
+    one, several = (
+        ("waits", "wait") if party.place.call and party.meaning.status != "working" else ("is", "are")
+    )
+    if obstacle.type != "tasks":
+        one, several = f"{holds.replace(' ', 's ', 1)}, and {one}", f"{holds}, and {several}"
+    sentence = waiting(holders, one, several)
     if path[1:] and not others:
         sentence += f", while {waiting({path[-1]: path[-1].count}, 'is', 'are')}"
-    return capitalized(sentence) + "."
+    return capitalized(sentence)
 
 
 def functions_of(parties: Counted) -> list[str]:

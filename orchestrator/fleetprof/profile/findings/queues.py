@@ -6,7 +6,7 @@ from statistics import fmean
 from fleetprof.common.text import capitalized, plural
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
-from fleetprof.profile.findings.evidence import Queue, waiters
+from fleetprof.profile.findings.evidence import queue
 from fleetprof.profile.findings.parties import by_place, functions_of, holding, waiting
 from fleetprof.profile.findings.rule import Context, Found
 from fleetprof.profile.meaning.application import is_in_request, own_frame
@@ -19,34 +19,51 @@ _WAITING_SHARE = 0.3
 # Outside a request, a shorter wait for a job or a server is ordinary. Three dumps take this long.
 _LONG_SECONDS = 1.9
 _LOCKS = ("lock", "pool", "import")
-_AWAITED = {"lock": " for a lock", "pool": " for a free connection", "executor": " for a free thread"}
+_AWAITED = {
+    "lock": " for a lock",
+    "pool": " for a free connection",
+    "executor": " for a free thread",
+    "tasks": " for them",
+}
 
 
 def queues(context: Context, graph: WaitGraph) -> Iterator[Found]:
     for obstacle in graph.obstacles:
-        of_tasks = any(party.tasks for party in obstacle.waiters)
-        if obstacle is not graph.gil and (_holds_tasks if of_tasks else _holds_threads)(graph, obstacle):
-            yield _found(context, graph, obstacle, of_tasks)
+        if any(party.tasks for party in obstacle.waiters):
+            if _holds_tasks(graph, obstacle):
+                yield _found(context, graph, obstacle, FindingCode.TASKS_WAITING)
+        elif obstacle.type in _LOCKS:
+            if _has_queue(graph, obstacle):
+                yield _found(context, graph, obstacle, FindingCode.LOCK_WAIT)
+        elif obstacle is not graph.gil:
+            is_fault = _holds_threads(graph, obstacle)
+            # Outside requests, a queue that moves is how a semaphore or an executor is meant to be used.
+            if is_fault or (obstacle.is_contended and obstacle.count > 1 and _has_queue(graph, obstacle)):
+                is_fault |= any(party.in_request for party in obstacle.waiters)
+                yield _found(context, graph, obstacle, FindingCode.THREADS_WAITING)._replace(fault=is_fault)
+
+
+def _has_queue(graph: WaitGraph, obstacle: Obstacle) -> bool:
+    # A dump that was stored without a watch has only the one moment.
+    is_unwatched = graph.profile.kind in DUMP_KINDS and not graph.process.watched_seconds
+    is_long = any(party.share >= _WAITING_SHARE or graph.has_stayed(party) for party in obstacle.waiters)
+    return is_unwatched or is_long or graph.has_lasting_queue(obstacle)
 
 
 def _holds_threads(graph: WaitGraph, obstacle: Obstacle) -> bool:
-    parties = [party for party in obstacle.waiters if party.in_request or graph.runs_own_code(party)]
-    stayed = list(filter(graph.has_stayed, parties))
-    in_request = any(party.in_request for party in parties)
-    if obstacle.is_contended and (obstacle.type in _LOCKS or in_request or parties[1:]):
-        is_only_reading = graph.profile.kind in DUMP_KINDS and obstacle.type in _LOCKS
-        is_often = any(party.share >= _WAITING_SHARE for party in obstacle.waiters)
-        is_unwatched = is_only_reading and any(party.stayed is None for party in parties)
-        return bool(stayed) or is_often or is_unwatched or graph.has_lasting_queue(obstacle)
-    if obstacle.type == "executor" and any(p.in_request and graph.has_stayed(p) for p in obstacle.holders):
+    """Whether a request stayed there, or a thread did that nothing is seen to be about to serve."""
+    stayed = list(filter(graph.has_stayed, obstacle.waiters))
+    in_pool = list(filter(graph.has_stayed, obstacle.holders)) if obstacle.type == "executor" else []
+    if any(party.in_request for party in [*stayed, *in_pool]):
         return True
-    if not stayed or any(party.in_request and not party.is_relay for party in stayed):
-        return bool(stayed)
-    path = graph.path(obstacle)
-    if not path and obstacle.type in ("result", "future", "semaphore"):
-        return not has_workers(party.stack for party in graph.threads.values())
-    is_known = not graph.works(path[-1]) if path else obstacle.type in ("reply", "room")
-    return is_known and graph.process.watched_seconds >= _LONG_SECONDS
+    if path := graph.path(obstacle):
+        is_stuck = not graph.works(path[-1])
+    elif obstacle.type in ("result", "future", "semaphore"):
+        return bool(stayed) and not has_workers(party.stack for party in graph.threads.values())
+    else:
+        is_stuck = obstacle.type in ("reply", "room")
+    is_long = graph.process.watched_seconds >= _LONG_SECONDS or (obstacle.is_contended and len(stayed) > 1)
+    return bool(stayed) and is_stuck and is_long
 
 
 def _holds_tasks(graph: WaitGraph, obstacle: Obstacle) -> bool:
@@ -83,44 +100,36 @@ def _got_work_done(graph: WaitGraph) -> bool:
     return False
 
 
-def _found(context: Context, graph: WaitGraph, obstacle: Obstacle, of_tasks: bool) -> Found:
-    profile, process, victims = graph.profile, graph.process, obstacle.waiters
+def _found(context: Context, graph: WaitGraph, obstacle: Obstacle, code: FindingCode) -> Found:
+    process, victims, of_tasks = graph.process, obstacle.waiters, code == FindingCode.TASKS_WAITING
     first = next(iter(by_place(victims or obstacle.holders)[0]))
-    holders = obstacle.holders or (graph.past(first) if obstacle.is_contended else {})
-    [where] = waiters({first: obstacle.count}, process.pid)
-    threads = waiters({party: 1 for party in victims if party.thread}, process.pid)
-    evidence = Queue(**where, waits_for=obstacle.type, threads=threads, past=waiters(holders, process.pid))  # type: ignore[typeddict-item]
-    awaited = " for them" if obstacle.type == "tasks" else _AWAITED.get(obstacle.type, "")
-    if of_tasks and obstacle.type == "lock":
-        awaited = ""
-    verbs = (f"waits{awaited}", f"wait{awaited}")
+    holders = obstacle.holders or (graph.past(first) if obstacle.type in ("semaphore", *_LOCKS) else {})
+    evidence = dict[str, object](queue(first, obstacle.type, victims, holders, process.pid))
+    awaited = _AWAITED.get(obstacle.type, "")
     if shares := [party.share for party in victims if party.share]:
         evidence["waiting_share"] = round(fmean(shares), 2)
-        verbs = (f"waited{awaited} {fmean(shares):.0%} of the time,",) * 2
-    elif not (holders or of_tasks) and (stayed := {p: 1 for p in victims if graph.has_stayed(p)}):
-        victims, verbs = stayed, (f"stayed blocked for {process.watched_seconds:.1f} s",) * 2
-    queued = plural(obstacle.resource.queued, "job") if obstacle.resource else ""
-    detail = waiting(victims, *verbs) + "." if victims else f"{queued} in its queue."
-    detail = f"{holding(graph, obstacle, holders)} Victims: {detail}" if holders else capitalized(detail)
+        detail = waiting(victims, f"waited{awaited} {fmean(shares):.0%} of the time,")
+    elif not (holders or of_tasks) and (stayed := {party: 1 for party in victims if graph.has_stayed(party)}):
+        detail = waiting(stayed, f"stayed blocked for {process.watched_seconds:.1f} s")
+    elif victims:
+        detail = waiting(victims, f"waits{awaited}", f"wait{awaited}")
+    else:
+        detail = f"{plural(obstacle.resource.queued if obstacle.resource else 0, 'job')} in its queue"
+    detail = (
+        f"{holding(graph, obstacle, holders)}. Victims: {detail}." if holders else f"{capitalized(detail)}."
+    )
     if obstacle.type == "pool" and first.meaning.depth is not None:
         evidence["pool"] = first.stack[first.meaning.depth]._asdict()
         detail += "" if holders else " The pool is too small, or its connections are not given back."
     if first.thread and first.stayed and first.thread.progress and first.thread.progress.polls:
         detail += " It wakes only on a timer."
-    code = FindingCode.LOCK_WAIT if obstacle.type in _LOCKS else FindingCode.THREADS_WAITING
     # Over time, a profile shows what the holder does. At one moment, a dump does.
-    is_over_time = profile.tasks if of_tasks else profile.kind not in DUMP_KINDS
-    return Found(
-        FindingCode.TASKS_WAITING if of_tasks else code,
-        detail,
-        evidence,
-        context.steps.capture("stacks", process)
-        if is_over_time
-        else context.steps.capture("wall", process, tasks=of_tasks),
-        certainty="certain" if obstacle.is_certain or not holders or obstacle.type == "tasks" else "likely",
-        process=process,
-        functions=functions_of(victims or holders)[:1],
-        weight=obstacle.count,
-        roots=[*holders, *graph.path(obstacle)[1:]] if holders or obstacle.is_contended else victims,
-        victims=victims,
+    step = context.steps.capture("wall", process, tasks=of_tasks)
+    if graph.profile.tasks if of_tasks else graph.profile.kind not in DUMP_KINDS:
+        step = context.steps.capture("stacks", process)
+    roots = (
+        holders | dict.fromkeys(graph.path(obstacle)[1:], 1) if holders or obstacle.is_contended else victims
     )
+    certainty = "likely" if holders and not obstacle.is_certain else "certain"
+    functions = functions_of(victims or holders)[:1]
+    return Found(code, detail, evidence, step, True, certainty, roots, victims, functions, obstacle.count)

@@ -1,6 +1,6 @@
 """What a rule is given, and what it returns."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fleetprof.model.codes import FindingCode
@@ -28,10 +28,11 @@ class Found(NamedTuple):
     next_step: NextStep | None
     fault: bool = True
     certainty: str = "certain"
-    # If it is about one process. In a batch, those with the same code and functions are told once.
-    process: Process | None = None
+    # The threads and tasks at fault, and those that wait for them, with the count of each.
+    roots: Mapping[Party, int] = {}
+    victims: Mapping[Party, int] = {}
+    # In a batch, findings with the same code and functions are told once, for the heaviest.
     functions: Sequence[str] = ()
-    # Of those, the heaviest is told.
     weight: float = 0.0
-    roots: Collection[Party] = ()
-    victims: Collection[Party] = ()
+    # The ranking sets it, for the rules that look at one process.
+    process: Process | None = None

@@ -6,219 +6,175 @@ from typing import Literal, get_args
 
 from fleetprof.common.source_paths import library_module
 
-# What a stack can wait for. An `item` is a queue's or a pipe's next one, and `room` is space in a queue.
+# What a stack can wait for. A frame that matches several has the first.
+#   work: a server's, worker's or supervisor's next job    item: the next from a queue or a pipe
+#   room: space in a queue    pool: a free connection or worker    reply: a server's, to a request
 Wait = Literal[
     "work", "item", "accept", "select", "join", "event", "semaphore", "lock", "room", "pool", "result",
     "child", "import", "loader", "reply", "socket",
 ]  # fmt: skip
+# What else a frame can do.
+#   request: calls the application for one request or task    starter: only starts a thread's own code
+#   handover: gives the thread to a server, a loop or the next middleware    worker: runs a pool's job
+#   process_pool: collects a pool's results    loop: runs an event loop, or stands for uvloop's
+#   cancel: retries a cancellation    backward: may reduce gradients    wrapper: says less than its callee
 Role = Wait | Literal[
     "request", "handover", "starter", "worker", "process_pool", "fork", "loop", "callback", "cancel",
     "collective", "backward", "wrapper", "plumbing",
 ]  # fmt: skip
 WAITS: tuple[Wait, ...] = get_args(Wait)
 
-# By role and module, the functions. Both may be patterns. A function without a class is of any class.
-_TABLE: dict[Role, dict[str, str]] = {
-    # Where a server, a worker or a supervisor waits for something to do.
-    "work": {
-        "aiohttp.web": "_run_app",
-        "aiohttp.web_protocol": "start",
-        "aiohttp.web_ws": "receive",
-        "aiohttp.worker": "_run",
-        "anyio._backends._asyncio": "WorkerThread.run",
-        "asyncio.base_events": "serve_forever",
-        "asyncio.runners": "run",
-        "django.core.servers.basehttp": "handle_one_request",
-        "gevent._threading": "acquire_with_timeout wait",
-        "gevent.baseserver": "serve_forever",
-        "gevent.hub": "run",
-        "gevent.pywsgi": "read_requestline",
-        "gevent.threadpool": "_begin run",
-        "grpc._server": "_serve wait_for_termination",
-        "gunicorn.arbiter": "sleep wait_for_signals",
-        "gunicorn.http.parser": "__next__",
-        "gunicorn.workers.ggevent": "run",
-        "gunicorn.workers.sync": "wait",
-        "http.server": "handle_one_request",
-        "hypercorn.asyncio.run": "worker_serve",
-        "ipykernel.*": "Heartbeat.run ParentPollerUnix.run _watch_pipe_fd",
-        "kombu.*": "poll _poll drain_events",
-        "multiprocessing.pool": "worker _handle_tasks",
-        "multiprocessing.resource_tracker": "main",
-        "pika.adapters.blocking_connection": "start_consuming",
-        "pymongo.periodic_executor": "_run",
-        "redis.*": "blpop brpop blmove brpoplpush bzpopmin xread xreadgroup listen get_message",
-        "rq.worker*": "dequeue_job_and_maintain_ttl wait_for_horse",
-        "sentry_sdk.monitor": "_thread",
-        "starlette.responses": "listen_for_disconnect",
-        "starlette.websockets": "receive",
-        "torch.distributed.elastic.agent.server.api": "_invoke_run",
-        "uvicorn.lifespan.on": "receive",
-        "uvicorn.server": "main_loop",
-        "uvloop": "run",
-        "zmq.sugar*": "device poll",
+# By module and role, the functions. Both may be patterns. A function without a class is of any class.
+_TABLE: dict[str, dict[Role, str]] = {
+    # mpi4py and NCCL have no frames, so their wrappers count, but only by names that mean nothing else.
+    "*": {
+        "collective": "all_reduce* allreduce* all_gather* allgather* all_to_all* reduce_scatter* .barrier",
+        "wrapper": "wrapper inner",
     },
-    "item": {
-        "asyncio.queues": "Queue.get",
-        "billiard.*": "Queue.get _SimpleQueue.get get_payload _recv _poll",
-        "concurrent.futures.thread": "_worker",
-        "multiprocessing.connection": "_recv",
-        "multiprocessing.queues": "get",
-        "queue": "get",
+    "accelerate.*": {"collective": "broadcast* gather_object wait_for_everyone"},
+    "aiohttp.connector": {"pool": "_wait_for_available_connection"},
+    "aiohttp.web": {"handover": "run_app", "loop": "run_app"},
+    "aiohttp.web*": {"work": "_run_app RequestHandler.start receive", "request": "_handle_request"},
+    "aiohttp.worker": {"work": "_run"},
+    "anyio._backends._asyncio": {
+        "work": "WorkerThread.run",
+        "semaphore": "Semaphore.acquire",
+        "lock": "Lock.acquire",
+        "pool": "CapacityLimiter.acquire",
+        "request": "WorkerThread.run",
+        "cancel": "_deliver_cancellation",
     },
-    "accept": {"socket": "accept"},
-    "select": {"selectors": "select"},
-    "join": {
-        "multiprocessing.popen_fork*": "wait poll",
-        "threading": "join _wait_for_tstate_lock _shutdown",
+    "asgiref.sync": {"request": "thread_handler"},
+    "asyncio.base_events": {
+        "work": "serve_forever",
+        "handover": "run_until_complete run_forever",
+        "loop": "_run_once run_forever",
     },
-    "event": {"asyncio.locks": "wait", "multiprocessing.synchronize": "wait", "threading": "wait"},
-    "semaphore": {
-        "anyio._backends._asyncio": "Semaphore.acquire",
-        "asyncio.locks": "Semaphore.acquire",
-        "threading": "Semaphore.acquire",
+    "asyncio.events": {"callback": "_run"},
+    "asyncio.locks": {"event": "wait", "semaphore": "Semaphore.acquire", "lock": "Lock.acquire"},
+    "asyncio.queues": {"item": "Queue.get", "room": "Queue.put"},
+    "asyncio.runners": {"work": "run", "handover": "run", "loop": "run"},
+    "asyncio.tasks": {"result": "_wait_for_one", "wrapper": "wait_for"},
+    "asyncpg.pool": {"pool": "_acquire_impl"},
+    "billiard.*": {"item": "Queue.get _SimpleQueue.get get_payload _recv _poll", "fork": "_launch"},
+    "billiard.synchronize": {"lock": "__enter__"},
+    "celery.app.base": {"handover": "worker_main start"},
+    "celery.app.trace": {"request": "trace_task fast_trace_task __protected_call__"},
+    "click.core": {"handover": "__call__ main"},
+    "concurrent.futures._base": {"result": "result exception wait as_completed"},
+    "concurrent.futures.process": {"process_pool": "run"},
+    "concurrent.futures.thread": {"item": "_worker", "worker": "_WorkItem.run"},
+    "deepspeed.*": {"collective": "barrier broadcast monitored_barrier new_group"},
+    "django.core.handlers.*": {
+        "request": "_get_response _get_response_async",
+        "handover": "inner WSGIHandler.__call__",
     },
-    "lock": {
-        "anyio._backends._asyncio": "Lock.acquire",
-        "asyncio.locks": "Lock.acquire",
-        "billiard.synchronize": "__enter__",
-        "gevent.lock": "RLock.acquire",
-        "gevent.thread": "LockType.acquire",
-        "multiprocessing.synchronize": "__enter__",
-        "threading": "_RLock.acquire",
+    "django.core.management": {"handover": "execute_from_command_line"},
+    "django.core.servers.basehttp": {"work": "handle_one_request"},
+    "django.db.backends.utils": {"reply": "_execute"},
+    "dramatiq.worker": {"request": "process_message"},
+    "fastapi.applications": {"handover": "__call__"},
+    "fastapi.routing": {"request": "run_endpoint_function"},
+    "flask.app": {"request": "wsgi_app", "handover": "run wsgi_app __call__"},
+    "gevent._threading": {"work": "acquire_with_timeout wait"},
+    "gevent.baseserver": {"work": "serve_forever"},
+    "gevent.hub": {"work": "run", "handover": "run"},
+    "gevent.lock": {"lock": "RLock.acquire"},
+    "gevent.pool": {"pool": "add wait_available"},
+    "gevent.pywsgi": {"work": "read_requestline", "request": "run_application"},
+    "gevent.thread": {"lock": "LockType.acquire"},
+    "gevent.threadpool": {"work": "_begin run"},
+    "grpc._channel": {"reply": "_blocking"},
+    "grpc._server": {"work": "_serve wait_for_termination", "request": "_call_behavior"},
+    "gunicorn.app.base": {"handover": "run"},
+    "gunicorn.arbiter": {"work": "sleep wait_for_signals"},
+    "gunicorn.http.parser": {"work": "__next__"},
+    "gunicorn.workers.*": {"request": "handle_request"},
+    "gunicorn.workers.ggevent": {"work": "run"},
+    "gunicorn.workers.sync": {"work": "wait"},
+    "horovod.*": {"collective": "barrier broadcast*"},
+    "http.client": {"reply": "_read_status"},
+    "http.server": {"work": "handle_one_request", "request": "handle_one_request"},
+    "httpcore.*": {"reply": "_receive_response_headers"},
+    "httpcore.*.connection_pool": {"pool": "wait_for_connection"},
+    "httpcore._backends.sync": {"socket": "read"},
+    "hypercorn.asyncio.run": {"work": "worker_serve"},
+    "importlib._bootstrap": {"import": "_ModuleLock.acquire"},
+    "ipykernel.*": {"work": "Heartbeat.run ParentPollerUnix.run _watch_pipe_fd"},
+    "joblib.externals.loky.process_executor": {"process_pool": "run"},
+    "joblib.parallel": {"result": "_retrieve retrieve"},
+    "kafka.consumer.group": {"work": "poll"},
+    "kombu.*": {"work": "poll _poll drain_events"},
+    "lightning*.strategies.*": {"collective": "barrier broadcast"},
+    "multiprocessing.connection": {"item": "_recv"},
+    "multiprocessing.forkserver": {"starter": "*"},
+    "multiprocessing.pool": {
+        "work": "worker _handle_tasks",
+        "result": "ApplyResult.wait IMapIterator.next",
+        "worker": "worker",
+        "process_pool": "_handle_results",
     },
-    "room": {"asyncio.queues": "Queue.put", "queue": "put"},
-    # Where a pool makes its caller wait for a free connection or worker.
-    "pool": {
-        "aiohttp.connector": "_wait_for_available_connection",
-        "anyio._backends._asyncio": "CapacityLimiter.acquire",
-        "asyncpg.pool": "_acquire_impl",
-        "gevent.pool": "add wait_available",
-        "httpcore.*.connection_pool": "wait_for_connection",
-        "psycopg_pool.pool*": "WaitingClient.wait AsyncClient.wait",
-        "redis*.connection": "get_connection",
-        "sqlalchemy.pool.impl": "_do_get",
-        "urllib3.connectionpool": "_get_conn",
+    "multiprocessing.popen_fork*": {"join": "wait poll", "starter": "_launch", "fork": "_launch"},
+    "multiprocessing.process": {"starter": "_bootstrap run"},
+    "multiprocessing.queues": {"item": "get"},
+    "multiprocessing.resource_tracker": {"work": "main"},
+    "multiprocessing.spawn": {"starter": "*"},
+    "multiprocessing.synchronize": {"event": "wait", "lock": "__enter__"},
+    "pika.adapters.blocking_connection": {"work": "start_consuming"},
+    "psycopg.*": {"reply": "wait wait_*"},
+    "psycopg_pool.pool*": {"pool": "WaitingClient.wait AsyncClient.wait"},
+    "pymongo.periodic_executor": {"work": "_run"},
+    "pymysql.connections": {"reply": "_read_packet"},
+    "queue": {"item": "get", "room": "put"},
+    "redis*.connection": {"pool": "get_connection", "reply": "read_response"},
+    "redis.*": {"work": "blpop brpop blmove brpoplpush bzpopmin xread xreadgroup listen get_message"},
+    "redis._parsers.*": {"socket": "_read_from_socket read_from_socket"},
+    "rq.worker*": {"work": "dequeue_job_and_maintain_ttl wait_for_horse", "request": "perform_job"},
+    "runpy": {"starter": "*"},
+    "selectors": {"select": "select"},
+    "sentry_sdk.monitor": {"work": "_thread"},
+    "socket": {"accept": "accept", "socket": "readinto"},
+    "socketserver": {"handover": "serve_forever"},
+    "sqlalchemy.engine.default": {"reply": "do_execute*"},
+    "sqlalchemy.pool.impl": {"pool": "_do_get"},
+    "sqlalchemy.util.*": {"wrapper": "greenlet_spawn await_*"},
+    "ssl": {"socket": "read recv recv_into"},
+    "starlette.middleware.base": {"handover": "call_next"},
+    "starlette.middleware.exceptions": {"handover": "__call__"},
+    "starlette.responses": {"work": "listen_for_disconnect"},
+    "starlette.routing": {"request": "Route.handle"},
+    "starlette.websockets": {"work": "receive"},
+    "subprocess": {"child": "wait _wait _try_wait communicate _communicate"},
+    "threading": {
+        "join": "join _wait_for_tstate_lock _shutdown",
+        "event": "wait",
+        "semaphore": "Semaphore.acquire",
+        "lock": "_RLock.acquire",
+        "starter": "_bootstrap _bootstrap_inner run",
     },
-    "result": {
-        "asyncio.tasks": "_wait_for_one",
-        "concurrent.futures._base": "result exception wait as_completed",
-        "multiprocessing.pool": "ApplyResult.wait IMapIterator.next",
+    "torch._tensor": {"backward": "backward"},
+    "torch.distributed.distributed_c10d": {
+        "collective": "reduce gather* scatter* *barrier broadcast* *_group"
     },
-    "child": {"subprocess": "wait _wait _try_wait communicate _communicate"},
-    "import": {"importlib._bootstrap": "_ModuleLock.acquire"},
-    "loader": {"torch.utils.data.dataloader": "_get_data"},
-    # A client has sent its request, and waits for the server.
-    "reply": {
-        "grpc._channel": "_blocking",
-        "http.client": "_read_status",
-        "httpcore.*": "_receive_response_headers",
-        "psycopg.connection*": "wait",
-        "psycopg.waiting": "wait*",
-        "pymysql.connections": "_read_packet",
-        "redis*.connection": "read_response",
-    },
-    "socket": {
-        "httpcore._backends.sync": "read",
-        "redis._parsers.*": "_read_from_socket read_from_socket",
-        "socket": "readinto",
-        "ssl": "read recv recv_into",
-    },
-    # Where a server calls the application for one request, or a task queue for one task.
-    "request": {
-        "aiohttp.web_protocol": "_handle_request",
-        "anyio._backends._asyncio": "WorkerThread.run",
-        "asgiref.sync": "thread_handler",
-        "celery.app.trace": "trace_task fast_trace_task __protected_call__",
-        "django.core.handlers.*": "_get_response _get_response_async",
-        "dramatiq.worker": "process_message",
-        "fastapi.routing": "run_endpoint_function",
-        "flask.app": "wsgi_app",
-        "gevent.pywsgi": "run_application",
-        "grpc._server": "_call_behavior",
-        "gunicorn.workers.*": "handle_request",
-        "http.server": "handle_one_request",
-        "rq.worker*": "perform_job",
-        "starlette.routing": "handle",
-        "tornado.web": "_execute",
-        "uvicorn.protocols.http.*": "run_asgi",
-        "waitress.task": "execute",
-        "werkzeug.serving": "run_wsgi",
-        "wsgiref.handlers": "run",
-    },
-    # Calls that give the thread to a server, an event loop or the next middleware.
-    "handover": {
-        "aiohttp.web": "run_app",
-        "asyncio.base_events": "run_until_complete run_forever",
-        "asyncio.runners": "run",
-        "celery.app.base": "worker_main start",
-        "click.core": "__call__ main",
-        "django.core.handlers.exception": "inner",
-        "django.core.handlers.wsgi": "__call__",
-        "django.core.management": "execute_from_command_line",
-        "fastapi.applications": "__call__",
-        "flask.app": "run wsgi_app __call__",
-        "gevent.hub": "run",
-        "gunicorn.app.base": "run",
-        "socketserver": "serve_forever",
-        "starlette.middleware.base": "call_next",
-        "starlette.middleware.exceptions": "__call__",
-        "typer.main": "__call__",
-        "uvicorn.main": "run",
-        "uvicorn.server": "run serve",
-        "uvloop": "run",
-    },
-    # They only start the own code of a program, a thread or a process.
-    "starter": {
-        "multiprocessing.forkserver": "*",
-        "multiprocessing.popen_fork": "_launch",
-        "multiprocessing.process": "_bootstrap run",
-        "multiprocessing.spawn": "*",
-        "runpy": "*",
-        "threading": "_bootstrap _bootstrap_inner run",
-    },
-    # A pool's thread runs a job under these.
-    "worker": {"concurrent.futures.thread": "_WorkItem.run", "multiprocessing.pool": "worker"},
-    # The thread that collects the results of a pool's workers.
-    "process_pool": {
-        "concurrent.futures.process": "run",
-        "joblib.externals.loky.process_executor": "run",
-        "multiprocessing.pool": "_handle_results",
-    },
-    "fork": {"billiard.popen_fork": "_launch", "multiprocessing.popen_fork": "_launch"},
-    # uvloop has no frames of its own, so its callers stand for it.
-    "loop": {
-        "aiohttp.web": "run_app",
-        "asyncio.base_events": "_run_once run_forever",
-        "asyncio.runners": "run",
-        "uvloop": "run",
-    },
-    "callback": {"asyncio.events": "_run"},
-    "cancel": {"anyio._backends._asyncio": "_deliver_cancellation"},
-    # mpi4py and NCCL have no frames, so wrappers count too, but only by names that mean nothing else.
-    "collective": {
-        "*": "all_reduce* allreduce* all_gather* allgather* all_to_all* alltoall* reduce_scatter* .barrier",
-        "accelerate.*": "broadcast* gather_object wait_for_everyone",
-        "deepspeed.*": "barrier broadcast monitored_barrier new_group",
-        "horovod.*": "barrier broadcast*",
-        "lightning*.strategies.*": "barrier broadcast",
-        "torch.distributed.distributed_c10d": "reduce gather* scatter* *barrier broadcast* *_group",
-    },
-    # DistributedDataParallel reduces the gradients during the backward pass.
-    "backward": {"torch._tensor": "backward"},
-    # They say less than the function that they call.
-    "wrapper": {
-        "*": "wrapper inner",
-        "asyncio.tasks": "wait_for",
-        "sqlalchemy.util.*": "greenlet_spawn await_*",
-        "torch.nn.modules.module": "_wrapped_call_impl _call_impl",
-    },
-    # Too many different waits end here for it to name one.
-    "plumbing": dict.fromkeys(
-        ["anyio.*", "asyncio.*", "gevent.*", "gunicorn.http.*", "selectors", "socket", "ssl", "threading"],
-        "*",
-    ),
+    "torch.distributed.elastic.agent.server.api": {"work": "_invoke_run"},
+    "torch.nn.modules.module": {"wrapper": "_wrapped_call_impl _call_impl"},
+    "torch.utils.data.dataloader": {"loader": "_get_data"},
+    "tornado.web": {"request": "_execute"},
+    "typer.main": {"handover": "__call__"},
+    "urllib3.connectionpool": {"pool": "_get_conn"},
+    "uvicorn.lifespan.on": {"work": "receive"},
+    "uvicorn.main": {"handover": "run"},
+    "uvicorn.protocols.http.*": {"request": "run_asgi"},
+    "uvicorn.server": {"work": "main_loop", "handover": "run serve"},
+    "uvloop": {"work": "run", "handover": "run", "loop": "run"},
+    "waitress.task": {"request": "execute"},
+    "websockets.*": {"work": "recv serve_forever wait_closed keepalive"},
+    "werkzeug.serving": {"request": "run_wsgi"},
+    "wsgiref.handlers": {"request": "run"},
+    "zmq.sugar*": {"work": "device poll"},
 }
+# Too many different waits end in these for a frame of theirs to name one.
+_PLUMBING = ("anyio.*", "asyncio.*", "gevent.*", "gunicorn.http.*", "selectors", "socket", "ssl", "threading")
 # gevent's compiled primitives have no frame, so these go by the name of their type.
 COMPILED_WAITS: dict[str, Wait] = {
     **dict.fromkeys(["Semaphore", "BoundedSemaphore"], "semaphore"),
@@ -228,18 +184,18 @@ COMPILED_WAITS: dict[str, Wait] = {
 
 
 @lru_cache(maxsize=65536)
-def _rows_of(file: str) -> list[tuple[Role, list[str]]]:
+def _rows_of(file: str) -> list[tuple[Role, str]]:
     """A package may be anywhere on the path. A module such as `queue` must be the standard library's."""
     module = library_module(file)
     parts = file.removesuffix(".py").split("/")
-    names = [module] if module else [".".join(parts[-count:]) for count in range(2, 7)]
-    return [
-        (role, functions.split())
-        for role, modules in _TABLE.items()
-        for pattern, functions in modules.items()
+    suffixes = [".".join(parts[-count:]) for count in range(2, 7)]
+
+    def matches(pattern: str) -> bool:
         # A wide pattern would match the application's own folder `redis`.
-        if any(fnmatchcase(name, pattern) if module else pattern in (name, "*") for name in names)
-    ]
+        return fnmatchcase(module, pattern) if module else pattern in ("*", *suffixes)
+
+    rows = [row for pattern, each in _TABLE.items() if matches(pattern) for row in each.items()]
+    return [*rows, ("plumbing", "*")] if any(map(matches, _PLUMBING)) else rows
 
 
 @lru_cache(maxsize=65536)
@@ -252,7 +208,7 @@ def _roles(function: str, file: str) -> frozenset[Role]:
         # Before Python 3.11, and in memory profiles, a frame has no class. `.name` is a plain function.
         return function in (listed, listed.rpartition(".")[2])
 
-    return frozenset(role for role, functions in _rows_of(file) if any(map(matches, functions)))
+    return frozenset(role for role, functions in _rows_of(file) if any(map(matches, functions.split())))
 
 
 def roles(frame: tuple[str, str, int]) -> frozenset[Role]:

@@ -12,6 +12,7 @@ Sign = Literal["stack", "cpu", "wakeups"]
 _WORKING_CPU = 0.02
 # While another thread wants the GIL, one that runs Python code gives it up every 5 ms.
 _GIL_SECONDS = 0.1
+_GIL_SHARE, _ASKING_SECONDS = 0.75, 50e-6
 # Fewer of the kernel's readings of a thread show nothing.
 MIN_READINGS = 8
 # A thread that begins its wait during a profile wakes a few times on the way there.
@@ -37,6 +38,10 @@ def sign_of_progress(profile: Profile, process: Process, thread: Thread) -> Sign
     has_timer = polls or wait == "loader" or (status == "idle" and wait not in ("item", "accept"))
     # A thread that waits for the GIL wakes every few milliseconds to ask for it.
     return "wakeups" if progress.wakeups and dump.activity != "gil" and not has_timer else None
+
+
+def is_unmoved(profile: Profile, process: Process, thread: Thread) -> bool:
+    return thread.dump is not None and not sign_of_progress(profile, process, thread)
 
 
 def computes(process: Process, thread: Thread) -> bool:
@@ -81,11 +86,12 @@ def gil_holder(profile: Profile, process: Process) -> Thread | None:
     # A waiter asks again every 5 ms, so its wake-ups show that it has waited.
     if not any(waiting_share(thread, "gil") > 0.5 and seen.wakeups >= 10 for thread, seen in watched):
         return None
-    cpu_seconds = sum(seen.cpu_seconds for _, seen in watched)
+    # Beside threads that do work of their own, it must be running without the GIL.
+    cpu_seconds = sum(max(seen.cpu_seconds - _ASKING_SECONDS * seen.wakeups, 0) for _, seen in watched)
     for thread, seen in watched:
         owns = bool(thread.dump and thread.dump.owns_gil)
         sleeps_with_it = owns and not seen.wakeups and thread.dump is not None and not thread.dump.active
-        runs_with_it = seen.cpu_seconds >= max(_GIL_SECONDS * (seen.wakeups + 1), cpu_seconds / 2)
+        runs_with_it = seen.cpu_seconds >= max(_GIL_SECONDS * (seen.wakeups + 1), _GIL_SHARE * cpu_seconds)
         if sleeps_with_it or (runs_with_it and (owns or profile.kind not in DUMP_KINDS)):
             return thread
     return None

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.kinds import BYTE_KINDS, SAMPLED_KINDS
 from fleetprof.profile.meaning.application import is_in_request, own_frame, own_frames
 from fleetprof.profile.meaning.classify import (
     CONTENDED,
@@ -17,13 +17,7 @@ from fleetprof.profile.meaning.classify import (
     place_of,
 )
 from fleetprof.profile.meaning.known_frames import roles
-from fleetprof.profile.meaning.progress import (
-    computes,
-    gil_holder,
-    has_settled,
-    sign_of_progress,
-    waiting_share,
-)
+from fleetprof.profile.meaning.progress import computes, gil_holder, has_settled, is_unmoved, waiting_share
 from fleetprof.profile.model import Frame, Process, Profile, Resource, TaskStack, Thread, add_up
 
 # Over less time, a lock that is merely busy would look the same.
@@ -82,7 +76,7 @@ class WaitGraph:
         self.profile, self.process = profile, process
         self._by_key: dict[Hashable, Obstacle] = {}
         self._gil_holder = gil_holder(profile, process)
-        threads = () if profile.tasks else process.threads
+        threads = () if profile.tasks or profile.kind in BYTE_KINDS else process.threads
         self.threads = {t.thread_id: party for t in threads if (party := self._thread_party(t))}
         self.tasks = [self._task_party(tasks) for tasks in process.tasks or ()]
         self.parties = [*self.threads.values(), *self.tasks]
@@ -91,7 +85,7 @@ class WaitGraph:
         for party in self.parties:
             if not party.waits_for and party.meaning.status == "blocked":
                 self._add_wait(party)
-        if profile.kind not in DUMP_KINDS and not profile.tasks:
+        if profile.kind in SAMPLED_KINDS and not profile.tasks:
             self._add_waits_over_time()
         self.obstacles = sorted(self._by_key.values(), key=lambda o: -o.count - sum(o.holders.values()))
 
@@ -110,17 +104,16 @@ class WaitGraph:
         party = self._party(stack, classify_thread(self.profile, thread, stack))
         party.thread = thread
         if thread.progress:
-            party.stayed = int(
-                settled
-                or (thread.dump is not None and not sign_of_progress(self.profile, self.process, thread))
-            )
+            party.stayed = int(settled or is_unmoved(self.profile, self.process, thread))
         return party
 
     def _task_party(self, tasks: TaskStack) -> Party:
         party = self._party(self.profile.frames_of(tasks.stack), classify_tasks(self.profile, tasks))
         party.tasks, party.count, party.stayed = tasks, tasks.count, tasks.stayed
         if tasks.lock and not party.place.call and self.profile.is_application(party.place.frame.file):
-            party.place = party.place._replace(call=tasks.lock + ".acquire" * tasks.lock.endswith("phore"))
+            party.place = party.place._replace(
+                call=f"{tasks.lock}.acquire" if party.meaning.wait == "semaphore" else tasks.lock
+            )
         return party
 
     def _named(
@@ -166,7 +159,7 @@ class WaitGraph:
             obstacle.is_certain = lock.owner_was_read and bool(obstacle.holders)
             key = (key, lock.holder)
         elif (tasks := party.tasks) and tasks.awaits:
-            obstacle = Obstacle("tasks", holders=self._named((), tasks.awaits))
+            obstacle = Obstacle("tasks", holders=self._named((), tasks.awaits), is_certain=True)
             key = party
         elif tasks and (tasks.lock or tasks.holders) and wait != "pool":
             # Each waiter of a pool has an event of its own, and so may each task have its own lock.

@@ -25,7 +25,7 @@ def test_without_known_holders_those_further_in_the_function_are_named():
     (finding,) = summarize(exhausted()).findings
 
     assert finding.detail == (
-        "2 tasks are past the semaphore, and wait in StreamReader.read, called from fetch_price "
+        "2 tasks seem to hold the semaphore, and wait in StreamReader.read, called from fetch_price "
         f"(/srv/shop.py:32). Victims: {SENTENCE}."
     )
 
