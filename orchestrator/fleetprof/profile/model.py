@@ -121,8 +121,6 @@ class Progress(BaseModel):
     frames_changed: bool | None = None
     # Its wake-ups came from the timer of a wait inside one library call.
     polls: bool = False
-    # The longest that it was seen to go without waking.
-    asleep_seconds: float = 0.0
 
 
 class LockWait(BaseModel):

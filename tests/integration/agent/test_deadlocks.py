@@ -62,13 +62,6 @@ def test_waiting_for_a_holder_that_is_at_work_is_no_deadlock(dumps):
     assert "the lock, and is in rebuild" in dumps["busy_holder"].findings["lock_wait"].detail
 
 
-def test_a_blocked_thread_is_seen_to_sleep_through_the_watch(dumps):
-    (process,) = dumps["lock"].profile.processes
-    asleep = {thread.name: thread.progress.asleep_seconds for thread in process.threads}
-
-    assert asleep["beat"] < asleep["reserve"] == pytest.approx(process.watched_seconds, abs=0.002)
-
-
 def test_threads_that_take_turns_are_not_deadlocked(agent, processes):
     assert (
         "possible_deadlock" not in agent.capture("stacks", processes.target("contended", "lock").pid).findings

@@ -29,9 +29,6 @@ class _Counts(NamedTuple):
     sleeps: int
     is_running: bool
 
-    def slept_until(self, later: "_Counts") -> bool:
-        return self == later and not self.is_running
-
 
 class Watch:
     """It counts only between `resume` and `pause`, so that a sampler's own stops can be left out."""
@@ -41,18 +38,13 @@ class Watch:
         self.seconds = 0.0
         self._progress: dict[int, Progress] = {}
         self._counts: dict[int, _Counts] = {}
-        # For how long each thread has not woken, up to the last reading.
-        self._asleep_seconds: dict[int, float] = {}
         self._pollers: dict[int, Poller] = {}
         self._first_threads: set[int] = set()
         self._began_at = self._resumed_at = 0.0
         self._writers: set[pipes.Writer] | None = None
 
     def resume(self) -> None:
-        before, counts = self._counts, self._read()
-        self._asleep_seconds = {
-            id: seconds for id, seconds in self._asleep_seconds.items() if before.get(id) == counts.get(id)
-        }
+        counts = self._read()
         # A thread that is running may only be going back to sleep after a sampler's stop.
         self._counts = {id: now._replace(sleeps=now.sleeps + now.is_running) for id, now in counts.items()}
         self._resumed_at = time.monotonic()
@@ -64,17 +56,13 @@ class Watch:
         """Without a `resume` between two calls, the second goes on from the first."""
         before, self._counts = self._counts, self._read()
         then_at, self._resumed_at = self._resumed_at, time.monotonic()
-        seconds = self._resumed_at - then_at
-        self.seconds += seconds
+        self.seconds += self._resumed_at - then_at
         for inner_id, now in self._counts.items():
             # A new thread's counts began at zero.
             then = before.get(inner_id, _Counts(0, 0.0, 0, is_running=False))
             progress = self._progress.setdefault(inner_id, Progress(cpu_seconds=0.0, wakeups=0))
             progress.cpu_seconds = round(progress.cpu_seconds + max(now.cpu_seconds - then.cpu_seconds, 0), 6)
             progress.wakeups += max(now.sleeps - then.sleeps, 0)
-            asleep = self._asleep_seconds.get(inner_id, 0.0) + seconds if then.slept_until(now) else 0.0
-            self._asleep_seconds[inner_id] = asleep
-            progress.asleep_seconds = max(progress.asleep_seconds, round(asleep, 3))
         if self._writers:
             self._writers &= pipes.blocked_writers(self._target.pid)
 
