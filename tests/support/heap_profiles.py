@@ -1,6 +1,7 @@
 """Censuses with chosen sizes, in MiB."""
 
-from fleetprof.profile.census import Census, Holder, TypeTotal
+from fleetprof.model.summary import TypeTotal
+from fleetprof.profile.census import Census, Holder
 from fleetprof.profile.model import Frame, Process, Profile, SampleRun, StackTable, Thread
 
 MIB = 2**20

@@ -2,15 +2,9 @@
 
 from pydantic import BaseModel
 
+from fleetprof.model.summary import TypeTotal
+
 OTHER_TYPES = "<other types>"
-
-
-class TypeTotal(BaseModel):
-    """The objects of one type. `bytes` has their own buffers, but not the objects that they refer to."""
-
-    name: str
-    count: int
-    bytes: int
 
 
 class Holder(BaseModel):

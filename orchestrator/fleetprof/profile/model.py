@@ -4,9 +4,9 @@ This is stored data: a field may be added with a default, but none may be rename
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -17,6 +17,7 @@ from fleetprof.profile.census import Census
 
 Mode = Literal["pausing", "nonpausing", "tracing"]
 Activity = Literal["running", "gil", "lock", "other"]
+Key = TypeVar("Key")
 
 
 class Frame(NamedTuple):
@@ -344,6 +345,17 @@ def add_up(runs: Iterable[SampleRun]) -> list[SampleRun]:
         samples[run.stack] += run.samples
         weights[run.stack] += run.weight
     return [SampleRun(stack, count, weights[stack]) for stack, count in samples.items()]
+
+
+def sum_by_key(pairs: Iterable[tuple[Key, float]]) -> dict[Key, float]:
+    sums: dict[Key, float] = defaultdict(float)
+    for key, weight in pairs:
+        sums[key] += weight
+    return sums
+
+
+def heaviest(weights: Mapping[Key, float]) -> Key:
+    return max(weights, key=weights.__getitem__)
 
 
 class StackTable:

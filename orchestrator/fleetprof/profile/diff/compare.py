@@ -156,14 +156,10 @@ def _warnings(base: SideStats, new: SideStats, has_unconfirmed: bool) -> Iterato
             detail=f"The captures took {base.profile.elapsed:.1f} s and {new.profile.elapsed:.1f} s. "
             "Sizes are not scaled by time, and a longer capture sees more allocations.",
         )
-    tears = [_may_have_torn_stacks(side.profile) for side in (base, new)]
+    tears = [WarningCode.TORN_STACKS in {each.code for each in side.profile.warnings} for side in (base, new)]
     if base.profile.kind in SAMPLED_KINDS and tears[0] != tears[1]:
         yield Notice(
             code=WarningCode.SAMPLING_DIFFERS,
             detail=f"Only the {'base' if tears[0] else 'new'} result may have torn stacks, which "
             "changed while they were read. That can move time between short functions and their callers.",
         )
-
-
-def _may_have_torn_stacks(profile: Profile) -> bool:
-    return any(warning.code == WarningCode.TORN_STACKS for warning in profile.warnings)

@@ -10,7 +10,7 @@ from fleetprof.profile.frames.holders import holder_in
 from fleetprof.profile.frames.same_code import CodeIndex, Function
 from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.meaning.own_code import Usage, usage_by_function
-from fleetprof.profile.model import Frame, Process, Profile
+from fleetprof.profile.model import Frame, Process, Profile, sum_by_key
 from fleetprof.profile.noise import variance_inflation
 
 
@@ -28,14 +28,12 @@ class SideStats:
 
         self._busy_runs = IdleSamples(profile).busy_totals()
         busy = {run.stack for run in self._busy_runs}
-        self_weights: dict[int, float] = defaultdict(float)
+        self_weights = sum_by_key((profile.stacks[run.stack][-1], run.weight) for run in self.runs)
+        idle = [run for run in self.runs if profile.kind == "wall" and run.stack not in busy]
         # Wall profiles only: the part of each self weight that was spent waiting for work.
-        self.idle_weights: dict[Function, float] = defaultdict(float)
-        for run in self.runs:
-            innermost = profile.stacks[run.stack][-1]
-            self_weights[innermost] += run.weight
-            if profile.kind == "wall" and run.stack not in busy:
-                self.idle_weights[self.unified_frames[innermost][:2]] += run.weight
+        self.idle_weights = sum_by_key(
+            (self.unified_frames[profile.stacks[run.stack][-1]][:2], run.weight) for run in idle
+        )
         # Self weights, and each function's hottest line.
         self.weights: dict[Function, float] = defaultdict(float)
         self.hottest_frames: dict[Function, Frame] = {}

@@ -90,20 +90,13 @@ class Significance:
         if not base.kernel_totals or not new.kernel_totals:
             return True
         grew = new.value(after) > base.value(before)
-        if (
-            _crowding_explains(base, before, new, after)
-            if grew
-            else _crowding_explains(new, after, base, before)
-        ):
+        less, more = ((base, before), (new, after)) if grew else ((new, after), (base, before))
+        if _crowding_explains(*less, *more):
             return False
         shares = before / base.total, after / new.total
-        counts = (
-            base.sample_count(before),
-            base.sample_count(base.total),
-            new.sample_count(after),
-            new.sample_count(new.total),
-        )
-        if (shares[1] > shares[0]) == grew and p_value(*counts) <= _ALPHA_CONFIRMING:
+        base_counts = base.sample_count(before), base.sample_count(base.total)
+        new_counts = new.sample_count(after), new.sample_count(new.total)
+        if (shares[1] > shares[0]) == grew and p_value(*base_counts, *new_counts) <= _ALPHA_CONFIRMING:
             return True
         counted = [
             (shares[0] * was, shares[1] * now)

@@ -57,13 +57,9 @@ def decide(diff: Diff, ticks: int) -> tuple[str, str]:
             "points. Profile for longer."
         )
 
-    largest = max(diff.changes, key=lambda change: 0 if change.significant else change.points, default=None)
-    if (
-        diff.kind in SAMPLED_KINDS
-        and largest
-        and not largest.significant
-        and largest.points > max(diff.max_regression, _TOO_LARGE_TO_PASS)
-    ):
+    unsure = [change for change in diff.changes if diff.kind in SAMPLED_KINDS and not change.significant]
+    largest = max(unsure, key=lambda change: change.points, default=None)
+    if largest and largest.points > max(diff.max_regression, _TOO_LARGE_TO_PASS):
         return "inconclusive", (
             f"{largest.function} seems to have grown by {largest.points:.0f} points, but the samples are too "
             "noisy to be sure. Profile for longer, or on a quieter node."
@@ -80,15 +76,8 @@ def _of_censuses(diff: Diff) -> tuple[str, str]:
         return "inconclusive", "A partial census has only lower bounds, so the sizes can't be compared."
     if not (diff.base.samples and diff.new.samples):
         return "inconclusive", "One of the censuses has no objects."
-    limit = f"the limit is {diff.max_regression:g}"
-    if regressed := [change for change in diff.holders if change.regressed]:
-        worst = regressed[0]
-        growth = _growth(worst.base_value, worst.new_value, diff.unit)
-        others = f" {plural(len(regressed) - 1, 'other holder')} grew past it too." if regressed[1:] else ""
-        return "regressed", f"{worst.function} grew by {worst.points:.1f} points, {growth}; {limit}.{others}"
-    if diff.total_significant and diff.total_points > diff.max_regression:
-        growth = _growth(diff.base.total, diff.new.total, diff.unit)
-        return "regressed", f"The heap grew by {diff.total_points:.1f} points, {growth}; {limit}."
+    if regression := _regression(diff):
+        return "regressed", regression
     detail = f"No holder grew by more than {diff.max_regression:g} points."
     before, after = diff.base.rss_bytes or 0, diff.new.rss_bytes or 0
     outside = after - before - max(diff.new.total - diff.base.total, 0)
@@ -98,34 +87,33 @@ def _of_censuses(diff: Diff) -> tuple[str, str]:
 
 
 def _regression(diff: Diff) -> str | None:
-    limit = f"the limit is {diff.max_regression:g}"
+    limit, is_census = f"the limit is {diff.max_regression:g}", diff.kind in CENSUS_KINDS
+    changes, noun = (diff.holders, "other holder") if is_census else (diff.changes, "other function")
     # The application's functions are named first, because they are the code that the user can change.
     own = [change for change in diff.application if change.regressed]
-    regressed: Sequence[Change] = own or [change for change in diff.changes if change.regressed]
+    regressed: Sequence[Change] = own or [change for change in changes if change.regressed]
     if regressed:
         worst = regressed[0]
-        where = describe_frame(Frame(worst.function, worst.file, worst.line))
-        others = f" {plural(len(regressed) - 1, 'other function')} grew past it too." if regressed[1:] else ""
+        where = worst.function if is_census else describe_frame(Frame(worst.function, worst.file, worst.line))
+        others = f" {plural(len(regressed) - 1, noun)} grew past it too." if regressed[1:] else ""
         growth = _growth(worst.base_value, worst.new_value, diff.unit)
         if own and (call := own[0].spends_in):
             growth += f", and its hottest line calls {call.function}"
-        hint = _speedup_hint(diff, diff.application if own else diff.changes)
+        hint = _speedup_hint(diff, diff.application if own else changes)
         return f"{where} grew by {worst.points:.1f} points, {growth}; {limit}.{others}{hint}"
     # The total of a wall profile is just its number of threads.
     if diff.kind != "wall" and diff.total_significant and diff.total_points > diff.max_regression:
         growth = _growth(diff.base.total, diff.new.total, diff.unit)
-        return f"The total grew by {diff.total_points:.1f} points, {growth}; {limit}."
+        subject = "The heap" if is_census else "The total"
+        return f"{subject} grew by {diff.total_points:.1f} points, {growth}; {limit}."
     return None
 
 
 def _speedup_hint(diff: Diff, changes: Sequence[Change]) -> str:
     """In a process that is always busy, time saved in one function shows as growth in all the others."""
     most_reduced = min(changes, key=lambda change: change.points)
-    if (
-        diff.kind not in ("cpu", "gil")
-        or diff.total_significant
-        or -most_reduced.points < 1.25 * changes[0].points
-    ):
+    is_as_busy = diff.kind in ("cpu", "gil") and not diff.total_significant
+    if not is_as_busy or -most_reduced.points < 1.25 * changes[0].points:
         return ""
     return f" The total is unchanged, so check whether {most_reduced.function} got faster instead."
 

@@ -10,7 +10,7 @@ from fleetprof.profile.findings.rule import Context, Found
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.application import own_frame, representative_frame
 from fleetprof.profile.meaning.classify import classify
-from fleetprof.profile.model import Frame, Process, Profile, Thread
+from fleetprof.profile.model import Frame, Process, Profile, Thread, heaviest
 
 # The very last samples are often in a signal handler, or in the code that prints a traceback. So the last
 # place is the latest in the application that has a few samples, or else the commonest of the last seconds.
@@ -28,9 +28,8 @@ def process_ended(context: Context) -> Iterator[Found]:
         command = context.steps.open()
         if found := _last_place(profile, process):
             thread, frame = found
-            detail += (
-                f"{' while' if process.exit.signal else '. At the end'} it was in {describe_frame(frame)}"
-            )
+            detail += " while" if process.exit.signal else ". At the end"
+            detail += f" it was in {describe_frame(frame)}"
             detail += f", in thread {thread.name}" if len(process.threads) > 1 and thread.name else ""
             evidence |= {"frame": frame._asdict(), "thread": thread.name}
             command = context.steps.show(lines=frame.function)
@@ -39,13 +38,10 @@ def process_ended(context: Context) -> Iterator[Found]:
         detail += "."
         if process.timeline and (sizes := [size for size in process.timeline.rss_bytes if size]):
             evidence["rss_bytes"] = sizes
-            grew = sizes[-1] >= max(_NOTABLE_GROWTH * sizes[0], sizes[0] + _NOTABLE_GROWTH_BYTES)
-            growth = (
-                f", up from {format_bytes(sizes[0])} in {format_seconds(round(process.elapsed))}"
-                if grew
-                else ""
-            )
-            detail += f" Its RSS was {format_bytes(sizes[-1])}{growth}."
+            detail += f" Its RSS was {format_bytes(sizes[-1])}"
+            if sizes[-1] >= max(_NOTABLE_GROWTH * sizes[0], sizes[0] + _NOTABLE_GROWTH_BYTES):
+                detail += f", up from {format_bytes(sizes[0])} in {format_seconds(round(process.elapsed))}"
+            detail += "."
         yield Found(code=FindingCode.PROCESS_ENDED, detail=detail, evidence=evidence, next_step=command)
 
 
@@ -83,4 +79,4 @@ def _place_of(profile: Profile, thread: Thread) -> Frame | None:
             return place
         if (left := left - weight) <= 0:
             break
-    return max(seconds, key=seconds.__getitem__, default=None)
+    return heaviest(seconds)

@@ -30,7 +30,7 @@ def large_holders(context: Context) -> Iterator[Found]:
         if holder.root == "none":
             subject = f"Objects that no Python variable leads to ({holder.path}) hold"
             cause = " They are garbage that awaits the collector, or C code holds them."
-        amount = f"{format_bytes(holder.bytes)}"
+        amount = format_bytes(holder.bytes)
         if censuses[1:]:
             amount += f" over {len(censuses):,} processes ({format_bytes(largest)} in the largest)"
         yield Found(

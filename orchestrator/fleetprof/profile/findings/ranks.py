@@ -37,9 +37,8 @@ def collective_mismatch(context: Context) -> Iterator[Found]:
             for call, (_, ranks) in zip(calls, ordered, strict=True)
         ]
         if len(clauses) > _CALLS_NAMED:
-            clauses[_CALLS_NAMED - 1 : -1] = [
-                f"others in {plural(len(clauses) - _CALLS_NAMED, 'more place')}"
-            ]
+            others = plural(len(clauses) - _CALLS_NAMED, "more place")
+            clauses[_CALLS_NAMED - 1 : -1] = [f"others in {others}"]
         names = {wait.collective for wait in waits}
         how = "in different collectives" if len(names) > 1 else "in one collective from different lines"
         yield Found(

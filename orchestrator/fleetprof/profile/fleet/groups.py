@@ -1,9 +1,9 @@
 """Groups of processes with equal stacks in a dump. A small minority is "odd", and gives the outliers."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, mode
 from typing import NamedTuple
 
 from fleetprof.common.caching import cached_property
@@ -11,8 +11,9 @@ from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import plural
 from fleetprof.model import summary
 from fleetprof.profile.fleet.members import MIN_PEERS, by_role, main_first, member_of, outlier_of
-from fleetprof.profile.fleet.ranks import collective_wait
+from fleetprof.profile.fleet.ranks import CollectiveWait, collective_wait
 from fleetprof.profile.frames.location import describe_frame
+from fleetprof.profile.frames.same_code import common_length
 from fleetprof.profile.meaning.application import representative_frame
 from fleetprof.profile.meaning.classify import classify, collective_of, up_to_queue
 from fleetprof.profile.meaning.known_frames import roles
@@ -38,6 +39,10 @@ class _Stack(NamedTuple):
     is_at_work: bool = False
     is_idle: bool = False
 
+    @property
+    def path(self) -> CallPath:
+        return tuple(frame[:2] for frame in self.frames)
+
 
 class _ProcessDump(NamedTuple):
     process: Process
@@ -47,6 +52,7 @@ class _ProcessDump(NamedTuple):
 
 @dataclass(eq=False)
 class _Cluster:
+    profile: Profile
     members: list[_ProcessDump]
 
     @cached_property
@@ -55,15 +61,17 @@ class _Cluster:
         typical = {}
         for path, first in self.members[0].stacks.items():
             seen = [member.stacks[path] for member in self.members]
-            typical[path] = _Stack(
-                Counter(stack.frames for stack in seen).most_common(1)[0][0],
-                first.thread,
-                2 * sum(stack.active for stack in seen) > len(seen),
-                2 * sum(stack.active and stack.owns_gil for stack in seen) > len(seen),
-                first.is_at_work,
-                first.is_idle,
+            typical[path] = first._replace(
+                frames=mode(stack.frames for stack in seen),
+                active=2 * sum(stack.active for stack in seen) > len(seen),
+                owns_gil=2 * sum(stack.active and stack.owns_gil for stack in seen) > len(seen),
             )
         return typical
+
+    @cached_property
+    def collectives(self) -> set[CollectiveWait | None]:
+        """None stands for the members that wait in no collective."""
+        return {collective_wait(self.profile, member.process) for member in self.members}
 
     @property
     def main(self) -> _Stack:
@@ -93,24 +101,24 @@ def group_stacks(profile: Profile) -> tuple[list[summary.Group], list[summary.Ou
     """Groups come by role and then by size, the largest first."""
     groups, outliers, code = [], [], OwnCode(profile)
     for role, processes in by_role(profile).items():
-        clusters = _clusters([_process_dump(profile, code, process) for process in processes])
+        clusters = _clusters(profile, [_process_dump(profile, code, process) for process in processes])
         # If half the ranks wait in a collective, they are the norm.
-        clusters.sort(key=lambda cluster: (-len(cluster.members), not _in_collective(profile, cluster)))
+        clusters.sort(key=lambda cluster: (-len(cluster.members), None in cluster.collectives))
         largest = clusters[0]
         usual = largest.counterpart(clusters[-1]) if clusters[1:] else largest.distinguishing_stack(None)
         odd_size = _largest_odd_size([len(cluster.members) for cluster in clusters])
-        stragglers = _stragglers(profile, clusters) if role == "training-rank" else []
+        stragglers = _stragglers(clusters) if role == "training-rank" else []
         for cluster in clusters:
             stack = usual if cluster is largest else cluster.distinguishing_stack(largest)
             peers = usual if cluster is largest else largest.counterpart(cluster)
-            shared = None if cluster is largest else _shared_depth(stack, peers)
+            shared = None if cluster is largest else common_length(stack.path, peers.path)
             frame = _place(stack, shared, profile.packages)
             # Two threads that both run Python code are expected to be in different places.
             odd = len(cluster.members) <= odd_size and not (stack.owns_gil and peers.owns_gil)
             odd = (odd or cluster in stragglers) and not _is_passing(profile, cluster, largest, frame)
             groups.append(_group(role, cluster, stack, frame, odd))
             if odd:
-                difference = _difference(cluster, stack, frame, largest, peers, profile.packages)
+                difference = _difference(cluster, stack, frame, largest, peers)
                 distance = 1 - len(cluster.members) / len(processes)
                 outliers += [outlier_of(one.process, frame, distance, difference) for one in cluster.members]
     return groups, sorted(outliers, key=lambda outlier: -outlier.distance)
@@ -125,14 +133,10 @@ def _place(stack: _Stack, shared: int | None, packages: tuple[str, ...]) -> Fram
     return frame if depth is None or is_application(frame.file, packages) else stack.frames[depth]
 
 
-def _in_collective(profile: Profile, cluster: _Cluster) -> bool:
-    return all(collective_wait(profile, member.process) for member in cluster.members)
-
-
-def _stragglers(profile: Profile, clusters: list[_Cluster]) -> list[_Cluster]:
+def _stragglers(clusters: list[_Cluster]) -> list[_Cluster]:
     """The ranks that those in a collective wait for. Unlike other odd groups, they can be half the job."""
     size = sum(len(cluster.members) for cluster in clusters)
-    outside = [cluster for cluster in clusters if not _in_collective(profile, cluster)]
+    outside = [cluster for cluster in clusters if None in cluster.collectives]
     if clusters[0] in outside:
         return []
     # If most ranks wait in one collective, they also wait for those in another.
@@ -144,7 +148,7 @@ def _stragglers(profile: Profile, clusters: list[_Cluster]) -> list[_Cluster]:
 def _is_passing(profile: Profile, cluster: _Cluster, largest: _Cluster, frame: Frame) -> bool:
     """Whether the group differs only at this moment, while it and its peers make progress."""
     ours, theirs = ([member.process for member in each.members] for each in (cluster, largest))
-    waits = {collective_wait(profile, process) for process in [*ours, *theirs]}
+    waits = cluster.collectives | largest.collectives
     if len(waits) == 1 and None not in waits and len(cluster.stacks) == len(largest.stacks) == 1:
         # They made the same call, and differ only inside the library.
         return True
@@ -152,13 +156,9 @@ def _is_passing(profile: Profile, cluster: _Cluster, largest: _Cluster, frame: F
         # Each loader works only when its rank has taken a batch.
         return any(sign_of_progress(profile, one, thread) for one in ours for thread in one.threads)
     if min(process.dumps for process in [*ours, *theirs]) > 1:
-        moves = any(
-            sign_of_progress(profile, process, thread) == "stack"
-            for process in ours
-            for thread in process.threads
-        )
+        signs = (sign_of_progress(profile, one, thread) for one in ours for thread in one.threads)
         gap = _share_of_dumps(profile, ours, frame) - _share_of_dumps(profile, theirs, frame)
-        return moves and gap < _LASTING_GAP
+        return "stack" in signs and gap < _LASTING_GAP
     return all(is_working(profile, process) for process in [*ours, *theirs])
 
 
@@ -166,9 +166,9 @@ def _share_of_dumps(profile: Profile, processes: list[Process], frame: Frame) ->
     """How often a process had a thread in that function."""
 
     def count(thread: Thread) -> int:
-        stacks = (
-            [thread.dump.stack, *thread.progress.earlier_stacks] if thread.dump and thread.progress else []
-        )
+        if not (thread.dump and thread.progress):
+            return 0
+        stacks = [thread.dump.stack, *thread.progress.earlier_stacks]
         return sum(any(each[:2] == frame[:2] for each in profile.frames_of(stack)) for stack in stacks)
 
     return fmean(max(map(count, process.threads), default=0) / process.dumps for process in processes)
@@ -181,27 +181,23 @@ def _process_dump(profile: Profile, code: OwnCode, process: Process) -> _Process
         is_at_work = code.is_responsible(steps) and not is_idle
         return _Stack(tuple(up_to_queue(frames)), name, dump.active, dump.owns_gil, is_at_work, is_idle)
 
-    stacks = [stack_of(t.name, t.dump) for t in main_first(process) if t.dump] or [
-        _Stack((NO_FRAME,), "", False, False)
-    ]
+    stacks = [stack_of(thread.name, thread.dump) for thread in main_first(process) if thread.dump]
+    main, *rest = stacks or [_Stack((NO_FRAME,), "", False, False)]
     # Libraries' own threads are ignored: they start and stop, and often only the first rank has them.
-    others = [
-        stack for stack in stacks[1:] if any(profile.is_application(frame.file) for frame in stack.frames)
-    ]
-    if not others and stacks[0].is_idle:
-        others = [stack for stack in stacks[1:] if not stack.is_idle]
+    others = [stack for stack in rest if any(profile.is_application(frame.file) for frame in stack.frames)]
+    if not others and main.is_idle:
+        others = [stack for stack in rest if not stack.is_idle]
     paths: dict[CallPath, _Stack] = {}
-    for stack in [stacks[0], *sorted(others)]:
-        paths.setdefault(tuple(frame[:2] for frame in stack.frames), stack)
+    for stack in [main, *sorted(others)]:
+        paths.setdefault(stack.path, stack)
     return _ProcessDump(process, paths)
 
 
-def _clusters(dumps: list[_ProcessDump]) -> list[_Cluster]:
+def _clusters(profile: Profile, dumps: list[_ProcessDump]) -> list[_Cluster]:
     alike: dict[frozenset[CallPath], list[_ProcessDump]] = defaultdict(list)
     for dump in sorted(dumps, key=_member_order):
         alike[frozenset(dump.stacks)].append(dump)
-    clusters = [cluster for members in alike.values() for cluster in _split_by_line(_Cluster(members))]
-    return sorted(clusters, key=lambda cluster: -len(cluster.members))
+    return [part for members in alike.values() for part in _split_by_line(_Cluster(profile, members))]
 
 
 def _member_order(dump: _ProcessDump) -> tuple[int, str, str, int]:
@@ -222,7 +218,7 @@ def _split_by_line(cluster: _Cluster) -> Iterator[_Cluster]:
         differing = sum(ours != theirs and "item" not in roles(ours) for ours, theirs in pairs)
         elsewhere = differing == 1 and not (stack.active and stack.owns_gil) and not usual.owns_gil
         parts[stack.frames if elsewhere else usual.frames].append(member)
-    return map(_Cluster, parts.values())
+    return (_Cluster(cluster.profile, members) for members in parts.values())
 
 
 def _largest_odd_size(sizes: list[int]) -> int:
@@ -233,12 +229,6 @@ def _largest_odd_size(sizes: list[int]) -> int:
     allowed = max(1, _ODD_SHARE * total)
     odd = (size for size in set(sizes) if 3 * size <= largest or (size, largest) == (1, 2))
     return max((size for size in odd if sum(s for s in sizes if s <= size) <= allowed), default=0)
-
-
-def _shared_depth(stack: _Stack, other: _Stack) -> int:
-    pairs = enumerate(zip(stack.frames, other.frames, strict=False))
-    shortest = min(len(stack.frames), len(other.frames))
-    return next((depth for depth, (ours, theirs) in pairs if ours[:2] != theirs[:2]), shortest)
 
 
 def _group(role: str, cluster: _Cluster, stack: _Stack, frame: Frame, odd: bool) -> summary.Group:
@@ -253,15 +243,8 @@ def _group(role: str, cluster: _Cluster, stack: _Stack, frame: Frame, odd: bool)
     )
 
 
-def _difference(
-    cluster: _Cluster,
-    stack: _Stack,
-    frame: Frame,
-    largest: _Cluster,
-    peers: _Stack,
-    packages: tuple[str, ...],
-) -> str:
-    usual = _place(peers, None, packages)
+def _difference(cluster: _Cluster, stack: _Stack, frame: Frame, largest: _Cluster, peers: _Stack) -> str:
+    usual = _place(peers, None, cluster.profile.packages)
     others = plural(len(largest.members), "other")
     if cluster.stacks.keys() < largest.stacks.keys():
         return f"has no thread in {describe_frame(usual)}, as {others} do."

@@ -89,8 +89,7 @@ class Merger:
         )
 
     def _add_process(self, profile: Profile, process: Process) -> None:
-        added_up = [add_up(thread.runs) for thread in process.threads]
-        used = {run.stack for runs in added_up for run in runs}
+        used = {run.stack for thread in process.threads for run in thread.runs}
         used.update(thread.dump.stack for thread in process.threads if thread.dump)
         used.update(tasks.stack for tasks in process.tasks or ())
         loops = [thread.loop for thread in process.threads if thread.loop]
@@ -103,17 +102,17 @@ class Merger:
         frame_numbers = {}
         for index in sorted(frames):
             function, file, line = profile.frames[index]
-            frame_numbers[index] = self._table.frame(Frame(function, files[function, file], line))
-            self._add_source(frame_numbers[index], profile.source_lines.get(index))
+            number = frame_numbers[index] = self._table.frame(Frame(function, files[function, file], line))
+            # Members may run different versions of a file, so a line's text is kept only if all agree on it.
+            text = profile.source_lines.get(index)
+            if self._sources.setdefault(number, text) != text:
+                self._sources[number] = None
 
         @cache
-        def renumber(stack: int, uncut: bool = False) -> int:
+        def renumber(stack: int, uncut: bool) -> int:
             return self._stack(tuple(map(frame_numbers.__getitem__, profile.stacks[stack])), uncut)
 
-        threads = [
-            self._thread(thread, runs, renumber, frame_numbers)
-            for thread, runs in zip(process.threads, added_up, strict=True)
-        ]
+        threads = [self._thread(thread, renumber, frame_numbers) for thread in process.threads]
         kept = process.model_copy(update={"threads": threads})
         if process.tasks:
             kept.tasks = [
@@ -151,19 +150,8 @@ class Merger:
         if self._ordered_left < 0 and not kept.exit:
             kept.timeline = None
 
-    def _add_source(self, frame: int, text: str | None) -> None:
-        """Members may run different versions of a file, so a line's text is kept only if all agree on it."""
-        if self._sources.setdefault(frame, text) != text:
-            self._sources[frame] = None
-
-    def _thread(
-        self,
-        thread: Thread,
-        runs: list[SampleRun],
-        renumber: Callable[[int, bool], int],
-        frames: dict[int, int],
-    ) -> Thread:
-        uncut = self._merged.kind in DUMP_KINDS
+    def _thread(self, thread: Thread, renumber: Callable[[int, bool], int], frames: dict[int, int]) -> Thread:
+        uncut, runs = self._merged.kind in DUMP_KINDS, add_up(thread.runs)
         runs = [SampleRun(renumber(stack, uncut), samples, weight) for stack, samples, weight in runs]
         collided = len({run.stack for run in runs}) < len(runs)
         kept = thread.model_copy(update={"runs": add_up(runs) if collided else runs})

@@ -19,7 +19,7 @@ from fleetprof.profile.meaning.classify import collective_of, up_to_queue
 from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.own_code import OwnCode, usage_by_function
-from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, SampleRun
+from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, SampleRun, add_up, sum_by_key
 from fleetprof.profile.noise import p_value, variance_inflation
 from fleetprof.profile.sketch import sketched_runs
 
@@ -44,7 +44,7 @@ _MIN_BYTES = 4 * 2**20
 _BYTES_RATIO = 2
 
 
-@dataclass
+@dataclass(eq=False)
 class _Member:
     process: Process
     runs: list[SampleRun]
@@ -86,18 +86,16 @@ def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
         known = [process for process in known if not (process.census and process.census.partial)]
         if len(known) < MIN_PEERS:
             continue
-        members = [
-            _member(profile, process, _runs(profile, idle, process), functions_in) for process in known
-        ]
+        members = [_member(profile, idle, process, functions_in) for process in known]
         if profile.kind in BYTE_KINDS:
             outliers += _memory_outliers(profile, members)
             compared += len(members)
             continue
-        found = {id(m): outlier for m, outlier in _load_outliers(profile, members)}
+        found = dict(_load_outliers(profile, members))
         sampled = [member for member in members if member.samples >= _MIN_SAMPLES]
         if len(sampled) >= MIN_PEERS:
-            found |= {id(m): outlier for m, outlier in _share_outliers(profile, sampled)}
-            compared += len(found.keys() | map(id, sampled))
+            found.update(_share_outliers(profile, sampled))
+            compared += len(found.keys() | sampled)
         elif found:
             compared += len(members)
         outliers += found.values()
@@ -117,11 +115,9 @@ def _runs(profile: Profile, idle: IdleSamples, process: Process) -> list[SampleR
 
 
 def _member(
-    profile: Profile,
-    process: Process,
-    runs: list[SampleRun],
-    functions_in: Callable[[int], tuple[Function, ...]],
+    profile: Profile, idle: IdleSamples, process: Process, functions_in: Callable[[int], tuple[Function, ...]]
 ) -> _Member:
+    runs = _runs(profile, idle, process)
     total, samples = sum(run.weight for run in runs), sum(run.samples for run in runs)
     # Many runs have equal weights, and counting those together is several times faster.
     stacks_by_weight: dict[float, list[int]] = defaultdict(list)
@@ -138,16 +134,19 @@ def _member(
     return _Member(process, runs, samples, total, shares, effective_samples)
 
 
-def _median_and_spread(values: list[float]) -> tuple[float, float]:
-    """The median, and how far above it a value must lie to be outside the spread of the rest."""
-    middle = median(values)
-    return middle, _MIN_DEVIATIONS * median(abs(value - middle) for value in values)
+def _usual(members: list[dict[Function, float]], least: float) -> dict[Function, tuple[float, float]]:
+    """For each function that reaches `least` in a member: its median, and the gap that is still usual."""
+    usual = {}
+    for function in {function for own in members for function, value in own.items() if value >= least}:
+        values = [own.get(function, 0.0) for own in members]
+        middle = median(values)
+        usual[function] = middle, _MIN_DEVIATIONS * median(abs(value - middle) for value in values)
+    return usual
 
 
 def _share_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_Member, Outlier]]:
-    candidates = {f for member in members for f, share in member.shares.items() if share >= _MIN_GAP}
-    usual = {f: _median_and_spread([member.shares.get(f, 0.0) for member in members]) for f in candidates}
-    threshold = _ALPHA / (len(members) * max(len(candidates), 1))
+    usual = _usual([member.shares for member in members], _MIN_GAP)
+    threshold = _ALPHA / (len(members) * max(len(usual), 1))
     all_samples = sum(member.effective_samples for member in members)
     must_confirm = _needs_confirmation(profile, members)
     usual_cores = median(member.counted_cores for member in members)
@@ -156,13 +155,12 @@ def _share_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[
         # A median is about as precise as the mean of two thirds as many samples.
         peers = (all_samples - own) * 2 / 3
         gaps = {}
-        for function in candidates.intersection(member.shares):
+        for function in usual.keys() & member.shares.keys():
             share, (middle, spread) = member.shares[function], usual[function]
             if share - middle < max(_MIN_GAP, spread):
                 continue
-            if must_confirm and member.counted_cores < usual_cores * (
-                1 + _CONFIRMED_SHARE * (share - middle)
-            ):
+            expected_cores = usual_cores * (1 + _CONFIRMED_SHARE * (share - middle))
+            if must_confirm and member.counted_cores < expected_cores:
                 continue
             if p_value(share * own, own, middle * peers, peers) <= threshold:
                 gaps[function] = share - middle
@@ -218,13 +216,10 @@ def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_
         low, high = sorted((member.cores, middle))
         if high < _BUSY_CORES or high < _LOAD_RATIO * low:
             continue
-        runs = member.runs
         dumps = [thread.dump for thread in member.process.threads if thread.dump]
         if member.cores > middle:
-            own = Counter[int]()
-            for run in runs:
-                own[run.stack] += run.samples
-            frame = representative_frame(profile.frames_of(own.most_common(1)[0][0]), 0, profile.packages)
+            commonest = max(add_up(member.runs), key=lambda run: run.samples)
+            frame = representative_frame(profile.frames_of(commonest.stack), 0, profile.packages)
             state, ran, peers_ran = f"is busy in {describe_frame(frame)}", high, low
         else:
             stack = profile.frames_of(dumps[0].stack) if dumps else [NO_FRAME]
@@ -237,13 +232,10 @@ def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_
 def _memory_outliers(profile: Profile, members: list[_Member]) -> Iterator[Outlier]:
     """Allocations are counted, not sampled, so only the size of a difference matters."""
     sizes = [{f: share * member.total for f, share in member.shares.items()} for member in members]
-    candidates = {function for own in sizes for function, size in own.items() if size >= _MIN_BYTES}
-    usual = {
-        function: _median_and_spread([own.get(function, 0.0) for own in sizes]) for function in candidates
-    }
+    usual = _usual(sizes, _MIN_BYTES)
     for member, own in zip(members, sizes, strict=True):
         gaps = {}
-        for function in candidates.intersection(own):
+        for function in usual.keys() & own.keys():
             middle, spread = usual[function]
             least = max(_MIN_BYTES, spread, (_BYTES_RATIO - 1) * middle, _MIN_GAP * member.total)
             if own[function] - middle >= least:
@@ -273,9 +265,7 @@ def _cause(
         if frames := [frame for frame in profile.frames_of(run.stack) if frame[:2] in explaining]:
             frames = [frame for frame, _ in code.steps(run.stack) if frame[:2] in explaining] or frames
             weights[frames[0], frames[-1]] += run.weight
-    by_function: dict[Function, float] = defaultdict(float)
-    for (_, inner), weight in weights.items():
-        by_function[inner[:2]] += weight
+    by_function = sum_by_key((inner[:2], weight) for (_, inner), weight in weights.items())
     outer, inner = max(weights, key=lambda pair: (by_function[pair[1][:2]], weights[pair]))
     caller = "" if outer[:2] == inner[:2] else f", under {describe_frame(outer)}"
     usages = usage_by_function(profile, runs)

@@ -6,6 +6,7 @@ from collections.abc import Container
 from fleetprof.model import summary
 from fleetprof.profile.fleet.members import job_of, main_first
 from fleetprof.profile.fleet.ranks import ranks_in
+from fleetprof.profile.frames.same_code import common_length
 from fleetprof.profile.meaning.application import own_frame, since_fork
 from fleetprof.profile.model import Frame, Process, Profile
 
@@ -43,8 +44,8 @@ def _job_tree(profile: Profile, ranks: list[tuple[int, Process]], odd: set[int])
         pending = [(0, 0, part) for part in reversed(_parts(stacks, 0))]
         while pending and len(branches) < _MAX_BRANCHES:
             depth, start, part = pending.pop()
-            lowest, highest = min(part), max(part)
-            end = next((at for at in range(start, len(lowest)) if lowest[at] != highest[at]), len(lowest))
+            lowest = min(part)
+            end = common_length(lowest, max(part))
             members = sorted(set().union(*part.values()))
             branches.append(
                 summary.Branch(

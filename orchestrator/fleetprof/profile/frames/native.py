@@ -26,9 +26,8 @@ def without_native_frames(profile: Profile) -> Profile:
         return table.stack_of_indexes(tuple(i for i in profile.stacks[stack] if i not in native))
 
     def thread_of(thread: Thread) -> Thread:
-        kept = thread.model_copy(
-            update={"runs": [run._replace(stack=strip(run.stack)) for run in thread.runs]}
-        )
+        runs = [run._replace(stack=strip(run.stack)) for run in thread.runs]
+        kept = thread.model_copy(update={"runs": runs})
         if thread.dump:
             kept.dump = thread.dump.model_copy(update={"stack": strip(thread.dump.stack), "locals": None})
         if thread.progress:
@@ -41,9 +40,8 @@ def without_native_frames(profile: Profile) -> Profile:
             child if child.stack is None else child.model_copy(update={"stack": strip(child.stack)})
             for child in process.children
         ]
-        return process.model_copy(
-            update={"threads": list(map(thread_of, process.threads)), "children": children}
-        )
+        threads = list(map(thread_of, process.threads))
+        return process.model_copy(update={"threads": threads, "children": children})
 
     stripped.processes = list(map(process_of, profile.processes))
     return stripped

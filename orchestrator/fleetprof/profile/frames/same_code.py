@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import takewhile
+from operator import eq
 
 from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.profile.model import Frame
@@ -74,19 +76,15 @@ def _parts(file: str) -> Parts:
     return tuple(file.split("/"))
 
 
-def _common_length(one: Iterable[str], other: Iterable[str]) -> int:
-    count = 0
-    for left, right in zip(one, other, strict=False):
-        if left != right:
-            break
-        count += 1
-    return count
+def common_length(one: Iterable[object], other: Iterable[object]) -> int:
+    """How many items they share at their starts."""
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 @lru_cache(maxsize=4096)
 def _shared_tail(file: str, known: str) -> int:
     """How many parts the paths share at their ends; 0 if they can't be the same module."""
-    shared = _common_length(reversed(_parts(file)), reversed(_parts(known)))
+    shared = common_length(reversed(_parts(file)), reversed(_parts(known)))
     imported = [
         short_path(path) for path in (file, known) if path.endswith(".py") and not is_application(path)
     ]
@@ -102,7 +100,7 @@ def _in_sibling_folders(file: Parts, known: Parts, shared: int, matched: Iterabl
     if len(differing) < 2 or not all(map(str.isidentifier, differing)):
         return False
     for folder, known_folder in matched:
-        depth, known_depth = _common_length(file, folder), _common_length(known, known_folder)
+        depth, known_depth = common_length(file, folder), common_length(known, known_folder)
         same_tree = min(depth, known_depth) > 1 and folder[depth:] == known_folder[known_depth:]
         if same_tree and file[depth:] != known[known_depth:]:
             return True

@@ -8,7 +8,7 @@ from fleetprof.model import summary
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.meaning.application import is_wrapper
 from fleetprof.profile.meaning.known_frames import roles
-from fleetprof.profile.model import RARE_STACKS, Frame, Profile, SampleRun
+from fleetprof.profile.model import RARE_STACKS, Frame, Profile, SampleRun, heaviest, sum_by_key
 
 _ANONYMOUS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>")
 # A library call is named if it has this share of the line that makes it.
@@ -96,18 +96,13 @@ class Usage:
 
     @property
     def hottest_line(self) -> Frame:
-        if self.own_by_line:
-            return max(self.own_by_line, key=self.own_by_line.__getitem__)
-        return max(self.calls, key=self.calls.__getitem__).frame
+        return heaviest(self.own_by_line) if self.own_by_line else heaviest(self.calls).frame
 
     def spends_in(self, whole: float) -> summary.LibraryCall | None:
         """The library function to which its hottest line's value goes."""
         line = self.hottest_line
         on_line = {step.callee: value for step, value in self.calls.items() if step.frame == line}
-        by_function: dict[Function, float] = defaultdict(float)
-        for callee, value in on_line.items():
-            if callee:
-                by_function[callee[:2]] += value
+        by_function = sum_by_key((callee[:2], value) for callee, value in on_line.items() if callee)
         value = max(by_function.values(), default=0.0)
         if not value or value < _NOTABLE_CALL * sum(on_line.values()):
             return None

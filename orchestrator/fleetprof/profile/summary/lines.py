@@ -10,7 +10,7 @@ from fleetprof.model.kinds import CENSUS_KINDS
 from fleetprof.model.summary import FunctionLines, Line
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.meaning.own_code import OwnCode
-from fleetprof.profile.model import Profile
+from fleetprof.profile.model import Profile, heaviest
 from fleetprof.profile.narrow import is_named
 
 # Many functions can have one name, such as `__init__`.
@@ -35,8 +35,8 @@ def lines_by_name(profile: Profile, name: str) -> list[FunctionLines]:
             "Give `lines` a function's name as the summary shows it."
             + (f" Similar: {shorten(', '.join(similar), 300)}." if similar else ""),
         )
-    heaviest = sorted(totals, key=lambda function: (-totals[function], function))[:_MAX_FUNCTIONS]
-    return [lines_of(profile, function, requested=True) for function in heaviest]
+    functions = sorted(totals, key=lambda function: (-totals[function], function))[:_MAX_FUNCTIONS]
+    return [lines_of(profile, function, requested=True) for function in functions]
 
 
 def lines_of(profile: Profile, function: Function, *, requested: bool = False) -> FunctionLines:
@@ -70,7 +70,7 @@ def lines_of(profile: Profile, function: Function, *, requested: bool = False) -
             self_value=round(by_callee.get(None, 0.0), 6),
             total_value=round(sum(by_callee.values()), 6),
             total_share=round(sum(by_callee.values()) / whole, 6),
-            calls=max(by_callee, key=by_callee.__getitem__),
+            calls=heaviest(by_callee),
             source=sources.get(line),
         )
         for line, by_callee in sorted(values.items())

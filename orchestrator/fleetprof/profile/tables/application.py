@@ -3,7 +3,7 @@
 from fleetprof.model import summary
 from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.meaning.own_code import Usage, usage_by_function
-from fleetprof.profile.model import Profile
+from fleetprof.profile.model import Profile, heaviest
 
 # A function only passes its value on if it keeps less than this share for itself and its library calls.
 _KEPT_SHARE = 0.2
@@ -11,11 +11,9 @@ _KEPT_SHARE = 0.2
 
 def application_functions(profile: Profile, limit: int | None = None) -> list[summary.ApplicationFunction]:
     """Waiting for work counts only if nothing else happens."""
-    runs = profile.totals()
+    runs, busy = profile.totals(), IdleSamples(profile).busy_totals()
     whole = sum(run.weight for run in runs)
-    usages = usage_by_function(profile, IdleSamples(profile).busy_totals()) or usage_by_function(
-        profile, runs
-    )
+    usages = usage_by_function(profile, busy) or usage_by_function(profile, runs)
     most = max((usage.own for usage in usages.values()), default=0.0)
     kept = [
         (-usage.total, -usage.own, function)
@@ -26,7 +24,6 @@ def application_functions(profile: Profile, limit: int | None = None) -> list[su
 
 
 def _entry(usage: Usage, whole: float) -> summary.ApplicationFunction:
-    caller = max(usage.callers, key=usage.callers.__getitem__, default=None)
     return summary.ApplicationFunction(
         **usage.hottest_line._asdict(),
         self_value=round(usage.in_itself, 6),
@@ -36,7 +33,7 @@ def _entry(usage: Usage, whole: float) -> summary.ApplicationFunction:
         total_share=round(usage.total / whole, 6),
         own_share=round(usage.own / whole, 6),
         application=True,
-        caller=summary.Frame(**caller._asdict()) if caller else None,
+        caller=summary.Frame(**heaviest(usage.callers)._asdict()) if usage.callers else None,
         spends_in=usage.spends_in(whole),
     )
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from fleetprof.model import summary
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.meaning.known_frames import roles
-from fleetprof.profile.model import Frame, Profile
+from fleetprof.profile.model import Profile, heaviest
 
 
 def top_functions(profile: Profile, limit: int | None = None) -> list[summary.TopFunction]:
@@ -43,19 +43,18 @@ def top_functions(profile: Profile, limit: int | None = None) -> list[summary.To
     own = {function: sum(lines.values()) for function, lines in self_lines.items()}
     ranked = sorted(totals, key=lambda function: (-own.get(function, 0.0), -totals[function], function))
 
-    def heaviest(weights: dict[int, float]) -> Frame:
-        return profile.frames[max(weights, key=weights.__getitem__)]
-
     def entry(function: Function) -> summary.TopFunction:
         self_value = own.get(function, 0.0)
+        hottest = profile.frames[heaviest(self_lines.get(function) or total_lines[function])]
+        caller = profile.frames[heaviest(callers[function])] if function in callers else None
         return summary.TopFunction(
-            **heaviest(self_lines.get(function) or total_lines[function])._asdict(),
+            **hottest._asdict(),
             self_value=round(self_value, 6),
             total_value=round(totals[function], 6),
             self_share=round(self_value / whole, 6) if whole else 0.0,
             total_share=round(totals[function] / whole, 6) if whole else 0.0,
             application=profile.is_application(function[1]),
-            caller=summary.Frame(**heaviest(callers[function])._asdict()) if function in callers else None,
+            caller=summary.Frame(**caller._asdict()) if caller else None,
         )
 
     return [entry(function) for function in ranked[:limit]]

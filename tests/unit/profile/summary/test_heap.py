@@ -7,8 +7,8 @@ from fleetprof.formats.catalog import DIFF_RENDERERS, RENDERERS
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared.wording import overview
+from fleetprof.model.summary import TypeTotal
 from fleetprof.profile import result
-from fleetprof.profile.census import TypeTotal
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame, Process, Profile, SampleRun, Thread
