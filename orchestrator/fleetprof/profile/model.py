@@ -129,7 +129,7 @@ class LockWait(BaseModel):
 
     # The id of the thread that holds it.
     holder: int | None = None
-    # The owner was read from the lock, as an RLock allows, and not guessed from `with` blocks in the source.
+    # The owner was read from the lock, or from its holder's frames, and not guessed from the source.
     # If there is no holder, the owner is then not a thread of this process.
     owner_was_read: bool = False
     # The waiting thread is inside a `with` block of another lock.

@@ -35,7 +35,7 @@ def dumps(agent):
 @pytest.mark.parametrize(
     ("mode", "cause", "functions"),
     [
-        ("lock", "locks", {"reserve", "refund"}),
+        ("lock", "cycle", {"reserve", "refund"}),
         ("rlock", "cycle", {"reserve", "refund"}),
         ("sampled", "cycle", {"reserve", "refund"}),
         ("self", "self", {"count"}),

@@ -89,10 +89,13 @@ def test_large_pools_of_libraries_are_not_waited_for(agent, processes, tmp_path)
 
 
 @pytest.mark.parametrize("build", BUILDS)
-def test_only_a_thread_that_moves_on_has_changed_frames(agent, processes, build):
+def test_a_plain_locks_holder_is_read_from_its_with_block(agent, processes, build):
     pid = processes.target("plain_locks", python=python_of(build)).pid
     (process,) = agent.capture("stacks", pid, repeat=2, interval=0.05).profile.processes
+    names = {thread.thread_id: thread.name for thread in process.threads}
+    read = {t.name: names[t.lock.holder] for t in process.threads if t.lock and t.lock.owner_was_read}
 
+    assert read == {"wants_shop": "has_shop", "wants_depot": "has_depot"}
     assert {thread.name for thread in process.threads if thread.progress.frames_changed} == {"counts"}
 
 

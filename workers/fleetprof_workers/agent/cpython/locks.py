@@ -1,11 +1,16 @@
-"""Finds the `threading` lock for which a thread waits, and the owner of an RLock."""
+"""Finds the `threading` lock for which a thread waits, and the thread that holds it."""
 
 from array import array
 from contextlib import suppress
 from typing import NamedTuple
 
+from fleetprof_workers.agent.cpython.instances import Instances
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.objects import Objects
+from fleetprof_workers.agent.cpython.resources.model import Scene
+from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
+from fleetprof_workers.agent.cpython.tasks.model import Stack, Threads, by_steps
+from fleetprof_workers.agent.cpython.tasks.with_blocks import holders_among
 
 _PLAIN, _REENTRANT = "_thread.lock", "_thread.RLock"
 # The C frames between the lock's method and the system call take a few hundred bytes.
@@ -14,6 +19,7 @@ _ADDRESSES = range(2**16, 2**47)
 
 
 class Lock(NamedTuple):
+    address: int
     # The pthread id of an RLock's owner, or 0 while it changes hands. A plain lock has no owner.
     owner: int | None
 
@@ -48,5 +54,29 @@ def _lock_at(objects: Objects, address: int) -> Lock | None:
         return None
     name = objects.type_of(address).name
     if name == _REENTRANT:
-        return Lock(objects.word(address + layout.object_size + 8))
-    return Lock(None) if name == _PLAIN else None
+        return Lock(address, objects.word(address + layout.object_size + 8))
+    return Lock(address, None) if name == _PLAIN else None
+
+
+def plain_lock_holders(objects: Objects, threads: Threads, locks: set[int]) -> dict[int, int]:
+    """By lock, the pthread id of the one thread that two readings find inside a `with` block of it."""
+    frames, instances = FrameReader(objects), Instances(objects)
+
+    def holders_in(stacks: list[Stack]) -> dict[int, int]:
+        scene = Scene(frames, instances, by_steps(stacks))
+        # A condition gives up its lock while it waits.
+        given_up = {
+            pair
+            for waiting, depth in scene.at(("/threading.py", "wait"))
+            for pair in scene.values(waiting, depth, "self._lock")
+        }
+        found = {}
+        for lock, inside in holders_among(frames, scene.alike, locks).items():
+            if len(holders := {each for each in inside if (each, lock) not in given_up}) == 1:
+                found[lock] = holders.pop()
+        return found
+
+    with suppress(BadRead):
+        first = holders_in(threads.stacks())
+        return dict(first.items() & holders_in(threads.read_again(set(first.values()))).items())
+    return {}

@@ -89,7 +89,7 @@ def dump(
             take(thread)
         if not woken:
             break
-    add_locks(process, found)
+    add_locks(process, found, stacks)
     if not process.runs_same_program():
         raise ProcessLookupError
     return _describe(process, len(found), [found[thread] for thread in threads if thread in found])

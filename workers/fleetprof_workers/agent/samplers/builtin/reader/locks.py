@@ -1,11 +1,12 @@
-"""Adds to a dump the lock for which each thread waits."""
+"""Adds to a dump the lock for which each thread waits, and the thread that holds it."""
 
 from itertools import islice
 
-from fleetprof_workers.agent.cpython.locks import awaited_lock
+from fleetprof_workers.agent.cpython.locks import Lock, awaited_lock, plain_lock_holders
 from fleetprof_workers.agent.linux.activity import futex_call
 from fleetprof_workers.agent.samplers.builtin.reader.messages import AwaitedLock, ThreadDump
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from fleetprof_workers.agent.samplers.builtin.reader.thread_stacks import ThreadStacks
 from fleetprof_workers.agent.samplers.builtin.reader.threads import Thread
 
 _MAX_THREADS = 128
@@ -13,14 +14,20 @@ _MAX_THREADS = 128
 _SIGNAL_WAITS = ("wait", "join", "_wait_for_tstate_lock", "_shutdown", "_worker")
 
 
-def add_locks(process: InspectedProcess, dumps: dict[Thread, ThreadDump]) -> None:
+def add_locks(process: InspectedProcess, dumps: dict[Thread, ThreadDump], stacks: ThreadStacks) -> None:
     ids = {state.pthread_id: thread.inner_id for thread in dumps for state in thread.states}
+    waits: dict[Thread, tuple[tuple[int, int], Lock]] = {}
     for thread in islice((thread for thread in dumps if _may_wait_for_lock(dumps[thread])), _MAX_THREADS):
         call = futex_call(process.pid, thread.thread_id)
-        lock = call and awaited_lock(process.objects, *call)
+        if call and (lock := awaited_lock(process.objects, *call)):
+            waits[thread] = call, lock
+    plain = {lock.address for _, lock in waits.values() if lock.owner is None}
+    holders = plain_lock_holders(process.objects, stacks, plain) if plain else {}
+    for thread, (call, lock) in waits.items():
         # If the thread has moved on, what was read may be of another wait.
-        if lock and futex_call(process.pid, thread.thread_id) == call:
-            dumps[thread]["lock"] = AwaitedLock(has_owner=bool(lock.owner), owner=ids.get(lock.owner or 0))
+        if futex_call(process.pid, thread.thread_id) == call:
+            owner = lock.owner or holders.get(lock.address, 0)
+            dumps[thread]["lock"] = AwaitedLock(has_owner=bool(owner), owner=ids.get(owner))
 
 
 def _may_wait_for_lock(dump: ThreadDump) -> bool:
