@@ -16,7 +16,8 @@ from fleetprof_workers.agent.cpython.tasks.reader import TaskReader
 from fleetprof_workers.agent.cpython.tasks.waits import Waits
 
 _NAMES = 5
-_HOLDER_READS = 3
+# A lock can change hands during one reading of its holders, so a small reading is tried again.
+_HOLDER_READS, _SMALL_READING = 3, 128
 
 
 class Group(TypedDict):
@@ -178,6 +179,8 @@ def _confirmed_holders(reader: TaskReader, waits: Waits, every: dict[int, Task])
         for lock, addresses in again.items():
             if tasks := [unmoved[address] for address in unmoved.keys() & addresses]:
                 confirmed.setdefault(lock, tasks)
+        if sum(map(len, alike)) > _SMALL_READING:
+            break
     return confirmed
 
 
