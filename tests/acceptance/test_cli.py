@@ -307,7 +307,7 @@ def test_the_file_is_saved_even_if_stdout_is_closed(service, processes, sleeper,
 
 def test_a_deadlock_is_printed_first(cli, processes):
     deadlocked, healthy = (processes.target("contended", mode).pid for mode in ("deadlock", "lock"))
-    expected = f"Pid {deadlocked} may be deadlocked"
+    expected = "Threads are deadlocked"
     wait_for(lambda: cli("stacks", "--pid", deadlocked).stdout.startswith(expected), "the finding")
     assert "deadlocked" not in cli("stacks", "--pid", healthy).stdout
 
