@@ -158,8 +158,8 @@ def test_a_batch_shows_the_deadlocked_threads_of_one_member(service, processes):
     processes.target("sleeper", env={"FLEETPROF_LABELS": label})
     text = call_cli(service, "stacks", "--label", label, "--repeat", 2, "--interval", "0.1").stdout
 
-    assert text.startswith(f"Possible deadlock in reserve and refund: pid {stuck.pid} on alpha.")
-    assert '"reserve" [sleeping' in text and '"refund" [sleeping' in text
+    assert text.startswith(f"In pid {stuck.pid} on alpha: ") and "deadlocked: thread reserve" in text
+    assert '(blocked, root): "reserve"' in text and '(blocked, root): "refund"' in text
 
 
 def test_a_match_takes_the_workers_that_multiprocessing_has_spawned(service, processes):

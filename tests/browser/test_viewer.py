@@ -230,8 +230,10 @@ def test_a_very_deep_stack_scrolls_to_its_end(page, show):
 def test_a_dump_lists_each_thread(page, show):
     show(dump())
     threads = page.get_by_role("region", name="Threads").locator("details")
-    expect(threads).to_contain_text(["MainThread (42)workingholds the GIL", "wait channel futex_wait"])
-    expect(threads.first.locator("li")).to_contain_text(["dedupe shop/pricing.py:7rows[1, 2]", "<module>"])
+    expect(threads).to_contain_text(
+        ["blockedvictimsleeping · wait channel futex_wait", "workingholds the GIL"]
+    )
+    expect(threads.last.locator("li")).to_contain_text(["dedupe shop/pricing.py:7rows[1, 2]", "<module>"])
     page.get_by_label("Search").fill("loads")
     expect(threads).to_contain_text(["jobs (43)"])
     expect(threads).to_have_count(1)
@@ -240,7 +242,7 @@ def test_a_dump_lists_each_thread(page, show):
 def test_a_dump_lists_its_groups_of_tasks(page, show):
     show(exhausted(name=AWKWARD_NAMES[4]))
     tasks = page.get_by_role("region", name="Tasks")
-    expect(tasks.locator("summary")).to_contain_text([AWKWARD_NAMES[4], "2 tasks wait in StreamReader.read"])
+    expect(tasks.locator("summary")).to_contain_text(["2 tasks wait in StreamReader.read", AWKWARD_NAMES[4]])
     expect(tasks.get_by_text("fetch_price", exact=True).first).to_be_visible()
     expect(tasks).to_contain_text("1 task only waits for work")
     page.get_by_label("Search").fill("StreamReader")
@@ -349,9 +351,7 @@ def test_your_code_comes_first_and_leads_to_its_lines(page, show):
 
 def test_a_batch_shows_its_deadlocked_threads_above_the_groups(page, show_bytes):
     members = [deadlocked("reserve"), *hung_job(3, stuck=None)]
-    report = Report(merge("stacks", members), merged=True)
-    next(thread for thread in report.summary.threads if thread.pid == 1).blame = "root"
-    show_bytes(html.render(report))
+    show_bytes(html.render(Report(merge("stacks", members), merged=True)))
     expect(page.get_by_label("Groups").locator("details").first).to_contain_text("rootpid 1 on node-1")
 
 

@@ -3,25 +3,21 @@
 from fleetprof.common.text import printable
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import layout, thread_dump
+from fleetprof.formats.shared.layout import AS_IS, WIDTH, Command
 from fleetprof.formats.shared.sections import about, sections
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.summary import Summary
 
 # With the shell's next prompt, this fills a terminal of 24 lines.
 HEIGHT = 23
-_DUMP_HEIGHT = 36
+_DUMP_HEIGHT = 40
 
 
 def render(report: Report) -> bytes:
     return brief_text(report.summary, report.source_id).encode()
 
 
-def brief_text(
-    summary: Summary,
-    source_id: str = "",
-    command: layout.Command = layout.as_command,
-    width: int = layout.WIDTH,
-) -> str:
+def brief_text(summary: Summary, source_id: str = "", command: Command = AS_IS, width: int = WIDTH) -> str:
     parts = sections(summary, source_id, brief=True)
     title, *_, overview = about(summary)
     said = [entry for part in parts for entry in part.entries if isinstance(entry, layout.Statement)]

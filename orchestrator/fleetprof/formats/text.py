@@ -3,6 +3,7 @@
 from fleetprof.common.text import printable
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import layout, thread_dump
+from fleetprof.formats.shared.layout import AS_IS, Command
 from fleetprof.formats.shared.sections import about, sections
 from fleetprof.model.summary import Summary
 
@@ -12,11 +13,7 @@ def render(report: Report) -> bytes:
 
 
 def summary_text(
-    summary: Summary,
-    source_id: str = "",
-    command: layout.Command = layout.as_command,
-    *,
-    stacks_first: bool = False,
+    summary: Summary, source_id: str = "", command: Command = AS_IS, *, stacks_first: bool = False
 ) -> str:
     """With `stacks_first`, a dump starts like `py-spy dump`, for scripts that read it."""
     parts = sections(summary, source_id)

@@ -15,7 +15,8 @@ from fleetprof.formats.shared.json_bytes import json_bytes
 from fleetprof.formats.shared.layout import Row, Statement
 from fleetprof.formats.shared.tables import holders, own_code, types
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, SAMPLED_KINDS
-from fleetprof.model.summary import DumpFrame, Group, TaskGroup, ThreadStack
+from fleetprof.model.summary import Frame as SummaryFrame
+from fleetprof.model.summary import Group, TaskGroup, ThreadStack
 from fleetprof.profile.fleet.members import member_name, member_names
 from fleetprof.profile.model import Frame, Process, Thread, add_up
 from fleetprof.profile.timeline import SharedTimeline, timed_runs
@@ -56,6 +57,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
         }
 
     packages, own = profile.packages, own_code(summary) or holders(summary)
+    said = answer.statements(summary, report.source_id)
     process_numbers = {(p.node_id, p.pid): number for number, p in enumerate(profile.processes)}
     return {
         "title": printable(report.title),
@@ -68,14 +70,11 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "commands": wording.commands(summary.processes),
         "overview": wording.overview(summary),
         "when_empty": wording.nothing_captured(profile.kind),
-        "statements": [
-            _statement(each, process_numbers) for each in answer.statements(summary, report.source_id)
-        ],
+        "statements": [_statement(each, process_numbers) for each in said],
         "groups": [_group(group, packages) for group in thread_dump.odd_first(summary.groups)],
         "warnings": [printable(warning.detail) for warning in summary.warnings],
         "application": [_row(row, packages) for row in own[:_OWN_FUNCTIONS_SHOWN] if not summary.groups],
         "types": [_row(row, packages) for row in types(summary)[:_TYPES_SHOWN]],
-        "no_application": wording.no_own_code(summary),
         "movement": movement_lines(summary),
         "tree": tree_lines(summary),
         "time_ordered": time_ordered,
@@ -131,18 +130,13 @@ def _thread_names(process: int, thread: Thread | ThreadStack) -> dict[str, Any]:
 
 
 def _process(process: Process) -> dict[str, Any]:
-    name = member_name(process, with_pid=True) if process.pid else "the other processes, pooled"
+    name = member_name(process, with_pid=True) if process.pid else wording.process_name("", 0)
     return {"name": printable(name), "command": shorten(printable(process.command), 200)}
 
 
 def _group(group: Group, packages: Packages) -> dict[str, Any]:
-    return {
-        "title": thread_dump.group_title(group),
-        "members": printable(member_names(group.members, _MEMBERS_NAMED, with_pid=True)),
-        "thread": printable(group.thread),
-        "odd": group.odd,
-        "frames": [_frame(DumpFrame(**frame.model_dump()), packages) for frame in group.frames],
-    }
+    notes = [member_names(group.members, _MEMBERS_NAMED, with_pid=True), group.thread]
+    return _card(thread_dump.group_title(group), ["odd"] if group.odd else [], notes, group.frames, packages)
 
 
 def tables(
@@ -204,26 +198,21 @@ def function_data(name: str, file: str, packages: Packages = ()) -> dict[str, An
 
 
 def _dump(process: int, thread: ThreadStack, packages: Packages) -> dict[str, Any]:
-    return {
-        **_thread_names(process, thread),
-        "labels": thread_dump.labels(thread),
-        "notes": wording.thread_notes(thread),
-        "frames": [_frame(frame, packages) for frame in thread.frames],
-    }
+    names, notes = _thread_names(process, thread), wording.thread_notes(thread)
+    return names | _card(names["label"], thread_dump.labels(thread), notes, thread.frames, packages)
 
 
 def _task_group(group: TaskGroup, packages: Packages) -> dict[str, Any]:
-    return {
-        "title": printable(group.detail),
-        "names": thread_dump.task_names(group),
-        "labels": thread_dump.labels(group),
-        "frames": [_frame(frame, packages) for frame in group.frames],
-    }
+    notes = [thread_dump.task_names(group)]
+    return _card(group.detail, thread_dump.labels(group), notes, group.frames, packages)
 
 
-def _frame(frame: DumpFrame, packages: Packages) -> dict[str, Any]:
-    return {
-        **function_data(frame.function, frame.file, packages),
-        "line": frame.line,
-        "locals": [(printable(k), printable(v)) for k, v in (frame.locals or {}).items()],
-    }
+def _card(
+    title: str, labels: list[str], notes: list[str], frames: Sequence[SummaryFrame], packages: Packages
+) -> dict[str, Any]:
+    shown = []
+    for frame in frames:
+        variables = [list(map(printable, pair)) for pair in (getattr(frame, "locals", None) or {}).items()]
+        function = function_data(frame.function, frame.file, packages)
+        shown.append(function | {"line": frame.line, "locals": variables})
+    return {"title": printable(title), "labels": labels, "notes": [*map(printable, notes)], "frames": shown}

@@ -6,9 +6,11 @@ from fleetprof.common.errors import Notice
 from fleetprof.formats.brief import brief_text
 from fleetprof.formats.report import Report
 from fleetprof.formats.text import summary_text
+from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.summary import DumpFrame, Finding, MissingMember, ThreadStack
 from fleetprof.profile.fleet.merge import merge
-from support.fleet_profiles import counted, hung_job
+from fleetprof.profile.model import Frame
+from support.fleet_profiles import counted, deadlocked, hung_job
 from support.profiles import CHECKOUT, DEDUPE, LOADS, MAIN, SYNC, build, shop
 
 LIBRARY = "/usr/lib/python3.12/site-packages/"
@@ -131,7 +133,7 @@ def test_a_dump_with_many_stacks_keeps_its_idle_line_and_counts_the_rest():
     for number, thread in enumerate(summary.threads[52:72]):
         thread.frames = [DumpFrame(function=f"view{number}", file="/srv/a.py", line=1), *thread.frames]
     text = brief_text(summary)
-    assert rows(text) <= 36 and "50 idle threads" in text and "more stacks" in text
+    assert rows(text) <= 40 and "50 idle threads" in text and "more stacks" in text
 
 
 @pytest.mark.parametrize(
@@ -147,3 +149,26 @@ def test_a_lone_idle_thread_keeps_its_stack():
     summary = busy_service()
     summary.threads = summary.threads[:1]
     assert "f0 (pool/a.py:1)" in brief_text(summary)
+
+
+def test_a_stuck_batch_says_its_fault_once():
+    summary = summary_of(merge("stacks", [deadlocked("reserve"), *hung_job(3, stuck=None)]), merged=True)
+    text = brief_text(summary)
+    assert summary.stuck and summary.headline.startswith(summary.stuck) and summary.stuck not in text
+    assert text.startswith(summary.findings[0].detail)
+
+
+def test_the_finding_of_a_stopped_process_replaces_its_warning():
+    profile = shop()
+    profile.warnings = [Notice(code=WarningCode.TARGET_STOPPED, detail="It is stopped.")]
+    assert "Warning" in brief_text(summary_of(profile))
+
+    summary = summary_of(profile)
+    summary.findings = [Finding(code=FindingCode.PROCESS_STOPPED, detail="Pid 42 is stopped.")]
+    assert "Warning" not in brief_text(summary) and "Warning" in summary_text(summary)
+
+
+def test_a_wait_for_work_is_not_given_as_the_hot_function():
+    select = Frame("EpollSelector.select", "/usr/lib/python3.12/selectors.py", 468)
+    summary = summary_of(build("wall", {"a": [([select], 90, 0.9), ([LOADS], 10, 0.1)]}))
+    assert brief_text(summary).startswith("90% of the thread time only waited for work.")

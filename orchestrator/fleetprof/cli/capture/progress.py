@@ -53,7 +53,8 @@ def _wait(client: CliClient, job: Job | Batch, show_bar: bool) -> None:
     began = time.monotonic()
     running_since, warned = None, False
     with progress_bar(shown=show_bar and job.status not in FINAL_STATUSES) as progress:
-        task = progress.add_task(job.record.kind, total=None, state=job.status)
+        title = job.record.kind if client.private else f"{job.record.kind} {job.id[:8]}"
+        task = progress.add_task(title, total=None, state=job.status)
         while job.status not in FINAL_STATUSES:
             client.poll(job, 2.0 if progress.disable else _POLL_SECONDS)
             now = time.monotonic()

@@ -65,8 +65,15 @@ class CaptureWorkflow:
 
     def _capture(self, client: CliClient, options: Json) -> Job | Batch:
         job = self._submit(client, options)
-        _note_id(client, job)
-        return follow(client, job, cancel_on_interrupt=True)
+        if not terminal.err.is_terminal or self.output.to_stdout:
+            _note_id(client, job)
+            return follow(client, job, cancel_on_interrupt=True)
+        # The progress bar shows the id, and the answer ends with it.
+        try:
+            return follow(client, job, cancel_on_interrupt=True)
+        except BaseException:
+            _note_id(client, job)
+            raise
 
     def _profile_command(self, client: CliClient, options: Json) -> None:
         from fleetprof.cli.capture.launcher import LaunchedCommand

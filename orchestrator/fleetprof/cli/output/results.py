@@ -26,7 +26,7 @@ from fleetprof.model.summary import Summary
 # The terminal shows the `brief` or the `text` format, and these patterns only colour its lines.
 _STYLES = [
     (re.compile(r"Your (other )?code|Lines of |Top functions|Process \d|Where the ranks|Tasks at"), "bold"),
-    (re.compile(r"Holders|Types$|Paths, |Other (top|holders|paths)"), "bold"),
+    (re.compile(r"Holders|Types$|Paths by |Other (top|holders|paths)"), "bold"),
     (re.compile(r"(Thread \d+|[\d,]+ (thread|task)s?) \([\w, ]*(root|odd)\)"), "bold red"),
     (re.compile(r"Warning: |No result from |Exited during "), "yellow"),
     (re.compile(r" *Next: "), "cyan"),

@@ -7,6 +7,7 @@ from fleetprof.formats.diff import wording
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.shared.flame_layout import Box
 from fleetprof.formats.shared.flame_svg import MAX_NAME_LENGTH, BoxStyle, Caption, draw, visible_boxes
+from fleetprof.formats.shared.layout import Statement, labelled
 from fleetprof.formats.shared.wording import frame_label
 
 # From a small change to a large one, all light enough for dark text.
@@ -46,10 +47,7 @@ def _colour(growth: float, significant: float, larger: float) -> str:
 def _captions(report: DiffReport, box_count: int) -> Iterator[Caption]:
     diff = report.diff
     yield Caption("title", wording.title(diff))
-    yield Caption("answer", wording.verdict(diff))
-    yield from (Caption("plain", side) for side in wording.sides(diff))
-    yield from (Caption("warning", each.text) for each in wording.missing(diff))
-    yield from (Caption("warning", f"Warning: {warning.detail}") for warning in diff.warnings)
-    yield Caption(
-        "plain", "A box's width is the mean of both sides." if box_count else "Neither side has samples."
-    )
+    said = (entry for section in wording.sections(diff) for entry in section.entries)
+    yield from (Caption(each.role, labelled(each)) for each in said if isinstance(each, Statement))
+    note = "A box's width is the mean of both sides." if box_count else "Neither side has samples."
+    yield from (Caption("plain", line) for line in [*wording.sides(diff), note])

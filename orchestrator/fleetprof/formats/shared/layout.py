@@ -13,10 +13,9 @@ from fleetprof.model.summary import Member
 
 # The CLI rewrites commands whose result or process won't last.
 Command = Callable[[NextStep], str]
-as_command: Command = attrgetter("command")
+AS_IS: Command = attrgetter("command")
 WIDTH = 80
-LABELLED = ("note", "warning")
-_STATEMENT_ROWS, _LIMIT_ROWS = 7, 2
+_ROWS, _LIMIT_ROWS = 7, 2
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
@@ -55,7 +54,7 @@ class Section(NamedTuple):
     columns: Sequence[str] = ()
 
 
-def whole(sections: Sequence[Section], command: Command = as_command) -> str:
+def whole(sections: Sequence[Section], command: Command = AS_IS) -> str:
     return wording.paragraphs(*(_lines(section, command) for section in sections))
 
 
@@ -77,9 +76,7 @@ def fitted(sections: Sequence[Section], ending: Sequence[str], height: int | Non
             if each.noun and count < len(each.entries)
         ]
         note = (f"Not shown: {', '.join(rest)}. " if rest else "") + "Add --full to see everything."
-        return wording.paragraphs(
-            _lines(Section("", said)), *map(_lines, others), [ending[0], note, *ending[1:]]
-        )
+        return whole([Section("", said), *others, Section("", [[ending[0], note, *ending[1:]]])])
 
     for index, section in enumerate(sections):
         while height and counts[index] < min(section.most, len(section.entries)):
@@ -95,10 +92,7 @@ def _cut(entry: Entry, width: int) -> Entry:
     if not isinstance(entry, Statement):
         return entry
     is_limit = entry.role in ("warning", "missing")
-    text, length = (
-        printable(entry.text),
-        width * (_LIMIT_ROWS if is_limit else _STATEMENT_ROWS) - len("Warning: "),
-    )
+    text, length = printable(entry.text), width * (_LIMIT_ROWS if is_limit else _ROWS) - len("Warning: ")
     if is_limit:
         first, *rest = _SENTENCE_END.split(text)
         text = next((each for each in (text, " ".join([first, *rest[-1:]])) if len(each) <= length), first)
@@ -106,11 +100,11 @@ def _cut(entry: Entry, width: int) -> Entry:
 
 
 def labelled(statement: Statement) -> str:
-    label = f"{statement.role.capitalize()}: " if statement.role in LABELLED else ""
+    label = f"{statement.role.capitalize()}: " if statement.role in ("note", "warning") else ""
     return label + printable(statement.text)
 
 
-def _lines(section: Section, command: Command = as_command) -> list[str]:
+def _lines(section: Section, command: Command = AS_IS) -> list[str]:
     entries = list(section.entries)
     if entries and section.columns:
         entries.insert(0, Row(section.columns[:-1], section.columns[-1]))

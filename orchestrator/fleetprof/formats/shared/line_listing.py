@@ -15,13 +15,17 @@ def listing(summary: Summary) -> list[list[str]]:
 
 
 def _listing(function: FunctionLines, summary: Summary) -> Iterator[str]:
-    yield f"Lines of {wording.frame_label(function.function, function.file, 0)}"
+    # Unlike "Your code", lines count a function's waits for work too.
+    own = [each.total_value for each in summary.application if each.function == function.function]
+    has_idle = summary.idle_value and sum(line.total_value for line in function.lines) > 1.01 * sum(own)
+    title = f"Lines of {wording.frame_label(function.function, function.file, 0)}"
+    yield f"{title}, idle time included" if has_idle else title
     sources = dedent("\n".join(printable((line.source or "").expandtabs(4)) for line in function.lines))
-    # Lines count idle waits too, so their shares are of the whole.
     for line, source in zip(function.lines, sources.split("\n"), strict=True):
         text = "  ".join(filter(None, [source, line.calls and f"-> {printable(line.calls)}"]))
         value = format_value(line.total_value, summary.unit)
-        yield f"{format_share(line.total_share):>8} {value:>11}  line {line.line:<5} {text}".rstrip()
+        share = line.total_share if has_idle else line.total_value / (wording.whole(summary) or 1)
+        yield f"{format_share(share):>8} {value:>11}  line {line.line:<5} {text}".rstrip()
     if function.requested and not sources.strip():
         yield "  Source text needs an agent with --allow-source, and a file that the process's user can read"
         yield "  and that is older than the process."

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from fleetprof.common.text import printable
-from fleetprof.formats.shared.layout import LABELLED, Row, Section, Statement
+from fleetprof.formats.shared.layout import Row, Section, Statement, labelled
 from fleetprof.formats.shared.wording import location
 
 # An underscore inside a word is never markup, and names are easier to read with it left alone.
@@ -23,10 +23,8 @@ def section_lines(section: Section) -> list[str]:
     lines = [_item(entry) for entry in section.entries if isinstance(entry, Statement)]
     if rows := [entry for entry in section.entries if isinstance(entry, Row)]:
         columns = section.columns or ("share", "value", "name")
-        lines = [
-            _cells([*map(str.capitalize, columns), "Where", ""]),
-            "|--:" * (len(columns) - 1) + "|---" * 3 + "|",
-        ]
+        alignment = "|--:" * (len(columns) - 1) + "|---|---|---|"
+        lines = [_cells([*map(str.capitalize, columns), "Where", ""]), alignment]
         for row in rows:
             where = code(location(row.file, row.line))
             lines.append(_cells([*row.numbers, code(row.name), where, prose(row.note.removeprefix(", "))]))
@@ -37,9 +35,8 @@ def section_lines(section: Section) -> list[str]:
 
 
 def _item(statement: Statement) -> str:
-    label = f"{statement.role.capitalize()}:" if statement.role in LABELLED else ""
     step = f"Next: {code(statement.step.command)}" if statement.step else ""
-    return " ".join(filter(None, ["-", label, prose(statement.text), code(statement.source), step]))
+    return " ".join(filter(None, ["-", prose(labelled(statement)), code(statement.source), step]))
 
 
 def code(text: str) -> str:

@@ -16,62 +16,44 @@ _NOTABLE_SHARE = 0.005
 
 def leading_rows(summary: Summary) -> list[Row]:
     """The application's functions or a heap's holders. Without those, the functions by self value."""
-    return own_code(summary) or holders(summary) or top_functions(summary, with_totals=False)
+    return own_code(summary) or holders(summary) or top_functions(summary)
 
 
 def own_code(summary: Summary) -> list[Row]:
     rows = []
-    for function in summary.application[:_MOST_SHOWN]:
-        value, note = function.total_value, describe_call(function.spends_in, function.total_value)
+    for one in summary.application[:_MOST_SHOWN]:
+        value, note = one.total_value, describe_call(one.spends_in, one.total_value)
         if summary.kind in DUMP_KINDS:
-            value, note = (
-                function.own_value,
-                f", in {call_name(call)}" if (call := function.spends_in) else "",
-            )
-        if function.total_value >= _NOTABLE_OWN_SHARE * summary.application[0].total_value:
-            row = _row(summary, value, wording.whole(summary), function.function)
-            rows.append(row._replace(file=function.file, line=function.line, note=note))
+            value, note = one.own_value, f", in {call_name(one.spends_in)}" if one.spends_in else ""
+        if one.total_value >= _NOTABLE_OWN_SHARE * summary.application[0].total_value:
+            rows.append(_row(summary, value, one.function, one.file, one.line, note, of_work=True))
     return rows
 
 
-def top_functions(summary: Summary, *, with_totals: bool = True) -> list[Row]:
+def top_functions(summary: Summary) -> list[Row]:
     """A library function comes with its caller in the application: the line that the user can change."""
-    rows = []
-    for function in summary.top:
-        row = _row(summary, function.self_value, summary.total, function.function)
-        if with_totals and summary.kind not in CENSUS_KINDS:
-            row = row._replace(numbers=[*row.numbers, format_share(function.total_share)])
-        caller = None if function.application or summary.kind in CENSUS_KINDS else function.caller
-        note = f", called from {wording.short_label(caller)}" if caller else ""
-        rows.append(row._replace(file=function.file, line=function.line, note=note))
+    rows, is_code = [], summary.kind not in CENSUS_KINDS
+    for one in summary.top:
+        is_called = is_code and not one.application
+        note = f", called from {wording.short_label(one.caller)}" if is_called and one.caller else ""
+        row = _row(summary, one.self_value, one.function, one.file, one.line, note)
+        rows.append(row._replace(numbers=[*row.numbers, format_share(one.total_share)]) if is_code else row)
     return _notable(rows)
 
 
 def holders(summary: Summary) -> list[Row]:
-    return _notable(
-        [
-            _row(summary, one.bytes, summary.total, one.path)._replace(
-                file=one.file, note=f", {describe_holder(one)}"
-            )
-            for one in summary.holders
-        ]
-    )
+    rows = [_row(summary, h.bytes, h.path, h.file, 0, f", {describe_holder(h)}") for h in summary.holders]
+    return _notable(rows)
 
 
 def types(summary: Summary) -> list[Row]:
-    return _notable(
-        [
-            _row(summary, one.bytes, summary.total, one.name)._replace(
-                note=f", {plural(one.count, 'object')}"
-            )
-            for one in summary.types
-        ]
-    )
+    rows = [_row(summary, t.bytes, t.name, "", 0, f", {plural(t.count, 'object')}") for t in summary.types]
+    return _notable(rows)
 
 
-def _row(summary: Summary, value: float, whole: float, name: str) -> Row:
-    share = min(value / whole, 1.0) if whole else 0.0
-    return Row([format_share(share), format_value(value, summary.unit)], name, value=value, share=share)
+def _row(s: Summary, value: float, name: str, file: str, line: int, note: str, of_work: bool = False) -> Row:
+    share = min(value / ((wording.whole(s) if of_work else s.total) or 1), 1.0)
+    return Row([format_share(share), format_value(value, s.unit)], name, file, line, note, value, share)
 
 
 def _notable(rows: list[Row]) -> list[Row]:

@@ -13,8 +13,7 @@ from fleetprof.profile.frames.native import is_native_frame
 
 NOUN = "stack"
 _ORDER = ("root", "odd", "victim", "blocked", "working", "idle")
-_WAITING = ("root", "victim", "blocked")
-_NAMED, _NAME_LENGTH = 3, 40
+_NAMED, _NAMES_LENGTH = 3, 40
 # If nothing else happens, this many idle stacks are shown.
 _IDLE_STACKS = 2
 Stack = tuple[str, list[str]]
@@ -29,41 +28,32 @@ def whole(summary: Summary) -> list[list[str]]:
     else:
         processes = {(each.node_id, each.pid): _process_heading(each) for each in summary.processes}
         for one in summary.threads:
-            notes = wording.thread_notes(one, with_gil=False) + [
-                each for each in labels(one) if each in _WAITING
-            ]
-            heading = _heading(one, wording.thread_status(one), notes)
-            processes[one.node_id, one.pid] += [heading, *_frame_lines(one.frames)]
+            notes = wording.thread_notes(one, with_gil=not one.active)
+            notes += [label for label in labels(one) if label not in ("working", "idle")]
+            status = "idle" if not one.active else "active+gil" if one.owns_gil else "active"
+            processes[one.node_id, one.pid] += [_heading(one, status, notes), *_frame_lines(one.frames)]
         stacks = list(processes.values())
     stacks += [lines for _, lines in _tasks(summary, fold=False)]
     return [[""] * bool(number) + lines for number, lines in enumerate(stacks)]
 
 
-def _process_heading(process: ProcessSummary) -> list[str]:
-    python, node = (
-        process.python and f"Python v{process.python}",
-        process.node_id and f"Node {process.node_id}",
-    )
-    return [
-        printable(line) for line in (f"Process {process.pid}: {process.command}", python, node) if line
-    ] + [""]
+def _process_heading(one: ProcessSummary) -> list[str]:
+    facts = {f"Process {one.pid}: ": one.command or "?", "Python v": one.python, "Node ": one.node_id}
+    return [*(printable(label + fact) for label, fact in facts.items() if fact), ""]
 
 
 def folded(summary: Summary) -> tuple[list[list[str]], list[str]]:
     """The stacks, each once and the causes first, and a line in place of the idle threads."""
-    fold = not is_detailed(summary)
-    stacks = sorted(
-        _threads(summary, fold=fold) + _tasks(summary, fold=fold), key=lambda s: _ORDER.index(s[0])
-    )
+    fold, odd = not is_detailed(summary), odd_threads(summary)
+    stacks = sorted(_threads(summary, fold=fold) + _tasks(summary, fold=fold), key=lambda s: _order(s[0]))
     if fold and len({tuple(branch.ranks) for branch in summary.tree}) > 1:
         # The tree has the ranks' stacks.
         return [lines for rank, lines in stacks if rank in ("root", "victim")], []
     busy = [lines for rank, lines in stacks if rank != "idle"]
-    odd = _odd(summary)
-    idle = [thread for thread in summary.threads if _rank(thread, odd) == "idle"]
+    idle = [thread.name for thread in summary.threads if _rank(thread, odd) == "idle"]
     if not (fold and idle) or (not busy and len(stacks) <= _IDLE_STACKS):
         return [lines for _, lines in stacks], []
-    return busy, [f"{plural(len(idle), 'idle thread')}: {_names(t.name for t in idle)}".rstrip(": ")]
+    return busy, [f"{plural(len(idle), 'idle thread')}: {_names(idle)}".rstrip(": ")]
 
 
 def is_detailed(summary: Summary) -> bool:
@@ -79,7 +69,7 @@ def labels(stack: ThreadStack | TaskGroup) -> list[str]:
     return [printable(label) for label in (stack.status, stack.blame) if label]
 
 
-def _odd(summary: Summary) -> set[tuple[str, int, str]]:
+def odd_threads(summary: Summary) -> set[tuple[str, int, str]]:
     return {(m.node_id, m.pid, group.thread) for group in summary.groups if group.odd for m in group.members}
 
 
@@ -88,34 +78,32 @@ def _rank(thread: ThreadStack, odd: set[tuple[str, int, str]]) -> str:
     return "odd" if is_odd and thread.blame != "root" else thread.blame or thread.status
 
 
+def _order(rank: str) -> int:
+    return _ORDER.index(rank) if rank in _ORDER else len(_ORDER)
+
+
 def _threads(summary: Summary, *, fold: bool) -> list[Stack]:
     alike: dict[tuple[str, ...], list[ThreadStack]] = defaultdict(list)
-    odd, members = _odd(summary), {(p.node_id, p.pid): p for p in summary.processes}
+    odd, members = odd_threads(summary), {(p.node_id, p.pid): p for p in summary.processes}
     for one in summary.threads:
-        lines = _folded_lines(one.frames, tuple(summary.packages)) if fold else _frame_lines(one.frames)
-        alike[(_rank(one, odd), one.status, *lines)].append(one)
+        alike[(_rank(one, odd), one.status, *_stack_lines(one.frames, summary, fold))].append(one)
     stacks = []
-    for key, threads in sorted(alike.items(), key=lambda item: (_ORDER.index(item[0][0]), -len(item[1]))):
-        first = threads[0]
-        status = ", ".join(dict.fromkeys([*labels(first), key[0]]))
-        notes = [n for n in wording.thread_notes(first) if all(n in wording.thread_notes(t) for t in threads)]
-        heading = _heading(first, status, [note for note in notes if not (fold and "wait channel" in note)])
+    for (rank, _, *lines), threads in sorted(alike.items(), key=lambda item: -len(item[1])):
+        status = ", ".join(dict.fromkeys([*labels(threads[0]), rank]))
+        heading = _heading(threads[0], status, wording.thread_notes(threads[0], with_kernel=not fold))
         if threads[1:]:
             heading = f"{len(threads):,} threads ({status}): {_names(t.name for t in threads)}".rstrip(": ")
-        if len(members) > 1:
-            places = [members[place] for place in dict.fromkeys((t.node_id, t.pid) for t in threads)]
-            heading += printable(
-                f" in {plural(len(places), 'process') if places[2:] else member_names(places, 2)}"
-            )
-        stacks.append((key[0], [heading, *key[2:]]))
-    return stacks
+        places = [members[place] for place in dict.fromkeys((t.node_id, t.pid) for t in threads)]
+        where = plural(len(places), "process") if places[2:] else printable(member_names(places, 2))
+        stacks.append((rank, [f"{heading} in {where}" if len(members) > 1 else heading, *lines]))
+    return sorted(stacks, key=lambda stack: _order(stack[0]))
 
 
 def _tasks(summary: Summary, *, fold: bool) -> list[Stack]:
     stacks = []
     for group in summary.tasks:
         heading = f"{plural(group.count, 'task')} ({', '.join(labels(group))})" if fold else group.detail
-        lines = _folded_lines(group.frames, tuple(summary.packages)) if fold else _frame_lines(group.frames)
+        lines = _stack_lines(group.frames, summary, fold)
         heading += f": {task_names(group)}" if group.names else ""
         stacks.append((group.blame or group.status, [printable(heading), *lines]))
     return stacks
@@ -126,8 +114,9 @@ def task_names(group: TaskGroup) -> str:
 
 
 def _names(names: Iterable[str], *, more: bool = False) -> str:
-    distinct = [shorten(printable(name), _NAME_LENGTH) for name in dict.fromkeys(names) if name]
-    return ", ".join(distinct[:_NAMED] + ["…"] * bool(distinct and (more or distinct[_NAMED:])))
+    distinct = [shorten(printable(name), _NAMES_LENGTH) for name in dict.fromkeys(names) if name]
+    shown = distinct[: _NAMED if len("".join(distinct[:_NAMED])) <= _NAMES_LENGTH else 1]
+    return ", ".join([*shown, "…"] if shown and (more or shown != distinct) else shown)
 
 
 def _heading(thread: ThreadStack, status: str, notes: list[str]) -> str:
@@ -143,11 +132,11 @@ def _frame_lines(frames: Sequence[Frame]) -> Iterator[str]:
             yield from (printable(f"            {name}: {value}") for name, value in frame.locals.items())
 
 
-def _folded_lines(frames: Sequence[Frame], packages: tuple[str, ...]) -> Iterator[str]:
-    """The innermost frame, the application's innermost frames, and the library call that those make."""
-    own = [depth for depth, frame in enumerate(frames) if is_application(frame.file, packages)]
+def _stack_lines(frames: Sequence[Frame], summary: Summary, fold: bool) -> Iterator[str]:
+    """Folding keeps the innermost frame, the application's innermost ones, and the call that they make."""
+    own = [depth for depth, frame in enumerate(frames) if is_application(frame.file, tuple(summary.packages))]
     kept = {0, own[0] - 1, *own[:_NAMED]} if own else set(range(_NAMED))
-    for is_kept, pairs in groupby(enumerate(frames), lambda pair: pair[0] in kept):
+    for is_kept, pairs in groupby(enumerate(frames), lambda pair: pair[0] in kept or not fold):
         run = [frame for _, frame in pairs]
         if is_kept or len(run) == 1:
             yield from _frame_lines(run)

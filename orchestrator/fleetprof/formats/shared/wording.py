@@ -7,17 +7,17 @@ from math import sqrt
 from fleetprof.common.source_paths import short_path
 from fleetprof.common.text import format_bytes, format_value, plural, printable, shorten
 from fleetprof.model.codes import FindingCode
-from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, UNTIMED_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS
 from fleetprof.model.summary import Frame, ProcessSummary, Quality, Summary, TaskGroup, ThreadStack
 from fleetprof.profile.fleet.members import count_of_role
 
-_MEASURES = {"cpu": "CPU time", "wall": "thread time", "gil": "GIL time", "heap": "heap", "memory": "memory"}
+_MEASURES = {"cpu": "CPU time", "wall": "thread time", "gil": "GIL time", "stacks": "threads"}
 _SAMPLING = {
     "pausing": "pausing the process for each sample",
     "nonpausing": "without pausing the process",
     "mixed": "partly pausing the process",
 }
-_KERNEL_STATES = {
+_STATES = {
     "R": "running",
     "S": "sleeping",
     "D": "in uninterruptible sleep",
@@ -53,7 +53,7 @@ def whole(summary: Summary) -> float:
 def measure(summary: Summary, *, of_work: bool = False) -> str:
     """What the total is: `CPU time`."""
     # The CLI prints the summaries of a later API too, which may have more kinds.
-    name = "task time" if summary.quality.subject == "tasks" else _MEASURES.get(summary.kind, "data")
+    name = "task time" if summary.quality.subject == "tasks" else _MEASURES.get(summary.kind, summary.kind)
     return f"non-idle {name}" if of_work and whole(summary) < summary.total else name
 
 
@@ -67,15 +67,6 @@ def idle_tasks(summary: Summary) -> list[str]:
     count = summary.idle_tasks
     verb = "waits" if count == 1 else "wait"
     return [f"{plural(count, 'task')} only {verb} for work, such as new requests"] if count else []
-
-
-def no_own_code(summary: Summary) -> str:
-    """What to say in place of "Your code". Empty if there is nothing to say."""
-    is_known = summary.application or summary.packages or any(each.application for each in summary.top)
-    is_elsewhere = any(finding.code == FindingCode.MEMORY_ELSEWHERE for finding in summary.findings)
-    if is_known or is_elsewhere or summary.kind in UNTIMED_KINDS or not summary.total:
-        return ""
-    return "No sample is in your own code. If that is installed in site-packages, name it: --app PACKAGE."
 
 
 def location(file: str, line: int, *, short: bool = True) -> str:
@@ -112,9 +103,8 @@ def _fell_behind(quality: Quality) -> bool:
     if not quality.rate or quality.achieved_rate is None:
         return False
     expected = quality.rate * quality.elapsed
-    return quality.achieved_rate * quality.elapsed < min(
-        _MIN_RATE_SHARE * expected, expected - _RATE_DEVIATIONS * sqrt(expected)
-    )
+    least = min(_MIN_RATE_SHARE * expected, expected - _RATE_DEVIATIONS * sqrt(expected))
+    return quality.achieved_rate * quality.elapsed < least
 
 
 def overview(summary: Summary) -> str:
@@ -131,9 +121,7 @@ def overview(summary: Summary) -> str:
             quality += f" RSS went from {format_bytes(use.rss_before)} to {format_bytes(use.rss_after)}."
         return f"{amount} {when}, in {plural(summary.samples, 'allocation')}. {quality} {use.note}"
     if summary.application and whole(summary) < summary.total:
-        quality = (
-            f"Shares are of the {format_value(whole(summary), summary.unit)} that was not idle. {quality}"
-        )
+        quality = f"Shares are of the {format_value(whole(summary), 'seconds')} that was not idle. {quality}"
     return f"{amount} of {measure(summary)} in {plural(summary.samples, 'sample')}. {quality}"
 
 
@@ -158,7 +146,8 @@ def nothing_captured(kind: str) -> str:
 
 
 def process_name(node_id: str, pid: int) -> str:
-    return printable(f"pid {pid} on {node_id}" if node_id else f"pid {pid}")
+    name = f"pid {pid} on {node_id}" if node_id else f"pid {pid}"
+    return printable(name) if pid else "the other processes, pooled"
 
 
 def thread_name(name: str, thread_id: int) -> str:
@@ -187,24 +176,13 @@ def commands(processes: list[ProcessSummary], limit: int = 3) -> list[str]:
     return lines
 
 
-def thread_status(thread: ThreadStack) -> str:
-    """The status as `py-spy dump` writes it."""
-    if not thread.active:
-        return "idle"
-    return "active+gil" if thread.owns_gil else "active"
-
-
-def thread_notes(thread: ThreadStack, *, with_gil: bool = True) -> list[str]:
-    """Details beyond the thread's status: its state in the kernel, and what it waits for."""
-    notes = []
-    if thread.state:
-        notes.append(_KERNEL_STATES.get(thread.state, thread.state))
-    if thread.wait_channel:
-        notes.append(f"wait channel {thread.wait_channel}")
-    if thread.waits_for:
-        notes.append(_WAITS.get(thread.waits_for, f"waits for {thread.waits_for}"))
-    if thread.lock_owner is not None:
-        notes.append(f"owned by thread {thread.lock_owner}")
-    if thread.owns_gil and (with_gil or not thread.active):
-        notes.append("holds the GIL")
-    return [printable(note) for note in notes]
+def thread_notes(thread: ThreadStack, *, with_gil: bool = True, with_kernel: bool = True) -> list[str]:
+    """Its state in the kernel, and what it waits for. An unusual state is always given."""
+    notes = [
+        (with_kernel or thread.state not in ("R", "S")) and _STATES.get(thread.state or "", thread.state),
+        with_kernel and thread.wait_channel and f"wait channel {thread.wait_channel}",
+        thread.waits_for and _WAITS.get(thread.waits_for, f"waits for {thread.waits_for}"),
+        thread.lock_owner is not None and f"owned by thread {thread.lock_owner}",
+        with_gil and thread.owns_gil and "holds the GIL",
+    ]
+    return [printable(note) for note in notes if note]

@@ -109,7 +109,8 @@ def summarize_batch(
         summary.outliers, compared = find_outliers(profile)
         if summary.outliers or not faults:
             summary.headline = outliers_headline(summary.outliers, compared, len(profile.processes))
-    summary.headline = " ".join([*faults, summary.headline]).strip()
+    summary.stuck = " ".join(faults)
+    summary.headline = f"{summary.stuck} {summary.headline}".strip()
     named = {(one.node_id, one.pid) for one in summary.outliers}
     summary.outliers += [one for one in piles if (one.node_id, one.pid) not in named]
     for outlier in summary.outliers:

@@ -168,7 +168,7 @@ def test_the_formats_use_no_words_for_code_and_keep_names_as_text(format):
 def test_a_batch_of_a_later_kind_is_refused_and_its_summary_can_be_printed():
     with pytest.raises(FleetprofError, match="newer version"):
         merge("later", [])
-    assert "1.0 MiB of data" in overview(
+    assert "1.0 MiB of later" in overview(
         summarize(profile_of("gil", MIB)).model_copy(update={"kind": "later"})
     )
 

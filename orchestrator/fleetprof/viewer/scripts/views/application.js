@@ -6,7 +6,7 @@ const { format } = viewer;
 /** `onSelect` takes a function's index. */
 function createApplication(data, { onSelect }) {
   const entries = data.application;
-  if (!entries.length) return data.no_application && element("p", { class: "fp-muted" }, data.no_application);
+  if (!entries.length) return null;
   const row = (entry) => {
     // In a census, the path of a container's items is followed by their type.
     const isEntry = ({ name }) => name === entry.name || (data.is_census && name.startsWith(`${entry.name}: `));

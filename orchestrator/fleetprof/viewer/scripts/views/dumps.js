@@ -100,8 +100,8 @@ function createGroups({ groups, processes, dumps }) {
     stackCard({
       open: index < GROUPS_OPEN,
       title: group.title,
-      badge: group.odd && badges(["odd"]),
-      notes: [group.members, group.thread],
+      badge: badges(group.labels),
+      notes: group.notes,
       items: group.frames.map((frame) => frameElement(frame, false)),
     }),
   );

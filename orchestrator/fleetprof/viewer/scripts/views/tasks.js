@@ -17,7 +17,7 @@ function createTasks({ tasks, is_dump }) {
           open: is_dump && index === 0,
           title: group.title,
           badge: badges(group.labels),
-          notes: [group.names],
+          notes: group.notes,
           items: group.frames.filter(isShown).map((frame) => frameElement(frame, isFound(frame))),
         }),
       );

@@ -73,7 +73,7 @@ export async function showRecord(page) {
       data.warnings = [...new Set([...data.warnings, ...own])];
       if (record.status === "cancelled" && !data.warnings.length)
         data.warnings.push("It was cancelled early.");
-      data.no_application = data.no_application.replace(": --app PACKAGE", ` in “${LABELS.app}”`);
+      for (const each of data.statements) each.text = each.text.replace(": --app PACKAGE", ` in “${LABELS.app}”`);
       processNames = data.processes.map((process) => process.name);
       if (processNames.includes(processName)) {
         state = { ...state, process: String(processNames.indexOf(processName)) };
