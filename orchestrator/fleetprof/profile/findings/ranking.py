@@ -39,8 +39,6 @@ _EXPLAINS = {
     Code.BUSY_CHILDREN: {Code.MOSTLY_WAITING},
     # A memory profile that explains little of its process's growth would blame the wrong function.
     Code.MEMORY_ELSEWHERE: {Code.LEAK, Code.LARGE_ALLOCATION},
-    # A thread that holds the GIL and has no core keeps the others waiting.
-    Code.CPU_STARVED: {Code.GIL_CONTENTION},
 }
 _PLACES_REPORTED = 5
 

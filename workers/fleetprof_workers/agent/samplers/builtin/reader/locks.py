@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from fleetprof.profile.meaning.known_frames import roles
 from fleetprof_workers.agent.cpython.locks import Lock, awaited_lock, plain_lock_holders
 from fleetprof_workers.agent.linux.activity import futex_call
 from fleetprof_workers.agent.samplers.builtin.reader.messages import AwaitedLock, ThreadDump
@@ -10,8 +11,6 @@ from fleetprof_workers.agent.samplers.builtin.reader.thread_stacks import Thread
 from fleetprof_workers.agent.samplers.builtin.reader.threads import Thread
 
 _MAX_THREADS = 128
-# These use a lock as a signal, or wait on a queue. A process can have thousands of threads in them.
-_SIGNAL_WAITS = ("wait", "join", "_wait_for_tstate_lock", "_shutdown", "_worker")
 
 
 def add_locks(process: InspectedProcess, dumps: dict[Thread, ThreadDump], stacks: ThreadStacks) -> None:
@@ -33,5 +32,5 @@ def add_locks(process: InspectedProcess, dumps: dict[Thread, ThreadDump], stacks
 def _may_wait_for_lock(dump: ThreadDump) -> bool:
     if dump["activity"] != "lock" or not dump["frames"]:
         return False
-    function, file, _ = dump["frames"][-1]
-    return not (file.endswith(("/threading.py", "/thread.py")) and function.endswith(_SIGNAL_WAITS))
+    # These use a lock as a signal. A process can have thousands of threads in them.
+    return roles(dump["frames"][-1]).isdisjoint(("event", "join", "item"))
