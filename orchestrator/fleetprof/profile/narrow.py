@@ -52,7 +52,7 @@ def _map_threads(
     *,
     folds: bool = False,
 ) -> Profile:
-    """`detail` is the warning that says what was left out. If it `folds`, a process needs samples to stay."""
+    """`detail` is the warning that says what was left out. A change that `folds` drops only idle samples."""
 
     def changed(process: Process) -> Process | None:
         threads = [kept for thread in process.threads if (kept := change(process, thread))]
@@ -70,7 +70,12 @@ def _map_threads(
             processes.append(kept)
     warnings = [*profile.warnings, Notice(code=WarningCode.NARROWED, detail=detail)]
     return profile.model_copy(
-        update={"processes": processes, "pool": pool, "warnings": warnings, "narrowed": True}
+        update={
+            "processes": processes,
+            "pool": pool,
+            "warnings": warnings,
+            "narrowed": profile.narrowed or not folds,
+        }
     )
 
 

@@ -11,7 +11,7 @@ from fleetprof.profile.findings.rule import Context, Found
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.wait_graph import STUCK_SECONDS, Party, WaitGraph
 
-_CYCLE_NAMED = 4
+_CYCLE_NAMED, _DEADLOCKS_FOUND = 4, 5
 _STREAMS = {1: "its stdout", 2: "its stderr"}
 _AWAITED = {"future": "a job that {} runs", "import": "the import of {name}, which {} is running"}
 
@@ -24,10 +24,17 @@ class _Verdict(NamedTuple):
 
 def thread_deadlocks(context: Context, graph: WaitGraph) -> Iterator[Found]:
     stuck = {party: 1 for party in graph.threads.values() if _is_stuck_at_lock(graph, party)}
-    if cycle := graph.cycle():
-        yield _found(context, graph, _cycle(graph, cycle), dict.fromkeys(graph.deadlocked(), 1) | stuck)
-    elif stuck:
-        yield _found(context, graph, _without_cycle(graph, stuck), stuck)
+    left = stuck | dict.fromkeys(graph.deadlocked, 1)
+    for _ in range(_DEADLOCKS_FOUND):
+        stuck = {party: 1 for party in stuck if party in left}
+        if not ((cycle := graph.cycle(left)) or stuck):
+            break
+        verdict = _cycle(graph, cycle) if cycle else _without_cycle(graph, stuck)
+        # Only those whose waits lead to this root are its victims. With no holder known, all may be.
+        blocked = {p: 1 for p in left if not verdict.roots.keys().isdisjoint([p, *graph.path(p.waits_for)])}
+        blocked |= stuck if verdict.cause == "locks" else {}
+        yield _found(context, graph, verdict, blocked)
+        left = {party: 1 for party in left if party not in blocked}
     for party in graph.threads.values() if graph.process.watched_seconds >= STUCK_SECONDS else ():
         if party.thread and (pipe := party.thread.full_pipe):
             child = f"pid {pipe.pid}" + (f" ({shorten(pipe.command, 40)})" if pipe.command else "")

@@ -77,7 +77,7 @@ def compiled_code(context: Context) -> Iterator[Found]:
     process = max(callers or profile.processes, key=lambda each: each.cpu_seconds or each.total)
     call = process.compiled_call
     detail = f"Most of the time is in compiled code{f' that {describe_frame(call)} calls' if call else ''}."
-    if in_threads >= _HOT_CPU * cpu_seconds:
+    if in_threads >= _HOT_CPU * cpu_seconds > 0:
         detail += f" Threads without Python frames used {in_threads / cpu_seconds:.0%} of the CPU time."
     if call:
         detail += f" `--native` shows what that code does, but pauses the process. {PAUSE_EFFECT}"

@@ -46,7 +46,7 @@ def waiting(parties: Counted, one: str = "", several: str = "") -> str:
 
 
 def holding(graph: WaitGraph, obstacle: Obstacle, holders: Counted) -> str:
-    """Who holds it and where they are, and then the root, if they wait for another in turn."""
+    """Who holds it and where they are. If they wait for another in turn, that root comes first."""
     first, *others = by_place(holders)
     party, path = next(iter(first)), graph.path(obstacle)
     holds = _HOLDS.get(obstacle.type, f"hold the {obstacle.type}")
@@ -59,7 +59,7 @@ def holding(graph: WaitGraph, obstacle: Obstacle, holders: Counted) -> str:
         one, several = f"{holds.replace(' ', 's ', 1)}, and {one}", f"{holds}, and {several}"
     sentence = waiting(holders, one, several)
     if path[1:] and not others:
-        sentence += f", while {waiting({path[-1]: path[-1].count}, 'is', 'are')}"
+        sentence = f"{waiting({path[-1]: path[-1].count}, 'is', 'are')}. Behind that, {sentence}"
     return capitalized(sentence)
 
 

@@ -12,6 +12,7 @@ from fleetprof.profile.findings.rule import Context, Found
 from fleetprof.profile.meaning.application import is_in_request, own_frame
 from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.meaning.idle import uses_no_cpu
+from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.wait_graph import QUEUE_TASKS, Obstacle, WaitGraph, has_workers
 
 # Of a thread's time.
@@ -29,6 +30,10 @@ _AWAITED = {
 
 def queues(context: Context, graph: WaitGraph) -> Iterator[Found]:
     for obstacle in graph.obstacles:
+        resource = obstacle.resource
+        if not obstacle.waiters and not (resource and resource.queued and obstacle.holders):
+            # A filter has left them out.
+            continue
         if any(party.tasks for party in obstacle.waiters):
             if _holds_tasks(graph, obstacle):
                 yield _found(context, graph, obstacle, FindingCode.TASKS_WAITING)
@@ -39,27 +44,36 @@ def queues(context: Context, graph: WaitGraph) -> Iterator[Found]:
             is_fault = _holds_threads(graph, obstacle)
             # Outside requests, a queue that moves is how a semaphore or an executor is meant to be used.
             if is_fault or (obstacle.is_contended and obstacle.count > 1 and _has_queue(graph, obstacle)):
-                is_fault |= any(party.in_request for party in obstacle.waiters)
+                is_fault |= any(party.serves_client for party in obstacle.waiters)
                 yield _found(context, graph, obstacle, FindingCode.THREADS_WAITING)._replace(fault=is_fault)
 
 
 def _has_queue(graph: WaitGraph, obstacle: Obstacle) -> bool:
     # A dump that was stored without a watch has only the one moment.
     is_unwatched = graph.profile.kind in DUMP_KINDS and not graph.process.watched_seconds
-    is_long = any(party.share >= _WAITING_SHARE or graph.has_stayed(party) for party in obstacle.waiters)
-    return is_unwatched or is_long or graph.has_lasting_queue(obstacle)
+    is_often = any(party.share >= _WAITING_SHARE for party in obstacle.waiters)
+    # One sample is a large share of a thread that lives for one request.
+    is_often &= sum(party.seconds for party in obstacle.waiters) >= _WAITING_SHARE * graph.process.elapsed
+    return (
+        is_unwatched
+        or is_often
+        or any(map(graph.has_stayed, obstacle.waiters))
+        or graph.has_lasting_queue(obstacle)
+    )
 
 
 def _holds_threads(graph: WaitGraph, obstacle: Obstacle) -> bool:
     """Whether a request stayed there, or a thread did that nothing is seen to be about to serve."""
     stayed = list(filter(graph.has_stayed, obstacle.waiters))
     in_pool = list(filter(graph.has_stayed, obstacle.holders)) if obstacle.type == "executor" else []
-    if any(party.in_request for party in [*stayed, *in_pool]):
+    if any(party.serves_client for party in [*stayed, *in_pool]):
         return True
     if path := graph.path(obstacle):
         is_stuck = not graph.works(path[-1])
     elif obstacle.type in ("result", "future", "semaphore"):
-        return bool(stayed) and not has_workers(party.stack for party in graph.threads.values())
+        # A filter may have left the workers out.
+        stacks = (party.stack for party in graph.threads.values())
+        return bool(stayed) and not graph.profile.narrowed and not has_workers(stacks)
     else:
         is_stuck = obstacle.type in ("reply", "room")
     is_long = graph.process.watched_seconds >= _LONG_SECONDS or (obstacle.is_contended and len(stayed) > 1)
@@ -68,7 +82,7 @@ def _holds_threads(graph: WaitGraph, obstacle: Obstacle) -> bool:
 
 def _holds_tasks(graph: WaitGraph, obstacle: Obstacle) -> bool:
     parties, path, process = obstacle.waiters, graph.path(obstacle), graph.process
-    in_request = any(party.in_request and not party.is_relay for party in parties)
+    in_request = any(party.serves_client for party in parties)
     if obstacle.is_contended or (obstacle.type == "item" and in_request):
         count = max([obstacle.count, *(p.tasks.lock_waiters for p in parties if p.tasks)])
         if count >= QUEUE_TASKS:
@@ -79,7 +93,9 @@ def _holds_tasks(graph: WaitGraph, obstacle: Obstacle) -> bool:
         return False
     if not (in_request or (path and any(party.meaning.is_surely_blocked for party in parties))):
         return False
-    if obstacle.count >= QUEUE_TASKS and all(party.stayed == party.count for party in [*parties, *path]):
+    # Streams and long polls are meant to wait on a timer or an event.
+    is_meant = not path and all(p.meaning.wait == "event" or "timer" in roles(p.stack[-1]) for p in parties)
+    if obstacle.count >= QUEUE_TASKS and not is_meant and all(p.stayed == p.count for p in [*parties, *path]):
         return True
     if not uses_no_cpu(process) or any(thread.loop and thread.loop.blocked for thread in process.threads):
         return False
@@ -127,9 +143,9 @@ def _found(context: Context, graph: WaitGraph, obstacle: Obstacle, code: Finding
     step = context.steps.capture("wall", process, tasks=of_tasks)
     if graph.profile.tasks if of_tasks else graph.profile.kind not in DUMP_KINDS:
         step = context.steps.capture("stacks", process)
-    roots = (
-        holders | dict.fromkeys(graph.path(obstacle)[1:], 1) if holders or obstacle.is_contended else victims
-    )
+    roots = holders if holders or obstacle.is_contended else victims
+    if (path := graph.path(obstacle))[1:] and len(by_place(holders)) == 1:
+        roots, victims = {path[-1]: path[-1].count}, victims | holders | dict.fromkeys(path[:-1], 1)
     certainty = "likely" if holders and not obstacle.is_certain else "certain"
-    functions = functions_of(victims or holders)[:1]
+    functions = functions_of(obstacle.waiters or holders)[:1]
     return Found(code, detail, evidence, step, True, certainty, roots, victims, functions, obstacle.count)

@@ -43,14 +43,22 @@ def classify(stack: Sequence[Frame], packages: tuple[str, ...] = (), *, suspende
         known, found = roles(stack[at]), _wait_in(stack[at])
         if is_own_call := not found and is_application(stack[at].file, packages):
             break
-        if found == "pool" and at < end and wait not in _INSIDE_POOLS:
-            found = "pool" if stack[end].function == "Future.__await__" else None
-        # One wait is often built on another, so the outermost counts. But a job that blocks is not idle.
-        if found and (known.isdisjoint(_BOUNDARIES) or at == end or (is_direct and "request" in known)):
+        if found == "pool" and wait not in _INSIDE_POOLS:
+            # A task can wait for a bare future there. A thread is only passing through.
+            found = "pool" if suspended and (at == end or stack[end].function == "Future.__await__") else None
+        if "request" in known:
+            # A server's frame is idle only if it has called a wait itself, and not a handler.
+            found = found if is_direct and at < end else None
+        elif at < end and not known.isdisjoint(_BOUNDARIES):
+            found = None
+        # One wait is often built on another, so the outermost counts.
+        if found:
             wait, depth = found, at
         if not known.isdisjoint(_BOUNDARIES):
             break
         is_direct &= bool(found)
+    if wait is None and not suspended:
+        return WORKING
     in_request = is_in_request(stack)
     at_top = wait == "event" and (not is_own_call or is_in_top_function(stack, packages))
     awaits_work = (at_top or wait in _WAITS_FOR_WORK) and not in_request

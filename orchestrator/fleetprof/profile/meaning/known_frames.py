@@ -14,13 +14,14 @@ Wait = Literal[
     "child", "import", "loader", "reply", "socket",
 ]  # fmt: skip
 # What else a frame can do.
-#   request: calls the application for one request or task    starter: only starts a thread's own code
+#   request: calls the application for one request    job: the same for a task queue, so it may take long
+#   starter: only starts a thread's own code
 #   handover: gives the thread to a server, a loop or the next middleware    worker: runs a pool's job
 #   process_pool: collects a pool's results    loop: runs an event loop, or stands for uvloop's
 #   cancel: retries a cancellation    backward: may reduce gradients    wrapper: says less than its callee
 Role = Wait | Literal[
-    "request", "handover", "starter", "worker", "process_pool", "fork", "loop", "callback", "cancel",
-    "collective", "backward", "wrapper", "plumbing",
+    "request", "job", "handover", "starter", "worker", "process_pool", "fork", "loop", "callback", "cancel",
+    "collective", "backward", "timer", "wrapper", "plumbing",
 ]  # fmt: skip
 WAITS: tuple[Wait, ...] = get_args(Wait)
 
@@ -54,12 +55,12 @@ _TABLE: dict[str, dict[Role, str]] = {
     "asyncio.locks": {"event": "wait", "semaphore": "Semaphore.acquire", "lock": "Lock.acquire"},
     "asyncio.queues": {"item": "Queue.get", "room": "Queue.put"},
     "asyncio.runners": {"work": "run", "handover": "run", "loop": "run"},
-    "asyncio.tasks": {"result": "_wait_for_one", "wrapper": "wait_for"},
+    "asyncio.tasks": {"timer": "sleep", "result": "_wait_for_one", "wrapper": "wait_for"},
     "asyncpg.pool": {"pool": "_acquire_impl"},
     "billiard.*": {"item": "Queue.get _SimpleQueue.get get_payload _recv _poll", "fork": "_launch"},
     "billiard.synchronize": {"lock": "__enter__"},
     "celery.app.base": {"handover": "worker_main start"},
-    "celery.app.trace": {"request": "trace_task fast_trace_task __protected_call__"},
+    "celery.app.trace": {"job": "trace_task fast_trace_task __protected_call__"},
     "click.core": {"handover": "__call__ main"},
     "concurrent.futures._base": {"result": "result exception wait as_completed"},
     "concurrent.futures.process": {"process_pool": "run"},
@@ -72,7 +73,7 @@ _TABLE: dict[str, dict[Role, str]] = {
     "django.core.management": {"handover": "execute_from_command_line"},
     "django.core.servers.basehttp": {"work": "handle_one_request"},
     "django.db.backends.utils": {"reply": "_execute"},
-    "dramatiq.worker": {"request": "process_message"},
+    "dramatiq.worker": {"job": "process_message"},
     "fastapi.applications": {"handover": "__call__"},
     "fastapi.routing": {"request": "run_endpoint_function"},
     "flask.app": {"request": "wsgi_app", "handover": "run wsgi_app __call__"},
@@ -103,8 +104,8 @@ _TABLE: dict[str, dict[Role, str]] = {
     "ipykernel.*": {"work": "Heartbeat.run ParentPollerUnix.run _watch_pipe_fd"},
     "joblib.externals.loky.process_executor": {"process_pool": "run"},
     "joblib.parallel": {"result": "_retrieve retrieve"},
-    "kafka.consumer.group": {"work": "poll"},
-    "kombu.*": {"work": "poll _poll drain_events"},
+    "kafka.consumer.group": {"item": "poll"},
+    "kombu.*": {"item": "poll _poll drain_events"},
     "lightning*.strategies.*": {"collective": "barrier broadcast"},
     "multiprocessing.connection": {"item": "_recv"},
     "multiprocessing.forkserver": {"starter": "*"},
@@ -120,16 +121,16 @@ _TABLE: dict[str, dict[Role, str]] = {
     "multiprocessing.resource_tracker": {"work": "main"},
     "multiprocessing.spawn": {"starter": "*"},
     "multiprocessing.synchronize": {"event": "wait", "lock": "__enter__"},
-    "pika.adapters.blocking_connection": {"work": "start_consuming"},
-    "psycopg.*": {"reply": "wait wait_*"},
+    "pika.adapters.blocking_connection": {"item": "start_consuming"},
+    "psycopg.*": {"item": "notifies", "reply": "wait wait_*"},
     "psycopg_pool.pool*": {"pool": "WaitingClient.wait AsyncClient.wait"},
     "pymongo.periodic_executor": {"work": "_run"},
     "pymysql.connections": {"reply": "_read_packet"},
     "queue": {"item": "get", "room": "put"},
     "redis*.connection": {"pool": "get_connection", "reply": "read_response"},
-    "redis.*": {"work": "blpop brpop blmove brpoplpush bzpopmin xread xreadgroup listen get_message"},
+    "redis.*": {"item": "blpop brpop blmove brpoplpush bzpopmin xread xreadgroup listen get_message"},
     "redis._parsers.*": {"socket": "_read_from_socket read_from_socket"},
-    "rq.worker*": {"work": "dequeue_job_and_maintain_ttl wait_for_horse", "request": "perform_job"},
+    "rq.worker*": {"work": "dequeue_job_and_maintain_ttl wait_for_horse", "job": "perform_job"},
     "runpy": {"starter": "*"},
     "selectors": {"select": "select"},
     "sentry_sdk.monitor": {"work": "_thread"},
@@ -171,7 +172,7 @@ _TABLE: dict[str, dict[Role, str]] = {
     "websockets.*": {"work": "recv serve_forever wait_closed keepalive"},
     "werkzeug.serving": {"request": "run_wsgi"},
     "wsgiref.handlers": {"request": "run"},
-    "zmq.sugar*": {"work": "device poll"},
+    "zmq.sugar*": {"item": "device poll"},
 }
 # Too many different waits end in these for a frame of theirs to name one.
 _PLUMBING = ("anyio.*", "asyncio.*", "gevent.*", "gunicorn.http.*", "selectors", "socket", "ssl", "threading")
@@ -208,7 +209,8 @@ def _roles(function: str, file: str) -> frozenset[Role]:
         # Before Python 3.11, and in memory profiles, a frame has no class. `.name` is a plain function.
         return function in (listed, listed.rpartition(".")[2])
 
-    return frozenset(role for role, functions in _rows_of(file) if any(map(matches, functions.split())))
+    found = frozenset(role for role, functions in _rows_of(file) if any(map(matches, functions.split())))
+    return found | {"request"} if "job" in found else found
 
 
 def roles(frame: tuple[str, str, int]) -> frozenset[Role]:

@@ -1,9 +1,11 @@
 """Who waits for whom in one process. A deadlock is a cycle in this graph, and the culprit is a root."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from itertools import takewhile
+from math import inf
 
 from fleetprof.model.kinds import BYTE_KINDS, SAMPLED_KINDS
 from fleetprof.profile.meaning.application import is_in_request, own_frame, own_frames
@@ -39,9 +41,15 @@ class Party:
     count: int = 1
     # How many were seen to stay where they are. None if they weren't watched.
     stayed: int | None = None
-    # In a sampled profile, how much of its time a thread spent in this wait.
+    # In a sampled profile, how much of its time a thread spent in this wait, and how long that was.
     share: float = 0.0
+    seconds: float = 0.0
     waits_for: "Obstacle | None" = None
+
+    @property
+    def serves_client(self) -> bool:
+        """A task queue's job is a request too, but it may be meant to wait for long."""
+        return self.in_request and not self.is_relay and not any("job" in roles(f) for f in self.stack)
 
     @property
     def is_relay(self) -> bool:
@@ -135,7 +143,8 @@ class WaitGraph:
             waiters = self._named(each.waiting_threads, each.waiting_tasks)
             # Each waiter has a future of its own, so those are taken together by their places.
             key = tuple(party.place for party in [*waiters, *holders]) if each.type == "future" else number
-            is_whole = sum(holders.values()) >= (each.size or 1)
+            size = each.size or (1 if each.type in ("future", "import") else inf)
+            is_whole = sum(holders.values()) >= size
             self._link(key, Obstacle(each.type, {}, {}, is_whole, each), waiters).holders.update(holders)
 
     def _add_gil(self) -> Obstacle | None:
@@ -170,41 +179,35 @@ class WaitGraph:
 
     def _add_waits_over_time(self) -> None:
         """A thread may spend much of a profile in a queue, and yet be elsewhere in the dump."""
-        keys = {obstacle: key for key, obstacle in self._by_key.items()}
-        at_place = {
-            party.place.frame: keys[party.waits_for] for party in self.threads.values() if party.waits_for
-        }
+        profile = self.profile
+        meaning_of = cache(lambda stack: classify(profile.frames_of(stack), profile.packages))
+        keys = {(p.place.frame, p.meaning.wait): key for key, o in self._by_key.items() for p in o.waiters}
         for thread in self.process.threads:
-            if party := self._party_over_time(thread):
-                own = self.threads.get(thread.thread_id)
-                if own and own.waits_for and own.place.frame == party.place.frame:
-                    own.share = party.share
-                else:
-                    key = at_place.get(party.place.frame, party.place)
-                    self._link(key, Obstacle(party.meaning.wait or ""), {party: 1})
+            runs = add_up(thread.runs) if profile.kind == "wall" else []
+            if queued := [run for run in runs if meaning_of(run.stack).wait in ("pool", "semaphore")]:
+                most = max(queued, key=lambda run: run.weight).stack
+                party, seconds = (
+                    self._party(profile.frames_of(most), meaning_of(most)),
+                    sum(r.weight for r in queued),
+                )
+                share = seconds / sum(run.weight for run in runs)
+            elif (frame := thread.lock_frame) is not None:
+                party = self._party([profile.frames[frame]], Meaning("blocked", "lock"))
+                share = waiting_share(thread, "lock")
+                seconds = share * self.process.elapsed
+            else:
+                continue
+            own, place = self.threads.get(thread.thread_id), (party.place.frame, party.meaning.wait)
+            if own and own.waits_for and (own.place.frame, own.meaning.wait) == place:
+                party = own
+            else:
+                self._link(keys.get(place, place), Obstacle(party.meaning.wait or ""), {party: 1})
+            party.thread, party.share, party.seconds = thread, share, seconds
 
-    def _party_over_time(self, thread: Thread) -> Party | None:
-        profile, runs = self.profile, add_up(thread.runs) if self.profile.kind == "wall" else []
-        meanings = {run: classify(profile.frames_of(run.stack), profile.packages) for run in runs}
-        if queued := [run for run in runs if meanings[run].wait in ("pool", "semaphore")]:
-            most = max(queued, key=lambda run: run.weight)
-            party = self._party(profile.frames_of(most.stack), meanings[most])
-            party.share = sum(run.weight for run in queued) / sum(run.weight for run in runs)
-        elif thread.lock_frame is not None:
-            stacks = (
-                profile.frames_of(r.stack) for r in runs if thread.lock_frame in profile.stacks[r.stack]
-            )
-            party = self._party(next(stacks, [profile.frames[thread.lock_frame]]), Meaning("blocked", "lock"))
-            party.share = waiting_share(thread, "lock")
-        else:
-            return None
-        party.thread = thread
-        return party
-
-    def path(self, obstacle: Obstacle) -> list[Party]:
+    def path(self, obstacle: Obstacle | None) -> list[Party]:
         """From its main holder, through those that each waits for, to the root or round a cycle."""
         path: list[Party] = []
-        current: Obstacle | None = obstacle
+        current = obstacle
         while current and current.holders:
             holders = current.holders
             # A holder that waits for the same thing again is a victim too, so another says more.
@@ -215,6 +218,7 @@ class WaitGraph:
             current = holder.waits_for
         return path
 
+    @cached_property
     def deadlocked(self) -> list[Party]:
         """The threads that stayed waiting for things that only others of them can release."""
         stuck = [p for p in self.threads.values() if p.stayed and p.waits_for and p.waits_for.is_certain]
@@ -225,11 +229,11 @@ class WaitGraph:
                 return stuck
             stuck = kept
 
-    def cycle(self) -> list[Party]:
+    def cycle(self, among: Container[Party]) -> list[Party]:
         """Each waits for the next. A cycle of locks is certain at once, but other waits often time out."""
-        for party in self.deadlocked():
-            path = self.path(party.waits_for) if party.waits_for else []
-            is_sure = all(self.has_stayed(p) or (p.waits_for and p.waits_for.type == "lock") for p in path)
+        for party in filter(among.__contains__, self.deadlocked):
+            path = self.path(party.waits_for)
+            is_sure = all(self.has_stayed(p) or p.meaning.wait == "lock" for p in path)
             if path[-1:] == [party] and is_sure:
                 return [party, *path[:-1]]
         return []
@@ -250,12 +254,21 @@ class WaitGraph:
     def has_lasting_queue(self, obstacle: Obstacle) -> bool:
         """Whether threads queued there in each of several dumps, if not the same threads."""
         ends = {(party.place.frame, party.stack[-1]) for party in obstacle.waiters}
-        queued = Counter[int]()
-        for thread in self.process.threads:
-            earlier = thread.progress.earlier_stacks[::-1] if thread.progress else []
-            for age, stack in enumerate(map(self.profile.frames_of, earlier)):
-                queued[age] += any(end == stack[-1] and place in stack for place, end in ends)
-        return min(obstacle.count, *(queued[age] for age in range(QUEUE_DUMPS - 1))) >= QUEUE_THREADS
+
+        def queued(dump: Counter[tuple[Frame, ...]]) -> int:
+            return sum(n for stack, n in dump.items() if any(e == stack[-1] and p in stack for p, e in ends))
+
+        return obstacle.count >= QUEUE_THREADS and all(
+            queued(d) >= QUEUE_THREADS for d in self._earlier_dumps
+        )
+
+    @cached_property
+    def _earlier_dumps(self) -> list[Counter[tuple[Frame, ...]]]:
+        earlier = [thread.progress.earlier_stacks for thread in self.process.threads if thread.progress]
+        return [
+            Counter(tuple(self.profile.frames_of(stacks[-age])) for stacks in earlier if len(stacks) >= age)
+            for age in range(1, QUEUE_DUMPS)
+        ]
 
     def past(self, waiter: Party) -> dict[Party, int]:
         """Where no holder is known: those that have got further in the waiter's innermost functions."""
@@ -266,6 +279,7 @@ class WaitGraph:
                 if party.meaning.wait not in CONTENDED and party.meaning.status != "idle"
                 if any(frame[:2] == caller[:2] and frame.line >= caller.line for frame in party.stack)
                 if party.waits_for is not waiter.waits_for
+                and (party.tasks or party.thread is not waiter.thread)
             }:
                 return found
         return {}

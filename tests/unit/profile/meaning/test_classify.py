@@ -42,7 +42,7 @@ THREADS = [
     (
         "main work redis/commands/core:ListCommands.blpop redis/connection:Connection.read_response",
         "idle",
-        "work",
+        "item",
     ),
     (
         f"{THREAD} http/server:BaseHTTPRequestHandler.handle_one_request socket:SocketIO.readinto",
@@ -80,6 +80,10 @@ THREADS = [
     (f"{SYNC} view threading:Thread.join", "blocked", "join"),
     (f"{ANYIO} view {GET}", "blocked", "item"),
     (f"celery/app/trace:build_tracer.<locals>.trace_task task {EVENT}", "blocked", "event"),
+    (f"{SYNC} view redis/client:PubSub.get_message socket:SocketIO.readinto", "blocked", "item"),
+    # Compiled code that a pool's thread runs has no frame.
+    (ANYIO, "working", None),
+    (f"main {POOL}", "working", None),
     # A pool that opens a connection is not waited for.
     (f"main {POOL} psycopg/waiting:wait_conn {SELECT}", "blocked", "reply"),
     # Python 3.10 gives no class.

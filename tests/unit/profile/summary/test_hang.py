@@ -218,7 +218,7 @@ def test_a_wait_for_a_pool_is_named_but_opening_a_connection_is_not(kind):
     waits = [Frame("Queue.get", f"{SITE}/sqlalchemy/util/queue.py", 199), EVENT_WAIT[1]]
     connects = [Frame("connect", f"{SITE}/psycopg/connection.py", 9)]
     [finding], none = (
-        summarize(process({"t": [([*pool, *end], 100)]}, kind=kind)).findings for end in (waits, connects)
+        summarize(process({"t": [([*pool, *end], 1000)]}, kind=kind)).findings for end in (waits, connects)
     )
 
     assert (

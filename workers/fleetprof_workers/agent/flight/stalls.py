@@ -1,7 +1,8 @@
 """Notices a thread that sits in the same frames of the application, and isn't waiting for work."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from fleetprof.profile.meaning.application import is_in_request, is_in_top_function, own_frames, since_fork
@@ -46,13 +47,15 @@ class StallWatch:
         self._target = target
         self._frames: list[Frame] = []
         self._stacks: list[list[int]] = []
+        # By the stack's number: its frames, its place, and whether it is a wait that doesn't poll.
+        self._places: dict[int, tuple[Sequence[Frame], Hashable, bool]] = {}
         self._stays: dict[int, _Stay] = {}
         self._packages: tuple[str, ...] = ()
         self._until: float | None = None
 
     def add(self, progress: Progress) -> None:
         if progress.get("restarts"):
-            self._frames, self._stacks = [], []
+            self._frames, self._stacks, self._places = [], [], {}
         if progress["since"] != self._until:
             self._stays = {}
         self._until = progress["until"]
@@ -65,23 +68,28 @@ class StallWatch:
             if stay and stay.takes_turns and thread["cpu_seconds"]:
                 stay = None
             for number, _, seconds in thread["runs"]:
-                frames = since_fork([self._frames[index] for index in self._stacks[number]])
-                place = self._place(frames)
+                frames, place, takes_turns = self._places.get(number) or self._decode(number)
                 stay = stay if stay and stay.place == place else _Stay(place, frames)
-                stay.frames, stay.seconds = frames, stay.seconds + seconds
+                stay.frames, stay.seconds, stay.takes_turns = frames, stay.seconds + seconds, takes_turns
             if stay and not thread["has_exited"]:
                 stay.thread, stay.activity = thread["name"] or str(thread["thread_id"]), thread["activity"]
-                stay.takes_turns = classify(stay.frames, self._packages).wait in _UNTIMED_WAITS
                 self._stays[thread["thread_id"]] = stay
+
+    def _decode(self, number: int) -> tuple[Sequence[Frame], Hashable, bool]:
+        frames = since_fork([self._frames[index] for index in self._stacks[number]])
+        takes_turns = classify(frames, self._packages).wait in _UNTIMED_WAITS
+        return self._places.setdefault(number, (frames, self._place(frames), takes_turns))
 
     def longest(self, now: float) -> Stall | None:
         """It may read source files, so it runs off the event loop. A process with no news hasn't run."""
         silence = max(now - (self._until or now), 0.0)
-        for stay in sorted(self._stays.copy().values(), key=lambda stay: -stay.seconds):
+        stays = sorted(self._stays.copy().values(), key=lambda stay: -stay.seconds)
+        delegates = cache(lambda: has_workers(stay.frames for stay in stays))
+        for stay in stays:
             if stay.seconds + silence < MIN_STALL_SECONDS:
                 break
             if stay.is_stall is None:
-                stay.is_stall = self._is_stall(stay)
+                stay.is_stall = self._is_stall(stay, delegates)
             if stay.is_stall:
                 return Stall(stay.seconds + silence, stay.thread, stay.frames)
         return None
@@ -103,7 +111,7 @@ class StallWatch:
         is_started = all("starter" in roles(frame) or frame.file.startswith("<") for frame in callers)
         return is_started and is_in_top_function(frames, self._packages)
 
-    def _is_stall(self, stay: _Stay) -> bool:
+    def _is_stall(self, stay: _Stay, delegates: Callable[[], bool]) -> bool:
         frames = stay.frames
         if not self._own(frames):
             profile = Profile(
@@ -111,7 +119,7 @@ class StallWatch:
             )
             StackTable(profile).stack(frames)
             self._packages = tuple({*self._packages, *with_application(profile).packages})
-            stay.place = self._place(frames)
+            stay.place, self._places = self._place(frames), {}
         if not (own := self._own(frames)):
             return False
         status, wait, _, is_surely_blocked = classify(frames, self._packages)
@@ -119,7 +127,7 @@ class StallWatch:
             return False
         if wait == "result" and not is_in_request(frames):
             # It has handed its work to a pool. If that is stuck, the worker's own stay shows it.
-            return not has_workers(other.frames for other in self._stays.copy().values())
+            return not delegates()
         # Asleep in its own top function, a thread is between rounds, or reads from a queue or a socket.
         if own[-1] is frames[-1] and self._is_at_top(frames):
             return stay.activity == "running" or (
