@@ -129,7 +129,9 @@ def _printed_from(claim: Claim, answer: Answer) -> str:
 
 def _headline(answer: Answer) -> str:
     """A batch's headline, as far as the first lines have it."""
-    headline, head = _plain(answer.summary["headline"]), _head(answer)
+    # The findings are printed in place of the sentences in `stuck`.
+    printed = answer.summary["headline"].removeprefix(answer.summary.get("stuck", ""))
+    headline, head = _plain(printed), _head(answer)
     return _from_opening(headline, head)[: len(headline)]
 
 

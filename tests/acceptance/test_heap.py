@@ -76,9 +76,7 @@ def test_a_batch_names_the_worker_that_holds_more(service, processes):
     targets = [processes.target("heap_states", "growing", env={"FLEETPROF_LABELS": label}) for _ in range(3)]
     grow(targets[1])
     first = call_cli(service, "heap", "--label", label).stdout.splitlines()[0]
-    assert (
-        first == f"1 of 3 processes differs from its peers: pid {targets[1].pid} on alpha in __main__.KEPT."
-    )
+    assert first.startswith(f"pid {targets[1].pid} on alpha ") and "__main__.KEPT" in first
 
 
 @pytest.mark.long

@@ -71,7 +71,7 @@ def test_without_a_fault_it_leads_with_where_the_time_that_was_not_idle_goes():
         "Note: The machine is busy.",
     ]
     assert "  25.0%  0.25 s  checkout (shop/views.py:20)" in lines
-    assert "Shares are of the 1.00 s that was not idle." in lines[-4]
+    assert "Your code's shares are of the 1.00 s that was not idle." in lines[-4]
     assert lines[-2] == "Next: fleetprof show the-id --lines sync"
 
 
@@ -172,3 +172,9 @@ def test_a_wait_for_work_is_not_given_as_the_hot_function():
     select = Frame("EpollSelector.select", "/usr/lib/python3.12/selectors.py", 468)
     summary = summary_of(build("wall", {"a": [([select], 90, 0.9), ([LOADS], 10, 0.1)]}))
     assert brief_text(summary).startswith("90% of the thread time only waited for work.")
+
+
+def test_a_lone_outlier_is_named_once():
+    members = [counted({"serve": 500, "rebuild" if pid == 8 else "log": 500}, pid=pid) for pid in range(1, 9)]
+    text = brief_text(summary_of(merge("cpu", members), merged=True))
+    assert text.startswith("pid 8 on node-1 spends 50% of its time in rebuild") and text.count("pid 8") == 1

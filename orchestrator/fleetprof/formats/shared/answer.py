@@ -82,7 +82,7 @@ def _mostly_idle(summary: Summary, source_id: str) -> Statement:
         step.options["tasks"] = True
         return Statement("answer", f"{most.detail.rstrip('.')}.", step)
     if wording.whole(summary) == summary.total:
-        return Statement("answer", "Every thread only waited for work.")
+        return Statement("answer", "Every thread waits for work.")
     text = f"{summary.idle_value / summary.total:.0%} of the {wording.measure(summary)} only waited for work."
     step = NextStep(action="show", source_id=source_id, options={"fold_idle": True})
     return Statement("answer", text, step)

@@ -32,6 +32,9 @@ def sections(summary: Summary, source_id: str = "", *, brief: bool = False) -> l
         lead[0] = lead[0]._replace(step=next((each.step for each in lead if each.step), None))
         named = [one for one in lead[1:] if one.member and (one.member.node_id, one.member.pid) in odd]
         lead = [one for one in lead if one not in named]
+    elif brief and len(summary.outliers) in (1, 2):
+        # The headline of a profile only lists them.
+        lead = [one for one in lead if one.role != "answer"]
     return [
         Section("", lead, 1, _STATEMENTS, "finding"),
         *limits,

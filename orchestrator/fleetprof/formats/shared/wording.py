@@ -114,14 +114,16 @@ def overview(summary: Summary) -> str:
         return _census_overview(summary)
     if summary.kind in DUMP_KINDS:
         when = f"in the last of {summary.movement.dumps} dumps" if summary.movement else "at one moment"
-        return f"{plural(len(summary.threads), 'thread')} {when}."
+        busy = f", {whole(summary):,.0f} of them not idle" if whole(summary) < summary.total else ""
+        return f"{plural(len(summary.threads), 'thread')} {when}{busy}."
     if use := summary.memory:
         when = "not freed" if use.measure == "leaks" else "at the peak"
         if use.rss_before is not None and use.rss_after is not None:
             quality += f" RSS went from {format_bytes(use.rss_before)} to {format_bytes(use.rss_after)}."
         return f"{amount} {when}, in {plural(summary.samples, 'allocation')}. {quality} {use.note}"
     if summary.application and whole(summary) < summary.total:
-        quality = f"Shares are of the {format_value(whole(summary), 'seconds')} that was not idle. {quality}"
+        work = format_value(whole(summary), summary.unit)
+        quality = f"Your code's shares are of the {work} that was not idle. {quality}"
     return f"{amount} of {measure(summary)} in {plural(summary.samples, 'sample')}. {quality}"
 
 

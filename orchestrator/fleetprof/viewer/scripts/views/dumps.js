@@ -30,8 +30,15 @@ function createDumps(data) {
 
     const oneProcess = dumps.every((dump) => dump.process === dumps[0].process);
     const showsIdle = state.search.trim() || dumps.every((dump) => dump.labels.includes("idle"));
-    // If the groups above already show each stack, the threads start closed.
-    const isOpen = (dump) => (oneProcess || !data.groups.length) && (showsIdle || dump.labels.at(-1) !== "idle");
+    const opened = new Set();
+
+    /** A stack starts closed if it is idle, or if a group or a thread above already shows it. */
+    function isOpen(dump) {
+      const stack = JSON.stringify(dump.frames);
+      if (opened.has(stack) || (!oneProcess && data.groups.length > 0)) return false;
+      opened.add(stack);
+      return showsIdle || dump.labels.at(-1) !== "idle";
+    }
 
     function showFrom(start) {
       const page = dumps.slice(start, start + PAGE);

@@ -18,6 +18,8 @@ function createHeading(data, { host = PLAIN_HOST, ownCode, ...views }) {
   const source = [data.started_at && viewer.format.utc(data.started_at), data.id].filter(Boolean).join(" · ");
   const sampled = new Set(data.threads.map((thread) => thread.process));
   const next = (step) => div("fp-next", host.next(step, views) ?? ["Next: ", element("code", {}, step.command)]);
+  const offered = new Set();
+  const isNew = (step) => !offered.has(step.command) && offered.add(step.command);
   const say = ({ text, source, step, member, process }, index) => [
     host.prose(text),
     " ",
@@ -26,7 +28,7 @@ function createHeading(data, { host = PLAIN_HOST, ownCode, ...views }) {
       button({ class: "fp-link", onclick: () => views.onProcess(process) }, "Show only this one"),
     member && host.member(member),
     source && element("code", { class: "fp-source" }, source),
-    step && !(member && index > 0) && next(step),
+    step && !(member && index > 0) && isNew(step) && next(step),
   ];
   // Statements come in their order, and those of one role are together.
   const roles = [...new Set(data.statements.map(({ role }) => role))];
