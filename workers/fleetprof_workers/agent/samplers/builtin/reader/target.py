@@ -75,7 +75,9 @@ class InspectedProcess:
     def list_threads(self) -> list[Thread]:
         """Updates `threads` from the kernel, and returns the new ones."""
         self._step_back_if_many()
-        listed = set(procfs.thread_ids(self.pid)) - self._zombies
+        listed = set(procfs.thread_ids(self.pid))
+        self._zombies &= listed
+        listed -= self._zombies
         for thread_id in self.threads.keys() - listed:
             self.forget(self.threads[thread_id])
         new = []
@@ -94,9 +96,9 @@ class InspectedProcess:
     def forget(self, thread: Thread) -> None:
         if self.threads.pop(thread.thread_id, None):
             thread.close()
-        # The main thread stays listed after it exits, for as long as any other runs.
-        if thread.thread_id == self.pid:
-            self._zombies.add(self.pid)
+        # It can stay listed, and must not be taken for a new thread. The main thread stays for as long as any
+        # other runs, and the last thread of a dying process while it frees the memory.
+        self._zombies.add(thread.thread_id)
 
     def match_states(self) -> None:
         """Gives each thread its states, if any may have changed."""
