@@ -88,8 +88,8 @@ class StoredRecord(BaseModel):
     """The hash of a profile or a batch. Its JSON fields are parsed on first use.
 
     Only Lua reads the other fields: `queue`, `worker` (the lease holder), `retention`, `terms` (its indexes
-    besides status and pinned), `group`, `keep`, `group_key`, `notifies`, and a batch's `sealed` (it has all
-    its members).
+    besides status and pinned), `group`, `keep`, `group_key`, `notifies`, `held` (until when a message keeps
+    it), `rotated` (nothing else keeps it), and a batch's `sealed` (it has all its members).
     """
 
     id: str

@@ -110,6 +110,18 @@ def test_the_cooldown_and_the_cap_hold_in_a_storm(case):
     assert not case.problems("rule_failing")
 
 
+def test_a_messages_capture_outlives_the_rules_keep(case):
+    case.start()
+    case.add_destination()
+    case.apply(cooldown=0, keep=1, notify=case.name)
+    case.post(*(case.alert(instance=f"127.0.0.1:{port}") for port in (1, 2, 3)))
+    case.receiver.wait(3)
+
+    assert [request.json()["type"] for request in case.receiver.received] == ["capture.finished"] * 3
+    ends = [datetime.fromisoformat(batch["expires_at"]) - datetime.now(UTC) for batch in case.batches()]
+    assert sorted(round(each.total_seconds() / 86400) for each in ends) == [3, 3, 7]
+
+
 def test_a_wrong_mapping_shows_until_it_is_mended(case):
     case.start()
     assert case.post(case.alert(pod="web-1")) == {"unmatched": 1}

@@ -23,7 +23,7 @@ async def compose(awaited: Awaited, record: StoredRecord | None, renderer: Rende
     answer = Answer.model_validate({"headline": "", origin: name, "url": f"/history?tag={origin}%3D{name}"})
     try:
         if record is None:
-            remedy = "If its rule fires often, raise the rule's `keep`."
+            remedy = "`fleetprof audit` shows who deleted it."
             raise FleetprofError(ErrorCode.NOT_FOUND, "It was deleted before its result was read.", remedy)
         _describe(answer, record)
         if record.has_result:

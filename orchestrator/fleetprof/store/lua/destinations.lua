@@ -5,6 +5,21 @@ local function load_destination(name)
   return destination.spec and destination or nil
 end
 
+-- Long enough for a message that comes on a Friday evening.
+local HOLD_SECONDS = 3 * 86400
+
+-- Each step of a message renews the hold on its capture, which no retention group can then delete.
+local function hold(id)
+  local record = load(id)
+  if not record then
+    return
+  end
+  set(record, 'held', time_in(math.min(HOLD_SECONDS, tonumber(record.retention))))
+  if record.expires and tonumber(record.expires) < tonumber(record.held) then
+    schedule_removal(record)
+  end
+end
+
 local function remove_message(name, id)
   call('ZREM', K.OUTBOX .. name, id)
   call('HDEL', K.MESSAGES .. name, id)
@@ -58,6 +73,7 @@ function op.await_answer(request)
   local key = K.RECORD .. request.id
   if call('EXISTS', key) == 1 and call('HSETNX', key, 'notifies', 1) == 1 then
     call('ZADD', K.AWAITED, digits(now), request.awaited)
+    hold(request.id)
   end
 end
 
@@ -79,6 +95,7 @@ function op.queue_message(request)
   if call('ZREM', K.AWAITED, request.awaited) == 0 then
     return
   end
+  hold(request.id)
   for _, name in ipairs(cjson.decode(request.awaited).destinations) do
     if load_destination(name) then
       local outbox = K.OUTBOX .. name
@@ -118,6 +135,7 @@ function op.end_attempt(request)
   call('HDEL', key, 'failure')
   if request.id then
     call('HSET', key, 'not_before', time_in(request.pause))
+    hold(request.id)
   end
   if request.failure then
     call('HSET', key, 'failure', request.failure)

@@ -6,6 +6,11 @@ local function has_result(record)
   return record.result_bytes ~= nil or tonumber(record.n_results or 0) > 0
 end
 
+-- Whether a message links to the record, and its reader may not have opened it yet.
+local function is_held(record)
+  return tonumber(record.held or 0) > now
+end
+
 -- Adds a record to the expiry and eviction schedules, or takes it off them, according to its state.
 local function schedule_removal(record)
   if record.pinned or not is_final(record) then
@@ -14,7 +19,7 @@ local function schedule_removal(record)
     set(record, 'expires', nil)
     return
   end
-  set(record, 'expires', time_in(record.retention))
+  set(record, 'expires', record.rotated and is_held(record) and record.held or time_in(record.retention))
   -- A member is removed together with its batch.
   if batch_of(record) then
     return
@@ -33,7 +38,10 @@ local function rotate_group(record)
   for _, id in ipairs(call('ZREVRANGE', key, record.keep, record.keep + 99)) do
     call('ZREM', key, id)
     local older = id ~= record.id and load(id)
-    if older and not older.pinned then
+    if older and not older.pinned and is_held(older) then
+      set(older, 'rotated', 1)
+      schedule_removal(older)
+    elseif older and not older.pinned then
       remove(older)
     end
   end
