@@ -92,8 +92,10 @@ def _with_source(summary: Summary, said: list[Statement]) -> list[Statement]:
     """Adds the hot line's text to the first that names the line."""
     lines = [(function, line) for function in summary.lines for line in function.lines if line.source]
     for index, each in enumerate(said):
+        # The line at which victims wait is not the one to change.
+        cause = printable(each.text).partition(" Victims: ")[0]
         for function, line in lines:
-            if wording.frame_label(function.function, function.file, line.line) in printable(each.text):
+            if wording.frame_label(function.function, function.file, line.line) in cause:
                 source = shorten(printable(f"{line.line}: {str(line.source).strip()}"), _SOURCE_LENGTH)
                 return [*said[:index], each._replace(source=source), *said[index + 1 :]]
     return said

@@ -100,8 +100,14 @@ def _holds_tasks(graph: WaitGraph, obstacle: Obstacle) -> bool:
     if not uses_no_cpu(process) or any(thread.loop and thread.loop.blocked for thread in process.threads):
         return False
     # A quiet service always has a few requests in flight, and they are not the same ones.
-    is_passing = all(party.stayed == 0 for party in [*parties, *path][-1:])
-    return not is_passing and (obstacle.count >= QUEUE_TASKS or not _got_work_done(graph))
+    last = [*parties, *path][-1]
+    if obstacle.count >= QUEUE_TASKS:
+        return last.stayed != 0
+    return (
+        last.stayed in (None, last.count)
+        and not (is_meant and graph.profile.tasks)
+        and not _got_work_done(graph)
+    )
 
 
 def _got_work_done(graph: WaitGraph) -> bool:

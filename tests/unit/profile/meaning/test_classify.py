@@ -36,6 +36,7 @@ THREADS = [
     ("main run threading:Thread.join", "idle", "join"),
     ("main multiprocessing/process:BaseProcess.join multiprocessing/popen_fork:Popen.poll", "idle", "join"),
     (f"gunicorn/arbiter:Arbiter.wait_for_signals {GET}", "idle", "work"),
+    ("billiard/pool:Supervisor.body", "idle", "work"),
     ("gunicorn/workers/sync:SyncWorker.wait", "idle", "work"),
     ("torch/distributed/elastic/agent/server/api:SimpleElasticAgent._invoke_run", "idle", "work"),
     (f"main serve grpc/_server:_Server.wait_for_termination {EVENT}", "idle", "work"),
