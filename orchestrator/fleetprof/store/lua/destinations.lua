@@ -15,7 +15,7 @@ local function hold(id)
     return
   end
   set(record, 'held', time_in(math.min(HOLD_SECONDS, tonumber(record.retention))))
-  if record.expires and tonumber(record.expires) < tonumber(record.held) then
+  if record.expires and (record.rotated or tonumber(record.expires) < tonumber(record.held)) then
     schedule_removal(record)
   end
 end

@@ -37,8 +37,8 @@ local function rotate_group(record)
   call('ZADD', key, record.created, record.id)
   for _, id in ipairs(call('ZREVRANGE', key, record.keep, record.keep + 99)) do
     call('ZREM', key, id)
-    local older = id ~= record.id and load(id)
-    if older and not older.pinned and is_held(older) then
+    local older = id == record.id and record or load(id)
+    if older and not older.pinned and (is_held(older) or older == record) then
       set(older, 'rotated', 1)
       schedule_removal(older)
     elseif older and not older.pinned then
