@@ -13,6 +13,7 @@ from typing import Any
 from fleetprof.client.clients import Client
 from fleetprof.client.jobs import Job
 from fleetprof.common.errors import FleetprofError
+from fleetprof.common.masking.text import mask_file, mask_symbol
 from fleetprof.common.process_key import own_key
 from fleetprof.common.text import printable, well_formed
 from fleetprof.lag.files import save_and_rotate
@@ -55,7 +56,11 @@ def describe_stall(stall: Stall) -> str:
 
 def _trigger(stall: Stall) -> dict[str, Any]:
     frames = [
-        {"function": well_formed(function)[:512], "file": well_formed(file)[-1024:], "line": line}
+        {
+            "function": mask_symbol(well_formed(function))[:512],
+            "file": mask_file(well_formed(file))[-1024:],
+            "line": line,
+        }
         for function, file, line in stall.frames
     ]
     return {"type": "lag", "reading": round(stall.late_seconds, 3), "frames": frames, "detail": stall.detail}

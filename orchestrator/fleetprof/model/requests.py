@@ -9,6 +9,8 @@ from pydantic import (
     model_validator,
 )
 
+from fleetprof.common.masking.fields import mask_labels
+from fleetprof.common.masking.text import mask
 from fleetprof.model.base import Globs, Labels, Name, Numeric, Pid, Request
 from fleetprof.model.options import CaptureOptions
 from fleetprof.model.triggers import Trigger
@@ -70,8 +72,9 @@ class Selector(Request):
         return self
 
     def __str__(self) -> str:
-        parts = [f"{self.match!r} in the command line"] if self.match else []
-        parts += [f"label {key}={value}" for key, value in self.labels.items()]
+        """Masked, since it goes into logs and messages."""
+        parts = [f"{mask(self.match)!r} in the command line"] if self.match else []
+        parts += [f"label {key}={value}" for key, value in mask_labels(self.labels, {}).items()]
         return " and ".join([*parts, *([f"node {' or '.join(self.nodes)}"] if self.nodes else [])])
 
 

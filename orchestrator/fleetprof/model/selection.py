@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from fleetprof.common.globs import has_labels, matches, matches_any
+from fleetprof.common.masking.text import as_shown
 from fleetprof.model.requests import Selector
 
 
@@ -17,10 +18,13 @@ class Selectable(Protocol):
 
 
 def process_matches(process: Selectable, selector: Selector) -> bool:
-    """Checks the command and the labels, but not the node."""
+    """Checks the command and the labels, but not the node. It sees only their masked text."""
     text = selector.match or ""
-    is_named = text in process.command or text in process.command_line
-    return is_named and has_labels(process.labels, selector.labels)
+    is_named = any(each in process.command or each in process.command_line for each in (text, as_shown(text)))
+    return is_named and all(
+        has_labels(process.labels, {key: glob}) or process.labels.get(key) == as_shown(glob, keep_ids=True)
+        for key, glob in selector.labels.items()
+    )
 
 
 def selects(selector: Selector, process: Selectable) -> bool:

@@ -305,6 +305,7 @@ class Profile(BaseModel):
     tasks: bool = False
     # Some threads or stacks were left out, so the totals are incomplete.
     narrowed: bool = False
+    masked: bool = False  # Earlier releases masked only command lines.
     frames: list[Frame] = []
     # Indexes into `frames`, outermost first, never empty.
     stacks: list[tuple[int, ...]] = []

@@ -4,6 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
+from fleetprof.common.masking.text import mask
 from fleetprof.common.text import printable
 
 
@@ -18,10 +19,10 @@ class _Formatter(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "service": self._program,
-            "message": record.getMessage(),
+            "message": mask(record.getMessage()),
         }
         context = {key: vars(record)[key] for key in ("profiling_id", "batch_id") if vars(record).get(key)}
-        trace = self.formatException(record.exc_info) if record.exc_info else ""
+        trace = mask(self.formatException(record.exc_info)) if record.exc_info else ""
         if self._as_json:
             return json.dumps({**fields, **context, **({"exception": trace} if trace else {})})
         line = " ".join([*fields.values(), *(f"{key}={value}" for key, value in context.items())])

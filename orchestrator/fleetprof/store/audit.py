@@ -2,6 +2,7 @@
 
 import json
 
+from fleetprof.common.masking.text import mask
 from fleetprof.model.tokens import AuditEntry
 from fleetprof.store import keys
 from fleetprof.store.connection import Repository
@@ -9,6 +10,8 @@ from fleetprof.store.stored_record import to_time
 
 
 def audit_entry(by: str, action: str, subject: str = "", **more: str | int | None) -> str:
+    if isinstance(detail := more.get("detail"), str):
+        more["detail"] = mask(detail)
     entry = {"by": by, "action": action, "subject": subject, **more}
     return json.dumps({name: value for name, value in entry.items() if value}, separators=(",", ":"))
 
@@ -21,10 +24,11 @@ class Audit(Repository):
         """Returns entries newest first, each with the cursor that continues after it."""
         start = f"({cursor}" if cursor else "+"
         found = await self._database.command("XREVRANGE", keys.AUDIT, start, "-", "COUNT", limit)
-        return [
-            (
-                id.decode(),
-                AuditEntry(time=to_time(id.split(b"-")[0] + b"000"), **json.loads(fields[b"entry"])),
-            )
-            for id, fields in found
-        ]
+        return [(id.decode(), _parse(id, fields[b"entry"])) for id, fields in found]
+
+
+def _parse(id: bytes, stored: bytes) -> AuditEntry:
+    entry = AuditEntry(time=to_time(id.split(b"-")[0] + b"000"), **json.loads(stored))
+    # Earlier releases wrote selectors unmasked.
+    entry.detail = entry.detail and mask(entry.detail)
+    return entry

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Self, cast, get_args
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from fleetprof.common.errors import FleetprofError, Notice, Problem
+from fleetprof.common.masking.fields import mask_labels, mask_model
+from fleetprof.common.masking.text import mask
 from fleetprof.model.base import FINAL_STATUSES, Status
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import Kind
@@ -152,7 +154,9 @@ class StoredRecord(BaseModel):
 
     @property
     def process(self) -> ProcessInfo | None:
-        return self.outcome.process or self.spec.process
+        process = self.outcome.process or self.spec.process
+        # Earlier releases masked less.
+        return process and mask_model(process, self.spec.node_labels)
 
     @property
     def position(self) -> str:
@@ -217,13 +221,19 @@ class StoredRecord(BaseModel):
             web_url=f"{site}/batches/{self.id}",
             warnings=self.resolution.warnings,
             batch_id=self.id,
-            selector=self.spec.selector,
+            selector=self.spec.selector and _masked_selector(self.spec.selector),
             counts={status: getattr(self, f"n_{status}") for status in get_args(Status)},
             total=self.members,
             complete=self.is_complete,
             missing_nodes=list(self.resolution.missing_nodes),
             makeup=self.resolution.makeup,
         )
+
+
+def _masked_selector(selector: dict[str, Any]) -> dict[str, Any]:
+    match = selector.get("match")
+    labels = mask_labels(selector.get("labels", {}), {})
+    return selector | {"match": match and mask(match, keep_ids=True), "labels": labels}
 
 
 def parse_if_found(reply: list[Any] | None) -> StoredRecord | None:

@@ -152,7 +152,7 @@ def test_the_operators_limits_hold(start_agent, processes):
     assert agent.capture("stacks", denied).error.code == "target_not_allowed"
     assert agent.listing().keys() & {allowed, denied} == {allowed}
     (thread,) = agent.capture("stacks", allowed, locals=True).summary.threads
-    assert thread.frames[0].locals == {"password": '"hunter2"'}
+    assert thread.frames[0].locals == {"password": '"***"'}
 
     calls = [agent.begin("wall", pid, 60, rate=500) for pid in (allowed, processes.target("sleeper").pid)]
     first, second = sorted((agent.collect(*call) for call in calls), key=lambda one: one.reply.started_at)

@@ -55,7 +55,7 @@ def test_local_variables_of_tasks_need_the_permission(agent, locals_agent, proce
 
     assert agent.capture("stacks", pid, locals=True).error.code == "kind_not_allowed"
     group = locals_agent.capture("stacks", pid, locals=True).summary.tasks[0]
-    assert group.frames[-1].locals["password"] == '"hunter2"'
+    assert group.frames[-1].locals["password"] == '"***"'
 
 
 @pytest.mark.parametrize("build", ["3.10", "3.11", "3.14"])

@@ -8,7 +8,9 @@ from support.service import Service
 def fleet():
     with Service() as service:
         service.start("--rule-period", "0.25", agent=False)
-        service.start_agent("alpha", "--allow-recording", "--deny-command", "*not-this-one*")
+        service.start_agent(
+            "alpha", "--allow-recording", "--allow-locals", "--deny-command", "*not-this-one*"
+        )
         yield service
         assert "Traceback" not in service.log("api") + service.log("worker") + service.log("alpha")
 

@@ -27,6 +27,7 @@ from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
 from fleetprof_workers.agent.capture.context import Node
 from fleetprof_workers.agent.rpc.heartbeat import Heartbeat
+from fleetprof_workers.agent.rpc.masking import MaskReplies
 from fleetprof_workers.agent.rpc.service import RequireSecret
 from fleetprof_workers.agent.rpc.vitals import MeasuredReporter
 from fleetprof_workers.agent.settings import AgentSettings
@@ -61,7 +62,8 @@ async def _serve(settings: AgentSettings) -> None:
     secret = settings.fixed_secret() or secrets.token_urlsafe(32)
     node = Node.create(settings)
     reporter = MeasuredReporter(node, instance)
-    server = grpc.aio.server(interceptors=[RequireSecret(secret)], options=SERVER_OPTIONS)
+    interceptors = [RequireSecret(secret), MaskReplies(settings.labels)]
+    server = grpc.aio.server(interceptors=interceptors, options=SERVER_OPTIONS)
     add_ReporterServiceServicer_to_server(reporter, server)
     port = _listen(server, settings)
     node.runner.start()

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from fleetprof.api.results.renderer import Renderer
 from fleetprof.common.errors import FleetprofError, Problem
+from fleetprof.common.masking.fields import mask_model
 from fleetprof.common.text import printable, shorten
 from fleetprof.formats.shared import wording
 from fleetprof.formats.shared.answer import statements
@@ -40,6 +41,8 @@ async def compose(awaited: Awaited, record: StoredRecord | None, renderer: Rende
         answer.headline = _line(f"The capture has no result. {answer.error.detail}")
         answer.details = [_line(answer.error.remedy)] if answer.error.remedy else []
     ended = record.finished if record and record.finished else datetime.now(UTC)
+    # An earlier release may have stored the record, with its trigger and its error unmasked.
+    answer = mask_model(answer).model_copy(update={"url": answer.url})
     return Message(
         type="capture.failed" if answer.error else "capture.finished", timestamp=ended, data=answer
     )

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from fleetprof.api.results.lanes import LARGE_BYTES, Lanes
-from fleetprof.api.results.stored_result import evicted, open_result, profile_bytes, why_no_result
+from fleetprof.api.results.stored_result import evicted, open_profile, profile_bytes, why_no_result
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import has_labels
 from fleetprof.model.codes import ErrorCode, WarningCode
@@ -154,7 +154,7 @@ def _profile_of(member: MemberResult) -> Profile:
     if member.record is None:
         raise FleetprofError(ErrorCode.NOT_FOUND, "It has been deleted.")
     if member.packed is not None:
-        return open_result(member.record, member.packed).profile()
+        return open_profile(member.record, member.packed)
     if error := member.record.error:
         raise FleetprofError(error.code, error.detail)
     raise why_no_result(member.record)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from fleetprof.api.results.lanes import LARGE_BYTES
 from fleetprof.common.errors import FleetprofError
+from fleetprof.common.masking.fields import mask_model
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.model import Profile
@@ -20,7 +21,7 @@ class PackedResult(NamedTuple):
         return profile_bytes(self.packed)
 
     def load(self, labels: dict[str, str]) -> tuple[Profile, list[MissingMember]]:
-        return open_result(self.record, self.packed).profile(), []
+        return open_profile(self.record, self.packed), []
 
 
 def profile_bytes(packed: bytes) -> int:
@@ -34,6 +35,11 @@ def profile_bytes(packed: bytes) -> int:
 def open_result(record: StoredRecord, packed: bytes) -> Result:
     # Use the limit from the time of the submit, so that lowering the limit leaves old results readable.
     return Result(packed, max_unpacked_bytes=record.spec.max_unpacked_bytes or MAX_UNPACKED_BYTES)
+
+
+def open_profile(record: StoredRecord, packed: bytes) -> Profile:
+    profile = open_result(record, packed).profile()
+    return profile if profile.masked else mask_model(profile, record.spec.node_labels)
 
 
 def require_result(record: StoredRecord) -> None:

@@ -1,6 +1,7 @@
 """The checks that come before attaching. Each failure names its cause."""
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.common.masking.text import mask_command
 from fleetprof.common.process_key import ProcessKey, boot_id
 from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
@@ -11,7 +12,6 @@ from fleetprof_workers.agent.preflight.permissions import check_permission
 from fleetprof_workers.agent.process.ancestry import starter_of
 from fleetprof_workers.agent.process.interpreter import build_suffix, python_descendants, recognise
 from fleetprof_workers.agent.process.labels import labels_of
-from fleetprof_workers.agent.process.masking import masked_command
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
 
@@ -115,7 +115,7 @@ def not_python(target: Target) -> FleetprofError:
     below = python_descendants(target.pid)
     if not below:
         return FleetprofError(ErrorCode.NOT_PYTHON, detail)
-    named = "; ".join(f"{pid} (`{shorten(masked_command(procfs.arguments(pid)), 80)}`)" for pid in below[:10])
+    named = "; ".join(f"{pid} (`{shorten(mask_command(procfs.arguments(pid)), 80)}`)" for pid in below[:10])
     more = f" and {len(below) - 10} more" if len(below) > 10 else ""
     return FleetprofError(
         ErrorCode.NOT_PYTHON,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
 
+from fleetprof.common.masking.fields import mask_labels
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.process import environment, ranks, roles
 from fleetprof_workers.agent.process.interpreter import recognise
@@ -38,7 +39,8 @@ def labels_of(pid: int, cache: dict[int, LabelInputs | None] | None = None) -> d
     if ranks.NUMBER.fullmatch(variables.get("SLURM_JOB_ID", "")):
         labels["slurm_job"] = variables["SLURM_JOB_ID"]
     labels |= cgroups.labels_in(cgroups.membership(pid))
-    for key, value in parse_labels(variables.get("FLEETPROF_LABELS", "")).items():
+    # Masked here already, so that a recorder's selector can't test what is hidden.
+    for key, value in mask_labels(parse_labels(variables.get("FLEETPROF_LABELS", "")), {}).items():
         labels.setdefault(key, value)
     return labels
 

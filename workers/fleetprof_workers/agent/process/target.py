@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from fleetprof.common.masking.text import mask_command
 from fleetprof.common.process_key import ProcessKey, namespace_id
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.interpreter import Interpreter
-from fleetprof_workers.agent.process.masking import masked_command
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Target:
 
     @cached_property
     def command_line(self) -> str:
-        return masked_command(self.arguments)
+        return mask_command(self.arguments)
 
     @property
     def command(self) -> str:

@@ -9,6 +9,7 @@ import zstandard
 from pydantic import ValidationError
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.common.masking.fields import mask_model
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import DUMP_KINDS, KINDS, UNTIMED_KINDS
 from fleetprof.model.options import DEFAULT_DURATION, OPTIONS, CaptureOptions
@@ -108,9 +109,11 @@ def _pack(capture: Capture, max_bytes: int) -> bytes:
     """If the result is too large, drops attachments, the largest first, to keep the profile."""
     attachments = capture.attachments
     while True:
+        profile = mask_model(capture.profile, capture.node.settings.labels)
+        profile.masked = True
         try:
             return result.pack(
-                capture.profile,
+                profile,
                 attachments,
                 max_bytes=max_bytes,
                 max_unpacked_bytes=capture.max_unpacked_bytes,

@@ -12,6 +12,7 @@ from fleetprof.client.api import Failure, Send
 from fleetprof.client.config import Address
 from fleetprof.client.session import AsyncSession
 from fleetprof.common.errors import FleetprofError, ServiceUnavailable
+from fleetprof.common.masking.fields import mask_model
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.health import AgentVitals, VitalsReceipt
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, SILENT_AFTER_SECONDS, Registration
@@ -99,7 +100,7 @@ class Heartbeat:
     async def _beat(self) -> str | None:
         """Returns why the heartbeat failed, or None."""
         flight = self._reporter.flight
-        self._registration.recording = flight.status() if self._settings.allow_recording else None
+        self._registration.recording = mask_model(flight.status()) if self._settings.allow_recording else None
         outcome = await self._put("", self._registration, _TIMEOUT_SECONDS)
         if not isinstance(outcome, Failure):
             # An API that knows no recorders answers without a body.

@@ -124,7 +124,7 @@ class Session:
                 raise StartError("tracked", "")
             # Set first, because a failed start also leaves hooks that must be removed.
             self._tracker = tracker
-            tracker.__enter__()
+            self._enter_without_thread_names(tracker)
             self._traced = True
             _send(self._agent, f"started now {before}")
             fast_switching.end()
@@ -191,6 +191,15 @@ class Session:
             del sys.modules[_TOOLS]
             if real_tools:
                 sys.modules[_TOOLS] = real_tools
+
+    def _enter_without_thread_names(self, tracker: Any) -> None:
+        """memray would write the names of new threads into the raw capture, where they can't be masked."""
+        real = self._extension.ThreadNameInterceptor
+        self._extension.ThreadNameInterceptor = lambda attribute, _: real(attribute, lambda *_: None)
+        try:
+            tracker.__enter__()
+        finally:
+            self._extension.ThreadNameInterceptor = real
 
     def _agent_disconnected(self, timeout: float) -> bool:
         """Waits up to `timeout`. The agent sends nothing more, so any event means that it disconnected."""

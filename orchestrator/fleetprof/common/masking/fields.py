@@ -1,0 +1,86 @@
+"""Masks every text field of a model. A new field is masked as free text unless this file names it."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, ForwardRef, TypeVar, get_args, get_type_hints
+
+from pydantic import BaseModel
+
+from fleetprof.common.masking.text import mask, mask_code, mask_file, mask_label, mask_names, mask_symbol
+
+Model = TypeVar("Model", bound=BaseModel)
+
+# fleetprof or its operator made these, and other parts look things up by them.
+OWN_FIELDS = frozenset({"node_id", "process_key", "agent_instance", "recorder", "recorders", "rule", "code"})
+_MASKS: dict[str, Callable[[str], str]] = {
+    "function": mask_symbol,
+    "type": mask_symbol,
+    "path": mask_symbol,
+    "file": mask_file,
+    "source_lines": mask_code,
+}
+
+
+def mask_field(field: str, text: str) -> str:
+    return text if field in OWN_FIELDS else _MASKS.get(field, mask)(text)
+
+
+def mask_labels(labels: Mapping[str, str], node_labels: Mapping[str, str]) -> dict[str, str]:
+    """The node's labels stay, because its operator chose them and tokens are limited by them."""
+    return dict(
+        (key, value) if key in node_labels else (mask_symbol(key), mask_label(key, value))
+        for key, value in labels.items()
+    )
+
+
+def mask_model(model: Model, node_labels: Mapping[str, str] | None = None) -> Model:
+    """Returns a masked copy, which shares the parts that have no text."""
+    masked: Model = _masked("", model, node_labels or {})
+    return masked
+
+
+def _masked(field: str, value: Any, node_labels: Mapping[str, str]) -> Any:
+    if isinstance(value, str):
+        return mask_field(field, value)
+    if isinstance(value, BaseModel):
+        parts = ((name, getattr(value, name)) for name in _text_fields(type(value)))
+        return value.model_copy(
+            update={name: _masked(name, part, node_labels) for name, part in parts if part}
+        )
+    if isinstance(value, dict):
+        if field == "labels":
+            return mask_labels(value, node_labels)
+        if field == "locals":
+            return {name: mask_code(text, name) for name, text in value.items()}
+        keys = list(value)
+        if field not in OWN_FIELDS and all(isinstance(key, str) for key in keys):
+            keys = mask_names(keys)
+        return {
+            key: _masked(field, item, node_labels) for key, item in zip(keys, value.values(), strict=True)
+        }
+    if hasattr(value, "_fields"):
+        return value._make(_masked(*each, node_labels) for each in zip(value._fields, value, strict=True))
+    if not isinstance(value, list | tuple | set | frozenset):
+        return value
+    if field == "names":
+        return mask_names(list(value))
+    items = type(value)(_masked(field, item, node_labels) for item in value)
+    if field == "threads":
+        for thread, name in zip(items, mask_names([thread.name for thread in value]), strict=True):
+            thread.name = name
+    return items
+
+
+@cache
+def _text_fields(model: type[BaseModel]) -> list[str]:
+    """Skipping the others spares a walk over every sample."""
+    return [name for name, field in model.model_fields.items() if _may_hold_text(field.annotation)]
+
+
+def _may_hold_text(hint: Any) -> bool:
+    if arguments := get_args(hint):
+        return any(map(_may_hold_text, arguments))
+    if hasattr(hint, "_fields"):
+        return any(map(_may_hold_text, get_type_hints(hint).values()))
+    is_open = hint is Any or isinstance(hint, ForwardRef)
+    return is_open or (isinstance(hint, type) and issubclass(hint, str | BaseModel | dict | list | tuple))

@@ -1,0 +1,111 @@
+"""Finds the words of a command that are secret because of the words before them."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from fleetprof.common.masking.names import Secrecy, secrecy
+from fleetprof.common.masking.random_strings import MASK
+
+_FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
+_NAME = re.compile(r"[A-Za-z][\w.-]*")
+_SWITCH = re.compile(r"true|false|none|null|yes|no|on|off|[01]|''|\"\"", re.IGNORECASE)
+_NUMBER = re.compile(r"-?\d{1,7}(?:\.\d+)?[kKmMsh]?")
+_KEY_FILE = re.compile(r"[\w./~-]+\.(?:pem|key|crt|json|p12|pub)|/(?:etc|run|var|home|root)/[\w./-]+")
+_PORTS = re.compile(r"(?:[\d.]{7,15}:)?\d{1,5}(?:[:,-]\d{1,5})*(?:/tcp|/udp)?")
+_PATH = re.compile(
+    r"(?:\.{0,2}|~)/[a-z_.][\w./-]*|[\w./-]+\.(?:py|sh|ya?ml|json|toml|ini|cfg|conf|txt|csv|pid)"
+)
+# What follows a secret, and is no second value: a path, a module, an address, a setting or a count.
+_OPERAND = re.compile(
+    rf"{_PATH.pattern}|[a-z_]\w*(?:[.:][a-z_]\w*)+(?:\(\))?|\w+://.*|[\w.]+=[^=].*|python[\d.]*|[|&;<>]+|\(?\d{{1,5}}\)?"
+)
+_SUBCOMMAND = re.compile(r"[a-z]{1,12}(?:[-_][a-z]{1,12})?")
+_TAKES_SEVERAL = re.compile(r"(?:[^s]s|auth|login)$", re.IGNORECASE)
+_UNLIKE_PROSE = re.compile(r"['\"].+|(?=.*[A-Za-z])(?=.*\d)[^(`]{6,}")
+_USER_FLAG = re.compile(r"-[a-zA-Z]{0,4}u|-[UaE]|--(?:[a-z]+-)?(?:user|username|userpwd|cert)")
+_USER_AND_PASSWORD = re.compile(r"['\"]?[\w.@\\+-]*+[:%](?!//|\d{1,5}$)(?=.)")
+_ATTACHED_USER = re.compile(r"-[uU](?=\w)|--(?:[a-z]+-)?user(?:name)?=")
+_NAMED_FLAG_WITH_P = re.compile(r"-p(?:ass(?:word|wd|in|out)?|wd?)(?:=|$)")
+_LONG_FLAG_WITH_P = re.compile(
+    r"-p(?:[a-z]{1,2}|(?:ort|ath|id|rint|refix|roject|rofile|thread|lugin|reset|ix|ool|roc|roxy|rune|erm|ipe|"
+    r"arallel|ython|ass|rogress|rotocol|edantic)[a-z_-]*0?(?:=.*)?)"
+)
+# Short flags that take a password in these programs, whatever the value looks like.
+_PASSWORD_FLAGS = {
+    "-p": r"mysql\w*|mariadb[\w-]*|sshpass|mongo\w*|login|cqlsh|7z|beeline",
+    "-P": r"sqlcmd|bcp|mosquitto_[ps]ub|ipmitool|zip|unzip",
+    "-a": r"(?:redis|valkey)-(?:cli|benchmark)",
+    "-w": r"ldap\w+",
+    "-k": r"openssl",
+}
+_PROGRAM = re.compile("|".join(f"(?P<{flag[1]}>{names})" for flag, names in _PASSWORD_FLAGS.items()))
+_P_IS_NO_PASSWORD = {"pytest", "mkdir", "srun", "sbatch", "salloc", "compose", "docker-compose", "cp", "psql"}
+
+
+def is_harmless(name: str, value: str) -> bool:
+    """For the value of a secret name. One that is masked already stays, so that masking twice is safe."""
+    value = value.rstrip("`),.}")
+    if not value or _SWITCH.fullmatch(value) or value.strip("'\"") == MASK:
+        return True
+    if name in ("PWD", "OLDPWD") and value.startswith("/"):
+        return True
+    if secrecy(name) == Secrecy.UNLESS_NUMBER and _NUMBER.fullmatch(value):
+        return True
+    return name.lower().endswith(("key", "credentials")) and bool(_KEY_FILE.fullmatch(value))
+
+
+def secret_words(words: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Yields each secret word's index, and how many characters at its start may be shown."""
+    password_flags: set[str] = set()
+    guesses_p = True
+    # The secret flag whose values may go on.
+    open_flag = ""
+    for index, word in enumerate(words):
+        previous = words[index - 1] if index else ""
+        follows_flag = bool(_FLAG.fullmatch(previous))
+        if follows_flag and secrecy(previous) and not word.startswith("--"):
+            open_flag = previous if word == MASK or not is_harmless(previous, word) else ""
+            if open_flag:
+                yield index, 0
+        elif open_flag and _is_further_value(open_flag, word):
+            yield index, 0
+        else:
+            open_flag = ""
+            if (shown := _shown_length(previous, word, password_flags, guesses_p)) is not None:
+                if not word.startswith(MASK, shown):
+                    yield index, shown
+                continue
+            program = word.rpartition("/")[2]
+            guesses_p = guesses_p and program not in _P_IS_NO_PASSWORD
+            if found := _PROGRAM.fullmatch(program):
+                password_flags.add(f"-{found.lastgroup}")
+
+
+def _is_further_value(flag: str, word: str) -> bool:
+    if word.startswith(("-", MASK)) or _OPERAND.fullmatch(word.rstrip("`),.…")):
+        return False
+    return bool(_TAKES_SEVERAL.search(flag)) or not _SUBCOMMAND.fullmatch(word.rstrip("`),.…"))
+
+
+def _shown_length(previous: str, word: str, password_flags: set[str], guesses_p: bool) -> int | None:
+    """For secrets that no long flag names. None if the word has none."""
+    if word.startswith("-"):
+        if (flag := _ATTACHED_USER.match(word)) and (user := _USER_AND_PASSWORD.match(word, flag.end())):
+            return user.end()
+        is_guessed = guesses_p and word.startswith("-p") and not _is_port_or_path(word[2:])
+        is_attached = word[:2] in password_flags or (is_guessed and not _LONG_FLAG_WITH_P.fullmatch(word))
+        return 2 if is_attached and word[2:] and not _NAMED_FLAG_WITH_P.match(word) else None
+    if previous in password_flags or (previous == "-p" and guesses_p and not _is_port_or_path(word)):
+        return 0
+    if _USER_FLAG.fullmatch(previous) and (user := _USER_AND_PASSWORD.match(word)):
+        return user.end()
+    # As in `config set requirepass hunter2`, and in SQL.
+    is_named = previous == "BY" or (_NAME.fullmatch(previous) and secrecy(previous) == Secrecy.STRONG)
+    if (is_named or previous == "AUTH") and _UNLIKE_PROSE.fullmatch(word) and not _OPERAND.fullmatch(word):
+        return 0
+    return None
+
+
+def _is_port_or_path(word: str) -> bool:
+    word = word.rstrip("`),.…")
+    return not word or bool(_PORTS.fullmatch(word) or _PATH.fullmatch(word))
