@@ -25,7 +25,7 @@ class Image:
     """It serves as a process's `Memory`, `HeapMemory` and `AddressSpace`."""
 
     # So a census follows references, and searches no memory.
-    anonymous = ()
+    anonymous = swapped = ()
 
     def __init__(self, saved):
         self.own_view, self.symbols, self.reads = saved["own_view"], saved["symbols"].get, 0

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import mmap
 import os
 import signal
 import sys
@@ -89,6 +90,24 @@ def leaking():
         _passing = [f"{number}x" for number in range(3000)]
         KEPT.append(tuple(f"user {turn} {number}" for number in range(50)))
         time.sleep(0.005)
+
+
+def migrating():
+    """The kernel splits a huge page behind migration entries, as when it compacts memory or moves it."""
+    KEPT.extend(bytes(400) for _ in range(40_000))
+    huge, collapse, cold = 2 * MIB, 25, 20
+    starts = sorted({id(each) & -huge for each in KEPT})
+
+    def advise(start, size, advice):
+        return libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), advice) == 0
+
+    starts = [start for start in starts if advise(start, huge, collapse)]
+    say(os.getpid() if starts else 0)
+    while starts:
+        for start in starts:
+            advise(start, mmap.PAGESIZE, cold)
+        for start in starts:
+            advise(start, huge, collapse)
 
 
 def large():

@@ -92,5 +92,5 @@ def test_the_pages_of_a_huge_reservation_are_found_in_few_reads(has_scan):
         (span,) = [one.addresses for one in memory.mappings() if address in one.addresses]
         runs = list(page_map.anonymous_runs([span], lambda: reads.append(1)))
 
-    assert all(any(address + offset in run for run in runs) for offset in touched)
+    assert all(any(address + offset in run.addresses for run in runs) for offset in touched)
     assert len(reads) < 100

@@ -58,7 +58,7 @@ class AddressSpace:
     def resident_heap(self) -> Iterator[range]:
         """The private anonymous pages that are in memory."""
         self.refresh()
-        return self.memory.page_map.anonymous_runs(self._heap)
+        return (run.addresses for run in self.memory.page_map.anonymous_runs(self._heap) if run.is_resident)
 
     def path_of_code(self, address: int) -> str | None:
         return next(

@@ -3,29 +3,49 @@
 import fcntl
 import os
 import re
+import time
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from fleetprof_workers.agent.linux.procfs import PAGE_BYTES
 
 # In the top byte of a page's entry. A device's memory is never shown as present.
-PRESENT, SWAPPED, _FILE_PAGE = 0x80, 0x40, 0x20
-_IS_ANONYMOUS = bytes(flags & (PRESENT | _FILE_PAGE) == PRESENT for flags in range(256))
-_RUN = re.compile(b"\1+")
+# SWAPPED is also set for a guard page, and for a page that the kernel is migrating: to compact memory, to
+# split a huge page, or to another NUMA node. Without CAP_SYS_ADMIN, only time tells that from a page in swap.
+PRESENT, SWAPPED, _FILE_PAGE, _GUARD = 0x80, 0x40, 0x20, 0x04
+_IN_MEMORY, _AWAY = 1, 2
+_STATES = bytes(
+    {PRESENT: _IN_MEMORY, SWAPPED: _AWAY}.get(flags & (PRESENT | SWAPPED | _FILE_PAGE | _GUARD), 0)
+    for flags in range(256)
+)
+_RUN = re.compile(b"\1+|\2+")
+# The pauses before each new look at pages that are away, and the most that one listing waits in all.
+_PAUSE_SECONDS = (0.0005, 0.002, 0.008, 0.032)
+_MAX_WAIT_SECONDS = 0.25
 _PART_BYTES = 2**26
 # Listing a mapping's pages takes about 7 ms for each GiB, used or not. Some allocators reserve terabytes.
 _SPARSE_BYTES = 2**31
 _EMPTY_PARTS_TO_STOP = 32
-# The ioctl of Linux 6.7 and later, and its category of pages that are in memory.
-_PAGEMAP_SCAN, _PAGE_IS_PRESENT = 0xC0606610, 8
-_ANONYMOUS_SIZE = re.compile(r"^([0-9a-f]+)-.*?^Anonymous: +(\d+) kB", re.MULTILINE | re.DOTALL)
+# The ioctl of Linux 6.7 and later, and its categories of pages that are present or swapped.
+_PAGEMAP_SCAN, _PAGE_EXISTS = 0xC0606610, 8 | 16
+_ANONYMOUS_SIZES = re.compile(
+    r"^([0-9a-f]+)-.*?^Anonymous: +(\d+) kB.*?^Swap: +(\d+) kB", re.MULTILINE | re.DOTALL
+)
+
+
+class Run(NamedTuple):
+    addresses: range
+    # False for pages in swap.
+    is_resident: bool
 
 
 class PageMap:
     def __init__(self, thread_id: int) -> None:
         self._folder = f"/proc/{thread_id}"
         self._file = os.open(f"{self._folder}/pagemap", os.O_RDONLY)
+        self._wait_left_seconds = _MAX_WAIT_SECONDS
 
     def close(self) -> None:
         os.close(self._file)
@@ -36,10 +56,11 @@ class PageMap:
 
     def anonymous_runs(
         self, mappings: Iterable[range], checkpoint: Callable[[], object] = lambda: None
-    ) -> Iterator[range]:
-        """The pages that are in memory and are no file's, in no order. Calls `checkpoint` between reads."""
+    ) -> Iterator[Run]:
+        """The pages that have content and are no file's, in no order. Calls `checkpoint` between reads."""
+        self._wait_left_seconds = _MAX_WAIT_SECONDS
         self.__dict__.pop("_anonymous_bytes", None)
-        parts: Iterator[list[range]]
+        parts: Iterator[list[Run]]
         for mapping in mappings:
             if len(mapping) < _SPARSE_BYTES:
                 parts = (self._runs_from(start, mapping) for start in mapping[::_PART_BYTES])
@@ -49,41 +70,57 @@ class PageMap:
                 checkpoint()
                 yield from runs
 
-    def _runs_from(self, start: int, mapping: range) -> list[range]:
-        flags = self.flags(start, min(_PART_BYTES, mapping.stop - start) // PAGE_BYTES)
+    def _runs_from(self, start: int, mapping: range) -> list[Run]:
+        states = self._settled_states(start, min(_PART_BYTES, mapping.stop - start) // PAGE_BYTES)
         return [
-            range(start + run.start() * PAGE_BYTES, start + run.end() * PAGE_BYTES)
-            for run in _RUN.finditer(flags.translate(_IS_ANONYMOUS))
+            Run(
+                range(start + run.start() * PAGE_BYTES, start + run.end() * PAGE_BYTES),
+                is_resident=states[run.start()] == _IN_MEMORY,
+            )
+            for run in _RUN.finditer(states)
         ]
+
+    def _settled_states(self, start: int, pages: int) -> bytes:
+        """A page that is being migrated comes back by itself, so those that are away get another look."""
+        states = self.flags(start, pages).translate(_STATES)
+        for seconds in _PAUSE_SECONDS:
+            if _AWAY not in states or self._wait_left_seconds <= 0:
+                break
+            time.sleep(seconds)
+            self._wait_left_seconds -= seconds
+            later = self.flags(start, pages).translate(_STATES)
+            states = bytes(now if was == _AWAY else was for was, now in zip(states, later, strict=False))
+        return states
 
     @cached_property
     def _can_scan(self) -> bool:
         try:
-            self._first_present(0, PAGE_BYTES)
+            self._first_page(0, PAGE_BYTES)
         except OSError:
             return False
         return True
 
-    def _first_present(self, start: int, end: int) -> int | None:
+    def _first_page(self, start: int, end: int) -> int | None:
         # A struct page_region, and a struct pm_scan_arg that asks for one page.
         found = array("Q", [0, 0, 0])
-        masks = [0, _PAGE_IS_PRESENT, 0, _PAGE_IS_PRESENT]
+        masks = [0, 0, _PAGE_EXISTS, _PAGE_EXISTS]
         request = array("Q", [96, 0, start, end, 0, found.buffer_info()[0], 1, 1, *masks])
         return found[0] if fcntl.ioctl(self._file, _PAGEMAP_SCAN, request) else None
 
-    def _skip_gaps(self, mapping: range) -> Iterator[list[range]]:
+    def _skip_gaps(self, mapping: range) -> Iterator[list[Run]]:
         position = mapping.start
-        while position < mapping.stop and (start := self._first_present(position, mapping.stop)):
+        while position < mapping.stop and (start := self._first_page(position, mapping.stop)):
             yield self._runs_from(start, mapping)
             position = start + _PART_BYTES
 
     @cached_property
     def _anonymous_bytes(self) -> dict[int, int]:
-        """By the start of each mapping."""
+        """In memory and in swap, by the start of each mapping."""
         with open(f"{self._folder}/smaps", errors="replace") as file:
-            return {int(start, 16): 1024 * int(size) for start, size in _ANONYMOUS_SIZE.findall(file.read())}
+            sizes = _ANONYMOUS_SIZES.findall(file.read())
+        return {int(start, 16): 1024 * (int(resident) + int(swapped)) for start, resident, swapped in sizes}
 
-    def _read_from_both_ends(self, mapping: range) -> Iterator[list[range]]:
+    def _read_from_both_ends(self, mapping: range) -> Iterator[list[Run]]:
         """An allocator fills its reservation from one end, and the kernel joins neighbours to either end.
 
         It stops in a long gap, once it has found as much as the kernel counts.
@@ -93,7 +130,7 @@ class PageMap:
         for number in range(len(starts)):
             runs = self._runs_from(starts[~(number // 2) if number % 2 else number // 2], mapping)
             yield runs
-            missing -= sum(map(len, runs))
+            missing -= sum(len(run.addresses) for run in runs)
             empty_parts = 0 if runs else empty_parts + 1
             if missing <= 0 and empty_parts >= _EMPTY_PARTS_TO_STOP:
                 return

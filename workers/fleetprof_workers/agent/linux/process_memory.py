@@ -55,6 +55,11 @@ class ProcessMemory:
         """For a reader that goes on for long. Pages leave memory meanwhile, and others are needed."""
         self._present, self._faults_left = set(), _MAX_FAULTED_PAGES
 
+    @property
+    def has_refused_reads(self) -> bool:
+        """Whether a read gave nothing because too many pages had been brought into memory."""
+        return self._faults_left < 0
+
     def is_current(self) -> bool:
         """False once the process has exited, or runs another program."""
         try:
@@ -83,7 +88,7 @@ class ProcessMemory:
         parts, end = [], address + size
         while address < end:
             wanted = min(end - address, PAGE_BYTES - address % PAGE_BYTES)
-            parts.append(self.read_in_page(address, wanted, may_swap_in=True))
+            parts.append(self.read_in_page(address, wanted))
             if len(parts[-1]) < wanted:
                 break
             address += wanted
@@ -153,7 +158,7 @@ class ProcessMemory:
             raise ProcessLookupError
         return data
 
-    def read_in_page(self, address: int, size: int, *, may_swap_in: bool) -> bytes:
+    def read_in_page(self, address: int, size: int) -> bytes:
         """For a page that may be absent."""
         if not (flags := self.page_map.flags(address, 1)):
             # There is no such address, or no process any more. This read can only tell which.
@@ -161,7 +166,8 @@ class ProcessMemory:
         if flags[0] & PRESENT:
             return self.read_present(address, size)
         if flags[0] & SWAPPED:
-            return self._fault_in(address, size) if may_swap_in else b""
+            # If the kernel is only migrating the page, this read waits until it is back.
+            return self._fault_in(address, size)
         mapping = self._mapping_at(address)
         if not (mapping and mapping.is_private):
             return b""

@@ -1,4 +1,4 @@
-"""A process's memory as the heap census sees it: only what is resident, which is listed once at the start."""
+"""A process's memory as the heap census sees it. Its pages are listed once, at the start."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
@@ -19,9 +19,11 @@ class ResidentMemory:
         try:
             writable = [one for one in self._memory.mappings() if one.is_private and one.is_writable]
             spans = [mapping.addresses for mapping in writable]
-            # Each of these three is a sorted list of start and end addresses.
+            runs = list(self._memory.page_map.anonymous_runs(spans, checkpoint))
+            # Each of these four is a sorted list of start and end addresses.
             self.writable = _joined(spans)
-            self.anonymous = _joined(self._memory.page_map.anonymous_runs(spans, checkpoint))
+            self.anonymous = _joined(run.addresses for run in runs if run.is_resident)
+            self.swapped = _joined(run.addresses for run in runs if not run.is_resident)
         except BaseException:
             self.close()
             raise
@@ -35,8 +37,12 @@ class ResidentMemory:
     def close(self) -> None:
         self._memory.close()
 
+    @property
+    def has_refused_reads(self) -> bool:
+        return self._memory.has_refused_reads
+
     def read(self, address: int, size: int) -> bytes:
-        """Always `size` bytes. What is not mapped, or is swapped out, reads as zeros."""
+        """Always `size` bytes. What is not mapped reads as zeros, and so does a read that is refused."""
         if not 0 < address < 2**62 or not size:
             return bytes(size)
         end = address + size
@@ -46,7 +52,7 @@ class ResidentMemory:
         for page in range(address - address % PAGE_BYTES, end, PAGE_BYTES):
             start = max(page, address)
             wanted = min(page + PAGE_BYTES, end) - start
-            parts.append(self._memory.read_in_page(start, wanted, may_swap_in=False).ljust(wanted, b"\0"))
+            parts.append(self._memory.read_in_page(start, wanted).ljust(wanted, b"\0"))
         return b"".join(parts)
 
 

@@ -22,7 +22,7 @@ class Mutated:
     def __init__(self, memory, seed):
         self._read, self._random = memory.read, np.random.default_rng(seed)
         self.writable, self.anonymous = memory.writable, memory.anonymous
-        self.data_segments = memory.data_segments
+        self.data_segments, self.swapped = memory.data_segments, memory.swapped
         self._rate, self.bytes_read = random.Random(seed).choice([0.001, 0.01, 0.03]), 0
 
     def read(self, address, size):

@@ -31,6 +31,10 @@ class HeapMemory(Protocol):
         """The resident pages that belong to no file."""
 
     @property
+    def swapped(self) -> Ranges:
+        """Such pages in swap. They are read where a reference leads, but never searched."""
+
+    @property
     def data_segments(self) -> Ranges:
         """The variables of programs and libraries, which include static types."""
 
@@ -81,7 +85,7 @@ class Space:
     def __init__(self, memory: HeapMemory) -> None:
         self.read = memory.read
         self.writable, self.anonymous = RangeSet(memory.writable), RangeSet(memory.anonymous)
-        self._slots = RangeSet([*memory.anonymous, *memory.data_segments])
+        self._slots = RangeSet([*memory.anonymous, *memory.swapped, *memory.data_segments])
         self.slot_count = FIRST_SLOT + self._slots.size // 8
 
     def slots(self, addresses: Ints) -> Ints:

@@ -15,9 +15,8 @@ from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.process.target import Target
 
-# Of the objects, and of RSS. A few references in a quiet heap are stale too, such as those in caches.
+# Of the objects. A few references in a quiet heap are stale too, such as those in caches.
 _NOTABLE_SHARE = 0.001
-_NOTABLE_SWAP_SHARE = 0.01
 
 
 class Limits(NamedTuple):
@@ -36,6 +35,7 @@ class _Reply(BaseModel):
     # Each has its parent's index, its name and file, and its own objects and bytes. Parents come first.
     paths: list[tuple[int | None, str, str, int, int]]
     stopped_by: str | None
+    has_unread_pages: bool
     unread_stacks: int
     census: Census
 
@@ -70,12 +70,12 @@ def _warn(capture: Capture, reply: _Reply, limits: Limits) -> None:
             f"The census of pid {pid} stopped {reason}, after {plural(census.objects, 'object')}. It reads "
             "those with the shortest paths first. Sizes are lower bounds, and deep holders may be missing.",
         )
-    if census.swapped_bytes > _NOTABLE_SWAP_SHARE * census.rss_bytes:
+    if reply.has_unread_pages:
         census.partial = True
         capture.warn(
             WarningCode.HEAP_PARTIAL,
-            f"Pid {pid} has {format_bytes(census.swapped_bytes)} in swap. Objects there are left out, since "
-            "reading them would bring them back into memory.",
+            f"Pid {pid} has {format_bytes(census.swapped_bytes)} in swap. Some objects there are left out, "
+            "since reading them all would bring them back into memory.",
         )
     capture.profile.partial = census.partial
     if census.skipped_objects > _NOTABLE_SHARE * census.objects:

@@ -62,6 +62,7 @@ def _census(request: dict[str, Any], governor: Governor) -> dict[str, Any]:
         "python": version_text(counted.version),
         "paths": counted.paths,
         "stopped_by": governor.stopped_by if counted.is_partial else None,
+        "has_unread_pages": memory.has_refused_reads,
         "unread_stacks": counted.unread_stacks,
         "census": {
             "types": [{"name": name, "count": count, "bytes": size} for name, count, size in counted.types],
