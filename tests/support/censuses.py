@@ -12,6 +12,9 @@ class Unlimited:
     def reading(self, objects, size, memory_needed):
         pass
 
+    def pace(self):
+        pass
+
     def searching(self):
         pass
 

@@ -8,7 +8,7 @@ OTHER_TYPES = "<other types>"
 
 
 class Holder(BaseModel):
-    """An object, with everything whose shortest path leads through it. No holder is below another."""
+    """An object, with everything whose path leads through it. No holder is below another."""
 
     path: str
     file: str = ""

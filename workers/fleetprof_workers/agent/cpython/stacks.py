@@ -78,6 +78,11 @@ class StackCopy:
         return list(self._chain[0].values())
 
     @property
+    def rest(self) -> int:
+        """The innermost frame that lies past MAX_DEPTH, or 0."""
+        return self._chain[1]
+
+    @property
     def is_too_deep(self) -> bool:
         return bool(self._chain[1])
 
@@ -159,6 +164,12 @@ class StackReader:
             new = {fields[self._code_at] for fields in copy.frames} - plain
         if new and with_codes:
             self._add_codes(copy, new)
+        return copy
+
+    def copy_from(self, frame: int) -> StackCopy:
+        """A frame and its callers, such as the `rest` of another copy."""
+        copy = StackCopy(self, frame, 0, {})
+        self._add_codes(copy, {fields[self._code_at] for fields in copy.frames})
         return copy
 
     def _top_and_caller(self, state: ThreadState, record_at: int, offset: int) -> tuple[int, int]:

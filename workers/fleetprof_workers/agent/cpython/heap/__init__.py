@@ -7,5 +7,5 @@ these steps:
 2. `graph.py` follows references from them. `type_table.py` says what an object's type is like, and
    `shapes.py`, `extensions.py` and `frames.py` give its size and where its references are.
 3. `sweep.py` searches the rest of the memory for objects that no root reaches, and for free space.
-4. `paths.py` gives each object its shortest path, and `report.py` names the paths and the types.
+4. `paths.py` gives each object a path in `path_tree.py`, and `report.py` names the paths and the types.
 """

@@ -30,6 +30,8 @@ class Heap:
     large_buffers: list[Ints] = field(default_factory=list)
     # The slots of the names that code uses.
     code_names: list[Ints] = field(default_factory=list)
+    # The addresses of functions' globals.
+    namespaces: set[int] = field(default_factory=set)
     # Before 3.11: rows of the addresses of a function's code and of its qualified name.
     function_names: list[Ints] = field(default_factory=list)
 

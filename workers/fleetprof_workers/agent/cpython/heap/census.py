@@ -35,6 +35,9 @@ class Monitor(Protocol):
     def reading(self, objects: int, size: int, memory_needed: int) -> None:
         """Called often, with the objects and bytes so far and the memory to finish in. May raise `Stop`."""
 
+    def pace(self) -> None:
+        """Called during long work before the reading."""
+
     def searching(self) -> None:
         """Called often once the reading is over."""
 
@@ -62,7 +65,7 @@ def take_census(memory: HeapMemory, libraries: AddressSpace, symbols: Symbols, m
     objects = runtime.objects
     heap = Heap(space, objects, labels, TypeTable(space, objects, labels))
     checkpoint = _checkpoint(monitor)
-    modules, threads = roots.modules(heap, runtime), roots.threads(heap, runtime)
+    modules, threads = roots.modules(heap, runtime), roots.threads(heap, runtime, monitor.pace)
     graph, greenlets = Graph(heap, checkpoint), roots.FrameRoots(heap)
     sweep, is_partial = Sweep(graph, checkpoint), True
     with suppress(Stop):
@@ -81,9 +84,14 @@ def take_census(memory: HeapMemory, libraries: AddressSpace, symbols: Symbols, m
         raise BadRead("its modules are not objects of a known layout")
 
     qualify_labels(heap)
+    namespaces = roots.namespaces(heap, modules, threads.namespaces | greenlets.namespaces)
     search = Search(graph, monitor.searching)
-    nodes = search.run(modules, threads, greenlets)
-    report = Report(graph, search.tree, nodes, {labels.table[label].text for label in modules.values()})
+    nodes = search.run(
+        roots.AllRoots(modules, namespaces, roots.registries(heap, modules), threads, greenlets)
+    )
+    report = Report(
+        graph, search.tree, nodes, {labels.table[label].text for label in (modules | namespaces).values()}
+    )
     buffers = RangeSet(np.concatenate([np.empty((0, 2), np.int64), *heap.large_buffers]))
     return Counted(
         version=objects.layout.version,

@@ -11,7 +11,7 @@ from fleetprof_workers.agent.cpython.heap.labels import GUESS, INTERNAL, Label, 
 from fleetprof_workers.agent.cpython.heap.names import dotted_name
 from fleetprof_workers.agent.cpython.heap.refcounts import is_live
 from fleetprof_workers.agent.cpython.heap.shapes import Decoder
-from fleetprof_workers.agent.cpython.heap.space import Flags, Ints, counting_up, look_up, pieces
+from fleetprof_workers.agent.cpython.heap.space import Flags, Ints, counting_up, distinct, look_up, pieces
 from fleetprof_workers.agent.cpython.heap.type_table import Family
 from fleetprof_workers.agent.cpython.layout import Top
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
@@ -141,6 +141,7 @@ def _closure_template(heap: Heap, key: int) -> int:
 
 def _function(batch: Batch) -> None:
     heap, layout = batch.heap, batch.heap.layout
+    heap.namespaces.update(distinct(batch.word(layout.function_globals)).tolist())
     if layout.has_heap_frames:
         fields = (layout.function_code, layout.function_name)
         heap.function_names.append(np.column_stack([batch.word(offset) for offset in fields]))

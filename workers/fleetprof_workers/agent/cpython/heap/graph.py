@@ -53,6 +53,8 @@ class Graph:
         self.targets, self.labels = Column(slot), Column(slot)
         # The first has objects' numbers, and the second addresses.
         self.suspended_coroutines, self.greenlets = Column("q"), Column("q")
+        # The numbers of weak references, and the slot of each one's object.
+        self.weak_references, self.referents = Column("q"), Column("q")
         self.total_bytes = self.padding_bytes = self.tracked = self.waiting = 0
         # References to objects that had been freed, or were made after the census began.
         self.skipped = 0
@@ -121,6 +123,9 @@ class Graph:
                 )
             elif family == Family.GREENLET:
                 self.greenlets.extend(members.addresses)
+            elif family == Family.WEAK_REFERENCE:
+                self.weak_references.extend(len(self.slots) + members.places)
+                self.referents.extend(heap.space.slots(members.word(heap.layout.object_head)))
             elif family == Family.TYPE:
                 is_tracked[members.places] &= members.word(heap.layout.type_flags) & HEAP_TYPE != 0
         self.slots.extend(heap.space.slots(batch.addresses))

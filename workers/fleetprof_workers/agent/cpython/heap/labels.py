@@ -28,9 +28,9 @@ class Label(NamedTuple):
     mode: Mode = Mode.PLAIN
     # The target is a part of its holder, as an instance's dict is. It adds no step to a path.
     free: bool = False
-    # The address of a string that completes `text`, or of the module that `text` names.
+    # The address of a string that completes `text`.
     address: int = 0
-    # The file of a local variable's function.
+    # The file of a module, or of a local variable's function.
     file: str = ""
     # Before 3.11: the address of the code whose name starts `text`, and lacks its class.
     code: int = 0

@@ -1,6 +1,7 @@
 """The only place where a census reads text from its target. Nothing that fails these checks is reported."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -44,10 +45,12 @@ def checked(name: str) -> str:
     return name if _DOTTED_NAME.fullmatch(name) else ""
 
 
-def module_file(objects: Objects, module: int) -> str:
+def name_and_file(objects: Objects, namespace: Iterator[tuple[int, int]]) -> tuple[str, str]:
+    """From the items of a module's namespace. Both are "" for any other dict."""
     with suppress(BadRead):
-        file = _text(
-            objects, objects.find(islice(objects.attributes(module), _FIRST_GLOBALS), "__file__"), 1024
-        )
-        return file if _FILE.fullmatch(file) else ""
-    return ""
+        items = list(islice(namespace, _FIRST_GLOBALS))
+        if objects.find(iter(items), "__spec__"):
+            file = _text(objects, objects.find(iter(items), "__file__"), 1024)
+            name = dotted_name(objects, objects.find(iter(items), "__name__"))
+            return name, file if _FILE.fullmatch(file) else ""
+    return "", ""

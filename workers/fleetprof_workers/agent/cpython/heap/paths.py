@@ -1,75 +1,52 @@
 """Gives each object its shortest path from a root, by a breadth-first search of the graph.
 
-Objects whose paths read the same, such as all the strings in one list, share a node of the tree of paths.
+Some paths win over shorter ones, so that a holder is the real one, and keeps its name between censuses:
+
+1. The application's globals come before the variables of frames, which come and go.
+2. Those come before registries of threads and tasks, and before what a task waits for.
+3. Weak containers come last.
 """
 
-from array import array
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from fleetprof.common.source_paths import is_application
 from fleetprof_workers.agent.cpython.heap.graph import Graph
 from fleetprof_workers.agent.cpython.heap.labels import GUESS, INTERNAL, ITEM, KEY, UNNAMED, Mode
-from fleetprof_workers.agent.cpython.heap.roots import FrameRoots, Roots
-from fleetprof_workers.agent.cpython.heap.space import FIRST_SLOT, Ints, counting_up, distinct, pieces
-from fleetprof_workers.agent.cpython.heap.type_table import HEAP_TYPE, Family
+from fleetprof_workers.agent.cpython.heap.path_tree import (
+    MAX_DEPTH,
+    TASKS,
+    THREADS,
+    TOP,
+    TYPE_BITS,
+    UNREACHED,
+    PathTree,
+)
+from fleetprof_workers.agent.cpython.heap.roots import AllRoots, Roots
+from fleetprof_workers.agent.cpython.heap.space import FIRST_SLOT, Flags, Ints, counting_up, distinct, pieces
+from fleetprof_workers.agent.cpython.heap.type_table import HEAP_TYPE, Family, Role
 
-# The first nodes. Modules are the children of TOP, like the other three.
-TOP, THREADS, TASKS, UNREACHED = range(4)
-# Steps without a name. Their nodes are told apart by the type of their objects.
-ANONYMOUS = (GUESS, ITEM, KEY)
-MAX_DEPTH = 24
-# Dicts in dicts keep this many steps. More are a chain or a tree.
-_NESTED_CONTAINERS = 3
-_MAX_NODES = 400_000
 _PIECE = 2**17
 # With fewer objects than this, a plain loop is faster than NumPy.
 _FEW = 64
 _CRAWLED_OBJECTS = 2**14
 _UNCLAIMED = -1
-_TYPE_BITS = _LABEL_BITS = _NODE_BITS = 20
+_LABEL_BITS = 20
+# A smaller table of weak references stays with its container.
+_MANY_WEAK_REFERENCES = 16
+_ASYNCIO_FILE = re.compile(r"/python[\d.t]*/asyncio/")
 
 
-class PathTree:
-    """A parent always has a lower number than its children."""
+class _HeldBack(NamedTuple):
+    """References, each with its index in the graph."""
 
-    def __init__(self) -> None:
-        # A node's type is that of the first object to reach it.
-        self.parents, self.labels, self.types, self.depths = (array("q", [0] * 4) for _ in range(4))
-        # How many objects the last step leads to, and one of them.
-        self.arrivals, self.examples = array("q", [0] * 4), array("q", [0] * 4)
-        self._children: dict[int, int] = {}
-
-    def step(self, node: int, label: int, type_number: int, example: int, count: int) -> int:
-        key = (label << _TYPE_BITS | type_number * (label in ANONYMOUS)) << _NODE_BITS | node
-        child = self._children.get(key)
-        if child is None:
-            child = self._repeated(node, label, type_number)
-            if child is None:
-                if self.depths[node] >= MAX_DEPTH or len(self.parents) >= _MAX_NODES:
-                    return node
-                child = len(self.parents)
-                self.parents.append(node)
-                self.labels.append(label)
-                self.types.append(type_number)
-                self.depths.append(self.depths[node] + 1)
-                self.arrivals.append(0)
-                self.examples.append(example)
-            if len(self._children) < 2 * _MAX_NODES:
-                self._children[key] = child
-        self.arrivals[child] += count
-        return child
-
-    def _repeated(self, node: int, label: int, type_number: int) -> int | None:
-        """An earlier step with the same label between the same types: `head.next.next` is `head.next`."""
-        step, same = (self.types[node], label, type_number), []
-        # The first two steps are a module and its global.
-        while self.depths[node] > 2:
-            if (self.types[self.parents[node]], self.labels[node], self.types[node]) == step:
-                same.append(node)
-            node = self.parents[node]
-        return same[0] if len(same) >= (_NESTED_CONTAINERS if label in ANONYMOUS else 1) else None
+    holders: Ints
+    edges: Ints
+    targets: Ints
 
 
 class Search:
@@ -78,6 +55,7 @@ class Search:
     def __init__(self, graph: Graph, checkpoint: Callable[[], None]) -> None:
         self._graph, self._checkpoint, self.tree = graph, checkpoint, PathTree()
         self._table, count = graph.heap.labels.table, len(graph.slots)
+        self._count = count
         self._types, self._labels, self._targets = (
             graph.types.view(),
             graph.labels.view(),
@@ -105,27 +83,147 @@ class Search:
             np.int64
         )
 
-    def run(self, modules: Roots, threads: FrameRoots, greenlets: FrameRoots) -> Ints:
-        """Returns each object's node. Of paths of equal length, a global's wins over a frame's."""
-        stacks = ((THREADS, threads), (TASKS, greenlets))
-        module_roots = self._resolved(modules)
+    def run(self, roots: AllRoots) -> Ints:
+        """Returns each object's node."""
+        stacks = ((THREADS, roots.threads), (TASKS, roots.greenlets))
+        modules, namespaces = self._resolved(roots.modules), self._resolved(roots.namespaces)
         variables = [(node, *self._resolved(each.variables)) for node, each in stacks]
         temporaries = [(node, *self._resolved(each.temporaries)) for node, each in stacks]
+        registries = self._numbers(self._graph.heap.space.slots(np.array(roots.registries, np.int64)))
+        referents = self._numbers(self._graph.referents.view())
         del self._order, self._sorted_slots
-        level = self._step(self._start(TOP, *module_roots))
         coroutines = self._graph.suspended_coroutines.view()
-        coroutines = coroutines[self._states[coroutines] == _UNCLAIMED]
-        self._states[coroutines] = TASKS << 2
+        weak_containers = self._with_role(Role.WEAK_CONTAINER)
+        weak_tables = self._tables_of(weak_containers)
+        weak = self._hold_back(weak_containers)
+        # A thread's object keeps the arguments of its function, whose own names for them say more.
+        late = self._hold_back(np.union1d(registries[registries < self._count], self._with_role(Role.THREAD)))
+        awaited, task_variables = self._hold_back_coroutines(coroutines)
+
+        level = self._step(self._start(TOP, *modules))
+        level = np.concatenate([level, self._step(self._start(TOP, *namespaces))])
         # A frame's variable counts as far as a global's attribute, since a call often borrows a global's.
-        level = np.concatenate([self._step(level), *(self._start(*each) for each in variables)])
-        self._spread(np.concatenate([level, self._step(coroutines)]))
+        level = self._step(level)
+        is_own = self._is_in_application(level)
+        self._spread(level[is_own])
+        started = [self._start(*each) for each in (*variables, (TASKS, *task_variables))]
+        self._spread(np.concatenate([level[~is_own], *started]))
+        self._release(late)
+        self._claim_coroutines(coroutines, awaited)
         self._claim_classes()
         for each in temporaries:
             self._claim_temporaries(*each)
+        self._claim_weak_references(referents)
+        self._release(weak)
         self._claim_the_rest()
         nodes: Ints = self._states[:-1]  # type: ignore[assignment]
         nodes >>= 2
+        self._move_weak_tables(weak_tables, nodes)
         return nodes
+
+    def _with_role(self, role: Role) -> Ints:
+        return np.flatnonzero((self._graph.heap.types.columns["role"] == role)[self._types])
+
+    def _references(self, objects: Ints) -> tuple[Ints, Ints]:
+        """The holder and the index of each reference that leaves these objects."""
+        starts = self._offsets[objects].astype(np.int64)
+        counts = self._offsets[objects + 1] - starts
+        return np.repeat(objects, counts), counting_up(starts, counts)
+
+    def _targets_of(self, objects: Ints, *families: Family) -> Ints:
+        targets = self._targets[self._references(objects)[1]].astype(np.int64)
+        targets = targets[targets < self._count]
+        return targets[np.isin(self._families[self._types[targets]], families)]
+
+    def _hold_back(self, objects: Ints) -> _HeldBack:
+        """Hides their references from the search, until `_release`."""
+        holders, edges = self._references(objects)
+        held = _HeldBack(holders, edges, self._targets[edges].astype(np.int64))
+        self._targets[edges] = self._count
+        return held
+
+    def _release(self, held: _HeldBack) -> None:
+        self._targets[held.edges] = held.targets
+        holders = distinct(held.holders)
+        self._spread(holders[self._states[holders] != _UNCLAIMED])
+
+    def _is_in_application(self, objects: Ints) -> Flags:
+        """Whether each one's path starts at one of the application's modules."""
+        is_own = [False] * len(self.tree.parents)
+        for node, parent in enumerate(self.tree.parents):
+            if parent == TOP:
+                label = self._table[self.tree.labels[node]]
+                is_own[node] = label.text == "__main__" or is_application(label.file)
+            else:
+                is_own[node] = is_own[parent]
+        found: Flags = np.array(is_own)[self._states[objects] >> 2]
+        return found
+
+    def _hold_back_coroutines(self, coroutines: Ints) -> tuple[_HeldBack, tuple[Ints, Ints]]:
+        """Also returns the labels and the objects of the variables at which paths start.
+
+        A task can't keep itself alive. So no path starts at a future, which leads back to the tasks that wait
+        for it, or at a variable of asyncio's own, such as the event in `Event.wait`.
+        """
+        # Before 3.11 the variables are in a frame object.
+        held = self._hold_back(np.union1d(coroutines, self._targets_of(coroutines, Family.FRAME)))
+        labels = np.minimum(self._labels[held.edges].astype(np.int64), len(self._table))
+        is_start = np.array(
+            [bool(e.file) and not _ASYNCIO_FILE.search(e.file) for e in self._table] + [False]
+        )
+        chosen = np.flatnonzero(is_start[labels] & (held.targets < self._count))
+        roles = self._graph.heap.types.columns["role"][self._types[held.targets[chosen]]]
+        chosen = chosen[roles != Role.FUTURE]
+        labels, objects = labels[chosen], held.targets[chosen]
+        # What `main` shares with many handlers is named after `main`, wherever each of them is in memory.
+        counts, known = np.bincount(labels), distinct(labels).tolist()
+        known.sort(key=lambda label: (counts[label], self._table[label].text, label))
+        ranks = np.zeros(len(counts), np.int64)
+        ranks[known] = np.arange(len(known))
+        order = np.argsort(ranks[labels], kind="stable")
+        return held, (labels[order], objects[order])
+
+    def _claim_coroutines(self, coroutines: Ints, held: _HeldBack) -> None:
+        """Each counts as a part of what holds it, such as its task. Its variables stay under <tasks>."""
+        self._targets[held.edges] = held.targets
+        is_part = np.zeros(self._count + 1, bool)
+        is_part[held.holders] = True
+        inner = np.flatnonzero(is_part[held.targets])
+        # Down each chain of awaits. One that is longer than a path can be is left to <tasks>.
+        for _ in range(MAX_DEPTH):
+            inner = inner[self._states[held.targets[inner]] == _UNCLAIMED]
+            ready = inner[self._states[held.holders[inner]] != _UNCLAIMED]
+            if not len(ready):
+                break
+            self._states[held.targets[ready]] = self._states[held.holders[ready]]
+        parts = np.union1d(coroutines, held.holders)
+        self._states[parts[self._states[parts] == _UNCLAIMED]] = TASKS << 2
+        labels = np.minimum(self._labels[held.edges].astype(np.int64), len(self._table))
+        is_variable = np.array([bool(label.file) for label in self._table] + [False])[labels]
+        self._spread(self._start(TASKS, labels[is_variable], held.targets[is_variable]))
+        self._spread(parts)
+
+    def _tables_of(self, weak_containers: Ints) -> Ints:
+        """Their large sets and dicts. Before 3.11, an instance's own dict lies between."""
+        near = self._targets_of(weak_containers, Family.SET, Family.DICT)
+        owned = near[self._offsets[near + 1] - self._offsets[near] < _MANY_WEAK_REFERENCES]
+        tables = np.union1d(near, self._targets_of(owned, Family.SET, Family.DICT))
+        return tables[self._offsets[tables + 1] - self._offsets[tables] >= _MANY_WEAK_REFERENCES]
+
+    def _claim_weak_references(self, referents: Ints) -> None:
+        """A weak container drops an entry when its object dies, so the entry counts as a part of that."""
+        references = self._graph.weak_references.view()
+        chosen = (self._states[references] == _UNCLAIMED) & (referents < self._count)
+        chosen &= self._states[referents] != _UNCLAIMED
+        self._states[references[chosen]] = self._states[referents[chosen]] | Mode.CLOSED
+        self._spread(references[chosen])
+
+    def _move_weak_tables(self, tables: Ints, nodes: Ints) -> None:
+        """Each goes where most of its weak references are."""
+        for table in tables.tolist():
+            if len(references := self._targets_of(np.array([table]), Family.WEAK_REFERENCE)):
+                places, counts = np.unique(nodes[references], return_counts=True)
+                nodes[table] = places[counts.argmax()]
 
     def _resolved(self, roots: Roots) -> tuple[Ints, Ints]:
         """Their labels and their objects."""
@@ -219,7 +317,7 @@ class Search:
     def _claim(self, states: Ints, labels: Ints, objects: Ints) -> Ints:
         """Gives each object the state that follows its holder's. Returns those that refer to anything."""
         known = distinct(labels)
-        keys = (states << _LABEL_BITS | np.searchsorted(known, labels)) << _TYPE_BITS | self._types[objects]
+        keys = (states << _LABEL_BITS | np.searchsorted(known, labels)) << TYPE_BITS | self._types[objects]
         _, first, group, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
         columns = (states[first], labels[first], self._types[objects[first]], objects[first], counts)
         following = np.array(list(map(self._following, *(column.tolist() for column in columns))), np.int32)
@@ -255,7 +353,7 @@ class Search:
                 moves = known[context := (state, types[holder])]
             while edge < end:
                 if states[target := targets[edge]] == _UNCLAIMED:
-                    if (key := labels[edge] << _TYPE_BITS | types[target]) not in moves:
+                    if (key := labels[edge] << TYPE_BITS | types[target]) not in moves:
                         moves[key] = self._move(state, holder, labels[edge], target)
                     states[target], is_free, arrival = moves[key]
                     arrivals[arrival] += 1

@@ -11,7 +11,7 @@ import numpy as np
 from fleetprof_workers.agent.cpython.heap import names
 from fleetprof_workers.agent.cpython.heap.graph import Graph
 from fleetprof_workers.agent.cpython.heap.labels import GUESS, ITEM, KEY, Label
-from fleetprof_workers.agent.cpython.heap.paths import ANONYMOUS, TASKS, THREADS, TOP, UNREACHED, PathTree
+from fleetprof_workers.agent.cpython.heap.path_tree import ANONYMOUS, TASKS, THREADS, TOP, UNREACHED, PathTree
 from fleetprof_workers.agent.cpython.heap.space import FIRST_SLOT, Ints
 from fleetprof_workers.agent.cpython.heap.type_table import HEAP_TYPE, Family
 from fleetprof_workers.agent.cpython.memory import BadRead, word_in
@@ -169,7 +169,7 @@ class Report:
         parent, number = tree.parents[node], tree.labels[node]
         label = self._label(number)
         if parent == TOP:
-            return label.text, names.module_file(objects, label.address) if label.address else ""
+            return label.text, label.file
         path, file = self._name(parent)
         if number in (ITEM, KEY):
             return path + ("[*]" if number == ITEM else ".keys()"), file

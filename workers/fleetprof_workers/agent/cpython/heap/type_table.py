@@ -68,7 +68,24 @@ class Family(IntEnum):
     GREENLET = auto()
 
 
-# By tp_name.
+class Role(IntEnum):
+    """A type whose references the search for paths treats in a special way, and its subclasses."""
+
+    NONE = 0
+    WEAK_CONTAINER = auto()
+    THREAD = auto()
+    FUTURE = auto()
+
+
+# Both by tp_name.
+_ROLES = {
+    "WeakSet": Role.WEAK_CONTAINER,
+    "WeakValueDictionary": Role.WEAK_CONTAINER,
+    "WeakKeyDictionary": Role.WEAK_CONTAINER,
+    "Thread": Role.THREAD,
+    "_asyncio.Future": Role.FUTURE,
+    "Future": Role.FUTURE,
+}
 _FAMILIES = {
     "int": Family.INT,
     "float": Family.FLOAT,
@@ -133,6 +150,7 @@ _NAMED_FIELDS = {
 _COLUMNS = (
     "address",
     "family",
+    "role",
     "flags",
     "basic_size",
     "item_size",
@@ -237,7 +255,8 @@ class TypeTable:
         body = self._body(family, bases, known[0].basic_size if known else 0)
         prefix = 16 * bool(header.flags & HAS_GC and not layout.free_threaded)
         prefix += 16 * bool(header.flags & (MANAGED_DICT | MANAGED_WEAK_LIST))
-        row = (address, family, *header[1:5], prefix, len(body), self._labels.template(body))
+        role = next((_ROLES[base.name] for base in bases if base.name in _ROLES), Role.NONE)
+        row = (address, family, role, *header[1:5], prefix, len(body), self._labels.template(body))
         for column, value in zip(self.columns.values(), row, strict=True):
             column[number] = value
         self.names.append(name or "<unnamed type>")

@@ -43,7 +43,8 @@ class _Record:
 class FrameReader:
     """It trusts that no code object is freed while it is in use, so make one for each snapshot."""
 
-    def __init__(self, objects: Objects) -> None:
+    def __init__(self, objects: Objects, max_calls: int = MAX_DEPTH) -> None:
+        self._max_calls = max_calls
         self.objects, layout = objects, objects.layout
         self._codes: dict[int, Code] = {}
         # By a frame's code and instruction fields.
@@ -177,7 +178,7 @@ class FrameReader:
         whole, addresses, levels = tasks, list(innermost), list[tuple[Any, ...]]()
         for task in tasks:
             task.steps, task.frames, task.has_changed = [], [], False
-        while tasks and len(levels) < MAX_DEPTH:
+        while tasks and len(levels) < self._max_calls:
             records = self._frames.read(addresses)
             levels.append((tasks, addresses, records))
             for task, address, (code, instruction, _) in zip(tasks, addresses, records, strict=True):
