@@ -8,8 +8,9 @@ from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.diff import DEFAULT_MAX_REGRESSION, ApplicationChange, Change, Diff, Side
-from fleetprof.model.kinds import CENSUS_KINDS, SAMPLED_KINDS, TRACED_KINDS, UNTIMED_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, TRACED_KINDS, UNTIMED_KINDS
 from fleetprof.model.summary import MissingMember
+from fleetprof.profile.diff.doubts import carried_warnings
 from fleetprof.profile.diff.sides import SideStats, side_stats
 from fleetprof.profile.diff.significance import Significance
 from fleetprof.profile.diff.verdict import decide
@@ -51,7 +52,7 @@ def diff(
         changes=_changes(before, after, significance.changed, limit),
         warnings=list(_warnings(before, after, significance.has_unconfirmed)),
     )
-    result.verdict, result.detail = decide(result, min(before.ticks, after.ticks))
+    result.verdict, result.detail = decide(result, base, new, min(before.ticks, after.ticks))
     return result
 
 
@@ -139,9 +140,7 @@ def _warnings(base: SideStats, new: SideStats, has_unconfirmed: bool) -> Iterato
             detail="Some changes can be explained by a crowded node, and the kernel's count of CPU time "
             "doesn't confirm them. They are not marked significant.",
         )
-    for name, side in (("base", base), ("new", new)):
-        if side.profile.partial:
-            yield Notice(code=WarningCode.PARTIAL, detail=f"The {name} result is incomplete.")
+    yield from carried_warnings(base.profile, new.profile)
     counts = len(base.profile.processes), len(new.profile.processes)
     if counts[0] != counts[1]:
         yield Notice(
@@ -155,11 +154,4 @@ def _warnings(base: SideStats, new: SideStats, has_unconfirmed: bool) -> Iterato
             code=WarningCode.DURATIONS_DIFFER,
             detail=f"The captures took {base.profile.elapsed:.1f} s and {new.profile.elapsed:.1f} s. "
             "Sizes are not scaled by time, and a longer capture sees more allocations.",
-        )
-    tears = [WarningCode.TORN_STACKS in {each.code for each in side.profile.warnings} for side in (base, new)]
-    if base.profile.kind in SAMPLED_KINDS and tears[0] != tears[1]:
-        yield Notice(
-            code=WarningCode.SAMPLING_DIFFERS,
-            detail=f"Only the {'base' if tears[0] else 'new'} result may have torn stacks, which "
-            "changed while they were read. That can move time between short functions and their callers.",
         )

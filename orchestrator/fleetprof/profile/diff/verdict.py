@@ -6,8 +6,9 @@ from fleetprof.common.text import format_bytes, plural
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.diff import Change, Diff
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, SAMPLED_KINDS, TRACED_KINDS
+from fleetprof.profile.diff.doubts import doubt_about, has_gaps
 from fleetprof.profile.frames.location import describe_frame
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import Frame, Profile
 
 MIN_SAMPLES = 100
 # In points. If the samples can't show a change of this size, the verdict is inconclusive.
@@ -18,12 +19,51 @@ _TOO_LARGE_TO_PASS = 20
 _NOTABLE_RSS_BYTES, _NOTABLE_RSS_SHARE = 16 * 2**20, 0.1
 
 
-def decide(diff: Diff, ticks: int) -> tuple[str, str]:
-    """The verdict and its reason.
+def decide(diff: Diff, base: Profile, new: Profile, ticks: int) -> tuple[str, str]:
+    """The verdict and its reason. Growth that is in doubt loses its mark `regressed`.
 
     `ticks` is the lower of the two sides' tick counts. It tells whether they were observed for long enough,
     which a count of samples can't: an idle process gives few samples however long it is observed.
     """
+    doubts = _withdraw_doubtful(diff, base, new)
+    verdict, detail = _of_changes(diff, ticks)
+    may_hide_growth = diff.kind in TRACED_KINDS and not has_gaps(base, new)
+    if verdict == "pass" and doubts:
+        return "inconclusive", doubts[0]
+    if verdict == "pass" and has_gaps(new, base) and (may_hide_growth or _rss_grew_more(diff)):
+        return (
+            "inconclusive",
+            "The new result may have missed some growth, as the warnings say. Take it again.",
+        )
+    return verdict, detail
+
+
+def _withdraw_doubtful(diff: Diff, base: Profile, new: Profile) -> list[str]:
+    doubts = []
+    for change in (each for each in (*diff.holders, *diff.application, *diff.changes) if each.regressed):
+        if doubt := doubt_about(diff, base, new, change.base_value, change.new_value):
+            change.regressed = False
+            doubts.append(
+                f"{change.function} seems to have grown by {change.points:.1f} points, but {doubt}."
+            )
+    if _total_grew(diff) and (doubt := doubt_about(diff, base, new, diff.base.total, diff.new.total)):
+        diff.total_significant = False
+        doubts.append(f"The total seems to have grown by {diff.total_points:.1f} points, but {doubt}.")
+    return doubts
+
+
+def _total_grew(diff: Diff) -> bool:
+    # The total of a wall profile is just its number of threads.
+    return diff.kind != "wall" and diff.total_significant and diff.total_points > diff.max_regression
+
+
+def _rss_grew_more(diff: Diff) -> bool:
+    before, after = diff.base.rss_bytes or 0, diff.new.rss_bytes or 0
+    outside = after - before - max(diff.new.total - diff.base.total, 0)
+    return outside > max(_NOTABLE_RSS_BYTES, _NOTABLE_RSS_SHARE * before)
+
+
+def _of_changes(diff: Diff, ticks: int) -> tuple[str, str]:
     sides = (("base", diff.base), ("new", diff.new))
     if missing := [
         f"{plural(len(side.missing), 'member')} of the {name}" for name, side in sides if side.missing
@@ -79,10 +119,9 @@ def _of_censuses(diff: Diff) -> tuple[str, str]:
     if regression := _regression(diff):
         return "regressed", regression
     detail = f"No holder grew by more than {diff.max_regression:g} points."
-    before, after = diff.base.rss_bytes or 0, diff.new.rss_bytes or 0
-    outside = after - before - max(diff.new.total - diff.base.total, 0)
-    if outside > max(_NOTABLE_RSS_BYTES, _NOTABLE_RSS_SHARE * before):
-        detail += f" But RSS grew {_growth(before, after, diff.unit)}, outside Python's objects."
+    if _rss_grew_more(diff):
+        growth = _growth(diff.base.rss_bytes or 0, diff.new.rss_bytes or 0, diff.unit)
+        detail += f" But RSS grew {growth}, outside Python's objects."
     return "pass", detail
 
 
@@ -101,8 +140,7 @@ def _regression(diff: Diff) -> str | None:
             growth += f", and its hottest line calls {call.function}"
         hint = _speedup_hint(diff, diff.application if own else changes)
         return f"{where} grew by {worst.points:.1f} points, {growth}; {limit}.{others}{hint}"
-    # The total of a wall profile is just its number of threads.
-    if diff.kind != "wall" and diff.total_significant and diff.total_points > diff.max_regression:
+    if _total_grew(diff):
         growth = _growth(diff.base.total, diff.new.total, diff.unit)
         subject = "The heap" if is_census else "The total"
         return f"{subject} grew by {diff.total_points:.1f} points, {growth}; {limit}."
