@@ -65,7 +65,10 @@ def doubt_about(diff: Diff, base: Profile, new: Profile, before: float, after: f
         is_confirmed = (diff.new.rss_bytes or 0) - (diff.base.rss_bytes or 0) > (after - before) / 2
         if (is_doubtful or has_gaps(new, base)) and (is_new or not is_confirmed):
             return "a census missed some objects, as its warning says. Take both again"
-        if is_new and not is_confirmed and any(each.skipped_objects for each in censuses_of(base)):
+        has_new_holder = any(
+            not each.base_value and each.points > diff.max_regression for each in diff.holders
+        )
+        if has_new_holder and not is_confirmed and any(each.skipped_objects for each in censuses_of(base)):
             return "RSS didn't grow as much, and the base skipped some objects. Take both again"
         if is_new and diff.new.total - diff.base.total < (after - before) / 2:
             return "other holders shrank, so these may be the same objects under another name"
