@@ -84,6 +84,11 @@ def test_a_gunicorn_workers_leak_is_on_top_at_its_true_size(agent, gunicorn):
     assert sorted(gunicorn.site.iterdir()) == installed
 
 
+def test_methods_of_one_name_are_told_apart(agent, processes):
+    top = agent.capture("memory", processes.target("two_adds").pid, 0.3, leaks=True).summary.top
+    assert [each.function for each in top[:2]] == ["Cache.add", "Audit.add.<locals>.<lambda>"]
+
+
 def test_the_peak_is_the_default_and_comes_with_memrays_own_formats(agent, processes, tmp_path):
     leaker = start_leaker(processes, "spike", "--password=hunter2")
     captured = agent.capture("memory", leaker.pid, 0.5)

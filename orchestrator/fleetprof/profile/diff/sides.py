@@ -4,8 +4,9 @@ from collections import defaultdict
 from copy import copy
 from statistics import fmean
 
-from fleetprof.model.kinds import CENSUS_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, TRACED_KINDS
 from fleetprof.profile.diff.same_detail import with_same_detail
+from fleetprof.profile.frames.bare_names import with_same_names
 from fleetprof.profile.frames.holders import holder_in
 from fleetprof.profile.frames.same_code import CodeIndex, Function
 from fleetprof.profile.meaning.idle import IdleSamples
@@ -117,6 +118,8 @@ def side_stats(base: Profile, new: Profile) -> tuple[SideStats, SideStats]:
     """A function that both sides have gets the new side's path, which is the file that a reader will edit."""
     if base.kind in CENSUS_KINDS:
         base, new = with_same_detail(base, new)
+    elif base.kind in TRACED_KINDS:
+        base, new = with_same_names(base, new)
     code = CodeIndex()
     new_stats = SideStats(new, code)
     return SideStats(base, code), new_stats

@@ -9,6 +9,7 @@ from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import DUMP_KINDS, KINDS, TRACED_KINDS, Kind
+from fleetprof.profile.frames.bare_names import with_classes
 from fleetprof.profile.frames.same_code import CodeIndex
 from fleetprof.profile.model import Frame, Process, Profile, SampleRun, StackTable, Thread, add_up
 from fleetprof.profile.noise import FEW_SAMPLES, variance_inflation
@@ -77,9 +78,12 @@ class Merger:
             Thread(thread_id=number, name=name, runs=list(runs.values()))
             for number, (name, runs) in enumerate(self._pool.items())
         ]
+        qualified = [
+            frame for frame in merged.frames if merged.kind in TRACED_KINDS and "." in frame.function
+        ]
         return merged.model_copy(
             update={
-                "frames": list(merged.frames),
+                "frames": with_classes(merged.frames, qualified) if qualified else list(merged.frames),
                 "stacks": list(merged.stacks),
                 "source_lines": {frame: text for frame, text in self._sources.items() if text},
                 "processes": list(merged.processes),

@@ -58,9 +58,8 @@ class Code:
         # A frame that is before this instruction is still being set up.
         offset = layout.code_first_traceable
         self.first_traceable = word_in(header, offset, 4) if offset else 0
-        self._ranges = line_ranges(
-            layout.line_table_format, table, word_in(header, layout.code_first_line, 4)
-        )
+        self._first_line = word_in(header, layout.code_first_line, 4)
+        self._ranges = line_ranges(layout.line_table_format, table, self._first_line)
         self._ends, self._lines = [0], [0]
         # By a frame's instruction field. None for a frame that is being set up.
         self.frames: dict[int, Frame | None] = {}
@@ -100,6 +99,10 @@ class Code:
         if not -1 <= position < self.length:
             raise BadRead("a frame's instruction is not in its code")
         return position
+
+    def line_span(self) -> range:
+        self.line_of(self.length - 1)
+        return range(self._first_line, max(self._first_line, *self._lines) + 1)
 
     def line_of(self, instruction: int) -> int:
         """0 for an instruction without a line. The table is decoded only as far as is needed."""

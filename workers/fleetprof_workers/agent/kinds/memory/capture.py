@@ -14,6 +14,7 @@ from fleetprof_workers.agent.capture.locks import Slots
 from fleetprof_workers.agent.kinds.memory import builds, safety
 from fleetprof_workers.agent.kinds.memory.capture_file import capture_file
 from fleetprof_workers.agent.kinds.memory.channel import Channel
+from fleetprof_workers.agent.kinds.memory.class_names import ClassNames
 from fleetprof_workers.agent.kinds.memory.injection import inject
 from fleetprof_workers.agent.kinds.memory.monitor import TraceOutcome, wait_for_end
 from fleetprof_workers.agent.kinds.memory.results import ReaderOutput, open_access, run_reader
@@ -36,7 +37,7 @@ async def capture_memory(capture: Capture, sampler: Sampler) -> None:
     node, target = capture.node, capture.target
     capture.paused_seconds = 0.0
     safety.find_gdb(node.settings)
-    source_text = SourceText(capture, target)
+    source_text, class_names = SourceText(capture, target), ClassNames(target)
     async with AsyncExitStack() as files:
         async with (
             capture.lock(target) as lock,
@@ -63,6 +64,7 @@ async def capture_memory(capture: Capture, sampler: Sampler) -> None:
         # A cancel doesn't stop this step, so what was recorded is kept.
         async with _reader_slots.hold(asyncio.Event(), in_batch=capture.in_batch):
             parsed = await run_reader(capture, file, access)
+    parsed.frames = await asyncio.to_thread(class_names.qualify, parsed.frames)
     await asyncio.to_thread(_assemble, capture, outcome, parsed, source_text)
 
 

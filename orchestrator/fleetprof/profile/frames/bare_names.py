@@ -1,0 +1,41 @@
+"""Matches methods between memory profiles, some of which say `add` where others say `Cache.add`.
+
+Earlier releases stored no classes, and an agent can't always learn them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from posixpath import basename
+
+from fleetprof.common.source_paths import is_native
+from fleetprof.profile.model import Frame, Profile
+
+
+def _bare(frame: Frame) -> Frame:
+    name = frame.function if is_native(frame.file) else frame.function.rpartition(".")[2]
+    return Frame(name, basename(frame.file), frame.line)
+
+
+def with_classes(frames: Iterable[Frame], known: Iterable[Frame]) -> list[Frame]:
+    """A bare name gets its class if `known` has only one name for that line."""
+    names = defaultdict(set)
+    for frame in known:
+        names[_bare(frame)].add(frame.function)
+    found = ((frame, names[frame._replace(file=basename(frame.file))]) for frame in frames)
+    return [frame._replace(function=min(same)) if len(same) == 1 else frame for frame, same in found]
+
+
+def with_same_names(base: Profile, new: Profile) -> list[Profile]:
+    """If a bare name is left, as when lines have moved, both sides are compared by that name."""
+    sides, left = [], set()
+    for side, other in ((base, new), (new, base)):
+        sides.append(with_classes(side.frames, other.frames))
+        qualified = [frame for frame in side.frames if "." in frame.function]
+        files = {frame.file for frame in qualified}
+        bare = {
+            _bare(frame)[:2] for frame in sides[-1] if "." not in frame.function and frame.file not in files
+        }
+        left |= bare - {_bare(frame)[:2] for frame in qualified}
+    for frames in sides:
+        frames[:] = [f._replace(function=_bare(f).function) if _bare(f)[:2] in left else f for f in frames]
+    return [side.model_copy(update={"frames": f}) for side, f in zip((base, new), sides, strict=True)]

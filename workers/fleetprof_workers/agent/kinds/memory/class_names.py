@@ -1,0 +1,91 @@
+"""Gives memray's frames their qualified names, as other profiles have them. memray has only `add`."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+
+from fleetprof.common.source_paths import is_application, is_native
+from fleetprof.profile.model import Frame
+from fleetprof_workers.agent.cpython.functions import Definition, loaded_functions
+from fleetprof_workers.agent.cpython.identify import find_runtime
+from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
+from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.kinds.memory.definitions import definitions_in
+from fleetprof_workers.agent.linux.address_space import AddressSpace
+from fleetprof_workers.agent.process.ancestry import program_started_at
+from fleetprof_workers.agent.process.sources import Sources
+from fleetprof_workers.agent.process.target import Target
+
+# For the source files, and again for the search of the memory.
+_MAX_SECONDS = 5.0
+_READ_BYTES = 2**20
+
+
+class ClassNames:
+    """Make it when the capture starts, because the process may have exited by the end."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._sources = target, Sources(target)
+        self._started_at = program_started_at(target.pid) or 0.0
+
+    def qualify(self, frames: Sequence[Frame]) -> list[Frame]:
+        """Runs off the event loop. A name stays bare if neither the source nor the process tells more."""
+        files = {frame.file for frame in frames if frame.function != "<module>" and _has_python(frame.file)}
+        known = dict(self._from_sources(files))
+        if missing := files - known.keys():
+            known |= self._from_memory(missing)
+        return [frame._replace(function=qualified_name(frame, known.get(frame.file, ()))) for frame in frames]
+
+    def _from_sources(self, files: Collection[str]) -> Iterator[tuple[str, list[Definition]]]:
+        """A file that has changed since the process began may not be the one that it loaded."""
+        deadline = time.monotonic() + _MAX_SECONDS
+        for file in sorted(files, key=lambda file: (not is_application(file), file)):
+            if file.startswith("/") and time.monotonic() < deadline:
+                source = self._sources.read(file)
+                if source.lines and source.changed_at <= self._started_at:
+                    yield file, definitions_in("\n".join(source.lines))
+
+    def _from_memory(self, files: Collection[str]) -> dict[str, list[Definition]]:
+        found = defaultdict(list)
+        with suppress(OSError, BadRead, UnknownInterpreter), closing(AddressSpace(self._target.pid)) as space:
+            # The descriptors are now tied to one process. Check that it is still the target.
+            if self._target.is_alive():
+                symbols = partial(space.variable_address, space.interpreter)
+                objects = find_runtime(space.memory, symbols).objects
+                for file, definition in loaded_functions(objects, symbols, _chunks(space), files):
+                    found[file].append(definition)
+        return found
+
+
+def _has_python(file: str) -> bool:
+    """Frozen modules are left out: in some versions their code is not on the heap."""
+    return bool(file) and not is_native(file) and not file.startswith(("<frozen ", "<unknown>"))
+
+
+def _chunks(space: AddressSpace) -> Iterator[tuple[int, bytes]]:
+    deadline = time.monotonic() + _MAX_SECONDS
+    # Code is mostly loaded first. Linux places each new mapping below the last, and malloc's heap below all.
+    spans = sorted(space.resident_heap(), key=lambda span: -span.start)
+    starts = [(start, span) for span in spans for start in reversed(span[::_READ_BYTES])]
+    for number in range(len(starts)):
+        if time.monotonic() > deadline:
+            return
+        start, span = starts[~(number // 2) if number % 2 else number // 2]
+        yield start, space.read(start, min(_READ_BYTES, span.stop - start))
+
+
+def qualified_name(frame: Frame, definitions: Sequence[Definition]) -> str:
+    name = frame.function
+    is_anonymous = name.startswith("<") and name != "<module>"
+    around = {
+        each.qualified_name
+        for each in definitions
+        if frame.line in each.lines and (is_anonymous or each.qualified_name.rpartition(".")[2] == name)
+    }
+    innermost = max(around, key=len, default="")
+    # Several pieces of code can have one file's name, such as `<string>`. Their functions then don't nest.
+    if not around or not all(f"{innermost}.".startswith(f"{outer}.") for outer in around):
+        return name
+    return f"{innermost}.<locals>.{name}" if is_anonymous else innermost
