@@ -16,8 +16,8 @@ class Recorded:
             client.add_recorder(self.name, match=self.name, **options)
         return self
 
-    def start(self, **options):
-        return self.processes.target("on_command", self.name, stdin=subprocess.PIPE, **options)
+    def start(self, *arguments, **options):
+        return self.processes.target("on_command", self.name, *arguments, stdin=subprocess.PIPE, **options)
 
     def listed(self):
         return {

@@ -41,6 +41,21 @@ def crash():
     os._exit(3)
 
 
+def report():
+    time.sleep(0.05)
+
+
+def serve():
+    while True:
+        report()
+
+
+def segfault():
+    for _ in range(30):
+        report()
+    os.kill(os.getpid(), 11)
+
+
 def leave():
     os._exit(0)
 

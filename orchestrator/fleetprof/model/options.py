@@ -21,6 +21,7 @@ _MIN_INTERVAL = 0.01
 # No option asks for this. An agent that has it sends the text with every profile.
 SOURCE = Permission("allow_source", "Lines of source text", "they can hold secrets")
 RECORDING = Permission("allow_recording", "Recorders", "they sample processes all the time")
+WINDOW_OPTIONS = ("last", "since", "until")
 MAX_PAST_SECONDS = 6 * 3600
 Sampling = Literal["auto", "pausing", "nonpausing"]
 # For any text that offers `native` or sampling pausing.

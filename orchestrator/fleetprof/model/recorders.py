@@ -16,7 +16,10 @@ MAX_RECORDERS = 100
 RECORDING_RATE = 19
 LAST_WORDS_SECONDS = 30.0
 DEFAULT_KEEP = 900.0
+MAX_REPORTED_EXITS = 100
 
+# Each has an allowance and a retention group of its own, so that many of one can't crowd out another.
+Trouble = Literal["failure", "oom", "stuck"]
 _Detail = Annotated[str, StringConstraints(max_length=500)]
 
 
@@ -70,11 +73,14 @@ class Assignments(BaseModel):
 
 
 class ReportedExit(BaseModel):
+    """A death is reported once for each of the process's recorders."""
+
     recorder: Name
     process_key: Name
     pid: Pid
     time: AwareDatetime
     detail: _Detail
+    trouble: Trouble = "failure"
 
 
 class RecorderStatus(BaseModel):
@@ -99,4 +105,4 @@ class RecordingStatus(BaseModel):
 
     recorders: Annotated[dict[Name, RecorderStatus], few_items(1000)] = {}
     memory_bytes: int = 0
-    exits: Annotated[list[ReportedExit], Field(max_length=100, fail_fast=True)] = []
+    exits: Annotated[list[ReportedExit], Field(max_length=MAX_REPORTED_EXITS, fail_fast=True)] = []

@@ -188,30 +188,46 @@ class Timeline(BaseModel):
     rss_bytes: list[int | None]
 
 
+class LastSeen(BaseModel):
+    """The last sample that says what an ended process was doing. It need not be where the process died."""
+
+    thread: str
+    # Outermost first.
+    frames: list[Frame]
+    # None if the time of the end is unknown.
+    seconds_before: float | None
+    # For at least so long, each sample of the thread was in the same function of the application.
+    stayed_seconds: float
+
+
 class Exit(BaseModel):
     """How a recorded process ended. With neither a signal nor a code, the kernel didn't say."""
 
     time: datetime
     signal: str | None = None
     code: int | None = None
-    # It got SIGKILL, and its cgroup counted an OOM kill at that time.
+    # The kernel counted an OOM kill at that time, and the process got SIGKILL or its status is unknown.
     oom_killed: bool = False
     # A gunicorn worker's timeout, if it had sent no heartbeat for longer than that.
     missed_timeout: float | None = None
+    # Its only sign of trouble is that the thread in `last_seen` was stuck.
+    was_stuck: bool = False
+    # No agent was running. `time` is then the end of its recording.
+    unwatched: bool = False
+    # False if there was no sign of trouble.
+    is_death: bool = True
+    last_seen: LastSeen | None = None
 
     @property
     def cause(self) -> str:
         """A phrase that can follow "it"."""
-        if self.oom_killed:
-            return "was killed by SIGKILL as its cgroup counted an OOM kill"
         how = f"was killed by {self.signal}" if self.signal else f"exited with code {self.code}"
         if self.signal is None and self.code is None:
-            how = "ended" if self.missed_timeout else "ended, and the cause is unknown"
-        return (
-            f"overran gunicorn's timeout of {self.missed_timeout:g} s and {how}"
-            if self.missed_timeout
-            else how
-        )
+            how = "ended during a restart of the agent" if self.unwatched else "ended with an unknown status"
+        if self.oom_killed:
+            return f"{how} as the kernel counted an OOM kill"
+        timeout = self.missed_timeout
+        return f"overran gunicorn's timeout of {timeout:g} s and {how}" if timeout else how
 
 
 class Child(BaseModel):

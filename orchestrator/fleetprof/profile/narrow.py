@@ -57,7 +57,8 @@ def _map_threads(
     def changed(process: Process) -> Process | None:
         threads = [kept for thread in process.threads if (kept := change(process, thread))]
         narrowed = _filter_tasks(process.model_copy(update={"threads": threads}), keeps_tasks)
-        return narrowed if narrowed.tasks or any(t.runs or not folds for t in threads) else None
+        stays = narrowed.tasks or (folds and process.exit) or any(t.runs or not folds for t in threads)
+        return narrowed if stays else None
 
     pool = changed(profile.pool) if profile.pool else None
     processes = []

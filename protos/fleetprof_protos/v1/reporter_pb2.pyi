@@ -561,16 +561,26 @@ class ListProcessesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MEASURE_CPU_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
     measure_cpu: _builtins.bool
     """Where the agent has no recent reading to compare with, wait a moment to measure `cpu_share`."""
+    last: _builtins.float
+    """A window, as in GetProfilingStatsRequest. Processes that were recorded in it are listed even if they have ended."""
+    since: _builtins.str
+    until: _builtins.str
     def __init__(
         self,
         *,
         measure_cpu: _builtins.bool = ...,
+        last: _builtins.float = ...,
+        since: _builtins.str = ...,
+        until: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["measure_cpu", b"measure_cpu"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "measure_cpu", b"measure_cpu", "since", b"since", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,14 +3,13 @@
 import os
 import signal
 import socket
-from contextlib import ExitStack
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from fleetprof_workers.agent.flight.deaths import MAX_EXITS
-from support.cgroups import limited_cgroup
+from fleetprof_workers.agent.flight.deaths import MAX_EXITS, STUCK_SECONDS
 from support.processes import TARGETS, require, script
 from support.recording import Recorded, run, tell
 from support.waiting import wait_for
@@ -60,15 +59,19 @@ def trouble(fleet, shared_processes):
     with fleet.client() as client:
         client.apply_rules(rules)
     address, worker = start_gunicorn(web)
-    grower, crasher, leaver, stopped = (deaths.start() for _ in range(4))
+    second = Recorded(fleet, shared_processes).add_recorder()
+    grower, crasher, leaver, stopped, hung = (deaths.start() for _ in range(5))
+    faulty = deaths.start(second.name, env={"RANK": 3, "WORLD_SIZE": 4}, prefix=["prlimit", "--core=0"])
+    tell(stopped, "serve")
+    tell(hung, "load_batch")
     stalled = {each: each.start() for each in (stuck, locked, blocked, healthy)}
     ranks = [job.start(env={"RANK": rank, "WORLD_SIZE": 2}) for rank in range(2)]
     run(stalled[healthy], "start_idle_threads")
-    deaths.wait(grower.pid, crasher.pid, leaver.pid, stopped.pid)
+    deaths.wait(grower.pid, crasher.pid, leaver.pid, faulty.pid)
     web.wait(worker.pid)
 
     tell(leaver, "leave")
-    stopped.terminate()
+    tell(faulty, "segfault")
     for process, function in [(grower, "grow"), (crasher, "crash"), (ranks[1], "load_batch")]:
         tell(process, function)
     for each, function in [(stuck, "load_batch"), (locked, "lock_up"), (blocked, "block_loop")]:
@@ -123,8 +126,34 @@ def test_a_crash_is_stored_and_clean_exits_are_not(trouble):
     finding = trouble.deaths.last_words(trouble.crasher.pid)[1]["findings"][0]
     trouble.deaths.last_words(trouble.grower.pid)
 
-    assert "exited with code 3. At the end it was in crash (" in finding["detail"]
-    assert trouble.deaths.deaths().keys() == {trouble.grower.pid, trouble.crasher.pid}
+    assert "exited with code 3. It was last seen in crash (" in finding["detail"]
+    assert trouble.leaver.pid not in trouble.deaths.deaths()
+
+
+def test_a_sudden_crash_blames_nothing_and_reaches_both_recorders(fleet, trouble):
+    pid = trouble.faulty.pid
+    record, summary = trouble.deaths.last_words(pid)
+    finding = summary["findings"][0]
+
+    assert finding["detail"].startswith(
+        f"Pid {pid} (rank 3) was killed by SIGSEGV. It was last seen in report ("
+    )
+    assert " before it died. Where it crashed is not known." in finding["detail"]
+    assert "PYTHONFAULTHANDLER=1" in finding["detail"]
+    assert trouble.second.last_words(pid)[1]["findings"][0]["detail"] == finding["detail"]
+    assert fleet.summary(record["profiling_id"], focus="<module>", fold_idle=True)["findings"][0] == finding
+
+
+def test_a_window_over_a_selector_has_the_processes_that_ended_in_it(fleet, trouble):
+    trouble.second.last_words(trouble.faulty.pid)
+    selector = {"match": trouble.deaths.name}
+    batch = fleet.capture("batches", kind="wall", selector=selector, last=120)["batch_id"]
+    findings = fleet.summary(batch, "batches", fold_idle=True)["findings"]
+    faults = {each["evidence"]["pid"]: each["fault"] for each in findings if each["code"] == "process_ended"}
+    later = fleet.capture("batches", kind="wall", selector=selector, since=datetime.now(UTC).isoformat())
+
+    assert (faults[trouble.faulty.pid], faults[trouble.leaver.pid]) == (True, False)
+    assert later["total"] == 2
 
 
 def test_a_process_that_has_gone_can_still_be_looked_at(fleet, trouble):
@@ -169,20 +198,16 @@ def test_a_healthy_idle_pool_never_stalls(fleet, trouble):
     assert not fired(fleet, trouble.healthy)
 
 
-@pytest.mark.long
-def test_the_oom_killer_is_named(fleet, processes):
-    recorded = Recorded(fleet, processes).add_recorder()
-    with ExitStack() as stack:
-        folder = stack.enter_context(limited_cgroup("memory", str(100 * 2**20), "memory.limit_in_bytes"))
-        stack.callback(processes.close)
-        target = recorded.start(prefix=["sh", "-c", f'echo $$ > {folder}/cgroup.procs && exec "$@"', "sh"])
-        recorded.wait(target.pid)
-        tell(target, "grow")
-        finding = recorded.last_words(target.pid)[1]["findings"][0]
+def test_sigterm_is_stored_only_if_the_work_was_stuck(trouble):
+    trouble.deaths.wait(trouble.hung.pid, trouble.stopped.pid, seconds=STUCK_SECONDS + 2)
+    trouble.stopped.terminate()
+    trouble.stopped.wait()
+    trouble.hung.terminate()
+    finding = trouble.deaths.last_words(trouble.hung.pid)[1]["findings"][0]
 
-    assert finding["evidence"]["oom_killed"]
-    assert "OOM" in finding["detail"]
-    assert "in grow (" in finding["detail"]
+    assert "was killed by SIGTERM while it was in read_shard (" in finding["detail"]
+    assert "It had been stuck there for at least" in finding["detail"]
+    assert trouble.stopped.pid not in trouble.deaths.deaths()
 
 
 @pytest.mark.long

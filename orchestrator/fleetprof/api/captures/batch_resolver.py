@@ -80,7 +80,7 @@ class BatchResolver:
             members = [self._lister.describe(member) for member in members]
         else:
             selector = Selector.model_validate(spec.selector)
-            listing = await self._lister.collect([selector], spec.scope)
+            listing = await self._lister.collect([selector], spec.scope, options=spec.options)
             nodes = listing.nodes
             members = [PlannedTarget(**dict(process)) for process in listing.select(selector, pending.asker)]
             resolution = Resolution(warnings=listing.warnings, missing_nodes=listing.missing_nodes)

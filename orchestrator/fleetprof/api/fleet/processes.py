@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from fleetprof.agent_client import Agents
 from fleetprof.common.errors import FleetprofError, Notice, Problem
@@ -12,6 +13,7 @@ from fleetprof.common.globs import has_labels
 from fleetprof.common.text import plural, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.nodes import PlannedTarget, Process, Stall
+from fleetprof.model.options import WINDOW_OPTIONS
 from fleetprof.model.requests import Selector
 from fleetprof.model.selection import selects
 from fleetprof.store.nodes import KnownNode, Nodes
@@ -91,9 +93,19 @@ class ProcessLister:
         return target.model_copy(update={"command": process.command, "labels": process.labels})
 
     async def collect(
-        self, selectors: Sequence[Selector], scope: dict[str, str], *, measure_cpu: bool = False
+        self,
+        selectors: Sequence[Selector],
+        scope: dict[str, str],
+        *,
+        measure_cpu: bool = False,
+        options: Mapping[str, Any] | None = None,
     ) -> ProcessListing:
-        """Asks each node that has the labels in `scope` and may match any of the selectors, once."""
+        """Asks each node that has the labels in `scope` and may match any of the selectors, once.
+
+        If a capture's `options` look back, processes that have ended since its window began are included.
+        """
+        window = {name: value for name, value in (options or {}).items() if name in WINDOW_OPTIONS}
+        request = pb.ListProcessesRequest(measure_cpu=measure_cpu, **window)
         asked = [
             node
             for node in await self._nodes.all()
@@ -102,7 +114,7 @@ class ProcessLister:
         ]
         listing = ProcessListing(nodes={node.node_id: node for node in asked})
         seen: list[tuple[bool, Process]] = []
-        replies = await asyncio.gather(*(self._list_node(node, measure_cpu) for node in asked))
+        replies = await asyncio.gather(*(self._list_node(node, request) for node in asked))
         for node, reply in zip(asked, replies, strict=True):
             if isinstance(reply, FleetprofError):
                 listing.missing_nodes[node.node_id] = reply.detail
@@ -123,10 +135,11 @@ class ProcessLister:
         while len(self._last_listed) > _PROCESSES_REMEMBERED:
             self._last_listed.popitem(last=False)
 
-    async def _list_node(self, node: KnownNode, measure_cpu: bool) -> pb.ListProcessesReply | FleetprofError:
+    async def _list_node(
+        self, node: KnownNode, request: pb.ListProcessesRequest
+    ) -> pb.ListProcessesReply | FleetprofError:
         # A silent node is still tried, because only its heartbeats may be lost.
         timeout = self._timeout if node.online else min(self._timeout, 1.0)
-        request = pb.ListProcessesRequest(measure_cpu=measure_cpu)
         try:
             reply: pb.ListProcessesReply = await self._agents.call(
                 node.endpoint, "ListProcesses", request, timeout

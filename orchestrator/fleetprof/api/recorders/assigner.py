@@ -22,8 +22,9 @@ from fleetprof.store.rules import RuleStore
 log = logging.getLogger(__name__)
 
 _CACHE_SECONDS = 1.0
-# For each recorder, over all nodes.
+# For each recorder and kind of trouble, over all nodes.
 LAST_WORDS_KEPT = 50
+_GROUPS = {"failure": "exits", "oom": "oom-kills", "stuck": "stuck-exits"}
 # A stall rule's own recording reaches this much further back than the stall.
 _STALL_MARGIN_SECONDS = 300.0
 
@@ -48,9 +49,13 @@ class Assigner:
             each for each in self._cached.recorders if node_may_match(each.selector, node_id, labels)
         ]
         names = {recorder.name for recorder in recorders}
-        stored = [
-            each.process_key for each in exits if each.recorder in names and await self._queue(node_id, each)
-        ]
+        # The agent repeats all of a process's reports if one has failed, which is harmless.
+        failed = {
+            each.process_key
+            for each in exits
+            if not (each.recorder in names and await self._queue(node_id, each))
+        }
+        stored = sorted({each.process_key for each in exits} - failed)
         return Assignments(recorders=recorders, paused=self._cached.paused, stored_exits=stored)
 
     async def _read(self) -> Assignments:
@@ -77,7 +82,7 @@ class Assigner:
             process_key=reported.process_key,
             tags={"recorder": reported.recorder, "trigger": "exit"},
             trigger=Trigger(type="exit", detail=reported.detail),
-            retention=Retention(group="exits", keep=LAST_WORDS_KEPT),
+            retention=Retention(group=_GROUPS[reported.trouble], keep=LAST_WORDS_KEPT),
         )
         try:
             record = await self._submitter.profile(caller, request, f"{node_id} {reported.process_key}")

@@ -1,125 +1,112 @@
-"""Watches for a recorded process to end, and keeps the unexpected ends until the API has stored them."""
+"""Decides which ends are deaths, and keeps those until the API has stored them."""
 
-import asyncio
-import os
-import re
 import signal
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from datetime import UTC, datetime
+from collections.abc import Iterable, Sequence
 
-from fleetprof.model.recorders import ReportedExit
+from fleetprof.model.recorders import MAX_REPORTED_EXITS, ReportedExit, Trouble
 from fleetprof.profile.model import Exit
-from fleetprof_workers.agent.linux import cgroups, exits
+from fleetprof_workers.agent.flight.exit_watch import OomKills, is_dying
+from fleetprof_workers.agent.flight.history import History
+from fleetprof_workers.agent.flight.last_seen import last_seen, last_stuck
+from fleetprof_workers.agent.flight.ring import Chunk
 from fleetprof_workers.agent.process.target import Target
 
 # How a service manager, a terminal or a person asks a program to stop. A handler often exits with 128 + it.
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-# For each recorder on this node.
+# For each recorder and kind of trouble on this node.
 MAX_EXITS, EXITS_WINDOW_SECONDS = 5, 600.0
-_MAX_PENDING = 32
-_HEARTBEAT_FILE = re.compile(r"/wgunicorn-[^/]+ \(deleted\)$")
+# How long a thread must have been stuck. An unknown status is mostly 0, after a last call that was only slow.
+STUCK_SECONDS, _STUCK_SECONDS_IF_UNKNOWN = 5.0, 30.0
 
 
-class ExitWatch:
-    def __init__(self, target: Target, on_exit: Callable[[Exit], None]) -> None:
-        self._target, self._on_exit = target, on_exit
-        self.groups = cgroups.membership(target.pid)
-        # The last two readings. A large process takes a while to die, so the last may count it already.
-        self._oom_kills = deque([cgroups.oom_kills(self.groups)], maxlen=2)
-        # For a gunicorn worker: its heartbeat file, and its timeout.
-        self._heartbeat: tuple[int, float] | None = None
-        self._pidfd = exits.open_pidfd(target.pid)
-        if self._pidfd is not None and not target.is_alive():
-            self.close()
-        if self._pidfd is not None:
-            asyncio.get_running_loop().add_reader(self._pidfd, self._exited)
-
-    def watch_heartbeat(self, timeout: float) -> None:
-        """A sync worker catches the abort for a timeout, and exits with 0. Only its heartbeat tells."""
-        pid, is_heartbeat = self._target.pid, _HEARTBEAT_FILE.search
-        with suppress(OSError):
-            paths = [
-                entry.path for entry in list(os.scandir(f"/proc/{pid}/fd")) if is_heartbeat(_link(entry.path))
-            ]
-            if len(paths) == 1 and not self._heartbeat:
-                self._heartbeat = os.open(paths[0], os.O_PATH), timeout
-
-    def poll(self, oom_kills: int | None) -> None:
-        if self._pidfd is None and not self._target.is_alive():
-            self._exited()
-        self._oom_kills.append(oom_kills)
-
-    def close(self) -> None:
-        if self._pidfd is not None:
-            asyncio.get_running_loop().remove_reader(self._pidfd)
-            os.close(self._pidfd)
-            self._pidfd = None
-        if self._heartbeat:
-            os.close(self._heartbeat[0])
-            self._heartbeat = None
-
-    def _exited(self) -> None:
-        target, ended = self._target, Exit(time=datetime.now(UTC))
-        status = (
-            None if self._pidfd is None else exits.wait_status(self._pidfd, target.pid, target.start_ticks)
-        )
-        if self._heartbeat and time.time() - os.fstat(self._heartbeat[0]).st_ctime > self._heartbeat[1]:
-            ended.missed_timeout = self._heartbeat[1]
-        self.close()
-        if status is not None and os.WIFSIGNALED(status):
-            ended.signal = _signal_name(os.WTERMSIG(status))
-            before, after = self._oom_kills[0], cgroups.oom_kills(self.groups)
-            ended.oom_killed = ended.signal == "SIGKILL" and before is not None and (after or 0) > before
-        elif status is not None:
-            ended.code = os.WEXITSTATUS(status)
-        self._on_exit(ended)
+def may_be_oom_kill(ended: Exit) -> bool:
+    return ended.code is None and ended.signal in (None, "SIGKILL")
 
 
-def _link(path: str) -> str:
-    with suppress(OSError):
-        return os.readlink(path)
-    return ""
+def is_oom_victim(history: History, kills: OomKills, others: Iterable[History]) -> bool:
+    """A pool stops its other workers when one is killed, and they see the same count. The kernel chooses the
+    largest, so the kills go to the largest of those that have just ended.
+    """
+
+    def is_rival(other: History) -> bool:
+        before = other.oom_counts.get(kills.counter)
+        # With a lower count, it had ended before our reading.
+        if other.rss_bytes <= history.rss_bytes or not before or before < history.oom_counts[kills.counter]:
+            return False
+        if not other.exit:
+            return is_dying(other.target)
+        is_examined = other.examination is None or other.examination.done()
+        return other.exit.oom_killed if is_examined else may_be_oom_kill(other.exit)
+
+    return sum(map(is_rival, others)) < kills.number
 
 
-def _signal_name(number: int) -> str:
-    with suppress(ValueError):
-        return signal.Signals(number).name
-    return f"signal {number}"
+def examined(ended: Exit, ended_at: float, target: Target, chunks: Sequence[Chunk]) -> Exit:
+    """Adds where it was last seen, and whether it is a death. It runs off the event loop."""
+    messages = [progress for chunk in chunks for progress in chunk.messages()]
+    # Python raises KeyboardInterrupt for SIGINT, and ends itself with that signal after the traceback.
+    was_abrupt = ended.oom_killed or ended.signal not in (None, "SIGINT")
+    ended, seen = ended.model_copy(), None
+    if not (trouble_of(ended) or ended.code == 0 or ended.unwatched):
+        at_least = STUCK_SECONDS if _was_asked(ended) else _STUCK_SECONDS_IF_UNKNOWN
+        seen = last_stuck(target, messages, ended_at, at_least, was_abrupt=was_abrupt)
+        ended.was_stuck = seen is not None
+    known_end = None if ended.unwatched else ended_at
+    ended.last_seen = seen or last_seen(target, messages, known_end, was_abrupt=was_abrupt)
+    ended.is_death = trouble_of(ended) is not None
+    return ended
 
 
-def is_clean(ended: Exit) -> bool:
-    was_asked = any(ended.signal == each.name or ended.code == 128 + each for each in _STOP_SIGNALS)
-    return (ended.code == 0 or was_asked) and ended.missed_timeout is None
+def trouble_of(ended: Exit) -> Trouble | None:
+    """An unknown status is no sign of trouble: before Linux 6.15, most clean exits have one."""
+    if ended.oom_killed:
+        return "oom"
+    if ended.missed_timeout or ((ended.signal or ended.code) and not _was_asked(ended)):
+        return "failure"
+    return "stuck" if ended.was_stuck else None
+
+
+def _was_asked(ended: Exit) -> bool:
+    return any(ended.signal == each.name or ended.code == 128 + each for each in _STOP_SIGNALS)
 
 
 class PendingExits:
     """Each heartbeat repeats them until the API answers that it has queued their profiles."""
 
     def __init__(self) -> None:
-        self.exits: dict[str, ReportedExit] = {}
+        self.exits: list[ReportedExit] = []
         # By recorder.
         self.capped: Counter[str] = Counter()
-        self._times: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=MAX_EXITS))
+        self._times: dict[tuple[str, Trouble], deque[float]] = defaultdict(lambda: deque(maxlen=MAX_EXITS))
 
     def add(self, reported: ReportedExit) -> bool:
-        """False if a crash loop has used up the recorder's allowance."""
-        times, now = self._times[reported.recorder], time.monotonic()
+        """False if a crash loop has used up the recorder's allowance, or too many wait."""
+        times, now = self._times[reported.recorder, reported.trouble], time.monotonic()
         is_looping = len(times) == MAX_EXITS and now - times[0] < EXITS_WINDOW_SECONDS
-        if is_looping or len(self.exits) >= _MAX_PENDING:
+        if is_looping or not self._make_room(reported.trouble):
             self.capped[reported.recorder] += 1
             return False
         times.append(now)
-        self.exits[reported.process_key] = reported
+        self.exits.append(reported)
         return True
 
-    def remove(self, process_keys: Iterable[str]) -> None:
-        for key in process_keys:
-            self.exits.pop(key, None)
+    def _make_room(self, trouble: Trouble) -> bool:
+        """The commonest kind of trouble gives up its newest."""
+        if len(self.exits) < MAX_REPORTED_EXITS:
+            return True
+        [(commonest, _)] = Counter(each.trouble for each in self.exits).most_common(1)
+        if commonest != trouble:
+            dropped = next(each for each in reversed(self.exits) if each.trouble == commonest)
+            self.exits.remove(dropped)
+            self.capped[dropped.recorder] += 1
+        return commonest != trouble
+
+    def remove(self, process_keys: Sequence[str]) -> None:
+        self.exits = [each for each in self.exits if each.process_key not in process_keys]
 
     def keep_only(self, recorders: set[str]) -> None:
-        self.remove([key for key, reported in self.exits.items() if reported.recorder not in recorders])
-        for name in self._times.keys() - recorders:
-            del self._times[name], self.capped[name]
+        self.exits = [each for each in self.exits if each.recorder in recorders]
+        for key in [key for key in self._times if key[0] not in recorders]:
+            del self._times[key], self.capped[key[0]]

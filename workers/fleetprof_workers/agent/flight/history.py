@@ -1,11 +1,12 @@
 """All that the flight recorder knows of one process."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fleetprof.model.recorders import RECORDING_RATE, Assignment
 from fleetprof.profile.model import Exit
-from fleetprof_workers.agent.flight.deaths import ExitWatch
+from fleetprof_workers.agent.flight.exit_watch import ExitWatch, OomCounts
 from fleetprof_workers.agent.flight.ring import Ring
 from fleetprof_workers.agent.flight.stalls import StallWatch
 from fleetprof_workers.agent.process.target import Target
@@ -30,7 +31,12 @@ class History:
     obstacle: str = ""
     retry_at: float = 0.0
     exit_watch: ExitWatch | None = None
+    # Its watch's last, which outlive the watch.
+    oom_counts: OomCounts = field(default_factory=dict)
+    rss_bytes: int = 0
     exit: Exit | None = None
+    # It completes `exit`, once the last samples have come.
+    examination: asyncio.Task[None] | None = None
     ended_at: float | None = None
     # Its last seconds are kept until then, whatever the recorders' `keep`.
     held_until: float = 0.0
@@ -51,6 +57,7 @@ class History:
 
     def add(self, progress: Progress) -> None:
         self.ring.add(progress)
+        self.rss_bytes = progress["rss_bytes"] or self.rss_bytes
         if self.exit_watch and (timeout := progress.get("worker_timeout")):
             self.exit_watch.watch_heartbeat(timeout)
         if not any(recorder.for_stalls for recorder in self.recorders):

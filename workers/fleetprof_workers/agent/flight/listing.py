@@ -4,6 +4,7 @@ import time
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
+from fleetprof_workers.agent.process.labels import with_node_labels
 
 _STALL_FRAMES = 64
 
@@ -20,3 +21,21 @@ def add_recordings(flight: FlightRecorder, reply: pb.ListProcessesReply) -> None
             process.stall.seconds, process.stall.thread = round(stall.seconds, 1), stall.thread
             for function, file, line in stall.frames[::-1][:_STALL_FRAMES]:
                 process.stall.frames.add(function=function, file=file, line=line)
+
+
+def add_ended(flight: FlightRecorder, reply: pb.ListProcessesReply, since: float, until: float) -> None:
+    """Adds the processes that were recorded in that time, and are not listed because they have ended."""
+    listed = {process.process_key for process in reply.processes}
+    for history in flight.histories():
+        ring, target = history.ring, history.target
+        if history.process_key in listed or ring.since is None or ring.since >= until or ring.until <= since:
+            continue
+        reply.processes.add(
+            pid=target.pid,
+            parent_pid=target.parent_pid,
+            process_key=history.process_key,
+            command=target.command,
+            command_line=target.command_line if target.readable_name else "",
+            python=target.python_build,
+            labels=with_node_labels(target.labels, flight.settings.labels),
+        )

@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cache, partial
 
 from fleetprof.common.errors import FleetprofError
@@ -19,12 +21,14 @@ from fleetprof.model.recorders import (
 from fleetprof.model.selection import selects
 from fleetprof.profile.model import Exit
 from fleetprof_protos.v1 import reporter_pb2 as pb
+from fleetprof_workers.agent.flight import deaths
 from fleetprof_workers.agent.flight.budget import Budget
-from fleetprof_workers.agent.flight.deaths import ExitWatch, PendingExits, is_clean
+from fleetprof_workers.agent.flight.exit_watch import ExitWatch, OomKills, is_dying, oom_kills_since
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.link import Link
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import checks
+from fleetprof_workers.agent.process.labels import with_node_labels
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Failure, FlightPlan, FlightReport
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.supervised.runner import first_of
@@ -36,6 +40,8 @@ _SCAN_SECONDS = 2.0
 _SLOWED_RATE = 0.8 * RECORDING_RATE
 # For a process that the reader has refused.
 _RETRY_SECONDS = 60.0
+# How much of a recording is read to tell where its process had stayed.
+_EXAMINED_SECONDS = 60.0
 _CATCH_UP_SECONDS, _ASK_SECONDS = 2.0, 0.03
 # How long last words wait for an API, and then for a worker.
 _HOLD_SECONDS, _COLLECT_SECONDS = 86400.0, 900.0
@@ -60,7 +66,7 @@ class FlightRecorder:
         self._followed: dict[int, History] = {}
         self._serials = itertools.count()
         self._link = Link(self._take_report, self._renumber_all)
-        self._budget, self._pending = Budget(settings), PendingExits()
+        self._budget, self._pending = Budget(settings), deaths.PendingExits()
         self._has_changed = asyncio.Event()
 
     def assign(self, assigned: Assignments) -> None:
@@ -89,11 +95,14 @@ class FlightRecorder:
         return RecordingStatus(
             recorders=by_name,
             memory_bytes=self._budget.used_bytes,
-            exits=list(self._pending.exits.values()),
+            exits=list(self._pending.exits),
         )
 
     def get(self, process_key: str) -> History | None:
         return self._histories.get(process_key)
+
+    def histories(self) -> list[History]:
+        return list(self._histories.values())
 
     def with_pid(self, pid: int) -> list[History]:
         """The newest first."""
@@ -105,6 +114,8 @@ class FlightRecorder:
         while history.serial is not None and history.ring.until < moment and time.monotonic() < deadline:
             self._link.ask(history.serial)
             await asyncio.sleep(_ASK_SECONDS)
+        if history.examination and history.examination is not asyncio.current_task():
+            await asyncio.shield(history.examination)
 
     async def run(self) -> None:
         try:
@@ -126,9 +137,10 @@ class FlightRecorder:
             wanted = [recorder for recorder in recorders.values() if selects(recorder.selector, process)]
             if history := self._histories.get(key):
                 history.recorders = wanted
+                self._rename(history, process)
             elif wanted:
                 self._admit(process, wanted)
-        oom_kills = cache(cgroups.oom_kills)
+        read_counter = cache(cgroups.read_oom_counter)
         for key, history in list(self._histories.items()):
             history.recorders = [recorders[each.name] for each in history.recorders if each.name in recorders]
             # A process that is exiting is not listed either, but it has no command line.
@@ -138,8 +150,9 @@ class FlightRecorder:
             is_spent = history.exit and history.serial is None and history.ring.since is None
             if not history.recorders or is_hidden or is_spent:
                 self._forget(history)
-            elif history.exit_watch:
-                history.exit_watch.poll(oom_kills(history.exit_watch.groups))
+            elif watch := history.exit_watch:
+                watch.poll(read_counter)
+                history.oom_counts = watch.oom_counts
                 self._follow_if_due(history)
         self._budget.enforce(self._histories.values())
         self._send_plan()
@@ -151,7 +164,21 @@ class FlightRecorder:
             log.debug("pid %d is not recorded: %s", process.pid, error.detail)
             return
         history = self._histories[process.process_key] = History(target, process.process_key, recorders)
-        history.exit_watch = ExitWatch(target, partial(self._on_exit, history))
+        self._watch(history)
+
+    def _watch(self, history: History) -> None:
+        history.exit_watch = ExitWatch(history.target, partial(self._on_exit, history))
+        history.oom_counts = history.exit_watch.oom_counts
+
+    def _rename(self, history: History, process: pb.ListedProcess) -> None:
+        """A worker can set its title or its rank after it was first seen."""
+        target = history.target
+        labels = with_node_labels(target.labels, self.settings.labels)
+        if not history.exit and (process.command, dict(process.labels)) != (target.command, labels):
+            with suppress(FleetprofError):
+                now = checks.admit(self.settings, target.pid, process_key=history.process_key)
+                if not is_dying(now):
+                    history.target, now.python = now, target.python
 
     def _follow_if_due(self, history: History) -> None:
         if self._assigned.paused or history.exit:
@@ -223,15 +250,30 @@ class FlightRecorder:
 
     def _on_exit(self, history: History, ended: Exit) -> None:
         history.exit, history.ended_at, history.exit_watch = ended, time.monotonic(), None
-        names = [recorder.name for recorder in history.recorders if not recorder.for_stalls]
-        was_sampled = history.serial is not None or history.ring.until > history.ended_at - _RETRY_SECONDS
-        if names and was_sampled and not (is_clean(ended) or self._assigned.paused):
-            reported = ReportedExit(
-                recorder=names[0],
-                process_key=history.process_key,
-                pid=history.target.pid,
-                time=ended.time,
-                detail=f"The process {ended.cause}.",
+        kills = oom_kills_since(history.oom_counts) if deaths.may_be_oom_kill(ended) else None
+        history.examination = asyncio.create_task(self._examine(history, kills))
+
+    async def _examine(self, history: History, kills: OomKills | None) -> None:
+        assert history.exit and history.ended_at
+        await self.catch_up(history, math.inf)
+        ended, ended_at = history.exit, history.ended_at
+        ended.oom_killed = bool(kills and deaths.is_oom_victim(history, kills, self._histories.values()))
+        chunks = history.ring.chunks_between(ended_at - _EXAMINED_SECONDS, math.inf)
+        try:
+            ended = history.exit = await asyncio.to_thread(
+                deaths.examined, ended, ended_at, history.target, chunks
             )
-            if self._pending.add(reported):
-                history.held_until = history.ended_at + _HOLD_SECONDS
+        except Exception:
+            log.exception("unexpected error in the last samples of pid %d", history.target.pid)
+        if (trouble := deaths.trouble_of(ended)) and chunks and not self._assigned.paused:
+            for recorder in history.recorders:
+                reported = ReportedExit(
+                    recorder=recorder.name,
+                    process_key=history.process_key,
+                    pid=history.target.pid,
+                    time=ended.time,
+                    detail=f"The process {ended.cause}{' while it was stuck' if ended.was_stuck else ''}.",
+                    trouble=trouble,
+                )
+                if not recorder.for_stalls and self._pending.add(reported):
+                    history.held_until = ended_at + _HOLD_SECONDS

@@ -1,6 +1,6 @@
 """Notices a thread that sits in the same frames of the application, and isn't waiting for work."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -26,6 +26,7 @@ class Stall(NamedTuple):
     thread: str
     # Outermost first.
     frames: Sequence[Frame]
+    thread_id: int
 
 
 @dataclass
@@ -81,18 +82,20 @@ class StallWatch:
         return self._places.setdefault(number, (frames, self._place(frames), takes_turns))
 
     def longest(self, now: float) -> Stall | None:
+        return next(self.stalls(now), None)
+
+    def stalls(self, now: float) -> Iterator[Stall]:
         """It may read source files, so it runs off the event loop. A process with no news hasn't run."""
         silence = max(now - (self._until or now), 0.0)
-        stays = sorted(self._stays.copy().values(), key=lambda stay: -stay.seconds)
-        delegates = cache(lambda: has_workers(stay.frames for stay in stays))
-        for stay in stays:
+        stays = sorted(self._stays.copy().items(), key=lambda item: -item[1].seconds)
+        delegates = cache(lambda: has_workers(stay.frames for _, stay in stays))
+        for thread_id, stay in stays:
             if stay.seconds + silence < MIN_STALL_SECONDS:
                 break
             if stay.is_stall is None:
                 stay.is_stall = self._is_stall(stay, delegates)
             if stay.is_stall:
-                return Stall(stay.seconds + silence, stay.thread, stay.frames)
-        return None
+                yield Stall(stay.seconds + silence, stay.thread, stay.frames, thread_id)
 
     def _own(self, frames: Sequence[Frame]) -> list[Frame]:
         return own_frames(frames, self._packages)

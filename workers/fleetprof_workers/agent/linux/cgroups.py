@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from fleetprof_workers.agent.linux import procfs
 
 # The kubelet keeps a link here for each container, named POD_NAMESPACE_CONTAINER-ID.log.
 CONTAINER_LOGS = "/var/log/containers"
+NODE_OOM_COUNTER = "/proc/vmstat"
 _CONTAINER = re.compile(r"[/:-]([0-9a-f]{64})(?:\.scope)?(?=/|$)", re.MULTILINE)
 _UNIT = re.compile(r"/([^/\n]+\.(?:service|scope))(?=/|$)", re.MULTILINE)
 _SLURM_JOB = re.compile(r"slurm[^\n]*?/job_(\d+)")
@@ -40,6 +42,12 @@ _FREEZER_FILES = {"cgroup": "freezer.state", "cgroup2": "cgroup.freeze"}
 class Memory(NamedTuple):
     limit_bytes: int = 0
     used_bytes: int = 0
+
+
+class OomCount(NamedTuple):
+    # The folder's. A service that restarts gets a new cgroup with the old name, which counts from 0.
+    inode: int
+    kills: int
 
 
 class Mount(NamedTuple):
@@ -134,14 +142,21 @@ class MemoryReader:
         return Memory(self._limits[lowest], max(used, 0))
 
 
-def oom_kills(groups: str) -> int | None:
-    """How many of this cgroup's processes the OOM killer has killed, for its own limit or for the node's."""
-    mount = mount_of("memory")
-    if not (mount and (folder := next(_folders(mount, groups, "memory"), None))):
-        return None
-    name = "memory.oom_control" if mount.filesystem == "cgroup" else "memory.events"
-    count = re.search(r"(?m)^oom_kill (\d+)", procfs.read_text(f"{folder}/{name}"))
-    return int(count[1]) if count else None
+def oom_counters(groups: str, mount: Mount | None) -> list[str]:
+    """The files that count this process's OOM kill, the nearest first. Its cgroup can go when it does."""
+    folders = list(_folders(mount, groups, "memory")) if mount else []
+    # In version 1, a cgroup doesn't count its descendants' kills.
+    if mount and mount.filesystem == "cgroup":
+        return [*(f"{folder}/memory.oom_control" for folder in folders[:1]), NODE_OOM_COUNTER]
+    return [*(f"{folder}/memory.events" for folder in folders), NODE_OOM_COUNTER]
+
+
+def read_oom_counter(path: str) -> OomCount | None:
+    """It counts kills for any limit, the node's too."""
+    with suppress(OSError), open(path, "rb") as file:
+        if count := re.search(rb"(?m)^oom_kill (\d+)", file.read()):
+            return OomCount(os.stat(os.path.dirname(path)).st_ino, int(count[1]))
+    return None
 
 
 def throttled_seconds(pid: int) -> dict[str, float]:

@@ -12,13 +12,15 @@ import grpc
 from fleetprof.formats import speedscope
 from fleetprof.formats.report import Report
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.options import WINDOW_OPTIONS, CaptureOptions
 from fleetprof.profile.result import Result
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
 from fleetprof_workers.agent.capture.context import Node
-from fleetprof_workers.agent.flight.listing import add_recordings
+from fleetprof_workers.agent.flight.listing import add_ended, add_recordings
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.kinds.heap.capture import progress_of
+from fleetprof_workers.agent.kinds.sampled.past import window_of
 from fleetprof_workers.agent.rpc import open_files
 from fleetprof_workers.agent.rpc.capture_handler import handle_capture
 from fleetprof_workers.agent.rpc.discovery import Discovery
@@ -164,6 +166,10 @@ class Reporter(ReporterServiceServicer):
         reply = await self._discovery.list_processes(measure_cpu=request.measure_cpu)
         if self._node.settings.allow_recording:
             await asyncio.to_thread(add_recordings, self.flight, reply)
+            if request.last or request.since:
+                given = {name: value for name in WINDOW_OPTIONS if (value := getattr(request, name))}
+                window = window_of(CaptureOptions.model_validate({"kind": "wall", **given}), 0.0)
+                add_ended(self.flight, reply, *window)
         return reply
 
 

@@ -63,9 +63,12 @@ async def capture_past(
     recorder = PartsRecorder(capture, target, capture.stop)
     recorder.prepend(parts)
     if history.ended_at and history.ended_at <= window.until + _GAP_SECONDS:
+        await flight.catch_up(history, window.until)
         recorder.process.exit = history.exit
     profile.elapsed = sum(part.elapsed for part in parts)
-    if window.until - window.since - profile.elapsed > _GAP_SECONDS:
+    # No recording is missing for the time after its end.
+    until = min(window.until, history.ended_at or window.until)
+    if until - window.since - profile.elapsed > _GAP_SECONDS:
         profile.partial = True
         stretches = [f"{_clock(part.since)} to {_clock(part.until)}" for part in parts[-_STRETCHES_NAMED:]]
         capture.warn(

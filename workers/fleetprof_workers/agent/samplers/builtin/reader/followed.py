@@ -1,5 +1,6 @@
 """One process that the flight recorder follows, for both `cpu` and `wall`."""
 
+import time
 from contextlib import ExitStack
 
 from fleetprof_workers.agent.linux import procfs
@@ -36,7 +37,7 @@ class Followed:
             self._sampling = Sampling(self._loops, {"cpu", "wall"}, _SURVEY_SECONDS)
             stack.callback(self._sampling.close)
             self.close = stack.pop_all().close
-        self._covered_until = self._chunk_began_at = self._sampling.reports.since
+        self._covered_until = self._chunk_began_at = self._seen_at = self._sampling.reports.since
         self.share = Share(rate, self._covered_until)
         self._restarts, self._knows_timeout = True, False
         self._cpu_seconds: float | None = None
@@ -65,7 +66,7 @@ class Followed:
             self._quiet_ticks += 1
             self._skipped_ticks += 1
             self.share.meter.ticks += 1
-            self._covered_until = slot_end
+            self._covered_until, self._seen_at = slot_end, time.monotonic()
             return False
         self._is_dormant = False
         if self._covered_until - self._sampling.reports.since > _MESSAGE_SECONDS and not self._has_ticked:
@@ -80,6 +81,8 @@ class Followed:
         sampling.tick(now, self._covered_until, seconds, is_late=is_late)
         if sampling.preempted:
             cores.avoid(sampling.preempted.core)
+        if self.process.runs_same_program():
+            self._seen_at = now
         is_held = bool(self._loops.watches) and self._loops.look(now, sampling.readings)
         self.share.charge_delay(cores.borrowed_seconds - borrowed_before, delay_share, now)
         self.share.meter.ticks += 1
@@ -109,6 +112,8 @@ class Followed:
         # A loop that has just been noticed may be held.
         self._is_dormant &= len(self._loops.watches) == watched
         progress["end"], progress["restarts"] = self._sampling.end, self._restarts
+        if self.has_ended:
+            progress["seen_at"] = self._seen_at
         if progress["rss_bytes"]:
             self._rss_bytes = progress["rss_bytes"]
         elif self.has_ended:

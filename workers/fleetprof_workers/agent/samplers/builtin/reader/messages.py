@@ -115,6 +115,8 @@ class ThreadProgress(TypedDict):
     # At the last reading.
     activity: Activity | None
     readings: dict[Activity, int]
+    # Where its `runs` end, if that is before the message's end.
+    seen_until: NotRequired[float]
 
 
 class Counts(TypedDict):
@@ -155,6 +157,8 @@ class Progress(TypedDict):
     restarts: NotRequired[bool]
     # Flight recorder only, once: the seconds of silence after which its gunicorn master aborts it.
     worker_timeout: NotRequired[float | None]
+    # Flight recorder only, with `end`: the last tick at which the process still had its memory.
+    seen_at: NotRequired[float]
 
 
 class FlightPlan(TypedDict):

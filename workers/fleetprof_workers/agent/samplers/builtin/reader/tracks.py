@@ -24,7 +24,7 @@ class Track:
         self._cpu_runs: list[Run] = []
         # The stack that it counts for at every tick, and the tick and the time at which that began.
         self.stack: int | None = None
-        self._since = (0, 0.0)
+        self._since, self._runs_until = (0, 0.0), 0.0
 
     @property
     def has_run_since_report(self) -> bool:
@@ -51,6 +51,7 @@ class Track:
         tick, at = max((tick, at), self._since)
         if self.stack is not None and tick > self._since[0]:
             _extend(self._runs, self.stack, tick - self._since[0], at - self._since[1])
+            self._runs_until = at
         elif self.stack is not None:
             # The time since the last message has no sample yet, so it goes to this one.
             at = self._since[1]
@@ -72,6 +73,8 @@ class Track:
             activity=self.activity,
             readings=self._readings,
         )
+        if self._runs and self._runs_until < at:
+            progress["seen_until"] = self._runs_until
         self._runs, self._cpu_runs, self._readings, self._reported = [], [], {}, self.schedstat
         return progress
 

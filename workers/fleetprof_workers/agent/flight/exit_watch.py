@@ -1,0 +1,128 @@
+"""Watches for a recorded process to end, and reads what the kernel says of that end."""
+
+import asyncio
+import os
+import re
+import signal
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from fleetprof.profile.model import Exit
+from fleetprof_workers.agent.linux import cgroups, exits, procfs
+from fleetprof_workers.agent.process.target import Target
+
+_HEARTBEAT_FILE = re.compile(r"/wgunicorn-[^/]+ \(deleted\)$")
+
+# By their files, the nearest first.
+OomCounts = dict[str, cgroups.OomCount]
+ReadCounter = Callable[[str], cgroups.OomCount | None]
+
+
+class OomKills(NamedTuple):
+    """New kills, and the file that counted them."""
+
+    counter: str
+    number: int
+
+
+def oom_kills_since(before: OomCounts) -> OomKills | None:
+    """The nearest counter that is still there decides."""
+    for path, earlier in before.items():
+        if (now := cgroups.read_oom_counter(path)) and now.inode == earlier.inode:
+            return OomKills(path, now.kills - earlier.kills) if now.kills > earlier.kills else None
+    return None
+
+
+class ExitWatch:
+    def __init__(self, target: Target, on_exit: Callable[[Exit], None]) -> None:
+        self._target, self._on_exit = target, on_exit
+        self._groups, self._counters = "", list[str]()
+        # The last two readings, since the last may have been taken just after the kill.
+        self._oom_counts = deque[OomCounts](maxlen=2)
+        self._count_oom_kills(cgroups.read_oom_counter)
+        # For a gunicorn worker: its heartbeat file, and its timeout.
+        self._heartbeat: tuple[int, float] | None = None
+        self._pidfd = exits.open_pidfd(target.pid)
+        if self._pidfd is not None and not target.is_alive():
+            self.close()
+        if self._pidfd is not None:
+            asyncio.get_running_loop().add_reader(self._pidfd, self._exited)
+
+    @property
+    def oom_counts(self) -> OomCounts:
+        """From a time at which it had not been killed."""
+        return self._oom_counts[0] if self._oom_counts else {}
+
+    def watch_heartbeat(self, timeout: float) -> None:
+        """A sync worker catches the abort for a timeout, and exits with 0. Only its heartbeat tells."""
+        pid, is_heartbeat = self._target.pid, _HEARTBEAT_FILE.search
+        with suppress(OSError):
+            paths = [
+                entry.path for entry in list(os.scandir(f"/proc/{pid}/fd")) if is_heartbeat(_link(entry.path))
+            ]
+            if len(paths) == 1 and not self._heartbeat:
+                self._heartbeat = os.open(paths[0], os.O_PATH), timeout
+
+    def poll(self, read_counter: ReadCounter) -> None:
+        if self._pidfd is None and not self._target.is_alive():
+            self._exited()
+        else:
+            self._count_oom_kills(read_counter)
+
+    def close(self) -> None:
+        if self._pidfd is not None:
+            asyncio.get_running_loop().remove_reader(self._pidfd)
+            os.close(self._pidfd)
+            self._pidfd = None
+        if self._heartbeat:
+            os.close(self._heartbeat[0])
+            self._heartbeat = None
+
+    def _count_oom_kills(self, read_counter: ReadCounter) -> None:
+        groups, counters = cgroups.membership(self._target.pid), self._counters
+        if has_moved := groups != self._groups:
+            counters = cgroups.oom_counters(groups, cgroups.mount_of("memory"))
+        counts = {path: count for path in counters if (count := read_counter(path))}
+        # A large process can take many seconds to die, and its own kill has been counted by then.
+        if counts != self.oom_counts and is_dying(self._target):
+            return
+        if has_moved:
+            self._groups, self._counters = groups, counters
+            self._oom_counts.clear()
+        self._oom_counts.append(counts)
+
+    def _exited(self) -> None:
+        target, ended = self._target, Exit(time=datetime.now(UTC))
+        status = (
+            None if self._pidfd is None else exits.wait_status(self._pidfd, target.pid, target.start_ticks)
+        )
+        if self._heartbeat and time.time() - os.fstat(self._heartbeat[0]).st_ctime > self._heartbeat[1]:
+            ended.missed_timeout = self._heartbeat[1]
+        self.close()
+        if status is not None and os.WIFSIGNALED(status):
+            ended.signal = _signal_name(os.WTERMSIG(status))
+        elif status is not None:
+            ended.code = os.WEXITSTATUS(status)
+        self._on_exit(ended)
+
+
+def is_dying(target: Target) -> bool:
+    """Also True once it is dead. A process loses its memory first."""
+    stat = procfs.stat(target.pid)
+    return stat is None or stat.start_ticks != target.start_ticks or not stat.rss_bytes
+
+
+def _link(path: str) -> str:
+    with suppress(OSError):
+        return os.readlink(path)
+    return ""
+
+
+def _signal_name(number: int) -> str:
+    with suppress(ValueError):
+        return signal.Signals(number).name
+    return f"signal {number}"
