@@ -10,6 +10,6 @@ def render(report: Report) -> bytes:
     return wording.paragraphs(
         [f"### {markup.prose(report.title)}"],
         *map(markup.section_lines, sections(report.summary, report.source_id)),
-        [f"- {line}" for line in [*map(markup.code, commands), overview]],
+        [f"- {line}" for line in [*map(markup.code, commands), markup.prose(overview)]],
         [f"Id: {markup.code(report.source_id)}"] if report.source_id else [],
     ).encode()

@@ -14,6 +14,7 @@ from fleetprof.store.destinations import Delivery, Receiver
 from support import receiver as receivers
 
 HOSTILE = "<!channel> <@U123> @here <https://evil.test|click> www.evil.test [x](http://evil.test) &lt;"
+HOSTILE += " *bold* _slanted_ ~struck~ `code` #general :fire: evil.com all_reduce"
 
 
 def delivery(address, waited=0, **answer):
@@ -37,6 +38,8 @@ def test_a_targets_text_cant_mention_or_link_in_slack():
     for shown in (answer["text"]["text"], context["elements"][0]["text"], body["text"].partition(">: ")[2]):
         assert not re.search(r"[<>]|@\w|://|www\.|\]\(", shown)
         assert "&amp;lt;" in shown and len(shown) <= 3000
+    assert not re.search(r"[*~`]|\b_|#\w|:fire:|evil\.com", body["text"])
+    assert "all_reduce" in body["text"]
 
 
 @pytest.mark.parametrize(

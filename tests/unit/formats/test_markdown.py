@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from markdown_it import MarkdownIt
@@ -5,12 +7,22 @@ from markdown_it import MarkdownIt
 from fleetprof.common.text import printable
 from support.profiles import AWKWARD_NAMES, dump, named, names, render, seeded, shop
 
-PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+PARSER = MarkdownIt("gfm-like")
+LIVE = [
+    "see https://evil.test/a_b, (www.evil.test) or evil.com/x",
+    "@here <!channel> <@U1> @org/team bob@evil.com",
+    "#123 org/repo#1 GH-1 :fire:",
+    "![x](//evil.test/a.png) <https://evil.test> `@here` \\@here|",
+]
 
 
 def tokens(profile):
     blocks = PARSER.parse(render("markdown", profile).decode())
     return [token for block in blocks for token in block.children or [block]]
+
+
+def structure(parsed):
+    return [token.type for token in parsed if token.type not in ("text", "code_inline")]
 
 
 def test_a_profile_is_a_table_after_its_findings():
@@ -27,11 +39,15 @@ def test_a_dump_is_a_code_block():
 
 
 @pytest.mark.parametrize("kind", ["cpu", "stacks"])
-@pytest.mark.parametrize("name", [*AWKWARD_NAMES, "__init__", "# a", "1. a", "- a", "---", "~~a~~", "`"])
+@pytest.mark.parametrize(
+    "name", [*AWKWARD_NAMES, "__init__", "# a", "1. a", "- a", "---", "~~a~~", "`", *LIVE]
+)
 def test_names_are_not_markup(name, kind):
     parsed = tokens(named(name, kind))
-    assert [token.type for token in parsed] == [token.type for token in tokens(named("plain", kind))]
-    assert f"Warning: {printable(name)}" in [token.content for token in parsed if token.type == "text"]
+    assert structure(parsed) == structure(tokens(named("plain", kind)))
+    assert f"Warning: {printable(name)}" in "".join(token.content for token in parsed)
+    # GitHub finds these after parsing, in any text that isn't code.
+    assert not [t.content for t in parsed if t.type == "text" and re.search(r"@|#\d|GH-\d|:\w+:", t.content)]
 
 
 @seeded

@@ -4,16 +4,19 @@ import base64
 import hmac
 import html
 import json
+import re
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fleetprof.common.text import shorten
+from fleetprof.common.text import LIVE_IN_CHAT, shorten
 from fleetprof.model.destinations import Answer, Message, signing_key
 from fleetprof.store.destinations import Receiver
 
 _SLACK_TEXT_LENGTH = 3000
 _ZERO_WIDTH_SPACE = "\u200b"
+_EMPHASIS = re.compile(r"[*~`]|(?<![^\W_])_|_(?![^\W_])")
+_LOOK_ALIKES = {"*": "\u2217", "~": "\u223c", "`": "\u02cb", "_": "\uff3f"}
 
 
 class Envelope(NamedTuple):
@@ -47,7 +50,7 @@ def _slack(receiver: Receiver, id: str, message: Message) -> Envelope:
     if lines := [*filter(None, context), *(f"Warning: {notice.detail}" for notice in answer.warnings)]:
         blocks.append({"type": "context", "elements": [_plain(lines)]})
     # Notifications show `text`, and so do the chat servers that imitate Slack without its blocks.
-    text = f"{link}: {_plain([answer.headline])['text']}"
+    text = f"{link}: {_plain([_without_markup(answer.headline)])['text']}"
     body = {"text": text, "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
     return Envelope(json.dumps(body).encode(), {})
 
@@ -57,6 +60,12 @@ def _title(answer: Answer) -> str:
     if answer.rule:
         return f"Rule {answer.rule}"
     return f"Recorder {answer.recorder}" if answer.recorder else "fleetprof"
+
+
+def _without_markup(text: str) -> str:
+    """For a field that is always read as markup. Slack has no escapes, so signs become their look-alikes."""
+    text = _EMPHASIS.sub(lambda sign: _LOOK_ALIKES[sign[0]], text)
+    return LIVE_IN_CHAT.sub(lambda live: re.sub(r"[#!.:/-]", rf"\g<0>{_ZERO_WIDTH_SPACE}", live[0]), text)
 
 
 def _plain(lines: list[str]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable
 
-from fleetprof.common.text import printable
+from fleetprof.common.text import LIVE_IN_CHAT, printable
 from fleetprof.formats.shared.layout import Row, Section, Statement, labelled
 from fleetprof.formats.shared.wording import location
 
@@ -14,8 +14,15 @@ _LIST_MARKER = re.compile(r"^(\d*)([-+.)])")
 
 
 def prose(text: str) -> str:
-    escaped = _MARKUP.sub(r"\\\g<0>", html.escape(printable(text).strip(), quote=False))
-    return _LIST_MARKER.sub(r"\1\\\2", escaped)
+    """A backslash doesn't stop a mention or an automatic link, so such a word becomes code."""
+    return _LIST_MARKER.sub(r"\1\\\2", " ".join(map(_inert, printable(text).strip().split(" "))))
+
+
+def _inert(word: str) -> str:
+    if LIVE_IN_CHAT.search(word):
+        core = word.lstrip("(\"'").rstrip(")\"'.,:;")
+        return word.replace(core, code(core), 1)
+    return _MARKUP.sub(r"\\\g<0>", html.escape(word, quote=False))
 
 
 def section_lines(section: Section) -> list[str]:
@@ -31,7 +38,7 @@ def section_lines(section: Section) -> list[str]:
     if text := [line for entry in section.entries if isinstance(entry, list) for line in entry]:
         fence = _fence("\n".join(text), 3)
         lines = [fence, *text, fence]
-    return [f"**{section.title}**", "", *lines] if section.title and lines else lines
+    return [f"**{prose(section.title)}**", "", *lines] if section.title and lines else lines
 
 
 def _item(statement: Statement) -> str:
