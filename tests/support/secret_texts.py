@@ -118,6 +118,10 @@ app https://example.com/ping/«<UUID>»
 app --sentry https://«abcdef»@o1.ingest.sentry.io/2
 app '-----BEGIN RSA <PRIVATE>----- «MIIEow» «madeup» -----END RSA <PRIVATE>-----'
 openssl rsa -passin pass:«swordfish»
+lftp -u bob,«swordfish» host
+app --access-code «swordfish»
+app '<password>«swordfish»</password>'
+app https://example.com/api?code=«swordfish»
 smbclient -U bob%«swordfish» //host/share
 docker login -u bob -p «swordfish»
 gunicorn: worker [app --secret «swordfish»]
@@ -192,6 +196,7 @@ app --commit <HEX>01234567
 app --run-id <HEX>
 app --job <UUID>
 app --rev 9f86d08
+app xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa
 app 3f2b8c1e7a4d4e9bb6c50d1e2f3a4b5c
 app --since 2024-01-01T12:00:00Z --out results_20240101T120000Z.csv
 app redis://cache:6379/0 http://auth:8080/health

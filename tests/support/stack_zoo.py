@@ -10,7 +10,7 @@ def start_zoo(processes, build, depth=5000):
         return target, json.loads(output.readline())
 
 
-def check_locals(found):
+def check_locals(found, password='"hunter2"'):
     """Those of the frame of `with_locals`."""
     assert {name: found.pop(name).partition(" at 0x")[0] for name in ("big", "thing", "inner")} == {
         "big": "<int",
@@ -18,7 +18,7 @@ def check_locals(found):
         "inner": "<function",
     }
     assert found == {
-        "password": '"hunter2"',
+        "password": password,
         "rest": "()",
         "number": str(-(2**40)),
         "ratio": "0.25",

@@ -166,7 +166,10 @@ class StoredRecord(BaseModel):
     @cached_property
     def spec(self) -> Spec:
         check_format("record", self.format)
-        return Spec.model_validate_json(self.spec_json)
+        spec = Spec.model_validate_json(self.spec_json)
+        # It quotes a target or an alert, and may come from a client or a release that didn't mask it.
+        spec.trigger = spec.trigger and mask_model(spec.trigger)
+        return spec
 
     @cached_property
     def outcome(self) -> Outcome:

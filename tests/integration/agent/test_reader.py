@@ -80,7 +80,7 @@ def test_local_variables_are_shown_within_limits(locals_agent, processes, build)
         frame.locals for thread in threads for frame in thread.frames if frame.function == "with_locals"
     ]
 
-    check_locals(found)
+    check_locals(found, password='"***"')
 
 
 def test_a_name_that_is_too_long_is_shortened(agent, processes):

@@ -10,14 +10,17 @@ from typing import NamedTuple
 import pytest
 from pydantic import BaseModel
 
+from fleetprof.api.results.stored_result import open_profile
 from fleetprof.common.masking.fields import OWN_FIELDS, mask_labels, mask_model
 from fleetprof.common.masking.text import mask, mask_code, mask_command, mask_names, mask_symbol
 from fleetprof.model.requests import Selector
 from fleetprof.model.selection import process_matches
+from fleetprof.profile.result import pack
 from fleetprof.runtime.logs import _Formatter
 from fleetprof.store.audit import audit_entry
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.rpc.masking import mask_message
+from support.profiles import named
 from support.secret_texts import HARMLESS, WITH_SECRETS
 
 CANARY = "db://me:hunter2@host"
@@ -152,6 +155,15 @@ def test_a_new_field_of_a_model_is_masked():
         peers: dict[str, int] = {CANARY: 1}
 
     assert mask_model(Outer()).model_dump_json() == Outer().model_dump_json().replace("hunter2", "***")
+
+
+def test_a_result_of_an_earlier_release_is_masked_when_it_is_read():
+    record = SimpleNamespace(spec=SimpleNamespace(max_unpacked_bytes=0, node_labels={}))
+    stored = named(CANARY, "stacks")
+    stored.processes[0].node_id = "a"
+    stored.processes[0].threads[0].dump.locals[1] = {"url": repr(CANARY)}
+
+    assert "hunter2" not in open_profile(record, pack(stored)).model_dump_json()
 
 
 def test_every_field_of_every_reply_is_masked():

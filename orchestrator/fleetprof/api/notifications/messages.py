@@ -41,7 +41,7 @@ async def compose(awaited: Awaited, record: StoredRecord | None, renderer: Rende
         answer.headline = _line(f"The capture has no result. {answer.error.detail}")
         answer.details = [_line(answer.error.remedy)] if answer.error.remedy else []
     ended = record.finished if record and record.finished else datetime.now(UTC)
-    # An earlier release may have stored the record, with its trigger and its error unmasked.
+    # An earlier release may have stored the record, with its error unmasked.
     answer = mask_model(answer).model_copy(update={"url": answer.url})
     return Message(
         type="capture.failed" if answer.error else "capture.finished", timestamp=ended, data=answer

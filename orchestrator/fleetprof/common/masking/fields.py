@@ -51,7 +51,7 @@ def _masked(field: str, value: Any, node_labels: Mapping[str, str]) -> Any:
         if field == "labels":
             return mask_labels(value, node_labels)
         if field == "locals":
-            return {name: mask_code(text, name) for name, text in value.items()}
+            return {mask_symbol(name): mask_code(text, name) for name, text in value.items()}
         keys = list(value)
         if field not in OWN_FIELDS and all(isinstance(key, str) for key in keys):
             keys = mask_names(keys)

@@ -23,8 +23,9 @@ _SUBCOMMAND = re.compile(r"[a-z]{1,12}(?:[-_][a-z]{1,12})?")
 _TAKES_SEVERAL = re.compile(r"(?:[^s]s|auth|login)$", re.IGNORECASE)
 _UNLIKE_PROSE = re.compile(r"['\"].+|(?=.*[A-Za-z])(?=.*\d)[^(`]{6,}")
 _USER_FLAG = re.compile(r"-[a-zA-Z]{0,4}u|-[UaE]|--(?:[a-z]+-)?(?:user|username|userpwd|cert)")
-_USER_AND_PASSWORD = re.compile(r"['\"]?[\w.@\\+-]*+[:%](?!//|\d{1,5}$)(?=.)")
+_USER_AND_PASSWORD = re.compile(r"['\"]?[\w.@\\+-]*+[:%,](?!//|\d{1,5}$)(?=.)")
 _ATTACHED_USER = re.compile(r"-[uU](?=\w)|--(?:[a-z]+-)?user(?:name)?=")
+# Long flags with one dash, which are not `-p` and a password.
 _NAMED_FLAG_WITH_P = re.compile(r"-p(?:ass(?:word|wd|in|out)?|wd?)(?:=|$)")
 _LONG_FLAG_WITH_P = re.compile(
     r"-p(?:[a-z]{1,2}|(?:ort|ath|id|rint|refix|roject|rofile|thread|lugin|reset|ix|ool|roc|roxy|rune|erm|ipe|"

@@ -19,7 +19,7 @@ _LONGEST_NAME = 100
 # Matched at the end of a name, whose words are joined by `-`.
 _SECRET = re.compile(
     r"(?:pass-?(?:word|wd|phrase|code)?|pwd|pw|secret|token|key|cred(?:ential)?|auth|authorization|cookie"
-    r"|signature|dsn|jwt|bearer|mnemonic|seed-phrase|sess(?:ion)?-?id|web-?hook(?:-url)?"
+    r"|signature|dsn|jwt|bearer|mnemonic|(?:access|auth|recovery)-?code|seed-phrase|sess(?:ion)?-?id|web-?hook(?:-url)?"
     r"|(?<![a-z])(?:sig|pat|pin|psk|t?otp|salt|pepper|sas|hmac|sid|session|license|login))(s?)$"
 )
 _SECRET_INSIDE = re.compile(r"passw(?:or)?d|passphrase|secret(?!ar)|api-?key|private-?key|token(?!i[sz])")
@@ -27,7 +27,7 @@ _WEAK = re.compile(r"key|auth|sig|signature|pass|pin|salt|sid|session|license|lo
 _HARMLESS = re.compile(
     r"^(?:no|ask|skip|enable|disable|without)-|(?:mon|tur|don|hoc|hot|whis)keys?$"
     r"|(?:by|com|sur|multi|first-|second-|single-|forward-|backward-|proxy-)pass$"
-    r"|(?<![a-z])(?:sort|partition|routing|cache|public|pub|foreign|group|shard|index|label|text|input|output"
+    r"|(?<![a-z])(?:sort|partition|routing|cache|public|pub|foreign|group|shard|index|join|s3|label|text|input|output"
     r"|metric|object|row|column|idempotency|lock|process)-?keys?$"
     r"|(?<![a-z])(?:eos|bos|pad|unk|sep|cls|mask|stop)-tokens?$"
     # These describe a secret, and don't hold it.

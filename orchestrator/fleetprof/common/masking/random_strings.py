@@ -51,6 +51,8 @@ _ORDINARY_PAIRS = frozenset(
 )
 # The share of ordinary pairs is about 0.25 in base64, 0.4 in random letters, and over 0.7 in names.
 _RANDOM_BELOW, _RANDOM_LETTERS_BELOW, _WORD_FROM = 0.55, 0.65, 0.75
+# Fewer distinct characters are padding or a pattern.
+_MIN_VARIETY = 7
 
 
 def hide_known_keys(text: str) -> str:
@@ -95,7 +97,8 @@ def _random_spans(run: str, *, hide_uuids: bool) -> list[tuple[int, int]]:
 
 def _kind(piece: str) -> str:
     if _HEX.fullmatch(piece):
-        return "word" if piece.isdigit() and len(piece) < 32 else "hex"
+        is_plain = (piece.isdigit() and len(piece) < 32) or len(set(piece)) < _MIN_VARIETY
+        return "word" if is_plain else "hex"
     is_word = len(piece) > 2 and piece.isalpha() and _ordinary_share([piece]) >= _WORD_FROM
     return "word" if is_word or piece.isspace() else "other"
 
@@ -108,7 +111,7 @@ def _is_random(pieces: list[str]) -> bool:
     else:
         is_long = longest >= 8 and len(text) >= (20 if text.isalpha() else 16)
     limit = _RANDOM_LETTERS_BELOW if text.isalpha() and text.islower() else _RANDOM_BELOW
-    return is_long and _ordinary_share(pieces) < limit
+    return is_long and len(set(text)) >= _MIN_VARIETY and _ordinary_share(pieces) < limit
 
 
 def _ordinary_share(pieces: list[str]) -> float:

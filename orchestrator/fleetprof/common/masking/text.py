@@ -22,6 +22,7 @@ _HOOK = re.compile(
     r"^((?:hooks?\.|hc-ping\.)[^/]*+/|[^?]*?/(?:web)?hook\w{0,3}/|api\.telegram\.org/)[^'\",)]+",
     re.IGNORECASE,
 )
+# A URL that was shortened before its @.
 _CUT_PASSWORD = re.compile(r"^([\w.-]*+:)(?!\d)[^/]+(?=…)")
 # Without a scheme, as in Go's and Oracle's connection strings.
 _USER_AT_HOST = re.compile(
@@ -31,6 +32,7 @@ _USER_AT_HOST = re.compile(
 _SCHEME = re.compile(
     r"(\b(?:[Bb]earer|BEARER|Basic(?= \S{0,200}[A-Z0-9=]))[ +]++)(?!tokens?\b)[\w.~+/=-]{4,}"
 )
+# A name, the quote that closes it, a sign, and the space before the value.
 _ASSIGNMENT = re.compile(
     r"(?<![\w.-])([\w.-]++)(\\?['\"]\]?|\])?( ?=>|\s{0,4}=(?!=)| ?:(?![:/])|%3[Dd])(\s{0,4})"
 )
@@ -43,10 +45,14 @@ _VALUE = re.compile(
 _HEADER_VALUE = re.compile(r"(?:(?! -| \w+://)[^'\"`\n])++")
 _AFTER_ARTICLE = re.compile(r"\b(?:the|an?|its|this|that|no|your|'s) $", re.IGNORECASE)
 _APPLICATION_OR_PORT = re.compile(r"(?:app|application|main|create_app|\d{1,5})(?![\w@!#$%])")
+# In a name, as in `worker-token-hunter2`.
 _JOINED = re.compile(
     r"((?:passw(?:or)?d|secret|token|api_?key)[-_/])(?=[a-z]{0,40}\d)(?=\d{0,40}[a-z])[a-z\d]{6,}", re.I
 )
+# In XML, and OAuth's `code`, which elsewhere is an ordinary name.
+_TAGGED = re.compile(r"(<(?:password|secret|token|apikey)>|[?&]code=(?=[^&\s]{8}))[^<&\s'\"]+", re.IGNORECASE)
 _LITERAL = re.compile(rf"{_QUOTED}|#.*")
+# As in `token = `, `"token": ` and `get("TOKEN", `.
 _NAME_BEFORE_LITERAL = re.compile(
     r"""(?<!\w)(\w[\w-]*+)(?:['"]\]?|: ?\w+)? ?(?:==?|:|(?<=['"]),) ?[(\[]?[bfr]?$"""
 )
@@ -56,7 +62,7 @@ _NAME_BEFORE_LITERAL = re.compile(
 def mask(text: str, *, keep_ids: bool = False) -> str:
     """For any free text. `keep_ids` keeps random strings of one case, such as hashes."""
     text = _hide_in_urls(_PEM.sub(rf"\1{MASK}", text))
-    text = _hide_assigned(_hide_after_flags(text))
+    text = _TAGGED.sub(rf"\1{MASK}", _hide_assigned(_hide_after_flags(text)))
     text = hide_random(_SCHEME.sub(rf"\1{MASK}", text), keep_ids=keep_ids)
     return _JOINED.sub(rf"\1{MASK}", text)
 
