@@ -227,9 +227,7 @@ def test_forms_say_what_the_agent_refuses_and_mark_wrong_fields(browser, own_ser
         page.get_by_label("Name").fill("hot")
         page.get_by_label("Nodes").fill("*")
         press(page, "Add the rule")
-        expect(page.get_by_role("alert")).to_contain_text(
-            re.compile(r"“Name”: .*Choose another name\.invalid")
-        )
+        expect(page.get_by_role("alert")).to_contain_text(re.compile(r"“Name”: .*or edit that rule\.invalid"))
 
 
 def test_rules_and_health_do_not_show_what_is_no_longer_true(browser, own_service, processes, label):

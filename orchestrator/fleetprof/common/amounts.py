@@ -1,10 +1,10 @@
 """Durations, sizes and shares as people write them, in flags, rules files and requests."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, ValidationError, WrapValidator
 
 from fleetprof.common.text import shorten
 
@@ -22,6 +22,8 @@ _BYTES = {"b": 1} | {
     for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
 }
 _TERM = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z%]*)\s*")
+# By pydantic's name for each kind of limit.
+_LIMIT_WORDS = {"gt": "more than", "ge": "at least", "lt": "less than", "le": "at most"}
 # Short enough that no number overflows a float.
 _MAX_LENGTH = 200
 
@@ -52,11 +54,6 @@ def _parse_share(value: object) -> float:
     return _parse(value, {"%": 0.01}, 'a number like 0.9, or a percentage like "90%"')
 
 
-Seconds = Annotated[float, BeforeValidator(parse_seconds)]
-Bytes = Annotated[int, BeforeValidator(_parse_bytes)]
-Share = Annotated[float, BeforeValidator(_parse_share)]
-
-
 def format_seconds(seconds: float | None) -> str:
     if seconds is None:
         return ""
@@ -66,3 +63,31 @@ def format_seconds(seconds: float | None) -> str:
     if seconds >= 1 or not seconds:
         return f"{round(seconds, 1):g} s"
     return f"{round(seconds * 1000, 0 if seconds >= 0.01 else 2):g} ms"
+
+
+def _exact_size(size: float) -> str:
+    unit = next(unit for unit in ("TiB", "GiB", "MiB", "MB", "kB", "B") if size % _BYTES[unit.lower()] == 0)
+    return f"{size / _BYTES[unit.lower()]:g} {unit}"
+
+
+def _limits_in(format_limit: Callable[[float], str]) -> WrapValidator:
+    def check(value: object, validate: Callable[[object], object]) -> object:
+        try:
+            return validate(value)
+        except ValidationError as invalid:
+            for name, limit in invalid.errors()[0].get("ctx", {}).items():
+                if name in _LIMIT_WORDS:
+                    raise ValueError(f"should be {_LIMIT_WORDS[name]} {format_limit(limit)}") from None
+            raise
+
+    return WrapValidator(check)
+
+
+# These give a broken limit with its unit. pydantic applies the limits of `name: Type = Field(...)` before the
+# type's own validators. With a `Field` inside an annotation, put one of these after it.
+IN_SECONDS = _limits_in(format_seconds)
+IN_PERCENT = _limits_in("{:.0%}".format)
+
+Seconds = Annotated[float, IN_SECONDS, BeforeValidator(parse_seconds)]
+Bytes = Annotated[int, _limits_in(_exact_size), BeforeValidator(_parse_bytes)]
+Share = Annotated[float, BeforeValidator(_parse_share)]

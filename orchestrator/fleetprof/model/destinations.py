@@ -14,12 +14,17 @@ from fleetprof.model.summary import Finding
 from fleetprof.model.triggers import TriggerInfo
 
 MAX_DESTINATIONS = 50
+MAX_NOTIFIED = 5
 SECRET_PREFIX = "whsec_"
 
 DestinationFormat = Literal["webhook", "slack"]
+DEFAULT_FORMAT: DestinationFormat = "webhook"
+FORMAT_BY_HOST: dict[str, DestinationFormat] = {"hooks.slack.com": "slack"}
 Notify = Annotated[
     list[RuleName],
-    Field(default_factory=list, max_length=5, description="The destinations that get each answer."),
+    Field(
+        default_factory=list, max_length=MAX_NOTIFIED, description="The destinations that get each answer."
+    ),
     BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
     AfterValidator(lambda names: sorted(set(names))),
 ]
@@ -45,21 +50,31 @@ def _is_secret(secret: str) -> str:
     raise ValueError(f"should be {SECRET_PREFIX} and the base64 of 24 to 64 random bytes")
 
 
+_Url = Annotated[str, StringConstraints(max_length=2048), AfterValidator(_is_url)]
+
+
 class DestinationSpec(Request):
     name: RuleName
-    url: Annotated[str, StringConstraints(max_length=2048), AfterValidator(_is_url)] = Field(repr=False)
-    format: DestinationFormat = Field("webhook", description="Default: `slack` for hooks.slack.com.")
+    url: _Url = Field(repr=False)
+    format: DestinationFormat = Field(DEFAULT_FORMAT, description="Default: `slack` for hooks.slack.com.")
     secret: Annotated[str, AfterValidator(_is_secret)] | None = Field(
         None, repr=False, description="Signs a webhook's messages. Default: the earlier one, or a new one."
     )
 
     @model_validator(mode="after")
     def _fits_its_format(self) -> Self:
-        if "format" not in self.model_fields_set and urlsplit(self.url).hostname == "hooks.slack.com":
-            self.format = "slack"
+        if "format" not in self.model_fields_set:
+            self.format = FORMAT_BY_HOST.get(urlsplit(self.url).hostname or "", DEFAULT_FORMAT)
         if self.secret and self.format != "webhook":
             raise ValueError("only the format `webhook` takes a `secret`")
         return self
+
+
+class DestinationChange(Request):
+    """What is left out stays as it is."""
+
+    url: _Url | None = Field(None, repr=False)
+    format: DestinationFormat | None = None
 
 
 class DestinationState(BaseModel):

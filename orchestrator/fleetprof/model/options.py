@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self, TypedDict
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, model_validator
 
-from fleetprof.common.amounts import Seconds
+from fleetprof.common.amounts import IN_SECONDS, Seconds
 from fleetprof.model.base import Labels, Numeric, Request
 from fleetprof.model.kinds import DUMP_KINDS, KINDS, SAMPLED_KINDS, TRACED_KINDS, Kind, Permission
 
@@ -31,7 +31,7 @@ _STACK_KINDS = (*SAMPLED_KINDS, *DUMP_KINDS)
 RECORDED_KINDS = ("cpu", "wall")
 # They say how to sample, which for the past has been decided.
 _LIVE_OPTIONS = ("rate", "sampling", "native", "subprocesses", "tasks", "before")
-_PastSeconds = Annotated[Seconds, Field(ge=1, le=MAX_PAST_SECONDS)]
+_PastSeconds = Annotated[Seconds, Field(ge=1, le=MAX_PAST_SECONDS), IN_SECONDS]
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Switches(BaseModel):
 
 class _Values(Request):
     kind: Kind = "cpu"
-    duration: Annotated[float, Field(ge=MIN_DURATION), Numeric] = DEFAULT_DURATION
+    duration: Annotated[float, Field(ge=MIN_DURATION), IN_SECONDS, Numeric] = DEFAULT_DURATION
     rate: Annotated[
         Annotated[int, Field(ge=1), Numeric] | None,
         Option("Samples a second", "Default: up to 100, as the CPU budget allows.", SAMPLED_KINDS),
@@ -108,6 +108,7 @@ class _Values(Request):
     interval: Annotated[
         float,
         Field(ge=0),
+        IN_SECONDS,
         Numeric,
         # In the request to the agent, zero would mean the default.
         AfterValidator(lambda seconds: max(seconds, _MIN_INTERVAL)),

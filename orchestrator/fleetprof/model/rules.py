@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from fleetprof.common.amounts import Bytes, Seconds, Share, format_seconds
+from fleetprof.common.amounts import IN_PERCENT, Bytes, Seconds, Share, format_seconds
 from fleetprof.common.errors import Notice, Problem
 from fleetprof.common.text import format_bytes
 from fleetprof.model.alerts import AlertOutcome
@@ -66,7 +66,7 @@ class RssGrowthCondition(Request):
 
 class MemoryLimitCondition(Request):
     type: Literal["memory_limit"]
-    above_share: Share = Field(0.9, gt=0, le=1, description="Of the cgroup's limit.")
+    above_share: Annotated[Share, IN_PERCENT] = Field(0.9, gt=0, le=1, description="Of the cgroup's limit.")
 
     def __str__(self) -> str:
         return f"memory above {self.above_share * 100:g}% of the cgroup's limit"
@@ -81,10 +81,18 @@ class IntervalCondition(Request):
     @model_validator(mode="after")
     def _jitter_fits(self) -> Self:
         if "jitter" not in self.model_fields_set:
-            self.jitter = self.every / 10
+            self.jitter = self.default_jitter
         if self.jitter > self.every:
             raise ValueError("`jitter` can't be longer than `every`")
         return self
+
+    @property
+    def default_jitter(self) -> float:
+        return self.every / 10
+
+    @property
+    def default_max_per_hour(self) -> int:
+        return math.ceil(3600 / self.every) + 1
 
     def __str__(self) -> str:
         late = f", up to {format_seconds(self.jitter)} late" if self.jitter else ""
@@ -127,6 +135,9 @@ Condition = (
     | StallCondition
     | AlertCondition
 )
+CONDITIONS: dict[str, type[BaseModel]] = {
+    get_args(model.model_fields["type"].annotation)[0]: model for model in get_args(Condition)
+}
 
 
 class RuleCapture(CaptureOptions):
@@ -195,8 +206,18 @@ class RuleSpec(Request):
             if "cooldown" not in self.model_fields_set:
                 self.cooldown = 0.0
             if "max_per_hour" not in self.model_fields_set:
-                self.max_per_hour = math.ceil(3600 / every) + 1
+                self.max_per_hour = self.condition.default_max_per_hour
         return self
+
+    @property
+    def derived(self) -> list[str]:
+        if not isinstance(interval := self.condition, IntervalCondition):
+            return []
+        follows = {
+            "condition.jitter": interval.jitter == interval.default_jitter,
+            "max_per_hour": self.max_per_hour == interval.default_max_per_hour,
+        }
+        return [name for name, is_default in follows.items() if is_default]
 
 
 class RuleSet(Request):
@@ -267,6 +288,8 @@ class Rule(BaseModel):
     keep: int
     max_per_hour: int
     notify: list[str] = []
+    # The fields whose values follow from `every`. Leave them out when you change it.
+    derived: list[str] = []
     # The condition in words.
     description: str
     updated_at: datetime

@@ -1,11 +1,34 @@
-"""The tables of kinds, options, formats and duration units, as a JavaScript module for the pages."""
+"""The tables of kinds, options, formats, defaults and units, as a JavaScript module for the pages."""
 
 import json
+from typing import Any
 
 from fleetprof.common.amounts import SECONDS_PER_UNIT
+from fleetprof.model.destinations import DEFAULT_FORMAT, FORMAT_BY_HOST, MAX_NOTIFIED
 from fleetprof.model.formats import FORMATS
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, KINDS, TRACED_KINDS
-from fleetprof.model.options import OPTIONS, PAUSE_EFFECT, Switches
+from fleetprof.model.options import OPTIONS, PAUSE_EFFECT, CaptureOptions, Switches
+from fleetprof.model.recorders import DEFAULT_KEEP
+from fleetprof.model.rules import CONDITIONS, EVERY_PROCESS, RuleSpec
+
+# A form's values for the fields that the API requires. A memory rule takes a census, as the docs advise: the
+# API's default for it, `cpu`, has been released.
+_SUGGESTED: dict[str, dict[str, Any]] = {
+    "cpu": {"condition": {"above_cores": 0.9}},
+    "rss_growth": {"condition": {"by_bytes": "200MiB"}, "capture": {"kind": "heap"}},
+    "memory_limit": {"capture": {"kind": "heap"}},
+    "interval": {"condition": {"every": "1h"}},
+}
+
+
+def _new_rule(type: str) -> dict[str, Any]:
+    """The rule that the API makes of the least that can be said."""
+    given = _SUGGESTED.get(type, {})
+    condition = {"type": type, **given.get("condition", {})}
+    spec = RuleSpec.model_validate(
+        {**given, "name": "new", "selector": EVERY_PROCESS, "condition": condition}
+    )
+    return {**spec.model_dump(mode="json", exclude={"name", "selector"}), "derived": spec.derived}
 
 
 def tables_module() -> str:
@@ -24,6 +47,7 @@ def tables_module() -> str:
         name: {
             "label": option.label,
             "kinds": option.kinds,
+            "default": CaptureOptions.model_fields[name].default,
             "agentFlag": option.permission and option.permission.flag,
         }
         for name, option in OPTIONS.items()
@@ -35,5 +59,9 @@ def tables_module() -> str:
         "SWITCHES": list(Switches.model_fields),
         "FORMATS": [{"name": name, **format._asdict()} for name, format in FORMATS.items() if format.label],
         "SECONDS_PER_UNIT": SECONDS_PER_UNIT,
+        "NEW_RULES": {type: _new_rule(type) for type in CONDITIONS},
+        "NEW_RECORDER": {"keep": DEFAULT_KEEP},
+        "NEW_DESTINATION": {"format": DEFAULT_FORMAT, "formatByHost": FORMAT_BY_HOST},
+        "MAX_NOTIFIED": MAX_NOTIFIED,
     }
     return "".join(f"export const {name} = {json.dumps(table)};\n" for name, table in tables.items())

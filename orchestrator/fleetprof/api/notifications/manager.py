@@ -1,4 +1,4 @@
-"""Lists, adds, tests and deletes destinations on behalf of a caller."""
+"""Lists, adds, changes, tests and deletes destinations on behalf of a caller."""
 
 import base64
 import secrets
@@ -15,6 +15,7 @@ from fleetprof.model.destinations import (
     SECRET_PREFIX,
     Answer,
     Destination,
+    DestinationChange,
     DestinationSpec,
     DestinationState,
     Message,
@@ -48,6 +49,15 @@ class DestinationManager:
         await self._store.put(receiver, caller.name, replace=replace)
         return NewDestination(**dict(_as_shown(await self._stored(spec.name))), secret=generated)
 
+    async def change(self, caller: Caller, name: str, change: DestinationChange) -> NewDestination:
+        stored = await self._stored(name)
+        now = stored.receiver.model_copy(update=change.model_dump(exclude_none=True))
+        if now == stored.receiver:
+            # Storing it would clear a failure that nothing has repaired.
+            return NewDestination(**dict(_as_shown(stored)))
+        spec = DestinationSpec(name=name, url=now.url, format=now.format)
+        return await self.put(caller, spec, now.site, replace=True)
+
     async def test(self, caller: Caller, name: str) -> Destination:
         """Tries once, and raises if that fails."""
         receiver = (await self._stored(name)).receiver
@@ -69,7 +79,8 @@ class DestinationManager:
         for noun, spec in users:
             if spec and name in spec.notify:
                 detail = f"The {noun} {spec.name} sends its answers to {name}."
-                raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, "Take it out of that `notify` first.")
+                remedy = f"Take it out of that {noun}'s `notify` first."
+                raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, remedy)
         if not await self._store.delete(name, caller.name):
             raise _no_such_destination(name)
 

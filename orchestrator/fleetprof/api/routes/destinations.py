@@ -8,7 +8,7 @@ from starlette.responses import Response
 from fleetprof.api.routes.context import Admin, Reader, require_same_name
 from fleetprof.api.routes.lists import ListQuery, page_of
 from fleetprof.model.base import RuleName
-from fleetprof.model.destinations import Destination, DestinationSpec, NewDestination
+from fleetprof.model.destinations import Destination, DestinationChange, DestinationSpec, NewDestination
 from fleetprof.model.records import Page
 
 router = APIRouter(tags=["destinations"])
@@ -31,6 +31,12 @@ async def replace_destination(ctx: Admin, name: RuleName, spec: DestinationSpec)
     """Creates or replaces it. It keeps its waiting messages, and its secret unless another is given."""
     require_same_name(name, spec.name)
     return await ctx.services.destinations.put(ctx.caller, spec, ctx.site, replace=True)
+
+
+@router.patch("/destinations/{name}")
+async def change_destination(ctx: Admin, name: RuleName, change: DestinationChange) -> NewDestination:
+    """Changes its URL or its format. One that becomes a webhook gets a secret, unless it has had one."""
+    return await ctx.services.destinations.change(ctx.caller, name, change)
 
 
 @router.post("/destinations/{name}/test")

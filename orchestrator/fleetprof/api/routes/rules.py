@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from starlette.responses import Response
 
-from fleetprof.api.routes.context import Admin, Reader
+from fleetprof.api.routes.context import Admin, Reader, require_same_name
 from fleetprof.api.routes.lists import ListQuery, page_of
 from fleetprof.model.base import RuleName
 from fleetprof.model.records import Page
@@ -36,6 +36,13 @@ async def apply_rules(ctx: Admin, wanted: RuleSet) -> RuleChanges:
 async def get_rule(ctx: Reader, name: RuleName) -> Rule:
     """One rule, with its latest check and firing."""
     return await ctx.services.rules.named(ctx.caller, name)
+
+
+@router.put("/rules/{name}")
+async def replace_rule(ctx: Admin, name: RuleName, spec: RuleSpec) -> Rule:
+    """Creates or replaces it. It keeps its firings and its cooldowns."""
+    require_same_name(name, spec.name)
+    return await ctx.services.rules.replace(ctx.caller, spec)
 
 
 @router.patch("/rules/{name}")

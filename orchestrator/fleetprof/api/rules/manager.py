@@ -78,8 +78,13 @@ class RuleManager:
             raise FleetprofError(
                 ErrorCode.INVALID_REQUEST,
                 f"`name`: there is another rule named {spec.name} already.",
-                "Choose another name, or replace it with PUT /rules.",
+                "Choose another name, or replace that rule.",
             )
+        return await self.named(caller, spec.name)
+
+    async def replace(self, caller: Caller, spec: RuleSpec) -> Rule:
+        await self._check([spec])
+        await self._store.apply([spec], caller.name)
         return await self.named(caller, spec.name)
 
     async def switch(self, caller: Caller, name: str, enabled: bool) -> Rule:
@@ -125,6 +130,7 @@ class RuleManager:
         return Rule(
             **fields,
             description=str(stored.spec.condition if stored.spec else fields["condition"]["type"]),
+            derived=stored.spec.derived if stored.spec else [],
             updated_at=stored.updated,
             updated_by=stored.by,
             state=state,

@@ -6,7 +6,7 @@ import tomllib
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,16 +14,13 @@ from fleetprof.cli.inputs.decoding import decode
 from fleetprof.client.errors import invalid_request
 from fleetprof.common.text import format_bytes, printable, shorten
 from fleetprof.model.requests import Selector
-from fleetprof.model.rules import MAX_RULES, Condition, RuleCapture, RuleSpec
+from fleetprof.model.rules import CONDITIONS, MAX_RULES, RuleCapture, RuleSpec
 
 MAX_BYTES = 256 * 1024
 
 Path = Sequence[str | int]
 
 _MISTAKES_SHOWN = 5
-_CONDITIONS: dict[str, type[BaseModel]] = {
-    get_args(model.model_fields["type"].annotation)[0]: model for model in get_args(Condition)
-}
 _SECTIONS: dict[str, type[BaseModel]] = {"selector": Selector, "capture": RuleCapture}
 # The line number of a value that spans more lines than this may be reported wrongly.
 _LONGEST_VALUE_LINES = 40
@@ -134,14 +131,14 @@ def _explain(invalid: ValidationError) -> Iterator[tuple[Path, str]]:
         path, model = list(error["loc"]), RuleSpec
         known: type[BaseModel] = _SECTIONS.get(str(path[0]), model) if len(path) > 1 else model
         if path[:1] == ["condition"] and path[1:]:
-            known = _CONDITIONS[str(path.pop(1))]
+            known = CONDITIONS[str(path.pop(1))]
         name = _shown(".".join(map(str, path)))
         if error["type"] == "extra_forbidden":
             yield path, f"`{name}` is not known{_hint(str(path[-1]), known)}"
         elif error["type"] == "missing":
             yield path, f"`{name}` is missing"
         elif error["type"].startswith("union_tag"):
-            yield [*path, "type"], f"`condition.type` should be one of {', '.join(_CONDITIONS)}"
+            yield [*path, "type"], f"`condition.type` should be one of {', '.join(CONDITIONS)}"
         elif error["type"] in ("model_type", "model_attributes_type", "dict_type"):
             yield path, f"`{name}` should be a table, like {{ key = value }}"
         else:

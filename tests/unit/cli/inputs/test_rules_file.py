@@ -63,6 +63,7 @@ def test_the_example_and_the_manual_are_right():
     ("old", "new", "expected"),
     [
         ("keep = 3", "kep = 3", "line 9, rule hot: `kep` is not known (did you mean `keep`?)"),
+        ("keep = 3", 'cooldown = "400d"', "`cooldown`: should be at most 366 d"),
         ("keep = 3", "keep = 0", "line 9, rule hot: `keep`: should be greater than or equal to 1"),
         ("keep = 3", "keep = true", "line 9, rule hot: `keep`: should be a number"),
         ("keep = 3", "cooldown = 10m", "line 9, column 14: it is not TOML"),

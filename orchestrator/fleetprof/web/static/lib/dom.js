@@ -16,6 +16,9 @@ export const LABELS = {
   ...Object.fromEntries(Object.entries(OPTIONS).map(([name, { label }]) => [name, label])),
   fold_idle: "Hide threads that wait for work",
   app: "Your package, if installed",
+  max_per_hour: "Most firings an hour",
+  notify: "Notify",
+  map: "Map",
 };
 
 /** The label of an option, given as `fold_idle` or `--fold-idle`. */

@@ -8,10 +8,10 @@ const TOAST_SECONDS = 4;
 export const toasts = element("div", { class: "toasts", role: "status" });
 
 // Advice that only helps someone who calls the API.
-const API_ADVICE = /Correct the request\. \S+openapi\.json.*|, or replace it with PUT \/\w+/;
+const API_ADVICE = /Correct the request\. \S+openapi\.json.*/;
 
 export function problemBox({ code, detail, remedy: fullRemedy }, severity = "error") {
-  const remedy = fullRemedy?.replace(API_ADVICE, "");
+  const remedy = fullRemedy?.replace(API_ADVICE, "").replace("or replace that ", "or edit that ");
   return element(
     "div",
     { class: `problem ${severity}`, role: severity === "error" && "alert" },

@@ -26,7 +26,8 @@ export function reportInForm(error, form, errorSlot) {
       .replace('"nodes": ["*"]', "put * in `nodes`")
       .replace(/`([\w.]+)`/g, relabel)
       // A path to a whole part of the request, such as `condition.cpu`, adds nothing to the message after it.
-      .replace(/`(?:capture|condition)[\w.]*`: /g, "");
+      .replace(/`(?:capture|condition)[\w.]*`: /g, "")
+      .replace(/^Rule \S+: |\b(?:String|Value) (?=should)/g, "");
     for (const control of controls) control.ariaInvalid = wrong.has(control) ? "true" : null;
     for (const control of wrong) {
       control.addEventListener("input", () => (control.ariaInvalid = null), { once: true });

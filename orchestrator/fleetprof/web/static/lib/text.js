@@ -36,6 +36,13 @@ export function duration(seconds) {
   return `${seconds / SECONDS_PER_UNIT[unit]} ${unit}`;
 }
 
+/** Exact, for a size that a user chose. */
+export function size(bytes) {
+  const units = { GiB: 2 ** 30, GB: 1e9, MiB: 2 ** 20, MB: 1e6, B: 1 };
+  const unit = Object.keys(units).find((each) => bytes % units[each] === 0);
+  return `${bytes / units[unit]} ${unit}`;
+}
+
 export function delay(seconds) {
   if (seconds === null) return "–";
   if (Math.abs(seconds) >= 1) return `${seconds.toFixed(1)} s`;

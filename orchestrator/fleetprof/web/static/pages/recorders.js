@@ -1,46 +1,45 @@
 // The recorders page. A recorder has the agents keep the recent past of some processes.
 
 import { go, pageUrl, recordPath } from "../lib/address.js";
-import { call, getAllPages, randomKey, submit } from "../lib/api.js";
-import { button, div, element, fill, input, muted, prose, refill, slot } from "../lib/dom.js";
+import { call, get, getAllPages, randomKey, submit } from "../lib/api.js";
+import { div, element, fill, input, muted, prose, slot } from "../lib/dom.js";
 import { action, confirmed, emptyState, poll, problemBox } from "../lib/feedback.js";
-import { nameFields, reportInForm } from "../lib/forms.js";
+import { nameFields } from "../lib/forms.js";
 import { isInUse } from "../lib/interaction.js";
+import { NEW_RECORDER } from "../lib/tables.js";
 import { actions, card, facts, pageHead, when } from "../lib/widgets.js";
-import { duration, parseDuration, plural, selectorText } from "../lib/text.js";
-import { createNotifyField } from "./rules/destinations.js";
-import { createSelectorFields, fieldRow } from "./rules/selector-fields.js";
+import { duration, plural, selectorText } from "../lib/text.js";
+import { createEditableList } from "./rules/editable-list.js";
+import { changesBetween, createForm, fieldRow } from "./rules/form.js";
+import { createNotifyFields } from "./rules/notify-fields.js";
+import { createSelectorFields } from "./rules/selector-fields.js";
 
 const REFRESH_SECONDS = 3;
 const LOOK_BACK_SECONDS = 300;
 
 export async function showRecorders({ root, signal, service, setTitle }) {
-  const [errorSlot, editor] = [slot(), slot()];
-  const list = div("rules");
+  const errorSlot = slot();
+  const recorders = createEditableList("recorder", {
+    style: "rules",
+    card: (recorder, edit) => recorderCard(recorder, service, edit, load),
+    empty: () => whenEmpty(service),
+    async form(recorder, onClose) {
+      const names = (await getAllPages("destinations", {}, signal)).items.map((each) => each.name);
+      return createRecorderForm(recorder, names, onClose);
+    },
+    onSaved: load,
+  });
 
   async function load() {
-    const { items } = await getAllPages("recorders", {}, signal);
-    refill(list, items.length ? items.map((each) => recorderCard(each, service, load)) : whenEmpty(service));
+    recorders.show((await getAllPages("recorders", {}, signal)).items);
   }
 
-  async function close(created) {
-    fill(editor);
-    add.focus();
-    if (created) await load();
-  }
-
-  async function open() {
-    const names = (await getAllPages("destinations", {}, signal)).items.map((each) => each.name);
-    if (!editor.firstChild) fill(editor, createForm(names, close));
-    editor.querySelector("input").focus();
-  }
-
-  const add = action({ class: "primary" }, "New recorder", open);
   setTitle("Recorders");
   await load();
-  const head = pageHead("Recorders", muted("The recent past of processes"), service.isAdmin && actions(add));
-  fill(root, head, errorSlot, editor, list);
-  poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot }, () => isInUse(list) || load());
+  const add = service.isAdmin && actions(recorders.addButton({ class: "primary" }));
+  const head = pageHead("Recorders", muted("The recent past of processes"), add);
+  fill(root, head, errorSlot, recorders.editor, recorders.list);
+  poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot }, () => isInUse(recorders.list) || load());
 }
 
 function whenEmpty(service) {
@@ -52,7 +51,7 @@ function whenEmpty(service) {
   return div("fp-card", state);
 }
 
-function recorderCard({ name, selector, keep, notify, state, updated_at, updated_by }, service, reload) {
+function recorderCard({ name, selector, keep, notify, state, updated_at, updated_by }, service, edit, reload) {
   const last = Math.min(keep, LOOK_BACK_SECONDS);
   const lookBack = action({ "data-key": `look-${name}` }, `Show the last ${duration(last)}`, async () => {
     go(pageUrl(recordPath(await submit("batches", { kind: "cpu", selector, last }, randomKey()))));
@@ -72,7 +71,7 @@ function recorderCard({ name, selector, keep, notify, state, updated_at, updated
   return card(
     div("page-head", [
       element("h2", {}, name),
-      actions(mayLookBack && lookBack, element("a", deaths, "Show deaths"), service.isAdmin && remove),
+      actions(mayLookBack && lookBack, element("a", deaths, "Show deaths"), service.isAdmin && [edit, remove]),
     ]),
     state?.problem ? problemBox(state.problem, "warning") : null,
     facts({
@@ -91,34 +90,22 @@ function recordingText({ processes, nodes, rate }) {
   return `${plural(processes, "process")} on ${plural(nodes, "node")}, at ${rate.toFixed(0)} Hz`;
 }
 
-/** `destinations` are names. `onClose` receives whether a recorder was created. */
-function createForm(destinations, onClose) {
-  const notify = createNotifyField(destinations);
-  const name = input({ required: "", placeholder: "web" });
-  const keep = input({ required: "", value: "15m" });
-  const selector = createSelectorFields();
-  const errorSlot = slot();
-  nameFields({ name, keep, notify: notify.control });
+/** `recorder` is null for a new one. `destinations` are names. */
+function createRecorderForm(recorder, destinations, onClose) {
+  const notify = createNotifyFields(destinations, recorder?.notify);
+  const keep = input({ required: "", value: duration((recorder ?? NEW_RECORDER).keep) });
+  const selector = createSelectorFields(recorder?.selector);
+  nameFields({ keep });
+  const read = () => ({ keep: keep.value.trim(), selector: selector.value(), notify: notify.value() });
+  const atStart = recorder && read();
 
-  async function onsubmit(event) {
-    event.preventDefault();
-    try {
-      const body = { name: name.value.trim(), selector: selector.value(), notify: notify.value() };
-      await call("POST", "recorders", { body: { ...body, keep: parseDuration(keep.value, "Keep") } });
-      await onClose(true);
-    } catch (error) {
-      reportInForm(error, event.target, errorSlot);
-    }
+  async function save(name) {
+    if (!recorder) return call("POST", "recorders", { body: { name, ...read() } });
+    const path = `recorders/${encodeURIComponent(name)}`;
+    const { state, updated_at, updated_by, ...latest } = await get(path);
+    return call("PUT", path, { body: { ...latest, ...changesBetween(atStart, read()) } });
   }
 
-  return element("form", { class: "fp-card panel", "aria-label": "New recorder", onsubmit }, [
-    element("h2", {}, "New recorder"),
-    fieldRow({ Name: name, Keep: keep, Notify: notify.control }),
-    selector.root,
-    errorSlot,
-    actions(
-      element("button", { class: "primary" }, "Add the recorder"),
-      button({ onclick: () => onClose(false) }, "Cancel"),
-    ),
-  ]);
+  const rows = [selector.root, fieldRow({ Keep: keep }), notify.root];
+  return createForm("recorder", recorder, { example: "web", rows, save, onClose });
 }

@@ -2,7 +2,7 @@
 
 import { pageUrl, recordPath } from "../lib/address.js";
 import { call, getAllPages } from "../lib/api.js";
-import { div, element, fill, link, muted, prose, refill, slot } from "../lib/dom.js";
+import { div, element, fill, link, muted, prose, slot } from "../lib/dom.js";
 import { action, confirmed, emptyState, poll, problemBox } from "../lib/feedback.js";
 import { isInUse } from "../lib/interaction.js";
 import { describeService } from "../lib/session.js";
@@ -20,6 +20,7 @@ import {
   selectorText,
 } from "../lib/text.js";
 import { createDestinations } from "./rules/destinations.js";
+import { createEditableList } from "./rules/editable-list.js";
 import { createRuleForm } from "./rules/rule-form.js";
 
 const REFRESH_SECONDS = 5;
@@ -31,36 +32,34 @@ const READINGS = {
 };
 
 export async function showRules({ root, signal, service, setTitle }) {
-  const [errorSlot, editor] = [slot(), slot()];
-  const list = div("rules");
+  const errorSlot = slot();
   const destinations = createDestinations(service, signal);
+  const rules = createEditableList("rule", {
+    style: "rules",
+    card: (rule, edit) => ruleCard(rule, service, edit, load),
+    empty: () => whenEmpty(service),
+    async form(rule, onClose) {
+      const nodes = (await getAllPages("nodes", { status: "online" }, signal)).items;
+      return createRuleForm(rule, destinations.names, nodes, onClose);
+    },
+    onSaved: load,
+  });
 
   async function load() {
     const asked = [getAllPages("rules", {}, signal), describeService(signal), destinations.load()];
     const [{ items }, now] = await Promise.all(asked);
     if (now.captures_enabled !== service.captures_enabled) showAccount(now);
     service = now;
-    refill(list, items.length ? items.map((rule) => ruleCard(rule, service, load)) : whenEmpty(service));
+    rules.show(items);
   }
 
-  async function close(created) {
-    fill(editor);
-    add.focus();
-    if (created) await load();
-  }
-
-  async function open() {
-    const nodes = (await getAllPages("nodes", { status: "online" }, signal)).items;
-    if (!editor.firstChild) fill(editor, createRuleForm(destinations.names, nodes, close));
-    editor.querySelector("input").focus();
-  }
-
-  const add = action({ class: "primary" }, "New rule", open);
   setTitle("Rules");
   await load();
-  const head = pageHead("Rules", muted("Captures that start automatically"), service.isAdmin && actions(add));
-  fill(root, head, errorSlot, editor, list, destinations.root);
-  poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot }, () => isInUse(list) || isInUse(destinations.list) || load());
+  const add = service.isAdmin && actions(rules.addButton({ class: "primary" }));
+  const head = pageHead("Rules", muted("Captures that start automatically"), add);
+  fill(root, head, errorSlot, rules.editor, rules.list, destinations.root);
+  const isBusy = () => isInUse(rules.list) || isInUse(destinations.list);
+  poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot }, () => isBusy() || load());
 }
 
 function whenEmpty(service) {
@@ -73,7 +72,7 @@ function whenEmpty(service) {
   return div("fp-card", state);
 }
 
-function ruleCard(rule, service, reload) {
+function ruleCard(rule, service, edit, reload) {
   const { name, capture, state } = rule;
   const path = `rules/${encodeURIComponent(name)}`;
   const toggle = action({ "data-key": `switch-${name}` }, rule.enabled ? "Turn off" : "Turn on", () =>
@@ -93,12 +92,13 @@ function ruleCard(rule, service, reload) {
     typeof state?.matching === "number" && muted(` · ${plural(state.matching, "process")} now`);
   const cooldown = rule.cooldown ? ` · cooldown ${duration(rule.cooldown)}` : "";
   const span = capture.last ? `of the last ${duration(capture.last)}` : `for ${duration(capture.duration)}`;
-  const length = isUntimed(capture.kind) ? "" : ` ${span}`;
+  const dumps = capture.repeat > 1 ? `, ${capture.repeat} dumps` : "";
+  const length = isUntimed(capture.kind) ? dumps : ` ${span}`;
   return card(
     div("page-head", [
       element("h2", {}, name),
       rule.enabled ? status("ok", "on") : status("off"),
-      actions(element("a", captures, "Show captures"), service.isAdmin && [toggle, remove]),
+      actions(element("a", captures, "Show captures"), service.isAdmin && [edit, toggle, remove]),
     ]),
     state?.problem ? problemBox(state.problem, "warning") : null,
     facts({

@@ -1,52 +1,46 @@
 // The destinations on the rules page: where rules and recorders send their answers.
 
 import { call, getAllPages } from "../../lib/api.js";
-import { button, div, element, fill, input, muted, refill, select, slot } from "../../lib/dom.js";
+import { button, div, element, input, muted, select, slot } from "../../lib/dom.js";
 import { action, confirmed, problemBox } from "../../lib/feedback.js";
-import { nameFields, reportInForm } from "../../lib/forms.js";
+import { nameFields } from "../../lib/forms.js";
+import { NEW_DESTINATION } from "../../lib/tables.js";
 import { actions, card, facts, when } from "../../lib/widgets.js";
 import { printable } from "../../lib/text.js";
-import { fieldRow } from "./selector-fields.js";
+import { createEditableList } from "./editable-list.js";
+import { createForm, fieldRow } from "./form.js";
 
 const FORMATS = { slack: "Slack", webhook: "Signed webhook" };
 
 export function createDestinations(service, signal) {
-  const [editor, list] = [slot(), div("destinations")];
-  const add = button({ onclick: open }, "New destination");
-  const section = { root: null, list, names: [], load };
+  const secrets = slot();
+  const destinations = createEditableList("destination", {
+    style: "destinations",
+    card: (destination, edit) => destinationCard(destination, service, edit, load),
+    empty: () => muted("None yet. A destination gets the answers of rules and recorders, in chat or as a webhook."),
+    form: createDestinationForm,
+    onSaved(saved) {
+      if (saved.secret) secrets.append(secretCard(saved));
+      secrets.lastChild?.querySelector("button").focus();
+      return load();
+    },
+  });
+  const section = { root: null, list: destinations.list, names: [], load };
 
   async function load() {
     const { items } = await getAllPages("destinations", {}, signal);
     section.names = items.map((each) => each.name);
-    const none = muted("None yet. A destination gets the answers of rules and recorders, in chat or as a webhook.");
-    refill(list, items.length ? items.map((each) => destinationCard(each, service, load)) : none);
+    destinations.show(items);
   }
 
-  function open() {
-    if (!editor.querySelector("form")) fill(editor, createForm(close));
-    editor.querySelector("input").focus();
-  }
-
-  async function close(added) {
-    fill(editor, added?.secret && secretCard(added, () => close()));
-    add.focus();
-    if (added) await load();
-  }
-
-  const head = div("page-head", [element("h2", {}, "Destinations"), service.isAdmin && actions(add)]);
+  const add = service.isAdmin && actions(destinations.addButton({}));
+  const head = div("page-head", [element("h2", {}, "Destinations"), add]);
   const about = { class: "destinations-section", "aria-label": "Destinations" };
-  section.root = element("section", about, [head, editor, list]);
+  section.root = element("section", about, [head, secrets, destinations.editor, destinations.list]);
   return section;
 }
 
-/** The field of a rule's or a recorder's form. Its `value()` is a list of names. */
-export function createNotifyField(names) {
-  const control = select({}, { "": "Nobody", ...Object.fromEntries(names.map((name) => [name, name])) });
-  control.value = "";
-  return { control, value: () => (control.value ? [control.value] : []) };
-}
-
-function destinationCard({ name, format, host, state }, service, reload) {
+function destinationCard({ name, format, host, state }, service, edit, reload) {
   const path = `destinations/${encodeURIComponent(name)}`;
   const test = action({ "data-key": `test-${name}` }, "Send a test", () =>
     call("POST", `${path}/test`).finally(reload),
@@ -57,7 +51,7 @@ function destinationCard({ name, format, host, state }, service, reload) {
     }
   });
   return card(
-    div("page-head", [element("h3", {}, name), service.isAdmin && actions(test, remove)]),
+    div("page-head", [element("h3", {}, name), service.isAdmin && actions(edit, test, remove)]),
     state.problem ? problemBox(state.problem, "warning") : null,
     facts({
       Sends: `${FORMATS[format] ?? format} to ${printable(host)}`,
@@ -66,38 +60,41 @@ function destinationCard({ name, format, host, state }, service, reload) {
   );
 }
 
-function secretCard({ name, secret }, onClose) {
-  return card(
+function secretCard({ name, secret }) {
+  const node = card(
     element("p", {}, `This secret signs the messages to ${name}. It can't be shown again.`),
     element("p", {}, element("code", {}, secret)),
-    actions(button({ onclick: onClose }, "I have copied it")),
+    actions(button({ onclick: () => node.remove() }, "I have copied it")),
   );
+  return node;
 }
 
-/** `onClose` receives the destination, if one was added. */
-function createForm(onClose) {
-  const name = input({ required: "", placeholder: "oncall" });
-  const url = input({ required: "", placeholder: "https://hooks.slack.com/services/…" });
-  const format = select({}, FORMATS);
-  const errorSlot = slot();
-  nameFields({ name, url, format });
+function defaultFormat(url) {
+  const { format, formatByHost } = NEW_DESTINATION;
+  const host = URL.canParse(url) && new URL(url).hostname;
+  return Object.hasOwn(formatByHost, host) ? formatByHost[host] : format;
+}
 
-  async function onsubmit(event) {
-    event.preventDefault();
-    try {
-      const body = { name: name.value.trim(), url: url.value, format: format.value };
-      await onClose(await call("POST", "destinations", { body }));
-    } catch (error) {
-      reportInForm(error, event.target, errorSlot);
-    }
+/** `destination` is null for a new one. The page never has a stored URL, so an empty field keeps it. */
+function createDestinationForm(destination, onClose) {
+  const stored = destination ? `https://${destination.host}` : "";
+  let isPicked = Boolean(destination) && destination.format !== defaultFormat(stored);
+  const format = select({ onchange: () => (isPicked = true) }, FORMATS, destination?.format ?? defaultFormat(""));
+  const url = input({
+    required: !destination && "",
+    placeholder: destination ? "Unchanged" : "https://hooks.slack.com/services/…",
+    oninput: () => isPicked || (format.value = defaultFormat(url.value.trim() || stored)),
+  });
+  nameFields({ url, format });
+
+  function save(name) {
+    const body = { url: url.value.trim() || undefined, format: format.value };
+    return destination
+      ? call("PATCH", `destinations/${encodeURIComponent(name)}`, { body })
+      : call("POST", "destinations", { body: { name, ...body } });
   }
 
-  return element("form", { class: "fp-card panel", "aria-label": "New destination", onsubmit }, [
-    fieldRow({ Name: name, URL: url, Format: format }),
-    errorSlot,
-    actions(
-      element("button", { class: "primary" }, "Add the destination"),
-      button({ onclick: () => onClose() }, "Cancel"),
-    ),
-  ]);
+  const hint = destination && muted(`Its URL at ${printable(destination.host)} is a secret, and is not shown.`);
+  const rows = [fieldRow({ URL: url, Format: format }), hint];
+  return createForm("destination", destination, { example: "oncall", rows, save, onClose });
 }

@@ -1,104 +1,187 @@
-// The form for a new rule. Amounts go to the API as they are typed, such as 10m, 200MiB or 90%.
+// The form of a rule. Amounts go to the API as they are typed, such as 10m, 200MiB or 90%.
+// A field shows the API's default for the chosen condition, until it has a value of its own.
 
-import { call } from "../../lib/api.js";
-import { button, div, element, field, fill, input, prose, select, slot } from "../../lib/dom.js";
-import { nameFields, reportInForm } from "../../lib/forms.js";
+import { call, get } from "../../lib/api.js";
+import { LABELS, checkbox, div, element, field, fill, input, option, prose, select, slot } from "../../lib/dom.js";
+import { nameFields } from "../../lib/forms.js";
 import { refusalOf } from "../../lib/refusals.js";
-import { actions } from "../../lib/widgets.js";
-import { KIND_LABELS, isUntimed, parseDuration, parsePairs, plural } from "../../lib/text.js";
-import { createNotifyField } from "./destinations.js";
-import { createSelectorFields, fieldRow } from "./selector-fields.js";
+import { NEW_RULES, OPTIONS, SWITCHES } from "../../lib/tables.js";
+import { KIND_LABELS, duration, isUntimed, pairs, parsePairs, plural, size } from "../../lib/text.js";
+import { changesBetween, createForm } from "./form.js";
+import { createNotifyFields } from "./notify-fields.js";
+import { createSelectorFields } from "./selector-fields.js";
 
-// Each condition's name, and its fields' labels and default values. One with a placeholder takes pairs.
+const percent = (share) => `${Number((100 * share).toFixed(7))}%`;
+const pairsText = (mapping) => pairs(mapping).join(", ");
+const SAMPLE = ["Most processes", String, "all"];
+
+// Each field has its label, what shows its value as text and, if it may be empty, a placeholder.
 const CONDITIONS = {
-  cpu: ["CPU stays high", { above_cores: ["Above (cores)", "0.9"], for: ["For", "30s"] }],
-  rss_growth: ["Memory grows", { by_bytes: ["By", "200MiB"], within: ["Within", "10m"] }],
-  memory_limit: ["Memory nears its limit", { above_share: ["Above", "90%"] }],
-  stall: ["A thread is stuck", { for: ["For", "60s"] }],
+  cpu: ["CPU stays high", { above_cores: ["Above (cores)", String], for: ["For", duration] }],
+  rss_growth: [
+    "Memory grows",
+    { by_bytes: ["By", size], within: ["Within", duration], warm_up: ["Warm-up", duration] },
+  ],
+  memory_limit: ["Memory nears its limit", { above_share: ["Above", percent] }],
+  stall: ["A thread is stuck", { for: ["For", duration] }],
   alert: [
     "An alert fires",
-    { labels: ["Alert's labels", "", "alertname=HighLatency"], map: ["Map", "", "pod=k8s_pod, instance=node"] },
+    {
+      labels: ["Alert's labels", pairsText, "alertname=HighLatency"],
+      map: [LABELS.map, pairsText, "pod=k8s_pod, instance=node"],
+      sample: SAMPLE,
+    },
   ],
-  interval: ["On a schedule", { every: ["Every", "1h"] }],
+  interval: [
+    "On a schedule",
+    { every: ["Every", duration], jitter: ["Random delay", duration, "up to a tenth"], sample: SAMPLE },
+  ],
+};
+const CAPTURE = {
+  duration: ["Duration", duration],
+  last: [LABELS.last, duration],
+  repeat: [LABELS.repeat, String],
+  interval: [LABELS.interval, duration],
+};
+const LIMITS = {
+  cooldown: ["Cooldown", duration],
+  max_per_hour: [LABELS.max_per_hour, String, "automatic"],
+  keep: ["Results to keep", String],
 };
 
-/** `destinations` are names, and `nodes` are those online. `onClose` receives whether a rule was created. */
-export function createRuleForm(destinations, nodes, onClose) {
-  const notify = createNotifyField(destinations);
-  const name = input({ required: "", placeholder: "hot-web-workers" });
-  const selector = createSelectorFields();
-  const names = Object.fromEntries(Object.entries(CONDITIONS).map(([type, [label]]) => [type, label]));
-  const type = select({ onchange: showCondition }, names);
-  const kind = select({ onchange: showKind }, KIND_LABELS);
-  const [length, cooldown] = ["10s", "10m"].map((value) => input({ value, required: "" }));
-  const condition = div("fields", field("When", type));
-  const errorSlot = slot();
-  const refusal = slot();
-  let amounts;
-  nameFields({ name, kind, duration: length, cooldown, notify: notify.control });
+const mapValues = (object, change) =>
+  Object.fromEntries(Object.entries(object).map(([name, value]) => [name, change(value, name)]));
+const filterKeys = (object, test) => Object.fromEntries(Object.entries(object).filter(([name]) => test(name)));
+// A rule leaves out some of the options that it doesn't use.
+const CAPTURE_DEFAULTS = mapValues(OPTIONS, (each) => each.default);
+const fits = (name, kind) => !OPTIONS[name] || OPTIONS[name].kinds.includes(kind);
 
-  function showKind() {
-    length.disabled = isUntimed(kind.value);
-    const reasons = nodes.map((node) => refusalOf(node, kind.value)).filter(Boolean);
+/** A rule as it is sent: without its state, and without the values that the API derives from others. */
+function specOf({ state, description, updated_at, updated_by, derived, ...shown }) {
+  const spec = structuredClone(shown);
+  for (const [name, inner] of derived.map((path) => path.split("."))) {
+    delete (inner ? spec[name] : spec)[inner ?? name];
+  }
+  return spec;
+}
+
+/** A text field. `own` is its stored value, if that is not the default. */
+function createField(path, [label, toText, placeholder], own) {
+  let value = own;
+  let isEdited = false;
+  const box = input({ placeholder, required: !placeholder && "", oninput: () => (isEdited = true) });
+  const show = () => (box.value = value === undefined || value === null ? "" : toText(value));
+  const parse = (text) => (toText === pairsText ? parsePairs(text, label) : text);
+  nameFields({ [path]: box });
+  show();
+  return {
+    root: field(label, box),
+    follow(byDefault) {
+      if (isEdited || own !== undefined) return;
+      value = byDefault;
+      show();
+    },
+    value: () => (!isEdited ? value : box.value.trim() ? parse(box.value.trim()) : undefined),
+  };
+}
+
+const valuesOf = (fields) => mapValues(fields, (each) => each.value());
+const rootsOf = (fields) => Object.values(fields).map((each) => each.root);
+
+/** `rule` is null for a new one. `destinations` are names, and `nodes` are those online. */
+export function createRuleForm(rule, destinations, nodes, onClose) {
+  const stored = rule ? specOf(rule) : { condition: { type: "cpu" }, capture: {} };
+  const defaultsOf = (type) => {
+    const spec = specOf(NEW_RULES[type]);
+    return { ...spec, capture: { ...CAPTURE_DEFAULTS, ...spec.capture } };
+  };
+  const atFirst = defaultsOf(stored.condition.type);
+  const wasUsed = (name) => rule && fits(name, stored.capture.kind);
+  const storedCapture = filterKeys({ ...CAPTURE_DEFAULTS, ...stored.capture }, wasUsed);
+  const ownOf = (values, defaults, name) => (values[name] === defaults[name] ? undefined : values[name]);
+
+  const types = mapValues(CONDITIONS, ([label]) => label);
+  const type = select({ onchange: draw }, types, stored.condition.type);
+  let isKindPicked = ownOf(storedCapture, atFirst.capture, "kind") !== undefined;
+  const kind = select({ onchange: () => ((isKindPicked = true), draw()) }, KIND_LABELS, stored.capture.kind);
+  const conditions = mapValues(CONDITIONS, ([, fields], of) =>
+    mapValues(fields, (about, name) => {
+      const own = of === stored.condition.type ? stored.condition[name] : undefined;
+      return createField(name === "labels" ? "condition.labels" : name, about, own);
+    }),
+  );
+  const options = mapValues(CAPTURE, (about, name) =>
+    createField(name, about, ownOf(storedCapture, atFirst.capture, name)),
+  );
+  const limits = mapValues(LIMITS, (about, name) => createField(name, about, ownOf(stored, atFirst, name)));
+  const switches = Object.fromEntries(
+    SWITCHES.map((name) => [name, checkbox({ onchange: showRefusal }, Boolean(stored.capture[name]))]),
+  );
+  const selector = createSelectorFields(stored.selector);
+  const notify = createNotifyFields(destinations, stored.notify);
+  const [conditionRow, captureRow] = [div("fields", field("When", type)), div("fields", field("Capture", kind))];
+  const [switchRow, refusal] = [div("actions slot"), slot()];
+  nameFields({ kind });
+
+  const looksBack = () => Boolean(stored.capture.last) && fits("last", kind.value);
+  const isShown = (name) =>
+    name === "duration" ? !isUntimed(kind.value) && !looksBack() : name === "last" ? looksBack() : true;
+  const forKind = (fields) => filterKeys(fields, (name) => fits(name, kind.value));
+  const shownOptions = () => filterKeys(forKind(options), isShown);
+
+  function draw() {
+    const defaults = defaultsOf(type.value);
+    if (!isKindPicked) kind.value = defaults.capture.kind;
+    const groups = [
+      [conditions[type.value], defaults.condition],
+      [options, defaults.capture],
+      [limits, defaults],
+    ];
+    for (const [fields, values] of groups) {
+      for (const name in fields) fields[name].follow(values[name]);
+    }
+    fillAfterFirst(conditionRow, rootsOf(conditions[type.value]));
+    fillAfterFirst(captureRow, rootsOf(shownOptions()));
+    fill(switchRow, Object.values(mapValues(forKind(switches), (box, name) => option(box, LABELS[name]))));
+    showRefusal();
+  }
+
+  function showRefusal() {
+    const used = Object.keys(forKind(switches)).filter((name) => switches[name].checked);
+    const reasons = nodes.map((node) => refusalOf(node, kind.value, used)).filter(Boolean);
     const text = `It will fail on ${reasons.length} of ${plural(nodes.length, "node")}. ${reasons[0]}`;
     fill(refusal, reasons.length > 0 && element("p", { class: "caution" }, prose(text)));
   }
 
-  function showCondition() {
-    cooldown.disabled = type.value === "interval";
-    if (type.value === "stall") kind.value = "stacks";
-    if (["rss_growth", "memory_limit"].includes(type.value)) kind.value = "heap";
-    showKind();
-    const fields = Object.entries(CONDITIONS[type.value][1]);
-    amounts = fields.map(([key, [label, value, placeholder]]) => {
-      const box = input(placeholder ? { placeholder } : { value, required: "" });
-      nameFields({ [key === "labels" ? "condition.labels" : key]: box });
-      const pairs = () => (box.value.trim() ? parsePairs(box.value, label) : undefined);
-      return [key, box, placeholder ? pairs : () => box.value.trim()];
-    });
-    while (condition.children.length > 1) condition.lastChild.remove();
-    condition.append(...fields.map(([, [label]], index) => field(label, amounts[index][1])));
+  const read = () => ({
+    selector: type.value === "alert" && selector.isEmpty() ? undefined : selector.value(),
+    notify: notify.value(),
+    condition: { type: type.value, ...valuesOf(conditions[type.value]) },
+    capture: {
+      // The options that the form doesn't show stay, if the kind takes them.
+      ...forKind(stored.capture),
+      ...mapValues(forKind(switches), (box) => box.checked),
+      ...valuesOf(shownOptions()),
+      kind: kind.value,
+    },
+    ...valuesOf(limits),
+  });
+
+  async function save(name) {
+    if (!rule) return call("POST", "rules", { body: { name, ...read() } });
+    const path = `rules/${encodeURIComponent(name)}`;
+    return call("PUT", path, { body: { ...specOf(await get(path)), ...changesBetween(atStart, read()) } });
   }
 
-  function rule() {
-    return {
-      name: name.value.trim(),
-      selector: type.value === "alert" && selector.isEmpty() ? undefined : selector.value(),
-      notify: notify.value(),
-      condition: {
-        type: type.value,
-        ...Object.fromEntries(amounts.map(([key, , read]) => [key, read()])),
-      },
-      capture: {
-        kind: kind.value,
-        ...(!length.disabled && { duration: parseDuration(length.value, "Duration") }),
-      },
-      ...(!cooldown.disabled && { cooldown: parseDuration(cooldown.value, "Cooldown") }),
-    };
-  }
+  draw();
+  const atStart = rule && read();
+  const limitRow = div("fields", rootsOf(limits));
+  const rows = [selector.root, conditionRow, captureRow, switchRow, refusal, limitRow, notify.root];
+  return createForm("rule", rule, { example: "hot-web-workers", rows, save, onClose });
+}
 
-  async function onsubmit(event) {
-    event.preventDefault();
-    try {
-      await call("POST", "rules", { body: rule() });
-      await onClose(true);
-    } catch (error) {
-      reportInForm(error, event.target, errorSlot);
-    }
-  }
-
-  showCondition();
-  return element("form", { class: "fp-card panel", "aria-label": "New rule", onsubmit }, [
-    element("h2", {}, "New rule"),
-    fieldRow({ Name: name }),
-    selector.root,
-    condition,
-    fieldRow({ Capture: kind, Duration: length, Cooldown: cooldown, Notify: notify.control }),
-    refusal,
-    errorSlot,
-    actions(
-      element("button", { class: "primary" }, "Add the rule"),
-      button({ onclick: () => onClose(false) }, "Cancel"),
-    ),
-  ]);
+/** The first field stays in the document, so that it keeps the focus. */
+function fillAfterFirst(row, fields) {
+  while (row.children.length > 1) row.lastChild.remove();
+  row.append(...fields);
 }

@@ -1,29 +1,25 @@
 // The fields of a selector, for the forms of rules and recorders.
 
-import { div, field, input } from "../../lib/dom.js";
+import { input } from "../../lib/dom.js";
 import { nameFields } from "../../lib/forms.js";
-import { parsePairs } from "../../lib/text.js";
+import { pairs, parsePairs } from "../../lib/text.js";
+import { fieldRow } from "./form.js";
 
-/** `fields` is `{label: control}`. */
-export function fieldRow(fields) {
-  return div(
-    "fields",
-    Object.entries(fields).map(([label, control]) => field(label, control)),
-  );
-}
-
-export function createSelectorFields() {
-  const [match, labels, nodes] = ["gunicorn", "env=prod", "web-*"].map((placeholder) =>
-    input({ placeholder }),
-  );
+export function createSelectorFields(initial = { match: null, labels: {}, nodes: [] }) {
+  const match = input({ placeholder: "gunicorn", value: initial.match });
+  const labels = input({ placeholder: "env=prod", value: pairs(initial.labels).join(", ") });
+  const nodes = input({ placeholder: "web-*", value: initial.nodes.join(", ") });
   nameFields({ "selector match": match, "selector labels": labels, "selector nodes": nodes });
+  // Not every value survives being shown as text, such as a match that ends with a space.
+  const shown = new Map([match, labels, nodes].map((box) => [box, box.value]));
+  const isEdited = (box) => box.value !== shown.get(box);
   return {
     root: fieldRow({ "Command contains": match, Labels: labels, Nodes: nodes }),
     isEmpty: () => [match, labels, nodes].every((box) => !box.value.trim()),
     value: () => ({
-      match: match.value.trim() || null,
-      labels: parsePairs(labels.value, "Labels"),
-      nodes: nodes.value.split(/[\s,]+/).filter(Boolean),
+      match: isEdited(match) ? match.value.trim() || null : initial.match,
+      labels: isEdited(labels) ? parsePairs(labels.value, "Labels") : initial.labels,
+      nodes: isEdited(nodes) ? nodes.value.split(/[\s,]+/).filter(Boolean) : initial.nodes,
     }),
   };
 }
