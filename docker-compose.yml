@@ -104,7 +104,9 @@ services:
       FLEETPROF_HOST: 0.0.0.0
       FLEETPROF_PORT: "8471"
       FLEETPROF_INSECURE: "true"
-    volumes: ["agent-tmp:/tmp"]
+      # Recordings are kept here across a restart.
+      FLEETPROF_STATE_DIR: /var/lib/fleetprof-agent
+    volumes: ["agent-tmp:/tmp", "agent-state:/var/lib/fleetprof-agent"]
     # After this period Docker kills every process in the container, and killing gdb can kill its target.
     # For the same reason, don't give this container a memory limit.
     stop_grace_period: 3m
@@ -120,3 +122,4 @@ services:
 volumes:
   redis:
   agent-tmp:
+  agent-state:

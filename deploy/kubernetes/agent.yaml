@@ -43,6 +43,7 @@ spec:
             - {name: FLEETPROF_TLS_CERT, value: /run/tls/tls.crt}
             - {name: FLEETPROF_TLS_KEY, value: /run/tls/tls.key}
             - {name: FLEETPROF_LOG_FORMAT, value: json}
+            - {name: FLEETPROF_STATE_DIR, value: /var/lib/fleetprof-agent}
           ports:
             - {name: grpc, containerPort: 8471}
           readinessProbe:
@@ -63,6 +64,7 @@ spec:
             seLinuxOptions: {type: spc_t}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: state, mountPath: /var/lib/fleetprof-agent}
             - {name: ca, mountPath: /run/ca, readOnly: true}
             - {name: tls, mountPath: /run/tls, readOnly: true}
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
@@ -70,6 +72,8 @@ spec:
             - {name: containers, mountPath: /var/log/containers, readOnly: true}
       volumes:
         - {name: tmp, emptyDir: {}}
+        # Recordings are kept here across an upgrade, which replaces the pod and its emptyDir.
+        - {name: state, hostPath: {path: /var/lib/fleetprof-agent, type: DirectoryOrCreate}}
         - {name: ca, configMap: {name: fleetprof-ca}}
         - {name: tls, secret: {secretName: fleetprof-agent-tls}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup}}

@@ -178,6 +178,23 @@ def test_all_deployments_give_the_agent_the_same_capabilities():
         assert set(in_pod(pod)) == set(compose) == {name.removeprefix("CAP_") for name in unit}
 
 
+def test_all_deployments_give_the_agent_a_state_folder_that_outlives_it():
+    folder = "/var/lib/fleetprof-agent"
+    unit = deployments.unit_settings("fleetprof-agent.service")
+    assert f"FLEETPROF_STATE_DIR={folder}" in unit["Environment"]
+    assert unit["StateDirectory"] == [folder.removeprefix("/var/lib/")]
+
+    service = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["agent"]
+    assert service["environment"]["FLEETPROF_STATE_DIR"] == folder
+    assert f"agent-state:{folder}" in service["volumes"]
+
+    (daemon_set,) = (item for item in deployments.manifests()[1] if item["kind"] == "DaemonSet")
+    pod = daemon_set["spec"]["template"]["spec"]
+    assert {"name": "FLEETPROF_STATE_DIR", "value": folder} in pod["containers"][0]["env"]
+    assert {"name": "state", "mountPath": folder} in pod["containers"][0]["volumeMounts"]
+    assert {"name": "state", "hostPath": {"path": folder, "type": "DirectoryOrCreate"}} in pod["volumes"]
+
+
 def test_the_unit_signals_only_the_agent():
     unit = deployments.unit_settings("fleetprof-agent.service")
     assert (unit["KillMode"], unit["OOMPolicy"]) == (["process"], ["continue"])

@@ -89,7 +89,9 @@ class Service:
     def start_agent(self, node_id, *flags, prefix=(), token=AGENT_TOKEN, wait=True):
         argv = [script("fleetprof-agent"), "--url", self.url, "--token", token, "--node-id", node_id, *flags]
         earlier = (self.node(node_id) or {}).get("instance") if node_id in self.agents else None
-        self.agents[node_id] = self.spawn(node_id, [*prefix, *argv])
+        self.agents[node_id] = self.spawn(
+            node_id, [*prefix, *argv], env={"FLEETPROF_STATE_DIR": self.folder / "state"}
+        )
         if wait:
             wait_for(
                 lambda: (self.node(node_id) or {}).get("instance") not in (None, earlier),

@@ -105,4 +105,6 @@ class RecordingStatus(BaseModel):
 
     recorders: Annotated[dict[Name, RecorderStatus], few_items(1000)] = {}
     memory_bytes: int = 0
+    # Why the recordings can't be written to disk.
+    not_saved: _Detail = ""
     exits: Annotated[list[ReportedExit], Field(max_length=MAX_REPORTED_EXITS, fail_fast=True)] = []

@@ -42,6 +42,11 @@ class Spec(BaseModel):
     def kind(self) -> Kind:
         return cast(Kind, self.options["kind"])
 
+    @property
+    def looks_back(self) -> bool:
+        """It then reads only a recording, which the node's next agent has too."""
+        return bool(self.options.get("last") or self.options.get("since"))
+
 
 class Resolution(BaseModel):
     """The outcome of resolving a batch's members. Written once."""

@@ -67,6 +67,7 @@ async def _serve(settings: AgentSettings) -> None:
     add_ReporterServiceServicer_to_server(reporter, server)
     port = _listen(server, settings)
     node.runner.start()
+    reporter.flight.restore()
     await server.start()
     log.info("listening on %s", join_address(settings.host, port))
 
@@ -78,12 +79,12 @@ async def _serve(settings: AgentSettings) -> None:
     try:
         await stop.wait()
         probing.cancel()
-        recording.cancel()
         beating.cancel()
         with suppress(asyncio.CancelledError):
             await beating
     finally:
-        await asyncio.gather(heartbeat.sign_off(), reporter.shut_down())
+        reporter.flight.stop()
+        await asyncio.gather(heartbeat.sign_off(), reporter.shut_down(), recording)
         deadline = time.monotonic() + _HAND_OVER_SECONDS
         while reporter.ledger.unclaimed() and time.monotonic() < deadline:
             await asyncio.sleep(0.02)

@@ -79,6 +79,10 @@ class AgentSettings(ListenerSettings):
     recording_memory_bytes: int = Field(
         40 * 2**20, ge=2**16, description="The memory that all recording may hold together."
     )
+    state_dir: Path = Field(
+        default_factory=lambda: data_dir() / "agent",
+        description="Where recordings are kept across a restart. Default: in the data folder.",
+    )
     sampler: Literal["builtin", "py-spy"] = Field(
         "builtin",
         description="`builtin` uses py-spy only for what it can't read. `py-spy` always uses py-spy.",

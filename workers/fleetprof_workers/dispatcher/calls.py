@@ -105,7 +105,7 @@ class Calls:
         if not is_bound:
             call.failing_since = call.claimed_at
             return
-        if record.instance != endpoint.instance:
+        if record.instance != endpoint.instance and not record.spec.looks_back:
             detail = f"The agent of node {record.node} restarted after this capture was sent, so it is lost."
             raise FleetprofError(ErrorCode.AGENT_RESTARTED, detail)
         request = messages.request_for(capture)

@@ -29,7 +29,7 @@ def request_for(capture: LeasedCapture) -> pb.GetProfilingStatsRequest:
             duration=round(spec.options["duration"]),
             duration_seconds=spec.options["duration"],
             profiling_id=record.id,
-            agent_instance=record.instance or "",
+            agent_instance="" if spec.looks_back else record.instance or "",
             process_key=spec.process_key or "",
             age_seconds=capture.age_seconds,
             in_batch=record.batch is not None,

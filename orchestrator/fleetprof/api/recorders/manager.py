@@ -96,6 +96,13 @@ def state_of(name: str, selector: Selector, nodes: Sequence[KnownNode]) -> Recor
                 f"The slowest is pid {status.slowest_pid}, at {status.slowest_rate:g} Hz.",
                 remedy=f"Record fewer processes, or raise {_BUDGET_FLAGS[status.limited_by]}.",
             )
+        elif recording.not_saved and not state.problem:
+            state.problem = Problem(
+                code=ErrorCode.NOT_RECORDED,
+                detail=f"The recordings on node {node.node_id} won't survive a restart of its agent, which "
+                f"can't write them to disk: {recording.not_saved}.",
+                remedy="Give that agent a --state-dir that it can write.",
+            )
     if candidates and not any(node.registration.recording for node in candidates):
         state.problem = not_allowed("No node that it selects allows recording.")
     return state

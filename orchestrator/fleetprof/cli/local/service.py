@@ -101,7 +101,8 @@ class LocalService:
         worker = partial(self._part, "worker", "fleetprof_workers.dispatcher", redis_url=redis.url)
         self._launch([api, *(worker() for _ in range(self.workers))])
         if self.agent:
-            settings = {"url": local_url, "token": folder.agent_token, **self.agent_settings}
+            settings = {"url": local_url, "token": folder.agent_token, "state_dir": folder.path / "agent"}
+            settings |= self.agent_settings
             self._launch([self._part("agent", "fleetprof_workers.agent", **settings)])
         with InternalClient(self.address, timeout=1, retry_for=0) as client:
             self._wait_until(lambda: self._is_ready(client, began), lambda: "")

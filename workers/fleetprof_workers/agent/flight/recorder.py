@@ -6,7 +6,6 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import cache, partial
 
 from fleetprof.common.errors import FleetprofError
@@ -22,6 +21,7 @@ from fleetprof.model.selection import selects
 from fleetprof.profile.model import Exit
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.flight import deaths
+from fleetprof_workers.agent.flight.archive import Archive, State
 from fleetprof_workers.agent.flight.budget import Budget
 from fleetprof_workers.agent.flight.exit_watch import ExitWatch, OomKills, is_dying, oom_kills_since
 from fleetprof_workers.agent.flight.history import History
@@ -30,6 +30,7 @@ from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.labels import with_node_labels
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Failure, FlightPlan, FlightReport
+from fleetprof_workers.agent.samplers.builtin.timeline import wall_time
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.supervised.runner import first_of
 
@@ -43,6 +44,7 @@ _RETRY_SECONDS = 60.0
 # How much of a recording is read to tell where its process had stayed.
 _EXAMINED_SECONDS = 60.0
 _CATCH_UP_SECONDS, _ASK_SECONDS = 2.0, 0.03
+_LAST_TICK_SECONDS = 0.2
 # How long last words wait for an API, and then for a worker.
 _HOLD_SECONDS, _COLLECT_SECONDS = 86400.0, 900.0
 
@@ -57,6 +59,11 @@ def _count_recorded(status: RecorderStatus, history: History) -> None:
         status.slowed += 1
 
 
+def _has_ended(history: History) -> bool:
+    """Its key tells it from a process of a later boot that has the same pid and start time."""
+    return not history.target.is_alive() or str(history.target.key) != history.process_key
+
+
 class FlightRecorder:
     def __init__(self, settings: AgentSettings, scan: Callable[[], Awaitable[pb.ListProcessesReply]]) -> None:
         self.settings, self._scan = settings, scan
@@ -68,6 +75,33 @@ class FlightRecorder:
         self._link = Link(self._take_report, self._renumber_all)
         self._budget, self._pending = Budget(settings), deaths.PendingExits()
         self._has_changed = asyncio.Event()
+        self._archive = Archive(
+            settings, lambda: State(self._assigned, self._pending.exits, self.histories())
+        )
+        self._is_stopping = False
+
+    def restore(self) -> None:
+        """Takes over from the last agent. Call it before any request can come."""
+        if not (state := self._archive.load(self._readmit)):
+            return
+        self._assigned, self._pending.exits = state.assigned, list(state.pending)
+        for history in state.histories:
+            if history.exit or self._readmit(history) or _has_ended(history):
+                self._histories[history.process_key] = history
+        for history in self._histories.values():
+            if history.exit:
+                continue
+            if _has_ended(history):
+                ended = Exit(time=wall_time(history.ring.until), unwatched=True)
+                self._on_exit(history, ended, history.ring.until)
+            else:
+                self._watch(history)
+        self._budget.enforce(self._histories.values())
+
+    def stop(self) -> None:
+        """`run` then saves the recordings, and returns."""
+        self._is_stopping = True
+        self._has_changed.set()
 
     def assign(self, assigned: Assignments) -> None:
         """The API's answer to a heartbeat. It holds until the next, however long that takes."""
@@ -78,6 +112,9 @@ class FlightRecorder:
         if (assigned.recorders, assigned.paused) != (self._assigned.recorders, self._assigned.paused):
             self._pending.keep_only({recorder.name for recorder in assigned.recorders})
             self._has_changed.set()
+            self._archive.save_soon(everything=True)
+        elif assigned.stored_exits:
+            self._archive.save_soon()
         self._assigned = assigned
 
     def status(self) -> RecordingStatus:
@@ -95,7 +132,9 @@ class FlightRecorder:
         return RecordingStatus(
             recorders=by_name,
             memory_bytes=self._budget.used_bytes,
-            exits=list(self._pending.exits),
+            # A worker couldn't collect them from an agent that is stopping. The next agent reports them.
+            exits=[] if self._is_stopping else list(self._pending.exits),
+            not_saved=self._archive.problem,
         )
 
     def get(self, process_key: str) -> History | None:
@@ -118,8 +157,9 @@ class FlightRecorder:
             await asyncio.shield(history.examination)
 
     async def run(self) -> None:
+        saving = asyncio.create_task(self._archive.run())
         try:
-            while True:
+            while not self._is_stopping:
                 self._has_changed.clear()
                 try:
                     if self._assigned.recorders or self._histories:
@@ -127,7 +167,14 @@ class FlightRecorder:
                 except Exception:
                     log.exception("unexpected error in the flight recorder")
                 await first_of(self._has_changed, timeout=_SCAN_SECONDS)
+            now = time.monotonic()
+            await asyncio.gather(
+                *(self.catch_up(history, now - _LAST_TICK_SECONDS) for history in self.histories())
+            )
+            self._archive.close()
+            await saving
         finally:
+            saving.cancel()
             self._link.close()
 
     async def _update(self) -> None:
@@ -175,10 +222,17 @@ class FlightRecorder:
         target = history.target
         labels = with_node_labels(target.labels, self.settings.labels)
         if not history.exit and (process.command, dict(process.labels)) != (target.command, labels):
-            with suppress(FleetprofError):
-                now = checks.admit(self.settings, target.pid, process_key=history.process_key)
-                if not is_dying(now):
-                    history.target, now.python = now, target.python
+            self._readmit(history)
+
+    def _readmit(self, history: History) -> bool:
+        """Whether it still runs and passes the checks. If so, what is known of it is renewed."""
+        try:
+            target = checks.admit(self.settings, history.target.pid, process_key=history.process_key)
+        except FleetprofError:
+            return False
+        if not is_dying(target):
+            history.target, target.python = target, history.target.python
+        return True
 
     def _follow_if_due(self, history: History) -> None:
         if self._assigned.paused or history.exit:
@@ -187,14 +241,9 @@ class FlightRecorder:
             if len(self._followed) >= MAX_PROCESSES:
                 history.obstacle = f"is past the limit of {MAX_PROCESSES} recorded processes on a node"
                 return
-            if history.probe or history.obstacle:
-                # It may run another program by now, which has to pass the checks too.
-                try:
-                    history.target = checks.admit(
-                        self.settings, history.target.pid, process_key=history.process_key
-                    )
-                except FleetprofError:
-                    return
+            # It may run another program by now, which has to pass the checks too.
+            if (history.probe or history.obstacle) and not self._readmit(history):
+                return
             history.serial = next(self._serials)
             self._followed[history.serial] = history
 
@@ -248,9 +297,12 @@ class FlightRecorder:
         if failure["failure"] in ("unknown", "refused"):
             history.obstacle, history.retry_at = failure["detail"], time.monotonic() + _RETRY_SECONDS
 
-    def _on_exit(self, history: History, ended: Exit) -> None:
-        history.exit, history.ended_at, history.exit_watch = ended, time.monotonic(), None
+    def _on_exit(self, history: History, ended: Exit, at: float | None = None) -> None:
+        history.exit, history.ended_at, history.exit_watch = ended, at or time.monotonic(), None
         kills = oom_kills_since(history.oom_counts) if deaths.may_be_oom_kill(ended) else None
+        # Over the whole time without an agent, the node's count says nothing of one process.
+        if kills and ended.unwatched and kills.counter == cgroups.NODE_OOM_COUNTER:
+            kills = None
         history.examination = asyncio.create_task(self._examine(history, kills))
 
     async def _examine(self, history: History, kills: OomKills | None) -> None:
@@ -277,3 +329,4 @@ class FlightRecorder:
                 )
                 if not recorder.for_stalls and self._pending.add(reported):
                     history.held_until = ended_at + _HOLD_SECONDS
+                    self._archive.save_soon()

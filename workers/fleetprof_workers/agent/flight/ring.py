@@ -11,6 +11,7 @@ from fleetprof_workers.agent.samplers.builtin.reader.messages import Progress
 
 # What Python needs for a chunk or a line, besides its bytes.
 _OVERHEAD_BYTES = 200
+_TIMES = ("since", "until", "seen_at", "seen_until")
 _compressor = zstandard.ZstdCompressor()
 
 
@@ -20,18 +21,30 @@ class Chunk(NamedTuple):
     since: float
     until: float
     data: bytes
+    # What the times in `data` lack, if they are from before a reboot.
+    shift: float = 0.0
+
+    def shifted(self, seconds: float) -> "Chunk":
+        return Chunk(self.since + seconds, self.until + seconds, self.data, self.shift + seconds)
 
     def messages(self) -> Iterator[Progress]:
-        return map(json.loads, zstandard.decompress(self.data).splitlines())
+        for progress in map(json.loads, zstandard.decompress(self.data).splitlines()):
+            for part in (progress, *progress["threads"]) if self.shift else ():
+                part |= {name: part[name] + self.shift for name in _TIMES if name in part}
+            yield progress
 
 
 class Ring:
-    def __init__(self) -> None:
-        self._chunks: deque[Chunk] = deque()
+    def __init__(self, chunks: Sequence[Chunk] = ()) -> None:
+        self._chunks = deque(chunks)
         self._lines: list[bytes] = []
         self._lines_since = 0.0
-        self.until = 0.0
-        self.size = 0
+        self.until = chunks[-1].until if chunks else 0.0
+        self.size = sum(len(chunk.data) + _OVERHEAD_BYTES for chunk in chunks)
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return [*self._chunks, *([self._open_chunk()] if self._lines else [])]
 
     @property
     def since(self) -> float | None:

@@ -59,9 +59,11 @@ async def handle_capture(
     capture = None
     packed = b""
     try:
-        if stop.is_set() or shutting_down.is_set():
-            raise Stopped
         options = _options(request)
+        # The past takes only a moment, and a death's record is asked for only once.
+        is_last_chance = options.looks_back and shutting_down.is_set()
+        if (stop.is_set() or shutting_down.is_set()) and not is_last_chance:
+            raise Stopped
         window = window_of(options, request.age_seconds) if options.looks_back else None
         history = window and find_history(flight, request.pid, request.process_key, window)
         capture = _prepare(node, request, options, stop, history.target if history else None)

@@ -43,7 +43,7 @@ def assemble(capture: Capture, sampled: list[Sampled]) -> None:
             if (waits_in := _waiting_stack(capture, thread)) is not None
         ]
         # The pid of a process that ended long ago may be another's by now.
-        if process.exit is None:
+        if process.exit is None and (watch or recorder.target.is_alive()):
             mark_lock_waits(capture, recorder.target, process, waits)
             source_text.add(process)
         if sources:

@@ -1,0 +1,123 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from fleetprof.model.recorders import MAX_REPORTED_EXITS, ReportedExit
+from fleetprof.profile.model import Exit, Process, Profile
+from fleetprof.profile.summary.summarize import summarize
+from fleetprof_workers.agent.flight import deaths
+from fleetprof_workers.agent.flight.exit_watch import OomKills, oom_kills_since
+from fleetprof_workers.agent.flight.history import History
+from fleetprof_workers.agent.flight.ring import Ring
+from fleetprof_workers.agent.linux import cgroups
+from fleetprof_workers.agent.process.target import Target
+from support.flight_messages import Messages
+
+NOW, TARGET = datetime.now(UTC), Target(2**31 - 1, 0, 0, ["python", "job.py"], None)
+MAIN = [("<module>", "/app/job.py", 90), ("main", "/app/job.py", 80)]
+REPORT, OTHER = [*MAIN, ("report", "/app/job.py", 7)], [*MAIN, ("other", "/app/job.py", 20)]
+IDLE = [*MAIN, ("Queue.get", "/usr/lib/python3.12/queue.py", 171)]
+TRACEBACK = [("print_exception", "/usr/lib/python3.12/traceback.py", 9)]
+
+
+def finding(stacks, cpu_seconds=0.0, labels=None, **ended):
+    """Of a process that had one stack each second, and was last seen 40 ms before its end."""
+    ring, messages = Ring(), Messages()
+    for second, stack in enumerate(stacks):
+        progress = messages.at(second, stack, restarts=not second)
+        progress["threads"][0] |= {"cpu_seconds": cpu_seconds, "name": "MainThread"}
+        ring.add(progress)
+    exit = deaths.examined(Exit(time=NOW, **ended), len(stacks) + 0.04, TARGET, ring.chunks)
+    process = Process(pid=7, exit=exit, labels=labels or {})
+    return summarize(Profile(kind="wall", unit="seconds", processes=[process])).findings[0]
+
+
+@pytest.mark.parametrize(
+    ("stacks", "ended", "said", "certainty"),
+    [
+        (
+            [REPORT] * 6,
+            {"signal": "SIGSEGV"},
+            "last seen in report (/app/job.py:7), 40 ms before it died. Wh",
+            "",
+        ),
+        (
+            [REPORT] * 6,
+            {"signal": "SIGKILL"},
+            "while it was in report (/app/job.py:7). It had been",
+            "likely",
+        ),
+        ([OTHER, REPORT], {"signal": "SIGKILL"}, "SIGKILL. It was last seen in report", ""),
+        ([REPORT] * 6, {"oom_killed": True}, "before it died, after at least 5 s there.", "likely"),
+        ([REPORT, TRACEBACK], {"code": 1}, "last seen in report (/app/job.py:7), 1 s before it died.", ""),
+        ([REPORT, IDLE], {"signal": "SIGKILL"}, "last seen waiting for work, 40 ms before it died.", ""),
+    ],
+)
+def test_a_place_is_claimed_only_after_a_stay_and_a_kill(stacks, ended, said, certainty):
+    found = finding(stacks, **ended)
+
+    assert said in found.detail
+    assert (found.fault, found.certainty) == (True, certainty or "certain")
+
+
+@pytest.mark.parametrize(
+    ("stacks", "cpu_seconds", "ended", "is_death"),
+    [
+        ([REPORT] * 8, 0, {"signal": "SIGTERM"}, True),
+        ([REPORT] * 8, 1, {"signal": "SIGTERM"}, True),
+        ([REPORT] * 8 + [OTHER], 0, {"code": 143}, True),
+        # A loop that sleeps and wakes at one line.
+        ([REPORT] * 8, 0.001, {"signal": "SIGTERM"}, False),
+        ([REPORT] * 8 + [OTHER], 0, {"signal": "SIGTERM"}, False),
+        ([IDLE] * 8, 0, {"signal": "SIGTERM"}, False),
+        ([REPORT] * 40, 0, {"code": 0}, False),
+        ([REPORT] * 8, 0, {}, False),
+        ([REPORT] * 40, 0, {}, True),
+    ],
+)
+def test_a_quiet_end_is_a_death_only_in_stuck_work(stacks, cpu_seconds, ended, is_death):
+    assert finding(stacks, cpu_seconds, **ended).fault == is_death
+
+
+def test_the_rank_and_the_role_are_named():
+    found = finding([REPORT], labels={"rank": "3", "role": "dataloader-worker"}, code=1)
+
+    assert found.detail.startswith("Pid 7 (dataloader-worker of rank 3) exited with code 1.")
+
+
+def test_the_pods_cgroup_counts_once_the_containers_has_gone(tmp_path):
+    pod, container = tmp_path / "pod", tmp_path / "pod" / "app"
+    container.mkdir(parents=True)
+    for folder in (pod, container):
+        (folder / "memory.events").write_text("oom 9\noom_kill 2\n")
+    paths = cgroups.oom_counters("0::/pod/app\n", cgroups.Mount("cgroup2", "/", str(tmp_path)))
+    before = {path: count for path in paths if (count := cgroups.read_oom_counter(path))}
+    (pod / "memory.events").write_text("oom 9\noom_kill 3\n")
+    assert oom_kills_since(before) is None
+
+    container.rename(tmp_path / "gone")
+    container.mkdir()
+    (container / "memory.events").write_text("oom_kill 0\n")
+    assert oom_kills_since(before) == (f"{pod}/memory.events", 1)
+
+
+def test_one_kill_goes_to_the_largest_process():
+    counts = {"events": cgroups.OomCount(1, 0)}
+    small, large = (History(TARGET, "", [], oom_counts=counts, rss_bytes=size) for size in (1, 2))
+
+    assert deaths.is_oom_victim(large, OomKills("events", 1), [small, large])
+    assert not deaths.is_oom_victim(small, OomKills("events", 1), [small, large])
+    assert deaths.is_oom_victim(small, OomKills("events", 2), [small, large])
+
+
+def test_no_crash_loop_crowds_out_an_oom_kill():
+    def reported(recorder, trouble):
+        return ReportedExit(recorder=recorder, process_key="k", pid=1, time=NOW, detail="", trouble=trouble)
+
+    pending = deaths.PendingExits()
+    assert sum(pending.add(reported("web", "failure")) for _ in range(16)) == deaths.MAX_EXITS
+    for number in range(MAX_REPORTED_EXITS):
+        pending.add(reported(f"other-{number}", "stuck"))
+
+    assert pending.add(reported("web", "oom"))
+    assert len(pending.exits) == MAX_REPORTED_EXITS
