@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from fleetprof.api.results.stored_result import open_profile
 from fleetprof.common.masking.fields import OWN_FIELDS, mask_labels, mask_model
 from fleetprof.common.masking.text import mask, mask_code, mask_command, mask_names, mask_symbol
+from fleetprof.model.recorders import RecorderStatus
 from fleetprof.model.requests import Selector
 from fleetprof.model.selection import process_matches
 from fleetprof.profile.result import pack
@@ -155,6 +156,12 @@ def test_a_new_field_of_a_model_is_masked():
         peers: dict[str, int] = {CANARY: 1}
 
     assert mask_model(Outer()).model_dump_json() == Outer().model_dump_json().replace("hunter2", "***")
+
+
+def test_masking_keeps_a_heartbeat_within_its_limits():
+    status = mask_model(RecorderStatus(example="pw=x " * 100))
+
+    assert RecorderStatus.model_validate(status.model_dump()).example.startswith("pw=*** ")
 
 
 def test_a_result_of_an_earlier_release_is_masked_when_it_is_read():

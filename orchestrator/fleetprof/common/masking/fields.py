@@ -19,6 +19,8 @@ _MASKS: dict[str, Callable[[str], str]] = {
     "file": mask_file,
     "source_lines": mask_code,
 }
+# The limits of `fleetprof.model.base.Labels`.
+_MAX_KEY, _MAX_VALUE = 128, 256
 
 
 def mask_field(field: str, text: str) -> str:
@@ -28,7 +30,9 @@ def mask_field(field: str, text: str) -> str:
 def mask_labels(labels: Mapping[str, str], node_labels: Mapping[str, str]) -> dict[str, str]:
     """The node's labels stay, because its operator chose them and tokens are limited by them."""
     return dict(
-        (key, value) if key in node_labels else (mask_symbol(key), mask_label(key, value))
+        (key, value)
+        if key in node_labels
+        else (mask_symbol(key)[:_MAX_KEY], mask_label(key, value)[:_MAX_VALUE])
         for key, value in labels.items()
     )
 
@@ -43,10 +47,12 @@ def _masked(field: str, value: Any, node_labels: Mapping[str, str]) -> Any:
     if isinstance(value, str):
         return mask_field(field, value)
     if isinstance(value, BaseModel):
-        parts = ((name, getattr(value, name)) for name in _text_fields(type(value)))
-        return value.model_copy(
-            update={name: _masked(name, part, node_labels) for name, part in parts if part}
-        )
+        update = {}
+        for name, max_length in _text_fields(type(value)).items():
+            if part := getattr(value, name):
+                masked = _masked(name, part, node_labels)
+                update[name] = masked[:max_length] if isinstance(masked, str) else masked
+        return value.model_copy(update=update)
     if isinstance(value, dict):
         if field == "labels":
             return mask_labels(value, node_labels)
@@ -72,9 +78,13 @@ def _masked(field: str, value: Any, node_labels: Mapping[str, str]) -> Any:
 
 
 @cache
-def _text_fields(model: type[BaseModel]) -> list[str]:
-    """Skipping the others spares a walk over every sample."""
-    return [name for name, field in model.model_fields.items() if _may_hold_text(field.annotation)]
+def _text_fields(model: type[BaseModel]) -> dict[str, int | None]:
+    """Skipping the others spares a walk over every sample. Each has its limit, since masking can lengthen."""
+    return {
+        name: next(filter(None, (getattr(rule, "max_length", None) for rule in field.metadata)), None)
+        for name, field in model.model_fields.items()
+        if _may_hold_text(field.annotation)
+    }
 
 
 def _may_hold_text(hint: Any) -> bool:
