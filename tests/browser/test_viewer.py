@@ -16,6 +16,7 @@ from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame
+from fleetprof.profile.summary.lines import lines_by_name
 from fleetprof.viewer import assets
 from support.browser import VIEWPORT, new_page, strict
 from support.fleet_profiles import counted, deadlocked, hung_job
@@ -376,11 +377,75 @@ def test_dragging_over_the_timeline_narrows_the_graph_and_the_table(page, show):
         "12:00:04 to 12:00:06 UTC · 2.00 cores · RSS up to 30.0 MiB"
     )
     expect(page.locator(".fp-status")).to_contain_text("4.00 s in total")
+    expect(page.locator(".fp-scope")).to_contain_text(
+        "cover the whole result. The graph and its lists show only 12:00:04 to 12:00:06 UTC"
+    )
     page.reload()
     plot.press("ArrowRight")
     expect(page.locator(".fp-status")).to_contain_text("2.20 s in total")
     page.get_by_role("button", name="Whole time").click()
     expect(page.locator(".fp-status")).to_contain_text("5.60 s in total")
+
+
+def test_the_timeline_zooms_and_has_handles_on_a_phone(page, show):
+    page.set_viewport_size({"width": 360, "height": 740})
+    show(with_spike(), "#time=4-5")
+    stretch, ticks = page.locator(".fp-stretch"), page.locator(".fp-ticks span")
+    expect(page.locator(".fp-series").first).to_contain_text("on a scale from 0 to 1 core")
+    expect(page.get_by_role("table", name="Your code").get_by_text("2.00 s")).to_be_visible()
+    page.get_by_role("button", name="Zoom the timeline in").click()
+    expect(ticks).to_have_text(["12:00:02", "12:00:07"])
+    page.get_by_role("slider", name="Start").press("ArrowLeft")
+    expect(stretch).to_contain_text("12:00:03 to 12:00:05")
+
+    touch, box = page.context.new_cdp_session(page), page.get_by_role("group", name="Timeline").bounding_box()
+
+    def swipe(*moments):
+        """Each moment has the fingers' places, as shares of the plot's width."""
+        for type, places in zip(("touchStart", "touchMove", "touchEnd"), (*moments, ()), strict=True):
+            points = [
+                {"x": box["x"] + x * box["width"], "y": box["y"] + 50, "id": n} for n, x in enumerate(places)
+            ]
+            touch.send("Input.dispatchTouchEvent", {"type": type, "touchPoints": points})
+
+    swipe([0.63], [0.83])
+    expect(stretch).to_contain_text("12:00:03 to 12:00:06")
+    swipe([0.3, 0.7], [0.45, 0.55])
+    expect(ticks).to_have_text(["12:00:00", "12:00:10"])
+    expect(page.locator(".fp-status")).to_contain_text("2.10 s in total")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_tasks_follow_the_process_and_the_search(page, show_bytes):
+    other = dump()
+    other.processes[0].pid = 9999
+    show_bytes(html.render(Report(merge("stacks", [exhausted(name="import-7"), other]), merged=True)))
+    tasks = page.get_by_role("region", name="Tasks")
+    for search in ("import-7", "StreamReader"):
+        page.get_by_label("Search").fill(search)
+        expect(page.locator(".fp-status")).to_contain_text(" of tasks")
+        expect(tasks.locator("details:not([open])")).to_have_count(0)
+    page.get_by_label("Process").select_option("1")
+    expect(tasks).to_be_hidden()
+    page.get_by_label("Process").select_option("0")
+    expect(tasks).to_be_visible()
+
+
+def test_a_link_leads_to_the_right_functions_lines(page, show):
+    cold, hot = Frame("run", "/srv/a.py", 3), Frame("run", "/srv/b.py", 7)
+    inside = Frame("run.<locals>.<listcomp>", "/srv/b.py", 9)
+    profile = build("cpu", {"one": [([cold], 10, 0.1)], "two": [([hot, inside], 90, 0.9)]})
+    profile.source_gaps = {"/srv/b.py": "changed"}
+    show(profile, "#thread=one")
+    page.get_by_role("table", name="Your code").get_by_role("row").filter(has_text="b.py:9").click()
+    expect(page.get_by_role("list", name="Lines")).to_have_text("line 90.90 s90.0%")
+    expect(page.locator(".fp-calls")).to_contain_text("the file has changed since the process started")
+    page.get_by_role("button", name="Show only its stacks").click()
+    expect(page.locator(".fp-status")).to_contain_text("0.90 s in total")
+
+    step = Report(profile, "1234", view={"thread": ["two"]}).summary.findings[0].next_step
+    assert step.command == "fleetprof show 1234 --thread two --lines 'run (/srv/b.py)'"
+    assert [each.file for each in lines_by_name(profile, step.options["lines"])] == [hot.file]
 
 
 @pytest.mark.long

@@ -92,6 +92,38 @@ def test_sign_in_profile_zoom_search_and_share(visitor, service, start, label, p
     expect(page.get_by_role("dialog")).to_contain_text("expired or been deleted")
 
 
+def test_one_choice_reaches_the_answer_and_the_downloads(visitor, service, start, processes):
+    pids = [start("split").pid, start("replica", "waits").pid]
+    batch = service.capture("batches", kind="wall", duration=2, targets=[{"pid": pid} for pid in pids])
+    processes.close()
+    page = visitor.enter(f"/batches/{batch['batch_id']}")
+    own, scope = page.get_by_role("table", name="Your code"), page.locator(".fp-scope")
+    expect(own).to_contain_text("all_reduce")
+    page.get_by_role("group", name="Timeline").press("ArrowLeft")
+    process = page.get_by_label("Process", exact=True)
+    process.select_option(process.locator("option", has_text=f"pid {pids[0]} ").get_attribute("value"))
+    expect(scope).to_contain_text(re.compile(rf"Showing only.* UTC · .*pid {pids[0]} "))
+    expect(own).not_to_contain_text("all_reduce")
+    page.get_by_role("button", name="Show the lines of seventy").click()
+    expect(page.locator(".fp-calls h2")).to_have_text("seventy")
+
+    page.get_by_text("Download", exact=True).click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="summary").click()
+    part = json.loads(download.value.path().read_text())
+    assert [each["pid"] for each in part["processes"]] == pids[:1]
+    assert f"{part['total']:.2f} s in total" in page.locator(".fp-status").inner_text()
+    assert part["total"] < 0.75 * service.summary(batch["batch_id"], "batches")["total"] / 2
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_text("Download", exact=True).click()
+    press(page, "Copy as Markdown")
+    expect(page.get_by_text("Copied the summary")).to_be_visible()
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert f"--between {part['view']['between']} --process alpha:{pids[0]} --lines seventy" in copied
+    press(page, "Show everything")
+    expect(own).to_contain_text("all_reduce")
+
+
 def test_a_batch_puts_the_odd_process_on_top(visitor, start, label):
     ranks = [start("replica", "stuck" if rank == 2 else "waits", RANK=rank) for rank in range(4)]
     page = visitor.enter(f"/?q={label}")

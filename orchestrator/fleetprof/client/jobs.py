@@ -31,7 +31,11 @@ class View(TypedDict, total=False):
     """The filters that narrow a result, and what is shown of it."""
 
     focus: str
-    thread: str
+    thread: str | Sequence[str]
+    # A pid, or `NODE:PID`.
+    process: int | str
+    # `START-END`, like `4s-6s`, counted from the result's start.
+    between: str
     labels: Mapping[str, str]
     fold_idle: bool
     lines: str

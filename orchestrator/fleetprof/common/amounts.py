@@ -1,7 +1,9 @@
 """Durations, sizes and shares as people write them, in flags, rules files and requests."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Annotated
 
 from pydantic import BeforeValidator, ValidationError, WrapValidator
@@ -43,6 +45,17 @@ def _parse(value: object, units: Mapping[str, float], expected: str, *, add_term
 def parse_seconds(value: object) -> float:
     """Reads `90`, `500ms`, `30 seconds`, `1h30m` or `1m30`. Raises ValueError for anything else."""
     return _parse(value, SECONDS_PER_UNIT, 'seconds, or a duration like "30s" or "1h30m"', add_terms=True)
+
+
+def parse_stretch(text: str) -> tuple[float, float]:
+    """Reads `4-6` or `1m-1m30` as a start and an end in seconds. Either may be left out, as in `30s-`."""
+    start, dash, end = (part.strip() for part in text.partition("-"))
+    with suppress(ValueError):
+        times = parse_seconds(start or 0), parse_seconds(end or math.inf)
+        if dash and times[0] < times[1]:
+            return times
+    expected = 'START-END, counted from the start of the result, like "4s-6s" or "1m-"'
+    raise ValueError(f"should be {expected}, not {shorten(repr(text), 40)}")
 
 
 def _parse_bytes(value: object) -> float:

@@ -1,11 +1,12 @@
 """The input of every renderer."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from fleetprof.common.caching import cached_property
 from fleetprof.formats.shared import wording
 from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.next_step import Option
 from fleetprof.model.summary import MissingMember, Summary
 from fleetprof.profile.findings.next_steps import NextSteps
 from fleetprof.profile.fleet.ranks import ranks_in
@@ -21,14 +22,14 @@ class Report:
     # A merged profile has lost the order of its samples, so the viewer doesn't offer to show it.
     merged: bool = False
     missing: Sequence[MissingMember] = ()
-    # The packages that the user has named as the application's.
-    app: Sequence[str] = ()
+    # As `Summary.view`.
+    view: Mapping[str, Option] = field(default_factory=dict)
     # False if the user chose only some of a job's ranks.
     whole_job: bool = True
 
     @cached_property
     def summary(self) -> Summary:
-        commands = NextSteps(self.source_id, self.app)
+        commands = NextSteps(self.source_id, self.view)
         if self.merged:
             return summarize_batch(self.profile, self.missing, commands, whole_job=self.whole_job)
         if self.profile.kind in DUMP_KINDS and len(ranks_in(self.profile)) > 1:

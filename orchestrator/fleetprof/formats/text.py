@@ -16,7 +16,7 @@ def summary_text(
     summary: Summary, source_id: str = "", command: Command = AS_IS, *, stacks_first: bool = False
 ) -> str:
     """With `stacks_first`, a dump starts like `py-spy dump`, for scripts that read it."""
-    parts = sections(summary, source_id)
+    parts = sections(summary, source_id, like_py_spy=stacks_first)
     if stacks_first:
         parts.sort(key=lambda section: section.noun != thread_dump.NOUN)
     ending = about(summary) + ([f"Id: {printable(source_id)}"] if source_id else [])

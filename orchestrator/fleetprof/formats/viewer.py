@@ -15,10 +15,12 @@ from fleetprof.formats.shared.json_bytes import json_bytes
 from fleetprof.formats.shared.layout import Row, Statement
 from fleetprof.formats.shared.tables import holders, own_code, types
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, SAMPLED_KINDS
+from fleetprof.model.source_gaps import why_no_source
 from fleetprof.model.summary import Frame as SummaryFrame
 from fleetprof.model.summary import Group, TaskGroup, ThreadStack
 from fleetprof.profile.fleet.members import member_name, member_names
 from fleetprof.profile.model import Frame, Process, Thread, add_up
+from fleetprof.profile.narrow import process_key
 from fleetprof.profile.timeline import SharedTimeline, timed_runs
 
 _MEMBERS_NAMED = 6
@@ -59,6 +61,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
     packages, own = profile.packages, own_code(summary) or holders(summary)
     said = answer.statements(summary, report.source_id)
     process_numbers = {(p.node_id, p.pid): number for number, p in enumerate(profile.processes)}
+    files, groups = {frame.file for frame in profile.frames}, wording.task_groups(summary)[:_TASK_GROUPS]
     return {
         "title": printable(report.title),
         "id": printable(report.source_id),
@@ -70,7 +73,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "commands": wording.commands(summary.processes),
         "overview": wording.overview(summary),
         "when_empty": wording.nothing_captured(profile.kind),
-        "statements": [_statement(each, process_numbers) for each in said],
+        "statements": [_statement(each) for each in said],
         "groups": [_group(group, packages) for group in thread_dump.odd_first(summary.groups)],
         "warnings": [printable(warning.detail) for warning in summary.warnings],
         "application": [_row(row, packages) for row in own[:_OWN_FUNCTIONS_SHOWN] if not summary.groups],
@@ -88,14 +91,15 @@ def viewer_data(report: Report) -> dict[str, Any]:
         ],
         "dumps": [_dump(process_numbers[t.node_id, t.pid], t, packages) for t in summary.threads],
         "tasks": {
-            "groups": [_task_group(group, packages) for group in wording.task_groups(summary)[:_TASK_GROUPS]],
+            "groups": [_task_group(group, process_numbers, packages) for group in groups],
             "folded": wording.idle_tasks(summary),
         },
+        "why_no_source": {printable(file): why_no_source(profile.source_gaps, file) for file in files},
         **tables(profile.frames, [profile.stacks[stack] for stack in stacks], packages, profile.source_lines),
     }
 
 
-def _statement(statement: Statement, process_numbers: dict[tuple[str, int], int]) -> dict[str, Any]:
+def _statement(statement: Statement) -> dict[str, Any]:
     role, text, step, source, member = statement
     return {
         "role": role,
@@ -103,7 +107,7 @@ def _statement(statement: Statement, process_numbers: dict[tuple[str, int], int]
         "source": source,
         "step": step and {**step.model_dump(), "command": step.command},
         "member": member and {"node_id": member.node_id, "pid": member.pid},
-        "process": member and process_numbers[member.node_id, member.pid],
+        "process": member and process_key(Process(node_id=member.node_id, pid=member.pid)),
     }
 
 
@@ -126,12 +130,21 @@ def _timeline(grid: SharedTimeline, processes: Sequence[Process]) -> dict[str, A
 
 def _thread_names(process: int, thread: Thread | ThreadStack) -> dict[str, Any]:
     label = wording.thread_name(thread.name, thread.thread_id)
-    return {"process": process, "name": printable(thread.name) or "unnamed", "label": label}
+    return {
+        "process": process,
+        "id": str(thread.thread_id),
+        "name": printable(thread.name) or "unnamed",
+        "label": label,
+    }
 
 
 def _process(process: Process) -> dict[str, Any]:
     name = member_name(process, with_pid=True) if process.pid else wording.process_name("", 0)
-    return {"name": printable(name), "command": shorten(printable(process.command), 200)}
+    return {
+        "name": printable(name),
+        "key": process_key(process),
+        "command": shorten(printable(process.command), 200),
+    }
 
 
 def _group(group: Group, packages: Packages) -> dict[str, Any]:
@@ -202,9 +215,12 @@ def _dump(process: int, thread: ThreadStack, packages: Packages) -> dict[str, An
     return names | _card(names["label"], thread_dump.labels(thread), notes, thread.frames, packages)
 
 
-def _task_group(group: TaskGroup, packages: Packages) -> dict[str, Any]:
-    notes = [thread_dump.task_names(group)]
-    return _card(group.detail, thread_dump.labels(group), notes, group.frames, packages)
+def _task_group(group: TaskGroup, numbers: dict[tuple[str, int], int], packages: Packages) -> dict[str, Any]:
+    card = _card(
+        group.detail, thread_dump.labels(group), [thread_dump.task_names(group)], group.frames, packages
+    )
+    counts = {str(numbers[each.node_id, each.pid]): each.count for each in group.members}
+    return card | {"names": [*map(printable, group.names)], "counts": counts}
 
 
 def _card(

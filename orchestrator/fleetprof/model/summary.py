@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from fleetprof.common.errors import Notice
-from fleetprof.model.next_step import NextStep
+from fleetprof.model.next_step import NextStep, Option
 
 
 class Frame(BaseModel):
@@ -59,6 +59,8 @@ class FunctionLines(BaseModel):
     lines: list[Line]
     # False for the function that a summary shows when none is asked for.
     requested: bool = False
+    # A sentence that says why, if some of the lines have no source text.
+    source_missing: str | None = None
 
 
 class Quality(BaseModel):
@@ -325,6 +327,8 @@ class Summary(BaseModel):
     application: list[ApplicationFunction] = []
     # The installed packages that count as the application's own code.
     packages: list[str] = []
+    # The filters that were applied, and `app`, by their names in the API. Empty for the whole result.
+    view: dict[str, Option] = {}
     top: list[TopFunction]
     lines: list[FunctionLines] = []
     quality: Quality

@@ -331,6 +331,8 @@ class Profile(BaseModel):
     pool: Process | None = None
     # The source text of some of `frames`, by index. Only an agent with --allow-source sends it.
     source_lines: dict[int, str] = {}
+    # By file, why some of its lines have no text. See model/source_gaps.py.
+    source_gaps: dict[str, str] = {}
     # The installed packages that are the application's own code. They are chosen when a result is read.
     packages: tuple[str, ...] = ()
 

@@ -1,35 +1,45 @@
-"""Filters that narrow a profile by label, thread or function. The input is never changed."""
+"""Filters that narrow a profile by label, time, process, thread or function. The input is never changed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import has_labels
-from fleetprof.common.text import plural, shorten
+from fleetprof.common.text import plural, printable, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.model.kinds import CENSUS_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, SAMPLED_KINDS
 from fleetprof.profile.frames.holders import path_of
+from fleetprof.profile.frames.location import is_named
 from fleetprof.profile.meaning.idle import IdleSamples
-from fleetprof.profile.model import Frame, Process, Profile, Sketch, TaskStack, Thread
+from fleetprof.profile.model import Process, Profile, Sketch, TaskStack, Thread
 from fleetprof.profile.noise import few_samples_warning
 from fleetprof.profile.sketch import sketched_runs
+from fleetprof.profile.stretch import stretch_of
+from fleetprof.profile.timeline import with_stacks
 
 
 def narrow(
     profile: Profile,
     *,
     focus: str | None = None,
-    thread: str | None = None,
+    thread: str | Sequence[str] = (),
+    process: str | None = None,
+    between: tuple[float, float] | None = None,
     labels: Mapping[str, str] | None = None,
     fold_idle: bool = False,
 ) -> Profile:
     whole = profile
     if labels:
         profile = _filter_by_labels(profile, labels)
-    if thread is not None:
-        profile = _filter_by_thread(profile, thread)
+    # Before the choice of a process, so that a time means the same for every member.
+    if between:
+        profile = stretch_of(profile, *between)
+    if process is not None:
+        profile = _filter_by_process(profile, process)
+    if thread:
+        profile = _filter_by_thread(profile, [thread] if isinstance(thread, str) else thread)
     if focus is not None:
         profile = _focus(profile, focus)
     if fold_idle:
@@ -57,6 +67,10 @@ def _map_threads(
     def changed(process: Process) -> Process | None:
         threads = [kept for thread in process.threads if (kept := change(process, thread))]
         narrowed = _filter_tasks(process.model_copy(update={"threads": threads}), keeps_tasks)
+        if not folds and profile.kind in SAMPLED_KINDS:
+            # This CPU time is in no thread or function that can be chosen.
+            narrowed.children = []
+            narrowed.other_children_cpu_seconds = narrowed.native_thread_cpu_seconds = 0.0
         stays = narrowed.tasks or (folds and process.exit) or any(t.runs or not folds for t in threads)
         return narrowed if stays else None
 
@@ -106,6 +120,30 @@ def _filter_by_labels(profile: Profile, labels: Mapping[str, str]) -> Profile:
             f"Its processes have: {shorten(', '.join(sorted(known)), 300) or 'no labels'}.",
         )
     detail = f"Only processes with {wanted} are shown: {len(processes):,} of {len(profile.processes):,}."
+    return _with_processes(profile, processes, detail)
+
+
+def process_key(process: Process) -> str:
+    """What `process` takes. A pid alone is enough if only one node has it."""
+    return printable(f"{process.node_id}:{process.pid}".lstrip(":"))
+
+
+def _filter_by_process(profile: Profile, wanted: str) -> Profile:
+    if profile.pool and wanted == process_key(profile.pool):
+        pooled = [process for process in profile.processes if process.sketch]
+        return _with_processes(profile, pooled, f"Only the {len(pooled):,} pooled processes are shown.")
+    found = [process for process in profile.processes if wanted in (process_key(process), str(process.pid))]
+    if len(set(map(process_key, found))) != 1:
+        known = shorten(", ".join(map(process_key, found or profile.processes)), 300)
+        detail = f"This result has {'more than one' if found else 'no'} process {shorten(wanted, 100)!r}."
+        raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, f"Give PID or NODE:PID. It has: {known}.")
+    name = f"pid {found[0].pid} on {found[0].node_id}".removesuffix(" on ")
+    return _with_processes(
+        profile, found, f"Only {name} is shown, of {plural(len(profile.processes), 'process')}."
+    )
+
+
+def _with_processes(profile: Profile, processes: list[Process], detail: str) -> Profile:
     pool = profile.pool
     sketched = sum(process.sketch is not None for process in processes)
     if sketched < sum(process.sketch is not None for process in profile.processes):
@@ -123,13 +161,20 @@ def _from_sketch(process: Process) -> Process:
     return process.model_copy(update={"threads": [thread], "sketch": None})
 
 
-def _filter_by_thread(profile: Profile, wanted: str) -> Profile:
+def _filter_by_thread(profile: Profile, names: Sequence[str]) -> Profile:
+    def chosen(_: Process, thread: Thread) -> Thread | None:
+        known_as = {thread.name, printable(thread.name) or "unnamed", str(thread.thread_id)}
+        return None if known_as.isdisjoint(names) else thread
+
+    wanted = shorten(", ".join(names), 200)
     narrowed = _map_threads(
         profile,
-        lambda _, thread: thread if wanted in (thread.name, str(thread.thread_id)) else None,
+        chosen,
         # A suspended task is on no thread.
         lambda _: False,
-        f"Only thread {wanted} is shown; shares are of that thread.",
+        f"Only threads {wanted} are shown; shares are of those."
+        if names[1:]
+        else f"Only thread {wanted} is shown; shares are of that thread.",
     )
     if not narrowed.processes:
         known = dict.fromkeys(thread.name or str(thread.thread_id) for _, thread in profile.threads())
@@ -139,11 +184,6 @@ def _filter_by_thread(profile: Profile, wanted: str) -> Profile:
             f"Give a thread's name or id. It has: {shorten(', '.join(known), 300) or 'none'}.",
         )
     return narrowed
-
-
-def is_named(frame: Frame, function: str) -> bool:
-    """A method can be named without its class."""
-    return frame.function == function or frame.function.endswith("." + function)
 
 
 def _focus(profile: Profile, function: str) -> Profile:
@@ -156,8 +196,18 @@ def _focus(profile: Profile, function: str) -> Profile:
     stacks = {index for index, stack in enumerate(profile.stacks) if not frames.isdisjoint(stack)}
 
     def keep_focused(_: Process, thread: Thread) -> Thread | None:
-        runs = [run for run in thread.runs if run.stack in stacks]
-        return thread.model_copy(update={"runs": runs}) if runs else None
+        kept = with_stacks(thread, stacks)
+        # What was read of the thread while it was elsewhere must not lead the answer.
+        if kept.dump and kept.dump.stack not in stacks and profile.kind in SAMPLED_KINDS:
+            kept.dump = kept.lock = kept.full_pipe = None
+        if not any(kept.lock_frame in profile.stacks[run.stack] for run in kept.runs):
+            kept.lock_frame = kept.lock_frame if kept.dump else None
+        if (loop := kept.loop) and not stacks.issuperset(stack for stack, _ in loop.blocked + loop.slow):
+            blocked, slow = (
+                [pair for pair in each if pair[0] in stacks] for each in (loop.blocked, loop.slow)
+            )
+            kept.loop = loop.model_copy(update={"blocked": blocked, "slow": slow, "longest_seconds": 0.0})
+        return kept if kept.runs else None
 
     detail = f"Only stacks through {function} are shown; shares are of those."
     if is_census:
@@ -187,7 +237,7 @@ def _fold_idle(profile: Profile) -> Profile:
 
     def folded(process: Process, thread: Thread) -> Thread:
         runs = [] if samples.is_parked(process, thread) else samples.busy(process, thread.runs)
-        return thread.model_copy(update={"runs": runs})
+        return with_stacks(thread, {run.stack for run in runs})
 
     parked = sum(samples.is_parked(process, thread) for process, thread in profile.threads())
     detail = "Left out: " + (f"{plural(parked, 'thread')} that only waited for work, and " if parked else "")

@@ -1,7 +1,7 @@
 """The arithmetic of timelines. Within a slice, a thread's samples are taken to be spread evenly."""
 
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Container, Iterable, Sequence
+from itertools import accumulate, chain, islice, pairwise, repeat
 from typing import Self
 
 from fleetprof.profile.model import Profile, SampleRun, Thread, Timeline
@@ -39,6 +39,16 @@ def timed_runs(thread: Thread) -> list[SampleRun] | None:
     runs = thread.runs if thread.ordered_runs is None else thread.ordered_runs
     counts = {sum(run.samples for run in each) for each in (runs, thread.runs)}
     return runs if counts == {sum(thread.samples_by_slice)} else None
+
+
+def with_stacks(thread: Thread, stacks: Container[int]) -> Thread:
+    """The thread with only the samples of those stacks. They keep their times."""
+    kept = thread.model_copy(update={"runs": [run for run in thread.runs if run.stack in stacks]})
+    if timed := timed_runs(thread):
+        stays = chain.from_iterable(repeat(run.stack in stacks, run.samples) for run in timed)
+        kept.samples_by_slice = [sum(islice(stays, count)) for count in thread.samples_by_slice]
+        kept.ordered_runs = thread.ordered_runs and [run for run in timed if run.stack in stacks]
+    return kept
 
 
 class SharedTimeline:

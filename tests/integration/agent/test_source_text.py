@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from fleetprof.profile.fleet.merge import merge
+from fleetprof.profile.summary.lines import lines_by_name
 from support.processes import TARGETS, Processes, read_line
 
 LINE = "    return copy.deepcopy(rows)"
@@ -14,7 +16,7 @@ LINE = "    return copy.deepcopy(rows)"
 
 @pytest.fixture(scope="module")
 def sources(agent, locals_agent, tmp_path_factory):
-    """The source text that each capture holds of the application's file."""
+    """The source text that each capture holds of the application's file, and its lines of `serialize`."""
     folder, allowing = tmp_path_factory.mktemp("sources"), locals_agent
     names = ("kept.py", "edited.py", "replaced.py", "script.txt")
     for name in (*names, "other.py"):
@@ -33,7 +35,7 @@ def sources(agent, locals_agent, tmp_path_factory):
         captured = {name: allowing.collect(*call) for name, call in calls.items()}
         captured["not allowed"] = agent.capture("wall", started["kept.py"].pid, 0.1)
     assert all(each.share("serialize") for each in captured.values())
-    return {
+    texts = {
         name: {
             text
             for i, text in each.profile.source_lines.items()
@@ -41,13 +43,26 @@ def sources(agent, locals_agent, tmp_path_factory):
         }
         for name, each in captured.items()
     }
+    return texts, {
+        name: lines_by_name(merge("wall", [c.profile]), "serialize")[0] for name, c in captured.items()
+    }
 
 
 def test_sampled_lines_have_their_text(sources):
-    assert LINE in sources["kept.py"]
-    assert not any(line.startswith("ROWS") for line in sources["kept.py"])
+    texts, listings = sources
+    assert LINE in texts["kept.py"] and listings["kept.py"].source_missing is None
+    assert not any(line.startswith("ROWS") for line in texts["kept.py"])
 
 
-@pytest.mark.parametrize("case", ["not allowed", "edited.py", "replaced.py", "script.txt"])
-def test_any_other_text_stays_on_the_node(sources, case):
-    assert sources[case] == set()
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        ("not allowed", "without --allow-source"),
+        ("edited.py", "has changed since"),
+        ("replaced.py", "has changed since"),
+        ("script.txt", "no .py file"),
+    ],
+)
+def test_any_other_text_stays_on_the_node(sources, case, reason):
+    texts, listings = sources
+    assert texts[case] == set() and reason in listings[case].source_missing

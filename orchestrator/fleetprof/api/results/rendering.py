@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 from fleetprof.api.results.batch_merges import PackedMerge
 from fleetprof.api.results.stored_result import PackedResult
+from fleetprof.common.amounts import parse_stretch
 from fleetprof.formats.catalog import DIFF_RENDERERS, RENDERERS
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.report import Report
 from fleetprof.model.codes import WarningCode
+from fleetprof.model.next_step import Option
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.members import member_of
 from fleetprof.profile.meaning.entry_points import with_application
@@ -25,11 +27,27 @@ class View:
     """How a result is narrowed, and what is shown of it."""
 
     focus: str | None = None
-    thread: str | None = None
+    threads: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
     fold_idle: bool = False
     lines: str | None = None
     app: tuple[str, ...] = ()
+    process: str | None = None
+    between: str | None = None
+
+    @property
+    def options(self) -> dict[str, Option]:
+        """What a suggested command must repeat to show the same samples."""
+        given: dict[str, Option | None] = {
+            "label": [f"{key}={value}" for key, value in self.labels.items()],
+            "between": self.between,
+            "process": self.process,
+            "thread": list(self.threads),
+            "focus": self.focus,
+            "fold_idle": self.fold_idle,
+            "app": list(self.app),
+        }
+        return {name: value for name, value in given.items() if value}
 
 
 def render(record: StoredRecord, format: str, view: View, sources: Iterable[Source]) -> bytes:
@@ -37,14 +55,20 @@ def render(record: StoredRecord, format: str, view: View, sources: Iterable[Sour
     profile, missing = source.load(view.labels)
     whole = with_application(without_watcher(profile, record.spec.trigger), view.app)
     narrowed = narrow(
-        whole, focus=view.focus, thread=view.thread, labels=view.labels, fold_idle=view.fold_idle
+        whole,
+        focus=view.focus,
+        thread=view.threads,
+        labels=view.labels,
+        fold_idle=view.fold_idle,
+        process=view.process,
+        between=parse_stretch(view.between) if view.between else None,
     )
     report = Report(
         narrowed,
         record.id,
         merged=record.type == "batch",
-        missing=missing,
-        app=view.app,
+        missing=missing if view.process is None else [],
+        view=view.options,
         whole_job=_covers_whole_job(record, view),
     )
     _add_context(report, record)
@@ -84,7 +108,7 @@ def compare(
 def _covers_whole_job(record: StoredRecord, view: View) -> bool:
     """False if ranks were left out on purpose."""
     is_sample = any(warning.code == WarningCode.SAMPLED for warning in record.resolution.warnings)
-    is_narrowed = bool(view.labels) or view.focus is not None or view.thread is not None
+    is_narrowed = bool(view.labels or view.threads or view.process) or view.focus is not None
     return not (is_sample or is_narrowed or "rank" in (record.spec.selector or {}).get("labels", {}))
 
 
@@ -92,7 +116,8 @@ def _add_context(report: Report, record: StoredRecord) -> None:
     """Adds to the summary what is stored in the record and not in the profile."""
     summary = report.summary
     summary.status = record.status
-    if record.spec.trigger:
+    # What triggered a capture happened before most of its stretches.
+    if record.spec.trigger and "between" not in summary.view:
         explain_trigger(summary, record.spec.trigger, record.id)
     if record.type == "batch":
         summary.batch_id = record.id

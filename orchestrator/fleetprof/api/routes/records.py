@@ -24,6 +24,7 @@ from fleetprof.api.routes.lists import (
     json_response,
     page_response,
 )
+from fleetprof.common.amounts import parse_stretch
 from fleetprof.model.base import Request, Status
 from fleetprof.model.formats import FORMATS
 from fleetprof.model.kinds import Kind
@@ -88,10 +89,19 @@ class WaitQuery(Request):
     )
 
 
+def _is_stretch(text: str) -> str:
+    parse_stretch(text)
+    return text
+
+
 class ResultQuery(Request):
     format: Text = Field("summary", description=", ".join(FORMATS))
     focus: Text | None = Field(None, description="Only stacks through this function.")
-    thread: Text | None = Field(None, description="Only the thread with this name or id.")
+    thread: list[Text] = Field([], max_length=100, description="Only the threads with these names or ids.")
+    process: Text | None = Field(None, description="PID or NODE:PID: only that process.")
+    between: Annotated[Text, AfterValidator(_is_stretch)] | None = Field(
+        None, description="START-END, like 4s-6s: only that stretch, counted from the result's start."
+    )
     label: Pairs = Field([], description="KEY=VALUE: only the processes that have it.")
     fold_idle: bool = Field(False, description="Leave out threads that only waited for work.")
     lines: Text | None = Field(None, description="Show this function's value by line.")
@@ -179,7 +189,14 @@ def _routes(path: str, type: str, model: Any) -> APIRouter:
         wait = _PREFERRED_WAIT.search(ctx.request.headers.get("prefer", ""))
         record = await ctx.record(id, type, wait=min(int(wait[1]), _MAX_WAIT_SECONDS) if wait else 0)
         view = View(
-            query.focus, query.thread, as_mapping(query.label), query.fold_idle, query.lines, tuple(query.app)
+            query.focus,
+            tuple(query.thread),
+            as_mapping(query.label),
+            query.fold_idle,
+            query.lines,
+            tuple(query.app),
+            query.process,
+            query.between,
         )
         response = download(await ctx.services.renderer.render(record, query.format, view))
         if wait:

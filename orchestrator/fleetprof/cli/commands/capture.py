@@ -11,12 +11,13 @@ from fleetprof.cli.inputs import arguments
 from fleetprof.cli.inputs.target_flags import TargetFlags
 from fleetprof.cli.output.results import ResultOutput
 from fleetprof.client.errors import invalid_request
-from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, KINDS, UNTIMED_KINDS
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, KINDS, SAMPLED_KINDS, UNTIMED_KINDS
 from fleetprof.model.options import MAX_REPEAT, OPTIONS, Switches
 
 # The flags that only some kinds have.
 _KINDS_OF_FLAG = {
     **{name: option.kinds for name, option in OPTIONS.items()},
+    "between": SAMPLED_KINDS,
     "fold_idle": ("wall", *DUMP_KINDS),
     "lines": tuple(kind for kind in KINDS if kind not in UNTIMED_KINDS),
     "thread": tuple(kind for kind in KINDS if kind not in CENSUS_KINDS),
@@ -102,6 +103,7 @@ def _capture(
     format: arguments.Format = None,
     focus: arguments.Focus = None,
     thread: arguments.Thread = None,
+    between: arguments.Between = None,
     fold_idle: arguments.FoldIdle = False,
     lines: arguments.Lines = None,
     app: arguments.App = None,
@@ -132,9 +134,9 @@ def _capture(
     if command and options.keys() & past.keys():
         detail = "A command that has yet to start has no past."
         raise invalid_request(detail, "Give --pid or --match, or leave out --last, --since and --before.")
-    between = arguments.seconds(interval, "--interval")
+    pause = arguments.seconds(interval, "--interval")
     if repeat > 1:
-        options |= {"repeat": repeat, "interval": between}
+        options |= {"repeat": repeat, "interval": pause}
     CaptureWorkflow(
         kind,
         TargetFlags(pid or [], node or [], match, label or [], targets, command or [], sample, dry_run),
@@ -142,7 +144,7 @@ def _capture(
         ResultOutput(
             output or [],
             format,
-            arguments.view(focus, thread, fold_idle, lines=lines, app=app),
+            arguments.view(focus, thread, fold_idle, lines=lines, app=app, between=between),
             as_json,
             full,
         ),

@@ -17,6 +17,8 @@ def show(
     id: arguments.Id,
     focus: arguments.Focus = None,
     thread: arguments.Thread = None,
+    process: arguments.Process = None,
+    between: arguments.Between = None,
     label: arguments.Labels = None,
     fold_idle: arguments.FoldIdle = False,
     lines: arguments.Lines = None,
@@ -32,13 +34,16 @@ def show(
     Examples:
       fleetprof show ID --focus handle_request
       fleetprof show ID --lines serialize
+      fleetprof show ID --between 40s-43s
     """
     with CliClient() as client:
         job = client.get(id)
         if no_wait and not job.record.is_final:
             terminal.print_json_or_text(record_json(job), job.status)
         else:
-            view = arguments.view(focus, thread, fold_idle, label, lines=lines, app=app)
+            view = arguments.view(
+                focus, thread, fold_idle, label, lines=lines, app=app, process=process, between=between
+            )
             ResultOutput(view=view, as_json=as_json, full=full).write(follow(client, job))
 
 
@@ -48,6 +53,8 @@ def get(
     output: arguments.Outputs = None,
     focus: arguments.Focus = None,
     thread: arguments.Thread = None,
+    process: arguments.Process = None,
+    between: arguments.Between = None,
     label: arguments.Labels = None,
     fold_idle: arguments.FoldIdle = False,
     lines: arguments.Lines = None,
@@ -61,7 +68,9 @@ def get(
       fleetprof get ID -o cpu.html
       fleetprof get ID --format markdown
     """
-    view = arguments.view(focus, thread, fold_idle, label, lines=lines, app=app)
+    view = arguments.view(
+        focus, thread, fold_idle, label, lines=lines, app=app, process=process, between=between
+    )
     if not (format or output):
         format = "text" if full and not as_json else "summary"
     destination = ResultOutput(output or [], format, view, as_json, full)

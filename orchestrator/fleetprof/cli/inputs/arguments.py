@@ -12,7 +12,7 @@ import typer
 from fleetprof.cli.output.terminal import JsonMode
 from fleetprof.client.errors import invalid_request
 from fleetprof.client.jobs import View
-from fleetprof.common.amounts import parse_seconds
+from fleetprof.common.amounts import parse_seconds, parse_stretch
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import shorten
 from fleetprof.model.formats import FORMATS
@@ -50,7 +50,12 @@ Focus = Annotated[
     str | None, typer.Option(metavar="NAME", help="Show only stacks through this function, or heap path.")
 ]
 Thread = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Show only the thread with this name or id.")
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Show only the thread with this name or id. Repeatable."),
+]
+Process = Annotated[str | None, typer.Option(metavar="[NODE:]PID", help="Show only this process.")]
+Between = Annotated[
+    str | None, typer.Option(metavar="START-END", help="Show only this time, from the start: like 4s-6s.")
 ]
 FoldIdle = Annotated[bool, typer.Option("--fold-idle", help="Leave out threads that only waited for work.")]
 Full = Annotated[bool, typer.Option("--full", help="Print everything, not only what fits a screen.")]
@@ -138,18 +143,27 @@ def packages(names: Sequence[str] | None) -> list[str]:
 
 def view(
     focus: str | None,
-    thread: str | None,
+    thread: Sequence[str] | None,
     fold_idle: bool,
     labels: Sequence[str] | None = None,
     *,
     lines: str | None = None,
     app: Sequence[str] | None = None,
+    process: str | None = None,
+    between: str | None = None,
 ) -> View:
+    try:
+        # Checked here too, so that a typo doesn't waste a capture.
+        parse_stretch("-" if between is None else between)
+    except ValueError as error:
+        raise invalid_request(f"--between {error}.", "The start must be before the end.") from None
     # If a key is repeated, its last value is used, as in the API.
     pairs = {key: value for label in labels or [] for key, value in mapping([label], "--label").items()}
     given: dict[str, object] = {
         "focus": focus,
-        "thread": thread,
+        "thread": thread or None,
+        "process": process,
+        "between": between,
         "fold_idle": fold_idle or None,
         "labels": pairs,
     }

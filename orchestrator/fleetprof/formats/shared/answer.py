@@ -10,7 +10,9 @@ from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, UNTIMED_KINDS
 from fleetprof.model.next_step import NextStep
 from fleetprof.model.summary import MissingMember, Summary
+from fleetprof.profile.findings.next_steps import NextSteps
 from fleetprof.profile.fleet.members import member_names
+from fleetprof.profile.model import Frame
 
 _MISSING_NAMED = 20
 _DETAIL_LENGTH = 300
@@ -68,7 +70,10 @@ def _where(summary: Summary, source_id: str) -> Statement:
     if summary.kind in DUMP_KINDS:
         who = "1 thread is" if row.value == 1 else f"{row.numbers[1]} threads are"
         return Statement("answer", f"{who} in {label}{row.note}.")
-    step = NextStep(action="show", source_id=source_id, options={"focus" if is_census else "lines": row.name})
+    steps = NextSteps(
+        source_id, summary.view, [Frame(f.function, f.file, 0) for f in [*summary.application, *summary.top]]
+    )
+    step = steps.show(focus=row.name) if is_census else steps.lines(row.name, row.file)
     measure = wording.measure(summary, of_work=bool(summary.application))
     text = f"{label} has {row.numbers[0]} of the {measure} ({row.numbers[1]}){row.note}."
     return Statement("answer", text, None if is_census and not summary.heap else step)
@@ -84,8 +89,7 @@ def _mostly_idle(summary: Summary, source_id: str) -> Statement:
     if wording.whole(summary) == summary.total:
         return Statement("answer", "Every thread waits for work.")
     text = f"{summary.idle_value / summary.total:.0%} of the {wording.measure(summary)} only waited for work."
-    step = NextStep(action="show", source_id=source_id, options={"fold_idle": True})
-    return Statement("answer", text, step)
+    return Statement("answer", text, NextSteps(source_id, summary.view).show(fold_idle=True))
 
 
 def _with_source(summary: Summary, said: list[Statement]) -> list[Statement]:

@@ -16,7 +16,11 @@ def listing(summary: Summary) -> list[list[str]]:
 
 def _listing(function: FunctionLines, summary: Summary) -> Iterator[str]:
     # Unlike "Your code", lines count a function's waits for work too.
-    own = [each.total_value for each in summary.application if each.function == function.function]
+    own = [
+        each.total_value
+        for each in summary.application
+        if (each.function, each.file) == (function.function, function.file)
+    ]
     has_idle = summary.idle_value and sum(line.total_value for line in function.lines) > 1.01 * sum(own)
     title = f"Lines of {wording.frame_label(function.function, function.file, 0)}"
     yield f"{title}, idle time included" if has_idle else title
@@ -26,6 +30,5 @@ def _listing(function: FunctionLines, summary: Summary) -> Iterator[str]:
         value = format_value(line.total_value, summary.unit)
         share = line.total_share if has_idle else line.total_value / (wording.whole(summary) or 1)
         yield f"{format_share(share):>8} {value:>11}  line {line.line:<5} {text}".rstrip()
-    if function.requested and not sources.strip():
-        yield "  Source text needs an agent with --allow-source, and a file that the process's user can read"
-        yield "  and that is older than the process."
+    if function.requested and function.source_missing:
+        yield f"  {printable(function.source_missing)}"

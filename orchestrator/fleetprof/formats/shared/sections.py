@@ -14,7 +14,9 @@ _STATEMENTS, _ROWS, _LINES = 4, 5, 12
 _WEIGHTY = (WarningCode.TARGET_EXITED, WarningCode.ENDED_EARLY, WarningCode.FEW_SAMPLES)
 
 
-def sections(summary: Summary, source_id: str = "", *, brief: bool = False) -> list[Section]:
+def sections(
+    summary: Summary, source_id: str = "", *, brief: bool = False, like_py_spy: bool = False
+) -> list[Section]:
     summary = _without_repeats(summary) if brief else summary
     said = answer.statements(summary, source_id)
     missing, notes = ([each for each in said if each.role == role] for role in ("missing", "note"))
@@ -41,7 +43,11 @@ def sections(summary: Summary, source_id: str = "", *, brief: bool = False) -> l
         Section("", notes, 0, 2, "note"),
         Section("", [[line] for line in movement_lines(summary)], 0, _LINES, "place"),
         Section("", [[line] for line in tree_lines(summary)], 0, _LINES, "branch"),
-        *(_dump(summary, brief) if summary.kind in DUMP_KINDS else _tables(summary, lead if brief else [])),
+        *(
+            _dump(summary, brief, like_py_spy)
+            if summary.kind in DUMP_KINDS
+            else _tables(summary, lead if brief else [])
+        ),
     ]
 
 
@@ -56,8 +62,10 @@ def _without_repeats(summary: Summary) -> Summary:
     return summary.model_copy(update={"findings": findings, "warnings": warnings, "tasks": tasks})
 
 
-def _dump(summary: Summary, brief: bool) -> list[Section]:
-    stacks, idle = thread_dump.folded(summary) if brief else (thread_dump.whole(summary), [])
+def _dump(summary: Summary, brief: bool, like_py_spy: bool) -> list[Section]:
+    stacks, idle = (
+        thread_dump.folded(summary) if brief else (thread_dump.whole(summary, like_py_spy=like_py_spy), [])
+    )
     idlers = Section("", [[line] for line in idle + wording.idle_tasks(summary)], 2, 2)
     return [Section("", stacks, 0, len(stacks), thread_dump.NOUN), idlers]
 

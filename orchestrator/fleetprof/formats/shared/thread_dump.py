@@ -19,8 +19,11 @@ _IDLE_STACKS = 2
 Stack = tuple[str, list[str]]
 
 
-def whole(summary: Summary) -> list[list[str]]:
-    """A batch shows its groups of processes, and then the stacks that those don't have."""
+def whole(summary: Summary, *, like_py_spy: bool) -> list[list[str]]:
+    """A batch shows its groups of processes, and then the stacks that those don't have.
+
+    py-spy calls every thread that isn't running `idle`, even a deadlocked one. Only scripts get that word.
+    """
     if summary.groups and len(summary.processes) > 1 and not any(f.locals for f in _frames(summary)):
         shown = {tuple(_frame_lines(group.frames)) for group in summary.groups}
         stacks = [list(_group_lines(group)) for group in odd_first(summary.groups)]
@@ -29,8 +32,10 @@ def whole(summary: Summary) -> list[list[str]]:
         processes = {(each.node_id, each.pid): _process_heading(each) for each in summary.processes}
         for one in summary.threads:
             notes = wording.thread_notes(one, with_gil=not one.active)
-            notes += [label for label in labels(one) if label not in ("working", "idle")]
             status = "idle" if not one.active else "active+gil" if one.owns_gil else "active"
+            if status == "idle" and one.status == "blocked" and not like_py_spy:
+                status = "blocked"
+            notes += [label for label in labels(one) if label not in ("working", "idle", status)]
             processes[one.node_id, one.pid] += [_heading(one, status, notes), *_frame_lines(one.frames)]
         stacks = list(processes.values())
     stacks += [lines for _, lines in _tasks(summary, fold=False)]

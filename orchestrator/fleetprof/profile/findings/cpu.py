@@ -31,7 +31,7 @@ def gil_held(context: Context, graph: WaitGraph) -> Iterator[Found]:
     detail += ", so no other thread can run."
     if named := {party: 1 for party in victims if party.meaning.status != "idle"} or victims:
         detail += f" Victims: {waiting(named)}."
-    step = context.steps.show(lines=root.place.frame.function)
+    step = context.steps.lines(*root.place.frame[:2])
     if graph.profile.kind in DUMP_KINDS:
         step = context.steps.capture("gil", process)
     evidence = queue(root, "gil", victims, holders, process.pid)

@@ -34,7 +34,7 @@ def process_ended(context: Context) -> Iterator[Found]:
             is_settled = seen.stayed_seconds >= _SETTLED_SECONDS and not has_crashed
             if is_busy := classify(seen.frames, packages).status != "idle":
                 frame = own_frame(seen.frames, packages) or representative_frame(seen.frames)
-                evidence["frame"], step = frame._asdict(), context.steps.show(lines=frame.function)
+                evidence["frame"], step = frame._asdict(), context.steps.lines(frame.function, frame.file)
                 where = f"in {describe_frame(frame)}"
                 where += f" in thread {seen.thread}" if seen.thread not in ("", "MainThread") else ""
             if is_placed := is_busy and is_settled and _came_from_outside(ended, seen):

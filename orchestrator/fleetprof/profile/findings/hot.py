@@ -60,7 +60,7 @@ def hot_function(context: Context) -> Iterator[Found]:
         code=FindingCode.HOT_FUNCTION,
         detail=detail + ".",
         evidence={**function.model_dump(), "samples": samples},
-        next_step=context.steps.show(lines=function.function),
+        next_step=context.steps.lines(function.function, function.file),
     )
 
 
@@ -105,5 +105,5 @@ def top_allocator(context: Context) -> Iterator[Found]:
         code=code,
         detail=f"{detail}: {share:.0%} of the total{clause}.",
         evidence=function.model_dump(),
-        next_step=context.steps.show(lines=function.function),
+        next_step=context.steps.lines(function.function, function.file),
     )

@@ -50,6 +50,11 @@ def idle(context: Context) -> Iterator[Found]:
     blocked = {
         party: party.count for _, party in parties if party.meaning.is_surely_blocked and not party.is_relay
     }
+    if "between" in context.steps.view and profile.kind != "wall":
+        # Nothing was read of what its threads waited for at that time.
+        detail = f"Almost nothing ran in this stretch: {used}. A wall profile shows where threads wait."
+        yield Found(FindingCode.IDLE, detail, evidence, context.steps.capture("wall", first), fault=False)
+        return
     if blocked or _has_long_wait(context):
         # A wall profile's own table says where the time goes.
         if profile.kind != "wall":

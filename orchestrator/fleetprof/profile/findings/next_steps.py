@@ -1,27 +1,33 @@
 """Makes the next steps that findings suggest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fleetprof.model.next_step import NextStep, Option
-from fleetprof.profile.model import Process
+from fleetprof.profile.frames.location import unique_name
+from fleetprof.profile.model import Frame, Process
 
 
 class NextSteps(NamedTuple):
     # The profiling_id or batch_id, if the profile is stored.
     source_id: str = ""
-    # The packages that the user has named as the application's.
-    app: Sequence[str] = ()
+    # As `Summary.view`. Another view of the result keeps all of it, and a new capture keeps `app`.
+    view: Mapping[str, Option] = {}
+    frames: Sequence[Frame] = ()
 
     def capture(self, kind: str, process: Process, **options: Option) -> NextStep:
-        given = self._given(options)
+        given = {
+            name: value for name, value in (options | {"app": self.view.get("app", [])}).items() if value
+        }
         return NextStep(action="capture", kind=kind, node_id=process.node_id, pid=process.pid, options=given)
 
     def show(self, **options: Option) -> NextStep:
-        return NextStep(action="show", source_id=self.source_id, options=self._given(options))
+        """The page takes the last option for the step's own."""
+        kept = {name: value for name, value in self.view.items() if name not in options}
+        return NextStep(action="show", source_id=self.source_id, options=kept | options)
+
+    def lines(self, function: str, file: str) -> NextStep:
+        return self.show(lines=unique_name(function, file, self.frames))
 
     def open(self) -> NextStep:
         return NextStep(action="open", source_id=self.source_id)
-
-    def _given(self, options: dict[str, Option]) -> dict[str, Option]:
-        return {name: value for name, value in (options | {"app": list(self.app)}).items() if value}

@@ -9,6 +9,7 @@ from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import DUMP_KINDS, KINDS, TRACED_KINDS, Kind
+from fleetprof.model.source_gaps import ANY_FILE, DIFFERS
 from fleetprof.profile.frames.bare_names import with_classes
 from fleetprof.profile.frames.same_code import CodeIndex
 from fleetprof.profile.model import Frame, Process, Profile, SampleRun, StackTable, Thread, add_up
@@ -109,8 +110,12 @@ class Merger:
             number = frame_numbers[index] = self._table.frame(Frame(function, files[function, file], line))
             # Members may run different versions of a file, so a line's text is kept only if all agree on it.
             text = profile.source_lines.get(index)
+            gap = not text and (profile.source_gaps.get(file) or profile.source_gaps.get(ANY_FILE))
             if self._sources.setdefault(number, text) != text:
+                gap = gap or (text and self._sources[number] and DIFFERS)
                 self._sources[number] = None
+            if gap:
+                self._merged.source_gaps.setdefault(files[function, file], gap)
 
         @cache
         def renumber(stack: int, uncut: bool) -> int:

@@ -224,7 +224,8 @@ def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_
         else:
             stack = profile.frames_of(dumps[0].stack) if dumps else [NO_FRAME]
             frame = representative_frame(stack, 0, profile.packages)
-            state, ran, peers_ran = f"is idle in {describe_frame(frame)}" if dumps else "is idle", low, high
+            # A deadlocked process uses no CPU either, so it is not called idle.
+            state, ran, peers_ran = f"waits in {describe_frame(frame)}" if dumps else "hardly runs", low, high
         detail = f"{state}: it ran {ran:.0%} of the time, and its peers {peers_ran:.0%}."
         yield member, outlier_of(member.process, frame, 1 - low / high, detail)
 

@@ -103,7 +103,7 @@ def _group(members: list[_Member], caller: Frame | None, blame: Mapping[Party, s
         members=[
             TaskCount(node_id=g.process.node_id, pid=g.process.pid, count=t.count) for g, t, _ in members
         ],
-        status=party.meaning.status,
+        status=party.status(blame),
         blame=blame.get(party),
         detail=detail,
     )

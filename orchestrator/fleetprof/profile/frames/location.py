@@ -1,8 +1,14 @@
 """Frames and calls as text."""
 
+import re
+from collections.abc import Iterable
+
 from fleetprof.common.source_paths import installed_module, is_application, short_path
+from fleetprof.common.text import printable
 from fleetprof.model import summary
 from fleetprof.profile.model import Frame
+
+_LABEL = re.compile(r"(.+?) \((.+?)(?::\d+)?\)")
 
 
 def describe_frame(frame: Frame | summary.Frame) -> str:
@@ -29,3 +35,21 @@ def call_name(call: Frame | summary.Frame) -> str:
     parts = path.removesuffix(".py").split("/")
     is_exported = parts[-1] != "__init__" and (installed_module(call.file) or parts[0] == "asyncio")
     return ".".join([*(parts[:1] if is_exported else parts), function]).replace(".__init__.", ".")
+
+
+def is_named(frame: tuple[str, str, int], name: str) -> bool:
+    """A method can be named without its class. `run (jobs.py)`, with any line, is only that file's `run`."""
+    function, file, _ = frame
+    if function == name or function.endswith("." + name):
+        return True
+    label = _LABEL.fullmatch(name)
+    return bool(label and label[1] == printable(function) and label[2] in (file, printable(short_path(file))))
+
+
+def unique_name(function: str, file: str, others: Iterable[tuple[str, str, int]]) -> str:
+    """The name by which `is_named` finds only this function. It has the file only if it needs it."""
+    rivals = {other[1] for other in others if is_named(other, function) and other[:2] != (function, file)}
+    if not (file and rivals):
+        return function
+    is_enough = short_path(file) not in map(short_path, rivals - {file})
+    return printable(f"{function} ({short_path(file) if is_enough else file})")

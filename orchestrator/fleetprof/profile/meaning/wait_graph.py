@@ -46,6 +46,10 @@ class Party:
     seconds: float = 0.0
     waits_for: "Obstacle | None" = None
 
+    def status(self, blamed: Container["Party"]) -> str:
+        """One that a finding blames is not idle, even in a wait that usually is."""
+        return "blocked" if self in blamed and self.meaning.status == "idle" else self.meaning.status
+
     @property
     def serves_client(self) -> bool:
         """A task queue's job is a request too, but it may be meant to wait for long."""

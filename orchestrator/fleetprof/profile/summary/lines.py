@@ -7,11 +7,12 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import CENSUS_KINDS
+from fleetprof.model.source_gaps import why_no_source
 from fleetprof.model.summary import FunctionLines, Line
+from fleetprof.profile.frames.location import is_named
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.meaning.own_code import OwnCode
 from fleetprof.profile.model import Profile, heaviest
-from fleetprof.profile.narrow import is_named
 
 # Many functions can have one name, such as `__init__`.
 _MAX_FUNCTIONS = 5
@@ -75,4 +76,5 @@ def lines_of(profile: Profile, function: Function, *, requested: bool = False) -
         )
         for line, by_callee in sorted(values.items())
     ]
-    return FunctionLines(function=name, file=file, lines=lines, requested=requested)
+    why = None if all(line.source for line in lines) else why_no_source(profile.source_gaps, file)
+    return FunctionLines(function=name, file=file, lines=lines, requested=requested, source_missing=why)

@@ -41,6 +41,7 @@ def summarize(profile: Profile, commands: NextSteps = _UNSTORED) -> Summary:
 
 
 def _summarize(profile: Profile, commands: NextSteps) -> tuple[Summary, Context]:
+    commands = commands._replace(frames=profile.frames)
     top = top_functions(profile, TOP_FUNCTIONS)
     names_code = profile.kind not in CENSUS_KINDS and not unexplained_growth(profile)
     application = application_functions(profile, TOP_FUNCTIONS) if names_code else []
@@ -57,6 +58,7 @@ def _summarize(profile: Profile, commands: NextSteps) -> tuple[Summary, Context]
         idle_value=round(sum(run.weight for run in totals) - sum(run.weight for run in busy), 6),
         application=application,
         packages=list(profile.packages),
+        view=dict(commands.view),
         top=top,
         lines=[lines_of(profile, (hottest.function, hottest.file))] if hottest else [],
         quality=_quality(profile),
@@ -114,7 +116,7 @@ def summarize_batch(
     named = {(one.node_id, one.pid) for one in summary.outliers}
     summary.outliers += [one for one in piles if (one.node_id, one.pid) not in named]
     for outlier in summary.outliers:
-        outlier.next_step = _next_for(outlier, summary, commands)
+        outlier.next_step = _next_for(outlier, summary, context.steps)
         outlier.next_command = outlier.next_step.command
     return summary
 
@@ -126,7 +128,11 @@ def _next_for(outlier: Outlier, summary: Summary, commands: NextSteps) -> NextSt
         return commands.show(focus=outlier.function)
     if summary.kind not in DUMP_KINDS:
         is_sampled = any(row.function == outlier.function for row in [*summary.application, *summary.top])
-        return commands.show(lines=outlier.function) if is_sampled else commands.capture("stacks", process)
+        return (
+            commands.lines(outlier.function, outlier.file)
+            if is_sampled
+            else commands.capture("stacks", process)
+        )
     if summary.movement:
         return commands.capture("wall", process)
     return commands.capture("stacks", process, repeat=3)
@@ -179,7 +185,7 @@ def _thread_stack(
         wait_channel=dump.wait_channel,
         waits_for="gil" if dump.activity == "gil" else "lock" if thread.lock_frame is not None else None,
         lock_owner=thread.lock.holder if thread.lock and thread.lock.owner_was_read else None,
-        status="blocked" if party in blame and party.meaning.status == "idle" else party.meaning.status,
+        status=party.status(blame),
         blame=blame.get(party),
         frames=frames[::-1],
     )

@@ -1,6 +1,6 @@
 // Adds a view to the page with its global listeners, and removes both when the view is destroyed.
 
-function attach(container, { root, flame, setState, focusSearch }, options) {
+function attach(container, { root, flame, setState, focusSearch, onDestroy }, options) {
   function focusSearchOnSlash(event) {
     if (event.key !== "/" || event.target.closest?.("input, textarea, select, [contenteditable]")) return;
     event.preventDefault();
@@ -20,6 +20,7 @@ function attach(container, { root, flame, setState, focusSearch }, options) {
     destroy() {
       listeners.abort();
       flame.destroy();
+      onDestroy?.();
       root.remove();
     },
   };

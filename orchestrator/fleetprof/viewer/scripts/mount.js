@@ -2,8 +2,9 @@
 
 const { div, element, button, functionName } = viewer.dom;
 const { format } = viewer;
+const { NO_CHOICE } = viewer.choice;
 // A change in any of these builds a new tree, so the old zoom no longer applies.
-const SAMPLE_KEYS = ["process", "thread", "threadSearch", "time", "hideLibrary"];
+const SAMPLE_KEYS = ["process", "thread", "threadSearch", "time", "focus", "hideLibrary"];
 const TREE_KEYS = [...SAMPLE_KEYS, "view"];
 // With more stacks than this, the graph is shown before the table is added up.
 const MANY_STACKS = 10_000;
@@ -12,7 +13,8 @@ const MANY_STACKS = 10_000;
  * Shows `data` (the `viewer` format of a profile, a batch or a diff) in `container`.
  *
  * `options.state` is a flat object of strings, as last given to `options.onStateChange`. Its second
- * argument is true for a zoom, which the browser's Back should undo. `options.host` is for `createHeading`.
+ * argument is true for a zoom, which the browser's Back should undo. `options.host` is a page with a service behind
+ * it. It has what `createHeading` needs, `onChoice(params)`, and `load(params, signal)` for a part's data.
  * Returns `{setState, repaint, destroy}`. Call `repaint` after changing the page's `color-scheme`.
  */
 function mount(container, data, options = {}) {
@@ -23,36 +25,45 @@ function mount(container, data, options = {}) {
   const timeline = viewer.createTimeline(data, (time) => change({ time }));
   const flame = viewer.createFlame({ onZoom: zoomTo });
   const table = viewer.createTable(profile, { onSort: sortBy, onSelect: selectAndReveal });
-  const calls = viewer.createCalls(profile, { onSelect: select });
+  const calls = viewer.createCalls(profile, {
+    onSelect: select,
+    onFocus: (fn) => change({ focus: viewer.profile.uniqueName(fn, data.functions) }),
+  });
   const dumps = viewer.createDumps(data);
-  const tasks = viewer.createTasks(data);
+  const answer = viewer.createAnswer(data, {
+    host: options.host,
+    keepStill,
+    onClear: () => change({ ...NO_CHOICE, ...(filters.threadSearch && { search: "" }) }),
+    onRow: revealRow,
+    onProcess: (key) => change({ process: data.processes.findIndex((each) => each.key === key), thread: "" }),
+    onFunction: revealNamed,
+    onThread: (id) => change({ search: `(${id})` }),
+  });
+  const { tasks } = answer;
+  const toTasks = button({ onclick: () => tasks.root.scrollIntoView() }, "Go to the tasks");
   const status = element("span", { class: "fp-status", role: "status" });
   const reset = button({ onclick: () => change({ zoom: "" }) }, "Reset zoom");
   const legend = [{ name: "application", application: true }, { name: "library" }].map(functionName);
   const empty = element("p", { class: "fp-empty" });
-  const footer = div("fp-footer", element("span", { class: "fp-legend" }, legend), status, reset);
+  const footer = div("fp-footer", element("span", { class: "fp-legend" }, legend), status, toTasks, reset);
+  const graph = element("section", { class: "fp-card fp-graph" }, toolbar.root, flame.root, empty, footer);
   const root = div(
     "fp-viewer",
-    viewer.createHeading(data, {
-      host: options.host,
-      onProcess: (process) => change({ process, thread: "" }),
-      onFunction: reveal,
-      onThread: (search) => change({ search }),
-      ownCode: viewer.createApplication(data, { onSelect: data.is_dump ? searchFor : selectAndReveal }),
-    }),
-    viewer.createHang(data),
-    data.is_dump && tasks.root,
-    viewer.createGroups(data),
+    answer.heading,
+    answer.groups,
     timeline.root,
-    element("section", { class: "fp-card fp-graph" }, toolbar.root, flame.root, empty, footer),
-    viewer.createWarnings(data, options.host),
-    viewer.createTypes(data),
+    graph,
+    answer.warnings,
     data.is_dump ? dumps.root : div("fp-columns", table.root, calls.root),
     !data.is_dump && tasks.root,
   );
 
   let state = {};
   let filters = {};
+  let worksBelowAnswer = false;
+  for (const type of ["pointerdown", "keydown", "input"]) {
+    root.addEventListener(type, (event) => (worksBelowAnswer = !answer.heading.contains(event.target)), true);
+  }
   let samples, rows, tree, matches, matchedValue, zoom;
 
   function change(changes) {
@@ -74,14 +85,42 @@ function mount(container, data, options = {}) {
     calls.root.scrollIntoView({ block: "nearest" });
   }
 
-  function reveal(name) {
-    const fn = data.functions.findIndex((each) => each.name === name);
-    if (fn < 0 || data.is_dump) change({ search: name });
-    else selectAndReveal(fn);
+  /** The answer's height changes with the choice. The controls below it must stay under the user's hand. */
+  function keepStill(redraw) {
+    const before = graph.getBoundingClientRect().top;
+    const isOnScreen = (timeline.root ?? graph).getBoundingClientRect().top < innerHeight;
+    redraw();
+    if (isOnScreen && worksBelowAnswer) scrollBy(0, graph.getBoundingClientRect().top - before);
   }
 
-  function searchFor(fn) {
-    change({ search: data.functions[fn].name });
+  /** The name has its file too, unless only minor library functions share it. */
+  function revealNamed(name) {
+    const isNamed = viewer.profile.namedBy(name);
+    const named = data.functions.filter(isNamed);
+    const exact = named.filter((each) => each.name === name);
+    const fn = data.functions.indexOf(exact.find((each) => each.application) ?? exact[0] ?? named[0]);
+    if (fn < 0 || data.is_dump) change({ search: data.functions[fn]?.name ?? name });
+    else reveal(fn);
+  }
+
+  function revealRow({ name, file, short_file, line }) {
+    if (data.is_dump) return change({ search: line ? `${short_file}:${line}` : name });
+    // In a census, the path of a container's items is followed by their type.
+    const isRow = data.is_census
+      ? (each) => each.name === name || each.name.startsWith(`${name}: `)
+      : (each) => each.name === name && each.file === file;
+    const fn = data.functions.findIndex(isRow);
+    if (fn < 0) change({ search: name });
+    else reveal(fn);
+  }
+
+  /** A filter that hides the function is dropped, or the panel would show another function's lines. */
+  function reveal(fn) {
+    const isHidden = () => !samples.paths.some((path) => path.some((frame) => profile.functionOf[frame] === fn));
+    if (state.hideLibrary && !data.functions[fn].application) change({ hideLibrary: false });
+    if (isHidden()) change({ ...NO_CHOICE, search: "" });
+    showTable();
+    selectAndReveal(fn);
   }
 
   function sortBy(sort) {
@@ -106,8 +145,8 @@ function mount(container, data, options = {}) {
 
     toolbar.show(state);
     timeline.show(state);
+    if (newMatches) answer.show(filters);
     showGraph();
-    if (newMatches) tasks.show(filters);
     if (data.is_dump) {
       if (newMatches) dumps.show(filters);
     } else if (!rows && samples.paths.length > MANY_STACKS) {
@@ -137,15 +176,18 @@ function mount(container, data, options = {}) {
     flame.root.hidden = footer.hidden = !samples.total;
     empty.hidden = samples.total > 0;
     empty.textContent = profile.stacks.length
-      ? `The chosen threads have no samples${state.time && " in this stretch"}.`
+      ? `The chosen threads have no samples${state.focus && " there"}${state.time && " in this stretch"}.`
       : data.when_empty;
     const zoomed = zoom.node.depth > 0 || zoom.strip;
     reset.disabled = !zoomed;
+    toTasks.hidden = !tasks.found();
     const target = `${zoom.strip ? "part of " : ""}${profile.functions[zoom.node.fn]?.name ?? "all"}`;
 
     const amount = (value) => `${format.share(value, samples.total)} (${format.value(value, data.unit)})`;
     const facts = [
-      matches && (matchedValue ? `Matched ${amount(matchedValue)}` : "No match"),
+      matchedValue > 0 && `Matched ${amount(matchedValue)}`,
+      tasks.found() > 0 && `Matched ${format.plural(tasks.found(), "group")} of tasks`,
+      matches && !matchedValue && !tasks.found() && "No match",
       filters.threadSearch && `Only the threads that match: ${format.value(samples.total, data.unit)}`,
       zoomed && `Zoomed to ${target}: ${amount(zoom.value)}`,
     ];
@@ -161,7 +203,8 @@ function mount(container, data, options = {}) {
   }
 
   const setState = (encoded) => update(viewer.state.decode(encoded, data));
-  return viewer.attach(container, { root, flame, setState, focusSearch: toolbar.focusSearch }, options);
+  const parts = { root, flame, setState, focusSearch: toolbar.focusSearch, onDestroy: answer.destroy };
+  return viewer.attach(container, parts, options);
 }
 
 viewer.mount = mount;

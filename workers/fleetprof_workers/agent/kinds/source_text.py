@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import shorten, well_formed
+from fleetprof.model import source_gaps
 from fleetprof.profile.model import Process
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.process.ancestry import program_started_at
@@ -31,13 +32,14 @@ class SourceText:
         """Runs off the event loop. In a tree of processes, a line's text is kept only if all agree on it."""
         profile, deadline = self._profile, time.monotonic() + _MAX_SECONDS
         if not self._is_allowed:
+            profile.source_gaps[source_gaps.ANY_FILE] = source_gaps.NOT_ALLOWED
             return
         stacks = {run.stack for thread in process.threads for run in thread.runs}
         by_file: dict[str, list[int]] = defaultdict(list)
         for index in set().union(*map(profile.stacks.__getitem__, stacks)):
             by_file[profile.frames[index].file].append(index)
         for file in sorted(by_file, key=lambda file: not is_application(file)):
-            source = self._unchanged(file) if time.monotonic() < deadline else None
+            source, gap = self._read(file) if time.monotonic() < deadline else (None, source_gaps.OUT_OF_TIME)
             # A file without the frame's function is not the one that was loaded.
             defined = set(_DEFINED.findall("\n".join(source.lines))) if source else set()
             for index in by_file[file]:
@@ -50,11 +52,17 @@ class SourceText:
                 if not text or index in self._refused or profile.source_lines.setdefault(index, text) != text:
                     self._refused.add(index)
                     profile.source_lines.pop(index, None)
+                    if line:
+                        profile.source_gaps.setdefault(file, source_gaps.DIFFERS if text else gap)
 
-    def _unchanged(self, file: str) -> Source | None:
-        """When a module was loaded is unknown, so its file must be older than the process."""
-        # A relative path may have meant another folder at that time.
+    def _read(self, file: str) -> tuple[Source | None, str]:
+        """Also the reason to give for a line without text."""
+        # A relative path may have meant another folder when the module was loaded.
         if not (self._sources and self._started_at and file.startswith("/")):
-            return None
-        source = self._sources.read(file)
-        return source if source.changed_at <= self._started_at else None
+            return None, source_gaps.UNREADABLE
+        if not (source := self._sources.read(file)).lines:
+            return None, source_gaps.UNREADABLE
+        # When a module was loaded is unknown, so its file must be older than the process.
+        if source.changed_at > self._started_at:
+            return None, source_gaps.CHANGED
+        return source, source_gaps.MISMATCH

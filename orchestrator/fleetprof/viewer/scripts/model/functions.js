@@ -31,17 +31,31 @@ function totals(profile, { paths, weights }) {
 
 /** One function's callers, callees and lines, each as `[function or frame, value]`, the heaviest first. */
 function neighbours(profile, { paths, weights }, fn) {
-  const { functionOf } = profile;
+  const { functionOf, lineOf } = profile;
   const [callers, callees, lines] = [new Tally(), new Tally(), new Tally()];
+  const isPart = profile.functions.map((each) => isWrittenIn(each, profile.functions[fn]));
+  // A line can have several frames: the function's own, and those of its comprehensions.
+  const frameOfLine = new Map();
   paths.forEach((path, entry) => {
     for (let depth = 0; depth < path.length; depth++) {
       if (functionOf[path[depth]] !== fn) continue;
-      lines.add(path[depth], entry, weights[entry]);
+      let inner = depth;
+      while (inner + 1 < path.length && isPart[functionOf[path[inner + 1]]]) inner++;
+      const line = lineOf[path[inner]];
+      if (!frameOfLine.has(line)) frameOfLine.set(line, path[inner]);
+      lines.add(frameOfLine.get(line), entry, weights[entry]);
       if (depth > 0) callers.add(functionOf[path[depth - 1]], entry, weights[entry]);
       if (depth + 1 < path.length) callees.add(functionOf[path[depth + 1]], entry, weights[entry]);
     }
   });
   return { callers: callers.ranked(), callees: callees.ranked(), lines: lines.ranked() };
+}
+
+/** A comprehension's lines are its function's, as in `OwnCode.steps`. An unqualified lambda may be another's. */
+function isWrittenIn(inner, outer) {
+  if (inner.file !== outer.file || inner === outer) return false;
+  const isOwn = inner.name.startsWith(`${outer.name}.`) && /<(\w+comp|genexpr|lambda)>$/.test(inner.name);
+  return isOwn || /^<\w+comp>$/.test(inner.name);
 }
 
 /** Sums weights by key, taking each entry at most once for a key. */

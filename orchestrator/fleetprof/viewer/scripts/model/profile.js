@@ -29,7 +29,10 @@ class Profile {
       thread.stacks.forEach((stack, run) => (weightOf[stack] += weights[run]));
     }
     const samples = { paths: [], weights: [], total: 0 };
-    weightOf.forEach((weight, stack) => add(samples, weight > 0 && this.path(stack, state), weight));
+    const isFocused = this.focusedBy(state.focus);
+    weightOf.forEach((weight, stack) => {
+      if (weight > 0 && isFocused(stack)) add(samples, this.path(stack, state), weight);
+    });
     return samples;
   }
 
@@ -37,16 +40,24 @@ class Profile {
   inTimeOrder(state) {
     const threads = this.data.threads.filter(chosenBy(state)).filter((thread) => thread.stacks.length);
     const samples = { paths: [], weights: [], total: 0 };
+    const isFocused = this.focusedBy(state.focus);
     for (const thread of threads) {
       const root = threads.length > 1 ? this.threadFrame(thread) : null;
       const paths = new Map();
       const weights = weightsIn(thread, state.time);
       thread.stacks.forEach((stack, run) => {
-        if (!paths.has(stack)) paths.set(stack, withRoot(root, this.path(stack, state)));
-        add(samples, paths.get(stack), weights[run]);
+        if (!paths.has(stack)) paths.set(stack, isFocused(stack) && withRoot(root, this.path(stack, state)));
+        if (paths.get(stack)) add(samples, paths.get(stack), weights[run]);
       });
     }
     return samples;
+  }
+
+  /** A test for the stacks that pass through the function that `focus` names. */
+  focusedBy(focus) {
+    if (!focus) return () => true;
+    const named = this.functions.map(namedBy(focus));
+    return (stack) => this.stacks[stack].some((frame) => named[this.functionOf[frame]]);
   }
 
   path(stack, { hideLibrary }) {
@@ -77,12 +88,13 @@ class Profile {
     return { frames, functions };
   }
 
-  /** A search that finds no code, but some threads by their names, chooses those threads. */
+  /** A search that finds no code and no task, but some threads by their names, chooses those threads. */
   filtersFor(state) {
     const threadSearch = state.search.trim().toLowerCase();
     const findsThreads =
       /[\p{L}\d]/u.test(threadSearch) &&
       this.data.threads.some(chosenBy({ process: -1, threadSearch })) &&
+      !this.data.tasks.groups.some(tasksFoundBy(state.search)) &&
       !this.matches(state.search).frames.includes(true);
     return findsThreads ? { ...state, search: "", threadSearch } : { ...state, threadSearch: "" };
   }
@@ -183,4 +195,35 @@ function foundBy(search) {
     (has(fn.name, wanted) || isIn(fn, wanted) || (fn.line === Number(wantedLine) && isIn(fn, file)));
 }
 
-viewer.profile = { Profile, inverted, chosenBy, foundBy, slicesOf };
+/** A test for a group of tasks, by its code or by the names of its first tasks. */
+function tasksFoundBy(search) {
+  const [isFound, wanted] = [foundBy(search), search.trim().toLowerCase()];
+  return (group) => group.frames.some(isFound) || group.names.some((name) => has(name, wanted));
+}
+
+/** The name that stands for only this one of `functions`, like `unique_name` in the API. */
+function uniqueName(fn, functions) {
+  const names = [fn.name, `${fn.name} (${fn.short_file})`, `${fn.name} (${fn.file})`];
+  return names.find((name) => functions.filter(namedBy(name)).length === 1) ?? fn.name;
+}
+
+/** A test for a function, like `is_named` in the API. */
+const namedBy = (name) => (fn) =>
+  fn.name === name ||
+  fn.name.endsWith(`.${name}`) ||
+  [fn.short_file, fn.file].some((file) => name === `${fn.name} (${file})`);
+
+/** A test for a thread's or a task's stack. */
+const passesThrough = (focus) => (stack) => !focus || stack.frames.some(namedBy(focus));
+
+viewer.profile = {
+  Profile,
+  inverted,
+  chosenBy,
+  foundBy,
+  tasksFoundBy,
+  uniqueName,
+  namedBy,
+  passesThrough,
+  slicesOf,
+};

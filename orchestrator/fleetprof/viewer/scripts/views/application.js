@@ -1,22 +1,19 @@
-// The tables for the whole profile: "Your code" by total value, or a census's holders and types.
+// The tables of the answer: "Your code" by total value, or a census's holders and types.
 
 const { element, button, functionName } = viewer.dom;
 const { format } = viewer;
 
-/** `onSelect` takes a function's index. */
+/** `onSelect` takes a row, which has a function's name, file and line. */
 function createApplication(data, { onSelect }) {
   const entries = data.application;
   if (!entries.length) return null;
   const row = (entry) => {
-    // In a census, the path of a container's items is followed by their type.
-    const isEntry = ({ name }) => name === entry.name || (data.is_census && name.startsWith(`${entry.name}: `));
-    const fn = data.functions.findIndex((each) => isEntry(each) && (data.is_census || each.file === entry.file));
     const name = element("td", { title: entry.file }, [
       button({ class: "fp-link" }, functionName(entry)),
       element("span", { class: "fp-where" }, format.location(entry.short_file, entry.line)),
       ` ${entry.note}`,
     ]);
-    return element("tr", { onclick: () => onSelect(fn) }, shareCell(entry, data.unit), name);
+    return element("tr", { onclick: () => onSelect(entry) }, shareCell(entry, data.unit), name);
   };
   return card(viewer.wordsFor(data).own, entries.map(row));
 }

@@ -5,7 +5,7 @@ const { format } = viewer;
 const ITEMS_SHOWN = 8;
 const LINES_SHOWN = 40;
 
-function createCalls(profile, { onSelect }) {
+function createCalls(profile, { onSelect, onFocus }) {
   const words = viewer.wordsFor(profile.data);
   const root = element("aside", {
     class: "fp-card fp-calls",
@@ -20,6 +20,7 @@ function createCalls(profile, { onSelect }) {
     const fn = profile.functions[row.fn];
     const { callers, callees, lines } = viewer.functions.neighbours(profile, samples, row.fn);
     const numbered = lines.filter(([frame]) => profile.lineOf[frame]);
+    const lacksSource = numbered.slice(0, LINES_SHOWN).some(([frame]) => !profile.data.sources[frame]);
 
     const item = (label, value) =>
       element(
@@ -49,7 +50,9 @@ function createCalls(profile, { onSelect }) {
       root,
       element("h2", {}, functionName(fn)),
       div("fp-where", fn.file),
+      !fn.synthetic && button({ class: "fp-focus", onclick: () => onFocus(fn) }, words.focus),
       list("Lines", numbered, lineLabel, LINES_SHOWN),
+      lacksSource && element("p", { class: "fp-muted fp-no-source" }, profile.data.why_no_source[fn.file]),
       list(words.parents, callers, link),
       list(words.children, callees, link),
     );

@@ -25,6 +25,7 @@ function createDumps(data) {
     const isShown = (frame) => frame.application || !state.hideLibrary;
     const dumps = causesFirst(data.dumps)
       .filter(viewer.profile.chosenBy(state))
+      .filter(viewer.profile.passesThrough(state.focus))
       .map((dump) => ({ ...dump, frames: dump.frames.filter(isShown) }))
       .filter((dump) => !state.search.trim() || dump.frames.some(isFound));
 

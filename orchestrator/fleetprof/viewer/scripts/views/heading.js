@@ -13,10 +13,10 @@ const ROLES = {
 // A page that has a service behind it can turn advice into controls. A file only shows the text.
 const PLAIN_HOST = { prose: (text) => text, next: () => null, afterWarning: () => null, member: () => null };
 
-/** `views` has `onProcess(index)`, `onFunction(name)` and `onThread(text)`, which `host.next` may use too. */
-function createHeading(data, { host = PLAIN_HOST, ownCode, ...views }) {
+/** `views` has `onProcess(key)`, `onFunction(name)` and `onThread(id)`, which `host.next` may use too. */
+function createHeading(data, { host = PLAIN_HOST, ownCode, scope, ...views }) {
   const source = [data.started_at && viewer.format.utc(data.started_at), data.id].filter(Boolean).join(" · ");
-  const sampled = new Set(data.threads.map((thread) => thread.process));
+  const sampled = new Set(data.threads.map((thread) => data.processes[thread.process].key));
   const next = (step) => div("fp-next", host.next(step, views) ?? ["Next: ", element("code", {}, step.command)]);
   const offered = new Set();
   const isNew = (step) => !offered.has(step.command) && offered.add(step.command);
@@ -41,6 +41,7 @@ function createHeading(data, { host = PLAIN_HOST, ownCode, ...views }) {
     "header",
     { class: "fp-heading" },
     div("fp-title", element("h1", {}, data.title), element("span", {}, source)),
+    scope,
     roles.map(said),
     ownCode || null,
     data.commands.map((command) => element("code", {}, command)),

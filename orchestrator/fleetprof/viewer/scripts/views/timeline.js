@@ -1,12 +1,22 @@
-// CPU and RSS over time. Dragging over a stretch narrows the flame graph and the tables to it.
+// CPU and RSS over time. Dragging over a stretch chooses it, and its two handles adjust it.
+//
+// A span is `[first, end]` in slices, without the end. `chosen` is the user's stretch, and `visible` is the
+// part that the plot is zoomed to.
 
-const { div, element, button } = viewer.dom;
-const { format } = viewer;
+const { div, element, fill, button } = viewer.dom;
+const { format, choice } = viewer;
 const SERIES = [
-  { key: "cores", name: "CPU", floor: 1, text: (cores) => `${cores.toFixed(2)} cores` },
-  { key: "rss_bytes", name: "RSS", floor: 0, text: (size) => format.value(size, "bytes") },
+  { key: "cores", name: "CPU", floor: 1, scale: (top) => `${Number(top.toFixed(2))} core${top === 1 ? "" : "s"}` },
+  { key: "rss_bytes", name: "RSS", floor: 0, scale: (top) => format.value(top, "bytes") },
 ];
-const KEY_STEPS = { ArrowLeft: -1, ArrowRight: 1 };
+const KEY_STEPS = { ArrowLeft: -1, ArrowRight: 1, PageDown: -10, PageUp: 10 };
+const KEY_ZOOMS = { "+": 1, "=": 1, "-": -1 };
+const ZOOM_FACTOR = 3;
+const FEWEST_VISIBLE = 5;
+const HELP = "Timeline. Arrow keys move the chosen stretch, and with Shift they resize it. Plus and minus zoom.";
+
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const lengthOf = ([first, end]) => end - first;
 
 /** `onChoose` receives a stretch as the state's `time` holds it. */
 function createTimeline({ timeline }, onChoose) {
@@ -14,116 +24,240 @@ function createTimeline({ timeline }, onChoose) {
   const { slices } = timeline;
   const rows = SERIES.map((series) => ({ ...series, bars: div("fp-bars"), label: div("fp-series") }));
   const brush = element("div", { class: "fp-brush", hidden: "" });
+  const handles = ["Start", "End"].map((name, side) =>
+    element("div", {
+      class: "fp-handle",
+      "data-side": side,
+      tabindex: 0,
+      role: "slider",
+      "aria-label": `${name} of the stretch`,
+      "aria-valuemin": 0,
+      "aria-valuemax": slices,
+    }),
+  );
+  const ticks = div("fp-ticks");
   const status = element("span", { class: "fp-stretch", role: "status" });
-  const reset = button({ onclick: () => onChoose("") }, "Whole time");
+  const control = (label, sign, onclick) => button({ "aria-label": label, title: label, onclick }, sign);
+  const [earlier, later] = [control("Earlier", "‹", () => pan(-1)), control("Later", "›", () => pan(1))];
+  const zoomOut = control("Zoom the timeline out", "−", () => zoom(-1));
+  const zoomIn = control("Zoom the timeline in", "+", () => zoom(1));
+  const reset = button({ onclick: showWhole }, "Whole time");
   const plot = element(
     "div",
     {
       class: "fp-plot",
       tabindex: 0,
       role: "group",
-      "aria-label": "Timeline. Arrow keys move the chosen stretch, and with Shift they resize it.",
-      onpointerdown: startDrag,
-      onpointermove: (event) => (anchor === null ? describe(spanOf(event)) : paint(spanOf(event))),
-      onpointerup: endDrag,
-      onpointercancel: cancelDrag,
-      onpointerleave: () => anchor === null && describe(chosen),
-      onkeydown: moveWithKeys,
+      "aria-label": HELP,
+      onpointerdown: press,
+      onpointermove: move,
+      onpointerup: release,
+      onpointercancel: cancel,
+      onpointerleave: () => drag || describe(chosen),
+      onkeydown: useKey,
     },
-    rows.map((row) => row.bars),
+    rows.map((row) => [row.label, row.bars]),
     brush,
+    handles,
   );
-  const root = element("section", { class: "fp-card fp-timeline" }, [
-    div("fp-axes", div("fp-names", rows.map((row) => row.label)), plot),
-    div("fp-footer", status, reset),
-  ]);
-  // The chosen stretch as its first slice and its end, and the slice at which a drag began.
-  let [chosen, anchor, process] = [null, null, undefined];
+  plot.addEventListener("wheel", useWheel, { passive: false });
+  const controls = div("fp-zoom", earlier, zoomOut, zoomIn, later, reset);
+  const root = element("section", { class: "fp-card fp-timeline" }, plot, ticks, div("fp-footer", status, controls));
+  let [chosen, visible, process] = [null, [0, slices], undefined];
+  // Where each finger is, as a share of the plot's width. One drags, and two pinch.
+  const pointers = new Map();
+  // While dragging, a function from the pointer's position to the span. While pinching, where it began.
+  let [drag, pinch] = [null, null];
 
-  function spanOf(event) {
+  function shareOf({ clientX }) {
     const { left, width } = plot.getBoundingClientRect();
-    const slice = Math.min(Math.max(Math.floor(((event.clientX - left) / width) * slices), 0), slices - 1);
-    return [Math.min(anchor ?? slice, slice), Math.max(anchor ?? slice, slice) + 1];
+    return (clientX - left) / width;
   }
 
-  function startDrag(event) {
+  const positionOf = (event) => visible[0] + shareOf(event) * lengthOf(visible);
+  const sliceAt = (position) => clamp(Math.floor(position), visible[0], visible[1] - 1);
+  const spanAt = (position) => [sliceAt(position), sliceAt(position) + 1];
+
+  /** The chosen stretch with one of its edges moved. */
+  function resized(side, edge) {
+    const [first, end] = chosen;
+    return side ? [first, clamp(edge, first + 1, slices)] : [clamp(edge, 0, end - 1), end];
+  }
+
+  function press(event) {
     if (event.button) return;
-    [anchor] = spanOf(event);
     plot.setPointerCapture(event.pointerId);
-    paint(spanOf(event));
+    pointers.set(event.pointerId, shareOf(event));
+    const [side, start] = [handles.indexOf(event.target), positionOf(event)];
+    if (pointers.size > 1) {
+      [drag, pinch] = [null, { ...fingers(), visible }];
+      return paint(chosen);
+    }
+    const anchor = sliceAt(start);
+    drag =
+      side < 0
+        ? (position) => [Math.min(anchor, sliceAt(position)), Math.max(anchor, sliceAt(position)) + 1]
+        : (position) => resized(side, clamp(Math.round(chosen[side] + position - start), ...visible));
+    paint(drag(start));
   }
 
-  function endDrag(event) {
-    if (anchor === null) return;
-    const span = spanOf(event);
-    anchor = null;
-    choose(span);
+  function fingers() {
+    const [one, other] = pointers.values();
+    return { middle: (one + other) / 2, apart: Math.max(Math.abs(one - other), 0.02) };
   }
 
-  function cancelDrag() {
-    anchor = null;
+  function move(event) {
+    if (pointers.has(event.pointerId)) pointers.set(event.pointerId, shareOf(event));
+    if (drag) return paint(drag(positionOf(event)));
+    if (!pinch) return event.pointerType === "mouse" && describe(spanAt(positionOf(event)));
+    const [{ middle, apart }, length] = [fingers(), lengthOf(pinch.visible)];
+    look(pinch.visible[0] + pinch.middle * length, middle, (length * pinch.apart) / apart);
+  }
+
+  function release(event) {
+    const span = drag?.(positionOf(event));
+    cancel(event);
+    if (span) choose(span);
+  }
+
+  function cancel(event) {
+    pointers.delete(event.pointerId);
+    drag = pinch = null;
     paint(chosen);
   }
 
-  function moveWithKeys(event) {
-    const step = KEY_STEPS[event.key];
-    if (!step && !(event.key === "Escape" && chosen)) return;
+  /** A touchpad's pinch arrives as the wheel with Ctrl. */
+  function useWheel(event) {
+    if (!event.ctrlKey || !event.deltaY) return;
+    event.preventDefault();
+    const step = Math.sign(event.deltaY) * Math.ceil(lengthOf(visible) * Math.min(Math.abs(event.deltaY) / 200, 0.3));
+    look(positionOf(event), shareOf(event), lengthOf(visible) + step);
+  }
+
+  function useKey(event) {
+    const [step, side] = [KEY_STEPS[event.key], handles.indexOf(event.target)];
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    if (event.key in KEY_ZOOMS) zoom(KEY_ZOOMS[event.key]);
+    else if (event.key === "Escape" && !reset.disabled) showWhole();
+    else if (!step) return;
+    else if (!chosen) choose(spanAt(step > 0 ? 0 : slices));
+    else if (side >= 0 || event.shiftKey) moveEdge(side === 0 ? 0 : 1, step);
+    else moveStretch(clamp(step, -chosen[0], slices - chosen[1]));
     event.preventDefault();
     event.stopPropagation();
-    if (!step) return onChoose("");
-    if (!chosen) return choose(step > 0 ? [0, 1] : [slices - 1, slices]);
-    const [first, end] = [chosen[0] + (event.shiftKey ? 0 : step), chosen[1] + step];
-    if (first >= 0 && first < end && end <= slices) choose([first, end]);
+  }
+
+  function moveEdge(side, step) {
+    const span = resized(side, chosen[side] + step);
+    follow(span[side]);
+    choose(span);
+  }
+
+  function moveStretch(step) {
+    const span = chosen.map((edge) => edge + step);
+    follow(span[step > 0 ? 1 : 0]);
+    choose(span);
   }
 
   function choose([first, end]) {
     onChoose(end - first < slices ? `${first}-${end}` : "");
   }
 
+  function showWhole() {
+    look(0, 0, slices);
+    onChoose("");
+  }
+
+  /** Zooms to about `length` slices, with `position` at that share of the plot's width. */
+  function look(position, share, length) {
+    const count = clamp(Math.round(length), Math.min(FEWEST_VISIBLE, slices), slices);
+    const first = clamp(Math.round(position - share * count), 0, slices - count);
+    visible = [first, first + count];
+    drawBars();
+    paint(chosen);
+  }
+
+  /** Zooms on the chosen stretch or, going in without one, on the busiest slice in view. */
+  function zoom(direction) {
+    const cores = rows[0].values.slice(...visible);
+    const busiest = visible[0] + cores.indexOf(Math.max(...cores));
+    const isChosenInView = chosen && chosen[0] < visible[1] && chosen[1] > visible[0];
+    const around = isChosenInView ? chosen : direction > 0 && busiest >= visible[0] ? spanAt(busiest) : visible;
+    look((around[0] + around[1]) / 2, 0.5, lengthOf(visible) / ZOOM_FACTOR ** direction);
+  }
+
+  const pan = (direction) => look(visible[0] + (direction * lengthOf(visible)) / 2, 0, lengthOf(visible));
+
+  function follow(edge) {
+    if (edge < visible[0] || edge > visible[1]) look(edge, edge < visible[0] ? 0 : 1, lengthOf(visible));
+  }
+
   function paint(span) {
-    brush.hidden = !span;
-    if (span) brush.style.inset = `0 ${100 - (100 * span[1]) / slices}% 0 ${(100 * span[0]) / slices}%`;
+    const percent = (edge) => (100 * (clamp(edge, ...visible) - visible[0])) / lengthOf(visible);
+    brush.hidden = !span || span[1] <= visible[0] || span[0] >= visible[1];
+    if (span) brush.style.inset = `0 ${100 - percent(span[1])}% 0 ${percent(span[0])}%`;
+    handles.forEach((handle, side) => {
+      const isInView = span && span[side] >= visible[0] && span[side] <= visible[1];
+      // The keyboard focus would be lost with the handle.
+      if (!isInView && document.activeElement === handle) plot.focus({ preventScroll: true });
+      handle.hidden = !isInView;
+      if (!isInView) return;
+      handle.style.left = `${percent(span[side])}%`;
+      handle.setAttribute("aria-valuenow", span[side]);
+      handle.setAttribute("aria-valuetext", `${choice.clock(timeline, span[side])} UTC`);
+    });
+    earlier.disabled = visible[0] === 0;
+    later.disabled = visible[1] === slices;
+    zoomIn.disabled = lengthOf(visible) <= FEWEST_VISIBLE;
+    zoomOut.disabled = lengthOf(visible) === slices;
+    reset.disabled = !chosen && zoomOut.disabled;
     describe(span);
   }
 
   function describe(span) {
-    const [first, end] = span ?? [0, slices];
-    const clock = (slice) => format.utc(Date.parse(timeline.started_at) + slice * timeline.slice_seconds * 1000);
-    const [cores, sizes] = rows.map((row) => row.values.slice(first, end).filter((value) => value !== null));
+    const told = span ?? visible;
+    const [cores, sizes] = rows.map((row) => row.values.slice(...told).filter((value) => value !== null));
     const facts = [
-      `${clock(first).slice(11, 19)} to ${clock(end).slice(11)}`,
-      cores.length ? rows[0].text(cores.reduce((sum, each) => sum + each) / cores.length) : "not recorded",
-      sizes.length > 0 && `RSS up to ${rows[1].text(Math.max(...sizes))}`,
+      choice.stretchInWords(timeline, told),
+      cores.length ? `${(cores.reduce((sum, each) => sum + each) / cores.length).toFixed(2)} cores` : "not recorded",
+      sizes.length > 0 && `RSS up to ${format.value(Math.max(...sizes), "bytes")}`,
       !span && "Drag over a stretch to show only that.",
     ];
     status.textContent = facts.filter(Boolean).join(" · ");
   }
 
   /** Over several processes, a slice's value is their sum. */
-  function drawBars() {
+  function addUp() {
     for (const row of rows) {
       const lists = timeline[row.key].filter((_, number) => process < 0 || number === process);
       row.values = Array.from({ length: slices }, (_, slice) =>
         lists.reduce((sum, list) => (list[slice] === null ? sum : (sum ?? 0) + list[slice]), null),
       );
+    }
+  }
+
+  function drawBars() {
+    const whose = process < 0 && timeline.cores.length > 1 ? "all processes" : "the process";
+    for (const row of rows) {
       const top = Math.max(row.floor, ...row.values);
-      viewer.dom.fill(row.label, element("strong", {}, row.name), element("span", {}, row.text(top)));
-      const bars = row.values.map((value) => {
+      fill(row.label, element("strong", {}, row.name), ` of ${whose}, on a scale from 0 to ${row.scale(top)}`);
+      const bars = row.values.slice(...visible).map((value) => {
         const bar = element("span", { class: value === null && "fp-gap" });
         bar.style.height = `${value === null ? 100 : (100 * value) / top}%`;
         return bar;
       });
-      viewer.dom.fill(row.bars, bars);
+      fill(row.bars, bars);
     }
+    fill(ticks, visible.map((edge) => element("span", {}, choice.clock(timeline, edge))));
   }
 
   function show(state) {
     if (state.process !== process) {
       ({ process } = state);
+      addUp();
       drawBars();
     }
     chosen = state.time ? viewer.profile.slicesOf(state.time) : null;
-    reset.disabled = !chosen;
     paint(chosen);
   }
 

@@ -33,8 +33,11 @@ export async function showRecord(page) {
     fold_idle: view.fold_idle,
     app: view.app.match(/[^\s,]+/g) ?? [],
   });
+  const shownPart = () => ({ ...narrowing(), ...choice });
   let resultAbort = new AbortController();
   let processNames = [];
+  // What the user has chosen in the viewer, as parameters of the API.
+  let choice = {};
 
   function showRecordInfo(now) {
     record = now;
@@ -48,7 +51,7 @@ export async function showRecord(page) {
       muted(when(record.created_at), ` by ${record.submitted_by}`),
       ...chips(record.tags).slice(0, 3),
     ];
-    fill(top, actions(batch, origin, controls), recordActions(record, service, narrowing, showRecordInfo));
+    fill(top, actions(batch, origin, controls), recordActions(record, service, shownPart, showRecordInfo));
     if (focused) top.querySelector(`[data-key="${focused}"]`)?.focus();
     fill(about, details(record));
   }
@@ -56,9 +59,28 @@ export async function showRecord(page) {
   function narrow(changes) {
     // Functions and processes are numbered anew in a narrowed result.
     const { zoom, selected, process, ...state } = currentParams();
+    // Other processes have another timeline.
+    if ("label" in changes) delete state.time;
     saveInUrl({ ...state, ...Object.assign(view, changes) });
     showRecordInfo(record);
     showResult(state, processNames[process]);
+  }
+
+  async function load(part, until) {
+    const params = { format: "viewer", ...narrowing(), ...part };
+    const data = await get(`${path}/result`, params, until);
+    // The merged result already includes a batch's own warnings.
+    const own = members ? [] : record.warnings.map((warning) => printable(warning.detail));
+    data.warnings = [...new Set([...data.warnings, ...own])];
+    if (record.status === "cancelled" && !data.warnings.length) data.warnings.push("It was cancelled early.");
+    for (const each of data.statements) each.text = each.text.replace(": --app PACKAGE", ` in “${LABELS.app}”`);
+    return data;
+  }
+
+  function onChoice(part) {
+    if (JSON.stringify(part) === JSON.stringify(choice)) return;
+    choice = part;
+    showRecordInfo(record);
   }
 
   async function showResult(state, processName) {
@@ -67,19 +89,13 @@ export async function showRecord(page) {
     const until = AbortSignal.any([signal, resultAbort.signal]);
     fill(answer, loading(members ? "Merging the results…" : "Loading the result…"));
     try {
-      const data = await get(`${path}/result`, { format: "viewer", ...narrowing() }, until);
-      // The merged result already includes a batch's own warnings.
-      const own = members ? [] : record.warnings.map((warning) => printable(warning.detail));
-      data.warnings = [...new Set([...data.warnings, ...own])];
-      if (record.status === "cancelled" && !data.warnings.length)
-        data.warnings.push("It was cancelled early.");
-      for (const each of data.statements) each.text = each.text.replace(": --app PACKAGE", ` in “${LABELS.app}”`);
+      const data = await load({}, until);
       processNames = data.processes.map((process) => process.name);
       if (processNames.includes(processName)) {
         state = { ...state, process: String(processNames.indexOf(processName)) };
         saveInUrl({ ...state, ...view });
       }
-      const host = createHost(record, service, narrow);
+      const host = { ...createHost(record, service, narrow), load, onChoice };
       mountViewer(answer, data, { state, kept: () => view, signal: until, host });
     } catch (error) {
       report(error, (box) => fill(answer, pageHead(titleOf(record)), box));

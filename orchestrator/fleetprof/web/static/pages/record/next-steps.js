@@ -54,12 +54,12 @@ export function createHost(record, service, narrow) {
       return linkButton(pageUrl("", { q: step.node_id && `node=${step.node_id}`, sort: "cpu" }), "Show its node");
     }
     if (step.action === "open") return [];
-    const { lines, focus, fold_idle, thread } = step.options;
-    if (fold_idle) return button({ onclick: () => narrow({ fold_idle: true }) }, LABELS.fold_idle);
-    if (thread) return button({ onclick: () => onThread(`(${thread})`) }, "Show that thread");
-    const name = lines ?? focus;
-    if (!name) return null;
-    return button({ onclick: () => onFunction(name) }, `Show ${lines ? "the lines of " : ""}${name}`);
+    // A step repeats the filters that are on already. Its own option is the last.
+    const [option, value] = Object.entries(step.options).at(-1) ?? [];
+    if (option === "fold_idle") return button({ onclick: () => narrow({ fold_idle: true }) }, LABELS.fold_idle);
+    if (option === "thread") return button({ onclick: () => onThread(value) }, "Show that thread");
+    if (option !== "lines" && option !== "focus") return null;
+    return button({ onclick: () => onFunction(value) }, `Show ${option === "lines" ? "the lines of " : ""}${value}`);
   }
 
   /** Offers a switch that the warning names, if this capture could have had it. */

@@ -1,7 +1,7 @@
 // A result in a page: the viewer, the Download menu and the Copy link button.
 
 import { currentParams, currentPath, saveInUrl } from "../../lib/address.js";
-import { apiUrl, call, get } from "../../lib/api.js";
+import { apiUrl, call, get, query } from "../../lib/api.js";
 import { element, muted } from "../../lib/dom.js";
 import { action, copy, report, toast } from "../../lib/feedback.js";
 import { FORMATS } from "../../lib/tables.js";
@@ -44,12 +44,15 @@ export const copyLink = () => action({}, "Copy link", () => copy(location.href, 
 export function exportMenu(path, params, isOffered) {
   const links = FORMATS.filter(isOffered).map(({ name, label, attachment, media_type }) => {
     const inNewTab = attachment && media_type.startsWith("text/html");
+    // memray's own files can't be narrowed.
+    const asked = { ...(!attachment && params), format: name };
+    const about = attachment && query(params) ? `${label}, of the whole profile` : label;
     const onclick = (event) => {
       event.preventDefault();
-      download(path, { ...params, format: name }).catch(report);
+      download(path, asked).catch(report);
     };
     const how = inNewTab ? { target: "_blank", rel: "noopener" } : { download: "", onclick };
-    return element("a", { href: apiUrl(path, { ...params, format: name }), ...how }, name, muted(label));
+    return element("a", { href: apiUrl(path, asked), ...how }, name, muted(about));
   });
   const asMarkdown = action({}, "Copy as Markdown", async () => {
     const text = await get(path, { ...params, format: "markdown" });
