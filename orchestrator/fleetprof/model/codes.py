@@ -79,6 +79,7 @@ class WarningCode(StrEnum):
 
     # Any capture.
     ATTACHMENT_DROPPED = auto()
+    CHILDREN_NOT_SHOWN = auto()
     DURATION_CAPPED = auto()
     ENDED_EARLY = auto()
     NATIVE_UNAVAILABLE = auto()

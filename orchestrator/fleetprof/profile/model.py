@@ -87,6 +87,9 @@ class TaskStack(BaseModel):
     # How many of them were still in the same wait when read again, and how much later. None if they weren't.
     stayed: int | None = None
     stayed_seconds: float = 0.0
+    # Whether each of several dumps had these same tasks in the same waits, by a hash that isn't stored.
+    unmoved: bool | None = None
+    fingerprint: int = Field(default=0, exclude=True)
 
 
 class Resource(BaseModel):

@@ -45,7 +45,7 @@ def test_a_dump_reads_like_py_spy():
         "        Locals:",
         "            rows: [1, 2]",
         "    <module> (shop/main.py:3)",
-        'Thread 43 (idle): "jobs" [sleeping, wait channel futex_wait, waits for a lock, blocked, victim]',
+        'Thread 43 (idle): "jobs" [sleeping, wait channel futex_wait, waits for a lock, blocked]',
         "    loads (json/__init__.py:346)",
         "    sync (shop/jobs.py:11)",
         "",

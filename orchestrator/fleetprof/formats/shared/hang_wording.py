@@ -1,6 +1,6 @@
 """The parts of a hang report as lines of text: what moved, and the tree of the ranks' stacks."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from fleetprof.common.source_paths import is_application
@@ -43,9 +43,10 @@ def _movement(movement: Movement) -> Iterator[str]:
         yield f"Moved: {_names(list(movement.moved))}."
     yield from _slow(movement.moved)
     for mover in movement.moved:
-        for one in mover.unmoved_threads:
-            name = f"{one.name or one.thread_id} of {member_name(mover)}"
-            yield f"  Thread {name} hasn't moved from {describe_frame(one)}."
+        for place, count in Counter(map(describe_frame, mover.unmoved_threads)).items():
+            first = next(one for one in mover.unmoved_threads if describe_frame(one) == place)
+            who = f"{count:,} threads" if count > 1 else f"Thread {first.name or first.thread_id}"
+            yield f"  {who} of {member_name(mover)} {'have' if count > 1 else 'has'}n't moved from {place}."
     if movement.unknown:
         yield f"Missing from a dump: {_names(movement.unknown)}."
 

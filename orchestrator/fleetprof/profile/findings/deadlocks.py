@@ -10,6 +10,7 @@ from fleetprof.profile.findings.parties import Counted, holding, name_of, waitin
 from fleetprof.profile.findings.rule import Context, Found
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.wait_graph import STUCK_SECONDS, Party, WaitGraph
+from fleetprof.profile.model import LockWait
 
 _CYCLE_NAMED, _DEADLOCKS_FOUND = 4, 5
 _STREAMS = {1: "its stdout", 2: "its stderr"}
@@ -62,10 +63,15 @@ def _found(context: Context, graph: WaitGraph, verdict: _Verdict, blocked: Count
         evidence["child"] = thread.full_pipe.model_dump()
     # First see whether it lasts. Then native frames show which call each thread is blocked in.
     step = context.steps.capture("stacks", process, repeat=3, interval=5)
-    if process.dumps > 1 or cause == "cycle":
+    if cause == "cycle":
+        step = context.steps.open()
+    elif process.dumps > 1:
         step = context.steps.capture("stacks", process, native=True)
         detail += " Native frames show the blocked calls, but taking them pauses the process."
     certainty = "certain" if cause == "cycle" else "likely"
+    # Threads that wait for an unknown holder, and hold nothing themselves, are not the cause.
+    if all(p in blocked and p.thread and p.thread.lock == LockWait() for p in roots):
+        roots, victims = {}, dict(blocked)
     return Found(FindingCode.POSSIBLE_DEADLOCK, detail, evidence, step, True, certainty, roots, victims)
 
 

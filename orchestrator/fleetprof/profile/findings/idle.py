@@ -26,7 +26,7 @@ _STOPS = {
 
 def process_stopped(context: Context, graph: WaitGraph) -> Iterator[Found]:
     if (process := graph.process).stopped:
-        detail = f"Pid {process.pid} is stopped, and runs nothing. It was stopped {_STOPS[process.stopped]}."
+        detail = f"The process is stopped {_STOPS[process.stopped]}."
         step, evidence = context.steps.capture("stacks", process), {"cause": process.stopped}
         yield Found(FindingCode.PROCESS_STOPPED, detail.format(pid=process.pid), evidence, step)
 

@@ -14,7 +14,7 @@ _HOLDS = {
     "pool": "hold the pool's connections",
     "executor": "fill the thread pool",
     "future": "run the awaited work",
-    "import": "import the module",
+    "import": "import {}",
 }
 
 
@@ -50,6 +50,7 @@ def holding(graph: WaitGraph, obstacle: Obstacle, holders: Counted) -> str:
     first, *others = by_place(holders)
     party, path = next(iter(first)), graph.path(obstacle)
     holds = _HOLDS.get(obstacle.type, f"hold the {obstacle.type}")
+    holds = holds.format(obstacle.resource.name if obstacle.resource else "the module")
     if not (obstacle.is_certain or (obstacle.resource and obstacle.holders)):
         holds = f"seem to {holds}"
     one, several = (

@@ -36,7 +36,10 @@ def queues(context: Context, graph: WaitGraph) -> Iterator[Found]:
             continue
         if any(party.tasks for party in obstacle.waiters):
             if _holds_tasks(graph, obstacle):
-                yield _found(context, graph, obstacle, FindingCode.TASKS_WAITING)
+                # Outside a server, a semaphore or a bounded queue that lets tasks through is a throttle.
+                is_throttle = obstacle.type in ("semaphore", "room") and _moves(obstacle)
+                is_fault = not is_throttle or any(party.in_request for party in graph.tasks)
+                yield _found(context, graph, obstacle, FindingCode.TASKS_WAITING, fault=is_fault)
         elif obstacle.type in _LOCKS:
             if _has_queue(graph, obstacle):
                 yield _found(context, graph, obstacle, FindingCode.LOCK_WAIT)
@@ -45,7 +48,14 @@ def queues(context: Context, graph: WaitGraph) -> Iterator[Found]:
             # Outside requests, a queue that moves is how a semaphore or an executor is meant to be used.
             if is_fault or (obstacle.is_contended and obstacle.count > 1 and _has_queue(graph, obstacle)):
                 is_fault |= any(party.serves_client for party in obstacle.waiters)
-                yield _found(context, graph, obstacle, FindingCode.THREADS_WAITING)._replace(fault=is_fault)
+                yield _found(context, graph, obstacle, FindingCode.THREADS_WAITING, fault=is_fault)
+
+
+def _moves(obstacle: Obstacle) -> bool:
+    """Whether it was seen to change hands. Without known holders, a waiter that moves on shows that."""
+    holders = [party for party, count in obstacle.holders.items() if count == party.count]
+    replaced = any(party.tasks and party.tasks.unmoved is False for party in holders)
+    return replaced or any(party.stayed not in (None, party.count) for party in holders or obstacle.waiters)
 
 
 def _has_queue(graph: WaitGraph, obstacle: Obstacle) -> bool:
@@ -72,7 +82,7 @@ def _holds_threads(graph: WaitGraph, obstacle: Obstacle) -> bool:
         is_stuck = not graph.works(path[-1])
     elif obstacle.type in ("result", "future", "semaphore"):
         # A filter may have left the workers out.
-        stacks = (party.stack for party in graph.threads.values())
+        stacks = (party.stack for party in graph.threads.values() if party.meaning.wait != "result")
         return bool(stayed) and not graph.profile.narrowed and not has_workers(stacks)
     else:
         is_stuck = obstacle.type in ("reply", "room")
@@ -122,7 +132,9 @@ def _got_work_done(graph: WaitGraph) -> bool:
     return False
 
 
-def _found(context: Context, graph: WaitGraph, obstacle: Obstacle, code: FindingCode) -> Found:
+def _found(
+    context: Context, graph: WaitGraph, obstacle: Obstacle, code: FindingCode, *, fault: bool = True
+) -> Found:
     process, victims, of_tasks = graph.process, obstacle.waiters, code == FindingCode.TASKS_WAITING
     first = next(iter(by_place(victims or obstacle.holders)[0]))
     holders = obstacle.holders or (graph.past(first) if obstacle.type in ("semaphore", *_LOCKS) else {})
@@ -137,21 +149,26 @@ def _found(context: Context, graph: WaitGraph, obstacle: Obstacle, code: Finding
         detail = waiting(victims, f"waits{awaited}", f"wait{awaited}")
     else:
         detail = f"{plural(obstacle.resource.queued if obstacle.resource else 0, 'job')} in its queue"
-    detail = (
-        f"{holding(graph, obstacle, holders)}. Victims: {detail}." if holders else f"{capitalized(detail)}."
-    )
+    if holders and fault:
+        detail = f"{holding(graph, obstacle, holders)}. Victims: {detail}."
+    else:
+        detail = f"{capitalized(detail)}." + (f" {holding(graph, obstacle, holders)}." if holders else "")
+    detail += "" if fault else " The queue moves, so it only limits their rate."
     if obstacle.type == "pool" and first.meaning.depth is not None:
         evidence["pool"] = first.stack[first.meaning.depth]._asdict()
         detail += "" if holders else " The pool is too small, or its connections are not given back."
     if first.thread and first.stayed and first.thread.progress and first.thread.progress.polls:
         detail += " It wakes only on a timer."
-    # Over time, a profile shows what the holder does. At one moment, a dump does.
-    step = context.steps.capture("wall", process, tasks=of_tasks)
-    if graph.profile.tasks if of_tasks else graph.profile.kind not in DUMP_KINDS:
-        step = context.steps.capture("stacks", process)
-    roots = holders if holders or obstacle.is_contended else victims
+    # A dump can't show whether a wait lasts, or where the time goes. A profile can't show who is stuck now.
+    if graph.profile.kind not in DUMP_KINDS:
+        step = context.steps.capture("stacks", process, repeat=3, interval=5)
+    elif process.dumps == 1:
+        step = context.steps.capture("wall", process, tasks=of_tasks)
+    else:
+        step = context.steps.open()
+    roots = holders
     if (path := graph.path(obstacle))[1:] and len(by_place(holders)) == 1:
         roots, victims = {path[-1]: path[-1].count}, victims | holders | dict.fromkeys(path[:-1], 1)
     certainty = "likely" if holders and not obstacle.is_certain else "certain"
     functions = functions_of(obstacle.waiters or holders)[:1]
-    return Found(code, detail, evidence, step, True, certainty, roots, victims, functions, obstacle.count)
+    return Found(code, detail, evidence, step, fault, certainty, roots, victims, functions, obstacle.count)

@@ -43,10 +43,10 @@ _EXPLAINS = {
 _PLACES_REPORTED = 5
 
 
-def findings_of(context: Context) -> tuple[list[Finding], dict[Party, str]]:
-    """Also, which threads and tasks are a `root` or a `victim`."""
+def findings_of(context: Context) -> tuple[list[Finding], dict[Party, str | None]]:
+    """Also, the threads and tasks that faults name: as `root`, `victim`, or None if no root is known."""
     found: list[Found] = []
-    blame: dict[Party, str] = {}
+    blame: dict[Party, str | None] = {}
     # By code, in how many processes another finding explains it.
     explained_in = Counter[Code]()
     for graph in context.graphs:
@@ -58,7 +58,9 @@ def findings_of(context: Context) -> tuple[list[Finding], dict[Party, str]]:
             found.append(each._replace(process=graph.process, functions=functions))
             if each.fault:
                 explained |= _EXPLAINS.get(each.code, set())
-                blame |= {party: "victim" for party in each.victims if party not in blame}
+                blame |= {
+                    party: "victim" if each.roots else None for party in each.victims if party not in blame
+                }
                 blame |= dict.fromkeys(each.roots, "root")
         explained_in.update(explained)
     overall = [each for rule in _PROFILE_RULES for each in rule(context)]

@@ -14,7 +14,7 @@ from fleetprof.profile.fleet.members import MIN_PEERS, by_role, main_first, memb
 from fleetprof.profile.fleet.ranks import CollectiveWait, collective_wait
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.frames.same_code import common_length
-from fleetprof.profile.meaning.application import representative_frame
+from fleetprof.profile.meaning.application import is_in_request, representative_frame
 from fleetprof.profile.meaning.classify import classify, collective_of, up_to_queue
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.own_code import OwnCode
@@ -116,6 +116,13 @@ def group_stacks(profile: Profile) -> tuple[list[summary.Group], list[summary.Ou
             # Two threads that both run Python code are expected to be in different places.
             odd = len(cluster.members) <= odd_size and not (stack.owns_gil and peers.owns_gil)
             odd = (odd or cluster in stragglers) and not _is_passing(profile, cluster, largest, frame)
+            # A supervisor, or a process that has as little to do as its peers, is not in trouble.
+            is_parent = {one.process.pid for one in cluster.members} & {
+                m.process.parent_pid for m in largest.members
+            }
+            odd = (
+                odd and not (stack.is_idle and peers.is_idle) and not (is_parent and role != "training-rank")
+            )
             groups.append(_group(role, cluster, stack, frame, odd))
             if odd:
                 difference = _difference(cluster, stack, frame, largest, peers)
@@ -159,6 +166,15 @@ def _is_passing(profile: Profile, cluster: _Cluster, largest: _Cluster, frame: F
         signs = (sign_of_progress(profile, one, thread) for one in ours for thread in one.threads)
         gap = _share_of_dumps(profile, ours, frame) - _share_of_dumps(profile, theirs, frame)
         return "stack" in signs and gap < _LASTING_GAP
+    # A watch ends without a second dump once every request that it found has moved on.
+    served = [
+        t.progress
+        for one in ours
+        for t in one.threads
+        if t.dump and is_in_request(profile.frames_of(t.dump.stack))
+    ]
+    if served and all(each and each.wakeups and not each.earlier_stacks for each in served):
+        return True
     return all(is_working(profile, process) for process in [*ours, *theirs])
 
 

@@ -1,89 +1,91 @@
 """Which processes are stuck and which only slow, from repeated dumps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fleetprof.model import summary
-from fleetprof.model.summary import Member, MissingMember, Moved, Movement, ThreadPlace, Unmoved
+from fleetprof.model.summary import Moved, Movement, ThreadPlace, Unmoved
 from fleetprof.profile.fleet.members import main_first, member_of
-from fleetprof.profile.meaning.application import own_frame, representative_frame
-from fleetprof.profile.meaning.classify import classify
-from fleetprof.profile.meaning.progress import sign_of_progress
-from fleetprof.profile.model import Frame, Process, Profile, Thread
+from fleetprof.profile.meaning.classify import classify, collective_of
+from fleetprof.profile.meaning.known_frames import roles
+from fleetprof.profile.meaning.progress import Sign, sign_of_progress
+from fleetprof.profile.meaning.wait_graph import Party, WaitGraph
 
 
-def movement_of(profile: Profile, missing: Sequence[MissingMember] = ()) -> Movement | None:
+def movement_of(graphs: Sequence[WaitGraph], blame: Mapping[Party, str | None]) -> Movement | None:
     """None unless the profile has repeated dumps."""
-    dumps = max((process.dumps for process in profile.processes), default=0)
+    dumps = max((graph.process.dumps for graph in graphs), default=0)
     if dumps < 2:
         return None
-    movement = Movement(
-        dumps=dumps,
-        seconds=max(process.watched_seconds for process in profile.processes),
-        unmoved=[],
-        moved=[],
-        unknown=[Member(node_id=member.node_id, pid=member.pid) for member in missing if member.pid],
-    )
-    for process in sorted(profile.processes, key=lambda process: (process.node_id, process.pid)):
-        if process.dumps < dumps or not any(thread.dump and thread.progress for thread in process.threads):
-            movement.unknown.append(member_of(process))
-        elif isinstance(verdict := _verdict(profile, process), Unmoved):
+    seconds = max(graph.process.watched_seconds for graph in graphs)
+    movement = Movement(dumps=dumps, seconds=seconds, unmoved=[], moved=[], unknown=[])
+    for graph in sorted(graphs, key=lambda graph: (graph.process.node_id, graph.process.pid)):
+        if graph.process.dumps < dumps or not any(t.dump and t.progress for t in graph.process.threads):
+            movement.unknown.append(member_of(graph.process))
+        elif isinstance(verdict := _verdict(graph, blame), Unmoved):
             movement.unmoved.append(verdict)
         else:
             movement.moved.append(verdict)
     return movement
 
 
-def _verdict(profile: Profile, process: Process) -> Moved | Unmoved:
-    packages = profile.packages
+def _signs(graph: WaitGraph) -> dict[Party, Sign | None]:
+    """Of the main thread, the other threads, and then the application's tasks that await no others."""
+    profile, process = graph.profile, graph.process
     threads = [thread for thread in main_first(process) if thread.dump and thread.progress]
-    numbers = {t.thread_id: t.dump.stack for t in threads if t.dump}
+    signs = {graph.threads[t.thread_id]: sign_of_progress(profile, process, t) for t in threads}
+    # A task's next sleep may reuse its last one's address. Without a server's timers, a wake-up shows it.
+    has_server = any(party.meaning.wait == "work" for party in graph.tasks)
+    ticks = not has_server and any(t.loop and t.progress and t.progress.wakeups for t in threads)
+    for party in graph.tasks:
+        if (tasks := party.tasks) and tasks.unmoved is not None and not tasks.awaits:
+            may_have_slept = ticks and tasks.count == 1 and "timer" in roles(party.stack[-1])
+            signs[party] = None if tasks.unmoved and not may_have_slept else "stack"
+    return signs
 
-    def stack(thread: Thread) -> list[Frame]:
-        return profile.frames_of(numbers[thread.thread_id])
 
-    def only_waits(thread: Thread) -> bool:
-        """For work, or for what the process's other threads do."""
-        meaning = classify(stack(thread), packages)
-        return meaning.status == "idle" or (meaning.wait == "result" and thread is main and bool(at_work))
-
-    main, others = threads[0], threads[1:]
-    moving = [thread for thread in threads if sign_of_progress(profile, process, thread)]
-    at_work = [thread for thread in others if own_frame(stack(thread), packages) and not only_waits(thread)]
-    still = [thread for thread in at_work if not sign_of_progress(profile, process, thread)]
-    # If the main thread only waits for work or for other threads, those show whether there is progress.
-    if not only_waits(main):
-        telling = main
-    elif at_work:
-        telling = next(
-            (thread for thread in at_work if sign_of_progress(profile, process, thread)), at_work[0]
+def _verdict(graph: WaitGraph, blame: Mapping[Party, str | None]) -> Moved | Unmoved:
+    signs = _signs(graph)
+    main, *others = signs
+    idle = {
+        p for p in signs if classify(p.stack, graph.profile.packages, suspended=not p.thread).status == "idle"
+    }
+    at_work = [party for party in others if graph.runs_own_code(party) and party not in idle]
+    moving = [party for party in signs if signs[party]]
+    telling = main
+    # If the main thread only waits for work or for the others, those show whether there is progress.
+    if at_work and (main in idle or main.meaning.wait == "result"):
+        telling = next(filter(signs.get, at_work), at_work[0])
+    elif main in idle:
+        joined = (party for party in others if main.meaning.wait == "join" and party not in idle)
+        telling = next(iter(moving), next(joined, main))
+    # A heartbeat is no progress beside a finding's root that stands still.
+    blamed = [party for party in signs if blame.get(party) == "root"] or [p for p in signs if p in blame]
+    if telling.tasks or signs[telling] in (None, "wakeups"):
+        telling = next((party for party in blamed if not signs[party]), telling)
+    member, place, thread = member_of(graph.process).model_dump(), telling.place.frame, telling.thread
+    if (depth := collective_of(telling.stack)) is not None:
+        place = telling.stack[depth]
+    if not (sign := signs[telling]):
+        is_running = thread and thread.dump and thread.dump.active and telling not in idle
+        return Unmoved(
+            **member,
+            **place._asdict(),
+            frames=[summary.Frame(**frame._asdict()) for frame in reversed(telling.stack)],
+            state="running"
+            if is_running
+            else "idle"
+            if telling in idle and telling not in blame
+            else "waiting",
+            other_threads_moved=bool(moving),
+            thread=thread.name if thread else "",
         )
-    else:
-        joins = classify(stack(main), packages).wait == "join"
-        telling = next(iter(moving), next((t for t in others if joins and not only_waits(t)), main))
-    frames, sign = stack(telling), sign_of_progress(profile, process, telling)
-    assert telling.dump and telling.progress
-    place = representative_frame(frames, None if telling is main else 0, packages)
-    if sign:
-        return Moved(
-            **member_of(process).model_dump(),
-            sign=sign,
-            place=None if sign == "stack" else summary.Frame(**place._asdict()),
-            cpu_share=round(telling.progress.cpu_seconds / (process.watched_seconds or 1.0), 3),
-            wakeups=telling.progress.wakeups,
-            unmoved_threads=[
-                ThreadPlace(
-                    **representative_frame(stack(t), 0, packages)._asdict(),
-                    thread_id=t.thread_id,
-                    name=t.name,
-                )
-                for t in still
-            ],
-        )
-    return Unmoved(
-        **member_of(process).model_dump(),
-        **place._asdict(),
-        frames=[summary.Frame(**frame._asdict()) for frame in reversed(frames)],
-        state="running" if telling.dump.active else "idle" if only_waits(telling) else "waiting",
-        other_threads_moved=bool(moving),
-        thread=telling.name,
-    )
+    moved = Moved(**member, sign=sign, place=None if sign == "stack" else summary.Frame(**place._asdict()))
+    if thread and thread.progress:
+        moved.cpu_share = round(thread.progress.cpu_seconds / (graph.process.watched_seconds or 1.0), 3)
+        moved.wakeups = thread.progress.wakeups
+    moved.unmoved_threads = [
+        ThreadPlace(**party.place.frame._asdict(), thread_id=party.thread.thread_id, name=party.thread.name)
+        for party in at_work
+        if party.thread and not signs[party]
+    ]
+    return moved

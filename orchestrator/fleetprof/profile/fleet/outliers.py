@@ -71,15 +71,15 @@ def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
     def functions_in(stack: int) -> tuple[Function, ...]:
         if profile.kind in CENSUS_KINDS:
             return (holder_in(profile.frames_of(stack), holders)[:2],)
-        indexes = profile.stacks[stack]
+        indexes = code.since_fork(stack)
         if not queues.isdisjoint(indexes):
-            indexes = indexes[: len(up_to_queue(profile.frames_of(stack)))]
+            indexes = indexes[: len(up_to_queue([profile.frames[index] for index in indexes]))]
         return tuple({functions[index] for index in indexes})
 
     functions, holders = [frame[:2] for frame in profile.frames], holder_paths(profile)
     queues = {index for index, frame in enumerate(profile.frames) if "item" in roles(frame)}
     outliers: list[Outlier] = []
-    compared, idle = 0, IdleSamples(profile)
+    compared, idle, code = 0, IdleSamples(profile), OwnCode(profile)
     for processes in by_role(profile).values():
         known = [process for process in processes if not process.sketch or process.sketch.stacks]
         # A partial census has only lower bounds, so its peers would seem to hold too much.

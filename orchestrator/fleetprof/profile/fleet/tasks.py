@@ -39,7 +39,9 @@ def idle_count(graphs: Sequence[WaitGraph]) -> int:
     return sum(party.count for graph in graphs for party in graph.tasks if party.meaning.wait == "work")
 
 
-def task_groups(profile: Profile, graphs: Sequence[WaitGraph], blame: Mapping[Party, str]) -> list[TaskGroup]:
+def task_groups(
+    profile: Profile, graphs: Sequence[WaitGraph], blame: Mapping[Party, str | None]
+) -> list[TaskGroup]:
     alike: dict[tuple[str, int, Place], list[_Member]] = defaultdict(list)
     for graph in graphs:
         for tasks, party in _listed(graph):
@@ -66,7 +68,7 @@ def _callers(profile: Profile, place: Place, stacks: list[int]) -> Iterator[tupl
             yield stack, caller
 
 
-def _group(members: list[_Member], caller: Frame | None, blame: Mapping[Party, str]) -> TaskGroup:
+def _group(members: list[_Member], caller: Frame | None, blame: Mapping[Party, str | None]) -> TaskGroup:
     members.sort(key=lambda member: -member[1].count)
     (graph, first, party), count = members[0], sum(tasks.count for _, tasks, _ in members)
     awaited: Counter[Frame] = Counter()

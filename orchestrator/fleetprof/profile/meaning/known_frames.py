@@ -120,7 +120,7 @@ _TABLE: dict[str, dict[Role, str]] = {
     "multiprocessing.popen_fork*": {"join": "wait poll", "starter": "_launch", "fork": "_launch"},
     "multiprocessing.process": {"starter": "_bootstrap run"},
     "multiprocessing.queues": {"item": "get"},
-    "multiprocessing.resource_tracker": {"work": "main"},
+    "*.resource_tracker": {"work": "main"},
     "multiprocessing.spawn": {"starter": "*"},
     "multiprocessing.synchronize": {"event": "wait", "lock": "__enter__"},
     "pika.adapters.blocking_connection": {"item": "start_consuming"},

@@ -3,13 +3,12 @@
 from collections import defaultdict
 
 from fleetprof.model.codes import FindingCode
-from fleetprof.model.summary import Finding, Summary
+from fleetprof.model.summary import Finding, Member, Summary
 from fleetprof.model.summary import Frame as SummaryFrame
 from fleetprof.profile.findings.rule import Context
 from fleetprof.profile.fleet.groups import group_stacks
 from fleetprof.profile.fleet.headline import groups_headline
 from fleetprof.profile.fleet.members import rank_names
-from fleetprof.profile.fleet.movement import movement_of
 from fleetprof.profile.fleet.ranks import describe_loader_wait, loader_waits, missing_ranks, ranks_in
 from fleetprof.profile.fleet.tasks import where_most_wait
 from fleetprof.profile.fleet.tree import rank_tree
@@ -38,7 +37,10 @@ def add_hang_report(summary: Summary, context: Context, *, whole_job: bool, has_
     summary.outliers = [outlier for outlier in outliers if (outlier.node_id, outlier.pid) not in joined]
     summary.tree = rank_tree(profile, {(outlier.node_id, outlier.pid) for outlier in outliers})
     summary.missing_ranks = missing_ranks(profile, summary.missing) if whole_job else []
-    summary.movement = movement_of(profile, summary.missing)
+    if summary.movement:
+        summary.movement.unknown[:0] = [
+            Member(node_id=m.node_id, pid=m.pid) for m in summary.missing if m.pid
+        ]
 
     sentences = []
     if summary.missing_ranks:

@@ -88,7 +88,7 @@ def _summarize(profile: Profile, commands: NextSteps) -> tuple[Summary, Context]
         holders=holders_of(profile),
         types=types_of(profile),
         heap=heap_use(profile),
-        movement=movement_of(compared),
+        movement=movement_of(graphs, blame),
     )
     return summary, context
 
@@ -168,7 +168,12 @@ def _quality(profile: Profile) -> Quality:
 
 
 def _thread_stack(
-    profile: Profile, process: Process, thread: Thread, dump: Dump, party: Party, blame: Mapping[Party, str]
+    profile: Profile,
+    process: Process,
+    thread: Thread,
+    dump: Dump,
+    party: Party,
+    blame: Mapping[Party, str | None],
 ) -> ThreadStack:
     frames = [
         DumpFrame(**frame._asdict(), locals=dump.locals[depth] if dump.locals else None)

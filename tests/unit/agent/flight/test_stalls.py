@@ -1,3 +1,4 @@
+import os
 from itertools import cycle, islice
 
 import pytest
@@ -106,3 +107,17 @@ def test_a_wait_for_results_that_come_is_no_stall(others, cpu_seconds):
     stall = watch.longest(5)
 
     assert not stall or stall.seconds <= 1
+
+
+def test_a_pool_whose_workers_wait_for_it_stalls():
+    worker = ("_WorkItem.run", f"{LIB}concurrent/futures/thread.py", 58)
+    assert seconds_stalled([[worker, VIEW, RESULT, WAIT]]) == 12
+
+
+def test_a_launcher_is_not_stalled_while_its_child_works(processes):
+    child = processes.target("split")
+    watch, messages = StallWatch(Target(os.getpid(), 0, 0, ["python"], None)), Messages()
+    for second in range(5):
+        watch.add(messages.at(second, [MODULE, MAIN, ("Popen._try_wait", f"{LIB}subprocess.py", 9)]))
+
+    assert child.poll() is None and watch.longest(5) is None

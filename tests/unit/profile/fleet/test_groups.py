@@ -130,3 +130,11 @@ def test_an_idle_pool_is_one_group_though_one_worker_reads_its_queue():
     child = {"labels": {"role": "multiprocessing-child"}}
     summary = batch((7, idle_pool_worker(False), child), (1, idle_pool_worker(True), child), (1, JOIN, {}))
     assert summary.headline.startswith("8 multiprocessing-children wait in SimpleQueue.get;")
+
+
+def test_a_parent_is_not_odd_among_its_children():
+    children = [dumped([app("step")], pid=pid, parent_pid=1) for pid in (2, 3, 4)]
+    odd = [
+        summarize_batch(merge("stacks", [*children, dumped(LOAD_BATCH, pid=pid)])).outliers for pid in (1, 9)
+    ]
+    assert list(map(len, odd)) == [0, 1]

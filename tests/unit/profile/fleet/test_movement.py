@@ -3,9 +3,10 @@ import pytest
 from fleetprof.formats.shared.hang_wording import movement_lines
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Progress, StackTable
+from fleetprof.profile.model import Frame, Progress, StackTable
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
-from support.fleet_profiles import ALL_REDUCE, EVENT_WAIT, JOIN, LOAD_BATCH, app, dumped, hung_job
+from support.fleet_profiles import ALL_REDUCE, EVENT_WAIT, JOIN, LOAD_BATCH, STDLIB, app, dumped, hung_job
+from support.task_profiles import FETCH, READ, with_tasks
 
 
 def repeated(profile, **changes):
@@ -86,3 +87,28 @@ def test_names_are_safe_on_a_terminal():
 
 def test_one_dump_says_nothing_of_movement():
     assert summarize(dumped(LOAD_BATCH, pid=1)).movement is None
+
+
+@pytest.mark.parametrize("unmoved", [True, False])
+def test_the_tasks_of_an_idle_loop_show_whether_it_moves(unmoved):
+    movement = summarize(repeated(with_tasks(([FETCH, READ], 3, {"unmoved": unmoved})))).movement
+
+    assert [(each.function, each.state) for each in movement.unmoved] == [
+        ("fetch_price", "waiting")
+    ] * unmoved
+    assert len(movement.moved) == (not unmoved)
+
+
+def test_a_heartbeat_is_no_progress_beside_threads_that_are_stuck():
+    stuck = [app("call_api"), Frame("Semaphore.acquire", f"{STDLIB}/threading.py", 9), EVENT_WAIT[1]]
+    profile = dumped([app("metrics")], pid=1, others={"a": stuck, "b": stuck})
+    [unmoved] = summarize(repeated(profile, MainThread={"wakeups": 4})).movement.unmoved
+
+    assert (unmoved.function, unmoved.other_threads_moved) == ("call_api", True)
+
+
+@pytest.mark.parametrize(("changed", "moved"), [(False, 0), (True, 1), (None, 1)])
+def test_spinning_in_one_call_is_no_progress(changed, moved):
+    profile = dumped([app("match")], pid=1, active=True)
+    summary = summarize(repeated(profile, MainThread={"cpu_seconds": 2.0, "frames_changed": changed}))
+    assert len(summary.movement.moved) == moved

@@ -79,7 +79,7 @@ def test_requests_that_all_stay_are_a_fault_unless_they_are_streams(end, count):
 
 @pytest.mark.parametrize(("stayed", "count"), [(0, 0), (1, 1)])
 def test_tasks_at_a_semaphore_are_a_fault_only_if_one_stays(stayed, count):
-    assert len(faults(with_tasks(([FETCH, ACQUIRE], 26, {"stayed": stayed})))) == count
+    assert len(faults(with_tasks(([REQUEST, FETCH, ACQUIRE], 26, {"stayed": stayed})))) == count
 
 
 @pytest.mark.parametrize(("waited", "worked", "count"), [(600, 400, 1), (1, 2, 0)])
@@ -104,3 +104,11 @@ def test_any_graph_under_any_filter_blames_only_threads_that_wait_or_hold():
             summary = summarize(narrow(profile, **options))
             assert all(thread.blame is None for thread in summary.threads if thread.name == "MainThread")
             assert not any("0 jobs" in finding.detail for finding in summary.findings)
+
+
+@pytest.mark.parametrize(("holders_stayed", "is_fault"), [(1, False), (2, True)])
+def test_a_throttle_is_a_fault_only_if_it_lets_nothing_through(holders_stayed, is_fault):
+    waiters = ([FETCH, ACQUIRE], 300, {"stayed": 299, "holders": [(1, 2)], "unmoved": False})
+    [finding] = summarize(with_tasks(waiters, ([FETCH, READ], 2, {"stayed": holders_stayed}))).findings
+
+    assert (finding.code, finding.fault, "Victims" in finding.detail) == ("tasks_waiting", is_fault, is_fault)

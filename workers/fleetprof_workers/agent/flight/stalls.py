@@ -11,6 +11,7 @@ from fleetprof.profile.meaning.entry_points import with_application
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.wait_graph import has_workers
 from fleetprof.profile.model import Frame, Process, Profile, StackTable
+from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Activity, Progress
@@ -37,6 +38,7 @@ class _Stay:
     thread: str = ""
     activity: Activity | None = None
     takes_turns: bool = False
+    children_cpu_seconds: float = 0.0
     # Judged once it has lasted.
     is_stall: bool | None = None
 
@@ -88,14 +90,26 @@ class StallWatch:
         """It may read source files, so it runs off the event loop. A process with no news hasn't run."""
         silence = max(now - (self._until or now), 0.0)
         stays = sorted(self._stays.copy().items(), key=lambda item: -item[1].seconds)
-        delegates = cache(lambda: has_workers(stay.frames for _, stay in stays))
+        delegates = cache(lambda: has_workers(stay.frames for _, stay in stays if not stay.takes_turns))
         for thread_id, stay in stays:
             if stay.seconds + silence < MIN_STALL_SECONDS:
                 break
             if stay.is_stall is None:
                 stay.is_stall = self._is_stall(stay, delegates)
-            if stay.is_stall:
+            if stay.is_stall and self._is_served_by_children(stay):
+                stay.seconds = -silence
+            elif stay.is_stall:
                 yield Stall(stay.seconds + silence, stay.thread, stay.frames, thread_id)
+
+    def _is_served_by_children(self, stay: _Stay) -> bool:
+        """A launcher that waits for its children is not stalled while they work."""
+        if is_in_request(stay.frames) or classify(stay.frames, self._packages).wait != "child":
+            return False
+        before = stay.children_cpu_seconds
+        stay.children_cpu_seconds = sum(
+            procfs.cpu_seconds(pid) or 0.0 for pid in procfs.descendants(self._target.pid)
+        )
+        return stay.children_cpu_seconds != before
 
     def _own(self, frames: Sequence[Frame]) -> list[Frame]:
         return own_frames(frames, self._packages)

@@ -40,6 +40,7 @@ class Group(TypedDict):
     # How many stayed in one wait while they were watched, and for how long. None if they weren't watched.
     stayed: int | None
     stayed_seconds: float
+    fingerprint: int
 
 
 class Awaited(TypedDict):
@@ -124,6 +125,7 @@ def take_snapshot(
                 lock_waiters=waiters[lock],
                 holders=groups.count(holders.get(lock, ())),
                 deadlocked=0,
+                fingerprint=hash(frozenset((task.address, task.wait_id) for task in tasks)),
                 stayed=None,
                 stayed_seconds=0.0,
             )

@@ -49,9 +49,24 @@ async def observe(capture: Capture, sampler: Sampler, target: Target) -> Process
                 if None not in (before.fingerprint, thread.dump.fingerprint):
                     differs = before.fingerprint != thread.dump.fingerprint
                     thread.progress.frames_changed = thread.progress.frames_changed or differs
+    fingerprints = [{tasks.fingerprint for tasks in each.tasks or ()} for each in earlier]
+    for tasks in process.tasks or ():
+        tasks.unmoved = all(tasks.fingerprint in each for each in fingerprints) if earlier else None
+    if not (capture.options.subprocesses or capture.in_batch or is_rank):
+        _point_to_children(capture, process)
     if is_rank and not capture.options.subprocesses and _may_wait_for_child(capture, process):
         process.children = await _loaders(capture, sampler, target)
     return process
+
+
+def _point_to_children(capture: Capture, process: Process) -> None:
+    """A master's or a launcher's own stacks say nothing about its workers."""
+    stacks = [capture.profile.frames_of(thread.dump.stack) for thread in process.threads if thread.dump]
+    only_waits = all(m.status == "idle" or m.wait in ("child", "result") for m in map(classify, stacks))
+    if only_waits and (children := python_descendants(process.pid)):
+        left_out = plural(len(children), "Python descendant")
+        detail = f"Pid {process.pid} only waits. `--subprocesses` adds the stacks of its {left_out}."
+        capture.warn(WarningCode.CHILDREN_NOT_SHOWN, detail)
 
 
 async def _repeat(
@@ -128,7 +143,8 @@ def _suspects(graph: WaitGraph) -> list[Thread]:
         for party in graph.threads.values()
         if party.thread and party.thread.dump
         if (wants_gil and party.thread.dump.owns_gil)
-        or (party.waits_for and (party.waits_for.is_contended or party.in_request))
+        or (party.waits_for and party.waits_for.is_contended)
+        or (party.in_request and party.meaning.status != "idle" and not party.thread.loop)
         or party.meaning.wait == "result"
     ]
 
