@@ -11,8 +11,8 @@ _LAUNCHER = re.compile(
     r"|/bin/(?:python[\d.]*|gunicorn|uvicorn|hypercorn|daphne|celery"
     r"|flask|fastapi|django-admin|torchrun|pytest)$"
 )
-# Code without a file that a person has typed.
-_TYPED = ("<stdin>", "<stdin-", "<console>", "<ipython-input-", "<python-input-")
+# Code without a file that a person has typed, or that cloudpickle has sent to a worker.
+_TYPED = ("<stdin>", "<stdin-", "<console>", "<ipython-input-", "<python-input-", "<dynamic-code>")
 # What `fleetprof exec` and `-- COMMAND` run at the start of a Python process.
 BOOTSTRAP_FILE = "/fleetprof/cli/bootstrap/sitecustomize.py"
 # py-spy's name for the file of native code that is in no library, such as a JIT's.

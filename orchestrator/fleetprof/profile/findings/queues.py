@@ -36,10 +36,8 @@ def queues(context: Context, graph: WaitGraph) -> Iterator[Found]:
             continue
         if any(party.tasks for party in obstacle.waiters):
             if _holds_tasks(graph, obstacle):
-                # Outside a server, a semaphore or a bounded queue that lets tasks through is a throttle.
-                is_throttle = obstacle.type in ("semaphore", "room") and _moves(obstacle)
-                is_fault = not is_throttle or any(party.in_request for party in graph.tasks)
-                yield _found(context, graph, obstacle, FindingCode.TASKS_WAITING, fault=is_fault)
+                is_throttle = graph.may_be_throttle(obstacle) and _moves(obstacle)
+                yield _found(context, graph, obstacle, FindingCode.TASKS_WAITING, fault=not is_throttle)
         elif obstacle.type in _LOCKS:
             if _has_queue(graph, obstacle):
                 yield _found(context, graph, obstacle, FindingCode.LOCK_WAIT)
@@ -86,7 +84,9 @@ def _holds_threads(graph: WaitGraph, obstacle: Obstacle) -> bool:
         return bool(stayed) and not graph.profile.narrowed and not has_workers(stacks)
     else:
         is_stuck = obstacle.type in ("reply", "room")
-    is_long = graph.process.watched_seconds >= _LONG_SECONDS or (obstacle.is_contended and len(stayed) > 1)
+    is_long = graph.process.watched_seconds >= _LONG_SECONDS or (
+        bool(path) and obstacle.is_contended and len(stayed) > 1
+    )
     return bool(stayed) and is_stuck and is_long
 
 
@@ -153,7 +153,8 @@ def _found(
         detail = f"{holding(graph, obstacle, holders)}. Victims: {detail}."
     else:
         detail = f"{capitalized(detail)}." + (f" {holding(graph, obstacle, holders)}." if holders else "")
-    detail += "" if fault else " The queue moves, so it only limits their rate."
+    if not fault and _moves(obstacle):
+        detail += " The queue moves, so it only limits their rate."
     if obstacle.type == "pool" and first.meaning.depth is not None:
         evidence["pool"] = first.stack[first.meaning.depth]._asdict()
         detail += "" if holders else " The pool is too small, or its connections are not given back."

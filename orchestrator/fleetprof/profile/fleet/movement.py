@@ -38,8 +38,10 @@ def _signs(graph: WaitGraph) -> dict[Party, Sign | None]:
     ticks = not has_server and any(t.loop and t.progress and t.progress.wakeups for t in threads)
     for party in graph.tasks:
         if (tasks := party.tasks) and tasks.unmoved is not None and not tasks.awaits:
-            may_have_slept = ticks and tasks.count == 1 and "timer" in roles(party.stack[-1])
-            signs[party] = None if tasks.unmoved and not may_have_slept else "stack"
+            if tasks.count == 1 and "timer" in roles(party.stack[-1]):
+                signs[party] = "wakeups" if ticks or not tasks.unmoved else None
+            else:
+                signs[party] = None if tasks.unmoved else "stack"
     return signs
 
 
@@ -58,8 +60,10 @@ def _verdict(graph: WaitGraph, blame: Mapping[Party, str | None]) -> Moved | Unm
     elif main in idle:
         joined = (party for party in others if main.meaning.wait == "join" and party not in idle)
         telling = next(iter(moving), next(joined, main))
-    # A heartbeat is no progress beside a finding's root that stands still.
+    # A heartbeat is no progress beside a finding's root, or a group of tasks, that stands still.
     blamed = [party for party in signs if blame.get(party) == "root"] or [p for p in signs if p in blame]
+    if not any(party.tasks and signs[party] == "stack" for party in at_work):
+        blamed += [party for party in at_work if party.count > 1]
     if telling.tasks or signs[telling] in (None, "wakeups"):
         telling = next((party for party in blamed if not signs[party]), telling)
     member, place, thread = member_of(graph.process).model_dump(), telling.place.frame, telling.thread

@@ -132,6 +132,7 @@ _TABLE: dict[str, dict[Role, str]] = {
     "redis*.connection": {"pool": "get_connection", "reply": "read_response"},
     "redis.*": {"item": "blpop brpop blmove brpoplpush bzpopmin xread xreadgroup listen get_message"},
     "redis._parsers.*": {"socket": "_read_from_socket read_from_socket"},
+    "rq.scheduler": {"work": "work"},
     "rq.worker*": {"work": "dequeue_job_and_maintain_ttl wait_for_horse", "job": "perform_job"},
     "runpy": {"starter": "*"},
     "selectors": {"select": "select"},

@@ -12,7 +12,7 @@ Sign = Literal["stack", "cpu", "wakeups"]
 _WORKING_CPU = 0.02
 # While another thread wants the GIL, one that runs Python code gives it up every 5 ms.
 _GIL_SECONDS = 0.1
-_GIL_SHARE, _ASKING_SECONDS = 0.75, 50e-6
+_GIL_SHARE, _ASKING_SECONDS, _ASKING_WAKEUPS = 0.75, 100e-6, 10
 # Fewer of the kernel's readings of a thread show nothing.
 MIN_READINGS = 8
 # A thread that begins its wait during a profile wakes a few times on the way there.
@@ -80,11 +80,20 @@ def waiting_share(thread: Thread, activity: Activity) -> float:
     return float(not readings and thread.dump is not None and thread.dump.activity == activity)
 
 
+def waited_for_gil(thread: Thread) -> bool:
+    """A waiter wakes every 5 ms to ask again, and a dump may find it at that."""
+    if not (seen := thread.progress) or seen.wakeups < _ASKING_WAKEUPS:
+        return False
+    is_asking = thread.dump and thread.dump.active and not (thread.dump.owns_gil or thread.readings)
+    return waiting_share(thread, "gil") > 0.5 or bool(
+        is_asking and seen.cpu_seconds < _ASKING_SECONDS * seen.wakeups
+    )
+
+
 def gil_holder(profile: Profile, process: Process) -> Thread | None:
     """The thread that keeps the GIL through long calls, while others want it."""
     watched = [(thread, thread.progress) for thread in process.threads if thread.progress]
-    # A waiter asks again every 5 ms, so its wake-ups show that it has waited.
-    if not any(waiting_share(thread, "gil") > 0.5 and seen.wakeups >= 10 for thread, seen in watched):
+    if not any(map(waited_for_gil, process.threads)):
         return None
     # Beside threads that do work of their own, it must be running without the GIL.
     cpu_seconds = sum(max(seen.cpu_seconds - _ASKING_SECONDS * seen.wakeups, 0) for _, seen in watched)

@@ -19,7 +19,14 @@ from fleetprof.profile.meaning.classify import (
     place_of,
 )
 from fleetprof.profile.meaning.known_frames import roles
-from fleetprof.profile.meaning.progress import computes, gil_holder, has_settled, is_unmoved, waiting_share
+from fleetprof.profile.meaning.progress import (
+    computes,
+    gil_holder,
+    has_settled,
+    is_unmoved,
+    waited_for_gil,
+    waiting_share,
+)
 from fleetprof.profile.model import Frame, Process, Profile, Resource, TaskStack, Thread, add_up
 
 # Over less time, a lock that is merely busy would look the same.
@@ -159,7 +166,7 @@ class WaitGraph:
             party: 1
             for party in self.threads.values()
             if (thread := party.thread) and thread is not holder and not party.waits_for
-            if waiting_share(thread, "gil") > 0.5 or (thread.lock and not thread.lock.owner_was_read)
+            if waited_for_gil(thread) or (thread.lock and not thread.lock.owner_was_read)
         }
         return self._link("gil", Obstacle("gil", holders={self.threads[holder.thread_id]: 1}), waiters)
 
@@ -254,6 +261,10 @@ class WaitGraph:
     def works(self, party: Party) -> bool:
         """True too if it wasn't watched."""
         return not party.stayed or bool(party.thread and computes(self.process, party.thread))
+
+    def may_be_throttle(self, obstacle: Obstacle) -> bool:
+        """Outside a server, a long queue of tasks is what a semaphore or a bounded queue is for."""
+        return obstacle.type in ("semaphore", "room") and not any(party.in_request for party in self.tasks)
 
     def has_lasting_queue(self, obstacle: Obstacle) -> bool:
         """Whether threads queued there in each of several dumps, if not the same threads."""

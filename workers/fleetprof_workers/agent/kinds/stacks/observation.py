@@ -137,7 +137,8 @@ async def _dump_again(capture: Capture, sampler: Sampler, target: Target, dumps:
 
 def _suspects(graph: WaitGraph) -> list[Thread]:
     """The threads that would be a finding if they stayed where they are."""
-    wants_gil = any(thread.dump and thread.dump.activity == "gil" for thread in graph.process.threads)
+    dumps = [thread.dump for thread in graph.process.threads if thread.dump and not thread.dump.owns_gil]
+    wants_gil = any(each.activity == "gil" or each.active for each in dumps)
     return [
         party.thread
         for party in graph.threads.values()
@@ -154,7 +155,8 @@ def _has_unconfirmed_queue(graph: WaitGraph) -> bool:
     for queue in (obstacle for obstacle in graph.obstacles if obstacle.is_contended):
         if sum(party.thread is not None for party in queue.waiters) >= QUEUE_THREADS:
             return True
-        if queue.count >= QUEUE_TASKS and all(party.stayed == 0 for party in queue.waiters):
+        has_drained = all(party.stayed == 0 for party in queue.waiters)
+        if queue.count >= QUEUE_TASKS and (has_drained or graph.may_be_throttle(queue)):
             return True
     return False
 
