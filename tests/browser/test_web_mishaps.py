@@ -258,3 +258,52 @@ def test_rules_and_health_do_not_show_what_is_no_longer_true(browser, own_servic
         expect(page.locator(".page-head .status")).to_have_text("No answer")
         service.start_api()
         expect(page.locator(".page-head .status")).to_contain_text("problem")
+
+
+def test_what_has_stopped_is_named(browser, own_service):
+    service = own_service.start()
+    (worker,) = wait_for(lambda: service.http.get("/workers").json()["items"], "a worker")
+    for part in (service.worker, service.agents["alpha"]):
+        part.terminate()
+        part.wait(60)
+    named = f"{worker['id'][:8]} (pid {worker['pid']} on {worker['host']}) was stopped by SIGTERM"
+    assert named in " ".join(service.cli("health").stdout.split())
+    assert service.http.get("/workers").json()["items"] == []
+    assert worker["id"] in service.cli("workers", "--status", "stopped").stdout
+    assert "The agent of node alpha was stopped" in service.cli("ps").stderr
+    with visit(browser, service) as visitor:
+        page = visitor.enter()
+        expect(page.locator(".empty h2")).to_have_text("The agent is down")
+        follow(page, "Open Health")
+        expect(page.locator(".problem")).to_contain_text([named, "The agent of node alpha was stopped"])
+        expect(rows(page, "Workers")).to_contain_text(re.compile(f"pid {worker['pid']}stopped"))
+
+
+def test_a_batch_whose_members_all_exited_says_so(visitor, service, processes, label):
+    targets = [processes.target("sleeper") for _ in range(2)]
+    pids, tags = [{"pid": each.pid} for each in targets], dict([label.split("=")])
+    id = service.submit("batches", kind="wall", duration=60, targets=pids, tags=tags)
+    for target in targets:
+        service.wait_for_samples(target.pid)
+        processes.end(target)
+    batch = service.final(id, "batches")
+    assert (batch["status"], batch["exited"]) == ("finished", 2)
+    assert re.search("exited .* 2 of 2 exited", service.cli("list", "--batches", "--tag", label).stdout)
+    page = visitor.enter(f"/history?tag={label}")
+    expect(rows(page, "History").locator(".status")).to_have_text("all exited")
+
+
+def test_members_are_in_order_past_the_first_page(visitor, service):
+    places = [(f"web-{node}", pid) for node in (2, 10) for pid in range(80, 140)]
+    targets = [{"node_id": node, "pid": pid} for node, pid in reversed(places)]
+    id = service.capture("batches", kind="stacks", targets=targets)["batch_id"]
+    listed = service.cli("list", "--batch", id, "--limit", 70)
+    assert re.findall(r"web-\d+:\d+ ", listed.stdout) == [f"{node}:{pid} " for node, pid in places[:70]]
+    assert "70 of 120" in listed.stderr
+    page = visitor.enter(f"/batches/{id}")
+    for shown, left in ((50, 70), (100, 20)):
+        expect(page.locator(".listing-head")).to_contain_text(f"{shown} of 120")
+        press(page, f"Show more ({left} left)")
+    expect(rows(page, "Members").get_by_role("link")).to_have_text(
+        [f"pid {pid} on {node}" for node, pid in places]
+    )

@@ -60,7 +60,7 @@ class Services:
         alerts, destinations = AlertStore(self.database), DestinationStore(self.database)
         self.rules = RuleManager(settings, rules, self.records, self.nodes, destinations)
         self.alerts = AlertIntake(rules, alerts)
-        self.recorders = RecorderManager(recorders, self.nodes, destinations)
+        self.recorders = RecorderManager(recorders, self.nodes, destinations, self.records)
         self.assigner = Assigner(recorders, rules, self.records, self.submitter, destinations)
         self.destinations = DestinationManager(destinations, rules, recorders, settings.public_url)
         self.notifier = Notifier(destinations, self.records, self.renderer, settings.public_url)

@@ -90,6 +90,8 @@ class Part(BaseModel):
     type: str
     id: str
     status: str
+    # What stopped a worker: the name of a signal, or `an error`.
+    stopped_by: str = ""
     host: str = ""
     pid: int | None = None
     version: str = ""

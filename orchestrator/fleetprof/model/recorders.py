@@ -30,6 +30,15 @@ class RecorderSpec(Request):
     notify: Notify
 
 
+class Death(BaseModel):
+    profiling_id: str
+    time: datetime
+    node_id: str
+    pid: int | None
+    # How it ended.
+    detail: str
+
+
 class RecorderState(BaseModel):
     """From the last heartbeats of the online nodes that its selector may match."""
 
@@ -39,6 +48,8 @@ class RecorderState(BaseModel):
     rate: float | None = None
     # Deaths whose last words were not stored, because of a crash loop.
     exits_capped: int = 0
+    # The newest few that are stored, newest first.
+    last_deaths: list[Death] = []
     problem: Problem | None = None
 
 

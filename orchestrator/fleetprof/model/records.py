@@ -96,6 +96,8 @@ class BatchRecord(Record):
     # Members by status. All are 0 until the selector has been resolved.
     counts: dict[str, int]
     total: int
+    # The members whose process exited during the capture. Each has a result up to then.
+    exited: int = 0
     # Every member has a result, and every node that could hold a member answered.
     complete: bool
     missing_nodes: list[str] = []

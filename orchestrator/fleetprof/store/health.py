@@ -27,10 +27,13 @@ class PartReport:
     packed: bytes
     seen_at: datetime
     silent_seconds: float
+    stopped_by: str = ""
 
     @property
-    def online(self) -> bool:
-        return self.silent_seconds < SILENT_AFTER_SECONDS
+    def status(self) -> str:
+        if self.stopped_by:
+            return "stopped"
+        return "online" if self.silent_seconds < SILENT_AFTER_SECONDS else "silent"
 
     @cached_property
     def vitals(self) -> Vitals:
@@ -115,7 +118,7 @@ class HealthStore(Repository):
 
     async def _read(self, names: list[str] | None) -> list[PartReport]:
         found = []
-        for name, packed, seen, age in await self._database.run("read_vitals", names=names):
+        for name, packed, seen, age, stopped_by in await self._database.run("read_vitals", names=names):
             type, _, id = name.decode().partition(":")
-            found.append(PartReport(type, id, packed, to_time(seen), age / 1e6))
+            found.append(PartReport(type, id, packed, to_time(seen), age / 1e6, stopped_by.decode()))
         return found

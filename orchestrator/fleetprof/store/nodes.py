@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from fleetprof.agent_client import Endpoint
+from fleetprof.common.amounts import format_seconds
 from fleetprof.model.nodes import Node, Registration
 from fleetprof.model.requests import Selector
 from fleetprof.model.selection import node_may_match
@@ -59,6 +60,11 @@ class KnownNode:
     @property
     def status(self) -> str:
         return "online" if self.online else "stopped" if self.registration.stopping else "silent"
+
+    @property
+    def why_offline(self) -> str:
+        how = "was stopped" if self.registration.stopping else "went silent"
+        return f"The agent of node {self.node_id} {how} {format_seconds(round(self.silent_seconds))} ago."
 
     def may_match(self, selector: Selector) -> bool:
         return node_may_match(selector, self.node_id, self.labels)

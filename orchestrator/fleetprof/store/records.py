@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from fleetprof.store.stored_record import (
     StoredRecord,
     label_terms,
     parse_if_found,
+    place_of,
     to_microseconds,
 )
 
@@ -177,6 +179,38 @@ class Records:
         chunk: int = SLICE,
     ) -> AsyncGenerator[StoredRecord, None]:
         """Records with all the terms, newest first. `cursor` is the `position` of the last one seen."""
+        async with aclosing(self._list(type, terms, cursor, since, until, limit=chunk)) as replies:
+            async for reply in replies:
+                yield StoredRecord.parse(reply)
+
+    async def scan_by_target(
+        self,
+        type: str,
+        terms: list[str],
+        *,
+        cursor: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        chunk: int = SLICE,
+    ) -> AsyncGenerator[StoredRecord, None]:
+        """As `scan`, in the order of `place_of`. It reads every match, so it suits only one batch."""
+        replies = self._list(type, terms, None, since, until, limit=SLICE, targets_only=True)
+        places = sorted([place_of(node.decode(), pid, id.decode()) async for id, node, pid in replies])
+        ids = [place.rpartition("!")[2] for place in places if place > (cursor or "")]
+        for start in range(0, len(ids), chunk):
+            for reply in await self._database.run("read_records", ids=ids[start : start + chunk]):
+                if record := parse_if_found(reply):
+                    yield record
+
+    async def _list(
+        self,
+        type: str,
+        terms: list[str],
+        cursor: str | None,
+        since: datetime | None,
+        until: datetime | None,
+        **how: int,
+    ) -> AsyncGenerator[list[Any], None]:
         bounds = [cursor] if cursor else []
         if until:
             bounds.append(_position_at(until, 1))
@@ -184,10 +218,10 @@ class Records:
         after = "[" + _position_at(since, 0) if since else "-"
         while True:
             found, last = await self._database.run(
-                "list", type=type, terms=terms or ["all"], before=before, after=after, limit=chunk, scan=_SCAN
+                "list", type=type, terms=terms or ["all"], before=before, after=after, scan=_SCAN, **how
             )
             for reply in found:
-                yield StoredRecord.parse(reply)
+                yield reply
             if not last:
                 return
             before = "(" + last.decode()

@@ -1,5 +1,6 @@
 """A record as Redis holds it. This is stored data: fields may be added, but not renamed or removed."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Any, Self, cast, get_args
@@ -132,6 +133,7 @@ class StoredRecord(BaseModel):
     n_failed: int = 0
     n_cancelled: int = 0
     n_results: int = 0
+    n_exited: int = 0
 
     @classmethod
     def parse(cls, reply: list[Any]) -> Self:
@@ -167,6 +169,11 @@ class StoredRecord(BaseModel):
     def position(self) -> str:
         """Its entry in the indexes, which is also the cursor of a list."""
         return f"{to_microseconds(self.created)}:{self.id}"
+
+    @property
+    def place(self) -> str:
+        """The cursor of a list that is ordered by target."""
+        return place_of(self.node, self.spec.pid or 0, self.id)
 
     @cached_property
     def spec(self) -> Spec:
@@ -232,6 +239,7 @@ class StoredRecord(BaseModel):
             selector=self.spec.selector and _masked_selector(self.spec.selector),
             counts={status: getattr(self, f"n_{status}") for status in get_args(Status)},
             total=self.members,
+            exited=self.n_exited,
             complete=self.is_complete,
             missing_nodes=list(self.resolution.missing_nodes),
             makeup=self.resolution.makeup,
@@ -242,6 +250,11 @@ def _masked_selector(selector: dict[str, Any]) -> dict[str, Any]:
     match = selector.get("match")
     labels = mask_labels(selector.get("labels", {}), {})
     return selector | {"match": match and mask(match, keep_ids=True), "labels": labels}
+
+
+def place_of(node_id: str, pid: int, id: str) -> str:
+    """Text that sorts by node and then by pid, with web-2 before web-10."""
+    return re.sub(r"[0-9]+", lambda number: f"{len(number[0]):03d}{number[0]}", f"{node_id}!{pid}") + f"!{id}"
 
 
 def parse_if_found(reply: list[Any] | None) -> StoredRecord | None:

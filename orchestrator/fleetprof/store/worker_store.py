@@ -82,11 +82,9 @@ class WorkerStore:
             check_format("store", cast(Any, self._redis.get(keys.FORMAT)))
             self._redis.delete(keys.WRITE_PROBE)
 
-    def report_vitals(self, vitals: Vitals) -> None:
-        self._run("report_part", pack_vitals(vitals), name=f"worker:{self._worker}")
-
-    def withdraw_vitals(self) -> None:
-        self._run("withdraw_part", name=f"worker:{self._worker}")
+    def report_vitals(self, vitals: Vitals, stopped_by: str | None = None) -> None:
+        """A worker's last report says what stopped it."""
+        self._run("report_part", pack_vitals(vitals), name=f"worker:{self._worker}", stopped_by=stopped_by)
 
     def claim(self, singles: int, members: int) -> list[LeasedCapture]:
         """Claims up to `singles` single requests, then batch members until it has `members` in total."""

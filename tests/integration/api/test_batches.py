@@ -140,3 +140,19 @@ def test_members_do_not_repeat_the_stack_of_their_batchs_trigger(service):
         "lag",
         [],
     )
+
+
+def test_members_can_be_listed_by_node_and_pid(service):
+    places = [(node, pid) for node in ("web", "web-2", "web-10") for pid in (9, 10, 100)]
+    targets = [{"node_id": node, "pid": pid} for node, pid in reversed(places)]
+    query = {
+        "batch_id": service.capture("batches", targets=targets)["batch_id"],
+        "order": "target",
+        "limit": 5,
+    }
+    first = service.http.get("/profiles", params=query).json()
+    service.http.delete(f"/profiles/{first['items'][-1]['profiling_id']}").raise_for_status()
+    rest = service.http.get("/profiles", params={**query, "cursor": first["next_cursor"]}).json()
+
+    assert [(each["node_id"], each["pid"]) for each in first["items"] + rest["items"]] == places
+    assert service.http.get("/profiles", params={"order": "target"}).status_code == 422

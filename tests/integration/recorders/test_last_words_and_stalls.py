@@ -1,6 +1,7 @@
 """All processes here get into trouble at once, and each test then looks at what one of them left."""
 
 import os
+import re
 import signal
 import socket
 from datetime import UTC, datetime
@@ -8,11 +9,14 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 from fleetprof_workers.agent.flight.deaths import MAX_EXITS, STUCK_SECONDS
+from support.browser import chromium
 from support.processes import TARGETS, require, script
 from support.recording import Recorded, run, tell
 from support.waiting import wait_for
+from support.web import follow, visit
 
 STALL = {"type": "stall", "for": "2s"}
 
@@ -128,6 +132,29 @@ def test_a_crash_is_stored_and_clean_exits_are_not(trouble):
 
     assert "exited with code 3. It was last seen in crash (" in finding["detail"]
     assert trouble.leaver.pid not in trouble.deaths.deaths()
+
+
+def test_a_recorder_and_the_lists_give_a_deaths_cause(fleet, trouble):
+    record = trouble.second.last_words(trouble.faulty.pid)[0]
+    name = trouble.second.name
+    (death,) = fleet.http.get(f"/recorders/{name}").json()["state"]["last_deaths"]
+
+    assert (death["profiling_id"], death["pid"]) == (record["profiling_id"], trouble.faulty.pid)
+    assert "SIGSEGV" in death["detail"]
+    assert re.search(" died .*SIGSEGV", fleet.cli("list", "--tag", f"recorder={name}").stdout)
+
+
+@pytest.mark.long
+def test_the_pages_give_a_deaths_cause(fleet, trouble):
+    trouble.second.last_words(trouble.faulty.pid)
+    with chromium() as browser, visit(browser, fleet) as visitor:
+        page = visitor.enter("/recorders")
+        card = page.locator(".rules > section").filter(
+            has=page.locator(f"[data-key=of-{trouble.second.name}]")
+        )
+        expect(card.locator(".death")).to_contain_text("SIGSEGV")
+        follow(card, "Show deaths")
+        expect(page.locator(".pickable")).to_contain_text(re.compile("SIGSEGV.*died"))
 
 
 def test_a_sudden_crash_blames_nothing_and_reaches_both_recorders(fleet, trouble):

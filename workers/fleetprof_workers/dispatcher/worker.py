@@ -62,6 +62,7 @@ class CaptureWorker(SimpleWorker):
         self._released_at = time.monotonic()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="writer")
         self._store_error: str | None = None
+        self._stopped_by = "an error"
 
     def _set_ip_address(self, connection: Any) -> None:
         # RQ would ask Redis, which may not be up yet.
@@ -85,7 +86,7 @@ class CaptureWorker(SimpleWorker):
         return True
 
     def request_stop(self, signum: int, frame: Any) -> None:
-        self._stop_requested = True
+        self._stop_requested, self._stopped_by = True, signal.Signals(signum).name
         self._inbox.put(lambda: None)
 
     def teardown(self) -> None:
@@ -94,7 +95,7 @@ class CaptureWorker(SimpleWorker):
                 self._store_completions()
             self._store.hand_back(list(self._calls.held))
             self._release_results(time.monotonic())
-            self._store.withdraw_vitals()
+            self._store.report_vitals(self._vitals.vitals(calls_in_flight=0), self._stopped_by)
             self.register_death()  # type: ignore[no-untyped-call]
         self._calls.close()
 

@@ -32,6 +32,8 @@ class ProcessListing:
     # By node id: why the node didn't answer.
     missing_nodes: dict[str, str] = field(default_factory=dict)
     notes: list[Notice] = field(default_factory=list)
+    # If every node that could match has left: how the last one did.
+    why_no_node: str = ""
 
     @property
     def warnings(self) -> list[Notice]:
@@ -71,7 +73,7 @@ def no_match(selector: Selector, listing: ProcessListing) -> Problem:
         names = shorten(", ".join(answered), 200)
         detail += f"Searched {plural(searched, 'process')} on {plural(len(answered), 'node')} ({names})."
     else:
-        detail += "No node that could match is online."
+        detail += f"No node that could match is online. {listing.why_no_node}".rstrip()
     if listing.missing_nodes:
         detail += f" Unreachable: {shorten(', '.join(listing.missing_nodes), 200)}."
     return FleetprofError(ErrorCode.NO_MATCH, detail).problem
@@ -106,13 +108,15 @@ class ProcessLister:
         """
         window = {name: value for name, value in (options or {}).items() if name in WINDOW_OPTIONS}
         request = pb.ListProcessesRequest(measure_cpu=measure_cpu, **window)
-        asked = [
+        candidates = [
             node
             for node in await self._nodes.all()
-            if node.is_expected and has_labels(node.labels, scope)
-            if any(node.may_match(selector) for selector in selectors)
+            if has_labels(node.labels, scope) and any(node.may_match(selector) for selector in selectors)
         ]
+        asked = [node for node in candidates if node.is_expected]
         listing = ProcessListing(nodes={node.node_id: node for node in asked})
+        if candidates and not asked:
+            listing.why_no_node = min(candidates, key=lambda node: node.silent_seconds).why_offline
         seen: list[tuple[bool, Process]] = []
         replies = await asyncio.gather(*(self._list_node(node, request) for node in asked))
         for node, reply in zip(asked, replies, strict=True):

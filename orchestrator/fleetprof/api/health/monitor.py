@@ -83,10 +83,10 @@ class Monitor:
         reports = await self._store.apis_and_workers()
         return [reported_part(report, caller) for report in reports if report.type == "worker"]
 
-    async def why_no_worker(self) -> Notice:
+    async def why_no_worker(self, workers: Sequence[Part]) -> Notice:
         if refusal := await self._store.write_refusal():
             return refusal.problem.as_notice()
-        return Notice(code=HealthCode.NO_WORKER, detail="No worker is running, so no capture can start.")
+        return Notice(code=HealthCode.NO_WORKER, detail=problems.no_worker_detail(workers))
 
     async def health(self, caller: Caller, node_ids: Sequence[str] = (), limit: int | None = 100) -> Health:
         """`node_ids`, which are globs, and `limit` narrow the list of agents, but not the problems."""

@@ -15,10 +15,9 @@ def own_part(id: str, vitals: Vitals, now: datetime, caller: Caller) -> Part:
 
 
 def reported_part(report: PartReport, caller: Caller) -> Part:
-    status = "online" if report.online else "silent"
-    return _redact(
-        caller, _part(report.type, report.id, status, report.seen_at, report.vitals, report.seen_at)
-    )
+    part = _part(report.type, report.id, report.status, report.seen_at, report.vitals, report.seen_at)
+    part.stopped_by = report.stopped_by
+    return _redact(caller, part)
 
 
 def agent_part(node: KnownNode, report: PartReport | None, *, brief: bool = False) -> Part:

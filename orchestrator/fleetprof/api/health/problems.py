@@ -17,6 +17,7 @@ _STALL_SECONDS = 1.0
 # For how many iterations of the control loop a stall is reported. Each is about 30 s.
 _STALL_READINGS = {"api": 60, "worker": 60, "agent": 10}
 _MAX_NAMED = 10
+_MAX_ENDS_TOLD = 3
 _CHECK_WORKERS = "Check the workers with `fleetprof workers`. If they are at --max-in-flight, start more."
 
 
@@ -32,17 +33,21 @@ def of_workers(workers: Sequence[Part], queue: QueueHealth) -> Problems:
     if any(worker.status == "online" for worker in workers):
         yield from of_silent_parts(workers)
         return
-    detail = "No worker is running, so no capture can start."
-    if workers:
-        detail += f" The last one went silent {min(map(_silence, workers)):.0f} s ago."
+    detail = no_worker_detail(workers)
     if queue.depth:
         detail += f" {plural(queue.depth, 'capture')} {'is' if queue.depth == 1 else 'are'} waiting."
     yield error(HealthCode.NO_WORKER, detail, "Start `fleetprof-worker`, with the API's --redis-url.")
 
 
+def no_worker_detail(workers: Sequence[Part]) -> str:
+    latest = sorted(workers, key=_silence)[:_MAX_ENDS_TOLD]
+    ends = "".join(f" The {_name(each)} {_how_it_ended(each)}." for each in latest)
+    return f"No worker is running, so no capture can start.{ends}"
+
+
 def of_silent_parts(parts: Sequence[Part]) -> Problems:
     """Silent APIs or workers. A restart changes the id, so any later start counts as a replacement."""
-    starts = [part.started_at for part in parts if part.status == "online" and part.started_at]
+    starts = [part.started_at for part in parts if part.status != "silent" and part.started_at]
     lost = [
         part for part in parts if part.status == "silent" and all(at < part.last_seen_at for at in starts)
     ]
@@ -57,6 +62,8 @@ def of_silent_parts(parts: Sequence[Part]) -> Problems:
 def of_nodes(nodes: Sequence[KnownNode]) -> Problems:
     if not any(node.online for node in nodes):
         detail = "No agent is online, so there is nothing to profile."
+        if nodes:
+            detail += f" {min(nodes, key=lambda node: node.silent_seconds).why_offline}"
         yield error(HealthCode.NO_AGENT, detail, "Start `fleetprof-agent` on each node.")
     silent = [node for node in nodes if node.status == "silent" and node.is_expected]
     for node in silent[:_MAX_NAMED]:
@@ -160,6 +167,11 @@ def _name(part: Part) -> str:
         return f"agent of node {part.id}"
     title = "API" if part.type == "api" else part.type
     return f"{title} {part.id[:8]}" + (f" (pid {part.pid} on {part.host})" if part.host else "")
+
+
+def _how_it_ended(part: Part) -> str:
+    how = f"was stopped by {part.stopped_by}" if part.stopped_by else "went silent"
+    return f"{how} {_silence(part):.0f} s ago"
 
 
 def _silence(part: Part) -> float:

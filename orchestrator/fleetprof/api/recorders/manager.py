@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import aclosing
 
 from fleetprof.api.auth.callers import Caller
 from fleetprof.api.health.problems import warning
@@ -10,12 +11,14 @@ from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, HealthCode
 from fleetprof.model.health import HealthProblem
 from fleetprof.model.options import RECORDING
-from fleetprof.model.recorders import RECORDING_RATE, Recorder, RecorderSpec, RecorderState
+from fleetprof.model.recorders import RECORDING_RATE, Death, Recorder, RecorderSpec, RecorderState
 from fleetprof.model.requests import Selector
 from fleetprof.store.destinations import DestinationStore
 from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof.store.recorders import RecorderStore, StoredRecorder
+from fleetprof.store.records import Records
 
+_DEATHS_SHOWN = 3
 _BUDGET_FLAGS = {"cpu": "--recording-cpu-budget", "memory": "--recording-memory-bytes"}
 _NEWER_VERSION = Problem(
     code=ErrorCode.UNSUPPORTED_DATA,
@@ -25,19 +28,49 @@ _NEWER_VERSION = Problem(
 
 
 class RecorderManager:
-    def __init__(self, store: RecorderStore, nodes: Nodes, destinations: DestinationStore) -> None:
-        self._store, self._nodes, self._destinations = store, nodes, destinations
+    def __init__(
+        self, store: RecorderStore, nodes: Nodes, destinations: DestinationStore, records: Records
+    ) -> None:
+        self._store, self._nodes, self._destinations, self._records = store, nodes, destinations, records
 
-    async def visible(self, caller: Caller) -> list[Recorder]:
+    async def visible(self, caller: Caller, name: str | None = None) -> list[Recorder]:
+        recorders = [each for each in await self._without_deaths(caller) if name in (None, each.name)]
+        for recorder in recorders:
+            if recorder.state:
+                recorder.state.last_deaths = await self._last_deaths(caller, recorder.name)
+        return recorders
+
+    async def _last_deaths(self, caller: Caller, name: str) -> list[Death]:
+        deaths: list[Death] = []
+        terms = [f"tag=recorder={name}", "tag=trigger=exit"]
+        async with aclosing(self._records.scan("profile", terms, chunk=_DEATHS_SHOWN)) as records:
+            async for record in records:
+                spec = record.spec
+                # Any token can set those tags.
+                if spec.submitted_by == f"recorder:{name}" and spec.trigger and caller.may_read(record):
+                    time = spec.options.get("until") or record.created
+                    deaths.append(
+                        Death(
+                            profiling_id=record.id,
+                            time=time,
+                            node_id=record.node,
+                            pid=spec.pid,
+                            detail=spec.trigger.detail,
+                        )
+                    )
+                if len(deaths) == _DEATHS_SHOWN:
+                    break
+        return deaths
+
+    async def _without_deaths(self, caller: Caller) -> list[Recorder]:
         stored = await self._store.read()
         nodes = await self._nodes.all() if stored and not caller.token.labels else None
         shown = [_as_shown(each, nodes) for each in stored]
         return [recorder for recorder in shown if caller.may_see_selector(recorder.selector)]
 
     async def named(self, caller: Caller, name: str) -> Recorder:
-        for recorder in await self.visible(caller):
-            if recorder.name == name:
-                return recorder
+        for recorder in await self.visible(caller, name):
+            return recorder
         raise _no_such_recorder(name)
 
     async def put(self, caller: Caller, spec: RecorderSpec, *, replace: bool) -> Recorder:
@@ -54,7 +87,7 @@ class RecorderManager:
             warning(
                 HealthCode.RECORDER_FAILING, f"Recorder {recorder.name}: {problem.detail}", problem.remedy
             )
-            for recorder in await self.visible(caller)
+            for recorder in await self._without_deaths(caller)
             if recorder.state and (problem := recorder.state.problem) and problem.code != ErrorCode.CAPPED
         ]
 

@@ -29,7 +29,7 @@ class HealthQuery(Request):
 class WorkersQuery(ListQuery):
     id: Globs = Field([], description="Globs.")
     host: Globs = Field([], description="Globs.")
-    status: Literal["online", "silent"] | None = None
+    status: Literal["online", "silent", "stopped"] | None = None
 
 
 @router.get("/health", response_model=Health)
@@ -40,18 +40,18 @@ async def health(ctx: Reader, query: Annotated[HealthQuery, Query()]) -> Respons
 
 @router.get("/workers", response_model=Page[Part])
 async def list_workers(ctx: Reader, query: Annotated[WorkersQuery, Query()]) -> Response:
-    """The workers as they last reported. A stopped one is dropped at once, a silent one after 10 minutes."""
+    """The workers as they last reported. A stopped one is listed only if `status` asks for it."""
     all_workers = await ctx.services.monitor.workers(ctx.caller)
     workers = [
         worker
         for worker in all_workers
         if matches_any(worker.id, query.id or ["*"])
         and matches_any(worker.host, query.host or ["*"])
-        and query.status in (None, worker.status)
+        and (worker.status == query.status if query.status else worker.status != "stopped")
     ]
     warnings = []
     if not any(worker.status == "online" for worker in all_workers):
-        warnings.append(await ctx.services.monitor.why_no_worker())
+        warnings.append(await ctx.services.monitor.why_no_worker(all_workers))
     return page_of(Part, workers, lambda worker: worker.id, query, warnings)
 
 

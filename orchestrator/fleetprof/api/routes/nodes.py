@@ -152,4 +152,7 @@ async def list_processes(ctx: Reader, query: Annotated[ProcessesQuery, Query()])
         # A search from the command line would always find itself.
         and not (query.match and process.labels.get("role") == "fleetprof-cli")
     )
-    return page_of(Process, found, lambda p: f"{p.node_id}!{p.pid:010d}", query, listing.warnings)
+    warnings = listing.warnings
+    if listing.why_no_node:
+        warnings.append(Notice(code=ErrorCode.AGENT_UNREACHABLE, detail=listing.why_no_node))
+    return page_of(Process, found, lambda p: f"{p.node_id}!{p.pid:010d}", query, warnings)

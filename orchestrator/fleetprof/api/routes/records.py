@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from contextlib import aclosing
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, Query
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from starlette.responses import Response
 
 from fleetprof.api.captures.progress import progress_of
@@ -37,6 +37,10 @@ _PREFERRED_WAIT = re.compile(r"(?i)\bwait=([0-9]{1,9})\b")
 _MAX_HEADER_BYTES = 2500
 # A page ends after skipping this many records, so that a limited token can't cause a scan of all history.
 _MAX_HIDDEN = 5000
+_CURSORS = {
+    "newest": re.compile(r"[0-9]{16}:[0-9a-f-]{36}"),
+    "target": re.compile(r"(?s).*![0-9]+![0-9a-f-]{36}"),
+}
 
 
 def _restore_plus(text: object) -> object:
@@ -64,7 +68,20 @@ class HistoryQuery(ListQuery):
     since: Time | None = None
     until: Time | None = None
     limit: int = Field(50, ge=1, le=1000)
-    cursor: Annotated[str, StringConstraints(pattern=r"^[0-9]{16}:[0-9a-f-]{36}$")] | None = None
+    order: Literal["newest", "target"] = Field(
+        "newest", description="`target`, by node and pid, needs `batch_id`."
+    )
+
+    @model_validator(mode="after")
+    def _fits_its_order(self) -> Self:
+        if self.order == "target" and not self.batch_id:
+            raise ValueError("`order` can be target only with `batch_id`")
+        if self.cursor is not None and not _CURSORS[self.order].fullmatch(self.cursor):
+            raise ValueError("`cursor` should be the `next_cursor` of a list in this order")
+        return self
+
+    def cursor_after(self, record: StoredRecord) -> str:
+        return record.place if self.order == "target" else record.position
 
     def matches(self, record: StoredRecord) -> bool:
         """Checks what `terms` can't."""
@@ -115,7 +132,8 @@ async def _history(
     hidden = 0
     if query.batch_id:
         query.batch_id = await ctx.whole_id(query.batch_id)
-    records = ctx.services.records.scan(
+    store = ctx.services.records
+    records = (store.scan_by_target if query.order == "target" else store.scan)(
         type,
         query.terms,
         cursor=query.cursor,
@@ -128,9 +146,9 @@ async def _history(
             if not ctx.caller.may_read(record) or not query.matches(record):
                 hidden += 1
                 if hidden > _MAX_HIDDEN:
-                    return found, record.position
+                    return found, query.cursor_after(record)
             elif len(found) == query.limit:
-                return found, found[-1].position
+                return found, query.cursor_after(found[-1])
             else:
                 found.append(record)
     return found, None
@@ -167,7 +185,7 @@ def _routes(path: str, type: str, model: Any) -> APIRouter:
 
     @router.get("", response_model=Page[model], name=f"list_{path}")
     async def history(ctx: Reader, query: Annotated[HistoryQuery, Query()]) -> Response:
-        """Newest first."""
+        """Newest first, unless `order` says otherwise."""
         found, cursor = await _history(ctx, type, query)
         return page_response(model, await _show(ctx, found), query, cursor)
 

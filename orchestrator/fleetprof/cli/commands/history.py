@@ -11,6 +11,7 @@ from fleetprof.cli.output.listings import print_page
 from fleetprof.client import flows
 from fleetprof.client.flows import Json
 from fleetprof.common.text import plural
+from fleetprof.model.codes import WarningCode
 from fleetprof.model.kinds import KINDS
 
 
@@ -33,7 +34,7 @@ def history(
     fields: arguments.Fields = None,
     as_json: arguments.AsJson = False,
 ) -> None:
-    """The history of captures, newest first.
+    """The history of captures, newest first. A batch's members are in the order of node and pid.
 
     Example:
       fleetprof list --tag release=1.4 --since 2h
@@ -50,10 +51,21 @@ def history(
         "until": arguments.timestamp(until, "--until"),
         "fields": fields,
     }
+    of_batch = bool(batch) and not batches
+    total = None
     with CliClient() as client:
-        page = client.list_all("/batches" if batches else "/profiles", params, limit)
+        page = client.list_all(
+            "/batches" if batches else "/profiles", params | ({"order": "target"} if of_batch else {}), limit
+        )
+        # The batch's counts know of no other filter.
+        is_counted = of_batch and not any(
+            params[name] for name in params.keys() - {"batch_id", "status", "fields"}
+        )
+        if is_counted and page["next_cursor"]:
+            whole = client.json("GET", f"/batches/{params['batch_id']}")
+            total = whole["counts"][status] if status else whole["total"]
     empty = "Nothing matches." if any(params.values()) else "Nothing yet. Try `fleetprof cpu --pid PID`."
-    print_page(page, _row, empty, fields)
+    print_page(page, _row, empty, fields, total)
     if not as_json and not (batches or batch) and any(record.get("batch_id") for record in page["items"]):
         terminal.note("Some are members of batches. --batches lists the batches.")
 
@@ -67,13 +79,31 @@ def _row(record: Json) -> terminal.Row:
             (record["process"] or {}).get("command"),
         )
     marks = [mark for mark in ("pinned", "evicted") if record.get(mark)]
-    notes = [(record["error"] or {}).get("code"), *marks, terminal.format_pairs(record["tags"]), about]
+    status, how = _ending(record)
+    notes = [how, (record["error"] or {}).get("code"), *marks, terminal.format_pairs(record["tags"]), about]
     return {
         "ID": flows.id_of(record),
         "KIND": record["kind"],
-        "STATUS": record["status"],
+        "STATUS": status,
         "TARGET": target,
         ">WHEN": terminal.ago(record["created_at"]),
         "BY": record["submitted_by"],
         "NOTES": "  ".join(filter(None, notes)),
     }
+
+
+def _ending(record: Json) -> tuple[str, str]:
+    """A status and a note. `finished` only says that there is a result, so a more exact word replaces it."""
+    status, trigger = record["status"], record["trigger"] or {}
+    if trigger.get("type") == "exit":
+        return "died" if status == "finished" else status, trigger["detail"]
+    if "counts" in record:
+        counts = {"failed": record["counts"]["failed"], "exited": record.get("exited")}
+        note = ", ".join(
+            f"{count:,} of {record['total']:,} {what}" for what, count in counts.items() if count
+        )
+        if status == "finished":
+            status = "incomplete" if not record["complete"] else "exited" if counts["exited"] else status
+        return status, note
+    has_exited = any(warning["code"] == WarningCode.TARGET_EXITED for warning in record["warnings"])
+    return "exited" if status == "finished" and has_exited else status, ""

@@ -12,6 +12,7 @@ from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
 from fleetprof.client.flows import Json
 from fleetprof.common.text import format_bytes
+from fleetprof.model.codes import ErrorCode
 
 
 def ps(
@@ -55,9 +56,9 @@ def ps(
 
     if not (as_json or (fields or "").strip(", ")):
         page["items"] = list(_as_trees(page["items"]))
-    print_page(
-        page, row, "No Python process matches. `fleetprof nodes` shows which agents are online.", fields
-    )
+    is_down = any(warning["code"] == ErrorCode.AGENT_UNREACHABLE for warning in page["warnings"])
+    empty = "No process can be listed where the agent is down." if is_down else "No Python process matches."
+    print_page(page, row, f"{empty} `fleetprof nodes` shows which agents are online.", fields)
 
 
 def _as_trees(processes: list[Json]) -> Iterator[Json]:

@@ -8,7 +8,11 @@ from fleetprof.client.flows import Json
 
 
 def print_page(
-    page: Json, row: Callable[[Json], terminal.Row], empty: str, fields: str | None = None
+    page: Json,
+    row: Callable[[Json], terminal.Row],
+    empty: str,
+    fields: str | None = None,
+    total: int | None = None,
 ) -> None:
     """`empty` is the message for a page without items. With `fields`, those are the columns."""
     if terminal.JsonMode.enabled:
@@ -22,7 +26,8 @@ def print_page(
         terminal.table(map(row, page["items"]))
     terminal.warn(page["warnings"])
     if page["next_cursor"]:
-        terminal.note("There are more. Raise --limit to see them.")
+        more = f"These are {len(page['items']):,} of {total:,}." if total else "There are more."
+        terminal.note(f"{more} Raise --limit to see {'the rest' if total else 'them'}.")
 
 
 def _cell(value: object) -> object:

@@ -120,6 +120,19 @@ function op.pin(request)
 end
 
 -- Returns the records that have all the terms, newest first, and the position to continue from if there are more.
+local function target_of(id)
+  local node, spec = unpack(call('HMGET', K.RECORD .. id, 'node', 'spec'))
+  return {id, node or '', spec and tonumber(cjson.decode(spec).pid) or 0}
+end
+
+function op.read_records(request)
+  local found = {}
+  for i, id in ipairs(request.ids) do
+    found[i] = stored(id)
+  end
+  return found
+end
+
 function op.list(request)
   local keys = {}
   for i, term in ipairs(request.terms) do
@@ -136,7 +149,7 @@ function op.list(request)
       matches = matches and call('ZSCORE', keys[i].key, at)
     end
     if matches then
-      found[#found + 1] = stored(id_at(at))
+      found[#found + 1] = (request.targets_only and target_of or stored)(id_at(at))
       if #found == request.limit then
         return {found, at}
       end

@@ -47,6 +47,15 @@ local function rotate_group(record)
   end
 end
 
+local function has_exited(outcome)
+  -- Few have the text, so few are decoded.
+  for _, warning in ipairs(outcome:find('"target_exited"', 1, true) and cjson.decode(outcome).warnings or {}) do
+    if warning.code == 'target_exited' then
+      return true
+    end
+  end
+end
+
 local function finalize_batch_if_done(batch)
   if batch and batch.sealed and not is_final(batch) and batch.n_queued + batch.n_running == 0 then
     finalize(batch, batch.cancel and 'cancelled' or has_result(batch) and 'finished' or 'failed', '{}')
@@ -74,6 +83,9 @@ function finalize(record, status, outcome, result)
   if batch then
     if record.result_bytes then
       count(batch, 'n_results', 1)
+      if has_exited(outcome) then
+        count(batch, 'n_exited', 1)
+      end
     elseif status == 'failed' and not batch.first_failure then
       set(batch, 'first_failure', outcome)
     end

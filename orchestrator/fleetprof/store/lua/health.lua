@@ -12,6 +12,9 @@ end
 
 function op.report_part(request)
   store_vitals(request.name)
+  if request.stopped_by then
+    call('HSET', K.VITALS .. request.name, 'stopped_by', request.stopped_by)
+  end
   call('ZADD', K.PARTS, digits(now), request.name)
   call('ZREMRANGEBYSCORE', K.PARTS, '-inf', time_in(-FORGET_AFTER_SECONDS))
 end
@@ -32,9 +35,9 @@ end
 function op.read_vitals(request)
   local found = {}
   for _, name in ipairs(request.names or call('ZRANGE', K.PARTS, 0, -1)) do
-    local vitals, seen = unpack(call('HMGET', K.VITALS .. name, 'vitals', 'seen'))
+    local vitals, seen, stopped_by = unpack(call('HMGET', K.VITALS .. name, 'vitals', 'seen', 'stopped_by'))
     if vitals then
-      found[#found + 1] = {name, vitals, seen, now - seen}
+      found[#found + 1] = {name, vitals, seen, now - seen, stopped_by or ''}
     end
   end
   return found

@@ -96,3 +96,13 @@ def test_the_set_of_series_does_not_grow_with_the_fleet():
     assert few.keys() == many.keys()
     assert many["fleetprof_loop_duration_seconds", "agent", "mean"] == pytest.approx(0.2)
     assert many["fleetprof_readings", "agent", "phase_heartbeat"] == 100
+
+
+def test_each_worker_that_ended_is_named_with_its_own_time():
+    killed = part(id="killed", status="silent", seen=200)
+    stopped = part(id="stopped", status="stopped", seen=30, started=100, stopped_by="SIGTERM")
+    (problem,) = problems.of_workers([killed, stopped], queue(0))
+    assert problem.detail.endswith(
+        "The worker stopped was stopped by SIGTERM 30 s ago. The worker killed went silent 200 s ago."
+    )
+    assert codes(problems.of_workers([stopped, part()], queue(0))) == []

@@ -71,11 +71,14 @@ def _totals(health: Health) -> Iterator[str]:
 
 
 def _row(part: Part) -> terminal.Row:
+    is_online = part.status == "online"
     return {
         "PART": part.type,
         "ID": part.id if part.type == "agent" else part.id[:8],
-        "STATUS": part.status,
-        ">UP": format_seconds(part.uptime),
+        "STATUS": part.status
+        if is_online
+        else f"{part.status} {terminal.ago(part.last_seen_at.isoformat())}",
+        ">UP": format_seconds(part.uptime) if is_online else None,
         ">LOOPS/S": part.loops_per_second and f"{part.loops_per_second:.2f}",
         ">LOOP P95": format_seconds(part.loop_duration.p95),
         ">DELAY MAX": format_seconds(part.event_loop_delay.max),

@@ -28,11 +28,15 @@ def _list_by_default(context: typer.Context, as_json: arguments.AsJson = False) 
 
 @app.command("list")
 def list_recorders(fields: arguments.Fields = None, as_json: arguments.AsJson = False) -> None:
-    """The recorders, and how many processes each records."""
+    """The recorders, how many processes each records, and its last deaths."""
     with CliClient() as client:
         page = client.list_all("/recorders", {"fields": fields})
     print_page(page, _row, _NO_RECORDERS, fields)
     for recorder in [] if terminal.JsonMode.enabled or fields else page["items"]:
+        for death in (recorder["state"] or {}).get("last_deaths", []):
+            died = f"{death['node_id']}:{death['pid']} died {terminal.ago(death['time'])}"
+            command = f"fleetprof show {death['profiling_id'][:8]}"
+            terminal.note(f"{recorder['name']}: {died}. {death['detail']} `{command}`")
         _note_problems(recorder)
 
 

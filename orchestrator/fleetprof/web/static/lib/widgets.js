@@ -6,7 +6,7 @@ import { pairs, printable, relative, utc } from "./text.js";
 // Each status has its own symbol and word, so that none depends on colour alone.
 const MARKS = [
   { style: "good", mark: "✓", names: ["finished", "online", "ok"] },
-  { style: "bad", mark: "✕", names: ["failed", "error"] },
+  { style: "bad", mark: "✕", names: ["failed", "error", "died"] },
   { style: "degraded", mark: "▲", names: ["silent", "warning", "incomplete", "exited"] },
   { style: "busy", mark: "●", names: ["running"] },
   { style: "waiting", mark: "○", names: ["queued"] },

@@ -2,7 +2,7 @@
 
 import { saveInUrl } from "../lib/address.js";
 import { getAllPages, get } from "../lib/api.js";
-import { button, checkbox, code, div, fill, input, muted, option, prose, slot } from "../lib/dom.js";
+import { button, checkbox, code, div, fill, input, link, muted, option, prose, slot } from "../lib/dom.js";
 import { isPointerActive } from "../lib/interaction.js";
 import { action, emptyState, poll, loading, warnings } from "../lib/feedback.js";
 import { listingCard, pageHead } from "../lib/widgets.js";
@@ -22,7 +22,7 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
     ours: Boolean(params.ours),
   };
   const chosen = new Set();
-  let nodes, processes;
+  let nodes, processes, isUnanswered;
 
   const search = input({
     type: "search",
@@ -62,6 +62,7 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
     ]);
     nodes = new Map(known.items.map((node) => [node.node_id, node]));
     processes = listed.items;
+    isUnanswered = listed.warnings.some(({ code }) => code === "agent_unreachable");
     fill(notes, listed.warnings.length > 0 && warnings(listed.warnings));
   }
 
@@ -85,6 +86,13 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
         "Start an agent on each machine, with an agent token:",
         command,
       );
+    }
+    const offline = [...nodes.values()].filter((node) => node.status !== "online");
+    if (!listed.length && (isUnanswered || offline.length)) {
+      const title =
+        nodes.size === 1 ? "The agent is down" : `${offline.length === nodes.size ? "Every" : "An"} agent is down`;
+      const advice = "Only a running `fleetprof-agent` can list a node's processes. Check it, and start it again.";
+      return emptyState(title, prose(advice), link("./health", "Open Health"));
     }
     if (!listed.length) {
       const advice =

@@ -10,7 +10,7 @@ import { duration, isUntimed, kindName, utc } from "../lib/text.js";
 import { createFilters, sourcesFor } from "./history/filters.js";
 import { readTimeline } from "./history/timeline.js";
 import { pinButton } from "./record/actions.js";
-import { statusOf, subjectOf, targetOf } from "./record/description.js";
+import { causeOf, statusOf, subjectOf, targetOf } from "./record/description.js";
 
 const MAX_PAGES_IN_LINK = 20;
 const COLUMNS = [
@@ -125,6 +125,7 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
           element("span", { class: "command fp-muted" }, subjectOf(record)),
           chips(record.tags, (pair) => filters.set("tag", pair)),
         ]),
+        causeOf(record) && div("cause", causeOf(record)),
       ),
       cell("last", statusOf(record)),
       cell("desktop fp-muted", record.submitted_by),

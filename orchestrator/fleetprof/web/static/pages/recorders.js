@@ -2,13 +2,14 @@
 
 import { go, pageUrl, recordPath } from "../lib/address.js";
 import { call, get, getAllPages, randomKey, submit } from "../lib/api.js";
-import { div, element, fill, input, muted, prose, slot } from "../lib/dom.js";
+import { div, element, fill, input, link, muted, prose, slot } from "../lib/dom.js";
 import { action, confirmed, emptyState, poll, problemBox } from "../lib/feedback.js";
 import { nameFields } from "../lib/forms.js";
 import { isInUse } from "../lib/interaction.js";
 import { NEW_RECORDER } from "../lib/tables.js";
 import { actions, card, facts, pageHead, when } from "../lib/widgets.js";
-import { duration, plural, selectorText } from "../lib/text.js";
+import { duration, plural, printable, selectorText } from "../lib/text.js";
+import { targetOf } from "./record/description.js";
 import { createEditableList } from "./rules/editable-list.js";
 import { changesBetween, createForm, fieldRow } from "./rules/form.js";
 import { createNotifyFields } from "./rules/notify-fields.js";
@@ -79,10 +80,16 @@ function recorderCard({ name, selector, keep, notify, state, updated_at, updated
       Keeps: duration(keep),
       Notifies: notify.join(", "),
       Recording: state && recordingText(state),
+      "Last deaths": state && (state.last_deaths.length ? state.last_deaths.map(deathLine) : muted("none stored")),
       "Crash loop": state?.exits_capped && `${plural(state.exits_capped, "death")} not stored`,
       Changed: [when(updated_at), ` by ${updated_by}`],
     }),
   );
+}
+
+function deathLine(death) {
+  const page = link(pageUrl(recordPath(death)), targetOf(death));
+  return div("death", page, " ", muted(when(death.time)), div("cause", printable(death.detail)));
 }
 
 function recordingText({ processes, nodes, rate }) {

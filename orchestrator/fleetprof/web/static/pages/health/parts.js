@@ -32,6 +32,7 @@ export function partsTable(title, parts, { opened, onOpen }) {
   ];
   const rows = parts.map((part) => {
     const open = keyOf(part) === opened;
+    const isOnline = part.status === "online";
     const about = {
       class: "fp-link opener",
       "aria-expanded": String(open),
@@ -50,11 +51,11 @@ export function partsTable(title, parts, { opened, onOpen }) {
     return [
       element("tr", {}, [
         cell("wide", button({ ...about, onclick: () => onOpen(open ? "" : keyOf(part)) }, nameOf(part))),
-        cell(null, status(part.status)),
+        cell(null, status(part.status), !isOnline && div("fp-muted", when(part.last_seen_at))),
         figures,
         cell("number desktop", count(part.calls_in_flight ?? 0)),
         cell("number desktop", bytes(part.memory_bytes)),
-        cell("number desktop", part.uptime === null ? "" : roughTime(part.uptime)),
+        cell("number desktop", part.uptime === null || !isOnline ? "" : roughTime(part.uptime)),
       ]),
       open &&
         element("tr", {}, element("td", { colspan: columns.length, class: "opened" }, statistics(part))),
@@ -90,6 +91,7 @@ function statistics(part) {
       Version: printable(part.version),
       Started: part.started_at && when(part.started_at),
       "Last seen": when(part.last_seen_at),
+      "Stopped by": printable(part.stopped_by),
       Loops:
         part.loops_per_second && `${count(part.loop_count)}, ${part.loops_per_second.toFixed(1)} a second`,
       "Last loop": part.last_loop_at && when(part.last_loop_at),

@@ -17,8 +17,9 @@ export function subjectOf(record) {
   if (record.error) return text.printable(record.error.detail);
   if (!isBatch(record)) return text.shortCommand(record.process?.command ?? "");
   const failed = record.counts.failed > 0 && `${text.count(record.counts.failed)} failed`;
+  const exited = record.exited > 0 && !record.complete && `${text.count(record.exited)} exited`;
   const what = record.selector ? [text.selectorText(record.selector)] : makeupOf(record);
-  return [...what, failed].filter(Boolean).join(" · ");
+  return [...what, failed, exited].filter(Boolean).join(" · ");
 }
 
 /** The API gives up to four of each, so a fourth stands for all the others. */
@@ -38,9 +39,19 @@ export function titleOf(record) {
 export function statusOf(record) {
   if (isBatch(record) && record.status === "finished" && !record.complete) return status("incomplete");
   if (record.evicted) return status("evicted");
+  if (record.status !== "finished") return status(record.status);
+  if (isDeath(record)) return status("died");
+  if (record.exited) return status("exited", `${exitedMembers(record)} exited`);
   const exited = !isBatch(record) && record.warnings.some(({ code }) => code === "target_exited");
-  return exited && record.status === "finished" ? status("exited", "exited early") : status(record.status);
+  return exited ? status("exited", "exited early") : status(record.status);
 }
+
+const isDeath = (record) => record.trigger?.type === "exit";
+const exitedMembers = ({ exited, total }) =>
+  exited === total ? "all" : `${text.count(exited)} of ${text.count(total)}`;
+
+/** How the process ended, for a recorder's death. */
+export const causeOf = (record) => isDeath(record) && text.printable(record.trigger.detail);
 
 export function details(record) {
   const { process, trigger } = record;

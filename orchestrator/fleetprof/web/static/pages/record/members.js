@@ -9,47 +9,52 @@ import { count, printable, shortCommand } from "../../lib/text.js";
 import { statusOf, targetOf } from "./description.js";
 
 const PAGE = 50;
+const MAX_PAGE = 1000;
 const COLUMNS = [["Status"], ["Process"], ["Command or failure", "wide"]];
-const byPlace = (a, b) => a.node_id.localeCompare(b.node_id, "en", { numeric: true }) || a.pid - b.pid;
 
 export function createMembers(batch_id, signal) {
   const [body, filters, errorSlot] = [element("tbody", {}), actions(), element("div", {})];
   const more = action({ class: "more", hidden: "" }, "Show more", () => load(cursor));
-  const head = div("listing-head", element("h2", {}, "Members"), filters);
+  const shown = muted();
+  const head = div("listing-head", element("h2", {}, "Members"), shown, filters);
   const root = listingCard(head, table("Members", COLUMNS, body, { folding: true }), more, errorSlot);
   let members = [];
   let wanted = "";
   let latestRequest = 0;
-  let cursor, counts;
+  let cursor, counts, total;
 
-  async function load(from) {
+  async function load(from, limit = PAGE) {
     const request = ++latestRequest;
-    const page = await get("profiles", { batch_id, status: wanted, limit: PAGE, cursor: from }, signal);
+    const page = await get("profiles", { batch_id, status: wanted, order: "target", limit, cursor: from }, signal);
     if (request !== latestRequest) return;
-    members = [...(from ? members : []), ...page.items.sort(byPlace)];
+    members = [...(from ? members : []), ...page.items];
     cursor = page.next_cursor;
     more.hidden = !cursor;
+    const all = wanted ? counts[wanted] : total;
+    shown.textContent = cursor ? `${count(members.length)} of ${count(all)}` : count(members.length);
+    more.textContent = `Show more (${count(Math.max(all - members.length, 1))} left)`;
     fill(errorSlot);
     refill(body, members.map(row));
   }
 
   function choose(name) {
+    // While the batch runs, the rows that the user has opened stay.
+    const limit = name === wanted ? Math.min(Math.max(members.length, PAGE), MAX_PAGE) : PAGE;
     wanted = name;
     const present = Object.entries(counts).filter(([each, number]) => number || each === wanted);
-    const total = Object.values(counts).reduce((sum, number) => sum + number, 0);
     const choice = ([each, number]) =>
       button(
         { "aria-pressed": String(each === wanted), "data-key": `of-${each}`, onclick: () => choose(each) },
         `${count(number)} ${each || "in total"}`,
       );
     refill(filters, (present.length > 1 || wanted !== "") && [["", total], ...present].map(choice));
-    load().catch((error) => report(error, (box) => fill(errorSlot, box)));
+    load(null, limit).catch((error) => report(error, (box) => fill(errorSlot, box)));
   }
 
   function show(batch) {
     root.hidden = !batch.total;
     if (JSON.stringify(batch.counts) === JSON.stringify(counts)) return;
-    counts = batch.counts;
+    ({ counts, total } = batch);
     choose(wanted);
   }
 
