@@ -271,6 +271,8 @@ def test_what_has_stopped_is_named(browser, own_service):
     assert service.http.get("/workers").json()["items"] == []
     assert worker["id"] in service.cli("workers", "--status", "stopped").stdout
     assert "The agent of node alpha was stopped" in service.cli("ps").stderr
+    recorder = service.http.post("/recorders", json={"name": "web", "selector": {"match": "web"}}).json()
+    assert "The agent of node alpha was stopped" in recorder["state"]["problem"]["detail"]
     with visit(browser, service) as visitor:
         page = visitor.enter()
         expect(page.locator(".empty h2")).to_have_text("The agent is down")

@@ -98,7 +98,7 @@ def _limits_in(format_limit: Callable[[float], str]) -> WrapValidator:
 
 # These give a broken limit with its unit. pydantic applies the limits of `name: Type = Field(...)` before the
 # type's own validators. With a `Field` inside an annotation, put one of these after it.
-IN_SECONDS = _limits_in(format_seconds)
+IN_SECONDS = _limits_in(lambda seconds: format_seconds(seconds) if seconds >= 1 else f"{seconds:g} s")
 IN_PERCENT = _limits_in("{:.0%}".format)
 
 Seconds = Annotated[float, IN_SECONDS, BeforeValidator(parse_seconds)]

@@ -1,6 +1,7 @@
 """The registered nodes."""
 
 import ipaddress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -76,6 +77,10 @@ class KnownNode:
         )
         shown["allows_recording"] = self.registration.recording is not None
         return Node(node_id=self.node_id, status=self.status, ip=self.ip, last_seen_at=self.seen_at, **shown)
+
+
+def last_to_leave(offline: Iterable[KnownNode]) -> KnownNode:
+    return min(offline, key=lambda node: node.silent_seconds)
 
 
 class Nodes(Repository):

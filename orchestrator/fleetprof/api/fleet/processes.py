@@ -16,7 +16,7 @@ from fleetprof.model.nodes import PlannedTarget, Process, Stall
 from fleetprof.model.options import WINDOW_OPTIONS
 from fleetprof.model.requests import Selector
 from fleetprof.model.selection import selects
-from fleetprof.store.nodes import KnownNode, Nodes
+from fleetprof.store.nodes import KnownNode, Nodes, last_to_leave
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
 _WARNINGS_SHOWN = 50
@@ -116,7 +116,7 @@ class ProcessLister:
         asked = [node for node in candidates if node.is_expected]
         listing = ProcessListing(nodes={node.node_id: node for node in asked})
         if candidates and not asked:
-            listing.why_no_node = min(candidates, key=lambda node: node.silent_seconds).why_offline
+            listing.why_no_node = last_to_leave(candidates).why_offline
         seen: list[tuple[bool, Process]] = []
         replies = await asyncio.gather(*(self._list_node(node, request) for node in asked))
         for node, reply in zip(asked, replies, strict=True):

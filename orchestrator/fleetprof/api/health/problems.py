@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from fleetprof.common.text import format_bytes, plural
 from fleetprof.model.codes import HealthCode
 from fleetprof.model.health import HealthProblem, Part, QueueHealth, StoreHealth
-from fleetprof.store.nodes import KnownNode
+from fleetprof.store.nodes import KnownNode, last_to_leave
 
 Problems = Iterator[HealthProblem]
 
@@ -63,7 +63,7 @@ def of_nodes(nodes: Sequence[KnownNode]) -> Problems:
     if not any(node.online for node in nodes):
         detail = "No agent is online, so there is nothing to profile."
         if nodes:
-            detail += f" {min(nodes, key=lambda node: node.silent_seconds).why_offline}"
+            detail += f" {last_to_leave(nodes).why_offline}"
         yield error(HealthCode.NO_AGENT, detail, "Start `fleetprof-agent` on each node.")
     silent = [node for node in nodes if node.status == "silent" and node.is_expected]
     for node in silent[:_MAX_NAMED]:

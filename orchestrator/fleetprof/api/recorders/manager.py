@@ -14,11 +14,13 @@ from fleetprof.model.options import RECORDING
 from fleetprof.model.recorders import RECORDING_RATE, Death, Recorder, RecorderSpec, RecorderState
 from fleetprof.model.requests import Selector
 from fleetprof.store.destinations import DestinationStore
-from fleetprof.store.nodes import KnownNode, Nodes
+from fleetprof.store.nodes import KnownNode, Nodes, last_to_leave
 from fleetprof.store.recorders import RecorderStore, StoredRecorder
 from fleetprof.store.records import Records
 
 _DEATHS_SHOWN = 3
+# The budget works, or health names the agent itself.
+_NOT_FOR_HEALTH = (ErrorCode.CAPPED, ErrorCode.AGENT_UNREACHABLE)
 _BUDGET_FLAGS = {"cpu": "--recording-cpu-budget", "memory": "--recording-memory-bytes"}
 _NEWER_VERSION = Problem(
     code=ErrorCode.UNSUPPORTED_DATA,
@@ -88,7 +90,7 @@ class RecorderManager:
                 HealthCode.RECORDER_FAILING, f"Recorder {recorder.name}: {problem.detail}", problem.remedy
             )
             for recorder in await self._without_deaths(caller)
-            if recorder.state and (problem := recorder.state.problem) and problem.code != ErrorCode.CAPPED
+            if recorder.state and (problem := recorder.state.problem) and problem.code not in _NOT_FOR_HEALTH
         ]
 
 
@@ -99,6 +101,11 @@ def _as_shown(stored: StoredRecorder, nodes: Sequence[KnownNode] | None) -> Reco
         recorder.state = (
             state_of(spec.name, spec.selector, nodes) if spec else RecorderState(problem=_NEWER_VERSION)
         )
+        selected = [node for node in nodes if spec and node.may_match(spec.selector)]
+        if selected and not any(node.online for node in selected):
+            detail = f"No node that it selects is online. {last_to_leave(selected).why_offline}"
+            remedy = "Start `fleetprof-agent` there."
+            recorder.state.problem = Problem(code=ErrorCode.AGENT_UNREACHABLE, detail=detail, remedy=remedy)
     return recorder
 
 

@@ -92,7 +92,8 @@ export async function showFleet({ root, params, signal, service, setTitle }) {
       const title =
         nodes.size === 1 ? "The agent is down" : `${offline.length === nodes.size ? "Every" : "An"} agent is down`;
       const advice = "Only a running `fleetprof-agent` can list a node's processes. Check it, and start it again.";
-      return emptyState(title, prose(advice), link("./health", "Open Health"));
+      const others = !isUnanswered && offline.length < nodes.size && "The other nodes have no Python process.";
+      return emptyState(title, prose(advice), others, link("./health", "Open Health"));
     }
     if (!listed.length) {
       const advice =

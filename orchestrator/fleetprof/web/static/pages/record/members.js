@@ -5,7 +5,7 @@ import { get } from "../../lib/api.js";
 import { button, div, element, fill, muted, prose, refill } from "../../lib/dom.js";
 import { action, report } from "../../lib/feedback.js";
 import { actions, cell, chips, listingCard, table } from "../../lib/widgets.js";
-import { count, printable, shortCommand } from "../../lib/text.js";
+import { count, plural, printable, shortCommand } from "../../lib/text.js";
 import { statusOf, targetOf } from "./description.js";
 
 const PAGE = 50;
@@ -31,7 +31,7 @@ export function createMembers(batch_id, signal) {
     cursor = page.next_cursor;
     more.hidden = !cursor;
     const all = wanted ? counts[wanted] : total;
-    shown.textContent = cursor ? `${count(members.length)} of ${count(all)}` : count(members.length);
+    shown.textContent = cursor ? `${count(members.length)} of ${count(all)}` : plural(members.length, "process");
     more.textContent = `Show more (${count(Math.max(all - members.length, 1))} left)`;
     fill(errorSlot);
     refill(body, members.map(row));
