@@ -1,7 +1,10 @@
 import subprocess
 import sys
+from contextlib import closing
 
-from support.recording import tell
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from support.recording import run, tell
 
 # A reader moves between cores, so it gets its own process. It takes no report while its target lives.
 _FOLLOW_TO_DEATH = """
@@ -30,3 +33,14 @@ def test_the_last_report_has_the_rss_from_just_before_the_death(processes):
     printed = subprocess.check_output([sys.executable, "-c", _FOLLOW_TO_DEATH, str(grower.pid)], timeout=60)
 
     assert int(printed) >= 60 * 2**20
+
+
+def test_a_thread_that_is_still_listed_as_it_dies_is_not_taken_for_a_new_one(processes):
+    target = processes.target("on_command", stdin=subprocess.PIPE)
+    run(target, "lock_up")
+    with closing(InspectedProcess(target.pid, procfs.stat(target.pid).start_ticks, None)) as process:
+        process.list_threads()
+        _, updater = process.threads.values()
+        process.forget(updater)
+
+        assert process.list_threads() == []

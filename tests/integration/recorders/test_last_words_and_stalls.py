@@ -175,11 +175,13 @@ def test_a_window_over_a_selector_has_the_processes_that_ended_in_it(fleet, trou
     trouble.second.last_words(trouble.faulty.pid)
     selector = {"match": trouble.deaths.name}
     batch = fleet.capture("batches", kind="wall", selector=selector, last=120)["batch_id"]
-    findings = fleet.summary(batch, "batches", fold_idle=True)["findings"]
+    summary = fleet.summary(batch, "batches", fold_idle=True)
+    findings = summary["findings"]
     faults = {each["evidence"]["pid"]: each["fault"] for each in findings if each["code"] == "process_ended"}
     later = fleet.capture("batches", kind="wall", selector=selector, since=datetime.now(UTC).isoformat())
 
     assert (faults[trouble.faulty.pid], faults[trouble.leaver.pid]) == (True, False)
+    assert summary["headline"].startswith("Died: ")
     assert later["total"] == 2
 
 

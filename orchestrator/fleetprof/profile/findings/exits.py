@@ -16,25 +16,28 @@ _CRASH_ADVICE = (
     " Where it crashed is not known. To get the stack of the next crash, set PYTHONFAULTHANDLER=1, which "
     "prints it to standard error, or allow core dumps."
 )
+_FAILURE_ADVICE = " Where it failed is not known. Its standard error may have a traceback."
 _SETTLED_SECONDS = 1.0
 _NOTABLE_GROWTH, _NOTABLE_GROWTH_BYTES = 1.1, 16 * 2**20
 
 
 def process_ended(context: Context) -> Iterator[Found]:
     """It reads no thread's samples, so narrowing can't change it."""
-    packages = context.profile.packages
-    for process, ended in ((each, each.exit) for each in context.profile.processes if each.exit):
-        detail, step = f"{_name(process)} {ended.cause}", context.steps.open()
+    packages, processes = context.profile.packages, context.profile.processes
+    deaths = sum(each.exit.is_death for each in processes if each.exit)
+    for process, ended in ((each, each.exit) for each in processes if each.exit):
+        detail, step = f"{_name(process, with_node=len(processes) > 1)} {ended.cause}", context.steps.open()
         evidence = ended.model_dump(mode="json", exclude={"last_seen"})
-        evidence |= {"node_id": process.node_id, "pid": process.pid}
-        has_crashed, is_placed = ended.signal in _CRASHES and not ended.missed_timeout, False
+        evidence |= {"node_id": process.node_id, "pid": process.pid, "functions": [], "alike": deaths}
+        advice, is_placed = _advice(ended), False
         if seen := ended.last_seen:
             evidence |= seen.model_dump(exclude={"frames"})
             where, stay = "waiting for work", f"at least {format_seconds(int(seen.stayed_seconds))}"
-            is_settled = seen.stayed_seconds >= _SETTLED_SECONDS and not has_crashed
+            is_settled = seen.stayed_seconds >= _SETTLED_SECONDS and not advice
             if is_busy := classify(seen.frames, packages).status != "idle":
                 frame = own_frame(seen.frames, packages) or representative_frame(seen.frames)
-                evidence["frame"], step = frame._asdict(), context.steps.lines(frame.function, frame.file)
+                evidence["frame"] = frame._asdict()
+                step = step if advice else context.steps.lines(frame.function, frame.file)
                 where = f"in {describe_frame(frame)}"
                 where += f" in thread {seen.thread}" if seen.thread not in ("", "MainThread") else ""
             if is_placed := is_busy and is_settled and _came_from_outside(ended, seen):
@@ -45,7 +48,7 @@ def process_ended(context: Context) -> Iterator[Found]:
                     gap = format_seconds(max(round(seen.seconds_before, 2), 0.01))
                     detail += f", {gap} before it {'died' if ended.is_death else 'ended'}"
                 detail += f", after {stay} there" if is_busy and is_settled else ""
-        detail += "." + _CRASH_ADVICE * has_crashed
+        detail += f".{advice}"
         if process.timeline and (sizes := [size for size in process.timeline.rss_bytes if size]):
             evidence["rss_bytes"] = sizes
             detail += f" Its RSS was {format_bytes(sizes[-1])}"
@@ -53,11 +56,15 @@ def process_ended(context: Context) -> Iterator[Found]:
                 detail += f", up from {format_bytes(sizes[0])} in {format_seconds(round(process.elapsed))}"
             detail += "."
         certainty = "likely" if is_placed or (ended.oom_killed and not ended.signal) else "certain"
+        found = Found(FindingCode.PROCESS_ENDED, detail, evidence, step, ended.is_death, certainty)
         # The first to die often takes the others with it.
-        weight = -ended.time.timestamp()
-        yield Found(
-            FindingCode.PROCESS_ENDED, detail, evidence, step, ended.is_death, certainty, weight=weight
-        )
+        yield found._replace(weight=-ended.time.timestamp())
+
+
+def _advice(ended: Exit) -> str:
+    if ended.missed_timeout or ended.was_stuck or not ended.is_death:
+        return ""
+    return _CRASH_ADVICE if ended.signal in _CRASHES else _FAILURE_ADVICE if ended.code else ""
 
 
 def _came_from_outside(ended: Exit, seen: LastSeen) -> bool:
@@ -66,7 +73,7 @@ def _came_from_outside(ended: Exit, seen: LastSeen) -> bool:
     return bool(was_killed) and not ended.oom_killed and (seen.seconds_before or 0) < seen.stayed_seconds / 2
 
 
-def _name(process: Process) -> str:
+def _name(process: Process, *, with_node: bool) -> str:
     role, rank = process.labels.get("role", "").removeprefix("training-rank"), process.labels.get("rank")
     what = " of ".join(filter(None, [role, rank and f"rank {rank}"]))
-    return f"Pid {process.pid}" + (f" ({what})" if what else "")
+    return f"Pid {process.pid}{what and f' ({what})'}{f' on {process.node_id}' if with_node else ''}"

@@ -13,6 +13,7 @@ _GROUPS_NAMED = 3
 _MEMBERS_NAMED = 3
 _FUNCTIONS_NAMED = 2
 _OPENINGS = {
+    FindingCode.PROCESS_ENDED: "Died",
     FindingCode.PROCESS_STOPPED: "Stopped",
     FindingCode.GIL_HELD: "The GIL is held",
     FindingCode.POSSIBLE_DEADLOCK: "Possible deadlock",
@@ -25,7 +26,7 @@ _OPENINGS = {
 
 
 def fault_sentences(summary: Summary, pile_ups: Sequence[Outlier]) -> list[str]:
-    """They open the headline if members are stuck, even if they are all stuck alike."""
+    """They open the headline if members have died or are stuck, even if they are all alike."""
     sentences, labels = [], {(each.node_id, each.pid): each.labels for each in summary.processes}
     for code, opening in _OPENINGS.items():
         if code == FindingCode.TASKS_WAITING and pile_ups:

@@ -49,7 +49,12 @@ def finding(stacks, cpu_seconds=0.0, labels=None, **ended):
         ),
         ([OTHER, REPORT], {"signal": "SIGKILL"}, "SIGKILL. It was last seen in report", ""),
         ([REPORT] * 6, {"oom_killed": True}, "before it died, after at least 5 s there.", "likely"),
-        ([REPORT, TRACEBACK], {"code": 1}, "last seen in report (/app/job.py:7), 1 s before it died.", ""),
+        (
+            [REPORT, TRACEBACK],
+            {"code": 1},
+            "last seen in report (/app/job.py:7), 1 s before it died. Where it failed",
+            "",
+        ),
         ([REPORT, IDLE], {"signal": "SIGKILL"}, "last seen waiting for work, 40 ms before it died.", ""),
     ],
 )
