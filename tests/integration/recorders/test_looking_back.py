@@ -112,7 +112,7 @@ def test_what_is_not_recorded_fails_with_the_command_that_would_record_it(fleet,
         ({"since": "2999-01-01T00:00:00Z"}, "in the future"),
         ({"since": "0001-01-01T00:00:00Z"}, "two days ago"),
         ({"since": "2026-01-01T00:00:00"}, "timezone"),
-        ({"last": "1d"}, "21600"),
+        ({"last": "1d"}, "at most 6 h"),
     ],
 )
 def test_a_window_that_makes_no_sense_is_refused(fleet, options, reason):
