@@ -15,7 +15,7 @@ from support import base_images
 from support.containers import ROOT
 from support.manual import code_blocks
 from support.podman import Podman
-from support.processes import TARGETS, Processes, script
+from support.processes import TARGETS, Processes, require, script
 from support.waiting import wait_for
 
 # The first run downloads Debian and compiles a Python.
@@ -129,6 +129,8 @@ def test_a_census_names_the_holder(deployment, start_target, libc):
 
 
 def test_a_recorder_says_how_a_container_died(deployment, start_target):
+    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    require(kernel >= (6, 15), "Linux 6.15, which keeps an exit status after the engine has collected it")
     (deployment.checkout / "record.yml").write_text(
         'services: {agent: {environment: {FLEETPROF_ALLOW_RECORDING: "true"}}}'
     )
@@ -142,9 +144,7 @@ def test_a_recorder_says_how_a_container_died(deployment, start_target):
     (death,) = wait_for(lambda: deployment.json("list --tag recorder=last-words")["items"], "its last words")
     shown = deployment.cli(f"show {death['profiling_id']}")
     assert "seventy" in shown
-    # Earlier kernels forget the status once the engine has collected it.
-    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 15):
-        assert "SIGKILL" in shown
+    assert "SIGKILL" in shown
 
 
 def test_memory_profiles_and_stopping_the_agent_during_one(deployment, start_target):

@@ -346,7 +346,7 @@ class Summary(BaseModel):
     heap: HeapUse | None = None
     # Batches only. `headline` says in a sentence how the members compare.
     headline: str = ""
-    # The sentences that `headline` starts with if members have died or are stuck. The findings say the same in full.
+    # The sentences that `headline` starts with if members are dead or stuck. The findings say it in full.
     stuck: str = ""
     groups: list[Group] = []
     outliers: list[Outlier] = []

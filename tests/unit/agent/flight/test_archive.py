@@ -13,6 +13,7 @@ from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, Dumped, Progress, ThreadProgress
 from fleetprof_workers.agent.settings import AgentSettings
 from support.flight_messages import Messages
 
@@ -129,3 +130,10 @@ def test_after_a_reboot_times_are_kept_and_a_reused_pid_is_another_process(tmp_p
     assert message["until"] == restored.ring.until == pytest.approx(twin.ring.until - 50, abs=1)
     assert (restored.exit.unwatched, restored.exit.is_death) == (True, False)
     assert [each.process_key for each in flight.status().exits] == ["dead"]
+
+
+def test_a_new_required_field_in_a_chunk_needs_a_new_format():
+    """The next release reads these messages from the files that this one wrote."""
+    fields = [len(each.__required_keys__) for each in (Progress, ThreadProgress, Counts, Dumped)]
+
+    assert (saved.FORMAT, fields) == (1, [9, 9, 9, 6])
