@@ -62,7 +62,7 @@ def test_a_rule_takes_the_apis_defaults_and_an_edit_loses_nothing(visitor, servi
     box(form, "Every").fill("400d")
     visitor.expected.append("status of 422")
     press(form, "Save")
-    expect(form.get_by_role("alert")).to_contain_text("“Every”: should be at most 366 d.")
+    expect(form.get_by_role("alert")).to_contain_text("“Every”: should be at most 366 d (31622400 s).")
     box(form, "Every").fill("1m")
     save(form)
     assert stored(service, f"/rules/{name}") == {
@@ -160,7 +160,7 @@ def test_a_destination_and_a_recorder_are_edited(visitor, service, name):
     box(form, "Keep").fill("7h")
     visitor.expected.append("status of 422")
     press(form, "Save")
-    expect(form.get_by_role("alert")).to_contain_text("“Keep”: should be at most 6 h.")
+    expect(form.get_by_role("alert")).to_contain_text("“Keep”: should be at most 6 h (21600 s).")
     box(form, "Keep").fill("20m")
     save(form)
     assert stored(service, f"/recorders/{name}") == {**before, "keep": 1200}

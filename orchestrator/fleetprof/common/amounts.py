@@ -78,6 +78,11 @@ def format_seconds(seconds: float | None) -> str:
     return f"{round(seconds * 1000, 0 if seconds >= 0.01 else 2):g} ms"
 
 
+def _exact_seconds(seconds: float) -> str:
+    """Always with the plain number, which is what a request's JSON takes."""
+    return f"{format_seconds(seconds)} ({seconds:.0f} s)" if seconds >= 60 else f"{seconds:g} s"
+
+
 def _exact_size(size: float) -> str:
     unit = next(unit for unit in ("TiB", "GiB", "MiB", "MB", "kB", "B") if size % _BYTES[unit.lower()] == 0)
     return f"{size / _BYTES[unit.lower()]:g} {unit}"
@@ -98,7 +103,7 @@ def _limits_in(format_limit: Callable[[float], str]) -> WrapValidator:
 
 # These give a broken limit with its unit. pydantic applies the limits of `name: Type = Field(...)` before the
 # type's own validators. With a `Field` inside an annotation, put one of these after it.
-IN_SECONDS = _limits_in(lambda seconds: format_seconds(seconds) if seconds >= 1 else f"{seconds:g} s")
+IN_SECONDS = _limits_in(_exact_seconds)
 IN_PERCENT = _limits_in("{:.0%}".format)
 
 Seconds = Annotated[float, IN_SECONDS, BeforeValidator(parse_seconds)]
