@@ -378,7 +378,7 @@ def test_dragging_over_the_timeline_narrows_the_graph_and_the_table(page, show):
     )
     expect(page.locator(".fp-status")).to_contain_text("4.00 s in total")
     expect(page.locator(".fp-scope")).to_contain_text(
-        "cover the whole result. The graph and its lists show only 12:00:04 to 12:00:06 UTC"
+        "show only 12:00:04 to 12:00:06 UTC. The rest covers the whole result."
     )
     page.reload()
     plot.press("ArrowRight")
@@ -425,6 +425,9 @@ def test_tasks_follow_the_process_and_the_search(page, show_bytes):
         page.get_by_label("Search").fill(search)
         expect(page.locator(".fp-status")).to_contain_text(" of tasks")
         expect(tasks.locator("details:not([open])")).to_have_count(0)
+    page.get_by_label("Search").fill("jobs (43)")
+    expect(page.locator(".fp-status")).to_have_text("Only the threads that match: 1 thread")
+    page.get_by_label("Search").fill("")
     page.get_by_label("Process").select_option("1")
     expect(tasks).to_be_hidden()
     page.get_by_label("Process").select_option("0")

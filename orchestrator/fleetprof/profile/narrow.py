@@ -33,16 +33,16 @@ def narrow(
     whole = profile
     if labels:
         profile = _filter_by_labels(profile, labels)
-    # Before the choice of a process, so that a time means the same for every member.
+    # A time counts from the start of the timeline that the page draws: after folding, and of all members.
     if between:
-        profile = stretch_of(profile, *between)
+        profile = stretch_of(_fold_idle(profile) if fold_idle else profile, *between)
     if process is not None:
         profile = _filter_by_process(profile, process)
     if thread:
         profile = _filter_by_thread(profile, [thread] if isinstance(thread, str) else thread)
     if focus is not None:
         profile = _focus(profile, focus)
-    if fold_idle:
+    if fold_idle and not between:
         profile = _fold_idle(profile)
     return whole if profile is whole else _recount_samples(profile)
 

@@ -35,6 +35,7 @@ def test_a_profile_is_a_table_after_its_findings():
 def test_a_dump_is_a_code_block():
     blocks = [token.content for token in tokens(dump()) if token.type == "fence"]
     assert len(blocks) == 1
+    assert 'Thread 43 (blocked): "jobs"' in blocks[0]
     assert 'Thread 42 (active+gil): "MainThread"\n    dedupe (shop/pricing.py:7)\n' in blocks[0]
 
 

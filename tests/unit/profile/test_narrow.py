@@ -2,7 +2,7 @@ import pytest
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import Frame, LoopUse
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import EVENT_WAIT, SITE, STDLIB, app, counted, dumped, process
@@ -154,3 +154,14 @@ def test_a_launcher_is_idle_only_beside_the_children_that_it_waits_for():
     child = counted({"train": 1000}, kind="wall", pid=2, parent_pid=1)
 
     assert [summarize(merge("wall", each)).idle_value for each in ([launcher], [launcher, child])] == [0, 10]
+
+
+def test_a_blocked_loop_is_named_only_under_a_focus_on_its_stack():
+    profile = process({"MainThread": [([app("blocks")], 50), ([app("other")], 50)]}, kind="wall")
+    [thread] = profile.processes[0].threads
+    thread.loop = LoopUse(
+        type="asyncio", readings=100, blocked=[(thread.runs[0].stack, 50)], longest_seconds=1
+    )
+    for focus in ("blocks", "other"):
+        codes = [finding.code for finding in summarize(narrow(profile, focus=focus)).findings]
+        assert ("loop_blocked" in codes) == (focus == "blocks")

@@ -52,6 +52,8 @@ def whole(summary: Summary) -> float:
 
 def measure(summary: Summary, *, of_work: bool = False) -> str:
     """What the total is: `CPU time`."""
+    if summary.kind in CENSUS_KINDS and "focus" in summary.view:
+        return "part that is shown"
     # The CLI prints the summaries of a later API too, which may have more kinds.
     name = "task time" if summary.quality.subject == "tasks" else _MEASURES.get(summary.kind, summary.kind)
     return f"non-idle {name}" if of_work and whole(summary) < summary.total else name

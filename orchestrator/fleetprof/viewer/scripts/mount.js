@@ -33,11 +33,13 @@ function mount(container, data, options = {}) {
   const answer = viewer.createAnswer(data, {
     host: options.host,
     keepStill,
+    // The status counts the tasks that a search has found.
+    onDrawn: () => showGraph(),
     onClear: () => change({ ...NO_CHOICE, ...(filters.threadSearch && { search: "" }) }),
     onRow: revealRow,
     onProcess: (key) => change({ process: data.processes.findIndex((each) => each.key === key), thread: "" }),
     onFunction: revealNamed,
-    onThread: (id) => change({ search: `(${id})` }),
+    onThread: chooseThread,
   });
   const { tasks } = answer;
   const toTasks = button({ onclick: () => tasks.root.scrollIntoView() }, "Go to the tasks");
@@ -121,6 +123,11 @@ function mount(container, data, options = {}) {
     if (isHidden()) change({ ...NO_CHOICE, search: "" });
     showTable();
     selectAndReveal(fn);
+  }
+
+  function chooseThread(id) {
+    const { process, label } = data.threads.find((thread) => thread.id === id) ?? { process: -1, label: "" };
+    change({ process: data.processes.length > 1 ? process : -1, thread: label });
   }
 
   function sortBy(sort) {

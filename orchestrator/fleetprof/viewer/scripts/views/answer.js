@@ -8,8 +8,8 @@ const { div, element, fill, button } = viewer.dom;
 const SETTLE_MS = 150;
 
 /** `views` are for `createHeading`. `keepStill(redraw)` redraws without moving what the user works with. */
-function createAnswer(whole, { host, onClear, onRow, keepStill, ...views }) {
-  const [heading, groups, warnings] = [div("fp-part"), div("fp-part"), div("fp-part")];
+function createAnswer(whole, { host, onClear, onRow, keepStill, onDrawn, ...views }) {
+  const [heading, groups, groupCards, warnings] = Array.from({ length: 4 }, () => div("fp-part"));
   const [scope, tasks] = [element("p", { class: "fp-notice fp-scope" }), viewer.createTasks(whole.is_dump)];
   const clear = button({ onclick: onClear }, "Show everything");
   let [shown, filters, asked, request] = [null, null, null, new AbortController()];
@@ -19,39 +19,46 @@ function createAnswer(whole, { host, onClear, onRow, keepStill, ...views }) {
     shown = data;
     const ownCode = viewer.createApplication(data, { onSelect: onRow });
     fill(heading, viewer.createHeading({ ...data, title: whole.title }, { host, ownCode, scope, ...views }));
-    fill(groups, viewer.createHang(data), whole.is_dump && tasks.root, viewer.createGroups(data));
+    fill(groups, viewer.createHang(data), whole.is_dump && tasks.root, groupCards);
     fill(warnings, viewer.createWarnings(data, host), viewer.createTypes(data));
   }
 
-  /** The service has already left out the tasks of other processes, and numbers the rest anew. */
-  const showTasks = () => tasks.show(shown, shown === whole ? filters : { ...filters, process: -1 });
+  function showStacks() {
+    // The service has already left out the tasks of other processes, and numbers the rest anew.
+    tasks.show(shown, shown === whole ? filters : { ...filters, process: -1 });
+    fill(groupCards, viewer.createGroups(shown, filters.search));
+  }
 
   function present(data, label, text) {
     keepStill(() => {
       draw(data);
-      showTasks();
+      showStacks();
       scope.hidden = !label;
       fill(scope, element("strong", {}, label), element("span", {}, text), clear);
       setBusy(false);
     });
+    onDrawn();
   }
 
   function setBusy(isBusy) {
-    for (const part of [heading, groups, warnings, tasks.root]) part.setAttribute("aria-busy", isBusy);
+    const parts = [heading, groups, warnings, whole.is_dump ? groupCards : tasks.root];
+    for (const part of parts) part.setAttribute("aria-busy", isBusy);
   }
 
   function show(next) {
     filters = next;
     const { params, words } = viewer.choice.describe(whole, filters);
-    if (JSON.stringify(params) === asked) return keepStill(showTasks);
+    if (shown) keepStill(showStacks);
+    if (JSON.stringify(params) === asked) return;
     asked = JSON.stringify(params);
     request.abort();
     request = new AbortController();
     host?.onChoice(params);
     if (!words.length) return present(whole, "", "");
     const only = words.join(" · ");
+    const lists = whole.is_dump ? "threads and tasks" : `${viewer.wordsFor(whole).item}s`;
     const presentWhole = (why = "") => {
-      const text = `The answer and the warnings cover the whole result. The graph and its lists show only ${only}.`;
+      const text = `The graph and the lists of ${lists} show only ${only}. The rest covers the whole result.`;
       present(whole, "Whole result", `${why} ${text}`.trim());
     };
     if (!host || !shown) presentWhole();

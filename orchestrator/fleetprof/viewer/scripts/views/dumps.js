@@ -92,16 +92,19 @@ function frameElement(frame, found) {
 }
 
 /** A card for the first roots and victims, then for each group. Null unless the data is a dump of several processes. */
-function createGroups({ groups, processes, dumps }) {
-  if (!groups.length || processes.length < 2) return null;
-  const blamed = causesFirst(dumps).filter(({ labels }) => labels.some((label) => BLAMED.includes(label)));
+function createGroups(data, search) {
+  const [{ processes }, isFound] = [data, viewer.profile.foundBy(search)];
+  const found = (stacks) => stacks.filter(({ frames }) => !search.trim() || frames.some(isFound));
+  const groups = found(data.groups);
+  if (!data.groups.length || processes.length < 2) return null;
+  const blamed = causesFirst(found(data.dumps)).filter(({ labels }) => labels.some((label) => BLAMED.includes(label)));
   const blamedCards = blamed.slice(0, BLAMED_SHOWN).map((dump) =>
     stackCard({
       open: dump.process === blamed[0].process,
       title: dump.label,
       badge: badges(dump.labels),
       notes: [processes[dump.process].name, ...dump.notes],
-      items: dump.frames.map((frame) => frameElement(frame, false)),
+      items: dump.frames.map((frame) => frameElement(frame, isFound(frame))),
     }),
   );
   const cards = groups.map((group, index) =>
@@ -110,7 +113,7 @@ function createGroups({ groups, processes, dumps }) {
       title: group.title,
       badge: badges(group.labels),
       notes: group.notes,
-      items: group.frames.map((frame) => frameElement(frame, false)),
+      items: group.frames.map((frame) => frameElement(frame, isFound(frame))),
     }),
   );
   const rest = cards.slice(GROUPS_SHOWN);

@@ -15,7 +15,9 @@ function createTasks(isDump) {
     const isLeftOut = state.thread || state.threadSearch || state.time;
     const isPart = state.process >= 0 && processes.length > 1;
     const share = ({ counts }) =>
-      isPart && Object.keys(counts).length > 1 && `${counts[state.process]} of them in ${processes[state.process].name}`;
+      isPart &&
+      Object.keys(counts).length > 1 &&
+      `${counts[state.process]} of them in ${processes[state.process].name}`;
     const cards = causesFirst(isLeftOut ? [] : tasks.groups)
       .filter((group) => !isPart || state.process in group.counts)
       .filter(viewer.profile.passesThrough(state.focus))
