@@ -131,6 +131,12 @@ def test_a_capture_goes_first_and_can_begin_with_the_time_before(fleet, past):
 
     assert {"spike", "spin"} <= {function["name"] for function in viewer["functions"]}
     assert viewer["timeline"]["slices"] >= 5
+    halves = [
+        json.loads(call_cli(fleet, "show", live["profiling_id"], "--json", f"--between={each}").stdout)
+        for each in ("-3s", "3s-")
+    ]
+    assert sum(half["samples"] for half in halves) == fleet.summary(live["profiling_id"])["samples"]
+    assert "spin" not in {each["function"] for each in halves[0]["top"]}
     assert by_pyspy["status"] == "finished"
     assert not {"target_stopped", "torn_stacks"} & {
         each["code"] for each in live["warnings"] + by_pyspy["warnings"]
