@@ -231,9 +231,7 @@ def test_a_very_deep_stack_scrolls_to_its_end(page, show):
 def test_a_dump_lists_each_thread(page, show):
     show(dump())
     threads = page.get_by_role("region", name="Threads").locator("details")
-    expect(threads).to_contain_text(
-        ["blockedvictimsleeping · wait channel futex_wait", "workingholds the GIL"]
-    )
+    expect(threads).to_contain_text(["blockedsleeping · wait channel futex_wait", "workingholds the GIL"])
     expect(threads.last.locator("li")).to_contain_text(["dedupe shop/pricing.py:7rows[1, 2]", "<module>"])
     page.get_by_label("Search").fill("loads")
     expect(threads).to_contain_text(["jobs (43)"])
@@ -353,7 +351,7 @@ def test_your_code_comes_first_and_leads_to_its_lines(page, show):
 def test_a_batch_shows_its_deadlocked_threads_above_the_groups(page, show_bytes):
     members = [deadlocked("reserve"), *hung_job(3, stuck=None)]
     show_bytes(html.render(Report(merge("stacks", members), merged=True)))
-    expect(page.get_by_label("Groups").locator("details").first).to_contain_text("rootpid 1 on node-1")
+    expect(page.get_by_label("Groups").locator("details").first).to_contain_text("blockedpid 1 on node-1")
 
 
 def test_a_diff_has_your_code_too(page, show_bytes):

@@ -2,7 +2,7 @@
 
 import base64
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -61,6 +61,9 @@ def viewer_data(report: Report) -> dict[str, Any]:
     packages, own = profile.packages, own_code(summary) or holders(summary)
     said = answer.statements(summary, report.source_id)
     process_numbers = {(p.node_id, p.pid): number for number, p in enumerate(profile.processes)}
+    faulty = {
+        (each.evidence.get("node_id"), each.evidence.get("pid")) for each in summary.findings if each.fault
+    }
     files, groups = {frame.file for frame in profile.frames}, wording.task_groups(summary)[:_TASK_GROUPS]
     return {
         "title": printable(report.title),
@@ -89,7 +92,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
             for thread in process.threads
             if not process.sketch
         ],
-        "dumps": [_dump(process_numbers[t.node_id, t.pid], t, packages) for t in summary.threads],
+        "dumps": [_dump(process_numbers[t.node_id, t.pid], t, faulty, packages) for t in summary.threads],
         "tasks": {
             "groups": [_task_group(group, process_numbers, packages) for group in groups],
             "folded": wording.idle_tasks(summary),
@@ -210,8 +213,11 @@ def function_data(name: str, file: str, packages: Packages = ()) -> dict[str, An
     }
 
 
-def _dump(process: int, thread: ThreadStack, packages: Packages) -> dict[str, Any]:
+def _dump(process: int, thread: ThreadStack, faulty: Container[object], packages: Packages) -> dict[str, Any]:
     names, notes = _thread_names(process, thread), wording.thread_notes(thread)
+    # A thread that is stuck at a lock has no blame if the holder is unknown.
+    is_stuck = thread.waits_for == "lock" and (thread.node_id, thread.pid) in faulty
+    names["in_fault"] = bool(thread.blame or is_stuck)
     return names | _card(names["label"], thread_dump.labels(thread), notes, thread.frames, packages)
 
 

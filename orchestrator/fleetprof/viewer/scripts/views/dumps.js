@@ -6,8 +6,7 @@ const PAGE = 50;
 const GROUPS_OPEN = 3;
 const GROUPS_SHOWN = 8;
 const BLAMED_SHOWN = 4;
-const BLAMED = ["root", "victim"];
-const ORDER = [...BLAMED, "blocked", "working", "idle"];
+const ORDER = ["root", "victim", "blocked", "working", "idle"];
 const BADGE_STYLES = { root: "fp-odd", odd: "fp-odd", working: "fp-active" };
 
 const badges = (labels) =>
@@ -91,13 +90,13 @@ function frameElement(frame, found) {
   );
 }
 
-/** A card for the first roots and victims, then for each group. Null unless the data is a dump of several processes. */
+/** A card for the first threads in a fault, then for each group. Null unless the data is a dump of several processes. */
 function createGroups(data, search) {
   const [{ processes }, isFound] = [data, viewer.profile.foundBy(search)];
   const found = (stacks) => stacks.filter(({ frames }) => !search.trim() || frames.some(isFound));
   const groups = found(data.groups);
   if (!data.groups.length || processes.length < 2) return null;
-  const blamed = causesFirst(found(data.dumps)).filter(({ labels }) => labels.some((label) => BLAMED.includes(label)));
+  const blamed = causesFirst(found(data.dumps)).filter((dump) => dump.in_fault);
   const blamedCards = blamed.slice(0, BLAMED_SHOWN).map((dump) =>
     stackCard({
       open: dump.process === blamed[0].process,
