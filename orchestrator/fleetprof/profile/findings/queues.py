@@ -97,6 +97,10 @@ def _holds_tasks(graph: WaitGraph, obstacle: Obstacle) -> bool:
         count = max([obstacle.count, *(p.tasks.lock_waiters for p in parties if p.tasks)])
         if count >= QUEUE_TASKS:
             return any(party.stayed != 0 for party in parties)
+        # Fewer requests are enough if they all stay, and nobody is seen who could let them through.
+        is_lost = obstacle.type in ("semaphore", "lock") and not (path or graph.past(next(iter(parties))))
+        if in_request and is_lost and count > 1 and all(party.stayed == party.count for party in parties):
+            return True
     elif path and (
         path[-1].meaning.status == "idle" or any(p.waits_for and p.waits_for.is_contended for p in path)
     ):
@@ -153,6 +157,8 @@ def _found(
         detail = f"{holding(graph, obstacle, holders)}. Victims: {detail}."
     else:
         detail = f"{capitalized(detail)}." + (f" {holding(graph, obstacle, holders)}." if holders else "")
+    if obstacle.type == "semaphore" and not (holders or _moves(obstacle)) and first.stayed:
+        detail += " Nothing is seen to hold it, so its permits may not have been released."
     if not fault and _moves(obstacle):
         detail += " The queue moves, so it only limits their rate."
     if obstacle.type == "pool" and first.meaning.depth is not None:

@@ -27,12 +27,13 @@ from fleetprof.profile.meaning.progress import (
     waited_for_gil,
     waiting_share,
 )
-from fleetprof.profile.model import Frame, Process, Profile, Resource, TaskStack, Thread, add_up
+from fleetprof.profile.model import Frame, Process, Profile, Resource, TaskStack, Thread, add_up, sum_by_key
 
 # Over less time, a lock that is merely busy would look the same.
 STUCK_SECONDS = 0.5
 # Threads meet at a healthy lock now and then, but not in so many dumps in a row.
 QUEUE_THREADS, QUEUE_TASKS, QUEUE_DUMPS = 2, 5, 3
+_ON_LOCKS = ("work", "item", "join", "event", "room", "result")
 
 
 @dataclass(eq=False)
@@ -48,7 +49,7 @@ class Party:
     count: int = 1
     # How many were seen to stay where they are. None if they weren't watched.
     stayed: int | None = None
-    # In a sampled profile, how much of its time a thread spent in this wait, and how long that was.
+    # In a sampled profile, how much of its busy time a thread spent in this wait, and how long that was.
     share: float = 0.0
     seconds: float = 0.0
     waits_for: "Obstacle | None" = None
@@ -190,22 +191,23 @@ class WaitGraph:
 
     def _add_waits_over_time(self) -> None:
         """A thread may spend much of a profile in a queue, and yet be elsewhere in the dump."""
-        profile = self.profile
+        profile, elapsed = self.profile, self.process.elapsed
         meaning_of = cache(lambda stack: classify(profile.frames_of(stack), profile.packages))
         keys = {(p.place.frame, p.meaning.wait): key for key, o in self._by_key.items() for p in o.waiters}
         for thread in self.process.threads:
             runs = add_up(thread.runs) if profile.kind == "wall" else []
+            meanings = sum_by_key((meaning_of(run.stack), run.weight) for run in runs)
+            busy = sum(seconds for meaning, seconds in meanings.items() if meaning.status != "idle")
             if queued := [run for run in runs if meaning_of(run.stack).wait in ("pool", "semaphore")]:
-                most = max(queued, key=lambda run: run.weight).stack
-                party, seconds = (
-                    self._party(profile.frames_of(most), meaning_of(most)),
-                    sum(r.weight for r in queued),
-                )
-                share = seconds / sum(run.weight for run in runs)
+                most, seconds = max(queued, key=lambda r: r.weight).stack, sum(r.weight for r in queued)
+                party = self._party(profile.frames_of(most), meaning_of(most))
             elif (frame := thread.lock_frame) is not None:
                 party = self._party([profile.frames[frame]], Meaning("blocked", "lock"))
-                share = waiting_share(thread, "lock")
-                seconds = share * self.process.elapsed
+                # The kernel shows an idle pool's wait as a lock too. Only wall samples can tell them apart.
+                if not runs and thread.dump and is_in_request(profile.frames_of(thread.dump.stack)):
+                    continue
+                others = sum(seconds for meaning, seconds in meanings.items() if meaning.wait in _ON_LOCKS)
+                seconds = waiting_share(thread, "lock") * (sum(meanings.values()) or elapsed) - others
             else:
                 continue
             own, place = self.threads.get(thread.thread_id), (party.place.frame, party.meaning.wait)
@@ -213,7 +215,11 @@ class WaitGraph:
                 party = own
             else:
                 self._link(keys.get(place, place), Obstacle(party.meaning.wait or ""), {party: 1})
-            party.thread, party.share, party.seconds = thread, share, seconds
+            party.thread, party.share, party.seconds = (
+                thread,
+                min(max(seconds, 0.0) / (busy or elapsed or 1.0), 1.0),
+                seconds,
+            )
 
     def path(self, obstacle: Obstacle | None) -> list[Party]:
         """From its main holder, through those that each waits for, to the root or round a cycle."""

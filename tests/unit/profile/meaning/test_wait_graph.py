@@ -112,3 +112,21 @@ def test_a_throttle_is_a_fault_only_if_it_lets_nothing_through(holders_stayed, i
     [finding] = summarize(with_tasks(waiters, ([FETCH, READ], 2, {"stayed": holders_stayed}))).findings
 
     assert (finding.code, finding.fault, "Victims" in finding.detail) == ("tasks_waiting", is_fault, is_fault)
+
+
+@pytest.mark.parametrize(("readings", "count"), [(75, 1), (50, 0)], ids=["waits", "runs"])
+def test_a_pools_threads_wait_for_a_lock_only_beyond_their_idle_time(readings, count):
+    idle = [Frame("_worker", WORKER.file, 9)]
+    runs = [(idle, 500), ([*idle, WORKER, app("price", 5)], 250), ([*idle, WORKER, app("price", 6)], 250)]
+    profile = process(dict.fromkeys("abcd", runs), kind="wall")
+    for thread in profile.processes[0].threads:
+        thread.lock_frame = profile.frames.index(app("price", 5))
+        thread.readings = {"lock": readings, "running": 100 - readings}
+
+    assert [each.evidence["waiting_share"] for each in faults(profile)] == [0.5] * count
+
+
+@pytest.mark.parametrize(("others", "count"), [([], 1), ([([FETCH._replace(line=32), READ], 1)], 0)])
+def test_a_few_requests_at_a_semaphore_are_a_fault_if_nothing_holds_it(others, count):
+    found = faults(with_tasks(([REQUEST, FETCH, ACQUIRE], 2, {"stayed": 2}), *others))
+    assert ["may not have been released" in each.detail for each in found] == [True] * count

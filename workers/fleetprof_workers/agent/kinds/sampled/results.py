@@ -1,5 +1,6 @@
 """Builds a sampled profile from its recorders."""
 
+from heapq import nlargest
 from typing import NamedTuple
 
 from fleetprof.common.amounts import format_seconds
@@ -17,6 +18,8 @@ from fleetprof_workers.agent.samplers.base import Recorder
 
 # Blocks of unordered samples up to this share of a capture don't affect its estimate of noise.
 _ORDERLY_SHARE = 0.02
+# A pool's thread may spend more time idle, and under the lock, than waiting for it.
+_WAITING_STACKS = 4
 
 
 class Sampled(NamedTuple):
@@ -37,11 +40,7 @@ def assemble(capture: Capture, sampled: list[Sampled]) -> None:
         capture.profile.processes.append(process)
         for thread in process.threads:
             _drop_launch_wait(capture.profile, thread)
-        waits = [
-            (thread, waits_in)
-            for thread in process.threads
-            if (waits_in := _waiting_stack(capture, thread)) is not None
-        ]
+        waits = [(thread, stack) for thread in process.threads for stack in _waiting_stacks(capture, thread)]
         # The pid of a process that ended long ago may be another's by now.
         if process.exit is None and (watch or recorder.target.is_alive()):
             mark_lock_waits(capture, recorder.target, process, waits)
@@ -96,10 +95,12 @@ def _drop_launch_wait(profile: Profile, thread: Thread) -> None:
             thread.samples_by_slice[index], held = max(count - held, 0), max(held - count, 0)
 
 
-def _waiting_stack(capture: Capture, thread: Thread) -> int | None:
-    """The stack in which a thread waited on a futex, if this capture shows it."""
+def _waiting_stacks(capture: Capture, thread: Thread) -> list[int]:
+    """The stacks in which a thread may have waited on a futex, the heaviest first."""
     if not thread.readings.get("lock"):
-        return None
+        return []
     if capture.options.kind == "wall" and thread.runs:
-        return max(add_up(thread.runs), key=lambda run: run.weight).stack
-    return thread.dump.stack if thread.dump and thread.dump.activity == "lock" else None
+        return [
+            run.stack for run in nlargest(_WAITING_STACKS, add_up(thread.runs), key=lambda run: run.weight)
+        ]
+    return [thread.dump.stack] if thread.dump and thread.dump.activity == "lock" else []

@@ -16,23 +16,20 @@ _LOCK_NAME = re.compile("lock|mutex", re.IGNORECASE)
 def mark_lock_waits(
     capture: Capture, target: Target, process: Process, waits: list[tuple[Thread, int]]
 ) -> None:
-    """Sets `lock_frame` and `lock` where a thread takes a lock. `waits` has each waiting thread's stack."""
+    """Sets `lock_frame` and `lock` at the first of each thread's stacks in `waits` that takes a lock."""
     profile, sources = capture.profile, Sources(target) if waits else None
+    # The sampler may have found the lock itself, but only in the dump.
+    read = {thread.thread_id: thread.lock for thread, _ in waits}
     for thread, stack in waits:
         in_python = [frame for frame in profile.frames_of(stack) if frame.file.endswith((".py", ">"))]
-        if not (in_python and sources):
+        if not (in_python and sources) or thread.lock_frame is not None:
             continue
-        meaning = classify(in_python, profile.packages)
-        # Queues, events and futures are built on locks too.
-        if meaning.wait not in (None, "lock"):
-            thread.lock = None
-            continue
+        meaning, thread.lock = classify(in_python, profile.packages), None
         frame = in_python[-1 if meaning.depth is None else meaning.depth - 1]
-        # The sampler may have found the lock itself, but only in the dump.
-        if not (thread.dump and thread.dump.stack == stack):
-            thread.lock = None
-        if thread.lock or sources.takes_a_lock(frame):
-            thread.lock_frame, thread.lock = capture.table.frame(frame), thread.lock or LockWait()
+        lock = read[thread.thread_id] if thread.dump and thread.dump.stack == stack else None
+        # Queues, events and futures are built on locks too.
+        if meaning.wait in (None, "lock") and (lock or sources.takes_a_lock(frame)):
+            thread.lock_frame, thread.lock = capture.table.frame(frame), lock or LockWait()
     if sources and any(thread.lock_frame is not None for thread in process.threads):
         _guess_holders(capture, sources, process)
 
