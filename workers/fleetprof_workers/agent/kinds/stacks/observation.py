@@ -27,6 +27,8 @@ _DEADLOCK_SECONDS = 1.0
 _LEAST_SECONDS = 0.25
 _POLL_SECONDS = 0.05
 _MAX_LOADERS = 32
+# With more tasks than this, another dump costs more than it tells.
+_CHEAP_TASKS = 2000
 
 
 async def observe(capture: Capture, sampler: Sampler, target: Target) -> Process:
@@ -156,7 +158,11 @@ def _has_unconfirmed_queue(graph: WaitGraph) -> bool:
         if sum(party.thread is not None for party in queue.waiters) >= QUEUE_THREADS:
             return True
         has_drained = all(party.stayed == 0 for party in queue.waiters)
-        if queue.count >= QUEUE_TASKS and (has_drained or graph.may_be_throttle(queue)):
+        # A throttle's holders may all have stayed by chance.
+        is_unsure = bool(queue.holders) and all(party.stayed == party.count for party in queue.holders)
+        if QUEUE_TASKS <= queue.count <= _CHEAP_TASKS and (
+            has_drained or (is_unsure and graph.may_be_throttle(queue))
+        ):
             return True
     return False
 
