@@ -41,12 +41,12 @@ def decide(diff: Diff, base: Profile, new: Profile, ticks: int) -> tuple[str, st
 def _withdraw_doubtful(diff: Diff, base: Profile, new: Profile) -> list[str]:
     doubts = []
     for change in (each for each in (*diff.holders, *diff.application, *diff.changes) if each.regressed):
-        if doubt := doubt_about(diff, base, new, change.base_value, change.new_value):
+        if doubt := doubt_about(diff, base, new, change):
             change.regressed = False
             doubts.append(
                 f"{change.function} seems to have grown by {change.points:.1f} points, but {doubt}."
             )
-    if _total_grew(diff) and (doubt := doubt_about(diff, base, new, diff.base.total, diff.new.total)):
+    if _total_grew(diff) and (doubt := doubt_about(diff, base, new)):
         diff.total_significant = False
         doubts.append(f"The total seems to have grown by {diff.total_points:.1f} points, but {doubt}.")
     return doubts

@@ -7,15 +7,41 @@ from fleetprof.formats.catalog import DIFF_RENDERERS
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
-from support.fleet_profiles import counted
+from fleetprof.profile.model import Child, Frame
+from support.fleet_profiles import app, counted, process
 from support.heap_profiles import MIB, census
 
 RENAMED = {"path": "<module>.<globals>.RESULTS"}
+OLD, NEW = {"a": 500}, {"a": 500, "b": 499}
+NATIVE = process({"MainThread": [([app("main"), app("a"), Frame("deflate", "libz.so.1", 0)], 500)]})
 
 
-def warned(profile, code):
-    profile.warnings.append(Notice(code=code, detail="Some were left out."))
+def warned(profile, code, detail="Some were left out."):
+    profile.warnings.append(Notice(code=code, detail=detail))
     return profile
+
+
+def exited(profile):
+    profile.partial = True
+    return warned(profile, "target_exited", "Pid 1 exited after 8.0 s of sampling.")
+
+
+def with_child(counts, *, python, cpu_seconds=5.0, **options):
+    detail = "Pid 2 is left out: another capture held it." if python else "Children that aren't Python are"
+    child = Child(pid=2, command="", cpu_seconds=cpu_seconds, python=python)
+    return warned(counted(counts, children=[child], **options), "process_skipped", detail)
+
+
+def short(counts, missing, code="undercounted"):
+    return warned(counted(counts, cpu_seconds=sum(counts.values()) / 100 + missing), code)
+
+
+def two_processes(kind):
+    return merge(kind, [counted(OLD, kind=kind), counted({"b": 500}, pid=2, kind=kind)])
+
+
+def too_large(sizes, elapsed):
+    return warned(traced(sizes, elapsed=elapsed, partial=True), "capture_too_large")
 
 
 def changed(**fields):
@@ -47,12 +73,27 @@ def traced(sizes, **fields):
         (traced({"a": 5}), traced({"a": 50}, trace_python_allocators=True), "inconclusive", "the base may"),
         (traced({"a": 5}), traced({"a": 5}, partial=True), "inconclusive", "may have missed some growth"),
         (traced({"a": 5}, partial=True), traced({"a": 50}, partial=True), "regressed", "from 5.0 MiB"),
-        (
-            warned(counted({"a": 999}), "undercounted"),
-            counted({"a": 500, "b": 499}),
-            "inconclusive",
-            "b seems",
-        ),
+        (too_large({"a": 5}, 2), too_large({"a": 5, "b": 50}, 9), "inconclusive", "the base may"),
+        (too_large({"a": 5}, 9), too_large({"a": 5, "b": 50}, 8), "regressed", "b ("),
+        (exited(traced({"a": 5})), traced({"a": 50}), "regressed", "from 5.0 MiB"),
+        (warned(traced({"a": 5}), "native_unavailable"), traced({"a": 50}), "regressed", "from 5.0 MiB"),
+        (census(held=300), changed(), "regressed", "RESULTS grew"),
+        (short(OLD, 5), counted(NEW), "inconclusive", "b seems"),
+        (short(OLD, 1), counted(NEW), "regressed", "b ("),
+        (short(OLD, 5), short(NEW, 5), "regressed", "b ("),
+        (short(OLD, 5, "gil_only"), counted(NEW), "inconclusive", "b seems"),
+        (short(OLD, 1, "gil_only"), counted(NEW), "regressed", "b ("),
+        (with_child(OLD, python=False), counted(NEW), "regressed", "b ("),
+        (with_child(OLD, python=False, kind="wall"), two_processes("wall"), "regressed", "b ("),
+        (with_child(OLD, python=True, kind="wall"), two_processes("wall"), "inconclusive", "b seems"),
+        (with_child(OLD, python=True), two_processes("cpu"), "inconclusive", "b seems"),
+        (with_child(OLD, python=True, cpu_seconds=0.1), two_processes("cpu"), "regressed", "b ("),
+        (with_child(OLD, python=True), with_child(NEW, python=True), "regressed", "b ("),
+        (warned(counted(OLD), "native_unavailable"), NATIVE, "inconclusive", "deflate seems"),
+        (warned(counted(OLD), "native_unavailable"), counted(NEW), "regressed", "b ("),
+        (exited(counted(OLD, elapsed=5)), counted(NEW), "regressed", "b ("),
+        (counted(OLD, elapsed=5).model_copy(update={"partial": True}), counted(NEW), "inconclusive", "b s"),
+        (counted(OLD, elapsed=9).model_copy(update={"partial": True}), counted(NEW), "regressed", "b ("),
         (warned(counted({"a": 999}), "rate_capped"), counted({"a": 500, "b": 499}), "regressed", "from 0 to"),
     ],
 )
