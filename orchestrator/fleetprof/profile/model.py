@@ -211,6 +211,8 @@ class Exit(BaseModel):
     code: int | None = None
     # The kernel counted an OOM kill at that time, and the process got SIGKILL or its status is unknown.
     oom_killed: bool = False
+    # That count was of more than the process's own cgroup.
+    oom_inferred: bool = False
     # A gunicorn worker's timeout, if it had sent no heartbeat for longer than that.
     missed_timeout: float | None = None
     # Its only sign of trouble is that the thread in `last_seen` was stuck.
@@ -222,13 +224,18 @@ class Exit(BaseModel):
     last_seen: LastSeen | None = None
 
     @property
+    def was_abrupt(self) -> bool:
+        """Python raises KeyboardInterrupt for SIGINT, and ends with that signal after the traceback."""
+        return self.oom_killed or self.signal not in (None, "SIGINT")
+
+    @property
     def cause(self) -> str:
         """A phrase that can follow "it"."""
         how = f"was killed by {self.signal}" if self.signal else f"exited with code {self.code}"
         if self.signal is None and self.code is None:
             how = "ended during a restart of the agent" if self.unwatched else "ended with an unknown status"
         if self.oom_killed:
-            return f"{how} as the kernel counted an OOM kill"
+            return f"{how}{', likely from' if self.oom_inferred else ' as the kernel counted'} an OOM kill"
         timeout = self.missed_timeout
         return f"overran gunicorn's timeout of {timeout:g} s and {how}" if timeout else how
 

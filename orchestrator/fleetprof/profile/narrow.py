@@ -83,6 +83,14 @@ def _map_threads(
             processes.append(_filter_tasks(emptied, keeps_tasks))
         elif not process.sketch and (kept := changed(process)):
             processes.append(kept)
+        elif process.exit and process.exit.is_death:
+            # No filter hides a death.
+            facts = process.model_dump(include={"node_id", "pid", "command", "python", "labels"})
+            processes.append(
+                Process(**facts, segments=process.segments, timeline=process.timeline, exit=process.exit)
+            )
+    if not (folds or any(each.threads or each.tasks or each.sketch for each in processes)):
+        processes = []
     warnings = [*profile.warnings, Notice(code=WarningCode.NARROWED, detail=detail)]
     return profile.model_copy(
         update={

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import ErrorCode
+from fleetprof.profile.meaning.trails import complete_earlier_exits
 from fleetprof.profile.model import Profile
 
 FORMAT_VERSION = 2
@@ -78,9 +79,11 @@ class Result:
 
     def profile(self) -> Profile:
         try:
-            return Profile.model_validate_json(self.attachment(_PROFILE) or b"")
+            profile = Profile.model_validate_json(self.attachment(_PROFILE) or b"")
         except ValidationError as error:
             raise _damaged(error.errors()[0]["msg"]) from error
+        complete_earlier_exits(profile)
+        return profile
 
     def attachment(self, name: str) -> bytes | None:
         part = self._parts.get(name)

@@ -59,6 +59,8 @@ def test_an_oom_kill_is_stored_and_the_clean_exits_around_it_are_not(kernel, pro
         finding = recorded.last_words(victim.pid)[1]["findings"][0]
 
     assert finding["evidence"]["oom_killed"]
-    assert finding["certainty"] == ("certain" if finding["evidence"]["signal"] else "likely")
+    assert finding["evidence"]["oom_inferred"] == ("likely from" in finding["detail"]) == cgroup_goes
+    is_certain = finding["evidence"]["signal"] and not cgroup_goes
+    assert finding["certainty"] == ("certain" if is_certain else "likely")
     assert "OOM kill. It was last seen in grow (" in finding["detail"]
     assert (list(recorded.deaths()), recorded.state()["exits_capped"]) == ([victim.pid], 0)

@@ -55,7 +55,8 @@ def process_ended(context: Context) -> Iterator[Found]:
             if sizes[-1] >= max(_NOTABLE_GROWTH * sizes[0], sizes[0] + _NOTABLE_GROWTH_BYTES):
                 detail += f", up from {format_bytes(sizes[0])} in {format_seconds(round(process.elapsed))}"
             detail += "."
-        certainty = "likely" if is_placed or (ended.oom_killed and not ended.signal) else "certain"
+        is_inferred = is_placed or ended.oom_inferred or (ended.oom_killed and not ended.signal)
+        certainty = "likely" if is_inferred else "certain"
         found = Found(FindingCode.PROCESS_ENDED, detail, evidence, step, ended.is_death, certainty)
         # The first to die often takes the others with it.
         yield found._replace(weight=-ended.time.timestamp())

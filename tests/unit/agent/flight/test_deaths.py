@@ -1,3 +1,5 @@
+import asyncio
+import shutil
 from datetime import UTC, datetime
 
 import pytest
@@ -8,9 +10,11 @@ from fleetprof.profile.summary.summarize import summarize
 from fleetprof_workers.agent.flight import deaths
 from fleetprof_workers.agent.flight.exit_watch import OomKills, oom_kills_since
 from fleetprof_workers.agent.flight.history import History
+from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.flight.ring import Ring
 from fleetprof_workers.agent.linux import cgroups
 from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.settings import AgentSettings
 from support.flight_messages import Messages
 
 NOW, TARGET = datetime.now(UTC), Target(2**31 - 1, 0, 0, ["python", "job.py"], None)
@@ -103,7 +107,48 @@ def test_the_pods_cgroup_counts_once_the_containers_has_gone(tmp_path):
     container.rename(tmp_path / "gone")
     container.mkdir()
     (container / "memory.events").write_text("oom_kill 0\n")
-    assert oom_kills_since(before) == (f"{pod}/memory.events", 1)
+    assert oom_kills_since(before)[:2] == (f"{pod}/memory.events", 1)
+
+
+@pytest.mark.parametrize(
+    ("killed", "gone", "ends", "victims"),
+    [
+        (["small"], ["job"], {"job": {}}, []),
+        (["small"], ["job"], {"job": {}, "small": {}}, ["small"]),
+        (["small"], ["job", "small"], {"job": {}, "small": {"signal": "SIGKILL"}}, ["small likely"]),
+        (["small", "job"], ["job"], {"job": {}, "small": {}}, ["job likely", "small"]),
+        (["job"], ["job"], {"job": {"signal": "SIGKILL"}, "small": {}}, ["job likely"]),
+        (["small"], ["job", "small"], {"job": {"unwatched": True}}, []),
+        (["job"], [], {"job": {"unwatched": True}}, ["job"]),
+    ],
+)
+def test_another_services_oom_kill_is_not_taken(tmp_path, killed, gone, ends, victims):
+    def count(kills):
+        for name in ("job", "small", ""):
+            (tmp_path / name).mkdir(exist_ok=True)
+            # Each service has had a kill before.
+            number = 1 + kills.count(name) if name else 2 + len(kills)
+            (tmp_path / name / "memory.events").write_text(f"oom_kill {number}\n")
+
+    async def end():
+        for name, ended in ends.items():
+            recorder._on_exit(histories[name], Exit(time=NOW, **ended))
+        await asyncio.gather(*(histories[name].examination for name in ends))
+
+    count([])
+    recorder = FlightRecorder(AgentSettings.model_construct(state_dir=tmp_path / "state"), None)
+    histories = recorder._histories
+    for name in ends:
+        paths = cgroups.oom_counters(f"0::/{name}\n", cgroups.Mount("cgroup2", "/", str(tmp_path)))
+        counts = {path: cgroups.read_oom_counter(path) for path in paths[:2]}
+        histories[name] = History(TARGET, name, [], oom_counts=counts, rss_bytes=5 if name == "job" else 1)
+    count(killed)
+    for name in gone:
+        shutil.rmtree(tmp_path / name)
+    asyncio.run(end())
+
+    found = {name: each.exit for name, each in histories.items() if each.exit.oom_killed}
+    assert [name + " likely" * ("likely" in each.cause) for name, each in found.items()] == victims
 
 
 def test_one_kill_goes_to_the_largest_process():

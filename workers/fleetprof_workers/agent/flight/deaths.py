@@ -26,35 +26,43 @@ def may_be_oom_kill(ended: Exit) -> bool:
 
 
 def is_oom_victim(history: History, kills: OomKills, others: Iterable[History]) -> bool:
-    """A pool stops its other workers when one is killed, and they see the same count. The kernel chooses the
-    largest, so the kills go to the largest of those that have just ended.
+    """A pool stops its other workers when one is killed, and they see the same count. Within one limit the
+    kernel chooses the largest. Between cgroups, the kills go to those with the best evidence.
     """
 
     def is_rival(other: History) -> bool:
         before = other.oom_counts.get(kills.counter)
         # With a lower count, it had ended before our reading.
-        if other.rss_bytes <= history.rss_bytes or not before or before < history.oom_counts[kills.counter]:
+        if other is history or not before or before.kills < history.oom_counts[kills.counter].kills:
             return False
-        if not other.exit:
-            return is_dying(other.target)
-        is_examined = other.examination is None or other.examination.done()
-        return other.exit.oom_killed if is_examined else may_be_oom_kill(other.exit)
+        if any((path, count.inode) in kills.survivors for path, count in other.oom_counts.items()):
+            return False
+        shares_cgroup = next(iter(other.oom_counts)) == next(iter(history.oom_counts))
+        if shares_cgroup and other.rss_bytes <= history.rss_bytes:
+            return False
+        if other.exit and (other.examination is None or other.examination.done()):
+            return other.exit.oom_killed
+        is_candidate = other.oom_kills is not None if other.exit else is_dying(other.target)
+        return is_candidate and (shares_cgroup or _evidence(other) > _evidence(history))
 
     return sum(map(is_rival, others)) < kills.number
+
+
+def _evidence(history: History) -> tuple[bool, bool, int]:
+    is_counted = bool(history.oom_kills and history.oom_kills.is_own)
+    return is_counted, bool(history.exit and history.exit.signal), history.rss_bytes
 
 
 def examined(ended: Exit, ended_at: float, target: Target, chunks: Sequence[Chunk]) -> Exit:
     """Adds where it was last seen, and whether it is a death. It runs off the event loop."""
     messages = [progress for chunk in chunks for progress in chunk.messages()]
-    # Python raises KeyboardInterrupt for SIGINT, and ends itself with that signal after the traceback.
-    was_abrupt = ended.oom_killed or ended.signal not in (None, "SIGINT")
     ended, seen = ended.model_copy(), None
     if not (trouble_of(ended) or ended.code == 0 or ended.unwatched):
         at_least = STUCK_SECONDS if _was_asked(ended) else _STUCK_SECONDS_IF_UNKNOWN
-        seen = last_stuck(target, messages, ended_at, at_least, was_abrupt=was_abrupt)
+        seen = last_stuck(target, messages, ended_at, at_least, was_abrupt=ended.was_abrupt)
         ended.was_stuck = seen is not None
     known_end = None if ended.unwatched else ended_at
-    ended.last_seen = seen or last_seen(target, messages, known_end, was_abrupt=was_abrupt)
+    ended.last_seen = seen or last_seen(target, messages, known_end, was_abrupt=ended.was_abrupt)
     ended.is_death = trouble_of(ended) is not None
     return ended
 

@@ -17,9 +17,10 @@ from fleetprof_workers.agent.process.target import Target
 
 _HEARTBEAT_FILE = re.compile(r"/wgunicorn-[^/]+ \(deleted\)$")
 
-# By their files, the nearest first.
+# By their files, the nearest first. The first is that of the process's own cgroup, if it is known.
 OomCounts = dict[str, cgroups.OomCount]
 ReadCounter = Callable[[str], cgroups.OomCount | None]
+_NO_COUNT = cgroups.OomCount(inode=0, kills=0)
 
 
 class OomKills(NamedTuple):
@@ -27,13 +28,21 @@ class OomKills(NamedTuple):
 
     counter: str
     number: int
+    # The counter is that of the process's own cgroup.
+    is_own: bool = True
+    # Otherwise, the counters below it that remain, with their inodes. `number` is without their kills.
+    survivors: frozenset[tuple[str, int]] = frozenset()
 
 
 def oom_kills_since(before: OomCounts) -> OomKills | None:
     """The nearest counter that is still there decides."""
-    for path, earlier in before.items():
+    for depth, (path, earlier) in enumerate(before.items()):
         if (now := cgroups.read_oom_counter(path)) and now.inode == earlier.inode:
-            return OomKills(path, now.kills - earlier.kills) if now.kills > earlier.kills else None
+            number, is_own = now.kills - earlier.kills, not depth and path != cgroups.NODE_OOM_COUNTER
+            below, had = cgroups.oom_counts_below(path) if number and not is_own else {}, dict(earlier.below)
+            number -= sum(each.kills - had.get(each.inode, 0) for each in below.values())
+            survivors = frozenset((file, each.inode) for file, each in below.items())
+            return OomKills(path, number, is_own, survivors) if number > 0 else None
     return None
 
 
@@ -86,7 +95,7 @@ class ExitWatch:
         groups, counters = cgroups.membership(self._target.pid), self._counters
         if has_moved := groups != self._groups:
             counters = cgroups.oom_counters(groups, cgroups.mount_of("memory"))
-        counts = {path: count for path in counters if (count := read_counter(path))}
+        counts = {path: read_counter(path) or _NO_COUNT for path in counters}
         # A large process can take many seconds to die, and its own kill has been counted by then.
         if counts != self.oom_counts and is_dying(self._target):
             return

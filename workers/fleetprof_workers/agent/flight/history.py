@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fleetprof.model.recorders import RECORDING_RATE, Assignment
 from fleetprof.profile.model import Exit
-from fleetprof_workers.agent.flight.exit_watch import ExitWatch, OomCounts
+from fleetprof_workers.agent.flight.exit_watch import ExitWatch, OomCounts, OomKills
 from fleetprof_workers.agent.flight.ring import Ring
 from fleetprof_workers.agent.flight.stalls import StallWatch
 from fleetprof_workers.agent.process.target import Target
@@ -33,6 +33,8 @@ class History:
     exit_watch: ExitWatch | None = None
     # Its watch's last, which outlive the watch.
     oom_counts: OomCounts = field(default_factory=dict)
+    # Those that may include its own, as read when it ended.
+    oom_kills: OomKills | None = None
     rss_bytes: int = 0
     exit: Exit | None = None
     # It completes `exit`, once the last samples have come.

@@ -23,7 +23,7 @@ from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.flight import deaths
 from fleetprof_workers.agent.flight.archive import Archive, State
 from fleetprof_workers.agent.flight.budget import Budget
-from fleetprof_workers.agent.flight.exit_watch import ExitWatch, OomKills, is_dying, oom_kills_since
+from fleetprof_workers.agent.flight.exit_watch import ExitWatch, is_dying, oom_kills_since
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.link import Link
 from fleetprof_workers.agent.linux import cgroups, procfs
@@ -300,16 +300,16 @@ class FlightRecorder:
     def _on_exit(self, history: History, ended: Exit, at: float | None = None) -> None:
         history.exit, history.ended_at, history.exit_watch = ended, at or time.monotonic(), None
         kills = oom_kills_since(history.oom_counts) if deaths.may_be_oom_kill(ended) else None
-        # Over the whole time without an agent, the node's count says nothing of one process.
-        if kills and ended.unwatched and kills.counter == cgroups.NODE_OOM_COUNTER:
-            kills = None
-        history.examination = asyncio.create_task(self._examine(history, kills))
+        # Over the whole time without an agent, a count that others share says nothing of one process.
+        history.oom_kills = kills if kills and (kills.is_own or not ended.unwatched) else None
+        history.examination = asyncio.create_task(self._examine(history))
 
-    async def _examine(self, history: History, kills: OomKills | None) -> None:
+    async def _examine(self, history: History) -> None:
         assert history.exit and history.ended_at
         await self.catch_up(history, math.inf)
         ended, ended_at = history.exit, history.ended_at
-        ended.oom_killed = bool(kills and deaths.is_oom_victim(history, kills, self._histories.values()))
+        if (kills := history.oom_kills) and deaths.is_oom_victim(history, kills, self._histories.values()):
+            ended.oom_killed, ended.oom_inferred = True, not kills.is_own
         chunks = history.ring.chunks_between(ended_at - _EXAMINED_SECONDS, math.inf)
         try:
             ended = history.exit = await asyncio.to_thread(

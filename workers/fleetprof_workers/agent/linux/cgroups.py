@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -48,6 +48,8 @@ class OomCount(NamedTuple):
     # The folder's. A service that restarts gets a new cgroup with the old name, which counts from 0.
     inode: int
     kills: int
+    # The inodes and kills of the cgroups below it that have had any.
+    below: tuple[tuple[int, int], ...] = ()
 
 
 class Mount(NamedTuple):
@@ -144,7 +146,7 @@ class MemoryReader:
 
 def oom_counters(groups: str, mount: Mount | None) -> list[str]:
     """The files that count this process's OOM kill, the nearest first. Its cgroup can go when it does."""
-    folders = list(_folders(mount, groups, "memory")) if mount else []
+    folders = list(map(os.path.normpath, _folders(mount, groups, "memory"))) if mount else []
     # In version 1, a cgroup doesn't count its descendants' kills.
     if mount and mount.filesystem == "cgroup":
         return [*(f"{folder}/memory.oom_control" for folder in folders[:1]), NODE_OOM_COUNTER]
@@ -153,6 +155,35 @@ def oom_counters(groups: str, mount: Mount | None) -> list[str]:
 
 def read_oom_counter(path: str) -> OomCount | None:
     """It counts kills for any limit, the node's too."""
+    count = _read_count(path)
+    return _with_kills_below(path, count) if count and count.kills else count
+
+
+def oom_counts_below(counter: str) -> dict[str, OomCount]:
+    """Of the cgroups whose kills `counter` includes. No kill is in two of them."""
+    mount, files = mount_of("memory"), list[str]()
+    if counter.endswith("/memory.events"):
+        files = _events_of_children(os.path.dirname(counter))
+    elif counter == NODE_OOM_COUNTER and mount and mount.filesystem == "cgroup2":
+        files = _events_of_children(mount.folder)
+    elif counter == NODE_OOM_COUNTER and mount:
+        files = [f"{folder}/memory.oom_control" for folder, _, _ in os.walk(mount.folder)]
+    return {path: count for path in files if (count := _read_count(path))}
+
+
+def _events_of_children(folder: str) -> list[str]:
+    _, children, _ = next(os.walk(folder), ("", [], []))
+    return [f"{folder}/{child}/memory.events" for child in children]
+
+
+@lru_cache(maxsize=1024)
+def _with_kills_below(path: str, count: OomCount) -> OomCount:
+    """Those below can count a kill only when this one does, so they are read only then."""
+    below = oom_counts_below(path).values()
+    return count._replace(below=tuple((each.inode, each.kills) for each in below if each.kills))
+
+
+def _read_count(path: str) -> OomCount | None:
     with suppress(OSError), open(path, "rb") as file:
         if count := re.search(rb"(?m)^oom_kill (\d+)", file.read()):
             return OomCount(os.stat(os.path.dirname(path)).st_ino, int(count[1]))
