@@ -127,7 +127,26 @@ docker login -u bob -p «swordfish»
 gunicorn: worker [app --secret «swordfish»]
 poller token=«swordfish»
 poller (password: «swordfish»)
-worker-token-«hunter2»
+app PROXY_PASS=«hunter2x»
+app --proxy-pass «hunter2x»
+app --proxy-pass http://bob:«hunter2x»@backend
+app --no-proxy-password «hunter2x»
+app --enable-auth-token «hunter2x»
+app SKIP_TOKEN=«swordfish»
+app REDIS_PASSWORD_CACHE=«hunter2x»
+app DB_PASS_SERVER=«swordfish»
+app API_KEY_STORE=«swordfish»
+app --db-password-worker «hunter2x»
+app --password-profile «hunter2x»
+app --cache-key «hunter2x»
+app --first-pass=«hunter2x»
+app --1password «swordfish»
+app token:«swordfish»
+app password:«12345»
+app password==«hunter2x»
+gunicorn shop:app token:«hunter2x»
+uvicorn shop:app --header token:«swordfish»
+poller has the password: «hunter2x»
 fetch-«<B62>»
 fetch Bearer «swordfish»
 consumer-amqp://bob:«swordfish»@mq
@@ -209,6 +228,19 @@ python -c 'from multiprocessing.spawn import spawn_main; spawn_main(tracker_fd=5
 python -m ipykernel_launcher -f /home/bob/runtime/kernel-<UUID>.json
 airflow tasks run etl_daily load scheduled__2024-01-01T00:00:00+00:00
 env PWD=/srv/app PYTHONHASHSEED=0 CUDA_VISIBLE_DEVICES=0,1,2,3 python app.py
+gunicorn accounts.login:wsgi
+gunicorn: worker [accounts.token:make()]
+gunicorn -w 4 shop.password_reset:site
+uvicorn session:api
+python serve.py accounts.login:site
+token-worker1
+token-refresher: waiting
+app --service auth-token-7d9f8b6c5d-x2k4p --namespace secret-store01
+app --proxy-pass http://backend:8080
+app --enable-auth -v --no-password run.py
+app --token-cache /var/cache/tokens --token-server https://example.com --passwordfile pw
+app process_key=5d41402a.4026531836.4711.123456
+ray::Auth::Token::refresh
 The API refused the token: it has expired.
 """
 

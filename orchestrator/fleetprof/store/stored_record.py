@@ -8,8 +8,7 @@ from typing import Annotated, Any, Self, cast, get_args
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from fleetprof.common.errors import FleetprofError, Notice, Problem
-from fleetprof.common.masking.fields import mask_labels, mask_model
-from fleetprof.common.masking.text import mask
+from fleetprof.common.masking.fields import mask_model, mask_selector
 from fleetprof.model.base import FINAL_STATUSES, Status
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import Kind
@@ -236,7 +235,7 @@ class StoredRecord(BaseModel):
             web_url=f"{site}/batches/{self.id}",
             warnings=self.resolution.warnings,
             batch_id=self.id,
-            selector=self.spec.selector and _masked_selector(self.spec.selector),
+            selector=self.spec.selector and mask_selector(self.spec.selector),
             counts={status: getattr(self, f"n_{status}") for status in get_args(Status)},
             total=self.members,
             exited=self.n_exited,
@@ -244,12 +243,6 @@ class StoredRecord(BaseModel):
             missing_nodes=list(self.resolution.missing_nodes),
             makeup=self.resolution.makeup,
         )
-
-
-def _masked_selector(selector: dict[str, Any]) -> dict[str, Any]:
-    match = selector.get("match")
-    labels = mask_labels(selector.get("labels", {}), {})
-    return selector | {"match": match and mask(match, keep_ids=True), "labels": labels}
 
 
 def place_of(node_id: str, pid: int, id: str) -> str:

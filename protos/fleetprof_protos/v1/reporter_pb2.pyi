@@ -564,12 +564,17 @@ class ListProcessesRequest(_message.Message):
     LAST_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
     measure_cpu: _builtins.bool
     """Where the agent has no recent reading to compare with, wait a moment to measure `cpu_share`."""
     last: _builtins.float
     """A window, as in GetProfilingStatsRequest. Processes that were recorded in it are listed even if they have ended."""
     since: _builtins.str
     until: _builtins.str
+    @_builtins.property
+    def terms(self) -> _containers.RepeatedCompositeFieldContainer[Global___SelectorTerm]:
+        """To be tested against the values that the mask hides, which never leave the node."""
+
     def __init__(
         self,
         *,
@@ -577,14 +582,39 @@ class ListProcessesRequest(_message.Message):
         last: _builtins.float = ...,
         since: _builtins.str = ...,
         until: _builtins.str = ...,
+        terms: _abc.Iterable[Global___SelectorTerm] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "measure_cpu", b"measure_cpu", "since", b"since", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "measure_cpu", b"measure_cpu", "since", b"since", "terms", b"terms", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListProcessesRequest: _TypeAlias = ListProcessesRequest  # noqa: Y015
+
+@_typing.final
+class SelectorTerm(_message.Message):
+    """A label and its glob, or no label and a part of the command."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    label: _builtins.str
+    text: _builtins.str
+    def __init__(
+        self,
+        *,
+        label: _builtins.str = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SelectorTerm: _TypeAlias = SelectorTerm  # noqa: Y015
 
 @_typing.final
 class ListProcessesReply(_message.Message):
@@ -651,6 +681,7 @@ class ListedProcess(_message.Message):
     COMMAND_LINE_FIELD_NUMBER: _builtins.int
     RECORDED_SECONDS_FIELD_NUMBER: _builtins.int
     STALL_FIELD_NUMBER: _builtins.int
+    MET_TERMS_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     parent_pid: _builtins.int
     process_key: _builtins.str
@@ -680,6 +711,10 @@ class ListedProcess(_message.Message):
 
     @_builtins.property
     def stall(self) -> Global___Stall: ...
+    @_builtins.property
+    def met_terms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The indexes of the request's terms that it meets with its hidden values."""
+
     def __init__(
         self,
         *,
@@ -700,10 +735,11 @@ class ListedProcess(_message.Message):
         command_line: _builtins.str = ...,
         recorded_seconds: _builtins.float | None = ...,
         stall: Global___Stall | None = ...,
+        met_terms: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share", "_recorded_seconds", b"_recorded_seconds", "cpu_share", b"cpu_share", "recorded_seconds", b"recorded_seconds", "stall", b"stall"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share", "_recorded_seconds", b"_recorded_seconds", "command", b"command", "command_line", b"command_line", "cpu_seconds", b"cpu_seconds", "cpu_share", b"cpu_share", "in_agent_namespace", b"in_agent_namespace", "labels", b"labels", "memory_limit_bytes", b"memory_limit_bytes", "memory_used_bytes", b"memory_used_bytes", "parent_pid", b"parent_pid", "pid", b"pid", "process_key", b"process_key", "python", b"python", "recorded_seconds", b"recorded_seconds", "rss_bytes", b"rss_bytes", "stall", b"stall", "started_at", b"started_at", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share", "_recorded_seconds", b"_recorded_seconds", "command", b"command", "command_line", b"command_line", "cpu_seconds", b"cpu_seconds", "cpu_share", b"cpu_share", "in_agent_namespace", b"in_agent_namespace", "labels", b"labels", "memory_limit_bytes", b"memory_limit_bytes", "memory_used_bytes", b"memory_used_bytes", "met_terms", b"met_terms", "parent_pid", b"parent_pid", "pid", b"pid", "process_key", b"process_key", "python", b"python", "recorded_seconds", b"recorded_seconds", "rss_bytes", b"rss_bytes", "stall", b"stall", "started_at", b"started_at", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpu_share: _TypeAlias = _typing.Literal["cpu_share"]  # noqa: Y015
     _WhichOneofArgType__cpu_share: _TypeAlias = _typing.Literal["_cpu_share", b"_cpu_share"]  # noqa: Y015

@@ -23,9 +23,8 @@ def assert_clean(data, where):
 
 def start(processes, marker):
     labels = f"db=db://bob:c4nary@host,api_token=c4nary,deploy={RANDOM}"
-    return processes.target(
-        "secretive", marker, RANDOM, "--authkey", "c4nary", env={"FLEETPROF_LABELS": labels}
-    )
+    flags = "--session", "nightly", "--authkey", "c4nary", "--password", "c4nary"
+    return processes.target("secretive", marker, RANDOM, *flags, env={"FLEETPROF_LABELS": labels})
 
 
 def check_formats(service, record):
@@ -53,22 +52,37 @@ def check_stored_results(service):
         assert_clean(result.attachment("profile"), "a stored result")
 
 
+def check_selectors(service, name, selector):
+    """Only a token that can edit a rule or a recorder gets its selector as it was written."""
+    rule = {"name": name, "selector": selector, "enabled": False, "condition": {"type": "stall"}}
+    service.http.post("/rules", json=rule).raise_for_status()
+    with service.http_as(service.new_token("secrets", "profile")) as http:
+        for path in ("/rules", "/recorders", f"/rules/{name}", f"/recorders/{name}"):
+            assert "c4nary" in service.http.get(path).text
+            assert_clean(http.get(path).raise_for_status().content, path)
+    service.http.delete(f"/rules/{name}").raise_for_status()
+
+
 def test_no_secret_reaches_a_format_a_listing_a_log_or_a_message(fleet, processes):
     recorded = Recorded(fleet, processes)
     target = start(processes, recorded.name)
     with Receiver() as slack, fleet.client() as client:
         client.add_destination("secrets", slack.url, format="slack")
-        client.add_recorder(recorded.name, match=f"{recorded.name} {RANDOM}", notify=["secrets"])
+        match = f"{recorded.name} {RANDOM} --session nightly"
+        client.add_recorder(recorded.name, match=match, labels={"api_token": "c4nary"}, notify=["secrets"])
         dump = fleet.capture(kind="stacks", pid=target.pid, locals=True)
         check_formats(fleet, dump)
-        check_formats(fleet, fleet.capture("batches", kind="stacks", selector={"labels": {"deploy": RANDOM}}))
-        missed = fleet.capture("batches", kind="stacks", selector={"match": "--authkey c4nary"})
+        selector = {"match": match, "labels": {"deploy": RANDOM, "api_token": "c4nary"}}
+        check_formats(fleet, fleet.capture("batches", kind="stacks", selector=selector))
+        missed = fleet.capture("batches", kind="stacks", selector={"match": "--password c4nary"})
         assert missed["error"]["code"] == "no_match"
+        assert "The mask hides a part of this selector" in missed["error"]["detail"]
         names = {thread["name"] for thread in fleet.summary(dump["profiling_id"])["threads"]}
         assert names >= {"MainThread", "poll token=***", "poll token=*** (2)"}
 
         recorded.wait(target.pid, seconds=0.2)
         assert_clean(str([missed, recorded.listed()]), "a listing")
+        check_selectors(fleet, recorded.name, selector)
         target.kill()
         check_formats(fleet, recorded.last_words(target.pid)[0])
         assert_clean(slack.wait().body, "Slack")

@@ -11,15 +11,17 @@ import pytest
 from pydantic import BaseModel
 
 from fleetprof.api.results.stored_result import open_profile
+from fleetprof.common.masking.code import mask_code
 from fleetprof.common.masking.fields import OWN_FIELDS, mask_labels, mask_model
-from fleetprof.common.masking.text import mask, mask_code, mask_command, mask_names, mask_symbol
+from fleetprof.common.masking.text import mask, mask_command, mask_names, mask_symbol
 from fleetprof.model.recorders import RecorderStatus
 from fleetprof.model.requests import Selector
-from fleetprof.model.selection import process_matches
+from fleetprof.model.selection import process_matches, terms_of
 from fleetprof.profile.result import pack
 from fleetprof.runtime.logs import _Formatter
 from fleetprof.store.audit import audit_entry
 from fleetprof_protos.v1 import reporter_pb2 as pb
+from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.rpc.masking import mask_message
 from support.profiles import named
 from support.secret_texts import HARMLESS, WITH_SECRETS
@@ -91,12 +93,31 @@ def test_names_that_differed_still_differ():
 
 
 def test_code_loses_only_its_strings():
-    for code in ("token = fetch(key, 'name')", "if password == given:", 'row["token"] = x', 'key = "user:1"'):
+    for code in (
+        "token = fetch(key); log('name')",
+        "if password == given:",
+        'row["token"] = x',
+        'key = "user:1"',
+    ):
         assert mask_code(code) == code
     for code in (
         'password = "***"',
         "connect(host='db', api_key='***')",
         'TOKEN: str = "***"',
+        'password = """***"""',
+        "password = '''***",
+        'password: Optional[str] = "***"',
+        'PASSWORD  = "***"',
+        'password = u"***" "***"',
+        'pw = os.getenv("***") or "***"',
+        'get("url", auth=("***", "***"), method="GET")',
+        'user, self.password = "***", "***"',
+        'password, user = "***", "***"',
+        'password="***", host="db",',
+        'config["db"]["password"] = str("***")',
+        'tokens[0] += "***"',
+        'if given.password != "***":',
+        'def connect(password: str | None = "***", host="db"):',
         'get("DB_PASSWORD", "***")',
         '{"secret": b"***", "user": "bob"}',
         'open("db://me:***@host")  # token=***',
@@ -110,25 +131,58 @@ def test_code_loses_only_its_strings():
 
 def test_labels_keep_ids_and_the_nodes_own():
     kept = {"run": "9f86d081884c7d659a2feaa0c55ad015", "auth": "oidc", "node-token": "blue"}
+    kept |= {"k8s_pod": f"token-{RANDOM}", "unit": "getty:x@tty1.service", "svc": "token-worker1"}
     masked = mask_labels(kept | {"token": "x", "db": CANARY, "a": RANDOM}, {"node-token": "blue"})
 
     assert masked == kept | {"token": "***", "db": "db://me:***@host", "a": mask(RANDOM)}
 
 
-def test_a_selector_finds_a_whole_random_string_and_is_no_oracle():
-    command, labels = mask_command(["app", RANDOM, "--password", "hunter2"]), {"a": RANDOM, "token": "x"}
-    process = SimpleNamespace(command=command, command_line="", labels=mask_labels(labels, {}))
+def matches(arguments, given=None, **fields):
+    labels, selector = given or {}, Selector(**fields)
+    shown = mask_labels(labels, {})
+    hidden = {key: (value, shown[key]) for key, value in labels.items()}
+    target, terms = Target(1, 1, 1, arguments, None, labels=shown, hidden_labels=hidden), terms_of([selector])
+    return process_matches(target, selector, {terms[index] for index in target.met_terms(terms)})
 
-    def matches(**selector):
-        return process_matches(process, Selector(**selector))
 
-    assert matches(match=f"app {RANDOM}")
-    assert matches(match=command)
-    assert matches(labels={"a": RANDOM})
-    for guess in (RANDOM[:-1], RANDOM[:4], "hunter2", "--password hunter2", "--password other"):
-        assert not matches(match=guess)
-    assert not matches(labels={"token": "x"})
-    assert not matches(labels={"a": RANDOM[:4] + "*"})
+@pytest.mark.parametrize("is_title", [False, True])
+@pytest.mark.parametrize("tail", ["", " y" * 1500], ids=["whole", "cut"])
+def test_a_selector_finds_a_hidden_value_only_whole(is_title, tail):
+    line = f"job --session nightly -p gevent {RANDOM} --password hunter2 --login alice -v{tail}"
+    arguments = [line] if is_title else line.split()
+
+    for text in (
+        "job --session nightly",
+        "nightly -p gevent",
+        f"gevent {RANDOM}",
+        "--password *** --login alice",
+    ):
+        assert matches(arguments, match=text), text
+    assert matches(arguments, match=mask_command(arguments)[:80])
+    for text in ("--session weekly", "--session nightl", "ightly", "-p g", RANDOM[:-1], RANDOM[1:]):
+        assert not matches(arguments, match=text), text
+    for text in ("hunter2", "--password hunter2", "--password h"):
+        assert not matches(arguments, match=text), text
+
+
+def test_a_selector_finds_no_part_of_a_secret_and_no_sure_one():
+    for line, secrets in WITH_SECRETS:
+        for part in (part for secret in secrets for part in (secret[:-1], secret[1:]) if len(part) > 4):
+            assert not matches(shlex.split(line), match=part), line
+    for argument in ("db://me:hunter2@db", "PW=hunter2", "Bearer hunter2", '{"token": "hunter2"}'):
+        assert not matches(["app", argument], match="hunter2")
+        assert not matches(["app", argument], match=argument)
+    # The value holds the text that follows it.
+    assert not matches(["app", "--session", "aa -p bb", "-p", "cc"], match="--session aa")
+
+
+def test_a_selector_finds_a_hidden_label_only_whole():
+    labels = {"a": f"build-{RANDOM}", "token": "blue", "db": CANARY}
+
+    for key, glob in (*labels.items(), ("a", f"*-{RANDOM}"), ("db", "db://*@host"), ("token", "blue*")):
+        assert matches(["app"], labels, labels={key: glob}), glob
+    for key, glob in (("a", f"*{RANDOM[:4]}*"), ("token", "b*"), ("token", "blu?"), ("token", "red")):
+        assert not matches(["app"], labels, labels={key: glob}), glob
 
 
 def test_logs_and_audit_entries_are_masked():

@@ -7,6 +7,7 @@ from typing import Any
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import has_labels
+from fleetprof.common.masking.fields import mask_selector
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.tokens import Role, TokenInfo
 from fleetprof.runtime.credentials import digest
@@ -54,6 +55,10 @@ class Caller:
         """A token limited to labels sees only what selects by the same labels, and names no node."""
         limits = self.token.labels
         return not limits or (limits.items() <= selector["labels"].items() and not selector["nodes"])
+
+    def shown_selector(self, selector: dict[str, Any]) -> dict[str, Any]:
+        """Of a rule or a recorder. Only a token that can edit it needs it as it was written."""
+        return selector if self.token.role == "admin" else mask_selector(selector)
 
     def require_labels(self, labels: dict[str, str]) -> None:
         if not has_labels(labels, self.token.labels):

@@ -10,12 +10,13 @@ from typing import Any
 from fleetprof.agent_client import Agents
 from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.common.globs import has_labels
+from fleetprof.common.masking.fields import mask_selector
 from fleetprof.common.text import plural, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.nodes import PlannedTarget, Process, Stall
 from fleetprof.model.options import WINDOW_OPTIONS
 from fleetprof.model.requests import Selector
-from fleetprof.model.selection import selects
+from fleetprof.model.selection import Term, selects, terms_of
 from fleetprof.store.nodes import KnownNode, Nodes, last_to_leave
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
@@ -34,6 +35,8 @@ class ProcessListing:
     notes: list[Notice] = field(default_factory=list)
     # If every node that could match has left: how the last one did.
     why_no_node: str = ""
+    # By node id and process key: the selectors' terms that a process meets with its hidden values.
+    met_terms: dict[tuple[str, str], set[Term]] = field(default_factory=dict)
 
     @property
     def warnings(self) -> list[Notice]:
@@ -48,13 +51,16 @@ class ProcessListing:
             return [*found[:_WARNINGS_SHOWN], rest]
         return found
 
+    def met_by(self, process: Process) -> set[Term]:
+        return self.met_terms.get((process.node_id, process.process_key), set())
+
     def select(self, selector: Selector, caller_key: str = "") -> list[Process]:
         nodes = {node_id for node_id, node in self.nodes.items() if node.may_match(selector)}
         return deduplicate(
             process
             for process in self.processes
             if process.node_id in nodes and process.process_key != caller_key
-            if selects(selector, process)
+            if selects(selector, process, self.met_by(process))
         )
 
 
@@ -76,6 +82,11 @@ def no_match(selector: Selector, listing: ProcessListing) -> Problem:
         detail += f"No node that could match is online. {listing.why_no_node}".rstrip()
     if listing.missing_nodes:
         detail += f" Unreachable: {shorten(', '.join(listing.missing_nodes), 200)}."
+    if answered and mask_selector(given := selector.model_dump()) != given:
+        detail += (
+            " The mask hides a part of this selector. A hidden value matches only whole, and a password or"
+            " token in a command never does. Leave it out, or write it as `fleetprof ps` shows it."
+        )
     return FleetprofError(ErrorCode.NO_MATCH, detail).problem
 
 
@@ -107,7 +118,6 @@ class ProcessLister:
         If a capture's `options` look back, processes that have ended since its window began are included.
         """
         window = {name: value for name, value in (options or {}).items() if name in WINDOW_OPTIONS}
-        request = pb.ListProcessesRequest(measure_cpu=measure_cpu, **window)
         candidates = [
             node
             for node in await self._nodes.all()
@@ -118,8 +128,17 @@ class ProcessLister:
         if candidates and not asked:
             listing.why_no_node = last_to_leave(candidates).why_offline
         seen: list[tuple[bool, Process]] = []
-        replies = await asyncio.gather(*(self._list_node(node, request) for node in asked))
-        for node, reply in zip(asked, replies, strict=True):
+        terms = [terms_of(filter(node.may_match, selectors)) for node in asked]
+        requests = (
+            pb.ListProcessesRequest(
+                measure_cpu=measure_cpu,
+                terms=[pb.SelectorTerm(label=label, text=text) for label, text in each],
+                **window,
+            )
+            for each in terms
+        )
+        replies = await asyncio.gather(*map(self._list_node, asked, requests))
+        for node, sent, reply in zip(asked, terms, replies, strict=True):
             if isinstance(reply, FleetprofError):
                 listing.missing_nodes[node.node_id] = reply.detail
                 continue
@@ -127,6 +146,11 @@ class ProcessLister:
                 Notice(code=n.code, detail=f"Node {node.node_id}: {n.detail}") for n in reply.warnings
             ]
             seen += [(not listed.in_agent_namespace, _process(node, listed)) for listed in reply.processes]
+            listing.met_terms |= {
+                (node.node_id, listed.process_key): {sent[index] for index in listed.met_terms}
+                for listed in reply.processes
+                if listed.met_terms
+            }
         listing.processes = [process for _, process in sorted(seen, key=lambda pair: pair[0])]
         self._remember(listing.processes)
         return listing

@@ -38,6 +38,7 @@ class RecorderManager:
     async def visible(self, caller: Caller, name: str | None = None) -> list[Recorder]:
         recorders = [each for each in await self._without_deaths(caller) if name in (None, each.name)]
         for recorder in recorders:
+            recorder.selector = caller.shown_selector(recorder.selector)
             if recorder.state:
                 recorder.state.last_deaths = await self._last_deaths(caller, recorder.name)
         return recorders

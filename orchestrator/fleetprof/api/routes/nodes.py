@@ -146,7 +146,7 @@ async def list_processes(ctx: Reader, query: Annotated[ProcessesQuery, Query()])
     found = deduplicate(
         process
         for process in listing.processes
-        if process_matches(process, selector)
+        if process_matches(process, selector, listing.met_by(process))
         and query.user in (None, process.user)
         and query.pid in (None, process.pid)
         # A search from the command line would always find itself.

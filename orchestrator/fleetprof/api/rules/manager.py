@@ -51,6 +51,7 @@ class RuleManager:
         for stored in rules:
             rule = await self._as_shown(stored, nodes)
             if caller.may_see_selector(rule.selector) and caller.allows_kind(rule.capture["kind"]):
+                rule.selector = caller.shown_selector(rule.selector)
                 shown.append(rule.model_copy(update={"state": None}) if caller.token.labels else rule)
         return shown
 

@@ -6,12 +6,27 @@ from typing import Any, ForwardRef, TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel
 
-from fleetprof.common.masking.text import mask, mask_code, mask_file, mask_label, mask_names, mask_symbol
+from fleetprof.common.masking.code import mask_code
+from fleetprof.common.masking.text import mask, mask_file, mask_label, mask_names, mask_symbol
 
 Model = TypeVar("Model", bound=BaseModel)
 
 # fleetprof or its operator made these, and other parts look things up by them.
 OWN_FIELDS = frozenset({"node_id", "process_key", "agent_instance", "recorder", "recorders", "rule", "code"})
+# The agent derives these. Where a process may set one, it is masked when it is read.
+_DERIVED_LABELS = frozenset(
+    {
+        "container",
+        "k8s_namespace",
+        "k8s_pod",
+        "k8s_workload",
+        "unit",
+        "role",
+        "rank",
+        "world_size",
+        "slurm_job",
+    }
+)
 _MASKS: dict[str, Callable[[str], str]] = {
     "function": mask_symbol,
     "type": mask_symbol,
@@ -30,11 +45,19 @@ def mask_field(field: str, text: str) -> str:
 def mask_labels(labels: Mapping[str, str], node_labels: Mapping[str, str]) -> dict[str, str]:
     """The node's labels stay, because its operator chose them and tokens are limited by them."""
     return dict(
-        (key, value)
-        if key in node_labels
-        else (mask_symbol(key)[:_MAX_KEY], mask_label(key, value)[:_MAX_VALUE])
+        (key, value) if key in node_labels or key in _DERIVED_LABELS else mask_pair(key, value)
         for key, value in labels.items()
     )
+
+
+def mask_pair(key: str, value: str) -> tuple[str, str]:
+    return mask_symbol(key)[:_MAX_KEY], mask_label(key, value)[:_MAX_VALUE]
+
+
+def mask_selector(selector: Mapping[str, Any]) -> dict[str, Any]:
+    match = selector.get("match")
+    labels = mask_labels(selector.get("labels", {}), {})
+    return {**selector, "match": match and mask(match, keep_ids=True), "labels": labels}
 
 
 def mask_model(model: Model, node_labels: Mapping[str, str] | None = None) -> Model:

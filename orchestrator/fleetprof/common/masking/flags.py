@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from fleetprof.common.masking.names import Secrecy, secrecy
+from fleetprof.common.masking.names import Secrecy, may_name_a_part, secrecy, words_of
 from fleetprof.common.masking.random_strings import MASK
 
-_FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
+_FLAG = re.compile(r"--?(?:\d+[_.-]?|_)?[A-Za-z][\w.-]*")
 _NAME = re.compile(r"[A-Za-z][\w.-]*")
 _SWITCH = re.compile(r"true|false|none|null|yes|no|on|off|[01]|''|\"\"", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d{1,7}(?:\.\d+)?[kKmMsh]?")
@@ -15,6 +15,12 @@ _PORTS = re.compile(r"(?:[\d.]{7,15}:)?\d{1,5}(?:[:,-]\d{1,5})*(?:/tcp|/udp)?")
 _PATH = re.compile(
     r"(?:\.{0,2}|~)/[a-z_.][\w./-]*|[\w./-]+\.(?:py|sh|ya?ml|json|toml|ini|cfg|conf|txt|csv|pid)"
 )
+_URL = re.compile(r"['\"]?[a-z][\w+]*://.*")
+# Flags that usually take no value.
+_SWITCH_NAME = re.compile(r"--?(?:no|ask|skip|enable|disable|without)[-_]")
+_SHORT_FLAG = re.compile(r"-[A-Za-z]{1,3}")
+_LIKE_PASSWORD = re.compile(r"(?=.*[\d!@#$%^&*])(?!['\"]?[<\[]).{6,}")
+_PROCESS_KEY = re.compile(r"['\"]?[0-9a-f-]+(?:\.\d+)+['\"]?")
 # What follows a secret, and is no second value: a path, a module, an address, a setting or a count.
 _OPERAND = re.compile(
     rf"{_PATH.pattern}|[a-z_]\w*(?:[.:][a-z_]\w*)+(?:\(\))?|\w+://.*|[\w.]+=[^=].*|python[\d.]*|[|&;<>]+|\(?\d{{1,5}}\)?"
@@ -50,9 +56,21 @@ def is_harmless(name: str, value: str) -> bool:
         return True
     if name in ("PWD", "OLDPWD") and value.startswith("/"):
         return True
+    if secrecy(name) == Secrecy.UNLIKELY:
+        return not is_like_password(value) or bool(_PROCESS_KEY.fullmatch(value))
+    if _SWITCH_NAME.match(name) and (_SHORT_FLAG.fullmatch(value) or _is_file(value)):
+        return True
+    if _URL.fullmatch(value) and (may_name_a_part(name) or words_of(name).endswith("proxy-pass")):
+        return True
+    if may_name_a_part(name) and _PATH.fullmatch(value):
+        return True
     if secrecy(name) == Secrecy.UNLESS_NUMBER and _NUMBER.fullmatch(value):
         return True
     return name.lower().endswith(("key", "credentials")) and bool(_KEY_FILE.fullmatch(value))
+
+
+def is_like_password(value: str) -> bool:
+    return bool(_LIKE_PASSWORD.match(value))
 
 
 def secret_words(words: Sequence[str]) -> Iterator[tuple[int, int]]:
@@ -83,6 +101,8 @@ def secret_words(words: Sequence[str]) -> Iterator[tuple[int, int]]:
 
 
 def _is_further_value(flag: str, word: str) -> bool:
+    if secrecy(flag) == Secrecy.UNLIKELY:
+        return False
     if word.startswith(("-", MASK)) or _OPERAND.fullmatch(word.rstrip("`),.…")):
         return False
     return bool(_TAKES_SEVERAL.search(flag)) or not _SUBCOMMAND.fullmatch(word.rstrip("`),.…"))
@@ -105,6 +125,10 @@ def _shown_length(previous: str, word: str, password_flags: set[str], guesses_p:
     if (is_named or previous == "AUTH") and _UNLIKE_PROSE.fullmatch(word) and not _OPERAND.fullmatch(word):
         return 0
     return None
+
+
+def _is_file(word: str) -> bool:
+    return "." in word and bool(_PATH.fullmatch(word))
 
 
 def _is_port_or_path(word: str) -> bool:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from fleetprof.common.masking.flags import is_harmless, secret_words
-from fleetprof.common.masking.names import Secrecy, secrecy
+from fleetprof.common.masking.flags import is_harmless, is_like_password, secret_words
+from fleetprof.common.masking.names import SURE_NAME, Secrecy, is_password, may_name_a_part, secrecy
 from fleetprof.common.masking.random_strings import HASHED, MASK, hide_known_keys, hide_random
 from fleetprof.common.text import shorten
 
@@ -29,12 +29,10 @@ _USER_AT_HOST = re.compile(
     r"((?<![^\s='\"])[\w.-]++(?::(?![:/])|/(?=[^/\s]{1,64}@))|:(?:thin|oci):\w++/)"
     r"[^\s@]{1,128}+(?=@(?!sha256:)[\w(/])"
 )
-_SCHEME = re.compile(
-    r"(\b(?:[Bb]earer|BEARER|Basic(?= \S{0,200}[A-Z0-9=]))[ +]++)(?!tokens?\b)[\w.~+/=-]{4,}"
-)
+_SCHEME = re.compile(r"(\b(?:(?i:bearer)|Basic(?= \S{0,200}[A-Z0-9=]))[ +]++)(?!tokens?\b)[\w.~+/=-]{4,}")
 # A name, the quote that closes it, a sign, and the space before the value.
 _ASSIGNMENT = re.compile(
-    r"(?<![\w.-])([\w.-]++)(\\?['\"]\]?|\])?( ?=>|\s{0,4}=(?!=)| ?:(?![:/])|%3[Dd])(\s{0,4})"
+    r"(?<![\w.-])([\w.-]++)(\\?['\"]\]?|\])?( ?=>|\s{0,16}=| {0,16}:(?!//)|%3[Dd])(\s{0,16})"
 )
 _WHOLE_ASSIGNMENT = re.compile(r"([\w.-]++)=(.+)", re.DOTALL)
 # A value goes on past `,`, `;` and `&`, unless another setting starts there.
@@ -42,20 +40,21 @@ _VALUE = re.compile(
     rf"""[bf]?(?:{_QUOTED})|\\"(?:[^\\]|\\(?!"))*+(?:\\")?|\[[^\]]*+\]?|\{{[^}}]*+\}}?"""
     r"""|(?:(?![,;&][\w. -]{1,40}=[^=]|['"`][,;)}\]]*+(?:\s|$))\S)++"""
 )
+# Seldom a value: `jwt==2.8`, `auth::Client`, `secret:/run/secret`, or `TOKEN= -v`.
+_DOUBTFUL = re.compile(r"(?<==)=|(?<=:)[:/]|(?<== )-")
+_ODD_PASSWORD = re.compile(r"[A-Za-z]{1,40}\d[^\s/]{0,40}+(?!\S)")
 _HEADER_VALUE = re.compile(r"(?:(?! -| \w+://)[^'\"`\n])++")
 _AFTER_ARTICLE = re.compile(r"\b(?:the|an?|its|this|that|no|your|'s) $", re.IGNORECASE)
-_APPLICATION_OR_PORT = re.compile(r"(?:app|application|main|create_app|\d{1,5})(?![\w@!#$%])")
-# In a name, as in `worker-token-hunter2`.
-_JOINED = re.compile(
-    r"((?:passw(?:or)?d|secret|token|api_?key)[-_/])(?=[a-z]{0,40}\d)(?=\d{0,40}[a-z])[a-z\d]{6,}", re.I
+_PORT = re.compile(r"\d{1,5}(?![\w@!#$%])")
+# As in `shop.auth:app` and `session:create()`.
+_MODULE_AND_ATTRIBUTE = re.compile(r"(?<![^\s\[=`'\"])[a-z_][a-z\d_.]*+:([A-Za-z_][\w.]*+)(?=[\s(\]`'\"]|$)")
+_APPLICATION = re.compile(
+    r"(?:[a-z]+_)?(?:app|application|main|[aw]sgi|api|server|handler|factory|cli|celery)"
 )
+_SERVER = re.compile(r"(?:guni|uvi|hyper)corn|daphne|granian|waitress|uwsgi|flask|celery|dramatiq|taskiq")
+_ENDS_SURE = re.compile(rf"{SURE_NAME}$")
 # In XML, and OAuth's `code`, which elsewhere is an ordinary name.
 _TAGGED = re.compile(r"(<(?:password|secret|token|apikey)>|[?&]code=(?=[^&\s]{8}))[^<&\s'\"]+", re.IGNORECASE)
-_LITERAL = re.compile(rf"{_QUOTED}|#.*")
-# As in `token = `, `"token": ` and `get("TOKEN", `.
-_NAME_BEFORE_LITERAL = re.compile(
-    r"""(?<!\w)(\w[\w-]*+)(?:['"]\]?|: ?\w+)? ?(?:==?|:|(?<=['"]),) ?[(\[]?[bfr]?$"""
-)
 
 
 @lru_cache(maxsize=8192)
@@ -63,8 +62,7 @@ def mask(text: str, *, keep_ids: bool = False) -> str:
     """For any free text. `keep_ids` keeps random strings of one case, such as hashes."""
     text = _hide_in_urls(_PEM.sub(rf"\1{MASK}", text))
     text = _TAGGED.sub(rf"\1{MASK}", _hide_assigned(_hide_after_flags(text)))
-    text = hide_random(_SCHEME.sub(rf"\1{MASK}", text), keep_ids=keep_ids)
-    return _JOINED.sub(rf"\1{MASK}", text)
+    return hide_random(_SCHEME.sub(rf"\1{MASK}", text), keep_ids=keep_ids)
 
 
 def mask_command(arguments: Sequence[str]) -> str:
@@ -110,21 +108,6 @@ def mask_label(key: str, value: str) -> str:
     """Labels are there to identify a process, so ids stay."""
     is_secret = secrecy(key) > Secrecy.WEAK and not is_harmless(key, value)
     return MASK if is_secret else mask(value, keep_ids=True)
-
-
-def mask_code(code: str, variable: str = "") -> str:
-    """For a line of source, or the value of a `variable`. Only strings and comments can hold a secret."""
-    is_secret = secrecy(variable) > Secrecy.WEAK
-
-    def masked(literal: re.Match[str]) -> str:
-        quote, body = literal[0][0], literal[0][1:]
-        end = quote if body.endswith(quote) else ""
-        body = body.removesuffix(end)
-        name = _NAME_BEFORE_LITERAL.search(code, max(literal.start() - 60, 0), literal.start())
-        is_named = is_secret or (name and secrecy(name[1]) > Secrecy.WEAK)
-        return quote + (MASK if is_named and body and quote != "#" else mask(body)) + end
-
-    return _LITERAL.sub(masked, code)
 
 
 def mask_names(names: Sequence[str]) -> list[str]:
@@ -182,23 +165,46 @@ def _hide_after_flags(text: str, *, in_quotes: bool = False) -> str:
 
 def _hide_assigned(text: str) -> str:
     shown, position = [], 0
+    is_server = bool(_SERVER.search(text))
     for found in _ASSIGNMENT.finditer(text):
-        if found.start() >= position and secrecy(found[1]) and (value := _secret_value(text, found)):
+        if found.start() < position or not secrecy(found[1]) or _is_module(text, found, is_server):
+            continue
+        if value := _secret_value(text, found):
             quote = value[0][0] if value[0][0] in "'\"" else ""
             shown += [text[position : value.start()], quote + MASK + quote]
             position = value.end()
     return "".join(shown) + text[position:]
 
 
+def _is_module(text: str, assignment: re.Match[str], is_server: bool) -> bool:
+    """`accounts.login:wsgi` has the form of `token:hunter2`, so it takes some further sign."""
+    name, start = assignment[1], assignment.start()
+    if not (found := _MODULE_AND_ATTRIBUTE.match(text, start)):
+        return False
+    if _APPLICATION.fullmatch(found[1]):
+        return True
+    if text[max(start - 12, 0) : start].rstrip(" ='\"").endswith(("-H", "--header")):
+        return False
+    if _ENDS_SURE.search(name[-20:]) or is_password(name):
+        return is_server and not is_like_password(found[1])
+    is_weak = secrecy(name.rpartition(".")[2]) <= Secrecy.WEAK
+    return is_server or (is_weak and not is_like_password(found[1]))
+
+
 def _secret_value(text: str, assignment: re.Match[str]) -> re.Match[str] | None:
     name, quote, sign, space = assignment.groups()
     start, pattern = assignment.end(), _VALUE
-    if text.startswith(MASK, start) or (space and sign == "=" and text.startswith("-", start)):
+    if text.startswith(MASK, start):
+        return None
+    if _DOUBTFUL.match(text, start) and not _ODD_PASSWORD.match(text, start + 1):
         return None
     if sign == ":" and not quote:
-        is_prose = space and _AFTER_ARTICLE.search(text, max(assignment.start() - 6, 0), assignment.start())
-        # As in `gunicorn shop.auth:app` and `auth:8080`.
-        if is_prose or (not space and _APPLICATION_OR_PORT.match(text, start)):
+        before = max(assignment.start() - 6, 0), assignment.start()
+        is_prose = bool(space and (may_name_a_part(name) or _AFTER_ARTICLE.search(text, *before)))
+        if is_prose and not ((word := _VALUE.match(text, start)) and is_like_password(word[0])):
+            return None
+        # As in `auth:8080`.
+        if not space and _PORT.match(text, start) and not is_password(name):
             return None
         if name.lower().endswith(("authorization", "cookie")) and not text.startswith(("'", '"'), start):
             pattern = _HEADER_VALUE

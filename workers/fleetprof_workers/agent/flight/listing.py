@@ -1,7 +1,9 @@
 """Adds what the flight recorder knows to a list of processes."""
 
 import time
+from collections.abc import Sequence
 
+from fleetprof.model.selection import Term
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.process.labels import with_node_labels
@@ -23,7 +25,9 @@ def add_recordings(flight: FlightRecorder, reply: pb.ListProcessesReply) -> None
                 process.stall.frames.add(function=function, file=file, line=line)
 
 
-def add_ended(flight: FlightRecorder, reply: pb.ListProcessesReply, since: float, until: float) -> None:
+def add_ended(
+    flight: FlightRecorder, reply: pb.ListProcessesReply, terms: Sequence[Term], since: float, until: float
+) -> None:
     """Adds the processes that were recorded in that time, and are not listed because they have ended."""
     listed = {process.process_key for process in reply.processes}
     for history in flight.histories():
@@ -38,4 +42,5 @@ def add_ended(flight: FlightRecorder, reply: pb.ListProcessesReply, since: float
             command_line=target.command_line if target.readable_name else "",
             python=target.python_build,
             labels=with_node_labels(target.labels, flight.settings.labels),
+            met_terms=target.met_terms(terms),
         )

@@ -17,7 +17,7 @@ from fleetprof.model.recorders import (
     RecordingStatus,
     ReportedExit,
 )
-from fleetprof.model.selection import selects
+from fleetprof.model.selection import Term, selects, terms_of
 from fleetprof.profile.model import Exit
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.flight import deaths
@@ -65,7 +65,9 @@ def _has_ended(history: History) -> bool:
 
 
 class FlightRecorder:
-    def __init__(self, settings: AgentSettings, scan: Callable[[], Awaitable[pb.ListProcessesReply]]) -> None:
+    def __init__(
+        self, settings: AgentSettings, scan: Callable[[list[Term]], Awaitable[pb.ListProcessesReply]]
+    ) -> None:
         self.settings, self._scan = settings, scan
         self._assigned = Assignments()
         # By process key, and the followed ones by serial number.
@@ -178,10 +180,12 @@ class FlightRecorder:
             self._link.close()
 
     async def _update(self) -> None:
-        listed = {process.process_key: process for process in (await self._scan()).processes}
+        terms = terms_of(recorder.selector for recorder in self._assigned.recorders)
+        listed = {process.process_key: process for process in (await self._scan(terms)).processes}
         recorders = {recorder.name: recorder for recorder in self._assigned.recorders}
         for key, process in listed.items():
-            wanted = [recorder for recorder in recorders.values() if selects(recorder.selector, process)]
+            met = {terms[index] for index in process.met_terms}
+            wanted = [each for each in recorders.values() if selects(each.selector, process, met)]
             if history := self._histories.get(key):
                 history.recorders = wanted
                 self._rename(history, process)

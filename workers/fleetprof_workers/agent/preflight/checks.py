@@ -7,7 +7,7 @@ from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import policy
-from fleetprof_workers.agent.preflight.names import readable_name
+from fleetprof_workers.agent.preflight.names import give_readable_name
 from fleetprof_workers.agent.preflight.permissions import check_permission
 from fleetprof_workers.agent.process.ancestry import starter_of
 from fleetprof_workers.agent.process.interpreter import build_suffix, python_descendants, recognise
@@ -25,7 +25,7 @@ def admit(settings: AgentSettings, pid: int, *, process_key: str = "", request_a
     target = identify(_pid_of(process_key, pid) if process_key else pid, request_age)
     policy.check_target(settings, target)
     check_permission(target)
-    target.readable_name = readable_name(settings, target)
+    give_readable_name(settings, target)
     return target
 
 
@@ -57,6 +57,7 @@ def identify(pid: int, request_age: float = 0.0) -> Target:
         )
     interpreter = recognise(pid)
     arguments = procfs.arguments(pid)
+    labels = labels_of(pid)
     return Target(
         pid=pid,
         start_ticks=stat.start_ticks,
@@ -64,7 +65,8 @@ def identify(pid: int, request_age: float = 0.0) -> Target:
         arguments=arguments if any(arguments) else [f"[{stat.name}]"],
         interpreter=interpreter,
         python=interpreter.version_text if interpreter else "",
-        labels=labels_of(pid),
+        labels=labels.shown,
+        hidden_labels=labels.hidden,
         parent_pid=starter_of(pid),
         forked=stat.is_fork,
         build_suffix=build_suffix(pid, interpreter),

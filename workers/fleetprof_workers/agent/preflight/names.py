@@ -11,17 +11,19 @@ from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
 
 
-def readable_name(settings: AgentSettings, target: Target) -> str:
-    """`uvicorn-worker of python -m uvicorn shop:app`. Empty where the command line will do."""
+def give_readable_name(settings: AgentSettings, target: Target) -> None:
+    """Such as `uvicorn-worker of python -m uvicorn shop:app`, unless the command line will do."""
     role = target.labels.get("role", "")
     if role in ("", "multiprocessing-helper") or not is_multiprocessing_command(target.arguments):
-        return ""
+        return
     pid = named_ancestor(target.pid)
     if pid is None or not (interpreter := recognise(pid)):
-        return ""
+        return
     try:
         parent = Target(pid, 0, os.stat(f"/proc/{pid}").st_uid, procfs.arguments(pid), interpreter)
     except OSError:
-        return ""
+        return
     # The command line of a process that the policy hides must not show through its children.
-    return f"{role} of {parent.command_line}" if policy.allows(settings, parent) else ""
+    if policy.allows(settings, parent):
+        target.readable_name = f"{role} of {parent.command_line}"
+        target.unmasked_name = f"{role} of {' '.join(parent.arguments)}"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from fleetprof.common.masking.fields import mask_labels
+from fleetprof.common.masking.fields import mask_pair
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.process import environment, ranks, roles
 from fleetprof_workers.agent.process.interpreter import recognise
@@ -28,7 +28,13 @@ class LabelInputs(NamedTuple):
     variables: Mapping[str, str]
 
 
-def labels_of(pid: int, cache: dict[int, LabelInputs | None] | None = None) -> dict[str, str]:
+class OwnLabels(NamedTuple):
+    shown: dict[str, str]
+    # Those that the mask changed: the value as it was given, and as it is shown.
+    hidden: dict[str, tuple[str, str]]
+
+
+def labels_of(pid: int, cache: dict[int, LabelInputs | None] | None = None) -> OwnLabels:
     """Without the node's labels. Share a `cache` between calls to read each parent only once."""
     role, variables = _label_inputs(pid, {} if cache is None else cache, _MAX_ANCESTORS) or ("", {})
     labels = {"role": role} if role else {}
@@ -40,9 +46,14 @@ def labels_of(pid: int, cache: dict[int, LabelInputs | None] | None = None) -> d
         labels["slurm_job"] = variables["SLURM_JOB_ID"]
     labels |= cgroups.labels_in(cgroups.membership(pid))
     # Masked here already, so that a recorder's selector can't test what is hidden.
-    for key, value in mask_labels(parse_labels(variables.get("FLEETPROF_LABELS", "")), {}).items():
-        labels.setdefault(key, value)
-    return labels
+    hidden = {}
+    for key, value in parse_labels(variables.get("FLEETPROF_LABELS", "")).items():
+        shown_key, shown = mask_pair(key, value)
+        if shown_key not in labels:
+            labels[shown_key] = shown
+            if (shown_key, shown) != (key, value):
+                hidden[key] = value[:_MAX_VALUE_LENGTH], shown
+    return OwnLabels(labels, hidden)
 
 
 def parse_labels(text: str) -> dict[str, str]:

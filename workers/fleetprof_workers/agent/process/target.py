@@ -1,10 +1,13 @@
 """The process that a capture profiles."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from fleetprof.common.masking.hidden import command_has, label_matches
 from fleetprof.common.masking.text import mask_command
 from fleetprof.common.process_key import ProcessKey, namespace_id
+from fleetprof.model.selection import Term
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.interpreter import Interpreter
 
@@ -27,6 +30,9 @@ class Target:
     readable_name: str = ""
     # "t" for a free-threaded build.
     build_suffix: str = ""
+    # Like `arguments`, these hold secrets. They are only for `met_terms`.
+    hidden_labels: dict[str, tuple[str, str]] = field(default_factory=dict, repr=False)
+    unmasked_name: str = field(default="", repr=False)
 
     @cached_property
     def command_line(self) -> str:
@@ -48,6 +54,18 @@ class Target:
     @property
     def version(self) -> tuple[int, ...]:
         return tuple(int(part) for part in self.python.split(".")[:2] if part.isdigit())
+
+    def met_terms(self, terms: Sequence[Term]) -> list[int]:
+        """The indexes of the terms that it meets with the values that the mask hides."""
+        both = (" ".join(self.arguments), self.command_line), (self.unmasked_name, self.readable_name)
+        commands = [(raw, masked) for raw, masked in both if raw != masked]
+
+        def meets(label: str, text: str) -> bool:
+            if label:
+                return label in self.hidden_labels and label_matches(*self.hidden_labels[label], text)
+            return any(command_has(raw, masked, text) for raw, masked in commands)
+
+        return [index for index, term in enumerate(terms) if meets(*term)]
 
     def is_alive(self) -> bool:
         now = procfs.stat(self.pid)

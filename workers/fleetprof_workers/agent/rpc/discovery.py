@@ -5,17 +5,18 @@ import os
 import re
 import threading
 import time
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from fleetprof.common.linux import READER_NAME
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
+from fleetprof.model.selection import Term
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.linux.users import user_name
 from fleetprof_workers.agent.preflight import policy
-from fleetprof_workers.agent.preflight.names import readable_name
+from fleetprof_workers.agent.preflight.names import give_readable_name
 from fleetprof_workers.agent.preflight.permissions import Rights
 from fleetprof_workers.agent.process.interpreter import Interpreter, build_suffix, recognise
 from fleetprof_workers.agent.process.labels import LabelInputs, labels_of, with_node_labels
@@ -46,6 +47,7 @@ class _CachedProcess:
     fingerprint: object = None
     # None where the operator's policy hides the process.
     listed: pb.ListedProcess | None = None
+    target: Target | None = None
     groups: str = ""
     cpu_read_at: float = -_MAX_CPU_WINDOW_SECONDS
     cpu_seconds: float = 0.0
@@ -83,18 +85,18 @@ class Discovery:
         # A cancelled caller leaves the queue while its thread is still scanning.
         self._scan_lock = threading.Lock()
 
-    async def list_processes(self, *, measure_cpu: bool) -> pb.ListProcessesReply:
-        reply = await self._scan_in_thread()
+    async def list_processes(self, terms: Sequence[Term], *, measure_cpu: bool) -> pb.ListProcessesReply:
+        reply = await self._scan_in_thread(terms)
         if measure_cpu and not all(process.HasField("cpu_share") for process in reply.processes):
             await asyncio.sleep(_MIN_CPU_WINDOW_SECONDS)
-            reply = await self._scan_in_thread()
+            reply = await self._scan_in_thread(terms)
         return reply
 
-    async def _scan_in_thread(self) -> pb.ListProcessesReply:
+    async def _scan_in_thread(self, terms: Sequence[Term]) -> pb.ListProcessesReply:
         async with self._scan_queue:
-            return await asyncio.to_thread(self.scan)
+            return await asyncio.to_thread(self.scan, terms)
 
-    def scan(self) -> pb.ListProcessesReply:
+    def scan(self, terms: Sequence[Term] = ()) -> pb.ListProcessesReply:
         reply = pb.ListProcessesReply()
         memory = cgroups.MemoryReader(cgroups.mount_of("memory"))
         label_cache: dict[int, LabelInputs | None] = {}
@@ -111,10 +113,11 @@ class Discovery:
                     cached.inspected_at, cached.cpu_when_inspected = now, cpu_seconds
                 self._cache[pid] = cached
                 unreadable += cached.unreadable
-                if cached.listed:
+                if cached.listed and cached.target:
                     cached.update_cpu_share(now, cpu_seconds)
                     listed = reply.processes.add()
                     listed.CopyFrom(cached.listed)
+                    listed.met_terms.extend(cached.target.met_terms(terms))
                     listed.memory_limit_bytes, listed.memory_used_bytes = memory.of(cached.groups)
                     if cached.cpu_share is not None:
                         listed.cpu_share = cached.cpu_share
@@ -164,8 +167,9 @@ class Discovery:
         if cached.interpreter and not cached.interpreter.version:
             cached.interpreter = recognise(pid) or cached.interpreter
         cached.groups = cgroups.membership(pid)
-        target.labels = labels_of(pid, label_cache)
-        target.readable_name = readable_name(self._settings, target)
+        target.labels, target.hidden_labels = labels_of(pid, label_cache)
+        cached.target = target
+        give_readable_name(self._settings, target)
         version = cached.interpreter.version_text if cached.interpreter else ""
         cached.listed = pb.ListedProcess(
             pid=pid,

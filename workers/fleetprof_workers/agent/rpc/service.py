@@ -13,6 +13,7 @@ from fleetprof.formats import speedscope
 from fleetprof.formats.report import Report
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.options import WINDOW_OPTIONS, CaptureOptions
+from fleetprof.model.selection import Term
 from fleetprof.profile.result import Result
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
@@ -163,13 +164,14 @@ class Reporter(ReporterServiceServicer):
         self, request: pb.ListProcessesRequest, context: Context
     ) -> pb.ListProcessesReply:
         await _require_open_files(context)
-        reply = await self._discovery.list_processes(measure_cpu=request.measure_cpu)
+        terms = [Term(term.label, term.text) for term in request.terms]
+        reply = await self._discovery.list_processes(terms, measure_cpu=request.measure_cpu)
         if self._node.settings.allow_recording:
             await asyncio.to_thread(add_recordings, self.flight, reply)
             if request.last or request.since:
                 given = {name: value for name in WINDOW_OPTIONS if (value := getattr(request, name))}
                 window = window_of(CaptureOptions.model_validate({"kind": "wall", **given}), 0.0)
-                add_ended(self.flight, reply, *window)
+                add_ended(self.flight, reply, terms, *window)
         return reply
 
 
