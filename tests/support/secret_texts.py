@@ -20,6 +20,7 @@ _KEYS = {
 }
 
 _SECRET = r"""
+login bob/password «S3cC03x»
 app --password «hunter2»
 app --password=«hunter2»
 app --db-password '«hunter2 swordfish»'
@@ -155,6 +156,7 @@ connect postgres://bob:«swordf»…
 """
 
 _HARMLESS = r"""
+python train.py -precision bf16
 MainThread
 Thread-3 (worker)
 Thread-12 (process_request_thread)

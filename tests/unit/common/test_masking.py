@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 from fleetprof.api.results.stored_result import open_profile
-from fleetprof.common.masking.code import mask_code
+from fleetprof.common.masking.code import mask_code, mask_value
 from fleetprof.common.masking.fields import OWN_FIELDS, mask_labels, mask_model
 from fleetprof.common.masking.text import mask, mask_command, mask_names, mask_symbol
 from fleetprof.model.recorders import RecorderStatus
@@ -243,3 +243,16 @@ def test_every_field_of_every_reply_is_masked():
         expected = str(reply).replace("hunter2", "***")
         mask_message(reply, {})
         assert str(reply) == expected
+
+
+@pytest.mark.parametrize(
+    ("variable", "text", "secret"),
+    [
+        ("body", r'"{\"Message\": \"{\\"password\\": \\"S3cD01\\"}\"}"', "S3cD01"),
+        ("pin", "482913", "482913"),
+        ("otp", "482913", "482913"),
+    ],
+)
+def test_a_variables_value_is_masked_however_it_is_written(variable, text, secret):
+    assert secret not in mask_value(variable, text)
+    assert mask_value("max_tokens", "4096") == "4096"

@@ -14,6 +14,7 @@ _TOKEN = re.compile(
     r"|(?P<comment>#.*)|(?P<name>\w+)|(?P<sign>[=!:+]?=|:)|\S"
 )
 _NAME = re.compile(r"[\w.-]+")
+_LONG_NUMBER = re.compile(r"\d{4,}")
 # In one line of a longer call or dict.
 _NEXT_ITEM = re.compile(r"""\s*+(?:\w++\s*+=|['"][^'"]*+['"]\s*+:)""")
 
@@ -68,6 +69,13 @@ def mask_code(code: str, variable: str = "") -> str:
         return text
 
     return _TOKEN.sub(masked, code)
+
+
+def mask_value(variable: str, text: str) -> str:
+    """A variable's value. It may be a secret number, or a string whose nested quotes are not valid source."""
+    if _LONG_NUMBER.fullmatch(text) and (secrecy(variable) == Secrecy.STRONG or words_of(variable) == "pin"):
+        return MASK
+    return mask_code(mask(text) if '\\\\"' in text else text, variable)
 
 
 def _is_secret(name: str) -> bool:

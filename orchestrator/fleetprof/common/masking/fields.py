@@ -6,7 +6,7 @@ from typing import Any, ForwardRef, TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel
 
-from fleetprof.common.masking.code import mask_code
+from fleetprof.common.masking.code import mask_code, mask_value
 from fleetprof.common.masking.text import mask, mask_file, mask_label, mask_names, mask_symbol
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -80,7 +80,7 @@ def _masked(field: str, value: Any, node_labels: Mapping[str, str]) -> Any:
         if field == "labels":
             return mask_labels(value, node_labels)
         if field == "locals":
-            return {mask_symbol(name): mask_code(text, name) for name, text in value.items()}
+            return {mask_symbol(name): mask_value(name, text) for name, text in value.items()}
         keys = list(value)
         if field not in OWN_FIELDS and all(isinstance(key, str) for key in keys):
             keys = mask_names(keys)

@@ -34,7 +34,7 @@ _ATTACHED_USER = re.compile(r"-[uU](?=\w)|--(?:[a-z]+-)?user(?:name)?=")
 # Long flags with one dash, which are not `-p` and a password.
 _NAMED_FLAG_WITH_P = re.compile(r"-p(?:ass(?:word|wd|in|out)?|wd?)(?:=|$)")
 _LONG_FLAG_WITH_P = re.compile(
-    r"-p(?:[a-z]{1,2}|(?:ort|ath|id|rint|refix|roject|rofile|thread|lugin|reset|ix|ool|roc|roxy|rune|erm|ipe|"
+    r"-p(?:[a-z]{1,2}|(?:ort|ath|id|rint|recision|refix|roject|rofile|thread|lugin|reset|ix|ool|roc|roxy|rune|erm|ipe|"
     r"arallel|ython|ass|rogress|rotocol|edantic)[a-z_-]*0?(?:=.*)?)"
 )
 # Short flags that take a password in these programs, whatever the value looks like.
@@ -121,7 +121,8 @@ def _shown_length(previous: str, word: str, password_flags: set[str], guesses_p:
     if _USER_FLAG.fullmatch(previous) and (user := _USER_AND_PASSWORD.match(word)):
         return user.end()
     # As in `config set requirepass hunter2`, and in SQL.
-    is_named = previous == "BY" or (_NAME.fullmatch(previous) and secrecy(previous) == Secrecy.STRONG)
+    name = previous.rpartition("/")[2]
+    is_named = previous == "BY" or (_NAME.fullmatch(name) and secrecy(name) == Secrecy.STRONG)
     if (is_named or previous == "AUTH") and _UNLIKE_PROSE.fullmatch(word) and not _OPERAND.fullmatch(word):
         return 0
     return None

@@ -32,12 +32,12 @@ _USER_AT_HOST = re.compile(
 _SCHEME = re.compile(r"(\b(?:(?i:bearer)|Basic(?= \S{0,200}[A-Z0-9=]))[ +]++)(?!tokens?\b)[\w.~+/=-]{4,}")
 # A name, the quote that closes it, a sign, and the space before the value.
 _ASSIGNMENT = re.compile(
-    r"(?<![\w.-])([\w.-]++)(\\?['\"]\]?|\])?( ?=>|\s{0,16}=| {0,16}:(?!//)|%3[Dd])(\s{0,16})"
+    r"(?<![\w.-])([\w.-]++)(\\{0,7}['\"]\]?|\])?( ?=>|\s{0,16}=| {0,16}:(?!//)|%3[Dd])(\s{0,16})"
 )
 _WHOLE_ASSIGNMENT = re.compile(r"([\w.-]++)=(.+)", re.DOTALL)
 # A value goes on past `,`, `;` and `&`, unless another setting starts there.
 _VALUE = re.compile(
-    rf"""[bf]?(?:{_QUOTED})|\\"(?:[^\\]|\\(?!"))*+(?:\\")?|\[[^\]]*+\]?|\{{[^}}]*+\}}?"""
+    rf"""[bf]?(?:{_QUOTED})|\\{{1,7}}"(?:[^\\]|\\{{1,7}}+(?!"))*+(?:\\{{1,7}}")?|\[[^\]]*+\]?|\{{[^}}]*+\}}?"""
     r"""|(?:(?![,;&][\w. -]{1,40}=[^=]|['"`][,;)}\]]*+(?:\s|$))\S)++"""
 )
 # Seldom a value: `jwt==2.8`, `auth::Client`, `secret:/run/secret`, or `TOKEN= -v`.
