@@ -5,10 +5,15 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
+from fleetprof.model.rules import CONDITIONS
 from support.receiver import SECRET_PATH, Receiver
 from support.web import follow, new_label, press
 
 PHONE = {"width": 360, "height": 700}
+RETYPE = """boxes => boxes.forEach((box) => {
+    box.value ||= box.placeholder;
+    box.dispatchEvent(new Event("input", {bubbles: true}));
+})"""
 
 
 @pytest.fixture
@@ -164,3 +169,39 @@ def test_a_destination_and_a_recorder_are_edited(visitor, service, name):
     box(form, "Keep").fill("20m")
     save(form)
     assert stored(service, f"/recorders/{name}") == {**before, "keep": 1200}
+
+
+def test_every_field_accepts_what_it_shows(visitor, service, name, processes):
+    def retype_and_send(**own):
+        """An empty field gets its placeholder."""
+        form = page.locator("form")
+        expect(form).to_be_visible()
+        form.get_by_role("textbox").evaluate_all(RETYPE)
+        for label, text in own.items():
+            box(form, label).fill(text)
+        with page.expect_response(lambda reply: reply.request.method == "POST") as sent:
+            form.locator("button.primary").click()
+        assert sent.value.ok, sent.value.text()
+
+    page = visitor.enter("/rules")
+    for condition in CONDITIONS:
+        press(page, "New rule")
+        page.get_by_label("When").select_option(condition)
+        retype_and_send(Name=name)
+        expect(page.locator("form")).to_have_count(0)
+        service.http.delete(f"/rules/{name}").raise_for_status()
+    press(page, "New destination")
+    with Receiver() as receiver:
+        retype_and_send(Name=name, URL=receiver.url)
+    follow(page, "Recorders")
+    press(page, "New recorder")
+    retype_and_send(Name=name)
+
+    label = new_label()
+    target = processes.target("sleeper", env={"FLEETPROF_LABELS": label})
+    for kind in ("stacks", "cpu"):
+        page.goto(f"{service.url}/?q={label}")
+        page.get_by_label(f"Choose pid {target.pid} on alpha").check()
+        page.locator(f"[name=kind][value={kind}]").check()
+        press(page, "Options")
+        retype_and_send()

@@ -86,7 +86,7 @@ class Switches(BaseModel):
 
 class _Values(Request):
     kind: Kind = "cpu"
-    duration: Annotated[float, Field(ge=MIN_DURATION), IN_SECONDS, Numeric] = DEFAULT_DURATION
+    duration: Annotated[Seconds, Field(ge=MIN_DURATION), IN_SECONDS] = DEFAULT_DURATION
     rate: Annotated[
         Annotated[int, Field(ge=1), Numeric] | None,
         Option("Samples a second", "Default: up to 100, as the CPU budget allows.", SAMPLED_KINDS),
@@ -106,10 +106,9 @@ class _Values(Request):
         Option("Number of dumps", "Dump N times, and tell what is stuck from what is slow.", DUMP_KINDS),
     ] = 1
     interval: Annotated[
-        float,
+        Seconds,
         Field(ge=0),
         IN_SECONDS,
-        Numeric,
         # In the request to the agent, zero would mean the default.
         AfterValidator(lambda seconds: max(seconds, _MIN_INTERVAL)),
         Option("Time between dumps", "The time between dumps.", DUMP_KINDS),
@@ -192,11 +191,11 @@ def is_used(option: str, value: object) -> bool:
 class OptionArguments(TypedDict, total=False):
     """Type hints for the options as the client's keyword arguments. A test checks that none is missing."""
 
-    duration: float
+    duration: float | str
     rate: int | None
     sampling: str
     repeat: int
-    interval: float
+    interval: float | str
     last: float | str | None
     since: datetime | None
     until: datetime | None

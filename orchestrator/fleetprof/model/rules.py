@@ -21,7 +21,7 @@ from fleetprof.model.alerts import AlertOutcome
 from fleetprof.model.base import LabelKey, Labels, Numeric, Request, RuleName, few_items
 from fleetprof.model.destinations import Notify
 from fleetprof.model.kinds import UNTIMED_KINDS
-from fleetprof.model.options import DEFAULT_DURATION, FIRST_OPTIONS, MIN_DURATION, OPTIONS, CaptureOptions
+from fleetprof.model.options import FIRST_OPTIONS, OPTIONS, CaptureOptions
 from fleetprof.model.requests import Selector
 
 MAX_RULES = 200
@@ -141,8 +141,6 @@ CONDITIONS: dict[str, type[BaseModel]] = {
 
 
 class RuleCapture(CaptureOptions):
-    duration: Seconds = Field(DEFAULT_DURATION, ge=MIN_DURATION)
-
     @model_validator(mode="after")
     def _leaves_room_for_our_tags(self) -> Self:
         if len(self.tags) > _MAX_TAGS or any(tag in self.tags for tag in _OUR_TAGS):

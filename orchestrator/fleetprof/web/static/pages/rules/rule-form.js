@@ -71,7 +71,8 @@ function createField(path, [label, toText, placeholder], own) {
   let isEdited = false;
   const box = input({ placeholder, required: !placeholder && "", oninput: () => (isEdited = true) });
   const show = () => (box.value = value === undefined || value === null ? "" : toText(value));
-  const parse = (text) => (toText === pairsText ? parsePairs(text, label) : text);
+  // The placeholder of pairs is an example. Any other names the default, as "all" does.
+  const parse = (text) => (toText === pairsText ? parsePairs(text, label) : text === placeholder ? undefined : text);
   nameFields({ [path]: box });
   show();
   return {
