@@ -13,6 +13,7 @@ from fleetprof.model.kinds import CENSUS_KINDS, SAMPLED_KINDS
 from fleetprof.profile.frames.holders import path_of
 from fleetprof.profile.frames.location import is_named
 from fleetprof.profile.meaning.idle import IdleSamples
+from fleetprof.profile.meaning.wait_graph import WaitGraph
 from fleetprof.profile.model import Process, Profile, Sketch, TaskStack, Thread
 from fleetprof.profile.noise import few_samples_warning
 from fleetprof.profile.sketch import sketched_runs
@@ -66,6 +67,7 @@ def _map_threads(
 
     def changed(process: Process) -> Process | None:
         threads = [kept for thread in process.threads if (kept := change(process, thread))]
+        threads = _with_linked_threads(profile, process, threads)
         narrowed = _filter_tasks(process.model_copy(update={"threads": threads}), keeps_tasks)
         if not folds and profile.kind in SAMPLED_KINDS:
             # This CPU time is in no thread or function that can be chosen.
@@ -100,6 +102,20 @@ def _map_threads(
             "narrowed": profile.narrowed or not folds,
         }
     )
+
+
+def _with_linked_threads(profile: Profile, process: Process, chosen: list[Thread]) -> list[Thread]:
+    """Threads that a chain of waits links to these stay, without samples, so that a deadlock stays one."""
+    linked = {thread.thread_id for thread in chosen if thread.dump}
+    if not linked or len(chosen) == len(process.threads):
+        return chosen
+    held = [[*each.waiters, *each.holders] for each in WaitGraph(profile, process).obstacles if each.holders]
+    links = [{party.thread.thread_id for party in parties if party.thread} for parties in held]
+    while more := [link for link in links if link & linked and link - linked]:
+        linked.update(*more)
+    kept = {t.thread_id: with_stacks(t, ()) for t in process.threads if t.thread_id in linked}
+    kept |= {thread.thread_id: thread for thread in chosen}
+    return [kept[thread.thread_id] for thread in process.threads if thread.thread_id in kept]
 
 
 def _filter_tasks(process: Process, keeps: Callable[[TaskStack], bool]) -> Process:

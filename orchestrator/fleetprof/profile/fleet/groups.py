@@ -197,7 +197,7 @@ def _process_dump(profile: Profile, code: OwnCode, process: Process) -> _Process
         is_at_work = code.is_responsible(steps) and not is_idle
         return _Stack(tuple(up_to_queue(frames)), name, dump.active, dump.owns_gil, is_at_work, is_idle)
 
-    stacks = [stack_of(thread.name, thread.dump) for thread in main_first(process) if thread.dump]
+    stacks = [stack_of(thread.name, thread.dump) for thread in main_first(profile, process) if thread.dump]
     main, *rest = stacks or [_Stack((NO_FRAME,), "", False, False)]
     # Libraries' own threads are ignored: they start and stop, and often only the first rank has them.
     others = [stack for stack in rest if any(profile.is_application(frame.file) for frame in stack.frames)]

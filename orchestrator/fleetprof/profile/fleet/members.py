@@ -21,8 +21,10 @@ def by_role(profile: Profile) -> dict[str, list[Process]]:
     return dict(sorted(roles.items(), key=lambda item: (item[0] != "training-rank", -len(item[1]), item[0])))
 
 
-def main_first(process: Process) -> list[Thread]:
-    return sorted(process.threads, key=lambda t: (t.thread_id != process.pid, t.name != "MainThread"))
+def main_first(profile: Profile, process: Process) -> list[Thread]:
+    """Without the threads that a filter kept only to explain the waits of others."""
+    chosen = (thread for thread in process.threads if thread.runs or not profile.narrowed)
+    return sorted(chosen, key=lambda t: (t.thread_id != process.pid, t.name != "MainThread"))
 
 
 def rank_of(labels: Mapping[str, str]) -> int | None:

@@ -19,7 +19,8 @@ def movement_of(graphs: Sequence[WaitGraph], blame: Mapping[Party, str | None]) 
     seconds = max(graph.process.watched_seconds for graph in graphs)
     movement = Movement(dumps=dumps, seconds=seconds, unmoved=[], moved=[], unknown=[])
     for graph in sorted(graphs, key=lambda graph: (graph.process.node_id, graph.process.pid)):
-        if graph.process.dumps < dumps or not any(t.dump and t.progress for t in graph.process.threads):
+        threads = main_first(graph.profile, graph.process)
+        if graph.process.dumps < dumps or not any(t.dump and t.progress for t in threads):
             movement.unknown.append(member_of(graph.process))
         elif isinstance(verdict := _verdict(graph, blame), Unmoved):
             movement.unmoved.append(verdict)
@@ -31,7 +32,7 @@ def movement_of(graphs: Sequence[WaitGraph], blame: Mapping[Party, str | None]) 
 def _signs(graph: WaitGraph) -> dict[Party, Sign | None]:
     """Of the main thread, the other threads, and then the application's tasks that await no others."""
     profile, process = graph.profile, graph.process
-    threads = [thread for thread in main_first(process) if thread.dump and thread.progress]
+    threads = [thread for thread in main_first(profile, process) if thread.dump and thread.progress]
     signs = {graph.threads[t.thread_id]: sign_of_progress(profile, process, t) for t in threads}
     # A task's next sleep may reuse its last one's address. Without a server's timers, a wake-up shows it.
     has_server = any(party.meaning.wait == "work" for party in graph.tasks)

@@ -52,7 +52,7 @@ def missing_ranks(profile: Profile, missing: Sequence[MissingMember] = ()) -> li
 
 def collective_wait(profile: Profile, process: Process) -> CollectiveWait | None:
     """The collective in which any of its threads waits. None for one that is seen to get through them."""
-    for thread in main_first(process):
+    for thread in main_first(profile, process):
         stack = profile.frames_of(thread.dump.stack) if thread.dump else []
         if (depth := collective_of(stack)) is None:
             continue
@@ -75,7 +75,7 @@ def loader_waits(profile: Profile) -> list[LoaderWait]:
         for child in process.children:
             if child.stack is not None:
                 loaders[process.node_id, process.pid][child.pid] = child.stack
-        main = next((thread.dump for thread in main_first(process)), None)
+        main = next((thread.dump for thread in main_first(profile, process)), None)
         if main and process.labels.get("role") in _LOADER_ROLES:
             loaders[process.node_id, process.parent_pid][process.pid] = main.stack
     waits = []

@@ -32,7 +32,7 @@ def _job_tree(profile: Profile, ranks: list[tuple[int, Process]], odd: set[int])
     """Main threads come first, then those that run the application's code. Rarer branches come first."""
     threads: dict[tuple[Frame | None, ...], tuple[str, Stacks]] = {}
     for rank, process in ranks if len(ranks) > 1 else ():
-        for position, thread in enumerate(main_first(process)):
+        for position, thread in enumerate(main_first(profile, process)):
             stack = tuple(since_fork(profile.frames_of(thread.dump.stack))) if thread.dump else ()
             if stack and (not position or own_frame(stack, profile.packages)):
                 # Threads' names can differ, so they are matched by the application's first function.

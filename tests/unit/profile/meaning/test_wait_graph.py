@@ -4,9 +4,10 @@ import random
 
 import pytest
 
+from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Frame, LockWait, Progress, Resource
 from fleetprof.profile.narrow import narrow
-from fleetprof.profile.summary.summarize import summarize
+from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import EVENT_WAIT, JOIN, SITE, STDLIB, app, dumped, process
 from support.task_profiles import ACQUIRE, FETCH, READ, REQUEST, with_tasks
 
@@ -56,6 +57,23 @@ def test_each_cycle_has_its_own_victims():
 def test_a_semaphore_is_deadlocked_only_if_all_its_holders_are_known(size, is_deadlock):
     profile = watched({"a": [app("send"), *SEMAPHORE]}, resources=[("semaphore", size, "a", "a")])
     assert ("possible_deadlock" in [each.code for each in faults(profile)]) == is_deadlock
+
+
+@pytest.mark.parametrize("locks", [{"a": "b", "b": "a", "c": "a"}, {"a": "b", "b": "c"}])
+def test_one_thread_of_a_deadlock_has_the_answer_and_the_blame_that_it_has_in_the_whole(locks):
+    profile = watched({name: [app(name)] for name in "abcxy"}, locks | {"x": "y", "y": "x"})
+    profile.processes[0].dumps = 2
+    for thread in profile.processes[0].threads:
+        thread.progress.earlier_stacks = [thread.dump.stack]
+    blame = {thread.name: thread.blame for thread in summarize(profile).threads}
+    [whole] = [each.detail for each in faults(profile) if "thread a" in each.detail]
+    for name in "abc":
+        for choice in ({"thread": name}, {"focus": name}):
+            part = narrow(profile, **choice)
+            assert [each.detail for each in faults(part)] == [whole]
+            assert [(each.name, each.blame) for each in summarize(part).threads] == [(name, blame[name])]
+            batch = summarize_batch(narrow(merge("stacks", [profile]), **choice))
+            assert [each.thread for each in (*batch.groups, *batch.movement.unmoved)] == [name, name]
 
 
 def test_a_filter_that_hides_the_workers_makes_no_fault():
