@@ -346,6 +346,7 @@ def test_your_code_comes_first_and_leads_to_its_lines(page, show):
     own.get_by_role("button", name="serialize").click()
     lines = page.get_by_role("list", name="Lines").get_by_role("listitem")
     expect(lines).to_contain_text([f"line 41{AWKWARD_NAMES[4]}", "line 42"])
+    expect(page.locator(".fp-no-source")).to_have_text("Some lines of this file have no source text.")
 
 
 def test_a_batch_shows_its_deadlocked_threads_above_the_groups(page, show_bytes):
@@ -390,6 +391,8 @@ def test_the_timeline_zooms_and_has_handles_on_a_phone(page, show):
     show(with_spike(), "#time=4-5")
     stretch, ticks = page.locator(".fp-stretch"), page.locator(".fp-ticks span")
     expect(page.locator(".fp-series").first).to_contain_text("on a scale from 0 to 1 core")
+    for label in page.locator(".fp-series").all():
+        assert label.evaluate("it => it.scrollWidth <= it.clientWidth && it.scrollHeight <= it.clientHeight")
     expect(page.get_by_role("table", name="Your code").get_by_text("2.00 s")).to_be_visible()
     page.get_by_role("button", name="Zoom the timeline in").click()
     expect(ticks).to_have_text(["12:00:02", "12:00:07"])

@@ -65,6 +65,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
         (each.evidence.get("node_id"), each.evidence.get("pid")) for each in summary.findings if each.fault
     }
     files, groups = {frame.file for frame in profile.frames}, wording.task_groups(summary)[:_TASK_GROUPS]
+    quoted = {profile.frames[index].file for index in profile.source_lines}
     return {
         "title": printable(report.title),
         "id": printable(report.source_id),
@@ -78,7 +79,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
         "when_empty": wording.nothing_captured(profile.kind),
         "statements": [_statement(each) for each in said],
         "groups": [_group(group, packages) for group in thread_dump.odd_first(summary.groups)],
-        "warnings": [printable(warning.detail) for warning in summary.warnings],
+        "warnings": [printable(warning.text) for warning in answer.warnings(summary)],
         "application": [_row(row, packages) for row in own[:_OWN_FUNCTIONS_SHOWN] if not summary.groups],
         "types": [_row(row, packages) for row in types(summary)[:_TYPES_SHOWN]],
         "movement": movement_lines(summary),
@@ -97,7 +98,7 @@ def viewer_data(report: Report) -> dict[str, Any]:
             "groups": [_task_group(group, process_numbers, packages) for group in groups],
             "folded": wording.idle_tasks(summary),
         },
-        "why_no_source": {printable(file): why_no_source(profile.source_gaps, file) for file in files},
+        "why_no_source": {printable(f): why_no_source(profile.source_gaps, f, f in quoted) for f in files},
         **tables(profile.frames, [profile.stacks[stack] for stack in stacks], packages, profile.source_lines),
     }
 

@@ -21,7 +21,12 @@ _REASONS = {
 }
 
 
-def why_no_source(gaps: Mapping[str, str], file: str) -> str:
-    """`gaps` is a profile's `source_gaps`. A result that an earlier agent took has none."""
+def why_no_source(gaps: Mapping[str, str], file: str, has_some: bool) -> str:
+    """`gaps` is a profile's `source_gaps`. A result that an earlier agent took has none.
+
+    `has_some` means that other lines of the file have their text.
+    """
     reason = _REASONS.get(gaps.get(file) or gaps.get(ANY_FILE, ""))
-    return f"No source text: {reason}." if reason else "No source text was stored with this result."
+    if has_some:
+        return "Some lines of this file have no source text" + (f": {reason}." if reason else ".")
+    return f"No source text: {reason}." if reason else "No source text was stored for this file."

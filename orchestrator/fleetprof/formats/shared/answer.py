@@ -13,6 +13,7 @@ from fleetprof.model.summary import MissingMember, Summary
 from fleetprof.profile.findings.next_steps import NextSteps
 from fleetprof.profile.fleet.members import member_names
 from fleetprof.profile.model import Frame
+from fleetprof.profile.tables.growth import GREW
 
 _MISSING_NAMED = 20
 _DETAIL_LENGTH = 300
@@ -47,7 +48,9 @@ def statements(summary: Summary, source_id: str = "") -> list[Statement]:
 
 
 def warnings(summary: Summary) -> list[Statement]:
-    return [Statement("warning", warning.detail) for warning in summary.warnings]
+    """Growth that a finding reports is not said again."""
+    is_said = any(GREW in each.detail for each in summary.findings)
+    return [Statement("warning", w.detail) for w in summary.warnings if not (is_said and GREW in w.detail)]
 
 
 def _lacks_own_code(summary: Summary) -> bool:

@@ -70,13 +70,15 @@ def fitted(sections: Sequence[Section], ending: Sequence[str], height: int | Non
         shown = [each._replace(entries=each.entries[:n]) for each, n in zip(sections, counts, strict=True)]
         said = [one for each in shown for one in each.entries if isinstance(one, Statement)]
         others = [each for each in shown if each.entries and not isinstance(each.entries[0], Statement)]
+        # Lines that were asked for stay above the warnings.
+        others.insert(1 if shown[0] in others else 0, Section("", said))
         rest = [
             plural(len(each.entries) - count, f"more {each.noun}" if count else each.noun)
             for each, count in zip(sections, counts, strict=True)
             if each.noun and count < len(each.entries)
         ]
         note = (f"Not shown: {', '.join(rest)}. " if rest else "") + "Add --full to see everything."
-        return whole([Section("", said), *others, Section("", [[ending[0], note, *ending[1:]]])])
+        return whole([*others, Section("", [[ending[0], note, *ending[1:]]])])
 
     for index, section in enumerate(sections):
         while height and counts[index] < min(section.most, len(section.entries)):

@@ -95,6 +95,7 @@ class Merger:
 
     def _add_process(self, profile: Profile, process: Process) -> None:
         used = {run.stack for thread in process.threads for run in thread.runs}
+        sampled = set().union(*map(profile.stacks.__getitem__, used))
         used.update(thread.dump.stack for thread in process.threads if thread.dump)
         used.update(tasks.stack for tasks in process.tasks or ())
         loops = [thread.loop for thread in process.threads if thread.loop]
@@ -111,7 +112,8 @@ class Merger:
             # Members may run different versions of a file, so a line's text is kept only if all agree on it.
             text = profile.source_lines.get(index)
             gap = not text and (profile.source_gaps.get(file) or profile.source_gaps.get(ANY_FILE))
-            if self._sources.setdefault(number, text) != text:
+            # An agent sends the text only of sampled lines, and not of those that just a dump or a task has.
+            if (text or gap or index in sampled) and self._sources.setdefault(number, text) != text:
                 gap = gap or (text and self._sources[number] and DIFFERS)
                 self._sources[number] = None
             if gap:

@@ -76,5 +76,6 @@ def lines_of(profile: Profile, function: Function, *, requested: bool = False) -
         )
         for line, by_callee in sorted(values.items())
     ]
-    why = None if all(line.source for line in lines) else why_no_source(profile.source_gaps, file)
+    is_whole = all(line.source for line in lines)
+    why = None if is_whole else why_no_source(profile.source_gaps, file, bool(sources))
     return FunctionLines(function=name, file=file, lines=lines, requested=requested, source_missing=why)

@@ -7,6 +7,7 @@ from fleetprof.profile.model import Frame, Process, Profile
 
 # In a profile of leaks, this one frame stands for the memory that Python took for small objects.
 POOLS = Frame("<Python's pools of small objects>", "", 0)
+GREW = "RSS grew by"
 # Tracing itself adds about half of this to RSS.
 _NOTABLE_GROWTH_BYTES = 2**19
 # Any process has about this much in passing, whether or not it leaks.
@@ -40,7 +41,7 @@ def unexplained_growth(profile: Profile) -> str | None:
             f"Python took {format_bytes(pools)} more for small objects, whose origin this profile can't see"
         )
     elif may_compare and explains_little(growth, traced):
-        facts = f"RSS grew by {format_bytes(growth)}, and this profile explains only {format_bytes(traced)}"
+        facts = f"{GREW} {format_bytes(growth)}, and this profile explains only {format_bytes(traced)}"
     elif may_compare and traced < _TRIVIAL_BYTES:
         facts = f"The process grew, and this profile saw only {format_bytes(traced)}"
     else:

@@ -15,6 +15,7 @@ from fleetprof.profile.model import Frame, Process, Profile, SampleRun, Thread
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.heap_profiles import MIB, census
+from support.profiles import render
 
 
 def profile_of(kind, size, **process):
@@ -196,7 +197,9 @@ def test_only_a_census_is_stored_in_the_newer_format():
 )
 def test_a_memory_profile_that_explains_little_names_no_culprit(growth, traced, is_warned, words):
     profile = profile_of("memory", traced, rss_before=100 * MIB, rss_after=100 * MIB + growth)
-    profile.warnings = [Notice(code="unexplained_growth", detail="")] * is_warned
+    profile.warnings = [Notice(code="unexplained_growth", detail="RSS grew by 7.9 MiB.")] * is_warned
+    for format in ("brief", "text", "markdown", "viewer"):
+        assert render(format, profile).count(b"RSS grew") == is_warned
     summary = summarize(profile)
     [finding] = summary.findings or [None]
     if words is None:

@@ -1,8 +1,10 @@
 import pytest
 
-from fleetprof.common.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError, Notice
+from fleetprof.formats.brief import brief_text
 from fleetprof.formats.text import summary_text
 from fleetprof.profile.fleet.merge import merge
+from fleetprof.profile.model import Dump
 from fleetprof.profile.summary.lines import lines_by_name
 from fleetprof.profile.summary.summarize import summarize
 from support.fleet_profiles import app, idle_pool_worker, process
@@ -42,6 +44,18 @@ def test_a_batch_has_a_lines_text_only_if_its_members_agree(other, kept):
     assert rows(merge("cpu", members), "serialize")[0][3] == kept
 
 
+def test_a_member_that_did_not_sample_a_line_does_not_remove_its_text():
+    sampled, only_dumped = with_source(slow_view(pid=1), 41, "text"), slow_view(pid=2)
+    [thread] = only_dumped.processes[0].threads
+    at_line = [run for run in thread.runs if any(f.line == 41 for f in only_dumped.frames_of(run.stack))]
+    thread.runs = [run for run in thread.runs if run not in at_line]
+    thread.dump = Dump(stack=at_line[0].stack, active=False, owns_gil=False)
+    for members in ([sampled, only_dumped], [only_dumped, sampled]):
+        [function] = lines_by_name(merge("cpu", members), "serialize")
+        assert [line.source for line in function.lines] == ["text", None]
+        assert function.source_missing == "Some lines of this file have no source text."
+
+
 def test_source_stays_text_in_a_terminal():
     plain, awkward = (
         render("text", with_source(slow_view(), 41, text)) for text in ("x", "".join(AWKWARD_NAMES))
@@ -65,6 +79,9 @@ def test_lines_that_are_asked_for_are_not_followed_by_the_tables():
     summary.lines = lines_by_name(profile, "serialize")
     text = summary_text(summary)
     assert text.startswith("Lines of serialize") and "Your code" not in text and "Top functions" not in text
+    summary.warnings = [Notice(code="few_samples", detail="Too few.")]
+    for text in (summary_text(summary), brief_text(summary)):
+        assert text.startswith("Lines of serialize") and "Warning: Too few." in text
 
 
 def test_a_special_method_without_its_class_is_named_with_its_file():

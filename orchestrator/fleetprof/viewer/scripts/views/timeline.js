@@ -240,7 +240,8 @@ function createTimeline({ timeline }, onChoose) {
     const whose = process < 0 && timeline.cores.length > 1 ? "all processes" : "the process";
     for (const row of rows) {
       const top = Math.max(row.floor, ...row.values);
-      fill(row.label, element("strong", {}, row.name), ` of ${whose}, on a scale from 0 to ${row.scale(top)}`);
+      const scale = element("span", {}, `on a scale from 0 to ${row.scale(top)}`);
+      fill(row.label, element("strong", {}, row.name), ` of ${whose}, `, scale);
       const bars = row.values.slice(...visible).map((value) => {
         const bar = element("span", { class: value === null && "fp-gap" });
         bar.style.height = `${value === null ? 100 : (100 * value) / top}%`;

@@ -1,6 +1,7 @@
 """The warning about unexplained growth, and the validation of the reader's output."""
 
 import json
+import re
 
 import pytest
 from pydantic import ValidationError
@@ -33,6 +34,7 @@ def test_growth_is_explained_only_where_the_profile_may_mislead(
     options = CaptureOptions(kind="memory", trace_python_allocators=python_allocators)
     warning = explain_growth(options, growth, traced, objects)
     assert warning is None if words is None else words in warning
+    assert not re.search(r"grew by \d", warning or "")
     assert not (python_allocators and warning and "trace_python_allocators" in warning)
 
 

@@ -8,7 +8,7 @@ from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.options import CaptureOptions
 from fleetprof.profile.model import Segment, Thread
-from fleetprof.profile.tables.growth import explains_little
+from fleetprof.profile.tables.growth import GREW, explains_little
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots
 from fleetprof_workers.agent.kinds.memory import builds, safety
@@ -90,7 +90,8 @@ def _assemble(capture: Capture, outcome: TraceOutcome, parsed: ReaderOutput, sou
 def explain_growth(options: CaptureOptions, growth: int, traced: int, new_objects: int) -> str | None:
     """Why the profile may not show where the memory went. Sizes are in bytes."""
     unexplained = explains_little(growth, traced)
-    facts = f"RSS grew by {format_bytes(growth)}, but the traced allocations explain {format_bytes(traced)}."
+    # `growth` leaves out mapped files, so it would differ from the RSS that the result shows.
+    facts = f"{GREW} much more than the {format_bytes(traced)} that the traced allocations explain."
     elsewhere = "memory that an allocator keeps, or that was reserved before tracing began"
     census = "`fleetprof heap` to see what holds the memory now"
     if options.trace_python_allocators:
