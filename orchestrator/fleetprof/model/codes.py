@@ -85,6 +85,7 @@ class WarningCode(StrEnum):
     NATIVE_UNAVAILABLE = auto()
     PROCESS_SKIPPED = auto()
     STOPPED_EARLY = auto()
+    TARGET_DIED = auto()
     TARGET_EXITED = auto()
     TARGET_STOPPED = auto()
 

@@ -239,6 +239,10 @@ class Exit(BaseModel):
         timeout = self.missed_timeout
         return f"overran gunicorn's timeout of {timeout:g} s and {how}" if timeout else how
 
+    @property
+    def sentence(self) -> str:
+        return f"The process {self.cause}{' while it was stuck' if self.was_stuck else ''}."
+
 
 class Child(BaseModel):
     """A descendant that was not profiled. It may have ended during the capture."""

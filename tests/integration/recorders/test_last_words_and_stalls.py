@@ -155,6 +155,9 @@ def test_the_pages_give_a_deaths_cause(fleet, trouble):
         expect(card.locator(".death")).to_contain_text("SIGSEGV")
         follow(card, "Show deaths")
         expect(page.locator(".pickable")).to_contain_text(re.compile("SIGSEGV.*died"))
+        window = fleet.capture("batches", kind="wall", selector={"match": trouble.second.name}, last=120)
+        page.goto(window["web_url"])
+        expect(page.get_by_role("table", name="Members")).to_contain_text(re.compile("died.*SIGSEGV"))
 
 
 def test_a_sudden_crash_blames_nothing_and_reaches_both_recorders(fleet, trouble):
@@ -183,6 +186,10 @@ def test_a_window_over_a_selector_has_the_processes_that_ended_in_it(fleet, trou
     assert (faults[trouble.faulty.pid], faults[trouble.leaver.pid]) == (True, False)
     assert summary["headline"].startswith("Died: ")
     assert later["total"] == 2
+    listed = fleet.cli("list", "--batch", batch).stdout
+    assert re.search(f" died .*:{trouble.faulty.pid} .*SIGSEGV", listed)
+    assert re.search(f" exited .*:{trouble.leaver.pid} ", listed)
+    assert fleet.final(batch, "batches")["exited"] == len(re.findall(r"wall +(died|exited) ", listed))
 
 
 def test_a_process_that_has_gone_can_still_be_looked_at(fleet, trouble):

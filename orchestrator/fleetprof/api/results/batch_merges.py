@@ -125,8 +125,10 @@ def _merge(batch: StoredRecord, parts: Iterable[_Members]) -> PackedMerge:
     for member in chain.from_iterable(part.members for part in parts):
         read += 1
         try:
-            merger.add(_profile_of(member))
-            if (record := member.record) and _has_exited(record):
+            profile = _profile_of(member)
+            has_exited = any(warning.code == WarningCode.TARGET_EXITED for warning in profile.warnings)
+            merger.add(profile)
+            if (record := member.record) and has_exited:
                 exited.add((record.node, record.outcome.pid))
         except FleetprofError as error:
             # Without its packed result, so that the cache doesn't hold it.
@@ -144,10 +146,6 @@ def _merge(batch: StoredRecord, parts: Iterable[_Members]) -> PackedMerge:
     return PackedMerge(
         pickle.dumps(_Merged(profile, batch.resolution.missing_nodes, absent)), frozenset(exited)
     )
-
-
-def _has_exited(member: StoredRecord) -> bool:
-    return any(warning.code == WarningCode.TARGET_EXITED for warning in member.outcome.warnings)
 
 
 def _profile_of(member: MemberResult) -> Profile:

@@ -105,5 +105,7 @@ def _ending(record: Json) -> tuple[str, str]:
         if status == "finished":
             status = "incomplete" if not record["complete"] else "exited" if counts["exited"] else status
         return status, note
-    has_exited = any(warning["code"] == WarningCode.TARGET_EXITED for warning in record["warnings"])
-    return "exited" if status == "finished" and has_exited else status, ""
+    details = {warning["code"]: warning["detail"] for warning in record["warnings"] if status == "finished"}
+    if cause := details.get(WarningCode.TARGET_DIED):
+        return "died", cause
+    return "exited" if WarningCode.TARGET_EXITED in details else status, ""

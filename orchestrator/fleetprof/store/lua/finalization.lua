@@ -49,8 +49,8 @@ end
 
 local function has_exited(outcome)
   -- Few have the text, so few are decoded.
-  for _, warning in ipairs(outcome:find('"target_exited"', 1, true) and cjson.decode(outcome).warnings or {}) do
-    if warning.code == 'target_exited' then
+  for _, warning in ipairs(outcome:find('"target_', 1, true) and cjson.decode(outcome).warnings or {}) do
+    if warning.code == 'target_exited' or warning.code == 'target_died' then
       return true
     end
   end

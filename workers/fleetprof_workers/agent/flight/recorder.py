@@ -328,7 +328,7 @@ class FlightRecorder:
                     process_key=history.process_key,
                     pid=history.target.pid,
                     time=ended.time,
-                    detail=f"The process {ended.cause}{' while it was stuck' if ended.was_stuck else ''}.",
+                    detail=ended.sentence,
                     trouble=trouble,
                 )
                 if not recorder.for_stalls and self._pending.add(reported):

@@ -191,6 +191,10 @@ def _describe(capture: Capture, reply: pb.GetProfilingStatsReply) -> None:
         pb.Process(pid=target.pid, command=process.command, python=python, labels=process.labels)
     )
     reply.warnings.extend(pb.Notice(code=warning.code, detail=warning.detail) for warning in profile.warnings)
+    # For the lists, which read no results. The result itself has a finding.
+    for ended in (process.exit for process in profile.processes if process.exit):
+        code = WarningCode.TARGET_DIED if ended.is_death else WarningCode.TARGET_EXITED
+        reply.warnings.add(code=code, detail=ended.sentence)
     if capture.paused_seconds is not None:
         reply.paused_seconds = capture.paused_seconds
     if profile.started_at:

@@ -70,7 +70,9 @@ export async function showRecord(page) {
     const params = { format: "viewer", ...narrowing(), ...part };
     const data = await get(`${path}/result`, params, until);
     // The merged result already includes a batch's own warnings.
-    const own = members ? [] : record.warnings.map((warning) => printable(warning.detail));
+    // A window's result has a finding about how its process ended.
+    const isTold = ({ code }) => looksBack(record) && ["target_died", "target_exited"].includes(code);
+    const own = members ? [] : record.warnings.filter((one) => !isTold(one)).map((one) => printable(one.detail));
     data.warnings = [...new Set([...data.warnings, ...own])];
     if (record.status === "cancelled" && !data.warnings.length) data.warnings.push("It was cancelled early.");
     for (const each of data.statements) each.text = each.text.replace(": --app PACKAGE", ` in “${LABELS.app}”`);

@@ -40,18 +40,20 @@ export function statusOf(record) {
   if (isBatch(record) && record.status === "finished" && !record.complete) return status("incomplete");
   if (record.evicted) return status("evicted");
   if (record.status !== "finished") return status(record.status);
-  if (isDeath(record)) return status("died");
+  if (causeOf(record)) return status("died");
   if (record.exited) return status("exited", `${exitedMembers(record)} exited`);
   const exited = !isBatch(record) && record.warnings.some(({ code }) => code === "target_exited");
   return exited ? status("exited", "exited early") : status(record.status);
 }
 
-const isDeath = (record) => record.trigger?.type === "exit";
 const exitedMembers = ({ exited, total }) =>
   exited === total ? "all" : `${text.count(exited)} of ${text.count(total)}`;
 
-/** How the process ended, for a recorder's death. */
-export const causeOf = (record) => isDeath(record) && text.printable(record.trigger.detail);
+/** How the process ended, for a recorder's death or a window that has one. */
+export function causeOf({ trigger, warnings }) {
+  const death = trigger?.type === "exit" ? trigger : warnings.find(({ code }) => code === "target_died");
+  return Boolean(death) && text.printable(death.detail);
+}
 
 export function details(record) {
   const { process, trigger } = record;

@@ -6,7 +6,7 @@ import { button, div, element, fill, muted, prose, refill } from "../../lib/dom.
 import { action, report } from "../../lib/feedback.js";
 import { actions, cell, chips, listingCard, table } from "../../lib/widgets.js";
 import { count, plural, printable, shortCommand } from "../../lib/text.js";
-import { statusOf, targetOf } from "./description.js";
+import { causeOf, statusOf, targetOf } from "./description.js";
 
 const PAGE = 50;
 const MAX_PAGE = 1000;
@@ -70,6 +70,7 @@ function row(member) {
         element("span", { class: "command" }, shortCommand(process.command)),
         chips({ ...(role && { role }), ...(rank && { rank }) }),
       ]),
+    causeOf(member) && div("cause", causeOf(member)),
     error && element("span", {}, prose(printable(error.detail)), " ", muted(prose(printable(error.remedy)))),
   ];
   const name = element(
