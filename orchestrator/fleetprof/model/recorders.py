@@ -76,6 +76,8 @@ class Assignment(BaseModel):
 class Assignments(BaseModel):
     """The answer to a heartbeat."""
 
+    # Names the store, whatever the API's address. Recordings go only to the service that ordered them.
+    service_id: str = ""
     recorders: list[Assignment] = []
     # Captures are switched off.
     paused: bool = False

@@ -201,6 +201,8 @@ class LastSeen(BaseModel):
     seconds_before: float | None
     # For at least so long, each sample of the thread was in the same function of the application.
     stayed_seconds: float
+    # It ran or woke up to the end, so those samples may be of many calls.
+    kept_running: bool = False
 
 
 class Exit(BaseModel):

@@ -83,6 +83,8 @@ MESSAGES = "fleetprof:messages:"
 OUTBOX = "fleetprof:outbox:"
 # Hash, by name: a recorder, as JSON that `StoredRecorder` describes.
 RECORDERS = "fleetprof:recorders"
+# String, once there has been a recorder: a random name by which agents know this store.
+SERVICE_ID = "fleetprof:service_id"
 # Stream: who did what, as JSON under `entry`.
 AUDIT = "fleetprof:audit"
 AUDIT_ENTRIES = 200_000

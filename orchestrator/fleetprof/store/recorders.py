@@ -1,5 +1,6 @@
 """The stored recorders."""
 
+import uuid
 from functools import cached_property
 
 from pydantic import BaseModel, Field, ValidationError
@@ -32,6 +33,13 @@ class RecorderStore(Repository):
     async def read(self) -> list[StoredRecorder]:
         found = await self._database.command("HVALS", keys.RECORDERS)
         return sorted(map(StoredRecorder.model_validate_json, found), key=lambda stored: stored.spec_json)
+
+    async def service_id(self, *, create: bool) -> str:
+        found = await self._database.command("GET", keys.SERVICE_ID)
+        if create and not found:
+            await self._database.command("SET", keys.SERVICE_ID, uuid.uuid4().hex, "NX")
+            found = await self._database.command("GET", keys.SERVICE_ID)
+        return found.decode() if found else ""
 
     async def put(self, spec: RecorderSpec, by: str, *, replace: bool) -> None:
         detail = f"keeps {format_seconds(spec.keep)} of {spec.selector}"[:500]

@@ -56,7 +56,7 @@ class Assigner:
             if not (each.recorder in names and await self._queue(node_id, each))
         }
         stored = sorted({each.process_key for each in exits} - failed)
-        return Assignments(recorders=recorders, paused=self._cached.paused, stored_exits=stored)
+        return self._cached.model_copy(update={"recorders": recorders, "stored_exits": stored})
 
     async def _read(self) -> Assignments:
         recorders = [Assignment(**vars(stored.spec)) for stored in await self._store.read() if stored.spec]
@@ -66,7 +66,11 @@ class Assigner:
                 recorders.append(
                     Assignment(name=f"rule:{spec.name}", selector=spec.selector, keep=keep, for_stalls=True)
                 )
-        return Assignments(recorders=recorders, paused=not await self._records.captures_enabled())
+        return Assignments(
+            service_id=await self._store.service_id(create=bool(recorders)),
+            recorders=recorders,
+            paused=not await self._records.captures_enabled(),
+        )
 
     async def _queue(self, node_id: str, reported: ReportedExit) -> bool:
         """False if the agent should report it again."""

@@ -30,12 +30,14 @@ def statements(summary: Summary, source_id: str = "") -> list[Statement]:
     notes = [Statement("note", one.detail, one.next_step) for one in summary.findings if not one.fault]
     outliers = [Statement("outlier", one.detail, one.next_step, member=one) for one in summary.outliers]
     # Stuck members explain odd stacks. Otherwise the odd process is the news, and not the hot function.
-    lead = faults + outliers if summary.groups or summary.stuck else outliers + faults
+    has_death = any(one.fault and one.code == FindingCode.PROCESS_ENDED for one in summary.findings)
+    lead = faults + outliers if summary.groups or summary.stuck or has_death else outliers + faults
     headline = summary.headline.removeprefix(summary.stuck)
     for each in lead:
         headline = headline.replace(each.text, "")
     if (headline := headline.strip()) and (summary.outliers or summary.groups):
-        lead.insert(0 if summary.headline.startswith(headline) else 1, Statement("answer", headline))
+        at = len(faults) if has_death else 0 if summary.headline.startswith(headline) else 1
+        lead.insert(at, Statement("answer", headline))
     elif headline:
         notes.append(Statement("note", headline))
     if _lacks_own_code(summary):

@@ -33,7 +33,7 @@ def fault_sentences(summary: Summary, pile_ups: Sequence[Outlier]) -> list[str]:
             more = plural(len(pile_ups) - 1, "other process")
             sentences.append(pile_ups[0].detail + (f" Tasks also pile up in {more}." if pile_ups[1:] else ""))
         elif found := next((f.evidence for f in summary.findings if f.code == code and f.fault), None):
-            node_id, pid, alike = found["node_id"], found["pid"], found["alike"]
+            node_id, pid, alike = found["node_id"], found["pid"], found.get("deaths", found["alike"])
             name = member_name(Member(node_id=node_id, pid=pid, labels=labels[node_id, pid]))
             where = " in " + " and ".join(found["functions"][:_FUNCTIONS_NAMED]) if found["functions"] else ""
             sentences.append(

@@ -62,7 +62,9 @@ def member_name(member: Member | Process | ProcessSummary, *, with_pid: bool = F
     return f"rank {member.labels['rank']}{where}" + (f" (pid {member.pid})" if with_pid else "")
 
 
-def member_names(members: Sequence[Member | ProcessSummary], limit: int, *, with_pid: bool = False) -> str:
+def member_names(
+    members: Sequence[Member | Process | ProcessSummary], limit: int, *, with_pid: bool = False
+) -> str:
     names = [member_name(member, with_pid=with_pid) for member in members[:limit]]
     if len(members) > limit:
         names.append(f"{len(members) - limit:,} more")

@@ -1,5 +1,6 @@
 """Chooses where an ended process was last seen, from its threads' last samples."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -17,6 +18,8 @@ SHUTDOWN_SECONDS = 2.0
 FINISHED_SECONDS = 0.3
 # Above this share of a core, a thread does more than poll.
 _WORKING_SHARE = 0.02
+# A thread's CPU time is reported this often.
+_READING_SECONDS = 1.0
 _MAX_FRAMES = 256
 
 Stack = tuple[Frame, ...]
@@ -36,6 +39,7 @@ class Trail:
     name: str = ""
     runs: list[Run] = field(default_factory=list)
     recent_cpu_seconds: float = 0.0
+    ran_until: float = -math.inf
 
 
 def last_seen_in(
@@ -79,7 +83,11 @@ def last_seen_in(
         if place(run.stack) != place(stack):
             break
         since = run.since
-    return seen_at(trail.name, stack, until, until - since, ended_at)
+    kept_running = trail.ran_until > max(since + _READING_SECONDS, until - 2 * _READING_SECONDS)
+    stayed = until - (since if kept_running else max(since, trail.ran_until))
+    return seen_at(trail.name, stack, until, stayed, ended_at).model_copy(
+        update={"kept_running": kept_running}
+    )
 
 
 def seen_at(

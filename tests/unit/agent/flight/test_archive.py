@@ -18,6 +18,7 @@ from fleetprof_workers.agent.settings import AgentSettings
 from support.flight_messages import Messages
 
 WEB = Assignment(name="web", selector={"match": "job.py"}, keep=900)
+OURS = Assignments(service_id="ours", recorders=[WEB])
 NOW = datetime.now(UTC)
 
 
@@ -37,8 +38,9 @@ def save(folder, *histories):
     now = time.monotonic()
     dead = history("dead", exit=Exit(time=NOW, code=3), ended_at=now, held_until=now + 100)
     pending = [ReportedExit(recorder="web", process_key="dead", pid=1, time=NOW, detail="")]
-    state = State(Assignments(recorders=[WEB]), pending, [dead, *(histories or [history("live")])])
+    state = State(OURS, pending, [dead, *(histories or [history("live")])])
     archive = Archive(settings_for(folder), lambda: state)
+    archive.belong_to(OURS.service_id)
     archive.close()
     asyncio.run(archive.run())
     return archive, state
@@ -84,12 +86,33 @@ def test_a_damaged_file_is_ignored_and_the_other_is_read(tmp_path, damage):
         ({"deny_command": ["*secret*"]}, ["live"], 2),
         ({"url": "http://127.0.0.1:2"}, [], 2),
         ({"allow_recording": False}, [], 0),
+        ({"allow_recording": False, "url": "http://127.0.0.1:2"}, [], 0),
     ],
 )
 def test_other_settings_get_only_what_they_allow(tmp_path, change, kept, files):
     save(tmp_path)
 
     assert (keys(load(tmp_path, **change)), len(list(tmp_path.glob("*/*")))) == (kept, files)
+
+
+@pytest.mark.parametrize("port", [1, 2])
+@pytest.mark.parametrize("service_id", ["ours", "theirs"])
+def test_recordings_follow_their_service_and_not_its_address(tmp_path, port, service_id):
+    save(tmp_path)
+
+    async def restart():
+        flight = FlightRecorder(settings_for(tmp_path, url=f"http://127.0.0.1:{port}"), None)
+        flight.restore()
+        assert not flight.status().exits
+        flight.assign(OURS.model_copy(update={"service_id": service_id}))
+        found = flight.get("dead"), flight.status().exits
+        flight.stop()
+        await flight.run()
+        return found
+
+    assert [bool(each) for each in asyncio.run(restart())] == [service_id == "ours"] * 2
+    assert len(list(tmp_path.iterdir())) == len({"ours", service_id})
+    assert "dead" in keys(load(tmp_path, url=f"http://127.0.0.1:{port}")) or service_id == "theirs"
 
 
 def test_no_link_is_followed(tmp_path):
@@ -120,6 +143,7 @@ def test_after_a_reboot_times_are_kept_and_a_reused_pid_is_another_process(tmp_p
     async def restore():
         flight = FlightRecorder(settings_for(tmp_path), None)
         flight.restore()
+        flight.assign(OURS)
         await flight.catch_up(flight.get(twin.process_key), 0)
         return flight
 

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import shutil
 from datetime import UTC, datetime
 
@@ -8,11 +9,12 @@ from fleetprof.model.recorders import MAX_REPORTED_EXITS, ReportedExit
 from fleetprof.profile.model import Exit, Process, Profile
 from fleetprof.profile.summary.summarize import summarize
 from fleetprof_workers.agent.flight import deaths
-from fleetprof_workers.agent.flight.exit_watch import OomKills, oom_kills_since
+from fleetprof_workers.agent.flight.exit_watch import OomKills, SigtermHandler, oom_kills_since
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.flight.ring import Ring
 from fleetprof_workers.agent.linux import cgroups
+from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.settings import AgentSettings
 from support.flight_messages import Messages
@@ -24,14 +26,14 @@ IDLE = [*MAIN, ("Queue.get", "/usr/lib/python3.12/queue.py", 171)]
 TRACEBACK = [("print_exception", "/usr/lib/python3.12/traceback.py", 9)]
 
 
-def finding(stacks, cpu_seconds=0.0, labels=None, **ended):
+def finding(stacks, cpu_seconds=0.0, labels=None, handler=None, activity="other", **ended):
     """Of a process that had one stack each second, and was last seen 40 ms before its end."""
     ring, messages = Ring(), Messages()
     for second, stack in enumerate(stacks):
-        progress = messages.at(second, stack, restarts=not second)
+        progress = messages.at(second, stack, restarts=not second, activity=activity)
         progress["threads"][0] |= {"cpu_seconds": cpu_seconds, "name": "MainThread"}
         ring.add(progress)
-    exit = deaths.examined(Exit(time=NOW, **ended), len(stacks) + 0.04, TARGET, ring.chunks)
+    exit = deaths.examined(Exit(time=NOW, **ended), len(stacks) + 0.04, TARGET, ring.chunks, handler)
     process = Process(pid=7, exit=exit, labels=labels or {})
     return summarize(Profile(kind="wall", unit="seconds", processes=[process])).findings[0]
 
@@ -86,6 +88,63 @@ def test_a_place_is_claimed_only_after_a_stay_and_a_kill(stacks, ended, said, ce
 )
 def test_a_quiet_end_is_a_death_only_in_stuck_work(stacks, cpu_seconds, ended, is_death):
     assert finding(stacks, cpu_seconds, **ended).fault == is_death
+
+
+SERVING = [*MAIN, ("BaseServer.serve_forever", "/usr/lib/python3.12/socketserver.py", 237)]
+REQUEST = [
+    ("BaseHTTPRequestHandler.handle_one_request", "/usr/lib/python3.12/http/server.py", 424),
+    REPORT[-1],
+]
+SELECT = [*SERVING, ("_PollLikeSelector.select", "/usr/lib/python3.12/selectors.py", 415)]
+
+
+@pytest.mark.parametrize(
+    ("stacks", "is_death"),
+    [
+        ([REPORT] * 8, False),
+        ([REPORT] * 8 + [[*REPORT, ("on_sigterm", "/app/job.py", 2)]], True),
+        # The line's second call.
+        ([REPORT] * 8 + [[*REPORT, ("assign", "/app/job.py", 2)]], False),
+        ([SERVING + REQUEST] * 8, True),
+        ([SERVING + REQUEST] * 8 + [SELECT], False),
+        # Another server may have finished its last request.
+        ([MAIN + REQUEST] * 8, False),
+    ],
+)
+def test_code_0_is_a_death_only_if_the_call_was_cut_short(stacks, is_death):
+    assert finding(stacks, handler=SigtermHandler(Sources(TARGET)), code=0).fault == is_death
+
+
+@pytest.mark.parametrize(
+    ("line", "handles", "after", "is_death"),
+    [
+        ("lock.acquire()", True, [], True),
+        ("with self.lock:", True, [], True),
+        ("lock.acquire()", True, [OTHER], False),
+        ("lock.acquire()", False, [], False),
+        ("lock.acquire(timeout=8)", True, [], False),
+        ("producer.flush()", True, [], False),
+    ],
+)
+def test_a_handler_ends_a_wait_for_a_lock(tmp_path, line, handles, after, is_death):
+    (file := tmp_path / "job.py").write_text(line)
+    handler = SigtermHandler(Sources(Target(os.getpid(), 0, 0, [], None))) if handles else None
+    found = finding([[*MAIN, ("charge", str(file), 1)]] * 8 + after, 0, None, handler, "lock", code=0)
+
+    assert (found.fault, "code 0 while it was in charge" in found.detail) == (is_death, is_death)
+
+
+@pytest.mark.parametrize("cpu_seconds", [0.001, 1.0])
+def test_a_thread_that_kept_running_or_waking_did_not_hang(cpu_seconds):
+    assert finding([REPORT] * 10, cpu_seconds, signal="SIGKILL").detail.endswith(
+        "SIGKILL. It was last seen in report (/app/job.py:7), 40 ms before it died. "
+        "It had kept running or waking there for at least 9 s."
+    )
+
+
+def test_an_unknown_status_may_be_a_crash():
+    assert "may have crashed. Its parent's log" in finding([IDLE]).detail
+    assert "crashed" not in finding([IDLE], unwatched=True).detail + finding([IDLE], oom_killed=True).detail
 
 
 def test_the_rank_and_the_role_are_named():

@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 import pytest
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.formats.brief import brief_text
 from fleetprof.profile.fleet.merge import Merger
-from fleetprof.profile.model import Dump, Exit, Profile
+from fleetprof.profile.model import Dump, Exit, LastSeen, Profile
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.result import Result, pack
-from fleetprof.profile.summary.summarize import summarize
+from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import EVENT_WAIT, app, counted, process
 
 WORK = [app("main"), app("work", 15)]
@@ -69,3 +70,28 @@ def test_a_filter_that_excludes_a_dead_member_keeps_its_death(option, name, max_
     assert not summarize(narrowed).outliers
     with pytest.raises(FleetprofError, match="absent"):
         narrow(batch, **{option: "absent"})
+
+
+def test_the_gravest_deaths_lead_and_nothing_is_said_twice():
+    ends = [
+        ("parse", {"code": 1}),
+        ("charge", {"signal": "SIGTERM", "was_stuck": True}),
+        *[("decode", {"signal": "SIGSEGV"})] * 3,
+        ("resize", {"signal": "SIGABRT"}),
+        *[("hoard", {"signal": "SIGKILL", "oom_killed": True})] * 2,
+    ]
+    merger = Merger("wall")
+    for pid, (function, ended) in enumerate(ends, 1):
+        seen = LastSeen(thread="", frames=[app(function)], seconds_before=0.04, stayed_seconds=6)
+        exit = Exit(time=datetime.now(UTC), last_seen=seen, **ended)
+        merger.add(counted({"serve" if pid > 1 else "parse": 500}, kind="wall", pid=pid, exit=exit))
+    summary = summarize_batch(merger.result(), [])
+    deaths = [each for each in summary.findings if each.code == "process_ended"]
+    told = [(each.evidence["pid"], each.evidence["alike"]) for each in deaths]
+
+    assert told == [(7, 2), (3, 3), (6, 1), (2, 1), (1, 1)]
+    assert "2 other processes ended in the same way: pid 4" in deaths[1].detail
+    assert sum("PYTHONFAULTHANDLER" in each.detail for each in deaths) == 1
+    assert "and 7 more." in summary.headline
+    assert summary.outliers
+    assert [line[:6] for line in brief_text(summary).splitlines()[:3]] == ["Pid 7 ", "Pid 3 ", "Pid 6 "]

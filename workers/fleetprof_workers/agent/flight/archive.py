@@ -7,6 +7,8 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from fleetprof.model.recorders import Assignments, ReportedExit
@@ -25,6 +27,7 @@ _RECORDINGS, _DEATHS = f"all.{FORMAT}", f"deaths.{FORMAT}"
 _BYTES_PER_SECOND, _MIN_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 100_000, 15.0, 600.0
 # Nothing that is older can be asked for. It also clears away the files of other formats.
 _MAX_AGE_SECONDS = 2 * 86400
+_UNREADABLE = (OSError, EOFError, zlib.error, ValueError)
 
 
 class State(NamedTuple):
@@ -33,23 +36,41 @@ class State(NamedTuple):
     histories: Sequence[History]
 
 
+def _header_in(folder: StateFolder) -> Header | None:
+    for name in (_DEATHS, _RECORDINGS):
+        with suppress(*_UNREADABLE), closing(folder.read(name)) as lines:
+            return Header.model_validate_json(next(lines, b""))
+    return None
+
+
 class Archive:
     """Recording goes on whatever happens to the disk."""
 
     def __init__(self, settings: AgentSettings, state: Callable[[], State]) -> None:
         self._settings, self._state = settings, state
-        # A recording goes only to the service that ordered it.
-        self._path = settings.state_dir / f"recordings-{digest([settings.node_id, settings.url.rstrip('/')])}"
-        self._folder: StateFolder | None = None
+        # Each service has a folder. Until the API has said which it is, that of the last one at its address.
+        self._path = self._path_of("")
+        # A write may still be using an earlier service's.
+        self._folders: dict[Path, StateFolder] = {}
+        self.knows_service = False
         self._has_news = asyncio.Event()
         self._all_due_at = 0.0
         self._is_closing = False
         # Why the last write failed.
         self.problem = ""
 
+    def belong_to(self, service_id: str) -> bool:
+        """Whether that is another service than the one whose state was loaded."""
+        before, self._path, self.knows_service = self._path, self._path_of(service_id), True
+        return self._path != before
+
+    def _path_of(self, service_id: str) -> Path:
+        return self._settings.state_dir / f"recordings-{digest([self._settings.node_id, service_id])}"
+
     def load(self, is_admitted: Callable[[History], bool]) -> State | None:
         """If the operator's limits have changed, only the histories that are `is_admitted` now are kept."""
-        self._clear_old_files()
+        if not self.knows_service:
+            self._path = self._survey() or self._path
         try:
             if not self._path.exists():
                 return None
@@ -66,7 +87,7 @@ class Archive:
                     saved = [SavedHistory.model_validate_json(line) for line in lines]
             except FileNotFoundError:
                 continue
-            except (OSError, EOFError, zlib.error, ValueError) as error:
+            except _UNREADABLE as error:
                 log.warning("%s can't be read, and is ignored (%s)", self._path / name, type(error).__name__)
                 continue
             header, shift = (
@@ -81,15 +102,21 @@ class Archive:
         pending = [each for each in header.pending if each.process_key in histories]
         return State(header.assigned, pending, list(histories.values()))
 
-    def _clear_old_files(self) -> None:
-        """Also those of an earlier name or address, unless another agent is using them."""
+    def _survey(self) -> Path | None:
+        """Clears away old files, unless another agent is using them. Returns this address's latest folder."""
+        now, ours = Header.of(self._settings, Assignments(), []), dict[Path, float]()
         with suppress(OSError):
-            for path in list(self._path.parent.glob(f"recordings-{'[0-9a-f]' * 16}")):
-                is_unwanted = path == self._path and not self._settings.allow_recording
+            for path in list(self._settings.state_dir.glob(f"recordings-{'[0-9a-f]' * 16}")):
                 with suppress(OSError), closing(StateFolder(path)) as folder:
+                    then, is_unwanted = _header_in(folder), False
+                    if then and then.node_id == now.node_id:
+                        is_unwanted = not self._settings.allow_recording
+                        if then.address == now.address:
+                            ours[path] = path.stat().st_mtime
                     folder.remove_older_than(0 if is_unwanted else _MAX_AGE_SECONDS)
                     # It fails unless the folder is empty.
                     path.rmdir()
+        return max(ours, key=ours.__getitem__, default=None)
 
     def save_soon(self, *, everything: bool = False) -> None:
         if everything:
@@ -117,32 +144,37 @@ class Archive:
                         "recordings won't survive a restart: %s can't be written: %s", self._path, problem
                     )
                 self.problem = problem
-        if self._folder:
-            self._folder.close()
+        while self._folders:
+            self._folders.popitem()[1].close()
 
     async def _save(self) -> None:
+        for path in self._folders.keys() - {self._path}:
+            self._folders.pop(path).close()
         (assigned, pending, histories), now = self._state(), time.monotonic()
         if has_all := now >= self._all_due_at:
             self._all_due_at = now + _MIN_PAUSE_SECONDS
         if not assigned.recorders:
-            for name in (_RECORDINGS, _DEATHS) if self._folder else ():
-                with suppress(OSError):
-                    await asyncio.to_thread(self._open().remove, name)
+            if folder := self._folders.get(self._path):
+                for name in (_RECORDINGS, _DEATHS):
+                    with suppress(OSError):
+                        await asyncio.to_thread(folder.remove, name)
             return
-        header = Header.of(self._settings, assigned, pending)
+        write = partial(_write, self._open(), Header.of(self._settings, assigned, pending))
         wanted = [each for each in histories if each.probe and (has_all or each.held_until > now)]
         saved = [SavedHistory.of(history) for history in wanted if history.ring.since is not None]
-        await asyncio.to_thread(self._write, _DEATHS, header, [s for s in saved if (s.held_until or 0) > now])
+        await asyncio.to_thread(write, _DEATHS, [s for s in saved if (s.held_until or 0) > now])
         if has_all:
             due_at = self._all_due_at
-            size = await asyncio.to_thread(self._write, _RECORDINGS, header, saved)
+            size = await asyncio.to_thread(write, _RECORDINGS, saved)
             if self._all_due_at == due_at:
                 self._all_due_at = max(due_at, now + min(size / _BYTES_PER_SECOND, _MAX_PAUSE_SECONDS))
 
-    def _write(self, name: str, header: Header, saved: Sequence[SavedHistory]) -> int:
-        models = itertools.chain([header], saved)
-        return self._open().write(name, (model.model_dump_json().encode() for model in models))
-
     def _open(self) -> StateFolder:
-        self._folder = self._folder or StateFolder(self._path)
-        return self._folder
+        if self._path not in self._folders:
+            self._folders[self._path] = StateFolder(self._path)
+        return self._folders[self._path]
+
+
+def _write(folder: StateFolder, header: Header, name: str, saved: Sequence[SavedHistory]) -> int:
+    models = itertools.chain([header], saved)
+    return folder.write(name, (model.model_dump_json().encode() for model in models))

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from fleetprof.model.recorders import MAX_REPORTED_EXITS, ReportedExit, Trouble
 from fleetprof.profile.model import Exit
-from fleetprof_workers.agent.flight.exit_watch import OomKills, is_dying
+from fleetprof_workers.agent.flight.exit_watch import OomKills, SigtermHandler, is_dying
 from fleetprof_workers.agent.flight.history import History
-from fleetprof_workers.agent.flight.last_seen import last_seen, last_stuck
+from fleetprof_workers.agent.flight.last_seen import last_cut_short, last_seen, last_stuck
 from fleetprof_workers.agent.flight.ring import Chunk
 from fleetprof_workers.agent.process.target import Target
 
@@ -53,13 +53,22 @@ def _evidence(history: History) -> tuple[bool, bool, int]:
     return is_counted, bool(history.exit and history.exit.signal), history.rss_bytes
 
 
-def examined(ended: Exit, ended_at: float, target: Target, chunks: Sequence[Chunk]) -> Exit:
+def examined(
+    ended: Exit,
+    ended_at: float,
+    target: Target,
+    chunks: Sequence[Chunk],
+    handler: SigtermHandler | None = None,
+) -> Exit:
     """Adds where it was last seen, and whether it is a death. It runs off the event loop."""
     messages = [progress for chunk in chunks for progress in chunk.messages()]
     ended, seen = ended.model_copy(), None
-    if not (trouble_of(ended) or ended.code == 0 or ended.unwatched):
-        at_least = STUCK_SECONDS if _was_asked(ended) else _STUCK_SECONDS_IF_UNKNOWN
-        seen = last_stuck(target, messages, ended_at, at_least, was_abrupt=ended.was_abrupt)
+    if not (trouble_of(ended) or ended.unwatched):
+        if ended.code != 0:
+            at_least = STUCK_SECONDS if _was_asked(ended) else _STUCK_SECONDS_IF_UNKNOWN
+            seen = last_stuck(target, messages, ended_at, at_least, was_abrupt=ended.was_abrupt)
+        if not (seen or _was_asked(ended)):
+            seen = last_cut_short(target, messages, ended_at, STUCK_SECONDS, handler)
         ended.was_stuck = seen is not None
     known_end = None if ended.unwatched else ended_at
     ended.last_seen = seen or last_seen(target, messages, known_end, was_abrupt=ended.was_abrupt)

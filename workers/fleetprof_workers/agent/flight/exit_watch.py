@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from fleetprof.profile.model import Exit
 from fleetprof_workers.agent.linux import cgroups, exits, procfs
+from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.process.target import Target
 
 _HEARTBEAT_FILE = re.compile(r"/wgunicorn-[^/]+ \(deleted\)$")
@@ -46,6 +47,12 @@ def oom_kills_since(before: OomCounts) -> OomKills | None:
     return None
 
 
+class SigtermHandler(NamedTuple):
+    """A process that has one may exit with 0 from anywhere. Its sources can't be opened once it has gone."""
+
+    sources: Sources
+
+
 class ExitWatch:
     def __init__(self, target: Target, on_exit: Callable[[Exit], None]) -> None:
         self._target, self._on_exit = target, on_exit
@@ -53,6 +60,7 @@ class ExitWatch:
         # The last two readings, since the last may have been taken just after the kill.
         self._oom_counts = deque[OomCounts](maxlen=2)
         self._count_oom_kills(cgroups.read_oom_counter)
+        self.handler: SigtermHandler | None = None
         # For a gunicorn worker: its heartbeat file, and its timeout.
         self._heartbeat: tuple[int, float] | None = None
         self._pidfd = exits.open_pidfd(target.pid)
@@ -81,6 +89,9 @@ class ExitWatch:
             self._exited()
         else:
             self._count_oom_kills(read_counter)
+            # It stays, since Python takes its handlers away as it shuts down.
+            if not self.handler and _catches_sigterm(self._target.pid):
+                self.handler = SigtermHandler(Sources(self._target))
 
     def close(self) -> None:
         if self._pidfd is not None:
@@ -123,6 +134,10 @@ def is_dying(target: Target) -> bool:
     """Also True once it is dead. A process loses its memory first."""
     stat = procfs.stat(target.pid)
     return stat is None or stat.start_ticks != target.start_ticks or not stat.rss_bytes
+
+
+def _catches_sigterm(pid: int) -> bool:
+    return bool(int(procfs.status(pid).get("SigCgt", "0"), 16) >> (signal.SIGTERM - 1) & 1)
 
 
 def _link(path: str) -> str:

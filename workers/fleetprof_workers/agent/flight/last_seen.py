@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from fleetprof.profile.meaning.application import is_in_request
 from fleetprof.profile.meaning.entry_points import with_application
@@ -16,7 +16,9 @@ from fleetprof.profile.meaning.trails import (
     seen_at,
 )
 from fleetprof.profile.model import Frame, LastSeen, Process, Profile, StackTable
-from fleetprof_workers.agent.flight.stalls import StallWatch
+from fleetprof_workers.agent.flight.cut_short import was_cut_short
+from fleetprof_workers.agent.flight.exit_watch import SigtermHandler
+from fleetprof_workers.agent.flight.stalls import Stall, StallWatch
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Progress
 
@@ -27,7 +29,7 @@ _SPINNING_SHARE = 0.5
 def last_seen(
     target: Target, messages: Sequence[Progress], ended_at: float | None, *, was_abrupt: bool
 ) -> LastSeen | None:
-    trails = [trail for trail in _trails(messages) if trail.runs]
+    trails = [trail for trail in _trails(messages).values() if trail.runs]
     if not trails:
         return None
     packages = _packages(target, (trail.runs[-1].stack for trail in trails))
@@ -38,7 +40,36 @@ def last_stuck(
     target: Target, messages: Sequence[Progress], ended_at: float, at_least: float, *, was_abrupt: bool
 ) -> LastSeen | None:
     """The thread that had been stuck for longest as the process ended, if for `at_least` seconds."""
-    watch, found = StallWatch(target), None
+    return _longest(_last_stalls(target, messages, at_least, was_abrupt=was_abrupt), ended_at)
+
+
+def last_cut_short(
+    target: Target,
+    messages: Sequence[Progress],
+    ended_at: float,
+    at_least: float,
+    handler: SigtermHandler | None,
+) -> LastSeen | None:
+    """Like `last_stuck`, for a process that may have ended because its last, long call returned."""
+    stalls = list(_last_stalls(target, messages, at_least, was_abrupt=False))
+    trails = _trails(messages) if stalls else {}
+    packages = _packages(target, (tuple(stall.frames) for stall, _ in stalls))
+    cut = (each for each in stalls if was_cut_short(each[0], trails, packages, handler))
+    return _longest(cut, ended_at)
+
+
+def _longest(stalls: Iterable[tuple[Stall, float]], ended_at: float) -> LastSeen | None:
+    if not (found := max(stalls, key=lambda each: (each[0].seconds, each[1]), default=None)):
+        return None
+    stall, at = found
+    return seen_at(stall.thread, stall.frames, at, stall.seconds, ended_at)
+
+
+def _last_stalls(
+    target: Target, messages: Sequence[Progress], at_least: float, *, was_abrupt: bool
+) -> Iterator[tuple[Stall, float]]:
+    """Each with the time at which it was seen."""
+    watch = StallWatch(target)
     # By thread, the last time that it woke and slept again.
     woke_at: dict[int, float] = defaultdict(lambda: -math.inf)
     last_moment = messages[-1]["until"] if messages else 0.0
@@ -52,18 +83,15 @@ def last_stuck(
                 # A healthy loop that mostly sleeps is at one line in every sample too, but it keeps waking.
                 unbroken = math.inf if is_in_request(stall.frames) else until - woke_at[stall.thread_id]
                 seconds = min(stall.seconds, unbroken)
-                if seconds >= (found.stayed_seconds if found else at_least):
-                    found = seen_at(
-                        stall.thread, stall.frames, progress.get("seen_at", until), seconds, ended_at
-                    )
+                if seconds >= at_least:
+                    yield stall._replace(seconds=seconds), progress.get("seen_at", until)
         for thread in threads:
             awake = thread["cpu_seconds"] + thread["run_queue_seconds"]
             if 0 < awake < _SPINNING_SHARE * (until - progress["since"]):
                 woke_at[thread["thread_id"]] = until
-    return found
 
 
-def _trails(messages: Sequence[Progress]) -> Iterable[Trail]:
+def _trails(messages: Sequence[Progress]) -> dict[int, Trail]:
     trails: dict[int, Trail] = defaultdict(Trail)
     frames: list[Frame] = []
     stacks: list[Stack] = []
@@ -81,13 +109,16 @@ def _trails(messages: Sequence[Progress]) -> Iterable[Trail]:
             trail.name = thread["name"] or trail.name
             if progress["until"] > messages[-1]["until"] - SHUTDOWN_SECONDS:
                 trail.recent_cpu_seconds += thread["cpu_seconds"]
+            # The last message has the time that it took to die.
+            if thread["cpu_seconds"] and progress is not messages[-1]:
+                trail.ran_until = progress["until"]
             at = thread.get("seen_until", progress["until"]) - sum(run[2] for run in thread["runs"])
             for number, samples, seconds in thread["runs"]:
                 if stacks[number]:
                     until = min(at + seconds, progress.get("seen_at", math.inf))
                     trail.runs.append(Run(stacks[number], at + seconds / samples, until))
                 at += seconds
-    return trails.values()
+    return trails
 
 
 def _packages(target: Target, stacks: Iterable[Stack]) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.flight import deaths
 from fleetprof_workers.agent.flight.archive import Archive, State
 from fleetprof_workers.agent.flight.budget import Budget
-from fleetprof_workers.agent.flight.exit_watch import ExitWatch, is_dying, oom_kills_since
+from fleetprof_workers.agent.flight.exit_watch import ExitWatch, SigtermHandler, is_dying, oom_kills_since
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.link import Link
 from fleetprof_workers.agent.linux import cgroups, procfs
@@ -83,7 +83,7 @@ class FlightRecorder:
         self._is_stopping = False
 
     def restore(self) -> None:
-        """Takes over from the last agent. Call it before any request can come."""
+        """Takes over from the last agent. Call it before any request can come, and for a new service."""
         if not (state := self._archive.load(self._readmit)):
             return
         self._assigned, self._pending.exits = state.assigned, list(state.pending)
@@ -107,6 +107,8 @@ class FlightRecorder:
 
     def assign(self, assigned: Assignments) -> None:
         """The API's answer to a heartbeat. It holds until the next, however long that takes."""
+        if self._archive.belong_to(assigned.service_id):
+            self._change_service()
         for key in assigned.stored_exits:
             if history := self._histories.get(key):
                 history.held_until = time.monotonic() + _COLLECT_SECONDS
@@ -118,6 +120,17 @@ class FlightRecorder:
         elif assigned.stored_exits:
             self._archive.save_soon()
         self._assigned = assigned
+
+    def _change_service(self) -> None:
+        """What another service ordered stays in its own folder."""
+        for history in self.histories():
+            # So that an examination that is under way reports nothing.
+            history.recorders = []
+            self._forget(history)
+        self._send_plan()
+        self.restore()
+        self._has_changed.set()
+        self._archive.save_soon(everything=True)
 
     def status(self) -> RecordingStatus:
         by_name = {
@@ -135,7 +148,7 @@ class FlightRecorder:
             recorders=by_name,
             memory_bytes=self._budget.used_bytes,
             # A worker couldn't collect them from an agent that is stopping. The next agent reports them.
-            exits=[] if self._is_stopping else list(self._pending.exits),
+            exits=list(self._pending.exits) if self._archive.knows_service and not self._is_stopping else [],
             not_saved=self._archive.problem,
         )
 
@@ -302,13 +315,14 @@ class FlightRecorder:
             history.obstacle, history.retry_at = failure["detail"], time.monotonic() + _RETRY_SECONDS
 
     def _on_exit(self, history: History, ended: Exit, at: float | None = None) -> None:
+        handler = history.exit_watch.handler if history.exit_watch else None
         history.exit, history.ended_at, history.exit_watch = ended, at or time.monotonic(), None
         kills = oom_kills_since(history.oom_counts) if deaths.may_be_oom_kill(ended) else None
         # Over the whole time without an agent, a count that others share says nothing of one process.
         history.oom_kills = kills if kills and (kills.is_own or not ended.unwatched) else None
-        history.examination = asyncio.create_task(self._examine(history))
+        history.examination = asyncio.create_task(self._examine(history, handler))
 
-    async def _examine(self, history: History) -> None:
+    async def _examine(self, history: History, handler: SigtermHandler | None) -> None:
         assert history.exit and history.ended_at
         await self.catch_up(history, math.inf)
         ended, ended_at = history.exit, history.ended_at
@@ -317,7 +331,7 @@ class FlightRecorder:
         chunks = history.ring.chunks_between(ended_at - _EXAMINED_SECONDS, math.inf)
         try:
             ended = history.exit = await asyncio.to_thread(
-                deaths.examined, ended, ended_at, history.target, chunks
+                deaths.examined, ended, ended_at, history.target, chunks, handler
             )
         except Exception:
             log.exception("unexpected error in the last samples of pid %d", history.target.pid)

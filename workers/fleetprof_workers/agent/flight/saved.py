@@ -34,6 +34,9 @@ class Header(BaseModel):
     policy: str
     assigned: Assignments
     pending: list[ReportedExit]
+    node_id: str = ""
+    # A digest of the URL at which the service last was.
+    address: str = ""
 
     @classmethod
     def of(cls, settings: AgentSettings, assigned: Assignments, pending: Sequence[ReportedExit]) -> Self:
@@ -43,6 +46,8 @@ class Header(BaseModel):
             policy=digest([settings.allow_user, settings.allow_command, settings.deny_command]),
             assigned=assigned.model_copy(update={"stored_exits": []}),
             pending=list(pending),
+            node_id=settings.node_id,
+            address=digest(settings.url.rstrip("/")),
         )
 
 

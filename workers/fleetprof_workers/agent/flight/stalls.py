@@ -28,6 +28,7 @@ class Stall(NamedTuple):
     # Outermost first.
     frames: Sequence[Frame]
     thread_id: int
+    activity: Activity | None = None
 
 
 @dataclass
@@ -99,7 +100,7 @@ class StallWatch:
             if stay.is_stall and self._is_served_by_children(stay):
                 stay.seconds = -silence
             elif stay.is_stall:
-                yield Stall(stay.seconds + silence, stay.thread, stay.frames, thread_id)
+                yield Stall(stay.seconds + silence, stay.thread, stay.frames, thread_id, stay.activity)
 
     def _is_served_by_children(self, stay: _Stay) -> bool:
         """A launcher that waits for its children is not stalled while they work."""

@@ -75,6 +75,10 @@ class Sources:
     def takes_a_lock(self, frame: Frame) -> bool:
         return bool(_TAKES_A_LOCK.search(self._cached(frame.file).line(frame.line)))
 
+    def waits_for_a_lock_forever(self, frame: Frame) -> bool:
+        line = self._cached(frame.file).line(frame.line)
+        return bool(_with_items(line)) or ".acquire()" in line
+
     def locks_taken_at(self, frame: Frame) -> set[str]:
         """As the line writes them, such as `self._lock`."""
         line = self._cached(frame.file).line(frame.line)

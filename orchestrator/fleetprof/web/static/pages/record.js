@@ -8,7 +8,7 @@ import { SWITCHES } from "../lib/tables.js";
 import { actions, chips, pageHead, when } from "../lib/widgets.js";
 import { isCensus, isDump, pairs, parsePairs, printable } from "../lib/text.js";
 import { recordActions } from "./record/actions.js";
-import { details, titleOf } from "./record/description.js";
+import { details, looksBack, titleOf } from "./record/description.js";
 import { showDoctor } from "./record/doctor.js";
 import { createMembers } from "./record/members.js";
 import { createHost } from "./record/next-steps.js";
