@@ -292,10 +292,10 @@ def test_each_step_of_a_script_is_profiled_and_runs_to_its_end(service, tmp_path
         (tmp_path / f"{step}.py").write_text(f"import time\ndef {step}(): time.sleep(1.5)\n{step}()")
     script = f"{sys.executable} prepare.py; {sys.executable} train.py; echo all done"
     shown = service.cli("wall", "--", "sh", "-c", script, cwd=tmp_path).stdout
-    assert "* prepare (" in shown and "* train (" in shown and "all done" in shown
+    assert "prepare (" in shown and "train (" in shown and "all done" in shown
     assert "_wait_for_the_profiler" not in shown and "ended early" not in shown and "exited" not in shown
     first_only = service.cli("wall", "--no-subprocesses", "--", "sh", "-c", script, cwd=tmp_path).stdout
-    assert "* train (" not in first_only and "all done" in first_only
+    assert "train (" not in first_only and "all done" in first_only
 
 
 def test_the_file_is_saved_even_if_stdout_is_closed(service, processes, sleeper, tmp_path):

@@ -113,5 +113,5 @@ def test_a_command_is_profiled_without_a_service_and_without_root():
     with world_writable_folder() as home:
         done = run_as_ordinary_user(argv, home)
         assert done.returncode == 0, done.stderr
-        assert "* seventy" in done.stdout and "starts a private one" in done.stderr
+        assert "seventy (targets/split.py:5) takes" in done.stdout and "starts a private one" in done.stderr
         assert list(home.iterdir()) == []

@@ -22,6 +22,8 @@ OLDEST = "3.9"
 MEMRAY_PYTHONS = [
     pytest.param(version, marks=() if version == OLDEST else pytest.mark.long)
     for version in ALL[ALL.index(OLDEST) :]
+    # A free-threaded Python is refused, because memray can deadlock it.
+    if not version.endswith("t")
 ]
 NEW_NAMESPACES = ["--pid", "--mount", "--net", "--fork", "--mount-proc", "--kill-child"]
 # Brings the loopback interface up without the `ip` program.

@@ -50,3 +50,12 @@ def test_a_late_tick_stands_for_the_time_that_was_missed():
     pacer = Pacer({"rate": 100, "delay_share": 0.02, "cores": 0.15}, 0.0)
 
     assert (pacer.end_slot(0.5), pacer.planned_ticks) == (0.5, 50)
+
+
+def test_a_smaller_share_of_the_cpu_does_not_make_one_long_slot():
+    pacer = Pacer({"rate": 100, "delay_share": 0.02, "cores": 0.15, "prefers_rate": False}, 0.0)
+    pacer.charge(0.0, 0.07)
+    pacer.set_cores(0.03)
+    pacer.plan_slot()
+
+    assert pacer.is_at_full_rate

@@ -33,6 +33,11 @@ class Pacer:
     def is_at_full_rate(self) -> bool:
         return self.slot_seconds == 1 / self.limits["rate"]
 
+    def set_cores(self, cores: float) -> None:
+        """What was spent within a larger share of the CPU is not paid for again with one long slot."""
+        self._cpu_debt *= min(cores / self.limits["cores"], 1.0)
+        self.limits["cores"] = cores
+
     def end_slot(self, now: float) -> float:
         """Returns the slot's length. If the tick came too late for the next slot, this one covers the gap."""
         end = self.slot_start + self.slot_seconds

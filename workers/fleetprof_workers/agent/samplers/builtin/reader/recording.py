@@ -11,6 +11,7 @@ from fleetprof_workers.agent.samplers.builtin.reader.steady import Slots
 from fleetprof_workers.agent.samplers.builtin.reader.threads import LATE_SECONDS, MANY_THREADS, Thread
 
 _SURVEY_SECONDS = 0.1
+_MAX_CPU_SLOTS = 5
 # A tick that reads and checks no more threads than this delays a thread less than two moves would.
 _READS_TO_STAY, _THREADS_TO_STAY = 2.5, 16
 
@@ -19,7 +20,7 @@ class Recording:
     """Where ticks are short, the reader sleeps on the busy thread's core, and so preempts it by waking."""
 
     def __init__(self, loops: Loops, kind: str, limits: Limits, *, pause: bool) -> None:
-        self._loops, self._pause = loops, pause
+        self._loops, self._pause, self._is_cpu = loops, pause, kind == "cpu"
         self._cores, self._copier = loops.process.cores, loops.process.copier
         self._sampling = Sampling(loops, {kind}, _SURVEY_SECONDS, pause=pause)
         self.began_at = self._loops_due_at = self._sampling.reports.since
@@ -45,8 +46,11 @@ class Recording:
         sampling, pacer, now = self._sampling, self.pacer, time.monotonic()
         late, slot_start = now - pacer.due_at, pacer.slot_start
         seconds = min(pacer.end_slot(now), ends_at - slot_start)
-        sampling.tick(now, slot_start, seconds, is_late=late > LATE_SECONDS)
-        self._late_seconds, self._needs_plan = min(late, seconds), True
+        # CPU samples are scaled to the kernel's count later, so none has to stand for a long gap by itself.
+        weight = min(seconds, _MAX_CPU_SLOTS * pacer.slot_seconds) if self._is_cpu else seconds
+        sampling.tick(now, slot_start, weight, is_late=late > LATE_SECONDS)
+        # One long wait must not lengthen the next slot so much that its sample outweighs all the others.
+        self._late_seconds, self._needs_plan = min(late, 1 / pacer.limits["rate"]), True
         if self._loops.watches and now >= self._loops_due_at:
             self._loops_due_at = now + LOOP_SECONDS
             self._loops.copy(now, sampling.readings)

@@ -148,7 +148,7 @@ class Worker:
                 update: Update | None = self._channel.receive()[0]
                 if update is None or update.get("stop"):
                     break
-                pacer.limits["cores"] = update["cores"]
+                pacer.set_cores(update["cores"])
             elif (now := time.monotonic()) >= wakes_at == ends_at:
                 break
             elif now >= wakes_at == pacer.due_at:
