@@ -8,6 +8,7 @@ import importlib
 import multiprocessing
 import os
 import re
+import sqlite3
 import sys
 import threading
 import time
@@ -224,6 +225,31 @@ def database():
     ready()
     while True:
         reserve_seat(first if HEALTHY else second, os.getpid())
+
+
+async def await_config():
+    while True:
+        await asyncio.sleep(0.01 if HEALTHY else 0)
+
+
+def polling_task():
+    run_tasks(await_config())
+
+
+def add_entry(ledger):
+    ledger.execute("insert into entries values (1)")
+
+
+def sqlite():
+    path = f"{os.environ['FOLDER']}/ledger{os.getpid()}"
+    first, second = (sqlite3.connect(path, timeout=600) for _ in range(2))
+    first.execute("create table entries (amount)")
+    add_entry(first)
+    # By then SQLite's pauses have grown to their full length.
+    threading.Timer(0.4, ready).start()
+    while True:
+        add_entry(first if HEALTHY else second)
+        time.sleep(0.05)
 
 
 def stopped():

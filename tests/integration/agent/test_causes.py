@@ -103,3 +103,22 @@ def test_a_dump_marks_the_root_and_its_victims(answers):
 def test_waking_is_not_progress(answers):
     stuck, healthy = (answers["database", twin].movement for twin in ("", "healthy"))
     assert (len(stuck.unmoved), len(healthy.unmoved)) == (1, 0)
+
+
+def test_a_driver_that_polls_in_compiled_code_has_not_moved(agent, processes, tmp_path):
+    targets = processes.targets("causes", [("sqlite",), ("sqlite", "healthy")], env={"FOLDER": tmp_path})
+
+    def unmoved():
+        calls = [agent.begin("stacks", each.pid, repeat=2, interval=0.6) for each in targets.values()]
+        stuck, healthy = (agent.collect(*call).summary.movement.unmoved for call in calls)
+        assert healthy == []
+        return stuck
+
+    assert [each.function for each in wait_for(unmoved, "its wait to be seen as a poll")] == ["add_entry"]
+
+
+def test_a_task_that_polls_without_a_pause_spins_the_loop(agent, processes):
+    pid = processes.target("causes", "polling_task").pid
+    finding = wait_for(lambda: agent.capture("cpu", pid, 1.0).findings.get("loop_spinning"), "the finding")
+
+    assert finding.evidence["function"] == "await_config"

@@ -20,7 +20,8 @@ _DETAIL_LENGTH = 300
 _SOURCE_LENGTH = 76
 _NO_OWN_CODE = "No sample is in your own code. If that is installed in site-packages, name it: --app PACKAGE."
 # Beside these, the few samples that there are don't show where time goes.
-_QUEUES = (FindingCode.TASKS_WAITING, FindingCode.THREADS_WAITING)
+# Even if they are no fault, these say more than the hottest function.
+_LEADING = (FindingCode.TASKS_WAITING, FindingCode.THREADS_WAITING, FindingCode.BUSY_CHILDREN)
 _NO_WORK = (FindingCode.IDLE, FindingCode.MOSTLY_WAITING)
 
 
@@ -65,7 +66,7 @@ def _where(summary: Summary, source_id: str) -> Statement:
     """Where most of the value is, for a result without a fault."""
     has_work = summary.kind in (*DUMP_KINDS, "wall") and summary.total > summary.idle_value
     for finding in summary.findings:
-        if finding.code in _QUEUES or (finding.code in _NO_WORK and not has_work):
+        if finding.code in _LEADING or (finding.code in _NO_WORK and not has_work):
             return Statement("answer", finding.detail, finding.next_step)
     if not (rows := tables.leading_rows(summary)):
         return Statement("answer", wording.nothing_captured(summary.kind))

@@ -78,7 +78,10 @@ def loop_spinning(context: Context, graph: WaitGraph) -> Iterator[Found]:
         for run in add_up(thread.runs):
             stack = profile.frames_of(run.stack)
             if position := loop_position(stack):
-                seconds[position.callback and Frame(*position.callback[:2], 0)] += run.weight
+                # A task's step, which is compiled, calls the loop back to schedule the next.
+                called = position.callback
+                is_callback = called and not called[1].endswith("/asyncio/base_events.py")
+                seconds[Frame(*called[:2], 0) if called and is_callback else None] += run.weight
         own, total = seconds.pop(None, 0.0), sum(run.weight for run in thread.runs)
         callback = max(filter(None, seconds), key=seconds.__getitem__, default=None)
         if not callback or seconds[callback] < _CALLBACK_SHARE * (total - own):

@@ -97,9 +97,8 @@ def _holds_tasks(graph: WaitGraph, obstacle: Obstacle) -> bool:
         count = max([obstacle.count, *(p.tasks.lock_waiters for p in parties if p.tasks)])
         if count >= QUEUE_TASKS:
             return any(party.stayed != 0 for party in parties)
-        # Fewer requests are enough if they all stay, and nobody is seen who could let them through.
-        is_lost = obstacle.type in ("semaphore", "lock") and not (path or graph.past(next(iter(parties))))
-        if in_request and is_lost and count > 1 and all(party.stayed == party.count for party in parties):
+        # Fewer requests are enough if they all stay.
+        if in_request and count > 1 and all(party.stayed == party.count for party in parties):
             return True
     elif path and (
         path[-1].meaning.status == "idle" or any(p.waits_for and p.waits_for.is_contended for p in path)

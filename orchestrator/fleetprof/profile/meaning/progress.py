@@ -33,8 +33,7 @@ def sign_of_progress(profile: Profile, process: Process, thread: Thread) -> Sign
     if computes(process, thread):
         return None if is_one_call and dump.active and (not progress.wakeups or progress.polls) else "cpu"
     status, wait, *_ = classify(stack, profile.packages)
-    # The application's own loop around `sleep` has a timer too, but may do something in each round.
-    polls = progress.polls and not progress.frames_changed and not profile.is_application(stack[-1].file)
+    polls = progress.polls and not progress.frames_changed
     has_timer = polls or wait == "loader" or (status == "idle" and wait not in ("item", "accept"))
     # A thread that waits for the GIL wakes every few milliseconds to ask for it.
     return "wakeups" if progress.wakeups and dump.activity != "gil" and not has_timer else None

@@ -202,7 +202,8 @@ class WaitGraph:
                 most, seconds = max(queued, key=lambda r: r.weight).stack, sum(r.weight for r in queued)
                 party = self._party(profile.frames_of(most), meaning_of(most))
             elif (frame := thread.lock_frame) is not None:
-                party = self._party([profile.frames[frame]], Meaning("blocked", "lock"))
+                at_lock = (profile.frames_of(r.stack) for r in runs if profile.stacks[r.stack][-1] == frame)
+                party = self._party(next(at_lock, [profile.frames[frame]]), Meaning("blocked", "lock"))
                 # The kernel shows an idle pool's wait as a lock too. Only wall samples can tell them apart.
                 if not runs and thread.dump and is_in_request(profile.frames_of(thread.dump.stack)):
                     continue

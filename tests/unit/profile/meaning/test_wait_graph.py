@@ -144,7 +144,9 @@ def test_a_pools_threads_wait_for_a_lock_only_beyond_their_idle_time(readings, c
     assert [each.evidence["waiting_share"] for each in faults(profile)] == [0.5] * count
 
 
-@pytest.mark.parametrize(("others", "count"), [([], 1), ([([FETCH._replace(line=32), READ], 1)], 0)])
-def test_a_few_requests_at_a_semaphore_are_a_fault_if_nothing_holds_it(others, count):
-    found = faults(with_tasks(([REQUEST, FETCH, ACQUIRE], 2, {"stayed": 2}), *others))
-    assert ["may not have been released" in each.detail for each in found] == [True] * count
+@pytest.mark.parametrize(("others", "is_lost"), [([], True), ([([FETCH._replace(line=32), READ], 1)], False)])
+def test_a_few_requests_that_stay_at_a_semaphore_are_a_fault(others, is_lost):
+    [found] = faults(with_tasks(([REQUEST, FETCH, ACQUIRE], 2, {"stayed": 2}), *others))
+
+    assert ("may not have been released" in found.detail) == is_lost
+    assert faults(with_tasks(([REQUEST, FETCH, ACQUIRE], 2, {"stayed": 1}), *others)) == []

@@ -79,6 +79,11 @@ class Sources:
         line = self._cached(frame.file).line(frame.line)
         return bool(_with_items(line)) or ".acquire()" in line
 
+    def calls_no_sleep(self, frame: Frame) -> bool:
+        """False too if the line can't be read."""
+        line = self._cached(frame.file).line(frame.line)
+        return bool(line) and "sleep" not in line
+
     def locks_taken_at(self, frame: Frame) -> set[str]:
         """As the line writes them, such as `self._lock`."""
         line = self._cached(frame.file).line(frame.line)

@@ -17,6 +17,7 @@ from fleetprof_workers.agent.kinds.waits.watch import Watch
 from fleetprof_workers.agent.linux import pipes, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.interpreter import python_descendants
+from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.process.target import Target
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.supervised.runner import first_of
@@ -43,6 +44,8 @@ async def observe(capture: Capture, sampler: Sampler, target: Target) -> Process
         await _confirm(capture, sampler, target, watch, dumps, in_job=in_job)
     *earlier, process = dumps
     watch.add_to(process)
+    if any(thread.progress and thread.progress.polls for thread in process.threads):
+        await asyncio.to_thread(_clear_own_loops, capture, Sources(target), process)
     for threads in ({thread.thread_id: thread.dump for thread in each.threads} for each in earlier):
         for thread in process.threads:
             if thread.progress and thread.dump and (before := threads.get(thread.thread_id)):
@@ -59,6 +62,15 @@ async def observe(capture: Capture, sampler: Sampler, target: Target) -> Process
     if is_rank and not capture.options.subprocesses and _may_wait_for_child(capture, process):
         process.children = await _loaders(capture, sampler, target)
     return process
+
+
+def _clear_own_loops(capture: Capture, sources: Sources, process: Process) -> None:
+    """The application's own loop around `sleep` has a timer too, but may do something in each round."""
+    for thread in process.threads:
+        if thread.dump and thread.progress and thread.progress.polls:
+            frame = capture.profile.frames_of(thread.dump.stack)[-1]
+            if capture.profile.is_application(frame.file) or frame.file == "<string>":
+                thread.progress.polls = sources.calls_no_sleep(frame)
 
 
 def _point_to_children(capture: Capture, process: Process) -> None:

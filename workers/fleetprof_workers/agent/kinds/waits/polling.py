@@ -13,6 +13,8 @@ _MIN_SHARE_IN_WAIT = 0.5
 _GIL_SECONDS = 0.005
 # psycopg uses up to 100 us of CPU time to go back to sleep, and 300 to end a statement and send another.
 _IDLE_WAKE_SECONDS = 150e-6
+# SQLite reads this much of its file's header each time that it asks for a lock again.
+_RETRY_BYTES, _SPARE_RETRIES = 16, 2
 
 
 class Poller:
@@ -29,6 +31,7 @@ class Poller:
         self._timeout = 0.0
         # The thread's count of sleeps and the time, at the last reading.
         self._sleeps: int | None = None
+        self._first_sleeps = 0
         self._read_at = time.monotonic()
         # A count of sleeps, and the earliest that the timer of the last of them can end.
         self._timer: tuple[int, float] | None = None
@@ -40,6 +43,7 @@ class Poller:
         """`sleeps` is the thread's count of voluntary switches, read no earlier than `counted_at`."""
         if self._is_ruled_out:
             return
+        self._first_sleeps = self._first_sleeps or sleeps
         if sleeps != self._sleeps or not self._is_in_wait:
             self._is_in_wait = self._read_wait(sleeps)
         if self._is_in_wait:
@@ -93,8 +97,14 @@ class Poller:
         return (
             not self._is_ruled_out
             and self._readings_in_wait >= max(_MIN_READINGS, _MIN_SHARE_IN_WAIT * self._readings)
-            and procfs.transferred(self._pid, self._thread_id) == self._transferred
+            and not self._has_transferred()
         )
+
+    def _has_transferred(self) -> bool:
+        now, before = procfs.transferred(self._pid, self._thread_id), self._transferred
+        is_plain_sleep = self._call is not None and "sleep" in self._call.name
+        retries = (self._sleeps or 0) - self._first_sleeps + _SPARE_RETRIES if is_plain_sleep else 0
+        return now.written != before.written or now.read - before.read > _RETRY_BYTES * retries
 
     def woke_only_by_timer(self, is_quiet: Mapping[str, bool], *, shares_gil: bool) -> bool:
         """`is_quiet` says of each TCP connection whether it has carried no data since the watch began."""
