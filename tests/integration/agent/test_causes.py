@@ -34,7 +34,7 @@ CASES = [
         "tasks_waiting",
         ["2 tasks hold the pool's", "monthly_report", "Victims: 6", "health_check"],
     ),
-    ("threads", DUMP, "tasks_waiting", ["2 threads fill the thread pool", "render_invoice", "Victims: 6"]),
+    ("threads", DUMP, "tasks_waiting", ["2 threads fill the thread pool", "render_invoice", "). Victims: 6"]),
     (
         "database",
         ("stacks", 1.0, {"repeat": 3, "interval": 1}),
@@ -98,6 +98,11 @@ def test_a_dump_marks_the_root_and_its_victims(answers):
 
     assert [thread.name for thread in threads if thread.blame == "root"] == ["checker"]
     assert [thread.blame for thread in threads if "repeat" in thread.name] == ["victim"] * 3
+
+
+def test_a_pools_jobs_are_counted_once(answers):
+    [finding] = (each for each in answers["threads", ""].findings if each.code == "tasks_waiting")
+    assert [each["function"] for each in finding.evidence["past"]] == ["render_invoice"] * 2
 
 
 def test_waking_is_not_progress(answers):

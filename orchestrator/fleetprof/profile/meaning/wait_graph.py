@@ -151,7 +151,9 @@ class WaitGraph:
 
     def _add_resources(self) -> None:
         for number, each in enumerate(self.process.resources):
-            holders = self._named(each.holding_threads, each.holding_tasks)
+            # anyio lists both the thread and the task of each job, and the thread shows what the job does.
+            is_counted = each.type == "executor" and each.holding_threads
+            holders = self._named(each.holding_threads, () if is_counted else each.holding_tasks)
             waiters = self._named(each.waiting_threads, each.waiting_tasks)
             # Each waiter has a future of its own, so those are taken together by their places.
             key = tuple(party.place for party in [*waiters, *holders]) if each.type == "future" else number
