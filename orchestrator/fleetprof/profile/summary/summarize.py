@@ -44,9 +44,9 @@ def _summarize(profile: Profile, commands: NextSteps) -> tuple[Summary, Context]
     commands = commands._replace(frames=profile.frames)
     top = top_functions(profile, TOP_FUNCTIONS)
     names_code = profile.kind not in CENSUS_KINDS and not unexplained_growth(profile)
-    application = application_functions(profile, TOP_FUNCTIONS) if names_code else []
-    hottest = None if profile.kind in DUMP_KINDS else max(application, key=held_share, default=None)
     totals, busy = profile.totals(), IdleSamples(profile).busy_totals()
+    application = application_functions(profile, totals, busy, TOP_FUNCTIONS) if names_code else []
+    hottest = None if profile.kind in DUMP_KINDS else max(application, key=held_share, default=None)
     compared = without_native_frames(profile) if profile.kind in DUMP_KINDS else profile
     graphs = [WaitGraph(compared, process) for process in compared.processes]
     findings, blame = findings_of(context := Context(compared, top, application, commands, graphs))

@@ -1,17 +1,17 @@
 """The application's functions by total value, which the formats show as "Your code"."""
 
 from fleetprof.model import summary
-from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.meaning.own_code import Usage, usage_by_function
-from fleetprof.profile.model import Profile, heaviest
+from fleetprof.profile.model import Profile, SampleRun, heaviest
 
 # A function only passes its value on if it keeps less than this share for itself and its library calls.
 _KEPT_SHARE = 0.2
 
 
-def application_functions(profile: Profile, limit: int | None = None) -> list[summary.ApplicationFunction]:
-    """Waiting for work counts only if nothing else happens."""
-    runs, busy = profile.totals(), IdleSamples(profile).busy_totals()
+def application_functions(
+    profile: Profile, runs: list[SampleRun], busy: list[SampleRun], limit: int
+) -> list[summary.ApplicationFunction]:
+    """Of all `runs`, only the `busy` ones count, unless the application did nothing but wait for work."""
     whole = sum(run.weight for run in runs)
     usages = usage_by_function(profile, busy) or usage_by_function(profile, runs)
     most = max((usage.own for usage in usages.values()), default=0.0)
