@@ -17,7 +17,15 @@ from fleetprof.formats.report import Report
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import Merger, merge
 from fleetprof.profile.fleet.outliers import find_outliers
-from fleetprof.profile.model import Frame, Process, Profile, SampleRun, Segment, StackTable, Thread
+from fleetprof.profile.model import (
+    Profile,
+    ProfiledProcess,
+    SampleRun,
+    Segment,
+    StackFrame,
+    StackTable,
+    Thread,
+)
 from fleetprof.profile.result import Result, pack
 
 PAIRS = 1000
@@ -26,7 +34,7 @@ RATE = 100
 # The limit on the time to merge, as a multiple of the time to unpack the same members.
 MAX_MERGE_RATIO = 10
 
-Stack = tuple[Frame, ...]
+Stack = tuple[StackFrame, ...]
 
 
 def profile_of(runs: list[tuple[Stack, int]], pid: int = 1) -> Profile:
@@ -35,7 +43,7 @@ def profile_of(runs: list[tuple[Stack, int]], pid: int = 1) -> Profile:
     table = StackTable(profile)
     thread = Thread(thread_id=pid, runs=[SampleRun(table.stack(stack), n, n / RATE) for stack, n in runs])
     segment = Segment(mode="pausing", elapsed=profile.elapsed, rate=RATE, ticks=samples)
-    profile.processes.append(Process(pid=pid, threads=[thread], segments=[segment]))
+    profile.processes.append(ProfiledProcess(pid=pid, threads=[thread], segments=[segment]))
     return profile
 
 
@@ -43,7 +51,7 @@ def sampled_profile(
     generator: random.Random, shares: Mapping[str, float], samples: int, pid: int = 1
 ) -> Profile:
     counts = Counter(generator.choices(list(shares), list(shares.values()), k=samples))
-    return profile_of([((Frame(name, "/srv/app.py", 1),), count) for name, count in counts.items()], pid)
+    return profile_of([((StackFrame(name, "/srv/app.py", 1),), count) for name, count in counts.items()], pid)
 
 
 def fifty_functions(hot: float) -> dict[str, float]:
@@ -107,7 +115,7 @@ def packed_members(generator: random.Random) -> list[bytes]:
     weights = [1 / rank for rank in range(1, len(paths) + 1)]
     members = []
     for number in range(20):
-        frames = [Frame(f"f{n}", f"/srv/release-{number % 4}/app/m{n % 60}.py", n) for n in range(600)]
+        frames = [StackFrame(f"f{n}", f"/srv/release-{number % 4}/app/m{n % 60}.py", n) for n in range(600)]
         runs = [
             (tuple(map(frames.__getitem__, path)), 1) for path in generator.choices(paths, weights, k=1000)
         ]

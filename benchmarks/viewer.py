@@ -29,7 +29,15 @@ from fleetprof.formats.report import Report
 from fleetprof.model.records import ProfileRecord
 from fleetprof.model.service import ServiceInfo
 from fleetprof.model.tokens import TokenInfo
-from fleetprof.profile.model import Frame, Process, Profile, SampleRun, Segment, StackTable, Thread
+from fleetprof.profile.model import (
+    Profile,
+    ProfiledProcess,
+    SampleRun,
+    Segment,
+    StackFrame,
+    StackTable,
+    Thread,
+)
 from fleetprof.web import routes as pages
 
 TARGETS_MS = {"draw": 700, "zoom": 100}
@@ -70,7 +78,7 @@ def big_profile(distinct_stacks: int) -> Profile:
     table = StackTable(profile)
     folders = ("/srv/app", "/usr/lib/python3.12/site-packages/library")
     frames = [
-        table.frame(Frame(f"function_{n}", f"{folders[n % 2]}/module_{n % 300}.py", n % 400 + 1))
+        table.frame(StackFrame(f"function_{n}", f"{folders[n % 2]}/module_{n % 300}.py", n % 400 + 1))
         for n in range(FUNCTIONS)
     ]
     callees = [generator.sample(frames, 4) for _ in frames]
@@ -81,7 +89,7 @@ def big_profile(distinct_stacks: int) -> Profile:
             stack.append(callees[stack[-1]][choice])
         generator.choice(threads).runs.append(SampleRun(table.stack_of_indexes(tuple(stack)), 1, 0.01))
     segment = Segment(mode="nonpausing", elapsed=600, rate=100, ticks=60_000)
-    profile.processes = [Process(pid=1, command="python app.py", threads=threads, segments=[segment])]
+    profile.processes = [ProfiledProcess(pid=1, command="python app.py", threads=threads, segments=[segment])]
     return profile
 
 

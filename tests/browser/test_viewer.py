@@ -15,7 +15,7 @@ from fleetprof.formats.report import Report
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from fleetprof.profile.summary.lines import lines_by_name
 from fleetprof.viewer import assets
 from support.browser import VIEWPORT, new_page, strict
@@ -146,7 +146,7 @@ def test_inverted_time_order_and_hidden_libraries(page, show):
 def test_each_box_has_exactly_the_stacks_that_pass_through_it(page, show, inverted):
     generator = random.Random(1)
     # Two lines in each function, so that sorting by frame leaves a function's stacks apart.
-    frames = [Frame(name, "/srv/app.py", line) for line in (1, 2) for name in "abc"]
+    frames = [StackFrame(name, "/srv/app.py", line) for line in (1, 2) for name in "abc"]
     stacks = {tuple(generator.choices(frames, k=generator.randint(1, 5))) for _ in range(400)}
     weights = {stack: generator.randint(1, 9) for stack in sorted(stacks)}
     profile = build("cpu", {"main": [(stack, weight, weight) for stack, weight in weights.items()]})
@@ -191,7 +191,7 @@ def test_the_table_sorts_and_shows_callers_and_callees(page, show):
 
 
 def test_recursion_counts_once(page, show):
-    walk = Frame("walk", "tree.py", 4)
+    walk = StackFrame("walk", "tree.py", 4)
     show(build("memory", {"main": [([MAIN, walk, walk, walk], 1, 3072), ([MAIN], 1, 1024)]}))
     expect(page.get_by_role("table", name="Functions").locator("tbody tr").first).to_contain_text(
         "3.0 KiB75.0%3.0 KiB75.0%walk"
@@ -213,7 +213,7 @@ def test_the_keyboard_moves_and_zooms(page, show):
 
 
 def test_calls_too_narrow_to_draw_can_be_zoomed_to(page, show):
-    show(build("cpu", {"main": [([Frame(f"f{n}", "a.py", 1)], 1, 0.01) for n in range(2000)]}))
+    show(build("cpu", {"main": [([StackFrame(f"f{n}", "a.py", 1)], 1, 0.01) for n in range(2000)]}))
     expect(tooltip_at(page, 0.55, 1)).to_contain_text("too narrow")
     click_box(page, 0.55, 1)
     expect(page.get_by_role("status")).to_contain_text("Zoomed to part of all")
@@ -436,8 +436,8 @@ def test_tasks_follow_the_process_and_the_search(page, show_bytes):
 
 
 def test_a_link_leads_to_the_right_functions_lines(page, show):
-    cold, hot = Frame("run", "/srv/a.py", 3), Frame("run", "/srv/b.py", 7)
-    inside = Frame("run.<locals>.<listcomp>", "/srv/b.py", 9)
+    cold, hot = StackFrame("run", "/srv/a.py", 3), StackFrame("run", "/srv/b.py", 7)
+    inside = StackFrame("run.<locals>.<listcomp>", "/srv/b.py", 9)
     profile = build("cpu", {"one": [([cold], 10, 0.1)], "two": [([hot, inside], 90, 0.9)]})
     profile.source_gaps = {"/srv/b.py": "changed"}
     show(profile, "#thread=one")
@@ -454,7 +454,7 @@ def test_a_link_leads_to_the_right_functions_lines(page, show):
 
 @pytest.mark.long
 def test_more_frames_than_two_bytes_can_number_open_in_an_older_browser(page, show):
-    stacks = [([MAIN, Frame("step", "a.py", line)], 1, 0.01) for line in range(1, 70_001)]
+    stacks = [([MAIN, StackFrame("step", "a.py", line)], 1, 0.01) for line in range(1, 70_001)]
     show(build("cpu", {"main": stacks}), "#search=a.py:70000")
     expect(page.get_by_role("status")).to_contain_text("(10 ms)")
     page.evaluate(

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fleetprof.profile.findings.next_steps import NextSteps
-from fleetprof.profile.model import Process
+from fleetprof.profile.model import ProfiledProcess
 from support.waiting import wait_for
 from support.web import NO_SUCH_PID, follow, new_label, press, visit
 
@@ -161,7 +161,7 @@ def test_a_suggested_capture_keeps_its_options(visitor, service, processes):
     pid = processes.target("sleeper").pid
     record = service.capture(kind="stacks", pid=pid)
     step = NextSteps().capture(
-        "memory", Process(node_id="alpha", pid=pid), leaks=True, trace_python_allocators=True
+        "memory", ProfiledProcess(node_id="alpha", pid=pid), leaks=True, trace_python_allocators=True
     )
     page = visitor.enter("/?" + urlencode({"again": record["profiling_id"], "next": step.model_dump_json()}))
     expect(page.get_by_role("radio", name="Memory")).to_be_checked()

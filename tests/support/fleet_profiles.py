@@ -6,15 +6,15 @@ from itertools import groupby
 from fleetprof.model.kinds import KINDS
 from fleetprof.profile.model import (
     Dump,
-    Frame,
     LockWait,
-    Process,
     Profile,
-    Progress,
+    ProfiledProcess,
     SampleRun,
     Segment,
+    StackFrame,
     StackTable,
     Thread,
+    ThreadMovement,
 )
 
 STDLIB = "/usr/lib/python3.12"
@@ -22,7 +22,7 @@ SITE = "/srv/venv/lib/python3.12/site-packages"
 
 
 def app(function, line=1, root="/srv/app"):
-    return Frame(function, f"{root}/main.py", line)
+    return StackFrame(function, f"{root}/main.py", line)
 
 
 def process(threads, *, kind="cpu", pid=1, elapsed=10.0, rate=100, labels=None, node="node-1", **fields):
@@ -32,7 +32,7 @@ def process(threads, *, kind="cpu", pid=1, elapsed=10.0, rate=100, labels=None, 
     segment = Segment(mode="pausing", elapsed=elapsed, rate=rate, ticks=round(elapsed * rate))
     if kind == "memory":
         segment = Segment(mode="tracing", elapsed=elapsed)
-    one = Process(node_id=node, pid=pid, labels=labels or {}, segments=[segment], **fields)
+    one = ProfiledProcess(node_id=node, pid=pid, labels=labels or {}, segments=[segment], **fields)
     for number, (name, runs) in enumerate(threads.items()):
         thread = Thread(thread_id=pid + 100_000 * number, name=name)
         for frames, amount in runs:
@@ -79,12 +79,19 @@ def dumped(main, *, pid, active=False, gil=False, others=None, **options):
 
 
 EVENT_WAIT = [
-    Frame("Event.wait", f"{STDLIB}/threading.py", 629),
-    Frame("Condition.wait", f"{STDLIB}/threading.py", 327),
+    StackFrame("Event.wait", f"{STDLIB}/threading.py", 629),
+    StackFrame("Condition.wait", f"{STDLIB}/threading.py", 327),
 ]
-JOIN = [app("main"), Frame("Thread.join", f"{STDLIB}/threading.py", 1147)]
-ALL_REDUCE = [app("train", 30), Frame("all_reduce", f"{SITE}/torch/distributed/distributed_c10d.py", 2050)]
-LOAD_BATCH = [app("train", 28), app("load_batch", 12), Frame("SocketIO.readinto", f"{STDLIB}/socket.py", 707)]
+JOIN = [app("main"), StackFrame("Thread.join", f"{STDLIB}/threading.py", 1147)]
+ALL_REDUCE = [
+    app("train", 30),
+    StackFrame("all_reduce", f"{SITE}/torch/distributed/distributed_c10d.py", 2050),
+]
+LOAD_BATCH = [
+    app("train", 28),
+    app("load_batch", 12),
+    StackFrame("SocketIO.readinto", f"{STDLIB}/socket.py", 707),
+]
 
 
 def hung_job(ranks=64, stuck=17):
@@ -101,17 +108,17 @@ def hung_job(ranks=64, stuck=17):
 
 def idle_pool_worker(reads):
     """The worker that holds the queue's lock reads the queue, and the others wait for that lock."""
-    get = Frame("SimpleQueue.get", f"{STDLIB}/multiprocessing/queues.py", 365 if reads else 364)
-    inner = Frame("SemLock.__enter__", f"{STDLIB}/multiprocessing/synchronize.py", 95)
+    get = StackFrame("SimpleQueue.get", f"{STDLIB}/multiprocessing/queues.py", 365 if reads else 364)
+    inner = StackFrame("SemLock.__enter__", f"{STDLIB}/multiprocessing/synchronize.py", 95)
     if reads:
-        inner = Frame("Connection._recv", f"{STDLIB}/multiprocessing/connection.py", 395)
-    fork = Frame("Popen._launch", f"{STDLIB}/multiprocessing/popen_fork.py", 71)
-    return [app("main"), fork, Frame("worker", f"{STDLIB}/multiprocessing/pool.py", 114), get, inner]
+        inner = StackFrame("Connection._recv", f"{STDLIB}/multiprocessing/connection.py", 395)
+    fork = StackFrame("Popen._launch", f"{STDLIB}/multiprocessing/popen_fork.py", 71)
+    return [app("main"), fork, StackFrame("worker", f"{STDLIB}/multiprocessing/pool.py", 114), get, inner]
 
 
 def deadlocked(function, pid=1):
     profile = dumped(JOIN, pid=pid, others={"worker": [app(function)]}, watched_seconds=1.0)
     main, worker = profile.processes[0].threads
     worker.lock_frame, worker.lock = profile.frames.index(app(function)), LockWait()
-    main.progress = worker.progress = Progress(cpu_seconds=0, wakeups=0)
+    main.progress = worker.progress = ThreadMovement(cpu_seconds=0, wakeups=0)
     return profile

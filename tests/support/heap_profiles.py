@@ -1,8 +1,8 @@
 """Censuses with chosen sizes, in MiB."""
 
 from fleetprof.model.summary import TypeTotal
-from fleetprof.profile.census import Census, Holder
-from fleetprof.profile.model import Frame, Process, Profile, SampleRun, StackTable, Thread
+from fleetprof.profile.census import Census, CensusHolder
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, StackFrame, StackTable, Thread
 
 MIB = 2**20
 FILE = "/srv/shop/cache.py"
@@ -16,18 +16,18 @@ def census(held=710, rest=290, rss=1200, holder=(), pid=1, small=(), **more):
         TypeTotal(name="bytes", count=30, bytes=held * MIB),
         TypeTotal(name="str", count=5, bytes=rest * MIB),
     ]
-    holders = [Holder(**fields, objects=30, bytes=held * MIB)]
+    holders = [CensusHolder(**fields, objects=30, bytes=held * MIB)]
     found = Census(types=types, holders=holders, rss_bytes=rss * MIB, **{"free_bytes": 0, **more})
     profile = Profile(kind="heap", unit="bytes", partial=found.partial, elapsed=1)
     table, path = StackTable(profile), fields["path"]
-    items = table.stack(Frame(name, FILE, 0) for name in ("shop.cache", path, f"{path}[*]: bytes"))
-    library = Frame("typing", "/usr/lib/python3.12/typing.py", 0)
+    items = table.stack(StackFrame(name, FILE, 0) for name in ("shop.cache", path, f"{path}[*]: bytes"))
+    library = StackFrame("typing", "/usr/lib/python3.12/typing.py", 0)
     runs = [SampleRun(items, 30, held * MIB), SampleRun(table.stack([library]), 5, (rest - sum(small)) * MIB)]
     for number, size in enumerate(small):
         runs.append(
             SampleRun(table.stack([library, library._replace(function=f"typing.t{number}")]), 0, size * MIB)
         )
     profile.processes = [
-        Process(pid=pid, census=found, threads=[Thread(thread_id=0, name="heap", runs=runs)])
+        ProfiledProcess(pid=pid, census=found, threads=[Thread(thread_id=0, name="heap", runs=runs)])
     ]
     return profile

@@ -1,20 +1,22 @@
 """A view with an N+1 query, whose time is spread over many library functions."""
 
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from support.fleet_profiles import SITE, process
 
-SERVER = Frame("Worker.handle", f"{SITE}/gunicorn/workers/sync.py", 130)
-ITERATE = Frame("QuerySet.__iter__", f"{SITE}/django/db/models/query.py", 400)
+SERVER = StackFrame("Worker.handle", f"{SITE}/gunicorn/workers/sync.py", 130)
+ITERATE = StackFrame("QuerySet.__iter__", f"{SITE}/django/db/models/query.py", 400)
 
 
 def slow_view(queries=790, *, root="/srv", **options):
     """Of 1,000 samples, 860 are under `serialize`, and `queries` of those in the ORM."""
     middleware, view = (
-        Frame("timing", f"{root}/shop/middleware.py", 9),
-        Frame("orders", f"{root}/shop/views.py", 50),
+        StackFrame("timing", f"{root}/shop/middleware.py", 9),
+        StackFrame("orders", f"{root}/shop/views.py", 50),
     )
     serialize, callers = view._replace(function="serialize", line=41), [SERVER, middleware, view]
-    inner = [Frame(f"step{n}", f"{SITE}/django/db/models/sql/compiler.py", n) for n in range(queries // 10)]
+    inner = [
+        StackFrame(f"step{n}", f"{SITE}/django/db/models/sql/compiler.py", n) for n in range(queries // 10)
+    ]
     runs = [([*callers, serialize, ITERATE, frame], 10) for frame in inner]
     runs += [([*callers, serialize._replace(line=42)], 70), ([SERVER], 30)]
     runs += [([*callers, view._replace(function="render", line=60)], 110)]

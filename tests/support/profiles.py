@@ -9,13 +9,22 @@ from fleetprof.common.errors import Notice
 from fleetprof.formats.catalog import RENDERERS
 from fleetprof.formats.report import Report
 from fleetprof.model.kinds import KINDS
-from fleetprof.profile.model import Dump, Frame, Process, Profile, SampleRun, Segment, StackTable, Thread
+from fleetprof.profile.model import (
+    Dump,
+    Profile,
+    ProfiledProcess,
+    SampleRun,
+    Segment,
+    StackFrame,
+    StackTable,
+    Thread,
+)
 
-MAIN = Frame("<module>", "/srv/shop/main.py", 3)
-CHECKOUT = Frame("checkout", "/srv/shop/views.py", 20)
-DEDUPE = Frame("dedupe", "/srv/shop/pricing.py", 7)
-SYNC = Frame("sync", "/srv/shop/jobs.py", 11)
-LOADS = Frame("loads", "/usr/lib/python3.12/json/__init__.py", 346)
+MAIN = StackFrame("<module>", "/srv/shop/main.py", 3)
+CHECKOUT = StackFrame("checkout", "/srv/shop/views.py", 20)
+DEDUPE = StackFrame("dedupe", "/srv/shop/pricing.py", 7)
+SYNC = StackFrame("sync", "/srv/shop/jobs.py", 11)
+LOADS = StackFrame("loads", "/usr/lib/python3.12/json/__init__.py", 346)
 
 UNITS = {name: kind.unit for name, kind in KINDS.items()}
 AWKWARD_NAMES = [
@@ -45,7 +54,7 @@ def build(kind, threads, *, pids=(42,)):
     if kind == "memory":
         segment = Segment(mode="tracing", elapsed=1.0)
     for pid in pids:
-        process = Process(
+        process = ProfiledProcess(
             node_id="web-1", pid=pid, command="python main.py", python="3.12.1", segments=[segment]
         )
         for number, (name, runs) in enumerate(threads.items()):
@@ -90,12 +99,14 @@ def idle():
 
 
 def deep(kind="cpu"):
-    return build(kind, {"MainThread": [([Frame(f"level{n}", "deep.py", n + 1) for n in range(2000)], 1, 1)]})
+    return build(
+        kind, {"MainThread": [([StackFrame(f"level{n}", "deep.py", n + 1) for n in range(2000)], 1, 1)]}
+    )
 
 
 def named(name, kind="cpu"):
     """A profile with `name` in every text that a target controls, and therefore also in a finding."""
-    profile = build(kind, {name: [([MAIN, Frame(name, f"/{name}", 5)], 100, 1)]})
+    profile = build(kind, {name: [([MAIN, StackFrame(name, f"/{name}", 5)], 100, 1)]})
     process = profile.processes[0]
     process.command = process.node_id = process.python = name
     profile.warnings = [Notice(code="odd", detail=name)]
@@ -118,7 +129,9 @@ names = st.sampled_from(AWKWARD_NAMES) | st.text(min_size=1, max_size=8)
 @st.composite
 def profiles(draw):
     """Any kind. Samples weigh 1 each, so that values survive every format's rounding."""
-    frames = draw(st.lists(st.builds(Frame, names, names, st.integers(1, 10**6)), min_size=1, max_size=5))
+    frames = draw(
+        st.lists(st.builds(StackFrame, names, names, st.integers(1, 10**6)), min_size=1, max_size=5)
+    )
     run = st.tuples(st.lists(st.sampled_from(frames), min_size=1, max_size=5), st.integers(1, 200))
     runs = st.lists(run.map(lambda pair: (*pair, pair[1])), max_size=4)
     threads = draw(st.dictionaries(names, runs, max_size=3))

@@ -57,7 +57,9 @@ def made_up_profile(process, kind, started_at, elapsed, partial):
         started_at=datetime.fromtimestamp(started_at, UTC),
         elapsed=elapsed,
         partial=partial,
-        frames=[model.Frame(name, "simulated.py", 1 + i) for i, name in enumerate(("main", "hot", "cold"))],
+        frames=[
+            model.StackFrame(name, "simulated.py", 1 + i) for i, name in enumerate(("main", "hot", "cold"))
+        ],
         stacks=[(0, 1), (0, 2)],
         processes=[process],
     )
@@ -68,7 +70,7 @@ def add_stacks(profile, count):
     if not count:
         return
     chance, first = random.Random(count), len(profile.frames)
-    profile.frames += [model.Frame(f"step_{n}", f"module_{n % 100}.py", n) for n in range(3000)]
+    profile.frames += [model.StackFrame(f"step_{n}", f"module_{n % 100}.py", n) for n in range(3000)]
     for number in range(count):
         shared = profile.stacks[chance.randrange(len(profile.stacks))][: chance.randint(9, 36)]
         own = (first + chance.randrange(3000) for _ in range(max(10 - len(shared), 3)))
@@ -104,7 +106,7 @@ class SimulatedReporter(Reporter):
         except Stopped:
             return pb.GetProfilingStatsReply(cancelled=True), b""
         described = {"pid": pid, "command": COMMAND, "python": "3.11.0"}
-        process = model.Process(node_id=self.node_id, **described)
+        process = model.ProfiledProcess(node_id=self.node_id, **described)
         profile = made_up_profile(process, request.kind, started_at, time.time() - started_at, stop.is_set())
         add_stacks(profile, self._options.stacks)
         size = self._options.result_bytes

@@ -1,22 +1,22 @@
 """Dumps with suspended tasks."""
 
-from fleetprof.profile.model import Frame, StackTable, TaskStack
+from fleetprof.profile.model import StackFrame, StackTable, TaskStack
 from support.profiles import MAIN, build
 
 LIB = "/usr/lib/python3.12"
-REQUEST = Frame(
+REQUEST = StackFrame(
     "RequestResponseCycle.run_asgi", f"{LIB}/site-packages/uvicorn/protocols/http/h11_impl.py", 400
 )
 SERVER = [
-    Frame("Server.main_loop", f"{LIB}/site-packages/uvicorn/server.py", 9),
-    Frame("sleep", f"{LIB}/asyncio/tasks.py", 6),
+    StackFrame("Server.main_loop", f"{LIB}/site-packages/uvicorn/server.py", 9),
+    StackFrame("sleep", f"{LIB}/asyncio/tasks.py", 6),
 ]
-FETCH = Frame("fetch_price", "/srv/shop.py", 31)
-ACQUIRE = Frame("Semaphore.acquire", f"{LIB}/asyncio/locks.py", 386)
-LOCK = Frame("Lock.acquire", f"{LIB}/asyncio/locks.py", 113)
-GET = Frame("Queue.get", f"{LIB}/asyncio/queues.py", 158)
-READ = Frame("StreamReader.read", f"{LIB}/asyncio/streams.py", 700)
-IDLE_LOOP = [MAIN, Frame("EpollSelector.select", f"{LIB}/selectors.py", 468)]
+FETCH = StackFrame("fetch_price", "/srv/shop.py", 31)
+ACQUIRE = StackFrame("Semaphore.acquire", f"{LIB}/asyncio/locks.py", 386)
+LOCK = StackFrame("Lock.acquire", f"{LIB}/asyncio/locks.py", 113)
+GET = StackFrame("Queue.get", f"{LIB}/asyncio/queues.py", 158)
+READ = StackFrame("StreamReader.read", f"{LIB}/asyncio/streams.py", 700)
+IDLE_LOOP = [MAIN, StackFrame("EpollSelector.select", f"{LIB}/selectors.py", 468)]
 
 
 def with_tasks(*groups, pid=42):

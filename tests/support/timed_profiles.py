@@ -2,7 +2,16 @@
 
 from datetime import UTC, datetime, timedelta
 
-from fleetprof.profile.model import Frame, Process, Profile, SampleRun, Segment, StackTable, Thread, Timeline
+from fleetprof.profile.model import (
+    Profile,
+    ProfiledProcess,
+    SampleRun,
+    Segment,
+    StackFrame,
+    StackTable,
+    Thread,
+    Timeline,
+)
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 
@@ -13,11 +22,11 @@ def with_spike(pid=7, late_seconds=0):
         kind="cpu", unit="seconds", elapsed=10, started_at=NOON + timedelta(seconds=late_seconds)
     )
     serve, spike = (
-        StackTable(profile).stack([Frame(name, "/app/shop.py", 1)]) for name in ("serve", "spike")
+        StackTable(profile).stack([StackFrame(name, "/app/shop.py", 1)]) for name in ("serve", "spike")
     )
     counts = [10] * 4 + [100] * 2 + [10] * 4
     runs = [SampleRun(serve, 40, 0.4), SampleRun(spike, 200, 2.0), SampleRun(serve, 40, 0.4)]
-    process = Process(
+    process = ProfiledProcess(
         pid=pid,
         cpu_seconds=2.8,
         threads=[Thread(thread_id=pid, name="MainThread", runs=runs, samples_by_slice=counts)],

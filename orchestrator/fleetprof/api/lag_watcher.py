@@ -11,7 +11,7 @@ from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.lag.capturer import capture_request, describe_stall
 from fleetprof.lag.options import LagOptions
-from fleetprof.lag.stalls import Stall
+from fleetprof.lag.stalls import LoopStall
 from fleetprof.lag.watcher import Watcher
 from fleetprof.model.requests import ProfileRequest
 from fleetprof.model.tokens import TokenInfo
@@ -28,7 +28,7 @@ async def watch_own_lag(settings: ApiSettings) -> None:
             await asyncio.Event().wait()
 
 
-def _report(settings: ApiSettings, options: LagOptions, stall: Stall, _: threading.Event) -> None:
+def _report(settings: ApiSettings, options: LagOptions, stall: LoopStall, _: threading.Event) -> None:
     try:
         id = asyncio.run(_submit(settings, ProfileRequest(kind="wall", **capture_request(stall, options))))
     except FleetprofError as error:

@@ -5,7 +5,7 @@ import gzip
 from fleetprof.common.text import printable
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared import answer, layout
-from fleetprof.profile.model import Process, Profile, SampleRun, Thread, add_up
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, Thread, add_up
 from fleetprof_protos.v1 import pprof_pb2
 
 _NANOSECONDS = 10**9
@@ -73,7 +73,7 @@ def _add_samples(message: pprof_pb2.Profile, profile: Profile, strings: _StringT
             message.sample.add(location_id=location_ids, value=_values(profile, run), label=labels)
 
 
-def _labels(process: Process, thread: Thread) -> dict[str, str]:
+def _labels(process: ProfiledProcess, thread: Thread) -> dict[str, str]:
     return {
         "node": process.node_id,
         "pid": str(process.pid or ""),

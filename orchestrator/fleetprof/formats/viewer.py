@@ -19,7 +19,7 @@ from fleetprof.model.source_gaps import why_no_source
 from fleetprof.model.summary import Frame as SummaryFrame
 from fleetprof.model.summary import Group, TaskGroup, ThreadStack
 from fleetprof.profile.fleet.members import member_name, member_names
-from fleetprof.profile.model import Frame, Process, Thread, add_up
+from fleetprof.profile.model import ProfiledProcess, StackFrame, Thread, add_up
 from fleetprof.profile.narrow import process_key
 from fleetprof.profile.timeline import SharedTimeline, timed_runs
 
@@ -111,7 +111,7 @@ def _statement(statement: Statement) -> dict[str, Any]:
         "source": source,
         "step": step and {**step.model_dump(), "command": step.command},
         "member": member and {"node_id": member.node_id, "pid": member.pid},
-        "process": member and process_key(Process(node_id=member.node_id, pid=member.pid)),
+        "process": member and process_key(ProfiledProcess(node_id=member.node_id, pid=member.pid)),
     }
 
 
@@ -120,7 +120,7 @@ def _row(row: Row, packages: Packages) -> dict[str, Any]:
     return function_data(row.name, row.file, packages) | rest
 
 
-def _timeline(grid: SharedTimeline, processes: Sequence[Process]) -> dict[str, Any]:
+def _timeline(grid: SharedTimeline, processes: Sequence[ProfiledProcess]) -> dict[str, Any]:
     """`cores` and `rss_bytes` have a list for each process."""
     timelines = [process.timeline for process in processes if process.timeline]
     return {
@@ -142,7 +142,7 @@ def _thread_names(process: int, thread: Thread | ThreadStack) -> dict[str, Any]:
     }
 
 
-def _process(process: Process) -> dict[str, Any]:
+def _process(process: ProfiledProcess) -> dict[str, Any]:
     name = member_name(process, with_pid=True) if process.pid else wording.process_name("", 0)
     return {
         "name": printable(name),
@@ -157,7 +157,7 @@ def _group(group: Group, packages: Packages) -> dict[str, Any]:
 
 
 def tables(
-    all_frames: Sequence[Frame],
+    all_frames: Sequence[StackFrame],
     stacks: list[tuple[int, ...]],
     packages: Packages,
     sources: Mapping[int, str] | None = None,

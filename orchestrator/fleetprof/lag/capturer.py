@@ -18,7 +18,7 @@ from fleetprof.common.process_key import own_key
 from fleetprof.common.text import printable, well_formed
 from fleetprof.lag.files import save_and_rotate
 from fleetprof.lag.options import LagOptions
-from fleetprof.lag.stalls import Stall
+from fleetprof.lag.stalls import LoopStall
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.triggers import TriggerInfo, describe_lag
 
@@ -29,7 +29,7 @@ _REQUEST_TIMEOUT_SECONDS = 10.0
 _RESULT_SECONDS = 120.0
 
 
-def capture_request(stall: Stall, options: LagOptions) -> dict[str, Any]:
+def capture_request(stall: LoopStall, options: LagOptions) -> dict[str, Any]:
     """The body of the request, without its kind. It also opts in to being attached to, for Yama."""
     if sys.platform != "linux":
         raise FleetprofError(ErrorCode.TARGET_NOT_ALLOWED, "Only processes on Linux can be profiled.")
@@ -50,11 +50,11 @@ def capture_request(stall: Stall, options: LagOptions) -> dict[str, Any]:
     }
 
 
-def describe_stall(stall: Stall) -> str:
+def describe_stall(stall: LoopStall) -> str:
     return printable(describe_lag(TriggerInfo(**_trigger(stall))))
 
 
-def _trigger(stall: Stall) -> dict[str, Any]:
+def _trigger(stall: LoopStall) -> dict[str, Any]:
     frames = [
         {
             "function": mask_symbol(well_formed(function))[:512],
@@ -88,7 +88,7 @@ class Capturer:
         except Exception as error:
             log.warning("fleetprof can't ask for lag profiles yet, and will only log stalls. %s", error)
 
-    def report(self, stall: Stall, submitted: threading.Event) -> None:
+    def report(self, stall: LoopStall, submitted: threading.Event) -> None:
         what = describe_stall(stall)
         try:
             with self._client() as client:

@@ -23,27 +23,27 @@ _MANY_CALLBACKS = (
 )
 
 
-class Frame(NamedTuple):
+class StalledFrame(NamedTuple):
     function: str
     file: str
     line: int
 
 
-class Stall(NamedTuple):
+class LoopStall(NamedTuple):
     # How late the loop was when the stall was seen. The stall may have lasted longer.
     late_seconds: float
     # Innermost first. Empty where no function can be blamed.
-    frames: list[Frame]
+    frames: list[StalledFrame]
     detail: str = ""
 
 
-def missed_stall(late_seconds: float, on_lag: float) -> Stall:
+def missed_stall(late_seconds: float, on_lag: float) -> LoopStall:
     """A stall that ended before the watcher could read the loop's stack."""
     just_ended = late_seconds - on_lag <= _LATER_SAMPLE_SLACK_SECONDS
-    return Stall(late_seconds, [], _JUST_ENDED if just_ended else _GIL_HELD)
+    return LoopStall(late_seconds, [], _JUST_ENDED if just_ended else _GIL_HELD)
 
 
-def examine(timer: LoopTimer, due: float, on_lag: float, overslept: float) -> Stall:
+def examine(timer: LoopTimer, due: float, on_lag: float, overslept: float) -> LoopStall:
     """Called when the tick at `due` is over `on_lag` late. This thread itself woke `overslept` late."""
     late = time.monotonic() - due
     stack, callback = _sample(timer)
@@ -63,18 +63,18 @@ def examine(timer: LoopTimer, due: float, on_lag: float, overslept: float) -> St
         if on_time and callback is earlier:
             return _blame(time.monotonic() - due, stack, "")
     late = time.monotonic() - due
-    return _blame(late, stack, _MANY_CALLBACKS) if on_time else Stall(late, [], _GIL_HELD)
+    return _blame(late, stack, _MANY_CALLBACKS) if on_time else LoopStall(late, [], _GIL_HELD)
 
 
-def _blame(late: float, stack: list[Frame], detail: str) -> Stall:
-    return Stall(late, stack, detail if stack else _NO_CALLBACK)
+def _blame(late: float, stack: list[StalledFrame], detail: str) -> LoopStall:
+    return LoopStall(late, stack, detail if stack else _NO_CALLBACK)
 
 
-def _sample(timer: LoopTimer) -> tuple[list[Frame], FrameType | None]:
+def _sample(timer: LoopTimer) -> tuple[list[StalledFrame], FrameType | None]:
     """The loop's stack, and its callback's outermost frame, which identifies the callback."""
     frames = timer.callback_frames()
     stack = [
-        Frame(frame.f_code.co_qualname, frame.f_code.co_filename, max(frame.f_lineno or 0, 0))
+        StalledFrame(frame.f_code.co_qualname, frame.f_code.co_filename, max(frame.f_lineno or 0, 0))
         for frame in frames[:_MAX_FRAMES]
     ]
     return stack, frames[-1] if frames else None

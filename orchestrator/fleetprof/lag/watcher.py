@@ -11,12 +11,12 @@ from typing import TypeAlias
 
 from fleetprof.lag.loop_timer import LoopTimer
 from fleetprof.lag.options import LagOptions
-from fleetprof.lag.stalls import Stall, examine, missed_stall
+from fleetprof.lag.stalls import LoopStall, examine, missed_stall
 
 log = logging.getLogger("fleetprof.lag")
 
 # It runs in a thread of its own, and sets the event once the capture has been submitted.
-Report: TypeAlias = Callable[[Stall, threading.Event], None]
+Report: TypeAlias = Callable[[LoopStall, threading.Event], None]
 
 # A stall is seen for certain once it lasts `on_lag` and one period. Shorter periods cost too much CPU.
 _SHORTEST_PERIOD_SECONDS = 0.05
@@ -93,7 +93,7 @@ class Watcher:
             # A stall that is still going on is reported again, but not one that ended during the cooldown.
             handled = timer.late_tick.due if timer.late_tick else handled
 
-    def _send(self, stall: Stall, submitted: threading.Event) -> None:
+    def _send(self, stall: LoopStall, submitted: threading.Event) -> None:
         try:
             self._report(stall, submitted)
         except Exception:

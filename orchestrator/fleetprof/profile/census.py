@@ -7,7 +7,7 @@ from fleetprof.model.summary import TypeTotal
 OTHER_TYPES = "<other types>"
 
 
-class Holder(BaseModel):
+class CensusHolder(BaseModel):
     """An object, with everything whose path leads through it. No holder is below another."""
 
     path: str
@@ -26,7 +26,7 @@ class Holder(BaseModel):
 class Census(BaseModel):
     # Both have the largest first.
     types: list[TypeTotal] = []
-    holders: list[Holder] = []
+    holders: list[CensusHolder] = []
     # Those that `gc.get_objects()` would list, and those that `gc.freeze()` hides from it.
     tracked_objects: int = 0
     # They were freed before they could be read, or made after the census began.

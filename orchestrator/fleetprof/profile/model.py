@@ -20,16 +20,16 @@ Activity = Literal["running", "gil", "lock", "other"]
 Key = TypeVar("Key")
 
 
-class Frame(NamedTuple):
+class StackFrame(NamedTuple):
     function: str
     file: str
     line: int
 
 
 # Used for a sample with no Python frame, so that every stack has at least one frame.
-NO_FRAME = Frame("<no Python frame>", "", 0)
+NO_FRAME = StackFrame("<no Python frame>", "", 0)
 # Ends a stack that stands for several rare ones under the same callers. Its time is not its caller's own.
-RARE_STACKS = Frame("<rare stacks>", "", 0)
+RARE_STACKS = StackFrame("<rare stacks>", "", 0)
 
 
 class SampleRun(NamedTuple):
@@ -111,7 +111,7 @@ class Resource(BaseModel):
     holding_tasks: list[tuple[int, int]] = []
 
 
-class Progress(BaseModel):
+class ThreadMovement(BaseModel):
     """What a thread did while its process was watched, by the kernel's counts."""
 
     cpu_seconds: float
@@ -166,7 +166,7 @@ class Thread(BaseModel):
     lock: LockWait | None = None
     # Set for a thread that waits for that child.
     full_pipe: FullPipe | None = None
-    progress: Progress | None = None
+    progress: ThreadMovement | None = None
 
 
 class Segment(BaseModel):
@@ -196,7 +196,7 @@ class LastSeen(BaseModel):
 
     thread: str
     # Outermost first.
-    frames: list[Frame]
+    frames: list[StackFrame]
     # None if the time of the end is unknown.
     seconds_before: float | None
     # For at least so long, each sample of the thread was in the same function of the application.
@@ -246,7 +246,7 @@ class Exit(BaseModel):
         return f"The process {self.cause}{' while it was stuck' if self.was_stuck else ''}."
 
 
-class Child(BaseModel):
+class UnprofiledChild(BaseModel):
     """A descendant that was not profiled. It may have ended during the capture."""
 
     pid: int
@@ -267,7 +267,7 @@ class Sketch(BaseModel):
     stacks: list[int] = []
 
 
-class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
+class ProfiledProcess(BaseModel, serialize_by_alias=True, validate_by_name=True):
     node_id: str = ""
     pid: int
     command: str = ""
@@ -291,10 +291,10 @@ class Process(BaseModel, serialize_by_alias=True, validate_by_name=True):
     failed_reads: int = 0
     # CPU profiles without native frames: the hottest line that calls compiled code, if a few such lines have
     # most of the time of the Python threads.
-    compiled_call: Frame | None = None
+    compiled_call: StackFrame | None = None
     # Of its threads that had no Python frame at any time, such as a BLAS library's. Sampled kinds only.
     native_thread_cpu_seconds: float = 0.0
-    children: list[Child] = []
+    children: list[UnprofiledChild] = []
     # Of the descendants that are neither profiled nor in `children`: mostly those that lived only briefly.
     other_children_cpu_seconds: float = 0.0
     # It was stopped when the capture ended: by a signal, or by a tracer such as a debugger.
@@ -338,13 +338,13 @@ class Profile(BaseModel):
     # Some threads or stacks were left out, so the totals are incomplete.
     narrowed: bool = False
     masked: bool = False  # Earlier releases masked only command lines.
-    frames: list[Frame] = []
+    frames: list[StackFrame] = []
     # Indexes into `frames`, outermost first, never empty.
     stacks: list[tuple[int, ...]] = []
-    processes: list[Process] = []
+    processes: list[ProfiledProcess] = []
     warnings: list[Notice] = []
     # Big merges only: the samples of every process that has a sketch, by thread name. Its pid is 0.
-    pool: Process | None = None
+    pool: ProfiledProcess | None = None
     # The source text of some of `frames`, by index. Only an agent with --allow-source sends it.
     source_lines: dict[int, str] = {}
     # By file, why some of its lines have no text. See model/source_gaps.py.
@@ -355,15 +355,15 @@ class Profile(BaseModel):
     def is_application(self, file: str) -> bool:
         return is_application(file, self.packages)
 
-    def processes_and_pool(self) -> list[Process]:
+    def processes_and_pool(self) -> list[ProfiledProcess]:
         return [*self.processes, self.pool] if self.pool else self.processes
 
-    def threads(self) -> Iterator[tuple[Process, Thread]]:
+    def threads(self) -> Iterator[tuple[ProfiledProcess, Thread]]:
         for process in self.processes_and_pool():
             for thread in process.threads:
                 yield process, thread
 
-    def frames_of(self, stack: int) -> list[Frame]:
+    def frames_of(self, stack: int) -> list[StackFrame]:
         """Outermost first."""
         return [self.frames[index] for index in self.stacks[stack]]
 
@@ -401,13 +401,13 @@ class StackTable:
         self._frames = {frame: index for index, frame in enumerate(profile.frames)}
         self._stacks = {stack: index for index, stack in enumerate(profile.stacks)}
 
-    def frame(self, frame: Frame) -> int:
+    def frame(self, frame: StackFrame) -> int:
         index = self._frames.setdefault(frame, len(self._frames))
         if index == len(self._profile.frames):
             self._profile.frames.append(frame)
         return index
 
-    def stack(self, frames: Iterable[Frame]) -> int:
+    def stack(self, frames: Iterable[StackFrame]) -> int:
         """`frames` are outermost first."""
         return self.stack_of_indexes(tuple(map(self.frame, frames)))
 

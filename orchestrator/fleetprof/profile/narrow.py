@@ -14,7 +14,7 @@ from fleetprof.profile.frames.holders import path_of
 from fleetprof.profile.frames.location import is_named
 from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.meaning.wait_graph import WaitGraph
-from fleetprof.profile.model import Process, Profile, Sketch, TaskStack, Thread
+from fleetprof.profile.model import Profile, ProfiledProcess, Sketch, TaskStack, Thread
 from fleetprof.profile.noise import few_samples_warning
 from fleetprof.profile.sketch import sketched_runs
 from fleetprof.profile.stretch import stretch_of
@@ -57,7 +57,7 @@ def _recount_samples(profile: Profile) -> Profile:
 
 def _map_threads(
     profile: Profile,
-    change: Callable[[Process, Thread], Thread | None],
+    change: Callable[[ProfiledProcess, Thread], Thread | None],
     keeps_tasks: Callable[[TaskStack], bool],
     detail: str,
     *,
@@ -65,7 +65,7 @@ def _map_threads(
 ) -> Profile:
     """`detail` is the warning that says what was left out. A change that `folds` drops only idle samples."""
 
-    def changed(process: Process) -> Process | None:
+    def changed(process: ProfiledProcess) -> ProfiledProcess | None:
         threads = [kept for thread in process.threads if (kept := change(process, thread))]
         threads = _with_linked_threads(profile, process, threads)
         narrowed = _filter_tasks(process.model_copy(update={"threads": threads}), keeps_tasks)
@@ -89,7 +89,9 @@ def _map_threads(
             # No filter hides a death.
             facts = process.model_dump(include={"node_id", "pid", "command", "python", "labels"})
             processes.append(
-                Process(**facts, segments=process.segments, timeline=process.timeline, exit=process.exit)
+                ProfiledProcess(
+                    **facts, segments=process.segments, timeline=process.timeline, exit=process.exit
+                )
             )
     if not (folds or any(each.threads or each.tasks or each.sketch for each in processes)):
         processes = []
@@ -104,7 +106,7 @@ def _map_threads(
     )
 
 
-def _with_linked_threads(profile: Profile, process: Process, chosen: list[Thread]) -> list[Thread]:
+def _with_linked_threads(profile: Profile, process: ProfiledProcess, chosen: list[Thread]) -> list[Thread]:
     """Threads that a chain of waits links to these stay, without samples, so that a deadlock stays one."""
     linked = {thread.thread_id for thread in chosen if thread.dump}
     if not linked or len(chosen) == len(process.threads):
@@ -118,7 +120,7 @@ def _with_linked_threads(profile: Profile, process: Process, chosen: list[Thread
     return [kept[thread.thread_id] for thread in process.threads if thread.thread_id in kept]
 
 
-def _filter_tasks(process: Process, keeps: Callable[[TaskStack], bool]) -> Process:
+def _filter_tasks(process: ProfiledProcess, keeps: Callable[[TaskStack], bool]) -> ProfiledProcess:
     """Groups are referred to by index, so those that stay are renumbered."""
     every = process.tasks or []
     numbers = {old: new for new, old in enumerate(i for i, tasks in enumerate(every) if keeps(tasks))}
@@ -147,7 +149,7 @@ def _filter_by_labels(profile: Profile, labels: Mapping[str, str]) -> Profile:
     return _with_processes(profile, processes, detail)
 
 
-def process_key(process: Process) -> str:
+def process_key(process: ProfiledProcess) -> str:
     """What `process` takes. A pid alone is enough if only one node has it."""
     return printable(f"{process.node_id}:{process.pid}".lstrip(":"))
 
@@ -167,7 +169,7 @@ def _filter_by_process(profile: Profile, wanted: str) -> Profile:
     )
 
 
-def _with_processes(profile: Profile, processes: list[Process], detail: str) -> Profile:
+def _with_processes(profile: Profile, processes: list[ProfiledProcess], detail: str) -> Profile:
     pool = profile.pool
     sketched = sum(process.sketch is not None for process in processes)
     if sketched < sum(process.sketch is not None for process in profile.processes):
@@ -178,7 +180,7 @@ def _with_processes(profile: Profile, processes: list[Process], detail: str) -> 
     return profile.model_copy(update={"processes": processes, "pool": pool, "warnings": warnings})
 
 
-def _from_sketch(process: Process) -> Process:
+def _from_sketch(process: ProfiledProcess) -> ProfiledProcess:
     if not process.sketch:
         return process
     thread = Thread(thread_id=process.pid, name="all threads", runs=sketched_runs(process.sketch))
@@ -186,7 +188,7 @@ def _from_sketch(process: Process) -> Process:
 
 
 def _filter_by_thread(profile: Profile, names: Sequence[str]) -> Profile:
-    def chosen(_: Process, thread: Thread) -> Thread | None:
+    def chosen(_: ProfiledProcess, thread: Thread) -> Thread | None:
         known_as = {thread.name, printable(thread.name) or "unnamed", str(thread.thread_id)}
         return None if known_as.isdisjoint(names) else thread
 
@@ -219,7 +221,7 @@ def _focus(profile: Profile, function: str) -> Profile:
     }
     stacks = {index for index, stack in enumerate(profile.stacks) if not frames.isdisjoint(stack)}
 
-    def keep_focused(_: Process, thread: Thread) -> Thread | None:
+    def keep_focused(_: ProfiledProcess, thread: Thread) -> Thread | None:
         kept = with_stacks(thread, stacks)
         # What was read of the thread while it was elsewhere must not lead the answer.
         if kept.dump and kept.dump.stack not in stacks and profile.kind in SAMPLED_KINDS:
@@ -259,7 +261,7 @@ def _fold_idle(profile: Profile) -> Profile:
     if not (busy := samples.busy_totals()) or len(busy) == len(profile.totals()):
         return profile
 
-    def folded(process: Process, thread: Thread) -> Thread:
+    def folded(process: ProfiledProcess, thread: Thread) -> Thread:
         runs = [] if samples.is_parked(process, thread) else samples.busy(process, thread.runs)
         return with_stacks(thread, {run.stack for run in runs})
 

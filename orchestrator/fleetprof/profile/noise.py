@@ -6,7 +6,7 @@ from math import erfc, log, sqrt
 from fleetprof.common.errors import Notice
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Process, Profile, Thread
+from fleetprof.profile.model import Profile, ProfiledProcess, Thread
 
 FEW_SAMPLES = 50
 _BLOCKS = 12
@@ -29,7 +29,7 @@ def few_samples_warning(profile: Profile) -> Notice | None:
     )
 
 
-def variance_inflation(profile: Profile, process: Process) -> float:
+def variance_inflation(profile: Profile, process: ProfiledProcess) -> float:
     """How many of a process's samples carry as much information as one independent sample: 1 or more.
 
     A thread that waits for a core, or works in long phases, shows the same stack many times in a row. Its
@@ -48,7 +48,7 @@ def variance_inflation(profile: Profile, process: Process) -> float:
     return max(_inflation_from_run_queue(process), statistic / freedom * (1 + sqrt(0.5 / freedom)))
 
 
-def _inflation_from_run_queue(process: Process) -> float:
+def _inflation_from_run_queue(process: ProfiledProcess) -> float:
     """A lower bound from the time spent waiting for a core. A short capture's variation can miss it."""
     waited, ran = process.run_queue_seconds or 0.0, process.cpu_seconds or 0.0
     if not waited or not process.elapsed:

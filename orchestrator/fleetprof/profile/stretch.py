@@ -5,7 +5,7 @@ from datetime import timedelta
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import SAMPLED_KINDS
-from fleetprof.profile.model import Process, Profile, Thread, Timeline, add_up
+from fleetprof.profile.model import Profile, ProfiledProcess, Thread, Timeline, add_up
 from fleetprof.profile.timeline import SharedTimeline, runs_between, timed_runs
 
 # Every other field is a reading of the whole capture or of one moment, so no finding may state it of a part.
@@ -52,7 +52,7 @@ def _why_untimed(profile: Profile) -> str:
     return f"the order of the samples was not kept, as in a very large profile or batch{advice}"
 
 
-def _part(process: Process, grid: SharedTimeline, first: int, last: int) -> Process | None:
+def _part(process: ProfiledProcess, grid: SharedTimeline, first: int, last: int) -> ProfiledProcess | None:
     """None if the process wasn't sampled then."""
     timeline, step = process.timeline, grid.slice_seconds
     assert timeline
@@ -69,7 +69,7 @@ def _part(process: Process, grid: SharedTimeline, first: int, last: int) -> Proc
     if not (read or any(thread.runs for thread in threads)):
         return None
     share = max(len(read), 1) / max(sum(each is not None for each in cores), 1)
-    return Process(
+    return ProfiledProcess(
         **{name: getattr(process, name) for name in _TIMELESS},
         threads=threads,
         segments=[

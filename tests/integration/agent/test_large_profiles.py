@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from fleetprof.profile.model import RARE_STACKS
-from fleetprof_workers.agent.capture.sample_store import StoreLimits
+from fleetprof_workers.agent.capture.sample_store import SampleLimits
 from support.samplers import wait_until_sampling
 
 
@@ -41,7 +41,7 @@ def test_a_tree_shares_one_cap_and_keeps_its_totals_and_a_late_hot_stack(agent, 
     profile = captured.profile
 
     assert "stacks_folded" in captured.warnings
-    assert sum(map(len, profile.stacks)) < 1.01 * StoreLimits().frames
+    assert sum(map(len, profile.stacks)) < 1.01 * SampleLimits().frames
     assert [process.total / process.elapsed for process in profile.processes] == [
         pytest.approx(11, rel=0.1)
     ] * 2

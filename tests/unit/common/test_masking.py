@@ -21,7 +21,7 @@ from fleetprof.profile.result import pack
 from fleetprof.runtime.logs import _Formatter
 from fleetprof.store.audit import audit_entry
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.rpc.masking import mask_message
 from support.profiles import named
 from support.secret_texts import HARMLESS, WITH_SECRETS
@@ -141,7 +141,10 @@ def matches(arguments, given=None, **fields):
     labels, selector = given or {}, Selector(**fields)
     shown = mask_labels(labels, {})
     hidden = {key: (value, shown[key]) for key, value in labels.items()}
-    target, terms = Target(1, 1, 1, arguments, None, labels=shown, hidden_labels=hidden), terms_of([selector])
+    target, terms = (
+        TargetProcess(1, 1, 1, arguments, None, labels=shown, hidden_labels=hidden),
+        terms_of([selector]),
+    )
     return process_matches(target, selector, {terms[index] for index in target.met_terms(terms)})
 
 

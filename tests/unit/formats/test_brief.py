@@ -9,7 +9,7 @@ from fleetprof.formats.text import summary_text
 from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.summary import DumpFrame, Finding, MissingMember, ThreadStack
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from support.fleet_profiles import counted, deadlocked, hung_job
 from support.profiles import CHECKOUT, DEDUPE, LOADS, MAIN, SYNC, build, shop
 
@@ -169,7 +169,7 @@ def test_the_finding_of_a_stopped_process_replaces_its_warning():
 
 
 def test_a_wait_for_work_is_not_given_as_the_hot_function():
-    select = Frame("EpollSelector.select", "/usr/lib/python3.12/selectors.py", 468)
+    select = StackFrame("EpollSelector.select", "/usr/lib/python3.12/selectors.py", 468)
     summary = summary_of(build("wall", {"a": [([select], 90, 0.9), ([LOADS], 10, 0.1)]}))
     assert brief_text(summary).startswith("90% of the thread time only waited for work.")
 

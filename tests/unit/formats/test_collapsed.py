@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 
 from fleetprof.common.text import printable
-from fleetprof.profile.model import NO_FRAME, Frame
+from fleetprof.profile.model import NO_FRAME, StackFrame
 from support.profiles import DEDUPE, MAIN, build, profiles, render, seeded, shop, weights_by_stack
 
 
@@ -29,8 +29,8 @@ def test_jitter_in_weights_leaves_counts_alone():
 
 
 def test_values_follow_time_where_rates_differ():
-    slow = [([Frame(f"slow{n}", "a.py", 1)], 1, 0.014) for n in range(100)]
-    values = read(build("cpu", {"fast": [([Frame("fast", "a.py", 1)], 140, 1.4)], "slow": slow}))
+    slow = [([StackFrame(f"slow{n}", "a.py", 1)], 1, 0.014) for n in range(100)]
+    values = read(build("cpu", {"fast": [([StackFrame("fast", "a.py", 1)], 140, 1.4)], "slow": slow}))
     assert values.pop(("fast (a.py:1)",)) == 140
     assert (len(values), values.total()) == (100, 140)
 
@@ -40,7 +40,7 @@ def test_memory_is_in_bytes():
 
 
 def test_frames_without_a_line_or_a_file():
-    profile = build("cpu", {"main": [([NO_FRAME, Frame("read", "libc.so.6", 0)], 1, 0.01)]})
+    profile = build("cpu", {"main": [([NO_FRAME, StackFrame("read", "libc.so.6", 0)], 1, 0.01)]})
     assert read(profile) == {("<no Python frame>", "read (libc.so.6)"): 1}
 
 

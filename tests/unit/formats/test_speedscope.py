@@ -4,7 +4,7 @@ from hypothesis import given
 
 from fleetprof.formats import speedscope
 from fleetprof.formats.report import Report
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from support.profiles import idle, profiles, render, seeded, shop
 
 
@@ -51,7 +51,7 @@ def entries(profile, run):
 @given(profiles())
 def test_round_trip_keeps_threads_order_and_weights(profile):
     file = json.loads(render("speedscope", profile))
-    frames = [Frame(frame["name"], frame["file"], frame["line"]) for frame in file["shared"]["frames"]]
+    frames = [StackFrame(frame["name"], frame["file"], frame["line"]) for frame in file["shared"]["frames"]]
     read = [
         [
             ([frames[i] for i in stack], weight)

@@ -6,7 +6,7 @@ from hypothesis import given
 from fleetprof.common.text import printable
 from fleetprof.formats.shared.flame_layout import lay_out
 from fleetprof.formats.shared.flame_svg import MAX_BOXES
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from support.profiles import (
     AWKWARD_NAMES,
     DEDUPE,
@@ -55,12 +55,12 @@ def test_a_dump_counts_threads():
 
 
 def test_boxes_too_thin_to_see_are_left_out():
-    slivers = [([MAIN, Frame(f"f{n}", "a.py", 1)], 1, 0.01) for n in range(5000)]
+    slivers = [([MAIN, StackFrame(f"f{n}", "a.py", 1)], 1, 0.01) for n in range(5000)]
     assert len(boxes(build("cpu", {"main": slivers}))) == 2
 
 
 def test_the_number_of_boxes_is_bounded():
-    towers = [([Frame(f"f{n}", "a.py", 1)] * 100, 1, 0.01) for n in range(100)]
+    towers = [([StackFrame(f"f{n}", "a.py", 1)] * 100, 1, 0.01) for n in range(100)]
     output = render("svg", build("cpu", {"main": towers})).decode()
     assert output.count("<title>") == MAX_BOXES
     assert "widest boxes are drawn" in output

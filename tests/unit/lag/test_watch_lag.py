@@ -8,7 +8,7 @@ import pytest
 
 from fleetprof import watch_lag
 from fleetprof.lag.capturer import _retention_group, describe_stall
-from fleetprof.lag.stalls import Frame, Stall
+from fleetprof.lag.stalls import LoopStall, StalledFrame
 from support.waiting import wait_for
 
 
@@ -84,9 +84,9 @@ def test_an_applications_workers_share_keep_and_other_applications_do_not(monkey
 
 def test_a_stall_in_a_library_names_the_applications_caller_and_any_name_is_safe():
     frames = [
-        Frame("recv", "/v/site-packages/db/wire.py", 5),
-        Frame("load\x1b\udcff" + "x" * 600, "/srv/app.py", 9),
+        StalledFrame("recv", "/v/site-packages/db/wire.py", 5),
+        StalledFrame("load\x1b\udcff" + "x" * 600, "/srv/app.py", 9),
     ]
-    words = describe_stall(Stall(0.3, frames))
+    words = describe_stall(LoopStall(0.3, frames))
     assert "held up in recv (db/wire.py:5), called from load\\x1b?x" in words
     assert "(/srv/app.py:9), and was already 0.30 s late." in words

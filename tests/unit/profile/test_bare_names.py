@@ -4,7 +4,7 @@ import pytest
 
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame, Process, Profile, SampleRun, StackTable, Thread
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, StackFrame, StackTable, Thread
 from fleetprof.profile.summary.summarize import summarize
 
 MIB = 2**20
@@ -14,8 +14,10 @@ def leaks(*rows, file="/srv/shop/store.py"):
     """Each row has a function, a line and MiB."""
     profile = Profile(kind="memory", unit="bytes", leaks=True, elapsed=1)
     table = StackTable(profile)
-    runs = [SampleRun(table.stack([Frame(name, file, line)]), 9, size * MIB) for name, line, size in rows]
-    profile.processes = [Process(pid=1, threads=[Thread(thread_id=0, runs=runs)])]
+    runs = [
+        SampleRun(table.stack([StackFrame(name, file, line)]), 9, size * MIB) for name, line, size in rows
+    ]
+    profile.processes = [ProfiledProcess(pid=1, threads=[Thread(thread_id=0, runs=runs)])]
     return profile
 
 

@@ -1,4 +1,4 @@
-from fleetprof.profile.model import NO_FRAME, Process, Profile, SampleRun, StackTable, add_up
+from fleetprof.profile.model import NO_FRAME, Profile, ProfiledProcess, SampleRun, StackTable, add_up
 from support.profiles import CHECKOUT, MAIN, shop
 
 
@@ -32,6 +32,6 @@ def test_stored_data_with_fewer_or_more_fields_still_reads():
 
 
 def test_variance_inflation_is_stored_under_its_released_name():
-    stored = Process(pid=1, variance_inflation=2.5).model_dump_json()
+    stored = ProfiledProcess(pid=1, variance_inflation=2.5).model_dump_json()
     assert '"clumping":2.5' in stored
-    assert Process.model_validate_json(stored).variance_inflation == 2.5
+    assert ProfiledProcess.model_validate_json(stored).variance_inflation == 2.5

@@ -2,7 +2,7 @@ import pytest
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame, LoopUse
+from fleetprof.profile.model import LoopUse, StackFrame
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import EVENT_WAIT, SITE, STDLIB, app, counted, dumped, process
@@ -126,17 +126,17 @@ def test_a_narrowed_memory_profile_has_no_samples_to_be_few():
 def test_the_idle_threads_of_jupyter_and_gevent_are_folded(function, file):
     threads = {
         "MainThread": [([app("cell")], 100)],
-        "helper": [([Frame(function, f"{SITE}/{file}", 1)], 100)],
+        "helper": [([StackFrame(function, f"{SITE}/{file}", 1)], 100)],
     }
     folded = narrow(process(threads, kind="wall"), fold_idle=True)
     assert [thread.name for _, thread in folded.threads() if thread.runs] == ["MainThread"]
 
 
 def test_folding_drops_idle_time_and_keeps_blocked_time():
-    worker = Frame("_worker", f"{STDLIB}/concurrent/futures/thread.py", 83)
+    worker = StackFrame("_worker", f"{STDLIB}/concurrent/futures/thread.py", 83)
     blocked = [
         app("charge"),
-        Frame("Future.result", f"{STDLIB}/concurrent/futures/_base.py", 9),
+        StackFrame("Future.result", f"{STDLIB}/concurrent/futures/_base.py", 9),
         EVENT_WAIT[1],
     ]
     profile = process(
@@ -149,7 +149,7 @@ def test_folding_drops_idle_time_and_keeps_blocked_time():
 
 
 def test_a_launcher_is_idle_only_beside_the_children_that_it_waits_for():
-    waits = [app("launch"), Frame("Popen._try_wait", f"{STDLIB}/subprocess.py", 9)]
+    waits = [app("launch"), StackFrame("Popen._try_wait", f"{STDLIB}/subprocess.py", 9)]
     launcher = process({"MainThread": [(waits, 1000)]}, kind="wall", cpu_seconds=0.0)
     child = counted({"train": 1000}, kind="wall", pid=2, parent_pid=1)
 

@@ -25,7 +25,7 @@ from fleetprof.model.nodes import Registration
 from fleetprof.model.options import OPTIONS
 from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
-from fleetprof_workers.agent.capture.context import Node
+from fleetprof_workers.agent.capture.context import NodeResources
 from fleetprof_workers.agent.rpc.heartbeat import Heartbeat
 from fleetprof_workers.agent.rpc.masking import MaskReplies
 from fleetprof_workers.agent.rpc.service import RequireSecret
@@ -60,7 +60,7 @@ async def _serve(settings: AgentSettings) -> None:
 
     instance = uuid.uuid4().hex
     secret = settings.fixed_secret() or secrets.token_urlsafe(32)
-    node = Node.create(settings)
+    node = NodeResources.create(settings)
     reporter = MeasuredReporter(node, instance)
     interceptors = [RequireSecret(secret), MaskReplies(settings.labels)]
     server = grpc.aio.server(interceptors=interceptors, options=SERVER_OPTIONS)

@@ -24,7 +24,7 @@ class Envelope(NamedTuple):
     headers: dict[str, str]
 
 
-class Format(NamedTuple):
+class EnvelopeFormat(NamedTuple):
     wrap: Callable[[Receiver, str, Message], Envelope]
     # The least time between two messages to one destination.
     pause_seconds: float
@@ -76,4 +76,4 @@ def _plain(lines: list[str]) -> dict[str, Any]:
     return {"type": "plain_text", "text": shorten(text, _SLACK_TEXT_LENGTH), "emoji": False}
 
 
-FORMATS = {"webhook": Format(_standard_webhook, 0.0), "slack": Format(_slack, 1.0)}
+FORMATS = {"webhook": EnvelopeFormat(_standard_webhook, 0.0), "slack": EnvelopeFormat(_slack, 1.0)}

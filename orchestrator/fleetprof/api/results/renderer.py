@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fleetprof.api.results import rendering
 from fleetprof.api.results.batch_merges import BatchMerges
 from fleetprof.api.results.lanes import Lanes
-from fleetprof.api.results.rendering import Source, View
+from fleetprof.api.results.rendering import ResultView, Source
 from fleetprof.api.results.stored_result import PackedResult, evicted, open_result, require_result
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import shorten
@@ -19,7 +19,7 @@ from fleetprof.store.batches import Batches
 from fleetprof.store.records import Records
 from fleetprof.store.stored_record import StoredRecord
 
-_WHOLE = View()
+_WHOLE = ResultView()
 
 
 class Rendered(NamedTuple):
@@ -37,7 +37,7 @@ class Renderer:
     def close(self) -> None:
         self._lanes.close()
 
-    async def render(self, record: StoredRecord, format: str, view: View = _WHOLE) -> Rendered:
+    async def render(self, record: StoredRecord, format: str, view: ResultView = _WHOLE) -> Rendered:
         _check_format(format, FORMATS)
         chosen = FORMATS[format]
         if chosen.attachment:
@@ -65,7 +65,7 @@ class Renderer:
         sources = [await self._source(record) for record in records]
         return await self._lanes.run(work, _each(sources))
 
-    async def _attachment(self, record: StoredRecord, format: str, view: View) -> bytes:
+    async def _attachment(self, record: StoredRecord, format: str, view: ResultView) -> bytes:
         if record.spec.kind not in FORMATS[format].kinds or record.type != "profile" or view != _WHOLE:
             raise FleetprofError(
                 ErrorCode.INVALID_REQUEST,

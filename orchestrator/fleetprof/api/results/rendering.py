@@ -23,7 +23,7 @@ Source = PackedResult | PackedMerge
 
 
 @dataclass(frozen=True)
-class View:
+class ResultView:
     """How a result is narrowed, and what is shown of it."""
 
     focus: str | None = None
@@ -50,7 +50,7 @@ class View:
         return {name: value for name, value in given.items() if value}
 
 
-def render(record: StoredRecord, format: str, view: View, sources: Iterable[Source]) -> bytes:
+def render(record: StoredRecord, format: str, view: ResultView, sources: Iterable[Source]) -> bytes:
     (source,) = sources
     profile, missing = source.load(view.labels)
     whole = with_application(without_watcher(profile, record.spec.trigger), view.app)
@@ -105,7 +105,7 @@ def compare(
     return DIFF_RENDERERS[format](DiffReport(changes, before, after))
 
 
-def _covers_whole_job(record: StoredRecord, view: View) -> bool:
+def _covers_whole_job(record: StoredRecord, view: ResultView) -> bool:
     """False if ranks were left out on purpose."""
     is_sample = any(warning.code == WarningCode.SAMPLED for warning in record.resolution.warnings)
     is_narrowed = bool(view.labels or view.threads or view.process) or view.focus is not None

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from starlette.responses import Response
 
 from fleetprof.api.captures.progress import progress_of
-from fleetprof.api.results.rendering import View
+from fleetprof.api.results.rendering import ResultView
 from fleetprof.api.routes.context import Profiler, Reader, RequestContext
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
 from fleetprof.api.routes.lists import (
@@ -206,7 +206,7 @@ def _routes(path: str, type: str, model: Any) -> APIRouter:
         """
         wait = _PREFERRED_WAIT.search(ctx.request.headers.get("prefer", ""))
         record = await ctx.record(id, type, wait=min(int(wait[1]), _MAX_WAIT_SECONDS) if wait else 0)
-        view = View(
+        view = ResultView(
             query.focus,
             tuple(query.thread),
             as_mapping(query.label),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fleetprof.common.caching import cached_property
 from fleetprof.model.diff import Diff
 from fleetprof.profile.diff.sides import side_stats
-from fleetprof.profile.model import Frame, Profile
+from fleetprof.profile.model import Profile, StackFrame
 
 
 class CallPath(NamedTuple):
@@ -32,7 +32,7 @@ class DiffReport:
     new: Profile
 
     @cached_property
-    def graph(self) -> tuple[list[Frame], list[CallPath]]:
+    def graph(self) -> tuple[list[StackFrame], list[CallPath]]:
         """The functions in alphabetical order, without lines, and the sorted paths that index them."""
         sides = side_stats(self.base, self.new)
         functions = sorted({frame[:2] for side in sides for frame in side.unified_frames})
@@ -44,7 +44,7 @@ class DiffReport:
                 path = tuple(map(keys.__getitem__, side.profile.stacks[run.stack]))
                 values[path][column] += side.value(run.weight)
         changed = {(change.function, change.file) for change in self.diff.changes if change.significant}
-        return [Frame(*function, 0) for function in functions], [
+        return [StackFrame(*function, 0) for function in functions], [
             CallPath(path, base, new, functions[path[-1]] in changed)
             for path, (base, new) in sorted(values.items())
         ]

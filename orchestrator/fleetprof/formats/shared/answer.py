@@ -12,7 +12,7 @@ from fleetprof.model.next_step import NextStep
 from fleetprof.model.summary import MissingMember, Summary
 from fleetprof.profile.findings.next_steps import NextSteps
 from fleetprof.profile.fleet.members import member_names
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from fleetprof.profile.tables.growth import GREW
 
 _MISSING_NAMED = 20
@@ -78,7 +78,9 @@ def _where(summary: Summary, source_id: str) -> Statement:
         who = "1 thread is" if row.value == 1 else f"{row.numbers[1]} threads are"
         return Statement("answer", f"{who} in {label}{row.note}.")
     steps = NextSteps(
-        source_id, summary.view, [Frame(f.function, f.file, 0) for f in [*summary.application, *summary.top]]
+        source_id,
+        summary.view,
+        [StackFrame(f.function, f.file, 0) for f in [*summary.application, *summary.top]],
     )
     step = steps.show(focus=row.name) if is_census else steps.lines(row.name, row.file)
     measure = wording.measure(summary, of_work=bool(summary.application))

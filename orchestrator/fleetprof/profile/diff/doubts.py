@@ -7,7 +7,7 @@ from fleetprof.model.codes import WarningCode
 from fleetprof.model.diff import Change, Diff
 from fleetprof.model.kinds import CENSUS_KINDS, SAMPLED_KINDS, TRACED_KINDS
 from fleetprof.profile.frames.native import is_native_frame
-from fleetprof.profile.model import Frame, Profile
+from fleetprof.profile.model import Profile, StackFrame
 from fleetprof.profile.tables.heap import censuses_of
 
 _CUTS = {WarningCode.CAPTURE_TOO_LARGE, WarningCode.TRACING_INTERRUPTED}
@@ -114,5 +114,5 @@ def doubt_about(diff: Diff, base: Profile, new: Profile, change: Change | None =
     else:
         is_missed = (is_new or not change) and after - before <= _SLACK * _most_missed(diff, base, new)
     if change and WarningCode.NATIVE_UNAVAILABLE in _codes(base) - _codes(new):
-        is_missed |= is_native_frame(Frame(change.function, change.file, change.line))
+        is_missed |= is_native_frame(StackFrame(change.function, change.file, change.line))
     return "the base may have missed it, as the warnings say. Take the base again" if is_missed else None

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from fleetprof.profile.model import Process, Profile, SampleRun, StackTable, add_up
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, StackTable, add_up
 
 # A census counts a path in its parent if it has less than this share of the heap.
 _MIN_PATH_SHARE = 1e-4
@@ -29,7 +29,7 @@ def _folded(profile: Profile, least_bytes: float) -> Profile:
             path = path[:-1]
         return run._replace(stack=table.stack_of_indexes(path))
 
-    def with_short_paths(process: Process) -> Process:
+    def with_short_paths(process: ProfiledProcess) -> ProfiledProcess:
         threads = [
             each.model_copy(update={"runs": add_up(map(shortened, each.runs))}) for each in process.threads
         ]

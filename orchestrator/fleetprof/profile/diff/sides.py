@@ -10,8 +10,8 @@ from fleetprof.profile.frames.bare_names import with_same_names
 from fleetprof.profile.frames.holders import holder_in
 from fleetprof.profile.frames.same_code import CodeIndex, Function
 from fleetprof.profile.meaning.idle import IdleSamples
-from fleetprof.profile.meaning.own_code import Usage, usage_by_function
-from fleetprof.profile.model import Frame, Process, Profile, sum_by_key
+from fleetprof.profile.meaning.own_code import FunctionCost, usage_by_function
+from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame, sum_by_key
 from fleetprof.profile.noise import variance_inflation
 
 
@@ -24,7 +24,7 @@ class SideStats:
         files = code.join(profile.frames)
         # The profile's frames, with one path for each function that both sides have.
         self.unified_frames = [
-            Frame(function, files[function, file], line) for function, file, line in profile.frames
+            StackFrame(function, files[function, file], line) for function, file, line in profile.frames
         ]
 
         self._busy_runs = IdleSamples(profile).busy_totals()
@@ -37,7 +37,7 @@ class SideStats:
         )
         # Self weights, and each function's hottest line.
         self.weights: dict[Function, float] = defaultdict(float)
-        self.hottest_frames: dict[Function, Frame] = {}
+        self.hottest_frames: dict[Function, StackFrame] = {}
         for index in sorted(self_weights, key=self_weights.__getitem__):
             self.weights[self.unified_frames[index][:2]] += self_weights[index]
             self.hottest_frames[self.unified_frames[index][:2]] = self.unified_frames[index]
@@ -58,7 +58,7 @@ class SideStats:
         self._independent_weight = self._sample_weight() * self._variance_inflation()
         self.kernel_totals = self._kernel_totals()
 
-    def in_own_code(self) -> tuple["SideStats", dict[Function, Usage]]:
+    def in_own_code(self) -> tuple["SideStats", dict[Function, FunctionCost]]:
         """The same side, with library code counted under the application's function that called it."""
         profile = self.profile.model_copy(update={"frames": self.unified_frames})
         # Faster code waits longer for work, and that is not a regression.
@@ -110,7 +110,7 @@ class SideStats:
         return (ran, ran + waited) if 0 < ran < 2 * self.total else None
 
 
-def _sampled_threads(process: Process) -> int:
+def _sampled_threads(process: ProfiledProcess) -> int:
     return max(1, sum(bool(thread.runs or process.sketch) for thread in process.threads))
 
 

@@ -8,7 +8,7 @@ from fleetprof.model.diff import Change, Diff
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, SAMPLED_KINDS, TRACED_KINDS
 from fleetprof.profile.diff.doubts import doubt_about, has_gaps
 from fleetprof.profile.frames.location import describe_frame
-from fleetprof.profile.model import Frame, Profile
+from fleetprof.profile.model import Profile, StackFrame
 
 MIN_SAMPLES = 100
 # In points. If the samples can't show a change of this size, the verdict is inconclusive.
@@ -133,7 +133,11 @@ def _regression(diff: Diff) -> str | None:
     regressed: Sequence[Change] = own or [change for change in changes if change.regressed]
     if regressed:
         worst = regressed[0]
-        where = worst.function if is_census else describe_frame(Frame(worst.function, worst.file, worst.line))
+        where = (
+            worst.function
+            if is_census
+            else describe_frame(StackFrame(worst.function, worst.file, worst.line))
+        )
         others = f" {plural(len(regressed) - 1, noun)} grew past it too." if regressed[1:] else ""
         growth = _growth(worst.base_value, worst.new_value, diff.unit)
         if own and (call := own[0].spends_in):

@@ -17,7 +17,7 @@ _STREAMS = {1: "its stdout", 2: "its stderr"}
 _AWAITED = {"future": "a job that {} runs", "import": "the import of {name}, which {} is running"}
 
 
-class _Verdict(NamedTuple):
+class _Deadlock(NamedTuple):
     cause: Cause
     detail: str
     roots: Counted
@@ -45,10 +45,10 @@ def thread_deadlocks(context: Context, graph: WaitGraph) -> Iterator[Found]:
                 f"{child}, {_STREAMS.get(pipe.descriptor, f'descriptor {pipe.descriptor}')}. "
                 "Read the pipe or the queue before waiting for the child."
             )
-            yield _found(context, graph, _Verdict("full_pipe", detail, {party: 1}), {party: 1})
+            yield _found(context, graph, _Deadlock("full_pipe", detail, {party: 1}), {party: 1})
 
 
-def _found(context: Context, graph: WaitGraph, verdict: _Verdict, blocked: Counted) -> Found:
+def _found(context: Context, graph: WaitGraph, verdict: _Deadlock, blocked: Counted) -> Found:
     process, (cause, detail, roots) = graph.process, verdict
     victims = {party: 1 for party in blocked if party not in roots}
     detail += f" Victims: {waiting(victims)}." if victims else ""
@@ -90,31 +90,31 @@ def _is_stuck_at_lock(graph: WaitGraph, party: Party) -> bool:
     return lock.holder is None and (lock.owner_was_read or all(each.stayed for each in obstacle.waiters))
 
 
-def _cycle(graph: WaitGraph, cycle: list[Party]) -> _Verdict:
+def _cycle(graph: WaitGraph, cycle: list[Party]) -> _Deadlock:
     links = []
     for party, holder in zip(cycle, [*cycle[1:], cycle[0]], strict=True):
         obstacle = party.waits_for
         assert obstacle
         if party is holder and obstacle.type == "lock":
             detail = f"A thread is deadlocked: {waiting({party: 1})} for a lock that it holds already."
-            return _Verdict("self", detail, {party: 1})
+            return _Deadlock("self", detail, {party: 1})
         if party in obstacle.holders:
             what = "jobs that are queued in that same pool" if obstacle.type == "executor" else "more of it"
             detail = f"{holding(graph, obstacle, obstacle.holders)}, for {what}. They are deadlocked."
-            return _Verdict("cycle", detail, obstacle.holders)
+            return _Deadlock("cycle", detail, obstacle.holders)
         name = obstacle.resource.name if obstacle.resource else ""
         awaited = _AWAITED.get(obstacle.type, "a {type} that {} holds")
         awaited = awaited.format(name_of({holder: 1}), name=name, type=obstacle.type)
         links.append(f"{name_of({party: 1})} waits in {describe_frame(party.place.frame)} for {awaited}")
-    return _Verdict("cycle", f"Threads are deadlocked: {'; '.join(links)}.", dict.fromkeys(cycle, 1))
+    return _Deadlock("cycle", f"Threads are deadlocked: {'; '.join(links)}.", dict.fromkeys(cycle, 1))
 
 
-def _without_cycle(graph: WaitGraph, stuck: Counted) -> _Verdict:
+def _without_cycle(graph: WaitGraph, stuck: Counted) -> _Deadlock:
     process, during = graph.process, f"{graph.process.watched_seconds:.1f} s"
     for obstacle in (party.waits_for for party in stuck if party.waits_for):
         if (path := graph.path(obstacle)) and path[-1] not in stuck:
             detail = f"{holding(graph, obstacle, obstacle.holders)}. It hasn't moved for {during}."
-            return _Verdict("stuck_holder", detail, {path[-1]: 1})
+            return _Deadlock("stuck_holder", detail, {path[-1]: 1})
     locks = {party: party.thread.lock for party in stuck if party.thread and party.thread.lock}
     # Those that hold a lock are the likely cause. The others only queue behind them.
     roots = {party: 1 for party, lock in locks.items() if lock.holds_another} or stuck
@@ -122,17 +122,17 @@ def _without_cycle(graph: WaitGraph, stuck: Counted) -> _Verdict:
     first = next(iter(stuck))
     holders = first.waits_for.holders if first.waits_for else {}
     if len(stuck) == 1 and first in holders:
-        return _Verdict("self", f"{detail} It seems to hold that lock already.", roots)
+        return _Deadlock("self", f"{detail} It seems to hold that lock already.", roots)
     is_gone = any(lock.owner_was_read and lock.holder is None for lock in locks.values())
     # No cycle in this process explains one blocked thread that holds nothing. But a lock of multiprocessing,
     # which has a frame of its own, may be held by another process.
     if process.forked and (is_gone or (len(stuck) == 1 and not holders and first.meaning.depth is None)):
         detail += f" No thread of this forked process {'holds' if is_gone else 'seems to hold'} the lock."
         detail += f" If its parent, pid {process.parent_pid}, held it at the fork, it is never released here."
-        return _Verdict("fork", detail, roots)
+        return _Deadlock("fork", detail, roots)
     if is_gone:
-        return _Verdict("owner_exited", f"{detail} The lock's owner has exited without releasing it.", roots)
-    return _Verdict("locks", detail, roots)
+        return _Deadlock("owner_exited", f"{detail} The lock's owner has exited without releasing it.", roots)
+    return _Deadlock("locks", detail, roots)
 
 
 def task_deadlocks(context: Context, graph: WaitGraph) -> Iterator[Found]:

@@ -11,7 +11,7 @@ from fleetprof.profile.fleet.members import member_names
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.application import own_frame, representative_frame
 from fleetprof.profile.meaning.classify import classify
-from fleetprof.profile.model import Exit, Frame, LastSeen, Process
+from fleetprof.profile.model import Exit, LastSeen, ProfiledProcess, StackFrame
 
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS")
 _CRASH_ADVICE = (
@@ -32,7 +32,7 @@ def process_ended(context: Context) -> Iterator[Found]:
     ends = [(each, each.exit) for each in context.profile.processes if each.exit]
     # Among equals, the first to die often takes the others with it.
     ends.sort(key=lambda end: (not end[1].is_death, _gravity(context, end[1]), end[1].time))
-    alike: dict[object, list[tuple[Process, Exit]]] = defaultdict(list)
+    alike: dict[object, list[tuple[ProfiledProcess, Exit]]] = defaultdict(list)
     for process, ended in ends:
         alike[ended.sentence, ended.is_death, _frame(context, ended)].append((process, ended))
     deaths, advised = sum(ended.is_death for _, ended in ends), set[str]()
@@ -47,7 +47,7 @@ def process_ended(context: Context) -> Iterator[Found]:
         )
 
 
-def _found(context: Context, process: Process, ended: Exit) -> Found:
+def _found(context: Context, process: ProfiledProcess, ended: Exit) -> Found:
     detail = f"{_name(process, with_node=len(context.profile.processes) > 1)} {ended.cause}"
     evidence = ended.model_dump(mode="json", exclude={"last_seen"})
     evidence |= {"node_id": process.node_id, "pid": process.pid, "functions": []}
@@ -82,7 +82,7 @@ def _found(context: Context, process: Process, ended: Exit) -> Found:
     return Found(FindingCode.PROCESS_ENDED, detail, evidence, step, ended.is_death, certainty)
 
 
-def _frame(context: Context, ended: Exit) -> Frame | None:
+def _frame(context: Context, ended: Exit) -> StackFrame | None:
     """None if it was waiting for work."""
     seen, packages = ended.last_seen, context.profile.packages
     if seen and classify(seen.frames, packages).status != "idle":
@@ -119,7 +119,7 @@ def _came_from_outside(ended: Exit, seen: LastSeen) -> bool:
     return bool(was_killed) and not ended.oom_killed and (seen.seconds_before or 0) < seen.stayed_seconds / 2
 
 
-def _name(process: Process, *, with_node: bool) -> str:
+def _name(process: ProfiledProcess, *, with_node: bool) -> str:
     role, rank = process.labels.get("role", "").removeprefix("training-rank"), process.labels.get("rank")
     what = " of ".join(filter(None, [role, rank and f"rank {rank}"]))
     return f"Pid {process.pid}{what and f' ({what})'}{f' on {process.node_id}' if with_node else ''}"

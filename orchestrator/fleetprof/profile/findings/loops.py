@@ -12,7 +12,7 @@ from fleetprof.profile.meaning.classify import WORKING, Place, place_of
 from fleetprof.profile.meaning.event_loops import loop_position
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.wait_graph import WaitGraph
-from fleetprof.profile.model import Frame, add_up
+from fleetprof.profile.model import StackFrame, add_up
 
 # Short blocking calls count once they add up to this. One long callback counts whatever its share.
 _SHARE, _MIN_READINGS = 0.25, 5
@@ -74,14 +74,14 @@ def loop_spinning(context: Context, graph: WaitGraph) -> Iterator[Found]:
         if samples < _MIN_SAMPLES or awake < _AWAKE_SHARE * process.elapsed:
             continue
         # None is the loop itself.
-        seconds: dict[Frame | None, float] = defaultdict(float)
+        seconds: dict[StackFrame | None, float] = defaultdict(float)
         for run in add_up(thread.runs):
             stack = profile.frames_of(run.stack)
             if position := loop_position(stack):
                 # A task's step, which is compiled, calls the loop back to schedule the next.
                 called = position.callback
                 is_callback = called and not called[1].endswith("/asyncio/base_events.py")
-                seconds[Frame(*called[:2], 0) if called and is_callback else None] += run.weight
+                seconds[StackFrame(*called[:2], 0) if called and is_callback else None] += run.weight
         own, total = seconds.pop(None, 0.0), sum(run.weight for run in thread.runs)
         callback = max(filter(None, seconds), key=seconds.__getitem__, default=None)
         if not callback or seconds[callback] < _CALLBACK_SHARE * (total - own):

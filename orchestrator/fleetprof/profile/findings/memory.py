@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import FindingCode
 from fleetprof.profile.findings.rule import Context, Found
-from fleetprof.profile.model import Process
+from fleetprof.profile.model import ProfiledProcess
 from fleetprof.profile.tables.growth import growth_of, unexplained_growth
 from fleetprof.profile.tables.heap import censuses_of, describe_holder, heap_use, holders_of
 
@@ -85,7 +85,7 @@ def outside_the_heap(context: Context) -> Iterator[Found]:
     )
 
 
-def _bytes_outside(process: Process) -> int:
+def _bytes_outside(process: ProfiledProcess) -> int:
     return process.census.rss_bytes - process.census.explained_bytes if process.census else 0
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fleetprof.model.next_step import NextStep, Option
 from fleetprof.profile.frames.location import unique_name
-from fleetprof.profile.model import Frame, Process
+from fleetprof.profile.model import ProfiledProcess, StackFrame
 
 
 class NextSteps(NamedTuple):
@@ -13,9 +13,9 @@ class NextSteps(NamedTuple):
     source_id: str = ""
     # As `Summary.view`. Another view of the result keeps all of it, and a new capture keeps `app`.
     view: Mapping[str, Option] = {}
-    frames: Sequence[Frame] = ()
+    frames: Sequence[StackFrame] = ()
 
-    def capture(self, kind: str, process: Process, **options: Option) -> NextStep:
+    def capture(self, kind: str, process: ProfiledProcess, **options: Option) -> NextStep:
         given = {
             name: value for name, value in (options | {"app": self.view.get("app", [])}).items() if value
         }

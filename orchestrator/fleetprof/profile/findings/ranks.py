@@ -17,7 +17,7 @@ from fleetprof.profile.fleet.ranks import (
 )
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.progress import is_working
-from fleetprof.profile.model import Process
+from fleetprof.profile.model import ProfiledProcess
 
 _CALLS_NAMED = 3
 _RANKS_NAMED = 3
@@ -25,7 +25,7 @@ _RANKS_NAMED = 3
 
 def collective_mismatch(context: Context) -> Iterator[Found]:
     profile = context.profile
-    jobs: dict[tuple[str, str], dict[CollectiveWait, list[tuple[int, Process]]]] = {}
+    jobs: dict[tuple[str, str], dict[CollectiveWait, list[tuple[int, ProfiledProcess]]]] = {}
     for rank, process in ranks_in(profile) if profile.kind in DUMP_KINDS else ():
         if not is_working(profile, process) and (wait := collective_wait(profile, process)):
             jobs.setdefault(job_of(process), defaultdict(list))[wait].append((rank, process))
@@ -76,7 +76,7 @@ def waits_for_loader(context: Context) -> Iterator[Found]:
             detail += f" {wait.others:,} more of its loaders {'is' if wait.others == 1 else 'are'} busy too."
         if wait is waits[:_RANKS_NAMED][-1] and (rest := waits[_RANKS_NAMED:]):
             detail += f" This is also true of {plural(len(rest), 'other process')}."
-        loader = Process(node_id=wait.rank.node_id, pid=wait.loader_pid)
+        loader = ProfiledProcess(node_id=wait.rank.node_id, pid=wait.loader_pid)
         yield Found(
             code=FindingCode.WAITS_FOR_LOADER,
             detail=detail,

@@ -8,7 +8,7 @@ from fleetprof.model.next_step import NextStep
 from fleetprof.model.summary import ApplicationFunction, TopFunction
 from fleetprof.profile.findings.next_steps import NextSteps
 from fleetprof.profile.meaning.wait_graph import Party, WaitGraph
-from fleetprof.profile.model import Process, Profile
+from fleetprof.profile.model import Profile, ProfiledProcess
 
 
 class Context(NamedTuple):
@@ -35,4 +35,4 @@ class Found(NamedTuple):
     functions: Sequence[str] = ()
     weight: float = 0.0
     # The ranking sets it, for the rules that look at one process.
-    process: Process | None = None
+    process: ProfiledProcess | None = None

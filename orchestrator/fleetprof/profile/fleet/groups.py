@@ -19,7 +19,7 @@ from fleetprof.profile.meaning.classify import classify, collective_of, up_to_qu
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.own_code import OwnCode
 from fleetprof.profile.meaning.progress import is_working, sign_of_progress
-from fleetprof.profile.model import NO_FRAME, Dump, Frame, Process, Profile, Thread
+from fleetprof.profile.model import NO_FRAME, Dump, Profile, ProfiledProcess, StackFrame, Thread
 
 # A stack without its line numbers.
 CallPath = tuple[tuple[str, str], ...]
@@ -31,7 +31,7 @@ _LASTING_GAP = 0.6
 
 
 class _Stack(NamedTuple):
-    frames: tuple[Frame, ...]
+    frames: tuple[StackFrame, ...]
     thread: str
     active: bool
     owns_gil: bool
@@ -45,7 +45,7 @@ class _Stack(NamedTuple):
 
 
 class _ProcessDump(NamedTuple):
-    process: Process
+    process: ProfiledProcess
     # Only the threads that show what the process is doing. The main thread is first.
     stacks: dict[CallPath, _Stack]
 
@@ -131,7 +131,7 @@ def group_stacks(profile: Profile) -> tuple[list[summary.Group], list[summary.Ou
     return groups, sorted(outliers, key=lambda outlier: -outlier.distance)
 
 
-def _place(stack: _Stack, shared: int | None, packages: tuple[str, ...]) -> Frame:
+def _place(stack: _Stack, shared: int | None, packages: tuple[str, ...]) -> StackFrame:
     """The application's function says more than a driver under it, and a collective more than its inside."""
     depth = collective_of(stack.frames)
     if shared is None and depth is None and stack.is_at_work:
@@ -152,7 +152,7 @@ def _stragglers(clusters: list[_Cluster]) -> list[_Cluster]:
     return outside if 2 * sum(len(cluster.members) for cluster in outside) <= size else []
 
 
-def _is_passing(profile: Profile, cluster: _Cluster, largest: _Cluster, frame: Frame) -> bool:
+def _is_passing(profile: Profile, cluster: _Cluster, largest: _Cluster, frame: StackFrame) -> bool:
     """Whether the group differs only at this moment, while it and its peers make progress."""
     ours, theirs = ([member.process for member in each.members] for each in (cluster, largest))
     waits = cluster.collectives | largest.collectives
@@ -178,7 +178,7 @@ def _is_passing(profile: Profile, cluster: _Cluster, largest: _Cluster, frame: F
     return all(is_working(profile, process) for process in [*ours, *theirs])
 
 
-def _share_of_dumps(profile: Profile, processes: list[Process], frame: Frame) -> float:
+def _share_of_dumps(profile: Profile, processes: list[ProfiledProcess], frame: StackFrame) -> float:
     """How often a process had a thread in that function."""
 
     def count(thread: Thread) -> int:
@@ -190,7 +190,7 @@ def _share_of_dumps(profile: Profile, processes: list[Process], frame: Frame) ->
     return fmean(max(map(count, process.threads), default=0) / process.dumps for process in processes)
 
 
-def _process_dump(profile: Profile, code: OwnCode, process: Process) -> _ProcessDump:
+def _process_dump(profile: Profile, code: OwnCode, process: ProfiledProcess) -> _ProcessDump:
     def stack_of(name: str, dump: Dump) -> _Stack:
         frames, steps = profile.frames_of(dump.stack), code.steps(dump.stack)
         is_idle = classify(frames, profile.packages).status == "idle"
@@ -227,7 +227,7 @@ def _split_by_line(cluster: _Cluster) -> Iterator[_Cluster]:
     A different call changes the line of one frame. An edited file usually changes several, so it is ignored.
     """
     path, usual = next(iter(cluster.stacks.items()))
-    parts: dict[tuple[Frame, ...], list[_ProcessDump]] = defaultdict(list)
+    parts: dict[tuple[StackFrame, ...], list[_ProcessDump]] = defaultdict(list)
     for member in cluster.members:
         stack = member.stacks[path]
         pairs = zip(stack.frames, usual.frames, strict=True)
@@ -247,7 +247,7 @@ def _largest_odd_size(sizes: list[int]) -> int:
     return max((size for size in odd if sum(s for s in sizes if s <= size) <= allowed), default=0)
 
 
-def _group(role: str, cluster: _Cluster, stack: _Stack, frame: Frame, odd: bool) -> summary.Group:
+def _group(role: str, cluster: _Cluster, stack: _Stack, frame: StackFrame, odd: bool) -> summary.Group:
     return summary.Group(
         frames=[summary.Frame(**each._asdict()) for each in reversed(stack.frames)],
         members=[member_of(member.process) for member in cluster.members],
@@ -259,7 +259,7 @@ def _group(role: str, cluster: _Cluster, stack: _Stack, frame: Frame, odd: bool)
     )
 
 
-def _difference(cluster: _Cluster, stack: _Stack, frame: Frame, largest: _Cluster, peers: _Stack) -> str:
+def _difference(cluster: _Cluster, stack: _Stack, frame: StackFrame, largest: _Cluster, peers: _Stack) -> str:
     usual = _place(peers, None, cluster.profile.packages)
     others = plural(len(largest.members), "other")
     if cluster.stacks.keys() < largest.stacks.keys():

@@ -6,22 +6,22 @@ from itertools import groupby
 
 from fleetprof.common.text import plural, shorten
 from fleetprof.model.summary import LibraryCall, Member, Outlier, ProcessSummary
-from fleetprof.profile.model import Frame, Process, Profile, Thread
+from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame, Thread
 
 # With only two processes, there is no majority to differ from.
 MIN_PEERS = 3
 _SPANS_NAMED = 8
 
 
-def by_role(profile: Profile) -> dict[str, list[Process]]:
+def by_role(profile: Profile) -> dict[str, list[ProfiledProcess]]:
     """The processes that may be compared with each other: ranks first, then the largest role."""
-    roles: dict[str, list[Process]] = defaultdict(list)
+    roles: dict[str, list[ProfiledProcess]] = defaultdict(list)
     for process in profile.processes:
         roles[process.labels.get("role", "")].append(process)
     return dict(sorted(roles.items(), key=lambda item: (item[0] != "training-rank", -len(item[1]), item[0])))
 
 
-def main_first(profile: Profile, process: Process) -> list[Thread]:
+def main_first(profile: Profile, process: ProfiledProcess) -> list[Thread]:
     """Without the threads that a filter kept only to explain the waits of others."""
     chosen = (thread for thread in process.threads if thread.runs or not profile.narrowed)
     return sorted(chosen, key=lambda t: (t.thread_id != process.pid, t.name != "MainThread"))
@@ -34,7 +34,7 @@ def rank_of(labels: Mapping[str, str]) -> int | None:
     return int(rank) if is_rank and rank.isascii() and rank.isdigit() else None
 
 
-def job_of(process: Process) -> tuple[str, str]:
+def job_of(process: ProfiledProcess) -> tuple[str, str]:
     """Jobs are told apart by their size and their Slurm job."""
     return process.labels.get("world_size", ""), process.labels.get("slurm_job", "")
 
@@ -50,11 +50,11 @@ def rank_names(ranks: Iterable[int]) -> str:
     return f"rank{'s' * (len(ordered) > 1)} {', '.join(spans)}" + (f" and {rest:,} more" if rest else "")
 
 
-def member_of(process: Process) -> Member:
+def member_of(process: ProfiledProcess) -> Member:
     return Member(node_id=process.node_id, pid=process.pid, labels=process.labels)
 
 
-def member_name(member: Member | Process | ProcessSummary, *, with_pid: bool = False) -> str:
+def member_name(member: Member | ProfiledProcess | ProcessSummary, *, with_pid: bool = False) -> str:
     """`rank 17 on node-4`. A data loader inherits its parent's rank, so it is named by its pid."""
     where = f" on {member.node_id}" if member.node_id else ""
     if "rank" not in member.labels or member.labels.get("role", "training-rank") != "training-rank":
@@ -63,7 +63,7 @@ def member_name(member: Member | Process | ProcessSummary, *, with_pid: bool = F
 
 
 def member_names(
-    members: Sequence[Member | Process | ProcessSummary], limit: int, *, with_pid: bool = False
+    members: Sequence[Member | ProfiledProcess | ProcessSummary], limit: int, *, with_pid: bool = False
 ) -> str:
     names = [member_name(member, with_pid=with_pid) for member in members[:limit]]
     if len(members) > limit:
@@ -78,7 +78,11 @@ def thread_name(thread: Thread) -> str:
 
 
 def outlier_of(
-    process: Process, frame: Frame, distance: float, detail: str, spends_in: LibraryCall | None = None
+    process: ProfiledProcess,
+    frame: StackFrame,
+    distance: float,
+    detail: str,
+    spends_in: LibraryCall | None = None,
 ) -> Outlier:
     """`detail` is a sentence without its subject."""
     return Outlier(

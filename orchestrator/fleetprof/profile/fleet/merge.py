@@ -12,14 +12,22 @@ from fleetprof.model.kinds import DUMP_KINDS, KINDS, TRACED_KINDS, Kind
 from fleetprof.model.source_gaps import ANY_FILE, DIFFERS
 from fleetprof.profile.frames.bare_names import with_classes
 from fleetprof.profile.frames.same_code import CodeIndex
-from fleetprof.profile.model import Frame, Process, Profile, SampleRun, StackTable, Thread, add_up
+from fleetprof.profile.model import (
+    Profile,
+    ProfiledProcess,
+    SampleRun,
+    StackFrame,
+    StackTable,
+    Thread,
+    add_up,
+)
 from fleetprof.profile.noise import FEW_SAMPLES, variance_inflation
 from fleetprof.profile.sketch import sketch_of
 
 # The most (thread, stack) pairs that are kept separately. Later processes are added to the shared pool.
 MAX_RUNS = 100_000
 MAX_STACKS = 200_000
-OMITTED_CALLERS = Frame("<callers left out>", "", 0)
+OMITTED_CALLERS = StackFrame("<callers left out>", "", 0)
 
 _POOLED_THREAD_NAMES = 32
 # Past this many rows of types, each further census keeps only its largest types and holders.
@@ -88,12 +96,12 @@ class Merger:
                 "stacks": list(merged.stacks),
                 "source_lines": {frame: text for frame, text in self._sources.items() if text},
                 "processes": list(merged.processes),
-                "pool": Process(pid=0, threads=threads) if threads else None,
+                "pool": ProfiledProcess(pid=0, threads=threads) if threads else None,
                 "warnings": list(self._merged_warnings()),
             }
         )
 
-    def _add_process(self, profile: Profile, process: Process) -> None:
+    def _add_process(self, profile: Profile, process: ProfiledProcess) -> None:
         used = {run.stack for thread in process.threads for run in thread.runs}
         sampled = set().union(*map(profile.stacks.__getitem__, used))
         used.update(thread.dump.stack for thread in process.threads if thread.dump)
@@ -108,7 +116,9 @@ class Merger:
         frame_numbers = {}
         for index in sorted(frames):
             function, file, line = profile.frames[index]
-            number = frame_numbers[index] = self._table.frame(Frame(function, files[function, file], line))
+            number = frame_numbers[index] = self._table.frame(
+                StackFrame(function, files[function, file], line)
+            )
             # Members may run different versions of a file, so a line's text is kept only if all agree on it.
             text = profile.source_lines.get(index)
             gap = not text and (profile.source_gaps.get(file) or profile.source_gaps.get(ANY_FILE))
@@ -148,7 +158,9 @@ class Merger:
             self._runs_left = max(0, self._runs_left - size)
         self._merged.processes.append(kept)
 
-    def _keep_order(self, process: Process, kept: Process, renumber: Callable[[int, bool], int]) -> None:
+    def _keep_order(
+        self, process: ProfiledProcess, kept: ProfiledProcess, renumber: Callable[[int, bool], int]
+    ) -> None:
         """For the timeline, which a large merge goes without."""
         self._ordered_left -= sum(
             len(thread.runs) + len(thread.samples_by_slice) for thread in process.threads
@@ -188,7 +200,7 @@ class Merger:
             frames = (self._table.frame(OMITTED_CALLERS), *([] if caller is None else [caller]), frames[-1])
         return self._table.stack_of_indexes(frames)
 
-    def _move_to_pool(self, process: Process) -> None:
+    def _move_to_pool(self, process: ProfiledProcess) -> None:
         process.sketch = sketch_of(self._merged, [run for thread in process.threads for run in thread.runs])
         for thread in process.threads:
             if not thread.runs:

@@ -19,7 +19,15 @@ from fleetprof.profile.meaning.classify import collective_of, up_to_queue
 from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.own_code import OwnCode, usage_by_function
-from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, SampleRun, add_up, sum_by_key
+from fleetprof.profile.model import (
+    NO_FRAME,
+    Profile,
+    ProfiledProcess,
+    SampleRun,
+    StackFrame,
+    add_up,
+    sum_by_key,
+)
 from fleetprof.profile.noise import p_value, variance_inflation
 from fleetprof.profile.sketch import sketched_runs
 
@@ -46,7 +54,7 @@ _BYTES_RATIO = 2
 
 @dataclass(eq=False)
 class _Member:
-    process: Process
+    process: ProfiledProcess
     runs: list[SampleRun]
     samples: int
     total: float
@@ -102,7 +110,7 @@ def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
     return sorted(outliers, key=lambda outlier: (-outlier.distance, outlier.node_id, outlier.pid)), compared
 
 
-def _runs(profile: Profile, idle: IdleSamples, process: Process) -> list[SampleRun]:
+def _runs(profile: Profile, idle: IdleSamples, process: ProfiledProcess) -> list[SampleRun]:
     if process.sketch:
         return sketched_runs(process.sketch)
     threads = process.threads
@@ -115,7 +123,10 @@ def _runs(profile: Profile, idle: IdleSamples, process: Process) -> list[SampleR
 
 
 def _member(
-    profile: Profile, idle: IdleSamples, process: Process, functions_in: Callable[[int], tuple[Function, ...]]
+    profile: Profile,
+    idle: IdleSamples,
+    process: ProfiledProcess,
+    functions_in: Callable[[int], tuple[Function, ...]],
 ) -> _Member:
     runs = _runs(profile, idle, process)
     total, samples = sum(run.weight for run in runs), sum(run.samples for run in runs)
@@ -185,7 +196,7 @@ def _needs_confirmation(profile: Profile, members: list[_Member]) -> bool:
     sleep and wake on a crowded node, its samples depend on each one's luck with the scheduler.
     """
 
-    def is_uneven(process: Process) -> bool:
+    def is_uneven(process: ProfiledProcess) -> bool:
         ran, waited = process.cpu_seconds or 0.0, process.run_queue_seconds or 0.0
         is_rough = any(segment.sampler == "py-spy" for segment in process.segments)
         return is_rough and waited > _CROWDED_WAIT * ran and ran + waited < _AWAKE_SHARE * process.elapsed
@@ -244,7 +255,7 @@ def _memory_outliers(profile: Profile, members: list[_Member]) -> Iterator[Outli
         if not gaps:
             continue
         if profile.kind in CENSUS_KINDS:
-            frame, call = Frame(*max(sorted(gaps), key=gaps.__getitem__), 0), None
+            frame, call = StackFrame(*max(sorted(gaps), key=gaps.__getitem__), 0), None
             where = f"in {frame.function}"
         else:
             frame, caller, call = _cause(profile, member, gaps)
@@ -256,12 +267,12 @@ def _memory_outliers(profile: Profile, members: list[_Member]) -> Iterator[Outli
 
 def _cause(
     profile: Profile, member: _Member, gaps: dict[Function, float]
-) -> tuple[Frame, str, LibraryCall | None]:
+) -> tuple[StackFrame, str, LibraryCall | None]:
     """The application's innermost function that explains the gap, a phrase for its caller, and its callee."""
     widest = max(gaps.values())
     explaining = {function for function, gap in gaps.items() if gap >= _EXPLAINED_SHARE * widest}
     code, runs = OwnCode(profile), member.runs
-    weights: dict[tuple[Frame, Frame], float] = defaultdict(float)
+    weights: dict[tuple[StackFrame, StackFrame], float] = defaultdict(float)
     for run in runs:
         if frames := [frame for frame in profile.frames_of(run.stack) if frame[:2] in explaining]:
             frames = [frame for frame, _ in code.steps(run.stack) if frame[:2] in explaining] or frames

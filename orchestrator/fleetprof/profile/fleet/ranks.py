@@ -9,7 +9,7 @@ from fleetprof.profile.fleet.members import job_of, main_first, rank_of
 from fleetprof.profile.meaning.application import own_frame, representative_frame, since_fork
 from fleetprof.profile.meaning.classify import classify, collective_of
 from fleetprof.profile.meaning.progress import sign_of_progress
-from fleetprof.profile.model import Frame, Process, Profile
+from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame
 
 # The label comes from the target, and a list of this many numbers is still small.
 _MAX_WORLD_SIZE = 2**17
@@ -19,18 +19,18 @@ _LOADER_ROLES = ("data-loader", "multiprocessing-child")
 class CollectiveWait(NamedTuple):
     collective: str
     # The application's frames that lead to it, outermost first.
-    callers: tuple[Frame, ...]
+    callers: tuple[StackFrame, ...]
 
 
 class LoaderWait(NamedTuple):
-    rank: Process
+    rank: ProfiledProcess
     loader_pid: int
-    place: Frame
+    place: StackFrame
     # How many more of its loaders are at work.
     others: int
 
 
-def ranks_in(profile: Profile) -> list[tuple[int, Process]]:
+def ranks_in(profile: Profile) -> list[tuple[int, ProfiledProcess]]:
     """By number. A process that starts other ranks, as under `srun` with `spawn`, is only their launcher."""
     ranks = [(rank, p) for p in profile.processes if (rank := rank_of(p.labels)) is not None]
     launchers = {(process.node_id, process.parent_pid) for _, process in ranks}
@@ -50,7 +50,7 @@ def missing_ranks(profile: Profile, missing: Sequence[MissingMember] = ()) -> li
     return sorted(absent - {member.rank for member in missing})
 
 
-def collective_wait(profile: Profile, process: Process) -> CollectiveWait | None:
+def collective_wait(profile: Profile, process: ProfiledProcess) -> CollectiveWait | None:
     """The collective in which any of its threads waits. None for one that is seen to get through them."""
     for thread in main_first(profile, process):
         stack = profile.frames_of(thread.dump.stack) if thread.dump else []
@@ -90,7 +90,7 @@ def loader_waits(profile: Profile) -> list[LoaderWait]:
     return sorted(waits, key=lambda wait: rank_of(wait.rank.labels) or 0)
 
 
-def _waits_for_children(profile: Profile, process: Process) -> bool:
+def _waits_for_children(profile: Profile, process: ProfiledProcess) -> bool:
     for thread in process.threads:
         if not thread.dump or sign_of_progress(profile, process, thread) in ("stack", "cpu"):
             continue
@@ -105,7 +105,7 @@ def _waits_for_children(profile: Profile, process: Process) -> bool:
     return False
 
 
-def _working_place(profile: Profile, stack: int) -> Frame | None:
+def _working_place(profile: Profile, stack: int) -> StackFrame | None:
     """None for a loader that waits for its next task, or for room in its queue."""
     frames = since_fork(profile.frames_of(stack))
     on_queue = any(

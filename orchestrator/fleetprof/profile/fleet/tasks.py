@@ -10,7 +10,7 @@ from fleetprof.profile.fleet.members import MIN_PEERS, by_role, outlier_of
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.classify import CONTENDED, Place
 from fleetprof.profile.meaning.wait_graph import Party, WaitGraph
-from fleetprof.profile.model import Frame, Profile, TaskStack
+from fleetprof.profile.model import Profile, StackFrame, TaskStack
 
 _NAMES = 5
 _AWAITED_NAMED = 2
@@ -57,7 +57,7 @@ def task_groups(
     return sorted(groups, key=lambda group: (-group.count, bool(group.waits_for), -len(group.frames)))
 
 
-def _callers(profile: Profile, place: Place, stacks: list[int]) -> Iterator[tuple[int, Frame]]:
+def _callers(profile: Profile, place: Place, stacks: list[int]) -> Iterator[tuple[int, StackFrame]]:
     """For stacks that wait at one place, the application's innermost frame that not all of them have."""
     shared = set.intersection(*(set(profile.stacks[stack]) for stack in stacks))
     for stack in stacks:
@@ -68,10 +68,10 @@ def _callers(profile: Profile, place: Place, stacks: list[int]) -> Iterator[tupl
             yield stack, caller
 
 
-def _group(members: list[_Member], caller: Frame | None, blame: Mapping[Party, str | None]) -> TaskGroup:
+def _group(members: list[_Member], caller: StackFrame | None, blame: Mapping[Party, str | None]) -> TaskGroup:
     members.sort(key=lambda member: -member[1].count)
     (graph, first, party), count = members[0], sum(tasks.count for _, tasks, _ in members)
-    awaited: Counter[Frame] = Counter()
+    awaited: Counter[StackFrame] = Counter()
     for each, tasks, _ in members:
         for index, number in tasks.awaits:
             if each.tasks[index].meaning.wait != "work":

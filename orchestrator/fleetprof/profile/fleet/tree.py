@@ -8,17 +8,17 @@ from fleetprof.profile.fleet.members import job_of, main_first
 from fleetprof.profile.fleet.ranks import ranks_in
 from fleetprof.profile.frames.same_code import common_length
 from fleetprof.profile.meaning.application import own_frame, since_fork
-from fleetprof.profile.model import Frame, Process, Profile
+from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame
 
 _MAX_BRANCHES = 500
 
 # The ranks that have each stack.
-Stacks = dict[tuple[Frame, ...], set[int]]
+Stacks = dict[tuple[StackFrame, ...], set[int]]
 
 
 def rank_tree(profile: Profile, odd: Container[tuple[str, int]]) -> list[summary.Branch]:
     """`odd` has node ids and pids. Each job has its own roots, because rank numbers repeat between jobs."""
-    jobs: dict[tuple[str, str], list[tuple[int, Process]]] = defaultdict(list)
+    jobs: dict[tuple[str, str], list[tuple[int, ProfiledProcess]]] = defaultdict(list)
     for rank, process in ranks_in(profile):
         jobs[job_of(process)].append((rank, process))
     branches: list[summary.Branch] = []
@@ -28,9 +28,11 @@ def rank_tree(profile: Profile, odd: Container[tuple[str, int]]) -> list[summary
     return branches[:_MAX_BRANCHES]
 
 
-def _job_tree(profile: Profile, ranks: list[tuple[int, Process]], odd: set[int]) -> list[summary.Branch]:
+def _job_tree(
+    profile: Profile, ranks: list[tuple[int, ProfiledProcess]], odd: set[int]
+) -> list[summary.Branch]:
     """Main threads come first, then those that run the application's code. Rarer branches come first."""
-    threads: dict[tuple[Frame | None, ...], tuple[str, Stacks]] = {}
+    threads: dict[tuple[StackFrame | None, ...], tuple[str, Stacks]] = {}
     for rank, process in ranks if len(ranks) > 1 else ():
         for position, thread in enumerate(main_first(profile, process)):
             stack = tuple(since_fork(profile.frames_of(thread.dump.stack))) if thread.dump else ()
@@ -62,7 +64,7 @@ def _job_tree(profile: Profile, ranks: list[tuple[int, Process]], odd: set[int])
 
 def _parts(stacks: Stacks, depth: int) -> list[Stacks]:
     """Splits the stacks by their frame at this depth."""
-    parts: dict[Frame, Stacks] = defaultdict(dict)
+    parts: dict[StackFrame, Stacks] = defaultdict(dict)
     for stack, ranks in stacks.items():
         if len(stack) > depth:
             parts[stack[depth]][stack] = ranks

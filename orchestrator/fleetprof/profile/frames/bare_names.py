@@ -8,15 +8,15 @@ from collections.abc import Iterable
 from posixpath import basename
 
 from fleetprof.common.source_paths import is_native
-from fleetprof.profile.model import Frame, Profile
+from fleetprof.profile.model import Profile, StackFrame
 
 
-def _bare(frame: Frame) -> Frame:
+def _bare(frame: StackFrame) -> StackFrame:
     name = frame.function if is_native(frame.file) else frame.function.rpartition(".")[2]
-    return Frame(name, basename(frame.file), frame.line)
+    return StackFrame(name, basename(frame.file), frame.line)
 
 
-def with_classes(frames: Iterable[Frame], known: Iterable[Frame]) -> list[Frame]:
+def with_classes(frames: Iterable[StackFrame], known: Iterable[StackFrame]) -> list[StackFrame]:
     """A bare name gets its class if `known` has only one name for that line."""
     names = defaultdict(set)
     for frame in known:

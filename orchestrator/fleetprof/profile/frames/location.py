@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from fleetprof.common.source_paths import installed_module, is_application, short_path
 from fleetprof.common.text import printable
 from fleetprof.model import summary
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 
 _LABEL = re.compile(r"(.+?) \((.+?)(?::\d+)?\)")
 
 
-def describe_frame(frame: Frame | summary.Frame) -> str:
+def describe_frame(frame: StackFrame | summary.Frame) -> str:
     """`load_batch (app/data.py:12)`"""
     if not frame.file:
         return frame.function
@@ -24,7 +24,7 @@ def describe_call(call: summary.LibraryCall | None, value: float) -> str:
     return f", {share:.0%} of it in {call_name(call)}" if call and round(share, 2) else ""
 
 
-def call_name(call: Frame | summary.Frame) -> str:
+def call_name(call: StackFrame | summary.Frame) -> str:
     """A library's function as its callers write it: `requests.get`, `json.dumps` or `QuerySet.__iter__`."""
     function, path = call.function, short_path(call.file)
     # Memory profiles and Python 3.10 give no class, and a bare `__iter__` says nothing without its file.

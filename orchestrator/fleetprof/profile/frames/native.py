@@ -4,10 +4,10 @@ from functools import cache
 
 from fleetprof.common.source_paths import is_native
 from fleetprof.model import summary
-from fleetprof.profile.model import Frame, Process, Profile, StackTable, Thread
+from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame, StackTable, Thread
 
 
-def is_native_frame(frame: Frame | summary.Frame) -> bool:
+def is_native_frame(frame: StackFrame | summary.Frame) -> bool:
     """Without debug information, a native frame has no line, and its file is the program or the library."""
     has_no_source = not frame.line and bool(frame.file) and not frame.file.endswith((".py", ">"))
     return has_no_source or is_native(frame.file)
@@ -35,7 +35,7 @@ def without_native_frames(profile: Profile) -> Profile:
             kept.progress = thread.progress.model_copy(update={"earlier_stacks": earlier})
         return kept
 
-    def process_of(process: Process) -> Process:
+    def process_of(process: ProfiledProcess) -> ProfiledProcess:
         children = [
             child if child.stack is None else child.model_copy(update={"stack": strip(child.stack)})
             for child in process.children

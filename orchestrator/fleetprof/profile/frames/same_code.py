@@ -7,7 +7,7 @@ from itertools import takewhile
 from operator import eq
 
 from fleetprof.common.source_paths import is_application, short_path
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 
 Function = tuple[str, str]
 Parts = tuple[str, ...]
@@ -27,7 +27,7 @@ class CodeIndex:
         self._first_lines: dict[Function, int] = {}
         self._files: dict[tuple[str, str], list[str]] = defaultdict(list)
 
-    def join(self, frames: Iterable[Frame]) -> dict[Function, str]:
+    def join(self, frames: Iterable[StackFrame]) -> dict[Function, str]:
         """Takes the frames of one process, and returns the path to use for each of its functions."""
         lines = {frame[:2]: frame.line for frame in frames}
         joined = {function: function[1] for function in lines if function in self._first_lines}

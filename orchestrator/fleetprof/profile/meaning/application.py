@@ -4,40 +4,40 @@ from collections.abc import Sequence
 
 from fleetprof.common.source_paths import installed_module, is_application, is_generated
 from fleetprof.profile.meaning.known_frames import roles
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 
 
-def since_fork(stack: Sequence[Frame]) -> Sequence[Frame]:
+def since_fork(stack: Sequence[StackFrame]) -> Sequence[StackFrame]:
     """A forked child keeps the frames of its parent's call. They say nothing about the child's own work."""
     return stack[max((depth for depth, frame in enumerate(stack) if "fork" in roles(frame)), default=0) :]
 
 
-def own_frames(stack: Sequence[Frame], packages: tuple[str, ...] = ()) -> list[Frame]:
+def own_frames(stack: Sequence[StackFrame], packages: tuple[str, ...] = ()) -> list[StackFrame]:
     return [frame for frame in since_fork(stack) if is_application(frame.file, packages)]
 
 
-def own_frame(stack: Sequence[Frame], packages: tuple[str, ...] = ()) -> Frame | None:
+def own_frame(stack: Sequence[StackFrame], packages: tuple[str, ...] = ()) -> StackFrame | None:
     """The application's innermost frame."""
     return next(reversed(own_frames(stack, packages)), None)
 
 
-def is_in_top_function(stack: Sequence[Frame], packages: tuple[str, ...] = ()) -> bool:
+def is_in_top_function(stack: Sequence[StackFrame], packages: tuple[str, ...] = ()) -> bool:
     """Whether the application is in no function of its own but the one with which the thread began."""
     return sum(frame.function != "<module>" for frame in own_frames(stack, packages)) <= 1
 
 
-def is_in_request(stack: Sequence[Frame]) -> bool:
+def is_in_request(stack: Sequence[StackFrame]) -> bool:
     return any("request" in roles(frame) for frame in since_fork(stack))
 
 
-def is_wrapper(frame: Frame) -> bool:
+def is_wrapper(frame: StackFrame) -> bool:
     is_made = is_generated(frame.file) and not frame.file.startswith("<frozen ")
     return is_made or "<locals>" in frame.function or "wrapper" in roles(frame)
 
 
 def representative_frame(
-    stack: Sequence[Frame], shared: int | None = None, packages: tuple[str, ...] = ()
-) -> Frame:
+    stack: Sequence[StackFrame], shared: int | None = None, packages: tuple[str, ...] = ()
+) -> StackFrame:
     """The frame to name when saying where a thread is.
 
     The first choice is the application's innermost frame below the `shared` frames that its peers also have.

@@ -9,7 +9,7 @@ from fleetprof.profile.frames.location import call_name, describe_frame
 from fleetprof.profile.frames.native import is_native_frame
 from fleetprof.profile.meaning.application import is_in_request, is_in_top_function, is_wrapper, since_fork
 from fleetprof.profile.meaning.known_frames import COMPILED_WAITS, WAITS, Wait, roles
-from fleetprof.profile.model import Frame, Profile, TaskStack, Thread
+from fleetprof.profile.model import Profile, StackFrame, TaskStack, Thread
 
 # Under one of these a new piece of work begins, so the frames above it don't say what it waits for.
 _BOUNDARIES = frozenset({"request", "handover", "starter", "worker", "callback"})
@@ -33,7 +33,9 @@ class Meaning(NamedTuple):
 WORKING = Meaning("working")
 
 
-def classify(stack: Sequence[Frame], packages: tuple[str, ...] = (), *, suspended: bool = False) -> Meaning:
+def classify(
+    stack: Sequence[StackFrame], packages: tuple[str, ...] = (), *, suspended: bool = False
+) -> Meaning:
     """From the frames alone. A `suspended` stack is a task's, which waits whatever its frames are."""
     end = next((at for at in reversed(range(len(stack))) if not is_native_frame(stack[at])), None)
     if end is None or not (suspended or _wait_in(stack[end])):
@@ -67,12 +69,12 @@ def classify(stack: Sequence[Frame], packages: tuple[str, ...] = (), *, suspende
     return Meaning("blocked", wait, depth, in_request or wait not in (None, "event", "socket"))
 
 
-def _wait_in(frame: Frame) -> Wait | None:
+def _wait_in(frame: StackFrame) -> Wait | None:
     known = roles(frame)
     return next((wait for wait in WAITS if wait in known), None) if known else None
 
 
-def classify_thread(profile: Profile, thread: Thread, stack: Sequence[Frame]) -> Meaning:
+def classify_thread(profile: Profile, thread: Thread, stack: Sequence[StackFrame]) -> Meaning:
     """Adds what the kernel showed. A wait in compiled code leaves no frame of its own."""
     meaning, dump = classify(stack, profile.packages), thread.dump
     if dump and dump.active and dump.activity != "gil":
@@ -96,7 +98,7 @@ def classify_tasks(profile: Profile, tasks: TaskStack) -> Meaning:
     return Meaning("idle" if is_idle else "blocked", wait, None, wait == "semaphore" or is_in_request(stack))
 
 
-def collective_of(stack: Sequence[Frame]) -> int | None:
+def collective_of(stack: Sequence[StackFrame]) -> int | None:
     """The depth of the call in which a rank waits for the other ranks, if it is in one."""
     depths = [at for at, frame in enumerate(stack) if not roles(frame).isdisjoint(("collective", "backward"))]
     return min(depths, key=lambda at: is_application(stack[at].file), default=None)
@@ -105,14 +107,14 @@ def collective_of(stack: Sequence[Frame]) -> int | None:
 class Place(NamedTuple):
     """The frame that its author can change, and the library call that it is in, if any."""
 
-    frame: Frame
+    frame: StackFrame
     call: str = ""
 
     def __str__(self) -> str:
         return (f"{self.call}, called from " if self.call else "") + describe_frame(self.frame)
 
 
-def place_of(stack: Sequence[Frame], meaning: Meaning, packages: tuple[str, ...] = ()) -> Place:
+def place_of(stack: Sequence[StackFrame], meaning: Meaning, packages: tuple[str, ...] = ()) -> Place:
     """Without a frame of the application's, it is the innermost that says more than the wait itself."""
     shown = since_fork(stack)
     inner = list(takewhile(lambda frame: "request" not in roles(frame), reversed(shown))) or [shown[-1]]
@@ -127,12 +129,12 @@ def place_of(stack: Sequence[Frame], meaning: Meaning, packages: tuple[str, ...]
     return Place(frame, call_name(call).partition(".<locals>")[0] if call and call.file else "")
 
 
-def _is_public(frame: Frame) -> bool:
+def _is_public(frame: StackFrame) -> bool:
     name = frame.function.rpartition(".")[2]
     return not is_wrapper(frame) and (not name.startswith("_") or name in ("__aexit__", "__exit__"))
 
 
-def up_to_queue(stack: Sequence[Frame]) -> Sequence[Frame]:
+def up_to_queue(stack: Sequence[StackFrame]) -> Sequence[StackFrame]:
     """Makes a pool's idle workers look equal, though one reads the queue and the rest wait for its lock."""
     status, wait, depth, _ = classify(stack)
     return stack[: depth + 1] if (status, wait) == ("idle", "item") and depth is not None else stack

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.profile.meaning.application import is_in_request, is_in_top_function
 from fleetprof.profile.meaning.classify import classify
-from fleetprof.profile.model import Process, Profile, SampleRun, Thread, add_up
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, Thread, add_up
 
 # As a share of one core. Each pause by py-spy wakes every thread, which must not make a process look busy.
 _IDLE_CPU = 0.01
@@ -13,7 +13,7 @@ _WAKE_SECONDS = 40e-6
 _PARKED_SHARE = 0.98
 
 
-def uses_no_cpu(process: Process) -> bool:
+def uses_no_cpu(process: ProfiledProcess) -> bool:
     if process.cpu_seconds is None or not process.elapsed:
         return False
     pauses = sum(s.ticks for s in process.segments if (s.mode, s.sampler) == ("pausing", "py-spy"))
@@ -28,7 +28,7 @@ class IdleSamples:
         self._parents = {(process.node_id, process.parent_pid) for process in profile.processes}
         self._known: dict[tuple[int, bool], bool] = {}
 
-    def busy(self, process: Process, runs: Iterable[SampleRun]) -> list[SampleRun]:
+    def busy(self, process: ProfiledProcess, runs: Iterable[SampleRun]) -> list[SampleRun]:
         """The runs that worked or were blocked. In other kinds of profile, that is all of them."""
         if self._profile.kind not in ("wall", *DUMP_KINDS):
             return list(runs)
@@ -39,7 +39,7 @@ class IdleSamples:
         threads = self._profile.threads()
         return add_up(run for process, thread in threads for run in self.busy(process, thread.runs))
 
-    def is_parked(self, process: Process, thread: Thread) -> bool:
+    def is_parked(self, process: ProfiledProcess, thread: Thread) -> bool:
         total, busy = (sum(r.weight for r in runs) for runs in (thread.runs, self.busy(process, thread.runs)))
         return total > 0 and total - busy >= _PARKED_SHARE * total
 

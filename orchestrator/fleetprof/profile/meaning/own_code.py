@@ -8,17 +8,17 @@ from fleetprof.model import summary
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.meaning.application import is_wrapper
 from fleetprof.profile.meaning.known_frames import roles
-from fleetprof.profile.model import RARE_STACKS, Frame, Profile, SampleRun, heaviest, sum_by_key
+from fleetprof.profile.model import RARE_STACKS, Profile, SampleRun, StackFrame, heaviest, sum_by_key
 
 _ANONYMOUS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>")
 # A library call is named if it has this share of the line that makes it.
 _NOTABLE_CALL = 0.25
 
 
-class Step(NamedTuple):
-    frame: Frame
+class OwnCall(NamedTuple):
+    frame: StackFrame
     # The function that it is calling, unless that is the next step.
-    callee: Frame | None
+    callee: StackFrame | None
 
 
 class OwnCode:
@@ -33,7 +33,7 @@ class OwnCode:
         self._wrappers = [is_wrapper(frame) and frame not in self._handovers for frame in frames]
         self._anonymous = [frame.function.endswith(_ANONYMOUS) for frame in frames]
         # Most steps call the next one. A large profile has millions of them, so they are made only once.
-        self._plain_steps = [Step(frame, None) for frame in frames]
+        self._plain_steps = [OwnCall(frame, None) for frame in frames]
 
     def since_fork(self, stack: int) -> tuple[int, ...]:
         """Indexes of frames. A forked child's time is not that of the lines that started it."""
@@ -42,17 +42,17 @@ class OwnCode:
             return indexes
         return indexes[max(depth for depth, index in enumerate(indexes) if index in self._forks) :]
 
-    def steps(self, stack: int) -> list[Step]:
+    def steps(self, stack: int) -> list[OwnCall]:
         """Outermost first. A comprehension or a lambda is part of the function that it is written in."""
         indexes = self._profile.stacks[stack] if self._keeps_parents_frames else self.since_fork(stack)
         own, anonymous, plain_steps, last = self._own, self._anonymous, self._plain_steps, len(indexes) - 1
-        steps: list[Step] = []
+        steps: list[OwnCall] = []
         for depth, index in enumerate(indexes):
             if not own[index]:
                 continue
             step = plain_steps[index]
             if depth < last and not own[indexes[depth + 1]]:
-                step = Step(step.frame, self._callee(indexes, depth + 1))
+                step = OwnCall(step.frame, self._callee(indexes, depth + 1))
             if not (anonymous[index] and steps and _is_written_in(step.frame, steps[-1].frame)):
                 steps.append(step)
             elif steps[-1].callee is None:
@@ -60,10 +60,10 @@ class OwnCode:
                 frame, callee = step
                 is_inside = frame.function not in ("<lambda>", "<genexpr>")
                 outer = steps[-1].frame
-                steps[-1] = Step(outer._replace(line=frame.line) if is_inside else outer, callee)
+                steps[-1] = OwnCall(outer._replace(line=frame.line) if is_inside else outer, callee)
         return steps
 
-    def _callee(self, indexes: tuple[int, ...], depth: int) -> Frame | None:
+    def _callee(self, indexes: tuple[int, ...], depth: int) -> StackFrame | None:
         """A decorator's wrapper says less than the function that it wraps."""
         found = None
         while depth < len(indexes) and not self._own[indexes[depth]]:
@@ -73,29 +73,29 @@ class OwnCode:
             depth += 1
         return found
 
-    def is_responsible(self, steps: list[Step]) -> bool:
+    def is_responsible(self, steps: list[OwnCall]) -> bool:
         """Whether the value is the last step's own. A server's overhead is not charged to `main`."""
         return bool(steps) and steps[-1].callee not in self._handovers and steps[-1].callee != RARE_STACKS
 
 
-def _is_written_in(anonymous: Frame, outer: Frame) -> bool:
+def _is_written_in(anonymous: StackFrame, outer: StackFrame) -> bool:
     qualified = "." in anonymous.function
     return anonymous.file == outer.file and (
         not qualified or anonymous.function.startswith(outer.function + ".")
     )
 
 
-class Usage:
+class FunctionCost:
     """One function's values. `own` leaves out the application's other functions, but not libraries."""
 
     def __init__(self) -> None:
         self.total = self.own = self.in_itself = 0.0
-        self.own_by_line: dict[Frame, float] = defaultdict(float)
-        self.calls: dict[Step, float] = defaultdict(float)
-        self.callers: dict[Frame, float] = defaultdict(float)
+        self.own_by_line: dict[StackFrame, float] = defaultdict(float)
+        self.calls: dict[OwnCall, float] = defaultdict(float)
+        self.callers: dict[StackFrame, float] = defaultdict(float)
 
     @property
-    def hottest_line(self) -> Frame:
+    def hottest_line(self) -> StackFrame:
         return heaviest(self.own_by_line) if self.own_by_line else heaviest(self.calls).frame
 
     def spends_in(self, whole: float) -> summary.LibraryCall | None:
@@ -111,14 +111,14 @@ class Usage:
         return summary.LibraryCall(**callee._asdict(), value=round(value, 6), share=round(value / whole, 6))
 
 
-def usage_by_function(profile: Profile, runs: Iterable[SampleRun]) -> dict[Function, Usage]:
+def usage_by_function(profile: Profile, runs: Iterable[SampleRun]) -> dict[Function, FunctionCost]:
     """The application's functions."""
     code = OwnCode(profile)
-    usage: dict[Function, Usage] = defaultdict(Usage)
+    usage: dict[Function, FunctionCost] = defaultdict(FunctionCost)
     for stack, _, weight in runs:
         steps = code.steps(stack)
         # A recursive function counts once in a stack, with its innermost line and its outermost caller.
-        seen: dict[Usage, Step] = {}
+        seen: dict[FunctionCost, OwnCall] = {}
         caller = None
         for step in steps:
             used = usage[step.frame[:2]]

@@ -4,7 +4,7 @@ from typing import Literal
 
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.profile.meaning.classify import classify, collective_of
-from fleetprof.profile.model import Activity, Process, Profile, Thread, add_up
+from fleetprof.profile.model import Activity, Profile, ProfiledProcess, Thread, add_up
 
 Sign = Literal["stack", "cpu", "wakeups"]
 
@@ -19,7 +19,7 @@ MIN_READINGS = 8
 _SETTLED_SHARE, _SETTLED_SECONDS, _SETTLING_WAKEUPS = 0.9, 1.0, 10
 
 
-def sign_of_progress(profile: Profile, process: Process, thread: Thread) -> Sign | None:
+def sign_of_progress(profile: Profile, process: ProfiledProcess, thread: Thread) -> Sign | None:
     """The strongest sign, or None if there is none or the thread wasn't watched."""
     progress, dump = thread.progress, thread.dump
     if progress is None or dump is None:
@@ -39,15 +39,15 @@ def sign_of_progress(profile: Profile, process: Process, thread: Thread) -> Sign
     return "wakeups" if progress.wakeups and dump.activity != "gil" and not has_timer else None
 
 
-def is_unmoved(profile: Profile, process: Process, thread: Thread) -> bool:
+def is_unmoved(profile: Profile, process: ProfiledProcess, thread: Thread) -> bool:
     return thread.dump is not None and not sign_of_progress(profile, process, thread)
 
 
-def computes(process: Process, thread: Thread) -> bool:
+def computes(process: ProfiledProcess, thread: Thread) -> bool:
     return bool(thread.progress and thread.progress.cpu_seconds > _WORKING_CPU * process.watched_seconds)
 
 
-def is_working(profile: Profile, process: Process) -> bool:
+def is_working(profile: Profile, process: ProfiledProcess) -> bool:
     """Whether it both computed and waited, as a rank does that gets through its steps.
 
     If a thread is in a collective, only that thread counts: a logger's thread works on in a hung job.
@@ -89,7 +89,7 @@ def waited_for_gil(thread: Thread) -> bool:
     )
 
 
-def gil_holder(profile: Profile, process: Process) -> Thread | None:
+def gil_holder(profile: Profile, process: ProfiledProcess) -> Thread | None:
     """The thread that keeps the GIL through long calls, while others want it."""
     watched = [(thread, thread.progress) for thread in process.threads if thread.progress]
     if not any(map(waited_for_gil, process.threads)):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fleetprof.profile.meaning.application import is_in_request, is_in_top_function, own_frames, since_fork
 from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.meaning.entry_points import with_application
-from fleetprof.profile.model import Frame, LastSeen, Process, Profile, Thread
+from fleetprof.profile.model import LastSeen, Profile, ProfiledProcess, StackFrame, Thread
 from fleetprof.profile.timeline import timed_runs
 
 # A signal handler, a traceback and the interpreter's shutdown can take up so much of the end.
@@ -22,10 +22,10 @@ _WORKING_SHARE = 0.02
 _READING_SECONDS = 1.0
 _MAX_FRAMES = 256
 
-Stack = tuple[Frame, ...]
+Stack = tuple[StackFrame, ...]
 
 
-class Run(NamedTuple):
+class StackSpan(NamedTuple):
     stack: Stack
     # No earlier than its first sample.
     since: float
@@ -37,7 +37,7 @@ class Trail:
     """One thread's samples, since the last gap in the recording."""
 
     name: str = ""
-    runs: list[Run] = field(default_factory=list)
+    runs: list[StackSpan] = field(default_factory=list)
     recent_cpu_seconds: float = 0.0
     ran_until: float = -math.inf
 
@@ -91,7 +91,7 @@ def last_seen_in(
 
 
 def seen_at(
-    thread: str, stack: Sequence[Frame], at: float, stayed: float, ended_at: float | None
+    thread: str, stack: Sequence[StackFrame], at: float, stayed: float, ended_at: float | None
 ) -> LastSeen:
     return LastSeen(
         thread=thread,
@@ -114,12 +114,12 @@ def complete_earlier_exits(profile: Profile) -> None:
             ended.last_seen.stayed_seconds = 0.0
 
 
-def _stored_trail(profile: Profile, process: Process, thread: Thread) -> Trail:
+def _stored_trail(profile: Profile, process: ProfiledProcess, thread: Thread) -> Trail:
     """Its dump is its last stack, at time 0. Only a wall profile's runs cover the time without gaps."""
     assert thread.dump
-    runs, until = [Run(tuple(profile.frames_of(thread.dump.stack)), 0.0, 0.0)], 0.0
+    runs, until = [StackSpan(tuple(profile.frames_of(thread.dump.stack)), 0.0, 0.0)], 0.0
     for stack, _, seconds in reversed((profile.kind == "wall" and timed_runs(thread)) or []):
-        runs.append(Run(tuple(profile.frames_of(stack)), until - seconds, until))
+        runs.append(StackSpan(tuple(profile.frames_of(stack)), until - seconds, until))
         until -= seconds
     # Its CPU time is of the whole result, so it doesn't count if the thread had come to rest.
     recent = [run.stack for run in runs if run.until > -SHUTDOWN_SECONDS]

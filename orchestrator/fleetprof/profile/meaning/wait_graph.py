@@ -27,7 +27,16 @@ from fleetprof.profile.meaning.progress import (
     waited_for_gil,
     waiting_share,
 )
-from fleetprof.profile.model import Frame, Process, Profile, Resource, TaskStack, Thread, add_up, sum_by_key
+from fleetprof.profile.model import (
+    Profile,
+    ProfiledProcess,
+    Resource,
+    StackFrame,
+    TaskStack,
+    Thread,
+    add_up,
+    sum_by_key,
+)
 
 # Over less time, a lock that is merely busy would look the same.
 STUCK_SECONDS = 0.5
@@ -40,7 +49,7 @@ _ON_LOCKS = ("work", "item", "join", "event", "room", "result")
 class Party:
     """A thread, or the tasks that have one stack."""
 
-    stack: Sequence[Frame]
+    stack: Sequence[StackFrame]
     meaning: Meaning
     place: Place
     in_request: bool
@@ -92,7 +101,7 @@ class Obstacle:
 
 
 class WaitGraph:
-    def __init__(self, profile: Profile, process: Process) -> None:
+    def __init__(self, profile: Profile, process: ProfiledProcess) -> None:
         self.profile, self.process = profile, process
         self._by_key: dict[Hashable, Obstacle] = {}
         self._gil_holder = gil_holder(profile, process)
@@ -109,7 +118,7 @@ class WaitGraph:
             self._add_waits_over_time()
         self.obstacles = sorted(self._by_key.values(), key=lambda o: -o.count - sum(o.holders.values()))
 
-    def _party(self, stack: Sequence[Frame], meaning: Meaning) -> Party:
+    def _party(self, stack: Sequence[StackFrame], meaning: Meaning) -> Party:
         return Party(stack, meaning, place_of(stack, meaning, self.profile.packages), is_in_request(stack))
 
     def _thread_party(self, thread: Thread) -> Party | None:
@@ -279,7 +288,7 @@ class WaitGraph:
         """Whether threads queued there in each of several dumps, if not the same threads."""
         ends = {(party.place.frame, party.stack[-1]) for party in obstacle.waiters}
 
-        def queued(dump: Counter[tuple[Frame, ...]]) -> int:
+        def queued(dump: Counter[tuple[StackFrame, ...]]) -> int:
             return sum(n for stack, n in dump.items() if any(e == stack[-1] and p in stack for p, e in ends))
 
         return obstacle.count >= QUEUE_THREADS and all(
@@ -287,7 +296,7 @@ class WaitGraph:
         )
 
     @cached_property
-    def _earlier_dumps(self) -> list[Counter[tuple[Frame, ...]]]:
+    def _earlier_dumps(self) -> list[Counter[tuple[StackFrame, ...]]]:
         earlier = [thread.progress.earlier_stacks for thread in self.process.threads if thread.progress]
         return [
             Counter(tuple(self.profile.frames_of(stacks[-age])) for stacks in earlier if len(stacks) >= age)
@@ -309,7 +318,7 @@ class WaitGraph:
         return {}
 
 
-def has_workers(stacks: Iterable[Sequence[Frame]]) -> bool:
+def has_workers(stacks: Iterable[Sequence[StackFrame]]) -> bool:
     """Whether one of a process's threads may be about to give another its result."""
     kinds = ("worker", "process_pool", "loop")
     return any(not roles(frame).isdisjoint(kinds) for stack in stacks for frame in stack)

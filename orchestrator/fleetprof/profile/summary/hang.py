@@ -3,8 +3,7 @@
 from collections import defaultdict
 
 from fleetprof.model.codes import FindingCode
-from fleetprof.model.summary import Finding, Member, Summary
-from fleetprof.model.summary import Frame as SummaryFrame
+from fleetprof.model.summary import Finding, Frame, Member, Summary
 from fleetprof.profile.findings.rule import Context
 from fleetprof.profile.fleet.groups import group_stacks
 from fleetprof.profile.fleet.headline import groups_headline
@@ -15,7 +14,7 @@ from fleetprof.profile.fleet.tree import rank_tree
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.frames.native import is_native_frame
 from fleetprof.profile.meaning.progress import is_working
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 
 
 def add_hang_report(summary: Summary, context: Context, *, whole_job: bool, has_fault: bool) -> None:
@@ -80,10 +79,10 @@ def _show_native_frames(summary: Summary) -> None:
         groups_of[group.members[0].node_id, group.members[0].pid, group.thread].append(group)
     for thread in summary.threads:
         for group in groups_of.get((thread.node_id, thread.pid, thread.name), ()):
-            frames = [Frame(each.function, each.file, each.line) for each in thread.frames]
+            frames = [StackFrame(each.function, each.file, each.line) for each in thread.frames]
             in_python = [frame[:2] for frame in frames if not is_native_frame(frame)]
             if len(in_python) < len(frames) and in_python == [(f.function, f.file) for f in group.frames]:
-                group.frames = [SummaryFrame(**frame._asdict()) for frame in frames]
+                group.frames = [Frame(**frame._asdict()) for frame in frames]
 
 
 def _with_code(summary: Summary, code: FindingCode) -> list[Finding]:

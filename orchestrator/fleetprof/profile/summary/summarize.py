@@ -24,7 +24,7 @@ from fleetprof.profile.fleet.tasks import idle_count, pile_ups, task_groups
 from fleetprof.profile.frames.native import without_native_frames
 from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.meaning.wait_graph import Party, WaitGraph
-from fleetprof.profile.model import Dump, Process, Profile, Thread
+from fleetprof.profile.model import Dump, Profile, ProfiledProcess, Thread
 from fleetprof.profile.summary.hang import add_hang_report
 from fleetprof.profile.summary.lines import lines_of
 from fleetprof.profile.tables.application import application_functions, held_share
@@ -123,7 +123,7 @@ def summarize_batch(
 
 def _next_for(outlier: Outlier, summary: Summary, commands: NextSteps) -> NextStep:
     """First see whether an odd stack lasts, and then where that process's time goes."""
-    process = Process(node_id=outlier.node_id, pid=outlier.pid)
+    process = ProfiledProcess(node_id=outlier.node_id, pid=outlier.pid)
     if summary.kind in CENSUS_KINDS:
         return commands.show(focus=outlier.function)
     if summary.kind not in DUMP_KINDS:
@@ -169,7 +169,7 @@ def _quality(profile: Profile) -> Quality:
 
 def _thread_stack(
     profile: Profile,
-    process: Process,
+    process: ProfiledProcess,
     thread: Thread,
     dump: Dump,
     party: Party,

@@ -5,7 +5,7 @@ from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.summary import Finding, Summary
 from fleetprof.model.triggers import TriggerInfo, describe_lag
 from fleetprof.profile.findings.next_steps import NextSteps
-from fleetprof.profile.model import Process, Profile
+from fleetprof.profile.model import Profile, ProfiledProcess
 
 _WATCHER_THREADS = "fleetprof-lag"
 
@@ -15,7 +15,7 @@ def without_watcher(profile: Profile, trigger: TriggerInfo | None) -> Profile:
     if trigger is None or trigger.type != "lag":
         return profile
 
-    def without(process: Process) -> Process:
+    def without(process: ProfiledProcess) -> ProfiledProcess:
         threads = [thread for thread in process.threads if not thread.name.startswith(_WATCHER_THREADS)]
         return process.model_copy(update={"threads": threads or process.threads})
 

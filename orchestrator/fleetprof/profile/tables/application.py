@@ -1,7 +1,7 @@
 """The application's functions by total value, which the formats show as "Your code"."""
 
 from fleetprof.model import summary
-from fleetprof.profile.meaning.own_code import Usage, usage_by_function
+from fleetprof.profile.meaning.own_code import FunctionCost, usage_by_function
 from fleetprof.profile.model import Profile, SampleRun, heaviest
 
 # A function only passes its value on if it keeps less than this share for itself and its library calls.
@@ -23,7 +23,7 @@ def application_functions(
     return [_entry(usages[function], whole) for *_, function in sorted(kept)[:limit]]
 
 
-def _entry(usage: Usage, whole: float) -> summary.ApplicationFunction:
+def _entry(usage: FunctionCost, whole: float) -> summary.ApplicationFunction:
     return summary.ApplicationFunction(
         **usage.hottest_line._asdict(),
         self_value=round(usage.in_itself, 6),

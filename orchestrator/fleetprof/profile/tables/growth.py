@@ -3,10 +3,10 @@
 from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.kinds import TRACED_KINDS
-from fleetprof.profile.model import Frame, Process, Profile
+from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame
 
 # In a profile of leaks, this one frame stands for the memory that Python took for small objects.
-POOLS = Frame("<Python's pools of small objects>", "", 0)
+POOLS = StackFrame("<Python's pools of small objects>", "", 0)
 GREW = "RSS grew by"
 # Tracing itself adds about half of this to RSS.
 _NOTABLE_GROWTH_BYTES = 2**19
@@ -19,7 +19,7 @@ def explains_little(growth: int, traced: float) -> bool:
     return growth >= max(_NOTABLE_GROWTH_BYTES, 2 * traced)
 
 
-def growth_of(process: Process) -> int:
+def growth_of(process: ProfiledProcess) -> int:
     """Of its RSS, or 0 if that is unknown."""
     before, after = process.rss_before, process.rss_after
     return 0 if before is None or after is None else after - before

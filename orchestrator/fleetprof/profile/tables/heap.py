@@ -32,14 +32,14 @@ def types_of(profile: Profile) -> list[TypeTotal]:
 def holders_of(profile: Profile) -> list[Holder]:
     censuses = censuses_of(profile)
     whole = sum(census.heap_bytes for census in censuses)
-    by_path: dict[str, list[stored.Holder]] = defaultdict(list)
+    by_path: dict[str, list[stored.CensusHolder]] = defaultdict(list)
     members: dict[str, set[int]] = defaultdict(set)
     for number, census in enumerate(censuses):
         for holder in census.holders:
             by_path[holder.path].append(holder)
             members[holder.path].add(number)
 
-    def added_up(same: list[stored.Holder]) -> Holder:
+    def added_up(same: list[stored.CensusHolder]) -> Holder:
         largest, size = max(same, key=lambda each: each.bytes), sum(each.bytes for each in same)
         return Holder(
             **largest.model_dump(exclude={"objects", "bytes"}),

@@ -7,18 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetprof.profile.model import RARE_STACKS, Frame, Segment
+from fleetprof.profile.model import RARE_STACKS, Segment, StackFrame
 from fleetprof_workers.agent.capture.folding import fold
-from fleetprof_workers.agent.capture.sample_store import SampleStore, StoreLimits
+from fleetprof_workers.agent.capture.sample_store import SampleLimits, SampleStore
 from fleetprof_workers.agent.flight.ring import Ring
 from fleetprof_workers.agent.flight.window import parts_between
-from fleetprof_workers.agent.samplers.pyspy.output import Recording, SampledThread
+from fleetprof_workers.agent.samplers.pyspy.output import PySpyOutput, SampledThread
 from fleetprof_workers.agent.samplers.pyspy.results import Samples
 from support.flight_messages import Messages
 
-FRAMES = [Frame(name, "/srv/app.py", 1) for name in "abcdef"]
-MAIN = Frame("main", "/srv/app.py", 1)
-HOT, LATE = ((MAIN, *FRAMES, Frame(name, "/srv/app.py", 1)) for name in ("hot", "late"))
+FRAMES = [StackFrame(name, "/srv/app.py", 1) for name in "abcdef"]
+MAIN = StackFrame("main", "/srv/app.py", 1)
+HOT, LATE = ((MAIN, *FRAMES, StackFrame(name, "/srv/app.py", 1)) for name in ("hot", "late"))
 
 
 def weights_by_stack(store, threads):
@@ -51,7 +51,7 @@ def test_a_stack_stays_whole_or_ends_at_one_of_its_callers(weights, max_stacks, 
 
 
 @pytest.mark.parametrize(
-    "limits", [StoreLimits(stacks=400), StoreLimits(frames=4000), StoreLimits(runs=3000)], ids=str
+    "limits", [SampleLimits(stacks=400), SampleLimits(frames=4000), SampleLimits(runs=3000)], ids=str
 )
 def test_totals_stay_exact_and_hot_stacks_whole_even_if_they_come_late(limits):
     store, chance, given = SampleStore(limits), random.Random(1), Counter()
@@ -84,7 +84,7 @@ def test_within_its_limits_nothing_changes():
 
 
 def test_too_many_runs_keep_their_stacks_their_blocks_of_time_and_the_last_order():
-    store, given = SampleStore(StoreLimits(runs=500)), []
+    store, given = SampleStore(SampleLimits(runs=500)), []
     runs = store.new_runs()
     for second in range(300):
         pair = [(frame,) for frame in FRAMES[second // 100 * 2 :][:2]]
@@ -106,7 +106,7 @@ def test_the_parts_of_a_long_window_share_the_cap():
     for second in [*range(1500), *range(1600, 1700)]:
         last = [MAIN, *chance.choices(FRAMES, k=9)]
         ring.add(messages.at(second, last, restarts=second % 20 == 0))
-    store = SampleStore(StoreLimits(stacks=100))
+    store = SampleStore(SampleLimits(stacks=100))
     parts = parts_between(ring.chunks_between(0, 2000), 0, 2000, {}, "wall", store)
 
     assert len(store.stacks) <= 100 and store.folded_share > 0.8
@@ -117,11 +117,11 @@ def test_the_parts_of_a_long_window_share_the_cap():
 
 
 def test_py_spys_output_is_capped_too():
-    store, chance = SampleStore(StoreLimits(stacks=100)), random.Random(1)
+    store, chance = SampleStore(SampleLimits(stacks=100)), random.Random(1)
     samples = Samples(SimpleNamespace(samples=store), SimpleNamespace(kernel_id=int))
     thread = SampledThread(7, "worker", [chance.choices(range(6), k=9) for _ in range(1000)])
     asyncio.run(
-        samples.add(Recording(FRAMES, [thread], 0), Segment(mode="pausing", elapsed=10, ticks=1000), 0)
+        samples.add(PySpyOutput(FRAMES, [thread], 0), Segment(mode="pausing", elapsed=10, ticks=1000), 0)
     )
 
     assert len(store.stacks) <= 100

@@ -12,8 +12,13 @@ from fleetprof_workers.agent.flight.archive import Archive, State
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, Dumped, Progress, ThreadProgress
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.samplers.builtin.reader.messages import (
+    Counts,
+    Dumped,
+    SampleReport,
+    ThreadSamples,
+)
 from fleetprof_workers.agent.settings import AgentSettings
 from support.flight_messages import Messages
 
@@ -28,7 +33,7 @@ def settings_for(folder, **more):
 
 
 def history(key, pid=2**22 + 1, start_ticks=1, **more):
-    target = Target(pid, start_ticks, 0, ["python", "job.py", "--password=hunter2"], None)
+    target = TargetProcess(pid, start_ticks, 0, ["python", "job.py", "--password=hunter2"], None)
     made = History(target, key, [WEB], probe={"python": "3.12.1"}, **more)
     made.add(Messages().at(time.monotonic() - 1, [("main", "/app/job.py", 3)], restarts=True))
     return made
@@ -158,6 +163,6 @@ def test_after_a_reboot_times_are_kept_and_a_reused_pid_is_another_process(tmp_p
 
 def test_a_new_required_field_in_a_chunk_needs_a_new_format():
     """The next release reads these messages from the files that this one wrote."""
-    fields = [len(each.__required_keys__) for each in (Progress, ThreadProgress, Counts, Dumped)]
+    fields = [len(each.__required_keys__) for each in (SampleReport, ThreadSamples, Counts, Dumped)]
 
     assert (saved.FORMAT, fields) == (1, [9, 9, 9, 6])

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from fleetprof.model.recorders import MAX_REPORTED_EXITS, ReportedExit
-from fleetprof.profile.model import Exit, Process, Profile
+from fleetprof.profile.model import Exit, Profile, ProfiledProcess
 from fleetprof.profile.summary.summarize import summarize
 from fleetprof_workers.agent.flight import deaths
 from fleetprof_workers.agent.flight.exit_watch import OomKills, SigtermHandler, oom_kills_since
@@ -15,11 +15,11 @@ from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.flight.ring import Ring
 from fleetprof_workers.agent.linux import cgroups
 from fleetprof_workers.agent.process.sources import Sources
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.settings import AgentSettings
 from support.flight_messages import Messages
 
-NOW, TARGET = datetime.now(UTC), Target(2**31 - 1, 0, 0, ["python", "job.py"], None)
+NOW, TARGET = datetime.now(UTC), TargetProcess(2**31 - 1, 0, 0, ["python", "job.py"], None)
 MAIN = [("<module>", "/app/job.py", 90), ("main", "/app/job.py", 80)]
 REPORT, OTHER = [*MAIN, ("report", "/app/job.py", 7)], [*MAIN, ("other", "/app/job.py", 20)]
 IDLE = [*MAIN, ("Queue.get", "/usr/lib/python3.12/queue.py", 171)]
@@ -34,7 +34,7 @@ def finding(stacks, cpu_seconds=0.0, labels=None, handler=None, activity="other"
         progress["threads"][0] |= {"cpu_seconds": cpu_seconds, "name": "MainThread"}
         ring.add(progress)
     exit = deaths.examined(Exit(time=NOW, **ended), len(stacks) + 0.04, TARGET, ring.chunks, handler)
-    process = Process(pid=7, exit=exit, labels=labels or {})
+    process = ProfiledProcess(pid=7, exit=exit, labels=labels or {})
     return summarize(Profile(kind="wall", unit="seconds", processes=[process])).findings[0]
 
 
@@ -128,7 +128,7 @@ def test_code_0_is_a_death_only_if_the_call_was_cut_short(stacks, is_death):
 )
 def test_a_handler_ends_a_wait_for_a_lock(tmp_path, line, handles, after, is_death):
     (file := tmp_path / "job.py").write_text(line)
-    handler = SigtermHandler(Sources(Target(os.getpid(), 0, 0, [], None))) if handles else None
+    handler = SigtermHandler(Sources(TargetProcess(os.getpid(), 0, 0, [], None))) if handles else None
     found = finding([[*MAIN, ("charge", str(file), 1)]] * 8 + after, 0, None, handler, "lock", code=0)
 
     assert (found.fault, "code 0 while it was in charge" in found.detail) == (is_death, is_death)

@@ -4,7 +4,7 @@ from itertools import cycle, islice
 import pytest
 
 from fleetprof_workers.agent.flight.stalls import StallWatch
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from support.flight_messages import Messages
 
 LIB, SITE = "/usr/lib/python3.12/", "/opt/venv/lib/python3.12/site-packages/"
@@ -24,7 +24,7 @@ def library(function):
 
 def seconds_stalled(stacks, command="python job.py", silence=0):
     """Over 12 s in which the thread goes through the stacks in turn, one each second."""
-    watch, messages = StallWatch(Target(2**31 - 1, 0, 0, command.split(), None)), Messages()
+    watch, messages = StallWatch(TargetProcess(2**31 - 1, 0, 0, command.split(), None)), Messages()
     for second, frames in enumerate(islice(cycle(stacks), 12)):
         watch.add(messages.at(second, frames, restarts=second % 5 == 0))
         stall = watch.longest(second + 1)
@@ -99,7 +99,7 @@ def test_an_installed_application_stalls_too_and_a_process_without_news_stays_st
 
 @pytest.mark.parametrize(("others", "cpu_seconds"), [([POOL], 0.0), ([], 0.001)], ids=["a pool", "served"])
 def test_a_wait_for_results_that_come_is_no_stall(others, cpu_seconds):
-    watch, messages = StallWatch(Target(2**31 - 1, 0, 0, ["python"], None)), Messages()
+    watch, messages = StallWatch(TargetProcess(2**31 - 1, 0, 0, ["python"], None)), Messages()
     for second in range(5):
         message = messages.at(second, [MODULE, MAIN, RESULT, WAIT], others=others)
         message["threads"][0]["cpu_seconds"] = cpu_seconds
@@ -116,7 +116,7 @@ def test_a_pool_whose_workers_wait_for_it_stalls():
 
 def test_a_launcher_is_not_stalled_while_its_child_works(processes):
     child = processes.target("split")
-    watch, messages = StallWatch(Target(os.getpid(), 0, 0, ["python"], None)), Messages()
+    watch, messages = StallWatch(TargetProcess(os.getpid(), 0, 0, ["python"], None)), Messages()
     for second in range(5):
         watch.add(messages.at(second, [MODULE, MAIN, ("Popen._try_wait", f"{LIB}subprocess.py", 9)]))
 

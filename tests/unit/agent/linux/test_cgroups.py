@@ -1,7 +1,7 @@
 import pytest
 
 from fleetprof_workers.agent.linux.cgroups import (
-    Memory,
+    CgroupMemory,
     MemoryReader,
     Mount,
     is_frozen,
@@ -48,8 +48,8 @@ def test_memory_comes_from_the_cgroup_with_the_lowest_limit(tmp_path):
         (tmp_path / folder / "memory.stat").write_text("anon 1\ninactive_file 200\n")
     reader = MemoryReader(Mount("cgroup2", "/", str(tmp_path)))
 
-    assert reader.of("0::/pod/app\n") == Memory(1000, 700)
-    assert reader.of("0::/elsewhere\n") == reader.of("0::/../pod\n") == Memory()
+    assert reader.of("0::/pod/app\n") == CgroupMemory(1000, 700)
+    assert reader.of("0::/elsewhere\n") == reader.of("0::/../pod\n") == CgroupMemory()
 
 
 @pytest.mark.parametrize(

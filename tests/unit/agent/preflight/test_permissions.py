@@ -3,10 +3,10 @@ import pytest
 from fleetprof.common.errors import FleetprofError
 from fleetprof_workers.agent.preflight import policy
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.settings import AgentSettings
 
-TARGET = Target(pid=42, start_ticks=1, uid=54321, arguments=["python", "web.py"], interpreter=None)
+TARGET = TargetProcess(pid=42, start_ticks=1, uid=54321, arguments=["python", "web.py"], interpreter=None)
 
 
 @pytest.mark.parametrize(

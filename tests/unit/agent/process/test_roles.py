@@ -2,14 +2,14 @@ import shlex
 
 import pytest
 
-from fleetprof_workers.agent.process.roles import ProcessInfo, role_of
+from fleetprof_workers.agent.process.roles import RoleClues, role_of
 
 SPAWN = "python -c 'from multiprocessing.spawn import spawn_main; spawn_main()' --multiprocessing-fork"
 
 
 def role(command, parent=None, *, name="python", fork=False, variables=None):
     arguments = shlex.split(command) if command.startswith("python") else [command]
-    return role_of(ProcessInfo(arguments, name, fork, variables or {}), parent)
+    return role_of(RoleClues(arguments, name, fork, variables or {}), parent)
 
 
 @pytest.mark.parametrize(
@@ -85,8 +85,8 @@ def test_a_daemon_is_not_taken_for_a_worker():
     ],
 )
 def test_uwsgi(command, first, its_fork):
-    assert role_of(ProcessInfo(command.split(), "uwsgi", False, {}), None) == first
-    assert role_of(ProcessInfo(command.split(), "uwsgi", True, {}), first) == its_fork
+    assert role_of(RoleClues(command.split(), "uwsgi", False, {}), None) == first
+    assert role_of(RoleClues(command.split(), "uwsgi", True, {}), first) == its_fork
 
 
 def test_uwsgi_with_titles():

@@ -2,11 +2,11 @@ import os
 
 import pytest
 
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from fleetprof_workers.agent.process.sources import Sources, only_sleeps
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
-ME = Target(os.getpid(), 0, os.geteuid(), [], None)
+ME = TargetProcess(os.getpid(), 0, os.geteuid(), [], None)
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ ME = Target(os.getpid(), 0, os.geteuid(), [], None)
 )
 def test_a_line_is_judged_by_its_text(tmp_path, line, locks, sleeps):
     (tmp_path / "app.py").write_text(f"pass\n{line}\n")
-    frame = Frame("f", str(tmp_path / "app.py"), 2)
+    frame = StackFrame("f", str(tmp_path / "app.py"), 2)
 
     assert (Sources(ME).takes_a_lock(frame), only_sleeps(ME, frame)) == (locks, sleeps)
 
@@ -30,4 +30,4 @@ def test_a_source_that_is_missing_or_not_a_regular_file_is_ignored(tmp_path):
     os.mkfifo(tmp_path / "pipe.py")
 
     for name in ("pipe.py", "gone.py", "nul\0.py"):
-        assert not Sources(ME).takes_a_lock(Frame("f", f"{tmp_path}/{name}", 1))
+        assert not Sources(ME).takes_a_lock(StackFrame("f", f"{tmp_path}/{name}", 1))

@@ -9,7 +9,7 @@ from fleetprof.model.diff import Diff
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from support.fleet_profiles import EVENT_WAIT, STDLIB, app, counted, drawn, dumped, in_order, process
 from support.profiles import profiles, seeded
 
@@ -160,7 +160,7 @@ def test_large_growth_in_noisy_samples_does_not_pass():
 
 def test_more_idle_time_in_a_wall_profile_is_not_a_regression():
     def wall(busy):
-        select = Frame("EpollSelector.select", f"{STDLIB}/selectors.py", 468)
+        select = StackFrame("EpollSelector.select", f"{STDLIB}/selectors.py", 468)
         return process({"MainThread": [([app("query")], busy), ([select], 1000 - busy)]}, kind="wall")
 
     assert (diff(wall(600), wall(200)).verdict, diff(wall(200), wall(600)).verdict) == ("pass", "regressed")

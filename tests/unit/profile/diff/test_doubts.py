@@ -7,13 +7,13 @@ from fleetprof.formats.catalog import DIFF_RENDERERS
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Child, Frame
+from fleetprof.profile.model import StackFrame, UnprofiledChild
 from support.fleet_profiles import app, counted, process
 from support.heap_profiles import MIB, census
 
 RENAMED = {"path": "<module>.<globals>.RESULTS"}
 OLD, NEW = {"a": 500}, {"a": 500, "b": 499}
-NATIVE = process({"MainThread": [([app("main"), app("a"), Frame("deflate", "libz.so.1", 0)], 500)]})
+NATIVE = process({"MainThread": [([app("main"), app("a"), StackFrame("deflate", "libz.so.1", 0)], 500)]})
 
 
 def warned(profile, code, detail="Some were left out."):
@@ -28,7 +28,7 @@ def exited(profile):
 
 def with_child(counts, *, python, cpu_seconds=5.0, **options):
     detail = "Pid 2 is left out: another capture held it." if python else "Children that aren't Python are"
-    child = Child(pid=2, command="", cpu_seconds=cpu_seconds, python=python)
+    child = UnprofiledChild(pid=2, command="", cpu_seconds=cpu_seconds, python=python)
     return warned(counted(counts, children=[child], **options), "process_skipped", detail)
 
 

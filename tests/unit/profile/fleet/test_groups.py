@@ -1,7 +1,7 @@
 import pytest
 
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from fleetprof.profile.summary.summarize import summarize_batch
 from support.fleet_profiles import (
     ALL_REDUCE,
@@ -16,7 +16,7 @@ from support.fleet_profiles import (
     idle_pool_worker,
 )
 
-BOOTSTRAP = Frame("Thread._bootstrap", f"{STDLIB}/threading.py", 1030)
+BOOTSTRAP = StackFrame("Thread._bootstrap", f"{STDLIB}/threading.py", 1030)
 
 
 def batch(*groups):
@@ -105,8 +105,8 @@ def test_the_stuck_thread_need_not_be_the_main_one():
 
 
 def test_libraries_own_threads_make_no_difference():
-    monitor = [BOOTSTRAP, Frame("TMonitor.run", f"{SITE}/tqdm/_monitor.py", 60), *EVENT_WAIT]
-    uploader = [BOOTSTRAP, Frame("read", f"{SITE}/wandb/sock_client.py", 9)]
+    monitor = [BOOTSTRAP, StackFrame("TMonitor.run", f"{SITE}/tqdm/_monitor.py", 60), *EVENT_WAIT]
+    uploader = [BOOTSTRAP, StackFrame("read", f"{SITE}/wandb/sock_client.py", 9)]
     first_rank = (1, ALL_REDUCE, {"others": {"monitor": monitor, "uploader": uploader}})
     assert len(batch(first_rank, (7, ALL_REDUCE, {})).groups) == 1
 
@@ -117,8 +117,13 @@ def test_a_data_loader_is_not_called_by_its_parents_rank():
 
 
 def test_peers_are_described_by_the_thread_that_differs_and_not_by_a_side_thread():
-    select = [Frame("run", f"{SITE}/uvicorn/server.py", 66), Frame("select", f"{STDLIB}/selectors.py", 468)]
-    pong = {"others": {"ping": [BOOTSTRAP, Frame("pong", f"{SITE}/uvicorn/supervisors/multiprocess.py", 50)]}}
+    select = [
+        StackFrame("run", f"{SITE}/uvicorn/server.py", 66),
+        StackFrame("select", f"{STDLIB}/selectors.py", 468),
+    ]
+    pong = {
+        "others": {"ping": [BOOTSTRAP, StackFrame("pong", f"{SITE}/uvicorn/supervisors/multiprocess.py", 50)]}
+    }
     assert batch((3, select, pong), (1, LOAD_BATCH, pong)).headline.startswith("3 wait in run; pid 4")
     assert batch((3, select, pong)).headline.startswith("All 3 wait in run.")
     beating = {"others": {"beat": [BOOTSTRAP, app("heartbeat")]}}

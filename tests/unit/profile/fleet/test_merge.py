@@ -8,7 +8,7 @@ from hypothesis import given
 
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.profile.fleet.merge import OMITTED_CALLERS, Merger, merge
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.result import Result, pack
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
@@ -37,7 +37,9 @@ def functions(*members):
     ],
 )
 def test_the_same_code_under_two_paths_is_joined(one, other):
-    assert functions(running(Frame("f", one, 1)), running(Frame("f", other, 9))) == {("f", one): 2.0}
+    assert functions(running(StackFrame("f", one, 1)), running(StackFrame("f", other, 9))) == {
+        ("f", one): 2.0
+    }
 
 
 @pytest.mark.parametrize(
@@ -50,15 +52,17 @@ def test_the_same_code_under_two_paths_is_joined(one, other):
     ],
 )
 def test_different_modules_stay_apart(one, other):
-    assert len(functions(running(Frame("f", one, 1)), running(Frame("f", other, 1)))) == 2
+    assert len(functions(running(StackFrame("f", one, 1)), running(StackFrame("f", other, 1)))) == 2
 
 
 @pytest.mark.parametrize("root", ["/srv/site", "/opt/new/site"])
 def test_same_named_files_in_one_tree_stay_apart_though_no_process_ran_both(root):
     first = running(
-        Frame("main", "/srv/site/conf/wsgi.py", 1), Frame("index", "/srv/site/orders/views.py", 1)
+        StackFrame("main", "/srv/site/conf/wsgi.py", 1), StackFrame("index", "/srv/site/orders/views.py", 1)
     )
-    second = running(Frame("main", f"{root}/conf/wsgi.py", 1), Frame("index", f"{root}/billing/views.py", 1))
+    second = running(
+        StackFrame("main", f"{root}/conf/wsgi.py", 1), StackFrame("index", f"{root}/billing/views.py", 1)
+    )
     assert functions(first, second) == {
         ("main", "/srv/site/conf/wsgi.py"): 2.0,
         ("index", "/srv/site/orders/views.py"): 1.0,
@@ -68,14 +72,18 @@ def test_same_named_files_in_one_tree_stay_apart_though_no_process_ran_both(root
 
 def test_same_named_files_each_find_their_own_match():
     def release(root):
-        return running(*(Frame("index", f"{root}/{name}/views.py", 1) for name in ("orders", "billing")))
+        return running(*(StackFrame("index", f"{root}/{name}/views.py", 1) for name in ("orders", "billing")))
 
     assert set(functions(release("/v1"), release("/v2")).values()) == {2.0}
 
 
 def test_two_programs_with_a_main_py_stay_apart():
-    orders = running(Frame("<module>", "/srv/orders/main.py", 5), Frame("ship", "/srv/orders/main.py", 1))
-    billing = running(Frame("<module>", "/srv/billing/main.py", 9), Frame("bill", "/srv/billing/main.py", 1))
+    orders = running(
+        StackFrame("<module>", "/srv/orders/main.py", 5), StackFrame("ship", "/srv/orders/main.py", 1)
+    )
+    billing = running(
+        StackFrame("<module>", "/srv/billing/main.py", 9), StackFrame("bill", "/srv/billing/main.py", 1)
+    )
     assert len(functions(orders, billing)) == 4
 
 
@@ -166,7 +174,7 @@ def test_a_pooled_merge_can_be_narrowed():
 
 
 def test_past_the_limit_of_stacks_self_values_and_callers_stay():
-    loads = Frame("loads", "/usr/lib/python3.12/json/__init__.py", 346)
+    loads = StackFrame("loads", "/usr/lib/python3.12/json/__init__.py", 346)
     runs = [([app("main", line), app("parse"), loads], 1) for line in range(100)]
     merger = Merger("cpu", max_stacks=10)
     merger.add(process({"MainThread": runs}))

@@ -3,7 +3,7 @@ import pytest
 from fleetprof.formats.shared.hang_wording import movement_lines
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame, Progress, StackTable
+from fleetprof.profile.model import StackFrame, StackTable, ThreadMovement
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import ALL_REDUCE, EVENT_WAIT, JOIN, LOAD_BATCH, STDLIB, app, dumped, hung_job
 from support.task_profiles import FETCH, READ, with_tasks
@@ -16,7 +16,7 @@ def repeated(profile, **changes):
     for thread in process.threads:
         fields = {"cpu_seconds": 0.0, "wakeups": 0, **changes.get(thread.name, {})}
         earlier = StackTable(profile).stack(fields.pop("was")) if "was" in fields else thread.dump.stack
-        thread.progress = Progress(**fields, earlier_stacks=[earlier, thread.dump.stack])
+        thread.progress = ThreadMovement(**fields, earlier_stacks=[earlier, thread.dump.stack])
     return profile
 
 
@@ -100,7 +100,7 @@ def test_the_tasks_of_an_idle_loop_show_whether_it_moves(unmoved):
 
 
 def test_a_heartbeat_is_no_progress_beside_threads_that_are_stuck():
-    stuck = [app("call_api"), Frame("Semaphore.acquire", f"{STDLIB}/threading.py", 9), EVENT_WAIT[1]]
+    stuck = [app("call_api"), StackFrame("Semaphore.acquire", f"{STDLIB}/threading.py", 9), EVENT_WAIT[1]]
     profile = dumped([app("metrics")], pid=1, others={"a": stuck, "b": stuck})
     [unmoved] = summarize(repeated(profile, MainThread={"wakeups": 4})).movement.unmoved
 

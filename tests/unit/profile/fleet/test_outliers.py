@@ -4,7 +4,7 @@ import pytest
 
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.fleet.outliers import find_outliers
-from fleetprof.profile.model import Dump, Frame, StackTable
+from fleetprof.profile.model import Dump, StackFrame, StackTable
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize_batch
 from support.fleet_profiles import (
@@ -61,7 +61,7 @@ def test_outliers_are_ranked_by_distance():
 
 
 def test_the_caller_is_blamed_for_extra_calls_of_shared_code():
-    loads = Frame("loads", f"{STDLIB}/json/__init__.py", 346)
+    loads = StackFrame("loads", f"{STDLIB}/json/__init__.py", 346)
     usual = ([app("main"), app("serve"), loads], 500)
     odd = process({"MainThread": [usual, ([app("main"), app("retry"), app("reload"), loads], 500)]})
     (outlier,) = summary_of([*(process({"MainThread": [usual]}, elapsed=5) for _ in range(4)), odd]).outliers

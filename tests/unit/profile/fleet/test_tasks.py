@@ -2,7 +2,7 @@ import pytest
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame, LoopUse, StackTable
+from fleetprof.profile.model import LoopUse, StackFrame, StackTable
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.profiles import AWKWARD_NAMES, build, render
 from support.task_profiles import ACQUIRE, FETCH, GET, LOCK, READ, REQUEST, SERVER, exhausted, with_tasks
@@ -55,7 +55,7 @@ def test_tasks_at_two_locks_are_no_deadlock_while_another_can_release_one():
 
 
 def test_an_application_in_site_packages_keeps_its_tasks():
-    installed = Frame("fetch_price", "/venv/lib/python3.12/site-packages/shop/prices.py", 31)
+    installed = StackFrame("fetch_price", "/venv/lib/python3.12/site-packages/shop/prices.py", 31)
     (finding,) = summarize(with_tasks(([REQUEST, installed, ACQUIRE], 9))).findings
 
     assert finding.detail == "9 tasks wait in Semaphore.acquire, called from fetch_price (shop/prices.py:31)."
@@ -104,7 +104,11 @@ def test_the_formats_show_tasks_and_their_names_stay_text(format):
 
 
 def test_groups_at_one_place_are_told_apart_by_a_caller_that_is_not_named_already():
-    retry, cart, search = FETCH._replace(line=35), Frame("cart", "/a.py", 1), Frame("search", "/a.py", 5)
+    retry, cart, search = (
+        FETCH._replace(line=35),
+        StackFrame("cart", "/a.py", 1),
+        StackFrame("search", "/a.py", 5),
+    )
     groups = summarize(with_tasks(([cart, retry, FETCH, READ], 3), ([search, FETCH, READ], 2))).tasks
 
     assert [group.detail.partition(", under ")[2] for group in groups] == [

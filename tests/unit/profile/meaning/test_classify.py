@@ -3,7 +3,7 @@
 import pytest
 
 from fleetprof.profile.meaning.classify import classify, collective_of, place_of
-from fleetprof.profile.model import RARE_STACKS, Frame
+from fleetprof.profile.model import RARE_STACKS, StackFrame
 from support.fleet_profiles import SITE, STDLIB
 
 STANDARD = ("asyncio", "concurrent", "http", "multiprocessing", "queue", "selectors", "socket", "subprocess")
@@ -127,13 +127,13 @@ def stack(text):
         file = {"": "/srv/app/main.py", "/": f"{module}.py", "<": module}.get(
             module[:1], f"{root}/{module}.py"
         )
-        frames.append(Frame(function, file, 1))
+        frames.append(StackFrame(function, file, 1))
     return frames
 
 
 @pytest.mark.parametrize(("text", "status", "wait"), THREADS)
 def test_what_a_threads_stack_means(text, status, wait):
-    native = Frame("futex_wait", "libc.so.6", 0)
+    native = StackFrame("futex_wait", "libc.so.6", 0)
 
     assert classify(stack(text))[:2] == classify([*stack(text), native])[:2] == (status, wait)
     assert classify([*stack(text), RARE_STACKS]).status == "working"

@@ -5,17 +5,17 @@ import random
 import pytest
 
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame, LockWait, Progress, Resource
+from fleetprof.profile.model import LockWait, Resource, StackFrame, ThreadMovement
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import EVENT_WAIT, JOIN, SITE, STDLIB, app, dumped, process
 from support.task_profiles import ACQUIRE, FETCH, READ, REQUEST, with_tasks
 
-POOL = [Frame("QueuePool._do_get", f"{SITE}/sqlalchemy/pool/impl.py", 9), EVENT_WAIT[1]]
-RESULT = [Frame("Future.result", f"{STDLIB}/concurrent/futures/_base.py", 9), EVENT_WAIT[1]]
-SEMAPHORE = [Frame("Semaphore.acquire", f"{STDLIB}/threading.py", 9), EVENT_WAIT[1]]
-WORKER = Frame("_WorkItem.run", f"{STDLIB}/concurrent/futures/thread.py", 9)
-EXECUTE = Frame("DefaultDialect.do_execute", f"{SITE}/sqlalchemy/engine/default.py", 9)
+POOL = [StackFrame("QueuePool._do_get", f"{SITE}/sqlalchemy/pool/impl.py", 9), EVENT_WAIT[1]]
+RESULT = [StackFrame("Future.result", f"{STDLIB}/concurrent/futures/_base.py", 9), EVENT_WAIT[1]]
+SEMAPHORE = [StackFrame("Semaphore.acquire", f"{STDLIB}/threading.py", 9), EVENT_WAIT[1]]
+WORKER = StackFrame("_WorkItem.run", f"{STDLIB}/concurrent/futures/thread.py", 9)
+EXECUTE = StackFrame("DefaultDialect.do_execute", f"{SITE}/sqlalchemy/engine/default.py", 9)
 
 
 def watched(stacks, locks=None, resources=(), busy=()):
@@ -23,7 +23,7 @@ def watched(stacks, locks=None, resources=(), busy=()):
     profile = dumped(JOIN, pid=1, others=stacks, watched_seconds=1.0)
     threads = {thread.name: thread for thread in profile.processes[0].threads}
     for name, thread in threads.items():
-        thread.progress = Progress(cpu_seconds=float(name in busy), wakeups=0)
+        thread.progress = ThreadMovement(cpu_seconds=float(name in busy), wakeups=0)
         if holder := (locks or {}).get(name):
             thread.lock_frame = profile.stacks[thread.dump.stack][-1]
             thread.lock = LockWait(holder=threads[holder].thread_id, owner_was_read=True)
@@ -86,11 +86,16 @@ def test_a_filter_that_hides_the_workers_makes_no_fault():
 )
 def test_a_second_in_a_child_is_a_fault_in_a_request_but_not_in_a_job(runner, count):
     file, function = runner.split(":")
-    child = Frame("Popen._try_wait", f"{STDLIB}/subprocess.py", 9)
-    assert len(faults(watched({"a": [Frame(function, f"{SITE}/{file}", 9), app("convert"), child]}))) == count
+    child = StackFrame("Popen._try_wait", f"{STDLIB}/subprocess.py", 9)
+    assert (
+        len(faults(watched({"a": [StackFrame(function, f"{SITE}/{file}", 9), app("convert"), child]})))
+        == count
+    )
 
 
-@pytest.mark.parametrize(("end", "count"), [(READ, 1), (Frame("sleep", f"{STDLIB}/asyncio/tasks.py", 9), 0)])
+@pytest.mark.parametrize(
+    ("end", "count"), [(READ, 1), (StackFrame("sleep", f"{STDLIB}/asyncio/tasks.py", 9), 0)]
+)
 def test_requests_that_all_stay_are_a_fault_unless_they_are_streams(end, count):
     assert len(faults(with_tasks(([REQUEST, FETCH, end], 6, {"stayed": 6})))) == count
 
@@ -134,7 +139,7 @@ def test_a_throttle_is_a_fault_only_if_it_lets_nothing_through(holders_stayed, i
 
 @pytest.mark.parametrize(("readings", "count"), [(75, 1), (50, 0)], ids=["waits", "runs"])
 def test_a_pools_threads_wait_for_a_lock_only_beyond_their_idle_time(readings, count):
-    idle = [Frame("_worker", WORKER.file, 9)]
+    idle = [StackFrame("_worker", WORKER.file, 9)]
     runs = [(idle, 500), ([*idle, WORKER, app("price", 5)], 250), ([*idle, WORKER, app("price", 6)], 250)]
     profile = process(dict.fromkeys("abcd", runs), kind="wall")
     for thread in profile.processes[0].threads:

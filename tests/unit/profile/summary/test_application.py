@@ -4,7 +4,7 @@ from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.meaning.entry_points import with_application
-from fleetprof.profile.model import RARE_STACKS, Frame
+from fleetprof.profile.model import RARE_STACKS, StackFrame
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import JOIN, SITE, STDLIB, app, process
 from support.own_code import slow_view
@@ -33,7 +33,7 @@ def test_it_comes_between_the_answer_and_the_other_functions(format):
 
 
 def test_a_library_function_is_named_if_many_of_the_applications_call_it():
-    decode = Frame("decode", f"{STDLIB}/json/decoder.py", 337)
+    decode = StackFrame("decode", f"{STDLIB}/json/decoder.py", 337)
     runs = [([app(f"view{n}"), decode], 200 + n) for n in range(4)]
     [finding] = summarize(process({"t": runs})).findings
 
@@ -43,7 +43,7 @@ def test_a_library_function_is_named_if_many_of_the_applications_call_it():
 
 
 def test_memory_is_told_in_the_same_terms():
-    read = Frame("read_csv", f"{SITE}/pandas/io/parsers.py", 9)
+    read = StackFrame("read_csv", f"{SITE}/pandas/io/parsers.py", 9)
     runs = [([app("main"), app("load", 7), read, read._replace(function=f"f{n}")], 2**20) for n in range(9)]
     [finding] = summarize(process({"t": runs}, kind="memory")).findings
 
@@ -53,7 +53,7 @@ def test_memory_is_told_in_the_same_terms():
 
 
 def test_a_lambda_is_part_of_the_function_that_it_is_written_in():
-    apply = Frame("DataFrame.apply", f"{SITE}/pandas/core/frame.py", 9)
+    apply = StackFrame("DataFrame.apply", f"{SITE}/pandas/core/frame.py", 9)
     stack = [app("main"), app("rowwise", 5), apply, app("rowwise.<locals>.<lambda>", 5)]
     [only] = summarize(process({"t": [(stack, 100)]})).application
 
@@ -61,15 +61,19 @@ def test_a_lambda_is_part_of_the_function_that_it_is_written_in():
 
 
 def test_code_that_a_library_generates_is_not_the_applications():
-    wrapper = Frame("flush", "<sqlalchemy generated wrapper for Session.flush>", 2)
-    stack = [Frame("load", "<stdin>", 1), wrapper, Frame("Session.flush", f"{SITE}/sqlalchemy/session.py", 9)]
+    wrapper = StackFrame("flush", "<sqlalchemy generated wrapper for Session.flush>", 2)
+    stack = [
+        StackFrame("load", "<stdin>", 1),
+        wrapper,
+        StackFrame("Session.flush", f"{SITE}/sqlalchemy/session.py", 9),
+    ]
     [only] = summarize(process({"t": [(stack, 100)]})).application
 
     assert (only.function, only.spends_in.function) == ("load", "Session.flush")
 
 
 def test_a_servers_overhead_is_not_charged_to_main():
-    serve = [app("main"), Frame("run", f"{SITE}/uvicorn/main.py", 5)]
+    serve = [app("main"), StackFrame("run", f"{SITE}/uvicorn/main.py", 5)]
     assert own(process({"t": [(serve, 90), ([*serve, app("view")], 10)]})) == ["view"]
 
 
@@ -93,8 +97,12 @@ def test_an_installed_application_is_recognised_from_its_entry_point(command, pa
 
 
 def test_a_console_script_names_its_package_unless_that_only_runs_other_code():
-    script = Frame("<module>", "/srv/venv/bin/tool", 8)
-    stack = [script, Frame("main", f"{SITE}/tool/cli.py", 3), Frame("loads", f"{STDLIB}/json/__init__.py", 1)]
+    script = StackFrame("<module>", "/srv/venv/bin/tool", 8)
+    stack = [
+        script,
+        StackFrame("main", f"{SITE}/tool/cli.py", 3),
+        StackFrame("loads", f"{STDLIB}/json/__init__.py", 1),
+    ]
 
     assert with_application(process({"t": [(stack, 9)]})).packages == ("tool",)
     assert with_application(process({"t": [([*stack, app("test_it")], 9)]})).packages == ()
@@ -120,7 +128,7 @@ def test_an_outlier_names_it_too():
 
 
 def test_folded_stacks_are_neither_their_callers_own_time_nor_idle():
-    pool = Frame("_worker", f"{STDLIB}/concurrent/futures/thread.py", 83)
+    pool = StackFrame("_worker", f"{STDLIB}/concurrent/futures/thread.py", 83)
     main = [([app("main"), RARE_STACKS], 900), ([app("main"), app("parse")], 100)]
     threads = {"MainThread": main, "pool": [([pool, RARE_STACKS], 1000)]}
 

@@ -2,21 +2,21 @@ import pytest
 
 from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.profile.model import (
-    Child,
     Dump,
-    Frame,
-    Process,
     Profile,
+    ProfiledProcess,
     SampleRun,
     Segment,
+    StackFrame,
     StackTable,
     Thread,
+    UnprofiledChild,
 )
 from fleetprof.profile.summary.summarize import summarize
 
 LIBRARY = "/usr/lib/python3.12"
-WAIT = Frame("Condition.wait", f"{LIBRARY}/threading.py", 355)
-MAIN = Frame("main", "/srv/app.py", 1)
+WAIT = StackFrame("Condition.wait", f"{LIBRARY}/threading.py", 355)
+MAIN = StackFrame("main", "/srv/app.py", 1)
 
 
 class Case:
@@ -24,7 +24,7 @@ class Case:
 
     def __init__(self, kind="cpu", unit="seconds", cpu_seconds=10.0, **fields):
         segment = Segment(mode="pausing", elapsed=10, rate=100, ticks=1000)
-        self.process = Process(pid=1, segments=[segment], cpu_seconds=cpu_seconds)
+        self.process = ProfiledProcess(pid=1, segments=[segment], cpu_seconds=cpu_seconds)
         self.profile = Profile(kind=kind, unit=unit, elapsed=10, processes=[self.process], **fields)
         self.table = StackTable(self.profile)
 
@@ -41,7 +41,7 @@ class Case:
 
 
 def own(name):
-    return Frame(name, "/srv/app.py", 7)
+    return StackFrame(name, "/srv/app.py", 7)
 
 
 def spread(total):
@@ -73,8 +73,8 @@ def test_busy_children_are_named_only_if_they_do_most_of_the_work():
     for cpu_seconds, expected in ((0, [2]), (5, None)):
         case = Case(cpu_seconds=cpu_seconds)
         case.process.children = [
-            Child(pid=2, command="a", cpu_seconds=9),
-            Child(pid=3, command="b", cpu_seconds=0),
+            UnprofiledChild(pid=2, command="a", cpu_seconds=9),
+            UnprofiledChild(pid=3, command="b", cpu_seconds=0),
         ]
         finding = case.findings().get("busy_children")
         assert (finding and [child["pid"] for child in finding.evidence["children"]]) == expected
@@ -100,7 +100,7 @@ def test_lock_wait_needs_a_line_that_takes_a_lock_and_a_real_share():
 
 
 def test_a_hot_library_function_is_traced_to_its_caller():
-    decode = Frame("decode", f"{LIBRARY}/json/decoder.py", 337)
+    decode = StackFrame("decode", f"{LIBRARY}/json/decoder.py", 337)
     detail = Case().thread({decode: 7, own("rest"): 3}).findings()["hot_function"].detail
 
     assert detail == "main (/srv/app.py:1) takes 100% of the CPU time, 70% of it in json.decoder.decode."
@@ -147,7 +147,7 @@ def test_the_applications_code_is_told_by_its_path(file, application, short):
 def test_a_process_in_which_requests_wait_is_not_called_idle(kind, codes):
     case, request = (
         Case(kind, cpu_seconds=0.0),
-        Frame("Flask.wsgi_app", f"{LIBRARY}/site-packages/flask/app.py", 9),
+        StackFrame("Flask.wsgi_app", f"{LIBRARY}/site-packages/flask/app.py", 9),
     )
     stack = case.table.stack([request, own("view")])
     case.thread({}, dump=Dump(stack=stack, active=False, owns_gil=False))
@@ -168,7 +168,7 @@ def test_a_shortage_of_cpu_comes_last_and_is_a_fault_only_if_it_is_large(waited,
 
 def test_children_that_the_batch_has_too_are_not_pointed_to():
     case = Case(cpu_seconds=0)
-    case.process.children = [Child(pid=2, command="a", cpu_seconds=9)]
+    case.process.children = [UnprofiledChild(pid=2, command="a", cpu_seconds=9)]
     case.profile.processes.append(case.process.model_copy(update={"pid": 2, "children": []}))
 
     assert "busy_children" not in case.findings()

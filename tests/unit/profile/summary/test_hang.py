@@ -3,7 +3,7 @@ import pytest
 from fleetprof.formats.shared.hang_wording import tree_lines
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame, LockWait, LoopUse, Progress, StackTable, TaskStack
+from fleetprof.profile.model import LockWait, LoopUse, StackFrame, StackTable, TaskStack, ThreadMovement
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import (
@@ -22,9 +22,9 @@ from support.fleet_profiles import (
 from support.profiles import render
 from support.task_profiles import FETCH, IDLE_LOOP, LOCK, READ, REQUEST, exhausted, with_tasks
 
-GET_DATA = [app("train", 28), Frame("_get_data", f"{SITE}/torch/utils/data/dataloader.py", 1)]
-FORK = [app("train", 27), Frame("Popen._launch", f"{STDLIB}/multiprocessing/popen_fork.py", 71)]
-IDLE_LOADER = [*FORK, Frame("Queue.get", f"{STDLIB}/multiprocessing/queues.py", 113)]
+GET_DATA = [app("train", 28), StackFrame("_get_data", f"{SITE}/torch/utils/data/dataloader.py", 1)]
+FORK = [app("train", 27), StackFrame("Popen._launch", f"{STDLIB}/multiprocessing/popen_fork.py", 71)]
+IDLE_LOADER = [*FORK, StackFrame("Queue.get", f"{STDLIB}/multiprocessing/queues.py", 113)]
 
 
 def rank(number, stack, size=4, **options):
@@ -84,7 +84,7 @@ def test_one_collective_from_different_lines_is_a_mismatch_even_for_half_the_ran
 def test_ranks_that_get_through_their_steps_are_not_hung():
     members = [rank(n, LOAD_BATCH if n == 3 else ALL_REDUCE, watched_seconds=0.25) for n in range(4)]
     for member in members:
-        member.processes[0].threads[0].progress = Progress(cpu_seconds=0.1, wakeups=20)
+        member.processes[0].threads[0].progress = ThreadMovement(cpu_seconds=0.1, wakeups=20)
     assert (report(members).outliers, report(members).findings) == ([], [])
     assert report(members).headline.startswith("No rank looks stuck: all 4 ")
 
@@ -93,7 +93,7 @@ def test_ranks_on_a_crowded_node_are_not_hung_if_their_stacks_change():
     members = [rank(n, LOAD_BATCH if n == 3 else ALL_REDUCE, watched_seconds=1.0) for n in range(4)]
     for member in members:
         earlier = [StackTable(member).stack([app("step")])]
-        member.processes[0].threads[0].progress = Progress(
+        member.processes[0].threads[0].progress = ThreadMovement(
             cpu_seconds=0.005, wakeups=3, earlier_stacks=earlier
         )
     assert report(members).outliers == []
@@ -105,8 +105,8 @@ def test_a_busy_background_thread_hides_no_hang():
     for member in members:
         main, logger = member.processes[0].threads
         main.progress, logger.progress = (
-            Progress(cpu_seconds=0, wakeups=0),
-            Progress(cpu_seconds=0.2, wakeups=50),
+            ThreadMovement(cpu_seconds=0, wakeups=0),
+            ThreadMovement(cpu_seconds=0.2, wakeups=50),
         )
     assert report(members).headline == "3 wait in all_reduce; rank 3 on node-1 is in load_batch."
 
@@ -145,7 +145,10 @@ def test_a_filter_that_hides_a_busy_holder_makes_no_deadlock():
     profile = dumped([app("count")], pid=1, others={"holder": [app("rebuild")]}, watched_seconds=1.0)
     waiter, holder = profile.processes[0].threads
     waiter.lock_frame, waiter.lock = 0, LockWait(holder=holder.thread_id, owner_was_read=True)
-    waiter.progress, holder.progress = Progress(cpu_seconds=0, wakeups=0), Progress(cpu_seconds=1, wakeups=0)
+    waiter.progress, holder.progress = (
+        ThreadMovement(cpu_seconds=0, wakeups=0),
+        ThreadMovement(cpu_seconds=1, wakeups=0),
+    )
 
     for shown in (profile, narrow(profile, thread="MainThread")):
         assert [finding.code for finding in summarize(shown).findings] == ["lock_wait"]
@@ -159,7 +162,9 @@ def test_waits_for_a_lock_that_soon_end_are_a_finding_only_if_the_queue_lasts(be
     elsewhere = StackTable(profile).stack([app("parse")])
     for number, thread in enumerate(profile.processes[0].threads):
         earlier = thread.dump.stack if number < before else elsewhere
-        thread.progress = Progress(cpu_seconds=0, wakeups=1, earlier_stacks=[earlier, thread.dump.stack])
+        thread.progress = ThreadMovement(
+            cpu_seconds=0, wakeups=1, earlier_stacks=[earlier, thread.dump.stack]
+        )
         if number < now:
             thread.lock_frame, thread.lock = 0, LockWait()
 
@@ -167,7 +172,7 @@ def test_waits_for_a_lock_that_soon_end_are_a_finding_only_if_the_queue_lasts(be
 
 
 def test_a_few_waiting_tasks_open_the_headline_because_their_loops_look_idle():
-    call_next = Frame("call_next", f"{SITE}/starlette/middleware/base.py", 158)
+    call_next = StackFrame("call_next", f"{SITE}/starlette/middleware/base.py", 158)
     middleware, view = ([REQUEST, app("add_version"), call_next], 3), ([REQUEST, FETCH, READ], 2)
     summary = report([with_tasks(middleware, view, pid=pid) for pid in (1, 2)])
 
@@ -214,9 +219,9 @@ def test_a_deadlock_comes_before_your_code(format):
 
 @pytest.mark.parametrize("kind", ["stacks", "wall"])
 def test_a_wait_for_a_pool_is_named_but_opening_a_connection_is_not(kind):
-    pool = [app("export", 7), Frame("QueuePool._do_get", f"{SITE}/sqlalchemy/pool/impl.py", 155)]
-    waits = [Frame("Queue.get", f"{SITE}/sqlalchemy/util/queue.py", 199), EVENT_WAIT[1]]
-    connects = [Frame("connect", f"{SITE}/psycopg/connection.py", 9)]
+    pool = [app("export", 7), StackFrame("QueuePool._do_get", f"{SITE}/sqlalchemy/pool/impl.py", 155)]
+    waits = [StackFrame("Queue.get", f"{SITE}/sqlalchemy/util/queue.py", 199), EVENT_WAIT[1]]
+    connects = [StackFrame("connect", f"{SITE}/psycopg/connection.py", 9)]
     [finding], none = (
         summarize(process({"t": [([*pool, *end], 1000)]}, kind=kind)).findings for end in (waits, connects)
     )

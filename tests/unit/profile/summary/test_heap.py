@@ -11,7 +11,7 @@ from fleetprof.model.summary import TypeTotal
 from fleetprof.profile import result
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame, Process, Profile, SampleRun, Thread
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, StackFrame, Thread
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.heap_profiles import MIB, census
@@ -20,9 +20,9 @@ from support.profiles import render
 
 def profile_of(kind, size, **process):
     thread = Thread(thread_id=0, runs=[SampleRun(0, 1, size)])
-    processes = [Process(pid=1, threads=[thread], **process)]
+    processes = [ProfiledProcess(pid=1, threads=[thread], **process)]
     return Profile(
-        kind=kind, unit="bytes", frames=[Frame("f", "a.py", 0)], stacks=[(0,)], processes=processes
+        kind=kind, unit="bytes", frames=[StackFrame("f", "a.py", 0)], stacks=[(0,)], processes=processes
     )
 
 

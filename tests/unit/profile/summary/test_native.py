@@ -1,13 +1,13 @@
 """Dumps with native frames, and when a profile suggests them."""
 
 from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Frame, Progress, StackTable
+from fleetprof.profile.model import StackFrame, StackTable, ThreadMovement
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import ALL_REDUCE, LOAD_BATCH, app, counted, dumped
 
 
 def native(function):
-    return Frame(function, "/usr/lib/libnccl.so.2", 0)
+    return StackFrame(function, "/usr/lib/libnccl.so.2", 0)
 
 
 def test_native_frames_split_no_group_and_are_still_shown():
@@ -24,7 +24,9 @@ def test_polling_inside_one_call_is_not_movement():
     def movement(earlier):
         profile = dumped([*ALL_REDUCE, native("poll")], pid=1, dumps=2, watched_seconds=1.0)
         stacks = [StackTable(profile).stack(earlier)]
-        profile.processes[0].threads[0].progress = Progress(cpu_seconds=0, wakeups=0, earlier_stacks=stacks)
+        profile.processes[0].threads[0].progress = ThreadMovement(
+            cpu_seconds=0, wakeups=0, earlier_stacks=stacks
+        )
         return summarize(profile).movement
 
     assert movement([*ALL_REDUCE, native("sched_yield")]) == movement([*ALL_REDUCE, native("poll")])

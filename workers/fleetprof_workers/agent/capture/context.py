@@ -14,7 +14,7 @@ from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.model.kinds import KINDS
 from fleetprof.model.options import CaptureOptions
-from fleetprof.profile.model import Process, Profile, SampleRun, StackTable, Thread
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, StackTable, Thread
 from fleetprof_workers.agent.capture.budget import PAUSE_SHARE, DumpBudget, NodeBudget
 from fleetprof_workers.agent.capture.descendants import Descendants
 from fleetprof_workers.agent.capture.locks import ProcessLocks, Slots
@@ -22,7 +22,7 @@ from fleetprof_workers.agent.capture.sample_store import SampleStore
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.labels import with_node_labels
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.supervised.runner import Runner
 
@@ -31,7 +31,7 @@ _SPARE_SLOTS = 4
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeResources:
     """What captures on one node share."""
 
     settings: AgentSettings
@@ -55,7 +55,7 @@ class Node:
             Slots(_DUMPS_AT_ONCE, spare=_SPARE_SLOTS),
         )
 
-    def dump_budget(self, target: Target) -> DumpBudget:
+    def dump_budget(self, target: TargetProcess) -> DumpBudget:
         budgets, key = self._dump_budgets, (target.pid, target.start_ticks)
         for other in [
             k
@@ -68,8 +68,8 @@ class Node:
 
 @dataclass
 class Capture:
-    node: Node
-    target: Target
+    node: NodeResources
+    target: TargetProcess
     options: CaptureOptions
     in_batch: bool
     start_timeout: float
@@ -106,12 +106,12 @@ class Capture:
         first = self.first_sample_at = min(monotonic, self.first_sample_at or monotonic)
         self.profile.started_at = datetime.fromtimestamp(time.time() - (time.monotonic() - first), UTC)
 
-    def add_pause(self, target: Target, seconds: float) -> None:
+    def add_pause(self, target: TargetProcess, seconds: float) -> None:
         """Over a tree of processes, `paused_seconds` is that of the one paused longest."""
         self._pauses[target.pid] += seconds
         self.paused_seconds = max(self._pauses.values())
 
-    def paused_seconds_of(self, target: Target) -> float:
+    def paused_seconds_of(self, target: TargetProcess) -> float:
         return self._pauses[target.pid]
 
     def add_runs(self, thread: Thread, runs: Iterable[SampleRun], scale: float = 1.0) -> None:
@@ -125,13 +125,15 @@ class Capture:
                 samples, weight = samples + before.samples, weight + before.weight
             thread.runs.append(SampleRun(stack, samples, round(weight, 7)))
 
-    def lock(self, target: Target, stop: asyncio.Event | None = None) -> AbstractAsyncContextManager[int]:
+    def lock(
+        self, target: TargetProcess, stop: asyncio.Event | None = None
+    ) -> AbstractAsyncContextManager[int]:
         return self.node.locks.hold(
             target, stop or self.stop, in_batch=self.in_batch, timeout=self.start_timeout
         )
 
-    def new_process(self, target: Target) -> Process:
-        return Process(
+    def new_process(self, target: TargetProcess) -> ProfiledProcess:
+        return ProfiledProcess(
             node_id=self.node.settings.node_id,
             pid=target.pid,
             command=target.command,
@@ -141,7 +143,7 @@ class Capture:
             labels=with_node_labels(target.labels, self.node.settings.labels),
         )
 
-    def new_members(self, seen: set[tuple[int, int]]) -> Iterator[Target]:
+    def new_members(self, seen: set[tuple[int, int]]) -> Iterator[TargetProcess]:
         """Yields the Python processes of the target's tree that aren't in `seen`, and adds them to it."""
         for pid in [self.target.pid, *self._descendants.find_pythons()] if self.target.is_alive() else []:
             stat = procfs.stat(pid)

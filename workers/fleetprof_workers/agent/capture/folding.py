@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-from fleetprof.profile.model import RARE_STACKS, Frame
+from fleetprof.profile.model import RARE_STACKS, StackFrame
 
-Stack = tuple[Frame, ...]
+Stack = tuple[StackFrame, ...]
 # Stacks, by their indexes, that become one: the first so many of their frames, and then `RARE_STACKS`.
 _Group = tuple[list[int], int]
 

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.preflight.checks import exited
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.supervised.runner import first_of
 
 _POLL_SECONDS = 0.05
@@ -78,7 +78,7 @@ class ProcessLocks:
 
     @asynccontextmanager
     async def hold(
-        self, target: Target, stop: asyncio.Event, *, in_batch: bool, timeout: float
+        self, target: TargetProcess, stop: asyncio.Event, *, in_batch: bool, timeout: float
     ) -> AsyncIterator[int]:
         """Waits without limit for this agent's earlier captures, and up to `timeout` for other agents'."""
         queue = self._queues.setdefault((target.pid, target.start_ticks), Slots(1))
@@ -99,7 +99,7 @@ class ProcessLocks:
             raise Stopped
 
     @contextmanager
-    def try_hold(self, target: Target) -> Iterator[int | None]:
+    def try_hold(self, target: TargetProcess) -> Iterator[int | None]:
         """Yields the lock's descriptor, or None if it is taken."""
         try:
             fd = os.open(f"/proc/{target.pid}", os.O_RDONLY | os.O_DIRECTORY)

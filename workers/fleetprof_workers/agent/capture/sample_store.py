@@ -6,18 +6,18 @@ from array import array
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from fleetprof.profile.model import NO_FRAME, RARE_STACKS, Frame, SampleRun
+from fleetprof.profile.model import NO_FRAME, RARE_STACKS, SampleRun, StackFrame
 from fleetprof_workers.agent.capture.folding import Stack, fold
 
 
-class StoreLimits(NamedTuple):
+class SampleLimits(NamedTuple):
     stacks: int = 30_000
     # In all stacks together.
     frames: int = 2_000_000
     runs: int = 200_000
 
 
-_LIMITS = StoreLimits()
+_LIMITS = SampleLimits()
 # A limit that has been reached is undercut by this much, so that it isn't reached again at once.
 _KEPT_SHARE = 0.6
 # This share of the room goes to the stacks that gained most lately, however little they have in all.
@@ -79,14 +79,14 @@ class SampleStore:
     stacks are folded further.
     """
 
-    def __init__(self, limits: StoreLimits = _LIMITS) -> None:
+    def __init__(self, limits: SampleLimits = _LIMITS) -> None:
         self._limits = limits
         self._kept_stacks = int(_KEPT_SHARE * limits.stacks)
         # The runs are in order only from one block of this length to the next. 0 while they all are.
         self.block_seconds = 0.0
         self.stacks: list[Stack] = []
         self._indexes: dict[Stack, int] = {}
-        self._frames: dict[Frame, Frame] = {}
+        self._frames: dict[StackFrame, StackFrame] = {}
         # By stack: its weight, and the part of that since the last fold.
         self._weights, self._gains = array("d"), array("d")
         self._threads: list[Runs] = []
@@ -98,7 +98,7 @@ class SampleStore:
         pairs = zip(self.stacks, self._weights, strict=True)
         return sum(weight for stack, weight in pairs if stack[-1] is RARE_STACKS) / (sum(self._weights) or 1)
 
-    def shared(self, frame: Frame) -> Frame:
+    def shared(self, frame: StackFrame) -> StackFrame:
         """One object for all equal frames, which saves memory and makes stacks quick to compare."""
         if len(self._frames) >= _MAX_SHARED_FRAMES:
             self._frames.clear()

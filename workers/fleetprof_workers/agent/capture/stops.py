@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Process
+from fleetprof.profile.model import ProfiledProcess
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 _POLL_SECONDS = 0.05
 # A tracer such as strace stops its process at each system call, but only for a moment.
@@ -47,13 +47,13 @@ async def mark_stopped(capture: Capture) -> None:
     )
 
 
-async def _mark(capture: Capture, process: Process, stat: procfs.Stat) -> None:
+async def _mark(capture: Capture, process: ProfiledProcess, stat: procfs.Stat) -> None:
     pid = process.pid
     if sentence := how_to_resume(pid):
         process.stopped = "signal"
         capture.warn(WarningCode.TARGET_STOPPED, sentence)
     elif await stay_stopped([pid], _TRACER_SECONDS):
-        target = Target(pid, stat.start_ticks, 0, [], None)
+        target = TargetProcess(pid, stat.start_ticks, 0, [], None)
         with suppress(FleetprofError), capture.node.locks.try_hold(target) as lock:
             # While another capture has the lock, the tracer may be that capture's.
             if lock is not None and (reason := target.reason_not_to_pause()):

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from fleetprof.model.recorders import LAST_WORDS_SECONDS, RECORDING_RATE
 from fleetprof_workers.agent.flight.history import History
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Limits
+from fleetprof_workers.agent.samplers.builtin.reader.messages import SamplingLimits
 from fleetprof_workers.agent.settings import AgentSettings
 
 # Of a process's time, as the reader's CPU time on its cores. The switches between the two add to that.
@@ -29,8 +29,10 @@ class Budget:
         self.used_bytes = 0
 
     @property
-    def limits(self) -> Limits:
-        return Limits(rate=RECORDING_RATE, delay_share=_DELAY_SHARE, cores=self._cores, prefers_rate=False)
+    def limits(self) -> SamplingLimits:
+        return SamplingLimits(
+            rate=RECORDING_RATE, delay_share=_DELAY_SHARE, cores=self._cores, prefers_rate=False
+        )
 
     def enforce(self, histories: Collection[History]) -> None:
         """Drops what has expired. If memory is short, the largest rings lose rate, and at last their past."""

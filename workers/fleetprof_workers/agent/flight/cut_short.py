@@ -11,7 +11,7 @@ from fleetprof.profile.meaning.application import is_in_request, own_frames
 from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.meaning.trails import FINISHED_SECONDS, Stack, Trail
 from fleetprof_workers.agent.flight.exit_watch import SigtermHandler
-from fleetprof_workers.agent.flight.stalls import Stall
+from fleetprof_workers.agent.flight.stalls import ThreadStall
 
 _HANDLER_NAME = re.compile(
     r"(?i)(?:^|[._])(?:sig|signal|sigterm|term|terminate|shutdown|stop|exit|quit|handler)(?:$|_[^_])"
@@ -19,7 +19,7 @@ _HANDLER_NAME = re.compile(
 
 
 def was_cut_short(
-    stall: Stall, trails: Mapping[int, Trail], packages: tuple[str, ...], handler: SigtermHandler | None
+    stall: ThreadStall, trails: Mapping[int, Trail], packages: tuple[str, ...], handler: SigtermHandler | None
 ) -> bool:
     trail = trails.get(stall.thread_id)
     main = next((each for each in trails.values() if each.name == "MainThread" and each.runs), None)

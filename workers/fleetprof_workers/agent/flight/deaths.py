@@ -11,7 +11,7 @@ from fleetprof_workers.agent.flight.exit_watch import OomKills, SigtermHandler, 
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.last_seen import last_cut_short, last_seen, last_stuck
 from fleetprof_workers.agent.flight.ring import Chunk
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 # How a service manager, a terminal or a person asks a program to stop. A handler often exits with 128 + it.
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -56,7 +56,7 @@ def _evidence(history: History) -> tuple[bool, bool, int]:
 def examined(
     ended: Exit,
     ended_at: float,
-    target: Target,
+    target: TargetProcess,
     chunks: Sequence[Chunk],
     handler: SigtermHandler | None = None,
 ) -> Exit:

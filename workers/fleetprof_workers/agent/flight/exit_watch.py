@@ -14,7 +14,7 @@ from typing import NamedTuple
 from fleetprof.profile.model import Exit
 from fleetprof_workers.agent.linux import cgroups, exits, procfs
 from fleetprof_workers.agent.process.sources import Sources
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 _HEARTBEAT_FILE = re.compile(r"/wgunicorn-[^/]+ \(deleted\)$")
 
@@ -54,7 +54,7 @@ class SigtermHandler(NamedTuple):
 
 
 class ExitWatch:
-    def __init__(self, target: Target, on_exit: Callable[[Exit], None]) -> None:
+    def __init__(self, target: TargetProcess, on_exit: Callable[[Exit], None]) -> None:
         self._target, self._on_exit = target, on_exit
         self._groups, self._counters = "", list[str]()
         # The last two readings, since the last may have been taken just after the kill.
@@ -130,7 +130,7 @@ class ExitWatch:
         self._on_exit(ended)
 
 
-def is_dying(target: Target) -> bool:
+def is_dying(target: TargetProcess) -> bool:
     """Also True once it is dead. A process loses its memory first."""
     stat = procfs.stat(target.pid)
     return stat is None or stat.start_ticks != target.start_ticks or not stat.rss_bytes

@@ -9,8 +9,8 @@ from fleetprof.profile.model import Exit
 from fleetprof_workers.agent.flight.exit_watch import ExitWatch, OomCounts, OomKills
 from fleetprof_workers.agent.flight.ring import Ring
 from fleetprof_workers.agent.flight.stalls import StallWatch
-from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Progress
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, SampleReport
 
 # Roughly what the agent and the reader hold for a process, besides its samples.
 _OVERHEAD_BYTES = 4096
@@ -20,7 +20,7 @@ _OVERHEAD_BYTES = 4096
 class History:
     """Times are on the monotonic clock."""
 
-    target: Target
+    target: TargetProcess
     process_key: str
     recorders: Sequence[Assignment]
     ring: Ring = field(default_factory=Ring)
@@ -57,7 +57,7 @@ class History:
     def size(self) -> int:
         return self.ring.size + _OVERHEAD_BYTES
 
-    def add(self, progress: Progress) -> None:
+    def add(self, progress: SampleReport) -> None:
         self.ring.add(progress)
         self.rss_bytes = progress["rss_bytes"] or self.rss_bytes
         if self.exit_watch and (timeout := progress.get("worker_timeout")):

@@ -9,25 +9,25 @@ from fleetprof.profile.meaning.entry_points import with_application
 from fleetprof.profile.meaning.trails import (
     FINISHED_SECONDS,
     SHUTDOWN_SECONDS,
-    Run,
     Stack,
+    StackSpan,
     Trail,
     last_seen_in,
     seen_at,
 )
-from fleetprof.profile.model import Frame, LastSeen, Process, Profile, StackTable
+from fleetprof.profile.model import LastSeen, Profile, ProfiledProcess, StackFrame, StackTable
 from fleetprof_workers.agent.flight.cut_short import was_cut_short
 from fleetprof_workers.agent.flight.exit_watch import SigtermHandler
-from fleetprof_workers.agent.flight.stalls import Stall, StallWatch
-from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Progress
+from fleetprof_workers.agent.flight.stalls import StallWatch, ThreadStall
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.samplers.builtin.reader.messages import SampleReport
 
 # Above this share of a core, a thread seldom sleeps.
 _SPINNING_SHARE = 0.5
 
 
 def last_seen(
-    target: Target, messages: Sequence[Progress], ended_at: float | None, *, was_abrupt: bool
+    target: TargetProcess, messages: Sequence[SampleReport], ended_at: float | None, *, was_abrupt: bool
 ) -> LastSeen | None:
     trails = [trail for trail in _trails(messages).values() if trail.runs]
     if not trails:
@@ -37,15 +37,20 @@ def last_seen(
 
 
 def last_stuck(
-    target: Target, messages: Sequence[Progress], ended_at: float, at_least: float, *, was_abrupt: bool
+    target: TargetProcess,
+    messages: Sequence[SampleReport],
+    ended_at: float,
+    at_least: float,
+    *,
+    was_abrupt: bool,
 ) -> LastSeen | None:
     """The thread that had been stuck for longest as the process ended, if for `at_least` seconds."""
     return _longest(_last_stalls(target, messages, at_least, was_abrupt=was_abrupt), ended_at)
 
 
 def last_cut_short(
-    target: Target,
-    messages: Sequence[Progress],
+    target: TargetProcess,
+    messages: Sequence[SampleReport],
     ended_at: float,
     at_least: float,
     handler: SigtermHandler | None,
@@ -58,7 +63,7 @@ def last_cut_short(
     return _longest(cut, ended_at)
 
 
-def _longest(stalls: Iterable[tuple[Stall, float]], ended_at: float) -> LastSeen | None:
+def _longest(stalls: Iterable[tuple[ThreadStall, float]], ended_at: float) -> LastSeen | None:
     if not (found := max(stalls, key=lambda each: (each[0].seconds, each[1]), default=None)):
         return None
     stall, at = found
@@ -66,8 +71,8 @@ def _longest(stalls: Iterable[tuple[Stall, float]], ended_at: float) -> LastSeen
 
 
 def _last_stalls(
-    target: Target, messages: Sequence[Progress], at_least: float, *, was_abrupt: bool
-) -> Iterator[tuple[Stall, float]]:
+    target: TargetProcess, messages: Sequence[SampleReport], at_least: float, *, was_abrupt: bool
+) -> Iterator[tuple[ThreadStall, float]]:
     """Each with the time at which it was seen."""
     watch = StallWatch(target)
     # By thread, the last time that it woke and slept again.
@@ -91,9 +96,9 @@ def _last_stalls(
                 woke_at[thread["thread_id"]] = until
 
 
-def _trails(messages: Sequence[Progress]) -> dict[int, Trail]:
+def _trails(messages: Sequence[SampleReport]) -> dict[int, Trail]:
     trails: dict[int, Trail] = defaultdict(Trail)
-    frames: list[Frame] = []
+    frames: list[StackFrame] = []
     stacks: list[Stack] = []
     previous_until = None
     for progress in messages:
@@ -102,7 +107,7 @@ def _trails(messages: Sequence[Progress]) -> dict[int, Trail]:
         if progress["since"] != previous_until:
             trails.clear()
         previous_until = progress["until"]
-        frames += map(Frame._make, progress["frames"])
+        frames += map(StackFrame._make, progress["frames"])
         stacks += (tuple(map(frames.__getitem__, stack)) for stack in progress["stacks"])
         for thread in progress["threads"]:
             trail = trails[thread["thread_id"]]
@@ -116,13 +121,13 @@ def _trails(messages: Sequence[Progress]) -> dict[int, Trail]:
             for number, samples, seconds in thread["runs"]:
                 if stacks[number]:
                     until = min(at + seconds, progress.get("seen_at", math.inf))
-                    trail.runs.append(Run(stacks[number], at + seconds / samples, until))
+                    trail.runs.append(StackSpan(stacks[number], at + seconds / samples, until))
                 at += seconds
     return trails
 
 
-def _packages(target: Target, stacks: Iterable[Stack]) -> tuple[str, ...]:
-    profile = Profile(kind="wall", unit="seconds", processes=[Process(pid=0, command=target.command)])
+def _packages(target: TargetProcess, stacks: Iterable[Stack]) -> tuple[str, ...]:
+    profile = Profile(kind="wall", unit="seconds", processes=[ProfiledProcess(pid=0, command=target.command)])
     table = StackTable(profile)
     for stack in stacks:
         table.stack(stack)

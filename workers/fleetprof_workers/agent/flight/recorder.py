@@ -29,7 +29,7 @@ from fleetprof_workers.agent.flight.link import Link
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.labels import with_node_labels
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Failure, FlightPlan, FlightReport
+from fleetprof_workers.agent.samplers.builtin.reader.messages import FlightPlan, FlightReport, ReaderFailure
 from fleetprof_workers.agent.samplers.builtin.timeline import wall_time
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.supervised.runner import first_of
@@ -309,7 +309,7 @@ class FlightRecorder:
                 if entry["progress"]["end"]:
                     self._unfollow(history)
 
-    def _fail(self, history: History, failure: Failure) -> None:
+    def _fail(self, history: History, failure: ReaderFailure) -> None:
         self._unfollow(history)
         if failure["failure"] in ("unknown", "refused"):
             history.obstacle, history.retry_at = failure["detail"], time.monotonic() + _RETRY_SECONDS

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import zstandard
 
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Progress
+from fleetprof_workers.agent.samplers.builtin.reader.messages import SampleReport
 
 # What Python needs for a chunk or a line, besides its bytes.
 _OVERHEAD_BYTES = 200
@@ -27,7 +27,7 @@ class Chunk(NamedTuple):
     def shifted(self, seconds: float) -> "Chunk":
         return Chunk(self.since + seconds, self.until + seconds, self.data, self.shift + seconds)
 
-    def messages(self) -> Iterator[Progress]:
+    def messages(self) -> Iterator[SampleReport]:
         for progress in map(json.loads, zstandard.decompress(self.data).splitlines()):
             for part in (progress, *progress["threads"]) if self.shift else ():
                 part |= {name: part[name] + self.shift for name in _TIMES if name in part}
@@ -55,7 +55,7 @@ class Ring:
     def oldest_chunk_ends_at(self) -> float | None:
         return self._chunks[0].until if self._chunks else None
 
-    def add(self, progress: Progress) -> None:
+    def add(self, progress: SampleReport) -> None:
         if progress.get("restarts"):
             self.seal()
             self._lines_since = progress["since"]

@@ -17,7 +17,7 @@ from fleetprof.profile.model import Exit
 from fleetprof_workers.agent.flight.exit_watch import OomCounts
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.ring import Chunk, Ring
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped
 from fleetprof_workers.agent.settings import AgentSettings
 
@@ -95,7 +95,7 @@ class SavedHistory(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     def restored(self, recorders: Sequence[Assignment], shift: float | None) -> History:
         """After a reboot, `shift` is what moves its times to the new monotonic clock."""
         given = {name: self.target[name] for name in _TARGET_FIELDS if name in self.target}
-        target = Target(self.pid, self.start_ticks, self.uid, [], None, **given)
+        target = TargetProcess(self.pid, self.start_ticks, self.uid, [], None, **given)
         target.command_line = self.command_line
         by = shift or 0.0
         return History(

@@ -10,11 +10,11 @@ from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.meaning.entry_points import with_application
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.wait_graph import has_workers
-from fleetprof.profile.model import Frame, Process, Profile, StackTable
+from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame, StackTable
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.sources import Sources
-from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Activity, Progress
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Activity, SampleReport
 
 # No rule can ask for less, so shorter stays need not be judged.
 MIN_STALL_SECONDS = 1.0
@@ -22,11 +22,11 @@ MIN_STALL_SECONDS = 1.0
 _UNTIMED_WAITS = ("result", "semaphore", "room", "pool")
 
 
-class Stall(NamedTuple):
+class ThreadStall(NamedTuple):
     seconds: float
     thread: str
     # Outermost first.
-    frames: Sequence[Frame]
+    frames: Sequence[StackFrame]
     thread_id: int
     activity: Activity | None = None
 
@@ -34,7 +34,7 @@ class Stall(NamedTuple):
 @dataclass
 class _Stay:
     place: Hashable
-    frames: Sequence[Frame]
+    frames: Sequence[StackFrame]
     seconds: float = 0.0
     thread: str = ""
     activity: Activity | None = None
@@ -47,23 +47,23 @@ class _Stay:
 class StallWatch:
     """Give it every message, from one that restarts the numbering."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: TargetProcess) -> None:
         self._target = target
-        self._frames: list[Frame] = []
+        self._frames: list[StackFrame] = []
         self._stacks: list[list[int]] = []
         # By the stack's number: its frames, its place, and whether it is a wait that doesn't poll.
-        self._places: dict[int, tuple[Sequence[Frame], Hashable, bool]] = {}
+        self._places: dict[int, tuple[Sequence[StackFrame], Hashable, bool]] = {}
         self._stays: dict[int, _Stay] = {}
         self._packages: tuple[str, ...] = ()
         self._until: float | None = None
 
-    def add(self, progress: Progress) -> None:
+    def add(self, progress: SampleReport) -> None:
         if progress.get("restarts"):
             self._frames, self._stacks, self._places = [], [], {}
         if progress["since"] != self._until:
             self._stays = {}
         self._until = progress["until"]
-        self._frames += map(Frame._make, progress["frames"])
+        self._frames += map(StackFrame._make, progress["frames"])
         self._stacks += progress["stacks"]
         stays, self._stays = self._stays, {}
         for thread in progress["threads"]:
@@ -79,15 +79,15 @@ class StallWatch:
                 stay.thread, stay.activity = thread["name"] or str(thread["thread_id"]), thread["activity"]
                 self._stays[thread["thread_id"]] = stay
 
-    def _decode(self, number: int) -> tuple[Sequence[Frame], Hashable, bool]:
+    def _decode(self, number: int) -> tuple[Sequence[StackFrame], Hashable, bool]:
         frames = since_fork([self._frames[index] for index in self._stacks[number]])
         takes_turns = classify(frames, self._packages).wait in _UNTIMED_WAITS
         return self._places.setdefault(number, (frames, self._place(frames), takes_turns))
 
-    def longest(self, now: float) -> Stall | None:
+    def longest(self, now: float) -> ThreadStall | None:
         return next(self.stalls(now), None)
 
-    def stalls(self, now: float) -> Iterator[Stall]:
+    def stalls(self, now: float) -> Iterator[ThreadStall]:
         """It may read source files, so it runs off the event loop. A process with no news hasn't run."""
         silence = max(now - (self._until or now), 0.0)
         stays = sorted(self._stays.copy().items(), key=lambda item: -item[1].seconds)
@@ -100,7 +100,7 @@ class StallWatch:
             if stay.is_stall and self._is_served_by_children(stay):
                 stay.seconds = -silence
             elif stay.is_stall:
-                yield Stall(stay.seconds + silence, stay.thread, stay.frames, thread_id, stay.activity)
+                yield ThreadStall(stay.seconds + silence, stay.thread, stay.frames, thread_id, stay.activity)
 
     def _is_served_by_children(self, stay: _Stay) -> bool:
         """A launcher that waits for its children is not stalled while they work."""
@@ -112,17 +112,17 @@ class StallWatch:
         )
         return stay.children_cpu_seconds != before
 
-    def _own(self, frames: Sequence[Frame]) -> list[Frame]:
+    def _own(self, frames: Sequence[StackFrame]) -> list[StackFrame]:
         return own_frames(frames, self._packages)
 
-    def _place(self, frames: Sequence[Frame]) -> Hashable:
+    def _place(self, frames: Sequence[StackFrame]) -> Hashable:
         """A library call that polls or retries counts as one place. But not under a thread's top function,
         where `trainer.fit()` or `server.run()` does all of the program's work in one call.
         """
         own, is_idle = self._own(frames), classify(frames, self._packages).status == "idle"
         return tuple(frames if not own or is_idle or self._is_at_top(frames) else own)
 
-    def _is_at_top(self, frames: Sequence[Frame]) -> bool:
+    def _is_at_top(self, frames: Sequence[StackFrame]) -> bool:
         """Whether the application is in the function with which the thread began, and not in a handler."""
         own = self._own(frames)
         callers = (f for f in frames[: frames.index(own[-1])] if f not in own and f.function != "<module>")
@@ -133,7 +133,7 @@ class StallWatch:
         frames = stay.frames
         if not self._own(frames):
             profile = Profile(
-                kind="wall", unit="seconds", processes=[Process(pid=0, command=self._target.command)]
+                kind="wall", unit="seconds", processes=[ProfiledProcess(pid=0, command=self._target.command)]
             )
             StackTable(profile).stack(frames)
             self._packages = tuple({*self._packages, *with_application(profile).packages})

@@ -7,7 +7,13 @@ from typing import cast
 from fleetprof.profile.timeline import runs_between
 from fleetprof_workers.agent.capture.sample_store import SampleStore
 from fleetprof_workers.agent.flight.ring import Chunk
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, Dumped, Progress, Run, ThreadDump
+from fleetprof_workers.agent.samplers.builtin.reader.messages import (
+    Counts,
+    Dumped,
+    Run,
+    SampleReport,
+    ThreadDump,
+)
 from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
 
 
@@ -51,7 +57,7 @@ def _last_stacks(part: Recorded) -> list[ThreadDump]:
     ]
 
 
-def _clipped(progress: Progress, since: float, until: float) -> Progress:
+def _clipped(progress: SampleReport, since: float, until: float) -> SampleReport:
     """What a message holds is taken to be spread evenly over its time."""
     since, until = max(since, progress["since"]), min(until, progress["until"])
     length = progress["until"] - progress["since"]

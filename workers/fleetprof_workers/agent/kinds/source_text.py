@@ -7,11 +7,11 @@ from collections import defaultdict
 from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import shorten, well_formed
 from fleetprof.model import source_gaps
-from fleetprof.profile.model import Process
+from fleetprof.profile.model import ProfiledProcess
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.process.ancestry import program_started_at
 from fleetprof_workers.agent.process.sources import Source, Sources
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 _MAX_LENGTH = 200
 _MAX_SECONDS = 2.0
@@ -21,14 +21,14 @@ _DEFINED = re.compile(r"^[ \t]*(?:async[ \t]+def|def|class)[ \t]+(\w+)", re.MULT
 class SourceText:
     """Make it when the capture of a process starts, because the process may have exited by the end."""
 
-    def __init__(self, capture: Capture, target: Target) -> None:
+    def __init__(self, capture: Capture, target: TargetProcess) -> None:
         self._profile = capture.profile
         self._refused = capture.frames_without_source
         self._is_allowed = capture.node.settings.allow_source
         self._started_at = program_started_at(target.pid) if self._is_allowed else None
         self._sources = Sources(target) if self._started_at else None
 
-    def add(self, process: Process) -> None:
+    def add(self, process: ProfiledProcess) -> None:
         """Runs off the event loop. In a tree of processes, a line's text is kept only if all agree on it."""
         profile, deadline = self._profile, time.monotonic() + _MAX_SECONDS
         if not self._is_allowed:

@@ -39,7 +39,7 @@ _MEMORY_FILES = {
 _FREEZER_FILES = {"cgroup": "freezer.state", "cgroup2": "cgroup.freeze"}
 
 
-class Memory(NamedTuple):
+class CgroupMemory(NamedTuple):
     limit_bytes: int = 0
     used_bytes: int = 0
 
@@ -121,16 +121,16 @@ class MemoryReader:
 
     def __init__(self, mount: Mount | None) -> None:
         self._mount = mount
-        self._by_membership: dict[str, Memory] = {}
+        self._by_membership: dict[str, CgroupMemory] = {}
         self._limits: dict[str, int] = {}
 
-    def of(self, groups: str) -> Memory:
+    def of(self, groups: str) -> CgroupMemory:
         """The lowest limit among the process's cgroup and its ancestors, and the usage of that cgroup."""
         if self._mount and groups not in self._by_membership:
             self._by_membership[groups] = self._read(self._mount, groups)
-        return self._by_membership.get(groups, Memory())
+        return self._by_membership.get(groups, CgroupMemory())
 
-    def _read(self, mount: Mount, groups: str) -> Memory:
+    def _read(self, mount: Mount, groups: str) -> CgroupMemory:
         limit_file, usage_file, cache_line = _MEMORY_FILES[mount.filesystem]
         folders = list(_folders(mount, groups, "memory"))
         for folder in folders:
@@ -138,10 +138,10 @@ class MemoryReader:
                 self._limits[folder] = _number(f"{folder}/{limit_file}") or _UNLIMITED
         lowest = min(folders, key=self._limits.__getitem__, default=None)
         if lowest is None or self._limits[lowest] >= _UNLIMITED:
-            return Memory()
+            return CgroupMemory()
         cached = re.search(rf"(?m)^{cache_line} (\d+)", procfs.read_text(f"{lowest}/memory.stat", 8192))
         used = _number(f"{lowest}/{usage_file}") - (int(cached[1]) if cached else 0)
-        return Memory(self._limits[lowest], max(used, 0))
+        return CgroupMemory(self._limits[lowest], max(used, 0))
 
 
 def oom_counters(groups: str, mount: Mount | None) -> list[str]:

@@ -23,7 +23,7 @@ _MAX_DYNAMIC_BYTES = 2**14
 _MAX_CHAIN_LENGTH = 256
 
 
-class Segment(NamedTuple):
+class ElfSegment(NamedTuple):
     kind: int
     flags: int
     offset: int
@@ -39,13 +39,13 @@ def _unpack(read: Read, at: int, layout: str) -> tuple[int, ...]:
     return struct.unpack(layout, data)
 
 
-def segments(read: Read, start: int = 0) -> list[Segment]:
+def segments(read: Read, start: int = 0) -> list[ElfSegment]:
     if read(start, 5) != b"\x7fELF\x02":
         raise ValueError("not a 64-bit ELF file")
     table, size, count = _unpack(read, start + 32, "=Q14xHH")
     if count > _MAX_SEGMENTS:
         raise ValueError("the ELF file has too many segments")
-    return [Segment(*_unpack(read, start + table + index * size, "=IIQQ8xQ")) for index in range(count)]
+    return [ElfSegment(*_unpack(read, start + table + index * size, "=IIQQ8xQ")) for index in range(count)]
 
 
 class LoadedFile:

@@ -35,7 +35,7 @@ _ANONYMOUS_SIZES = re.compile(
 )
 
 
-class Run(NamedTuple):
+class PageRun(NamedTuple):
     addresses: range
     # False for pages in swap.
     is_resident: bool
@@ -56,11 +56,11 @@ class PageMap:
 
     def anonymous_runs(
         self, mappings: Iterable[range], checkpoint: Callable[[], object] = lambda: None
-    ) -> Iterator[Run]:
+    ) -> Iterator[PageRun]:
         """The pages that have content and are no file's, in no order. Calls `checkpoint` between reads."""
         self._wait_left_seconds = _MAX_WAIT_SECONDS
         self.__dict__.pop("_anonymous_bytes", None)
-        parts: Iterator[list[Run]]
+        parts: Iterator[list[PageRun]]
         for mapping in mappings:
             if len(mapping) < _SPARSE_BYTES:
                 parts = (self._runs_from(start, mapping) for start in mapping[::_PART_BYTES])
@@ -70,10 +70,10 @@ class PageMap:
                 checkpoint()
                 yield from runs
 
-    def _runs_from(self, start: int, mapping: range) -> list[Run]:
+    def _runs_from(self, start: int, mapping: range) -> list[PageRun]:
         states = self._settled_states(start, min(_PART_BYTES, mapping.stop - start) // PAGE_BYTES)
         return [
-            Run(
+            PageRun(
                 range(start + run.start() * PAGE_BYTES, start + run.end() * PAGE_BYTES),
                 is_resident=states[run.start()] == _IN_MEMORY,
             )
@@ -107,7 +107,7 @@ class PageMap:
         request = array("Q", [96, 0, start, end, 0, found.buffer_info()[0], 1, 1, *masks])
         return found[0] if fcntl.ioctl(self._file, _PAGEMAP_SCAN, request) else None
 
-    def _skip_gaps(self, mapping: range) -> Iterator[list[Run]]:
+    def _skip_gaps(self, mapping: range) -> Iterator[list[PageRun]]:
         position = mapping.start
         while position < mapping.stop and (start := self._first_page(position, mapping.stop)):
             yield self._runs_from(start, mapping)
@@ -120,7 +120,7 @@ class PageMap:
             sizes = _ANONYMOUS_SIZES.findall(file.read())
         return {int(start, 16): 1024 * (int(resident) + int(swapped)) for start, resident, swapped in sizes}
 
-    def _read_from_both_ends(self, mapping: range) -> Iterator[list[Run]]:
+    def _read_from_both_ends(self, mapping: range) -> Iterator[list[PageRun]]:
         """An allocator fills its reservation from one end, and the kernel joins neighbours to either end.
 
         It stops in a long gap, once it has found as much as the kernel counts.

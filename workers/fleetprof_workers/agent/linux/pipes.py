@@ -11,7 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from fleetprof_workers.agent.linux import procfs, sockets
-from fleetprof_workers.agent.linux.system_calls import READS, WRITES, Call, current_call, wait_of
+from fleetprof_workers.agent.linux.system_calls import READS, WRITES, SystemCall, current_call, wait_of
 
 _MAX_DESCENDANTS = 256
 _MAX_THREADS = 64
@@ -107,7 +107,7 @@ class _Family:
         children = [child for child in self._children[pid] if not self._awaits_orders(child)]
         return [[child] for child in own.intersection(children) or children]
 
-    def _named_in(self, call: Call) -> list[list[int]]:
+    def _named_in(self, call: SystemCall) -> list[list[int]]:
         children, wanted = self._children[self._pid], call.integer(0)
         if call.name == "waitid":
             if wanted == _P_PIDFD:

@@ -18,7 +18,7 @@ _FAIR_POLICIES = {b"%d" % policy for policy in (os.SCHED_OTHER, os.SCHED_BATCH, 
 our_core = libc.sched_getcpu
 
 
-class Position(NamedTuple):
+class SchedulerState(NamedTuple):
     # R, S, D, T, t or Z.
     state: str
     on_core: bool
@@ -76,21 +76,23 @@ class ScheduledThread:
             raise ProcessLookupError
         return os.pread(self.schedstat_file, 128, 0)
 
-    def position(self, schedstat: bytes = b"") -> Position:
+    def position(self, schedstat: bytes = b"") -> SchedulerState:
         """Give it `schedstat` if that has just been read."""
         schedstat = schedstat or self.schedstat()
         if self.core == our_core():
             state = self._read_stat()
             if self.core == our_core():
-                return Position(state, False, True, schedstat)
+                return SchedulerState(state, False, True, schedstat)
         state, on_core, schedstat = self._count_switches(schedstat)
         if state != "R":
-            return Position(state, False, False, schedstat)
+            return SchedulerState(state, False, False, schedstat)
         state = self._read_stat()
         is_on_our_core = self.core == our_core()
-        return Position(state, on_core and state == "R" and not is_on_our_core, is_on_our_core, schedstat)
+        return SchedulerState(
+            state, on_core and state == "R" and not is_on_our_core, is_on_our_core, schedstat
+        )
 
-    def has_stayed(self, position: Position) -> bool:
+    def has_stayed(self, position: SchedulerState) -> bool:
         """Whether it has not run since that position, at which it wasn't running."""
         is_awake = not position.is_on_our_core and self.is_runnable()
         return not is_awake and self.schedstat() == position.schedstat

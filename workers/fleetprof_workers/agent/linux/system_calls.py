@@ -42,7 +42,7 @@ _EPOLL_MEMBER = re.compile(r"^tfd:\s*(\d+)", re.MULTILINE)
 _MAX_DESCRIPTORS = 1024
 
 
-class Call(NamedTuple):
+class SystemCall(NamedTuple):
     # Empty for a call that is not in our table.
     name: str
     arguments: tuple[int, ...]
@@ -68,23 +68,23 @@ class Wait(NamedTuple):
     is_deadline: bool = False
 
 
-def current_call(pid: int, thread_id: int) -> Call | None:
+def current_call(pid: int, thread_id: int) -> SystemCall | None:
     """None if the thread is running, or the kernel doesn't say."""
     fields = procfs.read_text(f"/proc/{pid}/task/{thread_id}/syscall").split()
     if len(fields) != 9:
         return None
     values = tuple(int(field, 16) for field in fields[1:])
-    return Call(_NAMES.get(int(fields[0]), ""), values[:6], values[6:])
+    return SystemCall(_NAMES.get(int(fields[0]), ""), values[:6], values[6:])
 
 
-def wait_of(pid: int, call: Call) -> Wait | None:
+def wait_of(pid: int, call: SystemCall) -> Wait | None:
     """None for any other call, and if its arguments can't be read."""
     with suppress(OSError, struct.error):
         return _decode(pid, call)
     return None
 
 
-def _decode(pid: int, call: Call) -> Wait | None:
+def _decode(pid: int, call: SystemCall) -> Wait | None:
     arguments, count = call.arguments, call.integer(1)
     match call.name:
         case "nanosleep":

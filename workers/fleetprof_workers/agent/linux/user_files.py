@@ -14,7 +14,7 @@ _MAX_LINKS = 40
 _READ, _SEARCH = 4, 1
 
 
-class File(NamedTuple):
+class UserFile(NamedTuple):
     # Its name after all symbolic links.
     name: str
     content: bytes
@@ -41,7 +41,7 @@ class UserFiles:
         # A read that hangs on a dead mount can outlive its caller, so only the last user may close it.
         weakref.finalize(self, os.close, self._root)
 
-    def read(self, path: str, max_bytes: int) -> File:
+    def read(self, path: str, max_bytes: int) -> UserFile:
         """The target chose the path. It is followed name by name, so no link can lead out of its root."""
         pending = os.path.join(self._cwd, path).split("/")[::-1]
         opened, name, changed_at, links = [self._root], "", 0.0, 0
@@ -74,7 +74,7 @@ class UserFiles:
             self._require(opened[-1], _READ)
             with open(f"/proc/self/fd/{opened[-1]}", "rb") as file:
                 content = file.read(max_bytes)
-                return File(name, content, max(changed_at, os.fstat(file.fileno()).st_ctime))
+                return UserFile(name, content, max(changed_at, os.fstat(file.fileno()).st_ctime))
 
     def _require(self, handle: int, permission: int) -> None:
         found = os.fstat(handle)

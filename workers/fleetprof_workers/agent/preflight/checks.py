@@ -12,7 +12,7 @@ from fleetprof_workers.agent.preflight.permissions import check_permission
 from fleetprof_workers.agent.process.ancestry import starter_of
 from fleetprof_workers.agent.process.interpreter import build_suffix, python_descendants, recognise
 from fleetprof_workers.agent.process.labels import labels_of
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.settings import AgentSettings
 
 NEWEST_PYTHON = (3, 15)
@@ -20,7 +20,9 @@ NEWEST_PYTHON = (3, 15)
 _AGE_SLACK_SECONDS = 0.1
 
 
-def admit(settings: AgentSettings, pid: int, *, process_key: str = "", request_age: float = 0.0) -> Target:
+def admit(
+    settings: AgentSettings, pid: int, *, process_key: str = "", request_age: float = 0.0
+) -> TargetProcess:
     """Returns a live process that we may read. It need not be Python: `subprocesses` can start at a shell."""
     target = identify(_pid_of(process_key, pid) if process_key else pid, request_age)
     policy.check_target(settings, target)
@@ -29,7 +31,7 @@ def admit(settings: AgentSettings, pid: int, *, process_key: str = "", request_a
     return target
 
 
-def identify(pid: int, request_age: float = 0.0) -> Target:
+def identify(pid: int, request_age: float = 0.0) -> TargetProcess:
     stat, status = procfs.stat(pid), procfs.status(pid)
     if stat is None or "Uid" not in status:
         raise FleetprofError(
@@ -58,7 +60,7 @@ def identify(pid: int, request_age: float = 0.0) -> Target:
     interpreter = recognise(pid)
     arguments = procfs.arguments(pid)
     labels = labels_of(pid)
-    return Target(
+    return TargetProcess(
         pid=pid,
         start_ticks=stat.start_ticks,
         uid=int(status["Uid"].split()[1]),
@@ -92,11 +94,11 @@ def _pid_of(text: str, likely_pid: int) -> int:
     raise FleetprofError(ErrorCode.NO_SUCH_PROCESS, "The process that the request named has exited.")
 
 
-def exited(target: Target) -> FleetprofError:
+def exited(target: TargetProcess) -> FleetprofError:
     return FleetprofError(ErrorCode.NO_SUCH_PROCESS, f"Pid {target.pid} exited before it could be read.")
 
 
-def check_supported(target: Target) -> None:
+def check_supported(target: TargetProcess) -> None:
     interpreter = target.interpreter
     if interpreter and interpreter.implementation != "cpython":
         raise unsupported(target, interpreter.implementation)
@@ -104,7 +106,7 @@ def check_supported(target: Target) -> None:
         raise unsupported(target, f"Python {interpreter.version_text}")
 
 
-def unsupported(target: Target, what: str) -> FleetprofError:
+def unsupported(target: TargetProcess, what: str) -> FleetprofError:
     return FleetprofError(
         ErrorCode.UNSUPPORTED_PYTHON,
         f"Pid {target.pid} runs {what}, which py-spy can't read.",
@@ -112,7 +114,7 @@ def unsupported(target: Target, what: str) -> FleetprofError:
     )
 
 
-def not_python(target: Target) -> FleetprofError:
+def not_python(target: TargetProcess) -> FleetprofError:
     detail = f"Pid {target.pid} is not a Python process: it runs `{shorten(target.command, 120)}`."
     below = python_descendants(target.pid)
     if not below:

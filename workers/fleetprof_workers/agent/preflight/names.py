@@ -7,11 +7,11 @@ from fleetprof_workers.agent.preflight import policy
 from fleetprof_workers.agent.process.ancestry import named_ancestor
 from fleetprof_workers.agent.process.interpreter import recognise
 from fleetprof_workers.agent.process.roles import is_multiprocessing_command
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.settings import AgentSettings
 
 
-def give_readable_name(settings: AgentSettings, target: Target) -> None:
+def give_readable_name(settings: AgentSettings, target: TargetProcess) -> None:
     """Such as `uvicorn-worker of python -m uvicorn shop:app`, unless the command line will do."""
     role = target.labels.get("role", "")
     if role in ("", "multiprocessing-helper") or not is_multiprocessing_command(target.arguments):
@@ -20,7 +20,7 @@ def give_readable_name(settings: AgentSettings, target: Target) -> None:
     if pid is None or not (interpreter := recognise(pid)):
         return
     try:
-        parent = Target(pid, 0, os.stat(f"/proc/{pid}").st_uid, procfs.arguments(pid), interpreter)
+        parent = TargetProcess(pid, 0, os.stat(f"/proc/{pid}").st_uid, procfs.arguments(pid), interpreter)
     except OSError:
         return
     # The command line of a process that the policy hides must not show through its children.

@@ -7,7 +7,7 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.users import user_name
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 _GIVE_CAPABILITY = (
     "give the agent CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH (`cap_add` in Docker, "
@@ -31,7 +31,7 @@ class Rights:
         return cls(os.geteuid(), bool(procfs.capabilities("self") & procfs.CAP_SYS_PTRACE), int(scope or 0))
 
 
-def check_permission(target: Target) -> None:
+def check_permission(target: TargetProcess) -> None:
     try:
         os.close(os.open(f"/proc/{procfs.live_thread(target.pid)}/mem", os.O_RDONLY))
     except (ProcessLookupError, FileNotFoundError):
@@ -42,7 +42,7 @@ def check_permission(target: Target) -> None:
             raise explain_refusal(target, Rights.current()) from None
 
 
-def explain_refusal(target: Target, rights: Rights) -> FleetprofError:
+def explain_refusal(target: TargetProcess, rights: Rights) -> FleetprofError:
     pid = target.pid
     agent_user, owner = user_name(rights.uid), user_name(target.uid)
     if rights.yama_scope >= 3:

@@ -8,7 +8,7 @@ from fleetprof.model.kinds import KINDS, Permission
 from fleetprof.model.options import OPTIONS, CaptureOptions
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.users import user_name
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.settings import AgentSettings
 
 
@@ -32,7 +32,7 @@ def _refusal(node: str, needed: Permission, remedy: str) -> FleetprofError:
     return FleetprofError(ErrorCode.KIND_NOT_ALLOWED, detail, remedy)
 
 
-def allows(settings: AgentSettings, target: Target) -> bool:
+def allows(settings: AgentSettings, target: TargetProcess) -> bool:
     try:
         check_target(settings, target)
     except FleetprofError:
@@ -44,11 +44,11 @@ def shown_command(settings: AgentSettings, pid: int) -> str:
     """Of a process that a result only mentions. Empty if it has exited, or this agent may not profile it."""
     if not (uids := procfs.status(pid).get("Uid")):
         return ""
-    process = Target(pid, 0, int(uids.split()[1]), procfs.arguments(pid), None)
+    process = TargetProcess(pid, 0, int(uids.split()[1]), procfs.arguments(pid), None)
     return process.command if allows(settings, process) else ""
 
 
-def check_target(settings: AgentSettings, target: Target) -> None:
+def check_target(settings: AgentSettings, target: TargetProcess) -> None:
     user = user_name(target.uid)
     if settings.allow_user and not {user, str(target.uid)} & set(settings.allow_user):
         raise FleetprofError(

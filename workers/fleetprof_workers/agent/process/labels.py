@@ -84,6 +84,6 @@ def _label_inputs(pid: int, cache: dict[int, LabelInputs | None], depth: int) ->
         variables = dict(parent.variables) if parent and stat.is_fork else {}
     rank, inherited = ranks.rank_of(variables), ranks.rank_of(parent.variables) if parent else None
     own_rank = rank is not None and (inherited is None or rank[:2] != inherited[:2])
-    info = roles.ProcessInfo(arguments, stat.name, stat.is_fork, variables, own_rank)
+    info = roles.RoleClues(arguments, stat.name, stat.is_fork, variables, own_rank)
     cache[pid] = LabelInputs(roles.role_of(info, parent.role if parent else None), variables)
     return cache[pid]

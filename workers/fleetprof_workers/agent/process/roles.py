@@ -52,7 +52,7 @@ _CHILD_ROLES = {
 }
 
 
-class ProcessInfo(NamedTuple):
+class RoleClues(NamedTuple):
     arguments: Sequence[str]
     # From /proc/PID/comm.
     name: str
@@ -62,7 +62,7 @@ class ProcessInfo(NamedTuple):
     has_own_rank: bool = False
 
 
-def role_of(process: ProcessInfo, parent_role: str | None) -> str:
+def role_of(process: RoleClues, parent_role: str | None) -> str:
     """`parent_role` is None unless the parent is a Python process. Returns "" for no known role."""
     program, rest = _program(process.arguments)
     if role := _fleetprof_role(program, process.arguments):

@@ -6,9 +6,9 @@ from contextlib import suppress
 from importlib.util import decode_source
 from typing import NamedTuple
 
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from fleetprof_workers.agent.linux.user_files import UserFiles
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 _TAKES_A_LOCK = re.compile(r"^\s*with\s|acquire\w*\(|__enter__\(")
 _ONLY_SLEEPS = re.compile(r"\s*(?:_?time\.)?sleep\([^;]*\)\s*(?:#.*)?\s*")
@@ -38,7 +38,7 @@ _UNREADABLE = Source([], 0.0)
 class Sources:
     """A file that can't be read has no lines. Reading works even if the target exits after this is made."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: TargetProcess) -> None:
         self._files: UserFiles | None = None
         self._cache: dict[str, Source] = {}
         with suppress(OSError):
@@ -72,24 +72,24 @@ class Sources:
             self._cache[path] = self.read(path)
         return self._cache[path]
 
-    def takes_a_lock(self, frame: Frame) -> bool:
+    def takes_a_lock(self, frame: StackFrame) -> bool:
         return bool(_TAKES_A_LOCK.search(self._cached(frame.file).line(frame.line)))
 
-    def waits_for_a_lock_forever(self, frame: Frame) -> bool:
+    def waits_for_a_lock_forever(self, frame: StackFrame) -> bool:
         line = self._cached(frame.file).line(frame.line)
         return bool(_with_items(line)) or ".acquire()" in line
 
-    def calls_no_sleep(self, frame: Frame) -> bool:
+    def calls_no_sleep(self, frame: StackFrame) -> bool:
         """False too if the line can't be read."""
         line = self._cached(frame.file).line(frame.line)
         return bool(line) and "sleep" not in line
 
-    def locks_taken_at(self, frame: Frame) -> set[str]:
+    def locks_taken_at(self, frame: StackFrame) -> set[str]:
         """As the line writes them, such as `self._lock`."""
         line = self._cached(frame.file).line(frame.line)
         return _with_items(line) | set(_ACQUIRE.findall(line))
 
-    def locks_held_at(self, frame: Frame) -> set[str]:
+    def locks_held_at(self, frame: StackFrame) -> set[str]:
         """The plain names in the `with` statements around the line. Some may not be locks."""
         source, names = self._cached(frame.file), set[str]()
         indent = _indent(source.line(frame.line))
@@ -113,5 +113,5 @@ def _with_items(line: str) -> set[str]:
     return set(_WITH_ITEM.findall(found[1].strip())) if found else set()
 
 
-def only_sleeps(target: Target, frame: Frame) -> bool:
+def only_sleeps(target: TargetProcess, frame: StackFrame) -> bool:
     return bool(_ONLY_SLEEPS.fullmatch(Sources(target).read(frame.file).line(frame.line)))

@@ -13,7 +13,7 @@ from fleetprof_workers.agent.process.interpreter import Interpreter
 
 
 @dataclass
-class Target:
+class TargetProcess:
     pid: int
     start_ticks: int
     uid: int

@@ -15,7 +15,7 @@ from fleetprof.model.kinds import DUMP_KINDS, KINDS, UNTIMED_KINDS
 from fleetprof.model.options import DEFAULT_DURATION, OPTIONS, CaptureOptions
 from fleetprof.profile import result
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent.capture.context import Capture, Node
+from fleetprof_workers.agent.capture.context import Capture, NodeResources
 from fleetprof_workers.agent.capture.locks import Stopped
 from fleetprof_workers.agent.capture.stops import how_to_resume, mark_stopped
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
@@ -25,7 +25,7 @@ from fleetprof_workers.agent.kinds.sampled.capture import capture_samples
 from fleetprof_workers.agent.kinds.sampled.past import capture_past, find_history, window_of
 from fleetprof_workers.agent.kinds.stacks.capture import capture_stacks
 from fleetprof_workers.agent.preflight import checks, policy
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.rpc.ledger import Outcome
 from fleetprof_workers.agent.samplers.base import Sampler
 
@@ -46,7 +46,7 @@ def _methods(flight: FlightRecorder) -> dict[str, Callable[[Capture, Sampler], A
 
 
 async def handle_capture(
-    node: Node,
+    node: NodeResources,
     sampler: Sampler,
     flight: FlightRecorder,
     request: pb.GetProfilingStatsRequest,
@@ -135,11 +135,11 @@ def _pack(capture: Capture, max_bytes: int) -> bytes:
 
 
 def _prepare(
-    node: Node,
+    node: NodeResources,
     request: pb.GetProfilingStatsRequest,
     options: CaptureOptions,
     stop: asyncio.Event,
-    recorded: Target | None,
+    recorded: TargetProcess | None,
 ) -> Capture:
     """A `recorded` process has passed the checks already, and may have died since."""
     settings = node.settings

@@ -20,7 +20,7 @@ from fleetprof_workers.agent.preflight.names import give_readable_name
 from fleetprof_workers.agent.preflight.permissions import Rights
 from fleetprof_workers.agent.process.interpreter import Interpreter, build_suffix, recognise
 from fleetprof_workers.agent.process.labels import LabelInputs, labels_of, with_node_labels
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.settings import AgentSettings
 
 # The shortest and longest interval over which `cpu_share` is measured.
@@ -47,7 +47,7 @@ class _CachedProcess:
     fingerprint: object = None
     # None where the operator's policy hides the process.
     listed: pb.ListedProcess | None = None
-    target: Target | None = None
+    target: TargetProcess | None = None
     groups: str = ""
     cpu_read_at: float = -_MAX_CPU_WINDOW_SECONDS
     cpu_seconds: float = 0.0
@@ -210,7 +210,7 @@ def _detect_python(pid: int, stat: procfs.Stat, cached: _CachedProcess | None) -
     return cached
 
 
-def _target(pid: int, stat: procfs.Stat, interpreter: Interpreter | None) -> Target:
+def _target(pid: int, stat: procfs.Stat, interpreter: Interpreter | None) -> TargetProcess:
     # The folder, unlike the files in it, always belongs to the process's effective user.
     uid = os.stat(f"/proc/{pid}").st_uid
-    return Target(pid, stat.start_ticks, uid, procfs.arguments(pid), interpreter)
+    return TargetProcess(pid, stat.start_ticks, uid, procfs.arguments(pid), interpreter)

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof_protos.v1.reporter_pb2 import Check
-from fleetprof_workers.agent.capture.context import Node
+from fleetprof_workers.agent.capture.context import NodeResources
 from fleetprof_workers.agent.kinds.memory import builds, safety
 from fleetprof_workers.agent.linux.users import user_name
 from fleetprof_workers.agent.preflight import checks, policy
 from fleetprof_workers.agent.preflight.permissions import Rights, check_permission
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.samplers.selection import Samplers
 
 
-async def diagnose(node: Node, sampler: Samplers, pid: int) -> list[Check]:
+async def diagnose(node: NodeResources, sampler: Samplers, pid: int) -> list[Check]:
     found = [
         _py_spy(node, sampler),
         _rights(),
@@ -61,7 +61,7 @@ def _failed(name: str, error: FleetprofError) -> Check:
     return Check(name=name, status="failed", code=error.code, detail=error.detail, remedy=error.remedy)
 
 
-def _py_spy(node: Node, sampler: Samplers) -> Check:
+def _py_spy(node: NodeResources, sampler: Samplers) -> Check:
     try:
         return _ok("py-spy", f"Found at {sampler.pyspy.locate()}.")
     except FleetprofError as error:
@@ -79,7 +79,7 @@ def _only_memory_fails(name: str, error: FleetprofError) -> Check:
     return Check(name=name, status="warning", code=error.code, detail=detail, remedy=error.remedy)
 
 
-def _memory_tools(node: Node) -> Iterator[Check]:
+def _memory_tools(node: NodeResources) -> Iterator[Check]:
     try:
         yield _ok("gdb", f"Found at {safety.find_gdb(node.settings)}.")
     except FleetprofError as error:
@@ -91,7 +91,7 @@ def _memory_tools(node: Node) -> Iterator[Check]:
         yield _failed("memray", error)
 
 
-async def _memory(node: Node, sampler: Sampler, target: Target) -> Check:
+async def _memory(node: NodeResources, sampler: Sampler, target: TargetProcess) -> Check:
     try:
         whose = "the agent's" if await safety.check_target(node, sampler, target) else "its own"
     except FleetprofError as error:
@@ -118,7 +118,7 @@ def _rights() -> Check:
     return Check(name="rights", status="warning", detail=detail + ".", remedy=remedy)
 
 
-def _pausing(target: Target) -> Iterator[Check]:
+def _pausing(target: TargetProcess) -> Iterator[Check]:
     if reason := target.reason_not_to_pause():
         yield Check(
             name="pausing",

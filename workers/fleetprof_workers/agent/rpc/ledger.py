@@ -28,7 +28,7 @@ Outcome = tuple[pb.GetProfilingStatsReply, bytes]
 
 
 @dataclass
-class Entry:
+class LedgerEntry:
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] | None = None
     # None once the result has been released or dropped.
@@ -55,17 +55,17 @@ class Entry:
 
 class Ledger:
     def __init__(self) -> None:
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, LedgerEntry] = {}
         # The time at which each retired capture ended, by the hash of its id, in the order of retirement.
         self._retired: dict[int, float] = {}
         # A request created before this time may have been captured already, with even its hash dropped.
         self._forgotten_up_to = -math.inf
         self._clean_up: asyncio.TimerHandle | None = None
 
-    def get(self, profiling_id: str) -> Entry | None:
+    def get(self, profiling_id: str) -> LedgerEntry | None:
         return self._entries.get(profiling_id)
 
-    def running(self) -> list[Entry]:
+    def running(self) -> list[LedgerEntry]:
         return [entry for entry in self._entries.values() if entry.is_running]
 
     def unclaimed(self) -> int:
@@ -74,7 +74,7 @@ class Ledger:
 
     def cancel(self, profiling_id: str) -> None:
         if profiling_id not in self._entries:
-            self._entries[profiling_id] = Entry()
+            self._entries[profiling_id] = LedgerEntry()
         self._entries[profiling_id].stop.set()
 
     def release(self, profiling_id: str) -> None:
@@ -93,14 +93,14 @@ class Ledger:
         may_be_forgotten = time.monotonic() - age_seconds <= self._forgotten_up_to
         if hash(profiling_id) in self._retired or (may_be_forgotten and profiling_id not in self._entries):
             return None
-        entry = self._entries.setdefault(profiling_id, Entry())
+        entry = self._entries.setdefault(profiling_id, LedgerEntry())
         if entry.task is None:
             entry.task = asyncio.create_task(self._run_and_store(entry, capture(entry.stop)))
         # The capture continues if the caller disconnects, because another worker will retry the call.
         await asyncio.shield(entry.task)
         return entry.reply
 
-    async def _run_and_store(self, entry: Entry, capture: Coroutine[None, None, Outcome]) -> None:
+    async def _run_and_store(self, entry: LedgerEntry, capture: Coroutine[None, None, Outcome]) -> None:
         reply, result = await capture
         if len(result) <= INLINE_RESULT_BYTES:
             reply.result, reply.result_bytes = result, len(result)

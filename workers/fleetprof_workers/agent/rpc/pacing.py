@@ -8,10 +8,10 @@ import asyncio
 import os
 import time
 
-from fleetprof_workers.agent.capture.context import Capture, Node
+from fleetprof_workers.agent.capture.context import Capture, NodeResources
 from fleetprof_workers.agent.capture.locks import Slots
-from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.base import Recorder
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.samplers.base import Collector
 from fleetprof_workers.agent.samplers.selection import Samplers
 
 _POLL_SECONDS = 0.005
@@ -43,7 +43,7 @@ class Turns:
 
 
 class PacedSamplers(Samplers):
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: NodeResources) -> None:
         super().__init__(node)
         self._at_once = max(len(os.sched_getaffinity(0)), 2)
         self._queue = Slots(1)
@@ -51,8 +51,8 @@ class PacedSamplers(Samplers):
         self._starting: dict[int, tuple[Capture, float]] = {}
 
     async def record(
-        self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int
-    ) -> Recorder:
+        self, capture: Capture, target: TargetProcess, stop: asyncio.Event, duration: float, lock: int
+    ) -> Collector:
         # A tree's processes don't wait, because they share one clock, which may be running.
         if not capture.in_batch or capture.options.subprocesses:
             return await super().record(capture, target, stop, duration, lock)

@@ -17,7 +17,7 @@ from fleetprof.model.selection import Term
 from fleetprof.profile.result import Result
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
-from fleetprof_workers.agent.capture.context import Node
+from fleetprof_workers.agent.capture.context import NodeResources
 from fleetprof_workers.agent.flight.listing import add_ended, add_recordings
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.kinds.heap.capture import progress_of
@@ -56,7 +56,7 @@ async def _refuse(request: object, context: Context) -> None:
 
 
 class Reporter(ReporterServiceServicer):
-    def __init__(self, node: Node, instance: str) -> None:
+    def __init__(self, node: NodeResources, instance: str) -> None:
         self._node, self._instance = node, instance
         self._sampler = PacedSamplers(node)
         self._batch_turns = Turns()

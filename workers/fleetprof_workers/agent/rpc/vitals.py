@@ -6,12 +6,12 @@ import time
 from fleetprof.model.health import Vitals
 from fleetprof.runtime.readings import Readings
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent.capture.context import Node
+from fleetprof_workers.agent.capture.context import NodeResources
 from fleetprof_workers.agent.rpc.service import Context, Reporter
 
 
 class MeasuredReporter(Reporter):
-    def __init__(self, node: Node, instance: str) -> None:
+    def __init__(self, node: NodeResources, instance: str) -> None:
         super().__init__(node, instance)
         self.readings = Readings()
         self._calls_in_flight = 0

@@ -1,13 +1,13 @@
 """The warnings about a recording that both samplers give. Each reads the process's segments."""
 
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Process
+from fleetprof.profile.model import ProfiledProcess
 from fleetprof_workers.agent.capture.budget import PAUSE_SHARE
 from fleetprof_workers.agent.capture.context import Capture
 
 
 def warn_about_cost(
-    capture: Capture, process: Process, *, paused_seconds: float, default_rate: int | None = None
+    capture: Capture, process: ProfiledProcess, *, paused_seconds: float, default_rate: int | None = None
 ) -> None:
     """With `default_rate`, a lower rate is reported even if the request gave none."""
     pid, asked, elapsed = process.pid, capture.options.rate or default_rate, process.elapsed or 1e-9
@@ -37,7 +37,7 @@ def warn_about_cost(
         )
 
 
-def warn_about_errors(capture: Capture, process: Process, failed: int, reads: int) -> None:
+def warn_about_errors(capture: Capture, process: ProfiledProcess, failed: int, reads: int) -> None:
     process.failed_reads = failed
     if failed > max(2, 0.1 * reads):
         capture.warn(

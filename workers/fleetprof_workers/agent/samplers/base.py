@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple, Protocol
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.profile.model import Process
+from fleetprof.profile.model import ProfiledProcess
 from fleetprof_workers.agent.capture.context import Capture
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 
 class Caveat(NamedTuple):
@@ -46,10 +46,10 @@ class Unsupported(Exception):
     """This sampler can't read the target, but another may. The message can follow "because"."""
 
 
-class Recorder(ABC):
+class Collector(ABC):
     """Samples one process for one capture. Times are on the monotonic clock."""
 
-    def __init__(self, capture: Capture, target: Target, stop: asyncio.Event) -> None:
+    def __init__(self, capture: Capture, target: TargetProcess, stop: asyncio.Event) -> None:
         self._capture, self._stop = capture, stop
         self.target = target
         self.process = capture.new_process(target)
@@ -83,15 +83,15 @@ class Recorder(ABC):
 
 
 class Sampler(Protocol):
-    async def probe(self, target: Target) -> Probe:
+    async def probe(self, target: TargetProcess) -> Probe:
         """Reads the target once without pausing it, and sets `target.python`."""
 
-    async def dump(self, capture: Capture, target: Target) -> Process:
+    async def dump(self, capture: Capture, target: TargetProcess) -> ProfiledProcess:
         """The process with a `dump` for each thread. It is paused only if the options say `must_pause`."""
 
     async def record(
-        self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int
-    ) -> Recorder:
+        self, capture: Capture, target: TargetProcess, stop: asyncio.Event, duration: float, lock: int
+    ) -> Collector:
         """Samples for `duration` from the first sample, or until `stop` is set or the target exits.
 
         `lock` is the descriptor of the target's ptrace lock.
@@ -99,7 +99,7 @@ class Sampler(Protocol):
 
 
 @contextmanager
-def dump_pause(capture: Capture, target: Target, *, shares_lock: bool = False) -> Iterator[DumpPause]:
+def dump_pause(capture: Capture, target: TargetProcess, *, shares_lock: bool = False) -> Iterator[DumpPause]:
     """Holds the ptrace lock for a dump that was asked to pause. A dump never waits for that lock.
 
     `shares_lock` says that the lock's holder lets this dump pause the target too.

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.options import PAUSE_EFFECT
-from fleetprof.profile.model import Process
-from fleetprof_workers.agent.capture.context import Capture, Node
-from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.base import Caveat, Probe, Recorder, Sampler, Unsupported
+from fleetprof.profile.model import ProfiledProcess
+from fleetprof_workers.agent.capture.context import Capture, NodeResources
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.samplers.base import Caveat, Collector, Probe, Sampler, Unsupported
 from fleetprof_workers.agent.samplers.builtin.sampler import BuiltinSampler
 from fleetprof_workers.agent.samplers.pyspy.sampler import PySpySampler
 
@@ -22,7 +22,7 @@ _NONPAUSING = "py-spy takes fewer samples and sees no tasks, and a stack that it
 class Samplers:
     """A `Sampler` that passes each call to one of the two."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: NodeResources) -> None:
         self.pyspy = PySpySampler(node.runner, node.settings.py_spy)
         self._builtin = BuiltinSampler() if node.settings.sampler == "builtin" else None
 
@@ -30,7 +30,7 @@ class Samplers:
         if self._builtin:
             self._builtin.close()
 
-    async def probe(self, target: Target) -> Probe:
+    async def probe(self, target: TargetProcess) -> Probe:
         try:
             return await (self._builtin or self.pyspy).probe(target)
         except Unsupported as reason:
@@ -39,18 +39,18 @@ class Samplers:
             caveat = Caveat("sampler", detail, "Use a final release of CPython 3.8 or later.")
             return probe._replace(caveats=(caveat, *probe.caveats))
 
-    async def dump(self, capture: Capture, target: Target) -> Process:
+    async def dump(self, capture: Capture, target: TargetProcess) -> ProfiledProcess:
         return await self._use(capture, target, lambda sampler: sampler.dump(capture, target))
 
     async def record(
-        self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int
-    ) -> Recorder:
+        self, capture: Capture, target: TargetProcess, stop: asyncio.Event, duration: float, lock: int
+    ) -> Collector:
         return await self._use(
             capture, target, lambda sampler: sampler.record(capture, target, stop, duration, lock)
         )
 
     async def _use(
-        self, capture: Capture, target: Target, call: Callable[[Sampler], Awaitable[Value]]
+        self, capture: Capture, target: TargetProcess, call: Callable[[Sampler], Awaitable[Value]]
     ) -> Value:
         if self._builtin is None:
             return await call(self.pyspy)

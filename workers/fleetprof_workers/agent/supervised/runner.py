@@ -43,7 +43,7 @@ class ChildSpec:
     give: dict[str, int] = field(default_factory=dict)
 
 
-class Child:
+class SupervisedChild:
     """One supervised program. Times are on the monotonic clock, which the supervisor shares."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, output_fd: int) -> None:
@@ -96,7 +96,7 @@ class Runner(ForkServer):
         super().__init__("-I", "-S", str(_SUPERVISOR))
 
     @asynccontextmanager
-    async def running(self, spec: ChildSpec, *, hold: Sequence[int] = ()) -> AsyncIterator[Child]:
+    async def running(self, spec: ChildSpec, *, hold: Sequence[int] = ()) -> AsyncIterator[SupervisedChild]:
         """Leaving the block stops the program and waits for it. `hold` stays open for as long as it runs."""
         # A file with no name can't be left behind.
         output_fd = memory_files.create("fleetprof-output")
@@ -113,7 +113,7 @@ class Runner(ForkServer):
                         ErrorCode.PROFILER_FAILED, f"The agent couldn't start a profiler: {error}."
                     ) from error
             reader, writer = await asyncio.open_unix_connection(sock=ours, limit=2**20)
-            run = Child(reader, writer, output_fd)
+            run = SupervisedChild(reader, writer, output_fd)
             following = asyncio.create_task(run.follow())
             try:
                 yield run

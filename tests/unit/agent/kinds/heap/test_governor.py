@@ -5,8 +5,8 @@ import pytest
 
 from fleetprof_workers.agent.cpython.heap.census import Stop
 from fleetprof_workers.agent.kinds.heap import capture
-from fleetprof_workers.agent.kinds.heap.board import Board
 from fleetprof_workers.agent.kinds.heap.reader import governor
+from fleetprof_workers.agent.kinds.heap.shared_status import SharedStatus
 from fleetprof_workers.agent.linux import memory_files
 
 
@@ -23,18 +23,18 @@ class Clock:
 
 @pytest.fixture
 def census(monkeypatch):
-    clock, board = Clock(), Board(memory_files.create("board"))
+    clock, status = Clock(), SharedStatus(memory_files.create("status"))
     fake = SimpleNamespace(monotonic=lambda: clock.now, process_time=lambda: clock.used, sleep=clock.sleep)
     monkeypatch.setattr(governor, "time", fake)
-    board.cores = 0.5
-    yield clock, board, governor.Governor(board, memory_bytes=1000, seconds=60)
-    os.close(board.fd)
+    status.cores = 0.5
+    yield clock, status, governor.Governor(status, memory_bytes=1000, seconds=60)
+    os.close(status.fd)
 
 
 def test_it_follows_its_share_of_the_cpu(census):
-    clock, board, limits = census
+    clock, status, limits = census
     for cores, elapsed in ((0.5, 2), (0.1, 12), (4, 13)):
-        board.cores = cores
+        status.cores = cores
         for _ in range(100):
             clock.work(0.01)
             limits.reading(1, 1, 0)
@@ -52,12 +52,12 @@ def test_it_stops_at_a_limit(census, needed, seconds, reason):
 
 
 def test_the_agent_sees_its_progress(census, monkeypatch):
-    _, board, limits = census
+    _, status, limits = census
     stop, limits.resident_bytes = object(), 2**21
     assert capture.progress_of(stop) == ("", 0)
-    monkeypatch.setitem(capture._boards, stop, None)
+    monkeypatch.setitem(capture._statuses, stop, None)
     assert capture.progress_of(stop) == ("waiting for its turn on the node", 0)
-    monkeypatch.setitem(capture._boards, stop, board)
+    monkeypatch.setitem(capture._statuses, stop, status)
     limits.reading(1500, 2**20, 0)
     assert capture.progress_of(stop) == ("read 1,500 objects, 1.0 MiB", 0.425)
     limits.searching()

@@ -10,7 +10,7 @@ from fleetprof_workers.agent.kinds.memory import builds, prepare, safety
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.interpreter import is_free_threaded
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.settings import AgentSettings
 from support.pythons import ALL, python_of
 
@@ -29,7 +29,7 @@ def test_the_error_says_why_no_build_suits_the_target(monkeypatch, tmp_path, pyt
     monkeypatch.setattr(procfs, "maps", lambda pid: f"1000-2000 r-xp 00000000 00:01 2 {mapped}\n")
     settings = AgentSettings(url="http://api", token="t", memray_dir=tmp_path)
     with pytest.raises(FleetprofError) as refusal:
-        builds.locate(settings, Target(0, 0, 0, ["python"], None, python))
+        builds.locate(settings, TargetProcess(0, 0, 0, ["python"], None, python))
     assert refusal.value.code == code
     assert words in str(refusal.value)
 

@@ -10,7 +10,7 @@ import types
 
 import pytest
 
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from fleetprof_workers.agent.kinds.memory.class_names import ClassNames, qualified_name
 from fleetprof_workers.agent.kinds.memory.definitions import definitions_in
 from support.processes import TARGETS, read_line
@@ -34,7 +34,7 @@ def test_names_from_source_are_the_compilers(module):
     definitions = definitions_in(source)
     for code in functions_in(compile(source, "", "exec")):
         for line in (code.co_firstlineno, max(line or 0 for *_, line in code.co_lines())):
-            assert qualified_name(Frame(code.co_name, "", line), definitions) == code.co_qualname
+            assert qualified_name(StackFrame(code.co_name, "", line), definitions) == code.co_qualname
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,11 @@ def test_a_process_tells_the_names_when_its_source_has_changed(processes, tmp_pa
     # As a deployment does. An earlier start stands for the time that has passed until then.
     (tmp_path / "two_adds.py").write_text("\n".join(LINES).replace("Cache", "Other"))
     names._started_at -= 1
-    frames = [Frame("add", file, CACHE), Frame("add", file, AUDIT), Frame("<lambda>", file, AUDIT)]
+    frames = [
+        StackFrame("add", file, CACHE),
+        StackFrame("add", file, AUDIT),
+        StackFrame("<lambda>", file, AUDIT),
+    ]
     found = [frame.function for frame in names.qualify(frames)]
     assert found == ["Cache.add", "Audit.add", "Audit.add.<locals>.<lambda>"]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fleetprof_workers.agent.kinds.memory.attach.safe_points import _FUTEX, Position
+from fleetprof_workers.agent.kinds.memory.attach.safe_points import _FUTEX, ThreadRegisters
 
 PRIVATE, REALTIME = 128, 256
 
@@ -17,4 +17,6 @@ PRIVATE, REALTIME = 128, 256
     ],
 )
 def test_which_sleeps_are_safe(syscall, operation, value, may_hold):
-    assert Position(syscall, [0x1000, operation, value, 0, 0, 0], sp=1, pc=2).may_hold_a_lock == may_hold
+    assert (
+        ThreadRegisters(syscall, [0x1000, operation, value, 0, 0, 0], sp=1, pc=2).may_hold_a_lock == may_hold
+    )

@@ -1,12 +1,12 @@
 import pytest
 
-from fleetprof.profile.model import Dump, Frame, Profile, SampleRun, StackTable, Thread
+from fleetprof.profile.model import Dump, Profile, SampleRun, StackFrame, StackTable, Thread
 from fleetprof_workers.agent.samplers.pyspy.wakeup_filter import without_woken_samples
 
-LOOP = Frame("Runner.run", "/usr/lib/python3.12/asyncio/runners.py", 118)
-NAP = Frame("poll", "/srv/app.py", 3)
-SLEEP = Frame("main", "/srv/app.py", 5)
-WORK = Frame("handle", "/srv/app.py", 9)
+LOOP = StackFrame("Runner.run", "/usr/lib/python3.12/asyncio/runners.py", 118)
+NAP = StackFrame("poll", "/srv/app.py", 3)
+SLEEP = StackFrame("main", "/srv/app.py", 5)
+WORK = StackFrame("handle", "/srv/app.py", 9)
 
 
 def kept(samples, cpu_seconds, dumped_at=None, activity="other"):

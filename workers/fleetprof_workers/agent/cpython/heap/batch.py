@@ -41,7 +41,7 @@ class Heap:
 
 
 @dataclass
-class Batch:
+class ObjectBatch:
     heap: Heap
     addresses: Ints
     rows: Ints
@@ -53,7 +53,7 @@ class Batch:
     spans: list[Ints]
 
     @classmethod
-    def read(cls, heap: Heap, addresses: Ints) -> tuple["Batch", Flags]:
+    def read(cls, heap: Heap, addresses: Ints) -> tuple["ObjectBatch", Flags]:
         """The live objects at these addresses, and which addresses those are."""
         rows = heap.space.rows(addresses - 8 * _PREFIX_WORDS, _ROW_WORDS)
         live = is_referenced(heap.layout, *rows.T[_PREFIX_WORDS : _PREFIX_WORDS + 3])
@@ -66,12 +66,12 @@ class Batch:
     def __len__(self) -> int:
         return len(self.addresses)
 
-    def where(self, chosen: Flags) -> "Batch":
+    def where(self, chosen: Flags) -> "ObjectBatch":
         if chosen.all():
             return self
         parts = (each[chosen] for each in (self.addresses, self.rows, self.types, self.places))
         addresses, rows, types, places = parts
-        return Batch(self.heap, addresses, rows, types, places, self.sizes, self.spans)
+        return ObjectBatch(self.heap, addresses, rows, types, places, self.sizes, self.spans)
 
     def of_type(self, column: str) -> Ints:
         return self.heap.types.columns[column][self.types]

@@ -13,13 +13,13 @@ from fleetprof_workers.agent.cpython.heap.frames import qualify_labels
 from fleetprof_workers.agent.cpython.heap.graph import Graph
 from fleetprof_workers.agent.cpython.heap.labels import Labels
 from fleetprof_workers.agent.cpython.heap.paths import Search
-from fleetprof_workers.agent.cpython.heap.report import Holder, Path, Report
+from fleetprof_workers.agent.cpython.heap.report import HolderReport, HolderRow, Path
 from fleetprof_workers.agent.cpython.heap.space import HeapMemory, RangeSet, Space
 from fleetprof_workers.agent.cpython.heap.sweep import Sweep
 from fleetprof_workers.agent.cpython.heap.type_table import TypeTable
 from fleetprof_workers.agent.cpython.identify import Symbols, find_runtime
 from fleetprof_workers.agent.cpython.memory import BadRead
-from fleetprof_workers.agent.cpython.tasks.model import AddressSpace
+from fleetprof_workers.agent.cpython.tasks.model import MappedLibraries
 
 # What is deeper than this is mostly linked lists. The sweep finds all their links at once.
 _ROUNDS_BEFORE_SWEEP = 48
@@ -31,7 +31,7 @@ class Stop(Exception):
     """Ends the reading early. The census then reports what it has."""
 
 
-class Monitor(Protocol):
+class CensusMonitor(Protocol):
     def reading(self, objects: int, size: int, memory_needed: int) -> None:
         """Called often, with the objects and bytes so far and the memory to finish in. May raise `Stop`."""
 
@@ -46,7 +46,7 @@ class Counted(NamedTuple):
     version: int
     types: list[tuple[str, int, int]]
     paths: list[Path]
-    holders: list[Holder]
+    holders: list[HolderRow]
     tracked_objects: int
     skipped_objects: int
     # Of threads and greenlets.
@@ -58,7 +58,9 @@ class Counted(NamedTuple):
     is_partial: bool
 
 
-def take_census(memory: HeapMemory, libraries: AddressSpace, symbols: Symbols, monitor: Monitor) -> Counted:
+def take_census(
+    memory: HeapMemory, libraries: MappedLibraries, symbols: Symbols, monitor: CensusMonitor
+) -> Counted:
     """Raises BadRead or UnknownInterpreter."""
     space, labels = Space(memory), Labels()
     runtime = find_runtime(space, symbols)
@@ -89,7 +91,7 @@ def take_census(memory: HeapMemory, libraries: AddressSpace, symbols: Symbols, m
     nodes = search.run(
         roots.AllRoots(modules, namespaces, roots.registries(heap, modules), threads, greenlets)
     )
-    report = Report(
+    report = HolderReport(
         graph, search.tree, nodes, {labels.table[label].text for label in (modules | namespaces).values()}
     )
     buffers = RangeSet(np.concatenate([np.empty((0, 2), np.int64), *heap.large_buffers]))
@@ -113,7 +115,7 @@ def _enqueue(graph: Graph, *groups: Iterable[int]) -> None:
     graph.enqueue(np.fromiter(chain(*groups), np.uint64).astype(np.int64), is_guess=True)
 
 
-def _checkpoint(monitor: Monitor) -> Callable[[Graph], None]:
+def _checkpoint(monitor: CensusMonitor) -> Callable[[Graph], None]:
     def check(graph: Graph) -> None:
         needed = _BYTES_PER_OBJECT * len(graph.slots) + _BYTES_PER_REFERENCE * len(graph.targets)
         monitor.reading(len(graph.slots), graph.total_bytes, needed + 8 * graph.waiting)

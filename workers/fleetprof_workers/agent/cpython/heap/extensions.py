@@ -5,7 +5,7 @@ Fields are counted in words after the object's header. Tests check the sizes aga
 
 import numpy as np
 
-from fleetprof_workers.agent.cpython.heap.batch import Batch
+from fleetprof_workers.agent.cpython.heap.batch import ObjectBatch
 from fleetprof_workers.agent.cpython.heap.labels import GUESS
 from fleetprof_workers.agent.cpython.heap.shapes import Decoder, dict_table
 from fleetprof_workers.agent.cpython.heap.space import Ints
@@ -21,17 +21,17 @@ _OBJECT_DTYPE = 17
 _MAX_DIMENSIONS = 64
 
 
-def _fields(batch: Batch, count: int) -> list[Ints]:
+def _fields(batch: ObjectBatch, count: int) -> list[Ints]:
     return [batch.word(batch.heap.layout.object_head + 8 * index) for index in range(count)]
 
 
-def _ordered_dict(batch: Batch) -> None:
+def _ordered_dict(batch: ObjectBatch) -> None:
     """A dict, a linked list of its keys, and a pointer into that list for each place in the hash table."""
     size = dict_table(batch)
     batch.add_bytes(8 * size + _ORDER_NODE_BYTES * np.clip(_fields(batch, 1)[0], 0, size))
 
 
-def _deque(batch: Batch) -> None:
+def _deque(batch: ObjectBatch) -> None:
     """A chain of blocks, each of a left link, the items and a right link."""
     read, items = batch.heap.space.read, batch.heap.labels.items
     length, _, right_block, _, right_index = _fields(batch, 5)
@@ -52,27 +52,27 @@ def _deque(batch: Batch) -> None:
     batch.spans.append(np.array(spans, np.int64).reshape(-1, 4).T)
 
 
-def _simple_queue(batch: Batch) -> None:
+def _simple_queue(batch: ObjectBatch) -> None:
     """From 3.13 on, a ring buffer whose unused places are empty. Before, a list."""
     if batch.heap.layout.minor >= 13:
         *_, items, capacity = _fields(batch, 5)
         batch.refer(items, batch.add_buffer(items, capacity, 8), batch.heap.labels.items)
 
 
-def _string_io(batch: Batch) -> None:
+def _string_io(batch: ObjectBatch) -> None:
     """Until it is first read, its text is in a buffer of the interpreter's, which is often a string."""
     buffer, _, _, capacity = _fields(batch, 4)
     batch.add_buffer(buffer, capacity, 4)
 
 
-def _array(batch: Batch) -> None:
+def _array(batch: ObjectBatch) -> None:
     _, items, capacity, description = _fields(batch, 4)
     # The item size is an int after the type code.
     item_size = batch.heap.space.words(description) >> 32
     batch.add_buffer(items, capacity, item_size * ((item_size > 0) & (item_size <= 16)))
 
 
-def _ndarray(batch: Batch) -> None:
+def _ndarray(batch: ObjectBatch) -> None:
     """The same in NumPy 1 and 2. A view owns no data, and refers to the object that does."""
     heap, header = batch.heap, batch.heap.layout.object_head
     batch.refer_at(header + 32, heap.labels.named("base"))

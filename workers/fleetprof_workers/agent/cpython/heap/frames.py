@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fleetprof_workers.agent.cpython.code import Code
-from fleetprof_workers.agent.cpython.heap.batch import Batch, Heap
+from fleetprof_workers.agent.cpython.heap.batch import Heap, ObjectBatch
 from fleetprof_workers.agent.cpython.heap.labels import GUESS, INTERNAL, Label, Mode
 from fleetprof_workers.agent.cpython.heap.names import dotted_name
 from fleetprof_workers.agent.cpython.heap.refcounts import is_live
@@ -71,7 +71,7 @@ def _frame_shape(heap: Heap, address: int) -> tuple[int, ...]:
     return heap.cache[key]
 
 
-def _frame(batch: Batch, offset: int, has_frame: Flags) -> None:
+def _frame(batch: ObjectBatch, offset: int, has_frame: Flags) -> None:
     """The interpreter's frame inside each object."""
     heap, layout = batch.heap, batch.heap.layout
     codes = batch.word(offset + layout.frame_code) & POINTER_MASK
@@ -92,7 +92,7 @@ def _frame(batch: Batch, offset: int, has_frame: Flags) -> None:
     batch.refer_at(offset + layout.frame_locals_dict, heap.labels.named("f_locals", Mode.ATTRIBUTES))
 
 
-def _frame_object(batch: Batch) -> None:
+def _frame_object(batch: ObjectBatch) -> None:
     """It takes over the frame when the call returns. Until then the frame is a thread's or a generator's."""
     layout = batch.heap.layout
     if layout.frame_state:
@@ -104,11 +104,11 @@ def _frame_object(batch: Batch) -> None:
     _frame(batch, layout.frame_object_data, owns_frame)
 
 
-def _state(batch: Batch) -> Ints:
+def _state(batch: ObjectBatch) -> Ints:
     return batch.byte(batch.heap.layout.generator_state).astype(np.int8).astype(np.int64)
 
 
-def is_suspended(generators: Batch) -> Flags:
+def is_suspended(generators: ObjectBatch) -> Flags:
     layout, space = generators.heap.layout, generators.heap.space
     if layout.generator_frame_object and layout.frame_state:
         frames = generators.word(layout.generator_frame_object)
@@ -120,7 +120,7 @@ def is_suspended(generators: Batch) -> Flags:
     return (state > layout.state_created) & (state < layout.state_executing)
 
 
-def _generator(batch: Batch) -> None:
+def _generator(batch: ObjectBatch) -> None:
     layout = batch.heap.layout
     if not layout.has_heap_frames:
         _frame(batch, layout.generator_frame, _state(batch) <= layout.state_executing)
@@ -139,7 +139,7 @@ def _closure_template(heap: Heap, key: int) -> int:
     return heap.cache["closure", key][0]
 
 
-def _function(batch: Batch) -> None:
+def _function(batch: ObjectBatch) -> None:
     heap, layout = batch.heap, batch.heap.layout
     heap.namespaces.update(distinct(batch.word(layout.function_globals)).tolist())
     if layout.has_heap_frames:
@@ -155,7 +155,7 @@ def _function(batch: Batch) -> None:
     batch.refer_at(layout.function_closure, INTERNAL)
 
 
-def _code(batch: Batch) -> None:
+def _code(batch: ObjectBatch) -> None:
     """Also notes the names of attributes and globals that the code uses."""
     space, layout = batch.heap.space, batch.heap.layout
     if layout.code_bytecode:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleetprof_workers.agent.cpython.heap import extensions, frames, shapes
-from fleetprof_workers.agent.cpython.heap.batch import Batch, Heap
+from fleetprof_workers.agent.cpython.heap.batch import Heap, ObjectBatch
 from fleetprof_workers.agent.cpython.heap.labels import GUESS, ITEM, SKIP, VALUE
 from fleetprof_workers.agent.cpython.heap.space import Flags, Ints, counting_up, distinct, pieces
 from fleetprof_workers.agent.cpython.heap.type_table import HEAP_TYPE, Family
@@ -98,7 +98,7 @@ class Graph:
 
     def _read(self, marked: Ints) -> None:
         self.waiting -= len(marked)
-        batch, is_live = Batch.read(self.heap, marked & ~1)
+        batch, is_live = ObjectBatch.read(self.heap, marked & ~1)
         self.skipped += int(np.count_nonzero(~is_live & (marked & 1 == 0)))
         if len(batch):
             self._decode(batch)
@@ -109,7 +109,7 @@ class Graph:
                 self.degrees.extend(degrees)
         self._checkpoint(self)
 
-    def _decode(self, batch: Batch) -> None:
+    def _decode(self, batch: ObjectBatch) -> None:
         heap, families = self.heap, batch.of_type("family")
         shapes.common(batch)
         is_tracked = batch.is_tracked()
@@ -166,7 +166,7 @@ class Graph:
         later = ordered[_POPULAR_REFERENCES:]
         if not len(popular := distinct(later[later == ordered[: len(later)]])):
             return kept
-        batch, _ = Batch.read(self.heap, popular)
+        batch, _ = ObjectBatch.read(self.heap, popular)
         family, length = batch.of_type("family"), batch.word(self.heap.layout.object_size)
         is_leaf = (batch.of_type("flags") & HEAP_TYPE == 0) & (batch.of_type("body_words") == 0)
         is_short = np.isin(family, (Family.STR, Family.BYTES, Family.INT)) & (np.abs(length) < _SMALL_LENGTH)

@@ -25,7 +25,7 @@ _PART_SHARE, _PARTS_SHARE = 0.1, 0.7
 _MANY_ENTRIES = 100
 _MAX_ENTRIES = 2**40
 _PIECE = 2**18
-# Each root's name in a stack, and in `Holder.root`.
+# Each root's name in a stack, and in `HolderRow.root`.
 _ROOTS = {THREADS: ("<threads>", "thread"), TASKS: ("<tasks>", "task"), UNREACHED: ("<no path>", "none")}
 # Unnamed fields of C structs that are worth a name, by the types of the holder and of the field.
 _FIELD_NAMES = {("functools._lru_cache_wrapper", "dict"): "<lru_cache>"}
@@ -42,7 +42,7 @@ class Path(NamedTuple):
     bytes: int
 
 
-class Holder(NamedTuple):
+class HolderRow(NamedTuple):
     path: str
     file: str
     root: str
@@ -53,7 +53,7 @@ class Holder(NamedTuple):
     bytes: int
 
 
-class Report:
+class HolderReport:
     def __init__(self, graph: Graph, tree: PathTree, nodes: Ints, module_names: set[str]) -> None:
         self._graph, self._heap, self._tree, self._module_names = graph, graph.heap, tree, module_names
         self._type_name, self._name = cache(self._read_type_name), cache(self._read_name)
@@ -101,12 +101,12 @@ class Report:
             found.append(Path(parent, path, file, objects, size))
         return found
 
-    def holders(self) -> list[Holder]:
+    def holders(self) -> list[HolderRow]:
         """The largest first. None is below another."""
         variables = [(root, node) for root in self._children[TOP] for node in self._children[root]]
         variables.sort(key=lambda pair: -self._bytes[pair[1]])
         found = [
-            Holder(
+            HolderRow(
                 *self._name(node),
                 _ROOTS[root][1] if root in _ROOTS else "global",
                 self._type_name(self._graph.types.view()[self._example(node)]),

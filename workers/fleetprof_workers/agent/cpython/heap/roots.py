@@ -12,7 +12,7 @@ import numpy as np
 
 from fleetprof_workers.agent.cpython.code import Code, Read
 from fleetprof_workers.agent.cpython.heap import names
-from fleetprof_workers.agent.cpython.heap.batch import Batch, Heap
+from fleetprof_workers.agent.cpython.heap.batch import Heap, ObjectBatch
 from fleetprof_workers.agent.cpython.heap.frames import label_in, stack_size, variables_of
 from fleetprof_workers.agent.cpython.heap.labels import Label, Mode
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
@@ -20,7 +20,7 @@ from fleetprof_workers.agent.cpython.runtime import Runtime, ThreadState
 from fleetprof_workers.agent.cpython.stacks import MAX_DEPTH, PAGE, StackCopy, StackReader
 from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
 from fleetprof_workers.agent.cpython.tasks.greenlets import Greenlets
-from fleetprof_workers.agent.cpython.tasks.model import AddressSpace, NotShown
+from fleetprof_workers.agent.cpython.tasks.model import MappedLibraries, NotShown
 
 # Labels, by the address of their object.
 Roots = dict[int, int]
@@ -73,7 +73,7 @@ def namespaces(heap: Heap, modules: Roots, running: set[int]) -> Roots:
     `running` are the globals of frames. A function's count only if their module is listed and can't be read,
     because a module that was unloaded is kept alive by whatever holds its functions.
     """
-    _, is_read = Batch.read(heap, np.fromiter(modules, np.uint64).astype(np.int64))
+    _, is_read = ObjectBatch.read(heap, np.fromiter(modules, np.uint64).astype(np.int64))
     missed = {heap.labels.table[label].text for label in compress(modules.values(), ~is_read)}
     found = {}
     for address in sorted(running | heap.namespaces if missed else running):
@@ -192,7 +192,7 @@ def _add_frames(reader: StackReader, copy: StackCopy, found: FrameRoots) -> None
 
 
 def greenlets(
-    heap: Heap, runtime: Runtime, libraries: AddressSpace, addresses: list[int], pace: Callable[[], None]
+    heap: Heap, runtime: Runtime, libraries: MappedLibraries, addresses: list[int], pace: Callable[[], None]
 ) -> FrameRoots:
     """Those at `addresses` that are suspended. One that is running has its frames on its thread's stack."""
     objects, found = heap.objects, FrameRoots(heap)

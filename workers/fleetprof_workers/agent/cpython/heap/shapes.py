@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fleetprof_workers.agent.cpython.heap.batch import Batch, Heap
+from fleetprof_workers.agent.cpython.heap.batch import Heap, ObjectBatch
 from fleetprof_workers.agent.cpython.heap.labels import (
     INSTANCE_DICT,
     INTERNAL,
@@ -20,7 +20,7 @@ from fleetprof_workers.agent.cpython.layout import Layout
 from fleetprof_workers.agent.cpython.memory import word_in
 from fleetprof_workers.agent.cpython.objects import entries_of
 
-Decoder = Callable[[Batch], None]
+Decoder = Callable[[ObjectBatch], None]
 
 _GENERAL_KEYS, _SPLIT_KEYS = 0, 2
 _MAX_SHARED_KEYS = 64
@@ -28,7 +28,7 @@ _MAX_SHARED_KEYS = 64
 _MAX_OLD_SHARED_KEYS = 2**13
 
 
-def common(batch: Batch) -> None:
+def common(batch: ObjectBatch) -> None:
     """What the type alone tells: the fixed part, and the attributes."""
     layout, flags = batch.heap.layout, batch.of_type("flags")
     sizes, words = batch.of_type("prefix_size") + batch.of_type("basic_size"), batch.of_type("body_words")
@@ -49,7 +49,7 @@ def common(batch: Batch) -> None:
         late.refer_at((size + 7 & ~7) + late.of_type("dict_offset"), INSTANCE_DICT)
 
 
-def _managed_attributes(batch: Batch, dict_offset: int) -> None:
+def _managed_attributes(batch: ObjectBatch, dict_offset: int) -> None:
     """An instance has either a dict or only an array of values, whose names its class keeps."""
     layout, space = batch.heap.layout, batch.heap.space
     found = batch.word(dict_offset)
@@ -100,7 +100,7 @@ def _shared_keys(heap: Heap, addresses: Ints) -> Ints:
     return look_up(describe, addresses).T
 
 
-def _other(batch: Batch) -> None:
+def _other(batch: ObjectBatch) -> None:
     batch = batch.where(batch.of_type("item_size") > 0)
     start, item_size = batch.of_type("basic_size"), batch.of_type("item_size")
     counts = batch.add_items(start, batch.word(batch.heap.layout.object_size), item_size)
@@ -108,18 +108,18 @@ def _other(batch: Batch) -> None:
     batch.refer(batch.addresses + start, counts * (item_size == 8), batch.heap.labels.guesses)
 
 
-def _sized(batch: Batch) -> None:
+def _sized(batch: ObjectBatch) -> None:
     counts = batch.word(batch.heap.layout.object_size)
     batch.add_items(batch.of_type("basic_size"), counts, batch.of_type("item_size"))
 
 
-def _int(batch: Batch) -> None:
+def _int(batch: ObjectBatch) -> None:
     layout = batch.heap.layout
     tag = batch.word(layout.object_size)
     batch.add_items(layout.int_digits, np.maximum(np.abs(tag) >> layout.int_count_shift, 1), 4)
 
 
-def _str(batch: Batch) -> None:
+def _str(batch: ObjectBatch) -> None:
     layout = batch.heap.layout
     state, counts = batch.word(layout.str_state), batch.word(layout.str_length) + 1
     width, is_ascii = state >> layout.str_kind_bit & 7, state >> layout.str_ascii_bit & 1 != 0
@@ -134,7 +134,7 @@ def _str(batch: Batch) -> None:
         wide.add_buffer(wide.word(layout.str_utf8_length + 8), wide.word(layout.str_utf8_length) + 1, 1)
 
 
-def _bytearray(batch: Batch) -> None:
+def _bytearray(batch: ObjectBatch) -> None:
     layout = batch.heap.layout
     if layout.bytearray_storage is None:
         batch.add_buffer(batch.word(layout.bytearray_data), batch.word(layout.bytearray_allocated), 1)
@@ -142,20 +142,20 @@ def _bytearray(batch: Batch) -> None:
         batch.refer_at(layout.bytearray_storage, INTERNAL)
 
 
-def _tuple(batch: Batch) -> None:
+def _tuple(batch: ObjectBatch) -> None:
     layout = batch.heap.layout
     counts = batch.add_items(layout.tuple_items, batch.word(layout.object_size), 8)
     batch.refer(batch.addresses + layout.tuple_items, counts, batch.heap.labels.items)
 
 
-def _list(batch: Batch) -> None:
+def _list(batch: ObjectBatch) -> None:
     layout = batch.heap.layout
     items = batch.word(layout.list_items)
     capacity = batch.add_buffer(items, batch.word(layout.list_allocated), 8)
     batch.refer(items, np.minimum(batch.word(layout.object_size), capacity), batch.heap.labels.items)
 
 
-def _set(batch: Batch) -> None:
+def _set(batch: ObjectBatch) -> None:
     layout = batch.heap.layout
     table, mask = batch.word(layout.set_table), batch.word(layout.set_mask)
     is_inside = (
@@ -182,7 +182,7 @@ def _table_shape(layout: Layout, header: Ints) -> tuple[Ints, Ints, Ints]:
     return fits * (1 << size_bits * fits), 1 << index_bits * fits, np.where(kind == _GENERAL_KEYS, 3, 2)
 
 
-def dict_table(batch: Batch) -> Ints:
+def dict_table(batch: ObjectBatch) -> Ints:
     """Returns the number of places in each hash table."""
     heap, layout, labels = batch.heap, batch.heap.layout, batch.heap.labels
     keys, values = batch.word(layout.dict_keys), batch.word(layout.dict_values)
@@ -208,7 +208,7 @@ def dict_table(batch: Batch) -> Ints:
     return size
 
 
-def _dict(batch: Batch) -> None:
+def _dict(batch: ObjectBatch) -> None:
     dict_table(batch)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fleetprof_workers.agent.cpython.heap.batch import Batch, Heap
+from fleetprof_workers.agent.cpython.heap.batch import Heap, ObjectBatch
 from fleetprof_workers.agent.cpython.heap.graph import BATCH_OBJECTS, Graph
 from fleetprof_workers.agent.cpython.heap.refcounts import is_referenced
 from fleetprof_workers.agent.cpython.heap.space import Flags, Ints, RangeSet
@@ -85,7 +85,7 @@ class Sweep:
 
     def _confirm(self, addresses: Ints) -> None:
         for first in range(0, len(addresses), BATCH_OBJECTS):
-            batch, _ = Batch.read(self._heap, addresses[first : first + BATCH_OBJECTS])
+            batch, _ = ObjectBatch.read(self._heap, addresses[first : first + BATCH_OBJECTS])
             if self._heap.layout.free_threaded:
                 is_object = _has_owner(batch)
             else:
@@ -101,7 +101,7 @@ def _pool(pool_bytes: int, fifth: Ints, sixth: Ints) -> tuple[Ints, Ints]:
     return size * is_pool, np.minimum(sixth & 0xFFFFFFFF, pool_bytes)
 
 
-def _is_linked(batch: Batch) -> Flags:
+def _is_linked(batch: ObjectBatch) -> Flags:
     """Either neighbour will do, since the other may have changed. The links' low bits are flags."""
     space, link = batch.heap.space, batch.addresses - 16
     is_linked: Flags = space.words((batch.word(-16) & ~3) + 8) & ~3 == link
@@ -110,7 +110,7 @@ def _is_linked(batch: Batch) -> Flags:
     return is_linked
 
 
-def _is_allocated(heap: Heap, batch: Batch) -> Flags:
+def _is_allocated(heap: Heap, batch: ObjectBatch) -> Flags:
     start, pool_bytes = batch.addresses - batch.of_type("prefix_size"), heap.layout.pool_bytes
     size, end = _pool(pool_bytes, *heap.space.rows((start & -pool_bytes) + 32, 2).T)
     offset = start % pool_bytes
@@ -129,7 +129,7 @@ def _is_allocated(heap: Heap, batch: Batch) -> Flags:
     return allocated
 
 
-def _has_owner(batch: Batch) -> Flags:
+def _has_owner(batch: ObjectBatch) -> Flags:
     """A free-threaded header is its own witness: a thread and its count, or no thread and a shared count."""
     owner, local, shared = batch.word(0), batch.word(8) >> 32, batch.word(16)
     is_owned = (owner & 63 == 0) & (batch.heap.space.writable.room(owner) > 0) & (local > 0)

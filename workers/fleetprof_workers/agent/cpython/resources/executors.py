@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.objects import Objects
-from fleetprof_workers.agent.cpython.resources.model import Resource, Scene
+from fleetprof_workers.agent.cpython.resources.model import FoundResource, Scene
 from fleetprof_workers.agent.cpython.tasks.model import Task
 
 _THREAD, _BASE = "/concurrent/futures/thread.py", "/concurrent/futures/_base.py"
@@ -26,9 +26,9 @@ class Executors:
         # By work queue. A long queue is read only once.
         self._queued_futures: dict[int, set[int]] = {}
 
-    def find(self, scene: Scene) -> dict[int, Resource]:
+    def find(self, scene: Scene) -> dict[int, FoundResource]:
         waiters: dict[int, set[int]] = defaultdict(set)
-        found: dict[int, Resource] = {}
+        found: dict[int, FoundResource] = {}
         runners = {
             future: worker
             for stacks, depth in scene.at((_THREAD, "run"))
@@ -39,7 +39,7 @@ class Executors:
             if is_alone or future in runners:
                 holders = {runners[future]} if future in runners else set()
                 name = scene.instances.class_name(future)
-                found[future] = Resource("future", name, waiters=waiters[future], holders=holders)
+                found[future] = FoundResource("future", name, waiters=waiters[future], holders=holders)
         for queue, executor in _backlogs(scene):
             found[queue] = executor
             if not (waiters or self._awaited):
@@ -72,7 +72,7 @@ def _future_waits(scene: Scene) -> Iterator[tuple[int, int, bool]]:
                 yield from ((waiter, future, False) for future in futures)
 
 
-def _backlogs(scene: Scene) -> Iterator[tuple[int, Resource]]:
+def _backlogs(scene: Scene) -> Iterator[tuple[int, FoundResource]]:
     """Each `ThreadPoolExecutor` that has more jobs than threads, by its work queue."""
     instances, objects = scene.instances, scene.instances.objects
     workers: dict[int, list[int]] = defaultdict(list)
@@ -98,7 +98,7 @@ def _backlogs(scene: Scene) -> Iterator[tuple[int, Resource]]:
         # A job is also in the queue while an idle thread wakes, or a new one starts.
         if queued > max((size or len(own)) - len(holders), 0):
             name = instances.class_name(executor) or "ThreadPoolExecutor"
-            yield queue, Resource("executor", name, size, queued, holders=holders)
+            yield queue, FoundResource("executor", name, size, queued, holders=holders)
 
 
 def _queue_items(objects: Objects, queue: int, limit: int) -> tuple[int, Sequence[int]]:
@@ -124,15 +124,15 @@ def _queue_items(objects: Objects, queue: int, limit: int) -> tuple[int, Sequenc
     return 0, ()
 
 
-def limiters(scene: Scene) -> dict[int, Resource]:
+def limiters(scene: Scene) -> dict[int, FoundResource]:
     """anyio's `CapacityLimiter`. One limits the threads in which Starlette runs synchronous views."""
-    instances, found = scene.instances, dict[int, Resource]()
+    instances, found = scene.instances, dict[int, FoundResource]()
     for stacks, depth in scene.waiting_at((_ANYIO, "acquire_on_behalf_of"), ("wait",)):
         for_thread = any(step.name == "run_sync_in_worker_thread" for step in stacks[0].steps[:depth])
         for waiter, limiter in scene.values(stacks, depth, "self"):
             if limiter not in found:
                 size = instances.integer(limiter, "_total_tokens")
-                found[limiter] = Resource("semaphore", instances.class_name(limiter), size)
+                found[limiter] = FoundResource("semaphore", instances.class_name(limiter), size)
             found[limiter].waiters.add(waiter)
             if for_thread:
                 found[limiter].type = "executor"

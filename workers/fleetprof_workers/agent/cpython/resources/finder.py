@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fleetprof_workers.agent.cpython.instances import Instances
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.resources.executors import Executors, limiters
-from fleetprof_workers.agent.cpython.resources.model import Resource, Scene
+from fleetprof_workers.agent.cpython.resources.model import FoundResource, Scene
 from fleetprof_workers.agent.cpython.resources.pools import pools
 from fleetprof_workers.agent.cpython.tasks.model import Stack, Task, Threads, by_steps
 from fleetprof_workers.agent.cpython.tasks.reader import TaskReader
@@ -20,7 +20,7 @@ _MAX_RESOURCES = 1000
 class Confirmed(NamedTuple):
     address: int
     # Its waiters and holders are the threads.
-    resource: Resource
+    resource: FoundResource
     waiting_tasks: list[Task]
     holding_tasks: list[Task]
 
@@ -36,8 +36,11 @@ def find_resources(
     """
     instances, executors = Instances(reader.frames.objects), Executors(awaited)
 
-    def find(tasks: list[list[Task]], stacks: list[Stack]) -> dict[int, Resource]:
-        scene, found = Scene(reader.frames, instances, [*tasks, *by_steps(stacks)]), dict[int, Resource]()
+    def find(tasks: list[list[Task]], stacks: list[Stack]) -> dict[int, FoundResource]:
+        scene, found = (
+            Scene(reader.frames, instances, [*tasks, *by_steps(stacks)]),
+            dict[int, FoundResource](),
+        )
         for find_some in (pools, limiters, _semaphores, _imports, executors.find):
             with suppress(BadRead):
                 found |= find_some(scene)
@@ -81,14 +84,14 @@ def _among(tasks: dict[int, Task], addresses: set[int]) -> list[Task]:
     return [tasks[address] for address in addresses if address in tasks]
 
 
-def _semaphores(scene: Scene) -> dict[int, Resource]:
-    found: dict[int, Resource] = {}
+def _semaphores(scene: Scene) -> dict[int, FoundResource]:
+    found: dict[int, FoundResource] = {}
     for stacks, depth in scene.waiting_at(("/threading.py", "acquire"), ("wait",)):
         for waiter, semaphore in scene.values(stacks, depth, "self"):
             if semaphore not in found and "Semaphore" in scene.instances.class_names(semaphore):
                 # Only a bounded one remembers how many permits it has.
                 size = scene.instances.integer(semaphore, "_initial_value")
-                found[semaphore] = Resource("semaphore", scene.instances.class_name(semaphore), size)
+                found[semaphore] = FoundResource("semaphore", scene.instances.class_name(semaphore), size)
             if semaphore in found:
                 found[semaphore].waiters.add(waiter)
     for semaphore, holders in holders_among(scene.frames, scene.alike, found).items():
@@ -96,14 +99,14 @@ def _semaphores(scene: Scene) -> dict[int, Resource]:
     return found
 
 
-def _imports(scene: Scene) -> dict[int, Resource]:
-    found: dict[int, Resource] = {}
+def _imports(scene: Scene) -> dict[int, FoundResource]:
+    found: dict[int, FoundResource] = {}
     threads = {stack.address for stacks in scene.alike for stack in stacks}
     for stacks, depth in scene.at(("<frozen importlib._bootstrap>", "acquire")):
         for waiter, lock in scene.values(stacks, depth, "self"):
             owner = scene.instances.integer(lock, "owner")
             if owner and owner != waiter and depth + 1 == len(stacks[0].steps):
                 name = scene.instances.text(lock, "name")
-                resource = Resource("import", name, holders=threads.intersection([owner]))
+                resource = FoundResource("import", name, holders=threads.intersection([owner]))
                 found.setdefault(lock, resource).waiters.add(waiter)
     return found

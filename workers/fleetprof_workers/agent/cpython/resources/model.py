@@ -14,7 +14,7 @@ Place = tuple[str, str]
 
 
 @dataclass(slots=True)
-class Resource:
+class FoundResource:
     type: ResourceType
     name: str
     size: int | None = None

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fleetprof_workers.agent.cpython.memory import BadRead, word_of_each
-from fleetprof_workers.agent.cpython.resources.model import Place, Resource, Scene
+from fleetprof_workers.agent.cpython.resources.model import FoundResource, Place, Scene
 from fleetprof_workers.agent.cpython.tasks.model import Stack, Task
 
 
@@ -78,13 +78,15 @@ _MAX_STACKS, _MAX_OBJECTS = 1000, 5000
 _SAMPLE = 8
 
 
-def pools(scene: Scene) -> dict[int, Resource]:
-    found: dict[int, Resource] = {}
+def pools(scene: Scene) -> dict[int, FoundResource]:
+    found: dict[int, FoundResource] = {}
     for wait in _WAITS:
         for stacks, depth in scene.waiting_at(wait.place, (wait.callee,)):
             for waiter, pool in scene.values(stacks, depth, "self"):
                 if pool not in found:
-                    found[pool] = Resource("pool", scene.instances.class_name(pool), _size(scene, pool, wait))
+                    found[pool] = FoundResource(
+                        "pool", scene.instances.class_name(pool), _size(scene, pool, wait)
+                    )
                 found[pool].waiters.add(waiter)
     if not found:
         return {}

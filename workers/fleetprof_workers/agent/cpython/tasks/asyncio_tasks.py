@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fleetprof_workers.agent.cpython.memory import BadRead, read, read_each, word_of_each
 from fleetprof_workers.agent.cpython.runtime import Runtime
-from fleetprof_workers.agent.cpython.tasks.model import MAX_TASKS, AddressSpace, NotShown, Task
+from fleetprof_workers.agent.cpython.tasks.model import MAX_TASKS, MappedLibraries, NotShown, Task
 
 
 class _TaskStruct(NamedTuple):
@@ -42,7 +42,7 @@ class _Lists(NamedTuple):
 
 
 class AsyncioTasks:
-    def __init__(self, runtime: Runtime, space: AddressSpace, interpreter: int, module: int) -> None:
+    def __init__(self, runtime: Runtime, space: MappedLibraries, interpreter: int, module: int) -> None:
         """`module` is `asyncio.tasks`."""
         self._runtime, self._interpreter = runtime, interpreter
         objects = self._objects = runtime.objects
@@ -64,7 +64,7 @@ class AsyncioTasks:
             accelerator = runtime.module(interpreter, "_asyncio") or 0
             self._future_offset, self._lists = self._published_layout(space, accelerator, size)
 
-    def _published_layout(self, space: AddressSpace, module: int, task_size: int) -> tuple[int, _Lists]:
+    def _published_layout(self, space: MappedLibraries, module: int, task_size: int) -> tuple[int, _Lists]:
         """The struct has no symbol. It is in the same mapping as the module's table of functions."""
         objects = self._objects
         function = objects.attribute(module, "get_running_loop") or 0

@@ -12,7 +12,7 @@ from fleetprof_workers.agent.cpython.memory import BadRead, read, read_each, wor
 from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.stacks import POINTER_MASK, struct_of
 from fleetprof_workers.agent.cpython.tasks import qualified_names
-from fleetprof_workers.agent.cpython.tasks.model import Step, Task
+from fleetprof_workers.agent.cpython.tasks.model import SuspensionPoint, Task
 from fleetprof_workers.agent.cpython.values import local_names
 
 MAX_DEPTH = 2048
@@ -48,9 +48,9 @@ class FrameReader:
         self.objects, layout = objects, objects.layout
         self._codes: dict[int, Code] = {}
         # By a frame's code and instruction fields.
-        self._steps: dict[tuple[int, int], Step] = {}
-        self._calls: dict[tuple[int, int], Step] = {}
-        self._depths: dict[Step, int] = {}
+        self._steps: dict[tuple[int, int], SuspensionPoint] = {}
+        self._calls: dict[tuple[int, int], SuspensionPoint] = {}
+        self._depths: dict[SuspensionPoint, int] = {}
         self._names: dict[Code, str] = {}
         self._local_names: dict[Code, list[str]] = {}
         self._type_names: dict[int, str] = {}
@@ -81,7 +81,7 @@ class FrameReader:
     def _code_at(self, address: int) -> Code:
         return self._codes.get(address) or self._codes.setdefault(address, Code(self.objects, address))
 
-    def _step(self, frame: int, code_at: int, instruction: int, generator: int = 0) -> Step | None:
+    def _step(self, frame: int, code_at: int, instruction: int, generator: int = 0) -> SuspensionPoint | None:
         """Without `generator`, the frame is in the middle of a call."""
         objects, steps = self.objects, self._steps if generator else self._calls
         try:
@@ -91,7 +91,9 @@ class FrameReader:
         except BadRead:
             return None
         place = (self._function_name(code, frame, generator), code.file, code.line_of(max(position, 0)))
-        step = steps[code_at, instruction] = Step(code, position, place, variables, is_in_call=not generator)
+        step = steps[code_at, instruction] = SuspensionPoint(
+            code, position, place, variables, is_in_call=not generator
+        )
         return step
 
     def _function_name(self, code: Code, frame: int, generator: int) -> str:
@@ -197,7 +199,7 @@ class FrameReader:
             task.steps.reverse()
             task.frames.reverse()
 
-    def local_of_each(self, step: Step, frames: Sequence[int], name: str) -> Sequence[int]:
+    def local_of_each(self, step: SuspensionPoint, frames: Sequence[int], name: str) -> Sequence[int]:
         """The value of one local variable in frames of the same code. 0 where it is unset."""
         objects, layout = self.objects, self.objects.layout
         if name not in (names := self._names_in(step.code)):
@@ -246,12 +248,12 @@ class FrameReader:
         receivers = word_of_each(self.objects.memory, fields, 0)
         return [receiver or value for receiver, value in zip(receivers, values, strict=True)]
 
-    def variables(self, step: Step) -> range:
+    def variables(self, step: SuspensionPoint) -> range:
         """The offsets in a frame of its variables."""
         first = self.objects.layout.frame_locals
         return range(first, first + 8 * min(step.variables, _MAX_VARIABLES), 8)
 
-    def value_stack(self, step: Step, frame: int) -> range:
+    def value_stack(self, step: SuspensionPoint, frame: int) -> range:
         """The offsets in a frame of the slots that are certainly in use, such as those of `with` blocks."""
         objects, layout = self.objects, self.objects.layout
         if step.is_in_call:
@@ -262,7 +264,7 @@ class FrameReader:
         first = layout.frame_locals + 8 * step.variables
         return range(first, first + 8 * min(max(depth, 0), 64), 8)
 
-    def _protected_depth(self, step: Step, frame: int) -> int:
+    def _protected_depth(self, step: SuspensionPoint, frame: int) -> int:
         """A frame doesn't record its top during a call. An exception would cut the stack to this depth."""
         objects, layout = self.objects, self.objects.layout
         if not (layout.frame_blocks and layout.frame_block_count):

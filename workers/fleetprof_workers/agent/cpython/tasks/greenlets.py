@@ -7,7 +7,7 @@ from contextlib import suppress
 from fleetprof_workers.agent.cpython.memory import BadRead, word_of_each
 from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
-from fleetprof_workers.agent.cpython.tasks.model import MAX_TASKS, AddressSpace, NotShown, Task
+from fleetprof_workers.agent.cpython.tasks.model import MAX_TASKS, MappedLibraries, NotShown, Task
 
 MAX_SEARCH_BYTES = 4 * 2**30
 _LIBRARY = re.compile(r"/_greenlet\.[^/]*so")
@@ -32,7 +32,7 @@ _READ_BYTES = 2**18
 
 
 class Greenlets:
-    def __init__(self, objects: Objects, space: AddressSpace, module: int) -> None:
+    def __init__(self, objects: Objects, space: MappedLibraries, module: int) -> None:
         self._objects, self._space = objects, space
         version = objects.text(objects.attribute(module, "__version__") or 0, 32).value
         numbers, layout = tuple(map(int, re.findall(r"[0-9]+", version)[:3])), objects.layout

@@ -16,7 +16,7 @@ class NotShown(Exception):
     """Tasks of one type can't be read. The message can follow "because"."""
 
 
-class AddressSpace(Protocol):
+class MappedLibraries(Protocol):
     def refresh(self) -> None: ...
 
     def variable_address(self, library: re.Pattern[str], name: str) -> int | None: ...
@@ -27,7 +27,7 @@ class AddressSpace(Protocol):
 
 
 @dataclass(eq=False, slots=True)
-class Step:
+class SuspensionPoint:
     """One instruction at which frames are suspended. There is one object for each."""
 
     code: Code
@@ -54,7 +54,7 @@ class Stack:
 
     address: int
     # Outermost first. They are empty for a task that is running or has ended.
-    steps: list[Step] = field(default_factory=list, kw_only=True)
+    steps: list[SuspensionPoint] = field(default_factory=list, kw_only=True)
     frames: list[int] = field(default_factory=list, kw_only=True)
 
 
@@ -90,7 +90,7 @@ _AnyStack = TypeVar("_AnyStack", bound=Stack)
 
 def by_steps(stacks: Iterable[_AnyStack]) -> list[list[_AnyStack]]:
     """In lists that have equal steps."""
-    found: dict[tuple[Step, ...], list[_AnyStack]] = defaultdict(list)
+    found: dict[tuple[SuspensionPoint, ...], list[_AnyStack]] = defaultdict(list)
     for stack in stacks:
         found[tuple(stack.steps)].append(stack)
     return list(found.values())

@@ -14,9 +14,9 @@ from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
 from fleetprof_workers.agent.cpython.tasks.greenlets import MAX_SEARCH_BYTES, Greenlets
 from fleetprof_workers.agent.cpython.tasks.model import (
     MAX_TASKS,
-    AddressSpace,
+    MappedLibraries,
     NotShown,
-    Step,
+    SuspensionPoint,
     Task,
     TaskType,
     by_steps,
@@ -33,7 +33,7 @@ _BRIDGE, _BRIDGE_LOCAL = "greenlet_spawn", "context"
 
 
 class TaskReader:
-    def __init__(self, runtime: Runtime, space: AddressSpace) -> None:
+    def __init__(self, runtime: Runtime, space: MappedLibraries) -> None:
         self._runtime, self._objects, self._space = runtime, runtime.objects, space
         self._asyncio: dict[int, AsyncioTasks] = {}
         self._greenlets: Greenlets | None = None
@@ -154,7 +154,7 @@ class TaskReader:
 
     def _join_bridges(self, alike: list[list[Task]]) -> list[list[Task]]:
         """Puts the frames of a greenlet that a task drives in the middle of that task's stack."""
-        joined: dict[tuple[Step, ...], list[Task]] = defaultdict(list)
+        joined: dict[tuple[SuspensionPoint, ...], list[Task]] = defaultdict(list)
         inside: set[int] = set()
         for tasks in alike:
             bridges = [depth for depth, step in enumerate(tasks[0].steps) if step.function == _BRIDGE]

@@ -20,7 +20,7 @@ _NAMES = 5
 _HOLDER_READS, _SMALL_READING = 3, 128
 
 
-class Group(TypedDict):
+class SnapshotGroup(TypedDict):
     """The tasks that have one stack."""
 
     type: TaskType
@@ -43,7 +43,7 @@ class Group(TypedDict):
     fingerprint: int
 
 
-class Awaited(TypedDict):
+class AwaitedResource(TypedDict):
     """The profile model's `Resource`, with its address."""
 
     address: int
@@ -58,8 +58,8 @@ class Awaited(TypedDict):
 
 
 class Snapshot(TypedDict):
-    groups: list[Group]
-    resources: list[Awaited]
+    groups: list[SnapshotGroup]
+    resources: list[AwaitedResource]
     # Tasks that were left out, because they ran each time that they were read.
     changed: int
     # Which tasks are missing and why, each as a phrase that can follow "because".
@@ -114,7 +114,7 @@ def take_snapshot(
         locks = Counter(filter(None, map(waits.locks.get, in_cycle or addresses)))
         lock = max(locks, key=locks.__getitem__, default=0)
         snapshot["groups"].append(
-            Group(
+            SnapshotGroup(
                 type=tasks[0].type,
                 frames=[step.frame for step in tasks[0].steps],
                 count=len(tasks),
@@ -141,14 +141,14 @@ def take_snapshot(
     return snapshot
 
 
-def awaited_by_threads(reader: TaskReader, threads: Threads) -> list[Awaited]:
+def awaited_by_threads(reader: TaskReader, threads: Threads) -> list[AwaitedResource]:
     """Without a look at the tasks."""
     return [_awaited(each, threads, _Groups([])) for each in find_resources(reader, threads, [], {})]
 
 
-def _awaited(found: Confirmed, threads: Threads, groups: _Groups) -> Awaited:
+def _awaited(found: Confirmed, threads: Threads, groups: _Groups) -> AwaitedResource:
     resource = found.resource
-    return Awaited(
+    return AwaitedResource(
         address=found.address,
         type=resource.type,
         name=resource.name,

@@ -16,12 +16,12 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots, Stopped
 from fleetprof_workers.agent.cpython.layout import OLDEST_PYTHON
 from fleetprof_workers.agent.kinds.heap import results
-from fleetprof_workers.agent.kinds.heap.board import Board
+from fleetprof_workers.agent.kinds.heap.shared_status import SharedStatus
 from fleetprof_workers.agent.linux import cgroups, memory_files, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.supervised.fork_server import python_environment
-from fleetprof_workers.agent.supervised.runner import Child, ChildSpec, first_of
+from fleetprof_workers.agent.supervised.runner import ChildSpec, SupervisedChild, first_of
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +37,14 @@ _READING_SHARE = 0.85
 # One at a time on a node, so that the limit on memory is the node's too.
 _slot = Slots(1)
 # By the capture's stop event, which the agent's ledger has for each id. One that waits for the slot has None.
-_boards: dict[asyncio.Event, Board | None] = {}
+_statuses: dict[asyncio.Event, SharedStatus | None] = {}
 
 
 def progress_of(stop: asyncio.Event) -> tuple[str, float]:
     """What that capture is doing, and roughly what share of its work is done. Empty unless it is a census."""
-    if not (board := _boards.get(stop)):
-        return "waiting for its turn on the node" if stop in _boards else "", 0.0
-    objects, size, resident, is_searching = board.progress
+    if not (status := _statuses.get(stop)):
+        return "waiting for its turn on the node" if stop in _statuses else "", 0.0
+    objects, size, resident, is_searching = status.progress
     read = f"{plural(objects, 'object')}, {format_bytes(size)}"
     if is_searching:
         return f"finding the holders of {read}", _READING_SHARE
@@ -61,17 +61,17 @@ async def capture_heap(capture: Capture, sampler: Sampler) -> None:
     if () < target.version < OLDEST_PYTHON:
         raise results.unsupported(target, f"runs Python {target.python}")
     async with AsyncExitStack() as stack:
-        _boards[capture.stop] = None
-        stack.callback(_boards.pop, capture.stop)
+        _statuses[capture.stop] = None
+        stack.callback(_statuses.pop, capture.stop)
         for slots in (_slot, node.capture_slots):
             await stack.enter_async_context(slots.hold(capture.stop, in_batch=capture.in_batch))
-        board = _boards[capture.stop] = Board(memory_files.create("fleetprof-census"))
-        stack.callback(os.close, board.fd)
-        stack.callback(node.budget.release, board)
-        limits = results.Limits(_memory_allowance(), node.settings.read_timeout)
+        status = _statuses[capture.stop] = SharedStatus(memory_files.create("fleetprof-census"))
+        stack.callback(os.close, status.fd)
+        stack.callback(node.budget.release, status)
+        limits = results.CensusLimits(_memory_allowance(), node.settings.read_timeout)
         began = time.monotonic()
         capture.began_at(began)
-        output = await _run_reader(capture, limits, board)
+        output = await _run_reader(capture, limits, status)
         capture.profile.elapsed = time.monotonic() - began
     await asyncio.to_thread(results.assemble, capture, output, limits)
 
@@ -93,9 +93,9 @@ def _memory_allowance() -> int:
     return min(free // 2, MAX_MEMORY_BYTES)
 
 
-async def _run_reader(capture: Capture, limits: results.Limits, board: Board) -> bytes:
+async def _run_reader(capture: Capture, limits: results.CensusLimits, status: SharedStatus) -> bytes:
     target, budget = capture.target, capture.node.budget
-    board.cores = budget.claim(board, 1.0)
+    status.cores = budget.claim(status, 1.0)
     request = {"pid": target.pid, "start_ticks": target.start_ticks, **limits._asdict()}
     spec = ChildSpec(
         [sys.executable, "-S", "-P", "-m", f"{__package__}.reader", json.dumps(request)],
@@ -104,13 +104,13 @@ async def _run_reader(capture: Capture, limits: results.Limits, board: Board) ->
         # NumPy's BLAS would start a thread, and reserve memory, for each core.
         env={**python_environment(), "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
         kill_after=_FINISH_SECONDS,
-        give={"BOARD_FD": board.fd},
+        give={"STATUS_FD": status.fd},
     )
     async with capture.node.runner.running(spec) as child:
         log_at = time.monotonic() + _LOG_SECONDS
         while not (child.done.is_set() or capture.stop.is_set()):
             await first_of(child.done, capture.stop, timeout=_BUDGET_SECONDS)
-            board.cores = budget.claim(board, 1.0)
+            status.cores = budget.claim(status, 1.0)
             if time.monotonic() >= log_at:
                 log_at += _LOG_SECONDS
                 log.info("heap census of pid %d: %s", target.pid, progress_of(capture.stop)[0])
@@ -121,7 +121,7 @@ async def _run_reader(capture: Capture, limits: results.Limits, board: Board) ->
     raise Stopped if capture.stop.is_set() else _failed(capture, child)
 
 
-def _failed(capture: Capture, child: Child) -> FleetprofError:
+def _failed(capture: Capture, child: SupervisedChild) -> FleetprofError:
     log.warning("the heap census ended with status %s: %s", child.status, child.text[-4000:])
     lines = child.text.strip().splitlines() or [f"its process ended with status {child.status}"]
     reason = "it ran out of time" if child.timed_out else printable(shorten(lines[-1], 300))

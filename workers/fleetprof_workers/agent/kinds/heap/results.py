@@ -8,18 +8,18 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes, plural
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.census import Census
-from fleetprof.profile.model import Frame, SampleRun, Segment, Thread, add_up
+from fleetprof.profile.model import SampleRun, Segment, StackFrame, Thread, add_up
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.cpython.layout import OLDEST_PYTHON
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 # Of the objects. A few references in a quiet heap are stale too, such as those in caches.
 _NOTABLE_SHARE = 0.001
 
 
-class Limits(NamedTuple):
+class CensusLimits(NamedTuple):
     memory_bytes: int
     seconds: float
 
@@ -40,14 +40,14 @@ class _Reply(BaseModel):
     census: Census
 
 
-def assemble(capture: Capture, output: bytes, limits: Limits) -> None:
+def assemble(capture: Capture, output: bytes, limits: CensusLimits) -> None:
     reply: _Reply | _Failure = TypeAdapter(_Reply | _Failure).validate_json(output)
     if isinstance(reply, _Failure):
         raise _error(capture.target, reply)
     capture.target.python = reply.python
     table, stacks, runs = capture.table, list[tuple[int, ...]](), []
     for parent, name, file, objects, size in reply.paths:
-        stacks.append((*(() if parent is None else stacks[parent]), table.frame(Frame(name, file, 0))))
+        stacks.append((*(() if parent is None else stacks[parent]), table.frame(StackFrame(name, file, 0))))
         if objects:
             runs.append(SampleRun(table.stack_of_indexes(stacks[-1]), objects, size))
     process = capture.new_process(capture.target)
@@ -58,7 +58,7 @@ def assemble(capture: Capture, output: bytes, limits: Limits) -> None:
     _warn(capture, reply, limits)
 
 
-def _warn(capture: Capture, reply: _Reply, limits: Limits) -> None:
+def _warn(capture: Capture, reply: _Reply, limits: CensusLimits) -> None:
     census, pid = reply.census, capture.target.pid
     if census.partial:
         reason = {
@@ -93,7 +93,7 @@ def _warn(capture: Capture, reply: _Reply, limits: Limits) -> None:
         )
 
 
-def unsupported(target: Target, reason: str) -> FleetprofError:
+def unsupported(target: TargetProcess, reason: str) -> FleetprofError:
     return FleetprofError(
         ErrorCode.UNSUPPORTED_PYTHON,
         f"The heap of pid {target.pid} can't be read, because it {reason}.",
@@ -101,7 +101,7 @@ def unsupported(target: Target, reason: str) -> FleetprofError:
     )
 
 
-def _error(target: Target, failure: _Failure) -> FleetprofError:
+def _error(target: TargetProcess, failure: _Failure) -> FleetprofError:
     if not target.is_alive():
         return FleetprofError(ErrorCode.NO_SUCH_PROCESS, f"Pid {target.pid} exited before its census ended.")
     if failure.failure == "refused":

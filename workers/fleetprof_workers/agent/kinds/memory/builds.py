@@ -14,7 +14,7 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import elf, memory_files, procfs
 from fleetprof_workers.agent.process.interpreter import is_free_threaded
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.settings import AgentSettings, default_memray_dir, user_memray_dir
 
 PREPARE = "fleetprof-prepare-memray"
@@ -85,7 +85,7 @@ def available_pythons(settings: AgentSettings) -> list[str]:
     return sorted(found | {sysconfig.get_python_version()}, key=lambda python: (len(python), python))
 
 
-def locate(settings: AgentSettings, target: Target) -> Path | None:
+def locate(settings: AgentSettings, target: TargetProcess) -> Path | None:
     """Returns the extension module to send, or None if the target's own memray is compatible."""
     mapped = procfs.maps(target.pid)
     python = ".".join(map(str, target.version))
@@ -124,7 +124,7 @@ def locate(settings: AgentSettings, target: Target) -> Path | None:
     )
 
 
-def _installed_versions(target: Target, python: str, mapped: str) -> list[str]:
+def _installed_versions(target: TargetProcess, python: str, mapped: str) -> list[str]:
     """Looks for memray's dist-info folder near the interpreter, the script and the loaded extensions."""
     programs = target.arguments[:2]
     with suppress(OSError):

@@ -13,7 +13,7 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots
 from fleetprof_workers.agent.kinds.memory import builds, safety
 from fleetprof_workers.agent.kinds.memory.capture_file import capture_file
-from fleetprof_workers.agent.kinds.memory.channel import Channel
+from fleetprof_workers.agent.kinds.memory.channel import TracerChannel
 from fleetprof_workers.agent.kinds.memory.class_names import ClassNames
 from fleetprof_workers.agent.kinds.memory.injection import inject
 from fleetprof_workers.agent.kinds.memory.monitor import TraceOutcome, wait_for_end
@@ -49,7 +49,7 @@ async def capture_memory(capture: Capture, sampler: Sampler) -> None:
             try:
                 access = open_access(target, files)
                 file = files.enter_context(capture_file(target, node.settings.max_capture_bytes))
-                async with Channel(target, capture.options, build, file.fd) as channel:
+                async with TracerChannel(target, capture.options, build, file.fd) as channel:
                     started = await inject(capture, channel, lock)
                     outcome = await wait_for_end(capture, channel, file, started)
             except (FileNotFoundError, ProcessLookupError):

@@ -17,7 +17,7 @@ from fleetprof.common.linux import libc
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.kinds.memory import safety
 from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 _TMPFS = 0x01021994
 _LEAST_FREE_BYTES = 2**20
@@ -35,7 +35,7 @@ class CaptureFile(NamedTuple):
 
 
 @contextmanager
-def capture_file(target: Target, max_bytes: int) -> Iterator[CaptureFile]:
+def capture_file(target: TargetProcess, max_bytes: int) -> Iterator[CaptureFile]:
     try:
         file = tempfile.TemporaryFile(prefix="fleetprof-")  # noqa: SIM115 - closed just below
     except OSError as error:

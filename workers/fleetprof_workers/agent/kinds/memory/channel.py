@@ -22,14 +22,14 @@ from fleetprof.common.linux import libc
 from fleetprof.common.text import printable, shorten
 from fleetprof.model.options import CaptureOptions
 from fleetprof_workers.agent.kinds.memory import builds, safety
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 _CLONE_NEWNET = 0x40000000
 _PORT_ATTEMPTS = 20
 _SERVE_SECONDS = 2.0
 
 
-class Message(NamedTuple):
+class TracerMessage(NamedTuple):
     """`started now USAGE`, `ended REASON USAGE` or `failed CAUSE TEXT`. A hostile target may lie."""
 
     event: str
@@ -47,8 +47,10 @@ def _injected_code() -> str:
     return "".join(f"exec(compile({text!a}, '<fleetprof>', 'exec', {flag}))\n" for text in texts)
 
 
-class Channel:
-    def __init__(self, target: Target, options: CaptureOptions, build: builds.Build, capture_fd: int) -> None:
+class TracerChannel:
+    def __init__(
+        self, target: TargetProcess, options: CaptureOptions, build: builds.Build, capture_fd: int
+    ) -> None:
         self._target = target
         self._files = [capture_fd, *build.libraries]
         self._address = f"\0fleetprof-{secrets.token_hex(16)}"
@@ -63,7 +65,7 @@ class Channel:
         }
         # Any process on the node could fetch this, so it holds no secret.
         self.code = f"{_injected_code()}main({request!a})\n".encode()
-        self._messages: asyncio.Queue[Message] = asyncio.Queue()
+        self._messages: asyncio.Queue[TracerMessage] = asyncio.Queue()
         # Empty where the target's loopback interface is down.
         self.ports: list[socket.socket] = []
         self.connected = False
@@ -71,7 +73,7 @@ class Channel:
         self._sockets = ExitStack()
         self._tasks: list[asyncio.Task[None]] = []
 
-    async def __aenter__(self) -> "Channel":
+    async def __aenter__(self) -> "TracerChannel":
         try:
             # setns moves only the calling thread, so use a temporary thread.
             with ThreadPoolExecutor(1) as thread:
@@ -165,9 +167,9 @@ class Channel:
 
     def _queue_message(self, data: bytes) -> None:
         words = printable(shorten(data.decode(errors="replace"), 500)).split(" ", 2)
-        self._messages.put_nowait(Message(*words))
+        self._messages.put_nowait(TracerMessage(*words))
 
-    async def next_message(self, timeout: float) -> Message | None:
+    async def next_message(self, timeout: float) -> TracerMessage | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 return await self._messages.get()

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from fleetprof.common.source_paths import is_application, is_native
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from fleetprof_workers.agent.cpython.functions import Definition, loaded_functions
 from fleetprof_workers.agent.cpython.identify import find_runtime
 from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
@@ -16,7 +16,7 @@ from fleetprof_workers.agent.kinds.memory.definitions import definitions_in
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.process.ancestry import program_started_at
 from fleetprof_workers.agent.process.sources import Sources
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 # For the source files, and again for the search of the memory.
 _MAX_SECONDS = 5.0
@@ -26,11 +26,11 @@ _READ_BYTES = 2**20
 class ClassNames:
     """Make it when the capture starts, because the process may have exited by the end."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: TargetProcess) -> None:
         self._target, self._sources = target, Sources(target)
         self._started_at = program_started_at(target.pid) or 0.0
 
-    def qualify(self, frames: Sequence[Frame]) -> list[Frame]:
+    def qualify(self, frames: Sequence[StackFrame]) -> list[StackFrame]:
         """Runs off the event loop. A name stays bare if neither the source nor the process tells more."""
         files = {frame.file for frame in frames if frame.function != "<module>" and _has_python(frame.file)}
         known = dict(self._from_sources(files))
@@ -76,7 +76,7 @@ def _chunks(space: AddressSpace) -> Iterator[tuple[int, bytes]]:
         yield start, space.read(start, min(_READ_BYTES, span.stop - start))
 
 
-def qualified_name(frame: Frame, definitions: Sequence[Definition]) -> str:
+def qualified_name(frame: StackFrame, definitions: Sequence[Definition]) -> str:
     name = frame.function
     is_anonymous = name.startswith("<") and name != "<module>"
     around = {

@@ -11,12 +11,12 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots, Stopped
 from fleetprof_workers.agent.kinds.memory import builds, safety
-from fleetprof_workers.agent.kinds.memory.channel import Channel, Message
+from fleetprof_workers.agent.kinds.memory.channel import TracerChannel, TracerMessage
 from fleetprof_workers.agent.kinds.memory.subprograms import program
 from fleetprof_workers.agent.linux import memory_files
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.supervised.runner import first_of
 
 _POLL_SECONDS = 0.05
@@ -74,7 +74,7 @@ _UNKNOWN_FAILURE = (ErrorCode.PROFILER_FAILED, "memray couldn't be started in pi
 _attach_slot = Slots(1)
 
 
-async def inject(capture: Capture, channel: Channel, lock: int) -> Message:
+async def inject(capture: Capture, channel: TracerChannel, lock: int) -> TracerMessage:
     """Returns the target's `started` message."""
     target = capture.target
     remaining = capture.node.settings.attach_timeout
@@ -104,7 +104,7 @@ async def inject(capture: Capture, channel: Channel, lock: int) -> Message:
     return message
 
 
-async def _attach(capture: Capture, channel: Channel, lock: int, timeout: float) -> str | None:
+async def _attach(capture: Capture, channel: TracerChannel, lock: int, timeout: float) -> str | None:
     """Returns `injected`, a key of `_NO_SAFE_THREAD`, or None if the program was stopped before it tried."""
     target = capture.target
     request: dict[str, object] = {
@@ -143,7 +143,7 @@ async def _attach(capture: Capture, channel: Channel, lock: int, timeout: float)
     raise _failure(target, outcome["cause"], outcome["text"])
 
 
-def _why_not_started(channel: Channel) -> str:
+def _why_not_started(channel: TracerChannel) -> str:
     if channel.connected:
         return "memray was still loading"
     if channel.ports:
@@ -161,7 +161,7 @@ def _timeout(capture: Capture, reason: str) -> FleetprofError:
     )
 
 
-def _failure(target: Target, cause: str, text: str) -> FleetprofError:
+def _failure(target: TargetProcess, cause: str, text: str) -> FleetprofError:
     if not target.is_alive():
         return checks.exited(target)
     fields = {

@@ -10,10 +10,10 @@ from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import WarningCode
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.memory.capture_file import CaptureFile
-from fleetprof_workers.agent.kinds.memory.channel import Channel, Message
+from fleetprof_workers.agent.kinds.memory.channel import TracerChannel, TracerMessage
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.disk_space import Reservation
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 _POLL_SECONDS = 0.05
 # How long the target gets to stop tracing, for which it needs the GIL.
@@ -24,7 +24,7 @@ _USAGE = re.compile(r"(\d{1,12}) \d+ ([1-9]\d{0,11}) (\d{1,12}) ")
 _PARTIAL = "The profile has what was recorded until then."
 
 
-class Usage(NamedTuple):
+class MemoryReading(NamedTuple):
     total_bytes: int
     # Excludes mapped files, such as the capture file.
     anonymous_bytes: int
@@ -34,29 +34,29 @@ class Usage(NamedTuple):
 
 @dataclass
 class TraceOutcome:
-    before: Usage | None
-    after: Usage | None
+    before: MemoryReading | None
+    after: MemoryReading | None
     elapsed: float = 0.0
     # Whether the target is known to have stopped writing the capture file.
     finished: bool = False
 
 
-def _parse_usage(text: str) -> Usage | None:
+def _parse_usage(text: str) -> MemoryReading | None:
     """Parses a count of small objects, followed by the text of /proc/PID/statm."""
     if not (found := _USAGE.match(text)):
         return None
     objects, resident, shared = map(int, found.groups())
-    return Usage(resident * procfs.PAGE_BYTES, (resident - shared) * procfs.PAGE_BYTES, objects)
+    return MemoryReading(resident * procfs.PAGE_BYTES, (resident - shared) * procfs.PAGE_BYTES, objects)
 
 
-def _usage_of(target: Target) -> Usage | None:
+def _usage_of(target: TargetProcess) -> MemoryReading | None:
     """Returns None once the process is exiting and has released its memory."""
     usage = _parse_usage("0 " + procfs.read_text(f"/proc/{target.pid}/statm"))
     return usage if target.is_alive() else None
 
 
 async def wait_for_end(
-    capture: Capture, channel: Channel, file: CaptureFile, started: Message
+    capture: Capture, channel: TracerChannel, file: CaptureFile, started: TracerMessage
 ) -> TraceOutcome:
     target, duration = capture.target, capture.options.duration
     began = time.monotonic()
@@ -112,7 +112,7 @@ async def wait_for_end(
     return outcome
 
 
-async def _exits(target: Target, within_seconds: float) -> bool:
+async def _exits(target: TargetProcess, within_seconds: float) -> bool:
     deadline = time.monotonic() + within_seconds
     while _usage_of(target):
         if time.monotonic() >= deadline:

@@ -11,13 +11,13 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, model_va
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes, printable, shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.profile.model import Frame, SampleRun, StackTable, add_up
+from fleetprof.profile.model import SampleRun, StackFrame, StackTable, add_up
 from fleetprof.profile.tables.growth import POOLS
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.memory.capture_file import CaptureFile
 from fleetprof_workers.agent.kinds.memory.subprograms import program
 from fleetprof_workers.agent.linux import memory_files, procfs
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class ReaderOutput(BaseModel):
-    frames: list[Frame]
+    frames: list[StackFrame]
     # Each is the indexes of its frames (outermost first), the number of allocations, and their total bytes.
     stacks: list[tuple[list[NonNegativeInt], _Count, _Count]]
     # The number and the bytes of Python's new arenas. Only with `leaks` are they left out of `stacks`.
@@ -61,7 +61,7 @@ class TargetAccess(NamedTuple):
     fds: dict[str, int]
 
 
-def open_access(target: Target, stack: AsyncExitStack) -> TargetAccess:
+def open_access(target: TargetProcess, stack: AsyncExitStack) -> TargetAccess:
     """`stack` closes the descriptors."""
     status = procfs.status(target.pid)
     if "Gid" not in status:

@@ -9,13 +9,13 @@ from pathlib import Path
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import ErrorCode
-from fleetprof_workers.agent.capture.context import Node
+from fleetprof_workers.agent.capture.context import NodeResources
 from fleetprof_workers.agent.kinds.memory import builds
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.linux.users import user_name
 from fleetprof_workers.agent.preflight import checks, policy
 from fleetprof_workers.agent.process.interpreter import recognise
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.supervised.runner import find_program
@@ -44,7 +44,7 @@ def find_gdb(settings: AgentSettings) -> str:
     )
 
 
-async def check_target(node: Node, sampler: Sampler, target: Target) -> Path | None:
+async def check_target(node: NodeResources, sampler: Sampler, target: TargetProcess) -> Path | None:
     """Returns the result of `builds.locate`. The target is not paused."""
     if os.uname().machine not in _MACHINES:
         raise FleetprofError(
@@ -70,7 +70,7 @@ async def check_target(node: Node, sampler: Sampler, target: Target) -> Path | N
     return extension
 
 
-async def _wait_for_launcher(target: Target) -> None:
+async def _wait_for_launcher(target: TargetProcess) -> None:
     """A command that has just been started may be a script that is about to exec Python."""
     while not target.interpreter and (stat := procfs.stat(target.pid)) and stat.age_seconds < _LAUNCH_SECONDS:
         await asyncio.sleep(0.02)
@@ -80,7 +80,7 @@ async def _wait_for_launcher(target: Target) -> None:
             target.arguments, target.uid = now.arguments, now.uid
 
 
-def _check_capabilities(target: Target) -> None:
+def _check_capabilities(target: TargetProcess) -> None:
     held = procfs.capabilities("self")
     if target.uid != os.geteuid() and ~held & (_CAP_SETUID | _CAP_SETGID):
         raise missing_capability(target, "CAP_SETUID and CAP_SETGID")
@@ -97,19 +97,19 @@ def _check_capabilities(target: Target) -> None:
         raise missing_capability(target, "CAP_SYS_ADMIN")
 
 
-def missing_capability(target: Target, capability: str) -> FleetprofError:
+def missing_capability(target: TargetProcess, capability: str) -> FleetprofError:
     detail = _WITHOUT_CAPABILITY[capability].format(pid=target.pid, user=user_name(target.uid))
     alternative = ", or run an agent in the target's pod" if capability == "CAP_SYS_ADMIN" else ""
     return FleetprofError(ErrorCode.PERMISSION_DENIED, detail, f"Give the agent {capability}{alternative}.")
 
 
-def _unsafe(target: Target, reason: str, remedy: str) -> FleetprofError:
+def _unsafe(target: TargetProcess, reason: str, remedy: str) -> FleetprofError:
     return FleetprofError(
         ErrorCode.TARGET_UNSAFE, f"Pid {target.pid} {reason}, so nothing was injected.", remedy
     )
 
 
-def check_state(target: Target) -> None:
+def check_state(target: TargetProcess) -> None:
     if not target.is_alive():
         raise checks.exited(target)
     if reason := target.reason_not_to_pause():
@@ -122,7 +122,7 @@ def check_state(target: Target) -> None:
         raise _unsafe(target, "is in seccomp's strict mode, which would kill it", "Use another kind.")
 
 
-def _is_frozen(target: Target) -> bool:
+def _is_frozen(target: TargetProcess) -> bool:
     # Under cgroup v1, Linux 6.1 and later freeze a sleeping thread where it is, so its wchan shows nothing.
     # The wchan still counts, since the agent may not see the target's cgroup.
     return cgroups.is_frozen(cgroups.membership(target.pid), cgroups.mounts_of("freezer")) or bool(
@@ -130,13 +130,13 @@ def _is_frozen(target: Target) -> bool:
     )
 
 
-def free_memory_bytes(target: Target) -> int | None:
+def free_memory_bytes(target: TargetProcess) -> int | None:
     """The bytes left under the target's cgroup limit, or None if it has no limit."""
     memory = cgroups.MemoryReader(cgroups.mount_of("memory")).of(cgroups.membership(target.pid))
     return max(memory.limit_bytes - memory.used_bytes, 0) if memory.limit_bytes else None
 
 
-def _check_free_memory(target: Target) -> None:
+def _check_free_memory(target: TargetProcess) -> None:
     free = free_memory_bytes(target)
     if free is not None and free < NEEDED_BYTES:
         raise _unsafe(
@@ -147,7 +147,7 @@ def _check_free_memory(target: Target) -> None:
         )
 
 
-def visible_pid(target: Target) -> int:
+def visible_pid(target: TargetProcess) -> int:
     """The pid under which the target finds itself in its own /proc."""
     with suppress(OSError):
         if os.stat(f"/proc/{target.pid}/root/proc").st_dev == os.stat("/proc").st_dev:

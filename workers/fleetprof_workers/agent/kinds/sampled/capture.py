@@ -1,4 +1,4 @@
-"""Kinds `cpu`, `wall` and `gil`: one recorder for the target, or for each Python process in its tree."""
+"""Kinds `cpu`, `wall` and `gil`: one collector for the target, or for each Python process in its tree."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from fleetprof_workers.agent.kinds.waits.watch import Watch
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.sources import Sources
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.supervised.runner import first_of
 
@@ -49,15 +49,15 @@ async def capture_samples(capture: Capture, sampler: Sampler, flight: FlightReco
                     await _record(capture, sampler, target, capture.stop, capture.options.duration, lock)
                 ]
 
-    sampled = [each for each in sampled if each.recorder.has_samples]
-    recorders = [each.recorder for each in sampled]
-    if not recorders and not capture.stop.is_set():
+    sampled = [each for each in sampled if each.collector.has_samples]
+    collectors = [each.collector for each in sampled]
+    if not collectors and not capture.stop.is_set():
         raise FleetprofError(ErrorCode.PROFILER_FAILED, f"Pid {target.pid} gave no samples in time.")
-    if not recorders:
+    if not collectors:
         raise Stopped
-    began = min(recorder.began_at or 0.0 for recorder in recorders)
+    began = min(collector.began_at or 0.0 for collector in collectors)
     profile, duration = capture.profile, capture.options.duration
-    profile.elapsed = max(recorder.ended_at for recorder in recorders) - began
+    profile.elapsed = max(collector.ended_at for collector in collectors) - began
     if profile.elapsed < duration - 0.05 and not target.is_alive():
         profile.partial = True
         capture.warn(
@@ -69,9 +69,9 @@ async def capture_samples(capture: Capture, sampler: Sampler, flight: FlightReco
         profile.elapsed += await add_time_before(capture, flight, sampled, asked_at)
     await asyncio.to_thread(assemble, capture, sampled)
     # If the target is a shell, the oldest Python process stands for it.
-    below = [each for each in recorders if each.target.pid != target.pid]
+    below = [each for each in collectors if each.target.pid != target.pid]
     profiled = {(each.target.pid, each.target.start_ticks): each.process.cpu_seconds or 0.0 for each in below}
-    child_use.add_to(recorders[0].process, profiled)
+    child_use.add_to(collectors[0].process, profiled)
 
 
 async def _shorten_if_stopped(capture: Capture) -> None:
@@ -85,18 +85,18 @@ async def _shorten_if_stopped(capture: Capture) -> None:
 
 
 async def _record(
-    capture: Capture, sampler: Sampler, target: Target, stop: asyncio.Event, duration: float, lock: int
+    capture: Capture, sampler: Sampler, target: TargetProcess, stop: asyncio.Event, duration: float, lock: int
 ) -> Sampled:
     before = cgroups.throttled_seconds(target.pid)
     watch, source_text = Watch(capture, target), SourceText(capture, target)
     sources = Sources(target) if capture.options.kind == "cpu" and not capture.options.native else None
     watch.resume()
-    recorder = await sampler.record(capture, target, stop, duration, lock)
+    collector = await sampler.record(capture, target, stop, duration, lock)
     watch.pause()
     after = cgroups.throttled_seconds(target.pid)
     if added := [after[folder] - before[folder] for folder in before.keys() & after.keys()]:
-        recorder.process.throttled_seconds = round(max(added), 6)
-    return Sampled(recorder, watch, source_text, sources)
+        collector.process.throttled_seconds = round(max(added), 6)
+    return Sampled(collector, watch, source_text, sources)
 
 
 class _Tree:
@@ -118,7 +118,7 @@ class _Tree:
         return self._capture.options.duration - (0.0 if began_at is None else time.monotonic() - began_at)
 
     def _has_samples(self) -> bool:
-        return any(each.recorder.has_samples for each in self._sampled)
+        return any(each.collector.has_samples for each in self._sampled)
 
     def _has_more_to_wait_for(self) -> bool:
         if self._running:
@@ -155,10 +155,10 @@ class _Tree:
         capture.skip_other_programs()
         # The root first, as with a dump.
         return sorted(
-            self._sampled, key=lambda each: (each.recorder.target.start_ticks, each.recorder.target.pid)
+            self._sampled, key=lambda each: (each.collector.target.start_ticks, each.collector.target.pid)
         )
 
-    async def _follow(self, member: Target) -> None:
+    async def _follow(self, member: TargetProcess) -> None:
         try:
             is_root = member.pid == self._capture.target.pid
             async with (

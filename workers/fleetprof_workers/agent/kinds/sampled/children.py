@@ -5,11 +5,11 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-from fleetprof.profile.model import Child, Process
+from fleetprof.profile.model import ProfiledProcess, UnprofiledChild
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import policy
 from fleetprof_workers.agent.process.interpreter import recognise
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.settings import AgentSettings
 from fleetprof_workers.agent.supervised.runner import first_of
 
@@ -27,11 +27,11 @@ _Key = tuple[int, int]
 class ChildUse:
     """It reads now and then, because the counts are lost when the target exits."""
 
-    def __init__(self, settings: AgentSettings, target: Target) -> None:
+    def __init__(self, settings: AgentSettings, target: TargetProcess) -> None:
         self._settings, self._target = settings, target
         self._first: dict[_Key, procfs.Stat] | None = None
         self._last: dict[_Key, procfs.Stat] = {}
-        self._children: dict[_Key, Child] = {}
+        self._children: dict[_Key, UnprofiledChild] = {}
         # Of all descendants, the ended ones too, at the first reading and since.
         self._total_at_first = self._total = 0.0
 
@@ -53,7 +53,7 @@ class ChildUse:
             done.set()
             await reading
 
-    def add_to(self, process: Process, profiled: Mapping[_Key, float]) -> None:
+    def add_to(self, process: ProfiledProcess, profiled: Mapping[_Key, float]) -> None:
         """`profiled` has the CPU time of the descendants that are in the profile themselves."""
         children = [child for key, child in self._children.items() if key not in profiled]
         process.children = sorted(children, key=lambda child: -child.cpu_seconds)[:_MAX_LISTED]
@@ -84,7 +84,7 @@ class ChildUse:
             # An exec changes these.
             if not before or (before.name, before.is_fork) != (stat.name, stat.is_fork):
                 command = policy.shown_command(self._settings, pid)
-                self._children[key] = Child(
+                self._children[key] = UnprofiledChild(
                     pid=pid, command=command, cpu_seconds=0, python=bool(recognise(pid))
                 )
             at_first = first[key].cpu_seconds if key in first else 0.0

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from fleetprof.profile.model import NO_FRAME, Frame, Process, Profile, Thread, add_up
+from fleetprof.profile.model import NO_FRAME, Profile, ProfiledProcess, StackFrame, Thread, add_up
 from fleetprof_workers.agent.process.sources import Sources
 
 _MOST = 0.5
@@ -29,7 +29,7 @@ _OWN_METHOD = re.compile(r"(?<![\w.])self\.(?=\w+\()")
 _SIGNATURE = re.compile(r"^\s*(async\s+)?def\s+\w+\(([^()]*\)[^:]*:|.*)")
 
 
-def find_compiled_call(profile: Profile, process: Process, sources: Sources) -> Frame | None:
+def find_compiled_call(profile: Profile, process: ProfiledProcess, sources: Sources) -> StackFrame | None:
     """A call that takes time and leaves no Python frame is of compiled code."""
     innermost: dict[int, float] = defaultdict(float)
     totals = add_up(run for thread in process.threads for run in thread.runs)
@@ -64,7 +64,7 @@ def calls_library(line: str, defined: Collection[str] = ()) -> bool:
     return "@" in code or any(name not in _BUILT_IN and name not in defined for name in names)
 
 
-def native_thread_seconds(profile: Profile, process: Process, watched: Mapping[int, float]) -> float:
+def native_thread_seconds(profile: Profile, process: ProfiledProcess, watched: Mapping[int, float]) -> float:
     """`watched` has the CPU time of each thread that was there at first. py-spy lists only Python's."""
 
     def is_native(thread: Thread) -> bool:

@@ -17,9 +17,9 @@ from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.flight.window import parts_between
 from fleetprof_workers.agent.kinds.sampled.results import Sampled, assemble
 from fleetprof_workers.agent.kinds.source_text import SourceText
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.samplers.builtin.collector import PartsCollector
 from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
-from fleetprof_workers.agent.samplers.builtin.recorder import PartsRecorder
 from fleetprof_workers.agent.samplers.builtin.timeline import wall_time
 
 # A gap shorter than this is not worth a warning.
@@ -60,11 +60,11 @@ async def capture_past(
     parts = await _parts(capture, flight, history, window)
     if not parts:
         raise _outside_recording(history, window)
-    recorder = PartsRecorder(capture, target, capture.stop)
-    recorder.prepend(parts)
+    collector = PartsCollector(capture, target, capture.stop)
+    collector.prepend(parts)
     if history.ended_at and history.ended_at <= window.until + _GAP_SECONDS:
         await flight.catch_up(history, window.until)
-        recorder.process.exit = history.exit
+        collector.process.exit = history.exit
     profile.elapsed = sum(part.elapsed for part in parts)
     # No recording is missing for the time after its end.
     until = min(window.until, history.ended_at or window.until)
@@ -83,7 +83,7 @@ async def capture_past(
             f"Pid {target.pid} was recorded at {rate:.0f} Hz, not {RECORDING_RATE} Hz, to keep the cost of "
             "recording within its budgets.",
         )
-    await asyncio.to_thread(assemble, capture, [Sampled(recorder, None, SourceText(capture, target))])
+    await asyncio.to_thread(assemble, capture, [Sampled(collector, None, SourceText(capture, target))])
 
 
 async def mark_start(capture: Capture, flight: FlightRecorder) -> float:
@@ -99,15 +99,15 @@ async def add_time_before(
 ) -> float:
     """Puts what was recorded before `start` in front of a capture's samples. Returns the seconds added."""
     window, added = Window(start - (capture.options.before or 0), start), 0.0
-    for recorder, *_ in sampled:
-        history = flight.get(str(recorder.target.key))
+    for collector, *_ in sampled:
+        history = flight.get(str(collector.target.key))
         parts = await _parts(capture, flight, history, window) if history else []
-        if parts and isinstance(recorder, PartsRecorder):
-            recorder.prepend(parts)
+        if parts and isinstance(collector, PartsCollector):
+            collector.prepend(parts)
             added = max(added, sum(part.elapsed for part in parts))
             continue
         missing = "py-spy's samples can't be joined to its recording" if parts else "it has no recording"
-        detail = f"The time before the capture is missing for pid {recorder.target.pid}, because {missing}."
+        detail = f"The time before the capture is missing for pid {collector.target.pid}, because {missing}."
         capture.warn(WarningCode.PARTLY_RECORDED, detail)
     return added
 
@@ -148,7 +148,7 @@ def _not_recorded(capture: Capture, history: History | None) -> FleetprofError:
     )
 
 
-def _match_for(target: Target) -> str:
+def _match_for(target: TargetProcess) -> str:
     """A part of its command line that its peers and its successors are likely to share."""
     words = target.command.split()
     named = (word for word in words if not word.startswith("-") and "python" not in word.rpartition("/")[2])

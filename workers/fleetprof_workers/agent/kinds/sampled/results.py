@@ -1,4 +1,4 @@
-"""Builds a sampled profile from its recorders."""
+"""Builds a sampled profile from its collectors."""
 
 from heapq import nlargest
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from fleetprof_workers.agent.kinds.source_text import SourceText
 from fleetprof_workers.agent.kinds.waits.locks import mark_lock_waits
 from fleetprof_workers.agent.kinds.waits.watch import Watch
 from fleetprof_workers.agent.process.sources import Sources
-from fleetprof_workers.agent.samplers.base import Recorder
+from fleetprof_workers.agent.samplers.base import Collector
 
 # Blocks of unordered samples up to this share of a capture don't affect its estimate of noise.
 _ORDERLY_SHARE = 0.02
@@ -25,7 +25,7 @@ _WAITING_STACKS = 4
 class Sampled(NamedTuple):
     """What was gathered of one process."""
 
-    recorder: Recorder
+    collector: Collector
     # None for the past.
     watch: Watch | None
     source_text: SourceText
@@ -34,16 +34,16 @@ class Sampled(NamedTuple):
 
 
 def assemble(capture: Capture, sampled: list[Sampled]) -> None:
-    for recorder, watch, source_text, sources in sampled:
-        recorder.finish()
-        process = recorder.process
+    for collector, watch, source_text, sources in sampled:
+        collector.finish()
+        process = collector.process
         capture.profile.processes.append(process)
         for thread in process.threads:
             _drop_launch_wait(capture.profile, thread)
         waits = [(thread, stack) for thread in process.threads for stack in _waiting_stacks(capture, thread)]
         # The pid of a process that ended long ago may be another's by now.
-        if process.exit is None and (watch or recorder.target.is_alive()):
-            mark_lock_waits(capture, recorder.target, process, waits)
+        if process.exit is None and (watch or collector.target.is_alive()):
+            mark_lock_waits(capture, collector.target, process, waits)
             source_text.add(process)
         if sources:
             process.compiled_call = find_compiled_call(capture.profile, process, sources)

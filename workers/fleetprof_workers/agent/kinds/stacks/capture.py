@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.profile.model import Process
+from fleetprof.profile.model import ProfiledProcess
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.stacks.observation import observe
 from fleetprof_workers.agent.preflight import checks
@@ -25,9 +25,11 @@ async def capture_stacks(capture: Capture, sampler: Sampler) -> None:
             *(observe(capture, sampler, m) for m in members), return_exceptions=True
         )
         for member, outcome in zip(members, outcomes, strict=True):
-            if isinstance(outcome, Process):
+            if isinstance(outcome, ProfiledProcess):
                 capture.profile.processes.append(outcome)
-            elif isinstance(outcome, FleetprofError) and any(isinstance(o, Process) for o in outcomes):
+            elif isinstance(outcome, FleetprofError) and any(
+                isinstance(o, ProfiledProcess) for o in outcomes
+            ):
                 capture.skip(member.pid, outcome)
             else:
                 raise outcome

@@ -5,16 +5,16 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Process, SampleRun
+from fleetprof.profile.model import ProfiledProcess, SampleRun
 from fleetprof_workers.agent.capture.budget import DUMP_BURST_SECONDS
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.waits.locks import mark_lock_waits
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.supervised.runner import first_of
 
 
-async def dump(capture: Capture, sampler: Sampler, target: Target) -> Process:
+async def dump(capture: Capture, sampler: Sampler, target: TargetProcess) -> ProfiledProcess:
     async with (
         _within_pause_budget(capture, target) if capture.options.must_pause else nullcontext(),
         capture.node.dump_slots.hold(capture.stop, in_batch=capture.in_batch),
@@ -29,7 +29,7 @@ async def dump(capture: Capture, sampler: Sampler, target: Target) -> Process:
 
 
 @asynccontextmanager
-async def _within_pause_budget(capture: Capture, target: Target) -> AsyncIterator[None]:
+async def _within_pause_budget(capture: Capture, target: TargetProcess) -> AsyncIterator[None]:
     """Waits until dumps may pause the target again, and then charges this one's pause."""
     budget, paused_before = capture.node.dump_budget(target), capture.paused_seconds_of(target)
     async with budget.lock:

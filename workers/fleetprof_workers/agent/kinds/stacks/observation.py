@@ -9,7 +9,7 @@ from fleetprof.model.codes import WarningCode
 from fleetprof.profile.meaning.classify import classify, collective_of
 from fleetprof.profile.meaning.progress import is_working
 from fleetprof.profile.meaning.wait_graph import QUEUE_DUMPS, QUEUE_TASKS, QUEUE_THREADS, WaitGraph
-from fleetprof.profile.model import Child, Process, Thread
+from fleetprof.profile.model import ProfiledProcess, Thread, UnprofiledChild
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Stopped
 from fleetprof_workers.agent.kinds.stacks.dump import dump
@@ -18,7 +18,7 @@ from fleetprof_workers.agent.linux import pipes, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.interpreter import python_descendants
 from fleetprof_workers.agent.process.sources import Sources
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.base import Sampler
 from fleetprof_workers.agent.supervised.runner import first_of
 
@@ -32,7 +32,7 @@ _MAX_LOADERS = 32
 _CHEAP_TASKS = 2000
 
 
-async def observe(capture: Capture, sampler: Sampler, target: Target) -> Process:
+async def observe(capture: Capture, sampler: Sampler, target: TargetProcess) -> ProfiledProcess:
     """The last dump, with what each thread did since the first."""
     dumps, watch = [await dump(capture, sampler, target)], Watch(capture, target)
     is_rank = target.labels.get("role") == "training-rank" or _waits_for_loader(capture, dumps[0])
@@ -64,7 +64,7 @@ async def observe(capture: Capture, sampler: Sampler, target: Target) -> Process
     return process
 
 
-def _clear_own_loops(capture: Capture, sources: Sources, process: Process) -> None:
+def _clear_own_loops(capture: Capture, sources: Sources, process: ProfiledProcess) -> None:
     """The application's own loop around `sleep` has a timer too, but may do something in each round."""
     for thread in process.threads:
         if thread.dump and thread.progress and thread.progress.polls:
@@ -73,7 +73,7 @@ def _clear_own_loops(capture: Capture, sources: Sources, process: Process) -> No
                 thread.progress.polls = sources.calls_no_sleep(frame)
 
 
-def _point_to_children(capture: Capture, process: Process) -> None:
+def _point_to_children(capture: Capture, process: ProfiledProcess) -> None:
     """A master's or a launcher's own stacks say nothing about its workers."""
     stacks = [capture.profile.frames_of(thread.dump.stack) for thread in process.threads if thread.dump]
     only_waits = all(m.status == "idle" or m.wait in ("child", "result") for m in map(classify, stacks))
@@ -84,7 +84,7 @@ def _point_to_children(capture: Capture, process: Process) -> None:
 
 
 async def _repeat(
-    capture: Capture, sampler: Sampler, target: Target, watch: Watch, dumps: list[Process]
+    capture: Capture, sampler: Sampler, target: TargetProcess, watch: Watch, dumps: list[ProfiledProcess]
 ) -> None:
     options, limit = capture.options, capture.node.settings.max_duration
     count = min(options.repeat, int(limit / options.interval) + 1)
@@ -99,7 +99,13 @@ async def _repeat(
 
 
 async def _confirm(
-    capture: Capture, sampler: Sampler, target: Target, watch: Watch, dumps: list[Process], *, in_job: bool
+    capture: Capture,
+    sampler: Sampler,
+    target: TargetProcess,
+    watch: Watch,
+    dumps: list[ProfiledProcess],
+    *,
+    in_job: bool,
 ) -> None:
     """Ends as soon as nothing looks blocked, so that a busy lock costs the caller little time."""
     graph = WaitGraph(capture.profile, dumps[0])
@@ -128,7 +134,9 @@ async def _confirm(
             watch.resume()
 
 
-async def _dump_again(capture: Capture, sampler: Sampler, target: Target, dumps: list[Process]) -> bool:
+async def _dump_again(
+    capture: Capture, sampler: Sampler, target: TargetProcess, dumps: list[ProfiledProcess]
+) -> bool:
     """If it fails or is cancelled, the dumps so far are kept."""
     try:
         if capture.stop.is_set():
@@ -179,21 +187,21 @@ def _has_unconfirmed_queue(graph: WaitGraph) -> bool:
     return False
 
 
-def _waits_for_loader(capture: Capture, process: Process) -> bool:
+def _waits_for_loader(capture: Capture, process: ProfiledProcess) -> bool:
     return any(
         t.dump and classify(capture.profile.frames_of(t.dump.stack)).wait == "loader" for t in process.threads
     )
 
 
-def _may_wait_for_child(capture: Capture, process: Process) -> bool:
+def _may_wait_for_child(capture: Capture, process: ProfiledProcess) -> bool:
     dumps = [thread.dump for thread in process.threads if thread.dump]
     return not any(each.active or collective_of(capture.profile.frames_of(each.stack)) for each in dumps)
 
 
-async def _loaders(capture: Capture, sampler: Sampler, target: Target) -> list[Child]:
+async def _loaders(capture: Capture, sampler: Sampler, target: TargetProcess) -> list[UnprofiledChild]:
     """A selector for ranks doesn't match their loaders, and one of those may be the cause of a hang."""
 
-    async def loader(pid: int) -> Child | None:
+    async def loader(pid: int) -> UnprofiledChild | None:
         with suppress(FleetprofError, Stopped):
             child = checks.admit(capture.node.settings, pid)
             if child.parent_pid == target.pid and child.labels.get("role") in (
@@ -202,7 +210,7 @@ async def _loaders(capture: Capture, sampler: Sampler, target: Target) -> list[C
             ):
                 main = next(iter((await dump(capture, sampler, child)).threads), None)
                 stack = main.dump.stack if main and main.dump else None
-                return Child(
+                return UnprofiledChild(
                     pid=pid, command=child.command, cpu_seconds=procfs.cpu_seconds(pid) or 0.0, stack=stack
                 )
         return None

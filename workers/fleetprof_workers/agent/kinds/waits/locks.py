@@ -5,16 +5,16 @@ from functools import cache
 
 from fleetprof.profile.meaning.application import since_fork
 from fleetprof.profile.meaning.classify import classify
-from fleetprof.profile.model import LockWait, Process, Thread
+from fleetprof.profile.model import LockWait, ProfiledProcess, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.process.sources import Sources
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 _LOCK_NAME = re.compile("lock|mutex", re.IGNORECASE)
 
 
 def mark_lock_waits(
-    capture: Capture, target: Target, process: Process, waits: list[tuple[Thread, int]]
+    capture: Capture, target: TargetProcess, process: ProfiledProcess, waits: list[tuple[Thread, int]]
 ) -> None:
     """Sets `lock_frame` and `lock` at the first of each thread's stacks in `waits` that takes a lock."""
     profile, sources = capture.profile, Sources(target) if waits else None
@@ -34,7 +34,7 @@ def mark_lock_waits(
         _guess_holders(capture, sources, process)
 
 
-def _guess_holders(capture: Capture, sources: Sources, process: Process) -> None:
+def _guess_holders(capture: Capture, sources: Sources, process: ProfiledProcess) -> None:
     """A plain lock has no owner. Its likely holder is the one thread in a `with` block of that name."""
     profile = capture.profile
     held_at = cache(sources.locks_held_at)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.linux.system_calls import Call, Wait, current_call, wait_of
+from fleetprof_workers.agent.linux.system_calls import SystemCall, Wait, current_call, wait_of
 
 _MIN_READINGS = 5
 # At the other readings it may be running, or waiting for the GIL.
@@ -26,7 +26,7 @@ class Poller:
         self._is_ruled_out = self._woke_early = self._is_in_wait = False
         self._readings = self._readings_in_wait = 0
         # The call and its place on the stack, and the files that it waits on.
-        self._call: Call | None = None
+        self._call: SystemCall | None = None
         self.files: set[str] = set()
         self._timeout = 0.0
         # The thread's count of sleeps and the time, at the last reading.
@@ -81,7 +81,7 @@ class Poller:
         self._timer = sleeps, (before if wait.is_deadline else began) + wait.seconds
         return True
 
-    def _is_same(self, call: Call, wait: Wait) -> bool:
+    def _is_same(self, call: SystemCall, wait: Wait) -> bool:
         files = {procfs.link(self._pid, descriptor) for descriptor in wait.descriptors}
         if self._call is None:
             self._call, self.files = call, files

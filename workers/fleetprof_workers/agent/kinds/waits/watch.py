@@ -4,12 +4,12 @@ import time
 from typing import NamedTuple
 
 from fleetprof.profile.meaning.classify import classify
-from fleetprof.profile.model import FullPipe, Process, Progress, Thread
+from fleetprof.profile.model import FullPipe, ProfiledProcess, Thread, ThreadMovement
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.waits.polling import Poller
 from fleetprof_workers.agent.linux import pipes, procfs, sockets
 from fleetprof_workers.agent.preflight import policy
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.supervised.runner import first_of
 
 _READING_SECONDS = 0.05
@@ -33,10 +33,10 @@ class _Counts(NamedTuple):
 class Watch:
     """It counts only between `resume` and `pause`, so that a sampler's own stops can be left out."""
 
-    def __init__(self, capture: Capture, target: Target) -> None:
+    def __init__(self, capture: Capture, target: TargetProcess) -> None:
         self._capture, self._target = capture, target
         self.seconds = 0.0
-        self._progress: dict[int, Progress] = {}
+        self._progress: dict[int, ThreadMovement] = {}
         self._counts: dict[int, _Counts] = {}
         self._pollers: dict[int, Poller] = {}
         self._first_threads: set[int] = set()
@@ -60,7 +60,7 @@ class Watch:
         for inner_id, now in self._counts.items():
             # A new thread's counts began at zero.
             then = before.get(inner_id, _Counts(0, 0.0, 0, is_running=False))
-            progress = self._progress.setdefault(inner_id, Progress(cpu_seconds=0.0, wakeups=0))
+            progress = self._progress.setdefault(inner_id, ThreadMovement(cpu_seconds=0.0, wakeups=0))
             progress.cpu_seconds = round(progress.cpu_seconds + max(now.cpu_seconds - then.cpu_seconds, 0), 6)
             progress.wakeups += max(now.sleeps - then.sleeps, 0)
         if self._writers:
@@ -95,7 +95,7 @@ class Watch:
         poller = self._pollers.get(thread.thread_id)
         return not self.has_woken(thread) or bool(poller and poller.may_only_poll)
 
-    def add_to(self, process: Process) -> None:
+    def add_to(self, process: ProfiledProcess) -> None:
         process.watched_seconds = round(self.seconds, 3)
         threads = [thread for thread in process.threads if thread.thread_id in self._counts]
         polling, full_pipes = self._polling_threads(), self._full_pipes(threads)

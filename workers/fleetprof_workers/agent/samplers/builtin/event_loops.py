@@ -4,7 +4,7 @@ from collections import Counter
 
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Frame, LoopUse, Process, TaskStack, Thread
+from fleetprof.profile.model import LoopUse, ProfiledProcess, StackFrame, TaskStack, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.cpython import code
 from fleetprof_workers.agent.samplers.builtin.reader.messages import EventLoops, LoopReport
@@ -26,9 +26,9 @@ def joined(reports: list[EventLoops]) -> EventLoops | None:
     return EventLoops(loops=list(loops.items()), tasks=reports[-1]["tasks"]) if reports else None
 
 
-def add_event_loops(capture: Capture, process: Process, report: EventLoops) -> None:
+def add_event_loops(capture: Capture, process: ProfiledProcess, report: EventLoops) -> None:
     def stack(frames: list[code.Frame]) -> int:
-        return capture.table.stack(map(Frame._make, frames))
+        return capture.table.stack(map(StackFrame._make, frames))
 
     def by_stack(readings: list[tuple[list[code.Frame], int]]) -> list[tuple[int, int]]:
         counts: Counter[int] = Counter()

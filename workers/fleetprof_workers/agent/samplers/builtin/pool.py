@@ -9,7 +9,12 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any
 
-from fleetprof_workers.agent.samplers.builtin.reader.messages import FlightPlan, FlightRequest, Job, Update
+from fleetprof_workers.agent.samplers.builtin.reader.messages import (
+    FlightPlan,
+    FlightRequest,
+    ReaderJob,
+    Update,
+)
 from fleetprof_workers.agent.supervised.fork_server import ForkServer
 
 _IDLE_READERS = 2
@@ -34,7 +39,7 @@ class Reader:
     def has_exited(self) -> bool:
         return self._lines.at_eof()
 
-    def send(self, message: Job | Update | FlightPlan | FlightRequest, lock: int | None = None) -> None:
+    def send(self, message: ReaderJob | Update | FlightPlan | FlightRequest, lock: int | None = None) -> None:
         # If it has gone, `receive` says so.
         with suppress(OSError):
             socket.send_fds(self._control, [json.dumps(message).encode()], [] if lock is None else [lock])
@@ -70,7 +75,7 @@ class ReaderPool:
         self._idle: list[Reader] = []
 
     @asynccontextmanager
-    async def running(self, job: Job | FlightPlan, lock: int | None = None) -> AsyncIterator[Reader]:
+    async def running(self, job: ReaderJob | FlightPlan, lock: int | None = None) -> AsyncIterator[Reader]:
         """The reader holds `lock` until the job ends. Leaving the block before that kills the reader."""
         while self._idle and self._idle[-1].has_exited:
             self._idle.pop().close()

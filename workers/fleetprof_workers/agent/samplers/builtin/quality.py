@@ -5,7 +5,7 @@ from collections import Counter
 
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Process, Segment
+from fleetprof.profile.model import ProfiledProcess, Segment
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.cpython.stacks import SHORT_CALLS
 from fleetprof_workers.agent.samplers import accuracy
@@ -31,7 +31,7 @@ def segments_of(part: Recorded) -> list[Segment]:
     return [segment] if segment.ticks else []
 
 
-def add_warnings(capture: Capture, process: Process, parts: list[Recorded]) -> None:
+def add_warnings(capture: Capture, process: ProfiledProcess, parts: list[Recorded]) -> None:
     counts: Counter[str] = sum((Counter(part.counts) for part in parts), Counter())
     pid = process.pid
     if counts["cut_reads"] > _CUT_SHARE * counts["reads"]:

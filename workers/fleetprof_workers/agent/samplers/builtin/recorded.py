@@ -3,15 +3,15 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 from fleetprof.profile.timeline import MAX_SLICES
 from fleetprof_workers.agent.capture.folding import Stack
 from fleetprof_workers.agent.capture.sample_store import Runs, SampleStore
 from fleetprof_workers.agent.samplers.builtin.reader.messages import (
     Dumped,
     EventLoops,
-    Progress,
-    ThreadProgress,
+    SampleReport,
+    ThreadSamples,
 )
 
 # Hours of the past have thousands, each with a count for every thread.
@@ -36,28 +36,28 @@ class Recorded:
         self.is_past = is_past
         self.store = store
         # Those of the reader's present numbering. Our numbers of stacks go on from one numbering to the next.
-        self._frames: list[Frame] = []
+        self._frames: list[StackFrame] = []
         self._stacks: dict[int, Stack] = {}
         self._first_stack = self._stack_count = 0
         # Each thread's last message, with its counts over the whole stretch.
-        self.threads: dict[int, ThreadProgress] = {}
+        self.threads: dict[int, ThreadSamples] = {}
         self.runs: dict[int, Runs] = defaultdict(self.store.new_runs)
         self.last_stacks: dict[int, int] = {}
         self.counts: dict[str, float] = defaultdict(float)
         self.intervals: list[Interval] = []
         self.event_loops: list[EventLoops] = []
 
-    def add_stacks(self, progress: Progress) -> None:
+    def add_stacks(self, progress: SampleReport) -> None:
         """Call it for every message, also for one whose samples are not wanted."""
         if progress.get("restarts"):
             self._frames, self._first_stack = [], self._stack_count
             self._stacks = {number: self._stacks[number] for number in self.last_stacks.values()}
-        self._frames += (self.store.shared(Frame(*frame)) for frame in progress["frames"])
+        self._frames += (self.store.shared(StackFrame(*frame)) for frame in progress["frames"])
         for stack in progress["stacks"]:
             self._stacks[self._stack_count] = tuple(map(self._frames.__getitem__, stack))
             self._stack_count += 1
 
-    def add_samples(self, progress: Progress) -> None:
+    def add_samples(self, progress: SampleReport) -> None:
         for name, count in progress["counts"].items():
             self.counts[name] += count  # type: ignore[operator]
         samples = {
@@ -90,7 +90,7 @@ class Recorded:
             )
         self.intervals[:-1] = joined
 
-    def _add_thread(self, thread: ThreadProgress, at: float) -> int:
+    def _add_thread(self, thread: ThreadSamples, at: float) -> int:
         """Returns the number of its new samples."""
         thread_id = thread["thread_id"]
         if earlier := self.threads.get(thread_id):
@@ -105,7 +105,7 @@ class Recorded:
         self.store.add(self.runs[thread_id], runs, at)
         return sum(samples for _, samples, _ in new)
 
-    def frames_of(self, stack: int) -> list[Frame]:
+    def frames_of(self, stack: int) -> list[StackFrame]:
         """For one of `last_stacks`."""
         return list(self._stacks[stack])
 

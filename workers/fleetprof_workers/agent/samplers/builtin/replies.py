@@ -2,23 +2,23 @@
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
-from fleetprof.profile.model import Dump, Frame, LockWait, Resource, StackTable, Thread
-from fleetprof_workers.agent.cpython.tasks.snapshot import Awaited
+from fleetprof.profile.model import Dump, LockWait, Resource, StackFrame, StackTable, Thread
+from fleetprof_workers.agent.cpython.tasks.snapshot import AwaitedResource
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.base import Unsupported
 from fleetprof_workers.agent.samplers.builtin.pool import ReaderLost
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Failure
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, ReaderFailure
 
 NAME = "builtin"
-UNREADABLE = Frame("<unreadable stack>", "", 0)
+UNREADABLE = StackFrame("<unreadable stack>", "", 0)
 
 
 def threads_of(dumped: Dumped, table: StackTable) -> list[Thread]:
     threads = []
     for one in dumped["threads"]:
-        frames = [UNREADABLE] if one["frames"] is None else map(Frame._make, one["frames"])
+        frames = [UNREADABLE] if one["frames"] is None else map(StackFrame._make, one["frames"])
         dump = Dump(
             stack=table.stack(frames),
             active=one["state"] == "R",
@@ -35,12 +35,12 @@ def threads_of(dumped: Dumped, table: StackTable) -> list[Thread]:
     return threads
 
 
-def resources_of(awaited: list[Awaited]) -> list[Resource]:
+def resources_of(awaited: list[AwaitedResource]) -> list[Resource]:
     """Of two readings of one resource, the later is kept."""
     return list(map(Resource.model_validate, {each["address"]: each for each in awaited}.values()))
 
 
-def error_of(failure: Failure, target: Target) -> Exception:
+def error_of(failure: ReaderFailure, target: TargetProcess) -> Exception:
     if not target.is_alive():
         return checks.exited(target)
     if failure["failure"] == "refused":
@@ -48,7 +48,7 @@ def error_of(failure: Failure, target: Target) -> Exception:
     return Unsupported(f"it {failure['detail']}")
 
 
-def lost(target: Target, error: ReaderLost) -> FleetprofError:
+def lost(target: TargetProcess, error: ReaderLost) -> FleetprofError:
     return FleetprofError(
         ErrorCode.PROFILER_FAILED,
         f"The process that was reading pid {target.pid} {error}.",

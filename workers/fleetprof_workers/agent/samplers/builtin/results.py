@@ -3,11 +3,11 @@
 from collections import Counter
 
 from fleetprof.profile.meaning.classify import classify
-from fleetprof.profile.model import Process, SampleRun, Thread, add_up
+from fleetprof.profile.model import ProfiledProcess, SampleRun, Thread, add_up
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.samplers.builtin import replies
 from fleetprof_workers.agent.samplers.builtin.quality import segments_of
-from fleetprof_workers.agent.samplers.builtin.reader.messages import ThreadProgress
+from fleetprof_workers.agent.samplers.builtin.reader.messages import ThreadSamples
 from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
 from fleetprof_workers.agent.samplers.builtin.timeline import add_timeline
 
@@ -16,7 +16,7 @@ _OWN_TOTAL_SAMPLES = 10
 
 
 def cpu_scales(
-    threads: dict[int, ThreadProgress], runs: dict[int, list[SampleRun]], total: float
+    threads: dict[int, ThreadSamples], runs: dict[int, list[SampleRun]], total: float
 ) -> dict[int, float]:
     """By thread, the factor that makes its samples add up to the CPU time that the kernel counted.
 
@@ -37,7 +37,7 @@ def cpu_scales(
     return scales | dict.fromkeys(shared, rest / weight if weight and rest else 1.0)
 
 
-def add_samples(capture: Capture, process: Process, parts: list[Recorded]) -> None:
+def add_samples(capture: Capture, process: ProfiledProcess, parts: list[Recorded]) -> None:
     threads: dict[int, Thread] = {}
     process.cpu_seconds = round(sum(part.cpu_seconds for part in parts), 6)
     process.run_queue_seconds = round(

@@ -9,18 +9,18 @@ from typing import Literal
 
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Mode, Process, Segment
+from fleetprof.profile.model import Mode, ProfiledProcess, Segment
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.cpython.layout import OLDEST_PYTHON
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
-from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.base import Probe, Recorder, Unsupported, dump_pause
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.samplers.base import Collector, Probe, Unsupported, dump_pause
 from fleetprof_workers.agent.samplers.builtin import replies
+from fleetprof_workers.agent.samplers.builtin.collector import BuiltinCollector
 from fleetprof_workers.agent.samplers.builtin.event_loops import add_event_loops
 from fleetprof_workers.agent.samplers.builtin.pool import ReaderLost, ReaderPool
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, Job
-from fleetprof_workers.agent.samplers.builtin.recorder import BuiltinRecorder
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, ReaderJob
 
 # An interpreter this young may not have set itself up.
 _STARTING_SECONDS = 3.0
@@ -35,17 +35,17 @@ class BuiltinSampler:
 
     def __init__(self) -> None:
         self._pool = ReaderPool()
-        # How many of our recorders are at work on each pid.
+        # How many of our collectors are at work on each pid.
         self._recordings: Counter[int] = Counter()
 
     def close(self) -> None:
         self._pool.close()
 
-    async def probe(self, target: Target) -> Probe:
+    async def probe(self, target: TargetProcess) -> Probe:
         return Probe(replies.NAME, (await self._ask(target, "probe"))["thread_count"])
 
-    async def dump(self, capture: Capture, target: Target) -> Process:
-        # Our recorder and our dump each wait for the other's brief stops, so they can share a target.
+    async def dump(self, capture: Capture, target: TargetProcess) -> ProfiledProcess:
+        # Our collector and our dump each wait for the other's brief stops, so they can share a target.
         with dump_pause(capture, target, shares_lock=self._recordings[target.pid] > 0) as pause:
             dumped = await self._ask(
                 target, "dump", pause.lock, may_pause=pause.pauses, with_locals=capture.options.locals
@@ -66,23 +66,23 @@ class BuiltinSampler:
         return process
 
     async def record(
-        self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int
-    ) -> Recorder:
+        self, capture: Capture, target: TargetProcess, stop: asyncio.Event, duration: float, lock: int
+    ) -> Collector:
         _check_version(target)
-        recorder = BuiltinRecorder(self._wait_until_readable, self._pool, capture, target, stop)
+        collector = BuiltinCollector(self._wait_until_readable, self._pool, capture, target, stop)
         self._recordings[target.pid] += 1
         try:
-            await recorder.run(duration, lock)
+            await collector.run(duration, lock)
         finally:
             self._recordings -= Counter([target.pid])
-        return recorder
+        return collector
 
-    async def _wait_until_readable(self, target: Target, has_called_exec: bool) -> None:
+    async def _wait_until_readable(self, target: TargetProcess, has_called_exec: bool) -> None:
         await self._ask(target, "probe", has_called_exec=has_called_exec)
 
     async def _ask(
         self,
-        target: Target,
+        target: TargetProcess,
         action: Literal["probe", "dump"],
         lock: int | None = None,
         *,
@@ -92,7 +92,7 @@ class BuiltinSampler:
     ) -> Dumped:
         """Sets `target.python`."""
         _check_version(target)
-        job = Job(
+        job = ReaderJob(
             action=action,
             pid=target.pid,
             start_ticks=target.start_ticks,
@@ -127,7 +127,7 @@ class BuiltinSampler:
         return dumped
 
 
-def _check_version(target: Target) -> None:
+def _check_version(target: TargetProcess) -> None:
     checks.check_supported(target)
     if target.version and target.version < OLDEST_PYTHON:
         raise Unsupported(f"it runs Python {target.python}")

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from fleetprof.profile.model import Process, Timeline
+from fleetprof.profile.model import ProfiledProcess, Timeline
 from fleetprof.profile.timeline import MAX_SLICES, spread, whole_counts
 from fleetprof_workers.agent.samplers.builtin.recorded import Interval
 
@@ -17,7 +17,7 @@ def wall_time(monotonic: float) -> datetime:
     return datetime.fromtimestamp(time.time() - (time.monotonic() - monotonic), UTC)
 
 
-def add_timeline(process: Process, intervals: list[Interval], block_seconds: float) -> None:
+def add_timeline(process: ProfiledProcess, intervals: list[Interval], block_seconds: float) -> None:
     """Within a block of that length the samples have no order, so a slice must be longer."""
     began = intervals[0].since
     span = intervals[-1].until - began

@@ -2,22 +2,22 @@
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.profile.model import Dump, Process, Segment, Thread
+from fleetprof.profile.model import Dump, ProfiledProcess, Segment, Thread
 from fleetprof_workers.agent.capture.context import Capture
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.base import DumpPause, dump_pause
-from fleetprof_workers.agent.samplers.pyspy import stalls
+from fleetprof_workers.agent.samplers.pyspy import long_pauses
 from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread
 from fleetprof_workers.agent.samplers.pyspy.program import PySpy
 from fleetprof_workers.agent.samplers.pyspy.results import warn_torn
-from fleetprof_workers.agent.samplers.pyspy.threads import ThreadState, ThreadWatch
+from fleetprof_workers.agent.samplers.pyspy.threads import KernelState, ThreadWatch
 
-_STUCK = DumpPause(obstacle=f"it {stalls.REASON}")
+_STUCK = DumpPause(obstacle=f"it {long_pauses.REASON}")
 
-Snapshot = dict[int, tuple[ThreadState, str | None]]
+Snapshot = dict[int, tuple[KernelState, str | None]]
 
 
-async def dump_process(pyspy: PySpy, capture: Capture, target: Target) -> Process:
+async def dump_process(pyspy: PySpy, capture: Capture, target: TargetProcess) -> ProfiledProcess:
     options = capture.options
     no_native = await pyspy.obstacle_to_native(target) if options.native else None
     watch = ThreadWatch(target)
@@ -35,7 +35,7 @@ async def dump_process(pyspy: PySpy, capture: Capture, target: Target) -> Proces
         except FleetprofError as error:
             if error.code != ErrorCode.TARGET_UNSAFE:
                 raise
-            pause, native, paused = _STUCK, False, stalls.DUMP_SECONDS
+            pause, native, paused = _STUCK, False, long_pauses.DUMP_SECONDS
             dumped = (await pyspy.dump(target, with_locals=options.locals)).threads
 
     capture.add_pause(target, paused)

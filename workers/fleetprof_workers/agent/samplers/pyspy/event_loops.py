@@ -2,14 +2,14 @@
 
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.meaning.event_loops import is_in_greenlet, loop_position
-from fleetprof.profile.model import LoopUse, Process
+from fleetprof.profile.model import LoopUse, ProfiledProcess
 from fleetprof_workers.agent.capture.context import Capture
 
 # A sampled process that used less of a core than this has not moved on since its first dump.
 _STILL_CPU = 0.01
 
 
-def add_event_loops(capture: Capture, process: Process) -> None:
+def add_event_loops(capture: Capture, process: ProfiledProcess) -> None:
     profile, runs_a_loop = capture.profile, False
     is_still = process.cpu_seconds is None or process.cpu_seconds < _STILL_CPU * process.elapsed
     for thread in process.threads:

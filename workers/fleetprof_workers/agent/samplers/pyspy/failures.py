@@ -11,8 +11,8 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
-from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.supervised.runner import Child
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.supervised.runner import SupervisedChild
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # Its log, its progress bar and its greeting.
@@ -23,7 +23,7 @@ _OUR_SAMPLER = (
 )
 
 
-def failure(target: Target, run: Child, *, native: bool) -> FleetprofError:
+def failure(target: TargetProcess, run: SupervisedChild, *, native: bool) -> FleetprofError:
     """The error for a py-spy run that produced no output."""
     text = _ESCAPES.sub("", run.text)
     if not target.is_alive():
@@ -51,7 +51,7 @@ def failure(target: Target, run: Child, *, native: bool) -> FleetprofError:
     return FleetprofError(ErrorCode.PROFILER_FAILED, detail, remedy)
 
 
-def _cause(target: Target, status: int | None, text: str, *, native: bool) -> tuple[str, str]:
+def _cause(target: TargetProcess, status: int | None, text: str, *, native: bool) -> tuple[str, str]:
     """A clause, and its remedy."""
     other_way = "Ask without `native`." if native else _OUR_SAMPLER
     if status is None:
@@ -80,7 +80,7 @@ def _cause(target: Target, status: int | None, text: str, *, native: bool) -> tu
     return "the cause is unknown", other_way
 
 
-def _was_replaced(target: Target) -> bool:
+def _was_replaced(target: TargetProcess) -> bool:
     with suppress(OSError):
         libraries = [line for line in procfs.maps(target.pid).splitlines() if LIBRARY.search(line)]
         return any(path.endswith(" (deleted)") for path in libraries or [procfs.executable(target.pid)])

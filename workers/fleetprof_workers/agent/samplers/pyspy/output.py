@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fleetprof.common.source_paths import NO_FILE
-from fleetprof.profile.model import Frame
+from fleetprof.profile.model import StackFrame
 
 _ERRORS = re.compile(r"Samples: \d+ Errors: (\d+)")
 _TIME = r"(\d{4}-[\d-]+T[\d:.]+Z)"
@@ -29,7 +29,7 @@ class DumpedThread:
     active: bool
     owns_gil: bool
     # Outermost first.
-    frames: list[Frame]
+    frames: list[StackFrame]
     locals: list[dict[str, str]] | None
 
 
@@ -41,21 +41,21 @@ class SampledThread(NamedTuple):
     samples: list[list[int]]
 
 
-class Recording(NamedTuple):
-    frames: list[Frame]
+class PySpyOutput(NamedTuple):
+    frames: list[StackFrame]
     threads: list[SampledThread]
     errors: int
 
 
-def _frame(function: str, file: str, line: int) -> Frame:
+def _frame(function: str, file: str, line: int) -> StackFrame:
     """A stripped library gives only addresses, which differ between samples. They are added up here."""
     if _ADDRESS.fullmatch(function):
         library = "" if file == NO_FILE else os.path.basename(file)
-        return Frame(f"{_UNNAMED}{library or 'no library'}>", file, 0)
-    return Frame(function, file, line)
+        return StackFrame(f"{_UNNAMED}{library or 'no library'}>", file, 0)
+    return StackFrame(function, file, line)
 
 
-def _without_repeats(frames: list[Frame], stack: Iterable[int]) -> list[int]:
+def _without_repeats(frames: list[StackFrame], stack: Iterable[int]) -> list[int]:
     """Keeps one of the unnamed frames that follow each other in one library. `stack` indexes `frames`."""
     kept: list[int] = []
     for index in stack:
@@ -97,7 +97,7 @@ def parse_pause(log: str) -> float:
     )
 
 
-def parse_recording(output: bytes, text: str) -> Recording:
+def parse_recording(output: bytes, text: str) -> PySpyOutput:
     # It has millions of indexes. Equal ones then share one object.
     document = json.loads(output, parse_int=cache(int))
     frames = [_frame(f["name"], f["file"] or "", f["line"] or 0) for f in document["shared"]["frames"]]
@@ -112,4 +112,4 @@ def parse_recording(output: bytes, text: str) -> Recording:
             samples = [_without_repeats(frames, sample) for sample in samples]
         threads.append(SampledThread(int(title[1], 0), title[2], samples))
     errors = _ERRORS.search(text)
-    return Recording(frames, threads, int(errors[1]) if errors else 0)
+    return PySpyOutput(frames, threads, int(errors[1]) if errors else 0)

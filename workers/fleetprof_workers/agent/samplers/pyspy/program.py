@@ -14,12 +14,12 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof.model.options import CaptureOptions
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.base import unsafe_to_pause
-from fleetprof_workers.agent.samplers.pyspy import libraries, stalls
+from fleetprof_workers.agent.samplers.pyspy import libraries, long_pauses
 from fleetprof_workers.agent.samplers.pyspy.failures import failure
-from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread, Recording, parse_dump, parse_pause
-from fleetprof_workers.agent.supervised.runner import Child, ChildSpec, Runner, find_program
+from fleetprof_workers.agent.samplers.pyspy.output import DumpedThread, PySpyOutput, parse_dump, parse_pause
+from fleetprof_workers.agent.supervised.runner import ChildSpec, Runner, SupervisedChild, find_program
 
 _START_SECONDS = 20.0
 # A dump that pauses holds the target for as long as it takes, so it gets less time.
@@ -43,7 +43,7 @@ class PySpyDump(NamedTuple):
     paused_seconds: float
 
 
-def count_ticks(run: Child, recording: Recording) -> int:
+def count_ticks(run: SupervisedChild, recording: PySpyOutput) -> int:
     """From py-spy's progress bar, because a tick that found no thread running leaves no sample."""
     counts = [int(count) for count in _TICKS.findall(run.text[-2048:])]
     ticks = max((count for count in counts if count != _NEVER), default=0)
@@ -72,7 +72,7 @@ class PySpy:
             )
         return self._found
 
-    def _enters_namespace_of(self, target: Target) -> bool:
+    def _enters_namespace_of(self, target: TargetProcess) -> bool:
         if not self._may_enter or target.shares_namespace("pid"):
             return False
         # Inside, a container with CAP_SYS_PTRACE could take over py-spy and gain our privileges.
@@ -80,7 +80,7 @@ class PySpy:
         could_gain = theirs & procfs.CAP_SYS_PTRACE and procfs.capabilities("self") & ~theirs
         return not (could_gain and target.shares_namespace("user"))
 
-    def obstacle_to_thread_states(self, target: Target, *, pausing: bool) -> str | None:
+    def obstacle_to_thread_states(self, target: TargetProcess, *, pausing: bool) -> str | None:
         """Why py-spy can't match Python's threads to the kernel's, as a clause that can follow "because".
 
         It then takes every thread for running, without saying so, and has no native frames.
@@ -100,7 +100,7 @@ class PySpy:
             return f"it runs Python {target.python} in another mount namespace, which needs CAP_SYS_ADMIN"
         return None
 
-    async def obstacle_to_native(self, target: Target) -> str | None:
+    async def obstacle_to_native(self, target: TargetProcess) -> str | None:
         """Why native frames would be missing or wrong, as a clause that can follow "because"."""
         if obstacle := self.obstacle_to_thread_states(target, pausing=True):
             return obstacle
@@ -114,13 +114,13 @@ class PySpy:
             )
         return None
 
-    def _borrows_root_of(self, target: Target) -> bool:
+    def _borrows_root_of(self, target: TargetProcess) -> bool:
         has_rights = self._may_enter and procfs.capabilities("self") & procfs.CAP_SYS_CHROOT
         if not has_rights or target.shares_namespace("mnt") or target.key == self._unborrowable:
             return False
         return libraries.is_static(self.program())
 
-    def _command(self, target: Target, verb: str, flags: dict[str, bool]) -> ChildSpec:
+    def _command(self, target: TargetProcess, verb: str, flags: dict[str, bool]) -> ChildSpec:
         inside = self._enters_namespace_of(target)
         # py-spy won't read a thread's registers if it finds that its mount namespace is not the target's.
         reads_registers = target.version < _FIRST_WITH_THREAD_IDS and not flags["--nonblocking"]
@@ -137,7 +137,12 @@ class PySpy:
         )
 
     async def dump(
-        self, target: Target, *, lock: int | None = None, native: bool = False, with_locals: bool = False
+        self,
+        target: TargetProcess,
+        *,
+        lock: int | None = None,
+        native: bool = False,
+        with_locals: bool = False,
     ) -> PySpyDump:
         """Pauses the target only if given its `lock`. Fills in `target.python`."""
         checks.check_supported(target)
@@ -153,10 +158,10 @@ class PySpy:
             )
             async with self._runner.running(spec, hold=[] if lock is None else [lock]) as run:
                 if lock is not None:
-                    watch = stalls.StallWatch(target.pid, stalls.DUMP_SECONDS)
+                    watch = long_pauses.PauseWatch(target.pid, long_pauses.DUMP_SECONDS)
                     await watch.wait(run.done)
                     if watch.is_stuck:
-                        raise unsafe_to_pause(target.pid, stalls.REASON)
+                        raise unsafe_to_pause(target.pid, long_pauses.REASON)
                 await run.done.wait()
                 paused += parse_pause(run.text)
                 if version := _VERSION.search(run.text):
@@ -183,14 +188,14 @@ class PySpy:
 
     def record(
         self,
-        target: Target,
+        target: TargetProcess,
         options: CaptureOptions,
         *,
         rate: int,
         duration: float,
         only_gil: bool,
         lock: int,
-    ) -> AbstractAsyncContextManager[Child]:
+    ) -> AbstractAsyncContextManager[SupervisedChild]:
         flags = {
             "--nonblocking": not options.must_pause,
             "--native": options.native,

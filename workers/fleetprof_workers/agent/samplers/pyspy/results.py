@@ -7,12 +7,12 @@ from itertools import groupby
 
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import WarningCode
-from fleetprof.profile.model import Process, Segment, Thread
+from fleetprof.profile.model import ProfiledProcess, Segment, Thread
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.sample_store import Runs
 from fleetprof_workers.agent.process import sources
-from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.pyspy.output import Recording
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.samplers.pyspy.output import PySpyOutput
 from fleetprof_workers.agent.samplers.pyspy.threads import ThreadWatch
 from fleetprof_workers.agent.samplers.pyspy.wakeup_filter import without_woken_samples
 
@@ -26,7 +26,7 @@ class Samples:
         self.runs: dict[int, Runs] = defaultdict(self._store.new_runs)
         self.names: dict[int, str] = {}
 
-    async def add(self, recording: Recording, segment: Segment, began_at: float) -> None:
+    async def add(self, recording: PySpyOutput, segment: Segment, began_at: float) -> None:
         # py-spy would weigh a sample as 1/rate even when it lags. A failed tick stands for no time.
         good_ticks = max([segment.ticks - recording.errors, 1, *(len(t.samples) for t in recording.threads)])
         weight = segment.elapsed / good_ticks
@@ -37,12 +37,12 @@ class Samples:
             counted = ((stack, len(list(repeats))) for stack, repeats in groupby(sampled.samples))
             runs = ((tuple(frames[i] for i in stack), count, count * weight) for stack, count in counted)
             self._store.add(self.runs[thread_id], runs, began_at)
-            # The recorders of a tree share the store, so this has to run on the event loop.
+            # The collectors of a tree share the store, so this has to run on the event loop.
             await asyncio.sleep(0)
 
 
 def add_samples(
-    capture: Capture, target: Target, process: Process, samples: Samples, watch: ThreadWatch
+    capture: Capture, target: TargetProcess, process: ProfiledProcess, samples: Samples, watch: ThreadWatch
 ) -> None:
     threads = {thread.thread_id: thread for thread in process.threads}
     for thread_id, runs in samples.runs.items():
@@ -62,7 +62,7 @@ def add_samples(
             )
 
 
-def warn_torn(capture: Capture, target: Target, obstacle: str | None = None) -> None:
+def warn_torn(capture: Capture, target: TargetProcess, obstacle: str | None = None) -> None:
     """`obstacle` is why it wasn't paused though that was asked for."""
     why = f", because {obstacle}" if obstacle else ""
     capture.warn(
@@ -72,7 +72,7 @@ def warn_torn(capture: Capture, target: Target, obstacle: str | None = None) -> 
     )
 
 
-def warn_about_totals(capture: Capture, process: Process, why_only_gil: str | None) -> None:
+def warn_about_totals(capture: Capture, process: ProfiledProcess, why_only_gil: str | None) -> None:
     """Compares a CPU profile with the CPU time that the kernel counted."""
     if process.cpu_seconds is None:
         return

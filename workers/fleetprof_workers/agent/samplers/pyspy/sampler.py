@@ -2,14 +2,14 @@
 
 import asyncio
 
-from fleetprof.profile.model import Process
+from fleetprof.profile.model import ProfiledProcess
 from fleetprof_workers.agent.capture.context import Capture
-from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.base import Caveat, Probe, Recorder
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.samplers.base import Caveat, Collector, Probe
+from fleetprof_workers.agent.samplers.pyspy.collector import PySpyCollector
 from fleetprof_workers.agent.samplers.pyspy.dump import dump_process
 from fleetprof_workers.agent.samplers.pyspy.event_loops import add_event_loops
 from fleetprof_workers.agent.samplers.pyspy.program import PySpy
-from fleetprof_workers.agent.samplers.pyspy.recorder import PySpyRecorder
 from fleetprof_workers.agent.supervised.runner import Runner
 
 
@@ -21,7 +21,7 @@ class PySpySampler:
         """Raises `tool_missing` if py-spy isn't installed."""
         return self._pyspy.program()
 
-    async def probe(self, target: Target) -> Probe:
+    async def probe(self, target: TargetProcess) -> Probe:
         threads = len((await self._pyspy.dump(target)).threads)
         obstacle = self._pyspy.obstacle_to_thread_states(target, pausing=False)
         if obstacle is None:
@@ -29,14 +29,14 @@ class PySpySampler:
         detail = f"CPU profiles by py-spy cover only the holder of the GIL, because {obstacle}."
         return Probe("py-spy", threads, (Caveat("threads", detail, "Kind `wall` shows every thread."),))
 
-    async def dump(self, capture: Capture, target: Target) -> Process:
+    async def dump(self, capture: Capture, target: TargetProcess) -> ProfiledProcess:
         process = await dump_process(self._pyspy, capture, target)
         add_event_loops(capture, process)
         return process
 
     async def record(
-        self, capture: Capture, target: Target, stop: asyncio.Event, duration: float, lock: int
-    ) -> Recorder:
-        recorder = PySpyRecorder(self._pyspy, capture, target, stop)
-        await recorder.run(duration, lock)
-        return recorder
+        self, capture: Capture, target: TargetProcess, stop: asyncio.Event, duration: float, lock: int
+    ) -> Collector:
+        collector = PySpyCollector(self._pyspy, capture, target, stop)
+        await collector.run(duration, lock)
+        return collector

@@ -11,13 +11,13 @@ from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.activity import PTHREAD_ID_OFFSETS, activity_of, wait_channel
 from fleetprof_workers.agent.linux.process_memory import ProcessMemory
 from fleetprof_workers.agent.process.interpreter import static_data
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 
 # More CPU time than a sleeping thread uses when a pause wakes it.
 _WORKED_SECONDS = 0.001
 
 
-class ThreadState(NamedTuple):
+class KernelState(NamedTuple):
     state: str
     # None while it is stopped, or if the kernel doesn't show its system call.
     activity: Activity | None
@@ -26,7 +26,7 @@ class ThreadState(NamedTuple):
 class ThreadWatch:
     """Thread ids here are those of the target's PID namespace, which the target itself sees."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: TargetProcess) -> None:
         self._target = target
         self._translate = not target.shares_namespace("pid")
         self.main_thread_id = procfs.inner_id(target.pid) if self._translate else target.pid
@@ -51,13 +51,13 @@ class ThreadWatch:
                 self._inner_ids[tid] = procfs.inner_id(self._target.pid, tid)
         return {self._inner_ids[tid]: tid for tid in tids}
 
-    def _state(self, tid: int) -> ThreadState | None:
+    def _state(self, tid: int) -> KernelState | None:
         found = procfs.stat(self._target.pid, tid)
-        return found and ThreadState(
+        return found and KernelState(
             found.state, activity_of(self._target.pid, tid, found.state, self._gil_addresses)
         )
 
-    def snapshot(self) -> dict[int, tuple[ThreadState, str | None]]:
+    def snapshot(self) -> dict[int, tuple[KernelState, str | None]]:
         """Each thread's state and wait channel."""
         return {
             inner: (state, wait_channel(self._target.pid, tid))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.meaning.known_frames import roles
-from fleetprof.profile.model import Frame, Profile, SampleRun, Thread, add_up
+from fleetprof.profile.model import Profile, SampleRun, StackFrame, Thread, add_up
 
 # The CPU time that a parked thread spends on being woken for one pause, at most.
 _WAKE_SECONDS = 100e-6
@@ -18,7 +18,12 @@ _MAX_RUNNING_SHARE = 0.6
 
 
 def without_woken_samples(
-    profile: Profile, thread: Thread, *, pauses: int, elapsed: float, only_sleeps: Callable[[Frame], bool]
+    profile: Profile,
+    thread: Thread,
+    *,
+    pauses: int,
+    elapsed: float,
+    only_sleeps: Callable[[StackFrame], bool],
 ) -> list[SampleRun]:
     totals = add_up(thread.runs)
     sampled = sum(run.weight for run in totals)
@@ -28,7 +33,7 @@ def without_woken_samples(
     if not only_woken and sampled > _MAX_RUNNING_SHARE * elapsed:
         return thread.runs
 
-    def in_python(stack: int) -> list[Frame]:
+    def in_python(stack: int) -> list[StackFrame]:
         return [frame for frame in profile.frames_of(stack) if frame.file.endswith(".py")]
 
     def place(stack: int) -> list[tuple[str, int]]:
@@ -55,7 +60,7 @@ def without_woken_samples(
     return _thinned(runs, asleep, 1 - excess / suspect) if excess > 0 else runs
 
 
-def _only_waits(frame: Frame) -> bool:
+def _only_waits(frame: StackFrame) -> bool:
     known = roles(frame)
     return bool(known & {"event", "join", "select"}) or (frame.function == "_worker" and "item" in known)
 

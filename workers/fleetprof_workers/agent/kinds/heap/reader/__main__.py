@@ -12,9 +12,9 @@ from fleetprof.common.linux import READER_NAME, set_process_name
 from fleetprof_workers.agent.cpython.heap.census import take_census
 from fleetprof_workers.agent.cpython.layout import UnknownInterpreter, version_text
 from fleetprof_workers.agent.cpython.memory import BadRead
-from fleetprof_workers.agent.kinds.heap.board import Board
 from fleetprof_workers.agent.kinds.heap.reader.governor import Governor
 from fleetprof_workers.agent.kinds.heap.reader.placement import Placement
+from fleetprof_workers.agent.kinds.heap.shared_status import SharedStatus
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.resident_memory import ResidentMemory
@@ -83,8 +83,8 @@ def _census(request: dict[str, Any], governor: Governor) -> dict[str, Any]:
 def main(request: dict[str, Any]) -> dict[str, Any]:
     _step_back()
     gc.disable()
-    board = Board(int(os.environ["BOARD_FD"]))
-    governor = Governor(board, request["memory_bytes"] - _FIXED_BYTES, request["seconds"])
+    status = SharedStatus(int(os.environ["STATUS_FD"]))
+    governor = Governor(status, request["memory_bytes"] - _FIXED_BYTES, request["seconds"])
     governor.before_work = Placement(request["pid"]).update
     signal.signal(signal.SIGINT, lambda *_: governor.cancel())
     # A service manager signals every process of the agent's unit. The agent then ends the census itself.

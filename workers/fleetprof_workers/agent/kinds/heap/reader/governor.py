@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from fleetprof_workers.agent.cpython.heap.census import Stop
-from fleetprof_workers.agent.kinds.heap.board import Board, Progress
+from fleetprof_workers.agent.kinds.heap.shared_status import CensusProgress, SharedStatus
 
 # Shorter sleeps aren't worth a system call. Longer ones would delay a cancel.
 _MIN_SLEEP_SECONDS, _MAX_SLEEP_SECONDS = 0.01, 0.2
@@ -12,8 +12,8 @@ _MIN_CORES = 0.01
 
 
 class Governor:
-    def __init__(self, board: Board, memory_bytes: int, seconds: float) -> None:
-        self._board, self._memory_bytes = board, memory_bytes
+    def __init__(self, status: SharedStatus, memory_bytes: int, seconds: float) -> None:
+        self._status, self._memory_bytes = status, memory_bytes
         self._due_at, self._cpu_seconds = time.monotonic(), time.process_time()
         self._deadline = self._due_at + seconds
         # Why the reading must stop: `memory`, `time` or `cancel`.
@@ -25,7 +25,7 @@ class Governor:
         self._is_cancelled = True
 
     def reading(self, objects: int, size: int, memory_needed: int) -> None:
-        self._board.progress = Progress(objects, size, self.resident_bytes, is_searching=False)
+        self._status.progress = CensusProgress(objects, size, self.resident_bytes, is_searching=False)
         self.pace()
         limits = {
             "cancel": self._is_cancelled,
@@ -37,13 +37,13 @@ class Governor:
             raise Stop
 
     def searching(self) -> None:
-        self._board.progress = self._board.progress._replace(is_searching=True)
+        self._status.progress = self._status.progress._replace(is_searching=True)
         self.pace()
 
     def pace(self) -> None:
         """Sleeps until the CPU time that was used fits the share. After a cancel it hurries to finish."""
         used, self._cpu_seconds = time.process_time() - self._cpu_seconds, time.process_time()
-        self._due_at = max(self._due_at + used / max(self._board.cores, _MIN_CORES), time.monotonic() - 0.1)
+        self._due_at = max(self._due_at + used / max(self._status.cores, _MIN_CORES), time.monotonic() - 0.1)
         while not self._is_cancelled and (wait := self._due_at - time.monotonic()) > _MIN_SLEEP_SECONDS:
             time.sleep(min(wait, _MAX_SLEEP_SECONDS))
         self.before_work()

@@ -27,7 +27,7 @@ _STACK_BYTES_SEARCHED = 2**15
 _UNSAFE_CODE = re.compile(r"^\[|/ld-[^/]*$|/lib(gcc_s|stdc\+\+|unwind)[^/]*$|/_memray\.|^/memfd:fleetprof")
 
 
-class Position(NamedTuple):
+class ThreadRegisters(NamedTuple):
     """A line of /proc/PID/task/TID/syscall."""
 
     # -1 outside a system call.
@@ -44,16 +44,16 @@ class Position(NamedTuple):
         return not (command == _FUTEX_WAIT_BITSET or (command == _FUTEX_WAIT and value != _CONTENDED))
 
 
-def _position(pid: int, tid: int) -> Position | None:
+def _position(pid: int, tid: int) -> ThreadRegisters | None:
     """Returns None while the thread is running."""
     fields = procfs.read_text(f"/proc/{pid}/task/{tid}/syscall").split()
     if len(fields) < 3:
         return None
     *arguments, sp, pc = (int(field, 16) for field in fields[1:])
-    return Position(int(fields[0]), arguments, sp, pc)
+    return ThreadRegisters(int(fields[0]), arguments, sp, pc)
 
 
-def lock_wait(pid: int, tid: int) -> Position | None:
+def lock_wait(pid: int, tid: int) -> ThreadRegisters | None:
     position = _position(pid, tid)
     return position if position and position.syscall == _FUTEX else None
 
@@ -64,14 +64,14 @@ def thread_states(pid: int) -> dict[int, str]:
     return {tid: stat.state for tid in tids if (stat := procfs.stat(pid, tid))}
 
 
-def sleepers(pid: int, states: dict[int, str]) -> dict[int, Position]:
+def sleepers(pid: int, states: dict[int, str]) -> dict[int, ThreadRegisters]:
     """Call this before gdb attaches. Afterwards, a blocked call looks like one that was about to return."""
     found = {tid: _position(pid, tid) for tid, state in states.items() if state == "S"}
     return {tid: position for tid, position in found.items() if position and not position.may_hold_a_lock}
 
 
 def choose(
-    memory: AddressSpace, tids: list[int], asleep: dict[int, Position], *, only_sleepers: bool
+    memory: AddressSpace, tids: list[int], asleep: dict[int, ThreadRegisters], *, only_sleepers: bool
 ) -> int | None:
     """The process must be stopped. Prefers a sleeping thread, so the GIL's holder runs during our calls."""
     c_library = memory.code_ranges(C_LIBRARY)
@@ -95,7 +95,7 @@ def _would_lose_handler(pid: int, tid: int) -> bool:
     return bool(int(status.get("SigBlk", "0"), 16) & int(status.get("SigCgt", "0"), 16) & _CALL_END_SIGNALS)
 
 
-def _in_ordinary_code(memory: AddressSpace, position: Position) -> bool:
+def _in_ordinary_code(memory: AddressSpace, position: ThreadRegisters) -> bool:
     path = memory.path_of_code(position.pc)
     if path is None or C_LIBRARY.search(path) or _UNSAFE_CODE.search(path):
         return False
@@ -103,7 +103,7 @@ def _in_ordinary_code(memory: AddressSpace, position: Position) -> bool:
     return memory.function_address(re.compile(f"^{re.escape(path)}$"), "malloc") is None
 
 
-def _is_python_thread(memory: AddressSpace, tid: int, position: Position) -> bool:
+def _is_python_thread(memory: AddressSpace, tid: int, position: ThreadRegisters) -> bool:
     """A native library's own thread may have a tiny stack, or belong to an allocator."""
     if tid == memory.pid and position.sp in memory.main_stack:
         return True

@@ -47,7 +47,7 @@ def main(request: dict[str, Any]) -> None:
         agent = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         agent.settimeout(10)
         agent.connect(request["address"])
-        session = Session(request, agent)
+        session = TraceSession(request, agent)
         try:
             session.start(fast_switching)
             session.wait()
@@ -94,7 +94,7 @@ def _state() -> Any:
     return sys.modules[_STATE]
 
 
-class Session:
+class TraceSession:
     def __init__(self, request: dict[str, Any], agent: _socket.socket) -> None:
         self._request, self._agent, self._state = request, agent, _state()
         self._pid = os.getpid()

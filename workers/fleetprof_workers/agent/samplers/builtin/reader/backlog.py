@@ -6,15 +6,15 @@ from typing import NamedTuple
 from fleetprof_workers.agent.cpython.repeats import Repeats
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import LOOP_SECONDS, Loops
 from fleetprof_workers.agent.samplers.builtin.reader.reports import Reports
-from fleetprof_workers.agent.samplers.builtin.reader.steady import Slots, SteadyTicks, preempted_at
-from fleetprof_workers.agent.samplers.builtin.reader.threads import Reading
+from fleetprof_workers.agent.samplers.builtin.reader.steady import SteadyTicks, TickSlots, preempted_at
+from fleetprof_workers.agent.samplers.builtin.reader.threads import ThreadReading
 from fleetprof_workers.agent.samplers.builtin.reader.tracks import Track
 
 
 class Sample(NamedTuple):
     track: Track
     # None if the thread counts for no stack from this tick on.
-    reading: Reading | None
+    reading: ThreadReading | None
     has_core: bool
     # The first tick that it stands for, that tick's time, and the seconds that it stands for.
     tick: int
@@ -25,7 +25,7 @@ class Sample(NamedTuple):
 class SteadySamples(NamedTuple):
     track: Track
     first_tick: int
-    slots: Slots
+    slots: TickSlots
     repeats: Repeats
     taken: SteadyTicks
 
@@ -70,7 +70,7 @@ class Backlog:
         # As often as ordinary ticks look at a loop, or its readings would favour these.
         ticks_per_look = max(round(LOOP_SECONDS / slots.seconds), 1)
         for tick, (now, schedstat, copy, more) in enumerate(taken.ticks, first_tick):
-            reading = Reading(
+            reading = ThreadReading(
                 preempted_at(schedstat), [repeats.finish(copy)], holds_gil=bool(more and more[0])
             )
             if watch and more and tick % ticks_per_look == 0:

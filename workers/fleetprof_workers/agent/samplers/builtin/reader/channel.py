@@ -12,7 +12,7 @@ from fleetprof_workers.agent.linux.ptrace import Tracer
 _MAX_PACKET_BYTES = 2**16
 
 
-class Channel:
+class AgentChannel:
     def __init__(self, control: socket.socket, output: socket.socket, tracer: Tracer) -> None:
         self._control, self._output, self._tracer = control, output, tracer
         self._unsent = b""

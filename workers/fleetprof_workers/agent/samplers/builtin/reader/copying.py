@@ -9,8 +9,12 @@ from fleetprof_workers.agent.cpython.running_stacks import RunningStacks
 from fleetprof_workers.agent.cpython.stacks import DecodedFrame, StackCopy, StackReader
 from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.linux.ptrace import Tracer
-from fleetprof_workers.agent.linux.scheduler import Position
-from fleetprof_workers.agent.samplers.builtin.reader.threads import LATE_SECONDS, Reading, Thread
+from fleetprof_workers.agent.linux.scheduler import SchedulerState
+from fleetprof_workers.agent.samplers.builtin.reader.threads import (
+    LATE_SECONDS,
+    InspectedThread,
+    ThreadReading,
+)
 
 # A thread that was on a core at so many ticks in a row seldom sleeps, so its pause need not check for that.
 _BUSY_STOPS = 4
@@ -26,7 +30,7 @@ class Copier:
         self.reads_gil = self.may_borrow = True
         self.paused_seconds = 0.0
 
-    def read(self, thread: Thread, position: Position, *, pause: bool) -> Reading | None:
+    def read(self, thread: InspectedThread, position: SchedulerState, *, pause: bool) -> ThreadReading | None:
         """None if the thread moved meanwhile. `pause` raises PermissionError if it has another tracer."""
         if not position.may_be_running:
             return self._read_still(thread, position)
@@ -43,20 +47,20 @@ class Copier:
                 return reading
         return self._read_on_its_core(thread, position)
 
-    def _copy(self, thread: Thread, position: Position) -> Reading:
+    def _copy(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading:
         thread.has_been_read = True
-        return Reading(position, list(map(self._stacks.copy, thread.states)), self.holds_gil(thread))
+        return ThreadReading(position, list(map(self._stacks.copy, thread.states)), self.holds_gil(thread))
 
-    def holds_gil(self, thread: Thread) -> bool:
+    def holds_gil(self, thread: InspectedThread) -> bool:
         return self.reads_gil and any(
             gil_of(self._objects, state).is_held_by(state) for state in thread.states
         )
 
-    def _read_still(self, thread: Thread, position: Position) -> Reading | None:
+    def _read_still(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading | None:
         reading = self._copy(thread, position)
         return reading if thread.has_stayed(position) else None
 
-    def _read_outside_gil(self, thread: Thread, position: Position) -> Reading | None:
+    def _read_outside_gil(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading | None:
         """A thread changes its Python stack only while it holds the GIL."""
         if self._objects.layout.free_threaded or len(thread.states) > 1:
             return None
@@ -69,7 +73,7 @@ class Copier:
             reading if (before.last_holder, before.switches) == (after.last_holder, after.switches) else None
         )
 
-    def _read_on_its_core(self, thread: Thread, position: Position) -> Reading | None:
+    def _read_on_its_core(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading | None:
         if not thread.has_been_read:
             self.rehearse(thread)
         cores, asked_at = self._cores, time.monotonic()
@@ -87,15 +91,17 @@ class Copier:
             return reading._replace(has_switched=True)
         return reading
 
-    def _read_running(self, thread: Thread, position: Position) -> Reading:
+    def _read_running(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading:
         holds_gil, copies = self.holds_gil(thread), list(map(self._running.copy, thread.states))
         # If it is asleep now, it may have been so already. Then a new copy has the same innermost frame.
         has_switched = position.on_core and not thread.is_runnable()
         if has_switched:
             has_switched = self._stacks.copy(thread.states[-1]).frames[:1] == copies[-1].frames[:1]
-        return Reading(position, copies, holds_gil, has_switched)
+        return ThreadReading(position, copies, holds_gil, has_switched)
 
-    def _read_paused(self, thread: Thread, position: Position, tracer: Tracer) -> Reading:
+    def _read_paused(
+        self, thread: InspectedThread, position: SchedulerState, tracer: Tracer
+    ) -> ThreadReading:
         if not thread.has_been_read:
             self.rehearse(thread)
         if not tracer.stop(thread.thread_id):
@@ -109,7 +115,7 @@ class Copier:
             self.paused_seconds += tracer.resume()
         return reading._replace(has_switched=not after.endswith(position.arrivals))
 
-    def rehearse(self, thread: Thread) -> None:
+    def rehearse(self, thread: InspectedThread) -> None:
         """Loads a running thread's code and warms our caches, so that the real copy delays it less."""
         with suppress(BadRead):
             for state in thread.states:

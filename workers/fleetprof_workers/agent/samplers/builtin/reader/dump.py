@@ -11,7 +11,7 @@ from fleetprof_workers.agent.samplers.builtin.reader.locks import add_locks
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, ThreadDump
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.thread_stacks import ThreadStacks
-from fleetprof_workers.agent.samplers.builtin.reader.threads import Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import InspectedThread
 
 _ATTEMPTS = 5
 # The longest timer tick of common kernels.
@@ -22,7 +22,7 @@ class NotStarted(Exception):
     """The interpreter has no thread yet, or none any more."""
 
 
-def python_threads(process: InspectedProcess) -> list[Thread]:
+def python_threads(process: InspectedProcess) -> list[InspectedThread]:
     """The oldest first."""
     for attempts_left in reversed(range(_ATTEMPTS)):
         process.list_threads()
@@ -60,10 +60,10 @@ def dump(
     """It also fills `stacks`."""
     threads = python_threads(process)
     names = process.names(threads)
-    found: dict[Thread, ThreadDump] = {}
-    schedstats: dict[Thread, bytes] = {}
+    found: dict[InspectedThread, ThreadDump] = {}
+    schedstats: dict[InspectedThread, bytes] = {}
 
-    def take(thread: Thread) -> None:
+    def take(thread: InspectedThread) -> None:
         with suppress(ProcessLookupError):
             schedstats[thread] = thread.schedstat()
             if dumped := _dump_thread(process, thread, stacks, pause=pause, with_locals=with_locals):
@@ -95,7 +95,7 @@ def dump(
     return _describe(process, len(found), [found[thread] for thread in threads if thread in found])
 
 
-def _has_run(thread: Thread, schedstat: bytes) -> bool:
+def _has_run(thread: InspectedThread, schedstat: bytes) -> bool:
     """Or has been woken, and waits for a core."""
     with suppress(ProcessLookupError):
         position = thread.position()
@@ -104,7 +104,12 @@ def _has_run(thread: Thread, schedstat: bytes) -> bool:
 
 
 def _dump_thread(
-    process: InspectedProcess, thread: Thread, stacks: ThreadStacks, *, pause: bool, with_locals: bool
+    process: InspectedProcess,
+    thread: InspectedThread,
+    stacks: ThreadStacks,
+    *,
+    pause: bool,
+    with_locals: bool,
 ) -> ThreadDump | None:
     """None for a thread that has exited."""
     for _ in range(_ATTEMPTS):

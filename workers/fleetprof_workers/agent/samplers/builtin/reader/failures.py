@@ -3,7 +3,7 @@
 from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.samplers.builtin.reader.dump import NotStarted
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Failure
+from fleetprof_workers.agent.samplers.builtin.reader.messages import ReaderFailure
 
 READ_ERRORS = (
     ProcessLookupError,
@@ -15,14 +15,14 @@ READ_ERRORS = (
 )
 
 
-def failure_of(error: Exception) -> Failure:
+def failure_of(error: Exception) -> ReaderFailure:
     match error:
         case ProcessLookupError() | FileNotFoundError():
-            return Failure(failure="exited", detail="has exited")
+            return ReaderFailure(failure="exited", detail="has exited")
         case PermissionError():
-            return Failure(failure="refused", detail="may not be read")
+            return ReaderFailure(failure="refused", detail="may not be read")
         case NotStarted():
-            return Failure(failure="starting", detail="has no running interpreter")
+            return ReaderFailure(failure="starting", detail="has no running interpreter")
         case UnknownInterpreter():
-            return Failure(failure="unknown", detail=str(error))
-    return Failure(failure="unreadable", detail=f"has interpreter state that can't be read ({error})")
+            return ReaderFailure(failure="unknown", detail=str(error))
+    return ReaderFailure(failure="unreadable", detail=f"has interpreter state that can't be read ({error})")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from fleetprof.common.linux import FLIGHT_READER_NAME, set_process_name
 from fleetprof_workers.agent.linux.cores import Cores
-from fleetprof_workers.agent.samplers.builtin.reader.channel import Channel
+from fleetprof_workers.agent.samplers.builtin.reader.channel import AgentChannel
 from fleetprof_workers.agent.samplers.builtin.reader.failures import READ_ERRORS, failure_of
 from fleetprof_workers.agent.samplers.builtin.reader.followed import CHUNK_SECONDS, Followed
 from fleetprof_workers.agent.samplers.builtin.reader.messages import FlightEntry, FlightPlan, FlightReport
@@ -27,7 +27,7 @@ _MAX_UNSENT_BYTES = 2**23
 
 
 class Flight:
-    def __init__(self, channel: Channel, plan: FlightPlan) -> None:
+    def __init__(self, channel: AgentChannel, plan: FlightPlan) -> None:
         self._channel, self._cores = channel, Cores()
         self._followed: dict[int, Followed] = {}
         # Pids, start times and rates by serial number: all of the plan's, and those yet to be opened.

@@ -8,7 +8,7 @@ from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.samplers.builtin.reader.dump import probe
 from fleetprof_workers.agent.samplers.builtin.reader.gunicorn import WORKER_FILES, worker_timeout
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
-from fleetprof_workers.agent.samplers.builtin.reader.messages import EventLoops, Progress
+from fleetprof_workers.agent.samplers.builtin.reader.messages import EventLoops, SampleReport
 from fleetprof_workers.agent.samplers.builtin.reader.sampling import Sampling
 from fleetprof_workers.agent.samplers.builtin.reader.shares import Share
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
@@ -45,7 +45,7 @@ class Followed:
         self._quiet_ticks = self._skipped_ticks = 0
         # While it is dormant its ticks are skipped, at the cost of reading its CPU clock.
         self._is_dormant, self._has_ticked = False, False
-        self._unsent: list[Progress] = []
+        self._unsent: list[SampleReport] = []
 
     @property
     def has_ended(self) -> bool:
@@ -97,7 +97,7 @@ class Followed:
             watch.skip(self._skipped_ticks)
         self._skipped_ticks = 0
 
-    def take_progress(self, now: float) -> list[Progress]:
+    def take_progress(self, now: float) -> list[SampleReport]:
         messages, self._unsent = [*self._unsent, self._progress()], []
         if now - self._chunk_began_at >= CHUNK_SECONDS:
             self._sampling.restart_numbering()
@@ -105,7 +105,7 @@ class Followed:
             self._chunk_began_at, self._restarts = now, True
         return messages
 
-    def _progress(self) -> Progress:
+    def _progress(self) -> SampleReport:
         self._count_skipped()
         watched = len(self._loops.watches)
         progress = self._sampling.progress(self._covered_until)

@@ -8,14 +8,16 @@ from fleetprof_workers.agent.linux.activity import futex_call
 from fleetprof_workers.agent.samplers.builtin.reader.messages import AwaitedLock, ThreadDump
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.thread_stacks import ThreadStacks
-from fleetprof_workers.agent.samplers.builtin.reader.threads import Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import InspectedThread
 
 _MAX_THREADS = 128
 
 
-def add_locks(process: InspectedProcess, dumps: dict[Thread, ThreadDump], stacks: ThreadStacks) -> None:
+def add_locks(
+    process: InspectedProcess, dumps: dict[InspectedThread, ThreadDump], stacks: ThreadStacks
+) -> None:
     ids = {state.pthread_id: thread.inner_id for thread in dumps for state in thread.states}
-    waits: dict[Thread, tuple[tuple[int, int], Lock]] = {}
+    waits: dict[InspectedThread, tuple[tuple[int, int], Lock]] = {}
     for thread in islice((thread for thread in dumps if _may_wait_for_lock(dumps[thread])), _MAX_THREADS):
         call = futex_call(process.pid, thread.thread_id)
         if call and (lock := awaited_lock(process.objects, *call)):

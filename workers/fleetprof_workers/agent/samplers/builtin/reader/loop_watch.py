@@ -11,7 +11,7 @@ from fleetprof_workers.agent.cpython.tasks.model import TaskType
 from fleetprof_workers.agent.linux.activity import activity_of
 from fleetprof_workers.agent.samplers.builtin.reader.messages import LoopReport
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
-from fleetprof_workers.agent.samplers.builtin.reader.threads import Reading, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import InspectedThread, ThreadReading
 
 # asyncio's own threshold for a slow callback.
 SLOW_CALLBACK_SECONDS = 0.1
@@ -32,7 +32,7 @@ class _Callback(NamedTuple):
 class _Look(NamedTuple):
     at: float
     # None if the thread has slept since the last look, or couldn't be read.
-    reading: Reading | None
+    reading: ThreadReading | None
     is_asleep: bool
     context_version: int
 
@@ -40,7 +40,7 @@ class _Look(NamedTuple):
 class LoopWatch:
     """One thread. Looks are taken with `copy`, and count once they have been through `decode`."""
 
-    def __init__(self, loops: "Loops", thread: Thread, type: LoopType) -> None:
+    def __init__(self, loops: "Loops", thread: InspectedThread, type: LoopType) -> None:
         self._loops, self._thread, self._type = loops, thread, type
         self._readings, self._longest = 0, 0.0
         # Readings by stack: asleep in a callback, and running in a slow one.
@@ -57,7 +57,7 @@ class LoopWatch:
         # Whether the loop is blocked, or hadn't moved on at the last look.
         self.is_held = False
 
-    def copy(self, now: float, reading: Reading | None) -> None:
+    def copy(self, now: float, reading: ThreadReading | None) -> None:
         """`reading` is one that has just been taken."""
         process, thread = self._loops.process, self._thread
         if self._asleep_at and thread.schedstat() == self._asleep_at:
@@ -78,7 +78,7 @@ class LoopWatch:
             self._asleep_at = position.schedstat
         self._undecoded.append(_Look(now, reading, bool(self._asleep_at), version))
 
-    def add_running(self, now: float, reading: Reading, context_version: int) -> None:
+    def add_running(self, now: float, reading: ThreadReading, context_version: int) -> None:
         self._undecoded.append(_Look(now, reading, False, context_version))
 
     def decode(self) -> None:
@@ -158,14 +158,14 @@ class Loops:
 
     def __init__(self, process: InspectedProcess) -> None:
         self.process = process
-        self.watches: dict[Thread, LoopWatch] = {}
-        self._exited: set[Thread] = set()
+        self.watches: dict[InspectedThread, LoopWatch] = {}
+        self._exited: set[InspectedThread] = set()
         self._uvloop_callers: set[Frame] = set()
 
     def position(self, frames: Sequence[Frame]) -> LoopPosition | None:
         return loop_position(frames, self._uvloop_callers)
 
-    def notice(self, thread: Thread, frames: Sequence[Frame]) -> LoopPosition | None:
+    def notice(self, thread: InspectedThread, frames: Sequence[Frame]) -> LoopPosition | None:
         """Starts to watch the thread if this stack shows that it runs a loop."""
         position = self.position(frames) or self._unmarked_position(frames)
         if position and thread not in self.watches:
@@ -181,7 +181,7 @@ class Loops:
             self._uvloop_callers.add(frames[depth - 1])
         return self.position(frames) if depth else None
 
-    def copy(self, now: float, readings: Mapping[Thread, Reading]) -> None:
+    def copy(self, now: float, readings: Mapping[InspectedThread, ThreadReading]) -> None:
         """Takes a look at each. `readings` has those that have just been taken."""
         for thread, watch in self.watches.items():
             try:
@@ -196,7 +196,7 @@ class Loops:
         for watch in self.watches.values():
             watch.decode()
 
-    def look(self, now: float, readings: Mapping[Thread, Reading] | None = None) -> bool:
+    def look(self, now: float, readings: Mapping[InspectedThread, ThreadReading] | None = None) -> bool:
         """Both steps. Returns whether any loop is blocked, or hasn't moved on."""
         self.copy(now, readings or {})
         self.decode()

@@ -1,7 +1,7 @@
 """What the agent and a reader send each other, as JSON.
 
-The agent sends a `Job`. For a dump or a probe, the reader answers with a `Dumped`. For a recording it sends
-a `Dumped` and then `Progress`, the last of which has an `end`. A job that fails ends with a `Failure`.
+The agent sends a `ReaderJob`. The reader answers a dump or a probe with a `Dumped`, and a recording with a
+`Dumped` and then `SampleReport`s, the last of which has an `end`. A failed job ends with a `ReaderFailure`.
 Given a `FlightPlan` instead, the reader sends a `FlightReport` every second until the agent closes it.
 """
 
@@ -9,7 +9,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from fleetprof.profile.meaning.event_loops import LoopType
 from fleetprof_workers.agent.cpython.code import Frame
-from fleetprof_workers.agent.cpython.tasks.snapshot import Awaited, Snapshot
+from fleetprof_workers.agent.cpython.tasks.snapshot import AwaitedResource, Snapshot
 
 Activity = Literal["running", "gil", "lock", "other"]
 End = Literal["done", "exited", "exec"]
@@ -17,7 +17,7 @@ End = Literal["done", "exited", "exec"]
 Run = tuple[int, int, float]
 
 
-class Limits(TypedDict):
+class SamplingLimits(TypedDict):
     rate: int
     # The most that sampling may take: of the target's time, by borrowing its cores or pausing it; of a core.
     delay_share: float
@@ -26,7 +26,7 @@ class Limits(TypedDict):
     prefers_rate: bool
 
 
-class Job(TypedDict):
+class ReaderJob(TypedDict):
     action: Literal["probe", "dump", "record"]
     pid: int
     start_ticks: int
@@ -36,7 +36,7 @@ class Job(TypedDict):
     tasks: NotRequired[bool]
     kind: NotRequired[str]
     duration: NotRequired[float]
-    limits: NotRequired[Limits]
+    limits: NotRequired[SamplingLimits]
 
 
 class Update(TypedDict, total=False):
@@ -46,7 +46,7 @@ class Update(TypedDict, total=False):
     stop: bool
 
 
-class Failure(TypedDict):
+class ReaderFailure(TypedDict):
     failure: Literal["exited", "unknown", "starting", "refused", "unreadable"]
     # A phrase that can follow "it".
     detail: str
@@ -99,11 +99,11 @@ class Dumped(TypedDict):
     pauses: bool
     paused_seconds: float
     # For a recording: what its threads wait for. Those of a dump come with its tasks.
-    resources: NotRequired[list[Awaited]]
+    resources: NotRequired[list[AwaitedResource]]
     event_loops: NotRequired[EventLoops]
 
 
-class ThreadProgress(TypedDict):
+class ThreadSamples(TypedDict):
     thread_id: int
     name: str
     # In time order: every tick, and the ticks at which it was on a core. A kind fills only one of them.
@@ -135,7 +135,7 @@ class Counts(TypedDict):
     paused_seconds: float
 
 
-class Progress(TypedDict):
+class SampleReport(TypedDict):
     """What happened between two moments on the monotonic clock. Its counts are of that time alone."""
 
     since: float
@@ -143,7 +143,7 @@ class Progress(TypedDict):
     # New since the last message. Both are numbered in order, since the last `restarts`.
     frames: list[Frame]
     stacks: list[list[int]]
-    threads: list[ThreadProgress]
+    threads: list[ThreadSamples]
     counts: Counts
     cpu_seconds: float
     # At `until`. 0 if it can't be read.
@@ -167,7 +167,7 @@ class FlightPlan(TypedDict):
     action: Literal["follow"]
     # Each process's serial number, pid, start time and rate. To try one again, it gets a new number.
     processes: list[tuple[int, int, int, int]]
-    limits: Limits
+    limits: SamplingLimits
     max_codes: int
 
 
@@ -180,8 +180,8 @@ class FlightEntry(TypedDict):
     serial: int
     # The first entry of a process has one of these two.
     probe: NotRequired[Dumped]
-    failure: NotRequired[Failure]
-    progress: NotRequired[Progress]
+    failure: NotRequired[ReaderFailure]
+    progress: NotRequired[SampleReport]
 
 
 class FlightReport(TypedDict):

@@ -2,7 +2,7 @@
 
 import random
 
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, Limits
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, SamplingLimits
 
 # A budget may be this many seconds ahead, so that one slow tick doesn't lower the rate.
 _BURST_SECONDS = 0.5
@@ -16,7 +16,9 @@ class Pacer:
     tick, so weighing a sample by that length favours no stack.
     """
 
-    def __init__(self, limits: Limits, began_at: float, max_slot_seconds: float = _MAX_SLOT_SECONDS) -> None:
+    def __init__(
+        self, limits: SamplingLimits, began_at: float, max_slot_seconds: float = _MAX_SLOT_SECONDS
+    ) -> None:
         self.limits, self._max_slot_seconds = limits, max_slot_seconds
         self.slot_start, self.slot_seconds = began_at, 1 / limits["rate"]
         self.due_at = began_at

@@ -4,11 +4,15 @@ import time
 from collections.abc import Sequence
 
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import LOOP_SECONDS, Loops
-from fleetprof_workers.agent.samplers.builtin.reader.messages import End, Limits, Progress
+from fleetprof_workers.agent.samplers.builtin.reader.messages import End, SampleReport, SamplingLimits
 from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
 from fleetprof_workers.agent.samplers.builtin.reader.sampling import Sampling
-from fleetprof_workers.agent.samplers.builtin.reader.steady import Slots
-from fleetprof_workers.agent.samplers.builtin.reader.threads import LATE_SECONDS, MANY_THREADS, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.steady import TickSlots
+from fleetprof_workers.agent.samplers.builtin.reader.threads import (
+    LATE_SECONDS,
+    MANY_THREADS,
+    InspectedThread,
+)
 
 _SURVEY_SECONDS = 0.1
 _MAX_CPU_SLOTS = 5
@@ -19,7 +23,7 @@ _READS_TO_STAY, _THREADS_TO_STAY = 2.5, 16
 class Recording:
     """Where ticks are short, the reader sleeps on the busy thread's core, and so preempts it by waking."""
 
-    def __init__(self, loops: Loops, kind: str, limits: Limits, *, pause: bool) -> None:
+    def __init__(self, loops: Loops, kind: str, limits: SamplingLimits, *, pause: bool) -> None:
         self._loops, self._pause, self._is_cpu = loops, pause, kind == "cpu"
         self._cores, self._copier = loops.process.cores, loops.process.copier
         self._sampling = Sampling(loops, {kind}, _SURVEY_SECONDS, pause=pause)
@@ -29,7 +33,7 @@ class Recording:
         self._delay = self._paused_seconds = 0.0
         self._late_seconds, self._needs_plan = 0.0, False
         # The thread that was last found running, and the reads in a tick, lately.
-        self._busy: Thread | None = None
+        self._busy: InspectedThread | None = None
         self._reads = 1.0
         self._has_been_late = False
 
@@ -77,7 +81,7 @@ class Recording:
             if not (count > 0 and busy and busy.core == cores.borrowed and self._sampling.is_steady):
                 return has_ticked and count <= 0
             # Where a budget sets the rate, it does so for each slot.
-            slots = Slots(
+            slots = TickSlots(
                 pacer.slot_start, pacer.slot_seconds, count if pacer.is_at_full_rate else 1, pacer.due_at
             )
             taken = self._sampling.tick_steadily(slots, wake_on)
@@ -110,7 +114,7 @@ class Recording:
             pacer.end_slots(steady_slots)
         self._copier.may_borrow = not (pacer.limits["prefers_rate"] and pacer.delays_are_over_budget)
 
-    def progress(self, until: float, *, is_last: bool) -> Progress:
+    def progress(self, until: float, *, is_last: bool) -> SampleReport:
         counts = self._sampling.reports.counts
         self.pacer.count_plan(counts)
         counts["paused_seconds"] = self._copier.paused_seconds - self._paused_seconds

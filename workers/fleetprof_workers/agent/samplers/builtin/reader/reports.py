@@ -1,4 +1,4 @@
-"""Builds the `Progress` messages of one process. Each says what has happened since the last."""
+"""Builds the `SampleReport` messages of one process. Each says what has happened since the last."""
 
 import time
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import cast
 
 from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, End, Progress, ThreadProgress
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Counts, End, SampleReport, ThreadSamples
 
 # How much one numbering may add to the stacks that it took over. The agent keeps a copy of it.
 _MAX_NEW_STACKS = 2_000
@@ -72,11 +72,11 @@ class Reports:
         self.since = time.monotonic()
         self._cpu_seconds = procfs.cpu_seconds(pid) or 0.0
 
-    def take(self, until: float, threads: list[ThreadProgress], end: End | None) -> Progress:
+    def take(self, until: float, threads: list[ThreadSamples], end: End | None) -> SampleReport:
         cpu_seconds = max(procfs.cpu_seconds(self._pid) or 0.0, self._cpu_seconds)
         restarts = self.numbers.is_new
         frames, stacks = self.numbers.take_new()
-        progress = Progress(
+        progress = SampleReport(
             since=self.since,
             until=max(until, self.since),
             frames=frames,

@@ -13,20 +13,24 @@ from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.repeats import Repeats
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.activity import activity_of
-from fleetprof_workers.agent.linux.scheduler import Position
+from fleetprof_workers.agent.linux.scheduler import SchedulerState
 from fleetprof_workers.agent.samplers.builtin.reader.backlog import Backlog, Sample, SteadySamples
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Progress
+from fleetprof_workers.agent.samplers.builtin.reader.messages import SampleReport
 from fleetprof_workers.agent.samplers.builtin.reader.reports import Reports
 from fleetprof_workers.agent.samplers.builtin.reader.steady import (
     CLOCK_TICKS,
     Expected,
-    Slots,
     SteadyTicks,
+    TickSlots,
     preempted_at,
     take_steady_ticks,
 )
-from fleetprof_workers.agent.samplers.builtin.reader.threads import UNBROKEN_SECONDS, Reading, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import (
+    UNBROKEN_SECONDS,
+    InspectedThread,
+    ThreadReading,
+)
 from fleetprof_workers.agent.samplers.builtin.reader.tracks import Track
 
 # A thread that hasn't run for this many ticks is parked. Only so many of those are checked at each tick.
@@ -44,8 +48,8 @@ class Sampling:
         self._wants_cpu, self._only_cpu, self._only_gil = "cpu" in kinds, kinds == {"cpu"}, kinds == {"gil"}
         process.copier.reads_gil = self._only_gil
         self._survey_seconds = survey_seconds
-        self._active: dict[Thread, Track] = {}
-        self._parked: dict[Thread, Track] = {}
+        self._active: dict[InspectedThread, Track] = {}
+        self._parked: dict[InspectedThread, Track] = {}
         self._exited: list[Track] = []
         self._parked_queue: list[Track] = []
         self._parked_period = 1
@@ -68,8 +72,8 @@ class Sampling:
         self._survey_due_at = self._now = self._last_tick_at = self.reports.since
         self._is_late = self._follows_steady_ticks = self._was_unbroken = self._parked_may_have_run = False
         # Of the last tick: what it read, and the thread that had our core until we woke.
-        self.readings: dict[Thread, Reading] = {}
-        self.preempted: Thread | None = None
+        self.readings: dict[InspectedThread, ThreadReading] = {}
+        self.preempted: InspectedThread | None = None
         # Ours, if a thread on it doesn't lend it. From there we would see that thread only asleep.
         self._core_to_avoid: int | None = None
 
@@ -130,7 +134,7 @@ class Sampling:
             for other, track in self._active.items()
         )
 
-    def tick_steadily(self, slots: Slots, wake_on: Sequence[int]) -> SteadyTicks:
+    def tick_steadily(self, slots: TickSlots, wake_on: Sequence[int]) -> SteadyTicks:
         """Sleeps and ticks for as long as `is_steady` would hold."""
         assert self.preempted
         process, thread, track = self._process, self.preempted, self._active[self.preempted]
@@ -156,7 +160,7 @@ class Sampling:
             self._survey_if_due(self._now, catch_up=True)
         return taken
 
-    def _read_gil_and_version(self, thread: Thread) -> tuple[bool, int]:
+    def _read_gil_and_version(self, thread: InspectedThread) -> tuple[bool, int]:
         return self._process.copier.holds_gil(thread), self._process.runtime.context_version(thread.states[0])
 
     def skip(self, ticks: int) -> None:
@@ -242,7 +246,9 @@ class Sampling:
             track.has_exited, self._thread_count = True, 0
             self._must_flush |= not self._active
 
-    def _was_just_preempted(self, thread: Thread, position: Position, awake_seconds: float) -> bool:
+    def _was_just_preempted(
+        self, thread: InspectedThread, position: SchedulerState, awake_seconds: float
+    ) -> bool:
         """Whether it had our core until we woke. Other runnable threads are only waiting for a core."""
         cores, counts = self._cores, self.reports.counts
         if not cores.is_real_time:
@@ -262,7 +268,7 @@ class Sampling:
         self.preempted = thread
         return True
 
-    def _read(self, track: Track, position: Position) -> Reading | None:
+    def _read(self, track: Track, position: SchedulerState) -> ThreadReading | None:
         counts = self.reports.counts
         counts["reads"] += 1
         try:
@@ -325,7 +331,7 @@ class Sampling:
                 track.stack = numbers.number(stacks[track.stack])
         self._backlog.outside_loops.clear()
 
-    def progress(self, until: float, *, is_last: bool = False) -> Progress:
+    def progress(self, until: float, *, is_last: bool = False) -> SampleReport:
         self._flush()
         tracks = [*self._active.values(), *self._parked.values()]
         if not self.end:

@@ -17,7 +17,7 @@ from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.repeats import Repeat, Repeats
 from fleetprof_workers.agent.cpython.stacks import StackCopy
 from fleetprof_workers.agent.linux import procfs, scheduler
-from fleetprof_workers.agent.samplers.builtin.reader.threads import UNBROKEN_SECONDS, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import UNBROKEN_SECONDS, InspectedThread
 from fleetprof_workers.agent.samplers.builtin.reader.tracks import Track
 
 # The process's CPU clock shows whether a parked or a new thread has run. It is read at one tick in so many.
@@ -32,7 +32,7 @@ _SCHEDSTAT_BYTES, _STAT_BYTES = 128, 1024
 _Tick = tuple[float, bytes, StackCopy | Repeat, tuple[bool, int] | None]
 
 
-class Slots(NamedTuple):
+class TickSlots(NamedTuple):
     """Consecutive slots of time, for one tick each. The first tick's moment has been drawn already."""
 
     start: float
@@ -57,16 +57,16 @@ class SteadyTicks(NamedTuple):
     own_cpu: float
 
 
-def preempted_at(schedstat: bytes) -> scheduler.Position:
+def preempted_at(schedstat: bytes) -> scheduler.SchedulerState:
     """Where a steady tick found its thread."""
-    return scheduler.Position("R", on_core=False, is_on_our_core=True, schedstat=schedstat)
+    return scheduler.SchedulerState("R", on_core=False, is_on_our_core=True, schedstat=schedstat)
 
 
 def take_steady_ticks(
     repeats: Repeats,
-    thread: Thread,
+    thread: InspectedThread,
     others: Sequence[Track],
-    slots: Slots,
+    slots: TickSlots,
     expected: Expected,
     wake_on: Sequence[int],
     read_more: Callable[[], tuple[bool, int]] | None,

@@ -16,9 +16,13 @@ from fleetprof_workers.agent.linux.activity import PTHREAD_ID_OFFSETS
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.linux.ptrace import Tracer
-from fleetprof_workers.agent.linux.scheduler import Position
+from fleetprof_workers.agent.linux.scheduler import SchedulerState
 from fleetprof_workers.agent.samplers.builtin.reader.copying import Copier
-from fleetprof_workers.agent.samplers.builtin.reader.threads import MANY_THREADS, Reading, Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import (
+    MANY_THREADS,
+    InspectedThread,
+    ThreadReading,
+)
 
 _ATTEMPTS = 5
 # A new thread fills in its state after the state is listed, within this much of its own CPU time. On a
@@ -33,7 +37,7 @@ class InspectedProcess:
         if not scheduler.keeps_statistics():
             raise UnknownInterpreter("runs on a kernel that keeps no scheduler statistics")
         self.pid, self._start_ticks, self.cores = pid, start_ticks, cores
-        self.threads: dict[int, Thread] = {}
+        self.threads: dict[int, InspectedThread] = {}
         space = self._space = AddressSpace(pid)
         self.memory = space.memory
         try:
@@ -72,7 +76,7 @@ class InspectedProcess:
             )
         return False
 
-    def list_threads(self) -> list[Thread]:
+    def list_threads(self) -> list[InspectedThread]:
         """Updates `threads` from the kernel, and returns the new ones."""
         self._step_back_if_many()
         listed = set(procfs.thread_ids(self.pid))
@@ -84,7 +88,7 @@ class InspectedProcess:
         for thread_id in sorted(listed - self.threads.keys()):
             inner_id = procfs.inner_id(self.pid, thread_id) if self._has_own_namespace else thread_id
             with suppress(ProcessLookupError):
-                new.append(Thread(self.pid, thread_id, inner_id))
+                new.append(InspectedThread(self.pid, thread_id, inner_id))
                 self.threads[thread_id] = new[-1]
         self._states_are_stale |= bool(new)
         return new
@@ -93,7 +97,7 @@ class InspectedProcess:
         if len(self.threads) > MANY_THREADS:
             self.cores.step_back()
 
-    def forget(self, thread: Thread) -> None:
+    def forget(self, thread: InspectedThread) -> None:
         if self.threads.pop(thread.thread_id, None):
             thread.close()
         # It can stay listed, and must not be taken for a new thread. The main thread stays for as long as any
@@ -127,7 +131,9 @@ class InspectedProcess:
             self.memory.gather((state.pthread_id + offset, 4)) == wanted for offset in PTHREAD_ID_OFFSETS
         )
 
-    def read(self, thread: Thread, position: Position, *, pause: bool = False) -> Reading:
+    def read(
+        self, thread: InspectedThread, position: SchedulerState, *, pause: bool = False
+    ) -> ThreadReading:
         """Copies a thread's stack. With `pause`, a thread that is on a core is stopped for that."""
         first = position
         for attempts_left in reversed(range(_ATTEMPTS)):
@@ -138,7 +144,7 @@ class InspectedProcess:
                 if self._states_are_stale or not thread.states:
                     self.match_states()
                 if not thread.states:
-                    return Reading(position, [], holds_gil=False)
+                    return ThreadReading(position, [], holds_gil=False)
                 if reading := self.copier.read(thread, position, pause=pause):
                     moved = position is not first and (
                         position.arrivals != first.arrivals or position.state != "R"
@@ -155,7 +161,7 @@ class InspectedProcess:
             position = thread.position()
         raise BadRead("the thread kept moving")
 
-    def decode(self, readings: list[Reading]) -> list[list[Frame] | None]:
+    def decode(self, readings: list[ThreadReading]) -> list[list[Frame] | None]:
         """Each reading's frames, outermost first, or None if they are not valid."""
         copies = [copy for reading in readings for copy in reading.copies]
         decoded = dict(zip(copies, self.copier.decode(copies), strict=True))
@@ -166,9 +172,9 @@ class InspectedProcess:
             for reading in readings
         ]
 
-    def names(self, threads: list[Thread]) -> dict[Thread, str]:
+    def names(self, threads: list[InspectedThread]) -> dict[InspectedThread, str]:
         """From `threading`. A thread without Python code has the kernel's name, and any other none."""
-        wanted: dict[int, dict[int, Thread]] = {}
+        wanted: dict[int, dict[int, InspectedThread]] = {}
         for thread in threads:
             for state in thread.states[:1]:
                 wanted.setdefault(state.interpreter, {})[state.pthread_id] = thread

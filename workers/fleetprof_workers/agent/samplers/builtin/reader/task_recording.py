@@ -9,7 +9,12 @@ from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.tasks.model import TaskType
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
-from fleetprof_workers.agent.samplers.builtin.reader.messages import End, Limits, Progress, ThreadProgress
+from fleetprof_workers.agent.samplers.builtin.reader.messages import (
+    End,
+    SampleReport,
+    SamplingLimits,
+    ThreadSamples,
+)
 from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
 from fleetprof_workers.agent.samplers.builtin.reader.reports import Reports
 
@@ -24,7 +29,7 @@ _THREAD_SEARCH_SECONDS = 0.5
 
 
 class TaskRecording:
-    def __init__(self, loops: Loops, limits: Limits) -> None:
+    def __init__(self, loops: Loops, limits: SamplingLimits) -> None:
         self._loops, self._process = loops, loops.process
         self._reports = Reports(loops.process.pid)
         # Since the last message, by type and stack: the ticks that saw it, and its task-seconds.
@@ -80,10 +85,10 @@ class TaskRecording:
                 (frames,) = process.decode([process.read(thread, thread.position())])
                 self._loops.notice(thread, frames or [])
 
-    def progress(self, until: float, *, is_last: bool) -> Progress:
+    def progress(self, until: float, *, is_last: bool) -> SampleReport:
         self.pacer.count_plan(self._reports.counts)
         threads = [
-            ThreadProgress(
+            ThreadSamples(
                 thread_id=thread_id,
                 name=name,
                 runs=[

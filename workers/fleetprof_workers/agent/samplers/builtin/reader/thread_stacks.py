@@ -6,9 +6,9 @@ from contextlib import suppress
 from fleetprof_workers.agent.cpython.code import Code, Frame
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.stacks import DecodedCopies, DecodedFrame, StackCopy
-from fleetprof_workers.agent.cpython.tasks.model import Stack, Step
+from fleetprof_workers.agent.cpython.tasks.model import Stack, SuspensionPoint
 from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
-from fleetprof_workers.agent.samplers.builtin.reader.threads import Thread
+from fleetprof_workers.agent.samplers.builtin.reader.threads import InspectedThread
 
 
 class ThreadStacks:
@@ -16,13 +16,13 @@ class ThreadStacks:
 
     def __init__(self, process: InspectedProcess) -> None:
         self._process = process
-        self._steps: dict[tuple[Code, int], Step] = {}
-        self._threads: dict[int, Thread] = {}
+        self._steps: dict[tuple[Code, int], SuspensionPoint] = {}
+        self._threads: dict[int, InspectedThread] = {}
         self._stacks: dict[int, Stack] = {}
         # Those whose stacks are no longer as in the dump.
         self._moved: set[int] = set()
 
-    def keep(self, thread: Thread, copies: DecodedCopies) -> None:
+    def keep(self, thread: InspectedThread, copies: DecodedCopies) -> None:
         if stack := self._stack_of(thread, copies):
             self._threads[stack.address], self._stacks[stack.address] = thread, stack
 
@@ -51,7 +51,7 @@ class ThreadStacks:
                     found.append(self._stack_of(thread, list(decoded)))
         return list(filter(None, found))
 
-    def _stack_of(self, thread: Thread, copies: DecodedCopies) -> Stack | None:
+    def _stack_of(self, thread: InspectedThread, copies: DecodedCopies) -> Stack | None:
         if not thread.states:
             return None
         stack = Stack(thread.states[0].pthread_id)
@@ -63,11 +63,11 @@ class ThreadStacks:
                 stack.frames.append(frame[0])
         return stack if stack.steps else None
 
-    def _step(self, copy: StackCopy, frame: DecodedFrame, instruction: int) -> Step:
+    def _step(self, copy: StackCopy, frame: DecodedFrame, instruction: int) -> SuspensionPoint:
         (address, code, place), objects = frame, self._process.objects
         if (code, instruction) not in self._steps:
             position = code.position_of(objects, instruction, address, copy.read)
-            step = Step(code, position, place, code.local_count(objects), is_in_call=True)
+            step = SuspensionPoint(code, position, place, code.local_count(objects), is_in_call=True)
             self._steps[code, instruction] = step
         return self._steps[code, instruction]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fleetprof_workers.agent.cpython.runtime import ThreadState
 from fleetprof_workers.agent.cpython.stacks import StackCopy
-from fleetprof_workers.agent.linux.scheduler import Position, ScheduledThread
+from fleetprof_workers.agent.linux.scheduler import ScheduledThread, SchedulerState
 
 # If we get a core this late, it is because its thread has gone to sleep or has used up its time slice.
 LATE_SECONDS = 0.0005
@@ -19,7 +19,7 @@ _MISS_WEIGHT, _MAX_MISS_SHARE = 1 / 30, 0.05
 _KEEP_OFF_SECONDS = 10.0
 
 
-class Thread(ScheduledThread):
+class InspectedThread(ScheduledThread):
     def __init__(self, pid: int, thread_id: int, inner_id: int) -> None:
         super().__init__(pid, thread_id)
         # Its id in the target's PID namespace.
@@ -45,8 +45,8 @@ class Thread(ScheduledThread):
             self._miss_share, self._lends_again_at = _MAX_MISS_SHARE, time.monotonic() + _KEEP_OFF_SECONDS
 
 
-class Reading(NamedTuple):
-    position: Position
+class ThreadReading(NamedTuple):
+    position: SchedulerState
     # One for each interpreter in which the thread has a state.
     copies: list[StackCopy]
     holds_gil: bool

@@ -1,12 +1,12 @@
 """One thread's samples, kept until they are sent to the agent."""
 
-from fleetprof_workers.agent.linux.scheduler import Position
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Activity, Run, ThreadProgress
-from fleetprof_workers.agent.samplers.builtin.reader.threads import Thread
+from fleetprof_workers.agent.linux.scheduler import SchedulerState
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Activity, Run, ThreadSamples
+from fleetprof_workers.agent.samplers.builtin.reader.threads import InspectedThread
 
 
 class Track:
-    def __init__(self, thread: Thread, first_schedstat: bytes, *, last_ran_tick: int) -> None:
+    def __init__(self, thread: InspectedThread, first_schedstat: bytes, *, last_ran_tick: int) -> None:
         self.thread, self.name = thread, ""
         self._reported = self.schedstat = first_schedstat
         # In nanoseconds: on a core, and waiting for one.
@@ -30,7 +30,7 @@ class Track:
     def has_run_since_report(self) -> bool:
         return self.schedstat != self._reported
 
-    def note(self, position: Position) -> int:
+    def note(self, position: SchedulerState) -> int:
         """Returns the nanoseconds for which it has run since the last."""
         before = self.run_time
         self.run_time, self.wait_time, _ = map(int, position.schedstat.split())
@@ -57,12 +57,12 @@ class Track:
             at = self._since[1]
         self.stack, self._since = stack, (tick, at)
 
-    def take_progress(self, tick: int, survey: int, at: float) -> ThreadProgress:
+    def take_progress(self, tick: int, survey: int, at: float) -> ThreadSamples:
         if not self.has_exited:
             self.set_activity(self.activity, survey)
         self.stay_in(self.stack, tick, at)
         now, then = self.schedstat.split(), self._reported.split()
-        progress = ThreadProgress(
+        progress = ThreadSamples(
             thread_id=self.thread.inner_id,
             name=self.name,
             runs=self._runs,

@@ -15,7 +15,7 @@ from fleetprof_workers.agent.cpython.tasks.snapshot import awaited_by_threads
 from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.linux.ptrace import Tracer
 from fleetprof_workers.agent.samplers.builtin.reader import event_loops
-from fleetprof_workers.agent.samplers.builtin.reader.channel import Channel
+from fleetprof_workers.agent.samplers.builtin.reader.channel import AgentChannel
 from fleetprof_workers.agent.samplers.builtin.reader.dump import dump, probe
 from fleetprof_workers.agent.samplers.builtin.reader.failures import READ_ERRORS, failure_of
 from fleetprof_workers.agent.samplers.builtin.reader.flight import Flight
@@ -23,8 +23,8 @@ from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import (
     Dumped,
     EventLoops,
-    Job,
-    Progress,
+    ReaderJob,
+    SampleReport,
     Update,
 )
 from fleetprof_workers.agent.samplers.builtin.reader.recording import Recording
@@ -41,7 +41,7 @@ _REPORT_SECONDS = 1.0
 class Worker:
     def __init__(self, control: socket.socket, output: socket.socket) -> None:
         self._tracer = Tracer()
-        self._channel = Channel(control, output, self._tracer)
+        self._channel = AgentChannel(control, output, self._tracer)
 
     def serve(self) -> None:
         resource.setrlimit(
@@ -69,7 +69,7 @@ class Worker:
             # A dump leaves little behind, and the agent may need this core to send it on.
             gc.collect(2 if job["action"] == "record" else 0)
 
-    def _run(self, job: Job) -> Mapping[str, Any]:
+    def _run(self, job: ReaderJob) -> Mapping[str, Any]:
         try:
             tracer = self._tracer if job["may_pause"] else None
             with (
@@ -84,7 +84,7 @@ class Worker:
         except READ_ERRORS as error:
             return failure_of(error)
 
-    def _dump(self, process: InspectedProcess, job: Job) -> Dumped:
+    def _dump(self, process: InspectedProcess, job: ReaderJob) -> Dumped:
         with_locals, loops, threads = job.get("locals", False), Loops(process), ThreadStacks(process)
         dumped = dump(process, threads, pause=job["may_pause"], with_locals=with_locals)
         # A thread that has yet to stop must be let go soon, which only exiting does.
@@ -95,7 +95,7 @@ class Worker:
         dumped["event_loops"] = event_loops.describe(loops, threads, with_locals=with_locals)
         return dumped
 
-    def _record(self, process: InspectedProcess, job: Job) -> Progress:
+    def _record(self, process: InspectedProcess, job: ReaderJob) -> SampleReport:
         loops, threads = Loops(process), ThreadStacks(process)
         dumped = dump(process, threads, pause=False)
         dumped["resources"] = awaited_by_threads(process.tasks, threads)
@@ -119,7 +119,7 @@ class Worker:
         last["event_loops"] = event_loops.describe(loops, threads)
         return last
 
-    def _sample(self, recording: Recording | TaskRecording, ends_at: float, pid: int) -> Progress:
+    def _sample(self, recording: Recording | TaskRecording, ends_at: float, pid: int) -> SampleReport:
         pacer, report_at = recording.pacer, recording.began_at
         intervals = chain([_FIRST_REPORT_SECONDS], repeat(_REPORT_SECONDS))
         own_cpu_at_start, ticks = time.thread_time(), 0

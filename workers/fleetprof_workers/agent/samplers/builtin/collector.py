@@ -8,12 +8,12 @@ from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof_workers.agent.capture.budget import AUTO_RATE, PAUSE_SHARE
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.preflight import checks
-from fleetprof_workers.agent.process.target import Target
-from fleetprof_workers.agent.samplers.base import Recorder, Unsupported, unsafe_to_pause
+from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.samplers.base import Collector, Unsupported, unsafe_to_pause
 from fleetprof_workers.agent.samplers.builtin import quality, replies, results
 from fleetprof_workers.agent.samplers.builtin.event_loops import add_event_loops, joined
 from fleetprof_workers.agent.samplers.builtin.pool import Reader, ReaderLost, ReaderPool
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Job, Limits
+from fleetprof_workers.agent.samplers.builtin.reader.messages import ReaderJob, SamplingLimits
 from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
 
 # What a capture may take unless it asks for a rate: of the target's time, and of a core.
@@ -24,10 +24,10 @@ _TICK_SECONDS = 0.0005
 _MAX_FAILURES = 3
 
 
-class PartsRecorder(Recorder):
+class PartsCollector(Collector):
     """A process's samples, in one part for each reader and each program that the process ran."""
 
-    def __init__(self, capture: Capture, target: Target, stop: asyncio.Event) -> None:
+    def __init__(self, capture: Capture, target: TargetProcess, stop: asyncio.Event) -> None:
         super().__init__(capture, target, stop)
         self._parts: list[Recorded] = []
 
@@ -53,13 +53,13 @@ class PartsRecorder(Recorder):
         self.process.resources = replies.resources_of(awaited)
 
 
-class BuiltinRecorder(PartsRecorder):
+class BuiltinCollector(PartsCollector):
     def __init__(
         self,
-        wait_until_readable: Callable[[Target, bool], Awaitable[object]],
+        wait_until_readable: Callable[[TargetProcess, bool], Awaitable[object]],
         pool: ReaderPool,
         capture: Capture,
-        target: Target,
+        target: TargetProcess,
         stop: asyncio.Event,
     ) -> None:
         super().__init__(capture, target, stop)
@@ -117,12 +117,12 @@ class BuiltinRecorder(PartsRecorder):
         limit = 1.0 if self._capture.options.rate else _DEFAULT_CORES
         return min(limit, self._capture.node.budget.claim(self, min(demand, limit)))
 
-    def _limits(self) -> Limits:
+    def _limits(self) -> SamplingLimits:
         options, max_pause = self._capture.options, self._capture.node.settings.max_pause
         delay_share = (
             (max_pause if options.must_pause else PAUSE_SHARE) if options.rate else _DEFAULT_DELAY_SHARE
         )
-        return Limits(
+        return SamplingLimits(
             rate=self._rate,
             delay_share=min(delay_share, max_pause),
             cores=self._cores(self._rate * _TICK_SECONDS),
@@ -132,7 +132,9 @@ class BuiltinRecorder(PartsRecorder):
     async def _record(self, seconds: float, lock: int) -> bool:
         """One reader's job. Returns whether the process has called exec."""
         target = self.target
-        job = Job(action="record", pid=target.pid, start_ticks=target.start_ticks, may_pause=self._may_pause)
+        job = ReaderJob(
+            action="record", pid=target.pid, start_ticks=target.start_ticks, may_pause=self._may_pause
+        )
         job.update({"kind": self._capture.options.kind, "duration": seconds, "limits": self._limits()})
         job["tasks"] = self._capture.options.tasks
         async with self._pool.running(job, lock) as reader:

@@ -8,7 +8,7 @@ _CORES = struct.Struct("<d")
 _PROGRESS = struct.Struct("<qqq?")
 
 
-class Progress(NamedTuple):
+class CensusProgress(NamedTuple):
     objects: int
     bytes: int
     # The target's anonymous memory. The heap's size is not known until the end, so this stands in for it.
@@ -16,7 +16,7 @@ class Progress(NamedTuple):
     is_searching: bool
 
 
-class Board:
+class SharedStatus:
     def __init__(self, fd: int) -> None:
         self.fd = fd
 
@@ -29,10 +29,10 @@ class Board:
         os.pwrite(self.fd, _CORES.pack(cores), 0)
 
     @property
-    def progress(self) -> Progress:
+    def progress(self) -> CensusProgress:
         data = os.pread(self.fd, _PROGRESS.size, _CORES.size)
-        return Progress(*_PROGRESS.unpack(data.ljust(_PROGRESS.size, b"\0")))
+        return CensusProgress(*_PROGRESS.unpack(data.ljust(_PROGRESS.size, b"\0")))
 
     @progress.setter
-    def progress(self, progress: Progress) -> None:
+    def progress(self, progress: CensusProgress) -> None:
         os.pwrite(self.fd, _PROGRESS.pack(*progress), _CORES.size)

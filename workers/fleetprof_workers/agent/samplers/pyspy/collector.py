@@ -13,17 +13,17 @@ from fleetprof.profile.result import too_large
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import checks
-from fleetprof_workers.agent.process.target import Target
+from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers import accuracy
-from fleetprof_workers.agent.samplers.base import Recorder, unsafe_to_pause
-from fleetprof_workers.agent.samplers.pyspy import rate_limit, results, stalls
+from fleetprof_workers.agent.samplers.base import Collector, unsafe_to_pause
+from fleetprof_workers.agent.samplers.pyspy import long_pauses, rate_limit, results
 from fleetprof_workers.agent.samplers.pyspy.dump import build_threads
 from fleetprof_workers.agent.samplers.pyspy.event_loops import add_event_loops
 from fleetprof_workers.agent.samplers.pyspy.failures import failure
-from fleetprof_workers.agent.samplers.pyspy.output import Recording, parse_recording
+from fleetprof_workers.agent.samplers.pyspy.output import PySpyOutput, parse_recording
 from fleetprof_workers.agent.samplers.pyspy.program import PySpy, count_ticks
 from fleetprof_workers.agent.samplers.pyspy.threads import ThreadWatch
-from fleetprof_workers.agent.supervised.runner import Child, first_of
+from fleetprof_workers.agent.supervised.runner import SupervisedChild, first_of
 
 _READING_SECONDS = 0.1
 # The share of a core for reading thread states. A process with many threads is read less often.
@@ -32,13 +32,13 @@ _READING_SHARE = 0.01
 _MAX_RUN_SECONDS = 60.0
 
 
-class PySpyRecorder(Recorder):
-    def __init__(self, pyspy: PySpy, capture: Capture, target: Target, stop: asyncio.Event) -> None:
+class PySpyCollector(Collector):
+    def __init__(self, pyspy: PySpy, capture: Capture, target: TargetProcess, stop: asyncio.Event) -> None:
         super().__init__(capture, target, stop)
         self._pyspy, self._pauses = pyspy, capture.options.must_pause
         self._limit = rate_limit.RateLimit(capture.options, capture.node.settings, capture.node.budget)
         self._image = procfs.image_id(target.pid)
-        self._stalls = stalls.StallWatch(target.pid, stalls.RECORDING_SECONDS)
+        self._stalls = long_pauses.PauseWatch(target.pid, long_pauses.RECORDING_SECONDS)
         self._watch = ThreadWatch(target)
         self._cpu_at_start: float | None = None
         # The `RunCost` of the present run.
@@ -100,7 +100,7 @@ class PySpyRecorder(Recorder):
         if reason := target.reason_not_to_pause():
             raise unsafe_to_pause(target.pid, reason)
         if await self._stalls.is_stuck_already():
-            raise unsafe_to_pause(target.pid, stalls.REASON)
+            raise unsafe_to_pause(target.pid, long_pauses.REASON)
 
     async def _sample(self, duration: float, lock: int) -> bool:
         """One py-spy run. True if there is more to sample."""
@@ -136,7 +136,7 @@ class PySpyRecorder(Recorder):
         paused = rate_limit.paused_seconds(self._spent_seconds, ticks) if self._pauses else 0.0
         self._capture.add_pause(self.target, min(paused, elapsed))
         if self._stalls.is_stuck:
-            raise unsafe_to_pause(self.target.pid, stalls.REASON)
+            raise unsafe_to_pause(self.target.pid, long_pauses.REASON)
         if (is_last and not must_restart) or not self.target.is_alive():
             return False
         if must_restart:
@@ -147,7 +147,7 @@ class PySpyRecorder(Recorder):
             self._limit.tick_seconds = self._spent_seconds / ticks
         return True
 
-    async def _follow(self, run: Child) -> bool:
+    async def _follow(self, run: SupervisedChild) -> bool:
         """Reads the target and py-spy while the run lasts. True if it has to be cut short."""
         assert run.pid and run.ready_at
         self._begin(run.ready_at)
@@ -165,7 +165,7 @@ class PySpyRecorder(Recorder):
                 return True
             await first_of(run.stopping, self._stop, timeout=max(_READING_SECONDS, own_cpu / _READING_SHARE))
 
-    async def _end_run(self, run: Child) -> None:
+    async def _end_run(self, run: SupervisedChild) -> None:
         """While py-spy waits for a stuck thread it holds the others and ignores SIGINT, so it is killed."""
         run.stop()
         if self._pauses and run.pid:
@@ -177,7 +177,7 @@ class PySpyRecorder(Recorder):
         if self._stalls.is_stuck:
             self._capture.add_pause(self.target, self._stalls.longest_seconds)
 
-    async def _read_output(self, run: Child) -> Recording:
+    async def _read_output(self, run: SupervisedChild) -> PySpyOutput:
         size, limit = run.output_bytes(), self._capture.max_unpacked_bytes
         if size > limit:
             raise too_large(size, limit, "unpacked")
@@ -185,7 +185,7 @@ class PySpyRecorder(Recorder):
             with suppress(ValueError):
                 return await asyncio.to_thread(parse_recording, run.output(), run.text)
         if self._stalls.is_stuck:
-            raise unsafe_to_pause(self.target.pid, stalls.REASON)
+            raise unsafe_to_pause(self.target.pid, long_pauses.REASON)
         raise failure(self.target, run, native=self._capture.options.native)
 
     def _begin(self, moment: float) -> None:

@@ -17,7 +17,7 @@ RECORDING_SECONDS = 0.5
 _CHECK_SECONDS = 0.05
 
 
-class StallWatch:
+class PauseWatch:
     def __init__(self, pid: int, limit_seconds: float) -> None:
         self._pid, self._limit_seconds = pid, limit_seconds
         # By thread and its CPU time, which tells one long wait from many short ones.
