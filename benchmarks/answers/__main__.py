@@ -3,7 +3,7 @@
     python -m benchmarks.answers [--save DIR] [CASE or SET ...]
     python -m benchmarks.answers --rejudge DIR
 
-docs/your-code.md describes the method. The fleetprof that is scored is the one installed in this Python.
+docs/performance.md describes the method. The fleetprof that is scored is the one installed in this Python.
 """
 
 import argparse
