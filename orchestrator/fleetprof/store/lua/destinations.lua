@@ -32,13 +32,13 @@ end
 
 -- Returns `created` or `replaced`, or why nothing was stored.
 function op.put_destination(request)
-  local key, stored = K.DESTINATION .. request.name, load_destination(request.name)
-  if stored and stored.write == request.write then
+  local key, existing = K.DESTINATION .. request.name, load_destination(request.name)
+  if existing and existing.write == request.write then
     -- This is a retry after a broken connection.
     return 'created'
-  elseif stored and not request.replace then
+  elseif existing and not request.replace then
     return 'taken'
-  elseif not stored and call('SCARD', K.DESTINATIONS) >= request.max_destinations then
+  elseif not existing and call('SCARD', K.DESTINATIONS) >= request.max_destinations then
     return 'too_many'
   end
   call('HSET', key, 'spec', request.spec, 'updated', digits(now), 'by', request.by, 'write', request.write)

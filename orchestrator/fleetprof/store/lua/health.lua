@@ -43,7 +43,7 @@ function op.read_vitals(request)
   return found
 end
 
-function op.measure_store(request)
+function op.measure_store()
   local sizes, oldest = {}, now
   for i, queue in ipairs({K.SINGLE_QUEUE, K.BATCH_QUEUE}) do
     local length, id = rq.length_and_first(queue)

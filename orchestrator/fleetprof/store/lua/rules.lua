@@ -93,7 +93,8 @@ end
 
 -- Returns `claimed`, `capped`, or nothing.
 function op.claim_firing(request)
-  local key, firings, cooldowns = K.RULE .. request.name, K.RULE_FIRINGS .. request.name, K.RULE_COOLDOWNS .. request.name
+  local key = K.RULE .. request.name
+  local firings, cooldowns = K.RULE_FIRINGS .. request.name, K.RULE_COOLDOWNS .. request.name
   local rule = as_table(call('HGETALL', key))
   if rule.claim == request.claim then
     -- This is a retry after a broken connection.
@@ -112,7 +113,8 @@ function op.claim_firing(request)
   end
   call('ZADD', firings, digits(now), request.claim)
   call('ZADD', cooldowns, digits(now), request.subject)
-  call('HSET', key, 'claim', request.claim, 'subject', request.subject, 'request', request.request, 'alert', request.alert or '')
+  call('HSET', key, 'claim', request.claim, 'subject', request.subject,
+    'request', request.request, 'alert', request.alert or '')
   if request.every then
     -- A slot is the previous slot plus whole intervals, so neither jitter nor downtime shifts the schedule.
     local slot = rule.slot and now - (now - rule.slot) % (request.every * SECOND) or now
