@@ -32,7 +32,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1_000),
     ("grpc.max_receive_message_length", 32 * 2**20),
     ("grpc.enable_http_proxy", 0),
-    # A shared connection would pass an old agent's reconnect back-off on to its restarted instance.
+    # A shared connection would pass a dead agent's reconnect back-off on to its restarted instance.
     ("grpc.use_local_subchannel_pool", 1),
 ]
 SERVER_OPTIONS = [
@@ -81,7 +81,7 @@ _REASONS_BY_STATUS = {
     grpc.StatusCode.UNAVAILABLE: "the connection was closed",
     grpc.StatusCode.CANCELLED: "it dropped the call, as it does when it stops or is overloaded",
     grpc.StatusCode.UNAUTHENTICATED: "another agent answers there, or it has restarted",
-    grpc.StatusCode.UNIMPLEMENTED: f"it is too old for this call, or {_NOT_AN_AGENT}",
+    grpc.StatusCode.UNIMPLEMENTED: _NOT_AN_AGENT,
     grpc.StatusCode.RESOURCE_EXHAUSTED: "it is overloaded, or its reply was too large",
     grpc.StatusCode.NOT_FOUND: "it no longer has the result",
 }
@@ -96,6 +96,7 @@ class Endpoint(NamedTuple):
     port: int
     tls: bool
     secret: str
+    protocol: int
 
     @property
     def address(self) -> str:

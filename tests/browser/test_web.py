@@ -10,6 +10,7 @@ from standardwebhooks import Webhook
 
 from fleetprof.common.amounts import parse_seconds
 from fleetprof.model.options import OPTIONS, Switches
+from fleetprof.model.protocol import PROTOCOL
 from support.receiver import SECRET_PATH, Receiver
 from support.service import ADMIN_TOKEN
 from support.waiting import wait_for
@@ -435,7 +436,7 @@ def test_an_empty_or_failing_service_says_what_to_do(browser, own_service):
             expect(page.locator(".empty")).to_contain_text(advice)
 
         # Nothing connects to this node, because there is no worker.
-        node = {"instance": "one", "secret": "secret", "port": service.port}
+        node = {"protocol": PROTOCOL, "instance": "one", "secret": "secret", "port": service.port}
         with service.http_as("test-agent-token") as agent:
             agent.put("/nodes/beta", json=node).raise_for_status()
         id = service.submit(pid=1, node_id="beta")

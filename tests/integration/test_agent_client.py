@@ -20,7 +20,9 @@ def reason(port, *, tls=False, timeout=20):
     try:
         with pytest.raises(FleetprofError) as raised:
             asyncio.run(
-                agents.call(Endpoint("n", "i", "127.0.0.1", port, tls, "s"), "Ping", PingRequest(), timeout)
+                agents.call(
+                    Endpoint("n", "i", "127.0.0.1", port, tls, "s", 0), "Ping", PingRequest(), timeout
+                )
             )
     finally:
         agents.close()

@@ -26,6 +26,7 @@ from fleetprof.common.linux import raise_open_file_limit
 from fleetprof.common.network import join_address
 from fleetprof.common.process_key import ProcessKey
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, Registration
+from fleetprof.model.protocol import PROTOCOL
 from fleetprof.profile import model
 from fleetprof.profile.result import pack
 from fleetprof_protos.v1 import reporter_pb2 as pb
@@ -119,12 +120,6 @@ class SimulatedReporter(Reporter):
         if self._options.starts_file:
             self._options.starts_file.write(json.dumps(start) + "\n")
 
-    async def CancelProfiling(self, request, context):
-        if not self._options.single_cancels:
-            return await super().CancelProfiling(request, context)
-        self.ledger.cancel(request.profiling_id)
-        return pb.CancelProfilingReply()
-
     async def ReleaseResults(self, request, context):
         reply = await super().ReleaseResults(request, context)
         if self._options.releases_file:
@@ -155,6 +150,7 @@ class SimulatedReporter(Reporter):
         port = self._server.add_insecure_port(join_address(options.host, 0))
         await self._server.start()
         registration = Registration(
+            protocol=PROTOCOL,
             instance=self._instance,
             secret=secret,
             host=options.host,
@@ -215,7 +211,6 @@ def main():
         type=appended,
         help="Gets a line of JSON as each capture begins: profiling_id, node_id, pid, at.",
     )
-    parser.add_argument("--single-cancels", action="store_true", help="Ignore `more_ids`, as old agents do.")
     parser.add_argument("--releases-file", type=appended, help="Gets the id of each result that is dropped.")
     options = parser.parse_args()
     raise_open_file_limit()

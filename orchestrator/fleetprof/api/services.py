@@ -10,6 +10,7 @@ from fleetprof.api.captures.long_polls import LongPolls
 from fleetprof.api.captures.submitter import Submitter
 from fleetprof.api.fleet.locator import Locator
 from fleetprof.api.fleet.processes import ProcessLister
+from fleetprof.api.fleet.refusals import ProtocolGate
 from fleetprof.api.health.monitor import Monitor
 from fleetprof.api.notifications.manager import DestinationManager
 from fleetprof.api.notifications.notifier import Notifier
@@ -51,8 +52,15 @@ class Services:
         self.locator = Locator(self.nodes)
         self.lister = ProcessLister(self.nodes, self.agents, settings.agent_timeout)
         self.resolver = BatchResolver(self.batches, self.nodes, self.lister, settings.max_targets)
+        health = HealthStore(self.database)
         self.submitter = Submitter(
-            settings, self.records, self.batches, self.locator, self.lister, self.resolver
+            settings,
+            self.records,
+            self.batches,
+            self.locator,
+            self.lister,
+            self.resolver,
+            ProtocolGate(health),
         )
         self.renderer = Renderer(self.records, self.batches)
 
@@ -70,7 +78,7 @@ class Services:
             self.recorders.problems,
             self.destinations.problems,
         )
-        self.monitor = Monitor(settings, HealthStore(self.database), self.nodes, self.records, checks)
+        self.monitor = Monitor(settings, health, self.nodes, self.records, checks)
         firer = Firer(rules, self.submitter, destinations)
         responder = AlertResponder(alerts, rules, self.nodes, self.lister, firer)
         self.rule_engine = RuleEngine(

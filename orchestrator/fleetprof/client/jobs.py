@@ -108,8 +108,8 @@ class Handle:
         get = partial(self._api.call, "GET", path, params, extra_seconds=flows.RENDER_SECONDS)
         reply = None
         if self._json["kind"] in DUMP_KINDS and self.status not in FINAL_STATUSES:
-            # A dump is quick, so one request both waits for it and reads it. If that is refused, as by an
-            # earlier API or because the dump failed, the separate requests below find out why.
+            # A dump is quick, so one request both waits for it and reads it. If it has failed or takes
+            # longer, that request is refused. `X-Record` is left out if it would be too long.
             with suppress(RequestRefused):
                 reply = yield from get(headers={"Prefer": f"wait={_DUMP_WAIT_SECONDS}"})
                 self._json = json.loads(reply.headers.get("X-Record", "null")) or self._json

@@ -26,6 +26,7 @@ class ErrorCode(BaseErrorCode):
     IDEMPOTENCY_CONFLICT = "idempotency_conflict", 409, "Use a new key for each distinct request."
     NODE_CONFLICT = "node_conflict", 409
     UNSUPPORTED_DATA = "unsupported_data", 409
+    UPGRADE_NEEDED = "upgrade_needed", 409, "Run one release of fleetprof on the APIs, workers and agents."
     RESULT_EVICTED = "result_evicted", 410
     TOO_LARGE = "too_large", 413
     OVERLOADED = "overloaded", 429
@@ -177,6 +178,7 @@ class HealthCode(StrEnum):
     API_SILENT = auto()
     WORKER_SILENT = auto()
     AGENT_SILENT = auto()
+    UPGRADE_NEEDED = auto()
     EVENT_LOOP_STALLED = auto()
     QUEUE_GROWING = auto()
     QUEUE_STUCK = auto()

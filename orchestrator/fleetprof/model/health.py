@@ -20,11 +20,12 @@ _Word = Annotated[str, StringConstraints(max_length=253)]
 
 
 class Vitals(BaseModel):
-    """A part's own measurements. This is stored data, and other versions send and read it."""
+    """A part's own measurements. It is stored data, and every release must read any other's `protocol`."""
 
     host: _Word = ""
     pid: _Count | None = None
     version: _Word = ""
+    protocol: _Count = 0
     # Ages rather than times, so that a wrong clock on the part's host doesn't matter.
     uptime: _Amount | None = None
     since_last_loop: _Amount | None = None
@@ -95,6 +96,7 @@ class Part(BaseModel):
     host: str = ""
     pid: int | None = None
     version: str = ""
+    protocol: int = 0
     last_seen_at: datetime
     started_at: datetime | None = None
     uptime: float | None = None

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
 from fleetprof.common.errors import Notice, Problem
 from fleetprof.common.text import shorten
@@ -18,13 +18,15 @@ _COMMAND_KEPT = 500
 
 Host = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9:][A-Za-z0-9._:-]*$", max_length=253)]
 Secret = Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=512)]
+_Names = Annotated[list[Name], Field(max_length=128, fail_fast=True)]
 
 
 class Registration(BaseModel):
-    """An agent's heartbeat. Unknown fields are ignored, so that agents can be newer than the API."""
+    """An agent's heartbeat. It is stored data, and every release must read any other's `protocol`."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
+    protocol: Annotated[int, Field(ge=0, le=2**31)] = 0
     instance: Name
     secret: Secret
     # Defaults to the address that the heartbeat came from.
@@ -36,9 +38,9 @@ class Registration(BaseModel):
     tls: bool = False
     labels: Labels = {}
     versions: Labels = {}
-    kinds: Annotated[list[Name], Field(max_length=32, fail_fast=True)] = []
-    # The options that it allows. None from an agent that is too old to say.
-    options: Annotated[list[Name], Field(max_length=128, fail_fast=True)] | None = None
+    # The kinds and the options that it allows. An earlier release stored null for no options.
+    kinds: _Names = []
+    options: Annotated[_Names, BeforeValidator(lambda names: names or [])] = []
     # The kernel's boot id and the agent's PID namespace, which match a process_key to its node.
     boot_id: Annotated[str, StringConstraints(max_length=64)] = ""
     pid_namespace: int = 0
@@ -59,9 +61,11 @@ class Node(BaseModel):
     instance: str
     labels: dict[str, str] = {}
     versions: dict[str, str] = {}
+    protocol: int = 0
     kinds: list[str] = []
-    # None if its agent is too old to say which options it allows.
-    options: list[str] | None = None
+    options: list[str] = []
+    # For each kind or option that it would refuse: why, and what to do about it.
+    refusals: dict[str, str] = {}
     allows_recording: bool = False
     last_seen_at: datetime
 

@@ -29,7 +29,7 @@ PAUSE_EFFECT = "A pause acts like a signal: it can cut a write or a send short, 
 
 _STACK_KINDS = (*SAMPLED_KINDS, *DUMP_KINDS)
 RECORDED_KINDS = ("cpu", "wall")
-# They say how to sample, which for the past has been decided.
+# Sampling options don't apply to a recording.
 _LIVE_OPTIONS = ("rate", "sampling", "native", "subprocesses", "tasks", "before")
 _PastSeconds = Annotated[Seconds, Field(ge=1, le=MAX_PAST_SECONDS), IN_SECONDS]
 
@@ -154,8 +154,8 @@ class CaptureOptions(Switches, _Values):
             raise ValueError("`until` needs `since` or `last`")
         if self.since and self.until and self.since >= self.until:
             raise ValueError("`since` must be earlier than `until`")
-        for name in _LIVE_OPTIONS if self.looks_back else ():
-            if self.uses(name):
+        for name in _LIVE_OPTIONS:
+            if self.looks_back and self.uses(name):
                 raise ValueError(
                     f"`{name}` can't go with `last` or `since`: the past has been sampled already"
                 )
@@ -179,8 +179,6 @@ OPTIONS = {
     for option in field.metadata
     if isinstance(option, Option)
 }
-# What the first release's agent knows. It would ignore any other field of a request.
-FIRST_OPTIONS = ("rate", "sampling", "native", "subprocesses", "locals", "leaks", "trace_python_allocators")
 _DEFAULTS = {name: CaptureOptions.model_fields[name].default for name in OPTIONS}
 
 

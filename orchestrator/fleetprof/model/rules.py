@@ -5,14 +5,7 @@ from collections import Counter
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from fleetprof.common.amounts import IN_PERCENT, Bytes, Seconds, Share, format_seconds
 from fleetprof.common.errors import Notice, Problem
@@ -21,7 +14,7 @@ from fleetprof.model.alerts import AlertOutcome
 from fleetprof.model.base import LabelKey, Labels, Numeric, Request, RuleName, few_items
 from fleetprof.model.destinations import Notify
 from fleetprof.model.kinds import UNTIMED_KINDS
-from fleetprof.model.options import FIRST_OPTIONS, OPTIONS, CaptureOptions
+from fleetprof.model.options import CaptureOptions
 from fleetprof.model.requests import Selector
 
 MAX_RULES = 200
@@ -151,12 +144,6 @@ class RuleCapture(CaptureOptions):
             raise ValueError("a rule fires at any time, so give `last` in place of `since` and `until`")
         return self
 
-    @model_serializer(mode="wrap")
-    def _without_unused_options(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """An earlier release refuses a rule that names an option that it doesn't know."""
-        unused = {name for name in OPTIONS if name not in FIRST_OPTIONS and not self.uses(name)}
-        return {name: value for name, value in serialize(self).items() if name not in unused}
-
 
 class RuleSpec(Request):
     name: RuleName
@@ -181,11 +168,6 @@ class RuleSpec(Request):
         return (
             {"selector": EVERY_PROCESS.model_dump(), **given} if condition.get("type") == "alert" else given
         )
-
-    @model_serializer(mode="wrap")
-    def _without_unused_notify(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """An earlier release refuses a rule that has this field."""
-        return {name: value for name, value in serialize(self).items() if value or name != "notify"}
 
     @model_validator(mode="after")
     def _a_stall_takes_a_dump(self) -> Self:

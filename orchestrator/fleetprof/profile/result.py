@@ -17,10 +17,8 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof.profile.meaning.trails import complete_earlier_exits
 from fleetprof.profile.model import Profile
 
+# Format 2 added the kind `heap`. Format 1 is read in the same way.
 FORMAT_VERSION = 2
-# Format 2 only adds a kind. Each result has the lowest format that can hold it, so an earlier release still
-# reads the kinds that it knows, and asks to be upgraded for the others.
-_FORMAT_OF_KIND = {"heap": 2}
 MAX_RESULT_BYTES = 64 * 2**20
 MAX_UNPACKED_BYTES = 512 * 2**20
 
@@ -43,8 +41,7 @@ def pack(
     compressor = zstandard.ZstdCompressor(write_checksum=True)
     compressed = {name: compressor.compress(part) for name, part in parts.items()}
     index = json.dumps([[name, len(part)] for name, part in compressed.items()]).encode()
-    version = _FORMAT_OF_KIND.get(profile.kind, 1)
-    packed = b"".join([_HEADER.pack(_MAGIC, version, len(index)), index, *compressed.values()])
+    packed = b"".join([_HEADER.pack(_MAGIC, FORMAT_VERSION, len(index)), index, *compressed.values()])
     if len(packed) > max_bytes:
         raise too_large(len(packed), max_bytes, "compressed")
     return packed

@@ -12,6 +12,7 @@ from pathlib import Path
 from fleetprof._version import __version__
 from fleetprof.common.text import well_formed
 from fleetprof.model.health import WINDOW, Vitals
+from fleetprof.model.protocol import PROTOCOL
 
 # A measured stall can be up to this much shorter than the real one.
 _PROBE_SECONDS = 0.1
@@ -84,6 +85,7 @@ class Readings:
             host=well_formed(socket.gethostname()),
             pid=os.getpid(),
             version=__version__,
+            protocol=PROTOCOL,
             uptime=now - self._started_at,
             since_last_loop=now - ends[-1] if ends else None,
             loop_count=self._loop_count,

@@ -37,11 +37,7 @@ class PartReport:
 
     @cached_property
     def vitals(self) -> Vitals:
-        try:
-            return Vitals.model_validate_json(zlib.decompress(self.packed))
-        except (ValueError, zlib.error):
-            # A newer version wrote them. The report still shows that the part is alive.
-            return Vitals()
+        return Vitals.model_validate_json(zlib.decompress(self.packed))
 
 
 class Sizes(NamedTuple):

@@ -7,7 +7,9 @@ from datetime import datetime
 
 from fleetprof.agent_client import Endpoint
 from fleetprof.common.amounts import format_seconds
+from fleetprof.common.errors import FleetprofError
 from fleetprof.model.nodes import Node, Registration
+from fleetprof.model.protocol import PROTOCOL, upgrade_needed
 from fleetprof.model.requests import Selector
 from fleetprof.model.selection import node_may_match
 from fleetprof.runtime.credentials import digest
@@ -26,7 +28,13 @@ def agent_proof(secret: str, instance: str) -> str:
 def endpoint_of(node_id: str, registration: Registration) -> Endpoint:
     host = registration.host or ""
     return Endpoint(
-        node_id, registration.instance, host, registration.port, registration.tls, registration.secret
+        node_id,
+        registration.instance,
+        host,
+        registration.port,
+        registration.tls,
+        registration.secret,
+        registration.protocol,
     )
 
 
@@ -67,15 +75,19 @@ class KnownNode:
         how = "was stopped" if self.registration.stopping else "went silent"
         return f"The agent of node {self.node_id} {how} {format_seconds(round(self.silent_seconds))} ago."
 
+    def protocol_error(self) -> FleetprofError | None:
+        protocol = self.registration.protocol
+        return None if protocol == PROTOCOL else upgrade_needed(f"agent of node {self.node_id}", protocol)
+
     def may_match(self, selector: Selector) -> bool:
         return node_may_match(selector, self.node_id, self.labels)
 
-    def public(self) -> Node:
+    def public(self, refusals: dict[str, str]) -> Node:
         """The node as the API shows it, without the agent's secret."""
         shown = self.registration.model_dump(
-            include={"host", "port", "tls", "instance", "labels", "versions", "kinds", "options"}
+            include={"host", "port", "tls", "instance", "labels", "versions", "protocol", "kinds", "options"}
         )
-        shown["allows_recording"] = self.registration.recording is not None
+        shown.update(allows_recording=self.registration.recording is not None, refusals=refusals)
         return Node(node_id=self.node_id, status=self.status, ip=self.ip, last_seen_at=self.seen_at, **shown)
 
 

@@ -65,7 +65,7 @@ class StoredRule(BaseModel):
     # Intervals only: the last firing's time without jitter, and the share of the jitter that delays the next.
     slot: Time | None = None
     luck: float = 0
-    # While a firing is claimed: its id, and JSON of its request. The first release stored no request.
+    # While a firing is claimed: its id, and JSON of its request.
     claim: str | None = None
     request: str | None = None
     # Alert rules only: the last alert, and the last one that should have started a capture and didn't.

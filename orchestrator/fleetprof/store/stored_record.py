@@ -25,6 +25,8 @@ class Spec(BaseModel):
     # The fields of `CaptureOptions`.
     options: dict[str, Any]
     submitted_by: str
+    # Of the API that accepted it.
+    protocol: int = 0
     pid: int | None = None
     process_key: str | None = None
     # The target as it was last listed, for a capture that ends without the agent's description.

@@ -58,9 +58,7 @@ class GetProfilingStatsRequest(_message.Message):
     agent_instance: _builtins.str
     """Where set, any other instance of the agent answers `agent_restarted` instead of capturing again."""
     kind: _builtins.str
-    """cpu (the default), wall, gil, stacks, memory or heap. Each option in use that is numbered 20 or more is
-    appended, as in `wall+tasks`, so that an agent that doesn't know the option refuses the request.
-    """
+    """cpu (the default), wall, gil, stacks, memory or heap."""
     duration_seconds: _builtins.float
     rate: _builtins.int
     """Samples a second; 0 lets the agent choose."""
@@ -297,7 +295,7 @@ class CancelProfilingRequest(_message.Message):
     profiling_id: _builtins.str
     @_builtins.property
     def more_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Further captures to stop. An older agent ignores them."""
+        """Further captures to stop."""
 
     def __init__(
         self,
@@ -317,17 +315,12 @@ Global___CancelProfilingRequest: _TypeAlias = CancelProfilingRequest  # noqa: Y0
 class CancelProfilingReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    TOOK_MORE_IDS_FIELD_NUMBER: _builtins.int
-    took_more_ids: _builtins.bool
-    """False from an agent that doesn't know `more_ids`."""
     def __init__(
         self,
-        *,
-        took_more_ids: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["took_more_ids", b"took_more_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

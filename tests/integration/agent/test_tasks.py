@@ -190,11 +190,7 @@ def test_sqlalchemys_greenlets_are_part_of_their_tasks(agent, processes, tmp_pat
     )
 
 
-def test_an_option_that_the_agent_does_not_know_is_refused(agent, processes):
-    error = agent.capture("wall+later", processes.target("sleeper").pid).error
+def test_an_unknown_kind_is_refused(agent, processes):
+    error = agent.capture("wall+tasks", processes.target("sleeper").pid).error
 
-    assert (error.code, "later" in error.detail, "upgrade the agent" in error.remedy) == (
-        "invalid_request",
-        True,
-        True,
-    )
+    assert error.code == "invalid_request" and "kind" in error.detail and "one release" in error.remedy

@@ -3,6 +3,7 @@ import uuid
 
 import pytest
 
+from fleetprof.model.protocol import PROTOCOL
 from support.problems import assert_problem
 from support.service import ADMIN_TOKEN, AGENT_TOKEN, Service
 from support.waiting import wait_for
@@ -232,7 +233,7 @@ def test_the_switch_turns_off_every_route_that_captures(fleet, processes):
 
 
 def test_a_late_heartbeat_does_not_undo_a_sign_off(fleet):
-    heartbeat = {"instance": uuid.uuid4().hex, "secret": "s" * 32, "port": fleet.port}
+    heartbeat = {"protocol": PROTOCOL, "instance": uuid.uuid4().hex, "secret": "s" * 32, "port": fleet.port}
     with fleet.http_as(AGENT_TOKEN) as http:
         for stopping in (False, True, False):
             http.put("/nodes/leaving", json={**heartbeat, "stopping": stopping}).raise_for_status()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fleetprof.model.protocol import PROTOCOL
 from support.problems import assert_problem
 from support.service import AGENT_TOKEN, Service
 from support.waiting import wait_for
@@ -21,7 +22,9 @@ def api(_api):
     """An empty store with one node, which nothing ever calls."""
     _api.redis.flushall()
     with _api.http_as(AGENT_TOKEN) as agent:
-        agent.put("/nodes/idle", json={"instance": "i", "secret": "s", "port": _api.port}).raise_for_status()
+        agent.put(
+            "/nodes/idle", json={"protocol": PROTOCOL, "instance": "i", "secret": "s", "port": _api.port}
+        ).raise_for_status()
     return _api
 
 

@@ -4,8 +4,6 @@ import uuid
 
 import pytest
 
-from support.service import AGENT_TOKEN
-
 
 def test_members_that_exit_or_are_deleted_keep_their_names(service, processes):
     marker = uuid.uuid4().hex
@@ -49,26 +47,24 @@ def test_members_that_exit_or_are_deleted_keep_their_names(service, processes):
 
 
 @pytest.mark.long
-def test_rules_and_doctor_know_what_an_agent_refuses_and_an_old_agent_refuses_nothing(own_service):
+def test_rules_and_doctor_know_what_an_agent_refuses(own_service):
     service = own_service.start(worker=False, agent=False)
     service.start_agent("strict")
     captures = {"mem": 'kind = "memory"', "vars": 'kind = "stacks", locals = true', "fine": 'kind = "cpu"'}
     rules = "".join(
-        f'[[rules]]\nname = "{node}-{name}"\nselector = {{ nodes = ["{node}"] }}\n'
+        f'[[rules]]\nname = "strict-{name}"\nselector = {{ nodes = ["strict"] }}\n'
         f'condition = {{ type = "alert" }}\ncapture = {{ {capture} }}\n'
-        for node in ("strict", "old")
         for name, capture in captures.items()
     )
-    with service.http_as(AGENT_TOKEN) as agent:
-        agent.put(
-            "/nodes/old", json={"instance": "a", "secret": "s", "port": service.port}
-        ).raise_for_status()
     applied = service.cli("rules", "apply", "-", input=rules)
     said = " ".join(applied.stderr.split())
     assert applied.returncode == 0 and said.count("Rule ") == 2
     assert "Rule strict-mem: Memory profiles are off on node strict." in said and "--allow-locals" in said
     listed = service.http.get("/rules").json()["items"]
     assert {rule["name"] for rule in listed if rule["state"]["problem"]} == {"strict-mem", "strict-vars"}
+
+    assert service.node("strict")["refusals"].keys() == {"memory", "locals"}
+    assert "--allow-memory" in service.node("strict")["refusals"]["memory"]
 
     for needs, ok in (([], True), (["cpu", "native"], True), (["stacks", "locals"], False)):
         diagnosis = service.http.get("/doctor", params={"node_id": "strict", "needs": needs}).json()

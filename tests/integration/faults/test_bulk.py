@@ -69,19 +69,6 @@ def test_a_single_request_goes_ahead_of_a_large_batch(fleet, pace, figure):
 
 
 @pytest.mark.long
-def test_an_older_agent_gets_one_cancel_for_each_member(fleet):
-    fleet.start_worker()
-    agents = fleet.start_simulated_agents(1, "--prefix", "older", "--single-cancels")
-    batch = fleet.submit(
-        "batches", targets=[{"node_id": "older-0", "pid": n + 1} for n in range(100)], duration=300
-    )
-    wait_for(lambda: fleet.record(batch, "batches")["counts"]["running"] == 100, "the batch to run")
-    fleet.http.post(f"/batches/{batch}/cancel").raise_for_status()
-    assert fleet.final(batch, "batches")["counts"]["cancelled"] == 100
-    fleet.processes.end(agents)
-
-
-@pytest.mark.long
 def test_a_large_batch_is_cancelled_while_most_members_wait_on_their_nodes(fleet, figure):
     count, nodes, at_once = 10_000, 10, AgentSettings.model_fields["max_captures"].default
     fleet.start_worker()

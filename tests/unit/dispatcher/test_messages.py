@@ -39,10 +39,3 @@ def test_numbers_that_no_record_could_hold_are_left_out(number):
 def test_an_empty_reply_is_a_failure():
     completion = messages.completion_of("id", pb.GetProfilingStatsReply(), b"")
     assert (completion.status, completion.outcome.error.code) == ("failed", "profiler_failed")
-
-
-def test_an_option_that_an_old_agent_would_ignore_goes_in_the_kind():
-    assert messages.request_for(capture(kind="wall", tasks=False, subprocesses=True)).kind == "wall"
-    assert messages.request_for(capture(kind="wall", tasks=True)).kind == "wall+tasks"
-    assert messages.request_for(capture(kind="stacks", repeat=1, interval=1.0)).kind == "stacks"
-    assert messages.request_for(capture(kind="stacks", repeat=3, interval=1.0)).kind == "stacks+repeat"

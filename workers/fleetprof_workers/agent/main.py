@@ -23,6 +23,7 @@ from fleetprof.common.process_key import boot_id, namespace_id
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Registration
 from fleetprof.model.options import OPTIONS
+from fleetprof.model.protocol import PROTOCOL
 from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
 from fleetprof_workers.agent.capture.context import NodeResources
@@ -113,6 +114,7 @@ def _registration(settings: AgentSettings, instance: str, secret: str, port: int
         with suppress(metadata.PackageNotFoundError):
             versions[tool] = metadata.version(tool)
     return Registration(
+        protocol=PROTOCOL,
         instance=instance,
         secret=secret,
         host=settings.advertise or (None if settings.host in ("0.0.0.0", "::") else settings.host),

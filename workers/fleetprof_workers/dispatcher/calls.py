@@ -16,12 +16,13 @@ import grpc
 from fleetprof.agent_client import Agents, Endpoint, describe, unreachable
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.protocol import PROTOCOL, upgrade_needed
 from fleetprof.profile.result import MAX_RESULT_BYTES, too_large
 from fleetprof.store.stored_record import Outcome
 from fleetprof.store.worker_store import Completion, LeasedCapture
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.dispatcher import messages
-from fleetprof_workers.dispatcher.best_effort_calls import BestEffortCall, BestEffortCalls
+from fleetprof_workers.dispatcher.best_effort_calls import BestEffortCalls
 from fleetprof_workers.dispatcher.reachability import Defer, Pinger
 from fleetprof_workers.dispatcher.settings import WorkerSettings
 from fleetprof_workers.dispatcher.transfers import Transfer, Transfers
@@ -108,6 +109,10 @@ class Calls:
         if record.instance != endpoint.instance and not record.spec.looks_back:
             detail = f"The agent of node {record.node} restarted after this capture was sent, so it is lost."
             raise FleetprofError(ErrorCode.AGENT_RESTARTED, detail)
+        # A request that was accepted before an upgrade still runs, on the old agent or the new one.
+        for part, protocol in (("worker", PROTOCOL), (f"agent of node {record.node}", endpoint.protocol)):
+            if protocol < record.spec.protocol:
+                raise upgrade_needed(part, protocol, record.spec.protocol)
         request = messages.request_for(capture)
         call.batch_id, call.max_result_bytes = record.batch, request.max_result_bytes or MAX_RESULT_BYTES
         if not call.sent:
@@ -152,13 +157,8 @@ class Calls:
             for call in (first, *more):
                 call.cancel_sent = False
 
-        def answered(reply: pb.CancelProfilingReply) -> None:
-            for call in () if reply.took_more_ids else more:
-                self._send_cancel(endpoint, call)
-
         request = pb.CancelProfilingRequest(profiling_id=first.id, more_ids=[call.id for call in more])
-        cancel = BestEffortCall("CancelProfiling", request, failed, answered)
-        self._best_effort.send(endpoint, cancel, urgent=not first.batch_id)
+        self._best_effort.send(endpoint, "CancelProfiling", request, failed)
 
     def forget(self, calls: Iterable[Call], *, release: bool) -> None:
         """With `release`, agents drop their results. Without it, another worker can collect them."""
@@ -189,7 +189,7 @@ class Calls:
         self.unreleased.clear()
         for endpoint, ids in by_agent.items():
             request = pb.ReleaseResultsRequest(profiling_ids=ids)
-            self._best_effort.send(endpoint, BestEffortCall("ReleaseResults", request), urgent=False)
+            self._best_effort.send(endpoint, "ReleaseResults", request)
 
     def check_agents(self) -> None:
         """Pings the agents that have open calls, and fails the calls of those that stay silent too long."""

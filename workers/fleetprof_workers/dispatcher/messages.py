@@ -6,7 +6,7 @@ from typing import Any
 from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.common.text import printable, shorten
 from fleetprof.model.codes import ErrorCode
-from fleetprof.model.options import FIRST_OPTIONS, OPTIONS, is_used
+from fleetprof.model.options import OPTIONS
 from fleetprof.model.records import ProcessInfo
 from fleetprof.store.stored_record import Outcome
 from fleetprof.store.worker_store import Completion, LeasedCapture
@@ -20,13 +20,9 @@ def request_for(capture: LeasedCapture) -> pb.GetProfilingStatsRequest:
     try:
         spec = record.spec
         options: dict[str, Any] = {name: spec.options.get(name) for name in OPTIONS}
-        newer = [
-            name for name, value in options.items() if name not in FIRST_OPTIONS and is_used(name, value)
-        ]
         return pb.GetProfilingStatsRequest(
             pid=spec.pid or 0,
-            kind="+".join([spec.options["kind"], *newer]),
-            duration=round(spec.options["duration"]),
+            kind=spec.options["kind"],
             duration_seconds=spec.options["duration"],
             profiling_id=record.id,
             agent_instance="" if spec.looks_back else record.instance or "",
@@ -60,7 +56,7 @@ def completion_of(profiling_id: str, reply: pb.GetProfilingStatsReply, result: b
         outcome.error = Problem(code=reply.error.code, detail=reply.error.detail, remedy=reply.error.remedy)
     elif not (result or reply.cancelled):
         detail = "The agent sent neither a result nor an error."
-        outcome.error = Problem(code=ErrorCode.PROFILER_FAILED, detail=detail, remedy="Upgrade the agent.")
+        outcome.error = FleetprofError(ErrorCode.PROFILER_FAILED, detail).problem
     status = "failed" if outcome.error else "cancelled" if reply.cancelled else "finished"
     # An invalid time would make the record, and every list that contains it, unreadable.
     started_at = reply.started_at if 0 < reply.started_at < _MAX_TIMESTAMP else 0.0

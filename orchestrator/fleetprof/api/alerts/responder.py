@@ -114,7 +114,5 @@ class AlertResponder:
 def _none_found(selector: Selector, listing: ProcessListing) -> FleetprofError:
     for node_id, why in listing.missing_nodes.items():
         if listing.nodes[node_id].may_match(selector):
-            return FleetprofError(
-                ErrorCode.AGENT_UNREACHABLE, why, f"Try `fleetprof doctor --node {node_id}`."
-            )
+            return FleetprofError(why.code, why.detail, f"Try `fleetprof doctor --node {node_id}`.")
     return unmatched(no_match(selector, listing).detail)

@@ -83,7 +83,8 @@ class BatchResolver:
             listing = await self._lister.collect([selector], spec.scope, options=spec.options)
             nodes = listing.nodes
             members = [PlannedTarget(**dict(process)) for process in listing.select(selector, pending.asker)]
-            resolution = Resolution(warnings=listing.warnings, missing_nodes=listing.missing_nodes)
+            missing = {node_id: why.detail for node_id, why in listing.missing_nodes.items()}
+            resolution = Resolution(warnings=listing.warnings, missing_nodes=missing)
             problem = None if members else no_match(selector, listing)
         if pending.sample and pending.sample < len(members):
             detail = (

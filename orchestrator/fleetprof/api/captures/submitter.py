@@ -9,11 +9,13 @@ from fleetprof.api.auth.callers import Caller
 from fleetprof.api.captures.batch_resolver import BatchResolver, too_many_targets
 from fleetprof.api.fleet.locator import Locator
 from fleetprof.api.fleet.processes import ProcessLister
+from fleetprof.api.fleet.refusals import ProtocolGate
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural
 from fleetprof.model.nodes import PlannedTarget
 from fleetprof.model.options import MIN_DURATION, CaptureOptions
+from fleetprof.model.protocol import PROTOCOL
 from fleetprof.model.records import Page
 from fleetprof.model.requests import BatchRequest, ProfileRequest, Selector, Submission
 from fleetprof.model.triggers import TriggerInfo
@@ -33,20 +35,18 @@ class Submitter:
         locator: Locator,
         lister: ProcessLister,
         resolver: BatchResolver,
+        gate: ProtocolGate,
     ) -> None:
         self._settings, self._records, self._batches = settings, records, batches
-        self._locator, self._lister, self._resolver = locator, lister, resolver
+        self._locator, self._lister, self._resolver, self._gate = locator, lister, resolver, gate
 
     async def profile(self, caller: Caller, request: ProfileRequest, key: str | None = None) -> StoredRecord:
         spec, idempotency = self._spec(caller, request), _idempotency(caller, request, key)
         try:
             node = await self._locator.locate(caller, request)
-        except FleetprofError:
-            # The nodes may have changed since the first attempt was accepted.
-            if idempotency and (earlier := await self._records.replay(idempotency)):
-                return earlier
-            await self._records.require_captures_on()
-            raise
+            await self._gate.check(node)
+        except FleetprofError as refusal:
+            return await self._replay_or_raise(refusal, idempotency)
         spec.pid, spec.process_key, spec.node_labels = request.pid, request.process_key, node.labels
         target = PlannedTarget(node_id=node.node_id, pid=request.pid, process_key=request.process_key)
         spec.process = self._lister.describe(target).description()
@@ -59,12 +59,24 @@ class Submitter:
     ) -> StoredRecord:
         spec, pending = self._batch_spec(caller, request, caller_key)
         note = str(request.selector)[:500] if request.selector else plural(len(pending.targets), "target")
-        record = await self._batches.submit(
-            spec, pending, request.retention, _idempotency(caller, request, key), note
-        )
+        idempotency = _idempotency(caller, request, key)
+        try:
+            await self._gate.check()
+        except FleetprofError as refusal:
+            return await self._replay_or_raise(refusal, idempotency)
+        record = await self._batches.submit(spec, pending, request.retention, idempotency, note)
         log.info("accepted from %s: %s", caller.name, note, extra={"batch_id": record.id})
         self._resolver.begin(record.id)
         return record
+
+    async def _replay_or_raise(
+        self, refusal: FleetprofError, idempotency: Idempotency | None
+    ) -> StoredRecord:
+        """The fleet may have changed since the first attempt was accepted."""
+        if idempotency and (earlier := await self._records.replay(idempotency)):
+            return earlier
+        await self._records.require_captures_on()
+        raise refusal
 
     async def dry_run(
         self, caller: Caller, request: BatchRequest, caller_key: str = ""
@@ -116,6 +128,7 @@ class Submitter:
         return Spec(
             options=options,
             submitted_by=caller.name,
+            protocol=PROTOCOL,
             scope=caller.token.labels,
             trigger=TriggerInfo(**request.trigger.model_dump()) if request.trigger else None,
             max_result_bytes=settings.max_result_bytes,

@@ -31,7 +31,7 @@ class ProcessListing:
     nodes: dict[str, KnownNode] = field(default_factory=dict)
     processes: list[Process] = field(default_factory=list)
     # By node id: why the node didn't answer.
-    missing_nodes: dict[str, str] = field(default_factory=dict)
+    missing_nodes: dict[str, Problem] = field(default_factory=dict)
     notes: list[Notice] = field(default_factory=list)
     # If every node that could match has left: how the last one did.
     why_no_node: str = ""
@@ -40,9 +40,7 @@ class ProcessListing:
 
     @property
     def warnings(self) -> list[Notice]:
-        missing = [
-            Notice(code=ErrorCode.AGENT_UNREACHABLE, detail=why) for why in self.missing_nodes.values()
-        ]
+        missing = [Notice(code=why.code, detail=why.detail) for why in self.missing_nodes.values()]
         found = [*missing, *self.notes]
         if len(found) > _WARNINGS_SHOWN:
             rest = Notice(
@@ -73,6 +71,9 @@ def deduplicate(processes: Iterable[Process]) -> list[Process]:
 
 def no_match(selector: Selector, listing: ProcessListing) -> Problem:
     answered = [node_id for node_id in listing.nodes if node_id not in listing.missing_nodes]
+    outdated = [why for why in listing.missing_nodes.values() if why.code == ErrorCode.UPGRADE_NEEDED]
+    if outdated and not answered:
+        return outdated[0]
     searched = len({process.process_key for process in listing.processes})
     detail = f"No Python process has {shorten(str(selector), 300)}. "
     if answered:
@@ -81,7 +82,7 @@ def no_match(selector: Selector, listing: ProcessListing) -> Problem:
     else:
         detail += f"No node that could match is online. {listing.why_no_node}".rstrip()
     if listing.missing_nodes:
-        detail += f" Unreachable: {shorten(', '.join(listing.missing_nodes), 200)}."
+        detail += f" Not searched: {shorten(', '.join(listing.missing_nodes), 200)}."
     if answered and mask_selector(given := selector.model_dump()) != given:
         detail += (
             " The mask hides a part of this selector. A hidden value matches only whole, and a password or"
@@ -140,7 +141,7 @@ class ProcessLister:
         replies = await asyncio.gather(*map(self._list_node, asked, requests))
         for node, sent, reply in zip(asked, terms, replies, strict=True):
             if isinstance(reply, FleetprofError):
-                listing.missing_nodes[node.node_id] = reply.detail
+                listing.missing_nodes[node.node_id] = reply.problem
                 continue
             listing.notes += [
                 Notice(code=n.code, detail=f"Node {node.node_id}: {n.detail}") for n in reply.warnings
@@ -166,6 +167,8 @@ class ProcessLister:
     async def _list_node(
         self, node: KnownNode, request: pb.ListProcessesRequest
     ) -> pb.ListProcessesReply | FleetprofError:
+        if error := node.protocol_error():
+            return error
         # A silent node is still tried, because only its heartbeats may be lost.
         timeout = self._timeout if node.online else min(self._timeout, 1.0)
         try:

@@ -1,6 +1,7 @@
-"""What agents will refuse, going by their heartbeats. An agent that doesn't say is taken to allow it."""
+"""What the other parts will refuse, going by their reports."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fleetprof.common.errors import Problem
@@ -8,46 +9,78 @@ from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import KINDS
 from fleetprof.model.options import OPTIONS
+from fleetprof.model.protocol import PROTOCOL, upgrade_needed
 from fleetprof.model.rules import RuleSpec
+from fleetprof.store.health import HealthStore, PartReport
 from fleetprof.store.nodes import KnownNode
+
+_CACHE_SECONDS = 1.0
+
+
+class ProtocolGate:
+    """Refuses a capture that would pass through a part with another protocol number."""
+
+    def __init__(self, health: HealthStore) -> None:
+        self._health = health
+        self._older_workers: list[PartReport] = []
+        self._expires_at = 0.0
+
+    async def check(self, node: KnownNode | None = None) -> None:
+        # An agent that is offline may be coming back upgraded. The worker checks the one that it finds.
+        if node and node.online and (error := node.protocol_error()):
+            raise error
+        if time.monotonic() >= self._expires_at:
+            reports = await self._health.apis_and_workers()
+            workers = [each for each in reports if each.type == "worker" and each.status == "online"]
+            self._older_workers = [each for each in workers if each.vitals.protocol < PROTOCOL]
+            self._expires_at = time.monotonic() + _CACHE_SECONDS
+        # Any worker may take the job.
+        for worker in self._older_workers:
+            raise upgrade_needed(f"worker {worker.id[:8]}", worker.vitals.protocol)
 
 
 class Refusal(NamedTuple):
-    # The kind or the option.
-    name: str
+    """A kind or an option that an agent's operator has not allowed."""
+
     subject: str
-    # None if only a newer agent would allow it.
-    flag: str | None
+    flag: str
 
     def problem(self, where: str) -> Problem:
-        remedy = f"Start the agent with `{self.flag}`." if self.flag else "Upgrade the agent."
-        detail = f"{self.subject} are off on {where}."
+        detail, remedy = f"{self.subject} are off on {where}.", f"Start the agent with `{self.flag}`."
         return Problem(code=ErrorCode.KIND_NOT_ALLOWED, detail=detail, remedy=remedy)
 
 
-def refusals_of(node: KnownNode) -> Iterator[Refusal]:
-    kinds, options = node.registration.kinds, node.registration.options
-    for name, kind in KINDS.items():
-        if name in kinds or (not kinds and options is None):
-            continue
-        if kind.permission:
-            yield Refusal(name, kind.permission.subject, kind.permission.flag)
-        else:
-            yield Refusal(name, f"{kind.label} captures", f"--allow-kind {name}")
-    for name, option in OPTIONS.items():
-        if options is None or name in options:
-            continue
-        if option.permission:
-            yield Refusal(name, option.permission.subject, option.permission.flag)
-        else:
-            yield Refusal(name, f"Captures with `{name}`", None)
+def refusals_of(node: KnownNode) -> dict[str, Refusal]:
+    """By the name of the kind or option. Empty for an agent of another protocol, which takes no capture."""
+    if node.protocol_error():
+        return {}
+    found = {name: Refusal(f"{kind.label} captures", f"--allow-kind {name}") for name, kind in KINDS.items()}
+    for table in (KINDS, OPTIONS):
+        for name, entry in table.items():
+            if entry.permission:
+                found[name] = Refusal(entry.permission.subject, entry.permission.flag)
+    allowed = {*node.registration.kinds, *node.registration.options}
+    return {name: refusal for name, refusal in found.items() if name not in allowed}
+
+
+def refusal_sentences(node: KnownNode) -> dict[str, str]:
+    """For `Node.refusals`."""
+    problems = {name: each.problem(f"node {node.node_id}") for name, each in refusals_of(node).items()}
+    if error := node.protocol_error():
+        problems = dict.fromkeys(KINDS, error.problem)
+    return {name: f"{problem.detail} {problem.remedy}" for name, problem in problems.items()}
 
 
 def rule_refusal(spec: RuleSpec, nodes: Sequence[KnownNode], *, by_all: bool = False) -> Problem | None:
     """Why nodes that the rule selects will refuse its capture. With `by_all`, only if every one will."""
     asked = {spec.capture.kind, *filter(spec.capture.uses, OPTIONS)}
     selected = [node for node in nodes if node.online and node.may_match(spec.selector)]
-    refusing = {node.node_id: each for node in selected for each in refusals_of(node) if each.name in asked}
+    refusing = {
+        node.node_id: refusal
+        for node in selected
+        for name, refusal in refusals_of(node).items()
+        if name in asked
+    }
     if not refusing or (by_all and len(refusing) < len(selected)):
         return None
     first = next(iter(refusing.values()))

@@ -163,7 +163,8 @@ def _add_agents(
     """Checks every agent for problems, but computes full statistics only for the agents that it lists."""
     by_id = {node.node_id: node for node in nodes}
     all_agents = [agent_part(node, reports.get(node.node_id), brief=True) for node in nodes]
-    health.problems += problems.of_event_loops([*health.apis, *health.workers, *all_agents])
+    parts = [*health.apis, *health.workers, *all_agents]
+    health.problems += [*problems.of_protocols(parts), *problems.of_event_loops(parts)]
     wanted = [agent for agent in all_agents if not globs or matches_any(agent.id, globs)]
     listed = sorted(wanted, key=problems.unhealthy_first)[:limit]
     health.agents = [agent_part(by_id[agent.id], reports.get(agent.id)) for agent in listed]

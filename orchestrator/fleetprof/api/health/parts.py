@@ -25,7 +25,9 @@ def agent_part(node: KnownNode, report: PartReport | None, *, brief: bool = Fals
     vitals, as_of = (report.vitals, report.seen_at) if report else (Vitals(), node.seen_at)
     if brief:
         vitals = Vitals(event_loop_delay=vitals.event_loop_delay)
-    return _part("agent", node.node_id, node.status, node.seen_at, vitals, as_of)
+    part = _part("agent", node.node_id, node.status, node.seen_at, vitals, as_of)
+    part.protocol = node.registration.protocol
+    return part
 
 
 def _redact(caller: Caller, part: Part) -> Part:

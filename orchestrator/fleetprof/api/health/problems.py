@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from fleetprof.common.text import format_bytes, plural
 from fleetprof.model.codes import HealthCode
 from fleetprof.model.health import HealthProblem, Part, QueueHealth, StoreHealth
+from fleetprof.model.protocol import PROTOCOL, upgrade_needed
 from fleetprof.store.nodes import KnownNode, last_to_leave
 
 Problems = Iterator[HealthProblem]
@@ -140,6 +141,20 @@ def of_event_loops(parts: Sequence[Part]) -> Problems:
             HealthCode.EVENT_LOOP_STALLED,
             f"The event loop of the {_name(part)} recently stalled for {_stall(part):.1f} s.",
             f"{how}Check whether its machine is short of CPU or memory.",
+        )
+
+
+def of_protocols(parts: Sequence[Part]) -> Problems:
+    others = [part for part in parts if part.status == "online" and part.protocol != PROTOCOL]
+    for part in others[:_MAX_NAMED]:
+        problem = upgrade_needed(_name(part), part.protocol).problem
+        # One such worker stops every capture, and one such agent only those on its node.
+        report = error if part.type == "worker" and part.protocol < PROTOCOL else warning
+        yield report(HealthCode.UPGRADE_NEEDED, problem.detail, problem.remedy)
+    if others[_MAX_NAMED:]:
+        detail = f"{len(others):,} parts in all have another protocol than this API."
+        yield warning(
+            HealthCode.UPGRADE_NEEDED, detail, "`fleetprof nodes --fields node_id,protocol` lists agents."
         )
 
 

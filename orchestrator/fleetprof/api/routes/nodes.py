@@ -7,7 +7,7 @@ from pydantic import Field
 from starlette.responses import Response
 
 from fleetprof.api.fleet.processes import deduplicate
-from fleetprof.api.fleet.refusals import refusals_of
+from fleetprof.api.fleet.refusals import refusal_sentences, refusals_of
 from fleetprof.api.routes.context import Admin, Agent, Profiler, Reader
 from fleetprof.api.routes.lists import ListQuery, Pairs, Text, as_mapping, json_response, page_of
 from fleetprof.common.errors import FleetprofError, Notice
@@ -15,6 +15,7 @@ from fleetprof.common.globs import has_labels, has_wildcard, matches_any
 from fleetprof.model.base import Globs, Name, NodeId, Pid, Request
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import SILENT_AFTER_SECONDS, Check, Diagnosis, Node, Process, Registration
+from fleetprof.model.protocol import PROTOCOL
 from fleetprof.model.recorders import Assignments, ReportedExit
 from fleetprof.model.records import Page
 from fleetprof.model.requests import Selector
@@ -53,7 +54,8 @@ async def list_nodes(ctx: Reader, query: Annotated[NodesQuery, Query()]) -> Resp
     silent = [node for node in nodes if node.status == "silent" and node.is_expected]
     details = [f"Node {n.node_id} has sent no heartbeat for {n.silent_seconds:.0f} s." for n in silent[:50]]
     warnings = [Notice(code=ErrorCode.AGENT_UNREACHABLE, detail=detail) for detail in details]
-    return page_of(Node, [node.public() for node in nodes], lambda node: node.node_id, query, warnings)
+    shown = [node.public(refusal_sentences(node)) for node in nodes]
+    return page_of(Node, shown, lambda node: node.node_id, query, warnings)
 
 
 @router.put(
@@ -87,7 +89,8 @@ async def register_node(ctx: Agent, node_id: NodeId, registration: Registration)
             f"A dead agent's id is free after {SILENT_AFTER_SECONDS:g} s.",
         )
     ctx.services.locator.forget(node_id)
-    if registration.recording is None or registration.stopping:
+    # An agent of another protocol is registered only so that it can be named, and gets no orders.
+    if registration.recording is None or registration.stopping or registration.protocol != PROTOCOL:
         return Response(status_code=204)
     return json_response(await ctx.services.assigner.answer(node_id, registration.labels, exits))
 
@@ -107,6 +110,8 @@ async def doctor(ctx: Profiler, query: Annotated[DoctorQuery, Query()]) -> Diagn
     node = node_index.named(query.node_id) if query.node_id else node_index.sole()
     request = pb.DiagnoseRequest(pid=query.pid or 0)
     try:
+        if mismatch := node.protocol_error():
+            raise mismatch
         reply = await ctx.services.agents.call(node.endpoint, "Diagnose", request, _DIAGNOSE_SECONDS)
     except FleetprofError as error:
         checks = [Check(name="agent", status="failed", **error.problem.model_dump())]
@@ -115,11 +120,9 @@ async def doctor(ctx: Profiler, query: Annotated[DoctorQuery, Query()]) -> Diagn
         checks += [
             Check(**{name: getattr(check, name) for name in Check.model_fields}) for check in reply.checks
         ]
-        for refusal in refusals_of(node):
-            status = "failed" if refusal.name in query.needs else "warning"
-            checks.append(
-                Check(name=refusal.name, status=status, **refusal.problem("this node").model_dump())
-            )
+        for name, refusal in refusals_of(node).items():
+            status = "failed" if name in query.needs else "warning"
+            checks.append(Check(name=name, status=status, **refusal.problem("this node").model_dump()))
     ok = all(check.status != "failed" for check in checks)
     return Diagnosis(node_id=node.node_id, pid=query.pid, ok=ok, checks=checks)
 

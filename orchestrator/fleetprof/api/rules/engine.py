@@ -123,12 +123,11 @@ def _coverage_problem(
         # Health already reports a silent node.
         if listing.nodes[node_id].online and listing.nodes[node_id].may_match(spec.selector):
             remedy = f"Try `fleetprof doctor --node {node_id}`."
-            return Problem(code=ErrorCode.AGENT_UNREACHABLE, detail=why, remedy=remedy)
-    for node_id in (
-        {process.node_id for process in processes} if isinstance(spec.condition, StallCondition) else ()
-    ):
-        if listing.nodes[node_id].registration.recording is None:
-            return not_allowed(f"A stall is seen by recording, which node {node_id} doesn't allow.")
+            return Problem(code=why.code, detail=why.detail, remedy=remedy)
+    if isinstance(spec.condition, StallCondition):
+        for node_id in {process.node_id for process in processes}:
+            if listing.nodes[node_id].registration.recording is None:
+                return not_allowed(f"A stall is seen by recording, which node {node_id} doesn't allow.")
     unlimited = processes and not any(process.memory_limit_bytes for process in processes)
     if unlimited and isinstance(spec.condition, MemoryLimitCondition):
         detail = "None of the processes that it selects is in a cgroup with a memory limit."

@@ -121,7 +121,7 @@ def _capture(
         "sampling": sampling,
         "subprocesses": subprocesses,
         "tags": arguments.mapping(tag, "--tag"),
-        # Those that are off are left out, since an older API would refuse a name that it doesn't know.
+        # Only what was given, since a suggested command repeats these as flags.
         **{name: True for name, is_on in switches.items() if is_on},
     }
     past = {

@@ -98,7 +98,7 @@ def _ending(record: Json) -> tuple[str, str]:
     if trigger.get("type") == "exit":
         return "died" if status == "finished" else status, trigger["detail"]
     if "counts" in record:
-        counts = {"failed": record["counts"]["failed"], "exited": record.get("exited")}
+        counts = {"failed": record["counts"]["failed"], "exited": record["exited"]}
         note = ", ".join(
             f"{count:,} of {record['total']:,} {what}" for what, count in counts.items() if count
         )

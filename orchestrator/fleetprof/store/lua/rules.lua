@@ -99,7 +99,7 @@ function op.claim_firing(request)
   if rule.claim == request.claim then
     -- This is a retry after a broken connection.
     return 'claimed'
-  elseif rule.spec ~= request.spec or (rule.claim and rule.request) or is_resting(request, request.subject) then
+  elseif rule.spec ~= request.spec or rule.request or is_resting(request, request.subject) then
     return nil
   elseif request.alert and call('HEXISTS', K.RULE_ALERTS .. request.name, request.alert) == 0 then
     return nil

@@ -174,8 +174,7 @@ def test_a_batch_of_a_later_kind_is_refused_and_its_summary_can_be_printed():
     )
 
 
-def test_only_a_census_is_stored_in_the_newer_format():
-    assert [result.pack(each)[4] for each in (profile_of("memory", 1), census())] == [1, 2]
+def test_a_census_is_stored_whole():
     assert result.Result(result.pack(census())).profile() == census()
 
 

@@ -169,8 +169,7 @@ def _prepare(
 def _options(request: pb.GetProfilingStatsRequest) -> CaptureOptions:
     # In proto3 a field that was left out reads as zero or empty.
     given = {name: value for name in OPTIONS if (value := getattr(request, name))}
-    kind, *required = request.kind.split("+")
-    given |= {"kind": kind or "cpu"} | dict.fromkeys(set(required) - OPTIONS.keys(), True)
+    given["kind"] = request.kind or "cpu"
     given["duration"] = request.duration_seconds or request.duration or DEFAULT_DURATION
     try:
         return CaptureOptions.model_validate(given)
@@ -179,7 +178,7 @@ def _options(request: pb.GetProfilingStatsRequest) -> CaptureOptions:
         raise FleetprofError(
             ErrorCode.INVALID_REQUEST,
             f"The agent refused the request: {' '.join(map(str, first['loc']))} {first['msg']}.",
-            "Correct it, or upgrade the agent if it is older than the API.",
+            "Correct it. If a worker sent it, check that all parts run one release of fleetprof.",
         ) from error
 
 

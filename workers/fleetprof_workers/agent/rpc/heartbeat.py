@@ -103,12 +103,12 @@ class Heartbeat:
         self._registration.recording = mask_model(flight.status()) if self._settings.allow_recording else None
         outcome = await self._put("", self._registration, _TIMEOUT_SECONDS)
         if not isinstance(outcome, Failure):
-            # An API that knows no recorders answers without a body.
-            if self._settings.allow_recording and outcome.content:
+            # The reply has a body only if there are orders for recording.
+            if outcome.content and self._settings.allow_recording:
                 try:
                     flight.assign(Assignments.model_validate_json(outcome.content))
                 except ValidationError:
-                    return "its answer can't be read. Upgrade the agent if it is older than the API"
+                    return "its answer is not that of a fleetprof API"
             return None
         if not self._has_registered and self._is_permanent(outcome):
             raise outcome.error

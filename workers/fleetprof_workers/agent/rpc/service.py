@@ -130,7 +130,7 @@ class Reporter(ReporterServiceServicer):
     ) -> pb.CancelProfilingReply:
         for profiling_id in (request.profiling_id, *request.more_ids):
             self.ledger.cancel(profiling_id)
-        return pb.CancelProfilingReply(took_more_ids=True)
+        return pb.CancelProfilingReply()
 
     async def FetchResult(
         self, request: pb.FetchResultRequest, context: Context

@@ -17,6 +17,7 @@ from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import format_bytes, plural
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import UNTIMED_KINDS
+from fleetprof.model.options import OPTIONS, is_used
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import Rule, RuleState
 
@@ -99,8 +100,7 @@ def apply(
         for change in ("created", "updated", "unchanged", "deleted")
         for name in changes[change]
     )
-    # An older API sends none.
-    for warning in changes.get("warnings", []):
+    for warning in changes["warnings"]:
         terminal.note(warning["detail"], "yellow")
 
 
@@ -190,9 +190,11 @@ def _describe_capture(options: Json) -> str:
         if kind in UNTIMED_KINDS or options.get("last")
         else f"{kind} for {format_seconds(options['duration'])}"
     ]
-    for name, value in {**options, "tags": terminal.format_pairs(options["tags"])}.items():
-        if name not in ("kind", "duration") and value and value != "auto":
+    for name in OPTIONS:
+        if is_used(name, value := options.get(name)):
             words.append(name if value is True else f"{name} {value}")
+    if options["tags"]:
+        words.append(f"tags {terminal.format_pairs(options['tags'])}")
     return ", ".join(words)
 
 
