@@ -15,18 +15,11 @@ from fleetprof.common.text import format_bytes
 from fleetprof.formats.catalog import RENDERERS
 from fleetprof.formats.report import Report
 from fleetprof.profile.diff.compare import diff
-from fleetprof.profile.fleet.merge import Merger, merge
+from fleetprof.profile.fleet.merge import Merger
 from fleetprof.profile.fleet.outliers import find_outliers
-from fleetprof.profile.model import (
-    Profile,
-    ProfiledProcess,
-    SampleRun,
-    Segment,
-    StackFrame,
-    StackTable,
-    Thread,
-)
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, Segment, StackFrame, Thread
 from fleetprof.profile.result import Result, pack
+from fleetprof.profile.stack_table import StackTable
 
 PAIRS = 1000
 FLEETS = 1000
@@ -75,9 +68,9 @@ def measure_outliers(generator: random.Random) -> bool:
     false_alarms = found = 0
     for _ in range(FLEETS):
         fleet = [sampled_profile(generator, usual, 300, pid) for pid in range(1, 9)]
-        false_alarms += bool(find_outliers(merge("cpu", fleet))[0])
+        false_alarms += bool(find_outliers(merged(fleet))[0])
         fleet[-1] = sampled_profile(generator, {**usual, "extra": 25}, 300, 8)
-        found += [(one.pid, one.function) for one in find_outliers(merge("cpu", fleet))[0]] == [(8, "extra")]
+        found += [(one.pid, one.function) for one in find_outliers(merged(fleet))[0]] == [(8, "extra")]
     print(f"outliers: {false_alarms / FLEETS:.1%} false alarms; {found / FLEETS:.1%} of planted found")
     return false_alarms <= 0.01 * FLEETS and found >= 0.95 * FLEETS
 
@@ -102,9 +95,9 @@ def measure_crowded_outliers(generator: random.Random, size: int, fleets: int) -
     false_alarms = found = 0
     for _ in range(fleets):
         fleet = [crowded_replica(generator, pid) for pid in range(1, size + 1)]
-        false_alarms += bool(find_outliers(merge("cpu", fleet))[0])
+        false_alarms += bool(find_outliers(merged(fleet))[0])
         fleet[-1] = crowded_replica(generator, size, extra=1.0)
-        found += [one.pid for one in find_outliers(merge("cpu", fleet))[0]] == [size]
+        found += [one.pid for one in find_outliers(merged(fleet))[0]] == [size]
     print(f"{size} on a crowded node: {false_alarms / fleets:.1%} false alarms; {found / fleets:.1%} found")
     return false_alarms <= 0.01 * fleets
 
@@ -121,6 +114,13 @@ def packed_members(generator: random.Random) -> list[bytes]:
         ]
         members.append(pack(profile_of(runs)))
     return members
+
+
+def merged(fleet: list[Profile]) -> Profile:
+    merger = Merger("cpu")
+    for profile in fleet:
+        merger.add(profile)
+    return merger.result()
 
 
 def measure_merge(generator: random.Random, count: int) -> bool:

@@ -14,14 +14,13 @@ from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.report import Report
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import StackFrame
 from fleetprof.profile.summary.lines import lines_by_name
 from fleetprof.viewer import assets
 from support.browser import VIEWPORT, new_page, strict
 from support.fleet_profiles import counted, deadlocked, hung_job
 from support.own_code import slow_view, with_source
-from support.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, named, render, shop
+from support.profiles import AWKWARD_NAMES, MAIN, build, deep, dump, idle, merge, named, render, shop
 from support.task_profiles import exhausted
 from support.timed_profiles import with_spike
 from support.web import ROW_HEIGHT, click_box, position

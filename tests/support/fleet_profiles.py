@@ -12,10 +12,10 @@ from fleetprof.profile.model import (
     SampleRun,
     Segment,
     StackFrame,
-    StackTable,
     Thread,
     ThreadMovement,
 )
+from fleetprof.profile.stack_table import StackTable
 
 STDLIB = "/usr/lib/python3.12"
 SITE = "/srv/venv/lib/python3.12/site-packages"

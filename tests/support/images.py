@@ -120,7 +120,7 @@ class NoThreads:
 
 def tasks_in(memory, symbols, space=None):
     reader = TaskReader(find_runtime(memory, symbols), space or memory)
-    return take_snapshot(reader, NoThreads(), with_locals=True, pauses=[0.25])
+    return take_snapshot(reader, NoThreads(), with_locals=True, pauses=[None])
 
 
 def census_of(memory, symbols):

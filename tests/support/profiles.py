@@ -9,16 +9,9 @@ from fleetprof.common.errors import Notice
 from fleetprof.formats.catalog import RENDERERS
 from fleetprof.formats.report import Report
 from fleetprof.model.kinds import KINDS
-from fleetprof.profile.model import (
-    Dump,
-    Profile,
-    ProfiledProcess,
-    SampleRun,
-    Segment,
-    StackFrame,
-    StackTable,
-    Thread,
-)
+from fleetprof.profile.fleet.merge import Merger
+from fleetprof.profile.model import Dump, Profile, ProfiledProcess, SampleRun, Segment, StackFrame, Thread
+from fleetprof.profile.stack_table import StackTable
 
 MAIN = StackFrame("<module>", "/srv/shop/main.py", 3)
 CHECKOUT = StackFrame("checkout", "/srv/shop/views.py", 20)
@@ -136,3 +129,10 @@ def profiles(draw):
     runs = st.lists(run.map(lambda pair: (*pair, pair[1])), max_size=4)
     threads = draw(st.dictionaries(names, runs, max_size=3))
     return build(draw(st.sampled_from(list(UNITS))), threads, pids=draw(st.sampled_from([(42,), (42, 50)])))
+
+
+def merge(kind, profiles):
+    merger = Merger(kind)
+    for profile in profiles:
+        merger.add(profile)
+    return merger.result()

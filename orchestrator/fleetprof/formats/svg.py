@@ -1,7 +1,6 @@
 """A profile as a static flame graph, with one box for each function in a call path."""
 
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator
 
 from fleetprof.common.text import format_share, format_value, plural, shorten
@@ -12,6 +11,7 @@ from fleetprof.formats.shared.flame_svg import MAX_NAME_LENGTH, BoxStyle, Captio
 from fleetprof.formats.shared.sections import about
 from fleetprof.model.kinds import CENSUS_KINDS
 from fleetprof.profile.frames.holders import path_of
+from fleetprof.profile.sums import heaviest, sum_by_key
 
 # Orange against grey-blue stays distinct in every common kind of colour blindness.
 _APPLICATION = ("#f6b35c", "#f3a847", "#f8be74", "#f1ad62")
@@ -37,10 +37,9 @@ def render(report: Report) -> bytes:
         amount = f"{value}, {format_share(box.weight / boxes[0].weight)}"
         if box.depth == 0:
             return BoxStyle("all", f"all: {amount}", _ROOT)
-        lines: dict[int, float] = defaultdict(float)
-        for run in map(runs.__getitem__, box.members):
-            lines[profile.stacks[run.stack][box.depth - 1]] += run.weight
-        function, file, line = profile.frames[max(lines, key=lines.__getitem__)]
+        members = (runs[member] for member in box.members)
+        lines = sum_by_key((profile.stacks[run.stack][box.depth - 1], run.weight) for run in members)
+        function, file, line = profile.frames[heaviest(lines)]
         label = wording.frame_label(shorten(function, MAX_NAME_LENGTH), file, line)
         shades = _APPLICATION if profile.is_application(file) else _LIBRARY
         shown = label
@@ -48,9 +47,8 @@ def render(report: Report) -> bytes:
             # A path repeats its parent, so a narrow box would show only what its neighbours have too.
             parent = profile.frames_of(runs[box.members[0]].stack)[box.depth - 2]
             shown = wording.frame_label(function.removeprefix(path_of(parent)).lstrip(". "), "", 0)
-        return BoxStyle(
-            shown, f"{label}: {amount}", shades[zlib.crc32(ascii(function).encode()) % len(shades)]
-        )
+        shade = shades[zlib.crc32(ascii(function).encode()) % len(shades)]
+        return BoxStyle(shown, f"{label}: {amount}", shade)
 
     return draw(boxes, style_of, list(_captions(report)), _LEGEND)
 

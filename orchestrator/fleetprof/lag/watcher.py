@@ -57,8 +57,7 @@ class Watcher:
         # New events, since a fork may have copied the old ones while their locks were held.
         self._stop, self._submitted = threading.Event(), threading.Event()
         self._submitted.set()
-        self._thread = threading.Thread(target=self._watch, name="fleetprof-lag", daemon=True)
-        _start(self._thread)
+        self._thread = _start("fleetprof-lag", self._watch)
 
     def _watch(self) -> None:
         options, timer = self._options, self._timer
@@ -81,11 +80,7 @@ class Watcher:
             else:
                 stall = examine(timer, due, options.on_lag, now - max(due + options.on_lag, cooldown_ends))
             self._submitted = threading.Event()
-            _start(
-                threading.Thread(
-                    target=self._send, args=(stall, self._submitted), name="fleetprof-lag-report", daemon=True
-                )
-            )
+            _start("fleetprof-lag-report", self._send, stall, self._submitted)
             cooldown = min(options.duration + options.cooldown, threading.TIMEOUT_MAX)
             cooldown_ends = time.monotonic() + cooldown
             if self._stop.wait(cooldown):
@@ -102,8 +97,10 @@ class Watcher:
             submitted.set()
 
 
-def _start(thread: threading.Thread) -> None:
+def _start(name: str, target: Callable[..., None], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=args, name=name, daemon=True)
     try:
         thread.start()
     except RuntimeError as error:
         log.warning("fleetprof's lag watcher can't start a thread: %s", error)
+    return thread

@@ -4,9 +4,9 @@ This is stored data: a field may be added with a default, but none may be rename
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -17,7 +17,6 @@ from fleetprof.profile.census import Census
 
 Mode = Literal["pausing", "nonpausing", "tracing"]
 Activity = Literal["running", "gil", "lock", "other"]
-Key = TypeVar("Key")
 
 
 class StackFrame(NamedTuple):
@@ -84,9 +83,8 @@ class TaskStack(BaseModel):
     holders: list[tuple[int, int]] = []
     # How many of them are in a cycle of waits.
     deadlocked: int = 0
-    # How many of them were still in the same wait when read again, and how much later. None if they weren't.
+    # How many of them were still in the same wait when read again. None if they weren't read again.
     stayed: int | None = None
-    stayed_seconds: float = 0.0
     # Whether each of several dumps had these same tasks in the same waits, by a hash that isn't stored.
     unmoved: bool | None = None
     fingerprint: int = Field(default=0, exclude=True)
@@ -318,6 +316,10 @@ class ProfiledProcess(BaseModel, serialize_by_alias=True, validate_by_name=True)
         return sum(segment.elapsed for segment in self.segments)
 
     @property
+    def ticks(self) -> int:
+        return sum(segment.ticks for segment in self.segments)
+
+    @property
     def total(self) -> float:
         if self.sketch:
             return self.sketch.total
@@ -382,41 +384,6 @@ def add_up(runs: Iterable[SampleRun]) -> list[SampleRun]:
     return [SampleRun(stack, count, weights[stack]) for stack, count in samples.items()]
 
 
-def sum_by_key(pairs: Iterable[tuple[Key, float]]) -> dict[Key, float]:
-    sums: dict[Key, float] = defaultdict(float)
-    for key, weight in pairs:
-        sums[key] += weight
-    return sums
-
-
-def heaviest(weights: Mapping[Key, float]) -> Key:
-    return max(weights, key=weights.__getitem__)
-
-
-class StackTable:
-    """Gives each distinct frame and stack one index in a profile that is being built."""
-
-    def __init__(self, profile: Profile) -> None:
-        self._profile = profile
-        self._frames = {frame: index for index, frame in enumerate(profile.frames)}
-        self._stacks = {stack: index for index, stack in enumerate(profile.stacks)}
-
-    def frame(self, frame: StackFrame) -> int:
-        index = self._frames.setdefault(frame, len(self._frames))
-        if index == len(self._profile.frames):
-            self._profile.frames.append(frame)
-        return index
-
-    def stack(self, frames: Iterable[StackFrame]) -> int:
-        """`frames` are outermost first."""
-        return self.stack_of_indexes(tuple(map(self.frame, frames)))
-
-    def has(self, indexes: tuple[int, ...]) -> bool:
-        return indexes in self._stacks
-
-    def stack_of_indexes(self, indexes: tuple[int, ...]) -> int:
-        indexes = indexes or (self.frame(NO_FRAME),)
-        index = self._stacks.setdefault(indexes, len(self._stacks))
-        if index == len(self._profile.stacks):
-            self._profile.stacks.append(indexes)
-        return index
+def heaviest_run(runs: Iterable[SampleRun]) -> SampleRun:
+    """The stack with the most weight, with all of its samples."""
+    return max(add_up(runs), key=lambda run: run.weight)

@@ -53,7 +53,7 @@ def _inflation_from_run_queue(process: ProfiledProcess) -> float:
     waited, ran = process.run_queue_seconds or 0.0, process.cpu_seconds or 0.0
     if not waited or not process.elapsed:
         return 1.0
-    rate = sum(segment.ticks for segment in process.segments) / process.elapsed
+    rate = process.ticks / process.elapsed
     return 1 + 2 * waited / (waited + ran) * rate * _WAIT_SECONDS
 
 

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.summary.lines import lines_by_name
 from support.processes import TARGETS, Processes, read_line
+from support.profiles import merge
 
 LINE = "    return copy.deepcopy(rows)"
 

@@ -34,7 +34,7 @@ def test_children_are_found_however_they_are_awaited(agent, processes, build):
     assert every[groups["completes"][0].awaits[0][0]] == groups["child"][0]
     ticking = groups.pop("ticks", [])
     assert all(tasks.stayed == 0 for tasks in ticking)
-    assert all(tasks.stayed == tasks.count and tasks.stayed_seconds for (tasks, *_) in groups.values())
+    assert all(tasks.stayed == tasks.count for (tasks, *_) in groups.values())
 
 
 @pytest.mark.parametrize("dumps", [2, pytest.param(100, marks=pytest.mark.long)])

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from fleetprof.profile.diff.compare import diff
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.noise import variance_inflation
 from fleetprof.profile.summary.summarize import summarize_batch
 from support.lone_agent import LoneAgent
 from support.processes import Processes, read_line
+from support.profiles import merge
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.long

@@ -8,9 +8,9 @@ from fleetprof.formats.catalog import RENDERERS
 from fleetprof.formats.report import Report
 from fleetprof.formats.text import summary_text
 from fleetprof.model.summary import MissingMember, Summary
-from fleetprof.profile.fleet.merge import Merger, merge
+from fleetprof.profile.fleet.merge import Merger
 from support.fleet_profiles import ALL_REDUCE, app, counted, dumped, hung_job
-from support.profiles import AWKWARD_NAMES, dump, weights_by_stack
+from support.profiles import AWKWARD_NAMES, dump, merge, weights_by_stack
 
 GONE = [
     MissingMember(

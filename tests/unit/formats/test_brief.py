@@ -8,10 +8,9 @@ from fleetprof.formats.report import Report
 from fleetprof.formats.text import summary_text
 from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.summary import DumpFrame, Finding, MissingMember, ThreadStack
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import StackFrame
 from support.fleet_profiles import counted, deadlocked, hung_job
-from support.profiles import CHECKOUT, DEDUPE, LOADS, MAIN, SYNC, build, shop
+from support.profiles import CHECKOUT, DEDUPE, LOADS, MAIN, SYNC, build, merge, shop
 
 LIBRARY = "/usr/lib/python3.12/site-packages/"
 LONG = f"It fell behind. {'Here is why. ' * 30}Lower the rate."

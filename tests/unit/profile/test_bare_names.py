@@ -3,9 +3,10 @@
 import pytest
 
 from fleetprof.profile.diff.compare import diff
-from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, StackFrame, StackTable, Thread
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, StackFrame, Thread
+from fleetprof.profile.stack_table import StackTable
 from fleetprof.profile.summary.summarize import summarize
+from support.profiles import merge
 
 MIB = 2**20
 

@@ -1,12 +1,11 @@
 import pytest
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import LoopUse, StackFrame
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import EVENT_WAIT, SITE, STDLIB, app, counted, dumped, process
-from support.profiles import render, shop
+from support.profiles import merge, render, shop
 from support.task_profiles import ACQUIRE, FETCH, READ, REQUEST, exhausted, with_tasks
 
 

@@ -5,12 +5,12 @@ import pytest
 
 from fleetprof.common.amounts import parse_stretch
 from fleetprof.common.errors import FleetprofError
-from fleetprof.profile.fleet.merge import Merger, merge
+from fleetprof.profile.fleet.merge import Merger
 from fleetprof.profile.model import Exit
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize
 from fleetprof.profile.timeline import SharedTimeline, spread, whole_counts
-from support.profiles import render
+from support.profiles import merge, render
 from support.timed_profiles import NOON, with_spike
 
 

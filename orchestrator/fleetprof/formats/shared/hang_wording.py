@@ -36,7 +36,7 @@ def _movement(movement: Movement) -> Iterator[str]:
         place = describe_frame(Frame(function=member.function, file=member.file, line=member.line))
         thread = f", in thread {member.thread}" if member.thread not in ("", "MainThread") else ""
         others = ", though other threads moved" if member.other_threads_moved else ""
-        places[f"{_STATES.get(member.state, 'in')} {place}{thread}{others}"].append(member)
+        places[f"{_STATES[member.state]} {place}{thread}{others}"].append(member)
     ranked = sorted(places.items(), key=lambda item: (item[0].startswith(_STATES["idle"]), len(item[1])))
     yield from (f"  {_names(members)}: {where}" for where, members in ranked)
     if unmoved and 0 < len(movement.moved) <= _MEMBERS_NAMED:

@@ -29,7 +29,7 @@ _WAITS = {"gil": "waits for the GIL", "lock": "waits for a lock"}
 # A smaller shortfall in the sampling rate is ordinary jitter.
 _MIN_RATE_SHARE = 0.9
 _RATE_DEVIATIONS = 3.5
-_COMMAND_LENGTH = 200
+_COMMANDS_SHOWN, _COMMAND_LENGTH = 3, 200
 
 
 def title(kind: str, processes: Sequence[tuple[str, int]], missing: int = 0) -> str:
@@ -54,7 +54,6 @@ def measure(summary: Summary, *, of_work: bool = False) -> str:
     """What the total is: `CPU time`."""
     if summary.kind in CENSUS_KINDS and "focus" in summary.view:
         return "part that is shown"
-    # The CLI prints the summaries of a later API too, which may have more kinds.
     name = "task time" if summary.quality.subject == "tasks" else _MEASURES.get(summary.kind, summary.kind)
     return f"non-idle {name}" if of_work and whole(summary) < summary.total else name
 
@@ -161,7 +160,7 @@ def thread_name(name: str, thread_id: int) -> str:
     return printable(f"{name} ({thread_id})" if name else f"thread {thread_id}")
 
 
-def commands(processes: list[ProcessSummary], limit: int = 3) -> list[str]:
+def commands(processes: list[ProcessSummary]) -> list[str]:
     """The distinct command lines, the heaviest first. All processes of one role share a line."""
     alike: dict[tuple[str, str], list[ProcessSummary]] = defaultdict(list)
     for process in sorted(processes, key=lambda process: -process.total):
@@ -174,9 +173,9 @@ def commands(processes: list[ProcessSummary], limit: int = 3) -> list[str]:
         else command
         for (role, command), group in alike.items()
     ]
-    lines = [shorten(printable(command), _COMMAND_LENGTH) for command in distinct[:limit]]
-    if len(distinct) > limit:
-        lines.append(f"and {plural(len(distinct) - limit, 'other command')}")
+    lines = [shorten(printable(command), _COMMAND_LENGTH) for command in distinct[:_COMMANDS_SHOWN]]
+    if len(distinct) > _COMMANDS_SHOWN:
+        lines.append(f"and {plural(len(distinct) - _COMMANDS_SHOWN, 'other command')}")
     return lines
 
 
@@ -185,7 +184,7 @@ def thread_notes(thread: ThreadStack, *, with_gil: bool = True, with_kernel: boo
     notes = [
         (with_kernel or thread.state not in ("R", "S")) and _STATES.get(thread.state or "", thread.state),
         with_kernel and thread.wait_channel and f"wait channel {thread.wait_channel}",
-        thread.waits_for and _WAITS.get(thread.waits_for, f"waits for {thread.waits_for}"),
+        thread.waits_for and _WAITS[thread.waits_for],
         thread.lock_owner is not None and f"owned by thread {thread.lock_owner}",
         with_gil and thread.owns_gil and "holds the GIL",
     ]

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, StackTable, add_up
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, add_up
+from fleetprof.profile.stack_table import StackTable
 
 # A census counts a path in its parent if it has less than this share of the heap.
 _MIN_PATH_SHARE = 1e-4

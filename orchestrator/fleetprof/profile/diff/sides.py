@@ -11,8 +11,9 @@ from fleetprof.profile.frames.holders import holder_in
 from fleetprof.profile.frames.same_code import CodeIndex, Function
 from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.meaning.own_code import FunctionCost, usage_by_function
-from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame, sum_by_key
+from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame
 from fleetprof.profile.noise import variance_inflation
+from fleetprof.profile.sums import sum_by_key
 
 
 class SideStats:
@@ -44,7 +45,7 @@ class SideStats:
 
         processes = profile.processes
         durations = [process.elapsed or profile.elapsed for process in processes]
-        self.ticks = sum(segment.ticks for process in processes for segment in process.segments)
+        self.ticks = sum(process.ticks for process in processes)
         # The divisor of every weight: seconds of capture over all processes, or the number of processes.
         self.exposure = sum(durations) if profile.unit == "seconds" else float(len(processes))
         # How many threads can be in one function at one tick. Only one at a time holds the GIL.

@@ -9,7 +9,7 @@ from fleetprof.profile.findings.parties import waiting
 from fleetprof.profile.findings.rule import Context, Found
 from fleetprof.profile.meaning.application import is_in_request
 from fleetprof.profile.meaning.classify import classify
-from fleetprof.profile.meaning.idle import IdleSamples, uses_no_cpu
+from fleetprof.profile.meaning.idle import uses_no_cpu
 from fleetprof.profile.meaning.wait_graph import WaitGraph
 
 # Of a core, and as a multiple of the parent's own CPU time.
@@ -55,12 +55,13 @@ def idle(context: Context) -> Iterator[Found]:
         detail = f"Almost nothing ran in this stretch: {used}. A wall profile shows where threads wait."
         yield Found(FindingCode.IDLE, detail, evidence, context.steps.capture("wall", first), fault=False)
         return
-    if blocked or _has_long_wait(context):
+    if profile.kind == "wall" and (blocked or _has_long_wait(context)):
         # A wall profile's own table says where the time goes.
-        if profile.kind != "wall":
-            step = context.steps.capture("wall", first, tasks=any(party.tasks for party in blocked))
-            detail = f"The time goes to waiting, with {used}: {waiting(blocked)}."
-            yield Found(FindingCode.MOSTLY_WAITING, detail, evidence, step, fault=False)
+        return
+    if blocked:
+        step = context.steps.capture("wall", first, tasks=any(party.tasks for party in blocked))
+        detail = f"The time goes to waiting, with {used}: {waiting(blocked)}."
+        yield Found(FindingCode.MOSTLY_WAITING, detail, evidence, step, fault=False)
         return
     detail = f"{'Every process' if profile.processes[1:] else 'The process'} was idle: {used}."
     shown = [party for _, party in parties if party.meaning.wait != "work" or party.thread]
@@ -74,9 +75,10 @@ def idle(context: Context) -> Iterator[Found]:
 def _has_long_wait(context: Context) -> bool:
     """A wall profile shows the waits that began and ended within it too."""
     profile, seconds = context.profile, 0.0
-    for run in IdleSamples(profile).busy_totals() if profile.kind == "wall" else ():
+    for run in context.idle.busy_totals():
         stack = profile.frames_of(run.stack)
-        seconds += run.weight * (is_in_request(stack) or classify(stack, profile.packages).is_surely_blocked)
+        if is_in_request(stack) or classify(stack, profile.packages).is_surely_blocked:
+            seconds += run.weight
     return seconds >= _NOTABLE_WAIT * profile.elapsed
 
 
@@ -112,11 +114,12 @@ def busy_children(context: Context, graph: WaitGraph) -> Iterator[Found]:
 
 
 def parked_threads(context: Context) -> Iterator[Found]:
-    profile, samples = context.profile, IdleSamples(context.profile)
+    profile, samples = context.profile, context.idle
     if profile.kind != "wall" or profile.tasks:
         return
     sampled = [samples.is_parked(process, thread) for process, thread in profile.threads() if thread.runs]
-    if len(sampled) > (parked := sum(sampled)) >= max(2, len(sampled) / 2):
+    parked = sum(sampled)
+    if max(2, len(sampled) / 2) <= parked < len(sampled):
         yield Found(
             FindingCode.PARKED_THREADS,
             f"{parked} of {len(sampled)} threads only waited for work. `fold_idle` leaves them out.",

@@ -1,6 +1,6 @@
 """Findings about an event loop that is blocked, or spins. One that is only busy raises neither."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from fleetprof.model.codes import FindingCode
@@ -12,7 +12,8 @@ from fleetprof.profile.meaning.classify import WORKING, Place, place_of
 from fleetprof.profile.meaning.event_loops import loop_position
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.wait_graph import WaitGraph
-from fleetprof.profile.model import StackFrame, add_up
+from fleetprof.profile.model import Profile, StackFrame, Thread, add_up
+from fleetprof.profile.sums import heaviest, sum_by_key
 
 # Short blocking calls count once they add up to this. One long callback counts whatever its share.
 _SHARE, _MIN_READINGS = 0.25, 5
@@ -40,9 +41,8 @@ def loop_blocked(context: Context, graph: WaitGraph) -> Iterator[Found]:
         detail += f" is blocked by {'a synchronous call' if is_asleep else 'long work that never yields'}"
         detail += f" in {describe_frame(frame)}" + (f", in {call}" if call else "")
         if loop.readings > 1:
-            detail += (
-                f": {share:.0%} of the time{' that it was watched' if profile.kind in DUMP_KINDS else ''}"
-            )
+            watched = " that it was watched" if profile.kind in DUMP_KINDS else ""
+            detail += f": {share:.0%} of the time{watched}"
         if loop.longest_seconds >= _LONG_SECONDS:
             detail += f", and at least {loop.longest_seconds:.1f} s at once"
         yield Found(
@@ -66,24 +66,27 @@ def loop_blocked(context: Context, graph: WaitGraph) -> Iterator[Found]:
         )
 
 
+def _loop_time(profile: Profile, thread: Thread) -> Iterator[tuple[StackFrame | None, float]]:
+    """The seconds in each callback. None stands for the loop itself."""
+    for run in add_up(thread.runs):
+        if position := loop_position(profile.frames_of(run.stack)):
+            called = position.callback
+            callback = StackFrame(*called[:2], 0) if called and "scheduler" not in roles(called) else None
+            yield callback, run.weight
+
+
 def loop_spinning(context: Context, graph: WaitGraph) -> Iterator[Found]:
     profile, process = graph.profile, graph.process
-    for thread in process.threads if profile.kind in SAMPLED_KINDS else ():
+    if profile.kind not in SAMPLED_KINDS:
+        return
+    for thread in process.threads:
         awake = (thread.cpu_seconds or 0.0) + (process.run_queue_seconds or 0.0)
         samples = sum(run.samples for run in thread.runs) if thread.loop else 0
         if samples < _MIN_SAMPLES or awake < _AWAKE_SHARE * process.elapsed:
             continue
-        # None is the loop itself.
-        seconds: dict[StackFrame | None, float] = defaultdict(float)
-        for run in add_up(thread.runs):
-            stack = profile.frames_of(run.stack)
-            if position := loop_position(stack):
-                # A task's step, which is compiled, calls the loop back to schedule the next.
-                called = position.callback
-                is_callback = called and not called[1].endswith("/asyncio/base_events.py")
-                seconds[StackFrame(*called[:2], 0) if called and is_callback else None] += run.weight
+        seconds = sum_by_key(_loop_time(profile, thread))
         own, total = seconds.pop(None, 0.0), sum(run.weight for run in thread.runs)
-        callback = max(filter(None, seconds), key=seconds.__getitem__, default=None)
+        callback = heaviest(seconds) if seconds else None
         if not callback or seconds[callback] < _CALLBACK_SHARE * (total - own):
             continue
         detail = f"The event loop spins: it never sleeps, and keeps running {describe_frame(callback)}."

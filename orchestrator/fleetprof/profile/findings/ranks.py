@@ -8,13 +8,7 @@ from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.profile.findings.rule import Context, Found
 from fleetprof.profile.fleet.members import job_of, member_name, rank_names, rank_of
-from fleetprof.profile.fleet.ranks import (
-    CollectiveWait,
-    collective_wait,
-    describe_loader_wait,
-    loader_waits,
-    ranks_in,
-)
+from fleetprof.profile.fleet.ranks import CollectiveWait, collective_wait, describe_loader_wait, ranks_in
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.progress import is_working
 from fleetprof.profile.model import ProfiledProcess
@@ -68,7 +62,7 @@ def _call(wait: CollectiveWait, waits: list[CollectiveWait]) -> str:
 
 
 def waits_for_loader(context: Context) -> Iterator[Found]:
-    waits = loader_waits(context.profile) if context.profile.kind in DUMP_KINDS else []
+    waits = context.loader_waits
     for wait in waits[:_RANKS_NAMED]:
         name = member_name(wait.rank, with_pid=True)
         detail = f"{capitalized(name)} {describe_loader_wait(wait, describe_frame(wait.place))}."

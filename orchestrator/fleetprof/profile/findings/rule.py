@@ -7,6 +7,8 @@ from fleetprof.model.codes import FindingCode
 from fleetprof.model.next_step import NextStep
 from fleetprof.model.summary import ApplicationFunction, TopFunction
 from fleetprof.profile.findings.next_steps import NextSteps
+from fleetprof.profile.fleet.ranks import LoaderWait
+from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.meaning.wait_graph import Party, WaitGraph
 from fleetprof.profile.model import Profile, ProfiledProcess
 
@@ -18,6 +20,9 @@ class Context(NamedTuple):
     steps: NextSteps
     # One for each process.
     graphs: Sequence[WaitGraph]
+    idle: IdleSamples
+    # Dumps only.
+    loader_waits: Sequence[LoaderWait]
 
 
 class Found(NamedTuple):

@@ -12,17 +12,10 @@ from fleetprof.model.kinds import DUMP_KINDS, KINDS, TRACED_KINDS, Kind
 from fleetprof.model.source_gaps import ANY_FILE, DIFFERS
 from fleetprof.profile.frames.bare_names import with_classes
 from fleetprof.profile.frames.same_code import CodeIndex
-from fleetprof.profile.model import (
-    Profile,
-    ProfiledProcess,
-    SampleRun,
-    StackFrame,
-    StackTable,
-    Thread,
-    add_up,
-)
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, StackFrame, Thread, add_up
 from fleetprof.profile.noise import FEW_SAMPLES, variance_inflation
 from fleetprof.profile.sketch import sketch_of
+from fleetprof.profile.stack_table import StackTable
 
 # The most (thread, stack) pairs that are kept separately. Later processes are added to the shared pool.
 MAX_RUNS = 100_000
@@ -238,10 +231,3 @@ def describe_kind(profile: Profile) -> str:
     if profile.kind not in TRACED_KINDS:
         return profile.kind
     return f"{profile.kind} ({'leaks' if profile.leaks else 'peak'})"
-
-
-def merge(kind: Kind, profiles: Iterable[Profile]) -> Profile:
-    merger = Merger(kind)
-    for profile in profiles:
-        merger.add(profile)
-    return merger.result()

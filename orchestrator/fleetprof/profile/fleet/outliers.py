@@ -19,17 +19,10 @@ from fleetprof.profile.meaning.classify import collective_of, up_to_queue
 from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.own_code import OwnCode, usage_by_function
-from fleetprof.profile.model import (
-    NO_FRAME,
-    Profile,
-    ProfiledProcess,
-    SampleRun,
-    StackFrame,
-    add_up,
-    sum_by_key,
-)
+from fleetprof.profile.model import NO_FRAME, Profile, ProfiledProcess, SampleRun, StackFrame, add_up
 from fleetprof.profile.noise import p_value, variance_inflation
 from fleetprof.profile.sketch import sketched_runs
+from fleetprof.profile.sums import sum_by_key
 
 # The chance that sampling noise alone produces any outlier in a role.
 _ALPHA = 0.002
@@ -219,7 +212,7 @@ def _load_outliers(profile: Profile, members: list[_Member]) -> Iterator[tuple[_
     """A process that is idle among busy peers, or busy among idle ones. A smaller imbalance is normal."""
     if profile.kind == "wall" or profile.narrowed:
         return
-    timed = [member for member in members if sum(s.ticks for s in member.process.segments) >= _MIN_SAMPLES]
+    timed = [member for member in members if member.process.ticks >= _MIN_SAMPLES]
     if len(timed) < MIN_PEERS:
         return
     middle = median(member.cores for member in timed)

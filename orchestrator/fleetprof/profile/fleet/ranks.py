@@ -13,7 +13,7 @@ from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame
 
 # The label comes from the target, and a list of this many numbers is still small.
 _MAX_WORLD_SIZE = 2**17
-_LOADER_ROLES = ("data-loader", "multiprocessing-child")
+LOADER_ROLES = ("data-loader", "multiprocessing-child")
 
 
 class CollectiveWait(NamedTuple):
@@ -76,7 +76,7 @@ def loader_waits(profile: Profile) -> list[LoaderWait]:
             if child.stack is not None:
                 loaders[process.node_id, process.pid][child.pid] = child.stack
         main = next((thread.dump for thread in main_first(profile, process)), None)
-        if main and process.labels.get("role") in _LOADER_ROLES:
+        if main and process.labels.get("role") in LOADER_ROLES:
             loaders[process.node_id, process.parent_pid][process.pid] = main.stack
     waits = []
     for process in profile.processes:

@@ -4,7 +4,8 @@ from functools import cache
 
 from fleetprof.common.source_paths import is_native
 from fleetprof.model import summary
-from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame, StackTable, Thread
+from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame, Thread
+from fleetprof.profile.stack_table import StackTable
 
 
 def is_native_frame(frame: StackFrame | summary.Frame) -> bool:

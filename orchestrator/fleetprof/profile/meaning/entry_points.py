@@ -1,14 +1,15 @@
 """Recognises an application that is installed in site-packages, from how its process was started."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from fleetprof.common.errors import Notice
 from fleetprof.common.source_paths import installed_module, is_application
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.meaning.known_frames import roles
-from fleetprof.profile.model import Profile
+from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame
+from fleetprof.profile.stack_table import StackTable
 
 # Programs that take the application's module as an argument.
 _SERVERS = re.compile(
@@ -42,6 +43,15 @@ def with_application(profile: Profile, named: Sequence[str] = ()) -> Profile:
         if not any(re.search(rf"(^|/){package.replace('.', '/')}(/|\.py$)", file) for file in files)
     ]
     return profile.model_copy(update={"packages": tuple(named), "warnings": [*profile.warnings, *warnings]})
+
+
+def packages_of(command: str, stacks: Iterable[Sequence[StackFrame]]) -> tuple[str, ...]:
+    """The application's installed packages, for a process that has no profile yet."""
+    profile = Profile(kind="wall", unit="seconds", processes=[ProfiledProcess(pid=0, command=command)])
+    table = StackTable(profile)
+    for stack in stacks:
+        table.stack(stack)
+    return with_application(profile).packages
 
 
 def _entry_packages(profile: Profile) -> set[str]:

@@ -19,9 +19,10 @@ Wait = Literal[
 #   handover: gives the thread to a server, a loop or the next middleware    worker: runs a pool's job
 #   process_pool: collects a pool's results    loop: runs an event loop, or stands for uvloop's
 #   cancel: retries a cancellation    backward: may reduce gradients    wrapper: says less than its callee
+#   scheduler: is the event loop's own work, even when a task's step calls it
 Role = Wait | Literal[
     "request", "job", "handover", "starter", "worker", "process_pool", "fork", "loop", "callback", "cancel",
-    "collective", "backward", "timer", "wrapper", "plumbing",
+    "collective", "backward", "timer", "wrapper", "plumbing", "scheduler",
 ]  # fmt: skip
 WAITS: tuple[Wait, ...] = get_args(Wait)
 
@@ -50,6 +51,7 @@ _TABLE: dict[str, dict[Role, str]] = {
         "work": "serve_forever",
         "handover": "run_until_complete run_forever",
         "loop": "_run_once run_forever",
+        "scheduler": "*",
     },
     "asyncio.events": {"callback": "_run"},
     "asyncio.locks": {"event": "wait", "semaphore": "Semaphore.acquire", "lock": "Lock.acquire"},

@@ -4,7 +4,7 @@ from typing import Literal
 
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.profile.meaning.classify import classify, collective_of
-from fleetprof.profile.model import Activity, Profile, ProfiledProcess, Thread, add_up
+from fleetprof.profile.model import Activity, Profile, ProfiledProcess, Thread, heaviest_run
 
 Sign = Literal["stack", "cpu", "wakeups"]
 
@@ -65,7 +65,7 @@ def has_settled(profile: Profile, thread: Thread) -> bool:
     """Whether a thread reached a wait after a wall profile's opening dump, and then never left it."""
     if profile.kind != "wall" or not thread.runs or not thread.progress:
         return False
-    stack, _, seconds = max(add_up(thread.runs), key=lambda run: run.weight)
+    stack, _, seconds = heaviest_run(thread.runs)
     is_long = seconds >= max(_SETTLED_SECONDS, _SETTLED_SHARE * sum(run.weight for run in thread.runs))
     is_new = thread.dump is None or thread.dump.stack != stack
     is_quiet = thread.progress.wakeups <= _SETTLING_WAKEUPS and thread.readings.get("running", 0) <= 1

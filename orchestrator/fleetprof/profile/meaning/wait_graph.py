@@ -35,8 +35,9 @@ from fleetprof.profile.model import (
     TaskStack,
     Thread,
     add_up,
-    sum_by_key,
+    heaviest_run,
 )
+from fleetprof.profile.sums import sum_by_key
 
 # Over less time, a lock that is merely busy would look the same.
 STUCK_SECONDS = 0.5
@@ -125,7 +126,7 @@ class WaitGraph:
         """A sampled profile's dump is of its first moment, so its samples may show the place better."""
         settled = has_settled(self.profile, thread)
         if thread.runs and (settled or not thread.dump or thread is self._gil_holder):
-            stack = self.profile.frames_of(max(add_up(thread.runs), key=lambda run: run.weight).stack)
+            stack = self.profile.frames_of(heaviest_run(thread.runs).stack)
         elif thread.dump:
             stack = self.profile.frames_of(thread.dump.stack)
         else:
@@ -210,7 +211,7 @@ class WaitGraph:
             meanings = sum_by_key((meaning_of(run.stack), run.weight) for run in runs)
             busy = sum(seconds for meaning, seconds in meanings.items() if meaning.status != "idle")
             if queued := [run for run in runs if meaning_of(run.stack).wait in ("pool", "semaphore")]:
-                most, seconds = max(queued, key=lambda r: r.weight).stack, sum(r.weight for r in queued)
+                most, seconds = heaviest_run(queued).stack, sum(r.weight for r in queued)
                 party = self._party(profile.frames_of(most), meaning_of(most))
             elif (frame := thread.lock_frame) is not None:
                 at_lock = (profile.frames_of(r.stack) for r in runs if profile.stacks[r.stack][-1] == frame)

@@ -8,7 +8,7 @@ from fleetprof.profile.findings.rule import Context
 from fleetprof.profile.fleet.groups import group_stacks
 from fleetprof.profile.fleet.headline import groups_headline
 from fleetprof.profile.fleet.members import rank_names
-from fleetprof.profile.fleet.ranks import describe_loader_wait, loader_waits, missing_ranks, ranks_in
+from fleetprof.profile.fleet.ranks import describe_loader_wait, missing_ranks, ranks_in
 from fleetprof.profile.fleet.tasks import where_most_wait
 from fleetprof.profile.fleet.tree import rank_tree
 from fleetprof.profile.frames.location import describe_frame
@@ -25,7 +25,7 @@ def add_hang_report(summary: Summary, context: Context, *, whole_job: bool, has_
     """
     profile = context.profile
     groups, outliers = group_stacks(profile)
-    loaders = loader_waits(profile)
+    loaders = context.loader_waits
     waits = {(wait.rank.node_id, wait.rank.pid): wait for wait in loaders}
     joined = set()
     for outlier in outliers:

@@ -12,7 +12,8 @@ from fleetprof.model.summary import FunctionLines, Line
 from fleetprof.profile.frames.location import is_named
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.meaning.own_code import OwnCode
-from fleetprof.profile.model import Profile, heaviest
+from fleetprof.profile.model import Profile
+from fleetprof.profile.sums import heaviest
 
 # Many functions can have one name, such as `__init__`.
 _MAX_FUNCTIONS = 5

@@ -20,6 +20,7 @@ from fleetprof.profile.findings.rule import Context
 from fleetprof.profile.fleet.headline import fault_sentences, outliers_headline
 from fleetprof.profile.fleet.movement import movement_of
 from fleetprof.profile.fleet.outliers import find_outliers
+from fleetprof.profile.fleet.ranks import loader_waits
 from fleetprof.profile.fleet.tasks import idle_count, pile_ups, task_groups
 from fleetprof.profile.frames.native import without_native_frames
 from fleetprof.profile.meaning.idle import IdleSamples
@@ -44,12 +45,15 @@ def _summarize(profile: Profile, commands: NextSteps) -> tuple[Summary, Context]
     commands = commands._replace(frames=profile.frames)
     top = top_functions(profile, TOP_FUNCTIONS)
     names_code = profile.kind not in CENSUS_KINDS and not unexplained_growth(profile)
-    totals, busy = profile.totals(), IdleSamples(profile).busy_totals()
+    idle = IdleSamples(profile)
+    totals, busy = profile.totals(), idle.busy_totals()
     application = application_functions(profile, totals, busy, TOP_FUNCTIONS) if names_code else []
     hottest = None if profile.kind in DUMP_KINDS else max(application, key=held_share, default=None)
     compared = without_native_frames(profile) if profile.kind in DUMP_KINDS else profile
     graphs = [WaitGraph(compared, process) for process in compared.processes]
-    findings, blame = findings_of(context := Context(compared, top, application, commands, graphs))
+    loaders = loader_waits(compared) if profile.kind in DUMP_KINDS else []
+    context = Context(compared, top, application, commands, graphs, idle, loaders)
+    findings, blame = findings_of(context)
     summary = Summary(
         kind=profile.kind,
         unit=profile.unit,
@@ -127,12 +131,9 @@ def _next_for(outlier: Outlier, summary: Summary, commands: NextSteps) -> NextSt
     if summary.kind in CENSUS_KINDS:
         return commands.show(focus=outlier.function)
     if summary.kind not in DUMP_KINDS:
-        is_sampled = any(row.function == outlier.function for row in [*summary.application, *summary.top])
-        return (
-            commands.lines(outlier.function, outlier.file)
-            if is_sampled
-            else commands.capture("stacks", process)
-        )
+        if any(row.function == outlier.function for row in [*summary.application, *summary.top]):
+            return commands.lines(outlier.function, outlier.file)
+        return commands.capture("stacks", process)
     if summary.movement:
         return commands.capture("wall", process)
     return commands.capture("stacks", process, repeat=3)

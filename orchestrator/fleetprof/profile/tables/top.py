@@ -5,7 +5,8 @@ from collections import defaultdict
 from fleetprof.model import summary
 from fleetprof.profile.frames.same_code import Function
 from fleetprof.profile.meaning.known_frames import roles
-from fleetprof.profile.model import Profile, heaviest
+from fleetprof.profile.model import Profile
+from fleetprof.profile.sums import heaviest
 
 
 def top_functions(profile: Profile, limit: int | None = None) -> list[summary.TopFunction]:

@@ -8,10 +8,9 @@ from fleetprof.model.codes import WarningCode
 from fleetprof.model.diff import Diff
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import StackFrame
 from support.fleet_profiles import EVENT_WAIT, STDLIB, app, counted, drawn, dumped, in_order, process
-from support.profiles import profiles, seeded
+from support.profiles import merge, profiles, seeded
 
 MIB = 2**20
 BASE = {"parse": 200, "price": 500, "render": 300}

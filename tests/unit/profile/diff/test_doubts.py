@@ -6,10 +6,10 @@ from fleetprof.common.errors import Notice
 from fleetprof.formats.catalog import DIFF_RENDERERS
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.profile.diff.compare import diff
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import StackFrame, UnprofiledChild
 from support.fleet_profiles import app, counted, process
 from support.heap_profiles import MIB, census
+from support.profiles import merge
 
 RENAMED = {"path": "<module>.<globals>.RESULTS"}
 OLD, NEW = {"a": 500}, {"a": 500, "b": 499}

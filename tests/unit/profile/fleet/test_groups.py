@@ -1,6 +1,5 @@
 import pytest
 
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import StackFrame
 from fleetprof.profile.summary.summarize import summarize_batch
 from support.fleet_profiles import (
@@ -15,6 +14,7 @@ from support.fleet_profiles import (
     hung_job,
     idle_pool_worker,
 )
+from support.profiles import merge
 
 BOOTSTRAP = StackFrame("Thread._bootstrap", f"{STDLIB}/threading.py", 1030)
 

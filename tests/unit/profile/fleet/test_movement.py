@@ -2,10 +2,11 @@ import pytest
 
 from fleetprof.formats.shared.hang_wording import movement_lines
 from fleetprof.model.summary import MissingMember
-from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import StackFrame, StackTable, ThreadMovement
+from fleetprof.profile.model import StackFrame, ThreadMovement
+from fleetprof.profile.stack_table import StackTable
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import ALL_REDUCE, EVENT_WAIT, JOIN, LOAD_BATCH, STDLIB, app, dumped, hung_job
+from support.profiles import merge
 from support.task_profiles import FETCH, READ, with_tasks
 
 

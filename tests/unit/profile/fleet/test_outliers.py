@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.fleet.outliers import find_outliers
-from fleetprof.profile.model import Dump, StackFrame, StackTable
+from fleetprof.profile.model import Dump, StackFrame
 from fleetprof.profile.narrow import narrow
+from fleetprof.profile.stack_table import StackTable
 from fleetprof.profile.summary.summarize import summarize_batch
 from support.fleet_profiles import (
     ALL_REDUCE,
@@ -18,6 +18,7 @@ from support.fleet_profiles import (
     in_order,
     process,
 )
+from support.profiles import merge
 
 USUAL = {"parse": 20, "price": 50, "render": 30}
 MIB = 2**20

@@ -1,10 +1,10 @@
 import pytest
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import LoopUse, StackFrame, StackTable
+from fleetprof.profile.model import LoopUse, StackFrame
+from fleetprof.profile.stack_table import StackTable
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
-from support.profiles import AWKWARD_NAMES, build, render
+from support.profiles import AWKWARD_NAMES, build, merge, render
 from support.task_profiles import ACQUIRE, FETCH, GET, LOCK, READ, REQUEST, SERVER, exhausted, with_tasks
 
 SENTENCE = "412 tasks wait in Semaphore.acquire, called from fetch_price (/srv/shop.py:31)"

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import LockWait, Resource, StackFrame, ThreadMovement
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import EVENT_WAIT, JOIN, SITE, STDLIB, app, dumped, process
+from support.profiles import merge
 from support.task_profiles import ACQUIRE, FETCH, READ, REQUEST, with_tasks
 
 POOL = [StackFrame("QueuePool._do_get", f"{SITE}/sqlalchemy/pool/impl.py", 9), EVENT_WAIT[1]]

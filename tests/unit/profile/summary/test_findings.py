@@ -8,10 +8,10 @@ from fleetprof.profile.model import (
     SampleRun,
     Segment,
     StackFrame,
-    StackTable,
     Thread,
     UnprofiledChild,
 )
+from fleetprof.profile.stack_table import StackTable
 from fleetprof.profile.summary.summarize import summarize
 
 LIBRARY = "/usr/lib/python3.12"

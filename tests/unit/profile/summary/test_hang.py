@@ -2,9 +2,9 @@ import pytest
 
 from fleetprof.formats.shared.hang_wording import tree_lines
 from fleetprof.model.summary import MissingMember
-from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import LockWait, LoopUse, StackFrame, StackTable, TaskStack, ThreadMovement
+from fleetprof.profile.model import LockWait, LoopUse, StackFrame, TaskStack, ThreadMovement
 from fleetprof.profile.narrow import narrow
+from fleetprof.profile.stack_table import StackTable
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import (
     ALL_REDUCE,
@@ -19,7 +19,7 @@ from support.fleet_profiles import (
     hung_job,
     process,
 )
-from support.profiles import render
+from support.profiles import merge, render
 from support.task_profiles import FETCH, IDLE_LOOP, LOCK, READ, REQUEST, exhausted, with_tasks
 
 GET_DATA = [app("train", 28), StackFrame("_get_data", f"{SITE}/torch/utils/data/dataloader.py", 1)]

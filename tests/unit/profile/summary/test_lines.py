@@ -3,13 +3,12 @@ import pytest
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.formats.brief import brief_text
 from fleetprof.formats.text import summary_text
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Dump
 from fleetprof.profile.summary.lines import lines_by_name
 from fleetprof.profile.summary.summarize import summarize
 from support.fleet_profiles import app, idle_pool_worker, process
 from support.own_code import ITERATE, slow_view, with_source
-from support.profiles import AWKWARD_NAMES, render
+from support.profiles import AWKWARD_NAMES, merge, render
 
 
 def rows(profile, name):

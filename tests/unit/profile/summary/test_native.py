@@ -1,9 +1,10 @@
 """Dumps with native frames, and when a profile suggests them."""
 
-from fleetprof.profile.fleet.merge import merge
-from fleetprof.profile.model import StackFrame, StackTable, ThreadMovement
+from fleetprof.profile.model import StackFrame, ThreadMovement
+from fleetprof.profile.stack_table import StackTable
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import ALL_REDUCE, LOAD_BATCH, app, counted, dumped
+from support.profiles import merge
 
 
 def native(function):

@@ -3,11 +3,10 @@ from hypothesis import given
 
 from fleetprof.formats.shared.wording import quality_in_words
 from fleetprof.model.summary import Quality, Summary
-from fleetprof.profile.fleet.merge import merge
 from fleetprof.profile.model import Segment
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import counted
-from support.profiles import dump, profiles, seeded, shop
+from support.profiles import dump, merge, profiles, seeded, shop
 
 
 def test_totals_and_no_batch_parts_for_one_profile():

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
+from fleetprof.profile.frames.same_code import common_length
 from fleetprof.profile.model import RARE_STACKS, StackFrame
 
 Stack = tuple[StackFrame, ...]
@@ -24,7 +25,7 @@ def fold(
     The `protected` indexes stay as they are, and must fit the limits with room to spare.
     """
     order = sorted((index for index in range(len(stacks)) if index not in protected), key=stacks.__getitem__)
-    shared = [_shared_depth(stacks[one], stacks[other]) for one, other in pairwise(order)]
+    shared = [common_length(stacks[one], stacks[other]) for one, other in pairwise(order)]
     max_stacks -= len(protected)
     max_frames -= sum(len(stacks[index]) for index in protected)
     by_weight = sorted((weights[index] for index in order), reverse=True)
@@ -43,15 +44,6 @@ def fold(
         for index in members:
             folded[index] = joined
     return folded
-
-
-def _shared_depth(one: Stack, other: Stack) -> int:
-    depth = 0
-    for frame, other_frame in zip(one, other, strict=False):
-        if frame != other_frame:
-            break
-        depth += 1
-    return depth
 
 
 def _group(

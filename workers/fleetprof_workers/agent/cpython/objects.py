@@ -9,7 +9,7 @@ from fleetprof_workers.agent.cpython.layout import Layout
 from fleetprof_workers.agent.cpython.memory import BadRead, Memory, read, read_word, word_in
 
 # Bits of tp_flags.
-_INLINE_VALUES, _MANAGED_DICT = 1 << 2, 1 << 4
+INLINE_VALUES, MANAGED_DICT = 1 << 2, 1 << 4
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 _MAX_DICT_ENTRIES = 100_000
 _MAX_TYPES = 4096
@@ -136,7 +136,7 @@ class Objects:
         layout = self.layout
         type_address = self.word(address + layout.object_type)
         kind = self.type_at(type_address)
-        if layout.object_dict is None or not kind.flags & _MANAGED_DICT:
+        if layout.object_dict is None or not kind.flags & MANAGED_DICT:
             found = self.word(address + kind.dict_offset) if kind.dict_offset else 0
             return self.dict_items(found) if found else iter(())
         found = self.word(address + layout.object_dict)
@@ -147,7 +147,7 @@ class Objects:
         elif layout.minor == 12:
             values = found and found + 1
         else:
-            values = address + kind.basic_size if kind.flags & _INLINE_VALUES else 0
+            values = address + kind.basic_size if kind.flags & INLINE_VALUES else 0
         keys = self.word(type_address + layout.type_shared_keys)
         return self._entries(keys, values, _MAX_DICT_ENTRIES) if values else iter(())
 

@@ -9,7 +9,7 @@ from fleetprof.model.recorders import MAX_REPORTED_EXITS, ReportedExit, Trouble
 from fleetprof.profile.model import Exit
 from fleetprof_workers.agent.flight.exit_watch import OomKills, SigtermHandler, is_dying
 from fleetprof_workers.agent.flight.history import History
-from fleetprof_workers.agent.flight.last_seen import last_cut_short, last_seen, last_stuck
+from fleetprof_workers.agent.flight.last_seen import interrupted_stalls, last_seen, last_stalls, longest_stall
 from fleetprof_workers.agent.flight.ring import Chunk
 from fleetprof_workers.agent.process.target import TargetProcess
 
@@ -66,9 +66,11 @@ def examined(
     if not (trouble_of(ended) or ended.unwatched):
         if ended.code != 0:
             at_least = STUCK_SECONDS if _was_asked(ended) else _STUCK_SECONDS_IF_UNKNOWN
-            seen = last_stuck(target, messages, ended_at, at_least, was_abrupt=ended.was_abrupt)
+            seen = longest_stall(
+                last_stalls(target, messages, at_least, was_abrupt=ended.was_abrupt), ended_at
+            )
         if not (seen or _was_asked(ended)):
-            seen = last_cut_short(target, messages, ended_at, STUCK_SECONDS, handler)
+            seen = longest_stall(interrupted_stalls(target, messages, STUCK_SECONDS, handler), ended_at)
         ended.was_stuck = seen is not None
     known_end = None if ended.unwatched else ended_at
     ended.last_seen = seen or last_seen(target, messages, known_end, was_abrupt=ended.was_abrupt)

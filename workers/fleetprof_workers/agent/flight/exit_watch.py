@@ -76,13 +76,12 @@ class ExitWatch:
 
     def watch_heartbeat(self, timeout: float) -> None:
         """A sync worker catches the abort for a timeout, and exits with 0. Only its heartbeat tells."""
-        pid, is_heartbeat = self._target.pid, _HEARTBEAT_FILE.search
+        pid = self._target.pid
         with suppress(OSError):
-            paths = [
-                entry.path for entry in list(os.scandir(f"/proc/{pid}/fd")) if is_heartbeat(_link(entry.path))
-            ]
-            if len(paths) == 1 and not self._heartbeat:
-                self._heartbeat = os.open(paths[0], os.O_PATH), timeout
+            fds = map(int, os.listdir(f"/proc/{pid}/fd"))
+            found = [fd for fd in fds if _HEARTBEAT_FILE.search(procfs.link(pid, fd))]
+            if len(found) == 1 and not self._heartbeat:
+                self._heartbeat = os.open(f"/proc/{pid}/fd/{found[0]}", os.O_PATH), timeout
 
     def poll(self, read_counter: ReadCounter) -> None:
         if self._pidfd is None and not self._target.is_alive():
@@ -90,7 +89,7 @@ class ExitWatch:
         else:
             self._count_oom_kills(read_counter)
             # It stays, since Python takes its handlers away as it shuts down.
-            if not self.handler and _catches_sigterm(self._target.pid):
+            if not self.handler and signal.SIGTERM in procfs.signals(self._target.pid, "SigCgt"):
                 self.handler = SigtermHandler(Sources(self._target))
 
     def close(self) -> None:
@@ -117,9 +116,9 @@ class ExitWatch:
 
     def _exited(self) -> None:
         target, ended = self._target, Exit(time=datetime.now(UTC))
-        status = (
-            None if self._pidfd is None else exits.wait_status(self._pidfd, target.pid, target.start_ticks)
-        )
+        status = None
+        if self._pidfd is not None:
+            status = exits.wait_status(self._pidfd, target.pid, target.start_ticks)
         if self._heartbeat and time.time() - os.fstat(self._heartbeat[0]).st_ctime > self._heartbeat[1]:
             ended.missed_timeout = self._heartbeat[1]
         self.close()
@@ -134,16 +133,6 @@ def is_dying(target: TargetProcess) -> bool:
     """Also True once it is dead. A process loses its memory first."""
     stat = procfs.stat(target.pid)
     return stat is None or stat.start_ticks != target.start_ticks or not stat.rss_bytes
-
-
-def _catches_sigterm(pid: int) -> bool:
-    return bool(int(procfs.status(pid).get("SigCgt", "0"), 16) >> (signal.SIGTERM - 1) & 1)
-
-
-def _link(path: str) -> str:
-    with suppress(OSError):
-        return os.readlink(path)
-    return ""
 
 
 def _signal_name(number: int) -> str:

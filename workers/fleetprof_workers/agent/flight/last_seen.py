@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from fleetprof.profile.meaning.application import is_in_request
-from fleetprof.profile.meaning.entry_points import with_application
+from fleetprof.profile.meaning.entry_points import packages_of
 from fleetprof.profile.meaning.trails import (
     FINISHED_SECONDS,
     SHUTDOWN_SECONDS,
@@ -15,7 +15,7 @@ from fleetprof.profile.meaning.trails import (
     last_seen_in,
     seen_at,
 )
-from fleetprof.profile.model import LastSeen, Profile, ProfiledProcess, StackFrame, StackTable
+from fleetprof.profile.model import LastSeen, StackFrame
 from fleetprof_workers.agent.flight.cut_short import was_cut_short
 from fleetprof_workers.agent.flight.exit_watch import SigtermHandler
 from fleetprof_workers.agent.flight.stalls import StallWatch, ThreadStall
@@ -32,48 +32,31 @@ def last_seen(
     trails = [trail for trail in _trails(messages).values() if trail.runs]
     if not trails:
         return None
-    packages = _packages(target, (trail.runs[-1].stack for trail in trails))
+    packages = packages_of(target.command, (trail.runs[-1].stack for trail in trails))
     return last_seen_in(trails, packages, ended_at, was_abrupt=was_abrupt)
 
 
-def last_stuck(
-    target: TargetProcess,
-    messages: Sequence[SampleReport],
-    ended_at: float,
-    at_least: float,
-    *,
-    was_abrupt: bool,
-) -> LastSeen | None:
-    """The thread that had been stuck for longest as the process ended, if for `at_least` seconds."""
-    return _longest(_last_stalls(target, messages, at_least, was_abrupt=was_abrupt), ended_at)
-
-
-def last_cut_short(
-    target: TargetProcess,
-    messages: Sequence[SampleReport],
-    ended_at: float,
-    at_least: float,
-    handler: SigtermHandler | None,
-) -> LastSeen | None:
-    """Like `last_stuck`, for a process that may have ended because its last, long call returned."""
-    stalls = list(_last_stalls(target, messages, at_least, was_abrupt=False))
+def interrupted_stalls(
+    target: TargetProcess, messages: Sequence[SampleReport], at_least: float, handler: SigtermHandler | None
+) -> list[tuple[ThreadStall, float]]:
+    """Like `last_stalls`, but without those whose long call may have returned, and so ended the process."""
+    stalls = list(last_stalls(target, messages, at_least, was_abrupt=False))
     trails = _trails(messages) if stalls else {}
-    packages = _packages(target, (tuple(stall.frames) for stall, _ in stalls))
-    cut = (each for each in stalls if was_cut_short(each[0], trails, packages, handler))
-    return _longest(cut, ended_at)
+    packages = packages_of(target.command, (stall.frames for stall, _ in stalls))
+    return [(stall, at) for stall, at in stalls if was_cut_short(stall, trails, packages, handler)]
 
 
-def _longest(stalls: Iterable[tuple[ThreadStall, float]], ended_at: float) -> LastSeen | None:
+def longest_stall(stalls: Iterable[tuple[ThreadStall, float]], ended_at: float) -> LastSeen | None:
     if not (found := max(stalls, key=lambda each: (each[0].seconds, each[1]), default=None)):
         return None
     stall, at = found
     return seen_at(stall.thread, stall.frames, at, stall.seconds, ended_at)
 
 
-def _last_stalls(
+def last_stalls(
     target: TargetProcess, messages: Sequence[SampleReport], at_least: float, *, was_abrupt: bool
 ) -> Iterator[tuple[ThreadStall, float]]:
-    """Each with the time at which it was seen."""
+    """The threads that had been stuck for `at_least` seconds at the end, and when each was seen so."""
     watch = StallWatch(target)
     # By thread, the last time that it woke and slept again.
     woke_at: dict[int, float] = defaultdict(lambda: -math.inf)
@@ -124,11 +107,3 @@ def _trails(messages: Sequence[SampleReport]) -> dict[int, Trail]:
                     trail.runs.append(StackSpan(stacks[number], at + seconds / samples, until))
                 at += seconds
     return trails
-
-
-def _packages(target: TargetProcess, stacks: Iterable[Stack]) -> tuple[str, ...]:
-    profile = Profile(kind="wall", unit="seconds", processes=[ProfiledProcess(pid=0, command=target.command)])
-    table = StackTable(profile)
-    for stack in stacks:
-        table.stack(stack)
-    return with_application(profile).packages

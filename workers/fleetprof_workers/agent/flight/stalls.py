@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from fleetprof.profile.meaning.application import is_in_request, is_in_top_function, own_frames, since_fork
 from fleetprof.profile.meaning.classify import classify
-from fleetprof.profile.meaning.entry_points import with_application
+from fleetprof.profile.meaning.entry_points import packages_of
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.wait_graph import has_workers
-from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame, StackTable
+from fleetprof.profile.model import StackFrame
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.process.target import TargetProcess
@@ -107,9 +107,8 @@ class StallWatch:
         if is_in_request(stay.frames) or classify(stay.frames, self._packages).wait != "child":
             return False
         before = stay.children_cpu_seconds
-        stay.children_cpu_seconds = sum(
-            procfs.cpu_seconds(pid) or 0.0 for pid in procfs.descendants(self._target.pid)
-        )
+        children = procfs.descendants(self._target.pid)
+        stay.children_cpu_seconds = sum(procfs.cpu_seconds(pid) or 0.0 for pid in children)
         return stay.children_cpu_seconds != before
 
     def _own(self, frames: Sequence[StackFrame]) -> list[StackFrame]:
@@ -132,11 +131,7 @@ class StallWatch:
     def _is_stall(self, stay: _Stay, delegates: Callable[[], bool]) -> bool:
         frames = stay.frames
         if not self._own(frames):
-            profile = Profile(
-                kind="wall", unit="seconds", processes=[ProfiledProcess(pid=0, command=self._target.command)]
-            )
-            StackTable(profile).stack(frames)
-            self._packages = tuple({*self._packages, *with_application(profile).packages})
+            self._packages = tuple({*self._packages, *packages_of(self._target.command, [frames])})
             stay.place, self._places = self._place(frames), {}
         if not (own := self._own(frames)):
             return False

@@ -91,9 +91,9 @@ def _pod_of(container: str, container_logs: str) -> dict[str, str]:
 
 def workload_of(pod: str) -> str:
     """The name of the Deployment, StatefulSet, DaemonSet, Job or CronJob. It outlives a rollout."""
-    patterns = (
-        _POD_NAMES if len(pod) < _MAX_POD_NAME else (*_POD_NAMES[:2], _SHORTENED_POD_NAME, *_POD_NAMES[2:])
-    )
+    patterns = list(_POD_NAMES)
+    if len(pod) >= _MAX_POD_NAME:
+        patterns.insert(2, _SHORTENED_POD_NAME)
     return next((found[1] for pattern in patterns if (found := pattern.fullmatch(pod))), pod)
 
 
@@ -142,6 +142,12 @@ class MemoryReader:
         cached = re.search(rf"(?m)^{cache_line} (\d+)", procfs.read_text(f"{lowest}/memory.stat", 8192))
         used = _number(f"{lowest}/{usage_file}") - (int(cached[1]) if cached else 0)
         return CgroupMemory(self._limits[lowest], max(used, 0))
+
+
+def free_bytes(pid: int) -> int | None:
+    """The memory left under the limit of the process's cgroup, or None if it has no limit."""
+    memory = MemoryReader(mount_of("memory")).of(membership(pid))
+    return max(memory.limit_bytes - memory.used_bytes, 0) if memory.limit_bytes else None
 
 
 def oom_counters(groups: str, mount: Mount | None) -> list[str]:

@@ -5,9 +5,10 @@ import os
 import re
 import time
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from itertools import chain, islice
+from typing import NamedTuple, TypeVar
 
 from fleetprof_workers.agent.linux.procfs import PAGE_BYTES
 
@@ -25,6 +26,7 @@ _RUN = re.compile(b"\1+|\2+")
 _PAUSE_SECONDS = (0.0005, 0.002, 0.008, 0.032)
 _MAX_WAIT_SECONDS = 0.25
 _PART_BYTES = 2**26
+_Item = TypeVar("_Item")
 # Listing a mapping's pages takes about 7 ms for each GiB, used or not. Some allocators reserve terabytes.
 _SPARSE_BYTES = 2**31
 _EMPTY_PARTS_TO_STOP = 32
@@ -39,6 +41,11 @@ class PageRun(NamedTuple):
     addresses: range
     # False for pages in swap.
     is_resident: bool
+
+
+def from_both_ends(items: Sequence[_Item]) -> Iterator[_Item]:
+    """The first, the last, the second, the second to last, and so on."""
+    return islice(chain.from_iterable(zip(items, reversed(items), strict=True)), len(items))
 
 
 class PageMap:
@@ -127,8 +134,8 @@ class PageMap:
         """
         starts, missing = mapping[::_PART_BYTES], self._anonymous_bytes.get(mapping.start, len(mapping))
         empty_parts = 0
-        for number in range(len(starts)):
-            runs = self._runs_from(starts[~(number // 2) if number % 2 else number // 2], mapping)
+        for start in from_both_ends(starts):
+            runs = self._runs_from(start, mapping)
             yield runs
             missing -= sum(len(run.addresses) for run in runs)
             empty_parts = 0 if runs else empty_parts + 1

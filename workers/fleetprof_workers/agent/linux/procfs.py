@@ -143,6 +143,12 @@ def capabilities(pid: int | str, which: str = "CapEff") -> int:
     return int(status(pid).get(which, "0"), 16)
 
 
+def signals(pid: int, mask: str, tid: int | None = None) -> set[int]:
+    """The numbers in one of its masks: `SigCgt` has those with a handler, and `SigBlk` the blocked ones."""
+    bits = int(status(pid, tid).get(mask, "0"), 16)
+    return {bit + 1 for bit in range(bits.bit_length()) if bits >> bit & 1}
+
+
 def inner_id(pid: int, tid: int | None = None) -> int:
     """The id that a process or thread has in its own PID namespace."""
     found = _INNER_ID.search(read(f"{_folder(pid, tid)}/status", 65536) or b"")

@@ -38,16 +38,21 @@ READS = ("read", "readv")
 WRITES = ("write", "writev", "sendto", "sendmsg")
 _TIMER_ABSTIME = 1
 _FUTEX_COMMAND, _FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_CLOCK_REALTIME = 0x7F, 0, 9, 0x100
+# The futex value of one of glibc's internal locks while a thread waits for it.
+_CONTENDED = 2
 _EPOLL_MEMBER = re.compile(r"^tfd:\s*(\d+)", re.MULTILINE)
 _MAX_DESCRIPTORS = 1024
 
 
 class SystemCall(NamedTuple):
+    """A line of /proc/PID/task/TID/syscall."""
+
     # Empty for a call that is not in our table.
     name: str
+    # Empty if the thread is blocked outside any system call, as in a page fault.
     arguments: tuple[int, ...]
-    # The stack pointer and the program counter.
-    place: tuple[int, ...]
+    stack_pointer: int
+    program_counter: int
 
     def integer(self, index: int) -> int:
         """An argument that is a C int. The upper half of its register may hold anything."""
@@ -56,6 +61,14 @@ class SystemCall(NamedTuple):
     @property
     def is_endless_futex(self) -> bool:
         return self.name == "futex" and not self.arguments[3]
+
+    @property
+    def may_hold_a_lock(self) -> bool:
+        """Whether the thread may be inside one of the C library's own locks, such as malloc's."""
+        if self.name != "futex":
+            return not self.arguments
+        command, value = self.arguments[1] & _FUTEX_COMMAND, self.integer(2)
+        return not (command == _FUTEX_WAIT_BITSET or (command == _FUTEX_WAIT and value != _CONTENDED))
 
 
 class Wait(NamedTuple):
@@ -68,13 +81,19 @@ class Wait(NamedTuple):
     is_deadline: bool = False
 
 
-def current_call(pid: int, thread_id: int) -> SystemCall | None:
+def blocked_at(pid: int, thread_id: int) -> SystemCall | None:
     """None if the thread is running, or the kernel doesn't say."""
     fields = procfs.read_text(f"/proc/{pid}/task/{thread_id}/syscall").split()
-    if len(fields) != 9:
+    if len(fields) < 3:
         return None
-    values = tuple(int(field, 16) for field in fields[1:])
-    return SystemCall(_NAMES.get(int(fields[0]), ""), values[:6], values[6:])
+    *arguments, stack_pointer, program_counter = (int(field, 16) for field in fields[1:])
+    return SystemCall(_NAMES.get(int(fields[0]), ""), tuple(arguments), stack_pointer, program_counter)
+
+
+def current_call(pid: int, thread_id: int) -> SystemCall | None:
+    """Like `blocked_at`, but also None outside a system call."""
+    call = blocked_at(pid, thread_id)
+    return call if call and call.arguments else None
 
 
 def wait_of(pid: int, call: SystemCall) -> Wait | None:

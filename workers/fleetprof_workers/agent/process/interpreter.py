@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fleetprof.common.python_files import EXECUTABLE, EXTENSION, LIBRARY
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.address_space import AddressSpace
+from fleetprof_workers.agent.linux.mappings import read_mappings
 
 _FREE_THREADED = re.compile(r"/(?:lib)?python3\.\d+td?(?:\.so[\d.]*)?(?: \(deleted\))?$", re.MULTILINE)
 _FIRST_FREE_THREADED = (3, 13)
@@ -65,20 +66,18 @@ def static_data(pid: int) -> list[range]:
     """The interpreter's own writable data, where the GIL lives. A program's own locks are elsewhere."""
     try:
         executable = procfs.executable(pid)
-        lines = procfs.maps(pid).splitlines()
+        mappings = read_mappings(procfs.live_thread(pid))
     except OSError:
         return []
-    embedded = any(LIBRARY.search(line) for line in lines)
+    embedded = any(LIBRARY.search(mapping.path) for mapping in mappings)
     ranges: list[range] = []
     after_data = False
-    for line in lines:
-        span, permissions, *_, path = [*line.split(maxsplit=5), ""][:6]
-        start, end = (int(address, 16) for address in span.split("-"))
-        ours = bool(LIBRARY.search(path)) if embedded else path == executable
-        if ours and "w" in permissions:
-            ranges.append(range(start, end))
-        elif after_data and not path and start == ranges[-1].stop:
+    for addresses, permissions, _, _, path in mappings:
+        is_interpreter = bool(LIBRARY.search(path)) if embedded else path == executable
+        if is_interpreter and "w" in permissions:
+            ranges.append(addresses)
+        elif after_data and not path and addresses.start == ranges[-1].stop:
             # The zero-filled rest of the data. The kernel may have joined a later mapping to its end.
-            ranges.append(range(start, min(end, start + 2**19)))
-        after_data = ours and "w" in permissions
+            ranges.append(addresses[: 2**19])
+        after_data = is_interpreter and "w" in permissions
     return ranges

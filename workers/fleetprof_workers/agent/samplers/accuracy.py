@@ -11,7 +11,7 @@ def warn_about_cost(
 ) -> None:
     """With `default_rate`, a lower rate is reported even if the request gave none."""
     pid, asked, elapsed = process.pid, capture.options.rate or default_rate, process.elapsed or 1e-9
-    ticks = sum(segment.ticks for segment in process.segments)
+    ticks = process.ticks
     planned = sum((segment.rate or 0) * segment.elapsed for segment in process.segments)
     rates = [segment.rate or 0 for segment in process.segments if not segment.recorded]
     if asked and (lowest := min(rates, default=asked)) < 0.98 * asked:

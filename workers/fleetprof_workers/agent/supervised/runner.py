@@ -7,15 +7,16 @@ import shutil
 import socket
 import sys
 import sysconfig
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.common.text import printable, shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import memory_files
-from fleetprof_workers.agent.supervised.fork_server import ForkServer
+from fleetprof_workers.agent.supervised.fork_server import ForkServer, python_environment
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _KEPT_TEXT = 16384
@@ -43,6 +44,14 @@ class ChildSpec:
     give: dict[str, int] = field(default_factory=dict)
 
 
+def python_program(
+    module: str, request: Mapping[str, object], timeout: float, kill_after: float | None, **give: int
+) -> ChildSpec:
+    """One of the agent's own subprograms. Each takes a request as JSON in its argument."""
+    argv = [sys.executable, "-S", "-P", "-m", module, json.dumps(request)]
+    return ChildSpec(argv, timeout, python_environment(), kill_after=kill_after, give=give)
+
+
 class SupervisedChild:
     """One supervised program. Times are on the monotonic clock, which the supervisor shares."""
 
@@ -59,6 +68,11 @@ class SupervisedChild:
         self.ready = asyncio.Event()
         self.stopping = asyncio.Event()
         self.done = asyncio.Event()
+
+    @property
+    def last_line(self) -> str:
+        """Safe to show in an error."""
+        return printable(shorten("".join(self.text.strip().splitlines()[-1:]), 300))
 
     def stop(self) -> None:
         with suppress(OSError, RuntimeError):
@@ -109,9 +123,8 @@ class Runner(ForkServer):
                     self.send(message, fds)
                 except OSError as error:
                     ours.close()
-                    raise FleetprofError(
-                        ErrorCode.PROFILER_FAILED, f"The agent couldn't start a profiler: {error}."
-                    ) from error
+                    detail = f"The agent couldn't start a profiler: {error}."
+                    raise FleetprofError(ErrorCode.PROFILER_FAILED, detail) from error
             reader, writer = await asyncio.open_unix_connection(sock=ours, limit=2**20)
             run = SupervisedChild(reader, writer, output_fd)
             following = asyncio.create_task(run.follow())

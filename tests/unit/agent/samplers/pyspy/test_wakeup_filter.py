@@ -1,6 +1,7 @@
 import pytest
 
-from fleetprof.profile.model import Dump, Profile, SampleRun, StackFrame, StackTable, Thread
+from fleetprof.profile.model import Dump, Profile, SampleRun, StackFrame, Thread
+from fleetprof.profile.stack_table import StackTable
 from fleetprof_workers.agent.samplers.pyspy.wakeup_filter import without_woken_samples
 
 LOOP = StackFrame("Runner.run", "/usr/lib/python3.12/asyncio/runners.py", 118)

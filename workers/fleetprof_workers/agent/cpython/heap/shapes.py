@@ -15,12 +15,12 @@ from fleetprof_workers.agent.cpython.heap.labels import (
     VALUE,
 )
 from fleetprof_workers.agent.cpython.heap.space import Ints, look_up
-from fleetprof_workers.agent.cpython.heap.type_table import HEAP_TYPE, INLINE_VALUES, MANAGED_DICT, Family
+from fleetprof_workers.agent.cpython.heap.type_table import HEAP_TYPE, Family
 from fleetprof_workers.agent.cpython.layout import Layout
 from fleetprof_workers.agent.cpython.memory import word_in
-from fleetprof_workers.agent.cpython.objects import entries_of
+from fleetprof_workers.agent.cpython.objects import INLINE_VALUES, MANAGED_DICT, entries_of
 
-Decoder = Callable[[ObjectBatch], None]
+Decoder = Callable[[ObjectBatch], object]
 
 _GENERAL_KEYS, _SPLIT_KEYS = 0, 2
 _MAX_SHARED_KEYS = 64
@@ -34,10 +34,8 @@ def common(batch: ObjectBatch) -> None:
     sizes, words = batch.of_type("prefix_size") + batch.of_type("basic_size"), batch.of_type("body_words")
     if len(types := batch.where(is_type := batch.of_type("family") == Family.TYPE)):
         static = np.flatnonzero(is_type)[types.word(layout.type_flags) & HEAP_TYPE == 0]
-        sizes[static], words[static] = (
-            layout.type_static_size,
-            (layout.type_static_size - layout.object_head) // 8,
-        )
+        sizes[static] = layout.type_static_size
+        words[static] = (layout.type_static_size - layout.object_head) // 8
     batch.add_bytes(sizes)
     batch.refer(batch.addresses + layout.object_head, words, batch.of_type("body"))
     if layout.object_dict and len(managed := batch.where(flags & MANAGED_DICT != 0)):
@@ -208,10 +206,6 @@ def dict_table(batch: ObjectBatch) -> Ints:
     return size
 
 
-def _dict(batch: ObjectBatch) -> None:
-    dict_table(batch)
-
-
 DECODERS: dict[int, Decoder] = {
     Family.OTHER: _other,
     Family.INT: _int,
@@ -220,7 +214,7 @@ DECODERS: dict[int, Decoder] = {
     Family.BYTEARRAY: _bytearray,
     Family.TUPLE: _tuple,
     Family.LIST: _list,
-    Family.DICT: _dict,
+    Family.DICT: dict_table,
     Family.SET: _set,
     Family.TYPE: _sized,
 }

@@ -23,10 +23,10 @@ from fleetprof_workers.agent.cpython.heap.refcounts import is_live
 from fleetprof_workers.agent.cpython.heap.space import Ints, Space, distinct
 from fleetprof_workers.agent.cpython.instances import MEMBER, OBJECT_MEMBERS
 from fleetprof_workers.agent.cpython.memory import word_in
-from fleetprof_workers.agent.cpython.objects import Objects
+from fleetprof_workers.agent.cpython.objects import MANAGED_DICT, Objects
 
 # Bits of tp_flags.
-INLINE_VALUES, MANAGED_WEAK_LIST, MANAGED_DICT = 1 << 2, 1 << 3, 1 << 4
+MANAGED_WEAK_LIST = 1 << 3
 HEAP_TYPE, READY, HAS_GC, METATYPE = 1 << 9, 1 << 12, 1 << 14, 1 << 31
 MAX_TYPES = 2**18
 _MAX_BASES = 64

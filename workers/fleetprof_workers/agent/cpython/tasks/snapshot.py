@@ -7,11 +7,7 @@ from typing import TypedDict
 from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.resources.finder import Confirmed, find_resources
 from fleetprof_workers.agent.cpython.resources.model import ResourceType
-from fleetprof_workers.agent.cpython.tasks.model import (
-    Task,
-    TaskType,
-    Threads,
-)
+from fleetprof_workers.agent.cpython.tasks.model import Task, TaskType, Threads
 from fleetprof_workers.agent.cpython.tasks.reader import TaskReader
 from fleetprof_workers.agent.cpython.tasks.waits import Waits
 
@@ -37,9 +33,8 @@ class SnapshotGroup(TypedDict):
     lock_waiters: int
     holders: list[tuple[int, int]]
     deadlocked: int
-    # How many stayed in one wait while they were watched, and for how long. None if they weren't watched.
+    # How many stayed in one wait while they were watched. None if they weren't watched.
     stayed: int | None
-    stayed_seconds: float
     fingerprint: int
 
 
@@ -89,11 +84,11 @@ def _key(task: Task) -> tuple[TaskType, tuple[Frame, ...]]:
 
 
 def take_snapshot(
-    reader: TaskReader, threads: Threads, *, with_locals: bool, pauses: Iterable[float]
+    reader: TaskReader, threads: Threads, *, with_locals: bool, pauses: Iterable[None]
 ) -> Snapshot:
     """If tasks wait for locks, pools or each other, they are watched, with one look after each pause.
 
-    `pauses` waits before it gives each item, which is the seconds that it has taken so far.
+    `pauses` sleeps before it yields each item.
     """
     alike, waits = _read_waits(reader)
     every, groups = {task.address: task for tasks in alike for task in tasks}, _Groups(alike)
@@ -127,17 +122,16 @@ def take_snapshot(
                 deadlocked=0,
                 fingerprint=hash(frozenset((task.address, task.wait_id) for task in tasks)),
                 stayed=None,
-                stayed_seconds=0.0,
             )
         )
     if blocked := waits.blocked(alike) | {task.address for each in resources for task in each.waiting_tasks}:
-        stayed, seconds = _watch(reader, list(every.values()), blocked, pauses)
+        stayed = _watch(reader, list(every.values()), blocked, pauses)
         if deadlocked := deadlocked and waits.deadlocked(stayed):
             deadlocked &= _read_waits(reader)[1].deadlocked(stayed)
         for group, tasks in zip(snapshot["groups"], groups.ordered, strict=True):
             addresses = [task.address for task in tasks]
             group["deadlocked"] = len(deadlocked.intersection(addresses))
-            group["stayed"], group["stayed_seconds"] = len(stayed.intersection(addresses)), seconds
+            group["stayed"] = len(stayed.intersection(addresses))
     return snapshot
 
 
@@ -186,17 +180,15 @@ def _confirmed_holders(reader: TaskReader, waits: Waits, every: dict[int, Task])
     return confirmed
 
 
-def _watch(
-    reader: TaskReader, tasks: list[Task], blocked: set[int], pauses: Iterable[float]
-) -> tuple[set[int], float]:
-    """Those that stayed, and for how long. It ends early once all the `blocked` ones have moved.
+def _watch(reader: TaskReader, tasks: list[Task], blocked: set[int], pauses: Iterable[None]) -> set[int]:
+    """The addresses of the tasks that stayed. It ends early once all the `blocked` ones have moved.
 
     Addresses are soon used again, so one look could take a later wait for the same one.
     """
-    stayed, watched = set[int](), 0.0
-    for seconds in pauses:
+    stayed: set[int] = set()
+    for _ in pauses:
         tasks = reader.unmoved(tasks)
-        stayed, watched = {task.address for task in tasks}, round(seconds, 3)
+        stayed = {task.address for task in tasks}
         if stayed.isdisjoint(blocked):
             break
-    return stayed, watched
+    return stayed

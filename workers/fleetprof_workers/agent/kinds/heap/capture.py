@@ -1,16 +1,14 @@
 """Runs one census within the node's budgets."""
 
 import asyncio
-import json
 import logging
 import os
 import re
-import sys
 import time
 from contextlib import AsyncExitStack
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.common.text import format_bytes, plural, printable, shorten
+from fleetprof.common.text import format_bytes, plural
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots, Stopped
@@ -20,8 +18,7 @@ from fleetprof_workers.agent.kinds.heap.shared_status import SharedStatus
 from fleetprof_workers.agent.linux import cgroups, memory_files, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.samplers.base import Sampler
-from fleetprof_workers.agent.supervised.fork_server import python_environment
-from fleetprof_workers.agent.supervised.runner import ChildSpec, SupervisedChild, first_of
+from fleetprof_workers.agent.supervised.runner import SupervisedChild, first_of, python_program
 
 log = logging.getLogger(__name__)
 
@@ -80,9 +77,8 @@ def _memory_allowance() -> int:
     """Half of what is free, on the node and in the agent's cgroup, which may be the target's too."""
     available = re.search(r"MemAvailable: *(\d+)", procfs.read_text("/proc/meminfo"))
     free = 1024 * int(available[1]) if available else 2 * MAX_MEMORY_BYTES
-    ours = cgroups.MemoryReader(cgroups.mount_of("memory")).of(cgroups.membership(os.getpid()))
-    if ours.limit_bytes:
-        free = min(free, max(ours.limit_bytes - ours.used_bytes, 0))
+    if (in_cgroup := cgroups.free_bytes(os.getpid())) is not None:
+        free = min(free, in_cgroup)
     if free // 2 < _MIN_MEMORY_BYTES:
         raise FleetprofError(
             ErrorCode.TARGET_UNSAFE,
@@ -97,15 +93,11 @@ async def _run_reader(capture: Capture, limits: results.CensusLimits, status: Sh
     target, budget = capture.target, capture.node.budget
     status.cores = budget.claim(status, 1.0)
     request = {"pid": target.pid, "start_ticks": target.start_ticks, **limits._asdict()}
-    spec = ChildSpec(
-        [sys.executable, "-S", "-P", "-m", f"{__package__}.reader", json.dumps(request)],
-        # The reading stops by itself at its limit, and the search then gets as long again.
-        timeout=2 * limits.seconds + _FINISH_SECONDS,
-        # NumPy's BLAS would start a thread, and reserve memory, for each core.
-        env={**python_environment(), "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
-        kill_after=_FINISH_SECONDS,
-        give={"STATUS_FD": status.fd},
-    )
+    # The reading stops by itself at its limit, and the search then gets as long again.
+    timeout = 2 * limits.seconds + _FINISH_SECONDS
+    spec = python_program(f"{__package__}.reader", request, timeout, _FINISH_SECONDS, STATUS_FD=status.fd)
+    # NumPy's BLAS would start a thread, and reserve memory, for each core.
+    spec.env.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     async with capture.node.runner.running(spec) as child:
         log_at = time.monotonic() + _LOG_SECONDS
         while not (child.done.is_set() or capture.stop.is_set()):
@@ -123,8 +115,8 @@ async def _run_reader(capture: Capture, limits: results.CensusLimits, status: Sh
 
 def _failed(capture: Capture, child: SupervisedChild) -> FleetprofError:
     log.warning("the heap census ended with status %s: %s", child.status, child.text[-4000:])
-    lines = child.text.strip().splitlines() or [f"its process ended with status {child.status}"]
-    reason = "it ran out of time" if child.timed_out else printable(shorten(lines[-1], 300))
+    reason = child.last_line or f"its process ended with status {child.status}"
+    reason = "it ran out of time" if child.timed_out else reason
     return FleetprofError(
         ErrorCode.PROFILER_FAILED,
         f"The census of pid {capture.target.pid} failed: {reason}. The target was not touched.",

@@ -15,8 +15,7 @@ from typing import NamedTuple
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.linux import libc
 from fleetprof.model.codes import ErrorCode
-from fleetprof_workers.agent.kinds.memory import safety
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.process.target import TargetProcess
 
 _TMPFS = 0x01021994
@@ -65,7 +64,7 @@ def capture_file(target: TargetProcess, max_bytes: int) -> Iterator[CaptureFile]
         if own := re.search(r"Max file size +(\d+)", procfs.read_text(f"/proc/{target.pid}/limits")):
             limits.append((int(own[1]) // 2, "half of the target's own limit on the size of a file"))
         # Pages of a tmpfs count against the writer's cgroup, and can't be reclaimed.
-        if _is_in_memory(fd) and (free := safety.free_memory_bytes(target)) is not None:
+        if _is_in_memory(fd) and (free := cgroups.free_bytes(target.pid)) is not None:
             limits.append((free // 4, "a quarter of the target's free memory, as TMPDIR is a tmpfs"))
         yield CaptureFile(fd, *min(limits))
 

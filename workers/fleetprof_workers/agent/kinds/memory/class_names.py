@@ -14,6 +14,7 @@ from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.kinds.memory.definitions import definitions_in
 from fleetprof_workers.agent.linux.address_space import AddressSpace
+from fleetprof_workers.agent.linux.page_map import from_both_ends
 from fleetprof_workers.agent.process.ancestry import program_started_at
 from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.process.target import TargetProcess
@@ -69,10 +70,9 @@ def _chunks(space: AddressSpace) -> Iterator[tuple[int, bytes]]:
     # Code is mostly loaded first. Linux places each new mapping below the last, and malloc's heap below all.
     spans = sorted(space.resident_heap(), key=lambda span: -span.start)
     starts = [(start, span) for span in spans for start in reversed(span[::_READ_BYTES])]
-    for number in range(len(starts)):
+    for start, span in from_both_ends(starts):
         if time.monotonic() > deadline:
             return
-        start, span = starts[~(number // 2) if number % 2 else number // 2]
         yield start, space.read(start, min(_READ_BYTES, span.stop - start))
 
 

@@ -12,12 +12,11 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Slots, Stopped
 from fleetprof_workers.agent.kinds.memory import builds, safety
 from fleetprof_workers.agent.kinds.memory.channel import TracerChannel, TracerMessage
-from fleetprof_workers.agent.kinds.memory.subprograms import program
 from fleetprof_workers.agent.linux import memory_files
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.process.target import TargetProcess
-from fleetprof_workers.agent.supervised.runner import first_of
+from fleetprof_workers.agent.supervised.runner import first_of, python_program
 
 _POLL_SECONDS = 0.05
 _FIRST_RETRY_SECONDS = 0.1
@@ -122,7 +121,7 @@ async def _attach(capture: Capture, channel: TracerChannel, lock: int, timeout: 
             os.write(content, _PENDING_CALL.format(code=channel.code).encode())
         # The program is never killed, and ends only after gdb has detached. The supervisor holds the lock and
         # the ports until then, even if the agent dies.
-        spec = program("attach", request, timeout=timeout, kill_after=None, give={"CONTENT_FD": content})
+        spec = python_program(f"{__package__}.attach", request, timeout, kill_after=None, CONTENT_FD=content)
         hold = [lock, *(port.fileno() for port in channel.ports)]
         async with capture.node.runner.running(spec, hold=hold) as child:
             await first_of(child.done, capture.stop)

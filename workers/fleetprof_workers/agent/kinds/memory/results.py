@@ -9,15 +9,16 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, model_validator
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.common.text import format_bytes, printable, shorten
+from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.profile.model import SampleRun, StackFrame, StackTable, add_up
+from fleetprof.profile.model import SampleRun, StackFrame, add_up
+from fleetprof.profile.stack_table import StackTable
 from fleetprof.profile.tables.growth import POOLS
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.kinds.memory.capture_file import CaptureFile
-from fleetprof_workers.agent.kinds.memory.subprograms import program
 from fleetprof_workers.agent.linux import memory_files, procfs
 from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.agent.supervised.runner import python_program
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ async def run_reader(capture: Capture, file: CaptureFile, access: TargetAccess) 
         for fd in pages.values():
             stack.callback(os.close, fd)
         give = {"CAPTURE_FD": file.fd, **access.fds, **pages}
-        spec = program("reader", request, timeout=timeout, kill_after=0, give=give)
+        spec = python_program(f"{__package__}.reader", request, timeout, kill_after=0, **give)
         async with capture.node.runner.running(spec) as child:
             await child.done.wait()
             output = child.output()
@@ -102,8 +103,7 @@ async def run_reader(capture: Capture, file: CaptureFile, access: TargetAccess) 
         try:
             parsed = await asyncio.to_thread(ReaderOutput.model_validate_json, output)
         except ValidationError as error:
-            lines = child.text.strip().splitlines() or [f"its reader ended with status {child.status}"]
-            reason = printable(shorten(lines[-1], 300))
+            reason = child.last_line or f"its reader ended with status {child.status}"
             raise FleetprofError(
                 ErrorCode.PROFILER_FAILED,
                 f"The capture of pid {capture.target.pid} can't be read: {reason}",
@@ -121,10 +121,8 @@ async def run_reader(capture: Capture, file: CaptureFile, access: TargetAccess) 
     if file.size <= min(2 * file.limit_bytes + 2**24, capture.max_unpacked_bytes):
         capture.attachments[RAW_CAPTURE] = await asyncio.to_thread(_content, file.fd, file.size)
     else:
-        size = format_bytes(file.size)
-        capture.warn(
-            WarningCode.ATTACHMENT_DROPPED, f"The format `{RAW_CAPTURE}` was left out: it is {size}."
-        )
+        detail = f"The format `{RAW_CAPTURE}` was left out: it is {format_bytes(file.size)}."
+        capture.warn(WarningCode.ATTACHMENT_DROPPED, detail)
     if options.native and not parsed.native:
         capture.warn(
             WarningCode.NATIVE_UNAVAILABLE,

@@ -130,14 +130,8 @@ def _is_frozen(target: TargetProcess) -> bool:
     )
 
 
-def free_memory_bytes(target: TargetProcess) -> int | None:
-    """The bytes left under the target's cgroup limit, or None if it has no limit."""
-    memory = cgroups.MemoryReader(cgroups.mount_of("memory")).of(cgroups.membership(target.pid))
-    return max(memory.limit_bytes - memory.used_bytes, 0) if memory.limit_bytes else None
-
-
 def _check_free_memory(target: TargetProcess) -> None:
-    free = free_memory_bytes(target)
+    free = cgroups.free_bytes(target.pid)
     if free is not None and free < NEEDED_BYTES:
         raise _unsafe(
             target,

@@ -3,10 +3,10 @@
 import builtins
 import keyword
 import re
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from fleetprof.profile.model import NO_FRAME, Profile, ProfiledProcess, StackFrame, Thread, add_up
+from fleetprof.profile.sums import heaviest, sum_by_key
 from fleetprof_workers.agent.process.sources import Sources
 
 _MOST = 0.5
@@ -31,11 +31,9 @@ _SIGNATURE = re.compile(r"^\s*(async\s+)?def\s+\w+\(([^()]*\)[^:]*:|.*)")
 
 def find_compiled_call(profile: Profile, process: ProfiledProcess, sources: Sources) -> StackFrame | None:
     """A call that takes time and leaves no Python frame is of compiled code."""
-    innermost: dict[int, float] = defaultdict(float)
     totals = add_up(run for thread in process.threads for run in thread.runs)
-    for run in totals:
-        if profile.frames[index := profile.stacks[run.stack][-1]] != NO_FRAME:
-            innermost[index] += run.weight
+    ends = ((profile.stacks[run.stack][-1], run.weight) for run in totals)
+    innermost = sum_by_key((index, weight) for index, weight in ends if profile.frames[index] != NO_FRAME)
     in_python = sum(innermost.values())
 
     def is_compiled(index: int) -> bool:
@@ -52,7 +50,7 @@ def find_compiled_call(profile: Profile, process: ProfiledProcess, sources: Sour
     compiled = {index: innermost[index] for index in notable if is_compiled(index)}
     if not compiled or sum(compiled.values()) < _MOST * in_python:
         return None
-    return profile.frames[max(compiled, key=compiled.__getitem__)]
+    return profile.frames[heaviest(compiled)]
 
 
 def calls_library(line: str, defined: Collection[str] = ()) -> bool:

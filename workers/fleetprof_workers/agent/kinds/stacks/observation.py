@@ -6,6 +6,7 @@ from contextlib import suppress
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
+from fleetprof.profile.fleet.ranks import LOADER_ROLES
 from fleetprof.profile.meaning.classify import classify, collective_of
 from fleetprof.profile.meaning.progress import is_working
 from fleetprof.profile.meaning.wait_graph import QUEUE_DUMPS, QUEUE_TASKS, QUEUE_THREADS, WaitGraph
@@ -204,17 +205,12 @@ async def _loaders(capture: Capture, sampler: Sampler, target: TargetProcess) ->
     async def loader(pid: int) -> UnprofiledChild | None:
         with suppress(FleetprofError, Stopped):
             child = checks.admit(capture.node.settings, pid)
-            if child.parent_pid == target.pid and child.labels.get("role") in (
-                "data-loader",
-                "multiprocessing-child",
-            ):
+            if child.parent_pid == target.pid and child.labels.get("role") in LOADER_ROLES:
                 main = next(iter((await dump(capture, sampler, child)).threads), None)
                 stack = main.dump.stack if main and main.dump else None
-                return UnprofiledChild(
-                    pid=pid, command=child.command, cpu_seconds=procfs.cpu_seconds(pid) or 0.0, stack=stack
-                )
+                cpu_seconds = procfs.cpu_seconds(pid) or 0.0
+                return UnprofiledChild(pid=pid, command=child.command, cpu_seconds=cpu_seconds, stack=stack)
         return None
 
-    return list(
-        filter(None, await asyncio.gather(*map(loader, python_descendants(target.pid)[:_MAX_LOADERS])))
-    )
+    loaders = await asyncio.gather(*map(loader, python_descendants(target.pid)[:_MAX_LOADERS]))
+    return [each for each in loaders if each]

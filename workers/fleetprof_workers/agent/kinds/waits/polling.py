@@ -85,7 +85,8 @@ class Poller:
         files = {procfs.link(self._pid, descriptor) for descriptor in wait.descriptors}
         if self._call is None:
             self._call, self.files = call, files
-        return (call.name, call.place, files) == (self._call.name, self._call.place, self.files)
+        # The arguments may differ, since a timeout shrinks.
+        return call._replace(arguments=()) == self._call._replace(arguments=()) and files == self.files
 
     @property
     def may_only_poll(self) -> bool:

@@ -2,7 +2,8 @@
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
-from fleetprof.profile.model import Dump, LockWait, Resource, StackFrame, StackTable, Thread
+from fleetprof.profile.model import Dump, LockWait, Resource, StackFrame, Thread
+from fleetprof.profile.stack_table import StackTable
 from fleetprof_workers.agent.cpython.tasks.snapshot import AwaitedResource
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal

@@ -56,8 +56,7 @@ class PySpyCollector(Collector):
         if not self._pauses and self._watch.any_has_worked():
             results.warn_torn(capture, self.target)
         accuracy.warn_about_cost(capture, process, paused_seconds=capture.paused_seconds_of(self.target))
-        ticks = sum(segment.ticks for segment in process.segments)
-        accuracy.warn_about_errors(capture, process, process.failed_reads, ticks)
+        accuracy.warn_about_errors(capture, process, process.failed_reads, process.ticks)
         if capture.options.kind == "cpu":
             results.warn_about_totals(capture, process, self._why_only_gil)
         add_event_loops(capture, process)

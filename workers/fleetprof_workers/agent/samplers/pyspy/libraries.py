@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 
 from fleetprof_workers.agent.linux import elf, procfs
+from fleetprof_workers.agent.linux.mappings import read_mappings
 
 
 def is_static(program: str) -> bool:
@@ -21,9 +22,8 @@ def is_static(program: str) -> bool:
 def first_foreign(pid: int) -> str | None:
     """A file whose code the process runs, and which is another file, or none, in the agent's file system."""
     with suppress(OSError):
-        for fields in (line.split(maxsplit=5) for line in procfs.maps(pid).splitlines()):
-            path = fields[-1]
-            if "x" in fields[1] and path.startswith("/"):
+        for _, permissions, _, _, path in read_mappings(procfs.live_thread(pid)):
+            if "x" in permissions and path.startswith("/"):
                 theirs = _build_of(f"/proc/{pid}/root{path}")
                 if theirs and theirs != _build_of(path):
                     return path

@@ -78,8 +78,7 @@ def warn_about_totals(capture: Capture, process: ProfiledProcess, why_only_gil: 
         return
     total, counted = process.total, process.cpu_seconds
     samples = sum(run.samples for thread in process.threads for run in thread.runs)
-    ticks = sum(segment.ticks for segment in process.segments)
-    noise = 0.2 * counted + (3 * samples**0.5 + 3) * process.elapsed / max(ticks, 1)
+    noise = 0.2 * counted + (3 * samples**0.5 + 3) * process.elapsed / max(process.ticks, 1)
     comparison = (
         f"The samples of pid {process.pid} add up to {format_value(total, 'seconds')}, and the kernel "
         f"counted {format_value(counted, 'seconds')} of CPU time."

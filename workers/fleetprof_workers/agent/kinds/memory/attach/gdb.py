@@ -8,8 +8,8 @@ import sys
 import threading
 from contextlib import suppress
 
-from fleetprof_workers.agent.kinds.memory.attach import safe_points
 from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux.system_calls import current_call
 
 # The one signal that makes gdb abandon a call. Programs hardly ever use it.
 _ABORT_SIGNAL = signal.SIGPWR
@@ -102,11 +102,8 @@ class Gdb:
             self.loses_vector_registers = True
 
     def ran_signal_handler(self) -> bool:
-        caught = int(procfs.status(self._pid).get("SigCgt", "0"), 16)
-        numbers = [
-            int(name) if name.isdigit() else getattr(signal, f"SIG{name}", 0) for name in self._signals
-        ]
-        return any(number and caught >> (number - 1) & 1 for number in numbers)
+        numbers = {int(n) if n.isdigit() else getattr(signal, f"SIG{n}", 0) for n in self._signals}
+        return not numbers.isdisjoint(procfs.signals(self._pid, "SigCgt"))
 
     def detach(self) -> None:
         # It fails only if the target is gone.
@@ -155,8 +152,8 @@ class Gdb:
         """
         before = None
         while not finished.wait(_STUCK_SECONDS):
-            now = safe_points.lock_wait(self._pid, self._tid)
-            if now and now == before:
+            now = current_call(self._pid, self._tid)
+            if now and now.name == "futex" and now == before:
                 stuck.set()
                 _signal_thread(self._pid, self._tid, _ABORT_SIGNAL)
                 return

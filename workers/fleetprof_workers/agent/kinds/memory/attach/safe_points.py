@@ -5,57 +5,20 @@ such a safe point when it runs the code of the interpreter or of an ordinary lib
 system call that is not a wait for one of the C library's locks.
 """
 
-import os
 import re
 import signal
 from array import array
-from typing import NamedTuple
 
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.address_space import AddressSpace
+from fleetprof_workers.agent.linux.system_calls import SystemCall, blocked_at
 
 # Before glibc 2.34, dlopen and the thread functions had libraries of their own.
 C_LIBRARY = re.compile(r"/lib(?:c|dl|pthread)(?:-[\d.]+)?\.so")
-_FUTEX = {"x86_64": 202, "aarch64": 98}.get(os.uname().machine)
-_FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_COMMAND = 0, 9, 0x7F
-# The futex value of one of glibc's internal locks while a thread waits for it.
-_CONTENDED = 2
-_CALL_END_SIGNALS = 1 << signal.SIGSEGV - 1 | 1 << signal.SIGTRAP - 1
 _STACK_BYTES_SEARCHED = 2**15
 # Code that our calls use, or that runs under the loader's lock or for an allocator. Allocators themselves are
 # recognised by their `malloc`.
 _UNSAFE_CODE = re.compile(r"^\[|/ld-[^/]*$|/lib(gcc_s|stdc\+\+|unwind)[^/]*$|/_memray\.|^/memfd:fleetprof")
-
-
-class ThreadRegisters(NamedTuple):
-    """A line of /proc/PID/task/TID/syscall."""
-
-    # -1 outside a system call.
-    syscall: int
-    arguments: list[int]
-    sp: int
-    pc: int
-
-    @property
-    def may_hold_a_lock(self) -> bool:
-        if self.syscall != _FUTEX:
-            return self.syscall < 0
-        command, value = self.arguments[1] & _FUTEX_COMMAND, self.arguments[2] & 0xFFFFFFFF
-        return not (command == _FUTEX_WAIT_BITSET or (command == _FUTEX_WAIT and value != _CONTENDED))
-
-
-def _position(pid: int, tid: int) -> ThreadRegisters | None:
-    """Returns None while the thread is running."""
-    fields = procfs.read_text(f"/proc/{pid}/task/{tid}/syscall").split()
-    if len(fields) < 3:
-        return None
-    *arguments, sp, pc = (int(field, 16) for field in fields[1:])
-    return ThreadRegisters(int(fields[0]), arguments, sp, pc)
-
-
-def lock_wait(pid: int, tid: int) -> ThreadRegisters | None:
-    position = _position(pid, tid)
-    return position if position and position.syscall == _FUTEX else None
 
 
 def thread_states(pid: int) -> dict[int, str]:
@@ -64,51 +27,52 @@ def thread_states(pid: int) -> dict[int, str]:
     return {tid: stat.state for tid in tids if (stat := procfs.stat(pid, tid))}
 
 
-def sleepers(pid: int, states: dict[int, str]) -> dict[int, ThreadRegisters]:
+def sleepers(pid: int, states: dict[int, str]) -> dict[int, SystemCall]:
     """Call this before gdb attaches. Afterwards, a blocked call looks like one that was about to return."""
-    found = {tid: _position(pid, tid) for tid, state in states.items() if state == "S"}
+    found = {tid: blocked_at(pid, tid) for tid, state in states.items() if state == "S"}
     return {tid: position for tid, position in found.items() if position and not position.may_hold_a_lock}
 
 
 def choose(
-    memory: AddressSpace, tids: list[int], asleep: dict[int, ThreadRegisters], *, only_sleepers: bool
+    memory: AddressSpace, tids: list[int], asleep: dict[int, SystemCall], *, only_sleepers: bool
 ) -> int | None:
     """The process must be stopped. Prefers a sleeping thread, so the GIL's holder runs during our calls."""
     c_library = memory.code_ranges(C_LIBRARY)
     running = None
     for tid in tids:
-        now, before = _position(memory.pid, tid), asleep.get(tid)
+        now, before = blocked_at(memory.pid, tid), asleep.get(tid)
         if now is None or _would_lose_handler(memory.pid, tid):
             continue
         if running is None and _in_ordinary_code(memory, now) and _is_python_thread(memory, tid, now):
             running = tid
         # On some architectures the kernel has already moved the pc back, to restart the call.
-        still_asleep = before and now.sp == before.sp and before.pc - now.pc in (0, 4)
-        if still_asleep and _within(now.pc, c_library) and _is_python_thread(memory, tid, now):
+        same_call = before and before.program_counter - now.program_counter in (0, 4)
+        still_asleep = before and same_call and now.stack_pointer == before.stack_pointer
+        if still_asleep and _within(now.program_counter, c_library) and _is_python_thread(memory, tid, now):
             return tid
     return None if only_sleepers else running
 
 
 def _would_lose_handler(pid: int, tid: int) -> bool:
     """gdb ends a call with SIGSEGV or SIGTRAP. If the thread blocks it, the kernel resets its handler."""
-    status = procfs.status(pid, tid)
-    return bool(int(status.get("SigBlk", "0"), 16) & int(status.get("SigCgt", "0"), 16) & _CALL_END_SIGNALS)
+    blocked, caught = procfs.signals(pid, "SigBlk", tid), procfs.signals(pid, "SigCgt", tid)
+    return bool(blocked & caught & {signal.SIGSEGV, signal.SIGTRAP})
 
 
-def _in_ordinary_code(memory: AddressSpace, position: ThreadRegisters) -> bool:
-    path = memory.path_of_code(position.pc)
+def _in_ordinary_code(memory: AddressSpace, position: SystemCall) -> bool:
+    path = memory.path_of_code(position.program_counter)
     if path is None or C_LIBRARY.search(path) or _UNSAFE_CODE.search(path):
         return False
     # This detects allocators such as jemalloc and tcmalloc, under any name or linked into the program.
     return memory.function_address(re.compile(f"^{re.escape(path)}$"), "malloc") is None
 
 
-def _is_python_thread(memory: AddressSpace, tid: int, position: ThreadRegisters) -> bool:
+def _is_python_thread(memory: AddressSpace, tid: int, position: SystemCall) -> bool:
     """A native library's own thread may have a tiny stack, or belong to an allocator."""
-    if tid == memory.pid and position.sp in memory.main_stack:
+    if tid == memory.pid and position.stack_pointer in memory.main_stack:
         return True
     interpreter = memory.code_ranges(memory.interpreter)
-    stack = memory.read(position.sp & ~7, _STACK_BYTES_SEARCHED)
+    stack = memory.read(position.stack_pointer & ~7, _STACK_BYTES_SEARCHED)
     return any(_within(word, interpreter) for word in array("Q", stack[: len(stack) & ~7]))
 
 

@@ -44,7 +44,7 @@ def watch_briefly(loops: Loops) -> None:
         time.sleep(_LOOK_SECONDS)
 
 
-def _pauses() -> Iterator[float]:
+def _pauses() -> Iterator[None]:
     """The pauses between looks at waiting tasks. They grow with the cost of a look."""
     began_at, look_seconds = time.monotonic(), 0.0
     while (left := began_at + _TASK_WATCH_SECONDS - time.monotonic()) > 0:
@@ -52,7 +52,7 @@ def _pauses() -> Iterator[float]:
         pause = max(_TASK_LOOK_SECONDS * random.uniform(0.5, 1.5), look_seconds / _TASK_LOOK_SHARE)
         time.sleep(min(pause, left))
         cpu_before = time.thread_time()
-        yield time.monotonic() - began_at
+        yield
         look_seconds = time.thread_time() - cpu_before
 
 
@@ -61,4 +61,4 @@ def describe(loops: Loops, threads: ThreadStacks, *, with_locals: bool = False) 
     with suppress(BadRead, OSError):
         snapshot = take_snapshot(process.tasks, threads, with_locals=with_locals, pauses=_pauses())
         tasks = snapshot if process.runs_same_program() else None
-    return EventLoops(loops=loops.reports(), tasks=tasks)
+    return EventLoops(loops=loops.take_reports(), tasks=tasks)

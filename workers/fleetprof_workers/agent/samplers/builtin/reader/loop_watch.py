@@ -133,24 +133,21 @@ class LoopWatch:
         start = next((depth for depth, frame in enumerate(frames) if frame[:2] in coroutines), None)
         return None if start is None else ("asyncio", tuple(frames[start:]))
 
-    def report(self) -> LoopReport:
-        return LoopReport(
+    def take_report(self) -> LoopReport:
+        """The next report starts afresh."""
+        report = LoopReport(
             type=self._type,
             readings=self._readings,
             blocked=[(list(stack), count) for stack, count in self._blocked.most_common()],
             slow=[(list(stack), count) for stack, count in self._slow.most_common()],
             longest_seconds=self._longest,
         )
+        self._readings, self._longest, self._blocked, self._slow = 0, 0.0, Counter(), Counter()
+        return report
 
     def skip(self, readings: int) -> None:
         """Counts readings that were left out, because the loop was not held and its thread hadn't run."""
         self._readings += readings
-
-    def take_report(self) -> LoopReport:
-        """The next report starts afresh."""
-        report = self.report()
-        self._readings, self._longest, self._blocked, self._slow = 0, 0.0, Counter(), Counter()
-        return report
 
 
 class Loops:
@@ -205,9 +202,6 @@ class Loops:
     def running_tasks(self) -> list[tuple[TaskType, tuple[Frame, ...]]]:
         watches = [watch for thread, watch in self.watches.items() if thread not in self._exited]
         return [task for watch in watches if (task := watch.running_task())]
-
-    def reports(self) -> list[tuple[int, LoopReport]]:
-        return [(thread.inner_id, watch.report()) for thread, watch in self.watches.items()]
 
     def take_reports(self) -> list[tuple[int, LoopReport]]:
         reports = [(thread.inner_id, watch.take_report()) for thread, watch in self.watches.items()]

@@ -109,7 +109,7 @@ class Worker:
         with closing(recording):
             last = self._sample(recording, recording.began_at + job["duration"], process.pid)
         if recording.end or self._tracer.pending:
-            last["event_loops"] = EventLoops(loops=loops.reports(), tasks=None)
+            last["event_loops"] = EventLoops(loops=loops.take_reports(), tasks=None)
             return last
         # By now, threads matter only as the holders of what tasks wait for.
         if loops.watches:
