@@ -66,6 +66,10 @@ class BaseClient:
     def _list(self, page: type[Model], path: str, params: Json, limit: int | None = None) -> Flow[Model]:
         return flows.parse(page, (yield from flows.list_all(self._api, path, params, limit)))
 
+    def _put(self, noun: str, body: Json, replace: bool, **options: Any) -> Flow[Json]:
+        method, path = ("PUT", named_path(noun, body["name"])) if replace else ("POST", f"/{noun}s")
+        return self._api.json(method, path, body=body, **options)
+
     def _profiles(self, *, limit: int | None = 50, **filters: Unpack[Filters]) -> Flow[Page[ProfileRecord]]:
         """The history, newest first. `limit=None` reads all of it."""
         return self._list(Page[ProfileRecord], "/profiles", history_params(filters), limit)
@@ -110,10 +114,8 @@ class BaseClient:
     ) -> Flow[Recorder]:
         """Has the agents remember the last `keep` of these processes. They start within a few seconds."""
         selector = {"match": match, "labels": dict(labels or {}), "nodes": globs(nodes)}
-        method, path = ("PUT", named_path("recorder", name)) if replace else ("POST", "/recorders")
         body = {"name": name, "selector": selector, "keep": keep, "notify": notify}
-        found = yield from self._api.json(method, path, body=body)
-        return flows.parse(Recorder, found)
+        return flows.parse(Recorder, (yield from self._put("recorder", body, replace)))
 
     def _delete_recorder(self, name: str) -> Flow[None]:
         """The agents drop what only this recorder kept."""
@@ -139,10 +141,10 @@ class BaseClient:
         replace: bool = False,
     ) -> Flow[NewDestination]:
         """If a secret is generated, only this reply has it."""
-        method, path = ("PUT", named_path("destination", name)) if replace else ("POST", "/destinations")
         body = {"name": name, "url": url, "secret": secret, **({"format": format} if format else {})}
-        found = yield from self._api.json(method, path, body=body, idempotent=False)
-        return flows.parse(NewDestination, found)
+        return flows.parse(
+            NewDestination, (yield from self._put("destination", body, replace, idempotent=False))
+        )
 
     def _test_destination(self, name: str) -> Flow[Destination]:
         """Sends a test message. Raises `delivery_failed` if the destination doesn't take it."""

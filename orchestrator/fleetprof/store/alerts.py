@@ -62,9 +62,9 @@ class AlertStore(Repository):
         last: AlertOutcome,
         missed: MissedAlert | None,
         *,
-        is_mended: bool,
+        clears_missed: bool,
     ) -> None:
-        """`is_mended` says that an alert like the rule's earlier missed one has now been captured."""
+        """`clears_missed` says that an alert like the rule's earlier missed one has now been captured."""
         await self._database.run(
             "settle_alerts",
             name=rule.name,
@@ -72,7 +72,7 @@ class AlertStore(Repository):
             alerts=alerts,
             last=last.model_dump_json(),
             missed=missed and missed.model_dump_json(),
-            is_mended=is_mended,
+            clears_missed=clears_missed,
         )
 
     async def note_unmatched(self, each_labels: Sequence[dict[str, str]]) -> None:

@@ -11,8 +11,7 @@ from pydantic import BaseModel, Field, Json
 from fleetprof.common.errors import FleetprofError, Problem
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.destinations import MAX_DESTINATIONS, Message
-from fleetprof.store.audit import audit_entry
-from fleetprof.store.connection import Repository
+from fleetprof.store.named import NamedStore
 from fleetprof.store.records import SLICE
 from fleetprof.store.stored_record import Time, decode_hash, to_time
 
@@ -76,7 +75,9 @@ class Attempt(NamedTuple):
     retry_in: float | None = None
 
 
-class DestinationStore(Repository):
+class DestinationStore(NamedStore):
+    noun, limit = "destination", MAX_DESTINATIONS
+
     async def read(self) -> dict[str, StoredDestination]:
         now, found = await self._database.run("read_destinations")
         return {
@@ -94,30 +95,8 @@ class DestinationStore(Repository):
             )
 
     async def put(self, receiver: Receiver, by: str, *, replace: bool) -> None:
-        detail = f"{receiver.format} at {receiver.host}"[:500]
-        outcome = await self._database.run(
-            "put_destination",
-            name=receiver.name,
-            spec=receiver.model_dump_json(),
-            by=by,
-            write=uuid.uuid4().hex,
-            replace=replace,
-            max_destinations=MAX_DESTINATIONS,
-            audit=audit_entry(by, "put_destination", receiver.name, detail=detail),
-        )
-        if outcome == b"taken":
-            raise FleetprofError(
-                ErrorCode.INVALID_REQUEST,
-                f"`name`: there is a destination named {receiver.name} already.",
-                "Choose another name, or replace that destination.",
-            )
-        if outcome == b"too_many":
-            detail = f"There can be at most {MAX_DESTINATIONS} destinations."
-            raise FleetprofError(ErrorCode.TOO_LARGE, detail, "Delete some.")
-
-    async def delete(self, name: str, by: str) -> bool:
-        audit = audit_entry(by, "delete_destination", name)
-        return bool(await self._database.run("delete_destination", name=name, audit=audit))
+        text, detail = receiver.model_dump_json(), f"{receiver.format} at {receiver.host}"
+        await self._put(receiver.name, text, by, detail, replace=replace, write=uuid.uuid4().hex)
 
     async def await_answer(self, id: str, source: str, destinations: Sequence[str]) -> None:
         if destinations:

@@ -5,8 +5,7 @@ import random
 import uuid
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field, Json, ValidationError
 
@@ -20,23 +19,15 @@ from fleetprof.model.rules import (
     Firing,
     IntervalCondition,
     RuleChanges,
+    RuleSet,
     RuleSpec,
     RuleState,
 )
-from fleetprof.store.audit import audit_entry
-from fleetprof.store.connection import Repository
+from fleetprof.store.named import NamedStore, parse_spec
 from fleetprof.store.stored_record import Time, decode_hash
 
 # For how long an alert that started no capture is reported.
 MISSED_ALERT_SECONDS = 86400
-
-
-@lru_cache(maxsize=2 * MAX_RULES)
-def _parse(spec: str) -> RuleSpec | None:
-    try:
-        return RuleSpec.model_validate_json(spec)
-    except ValidationError:
-        return None
 
 
 class Claim(NamedTuple):
@@ -64,7 +55,7 @@ class StoredRule(BaseModel):
     firing: str | None = None
     # Intervals only: the last firing's time without jitter, and the share of the jitter that delays the next.
     slot: Time | None = None
-    luck: float = 0
+    jitter_share: float = Field(0, alias="luck")
     # While a firing is claimed: its id, and JSON of its request.
     claim: str | None = None
     request: str | None = None
@@ -78,8 +69,7 @@ class StoredRule(BaseModel):
 
     @property
     def spec(self) -> RuleSpec | None:
-        """None if a newer version wrote a rule that this version can't parse."""
-        return _parse(self.spec_json)
+        return parse_spec(RuleSpec, self.spec_json)
 
     @property
     def abandoned_claim(self) -> Claim | None:
@@ -99,7 +89,7 @@ class StoredRule(BaseModel):
             return None
         if self.slot is None:
             return self.updated
-        return self.slot + timedelta(seconds=condition.every + self.luck * condition.jitter)
+        return self.slot + timedelta(seconds=condition.every + self.jitter_share * condition.jitter)
 
     @property
     def state(self) -> RuleState:
@@ -116,7 +106,9 @@ class StoredRule(BaseModel):
         )
 
 
-class RuleStore(Repository):
+class RuleStore(NamedStore):
+    noun, limit = "rule", MAX_RULES
+
     async def read(self, name: str | None = None) -> list[StoredRule]:
         now, found = await self._database.run("read_rules", names=None if name is None else [name])
         return [
@@ -126,51 +118,34 @@ class RuleStore(Repository):
             for named, fields, fired, alerts in sorted(found)
         ]
 
-    async def apply(
-        self,
-        specs: Sequence[RuleSpec],
-        by: str,
-        *,
-        prune: bool = False,
-        dry_run: bool = False,
-        expected: str | None = None,
-    ) -> RuleChanges | None:
-        """Returns None if a stored rule differs from `expected`: its JSON, or "" if it must not exist yet."""
-        rules = [
-            {
-                "name": spec.name,
-                "spec": _json(spec),
-                "note": _audit_detail(spec),
-                "takes_alerts": spec.enabled and isinstance(spec.condition, AlertCondition),
-            }
-            for spec in specs
-        ]
-        reply = await self._database.run(
-            "apply_rules",
-            rules=rules,
-            by=by,
-            prune=prune,
-            dry_run=dry_run,
-            expected=expected,
-            max_rules=MAX_RULES,
-        )
-        if reply == b"unexpected":
-            return None
-        if reply == b"too_many":
-            raise FleetprofError(
-                ErrorCode.TOO_LARGE,
-                f"There can be at most {MAX_RULES} rules.",
-                "Delete some, or widen their selectors.",
-            )
+    async def apply(self, wanted: RuleSet, by: str) -> RuleChanges:
         changes = RuleChanges()
+        reply = await self._apply(wanted.rules, by, prune=wanted.prune, dry_run=wanted.dry_run)
+        self._raise_if_refused(reply, "")
         for name, what in sorted(reply):
             getattr(changes, what.decode()).append(name.decode())
         return changes
 
-    async def delete(self, name: str, by: str) -> bool:
-        return bool(
-            await self._database.run("delete_rule", name=name, audit=audit_entry(by, "delete_rule", name))
-        )
+    async def put(self, spec: RuleSpec, by: str, *, replace: bool) -> None:
+        self._raise_if_refused(await self._apply([spec], by, expected=None if replace else ""), spec.name)
+
+    async def swap(self, stored: StoredRule, spec: RuleSpec, by: str) -> bool:
+        """False if the rule has changed since it was read."""
+        return bool(await self._apply([spec], by, expected=stored.spec_json) != b"taken")
+
+    async def _apply(self, specs: Sequence[RuleSpec], by: str, **request: object) -> Any:
+        # A rule that an earlier release stored lacks the newer fields. If it means the same, it is unchanged.
+        stored = {_json(rule.spec): rule.spec_json for rule in await self.read() if rule.spec}
+        rules = [
+            {
+                "name": spec.name,
+                "spec": stored.get(text, text),
+                "note": _audit_detail(spec),
+                "takes_alerts": spec.enabled and isinstance(spec.condition, AlertCondition),
+            }
+            for spec, text in zip(specs, map(_json, specs), strict=True)
+        ]
+        return await self._database.run("apply_rules", rules=rules, by=by, limit=self.limit, **request)
 
     async def store_checks(self, checks: Sequence[tuple[StoredRule, RuleState]]) -> None:
         described = [
@@ -183,11 +158,11 @@ class RuleStore(Repository):
         ]
         await self._database.run("store_checks", checks=described)
 
-    async def first_rested(self, rule: StoredRule, subjects: Sequence[str]) -> str | None:
+    async def first_out_of_cooldown(self, rule: StoredRule, subjects: Sequence[str]) -> str | None:
         """The first subject that is not in cooldown."""
         assert rule.spec
         subject = await self._database.run(
-            "first_rested", name=rule.name, subjects=subjects, cooldown=rule.spec.cooldown
+            "first_out_of_cooldown", name=rule.name, subjects=subjects, cooldown=rule.spec.cooldown
         )
         return subject.decode() if subject else None
 
@@ -210,7 +185,7 @@ class RuleStore(Repository):
             request=request.model_dump_json(exclude_unset=True),
             cooldown=spec.cooldown,
             max_per_hour=spec.max_per_hour,
-            luck=random.random(),
+            jitter_share=random.random(),
             **spec.condition.model_dump(include={"every", "jitter"}),
         )
         if outcome == b"capped":

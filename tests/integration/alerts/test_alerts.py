@@ -122,7 +122,7 @@ def test_a_messages_capture_outlives_the_rules_keep(case):
     assert sorted(round(each.total_seconds() / 86400) for each in ends) == [3, 3, 7]
 
 
-def test_a_wrong_mapping_shows_until_it_is_mended(case):
+def test_a_wrong_mapping_shows_until_it_clears_missed(case):
     case.start()
     assert case.post(case.alert(pod="web-1")) == {"unmatched": 1}
     assert case.problems("alert_unmatched") == [f"The alert {case.name} (pod=web-1) matched no rule."]

@@ -165,7 +165,7 @@ def test_only_one_of_many_concurrent_claims_wins_until_it_is_undone(own_service,
         database = Database(own_service.redis_url)
         try:
             store = RuleStore(database)
-            await store.apply([spec], "admin")
+            await store.put(spec, "admin", replace=True)
             (stored,) = await store.read()
             for _ in range(2):
                 claims = await asyncio.gather(
@@ -173,7 +173,7 @@ def test_only_one_of_many_concurrent_claims_wins_until_it_is_undone(own_service,
                 )
                 (won,) = filter(None, claims)
                 await store.end_claim(stored, won, None)
-            await store.apply([spec.model_copy(update={"enabled": False})], "admin")
+            await store.put(spec.model_copy(update={"enabled": False}), "admin", replace=True)
             assert await store.claim(stored, "one", ProfileRequest(pid=1)) is None
         finally:
             await database.close()

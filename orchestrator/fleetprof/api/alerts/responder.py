@@ -90,25 +90,25 @@ class AlertResponder:
                 return _Result("captured", f"It selected {plural(len(processes), 'process')}.")
         except FleetprofError as error:
             return _Result(error.code, error.detail, error.remedy)
-        if await self._rules.first_rested(rule, [str(selector)]):
+        if await self._rules.first_out_of_cooldown(rule, [str(selector)]):
             # The rule has just changed, or another firing is under way.
             return _Result(ErrorCode.OVERLOADED, "The rule was busy.")
         return _Result("cooldown", "Its processes were captured lately.")
 
     async def _settle(self, rule: StoredRule, alerts: Sequence[WaitingAlert], results: list[_Result]) -> None:
-        settled, missed, is_mended = [], None, False
+        settled, missed, clears_missed = [], None, False
         for (alert, received_at), result in zip(alerts, results, strict=True):
             name = describe(alert.labels)
             last = AlertOutcome(time=rule.read_at, alert=name, outcome=result.outcome, detail=result.detail)
             if result.outcome not in _PASSING or rule.read_at - received_at > _PATIENCE:
                 settled.append(alert.key)
             if result.outcome in ("captured", "cooldown"):
-                is_mended |= rule.missed_alert is not None and rule.missed_alert.alert == name
+                clears_missed |= rule.missed_alert is not None and rule.missed_alert.alert == name
             elif result.outcome not in _INTENDED:
                 detail = f"The alert {name} started no capture. {result.detail}"
                 problem = Problem(code=result.outcome, detail=detail, remedy=result.remedy)
                 missed = MissedAlert(time=rule.read_at, alert=name, problem=problem)
-        await self._store.settle(rule, settled, last, missed, is_mended=is_mended)
+        await self._store.settle(rule, settled, last, missed, clears_missed=clears_missed)
 
 
 def _none_found(selector: Selector, listing: ProcessListing) -> FleetprofError:

@@ -6,7 +6,7 @@ import uuid
 from datetime import UTC, datetime, timedelta
 
 from fleetprof.api.auth.callers import Caller
-from fleetprof.api.health.problems import warning
+from fleetprof.api.named import NamedManager
 from fleetprof.api.notifications import sender
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural
@@ -21,7 +21,6 @@ from fleetprof.model.destinations import (
     Message,
     NewDestination,
 )
-from fleetprof.model.health import HealthProblem
 from fleetprof.model.recorders import RecorderSpec
 from fleetprof.model.rules import RuleSpec
 from fleetprof.store.destinations import Delivery, DestinationStore, Receiver, StoredDestination
@@ -31,16 +30,20 @@ from fleetprof.store.rules import RuleStore
 _LOSS_SHOWN = timedelta(days=1)
 
 
-class DestinationManager:
+class DestinationManager(NamedManager[DestinationSpec, Destination]):
+    _store: DestinationStore
+    _health_code = HealthCode.DELIVERY_FAILING
+
     def __init__(
         self, store: DestinationStore, rules: RuleStore, recorders: RecorderStore, site: str
     ) -> None:
         self._store, self._rules, self._recorders, self._site = store, rules, recorders, site
 
-    async def visible(self, caller: Caller) -> list[Destination]:
-        return [] if caller.token.labels else list(map(_as_shown, (await self._store.read()).values()))
+    async def visible(self, caller: Caller, name: str | None = None) -> list[Destination]:
+        stored = {} if caller.token.labels else await self._store.read()
+        return [_as_shown(each) for each in stored.values() if name in (None, each.receiver.name)]
 
-    async def put(self, caller: Caller, spec: DestinationSpec, site: str, *, replace: bool) -> NewDestination:
+    async def put(self, caller: Caller, spec: DestinationSpec, *, site: str, replace: bool) -> NewDestination:
         earlier = (await self._store.read()).get(spec.name)
         secret, generated = spec.secret or (earlier.receiver.secret if earlier else None), None
         if spec.format == "webhook" and not secret:
@@ -56,7 +59,7 @@ class DestinationManager:
             # Storing it would clear a failure that nothing has repaired.
             return NewDestination(**dict(_as_shown(stored)))
         spec = DestinationSpec(name=name, url=now.url, format=now.format)
-        return await self.put(caller, spec, now.site, replace=True)
+        return await self.put(caller, spec, site=now.site, replace=True)
 
     async def test(self, caller: Caller, name: str) -> Destination:
         """Tries once, and raises if that fails."""
@@ -81,20 +84,12 @@ class DestinationManager:
                 detail = f"The {noun} {spec.name} sends its answers to {name}."
                 remedy = f"Take it out of that {noun}'s `notify` first."
                 raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, remedy)
-        if not await self._store.delete(name, caller.name):
-            raise _no_such_destination(name)
-
-    async def problems(self, caller: Caller) -> list[HealthProblem]:
-        return [
-            warning(HealthCode.DELIVERY_FAILING, f"Destination {each.name}: {problem.detail}", problem.remedy)
-            for each in await self.visible(caller)
-            if (problem := each.state.problem)
-        ]
+        await super().delete(caller, name)
 
     async def _stored(self, name: str) -> StoredDestination:
         if stored := (await self._store.read()).get(name):
             return stored
-        raise _no_such_destination(name)
+        raise self._store.not_found(name)
 
 
 def _as_shown(stored: StoredDestination) -> Destination:
@@ -117,8 +112,3 @@ def _as_shown(stored: StoredDestination) -> Destination:
         updated_by=stored.by,
         state=DestinationState(waiting=stored.waiting, delivered_at=stored.delivered_at, problem=problem),
     )
-
-
-def _no_such_destination(name: str) -> FleetprofError:
-    detail = f"No destination is named {name}."
-    return FleetprofError(ErrorCode.NOT_FOUND, detail, "`fleetprof destinations` lists them.")

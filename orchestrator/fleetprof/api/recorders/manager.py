@@ -5,38 +5,36 @@ from collections.abc import Sequence
 from contextlib import aclosing
 
 from fleetprof.api.auth.callers import Caller
-from fleetprof.api.health.problems import warning
-from fleetprof.common.errors import FleetprofError, Problem
+from fleetprof.api.named import NamedManager
+from fleetprof.common.errors import Problem
 from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, HealthCode
-from fleetprof.model.health import HealthProblem
 from fleetprof.model.options import RECORDING
 from fleetprof.model.recorders import RECORDING_RATE, Death, Recorder, RecorderSpec, RecorderState
 from fleetprof.model.requests import Selector
 from fleetprof.store.destinations import DestinationStore
+from fleetprof.store.named import UNREADABLE
 from fleetprof.store.nodes import KnownNode, Nodes, last_to_leave
 from fleetprof.store.recorders import RecorderStore, StoredRecorder
 from fleetprof.store.records import Records
 
 _DEATHS_SHOWN = 3
-# The budget works, or health names the agent itself.
-_NOT_FOR_HEALTH = (ErrorCode.CAPPED, ErrorCode.AGENT_UNREACHABLE)
 _BUDGET_FLAGS = {"cpu": "--recording-cpu-budget", "memory": "--recording-memory-bytes"}
-_NEWER_VERSION = Problem(
-    code=ErrorCode.UNSUPPORTED_DATA,
-    detail="A newer version of fleetprof wrote it, and this API doesn't pass it on.",
-    remedy="Upgrade the API.",
-)
 
 
-class RecorderManager:
+class RecorderManager(NamedManager[RecorderSpec, Recorder]):
+    _store: RecorderStore
+    _health_code = HealthCode.RECORDER_FAILING
+    # The budget works, or health names the agent itself.
+    _harmless = (ErrorCode.CAPPED, ErrorCode.AGENT_UNREACHABLE)
+
     def __init__(
         self, store: RecorderStore, nodes: Nodes, destinations: DestinationStore, records: Records
     ) -> None:
         self._store, self._nodes, self._destinations, self._records = store, nodes, destinations, records
 
     async def visible(self, caller: Caller, name: str | None = None) -> list[Recorder]:
-        recorders = [each for each in await self._without_deaths(caller) if name in (None, each.name)]
+        recorders = [each for each in await self._checked_by_health(caller) if name in (None, each.name)]
         for recorder in recorders:
             recorder.selector = caller.shown_selector(recorder.selector)
             if recorder.state:
@@ -65,34 +63,17 @@ class RecorderManager:
                     break
         return deaths
 
-    async def _without_deaths(self, caller: Caller) -> list[Recorder]:
+    async def _checked_by_health(self, caller: Caller) -> list[Recorder]:
+        """Without their deaths, which take a scan to find."""
         stored = await self._store.read()
         nodes = await self._nodes.all() if stored and not caller.token.labels else None
         shown = [_as_shown(each, nodes) for each in stored]
         return [recorder for recorder in shown if caller.may_see_selector(recorder.selector)]
 
-    async def named(self, caller: Caller, name: str) -> Recorder:
-        for recorder in await self.visible(caller, name):
-            return recorder
-        raise _no_such_recorder(name)
-
-    async def put(self, caller: Caller, spec: RecorderSpec, *, replace: bool) -> Recorder:
+    async def put(self, caller: Caller, spec: RecorderSpec, *, site: str, replace: bool) -> Recorder:
         await self._destinations.require(spec.notify, "")
         await self._store.put(spec, caller.name, replace=replace)
         return await self.named(caller, spec.name)
-
-    async def delete(self, caller: Caller, name: str) -> None:
-        if not await self._store.delete(name, caller.name):
-            raise _no_such_recorder(name)
-
-    async def problems(self, caller: Caller) -> list[HealthProblem]:
-        return [
-            warning(
-                HealthCode.RECORDER_FAILING, f"Recorder {recorder.name}: {problem.detail}", problem.remedy
-            )
-            for recorder in await self._without_deaths(caller)
-            if recorder.state and (problem := recorder.state.problem) and problem.code not in _NOT_FOR_HEALTH
-        ]
 
 
 def _as_shown(stored: StoredRecorder, nodes: Sequence[KnownNode] | None) -> Recorder:
@@ -100,7 +81,7 @@ def _as_shown(stored: StoredRecorder, nodes: Sequence[KnownNode] | None) -> Reco
     if nodes is not None:
         spec = stored.spec
         recorder.state = (
-            state_of(spec.name, spec.selector, nodes) if spec else RecorderState(problem=_NEWER_VERSION)
+            state_of(spec.name, spec.selector, nodes) if spec else RecorderState(problem=UNREADABLE)
         )
         selected = [node for node in nodes if spec and node.may_match(spec.selector)]
         if selected and not any(node.online for node in selected):
@@ -152,8 +133,3 @@ def state_of(name: str, selector: Selector, nodes: Sequence[KnownNode]) -> Recor
 def not_allowed(detail: str) -> Problem:
     remedy = f"Start the agent (or `fleetprof up`) with {RECORDING.flag}."
     return Problem(code=ErrorCode.NOT_RECORDED, detail=detail, remedy=remedy)
-
-
-def _no_such_recorder(name: str) -> FleetprofError:
-    detail = f"No recorder is named {name}."
-    return FleetprofError(ErrorCode.NOT_FOUND, detail, "`fleetprof recorders` lists them.")

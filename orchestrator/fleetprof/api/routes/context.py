@@ -75,12 +75,6 @@ class RequestContext:
         return record
 
 
-def require_same_name(in_path: str, in_body: str) -> None:
-    if in_path != in_body:
-        detail = f"`name`: should be {in_path}, as in the path."
-        raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, "Correct it.")
-
-
 class _NeedsRole(HTTPBearer):
     """Checks the caller's role, and declares that role in OpenAPI."""
 

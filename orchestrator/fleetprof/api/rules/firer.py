@@ -53,7 +53,7 @@ class Firer:
             batch = BatchRequest(**_submission(spec, ranks[0]), selector=spec.selector)
             return [breach.process for breach in breaches] if await self._fire(rule, _ALL, batch) else []
         by_key = {breach.process.process_key: breach for breach in breaches[:_MAX_SUBJECTS]}
-        if not (key := await self._store.first_rested(rule, list(by_key))):
+        if not (key := await self._store.first_out_of_cooldown(rule, list(by_key))):
             return []
         process = by_key[key].process
         request = ProfileRequest(

@@ -5,34 +5,31 @@ from collections.abc import Sequence
 
 from fleetprof.api.auth.callers import Caller
 from fleetprof.api.fleet.refusals import rule_refusal
-from fleetprof.api.health.problems import warning
+from fleetprof.api.named import NamedManager
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError, Notice, Problem
 from fleetprof.model.codes import ErrorCode, HealthCode
-from fleetprof.model.health import HealthProblem
 from fleetprof.model.rules import Rule, RuleChanges, RuleSet, RuleSpec
 from fleetprof.store.destinations import DestinationStore
+from fleetprof.store.named import UNREADABLE
 from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof.store.records import Records
 from fleetprof.store.rules import RuleStore, StoredRule
 from fleetprof.store.stored_record import StoredRecord
 
-# Health doesn't report these: the process ended first, the cap works, or health reports the switch itself.
-_HARMLESS = (
-    ErrorCode.NO_SUCH_PROCESS,
-    ErrorCode.TARGET_CHANGED,
-    ErrorCode.NO_MATCH,
-    ErrorCode.CAPPED,
-    ErrorCode.CAPTURES_DISABLED,
-)
-_NEWER_VERSION = Problem(
-    code=ErrorCode.UNSUPPORTED_DATA,
-    detail="A newer version of fleetprof wrote it, and this API doesn't run it.",
-    remedy="Upgrade the API, or apply the rule again.",
-)
 
+class RuleManager(NamedManager[RuleSpec, Rule]):
+    _store: RuleStore
+    _health_code = HealthCode.RULE_FAILING
+    # The process ended first, the cap works, or health reports the switch itself.
+    _harmless = (
+        ErrorCode.NO_SUCH_PROCESS,
+        ErrorCode.TARGET_CHANGED,
+        ErrorCode.NO_MATCH,
+        ErrorCode.CAPPED,
+        ErrorCode.CAPTURES_DISABLED,
+    )
 
-class RuleManager:
     def __init__(
         self,
         settings: ApiSettings,
@@ -55,17 +52,9 @@ class RuleManager:
                 shown.append(rule.model_copy(update={"state": None}) if caller.token.labels else rule)
         return shown
 
-    async def named(self, caller: Caller, name: str) -> Rule:
-        for rule in await self.visible(caller, name):
-            return rule
-        raise _no_such_rule(name)
-
     async def apply(self, caller: Caller, wanted: RuleSet) -> RuleChanges:
         await self._check(wanted.rules)
-        changes = await self._store.apply(
-            wanted.rules, caller.name, prune=wanted.prune, dry_run=wanted.dry_run
-        )
-        assert changes
+        changes = await self._store.apply(wanted, caller.name)
         nodes = await self._nodes.all()
         for spec in wanted.rules:
             if spec.enabled and (refusal := rule_refusal(spec, nodes)):
@@ -73,43 +62,22 @@ class RuleManager:
                 changes.warnings.append(Notice(code=refusal.code, detail=detail))
         return changes
 
-    async def create(self, caller: Caller, spec: RuleSpec) -> Rule:
+    async def put(self, caller: Caller, spec: RuleSpec, *, site: str, replace: bool) -> Rule:
         await self._check([spec])
-        if not await self._store.apply([spec], caller.name, expected=""):
-            raise FleetprofError(
-                ErrorCode.INVALID_REQUEST,
-                f"`name`: there is another rule named {spec.name} already.",
-                "Choose another name, or replace that rule.",
-            )
-        return await self.named(caller, spec.name)
-
-    async def replace(self, caller: Caller, spec: RuleSpec) -> Rule:
-        await self._check([spec])
-        await self._store.apply([spec], caller.name)
+        await self._store.put(spec, caller.name, replace=replace)
         return await self.named(caller, spec.name)
 
     async def switch(self, caller: Caller, name: str, enabled: bool) -> Rule:
         while found := await self._store.read(name):
             if found[0].spec is None:
-                raise FleetprofError(**_NEWER_VERSION.model_dump())
+                raise FleetprofError(**UNREADABLE.model_dump())
             changed = found[0].spec.model_copy(update={"enabled": enabled})
-            if await self._store.apply([changed], caller.name, expected=found[0].spec_json):
+            if await self._store.swap(found[0], changed, caller.name):
                 break
         return await self.named(caller, name)
 
-    async def delete(self, caller: Caller, name: str) -> None:
-        if not await self._store.delete(name, caller.name):
-            raise _no_such_rule(name)
-
-    async def problems(self, caller: Caller) -> list[HealthProblem]:
-        return [
-            warning(HealthCode.RULE_FAILING, f"Rule {rule.name}: {problem.detail}", problem.remedy)
-            for rule in await self.visible(caller)
-            if rule.enabled
-            and rule.state
-            and (problem := rule.state.problem)
-            and problem.code not in _HARMLESS
-        ]
+    async def _checked_by_health(self, caller: Caller) -> list[Rule]:
+        return [rule for rule in await self.visible(caller) if rule.enabled]
 
     async def _check(self, specs: Sequence[RuleSpec]) -> None:
         """Checked when a rule is applied, so that it doesn't fail only when it fires."""
@@ -125,7 +93,7 @@ class RuleManager:
             if record and stored.spec and firing.time > stored.updated:
                 state.problem = _failure_of(record) or state.problem
         if stored.spec is None:
-            state.problem = _NEWER_VERSION
+            state.problem = UNREADABLE
         elif not state.problem:
             state.problem = rule_refusal(stored.spec, nodes, by_all=True)
         return Rule(
@@ -141,7 +109,3 @@ class RuleManager:
 def _failure_of(record: StoredRecord) -> Problem | None:
     error = record.error if record.status == "failed" else None
     return error and error.model_copy(update={"detail": f"Its last capture failed. {error.detail}"})
-
-
-def _no_such_rule(name: str) -> FleetprofError:
-    return FleetprofError(ErrorCode.NOT_FOUND, f"No rule is named {name}.", "`fleetprof rules` lists them.")

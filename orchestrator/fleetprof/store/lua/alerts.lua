@@ -35,7 +35,7 @@ function op.settle_alerts(request)
   call('HSET', key, 'last_alert', request.last)
   if request.missed then
     call('HSET', key, 'missed_alert', request.missed)
-  elseif request.is_mended then
+  elseif request.clears_missed then
     call('HDEL', key, 'missed_alert')
   end
 end

@@ -30,26 +30,25 @@ local function give_up(name, id)
   call('HSET', K.DESTINATION .. name, 'lost_at', digits(now))
 end
 
--- Returns `created` or `replaced`, or why nothing was stored.
+-- Returns why nothing was stored, if so.
 function op.put_destination(request)
   local key, existing = K.DESTINATION .. request.name, load_destination(request.name)
   if existing and existing.write == request.write then
     -- This is a retry after a broken connection.
-    return 'created'
+    return nil
   elseif existing and not request.replace then
     return 'taken'
-  elseif not existing and call('SCARD', K.DESTINATIONS) >= request.max_destinations then
+  elseif not existing and call('SCARD', K.DESTINATIONS) >= request.limit then
     return 'too_many'
   end
   call('HSET', key, 'spec', request.spec, 'updated', digits(now), 'by', request.by, 'write', request.write)
   call('HDEL', key, 'failure', 'lost_at', 'not_before')
   call('SADD', K.DESTINATIONS, request.name)
-  -- The change may have mended it, so try its messages at once.
+  -- The change may have repaired it, so try its messages at once.
   for _, id in ipairs(call('ZRANGE', K.OUTBOX .. request.name, 0, -1)) do
     call('ZADD', K.OUTBOX .. request.name, digits(now), id)
   end
   audit(request.audit)
-  return stored and 'replaced' or 'created'
 end
 
 function op.delete_destination(request)

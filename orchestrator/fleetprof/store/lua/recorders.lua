@@ -7,7 +7,7 @@ function op.put_recorder(request)
     return nil
   elseif stored_json and not request.replace then
     return 'taken'
-  elseif not stored_json and call('HLEN', K.RECORDERS) >= request.max_recorders then
+  elseif not stored_json and call('HLEN', K.RECORDERS) >= request.limit then
     return 'too_many'
   end
   call('HSET', K.RECORDERS, request.name, cjson.encode({spec = request.spec, updated = digits(now), by = request.by}))

@@ -9,6 +9,7 @@ local function delete_rule(name)
 end
 
 -- Applies all the rules or none. Returns each name with its change, or the reason why nothing was applied.
+-- `expected` is the JSON that a rule must have now, or '' if it must not exist yet.
 function op.apply_rules(request)
   local changes, given, total = {}, {}, call('SCARD', K.RULES)
   for i, rule in ipairs(request.rules) do
@@ -17,7 +18,7 @@ function op.apply_rules(request)
     given[rule.name] = rule
     total = total + (spec and 0 or 1)
     if request.expected and request.expected ~= (spec or '') and spec ~= rule.spec then
-      return 'unexpected'
+      return 'taken'
     end
   end
   for _, name in ipairs(request.prune and call('SMEMBERS', K.RULES) or {}) do
@@ -26,7 +27,7 @@ function op.apply_rules(request)
       total = total - 1
     end
   end
-  if total > request.max_rules then
+  if total > request.limit then
     return 'too_many'
   end
   for _, change in ipairs(request.dry_run and {} or changes) do
@@ -78,14 +79,14 @@ function op.store_checks(request)
   end
 end
 
-local function is_resting(request, subject)
+local function is_in_cooldown(request, subject)
   local fired = call('ZSCORE', K.RULE_COOLDOWNS .. request.name, subject)
   return fired and tonumber(fired) > now - request.cooldown * SECOND
 end
 
-function op.first_rested(request)
+function op.first_out_of_cooldown(request)
   for _, subject in ipairs(request.subjects) do
-    if not is_resting(request, subject) then
+    if not is_in_cooldown(request, subject) then
       return subject
     end
   end
@@ -99,7 +100,7 @@ function op.claim_firing(request)
   if rule.claim == request.claim then
     -- This is a retry after a broken connection.
     return 'claimed'
-  elseif rule.spec ~= request.spec or rule.request or is_resting(request, request.subject) then
+  elseif rule.spec ~= request.spec or rule.request or is_in_cooldown(request, request.subject) then
     return nil
   elseif request.alert and call('HEXISTS', K.RULE_ALERTS .. request.name, request.alert) == 0 then
     return nil
@@ -116,9 +117,10 @@ function op.claim_firing(request)
   call('HSET', key, 'claim', request.claim, 'subject', request.subject,
     'request', request.request, 'alert', request.alert or '')
   if request.every then
+    -- The field `luck` holds the share of the jitter that delays the next firing.
     -- A slot is the previous slot plus whole intervals, so neither jitter nor downtime shifts the schedule.
     local slot = rule.slot and now - (now - rule.slot) % (request.every * SECOND) or now
-    call('HSET', key, 'slot', digits(slot), 'luck', request.luck, 'slot_before', rule.slot or '')
+    call('HSET', key, 'slot', digits(slot), 'luck', request.jitter_share, 'slot_before', rule.slot or '')
   end
   return 'claimed'
 end

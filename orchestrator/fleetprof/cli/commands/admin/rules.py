@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from fleetprof.cli.commands.admin.named import Name, named_app
 from fleetprof.cli.connection import CliClient
 from fleetprof.cli.inputs import arguments, rules_file
 from fleetprof.cli.output import terminal
-from fleetprof.cli.output.listings import print_page
 from fleetprof.client import flows
 from fleetprof.client.base import named_path
 from fleetprof.client.flows import Json
@@ -21,30 +21,27 @@ from fleetprof.model.options import OPTIONS, is_used
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import Rule, RuleState
 
-app = typer.Typer(
-    help="Rules that start captures on high CPU or memory, a stall, an alert, or at an interval."
+
+def _row(rule: Json) -> terminal.Row:
+    state = rule["state"] or {}
+    return {
+        "RULE": rule["name"],
+        "STATUS": "off" if not rule["enabled"] else "warning" if state.get("problem") else "on",
+        "CAPTURE": rule["capture"]["kind"],
+        ">MATCHES": state.get("matching"),
+        ">FIRED": terminal.ago((state.get("last_firing") or {}).get("time")),
+        ">THIS HOUR": f"{state['fired_last_hour']}/{rule['max_per_hour']}" if state else None,
+        "CONDITION": rule["description"],
+    }
+
+
+app = named_app(
+    "rule",
+    _row,
+    help="Rules that start captures on high CPU or memory, a stall, an alert, or at an interval.",
+    first_step="`fleetprof rules apply --help` shows how to make one.",
+    on_delete="Its captures stay until they expire.",
 )
-
-Name = Annotated[str, typer.Argument(help="The rule's name.", show_default=False)]
-
-_NO_RULES = "No rule yet. `fleetprof rules apply --help` shows how to make one."
-
-
-@app.callback(invoke_without_command=True)
-def _list_by_default(context: typer.Context, as_json: arguments.AsJson = False) -> None:
-    if context.invoked_subcommand is None:
-        list_rules(as_json=as_json)
-
-
-@app.command("list")
-def list_rules(fields: arguments.Fields = None, as_json: arguments.AsJson = False) -> None:
-    """The rules, and what they have done lately."""
-    with CliClient() as client:
-        page = client.list_all("/rules", {"fields": fields})
-    print_page(page, _row, _NO_RULES, fields)
-    for rule in [] if as_json or fields else page["items"]:
-        if problem := (rule["state"] or {}).get("problem"):
-            terminal.note(f"{rule['name']}: {problem['detail']} {problem['remedy']}", "yellow")
 
 
 @app.command()
@@ -143,31 +140,10 @@ def disable(name: Name) -> None:
     _set_enabled(name, enabled=False)
 
 
-@app.command()
-def delete(name: Name) -> None:
-    """Delete a rule. Its captures stay until they expire."""
-    with CliClient() as client:
-        client.call("DELETE", named_path("rule", name))
-    terminal.say("Deleted.")
-
-
 def _set_enabled(name: str, *, enabled: bool) -> None:
     with CliClient() as client:
         client.json("PATCH", named_path("rule", name), body={"enabled": enabled})
     terminal.say("Enabled." if enabled else "Disabled.")
-
-
-def _row(rule: Json) -> terminal.Row:
-    state = rule["state"] or {}
-    return {
-        "RULE": rule["name"],
-        "STATUS": "off" if not rule["enabled"] else "warning" if state.get("problem") else "on",
-        "CAPTURE": rule["capture"]["kind"],
-        ">MATCHES": state.get("matching"),
-        ">FIRED": terminal.ago((state.get("last_firing") or {}).get("time")),
-        ">THIS HOUR": f"{state['fired_last_hour']}/{rule['max_per_hour']}" if state else None,
-        "CONDITION": rule["description"],
-    }
 
 
 def _describe_check(rule: Rule, state: RuleState) -> str:

@@ -1,0 +1,56 @@
+"""The commands that `fleetprof rules`, `recorders` and `destinations` share."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from fleetprof.cli.connection import CliClient
+from fleetprof.cli.inputs import arguments
+from fleetprof.cli.output import terminal
+from fleetprof.cli.output.listings import print_page
+from fleetprof.client.base import named_path
+from fleetprof.client.flows import Json
+
+Name = Annotated[str, typer.Argument(help="Its name.", show_default=False)]
+Replace = Annotated[bool, typer.Option("--replace", help="Replace the one that has this name.")]
+
+
+def note_problem(item: Json) -> None:
+    if problem := (item["state"] or {}).get("problem"):
+        terminal.note(f"{item['name']}: {problem['detail']} {problem['remedy']}", "yellow")
+
+
+def named_app(
+    noun: str,
+    row: Callable[[Json], terminal.Row],
+    *,
+    help: str,
+    first_step: str,
+    on_delete: str,
+    notes: Callable[[Json], None] = note_problem,
+) -> typer.Typer:
+    """A group with `list`, which is the default, and `delete`. `notes` prints below the table."""
+    app = typer.Typer(help=help)
+
+    @app.callback(invoke_without_command=True)
+    def list_by_default(context: typer.Context, as_json: arguments.AsJson = False) -> None:
+        if context.invoked_subcommand is None:
+            list_all()
+
+    @app.command("list", help=f"The {noun}s, and what they have done lately.")
+    def list_all(fields: arguments.Fields = None, as_json: arguments.AsJson = False) -> None:
+        with CliClient() as client:
+            page = client.list_all(f"/{noun}s", {"fields": fields})
+        print_page(page, row, f"No {noun} yet. {first_step}", fields)
+        if not (terminal.JsonMode.enabled or fields):
+            for item in page["items"]:
+                notes(item)
+
+    @app.command(help=f"Delete a {noun}. {on_delete}")
+    def delete(name: Name) -> None:
+        with CliClient() as client:
+            client.call("DELETE", named_path(noun, name))
+        terminal.say("Deleted.")
+
+    return app
