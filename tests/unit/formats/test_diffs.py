@@ -35,8 +35,7 @@ def render(name, report):
 def test_text():
     assert render("text", release(base_id="old")) == (
         "Regressed: grows (v2/main.py:7) grew by 30.0 points, from 200 to 500 ms a second; the limit is 5. "
-        "1 other function grew past it too. "
-        "The total is unchanged, so check whether goes got faster instead.\n"
+        "1 other function grew past it too.\n"
         "\n"
         "Self values per process and second of capture. A point is 1% of the larger total.\n"
         "  points     change      base       new  base share  new share  function\n"

@@ -115,11 +115,15 @@ def _sampled_threads(process: ProfiledProcess) -> int:
     return max(1, sum(bool(thread.runs or process.sketch) for thread in process.threads))
 
 
+def _pythons(profile: Profile) -> set[str]:
+    return {process.python for process in profile.processes}
+
+
 def side_stats(base: Profile, new: Profile) -> tuple[SideStats, SideStats]:
     """A function that both sides have gets the new side's path, which is the file that a reader will edit."""
     if base.kind in CENSUS_KINDS:
         base, new = with_same_detail(base, new)
-    elif base.kind in TRACED_KINDS:
+    elif base.kind in TRACED_KINDS or _pythons(base) != _pythons(new):
         base, new = with_same_names(base, new)
     code = CodeIndex()
     new_stats = SideStats(new, code)

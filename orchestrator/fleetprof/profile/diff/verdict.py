@@ -40,12 +40,14 @@ def decide(diff: Diff, base: Profile, new: Profile, ticks: int) -> tuple[str, st
 
 def _withdraw_doubtful(diff: Diff, base: Profile, new: Profile) -> list[str]:
     doubts = []
-    for change in (each for each in (*diff.holders, *diff.application, *diff.changes) if each.regressed):
-        if doubt := doubt_about(diff, base, new, change):
-            change.regressed = False
-            doubts.append(
-                f"{change.function} seems to have grown by {change.points:.1f} points, but {doubt}."
-            )
+    tables: list[Sequence[Change]] = [diff.holders, diff.application, diff.changes]
+    for table in tables:
+        for change in (each for each in table if each.regressed):
+            if doubt := doubt_about(diff, base, new, change) or _speed_up(diff, table, change):
+                change.regressed = False
+                doubts.append(
+                    f"{change.function} seems to have grown by {change.points:.1f} points, but {doubt}."
+                )
     if _total_grew(diff) and (doubt := doubt_about(diff, base, new)):
         diff.total_significant = False
         doubts.append(f"The total seems to have grown by {diff.total_points:.1f} points, but {doubt}.")
@@ -142,8 +144,7 @@ def _regression(diff: Diff) -> str | None:
         growth = _growth(worst.base_value, worst.new_value, diff.unit)
         if own and (call := own[0].spends_in):
             growth += f", and its hottest line calls {call.function}"
-        hint = _speedup_hint(diff, diff.application if own else changes)
-        return f"{where} grew by {worst.points:.1f} points, {growth}; {limit}.{others}{hint}"
+        return f"{where} grew by {worst.points:.1f} points, {growth}; {limit}.{others}"
     if _total_grew(diff):
         growth = _growth(diff.base.total, diff.new.total, diff.unit)
         subject = "The heap" if is_census else "The total"
@@ -151,13 +152,22 @@ def _regression(diff: Diff) -> str | None:
     return None
 
 
-def _speedup_hint(diff: Diff, changes: Sequence[Change]) -> str:
-    """In a process that is always busy, time saved in one function shows as growth in all the others."""
-    most_reduced = min(changes, key=lambda change: change.points)
-    is_as_busy = diff.kind in ("cpu", "gil") and not diff.total_significant
-    if not is_as_busy or -most_reduced.points < 1.25 * changes[0].points:
-        return ""
-    return f" The total is unchanged, so check whether {most_reduced.function} got faster instead."
+def _speed_up(diff: Diff, changes: Sequence[Change], grown: Change) -> str | None:
+    """In a process that is always busy, time saved in one function lets all the others grow by one factor."""
+    if diff.kind not in ("cpu", "gil") or diff.total_significant:
+        return None
+    shrunk = min(changes, key=lambda change: change.points)
+    rest_before, rest_after = diff.base.total - shrunk.base_value, diff.new.total - shrunk.new_value
+    # If one function gained about all that the other lost, it may as well have become slower.
+    if rest_before <= 0 or -shrunk.points < 1.25 * max(change.points for change in changes):
+        return None
+    excess = grown.new_value - grown.base_value * rest_after / rest_before
+    if 100 * excess / max(diff.base.total, diff.new.total) > diff.max_regression:
+        return None
+    return (
+        f"the total is unchanged, and a speed-up of {shrunk.function} would explain that. "
+        "Compare them under a fixed load that leaves the process some idle time"
+    )
 
 
 def _growth(before: float, after: float, unit: str) -> str:

@@ -1,6 +1,7 @@
-"""Matches methods between memory profiles, some of which say `add` where others say `Cache.add`.
+"""Matches methods between profiles, some of which say `add` where others say `Cache.add`.
 
-Earlier releases stored no classes, and an agent can't always learn them.
+Python 3.10 and older give a method no class. A memory profile lacks it if an earlier release stored it, or if
+the agent couldn't read the source.
 """
 
 from collections import defaultdict

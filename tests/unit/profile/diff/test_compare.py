@@ -89,8 +89,24 @@ def test_a_process_that_was_idle_can_regress():
     assert diff(counted({}), counted(BASE)).verdict == "regressed"
 
 
-def test_a_speed_up_of_a_saturated_process_is_pointed_out():
-    assert "check whether parse got faster" in diff(counted(SLOWED), counted(BASE)).detail
+def test_a_speed_up_of_a_saturated_process_is_no_regression():
+    faster = diff(counted(SLOWED), counted(BASE))
+    assert faster.verdict == "inconclusive" and "a speed-up of parse would explain that" in faster.detail
+    assert not any(change.regressed for change in (*faster.changes, *faster.application))
+    assert diff(counted(BASE), counted(SLOWED)).verdict == "regressed"
+
+
+def test_a_speed_up_does_not_hide_growth_that_it_cannot_explain():
+    base = counted({"parse": 600, "price": 100, "render": 300})
+    result = diff(base, counted({"parse": 100, "price": 420, "render": 480}))
+    assert (result.verdict, result.detail.split()[0]) == ("regressed", "price")
+
+
+def test_an_upgrade_from_a_python_that_names_no_classes_is_no_regression():
+    base, new = counted({"total": 600, "render": 400}), counted({"Cart.total": 600, "render": 400})
+    base.processes[0].python, new.processes[0].python = "3.10.14", "3.12.4"
+    result = diff(base, new)
+    assert (result.verdict, {change.points for change in result.changes}) == ("pass", {0})
 
 
 @pytest.mark.parametrize("new", [{"parse": 20, "price": 50, "render": 29}, {}])
