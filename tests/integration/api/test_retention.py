@@ -1,4 +1,5 @@
 import signal
+import sys
 
 import pytest
 
@@ -146,6 +147,18 @@ def test_records_expire_unless_pinned_and_leave_nothing_behind(service, processe
     service.http.delete(f"/batches/{batch}/pin")
     wait_for(lambda: not stored_keys(service), "everything to expire")
     assert service.redis.get("fleetprof:result_bytes") == b"0"
+
+
+def test_the_longest_duration_ends_the_capture_but_not_the_command(service):
+    service.use_api(*FLAGS, "--max-duration", 0.5)
+    # It outlasts the capture, whenever that ends.
+    code = (
+        "import fleetprof, time\n"
+        "while not fleetprof.Client().profiles(status='finished').items: time.sleep(0.1)\n"
+        "time.sleep(2); print('reached its end')"
+    )
+    done = service.cli("wall", "--", sys.executable, "-c", code)
+    assert "reached its end" in done.stdout and "Ending the command" not in done.stderr
 
 
 def test_the_operators_limits_on_results_and_members(service, processes, dump):

@@ -78,7 +78,6 @@ class CaptureWorkflow:
     def _profile_command(self, client: CliClient, options: Json) -> None:
         from fleetprof.cli.capture.launcher import LaunchedCommand
 
-        max_duration = client.json("GET", "/service")["limits"]["max_duration"]
         self.output.target_is_command = True
         if self.kind in OPTIONS["subprocesses"].kinds and options["subprocesses"] is None:
             options["subprocesses"] = True
@@ -96,8 +95,9 @@ class CaptureWorkflow:
                 command.end_on_exit = not self.keep_running
                 self._show_result(client, dumped)
                 return
-            if options["duration"] is None:
-                options["duration"] = max_duration
+            has_deadline = options["duration"] is not None
+            if not has_deadline:
+                options["duration"] = client.json("GET", "/service")["limits"]["max_duration"]
             began, job = time.monotonic(), client.submit(self.kind, **options)
             _note_id(client, job)
 
@@ -110,7 +110,9 @@ class CaptureWorkflow:
             interrupted = job.status == "cancelled" and not _is_in_foreground()
             exited = any(warning.code == WarningCode.TARGET_EXITED for warning in job.warnings)
             time_is_up = job.status == "finished" and time.monotonic() - began >= options["duration"]
-            command.end_on_exit = ((time_is_up and not exited) or interrupted) and not self.keep_running
+            # The service's limit ends only the capture. Nobody asked to end the command then.
+            is_due = has_deadline and time_is_up and not exited
+            command.end_on_exit = (is_due or interrupted) and not self.keep_running
             self._show_result(client, job)
 
     def _show_result(self, client: CliClient, job: Job | Batch) -> None:
@@ -126,7 +128,7 @@ class CaptureWorkflow:
         words = []
         for name in ("duration", *OPTIONS):
             if (value := self.options.get(name)) is not None:
-                flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+                flag = ("--no-" if value is False else "--") + name.replace("_", "-")
                 words += [flag] if isinstance(value, bool) else [flag, str(value).removesuffix(".0")]
         return words
 

@@ -46,9 +46,7 @@ def run(*, keep: bool) -> bool:
     """Returns whether every capture that could be taken found its planted fault."""
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fleetprof-demo-")))
-        terminal.note(
-            f"Starting fleetprof, and a sample web shop with {WORKERS} workers and five planted faults."
-        )
+        terminal.note(f"Starting fleetprof, and a sample web shop with {WORKERS} workers and planted faults.")
         shop = Shop(folder, cleanup)
         allowed = {spec.permission.setting: True for spec in KINDS.values() if spec.permission}
         allowed |= {SOURCE.setting: True, RECORDING.setting: True}
