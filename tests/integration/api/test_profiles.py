@@ -17,7 +17,9 @@ NO_SUCH_PID = 2**22 + 1
 @pytest.fixture(scope="module")
 def split_record(service):
     with Processes() as processes:
-        return service.capture(pid=processes.target("split").pid, duration=5, tags={"release": "1.4"})
+        # At 100 Hz on crowded cores, chance alone puts a share 8 points off in about one run of 50.
+        pid = processes.target("split").pid
+        return service.capture(pid=pid, duration=5, rate=500, tags={"release": "1.4"})
 
 
 def test_a_submit_gives_an_id_at_once_and_the_result_later(service, processes):
