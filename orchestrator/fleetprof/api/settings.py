@@ -54,7 +54,6 @@ class ApiSettings(ListenerSettings):
 
     max_duration: float = Field(600, ge=MIN_DURATION, description="The longest capture, in seconds.")
     max_rate: int = Field(1000, ge=1, description="The highest rate, in samples a second.")
-    max_body_bytes: int = Field(2 * 2**20, ge=1024, description="The largest request body, unpacked.")
     max_targets: int = Field(10_000, ge=1, description="The most members that a batch may have.")
     max_queued: int = Field(100_000, ge=1, description="The most captures that may wait in the queue.")
     start_timeout: float = Field(
@@ -63,7 +62,6 @@ class ApiSettings(ListenerSettings):
     max_result_bytes: int = Field(
         MAX_RESULT_BYTES, ge=1, le=500 * 2**20, description="The largest result, compressed."
     )
-    max_unpacked_bytes: int = Field(MAX_UNPACKED_BYTES, ge=1, description="The largest result, unpacked.")
     retention: float = Field(7 * 86400, gt=0, le=3e9, description="Seconds that records and results last.")
     store_budget_bytes: int = Field(2**30, ge=1, description="Past this, the oldest results are evicted.")
 
@@ -74,6 +72,15 @@ class ApiSettings(ListenerSettings):
                 "the admin token and the agent token must differ, or every node would be an admin"
             )
         return self
+
+    @property
+    def max_body_bytes(self) -> int:
+        """Room for a batch that names `max_targets` targets."""
+        return max(2 * 2**20, 200 * self.max_targets)
+
+    @property
+    def max_unpacked_bytes(self) -> int:
+        return max(MAX_UNPACKED_BYTES, 8 * self.max_result_bytes)
 
     def check_limits(self, options: dict[str, Any], field_format: str = "`{}`:") -> None:
         """Refuses capture options above this API's limits. `field_format` names the option in the message."""
@@ -95,6 +102,5 @@ class ApiSettings(ListenerSettings):
     @property
     def limits(self) -> dict[str, float]:
         names = [name for name in type(self).model_fields if name.startswith("max_")]
-        return {
-            name: getattr(self, name) for name in (*names, "start_timeout", "retention", "store_budget_bytes")
-        }
+        names += ["max_body_bytes", "max_unpacked_bytes", "start_timeout", "retention", "store_budget_bytes"]
+        return {name: getattr(self, name) for name in names}

@@ -11,12 +11,12 @@ from support.waiting import wait_for
 
 
 @pytest.mark.long
-def test_large_results_pass_through_a_budget_that_holds_only_one(fleet, pace, figure):
-    megabytes = pace.pick(6, 30)
+def test_large_results_pass_through_a_budget_that_holds_only_two(fleet, pace, figure):
+    megabytes = 50
     size = megabytes * 2**20
-    fleet.start_worker("--transfer-budget-bytes", size * 4 // 3)
-    agents = fleet.start_simulated_agents(1, "--prefix", "large", "--result-bytes", size)
-    ids = [fleet.submit(node_id="large-0", pid=1, duration=0.1) for _ in range(pace.pick(2, 10))]
+    fleet.start_worker()
+    agents = fleet.start_simulated_agents(2, "--prefix", "large", "--result-bytes", size)
+    ids = [fleet.submit(node_id=f"large-{n % 2}", pid=1, duration=0.1) for n in range(pace.pick(3, 6))]
 
     records = [fleet.final(id) for id in ids]
     for id in ids:

@@ -70,7 +70,7 @@ class Calls:
     def __init__(self, settings: WorkerSettings, defer: Defer) -> None:
         self._unreachable_after, self._defer = settings.unreachable_after, defer
         self._agents = Agents(settings.agent_ca_file, settings.agent_tls_name)
-        self._transfers = Transfers(self._agents, settings.transfer_budget_bytes, defer)
+        self._transfers = Transfers(self._agents, defer)
         self._pinger = Pinger(self._agents, self._unreachable_after, defer)
         self._best_effort = BestEffortCalls(self._agents, defer)
         self._awake_since = self._checked_at = time.monotonic()

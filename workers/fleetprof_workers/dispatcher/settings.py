@@ -20,6 +20,3 @@ class WorkerSettings(ServiceSettings):
     unreachable_after: float = Field(
         20, gt=0, description="Seconds without an answer from an agent, after which its captures fail."
     )
-    transfer_budget_bytes: int = Field(
-        128 * 2**20, ge=1, description="How much of large results this worker holds at once."
-    )

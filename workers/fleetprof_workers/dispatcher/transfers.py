@@ -11,6 +11,8 @@ from fleetprof.agent_client import Agents, Endpoint
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.dispatcher.reachability import Defer
 
+# Of results in memory at once.
+_BUDGET_BYTES = 128 * 2**20
 _THREADS = 16
 # Keeps one silent agent from occupying most of the threads or of the budget.
 _STREAMS_PER_AGENT = 2
@@ -32,8 +34,8 @@ class Transfer:
 class Transfers:
     """A result counts against the budget from the start of its transfer until `release`. Not thread-safe."""
 
-    def __init__(self, agents: Agents, budget_bytes: int, defer: Defer) -> None:
-        self._agents, self._budget_bytes, self._defer = agents, budget_bytes, defer
+    def __init__(self, agents: Agents, defer: Defer) -> None:
+        self._agents, self._defer = agents, defer
         self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="transfer")
         self._waiting: dict[Endpoint, deque[Transfer]] = {}
         self._streaming: list[Transfer] = []
@@ -63,7 +65,7 @@ class Transfers:
     def _start_waiting(self) -> None:
         while len(self._streaming) < _THREADS and (transfer := self._next()):
             # A result larger than the whole budget is transferred alone.
-            if self._held_bytes and self._held_bytes + transfer.size > self._budget_bytes:
+            if self._held_bytes and self._held_bytes + transfer.size > _BUDGET_BYTES:
                 return
             # Round robin: this agent's queue moves to the back.
             queue = self._waiting.pop(transfer.endpoint)

@@ -85,4 +85,4 @@ def rule_refusal(spec: RuleSpec, nodes: Sequence[KnownNode], *, by_all: bool = F
         return None
     first = next(iter(refusing.values()))
     names = [node_id for node_id, each in refusing.items() if each == first]
-    return first.problem(f"node{'s' * (len(names) > 1)} {shorten(', '.join(names), 200)}")
+    return first.problem(f"{'nodes' if names[1:] else 'node'} {shorten(', '.join(names), 200)}")

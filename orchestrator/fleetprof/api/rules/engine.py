@@ -108,9 +108,9 @@ class RuleEngine:
             else:
                 readings = await asyncio.to_thread(tracker.observe, processes, now, listing.missing_nodes)
                 state.reading = readings[0].value if readings else None
-                breaches = [reading for reading in readings if reading.breach]
-                for captured in await self._firer.fire(rule, spec, breaches) if breaches else ():
-                    tracker.fired(captured, now)
+                if breaches := [reading for reading in readings if reading.breach]:
+                    for captured in await self._firer.fire(rule, spec, breaches):
+                        tracker.fired(captured, now)
         except FleetprofError as error:
             state.problem = error.problem
         return state
