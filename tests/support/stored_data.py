@@ -2,6 +2,8 @@
 
 import base64
 
+import pytest
+
 _READ = {
     b"string": ("SET", lambda redis, key: [redis.get(key)]),
     b"hash": (
@@ -33,8 +35,31 @@ def dump(redis):
 
 
 def load(redis, commands):
-    for command in commands:
-        redis.execute_command(*(base64.b64decode(w["base64"]) if isinstance(w, dict) else w for w in command))
+    """Replaces the whole store at once, since an API may be running on it."""
+    with redis.pipeline(transaction=True) as transaction:
+        transaction.flushall()
+        for command in commands:
+            transaction.execute_command(*map(_from_json, command))
+        transaction.execute()
+
+
+def differences(found, expected, path=""):
+    """Where an answer has lost or changed something. Later releases may add fields."""
+    if isinstance(expected, dict) and isinstance(found, dict):
+        for name, value in expected.items():
+            if name in found:
+                yield from differences(found[name], value, f"{path}.{name}")
+            else:
+                yield f"{path}.{name} is missing"
+    elif isinstance(expected, list) and isinstance(found, list) and len(found) == len(expected):
+        for index, pair in enumerate(zip(found, expected, strict=True)):
+            yield from differences(*pair, f"{path}[{index}]")
+    elif found != (pytest.approx(expected) if isinstance(expected, float) else expected):
+        yield f"{path} is {found!r}, and was {expected!r}"
+
+
+def _from_json(word):
+    return base64.b64decode(word["base64"]) if isinstance(word, dict) else word
 
 
 def _as_json(word):

@@ -24,26 +24,14 @@ def _api():
 
 @pytest.fixture
 def reopened(_api):
-    _api.redis.flushall()
     stored_data.load(_api.redis, FORMAT_1["commands"])
     return _api
-
-
-def holds(found, expected):
-    """Later versions may add fields."""
-    if isinstance(expected, dict):
-        return isinstance(found, dict) and all(
-            name in found and holds(found[name], v) for name, v in expected.items()
-        )
-    if isinstance(expected, list):
-        return isinstance(found, list) and len(found) == len(expected) and all(map(holds, found, expected))
-    return found == (pytest.approx(expected) if isinstance(expected, float) else expected)
 
 
 @pytest.mark.parametrize("path", FORMAT_1["answers"])
 def test_format_1_gives_the_answers_that_it_gave(reopened, path):
     found = reopened.http.get(path).json()
-    assert holds(found, FORMAT_1["answers"][path]), found
+    assert list(stored_data.differences(found, FORMAT_1["answers"][path])) == []
 
 
 def test_its_results_open_in_every_format_and_its_token_works(reopened):
