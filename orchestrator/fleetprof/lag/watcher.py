@@ -61,7 +61,7 @@ class Watcher:
 
     def _watch(self) -> None:
         options, timer = self._options, self._timer
-        # Ticks that were due before this have been reported, or were in a cooldown.
+        # Ticks that were due up to this time are ignored: they have been reported, or fell in a cooldown.
         handled = timer.late_tick.due if timer.late_tick else -math.inf
         cooldown_ends = -math.inf
         while not timer.loop.is_closed():

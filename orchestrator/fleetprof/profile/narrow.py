@@ -88,26 +88,17 @@ def _map_threads(
         elif process.exit and process.exit.is_death:
             # No filter hides a death.
             facts = process.model_dump(include={"node_id", "pid", "command", "python", "labels"})
-            processes.append(
-                ProfiledProcess(
-                    **facts, segments=process.segments, timeline=process.timeline, exit=process.exit
-                )
-            )
+            facts |= {"segments": process.segments, "timeline": process.timeline, "exit": process.exit}
+            processes.append(ProfiledProcess(**facts))
     if not (folds or any(each.threads or each.tasks or each.sketch for each in processes)):
         processes = []
     warnings = [*profile.warnings, Notice(code=WarningCode.NARROWED, detail=detail)]
-    return profile.model_copy(
-        update={
-            "processes": processes,
-            "pool": pool,
-            "warnings": warnings,
-            "narrowed": profile.narrowed or not folds,
-        }
-    )
+    update = {"processes": processes, "pool": pool, "warnings": warnings}
+    return profile.model_copy(update={**update, "narrowed": profile.narrowed or not folds})
 
 
 def _with_linked_threads(profile: Profile, process: ProfiledProcess, chosen: list[Thread]) -> list[Thread]:
-    """Threads that a chain of waits links to these stay, without samples, so that a deadlock stays one."""
+    """Also keeps, without samples, the threads linked to these by waits, so that deadlocks still show."""
     linked = {thread.thread_id for thread in chosen if thread.dump}
     if not linked or len(chosen) == len(process.threads):
         return chosen
@@ -150,7 +141,7 @@ def _filter_by_labels(profile: Profile, labels: Mapping[str, str]) -> Profile:
 
 
 def process_key(process: ProfiledProcess) -> str:
-    """What `process` takes. A pid alone is enough if only one node has it."""
+    """The value that the filter `process` takes. A pid alone is enough if only one node has it."""
     return printable(f"{process.node_id}:{process.pid}".lstrip(":"))
 
 
@@ -164,9 +155,8 @@ def _filter_by_process(profile: Profile, wanted: str) -> Profile:
         detail = f"This result has {'more than one' if found else 'no'} process {shorten(wanted, 100)!r}."
         raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, f"Give PID or NODE:PID. It has: {known}.")
     name = f"pid {found[0].pid} on {found[0].node_id}".removesuffix(" on ")
-    return _with_processes(
-        profile, found, f"Only {name} is shown, of {plural(len(profile.processes), 'process')}."
-    )
+    detail = f"Only {name} is shown, of {plural(len(profile.processes), 'process')}."
+    return _with_processes(profile, found, detail)
 
 
 def _with_processes(profile: Profile, processes: list[ProfiledProcess], detail: str) -> Profile:
@@ -229,9 +219,8 @@ def _focus(profile: Profile, function: str) -> Profile:
         if not any(kept.lock_frame in profile.stacks[run.stack] for run in kept.runs):
             kept.lock_frame = kept.lock_frame if kept.dump else None
         if (loop := kept.loop) and not stacks.issuperset(stack for stack, _ in loop.blocked + loop.slow):
-            blocked, slow = (
-                [pair for pair in each if pair[0] in stacks] for each in (loop.blocked, loop.slow)
-            )
+            blocked = [pair for pair in loop.blocked if pair[0] in stacks]
+            slow = [pair for pair in loop.slow if pair[0] in stacks]
             kept.loop = loop.model_copy(update={"blocked": blocked, "slow": slow, "longest_seconds": 0.0})
         return kept if kept.runs else None
 

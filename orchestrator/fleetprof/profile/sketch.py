@@ -12,7 +12,9 @@ def sketch_of(profile: Profile, runs: list[SampleRun]) -> Sketch:
     sketch = Sketch(samples=sum(run.samples for run in runs), total=sum(run.weight for run in runs))
     step = sketch.total / SKETCH_STACKS
     reached = 0.0
-    for run in sorted(runs, key=lambda run: profile.stacks[run.stack]) if step > 0 else ():
+    if step <= 0:
+        return sketch
+    for run in sorted(runs, key=lambda run: profile.stacks[run.stack]):
         reached += run.weight
         sketch.stacks += [run.stack] * (round(reached / step) - len(sketch.stacks))
     return sketch

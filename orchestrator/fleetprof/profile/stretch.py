@@ -8,7 +8,7 @@ from fleetprof.model.kinds import SAMPLED_KINDS
 from fleetprof.profile.model import Profile, ProfiledProcess, Thread, Timeline, add_up
 from fleetprof.profile.timeline import SharedTimeline, runs_between, timed_runs
 
-# Every other field is a reading of the whole capture or of one moment, so no finding may state it of a part.
+# The fields that hold for any stretch. The others describe the whole capture or one moment, and are dropped.
 _TIMELESS = ("node_id", "pid", "command", "python", "labels", "parent_pid", "forked", "variance_inflation")
 
 
@@ -29,9 +29,8 @@ def stretch_of(profile: Profile, start: float, end: float) -> Profile:
     began, ended = (grid.started_at + timedelta(seconds=index * step) for index in (first, last))
     when = f"{began:%H:%M:%S} to {ended:%H:%M:%S} UTC"
     if not parts:
-        raise FleetprofError(
-            ErrorCode.INVALID_REQUEST, f"Nothing was sampled from {when}.", "Choose another time."
-        )
+        detail = f"Nothing was sampled from {when}."
+        raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, "Choose another time.")
     detail = f"Only {when} is shown: seconds {first * step:.1f} to {last * step:.1f} of {length:.1f}. "
     detail += "Findings that need the whole capture are left out."
     warnings = [Notice(code=WarningCode.NARROWED, detail=detail), *profile.warnings]

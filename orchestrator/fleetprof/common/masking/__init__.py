@@ -1,1 +1,1 @@
-"""The one mask for text that comes from a target or a selector. It errs towards hiding, in linear time."""
+"""Masks secrets in text from a target or a selector. When in doubt it hides. It runs in linear time."""

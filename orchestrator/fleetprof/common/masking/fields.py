@@ -102,7 +102,8 @@ def _masked(field: str, value: Any, node_labels: Mapping[str, str]) -> Any:
 
 @cache
 def _text_fields(model: type[BaseModel]) -> dict[str, int | None]:
-    """Skipping the others spares a walk over every sample. Each has its limit, since masking can lengthen."""
+    """The fields that may hold text, each with its maximum length, since masking can lengthen text."""
+    # Leaving out the other fields avoids a walk over every sample.
     return {
         name: next(filter(None, (getattr(rule, "max_length", None) for rule in field.metadata)), None)
         for name, field in model.model_fields.items()

@@ -21,7 +21,8 @@ _SWITCH_NAME = re.compile(r"--?(?:no|ask|skip|enable|disable|without)[-_]")
 _SHORT_FLAG = re.compile(r"-[A-Za-z]{1,3}")
 _LIKE_PASSWORD = re.compile(r"(?=.*[\d!@#$%^&*])(?!['\"]?[<\[]).{6,}")
 _PROCESS_KEY = re.compile(r"['\"]?[0-9a-f-]+(?:\.\d+)+['\"]?")
-# What follows a secret, and is no second value: a path, a module, an address, a setting or a count.
+# Words that can follow a secret without being a second secret: a path, a module, an address, a setting or a
+# count.
 _OPERAND = re.compile(
     rf"{_PATH.pattern}|[a-z_]\w*(?:[.:][a-z_]\w*)+(?:\(\))?|\w+://.*|[\w.]+=[^=].*|python[\d.]*|[|&;<>]+|\(?\d{{1,5}}\)?"
 )
@@ -77,7 +78,7 @@ def secret_words(words: Sequence[str]) -> Iterator[tuple[int, int]]:
     """Yields each secret word's index, and how many characters at its start may be shown."""
     password_flags: set[str] = set()
     guesses_p = True
-    # The secret flag whose values may go on.
+    # The last secret flag, while more values of it may follow.
     open_flag = ""
     for index, word in enumerate(words):
         previous = words[index - 1] if index else ""

@@ -63,7 +63,7 @@ def _searchable(raw: str, masked: str) -> tuple[str, list[tuple[int, int]]]:
 
 
 def _hidden(raw: str, masked: str) -> list[_Hidden]:
-    """Lines the two texts up. Shown text that fits in several places counts as part of what is hidden."""
+    """Finds the spans that were hidden. Shown text that fits in several places counts as hidden."""
     is_cut = masked.endswith("…") and not raw.endswith("…")
     parts = _MARK.split(masked[:-1].rstrip("*~") if is_cut else masked)
     first, *others = parts[::2]

@@ -9,7 +9,7 @@ class Secrecy(IntEnum):
     NONE = 0
     # Like `sort-key` and `pad-token`. Only a flag's value that looks like a password is hidden.
     UNLIKELY = 1
-    # As often harmless, like `key`. It hides the value of a flag, but not of a label or a variable.
+    # Often harmless, like `key`. The value of such a flag is hidden, but not that of a label or a variable.
     WEAK = 2
     # A short number is a count, as in `--max-tokens 512`. Any other value is hidden.
     UNLESS_NUMBER = 3

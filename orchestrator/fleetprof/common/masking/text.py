@@ -10,7 +10,7 @@ from fleetprof.common.masking.random_strings import HASHED, MASK, hide_known_key
 from fleetprof.common.text import shorten
 
 _MAX_COMMAND_LENGTH = 2000
-# Of one argument. The rest could show only if most of this were masked.
+# How much of one argument is read. The rest could be shown only if most of this part were masked.
 _MAX_READ_LENGTH = 4 * _MAX_COMMAND_LENGTH
 
 # The closing quote may have been cut off.
@@ -177,7 +177,7 @@ def _hide_assigned(text: str) -> str:
 
 
 def _is_module(text: str, assignment: re.Match[str], is_server: bool) -> bool:
-    """`accounts.login:wsgi` has the form of `token:hunter2`, so it takes some further sign."""
+    """`accounts.login:wsgi` has the form of `token:hunter2`, so more evidence is needed."""
     name, start = assignment[1], assignment.start()
     if not (found := _MODULE_AND_ATTRIBUTE.match(text, start)):
         return False

@@ -19,26 +19,27 @@ _MISSING_NAMED = 20
 _DETAIL_LENGTH = 300
 _SOURCE_LENGTH = 76
 _NO_OWN_CODE = "No sample is in your own code. If that is installed in site-packages, name it: --app PACKAGE."
-# Beside these, the few samples that there are don't show where time goes.
-# Even if they are no fault, these say more than the hottest function.
+# These lead the answer even if they are not faults, because they say more than the hottest function.
 _LEADING = (FindingCode.TASKS_WAITING, FindingCode.THREADS_WAITING, FindingCode.BUSY_CHILDREN)
+# With one of these, there are too few samples to show where the time goes.
 _NO_WORK = (FindingCode.IDLE, FindingCode.MOSTLY_WAITING)
 
 
 def statements(summary: Summary, source_id: str = "") -> list[Statement]:
-    """The answer, the members that it doesn't cover, and then what is true but is no fault."""
+    """The answer, the members that it doesn't cover, and then the findings that are not faults."""
     faults = [Statement("finding", one.detail, one.next_step) for one in summary.findings if one.fault]
     notes = [Statement("note", one.detail, one.next_step) for one in summary.findings if not one.fault]
     outliers = [Statement("outlier", one.detail, one.next_step, member=one) for one in summary.outliers]
-    # Stuck members explain odd stacks. Otherwise the odd process is the news, and not the hot function.
+    # Faults come first if they can explain the outliers. Otherwise an outlier matters more than a hot
+    # function.
     has_death = any(one.fault and one.code == FindingCode.PROCESS_ENDED for one in summary.findings)
     lead = faults + outliers if summary.groups or summary.stuck or has_death else outliers + faults
     headline = summary.headline.removeprefix(summary.stuck)
     for each in lead:
         headline = headline.replace(each.text, "")
     if (headline := headline.strip()) and (summary.outliers or summary.groups):
-        at = len(faults) if has_death else 0 if summary.headline.startswith(headline) else 1
-        lead.insert(at, Statement("answer", headline))
+        position = 0 if summary.headline.startswith(headline) else 1
+        lead.insert(len(faults) if has_death else position, Statement("answer", headline))
     elif headline:
         notes.append(Statement("note", headline))
     if _lacks_own_code(summary):
@@ -102,7 +103,7 @@ def _mostly_idle(summary: Summary, source_id: str) -> Statement:
 
 
 def _with_source(summary: Summary, said: list[Statement]) -> list[Statement]:
-    """Adds the hot line's text to the first that names the line."""
+    """Adds the hot line's source text to the first statement that names that line."""
     lines = [(function, line) for function in summary.lines for line in function.lines if line.source]
     for index, each in enumerate(said):
         # The line at which victims wait is not the one to change.

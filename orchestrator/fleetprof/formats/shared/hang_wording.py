@@ -52,7 +52,7 @@ def _movement(movement: Movement) -> Iterator[str]:
 
 
 def _slow(moved: list[Moved]) -> Iterator[str]:
-    """Those that only the kernel's counts show to be moving."""
+    """The members whose stacks didn't change, but whose CPU time or wake-ups show progress."""
     places: dict[tuple[str, bool], list[Moved]] = defaultdict(list)
     for member in moved:
         if member.place:
@@ -73,7 +73,7 @@ def _names(members: list[Member]) -> str:
 
 
 def tree_lines(summary: Summary) -> list[str]:
-    """Empty if the ranks' stacks don't part."""
+    """Empty if all ranks have the same stacks."""
     tree = summary.tree
     if len({tuple(branch.ranks) for branch in tree}) < 2:
         return []
@@ -84,7 +84,7 @@ def tree_lines(summary: Summary) -> list[str]:
         fork, bar = ("", "") if not branch.depth else ("└─ ", "   ") if is_last else ("├─ ", "│  ")
         bars[branch.depth + 1 :] = [bars[branch.depth] + bar]
         thread = f", thread {printable(branch.thread)}" if branch.thread not in ("", "MainThread") else ""
-        ranks = f"{rank_names(branch.ranks)}{thread}{' [odd]' * branch.odd}"
+        ranks = f"{rank_names(branch.ranks)}{thread}{' [odd]' if branch.odd else ''}"
         lines.append(f"  {bars[branch.depth]}{fork}{ranks}: {_path(branch, tuple(summary.packages))}")
     return lines
 
@@ -98,5 +98,6 @@ def _path(branch: Branch, packages: tuple[str, ...]) -> str:
     kept = sorted({*own[:1], *own[-3:], called, len(frames) - 1})
     parts = []
     for previous, depth in zip([-1, *kept], kept, strict=False):
-        parts += ["…"] * (depth > previous + 1) + [wording.short_label(frames[depth])]
+        label = wording.short_label(frames[depth])
+        parts.append(f"… > {label}" if depth > previous + 1 else label)
     return " > ".join(parts)

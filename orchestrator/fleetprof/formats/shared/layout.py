@@ -1,7 +1,7 @@
 """The parts of a result in words, and their layout in plain text: whole, or cut to a screen."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import ceil
 from operator import attrgetter
 from typing import Literal, NamedTuple
@@ -46,7 +46,7 @@ Entry = Statement | Row | list[str]
 class Section(NamedTuple):
     title: str
     entries: Sequence[Entry]
-    # How many entries the brief form shows, and what it calls those that it leaves out.
+    # The fewest and the most entries that the brief form shows, and its noun for those that it leaves out.
     least: int = 0
     most: int = 0
     noun: str = ""
@@ -59,7 +59,7 @@ def whole(sections: Sequence[Section], command: Command = AS_IS) -> str:
 
 
 def fitted(sections: Sequence[Section], ending: Sequence[str], height: int | None, width: int = WIDTH) -> str:
-    """Each section's least entries, and then its others in order, while they fit in `height` rows.
+    """Shows `least` entries of each section, and then more, in order, while they fit in `height` rows.
 
     What is left out is said after the first line of `ending`.
     """
@@ -99,6 +99,11 @@ def _cut(entry: Entry, width: int) -> Entry:
         first, *rest = _SENTENCE_END.split(text)
         text = next((each for each in (text, " ".join([first, *rest[-1:]])) if len(each) <= length), first)
     return entry._replace(text=shorten(text, length), step=None)
+
+
+def spaced(blocks: Iterable[Iterable[str]]) -> list[list[str]]:
+    """Starts each block but the first with a blank line."""
+    return [["", *lines] if number else list(lines) for number, lines in enumerate(blocks)]
 
 
 def labelled(statement: Statement) -> str:

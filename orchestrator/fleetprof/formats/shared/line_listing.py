@@ -5,13 +5,14 @@ from textwrap import dedent
 
 from fleetprof.common.text import format_share, format_value, printable
 from fleetprof.formats.shared import wording
+from fleetprof.formats.shared.layout import spaced
 from fleetprof.model.summary import FunctionLines, Summary
 
 
 def listing(summary: Summary) -> list[list[str]]:
-    """Unless it was asked for, one line without source says no more than its function's row."""
+    """Leaves out a function with one line and no source, unless it was asked for. Its row says as much."""
     shown = [f for f in summary.lines if f.requested or f.lines[1:] or any(line.source for line in f.lines)]
-    return [[""] * bool(number) + list(_listing(each, summary)) for number, each in enumerate(shown)]
+    return spaced(_listing(each, summary) for each in shown)
 
 
 def _listing(function: FunctionLines, summary: Summary) -> Iterator[str]:

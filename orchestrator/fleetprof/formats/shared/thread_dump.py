@@ -7,6 +7,7 @@ from itertools import groupby
 from fleetprof.common.source_paths import is_application, short_path
 from fleetprof.common.text import plural, printable, shorten
 from fleetprof.formats.shared import wording
+from fleetprof.formats.shared.layout import spaced
 from fleetprof.model.summary import DumpFrame, Frame, Group, ProcessSummary, Summary, TaskGroup, ThreadStack
 from fleetprof.profile.fleet.members import member_names
 from fleetprof.profile.frames.native import is_native_frame
@@ -22,7 +23,7 @@ Stack = tuple[str, list[str]]
 def whole(summary: Summary, *, like_py_spy: bool) -> list[list[str]]:
     """A batch shows its groups of processes, and then the stacks that those don't have.
 
-    py-spy calls every thread that isn't running `idle`, even a deadlocked one. Only scripts get that word.
+    py-spy calls every sleeping thread `idle`, even a deadlocked one. We do so only with `like_py_spy`.
     """
     if summary.groups and len(summary.processes) > 1 and not any(f.locals for f in _frames(summary)):
         shown = {tuple(_frame_lines(group.frames)) for group in summary.groups}
@@ -39,7 +40,7 @@ def whole(summary: Summary, *, like_py_spy: bool) -> list[list[str]]:
             processes[one.node_id, one.pid] += [_heading(one, status, notes), *_frame_lines(one.frames)]
         stacks = list(processes.values())
     stacks += [lines for _, lines in _tasks(summary, fold=False)]
-    return [[""] * bool(number) + lines for number, lines in enumerate(stacks)]
+    return spaced(stacks)
 
 
 def _process_heading(one: ProcessSummary) -> list[str]:
@@ -53,9 +54,9 @@ def folded(summary: Summary) -> tuple[list[list[str]], list[str]]:
     stacks = sorted(_threads(summary, fold=fold) + _tasks(summary, fold=fold), key=lambda s: _order(s[0]))
     if fold and len({tuple(branch.ranks) for branch in summary.tree}) > 1:
         # The tree has the ranks' stacks.
-        return [lines for rank, lines in stacks if rank in ("root", "victim")], []
-    busy = [lines for rank, lines in stacks if rank != "idle"]
-    idle = [thread.name for thread in summary.threads if _rank(thread, odd) == "idle"]
+        return [lines for category, lines in stacks if category in ("root", "victim")], []
+    busy = [lines for category, lines in stacks if category != "idle"]
+    idle = [thread.name for thread in summary.threads if _category(thread, odd) == "idle"]
     if not (fold and idle) or (not busy and len(stacks) <= _IDLE_STACKS):
         return [lines for _, lines in stacks], []
     return busy, [f"{plural(len(idle), 'idle thread')}: {_names(idle)}".rstrip(": ")]
@@ -78,29 +79,29 @@ def odd_threads(summary: Summary) -> set[tuple[str, int, str]]:
     return {(m.node_id, m.pid, group.thread) for group in summary.groups if group.odd for m in group.members}
 
 
-def _rank(thread: ThreadStack, odd: set[tuple[str, int, str]]) -> str:
+def _category(thread: ThreadStack, odd: set[tuple[str, int, str]]) -> str:
     is_odd = (thread.node_id, thread.pid, thread.name) in odd
     return "odd" if is_odd and thread.blame != "root" else thread.blame or thread.status
 
 
-def _order(rank: str) -> int:
-    return _ORDER.index(rank) if rank in _ORDER else len(_ORDER)
+def _order(category: str) -> int:
+    return _ORDER.index(category) if category in _ORDER else len(_ORDER)
 
 
 def _threads(summary: Summary, *, fold: bool) -> list[Stack]:
     alike: dict[tuple[str, ...], list[ThreadStack]] = defaultdict(list)
     odd, members = odd_threads(summary), {(p.node_id, p.pid): p for p in summary.processes}
     for one in summary.threads:
-        alike[(_rank(one, odd), one.status, *_stack_lines(one.frames, summary, fold))].append(one)
+        alike[(_category(one, odd), one.status, *_stack_lines(one.frames, summary, fold))].append(one)
     stacks = []
-    for (rank, _, *lines), threads in sorted(alike.items(), key=lambda item: -len(item[1])):
-        status = ", ".join(dict.fromkeys([*labels(threads[0]), rank]))
+    for (category, _, *lines), threads in sorted(alike.items(), key=lambda item: -len(item[1])):
+        status = ", ".join(dict.fromkeys([*labels(threads[0]), category]))
         heading = _heading(threads[0], status, wording.thread_notes(threads[0], with_kernel=not fold))
         if threads[1:]:
             heading = f"{len(threads):,} threads ({status}): {_names(t.name for t in threads)}".rstrip(": ")
         places = [members[place] for place in dict.fromkeys((t.node_id, t.pid) for t in threads)]
         where = plural(len(places), "process") if places[2:] else printable(member_names(places, 2))
-        stacks.append((rank, [f"{heading} in {where}" if len(members) > 1 else heading, *lines]))
+        stacks.append((category, [f"{heading} in {where}" if len(members) > 1 else heading, *lines]))
     return sorted(stacks, key=lambda stack: _order(stack[0]))
 
 

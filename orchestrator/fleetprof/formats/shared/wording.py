@@ -45,7 +45,7 @@ def paragraphs(*blocks: Sequence[str]) -> str:
 
 
 def whole(summary: Summary) -> float:
-    """What shares are of. Idle pool threads, launchers and masters would dilute them."""
+    """The total without idle time. Shares are of this, so that idle threads don't dilute them."""
     work = round(summary.total - summary.idle_value, 6)
     return work if work > 0 else summary.total
 

@@ -42,12 +42,12 @@ def _codes(profile: Profile) -> set[str]:
 
 
 def _details(profile: Profile, code: str) -> list[str]:
-    """Stored results tell some causes apart only by their words."""
+    """In stored results, some causes share a code and differ only in their text."""
     return [warning.detail for warning in profile.warnings if warning.code == code]
 
 
 def _was_cut_short(profile: Profile) -> bool:
-    """A process that exited by itself did nothing more."""
+    """A capture that ended because its process exited missed nothing, so it doesn't count."""
     has_exited = any(" exited after " in each for each in _details(profile, WarningCode.TARGET_EXITED))
     return bool(_codes(profile) & _CUTS) or (profile.partial and not has_exited)
 
@@ -57,7 +57,7 @@ def _skipped_python(profile: Profile) -> bool:
 
 
 def has_gaps(side: Profile, other: Profile) -> bool:
-    """Whether a census or a trace may lack memory that the other has. What both miss explains nothing."""
+    """Whether one census or trace may lack memory that the other has. A gap that both have doesn't count."""
     if side.kind in CENSUS_KINDS:
         return side.partial or WarningCode.HEAP_CHANGED in _codes(side)
     return (
@@ -68,7 +68,7 @@ def has_gaps(side: Profile, other: Profile) -> bool:
 
 
 def _unsampled_cores(profile: Profile) -> float:
-    """By the kernel's counts, as far as a warning says that they belong in the result."""
+    """The cores that the kernel counted and the samples lack, if a warning says that samples are missing."""
     codes, seconds = _codes(profile), 0.0
     for process in profile.processes:
         if codes & _UNSAMPLED:
@@ -79,7 +79,7 @@ def _unsampled_cores(profile: Profile) -> float:
 
 
 def _most_missed(diff: Diff, base: Profile, new: Profile) -> float:
-    """How much of a value of the new samples the base can have missed. What both miss explains nothing."""
+    """The most that the base can have missed of what the new profile sampled. A gap in both doesn't count."""
     missed = 0.0
     if _was_cut_short(base) and not _was_cut_short(new) and base.elapsed < new.elapsed:
         missed += max(diff.new.total, 1.0) * (1 - base.elapsed / new.elapsed)

@@ -20,7 +20,7 @@ _NOTABLE_RSS_BYTES, _NOTABLE_RSS_SHARE = 16 * 2**20, 0.1
 
 
 def decide(diff: Diff, base: Profile, new: Profile, ticks: int) -> tuple[str, str]:
-    """The verdict and its reason. Growth that is in doubt loses its mark `regressed`.
+    """The verdict and its reason. It clears `regressed` on each change that is in doubt.
 
     `ticks` is the lower of the two sides' tick counts. It tells whether they were observed for long enough,
     which a count of samples can't: an idle process gives few samples however long it is observed.
@@ -31,10 +31,8 @@ def decide(diff: Diff, base: Profile, new: Profile, ticks: int) -> tuple[str, st
     if verdict == "pass" and doubts:
         return "inconclusive", doubts[0]
     if verdict == "pass" and has_gaps(new, base) and (may_hide_growth or _rss_grew_more(diff)):
-        return (
-            "inconclusive",
-            "The new result may have missed some growth, as the warnings say. Take it again.",
-        )
+        detail = "The new result may have missed some growth, as the warnings say. Take it again."
+        return "inconclusive", detail
     return verdict, detail
 
 
@@ -135,11 +133,8 @@ def _regression(diff: Diff) -> str | None:
     regressed: Sequence[Change] = own or [change for change in changes if change.regressed]
     if regressed:
         worst = regressed[0]
-        where = (
-            worst.function
-            if is_census
-            else describe_frame(StackFrame(worst.function, worst.file, worst.line))
-        )
+        frame = StackFrame(worst.function, worst.file, worst.line)
+        where = worst.function if is_census else describe_frame(frame)
         others = f" {plural(len(regressed) - 1, noun)} grew past it too." if regressed[1:] else ""
         growth = _growth(worst.base_value, worst.new_value, diff.unit)
         if own and (call := own[0].spends_in):

@@ -17,7 +17,7 @@ from fleetprof.profile.meaning.wait_graph import WaitGraph
 _WAITERS = 0.5
 # Time without a core: as a share of the time that threads wanted one, and of the whole capture.
 _STARVED_SHARE, _STARVED_TIME = 0.25, 0.1
-# With this much it explains why the process is slow. Less only describes a crowded node.
+# From these shares on, the lack of CPU is a fault. Below them it is only a note.
 _THROTTLED_TIME, _CROWDED_SHARE, _CROWDED_TIME = 0.3, 0.75, 0.5
 
 
@@ -67,9 +67,8 @@ def cpu_starved(_: Context, graph: WaitGraph) -> Iterator[Found]:
     throttled, ran = process.throttled_seconds or 0.0, process.cpu_seconds or 0.0
     # Some kernels count throttled time as waiting for a core too, so the two aren't added up.
     waited = max(process.run_queue_seconds or 0.0, throttled)
-    if waited <= max(_STARVED_SHARE * (waited + ran), _STARVED_TIME * process.elapsed) or uses_no_cpu(
-        process
-    ):
+    least = max(_STARVED_SHARE * (waited + ran), _STARVED_TIME * process.elapsed)
+    if waited <= least or uses_no_cpu(process):
         return
     cause = f"its threads waited {format_value(waited, 'seconds')} for a core"
     remedy = "Give it more cores, or run less beside it."

@@ -1,4 +1,4 @@
-"""The finding `possible_deadlock`: a cycle of waits, or waits that nothing is seen to be able to end."""
+"""The finding `possible_deadlock`: a cycle of waits, or waits that no thread seems able to end."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -31,12 +31,15 @@ def thread_deadlocks(context: Context, graph: WaitGraph) -> Iterator[Found]:
         if not ((cycle := graph.cycle(left)) or stuck):
             break
         verdict = _cycle(graph, cycle) if cycle else _without_cycle(graph, stuck)
-        # Only those whose waits lead to this root are its victims. With no holder known, all may be.
+        # Its victims are the threads whose waits lead to this root. If no holder is known, all stuck ones
+        # are.
         blocked = {p: 1 for p in left if not verdict.roots.keys().isdisjoint([p, *graph.path(p.waits_for)])}
         blocked |= stuck if verdict.cause == "locks" else {}
         yield _found(context, graph, verdict, blocked)
         left = {party: 1 for party in left if party not in blocked}
-    for party in graph.threads.values() if graph.process.watched_seconds >= STUCK_SECONDS else ():
+    if graph.process.watched_seconds < STUCK_SECONDS:
+        return
+    for party in graph.threads.values():
         if party.thread and (pipe := party.thread.full_pipe):
             child = f"pid {pipe.pid}" + (f" ({shorten(pipe.command, 40)})" if pipe.command else "")
             detail = (
@@ -80,7 +83,8 @@ def _is_stuck_at_lock(graph: WaitGraph, party: Party) -> bool:
     obstacle, lock = party.waits_for, party.thread.lock if party.thread else None
     if not (obstacle and lock and obstacle.type == "lock" and graph.has_stayed(party)):
         return False
-    # The holder is guessed from a variable's name, which two locks can share. So it can't rule out a cycle.
+    # The holder is guessed from a variable's name, which two locks can share. So a guessed holder never rules
+    # out a deadlock.
     others = (each.thread.lock for each in graph.threads.values() if each.thread and each is not party)
     if lock.holds_another and not lock.owner_was_read and any(each and each.holds_another for each in others):
         return True
@@ -142,9 +146,8 @@ def task_deadlocks(context: Context, graph: WaitGraph) -> Iterator[Found]:
     if not stuck:
         stuck, how = _all_at_locks(graph), "wait for locks, and no other task is left to release one"
         opening, certainty = "Tasks may be deadlocked", "likely"
-    if named := [
-        f"{name_of({party: n})} in {describe_frame(party.place.frame)}" for party, n in stuck.items()
-    ]:
+    if stuck:
+        named = [f"{name_of({each: n})} in {describe_frame(each.place.frame)}" for each, n in stuck.items()]
         detail = f"{opening}: {' and '.join(named[:_CYCLE_NAMED])} {how}."
         evidence = TaskDeadlock(tasks=waiters(stuck, graph.process.pid))
         step = context.steps.capture("stacks", graph.process)
@@ -152,7 +155,7 @@ def task_deadlocks(context: Context, graph: WaitGraph) -> Iterator[Found]:
 
 
 def _all_at_locks(graph: WaitGraph) -> dict[Party, int]:
-    """A lock that was taken without `with` has no known holder, so no cycle can show."""
+    """A lock that was taken without `with` has no known holder, so the graph shows no cycle."""
     process = graph.process
     rest = {p: p.count for p in graph.tasks if p.tasks and not p.tasks.awaits and p.meaning.wait != "work"}
     at_locks = all(party.meaning.wait == "lock" and party.stayed in (None, party.count) for party in rest)

@@ -39,11 +39,11 @@ class TaskDeadlock(TypedDict):
 
 
 class Queue(Waiter):
-    """Its own fields are of the largest group of waiters, but `count` is of them all."""
+    """The fields of `Waiter` describe the largest group of waiters, but `count` covers all groups."""
 
     waits_for: str
     threads: list[Waiter]
-    # The holders or, if none is known, those that have got further.
+    # The holders or, if none is known, the threads and tasks that are past the point of waiting.
     past: list[Waiter]
 
 

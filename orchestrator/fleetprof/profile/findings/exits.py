@@ -30,8 +30,8 @@ _NOTABLE_GROWTH, _NOTABLE_GROWTH_BYTES = 1.1, 16 * 2**20
 def process_ended(context: Context) -> Iterator[Found]:
     """It reads no thread's samples, so narrowing can't change it."""
     ends = [(each, each.exit) for each in context.profile.processes if each.exit]
-    # Among equals, the first to die often takes the others with it.
-    ends.sort(key=lambda end: (not end[1].is_death, _gravity(context, end[1]), end[1].time))
+    # Among equally severe deaths the earliest comes first, since it often caused the others.
+    ends.sort(key=lambda end: (not end[1].is_death, _severity_rank(context, end[1]), end[1].time))
     alike: dict[object, list[tuple[ProfiledProcess, Exit]]] = defaultdict(list)
     for process, ended in ends:
         alike[ended.sentence, ended.is_death, _frame(context, ended)].append((process, ended))
@@ -42,9 +42,8 @@ def process_ended(context: Context) -> Iterator[Found]:
         advised.add(advice)
         if names := member_names(others, 3, with_pid=True):
             detail += f" {plural(len(others), 'other process')} ended in the same way: {names}."
-        yield found._replace(
-            detail=detail, evidence={**found.evidence, "alike": len(rest) + 1, "deaths": deaths}
-        )
+        evidence = {**found.evidence, "alike": len(rest) + 1, "deaths": deaths}
+        yield found._replace(detail=detail, evidence=evidence)
 
 
 def _found(context: Context, process: ProfiledProcess, ended: Exit) -> Found:
@@ -62,14 +61,17 @@ def _found(context: Context, process: ProfiledProcess, ended: Exit) -> Found:
             where += f" in thread {seen.thread}" if seen.thread not in ("", "MainThread") else ""
         is_settled = bool(frame) and seen.stayed_seconds >= _SETTLED_SECONDS and not advice
         if is_placed := is_settled and _came_from_outside(ended, seen):
-            detail += f" while it was {where}. It had been {'stuck ' * ended.was_stuck}there for {stay}"
+            detail += (
+                f" while it was {where}. It had been {'stuck ' if ended.was_stuck else ''}there for {stay}"
+            )
         else:
             detail += f". It was last seen {where}"
             if seen.seconds_before is not None:
                 gap = format_seconds(max(round(seen.seconds_before, 2), 0.01))
                 detail += f", {gap} before it {'died' if ended.is_death else 'ended'}"
-            ran = f". It had kept running or waking there for {stay}"
-            detail += "" if not is_settled else ran if seen.kept_running else f", after {stay} there"
+            if is_settled:
+                ran = f". It had kept running or waking there for {stay}"
+                detail += ran if seen.kept_running else f", after {stay} there"
     detail += f".{advice}"
     if process.timeline and (sizes := [size for size in process.timeline.rss_bytes if size]):
         evidence["rss_bytes"] = sizes
@@ -90,8 +92,8 @@ def _frame(context: Context, ended: Exit) -> StackFrame | None:
     return None
 
 
-def _gravity(context: Context, ended: Exit) -> int:
-    """0 is the gravest."""
+def _severity_rank(context: Context, ended: Exit) -> int:
+    """0 is the most severe."""
     seen = ended.last_seen if _frame(context, ended) else None
     was_stuck = seen and seen.stayed_seconds >= _SETTLED_SECONDS and _came_from_outside(ended, seen)
     return 0 if ended.oom_killed else 1 if _advice(ended) == _CRASH_ADVICE else 2 if was_stuck else 3
@@ -102,21 +104,19 @@ def _advice(ended: Exit) -> str:
         return ""
     if ended.signal is None and ended.code is None:
         return _UNKNOWN_ADVICE
-    return (
-        _CRASH_ADVICE
-        if ended.signal in _CRASHES
-        else _FAILURE_ADVICE
-        if ended.code and ended.is_death
-        else ""
-    )
+    if ended.signal in _CRASHES:
+        return _CRASH_ADVICE
+    return _FAILURE_ADVICE if ended.code and ended.is_death else ""
 
 
 def _came_from_outside(ended: Exit, seen: LastSeen) -> bool:
-    """A crash, an exit or an allocation is the process's own act, and can come just after it has moved on."""
-    was_killed = (
-        ended.missed_timeout or ended.was_stuck or (ended.signal == "SIGKILL" and not seen.kept_running)
-    )
-    return bool(was_killed) and not ended.oom_killed and (seen.seconds_before or 0) < seen.stayed_seconds / 2
+    """Whether something else killed it, so that the last sample shows where it died.
+
+    A crash, an exit or an OOM kill can come just after the process has left that place.
+    """
+    killed_asleep = ended.signal == "SIGKILL" and not seen.kept_running
+    was_killed = bool(ended.missed_timeout or ended.was_stuck or killed_asleep)
+    return was_killed and not ended.oom_killed and (seen.seconds_before or 0) < seen.stayed_seconds / 2
 
 
 def _name(process: ProfiledProcess, *, with_node: bool) -> str:

@@ -39,9 +39,8 @@ def _hottest(context: Context) -> _Hottest | None:
     if not top.file or "select" in roles((top.function, top.file, top.line)):
         return None
     caller = None if top.application else top.caller
-    return _Hottest(
-        top, top.self_value, top.self_share, f", called from {describe_frame(caller)}" if caller else ""
-    )
+    clause = f", called from {describe_frame(caller)}" if caller else ""
+    return _Hottest(top, top.self_value, top.self_share, clause)
 
 
 def hot_function(context: Context) -> Iterator[Found]:

@@ -12,11 +12,11 @@ from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.meaning.idle import uses_no_cpu
 from fleetprof.profile.meaning.wait_graph import WaitGraph
 
-# Of a core, and as a multiple of the parent's own CPU time.
+# Children count as busy from this share of a core, and this multiple of the parent's own CPU time.
 _BUSY_CHILD_CPU, _CHILD_RATIO = 0.05, 2
 # Children that use less than this of a core are no fault, but they are still where to look.
 _HOT_CHILD_CPU = 0.3
-# Of a wall profile's length. A health check takes less.
+# Waits count from this share of a wall profile's length. Health checks take less.
 _NOTABLE_WAIT = 0.05
 _STOPS = {
     "signal": "by a signal, such as SIGSTOP or Ctrl-Z. `kill -CONT {pid}` resumes it",
@@ -32,7 +32,7 @@ def process_stopped(context: Context, graph: WaitGraph) -> Iterator[Found]:
 
 
 def idle(context: Context) -> Iterator[Found]:
-    """Using no CPU is not being idle if requests wait meanwhile."""
+    """A process that uses no CPU is idle only if none of its requests is waiting."""
     profile, first = context.profile, next(iter(context.profile.processes), None)
     if profile.kind not in SAMPLED_KINDS or not first or not all(map(uses_no_cpu, profile.processes)):
         return

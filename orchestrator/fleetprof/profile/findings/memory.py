@@ -11,7 +11,7 @@ from fleetprof.profile.tables.heap import censuses_of, describe_holder, heap_use
 
 _HOLDERS_NAMED = 3
 _LARGE_SHARE = 0.1
-# These two are for each process. The first is more than a library's own tables take.
+# Both limits are per process. Libraries' own tables stay below the first.
 _LARGE_BYTES = 4 * 2**20
 _ELSEWHERE_BYTES = 64 * 2**20
 _NOTABLE_PART = 0.05
@@ -42,7 +42,7 @@ def large_holders(context: Context) -> Iterator[Found]:
 
 
 def outside_the_heap(context: Context) -> Iterator[Found]:
-    """What a partial census didn't read may be objects too, so it supports no such conclusion."""
+    """A partial census gives no finding, because the memory that it didn't read may be objects too."""
     censuses, use = censuses_of(context.profile), heap_use(context.profile)
     if not use or any(census.partial for census in censuses):
         return

@@ -16,13 +16,12 @@ class NextSteps(NamedTuple):
     frames: Sequence[StackFrame] = ()
 
     def capture(self, kind: str, process: ProfiledProcess, **options: Option) -> NextStep:
-        given = {
-            name: value for name, value in (options | {"app": self.view.get("app", [])}).items() if value
-        }
+        options["app"] = self.view.get("app", [])
+        given = {name: value for name, value in options.items() if value}
         return NextStep(action="capture", kind=kind, node_id=process.node_id, pid=process.pid, options=given)
 
     def show(self, **options: Option) -> NextStep:
-        """The page takes the last option for the step's own."""
+        """The new options come last, because the web page reads the last one as the step's subject."""
         kept = {name: value for name, value in self.view.items() if name not in options}
         return NextStep(action="show", source_id=self.source_id, options=kept | options)
 

@@ -46,16 +46,15 @@ def waiting(parties: Counted, one: str = "", several: str = "") -> str:
 
 
 def holding(graph: WaitGraph, obstacle: Obstacle, holders: Counted) -> str:
-    """Who holds it and where they are. If they wait for another in turn, that root comes first."""
+    """Who holds it and where they are. If the holders are waiting too, the root of the chain comes first."""
     first, *others = by_place(holders)
     party, path = next(iter(first)), graph.path(obstacle)
     holds = _HOLDS.get(obstacle.type, f"hold the {obstacle.type}")
     holds = holds.format(obstacle.resource.name if obstacle.resource else "the module")
     if not (obstacle.is_certain or (obstacle.resource and obstacle.holders)):
         holds = f"seem to {holds}"
-    one, several = (
-        ("waits", "wait") if party.place.call and party.meaning.status != "working" else ("is", "are")
-    )
+    is_waiting = party.place.call and party.meaning.status != "working"
+    one, several = ("waits", "wait") if is_waiting else ("is", "are")
     if obstacle.type != "tasks":
         one, several = f"{holds.replace(' ', 's ', 1)}, and {one}", f"{holds}, and {several}"
     sentence = waiting(holders, one, several)

@@ -15,7 +15,7 @@ from fleetprof.profile.meaning.idle import uses_no_cpu
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.wait_graph import QUEUE_TASKS, Obstacle, WaitGraph, has_workers
 
-# Of a thread's time.
+# A thread that spends this share of its time in a queue is reported.
 _WAITING_SHARE = 0.3
 # Outside a request, a shorter wait for a job or a server is ordinary. Three dumps take this long.
 _LONG_SECONDS = 1.9
@@ -35,22 +35,22 @@ def queues(context: Context, graph: WaitGraph) -> Iterator[Found]:
             # A filter has left them out.
             continue
         if any(party.tasks for party in obstacle.waiters):
-            if _holds_tasks(graph, obstacle):
-                is_throttle = graph.may_be_throttle(obstacle) and _moves(obstacle)
+            if _blocks_tasks(graph, obstacle):
+                is_throttle = graph.may_be_throttle(obstacle) and _changes_holders(obstacle)
                 yield _found(context, graph, obstacle, FindingCode.TASKS_WAITING, fault=not is_throttle)
         elif obstacle.type in _LOCKS:
             if _has_queue(graph, obstacle):
                 yield _found(context, graph, obstacle, FindingCode.LOCK_WAIT)
         elif obstacle is not graph.gil:
-            is_fault = _holds_threads(graph, obstacle)
+            is_fault = _blocks_threads(graph, obstacle)
             # Outside requests, a queue that moves is how a semaphore or an executor is meant to be used.
             if is_fault or (obstacle.is_contended and obstacle.count > 1 and _has_queue(graph, obstacle)):
                 is_fault |= any(party.serves_client for party in obstacle.waiters)
                 yield _found(context, graph, obstacle, FindingCode.THREADS_WAITING, fault=is_fault)
 
 
-def _moves(obstacle: Obstacle) -> bool:
-    """Whether it was seen to change hands. Without known holders, a waiter that moves on shows that."""
+def _changes_holders(obstacle: Obstacle) -> bool:
+    """Whether its holders were seen to change. If none is known, a waiter that moved on shows it."""
     holders = [party for party, count in obstacle.holders.items() if count == party.count]
     replaced = any(party.tasks and party.tasks.unmoved is False for party in holders)
     return replaced or any(party.stayed not in (None, party.count) for party in holders or obstacle.waiters)
@@ -62,16 +62,12 @@ def _has_queue(graph: WaitGraph, obstacle: Obstacle) -> bool:
     is_often = any(party.share >= _WAITING_SHARE for party in obstacle.waiters)
     # One sample is a large share of a thread that lives for one request.
     is_often &= sum(party.seconds for party in obstacle.waiters) >= _WAITING_SHARE * graph.process.elapsed
-    return (
-        is_unwatched
-        or is_often
-        or any(map(graph.has_stayed, obstacle.waiters))
-        or graph.has_lasting_queue(obstacle)
-    )
+    has_stayed = any(map(graph.has_stayed, obstacle.waiters))
+    return is_unwatched or is_often or has_stayed or graph.has_lasting_queue(obstacle)
 
 
-def _holds_threads(graph: WaitGraph, obstacle: Obstacle) -> bool:
-    """Whether a request stayed there, or a thread did that nothing is seen to be about to serve."""
+def _blocks_threads(graph: WaitGraph, obstacle: Obstacle) -> bool:
+    """Whether a request stayed in this wait, or a thread stayed in it and no other seems about to end it."""
     stayed = list(filter(graph.has_stayed, obstacle.waiters))
     in_pool = list(filter(graph.has_stayed, obstacle.holders)) if obstacle.type == "executor" else []
     if any(party.serves_client for party in [*stayed, *in_pool]):
@@ -84,13 +80,11 @@ def _holds_threads(graph: WaitGraph, obstacle: Obstacle) -> bool:
         return bool(stayed) and not graph.profile.narrowed and not has_workers(stacks)
     else:
         is_stuck = obstacle.type in ("reply", "room")
-    is_long = graph.process.watched_seconds >= _LONG_SECONDS or (
-        bool(path) and obstacle.is_contended and len(stayed) > 1
-    )
-    return bool(stayed) and is_stuck and is_long
+    has_queue = bool(path) and obstacle.is_contended and len(stayed) > 1
+    return bool(stayed) and is_stuck and (graph.process.watched_seconds >= _LONG_SECONDS or has_queue)
 
 
-def _holds_tasks(graph: WaitGraph, obstacle: Obstacle) -> bool:
+def _blocks_tasks(graph: WaitGraph, obstacle: Obstacle) -> bool:
     parties, path, process = obstacle.waiters, graph.path(obstacle), graph.process
     in_request = any(party.serves_client for party in parties)
     if obstacle.is_contended or (obstacle.type == "item" and in_request):
@@ -126,7 +120,9 @@ def _holds_tasks(graph: WaitGraph, obstacle: Obstacle) -> bool:
 def _got_work_done(graph: WaitGraph) -> bool:
     """Whether a thread was sampled in a request or in the application's code, and didn't stay there."""
     profile = graph.profile
-    for thread in () if profile.tasks else graph.process.threads:
+    if profile.tasks:
+        return False
+    for thread in graph.process.threads:
         stacks = [profile.frames_of(stack) for stack in {run.stack for run in thread.runs}]
         at_work = (stack for stack in stacks if classify(stack, profile.packages).status != "idle")
         moved = profile.kind != "wall" or len(stacks) > 1
@@ -156,9 +152,9 @@ def _found(
         detail = f"{holding(graph, obstacle, holders)}. Victims: {detail}."
     else:
         detail = f"{capitalized(detail)}." + (f" {holding(graph, obstacle, holders)}." if holders else "")
-    if obstacle.type == "semaphore" and not (holders or _moves(obstacle)) and first.stayed:
+    if obstacle.type == "semaphore" and not (holders or _changes_holders(obstacle)) and first.stayed:
         detail += " Nothing is seen to hold it, so its permits may not have been released."
-    if not fault and _moves(obstacle):
+    if not fault and _changes_holders(obstacle):
         detail += " The queue moves, so it only limits their rate."
     if obstacle.type == "pool" and first.meaning.depth is not None:
         evidence["pool"] = first.stack[first.meaning.depth]._asdict()

@@ -44,7 +44,7 @@ _PLACES_REPORTED = 5
 
 
 def findings_of(context: Context) -> tuple[list[Finding], dict[Party, str | None]]:
-    """Also, the threads and tasks that faults name: as `root`, `victim`, or None if no root is known."""
+    """The findings, and the blame of each party in a fault: `root`, `victim`, or None if no root is known."""
     found: list[Found] = []
     blame: dict[Party, str | None] = {}
     # By code, in how many processes another finding explains it.
@@ -58,9 +58,8 @@ def findings_of(context: Context) -> tuple[list[Finding], dict[Party, str | None
             found.append(each._replace(process=graph.process, functions=functions))
             if each.fault:
                 explained |= _EXPLAINS.get(each.code, set())
-                blame |= {
-                    party: "victim" if each.roots else None for party in each.victims if party not in blame
-                }
+                victims = [party for party in each.victims if party not in blame]
+                blame |= dict.fromkeys(victims, "victim" if each.roots else None)
                 blame |= dict.fromkeys(each.roots, "root")
         explained_in.update(explained)
     overall = [each for rule in _PROFILE_RULES for each in rule(context)]
@@ -71,10 +70,10 @@ def findings_of(context: Context) -> tuple[list[Finding], dict[Party, str | None
         explained |= {Code.IDLE, Code.MOSTLY_WAITING}
     found += [each for each in overall if each.code not in explained]
     found.sort(key=lambda each: (not each.fault, _ORDER.index(each.code), -each.weight))
-    return _told_once(context, found), blame
+    return _merge_alike(context, found), blame
 
 
-def _told_once(context: Context, ordered: list[Found]) -> list[Finding]:
+def _merge_alike(context: Context, ordered: list[Found]) -> list[Finding]:
     alike: dict[object, list[Found]] = defaultdict(list)
     for number, each in enumerate(ordered):
         alike[(each.code, each.fault, *sorted(each.functions)) if each.process else number].append(each)

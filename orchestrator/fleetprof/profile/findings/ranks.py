@@ -20,7 +20,9 @@ _RANKS_NAMED = 3
 def collective_mismatch(context: Context) -> Iterator[Found]:
     profile = context.profile
     jobs: dict[tuple[str, str], dict[CollectiveWait, list[tuple[int, ProfiledProcess]]]] = {}
-    for rank, process in ranks_in(profile) if profile.kind in DUMP_KINDS else ():
+    if profile.kind not in DUMP_KINDS:
+        return
+    for rank, process in ranks_in(profile):
         if not is_working(profile, process) and (wait := collective_wait(profile, process)):
             jobs.setdefault(job_of(process), defaultdict(list))[wait].append((rank, process))
     for waits in (waits for waits in jobs.values() if len(waits) > 1):

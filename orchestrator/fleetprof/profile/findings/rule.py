@@ -36,7 +36,7 @@ class Found(NamedTuple):
     # The threads and tasks at fault, and those that wait for them, with the count of each.
     roots: Mapping[Party, int] = {}
     victims: Mapping[Party, int] = {}
-    # In a batch, findings with the same code and functions are told once, for the heaviest.
+    # In a batch, findings with the same code and functions are reported once, for the heaviest.
     functions: Sequence[str] = ()
     weight: float = 0.0
     # The ranking sets it, for the rules that look at one process.

@@ -26,7 +26,8 @@ CallPath = tuple[tuple[str, str], ...]
 
 # The odd groups together are at most this share of their role.
 _ODD_SHARE = 0.25
-# Over repeated dumps, a group that moves must be in its place this much more often than its peers are.
+# Over repeated dumps, a group that makes progress is odd only if it is in its function this much more often
+# than its peers.
 _LASTING_GAP = 0.6
 
 
@@ -115,14 +116,11 @@ def group_stacks(profile: Profile) -> tuple[list[summary.Group], list[summary.Ou
             frame = _place(stack, shared, profile.packages)
             # Two threads that both run Python code are expected to be in different places.
             odd = len(cluster.members) <= odd_size and not (stack.owns_gil and peers.owns_gil)
-            odd = (odd or cluster in stragglers) and not _is_passing(profile, cluster, largest, frame)
+            odd = (odd or cluster in stragglers) and not _is_transient(profile, cluster, largest, frame)
             # A supervisor, or a process that has as little to do as its peers, is not in trouble.
-            is_parent = {one.process.pid for one in cluster.members} & {
-                m.process.parent_pid for m in largest.members
-            }
-            odd = (
-                odd and not (stack.is_idle and peers.is_idle) and not (is_parent and role != "training-rank")
-            )
+            parents = {member.process.parent_pid for member in largest.members}
+            is_supervisor = role != "training-rank" and any(m.process.pid in parents for m in cluster.members)
+            odd = odd and not is_supervisor and not (stack.is_idle and peers.is_idle)
             groups.append(_group(role, cluster, stack, frame, odd))
             if odd:
                 difference = _difference(cluster, stack, frame, largest, peers)
@@ -132,7 +130,7 @@ def group_stacks(profile: Profile) -> tuple[list[summary.Group], list[summary.Ou
 
 
 def _place(stack: _Stack, shared: int | None, packages: tuple[str, ...]) -> StackFrame:
-    """The application's function says more than a driver under it, and a collective more than its inside."""
+    """Prefers the application's function to a library's, and a collective to the calls inside it."""
     depth = collective_of(stack.frames)
     if shared is None and depth is None and stack.is_at_work:
         shared = 0
@@ -152,7 +150,7 @@ def _stragglers(clusters: list[_Cluster]) -> list[_Cluster]:
     return outside if 2 * sum(len(cluster.members) for cluster in outside) <= size else []
 
 
-def _is_passing(profile: Profile, cluster: _Cluster, largest: _Cluster, frame: StackFrame) -> bool:
+def _is_transient(profile: Profile, cluster: _Cluster, largest: _Cluster, frame: StackFrame) -> bool:
     """Whether the group differs only at this moment, while it and its peers make progress."""
     ours, theirs = ([member.process for member in each.members] for each in (cluster, largest))
     waits = cluster.collectives | largest.collectives
@@ -278,5 +276,5 @@ def _difference(cluster: _Cluster, stack: _Stack, frame: StackFrame, largest: _C
             differing = next((pair for pair in pairs if pair[0][:2] != pair[1][:2]), pairs[0])
             ours, theirs = map(describe_frame, differing)
             return f"{detail} by way of {ours}; {others} got there by way of {theirs}."
-    verb = ("run" if peers.active else "wait") + "s" * (len(largest.members) == 1)
+    verb = ("run" if peers.active else "wait") + ("s" if len(largest.members) == 1 else "")
     return f"{detail}, while {others} {verb} in {describe_frame(usual)}."

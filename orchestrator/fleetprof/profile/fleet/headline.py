@@ -36,9 +36,8 @@ def fault_sentences(summary: Summary, pile_ups: Sequence[Outlier]) -> list[str]:
             node_id, pid, alike = found["node_id"], found["pid"], found.get("deaths", found["alike"])
             name = member_name(Member(node_id=node_id, pid=pid, labels=labels[node_id, pid]))
             where = " in " + " and ".join(found["functions"][:_FUNCTIONS_NAMED]) if found["functions"] else ""
-            sentences.append(
-                f"{opening}{where}: {name}" + (f" and {alike - 1:,} more." if alike > 1 else ".")
-            )
+            more = f" and {alike - 1:,} more" if alike > 1 else ""
+            sentences.append(f"{opening}{where}: {name}{more}.")
             if code == FindingCode.POSSIBLE_DEADLOCK and (elsewhere := found["processes"] - alike):
                 sentences.append(f"{plural(elsewhere, 'other process')} may be deadlocked elsewhere.")
     return sentences
@@ -53,7 +52,7 @@ def groups_headline(
     """
     if not groups:
         return ""
-    # A loader that its rank waits for is part of that rank's story.
+    # A loader that its rank waits for is described with that rank, and not as a group of its own.
     joined = {(wait.rank.node_id, wait.loader_pid) for wait in loaders}
     odd = [g for g in groups if g.odd and not all((m.node_id, m.pid) in joined for m in g.members)]
     roles = {group.role for group in odd}
@@ -89,10 +88,8 @@ def _odd_clause(group: Group, usual: Sequence[Group], loaders: Sequence[LoaderWa
         others = f", and {len(members) - 1:,} more are in {group.function} too" if len(members) > 1 else ""
         return f"{member_name(first.rank)} {describe_loader_wait(first, first.place.function)}{others}"
     subject = f"{member_names(group.members, _MEMBERS_NAMED)} {'is' if len(group.members) == 1 else 'are'}"
-    peers = next(
-        (other for other in usual if (other.role, other.function) == (group.role, group.function)), None
-    )
-    if peers is None:
+    alike = (other for other in usual if (other.role, other.function) == (group.role, group.function))
+    if (peers := next(alike, None)) is None:
         return f"{subject} in {group.function}"
     how = "with other threads" if peers.frames == group.frames else "but by another call"
     return f"{subject} in {group.function} too, {how}"

@@ -42,12 +42,13 @@ def job_of(process: ProfiledProcess) -> tuple[str, str]:
 def rank_names(ranks: Iterable[int]) -> str:
     """`ranks 0-16, 18-63`"""
     ordered = sorted(set(ranks))
-    runs = [
-        [rank for _, rank in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])
-    ]
+    consecutive = groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])
+    runs = [[rank for _, rank in run] for _, run in consecutive]
     spans = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_SPANS_NAMED]]
     rest = sum(map(len, runs[_SPANS_NAMED:]))
-    return f"rank{'s' * (len(ordered) > 1)} {', '.join(spans)}" + (f" and {rest:,} more" if rest else "")
+    return f"rank{'s' if len(ordered) > 1 else ''} {', '.join(spans)}" + (
+        f" and {rest:,} more" if rest else ""
+    )
 
 
 def member_of(process: ProfiledProcess) -> Member:

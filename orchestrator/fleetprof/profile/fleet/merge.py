@@ -80,9 +80,7 @@ class Merger:
             Thread(thread_id=number, name=name, runs=list(runs.values()))
             for number, (name, runs) in enumerate(self._pool.items())
         ]
-        qualified = [
-            frame for frame in merged.frames if merged.kind in TRACED_KINDS and "." in frame.function
-        ]
+        qualified = [f for f in merged.frames if "." in f.function] if merged.kind in TRACED_KINDS else []
         return merged.model_copy(
             update={
                 "frames": with_classes(merged.frames, qualified) if qualified else list(merged.frames),
@@ -109,9 +107,8 @@ class Merger:
         frame_numbers = {}
         for index in sorted(frames):
             function, file, line = profile.frames[index]
-            number = frame_numbers[index] = self._table.frame(
-                StackFrame(function, files[function, file], line)
-            )
+            joined = StackFrame(function, files[function, file], line)
+            number = frame_numbers[index] = self._table.frame(joined)
             # Members may run different versions of a file, so a line's text is kept only if all agree on it.
             text = profile.source_lines.get(index)
             gap = not text and (profile.source_gaps.get(file) or profile.source_gaps.get(ANY_FILE))
@@ -154,10 +151,8 @@ class Merger:
     def _keep_order(
         self, process: ProfiledProcess, kept: ProfiledProcess, renumber: Callable[[int, bool], int]
     ) -> None:
-        """For the timeline, which a large merge goes without."""
-        self._ordered_left -= sum(
-            len(thread.runs) + len(thread.samples_by_slice) for thread in process.threads
-        )
+        """Keeps the order of samples for the timeline, until the merge grows too large."""
+        self._ordered_left -= sum(len(each.runs) + len(each.samples_by_slice) for each in process.threads)
         for thread, merged in zip(process.threads, kept.threads, strict=True):
             if process.timeline and self._ordered_left >= 0:
                 merged.ordered_runs = [run._replace(stack=renumber(run.stack, False)) for run in thread.runs]

@@ -34,7 +34,8 @@ def _signs(graph: WaitGraph) -> dict[Party, Sign | None]:
     profile, process = graph.profile, graph.process
     threads = [thread for thread in main_first(profile, process) if thread.dump and thread.progress]
     signs = {graph.threads[t.thread_id]: sign_of_progress(profile, process, t) for t in threads}
-    # A task's next sleep may reuse its last one's address. Without a server's timers, a wake-up shows it.
+    # A task's next sleep may have the address of its last one, and so look unmoved. If no server has timers
+    # in the loop, a wake-up of the loop's thread shows that the task moved.
     has_server = any(party.meaning.wait == "work" for party in graph.tasks)
     ticks = not has_server and any(t.loop and t.progress and t.progress.wakeups for t in threads)
     for party in graph.tasks:
@@ -54,33 +55,31 @@ def _verdict(graph: WaitGraph, blame: Mapping[Party, str | None]) -> Moved | Unm
     }
     at_work = [party for party in others if graph.runs_own_code(party) and party not in idle]
     moving = [party for party in signs if signs[party]]
-    telling = main
+    deciding = main
     # If the main thread only waits for work or for the others, those show whether there is progress.
     if at_work and (main in idle or main.meaning.wait == "result"):
-        telling = next(filter(signs.get, at_work), at_work[0])
+        deciding = next(filter(signs.get, at_work), at_work[0])
     elif main in idle:
         joined = (party for party in others if main.meaning.wait == "join" and party not in idle)
-        telling = next(iter(moving), next(joined, main))
-    # A heartbeat is no progress beside a finding's root, or a group of tasks, that stands still.
+        deciding = next(iter(moving), next(joined, main))
+    # A thread that only wakes on a timer shows no progress while a finding's root, or a group of tasks, is
+    # stuck.
     blamed = [party for party in signs if blame.get(party) == "root"] or [p for p in signs if p in blame]
     if not any(party.tasks and signs[party] == "stack" for party in at_work):
         blamed += [party for party in at_work if party.count > 1]
-    if telling.tasks or signs[telling] in (None, "wakeups"):
-        telling = next((party for party in blamed if not signs[party]), telling)
-    member, place, thread = member_of(graph.process).model_dump(), telling.place.frame, telling.thread
-    if (depth := collective_of(telling.stack)) is not None:
-        place = telling.stack[depth]
-    if not (sign := signs[telling]):
-        is_running = thread and thread.dump and thread.dump.active and telling not in idle
+    if deciding.tasks or signs[deciding] in (None, "wakeups"):
+        deciding = next((party for party in blamed if not signs[party]), deciding)
+    member, place, thread = member_of(graph.process).model_dump(), deciding.place.frame, deciding.thread
+    if (depth := collective_of(deciding.stack)) is not None:
+        place = deciding.stack[depth]
+    if not (sign := signs[deciding]):
+        state = "idle" if deciding in idle and deciding not in blame else "waiting"
+        is_running = thread and thread.dump and thread.dump.active and deciding not in idle
         return Unmoved(
             **member,
             **place._asdict(),
-            frames=[summary.Frame(**frame._asdict()) for frame in reversed(telling.stack)],
-            state="running"
-            if is_running
-            else "idle"
-            if telling in idle and telling not in blame
-            else "waiting",
+            frames=[summary.Frame(**frame._asdict()) for frame in reversed(deciding.stack)],
+            state="running" if is_running else state,
             other_threads_moved=bool(moving),
             thread=thread.name if thread else "",
         )

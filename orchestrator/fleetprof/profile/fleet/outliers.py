@@ -186,7 +186,7 @@ def _needs_confirmation(profile: Profile, members: list[_Member]) -> bool:
     """Whether a gap counts only if the kernel has counted more CPU time too.
 
     py-spy takes a thread that waits for a core for running, and waits for a core itself. Where processes
-    sleep and wake on a crowded node, its samples depend on each one's luck with the scheduler.
+    sleep and wake on a crowded node, its samples depend on how each one happens to be scheduled.
     """
 
     def is_uneven(process: ProfiledProcess) -> bool:

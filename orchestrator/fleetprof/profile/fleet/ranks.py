@@ -14,6 +14,7 @@ from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame
 # The label comes from the target, and a list of this many numbers is still small.
 _MAX_WORLD_SIZE = 2**17
 LOADER_ROLES = ("data-loader", "multiprocessing-child")
+_QUEUE_FILES = ("/multiprocessing/queues.py", "/multiprocessing/connection.py")
 
 
 class CollectiveWait(NamedTuple):
@@ -34,13 +35,12 @@ def ranks_in(profile: Profile) -> list[tuple[int, ProfiledProcess]]:
     """By number. A process that starts other ranks, as under `srun` with `spawn`, is only their launcher."""
     ranks = [(rank, p) for p in profile.processes if (rank := rank_of(p.labels)) is not None]
     launchers = {(process.node_id, process.parent_pid) for _, process in ranks}
-    return sorted(
-        (pair for pair in ranks if (pair[1].node_id, pair[1].pid) not in launchers), key=lambda pair: pair[0]
-    )
+    ranks = [(rank, process) for rank, process in ranks if (process.node_id, process.pid) not in launchers]
+    return sorted(ranks, key=lambda pair: pair[0])
 
 
 def missing_ranks(profile: Profile, missing: Sequence[MissingMember] = ()) -> list[int]:
-    """A member whose dump failed still exists."""
+    """The ranks that a job should have, but no member has. A member whose dump failed counts as present."""
     jobs: dict[tuple[int, str], set[int]] = defaultdict(set)
     for rank, process in ranks_in(profile):
         size, slurm_job = job_of(process)
@@ -51,7 +51,7 @@ def missing_ranks(profile: Profile, missing: Sequence[MissingMember] = ()) -> li
 
 
 def collective_wait(profile: Profile, process: ProfiledProcess) -> CollectiveWait | None:
-    """The collective in which any of its threads waits. None for one that is seen to get through them."""
+    """The collective in which any of its threads waits. None if it is seen to complete collectives."""
     for thread in main_first(profile, process):
         stack = profile.frames_of(thread.dump.stack) if thread.dump else []
         if (depth := collective_of(stack)) is None:
@@ -62,9 +62,8 @@ def collective_wait(profile: Profile, process: ProfiledProcess) -> CollectiveWai
         if is_backward and not (thread.progress and thread.dump and not thread.dump.active and not sign):
             continue
         if sign in (None, "wakeups"):
-            return CollectiveWait(
-                stack[depth].function, tuple(f for f in stack[:depth] if profile.is_application(f.file))
-            )
+            callers = tuple(frame for frame in stack[:depth] if profile.is_application(frame.file))
+            return CollectiveWait(stack[depth].function, callers)
     return None
 
 
@@ -108,9 +107,7 @@ def _waits_for_children(profile: Profile, process: ProfiledProcess) -> bool:
 def _working_place(profile: Profile, stack: int) -> StackFrame | None:
     """None for a loader that waits for its next task, or for room in its queue."""
     frames = since_fork(profile.frames_of(stack))
-    on_queue = any(
-        f.file.endswith(("/multiprocessing/queues.py", "/multiprocessing/connection.py")) for f in frames
-    )
+    on_queue = any(frame.file.endswith(_QUEUE_FILES) for frame in frames)
     if on_queue or (classify(frames).status == "idle" and not own_frame(frames, profile.packages)):
         return None
     return representative_frame(frames, 0, profile.packages)

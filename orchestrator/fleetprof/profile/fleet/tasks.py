@@ -76,20 +76,16 @@ def _group(members: list[_Member], caller: StackFrame | None, blame: Mapping[Par
         for index, number in tasks.awaits:
             if each.tasks[index].meaning.wait != "work":
                 awaited[each.tasks[index].place.frame] += number
-    detail = _waiting_in(count, first.type, party.place) + (
-        f", under {describe_frame(caller)}" if caller else ""
-    )
+    under = f", under {describe_frame(caller)}" if caller else ""
+    detail = _waiting_in(count, first.type, party.place) + under
     if awaited:
-        named = [
-            f"{count_of(n, first.type)} in {describe_frame(f)}"
-            for f, n in awaited.most_common(_AWAITED_NAMED)
-        ]
+        commonest = awaited.most_common(_AWAITED_NAMED)
+        named = [f"{count_of(n, first.type)} in {describe_frame(frame)}" for frame, n in commonest]
         rest = sum(number for _, number in awaited.most_common()[_AWAITED_NAMED:])
         detail += ", for " + " and ".join(named) + (f" and {rest:,} more" if rest else "")
     if len(graph.profile.processes) > 1:
-        detail += (
-            f", in {plural(len(members), 'process')}" if members[1:] else f", in pid {graph.process.pid}"
-        )
+        where = plural(len(members), "process") if members[1:] else f"pid {graph.process.pid}"
+        detail += f", in {where}"
     frames = [
         DumpFrame(**frame._asdict(), locals=first.locals[depth] if first.locals else None)
         for depth, frame in enumerate(party.stack)
@@ -127,8 +123,10 @@ def pile_ups(profile: Profile, graphs: Sequence[WaitGraph]) -> list[Outlier]:
     graph_of, piles = {id(graph.process): graph for graph in graphs}, dict[int, tuple[int, Outlier]]()
     for processes in by_role(profile).values():
         peers = [process for process in processes if process.tasks is not None]
+        if len(peers) < MIN_PEERS:
+            continue
         counts: dict[tuple[bool, str, Place], Counter[int]] = defaultdict(Counter)
-        for number, process in enumerate(peers if len(peers) >= MIN_PEERS else ()):
+        for number, process in enumerate(peers):
             for tasks, party in _listed(graph_of[id(process)]):
                 counts[party.meaning.wait in CONTENDED, tasks.type, party.place][number] += tasks.count
         for (at_lock, type, place), row in counts.items():

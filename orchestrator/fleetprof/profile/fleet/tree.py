@@ -1,4 +1,4 @@
-"""One tree of the ranks' stacks, which shows where they part."""
+"""One tree of the ranks' stacks, which shows where they diverge."""
 
 from collections import defaultdict
 from collections.abc import Container
@@ -24,7 +24,8 @@ def rank_tree(profile: Profile, odd: Container[tuple[str, int]]) -> list[summary
     branches: list[summary.Branch] = []
     for ranks in jobs.values():
         odd_ranks = {rank for rank, process in ranks if (process.node_id, process.pid) in odd}
-        branches += _job_tree(profile, ranks, odd_ranks)
+        if len(ranks) > 1:
+            branches += _job_tree(profile, ranks, odd_ranks)
     return branches[:_MAX_BRANCHES]
 
 
@@ -33,7 +34,7 @@ def _job_tree(
 ) -> list[summary.Branch]:
     """Main threads come first, then those that run the application's code. Rarer branches come first."""
     threads: dict[tuple[StackFrame | None, ...], tuple[str, Stacks]] = {}
-    for rank, process in ranks if len(ranks) > 1 else ():
+    for rank, process in ranks:
         for position, thread in enumerate(main_first(profile, process)):
             stack = tuple(since_fork(profile.frames_of(thread.dump.stack))) if thread.dump else ()
             if stack and (not position or own_frame(stack, profile.packages)):

@@ -1,1 +1,1 @@
-"""What one frame or stack means: application or library code, idle, waiting, or the same code elsewhere."""
+"""Frames as text, and how the same frame is recognised in different profiles."""

@@ -1,4 +1,4 @@
-"""Which frames of a stack are the application's, and the place at which to say that it is."""
+"""Which frames of a stack are the application's, and which frame best says where the stack is."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ def own_frame(stack: Sequence[StackFrame], packages: tuple[str, ...] = ()) -> St
 
 
 def is_in_top_function(stack: Sequence[StackFrame], packages: tuple[str, ...] = ()) -> bool:
-    """Whether the application is in no function of its own but the one with which the thread began."""
+    """Whether the thread's entry function is the only function of the application on the stack."""
     return sum(frame.function != "<module>" for frame in own_frames(stack, packages)) <= 1
 
 
@@ -46,5 +46,5 @@ def representative_frame(
     start = len(stack) - len(since_fork(stack))
     if shared is not None and (own := own_frame(stack[max(start, shared) :], packages)):
         return own
-    telling = (f for f in reversed(stack[start:]) if is_application(f.file) or installed_module(f.file))
-    return next(telling, stack[-1])
+    informative = (f for f in reversed(stack[start:]) if is_application(f.file) or installed_module(f.file))
+    return next(informative, stack[-1])

@@ -11,7 +11,7 @@ from fleetprof.profile.meaning.application import is_in_request, is_in_top_funct
 from fleetprof.profile.meaning.known_frames import COMPILED_WAITS, WAITS, Wait, roles
 from fleetprof.profile.model import Profile, StackFrame, TaskStack, Thread
 
-# Under one of these a new piece of work begins, so the frames above it don't say what it waits for.
+# A frame with one of these roles starts a new piece of work. Its callers don't say what that work waits for.
 _BOUNDARIES = frozenset({"request", "handover", "starter", "worker", "callback"})
 # Outside a request, these are how a program waits for work, or for its other threads.
 _WAITS_FOR_WORK = ("item", "accept", "select", "join")
@@ -24,7 +24,7 @@ CONTENDED = ("lock", "semaphore", "room", "pool", "import")
 class Meaning(NamedTuple):
     status: Literal["working", "idle", "blocked"]
     wait: Wait | None = None
-    # Of the frame that shows the wait.
+    # The depth of the frame that shows the wait.
     depth: int | None = None
     # False if it may only be waiting for work, in a way that the table doesn't know.
     is_surely_blocked: bool = False
@@ -46,7 +46,7 @@ def classify(
         if is_own_call := not found and is_application(stack[at].file, packages):
             break
         if found == "pool" and wait not in _INSIDE_POOLS:
-            # A task can wait for a bare future there. A thread is only passing through.
+            # A task can wait for a plain future in a pool's method. A thread in that method is not waiting.
             found = "pool" if suspended and (at == end or stack[end].function == "Future.__await__") else None
         if "request" in known:
             # A server's frame is idle only if it has called a wait itself, and not a handler.
@@ -84,9 +84,9 @@ def classify_thread(profile: Profile, thread: Thread, stack: Sequence[StackFrame
     if thread.lock_frame is not None and profile.frames[thread.lock_frame] in stack:
         return Meaning("blocked", "lock", meaning.depth, is_surely_blocked=True)
     is_asleep = not dump.active and dump.activity != "gil" if dump else not thread.readings.get("running")
-    return (
-        meaning._replace(status="blocked", is_surely_blocked=is_in_request(stack)) if is_asleep else meaning
-    )
+    if is_asleep:
+        return meaning._replace(status="blocked", is_surely_blocked=is_in_request(stack))
+    return meaning
 
 
 def classify_tasks(profile: Profile, tasks: TaskStack) -> Meaning:
@@ -115,13 +115,15 @@ class Place(NamedTuple):
 
 
 def place_of(stack: Sequence[StackFrame], meaning: Meaning, packages: tuple[str, ...] = ()) -> Place:
-    """Without a frame of the application's, it is the innermost that says more than the wait itself."""
+    """The application's innermost frame or, if it has none, the innermost that is not the wait itself."""
     shown = since_fork(stack)
     inner = list(takewhile(lambda frame: "request" not in roles(frame), reversed(shown))) or [shown[-1]]
     wait = None if meaning.depth is None else stack[meaning.depth]
     own = [frame for frame in inner if is_application(frame.file, packages)]
-    telling = [frame for frame in inner if frame.file and "plumbing" not in roles(frame) and frame != wait]
-    frame = next(iter(own or telling), inner[-1])
+    informative = [
+        frame for frame in inner if frame.file and "plumbing" not in roles(frame) and frame != wait
+    ]
+    frame = next(iter(own or informative), inner[-1])
     library = inner[inner.index(wait) if wait in inner else 0 : inner.index(frame)][::-1]
     # The call that the application made says more than the event or the socket at its end.
     public = [each for each in library if _is_public(each)]

@@ -21,7 +21,7 @@ def uses_no_cpu(process: ProfiledProcess) -> bool:
 
 
 class IdleSamples:
-    """A launcher's wait for its children counts too, if the profile has those children to show the work."""
+    """A launcher's wait for its children counts as idle too, if the children are in the profile."""
 
     def __init__(self, profile: Profile) -> None:
         self._profile = profile

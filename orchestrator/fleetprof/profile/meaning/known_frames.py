@@ -1,4 +1,4 @@
-"""The one table of libraries' frames that have a meaning. The reader uses it, so it needs no package."""
+"""What the frames of known libraries mean. The reader imports it, so it uses only the standard library."""
 
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -179,7 +179,7 @@ _TABLE: dict[str, dict[Role, str]] = {
     "wsgiref.handlers": {"request": "run"},
     "zmq.sugar*": {"item": "device poll"},
 }
-# Too many different waits end in these for a frame of theirs to name one.
+# Many different waits end in these modules, so their frames don't say what is waited for.
 _PLUMBING = ("anyio.*", "asyncio.*", "gevent.*", "gunicorn.http.*", "selectors", "socket", "ssl", "threading")
 # gevent's compiled primitives have no frame, so these go by the name of their type.
 COMPILED_WAITS: dict[str, Wait] = {

@@ -18,7 +18,7 @@ _NOTABLE_CALL = 0.25
 
 class OwnCall(NamedTuple):
     frame: StackFrame
-    # The function that it is calling, unless that is the next step.
+    # The function that it is calling, unless that is the application's next function.
     callee: StackFrame | None
 
 
@@ -75,15 +75,14 @@ class OwnCode:
         return found
 
     def is_responsible(self, steps: list[OwnCall]) -> bool:
-        """Whether the value is the last step's own. A server's overhead is not charged to `main`."""
+        """Whether the value belongs to the last call. A server's overhead is not charged to `main`."""
         return bool(steps) and steps[-1].callee not in self._handovers and steps[-1].callee != RARE_STACKS
 
 
 def _is_written_in(anonymous: StackFrame, outer: StackFrame) -> bool:
     qualified = "." in anonymous.function
-    return anonymous.file == outer.file and (
-        not qualified or anonymous.function.startswith(outer.function + ".")
-    )
+    is_nested = not qualified or anonymous.function.startswith(outer.function + ".")
+    return anonymous.file == outer.file and is_nested
 
 
 class FunctionCost:

@@ -13,7 +13,7 @@ _WORKING_CPU = 0.02
 # While another thread wants the GIL, one that runs Python code gives it up every 5 ms.
 _GIL_SECONDS = 0.1
 _GIL_SHARE, _ASKING_SECONDS, _ASKING_WAKEUPS = 0.75, 100e-6, 10
-# Fewer of the kernel's readings of a thread show nothing.
+# With fewer readings of a thread's state than this, no share is computed.
 MIN_READINGS = 8
 # A thread that begins its wait during a profile wakes a few times on the way there.
 _SETTLED_SHARE, _SETTLED_SECONDS, _SETTLING_WAKEUPS = 0.9, 1.0, 10
@@ -80,13 +80,12 @@ def waiting_share(thread: Thread, activity: Activity) -> float:
 
 
 def waited_for_gil(thread: Thread) -> bool:
-    """A waiter wakes every 5 ms to ask again, and a dump may find it at that."""
+    """A thread that waits for the GIL wakes every 5 ms to ask again, so a dump may find it running."""
     if not (seen := thread.progress) or seen.wakeups < _ASKING_WAKEUPS:
         return False
     is_asking = thread.dump and thread.dump.active and not (thread.dump.owns_gil or thread.readings)
-    return waiting_share(thread, "gil") > 0.5 or bool(
-        is_asking and seen.cpu_seconds < _ASKING_SECONDS * seen.wakeups
-    )
+    only_asked = bool(is_asking) and seen.cpu_seconds < _ASKING_SECONDS * seen.wakeups
+    return waiting_share(thread, "gil") > 0.5 or only_asked
 
 
 def gil_holder(profile: Profile, process: ProfiledProcess) -> Thread | None:
@@ -94,7 +93,7 @@ def gil_holder(profile: Profile, process: ProfiledProcess) -> Thread | None:
     watched = [(thread, thread.progress) for thread in process.threads if thread.progress]
     if not any(map(waited_for_gil, process.threads)):
         return None
-    # Beside threads that do work of their own, it must be running without the GIL.
+    # If other threads use much CPU time too, the busy thread must have released the GIL.
     cpu_seconds = sum(max(seen.cpu_seconds - _ASKING_SECONDS * seen.wakeups, 0) for _, seen in watched)
     for thread, seen in watched:
         owns = bool(thread.dump and thread.dump.owns_gil)

@@ -12,7 +12,7 @@ from fleetprof.profile.meaning.entry_points import with_application
 from fleetprof.profile.model import LastSeen, Profile, ProfiledProcess, StackFrame, Thread
 from fleetprof.profile.timeline import timed_runs
 
-# A signal handler, a traceback and the interpreter's shutdown can take up so much of the end.
+# A signal handler, a traceback and the interpreter's shutdown can take this long.
 SHUTDOWN_SECONDS = 2.0
 # A thread whose samples end this much before the others' had finished by itself.
 FINISHED_SECONDS = 0.3
@@ -58,7 +58,7 @@ def last_seen_in(
         return (is_idle(stack), *own[:-1], own[-1].function, own[-1].file) if own else stack
 
     def rank(trail: Trail) -> tuple[bool, bool, float, bool, bool]:
-        """The thread that has work and ran most. One that sleeps between its rounds has none."""
+        """Prefers the thread that had work and ran most. One that sleeps between rounds has no work."""
         stack, is_main = trail.runs[-1].stack, trail.name == "MainThread"
         own, share = own_frames(stack, packages), trail.recent_cpu_seconds / SHUTDOWN_SECONDS
         share = share if share >= _WORKING_SHARE else 0.0
@@ -85,9 +85,9 @@ def last_seen_in(
         since = run.since
     kept_running = trail.ran_until > max(since + _READING_SECONDS, until - 2 * _READING_SECONDS)
     stayed = until - (since if kept_running else max(since, trail.ran_until))
-    return seen_at(trail.name, stack, until, stayed, ended_at).model_copy(
-        update={"kept_running": kept_running}
-    )
+    seen = seen_at(trail.name, stack, until, stayed, ended_at)
+    seen.kept_running = kept_running
+    return seen
 
 
 def seen_at(

@@ -39,9 +39,9 @@ from fleetprof.profile.model import (
 )
 from fleetprof.profile.sums import sum_by_key
 
-# Over less time, a lock that is merely busy would look the same.
+# A thread must stay in a wait this long to count as stuck. In less time, a busy lock looks the same.
 STUCK_SECONDS = 0.5
-# Threads meet at a healthy lock now and then, but not in so many dumps in a row.
+# A queue has at least this many threads or tasks, in this many dumps in a row. A healthy lock has brief ones.
 QUEUE_THREADS, QUEUE_TASKS, QUEUE_DUMPS = 2, 5, 3
 _ON_LOCKS = ("work", "item", "join", "event", "room", "result")
 
@@ -141,9 +141,8 @@ class WaitGraph:
         party = self._party(self.profile.frames_of(tasks.stack), classify_tasks(self.profile, tasks))
         party.tasks, party.count, party.stayed = tasks, tasks.count, tasks.stayed
         if tasks.lock and not party.place.call and self.profile.is_application(party.place.frame.file):
-            party.place = party.place._replace(
-                call=f"{tasks.lock}.acquire" if party.meaning.wait == "semaphore" else tasks.lock
-            )
+            call = f"{tasks.lock}.acquire" if party.meaning.wait == "semaphore" else tasks.lock
+            party.place = party.place._replace(call=call)
         return party
 
     def _named(
@@ -228,11 +227,8 @@ class WaitGraph:
                 party = own
             else:
                 self._link(keys.get(place, place), Obstacle(party.meaning.wait or ""), {party: 1})
-            party.thread, party.share, party.seconds = (
-                thread,
-                min(max(seconds, 0.0) / (busy or elapsed or 1.0), 1.0),
-                seconds,
-            )
+            party.thread, party.seconds = thread, seconds
+            party.share = min(max(seconds, 0.0) / (busy or elapsed or 1.0), 1.0)
 
     def path(self, obstacle: Obstacle | None) -> list[Party]:
         """From its main holder, through those that each waits for, to the root or round a cycle."""
@@ -240,7 +236,7 @@ class WaitGraph:
         current = obstacle
         while current and current.holders:
             holders = current.holders
-            # A holder that waits for the same thing again is a victim too, so another says more.
+            # Prefer a holder that doesn't wait for the same thing again, since one that does is a victim too.
             holder = max(holders, key=lambda party: (party.waits_for is not current, holders[party]))
             if holder in path:
                 break
@@ -278,7 +274,7 @@ class WaitGraph:
         return bool(own_frame(party.stack, self.profile.packages)) or party.stack[-1].file == "<string>"
 
     def works(self, party: Party) -> bool:
-        """True too if it wasn't watched."""
+        """Whether it made progress or used CPU time. Also True if it wasn't watched."""
         return not party.stayed or bool(party.thread and computes(self.process, party.thread))
 
     def may_be_throttle(self, obstacle: Obstacle) -> bool:
@@ -305,7 +301,7 @@ class WaitGraph:
         ]
 
     def past(self, waiter: Party) -> dict[Party, int]:
-        """Where no holder is known: those that have got further in the waiter's innermost functions."""
+        """The likely holders if none is known: parties at later lines of the waiter's last functions."""
         for caller in own_frames(waiter.stack, self.profile.packages)[:-3:-1]:
             if found := {
                 party: party.count

@@ -37,9 +37,8 @@ def add_hang_report(summary: Summary, context: Context, *, whole_job: bool, has_
     summary.tree = rank_tree(profile, {(outlier.node_id, outlier.pid) for outlier in outliers})
     summary.missing_ranks = missing_ranks(profile, summary.missing) if whole_job else []
     if summary.movement:
-        summary.movement.unknown[:0] = [
-            Member(node_id=m.node_id, pid=m.pid) for m in summary.missing if m.pid
-        ]
+        unanswered = [Member(node_id=each.node_id, pid=each.pid) for each in summary.missing if each.pid]
+        summary.movement.unknown[:0] = unanswered
 
     sentences = []
     if summary.missing_ranks:
@@ -61,7 +60,7 @@ def add_hang_report(summary: Summary, context: Context, *, whole_job: bool, has_
     ranks = [process for _, process in ranks_in(profile)]
     all_work = len(ranks) > 1 and all(is_working(profile, process) for process in ranks)
     if all_work and not (outliers or has_fault or sentences):
-        # Where working ranks happen to be says nothing.
+        # The ranks are making progress, so their momentary stacks are not worth comparing.
         sentences.append(
             f"No rank looks stuck: all {len(ranks):,} made progress while they were watched. "
             "To find a slow one, take a wall profile."

@@ -39,14 +39,6 @@ def explain_trigger(summary: Summary, trigger: TriggerInfo, source_id: str = "")
     else:
         code, detail = FindingCode.TRIGGER, f"This capture was triggered by {trigger.type}. {reason}"
     evidence = trigger.model_dump(exclude={"detail"}, exclude_defaults=True)
-    command = NextSteps(source_id).open()
-    summary.findings.insert(
-        0,
-        Finding(
-            code=code,
-            detail=detail.rstrip(),
-            evidence=evidence,
-            next_step=command,
-            fault=trigger.type == "lag",
-        ),
-    )
+    step, is_fault = NextSteps(source_id).open(), trigger.type == "lag"
+    finding = Finding(code=code, detail=detail.rstrip(), evidence=evidence, next_step=step, fault=is_fault)
+    summary.findings.insert(0, finding)

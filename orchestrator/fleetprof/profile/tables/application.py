@@ -5,7 +5,7 @@ from fleetprof.profile.meaning.own_code import FunctionCost, usage_by_function
 from fleetprof.profile.model import Profile, SampleRun
 from fleetprof.profile.sums import heaviest
 
-# A function only passes its value on if it keeps less than this share for itself and its library calls.
+# A function is left out if less than this share of its total is in itself and in its library calls.
 _KEPT_SHARE = 0.2
 
 

@@ -10,7 +10,7 @@ POOLS = StackFrame("<Python's pools of small objects>", "", 0)
 GREW = "RSS grew by"
 # Tracing itself adds about half of this to RSS.
 _NOTABLE_GROWTH_BYTES = 2**19
-# Any process has about this much in passing, whether or not it leaks.
+# Growth below this is normal short-lived allocation, and is not reported.
 _TRIVIAL_BYTES = 2**16
 
 
@@ -33,13 +33,12 @@ def unexplained_growth(profile: Profile) -> str | None:
     pools = sum(run.weight for run in totals if list(profile.frames_of(run.stack)) == [POOLS])
     traced = sum(run.weight for run in totals) - pools
     growth = sum(map(growth_of, profile.processes))
-    # The agent's warning rests on better figures than the stored RSS, which includes mapped files.
+    # Rely on the agent's warning. It leaves mapped files out of the growth, and the stored RSS doesn't.
     is_warned = any(each.code == WarningCode.UNEXPLAINED_GROWTH for each in profile.warnings)
     may_compare = is_warned and not profile.narrowed
     if pools > traced:
-        facts = (
-            f"Python took {format_bytes(pools)} more for small objects, whose origin this profile can't see"
-        )
+        size = format_bytes(pools)
+        facts = f"Python took {size} more for small objects, whose origin this profile can't see"
     elif may_compare and explains_little(growth, traced):
         facts = f"{GREW} {format_bytes(growth)}, and this profile explains only {format_bytes(traced)}"
     elif may_compare and traced < _TRIVIAL_BYTES:

@@ -87,4 +87,5 @@ def describe_holder(holder: Holder) -> str:
     if (entries := holder.entries) is None:
         return what
     count = f"{entries / 1e6:.1f} million" if entries >= 10**6 else f"{entries:,}"
-    return f"{what} of {'up to ' * (holder.processes > 1)}{count} {'entry' if entries == 1 else 'entries'}"
+    up_to = "up to " if holder.processes > 1 else ""
+    return f"{what} of {up_to}{count} {'entry' if entries == 1 else 'entries'}"

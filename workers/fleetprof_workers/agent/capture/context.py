@@ -58,12 +58,9 @@ class NodeResources:
 
     def dump_budget(self, target: TargetProcess) -> DumpBudget:
         budgets, key = self._dump_budgets, (target.pid, target.start_ticks)
-        for other in [
-            k
-            for k, budget in budgets.items()
-            if k != key and not (budget.seconds_to_refill or budget.lock.locked())
-        ]:
-            del budgets[other]
+        for other, budget in list(budgets.items()):
+            if other != key and not (budget.seconds_to_refill or budget.lock.locked()):
+                del budgets[other]
         return budgets.setdefault(key, DumpBudget(min(PAUSE_SHARE, self.settings.max_pause)))
 
 
@@ -86,12 +83,11 @@ class Capture:
     first_sample_at: float | None = None
 
     def __post_init__(self) -> None:
-        self.profile = Profile(
-            kind=self.options.kind, unit=KINDS[self.options.kind].unit, tasks=self.options.tasks
-        )
+        kind = self.options.kind
+        self.profile = Profile(kind=kind, unit=KINDS[kind].unit, tasks=self.options.tasks)
         self.table = StackTable(self.profile)
         self.samples = SampleStore()
-        # The profile's index for each of their stacks.
+        # By a stack's index in `samples`, its index in the profile.
         self._profile_stacks: dict[int, int] = {}
         self._pauses: dict[int, float] = defaultdict(float)
         self._descendants = Descendants(self.node.settings, self.target.pid)
@@ -146,7 +142,9 @@ class Capture:
 
     def new_members(self, seen: set[tuple[int, int]]) -> Iterator[TargetProcess]:
         """Yields the Python processes of the target's tree that aren't in `seen`, and adds them to it."""
-        for pid in [self.target.pid, *self._descendants.find_pythons()] if self.target.is_alive() else []:
+        if not self.target.is_alive():
+            return
+        for pid in [self.target.pid, *self._descendants.find_pythons()]:
             stat = procfs.stat(pid)
             if stat is None or (pid, stat.start_ticks) in seen:
                 continue
@@ -174,6 +172,5 @@ class Capture:
 
     def skip_for_limit(self) -> None:
         limit = self.node.settings.max_subprocesses
-        self.warn(
-            WarningCode.PROCESS_SKIPPED, f"Only {limit} processes at once are covered (--max-subprocesses)."
-        )
+        detail = f"Only {limit} processes at once are covered (--max-subprocesses)."
+        self.warn(WarningCode.PROCESS_SKIPPED, detail)

@@ -18,9 +18,9 @@ class SampleLimits(NamedTuple):
 
 
 _LIMITS = SampleLimits()
-# A limit that has been reached is undercut by this much, so that it isn't reached again at once.
+# At a limit, the store shrinks to this share of it, so that it doesn't reach the limit again at once.
 _KEPT_SHARE = 0.6
-# This share of the room goes to the stacks that gained most lately, however little they have in all.
+# This share of the kept stacks is reserved for those that gained most weight lately, even if they are light.
 _RISING_SHARE = 0.1
 _MAX_SHARED_FRAMES = 100_000
 # A thread's last runs stay in order, since they tell what it did as its process died.
@@ -94,7 +94,7 @@ class SampleStore:
 
     @property
     def folded_share(self) -> float:
-        """Of the weight."""
+        """The share of the weight that is in folded stacks."""
         pairs = zip(self.stacks, self._weights, strict=True)
         return sum(weight for stack, weight in pairs if stack[-1] is RARE_STACKS) / (sum(self._weights) or 1)
 

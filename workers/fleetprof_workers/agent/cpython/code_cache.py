@@ -10,7 +10,7 @@ from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.objects import Objects
 
 _MAX_CODES = 50_000
-# Code is taken to last once it has passed so many checks, over so many seconds.
+# Code counts as lasting (long-lived) once it has passed this many checks, over this many seconds.
 _CHECKS_TO_LAST = 5
 _SECONDS_TO_LAST, _MAX_SECONDS_TO_LAST = 0.2, 5.0
 
@@ -33,7 +33,8 @@ class CodeCache:
         self._entries: dict[int, _Entry] = {}
         # Copies refer to it, so it is replaced when code leaves it.
         self.lasting: dict[int, Code] = {}
-        # The names and files of code that has been freed. A twin at the same address would pass a late check.
+        # The names and files of code that has been freed. A new copy at the same address would pass a late
+        # check.
         self._transient: set[tuple[str, str]] = set()
         self._seconds_to_last = _SECONDS_TO_LAST
 
@@ -70,7 +71,7 @@ class CodeCache:
         return seconds >= wanted and (code.name, code.file) not in self._transient
 
     def freed(self, codes: set[Code]) -> set[Code]:
-        """Checks code that was taken to last."""
+        """Returns those of these lasting code objects that have been freed after all."""
         if self._are_unchanged(list(codes)):
             return set()
         freed = {code for code in codes if not self._are_unchanged([code])}

@@ -23,6 +23,5 @@ class Gil(NamedTuple):
 
 
 def gil_of(objects: Objects, state: ThreadState) -> Gil:
-    return Gil._make(
-        _FIELDS.unpack(read(objects.memory, state.gil + objects.layout.gil_holder, _FIELDS.size))
-    )
+    data = read(objects.memory, state.gil + objects.layout.gil_holder, _FIELDS.size)
+    return Gil._make(_FIELDS.unpack(data))

@@ -240,7 +240,7 @@ def layout_of(memory: Memory, runtime: int, version: int) -> Layout:
     published = read(memory, runtime, _DEBUG_OFFSETS_BYTES)
     has_offsets = published.startswith(DEBUG_COOKIE)
     free_threaded = has_offsets and bool(word_in(published, 16))
-    cells = table().get(f"{version >> 24}.{version >> 16 & 0xFF}{'t' * free_threaded}")
+    cells = table().get(f"{version >> 24}.{version >> 16 & 0xFF}{'t' if free_threaded else ''}")
     # Layouts change freely until the first release candidate.
     if cells is None or version >> 4 & 0xF < _RELEASE_CANDIDATE:
         raise UnknownInterpreter(f"runs Python {version_text(version)}, whose memory layout is unknown")

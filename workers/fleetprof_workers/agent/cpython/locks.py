@@ -37,11 +37,8 @@ def awaited_lock(objects: Objects, futex: int, stack_pointer: int) -> Lock | Non
     # Before, it is a pointer to a semaphore. The waiter's C stack holds the address of the lock that has it.
     wanted = futex.to_bytes(8, "little")
     for address in dict.fromkeys(array("Q", objects.memory.gather((stack_pointer, _STACK_BYTES)) or b"")):
-        if (
-            address in _ADDRESSES
-            and address % 8 == 0
-            and objects.memory.gather((address + header, 8)) == wanted
-        ):
+        is_pointer = address in _ADDRESSES and address % 8 == 0
+        if is_pointer and objects.memory.gather((address + header, 8)) == wanted:
             with suppress(BadRead):
                 if lock := _lock_at(objects, address):
                     return lock

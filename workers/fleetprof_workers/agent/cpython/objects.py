@@ -79,9 +79,8 @@ class Objects:
         if not state >> layout.str_compact_bit & 1:
             start = self.word(address + layout.str_compact_data)
         else:
-            start = address + (
-                layout.str_ascii_data if state >> layout.str_ascii_bit & 1 else layout.str_compact_data
-            )
+            is_ascii = state >> layout.str_ascii_bit & 1
+            start = address + (layout.str_ascii_data if is_ascii else layout.str_compact_data)
         # With its final NUL, so that equal bytes mean an equal length too.
         size = (min(length, limit) + 1) * width
         raw = read(self.memory, start, size)
@@ -124,11 +123,9 @@ class Objects:
         count = min(word_in(header, layout.keys_count), limit)
         start, width = entries_of(layout, header)
         entries = self.words(keys + start, width * count)
-        values = (
-            self.words(split_values + layout.values_items, count)
-            if split_values
-            else entries[width - 1 :: width]
-        )
+        values = entries[width - 1 :: width]
+        if split_values:
+            values = self.words(split_values + layout.values_items, count)
         return (pair for pair in zip(entries[width - 2 :: width], values, strict=True) if pair[0] and pair[1])
 
     def attributes(self, address: int) -> Iterator[tuple[int, int]]:
@@ -177,11 +174,8 @@ class Objects:
             if (lengths := self.memory.gather(regions)) is None:
                 raise BadRead("a dict's keys can't be read")
             for length, (key, value) in zip(array("Q", lengths), batch, strict=True):
-                if (
-                    length == len(name)
-                    and self.type_of(key).name == "str"
-                    and self.text(key, length).value == name
-                ):
+                may_match = length == len(name) and self.type_of(key).name == "str"
+                if may_match and self.text(key, length).value == name:
                     return value
         return None
 

@@ -15,7 +15,8 @@ from fleetprof_workers.agent.cpython.stacks import PAGE, StackCopy, StackReader
 # Frames are read in blocks, which are smaller than pages.
 _BLOCK, _MAX_BLOCKS, _SPARE_BLOCKS = 512, 128, 4
 _MAX_CHAINS, _MAX_GAP_BYTES = 64, 1024
-# To learn a stack costs about what two repeats save. Without credit, it gives up for so many copies.
+# Learning a new stack costs about as much as two repeats save. If the credit from repeats runs out, the next
+# `_COPIES_TO_REST` copies are ordinary ones.
 _MAX_CREDIT, _COST_OF_A_MISS, _COPIES_TO_REST = 16, 2, 1000
 
 
@@ -55,12 +56,8 @@ class Repeats:
             return self._reader.copy(self.state)
         data = self._read()
         chain = self._chains.get(self._unpack_top(data)) if data else None
-        if (
-            data
-            and chain
-            and chain.unpack_links(data) in chain.known_links
-            and self._lasting is self._reader.cache.lasting
-        ):
+        is_current = self._lasting is self._reader.cache.lasting
+        if data and chain and is_current and chain.unpack_links(data) in chain.known_links:
             self._credit += 1
             return chain, data
         copy = self._reader.copy(self.state)
@@ -79,19 +76,16 @@ class Repeats:
         pages: dict[int, bytearray] = defaultdict(lambda: bytearray(PAGE))
         for block, at in blocks.items():
             pages[block & -PAGE][block % PAGE : block % PAGE + _BLOCK] = data[at : at + _BLOCK]
-        copy = StackCopy(
-            self._reader, first.top, first.caller, {at: bytes(page) for at, page in pages.items()}
-        )
+        copied = {at: bytes(page) for at, page in pages.items()}
+        copy = StackCopy(self._reader, first.top, first.caller, copied)
         copy.lasting_codes = first.lasting_codes
         return copy
 
     def _learn(self, copy: StackCopy, data: bytes | None) -> None:
         words = self._reader.words_before_frames(self.state)
         # With the field that follows the struct in a free-threaded build.
-        last = (
-            max(self._reader.frame_struct.size, (self._reader.objects.layout.frame_bytecode_index or 0) + 4)
-            - 1
-        )
+        bytecode_index = self._reader.objects.layout.frame_bytecode_index or 0
+        last = max(self._reader.frame_struct.size, bytecode_index + 4) - 1
         blocks = {(frame + offset) & -_BLOCK for frame in copy.addresses for offset in (0, last)}
         if len(blocks) > _MAX_BLOCKS or any(address % 8 for address in (*words, *copy.addresses)):
             return
@@ -106,11 +100,8 @@ class Repeats:
         chain = self._chains.get(key)
         if not chain or chain.first.addresses != copy.addresses:
             layout = self._reader.objects.layout
-            links = [
-                frame + offset
-                for frame in copy.addresses
-                for offset in (layout.frame_code, layout.frame_previous)
-            ]
+            fields = (layout.frame_code, layout.frame_previous)
+            links = [frame + offset for frame in copy.addresses for offset in fields]
             unpack = _words_at([self._blocks[link & -_BLOCK] + link % _BLOCK for link in links])
             chain = self._chains[key] = _Chain(copy, self._blocks, unpack, set())
         chain.known_links.add(chain.unpack_links(data))
@@ -120,9 +111,8 @@ class Repeats:
         regions: list[int] = []
         offsets, size = [], 0
         # Each region costs a system call, so neighbours are joined.
-        for address, length in sorted(
-            [*((word, 8) for word in words), *((block, _BLOCK) for block in blocks)]
-        ):
+        wanted = [(word, 8) for word in words] + [(block, _BLOCK) for block in blocks]
+        for address, length in sorted(wanted):
             if not regions or address > regions[-2] + regions[-1] + _MAX_GAP_BYTES:
                 size += regions[-1] if regions else 0
                 regions += [address, 0]

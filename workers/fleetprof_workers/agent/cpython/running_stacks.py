@@ -31,7 +31,7 @@ class RunningStacks:
             taken = [
                 self._try_copy(state, with_codes=not copies and not at) for at in range(_COPIES - len(copies))
             ]
-            # No frame at all is believed only if it keeps being so.
+            # An empty stack is accepted only after several rounds.
             may_be_empty = round_number >= _MAX_ROUNDS // 2
             valid = [
                 copy for copy in taken if copy and self._is_valid(copy) and (copy.frames or may_be_empty)
@@ -62,7 +62,7 @@ class RunningStacks:
         return self._reader.is_whole(copy) and not is_unlinked
 
     def _is_suspended(self, copy: StackCopy) -> bool:
-        """Of its outermost frame."""
+        """Whether its outermost frame is a generator's that has yielded."""
         layout, owner = self._layout, self._reader.fields_in_order(copy.frames[-1])[3]
         return bool(
             owner != layout.state_executing if layout.has_heap_frames else owner == layout.owner_generator
@@ -82,7 +82,7 @@ class RunningStacks:
         if len(self._proven) + len(self._is_return) > _MAX_REMEMBERED:
             self._proven, self._is_return = set(), {}
         kept: list[DecodedFrame] = []
-        # Of the moment that was wanted, a retake shows only the frames that stay.
+        # A retake is from a later moment, so only the frames on which its copies agree are kept.
         depth, chain = (copy.agreed or 0) if copy.is_retake else len(copy.frames), 0
         with suppress(BadRead):
             for outer in range(depth):

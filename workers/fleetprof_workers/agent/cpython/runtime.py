@@ -121,7 +121,9 @@ class Runtime:
         objects, names = self.objects, {}
         with suppress(BadRead):
             active = self._active_threads.get(interpreter) or self._find_active_threads(interpreter)
-            for key, thread in objects.dict_items(active) if active else ():
+            if not active:
+                return {}
+            for key, thread in objects.dict_items(active):
                 with suppress(BadRead):
                     pthread_id = objects.integer(key)
                     if pthread_id in pthread_ids and (name := objects.attribute(thread, "_name")):

@@ -207,17 +207,13 @@ class StackReader:
             self._plain_words |= others.intersection(fields[self._code_at] for fields in entries)
 
     def freed_codes(self, copies: list[StackCopy]) -> set[Code]:
-        """The code of these copies that was taken to last, and has not."""
-        return self.cache.freed(
-            {
-                code
-                for copy in copies
-                for address in {fields[self._code_at] & POINTER_MASK for fields in copy.frames}.difference(
-                    copy.checked_codes
-                )
-                if (code := copy.lasting_codes.get(address))
-            }
-        )
+        """The code in these copies that counted as lasting, but has been freed."""
+        unchecked: set[Code] = set()
+        for copy in copies:
+            addresses = {fields[self._code_at] & POINTER_MASK for fields in copy.frames}
+            codes = map(copy.lasting_codes.get, addresses.difference(copy.checked_codes))
+            unchecked.update(filter(None, codes))
+        return self.cache.freed(unchecked)
 
     def decode(self, copies: list[StackCopy]) -> list[list[DecodedFrame] | None]:
         """Each copy's frames, innermost first, or None if they are not valid. The threads may be running."""
@@ -245,10 +241,8 @@ class StackReader:
         if owner >= self._entry_owner:
             return None
         code_at &= POINTER_MASK
-        code, address = (
-            copy.checked_codes.get(code_at) or copy.lasting_codes.get(code_at),
-            copy.addresses[index],
-        )
+        code = copy.checked_codes.get(code_at) or copy.lasting_codes.get(code_at)
+        address = copy.addresses[index]
         if code is None or code in freed:
             raise BadRead("a frame's code is not there")
         if instruction not in code.frames:

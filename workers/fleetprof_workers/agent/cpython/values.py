@@ -82,11 +82,10 @@ def _describe(objects: Objects, address: int, room: int) -> str:
             return '"' + objects.text(address, max(room, _MIN_ROOM)).value.replace('"', '\\"') + '"'
         case "bytes":
             data = objects.bytes_at(address, room + 1)
-            return repr(data[:room]) + "…" * (len(data) > room)
+            return repr(data[:room]) + ("…" if len(data) > room else "")
         case "tuple":
-            return _join(
-                objects, "()", ((item,) for item in objects.tuple_items(address, _MAX_ITEMS + 1)), room
-            )
+            items = objects.tuple_items(address, _MAX_ITEMS + 1)
+            return _join(objects, "()", ((item,) for item in items), room)
         case "list":
             return _join(objects, "[]", ((item,) for item in objects.items(address, _MAX_ITEMS + 1)), room)
         case "dict":

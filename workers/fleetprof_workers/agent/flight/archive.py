@@ -48,9 +48,10 @@ class Archive:
 
     def __init__(self, settings: AgentSettings, state: Callable[[], State]) -> None:
         self._settings, self._state = settings, state
-        # Each service has a folder. Until the API has said which it is, that of the last one at its address.
+        # Each service has its own folder. Until the API gives its id, use that of the last service at its
+        # address.
         self._path = self._path_of("")
-        # A write may still be using an earlier service's.
+        # The open folders. A write may still be using the folder of an earlier service.
         self._folders: dict[Path, StateFolder] = {}
         self.knows_service = False
         self._has_news = asyncio.Event()
@@ -60,7 +61,7 @@ class Archive:
         self.problem = ""
 
     def belong_to(self, service_id: str) -> bool:
-        """Whether that is another service than the one whose state was loaded."""
+        """Switches to that service's folder. Returns whether the loaded state was another service's."""
         before, self._path, self.knows_service = self._path, self._path_of(service_id), True
         return self._path != before
 
@@ -90,10 +91,8 @@ class Archive:
             except _UNREADABLE as error:
                 log.warning("%s can't be read, and is ignored (%s)", self._path / name, type(error).__name__)
                 continue
-            header, shift = (
-                then,
-                None if then.boot_id == now.boot_id else then.clock_offset - now.clock_offset,
-            )
+            header = then
+            shift = None if then.boot_id == now.boot_id else then.clock_offset - now.clock_offset
             for history in (each.restored(then.assigned.recorders, shift) for each in saved):
                 if then.policy == now.policy or is_admitted(history):
                     histories[history.process_key] = history

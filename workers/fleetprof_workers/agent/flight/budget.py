@@ -8,7 +8,7 @@ from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.samplers.builtin.reader.messages import SamplingLimits
 from fleetprof_workers.agent.settings import AgentSettings
 
-# Of a process's time, as the reader's CPU time on its cores. The switches between the two add to that.
+# The reader may spend this share of a process's time on that process's cores. Context switches are extra.
 _DELAY_SHARE = 0.003
 # The rest of the CPU budget is for the agent's own part, and for opening new processes.
 _READER_SHARE = 0.8
@@ -35,7 +35,7 @@ class Budget:
         )
 
     def enforce(self, histories: Collection[History]) -> None:
-        """Drops what has expired. If memory is short, the largest rings lose rate, and at last their past."""
+        """Drops what has expired. If memory is short, slows the largest rings, then drops their chunks."""
         now = time.monotonic()
         for history in histories:
             expiry = now - max(history.keep, LAST_WORDS_SECONDS)
@@ -56,7 +56,7 @@ class Budget:
             droppable = [history for history in histories if history.ring.oldest_chunk_ends_at]
             if not droppable:
                 return
-            # Last words that have yet to be stored go last.
+            # The samples of a death that has not been stored yet are dropped last.
             ring = max(droppable, key=lambda history: (now >= history.held_until, history.size)).ring
             size = ring.size
             ring.drop_before(ring.oldest_chunk_ends_at or 0.0)

@@ -26,7 +26,9 @@ def may_be_oom_kill(ended: Exit) -> bool:
 
 
 def is_oom_victim(history: History, kills: OomKills, others: Iterable[History]) -> bool:
-    """A pool stops its other workers when one is killed, and they see the same count. Within one limit the
+    """Whether one of the counted OOM kills was of this process.
+
+    A pool stops its other workers when one is killed, and they see the same count. Within one limit the
     kernel chooses the largest. Between cgroups, the kills go to those with the best evidence.
     """
 
@@ -112,7 +114,7 @@ class PendingExits:
         return True
 
     def _make_room(self, trouble: Trouble) -> bool:
-        """The commonest kind of trouble gives up its newest."""
+        """If the list is full, drops the newest exit of the commonest kind, unless that is `trouble`."""
         if len(self.exits) < MAX_REPORTED_EXITS:
             return True
         [(commonest, _)] = Counter(each.trouble for each in self.exits).most_common(1)

@@ -71,7 +71,7 @@ class ExitWatch:
 
     @property
     def oom_counts(self) -> OomCounts:
-        """From a time at which it had not been killed."""
+        """The counts from before the process could have been killed."""
         return self._oom_counts[0] if self._oom_counts else {}
 
     def watch_heartbeat(self, timeout: float) -> None:
@@ -88,7 +88,7 @@ class ExitWatch:
             self._exited()
         else:
             self._count_oom_kills(read_counter)
-            # It stays, since Python takes its handlers away as it shuts down.
+            # Once seen, the handler is remembered, since Python removes its handlers as it shuts down.
             if not self.handler and signal.SIGTERM in procfs.signals(self._target.pid, "SigCgt"):
                 self.handler = SigtermHandler(Sources(self._target))
 

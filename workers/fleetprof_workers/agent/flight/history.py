@@ -31,13 +31,13 @@ class History:
     obstacle: str = ""
     retry_at: float = 0.0
     exit_watch: ExitWatch | None = None
-    # Its watch's last, which outlive the watch.
+    # The last counts of `exit_watch`, which are needed after the watch has closed.
     oom_counts: OomCounts = field(default_factory=dict)
-    # Those that may include its own, as read when it ended.
+    # The OOM kills that were counted when it ended. Its own may be among them.
     oom_kills: OomKills | None = None
     rss_bytes: int = 0
     exit: Exit | None = None
-    # It completes `exit`, once the last samples have come.
+    # The task that completes `exit`, once the last samples have come.
     examination: asyncio.Task[None] | None = None
     ended_at: float | None = None
     # Its last seconds are kept until then, whatever the recorders' `keep`.
@@ -46,7 +46,7 @@ class History:
     # Ticks a second: what the memory budget allows, and what it has had lately.
     wanted_rate: int = RECORDING_RATE
     rate: float = RECORDING_RATE
-    # Its rate is low because each tick delays it much.
+    # Its rate was lowered because each tick delays it too much.
     is_spared: bool = False
 
     @property

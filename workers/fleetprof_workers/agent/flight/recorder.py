@@ -45,7 +45,7 @@ _RETRY_SECONDS = 60.0
 _EXAMINED_SECONDS = 60.0
 _CATCH_UP_SECONDS, _ASK_SECONDS = 2.0, 0.03
 _LAST_TICK_SECONDS = 0.2
-# How long last words wait for an API, and then for a worker.
+# How long the last samples of a dead process are kept: until an API has the death, and then for a worker.
 _HOLD_SECONDS, _COLLECT_SECONDS = 86400.0, 900.0
 
 
@@ -208,9 +208,8 @@ class FlightRecorder:
         for key, history in list(self._histories.items()):
             history.recorders = [recorders[each.name] for each in history.recorders if each.name in recorders]
             # A process that is exiting is not listed either, but it has no command line.
-            is_hidden = (
-                key not in listed and history.target.is_alive() and any(procfs.arguments(history.target.pid))
-            )
+            is_unlisted = key not in listed and history.target.is_alive()
+            is_hidden = is_unlisted and any(procfs.arguments(history.target.pid))
             is_spent = history.exit and history.serial is None and history.ring.since is None
             if not history.recorders or is_hidden or is_spent:
                 self._forget(history)
@@ -318,7 +317,7 @@ class FlightRecorder:
         handler = history.exit_watch.handler if history.exit_watch else None
         history.exit, history.ended_at, history.exit_watch = ended, at or time.monotonic(), None
         kills = oom_kills_since(history.oom_counts) if deaths.may_be_oom_kill(ended) else None
-        # Over the whole time without an agent, a count that others share says nothing of one process.
+        # If no agent was running, a count that other processes share is no evidence about this one.
         history.oom_kills = kills if kills and (kills.is_own or not ended.unwatched) else None
         history.examination = asyncio.create_task(self._examine(history, handler))
 

@@ -21,7 +21,7 @@ class Chunk(NamedTuple):
     since: float
     until: float
     data: bytes
-    # What the times in `data` lack, if they are from before a reboot.
+    # The seconds to add to the times in `data`, if those are from before a reboot.
     shift: float = 0.0
 
     def shifted(self, seconds: float) -> "Chunk":
@@ -29,8 +29,9 @@ class Chunk(NamedTuple):
 
     def messages(self) -> Iterator[SampleReport]:
         for progress in map(json.loads, zstandard.decompress(self.data).splitlines()):
-            for part in (progress, *progress["threads"]) if self.shift else ():
-                part |= {name: part[name] + self.shift for name in _TIMES if name in part}
+            if self.shift:
+                for part in (progress, *progress["threads"]):
+                    part |= {name: part[name] + self.shift for name in _TIMES if name in part}
             yield progress
 
 

@@ -1,7 +1,7 @@
 """The flight recorder's state as it is on disk: a `Header`, and then one `SavedHistory` on each line.
 
 A field may be added with a default. Any other change needs a new `FORMAT`. That includes a change to the
-reader's `Progress` and `Dumped`, which the chunks and the probe hold.
+reader's `SampleReport` and `Dumped`, which the chunks and the probe hold.
 """
 
 import hashlib

@@ -16,7 +16,7 @@ from fleetprof_workers.agent.process.sources import Sources
 from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Activity, SampleReport
 
-# No rule can ask for less, so shorter stays need not be judged.
+# No rule can ask for a shorter stall, so shorter stays are not examined.
 MIN_STALL_SECONDS = 1.0
 # These don't poll, so a thread in one of them wakes only when its wait is over.
 _UNTIMED_WAITS = ("result", "semaphore", "room", "pool")
@@ -38,14 +38,14 @@ class _Stay:
     seconds: float = 0.0
     thread: str = ""
     activity: Activity | None = None
-    takes_turns: bool = False
+    is_untimed: bool = False
     children_cpu_seconds: float = 0.0
     # Judged once it has lasted.
     is_stall: bool | None = None
 
 
 class StallWatch:
-    """Give it every message, from one that restarts the numbering."""
+    """Give it every message, starting with one that restarts the numbering of stacks."""
 
     def __init__(self, target: TargetProcess) -> None:
         self._target = target
@@ -69,29 +69,29 @@ class StallWatch:
         for thread in progress["threads"]:
             stay = stays.get(thread["thread_id"])
             # A thread that has run since was served, and is back at the same line for more.
-            if stay and stay.takes_turns and thread["cpu_seconds"]:
+            if stay and stay.is_untimed and thread["cpu_seconds"]:
                 stay = None
             for number, _, seconds in thread["runs"]:
-                frames, place, takes_turns = self._places.get(number) or self._decode(number)
+                frames, place, is_untimed = self._places.get(number) or self._decode(number)
                 stay = stay if stay and stay.place == place else _Stay(place, frames)
-                stay.frames, stay.seconds, stay.takes_turns = frames, stay.seconds + seconds, takes_turns
+                stay.frames, stay.seconds, stay.is_untimed = frames, stay.seconds + seconds, is_untimed
             if stay and not thread["has_exited"]:
                 stay.thread, stay.activity = thread["name"] or str(thread["thread_id"]), thread["activity"]
                 self._stays[thread["thread_id"]] = stay
 
     def _decode(self, number: int) -> tuple[Sequence[StackFrame], Hashable, bool]:
         frames = since_fork([self._frames[index] for index in self._stacks[number]])
-        takes_turns = classify(frames, self._packages).wait in _UNTIMED_WAITS
-        return self._places.setdefault(number, (frames, self._place(frames), takes_turns))
+        is_untimed = classify(frames, self._packages).wait in _UNTIMED_WAITS
+        return self._places.setdefault(number, (frames, self._place(frames), is_untimed))
 
     def longest(self, now: float) -> ThreadStall | None:
         return next(self.stalls(now), None)
 
     def stalls(self, now: float) -> Iterator[ThreadStall]:
-        """It may read source files, so it runs off the event loop. A process with no news hasn't run."""
+        """It may read source files, so it runs off the event loop. No new message means it hasn't run."""
         silence = max(now - (self._until or now), 0.0)
         stays = sorted(self._stays.copy().items(), key=lambda item: -item[1].seconds)
-        delegates = cache(lambda: has_workers(stay.frames for _, stay in stays if not stay.takes_turns))
+        delegates = cache(lambda: has_workers(stay.frames for _, stay in stays if not stay.is_untimed))
         for thread_id, stay in stays:
             if stay.seconds + silence < MIN_STALL_SECONDS:
                 break

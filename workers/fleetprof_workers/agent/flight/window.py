@@ -73,7 +73,8 @@ def _clipped(progress: SampleReport, since: float, until: float) -> SampleReport
         thread["cpu_seconds"] *= share
         thread["run_queue_seconds"] *= share
         thread["readings"] = {name: round(count * share) for name, count in thread["readings"].items()}
-    for _, loop in progress["event_loops"]["loops"] if "event_loops" in progress else ():
+    loops = progress["event_loops"]["loops"] if "event_loops" in progress else []
+    for _, loop in loops:
         loop["readings"] = round(loop["readings"] * share)
         loop["blocked"] = [(stack, kept) for stack, n in loop["blocked"] if (kept := round(n * share))]
         loop["slow"] = [(stack, kept) for stack, n in loop["slow"] if (kept := round(n * share))]

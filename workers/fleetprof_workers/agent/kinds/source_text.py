@@ -45,10 +45,9 @@ class SourceText:
             for index in by_file[file]:
                 function, _, line = profile.frames[index]
                 name = function.rpartition(".")[2]
-                fits = source and (name in defined or name.startswith("<"))
-                text = (
-                    well_formed(shorten(source.line(line).rstrip(), _MAX_LENGTH)) if source and fits else ""
-                )
+                text = ""
+                if source and (name in defined or name.startswith("<")):
+                    text = well_formed(shorten(source.line(line).rstrip(), _MAX_LENGTH))
                 if not text or index in self._refused or profile.source_lines.setdefault(index, text) != text:
                     self._refused.add(index)
                     profile.source_lines.pop(index, None)

@@ -199,7 +199,9 @@ def _read_count(path: str) -> OomCount | None:
 def throttled_seconds(pid: int) -> dict[str, float]:
     """For its cgroup and each above, how long a CPU limit has kept that group's processes from running."""
     mount, found = mount_of("cpu"), {}
-    for folder in _folders(mount, membership(pid), "cpu") if mount else ():
+    if not mount:
+        return {}
+    for folder in _folders(mount, membership(pid), "cpu"):
         if total := re.search(r"(?m)^throttled_(time|usec) (\d+)", procfs.read_text(f"{folder}/cpu.stat")):
             found[folder] = int(total[2]) / (1e9 if total[1] == "time" else 1e6)
     return found

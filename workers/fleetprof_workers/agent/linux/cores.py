@@ -1,6 +1,6 @@
 """Moves this process between cores, to read a thread that is running without stopping it.
 
-A thread that is off its core can't change its stack, and to be preempted is no signal. So the reader borrows
+A thread that is off its core can't change its stack, and preemption sends it no signal. So the reader borrows
 the thread's core for the length of one copy.
 """
 
@@ -45,7 +45,7 @@ class Cores:
         _move_to(self._allowed)
 
     def step_back(self) -> None:
-        """Call it before long work, which must hold up nobody."""
+        """Gives up a borrowed core and real-time priority. Call it before long work, to delay no target."""
         self._insists = False
         self.leave()
         self._become_ordinary()

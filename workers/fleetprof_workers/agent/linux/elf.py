@@ -81,7 +81,9 @@ class LoadedFile:
         bucket_count, first_symbol, bloom_words = _unpack(read, tables[_DT_GNU_HASH], "=III")
         buckets = tables[_DT_GNU_HASH] + 16 + 8 * bloom_words
         (first,) = _unpack(read, buckets + 4 * (_gnu_hash(name) % max(bucket_count, 1)), "=I")
-        for index in range(first, first + _MAX_CHAIN_LENGTH) if first else ():
+        if not first:
+            return None
+        for index in range(first, first + _MAX_CHAIN_LENGTH):
             name_at, info, section, value = _unpack(read, tables[_DT_SYMTAB] + 24 * index, "=IBxHQ")
             is_candidate = info & 0xF == symbol_type and section not in (_SHN_UNDEF, _SHN_ABS)
             if is_candidate and read(tables[_DT_STRTAB] + name_at, len(wanted)) == wanted:

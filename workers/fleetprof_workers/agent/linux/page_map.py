@@ -14,7 +14,7 @@ from fleetprof_workers.agent.linux.procfs import PAGE_BYTES
 
 # In the top byte of a page's entry. A device's memory is never shown as present.
 # SWAPPED is also set for a guard page, and for a page that the kernel is migrating: to compact memory, to
-# split a huge page, or to another NUMA node. Without CAP_SYS_ADMIN, only time tells that from a page in swap.
+# split a huge page, or to another NUMA node. Without CAP_SYS_ADMIN, only a later look can tell which.
 PRESENT, SWAPPED, _FILE_PAGE, _GUARD = 0x80, 0x40, 0x20, 0x04
 _IN_MEMORY, _AWAY = 1, 2
 _STATES = bytes(
@@ -64,7 +64,7 @@ class PageMap:
     def anonymous_runs(
         self, mappings: Iterable[range], checkpoint: Callable[[], object] = lambda: None
     ) -> Iterator[PageRun]:
-        """The pages that have content and are no file's, in no order. Calls `checkpoint` between reads."""
+        """The anonymous pages that have content, in no order. Calls `checkpoint` between reads."""
         self._wait_left_seconds = _MAX_WAIT_SECONDS
         self.__dict__.pop("_anonymous_bytes", None)
         parts: Iterator[list[PageRun]]

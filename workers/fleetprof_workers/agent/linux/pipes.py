@@ -104,7 +104,7 @@ class _Family:
             return []
         # We can't tell which child it is, so every one that it may be has to be blocked.
         own = set(procfs.children_of_thread(pid, thread_id))
-        children = [child for child in self._children[pid] if not self._awaits_orders(child)]
+        children = [child for child in self._children[pid] if not self._only_reads_from_parent(child)]
         return [[child] for child in own.intersection(children) or children]
 
     def _named_in(self, call: SystemCall) -> list[list[int]]:
@@ -115,16 +115,15 @@ class _Family:
             wanted = call.integer(1) if wanted == _P_PID else 0
         if wanted > 0:
             return [[child for child in children if procfs.inner_id(child) == wanted]]
-        return [[child] for child in children if not self._awaits_orders(child)]
+        return [[child] for child in children if not self._only_reads_from_parent(child)]
 
     def _at_other_end(self, descriptor: int) -> list[int]:
         link = procfs.link(self._pid, descriptor)
         if any(writer.pipe == link for writer in self._writers):
             return []
         if "pidfd" in link:
-            return list(
-                map(int, _PIDFD_PID.findall(procfs.read_text(f"/proc/{self._pid}/fdinfo/{descriptor}")))
-            )
+            info = procfs.read_text(f"/proc/{self._pid}/fdinfo/{descriptor}")
+            return list(map(int, _PIDFD_PID.findall(info)))
         link = sockets.unix_peer(link) or link
         reads = procfs.is_readable(self._pid, descriptor)
         holders = [
@@ -135,7 +134,7 @@ class _Family:
         # A fork inherits pipes that the parent uses only within itself, as an event loop does.
         return [] if self._pid in holders else holders
 
-    def _awaits_orders(self, child: int) -> bool:
+    def _only_reads_from_parent(self, child: int) -> bool:
         """It only reads what the parent sends, as multiprocessing's resource tracker does."""
         call = current_call(child, child)
         if not (call and call.name in READS and len(procfs.thread_ids(child)) == 1):

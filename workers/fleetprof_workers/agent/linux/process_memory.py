@@ -27,7 +27,8 @@ _MAX_KNOWN_PAGES = 2**14
 _MAX_FAULTED_PAGES = 1024
 # With more regions than this, many are on one page, which is then read once.
 _MANY_REGIONS = 32
-# A stale pointer makes us look for a new mapping. That may take one part in so many of our time.
+# A stale pointer makes us read the mappings again. The next such read waits this many times as long as one
+# took.
 _REFRESH_RATIO = 100
 
 
@@ -137,7 +138,7 @@ class ProcessMemory:
         return gather
 
     def _are_present(self, address: int, size: int) -> bool:
-        """It remembers. So a page that has left memory since is brought back, or read as the zero page."""
+        """The answer is cached. A page that has since left memory is brought back, or read as zeros."""
         pages = range(address // PAGE_BYTES, (address + size - 1) // PAGE_BYTES + 1)
         if self._present.issuperset(pages):
             return True

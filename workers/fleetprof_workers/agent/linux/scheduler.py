@@ -88,9 +88,8 @@ class ScheduledThread:
             return SchedulerState(state, False, False, schedstat)
         state = self._read_stat()
         is_on_our_core = self.core == our_core()
-        return SchedulerState(
-            state, on_core and state == "R" and not is_on_our_core, is_on_our_core, schedstat
-        )
+        on_core = on_core and state == "R" and not is_on_our_core
+        return SchedulerState(state, on_core, is_on_our_core, schedstat)
 
     def has_stayed(self, position: SchedulerState) -> bool:
         """Whether it has not run since that position, at which it wasn't running."""

@@ -37,7 +37,9 @@ def quiet_seconds(links: set[str]) -> dict[str, float]:
     """For those that are TCP connections: the time since they last sent or received data."""
     wanted = {struct.pack("I", inode): link for link in links if (inode := _inode(link))}
     quiet = {}
-    for family in (socket.AF_INET, socket.AF_INET6) if wanted else ():
+    if not wanted:
+        return {}
+    for family in (socket.AF_INET, socket.AF_INET6):
         # The kernel locks a socket to give its tcp_info, so we ask for that only of the sockets that we want.
         listed = islice(_ask(_tcp_request(family, bytes(48), extensions=0), _DUMP), _MAX_LISTED)
         for found in [message for message in listed if message[_INODE] in wanted]:

@@ -33,9 +33,8 @@ class UserFiles:
         # The last of the four ids is the one that file systems check.
         self._uid = int(status["Uid"].split()[3])
         self._gids = {int(status["Gid"].split()[3]), *map(int, status["Groups"].split())}
-        self._reads_all = self._uid == 0 and bool(
-            int(status["CapEff"], 16) & _CAP_DAC_OVERRIDE_OR_READ_SEARCH
-        )
+        capabilities = int(status["CapEff"], 16)
+        self._reads_all = self._uid == 0 and bool(capabilities & _CAP_DAC_OVERRIDE_OR_READ_SEARCH)
         self._cwd = os.readlink(f"/proc/{pid}/cwd")
         self._root = os.open(f"/proc/{pid}/root", os.O_PATH)
         # A read that hangs on a dead mount can outlive its caller, so only the last user may close it.

@@ -80,11 +80,8 @@ def _pid_of(text: str, likely_pid: int) -> int:
     if key and key.boot_id == boot_id():
         for pid in [likely_pid] if likely_pid else procfs.pids():
             stat = procfs.stat(pid)
-            if (
-                stat
-                and stat.start_ticks == key.start_ticks
-                and procfs.process_key(pid, key.start_ticks) == key
-            ):
+            started_then = stat and stat.start_ticks == key.start_ticks
+            if started_then and procfs.process_key(pid, key.start_ticks) == key:
                 return pid
     if likely_pid and procfs.stat(likely_pid):
         raise FleetprofError(

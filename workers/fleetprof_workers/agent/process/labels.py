@@ -39,9 +39,9 @@ def labels_of(pid: int, cache: dict[int, LabelInputs | None] | None = None) -> O
     role, variables = _label_inputs(pid, {} if cache is None else cache, _MAX_ANCESTORS) or ("", {})
     labels = {"role": role} if role else {}
     if rank := ranks.rank_of(variables):
-        labels |= (
-            {"rank": rank.number, "world_size": rank.world_size} if rank.world_size else {"rank": rank.number}
-        )
+        labels["rank"] = rank.number
+        if rank.world_size:
+            labels["world_size"] = rank.world_size
     if ranks.NUMBER.fullmatch(variables.get("SLURM_JOB_ID", "")):
         labels["slurm_job"] = variables["SLURM_JOB_ID"]
     labels |= cgroups.labels_in(cgroups.membership(pid))

@@ -26,10 +26,8 @@ _FRAME_EXTRA_BYTES = 24
 def variables_of(heap: Heap, code: Code) -> list[int]:
     """A label for each of a frame's variables."""
     names = code.variable_names(heap.objects, _MAX_VARIABLES)
-    if (
-        not is_live(heap.space, heap.layout, code.address)
-        or heap.space.gather(code.regions) != code.fingerprint
-    ):
+    is_alive = is_live(heap.space, heap.layout, code.address)
+    if not is_alive or heap.space.gather(code.regions) != code.fingerprint:
         raise BadRead("the code has been freed")
     return [heap.labels.number(label_in(heap, code, "<locals>.")._replace(address=name)) for name in names]
 

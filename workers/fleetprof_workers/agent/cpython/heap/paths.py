@@ -56,11 +56,8 @@ class Search:
         self._graph, self._checkpoint, self.tree = graph, checkpoint, PathTree()
         self._table, count = graph.heap.labels.table, len(graph.slots)
         self._count = count
-        self._types, self._labels, self._targets = (
-            graph.types.view(),
-            graph.labels.view(),
-            graph.targets.view(),
-        )
+        self._types, self._labels = graph.types.view(), graph.labels.view()
+        self._targets = graph.targets.view()
         self._offsets = np.zeros(count + 1, np.uint32)
         np.cumsum(graph.degrees.view(), out=self._offsets[1:])
         self._order = np.argsort(graph.slots.view()).astype(np.uint32)
@@ -79,9 +76,8 @@ class Search:
     def _numbers(self, slots: Ints) -> Ints:
         slots = slots.astype(self._sorted_slots.dtype)
         index = np.minimum(np.searchsorted(self._sorted_slots, slots), len(self._order) - 1)
-        return np.where(self._sorted_slots[index] == slots, self._order[index], len(self._order)).astype(
-            np.int64
-        )
+        was_read = self._sorted_slots[index] == slots
+        return np.where(was_read, self._order[index], len(self._order)).astype(np.int64)
 
     def run(self, roots: AllRoots) -> Ints:
         """Returns each object's node."""
@@ -102,7 +98,8 @@ class Search:
 
         level = self._step(self._start(TOP, *modules))
         level = np.concatenate([level, self._step(self._start(TOP, *namespaces))])
-        # A frame's variable counts as far as a global's attribute, since a call often borrows a global's.
+        # Frames' variables join the search at the depth of globals' attributes, since calls often only borrow
+        # those.
         level = self._step(level)
         is_own = self._is_in_application(level)
         self._spread(level[is_own])
@@ -249,9 +246,8 @@ class Search:
         """They have no names, so each is called by its type."""
         heap, chosen = self._graph.heap, self._first_unclaimed(objects)
         labels = []
-        for number, kind in zip(
-            functions[chosen].tolist(), self._types[objects[chosen]].tolist(), strict=True
-        ):
+        kinds = self._types[objects[chosen]].tolist()
+        for number, kind in zip(functions[chosen].tolist(), kinds, strict=True):
             label = self._table[number]
             labels.append(heap.labels.number(label._replace(text=f"{label.text}<{heap.types.names[kind]}>")))
         self._spread_from(node, labels, objects[chosen])
@@ -293,10 +289,8 @@ class Search:
                 edges = counting_up(starts[which] + skip, take)
                 chosen = self._first_unclaimed(self._targets[edges])
                 holders, edges = np.repeat(sources[which], take)[chosen], edges[chosen]
-                targets, states = (
-                    self._targets[edges].astype(np.int64),
-                    self._states[holders].astype(np.int64),
-                )
+                targets = self._targets[edges].astype(np.int64)
+                states = self._states[holders].astype(np.int64)
                 labels = self._meanings(holders, states & 3, self._labels[edges].astype(np.int64))
                 is_free = self._is_free[np.minimum(labels, len(self._is_free) - 1)]
                 pending.append(self._claim(states[is_free], labels[is_free], targets[is_free]))

@@ -151,9 +151,8 @@ class HolderReport:
         if self._tree.arrivals[node] != 1 or (family := self._family(number)) not in _CONTAINERS:
             return None
         address = space.address(int(self._graph.slots.view()[number]))
-        length = word_in(
-            space.read(address + (layout.set_used if family == Family.SET else layout.object_size), 8), 0
-        )
+        offset = layout.set_used if family == Family.SET else layout.object_size
+        length = word_in(space.read(address + offset, 8), 0)
         return length if length < _MAX_ENTRIES else None
 
     def _label(self, number: int) -> Label:
@@ -179,9 +178,9 @@ class HolderReport:
                 return f"{path} {name}", file
             holder = self._type_name(self._graph.types.view()[self._example(parent)])
             return f"{path}.{_FIELD_NAMES.get((holder, name), f'<{name}>')}", file
-        text = label.text + (
-            names.identifier(objects, label.address) or "<variable>" if label.address else ""
-        )
+        text = label.text
+        if label.address:
+            text += names.identifier(objects, label.address) or "<variable>"
         return (text, label.file) if parent in _ROOTS and label.file else (f"{path}.{text}", file)
 
     def _read_type_name(self, number: int) -> str:
@@ -191,10 +190,7 @@ class HolderReport:
             with suppress(BadRead):
                 namespace = objects.word(int(types.columns["address"][number]) + objects.layout.type_dict)
                 module = names.dotted_name(objects, objects.find(objects.dict_items(namespace), "__module__"))
-                if (
-                    module in self._module_names
-                    and module != "builtins"
-                    and not name.startswith(f"{module}.")
-                ):
+                is_known = module in self._module_names and module != "builtins"
+                if is_known and not name.startswith(f"{module}."):
                     return f"{module}.{name}"
         return name

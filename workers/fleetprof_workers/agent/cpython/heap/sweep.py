@@ -1,7 +1,7 @@
 """Searches memory for the objects that no root reaches, and for the allocators' free space.
 
 Such objects are garbage, or are held or leaked by C code. The collector's lists would give only some of them,
-and break while the target runs. A word pattern that looks like an object counts only with a second witness:
+and break while the target runs. A word pattern that looks like an object counts only with further evidence:
 the collector's links to it, or the allocator's own header.
 """
 
@@ -130,7 +130,7 @@ def _is_allocated(heap: Heap, batch: ObjectBatch) -> Flags:
 
 
 def _has_owner(batch: ObjectBatch) -> Flags:
-    """A free-threaded header is its own witness: a thread and its count, or no thread and a shared count."""
+    """A free-threaded header is evidence enough: an owner and its count, or no owner and a shared count."""
     owner, local, shared = batch.word(0), batch.word(8) >> 32, batch.word(16)
     is_owned = (owner & 63 == 0) & (batch.heap.space.writable.room(owner) > 0) & (local > 0)
     is_ownerless = (owner == 0) & ((local == -1) | ((local == 0) & (shared & 3 == 3)))

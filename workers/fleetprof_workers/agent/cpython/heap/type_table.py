@@ -227,7 +227,9 @@ class TypeTable:
         return self._headers[address]
 
     def _members(self, table: int) -> Iterator[tuple[int, str]]:
-        for address in range(table, table + _MAX_MEMBERS * MEMBER.size, MEMBER.size) if table else ():
+        if not table:
+            return
+        for address in range(table, table + _MAX_MEMBERS * MEMBER.size, MEMBER.size):
             name_at, c_type, offset = MEMBER.unpack(self._space.read(address, MEMBER.size))
             if not name_at:
                 return

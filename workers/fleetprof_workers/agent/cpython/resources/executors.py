@@ -118,9 +118,8 @@ def _queue_items(objects: Objects, queue: int, limit: int) -> tuple[int, Sequenc
         if 0 <= first < capacity < _MAX_QUEUED and 0 < count <= capacity:
             wanted = min(count, limit)
             before_end = min(wanted, capacity - first)
-            return count, objects.words(array + 8 * first, before_end) + objects.words(
-                array, wanted - before_end
-            )
+            head = objects.words(array + 8 * first, before_end)
+            return count, head + objects.words(array, wanted - before_end)
     return 0, ()
 
 

@@ -1,4 +1,4 @@
-"""Every resource that has waiters, kept only as far as a second reading confirms it."""
+"""Finds every resource that has waiters, and keeps only what a second reading confirms."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -37,10 +37,8 @@ def find_resources(
     instances, executors = Instances(reader.frames.objects), Executors(awaited)
 
     def find(tasks: list[list[Task]], stacks: list[Stack]) -> dict[int, FoundResource]:
-        scene, found = (
-            Scene(reader.frames, instances, [*tasks, *by_steps(stacks)]),
-            dict[int, FoundResource](),
-        )
+        scene = Scene(reader.frames, instances, [*tasks, *by_steps(stacks)])
+        found: dict[int, FoundResource] = {}
         for find_some in (pools, limiters, _semaphores, _imports, executors.find):
             with suppress(BadRead):
                 found |= find_some(scene)
@@ -68,7 +66,7 @@ def find_resources(
         resource.waiters = (resource.waiters & later.waiters).difference(tasks)
         resource.holders = (resource.holders & later.holders).difference(tasks)
         # A job of anyio's has both a task and a thread.
-        count = len(resource.holders) + len(holding_tasks) * (resource.type != "executor")
+        count = len(resource.holders) + (0 if resource.type == "executor" else len(holding_tasks))
         if resource.size is not None and count > resource.size:
             resource.holders, holding_tasks = set(), []
         if resource.waiters or waiting_tasks or resource.queued:

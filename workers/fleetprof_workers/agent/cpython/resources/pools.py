@@ -72,9 +72,9 @@ _WRAPPERS = {
     "SessionTransaction": "_connections",
 }
 _MAX_WRAPPERS, _MAX_ITEMS = 8, 8
-# Holders are no more than the pool's connections. So small groups come first, and large ones are cut short.
+# A pool has no more holders than connections. So small groups are read first, and large ones only in part.
 _MAX_STACKS, _MAX_OBJECTS = 1000, 5000
-# So many stacks of a group show which of its variables are worth reading.
+# This many stacks of a group show which of its variables are worth reading.
 _SAMPLE = 8
 
 
@@ -84,9 +84,8 @@ def pools(scene: Scene) -> dict[int, FoundResource]:
         for stacks, depth in scene.waiting_at(wait.place, (wait.callee,)):
             for waiter, pool in scene.values(stacks, depth, "self"):
                 if pool not in found:
-                    found[pool] = FoundResource(
-                        "pool", scene.instances.class_name(pool), _size(scene, pool, wait)
-                    )
+                    name = scene.instances.class_name(pool)
+                    found[pool] = FoundResource("pool", name, _size(scene, pool, wait))
                 found[pool].waiters.add(waiter)
     if not found:
         return {}

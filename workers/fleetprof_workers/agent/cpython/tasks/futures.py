@@ -113,9 +113,11 @@ class Futures:
         tasks = list(self._tasks)
         callbacks = list(self._callbacks(tasks, _FIRST_CALLBACK))
         for task, others in zip(tasks.copy(), self._callbacks(tasks, _OTHER_CALLBACKS), strict=True):
+            if not others:
+                continue
             with suppress(BadRead):
                 # Each is a tuple of a callback and its context.
-                for pair in self._objects.items(others, _MAX_CALLBACKS) if others else ():
+                for pair in self._objects.items(others, _MAX_CALLBACKS):
                     callbacks.append(self._objects.word(pair + self._objects.layout.tuple_items))
                     tasks.append(task)
         queues = self._frames.captured_by_each(callbacks, "_on_completion", "done")

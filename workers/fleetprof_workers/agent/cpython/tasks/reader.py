@@ -207,11 +207,9 @@ class TaskReader:
 
     def name_of(self, task: Task) -> str:
         objects = self._objects
-        name = (
-            self._greenlets.name_of(task.address)
-            if self._greenlets and task.type == "greenlet"
-            else task.name
-        )
+        name = task.name
+        if self._greenlets and task.type == "greenlet":
+            name = self._greenlets.name_of(task.address)
         with suppress(BadRead):
             # From 3.12, the default name is formatted only when it is asked for.
             if objects.type_of(name).name == "int":

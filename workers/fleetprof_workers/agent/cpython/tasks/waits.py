@@ -92,7 +92,7 @@ class Waits:
         return {*self.locks, *self.awaited, *(getters if len(getters) > 1 else ())}
 
     def deadlocked(self, among: set[int]) -> set[int]:
-        """The tasks in a cycle of waits that no task outside it can end. Any not `among` these can go on."""
+        """The tasks in a cycle of waits that no task outside can end. Only those `among` count as stuck."""
         # Only a task that holds a lock, or is awaited, can be in one.
         needed = set[int]().union(*self.holders.values(), *self.awaited.values()) & among
         edges = {task: [self.locks[task]] for task in needed & self.locks.keys()} | self.holders
@@ -113,5 +113,6 @@ class Waits:
             stuck.remove(node := behind.pop())
             for target in edges[node]:
                 counts[target] -= 1
-                behind += [target] * (not counts[target])
+                if not counts[target]:
+                    behind.append(target)
         return stuck & self._tasks

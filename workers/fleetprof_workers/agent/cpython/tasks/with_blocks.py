@@ -18,7 +18,9 @@ def holders_among(
 ) -> dict[int, list[int]]:
     """By lock, the addresses of the stacks that are inside a `with` block of it."""
     holders, lock_types = defaultdict(list), set(frames.type_names_of(list(locks))) - {""}
-    for stacks in alike if lock_types else ():
+    if not lock_types:
+        return {}
+    for stacks in alike:
         with suppress(BadRead):
             for lock, holder in _held(frames, stacks, lock_types, _MAX_MANAGERS):
                 if lock in locks:

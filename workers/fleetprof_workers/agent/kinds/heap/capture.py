@@ -28,7 +28,7 @@ _MIN_MEMORY_BYTES = 80 * 2**20
 _FINISH_SECONDS = 20.0
 _BUDGET_SECONDS = 0.25
 _LOG_SECONDS = 10.0
-# Of a census's time. The rest goes to the search for paths.
+# Reading takes this share of a census's time. The rest goes to the search for paths.
 _READING_SHARE = 0.85
 
 # One at a time on a node, so that the limit on memory is the node's too.
@@ -55,7 +55,7 @@ async def capture_heap(capture: Capture, sampler: Sampler) -> None:
         raise checks.not_python(target)
     if target.interpreter.implementation != "cpython":
         raise results.unsupported(target, f"runs {target.interpreter.implementation}")
-    if () < target.version < OLDEST_PYTHON:
+    if target.version and target.version < OLDEST_PYTHON:
         raise results.unsupported(target, f"runs Python {target.python}")
     async with AsyncExitStack() as stack:
         _statuses[capture.stop] = None

@@ -15,7 +15,7 @@ from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
 from fleetprof_workers.agent.process.target import TargetProcess
 
-# Of the objects. A few references in a quiet heap are stale too, such as those in caches.
+# Warn if more than this share of the objects was skipped. Even a quiet heap has a few stale references.
 _NOTABLE_SHARE = 0.001
 
 

@@ -45,9 +45,8 @@ async def capture_samples(capture: Capture, sampler: Sampler, flight: FlightReco
             if capture.options.subprocesses:
                 sampled = await _Tree(capture, sampler, lock).sample()
             else:
-                sampled = [
-                    await _record(capture, sampler, target, capture.stop, capture.options.duration, lock)
-                ]
+                duration = capture.options.duration
+                sampled = [await _record(capture, sampler, target, capture.stop, duration, lock)]
 
     sampled = [each for each in sampled if each.collector.has_samples]
     collectors = [each.collector for each in sampled]
@@ -159,22 +158,18 @@ class _Tree:
         )
 
     async def _follow(self, member: TargetProcess) -> None:
+        capture, is_root = self._capture, member.pid == self._capture.target.pid
         try:
-            is_root = member.pid == self._capture.target.pid
-            async with (
-                nullcontext(self._root_lock) if is_root else self._capture.lock(member, self._over) as lock
-            ):
-                sampled = await _record(
-                    self._capture, self._sampler, member, self._over, self._seconds_left(), lock
-                )
+            async with nullcontext(self._root_lock) if is_root else capture.lock(member, self._over) as lock:
+                duration = self._seconds_left()
+                sampled = await _record(capture, self._sampler, member, self._over, duration, lock)
             self._sampled.append(sampled)
         except Stopped:
-            self._capture.warn(
-                WarningCode.PROCESS_SKIPPED, f"Pid {member.pid} is left out: another capture held it."
-            )
+            detail = f"Pid {member.pid} is left out: another capture held it."
+            capture.warn(WarningCode.PROCESS_SKIPPED, detail)
         except FleetprofError as error:
             self._errors.append((member.pid, error))
         finally:
             self._running -= 1
-            if member.pid == self._capture.target.pid:
-                self._capture.target.python = member.python
+            if is_root:
+                capture.target.python = member.python

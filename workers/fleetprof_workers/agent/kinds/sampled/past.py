@@ -87,7 +87,7 @@ async def capture_past(
 
 
 async def mark_start(capture: Capture, flight: FlightRecorder) -> float:
-    """Where the time before a capture ends."""
+    """The capture's start, at which the time of `before` ends. Waits until the recording has reached it."""
     now = time.monotonic()
     if history := flight.get(str(capture.target.key)):
         await flight.catch_up(history, now)
@@ -138,9 +138,8 @@ def _not_recorded(capture: Capture, history: History | None) -> FleetprofError:
             ErrorCode.NOT_RECORDED, f"Pid {target.pid} can't be recorded: it {history.obstacle}.", remedy
         )
     command = shlex.join(["fleetprof", "recorders", "add", "NAME", "--match", printable(_match_for(target))])
-    first = (
-        "" if settings.allow_recording else f"start the agent (or `fleetprof up`) with {RECORDING.flag}, and "
-    )
+    allow = f"start the agent (or `fleetprof up`) with {RECORDING.flag}, and "
+    first = "" if settings.allow_recording else allow
     return FleetprofError(
         ErrorCode.NOT_RECORDED,
         f"Pid {target.pid} is not recorded on node {settings.node_id}, so its past is unknown.",
@@ -152,9 +151,8 @@ def _match_for(target: TargetProcess) -> str:
     """A part of its command line that its peers and its successors are likely to share."""
     words = target.command.split()
     named = (word for word in words if not word.startswith("-") and "python" not in word.rpartition("/")[2])
-    return (
-        shorten(next(named, words[0] if words else "python").rpartition("/")[2], 100).rstrip("…") or "python"
-    )
+    program = next(named, words[0] if words else "").rpartition("/")[2]
+    return shorten(program, 100).rstrip("…") or "python"
 
 
 def _outside_recording(history: History, window: Window) -> FleetprofError:

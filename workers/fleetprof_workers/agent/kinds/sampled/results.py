@@ -26,7 +26,7 @@ class Sampled(NamedTuple):
     """What was gathered of one process."""
 
     collector: Collector
-    # None for the past.
+    # None for a profile from the flight recorder.
     watch: Watch | None
     source_text: SourceText
     # Set if calls of compiled code are to be looked for.
@@ -100,7 +100,6 @@ def _waiting_stacks(capture: Capture, thread: Thread) -> list[int]:
     if not thread.readings.get("lock"):
         return []
     if capture.options.kind == "wall" and thread.runs:
-        return [
-            run.stack for run in nlargest(_WAITING_STACKS, add_up(thread.runs), key=lambda run: run.weight)
-        ]
+        runs = nlargest(_WAITING_STACKS, add_up(thread.runs), key=lambda run: run.weight)
+        return [run.stack for run in runs]
     return [thread.dump.stack] if thread.dump and thread.dump.activity == "lock" else []

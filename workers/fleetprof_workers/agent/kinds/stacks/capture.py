@@ -21,15 +21,13 @@ async def capture_stacks(capture: Capture, sampler: Sampler) -> None:
         if len(members) > capture.node.settings.max_subprocesses:
             del members[capture.node.settings.max_subprocesses :]
             capture.skip_for_limit()
-        outcomes = await asyncio.gather(
-            *(observe(capture, sampler, m) for m in members), return_exceptions=True
-        )
+        observations = (observe(capture, sampler, member) for member in members)
+        outcomes = await asyncio.gather(*observations, return_exceptions=True)
+        has_any = any(isinstance(outcome, ProfiledProcess) for outcome in outcomes)
         for member, outcome in zip(members, outcomes, strict=True):
             if isinstance(outcome, ProfiledProcess):
                 capture.profile.processes.append(outcome)
-            elif isinstance(outcome, FleetprofError) and any(
-                isinstance(o, ProfiledProcess) for o in outcomes
-            ):
+            elif isinstance(outcome, FleetprofError) and has_any:
                 capture.skip(member.pid, outcome)
             else:
                 raise outcome

@@ -66,7 +66,7 @@ async def observe(capture: Capture, sampler: Sampler, target: TargetProcess) -> 
 
 
 def _clear_own_loops(capture: Capture, sources: Sources, process: ProfiledProcess) -> None:
-    """The application's own loop around `sleep` has a timer too, but may do something in each round."""
+    """Clears `polls` for the application's own loop around `sleep`, which may do work in each round."""
     for thread in process.threads:
         if thread.dump and thread.progress and thread.progress.polls:
             frame = capture.profile.frames_of(thread.dump.stack)[-1]
@@ -181,9 +181,8 @@ def _has_unconfirmed_queue(graph: WaitGraph) -> bool:
         has_drained = all(party.stayed == 0 for party in queue.waiters)
         # A throttle's holders may all have stayed by chance.
         is_unsure = bool(queue.holders) and all(party.stayed == party.count for party in queue.holders)
-        if QUEUE_TASKS <= queue.count <= _CHEAP_TASKS and (
-            has_drained or (is_unsure and graph.may_be_throttle(queue))
-        ):
+        is_doubtful = has_drained or (is_unsure and graph.may_be_throttle(queue))
+        if is_doubtful and QUEUE_TASKS <= queue.count <= _CHEAP_TASKS:
             return True
     return False
 

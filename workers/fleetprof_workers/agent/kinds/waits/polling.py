@@ -18,7 +18,7 @@ _RETRY_BYTES, _SPARE_RETRIES = 16, 2
 
 
 class Poller:
-    """Follows one thread for as long as all that is seen of it fits one wait with a timer, in a loop."""
+    """Follows one thread for as long as it seems to repeat one wait that has a timeout."""
 
     def __init__(self, pid: int, thread_id: int) -> None:
         self._pid, self._thread_id = pid, thread_id
@@ -75,7 +75,8 @@ class Poller:
         self._timeout = longest if wait.is_deadline else wait.seconds
         began = self._read_at if self._sleeps not in (None, sleeps) else -float("inf")
         if self._timer and (woken := sleeps - self._timer[0]):
-            # A timer never ends early. So if each sleep had run its course, this one began no sooner.
+            # A timer never ends early. So if every sleep ran to its timeout, this one can't have begun before
+            # `began`.
             began = max(began, self._timer[1] + (woken - 1) * between)
             self._woke_early |= began > now
         self._timer = sleeps, (before if wait.is_deadline else began) + wait.seconds

@@ -119,9 +119,8 @@ class BuiltinCollector(PartsCollector):
 
     def _limits(self) -> SamplingLimits:
         options, max_pause = self._capture.options, self._capture.node.settings.max_pause
-        delay_share = (
-            (max_pause if options.must_pause else PAUSE_SHARE) if options.rate else _DEFAULT_DELAY_SHARE
-        )
+        with_rate = max_pause if options.must_pause else PAUSE_SHARE
+        delay_share = with_rate if options.rate else _DEFAULT_DELAY_SHARE
         return SamplingLimits(
             rate=self._rate,
             delay_share=min(delay_share, max_pause),

@@ -19,7 +19,7 @@ from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.resident_memory import ResidentMemory
 
-# Any lower a priority, and a census on a busy node would use up its time before it had read much.
+# With a lower priority, a census on a busy node would use up its time before it had read much.
 _NICENESS = 5
 # Python, NumPy, and the arrays of one piece of work.
 _FIXED_BYTES = 64 * 2**20
@@ -27,8 +27,8 @@ _FIXED_BYTES = 64 * 2**20
 _RESERVED_BYTES = 2**29
 
 
-def _step_back() -> None:
-    """Behind the target for a core, and ahead of it for the OOM killer."""
+def _lower_priority() -> None:
+    """The target gets a core before this process does, and the OOM killer picks this process first."""
     set_process_name(f"{READER_NAME}heap")
     os.nice(_NICENESS)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
@@ -81,7 +81,7 @@ def _census(request: dict[str, Any], governor: Governor) -> dict[str, Any]:
 
 
 def main(request: dict[str, Any]) -> dict[str, Any]:
-    _step_back()
+    _lower_priority()
     gc.disable()
     status = SharedStatus(int(os.environ["STATUS_FD"]))
     governor = Governor(status, request["memory_bytes"] - _FIXED_BYTES, request["seconds"])

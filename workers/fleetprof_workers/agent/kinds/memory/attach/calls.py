@@ -49,11 +49,8 @@ class RemoteCalls:
                 gdb.write(errno_at, saved_errno)
                 # Python acts on a signal when the system call fails with EINTR. If the C handler ran during
                 # one of our calls, the kernel would restart the system call instead, so make it fail.
-                if (
-                    _X86
-                    and gdb.ran_signal_handler()
-                    and gdb.evaluate("$orig_rax < 0 ? 0 : $rax") in _RESTARTS
-                ):
+                ran_handler = _X86 and gdb.ran_signal_handler()
+                if ran_handler and gdb.evaluate("$orig_rax < 0 ? 0 : $rax") in _RESTARTS:
                     gdb.evaluate(f"$rax = {-errno.EINTR}")
 
     def start_client(self, injector: bytes, port: int, visible_pid: int) -> None:

@@ -96,7 +96,9 @@ class Gdb:
     def try_vector_registers(self) -> None:
         """Tests that gdb can write them. Otherwise it would fail only when restoring them after a call."""
         try:
-            for _ in range(2 if os.uname().machine == "x86_64" else 0):
+            # Flipping a bit twice leaves the register as it was.
+            if os.uname().machine == "x86_64":
+                self.evaluate("$xmm15.v2_int64[0] ^= 1")
                 self.evaluate("$xmm15.v2_int64[0] ^= 1")
         except GdbError:
             self.loses_vector_registers = True

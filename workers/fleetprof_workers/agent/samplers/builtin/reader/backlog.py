@@ -67,7 +67,7 @@ class Backlog:
     def _samples_of(self, steady: SteadySamples) -> Iterator[Sample]:
         track, first_tick, slots, repeats, taken = steady
         watch = self._loops.watches.get(track.thread)
-        # As often as ordinary ticks look at a loop, or its readings would favour these.
+        # Look at a loop only as often as ordinary ticks do, or its readings would favour steady periods.
         ticks_per_look = max(round(LOOP_SECONDS / slots.seconds), 1)
         for tick, (now, schedstat, copy, more) in enumerate(taken.ticks, first_tick):
             reading = ThreadReading(

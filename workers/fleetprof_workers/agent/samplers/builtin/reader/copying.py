@@ -69,9 +69,8 @@ class Copier:
         if before.last_holder == state.address:
             return None
         reading, after = self._copy(thread, position), gil_of(self._objects, state)
-        return (
-            reading if (before.last_holder, before.switches) == (after.last_holder, after.switches) else None
-        )
+        is_unchanged = (before.last_holder, before.switches) == (after.last_holder, after.switches)
+        return reading if is_unchanged else None
 
     def _read_on_its_core(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading | None:
         if not thread.has_been_read:

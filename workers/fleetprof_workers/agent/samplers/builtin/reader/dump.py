@@ -136,16 +136,16 @@ def _dump_thread(
             dumped.update({"frames": frames, "owns_gil": reading.holds_gil})
             decoded = list(zip(reading.copies, process.copier.decode(reading.copies), strict=True))
             stacks.keep(thread, decoded)
-            dumped["fingerprint"] = fingerprint_of(
-                process.objects, decoded, with_values=position.state == "R"
-            )
+            is_running = position.state == "R"
+            dumped["fingerprint"] = fingerprint_of(process.objects, decoded, with_values=is_running)
             if with_locals:
                 values = [
                     locals_of(process.objects, copy.read, address, code)
                     for copy, own in decoded
                     for address, code, _ in reversed(own or [])
                 ]
-                values += [{}] * reading.is_cut
+                if reading.is_cut:
+                    values.append({})
                 dumped["locals"] = [{}] * (len(frames) - len(values)) + values
             if reading.is_cut:
                 continue

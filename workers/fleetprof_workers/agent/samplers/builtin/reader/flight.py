@@ -77,9 +77,8 @@ class Flight:
         self._meter.ticks += 1
         for serial, followed in list(self._followed.items()):
             try:
-                if followed.share.allows_tick(now, pacer.limits["rate"]) and followed.is_due(
-                    pacer.slot_start
-                ):
+                is_allowed = followed.share.allows_tick(now, pacer.limits["rate"])
+                if is_allowed and followed.is_due(pacer.slot_start):
                     cpu_before = time.thread_time()
                     followed.tick(now, pacer.slot_start, pacer.limits["delay_share"], is_late=is_late)
                     self._charge(followed, cpu_before)
@@ -95,7 +94,7 @@ class Flight:
             self._free_memory(now)
         elif self._channel.unsent_bytes:
             self._channel.send_some()
-        self._settle(seconds)
+        self._divide_budget(seconds)
         pacer.plan_slot()
         for serial in list(self._unopened)[:_OPENED_PER_TICK]:
             if now >= self._may_open_at:
@@ -107,8 +106,8 @@ class Flight:
         followed.share.cpu_debt += spent
         self._charged_seconds += spent
 
-    def _settle(self, seconds: float) -> None:
-        """Common work sets the rate of all processes. They share what it leaves of the budget."""
+    def _divide_budget(self, seconds: float) -> None:
+        """Work that no process caused limits the rate of all. They share the rest of the CPU budget."""
         common = max(time.thread_time() - self._cpu_at_sleep - self._charged_seconds, 0.0)
         self._charged_seconds, earned = 0.0, seconds * self._pacer.limits["cores"]
         self._pacer.charge(0.0, common / _COMMON_SHARE)

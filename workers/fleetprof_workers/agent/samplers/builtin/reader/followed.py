@@ -109,7 +109,7 @@ class Followed:
         self._count_skipped()
         watched = len(self._loops.watches)
         progress = self._sampling.progress(self._covered_until)
-        # A loop that has just been noticed may be held.
+        # An event loop that has just been noticed may be blocked, so its ticks can't be skipped.
         self._is_dormant &= len(self._loops.watches) == watched
         progress["end"], progress["restarts"] = self._sampling.end, self._restarts
         if self.has_ended:
@@ -119,10 +119,8 @@ class Followed:
         elif self.has_ended:
             progress["rss_bytes"] = self._rss_bytes
         counts = progress["counts"]
-        counts["planned_ticks"], counts["planned_seconds"] = (
-            counts["ticks"],
-            progress["until"] - progress["since"],
-        )
+        counts["planned_ticks"] = counts["ticks"]
+        counts["planned_seconds"] = progress["until"] - progress["since"]
         if loops := self._loops.take_reports():
             progress["event_loops"] = EventLoops(loops=loops, tasks=None)
         if not self._knows_timeout and any(WORKER_FILES in file for _, file, _ in progress["frames"]):

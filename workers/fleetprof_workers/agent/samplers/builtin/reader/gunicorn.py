@@ -14,8 +14,10 @@ WORKER_FILES = "/gunicorn/workers/"
 def worker_timeout(process: InspectedProcess) -> float | None:
     """None unless its main thread is in a method of the worker now."""
     objects, layout, thread = process.objects, process.objects.layout, process.threads.get(process.pid)
+    if not thread:
+        return None
     with suppress(BadRead, ProcessLookupError):
-        for copy in process.read(thread, thread.position()).copies if thread else ():
+        for copy in process.read(thread, thread.position()).copies:
             for frame, code, _ in reversed(process.copier.decode([copy])[0] or []):
                 if WORKER_FILES not in code.file or local_names(objects, code)[:1] != ["self"]:
                     continue

@@ -19,8 +19,9 @@ Run = tuple[int, int, float]
 
 class SamplingLimits(TypedDict):
     rate: int
-    # The most that sampling may take: of the target's time, by borrowing its cores or pausing it; of a core.
+    # The most of the target's time that sampling may take, by borrowing its cores or pausing it.
     delay_share: float
+    # The most CPU that the reader may use.
     cores: float
     # Past `delay_share`, stop borrowing cores instead of lowering the rate.
     prefers_rate: bool
@@ -190,5 +191,5 @@ class FlightReport(TypedDict):
     entries: list[FlightEntry]
     # Ticks a second, lately: the reader's own, and by serial number for the processes that got fewer.
     rate: float
-    # With whether that is to spare the process, and not for lack of budget.
+    # The flag is set if the rate was lowered to delay the process less, and not for lack of budget.
     lower_rates: list[tuple[int, float, bool]]

@@ -24,7 +24,7 @@ class Pacer:
         self.due_at = began_at
         # Since `count_plan`.
         self.planned_ticks = self._planned_seconds = 0.0
-        # Seconds that have been spent and not yet earned.
+        # Seconds that were spent beyond the budgets. The passing time pays them off.
         self._delay_debt = self._cpu_debt = 0.0
 
     @property
@@ -36,7 +36,7 @@ class Pacer:
         return self.slot_seconds == 1 / self.limits["rate"]
 
     def set_cores(self, cores: float) -> None:
-        """What was spent within a larger share of the CPU is not paid for again with one long slot."""
+        """A smaller budget shrinks the debt too, or paying it off would make one slot very long."""
         self._cpu_debt *= min(cores / self.limits["cores"], 1.0)
         self.limits["cores"] = cores
 
@@ -70,7 +70,6 @@ class Pacer:
         to_earn = self._cpu_debt / self.limits["cores"]
         if not self.limits["prefers_rate"]:
             to_earn = max(to_earn, self._delay_debt / self.limits["delay_share"])
-        self.slot_seconds = max(
-            1 / self.limits["rate"], min(to_earn - _BURST_SECONDS, self._max_slot_seconds)
-        )
+        rest = min(to_earn - _BURST_SECONDS, self._max_slot_seconds)
+        self.slot_seconds = max(1 / self.limits["rate"], rest)
         self.due_at = self.slot_start + random.random() * self.slot_seconds

@@ -16,7 +16,7 @@ from fleetprof_workers.agent.samplers.builtin.reader.threads import (
 
 _SURVEY_SECONDS = 0.1
 _MAX_CPU_SLOTS = 5
-# A tick that reads and checks no more threads than this delays a thread less than two moves would.
+# Up to this many reads and threads, staying on the busy core delays it less than moving there and back.
 _READS_TO_STAY, _THREADS_TO_STAY = 2.5, 16
 
 
@@ -60,9 +60,8 @@ class Recording:
             self._loops.copy(now, sampling.readings)
         self._has_been_late |= late > LATE_SECONDS and self._busy is not None
         for thread, reading in sampling.readings.items():
-            if thread is sampling.preempted or (
-                reading.position.state == "R" and thread.core == self._cores.borrowed
-            ):
+            is_on_borrowed_core = reading.position.state == "R" and thread.core == self._cores.borrowed
+            if thread is sampling.preempted or is_on_borrowed_core:
                 self._busy = thread
         self._reads += (len(sampling.readings) - self._reads) / 20
 
@@ -81,9 +80,8 @@ class Recording:
             if not (count > 0 and busy and busy.core == cores.borrowed and self._sampling.is_steady):
                 return has_ticked and count <= 0
             # Where a budget sets the rate, it does so for each slot.
-            slots = TickSlots(
-                pacer.slot_start, pacer.slot_seconds, count if pacer.is_at_full_rate else 1, pacer.due_at
-            )
+            number = count if pacer.is_at_full_rate else 1
+            slots = TickSlots(pacer.slot_start, pacer.slot_seconds, number, pacer.due_at)
             taken = self._sampling.tick_steadily(slots, wake_on)
             self._charge(cores.end_turn(taken.own_cpu), len(taken.ticks))
             pacer.due_at = taken.due_at
@@ -101,7 +99,8 @@ class Recording:
                 cores.borrow(busy.core)
         elif busy and (cores.borrowed is not None or self._sampling.preempted):
             cores.avoid(busy.core)
-        # A late tick is biased. But a tick of many threads is too long to be put before all other work.
+        # Late ticks bias the samples, so keep real-time priority. But not with many threads, whose ticks are
+        # long.
         if self._has_been_late and not cores.stays and self._sampling.active_threads <= MANY_THREADS:
             cores.insist()
 

@@ -74,7 +74,7 @@ class Sampling:
         # Of the last tick: what it read, and the thread that had our core until we woke.
         self.readings: dict[InspectedThread, ThreadReading] = {}
         self.preempted: InspectedThread | None = None
-        # Ours, if a thread on it doesn't lend it. From there we would see that thread only asleep.
+        # Set to our own core if a thread on it must not be preempted. From there we would only see it asleep.
         self._core_to_avoid: int | None = None
 
     def close(self) -> None:
@@ -123,7 +123,7 @@ class Sampling:
 
     @property
     def is_steady(self) -> bool:
-        """Whether the last tick found one thread running on our core, and left nothing else to see to."""
+        """Whether the last tick found one thread running on our core, and no other thread needs a look."""
         thread = self.preempted
         if not (thread and self._was_unbroken and len(thread.states) == 1):
             return False
@@ -175,7 +175,7 @@ class Sampling:
             self._sample(track, at, seconds)
 
     def _parked_are_still(self) -> bool:
-        """While we hold up a thread, one reading of the process's CPU clock answers for all parked ones.
+        """While we have preempted a thread, the process's CPU clock shows whether any parked thread has run.
 
         That clock counts a running thread's time only at each timer tick, so it isn't used otherwise.
         """
@@ -261,7 +261,7 @@ class Sampling:
         self._was_unbroken = abs(self._now - self._last_tick_at - awake_seconds) <= UNBROKEN_SECONDS
         if not self._was_unbroken:
             if (last_ran_at := thread.last_ran_at()) is None:
-                # There is no telling, so the profile is marked as approximate.
+                # The kernel doesn't say when it last ran, so the profile is marked as approximate.
                 counts["missed_samples"] += 1
             elif last_ran_at < cores.arrival():
                 return False
@@ -305,11 +305,13 @@ class Sampling:
     def _survey_if_due(self, now: float, *, catch_up: bool = False) -> None:
         """Reads what each thread waits for, and whether one has entered another interpreter.
 
-        With `catch_up`, nothing has changed since the last, so it counts for those that were left out too.
+        `catch_up` says that nothing has changed since the last survey, so it counts for skipped ones too.
         """
         if now < self._survey_due_at:
             return
-        process, count = self._process, 1 + catch_up * int((now - self._survey_due_at) / self._survey_seconds)
+        process, count = self._process, 1
+        if catch_up:
+            count += int((now - self._survey_due_at) / self._survey_seconds)
         self._survey_due_at = max(self._survey_due_at + count * self._survey_seconds, now)
         if self._unsurveyed:
             try:

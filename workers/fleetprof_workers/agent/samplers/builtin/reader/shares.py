@@ -23,12 +23,12 @@ class RateMeter:
 
 
 class Share:
-    """One process's part. `rate` is the most that it gets."""
+    """One process's part of the budgets. `rate` is the most ticks a second that it gets."""
 
     def __init__(self, rate: int, now: float) -> None:
         self.rate, self.meter = rate, RateMeter(rate, now)
         self.cpu_debt = 0.0
-        # The last tick that it lost would have delayed it too much. More budget for the node wouldn't help.
+        # Its last skipped tick would have delayed it too much. A larger budget for the node wouldn't help.
         self.is_spared = False
         self._ticks_earned, self._resumes_at = 1.0, now
 

@@ -1,6 +1,6 @@
 """Ticks for a process in which one thread runs without a break, on the core that we sleep on.
 
-Such a tick is all at that thread's expense, and Python is several times slower just after a sleep. So this
+The whole of such a tick delays that thread, and Python is several times slower just after a sleep. So this
 loop does no more than copy the stack and check that nothing else has changed. An ordinary tick takes about
 three times as long.
 """
@@ -94,7 +94,7 @@ def take_steady_ticks(
             if is_thorough and procfs.cpu_nanoseconds(pid) - run_time != others_time:
                 break
             tick = (now, schedstat, copy_stack(), read_more() if read_more else None)
-            # Its counts all but prove that it is waiting for our core. That is enough for a repeat, whose
+            # Its counts make it almost certain that it waits for our core. That is enough for a repeat, whose
             # functions are those of a stack that was proven.
             if is_thorough or isinstance(tick[2], StackCopy):
                 stat = pread(stat_file, _STAT_BYTES, 0)
