@@ -15,7 +15,6 @@ from fleetprof.store import keys
 from fleetprof.store.audit import audit_entry
 from fleetprof.store.connection import Database
 from fleetprof.store.jobs import job_fields
-from fleetprof.store.scripts import translated_errors
 from fleetprof.store.stored_record import (
     Outcome,
     Spec,
@@ -242,14 +241,9 @@ class Records:
         held = await self._database.run("hold_leader_lease", holder=holder, milliseconds=int(seconds * 1000))
         return bool(held)
 
-    async def final_ids(self) -> AsyncIterator[str | None]:
+    def final_ids(self) -> AsyncIterator[str | None]:
         """Yields None once it has subscribed, then the id of each record that becomes final or is deleted."""
-        with translated_errors():
-            async with self._database.redis.pubsub() as channel:
-                await channel.subscribe(keys.FINAL_CHANNEL)
-                while True:
-                    if message := await channel.get_message(timeout=5):
-                        yield message["data"].decode() if message["type"] == "message" else None
+        return self._database.subscribe(keys.FINAL_CHANNEL)
 
 
 def _position_at(time: datetime, microseconds_later: int) -> str:
