@@ -29,8 +29,7 @@ from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to
 from fleetprof_workers.agent.capture.context import NodeResources
 from fleetprof_workers.agent.rpc.heartbeat import Heartbeat
 from fleetprof_workers.agent.rpc.masking import MaskReplies
-from fleetprof_workers.agent.rpc.service import RequireSecret
-from fleetprof_workers.agent.rpc.vitals import MeasuredReporter
+from fleetprof_workers.agent.rpc.service import Reporter, RequireSecret
 from fleetprof_workers.agent.settings import AgentSettings
 
 log = logging.getLogger(__name__)
@@ -62,7 +61,7 @@ async def _serve(settings: AgentSettings) -> None:
     instance = uuid.uuid4().hex
     secret = settings.fixed_secret() or secrets.token_urlsafe(32)
     node = NodeResources.create(settings)
-    reporter = MeasuredReporter(node, instance)
+    reporter = Reporter(node, instance)
     interceptors = [RequireSecret(secret), MaskReplies(settings.labels)]
     server = grpc.aio.server(interceptors=interceptors, options=SERVER_OPTIONS)
     add_ReporterServiceServicer_to_server(reporter, server)

@@ -45,11 +45,11 @@ class AlertIntake:
         for spec, condition in rules:
             if spec.enabled and _may_fire(caller, spec):
                 firing, resolved = await asyncio.to_thread(_matching, condition, by_key)
-                for alert, outcome in zip(
-                    firing, await self._store.queue(spec.name, firing, resolved), strict=True
-                ):
+                queued = await self._store.queue(spec.name, firing, resolved)
+                for alert, outcome in zip(firing, queued, strict=True):
                     outcomes[alert.key].add(outcome)
-                names += [spec.name] * bool(firing)
+                if firing:
+                    names.append(spec.name)
         if strays := [key for key, found in outcomes.items() if not found]:
             # One of each name, so that a storm doesn't push the others out.
             by_name = {by_key[key].labels.get("alertname"): by_key[key].labels for key in strays}

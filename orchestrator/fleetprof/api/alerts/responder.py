@@ -19,9 +19,14 @@ from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof.store.rules import MissedAlert, RuleStore, StoredRule
 
 # After these errors, an alert is tried again at each round for a while.
-_PASSING = (ErrorCode.AGENT_UNREACHABLE, ErrorCode.OVERLOADED, ErrorCode.STORE_UNAVAILABLE)
-_PATIENCE = timedelta(minutes=5)
-# These are no fault of the rule's.
+_TRANSIENT = (
+    ErrorCode.AGENT_UNREACHABLE,
+    ErrorCode.OVERLOADED,
+    ErrorCode.STORE_UNAVAILABLE,
+    ErrorCode.UPGRADE_NEEDED,
+)
+_RETRY_FOR = timedelta(minutes=5)
+# An operator asked for these, so they are no problem with the rule.
 _INTENDED = (ErrorCode.CAPPED, ErrorCode.CAPTURES_DISABLED)
 
 
@@ -100,7 +105,7 @@ class AlertResponder:
         for (alert, received_at), result in zip(alerts, results, strict=True):
             name = describe(alert.labels)
             last = AlertOutcome(time=rule.read_at, alert=name, outcome=result.outcome, detail=result.detail)
-            if result.outcome not in _PASSING or rule.read_at - received_at > _PATIENCE:
+            if result.outcome not in _TRANSIENT or rule.read_at - received_at > _RETRY_FOR:
                 settled.append(alert.key)
             if result.outcome in ("captured", "cooldown"):
                 clears_missed |= rule.missed_alert is not None and rule.missed_alert.alert == name

@@ -140,12 +140,12 @@ def _merge(batch: StoredRecord, parts: Iterable[_Members]) -> PackedMerge:
     if read == len(absent):
         raise next((why for _, why in absent if why.code == ErrorCode.UNSUPPORTED_DATA), evicted())
     profile = merger.result()
+    # The nodes that didn't answer are listed as missing.
+    missing = batch.resolution.missing_nodes
     profile.warnings += [
         note for note in batch.resolution.warnings if note.code != ErrorCode.AGENT_UNREACHABLE
     ]
-    return PackedMerge(
-        pickle.dumps(_Merged(profile, batch.resolution.missing_nodes, absent)), frozenset(exited)
-    )
+    return PackedMerge(pickle.dumps(_Merged(profile, missing, absent)), frozenset(exited))
 
 
 def _profile_of(member: MemberResult) -> Profile:

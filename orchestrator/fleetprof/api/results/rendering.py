@@ -27,11 +27,11 @@ class ResultView:
     """How a result is narrowed, and what is shown of it."""
 
     focus: str | None = None
-    threads: tuple[str, ...] = ()
+    thread: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
     fold_idle: bool = False
     lines: str | None = None
-    app: tuple[str, ...] = ()
+    app: list[str] = field(default_factory=list)
     process: str | None = None
     between: str | None = None
 
@@ -42,10 +42,10 @@ class ResultView:
             "label": [f"{key}={value}" for key, value in self.labels.items()],
             "between": self.between,
             "process": self.process,
-            "thread": list(self.threads),
+            "thread": self.thread,
             "focus": self.focus,
             "fold_idle": self.fold_idle,
-            "app": list(self.app),
+            "app": self.app,
         }
         return {name: value for name, value in given.items() if value}
 
@@ -57,7 +57,7 @@ def render(record: StoredRecord, format: str, view: ResultView, sources: Iterabl
     narrowed = narrow(
         whole,
         focus=view.focus,
-        thread=view.threads,
+        thread=view.thread,
         labels=view.labels,
         fold_idle=view.fold_idle,
         process=view.process,
@@ -108,7 +108,7 @@ def compare(
 def _covers_whole_job(record: StoredRecord, view: ResultView) -> bool:
     """False if ranks were left out on purpose."""
     is_sample = any(warning.code == WarningCode.SAMPLED for warning in record.resolution.warnings)
-    is_narrowed = bool(view.labels or view.threads or view.process) or view.focus is not None
+    is_narrowed = bool(view.labels or view.thread or view.process) or view.focus is not None
     return not (is_sample or is_narrowed or "rank" in (record.spec.selector or {}).get("labels", {}))
 
 

@@ -206,16 +206,7 @@ def _routes(path: str, type: str, model: Any) -> APIRouter:
         """
         wait = _PREFERRED_WAIT.search(ctx.request.headers.get("prefer", ""))
         record = await ctx.record(id, type, wait=min(int(wait[1]), _MAX_WAIT_SECONDS) if wait else 0)
-        view = ResultView(
-            query.focus,
-            tuple(query.thread),
-            as_mapping(query.label),
-            query.fold_idle,
-            query.lines,
-            tuple(query.app),
-            query.process,
-            query.between,
-        )
+        view = ResultView(**query.model_dump(exclude={"format", "label"}), labels=as_mapping(query.label))
         response = download(await ctx.services.renderer.render(record, query.format, view))
         if wait:
             (shown,) = await _show(ctx, [record])

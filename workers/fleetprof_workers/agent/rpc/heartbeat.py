@@ -17,7 +17,7 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof.model.health import AgentVitals, VitalsReceipt
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, SILENT_AFTER_SECONDS, Registration
 from fleetprof.model.recorders import Assignments
-from fleetprof_workers.agent.rpc.vitals import MeasuredReporter
+from fleetprof_workers.agent.rpc.service import Reporter
 from fleetprof_workers.agent.settings import AgentSettings
 
 log = logging.getLogger(__name__)
@@ -30,9 +30,7 @@ _STALL_SECONDS = 1.0
 
 
 class Heartbeat:
-    def __init__(
-        self, settings: AgentSettings, registration: Registration, reporter: MeasuredReporter
-    ) -> None:
+    def __init__(self, settings: AgentSettings, registration: Registration, reporter: Reporter) -> None:
         self._settings, self._registration, self._reporter = settings, registration, reporter
         self._readings = reporter.readings
         self._next_sweep = self._next_report = 0.0

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+import time
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
@@ -12,9 +13,11 @@ import grpc
 from fleetprof.formats import speedscope
 from fleetprof.formats.report import Report
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.health import Vitals
 from fleetprof.model.options import WINDOW_OPTIONS, CaptureOptions
 from fleetprof.model.selection import Term
 from fleetprof.profile.result import Result
+from fleetprof.runtime.readings import Readings
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
 from fleetprof_workers.agent.capture.context import NodeResources
@@ -67,6 +70,11 @@ class Reporter(ReporterServiceServicer):
             node.settings, partial(self._discovery.list_processes, measure_cpu=False)
         )
         self.ledger = Ledger()
+        self.readings = Readings()
+
+    def vitals(self) -> Vitals:
+        captures = len(self.ledger.running()) + len(self._plain_calls)
+        return self.readings.vitals(calls_in_flight=captures, asyncio_tasks=len(asyncio.all_tasks()))
 
     async def shut_down(self) -> None:
         """Ends every capture early, so that each keeps its samples and detaches from its target."""
@@ -93,6 +101,7 @@ class Reporter(ReporterServiceServicer):
         )
 
     async def _capture(self, request: pb.GetProfilingStatsRequest, stop: asyncio.Event) -> Outcome:
+        arrived_at = time.time()
         if request.in_batch:
             # Checking a target takes milliseconds, and a batch's calls all arrive at once.
             await self._batch_turns.wait()
@@ -102,6 +111,9 @@ class Reporter(ReporterServiceServicer):
                 self._node, self._sampler, self.flight, request, stop, self._shutting_down
             )
             problem = open_files.shortage() if reply.HasField("error") else None
+        # A capture of the past began before it was asked for.
+        if reply.started_at >= arrived_at:
+            self.readings.queue_waits.append(reply.started_at - arrived_at)
         if problem:
             log.warning("capture failed: %s", problem.detail, extra={"profiling_id": request.profiling_id})
             reply.error.CopyFrom(pb.Problem(**problem.model_dump()))
