@@ -6,8 +6,10 @@ from collections import Counter
 
 import pytest
 from playwright.sync_api import expect
+from pydantic import TypeAdapter
 
-from fleetprof.common.text import printable
+from fleetprof.common.amounts import Bytes, parse_seconds
+from fleetprof.common.text import format_value, plural, printable
 from fleetprof.formats import html
 from fleetprof.formats.catalog import DIFF_RENDERERS
 from fleetprof.formats.diff.report import DiffReport
@@ -152,11 +154,11 @@ def test_each_box_has_exactly_the_stacks_that_pass_through_it(page, show, invert
     show(profile)
     boxes = page.evaluate(
         """([data, inverted]) => {
-          const viewer = FleetprofViewer;
-          const profile = new viewer.profile.Profile(data);
+          const { Profile, inverted: invert } = modules["model/profile.js"];
+          const profile = new Profile(data);
           const merged = profile.merged({ process: -1 });
-          const samples = inverted ? viewer.profile.inverted(merged) : merged;
-          const tree = new viewer.Tree(profile, samples);
+          const samples = inverted ? invert(merged) : merged;
+          const tree = new modules["model/tree.js"].Tree(profile, samples);
           const name = (fn) => profile.functions[fn].name;
           const nodes = [[tree.root, ""]];
           for (const [node, path] of nodes) {
@@ -279,8 +281,25 @@ def test_the_graph_follows_the_theme(page, show):
     assert sum(colour_at(page, 0.5, 2)) < sum(light)
 
 
+def test_amounts_are_written_as_in_python(page, show):
+    def written(function, values, *arguments):
+        script = "([name, values, rest]) => values.map((each) => modules['format.js'][name](each, ...rest))"
+        return page.evaluate(script, [function, values, arguments])
+
+    show(shop())
+    sizes = [0, 1, 1023, 1024, 1537, 5_000_000, 200 * 2**20, 2 * 10**9, 3 * 2**30, 2**40, 2**52]
+    times = [0, 0.004, 0.0994, 0.1, 1.5, 60, 90, 1234.567, 5400, 7200, 86400]
+    assert written("value", sizes, "bytes") == [format_value(each, "bytes") for each in sizes]
+    assert written("value", times, "seconds") == [format_value(each, "seconds") for each in times]
+    for noun in ("node", "process", "batch"):
+        assert written("plural", [0, 1, 2000], noun) == [plural(each, noun) for each in (0, 1, 2000)]
+    # Forms send these back to the service.
+    assert list(map(parse_seconds, written("duration", times))) == times
+    assert TypeAdapter(list[Bytes]).validate_python(written("size", sizes)) == sizes
+
+
 def test_it_mounts_in_a_page_that_allows_nothing_inline(page, folder):
-    (folder / "viewer.js").write_text(assets.script(), encoding="utf-8")
+    (folder / "viewer.js").write_text(assets.linked_script("mount.js"), encoding="utf-8")
     (folder / "viewer.css").write_text(assets.stylesheet(), encoding="utf-8")
     (folder / "host.html").write_text(
         '<!DOCTYPE html><meta charset="utf-8">'
@@ -291,7 +310,7 @@ def test_it_mounts_in_a_page_that_allows_nothing_inline(page, folder):
     page.evaluate(
         """(data) => {
             const options = { state: { search: "loads" }, onStateChange: (state) => (window.state = state) };
-            window.mounted = FleetprofViewer.mount(document.querySelector("main"), data, options);
+            window.mounted = modules["mount.js"].mount(document.querySelector("main"), data, options);
         }""",
         json.loads(render("viewer", shop())),
     )
@@ -460,7 +479,8 @@ def test_more_frames_than_two_bytes_can_number_open_in_an_older_browser(page, sh
         """() => {
           delete Uint8Array.fromBase64;
           const data = JSON.parse(document.getElementById("profile").textContent);
-          FleetprofViewer.mount(document.getElementById("viewer"), data, { state: { search: "a.py:69999" } });
+          const options = { state: { search: "a.py:69999" } };
+          modules["mount.js"].mount(document.getElementById("viewer"), data, options);
         }"""
     )
     expect(page.get_by_role("status")).to_contain_text("(10 ms)")

@@ -8,7 +8,6 @@ import pytest
 from playwright.sync_api import expect
 from standardwebhooks import Webhook
 
-from fleetprof.common.amounts import parse_seconds
 from fleetprof.model.options import OPTIONS, Switches
 from fleetprof.model.protocol import PROTOCOL
 from support.receiver import SECRET_PATH, Receiver
@@ -52,7 +51,8 @@ def test_sign_in_profile_zoom_search_and_share(visitor, service, start, label, p
     press(page, "Profile")
 
     expect(page.get_by_role("progressbar")).to_be_visible()
-    expect(page.locator(".fp-finding").first).to_contain_text("seventy")
+    # On a busy machine, a finding about the shortage of CPU comes first.
+    expect(page.locator(".fp-finding").filter(has_text="seventy").first).to_be_visible()
     processes.end(target)
     expect(page.get_by_role("heading", level=1)).to_have_text(f"CPU profile of pid {target.pid} on alpha")
     id = page.url.rpartition("/")[2]
@@ -314,10 +314,10 @@ def test_the_fleet_is_a_tree_that_can_be_searched_and_sorted(visitor, start, lab
     expect(page.get_by_text("No process matches")).to_be_visible()
     expect(page.locator(".capture-targets")).to_contain_text("(1 hidden by the search)")
 
+    visitor.expected.append("status of 422")
     page.get_by_label("Duration").fill("soon")
     press(page, "Profile")
-    expect(page.get_by_role("alert")).to_contain_text("“soon” is not a duration")
-    visitor.expected.append("status of 422")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("“Duration”.*a duration like.*'soon'"))
     page.get_by_label("Duration").fill("2h")
     press(page, "Profile")
     expect(page.get_by_role("alert")).to_contain_text(re.compile("“Duration”.*600"))
@@ -460,41 +460,6 @@ def test_an_empty_or_failing_service_says_what_to_do(browser, own_service):
         expect(page.get_by_text("New captures are switched off")).to_be_visible()
         expect(page.get_by_role("button", name="Pin")).to_be_visible()
         expect(page.get_by_role("link", name="Run again")).to_have_count(0)
-
-
-def test_durations_are_parsed_as_in_python(visitor):
-    valid = ["90", "1.5", ".5", "5.", "500ms", "30 seconds", " 2 Min ", "1h30m", "1m30", "1d 2hrs 3m 4s 5ms"]
-    invalid = [
-        "",
-        "soon",
-        "s",
-        "-1",
-        "1e3",
-        "1 2",
-        "1 2s",
-        "5%",
-        "1w",
-        "1,5",
-        "1.2.3",
-        "1h and 2m",
-        "1 constructor",
-    ]
-
-    def in_python(text):
-        try:
-            return parse_seconds(text)
-        except ValueError:
-            return None
-
-    in_browser = visitor.enter("/rules").evaluate(
-        """async (texts) => {
-          const { parseDuration } = await import("./static/lib/text.js");
-          return texts.map((text) => { try { return parseDuration(text, "") } catch { return null } });
-        }""",
-        valid + invalid,
-    )
-    assert in_browser == list(map(in_python, valid + invalid))
-    assert [seconds is not None for seconds in in_browser] == [True] * len(valid) + [False] * len(invalid)
 
 
 def test_the_form_offers_each_kinds_options_and_run_again_keeps_them(visitor, service, start, label):

@@ -55,11 +55,11 @@ def content_security_policy() -> str:
 
 
 def _script() -> str:
-    return assets.script() + assets.read("page.js")
+    return assets.linked_script("page.js")
 
 
 def _style() -> str:
-    return assets.stylesheet() + assets.read("page.css")
+    return assets.stylesheet() + assets.read("styles/page.css")
 
 
 def _hash(source: str) -> str:

@@ -1,4 +1,4 @@
-"""The data that `FleetprofViewer.mount` draws. Every name in it is already printable."""
+"""The data that the viewer draws. Every name in it is already printable."""
 
 import base64
 import struct

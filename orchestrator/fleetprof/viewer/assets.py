@@ -1,60 +1,44 @@
-"""The viewer's script and style sheet. Each is concatenated from its files, to be inlined or served."""
+"""The viewer's ES modules and style sheets, as the web pages serve them and as a saved file inlines them."""
 
+import posixpath
+import re
 from functools import cache
 from importlib.resources import files
 
-# Each script has its own scope, and shares what it defines through `viewer`. It may use only earlier scripts.
-_SCRIPTS = (
-    "dom.js",
-    "model/format.js",
-    "model/words.js",
-    "model/profile.js",
-    "model/choice.js",
-    "model/tree.js",
-    "model/functions.js",
-    "views/paint.js",
-    "views/tooltip.js",
-    "views/flame.js",
-    "views/calls.js",
-    "views/table.js",
-    "views/dumps.js",
-    "views/tasks.js",
-    "views/application.js",
-    "views/heading.js",
-    "views/answer.js",
-    "views/toolbar.js",
-    "views/timeline.js",
-    "state.js",
-    "attach.js",
-    "views/diff.js",
-    "mount.js",
-)
-_STYLESHEETS = (
-    "theme.css",
-    "base.css",
-    "heading.css",
-    "graph.css",
-    "timeline.css",
-    "table.css",
-    "dumps.css",
-    "diff.css",
-    "narrow.css",
-)
+_STYLESHEETS = ("theme", "base", "heading", "graph", "timeline", "table", "dumps", "diff", "narrow")
+_IMPORT = re.compile(r'^import (?:\* as )?(\w+|\{[\w\s,]+\}) from "([^"]+)";', re.MULTILINE)
+_EXPORT = re.compile(r"^export (?=(?:function|const|class) (\w+))", re.MULTILINE)
+
+
+def read(path: str) -> str:
+    return (files("fleetprof.viewer") / path).read_text(encoding="utf-8")
 
 
 @cache
-def read(name: str) -> str:
-    if name.endswith(".css"):
-        return (files("fleetprof.viewer") / "styles" / name).read_text(encoding="utf-8")
-    source = (files("fleetprof.viewer") / "scripts" / name).read_text(encoding="utf-8")
-    return f'(function (viewer) {{\n"use strict";\n{source}}})((globalThis.FleetprofViewer ??= {{}}));\n'
+def linked_script(entry: str) -> str:
+    """A module and all that it imports as one script, in which `modules[PATH]` has each one's exports.
+
+    Inline modules can't import each other, and an import map would need `data:` in the page's policy. So the
+    viewer keeps to the forms of `import` and `export` that the patterns above match, with no import cycles.
+    """
+    linked: dict[str, str] = {}
+
+    def link(path: str) -> str:
+        def binding(found: re.Match[str]) -> str:
+            imported = posixpath.normpath(posixpath.join(posixpath.dirname(path), found[2]))
+            return f"const {found[1]} = {link(imported)};"
+
+        if path not in linked:
+            source = _IMPORT.sub(binding, read(f"scripts/{path}"))
+            body = f"{_EXPORT.sub('', source)}return {{ {', '.join(_EXPORT.findall(source))} }};"
+            linked[path] = f'modules["{path}"] = (() => {{\n{body}\n}})();\n'
+        return f'modules["{path}"]'
+
+    link(entry)
+    return '"use strict";\nconst modules = {};\n' + "".join(linked.values())
 
 
-def script() -> str:
-    """Defines the one global, `FleetprofViewer`."""
-    return "\n".join(map(read, _SCRIPTS))
-
-
+@cache
 def stylesheet() -> str:
     """Affects only the element that the viewer is mounted in."""
-    return "\n".join(map(read, _STYLESHEETS))
+    return "\n".join(read(f"styles/{name}.css") for name in _STYLESHEETS)

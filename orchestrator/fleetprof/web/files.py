@@ -43,7 +43,9 @@ def static_files() -> dict[str, File]:
     sources = dict(_sources(files("fleetprof.web") / "static"))
     styles = [sources.pop(name) for name in list(sources) if name.endswith(".css")]
     # One request for all styles, with the viewer's first so that the pages' own override them.
-    sources |= {"viewer.js": viewer.script(), "styles.css": "\n".join([viewer.stylesheet(), *styles])}
+    sources["styles.css"] = "\n".join([viewer.stylesheet(), *styles])
+    sources.update(_sources(files("fleetprof.viewer") / "scripts", "viewer/scripts/"))
+    del sources["viewer/scripts/page.js"]  # Only a saved file runs it.
     sources["lib/tables.js"] = tables_module()
     return {name: _file(name, text) for name, text in sources.items()}
 
@@ -52,7 +54,7 @@ def static_files() -> dict[str, File]:
 def document(depth: int) -> File:
     """The document for a URL `depth` folders deep. Its links are relative, so a proxy may add a prefix."""
     # Preloading fetches the modules in parallel, instead of one import at a time.
-    modules = [name for name in static_files() if name.endswith(".js") and name != "viewer.js"]
+    modules = [name for name in static_files() if name.endswith(".js")]
     links = "\n".join(f'<link rel="modulepreload" href="static/{name}">' for name in modules)
     template = (files("fleetprof.web") / "document.html").read_text(encoding="utf-8")
     text = template.format(base="../" * depth or "./", links=links)

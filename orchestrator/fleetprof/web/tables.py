@@ -1,18 +1,17 @@
-"""The tables of kinds, options, formats, defaults and units, as a JavaScript module for the pages."""
+"""The tables of kinds, options, formats and defaults, as a JavaScript module for the pages."""
 
 import json
 from typing import Any
 
-from fleetprof.common.amounts import SECONDS_PER_UNIT
 from fleetprof.model.destinations import DEFAULT_FORMAT, FORMAT_BY_HOST, MAX_NOTIFIED
 from fleetprof.model.formats import FORMATS
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, KINDS, TRACED_KINDS
-from fleetprof.model.options import OPTIONS, PAUSE_EFFECT, CaptureOptions, Switches
+from fleetprof.model.options import OPTIONS, PAUSE_EFFECT, Switches
 from fleetprof.model.recorders import DEFAULT_KEEP
 from fleetprof.model.rules import CONDITIONS, EVERY_PROCESS, RuleSpec
 
-# A form's values for the fields that the API requires. A memory rule takes a census, as the docs advise: the
-# API's default for it, `cpu`, has been released.
+# A form's values for the fields that the API requires. For a memory rule the form suggests a census, as the
+# docs advise. The API's own default stays `cpu`, because released programs rely on it.
 _SUGGESTED: dict[str, dict[str, Any]] = {
     "cpu": {"condition": {"above_cores": 0.9}},
     "rss_growth": {"condition": {"by_bytes": "200MiB"}, "capture": {"kind": "heap"}},
@@ -22,7 +21,7 @@ _SUGGESTED: dict[str, dict[str, Any]] = {
 
 
 def _new_rule(type: str) -> dict[str, Any]:
-    """The rule that the API makes of the least that can be said."""
+    """A rule of this type, with the API's defaults filled in."""
     given = _SUGGESTED.get(type, {})
     condition = {"type": type, **given.get("condition", {})}
     spec = RuleSpec.model_validate(
@@ -39,26 +38,16 @@ def tables_module() -> str:
             "isDump": name in DUMP_KINDS,
             "isCensus": name in CENSUS_KINDS,
             "isTraced": name in TRACED_KINDS,
-            "agentFlag": kind.permission.flag if kind.permission else f"--allow-kind {name}",
         }
         for name, kind in KINDS.items()
     }
-    options = {
-        name: {
-            "label": option.label,
-            "kinds": option.kinds,
-            "default": CaptureOptions.model_fields[name].default,
-            "agentFlag": option.permission and option.permission.flag,
-        }
-        for name, option in OPTIONS.items()
-    }
+    options = {name: {"label": option.label, "kinds": option.kinds} for name, option in OPTIONS.items()}
     tables = {
         "KINDS": kinds,
         "OPTIONS": options,
         "PAUSE_EFFECT": PAUSE_EFFECT,
         "SWITCHES": list(Switches.model_fields),
         "FORMATS": [{"name": name, **format._asdict()} for name, format in FORMATS.items() if format.label],
-        "SECONDS_PER_UNIT": SECONDS_PER_UNIT,
         "NEW_RULES": {type: _new_rule(type) for type in CONDITIONS},
         "NEW_RECORDER": {"keep": DEFAULT_KEEP},
         "NEW_DESTINATION": {"format": DEFAULT_FORMAT, "formatByHost": FORMAT_BY_HOST},

@@ -174,8 +174,10 @@ def test_in_the_web_pages(fleet, past):
         page.get_by_label(f"Choose pid {past.first.pid} on alpha").check()
         page.get_by_label("When").select_option("of the last")
         page.get_by_label("Duration").fill("10m")
+        press(page, "Options")
+        page.get_by_label("Ending how long ago").fill("10 ms")
         press(page, "Profile")
-        expect(page.get_by_text("CPU, 10 min of the past")).to_be_visible()
+        expect(page.get_by_text("CPU, 10 min of the past, until ")).to_be_visible()
         expect(page.locator("tbody .fp-name").filter(has_text="spike").first).to_be_visible()
 
 

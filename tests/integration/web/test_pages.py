@@ -1,6 +1,7 @@
 """The pages' routes and static files, tested without a browser."""
 
 import re
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urljoin
 
 import pytest
@@ -30,7 +31,16 @@ def test_a_page_finds_its_files_under_any_prefix(service, anyone, page):
 
 
 def test_the_viewer_is_the_same_as_in_the_html_format(service, anyone):
-    assert anyone.get(f"{service.url}/static/viewer.js").text == assets.script()
+    assert anyone.get(f"{service.url}/static/viewer/scripts/mount.js").text == assets.read("scripts/mount.js")
+
+
+def test_the_service_turns_a_typed_duration_into_a_time(service, anyone):
+    before = datetime.now(UTC)
+    time = datetime.fromisoformat(service.http.get("/time", params={"ago": "1m30s"}).json())
+    assert before <= time + timedelta(seconds=90) <= datetime.now(UTC)
+    for wrong in ("soon", "-1", "9" * 30):
+        assert "`ago`" in service.http.get("/time", params={"ago": wrong}).json()["detail"]
+    assert anyone.get("/time", params={"ago": "1s"}).status_code == 401
 
 
 def test_a_file_is_sent_again_only_when_it_has_changed(service, anyone):

@@ -1,10 +1,14 @@
 """`/service`, the switch that turns captures off, and the probes, which need no token."""
 
-from fastapi import APIRouter, Request
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
 
 from fleetprof._version import __version__
 from fleetprof.api.routes.context import Admin, Reader
 from fleetprof.api.services import Services
+from fleetprof.common.amounts import IN_SECONDS, Seconds
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.service import CaptureSwitch, ServiceInfo
@@ -22,6 +26,12 @@ async def describe_service(ctx: Reader) -> ServiceInfo:
         limits=ctx.services.settings.limits,
         token=ctx.caller.token,
     )
+
+
+@router.get("/time", include_in_schema=False)
+async def time_ago(_: Reader, ago: Annotated[Seconds, Query(le=365 * 86400), IN_SECONDS]) -> datetime:
+    """For the web pages, which don't parse durations: the time that long ago, on the service's clock."""
+    return datetime.now(UTC) - timedelta(seconds=ago)
 
 
 @router.put("/captures")

@@ -1,4 +1,4 @@
-"""The data that `FleetprofViewer.mount` draws for a diff. Every name in it is already printable."""
+"""The data that the viewer draws for a diff. Every name in it is already printable."""
 
 from fleetprof.common.text import printable
 from fleetprof.formats.diff import wording

@@ -1,8 +1,24 @@
 // Adds a view to the page with its global listeners, and removes both when the view is destroyed.
 
-function attach(container, { root, flame, setState, focusSearch, onDestroy }, options) {
+import { fill } from "./dom.js";
+
+/**
+ * @param {HTMLElement} container
+ * @param {{
+ *   root: HTMLElement,
+ *   flame: {repaint(): void, destroy(): void},
+ *   setState(encoded?: Strings): void,
+ *   focusSearch(): void,
+ *   onDestroy?(): void,
+ * }} view
+ * @param {MountOptions} options
+ */
+export function attach(container, { root, flame, setState, focusSearch, onDestroy }, options) {
+  /** @param {KeyboardEvent} event */
   function focusSearchOnSlash(event) {
-    if (event.key !== "/" || event.target.closest?.("input, textarea, select, [contenteditable]")) return;
+    const isTyping =
+      event.target instanceof Element && event.target.closest("input, textarea, select, [contenteditable]");
+    if (event.key !== "/" || isTyping) return;
     event.preventDefault();
     focusSearch();
   }
@@ -12,7 +28,7 @@ function attach(container, { root, flame, setState, focusSearch, onDestroy }, op
   document.addEventListener("keydown", focusSearchOnSlash, { signal });
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", flame.repaint, { signal });
 
-  viewer.dom.fill(container, root);
+  fill(container, root);
   setState(options.state);
   return {
     setState,
@@ -25,5 +41,3 @@ function attach(container, { root, flame, setState, focusSearch, onDestroy }, op
     },
   };
 }
-
-viewer.attach = attach;

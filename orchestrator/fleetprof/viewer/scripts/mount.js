@@ -1,36 +1,56 @@
 // The entry point: creates the viewer's components, and updates them when the state changes.
 
-const { div, element, button, functionName } = viewer.dom;
-const { format } = viewer;
-const { NO_CHOICE } = viewer.choice;
+import { attach } from "./attach.js";
+import { button, div, element, functionName } from "./dom.js";
+import * as format from "./format.js";
+import { NO_CHOICE } from "./model/choice.js";
+import { totals, weightOfMatches } from "./model/functions.js";
+import { inverted, namedBy, Profile, uniqueName } from "./model/profile.js";
+import { Tree } from "./model/tree.js";
+import { decodeState, encodeState } from "./state.js";
+import { createAnswer } from "./views/answer.js";
+import { createCalls } from "./views/calls.js";
+import { mountDiff } from "./views/diff.js";
+import { createDumps } from "./views/dumps.js";
+import { createFlame } from "./views/flame.js";
+import { createTable } from "./views/table.js";
+import { createTimeline } from "./views/timeline.js";
+import { createToolbar } from "./views/toolbar.js";
+
 // A change in any of these builds a new tree, so the old zoom no longer applies.
+/** @type {(keyof Filters)[]} */
 const SAMPLE_KEYS = ["process", "thread", "threadSearch", "time", "focus", "hideLibrary"];
+/** @type {(keyof Filters)[]} */
 const TREE_KEYS = [...SAMPLE_KEYS, "view"];
 // With more stacks than this, the graph is shown before the table is added up.
 const MANY_STACKS = 10_000;
 
 /**
- * Shows `data` (the `viewer` format of a profile, a batch or a diff) in `container`.
- *
- * `options.state` is a flat object of strings, as last given to `options.onStateChange`. Its second
- * argument is true for a zoom, which the browser's Back should undo. `options.host` is a page with a service behind
- * it. It has what `createHeading` needs, `onChoice(params)`, and `load(params, signal)` for a part's data.
+ * Shows `data`, the `viewer` format of a profile, a batch or a diff, in `container`.
  * Returns `{setState, repaint, destroy}`. Call `repaint` after changing the page's `color-scheme`.
+ * @param {HTMLElement} container
+ * @param {ProfileData | DiffData} data
+ * @param {MountOptions} options
  */
-function mount(container, data, options = {}) {
-  if (data.verdict) return viewer.mountDiff(container, data, options);
-  const profile = new viewer.profile.Profile(data);
+export function mount(container, data, options = {}) {
+  return "verdict" in data ? mountDiff(container, data, options) : mountProfile(container, data, options);
+}
+
+/** @param {HTMLElement} container @param {ProfileData} data @param {MountOptions} options */
+function mountProfile(container, data, options) {
+  const profile = new Profile(data);
+  /** @param {number} selected */
   const select = (selected) => change({ selected });
-  const toolbar = viewer.createToolbar(data, change);
-  const timeline = viewer.createTimeline(data, (time) => change({ time }));
-  const flame = viewer.createFlame({ onZoom: zoomTo });
-  const table = viewer.createTable(profile, { onSort: sortBy, onSelect: selectAndReveal });
-  const calls = viewer.createCalls(profile, {
+  const toolbar = createToolbar(data, change);
+  const timeline = data.timeline && createTimeline(data.timeline, (time) => change({ time }));
+  const flame = createFlame({ onZoom: zoomTo });
+  const table = createTable(profile, { onSort: sortBy, onSelect: selectAndReveal });
+  const calls = createCalls(profile, {
     onSelect: select,
-    onFocus: (fn) => change({ focus: viewer.profile.uniqueName(fn, data.functions) }),
+    onFocus: (fn) => change({ focus: uniqueName(fn, data.functions) }),
   });
-  const dumps = viewer.createDumps(data);
-  const answer = viewer.createAnswer(data, {
+  const dumps = createDumps(data);
+  const answer = createAnswer(data, {
     host: options.host,
     keepStill,
     // The status counts the tasks that a search has found.
@@ -53,51 +73,79 @@ function mount(container, data, options = {}) {
     "fp-viewer",
     answer.heading,
     answer.groups,
-    timeline.root,
+    timeline?.root,
     graph,
     answer.warnings,
     data.is_dump ? dumps.root : div("fp-columns", table.root, calls.root),
     !data.is_dump && tasks.root,
   );
 
-  let state = {};
-  let filters = {};
+  /** @type {State} */
+  let state;
+  /** @type {Filters} */
+  let filters;
   let worksBelowAnswer = false;
   for (const type of ["pointerdown", "keydown", "input"]) {
-    root.addEventListener(type, (event) => (worksBelowAnswer = !answer.heading.contains(event.target)), true);
+    root.addEventListener(
+      type,
+      (event) => (worksBelowAnswer = !answer.heading.contains(/** @type {Node} */ (event.target))),
+      true,
+    );
   }
-  let samples, rows, tree, matches, matchedValue, zoom;
+  /** @type {Samples} */
+  let samples;
+  /** @type {Totals[] | null} */
+  let rows;
+  /** @type {Tree} */
+  let tree;
+  /** @type {Matches | null} */
+  let matches;
+  /** @type {Zoom} */
+  let zoom;
+  let matchedValue = 0;
 
+  /** @param {Partial<State>} changes */
   function change(changes) {
     const next = profile.filtersFor({ ...state, ...changes });
     const newTree = TREE_KEYS.some((key) => next[key] !== filters[key]);
     const isStep = next.zoom !== state.zoom;
     update({ ...state, ...(newTree && { zoom: "" }), ...changes });
-    options.onStateChange?.(viewer.state.encode(state), isStep);
+    options.onStateChange?.(encodeState(state), isStep);
   }
 
+  /** @param {CallNode} node @param {number[]} [strip] */
   function zoomTo(node, strip) {
     const isCode = node.depth > 0 && !profile.functions[node.fn].synthetic;
     change({ zoom: tree.addressOf(node, strip), selected: isCode ? node.fn : -1 });
   }
 
-  /** On a narrow screen the panel is below the table, off screen. */
+  /**
+   * On a narrow screen the panel is below the table, off screen.
+   * @param {number} fn
+   */
   function selectAndReveal(fn) {
     select(fn);
     calls.root.scrollIntoView({ block: "nearest" });
   }
 
-  /** The answer's height changes with the choice. The controls below it must stay under the user's hand. */
+  /**
+   * The answer's height changes with the choice. The controls below it must not move while the user works
+   * with them.
+   * @param {() => void} redraw
+   */
   function keepStill(redraw) {
     const before = graph.getBoundingClientRect().top;
-    const isOnScreen = (timeline.root ?? graph).getBoundingClientRect().top < innerHeight;
+    const isOnScreen = (timeline?.root ?? graph).getBoundingClientRect().top < innerHeight;
     redraw();
     if (isOnScreen && worksBelowAnswer) scrollBy(0, graph.getBoundingClientRect().top - before);
   }
 
-  /** The name has its file too, unless only minor library functions share it. */
+  /**
+   * `name` includes the file if other important functions have the same name.
+   * @param {string} name
+   */
   function revealNamed(name) {
-    const isNamed = viewer.profile.namedBy(name);
+    const isNamed = namedBy(name);
     const named = data.functions.filter(isNamed);
     const exact = named.filter((each) => each.name === name);
     const fn = data.functions.indexOf(exact.find((each) => each.application) ?? exact[0] ?? named[0]);
@@ -105,39 +153,52 @@ function mount(container, data, options = {}) {
     else reveal(fn);
   }
 
+  /** @param {Place} row */
   function revealRow({ name, file, short_file, line }) {
     if (data.is_dump) return change({ search: line ? `${short_file}:${line}` : name });
     // In a census, the path of a container's items is followed by their type.
-    const isRow = data.is_census
-      ? (each) => each.name === name || each.name.startsWith(`${name}: `)
-      : (each) => each.name === name && each.file === file;
+    /** @param {FunctionData} each */
+    const isRow = (each) =>
+      data.is_census
+        ? each.name === name || each.name.startsWith(`${name}: `)
+        : each.name === name && each.file === file;
     const fn = data.functions.findIndex(isRow);
     if (fn < 0) change({ search: name });
     else reveal(fn);
   }
 
-  /** A filter that hides the function is dropped, or the panel would show another function's lines. */
+  /**
+   * A filter that hides the function is dropped, or the panel would show another function's lines.
+   * @param {number} fn
+   */
   function reveal(fn) {
-    const isHidden = () => !samples.paths.some((path) => path.some((frame) => profile.functionOf[frame] === fn));
+    const isHidden = () =>
+      !samples.paths.some((path) => path.some((frame) => profile.functionOf[frame] === fn));
     if (state.hideLibrary && !data.functions[fn].application) change({ hideLibrary: false });
     if (isHidden()) change({ ...NO_CHOICE, search: "" });
     showTable();
     selectAndReveal(fn);
   }
 
+  /** @param {string} id */
   function chooseThread(id) {
     const { process, label } = data.threads.find((thread) => thread.id === id) ?? { process: -1, label: "" };
     change({ process: data.processes.length > 1 ? process : -1, thread: label });
   }
 
+  /** @param {string} sort */
   function sortBy(sort) {
     change({ sort, reversed: sort === state.sort && !state.reversed });
   }
 
-  /** Redoes only the work that depends on what changed. */
+  /**
+   * Redoes only the work that depends on what changed.
+   * @param {State} next
+   */
   function update(next) {
     const previous = filters;
-    const changed = (...keys) => keys.some((key) => filters[key] !== previous[key]);
+    /** @param {...keyof Filters} keys */
+    const changed = (...keys) => keys.some((key) => filters[key] !== previous?.[key]);
     [state, filters] = [next, profile.filtersFor(next)];
 
     const newSamples = changed(...SAMPLE_KEYS);
@@ -147,11 +208,11 @@ function mount(container, data, options = {}) {
     const newMatches = newSamples || changed("search");
     if (newMatches) {
       matches = profile.matches(filters.search);
-      matchedValue = matches ? viewer.functions.matchedValue(samples, matches) : 0;
+      matchedValue = matches ? weightOfMatches(samples, matches) : 0;
     }
 
     toolbar.show(state);
-    timeline.show(state);
+    timeline?.show(state);
     if (newMatches) answer.show(filters);
     showGraph();
     if (data.is_dump) {
@@ -167,15 +228,19 @@ function mount(container, data, options = {}) {
   }
 
   function showTable() {
-    rows ??= viewer.functions.totals(profile, samples);
+    rows ??= totals(profile, samples);
     table.root.hidden = !samples.total;
-    table.show(matches ? rows.filter((row) => matches.functions[row.fn]) : rows, samples.total, state);
+    table.show(
+      rows.filter((row) => !matches || matches.functions[row.fn]),
+      samples.total,
+      state,
+    );
     showSelected();
   }
 
   function buildTree() {
-    if (state.view === "time") return new viewer.Tree(profile, profile.inTimeOrder(filters), true);
-    return new viewer.Tree(profile, state.view === "inverted" ? viewer.profile.inverted(samples) : samples);
+    if (state.view === "time") return new Tree(profile, profile.inTimeOrder(filters), true);
+    return new Tree(profile, state.view === "inverted" ? inverted(samples) : samples);
   }
 
   function showGraph() {
@@ -190,6 +255,7 @@ function mount(container, data, options = {}) {
     toTasks.hidden = !tasks.found();
     const target = `${zoom.strip ? "part of " : ""}${profile.functions[zoom.node.fn]?.name ?? "all"}`;
 
+    /** @param {number} value */
     const amount = (value) => `${format.share(value, samples.total)} (${format.value(value, data.unit)})`;
     const facts = [
       matchedValue > 0 && `Matched ${amount(matchedValue)}`,
@@ -204,14 +270,13 @@ function mount(container, data, options = {}) {
   }
 
   function showSelected() {
-    const row = rows.find((each) => each.fn === state.selected) ?? table.first();
+    const row = rows?.find((each) => each.fn === state.selected) ?? table.first();
     table.select(row?.fn);
     calls.show(samples, row);
   }
 
-  const setState = (encoded) => update(viewer.state.decode(encoded, data));
+  /** @param {Strings | undefined} encoded */
+  const setState = (encoded) => update(decodeState(encoded, data));
   const parts = { root, flame, setState, focusSearch: toolbar.focusSearch, onDestroy: answer.destroy };
-  return viewer.attach(container, parts, options);
+  return attach(container, parts, options);
 }
-
-viewer.mount = mount;

@@ -2,8 +2,9 @@
 
 import { currentParams, currentPath, go, pathOf, reload, saveScroll } from "./lib/address.js";
 import { Problem, SESSION_KEY } from "./lib/api.js";
-import { button, div, fill, link } from "./lib/dom.js";
+import { link } from "./lib/controls.js";
 import { emptyState, loading, report } from "./lib/feedback.js";
+import { elementOf } from "./lib/interaction.js";
 import { listenToKeys } from "./lib/keys.js";
 import { describeService, forgetSession, hasSession, signIn, takeLinkCode } from "./lib/session.js";
 import { buildShell, main, showAccount, showSection } from "./lib/shell.js";
@@ -16,6 +17,7 @@ import { showRecord } from "./pages/record.js";
 import { showRecorders } from "./pages/recorders.js";
 import { showRules } from "./pages/rules.js";
 import { showSignIn } from "./pages/sign-in.js";
+import { button, div, fill } from "./viewer/scripts/dom.js";
 
 // web/routes.py has the same list.
 const PAGES = [
@@ -27,6 +29,7 @@ const PAGES = [
   { pattern: /^health$/, section: "health", show: showHealth },
   { pattern: /^(profiles|batches)\/[^/]+$/, section: "history", show: showRecord },
 ];
+/** @param {string | null} path */
 const pageAt = (path) => (path === null ? undefined : PAGES.find(({ pattern }) => pattern.test(path)));
 
 let pageAbort = new AbortController();
@@ -34,11 +37,15 @@ let pageAbort = new AbortController();
 /** Aborts the previous page's work. Anything that it still draws goes to a detached element. */
 function newPage() {
   pageAbort.abort();
-  const { signal } = (pageAbort = new AbortController());
+  pageAbort = new AbortController();
+  const { signal } = pageAbort;
   const root = div("page", loading("Loading…"));
   for (const open of document.querySelectorAll("dialog")) open.close();
   fill(main, root);
-  const setTitle = (title) => signal.aborted || (document.title = `${title} · fleetprof`);
+  /** @param {string} title */
+  const setTitle = (title) => {
+    if (!signal.aborted) document.title = `${title} · fleetprof`;
+  };
   return { root, signal, setTitle, path: currentPath(), params: currentParams() };
 }
 
@@ -49,7 +56,8 @@ async function route() {
   try {
     if (code !== null) await signIn("Link", code).catch(unlessSignedIn);
     if (!hasSession()) return askToSignIn();
-    const { section, show } = pageAt(page.path);
+    // The API serves this document only at the paths in `PAGES`.
+    const { section, show } = /** @type {(typeof PAGES)[number]} */ (pageAt(page.path));
     const service = await describeService(page.signal);
     showAccount(service);
     showSection(section);
@@ -61,20 +69,26 @@ async function route() {
   }
 }
 
-/** A used sign-in link is not an error if this browser is already signed in. */
+/**
+ * A used sign-in link is not an error if this browser is already signed in.
+ * @param {unknown} error
+ */
 function unlessSignedIn(error) {
   if (!(error instanceof Problem && hasSession())) throw error;
 }
 
+/** @param {Problem} [problem] */
 function askToSignIn(problem) {
   forgetSession();
   showAccount(null);
   showSignIn(newPage(), problem);
 }
 
+/** @param {MouseEvent} event */
 function followLink(event) {
-  const anchor = event.target.closest("a[href]");
-  if (!anchor || event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  const anchor = elementOf(event).closest("a");
+  if (!anchor?.href || event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey)
+    return;
   if (!pageAt(pathOf(new URL(anchor.href)))) return;
   event.preventDefault();
   go(anchor.href);
@@ -93,7 +107,7 @@ function start() {
     // After Back or Forward, the page may cancel this event and show the new address by itself.
     if (!event.isTrusted || dispatchEvent(new Event("step", { cancelable: true }))) route();
   });
-  addEventListener("signed-out", (event) => askToSignIn(event.detail));
+  addEventListener("signed-out", (event) => askToSignIn(/** @type {CustomEvent<Problem>} */ (event).detail));
   // Another tab has signed in or out.
   addEventListener("storage", (event) => event.key === SESSION_KEY && route());
   route();

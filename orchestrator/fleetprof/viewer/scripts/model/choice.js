@@ -1,16 +1,25 @@
 // The user's choice of samples: a time, a process, some threads and a function. Everything shown follows it.
 
-const { format } = viewer;
-const { chosenBy, slicesOf } = viewer.profile;
-const NO_CHOICE = Object.freeze({ time: "", process: -1, thread: "", focus: "" });
+import * as format from "../format.js";
+import { chosenBy, slicesOf } from "./profile.js";
+import { wordsFor } from "./words.js";
 
-/** `{params, words}`: the choice as the API's parameters, and as phrases. Both are empty without a choice. */
-function describe(data, filters) {
-  const [params, words] = [{}, []];
-  if (filters.time) {
+export const NO_CHOICE = Object.freeze({ time: "", process: -1, thread: "", focus: "" });
+
+/**
+ * `{params, words}`: the choice as the API's parameters, and as phrases. Both are empty without a choice.
+ * @param {ProfileData} data
+ * @param {Filters} filters
+ */
+export function describe(data, filters) {
+  /** @type {Params} */
+  const params = {};
+  const words = [];
+  const { timeline } = data;
+  if (timeline && filters.time) {
     const span = slicesOf(filters.time);
-    params.between = span.map((slice) => Number((slice * data.timeline.slice_seconds).toFixed(2))).join("-");
-    words.push(stretchInWords(data.timeline, span));
+    params.between = span.map((slice) => Number((slice * timeline.slice_seconds).toFixed(2))).join("-");
+    words.push(stretchInWords(timeline, span));
   }
   if (filters.process >= 0) {
     params.process = data.processes[filters.process].key;
@@ -22,12 +31,16 @@ function describe(data, filters) {
   }
   if (filters.focus) {
     params.focus = filters.focus;
-    words.push(`${viewer.wordsFor(data).through} ${filters.focus}`);
+    words.push(`${wordsFor(data).through} ${filters.focus}`);
   }
   return { params, words };
 }
 
-/** A name stands for all threads that have it. Where only some of those are chosen, their ids do. */
+/**
+ * Threads are given by name, or by id if other threads with the same name are not chosen.
+ * @param {ProfileData} data
+ * @param {Filters} filters
+ */
 function threadKeys({ threads }, filters) {
   const isChosen = chosenBy(filters);
   const others = threads.filter(chosenBy({ process: filters.process })).filter((thread) => !isChosen(thread));
@@ -37,11 +50,15 @@ function threadKeys({ threads }, filters) {
   return keys.size ? [...keys] : [filters.threadSearch];
 }
 
-/** The time of day, in UTC, at which a slice begins. */
-function clock(timeline, slice) {
+/**
+ * The time of day, in UTC, at which a slice begins.
+ * @param {Timeline} timeline
+ * @param {number} slice
+ */
+export function clock(timeline, slice) {
   return format.utc(Date.parse(timeline.started_at) + slice * timeline.slice_seconds * 1000).slice(11, 19);
 }
 
-const stretchInWords = (timeline, [first, end]) => `${clock(timeline, first)} to ${clock(timeline, end)} UTC`;
-
-viewer.choice = { NO_CHOICE, describe, clock, stretchInWords };
+/** @param {Timeline} timeline @param {number[]} span */
+export const stretchInWords = (timeline, [first, end]) =>
+  `${clock(timeline, first)} to ${clock(timeline, end)} UTC`;

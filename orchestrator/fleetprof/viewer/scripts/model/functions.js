@@ -1,7 +1,7 @@
 // Statistics for each function. A recursive function counts once in a stack.
 
-/** `{fn, self, total, line}` for each function. `line` is its hottest line, as in the summary. */
-function totals(profile, { paths, weights }) {
+/** @param {Profile} profile @param {Samples} samples */
+export function totals(profile, { paths, weights }) {
   const { functionOf, lineOf, functions } = profile;
   const frameSelf = new Float64Array(functionOf.length);
   const frameTotal = new Float64Array(functionOf.length);
@@ -16,11 +16,12 @@ function totals(profile, { paths, weights }) {
     frameSelf[path[path.length - 1]] += weights[entry];
   });
 
+  /** @type {Map<number, {fn: number, self: number, total: number, hottest: number}>} */
   const rows = new Map();
   functionOf.forEach((fn, frame) => {
     if (!frameSelf[frame] && !frameTotal[frame]) return;
-    if (!rows.has(fn)) rows.set(fn, { fn, self: 0, total: 0, hottest: frame });
-    const row = rows.get(fn);
+    const row = rows.get(fn) ?? { fn, self: 0, total: 0, hottest: frame };
+    rows.set(fn, row);
     row.self += frameSelf[frame];
     row.total += frameTotal[frame];
     const hotter = frameSelf[frame] - frameSelf[row.hottest] || frameTotal[frame] - frameTotal[row.hottest];
@@ -29,8 +30,13 @@ function totals(profile, { paths, weights }) {
   return [...rows.values()].map(({ hottest, ...row }) => ({ ...row, line: lineOf[hottest] }));
 }
 
-/** One function's callers, callees and lines, each as `[function or frame, value]`, the heaviest first. */
-function neighbours(profile, { paths, weights }, fn) {
+/**
+ * One function's callers, callees and lines, each as `[function or frame, value]`, the heaviest first.
+ * @param {Profile} profile
+ * @param {Samples} samples
+ * @param {number} fn
+ */
+export function neighbours(profile, { paths, weights }, fn) {
   const { functionOf, lineOf } = profile;
   const [callers, callees, lines] = [new Tally(), new Tally(), new Tally()];
   const isPart = profile.functions.map((each) => isWrittenIn(each, profile.functions[fn]));
@@ -51,7 +57,12 @@ function neighbours(profile, { paths, weights }, fn) {
   return { callers: callers.ranked(), callees: callees.ranked(), lines: lines.ranked() };
 }
 
-/** A comprehension's lines are its function's, as in `OwnCode.steps`. An unqualified lambda may be another's. */
+/**
+ * A comprehension counts as part of its function, as in `OwnCode.steps`. A lambda counts only if its
+ * qualified name says so.
+ * @param {FunctionData} inner
+ * @param {FunctionData} outer
+ */
 function isWrittenIn(inner, outer) {
   if (inner.file !== outer.file || inner === outer) return false;
   const isOwn = inner.name.startsWith(`${outer.name}.`) && /<(\w+comp|genexpr|lambda)>$/.test(inner.name);
@@ -60,8 +71,10 @@ function isWrittenIn(inner, outer) {
 
 /** Sums weights by key, taking each entry at most once for a key. */
 class Tally {
+  /** @type {Map<number, {value: number, entry: number}>} */
   sums = new Map();
 
+  /** @param {number} key @param {number} entry @param {number} weight */
   add(key, entry, weight) {
     const sum = this.sums.get(key);
     if (!sum) {
@@ -77,8 +90,12 @@ class Tally {
   }
 }
 
-/** The weight of the stacks that pass through at least one matching frame. */
-function matchedValue({ paths, weights }, matches) {
+/**
+ * The weight of the stacks that pass through at least one matching frame.
+ * @param {Samples} samples
+ * @param {Matches} matches
+ */
+export function weightOfMatches({ paths, weights }, matches) {
   let sum = 0;
   paths.forEach((path, entry) => {
     let depth = 0;
@@ -87,5 +104,3 @@ function matchedValue({ paths, weights }, matches) {
   });
   return sum;
 }
-
-viewer.functions = { totals, neighbours, matchedValue };

@@ -1,8 +1,8 @@
 // The profile's data, and the samples that the current filters select from it.
-//
-// Samples are `{paths, weights, total}`: parallel lists of entries, where a path is a list of frames.
 
-class Profile {
+/** The stacks and functions of a profile or a diff. */
+export class CallGraph {
+  /** @param {GraphData} data */
   constructor(data) {
     this.data = data;
     this.unit = data.unit;
@@ -10,24 +10,59 @@ class Profile {
     this.functions = [...data.functions];
     this.functionOf = data.frames.map((frame) => frame[0]);
     this.lineOf = data.frames.map((frame) => frame[1]);
+  }
+
+  /**
+   * Null when there is no search.
+   * @param {string} search
+   */
+  matches(search) {
+    if (!search.trim()) return null;
+    const isFound = foundBy(search);
+    const frames = this.functionOf.map((fn, frame) =>
+      isFound({ ...this.functions[fn], line: this.lineOf[frame] }),
+    );
+    const functions = this.functions.map(() => false);
+    this.functionOf.forEach((fn, frame) => {
+      functions[fn] ||= frames[frame];
+    });
+    return { frames, functions };
+  }
+}
+
+export class Profile extends CallGraph {
+  /** @param {ProfileData} data */
+  constructor(data) {
+    super(data);
+    this.data = data;
     this.libraryOnlyFrame = this.addFrame("(library code only)");
+    /** @type {Map<ThreadData, number>} */
     this.threadFrames = new Map();
   }
 
-  /** Adds a synthetic frame, such as a thread's name. */
+  /**
+   * Adds a synthetic frame, such as a thread's name.
+   * @param {string} name
+   */
   addFrame(name) {
     this.functions.push({ name, file: "", short_file: "", application: false, synthetic: true });
     this.lineOf.push(0);
     return this.functionOf.push(this.functions.length - 1) - 1;
   }
 
-  /** One entry for each distinct stack of the chosen threads. */
+  /**
+   * One entry for each distinct stack of the chosen threads.
+   * @param {Filters} state
+   */
   merged(state) {
     const weightOf = new Float64Array(this.stacks.length);
     for (const thread of this.data.threads.filter(chosenBy(state))) {
       const weights = weightsIn(thread, state.time);
-      thread.stacks.forEach((stack, run) => (weightOf[stack] += weights[run]));
+      thread.stacks.forEach((stack, run) => {
+        weightOf[stack] += weights[run];
+      });
     }
+    /** @type {Samples} */
     const samples = { paths: [], weights: [], total: 0 };
     const isFocused = this.focusedBy(state.focus);
     weightOf.forEach((weight, stack) => {
@@ -36,9 +71,13 @@ class Profile {
     return samples;
   }
 
-  /** One entry for each run of samples. Threads are side by side, each under its name. */
+  /**
+   * One entry for each run of samples. Threads are side by side, each under its name.
+   * @param {Filters} state
+   */
   inTimeOrder(state) {
     const threads = this.data.threads.filter(chosenBy(state)).filter((thread) => thread.stacks.length);
+    /** @type {Samples} */
     const samples = { paths: [], weights: [], total: 0 };
     const isFocused = this.focusedBy(state.focus);
     for (const thread of threads) {
@@ -53,13 +92,17 @@ class Profile {
     return samples;
   }
 
-  /** A test for the stacks that pass through the function that `focus` names. */
+  /**
+   * A test for the stacks that pass through the function that `focus` names.
+   * @param {string} focus
+   */
   focusedBy(focus) {
     if (!focus) return () => true;
     const named = this.functions.map(namedBy(focus));
-    return (stack) => this.stacks[stack].some((frame) => named[this.functionOf[frame]]);
+    return (/** @type {number} */ stack) => this.stacks[stack].some((frame) => named[this.functionOf[frame]]);
   }
 
+  /** @param {number} stack @param {Filters} filters */
   path(stack, { hideLibrary }) {
     const frames = this.stacks[stack];
     if (!hideLibrary) return frames;
@@ -67,45 +110,45 @@ class Profile {
     return own.length ? own : [this.libraryOnlyFrame];
   }
 
+  /** @param {ThreadData} thread */
   threadFrame(thread) {
     if (!this.threadFrames.has(thread)) {
       const { processes } = this.data;
       const where = processes.length > 1 ? `, ${processes[thread.process].name}` : "";
       this.threadFrames.set(thread, this.addFrame(thread.label + where));
     }
-    return this.threadFrames.get(thread);
+    return /** @type {number} */ (this.threadFrames.get(thread));
   }
 
-  /** `{frames, functions}`: for each, whether it matches the search. Null when there is no search. */
-  matches(search) {
-    if (!search.trim()) return null;
-    const isFound = foundBy(search);
-    const frames = this.functionOf.map((fn, frame) =>
-      isFound({ ...this.functions[fn], line: this.lineOf[frame] }),
-    );
-    const functions = this.functions.map(() => false);
-    this.functionOf.forEach((fn, frame) => (functions[fn] ||= frames[frame]));
-    return { frames, functions };
-  }
-
-  /** A search that finds no code and no task, but some threads by their names, chooses those threads. */
+  /**
+   * A search that finds no code and no task, but some threads by their names, chooses those threads.
+   * @param {State} state
+   */
   filtersFor(state) {
     const threadSearch = state.search.trim().toLowerCase();
     const findsThreads =
       /[\p{L}\d]/u.test(threadSearch) &&
       this.data.threads.some(chosenBy({ process: -1, threadSearch })) &&
       !this.data.tasks.groups.some(tasksFoundBy(state.search)) &&
-      !this.matches(state.search).frames.includes(true);
+      !this.matches(state.search)?.frames.includes(true);
     return findsThreads ? { ...state, search: "", threadSearch } : { ...state, threadSearch: "" };
   }
 }
 
-/** A stretch of the timeline is written `FIRST-END`, in slices. The end is not included. */
-const slicesOf = (time) => time.split("-").map(Number);
+/**
+ * A stretch of the timeline is written `FIRST-END`, in slices. The end is not included.
+ * @param {string} time
+ */
+export const slicesOf = (time) => time.split("-").map(Number);
 
-/** The weight that each of a thread's runs has within a stretch, or in all if `time` is empty. */
+/**
+ * The weight that each of a thread's runs has within a stretch, or in all if `time` is empty.
+ * @param {ThreadData} thread
+ * @param {string} time
+ */
 function weightsIn(thread, time) {
   if (!time) return thread.weights;
+  /** @param {number} slice */
   const before = (slice) => thread.samples_by_slice.slice(0, slice).reduce((sum, count) => sum + count, 0);
   const [first, end] = slicesOf(time).map(before);
   let position = 0;
@@ -116,7 +159,10 @@ function weightsIn(thread, time) {
   });
 }
 
-/** A stack starts with `shared` frames of the previous stack, and takes the others from `rest`. */
+/**
+ * A stack starts with `shared` frames of the previous stack, and takes the others from `rest`.
+ * @param {GraphData["stacks"]} stacks
+ */
 function expand({ lengths, shared, frame_bytes, rest }) {
   const others = new (frame_bytes === 2 ? Uint16Array : Uint32Array)(fromBase64(rest).buffer);
   const stacks = allocate(lengths);
@@ -131,7 +177,10 @@ function expand({ lengths, shared, frame_bytes, rest }) {
   return stacks;
 }
 
-/** Browsers from before late 2025 lack the built-in, which is faster. */
+/**
+ * Browsers from before late 2025 lack the built-in, which is faster.
+ * @param {string} text
+ */
 function fromBase64(text) {
   if (Uint8Array.fromBase64) return Uint8Array.fromBase64(text);
   const characters = atob(text);
@@ -140,16 +189,27 @@ function fromBase64(text) {
   return bytes;
 }
 
-/** Paths as views of one buffer, so that the garbage collector doesn't copy millions of frames. */
+/**
+ * Paths as views of one buffer, so that the garbage collector doesn't copy millions of frames.
+ * @param {number[]} lengths
+ */
 function allocate(lengths) {
   const frames = new Int32Array(lengths.reduce((sum, length) => sum + length, 0));
   let end = 0;
-  return lengths.map((length) => frames.subarray(end, (end += length)));
+  return lengths.map((length) => {
+    end += length;
+    return frames.subarray(end - length, end);
+  });
 }
 
-/** A typed array's own `filter` would allocate a buffer for each path. */
+/**
+ * A typed array's own `filter` would allocate a buffer for each path.
+ * @param {Path} frames
+ * @param {(frame: number) => boolean} test
+ */
 const filterFrames = (frames, test) => Array.prototype.filter.call(frames, test);
 
+/** @param {number | null} root @param {Path} frames */
 function withRoot(root, frames) {
   if (root === null) return frames;
   const path = new Array(frames.length + 1);
@@ -158,6 +218,7 @@ function withRoot(root, frames) {
   return path;
 }
 
+/** @param {Samples} samples @param {Path} path @param {number} weight */
 function add(samples, path, weight) {
   if (weight <= 0) return;
   samples.paths.push(path);
@@ -165,7 +226,8 @@ function add(samples, path, weight) {
   samples.total += weight;
 }
 
-function inverted(samples) {
+/** @param {Samples} samples */
+export function inverted(samples) {
   const paths = allocate(samples.paths.map((path) => path.length));
   paths.forEach((path, entry) => {
     path.set(samples.paths[entry]);
@@ -174,56 +236,67 @@ function inverted(samples) {
   return { ...samples, paths };
 }
 
-/** A filter for threads and dumps. A name selects all threads with that name; a label selects one thread. */
-function chosenBy({ process, thread: wanted, threadSearch }) {
-  return (thread) =>
+/**
+ * A filter for threads and dumps. A name selects all threads with that name; a label selects one thread.
+ * @param {{process: number, thread?: string, threadSearch?: string}} choice
+ */
+export function chosenBy({ process, thread: wanted, threadSearch }) {
+  return (/** @type {ThreadNames} */ thread) =>
     (process < 0 || thread.process === process) &&
     (!threadSearch || thread.label.toLowerCase().includes(threadSearch)) &&
     (!wanted || thread.name === wanted || thread.label === wanted);
 }
 
-const has = (text, part) => Boolean(text) && text.toLowerCase().includes(part);
+/** @param {string} text @param {string} part */
+const has = (text, part) => text.toLowerCase().includes(part);
 
-/** A test for a function that has a `line`. It takes a part of a name or of a file, or `FILE:LINE`. */
-function foundBy(search) {
+/**
+ * A test for a function at a line. `search` is a part of a name or of a file, or `FILE:LINE`.
+ * @param {string} search
+ */
+export function foundBy(search) {
   const wanted = search.trim().toLowerCase();
   const [, file, wantedLine] = /^(.+):(\d+)$/.exec(wanted) ?? [];
-  const isIn = (fn, part) => [fn.short_file, part.includes("/") && fn.file].some((path) => has(path, part));
-  return (fn) =>
+  /** @param {FunctionData} fn @param {string} part */
+  const isIn = (fn, part) => has(fn.short_file, part) || (part.includes("/") && has(fn.file, part));
+  return (/** @type {Place} */ fn) =>
     wanted !== "" &&
     !fn.synthetic &&
     (has(fn.name, wanted) || isIn(fn, wanted) || (fn.line === Number(wantedLine) && isIn(fn, file)));
 }
 
-/** A test for a group of tasks, by its code or by the names of its first tasks. */
-function tasksFoundBy(search) {
+/**
+ * A test for a group of tasks, by its code or by the names of its first tasks.
+ * @param {string} search
+ */
+export function tasksFoundBy(search) {
   const [isFound, wanted] = [foundBy(search), search.trim().toLowerCase()];
-  return (group) => group.frames.some(isFound) || group.names.some((name) => has(name, wanted));
+  return (/** @type {TaskGroup} */ group) =>
+    group.frames.some(isFound) || group.names.some((name) => has(name, wanted));
 }
 
-/** The name that stands for only this one of `functions`, like `unique_name` in the API. */
-function uniqueName(fn, functions) {
+/**
+ * The shortest name that identifies `fn` among `functions`, like `unique_name` in the API.
+ * @param {FunctionData} fn
+ * @param {FunctionData[]} functions
+ */
+export function uniqueName(fn, functions) {
   const names = [fn.name, `${fn.name} (${fn.short_file})`, `${fn.name} (${fn.file})`];
   return names.find((name) => functions.filter(namedBy(name)).length === 1) ?? fn.name;
 }
 
-/** A test for a function, like `is_named` in the API. */
-const namedBy = (name) => (fn) =>
+/**
+ * A test for a function, like `is_named` in the API.
+ * @param {string} name
+ */
+export const namedBy = (name) => (/** @type {FunctionData} */ fn) =>
   fn.name === name ||
   fn.name.endsWith(`.${name}`) ||
   [fn.short_file, fn.file].some((file) => name === `${fn.name} (${file})`);
 
-/** A test for a thread's or a task's stack. */
-const passesThrough = (focus) => (stack) => !focus || stack.frames.some(namedBy(focus));
-
-viewer.profile = {
-  Profile,
-  inverted,
-  chosenBy,
-  foundBy,
-  tasksFoundBy,
-  uniqueName,
-  namedBy,
-  passesThrough,
-  slicesOf,
-};
+/**
+ * A test for a thread's or a task's stack.
+ * @param {string} focus
+ */
+export const passesThrough = (focus) => (/** @type {StackCard} */ stack) =>
+  !focus || stack.frames.some(namedBy(focus));

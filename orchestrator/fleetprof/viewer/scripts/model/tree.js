@@ -7,7 +7,10 @@ const ROOT = -1;
 const MAX_STRIP_WIDTH = 0.1;
 
 /** A node's entries are `count` consecutive items of `order`, a list that the whole tree shares. */
-class CallNode {
+export class CallNode {
+  depth = 0;
+
+  /** @param {number} fn @param {CallNode | null} parent @param {Int32Array} order @param {number} first */
   constructor(fn, parent, order, first) {
     this.fn = fn;
     this.parent = parent;
@@ -15,7 +18,10 @@ class CallNode {
     this.order = order;
     this.first = first;
     this.count = 0;
-    this.start = this.value = this.self = 0;
+    this.start = 0;
+    this.value = 0;
+    this.self = 0;
+    /** @type {CallNode[] | null} */
     this.children = null;
   }
 
@@ -24,9 +30,13 @@ class CallNode {
   }
 }
 
-class Tree {
-  /** With `keepOrder`, only consecutive entries merge. Otherwise all do, with the heaviest on the left. */
-  constructor(profile, samples, keepOrder) {
+export class Tree {
+  /**
+   * With `keepOrder`, only consecutive entries merge. Otherwise all do, with the heaviest on the left.
+   * @param {CallGraph} profile
+   * @param {Samples} samples
+   */
+  constructor(profile, samples, keepOrder = false) {
     this.profile = profile;
     this.samples = samples;
     this.keepOrder = keepOrder;
@@ -35,14 +45,17 @@ class Tree {
     this.root.value = samples.total;
     this.root.count = order.length;
     // The latest node of each function. Reusing this array avoids allocating a map for each split.
+    /** @type {(CallNode | null)[]} */
     this.latest = new Array(profile.functions.length).fill(null);
   }
 
+  /** @param {CallNode} node */
   childrenOf(node) {
     node.children ??= this.keepOrder ? this.splitInOrder(node) : this.splitByFunction(node);
     return node.children;
   }
 
+  /** @param {CallNode} node */
   splitByFunction(node) {
     const { paths, weights } = this.samples;
     const { functionOf } = this.profile;
@@ -79,7 +92,11 @@ class Tree {
     return children;
   }
 
-  /** Reorders the node's entries: each child's entries together, then the node's own. */
+  /**
+   * Reorders the node's entries: each child's entries together, then the node's own.
+   * @param {CallNode} node
+   * @param {CallNode[]} children
+   */
   gather(node, children) {
     const { depth, order } = node;
     let next = node.first;
@@ -96,6 +113,7 @@ class Tree {
     }
   }
 
+  /** @param {CallNode} node */
   splitInOrder(node) {
     const { paths, weights } = this.samples;
     const { functionOf } = this.profile;
@@ -111,7 +129,8 @@ class Tree {
       } else {
         const fn = functionOf[paths[entry][depth]];
         if (child?.fn !== fn) {
-          children.push((child = new CallNode(fn, node, order, index)));
+          child = new CallNode(fn, node, order, index);
+          children.push(child);
           child.start = start;
         }
         child.count++;
@@ -125,15 +144,21 @@ class Tree {
   /**
    * Identifies a zoom in few enough characters for a URL: the node's depth, one entry that passes
    * through it and, for a strip, the indexes of the first and last child to show.
+   * @param {CallNode} node
+   * @param {number[]} [strip]
    */
   addressOf(node, strip) {
     if (!node.depth && !strip) return "";
     return [node.depth, node.entries[0], ...(strip ?? [])].join(".");
   }
 
-  /** The zoom at an address, as `{node, strip, start, value}`. An invalid address gives the whole tree. */
+  /**
+   * An invalid address gives the whole tree.
+   * @param {string} address
+   */
   zoomAt(address) {
     const [depth, entry, first, last] = address.split(".").map(Number);
+    /** @type {CallNode | undefined} */
     let node = this.root;
     while (node && node.depth < depth) {
       node = this.childrenOf(node).find((child) => child.entries.includes(entry));
@@ -150,9 +175,13 @@ class Tree {
     };
   }
 
-  /** `[line, value]` for each line of the node's function, the heaviest first. */
+  /**
+   * `[line, value]` for each line of the node's function, the heaviest first.
+   * @param {CallNode} node
+   */
   linesOf(node) {
     const { paths, weights } = this.samples;
+    /** @type {Map<number, number>} */
     const values = new Map();
     for (const entry of node.entries) {
       const line = this.profile.lineOf[paths[entry][node.depth - 1]];
@@ -162,14 +191,20 @@ class Tree {
   }
 
   /**
-   * The boxes `{node, x, width}` of each row, from left to right. In a strip, `node` is the parent,
-   * and `strip` holds the indexes of the first and last child.
+   * The boxes of each row, from left to right.
+   * @param {Zoom} zoom
+   * @param {number} width
+   * @param {number} minWidth
    */
   layOut(zoom, width, minWidth) {
+    /** @type {Box[][]} */
     const rows = [];
-    for (let node = zoom.node; node; node = node.parent) rows[node.depth] = [{ node, x: 0, width }];
+    /** @type {CallNode | null} */
+    let above = zoom.node;
+    for (; above; above = above.parent) rows[above.depth] = [{ node: above, x: 0, width }];
     const scale = width / zoom.value;
     for (let depth = zoom.node.depth; ; depth++) {
+      /** @type {Box[]} */
       const row = [];
       for (const parent of rows[depth]) {
         if (parent.strip) continue;
@@ -200,7 +235,14 @@ class Tree {
 
 // These two loops are most of the work of drawing. The browser compiles small functions soonest.
 
-/** Where the entries from `first` on stop having the same frame at `depth`. */
+/**
+ * Where the entries from `first` on stop having the same frame at `depth`.
+ * @param {Path[]} paths
+ * @param {Int32Array} order
+ * @param {number} first
+ * @param {number} end
+ * @param {number} depth
+ */
 function endOfRun(paths, order, first, end, depth) {
   const frame = paths[order[first]][depth];
   let index = first + 1;
@@ -208,10 +250,9 @@ function endOfRun(paths, order, first, end, depth) {
   return index;
 }
 
+/** @param {number[]} weights @param {Int32Array} order @param {number} first @param {number} end */
 function sumOf(weights, order, first, end) {
   let sum = 0;
   for (let index = first; index < end; index++) sum += weights[order[index]];
   return sum;
 }
-
-viewer.Tree = Tree;

@@ -27,4 +27,5 @@ const OF_CENSUS = {
   narrow: "Paths too narrow to draw. Click to see them.",
 };
 
-viewer.wordsFor = (data) => (data.is_census ? OF_CENSUS : OF_CODE);
+/** @param {GraphData} data */
+export const wordsFor = (data) => (data.is_census ? OF_CENSUS : OF_CODE);

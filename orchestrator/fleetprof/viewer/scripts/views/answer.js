@@ -3,32 +3,56 @@
 // When the user chooses some of the samples, the host fetches these parts for that choice. A file has no
 // host, so it keeps those of the whole result, and says so.
 
-const { div, element, fill, button } = viewer.dom;
+import { button, div, element, fill } from "../dom.js";
+import * as choice from "../model/choice.js";
+import { wordsFor } from "../model/words.js";
+import { createApplication, createTypes } from "./application.js";
+import { createGroups, createHang } from "./dumps.js";
+import { createHeading, createWarnings } from "./heading.js";
+import { createTasks } from "./tasks.js";
+
 // Arrow keys and typing change the choice many times a second.
 const SETTLE_MS = 150;
 
-/** `views` are for `createHeading`. `keepStill(redraw)` redraws without moving what the user works with. */
-function createAnswer(whole, { host, onClear, onRow, keepStill, onDrawn, ...views }) {
+/**
+ * `keepStill(redraw)` redraws without moving what the user works with.
+ * @param {ProfileData} whole
+ * @param {Views & {
+ *   host?: Host,
+ *   onClear(): void,
+ *   onRow(row: Place): void,
+ *   keepStill(redraw: () => void): void,
+ *   onDrawn(): void,
+ * }} options
+ */
+export function createAnswer(whole, { host, onClear, onRow, keepStill, onDrawn, ...views }) {
   const [heading, groups, groupCards, warnings] = Array.from({ length: 4 }, () => div("fp-part"));
-  const [scope, tasks] = [element("p", { class: "fp-notice fp-scope" }), viewer.createTasks(whole.is_dump)];
+  const [scope, tasks] = [element("p", { class: "fp-notice fp-scope" }), createTasks(whole.is_dump)];
   const clear = button({ onclick: onClear }, "Show everything");
-  let [shown, filters, asked, request] = [null, null, null, new AbortController()];
+  /** @type {ProfileData} */
+  let shown;
+  /** @type {Filters} */
+  let filters;
+  let asked = "";
+  let request = new AbortController();
 
+  /** @param {ProfileData} data */
   function draw(data) {
     if (data === shown) return;
     shown = data;
-    const ownCode = viewer.createApplication(data, { onSelect: onRow });
-    fill(heading, viewer.createHeading({ ...data, title: whole.title }, { host, ownCode, scope, ...views }));
-    fill(groups, viewer.createHang(data), whole.is_dump && tasks.root, groupCards);
-    fill(warnings, viewer.createWarnings(data, host), viewer.createTypes(data));
+    const ownCode = createApplication(data, { onSelect: onRow });
+    fill(heading, createHeading({ ...data, title: whole.title }, { host, ownCode, scope, ...views }));
+    fill(groups, createHang(data), whole.is_dump && tasks.root, groupCards);
+    fill(warnings, createWarnings(data, host), createTypes(data));
   }
 
   function showStacks() {
     // The service has already left out the tasks of other processes, and numbers the rest anew.
     tasks.show(shown, shown === whole ? filters : { ...filters, process: -1 });
-    fill(groupCards, viewer.createGroups(shown, filters.search));
+    fill(groupCards, createGroups(shown, filters.search));
   }
 
+  /** @param {ProfileData} data @param {string} label @param {string} text */
   function present(data, label, text) {
     keepStill(() => {
       draw(data);
@@ -40,14 +64,16 @@ function createAnswer(whole, { host, onClear, onRow, keepStill, onDrawn, ...view
     onDrawn();
   }
 
+  /** @param {boolean} isBusy */
   function setBusy(isBusy) {
     const parts = [heading, groups, warnings, whole.is_dump ? groupCards : tasks.root];
-    for (const part of parts) part.setAttribute("aria-busy", isBusy);
+    for (const part of parts) part.setAttribute("aria-busy", String(isBusy));
   }
 
+  /** @param {Filters} next */
   function show(next) {
     filters = next;
-    const { params, words } = viewer.choice.describe(whole, filters);
+    const { params, words } = choice.describe(whole, filters);
     if (shown) keepStill(showStacks);
     if (JSON.stringify(params) === asked) return;
     asked = JSON.stringify(params);
@@ -56,7 +82,7 @@ function createAnswer(whole, { host, onClear, onRow, keepStill, onDrawn, ...view
     host?.onChoice(params);
     if (!words.length) return present(whole, "", "");
     const only = words.join(" · ");
-    const lists = whole.is_dump ? "threads and tasks" : `${viewer.wordsFor(whole).item}s`;
+    const lists = whole.is_dump ? "threads and tasks" : `${wordsFor(whole).item}s`;
     const presentWhole = (why = "") => {
       const text = `The graph and the lists of ${lists} show only ${only}. The rest covers the whole result.`;
       present(whole, "Whole result", `${why} ${text}`.trim());
@@ -78,5 +104,3 @@ function createAnswer(whole, { host, onClear, onRow, keepStill, onDrawn, ...view
 
   return { heading, groups, warnings, tasks, show, destroy: () => request.abort() };
 }
-
-viewer.createAnswer = createAnswer;

@@ -1,12 +1,14 @@
 // The tables of the answer: "Your code" by total value, or a census's holders and types.
 
-const { element, button, functionName } = viewer.dom;
-const { format } = viewer;
+import { button, element, functionName } from "../dom.js";
+import * as format from "../format.js";
+import { wordsFor } from "../model/words.js";
 
-/** `onSelect` takes a row, which has a function's name, file and line. */
-function createApplication(data, { onSelect }) {
+/** @param {ProfileData} data @param {{onSelect(row: Place): void}} options */
+export function createApplication(data, { onSelect }) {
   const entries = data.application;
   if (!entries.length) return null;
+  /** @param {TableRow} entry */
   const row = (entry) => {
     const name = element("td", { title: entry.file }, [
       button({ class: "fp-link" }, functionName(entry)),
@@ -15,24 +17,29 @@ function createApplication(data, { onSelect }) {
     ]);
     return element("tr", { onclick: () => onSelect(entry) }, shareCell(entry, data.unit), name);
   };
-  return card(viewer.wordsFor(data).own, entries.map(row));
+  return card(wordsFor(data).own, entries.map(row));
 }
 
-function createTypes({ types, unit }) {
-  const name = (type) => element("td", {}, `${type.name} `, element("span", { class: "fp-muted" }, type.note));
+/** @param {ProfileData} data */
+export function createTypes({ types, unit }) {
+  /** @param {TableRow} type */
+  const name = (type) =>
+    element("td", {}, `${type.name} `, element("span", { class: "fp-muted" }, type.note));
   const rows = types.map((type) => element("tr", { class: "fp-plain" }, shareCell(type, unit), name(type)));
   return rows.length > 0 && card("Types", rows);
 }
 
+/** @param {TableRow} row @param {Unit} unit */
 function shareCell({ value, share }, unit) {
   const cell = element("td", { class: "fp-value" }, [
     element("span", { class: "fp-number fp-muted" }, format.value(value, unit)),
     element("span", { class: "fp-number" }, format.share(share, 1)),
   ]);
-  cell.style.setProperty("--fp-share", share);
+  cell.style.setProperty("--fp-share", String(share));
   return cell;
 }
 
+/** @param {string} label @param {Child} rows */
 function card(label, rows) {
   const titles = ["Total", label].map((title) => element("th", { scope: "col" }, title));
   const table = element("table", { "aria-label": label }, [
@@ -41,6 +48,3 @@ function card(label, rows) {
   ]);
   return element("section", { class: "fp-card fp-functions fp-own" }, table);
 }
-
-viewer.createApplication = createApplication;
-viewer.createTypes = createTypes;

@@ -1,28 +1,38 @@
 // The flame graph: scrolling, pointer and keyboard. The canvas is only as tall as the visible part,
 // because a very deep stack would exceed the browser's limit on canvas size.
 
-const { element } = viewer.dom;
-const { ROW_HEIGHT, paint } = viewer.paint;
+import { element } from "../dom.js";
+import { paint, ROW_HEIGHT } from "./paint.js";
+import { createTooltip } from "./tooltip.js";
+
 const MIN_BOX_WIDTH = 1;
 const ROWS_KEPT_ABOVE_ZOOM = 3;
 const HELP = "Flame graph. Arrow keys move, Enter zooms in, Backspace zooms out and Escape resets.";
 
 /**
- * To show something other than a profile: `colourOf(node)` gives a colour's name and an opacity, and
- * `amountsOf(node)` gives the tooltip's rows, each a label, a value and a share.
+ * A diff gives its own `colourOf` and `amountsOf`.
+ * @param {{
+ *   onZoom(node: CallNode, strip?: number[]): void,
+ *   colourOf?: ColourOf,
+ *   amountsOf?: AmountsOf,
+ * }} options
  */
-function createFlame({ onZoom, colourOf, amountsOf }) {
+export function createFlame({ onZoom, colourOf, amountsOf }) {
   const canvas = element("canvas", { tabindex: 0, role: "application", "aria-label": HELP });
   const sheet = element("div", {}, canvas);
   const scroller = element("div", { class: "fp-flame", tabindex: -1 }, sheet);
-  const tooltip = viewer.createTooltip(amountsOf);
-  let view = null;
+  const tooltip = createTooltip(amountsOf);
+  /** @type {FlameView} */
+  let view;
+  /** @type {Box[][]} */
   let rows = [];
   let width = 0;
+  /** @type {CallNode | null} */
   let hovered = null;
-  let cursor = null;
+  /** @type {CallNode} */
+  let cursor;
 
-  /** `next` is `{tree, zoom, matches, inverted}`. */
+  /** @param {FlameView} next */
   function show(next) {
     const moved = next.zoom !== view?.zoom;
     view = next;
@@ -60,14 +70,16 @@ function createFlame({ onZoom, colourOf, amountsOf }) {
     });
   }
 
+  /** @param {MouseEvent} event */
   function boxAt({ clientX, clientY }) {
     const { left, top } = sheet.getBoundingClientRect();
     const x = clientX - left;
     return rows[Math.floor((clientY - top) / ROW_HEIGHT)]?.find((box) => x >= box.x && x < box.x + box.width);
   }
 
+  /** @param {Box} [box] @param {MouseEvent} [event] */
   function hover(box, event) {
-    if (box) tooltip.show(view.tree, box, event.clientX, event.clientY, view);
+    if (box && event) tooltip.show(view.tree, box, event.clientX, event.clientY, view);
     else tooltip.hide();
     canvas.style.cursor = box ? "pointer" : "";
     const node = box && !box.strip ? box.node : null;
@@ -76,10 +88,12 @@ function createFlame({ onZoom, colourOf, amountsOf }) {
     repaint();
   }
 
+  /** @param {number} depth */
   function drawnBoxes(depth) {
     return (rows[depth] ?? []).filter((box) => !box.strip);
   }
 
+  /** @param {string} key */
   function boxTowards(key) {
     const row = drawnBoxes(cursor.depth);
     const index = row.findIndex((box) => box.node === cursor);
@@ -89,6 +103,7 @@ function createFlame({ onZoom, colourOf, amountsOf }) {
     return drawnBoxes(cursor.depth + 1).find((box) => box.node.parent === cursor);
   }
 
+  /** @param {Box | undefined} box */
   function moveCursor(box) {
     if (!box) return;
     cursor = box.node;
@@ -119,7 +134,7 @@ function createFlame({ onZoom, colourOf, amountsOf }) {
     if (box) onZoom(box.node, box.strip);
   });
   canvas.addEventListener("pointermove", (event) => hover(boxAt(event), event));
-  canvas.addEventListener("pointerleave", () => hover(null));
+  canvas.addEventListener("pointerleave", () => hover());
   canvas.addEventListener("focus", repaint);
   canvas.addEventListener("blur", () => {
     tooltip.hide();
@@ -139,5 +154,3 @@ function createFlame({ onZoom, colourOf, amountsOf }) {
   const root = element("div", {}, scroller, tooltip.root);
   return { root, show, repaint, destroy: () => resizes.disconnect() };
 }
-
-viewer.createFlame = createFlame;

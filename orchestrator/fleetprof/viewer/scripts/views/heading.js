@@ -1,8 +1,11 @@
 // The header above the graph: the title, the answer, and how the profile was taken. Also the warnings.
 
-const { div, element, button } = viewer.dom;
+import { button, div, element } from "../dom.js";
+import * as format from "../format.js";
+
 const NOTICES_SHOWN = 5;
 // The label and the style of each role of a statement.
+/** @type {Record<string, [label: string, style: string]>} */
 const ROLES = {
   finding: ["Finding", "finding"],
   outlier: ["Outlier", "finding"],
@@ -11,19 +14,24 @@ const ROLES = {
 };
 
 // A page that has a service behind it can turn advice into controls. A file only shows the text.
+/** @type {Advice} */
 const PLAIN_HOST = { prose: (text) => text, next: () => null, afterWarning: () => null, member: () => null };
 
-/** `views` has `onProcess(key)`, `onFunction(name)` and `onThread(id)`, which `host.next` may use too. */
-function createHeading(data, { host = PLAIN_HOST, ownCode, scope, ...views }) {
-  const source = [data.started_at && viewer.format.utc(data.started_at), data.id].filter(Boolean).join(" · ");
+/** @param {ProfileData} data @param {Views & {host?: Advice, ownCode: Child, scope: Child}} options */
+export function createHeading(data, { host = PLAIN_HOST, ownCode, scope, ...views }) {
+  const source = [data.started_at && format.utc(data.started_at), data.id].filter(Boolean).join(" · ");
   const sampled = new Set(data.threads.map((thread) => data.processes[thread.process].key));
-  const next = (step) => div("fp-next", host.next(step, views) ?? ["Next: ", element("code", {}, step.command)]);
+  /** @param {Step & {command: string}} step */
+  const next = (step) =>
+    div("fp-next", host.next(step, views) ?? ["Next: ", element("code", {}, step.command)]);
   const offered = new Set();
+  /** @param {Step & {command: string}} step */
   const isNew = (step) => !offered.has(step.command) && offered.add(step.command);
+  /** @param {Statement} statement @param {number} index */
   const say = ({ text, source, step, member, process }, index) => [
     host.prose(text),
     " ",
-    member &&
+    process &&
       sampled.has(process) &&
       button({ class: "fp-link", onclick: () => views.onProcess(process) }, "Show only this one"),
     member && host.member(member),
@@ -32,6 +40,7 @@ function createHeading(data, { host = PLAIN_HOST, ownCode, scope, ...views }) {
   ];
   // Statements come in their order, and those of one role are together.
   const roles = [...new Set(data.statements.map(({ role }) => role))];
+  /** @param {string} role */
   const said = (role) => {
     const details = data.statements.filter((each) => each.role === role).map(say);
     if (role !== "answer") return notices(details, ...ROLES[role]);
@@ -49,13 +58,20 @@ function createHeading(data, { host = PLAIN_HOST, ownCode, scope, ...views }) {
   );
 }
 
-function createWarnings({ warnings }, host = PLAIN_HOST) {
+/** @param {GraphData} data @param {Advice} host */
+export function createWarnings({ warnings }, host = PLAIN_HOST) {
   const details = warnings.map((detail) => [host.prose(detail), host.afterWarning(detail)]);
   return warnings.length > 0 && div("fp-heading", notices(details, "Warning", "warning"));
 }
 
-/** A batch can have a warning for every member, so most are folded to keep the graph on screen. */
-function notices(details, label, style) {
+/**
+ * A batch can have a warning for every member, so most are folded to keep the graph on screen.
+ * @param {Child[]} details
+ * @param {string} label
+ * @param {string} style
+ */
+export function notices(details, label, style) {
+  /** @param {Child} detail */
   const notice = (detail) =>
     element(
       "p",
@@ -70,7 +86,3 @@ function notices(details, label, style) {
     rest.length > 0 && element("details", {}, more, rest.map(notice)),
   ];
 }
-
-viewer.createWarnings = createWarnings;
-viewer.notices = notices;
-viewer.createHeading = createHeading;

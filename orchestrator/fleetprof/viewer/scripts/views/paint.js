@@ -1,15 +1,19 @@
 // Paints the rows of a flame graph that are in view on a canvas.
 
-const ROW_HEIGHT = 20;
+export const ROW_HEIGHT = 20;
 const PADDING = 5;
 const COLOURS = ["application", "library", "neutral", "more", "less", "match", "text", "on-match"];
 // Opacities that distinguish adjacent boxes of one colour.
 const SHADES = [1, 0.91, 0.82];
 const FADED = 0.35;
 
-/** A canvas can't read CSS variables, so each is resolved through the canvas's own `color`. */
+/**
+ * A canvas can't read CSS variables, so each is resolved through the canvas's own `color`.
+ * @param {HTMLCanvasElement} canvas
+ */
 function readPalette(canvas) {
   const style = getComputedStyle(canvas);
+  /** @type {Strings} */
   const palette = { font: `12px ${style.fontFamily}` };
   for (const name of COLOURS) {
     canvas.style.color = `var(--fp-${name})`;
@@ -18,14 +22,14 @@ function readPalette(canvas) {
   return palette;
 }
 
-/** `scene` is `{rows, functions, isCensus, zoom, matches, colourOf, outlined, top, width, height}`, in CSS px. */
-function paint(canvas, scene) {
+/** @param {HTMLCanvasElement} canvas @param {Scene} scene */
+export function paint(canvas, scene) {
   const { rows, top, width, height } = scene;
   const palette = readPalette(canvas);
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
   canvas.style.height = `${height}px`;
-  const context = canvas.getContext("2d");
+  const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   context.scale(devicePixelRatio, devicePixelRatio);
   context.font = palette.font;
   context.textBaseline = "middle";
@@ -41,12 +45,20 @@ function paint(canvas, scene) {
   }
 }
 
+/** @param {CanvasRenderingContext2D} context @param {Strings} palette @param {Box} box @param {number} y */
 function paintStrip(context, palette, box, y) {
   context.globalAlpha = 1;
   context.fillStyle = palette.neutral;
   context.fillRect(box.x, y, box.width > 3 ? box.width - 1 : box.width, ROW_HEIGHT / 2);
 }
 
+/**
+ * @param {CanvasRenderingContext2D} context
+ * @param {Strings} palette
+ * @param {Scene} scene
+ * @param {Box} box
+ * @param {number} y
+ */
 function paintBox(context, palette, scene, { node, x, width }, y) {
   const { functions, zoom, matches, colourOf, outlined } = scene;
   const fn = functions[node.fn];
@@ -80,7 +92,13 @@ function paintBox(context, palette, scene, { node, x, width }, y) {
   context.fillText(fn.short_file, x + PADDING + offset, middle);
 }
 
-/** A path begins like its neighbours, so it keeps its end. */
+/**
+ * Shortens text to fit. A heap path keeps its end, because neighbouring paths have the same start.
+ * @param {CanvasRenderingContext2D} context
+ * @param {string} text
+ * @param {number} room
+ * @param {boolean} keepsEnd
+ */
 function fit(context, text, room, keepsEnd) {
   const width = context.measureText(text).width;
   if (width <= room) return text;
@@ -92,5 +110,3 @@ function fit(context, text, room, keepsEnd) {
   }
   return "";
 }
-
-viewer.paint = { ROW_HEIGHT, paint };

@@ -1,14 +1,19 @@
 // The sortable table of functions.
 
-const { div, element, fill, button, functionName } = viewer.dom;
-const { format } = viewer;
+import { button, div, element, fill, functionName } from "../dom.js";
+import * as format from "../format.js";
+import { wordsFor } from "../model/words.js";
+
 const FIRST_PAGE = 25;
 const NEXT_PAGE = 200;
 
-function createTable(profile, { onSort, onSelect }) {
-  const words = viewer.wordsFor(profile.data);
+/** @param {Profile} profile @param {{onSort(column: string): void, onSelect(fn: number): void}} options */
+export function createTable(profile, { onSort, onSelect }) {
+  const words = wordsFor(profile.data);
   const columns = { self: words.Self, total: "Total", name: words.Item };
+  /** @param {Totals} a @param {Totals} b */
   const byName = (a, b) => profile.functions[a.fn].name.localeCompare(profile.functions[b.fn].name);
+  /** @type {Record<string, (a: Totals, b: Totals) => number>} */
   const comparisons = {
     self: (a, b) => b.self - a.self || b.total - a.total,
     total: (a, b) => b.total - a.total || b.self - a.self,
@@ -22,10 +27,12 @@ function createTable(profile, { onSort, onSelect }) {
   const head = element("thead", {}, element("tr", {}, headers));
   const table = element("table", { "aria-label": `${words.Item}s` }, head, body);
   const root = element("section", { class: "fp-card fp-functions" }, table, footer);
+  /** @type {Totals[]} */
   let sorted = [];
   let total = 0;
   let selected = -1;
 
+  /** @param {Totals[]} rows @param {number} wholeValue @param {State} state */
   function show(rows, wholeValue, { sort, reversed }) {
     sorted = rows.slice().sort(comparisons[sort]);
     if (reversed) sorted.reverse();
@@ -38,6 +45,7 @@ function createTable(profile, { onSort, onSelect }) {
     showMore(FIRST_PAGE);
   }
 
+  /** @param {number} count */
   function showMore(count) {
     body.append(...sorted.slice(body.rows.length, body.rows.length + count).map(rowElement));
     select(selected);
@@ -50,11 +58,14 @@ function createTable(profile, { onSort, onSelect }) {
     );
   }
 
+  /** @param {number} fn */
   function select(fn) {
     selected = fn;
-    for (const row of body.rows) row.setAttribute("aria-current", sorted[row.sectionRowIndex].fn === fn);
+    for (const row of body.rows)
+      row.setAttribute("aria-current", String(sorted[row.sectionRowIndex].fn === fn));
   }
 
+  /** @param {Totals} row */
   function rowElement(row) {
     const fn = profile.functions[row.fn];
     const where = element("span", { class: "fp-where" }, format.location(fn.short_file, row.line));
@@ -67,6 +78,7 @@ function createTable(profile, { onSort, onSelect }) {
     );
   }
 
+  /** @param {number} value */
   function valueCell(value) {
     const cell = element(
       "td",
@@ -74,11 +86,9 @@ function createTable(profile, { onSort, onSelect }) {
       element("span", { class: "fp-number fp-muted" }, format.value(value, profile.unit)),
       element("span", { class: "fp-number" }, format.share(value, total)),
     );
-    cell.style.setProperty("--fp-share", value / total);
+    cell.style.setProperty("--fp-share", String(value / total));
     return cell;
   }
 
   return { root, show, select, first: () => sorted[0] };
 }
-
-viewer.createTable = createTable;

@@ -1,34 +1,41 @@
 // The groups of suspended asyncio tasks and greenlets: the causes first, and then the largest.
 
-const { div, element, fill } = viewer.dom;
-const { format, stackCard, frameElement, badges, causesFirst } = viewer;
+import { div, element, fill } from "../dom.js";
+import * as format from "../format.js";
+import { foundBy, passesThrough, tasksFoundBy } from "../model/profile.js";
+import { badges, causesFirst, frameElement, stackCard } from "./dumps.js";
+
 const GROUPS_SHOWN = 5;
 
-function createTasks(isDump) {
+/** @param {boolean} isDump */
+export function createTasks(isDump) {
   const root = element("section", { class: "fp-dumps fp-tasks", "aria-label": "Tasks" });
   let found = 0;
 
+  /** @param {ProfileData} data @param {Filters} state */
   function show({ tasks, processes }, state) {
-    const [isFound, isSearch] = [viewer.profile.foundBy(state.search), state.search.trim() !== ""];
+    const [isFound, isSearch] = [foundBy(state.search), state.search.trim() !== ""];
+    /** @param {Place} frame */
     const isShown = (frame) => frame.application || !state.hideLibrary;
     // As in the API: a suspended task is on no thread, and tasks are read only at the end of a capture.
     const isLeftOut = state.thread || state.threadSearch || state.time;
     const isPart = state.process >= 0 && processes.length > 1;
-    const share = ({ counts }) =>
-      isPart &&
-      Object.keys(counts).length > 1 &&
-      `${counts[state.process]} of them in ${processes[state.process].name}`;
+    // A group's notes name tasks of its first process, which may not be the chosen one.
+    /** @param {TaskGroup} group */
+    const notesOf = ({ counts, notes }) =>
+      isPart && Object.keys(counts).length > 1
+        ? [`${counts[state.process]} of them in ${processes[state.process].name}`]
+        : notes;
     const cards = causesFirst(isLeftOut ? [] : tasks.groups)
       .filter((group) => !isPart || state.process in group.counts)
-      .filter(viewer.profile.passesThrough(state.focus))
-      .filter(isSearch ? viewer.profile.tasksFoundBy(state.search) : () => true)
+      .filter(passesThrough(state.focus))
+      .filter(isSearch ? tasksFoundBy(state.search) : () => true)
       .map((group, index) =>
         stackCard({
           open: isSearch || (isDump && index === 0),
           title: group.title,
           badge: badges(group.labels),
-          // The names are of the first process's tasks.
-          notes: share(group) ? [share(group)] : group.notes,
+          notes: notesOf(group),
           items: group.frames.filter(isShown).map((frame) => frameElement(frame, isFound(frame))),
         }),
       );
@@ -48,5 +55,3 @@ function createTasks(isDump) {
 
   return { root, show, found: () => found };
 }
-
-viewer.createTasks = createTasks;

@@ -1,26 +1,32 @@
 // The controls above the graph. They request changes with `change`, and hold no state themselves.
 
-const { div, element, fill, button } = viewer.dom;
-const { format } = viewer;
+import { button, div, element, fill } from "../dom.js";
+import * as format from "../format.js";
+import { chosenBy } from "../model/profile.js";
+import { wordsFor } from "../model/words.js";
 
-function createToolbar(data, change) {
-  const words = viewer.wordsFor(data);
+/** @param {ProfileData} data @param {(changes: Partial<State>) => void} change */
+export function createToolbar(data, change) {
+  const words = wordsFor(data);
   const offered = [
     ["merged", "Top down", words.topDown],
     ["inverted", "Inverted", words.inverted],
-    data.time_ordered && ["time", "Time order", "Each thread's samples from first to last"],
+    ...(data.time_ordered ? [["time", "Time order", "Each thread's samples from first to last"]] : []),
   ];
-  const views = offered.filter(Boolean).map(([view, label, title]) =>
+  const views = offered.map(([view, label, title]) =>
     button({ title, value: view, onclick: () => change({ view }) }, label),
   );
+  /** @type {HTMLSelectElement} */
   const process = element("select", {
     "aria-label": "Process",
     onchange: () => change({ process: Number(process.value), thread: "" }),
   });
+  /** @type {HTMLSelectElement} */
   const thread = element("select", {
     "aria-label": "Thread",
     onchange: () => change({ thread: thread.value }),
   });
+  /** @type {HTMLInputElement} */
   const hideLibrary = element("input", {
     type: "checkbox",
     onchange: () => change({ hideLibrary: hideLibrary.checked }),
@@ -39,9 +45,16 @@ function createToolbar(data, change) {
     return element("option", { value: index, title: command }, `${name} · ${amount}`);
   });
   fill(process, element("option", { value: -1 }, "All processes"), processOptions);
-  let threadsListedFor = null;
+  /** @type {number} */
+  let threadsListedFor;
 
-  /** `[key, formatted amount]` for threads grouped by a key, the heaviest first. */
+  /**
+   * Threads grouped by a key, the heaviest first.
+   * @template Key
+   * @param {ThreadData[]} threads
+   * @param {(thread: ThreadData) => Key} keyOf
+   * @returns {[key: Key, amount: string][]}
+   */
   function ranked(threads, keyOf) {
     const values = new Map();
     for (const each of threads) {
@@ -56,8 +69,9 @@ function createToolbar(data, change) {
       .map(([key, value]) => [key, format.value(value, data.unit)]);
   }
 
+  /** @param {number} chosenProcess */
   function listThreads(chosenProcess) {
-    const threads = data.threads.filter(viewer.profile.chosenBy({ process: chosenProcess }));
+    const threads = data.threads.filter(chosenBy({ process: chosenProcess }));
     // Thread ids can't be compared across processes, but names can.
     const byName = chosenProcess < 0 && data.processes.length > 1;
     const options = ranked(threads, (each) => (byName ? each.name : each.label)).map(([key, amount]) =>
@@ -67,10 +81,11 @@ function createToolbar(data, change) {
     threadsListedFor = chosenProcess;
   }
 
+  /** @param {State} state */
   function show(state) {
     if (state.process !== threadsListedFor) listThreads(state.process);
-    for (const view of views) view.setAttribute("aria-pressed", view.value === state.view);
-    process.value = state.process;
+    for (const view of views) view.setAttribute("aria-pressed", String(view.value === state.view));
+    process.value = String(state.process);
     thread.value = state.thread;
     hideLibrary.checked = state.hideLibrary;
     if (search.value !== state.search) search.value = state.search;
@@ -79,17 +94,17 @@ function createToolbar(data, change) {
   return { root, show, focusSearch: () => search.focus() };
 }
 
-function createSearch(data, onInput) {
-  const others = data.threads && !data.is_census ? ", files and threads" : " and files";
-  return element("input", {
+/** @param {GraphData} data @param {(text: string) => void} onInput */
+export function createSearch(data, onInput) {
+  const others = "threads" in data && !data.is_census ? ", files and threads" : " and files";
+  /** @type {HTMLInputElement} */
+  const search = element("input", {
     type: "search",
-    placeholder: `Search ${viewer.wordsFor(data).item}s${others}`,
+    placeholder: `Search ${wordsFor(data).item}s${others}`,
     "aria-label": "Search",
     "aria-keyshortcuts": "/",
     spellcheck: "false",
-    oninput: (event) => onInput(event.target.value),
+    oninput: () => onInput(search.value),
   });
+  return search;
 }
-
-viewer.createSearch = createSearch;
-viewer.createToolbar = createToolbar;

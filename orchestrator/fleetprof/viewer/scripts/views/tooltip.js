@@ -1,15 +1,26 @@
 // The tooltip for the box under the pointer or the keyboard's cursor.
 
-const { div, element, fill, functionName } = viewer.dom;
-const { format } = viewer;
+import { div, element, fill, functionName } from "../dom.js";
+import * as format from "../format.js";
+import { wordsFor } from "../model/words.js";
+
 const GAP = 14;
 const EDGE = 8;
 
-function createTooltip(amountsOf) {
+/** @param {AmountsOf} [amountsOf] */
+export function createTooltip(amountsOf) {
   const root = element("div", { class: "fp-tooltip", role: "tooltip", "aria-live": "polite", hidden: "" });
-  let shown = null;
+  /** @type {Box} */
+  let shown;
 
-  /** `x` and `y` are in the window's coordinates. */
+  /**
+   * `x` and `y` are in the window's coordinates.
+   * @param {Tree} tree
+   * @param {Box} box
+   * @param {number} x
+   * @param {number} y
+   * @param {FlameView} view
+   */
   function show(tree, box, x, y, { inverted }) {
     if (box !== shown) {
       const amounts = () => amountsOf?.(box.node) ?? ownAmounts(tree, box.node, inverted);
@@ -30,10 +41,12 @@ function createTooltip(amountsOf) {
   return { root, show, hide };
 }
 
+/** @param {Tree} tree */
 function describeStrip(tree) {
-  return div("fp-muted", viewer.wordsFor(tree.profile.data).narrow);
+  return div("fp-muted", wordsFor(tree.profile.data).narrow);
 }
 
+/** @param {Tree} tree @param {CallNode} node */
 function describe(tree, node) {
   const fn = tree.profile.functions[node.fn];
   if (!fn || fn.synthetic) return element("strong", {}, fn?.name ?? "all");
@@ -43,9 +56,11 @@ function describe(tree, node) {
   return [functionName(fn), where];
 }
 
+/** @param {Tree} tree @param {CallNode} node @param {boolean | undefined} inverted */
 function ownAmounts(tree, node, inverted) {
   const { functions, unit, data } = tree.profile;
-  const { Self } = viewer.wordsFor(data);
+  const { Self } = wordsFor(data);
+  /** @param {string} label @param {number} value */
   const amount = (label, value) => [label, format.value(value, unit), format.share(value, tree.root.value)];
   if (!functions[node.fn] || functions[node.fn].synthetic) return [amount("Total", node.value)];
   // In the inverted view, the first row is where stacks end, and the rows below split that by caller.
@@ -53,6 +68,7 @@ function ownAmounts(tree, node, inverted) {
   return [amount("Total", node.value), amount(Self, node.self)];
 }
 
+/** @param {string[]} row */
 function amountRow([label, value, share]) {
   return div(
     "fp-amount",
@@ -61,5 +77,3 @@ function amountRow([label, value, share]) {
     element("strong", {}, share),
   );
 }
-
-viewer.createTooltip = createTooltip;

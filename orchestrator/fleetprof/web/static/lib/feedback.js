@@ -1,7 +1,9 @@
 // Feedback to the user: problems, notices, empty states, toasts and dialogs.
 
+import { button, div, element, fill } from "../viewer/scripts/dom.js";
+import { notices } from "../viewer/scripts/views/heading.js";
 import { Problem, sleep } from "./api.js";
-import { button, div, element, fill, prose } from "./dom.js";
+import { prose } from "./controls.js";
 import { printable } from "./text.js";
 
 const TOAST_SECONDS = 4;
@@ -10,6 +12,7 @@ export const toasts = element("div", { class: "toasts", role: "status" });
 // Advice that only helps someone who calls the API.
 const API_ADVICE = /Correct the request\. \S+openapi\.json.*/;
 
+/** @param {{code: string, detail: string, remedy?: string}} problem */
 export function problemBox({ code, detail, remedy: fullRemedy }, severity = "error") {
   const remedy = fullRemedy?.replace(API_ADVICE, "").replace("or replace that ", "or edit that ");
   return element(
@@ -21,26 +24,38 @@ export function problemBox({ code, detail, remedy: fullRemedy }, severity = "err
   );
 }
 
-/** Shows objects that have a `detail`, in the style of the viewer's warnings. */
+/**
+ * Shows objects that have a `detail`, in the style of the viewer's warnings.
+ * @param {{detail: string}[]} list
+ */
 export function warnings(list) {
   const details = list.map(({ detail }) => prose(printable(detail)));
-  return div("fp-heading notices", FleetprofViewer.notices(details, "Warning", "warning"));
+  return div("fp-heading notices", notices(details, "Warning", "warning"));
 }
 
+/** @param {string} title @param {...Child} advice */
 export function emptyState(title, ...advice) {
   const lines = advice.filter(Boolean).map((line) => element("p", {}, line));
   return div("empty", element("h2", {}, title), lines);
 }
 
+/** @param {string} text */
 export const loading = (text) => element("p", { class: "loading", role: "status" }, text);
 
+/** @param {string} text */
 export function toast(text) {
   const note = element("p", {}, text);
   fill(toasts, note);
   setTimeout(() => note.remove(), TOAST_SECONDS * 1000);
 }
 
-/** Resolves, when it closes, to the value of the button that closed it. */
+/**
+ * Resolves, when it closes, to the value of the button that closed it.
+ * @param {string} title
+ * @param {Child} content
+ * @param {HTMLElement[]} buttons
+ * @returns {Promise<string>}
+ */
 export function dialog(title, content, buttons = [element("button", {}, "Close")]) {
   const form = element("form", { method: "dialog", class: "actions" }, buttons);
   const node = element(
@@ -60,6 +75,7 @@ export function dialog(title, content, buttons = [element("button", {}, "Close")
   });
 }
 
+/** @param {string} title @param {string} consequence @param {string} verb */
 export async function confirmed(title, consequence, verb) {
   const buttons = [
     element("button", {}, "Go back"),
@@ -68,7 +84,11 @@ export async function confirmed(title, consequence, verb) {
   return (await dialog(title, element("p", {}, consequence), buttons)) === "yes";
 }
 
-/** Shows a Problem with `show`. An aborted request is ignored. An ended session opens the sign-in form. */
+/**
+ * Shows a Problem with `show`. An aborted request is ignored. An ended session opens the sign-in form.
+ * @param {Error} error
+ * @param {(box: HTMLElement) => unknown} show
+ */
 export function report(error, show = (box) => dialog("The request failed", box)) {
   if (error.name === "AbortError") return;
   if (!(error instanceof Problem)) throw error;
@@ -76,7 +96,12 @@ export function report(error, show = (box) => dialog("The request failed", box))
   else show(problemBox(error));
 }
 
-/** A button that ignores clicks while `work` runs, and reports its failure. */
+/**
+ * A button that ignores clicks while `work` runs, and reports its failure.
+ * @param {Attributes} attributes
+ * @param {Child} label
+ * @param {(button: HTMLButtonElement) => Promise<unknown>} work
+ */
 export function action(attributes, label, work) {
   async function onclick() {
     if (node.ariaBusy) return;
@@ -88,6 +113,7 @@ export function action(attributes, label, work) {
   return node;
 }
 
+/** @param {string} text @param {string} what */
 export async function copy(text, what) {
   try {
     await navigator.clipboard.writeText(text);
@@ -103,6 +129,8 @@ export async function copy(text, what) {
 /**
  * Runs `work` every `seconds()` while the tab is visible, until `signal` aborts.
  * After a failure, `errorSlot` says that the page is out of date, until the next success, and `onStale` runs.
+ * @param {{seconds(): number, signal: AbortSignal, errorSlot: HTMLElement, onStale?(): void}} options
+ * @param {() => unknown} work
  */
 export async function poll({ seconds, signal, errorSlot, onStale }, work) {
   while (!signal.aborted) {

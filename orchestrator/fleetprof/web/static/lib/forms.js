@@ -1,19 +1,27 @@
 // A form's failures. The service names a field as the API does; the page marks it, and uses its label.
 
-import { fill } from "./dom.js";
+import { fill } from "../viewer/scripts/dom.js";
 import { problemBox, report } from "./feedback.js";
 
-const labelOf = (control) => control.ariaLabel ?? control.labels[0]?.firstChild.textContent;
+/** @param {Control} control */
+const labelOf = (control) => control.ariaLabel ?? control.labels?.[0]?.firstChild?.textContent;
 
-/** Each control's `data-field` lists the API's names for it. */
+/**
+ * Each control's `data-field` lists the API's names for it.
+ * @param {Problem} error
+ * @param {HTMLElement} form
+ * @param {HTMLElement} errorSlot
+ */
 export function reportInForm(error, form, errorSlot) {
   report(error, () => {
-    const controls = [...form.querySelectorAll("[data-field]")];
+    const controls = /** @type {Control[]} */ ([...form.querySelectorAll("[data-field]")]);
     // The page's own checks begin with the label.
     const wrong = new Set(controls.filter((control) => error.detail.startsWith(`${labelOf(control)}: `)));
 
+    /** @param {string} quoted @param {string} path */
     function relabel(quoted, path) {
-      const named = (name) => controls.filter(({ dataset }) => dataset.field.split(" ").includes(name));
+      /** @param {string} name */
+      const named = (name) => controls.filter(({ dataset }) => dataset.field?.split(" ").includes(name));
       // The most exact first: `selector.labels`, then `labels`, then `selector`.
       const parts = path.split(".");
       const names = [`${parts[0]}.${parts.at(-1)}`, ...parts.toReversed()];
@@ -37,7 +45,10 @@ export function reportInForm(error, form, errorSlot) {
   });
 }
 
-/** `controls` is `{API names: control}`. */
+/**
+ * `controls` is `{API names: control}`.
+ * @param {Record<string, Control>} controls
+ */
 export function nameFields(controls) {
   for (const [names, control] of Object.entries(controls)) control.dataset.field = names;
 }

@@ -1,11 +1,14 @@
 // Keyboard shortcuts.
 
+import { div } from "../viewer/scripts/dom.js";
 import { go } from "./address.js";
-import { div } from "./dom.js";
 import { dialog } from "./feedback.js";
+import { elementOf } from "./interaction.js";
 import { facts } from "./widgets.js";
 
+/** @type {Strings} */
 const PAGE_KEYS = { f: "./", h: "./history", r: "./rules", s: "./health" };
+/** @type {Record<string, number>} */
 const STEPS = { j: 1, ArrowDown: 1, k: -1, ArrowUp: -1 };
 const HELP = {
   "g f": "Go to the fleet",
@@ -25,13 +28,13 @@ export const showKeys = () => dialog("Keyboard", div("keys", facts(HELP)));
 export function listenToKeys() {
   let previous = "";
   document.addEventListener("keydown", (event) => {
-    const { key, target } = event;
+    const [key, target] = [event.key, elementOf(event)];
     if (key === "Escape") closeMenus(null);
     if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
     const typing = target.matches("input:not([type=checkbox], [type=radio]), textarea, select");
     const fromSearch = key === "ArrowDown" && target.matches("[data-search]");
     if (typing && !fromSearch) return;
-    const search = document.querySelector("[data-search]");
+    const search = /** @type {HTMLElement} */ (document.querySelector("[data-search]"));
 
     if (previous === "g" && Object.hasOwn(PAGE_KEYS, key)) go(PAGE_KEYS[key]);
     else if (key === "?") showKeys();
@@ -43,18 +46,19 @@ export function listenToKeys() {
       (key.length === 1 || fromSearch || target.matches("[data-row]"))
     ) {
       event.preventDefault();
-      const rows = [...document.querySelectorAll("[data-row]:not(:disabled)")];
+      const rows = /** @type {HTMLElement[]} */ ([...document.querySelectorAll("[data-row]:not(:disabled)")]);
       rows[rows.indexOf(target) + STEPS[key]]?.focus();
     }
     previous = key;
   });
-  document.addEventListener("click", (event) => closeMenus(event.target));
+  document.addEventListener("click", (event) => closeMenus(elementOf(event)));
 }
 
+/** @param {Node | null} clicked */
 function closeMenus(clicked) {
-  for (const menu of document.querySelectorAll(".menu[open]")) {
-    if (menu.contains(clicked)) continue;
-    if (menu.contains(document.activeElement)) menu.firstChild.focus();
+  for (const menu of document.querySelectorAll("details")) {
+    if (!menu.matches(".menu[open]") || menu.contains(clicked)) continue;
+    if (menu.contains(document.activeElement)) menu.querySelector("summary")?.focus();
     menu.open = false;
   }
 }

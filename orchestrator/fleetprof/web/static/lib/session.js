@@ -1,14 +1,19 @@
 // Signing in and out, and what the signed-in token may do. api/auth/sessions.py explains the key.
 
-import { SESSION_KEY, call, get } from "./api.js";
+import { call, get, SESSION_KEY } from "./api.js";
 
 export const hasSession = () => localStorage.getItem(SESSION_KEY) !== null;
 export const forgetSession = () => localStorage.removeItem(SESSION_KEY);
 
-/** `scheme` is Bearer for a token, or Link for a link's code. */
+/**
+ * `scheme` is Bearer for a token, or Link for a link's code.
+ * @param {string} scheme
+ * @param {string} secret
+ */
 export async function signIn(scheme, secret) {
   // A header can hold only printable ASCII. Any other text can't be a valid secret.
   const sendable = /^[!-~]+$/.test(secret) ? secret : "unknown";
+  /** @type {api.NewSession} */
   const { key } = await call("POST", "session", { headers: { Authorization: `${scheme} ${sendable}` } });
   localStorage.setItem(SESSION_KEY, key);
 }
@@ -25,6 +30,7 @@ export function takeLinkCode() {
   return code;
 }
 
+/** @param {AbortSignal} signal */
 export async function describeService(signal) {
   const service = await get("service", {}, signal);
   const { role, kinds } = service.token;
@@ -34,6 +40,7 @@ export async function describeService(signal) {
     isAdmin: role === "admin",
     mayManage,
     mayCapture: mayManage && service.captures_enabled,
+    /** @param {string} kind */
     allowsKind: (kind) => !kinds.length || kinds.includes(kind),
   };
 }

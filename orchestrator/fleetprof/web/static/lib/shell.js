@@ -1,16 +1,23 @@
 // The frame around every page: the top bar and the theme.
 
+import { button, div, element, fill } from "../viewer/scripts/dom.js";
 import { pageUrl, reload } from "./address.js";
-import { button, div, element, fill, muted, prose } from "./dom.js";
+import { muted, prose } from "./controls.js";
 import { action, toasts } from "./feedback.js";
 import { showKeys } from "./keys.js";
 import { signOut } from "./session.js";
-import { menu } from "./widgets.js";
 import { pairs } from "./text.js";
+import { menu } from "./widgets.js";
 
 const THEME_KEY = "fleetprof.theme";
 const THEMES = { "": "Follow the system", light: "Light", dark: "Dark" };
-const SECTIONS = { "": "Fleet", history: "History", rules: "Rules", recorders: "Recorders", health: "Health" };
+const SECTIONS = {
+  "": "Fleet",
+  history: "History",
+  rules: "Rules",
+  recorders: "Recorders",
+  health: "Health",
+};
 
 const links = Object.entries(SECTIONS).map(([path, name]) =>
   element("a", { href: pageUrl(path), "data-section": path }, name),
@@ -32,11 +39,15 @@ export function buildShell() {
   document.body.append(element("header", { class: "top" }, brand, nav, account), banner, main, toasts);
 }
 
+/** @param {string} section */
 export function showSection(section) {
   for (const link of links) link.ariaCurrent = link.dataset.section === section ? "page" : null;
 }
 
-/** `service` is null while nobody is signed in. */
+/**
+ * `service` is null while nobody is signed in.
+ * @param {Service | null} service
+ */
 export function showAccount(service) {
   nav.hidden = !service;
   banner.hidden = service?.captures_enabled ?? true;
@@ -60,6 +71,7 @@ export function showAccount(service) {
   applyTheme();
 }
 
+/** @param {string} theme */
 function chooseTheme(theme) {
   localStorage.setItem(THEME_KEY, theme);
   applyTheme();
@@ -70,5 +82,5 @@ function applyTheme() {
   const theme = localStorage.getItem(THEME_KEY) ?? "";
   document.documentElement.style.colorScheme = theme;
   for (const choice of account.querySelectorAll("[data-theme]"))
-    choice.ariaPressed = choice.dataset.theme === theme;
+    choice.ariaPressed = String(choice.getAttribute("data-theme") === theme);
 }

@@ -1,88 +1,77 @@
-// Formatting of times, sizes and names, and parsing of what the user types.
+// The text for kinds, labels, commands, selectors, refusals and ages.
 
+import { roughTime } from "../viewer/scripts/format.js";
 import { Problem, serverNow } from "./api.js";
-import { KINDS, SECONDS_PER_UNIT } from "./tables.js";
-
-const { format } = FleetprofViewer;
+import { KINDS } from "./tables.js";
 
 export const KIND_LABELS = Object.fromEntries(
   Object.entries(KINDS).map(([kind, { label }]) => [kind, label]),
 );
-/** A record from a later version may have a kind that is not in the table. */
+/**
+ * A record from a later version may have a kind that is not in the table.
+ * @param {string} kind
+ */
 export const kindName = (kind) => KIND_LABELS[kind] ?? kind;
+/** @param {string} kind */
 export const isDump = (kind) => Boolean(KINDS[kind]?.isDump);
+/** @param {string} kind */
 export const isCensus = (kind) => Boolean(KINDS[kind]?.isCensus);
-/** A dump and a census take as long as they take, so they have no duration. */
+/**
+ * A dump and a census take as long as they take, so they have no duration.
+ * @param {string} kind
+ */
 export const isUntimed = (kind) => isDump(kind) || isCensus(kind);
-export const bytes = (size) => (size === null ? "" : format.value(size, "bytes"));
-export const count = (number) => number.toLocaleString("en");
-/** Sorted, since an agent's labels come in no fixed order. */
+/**
+ * The service's reason why the node will refuse a capture that needs this kind and these options, if it will.
+ * @param {api.Node | undefined} node
+ * @param {string[]} needs
+ */
+export const refusalOf = (node, needs) => needs.map((name) => node?.refusals[name]).find(Boolean);
+/**
+ * Sorted, since an agent's labels come in no fixed order.
+ * @param {Params} mapping
+ */
 export const pairs = (mapping) =>
   Object.entries(mapping)
     .map(([key, value]) => `${key}=${value}`)
     .sort();
+/** @param {string} time */
 export const secondsSince = (time) => (serverNow() - Date.parse(time)) / 1000;
-export const { plural, utc } = format;
 
-/** Rounded to a whole number of one unit. */
-export function roughTime(seconds) {
-  const unit = ["d", "h", "min"].find((each) => seconds >= 2 * SECONDS_PER_UNIT[each]) ?? "s";
-  return `${Math.round(Math.max(seconds, 0) / SECONDS_PER_UNIT[unit])} ${unit}`;
-}
-
-/** Exact, for a duration that a user chose. */
-export function duration(seconds) {
-  const unit = ["d", "h", "min"].find((each) => seconds && seconds % SECONDS_PER_UNIT[each] === 0) ?? "s";
-  return `${seconds / SECONDS_PER_UNIT[unit]} ${unit}`;
-}
-
-/** Exact, for a size that a user chose. */
-export function size(bytes) {
-  const units = { GiB: 2 ** 30, GB: 1e9, MiB: 2 ** 20, MB: 1e6, B: 1 };
-  const unit = Object.keys(units).find((each) => bytes % units[each] === 0);
-  return `${bytes / units[unit]} ${unit}`;
-}
-
-export function delay(seconds) {
-  if (seconds === null) return "–";
-  if (Math.abs(seconds) >= 1) return `${seconds.toFixed(1)} s`;
-  return `${(seconds * 1000).toFixed(Math.abs(seconds) < 0.01 ? 1 : 0)} ms`;
-}
-
+/** @param {string} time */
 export function relative(time) {
   const seconds = secondsSince(time);
   return seconds < -2 ? `in ${roughTime(-seconds)}` : seconds < 2 ? "just now" : `${roughTime(seconds)} ago`;
 }
 
-/** Control characters, and those that reorder text, could make one name look like another. */
+/**
+ * Control characters, and those that reorder text, could make one name look like another.
+ * @param {string} text
+ */
 export function printable(text) {
-  const escape = (character) => `\\u${character.codePointAt(0).toString(16).padStart(4, "0")}`;
-  return text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, escape);
+  /** @param {string} character */
+  const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, escaped);
 }
 
-/** Without the interpreter's folder, which would push the useful part off screen. */
+/**
+ * Without the interpreter's folder, which would push the useful part off screen.
+ * @param {string} command
+ */
 export const shortCommand = (command) => printable(command.replace(/^[^\s:]*\/(?=[^\s/]+(\s|$))/, ""));
 
+/** @param {Partial<api.Selector>} selector */
 export function selectorText({ match, labels, nodes }) {
   if (!match && !pairs(labels ?? {}).length && nodes?.includes("*")) return "every process";
   const parts = [match && `“${match}”`, ...pairs(labels ?? {}), nodes?.length && `on ${nodes.join(", ")}`];
   return printable(parts.filter(Boolean).join(" "));
 }
 
-/** `90`, `500ms`, `30 seconds`, `1h30m` or `1m30`: the grammar of `fleetprof.common.amounts.Seconds`. */
-export function parseDuration(text, name) {
-  const term = /(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*/g;
-  const typed = text.trim().toLowerCase();
-  const terms = [...typed.matchAll(term)];
-  // Only the last term may omit its unit. A missing or unknown unit elsewhere makes the sum NaN.
-  const unitOf = ([, , unit], index) => SECONDS_PER_UNIT[unit || (index === terms.length - 1 && "s")];
-  const seconds = terms.reduce((sum, each, index) => sum + each[1] * unitOf(each, index), 0);
-  if (!terms.length || Number.isNaN(seconds) || typed.replace(term, ""))
-    throw invalidInput(`${name}: “${text}” is not a duration.`, "Write it like 10s, 500ms or 1h30m.");
-  return Number(seconds.toFixed(9));
-}
-
-/** A comma or space separates pairs only before the next key, so a value may contain either. */
+/**
+ * A comma or space separates pairs only before the next key, so a value may contain either.
+ * @param {string} text
+ * @param {string} name
+ */
 export function parsePairs(text, name) {
   const found = new Map();
   for (const pair of text.trim() ? text.trim().split(/[\s,]+(?=[^\s,=]+=)/) : []) {
@@ -95,4 +84,5 @@ export function parsePairs(text, name) {
   return Object.fromEntries(found);
 }
 
+/** @param {string} detail @param {string} remedy */
 const invalidInput = (detail, remedy) => new Problem({ code: "invalid_request", detail, remedy });

@@ -2,24 +2,26 @@
 
 import { saveInUrl } from "../lib/address.js";
 import { call, get } from "../lib/api.js";
-import { div, element, fill, muted, refill } from "../lib/dom.js";
+import { muted, refill } from "../lib/controls.js";
 import { poll, problemBox } from "../lib/feedback.js";
 import { isInUse } from "../lib/interaction.js";
 import { bar, pageHead, status } from "../lib/widgets.js";
-import { bytes, count, delay, plural, utc } from "../lib/text.js";
+import { div, element, fill } from "../viewer/scripts/dom.js";
+import { bytes, count, delay, plural, utc } from "../viewer/scripts/format.js";
 import { partsTable } from "./health/parts.js";
 import { sparkline } from "./health/sparkline.js";
 
 const REFRESH_SECONDS = 3;
 const SILENT_SECONDS = 10;
-const GROUPS = { apis: "APIs", workers: "Workers", agents: "Agents" };
 
+/** @param {Page} page */
 export async function showHealth({ root, params, signal, setTitle }) {
   const [errorSlot, content] = ["slot", "page"].map((style) => div(style));
   let opened = params.part ?? "";
   let isStale = false;
   let health = await get("health", {}, signal);
 
+  /** @param {string} part */
   function onOpen(part) {
     opened = part;
     saveInUrl({ part });
@@ -38,8 +40,8 @@ export async function showHealth({ root, params, signal, setTitle }) {
       pageHead("Health", status(isStale ? "error" : health.status, verdict), muted(asOf)),
       problems.map((problem) => problemBox(problem, problem.severity === "error" ? "error" : "warning")),
       div("tiles", tiles(health)),
-      Object.entries(GROUPS).map(
-        ([key, title]) => health[key].length > 0 && partsTable(title, health[key], { opened, onOpen }),
+      Object.entries({ APIs: health.apis, Workers: health.workers, Agents: agents }).map(
+        ([title, parts]) => parts.length > 0 && partsTable(title, parts, { opened, onOpen }),
       ),
       unlisted > 0 &&
         muted(`${plural(unlisted, "more agent")} left out. Agents with problems are listed first.`),
@@ -53,14 +55,17 @@ export async function showHealth({ root, params, signal, setTitle }) {
     draw();
   };
   poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot, onStale }, async () => {
-    // A service that hangs must not leave its last verdict standing either.
+    // If the service hangs, its last verdict is also marked as out of date.
     const silence = setTimeout(onStale, SILENT_SECONDS * 1000);
-    health = await call("GET", "health", { signal, retry: false }).finally(() => clearTimeout(silence));
+    health = await /** @type {Promise<api.Health>} */ (
+      call("GET", "health", { signal, retry: false })
+    ).finally(() => clearTimeout(silence));
     isStale = false;
     if (!isInUse(content)) draw();
   });
 }
 
+/** @param {string} title @param {string} figure @param {string} note @param {Child} [chart] */
 function tile(title, figure, note, chart) {
   return element(
     "section",
@@ -72,6 +77,7 @@ function tile(title, figure, note, chart) {
   );
 }
 
+/** @param {api.Health} health */
 function tiles({ queue, store, workers, agent_counts: agents }) {
   const working = workers.filter((worker) => worker.status === "online").length;
   const offline = ["silent", "stopped"]

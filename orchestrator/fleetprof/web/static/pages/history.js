@@ -2,11 +2,13 @@
 
 import { go, idOf, pageUrl, recordPath, rememberHistory, saveInUrl } from "../lib/address.js";
 import { get } from "../lib/api.js";
-import { button, checkbox, div, element, fill, link, muted, prose, refill, slot } from "../lib/dom.js";
+import { checkbox, link, muted, prose, refill, slot } from "../lib/controls.js";
 import { action, emptyState, poll, report } from "../lib/feedback.js";
-import { isInUse, isPlainClick, isPointerActive } from "../lib/interaction.js";
+import { elementOf, isInUse, isPlainClick, isPointerActive } from "../lib/interaction.js";
+import { isUntimed, kindName } from "../lib/text.js";
 import { cell, chips, listingCard, pageHead, table, when } from "../lib/widgets.js";
-import { duration, isUntimed, kindName, utc } from "../lib/text.js";
+import { button, div, element, fill } from "../viewer/scripts/dom.js";
+import { duration, utc } from "../viewer/scripts/format.js";
 import { createFilters, sourcesFor } from "./history/filters.js";
 import { readTimeline } from "./history/timeline.js";
 import { pinButton } from "./record/actions.js";
@@ -23,6 +25,7 @@ const COLUMNS = [
   [""],
 ];
 
+/** @param {Page} page */
 export async function showHistory({ root, params, signal, service, setTitle }) {
   const filters = createFilters(params, search);
   const body = element("tbody", {});
@@ -32,10 +35,13 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
   const more = action({ class: "more", hidden: "" }, "Show more", readMore);
   const results = listingCard(listing, empty, more);
   let chosen = await chosenIn(params, signal);
+  /** @type {CaptureRecord[]} */
   let records = [];
-  let pages = Math.min(Math.max(Math.floor(params.pages) || 1, 1), MAX_PAGES_IN_LINK);
+  let pages = Math.min(Math.max(Math.floor(Number(params.pages)) || 1, 1), MAX_PAGES_IN_LINK);
   let latestRequest = 0;
-  let searched, sources;
+  let searched = "";
+  /** @type {(() => Record<string, Params>) | null} */
+  let sources = null;
 
   function saveState() {
     rememberHistory(filters.values());
@@ -62,6 +68,7 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
 
   /** Reads every page that is shown, so that all rows stay current. */
   async function read() {
+    if (!sources) return;
     const request = ++latestRequest;
     const found = await readTimeline(sources(), pages, signal);
     if (request !== latestRequest) return;
@@ -75,6 +82,7 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
     return read();
   }
 
+  /** @param {CaptureRecord} record @param {boolean} on */
   function choose(record, on) {
     chosen = [
       ...chosen.filter((other) => idOf(other) !== idOf(record)).slice(on ? -1 : 0),
@@ -91,10 +99,13 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
     comparing.hidden = !chosen.length && records.length < 2;
     refill(
       comparing,
-      comparison(chosen, () => chosen.forEach((record) => choose(record, false))),
+      comparison(chosen, () => {
+        for (const record of chosen) choose(record, false);
+      }),
     );
   }
 
+  /** @param {CaptureRecord} record */
   function row(record) {
     const id = idOf(record);
     const href = pageUrl(recordPath(record));
@@ -108,12 +119,19 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
     };
     const box = checkbox({ ...about, title: hint, onchange: () => choose(record, box.checked) }, picked);
     box.disabled = Boolean(hint) && !picked;
+    /** @param {CaptureRecord} now */
     const pinned = (now) => {
       Object.assign(record, now);
       draw();
     };
-    const onkeydown = (event) => event.key === " " && (event.preventDefault(), box.click());
-    const onclick = (event) => isPlainClick(event) && !event.target.matches(".pick") && go(href);
+    /** @param {KeyboardEvent} event */
+    const onkeydown = (event) => {
+      if (event.key !== " ") return;
+      event.preventDefault();
+      box.click();
+    };
+    /** @param {Event} event */
+    const onclick = (event) => isPlainClick(event) && !elementOf(event).matches(".pick") && go(href);
     return element("tr", { class: "pickable", onclick }, [
       cell("pick", element("label", {}, box)),
       cell("fp-muted", when(record.created_at)),
@@ -129,7 +147,10 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
       ),
       cell("last", statusOf(record)),
       cell("desktop fp-muted", record.submitted_by),
-      cell(null, service.mayManage ? pinButton(record, pinned, { class: "quiet" }) : record.pinned && "Pinned"),
+      cell(
+        null,
+        service.mayManage ? pinButton(record, pinned, { class: "quiet" }) : record.pinned && "Pinned",
+      ),
     ]);
   }
 
@@ -140,20 +161,28 @@ export async function showHistory({ root, params, signal, service, setTitle }) {
   poll({ seconds, signal, errorSlot }, () => {
     // New rows would move the others under the pointer.
     const pointedAt = isPointerActive(body) && records.every((record) => record.finished_at);
-    return !sources || pointedAt || isInUse(body) || read();
+    return pointedAt || isInUse(body) || read();
   });
 }
 
-/** The chosen records in the URL. A record that no longer exists is left out. */
+/**
+ * The chosen records in the URL. A record that no longer exists is left out.
+ * @param {Strings} params
+ * @param {AbortSignal} signal
+ */
 async function chosenIn(params, signal) {
   const paths = (params.chosen ?? "").split(",").filter((path) => /^(profiles|batches)\/[\w-]+$/.test(path));
-  const found = await Promise.allSettled(paths.slice(0, 2).map((path) => get(path, {}, signal)));
-  return found.map(({ value }) => value).filter(Boolean);
+  const found = await Promise.allSettled(
+    paths.slice(0, 2).map((path) => /** @type {Promise<CaptureRecord>} */ (get(path, {}, signal))),
+  );
+  return found.filter((each) => each.status === "fulfilled").map(({ value }) => value);
 }
 
+/** @param {CaptureRecord[]} chosen @param {() => void} onClear */
 function comparison(chosen, onClear) {
   if (!chosen.length) return muted("Choose two captures of the same kind to compare them.");
   const [base, newer] = chosen.toSorted((a, b) => Date.parse(a.created_at) - Date.parse(b.created_at));
+  /** @param {CaptureRecord} record */
   const name = (record) => [targetOf(record), " ", muted(when(record.created_at))];
   const href = newer && pageUrl("diff", { base: idOf(base), new: idOf(newer) });
   return [
@@ -167,6 +196,7 @@ function comparison(chosen, onClear) {
   ];
 }
 
+/** @param {boolean} filtered */
 function whenEmpty(filtered) {
   if (filtered)
     return emptyState(

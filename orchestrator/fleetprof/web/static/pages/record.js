@@ -1,12 +1,13 @@
 // The page of a profile or a batch: its progress while it runs, then its result or its failure.
 
 import { currentParams, go, isBatch, pageUrl, recordPath, saveInUrl } from "../lib/address.js";
-import { Problem, call, get, sleep } from "../lib/api.js";
-import { LABELS, checkbox, div, fill, input, link, muted, option, slot } from "../lib/dom.js";
+import { call, get, Problem, sleep } from "../lib/api.js";
+import { checkbox, focusedKey, focusKey, input, LABELS, link, muted, option, slot } from "../lib/controls.js";
 import { action, emptyState, loading, problemBox, report, warnings } from "../lib/feedback.js";
 import { SWITCHES } from "../lib/tables.js";
-import { actions, chips, pageHead, when } from "../lib/widgets.js";
 import { isCensus, isDump, pairs, parsePairs, printable } from "../lib/text.js";
+import { actions, chips, pageHead, when } from "../lib/widgets.js";
+import { div, fill } from "../viewer/scripts/dom.js";
 import { recordActions } from "./record/actions.js";
 import { details, looksBack, titleOf } from "./record/description.js";
 import { showDoctor } from "./record/doctor.js";
@@ -15,8 +16,10 @@ import { createHost } from "./record/next-steps.js";
 import { createProgress } from "./record/progress.js";
 import { mountViewer } from "./record/result.js";
 
+/** @param {CaptureRecord} record */
 const isFinal = (record) => Boolean(record.finished_at);
 
+/** @param {Page} page */
 export async function showRecord(page) {
   const { root, path, signal, service, setTitle } = page;
   let record = await find(path, signal);
@@ -35,13 +38,15 @@ export async function showRecord(page) {
   });
   const shownPart = () => ({ ...narrowing(), ...choice });
   let resultAbort = new AbortController();
+  /** @type {string[]} */
   let processNames = [];
   // What the user has chosen in the viewer, as parameters of the API.
   let choice = {};
 
+  /** @param {CaptureRecord} now */
   function showRecordInfo(now) {
     record = now;
-    const focused = document.activeElement.dataset.key;
+    const focused = focusedKey();
     const controls = record.has_result ? narrowingControls(record, view, narrow) : [];
     const batch =
       !isBatch(record) &&
@@ -52,39 +57,48 @@ export async function showRecord(page) {
       ...chips(record.tags).slice(0, 3),
     ];
     fill(top, actions(batch, origin, controls), recordActions(record, service, shownPart, showRecordInfo));
-    if (focused) top.querySelector(`[data-key="${focused}"]`)?.focus();
+    if (focused) focusKey(top, focused);
     fill(about, details(record));
   }
 
+  /** @param {Params} changes */
   function narrow(changes) {
-    // Functions and processes are numbered anew in a narrowed result.
+    // Functions and processes are renumbered in a narrowed result.
     const { zoom, selected, process, ...state } = currentParams();
-    // Other processes have another timeline.
+    // A label selects other processes, whose timeline differs.
     if ("label" in changes) delete state.time;
     saveInUrl({ ...state, ...Object.assign(view, changes) });
     showRecordInfo(record);
-    showResult(state, processNames[process]);
+    showResult(state, processNames[Number(process)]);
   }
 
+  /** @param {Params} part @param {AbortSignal} until */
   async function load(part, until) {
     const params = { format: "viewer", ...narrowing(), ...part };
+    /** @type {ProfileData} */
     const data = await get(`${path}/result`, params, until);
     // The merged result already includes a batch's own warnings.
     // A window's result has a finding about how its process ended.
+    /** @param {api.Notice} warning */
     const isTold = ({ code }) => looksBack(record) && ["target_died", "target_exited"].includes(code);
-    const own = members ? [] : record.warnings.filter((one) => !isTold(one)).map((one) => printable(one.detail));
+    const own = members
+      ? []
+      : record.warnings.filter((one) => !isTold(one)).map((one) => printable(one.detail));
     data.warnings = [...new Set([...data.warnings, ...own])];
     if (record.status === "cancelled" && !data.warnings.length) data.warnings.push("It was cancelled early.");
-    for (const each of data.statements) each.text = each.text.replace(": --app PACKAGE", ` in “${LABELS.app}”`);
+    for (const each of data.statements)
+      each.text = each.text.replace(": --app PACKAGE", ` in “${LABELS.app}”`);
     return data;
   }
 
+  /** @param {Params} part */
   function onChoice(part) {
     if (JSON.stringify(part) === JSON.stringify(choice)) return;
     choice = part;
     showRecordInfo(record);
   }
 
+  /** @param {Strings} state @param {string} [processName] */
   async function showResult(state, processName) {
     resultAbort.abort();
     resultAbort = new AbortController();
@@ -93,7 +107,7 @@ export async function showRecord(page) {
     try {
       const data = await load({}, until);
       processNames = data.processes.map((process) => process.name);
-      if (processNames.includes(processName)) {
+      if (processName && processNames.includes(processName)) {
         state = { ...state, process: String(processNames.indexOf(processName)) };
         saveInUrl({ ...state, ...view });
       }
@@ -111,18 +125,28 @@ export async function showRecord(page) {
   else fill(answer, pageHead(titleOf(record)), withoutResult(record, service));
 }
 
-/** An id alone doesn't say whether it is a profile's or a batch's. */
+/**
+ * An id alone doesn't say whether it is a profile's or a batch's.
+ * @param {string} path
+ * @param {AbortSignal} signal
+ * @returns {Promise<CaptureRecord>}
+ */
 async function find(path, signal) {
   try {
     return await get(path, {}, signal);
   } catch (error) {
     if (error.code !== "not_found") throw error;
     const other = path.replace(/^\w+/, (collection) => (collection === "profiles" ? "batches" : "profiles"));
-    return get(other, {}, signal).catch(() => Promise.reject(error));
+    return /** @type {Promise<CaptureRecord>} */ (get(other, {}, signal)).catch(() => Promise.reject(error));
   }
 }
 
-/** Shows progress until the record is final. It retries during an outage, because the capture continues. */
+/**
+ * Shows progress until the record is final. It retries during an outage, because the capture continues.
+ * @param {Page} page
+ * @param {CaptureRecord} record
+ * @param {ReturnType<typeof createMembers> | null} members
+ */
 async function follow({ root, path, signal, service, setTitle }, record, members) {
   const progress = createProgress(path, service, signal);
   const errorSlot = slot();
@@ -149,12 +173,15 @@ async function follow({ root, path, signal, service, setTitle }, record, members
   return record;
 }
 
+/** @param {CaptureRecord} record @param {Service} service */
 function withoutResult(record, service) {
   const notes = record.warnings.length > 0 && warnings(record.warnings);
   if (record.error) {
     const needs = [record.kind, ...SWITCHES.filter((name) => record[name])];
     const check =
-      !isBatch(record) && service.mayManage && action({}, "Check permissions", () => showDoctor(record, needs));
+      !isBatch(record) &&
+      service.mayManage &&
+      action({}, "Check permissions", () => showDoctor(record, needs));
     return [problemBox(record.error), notes, actions(check)];
   }
   const [title, advice] =
@@ -164,7 +191,12 @@ function withoutResult(record, service) {
   return [notes, div("fp-card", emptyState(title, advice))];
 }
 
-/** Filters that the service applies, because the viewer's data can't. They also apply to downloads. */
+/**
+ * Filters that the service applies, because the viewer's data can't. They also apply to downloads.
+ * @param {CaptureRecord} record
+ * @param {Strings} view
+ * @param {(changes: Params) => void} narrow
+ */
 function narrowingControls(record, view, narrow) {
   const idle = checkbox(
     { "data-key": "idle", onchange: () => narrow({ fold_idle: idle.checked }) },

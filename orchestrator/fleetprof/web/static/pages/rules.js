@@ -2,28 +2,22 @@
 
 import { pageUrl, recordPath } from "../lib/address.js";
 import { call, getAllPages } from "../lib/api.js";
-import { div, element, fill, link, muted, prose, slot } from "../lib/dom.js";
-import { action, confirmed, emptyState, poll, problemBox } from "../lib/feedback.js";
+import { link, muted, prose, slot } from "../lib/controls.js";
+import { action, emptyState, poll, problemBox } from "../lib/feedback.js";
 import { isInUse } from "../lib/interaction.js";
 import { describeService } from "../lib/session.js";
 import { showAccount } from "../lib/shell.js";
+import { isUntimed, kindName, printable, secondsSince, selectorText } from "../lib/text.js";
 import { actions, card, facts, pageHead, status, when } from "../lib/widgets.js";
-import {
-  bytes,
-  duration,
-  isUntimed,
-  kindName,
-  plural,
-  printable,
-  roughTime,
-  secondsSince,
-  selectorText,
-} from "../lib/text.js";
+import { div, element, fill } from "../viewer/scripts/dom.js";
+import { bytes, duration, plural, roughTime } from "../viewer/scripts/format.js";
 import { createDestinations } from "./rules/destinations.js";
 import { createEditableList } from "./rules/editable-list.js";
+import { itemPath } from "./rules/form.js";
 import { createRuleForm } from "./rules/rule-form.js";
 
 const REFRESH_SECONDS = 5;
+/** @type {Partial<Record<string, (reading: number) => string>>} */
 const READINGS = {
   cpu: (cores) => `${cores.toFixed(2)} cores`,
   rss_growth: (grown) => bytes(Math.max(grown, 0)),
@@ -31,26 +25,28 @@ const READINGS = {
   memory_limit: (share) => `${(100 * share).toFixed(0)}%`,
 };
 
+/** @param {Page} page */
 export async function showRules({ root, signal, service, setTitle }) {
   const errorSlot = slot();
   const destinations = createDestinations(service, signal);
   const rules = createEditableList("rule", {
     style: "rules",
-    card: (rule, edit) => ruleCard(rule, service, edit, load),
+    card: (rule, buttons) => ruleCard(rule, service, buttons, load),
     empty: () => whenEmpty(service),
     async form(rule, onClose) {
       const nodes = (await getAllPages("nodes", { status: "online" }, signal)).items;
-      return createRuleForm(rule, destinations.names, nodes, onClose);
+      return createRuleForm(rule, destinations.names(), nodes, onClose);
     },
-    onSaved: load,
+    onDelete: "Its captures are kept.",
+    signal,
   });
 
   async function load() {
-    const asked = [getAllPages("rules", {}, signal), describeService(signal), destinations.load()];
-    const [{ items }, now] = await Promise.all(asked);
+    // A rule's card says whether captures are switched on, so the service is asked first.
+    const now = await describeService(signal);
     if (now.captures_enabled !== service.captures_enabled) showAccount(now);
     service = now;
-    rules.show(items);
+    await Promise.all([rules.load(), destinations.load()]);
   }
 
   setTitle("Rules");
@@ -62,6 +58,7 @@ export async function showRules({ root, signal, service, setTitle }) {
   poll({ seconds: () => REFRESH_SECONDS, signal, errorSlot }, () => isBusy() || load());
 }
 
+/** @param {Service} service */
 function whenEmpty(service) {
   const how = service.isAdmin ? "Add one with “New rule”, or" : "An admin adds them here, or";
   const state = emptyState(
@@ -72,17 +69,17 @@ function whenEmpty(service) {
   return div("fp-card", state);
 }
 
-function ruleCard(rule, service, edit, reload) {
+/**
+ * @param {Rule} rule
+ * @param {Service} service
+ * @param {CardButtons} buttons
+ * @param {() => Promise<void>} reload
+ */
+function ruleCard(rule, service, { edit, remove }, reload) {
   const { name, capture, state } = rule;
-  const path = `rules/${encodeURIComponent(name)}`;
   const toggle = action({ "data-key": `switch-${name}` }, rule.enabled ? "Turn off" : "Turn on", () =>
-    call("PATCH", path, { body: { enabled: !rule.enabled } }).then(reload),
+    call("PATCH", itemPath("rule", name), { body: { enabled: !rule.enabled } }).then(reload),
   );
-  const remove = action({ "data-key": `delete-${name}` }, "Delete", async () => {
-    if (await confirmed(`Delete the rule ${name}?`, "Its captures are kept.", "Delete")) {
-      await call("DELETE", path).then(reload);
-    }
-  });
   const captures = {
     class: "button",
     href: pageUrl("history", { tag: `rule=${name}` }),
@@ -116,7 +113,10 @@ function ruleCard(rule, service, edit, reload) {
   );
 }
 
-/** The highest current reading, which shows how close the rule is to firing. */
+/**
+ * The highest current reading, which shows how close the rule is to firing.
+ * @param {Rule} rule
+ */
 function currentReading({ condition, state }) {
   const format = READINGS[condition.type];
   return format && typeof state?.reading === "number"
@@ -124,19 +124,22 @@ function currentReading({ condition, state }) {
     : null;
 }
 
+/** @param {string} time @param {Service} service */
 function nextFiring(time, service) {
   if (!service.captures_enabled) return "when captures are switched on again";
   return secondsSince(time) > 0 ? "due now" : when(time);
 }
 
+/** @param {api.AlertOutcome} alert */
 function lastAlert({ time, alert, outcome, detail }) {
   const result = outcome === "captured" ? "Captured." : "Not captured.";
   return [when(time), ` · ${printable(alert)}`, muted(` · ${result} ${printable(detail)}`)];
 }
 
+/** @param {api.RuleState} state */
 function lastFiring({ last_firing: last, last_capture_gone: isGone, fired_last_hour: recentCount }) {
   if (!last) return muted("not yet");
-  const record = last.profiling_id ? last : { ...last, counts: {} };
+  const record = /** @type {RecordId} */ (last);
   const time = isGone
     ? element("span", {}, when(last.time), muted(" (its capture is gone)"))
     : link(pageUrl(recordPath(record)), when(last.time));

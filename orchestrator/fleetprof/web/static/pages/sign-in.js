@@ -2,14 +2,17 @@
 
 import { reload } from "../lib/address.js";
 import { Problem } from "../lib/api.js";
-import { element, field, fill, input, prose, slot } from "../lib/dom.js";
+import { field, input, prose, slot } from "../lib/controls.js";
 import { problemBox } from "../lib/feedback.js";
 import { signIn } from "../lib/session.js";
+import { element, fill } from "../viewer/scripts/dom.js";
 
+/** @param {Pick<Page, "root" | "setTitle">} page @param {Problem} [problem] */
 export function showSignIn({ root, setTitle }, problem) {
   const token = input({ type: "password", name: "token", required: "", autocomplete: "current-password" });
   const errorSlot = slot(problem && problemBox(problem, "warning"));
 
+  /** @param {Event} event */
   async function onsubmit(event) {
     event.preventDefault();
     try {

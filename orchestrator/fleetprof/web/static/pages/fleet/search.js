@@ -2,18 +2,23 @@
 
 import { pairs } from "../../lib/text.js";
 
+/** @type {Record<string, (process: api.Process) => number>} */
 export const SORTS = {
   cpu: (process) => process.cpu_share ?? 0,
   rss: (process) => process.rss_bytes,
   age: (process) => -Date.parse(process.started_at),
 };
 
+/** @param {api.Process} process */
 export const isOurs = (process) => process.labels.role?.startsWith("fleetprof-") ?? false;
 
-/** Every term must match. `KEY=GLOB` matches a whole label, node, pid or user, so rank=1 skips rank=10. */
+/**
+ * Every term must match. `KEY=GLOB` matches a whole label, node, pid or user, so rank=1 skips rank=10.
+ * @param {string} search
+ */
 export function matcher(search) {
   const terms = (search.match(/"[^"]*"?|\S+/g) ?? []).map((term) => term.replace(/^"|"$/g, "").toLowerCase());
-  return (process) => {
+  return (/** @type {api.Process} */ process) => {
     if (!terms.length) return true;
     const { named, text } = searchable(process);
     return terms.every((term) => {
@@ -24,23 +29,28 @@ export function matcher(search) {
   };
 }
 
+/** @type {WeakMap<api.Process, {named: string[], text: string}>} */
 const prepared = new WeakMap();
 
-/** Cached, because a large fleet is searched again at every keystroke. */
+/**
+ * Cached, because a large fleet is searched again at every keystroke.
+ * @param {api.Process} process
+ */
 function searchable(process) {
-  if (!prepared.has(process)) {
-    const { node_id: node, pid, user, command, labels } = process;
-    const named = [...pairs(labels), ...pairs({ node, pid, user })].map((pair) => pair.toLowerCase());
-    const text = [command, node, pid, user, ...pairs(labels)].join("\n").toLowerCase();
-    prepared.set(process, { named, text });
-  }
-  return prepared.get(process);
+  const known = prepared.get(process);
+  if (known) return known;
+  const { node_id: node, pid, user, command, labels } = process;
+  const named = [...pairs(labels), ...pairs({ node, pid, user })].map((pair) => pair.toLowerCase());
+  const text = [command, node, pid, user, ...pairs(labels)].join("\n").toLowerCase();
+  prepared.set(process, { named, text });
+  return { named, text };
 }
 
+/** @param {string} text @param {string} glob */
 function globMatches(text, glob) {
   const [first, ...rest] = glob.split("*");
   if (!rest.length) return text === glob;
-  const last = rest.pop();
+  const last = rest.pop() ?? "";
   let at = first.length;
   for (const part of rest) {
     const found = text.indexOf(part, at);
@@ -51,8 +61,11 @@ function globMatches(text, glob) {
 }
 
 /**
- * The table's rows: `{node, members}` for a node's heading, and `{process, above, depth}` for a process.
- * `above` is the node or process that it is listed under. With `sort`, the list is flat.
+ * With `sort`, the list is flat. Otherwise each node has a tree of its processes.
+ * @param {Map<string, api.Node>} nodes
+ * @param {api.Process[]} processes
+ * @param {{q: string, sort: string}} state
+ * @returns {FleetRow[]}
  */
 export function arrange(nodes, processes, { q, sort }) {
   if (sort) {
@@ -66,11 +79,13 @@ export function arrange(nodes, processes, { q, sort }) {
   });
 }
 
+/** @param {api.Node} node @param {api.Process[]} processes */
 function tree(node, processes) {
   const pids = new Set(processes.map((process) => process.pid));
   const children = Map.groupBy(processes, ({ parent_pid: parent }) => (pids.has(parent) ? parent : null));
+  /** @param {api.Node | api.Process} above @param {number} depth @returns {FleetRow[]} */
   const below = (above, depth) =>
-    (children.get(above.pid ?? null) ?? []).flatMap((process) => [
+    (children.get("pid" in above ? above.pid : null) ?? []).flatMap((process) => [
       { process, above, depth },
       ...below(process, depth + 1),
     ]);

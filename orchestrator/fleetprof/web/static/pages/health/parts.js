@@ -1,8 +1,10 @@
 // The table of APIs, workers or agents. A row opens to show all of that part's statistics.
 
-import { button, div, element, muted } from "../../lib/dom.js";
+import { muted } from "../../lib/controls.js";
+import { printable } from "../../lib/text.js";
 import { cell, facts, listingCard, status, table, when } from "../../lib/widgets.js";
-import { bytes, count, delay, printable, roughTime } from "../../lib/text.js";
+import { button, div, element } from "../../viewer/scripts/dom.js";
+import { bytes, count, delay, roughTime } from "../../viewer/scripts/format.js";
 import { sparkline } from "./sparkline.js";
 
 const SERIES = {
@@ -11,17 +13,26 @@ const SERIES = {
   queue_wait: "Queue wait",
   heartbeat_delay: "Heartbeat delay",
 };
+const SERIES_NAMES = /** @type {(keyof typeof SERIES)[]} */ (Object.keys(SERIES));
 // The chart's scale is at least this, so that tiny delays look flat.
 const CHART_FLOOR_SECONDS = 0.02;
-const MEASURES = ["mean", "stddev", "min", "p95", "max"];
+const MEASURES = /** @type {const} */ (["mean", "stddev", "min", "p95", "max"]);
 
+/** @param {api.Part} part */
 const keyOf = (part) => `${part.type}:${part.id}`;
 // An API's or a worker's id is random, so its host and pid are shown instead.
+/** @param {api.Part} part */
 const nameOf = ({ type, id, host, pid }) => printable(type === "agent" || !host ? id : `${host}, pid ${pid}`);
+/** @param {api.Statistics} series */
 const chart = (series) => sparkline(series.recent, CHART_FLOOR_SECONDS, delay);
 
+/**
+ * @param {string} title
+ * @param {api.Part[]} parts
+ * @param {{opened: string, onOpen(part: string): void}} options
+ */
 export function partsTable(title, parts, { opened, onOpen }) {
-  const shown = Object.keys(SERIES).filter((name) => parts.some((part) => part[name]?.count));
+  const shown = SERIES_NAMES.filter((name) => parts.some((part) => part[name].count));
   const columns = [
     [title, "wide"],
     ["Status"],
@@ -42,10 +53,7 @@ export function partsTable(title, parts, { opened, onOpen }) {
     const figures = shown.map((name, index) =>
       cell(
         index ? "number desktop" : "number",
-        div("reading", [
-          part[name] && chart(part[name]),
-          element("span", {}, delay(part[name]?.p95 ?? null)),
-        ]),
+        div("reading", [chart(part[name]), element("span", {}, delay(part[name].p95))]),
       ),
     );
     return [
@@ -53,7 +61,7 @@ export function partsTable(title, parts, { opened, onOpen }) {
         cell("wide", button({ ...about, onclick: () => onOpen(open ? "" : keyOf(part)) }, nameOf(part))),
         cell(null, status(part.status), !isOnline && div("fp-muted", when(part.last_seen_at))),
         figures,
-        cell("number desktop", count(part.calls_in_flight ?? 0)),
+        cell("number desktop", count(part.calls_in_flight)),
         cell("number desktop", bytes(part.memory_bytes)),
         cell("number desktop", part.uptime === null || !isOnline ? "" : roughTime(part.uptime)),
       ]),
@@ -64,14 +72,15 @@ export function partsTable(title, parts, { opened, onOpen }) {
   return listingCard(table(title, columns, element("tbody", {}, rows)));
 }
 
+/** @param {api.Part} part */
 function statistics(part) {
-  const series = [
-    ["Loop", part.loop_duration],
-    ...Object.entries(part.phases).map(([name, phase]) => [muted(`└ ${printable(name)}`), phase]),
-    ...Object.entries(SERIES)
-      .slice(1)
-      .map(([name, label]) => [label, part[name]]),
-  ].filter(([, each]) => each?.count);
+  const [loop, ...others] = SERIES_NAMES.map((name) => ({ label: SERIES[name], each: part[name] }));
+  const phases = Object.entries(part.phases).map(([name, each]) => ({
+    label: muted(`└ ${printable(name)}`),
+    each,
+  }));
+  const series = [loop, ...phases, ...others].filter(({ each }) => each.count);
+  /** @param {string} name */
   const style = (name) => (["p95", "max"].includes(name) ? "number" : "number desktop");
   const columns = [
     ["", "wide"],
@@ -79,7 +88,7 @@ function statistics(part) {
     ["count", "number desktop"],
     ...MEASURES.map((name) => [name, style(name)]),
   ];
-  const rows = series.map(([label, each]) =>
+  const rows = series.map(({ label, each }) =>
     element("tr", {}, cell("wide", label), cell("desktop", chart(each)), cell("number desktop", each.count), [
       MEASURES.map((name) => cell(style(name), delay(each[name]))),
     ]),

@@ -2,13 +2,19 @@
 
 const [WIDTH, HEIGHT] = [100, 24];
 
+/** @param {string} tag @param {Strings} attributes */
 function shape(tag, attributes) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   return node;
 }
 
-/** `floor` is the lowest value for the top of the axis, and `format` turns a reading into text. */
+/**
+ * `floor` is the lowest value for the top of the axis, and `format` turns a reading into text.
+ * @param {number[]} readings
+ * @param {number} floor
+ * @param {(reading: number) => string} format
+ */
 export function sparkline(readings, floor, format) {
   if (!readings || readings.length < 2) return null;
   const top = Math.max(floor, ...readings);

@@ -1,10 +1,14 @@
 // The history's filters: their controls, and the API parameters that they give.
 
 import { serverNow } from "../../lib/api.js";
-import { checkbox, element, input, option, select } from "../../lib/dom.js";
-import { KIND_LABELS, pairs, parseDuration, parsePairs } from "../../lib/text.js";
+import { checkbox, input, option, select } from "../../lib/controls.js";
+import { KIND_LABELS, pairs, parsePairs } from "../../lib/text.js";
+import { element } from "../../viewer/scripts/dom.js";
 
 const STATUSES = ["queued", "running", "finished", "incomplete", "failed", "cancelled"];
+/** @type {Record<string, number>} */
+const HOURS = { "1h": 1, "6h": 6, "1d": 24, "7d": 7 * 24 };
+/** @type {Record<string, [label: string, choices: Strings]>} */
 const CHOICES = {
   kind: ["Kind", { "": "Any kind", ...KIND_LABELS }],
   status: ["Status", { "": "Any status", ...Object.fromEntries(STATUSES.map((name) => [name, name])) }],
@@ -16,7 +20,9 @@ const CHOICES = {
 };
 const TEXTS = { node: "Node", tag: "Tag: key=value", label: "Label: key=value" };
 
+/** @param {Strings} params @param {() => void} onChange */
 export function createFilters(params, onChange) {
+  /** @type {Record<string, Control>} */
   const controls = {};
   for (const [name, placeholder] of Object.entries(TEXTS)) {
     const about = {
@@ -26,8 +32,8 @@ export function createFilters(params, onChange) {
       "data-search": name === "node" && "",
     };
     controls[name] = input({ ...about, value: params[name] });
-    // Clearing the field applies at once. Other edits wait for Enter, because a partial value matches nothing.
-    controls[name].addEventListener("input", ({ target }) => target.value || onChange());
+    // Clearing the field applies at once. Other edits wait for Enter, since half a value matches nothing.
+    controls[name].addEventListener("input", () => controls[name].value || onChange());
   }
   for (const [name, [label, choices]] of Object.entries(CHOICES)) {
     controls[name] = select({ "aria-label": label }, choices, params[name]);
@@ -40,10 +46,12 @@ export function createFilters(params, onChange) {
       Object.values(controls),
       option(pinned, "Pinned"),
     ),
+    /** @returns {Strings} */
     values: () => ({
       ...Object.fromEntries(Object.entries(controls).map(([name, control]) => [name, control.value.trim()])),
-      pinned: pinned.checked,
+      pinned: pinned.checked ? "true" : "",
     }),
+    /** @param {string} name @param {string} value */
     set(name, value) {
       controls[name].value = value;
       onChange();
@@ -51,7 +59,10 @@ export function createFilters(params, onChange) {
   };
 }
 
-/** `{collection: params}`. */
+/**
+ * `{collection: params}`.
+ * @param {Strings} filters
+ */
 export function sourcesFor({ kind, status, since, of, node, tag, label, pinned }) {
   const params = {
     kind,
@@ -60,7 +71,7 @@ export function sourcesFor({ kind, status, since, of, node, tag, label, pinned }
     node_id: node,
     tag: pairs(parsePairs(tag, "Tag")),
     label: pairs(parsePairs(label, "Label")),
-    since: since && new Date(serverNow() - 1000 * parseDuration(since, "Time")).toISOString(),
+    since: since && new Date(serverNow() - HOURS[since] * 3_600_000).toISOString(),
   };
   // Members of a batch are not listed, unless a filter applies to single members.
   const members = of === "profiles" || Boolean(label) || pinned;

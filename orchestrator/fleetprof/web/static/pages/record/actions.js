@@ -1,15 +1,21 @@
 // The buttons on a final record.
 
 import { go, idOf, isBatch, lastHistoryUrl, pageUrl, recordPath } from "../../lib/address.js";
-import { Problem, call, getAllPages } from "../../lib/api.js";
-import { linkButton } from "../../lib/dom.js";
+import { call, getAllPages, Problem } from "../../lib/api.js";
+import { linkButton } from "../../lib/controls.js";
 import { action, confirmed, toast } from "../../lib/feedback.js";
 import { actions } from "../../lib/widgets.js";
-import { plural } from "../../lib/text.js";
+import { plural } from "../../viewer/scripts/format.js";
 import { againUrl } from "./next-steps.js";
 import { copyLink, exportMenu } from "./result.js";
 
-/** `narrowing()` gives the parameters that the shown result was narrowed by. */
+/**
+ * `narrowing()` gives the parameters that the shown result was narrowed by.
+ * @param {CaptureRecord} record
+ * @param {Service} service
+ * @param {() => Params} narrowing
+ * @param {(record: CaptureRecord) => void} onChange
+ */
 export function recordActions(record, service, narrowing, onChange) {
   return actions(
     copyLink(),
@@ -21,7 +27,9 @@ export function recordActions(record, service, narrowing, onChange) {
   );
 }
 
+/** @param {CaptureRecord} record @param {() => Params} narrowing */
 function downloads(record, narrowing) {
+  /** @param {{kinds: string[], attachment: boolean}} format */
   const isOffered = (format) => format.kinds.includes(record.kind) && !(format.attachment && isBatch(record));
   try {
     return exportMenu(`${recordPath(record)}/result`, narrowing(), isOffered);
@@ -32,6 +40,11 @@ function downloads(record, narrowing) {
   }
 }
 
+/**
+ * @param {CaptureRecord} record
+ * @param {(record: CaptureRecord) => void} onChange
+ * @param {Attributes} attributes
+ */
 export function pinButton(record, onChange, attributes = {}) {
   const title = "A pinned result never expires, and is never evicted";
   const about = {
@@ -45,6 +58,7 @@ export function pinButton(record, onChange, attributes = {}) {
   );
 }
 
+/** @param {CaptureRecord} record */
 async function remove(record) {
   const what = `${record.pinned ? "pinned " : ""}${isBatch(record) ? "batch" : "profile"}`;
   const consequence = `It will be permanently deleted for all users. ${await effectOnOthers(record)}`;
@@ -54,6 +68,7 @@ async function remove(record) {
   go(lastHistoryUrl(), { replace: true });
 }
 
+/** @param {CaptureRecord} record */
 async function effectOnOthers(record) {
   if (!record.batch_id) return "";
   if (!isBatch(record)) {

@@ -1,12 +1,17 @@
 // The "Check permissions" dialog: runs a capture's preflight checks on the node, without profiling.
 
 import { get } from "../../lib/api.js";
-import { element, prose } from "../../lib/dom.js";
+import { prose } from "../../lib/controls.js";
 import { dialog } from "../../lib/feedback.js";
-import { status } from "../../lib/widgets.js";
 import { printable } from "../../lib/text.js";
+import { status } from "../../lib/widgets.js";
+import { element } from "../../viewer/scripts/dom.js";
 
-/** `needs` are the kind and the options that the capture would have. */
+/**
+ * `needs` are the kind and the options that the capture would have.
+ * @param {{node_id: string, pid: number | null}} target
+ * @param {string[]} needs
+ */
 export async function showDoctor({ node_id, pid }, needs) {
   const { ok, checks } = await get("doctor", { node_id, pid, needs });
   const rows = checks.map((check) => [

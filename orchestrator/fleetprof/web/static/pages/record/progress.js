@@ -2,10 +2,11 @@
 
 import { isBatch } from "../../lib/address.js";
 import { call, get } from "../../lib/api.js";
-import { div, fill } from "../../lib/dom.js";
 import { action, problemBox } from "../../lib/feedback.js";
+import { isCensus, isDump, isUntimed, printable, secondsSince } from "../../lib/text.js";
 import { actions, bar, card, status } from "../../lib/widgets.js";
-import { count, duration, isCensus, isDump, isUntimed, printable, secondsSince } from "../../lib/text.js";
+import { div, fill } from "../../viewer/scripts/dom.js";
+import { count, duration } from "../../viewer/scripts/format.js";
 import { looksBack } from "./description.js";
 import { copyLink } from "./result.js";
 
@@ -14,10 +15,12 @@ const TICK_SECONDS = 0.2;
 const SLOW_QUEUE_SECONDS = 5;
 const FINAL_STATUSES = ["finished", "failed", "cancelled"];
 
+/** @param {string} path @param {Service} service @param {AbortSignal} signal */
 export function createProgress(path, service, signal) {
   const [text, gauge, counts, causes] = ["progress-text", "slot", "actions", "slot"].map((style) =>
     div(style),
   );
+  /** @type {CaptureRecord} */
   let record;
   let stopping = false;
   let checkedAt = 0;
@@ -42,13 +45,16 @@ export function createProgress(path, service, signal) {
     if (waited < SLOW_QUEUE_SECONDS) return;
     checkedAt = Date.now();
     // The record's own polling reports an outage.
-    const { problems } = await get("health", { limit: 1 }, signal).catch(() => ({ problems: [] }));
+    const { problems } = await get("health", { limit: 1 }, signal).catch(() => ({
+      problems: /** @type {api.HealthProblem[]} */ ([]),
+    }));
     fill(
       causes,
       problems.slice(0, 3).map((problem) => problemBox(problem, "warning")),
     );
   }
 
+  /** @param {CaptureRecord} now */
   function show(now) {
     record = now;
     const label = record.status === "queued" ? "Cancel" : "Stop and keep the result";
@@ -66,11 +72,13 @@ export function createProgress(path, service, signal) {
   return { root: card(div("progress", text, buttons), gauge, counts, causes), show, stop };
 }
 
-function elapsedShare(record) {
-  const timed = record.started_at && !isUntimed(record.kind);
-  return timed ? Math.min(Math.max(secondsSince(record.started_at) / record.duration, 0), 1) : 0;
+/** @param {CaptureRecord} record */
+function elapsedShare({ started_at, kind, duration }) {
+  if (!started_at || isUntimed(kind)) return 0;
+  return Math.min(Math.max(secondsSince(started_at) / duration, 0), 1);
 }
 
+/** @param {CaptureRecord} record @returns {[share: number, message: string]} */
 function ofProfile(record) {
   if (record.status === "queued") return [0, "Queued: waiting for a worker…"];
   if (isDump(record.kind)) return [0.5, "Reading the stacks…"];
@@ -83,6 +91,7 @@ function ofProfile(record) {
   return [share, `Capturing: about ${Math.floor(share * record.duration)} s of ${duration(record.duration)}`];
 }
 
+/** @param {api.BatchRecord} record @returns {[share: number, message: string]} */
 function ofBatch(record) {
   if (!record.total) return [0, "Finding the processes…"];
   const done = FINAL_STATUSES.reduce((sum, name) => sum + record.counts[name], 0);

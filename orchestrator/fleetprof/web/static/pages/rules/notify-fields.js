@@ -1,14 +1,17 @@
-// The destinations of a rule or a recorder: a list for each, and one more while there are others to choose.
+// The destinations of a rule or a recorder: a select box for each, and an empty one while more can be added.
 
-import { LABELS, div, field, refill, select } from "../../lib/dom.js";
+import { field, LABELS, refill, select } from "../../lib/controls.js";
 import { nameFields } from "../../lib/forms.js";
 import { MAX_NOTIFIED } from "../../lib/tables.js";
+import { div } from "../../viewer/scripts/dom.js";
 
+/** @param {string[]} destinations @param {string[]} initial */
 export function createNotifyFields(destinations, initial = []) {
   const root = div("fields");
   const names = [...new Set([...destinations, ...initial])];
   const value = () => [...root.querySelectorAll("select")].map((list) => list.value).filter(Boolean);
 
+  /** @param {string[]} chosen */
   function draw(chosen) {
     const hasRoom = !chosen.length || chosen.length < Math.min(names.length, MAX_NOTIFIED);
     const fields = [...chosen, ...(hasRoom ? [""] : [])].map((name, index) => {
