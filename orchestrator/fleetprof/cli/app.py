@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 
 from fleetprof._version import __version__
 from fleetprof.cli.output import terminal
-from fleetprof.cli.signals import raise_on_termination
+from fleetprof.cli.signals import cleanup, raise_on_termination
 from fleetprof.common.errors import AccessDenied, FleetprofError, ProfilingFailed, ServiceUnavailable
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import KINDS
@@ -121,7 +121,8 @@ def run() -> None:
             stream.reconfigure(errors="backslashreplace")
     raise_on_termination()
     try:
-        app(prog_name="fleetprof")
+        with cleanup:
+            app(prog_name="fleetprof")
     except FleetprofError as error:
         if terminal.JsonMode.enabled:
             terminal.print_json(error.problem.model_dump())

@@ -2,9 +2,11 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# What `app.run` closes when the command ends, whether by itself or by a signal.
+cleanup = ExitStack()
 
 
 class Terminated(SystemExit):

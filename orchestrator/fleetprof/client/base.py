@@ -8,12 +8,12 @@ from typing import Any, ClassVar, TypeAlias, Unpack
 from urllib.parse import quote
 
 from fleetprof.client import flows
-from fleetprof.client.api import Api, Flow, Write
+from fleetprof.client.api import Flow, Write
 from fleetprof.client.config import find_address
 from fleetprof.client.errors import invalid_request
 from fleetprof.client.flows import Json, Model
 from fleetprof.client.jobs import Handle
-from fleetprof.client.options import BatchOptions, Filters, batch_body, globs, history_params
+from fleetprof.client.options import BatchOptions, Filters, as_list, batch_body, history_params
 from fleetprof.client.session import RETRY_SECONDS, TIMEOUT_SECONDS, AsyncSession, Session
 from fleetprof.model.alerts import AlertReceipt
 from fleetprof.model.destinations import Destination, NewDestination
@@ -38,7 +38,7 @@ def _id_of(capture: Capture) -> str:
 
 
 def named_path(noun: str, name: str) -> str:
-    """Of a rule, a recorder or a destination."""
+    """The API's path of a rule, a recorder or a destination."""
     # A name of only dots, or with a slash, would reach another route.
     if not name.strip(".") or "/" in name:
         raise invalid_request(f"{name!r} is not the name of a {noun}.", f"`fleetprof {noun}s` lists them.")
@@ -58,17 +58,18 @@ class BaseClient:
         retry_for: float = RETRY_SECONDS,
     ) -> None:
         self._session = self._session_class(find_address(url, token, ca_file), timeout, retry_for)
-
-    @property
-    def _api(self) -> Api:
-        return self._session.api
+        self._api = self._session.api
 
     def _list(self, page: type[Model], path: str, params: Json, limit: int | None = None) -> Flow[Model]:
         return flows.parse(page, (yield from flows.list_all(self._api, path, params, limit)))
 
-    def _put(self, noun: str, body: Json, replace: bool, **options: Any) -> Flow[Json]:
+    def _fetch(self, model: type[Model], *request: Any, **options: Any) -> Flow[Model]:
+        """The `request` and its `options` are the arguments of `Api.call`."""
+        return flows.parse(model, (yield from self._api.json(*request, **options)))
+
+    def _put(self, model: type[Model], noun: str, body: Json, replace: bool, **options: Any) -> Flow[Model]:
         method, path = ("PUT", named_path(noun, body["name"])) if replace else ("POST", f"/{noun}s")
-        return self._api.json(method, path, body=body, **options)
+        return self._fetch(model, method, path, body=body, **options)
 
     def _profiles(self, *, limit: int | None = 50, **filters: Unpack[Filters]) -> Flow[Page[ProfileRecord]]:
         """The history, newest first. `limit=None` reads all of it."""
@@ -86,7 +87,7 @@ class BaseClient:
 
     def _health(self) -> Flow[Health]:
         """What is wrong with the service, and the recent readings of its parts."""
-        return flows.parse(Health, (yield from self._api.json("GET", "/health")))
+        return self._fetch(Health, "GET", "/health")
 
     def _rules(self) -> Flow[Page[Rule]]:
         """The rules, and what each has done lately."""
@@ -94,8 +95,7 @@ class BaseClient:
 
     def _apply_rules(self, rules: Sequence[Json], *, prune: bool = False) -> Flow[RuleChanges]:
         """Creates or replaces these rules, all or none. `prune` deletes all others."""
-        changes = yield from self._api.json("PUT", "/rules", body={"rules": list(rules), "prune": prune})
-        return flows.parse(RuleChanges, changes)
+        return self._fetch(RuleChanges, "PUT", "/rules", body={"rules": list(rules), "prune": prune})
 
     def _recorders(self) -> Flow[Page[Recorder]]:
         """The recorders, and how many processes each records."""
@@ -113,9 +113,9 @@ class BaseClient:
         replace: bool = False,
     ) -> Flow[Recorder]:
         """Has the agents remember the last `keep` of these processes. They start within a few seconds."""
-        selector = {"match": match, "labels": dict(labels or {}), "nodes": globs(nodes)}
+        selector = {"match": match, "labels": dict(labels or {}), "nodes": as_list(nodes)}
         body = {"name": name, "selector": selector, "keep": keep, "notify": notify}
-        return flows.parse(Recorder, (yield from self._put("recorder", body, replace)))
+        return self._put(Recorder, "recorder", body, replace)
 
     def _delete_recorder(self, name: str) -> Flow[None]:
         """The agents drop what only this recorder kept."""
@@ -124,8 +124,7 @@ class BaseClient:
     def _send_alert(self, labels: Mapping[str, str]) -> Flow[AlertReceipt]:
         """Sends an alert that begins now, as Alertmanager would. The rules that match it capture."""
         alert = {"labels": dict(labels), "startsAt": datetime.now(UTC).isoformat()}
-        found = yield from self._api.json("POST", "/hooks/alertmanager", body={"alerts": [alert]})
-        return flows.parse(AlertReceipt, found)
+        return self._fetch(AlertReceipt, "POST", "/hooks/alertmanager", body={"alerts": [alert]})
 
     def _destinations(self) -> Flow[Page[Destination]]:
         """The destinations, and how their deliveries are going."""
@@ -142,14 +141,11 @@ class BaseClient:
     ) -> Flow[NewDestination]:
         """If a secret is generated, only this reply has it."""
         body = {"name": name, "url": url, "secret": secret, **({"format": format} if format else {})}
-        return flows.parse(
-            NewDestination, (yield from self._put("destination", body, replace, idempotent=False))
-        )
+        return self._put(NewDestination, "destination", body, replace, idempotent=False)
 
     def _test_destination(self, name: str) -> Flow[Destination]:
         """Sends a test message. Raises `delivery_failed` if the destination doesn't take it."""
-        found = yield from self._api.json("POST", f"{named_path('destination', name)}/test", idempotent=False)
-        return flows.parse(Destination, found)
+        return self._fetch(Destination, "POST", f"{named_path('destination', name)}/test", idempotent=False)
 
     def _delete_destination(self, name: str) -> Flow[None]:
         yield from self._api.call("DELETE", named_path("destination", name))
@@ -162,7 +158,7 @@ class BaseClient:
         nodes: str | Sequence[str] | None = None,
     ) -> Flow[Page[Process]]:
         """Python processes as they are now. A node that doesn't answer is among the `warnings`."""
-        params = {"match": match, "label": flows.pairs(labels), "node_id": globs(nodes)}
+        params = {"match": match, "label": flows.pairs(labels), "node_id": as_list(nodes)}
         return self._list(Page[Process], "/processes", params)
 
     def _dry_run(self, kind: str = "cpu", **options: Unpack[BatchOptions]) -> Flow[Page[PlannedTarget]]:
@@ -175,8 +171,7 @@ class BaseClient:
 
     def _doctor(self, *, node_id: str | None = None, pid: int | None = None) -> Flow[Diagnosis]:
         """Runs on the node the checks that come before a capture, without profiling."""
-        found = yield from self._api.json("GET", "/doctor", {"node_id": node_id, "pid": pid})
-        return flows.parse(Diagnosis, found)
+        return self._fetch(Diagnosis, "GET", "/doctor", {"node_id": node_id, "pid": pid})
 
     def _diff(
         self,
@@ -188,8 +183,7 @@ class BaseClient:
     ) -> Flow[Diff]:
         """Compares two profiles or batches of one kind. It waits for both to end."""
         params = yield from self._diff_params(base, new, max_regression, app)
-        found = yield from self._api.json("GET", "/diff", params, extra_seconds=flows.RENDER_SECONDS)
-        return flows.parse(Diff, found)
+        return (yield from self._fetch(Diff, "GET", "/diff", params, extra_seconds=flows.RENDER_SECONDS))
 
     def _save_diff(
         self,
@@ -210,9 +204,8 @@ class BaseClient:
     def _diff_params(
         self, base: Capture, new: Capture, max_regression: float | None, app: str | Sequence[str]
     ) -> Flow[Json]:
-        params: Json = {"max_regression": max_regression, "app": [app] if isinstance(app, str) else list(app)}
+        params: Json = {"max_regression": max_regression, "app": as_list(app)}
         for name, side in (("base", base), ("new", new)):
-            record = yield from flows.find(self._api, _id_of(side))
-            flows.raise_for_failure((yield from flows.until_final(self._api, record)))
-            params[name] = flows.id_of(record)
+            job = Handle(self._session, (yield from flows.find(self._api, _id_of(side))))
+            params[name] = (yield from job._wait()).id
         return params

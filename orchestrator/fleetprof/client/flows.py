@@ -1,7 +1,5 @@
-"""The flows that submit, follow and fetch captures. They take and return the API's JSON."""
+"""The flows that submit, find and list captures. They take and return the API's JSON."""
 
-import math
-import time
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,16 +9,15 @@ from pydantic import BaseModel, ValidationError
 
 from fleetprof.client.api import Api, Flow
 from fleetprof.client.errors import invalid_request
-from fleetprof.common.errors import ProfilingFailed, RequestRefused, ServiceUnavailable, WaitTimeout
+from fleetprof.common.errors import RequestRefused, ServiceUnavailable
 from fleetprof.common.process_key import own_key
 from fleetprof.common.text import shorten
-from fleetprof.model.base import FINAL_STATUSES, ID_PREFIX
+from fleetprof.model.base import ID_PREFIX
 from fleetprof.model.codes import ErrorCode
 
 Json: TypeAlias = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
-_POLL_SECONDS = 30.0
 # Merging a large batch, or comparing two, takes a while.
 RENDER_SECONDS = 270.0
 _PAGE_SIZE = 1000
@@ -39,10 +36,6 @@ def parse(model: type[Model], data: object) -> Model:
 
 def id_of(record: Json) -> str:
     return str(record.get("profiling_id") or record["batch_id"])
-
-
-def path_of(record: Json) -> str:
-    return f"/{'profiles' if 'profiling_id' in record else 'batches'}/{id_of(record)}"
 
 
 def checked_id(id: str | uuid.UUID) -> str:
@@ -89,34 +82,6 @@ def find(api: Api, id: str | uuid.UUID) -> Flow[Json]:
     raise RequestRefused(ErrorCode.NOT_FOUND, f"No profile or batch has the id {id}.", remedy)
 
 
-def poll(api: Api, record: Json, seconds: float, deadline: float = math.inf) -> Flow[Json]:
-    params = {"wait": round(seconds, 3)}
-    return api.json("GET", path_of(record), params, extra_seconds=seconds, deadline=deadline)
-
-
-def until_final(api: Api, record: Json, timeout: float | None = None) -> Flow[Json]:
-    deadline = math.inf if timeout is None else time.monotonic() + timeout
-    while record["status"] not in FINAL_STATUSES:
-        left = max(deadline - time.monotonic(), 0)
-        record = yield from poll(api, record, min(left, _POLL_SECONDS), deadline)
-        if record["status"] not in FINAL_STATUSES and time.monotonic() >= deadline:
-            raise timed_out(record, timeout)
-    return record
-
-
-def timed_out(record: Json, timeout: float | None) -> WaitTimeout:
-    detail = f"{id_of(record)} is still {record['status']} after {timeout:g} s."
-    return WaitTimeout(ErrorCode.WAIT_TIMEOUT, detail)
-
-
-def raise_for_failure(record: Json) -> None:
-    """Takes a final record. A capture that was cancelled with a partial result is not a failure."""
-    if error := record.get("error"):
-        raise ProfilingFailed(error["code"], error["detail"], error.get("remedy", ""))
-    if record["status"] == "cancelled" and not (record["has_result"] or record.get("evicted")):
-        raise ProfilingFailed(ErrorCode.NO_RESULT, "The capture was cancelled before it had a result.")
-
-
 def list_all(api: Api, path: str, params: Mapping[str, Any], limit: int | None = None) -> Flow[Json]:
     """Joins the pages of a list into one, up to `limit` items."""
     whole: Json = {"items": [], "next_cursor": params.get("cursor"), "warnings": []}
@@ -129,22 +94,3 @@ def list_all(api: Api, path: str, params: Mapping[str, Any], limit: int | None =
         whole["next_cursor"] = part["next_cursor"]
         if not part["next_cursor"] or len(whole["items"]) == limit:
             return whole
-
-
-def newly_final(
-    api: Api, batch: Json, seen: set[str], deadline: float = math.inf
-) -> Flow[tuple[Json, list[Json]]]:
-    """Polls a batch once. Returns its record and the ended members not in `seen`, and adds them to `seen`."""
-    # Each poll reads every member that has ended, so a larger batch is polled less often.
-    pause = min(0.2 + batch["total"] / 2000, max(deadline - time.monotonic(), 0))
-    batch = yield from poll(api, batch, pause, deadline)
-    members: list[Json] = []
-    if sum(batch["counts"][status] for status in FINAL_STATUSES) > len(seen):
-        for status in sorted(FINAL_STATUSES):
-            if batch["counts"][status]:
-                page = yield from list_all(
-                    api, "/profiles", {"batch_id": batch["batch_id"], "status": status}
-                )
-                members += [member for member in page["items"] if member["profiling_id"] not in seen]
-    seen.update(member["profiling_id"] for member in members)
-    return batch, sorted(members, key=lambda member: member["finished_at"])

@@ -15,8 +15,9 @@ from fleetprof.client.api import Flow, Write
 from fleetprof.client.flows import Json
 from fleetprof.client.options import refuse_unknown
 from fleetprof.client.session import AsyncSession, Session, awaitable, blocking
-from fleetprof.common.errors import Notice, Problem, RequestRefused
+from fleetprof.common.errors import Notice, Problem, ProfilingFailed, RequestRefused, WaitTimeout
 from fleetprof.model.base import FINAL_STATUSES
+from fleetprof.model.codes import ErrorCode
 from fleetprof.model.formats import format_for_path
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.records import BatchRecord, ProfileRecord, Progress, Record
@@ -24,6 +25,7 @@ from fleetprof.model.summary import Summary
 
 AnyHandle = TypeVar("AnyHandle", bound="Handle")
 
+_POLL_SECONDS = 30.0
 _DUMP_WAIT_SECONDS = 5
 
 
@@ -77,8 +79,12 @@ class Handle:
     def warnings(self) -> list[Notice]:
         return self.record.warnings
 
+    @property
+    def _path(self) -> str:
+        return f"/{'profiles' if 'profiling_id' in self._json else 'batches'}/{self.id}"
+
     def _update(self: AnyHandle, method: str, suffix: str = "") -> Flow[AnyHandle]:
-        self._json = yield from self._api.json(method, flows.path_of(self._json) + suffix)
+        self._json = yield from self._api.json(method, self._path + suffix)
         return self
 
     def _refresh(self: AnyHandle) -> Flow[AnyHandle]:
@@ -94,17 +100,35 @@ class Handle:
     def _unpin(self: AnyHandle) -> Flow[AnyHandle]:
         return self._update("DELETE", "/pin")
 
+    def _poll(self, seconds: float, deadline: float = math.inf) -> Flow[None]:
+        """Refreshes the record as soon as the capture ends, or after `seconds`, or at the deadline."""
+        seconds = min(seconds, max(deadline - time.monotonic(), 0))
+        self._json = yield from self._api.json(
+            "GET", self._path, {"wait": round(seconds, 3)}, extra_seconds=seconds, deadline=deadline
+        )
+
     def _wait(self: AnyHandle, timeout: float | None = None) -> Flow[AnyHandle]:
         """Raises `ProfilingFailed` if it ends without a result, and `WaitTimeout` if it is still going."""
-        self._json = yield from flows.until_final(self._api, self._json, timeout)
-        flows.raise_for_failure(self._json)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while self.status not in FINAL_STATUSES:
+            yield from self._poll(_POLL_SECONDS, deadline)
+            if self.status not in FINAL_STATUSES and time.monotonic() >= deadline:
+                raise self._timed_out(timeout)
+        if error := self._json.get("error"):
+            raise ProfilingFailed(error["code"], error["detail"], error.get("remedy", ""))
+        # A capture that was cancelled with a partial result is not a failure.
+        if self.status == "cancelled" and not (self.has_result or self._json.get("evicted")):
+            raise ProfilingFailed(ErrorCode.NO_RESULT, "The capture was cancelled before it had a result.")
         return self
+
+    def _timed_out(self, timeout: float | None) -> WaitTimeout:
+        return WaitTimeout(ErrorCode.WAIT_TIMEOUT, f"{self.id} is still {self.status} after {timeout:g} s.")
 
     def _result(self, format: str = "summary", **view: Unpack[View]) -> Flow[bytes]:
         """The result in a format. It waits for the capture to end."""
         refuse_unknown(view, View.__annotations__)
         params: Json = {"format": format, **view, "labels": None, "label": flows.pairs(view.get("labels"))}
-        path = f"{flows.path_of(self._json)}/result"
+        path = f"{self._path}/result"
         get = partial(self._api.call, "GET", path, params, extra_seconds=flows.RENDER_SECONDS)
         reply = None
         if self._json["kind"] in DUMP_KINDS and self.status not in FINAL_STATUSES:
@@ -134,23 +158,7 @@ class Handle:
 
     def _delete(self) -> Flow[None]:
         """Deletes the capture and its result. A running capture is cancelled first."""
-        yield from self._api.call("DELETE", flows.path_of(self._json))
-
-    def _next_members(self, seen: set[str], timeout: float | None, began: float) -> Flow[list[Json] | None]:
-        """The members that have ended since the last call, or None when all have been seen."""
-        deadline = math.inf if timeout is None else began + timeout
-        self._json, members = yield from flows.newly_final(self._api, self._json, seen, deadline)
-        if self.status in FINAL_STATUSES:
-            if not self._json["total"]:
-                flows.raise_for_failure(self._json)
-            return members or None
-        if not members and time.monotonic() >= deadline:
-            raise flows.timed_out(self._json, timeout)
-        return members
-
-    def _members(self) -> Flow[list[Json]]:
-        page = yield from flows.list_all(self._api, "/profiles", {"batch_id": self.id})
-        return sorted(page["items"], key=lambda member: (member["node_id"], member["pid"] or 0))
+        yield from self._api.call("DELETE", self._path)
 
 
 class _Blocking(Handle):
@@ -222,6 +230,33 @@ class _OfBatch(Handle):
     @property
     def complete(self) -> bool:
         return self.record.complete
+
+    def _members(self, status: str | None = None) -> Flow[list[Json]]:
+        page = yield from flows.list_all(self._api, "/profiles", {"batch_id": self.id, "status": status})
+        return sorted(page["items"], key=lambda member: (member["node_id"], member["pid"] or 0))
+
+    def _next_members(self, seen: set[str], timeout: float | None, began: float) -> Flow[list[Json] | None]:
+        """The members that have ended since the last call, or None when all have been seen."""
+        deadline = math.inf if timeout is None else began + timeout
+        # Each poll reads every member that has ended, so a larger batch is polled less often.
+        yield from self._poll(0.2 + self._json["total"] / 2000, deadline)
+        counts = self._json["counts"]
+        ended: list[Json] = []
+        if sum(counts[status] for status in FINAL_STATUSES) > len(seen):
+            for status in sorted(FINAL_STATUSES):
+                if counts[status]:
+                    ended += yield from self._members(status)
+        members = [member for member in ended if member["profiling_id"] not in seen]
+        members.sort(key=lambda member: member["finished_at"])
+        seen.update(member["profiling_id"] for member in members)
+        if self.status in FINAL_STATUSES:
+            if not self._json["total"]:
+                # Raises the reason why there are no members.
+                yield from self._wait()
+            return members or None
+        if not members and time.monotonic() >= deadline:
+            raise self._timed_out(timeout)
+        return members
 
 
 class Job(_OfProfile, _Blocking):

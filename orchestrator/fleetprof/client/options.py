@@ -66,7 +66,7 @@ def batch_body(kind: str, options: Mapping[str, Any]) -> Json:
     body = request_body(kind, options)
     selector = {name: value for name in _SELECTOR_FIELDS if (value := body.pop(name, None)) is not None}
     if "nodes" in selector:
-        selector["nodes"] = globs(selector["nodes"])
+        selector["nodes"] = as_list(selector["nodes"])
         if not selector["nodes"]:
             detail = "`nodes` is empty, which would mean every node."
             raise invalid_request(detail, "Name some nodes, or leave it out.")
@@ -77,16 +77,15 @@ def batch_body(kind: str, options: Mapping[str, Any]) -> Json:
     return body
 
 
-def globs(nodes: str | Sequence[str] | None) -> list[str]:
-    return [nodes] if isinstance(nodes, str) else list(nodes or [])
+def as_list(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or [])
 
 
 def refuse_unknown(given: Mapping[str, Any], known: Iterable[str]) -> None:
     """For arguments that we rename before sending, so that the API can't check their names."""
-    for name in given.keys() - set(known):
-        raise invalid_request(
-            f"There is no argument `{name}` here.", f"The arguments are: {', '.join(known)}."
-        )
+    if unknown := given.keys() - set(known):
+        remedy = f"The arguments are: {', '.join(known)}."
+        raise invalid_request(f"There is no argument `{min(unknown)}` here.", remedy)
 
 
 def history_params(filters: Filters) -> Json:

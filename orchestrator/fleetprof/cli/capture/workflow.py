@@ -7,14 +7,13 @@ from dataclasses import dataclass
 import typer
 
 from fleetprof.cli.capture.progress import follow
-from fleetprof.cli.connection import CliClient, connect_or_start
+from fleetprof.cli.connection import CliClient, connect, connect_or_start, record_json
 from fleetprof.cli.inputs.target_flags import TargetFlags
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.rerun import Rerun
 from fleetprof.cli.output.results import ResultOutput
 from fleetprof.client.errors import invalid_request
 from fleetprof.client.flows import Json
-from fleetprof.client.internal import record_json
 from fleetprof.client.jobs import Batch, Job
 from fleetprof.common.errors import ProfilingFailed
 from fleetprof.common.text import plural
@@ -45,20 +44,16 @@ class CaptureWorkflow:
         options = {**self.options, **targets.client_arguments()}
         permissions = [option.permission for name, option in OPTIONS.items() if options.get(name)]
         # With --no-wait, a private service would be gone before the capture was over.
-        with (
-            connect_or_start(KINDS[self.kind].permission, *permissions)
-            if self.wait
-            else CliClient() as client
-        ):
-            if targets.command:
-                self._profile_command(client, options)
-            elif targets.dry_run:
-                self._show_targets(client.dry_run_json(self.kind, options))
-            elif not self.wait:
-                job = self._submit(client, options)
-                terminal.print_json_or_text(record_json(job), job.id)
-            else:
-                self._show_result(client, self._capture(client, options))
+        client = connect_or_start(KINDS[self.kind].permission, *permissions) if self.wait else connect()
+        if targets.command:
+            self._profile_command(client, options)
+        elif targets.dry_run:
+            self._show_targets(client.dry_run_json(self.kind, options))
+        elif not self.wait:
+            job = self._submit(client, options)
+            terminal.print_json_or_text(record_json(job), job.id)
+        else:
+            self._show_result(client, self._capture(client, options))
 
     def _submit(self, client: CliClient, options: Json) -> Job | Batch:
         return (client.submit_batch if self.targets.is_batch else client.submit)(self.kind, **options)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fleetprof.cli.capture.progress import follow
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.results import print_text, require_result
@@ -19,8 +19,8 @@ _EXIT_STATUS = {"pass": 0, "regressed": 4}
 
 
 def diff(
-    base: Annotated[str, typer.Argument(help="The id of a profile or a batch.", show_default=False)],
-    new: Annotated[str, typer.Argument(help="The id of another of the same kind.", show_default=False)],
+    base: Annotated[str, typer.Argument(help="The id of a profile or a batch.")],
+    new: Annotated[str, typer.Argument(help="The id of another of the same kind.")],
     max_regression: Annotated[
         float, typer.Option(metavar="POINTS", help="How much a function may grow, in percent of the total.")
     ] = 5,
@@ -41,30 +41,28 @@ def diff(
     """
     if output and not format:
         format = "summary" if output.lower().endswith(".json") else format_for_path(output)
-    with CliClient() as client:
-        jobs = [follow(client, client.get(id)) for id in (base, new)]
-        for job in jobs:
-            require_result(job)
-        query = {
-            "base": jobs[0].id,
-            "new": jobs[1].id,
-            "max_regression": max_regression,
-            "app": arguments.packages(app),
-        }
+    client = connect()
+    jobs = [follow(client, client.get(id)) for id in (base, new)]
+    for job in jobs:
+        require_result(job)
+    query = {
+        "base": jobs[0].id,
+        "new": jobs[1].id,
+        "max_regression": max_regression,
+        "app": arguments.packages(app),
+    }
 
-        def rendered(format: str) -> bytes:
-            return client.call(
-                "GET", "/diff", {**query, "format": format}, extra_seconds=flows.RENDER_SECONDS
-            )
+    def rendered(format: str) -> bytes:
+        return client.call("GET", "/diff", {**query, "format": format}, extra_seconds=flows.RENDER_SECONDS)
 
-        changes = json.loads(rendered("summary"))
-        if as_json:
-            terminal.print_json(changes)
-        elif format and not output:
-            terminal.write_bytes(rendered(format))
-        else:
-            print_text(rendered("text" if full else "brief").decode(errors="replace"))
-        if output and format:
-            write_file(output, rendered(format))
-            terminal.note(f"Saved {output}")
+    changes = json.loads(rendered("summary"))
+    if as_json:
+        terminal.print_json(changes)
+    elif format and not output:
+        terminal.write_bytes(rendered(format))
+    else:
+        print_text(rendered("text" if full else "brief").decode(errors="replace"))
+    if output and format:
+        write_file(output, rendered(format))
+        terminal.note(f"Saved {output}")
     raise typer.Exit(_EXIT_STATUS.get(changes["verdict"], 1))

@@ -26,8 +26,7 @@ def doctor(
       fleetprof doctor --node web-1 --pid 4242
     """
     permissions = [spec.permission for table in (KINDS, OPTIONS) for spec in table.values()]
-    with connect_or_start(*permissions) as client:
-        diagnosis = client.json("GET", "/doctor", {"node_id": node, "pid": pid})
+    diagnosis = connect_or_start(*permissions).json("GET", "/doctor", {"node_id": node, "pid": pid})
     if as_json:
         terminal.print_json(diagnosis)
     else:

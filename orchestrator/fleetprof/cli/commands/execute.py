@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 
-def execute(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", show_default=False)]) -> None:
+def execute(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND")]) -> None:
     """Run a command so that its Python processes, forks included, can be profiled without root.
 
     Under Yama (Ubuntu's default) a process must opt in. This lets only the same user's processes attach.

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
@@ -53,17 +53,17 @@ def history(
     }
     of_batch = bool(batch) and not batches
     total = None
-    with CliClient() as client:
-        page = client.list_all(
-            "/batches" if batches else "/profiles", params | ({"order": "target"} if of_batch else {}), limit
-        )
-        # The batch's counts know of no other filter.
-        is_counted = of_batch and not any(
-            params[name] for name in params.keys() - {"batch_id", "status", "fields"}
-        )
-        if is_counted and page["next_cursor"]:
-            whole = client.json("GET", f"/batches/{params['batch_id']}")
-            total = whole["counts"][status] if status else whole["total"]
+    client = connect()
+    page = client.list_all(
+        "/batches" if batches else "/profiles", params | ({"order": "target"} if of_batch else {}), limit
+    )
+    # The batch's counts know of no other filter.
+    is_counted = of_batch and not any(
+        params[name] for name in params.keys() - {"batch_id", "status", "fields"}
+    )
+    if is_counted and page["next_cursor"]:
+        whole = client.json("GET", f"/batches/{params['batch_id']}")
+        total = whole["counts"][status] if status else whole["total"]
     empty = "Nothing matches." if any(params.values()) else "Nothing yet. Try `fleetprof cpu --pid PID`."
     print_page(page, _row, empty, fields, total)
     if not as_json and not (batches or batch) and any(record.get("batch_id") for record in page["items"]):

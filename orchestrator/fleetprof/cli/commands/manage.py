@@ -4,20 +4,19 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect, record_json
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
-from fleetprof.client.internal import record_json
 
 _STOP_SECONDS = 15
 
 
 def cancel(id: arguments.Id, as_json: arguments.AsJson = False) -> None:
     """Stop a capture. A running one keeps its partial result."""
-    with CliClient() as client:
-        job = client.get(id)
-        had_ended = job.record.is_final
-        client.poll(job.cancel(), _STOP_SECONDS)
+    client = connect()
+    job = client.get(id)
+    had_ended = job.record.is_final
+    client.poll(job.cancel(), _STOP_SECONDS)
     if had_ended or job.status in ("finished", "failed"):
         text = f"It had already ended, as {job.status}."
     elif not job.record.is_final:
@@ -29,8 +28,7 @@ def cancel(id: arguments.Id, as_json: arguments.AsJson = False) -> None:
 
 def delete(id: arguments.Id) -> None:
     """Delete a capture and its result, or a batch and its members. It is cancelled first."""
-    with CliClient() as client:
-        client.get(id).delete()
+    connect().get(id).delete()
     terminal.say("Deleted.")
 
 
@@ -40,6 +38,6 @@ def pin(
     as_json: arguments.AsJson = False,
 ) -> None:
     """Keep a capture from expiring and from being evicted."""
-    with CliClient() as client:
-        job = client.get(id).unpin() if remove else client.get(id).pin()
+    client = connect()
+    job = client.get(id).unpin() if remove else client.get(id).pin()
     terminal.print_json_or_text(record_json(job), "Pinned." if job.record.pinned else "Unpinned.")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
@@ -24,12 +24,12 @@ def nodes(
     as_json: arguments.AsJson = False,
 ) -> None:
     """The nodes whose agents have registered."""
-    with CliClient() as client:
-        if forget:
-            client.call("DELETE", f"/nodes/{arguments.path_segment(forget)}")
-        page = client.list_all(
-            "/nodes", {"node_id": node, "label": label, "status": status, "fields": fields}, limit
-        )
+    client = connect()
+    if forget:
+        client.call("DELETE", f"/nodes/{arguments.path_segment(forget)}")
+    page = client.list_all(
+        "/nodes", {"node_id": node, "label": label, "status": status, "fields": fields}, limit
+    )
     empty = "No node matches." if node or label or status else "No node yet. Start `fleetprof-agent` on one."
     print_page(page, _row, empty, fields)
 

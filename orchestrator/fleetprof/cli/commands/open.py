@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import CliClient, connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.client.config import Address
@@ -33,9 +33,9 @@ def open_page(
       fleetprof open
       fleetprof open ID --no-browser
     """
-    with CliClient() as client:
-        page = client.get(id).record.web_url if id is not None else None
-        link = _link(client, _OPEN_MINUTES, page)
+    client = connect()
+    page = client.get(id).record.web_url if id is not None else None
+    link = _link(client, _OPEN_MINUTES, page)
     if as_json:
         terminal.print_json(link)
         return

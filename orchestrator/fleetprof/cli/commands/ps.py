@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
@@ -36,8 +36,7 @@ def ps(
       fleetprof ps --node 'web-*' --label role=gunicorn-worker
     """
     params = {"match": match, "node_id": node, "label": label, "user": user, "fields": fields}
-    with CliClient() as client:
-        page = client.list_all("/processes", params, limit)
+    page = connect().list_all("/processes", params, limit)
 
     def row(process: Json) -> terminal.Row:
         labels, share = process["labels"], process["cpu_share"]

@@ -5,11 +5,10 @@ from typing import Annotated
 import typer
 
 from fleetprof.cli.capture.progress import follow
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect, record_json
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.results import ResultOutput
-from fleetprof.client.internal import record_json
 from fleetprof.client.jobs import Batch
 
 
@@ -36,15 +35,15 @@ def show(
       fleetprof show ID --lines serialize
       fleetprof show ID --between 40s-43s
     """
-    with CliClient() as client:
-        job = client.get(id)
-        if no_wait and not job.record.is_final:
-            terminal.print_json_or_text(record_json(job), job.status)
-        else:
-            view = arguments.view(
-                focus, thread, fold_idle, label, lines=lines, app=app, process=process, between=between
-            )
-            ResultOutput(view=view, as_json=as_json, full=full).write(follow(client, job))
+    client = connect()
+    job = client.get(id)
+    if no_wait and not job.record.is_final:
+        terminal.print_json_or_text(record_json(job), job.status)
+    else:
+        view = arguments.view(
+            focus, thread, fold_idle, label, lines=lines, app=app, process=process, between=between
+        )
+        ResultOutput(view=view, as_json=as_json, full=full).write(follow(client, job))
 
 
 def get(
@@ -74,7 +73,7 @@ def get(
     if not (format or output):
         format = "text" if full and not as_json else "summary"
     destination = ResultOutput(output or [], format, view, as_json, full)
-    with CliClient() as client:
-        job = client.get(id)
-        destination.check(job.record.kind, batch=isinstance(job, Batch))
-        destination.write(follow(client, job), show=as_json or full)
+    client = connect()
+    job = client.get(id)
+    destination.check(job.record.kind, batch=isinstance(job, Batch))
+    destination.write(follow(client, job), show=as_json or full)

@@ -25,10 +25,7 @@ def _remember_json(asked: bool) -> bool:
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only the API's JSON.", callback=_remember_json)]
-Id = Annotated[
-    str,
-    typer.Argument(metavar="ID", help="The id of a profile or a batch, or its start.", show_default=False),
-]
+Id = Annotated[str, typer.Argument(metavar="ID", help="The id of a profile or a batch, or its start.")]
 Fields = Annotated[str | None, typer.Option(metavar="A,B", help="Show only these fields.")]
 Limit = Annotated[int | None, typer.Option(min=1, help="Show at most this many.")]
 Format = Annotated[

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn, Self
 
+from fleetprof.cli.connection import CliClient
 from fleetprof.cli.local.children import Child, stop
 from fleetprof.cli.local.data_folder import DataFolder
 from fleetprof.cli.local.redis_server import RedisServer
@@ -20,7 +21,6 @@ from fleetprof.cli.output import terminal
 from fleetprof.cli.signals import stop_on_interrupt, uninterrupted
 from fleetprof.client.config import Address
 from fleetprof.client.errors import invalid_request
-from fleetprof.client.internal import InternalClient
 from fleetprof.common.errors import FleetprofError, RequestRefused, ServiceUnavailable
 from fleetprof.common.network import DEFAULT_PORT, is_loopback, join_address
 from fleetprof.model.codes import ErrorCode
@@ -104,17 +104,17 @@ class LocalService:
             settings = {"url": local_url, "token": folder.agent_token, "state_dir": folder.path / "agent"}
             settings |= self.agent_settings
             self._launch([self._part("agent", "fleetprof_workers.agent", **settings)])
-        with InternalClient(self.address, timeout=1, retry_for=0) as client:
+        with CliClient(self.address, timeout=1, retry_for=0) as client:
             self._wait_until(lambda: self._is_ready(client, began), lambda: "")
         self._cleanup.callback(folder.remove_client_file)
         folder.publish(url, port)
 
     def _listen(self, last_port: int | None) -> socket.socket:
-        host, port = self.host, self.port
-        for preferred in (last_port, DEFAULT_PORT) if port is None else ():
-            with suppress(FleetprofError):
-                return listen(host, preferred or DEFAULT_PORT)
-        return listen(host, port or 0)
+        if self.port is None:
+            for preferred in (last_port, DEFAULT_PORT):
+                with suppress(FleetprofError):
+                    return listen(self.host, preferred or DEFAULT_PORT)
+        return listen(self.host, self.port or 0)
 
     def _urls(self, port: int) -> tuple[str, str]:
         """The URL for other machines, and the URL for this one."""
@@ -142,7 +142,7 @@ class LocalService:
         for child in children:
             child.start()
 
-    def _is_ready(self, client: InternalClient, began: datetime) -> bool:
+    def _is_ready(self, client: CliClient, began: datetime) -> bool:
         try:
             nodes = client.list_all("/nodes", {"status": "online"})["items"]
         except ServiceUnavailable as error:

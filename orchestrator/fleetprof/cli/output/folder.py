@@ -7,10 +7,10 @@ import re
 from pathlib import Path
 
 from fleetprof.cli.capture.progress import progress_bar
+from fleetprof.cli.connection import record_json
 from fleetprof.cli.output import terminal
 from fleetprof.client.errors import invalid_request
 from fleetprof.client.flows import Json
-from fleetprof.client.internal import record_json
 from fleetprof.client.jobs import Batch, Job, View
 from fleetprof.client.session import write_file
 from fleetprof.common.errors import RequestRefused

@@ -9,11 +9,11 @@ from pathlib import Path
 import typer
 from rich.text import Text
 
+from fleetprof.cli.connection import record_json
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.folder import save_folder
 from fleetprof.cli.output.rerun import Rerun
 from fleetprof.client.errors import invalid_request
-from fleetprof.client.internal import record_json
 from fleetprof.client.jobs import Batch, Job, View
 from fleetprof.common.errors import ProfilingFailed
 from fleetprof.common.text import printable, shorten

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 
@@ -16,9 +16,9 @@ def captures(
     as_json: arguments.AsJson = False,
 ) -> None:
     """Switch all new captures off or on. Results stay readable."""
-    with CliClient() as client:
-        if state:
-            enabled = client.json("PUT", "/captures", body={"enabled": state == "on"})["enabled"]
-        else:
-            enabled = client.json("GET", "/service")["captures_enabled"]
+    client = connect()
+    if state:
+        enabled = client.json("PUT", "/captures", body={"enabled": state == "on"})["enabled"]
+    else:
+        enabled = client.json("GET", "/service")["captures_enabled"]
     terminal.print_json_or_text({"enabled": enabled}, f"Captures are {'on' if enabled else 'off'}.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fleetprof.cli.commands.admin.named import Name, Replace, named_app
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.client.flows import Json
@@ -36,12 +36,7 @@ app = named_app(
 @app.command()
 def add(
     name: Name,
-    url: Annotated[
-        str,
-        typer.Argument(
-            help="Or - for standard input, which keeps it out of your history.", show_default=False
-        ),
-    ],
+    url: Annotated[str, typer.Argument(help="Or - for standard input, which keeps it out of your history.")],
     format: Annotated[
         str | None, typer.Option(help="webhook or slack. Default: slack for hooks.slack.com.", metavar="NAME")
     ] = None,
@@ -61,8 +56,7 @@ def add(
       fleetprof destinations test oncall
     """
     url = sys.stdin.readline() if url == "-" else url
-    with CliClient() as client:
-        added = client.add_destination(name, url, format=format, secret=secret, replace=replace)
+    added = connect().add_destination(name, url, format=format, secret=secret, replace=replace)
     if terminal.JsonMode.enabled:
         terminal.print_json(added.model_dump(mode="json"))
         return
@@ -77,8 +71,7 @@ def add(
 @app.command()
 def test(name: Name, as_json: arguments.AsJson = False) -> None:
     """Send a test message now."""
-    with CliClient() as client:
-        tested = client.test_destination(name)
+    tested = connect().test_destination(name)
     if terminal.JsonMode.enabled:
         terminal.print_json(tested.model_dump(mode="json"))
     else:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.client import flows
@@ -25,8 +25,7 @@ def health(
     as_json: arguments.AsJson = False,
 ) -> None:
     """What is wrong with the service, and how each part is doing. Exits with 1 on an error."""
-    with CliClient() as client:
-        reply = client.json("GET", "/health", {"node_id": node, "limit": limit})
+    reply = connect().json("GET", "/health", {"node_id": node, "limit": limit})
     if as_json:
         terminal.print_json(reply)
     else:

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
 from fleetprof.client.base import named_path
 from fleetprof.client.flows import Json
 
-Name = Annotated[str, typer.Argument(help="Its name.", show_default=False)]
+Name = Annotated[str, typer.Argument(help="Its name.")]
 Replace = Annotated[bool, typer.Option("--replace", help="Replace the one that has this name.")]
 
 
@@ -40,8 +40,7 @@ def named_app(
 
     @app.command("list", help=f"The {noun}s, and what they have done lately.")
     def list_all(fields: arguments.Fields = None, as_json: arguments.AsJson = False) -> None:
-        with CliClient() as client:
-            page = client.list_all(f"/{noun}s", {"fields": fields})
+        page = connect().list_all(f"/{noun}s", {"fields": fields})
         print_page(page, row, f"No {noun} yet. {first_step}", fields)
         if not (terminal.JsonMode.enabled or fields):
             for item in page["items"]:
@@ -49,8 +48,7 @@ def named_app(
 
     @app.command(help=f"Delete a {noun}. {on_delete}")
     def delete(name: Name) -> None:
-        with CliClient() as client:
-            client.call("DELETE", named_path(noun, name))
+        connect().call("DELETE", named_path(noun, name))
         terminal.say("Deleted.")
 
     return app

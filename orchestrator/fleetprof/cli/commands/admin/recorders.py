@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from fleetprof.cli.commands.admin.named import Name, Replace, named_app, note_problem
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.client.errors import invalid_request
@@ -78,10 +78,9 @@ def add(
     if not (match or label or node):
         raise invalid_request("Say which processes to record.", "Give --match, --label or --node.")
     labels, seconds = arguments.mapping(label, "--label"), arguments.seconds(keep, "--keep")
-    with CliClient() as client:
-        added = client.add_recorder(
-            name, match=match, labels=labels, nodes=node, keep=seconds, notify=notify or (), replace=replace
-        )
+    added = connect().add_recorder(
+        name, match=match, labels=labels, nodes=node, keep=seconds, notify=notify or (), replace=replace
+    )
     recorder = added.model_dump(mode="json")
     if terminal.JsonMode.enabled:
         terminal.print_json(recorder)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fleetprof.cli.commands.admin.named import Name, named_app
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments, rules_file
 from fleetprof.cli.output import terminal
 from fleetprof.client import flows
@@ -47,8 +47,7 @@ app = named_app(
 @app.command()
 def show(name: Name, as_json: arguments.AsJson = False) -> None:
     """One rule in full, and its last capture."""
-    with CliClient() as client:
-        reply = client.json("GET", named_path("rule", name))
+    reply = connect().json("GET", named_path("rule", name))
     if as_json:
         terminal.print_json(reply)
         return
@@ -58,7 +57,7 @@ def show(name: Name, as_json: arguments.AsJson = False) -> None:
 
 @app.command()
 def apply(
-    file: Annotated[str, typer.Argument(help="TOML, or - for standard input.", show_default=False)],
+    file: Annotated[str, typer.Argument(help="TOML, or - for standard input.")],
     prune: Annotated[
         bool, typer.Option("--prune", help="Delete the rules that the file doesn't have.")
     ] = False,
@@ -85,8 +84,7 @@ def apply(
     """
     specs = rules_file.read_rules(arguments.read_input(file, rules_file.MAX_BYTES), file)
     body = {"rules": [spec.model_dump(mode="json") for spec in specs], "prune": prune, "dry_run": dry_run}
-    with CliClient() as client:
-        changes = client.json("PUT", "/rules", body=body)
+    changes = connect().json("PUT", "/rules", body=body)
     if as_json:
         terminal.print_json(changes)
         return
@@ -103,9 +101,7 @@ def apply(
 
 @app.command()
 def alert(
-    labels: Annotated[
-        list[str], typer.Argument(metavar="K=V...", help="The alert's labels.", show_default=False)
-    ],
+    labels: Annotated[list[str], typer.Argument(metavar="K=V...", help="The alert's labels.")],
     as_json: arguments.AsJson = False,
 ) -> None:
     """Send an alert, to try a rule before an incident. The rules that match it really capture.
@@ -113,8 +109,7 @@ def alert(
     Example:
       fleetprof rules alert alertname=HighLatency pod=web-7d9f-x2k4
     """
-    with CliClient() as client:
-        receipt = client.send_alert(arguments.mapping(labels, "A label"))
+    receipt = connect().send_alert(arguments.mapping(labels, "A label"))
     if not receipt.rules:
         raise RequestRefused(
             ErrorCode.ALERT_UNMATCHED, "No enabled rule matches that alert.", "`fleetprof rules` lists them."
@@ -141,8 +136,7 @@ def disable(name: Name) -> None:
 
 
 def _set_enabled(name: str, *, enabled: bool) -> None:
-    with CliClient() as client:
-        client.json("PATCH", named_path("rule", name), body={"enabled": enabled})
+    connect().json("PATCH", named_path("rule", name), body={"enabled": enabled})
     terminal.say("Enabled." if enabled else "Disabled.")
 
 

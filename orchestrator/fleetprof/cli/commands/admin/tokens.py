@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
@@ -23,8 +23,7 @@ def _list_by_default(context: typer.Context, as_json: arguments.AsJson = False) 
 @app.command("list")
 def list_tokens(as_json: arguments.AsJson = False) -> None:
     """The tokens' names, roles and limits."""
-    with CliClient() as client:
-        page = client.list_all("/tokens", {})
+    page = connect().list_all("/tokens", {})
 
     def row(token: Json) -> terminal.Row:
         return {
@@ -40,7 +39,7 @@ def list_tokens(as_json: arguments.AsJson = False) -> None:
 
 @app.command()
 def create(
-    name: Annotated[str, typer.Argument(help="Shown in records and in the audit log.", show_default=False)],
+    name: Annotated[str, typer.Argument(help="Shown in records and in the audit log.")],
     role: Annotated[str, typer.Option(help="read, profile, admin or agent.")] = "read",
     label: Annotated[
         list[str] | None,
@@ -55,8 +54,7 @@ def create(
       fleetprof tokens create ml-oncall --role profile --label team=ml --kind cpu --kind stacks
     """
     body = {"name": name, "role": role, "labels": arguments.mapping(label, "--label"), "kinds": kind or []}
-    with CliClient() as client:
-        created = client.json("POST", "/tokens", body=body, idempotent=False)
+    created = connect().json("POST", "/tokens", body=body, idempotent=False)
     if as_json:
         terminal.print_json(created)
     else:
@@ -65,10 +63,9 @@ def create(
 
 
 @app.command()
-def revoke(name: Annotated[str, typer.Argument(show_default=False)]) -> None:
+def revoke(name: str) -> None:
     """Stop a token from working."""
-    with CliClient() as client:
-        client.call("DELETE", f"/tokens/{arguments.path_segment(name)}")
+    connect().call("DELETE", f"/tokens/{arguments.path_segment(name)}")
     terminal.say("Revoked.")
 
 
@@ -79,8 +76,7 @@ def audit(
     as_json: arguments.AsJson = False,
 ) -> None:
     """Who profiled what, and who changed access. Newest first."""
-    with CliClient() as client:
-        page = client.list_all("/audit", {"by": by, "node_id": node}, limit)
+    page = connect().list_all("/audit", {"by": by, "node_id": node}, limit)
 
     def row(entry: Json) -> terminal.Row:
         return {

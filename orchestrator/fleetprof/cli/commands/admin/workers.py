@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
@@ -23,8 +23,7 @@ def workers(
     as_json: arguments.AsJson = False,
 ) -> None:
     """The workers, which carry captures from the queue to the agents."""
-    with CliClient() as client:
-        page = client.list_all("/workers", {"host": host, "status": status, "fields": fields}, limit)
+    page = connect().list_all("/workers", {"host": host, "status": status, "fields": fields}, limit)
     empty = "No worker matches." if host or status else "No worker. Start `fleetprof-worker`."
     print_page(page, _row, empty, fields)
 
