@@ -46,7 +46,7 @@ class CaptureWorkflow:
         # With --no-wait, a private service would be gone before the capture was over.
         client = connect_or_start(KINDS[self.kind].permission, *permissions) if self.wait else connect()
         if targets.command:
-            self._profile_command(client, options)
+            self._profile_command(client, targets.command, options)
         elif targets.dry_run:
             self._show_targets(client.dry_run_json(self.kind, options))
         elif not self.wait:
@@ -70,14 +70,13 @@ class CaptureWorkflow:
             _note_id(client, job)
             raise
 
-    def _profile_command(self, client: CliClient, options: Json) -> None:
+    def _profile_command(self, client: CliClient, argv: list[str], options: Json) -> None:
         from fleetprof.cli.capture.launcher import LaunchedCommand
 
-        self.output.target_is_command = True
         if self.kind in OPTIONS["subprocesses"].kinds and options["subprocesses"] is None:
             options["subprocesses"] = True
         redirect_stdout = self.output.as_json or self.output.to_stdout
-        with LaunchedCommand(self.targets.command, redirect_stdout=redirect_stdout) as command:
+        with LaunchedCommand(argv, redirect_stdout=redirect_stdout) as command:
             options["process_key"] = command.find_python(whole_tree=bool(options["subprocesses"]))
             if self.kind in UNTIMED_KINDS:
                 command.release()
@@ -111,8 +110,8 @@ class CaptureWorkflow:
             self._show_result(client, job)
 
     def _show_result(self, client: CliClient, job: Job | Batch) -> None:
-        self.output.rerun = Rerun(self.kind, self.targets.words(), self._flags(), bool(self.targets.command))
-        self.output.write(job, show_id=not client.private)
+        rerun = Rerun(self.kind, self.targets.words(), self._flags(), bool(self.targets.command))
+        self.output.write(job, rerun, show_id=not client.private)
         if self.require_all and isinstance(job, Batch) and not job.complete:
             detail = "Some members have no result, or some nodes couldn't be reached."
             terminal.print_error(ErrorCode.INCOMPLETE, detail)

@@ -18,6 +18,8 @@ from fleetprof.model.options import MAX_REPEAT, OPTIONS, Switches
 _KINDS_OF_FLAG = {
     **{name: option.kinds for name, option in OPTIONS.items()},
     "between": SAMPLED_KINDS,
+    # Only `show` and `get` narrow by these. A capture's own --label selects its targets.
+    **dict.fromkeys(("process", "label"), ()),
     "fold_idle": ("wall", *DUMP_KINDS),
     "lines": tuple(kind for kind in KINDS if kind not in UNTIMED_KINDS),
     "thread": tuple(kind for kind in KINDS if kind not in CENSUS_KINDS),
@@ -42,39 +44,14 @@ _DURATION_HELP = (
 )
 _WHEN_HELP = "Like 14:05, 2026-03-01T14:05, or 10m for ten minutes ago."
 
-_target = partial(typer.Option, rich_help_panel="Targets")
 _option = partial(typer.Option, rich_help_panel="Capture")
 _past = partial(typer.Option, rich_help_panel="The past, from a recorder")
 
 
 def _capture(
     kind: str,
-    command: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[-- COMMAND]", help="Run this, and profile it until it exits."),
-    ] = None,
-    pid: Annotated[
-        list[int] | None, _target("--pid", "-p", metavar="P", help="A process. Repeatable.")
-    ] = None,
-    node: Annotated[
-        list[str] | None,
-        _target("--node", "-n", metavar="N", help="The pid's node. Without --pid, a glob of nodes."),
-    ] = None,
-    match: Annotated[
-        str | None,
-        _target("--match", "-m", metavar="TEXT", help="Processes with this in their command line."),
-    ] = None,
-    label: Annotated[
-        list[str] | None,
-        _target("--label", "-l", metavar="K=GLOB", help="Processes with this label. Repeatable."),
-    ] = None,
-    targets: Annotated[
-        str | None, _target(metavar="FILE", help="CSV, JSON or node:pid lines. `-` is stdin.")
-    ] = None,
-    sample: Annotated[
-        int | None, _target(min=1, metavar="N", help="At most N targets, spread across nodes.")
-    ] = None,
-    dry_run: Annotated[bool, _target("--dry-run", help="Only list the targets.")] = False,
+    targets: TargetFlags,
+    output: ResultOutput,
     duration: Annotated[str | None, _option("--duration", "-d", metavar="TIME", help=_DURATION_HELP)] = None,
     last: Annotated[str | None, _past(metavar="TIME", help=OPTIONS["last"].help)] = None,
     since: Annotated[str | None, _past(metavar="WHEN", help=f"{OPTIONS['since'].help} {_WHEN_HELP}")] = None,
@@ -99,20 +76,10 @@ def _capture(
     keep_running: Annotated[
         bool, _option("--keep-running", help="Don't end a command that outlasts the capture.")
     ] = False,
-    output: arguments.Outputs = None,
-    format: arguments.Format = None,
-    focus: arguments.Focus = None,
-    thread: arguments.Thread = None,
-    between: arguments.Between = None,
-    fold_idle: arguments.FoldIdle = False,
-    lines: arguments.Lines = None,
-    app: arguments.App = None,
-    full: arguments.Full = False,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the id, and exit at once.")] = False,
     require_all: Annotated[
         bool, typer.Option("--require-all", help="Exit with 1 if a batch is incomplete.")
     ] = False,
-    as_json: arguments.AsJson = False,
     **switches: bool,
 ) -> None:
     options: dict[str, Any] = {
@@ -131,27 +98,13 @@ def _capture(
         "before": before and arguments.seconds(before, "--before"),
     }
     options |= {name: value for name, value in past.items() if value is not None}
-    if command and options.keys() & past.keys():
+    if targets.command and options.keys() & past.keys():
         detail = "A command that has yet to start has no past."
         raise invalid_request(detail, "Give --pid or --match, or leave out --last, --since and --before.")
     pause = arguments.seconds(interval, "--interval")
     if repeat > 1:
         options |= {"repeat": repeat, "interval": pause}
-    CaptureWorkflow(
-        kind,
-        TargetFlags(pid or [], node or [], match, label or [], targets, command or [], sample, dry_run),
-        options,
-        ResultOutput(
-            output or [],
-            format,
-            arguments.view(focus, thread, fold_idle, lines=lines, app=app, between=between),
-            as_json,
-            full,
-        ),
-        wait=not no_wait,
-        require_all=require_all,
-        keep_running=keep_running,
-    ).run()
+    CaptureWorkflow(kind, targets, options, output, not no_wait, require_all, keep_running).run()
 
 
 def command_for(kind: str) -> Callable[..., None]:

@@ -15,7 +15,7 @@ from fleetprof.common.network import join_address
 def nodes(
     node: arguments.Nodes = None,
     label: arguments.Labels = None,
-    status: Annotated[str | None, typer.Option(help="online, silent or stopped.")] = None,
+    status: arguments.PartStatus = None,
     limit: arguments.Limit = None,
     fields: arguments.Fields = None,
     forget: Annotated[

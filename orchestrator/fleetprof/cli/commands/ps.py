@@ -16,10 +16,7 @@ from fleetprof.model.codes import ErrorCode
 
 
 def ps(
-    match: Annotated[
-        str | None,
-        typer.Option("--match", "-m", metavar="TEXT", help="Only those with this in their command line."),
-    ] = None,
+    match: arguments.Match = None,
     node: arguments.Nodes = None,
     label: arguments.Labels = None,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,

@@ -149,8 +149,8 @@ class _Tour:
         return _verdict("stuck tasks", "fetch_price", waiting, f"where {count} wait for a semaphore")
 
     def _show(self, job: Job | Batch) -> Job | Batch:
-        output = ResultOutput(rerun=Rerun(job.record.kind, shlex.split(self._flags)))
-        output.write(follow(self._client, job).wait(), show_id=not self._client.private)
+        rerun = Rerun(job.record.kind, shlex.split(self._flags))
+        ResultOutput().write(follow(self._client, job).wait(), rerun, show_id=not self._client.private)
         return job
 
     def save_report(self) -> Path:

@@ -2,20 +2,19 @@
 
 import sys
 from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import is_dataclass
 from datetime import UTC, datetime, time, timedelta
 from inspect import Parameter, Signature, signature
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
 
 from fleetprof.cli.output.terminal import JsonMode
 from fleetprof.client.errors import invalid_request
-from fleetprof.client.jobs import View
-from fleetprof.common.amounts import parse_seconds, parse_stretch
+from fleetprof.common.amounts import parse_seconds
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import shorten
-from fleetprof.model.formats import FORMATS
 
 
 def _remember_json(asked: bool) -> bool:
@@ -28,14 +27,6 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print only the API's JSON.
 Id = Annotated[str, typer.Argument(metavar="ID", help="The id of a profile or a batch, or its start.")]
 Fields = Annotated[str | None, typer.Option(metavar="A,B", help="Show only these fields.")]
 Limit = Annotated[int | None, typer.Option(min=1, help="Show at most this many.")]
-Format = Annotated[
-    str | None,
-    typer.Option("--format", "-f", metavar="F", help=f"For -o, or else for stdout: {', '.join(FORMATS)}."),
-]
-Outputs = Annotated[
-    list[str] | None,
-    typer.Option("--output", "-o", metavar="FILE", help="Save to this file, or a batch to a folder."),
-]
 Labels = Annotated[
     list[str] | None,
     typer.Option("--label", "-l", metavar="K=V", help="Only those with this label. Repeatable."),
@@ -43,20 +34,12 @@ Labels = Annotated[
 Nodes = Annotated[
     list[str] | None, typer.Option("--node", "-n", metavar="GLOB", help="Only these nodes. Repeatable.")
 ]
-Focus = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Show only stacks through this function, or heap path.")
+Match = Annotated[
+    str | None,
+    typer.Option("--match", "-m", metavar="TEXT", help="Only processes with this in their command line."),
 ]
-Thread = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME", help="Show only the thread with this name or id. Repeatable."),
-]
-Process = Annotated[str | None, typer.Option(metavar="[NODE:]PID", help="Show only this process.")]
-Between = Annotated[
-    str | None, typer.Option(metavar="START-END", help="Show only this time, from the start: like 4s-6s.")
-]
-FoldIdle = Annotated[bool, typer.Option("--fold-idle", help="Leave out threads that only waited for work.")]
+PartStatus = Annotated[str | None, typer.Option(help="online, silent or stopped.")]
 Full = Annotated[bool, typer.Option("--full", help="Print everything, not only what fits a screen.")]
-Lines = Annotated[str | None, typer.Option(metavar="FUNCTION", help="Show this function's value by line.")]
 App = Annotated[
     list[str] | None,
     typer.Option("--app", metavar="PACKAGE", help="An installed package that is your own code. Repeatable."),
@@ -64,23 +47,33 @@ App = Annotated[
 
 
 def build_command(
-    function: Callable[..., None], switches: Mapping[str, Any], hidden: Container[str] = ()
+    function: Callable[..., None], switches: Mapping[str, Any] = {}, hidden: Container[str] = ()
 ) -> Callable[..., None]:
     """Wraps `function` in the signature that Typer reads its flags from.
 
-    The `switches` are Typer options by name. Each adds a boolean flag, which is passed in the function's
-    `**kwargs`. The `hidden` parameters get no flag.
+    A parameter whose type is a dataclass stands for a group of flags, one for each field. The `switches` are
+    Typer options by name. Each adds a boolean flag, which is passed in the function's `**kwargs`. The
+    `hidden` parameters and fields get no flag.
     """
-
-    def command(**given: Any) -> None:
-        function(**given)
-
-    *parameters, _kwargs = signature(function).parameters.values()
+    parameters: list[Parameter] = []
+    groups: dict[str, Any] = {}
+    for parameter in signature(function).parameters.values():
+        if is_dataclass(parameter.annotation):
+            groups[parameter.name] = parameter.annotation
+            parameters += signature(groups[parameter.name]).parameters.values()
+        elif parameter.kind != Parameter.VAR_KEYWORD:
+            parameters.append(parameter)
     for name, option in switches.items():
         parameters.append(
             Parameter(name, Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, option])
         )
-    shown = [parameter for parameter in parameters if parameter.name not in hidden]
+
+    def command(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{key: given.pop(key) for key in group.__annotations__ if key in given})
+        function(**given)
+
+    shown = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in parameters if each.name not in hidden]
     command.__signature__ = Signature(shown)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
     command.__doc__ = function.__doc__
@@ -136,36 +129,6 @@ def packages(names: Sequence[str] | None) -> list[str]:
             detail = f"--app: {shorten(name, 60)!r} is not a package's name."
             raise invalid_request(detail, "Write it as in an `import` statement, like my_shop.")
     return list(names or [])
-
-
-def view(
-    focus: str | None,
-    thread: Sequence[str] | None,
-    fold_idle: bool,
-    labels: Sequence[str] | None = None,
-    *,
-    lines: str | None = None,
-    app: Sequence[str] | None = None,
-    process: str | None = None,
-    between: str | None = None,
-) -> View:
-    try:
-        # Checked here too, so that a typo doesn't waste a capture.
-        parse_stretch("-" if between is None else between)
-    except ValueError as error:
-        raise invalid_request(f"--between {error}.", "The start must be before the end.") from None
-    # If a key is repeated, its last value is used, as in the API.
-    pairs = {key: value for label in labels or [] for key, value in mapping([label], "--label").items()}
-    given: dict[str, object] = {
-        "focus": focus,
-        "thread": thread or None,
-        "process": process,
-        "between": between,
-        "fold_idle": fold_idle or None,
-        "labels": pairs,
-    }
-    given |= {"lines": lines, "app": packages(app) or None}
-    return cast(View, {name: value for name, value in given.items() if value is not None})
 
 
 def read_input(name: str, limit: int) -> bytes:

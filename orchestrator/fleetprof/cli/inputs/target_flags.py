@@ -2,22 +2,46 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+import typer
 
 from fleetprof.cli.inputs.arguments import mapping, read_input
 from fleetprof.client.errors import invalid_request
 from fleetprof.client.flows import Json
 
+_target = partial(typer.Option, rich_help_panel="Targets")
+
 
 @dataclass
 class TargetFlags:
-    pids: list[int]
-    nodes: list[str]
-    match: str | None
-    labels: list[str]
-    targets: str | None
-    command: list[str]
-    sample: int | None
-    dry_run: bool
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND]", help="Run this, and profile it until it exits."),
+    ] = None
+    pids: Annotated[list[int] | None, _target("--pid", "-p", metavar="P", help="A process. Repeatable.")] = (
+        None
+    )
+    nodes: Annotated[
+        list[str] | None,
+        _target("--node", "-n", metavar="N", help="The pid's node. Without --pid, a glob of nodes."),
+    ] = None
+    match: Annotated[
+        str | None,
+        _target("--match", "-m", metavar="TEXT", help="Processes with this in their command line."),
+    ] = None
+    labels: Annotated[
+        list[str] | None,
+        _target("--label", "-l", metavar="K=GLOB", help="Processes with this label. Repeatable."),
+    ] = None
+    targets: Annotated[
+        str | None, _target(metavar="FILE", help="CSV, JSON or node:pid lines. `-` is stdin.")
+    ] = None
+    sample: Annotated[
+        int | None, _target(min=1, metavar="N", help="At most N targets, spread across nodes.")
+    ] = None
+    dry_run: Annotated[bool, _target("--dry-run", help="Only list the targets.")] = False
 
     def __post_init__(self) -> None:
         selects = self.match is not None or bool(self.labels)
@@ -54,15 +78,15 @@ class TargetFlags:
 
     @property
     def is_batch(self) -> bool:
-        return self.dry_run or bool(self.sample) or not (self.command or len(self.pids) == 1)
+        return self.dry_run or bool(self.sample) or not (self.command or len(self.pids or []) == 1)
 
     def words(self) -> list[str]:
         """As they would be typed."""
         values: dict[str, Sequence[object]] = {
-            "--pid": self.pids,
-            "--node": self.nodes,
+            "--pid": self.pids or [],
+            "--node": self.nodes or [],
             "--match": [self.match],
-            "--label": self.labels,
+            "--label": self.labels or [],
             "--targets": [self.targets],
             "--sample": [self.sample],
         }
@@ -71,9 +95,9 @@ class TargetFlags:
 
     def client_arguments(self) -> Json:
         """The arguments for `Client.submit`, or for `Client.submit_batch` if `is_batch`."""
-        node_id = next(iter(self.nodes), None)
+        node_id = self.nodes[0] if self.nodes else None
         if not self.is_batch:
-            return {"node_id": node_id, "pid": next(iter(self.pids), None)}
+            return {"node_id": node_id, "pid": self.pids[0] if self.pids else None}
         if self.pids:
             return {"targets": [{"node_id": node_id, "pid": pid} for pid in self.pids], "sample": self.sample}
         if self.targets:
@@ -82,4 +106,4 @@ class TargetFlags:
             targets = read_targets(read_input(self.targets, MAX_BYTES), self.targets)
             return {"targets": targets, "sample": self.sample}
         labels = mapping(self.labels, "--label")
-        return {"match": self.match, "labels": labels, "nodes": self.nodes or None, "sample": self.sample}
+        return {"match": self.match, "labels": labels, "nodes": self.nodes, "sample": self.sample}

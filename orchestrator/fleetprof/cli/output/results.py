@@ -3,18 +3,21 @@
 import json
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, cast
 
 import typer
 from rich.text import Text
 
 from fleetprof.cli.connection import record_json
+from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.folder import save_folder
 from fleetprof.cli.output.rerun import Rerun
 from fleetprof.client.errors import invalid_request
 from fleetprof.client.jobs import Batch, Job, View
+from fleetprof.common.amounts import parse_stretch
 from fleetprof.common.errors import ProfilingFailed
 from fleetprof.common.text import printable, shorten
 from fleetprof.model.codes import WarningCode
@@ -37,20 +40,62 @@ _STYLES = [
 
 @dataclass
 class ResultOutput:
-    """Where a result goes, and in what format."""
+    """The flags that say what is shown of a result, where it goes, and in what format."""
 
-    # The values of -o: files, folders, or `-` for stdout.
-    paths: list[str] = field(default_factory=list)
-    format: str | None = None
-    view: View = field(default_factory=View)
-    as_json: bool = False
-    full: bool = False
-    target_is_command: bool = False
-    rerun: Rerun | None = None
+    # Files, folders, or `-` for stdout.
+    paths: Annotated[
+        list[str] | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Save to this file, or a batch to a folder."),
+    ] = None
+    format: Annotated[
+        str | None,
+        typer.Option(
+            "--format", "-f", metavar="F", help=f"For -o, or else for stdout: {', '.join(FORMATS)}."
+        ),
+    ] = None
+    focus: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Show only stacks through this function, or heap path.")
+    ] = None
+    thread: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Show only the thread with this name or id. Repeatable."),
+    ] = None
+    process: Annotated[str | None, typer.Option(metavar="[NODE:]PID", help="Show only this process.")] = None
+    between: Annotated[
+        str | None, typer.Option(metavar="START-END", help="Show only this time, from the start: like 4s-6s.")
+    ] = None
+    label: arguments.Labels = None
+    fold_idle: Annotated[
+        bool, typer.Option("--fold-idle", help="Leave out threads that only waited for work.")
+    ] = False
+    lines: Annotated[
+        str | None, typer.Option(metavar="FUNCTION", help="Show this function's value by line.")
+    ] = None
+    app: arguments.App = None
+    full: arguments.Full = False
+    as_json: arguments.AsJson = False
+
+    def __post_init__(self) -> None:
+        try:
+            # Checked here too, so that a typo doesn't waste a capture.
+            parse_stretch("-" if self.between is None else self.between)
+        except ValueError as error:
+            raise invalid_request(f"--between {error}.", "The start must be before the end.") from None
+        labels: dict[str, str] = {}
+        for pair in self.label or []:
+            # If a key is repeated, its last value is used, as in the API.
+            labels |= arguments.mapping([pair], "--label")
+        view = {name: getattr(self, name) for name in ("focus", "thread", "process", "between", "lines")}
+        view |= {"labels": labels, "fold_idle": self.fold_idle or None, "app": arguments.packages(self.app)}
+        self._view = cast(View, view)
 
     @property
     def to_stdout(self) -> bool:
-        return "-" in self.paths or bool(self.format and not self.paths)
+        return "-" in self.paths if self.paths else bool(self.format)
+
+    @property
+    def _files(self) -> list[str]:
+        return [path for path in self.paths or [] if path != "-"]
 
     def check(self, kind: str, *, batch: bool) -> None:
         """Called before the capture, so that a typo doesn't waste one."""
@@ -64,38 +109,40 @@ class ResultOutput:
                 detail = f"Format {self.format} is binary, and stdout is a terminal."
                 raise invalid_request(detail, "Give -o FILE.")
             _check_format(self.format, kind, merged=batch)
-        for path in (path for path in self.paths if path != "-"):
+        for path in self._files:
             folder = batch and _is_folder(path)
             _check_writable(Path(path), folder=folder)
             if self.format or not folder:
                 _check_format(self.format or format_for_path(path), kind, merged=batch and not folder)
 
-    def write(self, job: Job | Batch, *, show: bool = True, show_id: bool = True) -> None:
+    def write(
+        self, job: Job | Batch, rerun: Rerun | None = None, *, show: bool = True, show_id: bool = True
+    ) -> None:
         """Prints and saves the result of a job that has ended."""
         require_result(job)
         if self.to_stdout:
             format = self.format or ("summary" if self.as_json else "text")
-            terminal.write_bytes(job.result(format, **self.view))
+            terminal.write_bytes(job.result(format, **self._view))
         elif self.as_json and show:
-            terminal.print_json(json.loads(job.result(**self.view)))
+            terminal.print_json(json.loads(job.result(**self._view)))
         elif show:
-            print_text(self._text(job.summary(**self.view), job.id if show_id else ""))
-        for path in self.paths:
+            print_text(self._text(job.summary(**self._view), job.id if show_id else "", rerun))
+        for path in self._files:
             if isinstance(job, Batch) and _is_folder(path):
-                save_folder(job, Path(path), self.format, self.view)
-            elif path != "-":
-                job.save(path, self.format, **self.view)
+                save_folder(job, Path(path), self.format, self._view)
+            else:
+                job.save(path, self.format, **self._view)
                 terminal.note(f"Saved {path}")
 
-    def _text(self, summary: Summary, source_id: str) -> str:
+    def _text(self, summary: Summary, source_id: str, rerun: Rerun | None) -> str:
         from fleetprof.formats.brief import brief_text
         from fleetprof.formats.shared.layout import WIDTH
         from fleetprof.formats.text import summary_text
 
         def command(step: NextStep) -> str:
-            return self.rerun.command(step, is_stored=bool(source_id)) if self.rerun else step.command
+            return rerun.command(step, is_stored=bool(source_id)) if rerun else step.command
 
-        if self.target_is_command:
+        if rerun and rerun.is_command:
             _drop_exit_warning(summary)
         if self.full:
             return summary_text(summary, source_id, command)
@@ -139,7 +186,7 @@ def print_text(text: str) -> None:
 
 
 def _is_folder(path: str) -> bool:
-    return path != "-" and (path.endswith("/") or os.path.isdir(path) or not Path(path).suffix)
+    return path.endswith("/") or os.path.isdir(path) or not Path(path).suffix
 
 
 def _check_writable(path: Path, *, folder: bool) -> None:

@@ -54,10 +54,7 @@ app = named_app(
 @app.command()
 def add(
     name: Name,
-    match: Annotated[
-        str | None,
-        typer.Option("--match", "-m", metavar="TEXT", help="Processes with this in their command line."),
-    ] = None,
+    match: arguments.Match = None,
     label: arguments.Labels = None,
     node: arguments.Nodes = None,
     keep: Annotated[str, typer.Option(metavar="TIME", help="How far back it remembers.")] = "15m",

@@ -17,7 +17,7 @@ def workers(
     host: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Only those on these hosts. Repeatable.")
     ] = None,
-    status: Annotated[str | None, typer.Option(help="online, silent or stopped.")] = None,
+    status: arguments.PartStatus = None,
     limit: arguments.Limit = None,
     fields: arguments.Fields = None,
     as_json: arguments.AsJson = False,
