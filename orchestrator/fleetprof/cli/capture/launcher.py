@@ -20,7 +20,7 @@ from fleetprof.cli.output import terminal
 from fleetprof.cli.signals import Terminated
 from fleetprof.client.errors import invalid_request
 from fleetprof.common.errors import FleetprofError, ProfilingFailed
-from fleetprof.common.linux import READER_NAME
+from fleetprof.common.linux import READER_NAME, allow_profiling
 from fleetprof.common.process_key import key_of
 from fleetprof.common.python_files import EXTENSION, LIBRARY
 from fleetprof.model.codes import ErrorCode
@@ -54,10 +54,8 @@ class LaunchedCommand:
     """A command whose first Python process waits at its start until `release`."""
 
     def __init__(self, command: Sequence[str], *, redirect_stdout: bool) -> None:
-        from fleetprof.common.linux import allow_profiling
-
         self._name = command[0]
-        # Otherwise we wait for the command, unless we get SIGTERM. Our own failure must not lose its work.
+        # While this is false, only SIGTERM makes us end the command: our own failure must not lose its work.
         self.end_on_exit = False
         address = f"fleetprof-{secrets.token_hex(12)}"
         self._listener = socket.socket(socket.AF_UNIX)
@@ -162,7 +160,8 @@ class LaunchedCommand:
             self._end()
             self.release()
         elif (kind is Terminated or self.end_on_exit) and self.runs_for(0.5):
-            terminal.note("Ending the command." + " With --keep-running it would go on." * self.end_on_exit)
+            hint = " With --keep-running it would go on." if self.end_on_exit else ""
+            terminal.note(f"Ending the command.{hint}")
             self._end()
         else:
             self._wait()
@@ -207,7 +206,7 @@ def _is_python(process: psutil.Process) -> bool:
 
 
 def _is_sampled(pid: int) -> bool:
-    """Our reader takes the pid into its name, and py-spy catches SIGINT, as sampling begins."""
+    """When sampling begins, our reader puts the pid in its name, and py-spy installs a SIGINT handler."""
     for process in psutil.process_iter(["name"]):
         if process.info["name"] == f"{READER_NAME}{pid}":
             return True

@@ -104,7 +104,7 @@ class CaptureWorkflow:
             interrupted = job.status == "cancelled" and not _is_in_foreground()
             exited = any(warning.code == WarningCode.TARGET_EXITED for warning in job.warnings)
             time_is_up = job.status == "finished" and time.monotonic() - began >= options["duration"]
-            # The service's limit ends only the capture. Nobody asked to end the command then.
+            # Only -d ends the command. The service's longest duration ends just the capture.
             is_due = has_deadline and time_is_up and not exited
             command.end_on_exit = (is_due or interrupted) and not self.keep_running
             self._show_result(client, job)

@@ -27,15 +27,14 @@ def doctor(
     """
     permissions = [spec.permission for table in (KINDS, OPTIONS) for spec in table.values()]
     diagnosis = connect_or_start(*permissions).json("GET", "/doctor", {"node_id": node, "pid": pid})
-    if as_json:
-        terminal.print_json(diagnosis)
-    else:
-        terminal.say(f"Node {diagnosis['node_id']}" + (f", pid {pid}" if pid else ""), "bold")
-        width = max(len(check["name"]) for check in diagnosis["checks"])
-        for check in diagnosis["checks"]:
-            detail = f"{check['code']}: {check['detail']}" if check["code"] else check["detail"]
-            status = (f"{printable(check['status']):<9}", _STYLES.get(check["status"], ""))
-            terminal.out.print(Text.assemble(status, printable(f"{check['name']:<{width}}  {detail}")))
-            if check["remedy"]:
-                terminal.say(" " * (width + 11) + check["remedy"])
-    raise typer.Exit(0 if diagnosis["ok"] else 1)
+    exit_status = 0 if diagnosis["ok"] else 1
+    terminal.finish_if_json(diagnosis, exit_status)
+    terminal.say(f"Node {diagnosis['node_id']}" + (f", pid {pid}" if pid else ""), "bold")
+    width = max(len(check["name"]) for check in diagnosis["checks"])
+    for check in diagnosis["checks"]:
+        detail = f"{check['code']}: {check['detail']}" if check["code"] else check["detail"]
+        status = (f"{printable(check['status']):<9}", _STYLES.get(check["status"], ""))
+        terminal.out.print(Text.assemble(status, printable(f"{check['name']:<{width}}  {detail}")))
+        if check["remedy"]:
+            terminal.say(" " * (width + 11) + check["remedy"])
+    raise typer.Exit(exit_status)

@@ -52,21 +52,18 @@ def history(
         "fields": fields,
     }
     of_batch = bool(batch) and not batches
-    total = None
     client = connect()
-    page = client.list_all(
-        "/batches" if batches else "/profiles", params | ({"order": "target"} if of_batch else {}), limit
-    )
-    # The batch's counts know of no other filter.
-    is_counted = of_batch and not any(
-        params[name] for name in params.keys() - {"batch_id", "status", "fields"}
-    )
-    if is_counted and page["next_cursor"]:
+    order = "target" if of_batch else None
+    page = client.list_all("/batches" if batches else "/profiles", {**params, "order": order}, limit)
+    total = None
+    # A batch counts its members by status, so the total is unknown under any other filter.
+    filters = {name for name, value in params.items() if value}
+    if of_batch and page["next_cursor"] and filters <= {"batch_id", "status", "fields"}:
         whole = client.json("GET", f"/batches/{params['batch_id']}")
         total = whole["counts"][status] if status else whole["total"]
-    empty = "Nothing matches." if any(params.values()) else "Nothing yet. Try `fleetprof cpu --pid PID`."
+    empty = "Nothing matches." if filters else "Nothing yet. Try `fleetprof cpu --pid PID`."
     print_page(page, _row, empty, fields, total)
-    if not as_json and not (batches or batch) and any(record.get("batch_id") for record in page["items"]):
+    if not (batches or batch) and any(record.get("batch_id") for record in page["items"]):
         terminal.note("Some are members of batches. --batches lists the batches.")
 
 
@@ -74,10 +71,8 @@ def _row(record: Json) -> terminal.Row:
     if "counts" in record:
         target, about = plural(record["total"], "process"), (record["selector"] or {}).get("match")
     else:
-        target, about = (
-            f"{record['node_id']}:{record['pid'] or '?'}",
-            (record["process"] or {}).get("command"),
-        )
+        target = f"{record['node_id']}:{record['pid'] or '?'}"
+        about = (record["process"] or {}).get("command")
     marks = [mark for mark in ("pinned", "evicted") if record.get(mark)]
     status, how = _ending(record)
     notes = [how, (record["error"] or {}).get("code"), *marks, terminal.format_pairs(record["tags"]), about]

@@ -27,9 +27,8 @@ def nodes(
     client = connect()
     if forget:
         client.call("DELETE", f"/nodes/{arguments.path_segment(forget)}")
-    page = client.list_all(
-        "/nodes", {"node_id": node, "label": label, "status": status, "fields": fields}, limit
-    )
+    params = {"node_id": node, "label": label, "status": status, "fields": fields}
+    page = client.list_all("/nodes", params, limit)
     empty = "No node matches." if node or label or status else "No node yet. Start `fleetprof-agent` on one."
     print_page(page, _row, empty, fields)
 

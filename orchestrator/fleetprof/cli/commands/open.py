@@ -36,9 +36,7 @@ def open_page(
     client = connect()
     page = client.get(id).record.web_url if id is not None else None
     link = _link(client, _OPEN_MINUTES, page)
-    if as_json:
-        terminal.print_json(link)
-        return
+    terminal.finish_if_json(link)
     terminal.say(link["url"])
     terminal.note(
         f"It signs one browser in as you, within {_OPEN_MINUTES} minutes. To share it, leave out #sign-in=…"

@@ -3,7 +3,6 @@
 import http.client
 import secrets
 import shutil
-import socket
 import sys
 import threading
 import time
@@ -27,9 +26,9 @@ class Shop:
         shutil.copy(Path(__file__).with_name("shop.py"), folder)
         listener = cleanup.enter_context(listen("127.0.0.1", 0))
         self._port = listener.getsockname()[1]
-        # Neither the payment gateway nor the supplier ever answers. What waits for them is freed at our exit.
-        self._gateway = listen("127.0.0.1", 0)
-        self._supplier = listen("127.0.0.1", 0)
+        # It plays the payment gateway and the supplier, and never answers.
+        self._upstream = listen("127.0.0.1", 0)
+        self._upstream.settimeout(30)
         # Other demos may be running, and each profiles only its own.
         self.labels = {"shop": secrets.token_hex(3), "role": "uvicorn-worker"}
         flags = [f"--app-dir={folder}", f"--fd={listener.fileno()}", f"--workers={WORKERS}", "--lifespan=off"]
@@ -40,16 +39,15 @@ class Shop:
             {
                 **profilable_environment(),
                 "FLEETPROF_LABELS": f"shop={self.labels['shop']}",
-                "GATEWAY_PORT": str(self._gateway.getsockname()[1]),
-                "SUPPLIER_PORT": str(self._supplier.getsockname()[1]),
+                "UPSTREAM_PORT": str(self._upstream.getsockname()[1]),
             },
             pass_fds=(listener.fileno(),),
             log=folder / "shop.log",
         )
         self._cleanup = cleanup
         cleanup.callback(stop, [self._server])
-        cleanup.callback(self._gateway.close)
-        cleanup.callback(self._supplier.close)
+        # Closed before the shop stops, which frees the workers that wait for it.
+        cleanup.callback(self._upstream.close)
         self._server.start()
 
     def connect(self) -> dict[int, http.client.HTTPConnection]:
@@ -77,18 +75,10 @@ class Shop:
                 connection.close()
         return connections
 
-    def hang(self, connection: http.client.HTTPConnection) -> None:
-        self._leave_waiting(connection, "/refund", self._gateway)
-
-    def exhaust_supplier_slots(self, connection: http.client.HTTPConnection) -> None:
-        self._leave_waiting(connection, "/prices", self._supplier)
-
-    def _leave_waiting(
-        self, connection: http.client.HTTPConnection, path: str, upstream: socket.socket
-    ) -> None:
+    def leave_waiting(self, connection: http.client.HTTPConnection, path: str) -> None:
+        """Sends a request, and returns once the worker is waiting for the upstream server."""
         connection.request("GET", path)
-        upstream.settimeout(30)
-        self._cleanup.enter_context(upstream.accept()[0])
+        self._cleanup.enter_context(self._upstream.accept()[0])
 
 
 def get(connection: http.client.HTTPConnection, path: str) -> int:

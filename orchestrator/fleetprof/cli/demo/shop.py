@@ -43,13 +43,13 @@ def rebuild_search_index() -> None:
 
 
 def ask_payment_gateway() -> bytes:
-    with socket.create_connection(("127.0.0.1", int(os.environ["GATEWAY_PORT"]))) as gateway:
+    with socket.create_connection(("127.0.0.1", int(os.environ["UPSTREAM_PORT"]))) as gateway:
         # There is no timeout.
         return gateway.recv(100)
 
 
 async def ask_supplier() -> bytes:
-    reader, _ = await asyncio.open_connection("127.0.0.1", int(os.environ["SUPPLIER_PORT"]))
+    reader, _ = await asyncio.open_connection("127.0.0.1", int(os.environ["UPSTREAM_PORT"]))
     # There is no timeout, so the slot is never given back.
     return await reader.read(100)
 

@@ -128,7 +128,7 @@ class _Tour:
         )
 
     def find_hang(self) -> _Verdict:
-        self._shop.hang(self._workers.popitem()[1])
+        self._shop.leave_waiting(self._workers.popitem()[1], "/refund")
         question = "One worker has stopped answering. Which, and where?"
         for _ in range(_MAX_DUMPS):
             _announce(question, f"stacks {self._flags}")
@@ -141,11 +141,11 @@ class _Tour:
 
     def find_stuck_tasks(self) -> _Verdict:
         pid, connection = self._workers.popitem()
-        self._shop.exhaust_supplier_slots(connection)
+        self._shop.leave_waiting(connection, "/prices")
         _announce("Another worker looks idle, but its prices never load. Why?", f"stacks --pid {pid}")
         groups = self._show(self._client.submit("stacks", pid=pid)).summary().tasks
-        waiting = [frame for group in groups[:1] for frame in group.frames if frame.file.endswith("shop.py")]
-        count = sum(group.count for group in groups[:1])
+        frames, count = (groups[0].frames, groups[0].count) if groups else ([], 0)
+        waiting = [frame for frame in frames if frame.file.endswith("shop.py")]
         return _verdict("stuck tasks", "fetch_price", waiting, f"where {count} wait for a semaphore")
 
     def _show(self, job: Job | Batch) -> Job | Batch:

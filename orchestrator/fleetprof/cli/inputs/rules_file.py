@@ -128,8 +128,8 @@ class _Document:
 
 def _explain(invalid: ValidationError) -> Iterator[tuple[Path, str]]:
     for error in invalid.errors():
-        path, model = list(error["loc"]), RuleSpec
-        known: type[BaseModel] = _SECTIONS.get(str(path[0]), model) if len(path) > 1 else model
+        path = list(error["loc"])
+        known: type[BaseModel] = _SECTIONS.get(str(path[0]), RuleSpec) if len(path) > 1 else RuleSpec
         if path[:1] == ["condition"] and path[1:]:
             known = CONDITIONS[str(path.pop(1))]
         name = _shown(".".join(map(str, path)))

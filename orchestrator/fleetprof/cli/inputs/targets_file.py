@@ -50,7 +50,7 @@ def _text_of(data: bytes) -> str:
         if data.startswith(start):
             raise bad_input(None, f"it is {what}.", "Save it as plain CSV.")
     # Node ids and pids are ASCII, so a wrong guess at a code page can change only the other columns.
-    text = decode(data).text
+    text, _ = decode(data)
     if "\x00\x00" in text:
         raise bad_input(None, "it is not a text file.", "Save it as CSV, in UTF-8.")
     # Single NULs are the padding of ASCII in UTF-16 that has no byte order mark.

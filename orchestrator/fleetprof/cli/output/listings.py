@@ -14,10 +14,11 @@ def print_page(
     fields: str | None = None,
     total: int | None = None,
 ) -> None:
-    """`empty` is the message for a page without items. With `fields`, those are the columns."""
-    if terminal.JsonMode.enabled:
-        terminal.print_json(page)
-        return
+    """`empty` is the message for a page without items. With `fields`, those are the columns.
+
+    With `--json`, it prints the page and ends the command.
+    """
+    terminal.finish_if_json(page)
     if not page["items"]:
         terminal.note(empty, "")
     elif names := [name.strip() for name in (fields or "").split(",") if name.strip()]:

@@ -78,6 +78,13 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2), flush=True)
 
 
+def finish_if_json(data: object, exit_status: int = 0) -> None:
+    """With `--json`, prints the data and ends the command."""
+    if JsonMode.enabled:
+        print_json(data)
+        raise SystemExit(exit_status)
+
+
 def print_json_or_text(data: object, text: str) -> None:
     if JsonMode.enabled:
         print_json(data)
@@ -110,14 +117,15 @@ def table(rows: Iterable[Row]) -> None:
     out.print(page, end="")
 
 
-def ago(time: str | None) -> str:
+def ago(time: datetime | str | None) -> str:
     if not time:
         return ""
-    seconds = max((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds(), 0)
-    unit, size = next(
-        (u, s) for u, s in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if seconds >= 2 * s or s == 1
-    )
-    return f"{seconds // size:.0f}{unit} ago"
+    then = datetime.fromisoformat(time) if isinstance(time, str) else time
+    seconds = max((datetime.now(UTC) - then).total_seconds(), 0)
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f}{unit} ago"
+    return f"{int(seconds)}s ago"
 
 
 def format_pairs(pairs: dict[str, str]) -> str:

@@ -57,9 +57,7 @@ def add(
     """
     url = sys.stdin.readline() if url == "-" else url
     added = connect().add_destination(name, url, format=format, secret=secret, replace=replace)
-    if terminal.JsonMode.enabled:
-        terminal.print_json(added.model_dump(mode="json"))
-        return
+    terminal.finish_if_json(added.model_dump(mode="json"))
     if added.secret:
         terminal.say(added.secret)
         terminal.note("That secret signs its messages. It can't be shown again.")
@@ -72,7 +70,4 @@ def add(
 def test(name: Name, as_json: arguments.AsJson = False) -> None:
     """Send a test message now."""
     tested = connect().test_destination(name)
-    if terminal.JsonMode.enabled:
-        terminal.print_json(tested.model_dump(mode="json"))
-    else:
-        terminal.say(f"{tested.host} took the message.")
+    terminal.print_json_or_text(tested.model_dump(mode="json"), f"{tested.host} took the message.")

@@ -26,11 +26,10 @@ def health(
 ) -> None:
     """What is wrong with the service, and how each part is doing. Exits with 1 on an error."""
     reply = connect().json("GET", "/health", {"node_id": node, "limit": limit})
-    if as_json:
-        terminal.print_json(reply)
-    else:
-        _print(flows.parse(Health, reply), verbose)
-    raise typer.Exit(1 if reply["status"] == "error" else 0)
+    exit_status = 1 if reply["status"] == "error" else 0
+    terminal.finish_if_json(reply, exit_status)
+    _print(flows.parse(Health, reply), verbose)
+    raise typer.Exit(exit_status)
 
 
 def _print(health: Health, verbose: bool) -> None:
@@ -74,9 +73,7 @@ def _row(part: Part) -> terminal.Row:
     return {
         "PART": part.type,
         "ID": part.id if part.type == "agent" else part.id[:8],
-        "STATUS": part.status
-        if is_online
-        else f"{part.status} {terminal.ago(part.last_seen_at.isoformat())}",
+        "STATUS": part.status if is_online else f"{part.status} {terminal.ago(part.last_seen_at)}",
         ">UP": format_seconds(part.uptime) if is_online else None,
         ">LOOPS/S": part.loops_per_second and f"{part.loops_per_second:.2f}",
         ">LOOP P95": format_seconds(part.loop_duration.p95),
@@ -97,7 +94,7 @@ def _print_part(part: Part) -> None:
         return
     facts = [
         f"Started {part.started_at:%Y-%m-%d %H:%M:%SZ}",
-        f"{plural(part.loop_count, 'loop')}, the last {terminal.ago(part.last_loop_at.isoformat())}",
+        f"{plural(part.loop_count, 'loop')}, the last {terminal.ago(part.last_loop_at)}",
     ]
     if part.expected_sleep is not None:
         facts.append(f"slept {part.actual_sleep:.3f} s for an expected {part.expected_sleep:.3f} s")

@@ -1,4 +1,4 @@
-"""The commands that `fleetprof rules`, `recorders` and `destinations` share."""
+"""The commands that `fleetprof rules`, `recorders`, `destinations` and `tokens` share."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -17,7 +17,7 @@ Replace = Annotated[bool, typer.Option("--replace", help="Replace the one that h
 
 
 def note_problem(item: Json) -> None:
-    if problem := (item["state"] or {}).get("problem"):
+    if problem := (item.get("state") or {}).get("problem"):
         terminal.note(f"{item['name']}: {problem['detail']} {problem['remedy']}", "yellow")
 
 
@@ -27,10 +27,10 @@ def named_app(
     *,
     help: str,
     first_step: str,
-    on_delete: str,
+    on_delete: str = "",
     notes: Callable[[Json], None] = note_problem,
 ) -> typer.Typer:
-    """A group with `list`, which is the default, and `delete`. `notes` prints below the table."""
+    """A group whose default is `list`. With `on_delete` it has `delete`. `notes` prints below the table."""
     app = typer.Typer(help=help)
 
     @app.callback(invoke_without_command=True)
@@ -38,17 +38,18 @@ def named_app(
         if context.invoked_subcommand is None:
             list_all()
 
-    @app.command("list", help=f"The {noun}s, and what they have done lately.")
+    @app.command("list", help=f"List the {noun}s.")
     def list_all(fields: arguments.Fields = None, as_json: arguments.AsJson = False) -> None:
         page = connect().list_all(f"/{noun}s", {"fields": fields})
         print_page(page, row, f"No {noun} yet. {first_step}", fields)
-        if not (terminal.JsonMode.enabled or fields):
+        if not fields:
             for item in page["items"]:
                 notes(item)
 
-    @app.command(help=f"Delete a {noun}. {on_delete}")
     def delete(name: Name) -> None:
         connect().call("DELETE", named_path(noun, name))
         terminal.say("Deleted.")
 
+    if on_delete:
+        app.command(help=f"Delete a {noun}. {on_delete}")(delete)
     return app

@@ -79,9 +79,7 @@ def add(
         name, match=match, labels=labels, nodes=node, keep=seconds, notify=notify or (), replace=replace
     )
     recorder = added.model_dump(mode="json")
-    if terminal.JsonMode.enabled:
-        terminal.print_json(recorder)
-        return
+    terminal.finish_if_json(recorder)
     terminal.say(
         f"Recorder {name} keeps {format_seconds(added.keep)} of processes with {_selector(recorder)}."
     )

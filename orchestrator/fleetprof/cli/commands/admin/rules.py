@@ -48,9 +48,7 @@ app = named_app(
 def show(name: Name, as_json: arguments.AsJson = False) -> None:
     """One rule in full, and its last capture."""
     reply = connect().json("GET", named_path("rule", name))
-    if as_json:
-        terminal.print_json(reply)
-        return
+    terminal.finish_if_json(reply)
     for label, text in _facts(flows.parse(Rule, reply)):
         terminal.say(f"{label:<11}{text}")
 
@@ -85,9 +83,7 @@ def apply(
     specs = rules_file.read_rules(arguments.read_input(file, rules_file.MAX_BYTES), file)
     body = {"rules": [spec.model_dump(mode="json") for spec in specs], "prune": prune, "dry_run": dry_run}
     changes = connect().json("PUT", "/rules", body=body)
-    if as_json:
-        terminal.print_json(changes)
-        return
+    terminal.finish_if_json(changes)
     about = {spec.name: (spec.capture.kind, spec.condition, spec.selector) for spec in specs}
     columns = ("RULE", "WOULD BE" if dry_run else "CHANGE", "CAPTURE", "CONDITION", "PROCESSES")
     terminal.table(
@@ -114,9 +110,7 @@ def alert(
         raise RequestRefused(
             ErrorCode.ALERT_UNMATCHED, "No enabled rule matches that alert.", "`fleetprof rules` lists them."
         )
-    if as_json:
-        terminal.print_json(receipt.model_dump())
-        return
+    terminal.finish_if_json(receipt.model_dump())
     for name in receipt.rules:
         terminal.say(
             f"Rule {name} took it. In a few seconds, `fleetprof rules show {name}` says what it did."
@@ -126,18 +120,15 @@ def alert(
 @app.command()
 def enable(name: Name) -> None:
     """Turn a rule on."""
-    _set_enabled(name, enabled=True)
+    connect().json("PATCH", named_path("rule", name), body={"enabled": True})
+    terminal.say("Enabled.")
 
 
 @app.command()
 def disable(name: Name) -> None:
     """Turn a rule off, until it is enabled or applied again."""
-    _set_enabled(name, enabled=False)
-
-
-def _set_enabled(name: str, *, enabled: bool) -> None:
-    connect().json("PATCH", named_path("rule", name), body={"enabled": enabled})
-    terminal.say("Enabled." if enabled else "Disabled.")
+    connect().json("PATCH", named_path("rule", name), body={"enabled": False})
+    terminal.say("Disabled.")
 
 
 def _describe_check(rule: Rule, state: RuleState) -> str:
@@ -155,11 +146,8 @@ def _describe_check(rule: Rule, state: RuleState) -> str:
 
 def _describe_capture(options: Json) -> str:
     kind = options["kind"]
-    words = [
-        kind
-        if kind in UNTIMED_KINDS or options.get("last")
-        else f"{kind} for {format_seconds(options['duration'])}"
-    ]
+    is_timed = kind not in UNTIMED_KINDS and not options.get("last")
+    words = [f"{kind} for {format_seconds(options['duration'])}" if is_timed else kind]
     for name in OPTIONS:
         if is_used(name, value := options.get(name)):
             words.append(name if value is True else f"{name} {value}")
@@ -169,7 +157,7 @@ def _describe_capture(options: Json) -> str:
 
 
 def _facts(rule: Rule) -> Iterator[tuple[str, str]]:
-    changed = f"changed by {rule.updated_by} {terminal.ago(rule.updated_at.isoformat())}"
+    changed = f"changed by {rule.updated_by} {terminal.ago(rule.updated_at)}"
     yield "Rule", f"{rule.name}, {'on' if rule.enabled else 'off'}; {changed}"
     yield "Processes", str(Selector.model_construct(**rule.selector))
     yield "Condition", rule.description
@@ -181,17 +169,14 @@ def _facts(rule: Rule) -> Iterator[tuple[str, str]]:
     if not (state := rule.state):
         return
     if last := state.last_alert:
-        yield (
-            "Last alert",
-            f"{terminal.ago(last.time.isoformat())}, {last.alert}: {last.outcome}. {last.detail}",
-        )
+        yield "Last alert", f"{terminal.ago(last.time)}, {last.alert}: {last.outcome}. {last.detail}"
     if state.checked_at:
-        yield "Checked", f"{terminal.ago(state.checked_at.isoformat())}: {_describe_check(rule, state)}"
+        yield "Checked", f"{terminal.ago(state.checked_at)}: {_describe_check(rule, state)}"
     if state.next_at:
         yield "Next", f"{state.next_at:%Y-%m-%d %H:%M:%SZ}"
     if firing := state.last_firing:
         target = f" on {firing.node_id}:{firing.pid}" if firing.node_id else ""
-        yield "Fired", f"{terminal.ago(firing.time.isoformat())}{target}. {firing.detail}"
+        yield "Fired", f"{terminal.ago(firing.time)}{target}. {firing.detail}"
         command = f"fleetprof show {firing.profiling_id or firing.batch_id}"
         yield "Result", "It has expired or been deleted." if state.last_capture_gone else command
         yield "History", f"fleetprof list {'--batches ' if firing.batch_id else ''}--tag rule={rule.name}"

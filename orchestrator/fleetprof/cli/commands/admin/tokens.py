@@ -5,36 +5,27 @@ from typing import Annotated
 
 import typer
 
+from fleetprof.cli.commands.admin.named import Name, named_app
 from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
 from fleetprof.client.flows import Json
 
-app = typer.Typer(help="Make, list and revoke access tokens.")
+
+def _row(token: Json) -> terminal.Row:
+    return {
+        "NAME": token["name"],
+        "ROLE": token["role"],
+        "MADE": terminal.ago(token["created_at"]) or "settings",
+        "KINDS": ",".join(token["kinds"]),
+        "NODE LABELS": terminal.format_pairs(token["labels"]),
+    }
 
 
-@app.callback(invoke_without_command=True)
-def _list_by_default(context: typer.Context, as_json: arguments.AsJson = False) -> None:
-    if context.invoked_subcommand is None:
-        list_tokens(as_json)
-
-
-@app.command("list")
-def list_tokens(as_json: arguments.AsJson = False) -> None:
-    """The tokens' names, roles and limits."""
-    page = connect().list_all("/tokens", {})
-
-    def row(token: Json) -> terminal.Row:
-        return {
-            "NAME": token["name"],
-            "ROLE": token["role"],
-            "MADE": terminal.ago(token["created_at"]) or "settings",
-            "KINDS": ",".join(token["kinds"]),
-            "NODE LABELS": terminal.format_pairs(token["labels"]),
-        }
-
-    print_page(page, row, "There are no tokens.")
+app = named_app(
+    "token", _row, help="Make, list and revoke access tokens.", first_step="Try `fleetprof tokens create`."
+)
 
 
 @app.command()
@@ -55,15 +46,13 @@ def create(
     """
     body = {"name": name, "role": role, "labels": arguments.mapping(label, "--label"), "kinds": kind or []}
     created = connect().json("POST", "/tokens", body=body, idempotent=False)
-    if as_json:
-        terminal.print_json(created)
-    else:
-        terminal.say(created["token"])
-        terminal.note(f"That is the {role} token {name}. It can't be shown again.")
+    terminal.finish_if_json(created)
+    terminal.say(created["token"])
+    terminal.note(f"That is the {role} token {name}. It can't be shown again.")
 
 
 @app.command()
-def revoke(name: str) -> None:
+def revoke(name: Name) -> None:
     """Stop a token from working."""
     connect().call("DELETE", f"/tokens/{arguments.path_segment(name)}")
     terminal.say("Revoked.")
