@@ -96,13 +96,13 @@ def timestamp(text: str | None, flag: str) -> str | None:
     if text is None:
         return None
     try:
-        if "-" in text:
-            return datetime.fromisoformat(text).astimezone(UTC).isoformat()
-        if ":" in text:
+        if ":" in text[:3]:
             now = datetime.now().astimezone()
             clock = time.fromisoformat(text.zfill(len(text) + (text.index(":") == 1)))
             today = datetime.combine(now.astimezone(clock.tzinfo).date(), clock).astimezone(UTC)
             return (today if today <= now else today - timedelta(days=1)).isoformat()
+        if "-" in text:
+            return datetime.fromisoformat(text).astimezone(UTC).isoformat()
         return (datetime.now(UTC) - timedelta(seconds=seconds(text, flag))).isoformat()
     except (ValueError, OverflowError, RequestRefused):
         remedy = "Write it like 14:00 or 2026-03-01T14:00, or like 2h for two hours ago."

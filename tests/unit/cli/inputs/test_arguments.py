@@ -20,6 +20,11 @@ def test_times_are_absolute_or_so_long_ago():
     assert age.total_seconds() == pytest.approx(7200, abs=60)
 
 
+@pytest.mark.parametrize(("text", "in_utc"), [("14:00+02:00", "12:00"), ("9:30-05:00", "14:30")])
+def test_a_time_of_day_may_have_an_offset(text, in_utc):
+    assert timestamp(text, "--since").endswith(f"T{in_utc}:00+00:00")
+
+
 def test_pairs():
     assert mapping(["a=b=c", "d=", "d="], "--tag") == {"a": "b=c", "d": ""}
     for pairs in (["a"], ["=b"], ["a=1", "a=2"]):
