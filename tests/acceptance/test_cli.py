@@ -176,6 +176,13 @@ def test_the_stacks_of_a_command_that_hangs(service):
     )
 
 
+def test_a_command_goes_on_if_its_census_fails(service, tmp_path):
+    """Its first Python has exited before the census is due."""
+    steps = f"{sys.executable} -c 'import time; time.sleep(0.3)'; sleep 2.5; touch done"
+    done = service.cli("heap", "-d", "1s", "--", "sh", "-c", steps, cwd=tmp_path)
+    assert (done.returncode, (tmp_path / "done").exists()) == (1, True), done.stderr
+
+
 def test_the_memory_of_a_command(service):
     code = "import time\nkept = bytearray(20_000_000)\ntime.sleep(0.3)"
     summary = json.loads(service.cli("memory", "--json", "--", sys.executable, "-c", code).stdout)
@@ -282,6 +289,7 @@ def test_tokens_doctor_and_the_audit_log(cli, sleeper):
     assert cli("doctor", "--pid", sleeper, env={"FLEETPROF_TOKEN": token}).returncode == 0
     assert cli("cpu", "--pid", sleeper, env={"FLEETPROF_TOKEN": token}).returncode == 3
     assert re.search(rf"{name} +profile .* stacks", cli("tokens").stdout)
+    assert name in cli("tokens", "list", "--fields", "name").stdout.splitlines()
     assert cli("tokens", "revoke", name).returncode == 0
     assert re.search(rf"admin +revoke_token .* {name}", cli("audit", "--limit", 5).stdout)
 

@@ -86,7 +86,7 @@ class CaptureWorkflow:
                     detail = f"The command ended within {delay:g} s, before {step}."
                     raise ProfilingFailed(ErrorCode.NO_SUCH_PROCESS, detail, "Give a shorter -d.")
                 dumped = self._capture(client, options)
-                command.end_on_exit = not self.keep_running
+                command.end_on_exit = dumped.status != "failed" and not self.keep_running
                 self._show_result(client, dumped)
                 return
             has_deadline = options["duration"] is not None
