@@ -29,13 +29,13 @@ class Report:
 
     @cached_property
     def summary(self) -> Summary:
-        commands = NextSteps(self.source_id, self.view)
+        steps = NextSteps(self.source_id, self.view)
         if self.merged:
-            return summarize_batch(self.profile, self.missing, commands, whole_job=self.whole_job)
+            return summarize_batch(self.profile, self.missing, steps, whole_job=self.whole_job)
         if self.profile.kind in DUMP_KINDS and len(ranks_in(self.profile)) > 1:
             # A launcher with its subprocesses. It has only its own node's ranks.
-            return summarize_batch(self.profile, commands=commands, whole_job=False)
-        return summarize(self.profile, commands)
+            return summarize_batch(self.profile, steps=steps, whole_job=False)
+        return summarize(self.profile, steps)
 
     @property
     def title(self) -> str:

@@ -20,4 +20,4 @@ def summary_text(
     if stacks_first:
         parts.sort(key=lambda section: section.noun != thread_dump.NOUN)
     ending = about(summary) + ([f"Id: {printable(source_id)}"] if source_id else [])
-    return layout.whole([*parts, layout.Section("", [ending])], command)
+    return layout.full_text([*parts, layout.Section("", [ending])], command)

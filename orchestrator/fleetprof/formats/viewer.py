@@ -20,7 +20,7 @@ from fleetprof.model.summary import Frame as SummaryFrame
 from fleetprof.model.summary import Group, TaskGroup, ThreadStack
 from fleetprof.profile.fleet.members import member_name, member_names
 from fleetprof.profile.model import ProfiledProcess, StackFrame, Thread, add_up
-from fleetprof.profile.narrow import process_key
+from fleetprof.profile.narrow import node_and_pid
 from fleetprof.profile.timeline import SharedTimeline, timed_runs
 
 _MEMBERS_NAMED = 6
@@ -111,7 +111,7 @@ def _statement(statement: Statement) -> dict[str, Any]:
         "source": source,
         "step": step and {**step.model_dump(), "command": step.command},
         "member": member and {"node_id": member.node_id, "pid": member.pid},
-        "process": member and process_key(ProfiledProcess(node_id=member.node_id, pid=member.pid)),
+        "process": member and node_and_pid(ProfiledProcess(node_id=member.node_id, pid=member.pid)),
     }
 
 
@@ -146,7 +146,7 @@ def _process(process: ProfiledProcess) -> dict[str, Any]:
     name = member_name(process, with_pid=True) if process.pid else wording.process_name("", 0)
     return {
         "name": printable(name),
-        "key": process_key(process),
+        "key": node_and_pid(process),
         "command": shorten(printable(process.command), 200),
     }
 

@@ -140,18 +140,18 @@ def _filter_by_labels(profile: Profile, labels: Mapping[str, str]) -> Profile:
     return _with_processes(profile, processes, detail)
 
 
-def process_key(process: ProfiledProcess) -> str:
+def node_and_pid(process: ProfiledProcess) -> str:
     """The value that the filter `process` takes. A pid alone is enough if only one node has it."""
     return printable(f"{process.node_id}:{process.pid}".lstrip(":"))
 
 
 def _filter_by_process(profile: Profile, wanted: str) -> Profile:
-    if profile.pool and wanted == process_key(profile.pool):
+    if profile.pool and wanted == node_and_pid(profile.pool):
         pooled = [process for process in profile.processes if process.sketch]
         return _with_processes(profile, pooled, f"Only the {len(pooled):,} pooled processes are shown.")
-    found = [process for process in profile.processes if wanted in (process_key(process), str(process.pid))]
-    if len(set(map(process_key, found))) != 1:
-        known = shorten(", ".join(map(process_key, found or profile.processes)), 300)
+    found = [process for process in profile.processes if wanted in (node_and_pid(process), str(process.pid))]
+    if len(set(map(node_and_pid, found))) != 1:
+        known = shorten(", ".join(map(node_and_pid, found or profile.processes)), 300)
         detail = f"This result has {'more than one' if found else 'no'} process {shorten(wanted, 100)!r}."
         raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, f"Give PID or NODE:PID. It has: {known}.")
     name = f"pid {found[0].pid} on {found[0].node_id}".removesuffix(" on ")

@@ -3,7 +3,7 @@ import sys
 from contextlib import closing
 
 from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from fleetprof_workers.agent.samplers.builtin.reader.inspected_process import InspectedProcess
 from support.recording import run, tell
 
 # A reader moves between cores, so it gets its own process. It takes no report while its target lives.
@@ -11,10 +11,10 @@ _FOLLOW_TO_DEATH = """
 import sys, time, psutil
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.cores import Cores
-from fleetprof_workers.agent.samplers.builtin.reader.followed import Followed
+from fleetprof_workers.agent.samplers.builtin.reader.followed import FollowedProcess
 
 target = psutil.Process(int(sys.argv[1]))
-followed = Followed(target.pid, procfs.stat(target.pid).start_ticks, Cores(), 19)
+followed = FollowedProcess(target.pid, procfs.stat(target.pid).start_ticks, Cores(), 19)
 while target.memory_info().rss < 60 * 2**20:
     time.sleep(0.02)
 followed.is_due(time.monotonic())
@@ -23,7 +23,7 @@ while not followed.has_ended:
     time.sleep(0.02)
     if followed.is_due(now := time.monotonic()):
         followed.tick(now, now, 0.01, is_late=False)
-print(followed.take_progress(now)[-1]["rss_bytes"])
+print(followed.take_messages(now)[-1]["rss_bytes"])
 """
 
 

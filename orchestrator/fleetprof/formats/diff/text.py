@@ -7,4 +7,4 @@ from fleetprof.formats.shared import layout
 
 def render(report: DiffReport) -> bytes:
     ending = layout.Section(wording.title(report.diff), [wording.sides(report.diff)])
-    return layout.whole([*wording.sections(report.diff), ending]).encode()
+    return layout.full_text([*wording.sections(report.diff), ending]).encode()

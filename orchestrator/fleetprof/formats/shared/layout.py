@@ -54,7 +54,7 @@ class Section(NamedTuple):
     columns: Sequence[str] = ()
 
 
-def whole(sections: Sequence[Section], command: Command = AS_IS) -> str:
+def full_text(sections: Sequence[Section], command: Command = AS_IS) -> str:
     return wording.paragraphs(*(_lines(section, command) for section in sections))
 
 
@@ -78,7 +78,7 @@ def fitted(sections: Sequence[Section], ending: Sequence[str], height: int | Non
             if each.noun and count < len(each.entries)
         ]
         note = (f"Not shown: {', '.join(rest)}. " if rest else "") + "Add --full to see everything."
-        return whole([*others, Section("", [[ending[0], note, *ending[1:]]])])
+        return full_text([*others, Section("", [[ending[0], note, *ending[1:]]])])
 
     for index, section in enumerate(sections):
         while height and counts[index] < min(section.most, len(section.entries)):

@@ -29,7 +29,7 @@ def _listing(function: FunctionLines, summary: Summary) -> Iterator[str]:
     for line, source in zip(function.lines, sources.split("\n"), strict=True):
         text = "  ".join(filter(None, [source, line.calls and f"-> {printable(line.calls)}"]))
         value = format_value(line.total_value, summary.unit)
-        share = line.total_share if has_idle else line.total_value / (wording.whole(summary) or 1)
+        share = line.total_share if has_idle else line.total_value / (wording.busy_total(summary) or 1)
         yield f"{format_share(share):>8} {value:>11}  line {line.line:<5} {text}".rstrip()
     if function.requested and function.source_missing:
         yield f"  {printable(function.source_missing)}"

@@ -64,7 +64,9 @@ def _without_repeats(summary: Summary) -> Summary:
 
 def _dump(summary: Summary, brief: bool, like_py_spy: bool) -> list[Section]:
     stacks, idle = (
-        thread_dump.folded(summary) if brief else (thread_dump.whole(summary, like_py_spy=like_py_spy), [])
+        thread_dump.folded(summary)
+        if brief
+        else (thread_dump.all_stacks(summary, like_py_spy=like_py_spy), [])
     )
     idlers = Section("", [[line] for line in idle + wording.idle_tasks(summary)], 2, 2)
     return [Section("", stacks, 0, len(stacks), thread_dump.NOUN), idlers]

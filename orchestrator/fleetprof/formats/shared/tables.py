@@ -52,7 +52,7 @@ def types(summary: Summary) -> list[Row]:
 
 
 def _row(s: Summary, value: float, name: str, file: str, line: int, note: str, of_work: bool = False) -> Row:
-    share = min(value / ((wording.whole(s) if of_work else s.total) or 1), 1.0)
+    share = min(value / ((wording.busy_total(s) if of_work else s.total) or 1), 1.0)
     return Row([format_share(share), format_value(value, s.unit)], name, file, line, note, value, share)
 
 

@@ -20,7 +20,7 @@ _IDLE_STACKS = 2
 Stack = tuple[str, list[str]]
 
 
-def whole(summary: Summary, *, like_py_spy: bool) -> list[list[str]]:
+def all_stacks(summary: Summary, *, like_py_spy: bool) -> list[list[str]]:
     """A batch shows its groups of processes, and then the stacks that those don't have.
 
     py-spy calls every sleeping thread `idle`, even a deadlocked one. We do so only with `like_py_spy`.

@@ -44,7 +44,7 @@ def paragraphs(*blocks: Sequence[str]) -> str:
     return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
 
 
-def whole(summary: Summary) -> float:
+def busy_total(summary: Summary) -> float:
     """The total without idle time. Shares are of this, so that idle threads don't dilute them."""
     work = round(summary.total - summary.idle_value, 6)
     return work if work > 0 else summary.total
@@ -55,7 +55,7 @@ def measure(summary: Summary, *, of_work: bool = False) -> str:
     if summary.kind in CENSUS_KINDS and "focus" in summary.view:
         return "part that is shown"
     name = "task time" if summary.quality.subject == "tasks" else _MEASURES.get(summary.kind, summary.kind)
-    return f"non-idle {name}" if of_work and whole(summary) < summary.total else name
+    return f"non-idle {name}" if of_work and busy_total(summary) < summary.total else name
 
 
 def task_groups(summary: Summary) -> list[TaskGroup]:
@@ -115,15 +115,15 @@ def overview(summary: Summary) -> str:
         return _census_overview(summary)
     if summary.kind in DUMP_KINDS:
         when = f"in the last of {summary.movement.dumps} dumps" if summary.movement else "at one moment"
-        busy = f", {whole(summary):,.0f} of them not idle" if whole(summary) < summary.total else ""
+        busy = f", {busy_total(summary):,.0f} of them not idle" if busy_total(summary) < summary.total else ""
         return f"{plural(len(summary.threads), 'thread')} {when}{busy}."
     if use := summary.memory:
         when = "not freed" if use.measure == "leaks" else "at the peak"
         if use.rss_before is not None and use.rss_after is not None:
             quality += f" RSS went from {format_bytes(use.rss_before)} to {format_bytes(use.rss_after)}."
         return f"{amount} {when}, in {plural(summary.samples, 'allocation')}. {quality} {use.note}"
-    if summary.application and whole(summary) < summary.total:
-        work = format_value(whole(summary), summary.unit)
+    if summary.application and busy_total(summary) < summary.total:
+        work = format_value(busy_total(summary), summary.unit)
         quality = f"Your code's shares are of the {work} that was not idle. {quality}"
     return f"{amount} of {measure(summary)} in {plural(summary.samples, 'sample')}. {quality}"
 

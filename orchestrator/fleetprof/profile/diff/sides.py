@@ -5,12 +5,12 @@ from copy import copy
 from statistics import fmean
 
 from fleetprof.model.kinds import CENSUS_KINDS, TRACED_KINDS
-from fleetprof.profile.diff.same_detail import with_same_detail
+from fleetprof.profile.diff.census_detail import with_same_detail
 from fleetprof.profile.frames.bare_names import with_same_names
 from fleetprof.profile.frames.holders import holder_in
 from fleetprof.profile.frames.same_code import CodeIndex, Function
 from fleetprof.profile.meaning.idle import IdleSamples
-from fleetprof.profile.meaning.own_code import FunctionCost, usage_by_function
+from fleetprof.profile.meaning.own_code import FunctionCost, cost_by_function
 from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame
 from fleetprof.profile.noise import variance_inflation
 from fleetprof.profile.sums import sum_by_key
@@ -63,12 +63,12 @@ class SideStats:
         """The same side, with library code counted under the application's function that called it."""
         profile = self.profile.model_copy(update={"frames": self.unified_frames})
         # Faster code waits longer for work, and that is not a regression.
-        usages = usage_by_function(profile, self._busy_runs)
+        costs = cost_by_function(profile, self._busy_runs)
         side = copy(self)
-        side.weights = {function: usage.own for function, usage in usages.items() if usage.own}
-        side.hottest_frames = {function: usages[function].hottest_line for function in side.weights}
+        side.weights = {function: cost.own for function, cost in costs.items() if cost.own}
+        side.hottest_frames = {function: costs[function].hottest_line for function in side.weights}
         side.idle_weights = {}
-        return side, usages
+        return side, costs
 
     def in_holders(self, paths: set[str]) -> "SideStats":
         """The same side of a diff of censuses, with each path counted under its holder."""

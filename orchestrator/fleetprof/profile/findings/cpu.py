@@ -6,9 +6,9 @@ from fleetprof.common.text import capitalized, format_value
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.next_step import NextStep
+from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.findings.evidence import queue
-from fleetprof.profile.findings.parties import name_of, waiting
-from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.findings.party_wording import name_of, waiting
 from fleetprof.profile.meaning.idle import uses_no_cpu
 from fleetprof.profile.meaning.progress import MIN_READINGS, waiting_share
 from fleetprof.profile.meaning.wait_graph import WaitGraph

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from fleetprof.common.text import shorten
 from fleetprof.model.codes import FindingCode
+from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.findings.evidence import Cause, TaskDeadlock, ThreadDeadlock, waiters
-from fleetprof.profile.findings.parties import Counted, holding, name_of, waiting
-from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.findings.party_wording import Counted, holding, name_of, waiting
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.wait_graph import STUCK_SECONDS, Party, WaitGraph
 from fleetprof.profile.model import LockWait

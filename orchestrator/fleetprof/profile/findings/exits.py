@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fleetprof.common.amounts import format_seconds
 from fleetprof.common.text import format_bytes, plural
 from fleetprof.model.codes import FindingCode
-from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.fleet.members import member_names
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.application import own_frame, representative_frame

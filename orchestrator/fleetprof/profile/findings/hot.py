@@ -8,7 +8,7 @@ from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.kinds import KINDS, TRACED_KINDS
 from fleetprof.model.options import PAUSE_EFFECT
 from fleetprof.model.summary import TopFunction
-from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.frames.location import describe_call, describe_frame
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.tables.application import held_share

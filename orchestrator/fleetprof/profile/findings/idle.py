@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from fleetprof.common.text import capitalized, format_value, plural, shorten
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import SAMPLED_KINDS
-from fleetprof.profile.findings.parties import waiting
-from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.findings.context import Context, Found
+from fleetprof.profile.findings.party_wording import waiting
 from fleetprof.profile.meaning.application import is_in_request
 from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.meaning.idle import uses_no_cpu

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS, SAMPLED_KINDS
-from fleetprof.profile.findings.parties import waiting
-from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.findings.context import Context, Found
+from fleetprof.profile.findings.party_wording import waiting
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.classify import WORKING, Place, place_of
 from fleetprof.profile.meaning.event_loops import loop_position

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import FindingCode
-from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.model import ProfiledProcess
 from fleetprof.profile.tables.growth import growth_of, unexplained_growth
 from fleetprof.profile.tables.heap import censuses_of, describe_holder, heap_use, holders_of

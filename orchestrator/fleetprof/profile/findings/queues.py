@@ -6,9 +6,9 @@ from statistics import fmean
 from fleetprof.common.text import capitalized, plural
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.findings.evidence import queue
-from fleetprof.profile.findings.parties import by_place, functions_of, holding, waiting
-from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.findings.party_wording import by_place, functions_of, holding, waiting
 from fleetprof.profile.meaning.application import is_in_request, own_frame
 from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.meaning.idle import uses_no_cpu

@@ -7,8 +7,8 @@ from fleetprof.common.text import plural
 from fleetprof.model.codes import FindingCode as Code
 from fleetprof.model.summary import Finding
 from fleetprof.profile.findings import cpu, deadlocks, exits, hot, idle, loops, memory, queues, ranks
-from fleetprof.profile.findings.parties import functions_of
-from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.findings.context import Context, Found
+from fleetprof.profile.findings.party_wording import functions_of
 from fleetprof.profile.fleet.members import member_name
 from fleetprof.profile.meaning.wait_graph import Party, WaitGraph
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fleetprof.common.text import capitalized, plural
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
-from fleetprof.profile.findings.rule import Context, Found
+from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.fleet.members import job_of, member_name, rank_names, rank_of
 from fleetprof.profile.fleet.ranks import CollectiveWait, collective_wait, describe_loader_wait, ranks_in
 from fleetprof.profile.frames.location import describe_frame

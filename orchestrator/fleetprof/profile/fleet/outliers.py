@@ -18,7 +18,7 @@ from fleetprof.profile.meaning.application import representative_frame
 from fleetprof.profile.meaning.classify import collective_of, up_to_queue
 from fleetprof.profile.meaning.idle import IdleSamples
 from fleetprof.profile.meaning.known_frames import roles
-from fleetprof.profile.meaning.own_code import OwnCode, usage_by_function
+from fleetprof.profile.meaning.own_code import OwnCode, cost_by_function
 from fleetprof.profile.model import NO_FRAME, Profile, ProfiledProcess, SampleRun, StackFrame, add_up
 from fleetprof.profile.noise import p_value, variance_inflation
 from fleetprof.profile.sketch import sketched_runs
@@ -273,13 +273,13 @@ def _cause(
     by_function = sum_by_key((inner[:2], weight) for (_, inner), weight in weights.items())
     outer, inner = max(weights, key=lambda pair: (by_function[pair[1][:2]], weights[pair]))
     caller = "" if outer[:2] == inner[:2] else f", under {describe_frame(outer)}"
-    usages = usage_by_function(profile, runs)
-    if inner[:2] not in usages:
+    costs = cost_by_function(profile, runs)
+    if inner[:2] not in costs:
         through = [run for run in runs if inner in profile.frames_of(run.stack)]
         steps = code.steps(max(through, key=lambda run: run.weight).stack) if through else []
         if not steps or steps[-1].frame[:2] not in gaps:
             # Only library code differs, so say which of the application's lines leads to it.
             return inner, f", called from {describe_frame(steps[-1].frame)}" if steps else caller, None
         inner, caller = steps[-1].frame, ""
-    usage = usages[inner[:2]]
-    return usage.hottest_line if usage.own else inner, caller, usage.spends_in(member.total)
+    cost = costs[inner[:2]]
+    return cost.hottest_line if cost.own else inner, caller, cost.spends_in(member.total)

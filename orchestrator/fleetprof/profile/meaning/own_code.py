@@ -111,27 +111,27 @@ class FunctionCost:
         return summary.LibraryCall(**callee._asdict(), value=round(value, 6), share=round(value / whole, 6))
 
 
-def usage_by_function(profile: Profile, runs: Iterable[SampleRun]) -> dict[Function, FunctionCost]:
+def cost_by_function(profile: Profile, runs: Iterable[SampleRun]) -> dict[Function, FunctionCost]:
     """The application's functions."""
     code = OwnCode(profile)
-    usage: dict[Function, FunctionCost] = defaultdict(FunctionCost)
+    costs: dict[Function, FunctionCost] = defaultdict(FunctionCost)
     for stack, _, weight in runs:
         steps = code.steps(stack)
         # A recursive function counts once in a stack, with its innermost line and its outermost caller.
         seen: dict[FunctionCost, OwnCall] = {}
         caller = None
         for step in steps:
-            used = usage[step.frame[:2]]
-            if caller and used not in seen:
-                used.callers[caller] += weight
-            seen[used], caller = step, step.frame
-        for used, step in seen.items():
-            used.total += weight
-            used.calls[step] += weight
+            cost = costs[step.frame[:2]]
+            if caller and cost not in seen:
+                cost.callers[caller] += weight
+            seen[cost], caller = step, step.frame
+        for cost, step in seen.items():
+            cost.total += weight
+            cost.calls[step] += weight
         if code.is_responsible(steps):
             frame, callee = steps[-1]
-            last = usage[frame[:2]]
+            last = costs[frame[:2]]
             last.own += weight
             last.own_by_line[frame] += weight
             last.in_itself += 0.0 if callee else weight
-    return dict(usage)
+    return dict(costs)

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.summary import Finding, Frame, Member, Summary
-from fleetprof.profile.findings.rule import Context
+from fleetprof.profile.findings.context import Context
 from fleetprof.profile.fleet.groups import group_stacks
 from fleetprof.profile.fleet.headline import groups_headline
 from fleetprof.profile.fleet.members import rank_names

@@ -14,9 +14,9 @@ from fleetprof.model.summary import (
     Summary,
     ThreadStack,
 )
+from fleetprof.profile.findings.context import Context
 from fleetprof.profile.findings.next_steps import NextSteps
 from fleetprof.profile.findings.ranking import findings_of
-from fleetprof.profile.findings.rule import Context
 from fleetprof.profile.fleet.headline import fault_sentences, outliers_headline
 from fleetprof.profile.fleet.movement import movement_of
 from fleetprof.profile.fleet.outliers import find_outliers
@@ -37,12 +37,12 @@ TOP_FUNCTIONS = 200
 _UNSTORED = NextSteps()
 
 
-def summarize(profile: Profile, commands: NextSteps = _UNSTORED) -> Summary:
-    return _summarize(profile, commands)[0]
+def summarize(profile: Profile, steps: NextSteps = _UNSTORED) -> Summary:
+    return _summarize(profile, steps)[0]
 
 
-def _summarize(profile: Profile, commands: NextSteps) -> tuple[Summary, Context]:
-    commands = commands._replace(frames=profile.frames)
+def _summarize(profile: Profile, steps: NextSteps) -> tuple[Summary, Context]:
+    steps = steps._replace(frames=profile.frames)
     top = top_functions(profile, TOP_FUNCTIONS)
     names_code = profile.kind not in CENSUS_KINDS and not unexplained_growth(profile)
     idle = IdleSamples(profile)
@@ -52,7 +52,7 @@ def _summarize(profile: Profile, commands: NextSteps) -> tuple[Summary, Context]
     compared = without_native_frames(profile) if profile.kind in DUMP_KINDS else profile
     graphs = [WaitGraph(compared, process) for process in compared.processes]
     loaders = loader_waits(compared) if profile.kind in DUMP_KINDS else []
-    context = Context(compared, top, application, commands, graphs, idle, loaders)
+    context = Context(compared, top, application, steps, graphs, idle, loaders)
     findings, blame = findings_of(context)
     summary = Summary(
         kind=profile.kind,
@@ -62,7 +62,7 @@ def _summarize(profile: Profile, commands: NextSteps) -> tuple[Summary, Context]
         idle_value=round(sum(run.weight for run in totals) - sum(run.weight for run in busy), 6),
         application=application,
         packages=list(profile.packages),
-        view=dict(commands.view),
+        view=dict(steps.view),
         top=top,
         lines=[lines_of(profile, (hottest.function, hottest.file))] if hottest else [],
         quality=_quality(profile),
@@ -100,12 +100,12 @@ def _summarize(profile: Profile, commands: NextSteps) -> tuple[Summary, Context]
 def summarize_batch(
     profile: Profile,
     missing: Sequence[MissingMember] = (),
-    commands: NextSteps = _UNSTORED,
+    steps: NextSteps = _UNSTORED,
     *,
     whole_job: bool = True,
 ) -> Summary:
     """The summary of a merged profile, with how its processes compare."""
-    summary, context = _summarize(profile, commands)
+    summary, context = _summarize(profile, steps)
     summary.missing = list(missing)
     piles = pile_ups(context.profile, context.graphs)
     faults = fault_sentences(summary, piles)
@@ -125,18 +125,18 @@ def summarize_batch(
     return summary
 
 
-def _next_for(outlier: Outlier, summary: Summary, commands: NextSteps) -> NextStep:
+def _next_for(outlier: Outlier, summary: Summary, steps: NextSteps) -> NextStep:
     """First see whether an odd stack lasts, and then where that process's time goes."""
     process = ProfiledProcess(node_id=outlier.node_id, pid=outlier.pid)
     if summary.kind in CENSUS_KINDS:
-        return commands.show(focus=outlier.function)
+        return steps.show(focus=outlier.function)
     if summary.kind not in DUMP_KINDS:
         if any(row.function == outlier.function for row in [*summary.application, *summary.top]):
-            return commands.lines(outlier.function, outlier.file)
-        return commands.capture("stacks", process)
+            return steps.lines(outlier.function, outlier.file)
+        return steps.capture("stacks", process)
     if summary.movement:
-        return commands.capture("wall", process)
-    return commands.capture("stacks", process, repeat=3)
+        return steps.capture("wall", process)
+    return steps.capture("stacks", process, repeat=3)
 
 
 def _memory_use(profile: Profile) -> MemoryUse:

@@ -1,7 +1,7 @@
 """The application's functions by total value, which the formats show as "Your code"."""
 
 from fleetprof.model import summary
-from fleetprof.profile.meaning.own_code import FunctionCost, usage_by_function
+from fleetprof.profile.meaning.own_code import FunctionCost, cost_by_function
 from fleetprof.profile.model import Profile, SampleRun
 from fleetprof.profile.sums import heaviest
 
@@ -14,28 +14,28 @@ def application_functions(
 ) -> list[summary.ApplicationFunction]:
     """Of all `runs`, only the `busy` ones count, unless the application did nothing but wait for work."""
     whole = sum(run.weight for run in runs)
-    usages = usage_by_function(profile, busy) or usage_by_function(profile, runs)
-    most = max((usage.own for usage in usages.values()), default=0.0)
+    costs = cost_by_function(profile, busy) or cost_by_function(profile, runs)
+    most = max((cost.own for cost in costs.values()), default=0.0)
     kept = [
-        (-usage.total, -usage.own, function)
-        for function, usage in usages.items()
-        if usage.own > 0 and usage.own >= min(_KEPT_SHARE * usage.total, most)
+        (-cost.total, -cost.own, function)
+        for function, cost in costs.items()
+        if cost.own > 0 and cost.own >= min(_KEPT_SHARE * cost.total, most)
     ]
-    return [_entry(usages[function], whole) for *_, function in sorted(kept)[:limit]]
+    return [_entry(costs[function], whole) for *_, function in sorted(kept)[:limit]]
 
 
-def _entry(usage: FunctionCost, whole: float) -> summary.ApplicationFunction:
+def _entry(cost: FunctionCost, whole: float) -> summary.ApplicationFunction:
     return summary.ApplicationFunction(
-        **usage.hottest_line._asdict(),
-        self_value=round(usage.in_itself, 6),
-        total_value=round(usage.total, 6),
-        own_value=round(usage.own, 6),
-        self_share=round(usage.in_itself / whole, 6),
-        total_share=round(usage.total / whole, 6),
-        own_share=round(usage.own / whole, 6),
+        **cost.hottest_line._asdict(),
+        self_value=round(cost.in_itself, 6),
+        total_value=round(cost.total, 6),
+        own_value=round(cost.own, 6),
+        self_share=round(cost.in_itself / whole, 6),
+        total_share=round(cost.total / whole, 6),
+        own_share=round(cost.own / whole, 6),
         application=True,
-        caller=summary.Frame(**heaviest(usage.callers)._asdict()) if usage.callers else None,
-        spends_in=usage.spends_in(whole),
+        caller=summary.Frame(**heaviest(cost.callers)._asdict()) if cost.callers else None,
+        spends_in=cost.spends_in(whole),
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fleetprof_workers.agent.cpython.instances import Instances
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.objects import Objects
-from fleetprof_workers.agent.cpython.resources.model import Scene
+from fleetprof_workers.agent.cpython.resources.model import StackIndex
 from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
 from fleetprof_workers.agent.cpython.tasks.model import Stack, Threads, by_steps
 from fleetprof_workers.agent.cpython.tasks.with_blocks import holders_among
@@ -60,15 +60,15 @@ def plain_lock_holders(objects: Objects, threads: Threads, locks: set[int]) -> d
     frames, instances = FrameReader(objects), Instances(objects)
 
     def holders_in(stacks: list[Stack]) -> dict[int, int]:
-        scene = Scene(frames, instances, by_steps(stacks))
+        stack_index = StackIndex(frames, instances, by_steps(stacks))
         # A condition gives up its lock while it waits.
         given_up = {
             pair
-            for waiting, depth in scene.at(("/threading.py", "wait"))
-            for pair in scene.values(waiting, depth, "self._lock")
+            for waiting, depth in stack_index.at(("/threading.py", "wait"))
+            for pair in stack_index.values(waiting, depth, "self._lock")
         }
         found = {}
-        for lock, inside in holders_among(frames, scene.alike, locks).items():
+        for lock, inside in holders_among(frames, stack_index.alike, locks).items():
             if len(holders := {each for each in inside if (each, lock) not in given_up}) == 1:
                 found[lock] = holders.pop()
         return found

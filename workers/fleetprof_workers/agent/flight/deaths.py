@@ -63,7 +63,7 @@ def examined(
     handler: SigtermHandler | None = None,
 ) -> Exit:
     """Adds where it was last seen, and whether it is a death. It runs off the event loop."""
-    messages = [progress for chunk in chunks for progress in chunk.messages()]
+    messages = [message for chunk in chunks for message in chunk.messages()]
     ended, seen = ended.model_copy(), None
     if not (trouble_of(ended) or ended.unwatched):
         if ended.code != 0:

@@ -57,16 +57,16 @@ class History:
     def size(self) -> int:
         return self.ring.size + _OVERHEAD_BYTES
 
-    def add(self, progress: SampleReport) -> None:
-        self.ring.add(progress)
-        self.rss_bytes = progress["rss_bytes"] or self.rss_bytes
-        if self.exit_watch and (timeout := progress.get("worker_timeout")):
+    def add(self, message: SampleReport) -> None:
+        self.ring.add(message)
+        self.rss_bytes = message["rss_bytes"] or self.rss_bytes
+        if self.exit_watch and (timeout := message.get("worker_timeout")):
             self.exit_watch.watch_heartbeat(timeout)
         if not any(recorder.for_stalls for recorder in self.recorders):
             self.stalls = None
-        elif self.stalls or progress.get("restarts"):
+        elif self.stalls or message.get("restarts"):
             self.stalls = self.stalls or StallWatch(self.target)
-            self.stalls.add(progress)
+            self.stalls.add(message)
 
     def unfollow(self) -> None:
         self.serial = self.stalls = None

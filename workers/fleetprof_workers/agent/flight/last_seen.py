@@ -16,8 +16,8 @@ from fleetprof.profile.meaning.trails import (
     seen_at,
 )
 from fleetprof.profile.model import LastSeen, StackFrame
-from fleetprof_workers.agent.flight.cut_short import was_cut_short
 from fleetprof_workers.agent.flight.exit_watch import SigtermHandler
+from fleetprof_workers.agent.flight.interrupted_calls import was_cut_short
 from fleetprof_workers.agent.flight.stalls import StallWatch, ThreadStall
 from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.builtin.reader.messages import SampleReport
@@ -61,21 +61,21 @@ def last_stalls(
     # By thread, the last time that it woke and slept again.
     woke_at: dict[int, float] = defaultdict(lambda: -math.inf)
     last_moment = messages[-1]["until"] if messages else 0.0
-    for progress in messages:
-        until, threads = progress["until"], progress["threads"]
+    for message in messages:
+        until, threads = message["until"], message["threads"]
         if until >= last_moment - FINISHED_SECONDS:
             threads = [thread | {"has_exited": False} for thread in threads]
-        watch.add(progress | {"threads": threads})
+        watch.add(message | {"threads": threads})
         if until >= last_moment - (FINISHED_SECONDS if was_abrupt else SHUTDOWN_SECONDS):
             for stall in watch.stalls(until):
                 # A healthy loop that mostly sleeps is at one line in every sample too, but it keeps waking.
                 unbroken = math.inf if is_in_request(stall.frames) else until - woke_at[stall.thread_id]
                 seconds = min(stall.seconds, unbroken)
                 if seconds >= at_least:
-                    yield stall._replace(seconds=seconds), progress.get("seen_at", until)
+                    yield stall._replace(seconds=seconds), message.get("seen_at", until)
         for thread in threads:
             awake = thread["cpu_seconds"] + thread["run_queue_seconds"]
-            if 0 < awake < _SPINNING_SHARE * (until - progress["since"]):
+            if 0 < awake < _SPINNING_SHARE * (until - message["since"]):
                 woke_at[thread["thread_id"]] = until
 
 
@@ -84,26 +84,26 @@ def _trails(messages: Sequence[SampleReport]) -> dict[int, Trail]:
     frames: list[StackFrame] = []
     stacks: list[Stack] = []
     previous_until = None
-    for progress in messages:
-        if progress.get("restarts"):
+    for message in messages:
+        if message.get("restarts"):
             frames, stacks = [], []
-        if progress["since"] != previous_until:
+        if message["since"] != previous_until:
             trails.clear()
-        previous_until = progress["until"]
-        frames += map(StackFrame._make, progress["frames"])
-        stacks += (tuple(map(frames.__getitem__, stack)) for stack in progress["stacks"])
-        for thread in progress["threads"]:
+        previous_until = message["until"]
+        frames += map(StackFrame._make, message["frames"])
+        stacks += (tuple(map(frames.__getitem__, stack)) for stack in message["stacks"])
+        for thread in message["threads"]:
             trail = trails[thread["thread_id"]]
             trail.name = thread["name"] or trail.name
-            if progress["until"] > messages[-1]["until"] - SHUTDOWN_SECONDS:
+            if message["until"] > messages[-1]["until"] - SHUTDOWN_SECONDS:
                 trail.recent_cpu_seconds += thread["cpu_seconds"]
             # The last message has the time that it took to die.
-            if thread["cpu_seconds"] and progress is not messages[-1]:
-                trail.ran_until = progress["until"]
-            at = thread.get("seen_until", progress["until"]) - sum(run[2] for run in thread["runs"])
+            if thread["cpu_seconds"] and message is not messages[-1]:
+                trail.ran_until = message["until"]
+            at = thread.get("seen_until", message["until"]) - sum(run[2] for run in thread["runs"])
             for number, samples, seconds in thread["runs"]:
                 if stacks[number]:
-                    until = min(at + seconds, progress.get("seen_at", math.inf))
+                    until = min(at + seconds, message.get("seen_at", math.inf))
                     trail.runs.append(StackSpan(stacks[number], at + seconds / samples, until))
                 at += seconds
     return trails

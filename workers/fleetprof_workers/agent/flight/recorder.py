@@ -25,7 +25,7 @@ from fleetprof_workers.agent.flight.archive import Archive, State
 from fleetprof_workers.agent.flight.budget import Budget
 from fleetprof_workers.agent.flight.exit_watch import ExitWatch, SigtermHandler, is_dying, oom_kills_since
 from fleetprof_workers.agent.flight.history import History
-from fleetprof_workers.agent.flight.link import Link
+from fleetprof_workers.agent.flight.reader_link import ReaderLink
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.labels import with_node_labels
@@ -74,7 +74,7 @@ class FlightRecorder:
         self._histories: dict[str, History] = {}
         self._followed: dict[int, History] = {}
         self._serials = itertools.count()
-        self._link = Link(self._take_report, self._renumber_all)
+        self._link = ReaderLink(self._take_report, self._renumber_all)
         self._budget, self._pending = Budget(settings), deaths.PendingExits()
         self._has_changed = asyncio.Event()
         self._archive = Archive(
@@ -304,8 +304,8 @@ class FlightRecorder:
             elif "failure" in entry:
                 self._fail(history, entry["failure"])
             else:
-                history.add(entry["progress"])
-                if entry["progress"]["end"]:
+                history.add(entry["message"])
+                if entry["message"]["end"]:
                     self._unfollow(history)
 
     def _fail(self, history: History, failure: ReaderFailure) -> None:

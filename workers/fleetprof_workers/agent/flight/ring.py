@@ -28,11 +28,11 @@ class Chunk(NamedTuple):
         return Chunk(self.since + seconds, self.until + seconds, self.data, self.shift + seconds)
 
     def messages(self) -> Iterator[SampleReport]:
-        for progress in map(json.loads, zstandard.decompress(self.data).splitlines()):
+        for message in map(json.loads, zstandard.decompress(self.data).splitlines()):
             if self.shift:
-                for part in (progress, *progress["threads"]):
+                for part in (message, *message["threads"]):
                     part |= {name: part[name] + self.shift for name in _TIMES if name in part}
-            yield progress
+            yield message
 
 
 class Ring:
@@ -56,13 +56,13 @@ class Ring:
     def oldest_chunk_ends_at(self) -> float | None:
         return self._chunks[0].until if self._chunks else None
 
-    def add(self, progress: SampleReport) -> None:
-        if progress.get("restarts"):
+    def add(self, message: SampleReport) -> None:
+        if message.get("restarts"):
             self.seal()
-            self._lines_since = progress["since"]
-        self._lines.append(json.dumps(progress, separators=(",", ":")).encode())
+            self._lines_since = message["since"]
+        self._lines.append(json.dumps(message, separators=(",", ":")).encode())
         self.size += len(self._lines[-1]) + _OVERHEAD_BYTES
-        self.until = progress["until"]
+        self.until = message["until"]
 
     def seal(self) -> None:
         """Ends the chunk. The next message must restart the numbering."""

@@ -57,16 +57,16 @@ class StallWatch:
         self._packages: tuple[str, ...] = ()
         self._until: float | None = None
 
-    def add(self, progress: SampleReport) -> None:
-        if progress.get("restarts"):
+    def add(self, message: SampleReport) -> None:
+        if message.get("restarts"):
             self._frames, self._stacks, self._places = [], [], {}
-        if progress["since"] != self._until:
+        if message["since"] != self._until:
             self._stays = {}
-        self._until = progress["until"]
-        self._frames += map(StackFrame._make, progress["frames"])
-        self._stacks += progress["stacks"]
+        self._until = message["until"]
+        self._frames += map(StackFrame._make, message["frames"])
+        self._stacks += message["stacks"]
         stays, self._stays = self._stays, {}
-        for thread in progress["threads"]:
+        for thread in message["threads"]:
             stay = stays.get(thread["thread_id"])
             # A thread that has run since was served, and is back at the same line for more.
             if stay and stay.is_untimed and thread["cpu_seconds"]:

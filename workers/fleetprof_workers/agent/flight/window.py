@@ -7,6 +7,7 @@ from typing import cast
 from fleetprof.profile.timeline import runs_between
 from fleetprof_workers.agent.capture.sample_store import SampleStore
 from fleetprof_workers.agent.flight.ring import Chunk
+from fleetprof_workers.agent.samplers.builtin.parts import SampledPart
 from fleetprof_workers.agent.samplers.builtin.reader.messages import (
     Counts,
     Dumped,
@@ -14,30 +15,29 @@ from fleetprof_workers.agent.samplers.builtin.reader.messages import (
     SampleReport,
     ThreadDump,
 )
-from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
 
 
 def parts_between(
     chunks: Iterable[Chunk], since: float, until: float, probe: Dumped, kind: str, store: SampleStore
-) -> list[Recorded]:
+) -> list[SampledPart]:
     """One part for each unbroken stretch. A part's dump has each thread's last stack in it."""
-    parts: list[Recorded] = []
+    parts: list[SampledPart] = []
     previous_until = None
     for chunk in chunks:
         if chunk.since != previous_until:
-            parts.append(Recorded(probe, kind, store, is_past=True))
+            parts.append(SampledPart(probe, kind, store, is_past=True))
         previous_until = chunk.until
-        for progress in chunk.messages():
-            parts[-1].add_stacks(progress)
-            if progress["until"] > since and progress["since"] < until:
-                parts[-1].add_samples(_clipped(progress, since, until))
+        for message in chunk.messages():
+            parts[-1].add_stacks(message)
+            if message["until"] > since and message["since"] < until:
+                parts[-1].add_samples(_clipped(message, since, until))
     parts = [part for part in parts if part.counts["ticks"] and part.elapsed]
     for part in parts:
         part.dumped = probe | {"threads": _last_stacks(part) if part is parts[-1] else []}
     return parts
 
 
-def _last_stacks(part: Recorded) -> list[ThreadDump]:
+def _last_stacks(part: SampledPart) -> list[ThreadDump]:
     # All threads of a process that has died are seen to exit at once.
     last = part.intervals[-1]
     return [
@@ -57,32 +57,32 @@ def _last_stacks(part: Recorded) -> list[ThreadDump]:
     ]
 
 
-def _clipped(progress: SampleReport, since: float, until: float) -> SampleReport:
+def _clipped(message: SampleReport, since: float, until: float) -> SampleReport:
     """What a message holds is taken to be spread evenly over its time."""
-    since, until = max(since, progress["since"]), min(until, progress["until"])
-    length = progress["until"] - progress["since"]
+    since, until = max(since, message["since"]), min(until, message["until"])
+    length = message["until"] - message["since"]
     if until - since >= length:
-        return progress
-    start, end = (since - progress["since"]) / length, (until - progress["since"]) / length
+        return message
+    start, end = (since - message["since"]) / length, (until - message["since"]) / length
     share = end - start
 
-    for thread in progress["threads"]:
+    for thread in message["threads"]:
         thread["runs"] = _clip_by_time(thread["runs"], start, end)
         count = sum(samples for _, samples, _ in thread["cpu_runs"])
         thread["cpu_runs"] = list(runs_between(thread["cpu_runs"], round(start * count), round(end * count)))
         thread["cpu_seconds"] *= share
         thread["run_queue_seconds"] *= share
         thread["readings"] = {name: round(count * share) for name, count in thread["readings"].items()}
-    loops = progress["event_loops"]["loops"] if "event_loops" in progress else []
+    loops = message["event_loops"]["loops"] if "event_loops" in message else []
     for _, loop in loops:
         loop["readings"] = round(loop["readings"] * share)
         loop["blocked"] = [(stack, kept) for stack, n in loop["blocked"] if (kept := round(n * share))]
         loop["slow"] = [(stack, kept) for stack, n in loop["slow"] if (kept := round(n * share))]
-    counts = cast(dict[str, float], progress["counts"])
-    progress["counts"] = cast(Counts, {name: count * share for name, count in counts.items()})
-    progress["cpu_seconds"] *= share
-    progress["since"], progress["until"] = since, until
-    return progress
+    counts = cast(dict[str, float], message["counts"])
+    message["counts"] = cast(Counts, {name: count * share for name, count in counts.items()})
+    message["cpu_seconds"] *= share
+    message["since"], message["until"] = since, until
+    return message
 
 
 def _clip_by_time(runs: list[Run], start: float, end: float) -> list[Run]:

@@ -7,8 +7,8 @@ from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.preflight import policy
-from fleetprof_workers.agent.preflight.names import give_readable_name
 from fleetprof_workers.agent.preflight.permissions import check_permission
+from fleetprof_workers.agent.preflight.readable_names import give_readable_name
 from fleetprof_workers.agent.process.ancestry import starter_of
 from fleetprof_workers.agent.process.interpreter import build_suffix, python_descendants, recognise
 from fleetprof_workers.agent.process.labels import labels_of

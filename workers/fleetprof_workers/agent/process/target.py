@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fleetprof.common.masking.hidden import command_has, label_matches
+from fleetprof.common.masking.hidden_values import command_has, label_matches
 from fleetprof.common.masking.text import mask_command
 from fleetprof.common.process_key import ProcessKey, namespace_id
 from fleetprof.model.selection import Term

@@ -17,7 +17,7 @@ from fleetprof.profile import result
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.capture.context import Capture, NodeResources
 from fleetprof_workers.agent.capture.locks import Stopped
-from fleetprof_workers.agent.capture.stops import how_to_resume, mark_stopped
+from fleetprof_workers.agent.capture.stopped_processes import how_to_resume, mark_stopped
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.kinds.heap.capture import capture_heap
 from fleetprof_workers.agent.kinds.memory.capture import capture_memory

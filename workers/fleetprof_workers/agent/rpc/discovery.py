@@ -16,8 +16,8 @@ from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.linux import cgroups, procfs
 from fleetprof_workers.agent.linux.users import user_name
 from fleetprof_workers.agent.preflight import policy
-from fleetprof_workers.agent.preflight.names import give_readable_name
 from fleetprof_workers.agent.preflight.permissions import Rights
+from fleetprof_workers.agent.preflight.readable_names import give_readable_name
 from fleetprof_workers.agent.process.interpreter import Interpreter, build_suffix, recognise
 from fleetprof_workers.agent.process.labels import LabelInputs, labels_of, with_node_labels
 from fleetprof_workers.agent.process.target import TargetProcess

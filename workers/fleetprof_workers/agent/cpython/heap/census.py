@@ -42,7 +42,7 @@ class CensusMonitor(Protocol):
         """Called often once the reading is over."""
 
 
-class Counted(NamedTuple):
+class CensusResult(NamedTuple):
     version: int
     types: list[tuple[str, int, int]]
     paths: list[Path]
@@ -60,7 +60,7 @@ class Counted(NamedTuple):
 
 def take_census(
     memory: HeapMemory, libraries: MappedLibraries, symbols: Symbols, monitor: CensusMonitor
-) -> Counted:
+) -> CensusResult:
     """Raises BadRead or UnknownInterpreter."""
     space, labels = Space(memory), Labels()
     runtime = find_runtime(space, symbols)
@@ -95,7 +95,7 @@ def take_census(
         graph, search.tree, nodes, {labels.table[label].text for label in (modules | namespaces).values()}
     )
     buffers = RangeSet(np.concatenate([np.empty((0, 2), np.int64), *heap.large_buffers]))
-    return Counted(
+    return CensusResult(
         version=objects.layout.version,
         types=report.types(),
         paths=report.paths(),

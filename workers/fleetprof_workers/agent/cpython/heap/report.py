@@ -16,7 +16,7 @@ from fleetprof_workers.agent.cpython.heap.space import FIRST_SLOT, Ints
 from fleetprof_workers.agent.cpython.heap.type_table import HEAP_TYPE, Family
 from fleetprof_workers.agent.cpython.memory import BadRead, word_in
 
-# A lighter path is counted in its parent. `fleetprof.profile.diff.same_detail` relies on this value.
+# A lighter path is counted in its parent. `fleetprof.profile.diff.census_detail` relies on this value.
 _MIN_PATH_SHARE = 1e-4
 _MAX_TYPES = 1000
 _MAX_HOLDERS = 20

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.objects import Objects
-from fleetprof_workers.agent.cpython.resources.model import FoundResource, Scene
+from fleetprof_workers.agent.cpython.resources.model import FoundResource, StackIndex
 from fleetprof_workers.agent.cpython.tasks.model import Task
 
 _THREAD, _BASE = "/concurrent/futures/thread.py", "/concurrent/futures/_base.py"
@@ -26,61 +26,61 @@ class Executors:
         # By work queue. A long queue is read only once.
         self._queued_futures: dict[int, set[int]] = {}
 
-    def find(self, scene: Scene) -> dict[int, FoundResource]:
+    def find(self, stack_index: StackIndex) -> dict[int, FoundResource]:
         waiters: dict[int, set[int]] = defaultdict(set)
         found: dict[int, FoundResource] = {}
         runners = {
             future: worker
-            for stacks, depth in scene.at((_THREAD, "run"))
-            for worker, future in scene.values(stacks, depth, "self.future")
+            for stacks, depth in stack_index.at((_THREAD, "run"))
+            for worker, future in stack_index.values(stacks, depth, "self.future")
         }
-        for waiter, future, is_alone in _future_waits(scene):
+        for waiter, future, is_alone in _future_waits(stack_index):
             waiters[future].add(waiter)
             if is_alone or future in runners:
                 holders = {runners[future]} if future in runners else set()
-                name = scene.instances.class_name(future)
+                name = stack_index.instances.class_name(future)
                 found[future] = FoundResource("future", name, waiters=waiters[future], holders=holders)
-        for queue, executor in _backlogs(scene):
+        for queue, executor in _backlogs(stack_index):
             found[queue] = executor
             if not (waiters or self._awaited):
                 continue
-            queued = self._futures_in(scene, queue).difference(runners)
+            queued = self._futures_in(stack_index, queue).difference(runners)
             for future in queued.intersection(waiters):
                 executor.waiters |= waiters[future]
                 found.pop(future, None)
             executor.waiters |= {task for task, each in self._awaited.items() if not queued.isdisjoint(each)}
         return found
 
-    def _futures_in(self, scene: Scene, queue: int) -> set[int]:
+    def _futures_in(self, stack_index: StackIndex, queue: int) -> set[int]:
         if queue not in self._queued_futures:
-            _, jobs = _queue_items(scene.instances.objects, queue, _MAX_JOBS)
-            self._queued_futures[queue] = {scene.instances.get(job, "future") for job in jobs}
+            _, jobs = _queue_items(stack_index.instances.objects, queue, _MAX_JOBS)
+            self._queued_futures[queue] = {stack_index.instances.get(job, "future") for job in jobs}
         return self._queued_futures[queue]
 
 
-def _future_waits(scene: Scene) -> Iterator[tuple[int, int, bool]]:
+def _future_waits(stack_index: StackIndex) -> Iterator[tuple[int, int, bool]]:
     """Each waiter, a future that it waits for, and whether it named only that one."""
     left = 10 * _MAX_JOBS
     for function, variable in _FUTURE_WAITS.items():
-        for stacks, depth in scene.waiting_at((_BASE, function), ("wait",)):
-            for waiter, value in scene.values(stacks, depth, variable):
+        for stacks, depth in stack_index.waiting_at((_BASE, function), ("wait",)):
+            for waiter, value in stack_index.values(stacks, depth, variable):
                 if variable == "self":
                     yield waiter, value, True
                     continue
-                futures = scene.instances.items(value, min(left, _MAX_JOBS))
+                futures = stack_index.instances.items(value, min(left, _MAX_JOBS))
                 left -= len(futures)
                 yield from ((waiter, future, False) for future in futures)
 
 
-def _backlogs(scene: Scene) -> Iterator[tuple[int, FoundResource]]:
+def _backlogs(stack_index: StackIndex) -> Iterator[tuple[int, FoundResource]]:
     """Each `ThreadPoolExecutor` that has more jobs than threads, by its work queue."""
-    instances, objects = scene.instances, scene.instances.objects
+    instances, objects = stack_index.instances, stack_index.instances.objects
     workers: dict[int, list[int]] = defaultdict(list)
     references: dict[int, int] = {}
     busy: set[int] = set()
-    for stacks, depth in scene.at((_THREAD, "_worker")):
-        references |= scene.values(stacks, depth, "executor_reference")
-        for worker, queue in scene.values(stacks, depth, "work_queue"):
+    for stacks, depth in stack_index.at((_THREAD, "_worker")):
+        references |= stack_index.values(stacks, depth, "executor_reference")
+        for worker, queue in stack_index.values(stacks, depth, "work_queue"):
             workers[queue].append(worker)
         if any(step.name == "run" for step in stacks[0].steps[depth + 1 : depth + 2]):
             busy.update(stack.address for stack in stacks)
@@ -123,12 +123,12 @@ def _queue_items(objects: Objects, queue: int, limit: int) -> tuple[int, Sequenc
     return 0, ()
 
 
-def limiters(scene: Scene) -> dict[int, FoundResource]:
+def limiters(stack_index: StackIndex) -> dict[int, FoundResource]:
     """anyio's `CapacityLimiter`. One limits the threads in which Starlette runs synchronous views."""
-    instances, found = scene.instances, dict[int, FoundResource]()
-    for stacks, depth in scene.waiting_at((_ANYIO, "acquire_on_behalf_of"), ("wait",)):
+    instances, found = stack_index.instances, dict[int, FoundResource]()
+    for stacks, depth in stack_index.waiting_at((_ANYIO, "acquire_on_behalf_of"), ("wait",)):
         for_thread = any(step.name == "run_sync_in_worker_thread" for step in stacks[0].steps[:depth])
-        for waiter, limiter in scene.values(stacks, depth, "self"):
+        for waiter, limiter in stack_index.values(stacks, depth, "self"):
             if limiter not in found:
                 size = instances.integer(limiter, "_total_tokens")
                 found[limiter] = FoundResource("semaphore", instances.class_name(limiter), size)
@@ -138,16 +138,16 @@ def limiters(scene: Scene) -> dict[int, FoundResource]:
                 found[limiter].queued += 1
     if not found:
         return {}
-    tasks = {stack.address for stacks in scene.alike for stack in stacks if isinstance(stack, Task)}
+    tasks = {stack.address for stacks in stack_index.alike for stack in stacks if isinstance(stack, Task)}
     threads = {
         task: instances.integer(worker, "_ident")
-        for stacks, depth in scene.at((_ANYIO, "run_sync_in_worker_thread"))
-        for task, worker in scene.values(stacks, depth, "worker")
+        for stacks, depth in stack_index.at((_ANYIO, "run_sync_in_worker_thread"))
+        for task, worker in stack_index.values(stacks, depth, "worker")
     }
     # An idle worker is in `Queue.get`.
     busy = {
         stack.address
-        for stacks, depth in scene.at((_ANYIO, "run"))
+        for stacks, depth in stack_index.at((_ANYIO, "run"))
         if not any(step.code.file.endswith("/queue.py") for step in stacks[0].steps[depth + 1 : depth + 2])
         for stack in stacks
     }

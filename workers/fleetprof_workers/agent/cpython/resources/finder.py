@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fleetprof_workers.agent.cpython.instances import Instances
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.resources.executors import Executors, limiters
-from fleetprof_workers.agent.cpython.resources.model import FoundResource, Scene
+from fleetprof_workers.agent.cpython.resources.model import FoundResource, StackIndex
 from fleetprof_workers.agent.cpython.resources.pools import pools
 from fleetprof_workers.agent.cpython.tasks.model import Stack, Task, Threads, by_steps
 from fleetprof_workers.agent.cpython.tasks.reader import TaskReader
@@ -17,7 +17,7 @@ from fleetprof_workers.agent.cpython.tasks.with_blocks import holders_among
 _MAX_RESOURCES = 1000
 
 
-class Confirmed(NamedTuple):
+class ConfirmedResource(NamedTuple):
     address: int
     # Its waiters and holders are the threads.
     resource: FoundResource
@@ -27,7 +27,7 @@ class Confirmed(NamedTuple):
 
 def find_resources(
     reader: TaskReader, threads: Threads, alike: list[list[Task]], awaited: Mapping[int, Sequence[int]]
-) -> list[Confirmed]:
+) -> list[ConfirmedResource]:
     """`awaited` has the futures that each task waits for.
 
     Stacks are read one after another, and their variables later still. So one reading can show two holders of
@@ -37,11 +37,11 @@ def find_resources(
     instances, executors = Instances(reader.frames.objects), Executors(awaited)
 
     def find(tasks: list[list[Task]], stacks: list[Stack]) -> dict[int, FoundResource]:
-        scene = Scene(reader.frames, instances, [*tasks, *by_steps(stacks)])
+        stack_index = StackIndex(reader.frames, instances, [*tasks, *by_steps(stacks)])
         found: dict[int, FoundResource] = {}
         for find_some in (pools, limiters, _semaphores, _imports, executors.find):
             with suppress(BadRead):
-                found |= find_some(scene)
+                found |= find_some(stack_index)
         return dict(islice(found.items(), _MAX_RESOURCES))
 
     if not (first := find(alike, threads.stacks())):
@@ -70,7 +70,7 @@ def find_resources(
         if resource.size is not None and count > resource.size:
             resource.holders, holding_tasks = set(), []
         if resource.waiters or waiting_tasks or resource.queued:
-            confirmed.append(Confirmed(address, resource, waiting_tasks, holding_tasks))
+            confirmed.append(ConfirmedResource(address, resource, waiting_tasks, holding_tasks))
     return confirmed
 
 
@@ -82,29 +82,31 @@ def _among(tasks: dict[int, Task], addresses: set[int]) -> list[Task]:
     return [tasks[address] for address in addresses if address in tasks]
 
 
-def _semaphores(scene: Scene) -> dict[int, FoundResource]:
+def _semaphores(stack_index: StackIndex) -> dict[int, FoundResource]:
     found: dict[int, FoundResource] = {}
-    for stacks, depth in scene.waiting_at(("/threading.py", "acquire"), ("wait",)):
-        for waiter, semaphore in scene.values(stacks, depth, "self"):
-            if semaphore not in found and "Semaphore" in scene.instances.class_names(semaphore):
+    for stacks, depth in stack_index.waiting_at(("/threading.py", "acquire"), ("wait",)):
+        for waiter, semaphore in stack_index.values(stacks, depth, "self"):
+            if semaphore not in found and "Semaphore" in stack_index.instances.class_names(semaphore):
                 # Only a bounded one remembers how many permits it has.
-                size = scene.instances.integer(semaphore, "_initial_value")
-                found[semaphore] = FoundResource("semaphore", scene.instances.class_name(semaphore), size)
+                size = stack_index.instances.integer(semaphore, "_initial_value")
+                found[semaphore] = FoundResource(
+                    "semaphore", stack_index.instances.class_name(semaphore), size
+                )
             if semaphore in found:
                 found[semaphore].waiters.add(waiter)
-    for semaphore, holders in holders_among(scene.frames, scene.alike, found).items():
+    for semaphore, holders in holders_among(stack_index.frames, stack_index.alike, found).items():
         found[semaphore].holders = set(holders)
     return found
 
 
-def _imports(scene: Scene) -> dict[int, FoundResource]:
+def _imports(stack_index: StackIndex) -> dict[int, FoundResource]:
     found: dict[int, FoundResource] = {}
-    threads = {stack.address for stacks in scene.alike for stack in stacks}
-    for stacks, depth in scene.at(("<frozen importlib._bootstrap>", "acquire")):
-        for waiter, lock in scene.values(stacks, depth, "self"):
-            owner = scene.instances.integer(lock, "owner")
+    threads = {stack.address for stacks in stack_index.alike for stack in stacks}
+    for stacks, depth in stack_index.at(("<frozen importlib._bootstrap>", "acquire")):
+        for waiter, lock in stack_index.values(stacks, depth, "self"):
+            owner = stack_index.instances.integer(lock, "owner")
             if owner and owner != waiter and depth + 1 == len(stacks[0].steps):
-                name = scene.instances.text(lock, "name")
+                name = stack_index.instances.text(lock, "name")
                 resource = FoundResource("import", name, holders=threads.intersection([owner]))
                 found.setdefault(lock, resource).waiters.add(waiter)
     return found

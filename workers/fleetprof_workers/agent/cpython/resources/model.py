@@ -24,7 +24,7 @@ class FoundResource:
     holders: set[int] = field(default_factory=set)
 
 
-class Scene:
+class StackIndex:
     """The stacks among which waiters and holders are looked for, in lists that have equal steps."""
 
     def __init__(self, frames: FrameReader, instances: Instances, alike: Sequence[Sequence[Stack]]) -> None:

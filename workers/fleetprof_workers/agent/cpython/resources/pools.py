@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fleetprof_workers.agent.cpython.memory import BadRead, word_of_each
-from fleetprof_workers.agent.cpython.resources.model import FoundResource, Place, Scene
+from fleetprof_workers.agent.cpython.resources.model import FoundResource, Place, StackIndex
 from fleetprof_workers.agent.cpython.tasks.model import Stack, Task
 
 
@@ -78,33 +78,33 @@ _MAX_STACKS, _MAX_OBJECTS = 1000, 5000
 _SAMPLE = 8
 
 
-def pools(scene: Scene) -> dict[int, FoundResource]:
+def pools(stack_index: StackIndex) -> dict[int, FoundResource]:
     found: dict[int, FoundResource] = {}
     for wait in _WAITS:
-        for stacks, depth in scene.waiting_at(wait.place, (wait.callee,)):
-            for waiter, pool in scene.values(stacks, depth, "self"):
+        for stacks, depth in stack_index.waiting_at(wait.place, (wait.callee,)):
+            for waiter, pool in stack_index.values(stacks, depth, "self"):
                 if pool not in found:
-                    name = scene.instances.class_name(pool)
-                    found[pool] = FoundResource("pool", name, _size(scene, pool, wait))
+                    name = stack_index.instances.class_name(pool)
+                    found[pool] = FoundResource("pool", name, _size(stack_index, pool, wait))
                 found[pool].waiters.add(waiter)
     if not found:
         return {}
     for place, (connection, owner) in _BORROWING_CALLS.items():
-        for stacks, depth in scene.at(place):
-            pool_of = dict(scene.values(stacks[:_MAX_STACKS], depth, owner))
-            for holder, _ in scene.values(stacks[:_MAX_STACKS], depth, connection):
+        for stacks, depth in stack_index.at(place):
+            pool_of = dict(stack_index.values(stacks[:_MAX_STACKS], depth, owner))
+            for holder, _ in stack_index.values(stacks[:_MAX_STACKS], depth, connection):
                 if pool_of.get(holder) in found:
                     found[pool_of[holder]].holders.add(holder)
     connections = sum(pool.size or _MAX_STACKS for pool in found.values())
-    for (pool, _), holder in _Loans(scene).holders(connections).items():
+    for (pool, _), holder in _Loans(stack_index).holders(connections).items():
         if pool in found:
             found[pool].holders.add(holder)
     return found
 
 
-def _size(scene: Scene, pool: int, wait: _Wait) -> int | None:
-    parts = [scene.instances.integer(pool, path) for path in wait.size]
-    if None in parts or (wait.other_limit and scene.instances.integer(pool, wait.other_limit)):
+def _size(stack_index: StackIndex, pool: int, wait: _Wait) -> int | None:
+    parts = [stack_index.instances.integer(pool, path) for path in wait.size]
+    if None in parts or (wait.other_limit and stack_index.instances.integer(pool, wait.other_limit)):
         return None
     return sum(part or 0 for part in parts)
 
@@ -112,8 +112,8 @@ def _size(scene: Scene, pool: int, wait: _Wait) -> int | None:
 class _Loans:
     """Searches frames for borrowed connections. Each is known by its pool's address and its own."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene, self._instances = scene, scene.instances
+    def __init__(self, stack_index: StackIndex) -> None:
+        self._stack_index, self._instances = stack_index, stack_index.instances
         self._by_object: dict[int, list[tuple[int, int]]] = {}
         self._is_known_type: dict[int, bool] = {0: False}
 
@@ -121,7 +121,7 @@ class _Loans:
         """Several stacks can have one connection. A thread is using it, or else a `with` block owns it."""
         best: dict[tuple[int, int], tuple[bool, bool, int]] = {}
         left = _MAX_STACKS
-        for stacks in sorted(self._scene.alike, key=len):
+        for stacks in sorted(self._stack_index.alike, key=len):
             if not (stacks := stacks[: min(left, max(connections, _SAMPLE))]):
                 break
             left -= len(stacks)
@@ -134,7 +134,7 @@ class _Loans:
         return {loan: rank[-1] for loan, rank in best.items()}
 
     def _candidates(self, stacks: Sequence[Stack], depth: int) -> Iterator[tuple[Stack, int, bool]]:
-        frames, step = self._scene.frames, stacks[0].steps[depth]
+        frames, step = self._stack_index.frames, stacks[0].steps[depth]
         blocks = frames.value_stack(step, stacks[0].frames[depth])
         offsets = [*frames.variables(step), *blocks]
         sample = [stack.frames[depth] for stack in stacks[:_SAMPLE]]

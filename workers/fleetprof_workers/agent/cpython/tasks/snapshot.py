@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 from fleetprof_workers.agent.cpython.code import Frame
-from fleetprof_workers.agent.cpython.resources.finder import Confirmed, find_resources
+from fleetprof_workers.agent.cpython.resources.finder import ConfirmedResource, find_resources
 from fleetprof_workers.agent.cpython.resources.model import ResourceType
 from fleetprof_workers.agent.cpython.tasks.model import Task, TaskType, Threads
 from fleetprof_workers.agent.cpython.tasks.reader import TaskReader
@@ -140,7 +140,7 @@ def awaited_by_threads(reader: TaskReader, threads: Threads) -> list[AwaitedReso
     return [_awaited(each, threads, _Groups([])) for each in find_resources(reader, threads, [], {})]
 
 
-def _awaited(found: Confirmed, threads: Threads, groups: _Groups) -> AwaitedResource:
+def _awaited(found: ConfirmedResource, threads: Threads, groups: _Groups) -> AwaitedResource:
     resource = found.resource
     return AwaitedResource(
         address=found.address,

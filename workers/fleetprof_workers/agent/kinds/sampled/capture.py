@@ -8,11 +8,11 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.capture.locks import Stopped
-from fleetprof_workers.agent.capture.stops import stay_stopped
+from fleetprof_workers.agent.capture.stopped_processes import stay_stopped
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.kinds.sampled.children import ChildUse
 from fleetprof_workers.agent.kinds.sampled.past import add_time_before, mark_start
-from fleetprof_workers.agent.kinds.sampled.results import Sampled, assemble
+from fleetprof_workers.agent.kinds.sampled.results import SampledProcess, assemble
 from fleetprof_workers.agent.kinds.source_text import SourceText
 from fleetprof_workers.agent.kinds.waits.watch import Watch
 from fleetprof_workers.agent.linux import cgroups, procfs
@@ -85,7 +85,7 @@ async def _shorten_if_stopped(capture: Capture) -> None:
 
 async def _record(
     capture: Capture, sampler: Sampler, target: TargetProcess, stop: asyncio.Event, duration: float, lock: int
-) -> Sampled:
+) -> SampledProcess:
     before = cgroups.throttled_seconds(target.pid)
     watch, source_text = Watch(capture, target), SourceText(capture, target)
     sources = Sources(target) if capture.options.kind == "cpu" and not capture.options.native else None
@@ -95,7 +95,7 @@ async def _record(
     after = cgroups.throttled_seconds(target.pid)
     if added := [after[folder] - before[folder] for folder in before.keys() & after.keys()]:
         collector.process.throttled_seconds = round(max(added), 6)
-    return Sampled(collector, watch, source_text, sources)
+    return SampledProcess(collector, watch, source_text, sources)
 
 
 class _Tree:
@@ -107,7 +107,7 @@ class _Tree:
 
     def __init__(self, capture: Capture, sampler: Sampler, root_lock: int) -> None:
         self._capture, self._sampler, self._root_lock = capture, sampler, root_lock
-        self._sampled: list[Sampled] = []
+        self._sampled: list[SampledProcess] = []
         self._errors: list[tuple[int, FleetprofError]] = []
         self._running = 0
         self._over = asyncio.Event()
@@ -127,7 +127,7 @@ class _Tree:
             return False
         return self._has_samples() or (not self._errors and root.age_seconds < _LAUNCH_SECONDS)
 
-    async def sample(self) -> list[Sampled]:
+    async def sample(self) -> list[SampledProcess]:
         capture = self._capture
         seen: set[tuple[int, int]] = set()
         pause = _FIRST_SEARCH_SECONDS

@@ -15,11 +15,11 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.flight.window import parts_between
-from fleetprof_workers.agent.kinds.sampled.results import Sampled, assemble
+from fleetprof_workers.agent.kinds.sampled.results import SampledProcess, assemble
 from fleetprof_workers.agent.kinds.source_text import SourceText
 from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.builtin.collector import PartsCollector
-from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
+from fleetprof_workers.agent.samplers.builtin.parts import SampledPart
 from fleetprof_workers.agent.samplers.builtin.timeline import wall_time
 
 # A gap shorter than this is not worth a warning.
@@ -83,7 +83,7 @@ async def capture_past(
             f"Pid {target.pid} was recorded at {rate:.0f} Hz, not {RECORDING_RATE} Hz, to keep the cost of "
             "recording within its budgets.",
         )
-    await asyncio.to_thread(assemble, capture, [Sampled(collector, None, SourceText(capture, target))])
+    await asyncio.to_thread(assemble, capture, [SampledProcess(collector, None, SourceText(capture, target))])
 
 
 async def mark_start(capture: Capture, flight: FlightRecorder) -> float:
@@ -95,7 +95,7 @@ async def mark_start(capture: Capture, flight: FlightRecorder) -> float:
 
 
 async def add_time_before(
-    capture: Capture, flight: FlightRecorder, sampled: list[Sampled], start: float
+    capture: Capture, flight: FlightRecorder, sampled: list[SampledProcess], start: float
 ) -> float:
     """Puts what was recorded before `start` in front of a capture's samples. Returns the seconds added."""
     window, added = Window(start - (capture.options.before or 0), start), 0.0
@@ -114,7 +114,7 @@ async def add_time_before(
 
 async def _parts(
     capture: Capture, flight: FlightRecorder, history: History, window: Window
-) -> list[Recorded]:
+) -> list[SampledPart]:
     await flight.catch_up(history, window.until)
     if history.probe is None:
         return []

@@ -22,7 +22,7 @@ _ORDERLY_SHARE = 0.02
 _WAITING_STACKS = 4
 
 
-class Sampled(NamedTuple):
+class SampledProcess(NamedTuple):
     """What was gathered of one process."""
 
     collector: Collector
@@ -33,7 +33,7 @@ class Sampled(NamedTuple):
     sources: Sources | None = None
 
 
-def assemble(capture: Capture, sampled: list[Sampled]) -> None:
+def assemble(capture: Capture, sampled: list[SampledProcess]) -> None:
     for collector, watch, source_text, sources in sampled:
         collector.finish()
         process = collector.process

@@ -12,9 +12,9 @@ from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.base import Collector, Unsupported, unsafe_to_pause
 from fleetprof_workers.agent.samplers.builtin import quality, replies, results
 from fleetprof_workers.agent.samplers.builtin.event_loops import add_event_loops, joined
+from fleetprof_workers.agent.samplers.builtin.parts import SampledPart
 from fleetprof_workers.agent.samplers.builtin.pool import Reader, ReaderLost, ReaderPool
 from fleetprof_workers.agent.samplers.builtin.reader.messages import ReaderJob, SamplingLimits
-from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
 
 # What a capture may take unless it asks for a rate: of the target's time, and of a core.
 _DEFAULT_DELAY_SHARE = 0.02
@@ -29,13 +29,13 @@ class PartsCollector(Collector):
 
     def __init__(self, capture: Capture, target: TargetProcess, stop: asyncio.Event) -> None:
         super().__init__(capture, target, stop)
-        self._parts: list[Recorded] = []
+        self._parts: list[SampledPart] = []
 
     @property
     def has_samples(self) -> bool:
         return bool(self._parts)
 
-    def prepend(self, parts: list[Recorded]) -> None:
+    def prepend(self, parts: list[SampledPart]) -> None:
         """Adds parts from the flight recorder."""
         self._parts[:0] = parts
         self.began_at, self.ended_at = parts[0].since, self._parts[-1].until
@@ -154,7 +154,7 @@ class BuiltinCollector(PartsCollector):
             if "failure" in message:
                 raise replies.error_of(message, self.target)
             if part is None:
-                part = Recorded(message, capture.options.kind, capture.samples)
+                part = SampledPart(message, capture.options.kind, capture.samples)
                 self.target.python = message["python"]
                 self.process.python = self.target.python_build
                 continue

@@ -10,7 +10,7 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.cpython.stacks import SHORT_CALLS
 from fleetprof_workers.agent.samplers import accuracy
 from fleetprof_workers.agent.samplers.builtin import replies
-from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
+from fleetprof_workers.agent.samplers.builtin.parts import SampledPart
 
 # A tick reads every task, so it costs far more than one of threads.
 TASKS_RATE = 20
@@ -18,7 +18,7 @@ TASKS_RATE = 20
 _MISSED_SHARE, _CUT_SHARE = 0.1, 0.02
 
 
-def segments_of(part: Recorded) -> list[Segment]:
+def segments_of(part: SampledPart) -> list[Segment]:
     counts = part.counts
     segment = Segment(
         mode="pausing" if part.dumped["pauses"] else "nonpausing",
@@ -31,7 +31,7 @@ def segments_of(part: Recorded) -> list[Segment]:
     return [segment] if segment.ticks else []
 
 
-def add_warnings(capture: Capture, process: ProfiledProcess, parts: list[Recorded]) -> None:
+def add_warnings(capture: Capture, process: ProfiledProcess, parts: list[SampledPart]) -> None:
     counts: Counter[str] = sum((Counter(part.counts) for part in parts), Counter())
     pid = process.pid
     if counts["cut_reads"] > _CUT_SHARE * counts["reads"]:

@@ -6,9 +6,9 @@ from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.model import ProfiledProcess, SampleRun, Thread, add_up
 from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.samplers.builtin import replies
+from fleetprof_workers.agent.samplers.builtin.parts import SampledPart
 from fleetprof_workers.agent.samplers.builtin.quality import segments_of
 from fleetprof_workers.agent.samplers.builtin.reader.messages import ThreadSamples
-from fleetprof_workers.agent.samplers.builtin.recorded import Recorded
 from fleetprof_workers.agent.samplers.builtin.timeline import add_timeline
 
 # With fewer samples than this, a thread shares a total with the others like it.
@@ -37,7 +37,7 @@ def cpu_scales(
     return scales | dict.fromkeys(shared, rest / weight if weight and rest else 1.0)
 
 
-def add_samples(capture: Capture, process: ProfiledProcess, parts: list[Recorded]) -> None:
+def add_samples(capture: Capture, process: ProfiledProcess, parts: list[SampledPart]) -> None:
     threads: dict[int, Thread] = {}
     process.cpu_seconds = round(sum(part.cpu_seconds for part in parts), 6)
     process.run_queue_seconds = round(

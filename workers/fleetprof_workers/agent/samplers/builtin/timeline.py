@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from fleetprof.profile.model import ProfiledProcess, Timeline
 from fleetprof.profile.timeline import MAX_SLICES, spread, whole_counts
-from fleetprof_workers.agent.samplers.builtin.recorded import Interval
+from fleetprof_workers.agent.samplers.builtin.parts import Interval
 
 # A reader reports once a second, so shorter slices would show nothing more.
 _MIN_SLICE_SECONDS = 1.0

@@ -7,9 +7,9 @@ from fleetprof_workers.agent.cpython.layout import version_text
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.values import fingerprint_of, locals_of
 from fleetprof_workers.agent.linux.activity import activity_of, wait_channel
+from fleetprof_workers.agent.samplers.builtin.reader.inspected_process import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.locks import add_locks
 from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, ThreadDump
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.thread_stacks import ThreadStacks
 from fleetprof_workers.agent.samplers.builtin.reader.threads import InspectedThread
 

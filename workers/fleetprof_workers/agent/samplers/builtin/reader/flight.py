@@ -8,10 +8,10 @@ from fleetprof.common.linux import FLIGHT_READER_NAME, set_process_name
 from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.samplers.builtin.reader.channel import AgentChannel
 from fleetprof_workers.agent.samplers.builtin.reader.failures import READ_ERRORS, failure_of
-from fleetprof_workers.agent.samplers.builtin.reader.followed import CHUNK_SECONDS, Followed
+from fleetprof_workers.agent.samplers.builtin.reader.fair_shares import RateMeter, repay
+from fleetprof_workers.agent.samplers.builtin.reader.followed import CHUNK_SECONDS, FollowedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.messages import FlightEntry, FlightPlan, FlightReport
 from fleetprof_workers.agent.samplers.builtin.reader.pacing import Pacer
-from fleetprof_workers.agent.samplers.builtin.reader.shares import RateMeter, repay
 from fleetprof_workers.agent.samplers.builtin.reader.threads import LATE_SECONDS
 
 _REPORT_SECONDS = 1.0
@@ -26,10 +26,10 @@ _OPENING_CORES, _OPENING_BURST_SECONDS, _OPENED_PER_TICK = 0.01, 60.0, 4
 _MAX_UNSENT_BYTES = 2**23
 
 
-class Flight:
+class FlightReader:
     def __init__(self, channel: AgentChannel, plan: FlightPlan) -> None:
         self._channel, self._cores = channel, Cores()
-        self._followed: dict[int, Followed] = {}
+        self._followed: dict[int, FollowedProcess] = {}
         # Pids, start times and rates by serial number: all of the plan's, and those yet to be opened.
         self._planned: dict[int, tuple[int, int, int]] = {}
         self._unopened: dict[int, tuple[int, int, int]] = {}
@@ -66,7 +66,7 @@ class Flight:
         }
         self._planned, self._pacer.limits, self._max_codes = planned, plan["limits"], plan["max_codes"]
         for serial in self._followed.keys() - planned.keys():
-            self._take_progress(serial)
+            self._take_messages(serial)
             self._close(serial)
         for serial, followed in self._followed.items():
             followed.share.rate = planned[serial][2]
@@ -83,7 +83,7 @@ class Flight:
                     followed.tick(now, pacer.slot_start, pacer.limits["delay_share"], is_late=is_late)
                     self._charge(followed, cpu_before)
                     if followed.has_ended:
-                        self._take_progress(serial)
+                        self._take_messages(serial)
                         self._report_at = now
             except READ_ERRORS as error:
                 self._fail(serial, error)
@@ -101,7 +101,7 @@ class Flight:
                 self._open(serial, now)
         self._cpu_at_sleep = self._cores.end_turn()
 
-    def _charge(self, followed: Followed, cpu_before: float, factor: float = 1.0) -> None:
+    def _charge(self, followed: FollowedProcess, cpu_before: float, factor: float = 1.0) -> None:
         spent = (time.thread_time() - cpu_before) * factor
         followed.share.cpu_debt += spent
         self._charged_seconds += spent
@@ -123,7 +123,7 @@ class Flight:
         cpu_before = time.thread_time()
         try:
             pid, start_ticks, rate = self._unopened.pop(serial)
-            followed = self._followed[serial] = Followed(pid, start_ticks, self._cores, rate)
+            followed = self._followed[serial] = FollowedProcess(pid, start_ticks, self._cores, rate)
             self._entries.append(FlightEntry(serial=serial, probe=followed.probe))
         except READ_ERRORS as error:
             self._fail(serial, error)
@@ -138,14 +138,14 @@ class Flight:
         if followed := self._followed.pop(serial, None):
             followed.close()
 
-    def _take_progress(self, serial: int) -> None:
+    def _take_messages(self, serial: int) -> None:
         followed, cpu_before = self._followed[serial], time.thread_time()
         try:
-            messages = followed.take_progress(time.monotonic())
+            messages = followed.take_messages(time.monotonic())
         except READ_ERRORS as error:
             self._fail(serial, error)
             return
-        self._entries += [FlightEntry(serial=serial, progress=progress) for progress in messages]
+        self._entries += [FlightEntry(serial=serial, message=message) for message in messages]
         self._charge(followed, cpu_before, _SENDING_FACTOR)
         if followed.has_ended:
             self._close(serial)
@@ -153,7 +153,7 @@ class Flight:
     def _report(self, serials: Iterable[int]) -> None:
         for serial in serials:
             if serial in self._followed:
-                self._take_progress(serial)
+                self._take_messages(serial)
         entries, self._entries = self._entries, []
         self._channel.send(FlightReport(entries=entries, rate=self._rates[0], lower_rates=self._rates[1]))
 

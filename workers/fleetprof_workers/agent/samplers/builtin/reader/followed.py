@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.samplers.builtin.reader.dump import probe
+from fleetprof_workers.agent.samplers.builtin.reader.fair_shares import Share
 from fleetprof_workers.agent.samplers.builtin.reader.gunicorn import WORKER_FILES, worker_timeout
+from fleetprof_workers.agent.samplers.builtin.reader.inspected_process import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import EventLoops, SampleReport
 from fleetprof_workers.agent.samplers.builtin.reader.sampling import Sampling
-from fleetprof_workers.agent.samplers.builtin.reader.shares import Share
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
 
 _SURVEY_SECONDS = 0.3
 _MESSAGE_SECONDS = 1.5
@@ -24,7 +24,7 @@ CHUNK_SECONDS = 20.0
 _QUIET_TICKS = 20
 
 
-class Followed:
+class FollowedProcess:
     """Its methods raise any of `READ_ERRORS`."""
 
     def __init__(self, pid: int, start_ticks: int, cores: Cores, rate: int) -> None:
@@ -71,7 +71,7 @@ class Followed:
         self._is_dormant = False
         if self._covered_until - self._sampling.reports.since > _MESSAGE_SECONDS and not self._has_ticked:
             # Within one message, samples are taken to be spread evenly over its time.
-            self._unsent.append(self._progress())
+            self._unsent.append(self._next_message())
         return slot_end > self._covered_until
 
     def tick(self, now: float, slot_end: float, delay_share: float, *, is_late: bool) -> None:
@@ -97,34 +97,34 @@ class Followed:
             watch.skip(self._skipped_ticks)
         self._skipped_ticks = 0
 
-    def take_progress(self, now: float) -> list[SampleReport]:
-        messages, self._unsent = [*self._unsent, self._progress()], []
+    def take_messages(self, now: float) -> list[SampleReport]:
+        messages, self._unsent = [*self._unsent, self._next_message()], []
         if now - self._chunk_began_at >= CHUNK_SECONDS:
             self._sampling.restart_numbering()
             self.process.memory.forget_pages()
             self._chunk_began_at, self._restarts = now, True
         return messages
 
-    def _progress(self) -> SampleReport:
+    def _next_message(self) -> SampleReport:
         self._count_skipped()
         watched = len(self._loops.watches)
-        progress = self._sampling.progress(self._covered_until)
+        message = self._sampling.next_message(self._covered_until)
         # An event loop that has just been noticed may be blocked, so its ticks can't be skipped.
         self._is_dormant &= len(self._loops.watches) == watched
-        progress["end"], progress["restarts"] = self._sampling.end, self._restarts
+        message["end"], message["restarts"] = self._sampling.end, self._restarts
         if self.has_ended:
-            progress["seen_at"] = self._seen_at
-        if progress["rss_bytes"]:
-            self._rss_bytes = progress["rss_bytes"]
+            message["seen_at"] = self._seen_at
+        if message["rss_bytes"]:
+            self._rss_bytes = message["rss_bytes"]
         elif self.has_ended:
-            progress["rss_bytes"] = self._rss_bytes
-        counts = progress["counts"]
+            message["rss_bytes"] = self._rss_bytes
+        counts = message["counts"]
         counts["planned_ticks"] = counts["ticks"]
-        counts["planned_seconds"] = progress["until"] - progress["since"]
+        counts["planned_seconds"] = message["until"] - message["since"]
         if loops := self._loops.take_reports():
-            progress["event_loops"] = EventLoops(loops=loops, tasks=None)
-        if not self._knows_timeout and any(WORKER_FILES in file for _, file, _ in progress["frames"]):
-            progress["worker_timeout"] = worker_timeout(self.process)
-            self._knows_timeout = progress["worker_timeout"] is not None
+            message["event_loops"] = EventLoops(loops=loops, tasks=None)
+        if not self._knows_timeout and any(WORKER_FILES in file for _, file, _ in message["frames"]):
+            message["worker_timeout"] = worker_timeout(self.process)
+            self._knows_timeout = message["worker_timeout"] is not None
         self._has_ticked = self._restarts = False
-        return progress
+        return message

@@ -6,7 +6,7 @@ from contextlib import suppress
 from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
 from fleetprof_workers.agent.cpython.stacks import POINTER_MASK
 from fleetprof_workers.agent.cpython.values import local_names
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from fleetprof_workers.agent.samplers.builtin.reader.inspected_process import InspectedProcess
 
 WORKER_FILES = "/gunicorn/workers/"
 

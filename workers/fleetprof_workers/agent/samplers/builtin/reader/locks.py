@@ -5,8 +5,8 @@ from itertools import islice
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof_workers.agent.cpython.locks import Lock, awaited_lock, plain_lock_holders
 from fleetprof_workers.agent.linux.activity import futex_call
+from fleetprof_workers.agent.samplers.builtin.reader.inspected_process import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.messages import AwaitedLock, ThreadDump
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.thread_stacks import ThreadStacks
 from fleetprof_workers.agent.samplers.builtin.reader.threads import InspectedThread
 

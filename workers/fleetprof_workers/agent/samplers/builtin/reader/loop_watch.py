@@ -9,8 +9,8 @@ from fleetprof_workers.agent.cpython.code import Frame
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.tasks.model import TaskType
 from fleetprof_workers.agent.linux.activity import activity_of
+from fleetprof_workers.agent.samplers.builtin.reader.inspected_process import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.messages import LoopReport
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.threads import InspectedThread, ThreadReading
 
 # asyncio's own threshold for a slow callback.

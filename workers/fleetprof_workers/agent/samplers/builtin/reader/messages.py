@@ -182,7 +182,7 @@ class FlightEntry(TypedDict):
     # The first entry of a process has one of these two.
     probe: NotRequired[Dumped]
     failure: NotRequired[ReaderFailure]
-    progress: NotRequired[SampleReport]
+    message: NotRequired[SampleReport]
 
 
 class FlightReport(TypedDict):

@@ -113,12 +113,12 @@ class Recording:
             pacer.end_slots(steady_slots)
         self._copier.may_borrow = not (pacer.limits["prefers_rate"] and pacer.delays_are_over_budget)
 
-    def progress(self, until: float, *, is_last: bool) -> SampleReport:
+    def next_message(self, until: float, *, is_last: bool) -> SampleReport:
         counts = self._sampling.reports.counts
         self.pacer.count_plan(counts)
         counts["paused_seconds"] = self._copier.paused_seconds - self._paused_seconds
         self._paused_seconds = self._copier.paused_seconds
-        progress = self._sampling.progress(until, is_last=is_last)
+        message = self._sampling.next_message(until, is_last=is_last)
         if self._sampling.reports.numbers.is_full:
             self._sampling.restart_numbering()
-        return progress
+        return message

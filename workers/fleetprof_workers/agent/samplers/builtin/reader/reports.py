@@ -76,7 +76,7 @@ class Reports:
         cpu_seconds = max(procfs.cpu_seconds(self._pid) or 0.0, self._cpu_seconds)
         restarts = self.numbers.is_new
         frames, stacks = self.numbers.take_new()
-        progress = SampleReport(
+        message = SampleReport(
             since=self.since,
             until=max(until, self.since),
             frames=frames,
@@ -88,5 +88,5 @@ class Reports:
             end=end,
             restarts=restarts,
         )
-        self.since, self.counts, self._cpu_seconds = progress["until"], no_counts(), cpu_seconds
-        return progress
+        self.since, self.counts, self._cpu_seconds = message["until"], no_counts(), cpu_seconds
+        return message

@@ -20,7 +20,7 @@ from fleetprof_workers.agent.samplers.builtin.reader.messages import SampleRepor
 from fleetprof_workers.agent.samplers.builtin.reader.reports import Reports
 from fleetprof_workers.agent.samplers.builtin.reader.steady import (
     CLOCK_TICKS,
-    Expected,
+    SteadyBaseline,
     SteadyTicks,
     TickSlots,
     preempted_at,
@@ -145,7 +145,7 @@ class Sampling:
             read_more = partial(self._read_gil_and_version, thread)
         others = [other for other in self._active.values() if other is not track]
         others_time = self._others_nanoseconds + self._active_nanoseconds - track.run_time
-        expected = Expected(self._now, track.run_time + track.wait_time, others_time)
+        expected = SteadyBaseline(self._now, track.run_time + track.wait_time, others_time)
         taken = take_steady_ticks(self._repeats, thread, others, slots, expected, wake_on, read_more)
         if count := len(taken.ticks):
             self._backlog.entries.append(SteadySamples(track, self._tick, slots, self._repeats, taken))
@@ -333,7 +333,7 @@ class Sampling:
                 track.stack = numbers.number(stacks[track.stack])
         self._backlog.outside_loops.clear()
 
-    def progress(self, until: float, *, is_last: bool = False) -> SampleReport:
+    def next_message(self, until: float, *, is_last: bool = False) -> SampleReport:
         self._flush()
         tracks = [*self._active.values(), *self._parked.values()]
         if not self.end:
@@ -344,5 +344,5 @@ class Sampling:
                 with suppress(ProcessLookupError):
                     track.schedstat = track.thread.schedstat()
         reported, self._exited = [*self._exited, *tracks], []
-        threads = [track.take_progress(self._tick, self._surveys, until) for track in reported]
+        threads = [track.take_samples(self._tick, self._surveys, until) for track in reported]
         return self.reports.take(until, threads, (self.end or "done") if is_last else None)

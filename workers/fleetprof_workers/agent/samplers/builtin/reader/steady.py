@@ -41,7 +41,7 @@ class TickSlots(NamedTuple):
     first_due_at: float
 
 
-class Expected(NamedTuple):
+class SteadyBaseline(NamedTuple):
     """As of the last tick: its time, the thread's time awake, and all other threads' CPU time, in ns."""
 
     at: float
@@ -67,7 +67,7 @@ def take_steady_ticks(
     thread: InspectedThread,
     others: Sequence[Track],
     slots: TickSlots,
-    expected: Expected,
+    expected: SteadyBaseline,
     wake_on: Sequence[int],
     read_more: Callable[[], tuple[bool, int]] | None,
 ) -> SteadyTicks:

@@ -85,7 +85,7 @@ class TaskRecording:
                 (frames,) = process.decode([process.read(thread, thread.position())])
                 self._loops.notice(thread, frames or [])
 
-    def progress(self, until: float, *, is_last: bool) -> SampleReport:
+    def next_message(self, until: float, *, is_last: bool) -> SampleReport:
         self.pacer.count_plan(self._reports.counts)
         threads = [
             ThreadSamples(
@@ -107,7 +107,7 @@ class TaskRecording:
         ]
         self._ticks.clear()
         self._seconds.clear()
-        progress = self._reports.take(until, threads, (self.end or "done") if is_last else None)
+        message = self._reports.take(until, threads, (self.end or "done") if is_last else None)
         if self._reports.numbers.is_full:
             self._reports.numbers.restart()
-        return progress
+        return message

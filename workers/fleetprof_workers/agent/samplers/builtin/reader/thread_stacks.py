@@ -7,7 +7,7 @@ from fleetprof_workers.agent.cpython.code import Code, Frame
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.stacks import DecodedCopies, DecodedFrame, StackCopy
 from fleetprof_workers.agent.cpython.tasks.model import Stack, SuspensionPoint
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
+from fleetprof_workers.agent.samplers.builtin.reader.inspected_process import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.threads import InspectedThread
 
 

@@ -57,12 +57,12 @@ class Track:
             at = self._since[1]
         self.stack, self._since = stack, (tick, at)
 
-    def take_progress(self, tick: int, survey: int, at: float) -> ThreadSamples:
+    def take_samples(self, tick: int, survey: int, at: float) -> ThreadSamples:
         if not self.has_exited:
             self.set_activity(self.activity, survey)
         self.stay_in(self.stack, tick, at)
         now, then = self.schedstat.split(), self._reported.split()
-        progress = ThreadSamples(
+        samples = ThreadSamples(
             thread_id=self.thread.inner_id,
             name=self.name,
             runs=self._runs,
@@ -74,9 +74,9 @@ class Track:
             readings=self._readings,
         )
         if self._runs and self._runs_until < at:
-            progress["seen_until"] = self._runs_until
+            samples["seen_until"] = self._runs_until
         self._runs, self._cpu_runs, self._readings, self._reported = [], [], {}, self.schedstat
-        return progress
+        return samples
 
 
 def _extend(runs: list[Run], stack: int, samples: int, seconds: float) -> None:

@@ -18,7 +18,8 @@ from fleetprof_workers.agent.samplers.builtin.reader import event_loops
 from fleetprof_workers.agent.samplers.builtin.reader.channel import AgentChannel
 from fleetprof_workers.agent.samplers.builtin.reader.dump import dump, probe
 from fleetprof_workers.agent.samplers.builtin.reader.failures import READ_ERRORS, failure_of
-from fleetprof_workers.agent.samplers.builtin.reader.flight import Flight
+from fleetprof_workers.agent.samplers.builtin.reader.flight import FlightReader
+from fleetprof_workers.agent.samplers.builtin.reader.inspected_process import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import (
     Dumped,
@@ -28,7 +29,6 @@ from fleetprof_workers.agent.samplers.builtin.reader.messages import (
     Update,
 )
 from fleetprof_workers.agent.samplers.builtin.reader.recording import Recording
-from fleetprof_workers.agent.samplers.builtin.reader.target import InspectedProcess
 from fleetprof_workers.agent.samplers.builtin.reader.task_recording import TaskRecording
 from fleetprof_workers.agent.samplers.builtin.reader.thread_stacks import ThreadStacks
 
@@ -58,7 +58,7 @@ class Worker:
             if "action" not in job:
                 continue
             if job["action"] == "follow":
-                Flight(self._channel, job).run()
+                FlightReader(self._channel, job).run()
                 return
             reply = self._run(job)
             set_process_name(READER_NAME)
@@ -127,10 +127,10 @@ class Worker:
         set_process_name(f"{READER_NAME}{pid}")
         while not recording.end:
             if (now := time.monotonic()) >= report_at:
-                progress = recording.progress(min(pacer.slot_start, now, ends_at), is_last=False)
-                ticks += progress["counts"]["ticks"]
-                progress["demand"] = (time.thread_time() - own_cpu_at_start) / ticks * pacer.limits["rate"]
-                self._channel.queue(progress)
+                message = recording.next_message(min(pacer.slot_start, now, ends_at), is_last=False)
+                ticks += message["counts"]["ticks"]
+                message["demand"] = (time.thread_time() - own_cpu_at_start) / ticks * pacer.limits["rate"]
+                self._channel.queue(message)
                 report_at = now + next(intervals)
                 gc.collect(0)
             recording.choose_core()
@@ -153,4 +153,4 @@ class Worker:
                 break
             elif now >= wakes_at == pacer.due_at:
                 recording.tick(ends_at)
-        return recording.progress(min(time.monotonic(), ends_at), is_last=True)
+        return recording.next_message(min(time.monotonic(), ends_at), is_last=True)

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 _RESTART_SECONDS = 1.0
 
 
-class Link:
+class ReaderLink:
     """There is a reader only while the plan has a process. `on_restart` is called when one has been lost."""
 
     def __init__(self, on_report: Callable[[FlightReport], None], on_restart: Callable[[], None]) -> None:

@@ -29,7 +29,7 @@ class Interval(NamedTuple):
     threads: dict[int, int]
 
 
-class Recorded:
+class SampledPart:
     def __init__(self, dumped: Dumped, kind: str, store: SampleStore, *, is_past: bool = False) -> None:
         self.dumped, self._is_cpu = dumped, kind == "cpu"
         # It comes from the flight recorder.
@@ -47,31 +47,29 @@ class Recorded:
         self.intervals: list[Interval] = []
         self.event_loops: list[EventLoops] = []
 
-    def add_stacks(self, progress: SampleReport) -> None:
+    def add_stacks(self, message: SampleReport) -> None:
         """Call it for every message, also for one whose samples are not wanted."""
-        if progress.get("restarts"):
+        if message.get("restarts"):
             self._frames, self._first_stack = [], self._stack_count
             self._stacks = {number: self._stacks[number] for number in self.last_stacks.values()}
-        self._frames += (self.store.shared(StackFrame(*frame)) for frame in progress["frames"])
-        for stack in progress["stacks"]:
+        self._frames += (self.store.shared(StackFrame(*frame)) for frame in message["frames"])
+        for stack in message["stacks"]:
             self._stacks[self._stack_count] = tuple(map(self._frames.__getitem__, stack))
             self._stack_count += 1
 
-    def add_samples(self, progress: SampleReport) -> None:
-        for name, count in progress["counts"].items():
+    def add_samples(self, message: SampleReport) -> None:
+        for name, count in message["counts"].items():
             self.counts[name] += count  # type: ignore[operator]
-        samples = {
-            each["thread_id"]: self._add_thread(each, progress["since"]) for each in progress["threads"]
-        }
+        samples = {each["thread_id"]: self._add_thread(each, message["since"]) for each in message["threads"]}
         self.intervals.append(
             Interval(
-                progress["since"], progress["until"], progress["cpu_seconds"], progress["rss_bytes"], samples
+                message["since"], message["until"], message["cpu_seconds"], message["rss_bytes"], samples
             )
         )
         if len(self.intervals) > _MAX_INTERVALS:
             self._join_intervals()
-        if "event_loops" in progress:
-            self.event_loops.append(progress["event_loops"])
+        if "event_loops" in message:
+            self.event_loops.append(message["event_loops"])
 
     def _join_intervals(self) -> None:
         """Joins short neighbours. The last interval stays: it tells which threads lived to the end."""

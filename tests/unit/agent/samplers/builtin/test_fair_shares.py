@@ -1,6 +1,6 @@
 import pytest
 
-from fleetprof_workers.agent.samplers.builtin.reader.shares import RateMeter, Share, repay
+from fleetprof_workers.agent.samplers.builtin.reader.fair_shares import RateMeter, Share, repay
 
 RATE, CORES, SECONDS = 19, 0.04, 120
 
