@@ -1,14 +1,12 @@
-"""A service for fault tests. It records which targets were captured, and how often."""
+"""A service for fault tests. It records how often each id was captured."""
 
 import json
-import shlex
 import signal
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
 from fleetprof.store import keys
-from support.processes import script
 from support.redis_servers import Replicated
 from support.service import Service
 from support.waiting import wait_for
@@ -36,18 +34,11 @@ class FaultyService(Service):
         super().__init__()
         self.pace = pace
         self.workers = []
-        # Agents sample with py-spy, run through this, so that each capture is counted apart from their logs.
-        self._py_spy, self._py_spy_runs = self.folder / "py-spy", self.folder / "py-spy.runs"
-        self._py_spy_runs.touch()
-        runs, real = shlex.quote(str(self._py_spy_runs)), shlex.quote(script("py-spy"))
-        self._py_spy.write_text(f'#!/bin/sh\necho "$1 $3" >>{runs}\nexec {real} "$@"\n')
-        self._py_spy.chmod(0o755)
         self._starts, self._releases = self.folder / "starts", self.folder / "releases"
 
     def start_agent(self, node_id, *flags, **options):
-        return super().start_agent(
-            node_id, "--sampler", "py-spy", "--py-spy", self._py_spy, *flags, **options
-        )
+        # At this level, its ledger logs each capture that it starts.
+        return super().start_agent(node_id, "--log-level", "debug", *flags, **options)
 
     def start_simulated_agents(self, count, *flags, **options):
         files = ("--starts-file", self._starts, "--releases-file", self._releases)
@@ -91,27 +82,29 @@ class FaultyService(Service):
         return (self.redis.hget(keys.RECORD + id, "worker") or b"").decode()
 
     def start_capture(self, duration, node_id="alpha"):
-        """Starts a real capture of a new target, and waits until it has begun. Returns the id and the pid."""
+        """Starts a real capture of a new target, and waits for its first sample. Returns the id and pid."""
         pid = self.processes.target("sleeper").pid
-        # At this rate, the agent has no reason to start py-spy again part-way.
-        id = self.submit(
-            kind="wall", node_id=node_id, pid=pid, duration=duration, rate=20, sampling="pausing"
-        )
-        wait_for(lambda: self.capture_count(pid), "the capture to begin", 60)
+        id = self.submit(kind="wall", node_id=node_id, pid=pid, duration=duration)
+        # A short capture can begin and end between two looks.
+        wait_for(lambda: self.is_sampling(pid) or self.record(id)["finished_at"], "the capture to begin", 60)
         return id, pid
 
-    def capture_count(self, pid):
-        return self._py_spy_runs.read_text().splitlines().count(f"record {pid}")
+    def capture_count(self, id):
+        """How often the ledgers of the real agents started this id, including agents that have died."""
+        return sum(self.log(node).count(f"starting a capture profiling_id={id}\n") for node in self.agents)
 
-    def assert_captured_once(self, id, pid, duration):
+    def assert_captured_once(self, id, duration):
         """Checks that the capture ran once and has a complete result. Returns its record."""
         record = self.final(id)
         assert (record["status"], record["error"]) == ("finished", None), record
         summary = self.summary(id)
         assert summary["top"][0]["function"] == "nap"
+        assert summary["quality"]["sampler"] == "builtin"
         assert not summary["quality"]["partial"]
         assert summary["quality"]["elapsed"] >= duration * 0.95
-        assert self.capture_count(pid) == 1, self._py_spy_runs.read_text()
+        assert self.capture_count(id) == 1
+        # The agent gives this warning when it has replaced a reader part-way.
+        assert "sampling_errors" not in [warning["code"] for warning in record["warnings"]], record
         return record
 
     def simulated_starts(self):

@@ -51,7 +51,7 @@ def test_an_agent_that_comes_back_does_not_capture_again(fleet, figure):
 
     record = fleet.final(id)
     assert record["error"]["code"] == "agent_restarted"
-    assert fleet.capture_count(pid) == 1
+    assert fleet.capture_count(id) == 1
     late = max(timestamp(record, "finished") - back_at, 0)
     figure("Agent killed and started again", "`agent_restarted`, after it registers by", late, 2)
 

@@ -8,7 +8,7 @@ from support.waiting import wait_for
 def test_a_waiting_client_and_a_partly_resolved_batch_survive_a_killed_api(fleet, pace, figure):
     duration, count = pace.pick(1, 5), pace.pick(600, 10_000)
     fleet.start_worker()
-    id, pid = fleet.start_capture(duration)
+    id, _ = fleet.start_capture(duration)
     with fleet.client(retry_for=90) as client, ThreadPoolExecutor() as pool:
         job = client.get(id)
         waiting = pool.submit(job.wait, timeout=120)
@@ -26,7 +26,7 @@ def test_a_waiting_client_and_a_partly_resolved_batch_survive_a_killed_api(fleet
             fleet.redis.delete(keys.LEADER_LEASE)
         waiting.result()
         assert job.summary().top[0].function == "nap"
-    fleet.assert_captured_once(id, pid, duration)
+    fleet.assert_captured_once(id, duration)
     figure("API killed", "A waiting client gets its result from the next API")
 
     record = fleet.final(batch, "batches")

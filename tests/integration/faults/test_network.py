@@ -49,7 +49,7 @@ def test_a_short_cut_loses_nothing(fleet, cable, pace, figure):
     cable.repair()
     repaired_at = time.time()
 
-    record = fleet.assert_captured_once(id, pid, 1)
+    record = fleet.assert_captured_once(id, 1)
     assert fleet.final(during)["status"] == "finished"
     late = timestamp(record, "finished") - repaired_at
     figure(f"Node cut off for {seconds} s", "Complete, captured once; stored after the cut by", late, 10)
@@ -75,7 +75,7 @@ def test_a_cut_in_the_middle_of_a_large_result_loses_nothing(fleet, cable, pace,
 @pytest.mark.long
 def test_a_long_cut_fails_the_captures_of_that_node_alone(fleet, cable, pace, figure):
     fleet.start_worker(*pace.flags("--unreachable-after", 3))
-    id, pid = fleet.start_capture(300, "far")
+    id, _ = fleet.start_capture(300, "far")
     cable.cut()
     cut_at = time.time()
     assert fleet.capture(node_id="sim-0", pid=1, duration=0.1)["status"] == "finished"
@@ -91,5 +91,5 @@ def test_a_long_cut_fails_the_captures_of_that_node_alone(fleet, cable, pace, fi
         "has_result"
     ]
     assert fleet.record(id) == record
-    assert fleet.capture_count(pid) == 1
+    assert fleet.capture_count(id) == 1
     figure("Node cut off for good", "`agent_unreachable` after", timestamp(record, "finished") - cut_at, 25)

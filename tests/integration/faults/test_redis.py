@@ -36,10 +36,7 @@ def test_results_that_complete_while_redis_is_down_are_stored(fleet, pace, figur
     fleet.start_redis()
     started_at = time.time()
 
-    late = (
-        max(timestamp(fleet.assert_captured_once(id, pid, 1.5), "finished") for id, pid in captures)
-        - started_at
-    )
+    late = max(timestamp(fleet.assert_captured_once(id, 1.5), "finished") for id, _ in captures) - started_at
     assert fleet.record(earlier["profiling_id"]) == earlier
     assert fleet.http.post(f"/profiles/{ongoing}/cancel").json()["status"] == "running"
     assert fleet.final(ongoing)["has_result"]
@@ -54,13 +51,12 @@ def test_results_that_complete_while_redis_is_down_are_stored(fleet, pace, figur
 def test_a_paused_redis_loses_nothing(fleet):
     fleet.start_worker()
     id, pid = fleet.start_capture(1)
-    wait_for(lambda: fleet.is_sampling(pid) or fleet.record(id)["finished_at"], "sampling to begin")
     fleet.redis_process.send_signal(signal.SIGSTOP)
     try:
         wait_for(lambda: not fleet.is_sampling(pid), "the capture to end")
     finally:
         fleet.redis_process.send_signal(signal.SIGCONT)
-    fleet.assert_captured_once(id, pid, 1)
+    fleet.assert_captured_once(id, 1)
     fleet.assert_nothing_pending()
 
 

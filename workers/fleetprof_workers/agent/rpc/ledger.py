@@ -1,6 +1,7 @@
 """The agent's record of each `profiling_id` and its result. It ensures that no id is captured twice."""
 
 import asyncio
+import logging
 import math
 import tempfile
 import time
@@ -12,6 +13,8 @@ from typing import IO
 from fleetprof.common.linux import release_free_memory
 from fleetprof.model.codes import ErrorCode
 from fleetprof_protos.v1 import reporter_pb2 as pb
+
+log = logging.getLogger(__name__)
 
 # A worker holds thousands of replies at once, so they must be small. Larger results are streamed.
 INLINE_RESULT_BYTES = 32 * 1024
@@ -95,6 +98,8 @@ class Ledger:
             return None
         entry = self._entries.setdefault(profiling_id, LedgerEntry())
         if entry.task is None:
+            # The fault tests count captures by this line.
+            log.debug("starting a capture", extra={"profiling_id": profiling_id})
             entry.task = asyncio.create_task(self._run_and_store(entry, capture(entry.stop)))
         # The capture continues if the caller disconnects, because another worker will retry the call.
         await asyncio.shield(entry.task)
