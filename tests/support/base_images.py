@@ -4,11 +4,11 @@ They are made once, from Debian's and conda-forge's packages, and kept in .tools
 downloaded here, by the machine's own package clients. No container ever has a route out.
 """
 
+import fcntl
 import os
 import re
 import shutil
 import subprocess
-import sys
 import tomllib
 import zlib
 from pathlib import Path
@@ -32,11 +32,14 @@ def _run(*argv, **options):
 
 def _cached(name, make):
     folder, unfinished = CACHE / name, CACHE / f"{name}.part"
-    if not folder.exists():
-        shutil.rmtree(unfinished, ignore_errors=True)
-        CACHE.mkdir(parents=True, exist_ok=True)
-        make(unfinished)
-        unfinished.rename(folder)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    # Two test files that run at the same time may need the same folder.
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            shutil.rmtree(unfinished, ignore_errors=True)
+            make(unfinished)
+            unfinished.rename(folder)
     return folder
 
 
@@ -80,9 +83,10 @@ def wheels():
     constraints = ROOT / "constraints.txt"
 
     def make(folder):
-        download = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--dest", folder]
-        version = subprocess.check_output([image_python() / "bin/python", "-V"], text=True).split()[1]
-        _run(*download, "--python-version", version, "-c", constraints, *wanted)
+        # The image's own pip, since an environment that uv made has none.
+        pip = [image_python() / "bin/python", "-m", "pip"]
+        download = [*pip, "download", "--only-binary=:all:", "--dest", folder]
+        _run(*download, "-c", constraints, *wanted)
         for python in prepare._DEFAULT_PYTHONS:
             _run(*download, "--python-version", python, "--no-deps", f"memray=={builds.own_version()}")
 
