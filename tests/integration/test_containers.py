@@ -26,6 +26,10 @@ IN_COMPOSE, _, BACK_UP, RESTORE, *_ = code_blocks("Backups")
 SIGN_IN = next(line for line in START.splitlines() if line.startswith("export "))
 WITH_MEMORY = "-f docker-compose.yml -f deploy/compose.memory.yml"
 CONFINED = ["--network=none", "--user=1234", "--read-only", "--tmpfs=/tmp", "--cap-drop=all"]
+# Other tests may write to the caches during the copy.
+NOT_COPIED = [".git", ".venv", ".tools", ".env", "node_modules", ".*_cache", ".hypothesis", "__pycache__"]
+# CI leaves out musl, whose Python has to be compiled.
+LIBCS = [pytest.param("glibc", marks=pytest.mark.ci), "musl"]
 
 
 class Deployment:
@@ -54,9 +58,7 @@ def deployment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("engine")
     checkout = folder / "checkout"
     # The manual's commands write files, so they run in a copy.
-    shutil.copytree(
-        ROOT, checkout, ignore=shutil.ignore_patterns(".git", ".venv", ".tools", ".env", ".*_cache")
-    )
+    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(*NOT_COPIED))
     with Processes() as processes, Podman(processes, folder) as engine:
         (folder / "bin/fleetprof").symlink_to(script("fleetprof"))
         engine.add_base_images()
@@ -99,7 +101,7 @@ def online_workers(deployment):
     return [worker["id"] for worker in sorted(online, key=lambda worker: worker["started_at"], reverse=True)]
 
 
-@pytest.mark.parametrize("libc", ["glibc", "musl"])
+@pytest.mark.parametrize("libc", LIBCS)
 def test_it_names_the_planted_function_in_another_container(deployment, start_target, libc):
     id, pid = start_target(libc, "split")
     (listed,) = deployment.json(f"ps --label container={id[:12]}")["items"]
@@ -114,6 +116,7 @@ def test_it_names_the_planted_function_in_another_container(deployment, start_ta
     assert "kind_not_allowed" in deployment.refusal(f"memory --pid {pid} -d 1")
 
 
+@pytest.mark.ci
 def test_native_frames_come_from_the_other_containers_libraries(deployment, start_target):
     _, pid = start_target("glibc", "compressing")
     stacks = deployment.cli(f"cpu --pid {pid} -d 2 --native --format collapsed")
@@ -121,7 +124,7 @@ def test_native_frames_come_from_the_other_containers_libraries(deployment, star
     assert re.search(r"squeeze .*;deflate \(/usr/local/lib/libz\.so", stacks)
 
 
-@pytest.mark.parametrize("libc", ["glibc", "musl"])
+@pytest.mark.parametrize("libc", LIBCS)
 def test_a_census_names_the_holder(deployment, start_target, libc):
     _, pid = start_target(libc, "leaker", "leak")
 
@@ -147,6 +150,7 @@ def test_a_recorder_says_how_a_container_died(deployment, start_target):
     assert "SIGKILL" in shown
 
 
+@pytest.mark.ci
 def test_memory_profiles_and_stopping_the_agent_during_one(deployment, start_target):
     deployment.up(WITH_MEMORY)
     id, pid = start_target("glibc", "leaker", "leak")
@@ -158,13 +162,17 @@ def test_memory_profiles_and_stopping_the_agent_during_one(deployment, start_tar
     assert "stopped_early" in {warning["code"] for warning in deployment.json(f"show {running}")["warnings"]}
     assert deployment.engine.inspect(id)["State"]["Running"]
     assert "TracerPid:\t0\n" in deployment.shell(f"cat /proc/{pid}/status")
+    deployment.up()
 
+
+def test_a_memory_profile_of_a_musl_target_is_refused(deployment, start_target):
     deployment.up(WITH_MEMORY)
     _, pid = start_target("musl", "split")
     assert "musl" in deployment.refusal(f"memory --pid {pid} -d 1")
     deployment.up()
 
 
+@pytest.mark.ci
 def test_results_outlive_the_containers_and_return_from_a_backup(deployment, start_target):
     _, pid = start_target("glibc", "sleeper")
     before = deployment.json(f"stacks --pid {pid}")

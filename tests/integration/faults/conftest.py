@@ -2,7 +2,9 @@ import pytest
 
 from support.faulty import FaultyService, Pace
 
-_FULL_CAMPAIGN = pytest.param(True, id="long", marks=[pytest.mark.long, pytest.mark.timeout(900)])
+_FULL_CAMPAIGN = pytest.param(
+    True, id="long", marks=[pytest.mark.long, pytest.mark.campaign, pytest.mark.timeout(900)]
+)
 
 
 @pytest.fixture(scope="session", params=[pytest.param(False, id="short"), _FULL_CAMPAIGN])

@@ -23,7 +23,7 @@ def test_a_killed_agent_fails_its_own_captures_and_no_others(fleet, pace, figure
         record = fleet.record(batch, "batches")
         return record["total"] == count and not record["counts"]["queued"]
 
-    wait_for(is_sent, "the batch to be sent")
+    wait_for(is_sent, "the batch to be sent", 120)
     meanwhile = fleet.capture(node_id="sim-1", pid=1, duration=0.1)
 
     record = fleet.final(id)
@@ -41,6 +41,7 @@ def test_a_killed_agent_fails_its_own_captures_and_no_others(fleet, pace, figure
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_an_agent_that_comes_back_does_not_capture_again(fleet, figure):
     fleet.start_worker()
     agent = fleet.start_agent("restarted")

@@ -16,7 +16,7 @@ from support.redis_servers import RedisServer
 from support.streams import Stream
 from support.waiting import wait_for
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.ci]
 
 NODES = [f"sim-{number}" for number in range(4)]
 FAULTS = {

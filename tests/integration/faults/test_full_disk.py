@@ -7,6 +7,7 @@ from support.waiting import wait_for
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_when_the_disk_of_redis_is_full_everything_says_so_and_nothing_is_lost(tmp_path, figure):
     with FaultyService(Pace(is_long=True)) as fleet:
         disk = SmallDisk(fleet.processes, tmp_path, 8)

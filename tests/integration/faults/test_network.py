@@ -73,6 +73,7 @@ def test_a_cut_in_the_middle_of_a_large_result_loses_nothing(fleet, cable, pace,
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_a_long_cut_fails_the_captures_of_that_node_alone(fleet, cable, pace, figure):
     fleet.start_worker(*pace.flags("--unreachable-after", 3))
     id, _ = fleet.start_capture(300, "far")

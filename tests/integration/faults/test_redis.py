@@ -48,6 +48,7 @@ def test_results_that_complete_while_redis_is_down_are_stored(fleet, pace, figur
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_a_paused_redis_loses_nothing(fleet):
     fleet.start_worker()
     id, pid = fleet.start_capture(1)
@@ -61,6 +62,7 @@ def test_a_paused_redis_loses_nothing(fleet):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_a_full_redis_refuses_new_work_and_finishes_what_it_accepted(fleet, figure):
     accepted = [fleet.submit(node_id="sim-0", pid=1, duration=duration) for duration in (0.1, 300)]
     # This capture is bound to an agent only once Redis is full, and binding is a separate write.

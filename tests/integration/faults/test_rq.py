@@ -61,6 +61,7 @@ def test_jobs_that_name_other_code_run_nothing(fleet, tmp_path, figure):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_rq_info_shows_the_worker_and_its_jobs_and_harms_nothing(fleet, figure):
     name = fleet.worker_name(fleet.start_worker("--max-in-flight", 5, "--lease-seconds", 4))
     fleet.capture(node_id="sim-0", pid=1, duration=0.1)

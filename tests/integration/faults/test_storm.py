@@ -9,8 +9,8 @@ import pytest
 from support.faulty import FaultyService, Pace, ReplicatedService
 from support.streams import Stream
 
-SEEDS = range(10)
-FAULTS_PER_SEED = 100
+# Each is a seed and a number of faults. The first has each kind of fault once.
+RUNS = [pytest.param(10, 12, marks=pytest.mark.ci), *((seed, 100) for seed in range(10))]
 STEADY = [f"sim-{number}" for number in range(4)]
 MORTAL = ["mortal-0", "mortal-1"]
 
@@ -122,25 +122,27 @@ class ReplicatedStorm(Storm):
 
 @pytest.mark.long
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("seed", SEEDS)
-def test_with_failovers_every_id_that_the_replica_had_ends_and_none_is_captured_twice(seed, figure):
+@pytest.mark.parametrize(("seed", "count"), RUNS)
+def test_with_failovers_every_id_that_the_replica_had_ends_and_none_is_captured_twice(seed, count, figure):
     # One Sentinel, since an election would take seconds. test_failover.py has three.
     with ReplicatedService(Pace(is_long=False), sentinels=1, down_after=1) as fleet:
         storm = ReplicatedStorm(fleet.start())
         kinds = [storm.kill_worker, storm.stop_worker, storm.pause_worker, storm.kill_api]
         kinds += [storm.kill_agents, storm.kill_real_agent, storm.kill_replica, storm.cut_connections]
         kinds += [storm.refuse_writes, storm.kill_primary, storm.hang_primary, storm.switch_over]
-        counts = storm.run(kinds, FAULTS_PER_SEED, seed)
+        assert count >= len(kinds)
+        counts = storm.run(kinds, count, seed)
 
     assert counts["finished"] > counts["failed"] + counts["lost"]
     figure(
-        f"{FAULTS_PER_SEED} faults and failovers, with seed {seed}",
+        f"{count} faults and failovers, with seed {seed}",
         f"{counts['finished']:,} ids finish, {counts['failed']} fail with their agent, and {counts['lost']} "
         "that the replica lacked are lost. None is captured twice",
     )
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_on_one_redis_every_accepted_id_gets_its_own_result_once(pace, figure):
     with FaultyService(pace) as fleet:
         storm = Storm(fleet.start())

@@ -21,6 +21,7 @@ def _shared_fleet(pace, timeout):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_waiting_behind_a_full_worker_is_not_a_start_timeout(fleet):
     fleet.worker_name(fleet.start_worker("--max-in-flight", 2))
     batch = fleet.submit("batches", duration=300, targets=[{"pid": pid} for pid in (1, 2, 3)])
@@ -36,6 +37,7 @@ def test_waiting_behind_a_full_worker_is_not_a_start_timeout(fleet):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_requests_time_out_with_no_worker_alive(fleet, timeout, figure):
     fleet.worker_name(fleet.start_worker())
     abandoned = fleet.submit(node_id="sim-0", pid=1, duration=300)

@@ -42,6 +42,7 @@ def test_sigterm_hands_work_back_without_waiting_for_the_lease(fleet, figure):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_a_paused_worker_that_wakes_changes_nothing(fleet, pace, figure):
     paused = fleet.start_worker(*pace.flags("--unreachable-after", 2.5))
     long_id, long_pid = fleet.start_capture(300)
@@ -74,6 +75,7 @@ def test_a_paused_worker_that_wakes_changes_nothing(fleet, pace, figure):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_a_cancel_that_comes_while_no_worker_holds_the_capture_is_not_lost(fleet):
     fleet.start_worker()
     id, _ = fleet.start_capture(300)
