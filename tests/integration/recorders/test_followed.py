@@ -25,6 +25,34 @@ while not followed.has_ended:
         followed.tick(now, now, 0.01, is_late=False)
 print(followed.take_messages(now)[-1]["rss_bytes"])
 """
+# Its second tick comes too soon for a survey, and its target then stays asleep, so no later tick is taken.
+_FOLLOW_TO_SLEEP = """
+import os, signal, sys, time
+from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.agent.linux.cores import Cores
+from fleetprof_workers.agent.samplers.builtin.reader.followed import FollowedProcess
+
+pid = int(sys.argv[1])
+followed = FollowedProcess(pid, procfs.stat(pid).start_ticks, Cores(), 19)
+followed.tick(now := time.monotonic(), now + 0.05, 0.01, is_late=False)
+print(followed.take_messages(now)[-1]["threads"][0]["activity"])
+os.kill(pid, signal.SIGUSR1)
+while procfs.stat(pid).state != "S":
+    time.sleep(0.01)
+followed.tick(now, now + 0.1, 0.01, is_late=False)
+print(followed.take_messages(now)[-1]["threads"][0]["activity"])
+"""
+
+
+def test_a_thread_that_falls_asleep_between_surveys_is_not_left_as_running(processes):
+    code = (
+        "import os, signal\nsignal.signal(10, lambda *_: os.read(0, 1))\nprint(flush=True)\nwhile True: pass"
+    )
+    target = processes.start([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    target.stdout.readline()
+    printed = subprocess.check_output([sys.executable, "-c", _FOLLOW_TO_SLEEP, str(target.pid)], timeout=60)
+
+    assert printed.split() == [b"running", b"other"]
 
 
 def test_the_last_report_has_the_rss_from_just_before_the_death(processes):

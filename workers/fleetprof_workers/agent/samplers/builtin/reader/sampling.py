@@ -303,16 +303,19 @@ class Sampling:
                 track.name = names.get(track.thread, track.name)
 
     def _survey_if_due(self, now: float, *, catch_up: bool = False) -> None:
-        """Reads what each thread waits for, and whether one has entered another interpreter.
-
-        `catch_up` says that nothing has changed since the last survey, so it counts for skipped ones too.
-        """
+        """With `catch_up`, nothing has changed since the last survey, so it counts for skipped ones too."""
         if now < self._survey_due_at:
             return
-        process, count = self._process, 1
+        count = 1
         if catch_up:
             count += int((now - self._survey_due_at) / self._survey_seconds)
         self._survey_due_at = max(self._survey_due_at + count * self._survey_seconds, now)
+        self._read_activities()
+        self._surveys += count
+
+    def _read_activities(self) -> None:
+        """Reads what each thread waits for, and whether one has entered another interpreter."""
+        process = self._process
         if self._unsurveyed:
             try:
                 process.match_states()
@@ -322,7 +325,6 @@ class Sampling:
             activity = activity_of(process.pid, track.thread.thread_id, track.state, process.gil_addresses)
             track.set_activity(activity, self._surveys)
         self._unsurveyed.clear()
-        self._surveys += count
 
     def restart_numbering(self) -> None:
         """The next message, with those that follow it, can then be read without the earlier ones."""
@@ -334,6 +336,8 @@ class Sampling:
         self._backlog.outside_loops.clear()
 
     def next_message(self, until: float, *, is_last: bool = False) -> SampleReport:
+        # A recorder takes no more ticks of a process that has gone to sleep, so no survey would follow.
+        self._read_activities()
         self._flush()
         tracks = [*self._active.values(), *self._parked.values()]
         if not self.end:
