@@ -225,8 +225,11 @@ class Exit(BaseModel):
 
     @property
     def was_abrupt(self) -> bool:
-        """Python raises KeyboardInterrupt for SIGINT, and ends with that signal after the traceback."""
-        return self.oom_killed or self.signal not in (None, "SIGINT")
+        """Python raises KeyboardInterrupt for SIGINT, and ends with that signal after the traceback.
+
+        At its timeout, gunicorn first asks a worker to shut down, and kills it a second later.
+        """
+        return self.oom_killed or not (self.signal in (None, "SIGINT") or self.missed_timeout)
 
     @property
     def cause(self) -> str:

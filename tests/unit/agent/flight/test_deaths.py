@@ -24,6 +24,7 @@ MAIN = [("<module>", "/app/job.py", 90), ("main", "/app/job.py", 80)]
 REPORT, OTHER = [*MAIN, ("report", "/app/job.py", 7)], [*MAIN, ("other", "/app/job.py", 20)]
 IDLE = [*MAIN, ("Queue.get", "/usr/lib/python3.12/queue.py", 171)]
 TRACEBACK = [("print_exception", "/usr/lib/python3.12/traceback.py", 9)]
+CLOSING = [("close_graceful", "/usr/lib/python3.12/site-packages/gunicorn/util.py", 312)]
 
 
 def finding(stacks, cpu_seconds=0.0, labels=None, handler=None, activity="other", **ended):
@@ -60,6 +61,13 @@ def finding(stacks, cpu_seconds=0.0, labels=None, handler=None, activity="other"
             {"code": 1},
             "last seen in report (/app/job.py:7), 1 s before it died. Where it failed",
             "",
+        ),
+        # gunicorn sends SIGABRT, and kills a worker whose shutdown then takes a second.
+        (
+            [*[REPORT] * 3, CLOSING],
+            {"signal": "SIGKILL", "missed_timeout": 2},
+            "was killed by SIGKILL while it was in report",
+            "likely",
         ),
         ([REPORT, IDLE], {"signal": "SIGKILL"}, "last seen waiting for work, 40 ms before it died.", ""),
     ],
