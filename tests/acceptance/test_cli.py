@@ -279,6 +279,7 @@ def test_diff_gates_on_real_captures(service, cli, processes, tmp_path):
         "parse" in (tmp_path / "diff.svg").read_text(),
     ) == (4, True, True)
     brief = service.capture(kind="gil", pid=processes.target("replica").pid, duration=0.1)["profiling_id"]
+    assert cli("diff", base, same, "-f", "svg", "-o", "-", cwd=tmp_path).stdout.startswith("<?xml")
     inconclusive = cli("diff", base, brief, "--json")
     assert (inconclusive.returncode, json.loads(inconclusive.stdout)["verdict"]) == (1, "inconclusive")
 

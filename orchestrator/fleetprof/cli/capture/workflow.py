@@ -80,7 +80,7 @@ class CaptureWorkflow:
             options["process_key"] = command.find_python(whole_tree=bool(options["subprocesses"]))
             if self.kind in UNTIMED_KINDS:
                 command.release()
-                delay = options.pop("duration") or DEFAULT_DURATION
+                delay = DEFAULT_DURATION if (given := options.pop("duration")) is None else given
                 if not command.runs_for(delay):
                     step = "its stacks were dumped" if self.kind in DUMP_KINDS else "its heap was read"
                     detail = f"The command ended within {delay:g} s, before {step}."

@@ -39,6 +39,8 @@ def diff(
     Example:
       fleetprof diff BASE NEW --max-regression 3 -o diff.html
     """
+    if output == "-":
+        output, format = None, format or "text"
     if output and not format:
         format = "summary" if output.lower().endswith(".json") else format_for_path(output)
     client = connect()
