@@ -39,8 +39,8 @@ def choose(page, process):
     page.get_by_label(f"Choose pid {process.pid} on alpha").check()
 
 
-def test_sign_in_profile_zoom_search_and_share(visitor, service, start, label, processes):
-    target, page = start("split"), visitor.page
+def test_sign_in_profile_zoom_search_and_share(visitor, service, label, processes):
+    target, page = processes.target("split", env={"FLEETPROF_LABELS": label}, favoured=True), visitor.page
     page.goto(service.url)
     page.get_by_label("Token").fill(ADMIN_TOKEN)
     page.keyboard.press("Enter")

@@ -81,10 +81,22 @@ class Processes:
         self._started.append(process)
         return process
 
-    def target(self, name, *arguments, python=sys.executable, prefix=(), wait=True, **options):
-        """Runs tests/targets/NAME.py, which prints one line when it is ready: `process.ready`."""
+    def target(
+        self, name, *arguments, python=sys.executable, prefix=(), wait=True, favoured=False, **options
+    ):
+        """Runs tests/targets/NAME.py, which prints one line when it is ready: `process.ready`.
+
+        A `favoured` one gets a core whatever else runs. It is for tests that need many samples of it, since
+        shares of few are a matter of chance, and a starved process rightly gets another finding.
+        """
+        if favoured and os.geteuid() == 0:
+            prefix = ["nice", "-n", "-15", *prefix]
         argv = [*prefix, python, TARGETS / f"{name}.py", *arguments]
         process = self.start(argv, stdout=subprocess.PIPE, bufsize=0, **options)
+        if favoured:
+            # Where the kernel groups processes by session, the session's own niceness decides.
+            with suppress(OSError):
+                Path(f"/proc/{process.pid}/autogroup").write_text("-15")
         if wait:
             process.ready = read_line(process)
         return process

@@ -17,7 +17,9 @@ from support.waiting import wait_for
 
 @pytest.mark.parametrize(("sampling", "mode"), [("auto", "nonpausing"), ("pausing", "pausing")])
 def test_a_70_30_split_reads_within_8_points(agent, processes, sampling, mode):
-    captured = agent.capture("cpu", processes.target("split").pid, 2.5, rate=400, sampling=sampling)
+    captured = agent.capture(
+        "cpu", processes.target("split", favoured=True).pid, 2.5, rate=400, sampling=sampling
+    )
 
     assert captured.share("seventy") == pytest.approx(0.7, abs=0.08)
     assert captured.share("thirty") == pytest.approx(0.3, abs=0.08)
@@ -183,7 +185,7 @@ def test_subprocesses_can_start_from_a_shell(agent, processes):
     ],
 )
 def test_contention_is_named_and_a_healthy_pool_is_not(agent, processes, mode, expected):
-    captured = agent.capture("wall", processes.target("contended", mode).pid, 1.5)
+    captured = agent.capture("wall", processes.target("contended", mode, favoured=True).pid, 1.5)
 
     assert (
         captured.findings.keys() & {"gil_contention", "gil_held", "lock_wait", "possible_deadlock"}

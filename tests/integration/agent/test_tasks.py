@@ -75,7 +75,7 @@ def test_under_churn_no_waiting_task_is_missed_and_no_chain_is_torn(agent, proce
 
 
 def test_a_task_profile_is_in_task_seconds(agent, processes):
-    captured = agent.capture("wall", processes.target("churning_tasks").pid, 1.0, tasks=True)
+    captured = agent.capture("wall", processes.target("churning_tasks", favoured=True).pid, 1.0, tasks=True)
     totals = {each.function: each.total_value / captured.profile.elapsed for each in captured.summary.top}
 
     assert (captured.summary.quality.subject, captured.reply.paused_seconds) == ("tasks", 0)

@@ -17,9 +17,9 @@ NO_SUCH_PID = 2**22 + 1
 @pytest.fixture(scope="module")
 def split_record(service):
     with Processes() as processes:
-        # At 100 Hz on crowded cores, chance alone puts a share 8 points off in about one run of 50.
-        pid = processes.target("split").pid
-        return service.capture(pid=pid, duration=5, rate=500, tags={"release": "1.4"})
+        # With 1,000 samples, 8 points are five standard errors.
+        pid = processes.target("split", favoured=True).pid
+        return service.capture(pid=pid, duration=2.5, rate=400, tags={"release": "1.4"})
 
 
 def test_a_submit_gives_an_id_at_once_and_the_result_later(service, processes):
@@ -55,7 +55,7 @@ def test_the_record_says_what_was_profiled(split_record):
     created, started, finished, expires = (
         datetime.fromisoformat(record[f"{name}_at"]) for name in ("created", "started", "finished", "expires")
     )
-    assert created <= started <= finished - timedelta(seconds=4.9)
+    assert created <= started <= finished - timedelta(seconds=2.4)
     assert (expires - finished, created.utcoffset()) == (timedelta(days=7), timedelta(0))
 
 
