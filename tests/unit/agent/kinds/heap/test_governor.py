@@ -1,4 +1,3 @@
-import os
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +6,6 @@ from fleetprof_workers.agent.cpython.heap.census import Stop
 from fleetprof_workers.agent.kinds.heap import capture
 from fleetprof_workers.agent.kinds.heap.reader import governor
 from fleetprof_workers.agent.kinds.heap.shared_status import SharedStatus
-from fleetprof_workers.agent.linux import memory_files
 
 
 class Clock:
@@ -23,12 +21,11 @@ class Clock:
 
 @pytest.fixture
 def census(monkeypatch):
-    clock, status = Clock(), SharedStatus(memory_files.create("status"))
+    clock, status = Clock(), SharedStatus()
     fake = SimpleNamespace(monotonic=lambda: clock.now, process_time=lambda: clock.used, sleep=clock.sleep)
     monkeypatch.setattr(governor, "time", fake)
     status.cores = 0.5
-    yield clock, status, governor.Governor(status, memory_bytes=1000, seconds=60)
-    os.close(status.fd)
+    return clock, status, governor.Governor(status, memory_bytes=1000, seconds=60)
 
 
 def test_it_follows_its_share_of_the_cpu(census):
@@ -53,7 +50,7 @@ def test_it_stops_at_a_limit(census, needed, seconds, reason):
 
 def test_the_agent_sees_its_progress(census, monkeypatch):
     _, status, limits = census
-    stop, limits.resident_bytes = object(), 2**21
+    stop, status.resident_bytes = object(), 2**21
     assert capture.progress_of(stop) == ("", 0)
     monkeypatch.setitem(capture._statuses, stop, None)
     assert capture.progress_of(stop) == ("waiting for its turn on the node", 0)

@@ -41,11 +41,10 @@ def progress_of(stop: asyncio.Event) -> tuple[str, float]:
     """What that capture is doing, and roughly what share of its work is done. Empty unless it is a census."""
     if not (status := _statuses.get(stop)):
         return "waiting for its turn on the node" if stop in _statuses else "", 0.0
-    objects, size, resident, is_searching = status.progress
-    read = f"{plural(objects, 'object')}, {format_bytes(size)}"
-    if is_searching:
+    read = f"{plural(status.objects, 'object')}, {format_bytes(status.bytes)}"
+    if status.is_searching:
         return f"finding the holders of {read}", _READING_SHARE
-    return f"read {read}", _READING_SHARE * min(size / max(resident, 1), 1)
+    return f"read {read}", _READING_SHARE * min(status.bytes / max(status.resident_bytes, 1), 1)
 
 
 async def capture_heap(capture: Capture, sampler: Sampler) -> None:
@@ -62,13 +61,13 @@ async def capture_heap(capture: Capture, sampler: Sampler) -> None:
         stack.callback(_statuses.pop, capture.stop)
         for slots in (_slot, node.capture_slots):
             await stack.enter_async_context(slots.hold(capture.stop, in_batch=capture.in_batch))
-        status = _statuses[capture.stop] = SharedStatus(memory_files.create("fleetprof-census"))
-        stack.callback(os.close, status.fd)
-        stack.callback(node.budget.release, status)
+        status_fd = memory_files.create("fleetprof-census")
+        stack.callback(os.close, status_fd)
+        stack.callback(node.budget.release, capture.stop)
         limits = results.CensusLimits(_memory_allowance(), node.settings.read_timeout)
         began = time.monotonic()
         capture.began_at(began)
-        output = await _run_reader(capture, limits, status)
+        output = await _run_reader(capture, limits, status_fd)
         capture.profile.elapsed = time.monotonic() - began
     await asyncio.to_thread(results.assemble, capture, output, limits)
 
@@ -89,20 +88,21 @@ def _memory_allowance() -> int:
     return min(free // 2, MAX_MEMORY_BYTES)
 
 
-async def _run_reader(capture: Capture, limits: results.CensusLimits, status: SharedStatus) -> bytes:
+async def _run_reader(capture: Capture, limits: results.CensusLimits, status_fd: int) -> bytes:
     target, budget = capture.target, capture.node.budget
-    status.cores = budget.claim(status, 1.0)
+    status = _statuses[capture.stop] = SharedStatus.in_file(status_fd)
+    status.cores = budget.claim(capture.stop, 1.0)
     request = {"pid": target.pid, "start_ticks": target.start_ticks, **limits._asdict()}
     # The reading stops by itself at its limit, and the search then gets as long again.
     timeout = 2 * limits.seconds + _FINISH_SECONDS
-    spec = python_program(f"{__package__}.reader", request, timeout, _FINISH_SECONDS, STATUS_FD=status.fd)
+    spec = python_program(f"{__package__}.reader", request, timeout, _FINISH_SECONDS, STATUS_FD=status_fd)
     # NumPy's BLAS would start a thread, and reserve memory, for each core.
     spec.env.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     async with capture.node.runner.running(spec) as child:
         log_at = time.monotonic() + _LOG_SECONDS
         while not (child.done.is_set() or capture.stop.is_set()):
             await first_of(child.done, capture.stop, timeout=_BUDGET_SECONDS)
-            status.cores = budget.claim(status, 1.0)
+            status.cores = budget.claim(capture.stop, 1.0)
             if time.monotonic() >= log_at:
                 log_at += _LOG_SECONDS
                 log.info("heap census of pid %d: %s", target.pid, progress_of(capture.stop)[0])

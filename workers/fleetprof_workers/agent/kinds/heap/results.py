@@ -108,5 +108,7 @@ def _error(target: TargetProcess, failure: _Failure) -> FleetprofError:
         return explain_refusal(target, Rights.current())
     if failure.failure == "unknown":
         return unsupported(target, failure.detail)
-    code = ErrorCode.TARGET_CHANGED if failure.failure == "exited" else ErrorCode.PROFILER_FAILED
-    return FleetprofError(code, f"The census of pid {target.pid} failed, because it {failure.detail}.")
+    code, reason = ErrorCode.PROFILER_FAILED, failure.detail
+    if failure.failure == "exited":
+        code, reason = ErrorCode.TARGET_CHANGED, "has exited, or runs another program now"
+    return FleetprofError(code, f"The census of pid {target.pid} failed, because it {reason}.")

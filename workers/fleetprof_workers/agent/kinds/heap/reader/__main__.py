@@ -10,14 +10,14 @@ from typing import Any
 
 from fleetprof.common.linux import READER_NAME, set_process_name
 from fleetprof_workers.agent.cpython.heap.census import take_census
-from fleetprof_workers.agent.cpython.layout import UnknownInterpreter, version_text
-from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.layout import version_text
 from fleetprof_workers.agent.kinds.heap.reader.governor import Governor
 from fleetprof_workers.agent.kinds.heap.reader.placement import Placement
 from fleetprof_workers.agent.kinds.heap.shared_status import SharedStatus
 from fleetprof_workers.agent.linux import procfs
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.resident_memory import ResidentMemory
+from fleetprof_workers.agent.samplers.builtin.reader.failures import READ_ERRORS, failure_of
 
 # With a lower priority, a census on a busy node would use up its time before it had read much.
 _NICENESS = 5
@@ -41,18 +41,18 @@ def _limit_memory(size: int) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (size if hard < 0 else min(size, hard), hard))
 
 
-def _census(request: dict[str, Any], governor: Governor) -> dict[str, Any]:
+def _census(request: dict[str, Any], status: SharedStatus, governor: Governor) -> dict[str, Any]:
     pid = request["pid"]
     thread_id = procfs.live_thread(pid)
     with closing(ResidentMemory(pid, governor.pace)) as memory:
         # The descriptors are now tied to one process. Check that it is the one that the agent admitted.
         if (stat := procfs.stat(pid)) is None or stat.start_ticks != request["start_ticks"] or stat.is_dead:
             raise ProcessLookupError
-        status = procfs.status(pid, thread_id)
+        sizes = procfs.status(pid, thread_id)
         rss, anonymous, swapped = (
-            1024 * int(status.get(n, "0").split()[0]) for n in ("VmRSS", "RssAnon", "VmSwap")
+            1024 * int(sizes.get(n, "0").split()[0]) for n in ("VmRSS", "RssAnon", "VmSwap")
         )
-        governor.resident_bytes = anonymous
+        status.resident_bytes = anonymous
         # One bit is reserved for each word of the target.
         _limit_memory(request["memory_bytes"] + _RESERVED_BYTES + rss // 64)
         with closing(AddressSpace(pid)) as symbols:
@@ -83,22 +83,16 @@ def _census(request: dict[str, Any], governor: Governor) -> dict[str, Any]:
 def main(request: dict[str, Any]) -> dict[str, Any]:
     _lower_priority()
     gc.disable()
-    status = SharedStatus(int(os.environ["STATUS_FD"]))
+    status = SharedStatus.in_file(int(os.environ["STATUS_FD"]))
     governor = Governor(status, request["memory_bytes"] - _FIXED_BYTES, request["seconds"])
     governor.before_work = Placement(request["pid"]).update
     signal.signal(signal.SIGINT, lambda *_: governor.cancel())
     # A service manager signals every process of the agent's unit. The agent then ends the census itself.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
-        return _census(request, governor)
-    except (ProcessLookupError, FileNotFoundError):
-        return {"failure": "exited", "detail": "has exited, or runs another program now"}
-    except PermissionError:
-        return {"failure": "refused", "detail": "may not be read"}
-    except UnknownInterpreter as error:
-        return {"failure": "unknown", "detail": str(error)}
-    except BadRead as error:
-        return {"failure": "unreadable", "detail": f"has interpreter state that can't be read ({error})"}
+        return _census(request, status, governor)
+    except READ_ERRORS as error:
+        return dict(failure_of(error))
     except MemoryError:
         return {"failure": "memory", "detail": "has a heap that the census can't hold in its memory"}
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from fleetprof_workers.agent.cpython.heap.census import Stop
-from fleetprof_workers.agent.kinds.heap.shared_status import CensusProgress, SharedStatus
+from fleetprof_workers.agent.kinds.heap.shared_status import SharedStatus
 
 # Shorter sleeps aren't worth a system call. Longer ones would delay a cancel.
 _MIN_SLEEP_SECONDS, _MAX_SLEEP_SECONDS = 0.01, 0.2
@@ -18,14 +18,14 @@ class Governor:
         self._deadline = self._due_at + seconds
         # Why the reading must stop: `memory`, `time` or `cancel`.
         self.stopped_by: str | None = None
-        self._is_cancelled, self.resident_bytes = False, 0
+        self._is_cancelled = False
         self.before_work: Callable[[], None] = lambda: None
 
     def cancel(self) -> None:
         self._is_cancelled = True
 
     def reading(self, objects: int, size: int, memory_needed: int) -> None:
-        self._status.progress = CensusProgress(objects, size, self.resident_bytes, is_searching=False)
+        self._status.objects, self._status.bytes, self._status.is_searching = objects, size, False
         self.pace()
         limits = {
             "cancel": self._is_cancelled,
@@ -37,7 +37,7 @@ class Governor:
             raise Stop
 
     def searching(self) -> None:
-        self._status.progress = self._status.progress._replace(is_searching=True)
+        self._status.is_searching = True
         self.pace()
 
     def pace(self) -> None:
