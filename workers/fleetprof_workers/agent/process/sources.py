@@ -2,12 +2,17 @@
 
 import re
 import threading
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import decode_source
 from typing import NamedTuple
 
+from fleetprof.common.source_paths import is_application
+from fleetprof.model import source_gaps
 from fleetprof.profile.model import StackFrame
 from fleetprof_workers.agent.linux.user_files import UserFiles
+from fleetprof_workers.agent.process.ancestry import program_started_at
 from fleetprof_workers.agent.process.target import TargetProcess
 
 _TAKES_A_LOCK = re.compile(r"^\s*with\s|acquire\w*\(|__enter__\(")
@@ -15,7 +20,7 @@ _ONLY_SLEEPS = re.compile(r"\s*(?:_?time\.)?sleep\([^;]*\)\s*(?:#.*)?\s*")
 _WITH = re.compile(r"\s*with\s([^#]*):")
 _WITH_ITEM = re.compile(r"(?:^|,)\s*([A-Za-z_][\w.\[\]]*)\s*(?=,|$)")
 _ACQUIRE = re.compile(r"([A-Za-z_][\w.\[\]]*)\.acquire\(")
-_DEFINITION = re.compile(r"\s*(?:async\s+def|def|class)\s")
+_DEFINITION = re.compile(r"^[ \t]*(?:async[ \t]+def|def|class)[ \t]+(\w+)", re.MULTILINE)
 _MAX_SOURCE_BYTES = 4 * 2**20
 _MAX_LINE_LENGTH = 1000
 # The source may be on the same hung mount that blocks the target, so it is read in a thread with a timeout.
@@ -30,6 +35,9 @@ class Source(NamedTuple):
 
     def line(self, number: int) -> str:
         return self.lines[number - 1][:_MAX_LINE_LENGTH] if 0 < number <= len(self.lines) else ""
+
+    def defined_names(self) -> set[str]:
+        return set(_DEFINITION.findall("\n".join(self.lines)))
 
 
 _UNREADABLE = Source([], 0.0)
@@ -102,6 +110,26 @@ class Sources:
             if not indent or _DEFINITION.match(line):
                 break
         return names
+
+
+class LoadedSources:
+    """The files that are still as the process loaded them. Make it before the process can have exited."""
+
+    def __init__(self, target: TargetProcess) -> None:
+        self._sources, self._started_at = Sources(target), program_started_at(target.pid)
+
+    def read(self, files: Iterable[str], seconds: float) -> Iterator[tuple[str, Source | str]]:
+        """Each file with its source, or with the reason that it has none. The application's come first."""
+        deadline = time.monotonic() + seconds
+        for file in sorted(files, key=lambda file: (not is_application(file), file)):
+            if time.monotonic() >= deadline:
+                yield file, source_gaps.OUT_OF_TIME
+            # A relative path may have meant another folder when the module was loaded.
+            elif self._started_at and file.startswith("/") and (source := self._sources.read(file)).lines:
+                # When a module was loaded is unknown, so its file must be older than the process.
+                yield file, source if source.changed_at <= self._started_at else source_gaps.CHANGED
+            else:
+                yield file, source_gaps.UNREADABLE
 
 
 def _indent(line: str) -> int:

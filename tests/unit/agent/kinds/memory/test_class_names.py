@@ -52,7 +52,7 @@ def test_a_process_tells_the_names_when_its_source_has_changed(processes, tmp_pa
     names = ClassNames(types.SimpleNamespace(pid=process.pid, is_alive=lambda: True))
     # As a deployment does. An earlier start stands for the time that has passed until then.
     (tmp_path / "two_adds.py").write_text("\n".join(LINES).replace("Cache", "Other"))
-    names._started_at -= 1
+    names._sources._started_at -= 1
     frames = [
         StackFrame("add", file, CACHE),
         StackFrame("add", file, AUDIT),

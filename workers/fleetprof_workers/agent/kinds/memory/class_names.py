@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
-from fleetprof.common.source_paths import is_application, is_native
+from fleetprof.common.source_paths import is_native
 from fleetprof.profile.model import StackFrame
 from fleetprof_workers.agent.cpython.functions import Definition, loaded_functions
 from fleetprof_workers.agent.cpython.identify import find_runtime
@@ -15,8 +15,7 @@ from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.kinds.memory.definitions import definitions_in
 from fleetprof_workers.agent.linux.address_space import AddressSpace
 from fleetprof_workers.agent.linux.page_map import from_both_ends
-from fleetprof_workers.agent.process.ancestry import program_started_at
-from fleetprof_workers.agent.process.sources import Sources
+from fleetprof_workers.agent.process.sources import LoadedSources, Source
 from fleetprof_workers.agent.process.target import TargetProcess
 
 # For the source files, and again for the search of the memory.
@@ -28,25 +27,16 @@ class ClassNames:
     """Make it when the capture starts, because the process may have exited by the end."""
 
     def __init__(self, target: TargetProcess) -> None:
-        self._target, self._sources = target, Sources(target)
-        self._started_at = program_started_at(target.pid) or 0.0
+        self._target, self._sources = target, LoadedSources(target)
 
     def qualify(self, frames: Sequence[StackFrame]) -> list[StackFrame]:
         """Runs off the event loop. A name stays bare if neither the source nor the process tells more."""
         files = {frame.file for frame in frames if frame.function != "<module>" and _has_python(frame.file)}
-        known = dict(self._from_sources(files))
+        sources = self._sources.read(files, _MAX_SECONDS)
+        known = {file: definitions_in("\n".join(s.lines)) for file, s in sources if isinstance(s, Source)}
         if missing := files - known.keys():
             known |= self._from_memory(missing)
         return [frame._replace(function=qualified_name(frame, known.get(frame.file, ()))) for frame in frames]
-
-    def _from_sources(self, files: Collection[str]) -> Iterator[tuple[str, list[Definition]]]:
-        """A file that has changed since the process began may not be the one that it loaded."""
-        deadline = time.monotonic() + _MAX_SECONDS
-        for file in sorted(files, key=lambda file: (not is_application(file), file)):
-            if file.startswith("/") and time.monotonic() < deadline:
-                source = self._sources.read(file)
-                if source.lines and source.changed_at <= self._started_at:
-                    yield file, definitions_in("\n".join(source.lines))
 
     def _from_memory(self, files: Collection[str]) -> dict[str, list[Definition]]:
         found = defaultdict(list)

@@ -16,7 +16,6 @@ _TEXT_OR_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")
 # Such a line can take long by itself. `in` searches a list, or is part of a `for`.
 _LOOP = re.compile(r"\b(for|while|in)\b")
 _CALL = re.compile(r"(\.?\w+)\(")
-_DEFINITION = re.compile(r"\s*(?:async\s+def|def|class)\s+(\w+)")
 # Native frames add nothing to built-in functions, or to the usual methods of lists, dicts, sets and strings.
 _METHODS = (
     "append appendleft extend insert pop popleft remove index get items keys values setdefault add "
@@ -43,8 +42,7 @@ def find_compiled_call(profile: Profile, process: ProfiledProcess, sources: Sour
             return False
         frame = profile.frames[index]
         source = sources.read(frame.file)
-        defined = {found[1] for found in map(_DEFINITION.match, source.lines) if found}
-        return calls_library(source.line(frame.line), defined)
+        return calls_library(source.line(frame.line), source.defined_names())
 
     notable = (index for index, weight in innermost.items() if weight >= _NOTABLE * in_python)
     compiled = {index: innermost[index] for index in notable if is_compiled(index)}
