@@ -22,17 +22,14 @@ _ADJUST_SECONDS = 20.0
 
 class Budget:
     def __init__(self, settings: AgentSettings) -> None:
-        self._cores = settings.recording_cpu_budget * _READER_SHARE
+        cores = settings.recording_cpu_budget * _READER_SHARE
+        self.limits = SamplingLimits(
+            rate=RECORDING_RATE, delay_share=_DELAY_SHARE, cores=cores, prefers_rate=False
+        )
         self._ring_bytes = settings.recording_memory_bytes * _RING_SHARE
         self.max_codes = int(settings.recording_memory_bytes * (1 - _RING_SHARE) / _BYTES_PER_CODE)
         self._adjust_at = 0.0
         self.used_bytes = 0
-
-    @property
-    def limits(self) -> SamplingLimits:
-        return SamplingLimits(
-            rate=RECORDING_RATE, delay_share=_DELAY_SHARE, cores=self._cores, prefers_rate=False
-        )
 
     def enforce(self, histories: Collection[History]) -> None:
         """Drops what has expired. If memory is short, slows the largest rings, then drops their chunks."""

@@ -158,10 +158,6 @@ class FlightRecorder:
     def histories(self) -> list[History]:
         return list(self._histories.values())
 
-    def with_pid(self, pid: int) -> list[History]:
-        """The newest first."""
-        return [history for history in reversed(self._histories.values()) if history.target.pid == pid]
-
     async def catch_up(self, history: History, moment: float) -> None:
         """Waits until its ring reaches `moment`, or will get nothing more."""
         deadline = time.monotonic() + _CATCH_UP_SECONDS

@@ -40,12 +40,16 @@ def allows(settings: AgentSettings, target: TargetProcess) -> bool:
     return True
 
 
-def shown_command(settings: AgentSettings, pid: int) -> str:
-    """Of a process that a result only mentions. Empty if it has exited, or this agent may not profile it."""
+def shown_process(settings: AgentSettings, pid: int) -> TargetProcess | None:
+    """One that a result only mentions. None if it has exited, or this agent may not profile it."""
     if not (uids := procfs.status(pid).get("Uid")):
-        return ""
+        return None
     process = TargetProcess(pid, 0, int(uids.split()[1]), procfs.arguments(pid), None)
-    return process.command if allows(settings, process) else ""
+    return process if allows(settings, process) else None
+
+
+def shown_command(settings: AgentSettings, pid: int) -> str:
+    return process.command if (process := shown_process(settings, pid)) else ""
 
 
 def check_target(settings: AgentSettings, target: TargetProcess) -> None:

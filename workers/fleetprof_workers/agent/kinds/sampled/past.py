@@ -46,9 +46,9 @@ def find_history(flight: FlightRecorder, pid: int, process_key: str, window: Win
     """The process may have died. If its pid has been reused, the window tells which process is meant."""
     if process_key:
         return flight.get(process_key)
-    histories = flight.with_pid(pid)
-    started_in_time = (each for each in histories if (each.ring.since or window.until) < window.until)
-    return next(started_in_time, histories[0] if histories else None)
+    newest_first = [each for each in reversed(flight.histories()) if each.target.pid == pid]
+    started_in_time = (each for each in newest_first if (each.ring.since or window.until) < window.until)
+    return next(started_in_time, newest_first[0] if newest_first else None)
 
 
 async def capture_past(
