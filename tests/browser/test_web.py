@@ -51,8 +51,7 @@ def test_sign_in_profile_zoom_search_and_share(visitor, service, label, processe
     press(page, "Profile")
 
     expect(page.get_by_role("progressbar")).to_be_visible()
-    # On a busy machine, a finding about the shortage of CPU comes first.
-    expect(page.locator(".fp-finding").filter(has_text="seventy").first).to_be_visible()
+    expect(page.locator(".fp-finding").first).to_contain_text("seventy")
     processes.end(target)
     expect(page.get_by_role("heading", level=1)).to_have_text(f"CPU profile of pid {target.pid} on alpha")
     id = page.url.rpartition("/")[2]
