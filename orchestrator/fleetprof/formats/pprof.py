@@ -57,11 +57,8 @@ def _types(profile: Profile) -> list[tuple[str, str]]:
 
 
 def _values(profile: Profile, run: SampleRun) -> list[int]:
-    if profile.unit == "seconds":
-        return [run.samples, round(run.weight * _NANOSECONDS)]
-    if profile.unit == "bytes":
-        return [run.samples, round(run.weight)]
-    return [round(run.weight)]
+    weight = round(run.weight * (_NANOSECONDS if profile.unit == "seconds" else 1))
+    return [weight] if profile.unit == "threads" else [run.samples, weight]
 
 
 def _add_samples(message: pprof_pb2.Profile, profile: Profile, strings: _StringTable) -> None:

@@ -59,8 +59,6 @@ async def _watching(options: LagOptions, url: str | None, token: str | None) -> 
 
 
 def _prepare(options: LagOptions, url: str | None, token: str | None) -> Report:
-    from fleetprof.lag.capturer import Capturer
+    from fleetprof.lag.capturer import reporter
 
-    capturer = Capturer(options, url, token)
-    capturer.check()
-    return capturer.report
+    return reporter(options, url, token)

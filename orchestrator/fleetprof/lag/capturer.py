@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from fleetprof.client.clients import Client
@@ -19,13 +20,14 @@ from fleetprof.common.text import printable, well_formed
 from fleetprof.lag.files import save_and_rotate
 from fleetprof.lag.options import LagOptions
 from fleetprof.lag.stalls import LoopStall
+from fleetprof.lag.watcher import Report
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.triggers import TriggerInfo, describe_lag
 
 log = logging.getLogger("fleetprof.lag")
 
 # A profile that starts much later would miss the stall.
-_REQUEST_TIMEOUT_SECONDS = 10.0
+_REQUEST_SECONDS = 10.0
 _RESULT_SECONDS = 120.0
 
 
@@ -77,44 +79,38 @@ def _retention_group() -> str:
     return f"lag-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
 
 
-class Capturer:
-    def __init__(self, options: LagOptions, url: str | None, token: str | None) -> None:
-        self._options, self._url, self._token = options, url, token
+def reporter(options: LagOptions, url: str | None, token: str | None) -> Report:
+    """Checks the settings without sending anything, and loads what the first request will need."""
+    # A new client each time, so that a fork shares no connection, and a service that has moved is found.
+    connect = partial(Client, url, token, timeout=_REQUEST_SECONDS, retry_for=_REQUEST_SECONDS)
+    try:
+        connect().close()
+    except Exception as error:
+        log.warning("fleetprof can't ask for lag profiles yet, and will only log stalls. %s", error)
 
-    def check(self) -> None:
-        """Checks the settings without sending anything, and loads what the first request will need."""
-        try:
-            self._client().close()
-        except Exception as error:
-            log.warning("fleetprof can't ask for lag profiles yet, and will only log stalls. %s", error)
-
-    def report(self, stall: LoopStall, submitted: threading.Event) -> None:
+    def report(stall: LoopStall, submitted: threading.Event) -> None:
         what = describe_stall(stall)
         try:
-            with self._client() as client:
-                job = client.submit("wall", **capture_request(stall, self._options))
+            with connect() as client:
+                job = client.submit("wall", **capture_request(stall, options))
                 context = {"profiling_id": job.profiling_id}
                 log.warning("%s See `fleetprof show %s`.", what, job.profiling_id, extra=context)
                 submitted.set()
-                self._collect(job, context)
+                _collect(job, options, context)
         except FleetprofError as error:
             log.warning("%s No profile was taken: %s", what, printable(str(error)))
 
-    def _collect(self, job: Job, context: dict[str, str]) -> None:
-        options = self._options
-        try:
-            # A long poll's deep stack would make every sample of the application cost more.
-            time.sleep(options.duration)
-            job.wait(timeout=_RESULT_SECONDS)
-            if options.directory:
-                began = job.record.started_at or job.record.created_at
-                path = save_and_rotate(options.directory, job.result("svg"), began, os.getpid(), options.keep)
-                log.info("The lag profile is saved as %s.", path, extra=context)
-        except (FleetprofError, OSError) as error:
-            log.warning("Lag profile %s: %s", job.profiling_id, printable(str(error)), extra=context)
+    return report
 
-    def _client(self) -> Client:
-        # A new one each time, so that a fork shares no connection, and a service that has moved is found.
-        return Client(
-            self._url, self._token, timeout=_REQUEST_TIMEOUT_SECONDS, retry_for=_REQUEST_TIMEOUT_SECONDS
-        )
+
+def _collect(job: Job, options: LagOptions, context: dict[str, str]) -> None:
+    try:
+        # A long poll's deep stack would make every sample of the application cost more.
+        time.sleep(options.duration)
+        job.wait(timeout=_RESULT_SECONDS)
+        if options.directory:
+            began = job.record.started_at or job.record.created_at
+            path = save_and_rotate(options.directory, job.result("svg"), began, os.getpid(), options.keep)
+            log.info("The lag profile is saved as %s.", path, extra=context)
+    except (FleetprofError, OSError) as error:
+        log.warning("Lag profile %s: %s", job.profiling_id, printable(str(error)), extra=context)

@@ -1,8 +1,8 @@
 """Builds the lists of frames and stacks of a profile."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from fleetprof.profile.model import NO_FRAME, Profile, StackFrame
+from fleetprof.profile.model import NO_FRAME, Profile, ProfiledProcess, SampleRun, StackFrame, add_up
 
 
 class StackTable:
@@ -32,3 +32,24 @@ class StackTable:
         if index == len(self._profile.stacks):
             self._profile.stacks.append(indexes)
         return index
+
+
+def renumbered(
+    process: ProfiledProcess, sampled: Callable[[int], int], dumped: Callable[[int], int]
+) -> ProfiledProcess:
+    """A copy with new indexes for the stacks of its samples and dumps. The order of its samples is lost."""
+    kept = process.model_copy(update={"threads": [thread.model_copy() for thread in process.threads]})
+    for thread in kept.threads:
+        runs = [SampleRun(sampled(stack), samples, weight) for stack, samples, weight in add_up(thread.runs)]
+        collided = len({run.stack for run in runs}) < len(runs)
+        thread.runs = add_up(runs) if collided else runs
+        if thread.dump:
+            thread.dump = thread.dump.model_copy(update={"stack": dumped(thread.dump.stack)})
+        if thread.progress and thread.progress.earlier_stacks:
+            earlier = list(map(dumped, thread.progress.earlier_stacks))
+            thread.progress = thread.progress.model_copy(update={"earlier_stacks": earlier})
+    kept.children = [
+        child if child.stack is None else child.model_copy(update={"stack": dumped(child.stack)})
+        for child in process.children
+    ]
+    return kept

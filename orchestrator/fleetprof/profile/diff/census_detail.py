@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, add_up
-from fleetprof.profile.stack_table import StackTable
+from fleetprof.profile.model import Profile, ProfiledProcess
+from fleetprof.profile.stack_table import StackTable, renumbered
 
 # A census counts a path in its parent if it has less than this share of the heap.
 _MIN_PATH_SHARE = 1e-4
@@ -24,18 +24,16 @@ def _folded(profile: Profile, least_bytes: float) -> Profile:
     folded = profile.model_copy(update={"stacks": []})
     table = StackTable(folded)
 
-    def shortened(run: SampleRun) -> SampleRun:
-        path = profile.stacks[run.stack]
+    def shortened(stack: int) -> int:
+        path = profile.stacks[stack]
         while path[1:] and sizes[path] < least_bytes:
             path = path[:-1]
-        return run._replace(stack=table.stack_of_indexes(path))
+        return table.stack_of_indexes(path)
 
     def with_short_paths(process: ProfiledProcess) -> ProfiledProcess:
-        threads = [
-            each.model_copy(update={"runs": add_up(map(shortened, each.runs))}) for each in process.threads
-        ]
-        sketch = process.sketch and process.sketch.model_copy(update={"stacks": []})
-        return process.model_copy(update={"threads": threads, "sketch": sketch})
+        kept = renumbered(process, shortened, shortened)
+        kept.sketch = process.sketch and process.sketch.model_copy(update={"stacks": []})
+        return kept
 
     folded.processes = list(map(with_short_paths, profile.processes))
     folded.pool = profile.pool and with_short_paths(profile.pool)

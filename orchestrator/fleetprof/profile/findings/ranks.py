@@ -7,8 +7,8 @@ from fleetprof.common.text import capitalized, plural
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.profile.findings.context import Context, Found
-from fleetprof.profile.fleet.members import job_of, member_name, rank_names, rank_of
-from fleetprof.profile.fleet.ranks import CollectiveWait, collective_wait, describe_loader_wait, ranks_in
+from fleetprof.profile.fleet.members import member_name, rank_names, rank_of
+from fleetprof.profile.fleet.ranks import CollectiveWait, collective_wait, describe_loader_wait, jobs_in
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.progress import is_working
 from fleetprof.profile.model import ProfiledProcess
@@ -19,13 +19,15 @@ _RANKS_NAMED = 3
 
 def collective_mismatch(context: Context) -> Iterator[Found]:
     profile = context.profile
-    jobs: dict[tuple[str, str], dict[CollectiveWait, list[tuple[int, ProfiledProcess]]]] = {}
     if profile.kind not in DUMP_KINDS:
         return
-    for rank, process in ranks_in(profile):
-        if not is_working(profile, process) and (wait := collective_wait(profile, process)):
-            jobs.setdefault(job_of(process), defaultdict(list))[wait].append((rank, process))
-    for waits in (waits for waits in jobs.values() if len(waits) > 1):
+    for job in jobs_in(profile).values():
+        waits: dict[CollectiveWait, list[tuple[int, ProfiledProcess]]] = defaultdict(list)
+        for rank, process in job:
+            if not is_working(profile, process) and (wait := collective_wait(profile, process)):
+                waits[wait].append((rank, process))
+        if len(waits) < 2:
+            continue
         ordered = sorted(waits.items(), key=lambda item: len(item[1]))
         calls = [_call(wait, list(waits)) for wait, _ in ordered]
         clauses = [

@@ -34,11 +34,6 @@ def rank_of(labels: Mapping[str, str]) -> int | None:
     return int(rank) if is_rank and rank.isascii() and rank.isdigit() else None
 
 
-def job_of(process: ProfiledProcess) -> tuple[str, str]:
-    """Jobs are told apart by their size and their Slurm job."""
-    return process.labels.get("world_size", ""), process.labels.get("slurm_job", "")
-
-
 def rank_names(ranks: Iterable[int]) -> str:
     """`ranks 0-16, 18-63`"""
     ordered = sorted(set(ranks))

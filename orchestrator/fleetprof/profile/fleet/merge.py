@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.source_paths import is_application
@@ -12,10 +12,10 @@ from fleetprof.model.kinds import DUMP_KINDS, KINDS, TRACED_KINDS, Kind
 from fleetprof.model.source_gaps import ANY_FILE, DIFFERS
 from fleetprof.profile.frames.bare_names import with_classes
 from fleetprof.profile.frames.same_code import CodeIndex
-from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, StackFrame, Thread, add_up
+from fleetprof.profile.model import Profile, ProfiledProcess, SampleRun, StackFrame, Thread
 from fleetprof.profile.noise import FEW_SAMPLES, variance_inflation
 from fleetprof.profile.sketch import sketch_of
-from fleetprof.profile.stack_table import StackTable
+from fleetprof.profile.stack_table import StackTable, renumbered
 
 # The most (thread, stack) pairs that are kept separately. Later processes are added to the shared pool.
 MAX_RUNS = 100_000
@@ -103,7 +103,7 @@ class Merger:
         used.update(child.stack for child in process.children if child.stack is not None)
         frames = set().union(*map(profile.stacks.__getitem__, used))
         frames.update(thread.lock_frame for thread in process.threads if thread.lock_frame is not None)
-        files = self._code.join(profile.frames[index] for index in sorted(frames))
+        files = self._code.join([profile.frames[index] for index in sorted(frames)])
         frame_numbers = {}
         for index in sorted(frames):
             function, file, line = profile.frames[index]
@@ -119,28 +119,29 @@ class Merger:
             if gap:
                 self._merged.source_gaps.setdefault(files[function, file], gap)
 
-        @cache
         def renumber(stack: int, uncut: bool) -> int:
             return self._stack(tuple(map(frame_numbers.__getitem__, profile.stacks[stack])), uncut)
 
-        threads = [self._thread(thread, renumber, frame_numbers) for thread in process.threads]
-        kept = process.model_copy(update={"threads": threads})
+        of_samples = cache(partial(renumber, uncut=profile.kind in DUMP_KINDS))
+        whole = cache(partial(renumber, uncut=True))
+        kept = renumbered(process, of_samples, whole)
+        for thread in kept.threads:
+            if thread.lock_frame is not None:
+                thread.lock_frame = frame_numbers[thread.lock_frame]
+            if loop := thread.loop:
+                thread.loop = loop.model_copy()
+                thread.loop.blocked = [(whole(stack), count) for stack, count in loop.blocked]
+                thread.loop.slow = [(whole(stack), count) for stack, count in loop.slow]
         if process.tasks:
-            kept.tasks = [
-                each.model_copy(update={"stack": renumber(each.stack, True)}) for each in process.tasks
-            ]
-        kept.children = [
-            child if child.stack is None else child.model_copy(update={"stack": renumber(child.stack, True)})
-            for child in process.children
-        ]
+            kept.tasks = [each.model_copy(update={"stack": whole(each.stack)}) for each in process.tasks]
         if process.census:
             self._type_rows += len(process.census.types)
             if self._type_rows > _MAX_TYPE_ROWS:
                 kept.census = process.census.abridged(_ABRIDGED_TYPES, _ABRIDGED_HOLDERS)
-        self._keep_order(process, kept, renumber)
+        self._keep_order(process, kept, of_samples)
         kept.variance_inflation = variance_inflation(profile, process)
-        self._samples += sum(run.samples for thread in threads for run in thread.runs)
-        size = sum(len(thread.runs) for thread in threads)
+        self._samples += sum(run.samples for thread in kept.threads for run in thread.runs)
+        size = sum(len(thread.runs) for thread in kept.threads)
         # A dump has one stack for each thread, and its groups need them all.
         if size > self._runs_left and profile.kind not in DUMP_KINDS:
             self._move_to_pool(kept)
@@ -149,35 +150,17 @@ class Merger:
         self._merged.processes.append(kept)
 
     def _keep_order(
-        self, process: ProfiledProcess, kept: ProfiledProcess, renumber: Callable[[int, bool], int]
+        self, process: ProfiledProcess, kept: ProfiledProcess, renumber: Callable[[int], int]
     ) -> None:
         """Keeps the order of samples for the timeline, until the merge grows too large."""
         self._ordered_left -= sum(len(each.runs) + len(each.samples_by_slice) for each in process.threads)
         for thread, merged in zip(process.threads, kept.threads, strict=True):
             if process.timeline and self._ordered_left >= 0:
-                merged.ordered_runs = [run._replace(stack=renumber(run.stack, False)) for run in thread.runs]
+                merged.ordered_runs = [run._replace(stack=renumber(run.stack)) for run in thread.runs]
             else:
                 merged.samples_by_slice = []
         if self._ordered_left < 0 and not kept.exit:
             kept.timeline = None
-
-    def _thread(self, thread: Thread, renumber: Callable[[int, bool], int], frames: dict[int, int]) -> Thread:
-        uncut, runs = self._merged.kind in DUMP_KINDS, add_up(thread.runs)
-        runs = [SampleRun(renumber(stack, uncut), samples, weight) for stack, samples, weight in runs]
-        collided = len({run.stack for run in runs}) < len(runs)
-        kept = thread.model_copy(update={"runs": add_up(runs) if collided else runs})
-        if thread.dump:
-            kept.dump = thread.dump.model_copy(update={"stack": renumber(thread.dump.stack, True)})
-        if thread.lock_frame is not None:
-            kept.lock_frame = frames[thread.lock_frame]
-        if loop := thread.loop:
-            kept.loop = loop.model_copy()
-            kept.loop.blocked = [(renumber(stack, True), count) for stack, count in loop.blocked]
-            kept.loop.slow = [(renumber(stack, True), count) for stack, count in loop.slow]
-        if thread.progress and thread.progress.earlier_stacks:
-            earlier = [renumber(stack, True) for stack in thread.progress.earlier_stacks]
-            kept.progress = thread.progress.model_copy(update={"earlier_stacks": earlier})
-        return kept
 
     def _stack(self, frames: tuple[int, ...], uncut: bool) -> int:
         if not uncut and len(self._merged.stacks) >= self._max_stacks and not self._table.has(frames):

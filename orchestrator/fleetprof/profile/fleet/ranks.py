@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fleetprof.model.summary import MissingMember
-from fleetprof.profile.fleet.members import job_of, main_first, rank_of
+from fleetprof.profile.fleet.members import main_first, rank_of
 from fleetprof.profile.meaning.application import own_frame, representative_frame, since_fork
 from fleetprof.profile.meaning.classify import classify, collective_of
 from fleetprof.profile.meaning.progress import sign_of_progress
@@ -39,14 +39,21 @@ def ranks_in(profile: Profile) -> list[tuple[int, ProfiledProcess]]:
     return sorted(ranks, key=lambda pair: pair[0])
 
 
-def missing_ranks(profile: Profile, missing: Sequence[MissingMember] = ()) -> list[int]:
-    """The ranks that a job should have, but no member has. A member whose dump failed counts as present."""
-    jobs: dict[tuple[int, str], set[int]] = defaultdict(set)
+def jobs_in(profile: Profile) -> dict[tuple[str, str], list[tuple[int, ProfiledProcess]]]:
+    """The ranks of each job. Jobs are told apart by their size and their Slurm job."""
+    jobs = defaultdict(list)
     for rank, process in ranks_in(profile):
-        size, slurm_job = job_of(process)
+        labels = process.labels
+        jobs[labels.get("world_size", ""), labels.get("slurm_job", "")].append((rank, process))
+    return jobs
+
+
+def missing_ranks(profile: Profile, missing: Sequence[MissingMember]) -> list[int]:
+    """The ranks that a job should have, but no member has. A member whose dump failed counts as present."""
+    absent: set[int] = set()
+    for (size, _), ranks in jobs_in(profile).items():
         if size.isascii() and size.isdigit() and int(size) <= _MAX_WORLD_SIZE:
-            jobs[int(size), slurm_job].add(rank)
-    absent = {rank for (size, _), seen in jobs.items() for rank in range(size) if rank not in seen}
+            absent |= set(range(int(size))) - {rank for rank, _ in ranks}
     return sorted(absent - {member.rank for member in missing})
 
 

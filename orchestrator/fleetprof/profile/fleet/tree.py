@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Container
 
 from fleetprof.model import summary
-from fleetprof.profile.fleet.members import job_of, main_first
-from fleetprof.profile.fleet.ranks import ranks_in
+from fleetprof.profile.fleet.members import main_first
+from fleetprof.profile.fleet.ranks import jobs_in
 from fleetprof.profile.frames.same_code import common_length
 from fleetprof.profile.meaning.application import own_frame, since_fork
 from fleetprof.profile.model import Profile, ProfiledProcess, StackFrame
@@ -18,11 +18,8 @@ Stacks = dict[tuple[StackFrame, ...], set[int]]
 
 def rank_tree(profile: Profile, odd: Container[tuple[str, int]]) -> list[summary.Branch]:
     """`odd` has node ids and pids. Each job has its own roots, because rank numbers repeat between jobs."""
-    jobs: dict[tuple[str, str], list[tuple[int, ProfiledProcess]]] = defaultdict(list)
-    for rank, process in ranks_in(profile):
-        jobs[job_of(process)].append((rank, process))
     branches: list[summary.Branch] = []
-    for ranks in jobs.values():
+    for ranks in jobs_in(profile).values():
         odd_ranks = {rank for rank, process in ranks if (process.node_id, process.pid) in odd}
         if len(ranks) > 1:
             branches += _job_tree(profile, ranks, odd_ranks)

@@ -39,10 +39,6 @@ def sign_of_progress(profile: Profile, process: ProfiledProcess, thread: Thread)
     return "wakeups" if progress.wakeups and dump.activity != "gil" and not has_timer else None
 
 
-def is_unmoved(profile: Profile, process: ProfiledProcess, thread: Thread) -> bool:
-    return thread.dump is not None and not sign_of_progress(profile, process, thread)
-
-
 def computes(process: ProfiledProcess, thread: Thread) -> bool:
     return bool(thread.progress and thread.progress.cpu_seconds > _WORKING_CPU * process.watched_seconds)
 

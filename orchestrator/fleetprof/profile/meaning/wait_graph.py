@@ -23,7 +23,7 @@ from fleetprof.profile.meaning.progress import (
     computes,
     gil_holder,
     has_settled,
-    is_unmoved,
+    sign_of_progress,
     waited_for_gil,
     waiting_share,
 )
@@ -134,7 +134,8 @@ class WaitGraph:
         party = self._party(stack, classify_thread(self.profile, thread, stack))
         party.thread = thread
         if thread.progress:
-            party.stayed = int(settled or is_unmoved(self.profile, self.process, thread))
+            is_unmoved = thread.dump is not None and not sign_of_progress(self.profile, self.process, thread)
+            party.stayed = int(settled or is_unmoved)
         return party
 
     def _task_party(self, tasks: TaskStack) -> Party:

@@ -35,6 +35,7 @@ from fleetprof.profile.tables.top import top_functions
 
 TOP_FUNCTIONS = 200
 _UNSTORED = NextSteps()
+_PROCESS_FIELDS = set(ProcessSummary.model_fields)
 
 
 def summarize(profile: Profile, steps: NextSteps = _UNSTORED) -> Summary:
@@ -69,15 +70,7 @@ def _summarize(profile: Profile, steps: NextSteps) -> tuple[Summary, Context]:
         findings=findings,
         warnings=profile.warnings,
         processes=[
-            ProcessSummary(
-                node_id=process.node_id,
-                pid=process.pid,
-                command=process.command,
-                python=process.python,
-                total=round(process.total, 6),
-                cpu_seconds=process.cpu_seconds,
-                labels=process.labels,
-            )
+            ProcessSummary(**process.model_dump(include=_PROCESS_FIELDS), total=round(process.total, 6))
             for process in profile.processes
         ],
         threads=[
