@@ -125,6 +125,6 @@ def side_stats(base: Profile, new: Profile) -> tuple[SideStats, SideStats]:
         base, new = with_same_detail(base, new)
     elif base.kind in TRACED_KINDS or _pythons(base) != _pythons(new):
         base, new = with_same_names(base, new)
-    code = CodeIndex()
+    code = CodeIndex(one_program=True)
     new_stats = SideStats(new, code)
     return SideStats(base, code), new_stats

@@ -37,7 +37,7 @@ class Merger:
             raise FleetprofError(ErrorCode.UNSUPPORTED_DATA, detail, "Upgrade fleetprof on this host.")
         self._merged = Profile(kind=kind, unit=KINDS[kind].unit)
         self._table = StackTable(self._merged)
-        self._code = CodeIndex()
+        self._code = CodeIndex(one_program=False)
         self._runs_left = self._ordered_left = max_runs
         self._max_stacks = max_stacks
         self._type_rows = 0

@@ -1,7 +1,7 @@
 """Recognising one function under different install paths, such as two releases' folders or two venvs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import takewhile
 from operator import eq
@@ -20,18 +20,23 @@ class CodeIndex:
     """Remembers the first path under which each function was seen.
 
     Two functions are the same if they have the same name and file name, no process has both, and their
-    paths don't show that they are different modules of one source tree.
+    paths don't show that they are different modules of one source tree. The name `main` is not enough, unless
+    the processes are known to run `one_program`, as the two sides of a diff do.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, one_program: bool) -> None:
+        self._one_program = one_program
         self._first_lines: dict[Function, int] = {}
         self._files: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._scripts: dict[str, set[int]] = {}
 
-    def join(self, frames: Iterable[StackFrame]) -> dict[Function, str]:
+    def join(self, frames: Sequence[StackFrame]) -> dict[Function, str]:
         """Takes the frames of one process, and returns the path to use for each of its functions."""
         lines = {frame[:2]: frame.line for frame in frames}
         joined = {function: function[1] for function in lines if function in self._first_lines}
         if len(joined) < len(lines):
+            if not self._one_program:
+                self._scripts |= _scripts_in(frames)
             self._join_moved(lines, joined)
         for function, line in lines.items():
             if function not in joined:
@@ -54,7 +59,7 @@ class CodeIndex:
             if (shared := _shared_tail(file, known))
         ]
         # The most certain matches go first, because each match is evidence for or against later ones.
-        candidates.sort(key=lambda c: (-c[0], c[1].startswith("<"), len(_parts(c[2])), c[1:]))
+        candidates.sort(key=lambda c: (-c[0], c[1].startswith("<"), c[1] == "main", len(_parts(c[2])), c[1:]))
         for shared, name, file, known in candidates:
             if (name, file) in joined or (name, known) in taken:
                 continue
@@ -63,12 +68,32 @@ class CodeIndex:
                 anonymous = name.startswith("<") and shared == 1 and file in named_files
                 if anonymous and lines[name, file] != self._first_lines[name, known]:
                     continue
+                if name == "main" and shared == 1 and self._are_two_programs(file, known, matched):
+                    continue
                 if _in_sibling_folders(_parts(file), _parts(known), shared, matched):
                     continue
                 matched.add((_parts(file)[:-1], _parts(known)[:-1]))
             joined[name, file] = known
             taken.add((name, known))
             file_pairs.add((file, known))
+
+    def _are_two_programs(self, file: str, known: str, matched: Iterable[tuple[Parts, ...]]) -> bool:
+        """Whether two scripts call `main` from different lines, and no code in their folders has matched."""
+        ours, theirs = self._scripts.get(file), self._scripts.get(known)
+        root, known_root = _parts(file)[:-1], _parts(known)[:-1]
+        is_related = any((a[: len(root)], b[: len(known_root)]) == (root, known_root) for a, b in matched)
+        return bool(ours and theirs and ours.isdisjoint(theirs) and not is_related)
+
+
+def _scripts_in(frames: Sequence[StackFrame]) -> dict[str, set[int]]:
+    """The lines of `<module>` in each file that has `main` and another function. `main` alone says little."""
+    files = {file for name, file, _ in frames if name == "main"}
+    files &= {file for name, file, _ in frames if not name.startswith(("<", "main.")) and name != "main"}
+    scripts = defaultdict(set)
+    for name, file, line in frames:
+        if name == "<module>" and file in files:
+            scripts[file].add(line)
+    return scripts
 
 
 @lru_cache(maxsize=4096)

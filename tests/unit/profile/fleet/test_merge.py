@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 
 from fleetprof.common.errors import FleetprofError, Notice
+from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.fleet.merge import OMITTED_CALLERS, Merger
 from fleetprof.profile.model import StackFrame
 from fleetprof.profile.narrow import narrow
@@ -85,6 +86,44 @@ def test_two_programs_with_a_main_py_stay_apart():
         StackFrame("<module>", "/srv/billing/main.py", 9), StackFrame("bill", "/srv/billing/main.py", 1)
     )
     assert len(functions(orders, billing)) == 4
+
+
+def script(folder, line, *names, more=()):
+    file = f"{folder}/main.py"
+    return running(*(StackFrame(name, file, line) for name in ("<module>", "main", *names)), *more)
+
+
+def mains(*members):
+    return {file: value for (name, file), value in functions(*members).items() if name == "main"}
+
+
+def test_the_main_functions_of_two_programs_stay_apart():
+    orders, billing = script("/srv/orders", 5, "ship"), script("/srv/billing", 9, "bill")
+    assert mains(billing, orders, script("/opt/orders-2", 7, "ship")) == {
+        "/srv/orders/main.py": 2.0,
+        "/srv/billing/main.py": 1.0,
+    }
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        pytest.param(script("/v2", 5, "pack"), id="one file, busy with something else"),
+        pytest.param(script("/v2", 9, "ship", "pack"), id="edited"),
+        pytest.param(script("/v2", 9), id="only in main"),
+        pytest.param(
+            script("/v2", 9, "pack", more=[StackFrame("query", "/v2/shop/db.py", 1)]), id="one package"
+        ),
+    ],
+)
+def test_the_main_function_of_one_program_is_joined(other):
+    first = script("/v1", 5, "ship", more=[StackFrame("query", "/v1/shop/db.py", 1)])
+    assert list(mains(first, other).values()) == list(mains(other, first).values()) == [2.0]
+
+
+def test_a_diff_joins_main_though_the_rest_was_rewritten():
+    changes = diff(script("/v1", 5, "ship"), script("/v2", 9, "pack")).changes
+    assert [change.points for change in changes if change.function == "main"] == [0]
 
 
 @seeded
