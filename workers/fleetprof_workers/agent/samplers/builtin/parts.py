@@ -35,14 +35,13 @@ class SampledPart:
         # It comes from the flight recorder.
         self.is_past = is_past
         self.store = store
-        # Those of the reader's present numbering. Our numbers of stacks go on from one numbering to the next.
+        # By their numbers in the reader's present numbering.
         self._frames: list[StackFrame] = []
-        self._stacks: dict[int, Stack] = {}
-        self._first_stack = self._stack_count = 0
+        self._stacks: list[Stack] = []
         # Each thread's last message, with its counts over the whole stretch.
         self.threads: dict[int, ThreadSamples] = {}
         self.runs: dict[int, Runs] = defaultdict(self.store.new_runs)
-        self.last_stacks: dict[int, int] = {}
+        self.last_stacks: dict[int, Stack] = {}
         self.counts: dict[str, float] = defaultdict(float)
         self.intervals: list[Interval] = []
         self.event_loops: list[EventLoops] = []
@@ -50,12 +49,9 @@ class SampledPart:
     def add_stacks(self, message: SampleReport) -> None:
         """Call it for every message, also for one whose samples are not wanted."""
         if message.get("restarts"):
-            self._frames, self._first_stack = [], self._stack_count
-            self._stacks = {number: self._stacks[number] for number in self.last_stacks.values()}
+            self._frames, self._stacks = [], []
         self._frames += (self.store.shared(StackFrame(*frame)) for frame in message["frames"])
-        for stack in message["stacks"]:
-            self._stacks[self._stack_count] = tuple(map(self._frames.__getitem__, stack))
-            self._stack_count += 1
+        self._stacks += (tuple(map(self._frames.__getitem__, stack)) for stack in message["stacks"])
 
     def add_samples(self, message: SampleReport) -> None:
         for name, count in message["counts"].items():
@@ -97,15 +93,15 @@ class SampledPart:
             thread["readings"] = dict(Counter(earlier["readings"]) + Counter(thread["readings"]))
         self.threads[thread_id] = thread
         if thread["runs"]:
-            self.last_stacks[thread_id] = self._first_stack + thread["runs"][-1][0]
+            self.last_stacks[thread_id] = self._stacks[thread["runs"][-1][0]]
         new = thread["cpu_runs"] if self._is_cpu else thread["runs"]
-        runs = ((self._stacks[self._first_stack + number], count, seconds) for number, count, seconds in new)
+        runs = ((self._stacks[number], count, seconds) for number, count, seconds in new)
         self.store.add(self.runs[thread_id], runs, at)
         return sum(samples for _, samples, _ in new)
 
-    def frames_of(self, stack: int) -> list[StackFrame]:
+    def frames_of(self, stack: Stack) -> list[StackFrame]:
         """For one of `last_stacks`."""
-        return list(self._stacks[stack])
+        return list(stack)
 
     @property
     def since(self) -> float:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from fleetprof_workers.agent.cpython.gil import gil_of
 from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.running_stacks import RunningStacks
-from fleetprof_workers.agent.cpython.stacks import DecodedFrame, StackCopy, StackReader
+from fleetprof_workers.agent.cpython.stacks import DecodedCopies, StackCopy, StackReader
 from fleetprof_workers.agent.linux.cores import Cores
 from fleetprof_workers.agent.linux.ptrace import Tracer
 from fleetprof_workers.agent.linux.scheduler import SchedulerState
@@ -120,18 +120,17 @@ class Copier:
             for state in thread.states:
                 self._stacks.copy(state)
 
-    def decode(self, copies: list[StackCopy]) -> list[list[DecodedFrame] | None]:
-        """Each copy's frames, innermost first, or None if they are not valid."""
+    def decode(self, copies: list[StackCopy]) -> DecodedCopies:
         try:
             freed = self._stacks.freed_codes(copies)
         except ProcessLookupError:
             # These are the process's last moments, and their code had lasted until then.
             freed = set()
-        decoded: list[list[DecodedFrame] | None] = []
+        decoded: DecodedCopies = []
         for copy in copies:
             decode = self._stacks.decode_one if copy.agreed is None else self._running.decode
             try:
-                decoded.append(decode(copy, freed))
+                decoded.append((copy, decode(copy, freed)))
             except ProcessLookupError:
-                decoded.append(None)
+                decoded.append((copy, None))
         return decoded

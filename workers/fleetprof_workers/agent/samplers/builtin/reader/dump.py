@@ -134,7 +134,7 @@ def _dump_thread(
             if frames is None:
                 continue
             dumped.update({"frames": frames, "owns_gil": reading.holds_gil})
-            decoded = list(zip(reading.copies, process.copier.decode(reading.copies), strict=True))
+            decoded = process.copier.decode(reading.copies)
             stacks.keep(thread, decoded)
             is_running = position.state == "R"
             dumped["fingerprint"] = fingerprint_of(process.objects, decoded, with_values=is_running)

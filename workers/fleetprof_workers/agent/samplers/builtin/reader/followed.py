@@ -39,7 +39,7 @@ class FollowedProcess:
             self.close = stack.pop_all().close
         self._covered_until = self._chunk_began_at = self._seen_at = self._sampling.reports.since
         self.share = Share(rate, self._covered_until)
-        self._restarts, self._knows_timeout = True, False
+        self._knows_timeout = False
         self._cpu_seconds: float | None = None
         self._rss_bytes, self._rss_due_at = 0, 0.0
         self._quiet_ticks = self._skipped_ticks = 0
@@ -102,7 +102,7 @@ class FollowedProcess:
         if now - self._chunk_began_at >= CHUNK_SECONDS:
             self._sampling.restart_numbering()
             self.process.memory.forget_pages()
-            self._chunk_began_at, self._restarts = now, True
+            self._chunk_began_at = now
         return messages
 
     def _next_message(self) -> SampleReport:
@@ -111,7 +111,7 @@ class FollowedProcess:
         message = self._sampling.next_message(self._covered_until)
         # An event loop that has just been noticed may be blocked, so its ticks can't be skipped.
         self._is_dormant &= len(self._loops.watches) == watched
-        message["end"], message["restarts"] = self._sampling.end, self._restarts
+        message["end"] = self._sampling.end
         if self.has_ended:
             message["seen_at"] = self._seen_at
         if message["rss_bytes"]:
@@ -126,5 +126,5 @@ class FollowedProcess:
         if not self._knows_timeout and any(WORKER_FILES in file for _, file, _ in message["frames"]):
             message["worker_timeout"] = worker_timeout(self.process)
             self._knows_timeout = message["worker_timeout"] is not None
-        self._has_ticked = self._restarts = False
+        self._has_ticked = False
         return message

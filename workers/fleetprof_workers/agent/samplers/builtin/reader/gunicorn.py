@@ -17,8 +17,8 @@ def worker_timeout(process: InspectedProcess) -> float | None:
     if not thread:
         return None
     with suppress(BadRead, ProcessLookupError):
-        for copy in process.read(thread, thread.position()).copies:
-            for frame, code, _ in reversed(process.copier.decode([copy])[0] or []):
+        for copy, frames in process.copier.decode(process.read(thread, thread.position()).copies):
+            for frame, code, _ in reversed(frames or []):
                 if WORKER_FILES not in code.file or local_names(objects, code)[:1] != ["self"]:
                     continue
                 worker = word_in(copy.read(frame + layout.frame_locals, 8), 0) & POINTER_MASK

@@ -163,8 +163,7 @@ class InspectedProcess:
 
     def decode(self, readings: list[ThreadReading]) -> list[list[Frame] | None]:
         """Each reading's frames, outermost first, or None if they are not valid."""
-        copies = [copy for reading in readings for copy in reading.copies]
-        decoded = dict(zip(copies, self.copier.decode(copies), strict=True))
+        decoded = dict(self.copier.decode([copy for reading in readings for copy in reading.copies]))
         return [
             None
             if any(decoded[copy] is None for copy in reading.copies)

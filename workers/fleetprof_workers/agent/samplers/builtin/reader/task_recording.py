@@ -11,6 +11,7 @@ from fleetprof_workers.agent.cpython.tasks.model import TaskType
 from fleetprof_workers.agent.samplers.builtin.reader.loop_watch import Loops
 from fleetprof_workers.agent.samplers.builtin.reader.messages import (
     End,
+    Run,
     SampleReport,
     SamplingLimits,
     ThreadSamples,
@@ -33,8 +34,7 @@ class TaskRecording:
         self._loops, self._process = loops, loops.process
         self._reports = Reports(loops.process.pid)
         # Since the last message, by type and stack: the ticks that saw it, and its task-seconds.
-        self._ticks: Counter[tuple[TaskType, int]] = Counter()
-        self._seconds: dict[tuple[TaskType, int], float] = defaultdict(float)
+        self._runs: dict[TaskType, dict[int, Run]] = defaultdict(dict)
         self.end: End | None = None
         self.began_at = self._search_due_at = self._reports.since
         self.pacer = Pacer(limits, self.began_at, _MAX_SLOT_SECONDS)
@@ -66,9 +66,9 @@ class TaskRecording:
         if not process.runs_same_program():
             self.end, chains = "exec" if process.is_alive() else "exited", Counter()
         for (type, frames), count in chains.items():
-            key = type, self._reports.numbers.number(frames)
-            self._ticks[key] += 1
-            self._seconds[key] += count * seconds
+            stack = self._reports.numbers.number(frames)
+            _, ticks, task_seconds = self._runs[type].get(stack, (stack, 0, 0.0))
+            self._runs[type][stack] = (stack, ticks + 1, task_seconds + count * seconds)
         counts["ticks"] += 1
         counts["sampled_seconds"] += seconds
         own_cpu = time.thread_time()
@@ -91,11 +91,7 @@ class TaskRecording:
             ThreadSamples(
                 thread_id=thread_id,
                 name=name,
-                runs=[
-                    (key[1], ticks, self._seconds[key])
-                    for key, ticks in self._ticks.items()
-                    if key[0] == type
-                ],
+                runs=list(self._runs[type].values()),
                 cpu_runs=[],
                 has_exited=False,
                 cpu_seconds=0.0,
@@ -105,8 +101,7 @@ class TaskRecording:
             )
             for type, (thread_id, name) in TASK_THREADS.items()
         ]
-        self._ticks.clear()
-        self._seconds.clear()
+        self._runs.clear()
         message = self._reports.take(until, threads, (self.end or "done") if is_last else None)
         if self._reports.numbers.is_full:
             self._reports.numbers.restart()

@@ -47,8 +47,7 @@ class ThreadStacks:
             with suppress(BadRead, ProcessLookupError):
                 if address in addresses and thread.thread_id in self._process.threads:
                     copies = self._process.read(thread, thread.position()).copies
-                    decoded = zip(copies, self._process.copier.decode(copies), strict=True)
-                    found.append(self._stack_of(thread, list(decoded)))
+                    found.append(self._stack_of(thread, self._process.copier.decode(copies)))
         return list(filter(None, found))
 
     def _stack_of(self, thread: InspectedThread, copies: DecodedCopies) -> Stack | None:
