@@ -1,7 +1,6 @@
 """Directs a reader that samples one process, and starts another if it dies or the process calls exec."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
@@ -10,11 +9,10 @@ from fleetprof_workers.agent.capture.context import Capture
 from fleetprof_workers.agent.preflight import checks
 from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers.base import Collector, Unsupported, unsafe_to_pause
-from fleetprof_workers.agent.samplers.builtin import quality, replies, results
-from fleetprof_workers.agent.samplers.builtin.event_loops import add_event_loops, joined
+from fleetprof_workers.agent.samplers.builtin import jobs, quality, replies, results
 from fleetprof_workers.agent.samplers.builtin.parts import SampledPart
 from fleetprof_workers.agent.samplers.builtin.pool import Reader, ReaderLost, ReaderPool
-from fleetprof_workers.agent.samplers.builtin.reader.messages import ReaderJob, SamplingLimits
+from fleetprof_workers.agent.samplers.builtin.reader.messages import SamplingLimits
 
 # What a capture may take unless it asks for a rate: of the target's time, and of a core.
 _DEFAULT_DELAY_SHARE = 0.02
@@ -46,8 +44,8 @@ class PartsCollector(Collector):
         quality.add_warnings(self._capture, self.process, self._parts)
         # Threads have their first dump, and tasks are as at the end.
         awaited = next((part.dumped["resources"] for part in self._parts if "resources" in part.dumped), [])
-        if report := joined([report for part in self._parts for report in part.event_loops]):
-            add_event_loops(self._capture, self.process, report)
+        if report := replies.joined([report for part in self._parts for report in part.event_loops]):
+            replies.add_event_loops(self._capture, self.process, report)
             if snapshot := report["tasks"]:
                 awaited = awaited + [each for each in snapshot["resources"] if each["waiting_tasks"]]
         self.process.resources = replies.resources_of(awaited)
@@ -55,15 +53,10 @@ class PartsCollector(Collector):
 
 class BuiltinCollector(PartsCollector):
     def __init__(
-        self,
-        wait_until_readable: Callable[[TargetProcess, bool], Awaitable[object]],
-        pool: ReaderPool,
-        capture: Capture,
-        target: TargetProcess,
-        stop: asyncio.Event,
+        self, pool: ReaderPool, capture: Capture, target: TargetProcess, stop: asyncio.Event
     ) -> None:
         super().__init__(capture, target, stop)
-        self._wait_until_readable, self._pool = wait_until_readable, pool
+        self._pool = pool
         self._may_pause = capture.options.must_pause and not capture.options.tasks
         default_rate = quality.TASKS_RATE if capture.options.tasks else AUTO_RATE
         self._rate = min(capture.options.rate or default_rate, capture.node.settings.max_rate)
@@ -100,7 +93,7 @@ class BuiltinCollector(PartsCollector):
             except ReaderLost as error:
                 failures += 1
                 if failures > _MAX_FAILURES:
-                    raise replies.lost(self.target, error) from None
+                    raise jobs.lost(self.target, error) from None
                 self._capture.warn(
                     WarningCode.SAMPLING_ERRORS,
                     f"The process that was reading pid {self.target.pid} {error}, and was replaced. "
@@ -110,7 +103,7 @@ class BuiltinCollector(PartsCollector):
                 raise checks.exited(self.target)
             # It may have called exec, even more than once. The new program has to pass the checks too.
             settings, pid = self._capture.node.settings, self.target.pid
-            await self._wait_until_readable(checks.admit(settings, pid), has_called_exec)
+            await jobs.probe(self._pool, checks.admit(settings, pid), after_exec=has_called_exec)
             self.target = checks.admit(settings, pid)
 
     def _cores(self, demand: float) -> float:
@@ -130,12 +123,9 @@ class BuiltinCollector(PartsCollector):
 
     async def _record(self, seconds: float, lock: int) -> bool:
         """One reader's job. Returns whether the process has called exec."""
-        target = self.target
-        job = ReaderJob(
-            action="record", pid=target.pid, start_ticks=target.start_ticks, may_pause=self._may_pause
-        )
-        job.update({"kind": self._capture.options.kind, "duration": seconds, "limits": self._limits()})
-        job["tasks"] = self._capture.options.tasks
+        options = self._capture.options
+        job = jobs.job_for(self.target, "record") | {"kind": options.kind, "tasks": options.tasks}
+        job.update({"may_pause": self._may_pause, "duration": seconds, "limits": self._limits()})
         async with self._pool.running(job, lock) as reader:
             stopping = asyncio.create_task(self._pass_on_stop(reader))
             try:
@@ -152,7 +142,7 @@ class BuiltinCollector(PartsCollector):
         while True:
             message = await reader.receive()
             if "failure" in message:
-                raise replies.error_of(message, self.target)
+                raise jobs.error_of(message, self.target)
             if part is None:
                 part = SampledPart(message, capture.options.kind, capture.samples)
                 self.target.python = message["python"]

@@ -1,19 +1,30 @@
-"""Turns a reader's dump into threads of the profile model, and its failures into errors."""
+"""Turns a reader's replies into the profile model: dumped threads, resources, event loops and tasks."""
 
-from fleetprof.common.errors import FleetprofError
-from fleetprof.model.codes import ErrorCode
-from fleetprof.profile.model import Dump, LockWait, Resource, StackFrame, Thread
+from collections import Counter
+
+from fleetprof.common.text import plural
+from fleetprof.model.codes import WarningCode
+from fleetprof.profile.model import (
+    Dump,
+    LockWait,
+    LoopUse,
+    ProfiledProcess,
+    Resource,
+    StackFrame,
+    TaskStack,
+    Thread,
+)
 from fleetprof.profile.stack_table import StackTable
+from fleetprof_workers.agent.capture.context import Capture
+from fleetprof_workers.agent.cpython import code
 from fleetprof_workers.agent.cpython.tasks.snapshot import AwaitedResource
-from fleetprof_workers.agent.preflight import checks
-from fleetprof_workers.agent.preflight.permissions import Rights, explain_refusal
-from fleetprof_workers.agent.process.target import TargetProcess
-from fleetprof_workers.agent.samplers.base import Unsupported
-from fleetprof_workers.agent.samplers.builtin.pool import ReaderLost
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, ReaderFailure
+from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, EventLoops, LoopReport
 
 NAME = "builtin"
 UNREADABLE = StackFrame("<unreadable stack>", "", 0)
+# A few tasks always run at the wrong moment, and are not the ones that a user looks for.
+_NOTABLE_CHANGED, _NOTABLE_CHANGED_SHARE = 10, 0.1
+_SUBJECTS = {"asyncio": "asyncio tasks", "greenlet": "greenlets"}
 
 
 def threads_of(dumped: Dumped, table: StackTable) -> list[Thread]:
@@ -41,17 +52,56 @@ def resources_of(awaited: list[AwaitedResource]) -> list[Resource]:
     return list(map(Resource.model_validate, {each["address"]: each for each in awaited}.values()))
 
 
-def error_of(failure: ReaderFailure, target: TargetProcess) -> Exception:
-    if not target.is_alive():
-        return checks.exited(target)
-    if failure["failure"] == "refused":
-        return explain_refusal(target, Rights.current())
-    return Unsupported(f"it {failure['detail']}")
+def joined(reports: list[EventLoops]) -> EventLoops | None:
+    """The loops' readings over all the reports, and the tasks of the last."""
+    loops: dict[int, LoopReport] = {}
+    for thread_id, loop in (each for report in reports for each in report["loops"]):
+        if (total := loops.setdefault(thread_id, loop)) is not loop:
+            total["readings"] += loop["readings"]
+            total["blocked"] += loop["blocked"]
+            total["slow"] += loop["slow"]
+            total["longest_seconds"] = max(total["longest_seconds"], loop["longest_seconds"])
+    return EventLoops(loops=list(loops.items()), tasks=reports[-1]["tasks"]) if reports else None
 
 
-def lost(target: TargetProcess, error: ReaderLost) -> FleetprofError:
-    return FleetprofError(
-        ErrorCode.PROFILER_FAILED,
-        f"The process that was reading pid {target.pid} {error}.",
-        "Try again. If it keeps failing, look in the agent's log, or start the agent with --sampler py-spy.",
-    )
+def add_event_loops(capture: Capture, process: ProfiledProcess, report: EventLoops) -> None:
+    def stack(frames: list[code.Frame]) -> int:
+        return capture.table.stack(map(StackFrame._make, frames))
+
+    def by_stack(readings: list[tuple[list[code.Frame], int]]) -> list[tuple[int, int]]:
+        counts: Counter[int] = Counter()
+        for frames, count in readings:
+            counts[stack(frames)] += count
+        return counts.most_common()
+
+    threads = {thread.thread_id: thread for thread in process.threads}
+    for thread_id, loop in report["loops"]:
+        if thread_id not in threads:
+            process.threads.append(threads.setdefault(thread_id, Thread(thread_id=thread_id)))
+        threads[thread_id].loop = LoopUse(
+            type=loop["type"],
+            readings=loop["readings"],
+            blocked=by_stack(loop["blocked"]),
+            slow=by_stack(loop["slow"]),
+            longest_seconds=round(loop["longest_seconds"], 3),
+        )
+    if not (snapshot := report["tasks"]):
+        return
+    groups, changed = snapshot["groups"], snapshot["changed"]
+    if groups or not snapshot["not_shown"]:
+        process.tasks = [
+            TaskStack.model_validate({**each, "stack": stack(each["frames"])}) for each in groups
+        ]
+    process.failed_reads += changed
+    # Many libraries import greenlet or asyncio and never use it.
+    in_use = {"greenlet" if loop["type"] == "gevent" else "asyncio" for _, loop in report["loops"]}
+    in_use |= {group["type"] for group in groups}
+    for type, reason in snapshot["not_shown"]:
+        if type in in_use or capture.options.tasks:
+            detail = f"Not all {_SUBJECTS[type]} of pid {process.pid} are shown, because {reason}."
+            capture.warn(WarningCode.TASKS_NOT_SHOWN, detail)
+    if changed >= max(_NOTABLE_CHANGED, _NOTABLE_CHANGED_SHARE * sum(group["count"] for group in groups)):
+        detail = (
+            f"{plural(changed, 'task')} of pid {process.pid} ran each time they were read, and are left out."
+        )
+        capture.warn(WarningCode.SAMPLING_ERRORS, detail)
