@@ -1,5 +1,6 @@
 """The warnings about a recording that both samplers give. Each reads the process's segments."""
 
+from fleetprof.common.text import format_value
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.model import ProfiledProcess
 from fleetprof_workers.agent.capture.budget import PAUSE_SHARE
@@ -35,6 +36,14 @@ def warn_about_cost(
             f"Sampling paused pid {pid} for about {min(paused, 1):.0%} of the time. "
             "A lower `rate` pauses it less. By default, a process is never paused.",
         )
+
+
+def compare_totals(process: ProfiledProcess) -> str:
+    """A sentence for a CPU profile whose samples don't match the kernel's count."""
+    return (
+        f"The samples of pid {process.pid} add up to {format_value(process.total, 'seconds')}, and the "
+        f"kernel counted {format_value(process.cpu_seconds or 0.0, 'seconds')} of CPU time."
+    )
 
 
 def warn_about_errors(capture: Capture, process: ProfiledProcess, failed: int, reads: int) -> None:

@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode, WarningCode
@@ -36,10 +36,6 @@ class DumpPause(NamedTuple):
     lock: int | None = None
     # Why it doesn't pause though it was asked to, as a phrase that can follow "because".
     obstacle: str | None = None
-
-    @property
-    def mode(self) -> Literal["pausing", "nonpausing"]:
-        return "pausing" if self.pauses else "nonpausing"
 
 
 class Unsupported(Exception):

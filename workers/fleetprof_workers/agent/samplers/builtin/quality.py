@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 
-from fleetprof.common.text import format_value
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.model import ProfiledProcess, Segment
 from fleetprof_workers.agent.capture.context import Capture
@@ -60,9 +59,5 @@ def add_warnings(capture: Capture, process: ProfiledProcess, parts: list[Sampled
         )
     counted = process.cpu_seconds or 0.0
     if process.total < 0.9 * counted - 0.02 * process.elapsed - 3 * process.elapsed / counts["ticks"]:
-        capture.warn(
-            WarningCode.UNDERCOUNTED,
-            f"The samples of pid {pid} add up to {format_value(process.total, 'seconds')}, and the kernel "
-            f"counted {format_value(counted, 'seconds')} of CPU time. The rest was spent in bursts that no "
-            "sample met.",
-        )
+        detail = f"{accuracy.compare_totals(process)} The rest was spent in bursts that no sample met."
+        capture.warn(WarningCode.UNDERCOUNTED, detail)

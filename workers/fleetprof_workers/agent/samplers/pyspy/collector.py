@@ -17,7 +17,6 @@ from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.samplers import accuracy
 from fleetprof_workers.agent.samplers.base import Collector, unsafe_to_pause
 from fleetprof_workers.agent.samplers.pyspy import long_pauses, rate_limit, results
-from fleetprof_workers.agent.samplers.pyspy.dump import build_threads
 from fleetprof_workers.agent.samplers.pyspy.event_loops import add_event_loops
 from fleetprof_workers.agent.samplers.pyspy.failures import failure
 from fleetprof_workers.agent.samplers.pyspy.output import PySpyOutput, parse_recording
@@ -52,7 +51,7 @@ class PySpyCollector(Collector):
 
     def finish(self) -> None:
         capture, process = self._capture, self.process
-        results.add_samples(capture, self.target, process, self._samples, self._watch)
+        self._samples.add_to(process, self.target)
         if not self._pauses and self._watch.any_has_worked():
             results.warn_torn(capture, self.target)
         accuracy.warn_about_cost(capture, process, paused_seconds=capture.paused_seconds_of(self.target))
@@ -83,7 +82,7 @@ class PySpyCollector(Collector):
             # Without thread states, py-spy calls every thread running. Only the GIL's holder surely is.
             self._why_only_gil = self._pyspy.obstacle_to_thread_states(self.target, pausing=self._pauses)
         known = {thread.thread_id for thread in self.process.threads}
-        threads = build_threads(self._capture, self._watch, dumped, states)
+        threads = results.build_threads(self._capture, self._watch, dumped, states)
         self.process.threads += [thread for thread in threads if thread.thread_id not in known]
         # Pausing stops native threads too, though they have no stack to read.
         self._limit.estimate([len(thread.frames) for thread in dumped] + [0] * (len(states) - len(dumped)))

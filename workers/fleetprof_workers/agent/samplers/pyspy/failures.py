@@ -28,8 +28,8 @@ def failure(target: TargetProcess, run: SupervisedChild, *, native: bool) -> Fle
     text = _ESCAPES.sub("", run.text)
     if not target.is_alive():
         return checks.exited(target)
+    other_way = "Ask without `native`." if native else _OUR_SAMPLER
     if run.timed_out:
-        other_way = "Ask without `native`." if native else _OUR_SAMPLER
         return FleetprofError(
             ErrorCode.ATTACH_TIMEOUT,
             f"py-spy couldn't read pid {target.pid} in time, and was stopped.",
@@ -43,7 +43,7 @@ def failure(target: TargetProcess, run: SupervisedChild, *, native: bool) -> Fle
         return explain_refusal(target, Rights.current())
     if "Failed to find python version" in text and not _was_replaced(target):
         return checks.not_python(target)
-    cause, remedy = _cause(target, run.status, text, native=native)
+    cause, remedy = _cause(target, run.status, text, other_way)
     detail = f"py-spy couldn't read pid {target.pid}: {cause}."
     said = [line.strip() for line in text.splitlines() if line.strip() and not _NOISE.search(line)]
     if said:
@@ -51,9 +51,8 @@ def failure(target: TargetProcess, run: SupervisedChild, *, native: bool) -> Fle
     return FleetprofError(ErrorCode.PROFILER_FAILED, detail, remedy)
 
 
-def _cause(target: TargetProcess, status: int | None, text: str, *, native: bool) -> tuple[str, str]:
-    """A clause, and its remedy."""
-    other_way = "Ask without `native`." if native else _OUR_SAMPLER
+def _cause(target: TargetProcess, status: int | None, text: str, other_way: str) -> tuple[str, str]:
+    """A clause, and its remedy. `other_way` is the remedy where there is no better one."""
     if status is None:
         return "it couldn't be started, or its supervisor was killed", (
             "Check the agent's limits on memory and processes, and that it may run the py-spy program."

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter, defaultdict
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from fleetprof.profile.model import Activity
@@ -21,6 +21,7 @@ class KernelState(NamedTuple):
     state: str
     # None while it is stopped, or if the kernel doesn't show its system call.
     activity: Activity | None
+    wait_channel: str | None
 
 
 class ThreadWatch:
@@ -28,9 +29,9 @@ class ThreadWatch:
 
     def __init__(self, target: TargetProcess) -> None:
         self._target = target
-        self._translate = not target.shares_namespace("pid")
-        self.main_thread_id = procfs.inner_id(target.pid) if self._translate else target.pid
-        self._inner_ids: dict[int, int] = {}
+        has_our_ids = target.shares_namespace("pid")
+        self._inner_id = (lambda tid: tid) if has_our_ids else cache(partial(procfs.inner_id, target.pid))
+        self.main_thread_id = self._inner_id(target.pid)
         self._kernel_ids: dict[int, int] = {}
         self._first: dict[int, procfs.Schedule] = {}
         self._last: dict[int, procfs.Schedule] = {}
@@ -43,36 +44,25 @@ class ThreadWatch:
 
     def _threads(self) -> dict[int, int]:
         """Maps each thread's id in the target's namespace to its id in ours."""
-        tids = procfs.thread_ids(self._target.pid)
-        if not self._translate:
-            return {tid: tid for tid in tids}
-        for tid in tids:
-            if tid not in self._inner_ids:
-                self._inner_ids[tid] = procfs.inner_id(self._target.pid, tid)
-        return {self._inner_ids[tid]: tid for tid in tids}
+        return {self._inner_id(tid): tid for tid in procfs.thread_ids(self._target.pid)}
 
-    def _state(self, tid: int) -> KernelState | None:
-        found = procfs.stat(self._target.pid, tid)
-        return found and KernelState(
-            found.state, activity_of(self._target.pid, tid, found.state, self._gil_addresses)
-        )
-
-    def snapshot(self) -> dict[int, tuple[KernelState, str | None]]:
-        """Each thread's state and wait channel."""
-        return {
-            inner: (state, wait_channel(self._target.pid, tid))
-            for inner, tid in self._threads().items()
-            if (state := self._state(tid))
-        }
+    def snapshot(self) -> dict[int, KernelState]:
+        pid, states = self._target.pid, {}
+        for inner, tid in self._threads().items():
+            if stat := procfs.stat(pid, tid):
+                activity = activity_of(pid, tid, stat.state, self._gil_addresses)
+                states[inner] = KernelState(stat.state, activity, wait_channel(pid, tid))
+        return states
 
     def read(self) -> None:
         """Takes one reading of every thread."""
+        pid = self._target.pid
         for inner, tid in self._threads().items():
-            state, schedule = self._state(tid), procfs.schedule(self._target.pid, tid)
-            if state is None or schedule is None:
+            schedule, stat = procfs.schedule(pid, tid), procfs.stat(pid, tid)
+            if schedule is None or stat is None:
                 continue
-            if state.activity:
-                self.readings[inner][state.activity] += 1
+            if activity := activity_of(pid, tid, stat.state, self._gil_addresses):
+                self.readings[inner][activity] += 1
             # A thread that starts during the capture has spent all of its time in it.
             self._first.setdefault(inner, procfs.Schedule(0.0, 0.0) if self._has_read else schedule)
             self._last[inner] = schedule
