@@ -12,6 +12,12 @@ from fleetprof_workers.agent.linux.cgroups import (
 ID = "0123456789ab" + "c" * 52
 
 
+@pytest.fixture
+def container_logs(tmp_path, monkeypatch):
+    monkeypatch.setattr("fleetprof_workers.agent.linux.cgroups.CONTAINER_LOGS", str(tmp_path))
+    return tmp_path
+
+
 @pytest.mark.parametrize(
     ("groups", "expected"),
     [
@@ -23,16 +29,16 @@ ID = "0123456789ab" + "c" * 52
         ("0::/\n", {}),
     ],
 )
-def test_labels_from_control_groups(tmp_path, groups, expected):
-    assert labels_in(groups, str(tmp_path)) == expected
+def test_labels_from_control_groups(container_logs, groups, expected):
+    assert labels_in(groups) == expected
 
 
-def test_a_pod_is_found_by_its_containers_log(tmp_path):
-    (tmp_path / f"web-x2k4q_shop_app-{ID}.log").touch()
-    (tmp_path / f"other_bank_app-{'d' * 64}.log").touch()
+def test_a_pod_is_found_by_its_containers_log(container_logs):
+    (container_logs / f"web-x2k4q_shop_app-{ID}.log").touch()
+    (container_logs / f"other_bank_app-{'d' * 64}.log").touch()
     groups = f"0::/kubepods.slice/kubepods-pod1.slice/cri-containerd-{ID}.scope\n"
 
-    assert labels_in(groups, str(tmp_path)) == {
+    assert labels_in(groups) == {
         "container": ID[:12],
         "k8s_namespace": "shop",
         "k8s_pod": "web-x2k4q",

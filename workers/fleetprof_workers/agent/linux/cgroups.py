@@ -65,11 +65,11 @@ def membership(pid: int) -> str:
     return procfs.read_text(f"/proc/{pid}/cgroup", 16384)
 
 
-def labels_in(groups: str, container_logs: str = CONTAINER_LOGS) -> dict[str, str]:
+def labels_in(groups: str) -> dict[str, str]:
     labels = {}
     if containers := _CONTAINER.findall(groups):
         labels["container"] = containers[-1][:12]
-        labels |= _pod_of(containers[-1], container_logs)
+        labels |= _pod_of(containers[-1])
     elif units := _UNIT.findall(groups):
         labels["unit"] = units[-1]
     if job := _SLURM_JOB.search(groups):
@@ -77,9 +77,9 @@ def labels_in(groups: str, container_logs: str = CONTAINER_LOGS) -> dict[str, st
     return labels
 
 
-def _pod_of(container: str, container_logs: str) -> dict[str, str]:
+def _pod_of(container: str) -> dict[str, str]:
     try:
-        names = os.listdir(container_logs)
+        names = os.listdir(CONTAINER_LOGS)
     except OSError:
         return {}
     for name in names:
@@ -122,7 +122,7 @@ class MemoryReader:
     def __init__(self, mount: Mount | None) -> None:
         self._mount = mount
         self._by_membership: dict[str, CgroupMemory] = {}
-        self._limits: dict[str, int] = {}
+        self._limit_in = cache(lambda file: _number(file) or _UNLIMITED)
 
     def of(self, groups: str) -> CgroupMemory:
         """The lowest limit among the process's cgroup and its ancestors, and the usage of that cgroup."""
@@ -132,16 +132,14 @@ class MemoryReader:
 
     def _read(self, mount: Mount, groups: str) -> CgroupMemory:
         limit_file, usage_file, cache_line = _MEMORY_FILES[mount.filesystem]
-        folders = list(_folders(mount, groups, "memory"))
-        for folder in folders:
-            if folder not in self._limits:
-                self._limits[folder] = _number(f"{folder}/{limit_file}") or _UNLIMITED
-        lowest = min(folders, key=self._limits.__getitem__, default=None)
-        if lowest is None or self._limits[lowest] >= _UNLIMITED:
+        folders = _folders(mount, groups, "memory")
+        limits = {folder: self._limit_in(f"{folder}/{limit_file}") for folder in folders}
+        lowest = min(limits, key=limits.__getitem__, default=None)
+        if lowest is None or limits[lowest] >= _UNLIMITED:
             return CgroupMemory()
         cached = re.search(rf"(?m)^{cache_line} (\d+)", procfs.read_text(f"{lowest}/memory.stat", 8192))
         used = _number(f"{lowest}/{usage_file}") - (int(cached[1]) if cached else 0)
-        return CgroupMemory(self._limits[lowest], max(used, 0))
+        return CgroupMemory(limits[lowest], max(used, 0))
 
 
 def free_bytes(pid: int) -> int | None:
