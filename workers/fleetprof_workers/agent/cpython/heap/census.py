@@ -1,6 +1,6 @@
 """One census, from the interpreter's runtime state to the named paths."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple, Protocol
@@ -23,8 +23,6 @@ from fleetprof_workers.agent.cpython.tasks.model import MappedLibraries
 
 # What is deeper than this is mostly linked lists. The sweep finds all their links at once.
 _ROUNDS_BEFORE_SWEEP = 48
-# What the census needs at its peak, in the search for paths.
-_BYTES_PER_OBJECT, _BYTES_PER_REFERENCE = 52, 9
 
 
 class Stop(Exception):
@@ -66,10 +64,9 @@ def take_census(
     runtime = find_runtime(space, symbols)
     objects = runtime.objects
     heap = Heap(space, objects, labels, TypeTable(space, objects, labels))
-    checkpoint = _checkpoint(monitor)
     modules, threads = roots.modules(heap, runtime), roots.threads(heap, runtime, monitor.pace)
-    graph, greenlets = Graph(heap, checkpoint), roots.FrameRoots(heap)
-    sweep, is_partial = Sweep(graph, checkpoint), True
+    graph, greenlets = Graph(heap, monitor.reading), roots.FrameRoots(heap)
+    sweep, is_partial = Sweep(graph), True
     with suppress(Stop):
         _enqueue(graph, modules, threads.variables, threads.temporaries)
         graph.follow(_ROUNDS_BEFORE_SWEEP)
@@ -77,7 +74,7 @@ def take_census(
         graph.follow()
         # Nothing lists greenlets, so their frames have to wait until the objects are known.
         addresses = graph.greenlets.view().tolist()
-        greenlets = roots.greenlets(heap, runtime, libraries, addresses, lambda: checkpoint(graph))
+        greenlets = roots.greenlets(heap, runtime, libraries, addresses, graph.checkpoint)
         _enqueue(graph, greenlets.variables, greenlets.temporaries)
         graph.follow()
         is_partial = False
@@ -88,9 +85,7 @@ def take_census(
     qualify_labels(heap)
     namespaces = roots.namespaces(heap, modules, threads.namespaces | greenlets.namespaces)
     search = Search(graph, monitor.searching)
-    nodes = search.run(
-        roots.AllRoots(modules, namespaces, roots.registries(heap, modules), threads, greenlets)
-    )
+    nodes = search.run(modules, namespaces, threads, greenlets)
     report = HolderReport(
         graph, search.tree, nodes, {labels.table[label].text for label in (modules | namespaces).values()}
     )
@@ -113,11 +108,3 @@ def take_census(
 
 def _enqueue(graph: Graph, *groups: Iterable[int]) -> None:
     graph.enqueue(np.fromiter(chain(*groups), np.uint64).astype(np.int64), is_guess=True)
-
-
-def _checkpoint(monitor: CensusMonitor) -> Callable[[Graph], None]:
-    def check(graph: Graph) -> None:
-        needed = _BYTES_PER_OBJECT * len(graph.slots) + _BYTES_PER_REFERENCE * len(graph.targets)
-        monitor.reading(len(graph.slots), graph.total_bytes, needed + 8 * graph.waiting)
-
-    return check

@@ -22,6 +22,8 @@ _PIECE_WORDS = _ENTRY_MULTIPLE * 2**14
 _SORTED_ADDRESSES = 2**20
 _POPULAR_REFERENCES = 16
 _SMALL_LENGTH = 256
+# What the census needs at its peak, in the search for paths.
+_BYTES_PER_OBJECT, _BYTES_PER_REFERENCE = 52, 9
 _DECODERS = shapes.DECODERS | frames.DECODERS | extensions.DECODERS
 
 
@@ -45,9 +47,9 @@ class Column:
 class Graph:
     """Objects are numbered in the order in which they were read. Each one's references are consecutive."""
 
-    def __init__(self, heap: Heap, checkpoint: Callable[["Graph"], None]) -> None:
-        """`checkpoint` is called after each piece of work. If it raises, the graph so far is still valid."""
-        self.heap, self._checkpoint = heap, checkpoint
+    def __init__(self, heap: Heap, on_progress: Callable[[int, int, int], None]) -> None:
+        """`on_progress` is `CensusMonitor.reading`."""
+        self.heap, self._on_progress = heap, on_progress
         slot = "I" if heap.space.slot_count < 2**32 else "q"
         self.slots, self.types, self.sizes, self.degrees = Column(slot), Column("I"), Column("q"), Column("I")
         self.targets, self.labels = Column(slot), Column(slot)
@@ -61,6 +63,11 @@ class Graph:
         self._seen = np.zeros(heap.space.slot_count // 8 + 1, np.uint8)
         # Addresses to read. The lowest bit marks a guess.
         self._queue: deque[Ints] = deque()
+
+    def checkpoint(self) -> None:
+        """Call it after each piece of work. If it raises, the graph so far is still valid."""
+        needed = _BYTES_PER_OBJECT * len(self.slots) + _BYTES_PER_REFERENCE * len(self.targets)
+        self._on_progress(len(self.slots), self.total_bytes, needed + 8 * self.waiting)
 
     def is_seen(self, slots: Ints) -> Flags:
         seen: Flags = self._seen[slots >> 3] >> (slots & 7) & 1 != 0
@@ -107,7 +114,7 @@ class Graph:
                 self._add_references(np.concatenate(batch.spans, axis=1), degrees)
             finally:
                 self.degrees.extend(degrees)
-        self._checkpoint(self)
+        self.checkpoint()
 
     def _decode(self, batch: ObjectBatch) -> None:
         heap, families = self.heap, batch.of_type("family")
@@ -158,7 +165,7 @@ class Graph:
             self.labels.extend(labels[chosen])
             degrees += np.bincount(holders[span[chosen]], minlength=len(degrees))
             self.enqueue(words[chosen], is_guess=labels[chosen] == GUESS)
-            self._checkpoint(self)
+            self.checkpoint()
 
     def _are_worth_keeping(self, addresses: Ints) -> Flags:
         """Most references are to None, small numbers and shared keys. One to each of those is enough."""

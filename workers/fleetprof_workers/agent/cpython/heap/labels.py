@@ -26,8 +26,6 @@ class Mode(IntEnum):
 class Label(NamedTuple):
     text: str = ""
     mode: Mode = Mode.PLAIN
-    # The target is a part of its holder, as an instance's dict is. It adds no step to a path.
-    free: bool = False
     # The address of a string that completes `text`.
     address: int = 0
     # The file of a module, or of a local variable's function.
@@ -40,11 +38,10 @@ class Label(NamedTuple):
 SKIP, GUESS, ITEM, KEY, VALUE, UNNAMED, INSTANCE_DICT, NAMESPACE, CONTENT, INTERNAL = range(10)
 _FIXED = [
     *(Label(f"<{name}>") for name in ("skip", "guess", "item", "key", "value", "attribute")),
-    Label(mode=Mode.ATTRIBUTES, free=True),
-    Label(mode=Mode.GLOBALS, free=True),
-    Label(free=True),
-    Label(mode=Mode.CLOSED, free=True),
+    *(Label(mode=mode) for mode in (Mode.ATTRIBUTES, Mode.GLOBALS, Mode.PLAIN, Mode.CLOSED)),
 ]
+# With these, the target is a part of its holder, as an instance's dict is. They add no step to a path.
+FREE = range(INSTANCE_DICT, INTERNAL + 1)
 _LENGTH_BITS = 16
 _MAX_TEMPLATE_WORDS = 2**23
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from fleetprof.common.source_paths import is_application
 from fleetprof_workers.agent.cpython.heap.graph import Graph
-from fleetprof_workers.agent.cpython.heap.labels import GUESS, INTERNAL, ITEM, KEY, UNNAMED, Mode
+from fleetprof_workers.agent.cpython.heap.labels import FREE, GUESS, INTERNAL, ITEM, KEY, UNNAMED, Mode
 from fleetprof_workers.agent.cpython.heap.path_tree import (
     MAX_DEPTH,
     TASKS,
@@ -26,7 +26,7 @@ from fleetprof_workers.agent.cpython.heap.path_tree import (
     UNREACHED,
     PathTree,
 )
-from fleetprof_workers.agent.cpython.heap.roots import AllRoots, Roots
+from fleetprof_workers.agent.cpython.heap.roots import FrameRoots, Roots, registries
 from fleetprof_workers.agent.cpython.heap.space import FIRST_SLOT, Flags, Ints, counting_up, distinct, pieces
 from fleetprof_workers.agent.cpython.heap.type_table import HEAP_TYPE, Family, Role
 
@@ -71,7 +71,6 @@ class Search:
         self._families = graph.heap.types.columns["family"]
         self._is_dict = np.isin(self._families, (Family.DICT, Family.ORDERED_DICT))
         self._code_names = distinct(np.concatenate([np.array([0]), *graph.heap.code_names]))
-        self._is_free = np.array([label.free for label in self._table] + [False])
 
     def _numbers(self, slots: Ints) -> Ints:
         slots = slots.astype(self._sorted_slots.dtype)
@@ -79,13 +78,13 @@ class Search:
         was_read = self._sorted_slots[index] == slots
         return np.where(was_read, self._order[index], len(self._order)).astype(np.int64)
 
-    def run(self, roots: AllRoots) -> Ints:
-        """Returns each object's node."""
-        stacks = ((THREADS, roots.threads), (TASKS, roots.greenlets))
-        modules, namespaces = self._resolved(roots.modules), self._resolved(roots.namespaces)
+    def run(self, modules: Roots, namespaces: Roots, threads: FrameRoots, greenlets: FrameRoots) -> Ints:
+        """Returns each object's node. `namespaces` are the globals of modules whose objects weren't read."""
+        heap, stacks = self._graph.heap, ((THREADS, threads), (TASKS, greenlets))
+        tops = [self._resolved(modules), self._resolved(namespaces)]
         variables = [(node, *self._resolved(each.variables)) for node, each in stacks]
         temporaries = [(node, *self._resolved(each.temporaries)) for node, each in stacks]
-        registries = self._numbers(self._graph.heap.space.slots(np.array(roots.registries, np.int64)))
+        listings = self._numbers(heap.space.slots(np.array(registries(heap, modules), np.int64)))
         referents = self._numbers(self._graph.referents.view())
         del self._order, self._sorted_slots
         coroutines = self._graph.suspended_coroutines.view()
@@ -93,11 +92,10 @@ class Search:
         weak_tables = self._tables_of(weak_containers)
         weak = self._hold_back(weak_containers)
         # A thread's object keeps the arguments of its function, whose own names for them say more.
-        late = self._hold_back(np.union1d(registries[registries < self._count], self._with_role(Role.THREAD)))
+        late = self._hold_back(np.union1d(listings[listings < self._count], self._with_role(Role.THREAD)))
         awaited, task_variables = self._hold_back_coroutines(coroutines)
 
-        level = self._step(self._start(TOP, *modules))
-        level = np.concatenate([level, self._step(self._start(TOP, *namespaces))])
+        level = np.concatenate([self._step(self._start(TOP, *each)) for each in tops])
         # Frames' variables join the search at the depth of globals' attributes, since calls often only borrow
         # those.
         level = self._step(level)
@@ -240,7 +238,7 @@ class Search:
         numbers = heap.types.numbers(addresses)
         is_class = heap.types.columns["flags"][numbers] & HEAP_TYPE != 0
         labels = [heap.labels.named(heap.types.names[n]) for n in numbers[is_class].tolist()]
-        self._spread_from(TOP, labels, classes[is_class])
+        self._spread(self._start(TOP, np.array(labels, np.int64), classes[is_class]))
 
     def _claim_temporaries(self, node: int, functions: Ints, objects: Ints) -> None:
         """They have no names, so each is called by its type."""
@@ -250,11 +248,7 @@ class Search:
         for number, kind in zip(functions[chosen].tolist(), kinds, strict=True):
             label = self._table[number]
             labels.append(heap.labels.number(label._replace(text=f"{label.text}<{heap.types.names[kind]}>")))
-        self._spread_from(node, labels, objects[chosen])
-
-    def _spread_from(self, node: int, new_labels: list[int], objects: Ints) -> None:
-        self._is_free = np.array([label.free for label in self._table] + [False])
-        self._spread(self._start(node, np.array(new_labels, np.int64), objects))
+        self._spread(self._start(node, np.array(labels, np.int64), objects[chosen]))
 
     def _claim_the_rest(self) -> None:
         """First what nothing refers to, and then cycles."""
@@ -292,7 +286,7 @@ class Search:
                 targets = self._targets[edges].astype(np.int64)
                 states = self._states[holders].astype(np.int64)
                 labels = self._meanings(holders, states & 3, self._labels[edges].astype(np.int64))
-                is_free = self._is_free[np.minimum(labels, len(self._is_free) - 1)]
+                is_free = (labels >= FREE.start) & (labels < FREE.stop)
                 pending.append(self._claim(states[is_free], labels[is_free], targets[is_free]))
                 found.append(self._claim(states[~is_free], labels[~is_free], targets[~is_free]))
                 self._checkpoint()
@@ -323,9 +317,8 @@ class Search:
             return state
         if label >= FIRST_SLOT:
             return self.tree.step(state >> 2, label, type_number, example, count) << 2
-        _, mode, is_free, *_ = self._table[label]
-        node = state >> 2 if is_free else self.tree.step(state >> 2, label, type_number, example, count)
-        return node << 2 | mode
+        node = state >> 2 if label in FREE else self.tree.step(state >> 2, label, type_number, example, count)
+        return node << 2 | self._table[label].mode
 
     def _crawl(self, level: Ints) -> Ints:
         """As `_step`, for as many levels as stay narrow, such as those of a linked list."""
@@ -360,6 +353,6 @@ class Search:
     def _move(self, state: int, holder: int, label: int, target: int) -> tuple[int, bool, int]:
         """The target's state, whether it is on its holder's level, and its node if it arrives there."""
         label = int(self._meanings(np.array([holder]), np.array([state & 3]), np.array([label]))[0])
-        is_free = label < FIRST_SLOT and self._table[label].free
+        is_free = label in FREE
         following = self._following(state, label, int(self._types[target]), target, 0)
         return following, is_free, TOP if is_free or state & 3 == Mode.CLOSED else following >> 2

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 
@@ -34,15 +33,6 @@ _REGISTRIES = {
     "threading": ("_active", "_limbo"),
     "asyncio.tasks": ("_current_tasks", "_eager_tasks"),
 }
-
-
-class AllRoots(NamedTuple):
-    modules: Roots
-    # The globals of modules whose own objects weren't read.
-    namespaces: Roots
-    registries: list[int]
-    threads: "FrameRoots"
-    greenlets: "FrameRoots"
 
 
 def modules(heap: Heap, runtime: Runtime) -> Roots:

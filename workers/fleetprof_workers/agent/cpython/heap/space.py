@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
-Ranges = Sequence[tuple[int, int]]
+Ranges = list[tuple[int, int]]
 
 # Lower numbers are fixed labels, so that a label can also be the slot of the string that names it.
 FIRST_SLOT = 2**20
@@ -23,20 +23,13 @@ _ROWS_PER_READ = 2**14
 class HeapMemory(Protocol):
     """Each list holds sorted pairs of a start and an end address, from when the census began."""
 
-    @property
-    def writable(self) -> Ranges: ...
-
-    @property
-    def anonymous(self) -> Ranges:
-        """The resident pages that belong to no file."""
-
-    @property
-    def swapped(self) -> Ranges:
-        """Such pages in swap. They are read where a reference leads, but never searched."""
-
-    @property
-    def data_segments(self) -> Ranges:
-        """The variables of programs and libraries, which include static types."""
+    writable: Ranges
+    # The resident pages that belong to no file.
+    anonymous: Ranges
+    # Such pages in swap. They are read where a reference leads, but never searched.
+    swapped: Ranges
+    # The variables of programs and libraries, which include static types.
+    data_segments: Ranges
 
     def read(self, address: int, size: int) -> bytes:
         """Always `size` bytes. What can't be read is zeros."""

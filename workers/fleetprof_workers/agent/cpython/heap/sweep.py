@@ -5,7 +5,7 @@ and break while the target runs. A word pattern that looks like an object counts
 the collector's links to it, or the allocator's own header.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -24,8 +24,8 @@ _PREVIOUS_IN_USE, _OWN_MAPPING = 1, 2
 
 
 class Sweep:
-    def __init__(self, graph: Graph, checkpoint: Callable[[Graph], None]) -> None:
-        self._graph, self._heap, self._checkpoint = graph, graph.heap, checkpoint
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._heap = graph, graph.heap
         # Resident, and kept by Python's allocator or by malloc for later use.
         self.free_bytes = 0
 
@@ -43,7 +43,7 @@ class Sweep:
             if sum(map(len, found)) >= BATCH_OBJECTS:
                 self._confirm(np.concatenate(found))
                 found = []
-            self._checkpoint(self._graph)
+            self._graph.checkpoint()
         if found:
             self._confirm(np.concatenate(found))
 
