@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from fleetprof_workers.agent.cpython.line_tables import line_ranges
-from fleetprof_workers.agent.cpython.memory import BadRead, read, word_in
+from fleetprof_workers.agent.cpython.memory import BadRead, word_in
 from fleetprof_workers.agent.cpython.objects import Objects
 
 # Function, file and line.
@@ -32,9 +32,7 @@ class Code:
         layout = objects.layout
         self.address = address
         pointers = (layout.code_name, layout.code_file, layout.code_line_table)
-        header = read(objects.memory, address, max(layout.code_bytecode or 0, max(pointers) + 8))
-        if objects.type_at(word_in(header, layout.object_type)).name != "code":
-            raise BadRead(f"there is no code at {address:#x}")
+        header = objects.header(address, max(layout.code_bytecode or 0, max(pointers) + 8), "code")
         name_at, file_at, table_at = (word_in(header, offset) for offset in pointers)
         name, file = objects.text(name_at, MAX_NAME_LENGTH), objects.text(file_at, MAX_FILE_LENGTH)
         table = objects.bytes_at(table_at, _MAX_LINE_TABLE_BYTES)

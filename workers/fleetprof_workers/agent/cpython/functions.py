@@ -1,6 +1,5 @@
 """Finds the functions that a process has loaded from some files, by a search of its memory."""
 
-import struct
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 from fleetprof_workers.agent.cpython.code import MAX_FILE_LENGTH, MAX_NAME_LENGTH, Code
 from fleetprof_workers.agent.cpython.identify import Symbols
-from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.memory import BadRead, aligned_offsets
 from fleetprof_workers.agent.cpython.objects import Objects
 
 
@@ -29,8 +28,8 @@ def loaded_functions(
     if not (type_address := symbols("PyFunction_Type" if by_function else "PyCode_Type")):
         return
     file_at = cache(lambda address: objects.text(address, MAX_FILE_LENGTH).value)
-    seen = set()
-    for place in _places_of(type_address, chunks):
+    seen, pointer = set(), type_address.to_bytes(8, "little")
+    for place in (start + at for start, data in chunks for at in aligned_offsets(pointer, data, 8)):
         with suppress(BadRead):
             found = place - layout.object_type
             address = objects.word(found + layout.function_code) if by_function else found
@@ -44,12 +43,3 @@ def loaded_functions(
             if name.rpartition(".")[2] == code.name.rpartition(".")[2] and not name.endswith(">"):
                 seen.add(address)
                 yield code.file, Definition(name, code.line_span())
-
-
-def _places_of(word: int, chunks: Iterable[tuple[int, bytes]]) -> Iterator[int]:
-    pattern = struct.pack("<Q", word)
-    for start, data in chunks:
-        at = -1
-        while (at := data.find(pattern, at + 1)) >= 0:
-            if at % 8 == 0:
-                yield start + at

@@ -1,16 +1,18 @@
 """Reads the attributes of objects that may have been freed. What can't be read is missing, and no error."""
 
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache, partial
 
-from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH
+from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH, Read
 from fleetprof_workers.agent.cpython.memory import BadRead, read
 from fleetprof_workers.agent.cpython.objects import Objects
 
 # A PyMemberDef's name, C type and offset, and the C types that are objects.
-MEMBER = struct.Struct("<Qi4xq16x")
-OBJECT_MEMBERS = (6, 16)
-_MAX_BASES, _MAX_SLOTS = 32, 64
+_MEMBER = struct.Struct("<Qi4xq16x")
+_OBJECT_MEMBERS = (6, 16)
+_MAX_SLOTS = 64
 
 
 class Instances:
@@ -18,7 +20,7 @@ class Instances:
 
     def __init__(self, objects: Objects) -> None:
         self.objects = objects
-        self._bases: dict[int, list[int]] = {}
+        self._bases_of = cache(objects.bases_of)
         self._slots: dict[tuple[int, str], int | None] = {}
 
     def class_name(self, address: int) -> str:
@@ -37,12 +39,6 @@ class Instances:
         with suppress(BadRead):
             return [self.objects.type_at(base).name for base in self._bases_of(type_address)]
         return []
-
-    def _bases_of(self, type_address: int) -> list[int]:
-        if type_address not in self._bases:
-            order = self.objects.word(type_address + self.objects.layout.type_mro)
-            self._bases[type_address] = list(self.objects.tuple_items(order, _MAX_BASES))
-        return self._bases[type_address]
 
     def get(self, address: int, path: str = "") -> int:
         """Follows attributes such as `_pool.maxsize`. 0 if one is missing, or if the value is None."""
@@ -84,11 +80,17 @@ class Instances:
         objects, wanted = self.objects, name.encode() + b"\0"
         for base in self._bases_of(type_address):
             table = objects.word(base + objects.layout.type_members)
-            for index in range(_MAX_SLOTS if table else 0):
-                member = read(objects.memory, table + index * MEMBER.size, MEMBER.size)
-                name_at, c_type, offset = MEMBER.unpack(member)
-                if not name_at:
-                    break
-                if c_type in OBJECT_MEMBERS and objects.memory.gather((name_at, len(wanted))) == wanted:
-                    return int(offset)
+            for offset, name_at in object_members(partial(read, objects.memory), table, _MAX_SLOTS):
+                if objects.memory.gather((name_at, len(wanted))) == wanted:
+                    return offset
         return None
+
+
+def object_members(read_bytes: Read, table: int, limit: int) -> Iterator[tuple[int, int]]:
+    """From a type's `tp_members`: the offset of each member that holds an object, and where its name is."""
+    for index in range(limit if table else 0):
+        name_at, c_type, offset = _MEMBER.unpack(read_bytes(table + index * _MEMBER.size, _MEMBER.size))
+        if not name_at:
+            return
+        if c_type in _OBJECT_MEMBERS:
+            yield offset, name_at

@@ -1,7 +1,7 @@
 """The interface to a target's memory."""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 
@@ -26,6 +26,15 @@ def read(memory: Memory, address: int, size: int) -> bytes:
 
 def word_in(data: bytes | bytearray, offset: int, size: int = 8) -> int:
     return int.from_bytes(data[offset : offset + size], "little")
+
+
+def aligned_offsets(word: bytes, data: bytes, alignment: int) -> Iterator[int]:
+    """Where a word is. It first looks at one byte in `alignment`, which is quicker than `find`."""
+    lane = next((index for index in (1, 0, 2) if word[index] not in (0, 255)), 3)
+    column, index = data[lane::alignment], -1
+    while (index := column.find(word[lane], index + 1)) >= 0:
+        if data.startswith(word, index * alignment):
+            yield index * alignment
 
 
 def read_word(memory: Memory, address: int) -> int:

@@ -12,7 +12,7 @@ from fleetprof_workers.agent.cpython.memory import BadRead, Memory, read, read_w
 INLINE_VALUES, MANAGED_DICT = 1 << 2, 1 << 4
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 _MAX_DICT_ENTRIES = 100_000
-_MAX_TYPES = 4096
+_MAX_TYPES, _MAX_BASES = 4096, 32
 TYPE_NAME_BYTES = 100
 _KEYS_PER_READ = 256
 _ITEMS_PER_READ = 2**16
@@ -62,7 +62,11 @@ class Objects:
             self._types[address] = found
         return found
 
-    def _header(self, address: int, size: int, type_name: str) -> bytes:
+    def bases_of(self, type_address: int) -> list[int]:
+        """Its `__mro__`, which starts with itself."""
+        return list(self.tuple_items(self.word(type_address + self.layout.type_mro), _MAX_BASES))
+
+    def header(self, address: int, size: int, type_name: str) -> bytes:
         header = read(self.memory, address, size)
         if self.type_at(word_in(header, self.layout.object_type)).name != type_name:
             raise BadRead(f"there is no {type_name} at {address:#x}")
@@ -90,11 +94,11 @@ class Objects:
     def bytes_at(self, address: int, limit: int) -> bytes:
         """At most the first `limit` bytes."""
         layout = self.layout
-        size = word_in(self._header(address, layout.object_size + 8, "bytes"), layout.object_size)
+        size = word_in(self.header(address, layout.object_size + 8, "bytes"), layout.object_size)
         return read(self.memory, address + layout.bytes_data, min(size, limit)) if size else b""
 
     def tuple_items(self, address: int, limit: int) -> "array[int]":
-        size = word_in(self._header(address, self.layout.object_size + 8, "tuple"), self.layout.object_size)
+        size = word_in(self.header(address, self.layout.object_size + 8, "tuple"), self.layout.object_size)
         return self.words(address + self.layout.tuple_items, min(size, limit))
 
     def integer(self, address: int) -> int | None:

@@ -32,7 +32,7 @@ class Runtime:
         self.objects, self.address = objects, address
         self._list_regions: list[int] = []
         self._list_bytes: bytes | None = None
-        self._active_threads: dict[int, int] = {}
+        self._active_threads: dict[int, int | None] = {}
 
     def interpreters(self) -> list[int]:
         """The main one first."""
@@ -120,8 +120,10 @@ class Runtime:
         """The names that the `threading` module has for these threads. It may not have been imported."""
         objects, names = self.objects, {}
         with suppress(BadRead):
-            active = self._active_threads.get(interpreter) or self._find_active_threads(interpreter)
-            if not active:
+            if not self._active_threads.get(interpreter):
+                module = self.module(interpreter, "threading")
+                self._active_threads[interpreter] = module and objects.attribute(module, "_active")
+            if not (active := self._active_threads[interpreter]):
                 return {}
             for key, thread in objects.dict_items(active):
                 with suppress(BadRead):
@@ -132,20 +134,11 @@ class Runtime:
                     break
         return names
 
-    def _find_active_threads(self, interpreter: int) -> int | None:
-        if active := self.module_global(interpreter, "threading", "_active"):
-            self._active_threads[interpreter] = active
-        return active
-
     def module(self, interpreter: int, name: str) -> int | None:
         """From `sys.modules`."""
         objects = self.objects
         modules = objects.word(interpreter + objects.layout.interpreter_modules)
         return objects.find(objects.dict_items(modules), name)
-
-    def module_global(self, interpreter: int, module: str, name: str) -> int | None:
-        found = self.module(interpreter, module)
-        return found and self.objects.attribute(found, name)
 
     def context_version(self, state: ThreadState) -> int:
         """It grows with each callback of asyncio or uvloop, and with each switch of greenlets."""

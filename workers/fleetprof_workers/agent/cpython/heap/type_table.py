@@ -1,10 +1,9 @@
 """The types of a heap: each one's name, its size, and which words of an instance refer to other objects."""
 
 import struct
-from collections.abc import Iterator
-from enum import IntEnum, auto
+from enum import IntEnum
 from itertools import repeat
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from fleetprof_workers.agent.cpython.heap.labels import (
 )
 from fleetprof_workers.agent.cpython.heap.refcounts import is_live
 from fleetprof_workers.agent.cpython.heap.space import Ints, Space, distinct
-from fleetprof_workers.agent.cpython.instances import MEMBER, OBJECT_MEMBERS
+from fleetprof_workers.agent.cpython.instances import object_members
 from fleetprof_workers.agent.cpython.memory import word_in
 from fleetprof_workers.agent.cpython.objects import MANAGED_DICT, Objects
 
@@ -35,95 +34,69 @@ _MAX_BASIC_BYTES = 2**24
 _MAX_BODY_WORDS = 2048
 
 
-class Family(IntEnum):
+class _TypeGroup(IntEnum):
+    """Each member is declared with the tp_names of its types. Members are numbered in order, from 0."""
+
+    type_names: tuple[str, ...]
+
+    def __new__(cls, *type_names: str) -> Self:
+        member = int.__new__(cls, len(cls.__members__))
+        member._value_, member.type_names = int(member), type_names
+        return member
+
+
+class Family(_TypeGroup):
     """A built-in type with a layout of its own, and its subclasses."""
 
-    OTHER = 0
-    INT = auto()
-    FLOAT = auto()
-    STR = auto()
-    BYTES = auto()
-    BYTEARRAY = auto()
-    TUPLE = auto()
-    LIST = auto()
-    DICT = auto()
-    SET = auto()
-    TYPE = auto()
-    MODULE = auto()
-    FUNCTION = auto()
-    CELL = auto()
-    CODE = auto()
-    FRAME = auto()
-    GENERATOR = auto()
-    COROUTINE = auto()
-    EXCEPTION = auto()
-    TRACEBACK = auto()
-    WEAK_REFERENCE = auto()
-    ORDERED_DICT = auto()
-    DEQUE = auto()
-    SIMPLE_QUEUE = auto()
-    STRING_IO = auto()
-    ARRAY = auto()
-    NDARRAY = auto()
-    GREENLET = auto()
+    OTHER = ()
+    INT = "int"
+    FLOAT = "float"
+    STR = "str"
+    BYTES = "bytes"
+    BYTEARRAY = "bytearray"
+    TUPLE = "tuple"
+    LIST = "list"
+    DICT = "dict", "frozendict"
+    SET = "set", "frozenset"
+    TYPE = "type"
+    MODULE = "module"
+    FUNCTION = "function"
+    CELL = "cell"
+    CODE = "code"
+    FRAME = "frame"
+    GENERATOR = "generator", "async_generator"
+    COROUTINE = "coroutine"
+    EXCEPTION = "BaseException"
+    TRACEBACK = "traceback"
+    WEAK_REFERENCE = (
+        "weakref.ReferenceType",
+        "weakref.ProxyType",
+        "weakref.CallableProxyType",
+        # Their names in older versions.
+        "weakref",
+        "weakproxy",
+        "weakcallableproxy",
+    )
+    ORDERED_DICT = "collections.OrderedDict"
+    DEQUE = "collections.deque"
+    SIMPLE_QUEUE = "_queue.SimpleQueue"
+    STRING_IO = "_io.StringIO"
+    ARRAY = "array.array"
+    NDARRAY = "numpy.ndarray"
+    GREENLET = "greenlet.greenlet"
 
 
-class Role(IntEnum):
+class Role(_TypeGroup):
     """A type whose references the search for paths treats in a special way, and its subclasses."""
 
-    NONE = 0
-    WEAK_CONTAINER = auto()
-    THREAD = auto()
-    FUTURE = auto()
+    NONE = ()
+    WEAK_CONTAINER = "WeakSet", "WeakValueDictionary", "WeakKeyDictionary"
+    THREAD = "Thread"
+    FUTURE = "_asyncio.Future", "Future"
 
 
-# Both by tp_name.
-_ROLES = {
-    "WeakSet": Role.WEAK_CONTAINER,
-    "WeakValueDictionary": Role.WEAK_CONTAINER,
-    "WeakKeyDictionary": Role.WEAK_CONTAINER,
-    "Thread": Role.THREAD,
-    "_asyncio.Future": Role.FUTURE,
-    "Future": Role.FUTURE,
-}
-_FAMILIES = {
-    "int": Family.INT,
-    "float": Family.FLOAT,
-    "str": Family.STR,
-    "bytes": Family.BYTES,
-    "bytearray": Family.BYTEARRAY,
-    "tuple": Family.TUPLE,
-    "list": Family.LIST,
-    "dict": Family.DICT,
-    "frozendict": Family.DICT,
-    "set": Family.SET,
-    "frozenset": Family.SET,
-    "type": Family.TYPE,
-    "module": Family.MODULE,
-    "function": Family.FUNCTION,
-    "cell": Family.CELL,
-    "code": Family.CODE,
-    "frame": Family.FRAME,
-    "generator": Family.GENERATOR,
-    "async_generator": Family.GENERATOR,
-    "coroutine": Family.COROUTINE,
-    "BaseException": Family.EXCEPTION,
-    "traceback": Family.TRACEBACK,
-    "weakref.ReferenceType": Family.WEAK_REFERENCE,
-    "weakref.ProxyType": Family.WEAK_REFERENCE,
-    "weakref.CallableProxyType": Family.WEAK_REFERENCE,
-    # Their names in older versions.
-    "weakref": Family.WEAK_REFERENCE,
-    "weakproxy": Family.WEAK_REFERENCE,
-    "weakcallableproxy": Family.WEAK_REFERENCE,
-    "collections.OrderedDict": Family.ORDERED_DICT,
-    "collections.deque": Family.DEQUE,
-    "_queue.SimpleQueue": Family.SIMPLE_QUEUE,
-    "_io.StringIO": Family.STRING_IO,
-    "array.array": Family.ARRAY,
-    "numpy.ndarray": Family.NDARRAY,
-    "greenlet.greenlet": Family.GREENLET,
-}
+_FAMILIES = {name: family for family in Family for name in family.type_names}
+_ROLES = {name: role for role in Role for name in role.type_names}
 # The label of the words in a family's own struct that have no other. The default is SKIP.
 _OTHER_WORDS = {
     Family.TYPE: GUESS,
@@ -222,19 +195,10 @@ class TypeTable:
                 struct.unpack_from("<q", data, o)[0] for o in offsets
             )
             name = names.c_name(self._objects, word_in(data, layout.type_name))
-            members = dict(self._members(word_in(data, layout.type_members)))
+            table = object_members(self._space.read, word_in(data, layout.type_members), _MAX_MEMBERS)
+            members = {offset: text for offset, at in table if (text := names.c_name(self._objects, at))}
             self._headers[address] = _Header(name, flags, size, item, dict_at, weak_at, base, members)
         return self._headers[address]
-
-    def _members(self, table: int) -> Iterator[tuple[int, str]]:
-        if not table:
-            return
-        for address in range(table, table + _MAX_MEMBERS * MEMBER.size, MEMBER.size):
-            name_at, c_type, offset = MEMBER.unpack(self._space.read(address, MEMBER.size))
-            if not name_at:
-                return
-            if c_type in OBJECT_MEMBERS and (name := names.c_name(self._objects, name_at)):
-                yield offset, name
 
     def _add(self, address: int) -> int:
         layout, header, number = self._layout, self._header(address), len(self.names)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from fleetprof_workers.agent.cpython.memory import BadRead, read, read_each, word_of_each
+from fleetprof_workers.agent.cpython.memory import BadRead, aligned_offsets, read, read_each, word_of_each
 from fleetprof_workers.agent.cpython.runtime import Runtime
+from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
 from fleetprof_workers.agent.cpython.tasks.model import MAX_TASKS, MappedLibraries, NotShown, Task
 
 
@@ -74,8 +75,7 @@ class AsyncioTasks:
             read(objects.memory, start, min(2**20, mapping.stop - start))
             for start in mapping[: _MAX_DATA_BYTES : 2**20]
         )
-        start = -1
-        while 0 <= (start := data.find(task_size.to_bytes(8, "little"), start + 1)) < len(data) - 104:
+        for start in aligned_offsets(task_size.to_bytes(8, "little"), data[: -_PUBLISHED.size], 8):
             _, name, _, _, _, body, node, whole, in_whole, own, _, _, in_own = _PUBLISHED.unpack_from(
                 data, start
             )
@@ -115,7 +115,15 @@ class AsyncioTasks:
                 path.append(following)
         return path[1:]
 
-    def tasks(self, addresses: list[int]) -> Iterator[Task]:
+    def read(self, frames: FrameReader, addresses: list[int]) -> list[Task]:
+        frames.read_coroutines(tasks := list(self._tasks(addresses)))
+        # If a task has ended meanwhile, another's coroutine may have taken the place of its own.
+        bodies = {task.address: task.body for task in self._tasks(addresses)}
+        for task in tasks:
+            task.has_changed |= bodies.get(task.address) != task.body
+        return tasks
+
+    def _tasks(self, addresses: list[int]) -> Iterator[Task]:
         objects = self._objects
         types = word_of_each(objects.memory, addresses, objects.layout.object_type)
         in_c = [address for address, kind in zip(addresses, types, strict=True) if self._derives_from_c(kind)]
@@ -136,7 +144,7 @@ class AsyncioTasks:
     def wait_ids(self, tasks: list[Task]) -> list[int]:
         """As they are now. A task makes its next future before its last one is freed."""
         addresses = [task.address for task in tasks]
-        in_python = {t.address: t.wait_id for t in self.tasks(list(self._in_python.intersection(addresses)))}
+        in_python = {t.address: t.wait_id for t in self._tasks([*self._in_python.intersection(addresses)])}
         futures = word_of_each(self._objects.memory, addresses, self._future_offset)
         return [in_python.get(address, future) for address, future in zip(addresses, futures, strict=True)]
 

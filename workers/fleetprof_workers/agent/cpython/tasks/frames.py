@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
@@ -46,13 +46,12 @@ class FrameReader:
     def __init__(self, objects: Objects, max_calls: int = MAX_DEPTH) -> None:
         self._max_calls = max_calls
         self.objects, layout = objects, objects.layout
-        self._codes: dict[int, Code] = {}
+        self._code_at, self._names_in = cache(partial(Code, objects)), cache(partial(local_names, objects))
         # By a frame's code and instruction fields.
         self._steps: dict[tuple[int, int], SuspensionPoint] = {}
         self._calls: dict[tuple[int, int], SuspensionPoint] = {}
         self._depths: dict[SuspensionPoint, int] = {}
         self._names: dict[Code, str] = {}
-        self._local_names: dict[Code, list[str]] = {}
         self._type_names: dict[int, str] = {}
         place = [(layout.frame_code, "Q"), (layout.frame_instruction, layout.instruction_format)]
         self._frames = _Record(objects, [*place, (layout.frame_previous, "Q")])
@@ -77,9 +76,6 @@ class FrameReader:
     def type_names_of(self, addresses: Sequence[int]) -> list[str]:
         types = word_of_each(self.objects.memory, addresses, self.objects.layout.object_type)
         return list(map(self.type_name, types))
-
-    def _code_at(self, address: int) -> Code:
-        return self._codes.get(address) or self._codes.setdefault(address, Code(self.objects, address))
 
     def _step(self, frame: int, code_at: int, instruction: int, generator: int = 0) -> SuspensionPoint | None:
         """Without `generator`, the frame is in the middle of a call."""
@@ -209,11 +205,6 @@ class FrameReader:
         if "cell" in self.type_names_of(values[:_SAMPLE]):
             return word_of_each(objects.memory, values, layout.cell_value)
         return values
-
-    def _names_in(self, code: Code) -> list[str]:
-        if code not in self._local_names:
-            self._local_names[code] = local_names(self.objects, code)
-        return self._local_names[code]
 
     def captured_by_each(self, functions: Sequence[int], function_name: str, name: str) -> list[int]:
         """The value of a variable in each one's closure. 0 for anything but a function of that name."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from fleetprof_workers.agent.cpython.memory import BadRead, word_of_each
+from fleetprof_workers.agent.cpython.memory import BadRead, aligned_offsets, word_of_each
 from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.tasks.frames import FrameReader
 from fleetprof_workers.agent.cpython.tasks.model import MAX_TASKS, MappedLibraries, NotShown, Task
@@ -63,7 +63,8 @@ class Greenlets:
         """At most one more than MAX_TASKS."""
         bodies: list[int] = []
         for start, data in self._heap():
-            bodies += [start + offset for vtable in self._vtables for offset in _objects_with(vtable, data)]
+            for vtable in self._vtables:
+                bodies += [start + offset for offset in aligned_offsets(vtable, data, _ALIGNMENT)]
             if len(bodies) > 2 * MAX_TASKS:
                 break
         if not bodies:
@@ -146,12 +147,3 @@ class Greenlets:
         with suppress(BadRead):
             return objects.find(objects.dict_items(objects.word(address + self._dict)), "name") or 0
         return 0
-
-
-def _objects_with(vtable: bytes, data: bytes) -> Iterator[int]:
-    """Objects are aligned, so it first looks at one byte in 16. That is several times quicker than `find`."""
-    lane = next((index for index in (1, 0, 2) if vtable[index] not in (0, 255)), 3)
-    column, index = data[lane::_ALIGNMENT], -1
-    while (index := column.find(vtable[lane], index + 1)) >= 0:
-        if data.startswith(vtable, index * _ALIGNMENT):
-            yield index * _ALIGNMENT

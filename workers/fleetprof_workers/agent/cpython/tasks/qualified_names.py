@@ -10,8 +10,6 @@ from fleetprof_workers.agent.cpython.memory import BadRead
 from fleetprof_workers.agent.cpython.objects import Objects
 from fleetprof_workers.agent.cpython.values import local_names
 
-_MAX_BASES = 32
-
 
 def of_generator(objects: Objects, code: Code, generator: int) -> str:
     with suppress(BadRead):
@@ -40,8 +38,7 @@ def _classes_of(objects: Objects, code: Code, frame: int) -> list[int]:
     value = objects.word(frame + layout.frame_locals + 8 * names.index(name))
     if objects.type_of(value).name == "cell":
         value = objects.word(value + layout.cell_value)
-    owner = objects.word(value + layout.object_type) if name == "self" else value
-    return list(objects.tuple_items(objects.word(owner + layout.type_mro), _MAX_BASES))
+    return objects.bases_of(objects.word(value + layout.object_type) if name == "self" else value)
 
 
 def _checked(objects: Objects, code: Code, field: int) -> str:

@@ -30,6 +30,7 @@ _MAX_AWAITERS = 16
 _MAX_MOVED = 512
 # SQLAlchemy's coroutine that runs synchronous code, and its local variable for the greenlet.
 _BRIDGE, _BRIDGE_LOCAL = "greenlet_spawn", "context"
+_Source = AsyncioTasks | Greenlets
 
 
 class TaskReader:
@@ -61,8 +62,8 @@ class TaskReader:
                 self.not_shown.append((type, "their list changed while it was read"))
         return self._join_bridges(by_steps(found))
 
-    def _by_source(self, tasks: Iterable[Task]) -> list[tuple[AsyncioTasks | Greenlets, list[Task]]]:
-        found: dict[AsyncioTasks | Greenlets, list[Task]] = defaultdict(list)
+    def _by_source(self, tasks: Iterable[Task]) -> list[tuple[_Source, list[Task]]]:
+        found: dict[_Source, list[Task]] = defaultdict(list)
         for task in tasks:
             if source := self._asyncio[task.interpreter] if task.type == "asyncio" else self._greenlets:
                 found[source].append(task)
@@ -71,11 +72,7 @@ class TaskReader:
     def _read_again(self, tasks: Iterable[Task]) -> list[list[Task]]:
         found: list[Task] = []
         for source, own in self._by_source(tasks):
-            addresses = [task.address for task in own]
-            if isinstance(source, Greenlets):
-                found += source.read(self.frames, addresses)
-            else:
-                found += self._read_coroutines(source, addresses)
+            found += source.read(self.frames, [task.address for task in own])
         return self._join_bridges(by_steps(task for task in found if task.steps and not task.has_changed))
 
     def unmoved(self, tasks: Iterable[Task]) -> list[Task]:
@@ -102,25 +99,16 @@ class TaskReader:
                 return []
             self._asyncio[interpreter] = AsyncioTasks(self._runtime, self._space, interpreter, module)
         source = self._asyncio[interpreter]
-        read_batch = partial(self._read_coroutines, source)
         addresses, changed = source.addresses(), self.changed
-        found = self._read_until_still("asyncio", addresses, read_batch)
+        found = self._read_until_still("asyncio", source, addresses)
         if len(found) < len(addresses) <= MAX_TASKS:
             # Some have ended since the list was read, so others have begun. Without those, the first
             # milliseconds of each task would never be seen. Those that kept changing are read again too.
             listed, self.changed = set(source.addresses()), changed
             found = [task for task in found if task.address in listed]
             newer = sorted(listed.difference(task.address for task in found))
-            found += self._read_until_still("asyncio", newer, read_batch)
+            found += self._read_until_still("asyncio", source, newer)
         return found
-
-    def _read_coroutines(self, source: AsyncioTasks, addresses: list[int]) -> list[Task]:
-        self.frames.read_coroutines(tasks := list(source.tasks(addresses)))
-        # If a task has ended meanwhile, another's coroutine may have taken the place of its own.
-        bodies = {task.address: task.body for task in source.tasks(addresses)}
-        for task in tasks:
-            task.has_changed |= bodies.get(task.address) != task.body
-        return tasks
 
     def _read_greenlets(self, interpreter: int) -> list[Task]:
         imported = partial(self._runtime.module, interpreter)
@@ -135,18 +123,15 @@ class TaskReader:
         if self._greenlets.is_cut:
             searched = f"only the first {MAX_SEARCH_BYTES >> 30} GiB of its memory were searched"
             self.not_shown.append(("greenlet", searched))
-        return self._read_until_still("greenlet", addresses, partial(self._greenlets.read, self.frames))
+        return self._read_until_still("greenlet", self._greenlets, addresses)
 
-    def _read_until_still(
-        self, type: TaskType, addresses: list[int], read_batch: Callable[[list[int]], list[Task]]
-    ) -> list[Task]:
+    def _read_until_still(self, type: TaskType, source: _Source, addresses: list[int]) -> list[Task]:
         if len(addresses) > MAX_TASKS:
             self.not_shown.append((type, f"only the first {MAX_TASKS:,} are read"))
         found, addresses = list[Task](), addresses[:MAX_TASKS]
         for size in _BATCH_SIZES:
-            tasks = [
-                t for at in range(0, len(addresses), size) for t in read_batch(addresses[at : at + size])
-            ]
+            batches = (addresses[at : at + size] for at in range(0, len(addresses), size))
+            tasks = [task for batch in batches for task in source.read(self.frames, batch)]
             found += [task for task in tasks if task.steps and not task.has_changed]
             addresses = [task.address for task in tasks if task.has_changed]
         self.changed += len(addresses)
