@@ -41,7 +41,6 @@ FIELDS: dict[str, dict[int, str | None]] = {
         13: "@interpreter_state.ceval_gil",
     },
     "gil_holder": {8: "AT(struct _gil_runtime_state, last_holder)"},
-    "gil_locked": {8: "AT(struct _gil_runtime_state, locked)"},
     "gil_size": {8: "sizeof(struct _gil_runtime_state)"},
     "gil_enabled": {13: "IF_FREE_THREADED(AT(struct _gil_runtime_state, enabled))"},
     "thread_next": {8: "AT(PyThreadState, next)", 13: "@thread_state.next"},

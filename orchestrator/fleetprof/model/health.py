@@ -19,16 +19,14 @@ _Window = Annotated[list[_Amount], Field(max_length=WINDOW, fail_fast=True)]
 _Word = Annotated[str, StringConstraints(max_length=253)]
 
 
-class Vitals(BaseModel):
-    """A part's own measurements. It is stored data, and every release must read any other's `protocol`."""
+class _Gauges(BaseModel):
+    """What `Vitals` and `Part` have in common."""
 
     host: _Word = ""
     pid: _Count | None = None
     version: _Word = ""
     protocol: _Count = 0
-    # Ages rather than times, so that a wrong clock on the part's host doesn't matter.
     uptime: _Amount | None = None
-    since_last_loop: _Amount | None = None
     loop_count: _Count = 0
     loops_per_second: _Amount | None = None
     expected_sleep: _Amount | None = None
@@ -36,6 +34,13 @@ class Vitals(BaseModel):
     asyncio_tasks: _Count | None = None
     calls_in_flight: _Count = 0
     memory_bytes: _Count | None = None
+
+
+class Vitals(_Gauges):
+    """A part's own measurements. It is stored data, and every release must read any other's `protocol`."""
+
+    # Like `uptime`, an age rather than a time, so that a wrong clock on the part's host doesn't matter.
+    since_last_loop: _Amount | None = None
     loop_duration: _Window = []
     phases: Annotated[dict[_Word, _Window], Field(max_length=16)] = {}
     queue_wait: _Window = []
@@ -85,7 +90,7 @@ class Statistics(BaseModel):
         )
 
 
-class Part(BaseModel):
+class Part(_Gauges):
     """An API, a worker or an agent, as of its last report. `status` is online, silent or stopped."""
 
     type: str
@@ -93,21 +98,9 @@ class Part(BaseModel):
     status: str
     # What stopped a worker: the name of a signal, or `an error`.
     stopped_by: str = ""
-    host: str = ""
-    pid: int | None = None
-    version: str = ""
-    protocol: int = 0
     last_seen_at: datetime
     started_at: datetime | None = None
-    uptime: float | None = None
-    loop_count: int = 0
-    loops_per_second: float | None = None
     last_loop_at: datetime | None = None
-    expected_sleep: float | None = None
-    actual_sleep: float | None = None
-    asyncio_tasks: int | None = None
-    calls_in_flight: int = 0
-    memory_bytes: int | None = None
     loop_duration: Statistics = Statistics()
     phases: dict[str, Statistics] = {}
     queue_wait: Statistics = Statistics()

@@ -55,7 +55,6 @@ class Layout(NamedTuple):
     interpreter_sys: int | None
     interpreter_gil: int | None
     gil_holder: int
-    gil_locked: int
     gil_size: int
     gil_enabled: int | None
     thread_next: int
