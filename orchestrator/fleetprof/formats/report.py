@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from fleetprof.common.caching import cached_property
 from fleetprof.formats.shared import wording
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.model.next_step import Option

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from fleetprof.common.caching import cached_property
 from fleetprof.model.diff import Diff
 from fleetprof.profile.diff.sides import side_stats
 from fleetprof.profile.model import Profile, StackFrame

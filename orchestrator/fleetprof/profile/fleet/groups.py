@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean, mode
 from typing import NamedTuple
 
-from fleetprof.common.caching import cached_property
 from fleetprof.common.source_paths import is_application
 from fleetprof.common.text import plural
 from fleetprof.model import summary
