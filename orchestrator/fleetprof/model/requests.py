@@ -3,11 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Self
 
-from pydantic import (
-    Field,
-    StringConstraints,
-    model_validator,
-)
+from pydantic import Field, StringConstraints, model_validator
 
 from fleetprof.common.masking.fields import mask_labels
 from fleetprof.common.masking.text import mask

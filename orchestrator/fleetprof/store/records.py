@@ -176,23 +176,17 @@ class Records:
         since: datetime | None = None,
         until: datetime | None = None,
         chunk: int = SLICE,
+        by_target: bool = False,
     ) -> AsyncGenerator[StoredRecord, None]:
-        """Records with all the terms, newest first. `cursor` is the `position` of the last one seen."""
-        async with aclosing(self._list(type, terms, cursor, since, until, limit=chunk)) as replies:
-            async for reply in replies:
-                yield StoredRecord.parse(reply)
+        """Records with all the terms, newest first. `cursor` is the `position` of the last one seen.
 
-    async def scan_by_target(
-        self,
-        type: str,
-        terms: list[str],
-        *,
-        cursor: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        chunk: int = SLICE,
-    ) -> AsyncGenerator[StoredRecord, None]:
-        """As `scan`, in the order of `place_of`. It reads every match, so it suits only one batch."""
+        `by_target` orders by `place`, which is then the cursor. It reads every match, so it suits one batch.
+        """
+        if not by_target:
+            async with aclosing(self._list(type, terms, cursor, since, until, limit=chunk)) as newest:
+                async for reply in newest:
+                    yield StoredRecord.parse(reply)
+            return
         replies = self._list(type, terms, None, since, until, limit=SLICE, targets_only=True)
         places = sorted([place_of(node.decode(), pid, id.decode()) async for id, node, pid in replies])
         ids = [place.rpartition("!")[2] for place in places if place > (cursor or "")]

@@ -24,14 +24,12 @@ _HEADERS = {
 router = APIRouter(include_in_schema=False)
 
 
-def _add_page(path: str) -> None:
-    @router.api_route(path, methods=["GET", "HEAD"])
-    async def page(request: Request) -> Response:
-        return _serve(request, document(path.count("/") - 1))
+async def page(request: Request) -> Response:
+    return _serve(request, document(request.scope["route"].path.count("/") - 1))
 
 
 for _path in PAGES:
-    _add_page(_path)
+    router.add_api_route(_path, page, methods=["GET", "HEAD"])
 
 
 @router.api_route("/static/{name:path}", methods=["GET", "HEAD"])

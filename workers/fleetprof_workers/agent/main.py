@@ -60,7 +60,7 @@ async def _serve(settings: AgentSettings) -> None:
 
     instance = uuid.uuid4().hex
     secret = settings.fixed_secret() or secrets.token_urlsafe(32)
-    node = NodeResources.create(settings)
+    node = NodeResources(settings)
     reporter = Reporter(node, instance)
     interceptors = [RequireSecret(secret), MaskReplies(settings.labels)]
     server = grpc.aio.server(interceptors=interceptors, options=SERVER_OPTIONS)

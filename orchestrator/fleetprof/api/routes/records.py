@@ -132,14 +132,14 @@ async def _history(
     hidden = 0
     if query.batch_id:
         query.batch_id = await ctx.whole_id(query.batch_id)
-    store = ctx.services.records
-    records = (store.scan_by_target if query.order == "target" else store.scan)(
+    records = ctx.services.records.scan(
         type,
         query.terms,
         cursor=query.cursor,
         since=query.since,
         until=query.until,
         chunk=min(query.limit + 1, 200),
+        by_target=query.order == "target",
     )
     async with aclosing(records):
         async for record in records:

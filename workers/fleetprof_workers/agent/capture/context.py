@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Self
 
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.text import shorten
@@ -31,30 +30,17 @@ _DUMPS_AT_ONCE = 8
 _SPARE_SLOTS = 4
 
 
-@dataclass(frozen=True)
 class NodeResources:
     """What captures on one node share."""
 
-    settings: AgentSettings
-    runner: Runner
-    locks: ProcessLocks
-    budget: NodeBudget
-    capture_slots: Slots
-    # Dumps have separate slots, so that they don't wait behind long captures.
-    dump_slots: Slots
-    # By pid and start time.
-    _dump_budgets: dict[tuple[int, int], DumpBudget] = field(default_factory=dict)
-
-    @classmethod
-    def create(cls, settings: AgentSettings) -> Self:
-        return cls(
-            settings,
-            Runner(),
-            ProcessLocks(),
-            NodeBudget(settings.cpu_budget),
-            Slots(settings.max_captures, spare=_SPARE_SLOTS),
-            Slots(_DUMPS_AT_ONCE, spare=_SPARE_SLOTS),
-        )
+    def __init__(self, settings: AgentSettings) -> None:
+        self.settings, self.runner, self.locks = settings, Runner(), ProcessLocks()
+        self.budget = NodeBudget(settings.cpu_budget)
+        self.capture_slots = Slots(settings.max_captures, spare=_SPARE_SLOTS)
+        # Dumps have separate slots, so that they don't wait behind long captures.
+        self.dump_slots = Slots(_DUMPS_AT_ONCE, spare=_SPARE_SLOTS)
+        # By pid and start time.
+        self._dump_budgets: dict[tuple[int, int], DumpBudget] = {}
 
     def dump_budget(self, target: TargetProcess) -> DumpBudget:
         budgets, key = self._dump_budgets, (target.pid, target.start_ticks)

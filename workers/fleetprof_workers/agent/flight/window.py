@@ -44,7 +44,7 @@ def _last_stacks(part: SampledPart) -> list[ThreadDump]:
         ThreadDump(
             thread_id=thread_id,
             name=thread["name"],
-            frames=list(part.frames_of(part.last_stacks[thread_id])),
+            frames=list(part.last_stacks[thread_id]),
             locals=None,
             fingerprint=None,
             owns_gil=False,

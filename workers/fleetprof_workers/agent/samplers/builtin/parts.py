@@ -99,10 +99,6 @@ class SampledPart:
         self.store.add(self.runs[thread_id], runs, at)
         return sum(samples for _, samples, _ in new)
 
-    def frames_of(self, stack: Stack) -> list[StackFrame]:
-        """For one of `last_stacks`."""
-        return list(stack)
-
     @property
     def since(self) -> float:
         return self.intervals[0].since
