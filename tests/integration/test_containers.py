@@ -87,7 +87,8 @@ def start_target(deployment):
         return id, engine.inspect(id)["State"]["Pid"]
 
     yield start
-    engine.run("podman", "rm", "--force", "--time=0", *started)
+    if started:
+        engine.run("podman", "rm", "--force", "--time=0", *started)
     assert "Traceback" not in deployment.shell("docker compose logs")
 
 

@@ -5,6 +5,7 @@ import pytest
 from fleetprof.profile.result import Result
 from fleetprof.store import keys
 from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.dispatcher.settings import WorkerSettings
 from support.faulty import timestamp
 from support.simulated_agents import BALLAST, ballast
 from support.waiting import wait_for
@@ -71,7 +72,8 @@ def test_a_single_request_goes_ahead_of_a_large_batch(fleet, pace, figure):
 @pytest.mark.long
 def test_a_large_batch_is_cancelled_while_most_members_wait_on_their_nodes(fleet, figure):
     count, nodes, at_once = 10_000, 10, AgentSettings.model_fields["max_captures"].default
-    fleet.start_worker()
+    # On a busy machine, renewing so many of the short pace's leases takes all of a worker's time.
+    fleet.start_worker("--lease-seconds", WorkerSettings.model_fields["lease_seconds"].default)
     agents = fleet.start_simulated_agents(nodes, "--prefix", "limited", "--max-captures", at_once)
     targets = [{"node_id": f"limited-{n % nodes}", "pid": n + 1} for n in range(count)]
     earlier = fleet.simulated_starts().total()

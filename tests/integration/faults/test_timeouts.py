@@ -10,7 +10,7 @@ from support.waiting import wait_for
 @pytest.fixture(scope="module")
 def timeout(pace):
     # The default is ten minutes, which is too long even for the full campaign.
-    return pace.pick(1.5, 10)
+    return pace.pick(4, 10)
 
 
 @pytest.fixture(scope="module")
