@@ -60,5 +60,5 @@ def test_no_server_a_silent_one_and_another_grpc_service():
     server = grpc.server(ThreadPoolExecutor(1))
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
-    assert reason(port).startswith("it is too old for this call, or something other")
+    assert reason(port).startswith("something other than a fleetprof agent")
     server.stop(0).wait()

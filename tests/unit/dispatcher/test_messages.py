@@ -17,7 +17,7 @@ def capture(**options):
     )
 
 
-@pytest.mark.parametrize("options", [{"duration": 1e12}, {"rate": 2**40}])
+@pytest.mark.parametrize("options", [{"repeat": -1}, {"rate": 2**40}])
 def test_a_request_that_the_proto_cannot_hold_fails_alone(options):
     assert messages.request_for(capture()).duration_seconds == 1.5
     with pytest.raises(FleetprofError) as raised:
