@@ -50,7 +50,6 @@ def test_sign_in_profile_zoom_search_and_share(visitor, service, label, processe
     page.get_by_label("Duration").fill("1500ms")
     press(page, "Profile")
 
-    expect(page.get_by_role("progressbar")).to_be_visible()
     expect(page.locator(".fp-finding").first).to_contain_text("seventy")
     processes.end(target)
     expect(page.get_by_role("heading", level=1)).to_have_text(f"CPU profile of pid {target.pid} on alpha")

@@ -64,6 +64,18 @@ def read_line(process, timeout=60):
     return line.decode().strip()
 
 
+def favour(pid):
+    """Lets it have a core whatever else runs, if the tests may raise priorities. New threads inherit that.
+
+    It is for tests that need many samples. Shares of few are a matter of chance, and a starved process
+    rightly gets another finding.
+    """
+    with suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, pid, -15)
+        # Where the kernel groups processes by session, the session's own niceness decides.
+        Path(f"/proc/{pid}/autogroup").write_text("-15")
+
+
 class Processes:
     def __init__(self):
         self._started = []
@@ -84,19 +96,11 @@ class Processes:
     def target(
         self, name, *arguments, python=sys.executable, prefix=(), wait=True, favoured=False, **options
     ):
-        """Runs tests/targets/NAME.py, which prints one line when it is ready: `process.ready`.
-
-        A `favoured` one gets a core whatever else runs. It is for tests that need many samples of it, since
-        shares of few are a matter of chance, and a starved process rightly gets another finding.
-        """
-        if favoured and os.geteuid() == 0:
-            prefix = ["nice", "-n", "-15", *prefix]
+        """Runs tests/targets/NAME.py, which prints one line when it is ready: `process.ready`."""
         argv = [*prefix, python, TARGETS / f"{name}.py", *arguments]
         process = self.start(argv, stdout=subprocess.PIPE, bufsize=0, **options)
         if favoured:
-            # Where the kernel groups processes by session, the session's own niceness decides.
-            with suppress(OSError):
-                Path(f"/proc/{process.pid}/autogroup").write_text("-15")
+            favour(process.pid)
         if wait:
             process.ready = read_line(process)
         return process

@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
+from support.processes import favour
 from support.pythons import builds, python_of
+from support.samplers import wait_until_sampling
 from support.waiting import wait_for
 
 
@@ -75,7 +77,13 @@ def test_under_churn_no_waiting_task_is_missed_and_no_chain_is_torn(agent, proce
 
 
 def test_a_task_profile_is_in_task_seconds(agent, processes):
-    captured = agent.capture("wall", processes.target("churning_tasks", favoured=True).pid, 1.0, tasks=True)
+    pid = processes.target("churning_tasks").pid
+    call = agent.begin("wall", pid, 60, tasks=True)
+    # A reader that loses its core during a snapshot finds that most requests have been replaced since.
+    favour(wait_until_sampling(pid, 0).pid)
+    wait_until_sampling(pid, 80)
+    agent.cancel(call[0])
+    captured = agent.collect(*call)
     totals = {each.function: each.total_value / captured.profile.elapsed for each in captured.summary.top}
 
     assert (captured.summary.quality.subject, captured.reply.paused_seconds) == ("tasks", 0)
