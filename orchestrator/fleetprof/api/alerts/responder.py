@@ -2,19 +2,19 @@
 
 import asyncio
 from collections.abc import Sequence
-from datetime import UTC, timedelta
+from datetime import timedelta
 from typing import NamedTuple
 
 from fleetprof.api.alerts.mapping import describe, selector_for, unmatched
 from fleetprof.api.fleet.processes import ProcessLister, ProcessListing, no_match
-from fleetprof.api.rules.firer import AlertFiring, Firer
+from fleetprof.api.rules.firer import Firer
 from fleetprof.common.errors import FleetprofError, Problem
 from fleetprof.common.text import plural
 from fleetprof.model.alerts import AlertOutcome
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import AlertCondition, RuleSpec
-from fleetprof.store.alerts import AlertStore, WaitingAlert
+from fleetprof.store.alerts import AlertStore, StoredAlert, WaitingAlert
 from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof.store.rules import MissedAlert, RuleStore, StoredRule
 
@@ -54,7 +54,7 @@ class AlertResponder:
             result = selector if isinstance(selector, _Result) else refusals.get(str(selector)) or capped
             if result is None:
                 assert isinstance(selector, Selector)
-                result = await self._capture(rule, spec, condition, waiting, selector, listing)
+                result = await self._capture(rule, waiting.alert, selector, listing)
                 if result.outcome != "captured":
                     refusals[str(selector)] = result
                 capped = result if result.outcome == ErrorCode.CAPPED else None
@@ -74,24 +74,13 @@ class AlertResponder:
         return found
 
     async def _capture(
-        self,
-        rule: StoredRule,
-        spec: RuleSpec,
-        condition: AlertCondition,
-        waiting: WaitingAlert,
-        selector: Selector,
-        listing: ProcessListing,
+        self, rule: StoredRule, alert: StoredAlert, selector: Selector, listing: ProcessListing
     ) -> _Result:
         try:
             processes = await asyncio.to_thread(listing.select, selector)
             if not processes:
                 raise _none_found(selector, listing)
-            alert, age = waiting.alert, (rule.read_at - waiting.alert.starts_at).total_seconds()
-            detail = (
-                f"The alert {describe(alert.labels)} began at {alert.starts_at.astimezone(UTC):%H:%M:%S} UTC."
-            )
-            firing = AlertFiring(alert.key, selector, condition.sample, processes, age, detail)
-            if await self._firer.fire_alert(rule, spec, firing):
+            if await self._firer.fire_alert(rule, alert, selector, processes):
                 return _Result("captured", f"It selected {plural(len(processes), 'process')}.")
         except FleetprofError as error:
             return _Result(error.code, error.detail, error.remedy)

@@ -29,27 +29,10 @@ _RETRY_SECONDS = 2.0
 _MEMBER_BYTES = 500
 
 
-@dataclass
-class _Merged:
-    profile: Profile
-    missing_nodes: dict[str, str]
-    # The members that have no usable result, each with the reason.
-    absent: list[tuple[MemberResult, FleetprofError]]
-
-    def missing(self, labels: dict[str, str]) -> list[MissingMember]:
-        nodes = self.missing_nodes.items()
-        return [
-            *(
-                MissingMember(node_id=node_id, code=ErrorCode.AGENT_UNREACHABLE, detail=why)
-                for node_id, why in nodes
-            ),
-            *(_missing(member, why) for member, why in self.absent if _may_have(member.record, labels)),
-        ]
-
-
 class PackedMerge(NamedTuple):
     """As bytes, so that the API's own process never has to build a large one."""
 
+    # The profile, and each missing node or member with its record, if it has one.
     pickled: bytes
     # The node and pid of each member that has a result, but exited before its capture was over.
     exited: frozenset[tuple[str, int | None]]
@@ -59,8 +42,8 @@ class PackedMerge(NamedTuple):
         return len(self.pickled)
 
     def load(self, labels: dict[str, str]) -> tuple[Profile, list[MissingMember]]:
-        merged: _Merged = pickle.loads(self.pickled)
-        return merged.profile, merged.missing(labels)
+        profile, missing = pickle.loads(self.pickled)
+        return profile, [entry for entry, record in missing if _may_have(record, labels)]
 
 
 class _Members(NamedTuple):
@@ -119,6 +102,7 @@ class BatchMerges:
 
 def _merge(batch: StoredRecord, parts: Iterable[_Members]) -> PackedMerge:
     merger = Merger(batch.spec.kind)
+    # The members that have no usable result, each with the reason.
     absent: list[tuple[MemberResult, FleetprofError]] = []
     exited = set()
     read = 0
@@ -131,7 +115,7 @@ def _merge(batch: StoredRecord, parts: Iterable[_Members]) -> PackedMerge:
             if (record := member.record) and has_exited:
                 exited.add((record.node, record.outcome.pid))
         except FleetprofError as error:
-            # Without its packed result, so that the cache doesn't hold it.
+            # Without its packed result, so that the merge doesn't keep it in memory.
             absent.append((member._replace(packed=None), error.with_traceback(None)))
     if read < batch.members:
         raise FleetprofError(
@@ -140,12 +124,16 @@ def _merge(batch: StoredRecord, parts: Iterable[_Members]) -> PackedMerge:
     if read == len(absent):
         raise next((why for _, why in absent if why.code == ErrorCode.UNSUPPORTED_DATA), evicted())
     profile = merger.result()
-    # The nodes that didn't answer are listed as missing.
-    missing = batch.resolution.missing_nodes
+    # The nodes that didn't answer are listed as missing, and not as warnings.
+    missing: list[tuple[MissingMember, StoredRecord | None]] = [
+        (MissingMember(node_id=node_id, code=ErrorCode.AGENT_UNREACHABLE, detail=why), None)
+        for node_id, why in batch.resolution.missing_nodes.items()
+    ]
+    missing += [(_missing(member, why), member.record) for member, why in absent]
     profile.warnings += [
         note for note in batch.resolution.warnings if note.code != ErrorCode.AGENT_UNREACHABLE
     ]
-    return PackedMerge(pickle.dumps(_Merged(profile, missing, absent)), frozenset(exited))
+    return PackedMerge(pickle.dumps((profile, missing)), frozenset(exited))
 
 
 def _profile_of(member: MemberResult) -> Profile:

@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from datetime import UTC
+from typing import Any
 
+from fleetprof.api.alerts.mapping import describe
 from fleetprof.api.auth.callers import Caller
 from fleetprof.api.captures.submitter import Submitter
 from fleetprof.api.rules.conditions import Reading
@@ -12,9 +14,17 @@ from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Process
 from fleetprof.model.options import RECORDED_KINDS
 from fleetprof.model.requests import BatchRequest, ProfileRequest, Retention, Selector
-from fleetprof.model.rules import CpuCondition, Firing, IntervalCondition, RuleSpec, StallCondition
+from fleetprof.model.rules import (
+    AlertCondition,
+    CpuCondition,
+    Firing,
+    IntervalCondition,
+    RuleSpec,
+    StallCondition,
+)
 from fleetprof.model.tokens import TokenInfo
 from fleetprof.model.triggers import Trigger
+from fleetprof.store.alerts import StoredAlert
 from fleetprof.store.destinations import DestinationStore
 from fleetprof.store.rules import Claim, RuleStore, StoredRule
 
@@ -28,15 +38,6 @@ _ALL = "all"
 _LEAD_SECONDS = 30.0
 # An alert begins only once its own `for` has passed, and may first reach us long after that.
 _ALERT_LEAD_SECONDS, _MAX_ALERT_AGE_SECONDS = 120.0, 780.0
-
-
-class AlertFiring(NamedTuple):
-    key: str
-    selector: Selector
-    sample: int | None
-    processes: Sequence[Process]
-    age_seconds: float
-    detail: str
 
 
 class Firer:
@@ -65,12 +66,18 @@ class Firer:
         options = _options(spec, None, f"It runs {interval}.")
         await self._fire(rule, _ALL, BatchRequest(**options, selector=spec.selector, sample=interval.sample))
 
-    async def fire_alert(self, rule: StoredRule, spec: RuleSpec, alert: AlertFiring) -> bool:
+    async def fire_alert(
+        self, rule: StoredRule, alert: StoredAlert, selector: Selector, processes: Sequence[Process]
+    ) -> bool:
         """The cooldown is for each selector, which stands for one pod or node."""
-        before = min(max(alert.age_seconds, 0), _MAX_ALERT_AGE_SECONDS) + _ALERT_LEAD_SECONDS
-        options = _options(spec, None, alert.detail) | _time_before(spec, alert.processes, before)
-        request = BatchRequest(**options, selector=alert.selector, sample=alert.sample)
-        return await self._fire(rule, str(alert.selector), request, alert.key)
+        spec, age = rule.spec, (rule.read_at - alert.starts_at).total_seconds()
+        assert spec and isinstance(spec.condition, AlertCondition)
+        began = alert.starts_at.astimezone(UTC)
+        detail = f"The alert {describe(alert.labels)} began at {began:%H:%M:%S} UTC."
+        before = min(max(age, 0), _MAX_ALERT_AGE_SECONDS) + _ALERT_LEAD_SECONDS
+        options = _options(spec, None, detail) | _time_before(spec, processes, before)
+        request = BatchRequest(**options, selector=selector, sample=spec.condition.sample)
+        return await self._fire(rule, str(selector), request, alert.key)
 
     async def resume(self, rule: StoredRule) -> None:
         """Finishes a firing whose API died, or lost Redis, after claiming it."""
@@ -128,7 +135,7 @@ def _submission(spec: RuleSpec, breach: Reading) -> dict[str, Any]:
 
 
 def _time_before(spec: RuleSpec, processes: Sequence[Process], seconds: float) -> dict[str, float]:
-    """The option that adds the recorded past, if there is any and the rule has no choice of its own."""
+    """The option that adds the recorded past, unless there is none or the rule's capture excludes it."""
     capture, recorded = spec.capture, max(process.recorded_seconds or 0 for process in processes)
     rules_it_out = capture.before or capture.looks_back or capture.native or capture.tasks
     if capture.kind not in RECORDED_KINDS or rules_it_out or recorded < 1:
