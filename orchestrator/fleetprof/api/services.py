@@ -72,12 +72,7 @@ class Services:
         self.assigner = Assigner(recorders, rules, self.records, self.submitter, destinations)
         self.destinations = DestinationManager(destinations, rules, recorders, settings.public_url)
         self.notifier = Notifier(destinations, self.records, self.renderer, settings.public_url)
-        checks = (
-            self.rules.problems,
-            self.alerts.problems,
-            self.recorders.problems,
-            self.destinations.problems,
-        )
+        checks = [each.problems for each in (self.rules, self.alerts, self.recorders, self.destinations)]
         self.monitor = Monitor(settings, health, self.nodes, self.records, checks)
         firer = Firer(rules, self.submitter, destinations)
         responder = AlertResponder(alerts, rules, self.nodes, self.lister, firer)

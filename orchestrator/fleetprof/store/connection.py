@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated, Any, cast
 
 import redis
@@ -113,12 +114,10 @@ class Database:
     async def check(self) -> None:
         """Raises unless Redis is the primary, accepts writes, and holds data that this version can read."""
         if self._primary.take_turn():
-            try:
+            # If no Sentinel answers, open connections still work.
+            with suppress(redis.RedisError):
                 await self._pool.get_master_address()
                 self._primary.answered()
-            except redis.RedisError:
-                # Connections that are open still work.
-                pass
         check_format("store", await self.command("GET", keys.FORMAT))
         await self.command("DEL", keys.WRITE_PROBE)
 

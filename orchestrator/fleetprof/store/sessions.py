@@ -32,9 +32,7 @@ class Grants(Repository):
         await self._add(keys.SESSION, cookie, grant, seconds)
 
     async def sessions(self, cookies: Sequence[str]) -> dict[str, Grant]:
-        """Returns the grant of each cookie that belongs to a live session of this service."""
-        if not cookies:
-            return {}
+        """Takes one or more cookies, and returns the grant of each that belongs to a live session."""
         found = await self._database.command("MGET", *(keys.SESSION + digest(each) for each in cookies))
         return {
             cookie: Grant.model_validate_json(grant)

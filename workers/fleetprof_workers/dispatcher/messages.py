@@ -45,15 +45,12 @@ def completion_of(profiling_id: str, reply: pb.GetProfilingStatsReply, result: b
         warnings=[Notice(code=warning.code, detail=warning.detail) for warning in reply.warnings]
     )
     if reply.HasField("process"):
-        process = reply.process
-        outcome.pid = process.pid
-        outcome.process = ProcessInfo(
-            command=process.command, python=process.python, labels=dict(process.labels)
-        )
+        outcome.pid = reply.process.pid
+        outcome.process = ProcessInfo.model_validate(reply.process, from_attributes=True)
     if reply.HasField("paused_seconds") and math.isfinite(reply.paused_seconds):
         outcome.paused_seconds = round(reply.paused_seconds, 4)
     if reply.HasField("error"):
-        outcome.error = Problem(code=reply.error.code, detail=reply.error.detail, remedy=reply.error.remedy)
+        outcome.error = Problem.model_validate(reply.error, from_attributes=True)
     elif not (result or reply.cancelled):
         detail = "The agent sent neither a result nor an error."
         outcome.error = FleetprofError(ErrorCode.PROFILER_FAILED, detail).problem

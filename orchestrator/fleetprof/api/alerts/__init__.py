@@ -1,1 +1,1 @@
-"""Alerts in: from the webhook to the captures of `alert` rules."""
+"""Receives alerts by webhook, and starts the captures of `alert` rules."""

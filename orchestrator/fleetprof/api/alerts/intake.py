@@ -50,9 +50,9 @@ class AlertIntake:
                     outcomes[alert.key].add(outcome)
                 if firing:
                     names.append(spec.name)
-        if strays := [key for key, found in outcomes.items() if not found]:
-            # One of each name, so that a storm doesn't push the others out.
-            by_name = {by_key[key].labels.get("alertname"): by_key[key].labels for key in strays}
+        if unmatched := [key for key, found in outcomes.items() if not found]:
+            # Keep one alert of each name, so that a storm of one alert doesn't evict the others.
+            by_name = {by_key[key].labels.get("alertname"): by_key[key].labels for key in unmatched}
             await self._store.note_unmatched(list(map(_shortened, by_name.values())))
         counts = Counter(min(found, key=_OUTCOMES.index, default="unmatched") for found in outcomes.values())
         return AlertReceipt(**counts, resolved=len(by_key) - len(outcomes), rules=names)
@@ -62,11 +62,13 @@ class AlertIntake:
         if caller.token.labels or not (noted := await self._store.unmatched(MISSED_ALERT_SECONDS)):
             return []
         wanted = [condition.labels for _, condition in await self._alert_rules()]
-        strays = [labels for labels in noted if not any(has_labels(labels, each) for each in wanted)]
-        if not strays:
+        unmatched = [labels for labels in noted if not any(has_labels(labels, each) for each in wanted)]
+        if not unmatched:
             return []
-        others = sorted({labels.get("alertname", "") for labels in strays} - {strays[0].get("alertname", "")})
-        detail = f"The alert {describe(strays[0])} matched no rule."
+        others = sorted(
+            {labels.get("alertname", "") for labels in unmatched} - {unmatched[0].get("alertname", "")}
+        )
+        detail = f"The alert {describe(unmatched[0])} matched no rule."
         if others:
             detail += f" Nor did {describe({'alertname': ', '.join(others)})}."
         remedy = "Add a rule with the condition `alert`, or stop routing that alert here."

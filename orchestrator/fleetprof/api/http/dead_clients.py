@@ -34,7 +34,7 @@ def drop_unresponsive_peers(listener: socket.socket) -> None:
 
 
 class ImpatientProtocol(HttpToolsProtocol):
-    """Keeps the time by which the client must have sent its next request."""
+    """Tracks the deadline by which the client must have sent its next request."""
 
     _running: RequestResponseCycle | None = None
 

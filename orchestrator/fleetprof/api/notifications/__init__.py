@@ -1,1 +1,1 @@
-"""Answers out: from a finished capture to a message at a destination."""
+"""Sends a message about each finished capture to its destinations."""

@@ -25,7 +25,7 @@ _BUDGET_FLAGS = {"cpu": "--recording-cpu-budget", "memory": "--recording-memory-
 class RecorderManager(NamedManager[RecorderSpec, Recorder]):
     _store: RecorderStore
     _health_code = HealthCode.RECORDER_FAILING
-    # The budget works, or health names the agent itself.
+    # A budget that slows recording is intended, and health already reports an unreachable agent.
     _harmless = (ErrorCode.CAPPED, ErrorCode.AGENT_UNREACHABLE)
 
     def __init__(

@@ -38,9 +38,7 @@ class RequestContext:
         """Waits up to `wait` seconds for a final status. Raises if it is missing, or not the caller's."""
         id = await self.whole_id(id)
         check = partial(self.checked, id=id, type=type)
-        if wait:
-            return check(await self.services.long_polls.until_final(id, wait, check=check))
-        return check(await self.services.records.get(id))
+        return check(await self.services.long_polls.until_final(id, wait, check=check))
 
     async def whole_id(self, id: str) -> str:
         """Completes a prefix that just one of the caller's records has. Any other text is left as it is."""

@@ -11,7 +11,7 @@ from fleetprof.api.routes.downloads import ANY_FORMAT, download
 from fleetprof.api.routes.lists import Packages, Text
 from fleetprof.formats.catalog import DIFF_RENDERERS
 from fleetprof.model.base import Request
-from fleetprof.model.diff import Diff
+from fleetprof.model.diff import DEFAULT_MAX_REGRESSION, Diff
 
 router = APIRouter(tags=["diff"])
 
@@ -19,7 +19,7 @@ router = APIRouter(tags=["diff"])
 class DiffQuery(Request):
     base: Text
     new: Text
-    max_regression: float = Field(5, ge=0, description="In percentage points.")
+    max_regression: float = Field(DEFAULT_MAX_REGRESSION, ge=0, description="In percentage points.")
     app: Packages = Field([], description="The installed packages that are your own code.")
     format: Text = Field("summary", description=", ".join(DIFF_RENDERERS))
 

@@ -117,9 +117,7 @@ async def doctor(ctx: Profiler, query: Annotated[DoctorQuery, Query()]) -> Diagn
         checks = [Check(name="agent", status="failed", **error.problem.model_dump())]
     else:
         checks = [Check(name="agent", status="ok", detail=f"It answers at {node.endpoint.address}.")]
-        checks += [
-            Check(**{name: getattr(check, name) for name in Check.model_fields}) for check in reply.checks
-        ]
+        checks += [Check.model_validate(check, from_attributes=True) for check in reply.checks]
         for name, refusal in refusals_of(node).items():
             status = "failed" if name in query.needs else "warning"
             checks.append(Check(name=name, status=status, **refusal.problem("this node").model_dump()))

@@ -21,7 +21,7 @@ from fleetprof.store.stored_record import StoredRecord
 class RuleManager(NamedManager[RuleSpec, Rule]):
     _store: RuleStore
     _health_code = HealthCode.RULE_FAILING
-    # The process ended first, the cap works, or health reports the switch itself.
+    # An ended process and a reached cap are normal, and health already reports that captures are off.
     _harmless = (
         ErrorCode.NO_SUCH_PROCESS,
         ErrorCode.TARGET_CHANGED,

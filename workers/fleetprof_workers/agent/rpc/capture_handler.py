@@ -60,7 +60,7 @@ async def handle_capture(
     packed = b""
     try:
         options = _options(request)
-        # The past takes only a moment, and a death's record is asked for only once.
+        # A recording is read even during shutdown: it is quick, and a dead process's is requested only once.
         is_last_chance = options.looks_back and shutting_down.is_set()
         if (stop.is_set() or shutting_down.is_set()) and not is_last_chance:
             raise Stopped

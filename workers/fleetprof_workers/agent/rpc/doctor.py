@@ -74,11 +74,6 @@ def _py_spy(node: NodeResources, sampler: Samplers) -> Check:
         return check
 
 
-def _only_memory_fails(name: str, error: FleetprofError) -> Check:
-    detail = f"Memory profiles would fail. {error.detail}"
-    return Check(name=name, status="warning", code=error.code, detail=detail, remedy=error.remedy)
-
-
 def _memory_tools(node: NodeResources) -> Iterator[Check]:
     try:
         yield _ok("gdb", f"Found at {safety.find_gdb(node.settings)}.")
@@ -95,7 +90,8 @@ async def _memory(node: NodeResources, sampler: Sampler, target: TargetProcess) 
     try:
         whose = "the agent's" if await safety.check_target(node, sampler, target) else "its own"
     except FleetprofError as error:
-        return _only_memory_fails("memory", error)
+        detail = f"Memory profiles would fail. {error.detail}"
+        return Check(name="memory", status="warning", code=error.code, detail=detail, remedy=error.remedy)
     return _ok("memory", f"A memory profile would use {whose} memray.")
 
 

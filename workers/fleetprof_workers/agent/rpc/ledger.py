@@ -76,9 +76,7 @@ class Ledger:
         return sum(entry.is_running or entry.reply is not None for entry in self._entries.values())
 
     def cancel(self, profiling_id: str) -> None:
-        if profiling_id not in self._entries:
-            self._entries[profiling_id] = LedgerEntry()
-        self._entries[profiling_id].stop.set()
+        self._entries.setdefault(profiling_id, LedgerEntry()).stop.set()
 
     def release(self, profiling_id: str) -> None:
         # The entry stays, so that a worker that wakes up late can't start the capture again.
