@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from fleetprof.api.auth.callers import Caller
 from fleetprof.api.health import problems
-from fleetprof.api.health.parts import agent_part, own_part, reported_part
+from fleetprof.api.health.parts import agent_part, reported_part
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import matches_any
@@ -27,7 +27,7 @@ from fleetprof.model.health import (
     VitalsReceipt,
 )
 from fleetprof.runtime.readings import Readings
-from fleetprof.store.health import REPORT_SECONDS, HealthStore, PartReport
+from fleetprof.store.health import REPORT_SECONDS, HealthStore, PartReport, pack_vitals
 from fleetprof.store.nodes import KnownNode, Nodes
 from fleetprof.store.records import Records
 
@@ -91,7 +91,7 @@ class Monitor:
     async def health(self, caller: Caller, node_ids: Sequence[str] = (), limit: int | None = 100) -> Health:
         """`node_ids`, which are globs, and `limit` narrow the list of agents, but not the problems."""
         now = datetime.now(UTC)
-        own = own_part(self.id, self._vitals(), now, caller)
+        own = reported_part(PartReport("api", self.id, pack_vitals(self._vitals()), now, 0), caller)
         health = Health(status="ok", checked_at=now, apis=[own])
         try:
             async with asyncio.timeout(_STORE_SECONDS):

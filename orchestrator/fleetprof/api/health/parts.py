@@ -10,14 +10,11 @@ from fleetprof.store.nodes import KnownNode
 _SERIES = ("loop_duration", "queue_wait", "heartbeat_delay", "event_loop_delay")
 
 
-def own_part(id: str, vitals: Vitals, now: datetime, caller: Caller) -> Part:
-    return _redact(caller, _part("api", id, "online", now, vitals, now))
-
-
 def reported_part(report: PartReport, caller: Caller) -> Part:
     part = _part(report.type, report.id, report.status, report.seen_at, report.vitals, report.seen_at)
     part.stopped_by = report.stopped_by
-    return _redact(caller, part)
+    # The host of an API or a worker may be a node that a limited token must not see.
+    return part.model_copy(update={"host": "", "pid": None}) if caller.token.labels else part
 
 
 def agent_part(node: KnownNode, report: PartReport | None, *, brief: bool = False) -> Part:
@@ -28,11 +25,6 @@ def agent_part(node: KnownNode, report: PartReport | None, *, brief: bool = Fals
     part = _part("agent", node.node_id, node.status, node.seen_at, vitals, as_of)
     part.protocol = node.registration.protocol
     return part
-
-
-def _redact(caller: Caller, part: Part) -> Part:
-    # The host of an API or a worker may be a node that a limited token must not see.
-    return part.model_copy(update={"host": "", "pid": None}) if caller.token.labels else part
 
 
 def _part(type: str, id: str, status: str, seen_at: datetime, vitals: Vitals, as_of: datetime) -> Part:
