@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Coroutine
 from functools import wraps
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import httpx
 
@@ -87,8 +87,7 @@ class Session:
             try:
                 step = flow.send(outcome)
             except StopIteration as done:
-                value: Value = done.value
-                return value
+                return cast(Value, done.value)
             outcome = self._perform(step)
 
     def _perform(self, step: Step) -> Any:
@@ -119,8 +118,7 @@ class AsyncSession:
             try:
                 step = flow.send(outcome)
             except StopIteration as done:
-                value: Value = done.value
-                return value
+                return cast(Value, done.value)
             outcome = await self._perform(step)
 
     async def _perform(self, step: Step) -> Any:
@@ -147,8 +145,7 @@ def blocking(
 
     @wraps(flow)
     def method(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
-        value: Value = self._session.run(flow(self, *args, **kwargs))
-        return value
+        return cast(Value, self._session.run(flow(self, *args, **kwargs)))
 
     return method
 
@@ -160,7 +157,6 @@ def awaitable(
 
     @wraps(flow)
     async def method(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
-        value: Value = await self._session.run(flow(self, *args, **kwargs))
-        return value
+        return cast(Value, await self._session.run(flow(self, *args, **kwargs)))
 
     return method

@@ -26,16 +26,9 @@ def agent_proof(secret: str, instance: str) -> str:
 
 
 def endpoint_of(node_id: str, registration: Registration) -> Endpoint:
-    host = registration.host or ""
-    return Endpoint(
-        node_id,
-        registration.instance,
-        host,
-        registration.port,
-        registration.tls,
-        registration.secret,
-        registration.protocol,
-    )
+    given = registration.model_dump(include=set(Endpoint._fields))
+    given["host"] = registration.host or ""
+    return Endpoint(node_id=node_id, **given)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, Field, Json, ValidationError
+from pydantic import BaseModel, Field, Json
 
 from fleetprof.common.errors import FleetprofError, Problem
 from fleetprof.model.alerts import AlertOutcome
@@ -76,11 +76,8 @@ class StoredRule(BaseModel):
         """The leader ends its claims within a round, so any that it finds at the start was abandoned."""
         if not (self.claim and self.request):
             return None
-        model = BatchRequest if "selector" in json.loads(self.request) else ProfileRequest
-        try:
-            return Claim(self.claim, model.model_validate_json(self.request))
-        except ValidationError:
-            return None
+        request = parse_spec(BatchRequest, self.request) or parse_spec(ProfileRequest, self.request)
+        return Claim(self.claim, request) if request else None
 
     @property
     def next_at(self) -> datetime | None:

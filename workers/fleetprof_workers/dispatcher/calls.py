@@ -6,10 +6,11 @@ All of this runs on the worker's main thread. Callbacks are moved there too, bec
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import grpc
 
@@ -22,14 +23,14 @@ from fleetprof.store.stored_record import Outcome
 from fleetprof.store.worker_store import Completion, LeasedCapture
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.dispatcher import messages
-from fleetprof_workers.dispatcher.best_effort_calls import BestEffortCalls
-from fleetprof_workers.dispatcher.reachability import Defer, Pinger
+from fleetprof_workers.dispatcher.reachability import SHORT_CALL_SECONDS, Defer, Pinger
 from fleetprof_workers.dispatcher.settings import WorkerSettings
 from fleetprof_workers.dispatcher.transfers import Transfer, Transfers
 
 log = logging.getLogger(__name__)
 
 _TRANSFER_ATTEMPTS = 5
+_CLOSE_SECONDS = 0.5
 # At about 40 bytes each, well within the 4 MiB that an agent accepts.
 _IDS_PER_CANCEL = 20_000
 # A longer gap between two checks means that this worker was stalled. That time doesn't count against agents.
@@ -72,7 +73,8 @@ class Calls:
         self._agents = Agents(settings.agent_ca_file, settings.agent_tls_name)
         self._transfers = Transfers(self._agents, defer)
         self._pinger = Pinger(self._agents, self._unreachable_after, defer)
-        self._best_effort = BestEffortCalls(self._agents, defer)
+        # gRPC cancels a call whose future nobody holds.
+        self._short_calls: set[Any] = set()
         self._awake_since = self._checked_at = time.monotonic()
         self.held: dict[str, Call] = {}
         self.completed: dict[str, Call] = {}
@@ -158,7 +160,7 @@ class Calls:
                 call.cancel_sent = False
 
         request = pb.CancelProfilingRequest(profiling_id=first.id, more_ids=[call.id for call in more])
-        self._best_effort.send(endpoint, "CancelProfiling", request, failed)
+        self._tell(endpoint, "CancelProfiling", request, failed)
 
     def forget(self, calls: Iterable[Call], *, release: bool) -> None:
         """With `release`, agents drop their results. Without it, another worker can collect them."""
@@ -189,7 +191,20 @@ class Calls:
         self.unreleased.clear()
         for endpoint, ids in by_agent.items():
             request = pb.ReleaseResultsRequest(profiling_ids=ids)
-            self._best_effort.send(endpoint, "ReleaseResults", request)
+            self._tell(endpoint, "ReleaseResults", request, lambda: None)
+
+    def _tell(self, endpoint: Endpoint, method: str, request: object, on_failure: Callable[[], None]) -> None:
+        """A short call that may fail: a cancel is sent again later, and an unreleased result expires."""
+
+        def on_done(future: Any) -> None:
+            self._short_calls.remove(future)
+            if future.exception():
+                on_failure()
+
+        callback = self._defer(on_done)
+        self._short_calls.add(
+            self._agents.start_call(endpoint, method, request, SHORT_CALL_SECONDS, callback)
+        )
 
     def check_agents(self) -> None:
         """Pings the agents that have open calls, and fails the calls of those that stay silent too long."""
@@ -213,7 +228,9 @@ class Calls:
         self._agents.close_idle()
 
     def close(self) -> None:
-        self._best_effort.close()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        while not all(future.done() for future in self._short_calls) and time.monotonic() < deadline:
+            time.sleep(0.01)
         self._transfers.close()
         self._agents.close()
 

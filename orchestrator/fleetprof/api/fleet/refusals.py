@@ -22,7 +22,7 @@ class ProtocolGate:
 
     def __init__(self, health: HealthStore) -> None:
         self._health = health
-        self._older_workers: list[PartReport] = []
+        self._reports: list[PartReport] = []
         self._expires_at = 0.0
 
     async def check(self, node: KnownNode | None = None) -> None:
@@ -30,13 +30,12 @@ class ProtocolGate:
         if node and node.online and (error := node.protocol_error()):
             raise error
         if time.monotonic() >= self._expires_at:
-            reports = await self._health.apis_and_workers()
-            workers = [each for each in reports if each.type == "worker" and each.status == "online"]
-            self._older_workers = [each for each in workers if each.vitals.protocol < PROTOCOL]
+            self._reports = await self._health.apis_and_workers()
             self._expires_at = time.monotonic() + _CACHE_SECONDS
         # Any worker may take the job.
-        for worker in self._older_workers:
-            raise upgrade_needed(f"worker {worker.id[:8]}", worker.vitals.protocol)
+        for part in self._reports:
+            if part.type == "worker" and part.status == "online" and part.vitals.protocol < PROTOCOL:
+                raise upgrade_needed(f"worker {part.id[:8]}", part.vitals.protocol)
 
 
 class Refusal(NamedTuple):

@@ -126,8 +126,8 @@ class Monitor:
             max_memory_bytes=info.max_bytes,
         )
         for report in await self._store.apis_and_workers():
-            parts = {"api": health.apis, "worker": health.workers}.get(report.type)
-            if parts is not None and report.id != self.id:
+            if report.id != self.id:
+                parts = health.apis if report.type == "api" else health.workers
                 parts.append(reported_part(report, caller))
         for parts in (health.apis, health.workers):
             parts.sort(key=lambda part: (part.status != "online", part.id))
@@ -140,8 +140,7 @@ class Monitor:
             *problems.of_workers(health.workers, queue),
             *problems.of_nodes(nodes),
             *problems.of_queue(queue),
-            *problems.of_store(store, info.policy),
-            *problems.of_disk(info.save_failed),
+            *problems.of_store(store, info.policy, save_failed=info.save_failed),
             *problems.of_silent_parts(health.apis),
             *problems.of_switch(await self._records.captures_enabled()),
             *[problem for check in self._checks for problem in await check(caller)],

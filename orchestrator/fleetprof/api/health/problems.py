@@ -99,7 +99,7 @@ def of_queue(queue: QueueHealth) -> Problems:
         yield warning(HealthCode.QUEUE_STUCK, detail, _CHECK_WORKERS)
 
 
-def of_store(store: StoreHealth, eviction_policy: str) -> Problems:
+def of_store(store: StoreHealth, eviction_policy: str, *, save_failed: bool = False) -> Problems:
     used, limit = store.memory_bytes or 0, store.max_memory_bytes
     if limit and used >= _NEARLY_FULL * limit:
         full = used >= limit
@@ -122,9 +122,6 @@ def of_store(store: StoreHealth, eviction_policy: str) -> Problems:
             f"Redis's `maxmemory-policy` is {eviction_policy}, so a full Redis drops requests and results.",
             "Set it to noeviction.",
         )
-
-
-def of_disk(save_failed: bool) -> Problems:
     if save_failed:
         yield warning(
             HealthCode.STORE_NEARLY_FULL,

@@ -13,7 +13,7 @@ from fleetprof._version import __version__
 from fleetprof.api.control_loop import run_background_tasks
 from fleetprof.api.http.middleware import OPENAPI_PATH, PREFIX, AuthAndBodyMiddleware
 from fleetprof.api.http.problems import MEDIA_TYPE, ProblemReply, problem_response
-from fleetprof.api.routes import diff, health, hooks, named, nodes, records, service, sessions, submit, tokens
+from fleetprof.api.routes import diff, health, named, nodes, records, service, sessions, submit, tokens
 from fleetprof.api.routes.compat import pprof, ray, ray_legacy
 from fleetprof.api.services import Services
 from fleetprof.common.errors import FleetprofError
@@ -46,8 +46,8 @@ def create_app(services: Services) -> FastAPI:
     app.state.services = services
     # Routes are tried in order, so the most used come first.
     app.include_router(service.probes)
-    others = [group.router for group in (diff, nodes, tokens, service, health, hooks, sessions)]
-    others += [named.rules, named.recorders, named.destinations]
+    others = [group.router for group in (diff, nodes, tokens, service, health, sessions)]
+    others += [named.rules, named.hooks, named.recorders, named.destinations]
     for router in (submit.router, records.profiles, records.batches, *others):
         app.include_router(router, prefix=PREFIX, responses={"4XX": _PROBLEM, "5XX": _PROBLEM})
     for router in (health.unprefixed, ray.router, ray_legacy.router, pprof.router, pages.router):

@@ -1,15 +1,16 @@
-"""`/rules`, `/recorders` and `/destinations`, which admins create by name."""
+"""`/rules`, `/recorders` and `/destinations`, which admins create by name, and the hook that fires rules."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel
 from starlette.responses import Response
 
 from fleetprof.api.named import NamedManager
-from fleetprof.api.routes.context import Admin, Reader, RequestContext
+from fleetprof.api.routes.context import Admin, Profiler, Reader, RequestContext
 from fleetprof.api.routes.lists import ListQuery, page_of
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.alerts import AlertGroup, AlertReceipt
 from fleetprof.model.base import RuleName
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.destinations import Destination, DestinationChange, DestinationSpec, NewDestination
@@ -27,8 +28,7 @@ def _router(
     router = APIRouter(prefix=f"/{noun}s", tags=[f"{noun}s"])
 
     def manager(ctx: RequestContext) -> NamedManager[Any, Any]:
-        found: NamedManager[Any, Any] = getattr(ctx.services, f"{noun}s")
-        return found
+        return cast(NamedManager[Any, Any], getattr(ctx.services, f"{noun}s"))
 
     @router.get("", response_model=Page[shown], name=f"list_{noun}s")
     async def list_all(ctx: Reader, query: Annotated[ListQuery, Query()]) -> Response:
@@ -88,6 +88,7 @@ destinations = _router(
     on_replace="It keeps its waiting messages, and its secret unless another is given.",
     on_delete="Its waiting messages are dropped. It is refused while a rule or a recorder uses it.",
 )
+hooks = APIRouter(prefix="/hooks", tags=["rules"])
 
 
 @rules.put("")
@@ -100,6 +101,12 @@ async def apply_rules(ctx: Admin, wanted: RuleSet) -> RuleChanges:
 async def switch_rule(ctx: Admin, name: RuleName, switch: RuleSwitch) -> Rule:
     """Turns a rule off or on."""
     return await ctx.services.rules.switch(ctx.caller, name, switch.enabled)
+
+
+@hooks.post("/alertmanager")
+async def take_alerts(ctx: Profiler, group: AlertGroup) -> AlertReceipt:
+    """The webhook of Alertmanager or Grafana. Alerts are stored before the reply, and acted on after it."""
+    return await ctx.services.alerts.take(ctx.caller, group.alerts)
 
 
 @destinations.patch("/{name}")
