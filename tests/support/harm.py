@@ -59,7 +59,7 @@ class Family:
         self.spinner, self.streamer = self._tell("fork")
         # Each worker's function that is always on a stack, and is often running.
         self.functions = {self.spinner: "spin", self.streamer: "drain"}
-        self._at_first, self._paging_at_first = self._figures(), self._paging()
+        self._paging_at_first, self._at_first = self._paging(), self._figures()
         try:
             yield
         finally:
@@ -71,16 +71,23 @@ class Family:
         before = self._counts()
         wait_for(lambda: all(self._counts()[name] > before[name] + 1 for name in PROGRESS), "the streams")
         growth = {key: value - self._at_first[key] for key, value in self._figures().items()}
-        harm = {f"{who}: {what}": more for (who, what), more in growth.items() if more > _LIMITS.get(what, 0)}
-        if "spinner: voluntary switches" in harm:
-            harm |= {what: count - self._paging_at_first[what] for what, count in self._paging().items()}
-        return harm
+        growth["spinner", "voluntary switches"] -= self._waits_for_the_kernel()
+        return {f"{who}: {what}": more for (who, what), more in growth.items() if more > _LIMITS.get(what, 0)}
+
+    def _waits_for_the_kernel(self):
+        """A thread sleeps in a page fault while the kernel reads in or moves that page, as compaction does.
+
+        The spinner has no page faults of its own making, and a stop is not one.
+        """
+        minor, major, moved = (
+            now - then for now, then in zip(self._paging(), self._paging_at_first, strict=True)
+        )
+        return major + (minor if moved else 0)
 
     def _paging(self):
-        """A thread also sleeps while the kernel reads in or moves its page. These may explain a failure."""
-        faults = Path(f"/proc/{self.spinner}/stat").read_text().rpartition(") ")[2].split()[9]
-        moved = re.search(r"pgmigrate_success (\d+)", Path("/proc/vmstat").read_text())
-        return {"its major faults": int(faults), "pages that the kernel moved": int(moved[1]) if moved else 0}
+        stat = Path(f"/proc/{self.spinner}/stat").read_text().rpartition(") ")[2].split()
+        moved = re.findall(r"pgmigrate_(?:success|fail) (\d+)", Path("/proc/vmstat").read_text())
+        return int(stat[7]), int(stat[9]), sum(map(int, moved))
 
     def _tell(self, command):
         self._parent.stdin.write(f"{command}\n".encode())
