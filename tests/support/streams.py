@@ -99,7 +99,7 @@ class Stream:
             counts["finished"] += 1
         starts = fleet.simulated_starts()
         if "alpha" in self._nodes:
-            starts.update(re.findall(r"capturing .* profiling_id=(\S+)", fleet.log("alpha")))
+            starts.update(re.findall(r"starting a capture profiling_id=(\S+)", fleet.log("alpha")))
         assert not [id for id, count in starts.items() if count > 1]
         # A retried submit made no second record, unless a failover had lost the first.
         assert fleet.redis.zcard(f"{keys.INDEX}profile:all") == len(self.accepted) - counts["lost"]
