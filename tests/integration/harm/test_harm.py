@@ -13,7 +13,11 @@ from support.processes import Processes
 from support.service import Service
 from support.waiting import wait_for
 
-VERSIONS = ("3.10", "3.12", "3.14")
+# Each version keeps two workers busy, so the others wait for CI's second run.
+VERSIONS = (
+    "3.12",
+    *(pytest.param(each, marks=[pytest.mark.long, pytest.mark.ci]) for each in ("3.10", "3.14")),
+)
 MIB = 2**20
 
 
@@ -26,10 +30,12 @@ def fleet():
 
 
 @pytest.fixture(scope="module")
-def families(tmp_path_factory):
+def families(request, tmp_path_factory):
+    selected = [item for item in request.session.items if "outcomes" in item.fixturenames]
+    versions = {item.callspec.params["version"] for item in selected if item.module is request.module}
     folder = tmp_path_factory.mktemp("harm")
     with Processes() as started:
-        yield {version: Family(started, version, folder, uuid.uuid4().hex) for version in VERSIONS}
+        yield {version: Family(started, version, folder, uuid.uuid4().hex) for version in versions}
 
 
 @pytest.fixture(scope="module", params=OPERATIONS)
