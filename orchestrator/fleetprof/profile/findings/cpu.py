@@ -43,7 +43,9 @@ def gil_contention(context: Context, graph: WaitGraph) -> Iterator[Found]:
     # A short-lived thread counts only for the part of the capture that it lived through.
     rounds = max((sum(thread.readings.values()) for thread in process.threads), default=0)
     mean = sum(thread.readings.get("gil", 0) for thread in process.threads) / max(rounds, 1)
-    if rounds < MIN_READINGS or mean < _WAITERS:
+    # While the GIL's holder waits for a core, the others wait for the GIL. `cpu_starved` reports that.
+    is_starved = (process.run_queue_seconds or 0.0) > 2 * (process.cpu_seconds or 0.0)
+    if rounds < MIN_READINGS or mean < _WAITERS or is_starved:
         return
     most = sorted((t for t in process.threads if t.readings.get("gil")), key=lambda t: -t.readings["gil"])
     threads = [

@@ -88,6 +88,15 @@ def test_gil_contention_needs_enough_readings():
     assert contended({"running": 1, "gil": 1}) == {}
 
 
+@pytest.mark.parametrize(("waited", "is_blamed"), [(0.1, True), (9.0, False)])
+def test_the_gil_is_not_blamed_while_its_holder_waits_for_a_core(waited, is_blamed):
+    readings = {"running": 50, "gil": 50}
+    case = Case(cpu_seconds=1.0, run_queue_seconds=waited)
+    found = case.thread(spread(5), readings=readings).thread(spread(5), readings=readings).findings()
+
+    assert ("gil_contention" in found, "cpu_starved" in found) == (is_blamed, not is_blamed)
+
+
 def test_lock_wait_needs_a_line_that_takes_a_lock_and_a_real_share():
     def waiting(share):
         case = Case("wall")
