@@ -10,6 +10,7 @@ from standardwebhooks import Webhook
 
 from fleetprof.model.options import OPTIONS, Switches
 from fleetprof.model.protocol import PROTOCOL
+from support.processes import favour
 from support.receiver import SECRET_PATH, Receiver
 from support.service import ADMIN_TOKEN
 from support.waiting import wait_for
@@ -39,8 +40,8 @@ def choose(page, process):
     page.get_by_label(f"Choose pid {process.pid} on alpha").check()
 
 
-def test_sign_in_profile_zoom_search_and_share(visitor, service, label, processes):
-    target, page = processes.target("split", env={"FLEETPROF_LABELS": label}, favoured=True), visitor.page
+def test_sign_in_profile_zoom_search_and_share(visitor, service, start, label, processes):
+    target, page = start("split"), visitor.page
     page.goto(service.url)
     page.get_by_label("Token").fill(ADMIN_TOKEN)
     page.keyboard.press("Enter")
@@ -48,6 +49,7 @@ def test_sign_in_profile_zoom_search_and_share(visitor, service, label, processe
     expect(rows(page, "Processes")).to_have_text([re.compile(rf"{target.pid}.*split\.py.*\d+%.*MiB")])
     choose(page, target)
     page.get_by_label("Duration").fill("1500ms")
+    favour(target.pid)
     press(page, "Profile")
 
     expect(page.locator(".fp-finding").first).to_contain_text("seventy")

@@ -149,6 +149,8 @@ def test_records_expire_unless_pinned_and_leave_nothing_behind(service, processe
     assert service.redis.get("fleetprof:result_bytes") == b"0"
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_the_longest_duration_ends_the_capture_but_not_the_command(service):
     service.use_api(*FLAGS, "--max-duration", 0.5)
     # It outlasts the capture, whenever that ends.

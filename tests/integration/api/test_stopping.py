@@ -2,6 +2,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from support.processes import require_program, require_root, script
 from support.service import ADMIN_TOKEN, OWN_PID_NAMESPACE
@@ -17,6 +18,8 @@ os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_as_pid_1_it_stops_while_a_name_lookup_hangs(processes, tmp_path):
     require_root()
     require_program("ip")
