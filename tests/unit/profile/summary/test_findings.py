@@ -91,7 +91,8 @@ def test_gil_contention_needs_enough_readings():
 @pytest.mark.parametrize(("waited", "is_blamed"), [(0.1, True), (9.0, False)])
 def test_the_gil_is_not_blamed_while_its_holder_waits_for_a_core(waited, is_blamed):
     readings = {"running": 50, "gil": 50}
-    case = Case(cpu_seconds=1.0, run_queue_seconds=waited)
+    case = Case(cpu_seconds=1.0)
+    case.process.run_queue_seconds = waited
     found = case.thread(spread(5), readings=readings).thread(spread(5), readings=readings).findings()
 
     assert ("gil_contention" in found, "cpu_starved" in found) == (is_blamed, not is_blamed)
