@@ -5,6 +5,7 @@ import pytest
 from fleetprof_workers.agent.cpython.identify import find_runtime
 from fleetprof_workers.agent.cpython.layout import UnknownInterpreter, version_text
 from fleetprof_workers.agent.cpython.memory import BadRead
+from fleetprof_workers.agent.cpython.stacks import StackReader
 from support.images import image_of, tasks_in, threads_in
 from support.pythons import ALL
 from support.stack_zoo import check_locals
@@ -99,3 +100,16 @@ def test_a_build_whose_objects_have_a_longer_header_is_refused():
 
     with pytest.raises(UnknownInterpreter, match="debug build"):
         find_runtime(image, image.symbols)
+
+
+@pytest.mark.parametrize("build", ["3.11", "3.12"])
+def test_a_call_from_c_that_is_not_filled_in_yet_gives_no_empty_stack(build):
+    image = image_of("stack_zoo", build)
+    runtime = find_runtime(image, image.symbols)
+    reader, state = StackReader(runtime.objects), runtime.thread_states()[0]
+    _, _, top_at, outer_at, *_ = reader.words_before_frames(state)
+    image.put(top_at, 0)
+    image.put(outer_at, 0)
+
+    with pytest.raises(BadRead):
+        reader.copy(state)
