@@ -180,7 +180,7 @@ class StackReader:
         gather = self._memory.gather
         top, outer = _C_FRAME.unpack(gather((record_at, _C_FRAME.size)) or _unreadable())
         # The first record is a part of the thread's state, and has no frame.
-        if 0 < (outer or record_at) - state.address < _STATE_BYTES:
+        if (top and not outer) or 0 < (outer or record_at) - state.address < _STATE_BYTES:
             return top, 0
         caller, _ = _C_FRAME.unpack(gather((outer + offset, _C_FRAME.size)) or _unreadable())
         is_entry_frame = -_C_FRAME_DISTANCE < top - record_at < _C_FRAME_DISTANCE
