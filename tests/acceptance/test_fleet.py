@@ -142,6 +142,8 @@ def test_a_process_that_two_agents_see_is_profiled_once(fleet, processes):
         host.wait()
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_a_slow_or_dead_node_is_named_beside_the_others_answers(fleet, processes):
     marker = start_replicas(fleet, processes, [["waits"]] * 3)
     agent = agent_of(fleet, "node-3")

@@ -11,6 +11,8 @@ from fleetprof_workers.agent.capture.sample_store import SampleLimits
 from support.samplers import wait_until_sampling
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_stacks_stay_right_when_the_reader_starts_its_numbers_again(agent, processes):
     # Stacks this deep fill a numbering within a second.
     pid = processes.target("random_stacks", 10, 500).pid

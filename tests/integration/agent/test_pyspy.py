@@ -67,6 +67,8 @@ def test_a_profile_never_stops_its_target_unless_asked_to(agent, processes):
     assert captured.share("parked") == 0
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_the_rate_falls_when_a_paused_target_grows_costly(agent, processes):
     target = processes.target("crowd", 4, 0, 0)
     call = agent.begin("cpu", target.pid, 60, sampling="pausing")

@@ -172,6 +172,8 @@ def test_freed_code_does_not_keep_its_name(agent, processes, build):
 
 
 @pytest.mark.parametrize("shares_the_core", [False, True])
+@pytest.mark.long
+@pytest.mark.ci
 def test_waiting_for_a_core_is_blamed_on_no_line(agent, start_agent, processes, shares_the_core):
     agent = start_agent(prefix=ONE_CORE) if shares_the_core else agent
     for _ in range(2):

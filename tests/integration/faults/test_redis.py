@@ -10,6 +10,8 @@ from support.faulty import timestamp
 from support.waiting import wait_for
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_results_that_complete_while_redis_is_down_are_stored(fleet, pace, figure):
     seconds = pace.pick(2, 45)
     fleet.start_worker()

@@ -1,9 +1,13 @@
+import pytest
+
 from fleetprof.model.recorders import RECORDING_RATE
 from support.recording import Recorded
 from support.tangled import impossible, names_of
 from support.waiting import wait_for
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_code_that_lives_briefly_is_recorded_under_its_own_caller(fleet, processes):
     recorded = Recorded(fleet, processes).add_recorder()
     target = processes.target("tangled", "unique", 0.03, recorded.name)
