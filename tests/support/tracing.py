@@ -5,7 +5,6 @@ import subprocess
 import time
 from pathlib import Path
 
-from fleetprof_workers.agent.linux import procfs
 from support.processes import TARGETS, read_line
 from support.waiting import wait_for
 
@@ -63,13 +62,6 @@ def wait_until_started(leaker):
     """Also waits until the target has told the agent. It restores its switch interval just after that."""
     wait_until_tracing(leaker.pid)
     wait_for(lambda: evaluate(leaker, "sys.getswitchinterval()") == 0.005, "start-up to finish")
-    # The agent reads that message only once the program that attached has ended.
-    wait_for(lambda: not _is_attaching(leaker.pid), "the attaching program to end")
-
-
-def _is_attaching(pid):
-    commands = (" ".join(procfs.arguments(other)) for other in procfs.pids())
-    return any("memory.attach " in command and f'"pid": {pid},' in command for command in commands)
 
 
 def wait_until_attaching(pid):

@@ -94,7 +94,7 @@ async def inject(capture: Capture, channel: TracerChannel, lock: int) -> TracerM
     while not (message := await channel.next_message(_POLL_SECONDS)):
         if capture.stop.is_set():
             raise Stopped
-        if not target.is_alive():
+        if not (channel.connected or target.is_alive()):  # Once connected, its last messages still come.
             raise checks.exited(target)
         if time.monotonic() > deadline:
             raise _timeout(capture, _why_not_started(channel))
