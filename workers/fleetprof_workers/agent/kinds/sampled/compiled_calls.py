@@ -32,10 +32,11 @@ _SIGNATURE = re.compile(r"^\s*(async\s+)?def\s+\w+\(([^()]*\)[^:]*:|.*)")
 def find_compiled_call(profile: Profile, process: ProfiledProcess, sources: Sources) -> StackFrame | None:
     """A call that takes time and leaves no Python frame is of compiled code."""
     totals = add_up(run for thread in process.threads for run in thread.runs)
+    in_collections = sum(run.weight for run in totals if profile.is_collection(run.stack))
     totals = [run for run in totals if not profile.is_collection(run.stack)]
     ends = ((profile.stacks[run.stack][-1], run.weight) for run in totals)
     innermost = sum_by_key((index, weight) for index, weight in ends if profile.frames[index] != NO_FRAME)
-    in_python = sum(innermost.values())
+    in_python = sum(innermost.values()) + in_collections
 
     def is_compiled(index: int) -> bool:
         # The cost of calling a small Python function falls on the line that calls it.
