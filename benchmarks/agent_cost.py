@@ -17,9 +17,10 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from fleetprof.profile.result import PROFILE_JSON
 from fleetprof.profile.summary.summarize import summarize
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.probe.linux import procfs
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 processes = importlib.import_module("support.processes")
@@ -130,7 +131,7 @@ def huge_profile(started: Any, agent: Any) -> Iterator[Row]:
         time.sleep(0.1)
     started.end(target)
     captured = agent.collect(profiling_id, call)
-    profile, packed = captured.profile, captured.profile.model_dump_json()
+    profile, packed = captured.profile, PROFILE_JSON.dump_json(captured.profile)
     # The agent cleans up a second after a large result.
     time.sleep(2)
     peak = 1024 * int(procfs.status(itself.pid)["VmHWM"].split()[0])

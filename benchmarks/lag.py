@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.probe.linux import procfs
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 processes = importlib.import_module("support.processes")

@@ -20,15 +20,15 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from fleetprof_workers.agent.cpython.heap import space as heap_space
-from fleetprof_workers.agent.cpython.heap.names import MAX_LENGTH as CENSUS_NAME_BYTES
-from fleetprof_workers.agent.cpython.identify import Symbols, find_runtime
-from fleetprof_workers.agent.cpython.layout import UnknownInterpreter
-from fleetprof_workers.agent.cpython.memory import BadRead
-from fleetprof_workers.agent.cpython.objects import TYPE_NAME_BYTES
-from fleetprof_workers.agent.cpython.stacks import PAGE
-from fleetprof_workers.agent.linux.address_space import AddressSpace
-from fleetprof_workers.agent.linux.resident_memory import ResidentMemory
+from fleetprof_workers.probe.cpython.heap import space as heap_space
+from fleetprof_workers.probe.cpython.heap.names import MAX_LENGTH as CENSUS_NAME_BYTES
+from fleetprof_workers.probe.cpython.identify import Symbols, find_runtime
+from fleetprof_workers.probe.cpython.layout import UnknownInterpreter
+from fleetprof_workers.probe.cpython.memory import BadRead
+from fleetprof_workers.probe.cpython.objects import TYPE_NAME_BYTES
+from fleetprof_workers.probe.cpython.stacks import PAGE
+from fleetprof_workers.probe.linux.address_space import AddressSpace
+from fleetprof_workers.probe.linux.resident_memory import ResidentMemory
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 sys.path.insert(0, str(TESTS))

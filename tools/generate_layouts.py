@@ -1,6 +1,6 @@
 """Writes the table of CPython's memory layouts, from its headers. Needs a C compiler.
 
-    python tools/generate_layouts.py python3.{8..15} > workers/fleetprof_workers/agent/cpython/layouts.csv
+    python tools/generate_layouts.py python3.{8..15} > workers/fleetprof_workers/probe/cpython/layouts.csv
 
 Each Python gives one column, and from 3.13 on a second for its free-threaded build.
 """

@@ -28,7 +28,7 @@ from benchmarks.harm_tables.rig import (
 )
 from benchmarks.harm_tables.samplers import Sample, Sampler, agent_sampler
 
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.probe.linux import procfs
 
 MAX_SHARE_ERROR = 0.03
 # Of the total against the kernel's count, and of the time found outside the two functions.

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.samplers.pyspy.output import parse_recording
+from fleetprof_workers.probe.linux import procfs
+from fleetprof_workers.probe.samplers.pyspy.output import parse_recording
 
 
 class Sample(NamedTuple):

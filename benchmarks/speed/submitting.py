@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import uvloop
 from benchmarks.speed.rig import Connection, Row, at_most, support
 
-from fleetprof.common.linux import raise_open_file_limit
+from fleetprof.common.open_files import raise_open_file_limit
 
 SUBMIT = ("/api/v1/profiles", {"node_id": "sim-0", "pid": 1, "duration": 10})
 _CONNECTIONS = 32

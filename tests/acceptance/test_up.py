@@ -3,14 +3,12 @@ import signal
 import socket
 import stat
 import subprocess
-import sys
 
 import psutil
 import pytest
 
 from fleetprof import Client
-from support.ordinary import run_as_ordinary_user, world_writable_folder
-from support.processes import TARGETS, is_alive, script
+from support.processes import is_alive, script
 from support.service import run_cli
 from support.waiting import wait_for
 
@@ -88,7 +86,7 @@ def test_up_listens_only_on_loopback_restarts_its_parts_and_runs_beside_another(
     shown = run_cli(
         "stacks", "--pid", processes.target("sleeper").pid, env={"FLEETPROF_DATA_DIR": tmp_path / "one"}
     )
-    assert ("nap" in shown.stdout, "private" in shown.stderr) == (True, False)
+    assert "nap" in shown.stdout
 
 
 @pytest.mark.long
@@ -107,13 +105,3 @@ def test_up_says_why_it_cannot_start(tmp_path):
     assert (status, "already in use" in message) == (2, True)
     status, message = refusal("--no-agent", "--workers", 0, FLEETPROF_RETENTION="soon")
     assert (status, "--retention" in message) == (2, True)
-
-
-@pytest.mark.long
-def test_a_command_is_profiled_without_a_service_and_without_root():
-    argv = [script("fleetprof"), "cpu", "-d", "1s", "--", sys.executable, TARGETS / "split.py"]
-    with world_writable_folder() as home:
-        done = run_as_ordinary_user(argv, home)
-        assert done.returncode == 0, done.stderr
-        assert "seventy (targets/split.py:5) takes" in done.stdout and "starts a private one" in done.stderr
-        assert list(home.iterdir()) == []

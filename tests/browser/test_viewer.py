@@ -8,12 +8,13 @@ import pytest
 from playwright.sync_api import expect
 from pydantic import TypeAdapter
 
-from fleetprof.common.amounts import Bytes, parse_seconds
+from fleetprof.common.amounts import parse_seconds
 from fleetprof.common.text import format_value, plural, printable
 from fleetprof.formats import html
 from fleetprof.formats.catalog import DIFF_RENDERERS
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.report import Report
+from fleetprof.model.amount_fields import Bytes
 from fleetprof.model.summary import MissingMember
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.samples import StackFrame

@@ -13,9 +13,9 @@ import tomllib
 import zlib
 from pathlib import Path
 
-from fleetprof_workers.agent.kinds.memory import builds, prepare
+from fleetprof_workers.probe.kinds.memory import builds, prepare
 from support.containers import ROOT
-from support.processes import require, require_program
+from support.processes import TARGETS, require, require_program
 
 CACHE = ROOT / ".tools" / "images"
 # As in the Dockerfile.
@@ -53,6 +53,26 @@ def debian():
         shutil.rmtree(folder / "var/cache/apt/archives")
 
     return _cached(f"debian-{DEBIAN}", make)
+
+
+def small_python(*, with_shell):
+    """The system's Python with its libraries, /app/replica.py, and perhaps a shell."""
+
+    def make(folder):
+        python = Path(os.path.realpath(require(shutil.which("python3", path="/usr/bin"), "/usr/bin/python3")))
+        library = Path("/usr/lib") / python.name
+        unneeded = shutil.ignore_patterns("test", "config-*", "sitecustomize.py")
+        shutil.copytree(library, folder / library.relative_to("/"), ignore=unneeded)
+        programs = [python, *map(Path, ["/bin/sh", "/bin/sleep", "/usr/bin/readlink"] if with_shell else [])]
+        linked = subprocess.check_output(["ldd", *programs, *library.glob("lib-dynload/*.so")], text=True)
+        for file in {*programs, *map(Path, re.findall(r"\s(/\S+) \(0x", linked))}:
+            _run("install", "-D", file, folder / file.relative_to("/"))
+        (folder / "usr/bin/python3").symlink_to(python.name)
+        for empty in ("etc", "proc", "sys", "dev"):
+            (folder / empty).mkdir()
+        _run("install", "-D", "--target-directory", folder / "app", TARGETS / "replica.py")
+
+    return _cached(f"small-python-{'shell' if with_shell else 'bare'}", make)
 
 
 def usr_local(package, *others):

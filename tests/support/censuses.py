@@ -3,9 +3,9 @@
 from contextlib import closing
 from functools import partial
 
-from fleetprof_workers.agent.cpython.heap.census import take_census
-from fleetprof_workers.agent.linux.address_space import AddressSpace
-from fleetprof_workers.agent.linux.resident_memory import ResidentMemory
+from fleetprof_workers.probe.cpython.heap.census import take_census
+from fleetprof_workers.probe.linux.address_space import AddressSpace
+from fleetprof_workers.probe.linux.resident_memory import ResidentMemory
 
 
 class Unlimited:

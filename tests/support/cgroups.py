@@ -3,7 +3,7 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
-from fleetprof_workers.agent.linux import cgroups
+from fleetprof_workers.probe.linux import cgroups
 from support.processes import require, require_root
 from support.waiting import wait_for
 

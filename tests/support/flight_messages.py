@@ -1,6 +1,6 @@
 """Messages like those of the flight recorder's reader."""
 
-from fleetprof_workers.agent.samplers.builtin.reader.reports import StackNumbers, no_counts
+from fleetprof_workers.probe.samplers.builtin.reader.reports import StackNumbers, no_counts
 
 
 class Messages:

@@ -1,7 +1,6 @@
 """Censuses with chosen sizes, in MiB."""
 
-from fleetprof.model.summary import TypeTotal
-from fleetprof.profile.census import Census, CensusHolder
+from fleetprof.profile.census import Census, CensusHolder, CensusType
 from fleetprof.profile.model import Profile, ProfiledProcess, Thread
 from fleetprof.profile.samples import SampleRun, StackFrame
 from fleetprof.profile.stack_table import StackTable
@@ -15,8 +14,8 @@ def census(held=710, rest=290, rss=1200, holder=(), pid=1, small=(), **more):
     fields = {"path": "shop.cache.RESULTS", "file": FILE, "root": "global", "type": "dict", **dict(holder)}
     fields.setdefault("entries", 1_234_567)
     types = [
-        TypeTotal(name="bytes", count=30, bytes=held * MIB),
-        TypeTotal(name="str", count=5, bytes=rest * MIB),
+        CensusType(name="bytes", count=30, bytes=held * MIB),
+        CensusType(name="str", count=5, bytes=rest * MIB),
     ]
     holders = [CensusHolder(**fields, objects=30, bytes=held * MIB)]
     found = Census(types=types, holders=holders, rss_bytes=rss * MIB, **{"free_bytes": 0, **more})

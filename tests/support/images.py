@@ -9,13 +9,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from fleetprof_workers.agent.cpython.heap.census import take_census
-from fleetprof_workers.agent.cpython.identify import find_runtime
-from fleetprof_workers.agent.cpython.memory import BadRead, read_word
-from fleetprof_workers.agent.cpython.stacks import PAGE, StackReader, stack_of
-from fleetprof_workers.agent.cpython.tasks.reader import TaskReader
-from fleetprof_workers.agent.cpython.tasks.snapshot import take_snapshot
-from fleetprof_workers.agent.cpython.values import locals_of
+from fleetprof_workers.probe.cpython.heap.census import take_census
+from fleetprof_workers.probe.cpython.identify import find_runtime
+from fleetprof_workers.probe.cpython.memory import BadRead, read_word
+from fleetprof_workers.probe.cpython.stacks import PAGE, StackReader, stack_of
+from fleetprof_workers.probe.cpython.tasks.reader import TaskReader
+from fleetprof_workers.probe.cpython.tasks.snapshot import take_snapshot
+from fleetprof_workers.probe.cpython.values import locals_of
 from support.censuses import Unlimited
 
 FOLDER = Path(__file__).parents[1] / "fixtures/images"

@@ -18,14 +18,14 @@ _READ_ANY = [
 ]
 
 
-def as_ordinary_user():
+def as_ordinary_user(uid=NOBODY):
     """A command prefix. If Python or the checkout is in a private folder, the user may read any file."""
     if os.geteuid() != 0:
         return []
     ours = (Path(sys.executable).resolve(), Path(sys.executable), Path(__file__))
     needed = any(not folder.stat().st_mode & 1 for path in ours for folder in path.parents)
     read_any = _READ_ANY if needed else []
-    return [require_program("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *read_any]
+    return [require_program("setpriv"), f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *read_any]
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from contextlib import suppress
 import psutil
 
 from fleetprof.common.linux import READER_NAME
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.probe.linux import procfs
 from support.waiting import wait_for
 
 

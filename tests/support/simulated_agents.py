@@ -22,8 +22,8 @@ import grpc
 import httpx
 
 from fleetprof.agent_client import SERVER_OPTIONS
-from fleetprof.common.linux import raise_open_file_limit
 from fleetprof.common.network import join_address
+from fleetprof.common.open_files import raise_open_file_limit
 from fleetprof.common.process_key import ProcessKey
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, Registration
 from fleetprof.model.protocol import PROTOCOL
@@ -31,9 +31,9 @@ from fleetprof.profile import model
 from fleetprof.profile.result import pack
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
-from fleetprof_workers.agent.capture.locks import Slots, Stopped
 from fleetprof_workers.agent.rpc.ledger import Ledger
 from fleetprof_workers.agent.rpc.service import Reporter, RequireSecret
+from fleetprof_workers.probe.capture.locks import Slots, Stopped
 
 COMMAND = "python simulated.py"
 BALLAST = "ballast"

@@ -1,7 +1,7 @@
 """For fuzzing: a copy of a live process's memory, and damage to such a copy or to a saved image."""
 
-from fleetprof_workers.agent.cpython.memory import read_word
-from fleetprof_workers.agent.cpython.stacks import PAGE
+from fleetprof_workers.probe.cpython.memory import read_word
+from fleetprof_workers.probe.cpython.stacks import PAGE
 from support.images import Image
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from fleetprof_workers.agent.cpython.stacks import SHORT_CALLS
+from fleetprof_workers.probe.cpython.stacks import SHORT_CALLS
 
 
 def names_of(functions):

@@ -15,8 +15,8 @@ from fleetprof.api.http.dead_clients import ImpatientProtocol, drop_unresponsive
 from fleetprof.api.services import Services
 from fleetprof.api.settings import ApiSettings
 from fleetprof.common.errors import FleetprofError
-from fleetprof.common.linux import raise_open_file_limit
 from fleetprof.common.network import join_address
+from fleetprof.common.open_files import raise_open_file_limit
 from fleetprof.model.codes import ErrorCode
 from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof.runtime.sockets import listen

@@ -9,7 +9,7 @@ from fleetprof.common.network import DEFAULT_PORT
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Host
 from fleetprof.model.options import MIN_DURATION
-from fleetprof.profile.result import MAX_RESULT_BYTES, MAX_UNPACKED_BYTES
+from fleetprof.profile.size_limits import MAX_RESULT_BYTES, MAX_UNPACKED_BYTES
 from fleetprof.runtime.settings import CaFile, ListenerSettings
 from fleetprof.store.connection import RedisUrl
 

@@ -22,6 +22,7 @@ _COMMANDS = {
     "up": ("Start", "up:up"),
     "exec": ("Start", "execute:execute"),
     **dict.fromkeys(KINDS, ("Capture", "capture:command_for")),
+    "top": ("Capture", "top:top"),
     "list": ("Results", "history:history"),
     "show": ("Results", "results:show"),
     "get": ("Results", "results:get"),
@@ -101,9 +102,11 @@ def _fleetprof(
     Examples:
       fleetprof cpu -- python my.py       profile a command
       fleetprof cpu --pid 4242            profile a running process
-      fleetprof stacks --match train.py   find the stuck one among many
+      fleetprof cpu --pod deploy/web      or every process of a workload
+      fleetprof stacks --slurm 81234      find the stuck rank of a job
 
     Commands use FLEETPROF_URL and FLEETPROF_TOKEN, or else the service that `fleetprof up` runs.
+    With neither, they read processes themselves.
 
     Exit status:
       0 done
@@ -125,7 +128,7 @@ def run() -> None:
             app(prog_name="fleetprof")
     except FleetprofError as error:
         if terminal.JsonMode.enabled:
-            terminal.print_json(error.problem.model_dump())
+            terminal.print_json(vars(error.problem))
         terminal.print_error(error.code, error.detail, error.remedy)
         raise SystemExit(_exit_status(error)) from None
     finally:

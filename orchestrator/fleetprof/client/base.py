@@ -11,9 +11,10 @@ from fleetprof.client import flows
 from fleetprof.client.api import Flow, Write
 from fleetprof.client.config import find_address
 from fleetprof.client.errors import invalid_request
-from fleetprof.client.flows import Json, Model
+from fleetprof.client.flows import Model
 from fleetprof.client.jobs import Handle
 from fleetprof.client.options import BatchOptions, Filters, as_list, batch_body, history_params
+from fleetprof.client.plain import Json, pairs
 from fleetprof.client.session import RETRY_SECONDS, TIMEOUT_SECONDS, AsyncSession, Session
 from fleetprof.model.alerts import AlertReceipt
 from fleetprof.model.destinations import Destination, NewDestination
@@ -80,7 +81,7 @@ class BaseClient:
         return self._list(Page[BatchRecord], "/batches", history_params(filters), limit)
 
     def _nodes(self, *, labels: Mapping[str, str] | None = None) -> Flow[Page[Node]]:
-        return self._list(Page[Node], "/nodes", {"label": flows.pairs(labels)})
+        return self._list(Page[Node], "/nodes", {"label": pairs(labels)})
 
     def _workers(self) -> Flow[Page[Part]]:
         return self._list(Page[Part], "/workers", {})
@@ -158,7 +159,7 @@ class BaseClient:
         nodes: str | Sequence[str] | None = None,
     ) -> Flow[Page[Process]]:
         """Python processes as they are now. A node that doesn't answer is among the `warnings`."""
-        params = {"match": match, "label": flows.pairs(labels), "node_id": as_list(nodes)}
+        params = {"match": match, "label": pairs(labels), "node_id": as_list(nodes)}
         return self._list(Page[Process], "/processes", params)
 
     def _dry_run(self, kind: str = "cpu", **options: Unpack[BatchOptions]) -> Flow[Page[PlannedTarget]]:

@@ -3,19 +3,17 @@
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from fleetprof.client.api import Api, Flow
 from fleetprof.client.errors import invalid_request
+from fleetprof.client.plain import Json, checked_id
 from fleetprof.common.errors import RequestRefused, ServiceUnavailable
 from fleetprof.common.process_key import own_key
-from fleetprof.common.text import shorten
-from fleetprof.model.base import ID_PREFIX
 from fleetprof.model.codes import ErrorCode
 
-Json: TypeAlias = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 # Merging a large batch, or comparing two, takes a while.
@@ -32,26 +30,6 @@ def parse(model: type[Model], data: object) -> Model:
     except ValidationError as error:
         detail = f"The service's reply is not a {model.__name__}: {error.errors()[0]['msg']}."
         raise ServiceUnavailable(ErrorCode.SERVICE_UNREACHABLE, detail, "Check the URL.") from error
-
-
-def id_of(record: Json) -> str:
-    return str(record.get("profiling_id") or record["batch_id"])
-
-
-def checked_id(id: str | uuid.UUID) -> str:
-    """A whole id, or a prefix of one."""
-    text = str(id).strip()
-    try:
-        return str(uuid.UUID(text))
-    except ValueError:
-        if ID_PREFIX.fullmatch(text.lower()):
-            return text.lower()
-        detail = f"{shorten(str(id), 60)!r} is not an id. Give a UUID, or its first few characters."
-        raise RequestRefused(ErrorCode.NOT_FOUND, detail, "`fleetprof list` shows the history.") from None
-
-
-def pairs(mapping: Mapping[str, str] | None) -> list[str]:
-    return [f"{key}={value}" for key, value in (mapping or {}).items()]
 
 
 def submit(api: Api, collection: str, body: Json) -> Flow[Json]:

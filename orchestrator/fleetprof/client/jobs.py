@@ -4,16 +4,16 @@ import json
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 from fleetprof.client import flows
 from fleetprof.client.api import Flow, Write
-from fleetprof.client.flows import Json
-from fleetprof.client.options import refuse_unknown
+from fleetprof.client.options import View, refuse_unknown
+from fleetprof.client.plain import Json, id_of, pairs
 from fleetprof.client.session import AsyncSession, Session, awaitable, blocking
 from fleetprof.common.errors import Notice, Problem, ProfilingFailed, RequestRefused, WaitTimeout
 from fleetprof.model.base import FINAL_STATUSES
@@ -29,23 +29,6 @@ _POLL_SECONDS = 30.0
 _DUMP_WAIT_SECONDS = 5
 
 
-class View(TypedDict, total=False):
-    """The filters that narrow a result, and what is shown of it."""
-
-    focus: str
-    # A route or a job, like `GET /orders/{id}`.
-    request: str
-    thread: str | Sequence[str]
-    # A pid, or `NODE:PID`.
-    process: int | str
-    # `START-END`, like `4s-6s`, counted from the result's start.
-    between: str
-    labels: Mapping[str, str]
-    fold_idle: bool
-    lines: str
-    app: str | Sequence[str]
-
-
 class Handle:
     """The properties show the record that was last fetched. Only the methods call the service."""
 
@@ -59,7 +42,7 @@ class Handle:
 
     @property
     def id(self) -> str:
-        return flows.id_of(self._json)
+        return id_of(self._json)
 
     @property
     def record(self) -> Record:
@@ -129,7 +112,7 @@ class Handle:
     def _result(self, format: str = "summary", **view: Unpack[View]) -> Flow[bytes]:
         """The result in a format. It waits for the capture to end."""
         refuse_unknown(view, View.__annotations__)
-        params: Json = {"format": format, **view, "labels": None, "label": flows.pairs(view.get("labels"))}
+        params: Json = {"format": format, **view, "labels": None, "label": pairs(view.get("labels"))}
         path = f"{self._path}/result"
         get = partial(self._api.call, "GET", path, params, extra_seconds=flows.RENDER_SECONDS)
         reply = None
@@ -163,7 +146,7 @@ class Handle:
         yield from self._api.call("DELETE", self._path)
 
 
-class _Blocking(Handle):
+class BlockingHandle(Handle):
     _session: Session
 
     result = blocking(Handle._result)
@@ -261,7 +244,7 @@ class _OfBatch(Handle):
         return members
 
 
-class Job(_OfProfile, _Blocking):
+class Job(_OfProfile, BlockingHandle):
     """One capture."""
 
 
@@ -269,7 +252,7 @@ class AsyncJob(_OfProfile, _Async):
     """One capture."""
 
 
-class Batch(_OfBatch, _Blocking):
+class Batch(_OfBatch, BlockingHandle):
     """Many captures, whose results are merged into one."""
 
     def jobs(self) -> list[Job]:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, TypeAlias, TypedDict
 
 from fleetprof.client.errors import invalid_request
-from fleetprof.client.flows import Json, pairs
+from fleetprof.client.plain import Json, pairs
 from fleetprof.model.options import OptionArguments
 
 # `(node_id, pid)`, a mapping with the API's fields, or an object that has them, such as a `Process`.
@@ -48,6 +48,23 @@ class Filters(TypedDict, total=False):
     in_batch: bool
     since: datetime
     until: datetime
+
+
+class View(TypedDict, total=False):
+    """The filters that narrow a result, and what is shown of it."""
+
+    focus: str
+    # A route or a job, like `GET /orders/{id}`.
+    request: str
+    thread: str | Sequence[str]
+    # A pid, or `NODE:PID`.
+    process: int | str
+    # `START-END`, like `4s-6s`, counted from the result's start.
+    between: str
+    labels: Mapping[str, str]
+    fold_idle: bool
+    lines: str
+    app: str | Sequence[str]
 
 
 def request_body(kind: str, options: Mapping[str, Any]) -> Json:

@@ -6,7 +6,6 @@ import ssl
 import time
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import httpx
@@ -16,6 +15,7 @@ from fleetprof.client.api import Api, Flow, Send, Sleep, Step, Write
 from fleetprof.client.config import Address
 from fleetprof.client.errors import invalid_request
 from fleetprof.client.proxies import SocksHandshake
+from fleetprof.client.saving import write_file
 
 Value = TypeVar("Value")
 Owner = TypeVar("Owner")
@@ -66,14 +66,6 @@ def _build_request(http: httpx.Client | httpx.AsyncClient, step: Send) -> httpx.
         headers={"Content-Type": "application/json", **step.headers} if content else step.headers,
         timeout=httpx.Timeout(step.timeout, connect=min(step.timeout, _CONNECT_SECONDS)),
     )
-
-
-def write_file(path: str | Path, content: bytes) -> None:
-    try:
-        Path(path).write_bytes(content)
-    except OSError as error:
-        detail = f"{path} can't be written: {error.strerror}."
-        raise invalid_request(detail, "The result is still stored. Save it to another path.") from error
 
 
 class Session:

@@ -2,11 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated
-
-from pydantic import BeforeValidator, ValidationError, WrapValidator
 
 from fleetprof.common.text import shorten
 
@@ -18,14 +15,12 @@ SECONDS_PER_UNIT = {
     **dict.fromkeys(("d", "day", "days"), 86400),
 }
 # As in Kubernetes: 1M and 1MB are 10**6 bytes, and 1Mi and 1MiB are 2**20.
-_BYTES = {"b": 1} | {
+BYTES_PER_UNIT = {"b": 1} | {
     f"{letter}{suffix}": base**power
     for power, letter in enumerate("kmgt", 1)
     for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
 }
 _TERM = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z%]*)\s*")
-# By pydantic's name for each kind of limit.
-_LIMIT_WORDS = {"gt": "more than", "ge": "at least", "lt": "less than", "le": "at most"}
 # Short enough that no number overflows a float.
 _MAX_LENGTH = 200
 
@@ -58,12 +53,12 @@ def parse_stretch(text: str) -> tuple[float, float]:
     raise ValueError(f"should be {expected}, not {shorten(repr(text), 40)}")
 
 
-def _parse_bytes(value: object) -> float:
-    size = _parse(value, _BYTES, 'bytes, or a size like "200MiB"')
+def parse_bytes(value: object) -> float:
+    size = _parse(value, BYTES_PER_UNIT, 'bytes, or a size like "200MiB"')
     return round(size) if isinstance(value, str) else size
 
 
-def _parse_share(value: object) -> float:
+def parse_share(value: object) -> float:
     return _parse(value, {"%": 0.01}, 'a number like 0.9, or a percentage like "90%"')
 
 
@@ -88,36 +83,3 @@ def format_length(seconds: float) -> str:
     """Of a request, to two digits: `260 ms`, or `1.4 s`."""
     rounded = float(f"{seconds:.2g}")
     return f"{rounded * 1000:.0f} ms" if rounded < 1 else f"{rounded:g} s"
-
-
-def _exact_seconds(seconds: float) -> str:
-    """Always with the plain number, which is what a request's JSON takes."""
-    return f"{format_seconds(seconds)} ({seconds:.0f} s)" if seconds >= 60 else f"{seconds:g} s"
-
-
-def _exact_size(size: float) -> str:
-    unit = next(unit for unit in ("TiB", "GiB", "MiB", "MB", "kB", "B") if size % _BYTES[unit.lower()] == 0)
-    return f"{size / _BYTES[unit.lower()]:g} {unit}"
-
-
-def _limits_in(format_limit: Callable[[float], str]) -> WrapValidator:
-    def check(value: object, validate: Callable[[object], object]) -> object:
-        try:
-            return validate(value)
-        except ValidationError as invalid:
-            for name, limit in invalid.errors()[0].get("ctx", {}).items():
-                if name in _LIMIT_WORDS:
-                    raise ValueError(f"should be {_LIMIT_WORDS[name]} {format_limit(limit)}") from None
-            raise
-
-    return WrapValidator(check)
-
-
-# These give a broken limit with its unit. pydantic applies the limits of `name: Type = Field(...)` before the
-# type's own validators. With a `Field` inside an annotation, put one of these after it.
-IN_SECONDS = _limits_in(_exact_seconds)
-IN_PERCENT = _limits_in("{:.0%}".format)
-
-Seconds = Annotated[float, IN_SECONDS, BeforeValidator(parse_seconds)]
-Bytes = Annotated[int, _limits_in(_exact_size), BeforeValidator(_parse_bytes)]
-Share = Annotated[float, BeforeValidator(_parse_share)]

@@ -1,9 +1,8 @@
 """The exceptions. An error gets its code, detail and remedy where it happens, and keeps them to the user."""
 
-from enum import StrEnum
-from typing import Self
+from dataclasses import dataclass
 
-from pydantic import BaseModel
+from fleetprof.common.compat import Self, StrEnum
 
 
 class BaseErrorCode(StrEnum):
@@ -18,14 +17,16 @@ class BaseErrorCode(StrEnum):
         return member
 
 
-class Notice(BaseModel):
+@dataclass(kw_only=True)
+class Notice:
     """A warning about a result's accuracy or coverage."""
 
     code: str
     detail: str
 
 
-class Problem(BaseModel):
+@dataclass(kw_only=True)
+class Problem:
     """Why something failed and what to do about it."""
 
     code: str

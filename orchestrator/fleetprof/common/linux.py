@@ -3,8 +3,6 @@
 import ctypes
 import gc
 import os
-import resource
-from contextlib import suppress
 
 # The name of the agent's reader processes in `ps` and `top`. While one samples, its target's pid follows.
 READER_NAME = "fp-read-"
@@ -42,9 +40,3 @@ def release_free_memory() -> None:
     gc.collect()
     if hasattr(libc, "malloc_trim"):
         libc.malloc_trim(0)
-
-
-def raise_open_file_limit() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))

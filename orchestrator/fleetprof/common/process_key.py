@@ -3,7 +3,9 @@
 import os
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
+
+from fleetprof.common.compat import Self
 
 
 class ProcessKey(NamedTuple):

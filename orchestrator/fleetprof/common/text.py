@@ -6,13 +6,6 @@ import re
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-# What GitHub or a chat turns into a mention, a reference, an emoji or a link, with no markup around it.
-LIVE_IN_CHAT = re.compile(
-    r"@|[#!]\w|\bGH-\d|//|www\.|(?<![\w:]):[\w+-]++:|\w:[a-z][\w+-]*+:(?![\w:])|<!"
-    r"|(?<![\w/.-])(?:[\w-]++\.)+(?:[a-z]{2}|com|net|org|edu|gov|biz|pro|web|xxx|aero|asia|coop|info|museum|name"
-    r"|shop|app|dev|xyz|рф|xn--[\w-]++)(?![^\W_])",
-    re.IGNORECASE,
-)
 
 
 def printable(text: str) -> str:

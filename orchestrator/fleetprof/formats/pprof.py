@@ -68,7 +68,8 @@ def _add_samples(message: pprof_pb2.Profile, profile: Profile, strings: _StringT
         for run in add_up(thread.runs):
             own = profile.stack_labels.get(run.stack)
             pairs = (
-                _labels(process, thread) | (own.model_dump(include=_STACK_LABELS) if own else {})
+                _labels(process, thread)
+                | ({name: getattr(own, name) for name in _STACK_LABELS} if own else {})
             ).items()
             labels = [pprof_pb2.Label(key=strings[key], str=strings[value]) for key, value in pairs if value]
             location_ids = [frame + 1 for frame in reversed(profile.stacks[run.stack])]

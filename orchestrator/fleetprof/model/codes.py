@@ -3,8 +3,9 @@
 A reply can hold a code from a later version, which is why the models type their `code` fields as text.
 """
 
-from enum import StrEnum, auto
+from enum import auto
 
+from fleetprof.common.compat import StrEnum
 from fleetprof.common.errors import BaseErrorCode
 
 _LIST_PROCESSES = "List the node's Python processes with `fleetprof ps`, and use a pid from there."
@@ -55,7 +56,7 @@ class ErrorCode(BaseErrorCode):
     START_TIMEOUT = "start_timeout", 504
 
     # A batch has no members, or a rule can't fire.
-    NO_MATCH = "no_match", None, "`fleetprof ps` lists what the agents can see."
+    NO_MATCH = "no_match", None, "`fleetprof ps` lists what can be seen."
     NO_MEMORY_LIMIT = "no_memory_limit", None, "Give them one, or use the condition rss_growth."
     ALERT_UNMATCHED = (
         "alert_unmatched",
@@ -67,6 +68,7 @@ class ErrorCode(BaseErrorCode):
     # The client or the CLI fails by itself, or a service can't start.
     NO_SERVICE = "no_service", None, "Run `fleetprof up`, or set FLEETPROF_URL and FLEETPROF_TOKEN."
     SERVICE_UNREACHABLE = "service_unreachable"
+    HOST_UNREACHABLE = "host_unreachable"
     WAIT_TIMEOUT = "wait_timeout", None, "It goes on. Wait again, or cancel it."
     INCOMPLETE = "incomplete"
     ALREADY_RUNNING = "already_running", None, "Use that one, or give another --data-dir."

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Self
 
@@ -131,6 +132,7 @@ class StoreHealth(BaseModel):
     max_memory_bytes: int | None = None
 
 
+@dataclass(kw_only=True)
 class HealthProblem(Problem):
     """`severity` is error where captures fail or can't run, and otherwise warning."""
 

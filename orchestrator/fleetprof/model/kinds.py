@@ -5,6 +5,9 @@ from typing import Literal, NamedTuple
 Kind = Literal["cpu", "wall", "gil", "stacks", "memory", "heap"]
 Unit = Literal["seconds", "bytes", "threads"]
 
+# For any text that offers `native` or sampling pausing.
+PAUSE_EFFECT = "A pause acts like a signal: it can cut a write or a send short, and C code can get EINTR."
+
 
 class Permission(NamedTuple):
     """Something that an agent refuses until its operator turns `setting` on."""

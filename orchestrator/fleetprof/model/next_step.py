@@ -6,10 +6,15 @@ from typing import Literal
 from pydantic import BaseModel
 
 from fleetprof.common.text import printable
+from fleetprof.model.kinds import TRACED_KINDS
 
 # Any unique prefix names a record. If this one is ever shared, the error lists the whole ids.
 _ID_LENGTH = 8
 Option = bool | int | float | str | list[str]
+# For a capture without a service: by node, the command line's options that lead there, such as `ssh`.
+Reach = dict[str, dict[str, Option]]
+# A probe that one of these has sent has neither memray nor py-spy.
+_REMOTE_OPTIONS = {"ssh", "pod", "docker", "slurm"}
 
 
 class NextStep(BaseModel):
@@ -23,6 +28,14 @@ class NextStep(BaseModel):
     source_id: str = ""
     # By their names in the API. Durations are in seconds.
     options: dict[str, Option] = {}
+
+    def via(self, reach: Reach) -> "NextStep | None":
+        """The same step without a service, or None if it can't be taken that way."""
+        if not (way := reach.get(self.node_id)):
+            return self
+        if way.keys() & _REMOTE_OPTIONS and (self.kind in TRACED_KINDS or self.options.get("native")):
+            return None
+        return self.model_copy(update={"node_id": "", "options": way | self.options})
 
     @property
     def flags(self) -> list[str]:

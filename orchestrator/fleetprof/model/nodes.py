@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstr
 from fleetprof.common.errors import Notice, Problem
 from fleetprof.common.text import shorten
 from fleetprof.model.base import Labels, Name
+from fleetprof.model.probe import Check
 from fleetprof.model.recorders import RecordingStatus
 from fleetprof.model.records import ProcessInfo
 from fleetprof.model.summary import Frame
@@ -118,16 +119,6 @@ class PlannedTarget(BaseModel):
         if not self.command:
             return None
         return ProcessInfo(command=shorten(self.command, _COMMAND_KEPT), labels=self.labels)
-
-
-class Check(BaseModel):
-    """`status` is ok, warning or failed. `code` is the error that a capture would fail with."""
-
-    name: str
-    status: str
-    detail: str
-    code: str = ""
-    remedy: str = ""
 
 
 class Diagnosis(BaseModel):

@@ -4,15 +4,24 @@ Requests, records, the CLI's flags, the web form and the agent's checks all come
 The worker sends each option in the field of the same name in `GetProfilingStatsRequest`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Annotated, Literal, Self, TypedDict
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, model_validator
 
-from fleetprof.common.amounts import IN_SECONDS, Seconds
+from fleetprof.model.amount_fields import IN_SECONDS, Seconds
 from fleetprof.model.base import Labels, Numeric, Request
-from fleetprof.model.kinds import DUMP_KINDS, KINDS, SAMPLED_KINDS, TRACED_KINDS, Kind, Permission
+from fleetprof.model.kinds import (
+    DUMP_KINDS,
+    KINDS,
+    PAUSE_EFFECT,
+    SAMPLED_KINDS,
+    TRACED_KINDS,
+    Kind,
+    Permission,
+)
+from fleetprof.model.probe import ProbeOptions
 
 DEFAULT_DURATION = 10.0
 MIN_DURATION = 0.1
@@ -24,9 +33,6 @@ RECORDING = Permission("allow_recording", "Recorders", "they sample processes al
 WINDOW_OPTIONS = ("last", "since", "until")
 MAX_PAST_SECONDS = 6 * 3600
 Sampling = Literal["auto", "pausing", "nonpausing"]
-# For any text that offers `native` or sampling pausing.
-PAUSE_EFFECT = "A pause acts like a signal: it can cut a write or a send short, and C code can get EINTR."
-
 _STACK_KINDS = (*SAMPLED_KINDS, *DUMP_KINDS)
 RECORDED_KINDS = ("cpu", "wall")
 # Sampling options don't apply to a recording.
@@ -168,6 +174,9 @@ class CaptureOptions(Switches, _Values):
     @property
     def must_pause(self) -> bool:
         return self.native or self.sampling == "pausing"
+
+    def for_probe(self) -> ProbeOptions:
+        return ProbeOptions(**{field.name: getattr(self, field.name) for field in fields(ProbeOptions)})
 
     def uses(self, option: str) -> bool:
         return is_used(option, getattr(self, option))

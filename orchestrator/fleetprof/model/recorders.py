@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
 
-from fleetprof.common.amounts import Seconds
 from fleetprof.common.errors import Problem
+from fleetprof.model.amount_fields import Seconds
 from fleetprof.model.base import Name, Pid, Request, RuleName, few_items
 from fleetprof.model.destinations import Notify
 from fleetprof.model.options import MAX_PAST_SECONDS

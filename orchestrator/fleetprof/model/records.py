@@ -89,6 +89,10 @@ class ProfileRecord(Record):
     # Only for a running census that is fetched by its id, and only if its agent answers promptly.
     progress: Progress | None = None
 
+    @property
+    def id(self) -> str:
+        return self.profiling_id
+
 
 class BatchRecord(Record):
     batch_id: str
@@ -102,6 +106,10 @@ class BatchRecord(Record):
     complete: bool
     missing_nodes: list[str] = []
     makeup: Makeup = Makeup()
+
+    @property
+    def id(self) -> str:
+        return self.batch_id
 
 
 class Page(BaseModel, Generic[Item]):

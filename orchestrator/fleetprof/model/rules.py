@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from fleetprof.common.amounts import IN_PERCENT, Bytes, Seconds, Share, format_seconds
+from fleetprof.common.amounts import format_seconds
 from fleetprof.common.errors import Notice, Problem
 from fleetprof.common.text import format_bytes
 from fleetprof.model.alerts import AlertOutcome
+from fleetprof.model.amount_fields import IN_PERCENT, Bytes, Seconds, Share
 from fleetprof.model.base import LabelKey, Labels, Numeric, Request, RuleName, few_items
 from fleetprof.model.destinations import Notify
 from fleetprof.model.kinds import UNTIMED_KINDS

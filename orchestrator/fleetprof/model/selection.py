@@ -1,11 +1,15 @@
 """Whether a selector matches a process. The API asks this for batches and rules, and agents for recorders."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from fleetprof.common.globs import has_labels, matches, matches_any
 from fleetprof.common.masking.text import as_shown
-from fleetprof.model.requests import Selector
+
+if TYPE_CHECKING:
+    from fleetprof.model.requests import Selector
 
 
 class Selectable(Protocol):

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from fleetprof.common.errors import Notice
-from fleetprof.model.next_step import NextStep, Option
+from fleetprof.model.next_step import NextStep, Option, Reach
 
 
 class Frame(BaseModel):
@@ -501,3 +501,11 @@ class Summary(BaseModel):
     missing_ranks: list[int] = []
     # Only with `repeat`.
     movement: Movement | None = None
+    # Empty, unless the command line took it by itself with flags such as --ssh.
+    reach: Reach = {}
+
+    def use_reach(self, reach: Reach) -> None:
+        self.reach = reach
+        for advice in (*self.findings, *self.outliers):
+            advice.next_step = advice.next_step and advice.next_step.via(reach)
+            advice.next_command = advice.next_step.command if advice.next_step else ""

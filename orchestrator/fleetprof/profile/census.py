@@ -1,13 +1,21 @@
 """What a heap census knows of one process, besides its paths. This is stored data, like the profile model."""
 
-from pydantic import BaseModel
-
-from fleetprof.model.summary import TypeTotal
+from dataclasses import dataclass, field, replace
 
 OTHER_TYPES = "<other types>"
 
 
-class CensusHolder(BaseModel):
+@dataclass(kw_only=True)
+class CensusType:
+    """The objects of one type. `bytes` has their own buffers, but not the objects that they refer to."""
+
+    name: str
+    count: int
+    bytes: int
+
+
+@dataclass(kw_only=True)
+class CensusHolder:
     """An object, with everything whose path leads through it. No holder is below another."""
 
     path: str
@@ -23,10 +31,11 @@ class CensusHolder(BaseModel):
     bytes: int
 
 
-class Census(BaseModel):
+@dataclass(kw_only=True)
+class Census:
     # Both have the largest first.
-    types: list[TypeTotal] = []
-    holders: list[CensusHolder] = []
+    types: list[CensusType] = field(default_factory=list)
+    holders: list[CensusHolder] = field(default_factory=list)
     # Those that `gc.get_objects()` would list, and those that `gc.freeze()` hides from it.
     tracked_objects: int = 0
     # They were freed before they could be read, or made after the census began.
@@ -62,5 +71,5 @@ class Census(BaseModel):
         kept, rest = self.types[:types], self.types[types:]
         if rest:
             count, size = sum(each.count for each in rest), sum(each.bytes for each in rest)
-            kept.append(TypeTotal(name=OTHER_TYPES, count=count, bytes=size))
-        return self.model_copy(update={"types": kept, "holders": self.holders[:holders]})
+            kept.append(CensusType(name=OTHER_TYPES, count=count, bytes=size))
+        return replace(self, types=kept, holders=self.holders[:holders])

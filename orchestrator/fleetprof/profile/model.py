@@ -1,13 +1,13 @@
 """The one profile model. Exports, merges, diffs and findings are pure functions of it.
 
 This is stored data: a field may be added with a default, but none may be renamed, removed or change meaning.
+The probe builds it without pydantic, which reads a field's `metadata` when result.py checks or stores it.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
-
-from pydantic import BaseModel, Field
 
 from fleetprof.common.errors import Notice
 from fleetprof.common.source_paths import is_application
@@ -27,7 +27,8 @@ Mode = Literal["pausing", "nonpausing", "tracing"]
 Activity = Literal["running", "gil", "lock", "other"]
 
 
-class OpenRequest(BaseModel):
+@dataclass(kw_only=True)
+class OpenRequest:
     """The request of a dumped thread or task."""
 
     name: str
@@ -43,14 +44,16 @@ class OpenRequest(BaseModel):
     real_path: str = ""
 
 
-class LongRequest(BaseModel):
+@dataclass(kw_only=True)
+class LongRequest:
     seconds: float
     samples: int
     # Its main stacks, each up to the application's last call, with their seconds.
     stacks: list[tuple[int, float]]
 
 
-class RequestTimes(BaseModel):
+@dataclass(kw_only=True)
+class RequestTimes:
     """The single requests of one name that were seen in a wall profile."""
 
     name: str
@@ -59,7 +62,8 @@ class RequestTimes(BaseModel):
     longest: list[LongRequest]
 
 
-class Dump(BaseModel):
+@dataclass(kw_only=True)
+class Dump:
     """A thread at one moment. A `stacks` capture has only this, and a sampled capture begins with one."""
 
     stack: int
@@ -79,22 +83,24 @@ class Dump(BaseModel):
     exception_message: str = ""
     request: OpenRequest | None = None
     # Not stored. It differs between two dumps at the same lines if they are of other calls or other values.
-    fingerprint: int | None = Field(default=None, exclude=True)
+    fingerprint: int | None = field(default=None, metadata={"exclude": True})
 
 
-class LoopUse(BaseModel):
+@dataclass(kw_only=True)
+class LoopUse:
     """Readings of a thread that runs an event loop."""
 
     type: Literal["asyncio", "gevent"]
     readings: int
     # Stacks and their readings: asleep in a callback, and running in one that has used 0.1 s of CPU.
-    blocked: list[tuple[int, int]] = []
-    slow: list[tuple[int, int]] = []
+    blocked: list[tuple[int, int]] = field(default_factory=list)
+    slow: list[tuple[int, int]] = field(default_factory=list)
     # The longest that one such callback was seen to last.
     longest_seconds: float = 0.0
 
 
-class TaskWait(BaseModel):
+@dataclass(kw_only=True)
+class TaskWait:
     """Tasks of one stack that wait for the same thing outside the process."""
 
     labels: StackLabels
@@ -103,34 +109,36 @@ class TaskWait(BaseModel):
     waited_seconds: float = 0.0
 
 
-class TaskStack(BaseModel):
+@dataclass(kw_only=True)
+class TaskStack:
     """The suspended asyncio tasks or greenlets of a process that have one stack."""
 
     type: Literal["asyncio", "greenlet"]
     stack: int
     count: int
-    names: list[str] = []
+    names: list[str] = field(default_factory=list)
     # Of the first task, with one mapping for each frame.
     locals: list[dict[str, str]] | None = None
     # An index into the process's `tasks`, and how many of those tasks these wait for.
-    awaits: list[tuple[int, int]] = []
+    awaits: list[tuple[int, int]] = field(default_factory=list)
     # For the lock that most of them wait for: its type, its waiters with any stack, and its known holders.
     lock: str = ""
     lock_waiters: int = 0
-    holders: list[tuple[int, int]] = []
+    holders: list[tuple[int, int]] = field(default_factory=list)
     # How many of them are in a cycle of waits.
     deadlocked: int = 0
     # How many of them were still in the same wait when read again. None if they weren't read again.
     stayed: int | None = None
     # The commonest first. Of a large group, only some tasks are counted.
-    waits: list[TaskWait] = []
-    requests: list[OpenRequest] = []
+    waits: list[TaskWait] = field(default_factory=list)
+    requests: list[OpenRequest] = field(default_factory=list)
     # Whether each of several dumps had these same tasks in the same waits, by a hash that isn't stored.
     unmoved: bool | None = None
-    fingerprint: int = Field(default=0, exclude=True)
+    fingerprint: int = field(default=0, metadata={"exclude": True})
 
 
-class Resource(BaseModel):
+@dataclass(kw_only=True)
+class Resource:
     """Something that threads or tasks wait for, as read from the process's memory."""
 
     # A `pool` has connections, and an `executor` has threads. An `import` is one module's import lock.
@@ -142,21 +150,22 @@ class Resource(BaseModel):
     # An executor's jobs that no thread has taken yet.
     queued: int = 0
     # Thread ids.
-    waiting_threads: list[int] = []
-    holding_threads: list[int] = []
+    waiting_threads: list[int] = field(default_factory=list)
+    holding_threads: list[int] = field(default_factory=list)
     # An index into the process's `tasks`, and how many of those tasks.
-    waiting_tasks: list[tuple[int, int]] = []
-    holding_tasks: list[tuple[int, int]] = []
+    waiting_tasks: list[tuple[int, int]] = field(default_factory=list)
+    holding_tasks: list[tuple[int, int]] = field(default_factory=list)
 
 
-class ThreadMovement(BaseModel):
+@dataclass(kw_only=True)
+class ThreadMovement:
     """What a thread did while its process was watched, by the kernel's counts."""
 
     cpu_seconds: float
     # Its voluntary context switches: how often it woke and went to sleep again.
     wakeups: int
     # Its stack in each dump before the last.
-    earlier_stacks: list[int] = []
+    earlier_stacks: list[int] = field(default_factory=list)
     locals_changed: bool = False
     # Its frames were at the same lines in each dump, but were other calls, or had other variables.
     # None if that wasn't read, as with one dump or with py-spy.
@@ -165,7 +174,8 @@ class ThreadMovement(BaseModel):
     polls: bool = False
 
 
-class LockWait(BaseModel):
+@dataclass(kw_only=True)
+class LockWait:
     """What is known of the lock that a thread waits for."""
 
     # The id of the thread that holds it.
@@ -177,7 +187,8 @@ class LockWait(BaseModel):
     holds_another: bool = False
 
 
-class FullPipe(BaseModel):
+@dataclass(kw_only=True)
+class FullPipe:
     """A child that stayed blocked while writing to a pipe that its parent should read."""
 
     pid: int
@@ -185,17 +196,18 @@ class FullPipe(BaseModel):
     descriptor: int
 
 
-class Thread(BaseModel):
+@dataclass(kw_only=True)
+class Thread:
     thread_id: int
     name: str = ""
     # In time order, except in memory profiles, merged ones, and as the warning `order_lost` says.
-    runs: list[SampleRun] = []
+    runs: list[SampleRun] = field(default_factory=list)
     dump: Dump | None = None
     cpu_seconds: float | None = None
     # How many of the kernel's readings found the thread in each activity.
-    readings: dict[Activity, int] = {}
+    readings: dict[Activity, int] = field(default_factory=dict)
     # How many of its samples fall in each slice of the process's timeline.
-    samples_by_slice: list[int] = []
+    samples_by_slice: list[int] = field(default_factory=list)
     # Merged profiles only, while they are small: the runs as they were, in time order.
     ordered_runs: list[SampleRun] | None = None
     # The frame at which the thread waited, if that frame's source line takes a lock.
@@ -209,7 +221,8 @@ class Thread(BaseModel):
     longest_collection_seconds: float = 0.0
 
 
-class RepeatedStatement(BaseModel):
+@dataclass(kw_only=True)
+class RepeatedStatement:
     """A statement that was seen in so many different rounds of a `for` loop."""
 
     statement: str
@@ -217,7 +230,8 @@ class RepeatedStatement(BaseModel):
     rounds: int
 
 
-class Segment(BaseModel):
+@dataclass(kw_only=True)
+class Segment:
     """A part of a capture with one mode and one rate. A tick is one reading of every thread."""
 
     mode: Mode
@@ -230,7 +244,8 @@ class Segment(BaseModel):
     recorded: bool = False
 
 
-class Timeline(BaseModel):
+@dataclass(kw_only=True)
+class Timeline:
     """A process's readings in slices of equal length. None is a slice without a reading."""
 
     started_at: datetime
@@ -239,7 +254,8 @@ class Timeline(BaseModel):
     rss_bytes: list[int | None]
 
 
-class UnprofiledChild(BaseModel):
+@dataclass(kw_only=True)
+class UnprofiledChild:
     """A descendant that was not profiled. It may have ended during the capture."""
 
     pid: int
@@ -251,21 +267,23 @@ class UnprofiledChild(BaseModel):
     stack: int | None = None
 
 
-class Sketch(BaseModel):
+@dataclass(kw_only=True)
+class Sketch:
     """A subset of a process's samples. A large merge keeps it when it moves the samples to its pool."""
 
     samples: int
     total: float
     # Evenly spaced through the samples, so each represents the same weight. Empty in a narrowed profile.
-    stacks: list[int] = []
+    stacks: list[int] = field(default_factory=list)
 
 
-class ProfiledProcess(BaseModel, serialize_by_alias=True, validate_by_name=True):
+@dataclass(kw_only=True)
+class ProfiledProcess:
     node_id: str = ""
     pid: int
     command: str = ""
     python: str = ""
-    labels: dict[str, str] = {}
+    labels: dict[str, str] = field(default_factory=dict)
     # The process that started it, past any fork server.
     parent_pid: int = 0
     # It was forked, and has run no other program since.
@@ -273,8 +291,8 @@ class ProfiledProcess(BaseModel, serialize_by_alias=True, validate_by_name=True)
     # How many dumps were asked for and taken, and the time that its threads' `progress` covers.
     dumps: int = 1
     watched_seconds: float = 0.0
-    threads: list[Thread] = []
-    segments: list[Segment] = []
+    threads: list[Thread] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
     # The kernel's counts over the capture, used to check the samples.
     cpu_seconds: float | None = None
     run_queue_seconds: float | None = None
@@ -287,21 +305,21 @@ class ProfiledProcess(BaseModel, serialize_by_alias=True, validate_by_name=True)
     compiled_call: StackFrame | None = None
     # Of its threads that had no Python frame at any time, such as a BLAS library's. Sampled kinds only.
     native_thread_cpu_seconds: float = 0.0
-    children: list[UnprofiledChild] = []
+    children: list[UnprofiledChild] = field(default_factory=list)
     # Of the descendants that are neither profiled nor in `children`: mostly those that lived only briefly.
     other_children_cpu_seconds: float = 0.0
     # It was stopped when the capture ended: by a signal, or by a tracer such as a debugger.
     stopped: Literal["signal", "tracer"] | None = None
     # At the same moment as its threads' dumps, or for tasks, as `tasks`.
-    resources: list[Resource] = []
+    resources: list[Resource] = field(default_factory=list)
     # At the end of the capture, the largest first. None if they weren't read.
     tasks: list[TaskStack] | None = None
     # The line whose `gc.collect()` caused most of its garbage collection, if any did.
     explicit_collection: StackFrame | None = None
-    request_times: list[RequestTimes] = []
-    repeated_statements: list[RepeatedStatement] = []
+    request_times: list[RequestTimes] = field(default_factory=list)
+    repeated_statements: list[RepeatedStatement] = field(default_factory=list)
     # In a capture of many processes: each `ADDRESS:PORT` that it listens on, and its network namespace.
-    listens_on: list[str] = []
+    listens_on: list[str] = field(default_factory=list)
     network: str = ""
     timeline: Timeline | None = None
     exit: Exit | None = None
@@ -310,7 +328,7 @@ class ProfiledProcess(BaseModel, serialize_by_alias=True, validate_by_name=True)
     rss_after: int | None = None
     census: Census | None = None
     # Set where the order of the samples, which `noise.variance_inflation` needs, is lost, as in a merge.
-    variance_inflation: float | None = Field(default=None, alias="clumping")
+    variance_inflation: float | None = field(default=None, metadata={"alias": "clumping"})
     sketch: Sketch | None = None
 
     @property
@@ -328,7 +346,8 @@ class ProfiledProcess(BaseModel, serialize_by_alias=True, validate_by_name=True)
         return sum(run.weight for thread in self.threads for run in thread.runs)
 
 
-class Profile(BaseModel):
+@dataclass(kw_only=True)
+class Profile:
     kind: Kind
     unit: Unit
     started_at: datetime | None = None
@@ -342,19 +361,19 @@ class Profile(BaseModel):
     # Some threads or stacks were left out, so the totals are incomplete.
     narrowed: bool = False
     masked: bool = False  # Earlier releases masked only command lines.
-    frames: list[StackFrame] = []
+    frames: list[StackFrame] = field(default_factory=list)
     # Indexes into `frames`, outermost first, never empty.
-    stacks: list[tuple[int, ...]] = []
+    stacks: list[tuple[int, ...]] = field(default_factory=list)
     # By index into `stacks`. Stacks with the same frames and other labels have indexes of their own.
-    stack_labels: dict[int, StackLabels] = {}
-    processes: list[ProfiledProcess] = []
-    warnings: list[Notice] = []
+    stack_labels: dict[int, StackLabels] = field(default_factory=dict)
+    processes: list[ProfiledProcess] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
     # Big merges only: the samples of every process that has a sketch, by thread name. Its pid is 0.
     pool: ProfiledProcess | None = None
     # The source text of some of `frames`, by index. Only an agent with --allow-source sends it.
-    source_lines: dict[int, str] = {}
+    source_lines: dict[int, str] = field(default_factory=dict)
     # By file, why some of its lines have no text. See model/source_gaps.py.
-    source_gaps: dict[str, str] = {}
+    source_gaps: dict[str, str] = field(default_factory=dict)
     # The installed packages that are the application's own code. They are chosen when a result is read.
     packages: tuple[str, ...] = ()
 

@@ -1,9 +1,8 @@
 """Filters that narrow a copy of a profile by label, time, process, thread, request or function."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
-
-from pydantic import BaseModel
 
 from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import has_labels
@@ -55,7 +54,7 @@ def _recount_samples(profile: Profile) -> Profile:
     """The stored warning `few_samples`, or the lack of one, is about the whole profile."""
     others = [warning for warning in profile.warnings if warning.code != WarningCode.FEW_SAMPLES]
     warning = few_samples_warning(profile)
-    return profile.model_copy(update={"warnings": [warning, *others] if warning else others})
+    return replace(profile, warnings=[warning, *others] if warning else others)
 
 
 def _map_threads(
@@ -72,7 +71,7 @@ def _map_threads(
     def changed(process: ProfiledProcess) -> ProfiledProcess | None:
         threads = [kept for thread in process.threads if (kept := change(process, thread))]
         threads = _with_linked_threads(profile, process, threads)
-        narrowed = _filter_tasks(process.model_copy(update={"threads": threads}), keeps_tasks)
+        narrowed = _filter_tasks(replace(process, threads=threads), keeps_tasks)
         if not folds and profile.kind in SAMPLED_KINDS:
             # This CPU time is in no thread or function that can be chosen.
             narrowed.children = []
@@ -87,20 +86,22 @@ def _map_threads(
     for process in profile.processes:
         if process.sketch and pool:
             # We can't tell which of the pool's remaining samples belong to this process.
-            emptied = process.model_copy(update={"sketch": Sketch(samples=0, total=0.0)})
+            emptied = replace(process, sketch=Sketch(samples=0, total=0.0))
             processes.append(_filter_tasks(emptied, keeps_tasks))
         elif not process.sketch and (kept := changed(process)):
             processes.append(kept)
         elif process.exit and process.exit.is_death:
             # No filter hides a death.
-            facts = process.model_dump(include={"node_id", "pid", "command", "python", "labels"})
+            facts = {
+                name: getattr(process, name) for name in ("node_id", "pid", "command", "python", "labels")
+            }
             facts |= {"segments": process.segments, "timeline": process.timeline, "exit": process.exit}
             processes.append(ProfiledProcess(**facts))
     if not (folds or any(each.threads or each.tasks or each.sketch for each in processes)):
         processes = []
     warnings = [*profile.warnings, Notice(code=WarningCode.NARROWED, detail=detail)]
-    update = {"processes": processes, "pool": pool, "warnings": warnings}
-    return profile.model_copy(update={**update, "narrowed": profile.narrowed or not folds})
+    narrowed = profile.narrowed or not folds
+    return replace(profile, processes=processes, pool=pool, warnings=warnings, narrowed=narrowed)
 
 
 def _with_linked_threads(profile: Profile, process: ProfiledProcess, chosen: list[Thread]) -> list[Thread]:
@@ -122,13 +123,13 @@ def _filter_tasks(process: ProfiledProcess, keeps: Callable[[TaskStack], bool]) 
     every = process.tasks or []
     numbers = {old: new for new, old in enumerate(i for i, tasks in enumerate(every) if keeps(tasks))}
 
-    def renumbered(model: BaseModel, *fields: str) -> Any:
+    def renumbered(model: Any, *fields: str) -> Any:
         links = {name: [(numbers[i], n) for i, n in getattr(model, name) if i in numbers] for name in fields}
-        return model.model_copy(update=links)
+        return replace(model, **links)
 
     tasks = process.tasks and [renumbered(every[index], "awaits", "holders") for index in numbers]
     resources = [renumbered(each, "waiting_tasks", "holding_tasks") for each in process.resources]
-    return process.model_copy(update={"tasks": tasks, "resources": resources})
+    return replace(process, tasks=tasks, resources=resources)
 
 
 def _filter_by_labels(profile: Profile, labels: Mapping[str, str]) -> Profile:
@@ -173,14 +174,14 @@ def _with_processes(profile: Profile, processes: list[ProfiledProcess], detail: 
         if sketched:
             detail += f" The stacks of {sketched:,} of them are estimated from a subset of their samples."
     warnings = [*profile.warnings, Notice(code=WarningCode.NARROWED, detail=detail)]
-    return profile.model_copy(update={"processes": processes, "pool": pool, "warnings": warnings})
+    return replace(profile, processes=processes, pool=pool, warnings=warnings)
 
 
 def _from_sketch(process: ProfiledProcess) -> ProfiledProcess:
     if not process.sketch:
         return process
     thread = Thread(thread_id=process.pid, name="all threads", runs=sketched_runs(process.sketch))
-    return process.model_copy(update={"threads": [thread], "sketch": None})
+    return replace(process, threads=[thread], sketch=None)
 
 
 def _filter_by_thread(profile: Profile, names: Sequence[str]) -> Profile:
@@ -222,7 +223,7 @@ def _in_stacks(profile: Profile, thread: Thread, stacks: set[int]) -> Thread | N
             [p for p in pairs if profile.stacks[p[0]] in shown] for pairs in (loop.blocked, loop.slow)
         )
         if (blocked, slow) != (loop.blocked, loop.slow):
-            kept.loop = loop.model_copy(update={"blocked": blocked, "slow": slow, "longest_seconds": 0.0})
+            kept.loop = replace(loop, blocked=blocked, slow=slow, longest_seconds=0.0)
     return kept if kept.runs else None
 
 

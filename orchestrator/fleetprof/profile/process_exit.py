@@ -1,13 +1,13 @@
 """How a recorded process ended. As in model.py, this is stored data."""
 
+from dataclasses import dataclass
 from datetime import datetime
-
-from pydantic import BaseModel
 
 from fleetprof.profile.samples import StackFrame
 
 
-class LastSeen(BaseModel):
+@dataclass(kw_only=True)
+class LastSeen:
     """The last sample that says what an ended process was doing. It need not be where the process died."""
 
     thread: str
@@ -22,7 +22,8 @@ class LastSeen(BaseModel):
     request: str = ""
 
 
-class Exit(BaseModel):
+@dataclass(kw_only=True)
+class Exit:
     """How a recorded process ended. With neither a signal nor a code, the kernel didn't say."""
 
     time: datetime

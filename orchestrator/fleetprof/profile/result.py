@@ -5,26 +5,29 @@ then the zstd frames in that order.
 """
 
 import json
+import re
 import struct
 from collections.abc import Mapping
 
 import zstandard
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from fleetprof.common.errors import FleetprofError
+from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.text import format_bytes
-from fleetprof.model.codes import ErrorCode
+from fleetprof.model.codes import ErrorCode, WarningCode
 from fleetprof.profile.meaning.trails import complete_earlier_exits
 from fleetprof.profile.model import Profile
+from fleetprof.profile.size_limits import MAX_RESULT_BYTES, MAX_UNPACKED_BYTES, too_large
 
 # Format 2 added the kind `heap`. Format 1 is read in the same way.
 FORMAT_VERSION = 2
-MAX_RESULT_BYTES = 64 * 2**20
-MAX_UNPACKED_BYTES = 512 * 2**20
 
 _MAGIC = b"FPRF"
 _HEADER = struct.Struct(">4sBI")
 _PROFILE = "profile"
+_LAST_SEEN = re.compile(rb'"last_seen":(null|\{)')
+
+PROFILE_JSON = TypeAdapter(Profile)
 
 
 def pack(
@@ -34,7 +37,7 @@ def pack(
     max_bytes: int = MAX_RESULT_BYTES,
     max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
 ) -> bytes:
-    parts = {_PROFILE: profile.model_dump_json().encode(), **(attachments or {})}
+    parts = {_PROFILE: PROFILE_JSON.dump_json(profile, by_alias=True), **(attachments or {})}
     if (size := sum(map(len, parts.values()))) > max_unpacked_bytes:
         raise too_large(size, max_unpacked_bytes, "unpacked")
     # Without a checksum, a damaged byte can unpack to a valid profile with other numbers.
@@ -47,12 +50,24 @@ def pack(
     return packed
 
 
-def too_large(size: int, limit: int, form: str) -> FleetprofError:
-    return FleetprofError(
-        ErrorCode.RESULT_TOO_LARGE,
-        f"The result is {format_bytes(size)} {form}; the limit is {format_bytes(limit)}.",
-        "Ask for a shorter duration or a lower rate.",
-    )
+def pack_to_fit(
+    profile: Profile, attachments: Mapping[str, bytes], max_bytes: int, max_unpacked_bytes: int
+) -> bytes:
+    """To keep the profile, it drops attachments, the largest first, and adds a warning for each."""
+    kept = dict(attachments)
+    while True:
+        try:
+            return pack(profile, kept, max_bytes=max_bytes, max_unpacked_bytes=max_unpacked_bytes)
+        except FleetprofError as error:
+            if not kept:
+                raise
+            # Compare packed or unpacked sizes, whichever limit was exceeded.
+            unpacked = sum(map(len, kept.values())) > max_unpacked_bytes
+            sizes = {name: len(part if unpacked else zstandard.compress(part)) for name, part in kept.items()}
+            name = max(sizes, key=sizes.__getitem__)
+            del kept[name]
+            detail = f"The format `{name}` was left out. {error.detail}"
+            profile.warnings.append(Notice(code=WarningCode.ATTACHMENT_DROPPED, detail=detail))
 
 
 class Result:
@@ -75,11 +90,13 @@ class Result:
             raise _damaged(error) from error
 
     def profile(self) -> Profile:
+        text = self.attachment(_PROFILE) or b""
         try:
-            profile = Profile.model_validate_json(self.attachment(_PROFILE) or b"")
+            profile = PROFILE_JSON.validate_json(text)
         except ValidationError as error:
             raise _damaged(error.errors()[0]["msg"]) from error
-        complete_earlier_exits(profile)
+        if any(process.exit for process in profile.processes) and not _LAST_SEEN.search(text):
+            complete_earlier_exits(profile)
         return profile
 
     def attachment(self, name: str) -> bytes | None:

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
-
-from pydantic import BaseModel
 
 from fleetprof.common.source_paths import COLLECTOR_FRAME
 
@@ -22,7 +21,8 @@ RARE_STACKS = StackFrame("<rare stacks>", "", 0)
 GARBAGE_COLLECTION = StackFrame(*COLLECTOR_FRAME)
 
 
-class StackLabels(BaseModel, frozen=True):
+@dataclass(kw_only=True, frozen=True)
+class StackLabels:
     """What was read with a stack, besides its frames."""
 
     # What it waits for: socket, client, connect, name_lookup, name_server, unix_socket, pipe, file, file_lock
@@ -49,8 +49,8 @@ class StackLabels(BaseModel, frozen=True):
     is_delegated: bool = False
 
     def of_wait(self) -> "StackLabels":
-        fields = {"wait", "peer", "host", "peer_pid", "program", "statement"}
-        return StackLabels(**self.model_dump(include=fields))
+        names = ("wait", "peer", "host", "peer_pid", "program", "statement")
+        return StackLabels(**{name: getattr(self, name) for name in names})
 
 
 NO_LABELS = StackLabels()

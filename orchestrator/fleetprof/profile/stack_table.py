@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
 
 from fleetprof.profile.model import Profile, ProfiledProcess
 from fleetprof.profile.samples import NO_FRAME, NO_LABELS, SampleRun, StackFrame, StackLabels, add_up
@@ -47,17 +50,17 @@ class StackTable:
         return index
 
     def _capped(self, labels: StackLabels) -> StackLabels:
-        replaced = {}
-        for name, value in labels:
+        replaced: dict[str, Any] = {}
+        for name, value in vars(labels).items():
             if len(known := self._values[name]) < MAX_LABEL_VALUES:
                 known.add(value)
             elif value and value not in known:
                 replaced[name] = _REPLACEMENTS.get(name, OTHER_VALUES)
-        return labels.model_copy(update=replaced) if replaced else labels
+        return replace(labels, **replaced) if replaced else labels
 
 
 def _key(labels: StackLabels) -> StackLabels | None:
-    """Most stacks have no labels, and hashing a model is slow."""
+    """Most stacks have no labels, and hashing them is slow."""
     return None if labels is NO_LABELS or labels == NO_LABELS else labels
 
 
@@ -65,21 +68,21 @@ def renumbered(
     process: ProfiledProcess, sampled: Callable[[int], int], dumped: Callable[[int], int]
 ) -> ProfiledProcess:
     """A copy with new indexes for the stacks of its samples and dumps. The order of its samples is lost."""
-    kept = process.model_copy(update={"threads": [thread.model_copy() for thread in process.threads]})
+    kept = replace(process, threads=[replace(thread) for thread in process.threads])
     for thread in kept.threads:
         runs = [SampleRun(sampled(stack), samples, weight) for stack, samples, weight in add_up(thread.runs)]
         collided = len({run.stack for run in runs}) < len(runs)
         thread.runs = add_up(runs) if collided else runs
         if thread.dump:
-            thread.dump = thread.dump.model_copy(update={"stack": dumped(thread.dump.stack)})
+            thread.dump = replace(thread.dump, stack=dumped(thread.dump.stack))
         if thread.progress and thread.progress.earlier_stacks:
             earlier = list(map(dumped, thread.progress.earlier_stacks))
-            thread.progress = thread.progress.model_copy(update={"earlier_stacks": earlier})
+            thread.progress = replace(thread.progress, earlier_stacks=earlier)
     kept.children = [
-        child if child.stack is None else child.model_copy(update={"stack": dumped(child.stack)})
+        child if child.stack is None else replace(child, stack=dumped(child.stack))
         for child in process.children
     ]
-    kept.request_times = [each.model_copy(deep=True) for each in process.request_times]
+    kept.request_times = deepcopy(process.request_times)
     for request in (request for each in kept.request_times for request in each.longest):
         request.stacks = [(dumped(stack), seconds) for stack, seconds in request.stacks]
     return kept

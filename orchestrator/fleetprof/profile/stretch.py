@@ -1,5 +1,6 @@
 """Narrows a profile to a stretch of its timeline."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from fleetprof.common.errors import FleetprofError, Notice
@@ -36,9 +37,7 @@ def stretch_of(profile: Profile, start: float, end: float) -> Profile:
     detail += "Findings that need the whole capture are left out."
     warnings = [Notice(code=WarningCode.NARROWED, detail=detail), *profile.warnings]
     elapsed = max(part.elapsed for part in parts)
-    return profile.model_copy(
-        update={"processes": parts, "started_at": began, "elapsed": elapsed, "warnings": warnings}
-    )
+    return replace(profile, processes=parts, started_at=began, elapsed=elapsed, warnings=warnings)
 
 
 def _why_untimed(profile: Profile) -> str:
@@ -73,7 +72,7 @@ def _part(process: ProfiledProcess, grid: SharedTimeline, first: int, last: int)
         **{name: getattr(process, name) for name in _TIMELESS},
         threads=threads,
         segments=[
-            each.model_copy(update={"elapsed": each.elapsed * share, "ticks": round(each.ticks * share)})
+            replace(each, elapsed=each.elapsed * share, ticks=round(each.ticks * share))
             for each in process.segments
         ],
         cpu_seconds=round(sum(read) * step, 3) if read else None,

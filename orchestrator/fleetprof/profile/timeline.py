@@ -1,9 +1,10 @@
 """The arithmetic of timelines. Within a slice, a thread's samples are taken to be spread evenly."""
 
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate, chain, islice, pairwise, repeat
-from typing import Self
 
+from fleetprof.common.compat import Self
 from fleetprof.profile.model import Profile, Thread, Timeline
 from fleetprof.profile.samples import SampleRun
 
@@ -44,7 +45,7 @@ def timed_runs(thread: Thread) -> list[SampleRun] | None:
 
 def with_stacks(thread: Thread, stacks: Container[int]) -> Thread:
     """The thread with only the samples of those stacks. They keep their times."""
-    kept = thread.model_copy(update={"runs": [run for run in thread.runs if run.stack in stacks]})
+    kept = replace(thread, runs=[run for run in thread.runs if run.stack in stacks])
     if timed := timed_runs(thread):
         stays = chain.from_iterable(repeat(run.stack in stacks, run.samples) for run in timed)
         kept.samples_by_slice = [sum(islice(stays, count)) for count in thread.samples_by_slice]

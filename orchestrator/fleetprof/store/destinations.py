@@ -132,7 +132,7 @@ class DestinationStore(NamedStore):
             name=receiver.name,
             spec=receiver.model_dump_json(),
             id=id,
-            failure=attempt.failure and attempt.failure.model_dump_json(),
+            failure=attempt.failure and json.dumps(vars(attempt.failure)),
             pause=attempt.pause,
             retry_in=attempt.retry_in,
         )

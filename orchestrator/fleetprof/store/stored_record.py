@@ -1,6 +1,7 @@
 """A record as Redis holds it. This is stored data: fields may be added, but not renamed or removed."""
 
 import re
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Any, Self, cast, get_args
@@ -202,7 +203,7 @@ class StoredRecord(BaseModel):
             detail = "Every member was cancelled or deleted before it had a result."
             return FleetprofError(ErrorCode.NO_RESULT, detail).problem
         detail = f"No member of {self.members:,} gave a result. The first to fail: {first.detail}"
-        return first.model_copy(update={"detail": detail})
+        return replace(first, detail=detail)
 
     def _shared_fields(self) -> dict[str, Any]:
         return {
@@ -216,6 +217,10 @@ class StoredRecord(BaseModel):
             "evicted": self.evicted is not None,
             "error": self.error,
         }
+
+    def shown(self) -> ProfileRecord | BatchRecord:
+        """Without the address of its page."""
+        return self.as_batch("") if self.type == "batch" else self.as_profile("")
 
     def as_profile(self, site: str) -> ProfileRecord:
         """`site` is the base URL of the web pages."""

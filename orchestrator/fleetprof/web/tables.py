@@ -5,8 +5,8 @@ from typing import Any
 
 from fleetprof.model.destinations import DEFAULT_FORMAT, FORMAT_BY_HOST, MAX_NOTIFIED
 from fleetprof.model.formats import FORMATS
-from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, KINDS, TRACED_KINDS
-from fleetprof.model.options import OPTIONS, PAUSE_EFFECT, Switches
+from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, KINDS, PAUSE_EFFECT, TRACED_KINDS
+from fleetprof.model.options import OPTIONS, Switches
 from fleetprof.model.recorders import DEFAULT_KEEP
 from fleetprof.model.rules import CONDITIONS, EVERY_PROCESS, RuleSpec
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.probe.linux import procfs
 from support.ordinary import NOBODY, as_ordinary_user
 from support.processes import require_program, require_root
 from support.service import OWN_PID_NAMESPACE
@@ -127,7 +127,7 @@ def test_secrets_stay_on_the_node(agent, processes):
     for kind in ("cpu", "stacks"):
         captured = agent.capture(kind, target.pid, 0.1, subprocesses=True)
         assert "--password ***" in captured.reply.process.command
-        assert "hunter2" not in str(captured.reply.process) + captured.profile.model_dump_json()
+        assert "hunter2" not in str(captured.reply.process) + repr(captured.profile)
     assert "hunter2" not in agent.listing()[target.pid].command
     assert agent.capture("stacks", target.pid, locals=True).error.code == "kind_not_allowed"
 

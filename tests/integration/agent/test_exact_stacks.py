@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from fleetprof_workers.agent.cpython.stacks import SHORT_CALLS
+from fleetprof_workers.probe.cpython.stacks import SHORT_CALLS
 from support.lone_agent import LoneAgent
 from support.processes import Processes, require, require_root
 from support.pythons import builds, python_of

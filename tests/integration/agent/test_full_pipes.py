@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 
-from fleetprof_workers.agent.linux import pipes
+from fleetprof_workers.probe.linux import pipes
 from support.processes import Processes
 from support.waiting import wait_for
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from fleetprof.profile.samples import RARE_STACKS
-from fleetprof_workers.agent.capture.sample_store import SampleLimits
+from fleetprof_workers.probe.capture.sample_store import SampleLimits
 from support.samplers import wait_until_sampling
 
 

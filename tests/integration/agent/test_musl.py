@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.linux.activity import activity_of
+from fleetprof_workers.probe.linux import procfs
+from fleetprof_workers.probe.linux.activity import activity_of
 from support import base_images
 from support.processes import TARGETS, read_line, require_program
 from support.waiting import wait_for

@@ -5,13 +5,14 @@ import fcntl
 import os
 import signal
 from contextlib import contextmanager
+from functools import partial
 from subprocess import PIPE
 
 import psutil
 import pytest
 
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.probe.linux import procfs
 from support.processes import require_program, require_root
 from support.pythons import python_of, versions
 from support.samplers import assert_left_running, wait_for_cpu_samples, wait_until_sampling
@@ -205,7 +206,9 @@ def test_an_old_python_in_other_namespaces_gets_a_native_profile(agent, processe
     unshare = [require_program("unshare"), "--mount", "--fork", "--kill-child"]
     for prefix in (unshare, [*unshare, "--pid", "--mount-proc"]):
         outer = processes.target("contended", "native", python=python_of(version), prefix=prefix)
-        captured = agent.capture("cpu", psutil.Process(outer.pid).children()[0].pid, 0.4, native=True)
+        take = partial(agent.capture, "cpu", psutil.Process(outer.pid).children()[0].pid, 0.4, native=True)
+        # On a busy machine, py-spy may still be loading the libraries when that time is up.
+        captured = wait_for(lambda take=take: (one := take()).summary.samples and one, "a sample")
         processes.end(outer)
 
         # `digest` runs without the GIL, and the main thread only waits.

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from fleetprof.profile.samples import NO_FRAME
-from fleetprof_workers.agent.cpython.code import MAX_NAME_LENGTH
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.probe.cpython.code import MAX_NAME_LENGTH
+from fleetprof_workers.probe.linux import procfs
 from support.cgroups import limited_cgroup
 from support.compiler import compile_c
 from support.processes import read_line, require, script

@@ -10,7 +10,7 @@ from functools import partial
 import psutil
 import pytest
 
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.probe.linux import procfs
 from support.processes import read_line
 from support.samplers import assert_left_running, samplers_of, wait_until_sampling
 from support.waiting import wait_for

@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.linux.cores import Cores
-from fleetprof_workers.agent.samplers.builtin.reader.inspected_process import InspectedProcess
+from fleetprof_workers.probe.linux import procfs
+from fleetprof_workers.probe.linux.cores import Cores
+from fleetprof_workers.probe.samplers.builtin.reader.inspected_process import InspectedProcess
 from support.pythons import ALL, python_of
 from support.redis_servers import RedisServer
 from support.routed import QUEUES, SECRET, TRACE_ID, Routed, attribution, route_of

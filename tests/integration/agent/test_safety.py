@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.probe.linux import procfs
 from support.samplers import assert_left_running, samplers_of, wait_for_cpu_samples, wait_until_sampling
 from support.waiting import wait_for
 

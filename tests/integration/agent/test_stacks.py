@@ -5,7 +5,7 @@ import time
 import psutil
 import pytest
 
-from fleetprof_workers.agent.capture.budget import DUMP_BURST_SECONDS, PAUSE_SHARE
+from fleetprof_workers.probe.capture.budget import DUMP_BURST_SECONDS, PAUSE_SHARE
 from support.samplers import wait_until_sampling
 from support.waiting import wait_for
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import memray
 import pytest
 
-from fleetprof_workers.agent.kinds.memory.prepare import prepare
+from fleetprof_workers.probe.kinds.memory.prepare import prepare
 from support.ordinary import NOBODY, as_ordinary_user
 from support.processes import require_program, require_root, script
 from support.pythons import ALL, python_of
@@ -190,7 +190,7 @@ def test_the_reader_has_no_more_rights_than_the_target(processes, tmp_path, uid)
     target = start_leaker(processes, "idle", prefix=[require_program("unshare"), "--mount", *hiding])
     code = f"""
 import os
-from fleetprof_workers.agent.kinds.memory.reader.confinement import confine
+from fleetprof_workers.probe.kinds.memory.reader.confinement import confine
 request = dict(uid={uid}, gid={uid}, groups=[], cpu_seconds=10, max_output_bytes=1000)
 os.chdir("/proc/{target.pid}")
 entered = confine(request, os.open("root", os.O_PATH), os.open("ns/mnt", os.O_RDONLY))

@@ -2,16 +2,16 @@ import subprocess
 import sys
 from contextlib import closing
 
-from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.samplers.builtin.reader.inspected_process import InspectedProcess
+from fleetprof_workers.probe.linux import procfs
+from fleetprof_workers.probe.samplers.builtin.reader.inspected_process import InspectedProcess
 from support.recording import run, tell
 
 # A reader moves between cores, so it gets its own process. It takes no report while its target lives.
 _FOLLOW_TO_DEATH = """
 import sys, time, psutil
-from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.linux.cores import Cores
-from fleetprof_workers.agent.samplers.builtin.reader.followed import FollowedProcess
+from fleetprof_workers.probe.linux import procfs
+from fleetprof_workers.probe.linux.cores import Cores
+from fleetprof_workers.probe.samplers.builtin.reader.followed import FollowedProcess
 
 target = psutil.Process(int(sys.argv[1]))
 followed = FollowedProcess(target.pid, procfs.stat(target.pid).start_ticks, Cores(), 19)
@@ -28,9 +28,9 @@ print(followed.take_messages(now)[-1]["rss_bytes"])
 # Its second tick comes too soon for a survey, and its target then stays asleep, so no later tick is taken.
 _FOLLOW_TO_SLEEP = """
 import os, signal, sys, time
-from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.linux.cores import Cores
-from fleetprof_workers.agent.samplers.builtin.reader.followed import FollowedProcess
+from fleetprof_workers.probe.linux import procfs
+from fleetprof_workers.probe.linux.cores import Cores
+from fleetprof_workers.probe.samplers.builtin.reader.followed import FollowedProcess
 
 pid = int(sys.argv[1])
 followed = FollowedProcess(pid, procfs.stat(pid).start_ticks, Cores(), 19)

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from fleetprof import ProfilingFailed
 from fleetprof.common.linux import FLIGHT_READER_NAME
-from fleetprof_workers.agent.linux import procfs
+from fleetprof_workers.probe.linux import procfs
 from support.browser import chromium
 from support.cli import call_cli
 from support.recording import Recorded, run, tell

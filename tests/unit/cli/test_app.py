@@ -16,7 +16,7 @@ def modules_loaded_by(*arguments):
     ("command", "unneeded"),
     [
         ([], {"bs4"}),
-        (["cpu"], {"bs4", "click", "psutil", "fleetprof.cli.commands.ps", "fleetprof.formats"}),
+        (["cpu"], {"bs4", "click", "httpx", "psutil", "fleetprof.cli.commands.ps", "fleetprof.formats"}),
         (["exec"], {"httpx"}),
     ],
 )

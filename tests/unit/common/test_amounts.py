@@ -1,7 +1,7 @@
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from fleetprof.common.amounts import Bytes, Seconds, Share
+from fleetprof.model.amount_fields import Bytes, Seconds, Share
 
 
 @pytest.mark.parametrize(

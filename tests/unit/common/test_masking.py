@@ -21,8 +21,8 @@ from fleetprof.profile.result import pack
 from fleetprof.runtime.logs import _Formatter
 from fleetprof.store.audit import audit_entry
 from fleetprof_protos.v1 import reporter_pb2 as pb
-from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.rpc.masking import mask_message
+from fleetprof_workers.probe.process.target import TargetProcess
 from support.profiles import named
 from support.secret_texts import HARMLESS, WITH_SECRETS
 
@@ -227,7 +227,7 @@ def test_a_result_of_an_earlier_release_is_masked_when_it_is_read():
     stored.processes[0].node_id = "a"
     stored.processes[0].threads[0].dump.locals[1] = {"url": repr(CANARY)}
 
-    assert "hunter2" not in open_profile(record, pack(stored)).model_dump_json()
+    assert "hunter2" not in repr(open_profile(record, pack(stored)))
 
 
 def test_every_field_of_every_reply_is_masked():

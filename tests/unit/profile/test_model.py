@@ -1,4 +1,5 @@
 from fleetprof.profile.model import Profile, ProfiledProcess
+from fleetprof.profile.result import PROFILE_JSON, Result, pack
 from fleetprof.profile.samples import NO_FRAME, SampleRun, add_up
 from fleetprof.profile.stack_table import StackTable
 from support.profiles import CHECKOUT, MAIN, shop
@@ -30,10 +31,11 @@ def test_totals_span_threads_and_processes():
 
 def test_stored_data_with_fewer_or_more_fields_still_reads():
     stored = '{"kind": "cpu", "unit": "seconds", "later": 1, "processes": [{"pid": 3, "later": 2}]}'
-    assert Profile.model_validate_json(stored).processes[0].total == 0
+    assert PROFILE_JSON.validate_json(stored).processes[0].total == 0
 
 
 def test_variance_inflation_is_stored_under_its_released_name():
-    stored = ProfiledProcess(pid=1, variance_inflation=2.5).model_dump_json()
-    assert '"clumping":2.5' in stored
-    assert ProfiledProcess.model_validate_json(stored).variance_inflation == 2.5
+    process = ProfiledProcess(pid=1, variance_inflation=2.5)
+    stored = Result(pack(Profile(kind="cpu", unit="seconds", processes=[process])))
+    assert b'"clumping":2.5' in stored.attachment("profile")
+    assert stored.profile().processes == [process]

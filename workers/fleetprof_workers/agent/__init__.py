@@ -1,4 +1,4 @@
-"""The node agent: the only part of fleetprof that touches a target."""
+"""The node agent: serves the probe over gRPC, within its operator's limits, and runs the flight recorder."""
 
 import os
 import sys

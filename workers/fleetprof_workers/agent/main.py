@@ -17,8 +17,8 @@ import grpc
 from fleetprof._version import __version__
 from fleetprof.agent_client import SERVER_OPTIONS
 from fleetprof.common.errors import FleetprofError
-from fleetprof.common.linux import raise_open_file_limit
 from fleetprof.common.network import join_address
+from fleetprof.common.open_files import raise_open_file_limit
 from fleetprof.common.process_key import boot_id, namespace_id
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Registration
@@ -26,11 +26,11 @@ from fleetprof.model.options import OPTIONS
 from fleetprof.model.protocol import PROTOCOL
 from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
-from fleetprof_workers.agent.capture.context import NodeResources
 from fleetprof_workers.agent.rpc.heartbeat import Heartbeat
 from fleetprof_workers.agent.rpc.masking import MaskReplies
 from fleetprof_workers.agent.rpc.service import Reporter, RequireSecret
 from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.probe.capture.context import NodeResources
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +60,8 @@ async def _serve(settings: AgentSettings) -> None:
 
     instance = uuid.uuid4().hex
     secret = settings.fixed_secret() or secrets.token_urlsafe(32)
-    node = NodeResources(settings)
-    reporter = Reporter(node, instance)
+    node = NodeResources(settings.probe)
+    reporter = Reporter(settings, node, instance)
     interceptors = [RequireSecret(secret), MaskReplies(settings.labels)]
     server = grpc.aio.server(interceptors=interceptors, options=SERVER_OPTIONS)
     add_ReporterServiceServicer_to_server(reporter, server)

@@ -1,12 +1,12 @@
 """The agent's settings."""
 
 import json
-import os
 import socket
+from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from platformdirs import user_data_path
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from fleetprof.client.config import data_dir
@@ -15,21 +15,10 @@ from fleetprof.model.base import Labels, NodeId
 from fleetprof.model.kinds import KINDS, Kind, Permission
 from fleetprof.model.nodes import Host, Secret
 from fleetprof.runtime.settings import CaFile, ListenerSettings, read_secret, split_list
+from fleetprof_workers.probe.kinds.memory.folders import default_memray_dir
+from fleetprof_workers.probe.settings import ProbeSettings, default_cpu_budget
 
 Repeatable = BeforeValidator(split_list)
-
-
-def _default_cpu_budget() -> float:
-    return min(max(len(os.sched_getaffinity(0)) / 4, 0.5), 4.0)
-
-
-def default_memray_dir() -> Path:
-    return data_dir() / "memray"
-
-
-def user_memray_dir() -> Path:
-    """The default without FLEETPROF_DATA_DIR."""
-    return user_data_path("fleetprof") / "memray"
 
 
 class AgentSettings(ListenerSettings):
@@ -60,18 +49,24 @@ class AgentSettings(ListenerSettings):
     deny_command: Annotated[list[str], Repeatable] = Field(
         [], description="Never profile command lines that match this glob."
     )
-    max_captures: int = Field(64, ge=1, description="How many captures run at once; others wait.")
-    max_subprocesses: int = Field(64, ge=1, description="How many processes one capture may cover.")
-    max_duration: float = Field(600, gt=0, description="The longest capture, in seconds.")
-    max_rate: int = Field(1000, ge=1, description="The highest rate, in samples a second.")
+    max_captures: int = Field(
+        ProbeSettings.max_captures, ge=1, description="How many captures run at once; others wait."
+    )
+    max_subprocesses: int = Field(
+        ProbeSettings.max_subprocesses, ge=1, description="How many processes one capture may cover."
+    )
+    max_duration: float = Field(
+        ProbeSettings.max_duration, gt=0, description="The longest capture, in seconds."
+    )
+    max_rate: int = Field(ProbeSettings.max_rate, ge=1, description="The highest rate, in samples a second.")
     max_pause: float = Field(
-        0.5,
+        ProbeSettings.max_pause,
         gt=0,
         le=1,
         description="The largest share of a target's time that a request for pauses may take.",
     )
     cpu_budget: float = Field(
-        default_factory=_default_cpu_budget,
+        default_factory=default_cpu_budget,
         gt=0,
         description="Cores that all sampling may use together. Default: a quarter of them, from 0.5 to 4.",
     )
@@ -88,19 +83,25 @@ class AgentSettings(ListenerSettings):
         description="`builtin` uses py-spy only for what it can't read. `py-spy` always uses py-spy.",
     )
     py_spy: str | None = Field(None, description="The py-spy program. Default: the one installed with us.")
-    gdb: str = Field("gdb", description="The gdb program, which memory profiles need.")
+    gdb: str = Field(ProbeSettings.gdb, description="The gdb program, which memory profiles need.")
     memray_dir: Path = Field(
         default_factory=default_memray_dir,
         description="Where fleetprof-prepare-memray keeps its builds. Default: in the data folder.",
     )
     attach_timeout: float = Field(
-        15, gt=0, description="How long a memory profile may take to enter its target, in seconds."
+        ProbeSettings.attach_timeout,
+        gt=0,
+        description="How long a memory profile may take to enter its target, in seconds.",
     )
     read_timeout: float = Field(
-        120, gt=0, description="How long reading a heap or a memory profile's file may take, in seconds."
+        ProbeSettings.read_timeout,
+        gt=0,
+        description="How long reading a heap or a memory profile's file may take, in seconds.",
     )
     max_capture_bytes: int = Field(
-        256 * 2**20, ge=2**16, description="A memory profile ends early when its capture file is this large."
+        ProbeSettings.max_capture_bytes,
+        ge=2**16,
+        description="A memory profile ends early when its capture file is this large.",
     )
 
     @field_validator("label")
@@ -150,6 +151,10 @@ class AgentSettings(ListenerSettings):
     @property
     def kinds(self) -> list[str]:
         return [kind for kind in self.allow_kind or KINDS if self.grants(KINDS[kind].permission)]
+
+    @cached_property
+    def probe(self) -> ProbeSettings:
+        return ProbeSettings(**{field.name: getattr(self, field.name) for field in fields(ProbeSettings)})
 
     def grants(self, permission: Permission | None) -> bool:
         return permission is None or bool(getattr(self, permission.setting))

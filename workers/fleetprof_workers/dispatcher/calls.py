@@ -18,7 +18,7 @@ from fleetprof.agent_client import Agents, Endpoint, describe, unreachable
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.protocol import PROTOCOL, upgrade_needed
-from fleetprof.profile.result import MAX_RESULT_BYTES, too_large
+from fleetprof.profile.size_limits import MAX_RESULT_BYTES, too_large
 from fleetprof.store.stored_record import Outcome
 from fleetprof.store.worker_store import Completion, LeasedCapture
 from fleetprof_protos.v1 import reporter_pb2 as pb

@@ -1,7 +1,7 @@
 """`fleetprof-worker`."""
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.common.linux import raise_open_file_limit
+from fleetprof.common.open_files import raise_open_file_limit
 from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof_workers.dispatcher.settings import WorkerSettings
 from fleetprof_workers.dispatcher.worker import CaptureWorker

@@ -50,7 +50,7 @@ def completion_of(profiling_id: str, reply: pb.GetProfilingStatsReply, result: b
     if reply.HasField("paused_seconds") and math.isfinite(reply.paused_seconds):
         outcome.paused_seconds = round(reply.paused_seconds, 4)
     if reply.HasField("error"):
-        outcome.error = Problem.model_validate(reply.error, from_attributes=True)
+        outcome.error = Problem(code=reply.error.code, detail=reply.error.detail, remedy=reply.error.remedy)
     elif not (result or reply.cancelled):
         detail = "The agent sent neither a result nor an error."
         outcome.error = FleetprofError(ErrorCode.PROFILER_FAILED, detail).problem

@@ -6,12 +6,13 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from fleetprof.api.alerts.mapping import describe, selector_for, unmatched
-from fleetprof.api.fleet.processes import ProcessLister, ProcessListing, no_match
+from fleetprof.api.fleet.processes import AgentListing, ProcessLister
 from fleetprof.api.rules.firer import Firer
 from fleetprof.common.errors import FleetprofError, Problem
 from fleetprof.common.text import plural
 from fleetprof.model.alerts import AlertOutcome
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.listing import no_match
 from fleetprof.model.requests import Selector
 from fleetprof.model.rules import AlertCondition, RuleSpec
 from fleetprof.store.alerts import AlertStore, StoredAlert, WaitingAlert
@@ -74,7 +75,7 @@ class AlertResponder:
         return found
 
     async def _capture(
-        self, rule: StoredRule, alert: StoredAlert, selector: Selector, listing: ProcessListing
+        self, rule: StoredRule, alert: StoredAlert, selector: Selector, listing: AgentListing
     ) -> _Result:
         try:
             processes = await asyncio.to_thread(listing.select, selector)
@@ -105,8 +106,8 @@ class AlertResponder:
         await self._store.settle(rule, settled, last, missed, clears_missed=clears_missed)
 
 
-def _none_found(selector: Selector, listing: ProcessListing) -> FleetprofError:
+def _none_found(selector: Selector, listing: AgentListing) -> FleetprofError:
     for node_id, why in listing.missing_nodes.items():
-        if listing.nodes[node_id].may_match(selector):
+        if listing.known[node_id].may_match(selector):
             return FleetprofError(why.code, why.detail, f"Try `fleetprof doctor --node {node_id}`.")
     return unmatched(no_match(selector, listing).detail)

@@ -2,20 +2,15 @@
 
 import asyncio
 import logging
-import random
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from itertools import zip_longest
 
 from fleetprof.api.fleet.locator import NodeIndex
-from fleetprof.api.fleet.processes import ProcessLister, no_match
+from fleetprof.api.fleet.processes import ProcessLister
 from fleetprof.api.http.problems import internal_error
-from fleetprof.common.errors import FleetprofError, Notice, Problem
+from fleetprof.common.errors import FleetprofError, Problem
 from fleetprof.common.globs import has_labels, shared_labels
-from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode, WarningCode
+from fleetprof.model.listing import makeup_of, no_match, sample_of
 from fleetprof.model.nodes import PlannedTarget
-from fleetprof.model.records import Makeup
 from fleetprof.model.requests import Selector, Target
 from fleetprof.store.batches import Batches, PendingTargets, Plan
 from fleetprof.store.nodes import Nodes
@@ -75,8 +70,9 @@ class BatchResolver:
         """Returns the members, how they were found, and the problem that fails the batch, if any."""
         problem, resolution = None, Resolution()
         if spec.selector is None:
-            nodes = {n.node_id: n for n in await self._nodes.all() if has_labels(n.labels, spec.scope)}
-            members = await asyncio.to_thread(_locate_all, NodeIndex(nodes.values()), pending.targets)
+            known = [node for node in await self._nodes.all() if has_labels(node.labels, spec.scope)]
+            nodes = {node.node_id: node.labels for node in known}
+            members = await asyncio.to_thread(_locate_all, NodeIndex(known), pending.targets)
             members = [self._lister.describe(member) for member in members]
         else:
             selector = Selector.model_validate(spec.selector)
@@ -87,19 +83,16 @@ class BatchResolver:
             resolution = Resolution(warnings=listing.warnings, missing_nodes=missing)
             problem = None if members else no_match(selector, listing)
         if pending.sample and pending.sample < len(members):
-            detail = (
-                f"This is a sample of {pending.sample:,} of {len(members):,} processes, spread across nodes."
-            )
-            resolution.warnings.append(Notice(code=WarningCode.SAMPLED, detail=detail))
-            members = _spread(members, pending.sample)
+            members, sampled = sample_of(members, pending.sample)
+            resolution.warnings.append(sampled)
         if len(members) > self._max_targets:
             problem = too_many_targets(len(members), self._max_targets).problem
-        used = [nodes[node_id] for node_id in {member.node_id for member in members} if node_id in nodes]
-        resolution.node_labels = shared_labels(node.labels for node in used)
-        resolution.makeup = _makeup([member for member in members if not member.error])
+        used = {member.node_id: nodes[member.node_id] for member in members if member.node_id in nodes}
+        resolution.node_labels = shared_labels(used.values())
+        resolution.makeup = makeup_of([member for member in members if not member.error])
         warned = any(warning.code != WarningCode.SAMPLED for warning in resolution.warnings)
         resolution.names_other_nodes = warned or any(member.error for member in members)
-        return Plan(members=members, node_labels={n.node_id: n.labels for n in used}), resolution, problem
+        return Plan(members=members, node_labels=used), resolution, problem
 
 
 def too_many_targets(count: int, limit: int) -> FleetprofError:
@@ -121,23 +114,3 @@ def _locate_all(node_index: NodeIndex, targets: list[Target]) -> list[PlannedTar
         member = PlannedTarget(node_id=node_id, pid=target.pid, process_key=target.process_key, error=error)
         members.setdefault((node_id, target.pid, target.process_key), member)
     return list(members.values())
-
-
-def _makeup(members: list[PlannedTarget]) -> Makeup:
-    def most_common(values: Iterable[str]) -> list[str]:
-        return [shorten(value, 200) for value, _ in Counter(filter(None, values)).most_common(4)]
-
-    return Makeup(
-        commands=most_common(member.command for member in members),
-        roles=most_common(member.labels.get("role", "") for member in members),
-        nodes=most_common(member.node_id for member in members),
-    )
-
-
-def _spread(members: list[PlannedTarget], size: int) -> list[PlannedTarget]:
-    """Samples at random, round robin over the nodes, so that no node or process is always left out."""
-    by_node = defaultdict(list)
-    for index in random.sample(range(len(members)), len(members)):
-        by_node[members[index].node_id].append(index)
-    interleaved = [index for row in zip_longest(*by_node.values()) for index in row if index is not None]
-    return [members[index] for index in sorted(interleaved[:size])]

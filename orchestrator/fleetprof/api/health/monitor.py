@@ -99,7 +99,7 @@ class Monitor:
                 reports = await self._store.agents([node.node_id for node in nodes])
                 await self._fill(health, nodes, caller)
         except FleetprofError as error:
-            health.problems = [HealthProblem(severity="error", **error.problem.model_dump())]
+            health.problems = [HealthProblem(severity="error", **vars(error.problem))]
         except TimeoutError:
             detail = f"Redis didn't answer within {_STORE_SECONDS:g} s."
             remedy = "Check its load, and the network."
@@ -134,7 +134,7 @@ class Monitor:
         health.agent_counts = {"online": 0, "silent": 0, "stopped": 0, **Counter(n.status for n in nodes)}
         if refusal := await self._store.write_refusal():
             # No part can report now, so their silence says nothing about them.
-            health.problems = [HealthProblem(severity="error", **refusal.problem.model_dump())]
+            health.problems = [HealthProblem(severity="error", **vars(refusal.problem))]
             return
         health.problems = [
             *problems.of_workers(health.workers, queue),

@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fleetprof.common.text import LIVE_IN_CHAT, shorten
+from fleetprof.common.text import shorten
+from fleetprof.formats.shared.markup import LIVE_IN_CHAT
 from fleetprof.model.destinations import Answer, Message, signing_key
 from fleetprof.store.destinations import Receiver
 

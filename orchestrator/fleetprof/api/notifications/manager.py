@@ -71,7 +71,7 @@ class DestinationManager(NamedManager[DestinationSpec, Destination]):
         attempt = await sender.send(Delivery(receiver, str(uuid.uuid4()), message, 0), self._site)
         await self._store.end_attempt(receiver, None, attempt)
         if attempt.failure:
-            raise FleetprofError(**attempt.failure.model_dump())
+            raise FleetprofError(**vars(attempt.failure))
         return _as_shown(await self._stored(name))
 
     async def delete(self, caller: Caller, name: str) -> None:

@@ -1,5 +1,6 @@
 """The message about a capture that has ended."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from fleetprof.api.results.renderer import Renderer
@@ -67,9 +68,7 @@ def _add_summary(answer: Answer, summary: Summary) -> None:
         finding.model_copy(update={"detail": _line(finding.detail), "evidence": {}})
         for finding in summary.findings[:_ITEMS]
     ]
-    answer.warnings = [
-        one.model_copy(update={"detail": _line(one.detail)}) for one in summary.warnings[:_ITEMS]
-    ]
+    answer.warnings = [replace(one, detail=_line(one.detail)) for one in summary.warnings[:_ITEMS]]
 
 
 def _line(text: str) -> str:

@@ -10,13 +10,10 @@ from typing import NamedTuple
 
 from fleetprof.api.results.lanes import LARGE_BYTES, Lanes
 from fleetprof.api.results.stored_result import evicted, open_profile, profile_bytes, why_no_result
-from fleetprof.common.errors import FleetprofError
-from fleetprof.common.globs import has_labels
-from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.model.summary import MissingMember
-from fleetprof.profile.fleet.members import rank_of
-from fleetprof.profile.fleet.merge import Merger
+from fleetprof.common.errors import FleetprofError, Notice, Problem
+from fleetprof.model.codes import ErrorCode
 from fleetprof.profile.model import Profile
+from fleetprof.rendering.sources import BatchMerger, LoadedResult, MergedBatch
 from fleetprof.store.batches import Batches, MemberResult
 from fleetprof.store.stored_record import StoredRecord
 
@@ -32,18 +29,16 @@ _MEMBER_BYTES = 500
 class PackedMerge(NamedTuple):
     """As bytes, so that the API's own process never has to build a large one."""
 
-    # The profile, and each missing node or member with its record, if it has one.
+    # A `MergedBatch`.
     pickled: bytes
-    # The node and pid of each member that has a result, but exited before its capture was over.
-    exited: frozenset[tuple[str, int | None]]
 
     @property
     def size(self) -> int:
         return len(self.pickled)
 
-    def load(self, labels: dict[str, str]) -> tuple[Profile, list[MissingMember]]:
-        profile, missing = pickle.loads(self.pickled)
-        return profile, [entry for entry, record in missing if _may_have(record, labels)]
+    def load(self, labels: dict[str, str]) -> LoadedResult:
+        merged: MergedBatch = pickle.loads(self.pickled)
+        return merged.load(labels)
 
 
 class _Members(NamedTuple):
@@ -101,39 +96,33 @@ class BatchMerges:
 
 
 def _merge(batch: StoredRecord, parts: Iterable[_Members]) -> PackedMerge:
-    merger = Merger(batch.spec.kind)
-    # The members that have no usable result, each with the reason.
-    absent: list[tuple[MemberResult, FleetprofError]] = []
-    exited = set()
+    merger = BatchMerger(batch.spec.kind)
+    failures: list[Problem] = []
     read = 0
     for member in chain.from_iterable(part.members for part in parts):
-        read += 1
+        read, record = read + 1, member.record
         try:
             profile = _profile_of(member)
-            has_exited = any(warning.code == WarningCode.TARGET_EXITED for warning in profile.warnings)
-            merger.add(profile)
-            if (record := member.record) and has_exited:
-                exited.add((record.node, record.outcome.pid))
+            merger.add((record.node, record.outcome.pid) if record else ("", None), profile)
         except FleetprofError as error:
-            # Without its packed result, so that the merge doesn't keep it in memory.
-            absent.append((member._replace(packed=None), error.with_traceback(None)))
+            failures.append(error.problem)
+            if record:
+                key = record.node, record.spec.pid
+                merger.add_failure(key, member.id, error.problem, record.process, record.spec.node_labels)
+            else:
+                merger.add_failure(("", None), member.id, error.problem, None, {})
     if read < batch.members:
         raise FleetprofError(
             ErrorCode.NOT_FOUND, "The batch was deleted while it was being read.", "Submit it again."
         )
-    if read == len(absent):
-        raise next((why for _, why in absent if why.code == ErrorCode.UNSUPPORTED_DATA), evicted())
-    profile = merger.result()
-    # The nodes that didn't answer are listed as missing, and not as warnings.
-    missing: list[tuple[MissingMember, StoredRecord | None]] = [
-        (MissingMember(node_id=node_id, code=ErrorCode.AGENT_UNREACHABLE, detail=why), None)
+    if read == len(failures):
+        damaged = next((why for why in failures if why.code == ErrorCode.UNSUPPORTED_DATA), None)
+        raise FleetprofError(**vars(damaged)) if damaged else evicted()
+    missing_nodes = {
+        node_id: Notice(code=ErrorCode.AGENT_UNREACHABLE, detail=why)
         for node_id, why in batch.resolution.missing_nodes.items()
-    ]
-    missing += [(_missing(member, why), member.record) for member, why in absent]
-    profile.warnings += [
-        note for note in batch.resolution.warnings if note.code != ErrorCode.AGENT_UNREACHABLE
-    ]
-    return PackedMerge(pickle.dumps((profile, missing)), frozenset(exited))
+    }
+    return PackedMerge(pickle.dumps(merger.result(missing_nodes, batch.resolution.warnings)))
 
 
 def _profile_of(member: MemberResult) -> Profile:
@@ -144,22 +133,3 @@ def _profile_of(member: MemberResult) -> Profile:
     if error := member.record.error:
         raise FleetprofError(error.code, error.detail)
     raise why_no_result(member.record)
-
-
-def _missing(member: MemberResult, why: FleetprofError) -> MissingMember:
-    node_id, pid = (member.record.node, member.record.spec.pid) if member.record else ("", None)
-    process = member.record.process if member.record else None
-    rank = rank_of(process.labels) if process else None
-    return MissingMember(
-        node_id=node_id, pid=pid, profiling_id=member.id, code=why.code, detail=why.detail, rank=rank
-    )
-
-
-def _may_have(member: StoredRecord | None, labels: dict[str, str]) -> bool:
-    """A member that failed early may have only its node's labels. It counts unless those exclude it."""
-    if not (labels and member):
-        return True
-    if process := member.process:
-        return has_labels(process.labels, labels)
-    known = member.spec.node_labels
-    return has_labels(known, {key: glob for key, glob in labels.items() if key in known})

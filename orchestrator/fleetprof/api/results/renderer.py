@@ -5,20 +5,19 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from fleetprof.api.results import rendering
-from fleetprof.api.results.batch_merges import BatchMerges
+from fleetprof.api.results.batch_merges import BatchMerges, PackedMerge
 from fleetprof.api.results.lanes import Lanes
-from fleetprof.api.results.rendering import ResultView, Source
 from fleetprof.api.results.stored_result import PackedResult, evicted, open_result, require_result
-from fleetprof.common.errors import FleetprofError
-from fleetprof.common.text import shorten
 from fleetprof.formats.catalog import DIFF_RENDERERS
-from fleetprof.model.codes import ErrorCode
 from fleetprof.model.formats import FORMATS
+from fleetprof.rendering.compare import compare
+from fleetprof.rendering.render import attachment_of, check_attachment, check_format, render
+from fleetprof.rendering.view import ResultView
 from fleetprof.store.batches import Batches
 from fleetprof.store.records import Records
 from fleetprof.store.stored_record import StoredRecord
 
+Source = PackedResult | PackedMerge
 _WHOLE = ResultView()
 
 
@@ -38,12 +37,12 @@ class Renderer:
         self._lanes.close()
 
     async def render(self, record: StoredRecord, format: str, view: ResultView = _WHOLE) -> Rendered:
-        _check_format(format, FORMATS)
+        check_format(format, FORMATS)
         chosen = FORMATS[format]
         if chosen.attachment:
             body = await self._attachment(record, format, view)
         else:
-            body = await self._run(partial(rendering.render, record, format, view), record)
+            body = await self._run(partial(render, record.shown(), format, view), record)
         return Rendered(body, chosen.media_type, f"{record.spec.kind}-{record.id}{chosen.extension}")
 
     async def compare(
@@ -54,9 +53,9 @@ class Renderer:
         format: str,
         app: Sequence[str] = (),
     ) -> Rendered:
-        _check_format(format, DIFF_RENDERERS)
+        check_format(format, DIFF_RENDERERS)
         chosen = FORMATS[format]
-        work = partial(rendering.compare, base.id, new.id, max_regression, format, app)
+        work = partial(compare, base.id, new.id, max_regression, format, app)
         name = f"diff-{base.id[:8]}-{new.id[:8]}{chosen.extension}"
         return Rendered(await self._run(work, base, new), chosen.media_type, name)
 
@@ -66,20 +65,9 @@ class Renderer:
         return await self._lanes.run(work, _each(sources))
 
     async def _attachment(self, record: StoredRecord, format: str, view: ResultView) -> bytes:
-        if record.spec.kind not in FORMATS[format].kinds or record.type != "profile" or view != _WHOLE:
-            raise FleetprofError(
-                ErrorCode.INVALID_REQUEST,
-                f"Format {format} exists only for the whole memory profile of one process.",
-                "Ask for another format, such as html.",
-            )
+        check_attachment(record.shown(), format, view)
         # Unpacking releases the GIL.
-        body = await asyncio.to_thread(open_result(*await self._fetch(record)).attachment, format)
-        if body is None:
-            detail = f"This result was stored without format {format}."
-            raise FleetprofError(
-                ErrorCode.NO_RESULT, detail, "Its warnings say why. The other formats are available."
-            )
-        return body
+        return await asyncio.to_thread(attachment_of, open_result(*await self._fetch(record)), format)
 
     async def _fetch(self, record: StoredRecord) -> PackedResult:
         require_result(record)
@@ -98,9 +86,3 @@ class Renderer:
 async def _each(sources: list[Source]) -> AsyncIterator[Source]:
     for source in sources:
         yield source
-
-
-def _check_format(format: str, known: Iterable[str]) -> None:
-    if format not in known:
-        detail = f"`format`: there is no format {shorten(format, 60)!r} here."
-        raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, f"Use one of: {', '.join(known)}.")

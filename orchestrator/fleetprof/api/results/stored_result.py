@@ -6,9 +6,10 @@ from fleetprof.api.results.lanes import LARGE_BYTES
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.masking.fields import mask_model
 from fleetprof.model.codes import ErrorCode
-from fleetprof.model.summary import MissingMember
 from fleetprof.profile.model import Profile
-from fleetprof.profile.result import MAX_UNPACKED_BYTES, Result
+from fleetprof.profile.result import Result
+from fleetprof.profile.size_limits import MAX_UNPACKED_BYTES
+from fleetprof.rendering.sources import LoadedResult
 from fleetprof.store.stored_record import StoredRecord
 
 
@@ -20,8 +21,8 @@ class PackedResult(NamedTuple):
     def size(self) -> int:
         return profile_bytes(self.packed)
 
-    def load(self, labels: dict[str, str]) -> tuple[Profile, list[MissingMember]]:
-        return open_profile(self.record, self.packed), []
+    def load(self, labels: dict[str, str]) -> LoadedResult:
+        return LoadedResult(open_profile(self.record, self.packed))
 
 
 def profile_bytes(packed: bytes) -> int:

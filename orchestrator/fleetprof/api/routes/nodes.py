@@ -1,12 +1,12 @@
 """`/nodes`, `/processes` and `/doctor`: the routes about the fleet."""
 
+from dataclasses import fields
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import Field
 from starlette.responses import Response
 
-from fleetprof.api.fleet.processes import deduplicate
 from fleetprof.api.fleet.refusals import refusal_sentences, refusals_of
 from fleetprof.api.routes.context import Admin, Agent, Profiler, Reader
 from fleetprof.api.routes.lists import ListQuery, Pairs, Text, as_mapping, json_response, page_of
@@ -14,12 +14,12 @@ from fleetprof.common.errors import FleetprofError, Notice
 from fleetprof.common.globs import has_labels, has_wildcard, matches_any
 from fleetprof.model.base import Globs, Name, NodeId, Pid, Request
 from fleetprof.model.codes import ErrorCode
-from fleetprof.model.nodes import SILENT_AFTER_SECONDS, Check, Diagnosis, Node, Process, Registration
+from fleetprof.model.nodes import SILENT_AFTER_SECONDS, Diagnosis, Node, Process, Registration
+from fleetprof.model.probe import Check
 from fleetprof.model.protocol import PROTOCOL
 from fleetprof.model.recorders import Assignments, ReportedExit
 from fleetprof.model.records import Page
 from fleetprof.model.requests import Selector
-from fleetprof.model.selection import process_matches
 from fleetprof.store.nodes import endpoint_of
 from fleetprof_protos.v1 import reporter_pb2 as pb
 
@@ -114,13 +114,13 @@ async def doctor(ctx: Profiler, query: Annotated[DoctorQuery, Query()]) -> Diagn
             raise mismatch
         reply = await ctx.services.agents.call(node.endpoint, "Diagnose", request, _DIAGNOSE_SECONDS)
     except FleetprofError as error:
-        checks = [Check(name="agent", status="failed", **error.problem.model_dump())]
+        checks = [Check(name="agent", status="failed", **vars(error.problem))]
     else:
         checks = [Check(name="agent", status="ok", detail=f"It answers at {node.endpoint.address}.")]
-        checks += [Check.model_validate(check, from_attributes=True) for check in reply.checks]
+        checks += [Check(**{f.name: getattr(check, f.name) for f in fields(Check)}) for check in reply.checks]
         for name, refusal in refusals_of(node).items():
             status = "failed" if name in query.needs else "warning"
-            checks.append(Check(name=name, status=status, **refusal.problem("this node").model_dump()))
+            checks.append(Check(name=name, status=status, **vars(refusal.problem("this node"))))
     ok = all(check.status != "failed" for check in checks)
     return Diagnosis(node_id=node.node_id, pid=query.pid, ok=ok, checks=checks)
 
@@ -144,15 +144,7 @@ async def list_processes(ctx: Reader, query: Annotated[ProcessesQuery, Query()])
         for name in names:
             node_index.named(name)
     listing = await ctx.services.lister.collect([selector], ctx.caller.token.labels, measure_cpu=True)
-    found = deduplicate(
-        process
-        for process in listing.processes
-        if process_matches(process, selector, listing.met_by(process))
-        and query.user in (None, process.user)
-        and query.pid in (None, process.pid)
-        # A search from the command line would always find itself.
-        and not (query.match and process.labels.get("role") == "fleetprof-cli")
-    )
+    found = listing.search(selector, query.user, query.pid)
     warnings = listing.warnings
     if listing.why_no_node:
         warnings.append(Notice(code=ErrorCode.AGENT_UNREACHABLE, detail=listing.why_no_node))

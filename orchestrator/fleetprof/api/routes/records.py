@@ -12,7 +12,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from starlette.responses import Response
 
 from fleetprof.api.captures.progress import progress_of
-from fleetprof.api.results.rendering import ResultView
 from fleetprof.api.routes.context import Profiler, Reader, RequestContext
 from fleetprof.api.routes.downloads import ANY_FORMAT, download
 from fleetprof.api.routes.lists import (
@@ -29,6 +28,7 @@ from fleetprof.model.base import Request, Status
 from fleetprof.model.formats import FORMATS
 from fleetprof.model.kinds import Kind
 from fleetprof.model.records import BatchRecord, Page, ProfileRecord, Record
+from fleetprof.rendering.view import ResultView
 from fleetprof.store.stored_record import StoredRecord
 
 _MAX_WAIT_SECONDS = 300

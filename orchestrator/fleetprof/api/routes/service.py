@@ -8,8 +8,8 @@ from fastapi import APIRouter, Query, Request
 from fleetprof._version import __version__
 from fleetprof.api.routes.context import Admin, Reader
 from fleetprof.api.services import Services
-from fleetprof.common.amounts import IN_SECONDS, Seconds
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.amount_fields import IN_SECONDS, Seconds
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.service import CaptureSwitch, ServiceInfo
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from fleetprof.api.alerts.responder import AlertResponder
-from fleetprof.api.fleet.processes import ProcessLister, ProcessListing
+from fleetprof.api.fleet.processes import AgentListing, ProcessLister
 from fleetprof.api.recorders.manager import not_allowed
 from fleetprof.api.rules.conditions import ConditionTracker
 from fleetprof.api.rules.firer import Firer
@@ -96,7 +96,7 @@ class RuleEngine:
         return known if known and known.condition == spec.condition else ConditionTracker(spec.condition)
 
     async def _check(
-        self, rule: StoredRule, spec: RuleSpec, tracker: ConditionTracker, listing: ProcessListing, now: float
+        self, rule: StoredRule, spec: RuleSpec, tracker: ConditionTracker, listing: AgentListing, now: float
     ) -> RuleState:
         processes = await asyncio.to_thread(listing.select, spec.selector)
         state = RuleState(matching=len(processes), problem=_coverage_problem(spec, processes, listing))
@@ -116,17 +116,15 @@ class RuleEngine:
         return state
 
 
-def _coverage_problem(
-    spec: RuleSpec, processes: Sequence[Process], listing: ProcessListing
-) -> Problem | None:
+def _coverage_problem(spec: RuleSpec, processes: Sequence[Process], listing: AgentListing) -> Problem | None:
     for node_id, why in listing.missing_nodes.items():
         # Health already reports a silent node.
-        if listing.nodes[node_id].online and listing.nodes[node_id].may_match(spec.selector):
+        if listing.known[node_id].online and listing.known[node_id].may_match(spec.selector):
             remedy = f"Try `fleetprof doctor --node {node_id}`."
             return Problem(code=why.code, detail=why.detail, remedy=remedy)
     if isinstance(spec.condition, StallCondition):
         for node_id in {process.node_id for process in processes}:
-            if listing.nodes[node_id].registration.recording is None:
+            if listing.known[node_id].registration.recording is None:
                 return not_allowed(f"A stall is seen by recording, which node {node_id} doesn't allow.")
     unlimited = processes and not any(process.memory_limit_bytes for process in processes)
     if unlimited and isinstance(spec.condition, MemoryLimitCondition):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fleetprof.api.auth.callers import Caller
 from fleetprof.api.fleet.refusals import rule_refusal
@@ -70,7 +71,7 @@ class RuleManager(NamedManager[RuleSpec, Rule]):
     async def switch(self, caller: Caller, name: str, enabled: bool) -> Rule:
         while found := await self._store.read(name):
             if found[0].spec is None:
-                raise FleetprofError(**UNREADABLE.model_dump())
+                raise FleetprofError(**vars(UNREADABLE))
             changed = found[0].spec.model_copy(update={"enabled": enabled})
             if await self._store.swap(found[0], changed, caller.name):
                 break
@@ -108,4 +109,4 @@ class RuleManager(NamedManager[RuleSpec, Rule]):
 
 def _failure_of(record: StoredRecord) -> Problem | None:
     error = record.error if record.status == "failed" else None
-    return error and error.model_copy(update={"detail": f"Its last capture failed. {error.detail}"})
+    return error and replace(error, detail=f"Its last capture failed. {error.detail}")

@@ -2,22 +2,25 @@
 
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from rich.progress import BarColumn, Progress, TextColumn
-
-from fleetprof.cli.connection import CliClient
+from fleetprof.cli.backends import AnyJob
 from fleetprof.cli.output import terminal
-from fleetprof.client.jobs import Batch, Job
 from fleetprof.common.text import plural, printable
 from fleetprof.model.base import FINAL_STATUSES
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS
 from fleetprof.model.records import BatchRecord, ProfileRecord, Record
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
 _POLL_SECONDS = 0.25
 _QUEUE_WARNING_SECONDS = 5.0
 
 
-def progress_bar(*, shown: bool = True) -> Progress:
+def progress_bar(*, shown: bool = True) -> "Progress":
+    from rich.progress import BarColumn, Progress, TextColumn
+
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -30,36 +33,39 @@ def progress_bar(*, shown: bool = True) -> Progress:
 
 
 def follow(
-    client: CliClient,
-    job: Job | Batch,
+    job: AnyJob,
     *,
     cancel_on_interrupt: bool = False,
     show_bar: bool = True,
     before: Callable[[], None] = lambda: None,
-) -> Job | Batch:
+) -> AnyJob:
     """Calls `before`, then waits for the job to end. A second Ctrl-C, after a cancel, stops the waiting."""
     try:
         before()
-        _wait(client, job, show_bar)
+        _wait(job, show_bar)
     except KeyboardInterrupt:
         if not cancel_on_interrupt:
             raise
         terminal.note("Cancelling. What was captured so far is kept.")
-        _wait(client, job.cancel(), show_bar)
+        _wait(job.cancel(), show_bar)
     return job
 
 
-def _wait(client: CliClient, job: Job | Batch, show_bar: bool) -> None:
+def _wait(job: AnyJob, show_bar: bool) -> None:
+    # A dump is usually over before a bar could be drawn.
+    if job.status not in FINAL_STATUSES:
+        job.poll(_POLL_SECONDS)
+    if job.status in FINAL_STATUSES:
+        return
     began = time.monotonic()
     running_since, warned = None, False
-    with progress_bar(shown=show_bar and job.status not in FINAL_STATUSES) as progress:
-        title = job.record.kind if client.private else f"{job.record.kind} {job.id[:8]}"
-        task = progress.add_task(title, total=None, state=job.status)
+    with progress_bar(shown=show_bar) as progress:
+        task = progress.add_task(f"{job.record.kind} {job.id[:8]}", total=None, state=job.status)
         while job.status not in FINAL_STATUSES:
-            client.poll(job, 2.0 if progress.disable else _POLL_SECONDS)
+            job.poll(2.0 if progress.disable else _POLL_SECONDS)
             now = time.monotonic()
             if job.status == "running":
-                running_since = running_since or now - _POLL_SECONDS
+                running_since = running_since or now - 2 * _POLL_SECONDS
                 done, total, state = _state(job.record, now - running_since)
                 progress.update(task, completed=done, total=total, state=state)
             elif job.status == "queued" and now - began > _QUEUE_WARNING_SECONDS and not warned:

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 import typer
 
+from fleetprof.cli.backends import AnyJob, Backend, backend_for, record_json
 from fleetprof.cli.capture.progress import follow
-from fleetprof.cli.connection import CliClient, connect, connect_or_start, record_json
 from fleetprof.cli.inputs.target_flags import TargetFlags
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.rerun import Rerun
 from fleetprof.cli.output.results import ResultOutput
+from fleetprof.cli.reach.flags import ReachFlags
 from fleetprof.client.errors import invalid_request
-from fleetprof.client.flows import Json
-from fleetprof.client.jobs import Batch, Job
+from fleetprof.client.plain import Json
 from fleetprof.common.errors import ProfilingFailed
 from fleetprof.common.text import plural
 from fleetprof.model.codes import ErrorCode, WarningCode
-from fleetprof.model.kinds import DUMP_KINDS, KINDS, UNTIMED_KINDS
+from fleetprof.model.kinds import DUMP_KINDS, UNTIMED_KINDS
 from fleetprof.model.options import DEFAULT_DURATION, OPTIONS
 
 _UNLISTED = "(not among the Python processes that the node lists)"
@@ -28,6 +28,7 @@ _UNLISTED = "(not among the Python processes that the node lists)"
 class CaptureWorkflow:
     kind: str
     targets: TargetFlags
+    reach: ReachFlags
     # The client's keyword arguments, with None for those that weren't given.
     options: Json
     output: ResultOutput
@@ -40,11 +41,17 @@ class CaptureWorkflow:
         if not self.wait and (targets.command or self.output.paths or self.output.format):
             detail = "--no-wait doesn't go with a command, -o or --format."
             raise invalid_request(detail, "Use `fleetprof get ID` later.")
+        targets.check(is_remote=bool(self.reach.ways))
         self.output.check(self.kind, batch=targets.is_batch)
         options = {**self.options, **targets.client_arguments()}
-        permissions = [option.permission for name, option in OPTIONS.items() if options.get(name)]
-        # With --no-wait, a private service would be gone before the capture was over.
-        client = connect_or_start(KINDS[self.kind].permission, *permissions) if self.wait else connect()
+        if not self.wait:
+            if self.reach.avoids_service:
+                raise invalid_request("--no-wait needs a service, which takes the capture.", "Leave it out.")
+            from fleetprof.cli.connection import connect
+
+            client: Backend = connect()
+        else:
+            client = backend_for(self.reach, targets.nodes, kind=self.kind)
         if targets.command:
             self._profile_command(client, targets.command, options)
         elif targets.dry_run:
@@ -53,24 +60,24 @@ class CaptureWorkflow:
             job = self._submit(client, options)
             terminal.print_json_or_text(record_json(job), job.id)
         else:
-            self._show_result(client, self._capture(client, options))
+            self._show_result(self._capture(client, options))
 
-    def _submit(self, client: CliClient, options: Json) -> Job | Batch:
-        return (client.submit_batch if self.targets.is_batch else client.submit)(self.kind, **options)
+    def _submit(self, client: Backend, options: Json) -> AnyJob:
+        return client.start(self.kind, options, is_batch=self.targets.is_batch)
 
-    def _capture(self, client: CliClient, options: Json) -> Job | Batch:
+    def _capture(self, client: Backend, options: Json) -> AnyJob:
         job = self._submit(client, options)
         if not terminal.err.is_terminal or self.output.to_stdout:
-            _note_id(client, job)
-            return follow(client, job, cancel_on_interrupt=True)
+            _note_id(job)
+            return follow(job, cancel_on_interrupt=True)
         # The progress bar shows the id, and the answer ends with it.
         try:
-            return follow(client, job, cancel_on_interrupt=True)
+            return follow(job, cancel_on_interrupt=True)
         except BaseException:
-            _note_id(client, job)
+            _note_id(job)
             raise
 
-    def _profile_command(self, client: CliClient, argv: list[str], options: Json) -> None:
+    def _profile_command(self, client: Backend, argv: list[str], options: Json) -> None:
         from fleetprof.cli.capture.launcher import LaunchedCommand
 
         if self.kind in OPTIONS["subprocesses"].kinds and options["subprocesses"] is None:
@@ -87,32 +94,36 @@ class CaptureWorkflow:
                     raise ProfilingFailed(ErrorCode.NO_SUCH_PROCESS, detail, "Give a shorter -d.")
                 dumped = self._capture(client, options)
                 command.end_on_exit = dumped.status != "failed" and not self.keep_running
-                self._show_result(client, dumped)
+                self._show_result(dumped)
                 return
             has_deadline = options["duration"] is not None
             if not has_deadline:
-                options["duration"] = client.json("GET", "/service")["limits"]["max_duration"]
-            began, job = time.monotonic(), client.submit(self.kind, **options)
-            _note_id(client, job)
+                options["duration"] = client.max_duration()
+            began, job = time.monotonic(), client.start(self.kind, options, is_batch=False)
+            _note_id(job)
+
+            def has_ended() -> bool:
+                job.poll(0)
+                return job.record.is_final
 
             def release() -> None:
-                command.release_when_attached(self.kind, has_ended=lambda: job.refresh().record.is_final)
+                command.release_when_attached(self.kind, has_ended)
 
             # No progress bar, since the command writes to the terminal.
-            follow(client, job, cancel_on_interrupt=True, show_bar=False, before=release)
+            follow(job, cancel_on_interrupt=True, show_bar=False, before=release)
             # A Ctrl-C at a terminal has reached the command too, and it may be saving its work.
             interrupted = job.status == "cancelled" and not _is_in_foreground()
-            exited = any(warning.code == WarningCode.TARGET_EXITED for warning in job.warnings)
+            exited = any(warning.code == WarningCode.TARGET_EXITED for warning in job.record.warnings)
             time_is_up = job.status == "finished" and time.monotonic() - began >= options["duration"]
             # Only -d ends the command. The service's longest duration ends just the capture.
             is_due = has_deadline and time_is_up and not exited
             command.end_on_exit = (is_due or interrupted) and not self.keep_running
-            self._show_result(client, job)
+            self._show_result(job)
 
-    def _show_result(self, client: CliClient, job: Job | Batch) -> None:
-        rerun = Rerun(self.kind, self.targets.words(), self._flags(), bool(self.targets.command))
-        self.output.write(job, rerun, show_id=not client.private)
-        if self.require_all and isinstance(job, Batch) and not job.complete:
+    def _show_result(self, job: AnyJob) -> None:
+        words = [*self.reach.words(), *self.targets.words()]
+        self.output.write(job, Rerun(self.kind, words, self._flags(), bool(self.targets.command)))
+        if self.require_all and not record_json(job).get("complete", True):
             detail = "Some members have no result, or some nodes couldn't be reached."
             terminal.print_error(ErrorCode.INCOMPLETE, detail)
             raise typer.Exit(1)
@@ -137,8 +148,9 @@ class CaptureWorkflow:
             raise typer.Exit(1)
 
 
-def _note_id(client: CliClient, job: Job | Batch) -> None:
-    if not client.private:
+def _note_id(job: AnyJob) -> None:
+    """A capture without a service can't be found before it has ended."""
+    if job.is_kept:
         terminal.note(f"Submitted as {job.id}")
 
 

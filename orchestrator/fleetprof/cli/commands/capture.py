@@ -10,6 +10,7 @@ from fleetprof.cli.capture.workflow import CaptureWorkflow
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.inputs.target_flags import TargetFlags
 from fleetprof.cli.output.results import ResultOutput
+from fleetprof.cli.reach.flags import ReachFlags
 from fleetprof.client.errors import invalid_request
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, KINDS, SAMPLED_KINDS, UNTIMED_KINDS
 from fleetprof.model.options import MAX_REPEAT, OPTIONS, Switches
@@ -30,13 +31,14 @@ _EXAMPLES = {
     "cpu": (
         "--pid 4242 -d 10s -o cpu.html",
         "--match gunicorn --label env=prod",
+        "--pod deploy/web",
         "--pid 4242 --last 5m",
         "--targets hosts.csv -o results/",
         "-- python train.py",
     ),
     "wall": ("--pid 4242 --node web-1 --fold-idle", "--match uvicorn --tasks"),
     "gil": ("--pid 4242 -d 30s",),
-    "stacks": ("--pid 4242", "--match train.py --repeat 3", "-d 60s -- python -m pytest"),
+    "stacks": ("--pid 4242", "--match train.py --repeat 3", "--slurm 81234", "-d 60s -- python -m pytest"),
     "memory": ("--pid 4242 -d 30s --leaks",),
     "heap": ("--pid 4242", "--match gunicorn -o heap.html", "-d 60s -- python job.py"),
 }
@@ -52,6 +54,7 @@ _past = partial(typer.Option, rich_help_panel="The past, from a recorder")
 def _capture(
     kind: str,
     targets: TargetFlags,
+    reach: ReachFlags,
     output: ResultOutput,
     duration: Annotated[str | None, _option("--duration", "-d", metavar="TIME", help=_DURATION_HELP)] = None,
     last: Annotated[str | None, _past(metavar="TIME", help=OPTIONS["last"].help)] = None,
@@ -105,7 +108,7 @@ def _capture(
     pause = arguments.seconds(interval, "--interval")
     if repeat > 1:
         options |= {"repeat": repeat, "interval": pause}
-    CaptureWorkflow(kind, targets, options, output, not no_wait, require_all, keep_running).run()
+    CaptureWorkflow(kind, targets, reach, options, output, not no_wait, require_all, keep_running).run()
 
 
 def command_for(kind: str) -> Callable[..., None]:
@@ -118,7 +121,7 @@ def command_for(kind: str) -> Callable[..., None]:
     hidden = [name for name, kinds in _KINDS_OF_FLAG.items() if kind not in kinds]
     command = arguments.build_command(partial(_capture, kind), switches, hidden)
     spec = KINDS[kind]
-    needs = f" The agent needs {spec.permission.flag}." if spec.permission else ""
+    needs = f" An agent needs {spec.permission.flag}." if spec.permission else ""
     examples = [f"  fleetprof {kind} {flags}" for flags in _EXAMPLES.get(kind, ["--pid 4242"])]
     command.__doc__ = "\n".join([spec.purpose + needs, "", "Examples:", *examples])
     return command

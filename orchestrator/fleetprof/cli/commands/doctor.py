@@ -5,28 +5,28 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from fleetprof.cli.connection import connect_or_start
+from fleetprof.cli.backends import backend_for
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
+from fleetprof.cli.reach.flags import ReachFlags
 from fleetprof.common.text import printable
-from fleetprof.model.kinds import KINDS
-from fleetprof.model.options import OPTIONS
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 
-def doctor(
+def _doctor(
+    reach: ReachFlags,
     node: Annotated[str | None, typer.Option("--node", "-n", help="Not needed if there is only one.")] = None,
     pid: Annotated[int | None, typer.Option("--pid", "-p", help="Check this process too.")] = None,
     as_json: arguments.AsJson = False,
 ) -> None:
     """Run the checks that come before a capture, on the node, without profiling. Exits with 1 if one fails.
 
-    Example:
+    Examples:
       fleetprof doctor --node web-1 --pid 4242
+      fleetprof doctor --ssh web-1 --pid 4242
     """
-    permissions = [spec.permission for table in (KINDS, OPTIONS) for spec in table.values()]
-    diagnosis = connect_or_start(*permissions).json("GET", "/doctor", {"node_id": node, "pid": pid})
+    diagnosis = backend_for(reach, [node] if node else None).diagnose(node, pid)
     exit_status = 0 if diagnosis["ok"] else 1
     terminal.finish_if_json(diagnosis, exit_status)
     terminal.say(f"Node {diagnosis['node_id']}" + (f", pid {pid}" if pid else ""), "bold")
@@ -38,3 +38,6 @@ def doctor(
         if check["remedy"]:
             terminal.say(" " * (width + 11) + check["remedy"])
     raise typer.Exit(exit_status)
+
+
+doctor = arguments.build_command(_doctor)

@@ -4,12 +4,15 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import connect
+from fleetprof.cli.backends import running_service
+from fleetprof.cli.direct import kept
+from fleetprof.cli.direct.history import kept_history
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
-from fleetprof.client import flows
-from fleetprof.client.flows import Json
+from fleetprof.cli.reach.flags import Direct
+from fleetprof.client.config import Address
+from fleetprof.client.plain import Json, checked_id, id_of
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.kinds import KINDS
@@ -32,6 +35,7 @@ def history(
     until: Annotated[str | None, typer.Option(metavar="TIME")] = None,
     limit: arguments.Limit = 20,
     fields: arguments.Fields = None,
+    direct: Direct = False,
     as_json: arguments.AsJson = False,
 ) -> None:
     """The history of captures, newest first. A batch's members are in the order of node and pid.
@@ -43,7 +47,7 @@ def history(
         "status": status,
         "kind": kind,
         "node_id": node,
-        "batch_id": batch and flows.checked_id(batch),
+        "batch_id": batch and checked_id(batch),
         "tag": tag,
         "label": label,
         "pinned": pinned or None,
@@ -51,20 +55,36 @@ def history(
         "until": arguments.timestamp(until, "--until"),
         "fields": fields,
     }
-    of_batch = bool(batch) and not batches
-    client = connect()
-    order = "target" if of_batch else None
-    page = client.list_all("/batches" if batches else "/profiles", {**params, "order": order}, limit)
-    total = None
-    # A batch counts its members by status, so the total is unknown under any other filter.
     filters = {name for name, value in params.items() if value}
-    if of_batch and page["next_cursor"] and filters <= {"batch_id", "status", "fields"}:
-        whole = client.json("GET", f"/batches/{params['batch_id']}")
-        total = whole["counts"][status] if status else whole["total"]
+    is_kept_batch = bool(batch and len(batch) >= 8 and kept.find(checked_id(batch)))
+    address = None if direct or is_kept_batch else running_service()
+    if address:
+        page, total = _from_service(address, params, limit, batches=batches)
+    else:
+        page, total = kept_history(params, limit, batches=batches), None
     empty = "Nothing matches." if filters else "Nothing yet. Try `fleetprof cpu --pid PID`."
     print_page(page, _row, empty, fields, total)
     if not (batches or batch) and any(record.get("batch_id") for record in page["items"]):
         terminal.note("Some are members of batches. --batches lists the batches.")
+    if address and kept.has_any():
+        terminal.note("--direct lists those that were taken without the service.")
+
+
+def _from_service(
+    address: Address, params: Json, limit: int | None, *, batches: bool
+) -> tuple[Json, int | None]:
+    """The page, and how many there are in all, if that is known."""
+    from fleetprof.cli.connection import connect
+
+    client, of_batch = connect(address), bool(params["batch_id"]) and not batches
+    order = "target" if of_batch else None
+    page = client.list_all("/batches" if batches else "/profiles", {**params, "order": order}, limit)
+    # A batch counts its members by status, so the total is unknown under any other filter.
+    filters = {name for name, value in params.items() if value}
+    if not (of_batch and page["next_cursor"] and filters <= {"batch_id", "status", "fields"}):
+        return page, None
+    whole = client.json("GET", f"/batches/{params['batch_id']}")
+    return page, whole["counts"][params["status"]] if params["status"] else whole["total"]
 
 
 def _row(record: Json) -> terminal.Row:
@@ -77,7 +97,7 @@ def _row(record: Json) -> terminal.Row:
     status, how = _ending(record)
     notes = [how, (record["error"] or {}).get("code"), *marks, terminal.format_pairs(record["tags"]), about]
     return {
-        "ID": flows.id_of(record),
+        "ID": id_of(record),
         "KIND": record["kind"],
         "STATUS": status,
         "TARGET": target,

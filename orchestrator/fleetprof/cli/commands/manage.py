@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import connect, record_json
+from fleetprof.cli.backends import find_job, record_json
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 
@@ -13,10 +13,9 @@ _STOP_SECONDS = 15
 
 def cancel(id: arguments.Id, as_json: arguments.AsJson = False) -> None:
     """Stop a capture. A running one keeps its partial result."""
-    client = connect()
-    job = client.get(id)
+    job = find_job(id)
     had_ended = job.record.is_final
-    client.poll(job.cancel(), _STOP_SECONDS)
+    job.cancel().poll(_STOP_SECONDS)
     if had_ended or job.status in ("finished", "failed"):
         text = f"It had already ended, as {job.status}."
     elif not job.record.is_final:
@@ -28,7 +27,7 @@ def cancel(id: arguments.Id, as_json: arguments.AsJson = False) -> None:
 
 def delete(id: arguments.Id) -> None:
     """Delete a capture and its result, or a batch and its members. It is cancelled first."""
-    connect().get(id).delete()
+    find_job(id).delete()
     terminal.say("Deleted.")
 
 
@@ -38,6 +37,5 @@ def pin(
     as_json: arguments.AsJson = False,
 ) -> None:
     """Keep a capture from expiring and from being evicted."""
-    client = connect()
-    job = client.get(id).unpin() if remove else client.get(id).pin()
+    job = find_job(id).unpin() if remove else find_job(id).pin()
     terminal.print_json_or_text(record_json(job), "Pinned." if job.record.pinned else "Unpinned.")

@@ -7,11 +7,14 @@ from typing import Annotated
 
 import typer
 
+from fleetprof.cli.backends import find_job, running_service
 from fleetprof.cli.connection import CliClient, connect
+from fleetprof.cli.direct import kept
+from fleetprof.cli.direct.job import DirectJob
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.client.config import Address
-from fleetprof.client.flows import Json
+from fleetprof.client.plain import Json
 from fleetprof.common.errors import FleetprofError
 
 _OPEN_MINUTES = 5
@@ -27,20 +30,24 @@ def open_page(
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False,
     as_json: arguments.AsJson = False,
 ) -> None:
-    """Open the web page, with a link that signs you in once.
+    """Open the web page, with a link that signs you in once. Without a service, a capture's own page.
 
     Examples:
       fleetprof open
       fleetprof open ID --no-browser
     """
-    client = connect()
-    page = client.get(id).record.web_url if id is not None else None
-    link = _link(client, _OPEN_MINUTES, page)
+    job = None if id is None else find_job(id)
+    if job is None and not running_service() and (newest := next(kept.every_capture(), None)):
+        job = DirectJob(newest, newest.record)
+    if isinstance(job, DirectJob):
+        link, note = {"url": job.page().as_uri()}, "The page is one file, which you can send to anyone."
+    else:
+        link = _link(connect(), _OPEN_MINUTES, job.record.web_url if job else None)
+        note = f"It signs one browser in as you, within {_OPEN_MINUTES} minutes."
+        note += " To share it, leave out #sign-in=…"
     terminal.finish_if_json(link)
     terminal.say(link["url"])
-    terminal.note(
-        f"It signs one browser in as you, within {_OPEN_MINUTES} minutes. To share it, leave out #sign-in=…"
-    )
+    terminal.note(note)
     if not no_browser and terminal.out.is_terminal and _has_desktop():
         webbrowser.open(link["url"])
 

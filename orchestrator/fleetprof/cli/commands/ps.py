@@ -6,16 +6,18 @@ from typing import Annotated
 
 import typer
 
-from fleetprof.cli.connection import connect
+from fleetprof.cli.backends import backend_for, running_service
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
-from fleetprof.client.flows import Json
+from fleetprof.cli.reach.flags import ReachFlags
+from fleetprof.client.plain import Json
 from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import ErrorCode
 
 
-def ps(
+def _ps(
+    reach: ReachFlags,
     match: arguments.Match = None,
     node: arguments.Nodes = None,
     label: arguments.Labels = None,
@@ -29,11 +31,12 @@ def ps(
 ) -> None:
     """The Python processes on every node, as trees.
 
-    Example:
+    Examples:
       fleetprof ps --node 'web-*' --label role=gunicorn-worker
+      fleetprof ps --pod deploy/web
     """
     params = {"match": match, "node_id": node, "label": label, "user": user, "fields": fields}
-    page = connect().list_all("/processes", params, limit)
+    page = backend_for(reach, node).list_processes(params, limit)
 
     def row(process: Json) -> terminal.Row:
         labels, share = process["labels"], process["cpu_share"]
@@ -54,7 +57,9 @@ def ps(
         page["items"] = list(_as_trees(page["items"]))
     is_down = any(warning["code"] == ErrorCode.AGENT_UNREACHABLE for warning in page["warnings"])
     empty = "No process can be listed where the agent is down." if is_down else "No Python process matches."
-    print_page(page, row, f"{empty} `fleetprof nodes` shows which agents are online.", fields)
+    if not (page["items"] or reach.avoids_service) and running_service():
+        empty += " `fleetprof nodes` shows which agents are online."
+    print_page(page, row, empty, fields)
 
 
 def _as_trees(processes: list[Json]) -> Iterator[Json]:
@@ -72,3 +77,6 @@ def _as_trees(processes: list[Json]) -> Iterator[Json]:
             pending.append(
                 (indent + ("├─ " if index else "└─ "), indent + ("│  " if index else "   "), child)
             )
+
+
+ps = arguments.build_command(_ps)

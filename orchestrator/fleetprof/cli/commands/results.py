@@ -4,12 +4,11 @@ from typing import Annotated
 
 import typer
 
+from fleetprof.cli.backends import find_job, record_json
 from fleetprof.cli.capture.progress import follow
-from fleetprof.cli.connection import connect, record_json
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.results import ResultOutput
-from fleetprof.client.jobs import Batch
 
 
 def _show(
@@ -26,12 +25,11 @@ def _show(
       fleetprof show ID --lines serialize
       fleetprof show ID --between 40s-43s
     """
-    client = connect()
-    job = client.get(id)
+    job = find_job(id)
     if no_wait and not job.record.is_final:
         terminal.print_json_or_text(record_json(job), job.status)
     else:
-        output.write(follow(client, job))
+        output.write(follow(job))
 
 
 def _get(id: arguments.Id, output: ResultOutput) -> None:
@@ -43,10 +41,9 @@ def _get(id: arguments.Id, output: ResultOutput) -> None:
     """
     if not (output.format or output.paths):
         output.format = "text" if output.full and not output.as_json else "summary"
-    client = connect()
-    job = client.get(id)
-    output.check(job.record.kind, batch=isinstance(job, Batch))
-    output.write(follow(client, job), show=output.as_json or output.full)
+    job = find_job(id)
+    output.check(job.record.kind, batch="counts" in record_json(job))
+    output.write(follow(job), show=output.as_json or output.full)
 
 
 show = arguments.build_command(_show, hidden=("paths", "format"))

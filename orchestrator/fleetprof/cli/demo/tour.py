@@ -17,8 +17,8 @@ from fleetprof.cli.output import terminal
 from fleetprof.cli.output.rerun import Rerun
 from fleetprof.cli.output.results import ResultOutput
 from fleetprof.cli.signals import Terminated
-from fleetprof.client import flows
 from fleetprof.client.jobs import Batch, Job
+from fleetprof.client.plain import pairs
 from fleetprof.common.errors import ProfilingFailed, RequestRefused
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.kinds import KINDS
@@ -51,7 +51,7 @@ def run(*, keep: bool) -> bool:
         allowed = {spec.permission.setting: True for spec in KINDS.values() if spec.permission}
         allowed |= {SOURCE.setting: True, RECORDING.setting: True}
         service = cleanup.enter_context(LocalService(folder, port=0, agent_settings=allowed, quiet=True))
-        tour = _Tour(cleanup.enter_context(CliClient(service.address, private=not keep)), shop)
+        tour = _Tour(cleanup.enter_context(CliClient(service.address)), shop, keep=keep)
         steps = (
             tour.find_slow_function,
             tour.find_past_spike,
@@ -71,11 +71,11 @@ def run(*, keep: bool) -> bool:
 
 
 class _Tour:
-    def __init__(self, client: CliClient, shop: Shop) -> None:
-        self._client, self._shop = client, shop
+    def __init__(self, client: CliClient, shop: Shop, *, keep: bool) -> None:
+        self._client, self._shop, self._keep = client, shop, keep
         client.add_recorder("shop", labels=shop.labels)
         self._workers = shop.connect()
-        self._flags = " ".join(f"--label {pair}" for pair in flows.pairs(shop.labels))
+        self._flags = " ".join(f"--label {pair}" for pair in pairs(shop.labels))
 
     def find_slow_function(self) -> _Verdict:
         with load(list(self._workers.values()), "/customers", 0.02, "/orders/17"):
@@ -155,8 +155,10 @@ class _Tour:
 
     def _show(self, job: Job | Batch) -> Job | Batch:
         rerun = Rerun(job.record.kind, shlex.split(self._flags))
-        ResultOutput().write(follow(self._client, job).wait(), rerun, show_id=not self._client.private)
-        return job
+        shown = self._client.find(job.id)
+        shown.is_kept = self._keep
+        ResultOutput().write(follow(shown), rerun)
+        return job.wait()
 
     def save_report(self) -> Path:
         try:

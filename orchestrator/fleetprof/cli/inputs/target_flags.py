@@ -9,7 +9,7 @@ import typer
 
 from fleetprof.cli.inputs.arguments import mapping, read_input
 from fleetprof.client.errors import invalid_request
-from fleetprof.client.flows import Json
+from fleetprof.client.plain import Json
 
 _target = partial(typer.Option, rich_help_panel="Targets")
 
@@ -43,7 +43,8 @@ class TargetFlags:
     ] = None
     dry_run: Annotated[bool, _target("--dry-run", help="Only list the targets.")] = False
 
-    def __post_init__(self) -> None:
+    def check(self, *, is_remote: bool) -> None:
+        """In a pod, on a host or in a job, no flag means every Python process there."""
         selects = self.match is not None or bool(self.labels)
         ways = {
             "--pid": self.pids,
@@ -56,7 +57,9 @@ class TargetFlags:
             raise invalid_request(
                 f"Both {given[0]} and {given[1]} are given.", "Name the targets in one way."
             )
-        if not (given or self.nodes):
+        if is_remote and self.command:
+            raise invalid_request("A command runs only on this machine.", "Start it there, and give --match.")
+        if not (given or self.nodes or is_remote):
             raise invalid_request(
                 "Name the targets: --pid P, --match TEXT, --label K=V, --targets FILE, or -- COMMAND.",
                 "`fleetprof ps` lists the processes.",
@@ -106,4 +109,5 @@ class TargetFlags:
             targets = read_targets(read_input(self.targets, MAX_BYTES), self.targets)
             return {"targets": targets, "sample": self.sample}
         labels = mapping(self.labels, "--label")
-        return {"match": self.match, "labels": labels, "nodes": self.nodes, "sample": self.sample}
+        nodes = self.nodes or (None if self.match or labels else ["*"])
+        return {"match": self.match, "labels": labels, "nodes": nodes, "sample": self.sample}

@@ -5,23 +5,25 @@ import io
 import json
 import re
 from pathlib import Path
+from typing import cast
 
+from fleetprof.cli.backends import AnyJob, record_json
 from fleetprof.cli.capture.progress import progress_bar
-from fleetprof.cli.connection import record_json
 from fleetprof.cli.output import terminal
 from fleetprof.client.errors import invalid_request
-from fleetprof.client.flows import Json
-from fleetprof.client.jobs import Batch, Job, View
-from fleetprof.client.session import write_file
+from fleetprof.client.options import View
+from fleetprof.client.plain import Json
+from fleetprof.client.saving import write_file
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import plural, printable
 from fleetprof.model.formats import FORMATS
 from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.records import ProfileRecord
 
 _COLUMNS = ("node_id", "pid", "status", "file", "profiling_id", "error", "detail", "command")
 
 
-def save_folder(batch: Batch, folder: Path, format: str | None, view: View) -> None:
+def save_folder(batch: AnyJob, folder: Path, format: str | None, view: View) -> None:
     format = format or ("text" if batch.record.kind in DUMP_KINDS else "html")
     # An attachment exists only for a single process.
     merged_format = "html" if FORMATS[format].attachment else format
@@ -48,9 +50,9 @@ def save_folder(batch: Batch, folder: Path, format: str | None, view: View) -> N
     terminal.note(f"Saved {plural(saved, 'result')}, {merged}, index.csv and index.json in {folder}")
 
 
-def _save_member(member: Job, folder: Path, format: str, view: View) -> Json:
+def _save_member(member: AnyJob, folder: Path, format: str, view: View) -> Json:
     """Returns the member's row of the index."""
-    record, file = member.record, None
+    record, file = cast(ProfileRecord, member.record), None
     error = record.error
     if record.has_result:
         node = re.sub(r"[^\w.-]", "_", record.node_id)[:150]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 
 from fleetprof.cli.output import terminal
-from fleetprof.client.flows import Json
+from fleetprof.client.plain import Json
 
 
 def print_page(

@@ -23,7 +23,4 @@ class Rerun(NamedTuple):
             return shlex.join(["fleetprof", self.kind, *self.options, *flags, *self.targets])
         if step.action == "capture" and self.is_command:
             return shlex.join(["fleetprof", step.kind, *flags, *self.targets])
-        if step.action == "ps" and not is_stored:
-            # It needs a running service.
-            return "top"
         return step.command

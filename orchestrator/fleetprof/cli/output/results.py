@@ -5,18 +5,17 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 from rich.text import Text
 
-from fleetprof.cli.connection import record_json
+from fleetprof.cli.backends import AnyJob, record_json
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
-from fleetprof.cli.output.folder import save_folder
 from fleetprof.cli.output.rerun import Rerun
 from fleetprof.client.errors import invalid_request
-from fleetprof.client.jobs import Batch, Job, View
+from fleetprof.client.options import View
 from fleetprof.common.amounts import parse_stretch
 from fleetprof.common.errors import ProfilingFailed
 from fleetprof.common.text import printable, shorten
@@ -24,7 +23,9 @@ from fleetprof.model.codes import WarningCode
 from fleetprof.model.formats import FORMATS, format_for_path
 from fleetprof.model.kinds import KINDS
 from fleetprof.model.next_step import NextStep
-from fleetprof.model.summary import Summary
+
+if TYPE_CHECKING:
+    from fleetprof.model.summary import Summary
 
 # The terminal shows the `brief` or the `text` format, and these patterns only colour its lines.
 _STYLES = [
@@ -119,9 +120,7 @@ class ResultOutput:
             if self.format or not folder:
                 _check_format(self.format or format_for_path(path), kind, merged=batch and not folder)
 
-    def write(
-        self, job: Job | Batch, rerun: Rerun | None = None, *, show: bool = True, show_id: bool = True
-    ) -> None:
+    def write(self, job: AnyJob, rerun: Rerun | None = None, *, show: bool = True) -> None:
         """Prints and saves the result of a job that has ended."""
         require_result(job)
         if self.to_stdout:
@@ -130,15 +129,17 @@ class ResultOutput:
         elif self.as_json and show:
             terminal.print_json(json.loads(job.result(**self._view)))
         elif show:
-            print_text(self._text(job.summary(**self._view), job.id if show_id else "", rerun))
+            print_text(self._text(job.summary(**self._view), job.id if job.is_kept else "", rerun))
         for path in self._files:
-            if isinstance(job, Batch) and _is_folder(path):
+            if "counts" in record_json(job) and _is_folder(path):
+                from fleetprof.cli.output.folder import save_folder
+
                 save_folder(job, Path(path), self.format, self._view)
             else:
                 job.save(path, self.format, **self._view)
                 terminal.note(f"Saved {path}")
 
-    def _text(self, summary: Summary, source_id: str, rerun: Rerun | None) -> str:
+    def _text(self, summary: "Summary", source_id: str, rerun: Rerun | None) -> str:
         from fleetprof.formats.brief import brief_text
         from fleetprof.formats.shared.layout import WIDTH
         from fleetprof.formats.text import summary_text
@@ -162,14 +163,14 @@ def _check_format(name: str, kind: str, *, merged: bool) -> None:
         raise invalid_request(f"Format {name} exists only for {needed}.", "Choose another, such as html.")
 
 
-def _drop_exit_warning(summary: Summary) -> None:
+def _drop_exit_warning(summary: "Summary") -> None:
     """A command is expected to exit, and its profile is then complete."""
     others = [warning for warning in summary.warnings if warning.code != WarningCode.TARGET_EXITED]
     if others != summary.warnings:
         summary.warnings, summary.quality.partial = others, False
 
 
-def require_result(job: Job | Batch) -> None:
+def require_result(job: AnyJob) -> None:
     """Exits with 1 if the job has no result. With --json, it prints the record instead of the error."""
     try:
         job.wait()

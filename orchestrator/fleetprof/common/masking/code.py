@@ -4,19 +4,20 @@ import re
 from dataclasses import dataclass
 
 from fleetprof.common.masking.names import Secrecy, secrecy, words_of
+from fleetprof.common.masking.patterns import compile_pattern
 from fleetprof.common.masking.random_strings import MASK
 from fleetprof.common.masking.text import mask
 
 # A string's closing quote may be on another line.
-_TOKEN = re.compile(
+_TOKEN = compile_pattern(
     r"""(?P<start>[bBfFrRtTuU]{0,2}(?P<quote>'''|\"\"\"|['"]))"""
     r"""(?P<body>(?:\\.?|(?!(?P=quote))[^\\])*+)(?P<end>(?P=quote))?"""
     r"|(?P<comment>#.*)|(?P<name>\w+)|(?P<sign>[=!:+]?=|:)|\S"
 )
-_NAME = re.compile(r"[\w.-]+")
-_LONG_NUMBER = re.compile(r"\d{4,}")
+_NAME = compile_pattern(r"[\w.-]+")
+_LONG_NUMBER = compile_pattern(r"\d{4,}")
 # In one line of a longer call or dict.
-_NEXT_ITEM = re.compile(r"""\s*+(?:\w++\s*+=|['"][^'"]*+['"]\s*+:)""")
+_NEXT_ITEM = compile_pattern(r"""\s*+(?:\w++\s*+=|['"][^'"]*+['"]\s*+:)""")
 
 
 @dataclass

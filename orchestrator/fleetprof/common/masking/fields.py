@@ -1,15 +1,15 @@
 """Masks every text field of a model. A new field is masked as free text unless this file names it."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any, ForwardRef, TypeVar, get_args, get_type_hints
-
-from pydantic import BaseModel
 
 from fleetprof.common.masking.code import mask_code, mask_value
 from fleetprof.common.masking.text import mask, mask_file, mask_label, mask_names, mask_symbol
 
-Model = TypeVar("Model", bound=BaseModel)
+Model = TypeVar("Model")
 
 # fleetprof or its operator made these, and other parts look things up by them.
 OWN_FIELDS = frozenset({"node_id", "process_key", "agent_instance", "recorder", "recorders", "rule", "code"})
@@ -71,13 +71,15 @@ def mask_model(model: Model, node_labels: Mapping[str, str] | None = None) -> Mo
 def _masked(field: str, value: Any, node_labels: Mapping[str, str]) -> Any:
     if isinstance(value, str):
         return mask_field(field, value)
-    if isinstance(value, BaseModel):
-        update = {}
-        for name, max_length in _text_fields(type(value)).items():
+    model: Any = type(value)
+    if _is_model(model):
+        copied = copy(value)
+        for name, max_length in _text_fields(model).items():
             if part := getattr(value, name):
                 masked = _masked(name, part, node_labels)
-                update[name] = masked[:max_length] if isinstance(masked, str) else masked
-        return value.model_copy(update=update)
+                # Past the checks of a frozen model.
+                vars(copied)[name] = masked[:max_length] if isinstance(masked, str) else masked
+        return copied
     if isinstance(value, dict):
         if field == "labels":
             return mask_labels(value, node_labels)
@@ -102,10 +104,17 @@ def _masked(field: str, value: Any, node_labels: Mapping[str, str]) -> Any:
     return items
 
 
+def _is_model(hint: type) -> bool:
+    """A dataclass, or one of pydantic's models. The probe runs this without pydantic."""
+    return is_dataclass(hint) or hasattr(hint, "model_fields")
+
+
 @cache
-def _text_fields(model: type[BaseModel]) -> dict[str, int | None]:
+def _text_fields(model: Any) -> dict[str, int | None]:
     """The fields that may hold text, each with its maximum length, since masking can lengthen text."""
     # Leaving out the other fields avoids a walk over every sample.
+    if is_dataclass(model):
+        return {field.name: None for field in fields(model) if _may_hold_text(field.type)}
     return {
         name: next(filter(None, (getattr(rule, "max_length", None) for rule in field.metadata)), None)
         for name, field in model.model_fields.items()
@@ -119,4 +128,6 @@ def _may_hold_text(hint: Any) -> bool:
     if hasattr(hint, "_fields"):
         return any(map(_may_hold_text, get_type_hints(hint).values()))
     is_open = hint is Any or isinstance(hint, ForwardRef)
-    return is_open or (isinstance(hint, type) and issubclass(hint, str | BaseModel | dict | list | tuple))
+    return is_open or (
+        isinstance(hint, type) and (issubclass(hint, str | dict | list | tuple) or _is_model(hint))
+    )

@@ -4,37 +4,38 @@ import re
 from collections.abc import Iterator, Sequence
 
 from fleetprof.common.masking.names import Secrecy, may_name_a_part, secrecy, words_of
+from fleetprof.common.masking.patterns import compile_pattern
 from fleetprof.common.masking.random_strings import MASK
 
-_FLAG = re.compile(r"--?(?:\d+[_.-]?|_)?[A-Za-z][\w.-]*")
-_NAME = re.compile(r"[A-Za-z][\w.-]*")
-_SWITCH = re.compile(r"true|false|none|null|yes|no|on|off|[01]|''|\"\"", re.IGNORECASE)
-_NUMBER = re.compile(r"-?\d{1,7}(?:\.\d+)?[kKmMsh]?")
-_KEY_FILE = re.compile(r"[\w./~-]+\.(?:pem|key|crt|json|p12|pub)|/(?:etc|run|var|home|root)/[\w./-]+")
-_PORTS = re.compile(r"(?:[\d.]{7,15}:)?\d{1,5}(?:[:,-]\d{1,5})*(?:/tcp|/udp)?")
-_PATH = re.compile(
+_FLAG = compile_pattern(r"--?(?:\d+[_.-]?|_)?[A-Za-z][\w.-]*")
+_NAME = compile_pattern(r"[A-Za-z][\w.-]*")
+_SWITCH = compile_pattern(r"true|false|none|null|yes|no|on|off|[01]|''|\"\"", re.IGNORECASE)
+_NUMBER = compile_pattern(r"-?\d{1,7}(?:\.\d+)?[kKmMsh]?")
+_KEY_FILE = compile_pattern(r"[\w./~-]+\.(?:pem|key|crt|json|p12|pub)|/(?:etc|run|var|home|root)/[\w./-]+")
+_PORTS = compile_pattern(r"(?:[\d.]{7,15}:)?\d{1,5}(?:[:,-]\d{1,5})*(?:/tcp|/udp)?")
+_PATH = compile_pattern(
     r"(?:\.{0,2}|~)/[a-z_.][\w./-]*|[\w./-]+\.(?:py|sh|ya?ml|json|toml|ini|cfg|conf|txt|csv|pid)"
 )
-_URL = re.compile(r"['\"]?[a-z][\w+]*://.*")
+_URL = compile_pattern(r"['\"]?[a-z][\w+]*://.*")
 # Flags that usually take no value.
-_SWITCH_NAME = re.compile(r"--?(?:no|ask|skip|enable|disable|without)[-_]")
-_SHORT_FLAG = re.compile(r"-[A-Za-z]{1,3}")
-_LIKE_PASSWORD = re.compile(r"(?=.*[\d!@#$%^&*])(?!['\"]?[<\[]).{6,}")
-_PROCESS_KEY = re.compile(r"['\"]?[0-9a-f-]+(?:\.\d+)+['\"]?")
+_SWITCH_NAME = compile_pattern(r"--?(?:no|ask|skip|enable|disable|without)[-_]")
+_SHORT_FLAG = compile_pattern(r"-[A-Za-z]{1,3}")
+_LIKE_PASSWORD = compile_pattern(r"(?=.*[\d!@#$%^&*])(?!['\"]?[<\[]).{6,}")
+_PROCESS_KEY = compile_pattern(r"['\"]?[0-9a-f-]+(?:\.\d+)+['\"]?")
 # Words that can follow a secret without being a second secret: a path, a module, an address, a setting or a
 # count.
-_OPERAND = re.compile(
+_OPERAND = compile_pattern(
     rf"{_PATH.pattern}|[a-z_]\w*(?:[.:][a-z_]\w*)+(?:\(\))?|\w+://.*|[\w.]+=[^=].*|python[\d.]*|[|&;<>]+|\(?\d{{1,5}}\)?"
 )
-_SUBCOMMAND = re.compile(r"[a-z]{1,12}(?:[-_][a-z]{1,12})?")
-_TAKES_SEVERAL = re.compile(r"(?:[^s]s|auth|login)$", re.IGNORECASE)
-_UNLIKE_PROSE = re.compile(r"['\"].+|(?=.*[A-Za-z])(?=.*\d)[^(`]{6,}")
-_USER_FLAG = re.compile(r"-[a-zA-Z]{0,4}u|-[UaE]|--(?:[a-z]+-)?(?:user|username|userpwd|cert)")
-_USER_AND_PASSWORD = re.compile(r"['\"]?[\w.@\\+-]*+[:%,](?!//|\d{1,5}$)(?=.)")
-_ATTACHED_USER = re.compile(r"-[uU](?=\w)|--(?:[a-z]+-)?user(?:name)?=")
+_SUBCOMMAND = compile_pattern(r"[a-z]{1,12}(?:[-_][a-z]{1,12})?")
+_TAKES_SEVERAL = compile_pattern(r"(?:[^s]s|auth|login)$", re.IGNORECASE)
+_UNLIKE_PROSE = compile_pattern(r"['\"].+|(?=.*[A-Za-z])(?=.*\d)[^(`]{6,}")
+_USER_FLAG = compile_pattern(r"-[a-zA-Z]{0,4}u|-[UaE]|--(?:[a-z]+-)?(?:user|username|userpwd|cert)")
+_USER_AND_PASSWORD = compile_pattern(r"['\"]?[\w.@\\+-]*+[:%,](?!//|\d{1,5}$)(?=.)")
+_ATTACHED_USER = compile_pattern(r"-[uU](?=\w)|--(?:[a-z]+-)?user(?:name)?=")
 # Long flags with one dash, which are not `-p` and a password.
-_NAMED_FLAG_WITH_P = re.compile(r"-p(?:ass(?:word|wd|in|out)?|wd?)(?:=|$)")
-_LONG_FLAG_WITH_P = re.compile(
+_NAMED_FLAG_WITH_P = compile_pattern(r"-p(?:ass(?:word|wd|in|out)?|wd?)(?:=|$)")
+_LONG_FLAG_WITH_P = compile_pattern(
     r"-p(?:[a-z]{1,2}|(?:ort|ath|id|rint|recision|refix|roject|rofile|thread|lugin|reset|ix|ool|roc|roxy|rune|erm|ipe|"
     r"arallel|ython|ass|rogress|rotocol|edantic)[a-z_-]*0?(?:=.*)?)"
 )
@@ -46,7 +47,7 @@ _PASSWORD_FLAGS = {
     "-w": r"ldap\w+",
     "-k": r"openssl",
 }
-_PROGRAM = re.compile("|".join(f"(?P<{flag[1]}>{names})" for flag, names in _PASSWORD_FLAGS.items()))
+_PROGRAM = compile_pattern("|".join(f"(?P<{flag[1]}>{names})" for flag, names in _PASSWORD_FLAGS.items()))
 _P_IS_NO_PASSWORD = {"pytest", "mkdir", "srun", "sbatch", "salloc", "compose", "docker-compose", "cp", "psql"}
 # After these, `BY` is followed by columns, and not by a password.
 _SQL_CLAUSES = ("ORDER", "GROUP", "PARTITION")

@@ -4,16 +4,16 @@ A hidden value matches whole or not at all, so nobody can find it one character 
 """
 
 import glob as globs
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
 from fleetprof.common.globs import has_wildcard, matches
 from fleetprof.common.masking.names import SURE_NAME
+from fleetprof.common.masking.patterns import compile_pattern
 
-_MARK = re.compile(r"(\*\*\*(?:~[0-9a-f]{8})?)")
+_MARK = compile_pattern(r"(\*\*\*(?:~[0-9a-f]{8})?)")
 # In a command, these can't be tested even whole, since a list of common passwords would find some.
-_SURE_SECRET = re.compile(
+_SURE_SECRET = compile_pattern(
     rf"""(?=(?:{SURE_NAME}['"]?\s*+[=:]|(?<!\S)-[\w.-]{{0,200}}{SURE_NAME}\s|(?i:bearer)\s)\s*+"""
     r"""('[^']*+|"[^"]*+|[^\s&;,]{1,200}+)|://(?:[^\s:/@]*+:(\S{1,2000})|([^\s:/@]++))@)"""
 )

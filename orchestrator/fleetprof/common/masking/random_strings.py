@@ -8,10 +8,12 @@ import hashlib
 import re
 from itertools import groupby, pairwise
 
+from fleetprof.common.masking.patterns import compile_pattern
+
 MASK = "***"
 HASHED = MASK + "~"
 
-_KNOWN_KEY = re.compile(
+_KNOWN_KEY = compile_pattern(
     r"(?<![A-Za-z0-9])(?:eyJ[\w-]{8,}+(?:\.[\w-]*+){0,4}|(?:AKIA|ASIA)[A-Z0-9]{16}|SG\.[\w-]{16,}+[\w.-]*+"
     r"|(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|xapp-|[sr]k_(?:live|test)_|whsec_|AIza|ya29\.|hv[sb]\.|dop_v1_"
     r"|shpat_|sk-(?:proj|ant|live|test)-|pypi-Ag)[\w-]{10,}+"
@@ -19,21 +21,21 @@ _KNOWN_KEY = re.compile(
     r"|(?:sk-|hf_|npm_|dapi|fp_)(?=[a-z]{0,40}[A-Z0-9])[A-Za-z0-9]{16}[\w-]*+)",
     re.ASCII,
 )
-_LONG_WORD = re.compile(r"\S{16,}")
-_RUN = re.compile(r"[A-Za-z0-9_+/-]{16,}+(?:==?(?![^\s'\",;&)]))?")
-_PIECE = re.compile(r"[A-Za-z0-9]+")
-_HEX = re.compile(r"(?:0x)?(?:[0-9a-f]{20,}|[0-9A-F]{20,})")
+_LONG_WORD = compile_pattern(r"\S{16,}")
+_RUN = compile_pattern(r"[A-Za-z0-9_+/-]{16,}+(?:==?(?![^\s'\",;&)]))?")
+_PIECE = compile_pattern(r"[A-Za-z0-9]+")
+_HEX = compile_pattern(r"(?:0x)?(?:[0-9a-f]{20,}|[0-9A-F]{20,})")
 # Also `uuid4().hex`, by its version and variant. One random key of 32 hex digits in 64 looks the same.
-_UUID = re.compile(
+_UUID = compile_pattern(
     r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
     r"|(?<![^\W_])[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}(?![^\W_])"
 )
-_AFTER_ID_NAME = re.compile(
+_AFTER_ID_NAME = compile_pattern(
     r"(?:(?<![a-z])(?:id|uuid|run|job|task|commit|sha\d*|md5|rev|revision|ref|hash|digest|checksum|version|build"
     r"|release|trace|container|docker|containerd|snapshot)s?|_id)[-_=:/ \"']{1,4}$",
     re.IGNORECASE,
 )
-_FILE_PATH = re.compile(
+_FILE_PATH = compile_pattern(
     r"(?:^|[=:(`'\"])/(?:app|data|etc|home|mnt|nix|opt|proc|root|run|scratch|srv|sys|tmp|usr|var)/"
     r"|/[^/]{1,200}\.[a-z]{1,5}$"
 )

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from fleetprof.common.masking.flags import is_harmless, is_like_password, secret_words
 from fleetprof.common.masking.names import SURE_NAME, Secrecy, is_password, may_name_a_part, secrecy
+from fleetprof.common.masking.patterns import compile_pattern
 from fleetprof.common.masking.random_strings import HASHED, MASK, hide_known_keys, hide_random
 from fleetprof.common.text import shorten
 
@@ -15,46 +16,54 @@ _MAX_READ_LENGTH = 4 * _MAX_COMMAND_LENGTH
 
 # The closing quote may have been cut off.
 _QUOTED = r"""'(?:\\.|[^'\\])*+'?|"(?:\\.|[^"\\])*+"?"""
-_WORD = re.compile(rf"(?:(?<=\s)(?:{_QUOTED}))?\S*")
-_PEM = re.compile(r"(-----BEGIN [A-Z ]{0,30}(?:KEY|KEY BLOCK)-----).*?(?=-----END|\Z)", re.DOTALL)
-_URL = re.compile(r"(?<=://)[^\s`]+")
-_HOOK = re.compile(
+_WORD = compile_pattern(rf"(?:(?<=\s)(?:{_QUOTED}))?\S*")
+_PEM = compile_pattern(r"(-----BEGIN [A-Z ]{0,30}(?:KEY|KEY BLOCK)-----).*?(?=-----END|\Z)", re.DOTALL)
+_URL = compile_pattern(r"(?<=://)[^\s`]+")
+_HOOK = compile_pattern(
     r"^((?:hooks?\.|hc-ping\.)[^/]*+/|[^?]*?/(?:web)?hook\w{0,3}/|api\.telegram\.org/)[^'\",)]+",
     re.IGNORECASE,
 )
 # A URL that was shortened before its @.
-_CUT_PASSWORD = re.compile(r"^([\w.-]*+:)(?!\d)[^/]+(?=…)")
+_CUT_PASSWORD = compile_pattern(r"^([\w.-]*+:)(?!\d)[^/]+(?=…)")
 # Without a scheme, as in Go's and Oracle's connection strings.
-_USER_AT_HOST = re.compile(
+_USER_AT_HOST = compile_pattern(
     r"((?<![^\s='\"])[\w.-]++(?::(?![:/])|/(?=[^/\s]{1,64}@))|:(?:thin|oci):\w++/)"
     r"[^\s@]{1,128}+(?=@(?!sha256:)[\w(/])"
 )
-_SCHEME = re.compile(r"(\b(?:(?i:bearer)|Basic(?= \S{0,200}[A-Z0-9=]))[ +]++)(?!tokens?\b)[\w.~+/=-]{4,}")
+_SCHEME = compile_pattern(
+    r"(\b(?:(?i:bearer)|Basic(?= \S{0,200}[A-Z0-9=]))[ +]++)(?!tokens?\b)[\w.~+/=-]{4,}"
+)
 # A name, the quote that closes it, a sign, and the space before the value.
-_ASSIGNMENT = re.compile(
+_ASSIGNMENT = compile_pattern(
     r"(?<![\w.-])([\w.-]++)(\\{0,7}['\"]\]?|\])?( ?=>|\s{0,16}=| {0,16}:(?!//)|%3[Dd])(\s{0,16})"
 )
-_WHOLE_ASSIGNMENT = re.compile(r"([\w.-]++)=(.+)", re.DOTALL)
+_WHOLE_ASSIGNMENT = compile_pattern(r"([\w.-]++)=(.+)", re.DOTALL)
 # A value goes on past `,`, `;` and `&`, unless another setting starts there.
-_VALUE = re.compile(
+_VALUE = compile_pattern(
     rf"""[bf]?(?:{_QUOTED})|\\{{1,7}}"(?:[^\\]|\\{{1,7}}+(?!"))*+(?:\\{{1,7}}")?|\[[^\]]*+\]?|\{{[^}}]*+\}}?"""
     r"""|(?:(?![,;&][\w. -]{1,40}=[^=]|['"`][,;)}\]]*+(?:\s|$))\S)++"""
 )
 # Seldom a value: `jwt==2.8`, `auth::Client`, `secret:/run/secret`, or `TOKEN= -v`.
-_DOUBTFUL = re.compile(r"(?<==)=|(?<=:)[:/]|(?<== )-")
-_ODD_PASSWORD = re.compile(r"[A-Za-z]{1,40}\d[^\s/]{0,40}+(?!\S)")
-_HEADER_VALUE = re.compile(r"(?:(?! -| \w+://)[^'\"`\n])++")
-_AFTER_ARTICLE = re.compile(r"\b(?:the|an?|its|this|that|no|your|'s) $", re.IGNORECASE)
-_PORT = re.compile(r"\d{1,5}(?![\w@!#$%])")
+_DOUBTFUL = compile_pattern(r"(?<==)=|(?<=:)[:/]|(?<== )-")
+_ODD_PASSWORD = compile_pattern(r"[A-Za-z]{1,40}\d[^\s/]{0,40}+(?!\S)")
+_HEADER_VALUE = compile_pattern(r"(?:(?! -| \w+://)[^'\"`\n])++")
+_AFTER_ARTICLE = compile_pattern(r"\b(?:the|an?|its|this|that|no|your|'s) $", re.IGNORECASE)
+_PORT = compile_pattern(r"\d{1,5}(?![\w@!#$%])")
 # As in `shop.auth:app` and `session:create()`.
-_MODULE_AND_ATTRIBUTE = re.compile(r"(?<![^\s\[=`'\"])[a-z_][a-z\d_.]*+:([A-Za-z_][\w.]*+)(?=[\s(\]`'\"]|$)")
-_APPLICATION = re.compile(
+_MODULE_AND_ATTRIBUTE = compile_pattern(
+    r"(?<![^\s\[=`'\"])[a-z_][a-z\d_.]*+:([A-Za-z_][\w.]*+)(?=[\s(\]`'\"]|$)"
+)
+_APPLICATION = compile_pattern(
     r"(?:[a-z]+_)?(?:app|application|main|[aw]sgi|api|server|handler|factory|cli|celery)"
 )
-_SERVER = re.compile(r"(?:guni|uvi|hyper)corn|daphne|granian|waitress|uwsgi|flask|celery|dramatiq|taskiq")
-_ENDS_SURE = re.compile(rf"{SURE_NAME}$")
+_SERVER = compile_pattern(
+    r"(?:guni|uvi|hyper)corn|daphne|granian|waitress|uwsgi|flask|celery|dramatiq|taskiq"
+)
+_ENDS_SURE = compile_pattern(rf"{SURE_NAME}$")
 # In XML, and OAuth's `code`, which elsewhere is an ordinary name.
-_TAGGED = re.compile(r"(<(?:password|secret|token|apikey)>|[?&]code=(?=[^&\s]{8}))[^<&\s'\"]+", re.IGNORECASE)
+_TAGGED = compile_pattern(
+    r"(<(?:password|secret|token|apikey)>|[?&]code=(?=[^&\s]{8}))[^<&\s'\"]+", re.IGNORECASE
+)
 
 
 @lru_cache(maxsize=8192)
@@ -192,7 +201,7 @@ def _is_module(text: str, assignment: re.Match[str], is_server: bool) -> bool:
 
 
 def _secret_value(text: str, assignment: re.Match[str]) -> re.Match[str] | None:
-    name, quote, sign, space = assignment.groups()
+    name, quote, sign, space = assignment.group(1, 2, 3, 4)
     start, pattern = assignment.end(), _VALUE
     if text.startswith(MASK, start):
         return None

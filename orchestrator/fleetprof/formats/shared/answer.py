@@ -158,7 +158,7 @@ def _mostly_idle(summary: Summary, source_id: str) -> Statement:
         most = summary.tasks[0]
         step = NextStep(action="capture", kind="wall", node_id=most.node_id, pid=most.pid)
         step.options["tasks"] = True
-        return Statement("answer", f"{most.detail.rstrip('.')}.", step)
+        return Statement("answer", f"{most.detail.rstrip('.')}.", step.via(summary.reach))
     if wording.busy_total(summary) == summary.total:
         return Statement("answer", "Every thread waits for work.")
     text = f"{summary.idle_value / summary.total:.0%} of the {wording.measure(summary)} only waited for work."

@@ -4,10 +4,17 @@ import html
 import re
 from collections.abc import Iterable
 
-from fleetprof.common.text import LIVE_IN_CHAT, printable
+from fleetprof.common.text import printable
 from fleetprof.formats.shared.layout import Row, Section, Statement, labelled
 from fleetprof.formats.shared.wording import location
 
+# What GitHub or a chat turns into a mention, a reference, an emoji or a link, with no markup around it.
+LIVE_IN_CHAT = re.compile(
+    r"@|[#!]\w|\bGH-\d|//|www\.|(?<![\w:]):[\w+-]++:|\w:[a-z][\w+-]*+:(?![\w:])|<!"
+    r"|(?<![\w/.-])(?:[\w-]++\.)+(?:[a-z]{2}|com|net|org|edu|gov|biz|pro|web|xxx|aero|asia|coop|info|museum|name"
+    r"|shop|app|dev|xyz|рф|xn--[\w-]++)(?![^\W_])",
+    re.IGNORECASE,
+)
 # An underscore inside a word is never markup, and names are easier to read with it left alone.
 _MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])")
 _LIST_MARKER = re.compile(r"^(\d*)([-+.)])")

@@ -1,6 +1,7 @@
 """Brings two censuses to the same level of detail."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from fleetprof.profile.model import Profile, ProfiledProcess
 from fleetprof.profile.stack_table import StackTable, renumbered
@@ -21,7 +22,7 @@ def _folded(profile: Profile, least_bytes: float) -> Profile:
         path = profile.stacks[run.stack]
         for length in range(1, len(path) + 1):
             sizes[path[:length]] += run.weight / len(profile.processes)
-    folded = profile.model_copy(update={"stacks": []})
+    folded = replace(profile, stacks=[])
     table = StackTable(folded)
 
     def shortened(stack: int) -> int:
@@ -32,7 +33,7 @@ def _folded(profile: Profile, least_bytes: float) -> Profile:
 
     def with_short_paths(process: ProfiledProcess) -> ProfiledProcess:
         kept = renumbered(process, shortened, shortened)
-        kept.sketch = process.sketch and process.sketch.model_copy(update={"stacks": []})
+        kept.sketch = process.sketch and replace(process.sketch, stacks=[])
         return kept
 
     folded.processes = list(map(with_short_paths, profile.processes))

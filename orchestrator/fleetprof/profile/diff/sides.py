@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from copy import copy
+from dataclasses import replace
 from statistics import fmean
 
 from fleetprof.model.kinds import CENSUS_KINDS, TRACED_KINDS
@@ -63,7 +64,7 @@ class SideStats:
 
     def in_own_code(self) -> tuple["SideStats", dict[Function, FunctionCost]]:
         """The same side, with library code counted under the application's function that called it."""
-        profile = self.profile.model_copy(update={"frames": self.unified_frames})
+        profile = replace(self.profile, frames=self.unified_frames)
         # Faster code waits longer for work, and that is not a regression.
         costs = cost_by_function(profile, self._busy_runs)
         side = copy(self)

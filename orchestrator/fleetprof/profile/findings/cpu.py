@@ -85,7 +85,10 @@ def cpu_starved(_: Context, graph: WaitGraph) -> Iterator[Found]:
         f"The process is short of CPU: in {process.elapsed:.1f} s it ran for {format_value(ran, 'seconds')}, "
         f"and {cause}. {remedy}",
         {
-            **process.model_dump(include={"cpu_seconds", "run_queue_seconds", "throttled_seconds"}),
+            **{
+                name: getattr(process, name)
+                for name in ("cpu_seconds", "run_queue_seconds", "throttled_seconds")
+            },
             "elapsed": round(process.elapsed, 3),
         },
         NextStep(action="ps", node_id=process.node_id),

@@ -63,7 +63,7 @@ def _found(context: Context, graph: WaitGraph, verdict: _Deadlock, blocked: Coun
         cycle=[party.thread.thread_id for party in roots if party.thread and cause == "cycle"],
     )
     if (thread := next(iter(roots)).thread) and thread.full_pipe:
-        evidence["child"] = thread.full_pipe.model_dump()
+        evidence["child"] = vars(thread.full_pipe)
     # First see whether it lasts. Then native frames show which call each thread is blocked in.
     step = context.steps.capture("stacks", process, repeat=3, interval=5)
     if cause == "cycle":

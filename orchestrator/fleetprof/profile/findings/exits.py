@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from pydantic import TypeAdapter
+
 from fleetprof.common.amounts import format_seconds
 from fleetprof.common.text import format_bytes, plural
 from fleetprof.model.codes import FindingCode
@@ -50,11 +52,11 @@ def process_ended(context: Context) -> Iterator[Found]:
 
 def _found(context: Context, process: ProfiledProcess, ended: Exit) -> Found:
     detail = f"{_name(process, with_node=len(context.profile.processes) > 1)} {ended.cause}"
-    evidence = ended.model_dump(mode="json", exclude={"last_seen"})
+    evidence = TypeAdapter(Exit).dump_python(ended, mode="json", exclude={"last_seen"})
     evidence |= {"node_id": process.node_id, "pid": process.pid, "functions": []}
     step, advice, is_placed = context.steps.open(), _advice(ended), False
     if seen := ended.last_seen:
-        evidence |= seen.model_dump(exclude={"frames"})
+        evidence |= {name: value for name, value in vars(seen).items() if name != "frames"}
         where, stay = "waiting for work", f"at least {format_seconds(int(seen.stayed_seconds))}"
         if frame := _frame(context, ended):
             evidence["frame"] = frame._asdict()

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import FindingCode, WarningCode
-from fleetprof.model.kinds import KINDS, TRACED_KINDS
-from fleetprof.model.options import PAUSE_EFFECT
+from fleetprof.model.kinds import KINDS, PAUSE_EFFECT, TRACED_KINDS
 from fleetprof.model.summary import TopFunction
 from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.frames.location import describe_call, describe_frame

@@ -109,7 +109,7 @@ def busy_children(context: Context, graph: WaitGraph) -> Iterator[Found]:
     yield Found(
         FindingCode.BUSY_CHILDREN,
         detail,
-        {"children": [child.model_dump() for child in busy], "cpu_seconds": round(theirs, 3)},
+        {"children": [vars(child) for child in busy], "cpu_seconds": round(theirs, 3)},
         context.steps.capture(graph.profile.kind if in_python else "wall", process, subprocesses=in_python),
         fault=theirs >= _HOT_CHILD_CPU * process.elapsed,
     )

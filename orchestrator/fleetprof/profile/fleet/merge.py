@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache, partial
 
 from fleetprof.common.errors import FleetprofError, Notice
@@ -82,16 +83,15 @@ class Merger:
             for number, (name, runs) in enumerate(self._pool.items())
         ]
         qualified = [f for f in merged.frames if "." in f.function] if merged.kind in TRACED_KINDS else []
-        return merged.model_copy(
-            update={
-                "frames": with_classes(merged.frames, qualified) if qualified else list(merged.frames),
-                "stacks": list(merged.stacks),
-                "stack_labels": dict(merged.stack_labels),
-                "source_lines": {frame: text for frame, text in self._sources.items() if text},
-                "processes": list(merged.processes),
-                "pool": ProfiledProcess(pid=0, threads=threads) if threads else None,
-                "warnings": list(self._merged_warnings()),
-            }
+        return replace(
+            merged,
+            frames=with_classes(merged.frames, qualified) if qualified else list(merged.frames),
+            stacks=list(merged.stacks),
+            stack_labels=dict(merged.stack_labels),
+            source_lines={frame: text for frame, text in self._sources.items() if text},
+            processes=list(merged.processes),
+            pool=ProfiledProcess(pid=0, threads=threads) if threads else None,
+            warnings=list(self._merged_warnings()),
         )
 
     def _add_process(self, profile: Profile, process: ProfiledProcess) -> None:
@@ -134,11 +134,11 @@ class Merger:
             if thread.lock_frame is not None:
                 thread.lock_frame = frame_numbers[thread.lock_frame]
             if loop := thread.loop:
-                thread.loop = loop.model_copy()
+                thread.loop = replace(loop)
                 thread.loop.blocked = [(whole(stack), count) for stack, count in loop.blocked]
                 thread.loop.slow = [(whole(stack), count) for stack, count in loop.slow]
         if process.tasks:
-            kept.tasks = [each.model_copy(update={"stack": whole(each.stack)}) for each in process.tasks]
+            kept.tasks = [replace(each, stack=whole(each.stack)) for each in process.tasks]
         if process.census:
             self._type_rows += len(process.census.types)
             if self._type_rows > _MAX_TYPE_ROWS:

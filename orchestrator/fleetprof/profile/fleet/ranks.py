@@ -8,13 +8,12 @@ from fleetprof.model.summary import MissingMember
 from fleetprof.profile.fleet.members import main_first, rank_of
 from fleetprof.profile.meaning.application import own_frame, representative_frame, since_fork
 from fleetprof.profile.meaning.classify import classify, collective_of
-from fleetprof.profile.meaning.progress import sign_of_progress
+from fleetprof.profile.meaning.progress import LOADER_ROLES, sign_of_progress
 from fleetprof.profile.model import Profile, ProfiledProcess
 from fleetprof.profile.samples import StackFrame
 
 # The label comes from the target, and a list of this many numbers is still small.
 _MAX_WORLD_SIZE = 2**17
-LOADER_ROLES = ("data-loader", "multiprocessing-child")
 _QUEUE_FILES = ("/multiprocessing/queues.py", "/multiprocessing/connection.py")
 
 

@@ -6,6 +6,7 @@ the agent couldn't read the source.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from posixpath import basename
 
 from fleetprof.common.source_paths import is_native
@@ -40,4 +41,4 @@ def with_same_names(base: Profile, new: Profile) -> list[Profile]:
         left |= bare - {_bare(frame)[:2] for frame in qualified}
     for frames in sides:
         frames[:] = [f._replace(function=_bare(f).function) if _bare(f)[:2] in left else f for f in frames]
-    return [side.model_copy(update={"frames": f}) for side, f in zip((base, new), sides, strict=True)]
+    return [replace(side, frames=f) for side, f in zip((base, new), sides, strict=True)]

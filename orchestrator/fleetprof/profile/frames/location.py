@@ -1,12 +1,17 @@
 """Frames and calls as text."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from fleetprof.common.source_paths import installed_module, is_application, short_path
 from fleetprof.common.text import printable
-from fleetprof.model import summary
 from fleetprof.profile.samples import StackFrame
+
+if TYPE_CHECKING:
+    from fleetprof.model import summary
 
 _LABEL = re.compile(r"(.+?) \((.+?)(?::\d+)?\)")
 
@@ -16,10 +21,6 @@ def describe_frame(frame: StackFrame | summary.Frame) -> str:
     if not frame.file:
         return frame.function
     return f"{frame.function} ({short_path(frame.file)}{f':{frame.line}' if frame.line else ''})"
-
-
-def as_frame(frame: StackFrame | None) -> summary.Frame | None:
-    return summary.Frame(**frame._asdict()) if frame else None
 
 
 def describe_exception(type: str, raised_at: StackFrame | summary.Frame | None) -> str:

@@ -1,12 +1,18 @@
 """Native frames, and a dump without them."""
 
+from __future__ import annotations
+
+from dataclasses import replace
 from functools import cache
+from typing import TYPE_CHECKING
 
 from fleetprof.common.source_paths import is_native
-from fleetprof.model import summary
 from fleetprof.profile.model import Profile
 from fleetprof.profile.samples import StackFrame
 from fleetprof.profile.stack_table import StackTable, renumbered
+
+if TYPE_CHECKING:
+    from fleetprof.model import summary
 
 _TABLES = ("frames", "stacks", "stack_labels")
 
@@ -25,7 +31,7 @@ def without_native_frames(profile: Profile) -> Profile:
     native = {index for index, frame in enumerate(profile.frames) if is_native_frame(frame)}
     if not native:
         return profile
-    stripped = profile.model_copy(update={name: getattr(profile, name).copy() for name in _TABLES})
+    stripped = replace(profile, **{name: getattr(profile, name).copy() for name in _TABLES})
     table = StackTable(stripped)
 
     @cache

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from fleetprof.common.errors import Notice
@@ -36,14 +37,14 @@ _FRAMEWORKS = frozenset(
 def with_application(profile: Profile, named: Sequence[str] = ()) -> Profile:
     """Sets `packages`: those that the user has `named`, or else those of the entry points."""
     if not named:
-        return profile.model_copy(update={"packages": tuple(sorted(_entry_packages(profile)))})
+        return replace(profile, packages=tuple(sorted(_entry_packages(profile))))
     files = {frame.file for frame in profile.frames}
     warnings = [
         Notice(code=WarningCode.APP_NOT_FOUND, detail=f"No stack here has code of the package {package}.")
         for package in named
         if not any(re.search(rf"(^|/){package.replace('.', '/')}(/|\.py$)", file) for file in files)
     ]
-    return profile.model_copy(update={"packages": tuple(named), "warnings": [*profile.warnings, *warnings]})
+    return replace(profile, packages=tuple(named), warnings=[*profile.warnings, *warnings])
 
 
 def packages_of(command: str, stacks: Iterable[Sequence[StackFrame]]) -> tuple[str, ...]:

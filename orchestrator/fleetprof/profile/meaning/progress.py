@@ -6,6 +6,7 @@ from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.profile.meaning.classify import classify, collective_of
 from fleetprof.profile.model import Activity, Profile, ProfiledProcess, Thread
 
+LOADER_ROLES = ("data-loader", "multiprocessing-child")
 Sign = Literal["stack", "cpu", "wakeups"]
 
 # As a share of the time watched. A wait that only polls uses less.

@@ -106,9 +106,7 @@ def seen_at(
 
 def complete_earlier_exits(profile: Profile) -> None:
     """Earlier releases stored no `last_seen`. Their samples give the place, but none of its times."""
-    earlier = [
-        (p, p.exit) for p in profile.processes if p.exit and "last_seen" not in p.exit.model_fields_set
-    ]
+    earlier = [(process, process.exit) for process in profile.processes if process.exit]
     packages = with_application(profile).packages if earlier else ()
     for process, ended in earlier:
         ended.is_death = ended.code != 0 or bool(ended.missed_timeout)

@@ -11,7 +11,8 @@ from fleetprof.common.source_paths import installed_module
 from fleetprof.model.kinds import BYTE_KINDS
 from fleetprof.model.summary import RequestPart, RequestTotal, SlowRequests
 from fleetprof.profile.fleet.peers import PeerIndex
-from fleetprof.profile.frames.location import as_frame, describe_frame
+from fleetprof.profile.frames.location import describe_frame
+from fleetprof.profile.frames.reported import as_frame
 from fleetprof.profile.meaning.application import hands_over, request_frames
 from fleetprof.profile.meaning.classify import classify, place_of
 from fleetprof.profile.meaning.requests import request_values

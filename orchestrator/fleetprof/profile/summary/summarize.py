@@ -41,7 +41,6 @@ from fleetprof.profile.tables.top import top_functions
 
 TOP_FUNCTIONS = 200
 _UNSTORED = NextSteps()
-_PROCESS_FIELDS = set(ProcessSummary.model_fields)
 
 
 def summarize(profile: Profile, steps: NextSteps = _UNSTORED) -> Summary:
@@ -98,8 +97,7 @@ def _summarize(profile: Profile, steps: NextSteps) -> tuple[Summary, Context]:
         findings=findings,
         warnings=profile.warnings,
         processes=[
-            ProcessSummary(**process.model_dump(include=_PROCESS_FIELDS), total=round(process.total, 6))
-            for process in profile.processes
+            ProcessSummary(**vars(process), total=round(process.total, 6)) for process in profile.processes
         ],
         threads=[
             thread_stack(profile, graph, peers, thread, blame)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fleetprof.model.summary import DumpFrame, ThreadException, ThreadStack
 from fleetprof.profile.fleet.peers import PeerIndex
-from fleetprof.profile.frames.location import as_frame
+from fleetprof.profile.frames.reported import as_frame
 from fleetprof.profile.meaning.wait_graph import Party, WaitGraph
 from fleetprof.profile.model import Profile, Thread
 

@@ -1,5 +1,7 @@
 """For an automatic capture, the first finding says what triggered it."""
 
+from dataclasses import replace
+
 from fleetprof.common.errors import Notice
 from fleetprof.model.codes import FindingCode, WarningCode
 from fleetprof.model.summary import Finding, Summary
@@ -17,9 +19,9 @@ def without_watcher(profile: Profile, trigger: TriggerInfo | None) -> Profile:
 
     def without(process: ProfiledProcess) -> ProfiledProcess:
         threads = [thread for thread in process.threads if not thread.name.startswith(_WATCHER_THREADS)]
-        return process.model_copy(update={"threads": threads or process.threads})
+        return replace(process, threads=threads or process.threads)
 
-    return profile.model_copy(update={"processes": [without(process) for process in profile.processes]})
+    return replace(profile, processes=[without(process) for process in profile.processes])
 
 
 def explain_trigger(summary: Summary, trigger: TriggerInfo, source_id: str = "") -> None:

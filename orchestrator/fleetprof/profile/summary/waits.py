@@ -1,11 +1,12 @@
 """A profile's time by the peer and the statement that it waited for."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 from fleetprof.model import summary
 from fleetprof.profile.fleet.peers import PeerIndex
-from fleetprof.profile.frames.location import as_frame
+from fleetprof.profile.frames.reported import as_frame
 from fleetprof.profile.meaning.application import own_frames, request_frames
 from fleetprof.profile.meaning.classify import classify, place_of
 from fleetprof.profile.meaning.idle import IdleSamples
@@ -58,12 +59,11 @@ def _groups(parts: list[_Part]) -> list[list[_Part]]:
 def _total(profile: Profile, peers: PeerIndex, parts: list[_Part], whole: float) -> summary.WaitTotal:
     value, main = sum(part.weight for part in parts), max(parts, key=lambda part: part.weight)
     pids = {part.labels.peer_pid for part in parts}
-    labels = main.labels.model_copy(
-        update={
-            "peer": max(part.labels.peer for part in parts),
-            "host": main.labels.host or max(part.labels.host for part in parts),
-            "peer_pid": pids.pop() if len(pids) == 1 else 0,
-        }
+    labels = replace(
+        main.labels,
+        peer=max(part.labels.peer for part in parts),
+        host=main.labels.host or max(part.labels.host for part in parts),
+        peer_pid=pids.pop() if len(pids) == 1 else 0,
     )
     stack = profile.frames_of(heaviest(sum_by_key((part.stack, part.weight) for part in parts)))
     place = place_of(stack, classify(stack, profile.packages, suspended=profile.tasks), profile.packages)

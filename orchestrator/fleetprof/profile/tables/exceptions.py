@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from fleetprof.model.kinds import SAMPLED_KINDS
 from fleetprof.model.summary import ExceptionTotal
-from fleetprof.profile.frames.location import as_frame
+from fleetprof.profile.frames.reported import as_frame
 from fleetprof.profile.model import Profile
 from fleetprof.profile.samples import SampleRun, StackLabels
 from fleetprof.profile.sums import sum_by_key

@@ -42,10 +42,8 @@ def holders_of(profile: Profile) -> list[Holder]:
     def added_up(same: list[stored.CensusHolder]) -> Holder:
         largest, size = max(same, key=lambda each: each.bytes), sum(each.bytes for each in same)
         return Holder(
-            **largest.model_dump(exclude={"objects", "bytes"}),
+            **vars(largest) | {"objects": sum(each.objects for each in same), "bytes": size},
             application=profile.is_application(largest.file),
-            objects=sum(each.objects for each in same),
-            bytes=size,
             share=round(size / max(whole, 1), 6),
             processes=len(members[largest.path]),
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from fleetprof.common.source_paths import library_module, short_path
 from fleetprof.model.kinds import SAMPLED_KINDS
 from fleetprof.model.summary import ImportTotal
-from fleetprof.profile.frames.location import as_frame
+from fleetprof.profile.frames.reported import as_frame
 from fleetprof.profile.meaning.own_code import OwnCode
 from fleetprof.profile.model import Profile
 from fleetprof.profile.samples import SampleRun, StackFrame

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -11,15 +12,15 @@ from fleetprof_workers.agent.flight import saved
 from fleetprof_workers.agent.flight.archive import Archive, State
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
-from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.process.target import TargetProcess
-from fleetprof_workers.agent.samplers.builtin.reader.messages import (
+from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.probe.linux import procfs
+from fleetprof_workers.probe.process.target import TargetProcess
+from fleetprof_workers.probe.samplers.builtin.reader.messages import (
     Counts,
     Dumped,
     SampleReport,
     ThreadSamples,
 )
-from fleetprof_workers.agent.settings import AgentSettings
 from support.flight_messages import Messages
 
 WEB = Assignment(name="web", selector={"match": "job.py"}, keep=900)
@@ -109,7 +110,7 @@ def test_recordings_follow_their_service_and_not_its_address(tmp_path, port, ser
         flight = FlightRecorder(settings_for(tmp_path, url=f"http://127.0.0.1:{port}"), None)
         flight.restore()
         assert not flight.status().exits
-        flight.assign(OURS.model_copy(update={"service_id": service_id}))
+        flight.assign(replace(OURS, service_id=service_id))
         found = flight.get("dead"), flight.status().exits
         flight.stop()
         await flight.run()
@@ -142,7 +143,7 @@ def test_after_a_reboot_times_are_kept_and_a_reused_pid_is_another_process(tmp_p
     of = saved.Header.of
     with monkeypatch.context() as patch:
         earlier = {"boot_id": "earlier", "clock_offset": time.time() - time.monotonic() - 50}
-        patch.setattr(saved.Header, "of", lambda *given: of(*given).model_copy(update=earlier))
+        patch.setattr(saved.Header, "of", lambda *given: replace(of(*given), **earlier))
         save(tmp_path, twin)
 
     async def restore():

@@ -14,10 +14,10 @@ from fleetprof_workers.agent.flight.exit_watch import OomKills, SigtermHandler, 
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
 from fleetprof_workers.agent.flight.ring import Ring
-from fleetprof_workers.agent.linux import cgroups
-from fleetprof_workers.agent.process.sources import Sources
-from fleetprof_workers.agent.process.target import TargetProcess
 from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.probe.linux import cgroups
+from fleetprof_workers.probe.process.sources import Sources
+from fleetprof_workers.probe.process.target import TargetProcess
 from support.flight_messages import Messages
 
 NOW, TARGET = datetime.now(UTC), TargetProcess(2**31 - 1, 0, 0, ["python", "job.py"], None)

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from fleetprof.model.recorders import RECORDING_RATE
-from fleetprof_workers.agent.capture.sample_store import SampleStore
 from fleetprof_workers.agent.flight import budget
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.ring import Ring
 from fleetprof_workers.agent.flight.window import parts_between
+from fleetprof_workers.probe.capture.sample_store import SampleStore
 from support.flight_messages import Messages
 
 

@@ -4,7 +4,7 @@ from itertools import cycle, islice
 import pytest
 
 from fleetprof_workers.agent.flight.stalls import StallWatch
-from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.probe.process.target import TargetProcess
 from support.flight_messages import Messages
 
 LIB, SITE = "/usr/lib/python3.12/", "/opt/venv/lib/python3.12/site-packages/"

@@ -21,7 +21,7 @@ WRONG = dump(["idle", "hung"], "other")
     [([CLEAR], True), ([NO_OUTLIER, CLEAR], True), ([NO_OUTLIER] * 3, False), ([WRONG], False)],
 )
 def test_the_demo_dumps_again_only_if_a_healthy_worker_was_busy(dumps, found):
-    tour = _Tour(MagicMock(), MagicMock())
+    tour = _Tour(MagicMock(), MagicMock(), keep=False)
     tour._show = MagicMock()
     tour._show.return_value.summary.side_effect = dumps
     assert (tour.find_hang().passed, tour._show.call_count) == (found, len(dumps))

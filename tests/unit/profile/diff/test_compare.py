@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -216,7 +217,7 @@ def test_different_kinds_and_bad_limits_are_refused():
     peak = counted(BASE, kind="memory")
     for base, new, limit in [
         (counted(BASE), counted(BASE, kind="wall"), 5),
-        (peak, peak.model_copy(update={"leaks": True}), 5),
+        (peak, replace(peak, leaks=True), 5),
         (peak, peak, -1),
         (peak, peak, float("nan")),
     ]:
@@ -228,7 +229,7 @@ def test_different_kinds_and_bad_limits_are_refused():
 @seeded
 @given(profiles(), profiles())
 def test_swapping_the_sides_mirrors_the_changes(one, other):
-    other = other.model_copy(update={"kind": one.kind, "unit": one.unit})
+    other = replace(other, kind=one.kind, unit=one.unit)
     assert diff(one, one).verdict != "regressed"
     forward, backward = diff(one, other), diff(other, one)
     assert sorted((c.points, c.significant) for c in forward.changes) == sorted(

@@ -1,5 +1,7 @@
 """A diff carries its inputs' warnings, and its verdict doesn't rest on what they may have missed."""
 
+from dataclasses import replace
+
 import pytest
 
 from fleetprof.common.errors import Notice
@@ -50,7 +52,7 @@ def changed(**fields):
 
 
 def traced(sizes, **fields):
-    profile = counted(sizes).model_copy(update={"kind": "memory", "unit": "bytes", **fields})
+    profile = replace(counted(sizes), kind="memory", unit="bytes", **fields)
     for _, thread in profile.threads():
         thread.runs = [run._replace(weight=run.samples * MIB) for run in thread.runs]
     return profile
@@ -93,8 +95,8 @@ def traced(sizes, **fields):
         (warned(counted(OLD), "native_unavailable"), NATIVE, "inconclusive", "deflate seems"),
         (warned(counted(OLD), "native_unavailable"), counted(NEW), "regressed", "b ("),
         (exited(counted(OLD, elapsed=5)), counted(NEW), "regressed", "b ("),
-        (counted(OLD, elapsed=5).model_copy(update={"partial": True}), counted(NEW), "inconclusive", "b s"),
-        (counted(OLD, elapsed=9).model_copy(update={"partial": True}), counted(NEW), "regressed", "b ("),
+        (replace(counted(OLD, elapsed=5), partial=True), counted(NEW), "inconclusive", "b s"),
+        (replace(counted(OLD, elapsed=9), partial=True), counted(NEW), "regressed", "b ("),
         (warned(counted({"a": 999}), "rate_capped"), counted({"a": 500, "b": 499}), "regressed", "from 0 to"),
     ],
 )

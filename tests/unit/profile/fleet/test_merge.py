@@ -2,6 +2,8 @@ import gc
 import random
 import tracemalloc
 from collections import Counter
+from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -129,7 +131,7 @@ def test_a_diff_joins_main_though_the_rest_was_rewritten():
 @seeded
 @given(profiles())
 def test_every_weight_survives_and_the_input_is_unchanged(profile):
-    before = profile.model_copy(deep=True)
+    before = deepcopy(profile)
     for max_runs in (0, 1000):
         merger = Merger(profile.kind, max_runs=max_runs)
         merger.add(profile)
@@ -149,7 +151,7 @@ def test_a_dump_keeps_its_locals_and_lock():
 def test_kinds_are_not_mixed():
     with pytest.raises(FleetprofError, match="wall profile can't be merged with cpu"):
         Merger("cpu").add(counted({"a": 1}, kind="wall"))
-    leaks = counted({"a": 1}, kind="memory").model_copy(update={"leaks": True})
+    leaks = replace(counted({"a": 1}, kind="memory"), leaks=True)
     with pytest.raises(FleetprofError, match="leaks"):
         merge("memory", [counted({"a": 1}, kind="memory"), leaks])
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from fleetprof.common.errors import FleetprofError
@@ -93,7 +95,7 @@ def test_a_loop_is_blocked_by_a_large_share_or_by_one_long_call(blocked, longest
 def test_task_seconds_are_not_merged_with_thread_seconds():
     threads = build("wall", {"MainThread": [([FETCH], 1, 1.0)]})
     with pytest.raises(FleetprofError, match=r"wall \(tasks\)"):
-        merge("wall", [threads, threads.model_copy(update={"tasks": True})])
+        merge("wall", [threads, replace(threads, tasks=True)])
 
 
 @pytest.mark.parametrize("format", ["text", "markdown", "html"])

@@ -1,6 +1,7 @@
 """Who is blamed when waits form chains, cycles and queues."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -111,7 +112,7 @@ def test_a_wait_for_a_pool_counts_by_its_time_wherever_the_dump_found_the_thread
     runs = [([app("query"), EXECUTE], worked), ([app("query"), *POOL], waited)]
     profile = process(dict.fromkeys("abc", runs), kind="wall")
     for thread in profile.processes[0].threads:
-        thread.dump = dumped(JOIN, pid=1).processes[0].threads[0].dump.model_copy(update={"stack": 0})
+        thread.dump = replace(dumped(JOIN, pid=1).processes[0].threads[0].dump, stack=0)
 
     assert [each.code for each in faults(profile)] == ["lock_wait"] * count
 

@@ -10,7 +10,7 @@ from fleetprof.profile.fleet.merge import Merger
 from fleetprof.profile.model import Dump, Profile
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.process_exit import Exit, LastSeen
-from fleetprof.profile.result import Result, pack
+from fleetprof.profile.result import PROFILE_JSON, Result, pack
 from fleetprof.profile.summary.summarize import summarize, summarize_batch
 from support.fleet_profiles import EVENT_WAIT, app, counted, process
 
@@ -24,8 +24,8 @@ def stored_earlier(runs=((WORK, 300),), kind="wall", **ended):
         thread.dump = Dump(stack=thread.runs[-1].stack, active=False, owns_gil=False)
         thread.samples_by_slice = [300]
     thread.cpu_seconds = 1.0
-    earlier = profile.model_dump_json(exclude={"processes": {0: {"exit": {"last_seen", "is_death"}}}})
-    return Result(pack(Profile(kind=kind, unit="seconds"), {"profile": earlier.encode()})).profile()
+    earlier = PROFILE_JSON.dump_json(profile, exclude={"processes": {0: {"exit": {"last_seen", "is_death"}}}})
+    return Result(pack(Profile(kind=kind, unit="seconds"), {"profile": earlier})).profile()
 
 
 def death_in(profile):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from fleetprof.common.source_paths import is_application, short_path
@@ -171,6 +173,6 @@ def test_a_shortage_of_cpu_comes_last_and_is_a_fault_only_if_it_is_large(waited,
 def test_children_that_the_batch_has_too_are_not_pointed_to():
     case = Case(cpu_seconds=0)
     case.process.children = [UnprofiledChild(pid=2, command="a", cpu_seconds=9)]
-    case.profile.processes.append(case.process.model_copy(update={"pid": 2, "children": []}))
+    case.profile.processes.append(replace(case.process, pid=2, children=[]))
 
     assert "busy_children" not in case.findings()

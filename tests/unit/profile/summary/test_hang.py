@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from fleetprof.formats.shared.hang_wording import tree_lines
@@ -135,7 +137,7 @@ def blocked_loop(pid):
 )
 def test_members_that_are_all_stuck_alike_are_not_called_fine(member, opening, kind):
     unit = "threads" if kind == "stacks" else "seconds"
-    members = [member(pid).model_copy(update={"kind": kind, "unit": unit}) for pid in (1, 2, 3)]
+    members = [replace(member(pid), kind=kind, unit=unit) for pid in (1, 2, 3)]
     headline = summarize_batch(merge(kind, members)).headline
 
     assert headline.startswith(f"{opening} fetch_price: pid 1 on web-1 and 2 more.")
@@ -214,7 +216,7 @@ def test_many_equal_deadlocks_hide_no_other_and_are_counted_apart():
 
 @pytest.mark.parametrize("format", ["text", "markdown"])
 def test_a_deadlock_comes_before_your_code(format):
-    text = render(format, deadlocked("reserve").model_copy(update={"kind": "wall", "unit": "seconds"}))
+    text = render(format, replace(deadlocked("reserve"), kind="wall", unit="seconds"))
     assert text.index(b"deadlocked") < text.index(b"Your code")
 
 

@@ -1,5 +1,7 @@
 """The answer of a census, and of a memory profile that explains little."""
 
+from dataclasses import replace
+
 import pytest
 
 from fleetprof.common.errors import FleetprofError, Notice
@@ -7,8 +9,8 @@ from fleetprof.formats.catalog import DIFF_RENDERERS, RENDERERS
 from fleetprof.formats.diff.report import DiffReport
 from fleetprof.formats.report import Report
 from fleetprof.formats.shared.wording import overview
-from fleetprof.model.summary import TypeTotal
 from fleetprof.profile import result
+from fleetprof.profile.census import CensusType
 from fleetprof.profile.diff.compare import diff
 from fleetprof.profile.model import Profile, ProfiledProcess, Thread
 from fleetprof.profile.narrow import narrow
@@ -97,7 +99,7 @@ def test_a_merge_adds_up_its_processes():
 
 def test_a_large_merge_abridges_types_and_keeps_the_totals():
     one = census()
-    one.processes[0].census.types += [TypeTotal(name=f"T{n}", count=1, bytes=1) for n in range(998)]
+    one.processes[0].census.types += [CensusType(name=f"T{n}", count=1, bytes=1) for n in range(998)]
     merged = merge("heap", [one] * 60)
     assert [len(merged.processes[n].census.types) for n in (0, -1)] == [1000, 16]
     types = summarize(merged).types
@@ -169,9 +171,7 @@ def test_the_formats_use_no_words_for_code_and_keep_names_as_text(format):
 def test_a_batch_of_a_later_kind_is_refused_and_its_summary_can_be_printed():
     with pytest.raises(FleetprofError, match="newer version"):
         merge("later", [])
-    assert "1.0 MiB of later" in overview(
-        summarize(profile_of("gil", MIB)).model_copy(update={"kind": "later"})
-    )
+    assert "1.0 MiB of later" in overview(replace(summarize(profile_of("gil", MIB)), kind="later"))
 
 
 def test_a_census_is_stored_whole():

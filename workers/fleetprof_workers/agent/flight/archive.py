@@ -16,7 +16,7 @@ from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.saved import FORMAT, Header, SavedHistory, digest
 from fleetprof_workers.agent.flight.state_folder import StateFolder
 from fleetprof_workers.agent.settings import AgentSettings
-from fleetprof_workers.agent.supervised.runner import first_of
+from fleetprof_workers.probe.supervised.runner import first_of
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 from fleetprof.model.recorders import LAST_WORDS_SECONDS, RECORDING_RATE
 from fleetprof_workers.agent.flight.history import History
-from fleetprof_workers.agent.samplers.builtin.reader.messages import SamplingLimits
 from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.probe.samplers.builtin.reader.messages import SamplingLimits
 
 # The reader may spend this share of a process's time on that process's cores. Context switches are extra.
 _DELAY_SHARE = 0.003

@@ -4,6 +4,7 @@ import signal
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from fleetprof.model.recorders import MAX_REPORTED_EXITS, ReportedExit, Trouble
 from fleetprof.profile.process_exit import Exit
@@ -11,7 +12,7 @@ from fleetprof_workers.agent.flight.exit_watch import OomKills, SigtermHandler, 
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.last_seen import interrupted_stalls, last_seen, last_stalls, longest_stall
 from fleetprof_workers.agent.flight.ring import Chunk
-from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.probe.process.target import TargetProcess
 
 # How a service manager, a terminal or a person asks a program to stop. A handler often exits with 128 + it.
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -64,7 +65,7 @@ def examined(
 ) -> Exit:
     """Adds where it was last seen, and whether it is a death. It runs off the event loop."""
     messages = [message for chunk in chunks for message in chunk.messages()]
-    ended, seen = ended.model_copy(), None
+    ended, seen = replace(ended), None
     if not (trouble_of(ended) or ended.unwatched):
         if ended.code != 0:
             at_least = STUCK_SECONDS if _was_asked(ended) else _STUCK_SECONDS_IF_UNKNOWN

@@ -12,9 +12,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from fleetprof.profile.process_exit import Exit
-from fleetprof_workers.agent.linux import cgroups, exits, procfs
-from fleetprof_workers.agent.process.sources import Sources
-from fleetprof_workers.agent.process.target import TargetProcess
+from fleetprof_workers.probe.linux import cgroups, exits, procfs
+from fleetprof_workers.probe.process.sources import Sources
+from fleetprof_workers.probe.process.target import TargetProcess
 
 _HEARTBEAT_FILE = re.compile(r"/wgunicorn-[^/]+ \(deleted\)$")
 

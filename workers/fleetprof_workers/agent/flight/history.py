@@ -9,8 +9,8 @@ from fleetprof.profile.process_exit import Exit
 from fleetprof_workers.agent.flight.exit_watch import ExitWatch, OomCounts, OomKills
 from fleetprof_workers.agent.flight.ring import Ring
 from fleetprof_workers.agent.flight.stalls import StallWatch
-from fleetprof_workers.agent.process.target import TargetProcess
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped, SampleReport
+from fleetprof_workers.probe.process.target import TargetProcess
+from fleetprof_workers.probe.samplers.builtin.reader.messages import Dumped, SampleReport
 
 # Roughly what the agent and the reader hold for a process, besides its samples.
 _OVERHEAD_BYTES = 4096

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from fleetprof.profile.meaning.application import is_in_request
 from fleetprof.profile.meaning.entry_points import packages_of
@@ -20,8 +21,8 @@ from fleetprof.profile.samples import StackFrame
 from fleetprof_workers.agent.flight.exit_watch import SigtermHandler
 from fleetprof_workers.agent.flight.interrupted_calls import was_cut_short
 from fleetprof_workers.agent.flight.stalls import StallWatch, ThreadStall, requests_in
-from fleetprof_workers.agent.process.target import TargetProcess
-from fleetprof_workers.agent.samplers.builtin.reader.messages import SampleReport
+from fleetprof_workers.probe.process.target import TargetProcess
+from fleetprof_workers.probe.samplers.builtin.reader.messages import SampleReport
 
 # Above this share of a core, a thread seldom sleeps.
 _SPINNING_SHARE = 0.5
@@ -52,7 +53,7 @@ def longest_stall(stalls: Iterable[tuple[ThreadStall, float]], ended_at: float) 
         return None
     stall, at = found
     seen = seen_at(stall.thread, stall.frames, at, stall.seconds, ended_at)
-    return seen.model_copy(update={"request": stall.request})
+    return replace(seen, request=stall.request)
 
 
 def last_stalls(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fleetprof.model.selection import Term
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
-from fleetprof_workers.agent.process.labels import with_node_labels
+from fleetprof_workers.probe.process.labels import with_node_labels
 
 _STALL_FRAMES = 64
 

@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from fleetprof_workers.agent.samplers.builtin.pool import Reader, ReaderLost, ReaderPool
-from fleetprof_workers.agent.samplers.builtin.reader.messages import FlightPlan, FlightReport, FlightRequest
+from fleetprof_workers.probe.samplers.builtin.pool import Reader, ReaderLost, ReaderPool
+from fleetprof_workers.probe.samplers.builtin.reader.messages import FlightPlan, FlightReport, FlightRequest
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from functools import cache, partial
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.model.probe import ListedProcess, NodeListing
 from fleetprof.model.recorders import (
     RECORDING_RATE,
     Assignment,
@@ -19,20 +20,19 @@ from fleetprof.model.recorders import (
 )
 from fleetprof.model.selection import Term, selects, terms_of
 from fleetprof.profile.process_exit import Exit
-from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.agent.flight import deaths
 from fleetprof_workers.agent.flight.archive import Archive, State
 from fleetprof_workers.agent.flight.budget import Budget
 from fleetprof_workers.agent.flight.exit_watch import ExitWatch, SigtermHandler, is_dying, oom_kills_since
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.reader_link import ReaderLink
-from fleetprof_workers.agent.linux import cgroups, procfs
-from fleetprof_workers.agent.preflight import checks
-from fleetprof_workers.agent.process.labels import with_node_labels
-from fleetprof_workers.agent.samplers.builtin.reader.messages import FlightPlan, FlightReport, ReaderFailure
-from fleetprof_workers.agent.samplers.builtin.timeline import wall_time
 from fleetprof_workers.agent.settings import AgentSettings
-from fleetprof_workers.agent.supervised.runner import first_of
+from fleetprof_workers.probe.linux import cgroups, procfs
+from fleetprof_workers.probe.preflight import checks
+from fleetprof_workers.probe.process.labels import with_node_labels
+from fleetprof_workers.probe.samplers.builtin.reader.messages import FlightPlan, FlightReport, ReaderFailure
+from fleetprof_workers.probe.samplers.builtin.timeline import wall_time
+from fleetprof_workers.probe.supervised.runner import first_of
 
 log = logging.getLogger(__name__)
 
@@ -65,9 +65,7 @@ def _has_ended(history: History) -> bool:
 
 
 class FlightRecorder:
-    def __init__(
-        self, settings: AgentSettings, scan: Callable[[list[Term]], Awaitable[pb.ListProcessesReply]]
-    ) -> None:
+    def __init__(self, settings: AgentSettings, scan: Callable[[list[Term]], Awaitable[NodeListing]]) -> None:
         self.settings, self._scan = settings, scan
         self._assigned = Assignments()
         # By process key, and the followed ones by serial number.
@@ -216,9 +214,9 @@ class FlightRecorder:
         self._budget.enforce(self._histories.values())
         self._send_plan()
 
-    def _admit(self, process: pb.ListedProcess, recorders: list[Assignment]) -> None:
+    def _admit(self, process: ListedProcess, recorders: list[Assignment]) -> None:
         try:
-            target = checks.admit(self.settings, process.pid, process_key=process.process_key)
+            target = checks.admit(self.settings.probe, process.pid, process_key=process.process_key)
         except FleetprofError as error:
             log.debug("pid %d is not recorded: %s", process.pid, error.detail)
             return
@@ -229,7 +227,7 @@ class FlightRecorder:
         history.exit_watch = ExitWatch(history.target, partial(self._on_exit, history))
         history.oom_counts = history.exit_watch.oom_counts
 
-    def _rename(self, history: History, process: pb.ListedProcess) -> None:
+    def _rename(self, history: History, process: ListedProcess) -> None:
         """A worker can set its title or its rank after it was first seen."""
         target = history.target
         labels = with_node_labels(target.labels, self.settings.labels)
@@ -239,7 +237,7 @@ class FlightRecorder:
     def _readmit(self, history: History) -> bool:
         """Whether it still runs and passes the checks. If so, what is known of it is renewed."""
         try:
-            target = checks.admit(self.settings, history.target.pid, process_key=history.process_key)
+            target = checks.admit(self.settings.probe, history.target.pid, process_key=history.process_key)
         except FleetprofError:
             return False
         if not is_dying(target):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import zstandard
 
-from fleetprof_workers.agent.samplers.builtin.reader.messages import SampleReport
+from fleetprof_workers.probe.samplers.builtin.reader.messages import SampleReport
 
 # What Python needs for a chunk or a line, besides its bytes.
 _OVERHEAD_BYTES = 200

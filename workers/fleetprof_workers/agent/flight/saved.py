@@ -17,9 +17,9 @@ from fleetprof.profile.process_exit import Exit
 from fleetprof_workers.agent.flight.exit_watch import OomCounts
 from fleetprof_workers.agent.flight.history import History
 from fleetprof_workers.agent.flight.ring import Chunk, Ring
-from fleetprof_workers.agent.process.target import TargetProcess
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Dumped
 from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.probe.process.target import TargetProcess
+from fleetprof_workers.probe.samplers.builtin.reader.messages import Dumped
 
 FORMAT = 1
 # Not its arguments, which can hold secrets.

@@ -11,10 +11,10 @@ from fleetprof.profile.meaning.entry_points import packages_of
 from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.wait_graph import has_workers
 from fleetprof.profile.samples import StackFrame
-from fleetprof_workers.agent.linux import procfs
-from fleetprof_workers.agent.process.sources import Sources
-from fleetprof_workers.agent.process.target import TargetProcess
-from fleetprof_workers.agent.samplers.builtin.reader.messages import Activity, SampleReport
+from fleetprof_workers.probe.linux import procfs
+from fleetprof_workers.probe.process.sources import Sources
+from fleetprof_workers.probe.process.target import TargetProcess
+from fleetprof_workers.probe.samplers.builtin.reader.messages import Activity, SampleReport
 
 # No rule can ask for a shorter stall, so shorter stays are not examined.
 MIN_STALL_SECONDS = 1.0

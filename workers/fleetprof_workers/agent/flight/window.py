@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import cast
 
 from fleetprof.profile.timeline import runs_between
-from fleetprof_workers.agent.capture.sample_store import SampleStore
 from fleetprof_workers.agent.flight.ring import Chunk
-from fleetprof_workers.agent.samplers.builtin.parts import SampledPart
-from fleetprof_workers.agent.samplers.builtin.reader.messages import (
+from fleetprof_workers.probe.capture.sample_store import SampleStore
+from fleetprof_workers.probe.samplers.builtin.parts import SampledPart
+from fleetprof_workers.probe.samplers.builtin.reader.messages import (
     Counts,
     Dumped,
     Run,

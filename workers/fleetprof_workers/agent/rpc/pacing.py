@@ -8,11 +8,11 @@ import asyncio
 import os
 import time
 
-from fleetprof_workers.agent.capture.context import Capture, NodeResources
-from fleetprof_workers.agent.capture.locks import Slots
-from fleetprof_workers.agent.process.target import TargetProcess
-from fleetprof_workers.agent.samplers.base import Collector
-from fleetprof_workers.agent.samplers.selection import Samplers
+from fleetprof_workers.probe.capture.context import Capture, NodeResources
+from fleetprof_workers.probe.capture.locks import Slots
+from fleetprof_workers.probe.process.target import TargetProcess
+from fleetprof_workers.probe.samplers.base import Collector
+from fleetprof_workers.probe.samplers.selection import Samplers
 
 _POLL_SECONDS = 0.005
 # The longest that a member gives way to calls that are still arriving.

@@ -20,17 +20,20 @@ from fleetprof.profile.result import Result
 from fleetprof.runtime.readings import Readings
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceServicer
-from fleetprof_workers.agent.capture.context import NodeResources
 from fleetprof_workers.agent.flight.listing import add_ended, add_recordings
+from fleetprof_workers.agent.flight.past import window_of
 from fleetprof_workers.agent.flight.recorder import FlightRecorder
-from fleetprof_workers.agent.kinds.heap.capture import progress_of
-from fleetprof_workers.agent.kinds.sampled.past import window_of
 from fleetprof_workers.agent.rpc import open_files
 from fleetprof_workers.agent.rpc.capture_handler import handle_capture
-from fleetprof_workers.agent.rpc.discovery import Discovery
-from fleetprof_workers.agent.rpc.doctor import diagnose
 from fleetprof_workers.agent.rpc.ledger import Ledger, Outcome
+from fleetprof_workers.agent.rpc.listing import listing_message
 from fleetprof_workers.agent.rpc.pacing import PacedSamplers, Turns
+from fleetprof_workers.agent.settings import AgentSettings
+from fleetprof_workers.probe.capture.context import NodeResources
+from fleetprof_workers.probe.captures import method_of
+from fleetprof_workers.probe.discovery import Discovery
+from fleetprof_workers.probe.doctor import diagnose
+from fleetprof_workers.probe.kinds.heap.capture import progress_of
 
 log = logging.getLogger(__name__)
 
@@ -59,16 +62,17 @@ async def _refuse(request: object, context: Context) -> None:
 
 
 class Reporter(ReporterServiceServicer):
-    def __init__(self, node: NodeResources, instance: str) -> None:
-        self._node, self._instance = node, instance
+    def __init__(self, settings: AgentSettings, node: NodeResources, instance: str) -> None:
+        self._settings, self._node, self._instance = settings, node, instance
         self._sampler = PacedSamplers(node)
         self._batch_turns = Turns()
+        # Imported now: later, that would hold up other calls, and could find the files of an upgrade.
+        for kind in settings.kinds:
+            method_of(kind)
         self._shutting_down = asyncio.Event()
         self._plain_calls: set[asyncio.Event] = set()
         self._discovery = Discovery(node.settings)
-        self.flight = FlightRecorder(
-            node.settings, partial(self._discovery.list_processes, measure_cpu=False)
-        )
+        self.flight = FlightRecorder(settings, partial(self._discovery.list_processes, measure_cpu=False))
         self.ledger = Ledger()
         self.readings = Readings()
 
@@ -116,7 +120,7 @@ class Reporter(ReporterServiceServicer):
             self.readings.queue_waits.append(reply.started_at - arrived_at)
         if problem:
             log.warning("capture failed: %s", problem.detail, extra={"profiling_id": request.profiling_id})
-            reply.error.CopyFrom(pb.Problem(**problem.model_dump()))
+            reply.error.CopyFrom(pb.Problem(**vars(problem)))
         return reply, packed
 
     async def _plain_profile(self, request: pb.GetProfilingStatsRequest) -> pb.GetProfilingStatsReply:
@@ -170,15 +174,16 @@ class Reporter(ReporterServiceServicer):
 
     async def Diagnose(self, request: pb.DiagnoseRequest, context: Context) -> pb.DiagnoseReply:
         await _require_open_files(context)
-        return pb.DiagnoseReply(checks=await diagnose(self._node, self._sampler, request.pid))
+        checks = await diagnose(self._node, self._sampler, request.pid)
+        return pb.DiagnoseReply(checks=[pb.Check(**vars(check)) for check in checks])
 
     async def ListProcesses(
         self, request: pb.ListProcessesRequest, context: Context
     ) -> pb.ListProcessesReply:
         await _require_open_files(context)
         terms = [Term(term.label, term.text) for term in request.terms]
-        reply = await self._discovery.list_processes(terms, measure_cpu=request.measure_cpu)
-        if self._node.settings.allow_recording:
+        reply = listing_message(await self._discovery.list_processes(terms, measure_cpu=request.measure_cpu))
+        if self._settings.allow_recording:
             await asyncio.to_thread(add_recordings, self.flight, reply)
             if request.last or request.since:
                 given = {name: value for name in WINDOW_OPTIONS if (value := getattr(request, name))}

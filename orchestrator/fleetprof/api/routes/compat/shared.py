@@ -8,12 +8,13 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.responses import Response
 
-from fleetprof.api.http.problems import classify, headers_of, invalid, status_of
+from fleetprof.api.http.problems import classify, headers_of, status_of
 from fleetprof.api.routes.context import RequestContext
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import printable
 from fleetprof.model.base import Name, Pid
 from fleetprof.model.codes import ErrorCode
+from fleetprof.model.mistakes import invalid
 from fleetprof.model.requests import ProfileRequest
 from fleetprof.store.stored_record import StoredRecord
 

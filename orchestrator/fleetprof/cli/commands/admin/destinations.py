@@ -9,7 +9,7 @@ from fleetprof.cli.commands.admin.named import Name, Replace, named_app
 from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
-from fleetprof.client.flows import Json
+from fleetprof.client.plain import Json
 
 
 def _row(destination: Json) -> terminal.Row:

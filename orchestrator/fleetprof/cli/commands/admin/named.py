@@ -10,7 +10,7 @@ from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
 from fleetprof.client.base import named_path
-from fleetprof.client.flows import Json
+from fleetprof.client.plain import Json
 
 Name = Annotated[str, typer.Argument(help="Its name.")]
 Replace = Annotated[bool, typer.Option("--replace", help="Replace the one that has this name.")]

@@ -9,7 +9,7 @@ from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.client.errors import invalid_request
-from fleetprof.client.flows import Json
+from fleetprof.client.plain import Json
 from fleetprof.common.amounts import format_seconds
 from fleetprof.model.requests import Selector
 

@@ -11,7 +11,7 @@ from fleetprof.cli.inputs import arguments, rules_file
 from fleetprof.cli.output import terminal
 from fleetprof.client import flows
 from fleetprof.client.base import named_path
-from fleetprof.client.flows import Json
+from fleetprof.client.plain import Json
 from fleetprof.common.amounts import format_seconds
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import format_bytes, plural

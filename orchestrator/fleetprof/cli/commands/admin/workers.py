@@ -8,7 +8,7 @@ from fleetprof.cli.connection import connect
 from fleetprof.cli.inputs import arguments
 from fleetprof.cli.output import terminal
 from fleetprof.cli.output.listings import print_page
-from fleetprof.client.flows import Json
+from fleetprof.client.plain import Json
 from fleetprof.common.amounts import format_seconds
 from fleetprof.common.text import format_bytes
 

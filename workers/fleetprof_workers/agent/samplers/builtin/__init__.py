@@ -1,1 +1,0 @@
-"""Our own sampler, which reads CPython's memory. The agent directs the processes of `reader`."""
