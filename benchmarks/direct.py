@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -60,6 +61,8 @@ def rows(sandbox: Any) -> Iterator[Row]:
 
 
 def main() -> int:
+    # An installed fleetprof has its bytecode.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     print("| Figure | Measured | Baseline | Result | Goal | |\n|---|--:|--:|--:|--:|---|")
     missed = False
     with tempfile.TemporaryDirectory() as folder, Processes() as processes:

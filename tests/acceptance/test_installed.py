@@ -1,3 +1,5 @@
+import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -8,9 +10,10 @@ import psutil
 import pytest
 
 from support.ordinary import run_as_ordinary_user, world_writable_folder
-from support.processes import script
+from support.processes import clean_environment, script
 
 ROOT = Path(__file__).parents[2]
+README = ROOT / "README.md"
 
 
 @pytest.fixture
@@ -62,3 +65,26 @@ def test_the_demo_finds_its_faults_from_a_wheel_and_without_root(installed):
         assert "dedupe_customers" in report.read_text()
         left = [p for p in psutil.process_iter(["cwd"]) if (p.info["cwd"] or "").startswith(str(home))]
         assert left == []
+
+
+@pytest.mark.long
+@pytest.mark.ci
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_readmes_install_and_first_command(source, tmp_path, processes):
+    """The README installs from the checkout. Here that is a built wheel, or its git URL."""
+    install, first = re.search(r"(?m)^(pipx install) \S+ .*\n(fleetprof [^#]*)", README.read_text()).groups()
+    package = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([script("hatchling"), "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+        [package] = tmp_path.glob("*.whl")
+    folders = {f"PIPX_{name}": tmp_path / name for name in ("HOME", "BIN_DIR", "MAN_DIR")}
+    env = clean_environment(**folders, FLEETPROF_DATA_DIR=tmp_path, PIP_CONSTRAINT=ROOT / "constraints.txt")
+    subprocess.run([script("pipx"), *install.split()[1:], package], env=env, check=True, cwd=tmp_path)
+
+    pid = processes.target("split", favoured=True).pid
+    command = [*first.replace("4242", str(pid)).split(), "-d", "1s"]
+    # No Redis is on this PATH.
+    answer = subprocess.check_output(command, env=env | {"PATH": str(tmp_path / "BIN_DIR")}, text=True)
+    assert answer.startswith("seventy (targets/split.py:5) takes")
+    shutil.rmtree(tmp_path / "HOME")

@@ -24,13 +24,21 @@ def cluster(tmp_path_factory):
 def submit(cluster, ranks, stuck, *flags):
     role = f'$([ "$SLURM_PROCID" = {stuck} ] && echo stuck || echo waits)'
     job = f"srun sh -c 'exec {SYSTEM_PYTHON} {SHARED_TARGETS}/replica.py {role}'"
-    sbatch = ["sbatch", "--parsable", "--nodes=2", f"--ntasks={ranks}", f"--chdir={HOME}", "--mem=10", *flags]
+    sbatch = [
+        "sbatch",
+        "--parsable",
+        "--nodes=2",
+        f"--ntasks-per-node={ranks // 2}",
+        f"--chdir={HOME}",
+        "--mem=10",
+        *flags,
+    ]
     return cluster.run(*AS_USER, *sbatch, "--wrap", job).stdout.strip()
 
 
 def wait_for_ranks(cluster, job, ranks):
     output = cluster.path(f"{HOME}/slurm-{job}.out")
-    wait_for(lambda: output.exists() and output.read_text().count("ready") == ranks, "the ranks", 90)
+    wait_for(lambda: output.exists() and output.read_text().count("ready") == ranks, "the ranks", 40)
 
 
 def test_the_stuck_rank_of_a_job_is_named_and_its_neighbour_is_left_out(cluster):

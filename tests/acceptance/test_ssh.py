@@ -71,7 +71,8 @@ def test_python_3_10_that_is_only_running_will_do_and_secrets_are_masked_there(s
     host.target("sleeper", "--api-key", "hunter2", python=python_of("3.10"), user=[])
     sandbox.run("sh", "-ec", "mkdir /run/few; for p in sh readlink; do ln -s /usr/bin/$p /run/few; done")
     far = 'echo "Welcome"; printf "no line end"; PATH=/run/few'
-    tee = f'#!/bin/bash\nset -o pipefail\n/run/bin/ssh "${{@:1:$#-1}}" \'{far};\' "${{@: -1}}" | tee -a /run/sent\n'
+    through = f'/run/bin/ssh "${{@:1:$#-1}}" \'{far};\' "${{@: -1}}"'
+    tee = f"#!/bin/bash\nset -o pipefail\n{through} | tee -a /run/sent\n"
     sandbox.write("/run/tee/ssh", tee, 0o755)
     env = {"PATH": f"/run/tee:{sandbox.environment['PATH']}"}
 

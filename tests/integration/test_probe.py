@@ -170,8 +170,8 @@ def test_a_host_cannot_speak_for_another(over):
 
 
 STAND_INS = {
-    "--pod deploy/web": """pod='{"kind": "Pod", "metadata": {"name": "web-1", "namespace": "shop"}, "status": {},
-  "spec": {"containers": [{"name": "app"}]}}'
+    "--pod deploy/web": """pod='{"kind": "Pod", "metadata": {"name": "web-1", "namespace": "shop"},
+  "status": {}, "spec": {"containers": [{"name": "app"}]}}'
 case "$*" in
   *deploy/web*) echo '{"kind": "Deployment", "spec": {"selector": {"matchLabels": {"app": "web"}}}}';;
   *--selector=app=web*) echo '{"items": ['$pod']}';;

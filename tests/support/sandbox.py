@@ -24,6 +24,8 @@ AS_USER = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
 
 _SET_UP = f"""
 ip link set lo up
+# With only 127.0.0.1, getaddrinfo tells Slurm that there is no IPv4.
+ip address add 127.0.0.2/8 dev lo
 [ ! -d "$2/usr" ] || mount -t overlay overlay -o "lowerdir=/usr:$2/usr" /usr
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir -p /run/etc /run/work {SHARED_TARGETS} "$1/lib"

@@ -38,6 +38,7 @@ def start_slurm(sandbox, names):
         for number, name in enumerate(names)
     ]
     sandbox.write("/etc/slurm/slurm.conf", "".join(nodes) + _SETTINGS)
+    sandbox.run("mkdir", "-p", *(f"/run/slurm/{name}" for name in names))
     hosts = {name: sandbox.add_host(name) for name in names}
     with open(sandbox.folder / "slurm.log", "wb") as log:
         options = {"env": sandbox.environment, "stdout": log, "stderr": subprocess.STDOUT}

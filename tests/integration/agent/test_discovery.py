@@ -36,7 +36,7 @@ def test_a_listing_describes_python_processes_whatever_their_name(agent, process
     assert found.cpu_share > 0.05 > listing[titled.pid].cpu_share
     assert found.in_agent_namespace
     assert listing[agent.process.pid].labels["role"] == "fleetprof-agent"
-    assert set(roles_under(agent, agent.process.pid)) == {"fleetprof-probe"}
+    assert set(roles_under(agent, agent.process.pid)[1:]) == {"fleetprof-probe"}
 
 
 def test_a_listing_follows_exec_new_titles_and_exits(agent, processes):

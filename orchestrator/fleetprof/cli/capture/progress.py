@@ -9,10 +9,11 @@ from fleetprof.cli.output import terminal
 from fleetprof.common.text import plural, printable
 from fleetprof.model.base import FINAL_STATUSES
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS
-from fleetprof.model.records import BatchRecord, ProfileRecord, Record
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+    from fleetprof.model.records import BatchRecord, ProfileRecord
 
 _POLL_SECONDS = 0.25
 _QUEUE_WARNING_SECONDS = 5.0
@@ -74,8 +75,11 @@ def _wait(job: AnyJob, show_bar: bool) -> None:
                 terminal.note(f"The capture is still queued. {hint}", "yellow")
 
 
-def _state(record: Record, elapsed: float) -> tuple[float, float, str]:
+def _state(record: "ProfileRecord | BatchRecord", elapsed: float) -> tuple[float, float, str]:
     """The bar's position, its length, and the text beside it."""
+    # Not imported before a probe has been started, which the whole command waits for.
+    from fleetprof.model.records import BatchRecord, ProfileRecord
+
     duration = (record.repeat - 1) * record.interval if record.kind in DUMP_KINDS else record.duration
     if isinstance(record, ProfileRecord) and record.progress:
         return record.progress.share, 1, printable(record.progress.detail)

@@ -154,8 +154,9 @@ class ProbeConnection:
 
     def _send_bundle(self, tool: ToolProcess) -> bool:
         """False if the tool has ended before a Python was ready for it."""
-        from fleetprof.cli.reach.bundle import bundle_for
+        from fleetprof.cli.reach.bundle import bundle_for, prepare_bundle
 
+        prepare_bundle(with_census=self._dialer.with_census)
         left = _MAX_BANNER_BYTES
         while line := tool.stdout.readline(left):
             word, _, bytecode = line.decode(errors="replace").strip().partition(" ")

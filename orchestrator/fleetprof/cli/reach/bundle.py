@@ -37,6 +37,11 @@ def bundle_for(bytecode: str, *, with_census: bool) -> bytes:
         return _bundle(compiled=bytecode == _OUR_BYTECODE and not with_census, with_census=with_census)
 
 
+def prepare_bundle(*, with_census: bool) -> None:
+    """While a connection is being made. The far Python is most likely of our own version."""
+    bundle_for(_OUR_BYTECODE or "", with_census=with_census)
+
+
 @cache
 def _bundle(*, compiled: bool, with_census: bool) -> bytes:
     left_out = _NEVER_SENT if with_census else _NEVER_SENT + _ONLY_FOR_CENSUS

@@ -19,13 +19,13 @@ def local_route(*, sudo: bool, direct: bool) -> Route:
             "Only processes on Linux can be profiled, and no service is configured.",
             "Reach one with --ssh, --pod, --docker or --slurm, or set FLEETPROF_URL and FLEETPROF_TOKEN.",
         )
-    # With -P, a package in the current folder can't shadow one of ours.
-    command = [sys.executable, "-P", "-m", PROBE]
+    # With our own import path it starts sooner, and root's Python finds a user's packages too.
+    path = os.pathsep.join(filter(os.path.isabs, sys.path))
+    command = ["/usr/bin/env", f"PYTHONPATH={path}", sys.executable, "-S", "-P", "-m", PROBE]
     options: dict[str, Option] = {"sudo": True} if sudo else {"direct": True} if direct else {}
     if sudo:
         require_tool("sudo", "--sudo")
-        # Root's Python wouldn't find a user's own packages, and must not leave its files among them.
-        path = os.pathsep.join(filter(os.path.isabs, sys.path))
-        command = ["sudo", "--", "env", f"PYTHONPATH={path}", "PYTHONDONTWRITEBYTECODE=1", *command]
+        # Root must leave no files among the user's.
+        command = ["sudo", "--", "env", "PYTHONDONTWRITEBYTECODE=1", *command]
     node_id = os.environ.get("FLEETPROF_NODE_ID") or socket.gethostname()
     return Route(node_id, [command], options, needs_bundle=False, may_prompt=sudo)

@@ -1,7 +1,6 @@
 import asyncio
 import os
 import time
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -110,7 +109,7 @@ def test_recordings_follow_their_service_and_not_its_address(tmp_path, port, ser
         flight = FlightRecorder(settings_for(tmp_path, url=f"http://127.0.0.1:{port}"), None)
         flight.restore()
         assert not flight.status().exits
-        flight.assign(replace(OURS, service_id=service_id))
+        flight.assign(OURS.model_copy(update={"service_id": service_id}))
         found = flight.get("dead"), flight.status().exits
         flight.stop()
         await flight.run()
@@ -143,7 +142,7 @@ def test_after_a_reboot_times_are_kept_and_a_reused_pid_is_another_process(tmp_p
     of = saved.Header.of
     with monkeypatch.context() as patch:
         earlier = {"boot_id": "earlier", "clock_offset": time.time() - time.monotonic() - 50}
-        patch.setattr(saved.Header, "of", lambda *given: replace(of(*given), **earlier))
+        patch.setattr(saved.Header, "of", lambda *given: of(*given).model_copy(update=earlier))
         save(tmp_path, twin)
 
     async def restore():

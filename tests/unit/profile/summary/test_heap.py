@@ -1,7 +1,5 @@
 """The answer of a census, and of a memory profile that explains little."""
 
-from dataclasses import replace
-
 import pytest
 
 from fleetprof.common.errors import FleetprofError, Notice
@@ -171,7 +169,9 @@ def test_the_formats_use_no_words_for_code_and_keep_names_as_text(format):
 def test_a_batch_of_a_later_kind_is_refused_and_its_summary_can_be_printed():
     with pytest.raises(FleetprofError, match="newer version"):
         merge("later", [])
-    assert "1.0 MiB of later" in overview(replace(summarize(profile_of("gil", MIB)), kind="later"))
+    assert "1.0 MiB of later" in overview(
+        summarize(profile_of("gil", MIB)).model_copy(update={"kind": "later"})
+    )
 
 
 def test_a_census_is_stored_whole():

@@ -8,10 +8,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+_KEPT_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONDONTWRITEBYTECODE", "TZ")
+
 
 def python_environment() -> dict[str, str]:
     """Our import path, for our own programs, but not our environment, which may hold a token."""
-    kept = {name: value for name, value in os.environ.items() if name in ("LD_LIBRARY_PATH", "TZ")}
+    kept = {name: value for name, value in os.environ.items() if name in _KEPT_VARIABLES}
     return {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path)), "PYTHONUTF8": "1", **kept}
 
 
