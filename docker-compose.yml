@@ -92,7 +92,7 @@ services:
     pid: host
     cgroup: host
     uts: host
-    cap_add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_CHROOT, SYS_NICE]
+    cap_add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_NICE, PERFMON]
     # Docker's AppArmor and SELinux policies forbid reading processes outside the container.
     security_opt: ["no-new-privileges:true", "apparmor=unconfined", "label=disable"]
     environment:

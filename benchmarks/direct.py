@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed.rig import Row, timed
+from benchmarks.speed.rig import Row, print_rows, timed
 
 sandboxes: Any = importlib.import_module("support.sandbox")
 ssh_hosts: Any = importlib.import_module("support.ssh_hosts")
@@ -63,13 +63,8 @@ def rows(sandbox: Any) -> Iterator[Row]:
 def main() -> int:
     # An installed fleetprof has its bytecode.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    print("| Figure | Measured | Baseline | Result | Goal | |\n|---|--:|--:|--:|--:|---|")
-    missed = False
     with tempfile.TemporaryDirectory() as folder, Processes() as processes:
-        for row in rows(sandboxes.Sandbox(processes, Path(folder))):
-            print("|", " | ".join([*row[:-1], "met" if row.met else "**missed**"]), "|", flush=True)
-            missed |= not row.met
-    return int(missed)
+        return print_rows(rows(sandboxes.Sandbox(processes, Path(folder))))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,6 @@
 services:
   agent:
     # gdb writes to the target's memory, and a capture is read as the target's user.
-    cap_add: [DAC_OVERRIDE, SETUID, SETGID, KILL]
+    cap_add: [SYS_ADMIN, SYS_CHROOT, DAC_OVERRIDE, SETUID, SETGID, KILL]
     environment:
       FLEETPROF_ALLOW_MEMORY: "true"

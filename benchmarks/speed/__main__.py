@@ -3,6 +3,7 @@
 import sys
 
 from benchmarks.speed import dispatching, fairness, latency, scale, submitting
+from benchmarks.speed.rig import print_rows
 
 MEASURES = {
     measure.__name__: measure
@@ -28,13 +29,7 @@ MEASURES = {
 def main() -> int:
     if unknown := set(sys.argv[1:]) - set(MEASURES):
         sys.exit(f"There is no {', '.join(unknown)}. Choose from: {', '.join(MEASURES)}.")
-    print("| Figure | Measured | Baseline | Result | Goal | |\n|---|--:|--:|--:|--:|---|")
-    missed = False
-    for name in sys.argv[1:] or MEASURES:
-        for row in MEASURES[name]():
-            print("|", " | ".join([*row[:-1], "met" if row.met else "**missed**"]), "|", flush=True)
-            missed |= not row.met
-    return int(missed)
+    return print_rows(row for name in sys.argv[1:] or MEASURES for row in MEASURES[name]())
 
 
 sys.exit(main())

@@ -5,7 +5,7 @@ import importlib
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -66,3 +66,13 @@ class Connection:
 
     def close(self) -> None:
         self._writer.close()
+
+
+def print_rows(rows: Iterable[Row]) -> int:
+    """As a Markdown table. Returns the exit status, which is 1 if a goal is missed."""
+    print("| Figure | Measured | Baseline | Result | Goal | |\n|---|--:|--:|--:|--:|---|")
+    missed = False
+    for row in rows:
+        print("|", " | ".join([*row[:-1], "met" if row.met else "**missed**"]), "|", flush=True)
+        missed |= not row.met
+    return int(missed)

@@ -49,7 +49,7 @@ spec:
           readinessProbe:
             tcpSocket: {port: 8471}
           # Set no limits. Exceeding a memory limit kills the whole container, and a CPU limit throttles
-          # the profiler, even while `native` has a target paused. The agent limits itself with --cpu-budget.
+          # the profiler, even while sampling pausing has a target paused. The agent limits itself with --cpu-budget.
           resources:
             requests: {cpu: 50m, memory: 128Mi}
           securityContext:
@@ -57,7 +57,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_CHROOT, SYS_NICE]
+              # SYS_ADMIN is for nsenter.
+              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_NICE, PERFMON, SYS_ADMIN]
             seccompProfile: {type: RuntimeDefault}
             # The default policies forbid reading processes outside the container.
             appArmorProfile: {type: Unconfined}

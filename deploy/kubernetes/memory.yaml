@@ -13,4 +13,4 @@ spec:
           securityContext:
             capabilities:
               # gdb writes to the target's memory. A capture is read as the target's user.
-              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SYS_CHROOT, SYS_NICE, DAC_OVERRIDE, SETUID, SETGID, KILL]
+              add: [SYS_PTRACE, DAC_READ_SEARCH, SYS_NICE, PERFMON, SYS_ADMIN, SYS_CHROOT, DAC_OVERRIDE, SETUID, SETGID, KILL]

@@ -3,12 +3,15 @@
 import json
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
+from support.native import compile_chain
 from support.processes import Processes, read_line
 from support.pythons import python_of
 from support.sandbox import HOME, USER, Sandbox, require_debian
@@ -125,3 +128,15 @@ def test_a_census_borrows_the_targets_numpy_and_otherwise_says_what_is_missing(s
     )
     assert "needs NumPy 2 on node4" in sandbox.cli("heap", "--ssh", "node4", check=False).stderr
     assert "needs memray and gdb" in sandbox.cli("memory", "--ssh", "node4", check=False).stderr
+
+
+def test_native_frames_come_from_a_host_and_are_named_here(sandbox, hosts, tmp_path):
+    """The host has libdw, but no demangler."""
+    library = compile_chain(tmp_path, "-Dtake=_ZN4shop4takeEv")
+    shutil.copy(library, sandbox.path("/run/libchain.so"))
+    hosts["node1"].target("native_chain", "/run/libchain.so", "hang")
+    stacks = partial(sandbox.cli, "stacks", "--ssh", "node1", "--match", "native_chain", "--native")
+
+    assert "outer (libchain.so)" in wait_for(
+        lambda: "called from shop::take" in (o := stacks().stdout) and o, "its wait"
+    )

@@ -477,9 +477,11 @@ def test_the_form_offers_each_kinds_options_and_run_again_keeps_them(visitor, se
         expect(page.get_by_label(OPTIONS["rate"].label)).to_be_visible(visible=kind == "cpu")
         expect(page.get_by_label("Duration")).to_be_visible(visible=kind != "stacks")
 
-    for is_native in (True, False):
-        page.get_by_label(OPTIONS["native"].label).set_checked(is_native)
-        expect(page.get_by_text("These options pause the process")).to_be_visible(visible=is_native)
+    for sampling in ("pausing", "auto"):
+        page.get_by_label(OPTIONS["sampling"].label).select_option(sampling)
+        expect(page.get_by_text("These options pause the process")).to_be_visible(
+            visible=sampling == "pausing"
+        )
 
     page.get_by_label(OPTIONS["locals"].label).check()
     press(page, "Dump stacks")

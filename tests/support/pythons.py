@@ -1,6 +1,7 @@
 """The other Pythons that targets run on. `./run test` installs them, and under CI a missing one fails."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -39,3 +40,11 @@ def versions(oldest="3.8", *, free_threaded=False):
 def builds(*, free_threaded=True):
     """Every version, by default with its free-threaded build."""
     return versions(free_threaded=free_threaded)
+
+
+def alpha_release(processes):
+    """The pid of a process that only py-spy reads. Before 3.11, our reader takes the version from here."""
+    code = "import sys, time; sys.hexversion = 0x030A00A1; print(flush=True); time.sleep(600)"
+    alpha = processes.start([python_of("3.10"), "-c", code], stdout=subprocess.PIPE)
+    alpha.stdout.readline()
+    return alpha.pid

@@ -110,12 +110,13 @@ class BaseClient:
         labels: Mapping[str, str] | None = None,
         nodes: str | Sequence[str] | None = None,
         keep: float | str = DEFAULT_KEEP,
+        native: bool = False,
         notify: str | Sequence[str] = (),
         replace: bool = False,
     ) -> Flow[Recorder]:
         """Has the agents remember the last `keep` of these processes. They start within a few seconds."""
         selector = {"match": match, "labels": dict(labels or {}), "nodes": as_list(nodes)}
-        body = {"name": name, "selector": selector, "keep": keep, "notify": notify}
+        body = {"name": name, "selector": selector, "keep": keep, "native": native, "notify": notify}
         return self._put(Recorder, "recorder", body, replace)
 
     def _delete_recorder(self, name: str) -> Flow[None]:

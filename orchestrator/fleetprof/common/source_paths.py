@@ -5,6 +5,7 @@ from functools import lru_cache
 
 _INSTALL_ROOT = re.compile(r"^.*/(?:(?:site|dist)-packages|lib(?:64)?/python\d\.\d+t?)/")
 _NATIVE = re.compile(r"\.(?:so(?:\.[\w.]+)?|c|cc|cpp|cxx|cu|h|hpp|rs|S|in|inc)$")
+_LIBRARY = re.compile(r"\.so(?:\.[\w.]+)?$")
 # The wrappers that installers write for console scripts, such as .venv/bin/gunicorn.
 _LAUNCHER = re.compile(
     r"(?:env[^/]*|/usr|/local|/versions/[^/]+)/bin/[^/.]+$"
@@ -15,7 +16,7 @@ _LAUNCHER = re.compile(
 _TYPED = ("<stdin>", "<stdin-", "<console>", "<ipython-input-", "<python-input-", "<dynamic-code>")
 # What `fleetprof exec` and `-- COMMAND` run at the start of a Python process.
 BOOTSTRAP_FILE = "/fleetprof/cli/bootstrap/sitecustomize.py"
-# py-spy's name for the file of native code that is in no library, such as a JIT's.
+# The file of native code that is in no library, such as a JIT's.
 NO_FILE = "?"
 # Ends the stack of a thread that is in the garbage collector.
 COLLECTOR_FRAME = ("<garbage collection>", "", 0)
@@ -60,7 +61,9 @@ def library_module(file: str) -> str:
 
 @lru_cache(maxsize=65536)
 def short_path(file: str) -> str:
-    """A library's file by its import path (`json/decoder.py`). Other paths keep their last two parts."""
+    """A library's file by its import path (`json/decoder.py`). Other paths keep their end."""
     if root := _INSTALL_ROOT.match(file):
         return file[root.end() :]
+    if _LIBRARY.search(file):
+        return file.rpartition("/")[2]
     return "/".join(file.split("/")[-2:]) if file.count("/") > 2 else file

@@ -33,7 +33,7 @@ class NextStep(BaseModel):
         """The same step without a service, or None if it can't be taken that way."""
         if not (way := reach.get(self.node_id)):
             return self
-        if way.keys() & _REMOTE_OPTIONS and (self.kind in TRACED_KINDS or self.options.get("native")):
+        if way.keys() & _REMOTE_OPTIONS and self.kind in TRACED_KINDS:
             return None
         return self.model_copy(update={"node_id": "", "options": way | self.options})
 

@@ -58,7 +58,7 @@ class Switches(BaseModel):
         bool,
         Option(
             "Native frames",
-            f"Include C, C++ and Rust frames. It pauses the process. {PAUSE_EFFECT}",
+            "Include C, C++, Rust and Cython frames, and threads without Python.",
             (*_STACK_KINDS, *TRACED_KINDS),
         ),
     ] = False
@@ -101,7 +101,8 @@ class _Values(Request):
         Sampling,
         Option(
             "Sampling",
-            f"auto (the default) and nonpausing never pause the process, and pausing does. {PAUSE_EFFECT}",
+            "nonpausing never pauses the process, and pausing does. auto (the default) does only for native "
+            f"frames where perf events are refused. {PAUSE_EFFECT}",
             _STACK_KINDS,
         ),
     ] = "auto"
@@ -144,8 +145,6 @@ class CaptureOptions(Switches, _Values):
         for name, option in OPTIONS.items():
             if self.kind not in option.kinds and self.uses(name):
                 raise ValueError(f"`{name}` goes with kind {' or '.join(option.kinds)}, not {self.kind}")
-        if self.native and self.sampling == "nonpausing":
-            raise ValueError("`native` has to pause the target, so it can't go with sampling nonpausing")
         if self.native and self.tasks:
             raise ValueError("`native` can't go with `tasks`: a suspended task has no native frames")
         return self
@@ -173,7 +172,12 @@ class CaptureOptions(Switches, _Values):
 
     @property
     def must_pause(self) -> bool:
-        return self.native or self.sampling == "pausing"
+        return self.sampling == "pausing"
+
+    @property
+    def may_pause(self) -> bool:
+        """Where native frames can't be had otherwise."""
+        return self.sampling != "nonpausing"
 
     def for_probe(self) -> ProbeOptions:
         return ProbeOptions(**{field.name: getattr(self, field.name) for field in fields(ProbeOptions)})

@@ -23,6 +23,7 @@ class ProbeOptions:
     duration: float
     rate: int | None
     must_pause: bool
+    may_pause: bool
     repeat: int
     interval: float
     before: float | None

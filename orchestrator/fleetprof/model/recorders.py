@@ -27,6 +27,7 @@ class RecorderSpec(Request):
     name: RuleName
     selector: Selector
     keep: Seconds = Field(DEFAULT_KEEP, ge=5, le=MAX_PAST_SECONDS, description="How far back it remembers.")
+    native: bool = Field(False, description="Record native frames too. It never pauses a process for them.")
     notify: Notify
 
 
@@ -57,6 +58,7 @@ class Recorder(BaseModel):
     name: str
     selector: dict[str, Any]
     keep: float
+    native: bool = False
     notify: list[str] = []
     updated_at: datetime
     updated_by: str
@@ -70,6 +72,7 @@ class Assignment(BaseModel):
     name: str
     selector: Selector
     keep: float
+    native: bool = False
     for_stalls: bool = False
 
 

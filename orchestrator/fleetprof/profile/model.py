@@ -305,6 +305,9 @@ class ProfiledProcess:
     compiled_call: StackFrame | None = None
     # Of its threads that had no Python frame at any time, such as a BLAS library's. Sampled kinds only.
     native_thread_cpu_seconds: float = 0.0
+    # CPU profiles without native frames, by a library's path, for the time that was measured. The empty path
+    # is the interpreter's.
+    library_cpu_seconds: dict[str, float] = field(default_factory=dict)
     children: list[UnprofiledChild] = field(default_factory=list)
     # Of the descendants that are neither profiled nor in `children`: mostly those that lived only briefly.
     other_children_cpu_seconds: float = 0.0

@@ -9,6 +9,7 @@ from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.probe.linux import procfs
 from support.ordinary import NOBODY, as_ordinary_user
 from support.processes import require_program, require_root
+from support.pythons import alpha_release
 from support.service import OWN_PID_NAMESPACE
 from support.waiting import wait_for
 
@@ -74,7 +75,7 @@ def test_a_reused_pid_is_refused(agent, processes):
         {"kind": "disk"},
         {"duration": float("nan")},
         {"sampling": "x"},
-        {"native": True, "sampling": "nonpausing"},
+        {"kind": "wall", "native": True, "tasks": True},
     ],
 )
 def test_a_bad_request_is_refused(agent, fields):
@@ -84,10 +85,10 @@ def test_a_bad_request_is_refused(agent, fields):
 
 
 def test_a_missing_py_spy_is_named_when_it_is_needed(start_agent, processes, tmp_path):
-    agent, pid = start_agent("--py-spy", tmp_path / "absent"), processes.target("sleeper").pid
-    error = agent.capture("cpu", pid, native=True).error
+    agent = start_agent("--py-spy", tmp_path / "absent")
+    error = agent.capture("cpu", alpha_release(processes)).error
 
-    assert agent.capture("stacks", pid).profile
+    assert agent.capture("stacks", processes.target("sleeper").pid, native=True).profile
     assert error.code == "tool_missing"
     assert "pip install py-spy" in error.remedy
 
@@ -204,20 +205,6 @@ def test_native_frames_come_from_a_containers_own_libraries(agent, with_own_zlib
     assert captured.share("deflate") > 0.8
 
 
-@pytest.mark.long
-def test_an_agent_that_cannot_read_those_libraries_says_so(start_agent, with_own_zlib, processes):
-    pid, library = with_own_zlib
-    agent = start_agent(prefix=[require_program("setpriv"), "--bounding-set=-sys_chroot"])
-    dumped, refused = agent.capture("stacks", pid, native=True), agent.capture("cpu", pid, native=True).error
-
-    assert all(frame.file.endswith(".py") for frame in dumped.profile.frames)
-    assert refused.code == "permission_denied"
-    for text in (dumped.warnings["native_unavailable"], refused.detail):
-        assert library in text and "CAP_SYS_CHROOT" in text
-    same_files = agent.capture("cpu", contained(processes, "compressing"), 0.5, native=True)
-    assert same_files.share("deflate") > 0.8
-
-
 def test_only_py_spy_needs_to_enter_a_container(start_agent, processes):
     pid = contained(processes, "crowd", 4, 2, 1)
     without_rights = [require_program("setpriv"), "--bounding-set=-sys_admin"]
@@ -230,7 +217,7 @@ def test_only_py_spy_needs_to_enter_a_container(start_agent, processes):
 
     assert "PID namespace" in captured.warnings["gil_only"]
     assert (captured.share("work"), captured.share("parked")) == (pytest.approx(1, abs=1e-4), 0)
-    assert agent.capture("cpu", pid, native=True).error.code == "permission_denied"
+    assert agent.capture("cpu", pid, 0.3, native=True).warnings.keys() <= {"few_samples"}
 
 
 @pytest.mark.long

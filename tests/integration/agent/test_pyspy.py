@@ -5,8 +5,6 @@ import fcntl
 import os
 import signal
 from contextlib import contextmanager
-from functools import partial
-from subprocess import PIPE
 
 import psutil
 import pytest
@@ -14,7 +12,7 @@ import pytest
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_workers.probe.linux import procfs
 from support.processes import require_program, require_root
-from support.pythons import python_of, versions
+from support.pythons import alpha_release, python_of, versions
 from support.samplers import assert_left_running, wait_for_cpu_samples, wait_until_sampling
 from support.waiting import wait_for
 
@@ -25,20 +23,15 @@ def agent(pyspy_agent):
 
 
 def test_it_takes_over_where_our_reader_cannot_and_the_result_says_why(agent_with, processes):
-    # Before 3.11, our reader takes the version from here. It doesn't trust an alpha release's layout.
-    code = "import sys, time; sys.hexversion = 0x030A00A1; print(flush=True); time.sleep(600)"
-    alpha = processes.start([python_of("3.10"), "-c", code], stdout=PIPE)
-    alpha.stdout.readline()
+    pid = alpha_release(processes)
     for kind in ("wall", "stacks"):
-        for pid, options, mode, reason in (
-            (alpha.pid, {}, "nonpausing", "it "),
-            (processes.target("sleeper").pid, {"native": True}, "pausing", "native frames"),
-        ):
+        for options, mode in (({"native": True}, "nonpausing"), ({"sampling": "pausing"}, "pausing")):
             captured = agent_with().capture(kind, pid, 0.1, **options)
 
             assert (captured.summary.quality.sampler, captured.summary.quality.sampling) == ("py-spy", mode)
             assert ("EINTR" in captured.warnings["sampler_fallback"]) == (mode == "pausing")
-            assert f"because {reason}" in captured.warnings["sampler_fallback"]
+            assert "because it " in captured.warnings["sampler_fallback"]
+            assert ("native_unavailable" in captured.warnings) == ("native" in options)
 
 
 def test_the_operator_can_force_it(agent, processes):
@@ -135,12 +128,11 @@ def test_a_dump_during_a_capture_is_served_at_once_without_pausing(agent, proces
     pid = processes.target("split").pid
     profiling_id, call = agent.begin("cpu", pid, 60)
     wait_until_sampling(pid)
-    dumped = agent.capture("stacks", pid, native=True)
+    dumped = agent.capture("stacks", pid, sampling="pausing")
 
     assert not call.done()
     assert dumped.summary.quality.sampling == "nonpausing"
     assert "another capture" in dumped.warnings["torn_stacks"]
-    assert "native_unavailable" in dumped.warnings
     assert dumped.reply.paused_seconds == 0
     agent.cancel(profiling_id)
     call.result()
@@ -185,7 +177,7 @@ def test_a_target_with_a_wedged_thread_is_never_paused(agent, processes, tmp_pat
     assert (sampled.summary.quality.sampling, sampled.reply.paused_seconds) == ("nonpausing", 0)
     assert "uninterruptible" in dumped.warnings["torn_stacks"]
     assert [t.frames[0].function for t in dumped.summary.threads if t.state == "D"] == ["wedge"]
-    assert agent.capture("cpu", target.pid, native=True).error.code == "target_unsafe"
+    assert agent.capture("cpu", target.pid, sampling="pausing").error.code == "target_unsafe"
 
 
 def test_a_thread_that_wedges_during_a_capture_does_not_freeze_the_others(agent, processes, tmp_path):
@@ -200,20 +192,17 @@ def test_a_thread_that_wedges_during_a_capture_does_not_freeze_the_others(agent,
 
 
 @pytest.mark.parametrize("version", [each for each in versions() if each.values[0] in ("3.8", "3.9", "3.10")])
-def test_an_old_python_in_other_namespaces_gets_a_native_profile(agent, processes, version):
+def test_an_old_python_in_other_namespaces_is_paused_and_gets_all_its_threads(agent, processes, version):
     """As under our systemd unit, where only the mounts differ, and in a container."""
     require_root()
     unshare = [require_program("unshare"), "--mount", "--fork", "--kill-child"]
     for prefix in (unshare, [*unshare, "--pid", "--mount-proc"]):
         outer = processes.target("contended", "native", python=python_of(version), prefix=prefix)
-        take = partial(agent.capture, "cpu", psutil.Process(outer.pid).children()[0].pid, 0.4, native=True)
-        # On a busy machine, py-spy may still be loading the libraries when that time is up.
-        captured = wait_for(lambda take=take: (one := take()).summary.samples and one, "a sample")
+        captured = agent.capture("cpu", psutil.Process(outer.pid).children()[0].pid, 0.4, sampling="pausing")
         processes.end(outer)
 
         # `digest` runs without the GIL, and the main thread only waits.
         assert captured.share("digest") > 0.9
-        assert not captured.summary.top[0].file.endswith(".py")
 
 
 def test_without_a_pause_an_old_pythons_cpu_profile_says_what_it_lacks(agent, processes):
@@ -225,14 +214,3 @@ def test_without_a_pause_an_old_pythons_cpu_profile_says_what_it_lacks(agent, pr
     assert {t.thread_id for _, t in captured.profile.threads()} == set(procfs.thread_ids(pid))
     checks = agent.stub.Diagnose(pb.DiagnoseRequest(pid=pid), metadata=agent.metadata).checks
     assert "holder of the GIL" in str([check for check in checks if check.name == "threads"])
-
-
-@pytest.mark.long
-def test_an_agent_that_may_not_mount_says_why_an_old_python_has_no_native_frames(start_agent, processes):
-    require_root()
-    without_rights = [require_program("setpriv"), "--bounding-set=-sys_admin"]
-    agent = start_agent(prefix=["unshare", "--mount", *without_rights])
-    pid = processes.target("split", python=python_of("3.10"), prefix=without_rights).pid
-
-    assert "CAP_SYS_ADMIN" in agent.capture("cpu", pid, 0.4, native=True).error.detail
-    assert "CAP_SYS_ADMIN" in agent.capture("stacks", pid, native=True).warnings["native_unavailable"]

@@ -13,7 +13,6 @@ from support.waiting import wait_for
 
 @pytest.mark.long
 def test_captures_cancelled_at_random_moments_leave_nothing_behind(start_agent, processes, tmp_path):
-    # `native` brings in py-spy.
     agent = start_agent(env={"TMPDIR": tmp_path})
     pid = processes.target("crowd", 20, 3, 5).pid
     agent.capture("stacks", pid)

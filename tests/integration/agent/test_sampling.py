@@ -62,7 +62,6 @@ def test_native_frames_appear_only_when_asked_for(agent, processes):
     native = agent.capture("cpu", processes.target("contended", "native").pid, 0.6, native=True)
     plain = agent.capture("cpu", pid, 0.3)
 
-    assert native.summary.quality.sampling == "pausing"
     assert not native.summary.top[0].file.endswith(".py")
     assert native.summary.top[0].caller.function == "digest"
     assert all(entry.file.endswith(".py") for entry in plain.summary.top)

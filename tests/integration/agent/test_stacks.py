@@ -74,7 +74,7 @@ def test_a_stopped_target_is_read_and_stays_stopped(either_agent, processes):
     ):
         assert "target_stopped" in captured.warnings
         assert captured.profile.processes[0].stopped == "signal"
-    assert either_agent.capture("cpu", target.pid, 0.2, native=True).error.code == "target_unsafe"
+    assert either_agent.capture("cpu", target.pid, 0.2, sampling="pausing").error.code == "target_unsafe"
     assert psutil.Process(target.pid).status() == psutil.STATUS_STOPPED
 
 

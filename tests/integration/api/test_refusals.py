@@ -29,7 +29,7 @@ LIMIT = 2 * 2**20
         ({"pid": 1, "rate": 10**400}, ["rate"]),
         ({"pid": 1, "kind": "disk"}, ["kind", "memory"]),
         ({"pid": 1, "leaks": True}, ["leaks", "memory"]),
-        ({"pid": 1, "native": True, "sampling": "nonpausing"}, ["native"]),
+        ({"pid": 1, "kind": "wall", "native": True, "tasks": True}, ["native"]),
         ({"pid": 1, "tags": {"a=b": "c"}}, ["tags"]),
         ({"pid": 1, "tags": {"a": "\ud800"}}, ["tags"]),
         ({"pid": 1, "\ud800\x1b": 1}, []),

@@ -13,6 +13,7 @@ from fleetprof.common.linux import FLIGHT_READER_NAME
 from fleetprof_workers.probe.linux import procfs
 from support.browser import chromium
 from support.cli import call_cli
+from support.native import compile_chain
 from support.recording import Recorded, run, tell
 from support.waiting import wait_for
 from support.web import follow, press, visit
@@ -125,7 +126,7 @@ def test_a_window_that_makes_no_sense_is_refused(fleet, options, reason):
 def test_a_capture_goes_first_and_can_begin_with_the_time_before(fleet, past):
     tell(past.second, "spin")
     live = fleet.capture(kind="cpu", pid=past.second.pid, duration=0.5, before=600)
-    by_pyspy = fleet.capture(kind="cpu", pid=past.second.pid, duration=0.5, native=True)
+    with_native = fleet.capture(kind="cpu", pid=past.second.pid, duration=0.5, native=True)
     past.second.send_signal(signal.SIGSTOP)
     viewer = fleet.summary(live["profiling_id"], format="viewer")
 
@@ -137,9 +138,9 @@ def test_a_capture_goes_first_and_can_begin_with_the_time_before(fleet, past):
     ]
     assert sum(half["samples"] for half in halves) == fleet.summary(live["profiling_id"])["samples"]
     assert "spin" not in {each["function"] for each in halves[0]["top"]}
-    assert by_pyspy["status"] == "finished"
+    assert with_native["status"] == "finished"
     assert not {"target_stopped", "torn_stacks"} & {
-        each["code"] for each in live["warnings"] + by_pyspy["warnings"]
+        each["code"] for each in live["warnings"] + with_native["warnings"]
     }
 
 
@@ -258,3 +259,15 @@ def test_a_recording_has_collections_and_peers(fleet, processes):
     processes.end(collecting)
     waits = wait_for(lambda: [w for w in past_of("wall", client)["waits"] if w["peer"]], "a peer", pause=0.3)
     assert [each["peer"] for each in waits] == [f"127.0.0.1:{server.ready}"]
+
+
+def test_a_recorder_can_keep_native_frames(fleet, processes, tmp_path):
+    recorded = Recorded(fleet, processes).add_recorder(native=True)
+    (tmp_path / recorded.name).mkdir()
+    pid = processes.target("native_chain", compile_chain(tmp_path / recorded.name), "work").pid
+    recorded.wait(pid, seconds=1.0)
+    summary = fleet.summary(fleet.capture(kind="cpu", pid=pid, last=60)["profiling_id"])
+
+    assert {"spin", "middle", "back"} <= {each["function"] for each in summary["top"]}
+    assert summary["quality"]["sampling"] == "nonpausing"
+    assert "yes" in call_cli(fleet, "recorders").stdout

@@ -6,11 +6,14 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.probe import Check
 from fleetprof_workers.probe.capture.context import NodeResources
+from fleetprof_workers.probe.linux import arch, procfs
+from fleetprof_workers.probe.linux.perf_events import StackEvent
 from fleetprof_workers.probe.linux.users import user_name
 from fleetprof_workers.probe.preflight import checks, policy
 from fleetprof_workers.probe.preflight.diagnoses import failed, passed
 from fleetprof_workers.probe.preflight.permissions import Rights, as_root, check_permission
 from fleetprof_workers.probe.process.target import TargetProcess
+from fleetprof_workers.probe.samplers.builtin.native_frames import PERF_REMEDY
 from fleetprof_workers.probe.samplers.selection import Samplers
 from fleetprof_workers.probe.wording import profiler, the_profiler, worded
 
@@ -48,6 +51,7 @@ async def diagnose(node: NodeResources, sampler: Samplers, pid: int) -> list[Che
             )
         )
         found += _pausing(target)
+        found += _perf_events(target)
         found += [Check(status="warning", **caveat._asdict()) for caveat in probe.caveats]
         if "memory" in node.settings.kinds:
             found.append(await memory.check_target(node, sampler, target))
@@ -63,9 +67,7 @@ def _py_spy(node: NodeResources, sampler: Samplers) -> Check:
         check = failed("py-spy", error)
         if node.settings.sampler == "builtin":
             check.status = "warning"
-            check.detail += (
-                " Native frames need it, and so does a Python that the builtin sampler can't read."
-            )
+            check.detail += " Only a Python that the builtin sampler can't read needs it."
         return check
 
 
@@ -94,6 +96,15 @@ def _pausing(target: TargetProcess) -> Iterator[Check]:
         yield Check(
             name="pausing",
             status="warning",
-            detail=f"It {reason}, so `native` and sampling pausing won't work. The defaults will.",
+            detail=f"It {reason}, so sampling pausing won't work. The defaults will.",
             remedy="Resume it, or wait until the tracer has detached.",
         )
+
+
+def _perf_events(target: TargetProcess) -> Iterator[Check]:
+    try:
+        if arch.HAS_NATIVE_STACKS:
+            StackEvent(procfs.live_thread(target.pid)).close()
+    except (OSError, MemoryError) as error:
+        detail = f"Perf events are refused ({error}), so `native` has to stop running threads briefly."
+        yield Check(name="native", status="warning", detail=detail, remedy=PERF_REMEDY)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from fleetprof.common.errors import FleetprofError, Problem, ProfilingFailed
+from fleetprof.common.source_paths import is_native
 from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.formats import FORMATS
@@ -56,6 +57,12 @@ def result_of(reply: CaptureReply, kind: str, node_id: str) -> tuple[Profile, di
         check_integrity(profile)
     except (ValueError, zlib.error) as error:
         raise _malformed(node_id, error) from None
+    # A probe that was sent to a host has no demangler.
+    for index, frame in enumerate(profile.frames):
+        if frame.function.startswith(("_Z", "_R")) and is_native(frame.file):
+            from fleetprof.profile.frames.symbol_names import readable_name
+
+            profile.frames[index] = frame._replace(function=readable_name(frame.function))
     # A host must not speak for another.
     for process in profile.processes:
         process.node_id = node_id

@@ -1,7 +1,7 @@
 """The statements that every format leads with, in the order that they are shown."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from fleetprof.common.amounts import format_wait
@@ -11,14 +11,17 @@ from fleetprof.formats.shared.layout import Statement
 from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import CENSUS_KINDS, DUMP_KINDS, UNTIMED_KINDS
 from fleetprof.model.next_step import NextStep
-from fleetprof.model.summary import MissingMember, Summary
+from fleetprof.model.summary import MissingMember, Summary, ThreadStack
 from fleetprof.profile.findings.next_steps import NextSteps
 from fleetprof.profile.fleet.members import member_names
+from fleetprof.profile.frames.location import describe_frame
+from fleetprof.profile.frames.native import is_unnamed, native_call
 from fleetprof.profile.meaning.classify import classify, place_of
+from fleetprof.profile.meaning.native_code import is_runtime, telling_frame
 from fleetprof.profile.samples import StackFrame
 from fleetprof.profile.tables.growth import GREW
 
-_MISSING_NAMED = 20
+_MISSING_NAMED, _NATIVE_CALLS = 20, 2
 _DETAIL_LENGTH = 300
 _SOURCE_LENGTH = 76
 _BLOCKED_SECONDS = 1.0
@@ -63,9 +66,37 @@ def statements(summary: Summary, source_id: str = "") -> list[Statement]:
         gone.insert(0, Statement("missing", f"Exited during the capture: {names}."))
     return [
         *_with_source(summary, lead),
+        *_native_calls(summary),
         *gone,
         *(note for note in notes if all(note.text != one.text for one in lead)),
     ]
+
+
+def _native_calls(summary: Summary) -> Iterator[Statement]:
+    """In a dump: the native calls of the threads at fault or, failing that, of those that aren't idle."""
+    odd = {(one.node_id, one.pid) for one in summary.outliers}
+    threads = [each for each in summary.threads if each.status != "idle"]
+    threads = [each for each in threads if each.blame == "root" or (each.node_id, each.pid) in odd] or threads
+    alike: dict[str, list[ThreadStack]] = defaultdict(list)
+    for thread in threads:
+        call = native_call([StackFrame(each.function, each.file, each.line) for each in thread.frames[::-1]])
+        if frame := telling_frame(call):
+            inside = (
+                each for each in call[call.index(frame) + 1 :] if is_runtime(each) and not is_unnamed(each)
+            )
+            wait = None if thread.active else next(inside, None)
+            verb = (
+                "running"
+                if thread.active
+                else f"waiting in {wait.function}, called from"
+                if wait
+                else "waiting in"
+            )
+            alike[f"{verb} {describe_frame(frame)}"].append(thread)
+    for text, (first, *others) in islice(alike.items(), _NATIVE_CALLS):
+        who = f"{len(others) + 1:,} threads are" if others else f"{first.name or 'a thread'} is"
+        where = f" in pid {first.pid}" if summary.processes[1:] and not others else ""
+        yield Statement("answer", f"In native code{where}, {who} {text}.")
 
 
 def _is_rootless_queue(summary: Summary) -> bool:

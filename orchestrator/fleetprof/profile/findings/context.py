@@ -24,6 +24,7 @@ _LIGHT_LOAD = 0.3
 
 
 class Context(NamedTuple):
+    # Without native frames, unless it is a memory profile.
     profile: Profile
     top: Sequence[TopFunction]
     application: Sequence[ApplicationFunction]
@@ -40,6 +41,8 @@ class Context(NamedTuple):
     imports: Sequence[ImportTotal]
     # The total without idle time.
     busy_value: float
+    # The same profile with its native frames, if it has any.
+    native: Profile | None
 
     @property
     def is_light_load(self) -> bool:

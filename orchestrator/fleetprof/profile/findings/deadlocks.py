@@ -68,9 +68,8 @@ def _found(context: Context, graph: WaitGraph, verdict: _Deadlock, blocked: Coun
     step = context.steps.capture("stacks", process, repeat=3, interval=5)
     if cause == "cycle":
         step = context.steps.open()
-    elif process.dumps > 1:
+    elif process.dumps > 1 and not context.native:
         step = context.steps.capture("stacks", process, native=True)
-        detail += " Native frames show the blocked calls, but taking them pauses the process."
     certainty = "certain" if cause == "cycle" else "likely"
     # Threads that wait for an unknown holder, and hold nothing themselves, are not the cause.
     if all(p in blocked and p.thread and p.thread.lock == LockWait() for p in roots):

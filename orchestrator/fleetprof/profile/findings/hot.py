@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fleetprof.common.text import format_value
 from fleetprof.model.codes import FindingCode, WarningCode
-from fleetprof.model.kinds import KINDS, PAUSE_EFFECT, TRACED_KINDS
+from fleetprof.model.kinds import KINDS, TRACED_KINDS
 from fleetprof.model.summary import TopFunction
 from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.frames.location import describe_call, describe_frame
@@ -13,10 +13,9 @@ from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.tables.application import held_share
 
 _HOT_SHARE = 0.4
-_COMPILED_SHARE = 0.5
 _IMPORT_SHARE, _IMPORTS_NAMED = 0.5, 3
-_HOT_CPU = 0.1
-_MIN_SAMPLES = 20
+HOT_CPU = 0.1
+MIN_SAMPLES = 20
 _NOTABLE_BYTES = 2**20
 
 
@@ -50,7 +49,7 @@ def hot_function(context: Context) -> Iterator[Found]:
     function, value, share, clause = hottest
     samples = sum(run.samples for run in profile.totals())
     # A large share of very little CPU time is not a problem.
-    if samples < _MIN_SAMPLES or value < _HOT_CPU * profile.elapsed or context.is_light_load:
+    if samples < MIN_SAMPLES or value < HOT_CPU * profile.elapsed or context.is_light_load:
         return
     detail = f"{describe_frame(function)} takes {share:.0%} of the {KINDS[profile.kind].label} time{clause}"
     if any(warning.code == WarningCode.OVERCOUNTED for warning in profile.warnings):
@@ -60,35 +59,6 @@ def hot_function(context: Context) -> Iterator[Found]:
         detail=detail + ".",
         evidence={**function.model_dump(), "samples": samples},
         next_step=context.steps.lines(function.function, function.file),
-    )
-
-
-def compiled_code(context: Context) -> Iterator[Found]:
-    profile = context.profile
-    cpu_seconds = sum(process.cpu_seconds or process.total for process in profile.processes)
-    in_threads = sum(process.native_thread_cpu_seconds for process in profile.processes)
-    callers = [process for process in profile.processes if process.compiled_call and not profile.narrowed]
-    in_calls = sum(process.cpu_seconds or process.total for process in callers)
-    least = max(_COMPILED_SHARE * cpu_seconds, _HOT_CPU * profile.elapsed)
-    has_samples = sum(run.samples for run in profile.totals()) >= _MIN_SAMPLES
-    if (
-        profile.kind != "cpu"
-        or context.is_light_load
-        or not (in_threads > least or (in_calls > least and has_samples))
-    ):
-        return
-    process = max(callers or profile.processes, key=lambda each: each.cpu_seconds or each.total)
-    call = process.compiled_call
-    detail = f"Most of the time is in compiled code{f' that {describe_frame(call)} calls' if call else ''}."
-    if in_threads >= _HOT_CPU * cpu_seconds > 0:
-        detail += f" Threads without Python frames used {in_threads / cpu_seconds:.0%} of the CPU time."
-    if call:
-        detail += f" `--native` shows what that code does, but pauses the process. {PAUSE_EFFECT}"
-    yield Found(
-        code=FindingCode.COMPILED_CODE,
-        detail=detail,
-        evidence={**(call._asdict() if call else {}), "native_thread_cpu_seconds": in_threads},
-        next_step=context.steps.capture("cpu", process, native=True) if call else None,
     )
 
 
@@ -116,7 +86,7 @@ def slow_imports(context: Context) -> Iterator[Found]:
     imports, busy = context.imports, context.busy_value
     seconds = sum(each.value for each in imports)
     samples = sum(run.samples for run in context.profile.totals())
-    if seconds <= _IMPORT_SHARE * busy or samples < _MIN_SAMPLES:
+    if seconds <= _IMPORT_SHARE * busy or samples < MIN_SAMPLES:
         return
     named = ", ".join(
         f"{each.module} {format_value(each.value, 'seconds')}" for each in imports[:_IMPORTS_NAMED]

@@ -17,6 +17,7 @@ from fleetprof.profile.findings import (
     idle,
     loops,
     memory,
+    native,
     queues,
     ranks,
     requests,
@@ -35,7 +36,8 @@ _PROCESS_RULES: tuple[Callable[[Context, WaitGraph], Iterable[Found]], ...] = (
 )  # fmt: skip
 _PROFILE_RULES: tuple[Callable[[Context], Iterable[Found]], ...] = (
     exits.process_ended, ranks.collective_mismatch, ranks.waits_for_loader, idle.idle, idle.parked_threads,
-    hot.hot_function, hot.compiled_code, hot.top_allocator, memory.outside_the_heap, memory.outside_the_trace,
+    hot.hot_function, native.compiled_code, native.native_functions, native.spinning_threads,
+    hot.top_allocator, memory.outside_the_heap, memory.outside_the_trace,
     memory.large_holders, hot.slow_imports, external_waits.main_external_wait, exceptions.handling_exceptions,
     requests.slow_requests,
 )  # fmt: skip
@@ -46,7 +48,8 @@ _ORDER = (
     Code.LOOP_SPINNING, Code.TASKS_WAITING, Code.BUSY_CHILDREN, Code.LOCK_WAIT, Code.HOT_FUNCTION,
     Code.COMPILED_CODE, Code.THREADS_WAITING, Code.SLOW_REQUESTS, Code.REPEATED_STATEMENT, Code.EXTERNAL_WAIT,
     Code.HANDLING_EXCEPTIONS, Code.MEMORY_ELSEWHERE, Code.LARGE_HOLDER, Code.LEAK, Code.LARGE_ALLOCATION,
-    Code.GIL_CONTENTION, Code.MOSTLY_WAITING, Code.IDLE, Code.PARKED_THREADS, Code.CPU_STARVED,
+    Code.GIL_CONTENTION, Code.NATIVE_FUNCTION, Code.SPINNING_THREADS, Code.MOSTLY_WAITING, Code.IDLE,
+    Code.PARKED_THREADS, Code.CPU_STARVED,
 )  # fmt: skip
 _WAITS = {Code.POSSIBLE_DEADLOCK, Code.LOCK_WAIT, Code.TASKS_WAITING, Code.THREADS_WAITING, Code.LOOP_BLOCKED}
 _EXPLAINS = {

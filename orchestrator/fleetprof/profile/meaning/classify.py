@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from fleetprof.common.source_paths import is_application
 from fleetprof.profile.frames.location import call_name, describe_frame
-from fleetprof.profile.frames.native import is_native_frame
+from fleetprof.profile.frames.native import ASLEEP, is_native_frame
 from fleetprof.profile.meaning.application import is_in_request, is_in_top_function, is_wrapper, since_fork
 from fleetprof.profile.meaning.known_frames import COMPILED_WAITS, WAITS, Wait, roles
 from fleetprof.profile.model import Profile, TaskStack, Thread
@@ -40,6 +40,8 @@ def classify(
     stack: Sequence[StackFrame], packages: tuple[str, ...] = (), *, suspended: bool = False
 ) -> Meaning:
     """From the frames alone. A `suspended` stack is a task's, which waits whatever its frames are."""
+    if stack and stack[-1] == ASLEEP:
+        return Meaning("idle", "work", len(stack) - 1)
     end = next((at for at in reversed(range(len(stack))) if not is_native_frame(stack[at])), None)
     if end is None or not (suspended or _wait_in(stack[end])):
         return WORKING

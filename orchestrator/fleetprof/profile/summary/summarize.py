@@ -51,17 +51,17 @@ def _summarize(profile: Profile, steps: NextSteps) -> tuple[Summary, Context]:
     steps = steps._replace(frames=profile.frames)
     top = top_functions(profile, TOP_FUNCTIONS)
     names_code = profile.kind not in CENSUS_KINDS and not unexplained_growth(profile)
-    idle = IdleSamples(profile)
-    totals, busy = profile.totals(), idle.busy_totals()
-    application = application_functions(profile, totals, busy, TOP_FUNCTIONS) if names_code else []
+    compared = profile if profile.kind in TRACED_KINDS + CENSUS_KINDS else without_native_frames(profile)
+    idle = IdleSamples(compared)
+    totals, busy = compared.totals(), idle.busy_totals()
+    application = application_functions(compared, totals, busy, TOP_FUNCTIONS) if names_code else []
     hottest = None if profile.kind in DUMP_KINDS else max(application, key=held_share, default=None)
-    compared = without_native_frames(profile) if profile.kind in DUMP_KINDS else profile
     graphs = [WaitGraph(compared, process) for process in compared.processes]
     loaders = loader_waits(compared) if profile.kind in DUMP_KINDS else []
     total, busy_value = (sum(run.weight for run in runs) for runs in (totals, busy))
     peers = PeerIndex(compared)
-    requests, waits = request_totals(compared, peers), wait_totals(profile, idle, peers)
-    exceptions, imports = exception_totals(profile, busy, total), import_totals(profile, busy, total)
+    requests, waits = request_totals(compared, peers), wait_totals(compared, idle, peers)
+    exceptions, imports = exception_totals(compared, busy, total), import_totals(compared, busy, total)
     context = Context(
         compared,
         top,
@@ -76,6 +76,7 @@ def _summarize(profile: Profile, steps: NextSteps) -> tuple[Summary, Context]:
         exceptions,
         imports,
         busy_value,
+        None if compared is profile else profile,
     )
     findings, blame = findings_of(context)
     summary = Summary(

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from fleetprof.profile.frames.native import python_frames
 from fleetprof.profile.meaning.application import is_in_request
 from fleetprof.profile.meaning.entry_points import packages_of
 from fleetprof.profile.meaning.trails import (
@@ -96,7 +97,7 @@ def _trails(messages: Sequence[SampleReport]) -> dict[int, Trail]:
             trails.clear()
         previous_until = message["until"]
         frames += map(StackFrame._make, message["frames"])
-        stacks += (tuple(map(frames.__getitem__, stack)) for stack in message["stacks"])
+        stacks += (python_frames(map(frames.__getitem__, stack)) for stack in message["stacks"])
         for thread in message["threads"]:
             trail = trails[thread["thread_id"]]
             trail.name = thread["name"] or trail.name

@@ -281,8 +281,15 @@ class FlightRecorder:
             for serial, history in self._followed.items()
         ]
         budget = self._budget
+        native = [s for s, history in self._followed.items() if any(r.native for r in history.recorders)]
         self._link.follow(
-            FlightPlan(action="follow", processes=processes, limits=budget.limits, max_codes=budget.max_codes)
+            FlightPlan(
+                action="follow",
+                processes=processes,
+                limits=budget.limits,
+                max_codes=budget.max_codes,
+                native=native,
+            )
         )
 
     def _take_report(self, report: FlightReport) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+from fleetprof.profile.frames.native import python_frames
 from fleetprof.profile.meaning.application import is_in_request, is_in_top_function, own_frames, since_fork
 from fleetprof.profile.meaning.classify import classify
 from fleetprof.profile.meaning.entry_points import packages_of
@@ -90,7 +91,7 @@ class StallWatch:
                 self._stays[thread["thread_id"]] = stay
 
     def _decode(self, number: int) -> tuple[Sequence[StackFrame], Hashable, bool]:
-        frames = since_fork([self._frames[index] for index in self._stacks[number]])
+        frames = since_fork(python_frames(self._frames[index] for index in self._stacks[number]))
         is_untimed = classify(frames, self._packages).wait in _UNTIMED_WAITS
         return self._places.setdefault(number, (frames, self._place(frames), is_untimed))
 

@@ -91,7 +91,7 @@ class Repeats:
             pages[block & -PAGE][block % PAGE : block % PAGE + _BLOCK] = data[at : at + _BLOCK]
         copied = {at: bytes(page) for at, page in pages.items()}
         copy = StackCopy(self._reader, first.top, first.caller, copied)
-        copy.lasting_codes = first.lasting_codes
+        copy.lasting_codes, copy.record = first.lasting_codes, first.record
         return copy
 
     def _learn(self, copy: StackCopy, data: bytes | None) -> None:

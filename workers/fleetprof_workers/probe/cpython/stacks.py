@@ -48,6 +48,10 @@ class StackCopy:
     checked_codes: Mapping[int, Code] = MappingProxyType({})
     # The address and code of each frame whose variables are wanted, outermost first.
     notable: Sequence[tuple[int, Code]] = ()
+    # In 3.11 and 3.12: the address of the record of the last call from C.
+    record = 0
+    # Its frames, innermost first, once it has been decoded.
+    decoded: Sequence[DecodedFrame] = ()
 
     def __init__(self, reader: "StackReader", top: int, caller: int, pages: dict[int, bytes]) -> None:
         """`top` is the innermost frame. `caller` is a frame that must be under it, or 0."""
@@ -142,13 +146,15 @@ class StackReader:
         head = gather((state.address, self._state.size))
         if not head or (fields := self._state.unpack(head))[self._identity_at] != state.identity:
             raise StaleThreadState
-        address, caller = fields[self._top_at], 0
+        address = record = fields[self._top_at]
+        caller = 0
         if record_offset is not None:
             address, caller = self._top_and_caller(state, address + record_offset, record_offset)
         if self._lasting is not self.cache.lasting:
             self._lasting, self._plain_words, self._notable_words = self.cache.lasting, set(), {}
         pages: dict[int, bytes] = {}
         copy, plain, new = StackCopy(self, address, caller, pages), self._plain_words, dict[int, int]()
+        copy.record = record
         unpack, code_at, previous_at = self._links.unpack_from, self._link_code_at, self._link_previous_at
         start, last, page = 1, 0, b""
         for _ in _QUICK_DEPTHS:

@@ -32,7 +32,7 @@ class Cores:
         # The CPU time that we have used on borrowed cores, up to our last move or sleep.
         self.borrowed_seconds = 0.0
         self._home = scheduler.our_core()
-        self._may_be_real_time, self.is_real_time = True, False
+        self.may_be_real_time, self.is_real_time = True, False
         self._insists = False
         self._cpu_before_arrival = time.thread_time()
         self._arrival: float | None = None
@@ -116,12 +116,12 @@ class Cores:
 
     def _become_real_time(self) -> None:
         """With CAP_SYS_NICE we then get any ordinary thread's core at once."""
-        if self._may_be_real_time and not self.is_real_time:
+        if self.may_be_real_time and not self.is_real_time:
             try:
                 os.sched_setscheduler(0, os.SCHED_FIFO, _LOWEST_REAL_TIME)
                 self.is_real_time = True
             except OSError:
-                self._may_be_real_time = False
+                self.may_be_real_time = False
 
     def _become_ordinary(self) -> None:
         if self.is_real_time and not self._insists:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 # Takes a file offset or a memory address, and a size. Returns fewer bytes if the rest can't be read.
 Read = Callable[[int, int], bytes]
 
-PT_LOAD, _PT_DYNAMIC, PT_INTERP = 1, 2, 3
+PT_LOAD, PT_DYNAMIC, PT_NOTE = 1, 2, 4
 # The symbol types of variables and of functions.
 STT_OBJECT, STT_FUNC = 1, 2
 _PF_X = 1
@@ -59,7 +59,7 @@ class LoadedFile:
         table = segments(read, start)
         loads = [segment for segment in table if segment.kind == PT_LOAD]
         code = [segment for segment in loads if segment.flags & _PF_X]
-        dynamic = [segment for segment in table if segment.kind == _PT_DYNAMIC]
+        dynamic = [segment for segment in table if segment.kind == PT_DYNAMIC]
         if not code or not dynamic:
             raise ValueError("the ELF file has no code, or is not dynamically linked")
         # What the loader added to each address in the file. It is 0 for a non-PIE executable.

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import repeat
+from typing import BinaryIO
 
 from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.linux.mappings import Mapping, read_mappings
@@ -195,14 +196,18 @@ class ProcessMemory:
         return self._mapping_at(address)
 
     def _read_file(self, mapping: Mapping, address: int, size: int) -> bytes | None:
-        """The process controls the path, so the file is opened only once it is known to be the mapped one."""
-        with suppress(OSError), ExitStack() as files:
-            handle = os.open(f"/proc/{self._thread_id}/root{mapping.path}", os.O_PATH | os.O_NOFOLLOW)
-            files.callback(os.close, handle)
-            found = os.fstat(handle)
-            if stat.S_ISREG(found.st_mode) and found.st_ino == mapping.inode:
-                file = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY)
-                files.callback(os.close, file)
-                data = os.pread(file, size, mapping.offset + address - mapping.addresses.start)
-                return data.ljust(size, b"\0")
+        with suppress(OSError), self.open_file(mapping) as file:
+            data = os.pread(file.fileno(), size, mapping.offset + address - mapping.addresses.start)
+            return data.ljust(size, b"\0")
         return None
+
+    def open_file(self, mapping: Mapping) -> BinaryIO:
+        """The process controls the path, so the file is opened only once it is known to be the mapped one."""
+        handle = os.open(f"/proc/{self._thread_id}/root{mapping.path}", os.O_PATH | os.O_NOFOLLOW)
+        try:
+            found = os.fstat(handle)
+            if not (stat.S_ISREG(found.st_mode) and found.st_ino == mapping.inode):
+                raise FileNotFoundError(mapping.path)
+            return open(f"/proc/self/fd/{handle}", "rb", buffering=0)
+        finally:
+            os.close(handle)

@@ -7,9 +7,11 @@ import time
 from contextlib import suppress
 
 from fleetprof.common.linux import libc
+from fleetprof_workers.probe.linux import arch
 
-_DETACH, _SEIZE, _INTERRUPT = 17, 0x4206, 0x4207
-_WAIT_FOR_THREADS = 0x40000000
+_GET_REGISTERS, _DETACH, _SEIZE, _INTERRUPT = 12, 17, 0x4206, 0x4207
+# __WCLONE as an int. It leaves out our own children, and a tracee counts whatever the flags.
+_WAIT_FOR_THREADS = -0x80000000
 # With WNOWAIT, a signal that stopped the thread stays with it, even if we are killed before we detach.
 _POLL = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _WAIT_FOR_THREADS
 # A thread on another core stops within microseconds, sooner than a sleeping tracer would wake.
@@ -42,7 +44,7 @@ class _Watchdog:
 
 
 class Tracer:
-    """For a process with one thread and no children."""
+    """For a process with one thread."""
 
     def __init__(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
@@ -80,6 +82,15 @@ class Tracer:
             stopped = self._poll()
         self._held = stopped
         return True
+
+    def registers(self) -> dict[int, int]:
+        """Of the thread that `stop` stopped. Empty if it has been killed."""
+        words = (ctypes.c_uint64 * arch.PTRACE_REGISTER_WORDS)()
+        if _ptrace(_GET_REGISTERS, self._held[0], 0, ctypes.addressof(words)):
+            return {}
+        return {
+            name: word for name, word in zip(arch.PTRACE_REGISTERS, words, strict=False) if name is not None
+        }
 
     def resume(self) -> float:
         """Resumes the thread that `stop` stopped. Returns the seconds since the order to stop."""

@@ -112,9 +112,13 @@ def dump_pause(capture: Capture, target: TargetProcess, *, shares_lock: bool = F
             yield DumpPause(pauses=True, lock=lock)
 
 
+def warn_no_native(capture: Capture, pid: int, reason: str) -> None:
+    capture.warn(WarningCode.NATIVE_UNAVAILABLE, f"Pid {pid} has no native frames, because {reason}.")
+
+
 def unsafe_to_pause(pid: int, reason: str) -> FleetprofError:
     return FleetprofError(
         ErrorCode.TARGET_UNSAFE,
         f"Pid {pid} {reason}, so it can't be paused for sampling.",
-        "Leave out `native` and sampling pausing, or try again when that is over.",
+        "Leave out sampling pausing, or try again when that is over.",
     )

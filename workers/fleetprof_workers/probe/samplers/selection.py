@@ -10,7 +10,14 @@ from fleetprof.model.kinds import PAUSE_EFFECT
 from fleetprof.profile.model import ProfiledProcess
 from fleetprof_workers.probe.capture.context import Capture, NodeResources
 from fleetprof_workers.probe.process.target import TargetProcess
-from fleetprof_workers.probe.samplers.base import Caveat, Collector, Probe, Sampler, Unsupported
+from fleetprof_workers.probe.samplers.base import (
+    Caveat,
+    Collector,
+    Probe,
+    Sampler,
+    Unsupported,
+    warn_no_native,
+)
 from fleetprof_workers.probe.samplers.builtin.sampler import BuiltinSampler
 from fleetprof_workers.probe.supervised.fork_server import ForkServer
 
@@ -64,17 +71,17 @@ class Samplers:
     async def _use(
         self, capture: Capture, target: TargetProcess, call: Callable[[Sampler], Awaitable[Value]]
     ) -> Value:
-        if self._builtin is None:
-            return await call(self.pyspy)
-        reason = "native frames were asked for"
-        if not capture.options.native:
+        reason = ""
+        if self._builtin:
             try:
                 return await call(self._builtin)
             except Unsupported as error:
                 reason = str(error)
         value = await call(self.pyspy)
-        cost = _PAUSING if capture.options.must_pause else _NONPAUSING
-        capture.warn(
-            WarningCode.SAMPLER_FALLBACK, f"Pid {target.pid} was read by py-spy, because {reason}. {cost}"
-        )
+        if reason:
+            cost = _PAUSING if capture.options.must_pause else _NONPAUSING
+            detail = f"Pid {target.pid} was read by py-spy, because {reason}. {cost}"
+            capture.warn(WarningCode.SAMPLER_FALLBACK, detail)
+        if capture.options.native:
+            warn_no_native(capture, target.pid, "only the builtin sampler reads them")
         return value

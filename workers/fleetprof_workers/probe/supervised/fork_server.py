@@ -56,6 +56,13 @@ class ForkServer:
     def send(self, message: bytes, fds: Sequence[int]) -> None:
         socket.send_fds(self.start(), [message], fds)
 
+    def kill(self) -> None:
+        """It doesn't wait, since the program may be stuck in the kernel."""
+        if self._control and self._process:
+            self._control.close()
+            self._process.kill()
+        self._control = self._process = None
+
     def close(self) -> None:
         if self._control and self._process:
             self._control.close()

@@ -37,8 +37,6 @@ class ChildSpec:
     namespaces: dict[str, str] = field(default_factory=dict)
     # Gives the program an empty /proc/self/ns, in a mount namespace of its own.
     hide_namespaces: bool = False
-    # Another process's root, as "/proc/42/root". The program, which must be static, sees its files as /.
-    borrowed_root: str = ""
     # Descriptors to pass. Each key is an environment variable that gets the descriptor's number.
     give: dict[str, int] = field(default_factory=dict)
 

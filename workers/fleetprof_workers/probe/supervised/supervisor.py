@@ -23,7 +23,7 @@ from typing import Any
 _REPEAT_SIGINT_SECONDS = 0.15
 _RELAY_SECONDS = 0.2
 _CLONE_NEWNS, _CLONE_NEWPID = 0x20000, 0x20000000
-_MS_REC_PRIVATE, _MS_REC_BIND, _MS_NOSUID_NODEV_NOEXEC = 0x44000, 0x5000, 0xE
+_MS_REC_PRIVATE, _MS_NOSUID_NODEV_NOEXEC = 0x44000, 0xE
 _PR_SET_PDEATHSIG = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -36,26 +36,6 @@ def _checked(result: int) -> None:
 
 def _mount(filesystem: bytes, folder: bytes) -> None:
     _checked(_libc.mount(filesystem, folder, filesystem, ctypes.c_ulong(_MS_NOSUID_NODEV_NOEXEC), None))
-
-
-def _borrow_root(root: str, program: str) -> None:
-    """Changes to a root that holds `program`, our /proc, and links to the other entries of `root`.
-
-    `root` itself won't do: its owner could replace /proc there, and so choose what the program writes to.
-    """
-    # Any folder would do that always exists and never holds the program.
-    _mount(b"tmpfs", b"/dev")
-    os.chdir("/dev")
-    name = os.path.basename(program)
-    os.mkdir("proc")
-    os.close(os.open(name, os.O_CREAT))
-    for source, place in (("/proc", "proc"), (program, name)):
-        _checked(
-            _libc.mount(os.fsencode(source), os.fsencode(place), None, ctypes.c_ulong(_MS_REC_BIND), None)
-        )
-    for entry in set(os.listdir(root)) - {"proc", "dev", name}:
-        os.symlink(f"{root}/{entry}", entry)
-    os.chroot(".")
 
 
 class Supervision:
@@ -87,7 +67,7 @@ class Supervision:
         def prepare() -> None:
             gentle = spec["kill_after"] is None
             _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGINT if gentle else signal.SIGKILL, 0, 0, 0)
-            if "pid" in spec["namespaces"] or spec["hide_namespaces"] or spec["borrowed_root"]:
+            if "pid" in spec["namespaces"] or spec["hide_namespaces"]:
                 _checked(_libc.unshare(_CLONE_NEWNS))
                 _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC_PRIVATE), None))
             if "pid" in spec["namespaces"]:
@@ -95,14 +75,11 @@ class Supervision:
                 _mount(b"proc", b"/proc")
             if spec["hide_namespaces"]:
                 _mount(b"tmpfs", b"/proc/self/ns")
-            if spec["borrowed_root"]:
-                _borrow_root(spec["borrowed_root"], argv[0])
 
         output_path = f"/proc/self/fd/{self.output_fd}"
         argv = [output_path if argument == "{output}" else argument for argument in spec["argv"]]
         program = subprocess.Popen(
             argv,
-            executable=f"/{os.path.basename(argv[0])}" if spec["borrowed_root"] else None,
             stdin=subprocess.DEVNULL,
             stdout=writer if output_path in argv else self.output_fd,
             stderr=writer,

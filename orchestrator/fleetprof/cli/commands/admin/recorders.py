@@ -26,6 +26,7 @@ def _row(recorder: Json) -> terminal.Row:
         ">PROCESSES": state.get("processes"),
         ">NODES": state.get("nodes"),
         ">RATE": f"{state['rate']:.0f} Hz" if state.get("rate") else None,
+        "NATIVE": "yes" if recorder["native"] else None,
         "NOTIFIES": ",".join(recorder["notify"]),
         "SELECTOR": _selector(recorder),
     }
@@ -58,6 +59,7 @@ def add(
     label: arguments.Labels = None,
     node: arguments.Nodes = None,
     keep: Annotated[str, typer.Option(metavar="TIME", help="How far back it remembers.")] = "15m",
+    native: Annotated[bool, typer.Option("--native", help="Record native frames too.")] = False,
     notify: Annotated[
         list[str] | None,
         typer.Option(metavar="DESTINATION", help="Send each death's answer there. Repeatable."),
@@ -76,7 +78,14 @@ def add(
         raise invalid_request("Say which processes to record.", "Give --match, --label or --node.")
     labels, seconds = arguments.mapping(label, "--label"), arguments.seconds(keep, "--keep")
     added = connect().add_recorder(
-        name, match=match, labels=labels, nodes=node, keep=seconds, notify=notify or (), replace=replace
+        name,
+        match=match,
+        labels=labels,
+        nodes=node,
+        keep=seconds,
+        native=native,
+        notify=notify or (),
+        replace=replace,
     )
     recorder = added.model_dump(mode="json")
     terminal.finish_if_json(recorder)

@@ -2,7 +2,7 @@
 
 import { go, pageUrl, recordPath } from "../lib/address.js";
 import { getAllPages, randomKey, submit } from "../lib/api.js";
-import { input, link, muted, prose, slot } from "../lib/controls.js";
+import { checkbox, input, link, muted, prose, slot } from "../lib/controls.js";
 import { action, emptyState, poll, problemBox } from "../lib/feedback.js";
 import { nameFields } from "../lib/forms.js";
 import { isInUse } from "../lib/interaction.js";
@@ -58,7 +58,7 @@ function whenEmpty(service) {
 
 /** @param {Recorder} recorder @param {Service} service @param {CardButtons} buttons */
 function recorderCard(
-  { name, selector, keep, notify, state, updated_at, updated_by },
+  { name, selector, keep, native, notify, state, updated_at, updated_by },
   service,
   { edit, remove },
 ) {
@@ -85,6 +85,7 @@ function recorderCard(
     facts({
       Selector: selectorText(selector),
       Keeps: duration(keep),
+      "Native frames": native && "yes",
       Notifies: notify.join(", "),
       Recording: state && recordingText(state),
       "Last deaths":
@@ -118,10 +119,11 @@ function createRecorderForm(recorder, destinations, onClose) {
   const notify = createNotifyFields(destinations, recorder?.notify);
   const keep = input({ required: "", value: duration((recorder ?? NEW_RECORDER).keep) });
   const selector = createSelectorFields(recorder?.selector);
-  nameFields({ keep });
-  const read = () => ({ keep: keep.value.trim(), selector: selector.value(), notify: notify.value() });
+  const native = checkbox({}, recorder?.native);
+  nameFields({ keep, native });
+  const read = () => ({ keep: keep.value.trim(), native: native.checked, selector: selector.value(), notify: notify.value() });
   /** @param {Recorder} recorder */
   const specOf = ({ state, updated_at, updated_by, ...spec }) => spec;
-  const rows = [selector.root, fieldRow({ Keep: keep }), notify.root];
+  const rows = [selector.root, fieldRow({ Keep: keep, "Native frames": native }), notify.root];
   return createForm("recorder", recorder, { example: "web", rows, read, specOf, onClose });
 }

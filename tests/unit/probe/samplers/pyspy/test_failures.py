@@ -10,25 +10,24 @@ from fleetprof_workers.probe.samplers.pyspy.failures import failure
 NOT_FOUND = "Error: No such file or directory (os error 2)"
 
 
-def explain(status, text, *, native=False):
+def explain(status, text):
     run = SimpleNamespace(status=status, text=text, timed_out=False)
-    return failure(checks.identify(os.getpid()), run, native=native)
+    return failure(checks.identify(os.getpid()), run)
 
 
 @pytest.mark.parametrize(
-    ("status", "text", "native", "cause", "remedy"),
+    ("status", "text", "cause", "remedy"),
     [
-        (-9, "", False, "killed by SIGKILL", "OOM kill"),
-        (-11, "", True, "Segmentation fault", "without `native`"),
-        (None, "", False, "couldn't be started", "limits"),
-        (1, "Error: UNW_EBADREG: bad register number", True, "couldn't be unwound", "without `native`"),
-        (1, NOT_FOUND, False, "can't be found", "builtin sampler"),
-        (1, "Failed to find a python interpreter in the .data section", False, "4,096", "builtin sampler"),
-        (1, "Error: something new", False, "It said: Error: something new", "builtin sampler"),
+        (-9, "", "killed by SIGKILL", "OOM kill"),
+        (-11, "", "Segmentation fault", "builtin sampler"),
+        (None, "", "couldn't be started", "limits"),
+        (1, NOT_FOUND, "can't be found", "builtin sampler"),
+        (1, "Failed to find a python interpreter in the .data section", "4,096", "builtin sampler"),
+        (1, "Error: something new", "It said: Error: something new", "builtin sampler"),
     ],
 )
-def test_a_failure_has_a_cause_and_a_remedy_that_can_help(status, text, native, cause, remedy):
-    error = explain(status, text, native=native)
+def test_a_failure_has_a_cause_and_a_remedy_that_can_help(status, text, cause, remedy):
+    error = explain(status, text)
 
     assert (error.code, cause in error.detail, remedy in error.remedy) == ("profiler_failed", True, True)
     assert not any(words in str(error) for words in ("Try again", "doctor", "no message"))

@@ -30,7 +30,7 @@ def simulate(tick_seconds, *, cores=4.0, **options):
     ("options", "share"),
     [
         ({}, 0.25),
-        ({"native": True}, 0.05),
+        ({"sampling": "pausing"}, 0.05),
         ({"sampling": "pausing", "rate": 1000}, 0.3),
         ({"rate": 1000, "cores": 0.4}, 0.4),
     ],
@@ -43,9 +43,9 @@ def test_a_costly_target_is_brought_within_each_limit_in_a_few_runs(options, sha
 
 
 def test_a_cheap_target_keeps_its_rate_in_one_run():
-    assert simulate(0.0003, native=False)[1] == [100]
+    assert simulate(0.0003)[1] == [100]
     assert simulate(0.0003, sampling="pausing")[1] == [100]
 
 
 def test_the_lowest_rate_is_not_restarted():
-    assert simulate(0.3, native=True)[1].count(1) == 1
+    assert simulate(0.3, sampling="pausing")[1].count(1) == 1

@@ -90,7 +90,7 @@ async def _record(
 ) -> SampledProcess:
     before = cgroups.throttled_seconds(target.pid)
     watch, source_text = Watch(capture, target), SourceText(capture, target)
-    sources = Sources(target) if capture.options.kind != "gil" and not capture.options.native else None
+    sources = Sources(target) if capture.options.kind != "gil" else None
     watch.resume()
     collector = await sampler.record(capture, target, stop, duration, lock)
     watch.pause()

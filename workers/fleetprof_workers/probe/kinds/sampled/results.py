@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fleetprof.common.amounts import format_seconds
 from fleetprof.common.source_paths import BOOTSTRAP_FILE
 from fleetprof.model.codes import WarningCode
+from fleetprof.profile.frames.native import python_frames
 from fleetprof.profile.model import Profile, ProfiledProcess, Thread
 from fleetprof.profile.noise import few_samples_warning, variance_inflation
 from fleetprof.profile.samples import RARE_STACKS, StackFrame, add_up
@@ -53,7 +54,7 @@ def assemble(capture: Capture, sampled: list[SampledProcess]) -> None:
             process.repeated_statements = [each for each in repeated if files.is_in_for_loop(each.loop)]
         if sources:
             process.explicit_collection = _explicit_collection(capture.profile, process, sources)
-        if sources and capture.options.kind == "cpu":
+        if sources and capture.options.kind == "cpu" and not capture.options.native:
             process.compiled_call = find_compiled_call(capture.profile, process, sources)
         watched = watch.cpu_of_old_threads() if watch else {}
         process.native_thread_cpu_seconds = native_thread_seconds(capture.profile, process, watched)
@@ -103,7 +104,7 @@ def _drop_launch_wait(profile: Profile, thread: Thread) -> None:
     """A command that the CLI launches first waits for the profiler. Leave that wait out of its profile."""
 
     def is_held(stack: int) -> bool:
-        frame = profile.frames[profile.stacks[stack][-1]]
+        frame = python_frames(profile.frames_of(stack))[-1]
         return frame.function == "_wait_for_the_profiler" and frame.file.endswith(BOOTSTRAP_FILE)
 
     if thread.dump and is_held(thread.dump.stack):

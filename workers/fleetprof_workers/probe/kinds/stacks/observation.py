@@ -6,6 +6,7 @@ from contextlib import suppress
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
+from fleetprof.profile.frames.native import python_frames
 from fleetprof.profile.meaning.classify import classify, collective_of
 from fleetprof.profile.meaning.progress import LOADER_ROLES, is_working
 from fleetprof.profile.meaning.wait_graph import (
@@ -74,7 +75,7 @@ def _clear_own_loops(capture: Capture, sources: Sources, process: ProfiledProces
     """Clears `polls` for the application's own loop around `sleep`, which may do work in each round."""
     for thread in process.threads:
         if thread.dump and thread.progress and thread.progress.polls:
-            frame = capture.profile.frames_of(thread.dump.stack)[-1]
+            frame = python_frames(capture.profile.frames_of(thread.dump.stack))[-1]
             if capture.profile.is_application(frame.file) or frame.file == "<string>":
                 thread.progress.polls = sources.calls_no_sleep(frame)
 

@@ -9,7 +9,7 @@ from fleetprof_workers.probe.capture.context import Capture
 from fleetprof_workers.probe.preflight import checks
 from fleetprof_workers.probe.process.target import TargetProcess
 from fleetprof_workers.probe.samplers.base import Collector, Unsupported, unsafe_to_pause
-from fleetprof_workers.probe.samplers.builtin import jobs, quality, replies, results
+from fleetprof_workers.probe.samplers.builtin import jobs, native_frames, quality, replies, results
 from fleetprof_workers.probe.samplers.builtin.parts import SampledPart
 from fleetprof_workers.probe.samplers.builtin.pool import Reader, ReaderLost, ReaderPool
 from fleetprof_workers.probe.samplers.builtin.reader.messages import SamplingLimits
@@ -42,6 +42,8 @@ class PartsCollector(Collector):
     def finish(self) -> None:
         results.add_samples(self._capture, self.process, self._parts)
         quality.add_warnings(self._capture, self.process, self._parts)
+        native = [report for part in self._parts for report in part.native]
+        native_frames.add_warnings(self._capture, self.process.pid, native)
         # Threads have their first dump, and tasks are as at the end.
         awaited = next((part.dumped["resources"] for part in self._parts if "resources" in part.dumped), [])
         if report := replies.joined([report for part in self._parts for report in part.event_loops]):
@@ -113,7 +115,7 @@ class BuiltinCollector(PartsCollector):
     def _limits(self) -> SamplingLimits:
         options, max_pause = self._capture.options, self._capture.node.settings.max_pause
         with_rate = max_pause if options.must_pause else PAUSE_SHARE
-        delay_share = with_rate if options.rate else _DEFAULT_DELAY_SHARE
+        delay_share = with_rate if options.rate or options.native else _DEFAULT_DELAY_SHARE
         return SamplingLimits(
             rate=self._rate,
             delay_share=min(delay_share, max_pause),
@@ -126,6 +128,7 @@ class BuiltinCollector(PartsCollector):
         options = self._capture.options
         job = jobs.job_for(self.target, "record") | {"kind": options.kind, "tasks": options.tasks}
         job.update({"may_pause": self._may_pause, "duration": seconds, "limits": self._limits()})
+        native_frames.ask_for(job, self._capture, self.target)
         async with self._pool.running(job, lock) as reader:
             stopping = asyncio.create_task(self._pass_on_stop(reader))
             try:

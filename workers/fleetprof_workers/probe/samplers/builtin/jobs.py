@@ -54,7 +54,7 @@ async def ask(
             if attempt >= _ATTEMPTS:
                 raise lost(target, error) from None
             # Its watchdog may have killed it for a pause that took too long.
-            job["may_pause"] = False
+            job["may_pause"] = job["may_stop"] = False
             continue
         if "failure" not in reply:
             break

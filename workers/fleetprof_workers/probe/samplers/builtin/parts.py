@@ -11,6 +11,7 @@ from fleetprof_workers.probe.samplers.builtin.reader.messages import (
     Dumped,
     EventLoops,
     LabelFields,
+    NativeReport,
     SampleReport,
     ThreadSamples,
 )
@@ -54,6 +55,8 @@ class SampledPart:
         self.counts: dict[str, float] = defaultdict(float)
         self.intervals: list[Interval] = []
         self.event_loops: list[EventLoops] = []
+        self.native: list[NativeReport] = []
+        self.libraries: Counter[str] = Counter()
 
     def add_stacks(self, message: SampleReport) -> None:
         """Call it for every message, also for one whose samples are not wanted."""
@@ -85,6 +88,8 @@ class SampledPart:
         )
         if len(self.intervals) > _MAX_INTERVALS:
             self._join_intervals()
+        self.native += [message["native"]] if "native" in message else []
+        self.libraries.update(message.get("libraries", {}))
         if "event_loops" in message:
             self.event_loops.append(message["event_loops"])
 

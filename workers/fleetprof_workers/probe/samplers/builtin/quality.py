@@ -20,7 +20,7 @@ _MISSED_SHARE, _CUT_SHARE = 0.1, 0.02
 def segments_of(part: SampledPart) -> list[Segment]:
     counts = part.counts
     segment = Segment(
-        mode="pausing" if part.dumped["pauses"] else "nonpausing",
+        mode="pausing" if part.dumped["pauses"] or counts["paused_seconds"] else "nonpausing",
         elapsed=part.elapsed,
         rate=round(counts["planned_ticks"] / counts["planned_seconds"], 1) or 0.1,
         ticks=math.ceil(round(counts["ticks"], 3)),

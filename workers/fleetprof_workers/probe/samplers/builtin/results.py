@@ -15,7 +15,7 @@ from fleetprof_workers.probe.samplers.builtin.timeline import add_timeline
 
 # With fewer samples than this, a thread shares a total with the others like it.
 _OWN_TOTAL_SAMPLES = 10
-_MAX_REPEATS = 20
+_MAX_REPEATS, _MAX_LIBRARIES = 20, 8
 
 
 def cpu_scales(
@@ -68,6 +68,8 @@ def add_samples(capture: Capture, process: ProfiledProcess, parts: list[SampledP
             thread.longest_collection_seconds = max(thread.longest_collection_seconds, longest)
             capture.add_runs(thread, runs.pop(thread_id), scales.get(thread_id, 1.0))
     process.threads = list(threads.values())
+    libraries = sum((part.libraries for part in parts), Counter[str]()).most_common(_MAX_LIBRARIES)
+    process.library_cpu_seconds = {library: round(seconds, 3) for library, seconds in libraries}
     if capture.options.kind == "wall":
         tally = RequestTally()
         for part in parts:

@@ -9,7 +9,7 @@ from fleetprof.profile.model import Mode, ProfiledProcess, Segment
 from fleetprof_workers.probe.capture.context import Capture
 from fleetprof_workers.probe.process.target import TargetProcess
 from fleetprof_workers.probe.samplers.base import Collector, Probe, dump_pause
-from fleetprof_workers.probe.samplers.builtin import jobs, replies
+from fleetprof_workers.probe.samplers.builtin import jobs, native_frames, replies
 from fleetprof_workers.probe.samplers.builtin.collector import BuiltinCollector
 from fleetprof_workers.probe.samplers.builtin.pool import ReaderPool
 from fleetprof_workers.probe.supervised.fork_server import ForkServer
@@ -33,6 +33,7 @@ class BuiltinSampler:
         # Our collector and our dump each wait for the other's brief stops, so they can share a target.
         with dump_pause(capture, target, shares_lock=self._recordings[target.pid] > 0) as pause:
             job = jobs.job_for(target, "dump") | {"may_pause": pause.pauses, "locals": capture.options.locals}
+            native_frames.ask_for(job, capture, target)
             dumped = await jobs.ask(self._pool, target, job, pause.lock)
 
         capture.add_pause(target, dumped["paused_seconds"])
@@ -40,7 +41,9 @@ class BuiltinSampler:
             detail = f"{plural(unreadable, 'stack')} of pid {target.pid} couldn't be read. Dump it again."
             capture.warn(WarningCode.SAMPLING_ERRORS, detail)
         process = capture.new_process(target)
-        mode: Mode = "pausing" if dumped["pauses"] else "nonpausing"
+        native = [dumped["native"]] if "native" in dumped else []
+        native_frames.add_warnings(capture, target.pid, native)
+        mode: Mode = "pausing" if dumped["pauses"] or dumped["paused_seconds"] else "nonpausing"
         process.segments = [Segment(mode=mode, elapsed=0.0, ticks=1, sampler=replies.NAME)]
         process.threads = replies.threads_of(dumped, capture)
         if "event_loops" in dumped:

@@ -7,7 +7,6 @@ import time
 from contextlib import suppress
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.model.codes import ErrorCode
 from fleetprof.profile.model import Mode, Segment
 from fleetprof.profile.size_limits import too_large
 from fleetprof_workers.probe.capture.context import Capture
@@ -89,12 +88,6 @@ class PySpyCollector(Collector):
 
     async def _check_that_it_can_pause(self) -> None:
         target = self.target
-        if self._capture.options.native and (why := await self._pyspy.obstacle_to_native(target)):
-            raise FleetprofError(
-                ErrorCode.PERMISSION_DENIED,
-                f"Pid {target.pid} has no native frames, because {why}.",
-                "Ask without `native`.",
-            )
         if reason := target.reason_not_to_pause():
             raise unsafe_to_pause(target.pid, reason)
         if await self._stalls.is_stuck_already():
@@ -184,7 +177,7 @@ class PySpyCollector(Collector):
                 return await asyncio.to_thread(parse_recording, run.output(), run.text)
         if self._stalls.is_stuck:
             raise unsafe_to_pause(self.target.pid, long_pauses.REASON)
-        raise failure(self.target, run, native=self._capture.options.native)
+        raise failure(self.target, run)
 
     def _begin(self, moment: float) -> None:
         if self.began_at is None:

@@ -17,23 +17,19 @@ from fleetprof_workers.probe.supervised.runner import SupervisedChild
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # Its log, its progress bar and its greeting.
 _NOISE = re.compile(r" (INFO|DEBUG) |\d+/\d{6}\b|Sampling process")
-_OUR_SAMPLER = (
-    "The builtin sampler may read it. That needs a request without `native`, and an agent without "
-    "--sampler py-spy."
-)
+_OUR_SAMPLER = "The builtin sampler may read it. That needs an agent without --sampler py-spy."
 
 
-def failure(target: TargetProcess, run: SupervisedChild, *, native: bool) -> FleetprofError:
+def failure(target: TargetProcess, run: SupervisedChild) -> FleetprofError:
     """The error for a py-spy run that produced no output."""
     text = _ESCAPES.sub("", run.text)
     if not target.is_alive():
         return checks.exited(target)
-    other_way = "Ask without `native`." if native else _OUR_SAMPLER
     if run.timed_out:
         return FleetprofError(
             ErrorCode.ATTACH_TIMEOUT,
             f"py-spy couldn't read pid {target.pid} in time, and was stopped.",
-            f"A thread may be stuck in the kernel, or the node overloaded. {other_way}",
+            f"A thread may be stuck in the kernel, or the node overloaded. {_OUR_SAMPLER}",
         )
     if "Unsupported" in text:
         return checks.unsupported(target, f"Python {target.python}".strip())
@@ -43,7 +39,7 @@ def failure(target: TargetProcess, run: SupervisedChild, *, native: bool) -> Fle
         return explain_refusal(target, Rights.current())
     if "Failed to find python version" in text and not _was_replaced(target):
         return checks.not_python(target)
-    cause, remedy = _cause(target, run.status, text, other_way)
+    cause, remedy = _cause(target, run.status, text)
     detail = f"py-spy couldn't read pid {target.pid}: {cause}."
     said = [line.strip() for line in text.splitlines() if line.strip() and not _NOISE.search(line)]
     if said:
@@ -51,8 +47,8 @@ def failure(target: TargetProcess, run: SupervisedChild, *, native: bool) -> Fle
     return FleetprofError(ErrorCode.PROFILER_FAILED, detail, remedy)
 
 
-def _cause(target: TargetProcess, status: int | None, text: str, other_way: str) -> tuple[str, str]:
-    """A clause, and its remedy. `other_way` is the remedy where there is no better one."""
+def _cause(target: TargetProcess, status: int | None, text: str) -> tuple[str, str]:
+    """A clause, and its remedy."""
     if status is None:
         return "it couldn't be started, or its supervisor was killed", (
             "Check the agent's limits on memory and processes, and that it may run the py-spy program."
@@ -63,9 +59,7 @@ def _cause(target: TargetProcess, status: int | None, text: str, other_way: str)
             "Otherwise look for what else on the node kills processes."
         )
     if status < 0:
-        return f"it was ended by signal {-status} ({signal.strsignal(-status)})", other_way
-    if re.search("UNW_E|[Uu]nwind|merge native and python frames", text):
-        return "a native stack couldn't be unwound", other_way
+        return f"it was ended by signal {-status} ({signal.strsignal(-status)})", _OUR_SAMPLER
     if procfs.live_thread(target.pid) != target.pid:
         return "the process's main thread has exited", _OUR_SAMPLER
     if _was_replaced(target):
@@ -76,7 +70,7 @@ def _cause(target: TargetProcess, status: int | None, text: str, other_way: str)
         return "a file that the process has loaded can't be found", _OUR_SAMPLER
     if "Failed to find a python interpreter" in text:
         return "it found no interpreter, as happens when a stack is over 4,096 frames deep", _OUR_SAMPLER
-    return "the cause is unknown", other_way
+    return "the cause is unknown", _OUR_SAMPLER
 
 
 def _was_replaced(target: TargetProcess) -> bool:

@@ -1,22 +1,17 @@
 """Reading py-spy's dumps and recordings."""
 
 import json
-import os
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from typing import NamedTuple
 
-from fleetprof.common.source_paths import NO_FILE
 from fleetprof.profile.samples import StackFrame
 
 _ERRORS = re.compile(r"Samples: \d+ Errors: (\d+)")
 _TIME = r"(\d{4}-[\d-]+T[\d:.]+Z)"
 _PAUSE = re.compile(rf"{_TIME}[^\n]* attached to thread.*?{_TIME}[^\n]* detached from thread", re.DOTALL)
-_ADDRESS = re.compile(r"0x[0-9a-f]+")
-_UNNAMED = "<unnamed code in "
 _THREAD_TITLE = re.compile(r'Thread (\w+) "(.*)"', re.DOTALL)
 
 
@@ -47,32 +42,13 @@ class PySpyOutput(NamedTuple):
     errors: int
 
 
-def _frame(function: str, file: str, line: int) -> StackFrame:
-    """A stripped library gives only addresses, which differ between samples. They are added up here."""
-    if _ADDRESS.fullmatch(function):
-        library = "" if file == NO_FILE else os.path.basename(file)
-        return StackFrame(f"{_UNNAMED}{library or 'no library'}>", file, 0)
-    return StackFrame(function, file, line)
-
-
-def _without_repeats(frames: list[StackFrame], stack: Iterable[int]) -> list[int]:
-    """Keeps one of the unnamed frames that follow each other in one library. `stack` indexes `frames`."""
-    kept: list[int] = []
-    for index in stack:
-        if not (kept and frames[index].function.startswith(_UNNAMED) and frames[index] == frames[kept[-1]]):
-            kept.append(index)
-    return kept
-
-
 def parse_dump(output: bytes) -> list[DumpedThread]:
     threads = []
     for thread in json.loads(output):
         listed = thread["frames"][::-1]
-        frames = [_frame(frame["name"], frame["filename"], frame["line"]) for frame in listed]
-        depths = _without_repeats(frames, range(len(frames)))
+        frames = [StackFrame(frame["name"], frame["filename"], frame["line"]) for frame in listed]
         values = [
-            {local["name"]: local["repr"] or "?" for local in listed[depth]["locals"] or ()}
-            for depth in depths
+            {local["name"]: local["repr"] or "?" for local in frame["locals"] or ()} for frame in listed
         ]
         threads.append(
             DumpedThread(
@@ -81,7 +57,7 @@ def parse_dump(output: bytes) -> list[DumpedThread]:
                 name=thread["thread_name"] or "",
                 active=thread["active"],
                 owns_gil=thread["owns_gil"],
-                frames=[frames[depth] for depth in depths],
+                frames=frames,
                 locals=values if any(values) else None,
             )
         )
@@ -100,16 +76,12 @@ def parse_pause(log: str) -> float:
 def parse_recording(output: bytes, text: str) -> PySpyOutput:
     # It has millions of indexes. Equal ones then share one object.
     document = json.loads(output, parse_int=cache(int))
-    frames = [_frame(f["name"], f["file"] or "", f["line"] or 0) for f in document["shared"]["frames"]]
-    has_unnamed = any(frame.function.startswith(_UNNAMED) for frame in frames)
+    frames = [StackFrame(f["name"], f["file"] or "", f["line"] or 0) for f in document["shared"]["frames"]]
     threads = []
     for profile in document["profiles"]:
         title = _THREAD_TITLE.fullmatch(profile["name"])
         if not title:
             raise ValueError(f"unexpected thread title {profile['name']!r}")
-        samples = profile["samples"]
-        if has_unnamed:
-            samples = [_without_repeats(frames, sample) for sample in samples]
-        threads.append(SampledThread(int(title[1], 0), title[2], samples))
+        threads.append(SampledThread(int(title[1], 0), title[2], profile["samples"]))
     errors = _ERRORS.search(text)
     return PySpyOutput(frames, threads, int(errors[1]) if errors else 0)

@@ -8,15 +8,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.common.process_key import ProcessKey
-from fleetprof.common.text import printable
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.probe import ProbeOptions
 from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.preflight import checks
 from fleetprof_workers.probe.process.target import TargetProcess
 from fleetprof_workers.probe.samplers.base import unsafe_to_pause
-from fleetprof_workers.probe.samplers.pyspy import libraries, long_pauses
+from fleetprof_workers.probe.samplers.pyspy import long_pauses
 from fleetprof_workers.probe.samplers.pyspy.failures import failure
 from fleetprof_workers.probe.samplers.pyspy.output import DumpedThread, PySpyOutput, parse_dump, parse_pause
 from fleetprof_workers.probe.supervised.runner import ChildSpec, Runner, SupervisedChild, find_program
@@ -59,8 +57,6 @@ class PySpy:
         self._name = program or "py-spy"
         self._found = find_program(self._name)
         self._may_enter = bool(procfs.capabilities("self") & procfs.CAP_SYS_ADMIN)
-        # The last process whose root couldn't be borrowed. That may be the fault of its own file system.
-        self._unborrowable: ProcessKey | None = None
 
     def program(self) -> str:
         if not (self._found and os.access(self._found, os.X_OK)):
@@ -87,7 +83,7 @@ class PySpy:
     def obstacle_to_thread_states(self, target: TargetProcess, *, pausing: bool) -> str | None:
         """Why py-spy can't match Python's threads to the kernel's, as a clause that can follow "because".
 
-        It then takes every thread for running, without saying so, and has no native frames.
+        It then takes every thread for running, without saying so.
         """
         if not (target.shares_namespace("pid") or self._enters_namespace_of(target)):
             return (
@@ -104,26 +100,6 @@ class PySpy:
             return f"it runs Python {target.python} in another mount namespace, which needs CAP_SYS_ADMIN"
         return None
 
-    async def obstacle_to_native(self, target: TargetProcess) -> str | None:
-        """Why native frames would be missing or wrong, as a clause that can follow "because"."""
-        if obstacle := self.obstacle_to_thread_states(target, pausing=True):
-            return obstacle
-        if target.shares_namespace("mnt") or self._borrows_root_of(target):
-            return None
-        # On a thread, since its libraries may be on a file server that hangs.
-        if library := await asyncio.to_thread(libraries.first_foreign, target.pid):
-            return (
-                f"its {printable(library)} is not {profiler()}'s. To read its own libraries, "
-                f"{profiler()} needs CAP_SYS_ADMIN, CAP_SYS_CHROOT and a statically linked py-spy"
-            )
-        return None
-
-    def _borrows_root_of(self, target: TargetProcess) -> bool:
-        has_rights = self._may_enter and procfs.capabilities("self") & procfs.CAP_SYS_CHROOT
-        if not has_rights or target.shares_namespace("mnt") or target.key == self._unborrowable:
-            return False
-        return libraries.is_static(self.program())
-
     def _command(self, target: TargetProcess, verb: str, flags: dict[str, bool]) -> ChildSpec:
         inside = self._enters_namespace_of(target)
         # py-spy won't read a thread's registers if it finds that its mount namespace is not the target's.
@@ -137,7 +113,6 @@ class PySpy:
             timeout=_START_SECONDS,
             namespaces={"pid": f"/proc/{target.pid}/ns/pid"} if inside else {},
             hide_namespaces=reads_registers and has_other_mounts and self._may_enter,
-            borrowed_root=f"/proc/{pid}/root" if flags["--native"] and self._borrows_root_of(target) else "",
         )
 
     async def dump(
@@ -145,18 +120,17 @@ class PySpy:
         target: TargetProcess,
         *,
         lock: int | None = None,
-        native: bool = False,
         with_locals: bool = False,
     ) -> PySpyDump:
         """Pauses the target only if given its `lock`. Fills in `target.python`."""
         checks.check_supported(target)
-        flags = {"--json": True, "--nonblocking": lock is None, "--native": native, "--locals": with_locals}
+        flags = {"--json": True, "--nonblocking": lock is None, "--locals": with_locals}
         attempts, paused = 0, 0.0
         while True:
             command = self._command(target, "dump", flags)
             spec = replace(
                 command,
-                timeout=_START_SECONDS if lock is None or native else _PAUSING_DUMP_SECONDS,
+                timeout=_START_SECONDS if lock is None else _PAUSING_DUMP_SECONDS,
                 # Only the lines that give the version, and the times when the main thread was held.
                 env={"RUST_LOG": f"{_LOGGERS}/python version|thread {command.argv[3]}$"},
             )
@@ -172,14 +146,10 @@ class PySpy:
                     target.python = version[1]
                 if run.status == 0:
                     return PySpyDump(parse_dump(run.output()), paused)
-            needs_rights = spec.namespaces or spec.hide_namespaces or spec.borrowed_root
+            needs_rights = spec.namespaces or spec.hide_namespaces
             if run.status is None and needs_rights and target.is_alive():
                 # A security policy can forbid what our capabilities allow.
-                if spec.borrowed_root:
-                    self._unborrowable = target.key
-                else:
-                    self._may_enter = False
-                flags["--native"] = native and not await self.obstacle_to_native(target)
+                self._may_enter = False
                 continue
             stat = procfs.stat(target.pid)
             starting = stat and stat.age_seconds < _STARTING_AGE_SECONDS
@@ -187,7 +157,7 @@ class PySpy:
             # Without a pause, a stack that changes under py-spy can make the whole read fail.
             retry = target.interpreter and (starting or attempts < _DUMP_ATTEMPTS) and not run.timed_out
             if not retry or not target.is_alive():
-                raise failure(target, run, native=native)
+                raise failure(target, run)
             await asyncio.sleep(0.02)
 
     def record(
@@ -202,7 +172,6 @@ class PySpy:
     ) -> AbstractAsyncContextManager[SupervisedChild]:
         flags = {
             "--nonblocking": not options.must_pause,
-            "--native": options.native,
             "--idle": options.kind == "wall",
             "--gil": only_gil,
             # Turns the progress bar on.

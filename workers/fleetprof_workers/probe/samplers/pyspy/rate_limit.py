@@ -18,7 +18,6 @@ _EXCESS_TICKS = 8
 _TICK_SECONDS = 140e-6
 _THREAD_SECONDS = 45e-6
 _FRAME_SECONDS = 21e-6
-_NATIVE_THREAD_SECONDS = 400e-6
 
 
 class RateLimit:
@@ -39,8 +38,7 @@ class RateLimit:
     def estimate(self, depths: Sequence[int]) -> None:
         """Raises the expected cost of a tick to that of stacks this deep. Parked threads cost as much."""
         read = [max(depths, default=0)] if self._options.kind == "gil" else depths
-        unwinding = _NATIVE_THREAD_SECONDS * len(read) if self._options.native else 0.0
-        estimate = _TICK_SECONDS + _THREAD_SECONDS * len(depths) + _FRAME_SECONDS * sum(read) + unwinding
+        estimate = _TICK_SECONDS + _THREAD_SECONDS * len(depths) + _FRAME_SECONDS * sum(read)
         self.tick_seconds = max(self.tick_seconds, estimate)
 
     def start_run(self) -> int:

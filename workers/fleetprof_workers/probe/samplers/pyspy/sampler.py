@@ -3,7 +3,7 @@
 import asyncio
 
 from fleetprof.common.errors import FleetprofError
-from fleetprof.model.codes import ErrorCode, WarningCode
+from fleetprof.model.codes import ErrorCode
 from fleetprof.profile.model import ProfiledProcess, Segment, Thread
 from fleetprof_workers.probe.capture.context import Capture
 from fleetprof_workers.probe.process.target import TargetProcess
@@ -38,7 +38,6 @@ class PySpySampler:
 
     async def dump(self, capture: Capture, target: TargetProcess) -> ProfiledProcess:
         pyspy, options = self._pyspy, capture.options
-        no_native = await pyspy.obstacle_to_native(target) if options.native else None
         watch = ThreadWatch(target)
         # Taken first: a pause wakes every thread, and would leave them all looking busy.
         before = watch.snapshot()
@@ -46,15 +45,12 @@ class PySpySampler:
         with dump_pause(capture, target) as pause:
             if pause.pauses and any(state.state == "D" for state in before.values()):
                 pause = _STUCK
-            native = options.native and pause.pauses and not no_native
             try:
-                dumped, paused = await pyspy.dump(
-                    target, lock=pause.lock, native=native, with_locals=options.locals
-                )
+                dumped, paused = await pyspy.dump(target, lock=pause.lock, with_locals=options.locals)
             except FleetprofError as error:
                 if error.code != ErrorCode.TARGET_UNSAFE:
                     raise
-                pause, native, paused = _STUCK, False, long_pauses.DUMP_SECONDS
+                pause, paused = _STUCK, long_pauses.DUMP_SECONDS
                 dumped = (await pyspy.dump(target, with_locals=options.locals)).threads
 
         capture.add_pause(target, paused)
@@ -62,13 +58,6 @@ class PySpySampler:
         could_not_pause = pause.obstacle and any(state.state == "R" for state in before.values())
         if could_not_pause or (not pause.pauses and watch.any_has_worked()):
             warn_torn(capture, target, pause.obstacle)
-        if native and target.is_alive():
-            # The dump may have found that a security policy forbids what it needed.
-            no_native = await pyspy.obstacle_to_native(target)
-        if options.native and (lack := pause.obstacle or no_native):
-            detail = f"Pid {target.pid} has no native frames, because {lack}."
-            capture.warn(WarningCode.NATIVE_UNAVAILABLE, detail)
-
         process = capture.new_process(target)
         process.segments = [Segment(mode="pausing" if pause.pauses else "nonpausing", elapsed=0.0, ticks=1)]
         process.threads = build_threads(capture, watch, dumped, before)

@@ -104,7 +104,7 @@ export function createCaptureForm(service, { signal, onClear }) {
     switches.filter((box) => box.checked && !fields[box.name].hidden).map((box) => box.name);
 
   const pauses = () =>
-    !fields.sampling.hidden && (sampling.value === "pausing" || switchedOn().includes("native"));
+    !fields.sampling.hidden && sampling.value === "pausing";
 
   const looksBack = () => !tense.hidden && tense.value === "last";
 

@@ -53,7 +53,7 @@ class Copier:
             return self._read_paused(thread, position, self._tracer)
         if reading := self._read_outside_gil(thread, position):
             return reading
-        if not (self.may_borrow and thread.lends_its_core and self._cores.allows(thread.core)):
+        if not self.can_borrow(thread):
             return self._read_running(thread, position)
         if not position.on_core:
             # It should be waiting for a core, perhaps behind a real-time thread that we couldn't preempt.
@@ -62,8 +62,14 @@ class Copier:
                 return reading
         return self._read_on_its_core(thread, position)
 
-    def _copy(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading:
+    def can_borrow(self, thread: InspectedThread) -> bool:
+        return self.may_borrow and thread.lends_its_core and self._cores.allows(thread.core)
+
+    def copy(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading:
+        """The thread must not run Python code meanwhile."""
         thread.has_been_read = True
+        if not thread.states:
+            return ThreadReading(position, [], holds_gil=False)
         copies = list(map(self._stacks.copy, thread.states))
         return ThreadReading(
             position,
@@ -92,7 +98,7 @@ class Copier:
         )
 
     def _read_still(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading | None:
-        reading = self._copy(thread, position)
+        reading = self.copy(thread, position)
         return reading if thread.has_stayed(position) else None
 
     def _read_outside_gil(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading | None:
@@ -103,7 +109,7 @@ class Copier:
         before = gil_of(self._objects, state)
         if before.last_holder == state.address:
             return None
-        reading, after = self._copy(thread, position), gil_of(self._objects, state)
+        reading, after = self.copy(thread, position), gil_of(self._objects, state)
         is_unchanged = (before.last_holder, before.switches) == (after.last_holder, after.switches)
         return reading if is_unchanged else None
 
@@ -142,9 +148,9 @@ class Copier:
             self.rehearse(thread)
         if not tracer.stop(thread.thread_id):
             # It has exited, or is in a system call, where its Python frames don't change.
-            return self._copy(thread, position)
+            return self.copy(thread, position)
         try:
-            reading = self._copy(thread, position)
+            reading = self.copy(thread, position)
             # A thread that fell asleep just before the order to stop was woken by it.
             after = position.schedstat if thread.stops_in_a_row >= _BUSY_STOPS else thread.schedstat()
         finally:
@@ -168,6 +174,7 @@ class Copier:
             decode = self._stacks.decode_one if copy.agreed is None else self._running.decode
             try:
                 decoded.append((copy, decode(copy, freed)))
+                copy.decoded = decoded[-1][1] or ()
             except ProcessLookupError:
                 decoded.append((copy, None))
         return decoded

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 
 from fleetprof.common.source_paths import COLLECTOR_FRAME
+from fleetprof_workers.probe.cpython.code import Frame
 from fleetprof_workers.probe.cpython.layout import version_text
 from fleetprof_workers.probe.cpython.memory import BadRead
 from fleetprof_workers.probe.cpython.values import fingerprint_of, locals_of
@@ -46,7 +47,7 @@ def probe(process: InspectedProcess) -> Dumped:
 
 
 def _describe(process: InspectedProcess, thread_count: int, threads: list[ThreadDump]) -> Dumped:
-    return Dumped(
+    dumped = Dumped(
         thread_count=thread_count,
         python=version_text(process.objects.layout.version),
         gil_disabled=process.runtime.is_gil_disabled(),
@@ -54,6 +55,9 @@ def _describe(process: InspectedProcess, thread_count: int, threads: list[Thread
         pauses=process.copier.can_pause,
         paused_seconds=process.copier.paused_seconds,
     )
+    if process.native:
+        dumped["native"] = process.native.take_report()
+    return dumped
 
 
 def dump(
@@ -61,6 +65,8 @@ def dump(
 ) -> Dumped:
     """It also fills `stacks`."""
     threads = python_threads(process)
+    if process.native:
+        threads += [thread for thread in process.threads.values() if not thread.states]
     names, facts = process.names(threads), ThreadFacts(process, with_values=with_locals)
     found: dict[InspectedThread, ThreadDump] = {}
     schedstats: dict[InspectedThread, bytes] = {}
@@ -93,9 +99,21 @@ def dump(
             break
     add_locks(process, found, stacks)
     facts.finish(found)
+    if process.native:
+        for thread, dumped in found.items():
+            if dumped["frames"] is not None and (reading := facts.reading_of(thread)):
+                _set_frames(dumped, process.native.add_to(dumped["frames"], reading))
     if not process.runs_same_program():
         raise ProcessLookupError
     return _describe(process, len(found), [found[thread] for thread in threads if thread in found])
+
+
+def _set_frames(dumped: ThreadDump, frames: list[Frame]) -> None:
+    """`frames` has the dump's own frames, in their order, and native ones."""
+    if dumped["locals"]:
+        own = list(zip(dumped["frames"] or (), dumped["locals"], strict=True))[::-1]
+        dumped["locals"] = [own.pop()[1] if own and own[-1][0] == frame else {} for frame in frames]
+    dumped["frames"] = frames
 
 
 def _has_run(thread: InspectedThread, schedstat: bytes) -> bool:
@@ -133,7 +151,7 @@ def _dump_thread(
             wait_channel=None if position.state == "R" else wait_channel(process.pid, thread.thread_id),
         )
         with suppress(BadRead):
-            reading = process.read(thread, position, pause=pause)
+            reading = process.read(thread, position, pause=pause, with_native=True)
             (frames,) = process.decode([reading])
             if frames is None:
                 continue
@@ -152,7 +170,7 @@ def _dump_thread(
                 # These frames end the stack, and are not Python's.
                 values += [{}] * (reading.is_cut + (COLLECTOR_FRAME in frames[-1:]))
                 dumped["locals"] = [{}] * (len(frames) - len(values)) + values
-            if reading.is_cut:
+            if reading.is_cut or (process.native and not reading.native):
                 continue
             # If it moved before the copy, the state and the stack are from different moments.
             if reading.position == position or reading.position.state == position.state == "R":

@@ -51,6 +51,9 @@ class ThreadFacts:
             dumped["exception_message"] = exceptions.message_of(process.stacks, reading.exception)
         self._seen[thread] = reading, wait
 
+    def reading_of(self, thread: InspectedThread) -> ThreadReading | None:
+        return self._seen[thread][0] if thread in self._seen else None
+
     def finish(self, dumps: dict[InspectedThread, ThreadDump]) -> None:
         self._waits.peers.resolve()
         self._process.requests.reader.with_details = False

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from fleetprof.common.linux import FLIGHT_READER_NAME, set_process_name
 from fleetprof_workers.probe.linux.cores import Cores
+from fleetprof_workers.probe.native.tables.client import Tables
 from fleetprof_workers.probe.samplers.builtin.reader.channel import AgentChannel
 from fleetprof_workers.probe.samplers.builtin.reader.failures import READ_ERRORS, failure_of
 from fleetprof_workers.probe.samplers.builtin.reader.fair_shares import RateMeter, repay
@@ -27,8 +28,8 @@ _MAX_UNSENT_BYTES = 2**23
 
 
 class FlightReader:
-    def __init__(self, channel: AgentChannel, plan: FlightPlan) -> None:
-        self._channel, self._cores = channel, Cores()
+    def __init__(self, channel: AgentChannel, plan: FlightPlan, tables: Tables) -> None:
+        self._channel, self._cores, self._tables = channel, Cores(), tables
         self._followed: dict[int, FollowedProcess] = {}
         # Pids, start times and rates by serial number: all of the plan's, and those yet to be opened.
         self._planned: dict[int, tuple[int, int, int]] = {}
@@ -65,11 +66,16 @@ class FlightReader:
             s: each for s, each in planned.items() if s in self._unopened or s not in self._planned
         }
         self._planned, self._pacer.limits, self._max_codes = planned, plan["limits"], plan["max_codes"]
+        self._native = set(plan["native"])
         for serial in self._followed.keys() - planned.keys():
             self._take_messages(serial)
             self._close(serial)
         for serial, followed in self._followed.items():
             followed.share.rate = planned[serial][2]
+            self._set_native(serial)
+
+    def _set_native(self, serial: int) -> None:
+        self._followed[serial].process.read_native_stacks(self._tables if serial in self._native else None)
 
     def _tick(self) -> None:
         pacer, now = self._pacer, time.monotonic()
@@ -125,6 +131,7 @@ class FlightReader:
             pid, start_ticks, rate = self._unopened.pop(serial)
             followed = self._followed[serial] = FollowedProcess(pid, start_ticks, self._cores, rate)
             self._entries.append(FlightEntry(serial=serial, probe=followed.probe))
+            self._set_native(serial)
         except READ_ERRORS as error:
             self._fail(serial, error)
         to_earn = (time.thread_time() - cpu_before) / _OPENING_CORES

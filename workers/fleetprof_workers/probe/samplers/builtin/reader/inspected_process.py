@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from fleetprof_workers.probe.cpython.calls.known_calls import known_call
 from fleetprof_workers.probe.cpython.calls.statements import StatementReader
@@ -31,6 +32,10 @@ from fleetprof_workers.probe.samplers.builtin.reader.threads import (
     ThreadReading,
 )
 
+if TYPE_CHECKING:
+    from fleetprof_workers.probe.native.tables.client import Tables
+    from fleetprof_workers.probe.samplers.builtin.reader.native_stacks import NativeStacks
+
 _ATTEMPTS = 5
 # A new thread fills in its state after the state is listed, within this much of its own CPU time. On a
 # crowded node that can take any length of wall time.
@@ -45,7 +50,8 @@ class InspectedProcess:
             raise UnknownInterpreter("runs on a kernel that keeps no scheduler statistics")
         self.pid, self._start_ticks, self.cores = pid, start_ticks, cores
         self.threads: dict[int, InspectedThread] = {}
-        space = self._space = AddressSpace(pid)
+        self.native: NativeStacks | None = None
+        space = self.space = AddressSpace(pid)
         self.memory = space.memory
         try:
             if not self.is_alive():
@@ -71,8 +77,19 @@ class InspectedProcess:
         self._states_are_stale = True
         self.gil_addresses: list[range] = []
 
+    def read_native_stacks(self, tables: "Tables | None", tracer: Tracer | None = None) -> None:
+        """Turns them on or, without `tables`, off. Few jobs want them, so they are imported late."""
+        if self.native and not tables:
+            self.native.copies.close()
+            self.native = None
+        elif tables and not self.native:
+            from fleetprof_workers.probe.samplers.builtin.reader.native_stacks import NativeStacks
+
+            self.native = NativeStacks(self.space, self.stacks, self.copier, self.cores, tables, tracer)
+
     def close(self) -> None:
-        self._space.close()
+        self.read_native_stacks(None)
+        self.space.close()
         for thread in self.threads.values():
             thread.close()
 
@@ -129,6 +146,8 @@ class InspectedProcess:
     def forget(self, thread: InspectedThread) -> None:
         if self.threads.pop(thread.thread_id, None):
             thread.close()
+        if self.native:
+            self.native.copies.forget(thread)
         # It can stay listed, and must not be taken for a new thread. The main thread stays for as long as any
         # other runs, and the last thread of a dying process while it frees the memory.
         self._zombies.add(thread.thread_id)
@@ -161,7 +180,12 @@ class InspectedProcess:
         )
 
     def read(
-        self, thread: InspectedThread, position: SchedulerState, *, pause: bool = False
+        self,
+        thread: InspectedThread,
+        position: SchedulerState,
+        *,
+        pause: bool = False,
+        with_native: bool = False,
     ) -> ThreadReading:
         """Copies a thread's stack. With `pause`, a thread that is on a core is stopped for that."""
         first = position
@@ -172,9 +196,13 @@ class InspectedProcess:
                     thread.may_be_starting = position.cpu_seconds < _STARTING_CPU_SECONDS
                 if self._states_are_stale or not thread.states:
                     self.match_states()
-                if not thread.states:
+                if with_native and self.native:
+                    reading = self.native.read(thread, position)
+                elif thread.states:
+                    reading = self.copier.read(thread, position, pause=pause)
+                else:
                     return ThreadReading(position, [], holds_gil=False)
-                if reading := self.copier.read(thread, position, pause=pause):
+                if reading:
                     moved = position is not first and (
                         position.arrivals != first.arrivals or position.state != "R"
                     )
@@ -187,7 +215,7 @@ class InspectedProcess:
                 self._states_are_stale |= isinstance(error, StaleThreadState)
                 if not attempts_left:
                     raise
-            position = thread.position()
+            position, with_native = thread.position(), with_native and attempts_left > 1
         raise BadRead("the thread kept moving")
 
     def decode(self, readings: list[ThreadReading]) -> list[list[Frame] | None]:

@@ -53,6 +53,9 @@ class ReaderJob(TypedDict):
     start_ticks: int
     may_pause: bool
     locals: NotRequired[bool]
+    # Read native stacks too. Where perf events are refused, `may_stop` allows a stop of a running thread.
+    native: NotRequired[bool]
+    may_stop: NotRequired[bool]
     # For a recording: sample tasks instead of threads.
     tasks: NotRequired[bool]
     kind: NotRequired[str]
@@ -118,6 +121,16 @@ class EventLoops(TypedDict):
     tasks: Snapshot | None
 
 
+class NativeReport(TypedDict):
+    stacks: int
+    # Those of them that lack their native frames.
+    missed: int
+    stops: int
+    # Why libraries' tables, or perf events, can't be used. Each is empty, or can follow "because".
+    no_tables: str
+    no_events: str
+
+
 class Dumped(TypedDict):
     python: str
     gil_disabled: bool
@@ -128,6 +141,7 @@ class Dumped(TypedDict):
     paused_seconds: float
     # For a recording: what its threads wait for. Those of a dump come with its tasks.
     resources: NotRequired[list[AwaitedResource]]
+    native: NotRequired[NativeReport]
     event_loops: NotRequired[EventLoops]
 
 
@@ -179,6 +193,9 @@ class SampleReport(TypedDict):
     repeats: NotRequired[list[tuple[str, Frame, int]]]
     # Requests that have ended.
     spans: NotRequired[list[Span]]
+    native: NotRequired[NativeReport]
+    # For a CPU capture without native stacks: the CPU seconds that the kernel's timer found in each library.
+    libraries: NotRequired[dict[str, float]]
     threads: list[ThreadSamples]
     counts: Counts
     cpu_seconds: float
@@ -205,6 +222,8 @@ class FlightPlan(TypedDict):
     processes: list[tuple[int, int, int, int]]
     limits: SamplingLimits
     max_codes: int
+    # The serial numbers of those whose native stacks are wanted.
+    native: list[int]
 
 
 class FlightRequest(TypedDict):

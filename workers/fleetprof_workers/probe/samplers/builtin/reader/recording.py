@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from fleetprof_workers.probe.samplers.builtin.reader.library_times import LibraryTimes
 from fleetprof_workers.probe.samplers.builtin.reader.loop_watch import LOOP_SECONDS, Loops
 from fleetprof_workers.probe.samplers.builtin.reader.messages import End, SampleReport, SamplingLimits
 from fleetprof_workers.probe.samplers.builtin.reader.pacing import Pacer
@@ -17,7 +18,7 @@ from fleetprof_workers.probe.samplers.builtin.reader.threads import (
 _SURVEY_SECONDS = 0.1
 _MAX_CPU_SLOTS = 5
 # Up to this many reads and threads, staying on the busy core delays it less than moving there and back.
-_READS_TO_STAY, _THREADS_TO_STAY = 2.5, 16
+_READS_TO_STAY, _NATIVE_READS_TO_STAY, _THREADS_TO_STAY = 2.5, 1.2, 16
 # If a tick delays it for longer, as in a large framework, only the copy itself is done on its core.
 _DELAY_TO_STAY = 400e-6
 
@@ -26,7 +27,7 @@ class Recording:
     """Where ticks are short, the reader sleeps on the busy thread's core, and so preempts it by waking."""
 
     def __init__(self, loops: Loops, kind: str, limits: SamplingLimits, *, pause: bool) -> None:
-        self._loops, self._pause, self._is_cpu = loops, pause, kind == "cpu"
+        self._loops, self._is_cpu = loops, kind == "cpu"
         self._cores, self._copier = loops.process.cores, loops.process.copier
         self._sampling = Sampling(loops, {kind}, _SURVEY_SECONDS, pause=pause)
         self.began_at = self._loops_due_at = self._sampling.reports.since
@@ -38,7 +39,12 @@ class Recording:
         self._busy: InspectedThread | None = None
         self._reads = 1.0
         self._tick_delay, self._is_costly = 0.0, False
+        self._reads_to_stay = (
+            0.0 if pause else _NATIVE_READS_TO_STAY if loops.process.native else _READS_TO_STAY
+        )
         self._has_been_late = False
+        process = loops.process
+        self._libraries = LibraryTimes(process.space) if self._is_cpu and not process.native else None
 
     @property
     def end(self) -> End | None:
@@ -48,6 +54,8 @@ class Recording:
         self._cores.step_back()
         self._cores.stays = False
         self._sampling.close()
+        if self._libraries:
+            self._libraries.close()
 
     def tick(self, ends_at: float) -> None:
         sampling, pacer, now = self._sampling, self.pacer, time.monotonic()
@@ -95,8 +103,8 @@ class Recording:
     def choose_core(self) -> None:
         """Moves to the core that is best to sleep on."""
         cores, busy = self._cores, self._busy
-        is_light = self._reads <= _READS_TO_STAY and self._sampling.active_threads <= _THREADS_TO_STAY
-        cores.stays = is_light and self._copier.may_borrow and not (self._pause or self._is_costly)
+        is_light = self._reads < self._reads_to_stay and len(self._sampling.active_tracks) <= _THREADS_TO_STAY
+        cores.stays = is_light and self._copier.may_borrow and not self._is_costly
         if busy and cores.stays and busy.lends_its_core:
             if cores.borrowed != busy.core and cores.allows(busy.core):
                 cores.borrow(busy.core)
@@ -104,7 +112,7 @@ class Recording:
             cores.avoid(busy.core)
         # Late ticks bias the samples, so keep real-time priority. But not with many threads, whose ticks are
         # long.
-        if self._has_been_late and not cores.stays and self._sampling.active_threads <= MANY_THREADS:
+        if self._has_been_late and not cores.stays and len(self._sampling.active_tracks) <= MANY_THREADS:
             cores.insist()
 
     def _charge(self, own_cpu: float, steady_slots: int = 0) -> None:
@@ -126,6 +134,9 @@ class Recording:
         counts["paused_seconds"] = self._copier.paused_seconds - self._paused_seconds
         self._paused_seconds = self._copier.paused_seconds
         message = self._sampling.next_message(until, is_last=is_last)
+        if self._libraries:
+            message["libraries"] = self._libraries.take()
+            self._libraries.follow(self._sampling.active_tracks)
         if self._sampling.reports.numbers.is_full:
             self._sampling.restart_numbering()
         return message

@@ -4,7 +4,7 @@ A tick often runs on a core that we have taken from the target. So it leaves its
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Literal
@@ -105,8 +105,8 @@ class Sampling:
         return True
 
     @property
-    def active_threads(self) -> int:
-        return len(self._active)
+    def active_tracks(self) -> Collection[Track]:
+        return self._active.values()
 
     def tick(self, now: float, at: float, seconds: float, *, is_late: bool) -> None:
         """Takes a sample that stands for `seconds` from `at` on."""
@@ -152,6 +152,8 @@ class Sampling:
         thread = self.preempted
         if not (thread and self._was_unbroken and len(thread.states) == 1):
             return False
+        if self._process.native and self._process.native.copies.refusal:
+            return False
         if self._parked_queue or self._parked_may_have_run or self._loops.watches.keys() - {thread}:
             return False
         return self.readings.keys() == {thread} and all(
@@ -176,8 +178,11 @@ class Sampling:
         others = [other for other in self._active.values() if other is not track]
         others_time = self._others_nanoseconds + self._active_nanoseconds - track.run_time
         expected = SteadyBaseline(self._now, track.run_time + track.wait_time, others_time)
+        native = process.native
+        event = native and native.copies.event_for(thread)
+        read_native = partial(native.preempt, thread, position, event) if native and event else None
         taken = take_steady_ticks(
-            self._repeats, thread, others, slots, expected, wake_on, read_facts, read_context
+            self._repeats, thread, others, slots, expected, wake_on, read_facts, read_context, read_native
         )
         if count := len(taken.ticks):
             self._backlog.entries.append(SteadySamples(track, self._tick, slots, self._repeats, taken))
@@ -268,7 +273,8 @@ class Sampling:
             if position.is_on_our_core:
                 awake_seconds = (track.run_time + track.wait_time - awake_before) / 1e9
                 has_core = self._was_just_preempted(thread, position, awake_seconds)
-            if has_core or not self._only_cpu:
+            # A pool's work is put under the Python thread that waits for it.
+            if has_core or not self._only_cpu or (self._process.native and thread.states):
                 reading, earlier = self._read(track, position), ticks - 1
                 # If it has been to sleep since, a CPU sample would fall on the line that it sleeps on.
                 as_cpu = has_core and reading is not None and not reading.has_switched
@@ -310,16 +316,19 @@ class Sampling:
         counts = self.reports.counts
         counts["reads"] += 1
         try:
-            reading = self._process.read(track.thread, position, pause=self._pause)
+            reading = self._process.read(track.thread, position, pause=self._pause, with_native=True)
         except BadRead:
             counts["failed_reads"] += 1
             track.is_settled, self._must_flush = False, True
             return None
         self.readings[track.thread] = reading
+        if reading.native and reading.native.preempted_at and track.thread is self.preempted:
+            # Its counts now reach up to that moment.
+            self._now = reading.native.preempted_at
         if reading.position is not position:
             self._active_nanoseconds += track.note(reading.position)
-        # Only a CPU profile counts a thread that has no Python code.
-        if not (reading.holds_gil if self._only_gil else reading.copies or self._wants_cpu):
+        # Without native stacks, only a CPU profile counts a thread that has no Python code.
+        if not (reading.holds_gil if self._only_gil else reading.copies or reading.native or self._wants_cpu):
             return None
         # A new thread's name is read at once, since it may soon exit.
         self._must_flush |= not track.has_samples
@@ -390,4 +399,7 @@ class Sampling:
         reported, self._exited = [*self._exited, *tracks], []
         threads = [track.take_samples(self._tick, self._surveys, until) for track in reported]
         self.reports.end_requests(self._tick, until, is_last=is_last or bool(self.end))
-        return self.reports.take(until, threads, (self.end or "done") if is_last else None)
+        message = self.reports.take(until, threads, (self.end or "done") if is_last else None)
+        if self._process.native:
+            message["native"] = self._process.native.take_report()
+        return message

@@ -11,7 +11,7 @@ import select
 import time
 from collections.abc import Callable, Sequence
 from itertools import repeat
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fleetprof_workers.probe.cpython.memory import BadRead
 from fleetprof_workers.probe.cpython.repeats import Repeat, Repeats
@@ -20,6 +20,9 @@ from fleetprof_workers.probe.linux import procfs, scheduler
 from fleetprof_workers.probe.samplers.builtin.reader.copying import CallContext, Glance
 from fleetprof_workers.probe.samplers.builtin.reader.threads import UNBROKEN_SECONDS, InspectedThread
 from fleetprof_workers.probe.samplers.builtin.reader.tracks import Track
+
+if TYPE_CHECKING:
+    from fleetprof_workers.probe.native.copies import NativeCopy
 
 # The process's CPU clock shows whether a parked or a new thread has run. It is read at one tick in so many.
 CLOCK_TICKS = 5
@@ -32,7 +35,7 @@ _SCHEDSTAT_BYTES, _STAT_BYTES = 128, 1024
 # Whether the thread holds the GIL, its context's version if it runs a loop, its collection and exception.
 SteadyFacts = tuple[bool, int | None, Glance]
 # Its time, the thread's schedstat, its stack, and the rest.
-_Tick = tuple[float, bytes, StackCopy | Repeat, SteadyFacts, CallContext]
+_Tick = tuple[float, bytes, StackCopy | Repeat, SteadyFacts, CallContext, "NativeCopy | None"]
 
 
 class TickSlots(NamedTuple):
@@ -74,9 +77,10 @@ def take_steady_ticks(
     wake_on: Sequence[int],
     read_facts: Callable[[], SteadyFacts | None],
     read_context: Callable[[StackCopy], CallContext],
+    read_native: "Callable[[], NativeCopy | None] | None",
 ) -> SteadyTicks:
     """It ends early on input at `wake_on`, if the thread lost our core meanwhile, if another ran, or if
-    `read_facts` returns None.
+    `read_facts` or `read_native` returns None.
     """
     pread, monotonic, our_core, copy_stack = os.pread, time.monotonic, scheduler.our_core, repeats.copy
     pid, core, due_at = thread.pid, thread.core, slots.first_due_at
@@ -89,7 +93,13 @@ def take_steady_ticks(
     try:
         for number in range(1, slots.number + 1):
             has_input = select.select(wake_on, (), (), max(due_at - monotonic(), 0))[0]
-            now, schedstat = monotonic(), pread(schedstat_file, _SCHEDSTAT_BYTES, 0)
+            native = read_native() if read_native and not has_input else None
+            if read_native and not native:
+                break
+            now, schedstat = (
+                native.preempted_at if native else monotonic(),
+                pread(schedstat_file, _SCHEDSTAT_BYTES, 0),
+            )
             run_time, wait_time, _ = map(int, schedstat.split())
             lost_seconds = now - last_at - (run_time + wait_time - awake_time) * 1e-9
             if has_input or lost_seconds > _MAX_LOST_SECONDS or now - due_at > slot_seconds:
@@ -108,6 +118,7 @@ def take_steady_ticks(
                 copy,
                 facts,
                 read_context(copy) if isinstance(copy, StackCopy) else (copy[2], None),
+                native,
             )
             # Its counts make it almost certain that it waits for our core. That is enough for a repeat, whose
             # functions are those of a stack that was proven.

@@ -1,7 +1,7 @@
 """A thread of a process under inspection, and one reading of it."""
 
 import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fleetprof_workers.probe.cpython.calls.statements import RunningStatement
 from fleetprof_workers.probe.cpython.collector import RunningCollection
@@ -10,6 +10,9 @@ from fleetprof_workers.probe.cpython.requests.reader import RequestFacts
 from fleetprof_workers.probe.cpython.runtime import ThreadState
 from fleetprof_workers.probe.cpython.stacks import StackCopy
 from fleetprof_workers.probe.linux.scheduler import ScheduledThread, SchedulerState
+
+if TYPE_CHECKING:
+    from fleetprof_workers.probe.native.copies import NativeCopy
 
 # If we get a core this late, it is because its thread has gone to sleep or has used up its time slice.
 LATE_SECONDS = 0.0005
@@ -61,6 +64,7 @@ class ThreadReading(NamedTuple):
     request: RequestFacts | None = None
     # Only of a thread that is running. A sleeping one's comes with its wait.
     statement: RunningStatement | None = None
+    native: "NativeCopy | None" = None
 
     @property
     def is_cut(self) -> bool:

@@ -14,6 +14,7 @@ from fleetprof.common.linux import READER_NAME, set_process_name
 from fleetprof_workers.probe.cpython.tasks.snapshot import awaited_by_threads
 from fleetprof_workers.probe.linux.cores import Cores
 from fleetprof_workers.probe.linux.ptrace import Tracer
+from fleetprof_workers.probe.native.tables.client import Tables
 from fleetprof_workers.probe.samplers.builtin.reader import event_loops
 from fleetprof_workers.probe.samplers.builtin.reader.channel import AgentChannel
 from fleetprof_workers.probe.samplers.builtin.reader.dump import dump, probe
@@ -42,6 +43,7 @@ class Worker:
     def __init__(self, control: socket.socket, output: socket.socket) -> None:
         self._tracer = Tracer()
         self._channel = AgentChannel(control, output, self._tracer)
+        self._tables = Tables()
 
     def serve(self) -> None:
         resource.setrlimit(
@@ -58,7 +60,7 @@ class Worker:
             if "action" not in job:
                 continue
             if job["action"] == "follow":
-                FlightReader(self._channel, job).run()
+                FlightReader(self._channel, job, self._tables).run()
                 return
             reply = self._run(job)
             set_process_name(READER_NAME)
@@ -72,6 +74,8 @@ class Worker:
     def _run(self, job: ReaderJob) -> Mapping[str, Any]:
         try:
             tracer = self._tracer if job["may_pause"] else None
+            if job.get("native"):
+                self._tables.start()
             with (
                 closing(Cores()) as cores,
                 closing(InspectedProcess(job["pid"], job["start_ticks"], cores, tracer)) as process,
@@ -84,7 +88,14 @@ class Worker:
         except READ_ERRORS as error:
             return failure_of(error)
 
+    def _want_native_stacks(self, process: InspectedProcess, job: ReaderJob) -> None:
+        if job.get("native"):
+            process.read_native_stacks(self._tables, self._tracer if job.get("may_stop") else None)
+            assert process.native
+            process.native.is_thorough = job["action"] == "dump"
+
     def _dump(self, process: InspectedProcess, job: ReaderJob) -> Dumped:
+        self._want_native_stacks(process, job)
         with_locals, loops, threads = job.get("locals", False), Loops(process), ThreadStacks(process)
         dumped = dump(process, threads, pause=job["may_pause"], with_locals=with_locals)
         # A thread that has yet to stop must be let go soon, which only exiting does.
@@ -101,6 +112,10 @@ class Worker:
         dumped["resources"] = awaited_by_threads(process.tasks, threads)
         self._channel.send(dumped)
         event_loops.notice_loops(loops, dumped)
+        self._want_native_stacks(process, job)
+        if process.native:
+            # It loads the tables of the libraries in use, which would otherwise hold up the ticks.
+            dump(process, ThreadStacks(process), pause=False)
         recording = (
             TaskRecording(loops, job["limits"])
             if job.get("tasks")
