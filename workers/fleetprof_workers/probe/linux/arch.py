@@ -30,6 +30,8 @@ CALL_BYTES, PROLOGUE_BYTES = 7, 96
 # These match code that ends with a call. An indirect one has an operand of one of several lengths.
 _INDIRECT = rb"\xff([\x10-\x13\x16\x17\xd0-\xd7]|[\x14\x50-\x57].|\x54..|[\x15\x90-\x97].{4}|\x94.{5})\Z"
 CALL, INDIRECT_CALL = re.compile(rb"\xe8.{4}\Z|" + _INDIRECT, re.DOTALL), re.compile(_INDIRECT, re.DOTALL)
+# The stub through which a library calls another. Some linkers give it no unwind table.
+STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25")
 _PUSHES = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?((?:\x41?[\x50-\x57])+)")
 # `sub $N, %rsp` with one byte or four, and `add $-128, %rsp`.
 _RESERVE = re.compile(rb"\x48\x83\xec([\x00-\x7f])|\x48\x81\xec(.{4})|\x48\x83\xc4(\x80)", re.DOTALL)

@@ -22,9 +22,9 @@ _MAX_EVENTS = 256
 class NativeCopy:
     """Registers, and the stack from the stack pointer on. A page that was never used is left out."""
 
-    def __init__(self, registers: dict[int, int], stack: bytes, *, cut_thread: int = 0) -> None:
-        """`cut_thread` is the thread's id if the copy may lack the stack's outer part."""
-        self.cut_thread = cut_thread
+    def __init__(self, registers: dict[int, int], stack: bytes, *, is_cut: bool = False) -> None:
+        """With `is_cut`, it may lack the stack's outer part."""
+        self.is_cut = is_cut
         # For a sample at which we preempted the thread: its time on the monotonic clock.
         self.preempted_at = 0.0
         self.registers, self.start = registers, registers[arch.STACK_POINTER]
@@ -109,7 +109,8 @@ def await_sample(
     try:
         while not event.wait() and time.monotonic() < deadline:
             now = thread.position()
-            if now.state != "R" or now.on_core or now.arrivals != position.arrivals:
+            is_in_kernel = not event.sees_kernel and (now.on_core or now.arrivals != position.arrivals)
+            if now.state != "R" or is_in_kernel:
                 break
     finally:
         event.stop()

@@ -44,7 +44,7 @@ def records_of(stacks: StackReader, copy: StackCopy, native: NativeCopy) -> list
                 record = address
             elif address in shown:
                 found.append(record)
-    elif (offset := layout.cframe_frame) is not None and not native.cut_thread:
+    elif (offset := layout.cframe_frame) is not None and not native.is_cut:
         # The record has its innermost frame, and then the record before it.
         record = copy.record
         for address in copy.addresses:

@@ -80,7 +80,9 @@ class Unwinder:
         else:
             # Handwritten code keeps its first stack pointer in a base register while it aligns the stack.
             size = arch.pushed_bytes(prologue) + arch.reserved_bytes(prologue)[0] + 8
-            bases = (*arch.BASE_REGISTERS, STACK_POINTER) if prologue else ()
+            bases = [*arch.BASE_REGISTERS, STACK_POINTER] if prologue else []
+            if arch.STUB.match(self._code(registers[RETURN_ADDRESS], arch.CALL_BYTES)):
+                size, bases = 8, [STACK_POINTER]
             tries = [({}, UnwindRule(base, size, ((RETURN_ADDRESS, -8),))) for base in bases]
             tries += [({}, _BY_FRAME_POINTER)]
         for guessed, rule in tries:

@@ -77,7 +77,9 @@ class InspectedProcess:
         self._states_are_stale = True
         self.gil_addresses: list[range] = []
 
-    def read_native_stacks(self, tables: "Tables | None", tracer: Tracer | None = None) -> None:
+    def read_native_stacks(
+        self, tables: "Tables | None", tracer: Tracer | None = None, patience_seconds: float = 0.002
+    ) -> None:
         """Turns them on or, without `tables`, off. Few jobs want them, so they are imported late."""
         if self.native and not tables:
             self.native.copies.close()
@@ -85,7 +87,9 @@ class InspectedProcess:
         elif tables and not self.native:
             from fleetprof_workers.probe.samplers.builtin.reader.native_stacks import NativeStacks
 
-            self.native = NativeStacks(self.space, self.stacks, self.copier, self.cores, tables, tracer)
+            self.native = NativeStacks(
+                self.space, self.stacks, self.copier, self.cores, tables, tracer, patience_seconds
+            )
 
     def close(self) -> None:
         self.read_native_stacks(None)

@@ -22,7 +22,6 @@ from fleetprof_workers.probe.samplers.builtin.reader.copying import Copier
 from fleetprof_workers.probe.samplers.builtin.reader.messages import NativeReport
 from fleetprof_workers.probe.samplers.builtin.reader.threads import InspectedThread, ThreadReading
 
-_DUMP_PATIENCE_SECONDS, _TICK_PATIENCE_SECONDS = 0.1, 0.005
 # Without real-time priority, we may get the core only after the thread has run on. Switching takes less.
 _SWITCH_SECONDS = 100e-6
 
@@ -38,16 +37,15 @@ class NativeStacks:
         cores: Cores,
         tables: Tables,
         tracer: Tracer | None,
+        patience_seconds: float,
     ) -> None:
         self._stacks, self._copier, self._cores = stacks, copier, cores
         self._tables, self._tracer = tables, tracer
         libraries = Libraries(space.pid, space.memory)
         self.copies = NativeCopies(space.memory, libraries)
         self._unwinder = Unwinder(Sites(space.pid, libraries, tables, space.interpreter), space.read)
-        # For a dump.
-        self.is_thorough = False
-        # Those without Python whose stack a sample has not held whole.
-        self._deep_threads: set[int] = set()
+        # How long a thread that waits for a core is waited for.
+        self._patience_seconds = patience_seconds
         # Since the last report.
         self._stacks_added = self._stacks_missed = self._stops = 0
 
@@ -69,9 +67,7 @@ class NativeStacks:
             return reading if thread.has_stayed(position) else None
         if not (event := self.copies.event_for(thread)):
             return self._read_stopped(thread, position)
-        # The rest of a stack that a sample doesn't hold can be read only while the thread is still.
-        needs_stillness = thread.states or thread.thread_id in self._deep_threads or self.is_thorough
-        if needs_stillness and (position.is_on_our_core or self._copier.can_borrow(thread)):
+        if thread.states and (position.is_on_our_core or self._copier.can_borrow(thread)):
             return self._read_on_its_core(thread, position, event)
         return self._read_from_afar(thread, position, event)
 
@@ -119,9 +115,11 @@ class NativeStacks:
             return reading if thread.is_runnable() else None
         if [self._stacks.copy(state).frames for state in thread.states] != [c.frames for c in reading.copies]:
             return reading
-        return reading._replace(
-            native=NativeCopy(sample.registers, sample.stack, cut_thread=thread.thread_id)
-        )
+        # What is read past the sample is of a later moment. It could misplace Python frames, but otherwise it
+        # unwinds only if the same calls are still under way.
+        if thread.states:
+            return reading._replace(native=NativeCopy(sample.registers, sample.stack, is_cut=True))
+        return reading._replace(native=self.copies.of_registers(sample.registers, sample.stack))
 
     def _read_python(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading | None:
         return (
@@ -129,11 +127,6 @@ class NativeStacks:
             if thread.states
             else self._copier.copy(thread, position)
         )
-
-    @property
-    def _patience_seconds(self) -> float:
-        """How long a thread that waits for a core is waited for."""
-        return _DUMP_PATIENCE_SECONDS if self.is_thorough else _TICK_PATIENCE_SECONDS
 
     def _read_stopped(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading | None:
         copier, tracer = self._copier, self._tracer
@@ -164,7 +157,5 @@ class NativeStacks:
             records = [record for copy in reading.copies for record in records_of(self._stacks, copy, native)]
             until = int(min(records[0], native.end)) if records else native.end
             unwound = self._unwinder.unwind(native, until)
-            if native.cut_thread and not unwound.is_whole and unwound.frames and unwound.frames[-1][1].rule:
-                self._deep_threads.add(native.cut_thread)
             found = merged(frames, records, unwound)
         return [*found, ASLEEP] if not frames and reading.position.state == "S" else found

@@ -37,6 +37,8 @@ _MAX_MEMORY_BYTES = 2**30
 # A reader that is killed loses the samples since its last report.
 _FIRST_REPORT_SECONDS = 0.1
 _REPORT_SECONDS = 1.0
+# A thread gives its native stack only once it has a core.
+_PATIENCE_SECONDS = 0.05
 
 
 class Worker:
@@ -90,9 +92,9 @@ class Worker:
 
     def _want_native_stacks(self, process: InspectedProcess, job: ReaderJob) -> None:
         if job.get("native"):
-            process.read_native_stacks(self._tables, self._tracer if job.get("may_stop") else None)
-            assert process.native
-            process.native.is_thorough = job["action"] == "dump"
+            process.read_native_stacks(
+                self._tables, self._tracer if job.get("may_stop") else None, _PATIENCE_SECONDS
+            )
 
     def _dump(self, process: InspectedProcess, job: ReaderJob) -> Dumped:
         self._want_native_stacks(process, job)
