@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from subprocess import PIPE
 
 import pytest
 
@@ -201,3 +202,35 @@ def read_after_stale_readings(pid):
                 if function.endswith("_work") and reading.request:
                     assert route_of(reading.request.name) == route_of(function)
                     checked += 1
+
+
+_ENDING_TASKS = """
+import asyncio, sys
+
+async def main():
+    tasks = [asyncio.create_task(asyncio.sleep(600), name=f"a task's name {n:04}") for n in range(50)]
+    await asyncio.sleep(0)
+    print(flush=True)
+    sys.stdin.readline()
+    while tasks:
+        tasks[-1].cancel()
+        await asyncio.wait([tasks.pop()])
+    await asyncio.sleep(0)
+    secrets = [f"planted_value {n:04}" for n in range(5000)]
+    print(flush=True)
+    sys.stdin.readline()
+
+asyncio.run(main())
+"""
+
+
+def test_an_ended_task_is_not_named_by_the_text_that_has_taken_its_names_place(processes):
+    target = processes.start([sys.executable, "-c", _ENDING_TASKS], stdin=PIPE, stdout=PIPE, bufsize=0)
+    target.stdout.readline()
+    with closing(InspectedProcess(target.pid, procfs.stat(target.pid).start_ticks, None)) as process:
+        tasks = [task for alike in process.tasks.read() for task in alike]
+        assert sum(name.startswith("a task's") for name in map(process.tasks.name_of, tasks)) == 50
+        target.stdin.write(b"\n")
+        target.stdout.readline()
+
+        assert not any(SECRET in name for name in map(process.tasks.name_of, tasks))

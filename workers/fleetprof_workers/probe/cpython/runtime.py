@@ -132,7 +132,10 @@ class Runtime:
                 with suppress(BadRead):
                     pthread_id = objects.integer(key)
                     if pthread_id in pthread_ids and (name := objects.attribute(thread, "_name")):
-                        names[pthread_id] = objects.text(name, MAX_NAME_LENGTH).value
+                        text = objects.text(name, MAX_NAME_LENGTH).value
+                        # The thread may have ended meanwhile, and any text have taken its name's place.
+                        if objects.attribute(thread, "_name") == name:
+                            names[pthread_id] = text
                 if len(names) == len(pthread_ids):
                     break
         return names

@@ -118,6 +118,10 @@ class AsyncioTasks:
         body, name = self._objects.words(task + self._future_offset + 8, 2)
         return body, name
 
+    def name_of(self, address: int) -> int:
+        """0 for a task that has been freed."""
+        return next((task.name for task in self._tasks([address])), 0)
+
     def _nodes(self, head: int, limit: int) -> list[int]:
         """Tasks leave the list while it is walked. After a node that has left, it goes back by one."""
         path, gather = [head], self._objects.memory.gather

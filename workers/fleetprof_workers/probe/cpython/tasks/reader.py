@@ -226,16 +226,20 @@ class TaskReader:
         return Chains(stacks, {child: by_address[parent] for child, parent in awaiters.items()})
 
     def name_of(self, task: Task) -> str:
-        objects = self._objects
-        name = task.name
-        if self._greenlets and task.type == "greenlet":
-            name = self._greenlets.name_of(task.address)
+        """An ended task's name is freed, and any text can take its place. So the task must still have it."""
+        objects, name = self._objects, self._name_address(task)
         with suppress(BadRead):
             # From 3.12, the default name is formatted only when it is asked for.
             if objects.type_of(name).name == "int":
-                return f"Task-{objects.integer(name)}"
-            return objects.text(name, MAX_NAME_LENGTH).value
+                text = f"Task-{objects.integer(name)}"
+            else:
+                text = objects.text(name, MAX_NAME_LENGTH).value
+            return text if self._name_address(task) == name else ""
         return ""
+
+    def _name_address(self, task: Task) -> int:
+        ((source, _),) = self._by_source([task])
+        return source.name_of(task.address)
 
     def locals_of(self, task: Task) -> list[dict[str, str]]:
         read_frame = partial(read, self._objects.memory)
