@@ -177,7 +177,10 @@ def test_all_deployments_give_the_agent_the_same_capabilities():
     ):
         unit = deployments.unit_settings("fleetprof-agent.service", *drop_ins)["CapabilityBoundingSet"]
         compose = deployments.from_compose(SECRETS, *overrides)["agent"].capabilities
-        assert set(in_pod(pod)) == set(compose) == {name.removeprefix("CAP_") for name in unit}
+        assert set(compose) == {name.removeprefix("CAP_") for name in unit}
+        assert ("SYS_ADMIN" in compose) == ("SYS_CHROOT" in compose) == bool(overrides)
+        # A pod has to join the node's cgroup namespace by itself.
+        assert set(in_pod(pod)) == {*compose, "SYS_ADMIN"}
 
 
 def test_all_deployments_give_the_agent_a_state_folder_that_outlives_it():

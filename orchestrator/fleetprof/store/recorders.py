@@ -36,7 +36,8 @@ class RecorderStore(NamedStore):
         return found.decode() if found else ""
 
     async def put(self, spec: RecorderSpec, by: str, *, replace: bool) -> None:
-        # So that 900 and 900.0 give the same text.
-        text = spec.model_copy(update={"keep": float(spec.keep)}).model_dump_json()
+        # So that 900 and 900.0 give the same text, and a recorder that was stored without `native` does too.
+        normalized = spec.model_copy(update={"keep": float(spec.keep)})
+        text = normalized.model_dump_json(exclude=set() if spec.native else {"native"})
         detail = f"keeps {format_seconds(spec.keep)} of {spec.selector}"
         await self._put(spec.name, text, by, detail, replace=replace)
