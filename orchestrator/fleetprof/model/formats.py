@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fleetprof.common.errors import RequestRefused
 from fleetprof.common.text import shorten
 from fleetprof.model.codes import ErrorCode
-from fleetprof.model.kinds import KINDS, TRACED_KINDS
+from fleetprof.model.kinds import KINDS, SAMPLED_KINDS, TRACED_KINDS
 
 _JSON = "application/json"
 _TEXT = "text/plain; charset=utf-8"
@@ -47,6 +47,7 @@ FORMATS = {
     "html": Format(_HTML, (".html", ".htm"), "This viewer, in one file", diff=True),
     "svg": Format("image/svg+xml", (".svg",), "A flame graph", diff=True),
     "speedscope": Format(_JSON, (".speedscope.json", ".speedscope", ".json"), "For speedscope"),
+    "trace": Format(_JSON, (".trace.json",), "A timeline for Perfetto", kinds=SAMPLED_KINDS),
     "pprof": Format(_BINARY, (".pb.gz", ".pprof"), "For go tool pprof"),
     "collapsed": Format(_TEXT, (".collapsed", ".folded"), "For flamegraph.pl"),
     "markdown": Format("text/markdown; charset=utf-8", (".md",), "For a chat or ticket", diff=True),

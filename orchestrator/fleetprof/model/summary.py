@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from fleetprof.common.errors import Notice
 from fleetprof.model.next_step import NextStep, Option, Reach
+from fleetprof.model.steps import Steps
 
 
 class Frame(BaseModel):
@@ -305,6 +306,7 @@ class ProcessSummary(BaseModel):
     total: float
     cpu_seconds: float | None = None
     labels: dict[str, str] = {}
+    steps: Steps | None = None
 
 
 class MemoryUse(BaseModel):
@@ -344,7 +346,7 @@ class Holder(BaseModel):
 
 
 class HeapUse(BaseModel):
-    """A census's totals. The last four add up to `rss_bytes`."""
+    """A census's totals. Those from `explained_bytes` to `native_bytes` add up to `rss_bytes`."""
 
     objects: int
     bytes: int
@@ -357,6 +359,10 @@ class HeapUse(BaseModel):
     free_bytes: int
     mapped_bytes: int
     native_bytes: int
+    # None of these is a part of that sum.
+    device_bytes: int = 0
+    segment_bytes: int = 0
+    copied_bytes: int = 0
 
 
 class Group(BaseModel):

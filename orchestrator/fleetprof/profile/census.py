@@ -52,6 +52,13 @@ class Census:
     untouched_bytes: int = 0
     # Resident, and kept for later use by Python's allocator or by glibc's. None where it is unknown.
     free_bytes: int | None = None
+    # Of its tensors on a GPU. They are in no type's or holder's bytes.
+    device_bytes: int = 0
+    # Its mappings of files in /dev/shm, whether or not it has touched their pages.
+    segments: int = 0
+    segment_bytes: int = 0
+    # In a fork: about so much of its own memory is pages that are still the same as its parent's.
+    copied_bytes: int = 0
 
     @property
     def objects(self) -> int:

@@ -12,6 +12,7 @@ from typing import Literal
 from fleetprof.common.errors import Notice
 from fleetprof.common.source_paths import is_application
 from fleetprof.model.kinds import Kind, Unit
+from fleetprof.model.steps import Steps
 from fleetprof.profile.census import Census
 from fleetprof.profile.process_exit import Exit
 from fleetprof.profile.samples import (
@@ -22,6 +23,7 @@ from fleetprof.profile.samples import (
     StackLabels,
     add_up,
 )
+from fleetprof.profile.training import GroupCall, Membership
 
 Mode = Literal["pausing", "nonpausing", "tracing"]
 Activity = Literal["running", "gil", "lock", "other"]
@@ -82,6 +84,7 @@ class Dump:
     # Only with `locals`.
     exception_message: str = ""
     request: OpenRequest | None = None
+    group_call: GroupCall | None = None
     # Not stored. It differs between two dumps at the same lines if they are of other calls or other values.
     fingerprint: int | None = field(default=None, metadata={"exclude": True})
 
@@ -330,6 +333,8 @@ class ProfiledProcess:
     rss_before: int | None = None
     rss_after: int | None = None
     census: Census | None = None
+    membership: Membership | None = None
+    steps: Steps | None = None
     # Set where the order of the samples, which `noise.variance_inflation` needs, is lost, as in a merge.
     variance_inflation: float | None = field(default=None, metadata={"alias": "clumping"})
     sketch: Sketch | None = None

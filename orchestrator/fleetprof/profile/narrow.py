@@ -78,7 +78,7 @@ def _map_threads(
             # These describe whole requests.
             narrowed.request_times = [each for each in process.request_times if each.name == request]
             narrowed.other_children_cpu_seconds = narrowed.native_thread_cpu_seconds = 0.0
-            narrowed.library_cpu_seconds = {}
+            narrowed.library_cpu_seconds, narrowed.steps = {}, None
         stays = narrowed.tasks or (folds and process.exit) or any(t.runs or not folds for t in threads)
         return narrowed if stays else None
 

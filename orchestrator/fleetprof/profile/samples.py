@@ -47,6 +47,8 @@ class StackLabels:
     view: str = ""
     # In a profile of tasks: another task has the request, and waits for this one meanwhile.
     is_delegated: bool = False
+    # It sleeps in PyTorch until a collective that it has started is done, as at the end of a backward pass.
+    awaits_ranks: bool = False
 
     def of_wait(self) -> "StackLabels":
         names = ("wait", "peer", "host", "peer_pid", "program", "statement")

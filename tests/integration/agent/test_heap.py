@@ -208,3 +208,16 @@ def test_an_agent_near_its_own_memory_limit_reads_less_or_refuses(start_agent, p
             assert agent.capture("heap", neighbour).error.code == "target_unsafe"
         finally:
             processes.close()
+
+
+def test_buffers_segments_and_a_forks_copies_are_told_from_pythons_own_memory(agent, processes):
+    target = processes.target("data_holders")
+    fork = max(int(target.ready), int(read_line(target)))
+    calls = [agent.begin("heap", pid) for pid in (target.pid, fork)]
+    parent, child = (agent.collect(*call) for call in calls)
+    held = {holder.path: holder.bytes / MIB for holder in parent.summary.holders}
+
+    assert (held["__main__.TABLES"], held["__main__.IMAGES"]) == pytest.approx((20, 12), rel=0.05)
+    assert "70.0 MiB is mapped from /dev/shm, in 70 segments" in parent.findings["shared_segments"].detail
+    assert "copied_pages" in child.findings.keys() - parent.findings.keys()
+    assert child.summary.heap.copied_bytes == pytest.approx(120_000 * 464, rel=0.2)

@@ -18,7 +18,7 @@ GONE = [
     ),
     MissingMember(node_id="node-8", code="agent_unreachable"),
 ]
-WITH_WORDS = sorted(set(RENDERERS) - {"collapsed", "speedscope"})
+WITH_WORDS = sorted(set(RENDERERS) - {"collapsed", "speedscope", "trace"})
 
 
 def hung(missing=GONE):
@@ -108,7 +108,7 @@ def test_locals_are_not_hidden_by_groups():
 def test_a_pooled_merge_loses_nothing(name):
     pooled, whole = busy(max_runs=4), busy()
     assert weights_by_stack(pooled.profile) == weights_by_stack(whole.profile)
-    if name in ("viewer", "html", "pprof"):
+    if name in ("viewer", "html", "pprof", "trace"):
         assert "rebuild" in readable(name, pooled)
     else:
         assert readable(name, pooled) == readable(name, whole)

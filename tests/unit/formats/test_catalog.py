@@ -58,7 +58,7 @@ def test_a_very_deep_stack_keeps_its_innermost_frame(name, kind):
     assert "level1999" in readable(name, deep(kind))
 
 
-@pytest.mark.parametrize("name", sorted(set(RENDERERS) - {"collapsed", "speedscope"}))
+@pytest.mark.parametrize("name", sorted(set(RENDERERS) - {"collapsed", "speedscope", "trace"}))
 def test_an_idle_profile_shows_its_findings_and_warnings(name):
     output = readable(name, idle())
     assert "The process was idle" in output

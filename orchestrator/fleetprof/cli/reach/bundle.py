@@ -20,7 +20,8 @@ _SENT = {
         "__init__.py _version.py common/ model/__init__.py model/codes.py model/kinds.py model/probe.py "
         "model/selection.py model/source_gaps.py profile/__init__.py profile/census.py profile/frames/ "
         "profile/meaning/ profile/model.py profile/noise.py profile/process_exit.py profile/samples.py "
-        "profile/size_limits.py profile/stack_table.py profile/sums.py profile/timeline.py"
+        "profile/size_limits.py profile/stack_table.py profile/sums.py profile/timeline.py "
+        "model/steps.py profile/training.py"
     ),
     "fleetprof_workers": "__init__.py probe/",
 }

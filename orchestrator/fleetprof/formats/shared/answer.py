@@ -29,7 +29,14 @@ _NO_OWN_CODE = "No sample is in your own code. If that is installed in site-pack
 # These lead the answer even if they are not faults, because they say more than the hottest function.
 _CAUSES = (FindingCode.REPEATED_STATEMENT, FindingCode.EXTERNAL_WAIT)
 _QUEUES = (FindingCode.TASKS_WAITING, FindingCode.THREADS_WAITING)
-_LEADING = (*_QUEUES, FindingCode.BUSY_CHILDREN, *_CAUSES)
+_LEADING = (
+    FindingCode.RANKS_WAITING,
+    FindingCode.WAITS_FOR_DEVICE,
+    FindingCode.TRAINING_STEPS,
+    *_QUEUES,
+    FindingCode.BUSY_CHILDREN,
+    *_CAUSES,
+)
 _AFTER_REQUESTS = (FindingCode.HOT_FUNCTION, FindingCode.COMPILED_CODE, FindingCode.GIL_CONTENTION, *_CAUSES)
 # With one of these, there are too few samples to show where the time goes.
 _NO_WORK = (FindingCode.IDLE, FindingCode.MOSTLY_WAITING)

@@ -43,6 +43,8 @@ class Context(NamedTuple):
     busy_value: float
     # The same profile with its native frames, if it has any.
     native: Profile | None
+    # False if only some of a job's ranks were chosen, so that the others are not missing.
+    whole_job: bool
 
     @property
     def is_light_load(self) -> bool:

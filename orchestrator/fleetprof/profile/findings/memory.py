@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleetprof.common.text import format_bytes
+from fleetprof.common.text import format_bytes, plural
 from fleetprof.model.codes import FindingCode
 from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.model import ProfiledProcess
@@ -14,6 +14,7 @@ _LARGE_SHARE = 0.1
 # Both limits are per process. Libraries' own tables stay below the first.
 _LARGE_BYTES = 4 * 2**20
 _ELSEWHERE_BYTES = 64 * 2**20
+_COPIED_BYTES = 32 * 2**20
 _NOTABLE_PART = 0.05
 
 
@@ -104,3 +105,29 @@ def outside_the_trace(context: Context) -> Iterator[Found]:
         evidence={"rss_growth_bytes": sum(map(growth_of, profile.processes))},
         next_step=command,
     )
+
+
+def beside_the_heap(context: Context) -> Iterator[Found]:
+    censuses, use = censuses_of(context.profile), heap_use(context.profile)
+    if not use:
+        return
+    evidence = use.model_dump()
+    if use.copied_bytes >= max(_COPIED_BYTES, _NOTABLE_PART * use.rss_bytes):
+        detail = (
+            f"About {format_bytes(use.copied_bytes)} is pages that a fork has copied from its parent and not "
+            "changed. Reading an object writes its count of references, so keep large data in arrays, such "
+            "as NumPy's or Arrow's."
+        )
+        yield Found(FindingCode.COPIED_PAGES, detail, evidence, None)
+    if use.segment_bytes >= _ELSEWHERE_BYTES:
+        segments = plural(sum(census.segments for census in censuses), "segment")
+        detail = (
+            f"{format_bytes(use.segment_bytes)} is mapped from /dev/shm, in {segments}. A batch from a data "
+            "loader keeps its segment for as long as it is held."
+        )
+        yield Found(FindingCode.SHARED_SEGMENTS, detail, evidence, None, fault=False)
+    if use.device_bytes:
+        detail = (
+            f"Tensors also hold {format_bytes(use.device_bytes)} of device memory, which no holder includes."
+        )
+        yield Found(FindingCode.DEVICE_MEMORY, detail, evidence, None, fault=False)

@@ -19,8 +19,10 @@ from fleetprof.profile.findings import (
     memory,
     native,
     queues,
+    rank_waits,
     ranks,
     requests,
+    steps,
 )
 from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.findings.party_wording import functions_of
@@ -39,15 +41,18 @@ _PROFILE_RULES: tuple[Callable[[Context], Iterable[Found]], ...] = (
     hot.hot_function, native.compiled_code, native.native_functions, native.spinning_threads,
     hot.top_allocator, memory.outside_the_heap, memory.outside_the_trace,
     memory.large_holders, hot.slow_imports, external_waits.main_external_wait, exceptions.handling_exceptions,
-    requests.slow_requests,
+    requests.slow_requests, rank_waits.ranks_waiting, rank_waits.waits_for_device, steps.slow_rank,
+    steps.training_steps, memory.beside_the_heap,
 )  # fmt: skip
 # Faults come in this order, and then the other findings.
 _ORDER = (
+    Code.RANKS_WAITING, Code.WAITS_FOR_DEVICE, Code.SLOW_RANK, Code.TRAINING_STEPS,
     Code.PROCESS_ENDED, Code.PROCESS_STOPPED, Code.MAIN_THREAD_FAILED, Code.GIL_HELD, Code.POSSIBLE_DEADLOCK,
     Code.COLLECTIVE_MISMATCH, Code.WAITS_FOR_LOADER, Code.SLOW_IMPORTS, Code.GC_PRESSURE, Code.LOOP_BLOCKED,
     Code.LOOP_SPINNING, Code.TASKS_WAITING, Code.BUSY_CHILDREN, Code.LOCK_WAIT, Code.HOT_FUNCTION,
     Code.COMPILED_CODE, Code.THREADS_WAITING, Code.SLOW_REQUESTS, Code.REPEATED_STATEMENT, Code.EXTERNAL_WAIT,
     Code.HANDLING_EXCEPTIONS, Code.MEMORY_ELSEWHERE, Code.LARGE_HOLDER, Code.LEAK, Code.LARGE_ALLOCATION,
+    Code.SHARED_SEGMENTS, Code.COPIED_PAGES, Code.DEVICE_MEMORY,
     Code.GIL_CONTENTION, Code.NATIVE_FUNCTION, Code.SPINNING_THREADS, Code.MOSTLY_WAITING, Code.IDLE,
     Code.PARKED_THREADS, Code.CPU_STARVED,
 )  # fmt: skip

@@ -8,6 +8,7 @@ from fleetprof.model.codes import FindingCode
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.profile.findings.context import Context, Found
 from fleetprof.profile.fleet.members import member_name, rank_names, rank_of
+from fleetprof.profile.fleet.rank_waits import RankGraph
 from fleetprof.profile.fleet.ranks import CollectiveWait, collective_wait, describe_loader_wait, jobs_in
 from fleetprof.profile.frames.location import describe_frame
 from fleetprof.profile.meaning.progress import is_working
@@ -22,6 +23,9 @@ def collective_mismatch(context: Context) -> Iterator[Found]:
     if profile.kind not in DUMP_KINDS:
         return
     for job in jobs_in(profile).values():
+        # Where groups are read, the graph of waits tells what is wrong from what only differs.
+        if (graph := RankGraph(profile, job)).waits and not graph.has_one_full_meeting:
+            continue
         waits: dict[CollectiveWait, list[tuple[int, ProfiledProcess]]] = defaultdict(list)
         for rank, process in job:
             if not is_working(profile, process) and (wait := collective_wait(profile, process)):

@@ -8,7 +8,7 @@ from statistics import fmean, mode
 from typing import NamedTuple
 
 from fleetprof.common.sequences import common_length
-from fleetprof.common.source_paths import is_application
+from fleetprof.common.source_paths import is_application, is_generated
 from fleetprof.common.text import plural
 from fleetprof.model import summary
 from fleetprof.profile.fleet.members import MIN_PEERS, by_role, main_first, member_of, outlier_of
@@ -136,7 +136,9 @@ def _place(stack: _Stack, shared: int | None, packages: tuple[str, ...]) -> Stac
     if shared is None and depth is None and stack.is_at_work:
         shared = 0
     frame = representative_frame(stack.frames, shared, packages)
-    return frame if depth is None or is_application(frame.file, packages) else stack.frames[depth]
+    # A call of MPI is made straight from the application's frame.
+    is_own = is_application(frame.file, packages) and not is_generated(stack.frames[-1].file)
+    return frame if depth is None or is_own else stack.frames[depth]
 
 
 def _stragglers(clusters: list[_Cluster]) -> list[_Cluster]:
@@ -194,7 +196,8 @@ def _process_dump(profile: Profile, code: OwnCode, process: ProfiledProcess) -> 
         frames, steps = profile.frames_of(dump.stack), code.steps(dump.stack)
         is_idle = classify(frames, profile.packages).status == "idle"
         is_at_work = code.is_responsible(steps) and not is_idle
-        return _Stack(tuple(up_to_queue(frames)), name, dump.active, dump.owns_gil, is_at_work, is_idle)
+        is_active = dump.active and not (is_generated(frames[-1].file) and collective_of(frames) is not None)
+        return _Stack(tuple(up_to_queue(frames)), name, is_active, dump.owns_gil, is_at_work, is_idle)
 
     stacks = [stack_of(thread.name, thread.dump) for thread in main_first(profile, process) if thread.dump]
     main, *rest = stacks or [_Stack((NO_FRAME,), "", False, False)]

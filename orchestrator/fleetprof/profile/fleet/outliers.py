@@ -85,7 +85,7 @@ def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
     queues = {index for index, frame in enumerate(profile.frames) if "item" in roles(frame)}
     outliers: list[Outlier] = []
     compared, idle, code = 0, IdleSamples(profile), OwnCode(profile)
-    for processes in by_role(profile).values():
+    for processes in (part for role in by_role(profile).values() for part in _by_work(profile, code, role)):
         known = [process for process in processes if not process.sketch or process.sketch.stacks]
         # A partial census has only lower bounds, so its peers would seem to hold too much.
         known = [process for process in known if not (process.census and process.census.partial)]
@@ -105,6 +105,22 @@ def find_outliers(profile: Profile) -> tuple[list[Outlier], int]:
             compared += len(members)
         outliers += found.values()
     return sorted(outliers, key=lambda outlier: (-outlier.distance, outlier.node_id, outlier.pid)), compared
+
+
+def _by_work(
+    profile: Profile, code: OwnCode, processes: list[ProfiledProcess]
+) -> list[list[ProfiledProcess]]:
+    """Ranks in subgroups are peers only if they are in the same outermost function."""
+    if not any(each.membership and each.membership.has_subgroups and not each.sketch for each in processes):
+        return [processes]
+    alike = defaultdict(list)
+    for process in processes:
+        runs = [run for thread in process.threads[:1] for run in thread.runs]
+        steps = code.steps(profile.heaviest_run(runs).stack) if runs else []
+        alike[next((step.frame[:2] for step in steps if step.frame.function != "<module>"), None)].append(
+            process
+        )
+    return list(alike.values())
 
 
 def _runs(profile: Profile, idle: IdleSamples, process: ProfiledProcess) -> list[SampleRun]:

@@ -13,7 +13,7 @@ from fleetprof.profile.model import Profile, ProfiledProcess
 from fleetprof.profile.samples import StackFrame
 
 # The label comes from the target, and a list of this many numbers is still small.
-_MAX_WORLD_SIZE = 2**17
+MAX_WORLD_SIZE = 2**17
 _QUEUE_FILES = ("/multiprocessing/queues.py", "/multiprocessing/connection.py")
 
 
@@ -35,7 +35,13 @@ def ranks_in(profile: Profile) -> list[tuple[int, ProfiledProcess]]:
     """By number. A process that starts other ranks, as under `srun` with `spawn`, is only their launcher."""
     ranks = [(rank, p) for p in profile.processes if (rank := rank_of(p.labels)) is not None]
     launchers = {(process.node_id, process.parent_pid) for _, process in ranks}
-    ranks = [(rank, process) for rank, process in ranks if (process.node_id, process.pid) not in launchers]
+    # A rank's helpers inherit its variables, and Lightning's first rank starts the others.
+    known = {(process.node_id, rank) for rank, process in ranks if process.membership}
+    ranks = [
+        (rank, each)
+        for rank, each in ranks
+        if each.membership or not ((each.node_id, each.pid) in launchers or (each.node_id, rank) in known)
+    ]
     return sorted(ranks, key=lambda pair: pair[0])
 
 
@@ -52,7 +58,7 @@ def missing_ranks(profile: Profile, missing: Sequence[MissingMember]) -> list[in
     """The ranks that a job should have, but no member has. A member whose dump failed counts as present."""
     absent: set[int] = set()
     for (size, _), ranks in jobs_in(profile).items():
-        if size.isascii() and size.isdigit() and int(size) <= _MAX_WORLD_SIZE:
+        if size.isascii() and size.isdigit() and int(size) <= MAX_WORLD_SIZE:
             absent |= set(range(int(size))) - {rank for rank, _ in ranks}
     return sorted(absent - {member.rank for member in missing})
 

@@ -20,10 +20,12 @@ Wait = Literal[
 #   handover: gives the thread to a server, a loop or the next middleware    worker: runs a pool's job
 #   process_pool: collects a pool's results    loop: runs an event loop, or stands for uvloop's
 #   cancel: retries a cancellation    backward: may reduce gradients    wrapper: says less than its callee
+#   device: waits for a GPU    data, forward, optimizer, checkpoint: are phases of a training step
 #   scheduler: is the event loop's own work, even when a task's step calls it
 Role = Wait | Literal[
     "request", "job", "stream", "handover", "starter", "worker", "process_pool", "fork", "loop", "callback",
-    "cancel", "collective", "backward", "timer", "wrapper", "plumbing", "scheduler",
+    "cancel", "collective", "backward", "timer", "wrapper", "plumbing", "scheduler", "device", "data",
+    "forward", "optimizer", "checkpoint",
 ]  # fmt: skip
 WAITS: tuple[Wait, ...] = get_args(Wait)
 
@@ -31,10 +33,12 @@ WAITS: tuple[Wait, ...] = get_args(Wait)
 _TABLE: dict[str, dict[Role, str]] = {
     # mpi4py and NCCL have no frames, so their wrappers count, but only by names that mean nothing else.
     "*": {
-        "collective": "all_reduce* allreduce* all_gather* allgather* all_to_all* reduce_scatter* .barrier",
+        "collective": "all_reduce* allreduce* all_gather* allgather* all_to_all* reduce_scatter* .barrier "
+        "MPI_*",
+        "device": "cu*Synchronize* cu*Memcpy* hip*Synchronize hipMemcpy*",
         "wrapper": "wrapper inner",
     },
-    "accelerate.*": {"collective": "broadcast* gather_object wait_for_everyone"},
+    "accelerate.*": {"collective": "broadcast* gather_object wait_for_everyone", "checkpoint": "save_state"},
     "aiohttp.connector": {"pool": "_wait_for_available_connection"},
     "aiohttp.web": {"handover": "run_app", "loop": "run_app"},
     "aiohttp.web*": {"work": "_run_app RequestHandler.start receive", "request": "_handle_request"},
@@ -116,6 +120,7 @@ _TABLE: dict[str, dict[Role, str]] = {
     "kafka.consumer.group": {"item": "poll"},
     "kombu.*": {"item": "poll _poll drain_events"},
     "lightning*.strategies.*": {"collective": "barrier broadcast"},
+    "*lightning*.trainer.trainer": {"checkpoint": "save_checkpoint"},
     "multiprocessing.connection": {"item": "_recv"},
     "multiprocessing.forkserver": {"starter": "*"},
     "multiprocessing.pool": {
@@ -142,6 +147,7 @@ _TABLE: dict[str, dict[Role, str]] = {
     "rq.scheduler": {"work": "work"},
     "rq.worker*": {"work": "dequeue_job_and_maintain_ttl wait_for_horse", "job": "perform_job"},
     "runpy": {"starter": "*"},
+    "safetensors.torch": {"checkpoint": "save_file"},
     "selectors": {"select": "select"},
     "sentry_sdk.monitor": {"work": "_thread"},
     "socket": {"accept": "accept", "socket": "readinto"},
@@ -164,12 +170,21 @@ _TABLE: dict[str, dict[Role, str]] = {
         "starter": "_bootstrap _bootstrap_inner run",
     },
     "torch._tensor": {"backward": "backward"},
+    "torch.autograd": {"backward": "backward"},
+    "torch.amp.grad_scaler": {"optimizer": "step unscale_ update"},
+    "torch.cuda*": {"device": "synchronize"},
+    "torch.distributed.checkpoint.*": {"checkpoint": "save async_save get_*state_dict"},
+    "torch.distributed.pipelining.schedules": {"collective": "_wait_batch_p2p"},
     "torch.distributed.distributed_c10d": {
-        "collective": "reduce gather* scatter* *barrier broadcast* *_group"
+        "collective": "reduce gather* scatter* *barrier broadcast* *_group send* recv*"
     },
     "torch.distributed.elastic.agent.server.api": {"work": "_invoke_run"},
-    "torch.nn.modules.module": {"wrapper": "_wrapped_call_impl _call_impl"},
-    "torch.utils.data.dataloader": {"loader": "_get_data"},
+    "torch.nn.modules.module": {"wrapper": "_wrapped_call_impl _call_impl", "forward": "_call_impl"},
+    "torch.nn.utils.clip_grad": {"optimizer": "clip_grad_*"},
+    "torch.optim.*": {"optimizer": "step wrapper zero_grad"},
+    "torch.serialization": {"checkpoint": "save"},
+    "torch.utils.data.dataloader": {"loader": "_get_data", "data": "__next__ __iter__"},
+    "transformers.trainer": {"checkpoint": "_save_checkpoint save_model", "data": "get_batch_samples"},
     "tornado.web": {"request": "_execute"},
     "typer.main": {"handover": "__call__"},
     "urllib3.connectionpool": {"pool": "_get_conn"},

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from fleetprof.common.source_paths import NO_FILE
-from fleetprof.profile.frames.native import is_unnamed
+from fleetprof.profile.frames.native import is_unnamed, native_call
 from fleetprof.profile.samples import StackFrame
 
 Frame = tuple[str, str, int]
@@ -15,6 +15,13 @@ _RUNTIME = re.compile(
 )
 # The standard libraries of C++ and Rust are compiled into their users.
 _STANDARD = re.compile(r"(?:std|core|alloc|__gnu_cxx)::")
+_MPI_WAIT = re.compile(
+    r"P?MPI_(All(?:reduce|gatherv?|toall[vw]?)|Barrier|Bcast|Reduce(?:_scatter\w*)?|Gatherv?|Scatterv?|Scan"
+    r"|[SB]?[Ss]end(?:recv)?|M?[Rr]ecv|M?[Pp]robe|Wait(?:all|any|some)?|Finalize)(?:_c)?"
+)
+_DEVICE_WAIT = re.compile(r"(?:cuda|cu|hip)(?:(?:Stream|Device|Event|Ctx)Synchronize|Memcpy)\w*")
+# Not a library's name, so the rules take such a frame for a Python one.
+_MPI_FILE, _DEVICE_FILE = "<mpi>", "<device>"
 _OPENMP = re.compile(r"/lib(?:g|i)?omp5?[-.][^/]*$")
 _POOL_LIBRARY = re.compile(r"/lib[^/]*(?:openblas|mkl_|blis|tbb)[^/]*$")
 _POOL_FUNCTION = re.compile(
@@ -61,3 +68,13 @@ def telling_frame(call: Sequence[StackFrame]) -> StackFrame | None:
         frame for frame in own or known if not is_unnamed(frame) and frame.file == (own or known)[0].file
     )
     return next(named, next(iter(own or known), None))
+
+
+def job_call_in(frames: Sequence[Frame]) -> Frame | None:
+    """For a stack that ends in a wait of MPI, or for a device: a frame that stands for that call."""
+    for function, _, _ in native_call(list(map(StackFrame._make, frames))) if frames else ():
+        if found := _MPI_WAIT.fullmatch(function):
+            return f"MPI_{found[1]}", _MPI_FILE, 0
+        if _DEVICE_WAIT.fullmatch(function):
+            return function, _DEVICE_FILE, 0
+    return None

@@ -4,6 +4,7 @@ from typing import Literal
 
 from fleetprof.model.kinds import DUMP_KINDS
 from fleetprof.profile.meaning.classify import classify, collective_of
+from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.model import Activity, Profile, ProfiledProcess, Thread
 
 LOADER_ROLES = ("data-loader", "multiprocessing-child")
@@ -32,6 +33,7 @@ def sign_of_progress(profile: Profile, process: ProfiledProcess, thread: Thread)
     stack = profile.frames_of(dump.stack)
     # NCCL and MPI spin while they wait, and so does a regular expression that backtracks.
     is_one_call = progress.frames_changed is False or collective_of(stack) is not None
+    is_one_call |= "device" in roles(stack[-1])
     if computes(process, thread):
         return None if is_one_call and dump.active and (not progress.wakeups or progress.polls) else "cpu"
     status, wait, *_ = classify(stack, profile.packages)

@@ -47,7 +47,7 @@ def summarize(profile: Profile, steps: NextSteps = _UNSTORED) -> Summary:
     return _summarize(profile, steps)[0]
 
 
-def _summarize(profile: Profile, steps: NextSteps) -> tuple[Summary, Context]:
+def _summarize(profile: Profile, steps: NextSteps, *, whole_job: bool = False) -> tuple[Summary, Context]:
     steps = steps._replace(frames=profile.frames)
     top = top_functions(profile, TOP_FUNCTIONS)
     names_code = profile.kind not in CENSUS_KINDS and not unexplained_growth(profile)
@@ -77,6 +77,7 @@ def _summarize(profile: Profile, steps: NextSteps) -> tuple[Summary, Context]:
         imports,
         busy_value,
         None if compared is profile else profile,
+        whole_job,
     )
     findings, blame = findings_of(context)
     summary = Summary(
@@ -126,12 +127,12 @@ def summarize_batch(
     whole_job: bool = True,
 ) -> Summary:
     """The summary of a merged profile, with how its processes compare."""
-    summary, context = _summarize(profile, steps)
+    summary, context = _summarize(profile, steps, whole_job=whole_job)
     summary.missing = list(missing)
     piles = pile_ups(context.profile, context.graphs)
     faults = fault_sentences(summary, piles)
     if profile.kind in DUMP_KINDS:
-        add_hang_report(summary, context, whole_job=whole_job, has_fault=bool(faults))
+        add_hang_report(summary, context, has_fault=bool(faults))
     else:
         summary.outliers, compared = find_outliers(profile)
         if summary.outliers or not faults:

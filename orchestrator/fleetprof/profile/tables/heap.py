@@ -72,6 +72,9 @@ def _use_of(census: stored.Census) -> HeapUse:
         free_bytes=free,
         mapped_bytes=mapped,
         native_bytes=left - mapped - free,
+        device_bytes=census.device_bytes,
+        segment_bytes=census.segment_bytes,
+        copied_bytes=census.copied_bytes,
     )
 
 

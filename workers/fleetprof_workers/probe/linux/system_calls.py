@@ -74,6 +74,11 @@ class SystemCall(NamedTuple):
         return self.name == "futex" and not self.arguments[3]
 
     @property
+    def is_condition_wait(self) -> bool:
+        """As glibc waits for a condition variable or a semaphore."""
+        return self.name == "futex" and self.arguments[1] & _FUTEX_COMMAND == _FUTEX_WAIT_BITSET
+
+    @property
     def may_hold_a_lock(self) -> bool:
         """Whether the thread may be inside one of the C library's own locks, such as malloc's."""
         if self.name != "futex":

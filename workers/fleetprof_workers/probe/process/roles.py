@@ -22,6 +22,8 @@ _LAUNCHER = re.compile(
     r"|accelerate(-launch|\.commands\.launch)?"
 )
 _HELPER = re.compile(r"from [\w.]+\.(resource_tracker|semaphore_tracker|forkserver) import main")
+# torch.compile starts these with the variables of its rank.
+_COMPILE_WORKER = re.compile(r"torch[./]_inductor[./]compile_worker")
 _SPAWNED = re.compile(r"from (multiprocess(ing)?|billiard)\.spawn import spawn_main")
 # Ray sets the process title to the actor's class, the task's function, or IDLE.
 _RAY_ACTOR = re.compile(r"ray::(?!IDLE)_*[A-Z]")
@@ -74,6 +76,8 @@ def role_of(process: RoleClues, parent_role: str | None) -> str:
     code = rest[0] if program == "-c" and rest else ""
     if process.name == "pt_data_worker":
         return "data-loader"
+    if any(_COMPILE_WORKER.search(argument) for argument in process.arguments[:3]):
+        return "compile-worker"
     if _HELPER.search(code):
         # A fork server's children keep its command line.
         return "multiprocessing-child" if forked else "multiprocessing-helper"

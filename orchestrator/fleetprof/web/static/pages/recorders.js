@@ -121,7 +121,12 @@ function createRecorderForm(recorder, destinations, onClose) {
   const selector = createSelectorFields(recorder?.selector);
   const native = checkbox({}, recorder?.native);
   nameFields({ keep, native });
-  const read = () => ({ keep: keep.value.trim(), native: native.checked, selector: selector.value(), notify: notify.value() });
+  const read = () => ({
+    keep: keep.value.trim(),
+    native: native.checked,
+    selector: selector.value(),
+    notify: notify.value(),
+  });
   /** @param {Recorder} recorder */
   const specOf = ({ state, updated_at, updated_by, ...spec }) => spec;
   const rows = [selector.root, fieldRow({ Keep: keep, "Native frames": native }), notify.root];

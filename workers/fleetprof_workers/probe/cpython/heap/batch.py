@@ -34,6 +34,10 @@ class Heap:
     namespaces: set[int] = field(default_factory=set)
     # Before 3.11: rows of the addresses of a function's code and of its qualified name.
     function_names: list[Ints] = field(default_factory=list)
+    # The buffers that several objects may share, and that have been counted.
+    counted_buffers: set[int] = field(default_factory=set)
+    # Of tensors on a GPU.
+    device_bytes: int = 0
 
     @property
     def layout(self) -> Layout:
@@ -108,8 +112,17 @@ class ObjectBatch:
         self._add_region(starts, counts * item_size)
         return counts
 
+    def add_buffers_at(self, places: Ints, starts: Ints, sizes: Ints) -> None:
+        """For objects that have any number of buffers. `places` has the place of each buffer's object."""
+        sizes = np.where(_fit(sizes, 1, 2 * self.heap.space.writable.size) & (starts > 0), sizes, 0)
+        np.add.at(self.sizes, places, sizes)
+        self._note_large(starts, sizes)
+
     def _add_region(self, starts: Ints, sizes: Ints) -> None:
         self.add_bytes(sizes)
+        self._note_large(starts, sizes)
+
+    def _note_large(self, starts: Ints, sizes: Ints) -> None:
         if (large := (sizes >= _LARGE_BYTES) & (starts < 2**56)).any():
             self.heap.large_buffers.append(np.column_stack([starts[large], starts[large] + sizes[large]]))
 

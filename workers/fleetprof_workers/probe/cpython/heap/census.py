@@ -54,6 +54,7 @@ class CensusResult(NamedTuple):
     # None where the allocator is unknown, or the sweep didn't end.
     free_bytes: int | None
     is_partial: bool
+    device_bytes: int
 
 
 def take_census(
@@ -103,6 +104,7 @@ def take_census(
         - int(space.resident_bytes(buffers.starts, buffers.ends - buffers.starts).sum()),
         free_bytes=None if is_partial or objects.layout.free_threaded else sweep.free_bytes,
         is_partial=is_partial,
+        device_bytes=heap.device_bytes,
     )
 
 

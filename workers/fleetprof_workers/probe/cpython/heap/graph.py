@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleetprof_workers.probe.cpython.heap import extensions, frames, shapes
+from fleetprof_workers.probe.cpython.heap import buffers, extensions, frames, shapes
 from fleetprof_workers.probe.cpython.heap.batch import Heap, ObjectBatch
 from fleetprof_workers.probe.cpython.heap.labels import GUESS, ITEM, SKIP, VALUE
 from fleetprof_workers.probe.cpython.heap.space import Flags, Ints, counting_up, distinct, pieces
@@ -24,7 +24,7 @@ _POPULAR_REFERENCES = 16
 _SMALL_LENGTH = 256
 # What the census needs at its peak, in the search for paths.
 _BYTES_PER_OBJECT, _BYTES_PER_REFERENCE = 52, 9
-_DECODERS = shapes.DECODERS | frames.DECODERS | extensions.DECODERS
+_DECODERS = shapes.DECODERS | frames.DECODERS | extensions.DECODERS | buffers.DECODERS
 
 
 class Column:

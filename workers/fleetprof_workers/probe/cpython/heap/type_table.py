@@ -85,6 +85,12 @@ class Family(_TypeGroup):
     ARRAY = "array.array"
     NDARRAY = "numpy.ndarray"
     GREENLET = "greenlet.greenlet"
+    TENSOR = "torch._C.TensorBase", "torch._C._TensorBase"
+    ARROW_ARRAY = "pyarrow.lib.Array"
+    ARROW_CHUNKS = "pyarrow.lib.ChunkedArray"
+    ARROW_TABLE = "pyarrow.lib.Table"
+    ARROW_BATCH = "pyarrow.lib.RecordBatch"
+    IMAGE = "ImagingCore"
 
 
 class Role(_TypeGroup):
@@ -107,6 +113,7 @@ _OTHER_WORDS = {
     Family.SIMPLE_QUEUE: GUESS,
     Family.STRING_IO: GUESS,
     Family.CELL: CONTENT,
+    **dict.fromkeys(list(Family)[Family.TENSOR : Family.IMAGE], GUESS),
 }
 # References that no member describes: a field of the layout, and its name in Python.
 _NAMED_FIELDS = {

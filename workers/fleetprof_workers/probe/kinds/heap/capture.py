@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes, plural
@@ -99,6 +99,11 @@ async def _run_reader(capture: Capture, limits: results.CensusLimits, status_fd:
     status = _statuses[capture.stop] = SharedStatus.in_file(status_fd)
     status.cores = budget.claim(capture.stop, 1.0)
     request = {"pid": target.pid, "start_ticks": target.start_ticks, **limits._asdict()}
+    # A fork's pages are compared with its parent's, which the operator's policy must allow too.
+    request["parent"] = 0
+    with suppress(FleetprofError):
+        if target.forked and (stat := procfs.stat(target.pid)):
+            request["parent"] = checks.admit(capture.node.settings, stat.parent).pid
     # The reading stops by itself at its limit, and the search then gets as long again.
     timeout = 2 * limits.seconds + _FINISH_SECONDS
     spec = python_program(f"{__package__}.reader", request, timeout, _FINISH_SECONDS, STATUS_FD=status_fd)

@@ -8,6 +8,7 @@ from fleetprof.common.amounts import format_seconds
 from fleetprof.common.source_paths import BOOTSTRAP_FILE
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.frames.native import python_frames
+from fleetprof.profile.meaning.steps import steps_of
 from fleetprof.profile.model import Profile, ProfiledProcess, Thread
 from fleetprof.profile.noise import few_samples_warning, variance_inflation
 from fleetprof.profile.samples import RARE_STACKS, StackFrame, add_up
@@ -49,6 +50,8 @@ def assemble(capture: Capture, sampled: list[SampledProcess]) -> None:
         if process.exit is None and (watch or collector.target.is_alive()):
             mark_lock_waits(capture, collector.target, process, waits)
             source_text.add(process)
+        if capture.options.kind == "wall" and not capture.samples.block_seconds:
+            process.steps = steps_of(capture.profile, process)
         if repeated := process.repeated_statements:
             files = sources or Sources(collector.target)
             process.repeated_statements = [each for each in repeated if files.is_in_for_loop(each.loop)]

@@ -42,6 +42,7 @@ class PartsCollector(Collector):
     def finish(self) -> None:
         results.add_samples(self._capture, self.process, self._parts)
         quality.add_warnings(self._capture, self.process, self._parts)
+        replies.add_rank(self._capture, self.target, self.process, self._parts[-1].dumped)
         native = [report for part in self._parts for report in part.native]
         native_frames.add_warnings(self._capture, self.process.pid, native)
         # Threads have their first dump, and tasks are as at the end.

@@ -19,15 +19,19 @@ from fleetprof.profile.model import (
     Thread,
 )
 from fleetprof.profile.samples import StackFrame, StackLabels
+from fleetprof.profile.training import GroupCall, Membership
 from fleetprof_workers.probe.capture.context import Capture
 from fleetprof_workers.probe.cpython import code
 from fleetprof_workers.probe.cpython.tasks.snapshot import AwaitedResource, SnapshotGroup
+from fleetprof_workers.probe.process.labels import with_node_labels
+from fleetprof_workers.probe.process.target import TargetProcess
 from fleetprof_workers.probe.samplers.builtin.reader.messages import Dumped, EventLoops, LoopReport
 
 Model = TypeVar("Model")
 
 NAME = "builtin"
 _LISTS_OF_PAIRS = {"awaits", "holders", "waiting_tasks", "holding_tasks"}
+_SPAWN_FILE = "/torch/multiprocessing/spawn.py"
 UNREADABLE = StackFrame("<unreadable stack>", "", 0)
 # A few tasks always run at the wrong moment, and are not the ones that a user looks for.
 _NOTABLE_CHANGED, _NOTABLE_CHANGED_SHARE = 10, 0.1
@@ -76,10 +80,24 @@ def threads_of(dumped: Dumped, capture: Capture) -> list[Thread]:
             exception_message=one.get("exception_message", ""),
             request=OpenRequest(**one["request"]) if "request" in one else None,
         )
+        if call := one.get("group_call"):
+            dump.group_call = replace(GroupCall(**call), spans=tuple(map(tuple, call["spans"])))
         threads.append(Thread(thread_id=one["thread_id"], name=one["name"], dump=dump))
         if lock := one.get("lock"):
             threads[-1].lock = LockWait(holder=lock["owner"], owner_was_read=lock["has_owner"])
     return threads
+
+
+def add_rank(capture: Capture, target: TargetProcess, process: ProfiledProcess, dumped: Dumped) -> None:
+    """What the process itself has counts for more than its environment, which it may have inherited."""
+    frames = (frame for thread in dumped["threads"][:1] for frame in thread["frames"] or ())
+    if "rank" in dumped:
+        rank, size, has_subgroups = dumped["rank"]
+        process.membership = Membership(has_subgroups=has_subgroups)
+        target.labels = target.labels | {"role": "training-rank", "rank": str(rank), "world_size": str(size)}
+    elif any(file.endswith(_SPAWN_FILE) and name.endswith("join") for name, file, _ in frames):
+        target.labels = target.labels | {"role": "training-launcher"}
+    process.labels = with_node_labels(target.labels, capture.node.settings.labels)
 
 
 def resources_of(awaited: list[AwaitedResource]) -> list[Resource]:

@@ -41,6 +41,7 @@ class BuiltinSampler:
             detail = f"{plural(unreadable, 'stack')} of pid {target.pid} couldn't be read. Dump it again."
             capture.warn(WarningCode.SAMPLING_ERRORS, detail)
         process = capture.new_process(target)
+        replies.add_rank(capture, target, process, dumped)
         native = [dumped["native"]] if "native" in dumped else []
         native_frames.add_warnings(capture, target.pid, native)
         mode: Mode = "pausing" if dumped["pauses"] or dumped["paused_seconds"] else "nonpausing"

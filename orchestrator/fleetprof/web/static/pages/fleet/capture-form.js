@@ -103,8 +103,7 @@ export function createCaptureForm(service, { signal, onClear }) {
   const switchedOn = () =>
     switches.filter((box) => box.checked && !fields[box.name].hidden).map((box) => box.name);
 
-  const pauses = () =>
-    !fields.sampling.hidden && sampling.value === "pausing";
+  const pauses = () => !fields.sampling.hidden && sampling.value === "pausing";
 
   const looksBack = () => !tense.hidden && tense.value === "last";
 

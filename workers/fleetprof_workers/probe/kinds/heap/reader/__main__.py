@@ -17,6 +17,7 @@ from fleetprof_workers.probe.kinds.heap.shared_status import SharedStatus
 from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.linux.address_space import AddressSpace
 from fleetprof_workers.probe.linux.resident_memory import ResidentMemory
+from fleetprof_workers.probe.linux.shared_pages import copied_bytes, segment_sizes
 from fleetprof_workers.probe.samplers.builtin.reader.failures import READ_ERRORS, failure_of
 
 # With a lower priority, a census on a busy node would use up its time before it had read much.
@@ -58,6 +59,10 @@ def _census(request: dict[str, Any], status: SharedStatus, governor: Governor) -
         with closing(AddressSpace(pid)) as symbols:
             variables = partial(symbols.variable_address, symbols.interpreter)
             counted = take_census(memory, symbols, variables, governor)
+        segments, copied = segment_sizes(thread_id), 0
+        # Its parent may have exited, or belong to another user.
+        with suppress(OSError):
+            copied = copied_bytes(pid, request["parent"], memory.anonymous) if request["parent"] else 0
     return {
         "python": version_text(counted.version),
         "paths": counted.paths,
@@ -76,6 +81,10 @@ def _census(request: dict[str, Any], status: SharedStatus, governor: Governor) -
             "padding_bytes": counted.padding_bytes,
             "untouched_bytes": counted.untouched_bytes,
             "free_bytes": counted.free_bytes,
+            "device_bytes": counted.device_bytes,
+            "segments": len(segments),
+            "segment_bytes": sum(segments),
+            "copied_bytes": copied,
         },
     }
 

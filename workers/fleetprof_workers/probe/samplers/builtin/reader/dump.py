@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 
 from fleetprof.common.source_paths import COLLECTOR_FRAME
+from fleetprof.profile.meaning.native_code import job_call_in
 from fleetprof_workers.probe.cpython.code import Frame
 from fleetprof_workers.probe.cpython.layout import version_text
 from fleetprof_workers.probe.cpython.memory import BadRead
@@ -47,7 +48,7 @@ def probe(process: InspectedProcess) -> Dumped:
 
 
 def _describe(process: InspectedProcess, thread_count: int, threads: list[ThreadDump]) -> Dumped:
-    dumped = Dumped(
+    return Dumped(
         thread_count=thread_count,
         python=version_text(process.objects.layout.version),
         gil_disabled=process.runtime.is_gil_disabled(),
@@ -55,17 +56,19 @@ def _describe(process: InspectedProcess, thread_count: int, threads: list[Thread
         pauses=process.copier.can_pause,
         paused_seconds=process.copier.paused_seconds,
     )
-    if process.native:
-        dumped["native"] = process.native.take_report()
-    return dumped
 
 
 def dump(
-    process: InspectedProcess, stacks: ThreadStacks, *, pause: bool, with_locals: bool = False
+    process: InspectedProcess,
+    stacks: ThreadStacks,
+    *,
+    pause: bool,
+    with_locals: bool = False,
+    with_native: bool = False,
 ) -> Dumped:
-    """It also fills `stacks`."""
+    """It also fills `stacks`. Without `with_native`, native stacks serve only to name a job's waits."""
     threads = python_threads(process)
-    if process.native:
+    if with_native:
         threads += [thread for thread in process.threads.values() if not thread.states]
     names, facts = process.names(threads), ThreadFacts(process, with_values=with_locals)
     found: dict[InspectedThread, ThreadDump] = {}
@@ -102,10 +105,17 @@ def dump(
     if process.native:
         for thread, dumped in found.items():
             if dumped["frames"] is not None and (reading := facts.reading_of(thread)):
-                _set_frames(dumped, process.native.add_to(dumped["frames"], reading))
+                python, frames = dumped["frames"], process.native.add_to(dumped["frames"], reading)
+                call = [each] if python and (each := job_call_in(frames)) else []
+                end = len(frames) - frames[::-1].index(python[-1]) if call else 0
+                _set_frames(dumped, [*frames[:end], *call, *frames[end:]] if with_native else python + call)
     if not process.runs_same_program():
         raise ProcessLookupError
-    return _describe(process, len(found), [found[thread] for thread in threads if thread in found])
+    described = _describe(process, len(found), [found[thread] for thread in threads if thread in found])
+    facts.ranks.add_rank(described)
+    if process.native and with_native:
+        described["native"] = process.native.take_report()
+    return described
 
 
 def _set_frames(dumped: ThreadDump, frames: list[Frame]) -> None:

@@ -21,6 +21,7 @@ from fleetprof_workers.probe.samplers.builtin.reader.labels import (
 )
 from fleetprof_workers.probe.samplers.builtin.reader.messages import ThreadDump
 from fleetprof_workers.probe.samplers.builtin.reader.peers import ObservedWait
+from fleetprof_workers.probe.samplers.builtin.reader.ranks import RankReader
 from fleetprof_workers.probe.samplers.builtin.reader.threads import InspectedThread, ThreadReading
 from fleetprof_workers.probe.samplers.builtin.reader.waiting_times import asleep_seconds, unanswered_seconds
 from fleetprof_workers.probe.samplers.builtin.reader.waits import WaitReader
@@ -36,6 +37,7 @@ class ThreadFacts:
     def __init__(self, process: InspectedProcess, *, with_values: bool) -> None:
         self._process, self._with_values, self._waits = process, with_values, WaitReader(process)
         process.look_for_libraries()
+        self.ranks = RankReader(process)
         process.requests.reader.with_details = True
         self._seen: dict[InspectedThread, tuple[ThreadReading, ObservedWait | None]] = {}
 
@@ -49,6 +51,7 @@ class ThreadFacts:
                 reading, dumped["has_failed"] = reading._replace(exception=failure), True
         if reading.exception and self._with_values:
             dumped["exception_message"] = exceptions.message_of(process.stacks, reading.exception)
+        self.ranks.add_call(reading, dumped)
         self._seen[thread] = reading, wait
 
     def reading_of(self, thread: InspectedThread) -> ThreadReading | None:

@@ -5,7 +5,7 @@ The agent sends a `ReaderJob`. The reader answers a dump or a probe with a `Dump
 Given a `FlightPlan` instead, the reader sends a `FlightReport` every second until the agent closes it.
 """
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from fleetprof.common.compat import NotRequired
 from fleetprof.profile.meaning.event_loops import LoopType
@@ -35,6 +35,7 @@ class LabelFields(TypedDict, total=False):
     request: str
     view: str
     is_delegated: bool
+    awaits_ranks: bool
 
 
 class SamplingLimits(TypedDict):
@@ -102,6 +103,7 @@ class ThreadDump(TypedDict):
     exception_message: NotRequired[str]
     has_failed: NotRequired[bool]
     request: NotRequired[RequestFields]
+    group_call: NotRequired[dict[str, Any]]
 
 
 class LoopReport(TypedDict):
@@ -142,6 +144,8 @@ class Dumped(TypedDict):
     # For a recording: what its threads wait for. Those of a dump come with its tasks.
     resources: NotRequired[list[AwaitedResource]]
     native: NotRequired[NativeReport]
+    # Its rank, the job's size, and whether it has subgroups.
+    rank: NotRequired[tuple[int, int, bool]]
     event_loops: NotRequired[EventLoops]
 
 

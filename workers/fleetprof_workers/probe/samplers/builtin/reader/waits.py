@@ -1,5 +1,6 @@
 """What a thread or a task waits for outside its process, from its system call and its library calls."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,6 +10,7 @@ from fleetprof_workers.probe.cpython.calls.statements import RunningStatement
 from fleetprof_workers.probe.cpython.code import Read
 from fleetprof_workers.probe.cpython.gil import runs_python
 from fleetprof_workers.probe.cpython.memory import BadRead, read
+from fleetprof_workers.probe.cpython.stacks import StackCopy
 from fleetprof_workers.probe.cpython.tasks.model import Task
 from fleetprof_workers.probe.cpython.variables import LiveFrame
 from fleetprof_workers.probe.linux import connections, other_ends, procfs
@@ -17,11 +19,13 @@ from fleetprof_workers.probe.linux.system_calls import SystemCall, parse_call
 from fleetprof_workers.probe.samplers.builtin.reader.inspected_process import InspectedProcess
 from fleetprof_workers.probe.samplers.builtin.reader.messages import LabelFields
 from fleetprof_workers.probe.samplers.builtin.reader.peers import ObservedWait, Peers, process_labels
+from fleetprof_workers.probe.samplers.builtin.reader.ranks import has_device, has_torch
 from fleetprof_workers.probe.samplers.builtin.reader.threads import InspectedThread, ThreadReading
 
 _STREAMS = {0: "stdin", 1: "stdout", 2: "stderr"}
 # In these a thread waits for a lock, the GIL, or an event loop's many sockets.
 _UNLABELLED_CALLS = ("futex", "epoll_wait", "epoll_pwait", "accept", "accept4")
+_TORCH_WAITS = re.compile(r"/torch/(autograd|distributed|nn/parallel)/")
 _SLEEPS = ("nanosleep", "clock_nanosleep", "select", "pselect6")
 
 
@@ -31,6 +35,7 @@ class WaitReader:
     def __init__(self, process: InspectedProcess, *, is_recorder: bool = False) -> None:
         self._process, self._calls = process, CallReader(process.variables)
         self.peers = Peers(process.pid, is_recorder=is_recorder)
+        self._has_torch, self._has_device = has_torch(process), has_device(process)
 
     def may_run_sqlite(self, thread: InspectedThread) -> bool:
         return self._process.has_sqlite and not runs_python(self._process.objects, thread.states[-1])
@@ -53,6 +58,8 @@ class WaitReader:
 
     def _of_sleeper(self, thread: InspectedThread, reading: ThreadReading) -> ObservedWait | None:
         call, copy = parse_call(thread.system_call()), reading.copies[-1]
+        if call and call.arguments and self._has_torch and self._awaits_ranks(call, copy):
+            return ObservedWait(LabelFields(awaits_ranks=True), None)
         if not (call and call.arguments) or call.name in _UNLABELLED_CALLS:
             return None
         awaited = awaited_in(call, self._process.memory.read) or AwaitedFile()
@@ -71,6 +78,13 @@ class WaitReader:
             facts.awaits_reply,
         )
         return self._labelled(wait, facts, call)
+
+    def _awaits_ranks(self, call: SystemCall, copy: StackCopy) -> bool:
+        """OpenMP's waits are on a plain futex. With a GPU, a backward pass also waits for its own threads."""
+        is_gil = any(call.arguments[0] in each for each in self._process.gil_addresses)
+        frames = self._process.stacks.live_frames(copy) if call.is_condition_wait and not is_gil else []
+        found = _TORCH_WAITS.search(frames[-1][1].file) if frames else None
+        return bool(found and not (found[1] == "autograd" and self._has_device))
 
     def of_task(self, task: Task) -> ObservedWait | None:
         frames = task.live_frames

@@ -29,6 +29,7 @@ from fleetprof_workers.probe.samplers.builtin.reader.messages import (
     SampleReport,
     Update,
 )
+from fleetprof_workers.probe.samplers.builtin.reader.ranks import has_unseen_waits
 from fleetprof_workers.probe.samplers.builtin.reader.recording import Recording
 from fleetprof_workers.probe.samplers.builtin.reader.task_recording import TaskRecording
 from fleetprof_workers.probe.samplers.builtin.reader.thread_stacks import ThreadStacks
@@ -91,7 +92,7 @@ class Worker:
             return failure_of(error)
 
     def _want_native_stacks(self, process: InspectedProcess, job: ReaderJob) -> None:
-        if job.get("native"):
+        if job.get("native") or (job["action"] == "dump" and has_unseen_waits(process)):
             process.read_native_stacks(
                 self._tables, self._tracer if job.get("may_stop") else None, _PATIENCE_SECONDS
             )
@@ -99,7 +100,13 @@ class Worker:
     def _dump(self, process: InspectedProcess, job: ReaderJob) -> Dumped:
         self._want_native_stacks(process, job)
         with_locals, loops, threads = job.get("locals", False), Loops(process), ThreadStacks(process)
-        dumped = dump(process, threads, pause=job["may_pause"], with_locals=with_locals)
+        dumped = dump(
+            process,
+            threads,
+            pause=job["may_pause"],
+            with_locals=with_locals,
+            with_native=job.get("native", False),
+        )
         # A thread that has yet to stop must be let go soon, which only exiting does.
         if self._tracer.pending:
             return dumped
@@ -117,7 +124,7 @@ class Worker:
         self._want_native_stacks(process, job)
         if process.native:
             # It loads the tables of the libraries in use, which would otherwise hold up the ticks.
-            dump(process, ThreadStacks(process), pause=False)
+            dump(process, ThreadStacks(process), pause=False, with_native=True)
         recording = (
             TaskRecording(loops, job["limits"])
             if job.get("tasks")

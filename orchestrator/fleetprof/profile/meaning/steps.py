@@ -1,0 +1,59 @@
+"""Finds the steps of a training loop, and their phases, in a thread's samples."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
+
+from fleetprof.model.steps import Phase, Steps
+from fleetprof.profile.frames.native import python_frames
+from fleetprof.profile.meaning.known_frames import roles
+from fleetprof.profile.model import Profile, ProfiledProcess
+from fleetprof.profile.samples import GARBAGE_COLLECTION, SampleRun
+
+# A stack has the first of these that any of its frames has. A backward pass may run modules again, a loader
+# may run them as transforms, and Lightning runs both passes inside its optimizer.
+_BY_PRECEDENCE: tuple[Phase, ...] = ("checkpoint", "data", "backward", "forward", "optimizer")
+# With fewer sights of an optimizer whose step is short, the gaps between them say nothing.
+_LEAST_GAPS, _LONG_OPTIMIZER_SAMPLES = 4, 3
+
+
+def phase_of(profile: Profile, stack: int) -> Phase:
+    frames = python_frames(profile.frames_of(stack))
+    found = frozenset[str]().union(*map(roles, frames))
+    if frames[-1] == GARBAGE_COLLECTION:
+        return "gc"
+    if "collective" in found or profile.labels_of(stack).awaits_ranks:
+        return "waiting"
+    return next((phase for phase in _BY_PRECEDENCE if phase in found), "other")
+
+
+def steps_of(profile: Profile, process: ProfiledProcess) -> Steps | None:
+    """Of the first thread that is seen to make a whole step. Its runs must be in the order of time."""
+    if not any("backward" in roles(frame) for frame in profile.frames):
+        return None
+    phase = cache(lambda stack: phase_of(profile, stack))
+    found = (_steps(thread.runs, [phase(run.stack) for run in thread.runs]) for thread in process.threads)
+    return next(filter(None, found), None)
+
+
+def _steps(runs: Sequence[SampleRun], phases: list[Phase]) -> Steps | None:
+    """A round begins where a backward pass follows a forward one. A step may have several."""
+    passes = [at for at, phase in enumerate(phases) if phase in ("forward", "backward", "optimizer", "data")]
+    starts = [at for before, at in pairwise(passes) if phases[at] == "backward" != phases[before]]
+    if len(starts) < 2:
+        return None
+    rounds = [range(start, end) for start, end in pairwise(starts)]
+    optimizing = [sum(runs[at].samples for at in each if phases[at] == "optimizer") for each in rounds]
+    seen = [number for number, samples in enumerate(optimizing) if samples]
+    gaps = [later - earlier for earlier, later in pairwise(seen)]
+    is_known = len(gaps) >= _LEAST_GAPS or all(optimizing[at] >= _LONG_OPTIMIZER_SAMPLES for at in seen)
+    per_step = math.gcd(*gaps) if gaps and is_known else 1
+    count, seconds = len(rounds) // per_step, defaultdict[Phase, float](float)
+    for at in range(starts[0], starts[count * per_step]):
+        seconds[phases[at]] += runs[at].weight / count
+    by_length = sorted(seconds.items(), key=lambda item: -item[1])
+    return Steps(
+        count=count, seconds=round(sum(seconds.values()), 4), phases={p: round(s, 4) for p, s in by_length}
+    )
