@@ -6,7 +6,7 @@ from support.fleet_profiles import ALL_REDUCE, LOAD_BATCH, dumped
 from support.profiles import merge
 
 
-def job_of(groups, *, waited=1.0, stopped=(), absent=()):
+def job_of(groups, *, waited=1.0, stopped=(), absent=(), new=()):
     """`groups` has, for each rank, the ranks of the group on which it waits, or None if it is elsewhere."""
     members = []
     for rank, group in enumerate(groups):
@@ -18,7 +18,10 @@ def job_of(groups, *, waited=1.0, stopped=(), absent=()):
             "signal" if rank in stopped else None,
         )
         (thread,) = process.threads
-        thread.progress, thread.dump.waited_seconds = ThreadMovement(cpu_seconds=0.0, wakeups=0), waited
+        thread.progress, thread.dump.waited_seconds = (
+            ThreadMovement(cpu_seconds=0.0, wakeups=int(rank in new)),
+            waited,
+        )
         thread.dump.group_call = GroupCall(group=str(len(group)), spans=spans_of(group)) if group else None
         members += [] if rank in absent else [one]
     return merge("stacks", members)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
@@ -164,13 +165,19 @@ def test_real_steps_agree_with_the_jobs_own_timers(agent, torchrun, tmp_path):
 
 
 @pytest.mark.long
-def test_a_deadlock_in_real_mpi_is_a_mismatch(agent, processes, environment):
+def test_a_deadlock_in_real_mpi_is_a_mismatch(agent, processes, environment, tmp_path):
+    # mpi4py's wheel wants the name that MPICH's own builds have.
+    (tmp_path / "libmpi.so.12").symlink_to(next(Path("/usr/lib").glob("*/libmpich.so.12")))
     code = (
         "from mpi4py.MPI import COMM_WORLD as c; import numpy as n; one = n.ones(4); c.Barrier(); "
         "print('ready', flush=True)\nc.Barrier() if c.rank == 1 else c.Allreduce(one, one.copy())"
     )
     argv = [require_program("mpiexec.mpich"), "-n", "3", environment / "python", "-c", code]
-    read_line(launcher := processes.start(argv, stdout=subprocess.PIPE, bufsize=0))
+    read_line(
+        launcher := processes.start(
+            argv, stdout=subprocess.PIPE, bufsize=0, env={"LD_LIBRARY_PATH": str(tmp_path)}
+        )
+    )
     summary = report(agent, launcher.pid, repeat=2)
 
     assert "rank 1 in MPI_Barrier" in first_line(summary)

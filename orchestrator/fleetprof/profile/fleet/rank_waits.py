@@ -36,6 +36,11 @@ class RankGraph:
         self._present: dict[GroupCall, set[int]] = defaultdict(set)
         for rank, wait in self.waits.items():
             self._present[wait.call].add(rank)
+        # One that has only just come to a meeting isn't stuck, but it isn't missing either.
+        for rank, process in ranks:
+            for dump in (thread.dump for thread in process.threads if thread.dump and not process.stopped):
+                if (call := _call_of(profile, process, dump)) and call.peer is None and call in self._present:
+                    self._present[call].add(rank)
         self._awaited = {call: self._missing_from(call) for call in self._present}
         self._awaited_at: dict[int, list[GroupCall]] = defaultdict(list)
         for call, awaited in self._awaited.items():

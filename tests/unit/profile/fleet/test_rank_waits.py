@@ -11,6 +11,7 @@ ALL, LOW, HIGH, EVEN = [0, 1, 2, 3], [0, 1], [2, 3], [0, 2]
     ("groups", "options", "verdict"),
     [
         ([ALL, ALL, HIGH, ALL], {}, ("cycle", [2], [0, 1, 3], True)),
+        ([ALL, ALL, HIGH, [1, 2, 3]], {"new": [0]}, ("cycle", [3], [1, 2], True)),
         ([EVEN, LOW, HIGH, None], {"waited": 60}, ("elsewhere", [3], [0, 1, 2], True)),
         ([None, LOW, None, HIGH], {"waited": 5}, ("elsewhere", [0, 2], [1, 3], False)),
         ([ALL] * 4, {"stopped": [1]}, ("stopped", [1], [0, 2, 3], True)),
