@@ -83,7 +83,7 @@ def test_sign_in_profile_zoom_search_and_share(visitor, service, start, label, p
 
     page.get_by_text("Download", exact=True).click()
     offered = page.locator("a[download]").evaluate_all("links => links.map((link) => link.href)")
-    assert len(offered) == 9 and all(page.request.get(url).ok for url in offered)
+    assert len(offered) == 10 and all(page.request.get(url).ok for url in offered)
     with page.expect_download() as download:
         page.get_by_role("link", name="summary").click()
     assert download.value.suggested_filename == f"cpu-{id}.summary.json"

@@ -6,12 +6,13 @@ from support.fleet_profiles import ALL_REDUCE, LOAD_BATCH, dumped
 from support.profiles import merge
 
 
-def job_of(groups, *, waited=1.0, stopped=(), absent=(), new=()):
+def job_of(groups, *, waited=1.0, stopped=(), absent=(), new=(), stacks=None):
     """`groups` has, for each rank, the ranks of the group on which it waits, or None if it is elsewhere."""
     members = []
     for rank, group in enumerate(groups):
         labels = {"role": "training-rank", "rank": str(rank), "world_size": str(len(groups))}
-        one = dumped(ALL_REDUCE if group else LOAD_BATCH, pid=rank + 1, labels=labels, watched_seconds=1.0)
+        stack = stacks[rank] if stacks else ALL_REDUCE if group else LOAD_BATCH
+        one = dumped(stack, pid=rank + 1, labels=labels, watched_seconds=1.0)
         (process,) = one.processes
         process.membership, process.stopped = (
             Membership(has_subgroups=True),

@@ -36,8 +36,8 @@ def render_receipt() -> bytes:
 
 
 def rebuild_search_index() -> None:
-    # It runs now and then, inside a request.
-    ends_at = time.thread_time() + 1.0
+    # It runs now and then, inside a request. A recorder on a crowded machine takes 3 samples a second.
+    ends_at = time.thread_time() + 2.0
     while time.thread_time() < ends_at:
         sorted(map(str, ORDERS))
 

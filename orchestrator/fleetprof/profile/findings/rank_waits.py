@@ -16,8 +16,8 @@ from fleetprof.profile.meaning.known_frames import roles
 from fleetprof.profile.meaning.progress import sign_of_progress
 from fleetprof.profile.model import Profile, ProfiledProcess
 
-# A shorter wait for a rank that is somewhere else may be a part of each step.
-_LONG_SECONDS = 10.0
+# A shorter wait for a rank that is elsewhere, or was not chosen, may be a part of each step.
+_LONG_SECONDS, _MAY_BE_NORMAL = 10.0, ("elsewhere", "absent")
 _ROOTS_NAMED = 2
 
 
@@ -35,7 +35,10 @@ def _found(context: Context, graph: RankGraph, verdict: Verdict) -> Found:
     named = [_state(context.profile, graph, verdict, rank) for rank in roots[:_ROOTS_NAMED]]
     named += [f"{len(roots) - _ROOTS_NAMED:,} more are like them"] if roots[_ROOTS_NAMED:] else []
     seconds = max(graph.waits[rank].seconds for rank in victims or roots)
-    detail, is_fault = capitalized("; ".join(named)) + ".", cause != "elsewhere" or seconds >= _LONG_SECONDS
+    detail, is_fault = (
+        capitalized("; ".join(named)) + ".",
+        cause not in _MAY_BE_NORMAL or seconds >= _LONG_SECONDS,
+    )
     if victims:
         who = f"{capitalized(rank_names(victims))} wait{'' if victims[1:] else 's'}"
         calls = " or ".join(sorted({graph.waits[rank].wait.collective for rank in victims}))
@@ -56,7 +59,7 @@ def _found(context: Context, graph: RankGraph, verdict: Verdict) -> Found:
 
 def _state(profile: Profile, graph: RankGraph, verdict: Verdict, rank: int) -> str:
     if not (process := graph.processes.get(rank)):
-        return f"rank {rank} gave no dump, and may be dead"
+        return f"rank {rank} is not among the dumps, and may be dead"
     name = member_name(process, with_pid=True)
     if verdict.cause == "stopped":
         return f"{name} is stopped by {'a signal' if process.stopped == 'signal' else 'a debugger'}"

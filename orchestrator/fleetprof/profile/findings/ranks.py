@@ -1,5 +1,6 @@
 """Findings about the ranks of a distributed job."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -16,6 +17,7 @@ from fleetprof.profile.model import ProfiledProcess
 
 _CALLS_NAMED = 3
 _RANKS_NAMED = 3
+_WITH_A_PEER = re.compile("send|recv|p2p", re.IGNORECASE)
 
 
 def collective_mismatch(context: Context) -> Iterator[Found]:
@@ -28,9 +30,11 @@ def collective_mismatch(context: Context) -> Iterator[Found]:
             continue
         waits: dict[CollectiveWait, list[tuple[int, ProfiledProcess]]] = defaultdict(list)
         for rank, process in job:
-            if not is_working(profile, process) and (wait := collective_wait(profile, process)):
+            is_compared = not (rank in graph.passing or is_working(profile, process))
+            if is_compared and (wait := collective_wait(profile, process)):
                 waits[wait].append((rank, process))
-        if len(waits) < 2:
+        # The stages of a pipeline rightly send and receive in different places.
+        if len(waits) < 2 or all(_WITH_A_PEER.search(wait.collective) for wait in waits):
             continue
         ordered = sorted(waits.items(), key=lambda item: len(item[1]))
         calls = [_call(wait, list(waits)) for wait, _ in ordered]

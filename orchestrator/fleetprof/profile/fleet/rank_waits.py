@@ -32,15 +32,24 @@ class RankGraph:
 
     def __init__(self, profile: Profile, ranks: list[tuple[int, ProfiledProcess]]) -> None:
         self.processes = dict(ranks)
+        # Two jobs of one size can't be told apart.
+        ranks = ranks if len(self.processes) == len(ranks) else []
         self.waits = {rank: wait for rank, process in ranks if (wait := _wait_of(profile, process))}
         self._present: dict[GroupCall, set[int]] = defaultdict(set)
         for rank, wait in self.waits.items():
             self._present[wait.call].add(rank)
+        calls = [
+            (rank, call)
+            for rank, process in ranks
+            for thread in process.threads
+            if thread.dump and not process.stopped and (call := _call_of(profile, process, thread.dump))
+        ]
+        # In a call, but not seen to stay there.
+        self.passing = {rank for rank, _ in calls} - self.waits.keys()
         # One that has only just come to a meeting isn't stuck, but it isn't missing either.
-        for rank, process in ranks:
-            for dump in (thread.dump for thread in process.threads if thread.dump and not process.stopped):
-                if (call := _call_of(profile, process, dump)) and call.peer is None and call in self._present:
-                    self._present[call].add(rank)
+        for rank, call in calls:
+            if call.peer is None and call in self._present:
+                self._present[call].add(rank)
         self._awaited = {call: self._missing_from(call) for call in self._present}
         self._awaited_at: dict[int, list[GroupCall]] = defaultdict(list)
         for call, awaited in self._awaited.items():

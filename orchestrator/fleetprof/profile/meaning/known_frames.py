@@ -31,13 +31,14 @@ WAITS: tuple[Wait, ...] = get_args(Wait)
 
 # By module and role, the functions. Both may be patterns. A function without a class is of any class.
 _TABLE: dict[str, dict[Role, str]] = {
-    # mpi4py and NCCL have no frames, so their wrappers count, but only by names that mean nothing else.
+    # Wrappers of mpi4py and NCCL count too, but only by names that mean nothing else.
     "*": {
-        "collective": "all_reduce* allreduce* all_gather* allgather* all_to_all* reduce_scatter* .barrier "
-        "MPI_*",
-        "device": "cu*Synchronize* cu*Memcpy* hip*Synchronize hipMemcpy*",
+        "collective": "all_reduce* allreduce* all_gather* allgather* all_to_all* reduce_scatter* .barrier",
         "wrapper": "wrapper inner",
     },
+    # The reader makes these frames from the native stack.
+    "<mpi>": {"collective": "*"},
+    "<device>": {"device": "*"},
     "accelerate.*": {"collective": "broadcast* gather_object wait_for_everyone", "checkpoint": "save_state"},
     "aiohttp.connector": {"pool": "_wait_for_available_connection"},
     "aiohttp.web": {"handover": "run_app", "loop": "run_app"},

@@ -13,6 +13,7 @@ from fleetprof.common.process_key import ProcessKey, boot_id, namespace_id
 CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 CAP_SYS_CHROOT = 1 << 18
+CAP_PERFMON = 1 << 38
 CAP_SYS_PTRACE = 1 << 19
 CAP_SYS_ADMIN = 1 << 21
 _MAX_COMMAND_BYTES = 16384

@@ -102,13 +102,18 @@ def dump(
             break
     add_locks(process, found, stacks)
     facts.finish(found)
-    if process.native:
-        for thread, dumped in found.items():
-            if dumped["frames"] is not None and (reading := facts.reading_of(thread)):
-                python, frames = dumped["frames"], process.native.add_to(dumped["frames"], reading)
-                call = [each] if python and (each := job_call_in(frames)) else []
-                end = len(frames) - frames[::-1].index(python[-1]) if call else 0
-                _set_frames(dumped, [*frames[:end], *call, *frames[end:]] if with_native else python + call)
+    for thread, dumped in found.items():
+        # Unwinding loads a library's tables, so without `with_native` it is kept to the likely waiters.
+        is_wanted = with_native or dumped["state"] == "R" or thread.thread_id == process.pid
+        if (
+            process.native
+            and is_wanted
+            and dumped["frames"] is not None
+            and (reading := facts.reading_of(thread))
+        ):
+            _add_native(
+                dumped, process.native.add_to(dumped["frames"], reading), only_job_call=not with_native
+            )
     if not process.runs_same_program():
         raise ProcessLookupError
     described = _describe(process, len(found), [found[thread] for thread in threads if thread in found])
@@ -118,10 +123,14 @@ def dump(
     return described
 
 
-def _set_frames(dumped: ThreadDump, frames: list[Frame]) -> None:
+def _add_native(dumped: ThreadDump, frames: list[Frame], *, only_job_call: bool) -> None:
     """`frames` has the dump's own frames, in their order, and native ones."""
+    python = dumped["frames"] or []
+    call = [each] if python and (each := job_call_in(frames)) else []
+    end = len(frames) - frames[::-1].index(python[-1]) if call else 0
+    frames = python + call if only_job_call else [*frames[:end], *call, *frames[end:]]
     if dumped["locals"]:
-        own = list(zip(dumped["frames"] or (), dumped["locals"], strict=True))[::-1]
+        own = list(zip(python, dumped["locals"], strict=True))[::-1]
         dumped["locals"] = [own.pop()[1] if own and own[-1][0] == frame else {} for frame in frames]
     dumped["frames"] = frames
 

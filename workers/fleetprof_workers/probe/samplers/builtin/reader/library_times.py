@@ -1,10 +1,11 @@
 """Counts CPU time by library where native stacks are not wanted. The kernel's timer does it without us."""
 
+import os
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 
-from fleetprof_workers.probe.linux import arch
+from fleetprof_workers.probe.linux import arch, procfs
 from fleetprof_workers.probe.linux.address_space import AddressSpace
 from fleetprof_workers.probe.linux.perf_events import AddressEvent
 from fleetprof_workers.probe.native.libraries import Libraries, library_of
@@ -22,7 +23,10 @@ class LibraryTimes:
         self._events: dict[Track, AddressEvent] = {}
         # Each thread's run time and arrivals on a core, at the last `follow`.
         self._counts: dict[Track, tuple[int, int]] = {}
-        self._is_refused = not arch.HAS_NATIVE_STACKS
+        # A seccomp filter may kill us for trying, unless it was written for a process that has this right.
+        is_filtered = procfs.status(os.getpid()).get("Seccomp", "0") != "0"
+        is_allowed = not is_filtered or procfs.capabilities("self") & procfs.CAP_PERFMON
+        self._is_refused = not (arch.HAS_NATIVE_STACKS and is_allowed)
 
     def close(self) -> None:
         while self._events:

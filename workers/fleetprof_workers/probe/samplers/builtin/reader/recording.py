@@ -91,7 +91,7 @@ class Recording:
             if not (count > 0 and busy and busy.core == cores.borrowed and self._sampling.is_steady):
                 return has_ticked and count <= 0
             # Where a budget sets the rate, it does so for each slot.
-            number = count if pacer.is_at_full_rate else 1
+            number = min(count, self._sampling.max_steady_ticks or count) if pacer.is_at_full_rate else 1
             slots = TickSlots(pacer.slot_start, pacer.slot_seconds, number, pacer.due_at)
             taken = self._sampling.tick_steadily(slots, wake_on)
             self._charge(cores.end_turn(taken.own_cpu), len(taken.ticks))

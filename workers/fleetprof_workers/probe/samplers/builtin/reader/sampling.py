@@ -161,6 +161,11 @@ class Sampling:
             for other, track in self._active.items()
         )
 
+    @property
+    def max_steady_ticks(self) -> int | None:
+        """A copy of a native stack can be large, so only so many wait to be decoded."""
+        return _MAX_UNDECODED if self._process.native else None
+
     def tick_steadily(self, slots: TickSlots, wake_on: Sequence[int]) -> SteadyTicks:
         """Sleeps and ticks for as long as `is_steady` would hold."""
         assert self.preempted
@@ -195,6 +200,8 @@ class Sampling:
             self.reports.counts["reads"] += count
             self._unsurveyed.add(track)
             self._survey_if_due(self._now, catch_up=True)
+            if count == self.max_steady_ticks:
+                self._flush()
         return taken
 
     def _read_steady_facts(self, thread: InspectedThread, position: SchedulerState) -> SteadyFacts | None:
