@@ -3,7 +3,10 @@
     python tools/generate_images.py [3.10 3.14t ...]
 
 It needs those Pythons, which `./run test --all` installs, and takes all of them by default. Run it again
-when a target changes, or when a decoder reads bytes that it didn't read before.
+when a target changes, or when a decoder reads bytes that it didn't read before. For arm64's images:
+
+    PYTHONPATH=tests python -m support.arm64 --fetch tests/fixtures/images \\
+        python tools/generate_images.py 3.10 3.12
 """
 
 import importlib
@@ -27,6 +30,7 @@ from fleetprof_workers.probe.cpython.layout import UnknownInterpreter
 from fleetprof_workers.probe.cpython.memory import BadRead
 from fleetprof_workers.probe.cpython.objects import TYPE_NAME_BYTES
 from fleetprof_workers.probe.cpython.stacks import PAGE
+from fleetprof_workers.probe.linux import arch
 from fleetprof_workers.probe.linux.address_space import AddressSpace
 from fleetprof_workers.probe.linux.resident_memory import ResidentMemory
 
@@ -199,12 +203,13 @@ def take_image(python: Path, target: str) -> dict[str, Any]:
 
 
 def main() -> None:
+    suffix = images.ARM64 if arch.IS_ARM else ""
     for build in sys.argv[1:] or pythons.ALL:
         saved = {target: take_image(pythons.python_of(build), target) for target in TARGETS}
         data = lzma.compress(
             json.dumps(saved, separators=(",", ":")).encode(), preset=9 | lzma.PRESET_EXTREME
         )
-        (images.FOLDER / f"{build}.json.xz").write_bytes(data)
+        (images.FOLDER / f"{build}{suffix}.json.xz").write_bytes(data)
         print(f"{build}: {len(data):,} bytes", flush=True)
 
 

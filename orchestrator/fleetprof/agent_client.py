@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fleetprof.common.tls import read_ca_file
+from fleetprof.runtime.certificates import Reloaded
+
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 import grpc
@@ -119,10 +122,14 @@ class Agents:
 
     def __init__(self, ca_file: Path | None = None, tls_name: str | None = None) -> None:
         self._tls_options = [("grpc.ssl_target_name_override", tls_name)] if tls_name else []
-        self._roots = ca_file.read_bytes() if ca_file else None
+        self._ca = Reloaded(read_ca_file, ca_file) if ca_file else None
+        self._roots: bytes | None = None
         self._connections: dict[Endpoint, _Connection] = {}
 
     def stub(self, endpoint: Endpoint) -> ReporterServiceStub:
+        if self._ca and (roots := self._ca.current()) != self._roots:
+            # Closing the channels would cancel their calls.
+            self._roots, self._connections = roots, {}
         connection = self._connections.get(endpoint)
         if connection is None:
             # The scheme keeps a host named `unix` from being read as a path.

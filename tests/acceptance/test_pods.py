@@ -41,7 +41,7 @@ def container(name, *command, image="shell", security=UNPRIVILEGED, **more):
 
 
 def template(name, *containers, **labels):
-    spec = {"hostNetwork": True, "automountServiceAccountToken": False, "containers": containers}
+    spec = {"automountServiceAccountToken": False, "containers": containers}
     return {"metadata": {"name": name, "namespace": "shop", "labels": labels}, "spec": spec}
 
 
@@ -54,9 +54,7 @@ def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
         cluster.add_image("shell", base_images.small_python(with_shell=True))
         cluster.add_image("bare", base_images.small_python(with_shell=False))
-        cluster.kubectl("create", "namespace", "shop")
-        account = ["get", "--namespace=shop", "serviceaccount/default"]
-        wait_for(lambda: cluster.kubectl(*account, check=False), "the namespace", 120, 0.5)
+        cluster.add_namespace("shop")
         busy = container("app", "python3", "/app/replica.py", "paced", image="bare")
         web = {
             "replicas": 2,

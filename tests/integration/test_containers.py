@@ -26,8 +26,6 @@ IN_COMPOSE, _, BACK_UP, RESTORE, *_ = code_blocks("Backups")
 SIGN_IN = next(line for line in START.splitlines() if line.startswith("export "))
 WITH_MEMORY = "-f docker-compose.yml -f deploy/compose.memory.yml"
 CONFINED = ["--network=none", "--user=1234", "--read-only", "--tmpfs=/tmp", "--cap-drop=all"]
-# Other tests may write to the caches during the copy.
-NOT_COPIED = [".git", ".venv", ".tools", ".env", "node_modules", ".*_cache", ".hypothesis", "__pycache__"]
 # CI leaves out musl, whose Python has to be compiled.
 LIBCS = [pytest.param("glibc", marks=pytest.mark.ci), "musl"]
 
@@ -58,7 +56,7 @@ def deployment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("engine")
     checkout = folder / "checkout"
     # The manual's commands write files, so they run in a copy.
-    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(*NOT_COPIED))
+    shutil.copytree(ROOT, checkout, ignore=base_images.NOT_COPIED)
     with Processes() as processes, Podman(processes, folder) as engine:
         (folder / "bin/fleetprof").symlink_to(script("fleetprof"))
         engine.add_base_images()

@@ -166,21 +166,16 @@ def test_the_kubernetes_pods_and_the_systemd_unit_work_together(host, contained_
 
 
 def test_all_deployments_give_the_agent_the_same_capabilities():
-    def in_pod(item):
-        return item["spec"]["template"]["spec"]["containers"][0]["securityContext"]["capabilities"]["add"]
-
-    (daemon_set,) = (item for item in deployments.manifests()[1] if item["kind"] == "DaemonSet")
-    patch = yaml.safe_load((ROOT / "deploy" / "kubernetes" / "memory.yaml").read_text())
-    for pod, overrides, drop_ins in (
-        (daemon_set, [], []),
-        (patch, ["deploy/compose.memory.yml"], ["memory.conf"]),
+    for flags, overrides, drop_ins in (
+        ([], [], []),
+        (["--set=agent.memory=true"], ["deploy/compose.memory.yml"], ["memory.conf"]),
     ):
+        (container,) = deployments.agent_pod(*flags)["spec"]["containers"]
         unit = deployments.unit_settings("fleetprof-agent.service", *drop_ins)["CapabilityBoundingSet"]
         compose = deployments.from_compose(SECRETS, *overrides)["agent"].capabilities
         assert set(compose) == {name.removeprefix("CAP_") for name in unit}
         assert ("SYS_ADMIN" in compose) == ("SYS_CHROOT" in compose) == bool(overrides)
-        # A pod has to join the node's cgroup namespace by itself.
-        assert set(in_pod(pod)) == {*compose, "SYS_ADMIN"}
+        assert set(container["securityContext"]["capabilities"]["add"]) == set(compose)
 
 
 def test_all_deployments_give_the_agent_a_state_folder_that_outlives_it():
@@ -193,8 +188,7 @@ def test_all_deployments_give_the_agent_a_state_folder_that_outlives_it():
     assert service["environment"]["FLEETPROF_STATE_DIR"] == folder
     assert f"agent-state:{folder}" in service["volumes"]
 
-    (daemon_set,) = (item for item in deployments.manifests()[1] if item["kind"] == "DaemonSet")
-    pod = daemon_set["spec"]["template"]["spec"]
+    pod = deployments.agent_pod()["spec"]
     assert {"name": "FLEETPROF_STATE_DIR", "value": folder} in pod["containers"][0]["env"]
     assert {"name": "state", "mountPath": folder} in pod["containers"][0]["volumeMounts"]
     assert {"name": "state", "hostPath": {"path": folder, "type": "DirectoryOrCreate"}} in pod["volumes"]

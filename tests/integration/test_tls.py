@@ -230,3 +230,40 @@ def test_up_serves_tls_and_its_own_agent_trusts_it(files, processes, tmp_path):
     assert "nap" in run_cli("stacks", "--pid", processes.target("sleeper").pid, env=env).stdout
     running.terminate()
     assert running.wait(60) == 0
+
+
+def test_a_new_authority_and_its_certificates_need_no_restart(tmp_path, processes):
+    ca, cert, key = (tmp_path / name for name in ("ca.pem", "tls.crt", "tls.key"))
+    pair = ("--tls-cert", cert, "--tls-key", key)
+
+    def renew(key_type):
+        authority = trustme.CA()
+        issued = authority.issue_cert("127.0.0.1", key_type=key_type)
+        issued.cert_chain_pems[0].write_to_path(cert)
+        yield
+        issued.private_key_pem.write_to_path(key)
+        authority.cert_pem.write_to_path(ca)
+
+    def check():
+        with service.client(ca_file=ca) as client:
+            assert client.submit("stacks", pid=pid).summary().threads
+            return client.nodes()[0].last_seen_at
+
+    list(renew(trustme.KeyType.RSA))
+    pid = processes.target("sleeper").pid
+    with Service() as service:
+        service.start_redis()
+        service.url = service.url.replace("http:", "https:")
+        service.http.close()
+        service.http = service.http_as(ADMIN_TOKEN)
+        service.start_api(*pair, "--agent-ca-file", ca, wait=False)
+        service.start_agent("alpha", *pair, "--ca-file", ca, wait=False)
+        service.start_worker("--agent-ca-file", ca)
+        wait_for(lambda: service.is_ready() and service.node("alpha"), "all", 90)
+
+        # First the certificate doesn't fit its key.
+        for _ in renew(trustme.KeyType.ECDSA):
+            check()
+        renewed_at = check()
+        wait_for(lambda: check() > renewed_at, "a heartbeat", pause=0.5)
+        assert "keeping the earlier" in service.log("api") and "loaded the new" in service.log("alpha")

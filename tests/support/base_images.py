@@ -23,14 +23,18 @@ PYTHON, DEBIAN = re.search(
     r"(?m)^FROM python:([\d.]+)-slim-(\w+)", (ROOT / "Dockerfile").read_text()
 ).groups()
 REDIS = re.search(r"image: redis:([\d.]+)-alpine", (ROOT / "docker-compose.yml").read_text())[1]
+# Of the checkout, for a build. Other tests may write to the caches during the copy.
+NOT_COPIED = shutil.ignore_patterns(
+    ".git", ".venv", ".tools", ".env", "node_modules", ".*_cache", ".hypothesis", "__pycache__", "dist"
+)
 
 
-def _run(*argv, **options):
+def run(*argv, **options):
     done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
 
 
-def _cached(name, make):
+def cached(name, make):
     folder, unfinished = CACHE / name, CACHE / f"{name}.part"
     CACHE.mkdir(parents=True, exist_ok=True)
     # Two test files that run at the same time may need the same folder.
@@ -48,11 +52,11 @@ def debian():
 
     def make(folder):
         debootstrap = [require_program("debootstrap"), "--variant=minbase", "--include=gdb"]
-        _run("unshare", "--mount", *debootstrap, DEBIAN, folder)
+        run("unshare", "--mount", *debootstrap, DEBIAN, folder)
         (folder / "etc/apt/sources.list").write_text("")
         shutil.rmtree(folder / "var/cache/apt/archives")
 
-    return _cached(f"debian-{DEBIAN}", make)
+    return cached(f"debian-{DEBIAN}", make)
 
 
 def small_python(*, with_shell):
@@ -66,13 +70,13 @@ def small_python(*, with_shell):
         programs = [python, *map(Path, ["/bin/sh", "/bin/sleep", "/usr/bin/readlink"] if with_shell else [])]
         linked = subprocess.check_output(["ldd", *programs, *library.glob("lib-dynload/*.so")], text=True)
         for file in {*programs, *map(Path, re.findall(r"\s(/\S+) \(0x", linked))}:
-            _run("install", "-D", file, folder / file.relative_to("/"))
+            run("install", "-D", file, folder / file.relative_to("/"))
         (folder / "usr/bin/python3").symlink_to(python.name)
         for empty in ("etc", "proc", "sys", "dev"):
             (folder / empty).mkdir()
-        _run("install", "-D", "--target-directory", folder / "app", TARGETS / "replica.py")
+        run("install", "-D", "--target-directory", folder / "app", TARGETS / "replica.py")
 
-    return _cached(f"small-python-{'shell' if with_shell else 'bare'}", make)
+    return cached(f"small-python-{'shell' if with_shell else 'bare'}", make)
 
 
 def usr_local(package, *others):
@@ -87,9 +91,9 @@ def usr_local(package, *others):
             "--relocate-prefix",
             "/usr/local",
         ]
-        _run(require_program("micromamba"), "create", "--prefix", folder, *flags, package, *others)
+        run(require_program("micromamba"), "create", "--prefix", folder, *flags, package, *others)
 
-    return _cached(package.replace("=", "-"), make)
+    return cached(package.replace("=", "-"), make)
 
 
 def image_python():
@@ -106,11 +110,11 @@ def wheels():
         # The image's own pip, since an environment that uv made has none.
         pip = [image_python() / "bin/python", "-m", "pip"]
         download = [*pip, "download", "--only-binary=:all:", "--dest", folder]
-        _run(*download, "-c", constraints, *wanted)
+        run(*download, "-c", constraints, *wanted)
         for python in prepare._DEFAULT_PYTHONS:
-            _run(*download, "--python-version", python, "--no-deps", f"memray=={builds.own_version()}")
+            run(*download, "--python-version", python, "--no-deps", f"memray=={builds.own_version()}")
 
-    return _cached(f"wheels-{zlib.crc32(f'{wanted}{constraints.read_text()}'.encode()):x}", make)
+    return cached(f"wheels-{zlib.crc32(f'{wanted}{constraints.read_text()}'.encode()):x}", make)
 
 
 def musl_python():
@@ -134,18 +138,18 @@ def musl_python():
             "Cache": ".",
         }
         apt = ["apt-get", *(f"-oDir::{key}={work / name}" for key, name in own.items())]
-        _run(*apt, "update")
+        run(*apt, "update")
         system = os.path.basename(os.path.realpath("/usr/bin/python3"))
-        _run(*apt, "source", "--download-only", system, cwd=work)
-        _run("tar", "-xf", *work.glob("*.orig.tar.?z"), "--strip-components=1", cwd=work)
+        run(*apt, "source", "--download-only", system, cwd=work)
+        run("tar", "-xf", *work.glob("*.orig.tar.?z"), "--strip-components=1", cwd=work)
         # musl-gcc reports Debian's multiarch name, which `configure` finds to contradict musl.
         (work / "cc").write_text('#!/bin/sh\n[ "$1" = --print-multiarch ] || exec musl-gcc "$@"\n')
         (work / "cc").chmod(0o755)
         # The only extension module that the targets need.
         (work / "Modules/Setup.local").write_text("select selectmodule.c\n")
         # Shared, as Alpine's is.
-        _run("./configure", "--enable-shared", "--prefix=/usr", f"CC={work}/cc", "OPT=-O1 -DNDEBUG", cwd=work)
-        _run("make", f"-j{os.cpu_count()}", "python", cwd=work)
+        run("./configure", "--enable-shared", "--prefix=/usr", f"CC={work}/cc", "OPT=-O1 -DNDEBUG", cwd=work)
+        run("make", f"-j{os.cpu_count()}", "python", cwd=work)
         shutil.copytree(work / "Lib", folder / "usr/lib" / system, ignore=shutil.ignore_patterns("test"))
         (folder / "usr/lib" / system / "lib-dynload").mkdir()
         (loader,) = Path("/lib").glob("ld-musl-*.so.1")
@@ -154,8 +158,8 @@ def musl_python():
             (work / f"lib{system}.so.1.0", f"usr/lib/lib{system}.so.1.0"),
             (loader, f"lib/{loader.name}"),
         ):
-            _run("install", "-D", "--strip", source, folder / place)
+            run("install", "-D", "--strip", source, folder / place)
         (folder / "usr/bin/python").symlink_to(system)
         shutil.rmtree(work)
 
-    return _cached("musl-python", make)
+    return cached("musl-python", make)

@@ -1,8 +1,8 @@
-"""A real Kubernetes with one node, in a sandbox. Its pods use the node's network, which has no route out.
+"""A real Kubernetes with one node, in a sandbox. It has pod networking, Services and DNS, and no route out.
 
 A kubelet sets three sysctls of the whole machine, which no namespace contains. So it sees /proc/sys
-read-only, with plain files that hold the values that it wants. It asks for no credentials.
-It must never be reachable from outside.
+read-only, with plain files that hold the values that it wants. Only its own /proc/sys/net can be
+written. It asks for no credentials, so it must never be reachable from outside.
 """
 
 import hashlib
@@ -22,7 +22,8 @@ from support.processes import Processes, require, require_program
 from support.sandbox import ROOT, Sandbox, require_debian
 from support.waiting import wait_for
 
-_PROGRAMS = ROOT / ".tools/kubernetes/bin"
+_PROGRAMS = Path(os.environ.get("TEST_KUBERNETES", ROOT / ".tools/kubernetes/bin"))
+NODE, NODE_ADDRESS = "node-1", "192.0.2.1"
 _CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids")
 _WANTED_SYSCTLS = {"vm/overcommit_memory": 1, "kernel/panic": 10, "kernel/panic_on_oops": 1}
 _ISOLATE = f"""
@@ -32,7 +33,10 @@ for each in {" ".join(_CONTROLLERS)}; do
   mkdir /sys/fs/cgroup/$each; mount -t cgroup -o $each cgroup /sys/fs/cgroup/$each
 done
 mkdir /sys/fs/cgroup/systemd; mount -t cgroup -o none,name=systemd cgroup /sys/fs/cgroup/systemd
-mount --bind /proc/sys /proc/sys; mount -o remount,bind,ro /proc/sys
+mount --bind /proc/sys/net /proc/sys/net; mount --rbind /proc/sys /proc/sys
+mount -o remount,bind,ro /proc/sys
+ip link add node type veth peer name nowhere; ip link set node up; ip link set nowhere up
+ip address add {NODE_ADDRESS}/24 dev node; ip route add 10.96.0.0/24 dev node
 mount --make-rshared /
 hostname localhost
 """
@@ -51,7 +55,11 @@ conf_dir = "/run/k/cni"
 _KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
-    "address": "127.0.0.1",
+    "clusterDNS": [NODE_ADDRESS],
+    "clusterDomain": "cluster.local",
+    "resolvConf": "",
+    # How soon a changed Secret reaches its pods.
+    "syncFrequency": "5s",
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
     "cgroupDriver": "cgroupfs",
@@ -66,10 +74,10 @@ _KUBELET = {
     "volumePluginDir": "/run/k/volumes",
 }
 _API_SERVER = (
-    "kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --cert-dir=/run/k "
-    "--advertise-address=127.0.0.1 --endpoint-reconciler-type=none "
+    "kube-apiserver --etcd-servers=http://127.0.0.1:2379 --cert-dir=/run/k "
+    f"--advertise-address={NODE_ADDRESS} --kubelet-preferred-address-types=InternalIP "
     "--token-auth-file=/run/k/tokens --authorization-mode=RBAC "
-    "--service-cluster-ip-range=127.1.0.0/24 --service-account-key-file=/run/k/key "
+    "--service-cluster-ip-range=10.96.0.0/24 --service-account-key-file=/run/k/key "
     "--service-account-signing-key-file=/run/k/key --service-account-issuer=https://127.0.0.1:6443"
 )
 _CLIENT = "--kubeconfig=/run/k/config"
@@ -78,8 +86,14 @@ _AFTER_THE_API = (
     "--root-ca-file=/run/k/apiserver.crt --service-account-private-key-file=/run/k/key "
     "--flex-volume-plugin-dir=/run/k/volumes",
     f"kube-scheduler {_CLIENT} --secure-port=0 --leader-elect=false",
-    f"kubelet {_CLIENT} --config=/run/k/kubelet.json --hostname-override=127.0.0.1",
+    f"kubelet {_CLIENT} --config=/run/k/kubelet.json --hostname-override={NODE} --node-ip={NODE_ADDRESS}",
+    # Its limits on connection tracking would be the whole machine's.
+    f"kube-proxy {_CLIENT} --hostname-override={NODE} --oom-score-adj=0 --iptables-localhost-nodeports=false "
+    "--conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0",
+    "coredns -conf /run/k/Corefile",
 )
+_DNS = "cluster.local {\n kubernetes cluster.local {\n kubeconfig /run/k/config test\n noendpoints\n }\n}\n"
+_ADDRESSES = {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}
 
 
 class Cluster:
@@ -88,13 +102,15 @@ class Cluster:
 
     def __enter__(self):
         require((_PROGRAMS / "kubelet").exists(), "Kubernetes")
-        require_debian("bin/containerd", "lib/cni/loopback")
+        require_debian("bin/containerd", "lib/cni/ptp")
+        tools = {os.path.dirname(require_program(each)) for each in ("coredns", "helm", "iptables")}
         require(all(os.path.isdir(f"/sys/fs/cgroup/{each}") for each in _CONTROLLERS), "cgroups of version 1")
         with self._cleanup as cleanup:
             prefix = self._own_cgroups(cleanup)
             self.sandbox = sandbox = Sandbox(cleanup.enter_context(Processes()), self._folder, prefix)
             sandbox.enter.append("--cgroup")
             path = sandbox.environment["PATH"].replace("/run/bin:", f"/run/bin:{_PROGRAMS}:")
+            path = ":".join([path, *tools])
             sandbox.environment |= {"PATH": path, "KUBECONFIG": "/run/k/config", "HOME": "/run/k"}
             self._isolate()
             self._start()
@@ -134,7 +150,7 @@ class Cluster:
 
     def _start(self):
         sandbox, token = self.sandbox, secrets.token_hex(16)
-        cluster = {"server": "https://127.0.0.1:6443", "certificate-authority": "/run/k/apiserver.crt"}
+        cluster = {"server": "https://localhost:6443", "certificate-authority": "/run/k/apiserver.crt"}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -143,10 +159,15 @@ class Cluster:
             "clusters": [{"name": "test", "cluster": cluster}],
             "users": [{"name": "admin", "user": {"token": token}}],
         }
-        network = {"cniVersion": "0.3.1", "name": "lo", "plugins": [{"type": "loopback"}]}
-        for name, content in {"config": config, "kubelet.json": _KUBELET, "cni/lo.conflist": network}.items():
+        network = {"cniVersion": "0.3.1", "name": "pods", "plugins": [{"type": "ptp", "ipam": _ADDRESSES}]}
+        for name, content in {
+            "config": config,
+            "kubelet.json": _KUBELET,
+            "cni/pods.conflist": network,
+        }.items():
             sandbox.write(f"/run/k/{name}", json.dumps(content))
         sandbox.write("/run/k/tokens", f"{token},admin,admin,system:masters\n")
+        sandbox.write("/run/k/Corefile", _DNS)
         sandbox.write("/run/k/containerd.toml", _CONTAINERD)
         sandbox.run(require_program("openssl"), "genrsa", "-out", "/run/k/key", 2048)
         self._serve("containerd -c /run/k/containerd.toml", "etcd --data-dir=/run/k/etcd", _API_SERVER)
@@ -193,8 +214,17 @@ class Cluster:
                 entry = tarfile.TarInfo(path)
                 entry.size = len(content)
                 archive.addfile(entry, io.BytesIO(content))
-        self.sandbox.run("ctr", "--namespace=k8s.io", "images", "import", self._folder / "image.tar")
-        (self._folder / "image.tar").unlink()
+        self.load_images(self._folder / "image.tar")
+
+    def load_images(self, archive):
+        """It deletes the archive."""
+        self.sandbox.run("ctr", "--namespace=k8s.io", "images", "import", archive, timeout=900)
+        archive.unlink()
+
+    def add_namespace(self, name):
+        self.kubectl("create", "namespace", name)
+        account = ["get", f"--namespace={name}", "serviceaccount/default"]
+        wait_for(lambda: self.kubectl(*account, check=False), "the namespace", 120, 0.5)
 
 
 def _remove_cgroup(top):

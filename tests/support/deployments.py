@@ -1,5 +1,6 @@
-"""Reads docker-compose.yml, the Kubernetes manifests and the systemd unit into `Container`s."""
+"""Reads docker-compose.yml, the chart and the systemd unit into `Container`s."""
 
+import base64
 import json
 import os
 import re
@@ -38,23 +39,33 @@ def from_compose(variables, *overrides):
     return containers
 
 
-def manifests():
-    folder = ROOT / "deploy" / "kubernetes"
-    kustomization = yaml.safe_load((folder / "kustomization.yaml").read_text())
-    resources = [(folder / name).read_text() for name in kustomization["resources"]]
-    return kustomization, [item for text in resources for item in yaml.safe_load_all(text)]
+def render_chart(*flags, check=True):
+    argv = [require_program("helm"), "template", "fleetprof", ROOT / "deploy/chart", "--namespace=fleetprof"]
+    done = subprocess.run([*argv, "--set=image.repository=fleetprof", *flags], capture_output=True, text=True)
+    assert not (check and done.returncode), done.stderr
+    return done
+
+
+def manifests(*flags):
+    """By kind and name."""
+    items = filter(None, yaml.safe_load_all(render_chart(*flags).stdout))
+    return {(item["kind"], item["metadata"]["name"]): item for item in items}
+
+
+def agent_pod(*flags):
+    return manifests(*flags)["DaemonSet", "fleetprof-agent"]["spec"]["template"]
 
 
 def from_kubernetes(secrets):
-    """`secrets` is the folder that deploy/make-secrets has filled."""
-    kustomization, items = manifests()
-    stores = defaultdict(dict)
-    for generated in kustomization["secretGenerator"] + kustomization["configMapGenerator"]:
-        for entry in generated["files"]:
-            key, _, path = entry.rpartition("=")
-            file = secrets / path.removeprefix("secrets/")
-            stores[generated["name"]][key or file.name] = file
-    pods = [item["spec"]["template"]["spec"] for item in items if "template" in item.get("spec", {})]
+    """`secrets` is the folder that deploy/make-secrets has filled. The chart takes its tokens and its CA."""
+    given = {"adminToken": "admin-token", "agentToken": "agent-token", "caCert": "ca.crt", "caKey": "ca.key"}
+    flags = [f"--set-file=secrets.{name}={secrets / file}" for name, file in given.items()]
+    items, stores = manifests(*flags, "--set=agent.podLabels=false"), defaultdict(dict)
+    for (kind, name), item in items.items():
+        for key, value in item["data"].items() if kind == "Secret" else ():
+            stores[name][key] = secrets / f"{name}.{key}"
+            stores[name][key].write_bytes(base64.b64decode(value))
+    pods = [item["spec"]["template"]["spec"] for item in items.values() if "template" in item.get("spec", {})]
     return {pod["containers"][0]["name"]: _from_pod(pod, stores) for pod in pods}
 
 
@@ -68,19 +79,21 @@ def _from_pod(pod, stores):
             case {"valueFrom": {"secretKeyRef": {"name": name, "key": key}}}:
                 value = stores[name][key].read_text()
             case {"valueFrom": {"fieldRef": {"fieldPath": path}}}:
-                value = {"spec.nodeName": "node-1", "status.podIP": "127.0.0.1"}[path]
+                value = {
+                    "spec.nodeName": "node-1",
+                    "status.podIP": "127.0.0.1",
+                    "status.hostIP": "192.0.2.1",
+                }[path]
         environment[variable["name"]] = value
     mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
     files = {}
     for volume in pod["volumes"]:
         match volume:
-            case {"secret": {"secretName": name}} | {"configMap": {"name": name}}:
+            case {"secret": {"secretName": name}}:
                 files |= {f"{mounts[volume['name']]}/{key}": file for key, file in stores[name].items()}
     rights = container["securityContext"]
-    # The test process takes the place of the node's pid 1.
-    command = [str(os.getpid()) if word == "1" else word for word in container["command"]]
     return Container(
-        command,
+        container["command"],
         environment,
         rights["capabilities"]["add"] if rights.get("runAsUser") == 0 else None,
         files,

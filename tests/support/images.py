@@ -19,6 +19,8 @@ from fleetprof_workers.probe.cpython.values import locals_of
 from support.censuses import Unlimited
 
 FOLDER = Path(__file__).parents[1] / "fixtures/images"
+# It ends the names of the images from that processor.
+ARM64 = "-arm64"
 
 
 class Image:

@@ -2,13 +2,15 @@
 
 import sys
 
+from fleetprof_workers.probe.linux import arch
 from support.compiler import compile_c
 from support.processes import TARGETS
 
+_NUMBER = arch.SYSTEM_CALLS["perf_event_open"]
 # Runs its arguments as a container's default seccomp profile would: perf_event_open fails.
-_REFUSE = """
+_REFUSE = f"""
 import ctypes, os, struct, sys
-steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 298), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, {_NUMBER}), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
 code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
 libc = ctypes.CDLL(None)
 assert libc.prctl(38, 1, 0, 0, 0) == 0

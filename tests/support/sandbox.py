@@ -114,8 +114,7 @@ class Sandbox(Namespaces):
             env=clean_environment(**{**self.environment, **(env or {})}),
             capture_output=True,
             text=True,
-            timeout=150,
-            **{"stdin": subprocess.DEVNULL, **options},
+            **{"stdin": subprocess.DEVNULL, "timeout": 150, **options},
         )
         assert "Traceback" not in done.stderr, done.stderr
         assert not (check and done.returncode), f"{argv}: {done.stdout[-3000:]}{done.stderr[-3000:]}"

@@ -1,6 +1,8 @@
 /* Known chains of calls, for native_chain.py. The `asm` after each call keeps it from becoming a jump. */
 #include <pthread.h>
 #include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define CALL(call) call; asm volatile("")
 #define FUNCTION __attribute__((noinline))
@@ -32,6 +34,10 @@ FUNCTION void hold(void) { pthread_mutex_lock(&taken); }
 
 FUNCTION static void on_signal(int number) { CALL(take()); }
 FUNCTION void hang_in_handler(void) { signal(SIGUSR1, on_signal); CALL(raise(SIGUSR1)); }
+
+/* The C library's `syscall` calls nothing and has no frame. Rust's locks sleep in it. */
+FUNCTION static void park(void) { static int word; CALL(syscall(SYS_futex, &word, 0, 0, 0)); }
+FUNCTION void hang_in_leaf(void) { CALL(park()); }
 
 FUNCTION static void *serve(void *_) { CALL(take()); return 0; }
 

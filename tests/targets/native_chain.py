@@ -1,4 +1,4 @@
-"""Calls native_chain.c. Arguments: its library, and `work`, `hang`, `handler`, `pool` or `spinners`."""
+"""Calls native_chain.c: `native_chain.py LIBRARY work|slow|hang|handler|leaf|pool|spinners`."""
 
 import ctypes
 import sys
@@ -8,14 +8,14 @@ releasing, holding = ctypes.CDLL(path), ctypes.PyDLL(path)
 
 
 def back():
-    if mode == "work":
+    if mode in ("work", "slow"):
         holding.inner(ROUNDS)
     else:
-        releasing.hang_in_handler() if mode == "handler" else releasing.hang()
+        getattr(releasing, "hang" if mode == "hang" else f"hang_in_{mode}")()
 
 
-# Each call takes some tens of microseconds, so a native stack from another moment would not fit.
-ROUNDS, CALLBACK = 40_000, ctypes.CFUNCTYPE(None)(back)
+# Under `work`, a call takes some tens of microseconds, so a stack from another moment would not fit.
+ROUNDS, CALLBACK = 10_000_000 if mode == "slow" else 40_000, ctypes.CFUNCTYPE(None)(back)
 
 
 def first(marker=1):

@@ -18,6 +18,7 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.common.network import join_address
 from fleetprof.common.open_files import raise_open_file_limit
 from fleetprof.model.codes import ErrorCode
+from fleetprof.runtime.certificates import keep_renewed
 from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof.runtime.sockets import listen
 
@@ -33,6 +34,9 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await _check_store(self._services)
+        settings = self._services.settings
+        if self.config.ssl and settings.tls_cert and settings.tls_key:
+            keep_renewed(self.config.ssl, settings.tls_cert, settings.tls_key)
         await super().startup(sockets)
 
     async def on_tick(self, counter: int) -> bool:

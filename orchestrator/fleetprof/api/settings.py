@@ -41,6 +41,7 @@ class ApiSettings(ListenerSettings):
     )
     admin_token: Token = Field("", description="The first admin token. Prefer the variable to the flag.")
     agent_token: Token = Field("", description="The first agent token. Prefer the variable to the flag.")
+    read_token: Token = Field("", description="A token with the role `read`, as for Prometheus.")
     agent_ca_file: CaFile | None = Field(None, description="PEM certificates to verify agents with.")
     agent_tls_name: Host | None = Field(
         None, description="The name in every agent's certificate. Default: each agent's address."
@@ -71,6 +72,8 @@ class ApiSettings(ListenerSettings):
             raise ValueError(
                 "the admin token and the agent token must differ, or every node would be an admin"
             )
+        if self.read_token and self.read_token in (self.admin_token, self.agent_token):
+            raise ValueError("the read token must differ from the others")
         return self
 
     @property

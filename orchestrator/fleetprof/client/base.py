@@ -98,6 +98,10 @@ class BaseClient:
         """Creates or replaces these rules, all or none. `prune` deletes all others."""
         return self._fetch(RuleChanges, "PUT", "/rules", body={"rules": list(rules), "prune": prune})
 
+    def _delete_rule(self, name: str) -> Flow[None]:
+        """Its captures stay until they expire."""
+        yield from self._api.call("DELETE", named_path("rule", name))
+
     def _recorders(self) -> Flow[Page[Recorder]]:
         """The recorders, and how many processes each records."""
         return self._list(Page[Recorder], "/recorders", {})

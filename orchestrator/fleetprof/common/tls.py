@@ -1,4 +1,4 @@
-"""Checking TLS files at start-up, and explaining why a handshake failed."""
+"""Reading TLS files, and explaining why a handshake failed."""
 
 import ssl
 from pathlib import Path
@@ -24,15 +24,21 @@ def check_ca_file(path: Path) -> Path:
     return path
 
 
-def check_key_pair(cert: Path, key: Path) -> None:
+def read_ca_file(path: Path) -> bytes:
+    return check_ca_file(path).read_bytes()
+
+
+def server_context(cert: Path, key: Path) -> ssl.SSLContext:
     def refuse_passphrase() -> str:
         raise ValueError(f"--tls-key {key} is encrypted: give one without a passphrase")
 
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, refuse_passphrase)
+        context.load_cert_chain(cert, key, refuse_passphrase)
     except OSError as error:
         detail = f"--tls-cert and --tls-key are not a PEM certificate and its key: {error.strerror}"
         raise ValueError(detail) from error
+    return context
 
 
 def explain(error: BaseException | None, peer: str, ca_setting: str) -> TlsProblem | None:

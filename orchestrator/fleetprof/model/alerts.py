@@ -8,6 +8,8 @@ from pydantic import AwareDatetime, BaseModel, Field
 from fleetprof.model.base import few_items
 
 MAX_ALERTS = 10_000
+# With its annotations and links, an alert takes about 1 KB from Alertmanager, and 2 KB from Grafana.
+MAX_ALERTS_BYTES = 32 * 2**20
 
 
 class Alert(BaseModel):

@@ -32,6 +32,8 @@ class Registration(BaseModel):
     secret: Secret
     # Defaults to the address that the heartbeat came from.
     host: Host | None = None
+    # The node's own, where the agent has another, as in a pod.
+    host_address: Host | None = None
     # Where the heartbeat came from, and the name of its token. The API sets both.
     source_ip: Annotated[str, StringConstraints(max_length=64)] = ""
     token_name: Annotated[str, StringConstraints(max_length=64)] = ""
@@ -57,6 +59,7 @@ class Node(BaseModel):
     status: str
     host: str
     ip: str
+    host_address: str | None = None
     port: int
     tls: bool = False
     instance: str

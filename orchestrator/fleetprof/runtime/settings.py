@@ -15,7 +15,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from fleetprof._version import __version__
 from fleetprof.common.network import is_loopback
 from fleetprof.common.text import printable
-from fleetprof.common.tls import check_ca_file, check_key_pair
+from fleetprof.common.tls import check_ca_file, server_context
 from fleetprof.runtime.logs import set_up_logging
 
 CaFile = Annotated[FilePath, AfterValidator(check_ca_file)]
@@ -41,7 +41,7 @@ class ListenerSettings(ServiceSettings):
         if bool(self.tls_cert) != bool(self.tls_key):
             raise ValueError("--tls-cert and --tls-key go together")
         if self.tls_cert and self.tls_key:
-            check_key_pair(self.tls_cert, self.tls_key)
+            server_context(self.tls_cert, self.tls_key)
         if not (is_loopback(self.host) or self.tls_cert or self.insecure):
             raise ValueError(
                 f"listening on {self.host} would send secrets over the network in the clear: "

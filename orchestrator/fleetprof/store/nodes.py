@@ -56,6 +56,11 @@ class KnownNode:
             return self.registration.source_ip
 
     @property
+    def addresses(self) -> set[str]:
+        """Those by which a user or an alert may name it."""
+        return {self.ip, self.registration.host_address or self.ip}
+
+    @property
     def endpoint(self) -> Endpoint:
         return endpoint_of(self.node_id, self.registration)
 
@@ -80,6 +85,7 @@ class KnownNode:
         shown = self.registration.model_dump(
             include={"host", "port", "tls", "instance", "labels", "versions", "protocol", "kinds", "options"}
         )
+        shown.update(host_address=self.registration.host_address)
         shown.update(allows_recording=self.registration.recording is not None, refusals=refusals)
         return Node(node_id=self.node_id, status=self.status, ip=self.ip, last_seen_at=self.seen_at, **shown)
 

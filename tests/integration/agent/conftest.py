@@ -12,7 +12,11 @@ def agent_with():
     """Gives the shared agent that has these flags. No test may stop it."""
     with ExitStack() as stack:
         started = stack.enter_context(Processes())
-        yield cache(lambda *flags: stack.enter_context(LoneAgent(started, "--label", "env=test", *flags)))
+
+        def start(*flags, prefix=()):
+            return stack.enter_context(LoneAgent(started, "--label", "env=test", *flags, prefix=prefix))
+
+        yield cache(start)
 
 
 @pytest.fixture(scope="session")

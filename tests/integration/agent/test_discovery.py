@@ -9,7 +9,9 @@ from subprocess import PIPE
 import psutil
 import pytest
 
-from support.processes import TARGETS, script
+from support.cgroups import limited_cgroup
+from support.lone_agent import LoneAgent
+from support.processes import TARGETS, Processes, script
 from support.waiting import wait_for
 
 
@@ -132,3 +134,20 @@ def test_real_servers_have_masters_and_workers(agent, processes, tmp_path, title
         captured = agent.capture("stacks", pid, subprocesses=True)
         labels = [(p.labels["role"], p.labels["team"]) for p in captured.profile.processes]
         assert labels.count((f"{name}-worker", "web")) == 2
+
+
+def test_from_a_cgroup_namespace_the_limits_of_other_cgroups_are_read():
+    """As in a pod, which has the node's cgroups mounted but not the node's namespace."""
+
+    def joining(folder):
+        return ["sh", "-c", f'echo $$ > {folder}/cgroup.procs && exec "$@"', "sh"]
+
+    with (
+        limited_cgroup("memory", str(2**32), "memory.limit_in_bytes") as ours,
+        limited_cgroup("memory", str(2**28), "memory.limit_in_bytes") as theirs,
+        Processes() as inside,
+        LoneAgent(inside, prefix=[*joining(ours), "unshare", "--cgroup"]) as agent,
+    ):
+        pid = inside.target("sleeper", prefix=joining(theirs)).pid
+
+        assert agent.listing()[pid].memory_limit_bytes == 2**28

@@ -4,24 +4,33 @@ import os
 import random
 import re
 import subprocess
+from collections import Counter
 
 import psutil
 import pytest
 
 from fleetprof.formats.shared.answer import statements
-from fleetprof_workers.probe.linux import procfs
-from support.native import WITHOUT_PERF_EVENTS, chain_of, compile_chain, shares_of_chains
-from support.processes import require_root, script
+from fleetprof_workers.probe.linux import arch, procfs
+from support.native import CHAINS, WITHOUT_PERF_EVENTS, chain_of, compile_chain, shares_of_chains
+from support.processes import require, require_root, script
 from support.pythons import builds, python_of
 from support.samplers import assert_left_running
 from support.waiting import wait_for
 
+CORES = sorted(os.sched_getaffinity(0))
 HUNG = ["main", "first", "outer", "middle", "back", "hang", "take"]
 
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     return compile_chain(tmp_path_factory.mktemp("chain"))
+
+
+@pytest.fixture
+def far_agent(agent_with):
+    """It can't borrow the first core."""
+    require(CORES[1:], "two cores")
+    return agent_with("--cpu-budget", 1, prefix=("taskset", "-c", CORES[-1]))
 
 
 def hung(processes, library, mode="hang", **options):
@@ -39,7 +48,7 @@ def switches(pid):
 def test_native_frames_stand_under_the_right_python_frames_with_no_stop(agent, processes, library, version):
     pid = processes.target("native_chain", library, "work", python=python_of(version), favoured=True).pid
     before = procfs.status(pid)["voluntary_ctxt_switches"]
-    captured = agent.capture("cpu", pid, 0.6, native=True, rate=300)
+    captured = agent.capture("cpu", pid, 1.2, native=True)
     shares, wrong = shares_of_chains(captured.profile)
 
     assert wrong <= 0.01
@@ -50,6 +59,27 @@ def test_native_frames_stand_under_the_right_python_frames_with_no_stop(agent, p
     assert (captured.summary.quality.sampling, captured.reply.paused_seconds) == ("nonpausing", 0)
     assert procfs.status(pid)["voluntary_ctxt_switches"] == before
     assert "The hottest native function is spin (libchain.so)" in captured.findings["native_function"].detail
+
+
+@pytest.mark.parametrize("mode", ["work", "slow"])
+def test_from_another_core_only_long_calls_get_native_frames(far_agent, processes, library, mode):
+    pid = processes.target(
+        "native_chain", library, mode, prefix=["taskset", "-c", CORES[0]], favoured=True
+    ).pid
+    chains = Counter()
+
+    def has_enough():
+        profile = far_agent.capture("cpu", pid, 1.0, native=True, rate=300).profile
+        for run in profile.totals():
+            chains[tuple(chain_of(profile.frames_of(run.stack)))] += run.samples
+        return chains.total() > 200
+
+    wait_for(has_enough, "200 samples", 120)
+    native = {chain: count for chain, count in chains.items() if chain[-1:] == ("spin",)}
+
+    # The frame of `middle` is larger than a sample, so it and its callers are unknown.
+    assert set(native) <= {("main", "first", "back", "inner", "spin"), tuple(CHAINS[1])}
+    assert mode == "work" or (len(native) == 2 and sum(native.values()) > chains.total() / 3)
 
 
 @pytest.mark.parametrize("flags", [(), ("-fno-omit-frame-pointer",)])
@@ -81,6 +111,14 @@ def test_a_signal_handler_is_under_what_it_interrupted(agent, processes, library
     (main, _) = agent.capture("stacks", hung(processes, library, "handler"), native=True).summary.threads
 
     assert chain_of(main.frames[::-1]) == [*HUNG[:5], "hang_in_handler", "on_signal", "take"]
+
+
+def test_a_thread_in_a_function_that_calls_nothing_has_its_callers(agent, processes, library):
+    (main, _) = agent.capture("stacks", hung(processes, library, "leaf"), native=True).summary.threads
+
+    # On arm64, only a register that the kernel doesn't show leads to the first caller.
+    assert chain_of(main.frames[::-1]) == [*HUNG[:5], "hang_in_leaf", *([] if arch.IS_ARM else ["park"])]
+    assert main.frames[0].function == "syscall"
 
 
 def test_a_wall_profile_has_sleeping_threads_and_those_without_python(agent, processes, library):

@@ -11,6 +11,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from fleetprof import RequestRefused
+from fleetprof.model.alerts import MAX_ALERTS
 from support.cli import call_cli
 from support.processes import favour, require_program
 from support.receiver import SECRET_PATH, Receiver, Reply
@@ -75,7 +76,8 @@ def case(fleet, processes):
     with fleet.client() as client, Receiver() as receiver:
         case = Case(fleet, processes, client, receiver)
         yield case
-        client.apply_rules([], prune=True)
+        for rule in client.rules():
+            client.delete_rule(rule.name)
         for collection in ("recorders", "destinations"):
             fleet.http.delete(f"/{collection}/{case.name}")
 
@@ -108,6 +110,23 @@ def test_the_cooldown_and_the_cap_hold_in_a_storm(case):
     assert case.post(*storm) == {"accepted": 299, "repeated": 1}
     assert (len(case.batches()), case.rule_state()["last_alert"]["outcome"]) == (3, "capped")
     assert not case.problems("rule_failing")
+
+
+def test_an_alert_with_an_exporters_pod_captures_its_node(case):
+    case.start()
+    case.apply()
+    assert case.post(case.alert(pod="node-exporter-x2k4q", namespace="monitoring", instance="127.0.0.1:9100"))
+
+    assert (len(case.batches()), case.rule_state()["last_alert"]["outcome"]) == (1, "captured")
+
+
+def test_the_most_alerts_fit_in_one_body(case):
+    described = {"annotations": {"description": "It has been so for a while. " * 60}}
+    alerts = [case.alert("resolved", number=str(number)) | described for number in range(MAX_ALERTS)]
+
+    assert case.post(*alerts) == {"resolved": MAX_ALERTS}
+    refused = case.service.http.post("/hooks/alertmanager", json={"alerts": alerts * 2})
+    assert (refused.status_code, "max_alerts" in refused.text) == (413, True)
 
 
 def test_a_messages_capture_outlives_the_rules_keep(case):

@@ -2,17 +2,25 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fleetprof.api.alerts.mapping import selector_for, used_labels
+from fleetprof.api.alerts.mapping import fallback_for, selector_for, used_labels
+from fleetprof.api.alerts.responder import _choose
+from fleetprof.api.fleet.processes import AgentListing
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.globs import has_labels
 from fleetprof.model.alerts import AlertGroup
-from fleetprof.model.nodes import Registration
+from fleetprof.model.nodes import Process, Registration
 from fleetprof.model.rules import RuleSpec
 from fleetprof.store.nodes import KnownNode
 
 NODES = [
-    KnownNode(name, Registration.model_construct(host=host, labels={}), datetime.now(UTC), True, 0)
-    for name, host in [("web-1", "10.0.0.1"), ("web-2.example.com", "fd00::2"), ("10", "10.0.0.3")]
+    KnownNode(
+        name, Registration.model_construct(host=host, host_address=own, labels={}), datetime.now(UTC), True, 0
+    )
+    for name, host, own in [
+        ("web-1", "10.0.0.1", "192.0.2.1"),
+        ("web-2.example.com", "fd00::2", None),
+        ("10", "10.0.0.3", None),
+    ]
 ]
 
 
@@ -27,6 +35,7 @@ def mapped(labels, map=None, **rule):
         ("web-1", "web-1"),
         ("WEB-1.prod.example.com:9100", "web-1"),
         ("10.0.0.1:9100", "web-1"),
+        ("192.0.2.1:9100", "web-1"),
         ("https://web-1:8443/healthz", "web-1"),
         ("web-2:9100", "web-2.example.com"),
         ("[fd00::2]:9100", "web-2.example.com"),
@@ -42,8 +51,39 @@ def test_a_pods_instance_is_not_taken_for_a_node():
     assert (selector.labels, selector.nodes) == ({"k8s_pod": "api-1", "k8s_namespace": "shop"}, ["*"])
 
 
+@pytest.mark.parametrize(
+    ("labels", "map", "nodes"),
+    [
+        ({"instance": "192.0.2.1:9100"}, None, ["web-1"]),
+        ({"node": "10", "instance": "192.0.2.1:9100"}, None, ["10"]),
+        ({"instance": "10.42.0.7:8000"}, None, None),
+        ({}, None, None),
+        ({"instance": "192.0.2.1:9100"}, {"pod": "k8s_pod"}, None),
+    ],
+)
+def test_a_pod_falls_back_only_to_a_node_that_the_alert_names(labels, map, nodes):
+    spec = RuleSpec(name="r", condition={"type": "alert", "map": map}, selector={"match": "gunicorn"})
+    used = used_labels(spec.condition, {"pod": "exporter", **labels})
+    fallback = fallback_for(spec.selector, spec.condition, used, NODES)
+
+    assert (fallback and (fallback.node.nodes, fallback.node.match)) == (nodes and (nodes, "gunicorn"))
+
+
 def test_an_alert_about_a_whole_service_takes_the_rules_selector():
     assert str(mapped({"job": "shop"}, selector={"match": "gunicorn"})) == "'gunicorn' in the command line"
+
+
+def test_a_pod_with_python_outside_the_rules_selector_does_not_fall_back():
+    spec = RuleSpec(name="r", condition={"type": "alert"}, selector={"match": "gunicorn"})
+    arguments = spec.selector, spec.condition, {"pod": "jobs-1", "node": "web-1"}, NODES
+    first, fallback = selector_for(*arguments), fallback_for(*arguments)
+    celery = Process.model_construct(
+        node_id="web-1", pid=7, process_key="k", command="celery", labels={"k8s_pod": "jobs-1"}
+    )
+    listing = AgentListing(nodes={"web-1": {}}, processes=[celery])
+
+    assert _choose(first, fallback, listing) is first
+    assert _choose(first, fallback, AgentListing(nodes={"web-1": {}})) is fallback.node
 
 
 def test_a_labels_value_is_no_glob():

@@ -11,6 +11,7 @@ import time
 import uuid
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 
 import grpc
 
@@ -20,12 +21,15 @@ from fleetprof.common.errors import FleetprofError
 from fleetprof.common.network import join_address
 from fleetprof.common.open_files import raise_open_file_limit
 from fleetprof.common.process_key import boot_id, namespace_id
+from fleetprof.common.tls import server_context
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.nodes import Registration
 from fleetprof.model.options import OPTIONS
 from fleetprof.model.protocol import PROTOCOL
+from fleetprof.runtime.certificates import Reloaded
 from fleetprof.runtime.settings import exit_with, load_settings
 from fleetprof_protos.v1.reporter_pb2_grpc import add_ReporterServiceServicer_to_server
+from fleetprof_workers.agent.kubernetes import watch_pods
 from fleetprof_workers.agent.rpc.heartbeat import Heartbeat
 from fleetprof_workers.agent.rpc.masking import MaskReplies
 from fleetprof_workers.agent.rpc.service import Reporter, RequireSecret
@@ -67,6 +71,7 @@ async def _serve(settings: AgentSettings) -> None:
     add_ReporterServiceServicer_to_server(reporter, server)
     port = _listen(server, settings)
     node.runner.start()
+    watching = await watch_pods(settings.node_id) if settings.kubernetes else None
     reporter.flight.restore()
     await server.start()
     log.info("listening on %s", join_address(settings.host, port))
@@ -83,6 +88,8 @@ async def _serve(settings: AgentSettings) -> None:
         with suppress(asyncio.CancelledError):
             await beating
     finally:
+        if watching:
+            watching.cancel()
         reporter.flight.stop()
         await asyncio.gather(heartbeat.sign_off(), reporter.shut_down(), recording)
         deadline = time.monotonic() + _HAND_OVER_SECONDS
@@ -92,12 +99,18 @@ async def _serve(settings: AgentSettings) -> None:
         node.runner.close()
 
 
+def _certificate(cert: Path, key: Path) -> grpc.ServerCertificateConfiguration:
+    server_context(cert, key)
+    return grpc.ssl_server_certificate_configuration([(key.read_bytes(), cert.read_bytes())])
+
+
 def _listen(server: grpc.aio.Server, settings: AgentSettings) -> int:
     address = join_address(settings.host, settings.port)
     try:
         if settings.tls_cert and settings.tls_key:
-            pair = (settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())
-            return server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+            pair = Reloaded(_certificate, settings.tls_cert, settings.tls_key)
+            credentials = grpc.dynamic_ssl_server_credentials(pair.current(), pair.current)
+            return server.add_secure_port(address, credentials)
         return server.add_insecure_port(address)
     except (RuntimeError, OSError) as error:
         raise FleetprofError(
@@ -117,6 +130,7 @@ def _registration(settings: AgentSettings, instance: str, secret: str, port: int
         instance=instance,
         secret=secret,
         host=settings.advertise or (None if settings.host in ("0.0.0.0", "::") else settings.host),
+        host_address=settings.host_address,
         port=port,
         tls=settings.tls_cert is not None,
         labels=settings.labels,

@@ -1,6 +1,7 @@
 """The agent's settings."""
 
 import json
+import os
 import socket
 from dataclasses import fields
 from functools import cached_property
@@ -35,6 +36,8 @@ class AgentSettings(ListenerSettings):
     label: Annotated[list[str], Repeatable] = Field([], description="KEY=VALUE, a label of this node.")
     port: int = Field(0, ge=0, le=65535, description="The gRPC port; 0 picks a free one.")
     advertise: Host | None = Field(None, description="The host that workers should dial.")
+    host_address: Host | None = Field(None, description="The node's own address, if the agent's is another.")
+    kubernetes: bool = Field(False, description="Read the labels and owners of this node's pods.")
     secret_file: Path | None = Field(None, description="Holds the secret that callers present; else random.")
 
     allow_memory: bool = Field(False, description="Allow kind `memory`, which injects code into the target.")
@@ -133,6 +136,8 @@ class AgentSettings(ListenerSettings):
                 raise ValueError(f"--allow-kind {kind} needs {needed.flag} too")
         if self.allow_recording and self.sampler != "builtin":
             raise ValueError("--allow-recording needs the builtin sampler")
+        if self.kubernetes and "KUBERNETES_SERVICE_HOST" not in os.environ:
+            raise ValueError("--kubernetes works only in a pod")
         self.fixed_secret()
         return self
 

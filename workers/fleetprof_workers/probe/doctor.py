@@ -103,7 +103,7 @@ def _pausing(target: TargetProcess) -> Iterator[Check]:
 
 def _perf_events(target: TargetProcess) -> Iterator[Check]:
     try:
-        if arch.HAS_NATIVE_STACKS:
+        if arch.IS_KNOWN:
             StackEvent(procfs.live_thread(target.pid)).close()
     except (OSError, MemoryError) as error:
         detail = f"Perf events are refused ({error}), so `native` has to stop running threads briefly."

@@ -4,6 +4,8 @@ import glob
 import ipaddress
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import ValidationError
@@ -16,11 +18,18 @@ from fleetprof.model.requests import Selector
 from fleetprof.model.rules import EVERY_PROCESS, NODE, AlertCondition
 from fleetprof.store.nodes import KnownNode
 
-# A rule without a `map` uses the first of these whose first label the alert has. The `instance` of an alert
-# about a pod is the pod's address, and not its node's.
-_DEFAULT_MAPS = ({"pod": "k8s_pod", "namespace": "k8s_namespace"}, {"node": NODE}, {"instance": NODE})
+# A rule without a `map` uses the first of these whose first label the alert has.
+_POD_MAP = {"pod": "k8s_pod", "namespace": "k8s_namespace"}
+_DEFAULT_MAPS = (_POD_MAP, {"node": NODE}, {"instance": NODE})
 _NAME = "alertname"
 _DESCRIPTION_LENGTH = 400
+
+
+class Fallback(NamedTuple):
+    """If `pod` selects no process, the alert is about `node`."""
+
+    pod: Selector
+    node: Selector
 
 
 def describe(labels: Mapping[str, str]) -> str:
@@ -32,7 +41,8 @@ def describe(labels: Mapping[str, str]) -> str:
 def used_labels(condition: AlertCondition, labels: Mapping[str, str]) -> dict[str, str]:
     """Prometheus treats an empty label as a missing one."""
     present = {key: value for key, value in labels.items() if value}
-    keys = (_NAME, *condition.labels, *_map_for(condition, present))
+    mapped = chain(*_DEFAULT_MAPS) if condition.map is None else condition.map
+    keys = (_NAME, *condition.labels, *mapped)
     return {key: shorten(present[key], 256) for key in keys if key in present}
 
 
@@ -71,6 +81,19 @@ def selector_for(
         raise unmatched("Its labels are too long or too many for a selector.") from None
 
 
+def fallback_for(
+    base: Selector, condition: AlertCondition, labels: Mapping[str, str], nodes: Sequence[KnownNode]
+) -> Fallback | None:
+    """An alert about a node has the `pod` of the exporter that measured it."""
+    if condition.map is None and "pod" in labels:
+        with suppress(FleetprofError):
+            pod = selector_for(EVERY_PROCESS, condition, labels, nodes)
+            if others := {key: labels[key] for key in ("node", "instance") if key in labels}:
+                node = selector_for(base, condition, others, nodes)
+                return Fallback(pod.model_copy(update={"nodes": node.nodes}), node)
+    return None
+
+
 def unmatched(detail: str) -> FleetprofError:
     return FleetprofError(ErrorCode.ALERT_UNMATCHED, printable(detail))
 
@@ -85,7 +108,7 @@ def _nodes_named(instance: str, nodes: Sequence[KnownNode]) -> list[KnownNode]:
 
     return (
         [node for node in nodes if node.node_id in (instance, host)]
-        or [node for node in nodes if host in (node.ip, (node.registration.host or "").lower())]
+        or [node for node in nodes if host in (*node.addresses, (node.registration.host or "").lower())]
         or list(filter(is_same_host, nodes))
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from fleetprof.api.alerts.mapping import describe, selector_for, unmatched
+from fleetprof.api.alerts.mapping import Fallback, describe, fallback_for, selector_for, unmatched
 from fleetprof.api.fleet.processes import AgentListing, ProcessLister
 from fleetprof.api.rules.firer import Firer
 from fleetprof.common.errors import FleetprofError, Problem
@@ -46,9 +46,11 @@ class AlertResponder:
     async def respond(self, rule: StoredRule, spec: RuleSpec, condition: AlertCondition) -> None:
         if not (alerts := await self._store.waiting(rule)):
             return
-        selectors = await asyncio.to_thread(self._map, spec, condition, alerts, await self._nodes.all())
-        mapped = {str(each): each for each in selectors if isinstance(each, Selector)}
+        choices = await asyncio.to_thread(self._map, spec, condition, alerts, await self._nodes.all())
+        wanted = (each for first, fallback in choices for each in (first, *(fallback or ())))
+        mapped = {str(each): each for each in wanted if isinstance(each, Selector)}
         listing = await self._lister.collect(list(mapped.values()), {})
+        selectors = await asyncio.to_thread(lambda: [_choose(*each, listing) for each in choices])
         # In a storm, many alerts share a selector. If one of them starts no capture, neither will the others.
         results, refusals, capped = list[_Result](), dict[str, _Result](), None
         for waiting, selector in zip(alerts, selectors, strict=True):
@@ -65,13 +67,15 @@ class AlertResponder:
     @staticmethod
     def _map(
         spec: RuleSpec, condition: AlertCondition, alerts: Sequence[WaitingAlert], nodes: Sequence[KnownNode]
-    ) -> list[Selector | _Result]:
-        found: list[Selector | _Result] = []
+    ) -> list[tuple[Selector | _Result, Fallback | None]]:
+        found: list[tuple[Selector | _Result, Fallback | None]] = []
         for waiting in alerts:
+            arguments = spec.selector, condition, waiting.alert.labels, nodes
             try:
-                found.append(selector_for(spec.selector, condition, waiting.alert.labels, nodes))
+                first: Selector | _Result = selector_for(*arguments)
             except FleetprofError as error:
-                found.append(_Result(error.code, error.detail, error.remedy))
+                first = _Result(error.code, error.detail, error.remedy)
+            found.append((first, fallback_for(*arguments)))
         return found
 
     async def _capture(
@@ -104,6 +108,14 @@ class AlertResponder:
                 problem = Problem(code=result.outcome, detail=detail, remedy=result.remedy)
                 missed = MissedAlert(time=rule.read_at, alert=name, problem=problem)
         await self._store.settle(rule, settled, last, missed, clears_missed=clears_missed)
+
+
+def _choose(
+    first: Selector | _Result, fallback: Fallback | None, listing: AgentListing
+) -> Selector | _Result:
+    if not fallback or (isinstance(first, Selector) and listing.select(first)):
+        return first
+    return first if listing.select(fallback.pod) else fallback.node
 
 
 def _none_found(selector: Selector, listing: AgentListing) -> FleetprofError:

@@ -24,7 +24,8 @@ _SUFFICIENT_ROLES: dict[Role, tuple[Role, ...]] = {
     "agent": ("agent",),
 }
 # The names of the tokens that come from the settings.
-FIRST_TOKENS: tuple[Role, ...] = ("admin", "agent")
+# By name. A stored token may be called `read`.
+FIRST_TOKENS: dict[str, Role] = {"admin": "admin", "agent": "agent", "--read-token": "read"}
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,11 @@ class Caller:
 class Authenticator:
     def __init__(self, settings: ApiSettings, tokens: Tokens) -> None:
         self._tokens = tokens
-        given = zip((settings.admin_token, settings.agent_token), FIRST_TOKENS, strict=True)
-        self.configured = {digest(token): TokenInfo(name=role, role=role) for token, role in given if token}
+        self.configured = {
+            digest(token): TokenInfo(name=name, role=role)
+            for name, role in FIRST_TOKENS.items()
+            if (token := getattr(settings, f"{role}_token"))
+        }
         self._cache: dict[str, tuple[float, TokenInfo]] = {}
 
     async def identify(self, authorization: str | None) -> Caller:

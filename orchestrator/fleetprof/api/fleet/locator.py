@@ -25,7 +25,8 @@ class NodeIndex:
         self._by_id = {node.node_id: node for node in nodes}
         self._by_ip: dict[str, list[KnownNode]] = defaultdict(list)
         for node in self._by_id.values():
-            self._by_ip[node.ip].append(node)
+            for address in node.addresses:
+                self._by_ip[address].append(node)
         # Searching for similar names is slow, and a batch can repeat one mistake thousands of times.
         self._hints_left = 20
 

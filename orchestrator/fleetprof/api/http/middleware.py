@@ -1,6 +1,7 @@
 """Runs before every route: identifies the caller, then reads the body within its size limit."""
 
 import zlib
+from typing import NamedTuple
 
 from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
@@ -11,12 +12,19 @@ from fleetprof.api.http.problems import problem_response
 from fleetprof.api.services import Services
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes, shorten
+from fleetprof.model.alerts import MAX_ALERTS_BYTES
 from fleetprof.model.codes import ErrorCode
 
 PREFIX = "/api/v1"
 OPENAPI_PATH = f"{PREFIX}/openapi.json"
 _SECURITY_HEADERS = [(b"x-content-type-options", b"nosniff"), (b"referrer-policy", b"no-referrer")]
 _BODY_HEADERS = (b"content-type", b"content-length", b"content-encoding", b"transfer-encoding")
+_FEWER_TARGETS = "Split the targets into several batches, or use a selector."
+
+
+class _BodyLimit(NamedTuple):
+    size: int
+    remedy: str
 
 
 class AuthAndBodyMiddleware:
@@ -58,9 +66,11 @@ class AuthAndBodyMiddleware:
             self._services.monitor.requests_in_flight -= 1
 
     async def _read_body(self, scope: Scope, headers: Headers, receive: Receive) -> Receive:
-        limit = self._services.settings.max_body_bytes
+        limit = _BodyLimit(self._services.settings.max_body_bytes, _FEWER_TARGETS)
+        if scope["path"] == f"{PREFIX}/hooks/alertmanager":
+            limit = _BodyLimit(MAX_ALERTS_BYTES, "Set `max_alerts` in the sender's configuration.")
         declared = headers.get("content-length", "0")
-        if declared.isdigit() and (len(declared) > 18 or int(declared) > limit):
+        if declared.isdigit() and (len(declared) > 18 or int(declared) > limit.size):
             raise _too_large(limit)
         body = bytearray()
         while True:
@@ -68,7 +78,7 @@ class AuthAndBodyMiddleware:
             if message["type"] != "http.request":
                 raise FleetprofError(ErrorCode.INVALID_REQUEST, "The body was cut short.", "Send it again.")
             body += message.get("body", b"")
-            if len(body) > limit:
+            if len(body) > limit.size:
                 raise _too_large(limit)
             if not message.get("more_body"):
                 break
@@ -84,7 +94,7 @@ class AuthAndBodyMiddleware:
         return replay
 
 
-def _unpack(body: bytes, encoding: str, limit: int) -> bytes:
+def _unpack(body: bytes, encoding: str, limit: _BodyLimit) -> bytes:
     if encoding == "identity" or not body:
         return body
     if encoding not in ("gzip", "deflate"):
@@ -92,11 +102,11 @@ def _unpack(body: bytes, encoding: str, limit: int) -> bytes:
         raise FleetprofError(ErrorCode.INVALID_REQUEST, detail, "Use gzip, deflate or no compression.")
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
     try:
-        plain = unpacker.decompress(body, limit + 1)
+        plain = unpacker.decompress(body, limit.size + 1)
     except zlib.error:
         # The stream has not reached its end, so it is refused below.
         plain = b""
-    if len(plain) > limit:
+    if len(plain) > limit.size:
         raise _too_large(limit)
     if not unpacker.eof or unpacker.unused_data:
         detail = f"The body is not one complete {encoding} stream."
@@ -104,9 +114,6 @@ def _unpack(body: bytes, encoding: str, limit: int) -> bytes:
     return plain
 
 
-def _too_large(limit: int) -> FleetprofError:
-    return FleetprofError(
-        ErrorCode.TOO_LARGE,
-        f"The request's body is over the limit of {format_bytes(limit)}.",
-        "Split the targets into several batches, or use a selector.",
-    )
+def _too_large(limit: _BodyLimit) -> FleetprofError:
+    detail = f"The request's body is over the limit of {format_bytes(limit.size)}."
+    return FleetprofError(ErrorCode.TOO_LARGE, detail, limit.remedy)

@@ -54,7 +54,7 @@ async def create_token(ctx: Admin, request: TokenRequest) -> NewToken:
 async def revoke_token(ctx: Admin, name: TokenName) -> None:
     """It stops working at once on this API, and within a second on the others."""
     if name in FIRST_TOKENS:
-        remedy = f"Change FLEETPROF_{name.upper()}_TOKEN, and restart the API."
+        remedy = f"Change FLEETPROF_{FIRST_TOKENS[name].upper()}_TOKEN, and restart the API."
         raise FleetprofError(
             ErrorCode.INVALID_REQUEST, f"The token {name} comes from the API's settings.", remedy
         )

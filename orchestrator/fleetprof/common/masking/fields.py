@@ -16,12 +16,13 @@ OWN_FIELDS = frozenset({"node_id", "process_key", "agent_instance", "recorder", 
 # It looks like a key, but is meant to be shared. The agent reads nothing but 32 hex digits as one.
 _TRACE_ID = "trace_id"
 # The agent derives these. Where a process may set one, it is masked when it is read.
-_DERIVED_LABELS = frozenset(
+DERIVED_LABELS = frozenset(
     {
         "container",
         "k8s_namespace",
         "k8s_pod",
         "k8s_workload",
+        "k8s_workload_kind",
         "unit",
         "role",
         "rank",
@@ -47,7 +48,7 @@ def mask_field(field: str, text: str) -> str:
 def mask_labels(labels: Mapping[str, str], node_labels: Mapping[str, str]) -> dict[str, str]:
     """The node's labels stay, because its operator chose them and tokens are limited by them."""
     return dict(
-        (key, value) if key in node_labels or key in _DERIVED_LABELS else mask_pair(key, value)
+        (key, value) if key in node_labels or key in DERIVED_LABELS else mask_pair(key, value)
         for key, value in labels.items()
     )
 

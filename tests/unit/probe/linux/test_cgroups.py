@@ -6,16 +6,9 @@ from fleetprof_workers.probe.linux.cgroups import (
     Mount,
     is_frozen,
     labels_in,
-    workload_of,
 )
 
 ID = "0123456789ab" + "c" * 52
-
-
-@pytest.fixture
-def container_logs(tmp_path, monkeypatch):
-    monkeypatch.setattr("fleetprof_workers.probe.linux.cgroups.CONTAINER_LOGS", str(tmp_path))
-    return tmp_path
 
 
 @pytest.mark.parametrize(
@@ -29,21 +22,8 @@ def container_logs(tmp_path, monkeypatch):
         ("0::/\n", {}),
     ],
 )
-def test_labels_from_control_groups(container_logs, groups, expected):
+def test_labels_from_control_groups(groups, expected):
     assert labels_in(groups) == expected
-
-
-def test_a_pod_is_found_by_its_containers_log(container_logs):
-    (container_logs / f"web-x2k4q_shop_app-{ID}.log").touch()
-    (container_logs / f"other_bank_app-{'d' * 64}.log").touch()
-    groups = f"0::/kubepods.slice/kubepods-pod1.slice/cri-containerd-{ID}.scope\n"
-
-    assert labels_in(groups) == {
-        "container": ID[:12],
-        "k8s_namespace": "shop",
-        "k8s_pod": "web-x2k4q",
-        "k8s_workload": "web",
-    }
 
 
 def test_memory_comes_from_the_cgroup_with_the_lowest_limit(tmp_path):
@@ -56,21 +36,6 @@ def test_memory_comes_from_the_cgroup_with_the_lowest_limit(tmp_path):
 
     assert reader.of("0::/pod/app\n") == CgroupMemory(1000, 700)
     assert reader.of("0::/elsewhere\n") == reader.of("0::/../pod\n") == CgroupMemory()
-
-
-@pytest.mark.parametrize(
-    ("pod", "workload"),
-    [
-        ("checkout-api-7d9f8b6c5d-x2k4q", "checkout-api"),
-        ("nightly-report-28934520-b7wzn", "nightly-report"),
-        ("node-exporter-x2k4q", "node-exporter"),
-        ("trainer-worker-12", "trainer-worker"),
-        ("debug-shell", "debug-shell"),
-        (f"{'a' * 52}-7d9f8x2k4q", "a" * 52),
-    ],
-)
-def test_a_workloads_name_outlives_its_pods(pod, workload):
-    assert workload_of(pod) == workload
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,7 @@ def role(command, parent=None, *, name="python", fork=False, variables=None):
         ("python /venv/bin/fleetprof-api", "fleetprof-api"),
         ("python -m fleetprof_workers.dispatcher.main", "fleetprof-worker"),
         ("python /venv/bin/fleetprof-agent", "fleetprof-agent"),
+        ("python3 /usr/local/bin/outlast fleetprof-agent", "fleetprof-agent"),
         ("python app.py --server gunicorn fleetprof", ""),
         ("python", ""),
         ("python -m", ""),

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 from pydantic import BaseModel, ValidationError
@@ -13,10 +14,12 @@ from fleetprof.client.config import Address
 from fleetprof.client.session import AsyncSession
 from fleetprof.common.errors import FleetprofError, ServiceUnavailable
 from fleetprof.common.masking.fields import mask_model
+from fleetprof.common.tls import check_ca_file
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.health import AgentVitals, VitalsReceipt
 from fleetprof.model.nodes import HEARTBEAT_SECONDS, SILENT_AFTER_SECONDS, Registration
 from fleetprof.model.recorders import Assignments
+from fleetprof.runtime.certificates import Reloaded
 from fleetprof_workers.agent.rpc.service import Reporter
 from fleetprof_workers.agent.settings import AgentSettings
 
@@ -35,12 +38,16 @@ class Heartbeat:
         self._readings = reporter.readings
         self._next_sweep = self._next_report = 0.0
         self._answered_at: float | None = None
-        ca_file = str(settings.ca_file) if settings.ca_file else None
-        address = Address(settings.url, settings.token, ca_file, ca_setting="--ca-file")
-        # The control loop does the retrying.
-        self._session = AsyncSession(address, _TIMEOUT_SECONDS, retry_for=0)
+        self._sessions = Reloaded(self._connect, *filter(None, [settings.ca_file]))
+        self._session = self._sessions.current()
         self._has_registered = False
         self._give_up_at = time.monotonic() + SILENT_AFTER_SECONDS + HEARTBEAT_SECONDS
+
+    def _connect(self, ca_file: Path | None = None) -> AsyncSession:
+        trusted = str(check_ca_file(ca_file)) if ca_file else None
+        address = Address(self._settings.url, self._settings.token, trusted, ca_setting="--ca-file")
+        # The control loop does the retrying.
+        return AsyncSession(address, _TIMEOUT_SECONDS, retry_for=0)
 
     async def run(self) -> None:
         """Raises only if the first registration is refused. Later failures are logged and retried."""
@@ -70,6 +77,9 @@ class Heartbeat:
         await self._session.close()
 
     async def _iterate(self) -> str | None:
+        if (session := self._sessions.current()) is not self._session:
+            earlier, self._session = self._session, session
+            await earlier.close()
         if time.monotonic() >= self._next_sweep:
             with self._readings.phase("sweep"):
                 self._reporter.ledger.sweep()

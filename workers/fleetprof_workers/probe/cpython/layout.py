@@ -1,8 +1,8 @@
 """Where CPython keeps each field, for each version.
 
-layouts.csv is written by tools/generate_layouts.py, which names the C member behind each field. A cell is
-a number, or is empty where that version lacks the field. From 3.13 on, most are `@N`: the interpreter
-publishes the number itself, N bytes into the debug offsets at the start of `_PyRuntime`.
+layouts.csv is written on x86-64 by tools/generate_layouts.py, which names the C member behind each field.
+A cell is a number, or is empty where that version lacks the field. From 3.13 on, most are `@N`: the
+interpreter publishes the number itself, N bytes into the debug offsets at the start of `_PyRuntime`.
 """
 
 import csv
@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from fleetprof_workers.probe.cpython.memory import Memory, read, word_in
+from fleetprof_workers.probe.linux import arch
 
 OLDEST_PYTHON = (3, 8)
 DEBUG_COOKIE = b"xdebugpy"
@@ -257,8 +258,10 @@ def layout_of(memory: Memory, runtime: int, version: int) -> Layout:
         raise UnknownInterpreter(f"runs Python {version_text(version)}, whose memory layout is unknown")
     if has_offsets != cells["runtime_interpreters"].startswith("@"):
         raise UnknownInterpreter("has damaged debug offsets")
-    if not has_offsets and os.uname().machine != "x86_64":
-        raise UnknownInterpreter(f"runs Python {version_text(version)}, whose layout is known only on x86-64")
+    if not has_offsets and not arch.IS_KNOWN:
+        raise UnknownInterpreter(
+            f"runs Python {version_text(version)}, whose layout on this processor is unknown"
+        )
 
     def value(field: str, cell: str) -> int | None:
         if not cell.startswith("@"):
@@ -268,4 +271,7 @@ def layout_of(memory: Memory, runtime: int, version: int) -> Layout:
             raise UnknownInterpreter("has damaged debug offsets")
         return offset
 
-    return Layout._make([version, free_threaded, *(value(name, cells[name]) for name in Layout._fields[2:])])
+    layout = Layout._make([version, free_threaded, *(value(n, cells[n]) for n in Layout._fields[2:])])
+    # Nothing else that we read differs between the processors, or lies after the GIL's two mutexes.
+    extra = arch.C_LIBRARIES[arch.MACHINE].extra_mutex_bytes if arch.IS_KNOWN else 0
+    return layout._replace(gil_size=layout.gil_size + 2 * extra)

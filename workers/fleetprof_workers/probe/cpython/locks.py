@@ -11,11 +11,12 @@ from fleetprof_workers.probe.cpython.resources.model import StackIndex
 from fleetprof_workers.probe.cpython.tasks.frames import FrameReader
 from fleetprof_workers.probe.cpython.tasks.model import Stack, Threads, by_steps
 from fleetprof_workers.probe.cpython.tasks.with_blocks import holders_among
+from fleetprof_workers.probe.linux import arch
 
 _PLAIN, _REENTRANT = "_thread.lock", "_thread.RLock"
 # The C frames between the lock's method and the system call take a few hundred bytes.
 _STACK_BYTES = 1024
-_ADDRESSES = range(2**16, 2**47)
+_ADDRESSES = range(2**16, arch.ADDRESS_LIMIT)
 
 
 class Lock(NamedTuple):

@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 
 from fleetprof_workers.probe.cpython.memory import Memory, read_each, word_in
+from fleetprof_workers.probe.linux import arch
 
-# Offsets in `struct pthread` on x86-64, the only processor for which those versions' layouts are known.
-_GLIBC_ID = 0x2D0
-# Older versions of musl have an unused word, which is 0, at the first offset.
-_MUSL_IDS = (0x30, 0x38)
 _HEADER_BYTES = 0x40
 
 
@@ -21,10 +18,15 @@ def kernel_ids(memory: Memory, pthreads: Sequence[int]) -> list[int]:
 
 
 def _kernel_id(memory: Memory, pthread: int, header: bytes) -> int:
-    # Both structs start with their own address. glibc repeats it in the third word, and flags follow. In musl
-    # the third and fourth words link a ring of all threads, so either both or neither point back here.
-    if word_in(header, 0) != pthread:
-        return 0
-    if word_in(header, 16) == pthread != word_in(header, 24):
-        return word_in(memory.gather((pthread + _GLIBC_ID, 4)) or b"", 0)
-    return next(filter(None, (word_in(header, offset, 4) for offset in _MUSL_IDS)), 0)
+    offsets, starts_with_itself = arch.C_LIBRARIES[arch.MACHINE], word_in(header, 0) == pthread
+    # musl's struct starts with its own address. On x86-64 glibc's does too, and repeats it in the third word,
+    # and flags follow. In musl the third and fourth words link a ring of all threads, so either both or
+    # neither point back here.
+    is_glibc = not starts_with_itself
+    if arch.MACHINE == arch.X86_64:
+        if not starts_with_itself:
+            return 0
+        is_glibc = word_in(header, 16) == pthread != word_in(header, 24)
+    if is_glibc:
+        return word_in(memory.gather((pthread + offsets.glibc_id, 4)) or b"", 0)
+    return next(filter(None, (word_in(header, offset, 4) for offset in offsets.musl_ids)), 0)

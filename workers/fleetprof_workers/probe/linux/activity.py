@@ -1,16 +1,12 @@
 """What a thread waits for, from /proc. Reading it neither pauses nor wakes the thread."""
 
-import os
 from collections.abc import Sequence
 from typing import Literal
 
-from fleetprof_workers.probe.linux import musl, procfs
+from fleetprof_workers.probe.linux import arch, musl, procfs
 
-_MACHINE = os.uname().machine
 # futex, and restart_syscall, which stands for a timed wait that ptrace has interrupted.
-_FUTEX, _RESTART = {"x86_64": ("202", "219"), "aarch64": ("98", "128")}.get(_MACHINE, ("", ""))
-# Where a pthread keeps the kernel's thread id: in glibc, then in musl.
-PTHREAD_ID_OFFSETS = {"x86_64": (0x2D0, 0x30), "aarch64": (0xD0, 0x20)}.get(_MACHINE, ())
+_FUTEX, _RESTART = (str(arch.SYSTEM_CALLS.get(name)) for name in ("futex", "restart_syscall"))
 
 
 def wait_channel(pid: int, thread_id: int) -> str | None:

@@ -1,5 +1,6 @@
 """What a process's cgroups tell: its container, unit or Slurm job, memory limit, throttling and freezing."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -10,25 +11,10 @@ from typing import NamedTuple
 
 from fleetprof_workers.probe.linux import procfs
 
-# The kubelet keeps a link here for each container, named POD_NAMESPACE_CONTAINER-ID.log.
-CONTAINER_LOGS = "/var/log/containers"
 NODE_OOM_COUNTER = "/proc/vmstat"
 _CONTAINER = re.compile(r"[/:-]([0-9a-f]{64})(?:\.scope)?(?=/|$)", re.MULTILINE)
 _UNIT = re.compile(r"/([^/\n]+\.(?:service|scope))(?=/|$)", re.MULTILINE)
 _SLURM_JOB = re.compile(r"slurm[^\n]*?/job_(\d+)")
-# Kubernetes writes its random suffixes and hashes without vowels, and without 0, 1 and 3.
-_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
-_POD_NAMES = (
-    # A CronJob's has the minute of its run, and a Deployment's the hash of its template.
-    re.compile(rf"(.+)-[0-9]{{8}}-{_RANDOM}{{5}}"),
-    re.compile(rf"(.+)-{_RANDOM}{{6,10}}-{_RANDOM}{{5}}"),
-    # A DaemonSet's or a Job's, and a StatefulSet's.
-    re.compile(rf"(.+)-{_RANDOM}{{5}}"),
-    re.compile(r"(.+)-[0-9]+"),
-)
-# A longer name is cut before the suffix is added, which can take the dash and some of the hash.
-_MAX_POD_NAME = 63
-_SHORTENED_POD_NAME = re.compile(rf"(.+?)(?:-{_RANDOM}{{0,10}})?{_RANDOM}{{5}}")
 # Version 1 writes "no limit" as a number near 2**63.
 _UNLIMITED = 2**60
 # By cgroup version: the limit's file, the usage's file, and the memory.stat key for reclaimable cache.
@@ -58,6 +44,8 @@ class Mount(NamedTuple):
     # The cgroup that is mounted at `folder`.
     root: str
     folder: str
+    # Where our own cgroup namespace starts, if that is below `folder`.
+    namespace: str = ""
 
 
 def membership(pid: int) -> str:
@@ -65,36 +53,19 @@ def membership(pid: int) -> str:
     return procfs.read_text(f"/proc/{pid}/cgroup", 16384)
 
 
+def container_in(groups: str) -> str:
+    return str(next(reversed(_CONTAINER.findall(groups)), ""))
+
+
 def labels_in(groups: str) -> dict[str, str]:
     labels = {}
-    if containers := _CONTAINER.findall(groups):
-        labels["container"] = containers[-1][:12]
-        labels |= _pod_of(containers[-1])
+    if container := container_in(groups):
+        labels["container"] = container[:12]
     elif units := _UNIT.findall(groups):
         labels["unit"] = units[-1]
     if job := _SLURM_JOB.search(groups):
         labels["slurm_job"] = job[1]
     return labels
-
-
-def _pod_of(container: str) -> dict[str, str]:
-    try:
-        names = os.listdir(CONTAINER_LOGS)
-    except OSError:
-        return {}
-    for name in names:
-        if name.endswith(f"-{container}.log") and name.count("_") == 2:
-            pod, namespace, _ = name.split("_")
-            return {"k8s_namespace": namespace, "k8s_pod": pod, "k8s_workload": workload_of(pod)}
-    return {}
-
-
-def workload_of(pod: str) -> str:
-    """The name of the Deployment, StatefulSet, DaemonSet, Job or CronJob. It outlives a rollout."""
-    patterns = list(_POD_NAMES)
-    if len(pod) >= _MAX_POD_NAME:
-        patterns.insert(2, _SHORTENED_POD_NAME)
-    return next((found[1] for pattern in patterns if (found := pattern.fullmatch(pod))), pod)
 
 
 def mount_of(controller: str) -> Mount | None:
@@ -110,10 +81,20 @@ def mounts_of(controller: str) -> list[Mount]:
     except OSError:
         return []
     return [
-        Mount(row[-3], row[3], row[4])
+        _from_our_namespace(Mount(row[-3], row[3], row[4]), controller)
         for row in rows
         if row[-3] == "cgroup2" or (row[-3] == "cgroup" and controller in row[-1].split(","))
     ]
+
+
+def _from_our_namespace(mount: Mount, controller: str) -> Mount:
+    """A pod sees the node's cgroups only as paths from its own, like `/../other`, so it finds its own."""
+    steps = mount.root.split("/")[1:]
+    if set(steps) == {".."} and (own := next(_groups_in(membership(os.getpid()), mount, controller), None)):
+        for folder in glob.iglob(glob.escape(mount.folder) + "/*" * len(steps)):
+            if str(os.getpid()) in procfs.read_text(f"{folder}{own}/cgroup.procs").split():
+                return mount._replace(root="/", namespace=os.path.relpath(folder, mount.folder))
+    return mount
 
 
 class MemoryReader:
@@ -215,13 +196,17 @@ def is_frozen(groups: str, mounts: Iterable[Mount]) -> bool:
     )
 
 
-def _folders(mount: Mount, groups: str, controller: str) -> Iterator[str]:
+def _groups_in(groups: str, mount: Mount, controller: str) -> Iterator[str]:
     controller = controller if mount.filesystem == "cgroup" else ""
-    for controllers, group in re.findall(r"(?m)^\d+:([^:\n]*):(.*)", groups):
-        path = PurePosixPath(group)
-        if controller in controllers.split(",") and path.is_relative_to(mount.root):
-            below = path.relative_to(mount.root)
-            # A path with ".." is outside the agent's cgroup namespace, so its files can't be read.
+    lines = re.findall(r"(?m)^\d+:([^:\n]*):(.*)", groups)
+    return (group for controllers, group in lines if controller in controllers.split(","))
+
+
+def _folders(mount: Mount, groups: str, controller: str) -> Iterator[str]:
+    for path in map(PurePosixPath, _groups_in(groups, mount, controller)):
+        if path.is_relative_to(mount.root):
+            below = PurePosixPath(os.path.normpath(mount.namespace / path.relative_to(mount.root)))
+            # A path with ".." is outside what is mounted.
             if ".." not in below.parts:
                 yield from (f"{mount.folder}/{folder}" for folder in (below, *below.parents))
 

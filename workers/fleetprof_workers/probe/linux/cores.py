@@ -12,9 +12,9 @@ import time
 from contextlib import suppress
 
 from fleetprof.common.linux import libc
-from fleetprof_workers.probe.linux import scheduler
+from fleetprof_workers.probe.linux import arch, scheduler
 
-_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}.get(os.uname().machine)
+_SCHED_SETATTR = arch.SYSTEM_CALLS.get("sched_setattr")
 _SLICE_NANOSECONDS = 100_000
 # The kernel kills a real-time process that runs for so long without a break.
 _MAX_BURST_MICROSECONDS = 1_000_000

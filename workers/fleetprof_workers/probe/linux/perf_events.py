@@ -51,7 +51,9 @@ class _Event:
                 *(arch.PERF_REGISTER_MASK, _STACK_BYTES if fields & _STACK else 0, time.CLOCK_MONOTONIC),
             )
             arguments = map(ctypes.c_long, (thread_id, -1, -1, _CLOSE_ON_EXEC))
-            self._fd = libc.syscall(ctypes.c_long(arch.PERF_EVENT_OPEN), attributes, *arguments)
+            self._fd = libc.syscall(
+                ctypes.c_long(arch.SYSTEM_CALLS["perf_event_open"]), attributes, *arguments
+            )
             if self._fd >= 0:
                 break
         else:
@@ -70,11 +72,13 @@ class _Event:
     def _samples(self) -> Iterator[int]:
         """The position of each new sample's fields. They stay there until the iteration ends."""
         head, position = _POSITIONS.unpack_from(self._ring, _POSITIONS_AT)
+        arch.finish_reads()
         while position < head:
             kind, _, size = _HEADER.unpack(self._read(position, _HEADER.size))
             if kind == _SAMPLE_RECORD:
                 yield position + _HEADER.size
             position += size or head
+        arch.finish_reads()
         _WORD.pack_into(self._ring, _POSITIONS_AT + 8, head)
 
     def _read(self, position: int, size: int) -> bytes:
@@ -122,7 +126,7 @@ class StackEvent(_Event):
 class AddressEvent(_Event):
     """Notes where one thread runs, at a steady rate. It needs no reader meanwhile."""
 
-    _ADDRESS_AT = 8 + 8 * arch.PERF_REGISTERS.index(arch.RETURN_ADDRESS)
+    _ADDRESS_AT = 8 + 8 * arch.PERF_REGISTERS.index(arch.PROGRAM_COUNTER)
 
     def __init__(self, thread_id: int, rate: int) -> None:
         super().__init__(thread_id, 10**9 // rate, _REGISTERS, 2**14)

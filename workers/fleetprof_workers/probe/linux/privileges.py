@@ -14,6 +14,11 @@ _CAPABILITY_VERSION_3 = 0x20080522
 _SECCOMP_FILTER, _ALLOW, _FAIL = 2, 0x7FFF0000, 0x50000 | errno.EPERM
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _NUMBER_AT, _ARCH_AT = 0, 4
+# Those with which a process manages its memory, uses the descriptors that it has, and exits.
+_HARMLESS_CALLS = (
+    "read", "write", "close", "fstat", "lseek", "mmap", "mprotect", "munmap", "brk", "rt_sigreturn",
+    "pread64", "mremap", "madvise", "sendto", "recvmsg", "fcntl", "futex", "exit_group", "newfstatat",
+)  # fmt: skip
 
 
 def checked(result: int) -> None:
@@ -48,7 +53,7 @@ def drop_privileges(uid: int, gid: int, groups: list[int]) -> None:
 
 def allow_only_harmless_calls() -> None:
     """After this, the process can open no file or socket, and can signal or trace no process."""
-    numbers = list(arch.HARMLESS_SYSTEM_CALLS.values())
+    numbers = [arch.SYSTEM_CALLS[name] for name in _HARMLESS_CALLS]
     steps = [
         (_LOAD, 0, 0, _ARCH_AT),
         (_JUMP_IF_EQUAL, 0, len(numbers) + 1, arch.AUDIT_ARCH),

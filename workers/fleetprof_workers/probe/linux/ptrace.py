@@ -9,7 +9,7 @@ from contextlib import suppress
 from fleetprof.common.linux import libc
 from fleetprof_workers.probe.linux import arch
 
-_GET_REGISTERS, _DETACH, _SEIZE, _INTERRUPT = 12, 17, 0x4206, 0x4207
+_NT_PRSTATUS, _GET_REGISTERS, _DETACH, _SEIZE, _INTERRUPT = 1, 0x4204, 17, 0x4206, 0x4207
 # __WCLONE as an int. It leaves out our own children, and a tracee counts whatever the flags.
 _WAIT_FOR_THREADS = -0x80000000
 # With WNOWAIT, a signal that stopped the thread stays with it, even if we are killed before we detach.
@@ -85,11 +85,12 @@ class Tracer:
 
     def registers(self) -> dict[int, int]:
         """Of the thread that `stop` stopped. Empty if it has been killed."""
-        words = (ctypes.c_uint64 * arch.PTRACE_REGISTER_WORDS)()
-        if _ptrace(_GET_REGISTERS, self._held[0], 0, ctypes.addressof(words)):
+        words = (ctypes.c_uint64 * len(arch.PTRACE_REGISTERS))()
+        place = (ctypes.c_uint64 * 2)(ctypes.addressof(words), ctypes.sizeof(words))
+        if _ptrace(_GET_REGISTERS, self._held[0], _NT_PRSTATUS, ctypes.addressof(place)):
             return {}
         return {
-            name: word for name, word in zip(arch.PTRACE_REGISTERS, words, strict=False) if name is not None
+            name: word for name, word in zip(arch.PTRACE_REGISTERS, words, strict=True) if name is not None
         }
 
     def resume(self) -> float:

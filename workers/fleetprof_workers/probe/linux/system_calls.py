@@ -1,50 +1,15 @@
 """The system call in which a thread sleeps, and what that call waits for. Reading it wakes nothing."""
 
-import os
 import re
 import struct
 import time
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from fleetprof_workers.probe.linux import procfs
+from fleetprof_workers.probe.linux import arch, procfs
 from fleetprof_workers.probe.linux.process_memory import ProcessMemory
 
-# Each call's number on x86-64 and on AArch64, which lacks the oldest.
-_NUMBERS = {
-    "read": (0, 63),
-    "readv": (19, 65),
-    "write": (1, 64),
-    "writev": (20, 66),
-    "sendto": (44, 206),
-    "sendmsg": (46, 211),
-    "recvfrom": (45, 207),
-    "recvmsg": (47, 212),
-    "connect": (42, 203),
-    "sendfile": (40, 71),
-    "pread64": (17, 67),
-    "pwrite64": (18, 68),
-    "fsync": (74, 82),
-    "fdatasync": (75, 83),
-    "openat": (257, 56),
-    "flock": (73, 32),
-    "fcntl": (72, 25),
-    "accept": (43, 202),
-    "accept4": (288, 242),
-    "wait4": (61, 260),
-    "waitid": (247, 95),
-    "futex": (202, 98),
-    "nanosleep": (35, 101),
-    "clock_nanosleep": (230, 115),
-    "poll": (7, None),
-    "ppoll": (271, 73),
-    "select": (23, None),
-    "pselect6": (270, 72),
-    "epoll_wait": (232, None),
-    "epoll_pwait": (281, 22),
-}
-_COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine)
-_NAMES = {} if _COLUMN is None else {numbers[_COLUMN]: name for name, numbers in _NUMBERS.items()}
+_NAMES = {number: name for name, number in arch.SYSTEM_CALLS.items()}
 READS = ("read", "readv")
 WRITES = ("write", "writev", "sendto", "sendmsg")
 _TIMER_ABSTIME = 1

@@ -60,7 +60,7 @@ class NativeCopies:
         if not (call := parse_call(thread.system_call())):
             return None
         return self.of_registers(
-            {arch.STACK_POINTER: call.stack_pointer, arch.RETURN_ADDRESS: call.program_counter}
+            {arch.STACK_POINTER: call.stack_pointer, arch.PROGRAM_COUNTER: call.program_counter}
         )
 
     def of_registers(self, registers: dict[int, int], known: bytes = b"") -> NativeCopy:

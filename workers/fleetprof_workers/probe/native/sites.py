@@ -52,7 +52,7 @@ def _rule_of(facts: SiteFacts) -> UnwindRule | None:
         tuple(each for each in saved.items() if each[0] in (arch.RETURN_ADDRESS, *arch.BASE_REGISTERS)),
         facts["frame"],
         max(-lowest - 16, 0),
-        arch.RETURN_ADDRESS not in saved,
+        bool(facts["is_outermost"]),
         bool(facts["is_signal"]),
     )
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from fleetprof.common.source_paths import NO_FILE
 from fleetprof_workers.probe.linux import arch
-from fleetprof_workers.probe.linux.arch import FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER
+from fleetprof_workers.probe.linux.arch import FRAME_POINTER, PROGRAM_COUNTER, RETURN_ADDRESS, STACK_POINTER
 from fleetprof_workers.probe.linux.elf import Read
 from fleetprof_workers.probe.native.copies import NativeCopy
 from fleetprof_workers.probe.native.expressions import evaluate, saved_value
@@ -32,7 +33,7 @@ class Unwinder:
     def unwind(self, copy: NativeCopy, until: int) -> Unwound:
         """It is whole once it has reached the outermost function, or passed the address `until`."""
         return self._follow(
-            copy, dict(copy.registers), copy.registers[RETURN_ADDRESS], until, deductions=_MAX_DEDUCTIONS
+            copy, dict(copy.registers), copy.registers[PROGRAM_COUNTER], until, deductions=_MAX_DEDUCTIONS
         )
 
     def _follow(
@@ -44,7 +45,7 @@ class Unwinder:
             rule = site.rule
             if registers[STACK_POINTER] > until or (rule and rule.is_outermost):
                 return Unwound(frames, is_whole=True)
-            if not rule or (rule.base == FRAME_POINTER and FRAME_POINTER not in registers):
+            if not rule or _lacks_register(rule, registers):
                 rest = self._deduce(copy, registers, site, until, deductions - 1) if deductions else None
                 return (
                     Unwound(frames + rest.frames, is_whole=True) if rest else Unwound(frames, is_whole=False)
@@ -52,7 +53,7 @@ class Unwinder:
             if not _step(copy, registers, rule):
                 break
             # A call can be the last instruction of its function.
-            address = registers[RETURN_ADDRESS] - (not rule.is_signal)
+            address = registers[PROGRAM_COUNTER] - (not rule.is_signal)
         return Unwound(frames, is_whole=False)
 
     def _deduce(
@@ -62,14 +63,39 @@ class Unwinder:
 
         They count only if a call instruction led there, and they can be followed to the end.
         """
-        for outer in self._possible_callers(copy, registers, site):
-            if self._follows_call(outer[RETURN_ADDRESS]):
-                rest = self._follow(copy, outer, outer[RETURN_ADDRESS] - 1, until, deductions=deductions)
+        possible = self._callers_by_frame_record if arch.IS_ARM else self._callers_by_prologue
+        for outer in possible(copy, registers, site):
+            if self._follows_call(outer[PROGRAM_COUNTER]):
+                rest = self._follow(copy, outer, outer[PROGRAM_COUNTER] - 1, until, deductions=deductions)
                 if rest.is_whole:
                     return rest
         return None
 
-    def _possible_callers(
+    def _callers_by_frame_record(
+        self, copy: NativeCopy, registers: dict[int, int], site: Site
+    ) -> Iterator[dict[int, int]]:
+        """On arm64, a function that makes calls saves the frame pointer and the return address together.
+
+        The kernel shows neither for a sleeping thread. If its innermost function makes no calls, the record
+        at the stack pointer is its caller's, which is then left out.
+        """
+        lowest = registers[STACK_POINTER]
+        records = (
+            [(registers[FRAME_POINTER], registers[RETURN_ADDRESS])] if RETURN_ADDRESS in registers else []
+        )
+        with suppress(IndexError):
+            at = registers.get(FRAME_POINTER, lowest)
+            records.append((copy.word(at), copy.word(at + 8)))
+        for pointer, returns_to in records:
+            address = returns_to % arch.ADDRESS_LIMIT
+            caller = self._sites[address - 1] if self._sites.is_in_library(address) else None
+            rule = caller.rule if caller else None
+            if rule and isinstance(place := dict(rule.saved).get(FRAME_POINTER), int):
+                bottom = pointer - place - rule.offset if rule.base == STACK_POINTER else lowest
+                if bottom >= lowest:
+                    yield {FRAME_POINTER: pointer, STACK_POINTER: bottom, PROGRAM_COUNTER: address}
+
+    def _callers_by_prologue(
         self, copy: NativeCopy, registers: dict[int, int], site: Site
     ) -> Iterator[dict[int, int]]:
         """Their registers, going by how much of the stack the function's first instructions take."""
@@ -81,7 +107,7 @@ class Unwinder:
             # Handwritten code keeps its first stack pointer in a base register while it aligns the stack.
             size = arch.pushed_bytes(prologue) + arch.reserved_bytes(prologue)[0] + 8
             bases = [*arch.BASE_REGISTERS, STACK_POINTER] if prologue else []
-            if arch.STUB.match(self._code(registers[RETURN_ADDRESS], arch.CALL_BYTES)):
+            if arch.STUB.match(self._code(registers[PROGRAM_COUNTER], arch.CALL_BYTES)):
                 size, bases = 8, [STACK_POINTER]
             tries = [({}, UnwindRule(base, size, ((RETURN_ADDRESS, -8),))) for base in bases]
             tries += [({}, _BY_FRAME_POINTER)]
@@ -103,8 +129,8 @@ class Unwinder:
                 copy, outer := registers.copy(), UnwindRule(STACK_POINTER, size, ((RETURN_ADDRESS, -8),))
             ):
                 return
-            if self._sites.is_in_library(outer[RETURN_ADDRESS]) and self._follows_call(
-                outer[RETURN_ADDRESS], arch.INDIRECT_CALL
+            if self._sites.is_in_library(outer[PROGRAM_COUNTER]) and self._follows_call(
+                outer[PROGRAM_COUNTER], arch.INDIRECT_CALL
             ):
                 # Its callers' frame pointer is among the registers that it has pushed, or is unchanged.
                 pushed = range(
@@ -123,6 +149,12 @@ class Unwinder:
         return is_code and bool(call.search(self._code(address - arch.CALL_BYTES, arch.CALL_BYTES)))
 
 
+def _lacks_register(rule: UnwindRule, registers: dict[int, int]) -> bool:
+    if rule.base == FRAME_POINTER and FRAME_POINTER not in registers:
+        return True
+    return RETURN_ADDRESS not in registers and (not rule.saved or rule.saved[-1][0] != RETURN_ADDRESS)
+
+
 def _step(copy: NativeCopy, registers: dict[int, int], rule: UnwindRule) -> bool:
     """Changes the registers to the caller's. False if the rule can't be applied."""
     word = copy.word
@@ -131,7 +163,8 @@ def _step(copy: NativeCopy, registers: dict[int, int], rule: UnwindRule) -> bool
             frame = evaluate(rule.expression, registers, word)
         else:
             frame = registers[rule.base] + rule.offset
-        if frame <= registers[STACK_POINTER]:
+        # A function that keeps its return address in a register may use no stack.
+        if frame < registers[STACK_POINTER] + (not arch.IS_ARM):
             return False
         for register, place in rule.saved:
             if not isinstance(place, int):
@@ -139,6 +172,9 @@ def _step(copy: NativeCopy, registers: dict[int, int], rule: UnwindRule) -> bool
             # As a function returns, its table still lists the registers that it has restored.
             elif frame + place >= copy.start:
                 registers[register] = word(frame + place)
+        if arch.IS_ARM:
+            # Pointer authentication puts a signature in the upper bits.
+            registers[PROGRAM_COUNTER] = registers.pop(RETURN_ADDRESS) % arch.ADDRESS_LIMIT
     except (LookupError, TypeError, ValueError):
         return False
     registers[STACK_POINTER] = frame

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from fleetprof.common.masking.fields import mask_pair
+from fleetprof.common.masking.fields import DERIVED_LABELS, mask_pair
 from fleetprof_workers.probe.linux import cgroups, procfs
-from fleetprof_workers.probe.process import environment, ranks, roles
+from fleetprof_workers.probe.process import environment, pods, ranks, roles
 from fleetprof_workers.probe.process.interpreter import recognise
 
 # The limits of `fleetprof.model.base.Labels`.
@@ -17,7 +17,7 @@ _KEY = re.compile(r"[^=\x00-\x1f]{1,128}")
 
 _VARIABLES = ("FLEETPROF_LABELS", "SLURM_JOB_ID", *ranks.VARIABLES, *roles.VARIABLES)
 # These identify a process's owner, so a process may not set them. They come from its cgroup and the kubelet.
-_RESERVED = ("container", "k8s_namespace", "k8s_pod", "k8s_workload", "unit")
+_RESERVED = ("container", "k8s_namespace", "k8s_pod", "k8s_workload", "k8s_workload_kind", "unit")
 _MAX_ANCESTORS = 16
 
 
@@ -44,10 +44,14 @@ def labels_of(pid: int, cache: dict[int, LabelInputs | None] | None = None) -> O
             labels["world_size"] = rank.world_size
     if ranks.NUMBER.fullmatch(variables.get("SLURM_JOB_ID", "")):
         labels["slurm_job"] = variables["SLURM_JOB_ID"]
-    labels |= cgroups.labels_in(cgroups.membership(pid))
+    groups = cgroups.membership(pid)
+    pod = pods.pod_in(groups)
+    labels |= cgroups.labels_in(groups) | dict(pod.identity)
     # Masked here already, so that a recorder's selector can't test what is hidden.
     hidden = {}
-    for key, value in parse_labels(variables.get("FLEETPROF_LABELS", "")).items():
+    given = parse_labels(variables.get("FLEETPROF_LABELS", ""))
+    of_pod = ((f"pod.{key}" if key in DERIVED_LABELS else key, value) for key, value in pod.labels.items())
+    for key, value in (*given.items(), *(pair for pair in of_pod if _KEY.fullmatch(pair[0]))):
         shown_key, shown = mask_pair(key, value)
         if shown_key not in labels:
             labels[shown_key] = shown

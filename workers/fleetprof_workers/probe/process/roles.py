@@ -118,6 +118,8 @@ def _fleetprof_role(program: str, arguments: Sequence[str]) -> str:
     # A probe that was sent here has the name of its module in an argument.
     if program == "-c" and any(part.startswith("fleetprof_workers.probe") for part in arguments):
         return "fleetprof-probe"
+    if program == "outlast" and "fleetprof-agent" in arguments:
+        return "fleetprof-agent"
     return next((role for role, pattern in _FLEETPROF_PROGRAMS.items() if re.fullmatch(pattern, program)), "")
 
 

@@ -11,7 +11,7 @@ from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import ErrorCode
 from fleetprof_workers.probe.capture.context import NodeResources
 from fleetprof_workers.probe.kinds.memory import builds
-from fleetprof_workers.probe.linux import cgroups, procfs
+from fleetprof_workers.probe.linux import arch, cgroups, procfs
 from fleetprof_workers.probe.linux.users import user_name
 from fleetprof_workers.probe.preflight import checks, policy
 from fleetprof_workers.probe.process.interpreter import recognise
@@ -24,7 +24,6 @@ from fleetprof_workers.probe.wording import the_profiler, worded
 # For memray and the modules that it imports, the part of the capture file that it maps, and a margin.
 NEEDED_BYTES = 48 * 2**20
 _CAP_SETGID, _CAP_SETUID = 1 << 6, 1 << 7
-_MACHINES = ("x86_64", "aarch64")
 _SECCOMP_STRICT = "1"
 _LAUNCH_SECONDS = 3.0
 _WITHOUT_CAPABILITY = {
@@ -47,10 +46,10 @@ def find_gdb(settings: ProbeSettings) -> str:
 
 async def check_target(node: NodeResources, sampler: Sampler, target: TargetProcess) -> Path | None:
     """Returns the result of `builds.locate`. The target is not paused."""
-    if os.uname().machine not in _MACHINES:
+    if not arch.IS_KNOWN:
         raise FleetprofError(
             ErrorCode.KIND_NOT_ALLOWED,
-            f"Memory profiles work only on {' and '.join(_MACHINES)}.",
+            "Memory profiles work only on x86-64 and arm64.",
             "Use another kind.",
         )
     await _wait_for_launcher(target)

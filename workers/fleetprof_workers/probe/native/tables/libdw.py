@@ -57,5 +57,7 @@ class FrameTable:
             status = dw.dwarf_frame_register(frame, c_int(register), room, byref(ops), byref(count))
             if place := operations(status):
                 facts["saved"].append((register, place))
+        # For the return address, which came last: libdw gives no array if it is still in its register.
+        facts["is_outermost"] = not count.value and (bool(ops) or not arch.IS_ARM)
         libc.free(frame)
         return facts if facts["frame"] else SiteFacts()

@@ -30,7 +30,8 @@ class SiteFacts(TypedDict, total=False):
     distance: int
     # These are missing for code without an unwind table. `frame` computes the caller's stack pointer.
     frame: list[Operation]
-    # Where each register's earlier value is. The outermost function has no return address.
+    # Where each register's earlier value is.
     saved: list[tuple[int, list[Operation]]]
+    is_outermost: bool
     # It is the frame that the kernel makes for a signal handler.
     is_signal: bool

@@ -16,8 +16,8 @@ PERF_REMEDY = "Perf events need CAP_PERFMON, or kernel.perf_event_paranoid 2 or 
 
 def ask_for(job: ReaderJob, capture: Capture, target: TargetProcess) -> None:
     options = capture.options
-    if options.native and not arch.HAS_NATIVE_STACKS:
-        warn_no_native(capture, target.pid, "they can be read only on x86-64")
+    if options.native and not arch.IS_KNOWN:
+        warn_no_native(capture, target.pid, "they can be read only on x86-64 and arm64")
     elif options.native:
         job.update({"native": True, "may_stop": options.may_pause and not target.reason_not_to_pause()})
 

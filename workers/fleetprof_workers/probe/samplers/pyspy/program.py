@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.probe import ProbeOptions
-from fleetprof_workers.probe.linux import procfs
+from fleetprof_workers.probe.linux import arch, procfs
 from fleetprof_workers.probe.preflight import checks
 from fleetprof_workers.probe.process.target import TargetProcess
 from fleetprof_workers.probe.samplers.base import unsafe_to_pause
@@ -92,7 +92,7 @@ class PySpy:
             )
         if not target.version or target.version >= _FIRST_WITH_THREAD_IDS:
             return None
-        if not (pausing and os.uname().machine == "x86_64"):
+        if not (pausing and arch.MACHINE == arch.X86_64):
             return (
                 f"it runs Python {target.python}, whose threads py-spy identifies only in a pause on x86-64"
             )

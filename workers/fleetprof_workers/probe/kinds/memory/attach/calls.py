@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 
 from fleetprof_workers.probe.kinds.memory.attach.gdb import CallStuck, Gdb, GdbError
 from fleetprof_workers.probe.kinds.memory.attach.safe_points import C_LIBRARY
+from fleetprof_workers.probe.linux import arch
 from fleetprof_workers.probe.linux.address_space import AddressSpace
 
 _INJECTOR_NAME = "fleetprof-injector"
 _INJECTOR = re.compile(f"^/memfd:{_INJECTOR_NAME}")
 # Not every build of Python has it in `os`.
 _MFD_CLOEXEC = 1
-_X86 = os.uname().machine == "x86_64"
 # The kernel's internal ERESTART* codes, which mark an interrupted system call that it will restart.
 _RESTARTS = (-512, -514, -516)
 
@@ -49,7 +49,7 @@ class RemoteCalls:
                 gdb.write(errno_at, saved_errno)
                 # Python acts on a signal when the system call fails with EINTR. If the C handler ran during
                 # one of our calls, the kernel would restart the system call instead, so make it fail.
-                ran_handler = _X86 and gdb.ran_signal_handler()
+                ran_handler = not arch.IS_ARM and gdb.ran_signal_handler()
                 if ran_handler and gdb.evaluate("$orig_rax < 0 ? 0 : $rax") in _RESTARTS:
                     gdb.evaluate(f"$rax = {-errno.EINTR}")
 

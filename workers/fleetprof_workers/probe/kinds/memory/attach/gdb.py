@@ -8,7 +8,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from fleetprof_workers.probe.linux import procfs
+from fleetprof_workers.probe.linux import arch, procfs
 from fleetprof_workers.probe.linux.system_calls import current_call
 
 # The one signal that makes gdb abandon a call. Programs hardly ever use it.
@@ -97,7 +97,7 @@ class Gdb:
         """Tests that gdb can write them. Otherwise it would fail only when restoring them after a call."""
         try:
             # Flipping a bit twice leaves the register as it was.
-            if os.uname().machine == "x86_64":
+            if not arch.IS_ARM:
                 self.evaluate("$xmm15.v2_int64[0] ^= 1")
                 self.evaluate("$xmm15.v2_int64[0] ^= 1")
         except GdbError:
@@ -174,6 +174,5 @@ def _signal_thread(pid: int, tid: int, number: int) -> None:
     # Rarely needed, and importing it would slow every start.
     import ctypes
 
-    tgkill = {"x86_64": 234, "aarch64": 131}[os.uname().machine]
-    if ctypes.CDLL(None).syscall(tgkill, pid, tid, int(number)):
+    if ctypes.CDLL(None).syscall(arch.SYSTEM_CALLS["tgkill"], pid, tid, int(number)):
         print(f"can't signal thread {tid}", file=sys.stderr)

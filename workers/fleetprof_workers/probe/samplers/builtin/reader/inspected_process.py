@@ -19,8 +19,8 @@ from fleetprof_workers.probe.cpython.stacks import StackReader, StaleThreadState
 from fleetprof_workers.probe.cpython.tasks.reader import TaskReader
 from fleetprof_workers.probe.cpython.variables import Variables
 from fleetprof_workers.probe.linux import procfs, scheduler
-from fleetprof_workers.probe.linux.activity import PTHREAD_ID_OFFSETS
 from fleetprof_workers.probe.linux.address_space import AddressSpace
+from fleetprof_workers.probe.linux.arch import PTHREAD_ID_OFFSETS
 from fleetprof_workers.probe.linux.cores import Cores
 from fleetprof_workers.probe.linux.ptrace import Tracer
 from fleetprof_workers.probe.linux.scheduler import SchedulerState

@@ -26,7 +26,7 @@ class LibraryTimes:
         # A seccomp filter may kill us for trying, unless it was written for a process that has this right.
         is_filtered = procfs.status(os.getpid()).get("Seccomp", "0") != "0"
         is_allowed = not is_filtered or procfs.capabilities("self") & procfs.CAP_PERFMON
-        self._is_refused = not (arch.HAS_NATIVE_STACKS and is_allowed)
+        self._is_refused = not (arch.IS_KNOWN and is_allowed)
 
     def close(self) -> None:
         while self._events:

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from fleetprof.common.source_paths import COLLECTOR_FRAME
 from fleetprof.profile.frames.native import ASLEEP, UNKNOWN_CALLERS
 from fleetprof_workers.probe.cpython.code import Frame
+from fleetprof_workers.probe.cpython.memory import BadRead
 from fleetprof_workers.probe.cpython.stacks import TOO_DEEP, StackReader
 from fleetprof_workers.probe.linux.address_space import AddressSpace
 from fleetprof_workers.probe.linux.cores import Cores
@@ -24,6 +26,7 @@ from fleetprof_workers.probe.samplers.builtin.reader.threads import InspectedThr
 
 # Without real-time priority, we may get the core only after the thread has run on. Switching takes less.
 _SWITCH_SECONDS = 100e-6
+_AGREEING_READS = 16
 
 
 class NativeStacks:
@@ -108,18 +111,31 @@ class NativeStacks:
     def _read_from_afar(
         self, thread: InspectedThread, position: SchedulerState, event: StackEvent
     ) -> ThreadReading | None:
-        """The sample counts if the Python frames are the same before it and after."""
+        """The sample counts if the Python frames stay the same for many reads, before it and after.
+
+        One read on each side would often agree though the sample fell in another call between them.
+        """
         reading = self._read_python(thread, position)
+        if not (reading and self._stays(thread, reading)):
+            return reading
         await_sample(event, thread, position, self._patience_seconds)
-        if not ((sample := event.take()) and reading):
+        if not (sample := event.take()):
             return reading if thread.is_runnable() else None
-        if [self._stacks.copy(state).frames for state in thread.states] != [c.frames for c in reading.copies]:
+        if not self._stays(thread, reading):
             return reading
         # What is read past the sample is of a later moment. It could misplace Python frames, but otherwise it
         # unwinds only if the same calls are still under way.
         if thread.states:
             return reading._replace(native=NativeCopy(sample.registers, sample.stack, is_cut=True))
         return reading._replace(native=self.copies.of_registers(sample.registers, sample.stack))
+
+    def _stays(self, thread: InspectedThread, reading: ThreadReading) -> bool:
+        frames = [copy.frames for copy in reading.copies]
+        with suppress(BadRead):
+            return all(
+                [self._stacks.copy(s).frames for s in thread.states] == frames for _ in range(_AGREEING_READS)
+            )
+        return False
 
     def _read_python(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading | None:
         return (

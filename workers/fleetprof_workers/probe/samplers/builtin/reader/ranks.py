@@ -18,7 +18,7 @@ _BACKEND_THREAD = re.compile(r"gloo|nccl|pt_tcpstore", re.IGNORECASE)
 
 
 def has_unseen_waits(process: InspectedProcess) -> bool:
-    return arch.HAS_NATIVE_STACKS and (bool(process.space.code_ranges(_MPI)) or has_device(process))
+    return arch.IS_KNOWN and (bool(process.space.code_ranges(_MPI)) or has_device(process))
 
 
 def has_device(process: InspectedProcess) -> bool:

@@ -1,3 +1,4 @@
+{{- if .Values.networkPolicy -}}
 # Only the API and the workers may call Redis and the agents.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -16,3 +17,4 @@ spec:
       ports:
         - port: 6379
         - port: 8471
+{{- end }}

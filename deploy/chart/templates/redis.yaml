@@ -1,3 +1,5 @@
+{{- $redis := .Values.redis }}
+{{- if not $redis.existingSecret -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -20,15 +22,12 @@ spec:
     metadata:
       labels: {app: fleetprof-redis}
     spec:
+      {{- include "fleetprof.pod" (list . $redis) | nindent 6 }}
       automountServiceAccountToken: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 999
-        fsGroup: 999
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {fsGroup: 999}
       containers:
         - name: redis
-          image: redis:7.2-alpine
+          image: {{ quote $redis.image }}
           workingDir: /data
           # The password goes on standard input, because anyone on the node can read a command line.
           command:
@@ -44,27 +43,28 @@ spec:
               tls-auth-clients no
               appendonly yes
               save ""
-              maxmemory 2gb
+              maxmemory {{ $redis.maxmemory }}
               maxmemory-policy noeviction
               END
           env:
-            - name: REDISCLI_AUTH
-              valueFrom: {secretKeyRef: {name: fleetprof-redis-password, key: value}}
+            {{- include "fleetprof.secretVariable" (list "REDISCLI_AUTH" "redis-password") | nindent 12 }}
           ports:
             - {name: redis, containerPort: 6379}
           readinessProbe:
             exec:
-              command: [sh, -c, "redis-cli --tls --cacert /run/ca/ca.crt ping | grep -q PONG"]
+              # Redis loads a renewed certificate only when it is told to. The old one may be of another CA.
+              command:
+                - sh
+                - -c
+                - |
+                  ask() { redis-cli --tls --insecure "$@"; }
+                  cmp -s /run/tls/tls.crt /tmp/loaded || { cat /run/tls/tls.crt >/tmp/new &&
+                    ask config set tls-cert-file /run/tls/tls.crt | grep -q OK && mv /tmp/new /tmp/loaded; }
+                  ask ping | grep -q PONG
             periodSeconds: 5
             timeoutSeconds: 3
-          resources:
-            requests: {cpu: 250m, memory: 2Gi}
-            # Rewriting the append-only file can double the memory that Redis uses.
-            limits: {memory: 4Gi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          resources: {{ toJson $redis.resources }}
+          {{- include "fleetprof.unprivileged" 999 | nindent 10 }}
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: tmp, mountPath: /tmp}
@@ -72,7 +72,7 @@ spec:
             - {name: tls, mountPath: /run/tls, readOnly: true}
       volumes:
         - {name: tmp, emptyDir: {}}
-        - {name: ca, configMap: {name: fleetprof-ca}}
+        {{- include "fleetprof.caVolume" . | nindent 8 }}
         - {name: tls, secret: {secretName: fleetprof-redis-tls}}
   volumeClaimTemplates:
     - metadata:
@@ -80,4 +80,8 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: {storage: 10Gi}
+          requests: {storage: {{ $redis.storage }}}
+        {{- with $redis.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+{{- end }}
