@@ -26,8 +26,12 @@ def ranks_waiting(context: Context) -> Iterator[Found]:
     for job in jobs_in(profile).values() if profile.kind in DUMP_KINDS else ():
         if job[1:] and any(process.membership for _, process in job):
             graph = RankGraph(profile, job)
-            found = (each for each in graph.verdicts() if each.cause != "absent" or context.whole_job)
-            yield from (_found(context, graph, verdict) for verdict in found)
+            for verdict in graph.verdicts():
+                found = _found(context, graph, verdict)
+                # A rank that goes from call to call, as a pipeline's stage does, is only taking its turn.
+                is_turn = not found.fault and graph.passing.issuperset(verdict.roots)
+                if not is_turn and (verdict.cause != "absent" or context.whole_job):
+                    yield found
 
 
 def _found(context: Context, graph: RankGraph, verdict: Verdict) -> Found:

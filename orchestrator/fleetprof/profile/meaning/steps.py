@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import groupby, pairwise
+from statistics import fmean
 
 from fleetprof.model.steps import Phase, Steps
 from fleetprof.profile.frames.native import python_frames
@@ -15,8 +16,13 @@ from fleetprof.profile.samples import GARBAGE_COLLECTION, SampleRun
 # A stack has the first of these that any of its frames has. A backward pass may run modules again, a loader
 # may run them as transforms, and Lightning runs both passes inside its optimizer.
 _BY_PRECEDENCE: tuple[Phase, ...] = ("checkpoint", "data", "backward", "forward", "optimizer")
-# With fewer sights of an optimizer whose step is short, the gaps between them say nothing.
-_LEAST_GAPS, _LONG_OPTIMIZER_SAMPLES = 4, 3
+_PASSES: tuple[Phase, ...] = ("backward", "forward", "data", "optimizer")
+# A stretch that gets so many samples on average is hardly ever missed.
+_SURELY_SEEN_SAMPLES = 1.5
+# The chances that a sample ends either kind of stretch. They add up to 1 where rounds are shorter than ticks.
+_MOST_CHANGES = 0.85
+# The gaps between sights of a short optimizer step can have a common divisor by chance.
+_LEAST_ODDS, _LONG_OPTIMIZER_SAMPLES = 256, 3
 
 
 def phase_of(profile: Profile, stack: int) -> Phase:
@@ -38,17 +44,37 @@ def steps_of(profile: Profile, process: ProfiledProcess) -> Steps | None:
     return next(filter(None, found), None)
 
 
-def _steps(runs: Sequence[SampleRun], phases: list[Phase]) -> Steps | None:
-    """A round begins where a backward pass follows a forward one. A step may have several."""
-    passes = [at for at, phase in enumerate(phases) if phase in ("forward", "backward", "optimizer", "data")]
-    starts = [at for before, at in pairwise(passes) if phases[at] == "backward" != phases[before]]
+def _starts(runs: Sequence[SampleRun], phases: list[Phase], marker: Phase) -> list[int]:
+    """Where that phase begins, if it and what lies between are long enough for no round to be missed."""
+    passes = (at for at, phase in enumerate(phases) if phase in _PASSES)
+    stretches = [
+        (is_marker, list(each)) for is_marker, each in groupby(passes, lambda at: phases[at] == marker)
+    ]
+    starts = [each[0] for is_marker, each in stretches[1:] if is_marker]
     if len(starts) < 2:
+        return []
+    means = [
+        fmean(sum(runs[at].samples for at in each) for is_marker, each in stretches if is_marker == side)
+        for side in (True, False)
+    ]
+    is_resolved = min(means) >= _SURELY_SEEN_SAMPLES and sum(1 / each for each in means) < _MOST_CHANGES
+    return starts if is_resolved else []
+
+
+def _steps(runs: Sequence[SampleRun], phases: list[Phase]) -> Steps | None:
+    """A round is one forward and one backward pass. A step may have several."""
+    is_training = not {"backward", "optimizer", "waiting"}.isdisjoint(phases)
+    if not (
+        is_training and (starts := next(filter(None, (_starts(runs, phases, p) for p in _PASSES)), None))
+    ):
         return None
     rounds = [range(start, end) for start, end in pairwise(starts)]
     optimizing = [sum(runs[at].samples for at in each if phases[at] == "optimizer") for each in rounds]
     seen = [number for number, samples in enumerate(optimizing) if samples]
     gaps = [later - earlier for earlier, later in pairwise(seen)]
-    is_known = len(gaps) >= _LEAST_GAPS or all(optimizing[at] >= _LONG_OPTIMIZER_SAMPLES for at in seen)
+    is_known = math.gcd(*gaps) ** len(gaps) >= _LEAST_ODDS or all(
+        optimizing[at] >= _LONG_OPTIMIZER_SAMPLES for at in seen
+    )
     per_step = math.gcd(*gaps) if gaps and is_known else 1
     count, seconds = len(rounds) // per_step, defaultdict[Phase, float](float)
     for at in range(starts[0], starts[count * per_step]):

@@ -48,6 +48,13 @@ def stacks_in(*calls):
     return [[*ALL_REDUCE[:-1], ALL_REDUCE[-1]._replace(function=call)] for call in calls]
 
 
+@pytest.mark.parametrize("waited", [2, 60])
+def test_a_rank_that_goes_from_call_to_call_is_named_only_after_a_long_wait_for_it(waited):
+    findings = summarize_batch(job_of([LOW, [1, 2], [1, 2]], new=[1, 2], waited=waited)).findings
+
+    assert [each.evidence["roots"] for each in findings] == [[1]] * (waited > 10)
+
+
 def test_ranks_that_pass_through_different_calls_raise_nothing():
     profile = job_of([LOW, LOW], new=LOW, stacks=stacks_in("all_reduce", "barrier"))
 

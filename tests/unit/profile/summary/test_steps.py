@@ -1,3 +1,7 @@
+from bisect import bisect
+from itertools import accumulate, groupby
+from random import Random
+
 import pytest
 
 from fleetprof.profile.meaning.steps import steps_of
@@ -54,3 +58,21 @@ def test_the_rank_that_the_others_wait_for_is_named_with_its_phase(extra):
     assert [(each["rank"], each["phase"], each["seconds"]) for each in slow] == [(2, "data", 0.3)] * bool(
         extra
     )
+
+
+def sampled(lengths, random, ticks=1000):
+    """A loop whose phases last so many ticks, with one sample at a random moment of each tick."""
+    ends, stacks = list(accumulate(lengths)), [DATA, FORWARD, BACKWARD, OPTIMIZER]
+    moments = ((tick + random.random()) % ends[-1] for tick in range(ticks))
+    return [(stacks[phase], len(list(run))) for phase, run in groupby(bisect(ends, at) for at in moments)]
+
+
+def test_phases_that_samples_miss_give_a_right_length_or_none():
+    random, found = Random(7), 0
+    for _ in range(300):
+        lengths = [10 ** random.uniform(-1, 1.3) for _ in range(4)]
+        if steps := rank(sampled(lengths, random)).processes[0].steps:
+            found += 1
+            assert steps.seconds == pytest.approx(sum(lengths) / 100, rel=0.1), lengths
+
+    assert found > 180
