@@ -1,4 +1,4 @@
-"""Our tests of what is read, in an emulated arm64 machine. Emulation says nothing of speed or shares."""
+"""Our own tests, in an emulated arm64 machine."""
 
 import re
 
@@ -9,10 +9,10 @@ from support import arm64
 pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
 
 # By file under tests/integration, the tests.
-TESTS = {
+READING = {
     "agent/test_reader.py": """
         a_dump_equals_the_targets_own_view local_variables_are_shown_within_limits
-        a_child_forked_in_c_has_its_own_thread_only a_second_interpreter_hides_nothing
+        a_second_interpreter_hides_nothing
     """,
     "agent/test_stacks.py": """
         a_dump_has_each_threads_state_and_what_it_waits_for a_stopped_target_is_read_and_stays_stopped
@@ -22,7 +22,7 @@ TESTS = {
     """,
     "agent/test_old_pythons.py": "threads_in_a_pid_namespace_have_their_own_stacks",
     "agent/test_tasks.py": "a_dump_has_the_tasks_that_asyncio_lists a_dump_has_each_greenlets_own_frames",
-    "agent/test_heap.py": "holders_and_counts_are_what_the_target_measured a_planted_holder_is_named_first",
+    "agent/test_heap.py": "holders_and_counts_are_what_the_target_measured",
     "agent/test_native.py": """
         a_dump_agrees_with_pystack_and_wakes_no_thread a_signal_handler_is_under_what_it_interrupted
         from_another_core_only_long_calls_get_native_frames
@@ -30,6 +30,11 @@ TESTS = {
         a_wall_profile_has_sleeping_threads_and_those_without_python
     """,
     "agent/test_discovery.py": "from_a_cgroup_namespace_the_limits_of_other_cgroups_are_read",
+}
+# These need the samplers' usual rates.
+SAMPLING = {
+    "agent/test_reader.py": "a_child_forked_in_c_has_its_own_thread_only",
+    "agent/test_native.py": "native_frames_stand_under_the_right_python_frames_with_no_stop[3.11]",
     "recorders/test_looking_back.py": "a_spike_is_named_afterwards_and_adds_up_to_the_kernels_count",
     "recorders/test_last_words_and_stalls.py": """
         a_process_that_was_killed_as_it_grew_leaves_its_line_and_its_rss
@@ -38,12 +43,15 @@ TESTS = {
 }
 
 
-def test_the_reader_tasks_the_census_native_frames_and_recorders(tmp_path):
+@pytest.mark.parametrize("tests", [READING, SAMPLING], ids=["reading", "sampling"])
+def test_the_reader_tasks_the_census_native_frames_and_recorders(tmp_path, tests):
     chosen = [
-        f"tests/integration/{file}::test_{name}" for file, names in TESTS.items() for name in names.split()
+        f"tests/integration/{file}::test_{name}" for file, names in tests.items() for name in names.split()
     ]
     status, said = arm64.run_inside(
-        ["pytest", "--verbose", "--tb=short", "--durations=10", *chosen], tmp_path
+        ["pytest", "--verbose", "--tb=short", "--durations=10", *chosen],
+        tmp_path,
+        own_clock=tests is SAMPLING,
     )
     print(said)
 

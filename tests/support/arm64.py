@@ -135,8 +135,11 @@ def machine_files():
     return cached(f"arm64-{zlib.crc32(inputs.encode()):x}", make)
 
 
-def run_inside(command, folder, *, fetch=None, output=subprocess.PIPE):
-    """The command's status, and its output. Of what it writes, only the checkout's folder `fetch` is kept."""
+def run_inside(command, folder, *, fetch=None, output=subprocess.PIPE, own_clock=False):
+    """The command's status, and its output. Of what it writes, only the checkout's folder `fetch` is kept.
+
+    With `own_clock`, time passes by the instruction, so samplers keep their rates. It then has one core.
+    """
     files, qemu = machine_files(), require_program("qemu-system-aarch64")
     after = f"echo {shlex.quote(_DONE)}$?" + (f"; tar -cf /dev/vdb {shlex.quote(fetch)}" if fetch else "")
     script = _INIT.format(command=f"{{ {shlex.join(command)}; {after}; }}")
@@ -163,7 +166,7 @@ def run_inside(command, folder, *, fetch=None, output=subprocess.PIPE):
     os.truncate(folder / "checkout", 2**28)
     # The last of these devices is the first that the kernel finds.
     drives = [f"file={folder / 'checkout'}", f"file={files / 'disk'},snapshot=on"]
-    argv = [qemu, "-M", "virt", "-cpu", "cortex-a72", "-smp", "2", "-m", "4G", "-nic", "none", "-no-reboot"]
+    argv = [qemu, "-M", "virt", "-cpu", "cortex-a72", "-m", "4G", "-nic", "none", "-no-reboot"]
     argv += [
         "-display",
         "none",
@@ -175,6 +178,7 @@ def run_inside(command, folder, *, fetch=None, output=subprocess.PIPE):
         files / "initramfs",
     ]
     argv += ["-append", "console=ttyAMA0 quiet panic=-1 mitigations=off"]
+    argv += ["-icount", "shift=0,sleep=off"] if own_clock else ["-smp", "2"]
     for number, drive in enumerate(drives):
         argv += ["-drive", f"{drive},format=raw,if=none,id=d{number}"]
         argv += ["-device", f"virtio-blk-device,drive=d{number}"]

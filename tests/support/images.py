@@ -17,10 +17,13 @@ from fleetprof_workers.probe.cpython.tasks.reader import TaskReader
 from fleetprof_workers.probe.cpython.tasks.snapshot import take_snapshot
 from fleetprof_workers.probe.cpython.values import locals_of
 from support.censuses import Unlimited
+from support.pythons import ALL
 
 FOLDER = Path(__file__).parents[1] / "fixtures/images"
 # It ends the names of the images from that processor.
 ARM64 = "-arm64"
+# One before 3.11, where thread ids come from the C library, and one after.
+IMAGES = (*ALL, f"3.10{ARM64}", f"3.12{ARM64}")
 
 
 class Image:

@@ -120,7 +120,11 @@ def test_a_process_that_was_killed_as_it_grew_leaves_its_line_and_its_rss(troubl
     finding = trouble.deaths.last_words(trouble.grower.pid)[1]["findings"][0]
     evidence = finding["evidence"]
 
-    assert "was killed by SIGKILL. It was last seen in grow (targets/on_command.py:" in finding["detail"]
+    # Which of the two it says depends on whether the last sample came just before the kill.
+    assert re.search(
+        r"killed by SIGKILL(\. It was last seen| while it was) in grow \(targets/on_command.py:",
+        finding["detail"],
+    )
     assert "up from" in finding["detail"]
     assert evidence["frame"]["line"] - line_of("on_command.py", "HELD.append") in (0, 1)
     assert not evidence["oom_killed"]

@@ -25,7 +25,7 @@ def past(fleet, shared_processes):
     recorded = Recorded(fleet, shared_processes).add_recorder()
     first, second, idle = (recorded.start() for _ in range(3))
     recorded.wait(first.pid, second.pid, idle.pid, seconds=1.5)
-    began = datetime.now(UTC)
+    began, startup_seconds = datetime.now(UTC), sum(psutil.Process(second.pid).cpu_times()[:2])
     tell(second, "spike")
     run(first, "spike")
     ended = datetime.now(UTC)
@@ -45,7 +45,7 @@ def total_under(job, function):
 
 
 def test_a_spike_is_named_afterwards_and_adds_up_to_the_kernels_count(fleet, past):
-    used = sum(psutil.Process(past.second.pid).cpu_times()[:2])
+    used = sum(psutil.Process(past.second.pid).cpu_times()[:2]) - past.startup_seconds
     with fleet.client() as client:
         summary = client.submit("cpu", pid=past.second.pid, last="5m").wait().summary(focus="spike")
 

@@ -7,8 +7,7 @@ from fleetprof_workers.probe.cpython.layout import UnknownInterpreter, version_t
 from fleetprof_workers.probe.cpython.memory import BadRead
 from fleetprof_workers.probe.cpython.running_stacks import RunningStacks
 from fleetprof_workers.probe.cpython.stacks import StackReader
-from support.images import image_of, tasks_in, threads_in
-from support.pythons import ALL
+from support.images import ARM64, IMAGES, image_of, tasks_in, threads_in
 from support.stack_zoo import check_locals
 
 
@@ -16,15 +15,17 @@ def as_lists(frames):
     return [list(frame) for frame in frames]
 
 
-@pytest.mark.parametrize("build", ALL)
+@pytest.mark.parametrize("build", IMAGES)
 def test_the_version_and_the_build(build):
     image = image_of("stack_zoo", build)
     layout = find_runtime(image, image.symbols).objects.layout
 
-    assert version_text(layout.version).rpartition(".")[0] + "t" * layout.free_threaded == build
+    assert version_text(layout.version).rpartition(".")[0] + "t" * layout.free_threaded == build.removesuffix(
+        ARM64
+    )
 
 
-@pytest.mark.parametrize("build", ALL)
+@pytest.mark.parametrize("build", IMAGES)
 def test_threads_with_their_names_ids_stacks_and_locals(build):
     image = image_of("stack_zoo", build)
     threads = threads_in(image, image.symbols)
@@ -37,7 +38,7 @@ def test_threads_with_their_names_ids_stacks_and_locals(build):
     check_locals(threads["locals"]["locals"]["with_locals"])
 
 
-@pytest.mark.parametrize("build", ALL)
+@pytest.mark.parametrize("build", IMAGES)
 def test_tasks_with_their_names_waits_holders_and_locals(build):
     image = image_of("task_zoo", build)
     snapshot = tasks_in(image, image.symbols)

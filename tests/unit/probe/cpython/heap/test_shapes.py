@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from support.censuses import count
-from support.images import census_of, image_of
-from support.pythons import ALL, builds, python_of
+from support.images import IMAGES, census_of, image_of
+from support.pythons import builds, python_of
 
 PAYLOAD = 50_000
 PATHS_TO_A_PAYLOAD = [
@@ -54,7 +54,7 @@ def check(counted, sizes, paths):
     assert sum(own.values()) == sum(size for _, _, size in counted.types)
 
 
-@pytest.mark.parametrize("build", ALL)
+@pytest.mark.parametrize("build", IMAGES)
 def test_sizes_and_paths_in_an_image(build):
     image = image_of("heap_zoo", build)
     check(census_of(image, image.symbols), image.own_view, PATHS_TO_A_PAYLOAD)
