@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.cpython.heap import space as heap_space
 from fleetprof_workers.probe.cpython.heap.names import MAX_LENGTH as CENSUS_NAME_BYTES
 from fleetprof_workers.probe.cpython.identify import Symbols, find_runtime
@@ -30,7 +31,6 @@ from fleetprof_workers.probe.cpython.layout import UnknownInterpreter
 from fleetprof_workers.probe.cpython.memory import BadRead
 from fleetprof_workers.probe.cpython.objects import TYPE_NAME_BYTES
 from fleetprof_workers.probe.cpython.stacks import PAGE
-from fleetprof_workers.probe.linux import arch
 from fleetprof_workers.probe.linux.address_space import AddressSpace
 from fleetprof_workers.probe.linux.resident_memory import ResidentMemory
 

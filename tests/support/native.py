@@ -2,7 +2,7 @@
 
 import sys
 
-from fleetprof_workers.probe.linux import arch
+from fleetprof_workers.probe import arch
 from support.compiler import compile_c
 from support.processes import TARGETS
 

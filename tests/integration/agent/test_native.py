@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 from fleetprof.formats.shared.answer import statements
-from fleetprof_workers.probe.linux import arch, procfs
+from fleetprof_workers.probe import arch
+from fleetprof_workers.probe.linux import procfs
 from support.native import CHAINS, WITHOUT_PERF_EVENTS, chain_of, compile_chain, shares_of_chains
 from support.processes import require, require_root, script
 from support.pythons import builds, python_of

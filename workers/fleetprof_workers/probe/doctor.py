@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.probe import Check
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.capture.context import NodeResources
-from fleetprof_workers.probe.linux import arch, procfs
+from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.linux.perf_events import StackEvent
 from fleetprof_workers.probe.linux.users import user_name
 from fleetprof_workers.probe.preflight import checks, policy

@@ -1,6 +1,6 @@
 import pytest
 
-from fleetprof_workers.probe.linux import arch
+from fleetprof_workers.probe import arch
 from support.images import ARM64
 
 

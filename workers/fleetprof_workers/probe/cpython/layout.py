@@ -11,8 +11,8 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
 
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.cpython.memory import Memory, read, word_in
-from fleetprof_workers.probe.linux import arch
 
 OLDEST_PYTHON = (3, 8)
 DEBUG_COOKIE = b"xdebugpy"

@@ -4,6 +4,7 @@ from array import array
 from contextlib import suppress
 from typing import NamedTuple
 
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.cpython.instances import Instances
 from fleetprof_workers.probe.cpython.memory import BadRead
 from fleetprof_workers.probe.cpython.objects import Objects
@@ -11,7 +12,6 @@ from fleetprof_workers.probe.cpython.resources.model import StackIndex
 from fleetprof_workers.probe.cpython.tasks.frames import FrameReader
 from fleetprof_workers.probe.cpython.tasks.model import Stack, Threads, by_steps
 from fleetprof_workers.probe.cpython.tasks.with_blocks import holders_among
-from fleetprof_workers.probe.linux import arch
 
 _PLAIN, _REENTRANT = "_thread.lock", "_thread.RLock"
 # The C frames between the lock's method and the system call take a few hundred bytes.

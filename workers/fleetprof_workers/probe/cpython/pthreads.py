@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.cpython.memory import Memory, read_each, word_in
-from fleetprof_workers.probe.linux import arch
 
 _HEADER_BYTES = 0x40
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from fleetprof_workers.probe.linux import arch, musl, procfs
+from fleetprof_workers.probe import arch
+from fleetprof_workers.probe.linux import musl, procfs
 
 # futex, and restart_syscall, which stands for a timed wait that ptrace has interrupted.
 _FUTEX, _RESTART = (str(arch.SYSTEM_CALLS.get(name)) for name in ("futex", "restart_syscall"))

@@ -12,7 +12,8 @@ import time
 from contextlib import suppress
 
 from fleetprof.common.linux import libc
-from fleetprof_workers.probe.linux import arch, scheduler
+from fleetprof_workers.probe import arch
+from fleetprof_workers.probe.linux import scheduler
 
 _SCHED_SETATTR = arch.SYSTEM_CALLS.get("sched_setattr")
 _SLICE_NANOSECONDS = 100_000

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fleetprof.common.linux import libc
-from fleetprof_workers.probe.linux import arch
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.linux.procfs import PAGE_BYTES
 
 _SOFTWARE, _TASK_CLOCK, _CLOSE_ON_EXEC = 1, 1, 8

@@ -7,7 +7,7 @@ import signal
 import struct
 
 from fleetprof.common.linux import libc
-from fleetprof_workers.probe.linux import arch
+from fleetprof_workers.probe import arch
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
 _CAPABILITY_VERSION_3 = 0x20080522

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from fleetprof.common.linux import libc
-from fleetprof_workers.probe.linux import arch
+from fleetprof_workers.probe import arch
 
 _NT_PRSTATUS, _GET_REGISTERS, _DETACH, _SEIZE, _INTERRUPT = 1, 0x4204, 17, 0x4206, 0x4207
 # __WCLONE as an int. It leaves out our own children, and a tracee counts whatever the flags.

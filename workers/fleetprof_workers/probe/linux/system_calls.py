@@ -6,7 +6,8 @@ import time
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from fleetprof_workers.probe.linux import arch, procfs
+from fleetprof_workers.probe import arch
+from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.linux.process_memory import ProcessMemory
 
 _NAMES = {number: name for name, number in arch.SYSTEM_CALLS.items()}

@@ -4,7 +4,7 @@ import errno
 import re
 import time
 
-from fleetprof_workers.probe.linux import arch
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.linux.page_map import PRESENT, SWAPPED
 from fleetprof_workers.probe.linux.perf_events import StackEvent
 from fleetprof_workers.probe.linux.process_memory import ProcessMemory

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from fleetprof.common.source_paths import NO_FILE
 from fleetprof.common.text import shorten
 from fleetprof.profile.frames.native import GENERATED_CODE, unnamed_code
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.cpython.code import MAX_NAME_LENGTH, Frame
-from fleetprof_workers.probe.linux import arch, procfs
+from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.linux.mappings import Mapping
 from fleetprof_workers.probe.native.expressions import Place, base_and_offset, place_of
 from fleetprof_workers.probe.native.libraries import Libraries, library_of

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fleetprof.common.source_paths import NO_FILE
-from fleetprof_workers.probe.linux import arch
-from fleetprof_workers.probe.linux.arch import FRAME_POINTER, PROGRAM_COUNTER, RETURN_ADDRESS, STACK_POINTER
+from fleetprof_workers.probe import arch
+from fleetprof_workers.probe.arch import FRAME_POINTER, PROGRAM_COUNTER, RETURN_ADDRESS, STACK_POINTER
 from fleetprof_workers.probe.linux.elf import Read
 from fleetprof_workers.probe.native.copies import NativeCopy
 from fleetprof_workers.probe.native.expressions import evaluate, saved_value

@@ -9,9 +9,10 @@ from pathlib import Path
 from fleetprof.common.errors import FleetprofError
 from fleetprof.common.text import format_bytes
 from fleetprof.model.codes import ErrorCode
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.capture.context import NodeResources
 from fleetprof_workers.probe.kinds.memory import builds
-from fleetprof_workers.probe.linux import arch, cgroups, procfs
+from fleetprof_workers.probe.linux import cgroups, procfs
 from fleetprof_workers.probe.linux.users import user_name
 from fleetprof_workers.probe.preflight import checks, policy
 from fleetprof_workers.probe.process.interpreter import recognise

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ctypes import POINTER, byref, c_bool, c_int, c_size_t, c_uint8, c_uint64, c_void_p
 
 from fleetprof.common.linux import libc
-from fleetprof_workers.probe.linux import arch
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.native.tables.messages import Operation, SiteFacts
 
 _CURRENT_VERSION, _READ_MMAP = 1, 8

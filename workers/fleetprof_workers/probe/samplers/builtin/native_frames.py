@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from fleetprof.model.codes import WarningCode
 from fleetprof.model.kinds import PAUSE_EFFECT
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.capture.context import Capture
-from fleetprof_workers.probe.linux import arch
 from fleetprof_workers.probe.process.target import TargetProcess
 from fleetprof_workers.probe.samplers.base import warn_no_native
 from fleetprof_workers.probe.samplers.builtin.reader.messages import NativeReport, ReaderJob

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 from fleetprof.model.probe import ProbeOptions
-from fleetprof_workers.probe.linux import arch, procfs
+from fleetprof_workers.probe import arch
+from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.preflight import checks
 from fleetprof_workers.probe.process.target import TargetProcess
 from fleetprof_workers.probe.samplers.base import unsafe_to_pause

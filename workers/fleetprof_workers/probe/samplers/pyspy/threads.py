@@ -7,9 +7,9 @@ from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from fleetprof.profile.model import Activity
+from fleetprof_workers.probe.arch import PTHREAD_ID_OFFSETS
 from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.linux.activity import activity_of, wait_channel
-from fleetprof_workers.probe.linux.arch import PTHREAD_ID_OFFSETS
 from fleetprof_workers.probe.linux.process_memory import ProcessMemory
 from fleetprof_workers.probe.process.interpreter import static_data
 from fleetprof_workers.probe.process.target import TargetProcess

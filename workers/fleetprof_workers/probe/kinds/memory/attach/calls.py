@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.kinds.memory.attach.gdb import CallStuck, Gdb, GdbError
 from fleetprof_workers.probe.kinds.memory.attach.safe_points import C_LIBRARY
-from fleetprof_workers.probe.linux import arch
 from fleetprof_workers.probe.linux.address_space import AddressSpace
 
 _INJECTOR_NAME = "fleetprof-injector"

@@ -8,7 +8,8 @@ import sys
 import threading
 from contextlib import suppress
 
-from fleetprof_workers.probe.linux import arch, procfs
+from fleetprof_workers.probe import arch
+from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.linux.system_calls import current_call
 
 # The one signal that makes gdb abandon a call. Programs hardly ever use it.

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from fleetprof_workers.probe.arch import PTHREAD_ID_OFFSETS
 from fleetprof_workers.probe.cpython.calls.known_calls import known_call
 from fleetprof_workers.probe.cpython.calls.statements import StatementReader
 from fleetprof_workers.probe.cpython.code import Code, Frame
@@ -20,7 +21,6 @@ from fleetprof_workers.probe.cpython.tasks.reader import TaskReader
 from fleetprof_workers.probe.cpython.variables import Variables
 from fleetprof_workers.probe.linux import procfs, scheduler
 from fleetprof_workers.probe.linux.address_space import AddressSpace
-from fleetprof_workers.probe.linux.arch import PTHREAD_ID_OFFSETS
 from fleetprof_workers.probe.linux.cores import Cores
 from fleetprof_workers.probe.linux.ptrace import Tracer
 from fleetprof_workers.probe.linux.scheduler import SchedulerState

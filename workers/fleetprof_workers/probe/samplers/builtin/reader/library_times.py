@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 
-from fleetprof_workers.probe.linux import arch, procfs
+from fleetprof_workers.probe import arch
+from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.linux.address_space import AddressSpace
 from fleetprof_workers.probe.linux.perf_events import AddressEvent
 from fleetprof_workers.probe.native.libraries import Libraries, library_of

@@ -4,9 +4,10 @@ import re
 from contextlib import suppress
 from dataclasses import asdict
 
+from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.cpython.memory import BadRead
 from fleetprof_workers.probe.cpython.process_groups import ProcessGroups
-from fleetprof_workers.probe.linux import arch, procfs
+from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.samplers.builtin.reader.inspected_process import InspectedProcess
 from fleetprof_workers.probe.samplers.builtin.reader.messages import Dumped, ThreadDump
 from fleetprof_workers.probe.samplers.builtin.reader.threads import ThreadReading

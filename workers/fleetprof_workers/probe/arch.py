@@ -1,8 +1,8 @@
 """All that depends on the processor, which is x86-64 or arm64. Registers have their numbers in DWARF."""
 
+import _thread
 import os
 import re
-import threading
 from typing import NamedTuple
 
 X86_64, ARM64 = "x86_64", "aarch64"
@@ -40,7 +40,8 @@ class CLibraries(NamedTuple):
 C_LIBRARIES = {X86_64: CLibraries(0x2D0, (0x30, 0x38), 0), ARM64: CLibraries(0xD0, (0x20,), 8)}
 PTHREAD_ID_OFFSETS = (C_LIBRARIES[MACHINE].glibc_id, C_LIBRARIES[MACHINE].musl_ids[0]) if IS_KNOWN else ()
 
-_FENCE = threading.Lock()
+# The reader loads this file, and stays small without `threading`.
+_FENCE = _thread.allocate_lock()
 
 
 def finish_reads() -> None:
