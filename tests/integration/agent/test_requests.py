@@ -1,5 +1,6 @@
 """Each sample's request, on real servers and job workers that time themselves."""
 
+import itertools
 import sys
 import time
 from collections import Counter
@@ -9,6 +10,7 @@ from subprocess import PIPE
 
 import pytest
 
+from fleetprof_workers.probe.cpython.requests.finder import RequestFinder
 from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.linux.cores import Cores
 from fleetprof_workers.probe.samplers.builtin.reader.inspected_process import InspectedProcess
@@ -179,29 +181,59 @@ def test_a_dump_lists_each_request_in_flight_once(agent, locals_agent, start, na
 @pytest.mark.long
 @pytest.mark.ci
 def test_a_reading_during_which_the_thread_moved_on_gives_no_later_job_its_name(start):
+    def read(process, thread):
+        stale = process.read(thread, thread.position()).copies[-1]
+        time.sleep(0.045)
+        for _ in range(4):
+            process.requests.of_thread(thread.states[-1], stale)
+        return process.read(thread, thread.position())
+
+    check_readings(start("celery").pid, read)
+
+
+@pytest.mark.long
+@pytest.mark.ci
+def test_a_reader_that_loses_its_core_gives_no_stack_a_later_request(start):
+    delays = itertools.cycle([0, 0.03, 0, 0.05, 0, 0.07])
+
+    def read(process, thread):
+        def late(*arguments):
+            if delay := next(delays):
+                time.sleep(delay)
+            return RequestFinder.of_running_thread(process.requests, *arguments)
+
+        process.copier.may_borrow, process.requests.of_running_thread = False, late
+        while not (position := thread.position()).may_be_running:
+            time.sleep(0.003)
+        return process.read(thread, position)
+
+    with (site := start("sync-django")).load():
+        check_readings(site.pid, read)
+
+
+def check_readings(pid, read):
+    """Reads until 30 stacks in a route's function have a request, which must be that route."""
+
+    def check():
+        checked, deadline = 0, time.monotonic() + 60
+        with (
+            closing(Cores()) as cores,
+            closing(InspectedProcess(pid, procfs.stat(pid).start_ticks, cores)) as process,
+        ):
+            process.list_threads()
+            process.match_states()
+            while checked < 30:
+                assert time.monotonic() < deadline
+                reading = read(process, process.threads[pid])
+                for function, _, _ in process.decode([reading])[0] or ():
+                    if function.endswith("_work") and reading.request:
+                        assert route_of(process.request_names.name_of(reading.request)[0]) == route_of(
+                            function
+                        )
+                        checked += 1
+
     # A reader changes how its thread is scheduled, and this one's children would inherit that.
-    ThreadPoolExecutor().submit(read_after_stale_readings, start("celery").pid).result(60)
-
-
-def read_after_stale_readings(pid):
-    checked = 0
-    with (
-        closing(Cores()) as cores,
-        closing(InspectedProcess(pid, procfs.stat(pid).start_ticks, cores)) as process,
-    ):
-        process.list_threads()
-        process.match_states()
-        thread = process.threads[pid]
-        while checked < 30:
-            stale = process.read(thread, thread.position()).copies[-1]
-            time.sleep(0.045)
-            for _ in range(4):
-                process.requests.of_thread(thread.states[-1], stale)
-            reading = process.read(thread, thread.position())
-            for function, _, _ in process.decode([reading])[0] or ():
-                if function.endswith("_work") and reading.request:
-                    assert route_of(reading.request.name) == route_of(function)
-                    checked += 1
+    ThreadPoolExecutor().submit(check).result()
 
 
 _ENDING_TASKS = """

@@ -133,8 +133,12 @@ class Copier:
 
     def _read_running(self, thread: InspectedThread, position: SchedulerState) -> ThreadReading:
         holds_gil, (collection, exception) = self.holds_gil(thread), self.glance(thread, position)
+        off_core = _seconds_off_core()
         copies = list(map(self._running.copy, thread.states))
         request = self._requests.of_running_thread(thread.states[-1], copies[-1])
+        # If we lost our core meanwhile, the next request's objects may be where this one's were.
+        if request and _seconds_off_core() - off_core > LATE_SECONDS:
+            request = None
         # If it is asleep now, it may have been so already. Then a new copy has the same innermost frame.
         has_switched = position.on_core and not thread.is_runnable()
         if has_switched:
@@ -178,3 +182,8 @@ class Copier:
             except ProcessLookupError:
                 decoded.append((copy, None))
         return decoded
+
+
+def _seconds_off_core() -> float:
+    """Our own, from an arbitrary start."""
+    return time.monotonic() - time.thread_time()
