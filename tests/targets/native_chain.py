@@ -15,7 +15,7 @@ def back():
 
 
 # Under `work`, a call takes some tens of microseconds, so a stack from another moment would not fit.
-ROUNDS, CALLBACK = 10_000_000 if mode == "slow" else 40_000, ctypes.CFUNCTYPE(None)(back)
+ROUNDS, CALLBACK = 100_000_000 if mode == "slow" else 40_000, ctypes.CFUNCTYPE(None)(back)
 
 
 def first(marker=1):

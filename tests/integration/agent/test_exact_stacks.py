@@ -71,9 +71,9 @@ def test_a_running_thread_keeps_only_the_frames_that_can_be_trusted(
 
 
 def test_a_running_thread_reads_without_bias_and_says_what_is_cut(confined_agent, processes):
-    stacks = sampled_stacks(
-        confined_agent, processes.target("split", prefix=TARGETS_CORE).pid, 1000, rate=1000
-    )
+    split = processes.target("split", prefix=TARGETS_CORE, favoured=True)
+    stacks = sampled_stacks(confined_agent, split.pid, 1000, rate=1000)
+    processes.end(split)
     short = processes.target("tangled", "short", prefix=TARGETS_CORE).pid
 
     assert stacks["<module>", "seventy"] / sum(stacks.values()) == pytest.approx(0.7, abs=0.08)
