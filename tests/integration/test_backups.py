@@ -9,6 +9,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
+from fleetprof.api.auth.callers import FIRST_TOKENS
 from support import deployments
 from support.containers import ROOT, Host
 from support.manual import code_blocks
@@ -92,7 +93,7 @@ def test_in_our_deployments(platform, secrets, tmp_path):
             redis.terminate()
             redis.wait(60)
             redis = start_redis()
-            assert wait_for(tokens, "Redis to restart") - {"admin", "agent"} == expected
+            assert wait_for(tokens, "Redis to restart") - FIRST_TOKENS.keys() == expected
 
 
 @pytest.mark.parametrize("engine", ENGINES)

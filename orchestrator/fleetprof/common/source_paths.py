@@ -1,8 +1,11 @@
 """Where a frame's code comes from, judged by its path alone."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import TypeVar
 
+_Row = TypeVar("_Row")
 _INSTALL_ROOT = re.compile(r"^.*/(?:(?:site|dist)-packages|lib(?:64)?/python\d\.\d+t?)/")
 _NATIVE = re.compile(r"\.(?:so(?:\.[\w.]+)?|c|cc|cpp|cxx|cu|h|hpp|rs|S|in|inc)$")
 _LIBRARY = re.compile(r"\.so(?:\.[\w.]+)?$")
@@ -57,6 +60,12 @@ def library_module(file: str) -> str:
     if root := _INSTALL_ROOT.match(file):
         return file[root.end() :].removesuffix(".py").removesuffix("/__init__").replace("/", ".")
     return file[len("<frozen ") : -1] if file.startswith("<frozen ") else ""
+
+
+def row_of(table: Mapping[str, Mapping[str, _Row]], function: str, file: str) -> _Row | None:
+    """`table` is by module, and then by functions' names without their classes, joined with spaces."""
+    name, rows = function.rpartition(".")[2], table.get(library_module(file), {})
+    return next((row for names, row in rows.items() if name in names.split()), None)
 
 
 @lru_cache(maxsize=65536)

@@ -14,6 +14,7 @@ MAY = {
     "admin": {"admin"},
     "agent": {"agent"},
 }
+READ_TOKEN = "test-read-token"
 OPEN = {("get", "/healthz"), ("get", "/readyz")}
 # Written independently of the routes, so that a route with too weak a role fails this test.
 ADMIN_ONLY = re.compile(
@@ -30,7 +31,7 @@ CAPTURING = re.compile(
 def fleet():
     """Node alpha has env=test, and node beta has env=prod."""
     with Service() as service:
-        service.start().start_agent("beta", "--label", "env=prod")
+        service.start("--read-token", READ_TOKEN).start_agent("beta", "--label", "env=prod")
         yield service
 
 
@@ -42,8 +43,8 @@ def role_needed(method, path):
 
 
 def test_every_route_needs_its_role(fleet):
-    tokens = {"admin": ADMIN_TOKEN, "agent": AGENT_TOKEN}
-    tokens.update({role: fleet.new_token(f"walk-{role}", role) for role in ("read", "profile")})
+    tokens = {"admin": ADMIN_TOKEN, "agent": AGENT_TOKEN, "read": READ_TOKEN}
+    tokens["profile"] = fleet.new_token("walk-profile", "profile")
     with fleet.http_as(None) as http:
         paths = http.get("/openapi.json").json()["paths"]
         routes = {(method, path) for path, operations in paths.items() for method in operations}

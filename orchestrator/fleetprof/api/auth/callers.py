@@ -23,8 +23,7 @@ _SUFFICIENT_ROLES: dict[Role, tuple[Role, ...]] = {
     "admin": ("admin",),
     "agent": ("agent",),
 }
-# The names of the tokens that come from the settings.
-# By name. A stored token may be called `read`.
+# The tokens that come from the settings, by name. The name `read` stays free for a stored token.
 FIRST_TOKENS: dict[str, Role] = {"admin": "admin", "agent": "agent", "--read-token": "read"}
 
 

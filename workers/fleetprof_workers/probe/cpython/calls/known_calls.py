@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from fleetprof.common.source_paths import library_module
+from fleetprof.common.source_paths import row_of
 
 
 class KnownCall(NamedTuple):
@@ -119,6 +119,4 @@ COMPILED_DRIVERS = {
 
 @lru_cache(maxsize=65536)
 def known_call(function: str, file: str) -> KnownCall | None:
-    name = function.rpartition(".")[2]
-    rows = _TABLE.get(library_module(file), {})
-    return next((call for names, call in rows.items() if name in names.split()), None)
+    return row_of(_TABLE, function, file)

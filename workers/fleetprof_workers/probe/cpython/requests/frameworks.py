@@ -4,7 +4,7 @@ import sys
 from functools import lru_cache
 from typing import NamedTuple
 
-from fleetprof.common.source_paths import library_module
+from fleetprof.common.source_paths import library_module, row_of
 
 
 class RequestPlaces(NamedTuple):
@@ -118,6 +118,4 @@ def may_have_interface(file: str) -> bool:
 
 @lru_cache(maxsize=65536)
 def known_places(function: str, file: str) -> RequestPlaces | None:
-    name = function.rpartition(".")[2]
-    rows = _TABLE.get(library_module(file), {})
-    return next((places for names, places in rows.items() if name in names.split()), None)
+    return row_of(_TABLE, function, file)

@@ -30,7 +30,7 @@ from fleetprof_workers.probe.cpython.values import locals_of
 
 # A smaller batch is read sooner, so fewer of its tasks run meanwhile. Those that do go to the next size.
 _BATCH_SIZES = (256, 16, 1, 1)
-_MAX_AWAITERS = 16
+MAX_AWAITERS = 16
 _MAX_MOVED = 512
 _MODULE_SECONDS = 1.0
 # SQLAlchemy's coroutine that runs synchronous code, and its local variable for the greenlet.
@@ -209,7 +209,7 @@ class TaskReader:
 
         def lineage(address: int) -> tuple[int, ...]:
             found = [address]
-            while (parent := awaiters.get(found[-1])) and parent not in found and len(found) < _MAX_AWAITERS:
+            while (parent := awaiters.get(found[-1])) and parent not in found and len(found) < MAX_AWAITERS:
                 found.append(parent)
             return tuple(numbers[each] for each in reversed(found))
 

@@ -7,13 +7,12 @@ from fleetprof_workers.probe.cpython.memory import word_of_each
 from fleetprof_workers.probe.cpython.requests.reader import RequestFacts
 from fleetprof_workers.probe.cpython.stacks import POINTER_MASK
 from fleetprof_workers.probe.cpython.tasks.model import Task
+from fleetprof_workers.probe.cpython.tasks.reader import MAX_AWAITERS
 from fleetprof_workers.probe.samplers.builtin.reader.inspected_process import InspectedProcess
 from fleetprof_workers.probe.samplers.builtin.reader.labels import may_have_request, read_some, request_labels
 from fleetprof_workers.probe.samplers.builtin.reader.messages import LabelFields
 from fleetprof_workers.probe.samplers.builtin.reader.peers import ObservedWait
 from fleetprof_workers.probe.samplers.builtin.reader.waits import WaitReader
-
-_MAX_AWAITERS = 16
 
 
 class LabelledTask(NamedTuple):
@@ -34,7 +33,7 @@ class TaskLabels:
         if not tasks:
             return []
         has_request = may_have_request(self._process, tasks[0])
-        requests = {task: self._request_of(task, _MAX_AWAITERS) for task in tasks if has_request}
+        requests = {task: self._request_of(task, MAX_AWAITERS) for task in tasks if has_request}
         waits = read_some(self._waits, tasks, len(tasks))
         waits = {task: waits[task] for task in self._process.tasks.unmoved(waits)}
         found = [LabelledTask(task, waits.get(task), requests.get(task)) for task in tasks]
