@@ -7,6 +7,7 @@ from rich.text import Text
 from fleetprof.common.text import plural, printable, shorten
 from fleetprof.formats.shared import wording
 from fleetprof.formats.shared.answer import missing
+from fleetprof.model.codes import WarningCode
 from fleetprof.model.summary import Summary
 from fleetprof.profile.frames.location import describe_call, describe_frame
 
@@ -24,6 +25,9 @@ def top_view(summary: Summary, height: int, width: int) -> Text:
     ]
     lines += [(each.detail, "red") for each in summary.findings if each.fault][:1]
     lines += [(each.text, "yellow") for each in missing(summary.missing)][:2]
+    # A short view seldom has many samples, and the title counts them.
+    warnings = {each.code: each.detail for each in summary.warnings if each.code != WarningCode.FEW_SAMPLES}
+    lines += [(detail, "yellow") for detail in warnings.values()][:2]
 
     def table(heading: str, rows: list[tuple[float, str]]) -> None:
         if rows := [(value, text) for value, text in rows if value > 0]:
