@@ -267,7 +267,7 @@ def test_repeat_stops_at_the_first_failure(cli):
 
 def test_diff_gates_on_real_captures(service, cli, processes, tmp_path):
     def profile(*options):
-        target = processes.target("replica", *options)
+        target = processes.target("replica", *options, favoured=True)
         id = service.capture(kind="gil", pid=target.pid, duration=2, rate=400)["profiling_id"]
         processes.end(target)
         return id

@@ -12,7 +12,6 @@ from standardwebhooks import Webhook
 from fleetprof.model.options import OPTIONS, Switches
 from fleetprof.model.protocol import PROTOCOL
 from support.cli import call_cli
-from support.processes import favour
 from support.receiver import SECRET_PATH, Receiver
 from support.routed import TRACE_ID, Routed
 from support.service import ADMIN_TOKEN
@@ -52,7 +51,7 @@ def test_sign_in_profile_zoom_search_and_share(visitor, service, start, label, p
     expect(rows(page, "Processes")).to_have_text([re.compile(rf"{target.pid}.*split\.py.*\d+%.*MiB")])
     choose(page, target)
     page.get_by_label("Duration").fill("1500ms")
-    favour(target.pid)
+    processes.favour(target.pid)
     press(page, "Profile")
 
     expect(page.locator(".fp-finding").first).to_contain_text("seventy")

@@ -1,5 +1,6 @@
 """Real processes for tests. Each is ended by its id when its test, or its fixture, is over."""
 
+import fcntl
 import os
 import select
 import shutil
@@ -7,7 +8,8 @@ import signal
 import subprocess
 import sys
 import sysconfig
-from contextlib import suppress
+import tempfile
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -16,6 +18,7 @@ import pytest
 from fleetprof.common.linux import allow_profiling
 
 TARGETS = Path(__file__).parents[1] / "targets"
+_TURNS = Path(tempfile.gettempdir()) / f"fleetprof-tests-{os.getuid()}.lock"
 
 
 def script(name):
@@ -78,7 +81,17 @@ def favour(pid):
 
 class Processes:
     def __init__(self):
-        self._started = []
+        self._started, self._favoured, self._turn = [], set(), ExitStack()
+
+    def favour(self, pid):
+        """For a busy process. Tests take turns at that, since two would leave the rest no core."""
+        self._take_turn()
+        self._favoured.add(pid)
+        favour(pid)
+
+    def _take_turn(self):
+        lock = self._turn.enter_context(_TURNS.open("a"))
+        fcntl.lockf(lock, fcntl.LOCK_EX)
 
     def start(self, argv, *, env=None, **options):
         """In a session of its own, and open to profiling under Yama."""
@@ -98,18 +111,23 @@ class Processes:
     ):
         """Runs tests/targets/NAME.py, which prints one line when it is ready: `process.ready`."""
         argv = [*prefix, python, TARGETS / f"{name}.py", *arguments]
+        if favoured:
+            self._take_turn()
         process = self.start(argv, stdout=subprocess.PIPE, bufsize=0, **options)
         if favoured:
-            favour(process.pid)
+            self.favour(process.pid)
         if wait:
             process.ready = read_line(process)
         return process
 
-    def targets(self, name, argument_lists, **options):
+    def targets(self, name, argument_lists, favoured=False, **options):
         """Several that start at the same time, by their arguments."""
         started = {each: self.target(name, *each, wait=False, **options) for each in argument_lists}
         for process in started.values():
             process.ready = read_line(process)
+        # Not sooner, or their imports would take every core from the other tests.
+        for process in started.values() if favoured else ():
+            self.favour(process.pid)
         return started
 
     def end(self, process):
@@ -123,6 +141,9 @@ class Processes:
                     with suppress(psutil.NoSuchProcess):
                         child.kill()
         process.wait()
+        self._favoured.discard(process.pid)
+        if not self._favoured:
+            self._turn.close()
         for pipe in (process.stdin, process.stdout, process.stderr):
             if pipe:
                 with suppress(OSError):

@@ -112,6 +112,7 @@ def test_an_ordinary_user_reads_its_own_processes_only(start_agent, processes):
     assert error.code == "permission_denied"
     assert "another user, root" in error.detail
     assert "fleetprof exec" in error.remedy
+    processes.favour(own)
     captured = agent.capture("cpu", own, 0.3)
     assert captured.summary, captured.error
     assert captured.share("seventy") > 0
@@ -173,7 +174,7 @@ def contained(processes, *arguments, inside=(), **options):
 
 
 def test_a_container_gets_a_true_cpu_profile(agent, processes):
-    pid = contained(processes, "contended", "native")
+    pid = contained(processes, "contended", "native", favoured=True)
     captured = agent.capture("cpu", pid, 0.6)
 
     assert captured.share("digest") > 0.9

@@ -181,7 +181,7 @@ def test_without_native_frames_the_library_is_still_named(agent, processes, libr
 
 def test_where_perf_events_are_refused_a_thread_is_stopped_only_if_allowed(start_agent, processes, library):
     agent = start_agent(prefix=WITHOUT_PERF_EVENTS)
-    pid = processes.target("native_chain", library, "work").pid
+    pid = processes.target("native_chain", library, "work", favoured=True).pid
     stopped = agent.capture("cpu", pid, 0.5, native=True, rate=200)
     before = procfs.status(pid)["voluntary_ctxt_switches"]
     spared = agent.capture("cpu", pid, 0.3, native=True, sampling="nonpausing")

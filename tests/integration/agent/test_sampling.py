@@ -58,9 +58,10 @@ def test_an_explicit_rate_and_mode_are_honoured(either_agent, processes):
 
 
 def test_native_frames_appear_only_when_asked_for(agent, processes):
-    pid = processes.target("split").pid
-    native = agent.capture("cpu", processes.target("contended", "native").pid, 0.6, native=True)
-    plain = agent.capture("cpu", pid, 0.3)
+    hashing = processes.target("contended", "native", favoured=True)
+    native = agent.capture("cpu", hashing.pid, 0.6, native=True)
+    processes.end(hashing)
+    plain = agent.capture("cpu", processes.target("split").pid, 0.3)
 
     assert not native.summary.top[0].file.endswith(".py")
     assert native.summary.top[0].caller.function == "digest"

@@ -13,7 +13,7 @@ from standardwebhooks import Webhook
 from fleetprof import RequestRefused
 from fleetprof.model.alerts import MAX_ALERTS
 from support.cli import call_cli
-from support.processes import favour, require_program
+from support.processes import require_program
 from support.receiver import SECRET_PATH, Receiver, Reply
 from support.recording import Recorded, tell
 from support.service import Service
@@ -304,7 +304,7 @@ def test_alertmanagers_alert_ends_as_one_signed_message_through_a_dead_api_and_a
     with start_alertmanager(case, tmp_path) as alertmanager:
         labels = {"alertname": case.name, "instance": "alpha:9100"}
         wait_for(lambda: alertmanager.get("/-/ready").is_success, "Alertmanager")
-        favour(target.pid)
+        case.processes.favour(target.pid)
         alertmanager.post("/api/v2/alerts", json=[{"labels": labels}]).raise_for_status()
         wait_for(lambda: case.problems("delivery_failing"), "the first attempt")
         case.processes.end(target)

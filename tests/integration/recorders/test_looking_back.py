@@ -264,9 +264,14 @@ def test_a_recording_has_collections_and_peers(fleet, processes):
 def test_a_recorder_can_keep_native_frames(fleet, processes, tmp_path):
     recorded = Recorded(fleet, processes).add_recorder(native=True)
     (tmp_path / recorded.name).mkdir()
-    pid = processes.target("native_chain", compile_chain(tmp_path / recorded.name), "work").pid
+    pid = processes.target("native_chain", compile_chain(tmp_path / recorded.name), "work", favoured=True).pid
     recorded.wait(pid, seconds=1.0)
-    summary = fleet.summary(fleet.capture(kind="cpu", pid=pid, last=60)["profiling_id"])
+
+    def well_sampled():
+        found = fleet.summary(fleet.capture(kind="cpu", pid=pid, last=60)["profiling_id"])
+        return found["samples"] >= 25 and found
+
+    summary = wait_for(well_sampled, "25 samples", pause=0.5)
 
     assert {"spin", "middle", "back"} <= {each["function"] for each in summary["top"]}
     assert summary["quality"]["sampling"] == "nonpausing"
