@@ -49,7 +49,7 @@ def test_the_reader_tasks_the_census_native_frames_and_recorders(tmp_path, tests
         f"tests/integration/{file}::test_{name}" for file, names in tests.items() for name in names.split()
     ]
     status, said = arm64.run_inside(
-        ["pytest", "--verbose", "--tb=short", "--durations=10", *chosen],
+        ["pytest", "--verbose", "--tb=short", "--durations=10", "--all", "-m", "ci or not long", *chosen],
         tmp_path,
         own_clock=tests is SAMPLING,
     )

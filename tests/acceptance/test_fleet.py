@@ -57,6 +57,8 @@ def cli_json(fleet, *arguments):
     return json.loads(done.stdout)
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_one_merged_answer_for_gunicorn(fleet, processes):
     with (
         loaded_gunicorn(processes, 1, prefix=on(fleet, "node-1")),

@@ -58,6 +58,8 @@ def test_one_command_names_the_stuck_rank_of_16_and_the_host_that_is_down(sandbo
     assert list(sandbox.path(HOME).iterdir()) == []
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_the_outlier_among_the_hosts_is_named(sandbox, hosts):
     for name, host in hosts.items():
         host.target("replica", "stuck" if name == "node2" else "waits")
@@ -68,6 +70,8 @@ def test_the_outlier_among_the_hosts_is_named(sandbox, hosts):
     assert "load_batch" in sandbox.run(*shlex.split(summary["outliers"][0]["next_command"])).stdout
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_python_3_10_that_is_only_running_will_do_and_secrets_are_masked_there(sandbox, hosts):
     """The login prints, and its PATH has no Python. A copy of the connection shows what leaves the host."""
     host = hosts["node1"]
@@ -117,6 +121,8 @@ def test_the_probe_ends_with_the_command_and_ctrl_c_keeps_the_samples(sandbox, h
     wait_for(lambda: not probes_on(host), "the probe to end")
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_a_census_borrows_the_targets_numpy_and_otherwise_says_what_is_missing(sandbox, hosts):
     code = "import numpy, time; HELD = [bytes(9999) for _ in range(999)]; print(flush=True); time.sleep(999)"
     read_line(hosts["node3"].start(sys.executable, "-c", code, stdout=subprocess.PIPE, bufsize=0))

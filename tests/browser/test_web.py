@@ -95,6 +95,8 @@ def test_sign_in_profile_zoom_search_and_share(visitor, service, start, label, p
     expect(page.get_by_role("dialog")).to_contain_text("expired or been deleted")
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_one_choice_reaches_the_answer_and_the_downloads(visitor, service, start, processes):
     pids = [start("split").pid, start("replica", "waits").pid]
     batch = service.capture("batches", kind="wall", duration=2, targets=[{"pid": pid} for pid in pids])
@@ -523,6 +525,8 @@ def test_an_alert_rule_is_made_with_its_destination(visitor, service, label):
                 service.http.delete(f"/{collection}/{name}")
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_a_wait_for_another_member_is_named_everywhere(visitor, service, start, label):
     server = start("supplier")
     client, peer = start("supplier", server.ready, no_proxy="*"), f"127.0.0.1:{server.ready}"

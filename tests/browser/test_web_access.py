@@ -114,6 +114,8 @@ def test_a_limited_token_is_offered_its_kinds(visitor, new_token):
     expect(page.get_by_role("radiogroup").locator("label")).to_have_text(["Wall", "Stacks"])
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_a_page_on_another_port_cant_use_the_session(visitor, service, neighbour):
     key, value = new_label().split("=")
     body = json.dumps({"kind": "stacks", "pid": NO_SUCH_PID, "tags": {key: value}})
@@ -142,6 +144,8 @@ def test_the_pages_work_under_a_proxys_prefix(browser, service, neighbour):
         expect(page).to_have_url(f"{root}/profiles/{id}")
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_results_with_scripts_work_but_cant_reach_the_session(visitor, service, processes):
     require_program("gdb")
     target = processes.target("leaker", "leak", stdin=subprocess.PIPE)

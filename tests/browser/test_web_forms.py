@@ -171,6 +171,8 @@ def test_a_destination_and_a_recorder_are_edited(visitor, service, name):
     assert stored(service, f"/recorders/{name}") == {**before, "keep": 1200}
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_every_field_accepts_what_it_shows(visitor, service, name, processes):
     def retype_and_send(**own):
         """An empty field gets its placeholder."""

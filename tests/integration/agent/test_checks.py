@@ -206,6 +206,8 @@ def test_native_frames_come_from_a_containers_own_libraries(agent, with_own_zlib
     assert captured.share("deflate") > 0.8
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_only_py_spy_needs_to_enter_a_container(start_agent, processes):
     pid = contained(processes, "crowd", 4, 2, 1)
     without_rights = [require_program("setpriv"), "--bounding-set=-sys_admin"]

@@ -7,7 +7,7 @@ import pytest
 from fleetprof_workers.probe.cpython.stacks import SHORT_CALLS
 from support.lone_agent import LoneAgent
 from support.processes import Processes, require, require_root
-from support.pythons import builds, python_of
+from support.pythons import ALL, builds, python_of
 from support.samplers import wait_until_sampling
 from support.tangled import impossible, is_cut, names_of
 from support.waiting import wait_for
@@ -58,8 +58,13 @@ def test_a_borrowed_core_gives_whole_stacks_of_the_shortest_calls(agent, process
     assert len([stack for stack in stacks if len(stack) > 3 and not is_cut(stack)]) >= 3
 
 
-@pytest.mark.parametrize("samples", [400, pytest.param(20_000, marks=pytest.mark.long)])
-@pytest.mark.parametrize("build", builds())
+@pytest.mark.parametrize(
+    ("build", "samples"),
+    [
+        *(pytest.param(*each.values, 400, marks=each.marks) for each in builds()),
+        *(pytest.param(each, 20_000, marks=pytest.mark.long) for each in ALL),
+    ],
+)
 def test_a_running_thread_keeps_only_the_frames_that_can_be_trusted(
     confined_agent, processes, build, samples
 ):

@@ -195,6 +195,8 @@ def facts(wait):
     return wait.type, wait.peer, wait.host.partition(":")[0], wait.statement
 
 
+@pytest.mark.long
+@pytest.mark.ci
 @pytest.mark.parametrize("mode", MODES)
 def test_through_real_client_libraries(agent, clients, mode):
     pid, peers = clients[mode]

@@ -62,6 +62,8 @@ def test_native_frames_stand_under_the_right_python_frames_with_no_stop(agent, p
     assert "The hottest native function is spin (libchain.so)" in captured.findings["native_function"].detail
 
 
+@pytest.mark.long
+@pytest.mark.ci
 @pytest.mark.parametrize("mode", ["work", "slow"])
 def test_from_another_core_only_long_calls_get_native_frames(far_agent, processes, library, mode):
     pid = processes.target(
@@ -131,6 +133,8 @@ def test_a_wall_profile_has_sleeping_threads_and_those_without_python(agent, pro
     assert captured.summary.idle_value == pytest.approx(captured.summary.total / 2, rel=0.1)
 
 
+@pytest.mark.long
+@pytest.mark.ci
 @pytest.mark.parametrize("rights", [[], ["setpriv", "--bounding-set=-sys_admin,-checkpoint_restore"]])
 def test_a_stripped_and_deleted_library_keeps_its_exported_names(start_agent, processes, tmp_path, rights):
     """Without those rights, the library is read from the target's memory."""

@@ -170,6 +170,8 @@ def test_a_limited_token_fires_only_the_rules_that_it_can_see(case):
     assert not case.batches()
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_a_recorded_process_answers_for_the_time_before_its_alert_and_for_its_death(case):
     secret = case.add_destination()
     case.add_recorder(notify=case.name)

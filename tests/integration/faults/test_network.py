@@ -55,6 +55,8 @@ def test_a_short_cut_loses_nothing(fleet, cable, pace, figure):
     figure(f"Node cut off for {seconds} s", "Complete, captured once; stored after the cut by", late, 10)
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_a_cut_in_the_middle_of_a_large_result_loses_nothing(fleet, cable, pace, figure):
     size, seconds = 8 * 10**6, pace.pick(0.3, 5)
     fleet.start_worker()

@@ -242,6 +242,8 @@ def test_deleting_a_recorder_drops_the_past_and_ends_the_reader(fleet, past):
     assert fleet.capture(pid=past.first.pid, last=60)["error"]["code"] == "not_recorded"
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_a_recording_has_collections_and_peers(fleet, processes):
     recorded = Recorded(fleet, processes).add_recorder()
     server = processes.target("supplier")
