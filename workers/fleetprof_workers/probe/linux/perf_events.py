@@ -16,15 +16,15 @@ from fleetprof_workers.probe.linux.procfs import PAGE_BYTES
 
 _SOFTWARE, _TASK_CLOCK, _CLOSE_ON_EXEC = 1, 1, 8
 _DISABLED, _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR, _USE_CLOCK_ID = 1, 1 << 5, 1 << 6, 1 << 25
-_TIME, _REGISTERS, _STACK = 1 << 2, 1 << 12, 1 << 13
+_TIME, _CORE, _REGISTERS, _STACK = 1 << 2, 1 << 7, 1 << 12, 1 << 13
 _ENABLE, _DISABLE = 0x2400, 0x2401
 _SAMPLE_RECORD = 9
 _ATTRIBUTES = struct.Struct("=IIQQQQQI28xQIi16x")
 # In the ring's first page: how much the kernel has written, and how much we have read.
 _POSITIONS, _POSITIONS_AT = struct.Struct("=QQ"), 1024
 _HEADER, _WORD = struct.Struct("=IHH"), struct.Struct("=Q")
-# The time, the kind of registers, the registers, and the room for the stack.
-_STACK_HEAD = struct.Struct(f"=QQ{len(arch.PERF_REGISTERS)}QQ")
+# The time, the core, the kind of registers, the registers, and the room for the stack.
+_STACK_HEAD = struct.Struct(f"=QI4xQ{len(arch.PERF_REGISTERS)}QQ")
 _STACK_RING_BYTES, _STACK_BYTES = 2**16, 2**16 - 1024
 # Of the thread's own time, from `start` to its first sample.
 _FIRST_SAMPLE_NANOSECONDS = 40_000
@@ -33,6 +33,7 @@ _FIRST_SAMPLE_NANOSECONDS = 40_000
 class StackSample(NamedTuple):
     # On the monotonic clock.
     at: float
+    core: int
     registers: dict[int, int]
     # From the stack pointer on. It ends early at a page that is not in memory.
     stack: bytes
@@ -94,7 +95,9 @@ class StackEvent(_Event):
     """
 
     def __init__(self, thread_id: int) -> None:
-        super().__init__(thread_id, _FIRST_SAMPLE_NANOSECONDS, _TIME | _REGISTERS | _STACK, _STACK_RING_BYTES)
+        super().__init__(
+            thread_id, _FIRST_SAMPLE_NANOSECONDS, _TIME | _CORE | _REGISTERS | _STACK, _STACK_RING_BYTES
+        )
         # Not `select`, since the descriptor's number may be high. Its timeout is in whole milliseconds.
         self._poll = select.poll()
         self._poll.register(self._fd, select.POLLIN)
@@ -113,13 +116,13 @@ class StackEvent(_Event):
         """Call it after each `stop`."""
         sample = None
         for position in self._samples():
-            at, kind, *values, room = _STACK_HEAD.unpack(self._read(position, _STACK_HEAD.size))
+            at, core, kind, *values, room = _STACK_HEAD.unpack(self._read(position, _STACK_HEAD.size))
             # A thread that is exiting has no registers.
             if kind and room:
                 start = position + _STACK_HEAD.size
                 (size,) = _WORD.unpack(self._read(start + room, 8))
                 registers = dict(zip(arch.PERF_REGISTERS, values, strict=True))
-                sample = StackSample(at / 1e9, registers, self._read(start, size))
+                sample = StackSample(at / 1e9, core, registers, self._read(start, size))
         return sample
 
 

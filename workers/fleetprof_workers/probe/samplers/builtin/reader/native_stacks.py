@@ -13,7 +13,7 @@ from fleetprof_workers.probe.linux.address_space import AddressSpace
 from fleetprof_workers.probe.linux.cores import Cores
 from fleetprof_workers.probe.linux.perf_events import StackEvent
 from fleetprof_workers.probe.linux.ptrace import Tracer
-from fleetprof_workers.probe.linux.scheduler import SchedulerState
+from fleetprof_workers.probe.linux.scheduler import SchedulerState, our_core
 from fleetprof_workers.probe.native.copies import NativeCopies, NativeCopy, await_sample
 from fleetprof_workers.probe.native.libraries import Libraries
 from fleetprof_workers.probe.native.merge import merged, records_of
@@ -27,6 +27,7 @@ from fleetprof_workers.probe.samplers.builtin.reader.threads import InspectedThr
 # Without real-time priority, we may get the core only after the thread has run on. Switching takes less.
 _SWITCH_SECONDS = 100e-6
 _AGREEING_READS = 16
+_ATTEMPTS = 3
 
 
 class NativeStacks:
@@ -96,9 +97,16 @@ class NativeStacks:
         self, thread: InspectedThread, position: SchedulerState, event: StackEvent
     ) -> NativeCopy | None:
         """We sleep on its core until its sample wakes us, and so preempt it at that very instruction."""
-        await_sample(event, thread, position, self._patience_seconds)
-        woke_at = time.monotonic()
-        if not (sample := event.take()):
+        for _ in range(_ATTEMPTS):
+            before = _arrivals(thread)
+            await_sample(event, thread, position, self._patience_seconds)
+            woke_at, woke_on = time.monotonic(), our_core()
+            if not (sample := event.take()):
+                return None
+            # If we woke on another core, or the thread has had a second turn, it may have run on.
+            if sample.core == woke_on and _arrivals(thread) <= before + 1:
+                break
+        else:
             return None
         is_late = not self._cores.may_be_real_time and woke_at - sample.at > _SWITCH_SECONDS
         thread.note_borrowing(missed=is_late)
@@ -175,3 +183,7 @@ class NativeStacks:
             unwound = self._unwinder.unwind(native, until)
             found = merged(frames, records, unwound)
         return [*found, ASLEEP] if not frames and reading.position.state == "S" else found
+
+
+def _arrivals(thread: InspectedThread) -> int:
+    return int(thread.schedstat().split()[-1])

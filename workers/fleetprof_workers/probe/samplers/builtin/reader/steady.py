@@ -121,8 +121,8 @@ def take_steady_ticks(
                 native,
             )
             # Its counts make it almost certain that it waits for our core. That is enough for a repeat, whose
-            # functions are those of a stack that was proven.
-            if is_thorough or isinstance(tick[2], StackCopy):
+            # functions are those of a stack that was proven, unless a native stack must fit it.
+            if is_thorough or native or isinstance(tick[2], StackCopy):
                 stat = pread(stat_file, _STAT_BYTES, 0)
                 is_waiting = stat.startswith(runnable) and stat.endswith(on_its_core) and our_core() == core
                 if not is_waiting or pread(schedstat_file, _SCHEDSTAT_BYTES, 0) != schedstat:
