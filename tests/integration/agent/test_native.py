@@ -5,8 +5,6 @@ import random
 import re
 import subprocess
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import psutil
 import pytest
@@ -14,9 +12,8 @@ import pytest
 from fleetprof.formats.shared.answer import statements
 from fleetprof_workers.probe import arch
 from fleetprof_workers.probe.linux import procfs
-from fleetprof_workers.probe.linux.cores import Cores
 from fleetprof_workers.probe.native.tables.client import Tables
-from fleetprof_workers.probe.samplers.builtin.reader.inspected_process import InspectedProcess
+from support.inspected import inspect_process
 from support.native import CHAINS, WITHOUT_PERF_EVENTS, chain_of, compile_chain, shares_of_chains
 from support.processes import require, require_root, script
 from support.pythons import builds, python_of
@@ -95,22 +92,16 @@ def test_a_sample_is_dropped_if_the_reader_was_not_on_its_core(processes, librar
     require(CORES[1:], "two cores")
     pid = processes.target("native_chain", library, "work", prefix=["taskset", "-c", CORES[0]]).pid
 
-    def sample():
-        with (
-            closing(Cores()) as cores,
-            closing(InspectedProcess(pid, procfs.stat(pid).start_ticks, cores)) as process,
-        ):
-            process.list_threads()
-            process.read_native_stacks(Tables(), patience_seconds=0.05)
-            native, thread = process.native, process.threads[pid]
-            event = native.copies.event_for(thread)
-            os.sched_setaffinity(0, CORES[-1:])
-            assert not any(native.preempt(thread, thread.position(), event) for _ in range(20))
-            os.sched_setaffinity(0, CORES[:1])
-            wait_for(lambda: native.preempt(thread, thread.position(), event), "a sample on its core")
+    def sample(process):
+        process.read_native_stacks(Tables(), patience_seconds=0.05)
+        native, thread = process.native, process.threads[pid]
+        event = native.copies.event_for(thread)
+        os.sched_setaffinity(0, CORES[-1:])
+        assert not any(native.preempt(thread, thread.position(), event) for _ in range(20))
+        os.sched_setaffinity(0, CORES[:1])
+        wait_for(lambda: native.preempt(thread, thread.position(), event), "a sample on its core")
 
-    # A reader changes how its thread is scheduled, and this one's children would inherit that.
-    ThreadPoolExecutor().submit(sample).result()
+    inspect_process(pid, sample)
 
 
 @pytest.mark.parametrize("flags", [(), ("-fno-omit-frame-pointer",)])

@@ -4,7 +4,6 @@ import itertools
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from subprocess import PIPE
 
@@ -12,8 +11,8 @@ import pytest
 
 from fleetprof_workers.probe.cpython.requests.finder import RequestFinder
 from fleetprof_workers.probe.linux import procfs
-from fleetprof_workers.probe.linux.cores import Cores
 from fleetprof_workers.probe.samplers.builtin.reader.inspected_process import InspectedProcess
+from support.inspected import inspect_process
 from support.pythons import ALL, python_of
 from support.redis_servers import RedisServer
 from support.routed import QUEUES, SECRET, TRACE_ID, Routed, attribution, route_of
@@ -214,26 +213,18 @@ def test_a_reader_that_loses_its_core_gives_no_stack_a_later_request(start):
 def check_readings(pid, read):
     """Reads until 30 stacks in a route's function have a request, which must be that route."""
 
-    def check():
+    def check(process):
         checked, deadline = 0, time.monotonic() + 60
-        with (
-            closing(Cores()) as cores,
-            closing(InspectedProcess(pid, procfs.stat(pid).start_ticks, cores)) as process,
-        ):
-            process.list_threads()
-            process.match_states()
-            while checked < 30:
-                assert time.monotonic() < deadline
-                reading = read(process, process.threads[pid])
-                for function, _, _ in process.decode([reading])[0] or ():
-                    if function.endswith("_work") and reading.request:
-                        assert route_of(process.request_names.name_of(reading.request)[0]) == route_of(
-                            function
-                        )
-                        checked += 1
+        process.match_states()
+        while checked < 30:
+            assert time.monotonic() < deadline
+            reading = read(process, process.threads[pid])
+            for function, _, _ in process.decode([reading])[0] or ():
+                if function.endswith("_work") and reading.request:
+                    assert route_of(process.request_names.name_of(reading.request)[0]) == route_of(function)
+                    checked += 1
 
-    # A reader changes how its thread is scheduled, and this one's children would inherit that.
-    ThreadPoolExecutor().submit(check).result()
+    inspect_process(pid, check)
 
 
 _ENDING_TASKS = """
