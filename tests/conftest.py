@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -20,6 +21,11 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
         items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection would scan every module and test again.
+    gc.freeze()
 
 
 @pytest.fixture

@@ -18,6 +18,8 @@ import pytest
 from fleetprof.common.linux import allow_profiling
 
 TARGETS = Path(__file__).parents[1] / "targets"
+# With a `preexec_fn`, each start copies this large process. Without, it is a vfork.
+_HAS_YAMA = os.path.exists("/proc/sys/kernel/yama")
 _TURNS = Path(tempfile.gettempdir()) / f"fleetprof-tests-{os.getuid()}.lock"
 
 
@@ -100,7 +102,7 @@ class Processes:
             [str(argument) for argument in argv],
             env=clean_environment(**(env or {})),
             start_new_session=True,
-            preexec_fn=allow_profiling,
+            preexec_fn=allow_profiling if _HAS_YAMA else None,
             **options,
         )
         self._started.append(process)
