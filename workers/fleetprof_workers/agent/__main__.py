@@ -1,3 +1,11 @@
-from fleetprof_workers.agent.main import main
+from fleetprof.runtime.start import importing
 
-main()
+
+def start() -> None:
+    with importing():
+        from fleetprof_workers.agent.main import main
+    main()
+
+
+if __name__ == "__main__":
+    start()
