@@ -1,6 +1,7 @@
 """Programs that spend a known time in the garbage collector: `collecting.py CASE`.
 
 For each line on its input it prints its CPU time in collections, as `gc.callbacks` measures it, and in all.
+That is up to the time that the line gives, or else up to now.
 """
 
 import asyncio
@@ -8,9 +9,13 @@ import gc
 import sys
 import threading
 import time
+from array import array
+from bisect import bisect
 
 CATALOG = [[n] for n in range(400_000)]
 spent = began = 0.0
+# At each start and end of a collection. Arrays give the collector no work.
+TIMES, SPENT, IN_ALL = array("d"), array("d"), array("d")
 
 
 def clock(phase, info):
@@ -19,11 +24,22 @@ def clock(phase, info):
         began = time.thread_time()
     else:
         spent += time.thread_time() - began
+    SPENT.append(spent)
+    IN_ALL.append(time.process_time())
+    TIMES.append(time.time())
+
+
+def counts_at(moment):
+    while TIMES[-1] <= moment:
+        time.sleep(0.01)
+    after = bisect(TIMES, moment)
+    part = (moment - TIMES[after - 1]) / (TIMES[after] - TIMES[after - 1])
+    return [each[after - 1] + part * (each[after] - each[after - 1]) for each in (SPENT, IN_ALL)]
 
 
 def report():
-    for _ in sys.stdin:
-        print(spent, time.process_time(), flush=True)
+    for line in sys.stdin:
+        print(*(counts_at(float(line)) if line.strip() else (spent, time.process_time())), flush=True)
 
 
 def make_rows():

@@ -10,10 +10,9 @@ from support.pythons import ALL, python_of
 from support.waiting import wait_for
 
 COLLECTOR = "<garbage collection>"
-# Each takes a core for two seconds, so the plain run has one of each way to find the collecting thread.
+# Each takes a core for two seconds, so the plain run has only one.
 VERSIONS = [
-    pytest.param(each, marks=() if each in ("3.11", "3.14t") else (pytest.mark.long, pytest.mark.ci))
-    for each in ALL[ALL.index("3.9") :]
+    pytest.param(each, marks=() if each == "3.11" else pytest.mark.ci) for each in ALL[ALL.index("3.9") :]
 ]
 
 
@@ -23,17 +22,20 @@ def start(processes, case, version="3.11"):
     )
 
 
-def own_count(target):
-    target.stdin.write(b"\n")
+def own_count(target, until=""):
+    target.stdin.write(f"{until}\n".encode())
     return list(map(float, read_line(target).split()))
 
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_its_share_is_that_of_gc_callbacks(agent, processes, version):
     target = start(processes, "pressure", version)
-    before = own_count(target)
+    wait_for(lambda: own_count(target)[0], "its first collection")
     captured = agent.capture("cpu", target.pid, 2.0, rate=300)
-    in_collector, in_all = (now - then for now, then in zip(own_count(target), before, strict=True))
+    # One full collection is a twentieth of the capture, so the two must cover just the same time.
+    began = captured.profile.started_at.timestamp()
+    before, after = own_count(target, began), own_count(target, began + captured.profile.elapsed)
+    in_collector, in_all = (now - then for now, then in zip(after, before, strict=True))
     own = {each.function: each.total_share for each in captured.summary.application}
 
     assert captured.share(COLLECTOR) == pytest.approx(in_collector / in_all, abs=0.05)
@@ -75,6 +77,7 @@ def test_only_the_collecting_thread_has_the_frame(agent, processes):
     assert seconds["bystander"] < 0.1 * seconds["MainThread"]
 
 
+@pytest.mark.ci
 def test_a_loop_that_a_collection_blocks_says_so(agent, processes):
     target = start(processes, "in_a_loop")
 
