@@ -14,13 +14,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the tests marked `long`")
+    parser.addoption("--all", action="store_true", help="also run the tests marked `long` or `ci`")
+
+
+def is_long(item):
+    return any(mark.name in ("long", "ci") for mark in item.iter_markers())
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
+        config.hook.pytest_deselected(items=[item for item in items if is_long(item)])
+        items[:] = [item for item in items if not is_long(item)]
 
 
 def pytest_collection_finish():

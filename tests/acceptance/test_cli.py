@@ -176,7 +176,6 @@ def test_the_stacks_of_a_command_that_hangs(service):
     )
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_command_goes_on_if_its_census_fails(service, tmp_path):
     """Its first Python has exited before the census is due."""

@@ -16,7 +16,7 @@ import pytest
 from fleetprof.cli.direct import kept
 from support.cgroups import limited_cgroup
 from support.cli import call_cli
-from support.ordinary import run_as_ordinary_user, world_writable_folder
+from support.ordinary import as_ordinary_user, settings_for, world_writable_folder
 from support.processes import TARGETS, Processes, is_alive, read_line, script
 from support.samplers import wait_until_sampling
 from support.waiting import wait_for
@@ -94,12 +94,13 @@ def test_it_gives_the_summary_that_the_service_gives(service, processes):
     assert "--direct lists" in call_cli(service, "list", env=env).stderr
 
 
-def test_a_command_is_profiled_without_root():
+def test_a_command_is_profiled_without_root(processes):
     argv = [script("fleetprof"), "cpu", "-d", "1s", "--", sys.executable, TARGETS / "split.py"]
     with world_writable_folder() as home:
-        done = run_as_ordinary_user(argv, home)
-        assert done.returncode == 0, done.stderr
-        assert "seventy (targets/split.py:5) takes" in done.stdout
+        options = {"cwd": home, "env": settings_for(home), "stdout": subprocess.PIPE, "text": True}
+        command = processes.start([*as_ordinary_user(), *argv], favoured=True, **options)
+        assert "seventy (targets/split.py:5) takes" in command.communicate()[0]
+        assert command.returncode == 0
 
 
 def test_it_opens_no_port_and_leaves_no_process(cli, processes):

@@ -10,7 +10,7 @@ from support.podman import Podman
 from support.processes import Processes, script
 from support.waiting import wait_for
 
-pytestmark = [pytest.mark.long, pytest.mark.ci, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.ci, pytest.mark.timeout(600)]
 
 CONFINED = ["--network=none", "--read-only", "--read-only-tmpfs=false", "--cap-drop=all", "--memory=400m"]
 RANKS = f"""for rank in {" ".join(map(str, range(16)))}; do

@@ -57,7 +57,6 @@ def cli_json(fleet, *arguments):
     return json.loads(done.stdout)
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_one_merged_answer_for_gunicorn(fleet, processes):
     with (
@@ -103,6 +102,7 @@ def test_one_merged_answer_for_celery(fleet, processes, tmp_path):
     ]
 
 
+@pytest.mark.ci
 def test_the_stuck_one_of_16_is_named(fleet, processes):
     marker = start_replicas(fleet, processes, [["stuck" if rank == 7 else "waits"] for rank in range(16)])
     assert (
@@ -144,7 +144,6 @@ def test_a_process_that_two_agents_see_is_profiled_once(fleet, processes):
         host.wait()
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_slow_or_dead_node_is_named_beside_the_others_answers(fleet, processes):
     marker = start_replicas(fleet, processes, [["waits"]] * 3)

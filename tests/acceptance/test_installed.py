@@ -67,7 +67,6 @@ def test_the_demo_finds_its_faults_from_a_wheel_and_without_root(installed):
         assert left == []
 
 
-@pytest.mark.long
 @pytest.mark.ci
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -10,7 +10,7 @@ from support.sandbox import AS_USER, HOME, SHARED_TARGETS, SYSTEM_PYTHON, Sandbo
 from support.slurm import start_slurm
 from support.waiting import wait_for
 
-pytestmark = [pytest.mark.long, pytest.mark.ci]
+pytestmark = pytest.mark.ci
 
 
 @pytest.fixture(scope="module")

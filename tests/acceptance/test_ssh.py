@@ -58,7 +58,6 @@ def test_one_command_names_the_stuck_rank_of_16_and_the_host_that_is_down(sandbo
     assert list(sandbox.path(HOME).iterdir()) == []
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_the_outlier_among_the_hosts_is_named(sandbox, hosts):
     for name, host in hosts.items():
@@ -70,7 +69,6 @@ def test_the_outlier_among_the_hosts_is_named(sandbox, hosts):
     assert "load_batch" in sandbox.run(*shlex.split(summary["outliers"][0]["next_command"])).stdout
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_python_3_10_that_is_only_running_will_do_and_secrets_are_masked_there(sandbox, hosts):
     """The login prints, and its PATH has no Python. A copy of the connection shows what leaves the host."""
@@ -91,6 +89,7 @@ def test_python_3_10_that_is_only_running_will_do_and_secrets_are_masked_there(s
     assert (done.returncode, "node1 has no Python 3.10 or later" in done.stderr) == (1, True), done.stderr
 
 
+@pytest.mark.ci
 def test_another_users_process_needs_sudo(sandbox, hosts):
     require_debian("bin/sudo")
     hosts["node1"].target("sleeper", user=[])
@@ -121,7 +120,6 @@ def test_the_probe_ends_with_the_command_and_ctrl_c_keeps_the_samples(sandbox, h
     wait_for(lambda: not probes_on(host), "the probe to end")
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_census_borrows_the_targets_numpy_and_otherwise_says_what_is_missing(sandbox, hosts):
     code = "import numpy, time; HELD = [bytes(9999) for _ in range(999)]; print(flush=True); time.sleep(999)"

@@ -89,7 +89,6 @@ def test_up_listens_only_on_loopback_restarts_its_parts_and_runs_beside_another(
     assert "nap" in shown.stdout
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_up_says_why_it_cannot_start(tmp_path):
     def refusal(*flags, **env):

@@ -95,7 +95,6 @@ def test_sign_in_profile_zoom_search_and_share(visitor, service, start, label, p
     expect(page.get_by_role("dialog")).to_contain_text("expired or been deleted")
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_one_choice_reaches_the_answer_and_the_downloads(visitor, service, start, processes):
     pids = [start("split").pid, start("replica", "waits").pid]
@@ -333,6 +332,7 @@ def test_the_fleet_is_a_tree_that_can_be_searched_and_sorted(visitor, start, lab
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Stacks of pid {parent.pid} on alpha")
 
 
+@pytest.mark.ci
 def test_a_lost_reply_makes_no_second_capture_and_a_failure_shows_its_remedy(visitor, service, start, label):
     target = start("sleeper")
     page = visitor.enter(f"/?q={label}")
@@ -392,7 +392,9 @@ def test_rules_are_made_switched_and_deleted(visitor, service, label, condition)
         service.http.delete(f"/rules/{name}")
 
 
-@pytest.mark.parametrize("every_page", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "every_page", [pytest.param(False, marks=pytest.mark.ci), pytest.param(True, marks=pytest.mark.long)]
+)
 def test_pages_fit_a_phone_and_follow_the_theme(visitor, service, start, label, every_page):
     targets = [{"pid": start("sleeper", "x" * 300).pid}, {"pid": NO_SUCH_PID}]
     batch = service.capture("batches", kind="stacks", targets=targets, tags={"long": "y" * 250})["batch_id"]
@@ -525,7 +527,6 @@ def test_an_alert_rule_is_made_with_its_destination(visitor, service, label):
                 service.http.delete(f"/{collection}/{name}")
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_wait_for_another_member_is_named_everywhere(visitor, service, start, label):
     server = start("supplier")

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -11,6 +10,7 @@ from playwright.sync_api import expect
 
 from support.browser import new_page, strict
 from support.processes import require_program
+from support.serving import serving
 from support.web import NO_SUCH_PID, TIMEOUT_SECONDS, follow, new_label, press, sign_in_link
 
 # What a script in a result could try. Each must be refused.
@@ -53,10 +53,8 @@ def neighbour(service):
         def log_message(self, *_):
             pass
 
-    with service.http_as(None) as upstream, ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+    with service.http_as(None) as upstream, serving(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
         yield f"http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
 
 
 def test_a_link_works_once_and_leaves_no_trace(visitor, service):
@@ -114,7 +112,6 @@ def test_a_limited_token_is_offered_its_kinds(visitor, new_token):
     expect(page.get_by_role("radiogroup").locator("label")).to_have_text(["Wall", "Stacks"])
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_page_on_another_port_cant_use_the_session(visitor, service, neighbour):
     key, value = new_label().split("=")
@@ -131,6 +128,7 @@ def test_a_page_on_another_port_cant_use_the_session(visitor, service, neighbour
     assert service.http.get("/profiles", params={"tag": f"{key}={value}"}).json()["items"] == []
 
 
+@pytest.mark.ci
 def test_the_pages_work_under_a_proxys_prefix(browser, service, neighbour):
     id = service.capture(kind="stacks", pid=NO_SUCH_PID)["profiling_id"]
     root = f"{neighbour}tools"
@@ -144,7 +142,6 @@ def test_the_pages_work_under_a_proxys_prefix(browser, service, neighbour):
         expect(page).to_have_url(f"{root}/profiles/{id}")
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_results_with_scripts_work_but_cant_reach_the_session(visitor, service, processes):
     require_program("gdb")

@@ -47,6 +47,7 @@ def stored(service, path):
     return {key: value for key, value in shown.items() if key not in ("state", "updated_at", "description")}
 
 
+@pytest.mark.ci
 def test_a_rule_takes_the_apis_defaults_and_an_edit_loses_nothing(visitor, service, name):
     selector = {"match": f"{name} ", "labels": {"team": "a, b=c"}, "nodes": []}
     hourly = {
@@ -131,6 +132,7 @@ def test_an_edit_changes_only_its_field(visitor, service, name, fields):
     assert (after["capture"]["kind"], after["condition"]) == ("gil", before["condition"])
 
 
+@pytest.mark.ci
 def test_a_destination_and_a_recorder_are_edited(visitor, service, name):
     with ExitStack() as stack:
         first, second = stack.enter_context(Receiver()), stack.enter_context(Receiver())
@@ -171,7 +173,6 @@ def test_a_destination_and_a_recorder_are_edited(visitor, service, name):
     assert stored(service, f"/recorders/{name}") == {**before, "keep": 1200}
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_every_field_accepts_what_it_shows(visitor, service, name, processes):
     def retype_and_send(**own):

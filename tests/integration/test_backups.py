@@ -18,7 +18,7 @@ from support.processes import Processes, clean_environment, require_program, req
 from support.redis_servers import ENGINES, RIGHTS, RedisServer, free_port, redis_program
 from support.waiting import wait_for
 
-pytestmark = [pytest.mark.long, pytest.mark.ci]
+pytestmark = pytest.mark.ci
 
 IN_COMPOSE, IN_KUBERNETES, BACK_UP, RESTORE, ACL_USER, BACK_UP_OWN, RESTORE_OWN = code_blocks("Backups")
 

@@ -100,7 +100,6 @@ def test_compose_has_no_default_for_a_secret(missing):
     assert (done.returncode != 0, missing in done.stderr) == (True, True)
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_the_compose_services_work_together(host, contained_leaker):
     require_program("gdb")

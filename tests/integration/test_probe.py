@@ -84,6 +84,7 @@ def test_each_python_runs_the_probe(over, processes, version):
     assert (done.returncode, "nap" in done.stdout) == (0, True), done.stderr
 
 
+@pytest.mark.ci
 def test_it_is_a_client_where_there_is_no_linux(over, processes):
     """As on macOS: no /proc, no prctl, and none of the packages that only Linux gets."""
     over(LOCAL_SSH, "--help")

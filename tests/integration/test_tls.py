@@ -232,6 +232,7 @@ def test_up_serves_tls_and_its_own_agent_trusts_it(files, processes, tmp_path):
     assert running.wait(60) == 0
 
 
+@pytest.mark.ci
 def test_a_new_authority_and_its_certificates_need_no_restart(tmp_path, processes):
     ca, cert, key = (tmp_path / name for name in ("ca.pem", "tls.crt", "tls.key"))
     pair = ("--tls-cert", cert, "--tls-key", key)

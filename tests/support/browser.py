@@ -35,7 +35,9 @@ _FLAGS = [
 @contextmanager
 def chromium() -> Iterator[Browser]:
     """Hold this for one module at most: Playwright's event loop breaks `asyncio.run` while it is open."""
-    path = os.environ.get("FLEETPROF_CHROMIUM") or shutil.which("chromium")
+    # The headless shell is the same browser without its own interface, and takes far less CPU time.
+    programs = (os.environ.get("FLEETPROF_CHROMIUM", ""), "chromium-headless-shell", "chromium")
+    path = next(filter(None, map(shutil.which, programs)), None)
     require(path, "Chromium on PATH, or FLEETPROF_CHROMIUM")
     with (
         sync_playwright() as playwright,

@@ -2,8 +2,8 @@
 
 import json
 import queue
-import threading
 import uuid
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
@@ -13,6 +13,7 @@ from fleetprof.profile.summary.summarize import summarize
 from fleetprof_protos.v1 import reporter_pb2 as pb
 from fleetprof_protos.v1.reporter_pb2_grpc import ReporterServiceStub
 from support.processes import script
+from support.serving import serving
 from support.waiting import wait_for
 
 
@@ -44,9 +45,9 @@ class LoneAgent:
             def log_message(self, *_):
                 pass
 
-        self._registry = ThreadingHTTPServer(("127.0.0.1", 0), Registry)
-        threading.Thread(target=self._registry.serve_forever, args=(0.02,), daemon=True).start()
-        url = f"http://127.0.0.1:{self._registry.server_port}"
+        self._open = ExitStack()
+        registry = self._open.enter_context(serving(ThreadingHTTPServer(("127.0.0.1", 0), Registry)))
+        url = f"http://127.0.0.1:{registry.server_port}"
         argv = [script("fleetprof-agent"), "--url", url, "--token", "test", "--node-id", "lone", *flags]
         self.process = processes.start([*prefix, *argv], **options)
         wait_for(
@@ -92,5 +93,4 @@ class LoneAgent:
 
     def __exit__(self, *_):
         self._channel.close()
-        self._registry.shutdown()
-        self._registry.server_close()
+        self._open.close()

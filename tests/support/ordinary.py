@@ -35,8 +35,12 @@ def world_writable_folder():
         yield Path(folder)
 
 
+def settings_for(home):
+    """`home` is also the temporary folder and the data folder."""
+    return {"HOME": home, "TMPDIR": home, "XDG_DATA_HOME": home}
+
+
 def run_as_ordinary_user(argv, home, **variables):
-    """`home` is also the working directory, the temporary folder and the data folder."""
-    env = clean_environment(HOME=home, TMPDIR=home, XDG_DATA_HOME=home, **variables)
+    env = clean_environment(**settings_for(home), **variables)
     argv = [*as_ordinary_user(), *argv]
     return subprocess.run(argv, cwd=home, env=env, capture_output=True, text=True, timeout=170)

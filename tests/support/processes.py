@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from fleetprof.common.linux import allow_profiling
+from fleetprof_workers.probe.linux import procfs
 
 TARGETS = Path(__file__).parents[1] / "targets"
 # With a `preexec_fn`, each start copies this large process. Without, it is a vfork.
@@ -58,6 +59,15 @@ def is_alive(pid):
         return False
 
 
+def descendants_of(pid):
+    """psutil's own way reads every process of the machine."""
+    found = []
+    for child in procfs.descendants(pid):
+        with suppress(psutil.NoSuchProcess):
+            found.append(psutil.Process(child))
+    return found
+
+
 def read_line(process, timeout=60):
     """One line from a process that was started with an unbuffered pipe."""
     line = b""
@@ -95,8 +105,10 @@ class Processes:
         lock = self._turn.enter_context(_TURNS.open("a"))
         fcntl.lockf(lock, fcntl.LOCK_EX)
 
-    def start(self, argv, *, env=None, **options):
+    def start(self, argv, *, env=None, favoured=False, **options):
         """In a session of its own, and open to profiling under Yama."""
+        if favoured:
+            self._take_turn()
         options.setdefault("stdin", subprocess.DEVNULL)
         process = subprocess.Popen(
             [str(argument) for argument in argv],
@@ -106,18 +118,14 @@ class Processes:
             **options,
         )
         self._started.append(process)
-        return process
-
-    def target(
-        self, name, *arguments, python=sys.executable, prefix=(), wait=True, favoured=False, **options
-    ):
-        """Runs tests/targets/NAME.py, which prints one line when it is ready: `process.ready`."""
-        argv = [*prefix, python, TARGETS / f"{name}.py", *arguments]
-        if favoured:
-            self._take_turn()
-        process = self.start(argv, stdout=subprocess.PIPE, bufsize=0, **options)
         if favoured:
             self.favour(process.pid)
+        return process
+
+    def target(self, name, *arguments, python=sys.executable, prefix=(), wait=True, **options):
+        """Runs tests/targets/NAME.py, which prints one line when it is ready: `process.ready`."""
+        argv = [*prefix, python, TARGETS / f"{name}.py", *arguments]
+        process = self.start(argv, stdout=subprocess.PIPE, bufsize=0, **options)
         if wait:
             process.ready = read_line(process)
         return process
@@ -135,13 +143,12 @@ class Processes:
     def end(self, process):
         """Kills it and its descendants."""
         if process.returncode is None:
-            with suppress(psutil.NoSuchProcess):
-                below = psutil.Process(process.pid).children(recursive=True)
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                for child in below:
-                    with suppress(psutil.NoSuchProcess):
-                        child.kill()
+            below = descendants_of(process.pid)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            for child in below:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
         process.wait()
         self._favoured.discard(process.pid)
         if not self._favoured:

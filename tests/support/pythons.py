@@ -12,7 +12,8 @@ from support.processes import require
 _TOOLS = Path(__file__).parents[2] / ".tools"
 _OWN = f"3.{sys.version_info.minor}"
 # `run` installs the first two lists, and with --all the third. Keep them the same there.
-QUICK, IN_CI = ("3.10", "3.11", "3.14"), ("3.12", "3.14t")
+# Most other tests have a target on our own Python, which is 3.11 in CI.
+QUICK, IN_CI = ("3.10", "3.14"), ("3.11", "3.12", "3.14t")
 ALL = ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15")
 
 
@@ -30,7 +31,7 @@ def python_of(version):
 
 def versions(oldest="3.8", *, free_threaded=False):
     """For `parametrize`. Those outside QUICK run only with --all, and those of IN_CI in its slice."""
-    marks = dict.fromkeys(QUICK, ()) | dict.fromkeys(IN_CI, (pytest.mark.long, pytest.mark.ci))
+    marks = dict.fromkeys(QUICK, ()) | dict.fromkeys(IN_CI, pytest.mark.ci)
     return [
         pytest.param(version, marks=marks.get(version, pytest.mark.long))
         for version in ALL[ALL.index(oldest) :]

@@ -3,9 +3,11 @@
 import json
 import threading
 import time
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+from support.serving import serving
 from support.waiting import wait_for
 
 SECRET_PATH = "/services/T0/B0/never-shown"
@@ -55,10 +57,10 @@ class Receiver:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.host = f"127.0.0.1:{self._server.server_port}"
+        self._open = ExitStack()
+        server = self._open.enter_context(serving(ThreadingHTTPServer(("127.0.0.1", 0), Handler)))
+        self.host = f"127.0.0.1:{server.server_port}"
         self.url = f"http://{self.host}{SECRET_PATH}"
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def accepted(self):
         return [request for request in self.received if request.status == 200]
@@ -72,5 +74,4 @@ class Receiver:
 
     def __exit__(self, *_):
         self.answering.set()
-        self._server.shutdown()
-        self._server.server_close()
+        self._open.close()

@@ -43,7 +43,7 @@ def wait_until_sampling(pid, ticks=5):
                     return sampler
         return None
 
-    return wait_for(recorder, f"pid {pid} to be sampled", pause=0.005)
+    return wait_for(recorder, f"pid {pid} to be sampled", pause=0.03)
 
 
 def wait_for_cpu_samples(pid, cpu_seconds=0.3):

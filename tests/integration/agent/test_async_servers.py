@@ -12,7 +12,10 @@ from support.waiting import wait_for
 FAULTS = {"loop_blocked", "tasks_waiting", "possible_deadlock", "lock_wait"}
 
 
-@pytest.fixture(scope="module", params=SERVERS)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(each, marks=pytest.mark.ci if each == "aiohttp" else ()) for each in SERVERS],
+)
 def site(request):
     with Processes() as processes, closing(Site(processes, request.param)) as started:
         started.source = "gevent_site.py" if request.param == "gevent" else "async_site.py"

@@ -84,6 +84,7 @@ def test_a_bad_request_is_refused(agent, fields):
     )
 
 
+@pytest.mark.ci
 def test_a_missing_py_spy_is_named_when_it_is_needed(start_agent, processes, tmp_path):
     agent = start_agent("--py-spy", tmp_path / "absent")
     error = agent.capture("cpu", alpha_release(processes)).error
@@ -195,18 +196,19 @@ def with_own_zlib(request, processes, tmp_path):
     if request.param == "another build":
         shutil.copy(require_program("unshare"), library)
     own_copy = f'mount -t tmpfs none {tmp_path} && cp {zlib} {library} && LD_PRELOAD={library} exec "$@"'
-    return contained(processes, "compressing", inside=["sh", "-c", own_copy, "sh"]), str(library)
+    return contained(processes, "compressing", inside=["sh", "-c", own_copy, "sh"], favoured=True), str(
+        library
+    )
 
 
 def test_native_frames_come_from_a_containers_own_libraries(agent, with_own_zlib):
     pid, library = with_own_zlib
-    captured = agent.capture("cpu", pid, 0.5, native=True)
+    captured = agent.capture("cpu", pid, 0.5, native=True, rate=200)
 
     assert ("deflate", library) in {frame[:2] for frame in captured.profile.frames}
     assert captured.share("deflate") > 0.8
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_only_py_spy_needs_to_enter_a_container(start_agent, processes):
     pid = contained(processes, "crowd", 4, 2, 1)

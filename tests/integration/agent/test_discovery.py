@@ -136,6 +136,7 @@ def test_real_servers_have_masters_and_workers(agent, processes, tmp_path, title
         assert labels.count((f"{name}-worker", "web")) == 2
 
 
+@pytest.mark.ci
 def test_from_a_cgroup_namespace_the_limits_of_other_cgroups_are_read():
     """As in a pod, which has the node's cgroups mounted but not the node's namespace."""
 

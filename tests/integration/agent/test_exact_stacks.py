@@ -119,6 +119,7 @@ def test_a_real_time_thread_is_read_from_another_core(agent, processes):
     assert captured.summary.samples > 40
 
 
+@pytest.mark.ci
 def test_a_reader_gets_its_cores_and_its_priority_back_after_a_job(start_agent, processes):
     # Of its own, so that the reader is kept for the next job.
     agent, pid = start_agent(), processes.target("split").pid

@@ -127,6 +127,7 @@ def test_in_other_namespaces(agent, processes, folder, certificate):
     assert (programs["child"], programs["pipe"], programs["lockf"][:6]) == ("sleep", "sleep", "python")
 
 
+@pytest.mark.ci
 def test_a_program_that_the_policy_excludes_is_not_named(start_agent, processes, folder, certificate):
     target = processes.target("outside_waits", folder, certificate)
     agent, expected = start_agent("--deny-command", "sleep *"), right_answers(target, folder)
@@ -195,7 +196,6 @@ def facts(wait):
     return wait.type, wait.peer, wait.host.partition(":")[0], wait.statement
 
 
-@pytest.mark.long
 @pytest.mark.ci
 @pytest.mark.parametrize("mode", MODES)
 def test_through_real_client_libraries(agent, clients, mode):

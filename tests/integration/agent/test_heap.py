@@ -57,7 +57,15 @@ def reader_of(agent):
     return next((each for each in below if each.name() == "fp-read-heap"), None)
 
 
-@pytest.mark.parametrize("build", ["3.10", "3.11", "3.14t", *long_builds(but=("3.10", "3.11", "3.14t"))])
+@pytest.mark.parametrize(
+    "build",
+    [
+        "3.11",
+        "3.14t",
+        pytest.param("3.10", marks=pytest.mark.ci),
+        *long_builds(but=("3.10", "3.11", "3.14t")),
+    ],
+)
 def test_holders_and_counts_are_what_the_target_measured(agent, processes, build):
     python = python_of(build)
     names = [name for name in HOLDERS if name not in NEED_LIBRARIES or python == Path(sys.executable)]

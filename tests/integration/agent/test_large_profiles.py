@@ -11,7 +11,6 @@ from fleetprof_workers.probe.capture.sample_store import SampleLimits
 from support.samplers import wait_until_sampling
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_stacks_stay_right_when_the_reader_starts_its_numbers_again(agent, processes):
     # Stacks this deep fill a numbering within a second.

@@ -64,7 +64,6 @@ def test_native_frames_stand_under_the_right_python_frames_with_no_stop(agent, p
     assert "The hottest native function is spin (libchain.so)" in captured.findings["native_function"].detail
 
 
-@pytest.mark.long
 @pytest.mark.ci
 @pytest.mark.parametrize("mode", ["work", "slow"])
 def test_from_another_core_only_long_calls_get_native_frames(far_agent, processes, library, mode):
@@ -152,7 +151,6 @@ def test_a_wall_profile_has_sleeping_threads_and_those_without_python(agent, pro
     assert captured.summary.idle_value == pytest.approx(captured.summary.total / 2, rel=0.1)
 
 
-@pytest.mark.long
 @pytest.mark.ci
 @pytest.mark.parametrize("rights", [[], ["setpriv", "--bounding-set=-sys_admin,-checkpoint_restore"]])
 def test_a_stripped_and_deleted_library_keeps_its_exported_names(start_agent, processes, tmp_path, rights):
@@ -170,7 +168,9 @@ def test_a_stripped_and_deleted_library_keeps_its_exported_names(start_agent, pr
 
 
 def test_a_pools_work_is_under_the_line_that_causes_it(agent, processes, library):
-    captured = agent.capture("cpu", processes.target("native_chain", library, "pool").pid, 1.0, native=True)
+    captured = agent.capture(
+        "cpu", processes.target("native_chain", library, "pool", favoured=True).pid, 1.0, native=True
+    )
 
     assert captured.share("parallel") > 0.85
     assert captured.share("<pool thread>") > 0.15
@@ -178,7 +178,9 @@ def test_a_pools_work_is_under_the_line_that_causes_it(agent, processes, library
 
 
 def test_threads_that_only_spin_are_called_that(agent, processes, library):
-    pid = processes.target("native_chain", library, "spinners", env={"OMP_WAIT_POLICY": "active"}).pid
+    pid = processes.target(
+        "native_chain", library, "spinners", env={"OMP_WAIT_POLICY": "active"}, favoured=True
+    ).pid
     captured = agent.capture("cpu", pid, 0.8, native=True)
 
     assert "pool threads of libgomp that only spin" in captured.findings["spinning_threads"].detail
@@ -202,6 +204,7 @@ def test_without_native_frames_the_library_is_still_named(agent, processes, libr
     assert finding.next_command.endswith("--native")
 
 
+@pytest.mark.ci
 def test_where_perf_events_are_refused_a_thread_is_stopped_only_if_allowed(start_agent, processes, library):
     agent = start_agent(prefix=WITHOUT_PERF_EVENTS)
     pid = processes.target("native_chain", library, "work", favoured=True).pid

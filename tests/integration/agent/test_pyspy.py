@@ -61,7 +61,6 @@ def test_a_profile_never_stops_its_target_unless_asked_to(agent, processes):
     assert captured.share("parked") == 0
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_the_rate_falls_when_a_paused_target_grows_costly(agent, processes):
     target = processes.target("crowd", 4, 0, 0)
@@ -197,7 +196,9 @@ def test_an_old_python_in_other_namespaces_is_paused_and_gets_all_its_threads(ag
     require_root()
     unshare = [require_program("unshare"), "--mount", "--fork", "--kill-child"]
     for prefix in (unshare, [*unshare, "--pid", "--mount-proc"]):
-        outer = processes.target("contended", "native", python=python_of(version), prefix=prefix)
+        outer = processes.target(
+            "contended", "native", python=python_of(version), prefix=prefix, favoured=True
+        )
         captured = agent.capture("cpu", psutil.Process(outer.pid).children()[0].pid, 0.4, sampling="pausing")
         processes.end(outer)
 

@@ -91,8 +91,8 @@ def test_a_name_that_is_too_long_is_shortened(agent, processes):
 
 @pytest.mark.parametrize("build", ["3.10", "3.11"])
 def test_a_child_forked_in_c_has_its_own_thread_only(agent, processes, build):
-    pid = int(processes.target("odd", "c_fork", python=python_of(build)).ready)
-    captured = agent.capture("cpu", pid, 1)
+    pid = int(processes.target("odd", "c_fork", python=python_of(build), favoured=True).ready)
+    captured = agent.capture("cpu", pid, 1, rate=400)
 
     assert [(t.thread_id, t.name) for t in agent.capture("stacks", pid).summary.threads] == [
         (pid, "MainThread")
@@ -154,7 +154,7 @@ def test_threads_that_live_for_milliseconds_get_their_share(agent, processes):
 
 
 def test_a_thread_without_python_code_counts_for_its_cpu_time(agent, processes):
-    pid = processes.target("odd", "native_thread").pid
+    pid = processes.target("odd", "native_thread", favoured=True).pid
     captured = agent.capture("cpu", pid, 0.5)
 
     assert captured.share(NO_FRAME.function) > 0.95
@@ -172,7 +172,6 @@ def test_freed_code_does_not_keep_its_name(agent, processes, build):
 
 
 @pytest.mark.parametrize("shares_the_core", [False, True])
-@pytest.mark.long
 @pytest.mark.ci
 def test_waiting_for_a_core_is_blamed_on_no_line(agent, start_agent, processes, shares_the_core):
     agent = start_agent(prefix=ONE_CORE) if shares_the_core else agent

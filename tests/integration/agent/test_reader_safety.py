@@ -39,7 +39,9 @@ def signal_the_reader(pid, delay, number):
     return False
 
 
-@pytest.mark.parametrize("faults", [50, pytest.param(1000, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "faults", [15, pytest.param(50, marks=pytest.mark.ci), pytest.param(1000, marks=pytest.mark.long)]
+)
 def test_seeded_kills_stops_and_cancels_leave_no_target_stopped_or_traced(agent, processes, faults):
     pid, chance = processes.target("crowd", 40, 2, 1).pid, random.Random(faults)
     for _ in range(faults):

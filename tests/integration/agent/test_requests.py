@@ -33,9 +33,8 @@ EXPECTED = {
     "dramatiq": (JOBS, False),
     "grpc": ({f"grpc.<locals>.Shop.{name}" for name in ("orders", "users", "ping")}, False),
 }
-_IN_CI = [pytest.mark.long, pytest.mark.ci]
-_QUICK = ("sync-django", "gevent-flask", "uvicorn-fastapi", "celery")
-TARGETS = [name if name in _QUICK else pytest.param(name, marks=_IN_CI) for name in EXPECTED]
+_QUICK = ("sync-django", "uvicorn-fastapi", "celery")
+TARGETS = [name if name in _QUICK else pytest.param(name, marks=pytest.mark.ci) for name in EXPECTED]
 
 
 @pytest.fixture
@@ -76,7 +75,7 @@ def test_samples_have_their_own_request_and_no_real_value(agent, start, name):
 @pytest.mark.parametrize(
     ("name", "version"),
     [
-        pytest.param(name, version, marks=_IN_CI if version in ("3.10", "3.14") else ())
+        pytest.param(name, version, marks=pytest.mark.ci if version in ("3.10", "3.14") else ())
         # The oldest Python that each supports.
         for name, oldest in (
             ("sync-django", "3.10"),
@@ -94,7 +93,6 @@ def test_every_python_s_frameworks_are_read(agent, start, name, version):
             check_samples(agent, site, ROUTES, tasks=True)
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_declarative_view_is_named_with_its_repeated_query(agent, start):
     site, deadline = start("sync-rest"), time.monotonic() + 60
@@ -144,7 +142,7 @@ def test_shares_agree_with_the_application_s_clock(agent, start, name):
     [
         "gthread-flask",
         "uvicorn-fastapi",
-        *(pytest.param(name, marks=_IN_CI) for name in ("gevent-flask", "aiohttp")),
+        *(pytest.param(name, marks=pytest.mark.ci) for name in ("gevent-flask", "aiohttp")),
     ],
 )
 def test_a_dump_lists_each_request_in_flight_once(agent, locals_agent, start, name):
@@ -177,7 +175,6 @@ def test_a_dump_lists_each_request_in_flight_once(agent, locals_agent, start, na
     assert paths == {f"/orders/hang-{SECRET}", f"/users/hang-{SECRET}"}
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_reading_during_which_the_thread_moved_on_gives_no_later_job_its_name(start):
     def read(process, thread):
@@ -190,7 +187,6 @@ def test_a_reading_during_which_the_thread_moved_on_gives_no_later_job_its_name(
     check_readings(start("celery").pid, read)
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_reader_that_loses_its_core_gives_no_stack_a_later_request(start):
     delays = itertools.cycle([0, 0.03, 0, 0.05, 0, 0.07])

@@ -66,6 +66,7 @@ def test_with_room_nothing_is_waited_for(agent, processes, tmp_path):
     assert_settles(agent, processes.target("exhausted", tmp_path, "healthy").pid, [])
 
 
+@pytest.mark.ci
 def test_the_pools_of_libraries(agent, processes, tmp_path):
     users = [
         ("AsyncAdaptedQueuePool", "async_query"),

@@ -96,6 +96,7 @@ def test_a_shutdown_keeps_what_was_sampled(start_agent, processes):
     assert_left_running(pid)
 
 
+@pytest.mark.ci
 def test_two_agents_share_a_processs_lock(agent, start_agent, processes):
     pid = processes.target("sleeper").pid
     other = start_agent()

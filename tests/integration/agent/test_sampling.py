@@ -34,7 +34,7 @@ def test_a_70_30_split_reads_within_8_points(agent, processes, sampling, mode):
 
 @pytest.mark.parametrize("version", versions(free_threaded=True))
 def test_each_python_gives_exact_stacks_without_parked_threads(agent, processes, version):
-    pid = processes.target("crowd", 4, 2, 1, python=python_of(version)).pid
+    pid = processes.target("crowd", 4, 2, 1, python=python_of(version), favoured=True).pid
     captured = agent.capture("cpu", pid, 0.5)
 
     assert captured.reply.process.python.startswith(version.rstrip("t") + ".")
@@ -69,7 +69,7 @@ def test_native_frames_appear_only_when_asked_for(agent, processes):
 
 
 def test_work_without_the_gil_counts_as_cpu_but_not_as_gil(either_agent, processes):
-    pid = processes.target("contended", "native").pid
+    pid = processes.target("contended", "native", favoured=True).pid
 
     assert either_agent.capture("cpu", pid, 0.5).share("digest") > 0.9
     assert either_agent.capture("gil", pid, 0.5).summary.total < 0.15
@@ -168,7 +168,7 @@ def test_subprocesses_follows_python_children_as_they_come(agent, processes):
 
 
 def test_subprocesses_can_start_from_a_shell(agent, processes):
-    shell = processes.target("split", prefix=["sh", "-c", '"$@"; true', "sh"])
+    shell = processes.target("split", prefix=["sh", "-c", '"$@"; true', "sh"], favoured=True)
     captured = agent.capture("cpu", shell.pid, 0.4, subprocesses=True)
 
     assert captured.share("seventy") > 0
@@ -207,7 +207,7 @@ def test_folding_parked_threads_leaves_the_slow_wait(agent, processes):
 @pytest.mark.parametrize("kind", ["cpu", "stacks"])
 def test_hostile_names_arrive_unchanged(either_agent, processes, kind):
     name = "a;b \"c\" 'd' <script>\n\x1b[31m\\ é漢😀"
-    captured = either_agent.capture(kind, processes.target("hostile", name).pid, 0.3)
+    captured = either_agent.capture(kind, processes.target("hostile", name, favoured=True).pid, 0.3)
 
     assert (captured.summary.top[0].function, captured.summary.top[0].file) == (name, f"/app/{name}.py")
     assert captured.profile.processes[0].threads[0].name == name
@@ -216,7 +216,9 @@ def test_hostile_names_arrive_unchanged(either_agent, processes, kind):
 @pytest.mark.parametrize("kind", ["cpu", "stacks"])
 def test_a_name_that_is_not_utf8_does_not_fail_the_capture(agent, processes, kind):
     require(sys.getfilesystemencoding() == "utf-8", "a UTF-8 locale")
-    captured = agent.capture(kind, processes.target("hostile", os.fsdecode(b"caf\xe9")).pid, 0.3)
+    captured = agent.capture(
+        kind, processes.target("hostile", os.fsdecode(b"caf\xe9"), favoured=True).pid, 0.3
+    )
 
     assert not captured.error.code, captured.error
     assert captured.share("caf\ufffd") == pytest.approx(1)

@@ -26,7 +26,6 @@ def test_a_dump_has_each_threads_state_and_what_it_waits_for(either_agent, proce
     assert list(captured.findings) == ["possible_deadlock"]
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_threads_that_take_turns_at_a_lock_are_never_all_shown_waiting(agent, processes):
     pid = processes.target("contended", "lock").pid

@@ -120,6 +120,7 @@ def test_an_alert_with_an_exporters_pod_captures_its_node(case):
     assert (len(case.batches()), case.rule_state()["last_alert"]["outcome"]) == (1, "captured")
 
 
+@pytest.mark.ci
 def test_the_most_alerts_fit_in_one_body(case):
     described = {"annotations": {"description": "It has been so for a while. " * 60}}
     alerts = [case.alert("resolved", number=str(number)) | described for number in range(MAX_ALERTS)]
@@ -170,7 +171,6 @@ def test_a_limited_token_fires_only_the_rules_that_it_can_see(case):
     assert not case.batches()
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_recorded_process_answers_for_the_time_before_its_alert_and_for_its_death(case):
     secret = case.add_destination()
@@ -211,6 +211,7 @@ def test_a_failure_is_sent_and_a_slow_destination_delays_nothing(case):
     assert second.time - first.time >= 1
 
 
+@pytest.mark.ci
 def test_retry_after_is_honoured_and_no_redirect_is_followed(case):
     case.start()
     case.add_destination()

@@ -149,7 +149,6 @@ def test_records_expire_unless_pinned_and_leave_nothing_behind(service, processe
     assert service.redis.get("fleetprof:result_bytes") == b"0"
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_the_longest_duration_ends_the_capture_but_not_the_command(service):
     service.use_api(*FLAGS, "--max-duration", 0.5)
@@ -163,6 +162,7 @@ def test_the_longest_duration_ends_the_capture_but_not_the_command(service):
     assert "reached its end" in done.stdout and "Ending the command" not in done.stderr
 
 
+@pytest.mark.ci
 def test_the_operators_limits_on_results_and_members(service, processes, dump):
     service.use_api("--max-result-bytes", 100, "--max-targets", 1, "--max-duration", 2)
     assert service.final(dump())["error"]["code"] == "result_too_large"

@@ -18,7 +18,6 @@ os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_as_pid_1_it_stops_while_a_name_lookup_hangs(processes, tmp_path):
     require_root()

@@ -43,6 +43,7 @@ def test_its_results_open_in_every_format_and_its_token_works(reopened):
                 assert http.get(path, params={"format": format}).is_success, (path, format)
 
 
+@pytest.mark.ci
 def test_a_capture_that_it_left_queued_still_runs(reopened):
     agent = reopened.start_agent("alpha", wait=False)
     # The fixture's own registration of the node is so old that the API may have forgotten it.
@@ -56,6 +57,7 @@ def test_a_capture_that_it_left_queued_still_runs(reopened):
             reopened.processes.end(process)
 
 
+@pytest.mark.ci
 def test_newer_data_is_refused_clearly_and_left_alone(reopened):
     service = reopened
     newer_record, newer_result = (

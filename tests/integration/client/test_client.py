@@ -3,7 +3,6 @@ import inspect
 import json
 import subprocess
 import sys
-import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -21,6 +20,7 @@ from fleetprof import (
 )
 from support.processes import clean_environment
 from support.service import ADMIN_TOKEN
+from support.serving import serving
 
 NO_SUCH_PID = 2**22 + 1
 
@@ -168,13 +168,11 @@ def test_a_submit_whose_reply_is_lost_is_made_once(service):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
-        threading.Thread(target=proxy.serve_forever, args=(0.02,)).start()
-        try:
-            with Client(f"http://127.0.0.1:{proxy.server_port}", "token") as client:
-                job = client.submit(pid=NO_SUCH_PID, tags={"run": marker})
-        finally:
-            proxy.shutdown()
+    with (
+        serving(ThreadingHTTPServer(("127.0.0.1", 0), Proxy)) as proxy,
+        Client(f"http://127.0.0.1:{proxy.server_port}", "token") as client,
+    ):
+        job = client.submit(pid=NO_SUCH_PID, tags={"run": marker})
     assert tries == [job.profiling_id] * 3
     assert len(service.http.get("/profiles", params={"tag": f"run={marker}"}).json()["items"]) == 1
 

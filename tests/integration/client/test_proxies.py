@@ -5,7 +5,6 @@ import os
 import select
 import socket
 import socketserver
-import threading
 from contextlib import suppress
 
 import httpx
@@ -14,6 +13,7 @@ import pytest
 from fleetprof import AsyncClient, Client, FleetprofError
 from fleetprof.client.proxies import proxy_for
 from support.service import ADMIN_TOKEN
+from support.serving import serving
 
 # No resolver knows this name, so only a proxy can reach it.
 REMOTE = "http://profiles.invalid:8470"
@@ -34,7 +34,6 @@ class ProxyServer(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), None)
         self._port, self._instead, self.connections = port, instead, 0
         self.address = f"127.0.0.1:{self.server_address[1]}"
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def finish_request(self, near, _):
         self.connections += 1
@@ -49,10 +48,6 @@ class ProxyServer(socketserver.ThreadingTCPServer):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self._port)) as far:
             while data := (end := select.select([near, far], [], [])[0][0]).recv(2**16):
                 (far if end is near else near).sendall(data)
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 def nodes(url):
@@ -73,7 +68,7 @@ def nodes_by_async(url):
     ("variable", "scheme"), [("ALL_PROXY", "socks5://"), ("all_proxy", "socks://"), ("HTTP_PROXY", "")]
 )
 def test_only_a_remote_service_is_reached_through_a_proxy(service, monkeypatch, ask, variable, scheme):
-    with ProxyServer(service.port) as proxy:
+    with serving(ProxyServer(service.port)) as proxy:
         monkeypatch.setenv(variable, scheme + proxy.address)
         monkeypatch.setenv("HTTPS_PROXY", "unused://and wrong")
         assert (ask(service.url), proxy.connections) == (["alpha"], 0)
@@ -85,7 +80,7 @@ def test_only_a_remote_service_is_reached_through_a_proxy(service, monkeypatch, 
     "instead", [b"HTTP/1.1 400 Bad Request\r\n\r\n", pytest.param(b"", marks=pytest.mark.long)]
 )
 def test_a_socks_proxy_that_is_none_or_is_silent_is_named(monkeypatch, ask, instead):
-    with ProxyServer(instead=instead) as proxy:
+    with serving(ProxyServer(instead=instead)) as proxy:
         monkeypatch.setenv("ALL_PROXY", f"socks5://{proxy.address}")
         with pytest.raises(FleetprofError, match=r"service_unreachable.*proxy in ALL_PROXY.*NO_PROXY"):
             ask(REMOTE)

@@ -40,7 +40,6 @@ def test_a_killed_agent_fails_its_own_captures_and_no_others(fleet, pace, figure
     figure(f"{count:,} captures wait for a dead agent", "One on another node starts after", waited, 1)
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_an_agent_that_comes_back_does_not_capture_again(fleet, figure):
     fleet.start_worker()

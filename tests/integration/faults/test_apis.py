@@ -7,7 +7,6 @@ from fleetprof.store import keys
 from support.waiting import wait_for
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_waiting_client_and_a_partly_resolved_batch_survive_a_killed_api(fleet, pace, figure):
     duration, count = pace.pick(1, 5), pace.pick(600, 10_000)

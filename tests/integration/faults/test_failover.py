@@ -3,7 +3,6 @@
 import select
 import socket
 import socketserver
-import threading
 import time
 from contextlib import suppress
 
@@ -13,10 +12,11 @@ from fleetprof.store import keys
 from support.faulty import FaultyService, Pace, ReplicatedService, timestamp
 from support.problems import assert_problem
 from support.redis_servers import RedisServer
+from support.serving import serving
 from support.streams import Stream
 from support.waiting import wait_for
 
-pytestmark = [pytest.mark.long, pytest.mark.ci]
+pytestmark = pytest.mark.ci
 
 NODES = [f"sim-{number}" for number in range(4)]
 FAULTS = {
@@ -90,7 +90,6 @@ class Forwarder(socketserver.ThreadingTCPServer):
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), None)
         self.port = port
-        threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def finish_request(self, near, _):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)) as far:
@@ -105,7 +104,7 @@ def test_without_sentinel_the_parts_leave_a_demoted_primary(tmp_path, figure):
     with FaultyService(Pace(is_long=True)) as fleet:
         old = RedisServer(fleet.processes, tmp_path / "old")
         new = RedisServer(fleet.processes, tmp_path / "new", f"replicaof 127.0.0.1 {old.port}")
-        with Forwarder(old.port) as address, old.client, new.client:
+        with serving(Forwarder(old.port)) as address, old.client, new.client:
             fleet.redis_url = f"redis://127.0.0.1:{address.server_address[1]}"
             fleet.start_worker()
             fleet.start_api()
@@ -124,6 +123,5 @@ def test_without_sentinel_the_parts_leave_a_demoted_primary(tmp_path, figure):
             fleet.http.post(f"/profiles/{ongoing}/cancel").raise_for_status()
             assert (fleet.final(ongoing)["has_result"], fleet.simulated_starts()[ongoing]) == (True, 1)
             fleet.assert_no_crash()
-            address.shutdown()
     took = timestamp(record, "finished") - moved_at
     figure("Redis's address moves to a new primary", "A new capture has finished after", took, 15)

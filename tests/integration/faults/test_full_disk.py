@@ -6,7 +6,6 @@ from support.problems import assert_problem
 from support.waiting import wait_for
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_when_the_disk_of_redis_is_full_everything_says_so_and_nothing_is_lost(tmp_path, figure):
     with FaultyService(Pace(is_long=True)) as fleet:

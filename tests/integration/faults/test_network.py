@@ -34,6 +34,7 @@ def _repaired(cable):
     cable.repair()
 
 
+@pytest.mark.ci
 def test_a_short_cut_loses_nothing(fleet, cable, pace, figure):
     seconds = pace.pick(1.5, 10)
     fleet.start_worker()
@@ -55,7 +56,6 @@ def test_a_short_cut_loses_nothing(fleet, cable, pace, figure):
     figure(f"Node cut off for {seconds} s", "Complete, captured once; stored after the cut by", late, 10)
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_cut_in_the_middle_of_a_large_result_loses_nothing(fleet, cable, pace, figure):
     size, seconds = 8 * 10**6, pace.pick(0.3, 5)
@@ -74,7 +74,6 @@ def test_a_cut_in_the_middle_of_a_large_result_loses_nothing(fleet, cable, pace,
     figure(f"Node cut off for {seconds} s, half way through a result", "Identical bytes")
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_long_cut_fails_the_captures_of_that_node_alone(fleet, cable, pace, figure):
     fleet.start_worker(*pace.flags("--unreachable-after", 3))

@@ -10,7 +10,6 @@ from support.faulty import timestamp
 from support.waiting import wait_for
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_results_that_complete_while_redis_is_down_are_stored(fleet, pace, figure):
     seconds = pace.pick(2, 45)
@@ -49,7 +48,6 @@ def test_results_that_complete_while_redis_is_down_are_stored(fleet, pace, figur
     figure(f"Redis killed, and down for {seconds} s", outcome, max(late, 0), 2)
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_paused_redis_loses_nothing(fleet):
     fleet.start_worker()
@@ -63,7 +61,6 @@ def test_a_paused_redis_loses_nothing(fleet):
     fleet.assert_nothing_pending()
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_full_redis_refuses_new_work_and_finishes_what_it_accepted(fleet, figure):
     accepted = [fleet.submit(node_id="sim-0", pid=1, duration=duration) for duration in (0.1, 300)]

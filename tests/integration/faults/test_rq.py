@@ -60,7 +60,6 @@ def test_jobs_that_name_other_code_run_nothing(fleet, tmp_path, figure):
     figure("Jobs name another function, a callback or a pickle", "Nothing runs")
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_rq_info_shows_the_worker_and_its_jobs_and_harms_nothing(fleet, figure):
     name = fleet.worker_name(fleet.start_worker("--max-in-flight", 5, "--lease-seconds", 4))

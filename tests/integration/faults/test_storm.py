@@ -141,7 +141,6 @@ def test_with_failovers_every_id_that_the_replica_had_ends_and_none_is_captured_
     )
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_on_one_redis_every_accepted_id_gets_its_own_result_once(pace, figure):
     with FaultyService(pace) as fleet:

@@ -20,7 +20,6 @@ def _shared_fleet(pace, timeout):
         yield service
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_waiting_behind_a_full_worker_is_not_a_start_timeout(fleet):
     fleet.worker_name(fleet.start_worker("--max-in-flight", 2))
@@ -36,7 +35,6 @@ def test_waiting_behind_a_full_worker_is_not_a_start_timeout(fleet):
     wait_for(lambda: waiting.decode() in fleet.simulated_starts(), "it to start once there is room")
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_requests_time_out_with_no_worker_alive(fleet, timeout, figure):
     fleet.worker_name(fleet.start_worker())

@@ -41,7 +41,6 @@ def test_sigterm_hands_work_back_without_waiting_for_the_lease(fleet, figure):
     figure("Worker gets SIGTERM", "Another holds its captures after", took, 1)
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_paused_worker_that_wakes_changes_nothing(fleet, pace, figure):
     paused = fleet.start_worker(*pace.flags("--unreachable-after", 2.5))
@@ -74,7 +73,6 @@ def test_a_paused_worker_that_wakes_changes_nothing(fleet, pace, figure):
     figure("Worker paused past its lease", "On waking it changes nothing")
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_cancel_that_comes_while_no_worker_holds_the_capture_is_not_lost(fleet):
     fleet.start_worker()

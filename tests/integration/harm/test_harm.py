@@ -16,8 +16,11 @@ from support.waiting import wait_for
 # Each version keeps two workers busy, so the others wait for CI's second run.
 VERSIONS = (
     "3.12",
-    *(pytest.param(each, marks=[pytest.mark.long, pytest.mark.ci]) for each in ("3.10", "3.14")),
+    *(pytest.param(each, marks=pytest.mark.ci) for each in ("3.10", "3.14")),
 )
+# These read as `cpu` and `stacks` do, and take the longest to see both workers.
+_SLOW = ("gil", "repeated stacks", "locals")
+NAMES = [pytest.param(name, marks=pytest.mark.ci if name in _SLOW else ()) for name in OPERATIONS]
 MIB = 2**20
 
 
@@ -38,7 +41,7 @@ def families(request, tmp_path_factory):
         yield {version: Family(started, version, folder, uuid.uuid4().hex) for version in versions}
 
 
-@pytest.fixture(scope="module", params=OPERATIONS)
+@pytest.fixture(scope="module", params=NAMES)
 def outcomes(request, fleet, families):
     """One operation on all versions at once, to save time. Each outcome is a future of the harm done."""
 
@@ -66,6 +69,7 @@ def family(processes, tmp_path):
         ("streamer", ["short writes", "short sends", "EINTR", "tracers seen"]),
     ],
 )
+@pytest.mark.ci
 def test_pausing_is_noticed(fleet, family, worker, faults):
     pid, unseen = getattr(family, worker), {f"{worker}: {fault}" for fault in faults}
 
@@ -78,6 +82,7 @@ def test_pausing_is_noticed(fleet, family, worker, faults):
     wait_for(has_seen_all, "each kind of disturbance", 120)
 
 
+@pytest.mark.ci
 def test_a_careless_reader_is_noticed(family):
     with open(f"/proc/{family.spinner}/mem", "r+b", buffering=0) as memory:
         for address in family.addresses["untouched"].values():

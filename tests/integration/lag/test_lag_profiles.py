@@ -119,7 +119,6 @@ def test_it_finds_itself_from_inside_a_pid_namespace(service, processes):
     assert app.tag in record["process"]["command"]
 
 
-@pytest.mark.long
 @pytest.mark.ci
 @pytest.mark.parametrize("how", ["fork_to_new_loop", "fork_to_same_loop"])
 def test_a_forked_child_profiles_itself_and_not_its_parent(service, processes, how):

@@ -125,6 +125,7 @@ def test_a_target_that_runs_native_code_is_traced_with_native_frames(agent, proc
     assert "squeeze" in functions[1:-1]
 
 
+@pytest.mark.ci
 def test_small_objects_cause_a_warning_and_trace_python_allocators_finds_them(agent, processes):
     leaker = start_leaker(processes, "idle")
 
@@ -158,7 +159,9 @@ def test_growth_that_no_allocation_explains_causes_a_warning(agent, processes):
     assert "trace_python_allocators" in warning
 
 
-@pytest.mark.parametrize("in_a_row", [1, pytest.param(10, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "in_a_row", [pytest.param(1, marks=pytest.mark.ci), pytest.param(10, marks=pytest.mark.long)]
+)
 def test_repeated_and_concurrent_captures_leave_the_target_unchanged(agent, processes, in_a_row):
     leaker = start_leaker(processes, "spike", stderr=subprocess.PIPE)
     process = psutil.Process(leaker.pid)
@@ -186,6 +189,7 @@ def test_repeated_and_concurrent_captures_leave_the_target_unchanged(agent, proc
     assert "_memray" not in Path(f"/proc/{agent.process.pid}/maps").read_text()
 
 
+@pytest.mark.ci
 def test_a_result_over_the_limit_loses_its_largest_attachments_and_not_its_profile(agent, processes):
     leaker = start_leaker(processes, "spike")
     captured = agent.capture("memory", leaker.pid, 0.2, max_result_bytes=100_000)

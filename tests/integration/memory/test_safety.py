@@ -192,6 +192,7 @@ def test_a_target_can_exit_mid_capture_and_its_data_is_kept(agent, processes, en
     assert ("OOM killer" in captured.warnings["target_exited"]) == (status < 0)
 
 
+@pytest.mark.ci
 def test_a_child_forked_during_a_capture_is_not_traced_and_can_be_profiled(agent, processes):
     leaker = start_leaker(processes, "spike")
     profiling_id, call = agent.begin("memory", leaker.pid, 600)
@@ -286,6 +287,7 @@ def test_the_workers_of_a_service_are_paused_one_at_a_time(agent, processes):
     assert all(agent.collect(*one).result for one in begun)
 
 
+@pytest.mark.ci
 def test_reading_has_a_deadline_of_its_own(own_agent, processes):
     leaker = start_leaker(processes, "idle")
     with own_agent("--read-timeout", "0.01") as agent:

@@ -6,7 +6,6 @@ from support.tangled import impossible, names_of
 from support.waiting import wait_for
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_code_that_lives_briefly_is_recorded_under_its_own_caller(fleet, processes):
     recorded = Recorded(fleet, processes).add_recorder()
@@ -22,7 +21,6 @@ def test_code_that_lives_briefly_is_recorded_under_its_own_caller(fleet, process
     assert {stack[2] for stack in stacks if stack[-1] == "burn"} == {"left_fresh", "right_fresh"}
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_process_that_is_too_costly_for_the_full_rate_is_named_with_its_real_rate(fleet, processes):
     recorded = Recorded(fleet, processes).add_recorder()

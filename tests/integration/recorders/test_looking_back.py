@@ -156,6 +156,7 @@ def test_recorders_are_listed_and_keep_within_the_agents_limits(fleet, past, pro
     assert fleet.capture(pid=hidden.pid, last=5)["error"]["code"] == "target_not_allowed"
 
 
+@pytest.mark.ci
 def test_in_the_web_pages(fleet, past):
     with chromium() as browser, visit(browser, fleet) as visitor:
         page = visitor.enter("/recorders")
@@ -242,7 +243,6 @@ def test_deleting_a_recorder_drops_the_past_and_ends_the_reader(fleet, past):
     assert fleet.capture(pid=past.first.pid, last=60)["error"]["code"] == "not_recorded"
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_a_recording_has_collections_and_peers(fleet, processes):
     recorded = Recorded(fleet, processes).add_recorder()
@@ -263,6 +263,7 @@ def test_a_recording_has_collections_and_peers(fleet, processes):
     assert [each["peer"] for each in waits] == [f"127.0.0.1:{server.ready}"]
 
 
+@pytest.mark.ci
 def test_a_recorder_can_keep_native_frames(fleet, processes, tmp_path):
     recorded = Recorded(fleet, processes).add_recorder(native=True)
     (tmp_path / recorded.name).mkdir()

@@ -5,7 +5,7 @@ from support.pythons import python_of
 from support.recording import Recorded, run
 from support.waiting import wait_for
 
-pytestmark = [pytest.mark.long, pytest.mark.ci]
+pytestmark = pytest.mark.ci
 
 # Preloaded, it delays each new thread before CPython's own code, as a crowded node does.
 SLOW_THREAD_START = """

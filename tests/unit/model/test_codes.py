@@ -12,14 +12,19 @@ CODES = {code for table in (ErrorCode, WarningCode, FindingCode, HealthCode) for
 ERRORS = {FleetprofError.__name__, *(error.__name__ for error in FleetprofError.__subclasses__())}
 
 
+def is_a_code(node):
+    """`x.code` or `x["code"]`."""
+    return "code" in (getattr(node, "attr", None), getattr(getattr(node, "slice", None), "value", None))
+
+
 def codes_written_as_text(source):
     """String literals that are given as a code, or compared with one."""
     for node in ast.walk(ast.parse(source)):
         given = []
         if isinstance(node, ast.Call):
             given = [keyword.value for keyword in node.keywords if keyword.arg == "code"]
-            given += node.args[:1] if ast.unparse(node.func) in ERRORS else []
-        elif isinstance(node, ast.Compare) and ast.unparse(node.left).endswith((".code", "['code']")):
+            given += node.args[:1] if getattr(node.func, "id", None) in ERRORS else []
+        elif isinstance(node, ast.Compare) and is_a_code(node.left):
             given = [item for side in node.comparators for item in getattr(side, "elts", [side])]
         yield from (item.value for item in given if isinstance(item, ast.Constant) and item.value)
 

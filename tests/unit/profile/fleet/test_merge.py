@@ -182,7 +182,6 @@ def held_by(members):
         tracemalloc.stop()
 
 
-@pytest.mark.long
 @pytest.mark.ci
 def test_memory_does_not_grow_with_the_members_samples():
     shares = {f"f{number}": 1 for number in range(200)}
