@@ -60,19 +60,19 @@ def test_local_variables_of_tasks_need_the_permission(agent, locals_agent, proce
     assert group.frames[-1].locals["password"] == '"***"'
 
 
-@pytest.mark.parametrize("build", ["3.10", "3.11", "3.14"])
+@pytest.mark.parametrize("build", builds(free_threaded=False))
 def test_under_churn_no_waiting_task_is_missed_and_no_chain_is_torn(agent, processes, build):
     pid = processes.target("churning_tasks", python=python_of(build)).pid
-    callers = {"quick_leaf": "quick", "slow_leaf": "slow", "quick": "request", "slow": "request"}
+    # By the line that `request` is on, what it awaits. On its first, it has not begun.
+    awaited = {32: [], 33: ["sleep", "quick_leaf", "quick"], 34: ["sleep", "slow_leaf", "slow"]}
 
     for _ in range(8):
         captured = agent.capture("stacks", pid)
         assert sum(group.count for group in captured.summary.tasks if "parked" in functions(group)) == 50
-        for names in map(functions, captured.summary.tasks):
-            assert all(
-                callers.get(name, caller) == caller
-                for name, caller in zip(names, [*names[1:], ""], strict=True)
-            )
+        for group in captured.summary.tasks:
+            *inner, outermost = functions(group)
+            assert outermost in ("request", "client", "parked", "main", "sleep")
+            assert outermost != "request" or inner == awaited[group.frames[-1].line]
         assert not captured.findings
 
 

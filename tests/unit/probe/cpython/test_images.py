@@ -7,7 +7,8 @@ from fleetprof_workers.probe.cpython.layout import UnknownInterpreter, version_t
 from fleetprof_workers.probe.cpython.memory import BadRead
 from fleetprof_workers.probe.cpython.running_stacks import RunningStacks
 from fleetprof_workers.probe.cpython.stacks import StackReader
-from support.images import ARM64, IMAGES, image_of, tasks_in, threads_in
+from fleetprof_workers.probe.cpython.tasks.reader import TaskReader
+from support.images import ARM64, IMAGES, PAGE, image_of, tasks_in, threads_in
 from support.stack_zoo import check_locals
 
 
@@ -60,6 +61,29 @@ def test_tasks_with_their_names_waits_holders_and_locals(build):
     (limited,) = [group for group in groups if group["lock"] == "Semaphore"]
     assert [(groups[index]["frames"][-1][0], count) for index, count in limited["holders"]] == [("sleep", 2)]
     assert limited["locals"][0]["password"] == '"hunter2"'
+
+
+def test_a_chain_is_not_followed_through_a_frame_that_its_coroutine_has_left(monkeypatch):
+    """Before 3.11, a new coroutine can take an old one's address and place, with its frame elsewhere."""
+    image = image_of("task_zoo", "3.10")
+    runtime = find_runtime(image, image.symbols)
+    reader = TaskReader(runtime, image)
+    task = next(task for alike in reader.read() for task in alike if len(task.steps) > 1)
+    field, frame, elsewhere = task.body + runtime.objects.layout.generator_frame_object, task.frames[0], 2**50
+    for page in (frame & -PAGE, (frame & -PAGE) + PAGE):
+        image.pages[page + elsewhere] = image.page(page)
+    image.put(field, frame + elsewhere)
+
+    def gather(regions, gather=image.gather):
+        if max(regions) > elsewhere:
+            image.put(field, frame)
+        return gather(regions)
+
+    monkeypatch.setattr(image, "gather", gather)
+    reader.frames.read_coroutines([task])
+    assert task.has_changed
+    reader.frames.read_coroutines([task])
+    assert not task.has_changed
 
 
 def hexversion_of(image):

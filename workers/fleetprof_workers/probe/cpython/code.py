@@ -58,7 +58,8 @@ class Code:
         self.first_traceable = word_in(header, offset, 4) if offset else 0
         self._first_line = word_in(header, layout.code_first_line, 4)
         self._ranges = line_ranges(layout.line_table_format, table, self._first_line)
-        self._ends, self._lines = [0], [0]
+        # A frame that has not begun is at -1, and on the line of its `def`.
+        self._ends, self._lines = [0], [self._first_line]
         # Whether its frames' variables are wanted. None until that has been asked.
         self.is_notable: bool | None = None
         # By a frame's instruction field. None for a frame that is being set up.

@@ -52,6 +52,8 @@ class FrameReader:
         # By a frame's code and instruction fields.
         self._steps: dict[tuple[int, int], SuspensionPoint] = {}
         self._calls: dict[tuple[int, int], SuspensionPoint] = {}
+        # The steps of coroutines that have begun. Each awaits something, unless it is resuming or ending.
+        self._awaits: set[SuspensionPoint] = set()
         self._depths: dict[SuspensionPoint, int] = {}
         self._names: dict[Code, str] = {}
         self._type_names: dict[int, str] = {}
@@ -93,7 +95,7 @@ class FrameReader:
             variables = code.local_count(objects)
         except BadRead:
             return None
-        place = (self._function_name(code, frame, generator), code.file, code.line_of(max(position, 0)))
+        place = (self._function_name(code, frame, generator), code.file, code.line_of(position))
         step = steps[code_at, instruction] = SuspensionPoint(
             code, position, place, variables, is_in_call=not generator
         )
@@ -132,22 +134,29 @@ class FrameReader:
             records, frames = self._read_generators(addresses)
             slots = self._add_generators(tasks, addresses, records, frames)
             awaited = word_of_each(memory, slots, 0)
-            levels.append((tasks, addresses, records, slots, awaited))
+            levels.append((tasks, addresses, slots, records, frames, awaited))
             tasks = [task for task, address in zip(tasks, awaited, strict=True) if address]
             addresses = [address & POINTER_MASK for address in awaited if address]
-        for tasks, addresses, records, slots, awaited in levels:
-            again = self._read_generators(addresses)[0], word_of_each(memory, slots, 0)
-            if again != (records, awaited):
-                for task, slot, *pairs in zip(tasks, slots, records, awaited, *again, strict=True):
-                    # An object that ends the chain is smaller than a generator, so only its type counts.
-                    task.has_changed |= pairs[:2] != pairs[2:] if slot else pairs[0][0] != pairs[2][0]
+        for tasks, addresses, slots, *first in levels:
+            # Before 3.11 a frame is an object apart, and a freed one still points to what it awaited.
+            again = [*self._read_generators(addresses), word_of_each(memory, slots, 0)]
+            if again != first:
+                for task, slot, *both in zip(tasks, slots, *first, *again, strict=True):
+                    kind, kind_again = both[0][0], both[3][0]
+                    # Any other object is smaller than a generator, so only its type counts.
+                    is_link = slot or self.type_name(kind) in _GENERATORS
+                    task.has_changed |= both[:3] != both[3:] if is_link else kind != kind_again
 
     def _add_generators(
         self, tasks: list[Task], addresses: list[int], records: list[Any], frames: list[int]
     ) -> list[int]:
         """Adds a frame to each task. Returns where each keeps the object that it awaits, or 0."""
         layout, steps, names, slots = self.objects.layout, self._steps, self._type_names, []
-        created, executing = layout.state_created, layout.state_executing
+        created, executing, has_heap_frames = (
+            layout.state_created,
+            layout.state_executing,
+            layout.has_heap_frames,
+        )
         # From 3.15 an index lies on top of it, for iterators that have no object.
         depth = 1 if layout.minor < 15 else 2
         for task, address, frame, (kind, state, code, instruction, top) in zip(
@@ -157,7 +166,9 @@ class FrameReader:
             if name in _WRAPPERS:
                 slot = address + layout.object_head
             elif name not in _GENERATORS:
-                task.has_changed |= not name
+                # A resumed coroutine is given None just before its state changes.
+                is_resumed = name == "NoneType" and not self._awaits.isdisjoint(task.steps[-1:])
+                task.has_changed |= not name or is_resumed
             elif not created <= state < executing:
                 task.has_changed |= bool(task.steps)
             else:
@@ -168,6 +179,9 @@ class FrameReader:
                     task.frames.append(frame)
                     index = layout.slots_in_use(frame, top, step.variables) - depth
                     slot = frame + layout.frame_locals + 8 * index if index >= step.variables else 0
+                    if name == "coroutine" and (step.position >= 0 if has_heap_frames else state != created):
+                        self._awaits.add(step)
+                        task.has_changed |= not slot
                 task.has_changed |= not step
             slots.append(slot)
         return slots
