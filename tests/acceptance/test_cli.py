@@ -308,6 +308,7 @@ def test_each_step_of_a_script_is_profiled_and_runs_to_its_end(service, tmp_path
     assert "train (" not in first_only and "all done" in first_only
 
 
+@pytest.mark.ci
 def test_the_file_is_saved_even_if_stdout_is_closed(service, processes, sleeper, tmp_path):
     argv = [script("fleetprof"), "stacks", "--pid", sleeper, "-o", tmp_path / "dump.txt"]
     cli = processes.start(argv, env=service.environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)

@@ -300,6 +300,7 @@ def test_the_keyboard_is_enough_and_stopping_keeps_the_samples(visitor, service,
     expect(page.locator(".fp-graph" if record["has_result"] else ".empty")).to_be_visible()
 
 
+@pytest.mark.ci
 def test_the_fleet_is_a_tree_that_can_be_searched_and_sorted(visitor, start, label):
     parent, busy = start("family", "fork", RANK=1), start("split", RANK=10)
     page = visitor.enter(f"/?q={label}")

@@ -79,6 +79,7 @@ def test_the_rate_falls_when_a_paused_target_grows_costly(agent, processes):
     assert process.elapsed == pytest.approx(captured.profile.elapsed, abs=0.01)
 
 
+@pytest.mark.ci
 def test_weights_follow_the_clock_when_py_spy_lags(agent, processes):
     pid = processes.target("crowd", 4, 8, 100).pid
     captured = agent.capture("wall", pid, 1, rate=1000, sampling="nonpausing")

@@ -33,6 +33,7 @@ def test_an_agent_with_a_wrong_token_exits(service):
     assert (status, "unauthorized" in message) == (3, True)
 
 
+@pytest.mark.ci
 def test_captures_can_be_off_from_the_start(own_service):
     service = own_service.start("--disable-captures", worker=False, agent=False)
     assert_problem(

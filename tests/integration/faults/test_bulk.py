@@ -29,6 +29,7 @@ def test_large_results_pass_through_a_budget_that_holds_only_two(fleet, pace, fi
     figure(f"{len(ids)} results of {megabytes} MB at once", "Identical bytes; all stored after", took)
 
 
+@pytest.mark.ci
 def test_a_single_request_goes_ahead_of_a_large_batch(fleet, pace, figure):
     count, in_flight = pace.pick((1000, 300), (10_000, 10_000))
     fleet.worker_name(fleet.start_worker(*pace.flags("--max-in-flight", in_flight)))

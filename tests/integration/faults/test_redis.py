@@ -106,6 +106,7 @@ def test_a_full_redis_refuses_new_work_and_finishes_what_it_accepted(fleet, figu
     figure("Redis full", "429 `overloaded` and nothing written; accepted captures finish")
 
 
+@pytest.mark.ci
 def test_when_redis_loses_its_last_writes_every_id_that_is_left_still_ends(fleet, tmp_path, figure):
     """As after a crash of its host, or a restore from a backup."""
     fleet.start_worker()

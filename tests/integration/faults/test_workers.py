@@ -25,6 +25,7 @@ def test_another_worker_finishes_what_a_killed_one_began(fleet, pace, figure):
     )
 
 
+@pytest.mark.ci
 def test_sigterm_hands_work_back_without_waiting_for_the_lease(fleet, figure):
     leaving = fleet.start_worker("--lease-seconds", 600)
     id, _ = fleet.start_capture(60)

@@ -68,6 +68,7 @@ def test_the_capture_begins_during_a_long_stall(service, processes):
     assert "wait_for_a_lost_reply" in [entry["function"] for entry in summary["top"]]
 
 
+@pytest.mark.ci
 def test_a_stall_that_held_the_gil_gets_a_warning_and_blames_nothing(service, processes):
     app = LaggingApp(service, processes)
     app.do("hold_gil")

@@ -141,6 +141,7 @@ def test_an_agent_that_lacks_a_capability_names_it(own_agent, processes, lacking
     assert not was_injected(leaker.pid)
 
 
+@pytest.mark.ci
 def test_the_agent_waits_for_a_launcher_to_exec_python(agent, processes):
     launcher = start_leaker(processes, "leak", prefix=["sh", "-c", 'sleep 0.2; exec "$@"', "sh"], wait=False)
     assert_finds_the_leak(agent.capture("memory", launcher.pid, 0.3, leaks=True))

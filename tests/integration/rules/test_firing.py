@@ -92,6 +92,7 @@ def test_a_cpu_rule_catches_a_later_process_once_and_only_when_it_spins(fleet, r
     assert f"fleetprof show {record['profiling_id']}" in fleet.cli("rules", "show", rule.name).stdout
 
 
+@pytest.mark.ci
 def test_the_cap_holds_across_changes_and_only_the_newest_stay(rule):
     rule.apply({**BUSY, "for": 0}, cooldown=0, max_per_hour=3, keep=2)
     rule.start("spin")

@@ -26,7 +26,9 @@ def significant(result):
     return [change.function for change in result.changes if change.significant]
 
 
-@pytest.mark.parametrize("pairs", [200, pytest.param(1000, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "pairs", [pytest.param(200, marks=pytest.mark.ci), pytest.param(1000, marks=pytest.mark.long)]
+)
 def test_false_alarms_and_power(pairs):
     seed = random.Random(1)
     false_alarms = caught = 0
