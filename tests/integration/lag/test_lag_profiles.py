@@ -57,7 +57,10 @@ def test_one_short_stall_gets_a_profile_that_names_its_cause(service, processes,
     assert 0.25 <= record["trigger"]["reading"] < 0.7
     assert summary["findings"][0]["code"] == "lag"
     assert "held up in read_report_from_disk (targets/laggard.py:" in summary["findings"][0]["detail"]
-    assert not [entry for entry in summary["top"] if "/fleetprof/lag/" in entry["file"]]
+    # The watcher's own thread is left out. Its timer does run on the application's loop.
+    stacks = service.http.get(f"/profiles/{record['profiling_id']}/result?format=collapsed").text.splitlines()
+    assert any("laggard.py" in stack for stack in stacks)
+    assert not [stack for stack in stacks if "lag/" in stack and "LoopTimer._tick" not in stack]
     assert f"fleetprof show {record['profiling_id']}" in app.stop()
 
 

@@ -152,11 +152,9 @@ class FrameReader:
     ) -> list[int]:
         """Adds a frame to each task. Returns where each keeps the object that it awaits, or 0."""
         layout, steps, names, slots = self.objects.layout, self._steps, self._type_names, []
-        created, executing, has_heap_frames = (
-            layout.state_created,
-            layout.state_executing,
-            layout.has_heap_frames,
-        )
+        created, executing = layout.state_created, layout.state_executing
+        # Before 3.10, no state tells a coroutine that has begun from one that hasn't.
+        has_heap_frames = layout.has_heap_frames
         # From 3.15 an index lies on top of it, for iterators that have no object.
         depth = 1 if layout.minor < 15 else 2
         for task, address, frame, (kind, state, code, instruction, top) in zip(
