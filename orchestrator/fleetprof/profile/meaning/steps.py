@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from itertools import groupby, pairwise
-from statistics import fmean
+from statistics import fmean, median_low
 
 from fleetprof.model.steps import Phase, Steps
 from fleetprof.profile.frames.native import python_frames
@@ -61,6 +61,21 @@ def _starts(runs: Sequence[SampleRun], phases: list[Phase], marker: Phase) -> li
     return starts if is_resolved else []
 
 
+def _step_bounds(runs: Sequence[SampleRun], phases: list[Phase], starts: list[int]) -> list[int]:
+    """Those `starts` of rounds that also start a step."""
+    optimizing = [
+        sum(runs[at].samples for at in range(*each) if phases[at] == "optimizer") for each in pairwise(starts)
+    ]
+    seen = [number for number, samples in enumerate(optimizing) if samples]
+    if not (gaps := [later - earlier for earlier, later in pairwise(seen)]):
+        return starts
+    # A late sample can hide a pass, so rounds are counted only where the optimizer can be missed.
+    if median_low(gaps) > 1 and median_low(filter(None, optimizing)) >= _LONG_OPTIMIZER_SAMPLES:
+        return [starts[number + 1] for number in seen]
+    per_step = math.gcd(*gaps)
+    return starts[::per_step] if per_step ** len(gaps) >= _LEAST_ODDS else starts
+
+
 def _steps(runs: Sequence[SampleRun], phases: list[Phase]) -> Steps | None:
     """A round is one forward and one backward pass. A step may have several."""
     is_training = not {"backward", "optimizer", "waiting"}.isdisjoint(phases)
@@ -68,16 +83,9 @@ def _steps(runs: Sequence[SampleRun], phases: list[Phase]) -> Steps | None:
         is_training and (starts := next(filter(None, (_starts(runs, phases, p) for p in _PASSES)), None))
     ):
         return None
-    rounds = [range(start, end) for start, end in pairwise(starts)]
-    optimizing = [sum(runs[at].samples for at in each if phases[at] == "optimizer") for each in rounds]
-    seen = [number for number, samples in enumerate(optimizing) if samples]
-    gaps = [later - earlier for earlier, later in pairwise(seen)]
-    is_known = math.gcd(*gaps) ** len(gaps) >= _LEAST_ODDS or all(
-        optimizing[at] >= _LONG_OPTIMIZER_SAMPLES for at in seen
-    )
-    per_step = math.gcd(*gaps) if gaps and is_known else 1
-    count, seconds = len(rounds) // per_step, defaultdict[Phase, float](float)
-    for at in range(starts[0], starts[count * per_step]):
+    bounds = _step_bounds(runs, phases, starts)
+    count, seconds = len(bounds) - 1, defaultdict[Phase, float](float)
+    for at in range(bounds[0], bounds[-1]):
         seconds[phases[at]] += runs[at].weight / count
     by_length = sorted(seconds.items(), key=lambda item: -item[1])
     return Steps(

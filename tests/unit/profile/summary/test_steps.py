@@ -36,6 +36,19 @@ def test_an_optimizer_that_most_samples_miss_still_marks_the_steps():
     assert steps.seconds == pytest.approx(0.204, abs=0.002)
 
 
+@pytest.mark.parametrize(
+    "spoilt",
+    [
+        [(FORWARD, 2), (BACKWARD, 10), (OPTIMIZER, 4)],
+        [(FORWARD, 2), (BACKWARD, 4), (FORWARD, 2), (BACKWARD, 7), (OPTIMIZER, 1)],
+    ],
+)
+def test_a_late_sample_that_hides_a_pass_or_shortens_the_optimizer_does_not_halve_the_step(spoilt):
+    step = [(FORWARD, 2), (BACKWARD, 4)] * 2 + [(OPTIMIZER, 4)]
+
+    assert rank(step * 3 + spoilt + step * 3).processes[0].steps.seconds == pytest.approx(0.16)
+
+
 def test_passes_inside_an_optimizers_closure_and_recomputed_modules_keep_their_phase():
     step = [(OPTIMIZER + FORWARD, 10), (OPTIMIZER + BACKWARD + FORWARD, 20), (OPTIMIZER, 5)]
 
