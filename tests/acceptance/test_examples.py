@@ -27,7 +27,7 @@ def test_nightly(service, processes, tmp_path):
     marker = f'a "b" {uuid.uuid4().hex}'
     failed = run(service, tmp_path, EXAMPLES / "nightly.sh", marker, 1)
     assert (failed.returncode, "no_match" in failed.stderr) == (1, True)
-    processes.target("replica", marker)
+    processes.target("replica", marker, favoured=True)
     first, second = (run(service, tmp_path, EXAMPLES / "nightly.sh", marker, 0.5) for _ in range(2))
     assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
     assert "price" in first.stdout and "price" in next(tmp_path.glob("nightly-*.html")).read_text()

@@ -17,6 +17,7 @@ import pytest
 
 from fleetprof.common.linux import allow_profiling
 from fleetprof_workers.probe.linux import procfs
+from support.waiting import wait_for
 
 TARGETS = Path(__file__).parents[1] / "targets"
 # With a `preexec_fn`, each start copies this large process. Without, it is a vfork.
@@ -79,6 +80,17 @@ def read_line(process, timeout=60):
     return line.decode().strip()
 
 
+def let_run_on(pid):
+    """Its line wakes us, and so can cost it its core before it has reached the place where it stays."""
+    with suppress(psutil.NoSuchProcess):
+        process, enough = psutil.Process(pid), procfs.cpu_nanoseconds(pid) + 2_000_000
+        wait_for(
+            lambda: process.status() != psutil.STATUS_RUNNING or procfs.cpu_nanoseconds(pid) > enough,
+            f"pid {pid} to run on",
+            pause=0.002,
+        )
+
+
 def favour(pid):
     """Lets it have a core whatever else runs, if the tests may raise priorities. New threads inherit that.
 
@@ -128,6 +140,7 @@ class Processes:
         process = self.start(argv, stdout=subprocess.PIPE, bufsize=0, **options)
         if wait:
             process.ready = read_line(process)
+            let_run_on(process.pid)
         return process
 
     def targets(self, name, argument_lists, favoured=False, **options):
