@@ -95,10 +95,11 @@ def test_it_gives_the_summary_that_the_service_gives(service, processes):
 
 
 def test_a_command_is_profiled_without_root(processes):
-    argv = [script("fleetprof"), "cpu", "-d", "1s", "--", sys.executable, TARGETS / "split.py"]
+    argv = [script("fleetprof"), "cpu", "-d", "2.5s", "--", sys.executable, TARGETS / "split.py"]
+    processes.take_turn()
     with world_writable_folder() as home:
         options = {"cwd": home, "env": settings_for(home), "stdout": subprocess.PIPE, "text": True}
-        command = processes.start([*as_ordinary_user(), *argv], favoured=True, **options)
+        command = processes.start([*as_ordinary_user(), *argv], **options)
         assert "seventy (targets/split.py:5) takes" in command.communicate()[0]
         assert command.returncode == 0
 

@@ -109,18 +109,19 @@ class Processes:
 
     def favour(self, pid):
         """For a busy process. Tests take turns at that, since two would leave the rest no core."""
-        self._take_turn()
+        self.take_turn()
         self._favoured.add(pid)
         favour(pid)
 
-    def _take_turn(self):
+    def take_turn(self):
+        """Alone, it suits a reader without root, which can't get the core of a favoured target."""
         lock = self._turn.enter_context(_TURNS.open("a"))
         fcntl.lockf(lock, fcntl.LOCK_EX)
 
     def start(self, argv, *, env=None, favoured=False, **options):
         """In a session of its own, and open to profiling under Yama."""
         if favoured:
-            self._take_turn()
+            self.take_turn()
         options.setdefault("stdin", subprocess.DEVNULL)
         process = subprocess.Popen(
             [str(argument) for argument in argv],

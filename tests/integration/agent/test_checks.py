@@ -113,8 +113,8 @@ def test_an_ordinary_user_reads_its_own_processes_only(start_agent, processes):
     assert error.code == "permission_denied"
     assert "another user, root" in error.detail
     assert "fleetprof exec" in error.remedy
-    processes.favour(own)
-    captured = agent.capture("cpu", own, 0.3)
+    processes.take_turn()
+    captured = agent.capture("cpu", own, 1)
     assert captured.summary, captured.error
     assert captured.share("seventy") > 0
     assert agent.listing().keys() & {own, foreign} == {own}
