@@ -42,7 +42,8 @@ def installed():
         yield folder
 
 
-def test_the_demo_finds_its_faults_from_a_wheel_and_without_root(installed):
+def test_the_demo_finds_its_faults_from_a_wheel_and_without_root(installed, processes):
+    processes.take_turn()
     with world_writable_folder() as home:
 
         def python(*arguments):
