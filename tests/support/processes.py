@@ -175,6 +175,7 @@ class Processes:
     def close(self):
         while self._started:
             self.end(self._started.pop())
+        self._turn.close()
 
     def __enter__(self):
         return self
