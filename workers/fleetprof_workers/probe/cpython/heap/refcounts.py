@@ -22,4 +22,6 @@ def is_referenced(layout: Layout, first: Ints, second: Ints, third: Ints) -> Fla
 
 def is_live(space: Space, layout: Layout, address: int) -> bool:
     """Ask after reading an object's name. Once it is freed, a string of data can take the name's place."""
-    return bool(is_referenced(layout, *np.frombuffer(space.read(address, 24), np.int64)))
+    # As arrays, since numpy warns when a scalar overflows, and these words can be anything.
+    words = np.frombuffer(space.read(address, 24), np.int64).reshape(3, 1)
+    return bool(is_referenced(layout, *words)[0])
