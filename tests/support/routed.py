@@ -27,6 +27,7 @@ SERVERS = {
     "gthread-plain": f"{_GUNICORN} -k gthread --threads 3 routed:plain",
     "uvicorn-fastapi": f"{_UVICORN} routed:fastapi",
     "uvicorn-starlette": f"{_UVICORN} routed:starlette",
+    "uvicorn-mounts": f"{_UVICORN} routed:mounts",
     "uvicorn-django": f"{_UVICORN} routed:django_asgi",
     "aiohttp": "routed.py aiohttp {fd}",
 }

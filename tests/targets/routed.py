@@ -186,6 +186,21 @@ def starlette():
     return Starlette(routes=[Route("/orders/{order_id}", order), Mount("/users", routes=[user]), ping])
 
 
+def mounts():
+    import fastapi
+    from starlette.routing import Mount, Router
+
+    async def without_routes(scope, receive, send):
+        await orders_child(scope["path"])
+
+    app = fastapi.FastAPI()
+    app.get("/ping")(lambda: serve("ping"))
+    app.mount("/static", without_routes)
+    app.mount("/shops/{shop}", Router([Mount("/files", without_routes)]))
+    app.mount("/", without_routes)
+    return app
+
+
 def aiohttp(descriptor):
     import socket
 

@@ -16,6 +16,7 @@ from support.inspected import inspect_process
 from support.pythons import ALL, python_of
 from support.redis_servers import RedisServer
 from support.routed import QUEUES, SECRET, TRACE_ID, Routed, attribution, route_of
+from support.waiting import wait_for
 
 ROUTES = {"GET /orders/{order_id}", "GET /users/{name}", "GET /ping"}
 JOBS = {"routed.orders", "routed.users", "routed.ping"}
@@ -57,6 +58,8 @@ def check_samples(agent, site, names, *, tasks):
         assert SECRET.encode() not in captured.result.attachment("profile")
 
     # A request that is not yet routed, and whose route has not been seen, has its path's shape.
+    # Between Starlette's two routers, it has the name of its mount.
+    seen.discard("GET /users/{path}")
     assert {name for name in seen if name in names or "{id}" not in name} == names
     assert counts["wrong"] == 0
     assert counts["right"] > counts["none"]
@@ -173,6 +176,22 @@ def test_a_dump_lists_each_request_in_flight_once(agent, locals_agent, start, na
         }
     paths = {each.path for each in locals_agent.capture("stacks", site.pid, locals=True).summary.in_flight}
     assert paths == {f"/orders/hang-{SECRET}", f"/users/hang-{SECRET}"}
+
+
+def test_a_mounted_application_without_routes_is_named_for_its_mount(agent, start):
+    site = start("uvicorn-mounts")
+    for path in ("/static/hang.css", f"/static/{SECRET}/a/hang.css", "/shops/acme/files/hang", "/alice/hang"):
+        site.send(path)
+
+    def in_flight():
+        requests = agent.capture("stacks", site.pid).summary.in_flight
+        return sum("routed.py" in each.place for each in requests) == 4 and requests
+
+    assert Counter(each.name for each in wait_for(in_flight, "the four requests")) == {
+        "GET /static/{path}": 2,
+        "GET /shops/{id}/files/{path}": 1,
+        "GET /{path}": 1,
+    }
 
 
 @pytest.mark.ci

@@ -54,5 +54,14 @@ def test_a_mounted_route_gets_its_prefix_without_values():
     assert name_of(facts) == "GET /shops/{id}/items/{id}"
 
 
+def test_a_request_at_a_mount_gets_a_route_that_was_seen_only_if_that_is_inside_the_mount():
+    at_mount = RequestFacts("GET", "/users/alice", "/users/{path}", route_values=(), mounted_at="/users")
+    inside = RequestFacts("GET", "/users/bob", "/{name}", route_values=("bob",))
+    outside = RequestFacts("GET", route="/{shop}/{item}")
+
+    assert name_of(at_mount, inside, outside) == "GET /users/{name}"
+    assert name_of(at_mount, outside) == "GET /users/{path}"
+
+
 def test_a_client_cannot_invent_methods():
     assert name_of(RequestFacts("\x1b[2J", "/ping")) == "OTHER /ping"

@@ -17,6 +17,11 @@ class RequestPlaces(NamedTuple):
     view: str = ""
     # The values of the path's variable parts, if `route` may lack a prefix.
     route_values: str = ""
+    # If the route may be a mount: its template with the rest of the path, and the part that it has matched.
+    whole_route: str = ""
+    mounted_at: str = ""
+    # FastAPI doesn't keep a mount as the route. This exists once the request has passed one.
+    mount_sign: str = ""
     # A job's name, or a function that is named for the request.
     name: str = ""
     # A time or an id that the next request doesn't share.
@@ -41,6 +46,9 @@ def _asgi(scope: str) -> RequestPlaces:
         route=f"{scope}.route.path",
         view=f"{scope}.route.name",
         route_values=f"{scope}.path_params",
+        whole_route=f"{scope}.route.path_format",
+        mounted_at=f"{scope}.root_path",
+        mount_sign=f"{scope}.app_root_path",
         traceparent=f"{scope}.headers",
     )
 

@@ -38,7 +38,7 @@ class RequestNames:
 
     def learn(self, facts: RequestFacts) -> None:
         self.has_router |= facts.has_router or facts.route is not None
-        if facts.route is not None and len(self._routes) < _MAX_ROUTES:
+        if facts.route is not None and facts.mounted_at is None and len(self._routes) < _MAX_ROUTES:
             name = _routed_name(facts)
             if name not in self._routes:
                 pattern = "[^/]+".join(map(re.escape, _PLACEHOLDER.split(name)))
@@ -48,13 +48,21 @@ class RequestNames:
         """Its name and its view. Call `learn` first."""
         if facts.name:
             return shorten(facts.name, _MAX_LENGTH), ""
-        if facts.route is not None:
-            return _routed_name(facts), facts.view
+        if facts.route is None:
+            shape = _without_values(facts.path, trusts_first_word=not self.has_router)
+            return self._seen_route(facts) or (f"{_method(facts)} {shape}", "")
+        name = _routed_name(facts)
+        inner = facts.mounted_at is not None and self._seen_route(facts, name.rpartition("{")[0])
+        return inner or (name, facts.view)
+
+    def _seen_route(self, facts: RequestFacts, prefix: str = "") -> tuple[str, str] | None:
         line = f"{_method(facts)} {facts.path}"
-        if matches := [name for name, (pattern, _) in self._routes.items() if pattern.fullmatch(line)]:
-            name = min(matches, key=lambda name: name.count("{"))
-            return name, self._routes[name][1]
-        return f"{_method(facts)} {_without_values(facts.path, trusts_first_word=not self.has_router)}", ""
+        matches = [
+            (name, view)
+            for name, (pattern, view) in self._routes.items()
+            if name.startswith(prefix) and pattern.fullmatch(line)
+        ]
+        return min(matches, key=lambda match: match[0].count("{"), default=None)
 
 
 def _method(facts: RequestFacts) -> str:
@@ -65,7 +73,8 @@ def _routed_name(facts: RequestFacts) -> str:
     template = _template(facts.route or "")
     if facts.route_values is not None:
         # A mounted application's routes lack their prefix.
-        prefix = facts.path.split("/")[1 : -template.count("/")][:_MAX_SEGMENTS]
+        path = facts.path if facts.mounted_at is None else f"{facts.mounted_at}/"
+        prefix = path.split("/")[1 : -template.count("/")][:_MAX_SEGMENTS]
         is_fixed = (_WORD.fullmatch(each) and each not in facts.route_values for each in prefix)
         template = (
             "".join(f"/{each if fixed else '{id}'}" for each, fixed in zip(prefix, is_fixed, strict=True))

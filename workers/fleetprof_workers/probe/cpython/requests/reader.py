@@ -34,7 +34,7 @@ _LEADING_ARGUMENTS = 3
 
 @dataclass(slots=True)
 class RequestFacts:
-    """`path` and `route_values` are real values. They leave the reader only with `locals`."""
+    """`path`, `route_values` and `mounted_at` are real values. They leave the reader only with `locals`."""
 
     method: str = ""
     path: str = ""
@@ -42,6 +42,8 @@ class RequestFacts:
     view: str = ""
     # None unless the route is only the end of the path.
     route_values: tuple[str, ...] | None = None
+    # None unless the route is a mount, whose application has found no route of its own so far.
+    mounted_at: str | None = None
     name: str = ""
     # None if this request can't be told from the next.
     serial: object = None
@@ -150,11 +152,15 @@ class RequestReader:
         self, facts: RequestFacts, places: RequestPlaces, frame: LiveFrame, read_frame: Read
     ) -> None:
         variables = self._variables
-        if not (address := variables.find(frame, read_frame, places.route, "str")):
+        address = variables.find(frame, read_frame, places.route, "str")
+        if not (address or variables.find(frame, read_frame, places.mount_sign)):
             return
         route = variables.text_at(address)
         path = variables.text(frame, read_frame, places.path) if places.route_values else ""
         if path.count("/") > route.count("/") and ":path}" not in route:
+            whole = variables.text(frame, read_frame, places.whole_route) if address else "/{path}"
+            if whole.count("/") > route.count("/"):
+                route, facts.mounted_at = whole, variables.text(frame, read_frame, places.mounted_at)
             values = variables.find(frame, read_frame, places.route_values, "dict")
             items = variables.instances.items(values, _MAX_VALUES)
             facts.path, facts.route_values = path, tuple(map(variables.text_at, items))
