@@ -7,7 +7,7 @@ its own. A part or a request that states no number has 0.
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
 
-PROTOCOL = 4
+PROTOCOL = 5
 
 
 def upgrade_needed(part: str, protocol: int, api_protocol: int = PROTOCOL) -> FleetprofError:

@@ -99,8 +99,11 @@ class WorkerStore:
                 )
         return claims
 
-    def refresh(self, captures: Sequence[tuple[str, str]]) -> list[LeasedCapture | None]:
-        """Takes ids, each with the agent instance that answered a ping. Returns None for a lost lease."""
+    def refresh(self, captures: Sequence[tuple[str, str, str]]) -> list[LeasedCapture | None]:
+        """Takes ids, each with the agent instance that answered a ping, and the one that handed it back.
+
+        Returns None for a lost lease.
+        """
         return [_leased(reply) if reply else None for reply in self._run("refresh", captures=captures)]
 
     def renew(self, ids: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -144,6 +144,7 @@ class GetProfilingStatsReply(_message.Message):
     PROCESS_FIELD_NUMBER: _builtins.int
     STARTED_AT_FIELD_NUMBER: _builtins.int
     PAUSED_SECONDS_FIELD_NUMBER: _builtins.int
+    HANDED_BACK_FIELD_NUMBER: _builtins.int
     profiling_stats: _builtins.str
     """These three are filled only for a request without a `profiling_id`."""
     std_out: _builtins.str
@@ -156,6 +157,8 @@ class GetProfilingStatsReply(_message.Message):
     """When the capture itself began, in Unix seconds; 0 if it never did."""
     paused_seconds: _builtins.float
     """The total time that the target was paused."""
+    handed_back: _builtins.bool
+    """With `error`: the agent is stopping, and has not begun this capture. Its successor may run it."""
     @_builtins.property
     def error(self) -> Global___Problem:
         """Set if the capture failed."""
@@ -178,10 +181,11 @@ class GetProfilingStatsReply(_message.Message):
         process: Global___Process | None = ...,
         started_at: _builtins.float = ...,
         paused_seconds: _builtins.float | None = ...,
+        handed_back: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_paused_seconds", b"_paused_seconds", "error", b"error", "paused_seconds", b"paused_seconds", "process", b"process"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_paused_seconds", b"_paused_seconds", "cancelled", b"cancelled", "error", b"error", "paused_seconds", b"paused_seconds", "process", b"process", "profiling_stats", b"profiling_stats", "result", b"result", "result_bytes", b"result_bytes", "started_at", b"started_at", "std_err", b"std_err", "std_out", b"std_out", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_paused_seconds", b"_paused_seconds", "cancelled", b"cancelled", "error", b"error", "handed_back", b"handed_back", "paused_seconds", b"paused_seconds", "process", b"process", "profiling_stats", b"profiling_stats", "result", b"result", "result_bytes", b"result_bytes", "started_at", b"started_at", "std_err", b"std_err", "std_out", b"std_out", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__paused_seconds: _TypeAlias = _typing.Literal["paused_seconds"]  # noqa: Y015
     _WhichOneofArgType__paused_seconds: _TypeAlias = _typing.Literal["_paused_seconds", b"_paused_seconds"]  # noqa: Y015

@@ -66,3 +66,23 @@ def test_an_agent_that_comes_back_does_not_capture_again(fleet, figure):
     assert fleet.final(waiting)["status"] == "finished"
     fleet.stop(agent)
     figure("Agent gets SIGTERM, and is started again", "Partial result kept; new requests wait for it")
+
+
+@pytest.mark.ci
+def test_captures_that_a_stopping_agent_has_not_begun_run_on_the_next(fleet):
+    worker = fleet.start_worker()
+    agent = fleet.start_agent("upgraded", "--max-captures", 1)
+    first, pid = fleet.start_capture(300, "upgraded")
+    fleet.wait_for_samples(pid)
+    waiting = [fleet.submit(kind="wall", node_id="upgraded", pid=pid, duration=0.2) for _ in range(3)]
+    wait_for(lambda: all(map(fleet.capture_count, waiting)), "the agent to have them")
+
+    assert fleet.stop(agent) == 0
+    fleet.stop(worker)
+    fleet.start_worker()
+    agent = fleet.start_agent("upgraded")
+
+    assert fleet.final(first)["has_result"]
+    assert [fleet.final(id)["error"] for id in waiting] == [None] * 3
+    assert {fleet.summary(id)["top"][0]["function"] for id in waiting} == {"nap"}
+    fleet.stop(agent)

@@ -22,4 +22,4 @@ def test_the_number_changes_with_what_the_parts_tell_each_other():
     for model in (Registration, Assignments, CaptureOptions, Spec, Outcome):
         names += field_names(model)
 
-    assert (PROTOCOL, hashlib.sha256(" ".join(names).encode()).hexdigest()[:12]) == (4, "7f96e094af65")
+    assert (PROTOCOL, hashlib.sha256(" ".join(names).encode()).hexdigest()[:12]) == (5, "679ac0728677")

@@ -53,6 +53,8 @@ class Call:
     # Whether an agent may have started the capture.
     sent: bool = False
     cancel_sent: bool = False
+    # The agent instance that was stopping, and so did not begin the capture.
+    handed_back_by: str = ""
     transfer: Transfer | None = None
     failed_transfers: int = 0
     completion: Completion | None = None
@@ -245,7 +247,11 @@ class Calls:
             self._retry_later(call, error)
             return
         reply = future.result()
-        if (size := max(reply.result_bytes, len(reply.result))) > call.max_result_bytes:
+        if reply.handed_back:
+            call.handed_back_by, call.sent, call.cancel_sent = call.endpoint.instance, False, False
+            call.claimed_at = call.failing_since = time.monotonic()
+            self._pinger[call.endpoint].registration_changed = True
+        elif (size := max(reply.result_bytes, len(reply.result))) > call.max_result_bytes:
             self._fail(call, too_large(size, call.max_result_bytes, "compressed"))
         elif size > len(reply.result):
             call.transfer = Transfer(call.id, call.endpoint, size, partial(self._on_fetched, call, reply))

@@ -171,7 +171,9 @@ class CaptureWorker(SimpleWorker):
         retries = self._calls.due_for_retry()
         for start in range(0, len(retries), SLICE):
             some = retries[start : start + SLICE]
-            captures = self._store.refresh([(call.id, instance) for call, instance in some])
+            captures = self._store.refresh(
+                [(call.id, instance, call.handed_back_by) for call, instance in some]
+            )
             for (call, _), capture in zip(some, captures, strict=True):
                 if capture:
                     self._calls.send(call, capture)

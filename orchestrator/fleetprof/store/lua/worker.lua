@@ -7,11 +7,15 @@ local function held(id, worker)
   end
 end
 
--- Binds a capture permanently to one instance of its node's agent, so that no other instance captures it again.
+-- Binds a capture to one instance of its node's agent, so that no other instance captures it again.
 -- An agent without recent heartbeats may come back as a new instance, so it is bound only if it answered a ping.
-local function bind(record, answered_instance)
+-- Only an instance that has handed the capture back, without beginning it, gives way to another.
+local function bind(record, answered_instance, handed_back_by)
   local node = as_table(call('HGETALL', K.NODE .. record.node))
-  if not record.instance and node.instance then
+  if record.instance and record.instance == handed_back_by then
+    set(record, 'instance', nil)
+  end
+  if not record.instance and node.instance and node.instance ~= handed_back_by then
     if is_online(node) or (node.stopped == '0' and node.instance == answered_instance) then
       -- Remove first, so that accepted work still runs on a full Redis.
       set(record, 'started', nil)
@@ -59,7 +63,7 @@ function op.refresh(request)
   local captures = {}
   for i, wanted in ipairs(request.captures) do
     local record = held(wanted[1], request.worker)
-    captures[i] = record and bind(record, wanted[2]) or false
+    captures[i] = record and bind(record, wanted[2], wanted[3]) or false
   end
   return captures
 end

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from fleetprof.common.errors import FleetprofError
 from fleetprof.model.codes import ErrorCode
-from fleetprof.model.kinds import DUMP_KINDS
+from fleetprof.model.kinds import BYTE_KINDS, DUMP_KINDS
 from fleetprof.model.options import DEFAULT_DURATION, OPTIONS, CaptureOptions
 from fleetprof.model.probe import CaptureReply
 from fleetprof.profile.result import pack_to_fit
@@ -41,7 +41,7 @@ async def handle_capture(
     shutting_down: asyncio.Event,
 ) -> Outcome:
     """Never raises. A failure gets its code here at the latest, and is returned in the reply."""
-    reply, capture, packed = CaptureReply(), None, b""
+    reply, capture, packed, handed_back = CaptureReply(), None, b"", False
 
     def why_stopped() -> str:
         reply.cancelled = not shutting_down.is_set()
@@ -73,14 +73,16 @@ async def handle_capture(
     except Stopped:
         reply.cancelled = not shutting_down.is_set()
         if shutting_down.is_set():
-            detail = "The agent was shut down before the capture began."
+            # A memory profile or a census may have begun. The other kinds keep whatever they have read.
+            handed_back = not capture or capture.options.kind not in BYTE_KINDS
+            detail = "The agent was shut down before the capture had a result."
             reply.error = FleetprofError(ErrorCode.AGENT_RESTARTED, detail).problem
     except Exception as error:
         reply.error = captures.problem_of(error, request.profiling_id)
     if capture:
         captures.describe(capture, reply)
     fields = {name: value for name, value in asdict(reply).items() if name != "parts"}
-    return pb.GetProfilingStatsReply(**fields), packed
+    return pb.GetProfilingStatsReply(**fields, handed_back=handed_back), packed
 
 
 def _pack(capture: Capture, max_bytes: int) -> bytes:
