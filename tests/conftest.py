@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from support.machine import MachineTurns
 from support.processes import Processes
 from support.service import Service
 
@@ -15,6 +16,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests marked `long` or `ci`")
+
+
+def pytest_configure(config):
+    # The folders of xdist's workers share a parent.
+    if hasattr(config, "workerinput"):
+        config.pluginmanager.register(MachineTurns(os.path.dirname(config.option.basetemp)))
 
 
 def is_long(item):

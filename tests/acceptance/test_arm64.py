@@ -6,7 +6,7 @@ import pytest
 
 from support import arm64
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
+pytestmark = [pytest.mark.long, pytest.mark.alone, pytest.mark.timeout(3600)]
 
 # By file under tests/integration, the tests.
 READING = {

@@ -214,6 +214,7 @@ def test_pods_have_their_real_owner(installed):
     assert installed.processes("k8s_workload=nightly", 1)[0]["labels"]["k8s_workload_kind"] == "CronJob"
 
 
+@pytest.mark.alone
 def test_an_upgrade_loses_no_id_and_no_result(installed):
     earlier = installed.json("stacks", "--label", "app=web")
     secrets, pods = installed.secrets(), installed.pods()

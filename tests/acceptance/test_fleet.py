@@ -117,6 +117,7 @@ def test_the_stuck_one_of_16_is_named(fleet, processes):
 
 
 @pytest.mark.long
+@pytest.mark.alone
 def test_the_replica_with_an_extra_hot_path_is_named(fleet, processes):
     marker = start_replicas(fleet, processes, [["extra" if rank == 5 else "plain"] for rank in range(8)])
     [outlier] = cli_json(fleet, "cpu", "--match", marker, "-d", "4s")["outliers"]

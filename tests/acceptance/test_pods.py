@@ -97,6 +97,7 @@ def test_the_stuck_rank_among_unprivileged_pods_is_named(cluster):
     assert "load_batch" in cluster.sandbox.run(*shlex.split(step)[1:], "--interval", "0.05").stdout
 
 
+@pytest.mark.alone
 def test_a_deployment_of_an_image_without_a_shell(cluster):
     summary = json.loads(cli(cluster, "cpu", "--pod", "deploy/web", "-d", "1", "--json").stdout)
     assert {each["function"] for each in summary["top"][:3]} == {"parse", "price", "render"}

@@ -122,6 +122,7 @@ def test_a_rare_slow_request_is_told_from_the_usual_ones(agent, start):
 
 
 @pytest.mark.long
+@pytest.mark.alone
 @pytest.mark.parametrize(
     "name", ["sync-django", "gthread-flask", "gevent-flask", "uvicorn-fastapi", "celery"]
 )
