@@ -33,7 +33,9 @@ def test_waiters_are_told_apart_by_their_condition_variable(processes, tmp_path)
     assert psutil.Process().num_fds() < open_files + 100
 
 
+# The first run builds the Python.
 @pytest.mark.long
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("mode", ["gil", "lock"])
 def test_cpython_waits_for_the_gil_and_for_a_lock(either_agent, processes, mode):
     root = base_images.musl_python()

@@ -40,7 +40,12 @@ def signal_the_reader(pid, delay, number):
 
 
 @pytest.mark.parametrize(
-    "faults", [15, pytest.param(50, marks=pytest.mark.ci), pytest.param(1000, marks=pytest.mark.long)]
+    "faults",
+    [
+        15,
+        pytest.param(50, marks=pytest.mark.ci),
+        pytest.param(1000, marks=[pytest.mark.long, pytest.mark.timeout(900)]),
+    ],
 )
 def test_seeded_kills_stops_and_cancels_leave_no_target_stopped_or_traced(agent, processes, faults):
     pid, chance = processes.target("crowd", 40, 2, 1).pid, random.Random(faults)
