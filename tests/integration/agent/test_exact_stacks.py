@@ -91,7 +91,8 @@ def test_a_running_thread_reads_without_bias_and_says_what_is_cut(confined_agent
 @pytest.mark.parametrize("names", ["twins", "unique"])
 @pytest.mark.parametrize("build", ["3.10", pytest.param("3.11", marks=pytest.mark.ci), "3.14"])
 def test_code_that_lives_briefly_keeps_its_name_and_its_samples(agent, processes, build, names):
-    target = processes.target("tangled", names, 0.03, python=python_of(build))
+    # A wait for a core would lengthen the time between its calls.
+    target = processes.target("tangled", names, 0.03, python=python_of(build), favoured=True)
     captured = agent.capture("wall", target.pid, 1)
     profile = captured.profile
     stacks = {names_of(f.function for f in profile.frames_of(run.stack)) for run in profile.totals()}

@@ -147,7 +147,7 @@ def test_an_embedded_library_that_was_replaced_on_disk_is_read(agent, processes,
 
 def test_threads_that_live_for_milliseconds_get_their_share(agent, processes):
     pid = processes.target("odd", "short_threads", favoured=True).pid
-    captured = agent.capture("cpu", pid, 2, rate=400)
+    captured = agent.capture("cpu", pid, 3, rate=400)
 
     assert captured.share("brief") == pytest.approx(captured.share("steady"), abs=0.15)
     assert captured.summary.total == pytest.approx(captured.profile.processes[0].cpu_seconds, rel=0.01)
