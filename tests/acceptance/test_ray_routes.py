@@ -38,12 +38,15 @@ def functions_in(speedscope):
 @pytest.mark.parametrize("node", [BY_NODE, BY_IP], ids=["by node", "by ip"])
 @pytest.mark.parametrize("native", ["0", "1"])
 def test_traceback(service, get, busy, node, native):
-    reply = get("/worker/traceback", pid=busy, native=native, **node)
-    assert (reply.status_code, reply.headers["content-type"].split(";")[0]) == (200, "text/plain")
-    assert reply.text.startswith(f"Process {busy}: ")
-    assert f"Thread {busy} (" in reply.text and "    squeeze (" in reply.text
-    assert ("libc" in reply.text or "libz" in reply.text) == (native == "1")
-    assert record_of(service, reply)["kind"] == "stacks"
+    # The target spends 1% of its time outside these libraries, so one dump may miss them.
+    replies = [get("/worker/traceback", pid=busy, native=native, **node) for _ in range(3)]
+    for reply in replies:
+        assert (reply.status_code, reply.headers["content-type"].split(";")[0]) == (200, "text/plain")
+        assert reply.text.startswith(f"Process {busy}: ") and f"Thread {busy} (" in reply.text
+        assert record_of(service, reply)["kind"] == "stacks"
+    text = "".join(reply.text for reply in replies)
+    assert "    squeeze (" in text
+    assert ("libc" in text or "libz" in text) == (native == "1")
 
 
 @pytest.mark.parametrize("node", [BY_NODE, pytest.param(BY_IP, marks=pytest.mark.long)])
