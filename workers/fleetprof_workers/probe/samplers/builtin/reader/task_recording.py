@@ -49,6 +49,7 @@ class TaskRecording:
         self._jobs = PoolJobs(loops.process, self._waits)
         self.end: End | None = None
         self._ticks = 0
+        self._last_stacks: set[tuple[Frame, ...]] = set()
         self.began_at = self._search_due_at = self._reports.since
         self.pacer = Pacer(limits, self.began_at, _MAX_SLOT_SECONDS)
         self._own_cpu = time.thread_time()
@@ -97,7 +98,10 @@ class TaskRecording:
         is_small = sum(len(tasks) for _, tasks in stacks) <= _MAX_LABELLED
         labeller = TaskLabels(process, self._waits, awaiters)
         read, left = [], _MAX_LABELLED
-        for frames, tasks in sorted(stacks, key=lambda chain: -len(chain[1])):
+        # A task loses its labels if it moves before they are read, and those in a new stack move soonest.
+        stacks.sort(key=lambda chain: chain[0] in self._last_stacks if is_small else -len(chain[1]))
+        self._last_stacks = {frames for frames, _ in stacks} if is_small else set()
+        for frames, tasks in stacks:
             count = len(tasks) if is_small else min(left, _MAX_LABELLED_ALIKE, len(tasks))
             read.append((frames, tasks, found := labeller.read(random.sample(tasks, count))))
             left -= len(found)
