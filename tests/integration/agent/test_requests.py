@@ -138,6 +138,8 @@ def test_shares_agree_with_the_application_s_clock(agent, start, name):
     print(name, shares, own, counts)
     assert counts["wrong"] < 0.01 * counts.total()
     assert counts["right"] > 0.9 * counts.total()
+    # Before its route has been seen once, a request that is not yet routed has its path's shape.
+    assert sum(shares.pop(name, 0) for name in ("GET /{id}", "GET /{id}/{id}")) < 0.01
     assert shares == pytest.approx(own, abs=0.05)
 
 
