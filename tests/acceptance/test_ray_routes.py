@@ -42,10 +42,10 @@ def test_traceback(service, get, busy, node, native):
     replies = [get("/worker/traceback", pid=busy, native=native, **node) for _ in range(3)]
     for reply in replies:
         assert (reply.status_code, reply.headers["content-type"].split(";")[0]) == (200, "text/plain")
-        assert reply.text.startswith(f"Process {busy}: ") and f"Thread {busy} (" in reply.text
+        assert reply.text.startswith(f"Process {busy}: ")
+        assert f"Thread {busy} (" in reply.text and "    squeeze (" in reply.text
         assert record_of(service, reply)["kind"] == "stacks"
     text = "".join(reply.text for reply in replies)
-    assert "    squeeze (" in text
     assert ("libc" in text or "libz" in text) == (native == "1")
 
 

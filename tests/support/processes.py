@@ -114,7 +114,7 @@ class Processes:
         favour(pid)
 
     def take_turn(self):
-        """Alone, it suits a reader without root, which can't get the core of a favoured target."""
+        """Without `favour`, it suits a reader without root, which can't get the core of a favoured target."""
         lock = self._turn.enter_context(_TURNS.open("a"))
         fcntl.lockf(lock, fcntl.LOCK_EX)
 

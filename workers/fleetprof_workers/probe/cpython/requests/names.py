@@ -49,8 +49,10 @@ class RequestNames:
         if facts.name:
             return shorten(facts.name, _MAX_LENGTH), ""
         if facts.route is None:
+            if seen := self._seen_route(facts):
+                return seen
             shape = _without_values(facts.path, trusts_first_word=not self.has_router)
-            return self._seen_route(facts) or (f"{_method(facts)} {shape}", "")
+            return f"{_method(facts)} {shape}", ""
         name = _routed_name(facts)
         inner = facts.mounted_at is not None and self._seen_route(facts, name.rpartition("{")[0])
         return inner or (name, facts.view)
