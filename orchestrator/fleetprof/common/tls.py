@@ -43,7 +43,10 @@ def server_context(cert: Path, key: Path) -> ssl.SSLContext:
 
 def explain(error: BaseException | None, peer: str, ca_setting: str) -> TlsProblem | None:
     """Describes a TLS misconfiguration, which a retry won't fix. Returns None for any other error."""
-    while error and not isinstance(error, ssl.SSLError):
+    # Causes can form a circle, as when redis-py raises a connection's stored error again while it reconnects.
+    seen = set()
+    while error and id(error) not in seen and not isinstance(error, ssl.SSLError):
+        seen.add(id(error))
         error = error.__cause__ or error.__context__
     if isinstance(error, ssl.SSLCertVerificationError):
         detail = f"The certificate of {peer} can't be trusted: {error.verify_message.rstrip('.')}."
