@@ -12,6 +12,8 @@ import pytest
 from fleetprof_workers.probe.cpython.requests.finder import RequestFinder
 from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.samplers.builtin.reader.inspected_process import InspectedProcess
+from fleetprof_workers.probe.samplers.builtin.reader.task_labels import TaskLabels
+from fleetprof_workers.probe.samplers.builtin.reader.waits import WaitReader
 from support.inspected import inspect_process
 from support.pythons import ALL, python_of
 from support.redis_servers import RedisServer
@@ -130,14 +132,15 @@ def test_shares_agree_with_the_application_s_clock(agent, start, name):
     site, (names, has_tasks) = start(name), EXPECTED[name]
     with site.load(3 if "GET /ping" in names else 0):
         since = time.monotonic()
-        captured = agent.capture("wall", site.pid, 20, tasks=has_tasks)
+        # Tasks are sampled at a tenth of the rate of threads.
+        captured = agent.capture("wall", site.pid, 60 if has_tasks else 20, tasks=has_tasks)
         own = site.own_shares(since)
 
     shares = {route_of(each.name): each.share for each in captured.summary.requests}
     counts = attribution(captured.profile)
     print(name, shares, own, counts)
     assert counts["wrong"] < 0.01 * counts.total()
-    assert counts["right"] > 0.9 * counts.total()
+    assert counts["right"] > 0.95 * counts.total()
     # Before its route has been seen once, a request that is not yet routed has its path's shape.
     assert sum(shares.pop(name, 0) for name in ("GET /{id}", "GET /{id}/{id}")) < 0.01
     assert shares == pytest.approx(own, abs=0.05)
@@ -275,3 +278,86 @@ def test_an_ended_task_is_not_named_by_the_text_that_has_taken_its_names_place(p
         target.stdout.readline()
 
         assert not any(SECRET in name for name in map(process.tasks.name_of, tasks))
+
+
+_SUCCESSIVE_TASKS = """
+import asyncio, sys
+
+async def serve():
+    await asyncio.get_running_loop().create_future()
+
+async def main():
+    while True:
+        tasks = [asyncio.create_task(serve()) for _ in range(8)]
+        await asyncio.sleep(0)
+        print(flush=True)
+        sys.stdin.readline()
+        while tasks:
+            tasks[-1].cancel()
+            await asyncio.wait([tasks.pop()])
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.14"])
+def test_a_task_is_told_from_an_ended_one_whose_addresses_it_has(processes, version):
+    target = processes.start(
+        [python_of(version), "-c", _SUCCESSIVE_TASKS], stdin=PIPE, stdout=PIPE, bufsize=0
+    )
+    target.stdout.readline()
+    with closing(InspectedProcess(target.pid, procfs.stat(target.pid).start_ticks, None)) as process:
+        earlier, reused = [], 0
+        for _ in range(40):
+            (tasks,) = process.tasks.read()
+            assert process.tasks.unmoved([*earlier, *tasks]) == tasks
+            reused += len({(t.address, t.future) for t in tasks} & {(t.address, t.future) for t in earlier})
+            earlier += tasks
+            target.stdin.write(b"\n")
+            target.stdout.readline()
+        assert reused
+
+
+@pytest.mark.parametrize("name", ["uvicorn-fastapi", "gevent-flask"])
+def test_a_request_that_ends_just_after_a_snapshot_has_its_name(start, monkeypatch, name):
+    site = start(name)
+    site.send("/orders/hang")
+    with closing(InspectedProcess(site.pid, procfs.stat(site.pid).start_ticks, None)) as process:
+        process.look_for_libraries()
+
+        def names():
+            labeller = TaskLabels(process, WaitReader(process))
+            stacks = labeller.take_snapshot(few=128)
+            with monkeypatch.context() as patch:
+                patch.setattr(RequestFinder, "of_task", lambda *_: None)
+                found = [each.request for _, tasks in stacks for each in labeller.read(tasks)]
+            return {labeller.labels_of(None, request)["request"] for request in found if request}
+
+        wait_for(lambda: names() == {"GET /orders/{order_id}"}, "the request's name", 10)
+
+
+_MORE_GREENLETS = """
+import sys, greenlet
+
+kept = []
+while True:
+    kept.append(greenlet.greenlet(lambda: greenlet.getcurrent().parent.switch()))
+    kept[-1].switch()
+    print(flush=True)
+    sys.stdin.readline()
+"""
+
+
+def test_a_repeated_reading_has_the_greenlets_that_began_since_the_search(processes):
+    target = processes.start([sys.executable, "-c", _MORE_GREENLETS], stdin=PIPE, stdout=PIPE, bufsize=0)
+    target.stdout.readline()
+    with closing(InspectedProcess(target.pid, procfs.stat(target.pid).start_ticks, None)) as process:
+        gains = []
+        for _ in range(20):
+            (before,) = process.tasks.read()
+            target.stdin.write(b"\n")
+            target.stdout.readline()
+            gains.append(len(process.tasks.read(is_repeat=True)[0]) - len(before))
+    # The first in a new pool is found only by the next search.
+    assert set(gains) <= {0, 1}
+    assert sum(gains) >= 15

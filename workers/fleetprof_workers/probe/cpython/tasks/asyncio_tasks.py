@@ -56,12 +56,16 @@ class AsyncioTasks:
         self._module = module
         self._c_type = objects.attribute(module, "_CTask")
         self._is_c_type: dict[int, bool] = {}
-        self._in_python: set[int] = set()
         self._future_offset, self._lists = 0, None
+        # Where a default name has the task's number. From 3.12 it is an int, until it is asked for.
+        layout = objects.layout
+        self._number_in_name = (
+            layout.int_digits if layout.minor >= 12 else layout.str_ascii_data + len("Task-")
+        )
         if not self._c_type:
             return
-        size, head = objects.type_at(self._c_type).basic_size, objects.layout.object_head
-        if known := _TASK_STRUCTS.get(objects.layout.minor):
+        size, head = objects.type_at(self._c_type).basic_size, layout.object_head
+        if known := _TASK_STRUCTS.get(layout.minor):
             if size - head not in known.sizes:
                 raise NotShown("its `asyncio.Task` has an unknown layout")
             self._future_offset = size - known.tail
@@ -90,7 +94,6 @@ class AsyncioTasks:
     def addresses(self) -> list[int]:
         """At most one more than MAX_TASKS. Some have ended."""
         objects, found = self._objects, list[int]()
-        self._in_python.clear()
         if lists := self._lists:
             states = [s for s in self._runtime.thread_states() if s.interpreter == self._interpreter]
             for head in (*(s.address + lists.thread for s in states), self._interpreter + lists.interpreter):
@@ -139,7 +142,10 @@ class AsyncioTasks:
         return path[1:]
 
     def read(self, frames: FrameReader, addresses: list[int]) -> list[Task]:
-        frames.read_coroutines(tasks := list(self._tasks(addresses)))
+        tasks = list(self._tasks(addresses))
+        for task, wait_id in zip(tasks, self._wait_ids_of([(t.future, t.name) for t in tasks]), strict=True):
+            task.wait_id = wait_id
+        frames.read_coroutines(tasks)
         # If a task has ended meanwhile, another's coroutine may have taken the place of its own.
         bodies = {task.address: task.body for task in self._tasks(addresses)}
         for task in tasks:
@@ -153,23 +159,29 @@ class AsyncioTasks:
         fields = read_each(objects.memory, [address + self._future_offset for address in in_c], 24)
         for address, (future, body, name) in zip(in_c, struct.iter_unpack("<3Q", fields), strict=True):
             if body:
-                yield Task(address, "asyncio", body, future, name, self._interpreter, future)
+                yield Task(address, "asyncio", body, future, name, self._interpreter)
         for address in sorted(set(addresses).difference(in_c)):
             with suppress(BadRead):
                 body, future, name = (
                     objects.attribute(address, n) for n in ("_coro", "_fut_waiter", "_name")
                 )
                 if body:
-                    future = future or 0
-                    yield Task(address, "asyncio", body, future, name or 0, self._interpreter, future)
-                    self._in_python.add(address)
+                    yield Task(address, "asyncio", body, future or 0, name or 0, self._interpreter)
 
     def wait_ids(self, tasks: list[Task]) -> list[int]:
-        """As they are now. A task makes its next future before its last one is freed."""
-        addresses = [task.address for task in tasks]
-        in_python = {t.address: t.wait_id for t in self._tasks([*self._in_python.intersection(addresses)])}
-        futures = word_of_each(self._objects.memory, addresses, self._future_offset)
-        return [in_python.get(address, future) for address, future in zip(addresses, futures, strict=True)]
+        """As they are now."""
+        now = {task.address: (task.future, task.name) for task in self._tasks([t.address for t in tasks])}
+        return self._wait_ids_of([now.get(task.address, (0, 0)) for task in tasks])
+
+    def _wait_ids_of(self, futures_and_names: list[tuple[int, int]]) -> list[int]:
+        """A task makes its next future before its last one is freed.
+
+        But the next task often gets all the addresses of one that has ended, and differs only in its number.
+        """
+        names = [name for _, name in futures_and_names]
+        numbers = word_of_each(self._objects.memory, names, self._number_in_name)
+        pairs = zip(futures_and_names, numbers, strict=True)
+        return [future and hash((future, number)) for (future, _), number in pairs]
 
     def _derives_from_c(self, type_address: int) -> bool:
         if type_address not in self._is_c_type:

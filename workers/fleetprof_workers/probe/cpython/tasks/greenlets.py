@@ -29,6 +29,8 @@ _BODIES_PROBED = 64
 _NEARBY = range(-24, 32, 8)
 _ALIGNMENT = 16
 _READ_BYTES = 2**18
+# Python's allocator keeps objects of one size together, in aligned pools of up to this size.
+_POOL_BYTES, _PAGE_BYTES = 2**14, 2**12
 
 
 class Greenlets:
@@ -56,15 +58,23 @@ class Greenlets:
             raise NotShown("its greenlet library was built without the symbols that identify a greenlet")
         # Whether the last search stopped at MAX_SEARCH_BYTES.
         self.is_cut = False
+        # The starts of the pools in which greenlets have been found.
+        self._inhabited: set[int] = set()
         # A PyGreenlet has its weak references, its dict, and then the C++ object.
         self._dict, self._body = layout.object_head + 8, layout.object_head + 16
 
-    def addresses(self) -> list[int]:
-        """At most one more than MAX_TASKS."""
+    def addresses(self, *, is_repeat: bool) -> list[int]:
+        """At most one more than MAX_TASKS.
+
+        A search of the whole heap misses those that begin meanwhile. A repeat is quick, since it looks only
+        where greenlets have been, and the allocator puts new ones there.
+        """
         bodies: list[int] = []
-        for start, data in self._heap():
-            for vtable in self._vtables:
-                bodies += [start + offset for offset in aligned_offsets(vtable, data, _ALIGNMENT)]
+        for start, size in self._inhabited_pages() if is_repeat else self._heap():
+            data = self._objects.memory.gather((start, size)) or b""
+            found = [at for vtable in self._vtables for at in aligned_offsets(vtable, data, _ALIGNMENT)]
+            bodies += [start + offset for offset in found]
+            self._inhabited.update((start + offset) & -_POOL_BYTES for offset in found)
             if len(bodies) > 2 * MAX_TASKS:
                 break
         if not bodies:
@@ -83,7 +93,13 @@ class Greenlets:
         pairs = zip(bodies, owners, word_of_each(memory, owners, self._body), strict=True)
         return [owner for body, owner, confirmed in pairs if confirmed == body]
 
-    def _heap(self) -> Iterator[tuple[int, bytes]]:
+    def _inhabited_pages(self) -> list[tuple[int, int]]:
+        """A page at a time, because with another allocator a part of a pool may not be mapped."""
+        return [
+            (pool + at, _PAGE_BYTES) for pool in self._inhabited for at in range(0, _POOL_BYTES, _PAGE_BYTES)
+        ]
+
+    def _heap(self) -> Iterator[tuple[int, int]]:
         left, self.is_cut = MAX_SEARCH_BYTES, False
         for span in self._space.resident_heap():
             for start in span[::_READ_BYTES]:
@@ -91,7 +107,7 @@ class Greenlets:
                 if (left := left - size) < 0:
                     self.is_cut = True
                     return
-                yield start, self._objects.memory.gather((start, size)) or b""
+                yield start, size
 
     def read(self, frames: FrameReader, addresses: list[int]) -> list[Task]:
         """Those that are suspended. One that is running, not started or dead has no top frame.

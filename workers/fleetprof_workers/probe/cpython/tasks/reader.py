@@ -69,14 +69,15 @@ class TaskReader:
             self._modules[interpreter, name] = address, time.monotonic()
         return address
 
-    def read(self) -> list[list[Task]]:
-        """The tasks, in lists that have equal steps."""
-        self.frames, self.changed, self.not_shown = self.new_frame_reader(), 0, []
+    def read(self, *, is_repeat: bool = False) -> list[list[Task]]:
+        """The tasks, in lists that have equal steps. A repeat follows a reading at once, and is quicker."""
+        self.frames = self.frames if is_repeat else self.new_frame_reader()
+        self.changed, self.not_shown = 0, []
         found: list[Task] = []
         interpreters = self._runtime.interpreters()
         # greenlet supports only the main interpreter.
         sources: list[tuple[TaskType, Callable[[], list[Task]]]] = [
-            ("greenlet", partial(self._read_greenlets, main)) for main in interpreters[:1]
+            ("greenlet", partial(self._read_greenlets, main, is_repeat)) for main in interpreters[:1]
         ]
         sources += [("asyncio", partial(self._read_asyncio, each)) for each in interpreters]
         for type, source in sources:
@@ -143,14 +144,14 @@ class TaskReader:
             found += self._read_until_still("asyncio", source, newer)
         return found
 
-    def _read_greenlets(self, interpreter: int) -> list[Task]:
+    def _read_greenlets(self, interpreter: int, is_repeat: bool) -> list[Task]:
         imported = partial(self._module, interpreter)
         if not (greenlets := self.greenlets_of(interpreter)):
             return []
         # SQLAlchemy imports greenlet whether or not it is used. Its own are found without a search.
         if imported("sqlalchemy") and not (imported("gevent") or imported("eventlet")):
             return []
-        addresses = greenlets.addresses()
+        addresses = greenlets.addresses(is_repeat=is_repeat)
         if greenlets.is_cut:
             searched = f"only the first {MAX_SEARCH_BYTES >> 30} GiB of its memory were searched"
             self.not_shown.append(("greenlet", searched))
@@ -201,8 +202,8 @@ class TaskReader:
                 task.frames[depth + 1 : depth + 1] = greenlet.frames
                 yield greenlet.address
 
-    def chains(self) -> Chains:
-        alike = self.read()
+    def chains(self, *, is_repeat: bool = False) -> Chains:
+        alike = self.read(is_repeat=is_repeat)
         awaited = Waits(self.frames, alike).awaited
         awaiters = {child: parent for parent, children in awaited.items() for child in children}
         numbers = {task.address: number for number, tasks in enumerate(alike) for task in tasks}

@@ -1,8 +1,10 @@
 """The waits and the requests of one snapshot's tasks."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
+from fleetprof_workers.probe.cpython.code import Frame
 from fleetprof_workers.probe.cpython.memory import word_of_each
 from fleetprof_workers.probe.cpython.requests.reader import RequestFacts
 from fleetprof_workers.probe.cpython.stacks import POINTER_MASK
@@ -24,9 +26,26 @@ class LabelledTask(NamedTuple):
 class TaskLabels:
     """What was read of a task counts only if it is still in the same wait afterwards."""
 
-    def __init__(self, process: InspectedProcess, waits: WaitReader, awaiters: dict[int, Task]) -> None:
-        self._process, self._waits, self._awaiters = process, waits, awaiters
+    def __init__(self, process: InspectedProcess, waits: WaitReader) -> None:
+        self._process, self._waits = process, waits
+        self._awaiters: dict[int, Task] = {}
         self._requests: dict[Task, RequestFacts | None] = {}
+        # By a task in one wait. So a later reading of that task finds it too.
+        self._own_requests: dict[Hashable, RequestFacts] = {}
+
+    def take_snapshot(self, few: int) -> list[tuple[tuple[Frame, ...], list[Task]]]:
+        """The tasks by their stacks. If a server has no more than `few`, they are read twice.
+
+        A request that ends just after the snapshot would have no name, and short ones would lose most. So
+        names are read before it, and afterwards only those of the tasks that have begun or moved meanwhile.
+        """
+        stacks, self._awaiters = self._process.tasks.chains()
+        served = [task for _, alike in stacks if may_have_request(self._process, alike[0]) for task in alike]
+        if served and sum(len(alike) for _, alike in stacks) <= few:
+            for task in served:
+                self._request_of(task, MAX_AWAITERS)
+            stacks, self._awaiters = self._process.tasks.chains(is_repeat=True)
+        return stacks
 
     def read(self, tasks: list[Task]) -> list[LabelledTask]:
         """For tasks with equal steps. Empty if none of them has a wait or a request."""
@@ -42,16 +61,18 @@ class TaskLabels:
     def _request_of(self, task: Task, depth: int) -> RequestFacts | None:
         """The task that waits for it is asked first, since that one moves less often."""
         if task not in self._requests:
-            parent, process = self._awaiters.get(task.address), self._process
+            parent = self._awaiters.get(task.address)
             facts = self._request_of(parent, depth - 1) if parent and depth else None
-            if facts:
-                facts = replace(facts, is_delegated=True)
-            elif (facts := process.requests.of_task(task)) and not self._is_as_read(task):
-                facts = None
-            if facts:
-                process.request_names.learn(facts)
-            self._requests[task] = facts
+            self._requests[task] = replace(facts, is_delegated=True) if facts else self._own_request(task)
         return self._requests[task]
+
+    def _own_request(self, task: Task) -> RequestFacts | None:
+        key, process = (task.address, task.wait_id, *task.steps, *task.frames), self._process
+        is_new = key not in self._own_requests
+        if is_new and (facts := process.requests.of_task(task)) and self._is_as_read(task):
+            process.request_names.learn(facts)
+            self._own_requests[key] = facts
+        return self._own_requests.get(key)
 
     def _is_as_read(self, task: Task) -> bool:
         """A greenlet in its next request may seem to be in the same wait, but under other calls."""

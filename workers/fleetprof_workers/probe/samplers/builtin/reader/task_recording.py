@@ -49,7 +49,6 @@ class TaskRecording:
         self._jobs = PoolJobs(loops.process, self._waits)
         self.end: End | None = None
         self._ticks = 0
-        self._last_stacks: set[tuple[Frame, ...]] = set()
         self.began_at = self._search_due_at = self._reports.since
         self.pacer = Pacer(limits, self.began_at, _MAX_SLOT_SECONDS)
         self._own_cpu = time.thread_time()
@@ -94,14 +93,11 @@ class TaskRecording:
     def _read_chains(self, at: float) -> dict[_Chain, float]:
         """How many tasks have each stack and labels. Of many alike, a few are read and stand for all."""
         process, spans, tick = self._process, self._reports.spans, self._ticks
-        stacks, awaiters = process.tasks.chains()
+        labeller = TaskLabels(process, self._waits)
+        stacks = labeller.take_snapshot(few=_MAX_LABELLED)
         is_small = sum(len(tasks) for _, tasks in stacks) <= _MAX_LABELLED
-        labeller = TaskLabels(process, self._waits, awaiters)
         read, left = [], _MAX_LABELLED
-        # A task loses its labels if it moves before they are read, and those in a new stack move soonest.
-        stacks.sort(key=lambda chain: chain[0] in self._last_stacks if is_small else -len(chain[1]))
-        self._last_stacks = {frames for frames, _ in stacks} if is_small else set()
-        for frames, tasks in stacks:
+        for frames, tasks in sorted(stacks, key=lambda chain: -len(chain[1])):
             count = len(tasks) if is_small else min(left, _MAX_LABELLED_ALIKE, len(tasks))
             read.append((frames, tasks, found := labeller.read(random.sample(tasks, count))))
             left -= len(found)
