@@ -109,7 +109,8 @@ def test_it_opens_no_port_and_leaves_no_process(cli, processes):
     command = processes.start([script("fleetprof"), "cpu", "--pid", pid, "-d", "5m"], env=cli.environment)
     wait_until_sampling(pid)
     family = psutil.Process(command.pid).children(recursive=True)
-    assert [each for process in family for each in process.net_connections("inet")] == []
+    pids = {command.pid, *(process.pid for process in family)}
+    assert [each for each in psutil.net_connections("inet") if each.pid in pids] == []
     command.kill()
     wait_for(lambda: not any(is_alive(process.pid) for process in family), "the probe to end")
 

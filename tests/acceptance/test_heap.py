@@ -6,12 +6,11 @@ import signal
 import sys
 import uuid
 
-import psutil
 import pytest
 
 from fleetprof import RequestRefused
 from support.cli import call_cli
-from support.processes import TARGETS, read_line
+from support.processes import TARGETS, descendants_named, read_line
 from support.waiting import wait_for
 
 
@@ -43,13 +42,10 @@ def test_the_holder_comes_first_and_a_diff_names_its_growth(service, processes):
 
 
 def test_progress_reaches_the_client(service, processes):
-    target, agent = processes.target("heap_states", "large"), psutil.Process(service.agents["alpha"].pid)
+    target, agent = processes.target("heap_states", "large"), service.agents["alpha"]
     with service.client() as client:
         first = client.submit("heap", pid=target.pid)
-        reader = wait_for(
-            lambda: next((p for p in agent.children(recursive=True) if p.name() == "fp-read-heap"), None),
-            "the census to start",
-        )
+        reader = wait_for(lambda: descendants_named(agent.pid, "fp-read-heap"), "the census to start")[0]
 
         def has_read_some():
             reader.suspend()

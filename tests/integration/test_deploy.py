@@ -16,7 +16,15 @@ from support import deployments
 from support.containers import ROOT, Host
 from support.networks import two_hosts
 from support.ordinary import as_ordinary_user
-from support.processes import Processes, is_alive, read_line, require_program, require_root, script
+from support.processes import (
+    Processes,
+    descendants_named,
+    is_alive,
+    read_line,
+    require_program,
+    require_root,
+    script,
+)
 from support.tracing import evaluate, start_leaker, tracer_of
 from support.waiting import wait_for
 
@@ -119,7 +127,7 @@ def test_the_compose_services_work_together(host, contained_leaker):
         # If the agent crashes while gdb runs, the container exits only after all its processes have ended.
         client.submit("memory", pid=pid, duration=60)
         first = psutil.Process(started["agent"].pid)
-        wait_for(lambda: "gdb" in names_of(first.children(recursive=True)), "gdb")
+        wait_for(lambda: descendants_named(first.pid, "gdb"), "gdb")
         agent, *others = first.children(recursive=True)
         agent.kill()
         assert started["agent"].wait(60) == 128 + signal.SIGKILL
@@ -131,12 +139,6 @@ def test_the_compose_services_work_together(host, contained_leaker):
         assert started[name].wait(60) in (0, -signal.SIGTERM)
         assert not host.is_healthy(containers[name])
     assert not host.is_healthy(containers["agent"])
-
-
-def names_of(processes):
-    with suppress(psutil.NoSuchProcess):
-        return [process.name() for process in processes]
-    return []
 
 
 @pytest.mark.long

@@ -69,6 +69,15 @@ def descendants_of(pid):
     return found
 
 
+def process_name(pid):
+    """Empty once it has gone, where psutil would raise. Any listed process may go before it is asked."""
+    return procfs.read_text(f"/proc/{pid}/comm").strip()
+
+
+def descendants_named(pid, prefix):
+    return [each for each in descendants_of(pid) if process_name(each.pid).startswith(prefix)]
+
+
 def read_line(process, timeout=60):
     """One line from a process that was started with an unbuffered pipe."""
     line = b""

@@ -6,6 +6,7 @@ import psutil
 
 from fleetprof.common.linux import READER_NAME
 from fleetprof_workers.probe.linux import procfs
+from support.processes import process_name
 from support.waiting import wait_for
 
 
@@ -13,7 +14,7 @@ def samplers_of(pid):
     """Every reader of ours that samples this pid and every py-spy that names it, whoever its parent is."""
     found = []
     for other in procfs.pids():
-        name = procfs.read_text(f"/proc/{other}/comm").strip()
+        name = process_name(other)
         is_py_spy = name == "py-spy" and procfs.arguments(other)[2:4] == ["--pid", str(pid)]
         with suppress(psutil.Error):
             if (is_py_spy or name == f"{READER_NAME}{pid}") and psutil.Process(other).status() != "zombie":

@@ -12,7 +12,15 @@ from pathlib import Path
 import psutil
 
 from support.ordinary import as_ordinary_user
-from support.processes import TARGETS, clean_environment, read_line, require, require_program, require_root
+from support.processes import (
+    TARGETS,
+    clean_environment,
+    process_name,
+    read_line,
+    require,
+    require_program,
+    require_root,
+)
 from support.service import OWN_PID_NAMESPACE
 
 ROOT = Path(__file__).parents[2]
@@ -58,7 +66,7 @@ class Namespaces:
         outer = processes.start(argv, stdout=subprocess.PIPE, bufsize=0)
         read_line(outer)
         below = psutil.Process(outer.pid).children(recursive=True)
-        self.pid = next(each.pid for each in below if each.name() == "sh")
+        self.pid = next(each.pid for each in below if process_name(each.pid) == "sh")
         self.enter = ["nsenter", "--target", self.pid, "--pid", "--mount", "--net", "--uts", "--ipc"]
 
     def path(self, inside):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from support.cgroups import limited_cgroup
-from support.processes import read_line
+from support.processes import descendants_named, read_line
 from support.pythons import builds, python_of
 from support.waiting import wait_for
 
@@ -53,8 +53,7 @@ def start(processes, state, **options):
 
 
 def reader_of(agent):
-    below = psutil.Process(agent.process.pid).children(recursive=True)
-    return next((each for each in below if each.name() == "fp-read-heap"), None)
+    return next(iter(descendants_named(agent.process.pid, "fp-read-heap")), None)
 
 
 @pytest.mark.parametrize(

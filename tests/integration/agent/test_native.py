@@ -6,7 +6,6 @@ import re
 import subprocess
 from collections import Counter
 
-import psutil
 import pytest
 
 from fleetprof.formats.shared.answer import statements
@@ -15,7 +14,7 @@ from fleetprof_workers.probe.linux import procfs
 from fleetprof_workers.probe.native.tables.client import Tables
 from support.inspected import inspect_process
 from support.native import CHAINS, WITHOUT_PERF_EVENTS, chain_of, compile_chain, shares_of_chains
-from support.processes import require, require_root, script
+from support.processes import descendants_named, require, require_root, script
 from support.pythons import builds, python_of
 from support.samplers import assert_left_running
 from support.waiting import wait_for
@@ -250,12 +249,8 @@ def test_libraries_are_parsed_without_rights_and_a_damaged_one_costs_only_its_ow
             "<module>",
         ]
         assert "pthread_mutex_lock" in {frame.function for frame in main.frames}
-    programs = [
-        each
-        for each in psutil.Process(agent.process.pid).children(recursive=True)
-        if each.name() == "fp-symbols"
-    ]
-    rights = [procfs.status(each.pid) for each in programs if each.status() != psutil.STATUS_ZOMBIE]
+    statuses = [procfs.status(each.pid) for each in descendants_named(agent.process.pid, "fp-symbols")]
+    rights = [each for each in statuses if each and not each["State"].startswith("Z")]
     assert {(each["Uid"].split()[0], int(each["CapEff"], 16), each["Seccomp"]) for each in rights} == {
         ("65534", 0, "2")
     }

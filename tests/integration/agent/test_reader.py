@@ -7,7 +7,6 @@ import signal
 import subprocess
 from pathlib import Path
 
-import psutil
 import pytest
 
 from fleetprof.profile.samples import NO_FRAME
@@ -15,7 +14,7 @@ from fleetprof_workers.probe.cpython.code import MAX_NAME_LENGTH
 from fleetprof_workers.probe.linux import procfs
 from support.cgroups import limited_cgroup
 from support.compiler import compile_c
-from support.processes import read_line, require, script
+from support.processes import descendants_named, read_line, require, script
 from support.pythons import builds, python_of
 from support.samplers import wait_until_sampling
 from support.stack_zoo import check_locals, start_zoo
@@ -251,9 +250,7 @@ def test_kind_gil_says_when_there_is_none(agent, processes):
 
 def test_readers_are_not_listed_as_processes_to_profile(agent, processes):
     agent.capture("stacks", processes.target("sleeper").pid)
-    readers = {
-        p.pid for p in psutil.Process(agent.process.pid).children(recursive=True) if "fp-read" in p.name()
-    }
+    readers = {each.pid for each in descendants_named(agent.process.pid, "fp-read")}
 
     assert len(readers) >= 2
     assert readers.isdisjoint(agent.listing())

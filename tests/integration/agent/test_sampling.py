@@ -9,7 +9,7 @@ import pytest
 
 from fleetprof.profile.narrow import narrow
 from fleetprof.profile.summary.summarize import summarize
-from support.processes import TARGETS, read_line, require
+from support.processes import TARGETS, process_name, read_line, require
 from support.pythons import python_of, versions
 from support.samplers import wait_for_cpu_samples, wait_until_sampling
 from support.waiting import wait_for
@@ -106,7 +106,7 @@ def test_sampling_follows_the_target_into_another_program(either_agent, processe
     first = wait_until_sampling(target.pid)
     target.stdin.close()
     target.stdout.readline()
-    wait_for(lambda: first.name() != "py-spy" if first.is_running() else True, "the first sampler to end")
+    wait_for(lambda: process_name(first.pid) != "py-spy", "the first sampler to end")
     wait_for_cpu_samples(target.pid)
     either_agent.cancel(call[0])
 

@@ -10,10 +10,10 @@ from playwright.sync_api import expect
 
 from fleetprof import ProfilingFailed
 from fleetprof.common.linux import FLIGHT_READER_NAME
-from fleetprof_workers.probe.linux import procfs
 from support.browser import chromium
 from support.cli import call_cli
 from support.native import compile_chain
+from support.processes import descendants_named
 from support.recording import Recorded, run, tell
 from support.waiting import wait_for
 from support.web import follow, press, visit
@@ -32,11 +32,6 @@ def past(fleet, shared_processes):
     recorded.wait(first.pid, seconds=recorded.listed()[first.pid]["recorded_seconds"] + 1.2)
     run(first, "later_work")
     return SimpleNamespace(**locals())
-
-
-def is_flight_reader(process):
-    """It may have exited since it was listed."""
-    return procfs.read_text(f"/proc/{process.pid}/comm").strip() == FLIGHT_READER_NAME
 
 
 def total_under(job, function):
@@ -198,8 +193,7 @@ def test_an_agent_without_the_flag_records_nothing_and_says_so(service, processe
 
 def test_the_past_outlives_the_reader_and_recording_goes_on_without_the_api(fleet, past):
     def reader():
-        below = psutil.Process(fleet.agents["alpha"].pid).children(recursive=True)
-        return next((each for each in below if is_flight_reader(each)), None)
+        return next(iter(descendants_named(fleet.agents["alpha"].pid, FLIGHT_READER_NAME)), None)
 
     fleet.api.send_signal(signal.SIGSTOP)
     try:
@@ -239,7 +233,7 @@ def test_deleting_a_recorder_drops_the_past_and_ends_the_reader(fleet, past):
             client.delete_recorder(recorder.name)
     agent = psutil.Process(fleet.agents["alpha"].pid)
 
-    wait_for(lambda: not any(map(is_flight_reader, agent.children(recursive=True))), "the end")
+    wait_for(lambda: not descendants_named(agent.pid, FLIGHT_READER_NAME), "the end")
     assert fleet.capture(pid=past.first.pid, last=60)["error"]["code"] == "not_recorded"
 
 
