@@ -1,10 +1,15 @@
 """What the reader says of who waits for whom among tasks."""
 
 import sys
+import time
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
+from fleetprof_workers.probe.cpython.tasks.reader import TaskReader
+from fleetprof_workers.probe.cpython.tasks.snapshot import take_snapshot
+from support.inspected import inspect_process
 from support.pythons import builds, python_of
 from support.waiting import wait_for
 
@@ -50,3 +55,21 @@ def test_tasks_that_take_turns_have_no_cycle_and_no_more_holders_than_permits(ag
 
     for _ in range(dumps):
         wait_for(has_seen_the_slow_holders, "a dump with holders")
+
+
+def test_a_reader_that_loses_its_core_in_each_long_reading_still_finds_the_holders(processes, monkeypatch):
+    likely_holders = TaskReader.likely_holders
+
+    def preempted(self, holders, waiters):
+        found = likely_holders(self, holders, waiters)
+        time.sleep(0.2 if len(waiters) > 2100 else 0)
+        return found
+
+    def has_the_slow_holders(process):
+        threads = SimpleNamespace(stacks=list, read_again=lambda _: [], ids_of=lambda _: [])
+        groups = take_snapshot(process.tasks, threads, with_locals=False, pauses=[])["groups"]
+        return any(group.get("lock") == "BoundedSemaphore" and group.get("holders") for group in groups)
+
+    monkeypatch.setattr(TaskReader, "likely_holders", preempted)
+    pid = processes.target("task_waits", "busy").pid
+    inspect_process(pid, lambda process: wait_for(lambda: has_the_slow_holders(process), "the holders"))

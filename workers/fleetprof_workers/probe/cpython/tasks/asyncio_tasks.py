@@ -56,6 +56,7 @@ class AsyncioTasks:
         self._module = module
         self._c_type = objects.attribute(module, "_CTask")
         self._is_c_type: dict[int, bool] = {}
+        self._in_python: set[int] = set()
         self._future_offset, self._lists = 0, None
         # Where a default name has the task's number. From 3.12 it is an int, until it is asked for.
         layout = objects.layout
@@ -94,6 +95,7 @@ class AsyncioTasks:
     def addresses(self) -> list[int]:
         """At most one more than MAX_TASKS. Some have ended."""
         objects, found = self._objects, list[int]()
+        self._in_python.clear()
         if lists := self._lists:
             states = [s for s in self._runtime.thread_states() if s.interpreter == self._interpreter]
             for head in (*(s.address + lists.thread for s in states), self._interpreter + lists.interpreter):
@@ -143,7 +145,8 @@ class AsyncioTasks:
 
     def read(self, frames: FrameReader, addresses: list[int]) -> list[Task]:
         tasks = list(self._tasks(addresses))
-        for task, wait_id in zip(tasks, self._wait_ids_of([(t.future, t.name) for t in tasks]), strict=True):
+        wait_ids = self._wait_ids_of([task.future for task in tasks], [task.name for task in tasks])
+        for task, wait_id in zip(tasks, wait_ids, strict=True):
             task.wait_id = wait_id
         frames.read_coroutines(tasks)
         # If a task has ended meanwhile, another's coroutine may have taken the place of its own.
@@ -167,21 +170,25 @@ class AsyncioTasks:
                 )
                 if body:
                     yield Task(address, "asyncio", body, future or 0, name or 0, self._interpreter)
+                    self._in_python.add(address)
 
     def wait_ids(self, tasks: list[Task]) -> list[int]:
         """As they are now."""
-        now = {task.address: (task.future, task.name) for task in self._tasks([t.address for t in tasks])}
-        return self._wait_ids_of([now.get(task.address, (0, 0)) for task in tasks])
+        addresses, memory = [task.address for task in tasks], self._objects.memory
+        futures, names = (list(word_of_each(memory, addresses, self._future_offset + at)) for at in (0, 16))
+        if in_python := {t.address: t for t in self._tasks([*self._in_python.intersection(addresses)])}:
+            for index, address in enumerate(addresses):
+                if task := in_python.get(address):
+                    futures[index], names[index] = task.future, task.name
+        return self._wait_ids_of(futures, names)
 
-    def _wait_ids_of(self, futures_and_names: list[tuple[int, int]]) -> list[int]:
+    def _wait_ids_of(self, futures: list[int], names: list[int]) -> list[int]:
         """A task makes its next future before its last one is freed.
 
         But the next task often gets all the addresses of one that has ended, and differs only in its number.
         """
-        names = [name for _, name in futures_and_names]
         numbers = word_of_each(self._objects.memory, names, self._number_in_name)
-        pairs = zip(futures_and_names, numbers, strict=True)
-        return [future and hash((future, number)) for (future, _), number in pairs]
+        return [future and hash((future, number)) for future, number in zip(futures, numbers, strict=True)]
 
     def _derives_from_c(self, type_address: int) -> bool:
         if type_address not in self._is_c_type:

@@ -1,5 +1,6 @@
 """The tasks of a process, grouped by stack, with what they wait for."""
 
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
@@ -13,8 +14,9 @@ from fleetprof_workers.probe.cpython.tasks.reader import TaskReader
 from fleetprof_workers.probe.cpython.tasks.waits import Waits
 
 _NAMES = 5
-# A lock can change hands during one reading of its holders, so a small reading is tried again.
-_HOLDER_READS, _SMALL_READING = 3, 128
+# A lock can change hands during one reading of its holders, so a small reading is tried again. After a large
+# one, the locks with most waiters are tried one by one, which is quicker.
+_HOLDER_RETRIES, _SMALL_READING, _LOCKS_READ_ALONE = 3, 128, 4
 
 
 class GroupWait(TypedDict):
@@ -200,18 +202,29 @@ def _read_waits(reader: TaskReader) -> tuple[list[list[Task]], Waits]:
 def _confirmed_holders(reader: TaskReader, waits: Waits, every: dict[int, Task]) -> dict[int, list[Task]]:
     """By lock, tasks that all held it at one moment."""
     confirmed: dict[int, list[Task]] = {}
-    for _ in range(_HOLDER_READS):
-        holders = [every[task] for lock in waits.holders.keys() - confirmed for task in waits.holders[lock]]
-        waiters = [every[task] for task, lock in waits.locks.items() if lock not in confirmed]
-        if not (alike := reader.likely_holders(holders, waiters)):
-            break
+    waiters = defaultdict[int, list[Task]](list)
+    for task, lock in waits.locks.items():
+        waiters[lock].append(every[task])
+
+    def confirm(locks: Iterable[int]) -> int:
+        """Returns how many tasks it read."""
+        left = [lock for lock in locks if lock not in confirmed]
+        holders = [every[task] for lock in left for task in waits.holders.get(lock, ())]
+        alike = reader.likely_holders(holders, [task for lock in left for task in waiters[lock]])
         again = waits.holders_among(alike)
         unmoved = {task.address: task for task in reader.unmoved(task for each in alike for task in each)}
         for lock, addresses in again.items():
             if tasks := [unmoved[address] for address in unmoved.keys() & addresses]:
                 confirmed.setdefault(lock, tasks)
-        if sum(map(len, alike)) > _SMALL_READING:
-            break
+        return sum(map(len, alike))
+
+    groups: list[Iterable[int]] = [waiters]
+    if confirm(waiters) > _SMALL_READING:
+        groups = [[lock] for lock in heapq.nlargest(_LOCKS_READ_ALONE, waiters, lambda at: len(waiters[at]))]
+    for locks in groups:
+        for _ in range(_HOLDER_RETRIES):
+            if not confirm(locks):
+                break
     return confirmed
 
 
