@@ -13,7 +13,7 @@ _TOOLS = Path(__file__).parents[2] / ".tools"
 _OWN = f"3.{sys.version_info.minor}"
 # `run` installs the first two lists, and with --all the third. Keep them the same there.
 # Most other tests have a target on our own Python, which is 3.11 in CI.
-QUICK, IN_CI = ("3.10", "3.14"), ("3.11", "3.12", "3.14t")
+QUICK, IN_CI = ("3.14",), ("3.10", "3.11", "3.12", "3.14t")
 ALL = ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15")
 
 
@@ -29,9 +29,9 @@ def python_of(version):
     return require(next((path for path in candidates if path.exists()), None), f"Python {version}")
 
 
-def versions(oldest="3.8", *, free_threaded=False):
-    """For `parametrize`. Those outside QUICK run only with --all, and those of IN_CI in its slice."""
-    marks = dict.fromkeys(QUICK, ()) | dict.fromkeys(IN_CI, pytest.mark.ci)
+def versions(oldest="3.8", *, free_threaded=False, quick=QUICK):
+    """For `parametrize`. Those outside `quick` run only with --all, and those of IN_CI in its slice."""
+    marks = dict.fromkeys(IN_CI, pytest.mark.ci) | dict.fromkeys(quick, ())
     return [
         pytest.param(version, marks=marks.get(version, pytest.mark.long))
         for version in ALL[ALL.index(oldest) :]
@@ -39,9 +39,9 @@ def versions(oldest="3.8", *, free_threaded=False):
     ]
 
 
-def builds(*, free_threaded=True):
+def builds(*, free_threaded=True, quick=QUICK):
     """Every version, by default with its free-threaded build."""
-    return versions(free_threaded=free_threaded)
+    return versions(free_threaded=free_threaded, quick=quick)
 
 
 def alpha_release(processes):

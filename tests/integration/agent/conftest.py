@@ -30,7 +30,7 @@ def pyspy_agent(agent_with):
     return agent_with("--sampler", "py-spy")
 
 
-@pytest.fixture(params=["builtin", "py-spy"])
+@pytest.fixture(params=["builtin", pytest.param("py-spy", marks=pytest.mark.ci)])
 def either_agent(request):
     return request.getfixturevalue("agent" if request.param == "builtin" else "pyspy_agent")
 

@@ -14,7 +14,9 @@ FAULTS = {"loop_blocked", "tasks_waiting", "possible_deadlock", "lock_wait"}
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(each, marks=pytest.mark.ci if each == "aiohttp" else ()) for each in SERVERS],
+    params=[
+        pytest.param(each, marks=pytest.mark.ci if each in ("aiohttp", "uvloop") else ()) for each in SERVERS
+    ],
 )
 def site(request):
     with Processes() as processes, closing(Site(processes, request.param)) as started:

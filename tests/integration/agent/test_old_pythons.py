@@ -12,7 +12,7 @@ from support.compiler import compile_c
 from support.processes import read_line, require, require_program, require_root
 from support.pythons import python_of, versions
 
-OLD = [each for each in versions() if each.values[0] in ("3.8", "3.9", "3.10")]
+OLD = [each for each in versions(quick=["3.10"]) if each.values[0] in ("3.8", "3.9", "3.10")]
 CONFIGURATION = "import json, sysconfig; print(json.dumps(sysconfig.get_config_vars()))"
 EMBEDDING = "int Py_BytesMain(int, char **); int main(int n, char **words) { return Py_BytesMain(n, words); }"
 # The C library gives the new thread the `pthread_t` of the one that the fork left behind.

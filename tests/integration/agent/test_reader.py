@@ -39,7 +39,7 @@ def functions(captured):
     ]
 
 
-@pytest.mark.parametrize("build", builds())
+@pytest.mark.parametrize("build", builds(quick=["3.10", "3.14"]))
 def test_a_dump_equals_the_targets_own_view(agent, processes, build):
     target, own_view = start_zoo(processes, build)
     captured = agent.capture("stacks", target.pid)

@@ -47,7 +47,7 @@ class LaggingApp:
         return self.process.stderr.read().decode()
 
 
-@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+@pytest.mark.parametrize("loop", ["asyncio", pytest.param("uvloop", marks=pytest.mark.ci)])
 def test_one_short_stall_gets_a_profile_that_names_its_cause(service, processes, loop):
     app = LaggingApp(service, processes, loop)
     app.do("block")
