@@ -94,6 +94,7 @@ def test_a_task_profile_is_in_task_seconds(agent, processes):
 
 
 @pytest.mark.long
+@pytest.mark.alone
 def test_a_task_profile_divides_short_waits_truly(agent, processes):
     captured = agent.capture("wall", processes.target("churning_tasks").pid, 20.0, tasks=True)
 
