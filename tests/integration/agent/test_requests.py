@@ -10,11 +10,9 @@ from subprocess import PIPE
 import pytest
 
 from fleetprof_workers.probe.cpython.requests.finder import RequestFinder
-from fleetprof_workers.probe.linux import procfs
-from fleetprof_workers.probe.samplers.builtin.reader.inspected_process import InspectedProcess
 from fleetprof_workers.probe.samplers.builtin.reader.task_labels import TaskLabels
 from fleetprof_workers.probe.samplers.builtin.reader.waits import WaitReader
-from support.inspected import inspect_process
+from support.inspected import inspect_process, inspected
 from support.pythons import ALL, python_of
 from support.redis_servers import RedisServer
 from support.routed import QUEUES, SECRET, TRACE_ID, Routed, attribution, route_of
@@ -271,7 +269,7 @@ asyncio.run(main())
 def test_an_ended_task_is_not_named_by_the_text_that_has_taken_its_names_place(processes):
     target = processes.start([sys.executable, "-c", _ENDING_TASKS], stdin=PIPE, stdout=PIPE, bufsize=0)
     target.stdout.readline()
-    with closing(InspectedProcess(target.pid, procfs.stat(target.pid).start_ticks, None)) as process:
+    with inspected(target.pid) as process:
         tasks = [task for alike in process.tasks.read() for task in alike]
         assert sum(name.startswith("a task's") for name in map(process.tasks.name_of, tasks)) == 50
         target.stdin.write(b"\n")
@@ -306,7 +304,7 @@ def test_a_task_is_told_from_an_ended_one_whose_addresses_it_has(processes, vers
         [python_of(version), "-c", _SUCCESSIVE_TASKS], stdin=PIPE, stdout=PIPE, bufsize=0
     )
     target.stdout.readline()
-    with closing(InspectedProcess(target.pid, procfs.stat(target.pid).start_ticks, None)) as process:
+    with inspected(target.pid) as process:
         earlier, reused = [], 0
         for _ in range(40):
             (tasks,) = process.tasks.read()
@@ -322,12 +320,12 @@ def test_a_task_is_told_from_an_ended_one_whose_addresses_it_has(processes, vers
 def test_a_request_that_ends_just_after_a_snapshot_has_its_name(start, monkeypatch, name):
     site = start(name)
     site.send("/orders/hang")
-    with closing(InspectedProcess(site.pid, procfs.stat(site.pid).start_ticks, None)) as process:
+    with inspected(site.pid) as process:
         process.look_for_libraries()
 
         def names():
             labeller = TaskLabels(process, WaitReader(process))
-            stacks = labeller.take_snapshot(few=128)
+            stacks = labeller.read_stacks(few=128)
             with monkeypatch.context() as patch:
                 patch.setattr(RequestFinder, "of_task", lambda *_: None)
                 found = [each.request for _, tasks in stacks for each in labeller.read(tasks)]
@@ -351,7 +349,7 @@ while True:
 def test_a_repeated_reading_has_the_greenlets_that_began_since_the_search(processes):
     target = processes.start([sys.executable, "-c", _MORE_GREENLETS], stdin=PIPE, stdout=PIPE, bufsize=0)
     target.stdout.readline()
-    with closing(InspectedProcess(target.pid, procfs.stat(target.pid).start_ticks, None)) as process:
+    with inspected(target.pid) as process:
         gains = []
         for _ in range(20):
             (before,) = process.tasks.read()

@@ -1,9 +1,7 @@
 import subprocess
 import sys
-from contextlib import closing
 
-from fleetprof_workers.probe.linux import procfs
-from fleetprof_workers.probe.samplers.builtin.reader.inspected_process import InspectedProcess
+from support.inspected import inspected
 from support.recording import run, tell
 
 # A reader moves between cores, so it gets its own process. It takes no report while its target lives.
@@ -66,7 +64,7 @@ def test_the_last_report_has_the_rss_from_just_before_the_death(processes):
 def test_a_thread_that_is_still_listed_as_it_dies_is_not_taken_for_a_new_one(processes):
     target = processes.target("on_command", stdin=subprocess.PIPE)
     run(target, "lock_up")
-    with closing(InspectedProcess(target.pid, procfs.stat(target.pid).start_ticks, None)) as process:
+    with inspected(target.pid) as process:
         process.list_threads()
         _, updater = process.threads.values()
         process.forget(updater)

@@ -231,7 +231,7 @@ def test_deleting_a_recorder_drops_the_past_and_ends_the_reader(fleet, past):
     with fleet.client() as client:
         for recorder in client.recorders():
             client.delete_recorder(recorder.name)
-    agent = psutil.Process(fleet.agents["alpha"].pid)
+    agent = fleet.agents["alpha"]
 
     wait_for(lambda: not descendants_named(agent.pid, FLIGHT_READER_NAME), "the end")
     assert fleet.capture(pid=past.first.pid, last=60)["error"]["code"] == "not_recorded"

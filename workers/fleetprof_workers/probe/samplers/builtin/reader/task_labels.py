@@ -33,7 +33,7 @@ class TaskLabels:
         # By a task in one wait. So a later reading of that task finds it too.
         self._own_requests: dict[Hashable, RequestFacts] = {}
 
-    def take_snapshot(self, few: int) -> list[tuple[tuple[Frame, ...], list[Task]]]:
+    def read_stacks(self, few: int) -> list[tuple[tuple[Frame, ...], list[Task]]]:
         """The tasks by their stacks. If a server has no more than `few`, they are read twice.
 
         A request that ends just after the snapshot would have no name, and short ones would lose most. So

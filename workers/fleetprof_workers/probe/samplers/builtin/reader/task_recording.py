@@ -94,7 +94,7 @@ class TaskRecording:
         """How many tasks have each stack and labels. Of many alike, a few are read and stand for all."""
         process, spans, tick = self._process, self._reports.spans, self._ticks
         labeller = TaskLabels(process, self._waits)
-        stacks = labeller.take_snapshot(few=_MAX_LABELLED)
+        stacks = labeller.read_stacks(few=_MAX_LABELLED)
         is_small = sum(len(tasks) for _, tasks in stacks) <= _MAX_LABELLED
         read, left = [], _MAX_LABELLED
         for frames, tasks in sorted(stacks, key=lambda chain: -len(chain[1])):
