@@ -193,9 +193,18 @@ def mounts():
     async def without_routes(scope, receive, send):
         await orders_child(scope["path"])
 
+    async def document(name: str):
+        await orders_child(name)
+
     app = fastapi.FastAPI()
     app.get("/ping")(lambda: serve("ping"))
+    app.get("/docs/{name:path}", name="own")(document)
     app.mount("/static", without_routes)
+    old, new = fastapi.APIRouter(), fastapi.APIRouter()
+    old.get("/docs/{name:path}", name="old")(document)
+    new.get("/docs/{name:path}", name="new")(document)
+    app.mount("/old", old)
+    app.include_router(new, prefix="/new")
     app.mount("/shops/{shop}", Router([Mount("/files", without_routes)]))
     app.mount("/", without_routes)
     return app

@@ -198,6 +198,23 @@ def test_a_mounted_application_without_routes_is_named_for_its_mount(agent, star
     }
 
 
+def test_routes_that_differ_only_in_their_prefix_keep_their_names_and_views(agent, start):
+    site = start("uvicorn-mounts")
+    for prefix in ("", "/old", "", "/new", ""):
+        site.send(f"{prefix}/docs/hang")
+        site.send(f"{prefix}/docs/alice/private/hang")
+
+    def in_flight():
+        requests = agent.capture("stacks", site.pid).summary.in_flight
+        return sum("routed.py" in each.place for each in requests) == 10 and requests
+
+    assert Counter((each.name, each.view) for each in wait_for(in_flight, "the ten requests")) == {
+        ("GET /docs/{name}", "own"): 6,
+        ("GET /old/docs/{name}", "old"): 2,
+        ("GET /new/docs/{name}", "new"): 2,
+    }
+
+
 @pytest.mark.ci
 def test_a_reading_during_which_the_thread_moved_on_gives_no_later_job_its_name(start):
     def read(process, thread):

@@ -54,6 +54,11 @@ def test_a_mounted_route_gets_its_prefix_without_values():
     assert name_of(facts) == "GET /shops/{id}/items/{id}"
 
 
+def test_the_parts_of_a_value_with_slashes_are_no_prefix():
+    facts = RequestFacts("GET", "/old/docs/alice/tax/", "/docs/{name:path}", route_values=("alice/tax/",))
+    assert name_of(facts) == "GET /old/docs/{name}"
+
+
 def test_a_request_at_a_mount_gets_a_route_that_was_seen_only_if_that_is_inside_the_mount():
     at_mount = RequestFacts("GET", "/users/alice", "/users/{path}", route_values=(), mounted_at="/users")
     inside = RequestFacts("GET", "/users/bob", "/{name}", route_values=("bob",))

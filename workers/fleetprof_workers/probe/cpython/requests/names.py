@@ -76,7 +76,8 @@ def _routed_name(facts: RequestFacts) -> str:
     if facts.route_values is not None:
         # A mounted application's routes lack their prefix.
         path = facts.path if facts.mounted_at is None else f"{facts.mounted_at}/"
-        prefix = path.split("/")[1 : -template.count("/")][:_MAX_SEGMENTS]
+        own_segments = template.count("/") + sum(value.count("/") for value in facts.route_values)
+        prefix = path.split("/")[1:-own_segments][:_MAX_SEGMENTS]
         is_fixed = (_WORD.fullmatch(each) and each not in facts.route_values for each in prefix)
         template = (
             "".join(f"/{each if fixed else '{id}'}" for each, fixed in zip(prefix, is_fixed, strict=True))

@@ -40,7 +40,7 @@ class RequestFacts:
     path: str = ""
     route: str | None = None
     view: str = ""
-    # None unless the route is only the end of the path.
+    # None unless the path has more parts than the route, which may then lack a prefix.
     route_values: tuple[str, ...] | None = None
     # None unless the route is a mount, whose application has found no route of its own so far.
     mounted_at: str | None = None
@@ -157,19 +157,24 @@ class RequestReader:
             return
         route = variables.text_at(address)
         path = variables.text(frame, read_frame, places.path) if places.route_values else ""
-        if path.count("/") > route.count("/") and ":path}" not in route:
+        if path.count("/") > route.count("/"):
             whole = variables.text(frame, read_frame, places.whole_route) if address else "/{path}"
             if whole.count("/") > route.count("/"):
                 route, facts.mounted_at = whole, variables.text(frame, read_frame, places.mounted_at)
             values = variables.find(frame, read_frame, places.route_values, "dict")
             items = variables.instances.items(values, _MAX_VALUES)
-            facts.path, facts.route_values = path, tuple(map(variables.text_at, items))
-        key = f"{facts.method} {route}"
-        if key not in self._views or facts.route_values is not None or not facts.method:
+            # If the value of a `{name:path}` was not read, its parts would pass for a prefix.
+            if ":path}" not in route or route.count("{") <= len(items) < _MAX_VALUES:
+                facts.path, facts.route_values = path, tuple(map(variables.text_at, items))
+        # Under other prefixes, the same route has other views.
+        key = f"{facts.method} {route}" if facts.method and facts.route_values is None else ""
+        if (view := self._views.get(key)) is None:
+            view = self._name_of(variables.find(frame, read_frame, places.view))
             if len(self._views) > _MAX_REMEMBERED:
                 self._views.clear()
-            self._views[key] = self._name_of(variables.find(frame, read_frame, places.view))
-        facts.route, facts.view = route, self._views[key]
+            if key:
+                self._views[key] = view
+        facts.route, facts.view = route, view
 
     def _name_of(self, address: int) -> str:
         """A string, or the qualified name of a function or method."""
