@@ -110,7 +110,8 @@ def test_it_names_the_planted_function_in_another_container(deployment, start_ta
     profile = deployment.json(f"cpu --pid {pid} -d 3")
     assert (top_of(profile), profile["quality"]["sampler"]) == ("seventy", "builtin")
     assert profile["top"][0]["self_share"] == pytest.approx(0.7, abs=0.12)
-    assert top_of(deployment.json(f"cpu --pid {pid} -d 2 --native")) == "seventy"
+    # Perf events are refused here, and on a crowded machine the budget of pauses allows 10 samples a second.
+    assert top_of(deployment.json(f"cpu --pid {pid} -d 12 --native")) == "seventy"
     assert "/app/split.py" in deployment.cli(f"stacks --label container={id[:12]}")
     assert "kind_not_allowed" in deployment.refusal(f"memory --pid {pid} -d 1")
 
