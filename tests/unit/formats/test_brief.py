@@ -177,3 +177,17 @@ def test_a_lone_outlier_is_named_once():
     members = [counted({"serve": 500, "rebuild" if pid == 8 else "log": 500}, pid=pid) for pid in range(1, 9)]
     text = brief_text(summary_of(merge("cpu", members), merged=True))
     assert text.startswith("pid 8 on node-1 spends 50% of its time in rebuild") and text.count("pid 8") == 1
+
+
+@pytest.mark.parametrize(
+    ("innermost", "is_asked"),
+    [
+        (StackFrame("work", "<string>", 2), False),
+        (StackFrame("__init__", "<string>", 2), True),
+        (StackFrame("work", f"{LIBRARY}acme/jobs.py", 2), True),
+    ],
+)
+def test_the_work_of_python_c_is_not_said_to_be_outside_your_own_code(innermost, is_asked):
+    profile = build("cpu", {"main": [([StackFrame("<module>", "<string>", 1), innermost], 100, 0.01)]})
+
+    assert ("--app PACKAGE" in brief_text(summary_of(profile), "the-id")) == is_asked

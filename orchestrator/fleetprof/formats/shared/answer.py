@@ -137,12 +137,18 @@ def warnings(summary: Summary) -> list[Statement]:
 
 def _lacks_own_code(summary: Summary) -> bool:
     is_known = summary.application or summary.packages or any(each.application for each in summary.top)
+    # The code of `python -c` has the same file as a dataclass's methods, and as a spawned worker's start.
+    may_be_typed = any(
+        each.file == "<string>" and each.self_value and not each.function.endswith("__")
+        for each in summary.top
+    )
     is_elsewhere = (
         summary.tasks
         or summary.requests
         or any(f.code == FindingCode.MEMORY_ELSEWHERE for f in summary.findings)
     )
-    return bool(summary.total) and summary.kind not in UNTIMED_KINDS and not (is_known or is_elsewhere)
+    has_samples = bool(summary.total) and summary.kind not in UNTIMED_KINDS
+    return has_samples and not (is_known or may_be_typed or is_elsewhere)
 
 
 def _where(summary: Summary, source_id: str) -> Statement:
