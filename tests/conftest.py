@@ -32,6 +32,8 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if is_long(item)])
         items[:] = [item for item in items if not is_long(item)]
+    # The demo keeps its turn for half a minute, so it runs beside the unit tests, which need none.
+    items.sort(key=lambda item: item.path.name != "test_installed.py")
 
 
 def pytest_collection_finish():

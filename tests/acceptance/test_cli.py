@@ -79,6 +79,7 @@ def test_each_mistake_has_its_status_and_cause(cli, arguments, status, words):
     assert (done.returncode, words in done.stdout + done.stderr) == (status, True), done.stderr
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [

@@ -115,6 +115,7 @@ def test_it_opens_no_port_and_leaves_no_process(cli, processes):
     wait_for(lambda: not any(is_alive(process.pid) for process in family), "the probe to end")
 
 
+@pytest.mark.ci
 def test_old_captures_make_room_unless_they_are_pinned(cli, processes, monkeypatch):
     monkeypatch.setattr(kept, "MAX_CAPTURES", 1)
     pid = processes.target("sleeper").pid

@@ -68,9 +68,10 @@ def test_the_demo_finds_its_faults_from_a_wheel_and_without_root(installed, proc
         assert left == []
 
 
-@pytest.mark.ci
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize(
+    "source", [pytest.param("wheel", marks=pytest.mark.long), pytest.param("git", marks=pytest.mark.ci)]
+)
 def test_the_readmes_install_and_first_command(source, tmp_path, processes):
     """The README installs from the checkout. Here that is a built wheel, or its git URL."""
     install, first = re.search(r"(?m)^(pipx install) \S+ .*\n(fleetprof [^#]*)", README.read_text()).groups()

@@ -79,7 +79,9 @@ def test_idle_and_subprocesses(service, get, processes):
     [
         pytest.param(BY_NODE, "flamegraph report", marks=pytest.mark.long),
         ({**BY_IP, "leaks": 1, "native": 1}, "flamegraph report (memory leaks)"),
-        ({**BY_NODE, "format": "table", "trace_python_allocators": 1}, "table report"),
+        pytest.param(
+            {**BY_NODE, "format": "table", "trace_python_allocators": 1}, "table report", marks=pytest.mark.ci
+        ),
     ],
 )
 def test_memory_profile(service, get, busy, options, words):

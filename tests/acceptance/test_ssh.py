@@ -104,7 +104,7 @@ def test_another_users_process_needs_sudo(sandbox, hosts):
     assert "nap" in sandbox.cli(*stacks, "--sudo").stdout
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.ci)])
 def test_the_probe_ends_with_the_command_and_ctrl_c_keeps_the_samples(sandbox, hosts, number):
     host = hosts["node2"]
     host.target("replica", "paced")

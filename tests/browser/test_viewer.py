@@ -214,6 +214,7 @@ def test_the_keyboard_moves_and_zooms(page, show):
     expect(page.get_by_role("button", name="Reset zoom")).to_be_disabled()
 
 
+@pytest.mark.ci
 def test_calls_too_narrow_to_draw_can_be_zoomed_to(page, show):
     show(build("cpu", {"main": [([StackFrame(f"f{n}", "a.py", 1)], 1, 0.01) for n in range(2000)]}))
     expect(tooltip_at(page, 0.55, 1)).to_contain_text("too narrow")
@@ -222,6 +223,7 @@ def test_calls_too_narrow_to_draw_can_be_zoomed_to(page, show):
     expect(tooltip_at(page, 0.5, 1)).to_contain_text("a.py:1")
 
 
+@pytest.mark.ci
 def test_a_very_deep_stack_scrolls_to_its_end(page, show):
     show(deep())
     page.locator(".fp-flame").evaluate("(scroller) => scroller.scrollTo(0, scroller.scrollHeight)")

@@ -469,6 +469,7 @@ def test_an_empty_or_failing_service_says_what_to_do(browser, own_service):
         expect(page.get_by_role("link", name="Run again")).to_have_count(0)
 
 
+@pytest.mark.ci
 def test_the_form_offers_each_kinds_options_and_run_again_keeps_them(visitor, service, start, label):
     target = start("sleeper")
     page = visitor.enter(f"/?q={label}")

@@ -107,6 +107,7 @@ def test_a_reader_is_offered_no_change_and_is_signed_out_when_revoked(visitor, s
     expect(page.get_by_role("navigation")).to_be_hidden()
 
 
+@pytest.mark.ci
 def test_a_limited_token_is_offered_its_kinds(visitor, new_token):
     page = visitor.enter("/", new_token("profile", kinds=["stacks", "wall"])[1])
     expect(page.get_by_role("radiogroup").locator("label")).to_have_text(["Wall", "Stacks"])

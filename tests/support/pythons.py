@@ -31,7 +31,7 @@ def python_of(version):
 
 def versions(oldest="3.8", *, free_threaded=False, quick=QUICK):
     """For `parametrize`. Those outside `quick` run only with --all, and those of IN_CI in its slice."""
-    marks = dict.fromkeys(IN_CI, pytest.mark.ci) | dict.fromkeys(quick, ())
+    marks = dict.fromkeys((*QUICK, *IN_CI), pytest.mark.ci) | dict.fromkeys(quick, ())
     return [
         pytest.param(version, marks=marks.get(version, pytest.mark.long))
         for version in ALL[ALL.index(oldest) :]

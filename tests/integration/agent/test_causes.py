@@ -110,6 +110,7 @@ def test_waking_is_not_progress(answers):
     assert (len(stuck.unmoved), len(healthy.unmoved)) == (1, 0)
 
 
+@pytest.mark.ci
 def test_a_driver_that_polls_in_compiled_code_has_not_moved(agent, processes, tmp_path):
     targets = processes.targets("causes", [("sqlite",), ("sqlite", "healthy")], env={"FOLDER": tmp_path})
 
@@ -122,6 +123,7 @@ def test_a_driver_that_polls_in_compiled_code_has_not_moved(agent, processes, tm
     assert [each.function for each in wait_for(unmoved, "its wait to be seen as a poll")] == ["add_entry"]
 
 
+@pytest.mark.ci
 def test_a_task_that_polls_without_a_pause_spins_the_loop(agent, processes):
     pid = processes.target("causes", "polling_task").pid
     finding = wait_for(lambda: agent.capture("cpu", pid, 1.0).findings.get("loop_spinning"), "the finding")

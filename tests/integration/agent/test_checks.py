@@ -94,6 +94,7 @@ def test_a_missing_py_spy_is_named_when_it_is_needed(start_agent, processes, tmp
     assert "pip install py-spy" in error.remedy
 
 
+@pytest.mark.ci
 def test_a_missing_capability_is_named(start_agent, processes):
     require_root()
     agent = start_agent(prefix=[require_program("setpriv"), "--bounding-set=-sys_ptrace"])

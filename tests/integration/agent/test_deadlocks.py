@@ -79,6 +79,7 @@ def test_the_cycle_of_rlocks_is_named(agent, processes, version):
     assert "for a lock that thread refund holds" in captured.findings["possible_deadlock"].detail
 
 
+@pytest.mark.ci
 def test_py_spy_finds_a_deadlock_too(pyspy_agent, processes):
     pid = settled(processes.target("stuck", "lock").pid)
     evidence = (

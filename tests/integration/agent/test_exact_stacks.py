@@ -75,6 +75,7 @@ def test_a_running_thread_keeps_only_the_frames_that_can_be_trusted(
     assert cut_share(stacks) > 0
 
 
+@pytest.mark.ci
 def test_a_running_thread_reads_without_bias_and_says_what_is_cut(confined_agent, processes):
     split = processes.target("split", prefix=TARGETS_CORE, favoured=True)
     stacks = sampled_stacks(confined_agent, split.pid, 1000, rate=1000)
@@ -88,8 +89,9 @@ def test_a_running_thread_reads_without_bias_and_says_what_is_cut(confined_agent
     assert SHORT_CALLS[0] in warning
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("names", ["twins", "unique"])
-@pytest.mark.parametrize("build", ["3.10", pytest.param("3.11", marks=pytest.mark.ci), "3.14"])
+@pytest.mark.parametrize("build", ["3.10", "3.11", "3.14"])
 def test_code_that_lives_briefly_keeps_its_name_and_its_samples(agent, processes, build, names):
     # A wait for a core would lengthen the time between its calls.
     target = processes.target("tangled", names, 0.03, python=python_of(build), favoured=True)

@@ -107,6 +107,7 @@ def test_waiting_times_messages_and_a_wall_profile(agent, locals_agent, processe
     assert threads["handling"].exception.message == '"planted_literal"'
 
 
+@pytest.mark.ci
 def test_in_other_namespaces(agent, processes, folder, certificate):
     require_root()
     inside = ["sh", "-c", f'{require_program("ip")} link set lo up && exec "$@"', "sh"]

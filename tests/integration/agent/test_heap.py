@@ -60,8 +60,7 @@ def reader_of(agent):
     "build",
     [
         "3.11",
-        "3.14t",
-        pytest.param("3.10", marks=pytest.mark.ci),
+        *(pytest.param(each, marks=pytest.mark.ci) for each in ("3.10", "3.14t")),
         *long_builds(but=("3.10", "3.11", "3.14t")),
     ],
 )
@@ -217,6 +216,7 @@ def test_an_agent_near_its_own_memory_limit_reads_less_or_refuses(start_agent, p
             processes.close()
 
 
+@pytest.mark.ci
 def test_buffers_segments_and_a_forks_copies_are_told_from_pythons_own_memory(agent, processes):
     target = processes.target("data_holders")
     fork = max(int(target.ready), int(read_line(target)))

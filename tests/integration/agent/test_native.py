@@ -226,6 +226,7 @@ def test_where_perf_events_are_refused_a_thread_is_stopped_only_if_allowed(start
     assert_left_running(pid)
 
 
+@pytest.mark.ci
 def test_libraries_are_parsed_without_rights_and_a_damaged_one_costs_only_its_own_frames(
     start_agent, processes, tmp_path
 ):

@@ -39,7 +39,7 @@ def functions(captured):
     ]
 
 
-@pytest.mark.parametrize("build", builds(quick=["3.10", "3.14"]))
+@pytest.mark.parametrize("build", builds())
 def test_a_dump_equals_the_targets_own_view(agent, processes, build):
     target, own_view = start_zoo(processes, build)
     captured = agent.capture("stacks", target.pid)
@@ -52,7 +52,7 @@ def test_a_dump_equals_the_targets_own_view(agent, processes, build):
     assert len(dumped["recursion"][1]) > 5000
 
 
-@pytest.mark.parametrize("build", builds(free_threaded=False))
+@pytest.mark.parametrize("build", builds(free_threaded=False, quick=()))
 def test_a_dump_equals_py_spys(agent, processes, build):
     # py-spy can't read a stack of more than 4,096 frames.
     pid = start_zoo(processes, build, 100)[0].pid
@@ -88,6 +88,7 @@ def test_a_name_that_is_too_long_is_shortened(agent, processes):
     assert thread.frames[0].function == thread.name == "n" * (MAX_NAME_LENGTH - 1) + "…"
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("build", ["3.10", "3.11"])
 def test_a_child_forked_in_c_has_its_own_thread_only(agent, processes, build):
     pid = int(processes.target("odd", "c_fork", python=python_of(build), favoured=True).ready)
@@ -108,6 +109,7 @@ def test_a_process_whose_main_thread_has_exited_is_listed_and_read(agent, proces
     assert agent.capture("wall", pid, 0.3).share("serve") == pytest.approx(1)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("mode", "callers"), [("idle_interpreter", ["serve"]), ("busy_interpreter", ["inside"])]
 )
@@ -144,6 +146,7 @@ def test_an_embedded_library_that_was_replaced_on_disk_is_read(agent, processes,
     assert (captured.summary.quality.sampler, captured.share("nap")) == ("builtin", 1)
 
 
+@pytest.mark.ci
 def test_threads_that_live_for_milliseconds_get_their_share(agent, processes):
     pid = processes.target("odd", "short_threads", favoured=True).pid
     captured = agent.capture("cpu", pid, 3, rate=400)

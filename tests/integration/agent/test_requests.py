@@ -148,8 +148,10 @@ def test_shares_agree_with_the_application_s_clock(agent, start, name):
     "name",
     [
         "gthread-flask",
-        "uvicorn-fastapi",
-        *(pytest.param(name, marks=pytest.mark.ci) for name in ("gevent-flask", "aiohttp")),
+        *(
+            pytest.param(name, marks=pytest.mark.ci)
+            for name in ("uvicorn-fastapi", "gevent-flask", "aiohttp")
+        ),
     ],
 )
 def test_a_dump_lists_each_request_in_flight_once(agent, locals_agent, start, name):
@@ -182,33 +184,35 @@ def test_a_dump_lists_each_request_in_flight_once(agent, locals_agent, start, na
     assert paths == {f"/orders/hang-{SECRET}", f"/users/hang-{SECRET}"}
 
 
+def hanging_requests(agent, site, count):
+    def in_flight():
+        requests = agent.capture("stacks", site.pid).summary.in_flight
+        return sum("routed.py" in each.place for each in requests) == count and requests
+
+    return wait_for(in_flight, f"{count} requests")
+
+
+@pytest.mark.ci
 def test_a_mounted_application_without_routes_is_named_for_its_mount(agent, start):
     site = start("uvicorn-mounts")
     for path in ("/static/hang.css", f"/static/{SECRET}/a/hang.css", "/shops/acme/files/hang", "/alice/hang"):
         site.send(path)
 
-    def in_flight():
-        requests = agent.capture("stacks", site.pid).summary.in_flight
-        return sum("routed.py" in each.place for each in requests) == 4 and requests
-
-    assert Counter(each.name for each in wait_for(in_flight, "the four requests")) == {
+    assert Counter(each.name for each in hanging_requests(agent, site, 4)) == {
         "GET /static/{path}": 2,
         "GET /shops/{id}/files/{path}": 1,
         "GET /{path}": 1,
     }
 
 
+@pytest.mark.ci
 def test_routes_that_differ_only_in_their_prefix_keep_their_names_and_views(agent, start):
     site = start("uvicorn-mounts")
     for prefix in ("", "/old", "", "/new", ""):
         site.send(f"{prefix}/docs/hang")
         site.send(f"{prefix}/docs/alice/private/hang")
 
-    def in_flight():
-        requests = agent.capture("stacks", site.pid).summary.in_flight
-        return sum("routed.py" in each.place for each in requests) == 10 and requests
-
-    assert Counter((each.name, each.view) for each in wait_for(in_flight, "the ten requests")) == {
+    assert Counter((each.name, each.view) for each in hanging_requests(agent, site, 10)) == {
         ("GET /docs/{name}", "own"): 6,
         ("GET /old/docs/{name}", "old"): 2,
         ("GET /new/docs/{name}", "new"): 2,
@@ -333,6 +337,7 @@ def test_a_task_is_told_from_an_ended_one_whose_addresses_it_has(processes, vers
         assert reused
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("name", ["uvicorn-fastapi", "gevent-flask"])
 def test_a_request_that_ends_just_after_a_snapshot_has_its_name(start, monkeypatch, name):
     site = start(name)

@@ -6,7 +6,8 @@ from support.pythons import ALL, python_of
 from support.waiting import wait_for
 
 # One from each side of the changes to frames, to `with` and to queues.
-BUILDS = [pytest.param(each, marks=() if each in ("3.10", "3.14") else pytest.mark.long) for each in ALL]
+_MARKS = {"3.10": pytest.mark.ci, "3.14": ()}
+BUILDS = [pytest.param(each, marks=_MARKS.get(each, pytest.mark.long)) for each in ALL]
 OF_THREADS = [
     ("executor", "ThreadPoolExecutor", 1, 1, ["nested_0"], ["nested_0"]),
     ("executor", "ThreadPoolExecutor", 1, 1, ["wants_queued"], ["jobs_0"]),

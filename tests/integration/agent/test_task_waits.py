@@ -42,7 +42,13 @@ def test_children_are_found_however_they_are_awaited(agent, processes, build):
     assert all(tasks.stayed == tasks.count for (tasks, *_) in groups.values())
 
 
-@pytest.mark.parametrize("dumps", [2, pytest.param(100, marks=[pytest.mark.long, pytest.mark.timeout(900)])])
+@pytest.mark.parametrize(
+    "dumps",
+    [
+        pytest.param(2, marks=pytest.mark.ci),
+        pytest.param(100, marks=[pytest.mark.long, pytest.mark.timeout(900)]),
+    ],
+)
 def test_tasks_that_take_turns_have_no_cycle_and_no_more_holders_than_permits(agent, processes, dumps):
     pid, most = processes.target("task_waits", "busy").pid, Counter()
 

@@ -103,6 +103,7 @@ def test_a_task_profile_divides_short_waits_truly(agent, processes):
     assert captured.share("slow") / captured.share("request") == pytest.approx(0.75, abs=0.06)
 
 
+@pytest.mark.ci
 def test_a_task_profile_lowers_its_rate_and_says_so(agent, processes):
     pid, _ = start(processes, "task_zoo", 5000, 0)
     captured = agent.capture("wall", pid, 1.0, tasks=True)
@@ -124,6 +125,7 @@ def test_a_bare_uvloop_is_seen_to_be_blocked(agent, processes):
     assert (finding.evidence["function"], finding.evidence["cause"]) == ("main", "blocking_call")
 
 
+@pytest.mark.ci
 def test_where_py_spy_reads_a_loop_the_missing_tasks_are_reported(pyspy_agent, processes):
     # A torn stack may lack the frames that show the loop.
     captured = pyspy_agent.capture("stacks", processes.target("churning_tasks").pid, sampling="pausing")

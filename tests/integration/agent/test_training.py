@@ -43,7 +43,7 @@ def faults(summary):
     return [finding.code for finding in summary.findings if finding.fault]
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.14"])
+@pytest.mark.parametrize("version", [pytest.param("3.10", marks=pytest.mark.ci), "3.14"])
 def test_ranks_and_groups_are_read_from_the_processes_whatever_their_variables_say(agent, job, version):
     misleading = {"SLURM_PROCID": "0", "SLURM_NTASKS": "1"}
     calls = "dist.recv(0, 2)", "dist.all_reduce(0, groups[0])", "dist.all_reduce(0, group=groups[1])"

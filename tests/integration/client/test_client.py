@@ -108,6 +108,7 @@ def test_a_batch_gives_each_member_once_as_it_ends(client, processes):
     assert client.diff(batch, batch.batch_id).verdict == "inconclusive"
 
 
+@pytest.mark.ci
 def test_a_script_does_not_select_itself(service, processes):
     marker = uuid.uuid4().hex
     pid = processes.target("sleeper", marker).pid

@@ -64,6 +64,7 @@ def test_one_short_stall_gets_a_profile_that_names_its_cause(service, processes,
     assert f"fleetprof show {record['profiling_id']}" in app.stop()
 
 
+@pytest.mark.ci
 def test_the_capture_begins_during_a_long_stall(service, processes):
     app = LaggingApp(service, processes)
     app.process.stdin.write(b"hang\n")
@@ -112,6 +113,7 @@ def test_stalls_every_second_get_what_the_cooldown_allows_rotated_to_keep(servic
     assert (tmp_path / "notes.svg").exists()
 
 
+@pytest.mark.ci
 def test_it_finds_itself_from_inside_a_pid_namespace(service, processes):
     require_root()
     require_program("unshare")

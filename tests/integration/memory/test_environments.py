@@ -84,6 +84,7 @@ def test_another_memray_version_is_left_alone_and_refused_once_imported(agent, p
     assert (error.code, "memray 1.10.0" in error.detail) == ("memray_unavailable", True)
 
 
+@pytest.mark.ci
 def test_the_targets_own_tracker_is_left_running(agent, processes, tmp_path):
     leaker = start_leaker(processes, "idle")
     evaluate(
@@ -112,6 +113,7 @@ def test_another_user_in_its_own_namespaces_who_cannot_see_the_agents_files(agen
     assert_finds_the_leak(agent.capture("memory", inner_pid(wrapper), 0.3, leaks=True))
 
 
+@pytest.mark.ci
 def test_a_container_with_no_loopback_gets_native_frames_from_its_own_files(agent, processes):
     require_root()
     wrapper = start_leaker(processes, "leak", prefix=[require_program("unshare"), *NEW_NAMESPACES])
@@ -130,7 +132,11 @@ def test_an_ordinary_user_profiles_their_own_process(own_agent, processes):
 
 
 @pytest.mark.parametrize(
-    "lacking", ["setuid", *(pytest.param(name, marks=pytest.mark.long) for name in ("dac_override", "kill"))]
+    "lacking",
+    [
+        pytest.param("setuid", marks=pytest.mark.ci),
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("dac_override", "kill")),
+    ],
 )
 def test_an_agent_that_lacks_a_capability_names_it(own_agent, processes, lacking):
     require_root()

@@ -84,6 +84,7 @@ def test_a_gunicorn_workers_leak_is_on_top_at_its_true_size(agent, gunicorn):
     assert sorted(gunicorn.site.iterdir()) == installed
 
 
+@pytest.mark.ci
 def test_methods_of_one_name_are_told_apart(agent, processes):
     top = agent.capture("memory", processes.target("two_adds").pid, 0.3, leaks=True).summary.top
     assert [each.function for each in top[:2]] == ["Cache.add", "Audit.add.<locals>.<lambda>"]

@@ -191,6 +191,7 @@ def test_an_agent_without_the_flag_records_nothing_and_says_so(service, processe
     assert "--allow-recording" in service.capture(pid=target.pid, last=5)["error"]["remedy"]
 
 
+@pytest.mark.ci
 def test_the_past_outlives_the_reader_and_recording_goes_on_without_the_api(fleet, past):
     def reader():
         return next(iter(descendants_named(fleet.agents["alpha"].pid, FLIGHT_READER_NAME)), None)

@@ -253,6 +253,7 @@ def test_open_prints_a_link_to_the_record(service, browser):
     assert json.loads(service.cli("open", "--json").stdout)["url"].startswith(f"{service.url}/#sign-in=")
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("terminal", [True, False])
 def test_up_prints_its_link_only_to_a_terminal(service, processes, browser, terminal):
     program = (
