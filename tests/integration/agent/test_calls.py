@@ -23,6 +23,7 @@ def test_every_method_needs_the_secret(agent, metadata):
         assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED, method.name
 
 
+@pytest.mark.ci
 def test_it_signs_off_though_its_registration_was_never_answered(start_agent):
     agent = start_agent(answer=False)
     agent.process.terminate()
@@ -97,7 +98,12 @@ def test_a_retry_meant_for_another_instance_captures_nothing(agent, processes):
 def test_ten_captures_overlap(agent, processes):
     parent = processes.target("family", *["fork"] * 10)
     pids = list(map(int, parent.ready.split()))
-    captures = [agent.collect(*call) for call in [agent.begin("wall", pid, 2) for pid in pids]]
+    calls = [agent.begin("wall", pid, 60) for pid in pids]
+    for pid in pids:
+        wait_until_sampling(pid)
+    for profiling_id, _ in calls:
+        agent.cancel(profiling_id)
+    captures = [agent.collect(*call) for call in calls]
 
     assert [captured.profile.processes[0].pid for captured in captures] == pids
     spans = [(c.reply.started_at, c.reply.started_at + c.profile.elapsed) for c in captures]
