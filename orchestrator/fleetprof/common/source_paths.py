@@ -19,6 +19,9 @@ _LAUNCHER = re.compile(
 _TYPED = ("<stdin>", "<stdin-", "<console>", "<ipython-input-", "<python-input-", "<dynamic-code>")
 # What `fleetprof exec` and `-- COMMAND` run at the start of a Python process.
 BOOTSTRAP_FILE = "/fleetprof/cli/bootstrap/sitecustomize.py"
+# The file of a program that `python -c` runs. A dataclass's methods and other generated code have it too, so
+# the path alone doesn't make it the application's.
+COMMAND_FILE = "<string>"
 # The file of native code that is in no library, such as a JIT's.
 NO_FILE = "?"
 # Ends the stack of a thread that is in the garbage collector.

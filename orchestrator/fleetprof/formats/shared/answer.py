@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from fleetprof.common.amounts import format_wait
+from fleetprof.common.source_paths import COMMAND_FILE
 from fleetprof.common.text import plural, printable, shorten
 from fleetprof.formats.shared import request_wording, tables, wording
 from fleetprof.formats.shared.layout import Statement
@@ -137,9 +138,9 @@ def warnings(summary: Summary) -> list[Statement]:
 
 def _lacks_own_code(summary: Summary) -> bool:
     is_known = summary.application or summary.packages or any(each.application for each in summary.top)
-    # The code of `python -c` has the same file as a dataclass's methods, and as a spawned worker's start.
+    # Not a dataclass's methods, nor the line that starts a spawned worker.
     may_be_typed = any(
-        each.file == "<string>" and each.self_value and not each.function.endswith("__")
+        each.file == COMMAND_FILE and each.self_value and not each.function.endswith("__")
         for each in summary.top
     )
     is_elsewhere = (

@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from itertools import takewhile
 from math import inf
 
+from fleetprof.common.source_paths import COMMAND_FILE
 from fleetprof.model.kinds import BYTE_KINDS, SAMPLED_KINDS
 from fleetprof.profile.meaning.application import is_in_request, own_frame, own_frames
 from fleetprof.profile.meaning.classify import (
@@ -317,8 +318,7 @@ class WaitGraph:
         return bool(party.stayed) and self.process.watched_seconds >= STUCK_SECONDS and is_own
 
     def runs_own_code(self, party: Party) -> bool:
-        """The program that `python -c` runs has no file."""
-        return bool(own_frame(party.stack, self.profile.packages)) or party.stack[-1].file == "<string>"
+        return bool(own_frame(party.stack, self.profile.packages)) or party.stack[-1].file == COMMAND_FILE
 
     def works(self, party: Party) -> bool:
         """Whether it made progress or used CPU time. Also True if it wasn't watched."""

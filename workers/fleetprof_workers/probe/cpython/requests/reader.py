@@ -166,15 +166,19 @@ class RequestReader:
             # If the value of a `{name:path}` was not read, its parts would pass for a prefix.
             if ":path}" not in route or route.count("{") <= len(items) < _MAX_VALUES:
                 facts.path, facts.route_values = path, tuple(map(variables.text_at, items))
+        facts.route, facts.view = route, self._view_of(route, facts, places, frame, read_frame)
+
+    def _view_of(
+        self, route: str, facts: RequestFacts, places: RequestPlaces, frame: LiveFrame, read_frame: Read
+    ) -> str:
         # Under other prefixes, the same route has other views.
-        key = f"{facts.method} {route}" if facts.method and facts.route_values is None else ""
-        if (view := self._views.get(key)) is None:
-            view = self._name_of(variables.find(frame, read_frame, places.view))
+        if not facts.method or facts.route_values is not None:
+            return self._name_of(self._variables.find(frame, read_frame, places.view))
+        if (key := f"{facts.method} {route}") not in self._views:
             if len(self._views) > _MAX_REMEMBERED:
                 self._views.clear()
-            if key:
-                self._views[key] = view
-        facts.route, facts.view = route, view
+            self._views[key] = self._name_of(self._variables.find(frame, read_frame, places.view))
+        return self._views[key]
 
     def _name_of(self, address: int) -> str:
         """A string, or the qualified name of a function or method."""

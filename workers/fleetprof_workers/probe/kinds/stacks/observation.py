@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from fleetprof.common.errors import FleetprofError
+from fleetprof.common.source_paths import COMMAND_FILE
 from fleetprof.common.text import plural
 from fleetprof.model.codes import WarningCode
 from fleetprof.profile.frames.native import python_frames
@@ -76,7 +77,7 @@ def _clear_own_loops(capture: Capture, sources: Sources, process: ProfiledProces
     for thread in process.threads:
         if thread.dump and thread.progress and thread.progress.polls:
             frame = python_frames(capture.profile.frames_of(thread.dump.stack))[-1]
-            if capture.profile.is_application(frame.file) or frame.file == "<string>":
+            if capture.profile.is_application(frame.file) or frame.file == COMMAND_FILE:
                 thread.progress.polls = sources.calls_no_sleep(frame)
 
 
