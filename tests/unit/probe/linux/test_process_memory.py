@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import tracemalloc
 from contextlib import closing
 
 import pytest
@@ -37,6 +38,22 @@ def test_untouched_pages_read_as_zeros_and_stay_absent(open_memory):
     assert memory.gather((address, 3 * PAGE)) == bytes(PAGE) + b"hi" + bytes(2 * PAGE - 2)
     assert memory.gather([number for _ in range(50) for number in (address + PAGE - 1, 3)]) == b"\0hi" * 50
     assert present(memory, address, 3) == [False, True, False]
+
+
+def test_a_word_from_each_of_many_pages_does_not_keep_the_pages(open_memory):
+    count = 2000
+    mapped = mmap.mmap(-1, count * PAGE, mmap.MAP_PRIVATE)
+    words = [number.to_bytes(8) for number in range(count)]
+    mapped.write(b"".join(word.ljust(PAGE) for word in words))
+    memory, address = open_memory(), address_of(mapped)
+    regions = [number for page in range(count) for number in (address + page * PAGE, 8)]
+
+    tracemalloc.start()
+    try:
+        assert memory.gather(regions) == b"".join(words)
+        assert tracemalloc.get_traced_memory()[1] < count * PAGE / 4
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_absent_page_of_a_file_is_read_from_the_file(open_memory, tmp_path):

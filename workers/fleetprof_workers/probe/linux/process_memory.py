@@ -9,7 +9,8 @@ import os
 import stat
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import repeat
@@ -26,7 +27,7 @@ _MAX_KNOWN_PAGES = 2**14
 # A page that is swapped out, or is of a deleted library, can be read only by bringing it in. This much is
 # enough for the stacks of a process that has been hung for long.
 _MAX_FAULTED_PAGES = 1024
-# With more regions than this, many are on one page, which is then read once.
+# With more regions than this, a page that several of them share is read once.
 _MANY_REGIONS = 32
 # A stale pointer makes us read the mappings again. The next such read waits this many times as long as one
 # took.
@@ -110,17 +111,23 @@ class ProcessMemory:
             data = self.read(address, size)
             return data if len(data) == size else None
         addresses, sizes = regions[::2], regions[1::2]
-        read = partial(self._read_cached, {}) if len(sizes) > _MANY_REGIONS else self.read
-        data = b"".join(map(read, addresses, sizes))
+        is_many = len(sizes) > _MANY_REGIONS
+        data = b"".join(self._read_many(addresses, sizes) if is_many else map(self.read, addresses, sizes))
         return data if len(data) == sum(sizes) else None
 
-    def _read_cached(self, pages: dict[int, bytes], address: int, size: int) -> bytes:
-        within = address % PAGE_BYTES
-        if within + size > PAGE_BYTES:
-            return self.read(address, size)
-        if (page := pages.get(address - within)) is None:
-            page = pages[address - within] = self.read(address - within, PAGE_BYTES)
-        return page[within : within + size]
+    def _read_many(self, addresses: Sequence[int], sizes: Sequence[int]) -> Iterator[bytes]:
+        """Only shared pages are read whole and kept. Each greenlet's frames have a page of their own."""
+        numbers = [address // PAGE_BYTES for address in addresses]
+        counts = Counter(numbers)
+        pages: dict[int, bytes] = {}
+        for number, address, size in zip(numbers, addresses, sizes, strict=True):
+            page, within = pages.get(number), address % PAGE_BYTES
+            if page is None and counts[number] > 1:
+                page = pages[number] = self.read(address - within, PAGE_BYTES)
+            if page is not None and within + size <= PAGE_BYTES:
+                yield page[within : within + size]
+            else:
+                yield self.read(address, size)
 
     def prepare(self, regions: Sequence[int]) -> Callable[[], bytes | None]:
         """`gather` for regions that are read often, with as little as possible left to do."""
