@@ -210,12 +210,22 @@ def test_native_frames_come_from_a_containers_own_libraries(agent, with_own_zlib
     assert captured.share("deflate") > 0.8
 
 
+def capture_without_lag(agent, *arguments, **fields):
+    """A sampler that other tests keep from a core rightly says so. One that always lags fails here."""
+
+    def kept_up():
+        captured = agent.capture(*arguments, **fields)
+        return "sampling_lag" not in captured.warnings and captured
+
+    return wait_for(kept_up, "a capture that keeps its rate")
+
+
 @pytest.mark.ci
 def test_only_py_spy_needs_to_enter_a_container(start_agent, processes):
     pid = contained(processes, "crowd", 4, 2, 1)
     without_rights = [require_program("setpriv"), "--bounding-set=-sys_admin"]
     agent = start_agent(prefix=without_rights)
-    captured = agent.capture("wall", pid, 0.4)
+    captured = capture_without_lag(agent, "wall", pid, 0.4)
     assert [thread.thread_id for _, thread in captured.profile.threads()] == [1, 2, 3]
     assert not captured.warnings.keys() - {"few_samples"}
 
@@ -223,7 +233,7 @@ def test_only_py_spy_needs_to_enter_a_container(start_agent, processes):
 
     assert "PID namespace" in captured.warnings["gil_only"]
     assert (captured.share("work"), captured.share("parked")) == (pytest.approx(1, abs=1e-4), 0)
-    assert agent.capture("cpu", pid, 0.3, native=True).warnings.keys() <= {"few_samples"}
+    assert capture_without_lag(agent, "cpu", pid, 0.3, native=True).warnings.keys() <= {"few_samples"}
 
 
 @pytest.mark.long
